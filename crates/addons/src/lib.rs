@@ -1,0 +1,1 @@
+//! Reads, applies, awaits and prunes add-ons.

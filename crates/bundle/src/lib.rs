@@ -1,0 +1,1 @@
+//! Binaries and images of one Kubernetes version, stored by digest.

@@ -1,0 +1,1 @@
+//! Resource graph, plan, parallel apply, and locked state.

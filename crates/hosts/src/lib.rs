@@ -1,0 +1,1 @@
+//! The hosts provider: Linux machines reached by SSH.

@@ -1,0 +1,1 @@
+//! The order of things: create, change, back up, restore, delete.

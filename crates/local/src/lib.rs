@@ -1,0 +1,1 @@
+//! The local provider: nodes as system containers on this machine.

@@ -1,0 +1,1 @@
+//! The component catalog, and all that is derived from it.

@@ -1,0 +1,1 @@
+//! What every provider offers to the lifecycle.

@@ -1,0 +1,1 @@
+//! The cluster spec: types, defaults, validation and JSON Schema.
