@@ -1,1 +1,17 @@
 //! Certificate authorities, certificates and kubeconfigs.
+//!
+//! Nothing here reads a file or the clock: callers pass in the text and the time.
+
+mod authority;
+mod certificate;
+mod key;
+mod kubeconfig;
+mod merge;
+pub mod random;
+mod renewal;
+
+pub use authority::{Authority, CA_LIFETIME, LEAF_LIFETIME, Profile};
+pub use certificate::{Certificate, Usage};
+pub use key::{KeyPair, ServiceAccountKey};
+pub use kubeconfig::{Credentials, Kubeconfig, Trust};
+pub use renewal::{RENEWAL_WINDOW, Reason, why_replace};

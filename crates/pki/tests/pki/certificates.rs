@@ -1,0 +1,99 @@
+use jiff::SignedDuration;
+use keelyard_pki::*;
+
+use crate::{authority, day};
+
+fn server() -> Profile {
+    Profile::server("api", vec!["a.example".into(), "b.example".into()], vec![[127, 0, 0, 1].into()])
+}
+
+#[test]
+fn a_certificate_says_what_its_profile_does() {
+    let ca = authority();
+    let groups = vec!["a".into(), "b, CN=c".into(), "système".into()];
+    let profile = Profile { organizations: groups, usages: vec![Usage::Server, Usage::Client], ..server() };
+    let pair = ca.issue(&profile, day(1)).unwrap();
+    let cert = Certificate::from_pem(&pair.cert).unwrap();
+    assert_eq!((&*cert.common_name, &*cert.issuer, cert.is_ca), ("api", "kubernetes", false));
+    assert!(cert.organizations.iter().eq(&profile.organizations) && cert.usages.iter().eq(&profile.usages));
+    assert!(cert.dns_names.iter().eq(&profile.dns_names) && cert.ips.iter().eq(&profile.ips));
+    assert_eq!((cert.not_before, cert.not_after), (day(1) - SignedDuration::from_mins(5), day(366)));
+    assert!(cert.signed_by(&ca.certificate().unwrap()) && !cert.signed_by(&authority().certificate().unwrap()));
+    assert!(cert.matches_key(&pair.key) && !cert.matches_key(&ca.key));
+}
+
+#[test]
+fn no_certificate_outlives_its_authority() {
+    let ca = authority();
+    let pair = ca.issue(&Profile { lifetime: SignedDuration::MAX, ..server() }, day(1)).unwrap();
+    assert_eq!(Certificate::from_pem(&pair.cert).unwrap().not_after, day(3650));
+    assert!(format!("{:#}", ca.issue(&server(), day(3651)).unwrap_err()).contains("expired"));
+}
+
+#[test]
+fn senseless_profiles_are_refused() {
+    for profile in [
+        Profile { lifetime: SignedDuration::ZERO, ..server() },
+        Profile { usages: vec![], ..server() },
+        Profile { common_name: String::new(), ..server() },
+        Profile { dns_names: vec!["bücher.example".into()], ..server() },
+    ] {
+        assert!(authority().issue(&profile, day(0)).is_err(), "{profile:?}");
+    }
+}
+
+#[test]
+fn bundles_and_combined_files_are_read() {
+    let (old, new) = (authority(), authority());
+    assert_eq!(Authority::from_pem(&(old.cert.clone() + &new.cert), &new.key).unwrap(), new);
+    assert!(Authority::from_pem(&old.cert, &new.key).is_err());
+    let pair = new.issue(&server(), day(0)).unwrap();
+    assert!(Authority::from_pem(&pair.cert, &pair.key).is_err());
+    assert_eq!(KeyPair::from_combined(&pair.combined()).unwrap(), pair);
+    let key_first = (pair.key + &pair.cert).replace('\n', "\r\n");
+    assert!(Certificate::from_pem(&key_first).unwrap().matches_key(&key_first));
+    for end in 0..pair.cert.len() - 2 {
+        assert!(Certificate::from_pem(&pair.cert[..end]).is_err());
+    }
+}
+
+#[test]
+fn each_reason_to_replace_is_found() {
+    let ca = authority();
+    let good = ca.issue(&server(), day(10)).unwrap();
+    let why = |existing: &KeyPair, profile: Profile, at| {
+        why_replace(existing, &ca.issue(&profile, day(at)).unwrap(), &ca.cert, day(at))
+    };
+    let reordered = vec!["B.example".into(), "a.example".into(), "a.example".into()];
+    assert_eq!(why(&good, Profile { dns_names: reordered, ..server() }, 344), None);
+    assert_eq!(why(&good, server(), 346), Some(Reason::ExpiresSoon));
+    assert_eq!(why(&good, server(), 376), Some(Reason::Expired));
+    assert_eq!(why(&good, server(), 9), Some(Reason::NotYetValid));
+    assert_eq!(why(&KeyPair { key: String::new(), ..good.clone() }, server(), 11), Some(Reason::Unreadable));
+    assert_eq!(why(&KeyPair { key: ca.key.clone(), ..good.clone() }, server(), 11), Some(Reason::KeyMismatch));
+    assert_eq!(why(&good, Profile { organizations: vec!["x".into()], ..server() }, 11), Some(Reason::OtherSubject));
+    assert_eq!(why(&good, Profile { ips: vec![], ..server() }, 11), Some(Reason::OtherNames));
+    assert_eq!(why(&good, Profile { usages: vec![Usage::Client], ..server() }, 11), Some(Reason::OtherUsages));
+    assert_eq!(why(&authority().issue(&server(), day(10)).unwrap(), server(), 11), Some(Reason::OtherAuthority));
+
+    let short = ca.issue(&Profile { lifetime: SignedDuration::from_hours(24 * 10), ..server() }, day(0)).unwrap();
+    assert_eq!((why(&short, server(), 6), why(&short, server(), 7)), (None, Some(Reason::ExpiresSoon)));
+    let last = ca.issue(&server(), day(3400)).unwrap();
+    assert_eq!(why(&last, server(), 3640), None, "a new one would end on the same day");
+}
+
+#[test]
+fn debug_shows_no_key() {
+    let ca = authority();
+    let all = (ca.issue(&server(), day(0)).unwrap(), ServiceAccountKey::generate().unwrap(), ca);
+    let shown = format!("{all:?}");
+    assert!(shown.contains("BEGIN PUBLIC KEY") && !shown.contains("PRIVATE"));
+}
+
+#[test]
+fn random_values_have_their_shape() {
+    let token = random::bootstrap_token().unwrap();
+    assert_eq!(token.replace(|c: char| c.is_ascii_lowercase() || c.is_ascii_digit(), "x"), "xxxxxx.xxxxxxxxxxxxxxxx");
+    assert_ne!(token, random::bootstrap_token().unwrap());
+    assert_eq!(hex::decode(random::hex_id(200).unwrap()).unwrap().len(), 100);
+}
