@@ -1,0 +1,178 @@
+//! The Kubernetes versions that keelyard knows, and the parts that go with each.
+
+use crate::{Arch, Source, Version};
+
+const PACKAGES: &[Version] = &[
+    Version::new(1, 31, 4),
+    Version::new(1, 32, 3),
+    Version::new(1, 33, 4),
+    Version::new(1, 34, 0),
+    NEWEST_PACKAGES,
+];
+const NEWEST_PACKAGES: Version = Version::new(1, 34, 3);
+
+const UPSTREAM: &[Version] = &[
+    Version::new(1, 31, 14),
+    Version::new(1, 32, 13),
+    Version::new(1, 33, 13),
+    Version::new(1, 34, 10),
+    Version::new(1, 35, 7),
+    NEWEST_UPSTREAM,
+];
+const NEWEST_UPSTREAM: Version = Version::new(1, 36, 3);
+
+/// Busybox, present on every node with either source.
+pub const TOOLBOX_IMAGE: &str = "localhost/keelyard/toolbox:1";
+
+/// The known versions, oldest first: all of `packages`, and the newest patch of each minor of `upstream`.
+pub fn known(source: Source) -> &'static [Version] {
+    match source {
+        Source::Packages => PACKAGES,
+        Source::Upstream => UPSTREAM,
+    }
+}
+
+/// The version that a new cluster gets when its spec names none.
+pub fn newest(source: Source) -> Version {
+    match source {
+        Source::Packages => NEWEST_PACKAGES,
+        Source::Upstream => NEWEST_UPSTREAM,
+    }
+}
+
+/// The newest known patch of Kubernetes 1.`minor`.
+pub fn newest_patch(source: Source, minor: u32) -> Option<Version> {
+    known(source).iter().copied().rfind(|version| version.minor == minor)
+}
+
+/// Whether the source has this version. `upstream` takes any patch of a known minor.
+pub fn is_supported(source: Source, version: Version) -> bool {
+    match source {
+        Source::Packages => PACKAGES.contains(&version),
+        Source::Upstream => version.major == 1 && newest_patch(source, version.minor).is_some(),
+    }
+}
+
+/// The supported versions, in words.
+pub fn supported_range(source: Source) -> String {
+    match source {
+        Source::Packages => PACKAGES.iter().map(Version::to_string).collect::<Vec<_>>().join(", "),
+        Source::Upstream => format!("any patch of 1.{} to 1.{}", UPSTREAM[0].minor, NEWEST_UPSTREAM.minor),
+    }
+}
+
+/// The architectures that the source is built for.
+pub fn arches(source: Source) -> &'static [Arch] {
+    match source {
+        Source::Packages => &[Arch::Amd64],
+        Source::Upstream => Arch::ALL,
+    }
+}
+
+/// A container image that every bundle holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Part {
+    ApiServer,
+    ControllerManager,
+    Scheduler,
+    KubeProxy,
+    Etcd,
+    CoreDns,
+    Pause,
+    Toolbox,
+}
+
+impl Part {
+    pub const ALL: [Self; 8] = [
+        Self::ApiServer,
+        Self::ControllerManager,
+        Self::Scheduler,
+        Self::KubeProxy,
+        Self::Etcd,
+        Self::CoreDns,
+        Self::Pause,
+        Self::Toolbox,
+    ];
+
+    /// The last part of the image's name, which is also its program's.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ApiServer => "kube-apiserver",
+            Self::ControllerManager => "kube-controller-manager",
+            Self::Scheduler => "kube-scheduler",
+            Self::KubeProxy => "kube-proxy",
+            Self::Etcd => "etcd",
+            Self::CoreDns => "coredns",
+            Self::Pause => "pause",
+            Self::Toolbox => "toolbox",
+        }
+    }
+}
+
+/// The versions of everything in one bundle. With `packages`, Debian may ship a later patch of its parts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Release {
+    pub source: Source,
+    pub kubernetes: Version,
+    pub etcd: Version,
+    pub coredns: Version,
+    pub containerd: Version,
+    pub runc: Version,
+    pub cni_plugins: Version,
+}
+
+impl Release {
+    /// The parts that go with a version. The spec's reader has refused versions that are not [`is_supported`].
+    pub fn new(source: Source, kubernetes: Version) -> Self {
+        let v = Version::new;
+        match source {
+            Source::Packages => Self {
+                source,
+                kubernetes,
+                etcd: v(3, 5, 16),
+                coredns: v(1, 8, 4),
+                containerd: v(1, 7, 24),
+                runc: v(1, 1, 15),
+                cni_plugins: v(1, 1, 1),
+            },
+            Source::Upstream => Self {
+                source,
+                kubernetes,
+                etcd: if kubernetes.minor >= 34 { v(3, 6, 12) } else { v(3, 5, 31) },
+                coredns: v(1, 14, 2),
+                containerd: v(2, 3, 4),
+                runc: v(1, 4, 3),
+                cni_plugins: match kubernetes.minor {
+                    ..=34 => v(1, 7, 1),
+                    35 => v(1, 8, 0),
+                    _ => v(1, 9, 1),
+                },
+            },
+        }
+    }
+
+    /// The reference that nodes know the image by. A mirror changes where it is fetched, not this name.
+    pub fn image(&self, part: Part) -> String {
+        let name = part.name();
+        match (self.source, part) {
+            (_, Part::Toolbox) => TOOLBOX_IMAGE.to_owned(),
+            (Source::Packages, Part::Etcd) => {
+                format!("localhost/keelyard/{name}:{}.{}", self.etcd.major, self.etcd.minor)
+            }
+            (Source::Packages, Part::CoreDns) => format!("localhost/keelyard/{name}:{}", self.coredns),
+            (Source::Packages, Part::Pause) => format!("localhost/keelyard/{name}:1"),
+            (Source::Packages, _) => format!("localhost/keelyard/{name}:v{}", self.kubernetes),
+            (Source::Upstream, Part::Etcd) => format!("registry.k8s.io/{name}:v{}", self.etcd),
+            (Source::Upstream, Part::CoreDns) => format!("registry.k8s.io/coredns/{name}:v{}", self.coredns),
+            (Source::Upstream, Part::Pause) => format!("registry.k8s.io/{name}:3.10.1"),
+            (Source::Upstream, _) => format!("registry.k8s.io/{name}:v{}", self.kubernetes),
+        }
+    }
+}
+
+impl crate::Spec {
+    /// The parts of the cluster's bundle.
+    pub fn release(&self) -> Release {
+        Release::new(self.kubernetes.source, self.kubernetes.version)
+    }
+}

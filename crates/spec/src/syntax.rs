@@ -1,0 +1,180 @@
+//! The grammar of single values: names, addresses, labels, durations.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
+
+use ipnet::Ipv4Net;
+
+/// Why a value was refused, and what to write instead.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Invalid {
+    pub cause: String,
+    pub fix: String,
+}
+
+impl Invalid {
+    pub(crate) fn new(text: &str, cause: impl fmt::Display, fix: impl Into<String>) -> Self {
+        Self { cause: format!("{} {cause}", quoted(text)), fix: fix.into() }
+    }
+
+    pub(crate) fn not_one_of(text: &str, choices: &[&str]) -> Self {
+        Self::new(text, "is not a known value", choose(text, choices))
+    }
+}
+
+impl fmt::Display for Invalid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.cause, self.fix)
+    }
+}
+
+impl std::error::Error for Invalid {}
+
+/// Shows a user's text in a message: short, and with invisible characters spelt out.
+pub(crate) fn quoted(text: &str) -> String {
+    const LONGEST: usize = 80;
+    let visible = |c: char| if matches!(c, '"' | '\'' | '\\') { c.to_string() } else { c.escape_debug().to_string() };
+    let shown: String = text.chars().take(LONGEST).map(visible).collect();
+    match text.chars().nth(LONGEST) {
+        _ if text.is_empty() => "an empty value".to_owned(),
+        Some(_) => format!("`{shown}...`"),
+        None => format!("`{shown}`"),
+    }
+}
+
+/// The choice that `text` is most likely a misspelling of.
+pub fn suggest<'a>(text: &str, choices: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let fold = |word: &str| word.chars().take(80).filter(|c| c.is_alphanumeric()).collect::<String>().to_lowercase();
+    let text = fold(text);
+    choices
+        .into_iter()
+        .map(|choice| (strsim::jaro_winkler(&text, &fold(choice)), choice))
+        .filter(|(likeness, _)| *likeness > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, choice)| choice)
+}
+
+/// The fix for a word that is none of `choices`.
+pub(crate) fn choose(text: &str, choices: &[&str]) -> String {
+    match suggest(text, choices.iter().copied()) {
+        Some(choice) => format!("did you mean `{choice}`?"),
+        None => format!("use one of: {}", choices.join(", ")),
+    }
+}
+
+/// Whether `text` is ASCII letters and digits, with any of `inner` between them.
+pub(crate) fn is_word(text: &str, inner: &str) -> bool {
+    let plain = |c: char| c.is_ascii_alphanumeric();
+    text.starts_with(plain) && text.ends_with(plain) && text.chars().all(|c| plain(c) || inner.contains(c))
+}
+
+pub(crate) fn is_dns_label(text: &str) -> bool {
+    text.len() <= 63 && is_word(text, "-") && !text.contains(char::is_uppercase)
+}
+
+pub(crate) fn is_dns_name(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(is_dns_label)
+}
+
+/// Gives `text` back if `valid`, and else says that it is not `what`.
+pub(crate) fn require(valid: bool, text: &str, what: &str, fix: &str) -> Result<String, Invalid> {
+    if valid { Ok(text.to_owned()) } else { Err(Invalid::new(text, format_args!("is not {what}"), fix)) }
+}
+
+/// Checks a cluster's name, such as one given on the command line.
+pub fn cluster_name(text: &str) -> Result<String, Invalid> {
+    let fix = "use lower-case letters, digits, `-` and `.`, with a letter or digit at each end of each part; \
+               at most 63 characters a part and 253 in all";
+    require(is_dns_name(text), text, "a valid DNS name", fix)
+}
+
+pub(crate) fn short_name(text: &str) -> Result<String, Invalid> {
+    let fix = "use up to 63 lower-case letters, digits and `-`, with a letter or digit at each end";
+    require(is_dns_label(text), text, "a valid name", fix)
+}
+
+/// Any text on one line.
+pub(crate) fn line(text: &str) -> Result<String, Invalid> {
+    if text.is_empty() {
+        return Err(Invalid::new(text, "is not allowed here", "give a value, or leave the field out"));
+    }
+    require(!text.contains(char::is_control), text, "one line of text", "remove line breaks and control characters")
+}
+
+pub(crate) fn label_key(text: &str) -> Result<String, Invalid> {
+    let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
+    let valid = prefix.is_none_or(is_dns_name) && name.len() <= 63 && is_word(name, "-_.");
+    let fix = "use up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end; \
+               a prefix such as `example.com/` may come first";
+    require(valid, text, "a valid label or taint key", fix)
+}
+
+pub(crate) fn label_value(text: &str) -> Result<String, Invalid> {
+    let fix = "use up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
+    require(text.is_empty() || (text.len() <= 63 && is_word(text, "-_.")), text, "a valid label or taint value", fix)
+}
+
+pub(crate) fn port(text: &str) -> Result<u16, Invalid> {
+    let port = text.parse().ok().filter(|_| !text.starts_with('0') && !text.starts_with('+'));
+    port.ok_or_else(|| Invalid::new(text, "is not a port", "write a number from 1 to 65535"))
+}
+
+pub(crate) fn version_numbers(text: &str) -> Option<Vec<u32>> {
+    let number = |part: &str| part.parse().ok().filter(|_| !part.starts_with('+'));
+    text.strip_prefix(['v', 'V']).unwrap_or(text).split('.').map(number).collect()
+}
+
+pub(crate) fn ipv4(text: &str) -> Result<Ipv4Addr, Invalid> {
+    text.parse().map_err(|_| Invalid::new(text, "is not an IPv4 address", "write one such as 192.0.2.11"))
+}
+
+pub(crate) fn range(text: &str) -> Result<Ipv4Net, Invalid> {
+    let fix = "write an IPv4 address and a prefix length, such as 10.244.0.0/16";
+    let (address, length) = text.split_once('/').unwrap_or((text, ""));
+    let parsed = match address.parse() {
+        Ok(IpAddr::V6(_)) => return Err(Invalid::new(text, "is IPv6, and keelyard's networks are IPv4 only", fix)),
+        Ok(IpAddr::V4(address)) => length.parse().ok().and_then(|length| Ipv4Net::new(address, length).ok()),
+        Err(_) => None,
+    };
+    match parsed {
+        None => Err(Invalid::new(text, "is not an address range", fix)),
+        Some(range) if range == range.trunc() => Ok(range),
+        Some(range) => Err(Invalid::new(
+            text,
+            "has bits set after its prefix",
+            format!("write {} for the range, or {}/32 for the one address", range.trunc(), range.addr()),
+        )),
+    }
+}
+
+/// A range, where a lone address stands for its /32.
+pub(crate) fn address_or_range(text: &str) -> Result<Ipv4Net, Invalid> {
+    text.parse::<Ipv4Addr>().map(Ipv4Net::from).or_else(|_| range(text))
+}
+
+const UNITS: [(char, u64); 4] = [('d', 86_400), ('h', 3_600), ('m', 60), ('s', 1)];
+
+/// Reads a length of time above zero, such as `90s`, `15m`, `1h30m` or `7d`.
+pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
+    let seconds = text.split_inclusive(char::is_alphabetic).try_fold(0u64, |sum, part| {
+        let (number, unit) = UNITS.iter().find_map(|(name, unit)| Some((part.strip_suffix(*name)?, unit)))?;
+        sum.checked_add(u64::from(number.trim().parse::<u32>().ok()?) * unit)
+    });
+    let fix = "write a whole number above zero and a unit (s, m, h, d), such as 15m or 1h30m";
+    let seconds = seconds.filter(|seconds| (1..=u64::from(u32::MAX)).contains(seconds));
+    seconds.map(Duration::from_secs).ok_or_else(|| Invalid::new(text, "is not a length of time", fix))
+}
+
+/// Writes whole seconds as [`parse_duration`] reads them.
+pub fn format_duration(duration: Duration) -> String {
+    let mut left = duration.as_secs();
+    let mut text = String::new();
+    for (name, unit) in UNITS {
+        if left >= unit || (unit == 1 && text.is_empty()) {
+            text += &format!("{}{name}", left / unit);
+            left %= unit;
+        }
+    }
+    text
+}

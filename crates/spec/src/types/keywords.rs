@@ -1,0 +1,124 @@
+//! Values that are one word out of a fixed list.
+
+use std::fmt;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::syntax::Invalid;
+
+/// Defines an enum that is written as a word, and read in any case or by another spelling in common use.
+macro_rules! keywords {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal $(| $alias:literal)*),+ $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+        pub enum $name {
+            $(#[serde(rename = $word)] $variant),+
+        }
+
+        impl $name {
+            /// Every value.
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            /// The spec's spelling.
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word),+
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Invalid;
+
+            fn from_str(text: &str) -> Result<Self, Invalid> {
+                $(if [$word $(, $alias)*].iter().any(|word| word.eq_ignore_ascii_case(text)) {
+                    return Ok(Self::$variant);
+                })+
+                Err(Invalid::not_one_of(text, &[$($word),+]))
+            }
+        }
+    };
+}
+
+keywords!(
+    /// The version of the spec's format.
+    ApiVersion { V1 = "keelyard/v1" }
+);
+keywords!(
+    /// What a spec describes.
+    Kind { Cluster = "Cluster" }
+);
+keywords!(
+    /// A provider's name, without its settings.
+    ProviderKind { Local = "local", Hosts = "hosts", Aws = "aws", Gce = "gce", Openstack = "openstack" }
+);
+keywords!(
+    /// What a pool's nodes do.
+    Role { ControlPlane = "control-plane", Worker = "worker" }
+);
+keywords!(
+    /// A processor architecture.
+    Arch { Amd64 = "amd64" | "x86_64", Arm64 = "arm64" | "aarch64" }
+);
+keywords!(
+    /// A node's operating system.
+    Os { Debian = "debian", Ubuntu = "ubuntu", Flatcar = "flatcar", FedoraCoreos = "fedora-coreos" }
+);
+keywords!(
+    /// A pod network.
+    Cni { Builtin = "builtin", Flannel = "flannel", Cilium = "cilium", Calico = "calico", None = "none" }
+);
+keywords!(
+    /// Where a bundle's binaries and images come from.
+    Source { Packages = "packages", Upstream = "upstream" }
+);
+keywords!(
+    /// An IP protocol.
+    Protocol { Tcp = "tcp", Udp = "udp", Sctp = "sctp", Icmp = "icmp", Ipip = "ipip" }
+);
+keywords!(
+    /// What a taint does to pods that do not tolerate it.
+    TaintEffect { NoSchedule = "NoSchedule", PreferNoSchedule = "PreferNoSchedule", NoExecute = "NoExecute" }
+);
+keywords!(
+    /// Who makes a cluster's cloud resources.
+    ManagedBy { Keelyard = "keelyard", Terraform = "terraform" }
+);
+
+impl ProviderKind {
+    /// Whether this is AWS, GCE or OpenStack.
+    pub fn is_cloud(self) -> bool {
+        !matches!(self, Self::Local | Self::Hosts)
+    }
+}
+
+impl Arch {
+    /// The architecture that this program was built for.
+    pub const NATIVE: Self = if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::Amd64 };
+}
+
+impl Protocol {
+    /// Whether the protocol has port numbers.
+    pub fn has_ports(self) -> bool {
+        matches!(self, Self::Tcp | Self::Udp | Self::Sctp)
+    }
+
+    /// The number in the IP header.
+    pub fn number(self) -> u8 {
+        match self {
+            Self::Icmp => 1,
+            Self::Ipip => 4,
+            Self::Tcp => 6,
+            Self::Udp => 17,
+            Self::Sctp => 132,
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! The resolved spec. Doc comments on fields are also the JSON Schema's descriptions and the field reference.
+
+mod keywords;
+mod pool;
+mod provider;
+mod values;
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use ipnet::Ipv4Net;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use keywords::*;
+pub use pool::*;
+pub use provider::*;
+pub use values::*;
+
+/// A Kubernetes cluster, as keelyard builds it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Spec {
+    /// The version of this file's format. Default: `keelyard/v1`.
+    pub api_version: ApiVersion,
+    /// What this file describes. Default: `Cluster`.
+    pub kind: Kind,
+    /// The cluster's name: a lower-case DNS name, dots allowed.
+    pub name: String,
+    /// Where the applied spec and the keys are kept: a folder, `s3://bucket/prefix` or `gs://bucket/prefix`.
+    /// Default: `$KEELYARD_STATE`, else `~/.local/state/keelyard`.
+    pub state: Location,
+    /// Where the nodes run: exactly one. Default: `local`.
+    pub provider: Provider,
+    /// Tags or labels on every cloud resource.
+    pub cloud_labels: BTreeMap<String, String>,
+    /// Makes `delete` refuse the cluster. Default: `false`.
+    pub deletion_protection: bool,
+    /// The Kubernetes version and its settings.
+    pub kubernetes: Kubernetes,
+    /// The pod network and the address ranges, all IPv4.
+    pub network: Network,
+    /// Everything that is neither named here nor derived is closed.
+    pub firewall: Firewall,
+    /// Groups of like nodes. Default: `control` with one control-plane node, and `workers` with two workers.
+    pub pools: Vec<Pool>,
+    /// What runs in the cluster besides DNS, kube-proxy and the pod network.
+    pub addons: Vec<Addon>,
+    /// Scheduled backups of the control plane.
+    pub backups: Backups,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Kubernetes {
+    /// `1.34.3`, or `1.34` for the newest patch known when the cluster reaches that minor. Default: the newest known.
+    pub version: Version,
+    /// Where binaries and images come from: the official releases, or conda-forge and Debian packages.
+    /// Default: `packages` on `local`, else `upstream`.
+    pub source: Source,
+    /// Other places to download from, for source `upstream`.
+    pub mirrors: Mirrors,
+    /// The API aggregation layer, which metrics-server needs. Default: `true`.
+    pub aggregation: bool,
+    /// More DNS names and IP addresses for the API server's certificate.
+    #[serde(rename = "apiSANs")]
+    pub api_sans: Vec<String>,
+    /// More flags for each program: a name, and one value or a list to repeat the flag.
+    pub extra_args: ExtraArgs,
+    /// Files put on the control-plane nodes and mounted in their pods.
+    pub extra_files: Vec<ExtraFile>,
+    /// Audit logging: `true` for keelyard's policy, or a policy file. Default: `false`.
+    pub audit: Audit,
+    /// Lets users sign in through an OpenID Connect provider.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oidc: Option<Oidc>,
+    /// How nodes pull images, by the registry's host (`docker.io`, `registry.example.com:5000`).
+    pub registries: BTreeMap<String, Registry>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Mirrors {
+    /// The URL of a server that holds the release files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files: Option<String>,
+    /// A registry that holds the images: `host[:port][/path]`, or a URL.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub images: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ExtraArgs {
+    /// Flags of kube-apiserver.
+    pub api_server: Flags,
+    /// Flags of kube-controller-manager.
+    pub controller_manager: Flags,
+    /// Flags of kube-scheduler.
+    pub scheduler: Flags,
+    /// Flags of every kubelet.
+    pub kubelet: Flags,
+    /// Flags of etcd.
+    pub etcd: Flags,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ExtraFile {
+    /// The absolute path on the nodes and in the pods.
+    pub path: PathBuf,
+    /// The file on this machine.
+    pub from: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Oidc {
+    /// The provider's `https://` URL.
+    pub issuer: String,
+    /// The client that tokens must be issued for.
+    pub client_id: String,
+    /// The claim that holds the user's name. Left out, the API server uses `sub`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub username_claim: Option<String>,
+    /// The claim that holds the user's groups.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub groups_claim: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Registry {
+    /// The URL to pull from in the registry's place. Without a scheme, `https://` is meant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mirror: Option<String>,
+    /// A PEM file on this machine with the CA to trust.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca_file: Option<PathBuf>,
+    /// A file on this machine with the credentials to pull with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credentials_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Network {
+    /// The pod network. With `none`, an add-on or you bring one. Default: `builtin`.
+    pub cni: Cni,
+    /// The nodes' addresses. Default: a free range on `local`, `10.0.0.0/16` on clouds. Not used on `hosts`.
+    #[serde(rename = "nodeCIDR", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub node_cidr: Option<Ipv4Net>,
+    /// The pods' addresses; each node takes a /24. Default: `10.244.0.0/16`.
+    #[serde(rename = "podCIDR")]
+    #[schemars(with = "String")]
+    pub pod_cidr: Ipv4Net,
+    /// The Services' addresses, from a /12 to a /28. Default: `10.96.0.0/12`.
+    #[serde(rename = "serviceCIDR")]
+    #[schemars(with = "String")]
+    pub service_cidr: Ipv4Net,
+}
+
+impl Network {
+    /// The address of the `kubernetes` Service: the first of the service range.
+    pub fn api_service_address(&self) -> Ipv4Addr {
+        self.service_address(1)
+    }
+
+    /// The address of cluster DNS: the tenth of the service range.
+    pub fn dns_address(&self) -> Ipv4Addr {
+        self.service_address(10)
+    }
+
+    fn service_address(&self, offset: u32) -> Ipv4Addr {
+        u32::from(self.service_cidr.network()).saturating_add(offset).into()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Firewall {
+    /// Whether the rules are enforced. Default: `true`, but `false` on `hosts`.
+    pub enabled: bool,
+    /// The ranges that may reach the Kubernetes API. Default: `0.0.0.0/0`.
+    #[schemars(with = "Vec<String>")]
+    pub api_access: Vec<Ipv4Net>,
+    /// The ranges that may reach NodePorts. Default: the same as `apiAccess`.
+    #[schemars(with = "Vec<String>")]
+    pub node_port_access: Vec<Ipv4Net>,
+    /// The ranges that may reach the control plane by SSH. Required on clouds.
+    #[schemars(with = "Vec<String>")]
+    pub ssh_access: Vec<Ipv4Net>,
+    /// Opens all traffic between the cluster's nodes, and nothing more from outside. Default: `false`.
+    pub allow_all_in_cluster_traffic: bool,
+    /// More traffic to let in.
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Rule {
+    /// Shown as the rule's reason.
+    pub name: String,
+    /// A pool, a role or an address range.
+    pub from: Peer,
+    /// A pool or a role.
+    pub to: Peer,
+    /// The IP protocol. Default: `tcp`.
+    pub protocol: Protocol,
+    /// A port (`5432`) or a range (`8000-8010`). Required for protocols that have ports.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ports: Option<PortRange>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Addon {
+    /// A built-in add-on's name; with `manifest` or `helm`, a name of your own.
+    pub name: String,
+    /// A file of Kubernetes objects.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub manifest: Option<PathBuf>,
+    /// A Helm chart, in place of `manifest`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub helm: Option<Helm>,
+    /// Whether its pods call the cloud's API. Default: `false`.
+    pub needs_cloud_credentials: bool,
+}
+
+impl Addon {
+    /// Whether the add-on is one of keelyard's own, chosen by name alone.
+    pub fn is_builtin(&self) -> bool {
+        self.manifest.is_none() && self.helm.is_none()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Helm {
+    /// The chart's folder or archive.
+    pub chart: PathBuf,
+    /// The release's namespace. Default: the add-on's name.
+    pub namespace: String,
+    /// The chart's values, read as Helm reads them.
+    pub values: serde_json::Map<String, serde_json::Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Backups {
+    /// The time between backups (`90s`, `1h30m`, `1d`), or `never`. Default: `15m`.
+    pub every: Schedule,
+    /// How many backups are kept. Default: `96`.
+    pub keep: u32,
+    /// An absolute folder on the control-plane nodes, `s3://bucket/prefix` or `gs://bucket/prefix`.
+    /// Default: `/var/backups/keelyard`, or `_backups` under a state that is in a bucket.
+    pub to: Location,
+}

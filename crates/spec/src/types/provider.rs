@@ -1,0 +1,168 @@
+//! Each provider's settings.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{ManagedBy, ProviderKind};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Provider {
+    /// Nodes are containers on this machine.
+    Local(LocalProvider),
+    /// Nodes are machines of yours, reached by SSH.
+    Hosts(HostsProvider),
+    /// Nodes are Amazon EC2 instances.
+    Aws(AwsProvider),
+    /// Nodes are Google Compute Engine instances.
+    Gce(GceProvider),
+    /// Nodes are OpenStack servers.
+    Openstack(OpenstackProvider),
+}
+
+impl Provider {
+    /// Which provider this is.
+    pub fn kind(&self) -> ProviderKind {
+        match self {
+            Self::Local(_) => ProviderKind::Local,
+            Self::Hosts(_) => ProviderKind::Hosts,
+            Self::Aws(_) => ProviderKind::Aws,
+            Self::Gce(_) => ProviderKind::Gce,
+            Self::Openstack(_) => ProviderKind::Openstack,
+        }
+    }
+
+    /// The settings that every cloud has; `None` on `local` and `hosts`.
+    pub fn cloud(&self) -> Option<&CloudSettings> {
+        match self {
+            Self::Local(_) | Self::Hosts(_) => None,
+            Self::Aws(aws) => Some(&aws.common),
+            Self::Gce(gce) => Some(&gce.common),
+            Self::Openstack(openstack) => Some(&openstack.common),
+        }
+    }
+
+    /// The zones that the cluster spans, where the provider lists them.
+    pub fn zones(&self) -> &[String] {
+        match self {
+            Self::Aws(aws) => &aws.zones,
+            Self::Gce(gce) => &gce.zones,
+            Self::Local(_) | Self::Hosts(_) | Self::Openstack(_) => &[],
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LocalProvider {
+    /// With `false`, nodes reach nothing but each other and this machine. Default: `true`.
+    pub uplink: bool,
+    /// The MTU of the nodes' links, from 1280 to 9216. Default: `1500`.
+    pub mtu: u32,
+}
+
+impl Default for LocalProvider {
+    fn default() -> Self {
+        Self { uplink: true, mtu: 1500 }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HostsProvider {
+    /// The login user: root, or one with sudo. Left out, your SSH config decides.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    /// The SSH port. Left out, your SSH config decides.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    /// The private key. Left out, your SSH config and agent decide.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_file: Option<PathBuf>,
+    /// The file that holds the hosts' public keys.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub known_hosts_file: Option<PathBuf>,
+    /// An SSH config file to use in place of `~/.ssh/config`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ssh_config: Option<PathBuf>,
+    /// Jump hosts, as for `ssh -J`: `[user@]host[:port]`, with commas between.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jump: Option<String>,
+    /// `host` or `host:port` where clients reach the API, such as a load balancer of yours.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub api_endpoint: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AwsProvider {
+    /// The region, such as `eu-west-1`.
+    pub region: String,
+    /// The availability zones, such as `eu-west-1a`.
+    pub zones: Vec<String>,
+    /// An existing VPC to use. It is never deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vpc_id: Option<String>,
+    /// Existing subnets of `vpcId` to use.
+    pub subnet_ids: Vec<String>,
+    /// Gives add-ons IAM roles through their service accounts. Default: `false`.
+    pub irsa: bool,
+    #[serde(flatten)]
+    pub common: CloudSettings,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct GceProvider {
+    /// The project's id.
+    pub project: String,
+    /// The region, such as `us-central1`.
+    pub region: String,
+    /// The zones, such as `us-central1-a`.
+    pub zones: Vec<String>,
+    /// An existing network to use. It is never deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<String>,
+    #[serde(flatten)]
+    pub common: CloudSettings,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OpenstackProvider {
+    /// The entry of `clouds.yaml`. Left out, the `OS_*` variables decide.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cloud: Option<String>,
+    /// The network that floating addresses come from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub external_network: Option<String>,
+    /// An existing network to use. It is never deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network_id: Option<String>,
+    /// Whether keelyard makes the security groups. Default: `true`.
+    pub managed_security_groups: bool,
+    #[serde(flatten)]
+    pub common: CloudSettings,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CloudSettings {
+    /// Gives the API no public address. Default: `false`.
+    #[serde(rename = "privateAPI")]
+    pub private_api: bool,
+    /// Who makes the cloud resources. Default: `keelyard`.
+    pub managed_by: ManagedBy,
+    /// How the machines are reached.
+    pub ssh: CloudSsh,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CloudSsh {
+    /// Public keys that may log in, each a line as in `authorized_keys`.
+    pub authorized_keys: Vec<String>,
+    /// Jump hosts, as for `ssh -J`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jump: Option<String>,
+}
