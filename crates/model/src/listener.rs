@@ -1,0 +1,165 @@
+//! What a component listens on, and who must reach it.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr};
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// What a port or a flow carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    Tcp,
+    Udp,
+    Sctp,
+    /// Echo requests. The ICMP errors that belong to a connection always pass.
+    Icmp,
+    /// Every protocol. Only flows use it.
+    All,
+}
+
+impl Protocol {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Tcp => "tcp",
+            Self::Udp => "udp",
+            Self::Sctp => "sctp",
+            Self::Icmp => "icmp",
+            Self::All => "all",
+        }
+    }
+
+    pub const fn has_ports(self) -> bool {
+        matches!(self, Self::Tcp | Self::Udp | Self::Sctp)
+    }
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Protocol {
+    type Err = String;
+
+    /// Reads a protocol that has ports, in either case.
+    fn from_str(text: &str) -> Result<Self, String> {
+        [Self::Tcp, Self::Udp, Self::Sctp]
+            .into_iter()
+            .find(|protocol| protocol.name().eq_ignore_ascii_case(text))
+            .ok_or_else(|| format!("the protocol {text:?} is none of TCP, UDP and SCTP"))
+    }
+}
+
+/// A range of ports, with both ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ports {
+    pub first: u16,
+    pub last: u16,
+}
+
+impl Ports {
+    pub const ALL: Self = Self { first: 0, last: u16::MAX };
+
+    pub const fn one(port: u16) -> Self {
+        Self { first: port, last: port }
+    }
+
+    pub const fn contains(self, port: u16) -> bool {
+        self.first <= port && port <= self.last
+    }
+}
+
+impl fmt::Display for Ports {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.first == self.last { write!(f, "{}", self.first) } else { write!(f, "{}-{}", self.first, self.last) }
+    }
+}
+
+/// The addresses on which a port is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Bind {
+    /// Every address of the node.
+    Any,
+    /// The address by which other nodes know this one.
+    NodeAddress,
+    Address(IpAddr),
+}
+
+impl Bind {
+    pub const LOOPBACK: Self = Self::Address(IpAddr::V4(Ipv4Addr::LOCALHOST));
+
+    /// Whether two listeners on one port of one node may be in each other's way.
+    pub fn overlaps(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::Any, _) | (_, Self::Any) | (Self::NodeAddress, Self::NodeAddress) => true,
+            (Self::Address(one), Self::Address(other)) => one == other,
+            (Self::NodeAddress, Self::Address(address)) | (Self::Address(address), Self::NodeAddress) => {
+                matches!(address, IpAddr::V4(address) if !address.is_loopback() && !address.is_link_local())
+            }
+        }
+    }
+}
+
+impl fmt::Display for Bind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Any => f.write_str("0.0.0.0"),
+            Self::NodeAddress => f.write_str("node"),
+            Self::Address(address) => address.fmt(f),
+        }
+    }
+}
+
+/// Who must reach a listener. A node's pods count as the node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Client {
+    AllNodes,
+    ControlPlane,
+    /// The addresses in `firewall.apiAccess`.
+    ApiUsers,
+    /// The addresses in `firewall.nodePortAccess`.
+    NodePortUsers,
+}
+
+/// A port that a component takes on each node where it runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Listener {
+    /// What it serves, as `explain` prints it.
+    pub purpose: &'static str,
+    pub protocol: Protocol,
+    pub port: u16,
+    pub bind: Bind,
+    /// Empty when only the node's own processes use it.
+    pub clients: &'static [Client],
+}
+
+impl Listener {
+    /// A TCP port on every address, which the firewall keeps closed.
+    pub const fn tcp(port: u16, purpose: &'static str) -> Self {
+        Self { purpose, protocol: Protocol::Tcp, port, bind: Bind::Any, clients: &[] }
+    }
+
+    /// A UDP port on every address, which the firewall keeps closed.
+    pub const fn udp(port: u16, purpose: &'static str) -> Self {
+        Self { protocol: Protocol::Udp, ..Self::tcp(port, purpose) }
+    }
+
+    pub const fn on_loopback(self) -> Self {
+        Self { bind: Bind::LOOPBACK, ..self }
+    }
+
+    pub const fn reached_by(self, clients: &'static [Client]) -> Self {
+        Self { clients, ..self }
+    }
+
+    /// `address:port` as a flag takes it. A listener that names no address gets `0.0.0.0`.
+    pub fn socket(&self) -> String {
+        match self.bind {
+            Bind::Address(address) => std::net::SocketAddr::new(address, self.port).to_string(),
+            Bind::Any | Bind::NodeAddress => format!("0.0.0.0:{}", self.port),
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! The listeners of the components that every cluster has. An add-on declares its own in its folder.
+
+use crate::listener::{Client, Listener, Ports};
+
+pub const API_SERVER: Listener =
+    Listener::tcp(6443, "the Kubernetes API").reached_by(&[Client::AllNodes, Client::ApiUsers]);
+
+pub const ETCD_CLIENT: Listener = Listener::tcp(2379, "clients").reached_by(&[Client::ControlPlane]);
+pub const ETCD_PEER: Listener = Listener::tcp(2380, "peers").reached_by(&[Client::ControlPlane]);
+pub const ETCD_METRICS: Listener = Listener::tcp(2381, "health and metrics").on_loopback();
+
+pub const KUBELET: Listener = Listener::tcp(10250, "logs, exec and metrics").reached_by(&[Client::ControlPlane]);
+pub const KUBELET_HEALTH: Listener = Listener::tcp(10248, "health").on_loopback();
+
+pub const CONTROLLER_MANAGER: Listener = Listener::tcp(10257, "health and metrics");
+pub const SCHEDULER: Listener = Listener::tcp(10259, "health and metrics");
+
+/// Leads to any ready API server. On every node.
+pub const API_PROXY: Listener = Listener::tcp(6444, "the way to any API server").on_loopback();
+/// Leads to the node's own API server. On control-plane nodes.
+pub const API_PROXY_OWN: Listener = Listener::tcp(6445, "the way to the node's own API server").on_loopback();
+
+pub const KUBE_PROXY_METRICS: Listener = Listener::tcp(10249, "metrics").on_loopback();
+pub const KUBE_PROXY_HEALTH: Listener = Listener::tcp(10256, "health");
+
+/// The tunnel of the `builtin` pod network.
+pub const BUILTIN_VXLAN: Listener = Listener::udp(8472, "the pod network's VXLAN").reached_by(&[Client::AllNodes]);
+
+/// The port of a host that names no other.
+pub const SSH: Listener = Listener::tcp(22, "SSH");
+
+/// The API server's default. Its `service-node-port-range` argument moves the range.
+pub const NODE_PORTS: Ports = Ports { first: 30000, last: 32767 };
