@@ -2,13 +2,8 @@
 
 use crate::{Arch, Source, Version};
 
-const PACKAGES: &[Version] = &[
-    Version::new(1, 31, 4),
-    Version::new(1, 32, 3),
-    Version::new(1, 33, 4),
-    Version::new(1, 34, 0),
-    NEWEST_PACKAGES,
-];
+const PACKAGES: &[Version] =
+    &[Version::new(1, 31, 4), Version::new(1, 32, 3), Version::new(1, 33, 4), Version::new(1, 34, 0), NEWEST_PACKAGES];
 const NEWEST_PACKAGES: Version = Version::new(1, 34, 3);
 
 const UPSTREAM: &[Version] = &[

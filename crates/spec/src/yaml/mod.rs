@@ -1,1 +1,129 @@
-//! YAML with source positions.
+//! YAML with source positions: [`decode`] bytes, [`parse`] them to a tree, and write with [`to_string`].
+
+mod decode;
+mod emit;
+mod scalar;
+mod tree;
+
+use std::sync::Arc;
+
+pub use decode::decode;
+pub use emit::to_string;
+pub(crate) use scalar::{boolean, is_null};
+pub(crate) use tree::parse_into;
+
+use crate::{Report, SourceFile, Span};
+
+/// How much a file may ask of its reader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The file's size.
+    pub bytes: usize,
+    /// How deep lists and mappings nest, also through aliases.
+    pub depth: usize,
+    /// How many keys and values there are, with aliases expanded.
+    pub nodes: usize,
+    /// How much text aliases repeat.
+    pub alias_bytes: usize,
+}
+
+impl Limits {
+    /// For a cluster spec.
+    pub const SPEC: Self = Self { bytes: 4 << 20, depth: 64, nodes: 500_000, alias_bytes: 16 << 20 };
+    /// For a file of Kubernetes objects, where CRDs are large and deep.
+    pub const MANIFEST: Self = Self { bytes: 64 << 20, depth: 120, nodes: 5_000_000, alias_bytes: 64 << 20 };
+}
+
+/// Reads every document that is not empty. Aliases and merge keys are resolved; a key given twice is an error.
+pub fn parse(file: &SourceFile, limits: &Limits) -> Result<Vec<Node>, Report> {
+    let mut report = Report::new();
+    let documents = parse_into(file, limits, &mut report);
+    documents.filter(|_| !report.has_errors()).ok_or(report)
+}
+
+/// A value and where it was written. Clones are cheap.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    pub span: Span,
+    pub value: Value,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    /// Text as it was written. Only `plain` (unquoted) text can also mean null, a boolean or a number.
+    Scalar {
+        text: Arc<str>,
+        plain: bool,
+    },
+    Sequence(Arc<[Node]>),
+    Mapping(Arc<[Entry]>),
+}
+
+/// One key of a mapping, with its value.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub key: Arc<str>,
+    pub key_span: Span,
+    pub value: Node,
+    plain_key: bool,
+}
+
+impl Node {
+    /// Whether this is `null`, `~` or nothing.
+    pub fn is_null(&self) -> bool {
+        matches!(&self.value, Value::Scalar { text, plain: true } if is_null(text))
+    }
+
+    /// A scalar's text as written, so `1.30` stays `1.30`. `None` for null, a list or a mapping.
+    pub fn as_str(&self) -> Option<&str> {
+        match &self.value {
+            Value::Scalar { text, .. } if !self.is_null() => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn as_sequence(&self) -> Option<&[Node]> {
+        match &self.value {
+            Value::Sequence(items) => Some(items),
+            _ => None,
+        }
+    }
+
+    pub fn as_mapping(&self) -> Option<&[Entry]> {
+        match &self.value {
+            Value::Mapping(entries) => Some(entries),
+            _ => None,
+        }
+    }
+
+    /// A mapping's value for a key.
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        self.as_mapping()?.iter().find(|entry| &*entry.key == key).map(|entry| &entry.value)
+    }
+
+    /// The node at a JSON pointer, such as `/spec/containers/0/ports`.
+    pub fn pointer(&self, pointer: &str) -> Option<&Node> {
+        pointer.split('/').skip(1).try_fold(self, |node, step| match node.as_sequence() {
+            Some(items) => items.get(step.parse::<usize>().ok()?),
+            None => node.get(&step.replace("~1", "/").replace("~0", "~")),
+        })
+    }
+
+    /// The value as kubectl and Helm read it, by YAML 1.1: unquoted `no` is false and `0644` is 420.
+    /// `.inf` and `.nan`, which JSON cannot hold, stay text.
+    pub fn to_json(&self) -> serde_json::Value {
+        match &self.value {
+            Value::Scalar { text, plain: true } => scalar::resolve(text).unwrap_or_else(|| (**text).into()),
+            Value::Scalar { text, plain: false } => (**text).into(),
+            Value::Sequence(items) => items.iter().map(Node::to_json).collect(),
+            Value::Mapping(entries) => entries.iter().map(|entry| (entry.json_key(), entry.value.to_json())).collect(),
+        }
+    }
+}
+
+impl Entry {
+    fn json_key(&self) -> String {
+        let resolved = self.plain_key.then(|| scalar::resolve(&self.key)).flatten();
+        resolved.filter(|key| !key.is_null()).map_or_else(|| self.key.to_string(), |key| key.to_string())
+    }
+}

@@ -1,0 +1,225 @@
+//! Builds the tree from the parser's events, without recursion and within the caller's limits.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
+
+use super::{Entry, Limits, Node, Value, decode};
+use crate::syntax::quoted;
+use crate::{Report, SourceFile, Span};
+
+/// Like [`super::parse`], but still gives the documents after faults that leave their shape clear.
+pub(crate) fn parse_into(file: &SourceFile, limits: &Limits, report: &mut Report) -> Option<Vec<Node>> {
+    let options = granit_parser::options! {
+        emit_comments: false,
+        flow_nesting_limit: limits.depth,
+        block_nesting_limit: limits.depth,
+        // As Kubernetes' reader does.
+        block_scalar_eof_without_line_feed: true,
+    };
+    let mut builder = Builder {
+        file,
+        limits,
+        report,
+        open: Vec::new(),
+        anchors: HashMap::new(),
+        documents: Vec::new(),
+        nodes: 0,
+        alias_bytes: 0,
+    };
+    for event in Parser::new_from_str_with_options(file.text(), options) {
+        match event {
+            Ok((event, span)) => {
+                let range = span.byte_range().unwrap_or_default();
+                builder.take(event, Span { start: range.start, end: range.end })?;
+            }
+            Err(error) => return builder.syntax_error(&error),
+        }
+    }
+    Some(builder.documents)
+}
+
+/// What a node comes to with its aliases expanded. Aliases share memory here, but not in the callers.
+#[derive(Clone, Copy, Default)]
+struct Weight {
+    nodes: usize,
+    bytes: usize,
+    depth: usize,
+}
+
+/// A list or mapping that has not ended yet. A mapping's children are its keys and values in turn.
+struct Open {
+    start: usize,
+    anchor: usize,
+    children: Vec<Node>,
+    weight: Weight,
+}
+
+/// Its methods give `None` once reading cannot go on.
+struct Builder<'a> {
+    file: &'a SourceFile,
+    limits: &'a Limits,
+    report: &'a mut Report,
+    open: Vec<Open>,
+    anchors: HashMap<usize, (Value, Weight)>,
+    documents: Vec<Node>,
+    nodes: usize,
+    alias_bytes: usize,
+}
+
+impl Builder<'_> {
+    fn take(&mut self, event: Event<'_>, span: Span) -> Option<()> {
+        match event {
+            Event::Scalar { value, style, anchor_id, tag, .. } => {
+                let plain = self.is_plain(tag.as_deref(), matches!(style, ScalarStyle::Plain { .. }), span);
+                let weight = Weight { nodes: 1, bytes: value.len(), depth: 0 };
+                self.spend(weight, span)?;
+                let text = if matches!(style, ScalarStyle::Plain { implicit: true, .. }) { "" } else { &value };
+                self.add(Node { span, value: Value::Scalar { text: text.into(), plain } }, weight, anchor_id);
+            }
+            Event::SequenceStart { anchor_id, tag, .. } | Event::MappingStart { anchor_id, tag, .. } => {
+                self.is_plain(tag.as_deref(), false, span);
+                let weight = Weight { nodes: 1, bytes: 0, depth: 1 };
+                self.spend(weight, span)?;
+                self.open.push(Open { start: span.start, anchor: anchor_id, children: Vec::new(), weight });
+            }
+            Event::SequenceEnd { .. } => self.close(span, |_, children| Value::Sequence(children.into()))?,
+            Event::MappingEnd { .. } => self.close(span, Self::mapping)?,
+            Event::Alias { anchor_id, .. } => {
+                let Some((value, weight)) = self.anchors.get(&anchor_id).cloned() else {
+                    return self.stop("this alias is inside the value that it stands for", span, "remove the cycle");
+                };
+                self.alias_bytes += weight.bytes;
+                self.spend(weight, span)?;
+                self.add(Node { span, value }, weight, 0);
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn is_plain(&mut self, tag: Option<&Tag>, unquoted: bool, span: Span) -> bool {
+        let Some(tag) = tag else { return unquoted };
+        match tag.suffix_in_namespace("tag:yaml.org,2002:").as_deref() {
+            Some("int" | "float" | "bool" | "null" | "merge") => true,
+            Some("str" | "timestamp" | "map" | "seq") => false,
+            _ if tag.original() == "!" => false,
+            _ => {
+                let message = format!("the YAML tag {} is not supported", quoted(&tag.original()));
+                self.error(message, span, "remove the tag, or quote a value that starts with `!`");
+                false
+            }
+        }
+    }
+
+    fn spend(&mut self, weight: Weight, span: Span) -> Option<()> {
+        self.nodes += weight.nodes;
+        let message = if self.open.len() + weight.depth > self.limits.depth {
+            return self.too_deep(span);
+        } else if self.nodes > self.limits.nodes {
+            format!("with its aliases expanded, the file is over the limit of {} keys and values", self.limits.nodes)
+        } else if self.alias_bytes > self.limits.alias_bytes {
+            format!("aliases repeat more text than the limit of {}", decode::size(self.limits.alias_bytes))
+        } else {
+            return Some(());
+        };
+        self.stop(message, span, "use fewer aliases, or move parts to other files")
+    }
+
+    fn add(&mut self, node: Node, weight: Weight, anchor: usize) {
+        if anchor != 0 {
+            self.anchors.insert(anchor, (node.value.clone(), weight));
+        }
+        if let Some(parent) = self.open.last_mut() {
+            parent.children.push(node);
+            parent.weight.nodes += weight.nodes;
+            parent.weight.bytes += weight.bytes;
+            parent.weight.depth = parent.weight.depth.max(weight.depth + 1);
+        } else if !node.is_null() {
+            self.documents.push(node);
+        }
+    }
+
+    fn close(&mut self, end: Span, build: fn(&mut Self, Vec<Node>) -> Value) -> Option<()> {
+        let Open { start, anchor, children, weight } = self.open.pop()?;
+        // A block's end is marked where the next thing starts, which may be many comments later.
+        let last = children.last().filter(|_| end.start == end.end);
+        let span = Span { start, end: last.map_or(end.end, |last| last.span.end).max(start) };
+        let value = build(self, children);
+        self.add(Node { span, value }, weight, anchor);
+        Some(())
+    }
+
+    fn mapping(&mut self, children: Vec<Node>) -> Value {
+        let mut entries = Vec::with_capacity(children.len() / 2);
+        let mut seen = HashMap::with_capacity(children.len() / 2);
+        let mut merges = Vec::new();
+        for [key, value] in children.as_chunks().0 {
+            let Value::Scalar { text, plain } = &key.value else {
+                let fix = "if this is a template such as `{{ name }}`, fill it in first; if it is text, quote it";
+                self.error("a list or a mapping cannot be a key", key.span, fix);
+                continue;
+            };
+            if *plain && &**text == "<<" {
+                merges.extend(value.as_sequence().unwrap_or(std::slice::from_ref(value)));
+            } else if let Some(first) = seen.insert(&**text, key.span) {
+                self.report
+                    .error(format!("duplicate key: {} is given twice", quoted(text)))
+                    .label(self.file, key.span, "again here")
+                    .label(self.file, first, "first here")
+                    .fix("remove one, or join the two");
+            } else {
+                entries.push(Entry { key: text.clone(), key_span: key.span, value: value.clone(), plain_key: *plain });
+            }
+        }
+        if !merges.is_empty() {
+            self.merge(&mut entries, &merges);
+        }
+        Value::Mapping(entries.into())
+    }
+
+    /// A mapping's own keys win, then those of earlier sources.
+    fn merge(&mut self, entries: &mut Vec<Entry>, sources: &[&Node]) {
+        let mut taken: HashSet<Arc<str>> = entries.iter().map(|entry| entry.key.clone()).collect();
+        for source in sources {
+            match source.as_mapping() {
+                Some(more) => entries.extend(more.iter().filter(|entry| taken.insert(entry.key.clone())).cloned()),
+                None => self.error("`<<` can merge only mappings", source.span, "write `<<: *name` for a mapping"),
+            }
+        }
+    }
+
+    fn syntax_error<T>(&mut self, error: &ScanError) -> Option<T> {
+        let text = self.file.text();
+        let start = text.floor_char_boundary(error.marker().byte_offset().unwrap_or(0));
+        let span = Span { start, end: text.ceil_char_boundary(start + 1) };
+        let line_start = text[..start].rfind('\n').map_or(0, |newline| newline + 1);
+        let mut indent = text[line_start..].char_indices().take_while(|(_, c)| c.is_whitespace() && *c != '\n');
+        if let Some((offset, blank)) = indent.find(|(_, c)| *c != ' ') {
+            let what = if blank == '\t' { "a tab".to_owned() } else { format!("U+{:04X}", u32::from(blank)) };
+            let span = Span { start: line_start + offset, end: line_start + offset + blank.len_utf8() };
+            return self.stop(format!("this line is indented with {what}"), span, "indent with plain spaces only");
+        }
+        let fix = match error.kind() {
+            ErrorKind::RecursionLimitExceeded => return self.too_deep(span),
+            ErrorKind::UnknownAnchor => "define the anchor (`&name`) above, or quote a value that starts with `*`",
+            _ => "check the indentation, brackets and quotes here and just above; quote text that holds `: ` or ` #`",
+        };
+        self.stop(format!("not valid YAML: {}", error.info()), span, fix)
+    }
+
+    fn too_deep<T>(&mut self, span: Span) -> Option<T> {
+        let message = format!("lists and mappings are nested deeper than the limit of {}", self.limits.depth);
+        self.stop(message, span, "look for brackets that are never closed")
+    }
+
+    fn error(&mut self, message: impl Into<String>, span: Span, fix: &str) {
+        self.report.error(message).label(self.file, span, "").fix(fix);
+    }
+
+    fn stop<T>(&mut self, message: impl Into<String>, span: Span, fix: &str) -> Option<T> {
+        self.error(message, span, fix);
+        None
+    }
+}
