@@ -1,0 +1,90 @@
+//! Builds the HTTP client. It never looks at proxy variables or at a kubeconfig.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::{Body, ConfigExt};
+use kube::{Client, Config};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use tower::{BoxError, ServiceBuilder};
+
+use crate::Api;
+
+/// Where an API server is, and the client certificate to show it. It holds a key, so it is not `Debug`.
+#[derive(Clone, Copy)]
+pub struct Access<'a> {
+    /// Such as `https://10.0.0.2:6443`.
+    pub server: &'a str,
+    /// One or more trusted certificates.
+    pub ca_pem: &'a str,
+    pub cert_pem: &'a str,
+    pub key_pem: &'a str,
+    /// The name to expect in the server's certificate, when `server` is the near end of a tunnel.
+    pub tls_server_name: Option<&'a str>,
+}
+
+impl Api {
+    /// Connects on first use. Must be called inside a Tokio runtime.
+    pub fn new(access: Access<'_>) -> Result<Self> {
+        let roots = CertificateDer::pem_slice_iter(access.ca_pem.as_bytes())
+            .map(|certificate| certificate.map(|der| der.to_vec()))
+            .collect::<Result<Vec<_>, _>>()
+            .context("the cluster's CA certificate is not valid PEM")?;
+        ensure!(!roots.is_empty(), "the cluster's CA holds no certificate");
+
+        let mut config = Config::new(parse_server(access.server)?);
+        config.root_cert = Some(roots);
+        config.tls_server_name = access.tls_server_name.map(str::to_owned);
+        config.auth_info.client_certificate_data = Some(BASE64_STANDARD.encode(access.cert_pem));
+        config.auth_info.client_key_data = Some(BASE64_STANDARD.encode(access.key_pem).into());
+        from_config(&config)
+    }
+
+    /// Uses the pod's service account, and follows its token as that is renewed.
+    ///
+    /// `server`, a URL or `host:port`, replaces the `kubernetes` Service, which works only once kube-proxy does.
+    pub fn in_pod(server: Option<&str>) -> Result<Self> {
+        let config = match server {
+            None => Config::incluster_env(),
+            Some(_) => Config::incluster_dns(),
+        };
+        let mut config = config.context("cannot read the pod's service account")?;
+        if let Some(server) = server {
+            config.cluster_url = parse_server(server)?;
+        }
+        from_config(&config)
+    }
+}
+
+fn parse_server(server: &str) -> Result<http::Uri> {
+    let url = if server.contains("://") { server.to_owned() } else { format!("https://{server}") };
+    url.parse().with_context(|| format!("{server:?} is not the address of an API server"))
+}
+
+fn from_config(config: &Config) -> Result<Api> {
+    // An error only says that a provider is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(Duration::from_secs(5)));
+    // A quiet watch on a machine that has died is noticed only through keep-alives.
+    tcp.set_keepalive(Some(Duration::from_secs(5)));
+    tcp.set_keepalive_interval(Some(Duration::from_secs(2)));
+    tcp.set_keepalive_retries(Some(3));
+
+    let tls = config.rustls_https_connector_with_connector(tcp).context("cannot use the API client's certificates")?;
+    let http: legacy::Client<_, Body> =
+        legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(tls);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer().context("cannot read the API client's token")?)
+        .map_err(BoxError::from)
+        .service(http);
+    let server = config.cluster_url.to_string();
+    Ok(Api::over(Client::new(service, "default"), server.trim_end_matches('/')))
+}
