@@ -1,12 +1,84 @@
-//! The cluster spec: types, defaults, validation and JSON Schema.
+//! The cluster spec: types, defaults, validation and JSON Schema. Nothing here reads a file, the clock or the
+//! environment.
+//!
+//! ```
+//! use keelyard_spec::{Context, parse, yaml};
+//!
+//! let file = yaml::decode("cluster.yaml", b"name: demo", &yaml::Limits::SPEC)?;
+//! let context = Context { arch: keelyard_spec::Arch::Amd64, ..Context::new("/srv/demo", "/home/ada") };
+//! let spec = parse(&file, &context, None)?.spec;
+//! assert_eq!(spec.nodes()[0].name, "control-1");
+//! # Ok::<(), keelyard_spec::Report>(())
+//! ```
 
+mod check;
+mod context;
+mod read;
 pub mod release;
 mod report;
+mod schema;
 mod syntax;
+mod template;
 mod types;
+mod unbuilt;
 pub mod yaml;
 
+pub use context::Context;
 pub use ipnet::Ipv4Net;
 pub use report::{Finding, Label, Report, Severity, SourceFile, Span, Spans};
+pub use schema::{FieldInfo, fields, json_schema};
 pub use syntax::{Invalid, cluster_name, format_duration, parse_duration, suggest};
+pub use template::template;
 pub use types::*;
+pub use unbuilt::refuse_unbuilt;
+
+/// A spec with the places of its fields.
+#[derive(Clone, Debug)]
+pub struct Parsed {
+    pub spec: Spec,
+    pub spans: Spans,
+    /// What was found on the way: from [`parse`], only warnings.
+    pub report: Report,
+}
+
+/// Reads and checks a spec, and fills in its defaults. The error holds everything that is wrong with it.
+///
+/// `previous` is the spec that was last applied. Defaults that a later keelyard might change are taken from it, and
+/// changes that cannot be made to it are refused.
+pub fn parse(file: &SourceFile, context: &Context, previous: Option<&Spec>) -> Result<Parsed, Report> {
+    let parsed = parse_draft(file, context, previous)?;
+    if parsed.report.has_errors() { Err(parsed.report) } else { Ok(parsed) }
+}
+
+/// Like [`parse`], but fails only if the file cannot be read as a spec at all, so that the caller can add errors
+/// of its own to the report. If the report has errors, the spec holds stand-ins and must not be acted on.
+pub fn parse_draft(file: &SourceFile, context: &Context, previous: Option<&Spec>) -> Result<Parsed, Report> {
+    let mut report = Report::new();
+    let Some(document) = read::only_document(file, &mut report) else { return Err(report) };
+    let reader = read::Reader::new(file, context, report);
+    let spec = read::spec(&reader.root(&document), previous);
+    let mut outcome = reader.finish();
+    check::all(&spec, previous, context, &mut outcome);
+    Ok(Parsed { spec, spans: outcome.spans, report: outcome.report })
+}
+
+/// What it takes to find a cluster's state.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub name: String,
+    pub state: Location,
+}
+
+/// Reads only `name` and `state`, to find the previous spec for [`parse`]. Faults in other fields do not matter,
+/// but if these two cannot be read, the error holds everything that is wrong with the file.
+pub fn identify(file: &SourceFile, context: &Context) -> Result<Identity, Report> {
+    let found = read::only_document(file, &mut Report::new()).and_then(|document| {
+        let reader = read::Reader::new(file, context, Report::new());
+        let (name, state) = reader.root(&document).object(read::name_and_state);
+        Some(Identity { name: name?, state: state? })
+    });
+    match found {
+        Some(identity) => Ok(identity),
+        None => parse(file, context, None).map(|Parsed { spec, .. }| Identity { name: spec.name, state: spec.state }),
+    }
+}

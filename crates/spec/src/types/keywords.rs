@@ -100,6 +100,13 @@ impl ProviderKind {
     }
 }
 
+impl Source {
+    /// The source of a new cluster whose spec names none.
+    pub fn default_for(provider: ProviderKind) -> Self {
+        if provider == ProviderKind::Local { Self::Packages } else { Self::Upstream }
+    }
+}
+
 impl Arch {
     /// The architecture that this program was built for.
     pub const NATIVE: Self = if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::Amd64 };

@@ -197,7 +197,7 @@ pub struct Firewall {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Rule {
-    /// Shown as the rule's reason.
+    /// Shown as the rule's reason. Default: `custom`.
     pub name: String,
     /// A pool, a role or an address range.
     pub from: Peer,

@@ -77,7 +77,7 @@ fn fits_block(text: &str) -> bool {
         && text.split('\n').all(|line| !line.ends_with(' ') && !line.contains(needs_escape))
 }
 
-fn inline(text: &str) -> String {
+pub(crate) fn inline(text: &str) -> String {
     let is_flag = text.strip_prefix("--").is_some_and(|name| name.starts_with(|c: char| c.is_ascii_alphabetic()));
     let is_plain = (is_flag || text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '/'))
         && text.chars().all(|c| c.is_ascii_alphanumeric() || " -_./:=@+,".contains(c))

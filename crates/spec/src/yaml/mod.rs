@@ -8,6 +8,7 @@ mod tree;
 use std::sync::Arc;
 
 pub use decode::decode;
+pub(crate) use emit::inline;
 pub use emit::to_string;
 pub(crate) use scalar::{boolean, is_null};
 pub(crate) use tree::parse_into;
@@ -116,14 +117,14 @@ impl Node {
             Value::Scalar { text, plain: true } => scalar::resolve(text).unwrap_or_else(|| (**text).into()),
             Value::Scalar { text, plain: false } => (**text).into(),
             Value::Sequence(items) => items.iter().map(Node::to_json).collect(),
-            Value::Mapping(entries) => entries.iter().map(|entry| (entry.json_key(), entry.value.to_json())).collect(),
+            Value::Mapping(entries) => entries.iter().map(Entry::to_json).collect(),
         }
     }
 }
 
 impl Entry {
-    fn json_key(&self) -> String {
-        let resolved = self.plain_key.then(|| scalar::resolve(&self.key)).flatten();
-        resolved.filter(|key| !key.is_null()).map_or_else(|| self.key.to_string(), |key| key.to_string())
+    pub(crate) fn to_json(&self) -> (String, serde_json::Value) {
+        let resolved = self.plain_key.then(|| scalar::resolve(&self.key)).flatten().filter(|key| !key.is_null());
+        (resolved.map_or_else(|| self.key.to_string(), |key| key.to_string()), self.value.to_json())
     }
 }

@@ -1,0 +1,51 @@
+//! Changes that cannot be made to a cluster that exists.
+
+use std::fmt::Display;
+
+use super::{Checker, pool_path};
+use crate::{Spec, release};
+
+pub fn check(check: &mut Checker, previous: &Spec) {
+    let spec = check.spec;
+    fixed(check, "provider", previous.provider.kind(), spec.provider.kind());
+    fixed(check, "kubernetes.source", previous.kubernetes.source, spec.kubernetes.source);
+    fixed(check, "network.cni", previous.network.cni, spec.network.cni);
+    fixed(check, "network.podCIDR", previous.network.pod_cidr, spec.network.pod_cidr);
+    fixed(check, "network.serviceCIDR", previous.network.service_cidr, spec.network.service_cidr);
+    if let (Some(was), Some(now)) = (previous.network.node_cidr, spec.network.node_cidr) {
+        fixed(check, "network.nodeCIDR", was, now);
+    }
+    for (index, pool) in spec.pools.iter().enumerate() {
+        if let Some(was) = previous.pool(&pool.name).map(|was| was.role).filter(|was| *was != pool.role) {
+            let message = format!("the role of pool `{}` cannot change from {was} to {}", pool.name, pool.role);
+            let fix = format!("keep `role: {was}`, and add a pool of another name");
+            check.error(&[pool_path(index, "role")], message).fix(fix);
+        }
+    }
+    version(check, previous);
+}
+
+fn fixed<T: PartialEq + Display>(check: &mut Checker, path: &str, was: T, now: T) {
+    if was != now {
+        check
+            .error(&[path], format!("{path} cannot change from {was} to {now} in a cluster that exists"))
+            .fix(format!("set it back to {was}, or make a new cluster under another name"));
+    }
+}
+
+fn version(check: &mut Checker, previous: &Spec) {
+    let (was, now) = (previous.kubernetes.version, check.spec.kubernetes.version);
+    let path = ["kubernetes.version"];
+    if now < was {
+        check
+            .error(&path, format!("the cluster runs Kubernetes {was}, and a downgrade to {now} is not possible"))
+            .fix(format!("set it back to {was}, or make a new cluster under another name"));
+    } else if now.minor.saturating_sub(was.minor) > 1 {
+        let source = previous.kubernetes.source;
+        let between = (was.minor + 1..now.minor).filter_map(|minor| release::newest_patch(source, minor));
+        let steps: Vec<String> = between.chain([now]).map(|version| version.to_string()).collect();
+        check
+            .error(&path, format!("an upgrade from {was} to {now} would skip a minor version"))
+            .fix(format!("apply one minor at a time: {}", steps.join(", then ")));
+    }
+}

@@ -1,0 +1,165 @@
+//! What the clouds need, and their limits.
+
+use std::collections::BTreeMap;
+
+use super::{Checker, pool_path};
+use crate::syntax::quoted;
+use crate::{AwsProvider, Disk, Location, Pool, Provider, ProviderKind, Role};
+
+pub fn check(check: &mut Checker) {
+    let spec = check.spec;
+    if spec.firewall.ssh_access.is_empty() {
+        check
+            .error(&["firewall.sshAccess"], "firewall.sshAccess is required on clouds, where keelyard works over SSH")
+            .fix("list the ranges that you connect from, such as `firewall: {sshAccess: [198.51.100.0/24]}`");
+    }
+    if matches!(spec.state, Location::Folder(_)) {
+        check
+            .warning(&["state"], "this cloud cluster's state, with its keys, is only in a folder on this machine")
+            .fix("set `state` to s3://bucket/prefix or gs://bucket/prefix");
+    }
+    match &spec.provider {
+        Provider::Aws(aws) => {
+            zones(check, &aws.region);
+            aws_network(check, aws);
+        }
+        Provider::Gce(gce) => zones(check, &gce.region),
+        _ => {}
+    }
+    labels(check, "cloudLabels", &spec.cloud_labels);
+    for (index, pool) in spec.pools.iter().enumerate() {
+        labels(check, &pool_path(index, "cloudLabels"), &pool.cloud_labels);
+        scaling(check, index, pool);
+        machines(check, index, pool);
+    }
+}
+
+fn zones(check: &mut Checker, region: &str) {
+    let provider = &check.spec.provider;
+    let path = |field: &str| format!("provider.{}.{field}", provider.kind());
+    if provider.zones().is_empty() {
+        check.error(&[path("zones")], "the list of zones is empty").fix("name at least one zone of the region");
+    }
+    let zones = || provider.zones().iter().enumerate().map(|(index, zone)| (zone, path(&format!("zones[{index}]"))));
+    check.unique(zones(), |zone| format!("the zone {zone} is given twice"), "remove one");
+    for (zone, zone_path) in zones() {
+        if !zone.strip_prefix(region).is_some_and(|rest| rest.starts_with(|c: char| !c.is_ascii_digit())) {
+            check
+                .error(&[zone_path, path("region")], format!("{zone} is not a zone of the region {region}"))
+                .fix("a zone's name is its region's and a letter, such as eu-west-1a or us-central1-a");
+        }
+    }
+}
+
+fn aws_network(check: &mut Checker, aws: &AwsProvider) {
+    let vpc = aws.vpc_id.iter().map(|id| (id, "vpc-", "provider.aws.vpcId".to_owned()));
+    let subnets =
+        aws.subnet_ids.iter().enumerate().map(|(i, id)| (id, "subnet-", format!("provider.aws.subnetIds[{i}]")));
+    for (id, prefix, path) in vpc.chain(subnets).filter(|(id, prefix, _)| !id.starts_with(prefix)) {
+        check
+            .error(&[&path], format!("{path}: `{id}` is not an id"))
+            .fix(format!("use the one that starts `{prefix}`"));
+    }
+    if aws.vpc_id.is_none() && !aws.subnet_ids.is_empty() {
+        check
+            .error(&["provider.aws.subnetIds", "provider.aws.vpcId"], "subnetIds are given without their VPC")
+            .fix("add `vpcId`");
+    }
+    let range = check.spec.network.node_cidr.filter(|range| !(16..=28).contains(&range.prefix_len()));
+    if let Some(range) = range {
+        check.error(&["network.nodeCIDR"], format!("a VPC cannot have the range {range}")).fix("use a /16 to a /28");
+    }
+}
+
+fn labels(check: &mut Checker, path: &str, labels: &BTreeMap<String, String>) {
+    let on = check.spec.provider.kind();
+    let gce_text = |text: &str| text.chars().all(|c| (c.is_alphanumeric() && !c.is_uppercase()) || "-_".contains(c));
+    for (key, value) in labels {
+        let fits = |key_limit, value_limit| key.chars().count() <= key_limit && value.chars().count() <= value_limit;
+        let (valid, fix) = match on {
+            ProviderKind::Aws => (
+                fits(128, 256) && !key.to_ascii_lowercase().starts_with("aws:"),
+                "a key has up to 128 characters and does not start with `aws:`; a value has up to 256",
+            ),
+            ProviderKind::Gce => (
+                fits(63, 63) && key.starts_with(char::is_alphabetic) && gce_text(key) && gce_text(value),
+                "keys and values have up to 63 lower-case letters, digits, `-` and `_`; a key starts with a letter",
+            ),
+            _ => (fits(255, 255), "keys and values have up to 255 characters"),
+        };
+        if !valid {
+            check.error(&[format!("{path}.{key}")], format!("{on} does not accept the label {}", quoted(key))).fix(fix);
+        }
+    }
+}
+
+fn scaling(check: &mut Checker, index: usize, pool: &Pool) {
+    let paths = ["minCount", "maxCount", "count"].map(|field| pool_path(index, field));
+    let name = &pool.name;
+    if pool.role == Role::ControlPlane {
+        if pool.min_count.or(pool.max_count).is_some() {
+            check.error(&paths[..2], "the control plane is not autoscaled").fix("give it only a `count`");
+        }
+        if pool.spot {
+            check
+                .error(&[pool_path(index, "spot")], "spot machines can all vanish at once, and etcd's data with them")
+                .fix("use `spot` for workers only");
+        }
+    } else if !(pool.min_count.unwrap_or(0)..=pool.max_count.unwrap_or(u32::MAX)).contains(&pool.count) {
+        check
+            .error(&paths, format!("the count of pool `{name}`, {}, is outside its minCount and maxCount", pool.count))
+            .fix("keep minCount <= count <= maxCount");
+    }
+}
+
+fn machines(check: &mut Checker, index: usize, pool: &Pool) {
+    let provider = &check.spec.provider;
+    let on = provider.kind();
+    if on == ProviderKind::Openstack {
+        for (field, value) in [("machineType", &pool.machine_type), ("image", &pool.image)] {
+            if value.is_none() {
+                check
+                    .error(&[pool_path(index, field)], format!("pool `{}` has no `{field}`", pool.name))
+                    .fix("add it, since each OpenStack cloud has its own flavors and images");
+            }
+        }
+    } else if !provider.zones().is_empty() && check.is_read(&format!("provider.{on}.zones")) {
+        let stray = pool.zones.iter().find(|zone| !provider.zones().contains(zone));
+        if stray.is_some() || pool.zones.is_empty() {
+            let has = stray
+                .map_or("no zone".to_owned(), |zone| format!("the zone {}, which the provider lacks", quoted(zone)));
+            check
+                .error(&[pool_path(index, "zones")], format!("pool `{}` has {has}", pool.name))
+                .fix(format!("choose from: {}", provider.zones().join(", ")));
+        }
+    }
+    if let Some(disk) = pool.disk.as_ref().filter(|_| on == ProviderKind::Aws) {
+        ebs_volume(check, index, disk);
+    }
+}
+
+fn ebs_volume(check: &mut Checker, index: usize, disk: &Disk) {
+    let paths = ["disk.iops", "disk.type", "disk.sizeGB"].map(|field| pool_path(index, field));
+    let kind = disk.kind.as_deref().unwrap_or_default();
+    let (least, most) = match kind {
+        "gp3" => (3000, disk.size_gb.saturating_mul(500).clamp(3000, 80_000)),
+        "io1" => (100, disk.size_gb.saturating_mul(50).min(64_000)),
+        "io2" => (100, disk.size_gb.saturating_mul(1000).min(256_000)),
+        "gp2" | "standard" => {
+            if disk.iops.is_some() {
+                check.error(&paths[..2], format!("a {kind} disk has no IOPS setting")).fix("remove `iops`, or use gp3");
+            }
+            return;
+        }
+        _ => {
+            let message = format!("{} is not a type of EBS boot disk", quoted(kind));
+            check.error(&paths[1..2], message).fix("use one of: gp3, gp2, io1, io2, standard");
+            return;
+        }
+    };
+    if !disk.iops.is_some_and(|iops| (least..=most).contains(&iops)) {
+        check
+            .error(&paths, format!("a {kind} disk of {} GiB needs from {least} to {most} IOPS", disk.size_gb))
+            .fix("set `iops` in that range; a larger disk may have more");
+    }
+}

@@ -1,0 +1,143 @@
+//! Address ranges and firewall rules.
+
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
+
+use super::{Checker, pool_path};
+use crate::{Peer, ProviderKind, Role, Rule, suggest};
+
+const PODS: &str = "network.podCIDR";
+const SERVICES: &str = "network.serviceCIDR";
+const NODES: &str = "network.nodeCIDR";
+
+const RESERVED: [(Ipv4Net, &str); 4] = [
+    (Ipv4Net::new_assert(Ipv4Addr::UNSPECIFIED, 8), "unspecified"),
+    (Ipv4Net::new_assert(Ipv4Addr::new(127, 0, 0, 0), 8), "loopback"),
+    (Ipv4Net::new_assert(Ipv4Addr::new(169, 254, 0, 0), 16), "link-local"),
+    (Ipv4Net::new_assert(Ipv4Addr::new(224, 0, 0, 0), 4), "multicast"),
+];
+
+pub fn check(check: &mut Checker) {
+    disjoint_ranges(check);
+    range_sizes(check);
+    let firewall = &check.spec.firewall;
+    for (index, rule) in firewall.rules.iter().enumerate() {
+        let path = |field| format!("firewall.rules[{index}].{field}");
+        peer(check, &rule.from, path("from"));
+        peer(check, &rule.to, path("to"));
+        ports(check, rule, [path("ports"), path("protocol")]);
+    }
+    let is_narrowed = !firewall.rules.is_empty() || check.spans.get("firewall.apiAccess").is_some();
+    if !firewall.enabled && is_narrowed && check.spans.get("firewall.enabled").is_none() {
+        check
+            .warning(&["firewall"], "the firewall is off by default on hosts, so these settings close nothing")
+            .fix("set `enabled: true` under `firewall`");
+    }
+}
+
+fn overlap(a: Ipv4Net, b: Ipv4Net) -> bool {
+    a.contains(&b) || b.contains(&a)
+}
+
+fn disjoint_ranges(check: &mut Checker) {
+    let network = &check.spec.network;
+    let mut ranges = vec![(PODS, network.pod_cidr), (SERVICES, network.service_cidr)];
+    ranges.extend(network.node_cidr.map(|range| (NODES, range)));
+    let spans = check.spans;
+    let describe =
+        |path, range| format!("{path} {range}{}", if spans.get(path).is_some() { "" } else { " (not set here)" });
+    for (index, &(path, range)) in ranges.iter().enumerate() {
+        if let Some((reserved, what)) = RESERVED.iter().find(|(reserved, _)| overlap(*reserved, range)) {
+            check
+                .error(&[path], format!("{path} {range} overlaps the {what} addresses, {reserved}"))
+                .fix("use a part of 10.0.0.0/8, 172.16.0.0/12 or 192.168.0.0/16");
+        }
+        for &(other_path, other) in ranges[index + 1..].iter().filter(|(_, other)| overlap(range, *other)) {
+            let mut candidates = (16..32).map(|second| Ipv4Net::new_assert(Ipv4Addr::new(172, second, 0, 0), 16));
+            let free = candidates.find(|free| ranges.iter().all(|(_, taken)| !overlap(*free, *taken)));
+            check
+                .error(
+                    &[path, other_path],
+                    format!("{} and {} overlap", describe(path, range), describe(other_path, other)),
+                )
+                .fix(free.map_or("move one of them".to_owned(), |free| format!("move one of them, such as to {free}")));
+        }
+    }
+}
+
+/// The longest prefix that holds `needed` blocks of prefix length `block`.
+fn prefix_for(needed: u64, block: u8) -> u8 {
+    block.saturating_sub(needed.next_power_of_two().ilog2() as u8)
+}
+
+fn range_sizes(check: &mut Checker) {
+    let spec = check.spec;
+    let counted = spec.pools.iter().enumerate().filter(|(index, _)| check.is_read(&pool_path(*index, "count")));
+    let nodes: u64 = counted.map(|(_, pool)| u64::from(pool.max_nodes())).sum();
+
+    let pods = spec.network.pod_cidr;
+    if pods.prefix_len() > prefix_for(nodes, 24) {
+        let room = 24u8.checked_sub(pods.prefix_len()).map_or(0, |bits| 1u32 << bits);
+        check
+            .error(&[PODS, "pools"], format!("{PODS} {pods} is too small for {nodes} nodes: it has room for {room}"))
+            .fix(format!("each node takes a /24, so use a /{} or a larger range", prefix_for(nodes, 24)));
+    } else if pods.prefix_len() < 8 {
+        check.error(&[PODS], format!("{PODS} {pods} is larger than Kubernetes can divide")).fix("use at most a /8");
+    }
+
+    let services = spec.network.service_cidr;
+    if !(12..=28).contains(&services.prefix_len()) {
+        let size = if services.prefix_len() < 12 { "large" } else { "small" };
+        check.error(&[SERVICES], format!("{SERVICES} {services} is too {size}")).fix("use a range from a /12 to a /28");
+    }
+
+    // The network, gateway and broadcast addresses; AWS, the strictest cloud, keeps five.
+    let kept = if spec.provider.kind() == ProviderKind::Local { 3 } else { 5 };
+    let longest = prefix_for(nodes + kept, 32);
+    if let Some(range) = spec.network.node_cidr.filter(|range| range.prefix_len() > longest) {
+        check
+            .error(&[NODES], format!("{NODES} {range} is too small for {nodes} nodes"))
+            .fix(format!("use a /{longest} or a larger range"));
+    }
+}
+
+fn peer(check: &mut Checker, peer: &Peer, path: String) {
+    let pools = &check.spec.pools;
+    match peer {
+        // A pool whose name could not be read has an empty one, and may be the one meant.
+        Peer::Pool(name) if pools.iter().all(|pool| pool.name != *name && !pool.name.is_empty()) => {
+            let names =
+                || pools.iter().map(|pool| pool.name.as_str()).chain(Role::ALL.iter().map(|role| role.as_str()));
+            let fix = match suggest(name, names()) {
+                Some(meant) => format!("did you mean `{meant}`?"),
+                None => format!("use one of: {}", names().collect::<Vec<_>>().join(", ")),
+            };
+            if check.is_read("pools") {
+                let name = crate::syntax::quoted(name);
+                check.error(&[&path], format!("{path}: there is no pool or role {name}")).fix(fix);
+            }
+        }
+        Peer::Role(role) if check.spec.pool(role.as_str()).is_some() => {
+            if pools.iter().any(|pool| (pool.role == *role) != (pool.name == role.as_str())) {
+                check
+                    .error(&[&path], format!("{path}: `{role}` is both a role and a pool, and their nodes differ"))
+                    .fix("give the pool another name");
+            }
+        }
+        _ => {}
+    }
+}
+
+fn ports(check: &mut Checker, rule: &Rule, paths: [String; 2]) {
+    let Rule { name, protocol, .. } = rule;
+    match (protocol.has_ports(), rule.ports) {
+        (true, None) => check
+            .error(&paths, format!("the {protocol} rule `{name}` has no `ports`"))
+            .fix("add `ports: 5432`, or `ports: 1-65535` for all"),
+        (false, Some(_)) => {
+            check.error(&paths, format!("the rule `{name}` has ports, but {protocol} has none")).fix("remove `ports`")
+        }
+        _ => return,
+    };
+}

@@ -1,0 +1,75 @@
+//! Kubernetes' settings and the add-on list.
+
+use super::Checker;
+use crate::{Mirrors, Source};
+
+pub fn check(check: &mut Checker) {
+    let kubernetes = &check.spec.kubernetes;
+    if kubernetes.source == Source::Packages && kubernetes.mirrors != Mirrors::default() {
+        check
+            .warning(&["kubernetes.mirrors", "kubernetes.source"], "source `packages` does not use kubernetes.mirrors")
+            .fix("remove them, or set `source: upstream`");
+    }
+    flags(check);
+    extra_files(check);
+    addons(check);
+}
+
+fn flags(check: &mut Checker) {
+    let kubernetes = &check.spec.kubernetes;
+    let args = &kubernetes.extra_args;
+    let programs = [
+        ("apiServer", &args.api_server),
+        ("controllerManager", &args.controller_manager),
+        ("scheduler", &args.scheduler),
+        ("kubelet", &args.kubelet),
+        ("etcd", &args.etcd),
+    ];
+    const DERIVED: &str = "is set by keelyard, and other settings follow from it";
+    const GONE: &str = "no longer exists, and would stop the program from starting";
+    for (program, flags) in programs {
+        for name in flags.keys() {
+            let (cause, fix) = match (program, name.as_str()) {
+                ("apiServer" | "controllerManager", "service-cluster-ip-range") => (DERIVED, "set network.serviceCIDR"),
+                ("controllerManager", "cluster-cidr") => (DERIVED, "set network.podCIDR"),
+                ("apiServer" | "controllerManager" | "scheduler", "secure-port")
+                | ("kubelet", "hostname-override" | "port")
+                | ("etcd", "name" | "data-dir" | "initial-cluster") => (DERIVED, "remove it"),
+                ("apiServer" | "controllerManager" | "scheduler", "port" | "insecure-port") => (GONE, "remove it"),
+                ("kubelet", "pod-infra-container-image") if kubernetes.version.minor >= 35 => (GONE, "remove it"),
+                _ => continue,
+            };
+            let paths = ["", "--"].map(|dashes| format!("kubernetes.extraArgs.{program}.{dashes}{name}"));
+            check.error(&paths, format!("the {program} flag `{name}` {cause}")).fix(fix);
+        }
+    }
+}
+
+fn extra_files(check: &mut Checker) {
+    let files = &check.spec.kubernetes.extra_files;
+    let paths = || files.iter().enumerate().map(|(i, file)| (&file.path, format!("kubernetes.extraFiles[{i}].path")));
+    check.unique(paths(), |path| format!("the extra file {} is given twice", path.display()), "remove one");
+    for (path, field) in paths() {
+        let is_managed = ["/etc/kubernetes/manifests", "/var/lib/etcd"].iter().any(|own| path.starts_with(own))
+            || std::path::Path::new("/etc/kubernetes/pki").starts_with(path);
+        if is_managed {
+            check
+                .error(&[field], format!("{} is a place that keelyard manages", path.display()))
+                .fix("put the file elsewhere, such as under /etc/kubernetes/extra");
+        }
+    }
+}
+
+fn addons(check: &mut Checker) {
+    let addons = &check.spec.addons;
+    let names = addons.iter().enumerate().map(|(index, addon)| (&addon.name, format!("addons[{index}].name")));
+    check.unique(names, |name| format!("the add-on `{name}` is given twice"), "remove one, or rename it");
+    for (index, addon) in addons.iter().enumerate() {
+        if addon.manifest.is_some() && addon.helm.is_some() {
+            let paths = ["helm", "manifest"].map(|field| format!("addons[{index}].{field}"));
+            check
+                .error(&paths, format!("the add-on `{}` has both a manifest and a chart", addon.name))
+                .fix("make two add-ons of it");
+        }
+    }
+}

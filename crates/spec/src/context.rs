@@ -1,0 +1,69 @@
+//! What the reader needs to know about the machine, since it looks at nothing itself.
+
+use std::path::{Path, PathBuf};
+
+use crate::syntax::{self, Invalid};
+use crate::{Arch, Location};
+
+/// The surroundings of a spec file. Its paths are absolute.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Context {
+    /// The spec's folder, which its relative paths start from.
+    pub folder: PathBuf,
+    /// The current folder, which a relative `$KEELYARD_STATE` starts from.
+    pub working_dir: PathBuf,
+    /// What `~` stands for.
+    pub home: Option<PathBuf>,
+    /// The value of `$KEELYARD_STATE`.
+    pub state_variable: Option<String>,
+    /// This machine's architecture, which local nodes share.
+    pub arch: Arch,
+}
+
+impl Context {
+    /// For a spec in the current folder, with no `$KEELYARD_STATE`.
+    pub fn new(folder: impl Into<PathBuf>, home: impl Into<PathBuf>) -> Self {
+        let folder = folder.into();
+        Self { working_dir: folder.clone(), folder, home: Some(home.into()), state_variable: None, arch: Arch::NATIVE }
+    }
+
+    /// Where state is when no spec says.
+    pub fn default_state(&self) -> Result<Location, Invalid> {
+        match self.state_variable.as_deref().filter(|value| !value.is_empty()) {
+            Some(value) => self
+                .location(value, &self.working_dir)
+                .map_err(|invalid| Invalid { cause: format!("KEELYARD_STATE: {}", invalid.cause), ..invalid }),
+            None => self.location("~/.local/state/keelyard", &self.folder).map_err(|_| Invalid {
+                cause: "there is no usable home folder to keep state in".to_owned(),
+                fix: "set HOME or KEELYARD_STATE, or `state` in the spec".to_owned(),
+            }),
+        }
+    }
+
+    pub(crate) fn location(&self, text: &str, base: &Path) -> Result<Location, Invalid> {
+        match text.parse()? {
+            Location::Folder(_) => self.path(text, base).map(Location::Folder),
+            bucket => Ok(bucket),
+        }
+    }
+
+    pub(crate) fn path(&self, text: &str, base: &Path) -> Result<PathBuf, Invalid> {
+        syntax::line(text)?;
+        let refuse = |cause| Invalid::new(text, cause, "write the path in full");
+        let path = match text.strip_prefix('~') {
+            Some(rest) if rest.is_empty() || rest.starts_with('/') => {
+                let home = self.home.as_ref().ok_or_else(|| refuse("starts with `~`, but no home folder is known"))?;
+                home.join(rest.trim_start_matches('/'))
+            }
+            Some(_) => return Err(refuse("names another user's home, which is not looked up")),
+            None if text.starts_with('$') => return Err(refuse("starts with a variable, which is not expanded")),
+            None if text.contains("://") => {
+                return Err(Invalid::new(text, "is a URL, not a path", "download it, and give the copy's path"));
+            }
+            None => base.join(text),
+        };
+        // `..` stays, because after a symbolic link only the file system knows where it leads.
+        let path: PathBuf = path.components().collect();
+        if path.to_str().is_some() { Ok(path) } else { Err(refuse("is in a folder whose name is not UTF-8")) }
+    }
+}

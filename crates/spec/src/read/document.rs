@@ -1,0 +1,60 @@
+//! Finds the one spec in a file, and recognises files that are meant for something else.
+
+use crate::syntax::quoted;
+use crate::yaml::{self, Limits, Node};
+use crate::{ApiVersion, Report, SourceFile};
+
+const OTHER_TOOLS: &[(&str, &str)] = &[
+    ("kops.k8s.io/", "a kOps file"),
+    ("kops/", "a kOps file"),
+    ("kubeadm.k8s.io/", "a kubeadm file"),
+    ("k0sctl.k0sproject.io/", "a k0sctl file"),
+    ("kind.x-k8s.io/", "a kind file"),
+    ("eksctl.io/", "an eksctl file"),
+    ("cluster.x-k8s.io/", "a Cluster API file"),
+];
+
+const START_AFRESH: &str = "`keelyard init NAME` prints a spec to start from";
+
+/// The file's only document, if it is a mapping that can be read as a spec.
+pub(crate) fn only_document(file: &SourceFile, report: &mut Report) -> Option<Node> {
+    let documents = yaml::parse_into(file, &Limits::SPEC, report)?;
+    let api_versions = || documents.iter().filter_map(|document| document.get("apiVersion"));
+    for node in api_versions() {
+        let text = node.as_str().unwrap_or_default();
+        if let Some((_, what)) = OTHER_TOOLS.iter().find(|(prefix, _)| text.starts_with(prefix)) {
+            report.error(format!("this is {what}, not a keelyard spec")).label(file, node.span, "").fix(START_AFRESH);
+            return None;
+        }
+    }
+    let Some(first) = documents.first() else {
+        report.error(format!("{} is empty", file.name())).fix(format!("write `name: demo`; {START_AFRESH}"));
+        return None;
+    };
+    let api_version = first.get("apiVersion").and_then(|node| Some((node.span, node.as_str()?)));
+    let (span, message, fix) = match (api_version, documents.get(1)) {
+        (Some((span, text)), _) if text.starts_with("keelyard/v") && text.parse::<ApiVersion>().is_err() => (
+            span,
+            format!("this keelyard reads `{}` specs, not {}", ApiVersion::V1, quoted(text)),
+            "if the file was written for a newer keelyard, use that one",
+        ),
+        (Some((span, text)), _) if !text.starts_with("keelyard") && first.get("metadata").is_some() => (
+            span,
+            "this is a Kubernetes manifest, not a keelyard spec".to_owned(),
+            "name it in a spec, as `addons: [{name: mine, manifest: FILE}]`",
+        ),
+        (_, Some(second)) => (
+            second.span,
+            "a spec is one YAML document, and a second one starts here".to_owned(),
+            "remove the `---` above it, or give each cluster a file of its own",
+        ),
+        _ if first.as_mapping().is_none() => (
+            first.span,
+            "a spec is a mapping of fields, and this is not".to_owned(),
+            "start with `name: demo`, with a space after the colon",
+        ),
+        _ => return Some(first.clone()),
+    };
+    report.error(message).label(file, span, "").fix(fix);
+    None
+}

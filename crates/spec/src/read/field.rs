@@ -1,0 +1,324 @@
+//! A cursor over the YAML tree that reports what is wrong and carries on.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use crate::report::path_and_parents;
+use crate::syntax::{self, Invalid, quoted};
+use crate::yaml::{self, Entry, Node, Value};
+use crate::{Context, Report, SourceFile, Span, Spans, schema};
+
+/// The fields that could not be read. They hold stand-ins, about which nothing more should be said.
+#[derive(Default)]
+pub(crate) struct Unread(HashSet<String>);
+
+impl Unread {
+    pub fn covers(&self, path: &str) -> bool {
+        path_and_parents(path).any(|path| self.0.contains(path))
+    }
+}
+
+pub(crate) struct Outcome {
+    pub report: Report,
+    pub spans: Spans,
+    pub unread: Unread,
+}
+
+pub(crate) struct Reader<'a> {
+    context: &'a Context,
+    outcome: RefCell<Outcome>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(file: &SourceFile, context: &'a Context, report: Report) -> Self {
+        let spans = Spans { file: file.clone(), by_path: Default::default() };
+        Self { context, outcome: RefCell::new(Outcome { report, spans, unread: Unread::default() }) }
+    }
+
+    pub fn root(&'a self, document: &'a Node) -> Field<'a> {
+        Field { reader: self, path: String::new(), written: Some(document) }
+    }
+
+    pub fn finish(self) -> Outcome {
+        self.outcome.into_inner()
+    }
+}
+
+/// One place in the spec, which the file may have left out. Its readers give `None` if it is left out or wrong.
+pub(crate) struct Field<'a> {
+    reader: &'a Reader<'a>,
+    path: String,
+    written: Option<&'a Node>,
+}
+
+impl<'a> Field<'a> {
+    pub fn context(&self) -> &'a Context {
+        self.reader.context
+    }
+
+    /// The value; null counts as left out.
+    pub fn node(&self) -> Option<&'a Node> {
+        self.written.filter(|node| !node.is_null())
+    }
+
+    /// Whether the key is there with no value.
+    pub fn is_blank(&self) -> bool {
+        self.written.is_some_and(Node::is_null)
+    }
+
+    fn path_to(&self, key: &str) -> String {
+        if self.path.is_empty() { key.to_owned() } else { format!("{}.{key}", self.path) }
+    }
+
+    fn child(&self, path: String, written: Option<(Span, &'a Node)>) -> Self {
+        if let Some((span, _)) = written {
+            self.reader.outcome.borrow_mut().spans.by_path.insert(path.clone(), span);
+        }
+        Self { reader: self.reader, path, written: written.map(|(_, node)| node) }
+    }
+
+    fn entry(&self, entry: &'a Entry) -> Self {
+        let span = if entry.value.as_str().is_some() { entry.value.span } else { entry.key_span };
+        self.child(self.path_to(&entry.key), Some((span, &entry.value)))
+    }
+
+    fn mark_unread(&self, path: String) {
+        self.reader.outcome.borrow_mut().unread.0.insert(path);
+    }
+
+    fn error_at(&self, span: Option<Span>, message: String, fix: String) {
+        let Outcome { report, spans, .. } = &mut *self.reader.outcome.borrow_mut();
+        let span = span.or_else(|| spans.nearest(&self.path)).or(self.written.map(|node| node.span));
+        let finding = report.error(message).fix(fix);
+        if let Some(span) = span {
+            finding.label(&spans.file, span, "");
+        }
+    }
+
+    /// Reports the field as wrong, unless it or a parent already is.
+    pub fn refuse<T>(&self, cause: impl std::fmt::Display, fix: impl Into<String>) -> Option<T> {
+        if !self.reader.outcome.borrow().unread.covers(&self.path) {
+            self.error_at(None, format!("{}: {cause}", self.path.escape_debug()), fix.into());
+            self.give_up();
+        }
+        None
+    }
+
+    /// Marks the field as unread, for a fault that was reported inside it.
+    pub fn give_up(&self) {
+        self.mark_unread(self.path.clone());
+    }
+
+    /// Stands for this field having been written as `{}`.
+    pub fn left_out(&self) -> Self {
+        self.child(self.path.clone(), None)
+    }
+
+    pub fn warn(&self, cause: &str, fix: &str) {
+        let Outcome { report, spans, .. } = &mut *self.reader.outcome.borrow_mut();
+        report.warning(format!("{}: {cause}", self.path)).field(spans, &self.path, "").fix(fix);
+    }
+
+    fn wrong_type<T>(&self, node: &Node, wanted: &str, fix: &str) -> Option<T> {
+        let found = match &node.value {
+            Value::Scalar { text, .. } => quoted(text),
+            Value::Sequence(_) => "a list".to_owned(),
+            Value::Mapping(_) => "a mapping".to_owned(),
+        };
+        self.refuse(format_args!("expected {wanted}, found {found}"), fix)
+    }
+
+    /// A scalar exactly as written, so that `1.30`, `no` and `null` are all text.
+    pub fn exact<T>(&self, parse: impl FnOnce(&str) -> Result<T, Invalid>) -> Option<T> {
+        let node = self.written?;
+        match &node.value {
+            Value::Scalar { text, .. } => parse(text).map_or_else(|bad| self.refuse(bad.cause, bad.fix), Some),
+            _ => self.wrong_type(node, "a single value", "give one value, in quotes if it holds brackets or `: `"),
+        }
+    }
+
+    /// A scalar without the blanks around it.
+    pub fn with<T>(&self, parse: impl FnOnce(&str) -> Result<T, Invalid>) -> Option<T> {
+        self.node()?;
+        self.exact(|text| parse(text.trim()))
+    }
+
+    pub fn parse<T: FromStr<Err = Invalid>>(&self) -> Option<T> {
+        self.with(str::parse)
+    }
+
+    pub fn text(&self) -> Option<String> {
+        self.with(syntax::line)
+    }
+
+    /// A path on this machine, made absolute.
+    pub fn path(&self) -> Option<PathBuf> {
+        self.with(|text| self.context().path(text, &self.context().folder))
+    }
+
+    pub fn switch(&self) -> Option<bool> {
+        self.with(|text| {
+            yaml::boolean(&text.to_ascii_lowercase())
+                .ok_or_else(|| Invalid::new(text, "is neither true nor false", "write `true` or `false`"))
+        })
+    }
+
+    pub fn number(&self, least: u32, most: u32) -> Option<u32> {
+        self.with(|text| {
+            let fix = || format!("write a whole number from {least} to {most}");
+            match text.replace('_', "").parse() {
+                Ok(_) if text.len() > 1 && text.starts_with('0') => {
+                    Err(Invalid::new(text, "starts with a zero, so it may be meant as octal", "remove the zero"))
+                }
+                Ok(number) if (least..=most).contains(&number) => Ok(number),
+                Ok(_) => Err(Invalid::new(text, "is out of range", fix())),
+                Err(_) => Err(Invalid::new(text, "is not a number that fits here", fix())),
+            }
+        })
+    }
+
+    /// Like [`Self::with`] for an address. One that holds a password is refused without showing its line.
+    pub fn url(&self, parse: impl FnOnce(&str) -> Result<String, Invalid>) -> Option<String> {
+        let node = self.node()?;
+        if !node.as_str().is_some_and(|text| text.contains('@')) {
+            return self.with(parse);
+        }
+        self.give_up();
+        let Outcome { report, spans, .. } = &mut *self.reader.outcome.borrow_mut();
+        let place = format!("{}:{}", spans.file.name(), spans.file.line(node.span));
+        report
+            .error(format!("{}: the address at {place} holds a user name or password", self.path))
+            .fix("remove it, since specs are shown and stored; a registry's login goes in its `credentialsFile`");
+        None
+    }
+
+    /// A list, where one value stands for a list of one. `read` gives `None` for an item that it refused.
+    pub fn list<T>(&self, mut read: impl FnMut(Self) -> Option<T>) -> Option<Vec<T>> {
+        let node = self.node()?;
+        let nodes = node.as_sequence().unwrap_or(std::slice::from_ref(node));
+        let mut items = Vec::new();
+        for (index, node) in nodes.iter().enumerate() {
+            let item = self.child(format!("{}[{index}]", self.path), Some((node.span, node)));
+            if item.is_blank() {
+                item.refuse::<()>("this list item is empty", "fill it in, or remove its `-`");
+            }
+            items.extend(read(item));
+        }
+        if items.len() < nodes.len() {
+            self.give_up();
+        }
+        Some(items)
+    }
+
+    pub fn entries(&self) -> &'a [Entry] {
+        let fix = "write `key: value` lines, indented under it, with a space after each colon";
+        let entries =
+            self.node().and_then(|node| node.as_mapping().or_else(|| self.wrong_type(node, "a mapping", fix)));
+        entries.unwrap_or_default()
+    }
+
+    /// A mapping whose keys the user chooses.
+    pub fn map<T>(
+        &self,
+        parse_key: impl Fn(&str) -> Result<String, Invalid>,
+        mut read: impl FnMut(Self) -> Option<T>,
+    ) -> BTreeMap<String, T> {
+        let mut map = BTreeMap::new();
+        for entry in self.entries() {
+            let refuse = |cause, fix| self.error_at(Some(entry.key_span), format!("{}: {cause}", self.path), fix);
+            match (parse_key(&entry.key), read(self.entry(entry))) {
+                (Err(invalid), _) => refuse(invalid.cause, invalid.fix),
+                (Ok(key), _) if map.contains_key(&key) => {
+                    refuse(format!("{} is given twice, in two spellings", quoted(&key)), "remove one".to_owned());
+                }
+                (Ok(key), value) => map.extend(value.map(|value| (key, value))),
+            }
+        }
+        map
+    }
+
+    /// A mapping of the fields that `read` asks for; any other is refused. If left out, it reads as empty.
+    pub fn object<T>(&self, read: impl FnOnce(&mut Object<'_, 'a>) -> T) -> T {
+        self.object_or_word(None, read)
+    }
+
+    /// Like [`Self::object`], but one word stands for a mapping with only the field `short`.
+    pub fn object_or_word<T>(&self, short: Option<&'static str>, read: impl FnOnce(&mut Object<'_, 'a>) -> T) -> T {
+        let short = short.filter(|_| self.node().and_then(Node::as_str).is_some());
+        let entries = if short.is_some() { &[] } else { self.entries() };
+        let mut object = Object { field: self, entries, short, known: Vec::new(), missing: Vec::new() };
+        let value = read(&mut object);
+        object.finish();
+        value
+    }
+}
+
+pub(crate) struct Object<'f, 'a> {
+    field: &'f Field<'a>,
+    entries: &'a [Entry],
+    short: Option<&'static str>,
+    known: Vec<&'static str>,
+    missing: Vec<(&'static str, &'static str)>,
+}
+
+impl<'a> Object<'_, 'a> {
+    pub fn get(&mut self, key: &'static str) -> Field<'a> {
+        self.known.push(key);
+        match self.entries.iter().find(|entry| &*entry.key == key) {
+            Some(entry) => self.field.entry(entry),
+            None => {
+                let word = self.field.node().filter(|_| self.short == Some(key));
+                self.field.child(self.field.path_to(key), word.map(|node| (node.span, node)))
+            }
+        }
+    }
+
+    /// A field that must be there; `example` is a value to suggest.
+    pub fn required(&mut self, key: &'static str, example: &'static str) -> Field<'a> {
+        let field = self.get(key);
+        if field.node().is_none() {
+            self.missing.push((key, example));
+        }
+        field
+    }
+
+    fn finish(self) {
+        let field = self.field;
+        let place = if field.path.is_empty() { "the spec".to_owned() } else { format!("`{}`", field.path) };
+        for entry in self.entries.iter().filter(|entry| !self.known.contains(&&*entry.key)) {
+            // A place for anchors, as in Compose files.
+            if field.path.is_empty() && entry.key.starts_with("x-") {
+                continue;
+            }
+            let message = format!("unknown field {} in {place}", quoted(&entry.key));
+            field.error_at(Some(entry.key_span), message, self.advice(&entry.key));
+        }
+        for (key, example) in self.missing {
+            let path = field.path_to(key);
+            if !field.reader.outcome.borrow().unread.covers(&path) {
+                field.error_at(None, format!("{place} has no `{key}`"), format!("add it, such as `{key}: {example}`"));
+                field.mark_unread(path);
+            }
+        }
+    }
+
+    fn advice(&self, key: &str) -> String {
+        let is_free = |known: &&str| self.entries.iter().all(|entry| &*entry.key != *known);
+        if key.contains(':') {
+            return "put a space after the colon".to_owned();
+        }
+        let meant = syntax::suggest(key, self.known.iter().copied());
+        if let Some(meant) = meant.filter(is_free) {
+            self.field.mark_unread(self.field.path_to(meant));
+        }
+        let homes = schema::parents_of(key).join("` or `");
+        match meant {
+            Some(meant) if homes.is_empty() => format!("did you mean `{meant}`?"),
+            Some(meant) => format!("did you mean `{meant}`? `{key}` belongs under `{homes}`"),
+            None if homes.is_empty() => format!("the fields here are: {}", self.known.join(", ")),
+            None => format!("`{key}` belongs under `{homes}`; check the indentation"),
+        }
+    }
+}

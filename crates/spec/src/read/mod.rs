@@ -1,0 +1,176 @@
+//! From the YAML tree to a [`Spec`], with defaults filled in. A field that is refused gets a stand-in.
+
+mod document;
+mod field;
+mod grammar;
+mod kubernetes;
+mod pools;
+mod provider;
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+pub(crate) use document::only_document;
+use field::{Field, Object};
+pub(crate) use field::{Outcome, Reader, Unread};
+use ipnet::Ipv4Net;
+
+use crate::syntax::{self, Invalid};
+use crate::types::*;
+
+const ANYWHERE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::UNSPECIFIED, 0);
+const POD_CIDR: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16);
+const SERVICE_CIDR: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 12);
+const CLOUD_NODE_CIDR: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 0, 0, 0), 16);
+
+pub(crate) fn spec(root: &Field, previous: Option<&Spec>) -> Spec {
+    root.object(|fields| {
+        let api_version = fields.get("apiVersion").parse().unwrap_or(ApiVersion::V1);
+        let kind = fields.get("kind").parse().unwrap_or(Kind::Cluster);
+        let (name, state) = name_and_state(fields);
+        let state = state.unwrap_or_else(|| Location::Folder(Default::default()));
+        let provider = provider::read(&fields.get("provider"));
+        let on = provider.kind();
+        Spec {
+            api_version,
+            kind,
+            name: name.unwrap_or_default(),
+            cloud_labels: cloud_labels(&fields.get("cloudLabels")),
+            deletion_protection: fields.get("deletionProtection").switch().unwrap_or(false),
+            kubernetes: kubernetes::read(&fields.get("kubernetes"), on, previous.map(|spec| &spec.kubernetes)),
+            network: network(&fields.get("network"), on, previous.map(|spec| &spec.network)),
+            firewall: firewall(&fields.get("firewall"), on),
+            pools: pools::read(&fields.get("pools"), &provider, previous),
+            addons: fields.get("addons").list(|item| Some(addon(&item))).unwrap_or_default(),
+            backups: backups(&fields.get("backups"), &state),
+            state,
+            provider,
+        }
+    })
+}
+
+pub(crate) fn name_and_state(fields: &mut Object) -> (Option<String>, Option<Location>) {
+    let name = fields.required("name", "demo").with(syntax::cluster_name);
+    let field = fields.get("state");
+    let context = field.context();
+    let state = match field.node() {
+        Some(_) => field.with(|text| match text {
+            "$KEELYARD_STATE" if context.state_variable.is_some() => context.default_state(),
+            _ => context.location(text, &context.folder),
+        }),
+        None => context.default_state().map_or_else(|invalid| field.refuse(invalid.cause, invalid.fix), Some),
+    };
+    (name, state)
+}
+
+fn cloud_labels(field: &Field) -> BTreeMap<String, String> {
+    field.map(syntax::line, |value| value.exact(grammar::free_text))
+}
+
+fn network(field: &Field, on: ProviderKind, previous: Option<&Network>) -> Network {
+    let defaults = previous.cloned().unwrap_or(Network {
+        cni: Cni::Builtin,
+        node_cidr: on.is_cloud().then_some(CLOUD_NODE_CIDR),
+        pod_cidr: POD_CIDR,
+        service_cidr: SERVICE_CIDR,
+    });
+    field.object(|fields| {
+        let cni = fields.get("cni").parse().unwrap_or(defaults.cni);
+        let nodes = fields.get("nodeCIDR");
+        let node_cidr = nodes.with(syntax::range);
+        if on == ProviderKind::Hosts && node_cidr.is_some() {
+            nodes.warn("not used, since hosts have their own addresses", "remove it");
+        }
+        Network {
+            cni,
+            node_cidr: node_cidr.or(defaults.node_cidr).filter(|_| on != ProviderKind::Hosts),
+            pod_cidr: fields.get("podCIDR").with(syntax::range).unwrap_or(defaults.pod_cidr),
+            service_cidr: fields.get("serviceCIDR").with(syntax::range).unwrap_or(defaults.service_cidr),
+        }
+    })
+}
+
+fn firewall(field: &Field, on: ProviderKind) -> Firewall {
+    field.object(|fields| {
+        let enabled = fields.get("enabled").switch().unwrap_or(on != ProviderKind::Hosts);
+        let api_access = access(&fields.get("apiAccess")).unwrap_or_else(|| vec![ANYWHERE]);
+        Firewall {
+            enabled,
+            node_port_access: access(&fields.get("nodePortAccess")).unwrap_or_else(|| api_access.clone()),
+            api_access,
+            ssh_access: fields.get("sshAccess").list(|item| item.with(syntax::address_or_range)).unwrap_or_default(),
+            allow_all_in_cluster_traffic: fields.get("allowAllInClusterTraffic").switch().unwrap_or(false),
+            rules: fields.get("rules").list(|item| Some(rule(&item))).unwrap_or_default(),
+        }
+    })
+}
+
+fn access(field: &Field) -> Option<Vec<Ipv4Net>> {
+    // Commenting out the last range must not open the cluster to everyone.
+    if field.is_blank() {
+        return field.refuse("no value could mean nobody or everybody", "write `[]` or `[0.0.0.0/0]`");
+    }
+    field.list(|item| item.with(syntax::address_or_range))
+}
+
+fn rule(field: &Field) -> Rule {
+    field.object(|fields| {
+        let name = fields.get("name").with(grammar::rule_name);
+        let from = fields.required("from", "workers").parse().unwrap_or(Peer::Role(Role::Worker));
+        let to = fields.required("to", "control").with(|text| match text.parse()? {
+            Peer::Cidr(_) => {
+                Err(Invalid::new(text, "is an address, and rules let traffic in", "name a pool or a role"))
+            }
+            peer => Ok(peer),
+        });
+        let to = to.unwrap_or(Peer::Role(Role::Worker));
+        let protocol = fields.get("protocol").parse().unwrap_or(Protocol::Tcp);
+        let ports = fields.get("ports");
+        let ports = match ports.node().and_then(|node| node.as_sequence()) {
+            Some([_]) => ports.list(|item| item.parse()).and_then(|mut one| one.pop()),
+            Some(_) => ports.refuse("a rule has one port or one range", "write 8000-8010, or a rule for each port"),
+            None => ports.parse(),
+        };
+        Rule { name: name.unwrap_or_else(|| "custom".to_owned()), from, to, protocol, ports }
+    })
+}
+
+fn addon(field: &Field) -> Addon {
+    field.object_or_word(Some("name"), |fields| {
+        let name = fields.required("name", "metrics-server").with(syntax::short_name).unwrap_or_default();
+        let manifest = fields.get("manifest").path();
+        let chart = fields.get("helm");
+        let helm = chart.node().map(|_| helm(&chart, &name));
+        let needs_cloud_credentials = fields.get("needsCloudCredentials").switch().unwrap_or(false);
+        Addon { name, manifest, helm, needs_cloud_credentials }
+    })
+}
+
+fn helm(field: &Field, addon: &str) -> Helm {
+    field.object(|fields| Helm {
+        chart: fields.required("chart", "./chart").path().unwrap_or_default(),
+        namespace: fields.get("namespace").with(syntax::short_name).unwrap_or_else(|| addon.to_owned()),
+        values: fields.get("values").entries().iter().map(|entry| entry.to_json()).collect(),
+    })
+}
+
+fn backups(field: &Field, state: &Location) -> Backups {
+    let mut beside_state = state.clone();
+    match &mut beside_state {
+        Location::Folder(folder) => *folder = "/var/backups/keelyard".into(),
+        // No cluster's name has an underscore, so this is never a cluster's state.
+        Location::S3 { prefix, .. } | Location::Gs { prefix, .. } => {
+            prefix.push_str(if prefix.is_empty() { "_backups" } else { "/_backups" });
+        }
+    }
+    let destination = |text: &str| match text.parse()? {
+        Location::Folder(_) => grammar::node_path(text).map(Location::Folder),
+        bucket => Ok(bucket),
+    };
+    field.object(|fields| Backups {
+        every: fields.get("every").parse().unwrap_or(Schedule::Every(Duration::from_mins(15))),
+        keep: fields.get("keep").number(1, 100_000).unwrap_or(96),
+        to: fields.get("to").with(destination).unwrap_or(beside_state),
+    })
+}

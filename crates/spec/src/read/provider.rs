@@ -1,0 +1,82 @@
+//! The `provider` section.
+
+use super::field::{Field, Object};
+use super::grammar;
+use crate::syntax;
+use crate::types::*;
+
+pub fn read(field: &Field) -> Provider {
+    // `provider: hosts` stands for `provider: {hosts: {}}`.
+    let is_word = field.node().is_some_and(|node| node.as_str().is_some());
+    let word: Option<ProviderKind> = if is_word { field.parse() } else { None };
+    let mapping = if is_word { &field.left_out() } else { field };
+    let mut given = mapping.object(|fields| {
+        let chosen = ProviderKind::ALL.iter().filter_map(|&kind| {
+            let settings = fields.get(kind.as_str());
+            (word == Some(kind) || settings.node().is_some() || settings.is_blank()).then(|| one(kind, &settings))
+        });
+        chosen.collect::<Vec<_>>()
+    });
+    if given.len() > 1 {
+        let names: Vec<&str> = given.iter().map(|provider| provider.kind().as_str()).collect();
+        field.refuse::<()>(format_args!("a cluster has one provider, not {}", names.join(" and ")), "keep one");
+    } else if given.is_empty() && field.node().and_then(|node| node.as_mapping()).is_some_and(|keys| !keys.is_empty()) {
+        field.give_up();
+    }
+    given.pop().unwrap_or_else(|| Provider::Local(LocalProvider::default()))
+}
+
+fn one(kind: ProviderKind, settings: &Field) -> Provider {
+    settings.object(|fields| match kind {
+        ProviderKind::Local => Provider::Local(LocalProvider {
+            uplink: fields.get("uplink").switch().unwrap_or(LocalProvider::default().uplink),
+            mtu: fields.get("mtu").number(1280, 9216).unwrap_or(LocalProvider::default().mtu),
+        }),
+        ProviderKind::Hosts => Provider::Hosts(HostsProvider {
+            user: fields.get("user").with(grammar::ssh_user),
+            port: fields.get("port").with(syntax::port),
+            key_file: fields.get("keyFile").path(),
+            known_hosts_file: fields.get("knownHostsFile").path(),
+            ssh_config: fields.get("sshConfig").path(),
+            jump: fields.get("jump").with(grammar::ssh_jump),
+            api_endpoint: fields.get("apiEndpoint").with(grammar::endpoint),
+        }),
+        ProviderKind::Aws => Provider::Aws(AwsProvider {
+            region: fields.required("region", "eu-west-1").with(grammar::identifier).unwrap_or_default(),
+            zones: identifiers(&fields.required("zones", "[eu-west-1a]")),
+            vpc_id: fields.get("vpcId").with(grammar::identifier),
+            subnet_ids: identifiers(&fields.get("subnetIds")),
+            irsa: fields.get("irsa").switch().unwrap_or(false),
+            common: cloud(fields),
+        }),
+        ProviderKind::Gce => Provider::Gce(GceProvider {
+            project: fields.required("project", "my-project").with(grammar::identifier).unwrap_or_default(),
+            region: fields.required("region", "us-central1").with(grammar::identifier).unwrap_or_default(),
+            zones: identifiers(&fields.required("zones", "[us-central1-a]")),
+            network: fields.get("network").with(grammar::identifier),
+            common: cloud(fields),
+        }),
+        ProviderKind::Openstack => Provider::Openstack(OpenstackProvider {
+            cloud: fields.get("cloud").text(),
+            external_network: fields.get("externalNetwork").text(),
+            network_id: fields.get("networkId").with(grammar::identifier),
+            managed_security_groups: fields.get("managedSecurityGroups").switch().unwrap_or(true),
+            common: cloud(fields),
+        }),
+    })
+}
+
+fn identifiers(field: &Field) -> Vec<String> {
+    field.list(|item| item.with(grammar::identifier)).unwrap_or_default()
+}
+
+fn cloud(fields: &mut Object) -> CloudSettings {
+    CloudSettings {
+        private_api: fields.get("privateAPI").switch().unwrap_or(false),
+        managed_by: fields.get("managedBy").parse().unwrap_or(ManagedBy::Keelyard),
+        ssh: fields.get("ssh").object(|fields| CloudSsh {
+            authorized_keys: fields.get("authorizedKeys").list(|key| key.with(grammar::public_key)).unwrap_or_default(),
+            jump: fields.get("jump").with(grammar::ssh_jump),
+        }),
+    }
+}

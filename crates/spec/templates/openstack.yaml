@@ -1,0 +1,8 @@
+provider:
+  openstack:
+    cloud: mycloud               # an entry of clouds.yaml
+    externalNetwork: public
+
+pools:                           # put your cloud's flavor and image here
+  - {name: control, role: control-plane, count: 1, machineType: m1.medium, image: debian-13}
+  - {name: workers, role: worker, count: 2, machineType: m1.medium, image: debian-13}
