@@ -1,1 +1,45 @@
 //! Reads, applies, awaits and prunes add-ons.
+//!
+//! The usual order is [`Manager::apply`], in one call or several, then [`Manager::prune`] with the whole list, then
+//! [`Manager::wait`]. Pruning comes before waiting because a dropped workload may hold a port that a new one needs.
+
+mod apply;
+mod change;
+mod diff;
+mod failure;
+mod generated;
+mod inventory;
+mod kinds;
+mod plan;
+mod prune;
+mod rollout;
+mod wanted;
+
+use keelyard_kube::Api;
+use serde_json::Value;
+
+pub use change::{Action, Change, Changes, FieldChange, Kept, ObjectRef};
+pub use plan::DryRun;
+pub use rollout::AddonStatus;
+
+/// A named set of Kubernetes objects. It may hold Secrets, so it is not `Debug`.
+#[derive(Clone)]
+pub struct Addon {
+    pub name: String,
+    pub objects: Vec<Value>,
+}
+
+/// Converges one cluster's add-ons. All that it remembers is in the cluster.
+#[derive(Clone)]
+pub struct Manager {
+    api: Api,
+}
+
+impl Manager {
+    pub fn new(api: Api) -> Self {
+        Self { api }
+    }
+}
+
+/// The owner of the fields that add-ons set.
+const FIELD_MANAGER: &str = "keelyard";

@@ -1,0 +1,126 @@
+//! The fields in which two versions of an object differ.
+
+use std::collections::BTreeSet;
+
+use keelyard_kube::Kind;
+use serde_json::Value;
+
+use crate::{FieldChange, ObjectRef, generated};
+
+const BOOKKEEPING: [&str; 5] =
+    ["/apiVersion", "/status", "/metadata/managedFields", "/metadata/resourceVersion", "/metadata/generation"];
+const LONGEST_SHOWN: usize = 120;
+
+/// A place where two values differ.
+pub(crate) struct Difference<'a> {
+    /// For programs: a JSON pointer.
+    pub pointer: String,
+    /// For people.
+    pub path: String,
+    pub old: Option<&'a Value>,
+    pub new: Option<&'a Value>,
+}
+
+/// Descends as far as both sides have the same shape.
+pub(crate) fn differences<'a>(old: &'a Value, new: &'a Value) -> Vec<Difference<'a>> {
+    let mut found = Vec::new();
+    descend(Difference { pointer: String::new(), path: String::new(), old: Some(old), new: Some(new) }, &mut found);
+    found
+}
+
+fn descend<'a>(here: Difference<'a>, found: &mut Vec<Difference<'a>>) {
+    match (here.old, here.new) {
+        (old, new) if old == new => {}
+        (Some(Value::Object(old)), Some(Value::Object(new))) => {
+            for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+                let pointer = format!("{}/{}", here.pointer, key.replace('~', "~0").replace('/', "~1"));
+                let path = if here.path.is_empty() { key.clone() } else { format!("{}.{key}", here.path) };
+                descend(Difference { pointer, path, old: old.get(key), new: new.get(key) }, found);
+            }
+        }
+        (Some(Value::Array(old)), Some(Value::Array(new))) => {
+            for index in 0..old.len().max(new.len()) {
+                let (pointer, path) = (format!("{}/{index}", here.pointer), format!("{}[{index}]", here.path));
+                descend(Difference { pointer, path, old: old.get(index), new: new.get(index) }, found);
+            }
+        }
+        _ => found.push(here),
+    }
+}
+
+/// For an object as the server has it and as the server would have it.
+pub(crate) fn changed_fields(live: &Value, next: &Value) -> Vec<FieldChange> {
+    describe(differences(live, next), next)
+}
+
+/// For when the server cannot say what it would store: whatever only `live` has may be a default.
+pub(crate) fn unmet_fields(live: &Value, wanted: &Value) -> Vec<FieldChange> {
+    let mut unmet = differences(live, wanted);
+    unmet.retain(|difference| difference.new.is_some_and(|new| !new.is_null()));
+    describe(unmet, wanted)
+}
+
+fn describe(differences: Vec<Difference<'_>>, object: &Value) -> Vec<FieldChange> {
+    let is_secret = ObjectRef::of(object).is(&Kind::SECRET);
+    let generated = generated::pointers(object);
+    differences
+        .into_iter()
+        .filter(|difference| !BOOKKEEPING.iter().any(|ignored| is_within(&difference.pointer, ignored)))
+        .map(|Difference { pointer, path, old, new }| {
+            // kubectl copies a Secret's data into an annotation, so only labels are safe to show.
+            let hidden = (is_secret && !is_within(&pointer, "/metadata/labels"))
+                || generated.iter().any(|field| is_within(field, &pointer) || is_within(&pointer, field));
+            if hidden {
+                let mask = |_| "(hidden)".to_owned();
+                return FieldChange { path, from: old.map(mask), to: new.map(mask) };
+            }
+            let (old, new) = (old.map(Value::to_string), new.map(Value::to_string));
+            let alike = old.iter().zip(&new).flat_map(|(old, new)| old.chars().zip(new.chars()));
+            let alike = alike.take_while(|(old, new)| old == new).count();
+            FieldChange { path, from: old.map(|old| excerpt(&old, alike)), to: new.map(|new| excerpt(&new, alike)) }
+        })
+        .collect()
+}
+
+fn is_within(pointer: &str, parent: &str) -> bool {
+    pointer.strip_prefix(parent).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// Of a long value, such as a file in a ConfigMap, the part around the first difference.
+fn excerpt(value: &str, first_difference: usize) -> String {
+    let length = value.chars().count();
+    let start = first_difference.saturating_sub(LONGEST_SHOWN / 3).min(length.saturating_sub(LONGEST_SHOWN));
+    let shown: String = value.chars().skip(start).take(LONGEST_SHOWN).collect();
+    let ellipsis = |is_cut| if is_cut { "…" } else { "" };
+    format!("{}{shown}{}", ellipsis(start > 0), ellipsis(start + LONGEST_SHOWN < length))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn names_the_field_and_ignores_bookkeeping() {
+        let version = |n: u8| json!({"metadata": {"generation": n}, "spec": {"ports": [{"port": n}]}, "status": n});
+        let expected = FieldChange { path: "spec.ports[0].port".into(), from: Some("1".into()), to: Some("2".into()) };
+        assert_eq!(changed_fields(&version(1), &version(2)), [expected]);
+    }
+
+    #[test]
+    fn a_secrets_values_are_hidden_wherever_they_are() {
+        let live = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"annotations": {"copy": "hunter2"}}});
+        let next = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {}, "data": {"password": "hunter2"}});
+        let fields = changed_fields(&live, &next);
+        assert_eq!(fields.len(), 2);
+        assert!(!format!("{fields:?}").contains("hunter2"));
+    }
+
+    #[test]
+    fn a_long_value_is_shown_where_it_differs() {
+        let file = |word: &str| json!({"data": format!("{0}{word}{0}", "é".repeat(500))});
+        let shown = changed_fields(&file("old"), &file("new")).remove(0).to.unwrap();
+        assert!(shown.starts_with('…') && shown.contains("new") && shown.ends_with('…'), "{shown}");
+    }
+}

@@ -1,0 +1,85 @@
+//! What is known about the kinds that add-ons use, including those that the cluster does not serve yet.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::future::try_join_all;
+use keelyard_kube::object::text;
+use keelyard_kube::{Api, Kind, Refusal};
+use serde_json::Value;
+
+use crate::ObjectRef;
+
+/// Whether each kind has namespaces, by group and kind.
+pub(crate) struct Scopes(BTreeMap<(String, String), bool>);
+
+impl Scopes {
+    /// Knows the built-in kinds, and those that CRDs among `objects` define.
+    pub(crate) fn offline<'a>(objects: impl Iterator<Item = &'a Value>) -> Self {
+        let mut scopes = Self(BTreeMap::new());
+        Kind::BUILT_IN.iter().for_each(|kind| scopes.learn(kind));
+        for crd in objects.filter(|object| ObjectRef::of(object).is(&Kind::CUSTOM_RESOURCE_DEFINITION)) {
+            let spec = &crd["spec"];
+            let key = (text(&spec["group"]).to_owned(), text(&spec["names"]["kind"]).to_owned());
+            scopes.0.insert(key, spec["scope"] == "Namespaced");
+        }
+        scopes
+    }
+
+    /// Asks the server about the kinds that are still unknown.
+    pub(crate) async fn discover(&mut self, api: &Api, ids: &[ObjectRef]) -> Result<()> {
+        let unknown = ids.iter().filter(|id| self.is_namespaced(id).is_none());
+        let unknown: BTreeMap<_, _> = unknown.map(|id| ((&id.api_version, &id.kind), id)).collect();
+        let found = try_join_all(unknown.into_values().map(|id| served(api, id)).collect::<Vec<_>>()).await?;
+        found.iter().flatten().for_each(|kind| self.learn(kind));
+        Ok(())
+    }
+
+    fn learn(&mut self, kind: &Kind) {
+        self.0.insert((Kind::group_of(&kind.api_version).to_owned(), kind.kind.to_string()), kind.namespaced);
+    }
+
+    pub(crate) fn is_namespaced(&self, id: &ObjectRef) -> Option<bool> {
+        self.0.get(&(id.group().to_owned(), id.kind.clone())).copied()
+    }
+
+    /// Puts the object where the server would, so that one object has one identity.
+    pub(crate) fn place(&self, id: &mut ObjectRef) {
+        match self.is_namespaced(id) {
+            Some(false) => id.namespace.clear(),
+            Some(true) if id.namespace.is_empty() => id.namespace = "default".to_owned(),
+            _ => {}
+        }
+    }
+}
+
+/// `None` also for an aggregated API whose server is not up.
+pub(crate) async fn served(api: &Api, id: &ObjectRef) -> Result<Option<Kind>> {
+    match api.with_patience(Duration::ZERO).find_kind(&id.api_version, &id.kind).await {
+        Err(error) if Refusal::of(&error).is_some_and(|refusal| refusal.code == 503) => Ok(None),
+        Err(_) => api.find_kind(&id.api_version, &id.kind).await,
+        found => found,
+    }
+}
+
+/// Finds a kind that was recorded under a version which may since have been retired.
+pub(crate) async fn served_in_any_version(api: &Api, id: &ObjectRef) -> Result<Option<Kind>> {
+    if let Some(kind) = api.find_kind(&id.api_version, &id.kind).await? {
+        return Ok(Some(kind));
+    }
+    for api_version in api.api_versions().await? {
+        if Kind::group_of(&api_version) == id.group()
+            && let Some(kind) = api.find_kind(&api_version, &id.kind).await?
+        {
+            return Ok(Some(kind));
+        }
+    }
+    Ok(None)
+}
+
+/// Whether the group is Kubernetes' own, so that no CRD or operator will ever add a kind to it.
+pub(crate) fn is_built_in_group(id: &ObjectRef) -> bool {
+    let groups: BTreeSet<_> = Kind::BUILT_IN.iter().map(|kind| Kind::group_of(&kind.api_version)).collect();
+    !id.group().contains('.') || groups.contains(id.group())
+}

@@ -1,0 +1,271 @@
+//! Whether add-ons are really rolled out.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::future::{join_all, try_join_all};
+use keelyard_kube::object::{condition, holds, text};
+use keelyard_kube::{Kind, Scope, selector_text};
+use serde_json::Value;
+
+use crate::failure::all_or_errors;
+use crate::inventory::Inventory;
+use crate::kinds::Scopes;
+use crate::{Addon, Manager, ObjectRef};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AddonStatus {
+    pub name: String,
+    /// What is not rolled out, as in `Deployment kube-system/coredns: 1 of 2 replicas are available`.
+    pub pending: Vec<String>,
+}
+
+impl AddonStatus {
+    pub fn is_ready(&self) -> bool {
+        self.pending.is_empty()
+    }
+}
+
+#[derive(Debug, PartialEq)]
+enum Unready {
+    Pending(String),
+    /// No amount of waiting helps.
+    Failed(String),
+}
+
+type Test = fn(&Value) -> Result<(), Unready>;
+
+const TESTS: &[(Kind, Test)] = &[
+    (Kind::DEPLOYMENT, deployment),
+    (Kind::DAEMON_SET, daemon_set),
+    (Kind::STATEFUL_SET, stateful_set),
+    (Kind::JOB, job),
+    (Kind::POD, pod),
+    (Kind::POD_DISRUPTION_BUDGET, budget),
+    (Kind::API_SERVICE, api_service),
+];
+
+/// An object that takes time to roll out.
+struct Rollout<'a> {
+    addon: &'a str,
+    id: ObjectRef,
+    kind: &'static Kind,
+    test: Test,
+}
+
+impl<'a> Rollout<'a> {
+    fn of(addon: &'a str, id: ObjectRef) -> Option<Self> {
+        let (kind, test) = TESTS.iter().find(|(kind, _)| id.is(kind))?;
+        Some(Self { addon, id, kind, test: *test })
+    }
+
+    fn check(&self, live: Option<&Value>) -> Result<(), Unready> {
+        live.map_or_else(|| Err(Unready::Pending("it does not exist".to_owned())), self.test)
+    }
+}
+
+impl Manager {
+    /// Watches until every workload, budget and aggregated API of these add-ons is rolled out.
+    ///
+    /// The error names each one that is not, with its stuck pods, their reasons and their last log lines.
+    pub async fn wait(&self, addons: &[Addon], within: Duration) -> Result<()> {
+        let scopes = Scopes::offline([].iter());
+        let mut waits = Vec::new();
+        for addon in addons {
+            for mut id in addon.objects.iter().map(ObjectRef::of) {
+                scopes.place(&mut id);
+                waits.extend(Rollout::of(&addon.name, id).map(|rollout| self.await_rollout(rollout, within)));
+            }
+        }
+        all_or_errors(join_all(waits).await).map(drop)
+    }
+
+    async fn await_rollout(&self, rollout: Rollout<'_>, within: Duration) -> Result<(), String> {
+        let Rollout { addon, id, kind, .. } = &rollout;
+        let (scope, mut last_seen) = (Scope::namespace(&id.namespace).named(&id.name), None);
+        let check = |found: &[Value]| {
+            last_seen = found.first().cloned();
+            match rollout.check(found.first()) {
+                Ok(()) => Ok(None),
+                Err(Unready::Failed(reason)) => Ok(Some(reason)),
+                Err(Unready::Pending(reason)) => Err(reason),
+            }
+        };
+        let mut report = match self.api.wait_for(kind, &scope, within, &id.to_string(), check).await {
+            Ok(None) => return Ok(()),
+            Ok(Some(reason)) => format!("add-on {addon}: {id}: {reason}"),
+            Err(error) => format!("add-on {addon}: {error:#}"),
+        };
+        if let Some(live) = last_seen {
+            for cause in self.causes(id, &live).await {
+                report += &format!("\n  {cause}");
+            }
+        }
+        Err(report)
+    }
+
+    /// Whatever can be learned; the rollout's own failure is reported either way.
+    async fn causes(&self, id: &ObjectRef, live: &Value) -> Vec<String> {
+        let selector = &live["spec"]["selector"];
+        let pods = if id.is(&Kind::POD) {
+            vec![self.api.why_stuck(live).await]
+        } else if selector.is_object() {
+            self.api.why_pods_are_stuck(&id.namespace, &selector_text(selector)).await.unwrap_or_default()
+        } else {
+            return Vec::new();
+        };
+        if pods.is_empty() {
+            // Pods that admission refuses never exist, and only an event tells of them.
+            return self.api.last_warning(live).await.into_iter().collect();
+        }
+        pods.iter().map(ToString::to_string).collect()
+    }
+
+    /// Makes the test of [`Manager::wait`] once, for every add-on that the cluster remembers, in order of name.
+    pub async fn status(&self) -> Result<Vec<AddonStatus>> {
+        let mut inventories = Inventory::read_all(&self.api).await?;
+        inventories.retain(|inventory| !inventory.objects.is_empty());
+        try_join_all(inventories.iter().map(|inventory| self.status_of(inventory))).await
+    }
+
+    async fn status_of(&self, inventory: &Inventory) -> Result<AddonStatus> {
+        let rollouts: Vec<_> =
+            inventory.objects.iter().filter_map(|id| Rollout::of(&inventory.addon, id.clone())).collect();
+        let live =
+            try_join_all(rollouts.iter().map(|one| self.api.get(one.kind, &one.id.namespace, &one.id.name))).await?;
+        let pending = rollouts.iter().zip(live).filter_map(|(rollout, live)| {
+            let (Unready::Pending(reason) | Unready::Failed(reason)) = rollout.check(live.as_ref()).err()?;
+            Some(format!("{}: {reason}", rollout.id))
+        });
+        Ok(AddonStatus { name: inventory.addon.clone(), pending: pending.collect() })
+    }
+}
+
+fn require(is_met: bool, reason: impl Into<String>) -> Result<(), Unready> {
+    if is_met { Ok(()) } else { Err(Unready::Pending(reason.into())) }
+}
+
+fn count(object: &Value, field: &str) -> i64 {
+    object["status"][field].as_i64().unwrap_or(0)
+}
+
+fn at_least(object: &Value, field: &str, needed: i64, state: &str) -> Result<(), Unready> {
+    let have = count(object, field);
+    require(have >= needed, format!("{have} of {needed} {state}"))
+}
+
+/// Until then, the status describes an earlier spec.
+fn observed(object: &Value) -> Result<(), Unready> {
+    let generation = object["metadata"]["generation"].as_i64().unwrap_or(1);
+    require(count(object, "observedGeneration") >= generation, "its controller has not seen the change yet")
+}
+
+fn replicas(object: &Value) -> i64 {
+    object["spec"]["replicas"].as_i64().unwrap_or(1)
+}
+
+/// Such a workload updates a pod only when someone deletes it.
+fn is_updated_by_hand(object: &Value) -> bool {
+    object["spec"]["updateStrategy"]["type"] == "OnDelete"
+}
+
+fn deployment(object: &Value) -> Result<(), Unready> {
+    observed(object)?;
+    if let Some(failure) = condition(object, "ReplicaFailure").filter(|failure| failure["status"] == "True") {
+        return Err(Unready::Pending(text(&failure["message"]).to_owned()));
+    }
+    at_least(object, "updatedReplicas", replicas(object), "replicas are updated")?;
+    let old = count(object, "replicas") - count(object, "updatedReplicas");
+    require(old <= 0, format!("old replicas are still running ({old})"))?;
+    at_least(object, "availableReplicas", replicas(object), "replicas are available")
+}
+
+fn daemon_set(object: &Value) -> Result<(), Unready> {
+    observed(object)?;
+    let nodes = count(object, "desiredNumberScheduled");
+    if !is_updated_by_hand(object) {
+        at_least(object, "updatedNumberScheduled", nodes, "pods are updated")?;
+    }
+    at_least(object, "numberAvailable", nodes, "pods are available")
+}
+
+fn stateful_set(object: &Value) -> Result<(), Unready> {
+    observed(object)?;
+    if !is_updated_by_hand(object) {
+        let held_back = object["spec"]["updateStrategy"]["rollingUpdate"]["partition"].as_i64().unwrap_or(0);
+        at_least(object, "updatedReplicas", replicas(object) - held_back, "replicas are updated")?;
+    }
+    at_least(object, "availableReplicas", replicas(object), "replicas are available")
+}
+
+fn job(object: &Value) -> Result<(), Unready> {
+    if let Some(failed) = condition(object, "Failed").filter(|failed| failed["status"] == "True") {
+        return Err(Unready::Failed(format!("it failed: {}; delete it to run it again", text(&failed["message"]))));
+    }
+    require(holds(object, "Complete") || object["spec"]["suspend"] == true, "it has not completed")
+}
+
+fn pod(object: &Value) -> Result<(), Unready> {
+    match text(&object["status"]["phase"]) {
+        "Failed" => Err(Unready::Failed("it failed; delete it to run it again".to_owned())),
+        phase => require(phase == "Succeeded" || holds(object, "Ready"), "it is not ready"),
+    }
+}
+
+fn budget(object: &Value) -> Result<(), Unready> {
+    observed(object)?;
+    at_least(object, "currentHealthy", count(object, "desiredHealthy"), "pods that it needs are healthy")
+}
+
+fn api_service(object: &Value) -> Result<(), Unready> {
+    let message = condition(object, "Available").map_or("not checked yet", |available| text(&available["message"]));
+    require(holds(object, "Available"), format!("it is not available: {message}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn outcome(test: Test, spec: Value, mut status: Value) -> String {
+        status.as_object_mut().unwrap().entry("observedGeneration").or_insert(json!(2));
+        match test(&json!({"metadata": {"generation": 2}, "spec": spec, "status": status})) {
+            Ok(()) => "done".to_owned(),
+            Err(Unready::Pending(reason)) => reason,
+            Err(Unready::Failed(reason)) => format!("final: {reason}"),
+        }
+    }
+
+    #[test]
+    fn old_replicas_do_not_make_a_deployment_ready() {
+        let with = |seen: u8, all: u8, updated: u8, available: u8| {
+            let status = json!({
+                "observedGeneration": seen, "replicas": all, "updatedReplicas": updated, "availableReplicas": available,
+            });
+            outcome(deployment, json!({"replicas": 2}), status)
+        };
+        assert_eq!(with(1, 2, 2, 2), "its controller has not seen the change yet");
+        assert_eq!(with(2, 3, 1, 2), "1 of 2 replicas are updated");
+        assert_eq!(with(2, 3, 2, 2), "old replicas are still running (1)");
+        assert_eq!(with(2, 2, 2, 1), "1 of 2 replicas are available");
+        assert_eq!(with(2, 2, 2, 2), "done");
+    }
+
+    #[test]
+    fn updates_that_are_held_back_on_purpose_are_not_awaited() {
+        let status = json!({"desiredNumberScheduled": 3, "updatedNumberScheduled": 1, "numberAvailable": 3});
+        assert_eq!(outcome(daemon_set, json!({}), status.clone()), "1 of 3 pods are updated");
+        assert_eq!(outcome(daemon_set, json!({"updateStrategy": {"type": "OnDelete"}}), status), "done");
+        let spec = json!({"replicas": 3, "updateStrategy": {"rollingUpdate": {"partition": 2}}});
+        assert_eq!(outcome(stateful_set, spec, json!({"updatedReplicas": 1, "availableReplicas": 3})), "done");
+    }
+
+    #[test]
+    fn an_unmet_budget_is_awaited_but_a_failed_job_is_not() {
+        let unmet = json!({"currentHealthy": 0, "desiredHealthy": 1});
+        assert_eq!(outcome(budget, json!({}), unmet), "0 of 1 pods that it needs are healthy");
+        let failed = json!({"conditions": [{"type": "Failed", "status": "True", "message": "too many tries"}]});
+        assert!(outcome(job, json!({}), failed).starts_with("final: it failed: too many tries"));
+    }
+}

@@ -1,0 +1,212 @@
+//! Add-ons' objects in the form, and the order, in which they are applied.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use keelyard_kube::Kind;
+use keelyard_kube::object::text;
+use serde_json::{Value, json};
+
+use crate::kinds::{Scopes, is_built_in_group};
+use crate::{Action, Addon, Change, FieldChange, ObjectRef};
+
+/// The label on all that the manager made. It names no add-on, so an object moves between them unchanged.
+const MARK: (&str, &str) = ("keelyard.io/managed-by", "addons");
+
+pub(crate) fn is_marked(object: &Value) -> bool {
+    object["metadata"]["labels"][MARK.0] == MARK.1
+}
+
+/// The events that a Helm hook is for; none for an ordinary object.
+pub(crate) fn hooks(object: &Value) -> Vec<&str> {
+    let events = text(&object["metadata"]["annotations"]["helm.sh/hook"]).split(',');
+    events.map(str::trim).filter(|event| !event.is_empty()).collect()
+}
+
+/// Objects of one stage are applied at once, after all those of the stages before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Stage {
+    Definitions,
+    Settings,
+    Workloads,
+    /// Registered any earlier, a webhook could keep its own pods from being made.
+    Extensions,
+    CustomResources,
+}
+
+impl Stage {
+    pub(crate) fn of(id: &ObjectRef) -> Self {
+        let is_any = |kinds: &[Kind]| kinds.iter().any(|kind| id.is(kind));
+        if is_any(&[Kind::CUSTOM_RESOURCE_DEFINITION, Kind::NAMESPACE]) {
+            Self::Definitions
+        } else if matches!(id.group(), "apps" | "batch") || id.is(&Kind::POD) {
+            Self::Workloads
+        } else if matches!(id.group(), "admissionregistration.k8s.io" | "apiregistration.k8s.io") {
+            Self::Extensions
+        } else if is_built_in_group(id) {
+            Self::Settings
+        } else {
+            Self::CustomResources
+        }
+    }
+}
+
+/// One object, which several add-ons may have.
+pub(crate) struct Wanted {
+    /// Never empty.
+    pub addons: Vec<String>,
+    pub id: ObjectRef,
+    pub object: Value,
+}
+
+impl Wanted {
+    pub(crate) fn all(addons: &[Addon], scopes: &Scopes) -> Result<Vec<Self>> {
+        let mut all: Vec<Self> = Vec::new();
+        let mut positions = BTreeMap::new();
+        for addon in addons {
+            for object in &addon.objects {
+                let mut id = ObjectRef::of(object);
+                scopes.place(&mut id);
+                let object = normalise(object, &id).with_context(|| format!("add-on {}: {id}", addon.name))?;
+                let position = *positions.entry(format!("{:?}", id.identity())).or_insert(all.len());
+                match all.get_mut(position) {
+                    None => all.push(Self { addons: vec![addon.name.clone()], id, object }),
+                    Some(first) if first.object == object => first.addons.push(addon.name.clone()),
+                    Some(first) => bail!(
+                        "{id} is defined differently by add-on {} and by add-on {}; keep one definition",
+                        first.addon(),
+                        addon.name
+                    ),
+                }
+            }
+        }
+        all.sort_by_key(Self::stage);
+        Ok(all)
+    }
+
+    pub(crate) fn addon(&self) -> &str {
+        &self.addons[0]
+    }
+
+    pub(crate) fn stage(&self) -> Stage {
+        let is_late_hook = self.is_rerun_when_changed() && !hooks(&self.object).contains(&"pre-install");
+        if is_late_hook { Stage::CustomResources } else { Stage::of(&self.id) }
+    }
+
+    /// Helm makes a hook anew on each upgrade, so charts count on changing one freely.
+    pub(crate) fn is_rerun_when_changed(&self) -> bool {
+        (self.id.is(&Kind::JOB) || self.id.is(&Kind::POD)) && !hooks(&self.object).is_empty()
+    }
+
+    /// What to send, given what the cluster has. An object that someone else made gets no mark, and so is never pruned.
+    pub(crate) fn body(&self, live: Option<&Value>) -> Value {
+        let mut body = self.object.clone();
+        if live.is_none_or(is_marked) {
+            body["metadata"]["labels"][MARK.0] = json!(MARK.1);
+        }
+        body
+    }
+
+    pub(crate) fn change(&self, action: Action, fields: Vec<FieldChange>) -> Change {
+        Change { addon: self.addon().to_owned(), action, object: self.id.clone(), fields }
+    }
+}
+
+/// Removes all that would keep a second apply from being a no-op.
+fn normalise(object: &Value, id: &ObjectRef) -> Result<Value> {
+    ensure!(
+        [&id.api_version, &id.kind, &id.name].iter().all(|field| !field.is_empty()),
+        "an object needs apiVersion, kind and metadata.name"
+    );
+    let labels = &object["metadata"]["labels"];
+    ensure!(labels.is_null() || labels.is_object(), "metadata.labels must be a mapping");
+
+    let mut object = object.clone();
+    remove(&mut object, "", "status");
+    for field in ["namespace", "uid", "resourceVersion", "generation", "creationTimestamp", "managedFields"] {
+        remove(&mut object, "/metadata", field);
+    }
+    if !id.namespace.is_empty() {
+        object["metadata"]["namespace"] = json!(id.namespace);
+    }
+    if id.is(&Kind::SECRET) {
+        fold_string_data(&mut object)?;
+    } else if id.is(&Kind::JOB) {
+        // A Job that deletes itself would be missed by the wait, and run again by each apply.
+        remove(&mut object, "/spec", "ttlSecondsAfterFinished");
+    } else if id.is(&Kind::CLUSTER_ROLE) && object["aggregationRule"].is_object() {
+        // A controller writes these.
+        remove(&mut object, "", "rules");
+    }
+    Ok(object)
+}
+
+fn remove(object: &mut Value, parent: &str, field: &str) -> Option<Value> {
+    object.pointer_mut(parent)?.as_object_mut()?.remove(field)
+}
+
+/// The server never stores `stringData`, so it could not tell that a key was dropped from it.
+pub(crate) fn fold_string_data(secret: &mut Value) -> Result<()> {
+    // Checked here because the server would quote the offending value.
+    for field in ["data", "stringData"] {
+        ensure!(secret[field].is_null() || secret[field].is_object(), "{field} must be a mapping");
+        for (key, value) in secret[field].as_object().into_iter().flatten() {
+            ensure!(value.is_string() || value.is_null(), "{field}.{key} must be a string; put it in quotes");
+        }
+    }
+    if let Some(Value::Object(plain)) = remove(secret, "", "stringData") {
+        for (key, value) in plain {
+            secret["data"][key] = json!(BASE64_STANDARD.encode(text(&value)));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn object(api_version: &str, kind: &str) -> Value {
+        json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "x"}})
+    }
+
+    fn wanted(addons: &[(&str, &[Value])]) -> Result<Vec<Wanted>> {
+        let addons = addons.iter().map(|(name, objects)| Addon { name: name.to_string(), objects: objects.to_vec() });
+        Wanted::all(&addons.collect::<Vec<_>>(), &Scopes::offline([].iter()))
+    }
+
+    #[test]
+    fn what_is_needed_comes_before_what_needs_it() {
+        let objects = [
+            object("example.com/v1", "Widget"),
+            object("apiregistration.k8s.io/v1", "APIService"),
+            object("apps/v1", "Deployment"),
+            object("v1", "ServiceAccount"),
+            object("v1", "Namespace"),
+        ];
+        let order: Vec<_> = wanted(&[("a", &objects)]).unwrap().iter().map(|one| one.id.to_string()).collect();
+        assert_eq!(
+            order,
+            ["Namespace x", "ServiceAccount default/x", "Deployment default/x", "APIService x", "Widget x"]
+        );
+    }
+
+    #[test]
+    fn add_ons_may_share_an_object_only_if_they_agree() {
+        let plain = [object("v1", "ConfigMap")];
+        assert_eq!(wanted(&[("a", &plain), ("b", &plain)]).unwrap()[0].addons, ["a", "b"]);
+        let mut other = plain.clone();
+        other[0]["data"] = json!({"key": "value"});
+        let error = wanted(&[("a", &plain), ("b", &other)]).err().unwrap().to_string();
+        assert!(error.contains("ConfigMap default/x is defined differently by add-on a and by add-on b"), "{error}");
+    }
+
+    #[test]
+    fn a_secrets_bad_value_is_refused_without_being_shown() {
+        let mut secret = object("v1", "Secret");
+        secret["stringData"] = json!({"pin": 314159});
+        let error = format!("{:#}", wanted(&[("a", &[secret])]).err().unwrap());
+        assert_eq!(error, "add-on a: Secret default/x: stringData.pin must be a string; put it in quotes");
+    }
+}
