@@ -13,6 +13,7 @@ use crate::retry::Retry;
 use crate::{Action, Change, Effect, Event, Failure, Inputs, Limits, Provider, Report, Resource, Work};
 
 /// Makes every change that is not made yet, each as soon as what it needs is done.
+#[must_use = "changes may have failed: call `into_result`"]
 pub async fn apply<P: Provider + ?Sized>(
     provider: &P,
     work: &mut Work<'_, P::Resource, P::Outputs>,
@@ -26,6 +27,7 @@ pub async fn apply<P: Provider + ?Sized>(
 ///
 /// Deletions come last, unless they make room for a replacement. When a creation fails, the deletions of its kind
 /// are skipped, since it may have been meant to take their place.
+#[must_use = "changes may have failed: call `into_result`"]
 pub async fn apply_only<P: Provider + ?Sized>(
     provider: &P,
     work: &mut Work<'_, P::Resource, P::Outputs>,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use petgraph::algo::{has_path_connecting, kosaraju_scc};
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use crate::{Action, Change, Key, Observed, Refusal, Resource};
+use crate::{Action, Change, Effect, Key, Observed, Refusal, Resource};
 
 /// One call to the provider.
 pub(crate) enum Operation<'a, R, O> {
@@ -136,6 +136,7 @@ pub(crate) fn link<R: Resource, O>(
     let deleters_of = |key: &Key| deleters.get(key).into_iter().flatten().copied();
 
     let mut needs = Needs::among(steps.len());
+    let mut preferred = Vec::new();
     for (index, step) in steps.iter().enumerate() {
         let dependencies = step.operation.desired().map(Resource::depends_on).unwrap_or_default();
         // What is held stays as it is, so nothing waits for it.
@@ -147,10 +148,29 @@ pub(crate) fn link<R: Resource, O>(
         }
         // A resource lets go of what it stops using before that is deleted.
         let used = step.operation.current().into_iter().flat_map(|current| &current.depends_on);
-        for deleter in used.filter(|key| !dependencies.contains(key)).flat_map(deleters_of) {
-            match step.operation {
-                Operation::Delete(_) => needs.add_unless_cyclic(deleter, index),
-                _ => needs.add(deleter, index),
+        for key in used.filter(|key| !dependencies.contains(key)) {
+            for deleter in deleters_of(key) {
+                match step.operation {
+                    Operation::Update(resource, _) if resource.on_replaced(key) == Effect::Replace => {
+                        needs.add(deleter, index);
+                    }
+                    Operation::Update(..) => preferred.push((deleter, index)),
+                    _ => needs.add_unless_cyclic(deleter, index),
+                }
+            }
+        }
+    }
+    // These resources can outlive what they let go of, so the order gives way where it must.
+    for (deleter, update) in preferred {
+        needs.add_unless_cyclic(deleter, update);
+    }
+
+    // Where it can, a replacement keeps the old resource until all that the new one needs is there.
+    for (index, step) in steps.iter().enumerate() {
+        let Operation::Create(resource) = step.operation else { continue };
+        for deleter in deleters_of(&resource.key()) {
+            for earlier in Vec::from_iter(needs.of(index)) {
+                needs.add_unless_cyclic(deleter, earlier);
             }
         }
     }

@@ -16,7 +16,6 @@ pub enum Event<'a> {
 
 /// What became of each change that was asked for.
 #[derive(Debug, Default)]
-#[must_use = "changes may have failed: call `into_result`"]
 pub struct Report {
     pub done: Vec<Change>,
     pub failed: Vec<(Change, anyhow::Error)>,

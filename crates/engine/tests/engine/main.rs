@@ -1,0 +1,7 @@
+#![allow(clippy::unwrap_used)]
+
+mod applying;
+mod fake;
+mod locking;
+mod planning;
+mod state;
