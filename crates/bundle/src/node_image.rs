@@ -1,0 +1,124 @@
+//! The image that runs `keelyard-node` in pods.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, ensure};
+use keelyard_spec::Arch;
+use keelyard_spec::release::Part;
+
+use crate::digest::Sha256;
+use crate::elf::{self, Program};
+use crate::job::Job;
+use crate::oci::{self, Built, Config, Files};
+use crate::store::{Record, Store, remove_if_present};
+use crate::{Blob, Bundle, CNI_PLUGINS, Image};
+
+/// The start of these images' record keys. Raise the number when the recipe changes.
+const KEY_PREFIX: &str = "node1-";
+/// Every rebuild of the binary makes a new image, so old ones must go.
+const KEPT: usize = 6;
+const BINARY: &str = "/usr/local/bin/keelyard-node";
+/// Apart from the base's libraries, which `nft` needs and which may be of another version.
+const LIBRARIES: &str = "/opt/keelyard/lib";
+
+pub struct Inputs {
+    key: String,
+    arch: Arch,
+    binary: PathBuf,
+    /// The binary as it was when the key was made, whatever has been put at its path since.
+    opened: fs_err::File,
+    kube_proxy: Blob,
+    plugins: Vec<(&'static str, Blob)>,
+}
+
+impl Inputs {
+    pub fn gather(bundle: &Bundle, binary: &Path) -> Result<Self> {
+        let arch = bundle.arch;
+        let opened = fs_err::File::open(binary).with_context(|| format!("no keelyard-node: {}", how_to_build(arch)))?;
+        let kube_proxy = bundle.image(Part::KubeProxy)?.archive.clone();
+        let plugins = CNI_PLUGINS.into_iter().map(|name| Ok((name, bundle.file(name)?.clone())));
+        let plugins: Vec<_> = plugins.collect::<Result<_>>()?;
+        let file = opened.metadata()?;
+        let mut identity = format!("{:?}", (file.dev(), file.ino(), file.len(), file.mtime(), file.mtime_nsec()));
+        identity.extend(plugins.iter().map(|(_, blob)| blob).chain([&kube_proxy]).map(|blob| blob.sha256.as_str()));
+        let key = format!("{KEY_PREFIX}{:.32}", Sha256::of(identity));
+        Ok(Self { key, arch, binary: binary.to_owned(), opened, kube_proxy, plugins })
+    }
+
+    pub fn cached(&self, store: &Store) -> Option<(Blob, Image)> {
+        let record = store.complete(&self.key)?;
+        // Marks it as in use. A cache that cannot be written is not pruned either.
+        let _ = std::fs::File::open(store.record_path(&self.key)).and_then(|file| file.set_modified(SystemTime::now()));
+        let (reference, archive) = record.images.into_iter().next()?;
+        Some((
+            store.blob(record.files.values().next()?),
+            Image { reference, part: None, archive: store.blob(&archive) },
+        ))
+    }
+
+    pub fn build(&self, job: &Job) -> Result<(Blob, Image)> {
+        // One at a time, or pruning could take a blob that another build has just stored.
+        let _lock = job.store.lock("node-images")?;
+        if job.store.complete(&self.key).is_none() {
+            job.store.save(&self.key, &self.make(&job.store)?)?;
+        }
+        let built = self.cached(&job.store).context("the node image left the cache as it was stored: try again")?;
+        prune(&job.store)?;
+        Ok(built)
+    }
+
+    fn make(&self, store: &Store) -> Result<Record> {
+        let (arch, shown) = (self.arch, self.binary.display());
+        let program = Program::read(&self.binary).with_context(|| how_to_build(arch))?;
+        let found = program.arch.map_or("another processor".to_owned(), |found| found.to_string());
+        ensure!(program.arch == Some(arch), "{shown} is for {found}, but the nodes are {arch}: {}", how_to_build(arch));
+
+        let mut layers = oci::read_layers(&self.kube_proxy.path)?;
+        ensure!(layers.len() > 1, "the kube-proxy image has no base layer to take nft from");
+        layers.pop();
+        let mut plugins = Files::default();
+        for (name, blob) in &self.plugins {
+            plugins.program(&format!("opt/cni/bin/{name}"), &blob.path);
+        }
+        let copy = store.copy_to_scratch(&self.opened)?;
+        let mut top = Files::default();
+        top.program(&BINARY[1..], copy.0.path());
+        let libraries = program.libraries(Path::new("/"), arch);
+        for (name, path) in libraries.with_context(|| format!("{shown} cannot run alone: {}", how_to_build(arch)))? {
+            top.program(&format!("{}/{name}", &LIBRARIES[1..]), &path);
+        }
+        layers.extend([plugins.pack(store)?, top.pack(store)?]);
+
+        let loader = program.loader.as_deref().and_then(|path| path.rsplit('/').next());
+        let loader = loader.map(|name| format!("{LIBRARIES}/{name}"));
+        let entrypoint =
+            loader.as_deref().map_or(vec![BINARY], |loader| vec![loader, "--library-path", LIBRARIES, BINARY]);
+        let image = Built::new(arch, &layers, &Config { entrypoint: &entrypoint, ..Config::default() })?;
+        let reference = format!("localhost/keelyard/node:{:.12}", image.digest()?);
+        let mut record = Record::of_file("keelyard-node", store.keep(copy)?);
+        record.images.insert(reference.clone(), image.save(store, &reference)?);
+        Ok(record)
+    }
+}
+
+fn how_to_build(arch: Arch) -> String {
+    format!("build one with `cargo build --release --bin keelyard-node --target {}-unknown-linux-musl`", elf::cpu(arch))
+}
+
+/// Removes the images that were used longest ago, and the blobs that only they had.
+fn prune(store: &Store) -> Result<()> {
+    let (mut ours, others): (Vec<_>, Vec<_>) = store.keys()?.into_iter().partition(|key| key.starts_with(KEY_PREFIX));
+    ours.sort_by_cached_key(|key| store.record_path(key).metadata().and_then(|found| found.modified()).ok());
+    let (old, recent) = ours.split_at(ours.len().saturating_sub(KEPT));
+    let blobs = |keys: &[String]| -> BTreeSet<Sha256> {
+        let records: Vec<_> = keys.iter().filter_map(|key| store.record(key)).collect();
+        records.iter().flat_map(Record::blobs).map(|blob| blob.sha256.clone()).collect()
+    };
+    for sha256 in &(&blobs(old) - &blobs(recent)) - &blobs(&others) {
+        remove_if_present(&store.blob_path(&sha256))?;
+    }
+    Ok(old.iter().try_for_each(|key| remove_if_present(&store.record_path(key)))?)
+}

@@ -1,0 +1,56 @@
+//! conda-forge packages, pinned and read with no conda tool.
+
+use std::collections::BTreeMap;
+use std::io::BufReader;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use rattler_conda_types::ChannelConfig;
+use tempfile::NamedTempFile;
+
+use crate::digest::Sha256;
+use crate::job::Job;
+use crate::net::{Download, below, parse_url};
+use crate::store::Stored;
+use crate::unpack;
+
+/// The output of `sha256sum` for each package, in the channel's `linux-64` folder.
+const PINS: &str = include_str!("conda.sha256");
+
+#[derive(Clone, Copy)]
+pub struct Package {
+    file: &'static str,
+    sha256: &'static str,
+}
+
+impl Package {
+    pub fn find(name: &str, version: impl std::fmt::Display) -> Result<Self> {
+        let start = format!("{name}-{version}-");
+        let mut pins =
+            PINS.lines().filter_map(|line| line.split_once("  ")).map(|(sha256, file)| Self { file, sha256 });
+        pins.find(|pin| pin.file.starts_with(&start))
+            .with_context(|| format!("no package is pinned for {name} {version}"))
+    }
+
+    /// The programs `names`, as temporary files.
+    pub fn programs(&self, job: &Job, names: &[&str]) -> Result<BTreeMap<String, (NamedTempFile, Stored)>> {
+        let channel = match &job.settings.conda_channel {
+            Some(channel) => parse_url(channel, "KEELYARD_CONDA_CHANNEL")?,
+            None => below(&ChannelConfig::default_with_root_dir(PathBuf::new()).channel_alias, "conda-forge"),
+        };
+        let label = self.file.rsplit_once('-').map_or(self.file, |(name, _build)| name);
+        let url = below(&channel, &format!("linux-64/{}", self.file));
+        let file = Download { label, url, sha256: &Sha256::parse(self.sha256)?, size: None, auth: None }.fetch(job)?;
+
+        let _task = job.task(&format!("unpacking {label}"), None);
+        let take = |program: &mut dyn std::io::Read| job.store.copy_to_scratch(program);
+        let Some(stem) = self.file.strip_suffix(".conda") else {
+            return unpack::each(bzip2::read::BzDecoder::new(file), "bin/", names, take);
+        };
+        // Each decoder's window takes tens of megabytes, so they take turns.
+        let _turn = job.store.lock("zstd")?;
+        let mut zip = zip::ZipArchive::new(BufReader::new(file))?;
+        let payload = zip.by_name(&format!("pkg-{stem}.tar.zst"))?;
+        unpack::each(zstd::Decoder::new(payload)?, "bin/", names, take)
+    }
+}

@@ -1,0 +1,88 @@
+//! Source `packages`: Kubernetes and CoreDNS from conda-forge, the rest from the Debian node root.
+
+mod conda;
+mod images;
+
+use anyhow::{Result, ensure};
+use keelyard_spec::Arch;
+use keelyard_spec::release::{Part, Release};
+
+use self::conda::Package;
+use self::images::Workshop;
+use crate::job::Job;
+use crate::piece::Piece;
+use crate::store::Record;
+use crate::{CNI_PLUGINS, RUNTIME_FILES, elf, root};
+
+/// Raise this when a recipe changes, so that caches build the pieces again.
+const RECIPE: u32 = 1;
+
+pub fn pieces(release: Release) -> Result<Vec<Piece>> {
+    let piece = |name: &str, recipe: Box<dyn Fn(&Job) -> Result<Record> + Send + Sync>| {
+        let mut piece = Piece::new(format!("packages{RECIPE}-{}-{name}", root::NAME), name.to_owned(), recipe);
+        piece.needs_root = true;
+        piece
+    };
+    let conda = |name: &str, version, files: &'static [&str], parts: &'static [Part]| {
+        let package = Package::find(name, version)?;
+        let recipe = move |job: &Job| from_conda(job, release, package, files, parts);
+        anyhow::Ok(piece(&format!("{name}-{version}"), Box::new(recipe)))
+    };
+    let server = &[Part::ApiServer, Part::ControllerManager, Part::Scheduler];
+    Ok(vec![
+        piece("runtime", Box::new(move |job| from_debian(job, release))),
+        conda("kubernetes-server", release.kubernetes, &[], server)?,
+        conda("kubernetes-node", release.kubernetes, &["kubelet", "kubeadm"], &[Part::KubeProxy])?,
+        conda("kubernetes-client", release.kubernetes, &["kubectl"], &[])?,
+        conda("coredns", release.coredns, &[], &[Part::CoreDns])?,
+    ])
+}
+
+/// Says what stands in the way before anything is downloaded.
+pub fn check_machine(job: &Job) -> Result<()> {
+    ensure!(
+        Arch::NATIVE == Arch::Amd64,
+        "source packages is built on amd64 machines only: use source upstream, or `keelyard bundle import`"
+    );
+    root::check(job)
+}
+
+fn from_conda(job: &Job, release: Release, package: Package, files: &[&str], parts: &[Part]) -> Result<Record> {
+    let names: Vec<_> = files.iter().copied().chain(parts.iter().map(|part| part.name())).collect();
+    let mut record = Record::default();
+    for (name, program) in package.programs(job, &names)? {
+        if let Some(part) = parts.iter().find(|part| part.name() == name) {
+            record.images.extend([Workshop::new(job, release)?.around(*part, program.0.path())?]);
+        } else {
+            record.files.insert(name, job.store.keep(program)?);
+        }
+    }
+    Ok(record)
+}
+
+fn from_debian(job: &Job, release: Release) -> Result<Record> {
+    let root = job.root()?;
+    let mut record = Record::default();
+    let runtime = RUNTIME_FILES.map(|name| (if name == "runc" { "usr/sbin" } else { "usr/bin" }, name));
+    for (folder, name) in runtime.into_iter().chain(CNI_PLUGINS.map(|name| ("usr/lib/cni", name))) {
+        let file = fs_err::File::open(elf::resolve(&root, &format!("{folder}/{name}"))?)?;
+        record.files.insert(name.to_owned(), job.store.add(file)?);
+    }
+    let workshop = Workshop::new(job, release)?;
+    record.images.extend([workshop.etcd()?, workshop.pause()?, workshop.toolbox()?]);
+    Ok(record)
+}
+
+#[cfg(test)]
+mod tests {
+    use keelyard_spec::{Source, release};
+
+    use super::*;
+
+    #[test]
+    fn every_known_version_is_pinned() {
+        for version in release::known(Source::Packages) {
+            assert_eq!(pieces(Release::new(Source::Packages, *version)).unwrap().len(), 5);
+        }
+    }
+}
