@@ -1,1 +1,3 @@
 //! What runs on a machine: phases and small services.
+
+pub mod services;

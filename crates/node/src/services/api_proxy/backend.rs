@@ -1,0 +1,56 @@
+//! What is known about one API server.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+/// How long a backend that is there, but not ready, may finish its requests.
+const DRAIN: Duration = Duration::from_secs(4);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    Ready,
+    /// It was ready and its machine answers, but the latest check is overdue.
+    Slow,
+    /// It says so, refuses connections or fails TLS.
+    NotReady,
+    /// Its machine does not answer, so nothing will ever close its connections.
+    Silent,
+}
+
+pub struct Backend {
+    pub address: SocketAddr,
+    /// The health, and since when it is or is not `Ready`.
+    state: watch::Sender<(Health, Instant)>,
+}
+
+impl Backend {
+    pub fn new(address: SocketAddr) -> Self {
+        Self { address, state: watch::Sender::new((Health::NotReady, Instant::now())) }
+    }
+
+    pub fn health(&self) -> Health {
+        self.state.borrow().0
+    }
+
+    /// Says whether that was news.
+    pub fn set_health(&self, latest: Health) -> bool {
+        self.state.send_if_modified(|(health, since)| {
+            if (*health == Health::Ready) != (latest == Health::Ready) {
+                *since = Instant::now();
+            }
+            std::mem::replace(health, latest) != latest
+        })
+    }
+
+    /// When a connection made at `opened` is to be cut, given that another backend is ready.
+    pub fn cut_at(&self, opened: Instant) -> Option<Instant> {
+        match *self.state.borrow() {
+            (Health::Ready, _) => None,
+            (Health::Silent, since) => Some(since),
+            (Health::Slow | Health::NotReady, since) => Some(since.max(opened) + DRAIN),
+        }
+    }
+}

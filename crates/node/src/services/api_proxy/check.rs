@@ -1,0 +1,142 @@
+//! Asks an API server whether it is ready.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::pin::pin;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use reqwest::{Certificate, Client, StatusCode};
+use rustix::io::Errno;
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use super::Shared;
+use super::backend::{Backend, Health};
+
+/// Every API server's certificate holds this name, whatever its address.
+const SERVER_NAME: &str = "kubernetes";
+/// After this long without an answer, find out whether the machine is still there.
+const OVERDUE: Duration = Duration::from_millis(500);
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(700);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Keeps the backend's health up to date for as long as anything uses it.
+pub async fn keep_checking(backend: Weak<Backend>, shared: Arc<Shared>) {
+    let mut checker = Checker { shared, trusted: None, logged: String::new() };
+    while let Some(backend) = backend.upgrade() {
+        checker.check(&backend).await;
+        sleep(checker.shared.check_interval(backend.address)).await;
+    }
+}
+
+struct Checker {
+    shared: Arc<Shared>,
+    /// The content of the CA file, and a client that trusts it.
+    trusted: Option<(Vec<u8>, Client)>,
+    logged: String,
+}
+
+impl Checker {
+    async fn check(&mut self, backend: &Backend) {
+        let ca_file = self.shared.ca_file.borrow().clone();
+        let client = match self.client(&ca_file, backend.address) {
+            Ok(client) => client,
+            Err(error) => return self.report(backend, Health::NotReady, &format!("not checked: {error:#}")),
+        };
+        let mut asked = pin!(ask(&client, backend.address));
+        let answer = tokio::select! {
+            biased;
+            answer = &mut asked => answer,
+            there = async { sleep(OVERDUE).await; machine_answers(backend.address).await } => {
+                if !there {
+                    return self.report(backend, Health::Silent, "not answering");
+                }
+                match timeout(OVERDUE, &mut asked).await {
+                    Ok(answer) => answer,
+                    Err(_) => {
+                        if backend.health() == Health::Ready {
+                            self.report(backend, Health::Slow, "slow");
+                        }
+                        asked.await
+                    }
+                }
+            }
+        };
+        match answer {
+            // With anonymous requests turned off, being turned away is all that can be learnt.
+            Ok(StatusCode::OK | StatusCode::UNAUTHORIZED) => self.report(backend, Health::Ready, "ready"),
+            Ok(status) => self.report(backend, Health::NotReady, &format!("not ready: /readyz answers {status}")),
+            Err(error) if error.is_timeout() && backend.health() == Health::Slow => {}
+            Err(error) => {
+                let error = anyhow::Error::from(error);
+                let health = match error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()) {
+                    Some(cause) if is_our_shortage(cause) => return,
+                    Some(cause) if is_unreachable(cause) => Health::Silent,
+                    _ => Health::NotReady,
+                };
+                self.report(backend, health, &format!("not ready: {}", error.root_cause()));
+            }
+        }
+    }
+
+    /// Follows the CA file. While that is unreadable or half written, the last good content holds.
+    fn client(&mut self, ca_file: &Path, address: SocketAddr) -> Result<Client> {
+        let reloaded = fs_err::read(ca_file).map_err(anyhow::Error::from).and_then(|pem| match &self.trusted {
+            Some((known, client)) if *known == pem => Ok(client.clone()),
+            _ => {
+                let client = trusting(&pem, address).with_context(|| format!("cannot use {}", ca_file.display()))?;
+                self.trusted = Some((pem, client.clone()));
+                Ok(client)
+            }
+        });
+        reloaded.or_else(|error| self.trusted.as_ref().map(|(_, client)| client.clone()).ok_or(error))
+    }
+
+    fn report(&mut self, backend: &Backend, health: Health, words: &str) {
+        if backend.set_health(health) {
+            self.shared.changed.send_replace(());
+        }
+        // TLS errors quote the time, so only the start of the words tells whether they are news.
+        let gist: String = words.chars().take(48).collect();
+        if self.logged != gist {
+            eprintln!("{} is {words}", backend.address);
+            self.logged = gist;
+        }
+    }
+}
+
+fn trusting(pem: &[u8], address: SocketAddr) -> Result<Client> {
+    let authorities = Certificate::from_pem_bundle(pem)?;
+    ensure!(!authorities.is_empty(), "it holds no certificate");
+    let builder = Client::builder().no_proxy().http1_only().redirect(reqwest::redirect::Policy::none());
+    Ok(builder.tls_certs_only(authorities).resolve(SERVER_NAME, address).timeout(ANSWER_TIMEOUT).build()?)
+}
+
+async fn ask(client: &Client, address: SocketAddr) -> reqwest::Result<StatusCode> {
+    let response = client.get(format!("https://{SERVER_NAME}:{}/readyz", address.port())).send().await?;
+    let status = response.status();
+    // Reading to the end lets the next check reuse the connection.
+    response.bytes().await?;
+    Ok(status)
+}
+
+/// The kernel completes a handshake however busy the server is, which tells a slow machine from a dead one.
+async fn machine_answers(address: SocketAddr) -> bool {
+    match timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
+        Ok(Ok(_)) => true,
+        Ok(Err(error)) => !is_unreachable(&error),
+        Err(_) => false,
+    }
+}
+
+fn is_unreachable(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable | ErrorKind::TimedOut)
+}
+
+/// Running out of descriptors says nothing about the backend.
+fn is_our_shortage(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
+}

@@ -1,0 +1,150 @@
+//! Accepts connections, finds each a backend and carries its bytes.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use rustix::net::sockopt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::Shared;
+use super::backend::{Backend, Health};
+
+/// How long a connection waits for a ready backend. Kubernetes' clients give a TLS handshake ten seconds.
+const HOLD: Duration = Duration::from_secs(8);
+/// By now the client has given up.
+const GIVE_UP: Duration = Duration::from_secs(30);
+/// Long enough for one lost SYN.
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(1500);
+const RETRY: Duration = Duration::from_millis(100);
+
+/// Where one listener leads.
+#[derive(Clone, Default)]
+pub struct Route {
+    pub backends: Vec<Arc<Backend>>,
+    pub preferred: Option<SocketAddr>,
+}
+
+impl Route {
+    pub fn includes(&self, address: SocketAddr) -> bool {
+        self.backends.iter().any(|backend| backend.address == address)
+    }
+
+    pub fn has_ready(&self) -> bool {
+        self.backends.iter().any(|backend| backend.health() == Health::Ready)
+    }
+
+    /// The backends to try, best first. `turn` spreads connections among equals.
+    fn candidates(&self, turn: usize, settle_for_any: bool) -> Vec<Arc<Backend>> {
+        let order = [Health::Ready, Health::Slow, Health::NotReady, Health::Silent];
+        let mut candidates = Vec::new();
+        for &health in if settle_for_any { &order[..] } else { &order[..2] } {
+            let mut equals: Vec<_> = self.backends.iter().filter(|backend| backend.health() == health).collect();
+            let first = turn.checked_rem(equals.len()).unwrap_or(0);
+            equals.rotate_left(first);
+            equals.sort_by_key(|backend| Some(backend.address) != self.preferred);
+            candidates.extend(equals.into_iter().cloned());
+        }
+        candidates
+    }
+}
+
+pub async fn serve(socket: TcpListener, address: SocketAddr, shared: Arc<Shared>) {
+    // A kubelet opens one connection, so nodes must not all start with the same backend.
+    let mut turn = jiff::Timestamp::now().subsec_microsecond().unsigned_abs() as usize;
+    let mut failing = false;
+    loop {
+        match socket.accept().await {
+            Ok((client, _)) => {
+                failing = false;
+                turn = turn.wrapping_add(1);
+                tokio::spawn(Connection { shared: shared.clone(), listener: address, turn }.carry(client));
+            }
+            // Out of descriptors, most likely. Clients wait in the kernel's queue until some are free.
+            Err(error) => {
+                if !std::mem::replace(&mut failing, true) {
+                    eprintln!("cannot accept on {address}: {error}");
+                }
+                sleep(RETRY).await;
+            }
+        }
+    }
+}
+
+struct Connection {
+    shared: Arc<Shared>,
+    listener: SocketAddr,
+    turn: usize,
+}
+
+impl Connection {
+    async fn carry(self, mut client: TcpStream) -> io::Result<()> {
+        self.shared.held.fetch_add(1, Ordering::Relaxed);
+        let found = timeout(GIVE_UP, self.find_backend()).await;
+        self.shared.held.fetch_sub(1, Ordering::Relaxed);
+        let (backend, mut server) = found?;
+        for stream in [&client, &server] {
+            stream.set_nodelay(true)?;
+            // Ends connections to a dead machine when there is no other backend to prefer.
+            sockopt::set_socket_keepalive(stream, true)?;
+            sockopt::set_tcp_keepidle(stream, Duration::from_secs(30))?;
+            sockopt::set_tcp_keepintvl(stream, Duration::from_secs(10))?;
+        }
+        let finished = tokio::select! {
+            copied = tokio::io::copy_bidirectional(&mut client, &mut server) => copied.is_ok(),
+            () = self.until_cut(&backend) => false,
+        };
+        if !finished {
+            // A reset cannot be mistaken for the end of a response.
+            sockopt::set_socket_linger(&client, Some(Duration::ZERO))?;
+            sockopt::set_socket_linger(&server, Some(Duration::ZERO))?;
+        }
+        Ok(())
+    }
+
+    fn route(&self) -> Route {
+        self.shared.routes.borrow().get(&self.listener).cloned().unwrap_or_default()
+    }
+
+    async fn find_backend(&self) -> (Arc<Backend>, TcpStream) {
+        let hold_until = Instant::now() + HOLD;
+        let mut changed = self.shared.changed.subscribe();
+        loop {
+            let settle_for_any = Instant::now() >= hold_until;
+            let candidates = self.route().candidates(self.turn, settle_for_any);
+            let holding = candidates.is_empty() && !settle_for_any;
+            for backend in candidates {
+                tokio::select! {
+                    biased;
+                    connected = timeout(CONNECT_TIMEOUT, TcpStream::connect(backend.address)) => {
+                        if let Ok(Ok(server)) = connected {
+                            return (backend, server);
+                        }
+                    }
+                    () = self.until_cut(&backend) => {}
+                }
+            }
+            tokio::select! {
+                _ = changed.changed() => {}
+                () = sleep_until(if holding { hold_until } else { Instant::now() + RETRY }) => {}
+            }
+        }
+    }
+
+    /// Returns once the client is better off reconnecting, which it never is while no other backend is ready.
+    async fn until_cut(&self, backend: &Backend) {
+        let opened = Instant::now();
+        let mut changed = self.shared.changed.subscribe();
+        loop {
+            let cut_at = backend.cut_at(opened).filter(|_| self.route().has_ready());
+            tokio::select! {
+                biased;
+                _ = changed.changed() => {}
+                () = sleep_until(cut_at.unwrap_or(opened)), if cut_at.is_some() => return,
+            }
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! A TCP proxy on every node that leads to a ready API server, so that no outside load balancer is needed.
+
+mod backend;
+mod check;
+mod config;
+mod listener;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, sleep};
+
+use backend::Backend;
+pub use config::{CONFIG_VERSION, Config, Listener};
+use listener::Route;
+
+const RELOAD_EVERY: Duration = Duration::from_millis(500);
+
+/// Serves the listeners of the [`Config`] in `config_file`, and follows changes to that file.
+///
+/// Returns only if the file cannot be used at the start. Later, a bad file is logged and the last good one holds.
+pub async fn run(config_file: &Path) -> Result<()> {
+    let mut applied = Config::read(config_file)?;
+    let mut proxy = Proxy::new();
+    proxy.apply(&applied).await?;
+    let mut complaint = None;
+    loop {
+        sleep(RELOAD_EVERY).await;
+        let outcome = match Config::read(config_file) {
+            Ok(config) if config == applied && complaint.is_none() => continue,
+            Ok(config) => proxy.apply(&config).await.map(|()| applied = config),
+            Err(error) => Err(error),
+        };
+        let latest = outcome.err().map(|error| format!("{error:#}"));
+        match &latest {
+            None => eprintln!("applied {}", config_file.display()),
+            Some(words) if latest != complaint => eprintln!("{words}"),
+            Some(_) => {}
+        }
+        complaint = latest;
+    }
+}
+
+/// What the checks, the listeners and the connections all look at.
+struct Shared {
+    started: Instant,
+    ca_file: watch::Sender<PathBuf>,
+    routes: watch::Sender<BTreeMap<SocketAddr, Route>>,
+    /// Signalled whenever a route or the health of a backend changes.
+    changed: watch::Sender<()>,
+    /// How many connections wait for a backend.
+    held: AtomicUsize,
+}
+
+impl Shared {
+    /// How long to leave `backend` alone between two checks.
+    fn check_interval(&self, backend: SocketAddr) -> Duration {
+        let awaited = self.routes.borrow().values().any(|route| route.includes(backend) && !route.has_ready());
+        if awaited && self.started.elapsed() < Duration::from_secs(60) {
+            Duration::from_millis(40)
+        } else if awaited && self.held.load(Ordering::Relaxed) > 0 {
+            Duration::from_millis(100)
+        } else {
+            Duration::from_millis(500)
+        }
+    }
+}
+
+struct Proxy {
+    shared: Arc<Shared>,
+    /// Routes and connections own the backends, so one that left the file is checked until its last connection ends.
+    backends: BTreeMap<SocketAddr, Weak<Backend>>,
+    listening: BTreeMap<SocketAddr, AbortHandle>,
+    tasks: JoinSet<()>,
+}
+
+impl Proxy {
+    fn new() -> Self {
+        let shared = Shared {
+            started: Instant::now(),
+            ca_file: watch::Sender::default(),
+            routes: watch::Sender::default(),
+            changed: watch::Sender::default(),
+            held: AtomicUsize::new(0),
+        };
+        Self { shared: Arc::new(shared), backends: BTreeMap::new(), listening: BTreeMap::new(), tasks: JoinSet::new() }
+    }
+
+    async fn apply(&mut self, config: &Config) -> Result<()> {
+        while self.tasks.try_join_next().is_some() {}
+        self.backends.retain(|_, backend| backend.strong_count() > 0);
+        self.shared.ca_file.send_replace(config.ca_file.clone());
+        let mut routes = BTreeMap::new();
+        for listener in &config.listeners {
+            let backends = listener.all_backends().into_iter().map(|address| self.backend(address)).collect();
+            routes.insert(listener.address, Route { backends, preferred: listener.preferred });
+        }
+        for (_, task) in self.listening.extract_if(.., |address, _| !routes.contains_key(address)) {
+            task.abort();
+        }
+        self.shared.routes.send_replace(routes);
+        self.shared.changed.send_replace(());
+
+        for &Listener { address, .. } in &config.listeners {
+            if !self.listening.contains_key(&address) {
+                let socket = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+                self.listening.insert(address, self.tasks.spawn(listener::serve(socket, address, self.shared.clone())));
+            }
+        }
+        Ok(())
+    }
+
+    fn backend(&mut self, address: SocketAddr) -> Arc<Backend> {
+        if let Some(backend) = self.backends.get(&address).and_then(Weak::upgrade) {
+            return backend;
+        }
+        let backend = Arc::new(Backend::new(address));
+        self.backends.insert(address, Arc::downgrade(&backend));
+        self.tasks.spawn(check::keep_checking(Arc::downgrade(&backend), self.shared.clone()));
+        backend
+    }
+}

@@ -1,0 +1,93 @@
+//! The key pair that backups are encrypted with, in age's own notation.
+#![allow(deprecated, reason = "X25519 keys are short, and every release of the age tool reads them")]
+
+use std::fmt;
+use std::str::FromStr;
+
+use age::secrecy::ExposeSecret;
+use age::x25519;
+use anyhow::{Error, Result, anyhow};
+use serde::{Deserialize, Serialize};
+
+/// The secret key, which opens backups. It parses from what [`expose`](Self::expose) gives.
+#[derive(Clone)]
+pub struct Identity(pub(super) x25519::Identity);
+
+/// The public key, `age1…`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Recipient(pub(super) x25519::Recipient);
+
+impl Identity {
+    pub fn generate() -> Self {
+        Self(x25519::Identity::generate())
+    }
+
+    pub fn recipient(&self) -> Recipient {
+        Recipient(self.0.to_public())
+    }
+
+    /// The secret as text, `AGE-SECRET-KEY-1…`.
+    pub fn expose(&self) -> String {
+        self.0.to_string().expose_secret().to_owned()
+    }
+}
+
+impl fmt::Debug for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Identity(for {})", self.recipient())
+    }
+}
+
+impl FromStr for Identity {
+    type Err = Error;
+
+    /// Also takes a key file with comments, as age-keygen writes it.
+    fn from_str(text: &str) -> Result<Self> {
+        let key = text.lines().find_map(|line| line.trim().parse().ok());
+        key.map(Self).ok_or_else(|| anyhow!("this is not a backup key, which starts with AGE-SECRET-KEY-1"))
+    }
+}
+
+impl FromStr for Recipient {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        // The text is not quoted, in case it is the secret key.
+        text.trim().parse().map(Self).map_err(|_| anyhow!("this is not a public backup key, which starts with age1"))
+    }
+}
+
+impl fmt::Display for Recipient {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl TryFrom<String> for Recipient {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl From<Recipient> for String {
+    fn from(recipient: Recipient) -> Self {
+        recipient.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_survive_text_and_the_secret_shows_nowhere() {
+        let identity = Identity::generate();
+        let parsed: Identity = format!("# a comment\n{}\r\n", identity.expose()).parse().unwrap();
+        assert_eq!(parsed.recipient(), identity.recipient().to_string().parse().unwrap());
+        let mistaken = identity.expose().parse::<Recipient>().unwrap_err();
+        assert!(!format!("{identity:?} {mistaken:?}").contains(&identity.expose()));
+    }
+}

@@ -1,0 +1,110 @@
+//! The backup that every control-plane node's timer asks for, and only the one with etcd's leader makes.
+
+use std::io::BufWriter;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Cluster, Recipient, Store, Stored};
+use crate::services::etcd;
+use crate::services::files::{folder_of, parse_versioned, unless_missing, write_if_changed};
+
+/// The newest format of [`Config`].
+pub const CONFIG_VERSION: u32 = 1;
+const STATUS_VERSION: u32 = 1;
+
+/// The settings of scheduled backups, stored as JSON.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Config {
+    pub version: u32,
+    pub cluster: Cluster,
+    /// The first endpoint is this node's own member.
+    pub etcd: etcd::Access,
+    pub recipient: Recipient,
+    /// Holds the keys document that goes into each backup.
+    pub keys_file: PathBuf,
+    /// An absolute path, `s3://bucket/prefix` or `gs://bucket/prefix`.
+    pub to: String,
+    pub keep: NonZeroUsize,
+    /// Where the [`Status`] is kept. A backup for a bucket is staged beside it, so this belongs on a real disk.
+    pub status_file: PathBuf,
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self> {
+        parse_versioned(&fs_err::read(path)?, CONFIG_VERSION).with_context(|| format!("cannot use {}", path.display()))
+    }
+}
+
+/// How this node's attempts went. The cluster's latest backup is the latest success of any node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub version: u32,
+    pub last_success: Option<Stored>,
+    /// Cleared by the next run that does not fail.
+    pub last_failure: Option<Failure>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub at: Timestamp,
+    pub error: String,
+}
+
+impl Status {
+    /// A node that has never tried has no file, and an empty status.
+    pub fn read(path: &Path) -> Result<Self> {
+        let Some(json) = unless_missing(fs_err::read(path))? else { return Ok(Self::empty()) };
+        Self::parse(&json).with_context(|| format!("cannot use {}", path.display()))
+    }
+
+    /// Parses the content of a status file.
+    pub fn parse(json: &[u8]) -> Result<Self> {
+        parse_versioned(json, STATUS_VERSION)
+    }
+
+    fn empty() -> Self {
+        Self { version: STATUS_VERSION, last_success: None, last_failure: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// Another node makes this backup.
+    NotLeader,
+    Written(Stored),
+}
+
+/// Makes, verifies and stores one backup if this node's member leads etcd, then applies `keep`.
+pub async fn run_scheduled(config: &Config) -> Result<Outcome> {
+    // An unreadable record of earlier backups is no reason to go without this one.
+    let mut status = Status::read(&config.status_file).unwrap_or_else(|_| Status::empty());
+    let outcome = attempt(config, &mut status).await;
+    status.last_failure =
+        outcome.as_ref().err().map(|error| Failure { at: Timestamp::now(), error: format!("{error:#}") });
+    let recorded = write_if_changed(&config.status_file, &serde_json::to_vec_pretty(&status)?, 0o644);
+    outcome.and_then(|outcome| recorded.map(|_| outcome))
+}
+
+async fn attempt(config: &Config, status: &mut Status) -> Result<Outcome> {
+    let etcd = etcd::Client::new(&config.etcd)?;
+    let member = etcd.status(etcd.endpoint()).await?;
+    member.leader.context("etcd has no leader, so no node makes backups")?;
+    if !member.is_leader() {
+        return Ok(Outcome::NotLeader);
+    }
+    let store = Store::new(&config.to, &config.cluster)?;
+    let keys = fs_err::read(&config.keys_file)?;
+    let write = async |file: &mut std::fs::File| {
+        super::write(&etcd, &config.cluster, &keys, &config.recipient, BufWriter::new(file)).await
+    };
+    let stored = store.add(folder_of(&config.status_file), write).await?;
+    status.last_success = Some(stored.clone());
+    store.retain(config.keep.get(), &stored).await.context("the backup was made, but old ones were not removed")?;
+    Ok(Outcome::Written(stored))
+}

@@ -1,0 +1,143 @@
+//! Where scheduled backups go: a folder, or a bucket. Each cluster has a folder of its own there.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+
+use super::bucket::Bucket;
+use super::{Cluster, EXTENSION, Metadata, archive};
+use crate::services::files::{Staged, remove_abandoned, unless_missing};
+
+const TIME_FORMAT: &str = "%Y%m%dT%H%M%SZ";
+
+/// One cluster's backups at a destination.
+pub struct Store {
+    cluster_id: String,
+    /// The path or URL of `<to>/<name>-<id>`.
+    location: String,
+    bucket: Option<Bucket>,
+}
+
+/// A backup in a [`Store`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stored {
+    /// The path or URL, as [`fetch`] takes it.
+    pub location: String,
+    pub created: Timestamp,
+    pub bytes: u64,
+}
+
+impl Store {
+    /// `to` is an absolute path, `s3://bucket/prefix` or `gs://bucket/prefix`. Nothing is touched yet.
+    pub fn new(to: &str, cluster: &Cluster) -> Result<Self> {
+        let folder = format!("{}-{}", cluster.name, cluster.id);
+        ensure!(!folder.contains('/'), "{folder:?} cannot be the name of a folder");
+        let bucket = Bucket::of(to)?;
+        ensure!(bucket.is_some() || to.starts_with('/'), "backups cannot go to {to:?}: give an absolute path");
+        Ok(Self { cluster_id: cluster.id.clone(), location: format!("{}/{folder}", to.trim_end_matches('/')), bucket })
+    }
+
+    /// The files that are named as this store names backups, oldest first.
+    pub async fn list(&self) -> Result<Vec<Stored>> {
+        let files = match &self.bucket {
+            Some(bucket) => bucket.list(&self.location).await?,
+            None => list_folder(Path::new(&self.location))?,
+        };
+        let parse = |(name, bytes): (String, u64)| {
+            let time = DateTime::strptime(TIME_FORMAT, name.strip_suffix(EXTENSION)?.strip_suffix('.')?).ok()?;
+            let created = TimeZone::UTC.to_timestamp(time).ok()?;
+            Some(Stored { location: format!("{}/{name}", self.location), created, bytes })
+        };
+        let mut backups: Vec<_> = files.into_iter().filter_map(parse).collect();
+        backups.sort_by_key(|backup| backup.created);
+        Ok(backups)
+    }
+
+    /// Stores what `write` produces, once it has been read back whole. A bucket's is staged in `scratch`.
+    pub(super) async fn add(
+        &self,
+        scratch: &Path,
+        write: impl AsyncFnOnce(&mut std::fs::File) -> Result<Metadata>,
+    ) -> Result<Stored> {
+        let created = Timestamp::from_second(Timestamp::now().as_second())?;
+        let name = format!("{}.{EXTENSION}", created.strftime(TIME_FORMAT));
+        let location = format!("{}/{name}", self.location);
+        let folder = if self.bucket.is_some() { scratch } else { Path::new(&self.location) };
+        remove_abandoned(folder)?;
+        let path = folder.join(name);
+        let mut staged = Staged::new(&path, 0o600)?;
+        write(staged.file.as_file_mut())
+            .await
+            .with_context(|| format!("cannot make a backup in {}", folder.display()))?;
+        archive::verify(staged.file.path())?;
+        let bytes = staged.file.as_file().metadata()?.len();
+        match &self.bucket {
+            Some(bucket) => bucket.upload_verified(staged.file.path(), &location).await?,
+            None => staged.commit()?,
+        }
+        Ok(Stored { location, created, bytes })
+    }
+
+    /// Deletes the oldest of this cluster's backups until `keep` are left. `latest` stays, whatever the clock did.
+    pub(super) async fn retain(&self, keep: usize, latest: &Stored) -> Result<()> {
+        let mut others = self.list().await?;
+        others.retain(|backup| backup.location != latest.location);
+        if others.len() < keep {
+            return Ok(());
+        }
+        let mut kept = 1;
+        for backup in others.iter().rev() {
+            if !self.owns(backup).await? {
+                continue;
+            }
+            if kept < keep {
+                kept += 1;
+            } else if let Some(bucket) = &self.bucket {
+                bucket.delete(&backup.location).await?;
+            } else {
+                unless_missing(fs_err::remove_file(&backup.location))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A name proves nothing: the file itself must say that it is this cluster's.
+    async fn owns(&self, backup: &Stored) -> Result<bool> {
+        let metadata = match &self.bucket {
+            Some(_) if backup.bytes == 0 => return Ok(false),
+            Some(bucket) => {
+                let head = bucket.head(&backup.location, backup.bytes.min(archive::PREAMBLE_LIMIT)).await?;
+                archive::read_preamble(head.as_slice())
+            }
+            None => archive::peek(Path::new(&backup.location)),
+        };
+        Ok(metadata.is_ok_and(|metadata| metadata.cluster.id == self.cluster_id))
+    }
+}
+
+fn list_folder(folder: &Path) -> Result<Vec<(String, u64)>> {
+    let mut files = Vec::new();
+    for entry in unless_missing(fs_err::read_dir(folder))?.into_iter().flatten() {
+        let entry = entry?;
+        match entry.metadata() {
+            Ok(found) if found.is_file() => files.push((entry.file_name().to_string_lossy().into(), found.len())),
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
+            _ => {}
+        }
+    }
+    Ok(files)
+}
+
+/// Gives the path of the backup at `location`: a file's own, or `download_to` once an object has been put there.
+pub async fn fetch(location: &str, download_to: &Path) -> Result<PathBuf> {
+    let Some(bucket) = Bucket::of(location)? else { return Ok(location.into()) };
+    let mut staged = Staged::new(download_to, 0o600)?;
+    bucket.download_verified(location, &mut staged.file).await?;
+    staged.commit()?;
+    Ok(download_to.to_owned())
+}

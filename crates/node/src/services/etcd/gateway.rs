@@ -1,0 +1,161 @@
+//! Requests to the gateway, and which of their failures will pass.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use reqwest::{Certificate, Identity, RequestBuilder, Response};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// A little over the time after which etcd gives up on a request itself.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
+/// A snapshot may take long, but may not stall.
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// gRPC's codes for cancelled, deadline exceeded and unavailable.
+const PASSING_CODES: [i32; 3] = [1, 4, 14];
+/// Refusals that waiting cures, or that mean an earlier attempt got through: the next one will see that.
+const PASSING_MESSAGES: [&str; 11] = [
+    "unhealthy cluster",
+    "not enough started members",
+    "can only promote a learner",
+    "too many learner members",
+    "not supported for learner",
+    "Peer URLs already exists",
+    "member not found",
+    "not leader",
+    "no leader",
+    "timed out",
+    "server stopped",
+];
+
+/// How to reach etcd.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Access {
+    /// Client URLs such as `https://127.0.0.1:2379`, tried in order.
+    pub endpoints: Vec<String>,
+    pub ca_file: PathBuf,
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
+}
+
+impl Access {
+    /// With the health check's certificate, in a folder laid out like `/etc/kubernetes/pki/etcd`.
+    pub fn from_pki(endpoints: Vec<String>, folder: &Path) -> Self {
+        Self {
+            endpoints,
+            ca_file: folder.join("ca.crt"),
+            cert_file: folder.join("healthcheck-client.crt"),
+            key_file: folder.join("healthcheck-client.key"),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::Client,
+    endpoints: Vec<String>,
+}
+
+/// A failure that another endpoint, or a later attempt, may not have.
+#[derive(Debug)]
+pub struct NotYet(pub String);
+
+impl fmt::Display for NotYet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for NotYet {}
+
+/// How the gateway words a gRPC error.
+#[derive(Deserialize)]
+pub struct Failure {
+    #[serde(default)]
+    code: i32,
+    pub message: String,
+}
+
+impl Client {
+    /// Reads the certificates. It contacts nobody yet.
+    pub fn new(access: &Access) -> Result<Self> {
+        ensure!(!access.endpoints.is_empty(), "no etcd endpoint was given");
+        let authorities = Certificate::from_pem_bundle(&fs_err::read(&access.ca_file)?).unwrap_or_default();
+        ensure!(!authorities.is_empty(), "{} holds no certificate", access.ca_file.display());
+        let pair = [fs_err::read(&access.cert_file)?, fs_err::read(&access.key_file)?].join(&b'\n');
+        let builder = reqwest::Client::builder().no_proxy().http1_only().tls_certs_only(authorities);
+        let builder = builder.connect_timeout(CONNECT_TIMEOUT).read_timeout(READ_TIMEOUT);
+        let http = Identity::from_pem(&pair).and_then(|identity| builder.identity(identity).build());
+        let http = http.with_context(|| {
+            format!(
+                "{} and {} are not a certificate and its key",
+                access.cert_file.display(),
+                access.key_file.display()
+            )
+        })?;
+        Ok(Self { http, endpoints: access.endpoints.clone() })
+    }
+
+    /// The first endpoint, which on a control-plane node is its own member.
+    pub fn endpoint(&self) -> &str {
+        &self.endpoints[0]
+    }
+
+    pub(super) async fn call_any<T: DeserializeOwned>(&self, method: &str, request: &Value) -> Result<T> {
+        let mut failures = Vec::new();
+        for endpoint in &self.endpoints {
+            match self.call(endpoint, method, request).await {
+                Err(error) if error.is::<NotYet>() => failures.push(error.to_string()),
+                outcome => return outcome,
+            }
+        }
+        Err(NotYet(failures.join("; ")).into())
+    }
+
+    pub(super) async fn call<T: DeserializeOwned>(&self, endpoint: &str, method: &str, request: &Value) -> Result<T> {
+        let request = self.post(endpoint, method).json(request).timeout(REQUEST_TIMEOUT);
+        decode(endpoint, send(endpoint, request).await?).await
+    }
+
+    /// Decodes the body whatever the status is.
+    pub(super) async fn get<T: DeserializeOwned>(&self, endpoint: &str, path: &str) -> Result<T> {
+        let request = self.http.get(format!("{}/{path}", endpoint.trim_end_matches('/'))).timeout(REQUEST_TIMEOUT);
+        decode(endpoint, request.send().await.map_err(|error| unanswered(endpoint, error))?).await
+    }
+
+    pub(super) fn post(&self, endpoint: &str, method: &str) -> RequestBuilder {
+        self.http.post(format!("{}/v3/{method}", endpoint.trim_end_matches('/')))
+    }
+}
+
+pub async fn send(endpoint: &str, request: RequestBuilder) -> Result<Response> {
+    let response = request.send().await.map_err(|error| unanswered(endpoint, error))?;
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let body = response.text().await.map_err(|error| unanswered(endpoint, error))?;
+    let Failure { code, message } = serde_json::from_str(&body)
+        .unwrap_or_else(|_| Failure { code: 0, message: format!("{status}: {:.200}", body.trim()) });
+    let words = format!("etcd at {endpoint} says: {message}");
+    let passing = PASSING_CODES.contains(&code) || PASSING_MESSAGES.iter().any(|known| message.contains(known));
+    Err(if passing { NotYet(words).into() } else { anyhow!(words) })
+}
+
+async fn decode<T: DeserializeOwned>(endpoint: &str, response: Response) -> Result<T> {
+    let body = response.bytes().await.map_err(|error| unanswered(endpoint, error))?;
+    serde_json::from_slice(&body).with_context(|| format!("{endpoint} does not answer as etcd does"))
+}
+
+pub fn unanswered(endpoint: &str, error: reqwest::Error) -> anyhow::Error {
+    if error.is_builder() {
+        return anyhow!("{endpoint:?} is not an etcd endpoint like https://127.0.0.1:2379");
+    }
+    NotYet(format!("etcd at {endpoint} does not answer: {}", anyhow::Error::from(error).root_cause())).into()
+}

@@ -1,0 +1,137 @@
+//! A client of etcd's JSON gateway, for membership, health and snapshots.
+
+mod gateway;
+mod quorum;
+mod snapshot;
+mod types;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use gateway::NotYet;
+pub use gateway::{Access, Client};
+pub use quorum::{Change, Refusal, quorum};
+pub use types::{Joined, Member, MemberId, Status};
+
+/// etcd refuses membership changes for some seconds after a member connects, and gives no sign when that ends.
+const RETRY_EVERY: Duration = Duration::from_millis(50);
+
+#[derive(Deserialize)]
+struct Members {
+    #[serde(default)]
+    members: Vec<Member>,
+}
+
+/// Changes retry until their deadline, and succeed if they find their work already done.
+impl Client {
+    /// The members, as the first endpoint that answers knows them. This needs no quorum.
+    pub async fn members(&self) -> Result<Vec<Member>> {
+        Ok(self.call_any::<Members>("cluster/member/list", &json!({})).await?.members)
+    }
+
+    async fn agreed_members(&self) -> Result<Vec<Member>> {
+        Ok(self.call_any::<Members>("cluster/member/list", &json!({"linearizable": true})).await?.members)
+    }
+
+    /// Announces a learner that will listen on `peer_url`, or finds the member that has this URL.
+    pub async fn add_learner(&self, peer_url: &str, deadline: Duration) -> Result<Joined> {
+        retry(&format!("add {peer_url} to etcd"), deadline, || async {
+            let mut members = self.agreed_members().await?;
+            if !members.iter().any(|member| member.has_peer_url(peer_url)) {
+                let request = json!({"peerURLs": [peer_url], "isLearner": true});
+                members = self.call_any::<Members>("cluster/member/add", &request).await?.members;
+            }
+            let member = members.iter().find(|member| member.has_peer_url(peer_url)).cloned();
+            Ok(Joined { member: member.context("etcd does not list the member that it added")?, members })
+        })
+        .await
+    }
+
+    /// Gives a learner its vote, as soon as it has caught up with the leader.
+    pub async fn promote(&self, id: MemberId, deadline: Duration) -> Result<()> {
+        retry(&format!("promote the etcd member {id}"), deadline, || async {
+            let members = self.agreed_members().await?;
+            if members.iter().find(|member| member.id == id).context("there is no such member")?.is_learner {
+                self.call_any::<IgnoredAny>("cluster/member/promote", &json!({"ID": id})).await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Takes a member out of the cluster. Ask [`quorum`] first, and give the client an endpoint that stays.
+    pub async fn remove(&self, id: MemberId, deadline: Duration) -> Result<()> {
+        retry(&format!("remove the etcd member {id}"), deadline, || async {
+            if self.agreed_members().await?.iter().any(|member| member.id == id) {
+                self.call_any::<IgnoredAny>("cluster/member/remove", &json!({"ID": id})).await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Makes `target` the leader, which spares the cluster an election when the present one is about to stop.
+    pub async fn move_leader(&self, target: MemberId, deadline: Duration) -> Result<()> {
+        retry(&format!("make {target} etcd's leader"), deadline, || async {
+            let members = self.agreed_members().await?;
+            if !members.iter().any(|member| member.id == target && !member.is_learner) {
+                bail!("it is not a voting member");
+            }
+            let leader = self.call_any::<Status>("maintenance/status", &json!({})).await?.leader;
+            if leader != Some(target) {
+                // Only the leader takes this request.
+                let url = members.iter().find(|member| Some(member.id) == leader).and_then(Member::client_url);
+                let url = url.ok_or_else(|| NotYet("there is no leader".to_owned()))?;
+                self.call::<IgnoredAny>(url, "maintenance/transfer-leadership", &json!({"targetID": target})).await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// What the member at `endpoint` says of itself. Learners answer too.
+    pub async fn status(&self, endpoint: &str) -> Result<Status> {
+        self.call(endpoint, "maintenance/status", &json!({})).await
+    }
+
+    /// Succeeds if the member at `endpoint` has no alarm and can read with a quorum.
+    pub async fn health(&self, endpoint: &str) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Health {
+            health: String,
+            #[serde(default)]
+            reason: String,
+        }
+        let Health { health, reason } = self.get(endpoint, "health").await?;
+        if health == "true" { Ok(()) } else { Err(anyhow!("etcd at {endpoint} is not healthy: {reason}")) }
+    }
+
+    /// Asks all the members at once for their [`health`](Self::health), as [`quorum`] needs it.
+    pub async fn healthy(&self, members: &[Member]) -> BTreeSet<MemberId> {
+        let checks = members.iter().map(|member| async {
+            self.health(member.client_url()?).await.ok()?;
+            Some(member.id)
+        });
+        futures::future::join_all(checks).await.into_iter().flatten().collect()
+    }
+}
+
+async fn retry<T, F: Future<Output = Result<T>>>(goal: &str, deadline: Duration, attempt: impl Fn() -> F) -> Result<T> {
+    let end = Instant::now() + deadline;
+    let mut last_seen = "no answer".to_owned();
+    while Instant::now() < end {
+        match timeout_at(end, attempt()).await {
+            Ok(Err(error)) if error.is::<NotYet>() => last_seen = error.to_string(),
+            Ok(outcome) => return outcome.with_context(|| format!("cannot {goal}")),
+            Err(_) => break,
+        }
+        sleep(RETRY_EVERY).await;
+    }
+    bail!("cannot {goal} within {deadline:?}; last seen: {last_seen}")
+}

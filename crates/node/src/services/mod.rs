@@ -1,0 +1,9 @@
+//! The small services that run on a node, and the clients that phases share with them.
+
+pub mod api_proxy;
+pub mod backup;
+mod checksum;
+pub mod etcd;
+mod files;
+pub mod pod_network;
+pub mod probe;

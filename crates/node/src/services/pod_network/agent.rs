@@ -1,0 +1,148 @@
+//! The agent on each node, which keeps the network in step with the Node objects.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use ipnet::Ipv4Net;
+use keelyard_kube::{Api, Kind, Scope};
+use tokio::net::TcpStream;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::members::Members;
+use super::netlink::Netlink;
+use super::{Network, Peer, cni, converge, tunnel};
+use crate::services::files::write_if_changed;
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// How long a peer that was prepared on the host has for its Node to appear.
+const TIME_TO_REGISTER: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub node_name: String,
+    pub network: Network,
+    /// The node's API proxy, as `host:port`. Where nothing listens there, the `kubernetes` Service is used.
+    pub api: Option<String>,
+    /// Where the host's `etc/cni/net.d` and `opt/cni/bin` are mounted.
+    pub root: PathBuf,
+    /// The plugins to copy to a host that lacks them.
+    pub plugins: PathBuf,
+    /// Created once the routes are set.
+    pub ready_file: PathBuf,
+    pub repair_every: Duration,
+}
+
+impl Options {
+    /// With the paths of the DaemonSet's pod.
+    pub fn new(node_name: String, network: Network, api: Option<String>) -> Self {
+        Self {
+            node_name,
+            network,
+            api,
+            root: "/host".into(),
+            plugins: "/opt/cni/bin".into(),
+            ready_file: "/run/keelyard/ready".into(),
+            repair_every: Duration::from_secs(30),
+        }
+    }
+}
+
+/// Runs the agent in its pod until SIGTERM. The network stays as it is, so a restart disturbs no traffic.
+pub async fn run(options: Options) -> Result<()> {
+    // The first process of a container is not ended by a signal that it does not handle.
+    let mut terminated = signal(SignalKind::terminate())?;
+    let mut server = options.api.as_deref();
+    if let Some(proxy) = server
+        && !matches!(timeout(Duration::from_secs(1), TcpStream::connect(proxy)).await, Ok(Ok(_)))
+    {
+        eprintln!("nothing listens on {proxy}: using the kubernetes Service");
+        server = None;
+    }
+    let api = Api::in_pod(server)?;
+    tokio::select! {
+        failed = follow(&api, &options) => failed,
+        _ = terminated.recv() => Ok(()),
+    }
+}
+
+/// The agent itself, for any client. Only a failure at the start ends it.
+pub async fn follow(api: &Api, options: &Options) -> Result<()> {
+    for plugin in cni::install_plugins(&options.plugins, &options.root)? {
+        eprintln!("installed the plugin {plugin}");
+    }
+    let mut agent = Agent { options, netlink: Netlink::open()?, started: Instant::now(), seen: BTreeSet::new() };
+    let mut nodes = api.watch(&Kind::NODE, &Scope::all());
+    let (mut members, mut due) = (None, Instant::now());
+    let (mut watching, mut converging) = (Complaints::default(), Complaints::default());
+    loop {
+        tokio::select! {
+            listed = nodes.next() => {
+                let latest = watching.note(listed).map(|nodes| Members::of(nodes, &options.node_name, &options.network));
+                if latest.is_none() || latest == members {
+                    continue;
+                }
+                for name in latest.iter().flat_map(|latest| &latest.ignored) {
+                    eprintln!("ignoring the node {name}: its podCIDR is no part of {}", options.network.pod_cidr);
+                }
+                members = latest;
+            }
+            () = sleep_until(due), if members.is_some() => {}
+        }
+        if let Some(members) = &members {
+            let succeeded = converging.note(agent.converge(members).await).is_some();
+            due = Instant::now() + if succeeded { options.repair_every } else { RETRY_AFTER };
+        }
+    }
+}
+
+struct Agent<'a> {
+    options: &'a Options,
+    netlink: Netlink,
+    started: Instant,
+    /// Every range that a Node has had since the start.
+    seen: BTreeSet<Ipv4Net>,
+}
+
+impl Agent<'_> {
+    async fn converge(&mut self, members: &Members) -> Result<()> {
+        let Options { node_name, network, root, ready_file, .. } = self.options;
+        self.seen.extend(members.others.keys());
+        let pod_cidr =
+            members.own_range.with_context(|| format!("waiting for the node {node_name} to get a podCIDR"))?;
+        let address = match members.own_address {
+            None => tunnel::local_address(&self.netlink).await?,
+            reported => reported,
+        };
+        let address = address.with_context(|| format!("waiting for the node {node_name} to get an InternalIP"))?;
+        let may_yet_register = |range| !self.seen.contains(&range) && self.started.elapsed() < TIME_TO_REGISTER;
+        let spare = |range| {
+            range != pod_cidr
+                && network.can_assign(range)
+                && (members.others.contains_key(&range) || may_yet_register(range))
+        };
+        for change in
+            converge(&self.netlink, Peer { address, pod_cidr }, &members.peers(), spare, network, root).await?
+        {
+            eprintln!("{change}");
+        }
+        write_if_changed(ready_file, b"", 0o644).map(drop)
+    }
+}
+
+/// Logs an error once, not at every retry.
+#[derive(Default)]
+struct Complaints(Option<String>);
+
+impl Complaints {
+    fn note<T>(&mut self, result: Result<T>) -> Option<T> {
+        let latest = result.as_ref().err().map(|error| format!("{error:#}"));
+        if let Some(words) = latest.as_ref().filter(|_| latest != self.0) {
+            eprintln!("{words}");
+        }
+        self.0 = latest;
+        result.ok()
+    }
+}

@@ -1,0 +1,89 @@
+//! The files that the container runtime needs to give a pod its network.
+
+use std::path::Path;
+
+use anyhow::Result;
+use ipnet::Ipv4Net;
+use serde_json::json;
+
+use super::BRIDGE;
+use crate::services::files::{Staged, unless_missing, write_if_changed};
+
+const CONFIG_FILE: &str = "etc/cni/net.d/10-keelyard.conflist";
+const PLUGIN_FOLDER: &str = "opt/cni/bin";
+/// containerd runs `loopback` of its own accord.
+const PLUGINS: [&str; 4] = ["bridge", "host-local", "loopback", "portmap"];
+/// Under /run, so that the addresses of pods that a reboot ended are free again.
+const LEASE_FOLDER: &str = "run/keelyard-network";
+
+/// Says whether the file changed.
+pub fn write_config(root: &Path, pod_cidr: Ipv4Net, mtu: u32) -> Result<bool> {
+    let config = json!({
+        "cniVersion": "1.0.0",
+        "name": "keelyard",
+        "plugins": [
+            {
+                "type": "bridge",
+                "bridge": BRIDGE,
+                "mtu": mtu,
+                "isDefaultGateway": true,
+                "forceAddress": true,
+                "hairpinMode": true,
+                "ipMasq": false,
+                "ipam": {
+                    "type": "host-local",
+                    "dataDir": format!("/{LEASE_FOLDER}"),
+                    "ranges": [[{"subnet": pod_cidr}]],
+                },
+            },
+            // Runs the host's `iptables`, and only for pods that have a hostPort.
+            {"type": "portmap", "capabilities": {"portMappings": true}},
+        ],
+    });
+    write_if_changed(&root.join(CONFIG_FILE), format!("{config:#}\n").as_bytes(), 0o644)
+}
+
+/// Copies the plugins that the host lacks, and names them. Those it has are its owner's choice.
+pub fn install_plugins(source: &Path, root: &Path) -> Result<Vec<&'static str>> {
+    let mut installed = Vec::new();
+    for plugin in PLUGINS {
+        let target = root.join(PLUGIN_FOLDER).join(plugin);
+        // A link may lead to a place that only the host can see.
+        if unless_missing(fs_err::symlink_metadata(&target))?.is_none() {
+            let mut staged = Staged::new(&target, 0o755)?;
+            std::io::copy(&mut fs_err::File::open(source.join(plugin))?, &mut staged.file)?;
+            staged.commit()?;
+            installed.push(plugin);
+        }
+    }
+    Ok(installed)
+}
+
+pub fn remove(root: &Path) -> Result<()> {
+    unless_missing(fs_err::remove_file(root.join(CONFIG_FILE)))?;
+    unless_missing(fs_err::remove_dir_all(root.join(LEASE_FOLDER)))?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn only_missing_plugins_are_copied() {
+        let (source, root) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let folder = root.path().join(PLUGIN_FOLDER);
+        fs_err::create_dir_all(&folder).unwrap();
+        fs_err::write(folder.join("bridge"), "theirs").unwrap();
+        std::os::unix::fs::symlink("/only/on/the/host", folder.join("portmap")).unwrap();
+        for plugin in PLUGINS {
+            fs_err::write(source.path().join(plugin), "ours").unwrap();
+        }
+        assert_eq!(install_plugins(source.path(), root.path()).unwrap(), ["host-local", "loopback"]);
+        assert_eq!(fs_err::read_to_string(folder.join("bridge")).unwrap(), "theirs");
+        assert_eq!(fs_err::metadata(folder.join("loopback")).unwrap().permissions().mode() & 0o777, 0o755);
+        assert!(install_plugins(source.path(), root.path()).unwrap().is_empty());
+    }
+}

@@ -1,0 +1,93 @@
+//! The pod network's nftables table.
+
+use std::io::ErrorKind;
+use std::process::{Output, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use aws_lc_rs::digest::{SHA256, digest};
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+use super::{BRIDGE, DEVICE, Network};
+
+pub const TABLE: &str = "ip keelyard-network";
+
+/// The table as `nft` reads it, and the mark that each of its rules carries.
+fn table(network: &Network, bridge_is_filtered: bool) -> (String, String) {
+    let (pods, services) = (network.pod_cidr.trunc(), network.service_cidr.trunc());
+    // A packet dropped here leaves no conntrack entry, so its retransmission gets a fresh chance.
+    let forward = vec![
+        // kube-proxy has no rule for it yet.
+        format!("ip daddr {services} drop"),
+        // A range with no route yet would follow the default route.
+        format!(r#"ip daddr {pods} oifname != "{BRIDGE}" oifname != "{DEVICE}" drop"#),
+    ];
+    // With these, every reply takes the path that its request took, as a strict rp_filter and clouds demand.
+    let mut postrouting = vec![
+        // Other nodes' own addresses count as outside: they are not reached through the tunnel.
+        format!("ip saddr {pods} ip daddr != {pods} ip daddr != 224.0.0.0/3 masquerade fully-random"),
+        format!(r#"ip saddr != {pods} oifname "{DEVICE}" masquerade fully-random"#),
+    ];
+    if !bridge_is_filtered {
+        // A reply from a Service's pod on the same bridge would pass conntrack by, and keep the pod's address.
+        postrouting.push(format!(r#"iifname "{BRIDGE}" oifname "{BRIDGE}" ct status dnat masquerade"#));
+    }
+    // After kube-proxy, whose masquerading also clears its packet mark.
+    let chains = [("forward", "filter", 0, forward), ("postrouting", "nat", 110, postrouting)];
+
+    let mark = hex::encode(&digest(&SHA256, format!("{chains:?}").as_bytes()).as_ref()[..6]);
+    let mut table = format!("table {TABLE} {{\n");
+    for (hook, kind, priority, rules) in chains {
+        table += &format!("chain {hook} {{\ntype {kind} hook {hook} priority {priority}; policy accept;\n");
+        table.extend(rules.iter().map(|rule| format!("{rule} comment \"{mark}\"\n")));
+        table += "}\n";
+    }
+    (table + "}\n", mark)
+}
+
+/// Replaces the table in one transaction unless it is as it should be. Says whether it did.
+pub async fn ensure(network: &Network, bridge_is_filtered: bool) -> Result<bool> {
+    let (wanted, mark) = table(network, bridge_is_filtered);
+    // Each version of nft words a listing differently, but the lines and their marks stay.
+    let outline = |text: &str| -> Vec<_> {
+        let lines = text.lines().filter(|line| !line.trim().is_empty());
+        lines.map(|line| (line.contains(&mark), line.contains("policy accept"))).collect()
+    };
+    let listed = nft(&format!("list table {TABLE}\n")).await.context(CANNOT_RUN)?;
+    if outline(&String::from_utf8_lossy(&listed.stdout)) == outline(&wanted) {
+        return Ok(false);
+    }
+    succeeded(nft(&(deletion() + &wanted)).await.context(CANNOT_RUN)?)?;
+    Ok(true)
+}
+
+pub async fn remove() -> Result<()> {
+    match nft(&deletion()).await {
+        // A host that has no nft was never prepared.
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        output => succeeded(output.context(CANNOT_RUN)?),
+    }
+}
+
+const CANNOT_RUN: &str = "cannot run nft, which the package nftables provides";
+
+/// Adding first makes the deletion succeed when there is no table.
+fn deletion() -> String {
+    format!("add table {TABLE}\ndelete table {TABLE}\n")
+}
+
+fn succeeded(output: Output) -> Result<()> {
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "nft could not change the table {TABLE}: {}", stderr.trim());
+    Ok(())
+}
+
+async fn nft(script: &str) -> std::io::Result<Output> {
+    let mut command = Command::new("nft");
+    command.args(["-f", "-"]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.kill_on_drop(true).spawn()?;
+    if let Some(mut stdin) = child.stdin.take() {
+        stdin.write_all(script.as_bytes()).await?;
+    }
+    child.wait_with_output().await
+}
