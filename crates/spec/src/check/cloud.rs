@@ -10,7 +10,10 @@ pub fn check(check: &mut Checker) {
     let spec = check.spec;
     if spec.firewall.ssh_access.is_empty() {
         check
-            .error(&["firewall.sshAccess"], "firewall.sshAccess is required on clouds, where keelyard works over SSH")
+            .error(
+                &["firewall.sshAccess", "provider"],
+                "firewall.sshAccess is required on clouds, where keelyard works over SSH",
+            )
             .fix("list the ranges that you connect from, such as `firewall: {sshAccess: [198.51.100.0/24]}`");
     }
     if matches!(spec.state, Location::Folder(_)) {

@@ -111,7 +111,7 @@ impl<'a> Field<'a> {
         self.mark_unread(self.path.clone());
     }
 
-    /// Stands for this field having been written as `{}`.
+    /// The same place, as if the file had left it out.
     pub fn left_out(&self) -> Self {
         self.child(self.path.clone(), None)
     }
@@ -306,6 +306,9 @@ impl<'a> Object<'_, 'a> {
 
     fn advice(&self, key: &str) -> String {
         let is_free = |known: &&str| self.entries.iter().all(|entry| &*entry.key != *known);
+        if key.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+            return "use plain spaces; text copied from a web page often has no-break ones".to_owned();
+        }
         if key.contains(':') {
             return "put a space after the colon".to_owned();
         }

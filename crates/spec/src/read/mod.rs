@@ -30,8 +30,16 @@ pub(crate) fn spec(root: &Field, previous: Option<&Spec>) -> Spec {
         let kind = fields.get("kind").parse().unwrap_or(Kind::Cluster);
         let (name, state) = name_and_state(fields);
         let state = state.unwrap_or_else(|| Location::Folder(Default::default()));
-        let provider = provider::read(&fields.get("provider"));
+        let (chosen, pools) = (fields.get("provider"), fields.get("pools"));
+        let provider = provider::read(&chosen);
         let on = provider.kind();
+        if on == ProviderKind::Hosts && pools.node().is_none() {
+            chosen.refuse::<()>(
+                "`hosts` needs pools that list your machines",
+                "add `pools: [{name: control, role: control-plane, hosts: [{address: 192.0.2.11}]}]`",
+            );
+            pools.give_up();
+        }
         Spec {
             api_version,
             kind,
@@ -41,7 +49,7 @@ pub(crate) fn spec(root: &Field, previous: Option<&Spec>) -> Spec {
             kubernetes: kubernetes::read(&fields.get("kubernetes"), on, previous.map(|spec| &spec.kubernetes)),
             network: network(&fields.get("network"), on, previous.map(|spec| &spec.network)),
             firewall: firewall(&fields.get("firewall"), on),
-            pools: pools::read(&fields.get("pools"), &provider, previous),
+            pools: pools::read(&pools, &provider, previous),
             addons: fields.get("addons").list(|item| Some(addon(&item))).unwrap_or_default(),
             backups: backups(&fields.get("backups"), &state),
             state,

@@ -17,12 +17,6 @@ pub fn read(field: &Field, provider: &Provider, previous: Option<&Spec>) -> Vec<
         }))
     });
     given.unwrap_or_else(|| {
-        if provider.kind() == ProviderKind::Hosts {
-            field.refuse::<()>(
-                "provider `hosts` needs pools that list your machines",
-                "add `pools: [{name: control, role: control-plane, hosts: [{address: 192.0.2.11}]}]`",
-            );
-        }
         let usual =
             |name: &str, role| field.left_out().object(|none| pool(none, name.into(), role, provider, previous));
         vec![usual("control", Role::ControlPlane), usual("workers", Role::Worker)]

@@ -196,7 +196,8 @@ impl Builder<'_> {
         let span = Span { start, end: text.ceil_char_boundary(start + 1) };
         let line_start = text[..start].rfind('\n').map_or(0, |newline| newline + 1);
         let mut indent = text[line_start..].char_indices().take_while(|(_, c)| c.is_whitespace() && *c != '\n');
-        if let Some((offset, blank)) = indent.find(|(_, c)| *c != ' ') {
+        let is_json = text.starts_with('{');
+        if let Some((offset, blank)) = indent.find(|(_, c)| *c != ' ' && !is_json) {
             let what = if blank == '\t' { "a tab".to_owned() } else { format!("U+{:04X}", u32::from(blank)) };
             let span = Span { start: line_start + offset, end: line_start + offset + blank.len_utf8() };
             return self.stop(format!("this line is indented with {what}"), span, "indent with plain spaces only");

@@ -1,0 +1,66 @@
+use keelyard_spec::{Cni, Os, Report, Spec, Version, parse};
+
+use crate::{AWS, CONTROL, context, file, one_error, spec, workers};
+
+fn again(previous: &Spec, body: &str) -> Result<Spec, Report> {
+    parse(&file(body), &context(), Some(previous)).map(|parsed| parsed.spec)
+}
+
+#[test]
+fn what_is_left_out_stays_as_applied() {
+    let previous = spec(
+        "kubernetes: {version: 1.33.2, source: upstream}\n\
+         network: {cni: flannel, podCIDR: 10.1.0.0/16, serviceCIDR: 10.2.0.0/16, nodeCIDR: 10.3.0.0/24}",
+    );
+    assert_eq!(again(&previous, "").unwrap(), previous);
+    assert_eq!(again(&previous, "kubernetes: {version: 1.33}").unwrap(), previous);
+    let upgraded = again(&previous, "kubernetes: {version: 1.34}").unwrap();
+    assert_eq!((upgraded.kubernetes.version, upgraded.network.cni), (Version::new(1, 34, 10), Cni::Flannel));
+}
+
+#[test]
+fn only_new_pools_get_new_defaults() {
+    let previous = spec(&format!("{AWS}{}", workers("os: ubuntu, machineType: m5.large, disk: {sizeGB: 20}")));
+    let now = again(&previous, &format!("{AWS}pools: [{CONTROL}, {{name: workers}}, {{name: new}}]")).unwrap();
+    assert_eq!(now.pools[1], previous.pools[1]);
+    assert_eq!((now.pools[2].os, now.pools[2].machine_type.as_deref()), (Os::Debian, Some("t3.medium")));
+    let moved = again(&previous, &format!("{AWS}{}", workers("arch: arm64"))).unwrap();
+    assert_eq!(moved.pools[1].machine_type.as_deref(), Some("t4g.medium"));
+}
+
+#[test]
+fn a_version_that_is_no_longer_offered_keeps_working() {
+    let mut previous = spec("");
+    previous.kubernetes.version = Version::new(1, 30, 9);
+    for body in ["", "kubernetes: {version: 1.30}", "kubernetes: {version: 1.30.9}"] {
+        assert_eq!(again(&previous, body).unwrap(), previous);
+    }
+}
+
+#[test]
+fn impossible_changes_are_refused_at_their_line() {
+    let previous = spec("kubernetes: {version: 1.32}\nnetwork: {nodeCIDR: 10.3.0.0/24}");
+    for (body, words) in [
+        ("network: {podCIDR: 10.1.0.0/16}", "back to 10.244.0.0/16"),
+        ("network: {serviceCIDR: 10.1.0.0/16}", "back to 10.96.0.0/12"),
+        ("network: {nodeCIDR: 10.1.0.0/16}", "back to 10.3.0.0/24"),
+        ("network: {cni: none}", "from builtin to none"),
+        ("kubernetes: {source: upstream}", "from packages to upstream"),
+        ("kubernetes: {version: 1.31}", "downgrade"),
+        ("kubernetes: {version: 1.34.0}", "1.33.4, then 1.34.0"),
+        ("provider: hosts\npools: {name: c, role: control-plane, hosts: a}", "from local to hosts"),
+        ("pools: {name: workers, role: control-plane}", "role of pool `workers`"),
+    ] {
+        let report = one_error(again(&previous, body), words);
+        assert!(report.to_string().contains("cluster.yaml:2:"), "{report}");
+    }
+}
+
+#[test]
+fn a_check_added_later_only_warns_about_a_cluster_that_exists() {
+    for exists in [false, true] {
+        let mut report = Report::new();
+        report.error("a new rule").added_later(exists);
+        assert_eq!((report.has_errors(), report.warnings().count()), (!exists, usize::from(exists)));
+    }
+}

@@ -1,0 +1,101 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::{one_error, read, spec, workers};
+
+const CLEAN: &str = "name: demo\n# café\nkubernetes:\n  version: 1.33.4\n";
+
+#[test]
+fn encodings_and_markers_do_not_matter() {
+    let windows = format!("\u{FEFF}{}", CLEAN.replace('\n', "\r\n"));
+    let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<u8>>();
+    for bytes in [
+        utf16(&windows, u16::to_le_bytes),
+        utf16(&windows, u16::to_be_bytes),
+        utf16(CLEAN, u16::to_le_bytes),
+        utf16(CLEAN, u16::to_be_bytes),
+        windows.into(),
+        CLEAN.replace('\n', "\r").into(),
+        format!("---\n{CLEAN}---\n# the end\n").into(),
+        format!("%YAML 1.1\n---\n{CLEAN}...\n").into(),
+        "{\n\t\"name\": \"demo\",\n\t\"kubernetes\": {\"version\": \"v1.33.4\"}\n}".into(),
+    ] {
+        assert_eq!(read(&bytes).unwrap().spec, read(CLEAN).unwrap().spec);
+    }
+}
+
+#[test]
+fn other_spellings_mean_the_same() {
+    for (loose, clean) in [
+        ("deletionProtection: Yes", "deletionProtection: true"),
+        ("network:\nfirewall: ~\nprovider: local", ""),
+        ("kubernetes: {version: V1.33, apiSANs: A.b}", "kubernetes: {version: 1.33.4, apiSANs: [a.b]}"),
+        ("kubernetes: {extraArgs: {etcd: {--a: 1}}}", "kubernetes: {extraArgs: {etcd: {a: ['1']}}}"),
+        ("addons: monitoring", "addons: [{name: monitoring}]"),
+        (
+            "firewall: {rules: {from: workers, to: control, protocol: TCP, ports: 80-80}}",
+            "firewall: {rules: [{from: workers, to: control, ports: 80}]}",
+        ),
+        (
+            "x-base: &b {count: 3, role: worker}\npools: [{<<: *b, name: c, role: control-plane}]",
+            "pools: [{name: c, role: control-plane, count: '3'}]",
+        ),
+    ] {
+        assert_eq!(spec(loose), spec(clean), "{loose}");
+    }
+}
+
+#[test]
+fn labels_keep_their_text() {
+    let spec = spec(&workers("labels: {a: 1.30, b: no, c: 0644, d: null, e: , f: 1e3}"));
+    assert_eq!(spec.pools[1].labels.values().collect::<Vec<_>>(), ["1.30", "no", "0644", "null", "", "1e3"]);
+}
+
+#[test]
+fn hundreds_of_hosts_may_merge_one_anchor() {
+    let hosts: String = (0..250).map(|n| format!("  - {{<<: *ssh, address: h{n}}}\n")).collect();
+    let head = "x-ssh: &ssh {user: ada}\nprovider: hosts\npools:\n- {name: c, role: control-plane, hosts: c}";
+    let spec = spec(&format!("{head}\n- name: w\n  hosts:\n{hosts}"));
+    assert_eq!(spec.pools[1].hosts[249].user.as_deref(), Some("ada"));
+}
+
+#[test]
+fn files_that_are_no_spec_are_named() {
+    for (text, words) in [
+        ("apiVersion: kops.k8s.io/v1alpha2\nkind: Cluster\n---\nkind: InstanceGroup", "kOps"),
+        ("apiVersion: kubelet.config.k8s.io/v1beta1\n---\napiVersion: kubeadm.k8s.io/v1beta4", "kubeadm"),
+        ("apiVersion: v1\nkind: Pod\nmetadata: {}", "Kubernetes manifest"),
+        ("apiVersion: keelyard/v2\nnew: field", "newer keelyard"),
+        ("# nothing\n", "empty"),
+        ("name:demo", "space after the colon"),
+        ("name: a\n---\nname: b", "one YAML document"),
+        ("name: demo\nkubernetes:\n\tversion: 1.34.3\n", "indented with a tab"),
+        ("name: demo\nkubernetes:\n\u{A0}\u{A0}version: 1.34.3\n", "plain spaces"),
+        ("name: a\nname: a", "twice"),
+        ("name: [a", "not valid YAML"),
+        ("name: *a", "anchor"),
+        ("name: a\0", "U+0000"),
+    ] {
+        one_error(read(text), words);
+    }
+    assert!(one_error(read(b"name: a\n# caf\xE9\n"), "UTF-8").to_string().contains("cluster.yaml:2:"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_damaged_file_is_refused_or_reads_back(
+        edits in prop::collection::vec((any::<prop::sample::Index>(), 0..9usize, "[-:,\\[\\]{}&*!|>'\"# \t\n0-9aé]{0,3}"), 1..3),
+    ) {
+        let mut text = include_str!("every-field.yaml").to_owned();
+        for (place, length, insert) in edits {
+            let start = text.floor_char_boundary(place.index(text.len()));
+            text.replace_range(start..text.floor_char_boundary(start + length), &insert);
+        }
+        match read(&text) {
+            Ok(parsed) => prop_assert_eq!(&read(keelyard_spec::yaml::to_string(&parsed.spec)?)?.spec, &parsed.spec),
+            Err(report) => prop_assert!(report.errors().all(|error| error.fix.is_some()) && report.to_string().starts_with("error")),
+        }
+    }
+}

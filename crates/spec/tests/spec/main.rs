@@ -1,0 +1,51 @@
+#![allow(clippy::unwrap_used)]
+
+mod defaults;
+mod errors;
+mod existing;
+mod forms;
+mod reference;
+mod yaml_tree;
+
+use keelyard_spec::yaml::{Limits, decode};
+use keelyard_spec::{Arch, Context, Parsed, Report, SourceFile, Spec, parse};
+
+const AWS: &str = "provider: {aws: {region: eu-west-1, zones: [eu-west-1a]}}\nfirewall: {sshAccess: 192.0.2.0/24}\n";
+const GCE: &str = "provider: {gce: {project: p, region: us-central1, zones: us-central1-a}}\n\
+                   firewall: {sshAccess: 192.0.2.0/24}\n";
+const CONTROL: &str = "{name: control, role: control-plane}";
+
+fn context() -> Context {
+    Context { arch: Arch::Amd64, ..Context::new("/specs", "/home/ada") }
+}
+
+fn read(bytes: impl AsRef<[u8]>) -> Result<Parsed, Report> {
+    parse(&decode("cluster.yaml", bytes.as_ref(), &Limits::SPEC)?, &context(), None)
+}
+
+/// A file with a name and these lines.
+fn file(body: &str) -> SourceFile {
+    SourceFile::new("cluster.yaml", format!("name: demo\n{body}\n"))
+}
+
+#[track_caller]
+fn spec(body: &str) -> Spec {
+    parse(&file(body), &context(), None).unwrap_or_else(|report| panic!("{report}")).spec
+}
+
+/// The control pool, and a pool of workers with these fields.
+fn workers(fields: &str) -> String {
+    format!("pools: [{CONTROL}, {{name: workers, {fields}}}]")
+}
+
+/// Asserts that there is one error, and that it has a fix and holds `words` outside its source lines.
+#[track_caller]
+fn one_error<T: std::fmt::Debug>(result: Result<T, Report>, words: &str) -> Report {
+    let report = result.expect_err(words);
+    assert_eq!(report.errors().count(), 1, "{report}");
+    let error = report.errors().next().unwrap();
+    let said = format!("{} {}", error.message, error.fix.as_ref().unwrap());
+    assert!(said.contains(words), "no `{words}` in:\n{report}");
+    assert!(report.render(false).starts_with("error: "));
+    report
+}
