@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
 /// A file's name and decoded text. Clones share the text.
 #[derive(Clone, PartialEq, Eq)]
@@ -111,6 +111,13 @@ impl Finding {
             let last = spans.iter().map(|span| span.end).max().unwrap_or(0);
             let start = text[..first].rfind('\n').map_or(0, |newline| newline + 1);
             let end = text[last..].find('\n').map_or(text.len(), |newline| last + newline);
+            // Minified JSON is one line, which takes the renderer seconds to cut down.
+            if text[start..end].lines().any(|line| line.len() > 2000) {
+                for label in labels {
+                    group = group.element(Origin::path(label.file.name()).line(label.file.line(label.span)));
+                }
+                continue;
+            }
             let mut snippet = Snippet::source(&text[start..end])
                 .path(labels[0].file.name())
                 .line_start(labels[0].file.line(Span { start, end }));
@@ -168,6 +175,11 @@ impl Report {
         self.findings.extend(other.findings);
     }
 
+    /// Whether there is so much wrong that looking for more would only cost time and memory.
+    pub(crate) fn is_full(&self) -> bool {
+        self.findings.len() >= 10 * Self::SHOWN
+    }
+
     pub fn is_empty(&self) -> bool {
         self.findings.is_empty()
     }
@@ -190,7 +202,7 @@ impl Report {
         let shown = self.errors().chain(self.warnings()).take(Self::SHOWN);
         let mut parts: Vec<String> = shown.map(|finding| finding.render(&renderer)).collect();
         if self.findings.len() > Self::SHOWN {
-            parts.push(format!("... and {} more", self.findings.len() - Self::SHOWN));
+            parts.push(format!("... and at least {} more", self.findings.len() - Self::SHOWN));
         }
         parts.join("\n\n")
     }

@@ -50,7 +50,9 @@ impl Checker<'_> {
     /// An error that follows from these fields. Those that the file has are marked, or else the first one's parent.
     fn error(&mut self, paths: &[impl AsRef<str>], message: impl Into<String>) -> &mut Finding {
         let paths = || paths.iter().map(AsRef::as_ref);
-        let report = if paths().all(|path| self.is_read(path)) { &mut *self.report } else { &mut self.dropped };
+        let is_wanted = !self.report.is_full() && paths().all(|path| self.is_read(path));
+        self.dropped.findings.clear();
+        let report = if is_wanted { &mut *self.report } else { &mut self.dropped };
         let finding = report.error(message);
         for span in paths().filter_map(|path| self.spans.get(path)) {
             finding.label(&self.spans.file, span, "");

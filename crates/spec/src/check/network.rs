@@ -23,6 +23,9 @@ pub fn check(check: &mut Checker) {
     range_sizes(check);
     let firewall = &check.spec.firewall;
     for (index, rule) in firewall.rules.iter().enumerate() {
+        if check.report.is_full() {
+            break;
+        }
         let path = |field| format!("firewall.rules[{index}].{field}");
         peer(check, &rule.from, path("from"));
         peer(check, &rule.to, path("to"));
@@ -118,12 +121,13 @@ fn peer(check: &mut Checker, peer: &Peer, path: String) {
                 check.error(&[&path], format!("{path}: there is no pool or role {name}")).fix(fix);
             }
         }
-        Peer::Role(role) if check.spec.pool(role.as_str()).is_some() => {
-            if pools.iter().any(|pool| (pool.role == *role) != (pool.name == role.as_str())) {
-                check
-                    .error(&[&path], format!("{path}: `{role}` is both a role and a pool, and their nodes differ"))
-                    .fix("give the pool another name");
-            }
+        Peer::Role(role)
+            if check.spec.pool(role.as_str()).is_some()
+                && pools.iter().any(|pool| (pool.role == *role) != (pool.name == role.as_str())) =>
+        {
+            check
+                .error(&[&path], format!("{path}: `{role}` is both a role and a pool, and their nodes differ"))
+                .fix("give the pool another name");
         }
         _ => {}
     }

@@ -10,6 +10,8 @@ use crate::syntax::{self, Invalid, quoted};
 use crate::yaml::{self, Entry, Node, Value};
 use crate::{Context, Report, SourceFile, Span, Spans, schema};
 
+const LONGEST_LIST: usize = 5000;
+
 /// The fields that could not be read. They hold stand-ins, about which nothing more should be said.
 #[derive(Default)]
 pub(crate) struct Unread(HashSet<String>);
@@ -90,6 +92,9 @@ impl<'a> Field<'a> {
 
     fn error_at(&self, span: Option<Span>, message: String, fix: String) {
         let Outcome { report, spans, .. } = &mut *self.reader.outcome.borrow_mut();
+        if report.is_full() {
+            return;
+        }
         let span = span.or_else(|| spans.nearest(&self.path)).or(self.written.map(|node| node.span));
         let finding = report.error(message).fix(fix);
         if let Some(span) = span {
@@ -198,6 +203,9 @@ impl<'a> Field<'a> {
     pub fn list<T>(&self, mut read: impl FnMut(Self) -> Option<T>) -> Option<Vec<T>> {
         let node = self.node()?;
         let nodes = node.as_sequence().unwrap_or(std::slice::from_ref(node));
+        if nodes.len() > LONGEST_LIST {
+            return self.refuse(format_args!("the list is over the limit of {LONGEST_LIST} items"), "shorten it");
+        }
         let mut items = Vec::new();
         for (index, node) in nodes.iter().enumerate() {
             let item = self.child(format!("{}[{index}]", self.path), Some((node.span, node)));
@@ -288,6 +296,9 @@ impl<'a> Object<'_, 'a> {
         let field = self.field;
         let place = if field.path.is_empty() { "the spec".to_owned() } else { format!("`{}`", field.path) };
         for entry in self.entries.iter().filter(|entry| !self.known.contains(&&*entry.key)) {
+            if field.reader.outcome.borrow().report.is_full() {
+                break;
+            }
             // A place for anchors, as in Compose files.
             if field.path.is_empty() && entry.key.starts_with("x-") {
                 continue;

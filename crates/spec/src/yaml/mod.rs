@@ -30,7 +30,7 @@ pub struct Limits {
 
 impl Limits {
     /// For a cluster spec.
-    pub const SPEC: Self = Self { bytes: 4 << 20, depth: 64, nodes: 500_000, alias_bytes: 16 << 20 };
+    pub const SPEC: Self = Self { bytes: 4 << 20, depth: 64, nodes: 200_000, alias_bytes: 16 << 20 };
     /// For a file of Kubernetes objects, where CRDs are large and deep.
     pub const MANIFEST: Self = Self { bytes: 64 << 20, depth: 120, nodes: 5_000_000, alias_bytes: 64 << 20 };
 }

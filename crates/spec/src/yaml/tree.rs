@@ -96,7 +96,7 @@ impl Builder<'_> {
             }
             _ => {}
         }
-        Some(())
+        (!self.report.is_full()).then_some(())
     }
 
     fn is_plain(&mut self, tag: Option<&Tag>, unquoted: bool, span: Span) -> bool {
@@ -156,6 +156,9 @@ impl Builder<'_> {
         let mut seen = HashMap::with_capacity(children.len() / 2);
         let mut merges = Vec::new();
         for [key, value] in children.as_chunks().0 {
+            if self.report.is_full() {
+                break;
+            }
             let Value::Scalar { text, plain } = &key.value else {
                 let fix = "if this is a template such as `{{ name }}`, fill it in first; if it is text, quote it";
                 self.error("a list or a mapping cannot be a key", key.span, fix);
@@ -202,9 +205,18 @@ impl Builder<'_> {
             let span = Span { start: line_start + offset, end: line_start + offset + blank.len_utf8() };
             return self.stop(format!("this line is indented with {what}"), span, "indent with plain spaces only");
         }
+        // A key that lacks its `: ` is only noticed on the next line.
+        let mut nearby = text[..line_start]
+            .lines()
+            .rfind(|line| !line.is_empty())
+            .into_iter()
+            .chain(text[line_start..].lines().next());
+        let has_odd_space = nearby.any(|line| line.contains(|c: char| c.is_whitespace() && !c.is_ascii()));
         let fix = match error.kind() {
             ErrorKind::RecursionLimitExceeded => return self.too_deep(span),
             ErrorKind::UnknownAnchor => "define the anchor (`&name`) above, or quote a value that starts with `*`",
+            _ if text[line_start..].starts_with("```") => "remove the Markdown code fence",
+            _ if has_odd_space => "replace the no-break space on this line or just above with a plain space",
             _ => "check the indentation, brackets and quotes here and just above; quote text that holds `: ` or ` #`",
         };
         self.stop(format!("not valid YAML: {}", error.info()), span, fix)

@@ -47,6 +47,14 @@ fn other_crates_can_mark_fields_and_other_files() {
 }
 
 #[test]
+fn a_flood_of_errors_is_cut_short() {
+    let fields: String = (0..3000).map(|n| format!("k{n}: 1, ")).collect();
+    let report = read(format!("{{name: a, {fields}}}")).unwrap_err();
+    let text = report.to_string();
+    assert!(text.contains("cluster.yaml:1") && text.ends_with("at least 900 more") && text.len() < 50_000, "{text}");
+}
+
+#[test]
 fn fields_and_types() {
     one_error(read("nmae: demo"), "did you mean `name`");
     one_error(read("kind: Cluster"), "has no `name`");

@@ -71,6 +71,8 @@ fn files_that_are_no_spec_are_named() {
         ("name: a\n---\nname: b", "one YAML document"),
         ("name: demo\nkubernetes:\n\tversion: 1.34.3\n", "indented with a tab"),
         ("name: demo\nkubernetes:\n\u{A0}\u{A0}version: 1.34.3\n", "plain spaces"),
+        ("kind: Cluster\nname:\u{A0}a\n\nstate: b", "no-break space"),
+        ("```yaml\nname: a\n```", "Markdown"),
         ("name: a\nname: a", "twice"),
         ("name: [a", "not valid YAML"),
         ("name: *a", "anchor"),

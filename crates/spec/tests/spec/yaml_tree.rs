@@ -43,9 +43,10 @@ fn limits_are_named() {
     let chain = |count, copies| -> String {
         (1..count).map(|n: u32| format!("- &a{n} [{}]\n", format!("*a{},", n - 1).repeat(copies))).collect()
     };
-    one_error(parse(&format!("- &a0 x\n{}", chain(10, 10))), "limit of 500000");
+    one_error(parse(&format!("- &a0 x\n{}", chain(10, 10))), "limit of 200000");
     one_error(parse(&format!("- &a0 x\n{}", chain(100, 1))), "limit of 64");
     one_error(parse(&format!("- &a0 {}\n{}", "x".repeat(20_000), chain(4, 10))), "limit of 16 MiB");
+    one_error(read(format!("name: a\naddons: [{}]", "a,".repeat(5001))), "limit of 5000");
     one_error(parse("&a [*a]"), "cycle");
     one_error(parse("a: !Ref b"), "tag");
     one_error(parse("a: {{ b }}"), "template");
