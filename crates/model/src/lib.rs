@@ -1,6 +1,32 @@
-//! The component catalog, and all that is derived from it.
+//! The component catalog, and all that is derived from it: the host-port ledger, flows, firewalls and manifests.
+//!
+//! Nothing here reads a clock, a disk or the network. Start at [`Blueprint::new`].
 
+mod addon;
+mod blueprint;
+pub mod catalog;
+mod checks;
+mod explain;
+pub mod firewall;
+mod flows;
+mod ledger;
 mod listener;
+pub mod manifest;
+mod object;
+mod pools;
 pub mod ports;
+mod reach;
+mod site;
+mod twin;
 
-pub use listener::{Bind, Client, Listener, Ports, Protocol};
+pub use addon::{Addon, ReleaseFile};
+pub use blueprint::{Blueprint, Options, UserObjects};
+pub use explain::{CredentialRow, FirewallRow, PortRow};
+pub use flows::{Flow, Nodes, Sender};
+pub use ledger::Claim;
+pub use listener::{Bind, Client, Listener};
+pub use object::{Object, Origin};
+pub use pools::{CONTROL_PLANE_LABEL, POOL_LABEL, PoolPlan};
+pub use reach::{BadQuestion, Verdict, parse_port};
+pub use site::{Guest, Site, SiteNode};
+pub use twin::{Twin, twin};

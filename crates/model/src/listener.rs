@@ -2,81 +2,8 @@
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
-use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
-/// What a port or a flow carries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Protocol {
-    Tcp,
-    Udp,
-    Sctp,
-    /// Echo requests. The ICMP errors that belong to a connection always pass.
-    Icmp,
-    /// Every protocol. Only flows use it.
-    All,
-}
-
-impl Protocol {
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Tcp => "tcp",
-            Self::Udp => "udp",
-            Self::Sctp => "sctp",
-            Self::Icmp => "icmp",
-            Self::All => "all",
-        }
-    }
-
-    pub const fn has_ports(self) -> bool {
-        matches!(self, Self::Tcp | Self::Udp | Self::Sctp)
-    }
-}
-
-impl fmt::Display for Protocol {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-impl FromStr for Protocol {
-    type Err = String;
-
-    /// Reads a protocol that has ports, in either case.
-    fn from_str(text: &str) -> Result<Self, String> {
-        [Self::Tcp, Self::Udp, Self::Sctp]
-            .into_iter()
-            .find(|protocol| protocol.name().eq_ignore_ascii_case(text))
-            .ok_or_else(|| format!("the protocol {text:?} is none of TCP, UDP and SCTP"))
-    }
-}
-
-/// A range of ports, with both ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Ports {
-    pub first: u16,
-    pub last: u16,
-}
-
-impl Ports {
-    pub const ALL: Self = Self { first: 0, last: u16::MAX };
-
-    pub const fn one(port: u16) -> Self {
-        Self { first: port, last: port }
-    }
-
-    pub const fn contains(self, port: u16) -> bool {
-        self.first <= port && port <= self.last
-    }
-}
-
-impl fmt::Display for Ports {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.first == self.last { write!(f, "{}", self.first) } else { write!(f, "{}-{}", self.first, self.last) }
-    }
-}
+use keelyard_spec::Protocol;
 
 /// The addresses on which a port is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -120,8 +47,6 @@ pub enum Client {
     ControlPlane,
     /// The addresses in `firewall.apiAccess`.
     ApiUsers,
-    /// The addresses in `firewall.nodePortAccess`.
-    NodePortUsers,
 }
 
 /// A port that a component takes on each node where it runs.

@@ -1,6 +1,8 @@
 //! The listeners of the components that every cluster has. An add-on declares its own in its folder.
 
-use crate::listener::{Client, Listener, Ports};
+use keelyard_spec::PortRange;
+
+use crate::listener::{Client, Listener};
 
 pub const API_SERVER: Listener =
     Listener::tcp(6443, "the Kubernetes API").reached_by(&[Client::AllNodes, Client::ApiUsers]);
@@ -29,5 +31,5 @@ pub const BUILTIN_VXLAN: Listener = Listener::udp(8472, "the pod network's VXLAN
 /// The port of a host that names no other.
 pub const SSH: Listener = Listener::tcp(22, "SSH");
 
-/// The API server's default. Its `service-node-port-range` argument moves the range.
-pub const NODE_PORTS: Ports = Ports { first: 30000, last: 32767 };
+/// The API server's default. Its `service-node-port-range` argument moves the range: see [`crate::Blueprint::node_ports`].
+pub const NODE_PORTS: PortRange = PortRange::new(30000, 32767);

@@ -1,0 +1,94 @@
+//! Add-ons as they are applied: keelyard's own, then the user's.
+
+use std::collections::BTreeSet;
+
+use keelyard_spec::release::Part;
+
+use crate::catalog::Entry;
+use crate::{Blueprint, Object, Site};
+
+/// One add-on, ready to apply.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Addon {
+    pub name: String,
+    /// Files of its makers' release, whose objects go before `objects`.
+    pub release_files: &'static [ReleaseFile],
+    pub objects: Vec<Object>,
+    /// The namespace of objects that name none.
+    pub namespace: String,
+    /// Every image that it is known to run, in order.
+    pub images: Vec<String>,
+    /// Whether every bundle holds all of these images, so that it runs with no registry.
+    pub runs_from_bundle: bool,
+}
+
+/// A manifest from a project's own repository on GitHub.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReleaseFile {
+    /// As `owner/name`.
+    pub repository: &'static str,
+    pub tag: &'static str,
+    pub path: &'static str,
+    pub sha256: &'static str,
+}
+
+impl ReleaseFile {
+    pub fn url(&self) -> String {
+        format!("https://raw.githubusercontent.com/{}/{}/{}", self.repository, self.tag, self.path)
+    }
+}
+
+/// Where objects of a spec's add-on go when they name no namespace.
+pub(crate) fn default_namespace(addon: &keelyard_spec::Addon) -> &str {
+    addon.helm.as_ref().map_or("default", |helm| &helm.namespace)
+}
+
+impl Blueprint {
+    /// Every add-on, in the order to apply: kube-proxy, the CNI, DNS, the built-in ones, the user's.
+    pub fn addons(&self, site: &Site) -> Vec<Addon> {
+        let own = self.entries(self.running_network()).map(|entry| self.own_addon(entry, site));
+        let users = self
+            .user_addons()
+            .map(|(addon, objects)| self.addon(&addon.name, objects.to_vec(), default_namespace(addon), &[], site));
+        own.chain(users).collect()
+    }
+
+    /// The spec's CNI, when `builtin` stands in for it and it is therefore not among [`Self::addons`].
+    pub fn replaced_cni(&self, site: &Site) -> Option<Addon> {
+        let network = self.network().filter(|_| self.builtin_stands_in())?;
+        Some(self.own_addon(&network.entry, site))
+    }
+
+    /// The images that the add-ons need and no bundle holds by itself: what an air gap must carry besides.
+    pub fn addon_images(&self) -> BTreeSet<String> {
+        let site = Site::placeholder(self.spec());
+        let bundled = self.bundled_images(&site);
+        self.addons(&site).into_iter().flat_map(|addon| addon.images).filter(|image| !bundled.contains(image)).collect()
+    }
+
+    /// The files that the add-ons need from their makers' releases.
+    pub fn release_files(&self) -> Vec<ReleaseFile> {
+        self.entries(self.running_network()).flat_map(|entry| entry.release_files).copied().collect()
+    }
+
+    fn own_addon(&self, entry: &Entry, site: &Site) -> Addon {
+        let objects = (entry.objects)(self, site).into_iter().map(Object::from).collect();
+        let addon = self.addon(entry.name, objects, "kube-system", entry.hidden_images, site);
+        Addon { release_files: entry.release_files, ..addon }
+    }
+
+    fn addon(&self, name: &str, objects: Vec<Object>, namespace: &str, more_images: &[&str], site: &Site) -> Addon {
+        let images: BTreeSet<&str> =
+            objects.iter().flat_map(Object::images).chain(more_images.iter().copied()).collect();
+        let images: Vec<String> = images.into_iter().map(str::to_owned).collect();
+        let bundled = self.bundled_images(site);
+        let runs_from_bundle = images.iter().all(|image| bundled.contains(image));
+        let (name, namespace) = (name.to_owned(), namespace.to_owned());
+        Addon { name, release_files: &[], objects, namespace, images, runs_from_bundle }
+    }
+
+    fn bundled_images(&self, site: &Site) -> Vec<String> {
+        let release = self.spec().release();
+        Part::ALL.into_iter().map(|part| release.image(part)).chain([site.node_image.clone()]).collect()
+    }
+}

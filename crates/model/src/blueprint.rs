@@ -1,0 +1,173 @@
+//! Everything that follows from a spec, before any address is known.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use keelyard_spec::{Pool, PortRange, Provider, Report, Spans, Spec};
+
+use crate::catalog::{self, Addressing, Component, Entry, PodNetwork};
+use crate::ledger::{self, Claim};
+use crate::{Flow, Listener, Object, PoolPlan, checks, flows, pools, ports};
+
+/// The objects of each add-on that has a manifest or a chart, by the add-on's name.
+pub type UserObjects = BTreeMap<String, Vec<Object>>;
+
+/// How a [`Blueprint`] may differ from what its spec says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Options {
+    /// Runs `builtin` in place of flannel, Cilium or Calico, on that CNI's tunnel port and under its flows.
+    pub builtin_stands_in: bool,
+    /// Lists add-ons that are not built yet in [`Blueprint::not_built`], where otherwise they are refused.
+    pub skip_not_built: bool,
+}
+
+impl Options {
+    /// For a [`crate::twin`].
+    pub const REHEARSAL: Self = Self { builtin_stands_in: true, skip_not_built: true };
+}
+
+/// A spec that has passed every check, with its ledger and flows.
+#[derive(Clone, Debug)]
+pub struct Blueprint {
+    spec: Spec,
+    options: Options,
+    user_objects: UserObjects,
+    pools: Vec<PoolPlan>,
+    node_ports: PortRange,
+    flows: Vec<Flow>,
+    claims: Vec<Claim>,
+    warnings: Report,
+}
+
+impl Blueprint {
+    /// Checks a spec together with its add-ons' objects. The report holds every error, and the warnings too.
+    ///
+    /// A spec that came from no file has [`Spans::none`]. An add-on that `user_objects` lacks is left out of
+    /// [`Self::addons`] and of the ledger, which suits a caller that needs only flows or pools.
+    pub fn new(spec: &Spec, spans: &Spans, user_objects: UserObjects) -> Result<Self, Report> {
+        Self::with_options(spec, spans, user_objects, Options::default())
+    }
+
+    pub fn with_options(
+        spec: &Spec,
+        spans: &Spans,
+        user_objects: UserObjects,
+        options: Options,
+    ) -> Result<Self, Report> {
+        let mut report = Report::new();
+        let mut blueprint = Self {
+            spec: spec.clone(),
+            options,
+            user_objects,
+            pools: pools::plan(spec),
+            node_ports: checks::node_ports(spec, spans, &mut report),
+            flows: Vec::new(),
+            claims: Vec::new(),
+            warnings: Report::new(),
+        };
+        blueprint.flows = flows::derive(&blueprint);
+        checks::run(&blueprint, spans, &mut report);
+        blueprint.claims = ledger::build(&blueprint, &mut report);
+        if report.has_errors() { Err(report) } else { Ok(Self { warnings: report, ..blueprint }) }
+    }
+
+    pub fn spec(&self) -> &Spec {
+        &self.spec
+    }
+
+    pub fn warnings(&self) -> &Report {
+        &self.warnings
+    }
+
+    /// The pools, in the spec's order, with the labels and taints that their nodes carry.
+    pub fn pools(&self) -> &[PoolPlan] {
+        &self.pools
+    }
+
+    pub fn pool(&self, name: &str) -> Option<&PoolPlan> {
+        self.pools.iter().find(|pool| pool.name == name)
+    }
+
+    /// Every component of keelyard's own that the spec implies or names.
+    pub fn components(&self) -> impl Iterator<Item = &'static Component> {
+        catalog::SYSTEM.iter().chain(self.entries(self.network()).flat_map(|entry| entry.components))
+    }
+
+    /// The host-port ledger.
+    pub fn claims(&self) -> &[Claim] {
+        &self.claims
+    }
+
+    pub fn flows(&self) -> &[Flow] {
+        &self.flows
+    }
+
+    /// Takes flows out of the firewall, and returns them.
+    pub fn remove_flows(&mut self, mut unwanted: impl FnMut(&Flow) -> bool) -> Vec<Flow> {
+        self.flows.extract_if(.., |flow| unwanted(flow)).collect()
+    }
+
+    pub fn node_ports(&self) -> PortRange {
+        self.node_ports
+    }
+
+    /// The port that carries pods' traffic between nodes. `None` with `cni: none`.
+    pub fn tunnel(&self) -> Option<Listener> {
+        self.network().map(|network| network.tunnel)
+    }
+
+    /// Whether `builtin` runs in place of the spec's CNI.
+    pub fn builtin_stands_in(&self) -> bool {
+        let is_other = |network: &PodNetwork| network.entry.name != catalog::BUILTIN.entry.name;
+        self.options.builtin_stands_in && self.network().is_some_and(is_other)
+    }
+
+    /// The spec's add-ons that this keelyard cannot install. Empty without [`Options::skip_not_built`].
+    pub fn not_built(&self) -> Vec<&str> {
+        self.named_addons().filter(|name| catalog::NOT_BUILT.contains(name)).collect()
+    }
+
+    pub(crate) fn options(&self) -> Options {
+        self.options
+    }
+
+    /// The spec's CNI.
+    pub(crate) fn network(&self) -> Option<&'static PodNetwork> {
+        catalog::pod_network(self.spec.network.cni)
+    }
+
+    pub(crate) fn running_network(&self) -> Option<&'static PodNetwork> {
+        if self.builtin_stands_in() { Some(catalog::BUILTIN) } else { self.network() }
+    }
+
+    /// Whether a pod's address tells its node.
+    pub(crate) fn knows_pod_ranges(&self) -> bool {
+        self.running_network().is_some_and(|network| network.addressing != Addressing::Opaque)
+    }
+
+    /// keelyard's own add-ons with this pod network, in order.
+    pub(crate) fn entries(&self, network: Option<&'static PodNetwork>) -> impl Iterator<Item = &'static Entry> {
+        let chosen = self.named_addons().filter_map(|name| catalog::OPTIONAL.iter().find(|entry| entry.name == name));
+        let implied = [Some(catalog::KUBE_PROXY), network.map(|network| &network.entry), Some(catalog::DNS)];
+        implied.into_iter().flatten().chain(chosen.copied())
+    }
+
+    fn named_addons(&self) -> impl Iterator<Item = &str> {
+        self.spec.addons.iter().filter(|addon| addon.is_builtin()).map(|addon| addon.name.as_str())
+    }
+
+    pub(crate) fn user_addons(&self) -> impl Iterator<Item = (&keelyard_spec::Addon, &[Object])> {
+        let users = self.spec.addons.iter().filter(|addon| !addon.is_builtin());
+        users.filter_map(|addon| Some((addon, self.user_objects.get(&addon.name)?.as_slice())))
+    }
+
+    /// The ports on which a pool's machines run sshd, as far as the spec tells.
+    pub(crate) fn ssh_ports(&self, pool: &Pool) -> BTreeSet<u16> {
+        match &self.spec.provider {
+            Provider::Local(_) => BTreeSet::new(),
+            Provider::Hosts(all) => {
+                pool.hosts.iter().map(|host| host.port.or(all.port).unwrap_or(ports::SSH.port)).collect()
+            }
+            _ => BTreeSet::from([ports::SSH.port]),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! The `builtin` pod network: a bridge on each node, and an agent that keeps VXLAN routes between them.
+
+use serde_json::{Value, json};
+
+use super::kit::{self, Audience};
+use super::{Addressing, Component, Entry, Placement, PodNetwork};
+use crate::ports::BUILTIN_VXLAN;
+use crate::{Blueprint, Site};
+
+const NAME: &str = "keelyard-network";
+
+pub const NETWORK: PodNetwork = PodNetwork {
+    entry: Entry::new(NAME, &[Component::new(NAME, Placement::EveryNode, &[BUILTIN_VXLAN])], objects),
+    tunnel: BUILTIN_VXLAN,
+    tunnel_devices: &["keelyard.vx"],
+    pod_device: "cni0",
+    addressing: Addressing::Bridge,
+    proxy_mark: None,
+};
+
+fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
+    let mut objects = kit::account_with(NAME, &[kit::allow("", &["nodes"], kit::READ)]);
+    for &audience in Audience::all(site) {
+        let pod = kit::merged(pod(blueprint, site, audience), audience.pod(site));
+        objects.push(kit::node_agent(&audience.name(NAME), pod));
+    }
+    objects
+}
+
+fn pod(blueprint: &Blueprint, site: &Site, audience: Audience) -> Value {
+    let network = &blueprint.spec().network;
+    // When it stands in for another CNI, it takes that one's port.
+    let tunnel = blueprint.tunnel().unwrap_or(BUILTIN_VXLAN);
+    json!({
+        "serviceAccountName": NAME,
+        "terminationGracePeriodSeconds": 5,
+        "containers": [{
+            "name": "agent",
+            "image": site.node_image,
+            "imagePullPolicy": "Never",
+            "args": [
+                "pod-network",
+                "--pod-cidr", network.pod_cidr,
+                "--service-cidr", network.service_cidr,
+                "--port", tunnel.port.to_string(),
+                "--api", audience.api(),
+            ],
+            "env": [kit::field_env("NODE_NAME", "spec.nodeName")],
+            // The agent writes this empty file once its routes are set. The image has no shell, but nft fails on a
+            // missing file and has nothing to do for an empty one.
+            "startupProbe": {
+                "exec": {"command": ["nft", "--check", "--file", "/run/keelyard/ready"]},
+                "periodSeconds": 1,
+                "timeoutSeconds": 5,
+                "failureThreshold": 600,
+            },
+            // It sets the node's network sysctls, which only a privileged container may write.
+            "securityContext": {"privileged": true},
+            "resources": {"requests": {"cpu": "10m", "memory": "16Mi"}},
+            "volumeMounts": [
+                kit::mount("cni-config", "/host/etc/cni/net.d"),
+                kit::mount("cni-plugins", "/host/opt/cni/bin"),
+                kit::mount("run", "/run/keelyard"),
+            ],
+        }],
+        "volumes": [
+            kit::host_folder("cni-config", "/etc/cni/net.d"),
+            kit::host_folder("cni-plugins", "/opt/cni/bin"),
+            {"name": "run", "emptyDir": {}},
+        ],
+    })
+}

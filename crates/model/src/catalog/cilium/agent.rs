@@ -1,0 +1,84 @@
+//! The pod of Cilium's agent.
+
+use serde_json::{Value, json};
+
+use super::{
+    AGENT, AGENT_GOPS, AGENT_HEALTH, AGENT_IMAGE, AGENT_METRICS, BPF_ROOT, CGROUP_ROOT, CONFIG, CONFIG_FOLDER,
+    identity_env, kit,
+};
+
+const PLUGINS: &str = "/opt/cni/bin";
+
+pub fn pod() -> Value {
+    let propagated =
+        |name, path, direction: &str| kit::merged(kit::mount(name, path), json!({"mountPropagation": direction}));
+    let plugins = kit::mount("cni-plugins", &format!("/host{PLUGINS}"));
+    let bpf = propagated("bpf", BPF_ROOT, "Bidirectional");
+    let mount_bpf = format!("grep -q ' {BPF_ROOT} bpf ' /proc/mounts || mount -t bpf bpf {BPF_ROOT}");
+    json!({
+        "serviceAccountName": AGENT,
+        "terminationGracePeriodSeconds": 1,
+        "initContainers": [
+            on_host("mount-cgroup", "cilium-mount", CGROUP_ROOT, &plugins),
+            on_host("sysctls", "cilium-sysctlfix", "", &plugins),
+            privileged("mount-bpf", json!(["sh", "-ec", mount_bpf]), json!([bpf])),
+            {"name": "plugin", "image": AGENT_IMAGE, "command": ["/install-plugin.sh"], "volumeMounts": [plugins]},
+        ],
+        "containers": [{
+            "name": "cilium-agent",
+            "image": AGENT_IMAGE,
+            "command": [
+                "cilium-agent",
+                format!("--config-dir={CONFIG_FOLDER}"),
+                format!("--gops-port={}", AGENT_GOPS.port),
+            ],
+            "env": identity_env(),
+            "ports": [kit::container_port("metrics", AGENT_METRICS)],
+            "startupProbe": health(2, 300),
+            "readinessProbe": health(5, 3),
+            "livenessProbe": health(30, 10),
+            "securityContext": {"privileged": true},
+            "resources": {"requests": {"cpu": "50m", "memory": "128Mi"}},
+            "volumeMounts": [
+                kit::mount_read_only("config", CONFIG_FOLDER),
+                propagated("bpf", BPF_ROOT, "HostToContainer"),
+                propagated("cgroup", CGROUP_ROOT, "HostToContainer"),
+                kit::mount("run", "/var/run/cilium"),
+                propagated("netns", "/var/run/cilium/netns", "HostToContainer"),
+                kit::mount("cni-config", "/host/etc/cni/net.d"),
+                kit::mount_read_only("modules", "/lib/modules"),
+                kit::mount("xtables-lock", kit::XTABLES_LOCK),
+            ],
+        }],
+        "volumes": [
+            {"name": "config", "configMap": {"name": CONFIG}},
+            kit::host_path("proc", "/proc", "Directory"),
+            kit::host_folder("bpf", BPF_ROOT),
+            kit::host_folder("cgroup", CGROUP_ROOT),
+            kit::host_folder("run", "/var/run/cilium"),
+            kit::host_folder("netns", "/var/run/netns"),
+            kit::host_folder("cni-plugins", PLUGINS),
+            kit::host_folder("cni-config", "/etc/cni/net.d"),
+            kit::kernel_modules(),
+            kit::xtables_lock(),
+        ],
+    })
+}
+
+/// Runs one of the image's static tools in the namespaces of the host's init, by way of the plugin folder.
+fn on_host(name: &str, tool: &str, argument: &str, plugins: &Value) -> Value {
+    let enter = "nsenter --cgroup=/host/proc/1/ns/cgroup --mount=/host/proc/1/ns/mnt";
+    let path = format!("{PLUGINS}/{tool}");
+    let script = format!("trap 'rm -f /host{path}' EXIT\ncp /usr/bin/{tool} /host{path}\n{enter} {path} {argument}");
+    privileged(name, json!(["sh", "-ec", script.trim_end()]), json!([kit::mount("proc", "/host/proc"), plugins]))
+}
+
+fn privileged(name: &str, command: Value, mounts: Value) -> Value {
+    let context = json!({"privileged": true});
+    json!({"name": name, "image": AGENT_IMAGE, "command": command, "securityContext": context, "volumeMounts": mounts})
+}
+
+fn health(period: u32, failures: u32) -> Value {
+    let brief = json!({"httpGet": {"httpHeaders": [{"name": "brief", "value": "true"}]}});
+    kit::merged(kit::probe(AGENT_HEALTH, "/healthz", period, failures), brief)
+}

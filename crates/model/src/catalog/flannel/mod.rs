@@ -1,0 +1,102 @@
+//! flannel, with its VXLAN backend.
+
+use serde_json::{Value, json};
+
+use super::kit;
+use super::{Addressing, Component, Entry, Placement, PodNetwork};
+use crate::{Blueprint, Client, Listener, Site};
+
+const NAME: &str = "flannel";
+const IMAGE: &str = "ghcr.io/flannel-io/flannel:v0.28.9";
+const PLUGIN_IMAGE: &str = "ghcr.io/flannel-io/flannel-cni-plugin:v1.9.1-flannel3";
+const CONFIG_FOLDER: &str = "/etc/kube-flannel";
+
+const VXLAN: Listener = Listener::udp(8472, "the pod network's VXLAN").reached_by(&[Client::AllNodes]);
+const HEALTH: Listener = Listener::tcp(8081, "health").on_loopback();
+
+pub const NETWORK: PodNetwork = PodNetwork {
+    entry: Entry::new(NAME, &[Component::new(NAME, Placement::EveryNode, &[VXLAN, HEALTH])], objects),
+    tunnel: VXLAN,
+    tunnel_devices: &["flannel.1"],
+    pod_device: "cni0",
+    addressing: Addressing::Bridge,
+    proxy_mark: None,
+};
+
+fn objects(blueprint: &Blueprint, _: &Site) -> Vec<Value> {
+    let network =
+        json!({"Network": blueprint.spec().network.pod_cidr, "Backend": {"Type": "vxlan", "Port": VXLAN.port}});
+    let plugins = json!({"name": NAME, "cniVersion": "0.3.1", "plugins": [
+        {"type": "flannel", "delegate": {"hairpinMode": true, "isDefaultGateway": true}},
+        {"type": "portmap", "capabilities": {"portMappings": true}},
+    ]});
+    let files = json!({"net-conf.json": format!("{network:#}\n"), "cni-conf.json": format!("{plugins:#}\n")});
+    let config_map = kit::config_map(NAME, files);
+    let daemon_set = kit::rolled_by(&config_map, kit::node_agent(NAME, pod()));
+
+    let rules = [
+        kit::allow("", &["pods"], &["get"]),
+        kit::allow("", &["nodes"], kit::READ),
+        kit::allow("", &["nodes/status"], &["patch"]),
+    ];
+    let mut objects = kit::account_with(NAME, &rules);
+    objects.extend([config_map, daemon_set]);
+    objects
+}
+
+fn pod() -> Value {
+    let config = kit::mount_read_only("config", CONFIG_FOLDER);
+    json!({
+        "serviceAccountName": NAME,
+        "initContainers": [
+            {
+                "name": "plugin",
+                "image": PLUGIN_IMAGE,
+                "command": ["cp", "-f", "/flannel", "/opt/cni/bin/flannel"],
+                "volumeMounts": [kit::mount("cni-plugins", "/opt/cni/bin")],
+            },
+            {
+                "name": "config",
+                "image": IMAGE,
+                "command": [
+                    "/opt/bin/install-conf",
+                    format!("{CONFIG_FOLDER}/cni-conf.json"),
+                    "/etc/cni/net.d/10-flannel.conflist",
+                ],
+                "volumeMounts": [kit::mount("cni-config", "/etc/cni/net.d"), config],
+            },
+        ],
+        "containers": [{
+            "name": NAME,
+            "image": IMAGE,
+            "command": [
+                "/opt/bin/flanneld",
+                "--kube-subnet-mgr",
+                "--ip-masq",
+                // The firewall knows a node by this address, which need not be that of its default route.
+                "--iface=$(NODE_ADDRESS)",
+                format!("--healthz-ip={}", HEALTH.bind),
+                format!("--healthz-port={}", HEALTH.port),
+            ],
+            "env": [
+                kit::field_env("POD_NAME", "metadata.name"),
+                kit::field_env("POD_NAMESPACE", "metadata.namespace"),
+                kit::field_env("NODE_ADDRESS", "status.hostIP"),
+                {"name": "EVENT_QUEUE_DEPTH", "value": "5000"},
+                {"name": "CONT_WHEN_CACHE_NOT_READY", "value": "false"},
+            ],
+            "readinessProbe": kit::probe(HEALTH, "/readyz", 2, 3),
+            "livenessProbe": kit::probe(HEALTH, "/healthz", 30, 5),
+            "securityContext": {"capabilities": {"add": ["NET_ADMIN", "NET_RAW"]}},
+            "resources": {"requests": {"cpu": "100m", "memory": "50Mi"}},
+            "volumeMounts": [kit::mount("run", "/run/flannel"), config, kit::mount("xtables-lock", kit::XTABLES_LOCK)],
+        }],
+        "volumes": [
+            {"name": "config", "configMap": {"name": NAME}},
+            kit::host_folder("run", "/run/flannel"),
+            kit::host_folder("cni-plugins", "/opt/cni/bin"),
+            kit::host_folder("cni-config", "/etc/cni/net.d"),
+            kit::xtables_lock(),
+        ],
+    })
+}

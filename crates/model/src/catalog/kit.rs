@@ -1,0 +1,213 @@
+//! The pieces that keelyard's own manifests are made of.
+
+use keelyard_spec::Role;
+use serde_json::{Value, json};
+
+use crate::pools::{CONTROL_PLANE_LABEL, POOL_LABEL};
+use crate::{Blueprint, Listener, Site};
+
+pub const NAMESPACE: &str = "kube-system";
+pub const RBAC: &str = "rbac.authorization.k8s.io";
+pub const READ: &[&str] = &["get", "list", "watch"];
+pub const WATCH: &[&str] = &["list", "watch"];
+
+/// A name in every API server's certificate, which guests' pods resolve to the control-plane addresses.
+pub const API_NAME: &str = "kubernetes";
+
+/// Adds the fields of `more` to `base`, at any depth.
+pub fn merged(mut base: Value, more: Value) -> Value {
+    let (Value::Object(fields), Value::Object(new_fields)) = (&mut base, &more) else { return more };
+    for (key, value) in new_fields {
+        let field = fields.entry(key).or_insert(Value::Null);
+        *field = merged(field.take(), value.clone());
+    }
+    base
+}
+
+pub fn cluster_object(api_version: &str, kind: &str, name: &str, body: Value) -> Value {
+    merged(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}}), body)
+}
+
+pub fn object(api_version: &str, kind: &str, name: &str, body: Value) -> Value {
+    merged(cluster_object(api_version, kind, name, body), json!({"metadata": {"namespace": NAMESPACE}}))
+}
+
+pub fn service_account(name: &str) -> Value {
+    object("v1", "ServiceAccount", name, json!({}))
+}
+
+pub fn config_map(name: &str, data: Value) -> Value {
+    object("v1", "ConfigMap", name, json!({"data": data}))
+}
+
+pub fn allow(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
+    json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
+}
+
+pub fn cluster_role(name: &str, rules: &[Value]) -> Value {
+    cluster_object(&format!("{RBAC}/v1"), "ClusterRole", name, json!({"rules": rules}))
+}
+
+pub fn cluster_role_binding(name: &str, role: &str, account: &str) -> Value {
+    cluster_object(&format!("{RBAC}/v1"), "ClusterRoleBinding", name, grant("ClusterRole", role, account))
+}
+
+pub fn role_binding(name: &str, role: &str, account: &str) -> Value {
+    object(&format!("{RBAC}/v1"), "RoleBinding", name, grant("Role", role, account))
+}
+
+fn grant(kind: &str, role: &str, account: &str) -> Value {
+    json!({
+        "roleRef": {"apiGroup": RBAC, "kind": kind, "name": role},
+        "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": NAMESPACE}],
+    })
+}
+
+/// A service account with rights in the whole cluster.
+pub fn account_with(name: &str, rules: &[Value]) -> Vec<Value> {
+    let role = format!("keelyard:{name}");
+    vec![service_account(name), cluster_role(&role, rules), cluster_role_binding(&role, &role, name)]
+}
+
+fn workload(kind: &str, name: &str, app: &str, pod: Value) -> Value {
+    let labels = json!({"k8s-app": app});
+    let pod = merged(json!({"nodeSelector": {"kubernetes.io/os": "linux"}, "enableServiceLinks": false}), pod);
+    let template = json!({"metadata": {"labels": labels}, "spec": pod});
+    let spec = json!({"selector": {"matchLabels": labels}, "template": template});
+    object("apps/v1", kind, name, json!({"metadata": {"labels": labels}, "spec": spec}))
+}
+
+/// A DaemonSet in the host network, which no taint keeps off a node.
+pub fn node_agent(name: &str, pod: Value) -> Value {
+    let base = json!({
+        "hostNetwork": true,
+        "priorityClassName": "system-node-critical",
+        "tolerations": [{"operator": "Exists"}],
+    });
+    workload("DaemonSet", name, name, merged(base, pod))
+}
+
+/// A Deployment whose pods carry `k8s-app: <app>`.
+pub fn deployment(name: &str, app: &str, pod: Value, spec: Value) -> Value {
+    let pod = merged(json!({"priorityClassName": "system-cluster-critical"}), pod);
+    merged(workload("Deployment", name, app, pod), json!({"spec": spec}))
+}
+
+/// Makes a workload's pods roll when the ConfigMap changes.
+pub fn rolled_by(config_map: &Value, workload: Value) -> Value {
+    // FNV-1a: it only has to notice a change, and to stay the same from one build to the next.
+    let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
+    let hash = config_map["data"].to_string().bytes().fold(0xcbf2_9ce4_8422_2325, step);
+    let annotations = json!({"keelyard.io/config-hash": format!("{hash:016x}")});
+    merged(workload, json!({"spec": {"template": {"metadata": {"annotations": annotations}}}}))
+}
+
+/// Lets a pod run on the control plane, so that it has a place even when every worker is tainted.
+pub fn control_plane_tolerations(blueprint: &Blueprint) -> Vec<Value> {
+    let pools = blueprint.pools().iter().filter(|pool| pool.role == Role::ControlPlane);
+    let mut keys: Vec<&str> = pools.flat_map(|pool| &pool.taints).map(|taint| taint.key.as_str()).collect();
+    keys.extend([CONTROL_PLANE_LABEL, "CriticalAddonsOnly"]);
+    keys.sort_unstable();
+    keys.dedup();
+    keys.into_iter().map(|key| json!({"key": key, "operator": "Exists"})).collect()
+}
+
+/// Which nodes a DaemonSet that needs the API before Services work is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    Own,
+    /// Nodes that `kubeadm join` added. They have no api-proxy.
+    Guests,
+}
+
+impl Audience {
+    pub fn all(site: &Site) -> &'static [Self] {
+        if site.guests_invited { &[Self::Own, Self::Guests] } else { &[Self::Own] }
+    }
+
+    pub fn name(self, base: &str) -> String {
+        if self == Self::Own { base.to_owned() } else { format!("{base}-guests") }
+    }
+
+    /// The API's `host:port`.
+    pub fn api(self) -> String {
+        match self {
+            Self::Own => crate::ports::API_PROXY.socket(),
+            Self::Guests => format!("{API_NAME}:{}", crate::ports::API_SERVER.port),
+        }
+    }
+
+    /// The pod's fields that choose its nodes and lead it to the API.
+    pub fn pod(self, site: &Site) -> Value {
+        let operator = if self == Self::Own { "Exists" } else { "DoesNotExist" };
+        let terms = json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": POOL_LABEL, "operator": operator}]}]});
+        let mut pod = json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}});
+        if self == Self::Guests {
+            let servers = site.nodes.iter().filter(|node| node.role == Role::ControlPlane);
+            pod["hostAliases"] = servers.map(|node| json!({"ip": node.address, "hostnames": [API_NAME]})).collect();
+        }
+        pod
+    }
+}
+
+pub fn field_env(name: &str, path: &str) -> Value {
+    json!({"name": name, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": path}}})
+}
+
+pub fn container_port(name: &str, listener: Listener) -> Value {
+    json!({"name": name, "containerPort": listener.port, "protocol": listener.protocol.as_str().to_uppercase()})
+}
+
+/// An HTTP probe with no initial delay.
+pub fn probe(listener: Listener, path: &str, period: u32, failures: u32) -> Value {
+    let mut request = json!({"path": path, "port": listener.port});
+    if let crate::Bind::Address(address) = listener.bind {
+        request["host"] = json!(address);
+    }
+    json!({"httpGet": request, "periodSeconds": period, "failureThreshold": failures, "timeoutSeconds": 5})
+}
+
+pub fn host_path(name: &str, path: &str, kind: &str) -> Value {
+    json!({"name": name, "hostPath": {"path": path, "type": kind}})
+}
+
+pub fn host_folder(name: &str, path: &str) -> Value {
+    host_path(name, path, "DirectoryOrCreate")
+}
+
+/// The lock that iptables' users share. Its volume is `xtables-lock`.
+pub const XTABLES_LOCK: &str = "/run/xtables.lock";
+
+pub fn xtables_lock() -> Value {
+    host_path("xtables-lock", XTABLES_LOCK, "FileOrCreate")
+}
+
+/// A host may have no modules, and a read-only `/lib`: so this volume has no type that would be checked or made.
+pub fn kernel_modules() -> Value {
+    json!({"name": "modules", "hostPath": {"path": "/lib/modules"}})
+}
+
+pub fn mount(name: &str, path: &str) -> Value {
+    json!({"name": name, "mountPath": path})
+}
+
+pub fn mount_read_only(name: &str, path: &str) -> Value {
+    json!({"name": name, "mountPath": path, "readOnly": true})
+}
+
+/// A container's settings for running with no rights but `capabilities`.
+pub fn unprivileged(capabilities: &[&str]) -> Value {
+    let mut context = json!({
+        "runAsNonRoot": true,
+        "runAsUser": 65532,
+        "runAsGroup": 65532,
+        "allowPrivilegeEscalation": false,
+        "readOnlyRootFilesystem": true,
+        "seccompProfile": {"type": "RuntimeDefault"},
+        "capabilities": {"drop": ["ALL"]},
+    });
+    if !capabilities.is_empty() {
+        context["capabilities"]["add"] = json!(capabilities);
+    }
+    context
+}

@@ -1,0 +1,104 @@
+//! kube-proxy, which makes Services and NodePorts work.
+
+use keelyard_spec::release::Part;
+use keelyard_spec::{Cni, Source, Spec};
+use serde_json::{Value, json};
+
+use super::kit::{self, Audience};
+use super::{Component, Entry, Placement};
+use crate::ports::{KUBE_PROXY_HEALTH, KUBE_PROXY_METRICS};
+use crate::{Blueprint, Site};
+
+const NAME: &str = "kube-proxy";
+const CONFIG_FOLDER: &str = "/var/lib/kube-proxy";
+const ACCOUNT_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+pub const ENTRY: Entry = Entry::new(
+    NAME,
+    &[Component::new(NAME, Placement::EveryNode, &[KUBE_PROXY_METRICS, KUBE_PROXY_HEALTH])
+        .with_metrics("http", KUBE_PROXY_METRICS)],
+    objects,
+);
+
+fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
+    let mut objects =
+        vec![kit::service_account(NAME), kit::cluster_role_binding("keelyard:kube-proxy", "system:node-proxier", NAME)];
+    for &audience in Audience::all(site) {
+        let files = json!({
+            "config.conf": format!("{:#}\n", config(blueprint.spec(), site)),
+            "kubeconfig.conf": format!("{:#}\n", kubeconfig(audience)),
+        });
+        let name = audience.name(NAME);
+        let config_map = kit::config_map(&name, files);
+        let pod = kit::merged(pod(blueprint.spec(), &name), audience.pod(site));
+        let daemon_set = kit::rolled_by(&config_map, kit::node_agent(&name, pod));
+        objects.extend([config_map, daemon_set]);
+    }
+    objects
+}
+
+/// Cilium writes iptables rules of its own, so it gets the mode that shares them. Only the official image has
+/// iptables in it.
+fn mode(spec: &Spec) -> &'static str {
+    if spec.network.cni == Cni::Cilium && spec.kubernetes.source == Source::Upstream { "iptables" } else { "nftables" }
+}
+
+fn config(spec: &Spec, site: &Site) -> Value {
+    let config = json!({
+        "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
+        "kind": "KubeProxyConfiguration",
+        "mode": mode(spec),
+        "clientConnection": {"kubeconfig": format!("{CONFIG_FOLDER}/kubeconfig.conf")},
+        "clusterCIDR": spec.network.pod_cidr,
+        "nodePortAddresses": ["primary"],
+        "healthzBindAddress": KUBE_PROXY_HEALTH.socket(),
+        "metricsBindAddress": KUBE_PROXY_METRICS.socket(),
+    });
+    if !site.nodes_are_containers {
+        return config;
+    }
+    // A container may neither lower its OOM score nor change the machine's conntrack settings.
+    let conntrack = json!({"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"});
+    kit::merged(config, json!({"oomScoreAdj": 0, "conntrack": conntrack}))
+}
+
+fn kubeconfig(audience: Audience) -> Value {
+    let server = format!("https://{}", audience.api());
+    let cluster = json!({"server": server, "certificate-authority": format!("{ACCOUNT_FOLDER}/ca.crt")});
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "default", "cluster": cluster}],
+        "users": [{"name": "default", "user": {"tokenFile": format!("{ACCOUNT_FOLDER}/token")}}],
+        "contexts": [{"name": "default", "context": {"cluster": "default", "user": "default"}}],
+        "current-context": "default",
+    })
+}
+
+fn pod(spec: &Spec, config_map: &str) -> Value {
+    json!({
+        "serviceAccountName": NAME,
+        "containers": [{
+            "name": NAME,
+            "image": spec.release().image(Part::KubeProxy),
+            "command": [NAME, format!("--config={CONFIG_FOLDER}/config.conf"), "--hostname-override=$(NODE_NAME)"],
+            "env": [kit::field_env("NODE_NAME", "spec.nodeName")],
+            "securityContext": {"privileged": true},
+            "resources": {"requests": {"cpu": "20m", "memory": "32Mi"}},
+            "volumeMounts": [
+                kit::mount_read_only("config", CONFIG_FOLDER),
+                kit::mount("xtables-lock", kit::XTABLES_LOCK),
+                kit::mount_read_only("modules", "/lib/modules"),
+                kit::mount_read_only("ca-certs", "/etc/ssl/certs"),
+                kit::mount_read_only("etc-pki", "/etc/pki"),
+            ],
+        }],
+        "volumes": [
+            {"name": "config", "configMap": {"name": config_map}},
+            kit::xtables_lock(),
+            kit::kernel_modules(),
+            kit::host_folder("ca-certs", "/etc/ssl/certs"),
+            kit::host_folder("etc-pki", "/etc/pki"),
+        ],
+    })
+}

@@ -1,0 +1,152 @@
+//! The one list of components. Ports, flows, firewalls and manifests are all derived from it.
+
+mod builtin;
+mod calico;
+mod cilium;
+mod coredns;
+mod flannel;
+mod kit;
+mod kube_proxy;
+mod metrics_server;
+mod system;
+
+use keelyard_spec::{Cni, Protocol, Spec};
+use serde_json::Value;
+
+use crate::{Blueprint, Listener, ReleaseFile, Site};
+
+pub use system::SYSTEM;
+
+pub(crate) const KUBE_PROXY: &Entry = &kube_proxy::ENTRY;
+pub(crate) const DNS: &Entry = &coredns::ENTRY;
+pub(crate) const BUILTIN: &PodNetwork = &builtin::NETWORK;
+
+/// The add-ons that a spec chooses by name.
+pub(crate) const OPTIONAL: &[&Entry] = &[&metrics_server::ENTRY];
+
+/// Names that a spec may hold, but that this keelyard cannot install.
+pub const NOT_BUILT: &[&str] =
+    &["monitoring", "cluster-autoscaler", "aws-load-balancer-controller", "node-termination-handler"];
+
+pub(crate) fn pod_network(cni: Cni) -> Option<&'static PodNetwork> {
+    match cni {
+        Cni::Builtin => Some(BUILTIN),
+        Cni::Flannel => Some(&flannel::NETWORK),
+        Cni::Cilium => Some(&cilium::NETWORK),
+        Cni::Calico => Some(&calico::NETWORK),
+        Cni::None => None,
+    }
+}
+
+/// One program of a cluster.
+#[derive(Debug)]
+pub struct Component {
+    pub name: &'static str,
+    pub placement: Placement,
+    pub listeners: &'static [Listener],
+    /// What it must reach on every node, beyond what that listener's own `clients` allow.
+    pub calls: &'static [Call],
+    /// What it does through the cloud's API.
+    pub cloud_permissions: &'static [&'static str],
+    pub metrics: Option<Metrics>,
+}
+
+impl Component {
+    pub(crate) const fn new(name: &'static str, placement: Placement, listeners: &'static [Listener]) -> Self {
+        Self { name, placement, listeners, calls: &[], cloud_permissions: &[], metrics: None }
+    }
+
+    pub(crate) const fn calling(self, calls: &'static [Call]) -> Self {
+        Self { calls, ..self }
+    }
+
+    pub(crate) const fn with_metrics(self, scheme: &'static str, listener: Listener) -> Self {
+        Self { metrics: Some(Metrics { scheme, listener }), ..self }
+    }
+}
+
+/// Where a component runs, and so whose ports it takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placement {
+    /// In the host network of every node, or of whichever the scheduler picks.
+    EveryNode,
+    /// In the host network of the control-plane nodes.
+    ControlPlane,
+    /// In a pod with an address of its own, on any node. It takes no host port.
+    PodNetwork,
+}
+
+/// Traffic that a component sends to every node.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    pub purpose: &'static str,
+    pub protocol: Protocol,
+    pub port: Option<u16>,
+}
+
+impl Call {
+    pub(crate) const fn to(listener: Listener, purpose: &'static str) -> Self {
+        Self { purpose, protocol: listener.protocol, port: Some(listener.port) }
+    }
+}
+
+/// Where a component serves `/metrics`.
+#[derive(Clone, Copy, Debug)]
+pub struct Metrics {
+    pub scheme: &'static str,
+    pub listener: Listener,
+}
+
+/// An add-on of keelyard's own.
+#[derive(Debug)]
+pub(crate) struct Entry {
+    pub name: &'static str,
+    pub components: &'static [Component],
+    pub objects: fn(&Blueprint, &Site) -> Vec<Value>,
+    pub release_files: &'static [ReleaseFile],
+    /// Images that `objects` does not name, because the release files or an operator do.
+    pub hidden_images: &'static [&'static str],
+    /// Why a spec cannot have this add-on, if it cannot.
+    pub unfit: fn(&Spec) -> Option<Unfit>,
+}
+
+impl Entry {
+    pub const fn new(
+        name: &'static str,
+        components: &'static [Component],
+        objects: fn(&Blueprint, &Site) -> Vec<Value>,
+    ) -> Self {
+        Self { name, components, objects, release_files: &[], hidden_images: &[], unfit: |_| None }
+    }
+}
+
+pub(crate) struct Unfit {
+    pub cause: &'static str,
+    pub field: &'static str,
+    pub fix: &'static str,
+}
+
+/// A CNI, and what the firewall must know to tell its pods apart.
+#[derive(Debug)]
+pub(crate) struct PodNetwork {
+    pub entry: Entry,
+    pub tunnel: Listener,
+    /// The devices on which traffic from other nodes' pods arrives. A final `*` matches any ending.
+    pub tunnel_devices: &'static [&'static str],
+    /// The device on which traffic from the node's own pods arrives.
+    pub pod_device: &'static str,
+    pub addressing: Addressing,
+    /// The mask and value of the packet mark by which it hands pods' traffic to a proxy on the node.
+    pub proxy_mark: Option<(u32, u32)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Addressing {
+    /// Pods share a bridge and the node's range. The node holds the range's first two addresses, and nothing but
+    /// the firewall keeps a pod from forging its source.
+    Bridge,
+    /// Pods have the node's range, and the CNI checks their sources.
+    NodeRange,
+    /// The CNI hands out addresses in its own way, so an address does not tell a pod's node.
+    Opaque,
+}

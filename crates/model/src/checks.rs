@@ -1,0 +1,160 @@
+//! The checks of a spec that need the catalog. Those about host ports are the ledger's.
+
+use std::collections::HashMap;
+
+use keelyard_spec::{Cni, Peer, PortRange, Report, Role, Spans, Spec, suggest};
+
+use crate::addon::default_namespace;
+use crate::{Blueprint, Object, Site, catalog, ports};
+
+pub(crate) fn run(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
+    addon_names(blueprint, spans, report);
+    addons_fit(blueprint, spans, report);
+    ports_stay(blueprint.spec(), spans, report);
+    own_network_has_a_rule(blueprint.spec(), spans, report);
+    etcd_stays_closed(blueprint.spec(), spans, report);
+    objects_are_unique(blueprint, report);
+}
+
+/// The NodePort range, which an argument of the API server can move.
+pub(crate) fn node_ports(spec: &Spec, spans: &Spans, report: &mut Report) -> PortRange {
+    const FLAG: &str = "service-node-port-range";
+    let Some(text) = spec.kubernetes.extra_args.api_server.get(FLAG).and_then(|values| values.last()) else {
+        return ports::NODE_PORTS;
+    };
+    text.parse().unwrap_or_else(|_| {
+        report
+            .error(format!("{FLAG} is {text:?}, which is not a range of ports"))
+            .field(spans, &format!("kubernetes.extraArgs.apiServer.{FLAG}"), "")
+            .fix(format!("write the first and the last port, as in {}", ports::NODE_PORTS));
+        ports::NODE_PORTS
+    })
+}
+
+fn addon_names(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
+    let optional: Vec<&str> = catalog::OPTIONAL.iter().map(|entry| entry.name).collect();
+    let networks =
+        [blueprint.network(), blueprint.running_network()].into_iter().flatten().map(|network| &network.entry);
+    let implied: Vec<&str> = networks.chain([catalog::KUBE_PROXY, catalog::DNS]).map(|entry| entry.name).collect();
+    for (index, addon) in blueprint.spec().addons.iter().enumerate() {
+        let name = addon.name.as_str();
+        let (message, fix) = if implied.contains(&name) {
+            let fix = if addon.is_builtin() { "remove this entry" } else { "give your add-on another name" };
+            (format!("the add-on {name} is part of this cluster already"), fix.to_owned())
+        } else if !addon.is_builtin() || optional.contains(&name) {
+            continue;
+        } else if catalog::NOT_BUILT.contains(&name) {
+            if blueprint.options().skip_not_built {
+                continue;
+            }
+            let fix = "remove it, or install it yourself by giving this entry a `manifest` or a `helm` chart";
+            (format!("the add-on {name} is not built yet"), fix.to_owned())
+        } else {
+            let fix = match suggest(name, optional.iter().chain(catalog::NOT_BUILT).copied()) {
+                _ if name.parse::<Cni>().is_ok() => format!("a pod network is chosen by `network.cni: {name}`"),
+                Some(near) => format!("did you mean {near}?"),
+                None => format!("give it a `manifest` or a `helm` chart, or name one of: {}", optional.join(", ")),
+            };
+            (format!("there is no built-in add-on named {name}"), fix)
+        };
+        report.error(message).field(spans, &format!("addons[{index}].name"), "").fix(fix);
+    }
+}
+
+fn addons_fit(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
+    for entry in blueprint.entries(blueprint.network()) {
+        if let Some(unfit) = (entry.unfit)(blueprint.spec()) {
+            let message = format!("this cluster cannot have {}: {}", entry.name, unfit.cause);
+            report.error(message).field(spans, unfit.field, "").fix(unfit.fix);
+        }
+    }
+}
+
+/// A port that moved by a flag would leave the ledger, the firewall and the probes behind.
+fn ports_stay(spec: &Spec, spans: &Spans, report: &mut Report) {
+    let args = &spec.kubernetes.extra_args;
+    let flags = [
+        ("apiServer", &args.api_server, "secure-port", ports::API_SERVER),
+        ("controllerManager", &args.controller_manager, "secure-port", ports::CONTROLLER_MANAGER),
+        ("scheduler", &args.scheduler, "secure-port", ports::SCHEDULER),
+        ("kubelet", &args.kubelet, "port", ports::KUBELET),
+        ("kubelet", &args.kubelet, "healthz-port", ports::KUBELET_HEALTH),
+    ];
+    for (program, given, flag, listener) in flags {
+        if given.get(flag).is_some_and(|values| values.iter().any(|value| value.parse() != Ok(listener.port))) {
+            report
+                .error(format!(
+                    "{flag} cannot be changed: the firewall and the health checks rely on {}",
+                    listener.port
+                ))
+                .field(spans, &format!("kubernetes.extraArgs.{program}.{flag}"), "")
+                .fix("remove this argument");
+        }
+    }
+}
+
+fn own_network_has_a_rule(spec: &Spec, spans: &Spans, report: &mut Report) {
+    let firewall = &spec.firewall;
+    let is_closed = firewall.enabled && !firewall.allow_all_in_cluster_traffic && firewall.rules.is_empty();
+    if spec.network.cni == Cni::None && is_closed {
+        report
+            .warning("with cni: none, the firewall lets no pod network's traffic pass between nodes")
+            .field(spans, "network.cni", "")
+            .fix("open your CNI's ports in firewall.rules, or set firewall.allowAllInClusterTraffic");
+    }
+}
+
+fn etcd_stays_closed(spec: &Spec, spans: &Spans, report: &mut Report) {
+    let is_control_plane = |peer: &Peer| match peer {
+        Peer::Pool(name) => spec.pool(name).is_some_and(|pool| pool.role == Role::ControlPlane),
+        Peer::Role(role) => *role == Role::ControlPlane,
+        Peer::Cidr(_) => false,
+    };
+    for (index, rule) in spec.firewall.rules.iter().enumerate() {
+        let covers = |etcd: crate::Listener| {
+            rule.protocol == etcd.protocol && rule.ports.is_some_and(|ports| ports.contains(etcd.port))
+        };
+        let covers_etcd = covers(ports::ETCD_CLIENT) || covers(ports::ETCD_PEER);
+        if covers_etcd && is_control_plane(&rule.to) && !is_control_plane(&rule.from) {
+            report
+                .warning(format!("the rule {} lets {} reach etcd", rule.name, rule.from))
+                .field(spans, &format!("firewall.rules[{index}].ports"), "")
+                .fix(format!(
+                    "unless you mean that, leave out {} and {}",
+                    ports::ETCD_CLIENT.port,
+                    ports::ETCD_PEER.port
+                ));
+        }
+    }
+}
+
+/// Two add-ons that hold one object would undo each other's changes at every `apply`.
+fn objects_are_unique(blueprint: &Blueprint, report: &mut Report) {
+    let site = Site::default();
+    let own: Vec<(&str, Vec<Object>)> = blueprint
+        .entries(blueprint.network())
+        .map(|entry| (entry.name, (entry.objects)(blueprint, &site).into_iter().map(Object::from).collect()))
+        .collect();
+    let own = own.iter().map(|(name, objects)| (*name, "default", objects.as_slice()));
+    let users =
+        blueprint.user_addons().map(|(addon, objects)| (addon.name.as_str(), default_namespace(addon), objects));
+    let mut seen = HashMap::new();
+    for (addon, namespace, objects) in own.chain(users) {
+        for object in objects {
+            let identity = (object.group(), object.kind(), object.namespace().unwrap_or(namespace), object.name());
+            let Some((first_addon, first)) = seen.insert(identity, (addon, object)) else { continue };
+            if first.value == object.value {
+                continue;
+            }
+            let finding = if first_addon == addon {
+                report.error(format!("the add-on {addon} has {object} twice, with different contents"))
+            } else {
+                report
+                    .error(format!("the add-ons {first_addon} and {addon} both have {object}, with different contents"))
+            };
+            object.mark(finding, "again here");
+            first.mark(finding, "first here");
+            finding.fix("remove or rename one");
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! What `explain` prints, as rows.
+
+use std::collections::BTreeMap;
+
+use keelyard_spec::Protocol;
+use serde::Serialize;
+
+use crate::{Blueprint, Sender};
+
+/// A port that is taken on a pool's nodes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PortRow {
+    pub pool: String,
+    pub port: u16,
+    /// Set when the row is a range, which starts at `port`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_port: Option<u16>,
+    pub protocol: Protocol,
+    pub owner: String,
+    /// An IP address, or `node` for the node's own.
+    pub address: String,
+    pub purpose: String,
+}
+
+/// One flow.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct FirewallRow {
+    /// A pool, a role, `all nodes` or an address range.
+    pub from: String,
+    pub to: String,
+    /// A protocol, or `all`.
+    pub protocol: String,
+    /// `5432`, `8000-8010` or `all`.
+    pub ports: String,
+    pub reason: String,
+}
+
+/// Something that asks for cloud credentials.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct CredentialRow {
+    pub owner: String,
+    pub permissions: Vec<String>,
+    /// How its pods get them.
+    pub route: String,
+}
+
+impl Blueprint {
+    /// The ledger, by pool and then by port.
+    pub fn explain_ports(&self) -> Vec<PortRow> {
+        let mut claims: Vec<_> = self.claims().iter().collect();
+        claims.sort_by_key(|claim| (claim.ports, claim.protocol));
+        let mut rows = vec![Vec::new(); self.pools().len()];
+        for claim in claims {
+            for &pool in claim.pools.iter() {
+                rows[pool].push(PortRow {
+                    pool: self.pools()[pool].name.clone(),
+                    port: claim.ports.start,
+                    last_port: Some(claim.ports.end).filter(|last| *last != claim.ports.start),
+                    protocol: claim.protocol,
+                    owner: claim.owner.clone(),
+                    address: claim.bind.to_string(),
+                    purpose: claim.purpose.clone(),
+                });
+            }
+        }
+        rows.concat()
+    }
+
+    /// The flows. They are listed even when `firewall.enabled` is false, and nothing enforces them.
+    pub fn explain_firewall(&self) -> Vec<FirewallRow> {
+        let rows = self.flows().iter().map(|flow| FirewallRow {
+            from: flow.from.to_string(),
+            to: flow.to.to_string(),
+            protocol: flow.protocol.map_or("all", Protocol::as_str).to_owned(),
+            ports: flow.ports.map_or_else(|| "all".to_owned(), |ports| ports.to_string()),
+            reason: flow.reason(),
+        });
+        rows.collect()
+    }
+
+    /// The flows as a Mermaid flowchart, with one arrow for each pair of ends.
+    pub fn explain_mermaid(&self) -> String {
+        let mut ends: BTreeMap<Sender, usize> = BTreeMap::new();
+        let mut arrows: BTreeMap<(usize, usize), Vec<String>> = BTreeMap::new();
+        let mut text = String::from("flowchart LR\n");
+        for flow in self.flows() {
+            let [from, to] = [flow.from.clone(), Sender::Nodes(flow.to.clone())].map(|end| {
+                let next = ends.len();
+                *ends.entry(end).or_insert_with_key(|end| {
+                    text += &match end {
+                        Sender::Nodes(_) => format!("  n{next}[\"{end}\"]\n"),
+                        Sender::Range(_) => format!("  n{next}([\"{end}\"])\n"),
+                    };
+                    next
+                })
+            });
+            arrows.entry((from, to)).or_default().push(flow.traffic());
+        }
+        for ((from, to), traffic) in arrows {
+            text += &format!("  n{from} -->|\"{}\"| n{to}\n", traffic.join("<br>"));
+        }
+        text
+    }
+
+    /// Everything that asks for cloud credentials. Empty when nothing does.
+    pub fn explain_credentials(&self) -> Vec<CredentialRow> {
+        let route = format!("none: provider {} hands out no credentials", self.spec().provider.kind());
+        let own = self.components().filter(|component| !component.cloud_permissions.is_empty());
+        let own = own.map(|component| (component.name, component.cloud_permissions));
+        let users = self.spec().addons.iter().filter(|addon| addon.needs_cloud_credentials);
+        let rows =
+            own.chain(users.map(|addon| (addon.name.as_str(), &[][..]))).map(|(owner, permissions)| CredentialRow {
+                owner: owner.to_owned(),
+                permissions: permissions.iter().map(|permission| (*permission).to_owned()).collect(),
+                route: route.clone(),
+            });
+        rows.collect()
+    }
+}

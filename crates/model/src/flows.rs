@@ -1,0 +1,215 @@
+//! The one list of traffic that may reach a node. Every firewall is written from it.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use ipnet::Ipv4Net;
+use keelyard_spec::{Peer, PortRange, Protocol, Provider, Role};
+
+use crate::catalog::{Component, Placement};
+use crate::{Blueprint, Client, PoolPlan, ports};
+
+/// Some of the cluster's nodes. As senders, they include their pods.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Nodes {
+    All,
+    Role(Role),
+    Pool(String),
+}
+
+impl Nodes {
+    pub fn include(&self, pool: &str, role: Role) -> bool {
+        match self {
+            Self::All => true,
+            Self::Role(own) => *own == role,
+            Self::Pool(own) => own == pool,
+        }
+    }
+}
+
+impl fmt::Display for Nodes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::All => f.write_str("all nodes"),
+            Self::Role(role) => role.fmt(f),
+            Self::Pool(name) => name.fmt(f),
+        }
+    }
+}
+
+/// Where a flow starts.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Sender {
+    Nodes(Nodes),
+    Range(Ipv4Net),
+}
+
+impl fmt::Display for Sender {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Nodes(nodes) => nodes.fmt(f),
+            Self::Range(range) => range.fmt(f),
+        }
+    }
+}
+
+/// Traffic that is let in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Flow {
+    pub from: Sender,
+    pub to: Nodes,
+    /// `None` for every protocol.
+    pub protocol: Option<Protocol>,
+    /// `None` for every port, and for a protocol that has none.
+    pub ports: Option<PortRange>,
+    /// Everything that asked for this flow.
+    pub reasons: Vec<String>,
+}
+
+impl Flow {
+    /// Whether it covers this port. The port is ignored for a protocol that has none.
+    pub fn carries(&self, protocol: Protocol, port: u16) -> bool {
+        self.protocol.is_none_or(|own| own == protocol) && self.ports.is_none_or(|ports| ports.contains(port))
+    }
+
+    pub fn reason(&self) -> String {
+        self.reasons.join("; ")
+    }
+
+    /// As in `6443/tcp`, `icmp` or `all traffic`.
+    pub fn traffic(&self) -> String {
+        match (self.protocol, self.ports) {
+            (Some(protocol), Some(ports)) => format!("{ports}/{protocol}"),
+            (Some(protocol), None) => protocol.to_string(),
+            (None, _) => "all traffic".to_owned(),
+        }
+    }
+}
+
+impl fmt::Display for Flow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} from {} to {} ({})", self.traffic(), self.from, self.to, self.reason())
+    }
+}
+
+pub(crate) fn derive(blueprint: &Blueprint) -> Vec<Flow> {
+    let firewall = &blueprint.spec().firewall;
+    let mut list = List::new(blueprint.pools());
+    if firewall.allow_all_in_cluster_traffic {
+        list.add(Sender::Nodes(Nodes::All), Nodes::All, None, None, "firewall.allowAllInClusterTraffic".to_owned());
+    }
+    for component in blueprint.components() {
+        list.add_component(component, &firewall.api_access);
+    }
+    for protocol in [Protocol::Tcp, Protocol::Udp] {
+        let mut open = |from, reason: &str| {
+            list.add(from, Nodes::All, Some(protocol), Some(blueprint.node_ports()), reason.to_owned());
+        };
+        open(Sender::Nodes(Nodes::All), "NodePorts");
+        for range in &firewall.node_port_access {
+            open(Sender::Range(*range), "NodePorts, by firewall.nodePortAccess");
+        }
+    }
+    add_ssh(blueprint, &mut list);
+    for rule in &firewall.rules {
+        if let Sender::Nodes(to) = sender(&rule.to) {
+            list.add(sender(&rule.from), to, Some(rule.protocol), rule.ports, format!("rule {}", rule.name));
+        }
+    }
+    list.flows
+}
+
+fn sender(peer: &Peer) -> Sender {
+    match peer {
+        Peer::Pool(name) => Sender::Nodes(Nodes::Pool(name.clone())),
+        Peer::Role(role) => Sender::Nodes(Nodes::Role(*role)),
+        Peer::Cidr(range) => Sender::Range(*range),
+    }
+}
+
+fn add_ssh(blueprint: &Blueprint, list: &mut List) {
+    let spec = blueprint.spec();
+    let mut open = |from, to, port, reason: &str| {
+        list.add(from, to, Some(Protocol::Tcp), Some(PortRange::single(port)), reason.to_owned());
+    };
+    let control_plane = Nodes::Role(Role::ControlPlane);
+    for range in &spec.firewall.ssh_access {
+        open(Sender::Range(*range), control_plane.clone(), ports::SSH.port, "SSH, by firewall.sshAccess");
+    }
+    if spec.provider.kind().is_cloud() {
+        let reason = "SSH to workers, through the control plane";
+        open(Sender::Nodes(control_plane), Nodes::Role(Role::Worker), ports::SSH.port, reason);
+    }
+    if let Provider::Hosts(_) = spec.provider {
+        for pool in &spec.pools {
+            for port in blueprint.ssh_ports(pool) {
+                let to = Nodes::Pool(pool.name.clone());
+                open(Sender::Range(Ipv4Net::default()), to, port, "SSH, which is never locked out on hosts");
+            }
+        }
+    }
+}
+
+type Key = (Sender, Nodes, Option<Protocol>, Option<PortRange>);
+
+/// Flows in the order first asked for, with duplicates collapsed.
+struct List {
+    flows: Vec<Flow>,
+    index: HashMap<Key, usize>,
+    /// A role's only pool is another name for the role.
+    synonyms: HashMap<Nodes, Nodes>,
+}
+
+impl List {
+    fn new(pools: &[PoolPlan]) -> Self {
+        let synonyms = Role::ALL.iter().filter_map(|&role| {
+            let mut members = pools.iter().filter(|pool| pool.role == role);
+            let only = members.next().filter(|_| members.next().is_none())?;
+            Some((Nodes::Pool(only.name.clone()), Nodes::Role(role)))
+        });
+        Self { flows: Vec::new(), index: HashMap::new(), synonyms: synonyms.collect() }
+    }
+
+    fn add(&mut self, from: Sender, to: Nodes, protocol: Option<Protocol>, ports: Option<PortRange>, reason: String) {
+        let canonical = |nodes: &Nodes| self.synonyms.get(nodes).unwrap_or(nodes).clone();
+        let canonical_from = match &from {
+            Sender::Nodes(nodes) => Sender::Nodes(canonical(nodes)),
+            Sender::Range(range) => Sender::Range(*range),
+        };
+        let position = *self.index.entry((canonical_from, canonical(&to), protocol, ports)).or_insert(self.flows.len());
+        match self.flows.get_mut(position) {
+            Some(flow) if flow.reasons.contains(&reason) => {}
+            Some(flow) => flow.reasons.push(reason),
+            None => self.flows.push(Flow { from, to, protocol, ports, reasons: vec![reason] }),
+        }
+    }
+
+    fn add_component(&mut self, component: &Component, api_access: &[Ipv4Net]) {
+        let name = component.name;
+        let control_plane = Nodes::Role(Role::ControlPlane);
+        let home = if component.placement == Placement::ControlPlane { control_plane.clone() } else { Nodes::All };
+        for call in component.calls {
+            let (ports, reason) = (call.port.map(PortRange::single), format!("{name}: {}", call.purpose));
+            self.add(Sender::Nodes(home.clone()), Nodes::All, Some(call.protocol), ports, reason);
+        }
+        // A pod's own ports are reached through the pod network's tunnel.
+        if component.placement == Placement::PodNetwork {
+            return;
+        }
+        for listener in component.listeners {
+            let mut open = |from, setting: &str| {
+                let reason = format!("{name}: {}{setting}", listener.purpose);
+                self.add(from, home.clone(), Some(listener.protocol), Some(PortRange::single(listener.port)), reason);
+            };
+            for client in listener.clients {
+                match client {
+                    Client::AllNodes => open(Sender::Nodes(Nodes::All), ""),
+                    Client::ControlPlane => open(Sender::Nodes(control_plane.clone()), ""),
+                    Client::ApiUsers => {
+                        api_access.iter().for_each(|range| open(Sender::Range(*range), ", by firewall.apiAccess"));
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! The host-port ledger: who takes which port on which nodes, and where two would collide.
+
+mod field;
+mod fleet;
+mod selector;
+mod workload;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use keelyard_spec::{PortRange, Protocol, Report, Role};
+
+use self::field::Flaw;
+use self::fleet::{Fleet, NodeSet};
+use self::workload::{Shape, Workload};
+use crate::addon::default_namespace;
+use crate::catalog::Placement;
+use crate::object::items;
+use crate::{Bind, Blueprint, Object, ports};
+
+/// Ports that one owner takes on some nodes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub owner: String,
+    pub purpose: String,
+    pub protocol: Protocol,
+    pub ports: PortRange,
+    pub bind: Bind,
+    /// The pools that those nodes are in, as positions in [`Blueprint::pools`].
+    pub pools: Arc<[usize]>,
+}
+
+/// What keeps the ledger from reading an object.
+pub(crate) fn flaw(object: &Object) -> Option<Flaw> {
+    Workload::read(object, "").err()
+}
+
+/// Whether a workload's host ports make it need more than one node, to run or to roll out.
+pub(crate) fn needs_spare_nodes(object: &Object) -> bool {
+    let Ok(Some(Workload { shape, ports, .. })) = Workload::read(object, "") else { return false };
+    !ports.is_empty()
+        && matches!(shape, Shape::Replicas { count: 2.., .. } | Shape::Replicas { count: 1, surges_first: true })
+}
+
+pub(crate) fn build(blueprint: &Blueprint, report: &mut Report) -> Vec<Claim> {
+    let mut ledger = Ledger {
+        fleet: Fleet::new(blueprint),
+        report,
+        entries: Vec::new(),
+        by_port: HashMap::new(),
+        ranges: Vec::new(),
+        service_ports: HashMap::new(),
+    };
+    ledger.add_own(blueprint);
+    let mut seen = HashSet::new();
+    for (addon, objects) in blueprint.user_addons() {
+        for object in objects {
+            let namespace = object.namespace().unwrap_or(default_namespace(addon));
+            // An object that is given twice exists once.
+            if !seen.insert((object.group(), object.kind(), namespace, object.name())) {
+                continue;
+            }
+            let owner = || format!("{} {namespace}/{} (add-on {})", object.kind(), object.name(), addon.name);
+            match Workload::read(object, namespace) {
+                Ok(Some(workload)) => ledger.add_workload(&owner(), workload),
+                Ok(None) => ledger.add_service(object, blueprint.node_ports(), owner),
+                Err(flaw) => object.mark(ledger.report.error(format!("{}: {}", owner(), flaw.cause)).fix(flaw.fix), ""),
+            }
+        }
+    }
+    ledger.entries.into_iter().map(|entry| entry.claim).collect()
+}
+
+struct Entry<'a> {
+    claim: Claim,
+    nodes: Rc<NodeSet>,
+    /// `None` for keelyard's own.
+    workload: Option<Rc<Workload<'a>>>,
+}
+
+impl Entry<'_> {
+    fn clashes_with(&self, other: &Self) -> bool {
+        let workloads = self.workload.as_ref().zip(other.workload.as_ref());
+        self.claim.protocol == other.claim.protocol
+            && self.claim.ports.overlaps(other.claim.ports)
+            && self.claim.bind.overlaps(other.claim.bind)
+            && self.nodes.first_shared(&other.nodes).is_some()
+            && !workloads.is_some_and(|(one, other)| one.avoids(other))
+    }
+}
+
+struct Ledger<'a> {
+    fleet: Fleet<'a>,
+    report: &'a mut Report,
+    entries: Vec<Entry<'a>>,
+    /// A claim that clashes is not kept, so each list holds claims that share no node or no address, and stays short.
+    by_port: HashMap<(Protocol, u16), Vec<usize>>,
+    ranges: Vec<usize>,
+    service_ports: HashMap<u64, &'a Object>,
+}
+
+impl<'a> Ledger<'a> {
+    fn add_own(&mut self, blueprint: &Blueprint) {
+        let everywhere = self.fleet.pools(|_| true);
+        let control_plane = self.fleet.pools(|pool| pool.role == Role::ControlPlane);
+        let ssh: BTreeSet<u16> = blueprint.spec().pools.iter().flat_map(|pool| blueprint.ssh_ports(pool)).collect();
+        let with_nodes = |port| (port, self.fleet.pools(|pool| blueprint.ssh_ports(pool).contains(&port)));
+        let ssh: Vec<_> = ssh.into_iter().map(with_nodes).collect();
+
+        let mut add = |owner: &str, purpose: &str, protocol, ports, bind, nodes: &Rc<NodeSet>| {
+            let (owner, purpose, pools) = (owner.to_owned(), purpose.to_owned(), nodes.pools.clone());
+            let claim = Claim { owner, purpose, protocol, ports, bind, pools };
+            self.add(Entry { claim, nodes: nodes.clone(), workload: None });
+        };
+        for component in blueprint.components() {
+            let nodes = match component.placement {
+                Placement::EveryNode => &everywhere,
+                Placement::ControlPlane => &control_plane,
+                Placement::PodNetwork => continue,
+            };
+            for listener in component.listeners {
+                let ports = PortRange::single(listener.port);
+                add(component.name, listener.purpose, listener.protocol, ports, listener.bind, nodes);
+            }
+        }
+        // A spec's SSH port may be a router's, which forwards it: so one in the NodePort range is not refused.
+        for (port, nodes) in ssh.iter().filter(|(port, _)| !blueprint.node_ports().contains(*port)) {
+            add("sshd", ports::SSH.purpose, Protocol::Tcp, PortRange::single(*port), Bind::Any, nodes);
+        }
+        for protocol in [Protocol::Tcp, Protocol::Udp] {
+            add("NodePort range", "Services", protocol, blueprint.node_ports(), Bind::NodeAddress, &everywhere);
+        }
+    }
+
+    fn add_workload(&mut self, owner: &str, workload: Workload<'a>) {
+        if workload.ports.is_empty() || matches!(workload.shape, Shape::Replicas { count: 0, .. }) {
+            return;
+        }
+        let nodes = self.fleet.nodes_for(&workload.scheduling);
+        self.check_room(owner, &workload, &nodes);
+        let workload = Rc::new(workload);
+        for port in &workload.ports {
+            let claim = Claim {
+                owner: owner.to_owned(),
+                purpose: format!("{} of container {}", port.seen_as, port.container),
+                protocol: port.protocol,
+                ports: PortRange::single(port.number),
+                bind: port.bind,
+                pools: nodes.pools.clone(),
+            };
+            self.add(Entry { claim, nodes: nodes.clone(), workload: Some(workload.clone()) });
+        }
+    }
+
+    /// Refuses a workload whose own pods would meet on a node.
+    fn check_room(&mut self, owner: &str, workload: &Workload, nodes: &NodeSet) {
+        let ports: Vec<_> = workload.ports.iter().map(|port| format!("{}/{}", port.number, port.protocol)).collect();
+        let (port, room) = (ports.join(", "), u64::from(nodes.len()));
+        let (cause, fix, is_error) = match workload.shape {
+            Shape::Replicas { count, .. } if count > room => (
+                format!("has more replicas ({count}) than nodes to run on ({room}), and each takes {port} on its node"),
+                "lower replicas, add nodes, widen its selectors and tolerations, or use a Service and no host port",
+                true,
+            ),
+            Shape::Replicas { count, surges_first: true } if count == room => (
+                format!("could never roll out: its surge pod needs {port}, which an old pod holds on every node"),
+                "set strategy.rollingUpdate to maxSurge: 0 and maxUnavailable: 1, or strategy.type to Recreate",
+                true,
+            ),
+            Shape::EveryNode { surges: true } => (
+                format!("could never roll out: its surge pod needs {port}, which the old pod holds"),
+                "set updateStrategy.rollingUpdate to maxSurge: 0 and maxUnavailable: 1",
+                true,
+            ),
+            _ if room == 0 => (
+                format!("fits no node of any pool, so {port} is not checked for clashes"),
+                "if it needs a label, give that to a pool",
+                false,
+            ),
+            Shape::Replicas { count, surges_first } if (count > 1 || surges_first) && workload.may_share_a_node() => (
+                format!("declares no port, so two of its pods may land on one node and both take {port}"),
+                "list the port under the container's `ports`, which the scheduler reads",
+                false,
+            ),
+            _ => return,
+        };
+        let message = format!("{owner} {cause}");
+        let finding = if is_error { self.report.error(message) } else { self.report.warning(message) };
+        workload.object.mark(finding.fix(fix), "");
+    }
+
+    fn add(&mut self, entry: Entry<'a>) {
+        let Claim { protocol, ports, .. } = entry.claim;
+        let is_range = ports.start != ports.end;
+        let rival = if is_range {
+            self.entries.iter().find(|other| entry.clashes_with(other))
+        } else {
+            let candidates = self.by_port.get(&(protocol, ports.start)).into_iter().flatten().chain(&self.ranges);
+            candidates.map(|&index| &self.entries[index]).find(|other| entry.clashes_with(other))
+        };
+        if let Some(rival) = rival {
+            return report_clash(&self.fleet, rival, &entry, self.report);
+        }
+        let list = if is_range { &mut self.ranges } else { self.by_port.entry((protocol, ports.start)).or_default() };
+        list.push(self.entries.len());
+        self.entries.push(entry);
+    }
+
+    /// The API server would refuse these Services, but only once the cluster is built.
+    fn add_service(&mut self, object: &'a Object, range: PortRange, owner: impl Fn() -> String) {
+        if (object.group(), object.kind()) != ("", "Service") {
+            return;
+        }
+        let numbers = items(&object.value["spec"]["ports"]).iter().filter_map(|port| port["nodePort"].as_u64());
+        for port in numbers.filter(|port| *port != 0).collect::<BTreeSet<_>>() {
+            if !u16::try_from(port).is_ok_and(|port| range.contains(port)) {
+                let finding = self.report.error(format!("{} asks for nodePort {port}, outside {range}", owner()));
+                object.mark(finding.fix("choose a port in that range, or leave nodePort out"), "");
+            } else if let Some(first) = self.service_ports.insert(port, object) {
+                let finding = self.report.error(format!("nodePort {port} is claimed by both {first} and {}", owner()));
+                object.mark(finding.fix("choose another port for one, or leave nodePort out"), "");
+                first.mark(finding, "");
+            }
+        }
+    }
+}
+
+fn report_clash(fleet: &Fleet, first: &Entry, second: &Entry, report: &mut Report) {
+    let (port, protocol) = (first.claim.ports.start.max(second.claim.ports.start), second.claim.protocol);
+    let pool = first.nodes.first_shared(&second.nodes).map_or("", |node| fleet.pool_of(node));
+    let [one, other] = [first, second].map(|entry| match entry.claim.ports {
+        PortRange { start, end } if start == end => entry.claim.owner.clone(),
+        range => format!("the {} {range}", entry.claim.owner),
+    });
+    let finding = report.error(format!("port {port}/{protocol} is claimed by both {one} and {other} on pool {pool}"));
+    for entry in [second, first] {
+        if let Some(workload) = &entry.workload {
+            workload.object.mark(finding, &format!("takes {port} as the {}", entry.claim.purpose));
+        }
+    }
+    finding.fix(match (&first.workload, &second.workload) {
+        (Some(_), Some(_)) => "give one another port, or keep them on separate pools with a nodeSelector",
+        (None, Some(_)) => "give the workload another port, or put it in the pod network behind a Service",
+        _ => "move service-node-port-range or the SSH port, whichever you set",
+    });
+}

@@ -1,0 +1,120 @@
+//! A Kubernetes object, and where it was written.
+
+use std::fmt;
+
+use keelyard_spec::{Finding, SourceFile, Span};
+use serde_json::Value;
+
+#[derive(Clone, PartialEq)]
+pub struct Object {
+    pub value: Value,
+    /// `None` for keelyard's own objects.
+    pub origin: Option<Origin>,
+}
+
+/// A place in a manifest.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub file: SourceFile,
+    pub span: Span,
+    pub line: usize,
+    /// Whether messages may show the line. They may not when it could be part of a Secret.
+    pub(crate) quotable: bool,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file.name(), self.line)
+    }
+}
+
+impl Origin {
+    /// Points a finding at this place.
+    pub fn mark(&self, finding: &mut Finding, text: &str) {
+        if self.quotable {
+            finding.label(&self.file, self.span, text);
+        } else {
+            finding.message += &format!(" (at {self})");
+        }
+    }
+}
+
+impl From<Value> for Object {
+    fn from(value: Value) -> Self {
+        Self { value, origin: None }
+    }
+}
+
+impl Object {
+    pub fn api_version(&self) -> &str {
+        self.value["apiVersion"].as_str().unwrap_or_default()
+    }
+
+    /// The API group, which is empty for the core one.
+    pub fn group(&self) -> &str {
+        self.api_version().split_once('/').map_or("", |(group, _)| group)
+    }
+
+    pub fn kind(&self) -> &str {
+        self.value["kind"].as_str().unwrap_or_default()
+    }
+
+    pub fn name(&self) -> &str {
+        self.value["metadata"]["name"].as_str().unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.value["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty())
+    }
+
+    /// The `metadata` and `spec` of the pods that this object makes, if it is one of Kubernetes' own workloads.
+    pub fn pod_template(&self) -> Option<&Value> {
+        Some(self.pod_template_path()?.iter().fold(&self.value, |value, key| &value[key]))
+    }
+
+    pub(crate) fn pod_template_path(&self) -> Option<&'static [&'static str]> {
+        match (self.group(), self.kind()) {
+            ("", "Pod") => Some(&[]),
+            ("apps", "DaemonSet" | "Deployment" | "ReplicaSet" | "StatefulSet")
+            | ("", "ReplicationController")
+            | ("batch", "Job") => Some(&["spec", "template"]),
+            ("batch", "CronJob") => Some(&["spec", "jobTemplate", "spec", "template"]),
+            _ => None,
+        }
+    }
+
+    /// The images of its pods.
+    pub fn images(&self) -> impl Iterator<Item = &str> {
+        let pods = self.pod_template().into_iter().map(|template| &template["spec"]);
+        let containers = pods.flat_map(|pod| items(&pod["initContainers"]).iter().chain(items(&pod["containers"])));
+        containers.filter_map(|container| container["image"].as_str())
+    }
+
+    pub(crate) fn mark(&self, finding: &mut Finding, text: &str) {
+        if let Some(origin) = &self.origin {
+            origin.mark(finding, text);
+        }
+    }
+}
+
+/// As in `DaemonSet default/exporter`.
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace() {
+            Some(namespace) => write!(f, "{} {namespace}/{}", self.kind(), self.name()),
+            None => write!(f, "{} {}", self.kind(), self.name()),
+        }
+    }
+}
+
+// The value may be a Secret.
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Object({self})")
+    }
+}
+
+/// A list's items; none for anything else.
+pub(crate) fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}

@@ -1,0 +1,37 @@
+//! The labels and taints that a pool's nodes really carry.
+
+use std::collections::BTreeMap;
+
+use keelyard_spec::{Role, Spec, Taint, TaintEffect};
+use serde::{Deserialize, Serialize};
+
+/// Names the pool on each of keelyard's nodes. Guests lack it.
+pub const POOL_LABEL: &str = "keelyard.io/pool";
+/// The label of control-plane nodes, and the key of their taint.
+pub const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
+
+/// A pool, with what keelyard adds to the spec's labels and taints. kubelet adds the host name, OS and architecture.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PoolPlan {
+    pub name: String,
+    pub role: Role,
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+}
+
+pub(crate) fn plan(spec: &Spec) -> Vec<PoolPlan> {
+    let has_workers = spec.pools.iter().any(|pool| pool.role == Role::Worker && pool.max_nodes() > 0);
+    let reserved = Taint { key: CONTROL_PLANE_LABEL.to_owned(), value: String::new(), effect: TaintEffect::NoSchedule };
+    let plans = spec.pools.iter().map(|pool| {
+        let (mut labels, mut taints) = (pool.labels.clone(), pool.taints.clone());
+        labels.insert(POOL_LABEL.to_owned(), pool.name.clone());
+        if pool.role == Role::ControlPlane {
+            labels.insert(CONTROL_PLANE_LABEL.to_owned(), String::new());
+            if has_workers && !taints.iter().any(|taint| taint.key == reserved.key && taint.effect == reserved.effect) {
+                taints.push(reserved.clone());
+            }
+        }
+        PoolPlan { name: pool.name.clone(), role: pool.role, labels, taints }
+    });
+    plans.collect()
+}

@@ -1,0 +1,79 @@
+//! What is known about a cluster only when it is applied.
+
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
+use keelyard_spec::{ProviderKind, Role, Spec};
+use serde::{Deserialize, Serialize};
+
+/// The nodes as they exist.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Site {
+    /// Every node of keelyard's. One that is being removed belongs here until it is gone, or the firewall cuts it off.
+    pub nodes: Vec<SiteNode>,
+    /// The reference of the image that holds `keelyard-node`.
+    pub node_image: String,
+    /// Whether any node is a container, where kube-proxy must leave the machine's settings alone.
+    pub nodes_are_containers: bool,
+    /// Whether nodes may be added by `kubeadm join`.
+    pub guests_invited: bool,
+    /// The guests that have joined. The firewall gives them a worker's rights.
+    #[serde(default)]
+    pub guests: Vec<Guest>,
+    /// Whether the nodes' resolv.conf for pods names no server, so that cluster DNS has nowhere to forward to.
+    #[serde(default)]
+    pub no_resolver: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SiteNode {
+    pub name: String,
+    pub pool: String,
+    pub role: Role,
+    /// The address by which the other nodes know it.
+    pub address: Ipv4Addr,
+    pub pod_range: Ipv4Net,
+    /// Ports on which its sshd is known to listen, besides the spec's. The firewall opens them to all.
+    #[serde(default)]
+    pub ssh_ports: Vec<u16>,
+}
+
+/// A node that `kubeadm join` added.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Guest {
+    pub address: Ipv4Addr,
+    pub pod_range: Option<Ipv4Net>,
+}
+
+impl Site {
+    /// A made-up site, for rendering a spec that was never applied.
+    pub fn placeholder(spec: &Spec) -> Self {
+        // A range that is set aside for benchmarks, and so is nobody's.
+        let first = spec.network.node_cidr.map_or(Ipv4Addr::new(198, 18, 0, 0), |range| range.network());
+        let pods = spec.network.pod_cidr;
+        let pod_ranges = pods.subnets(24).into_iter().flatten().chain(std::iter::repeat(pods));
+        let nodes = spec.nodes().into_iter().zip(pod_ranges).zip(2..).map(|((node, pod_range), offset)| {
+            let address = node.host.as_ref().and_then(host_address);
+            let address = address.unwrap_or_else(|| u32::from(first).wrapping_add(offset).into());
+            SiteNode { name: node.name, pool: node.pool, role: node.role, address, pod_range, ssh_ports: Vec::new() }
+        });
+        Self {
+            nodes: nodes.collect(),
+            node_image: "localhost/keelyard/node:placeholder".to_owned(),
+            nodes_are_containers: spec.provider.kind() == ProviderKind::Local,
+            ..Self::default()
+        }
+    }
+
+    pub fn node(&self, name: &str) -> Option<&SiteNode> {
+        self.nodes.iter().find(|node| node.name == name)
+    }
+}
+
+/// A host's address in the cluster, if the spec tells it.
+pub(crate) fn host_address(host: &keelyard_spec::Host) -> Option<Ipv4Addr> {
+    host.internal_address.or_else(|| host.address.parse().ok())
+}

@@ -1,0 +1,115 @@
+//! The small local cluster on which a spec is rehearsed.
+
+use keelyard_spec::{
+    Arch, Cni, LocalProvider, Mirrors, Os, Pool, Provider, Role, Schedule, Source, Spec, Version, release,
+};
+
+/// A local spec that behaves like another.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Twin {
+    /// Its blueprint takes [`crate::Options::REHEARSAL`]. Its `state` is still the original's.
+    pub spec: Spec,
+    /// Each way in which it differs that the user should know of.
+    pub notes: Vec<String>,
+}
+
+/// Keeps the pools with their labels and taints, the Kubernetes settings, the firewall and the add-ons.
+///
+/// The twin has fewer nodes, so its ledger may refuse a workload that fits the original: see [`Twin::fit`].
+pub fn twin(original: &Spec) -> Twin {
+    let mut spec = original.clone();
+    let mut notes = Vec::new();
+    let mut note = |applies: bool, text: String| notes.extend(applies.then_some(text));
+
+    let stem = original.name.split('.').next().unwrap_or_default();
+    spec.name = format!("{}-twin", stem.chars().take(40).collect::<String>().trim_end_matches('-'));
+    spec.deletion_protection = false;
+    spec.cloud_labels.clear();
+    spec.backups.every = Schedule::Never;
+    spec.network.node_cidr = None;
+
+    let mtu = if let Provider::Local(local) = &original.provider { local.mtu } else { LocalProvider::default().mtu };
+    spec.provider = Provider::Local(LocalProvider { uplink: false, mtu });
+    note(true, format!("provider {}: nodes are containers on this machine, with no uplink", original.provider.kind()));
+
+    let kubernetes = &mut spec.kubernetes;
+    kubernetes.source = Source::Packages;
+    kubernetes.mirrors = Mirrors::default();
+    kubernetes.version = nearest_packaged(kubernetes.version);
+    note(
+        (kubernetes.source, kubernetes.version) != (original.kubernetes.source, original.kubernetes.version),
+        format!(
+            "Kubernetes {} from {} runs as {} from packages",
+            original.kubernetes.version, original.kubernetes.source, kubernetes.version
+        ),
+    );
+
+    spec.pools = original.pools.iter().map(small_pool).collect();
+    // etcd needs an odd number of members.
+    if spec.count(Role::ControlPlane).is_multiple_of(2)
+        && let Some(pool) = spec.pools.iter_mut().find(|pool| pool.role == Role::ControlPlane && pool.count > 0)
+    {
+        pool.count += 1;
+    }
+    for (real, small) in original.pools.iter().zip(&spec.pools) {
+        let name = &real.name;
+        note(real.count != small.count, format!("pool {name}: {} of its {} nodes run", small.count, real.count));
+        note(
+            (real.arch, real.os) != (small.arch, small.os),
+            format!("pool {name}: {} on {} runs as {} on {}", real.os, real.arch, small.os, small.arch),
+        );
+    }
+
+    let cni = spec.network.cni;
+    note(
+        !matches!(cni, Cni::Builtin | Cni::None),
+        format!("builtin stands in for {cni}, on its port and with its flows"),
+    );
+    note(!spec.firewall.enabled, "the firewall is off, as in the spec".to_owned());
+    Twin { spec, notes }
+}
+
+fn small_pool(pool: &Pool) -> Pool {
+    Pool {
+        name: pool.name.clone(),
+        role: pool.role,
+        count: pool.max_nodes().min(1),
+        arch: Arch::NATIVE,
+        os: Os::Debian,
+        labels: pool.labels.clone(),
+        taints: pool.taints.clone(),
+        min_count: None,
+        max_count: None,
+        machine_type: None,
+        image: None,
+        spot: false,
+        zones: Vec::new(),
+        cloud_labels: Default::default(),
+        disk: None,
+        metadata_concealment: None,
+        hosts: Vec::new(),
+    }
+}
+
+/// The same version, else the nearest patch of the same minor, else the newest of the nearest minor.
+fn nearest_packaged(wanted: Version) -> Version {
+    let distance = |known: &&Version| {
+        let patches = if known.minor == wanted.minor { known.patch.abs_diff(wanted.patch) } else { 0 };
+        (known.minor.abs_diff(wanted.minor), patches, std::cmp::Reverse(known.patch))
+    };
+    release::known(Source::Packages).iter().min_by_key(distance).copied().unwrap_or(wanted)
+}
+
+impl Twin {
+    /// Scales workloads that take a host port down to one replica, so that they have room on the twin. A rollout that
+    /// would need a second node replaces its pod instead.
+    pub fn fit(&mut self, user_objects: &mut crate::UserObjects) {
+        for object in user_objects.values_mut().flatten().filter(|object| crate::ledger::needs_spare_nodes(object)) {
+            self.notes.push(format!("{object} takes a host port, and runs as one pod with no surge"));
+            object.value["spec"]["replicas"] = 1.into();
+            if object.kind() == "Deployment" {
+                object.value["spec"]["strategy"] = serde_json::json!({"type": "Recreate"});
+            }
+        }
+    }
+}
