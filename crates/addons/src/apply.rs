@@ -6,13 +6,13 @@ use anyhow::{Error, Result, anyhow};
 use futures::future::join_all;
 use keelyard_kube::object::{condition, holds, is_being_deleted, text};
 use keelyard_kube::{Kind, Refusal, Scope, Write, is_passing};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use crate::diff::{changed_fields, unmet_fields};
-use crate::failure::{all_or_errors, explain, is_immutable, is_malformed, lacks_namespace, unknown_kind};
+use crate::failure::{all_or_errors, explain, is_immutable, lacks_namespace, unknown_kind};
 use crate::kinds::{is_built_in_group, served};
-use crate::wanted::{Stage, Wanted};
+use crate::wanted::{Stage, Wanted, is_marked};
 use crate::{Action, Addon, Change, FIELD_MANAGER, Manager};
 
 /// The server validates against a CRD's old schema for a moment after storing the new one.
@@ -99,8 +99,8 @@ impl Manager {
         }
 
         let body = wanted.body(live.as_ref());
-        if let Some(live) = live.as_ref().filter(|live| leaves_rolling_updates(wanted, live)) {
-            self.drop_rolling_update(&kind, wanted, live).await?;
+        if let Some(step) = live.as_ref().and_then(|live| step_towards_recreate(wanted, live)) {
+            self.api.apply(&step, FIELD_MANAGER, Write::Store).await?;
         }
         let applied = match (self.api.apply(&body, FIELD_MANAGER, Write::Store).await, &live) {
             (Err(error), Some(live)) if needs_replacing(wanted, live, &error) => {
@@ -123,15 +123,6 @@ impl Manager {
         Ok((!fields.is_empty()).then(|| wanted.change(Action::Update, fields)))
     }
 
-    /// Apply cannot remove the settings that the server filled in for rolling updates, and `Recreate` forbids them.
-    async fn drop_rolling_update(&self, kind: &Kind, wanted: &Wanted, live: &Value) -> Result<()> {
-        let patch = json!({
-            "metadata": {"uid": live["metadata"]["uid"]},
-            "spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}},
-        });
-        self.api.merge_patch(kind, &wanted.id.namespace, &wanted.id.name, &patch).await.map(drop)
-    }
-
     async fn await_established(&self, name: &str, deadline: Instant) -> Result<()> {
         let within = deadline.saturating_duration_since(Instant::now());
         let (scope, what) = (Scope::all().named(name), format!("CustomResourceDefinition {name} to be established"));
@@ -146,12 +137,18 @@ impl Manager {
     }
 }
 
-pub(crate) fn leaves_rolling_updates(wanted: &Wanted, live: &Value) -> bool {
-    wanted.id.is(&Kind::DEPLOYMENT)
-        && wanted.object["spec"]["strategy"]["type"] == "Recreate"
-        && live["spec"]["strategy"]["rollingUpdate"].is_object()
+/// `Recreate` forbids the rolling-update settings that the server filled in, and apply removes only fields of our own.
+/// So a first apply makes them ours, paused, so that no pod is yet replaced by the old strategy.
+pub(crate) fn step_towards_recreate(wanted: &Wanted, live: &Value) -> Option<Value> {
+    let strategy = &live["spec"]["strategy"];
+    let wants_recreate = wanted.id.is(&Kind::DEPLOYMENT) && wanted.object["spec"]["strategy"]["type"] == "Recreate";
+    (wants_recreate && strategy["rollingUpdate"].is_object()).then(|| {
+        let mut step = wanted.body(Some(live));
+        (step["spec"]["strategy"], step["spec"]["paused"]) = (strategy.clone(), Value::Bool(true));
+        step
+    })
 }
 
 pub(crate) fn needs_replacing(wanted: &Wanted, live: &Value, error: &Error) -> bool {
-    wanted.is_rerun_when_changed() && crate::wanted::is_marked(live) && is_malformed(error) && is_immutable(error)
+    wanted.is_rerun_when_changed() && is_marked(live) && is_immutable(error)
 }

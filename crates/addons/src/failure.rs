@@ -11,7 +11,8 @@ use crate::wanted::Wanted;
 const LONGEST_MESSAGE: usize = 600;
 
 pub(crate) fn is_immutable(error: &Error) -> bool {
-    const WORDINGS: [&str; 5] = [
+    const WORDINGS: [&str; 6] = [
+        "cannot be changed",
         "is immutable",
         "cannot change roleRef",
         "may not change",

@@ -13,6 +13,7 @@ mod kinds;
 mod plan;
 mod prune;
 mod rollout;
+pub mod sources;
 mod wanted;
 
 use keelyard_kube::Api;

@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::future::join_all;
 use keelyard_kube::object::{is_being_deleted, text};
-use keelyard_kube::{Kind, Write};
+use keelyard_kube::{Kind, Refusal, Write};
 use serde_json::{Value, json};
 
-use crate::apply::{leaves_rolling_updates, needs_replacing};
+use crate::apply::{needs_replacing, step_towards_recreate};
 use crate::diff::{changed_fields, unmet_fields};
 use crate::failure::{all_or_errors, explain, is_malformed, lacks_namespace, unknown_kind};
 use crate::kinds::{is_built_in_group, served};
@@ -62,7 +62,7 @@ impl Manager {
                 self.validate(wanted).await?;
                 return Ok(estimate(wanted, None));
             };
-            if leaves_rolling_updates(wanted, &live) {
+            if step_towards_recreate(wanted, &live).is_some() {
                 return Ok(estimate(wanted, Some(&live)));
             }
             let body = wanted.body(Some(&live));
@@ -113,7 +113,7 @@ impl Manager {
         match tried {
             Ok(_) => Ok(None),
             Err(error) if is_malformed(&error) => Err(error),
-            Err(error) if keelyard_kube::Refusal::of(&error).is_some() => Ok(Some(explain(wanted, &error))),
+            Err(error) if Refusal::of(&error).is_some() => Ok(Some(explain(wanted, &error))),
             Err(error) => Err(error),
         }
     }

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use crate::inventory::Survey;
 use crate::kinds::served_in_any_version;
+use crate::sources::is_system_namespace;
 use crate::wanted::{Stage, is_marked};
 use crate::{Action, Addon, Change, Changes, Kept, Manager, ObjectRef};
 
@@ -164,9 +165,7 @@ fn reason_to_keep(id: &ObjectRef, live: &Value) -> Option<&'static str> {
         Some("deleting it would delete every object of its kind")
     } else if live["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep" {
         Some("its annotation helm.sh/resource-policy says so")
-    } else if id.is(&Kind::NAMESPACE)
-        && matches!(&*id.name, "default" | "kube-system" | "kube-public" | "kube-node-lease")
-    {
+    } else if id.is(&Kind::NAMESPACE) && is_system_namespace(&id.name) {
         Some("Kubernetes needs it")
     } else {
         None

@@ -1,0 +1,191 @@
+use keelyard_addons::{Changes, FieldChange};
+use keelyard_kube::{Kind, Scope};
+use serde_json::{Value, json};
+
+use crate::server::Server;
+use crate::{LONG, SHORT, addon, assert_fails, core, deployment, lines, object, widget, widget_definition};
+
+fn secret(values: Value) -> Value {
+    let mut secret = core("Secret", "default", "login");
+    secret["stringData"] = values;
+    secret
+}
+
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn definitions_come_first_and_a_second_apply_writes_nothing() {
+    let server = Server::start().await;
+    let database = object(
+        "{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db, creationTimestamp: null, labels: null}, spec: {
+          selector: {matchLabels: {app: db}},
+          template: {metadata: {labels: {app: db}}, spec: {containers: [{name: db, image: db, resources: {}}]}},
+          volumeClaimTemplates: [{metadata: {name: data},
+            spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1024Mi}}}}]}}",
+    );
+    let (crd, login) = (widget_definition(json!({})), secret(json!({"password": "hunter2"})));
+    let objects = [&widget("new"), &deployment("new", "web"), &database, &login, &crd, &core("Namespace", "x", "new")];
+    let addons = [addon("mine", &objects)];
+
+    let planned = server.manager.plan(&addons).await.unwrap().changes;
+    assert_eq!(
+        lines(&planned),
+        [
+            "Create CustomResourceDefinition widgets.example.com",
+            "Create Namespace new",
+            "Create Secret default/login",
+            "Create Deployment new/web",
+            "Create StatefulSet default/db",
+            "Create Widget new/w",
+        ]
+    );
+    assert_eq!(server.manager.apply(&addons, LONG).await.unwrap(), planned);
+
+    let snapshot = async || {
+        let mut all = server.api.list(&Kind::SECRET, &Scope::all()).await.unwrap();
+        for object in objects {
+            all.push(server.read(object).await.unwrap());
+        }
+        all
+    };
+    let before = snapshot().await;
+    // Managed fields are stamped by the second, so a needless write shows only in a later one.
+    tokio::time::sleep(std::time::Duration::from_millis(1100)).await;
+    assert_eq!(server.manager.plan(&addons).await.unwrap(), Changes::default());
+    assert_eq!(server.manager.apply(&addons, LONG).await.unwrap(), []);
+    assert_eq!(server.manager.prune(&addons, LONG).await.unwrap(), Changes::default());
+    assert_eq!(snapshot().await, before);
+
+    let mut sized = widget("new");
+    sized["size"] = json!(3);
+    let grown = [addon("mine", &[&sized, &widget_definition(json!({"size": {"type": "integer"}}))])];
+    assert!(lines(&server.manager.plan(&grown).await.unwrap().changes).contains(&"Update Widget new/w".to_owned()));
+    server.manager.apply(&grown, LONG).await.unwrap();
+    assert_eq!(server.read(&sized).await.unwrap()["size"], 3);
+}
+
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn drift_is_shown_and_repaired_but_secrets_stay_hidden() {
+    let server = Server::start().await;
+    let mut web = deployment("default", "web");
+    web["spec"]["replicas"] = json!(2);
+    let first = secret(json!({"password": "hunter2", "old": "value"}));
+    server.manager.apply(&[addon("mine", &[&web, &first])], LONG).await.unwrap();
+    server.api.merge_patch(&Kind::DEPLOYMENT, "default", "web", &json!({"spec": {"replicas": 5}})).await.unwrap();
+
+    let addons = [addon("mine", &[&web, &secret(json!({"password": "hunter3"}))])];
+    let planned = server.manager.plan(&addons).await.unwrap().changes;
+    let field = |path: &str, from: &str, to: Option<&str>| FieldChange {
+        path: path.into(),
+        from: Some(from.into()),
+        to: to.map(Into::into),
+    };
+    assert_eq!(
+        planned[0].fields,
+        [field("data.old", "(hidden)", None), field("data.password", "(hidden)", Some("(hidden)"))]
+    );
+    assert_eq!(planned[1].fields, [field("spec.replicas", "5", Some("2"))]);
+    assert_eq!(server.manager.apply(&addons, LONG).await.unwrap(), planned);
+    assert_eq!(server.manager.plan(&addons).await.unwrap(), Changes::default());
+}
+
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn a_deployment_changes_its_strategy_but_not_its_selector() {
+    let server = Server::start().await;
+    let rolling = deployment("default", "web");
+    let mut recreated = rolling.clone();
+    recreated["spec"]["strategy"] = json!({"type": "Recreate"});
+    for (version, strategy) in [(&rolling, "RollingUpdate"), (&recreated, "Recreate"), (&rolling, "RollingUpdate")] {
+        let addons = [addon("mine", &[version])];
+        assert_eq!(server.manager.plan(&addons).await.unwrap().changes.len(), 1);
+        server.manager.apply(&addons, LONG).await.unwrap();
+        let spec = server.read(version).await.unwrap()["spec"].take();
+        assert_eq!((&spec["strategy"]["type"], &spec["paused"]), (&json!(strategy), &Value::Null));
+        assert_eq!(server.manager.plan(&addons).await.unwrap(), Changes::default());
+    }
+
+    let mut relabelled = deployment("default", "other");
+    relabelled["metadata"]["name"] = json!("web");
+    let addons = [addon("mine", &[&relabelled])];
+    let words = ["add-on mine", "Deployment default/web", "spec.selector", "cannot be changed in place"];
+    assert_fails(server.manager.plan(&addons).await, &words);
+    assert_fails(server.manager.apply(&addons, LONG).await, &words);
+}
+
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn a_changed_hook_is_replaced() {
+    let server = Server::start().await;
+    let job = |image: &str| {
+        let job = object(&format!(
+            "{{apiVersion: batch/v1, kind: Job, metadata: {{name: hook, annotations: {{helm.sh/hook: post-install}}}},
+              spec: {{template: {{spec: {{restartPolicy: Never, containers: [{{name: job, image: {image}}}]}}}}}}}}"
+        ));
+        [addon("chart", &[&job])]
+    };
+    server.manager.apply(&job("one"), LONG).await.unwrap();
+    assert_eq!(lines(&server.manager.plan(&job("two")).await.unwrap().changes), ["Replace Job default/hook"]);
+    assert_eq!(lines(&server.manager.apply(&job("two"), LONG).await.unwrap()), ["Replace Job default/hook"]);
+    assert_eq!(server.manager.plan(&job("two")).await.unwrap(), Changes::default());
+}
+
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn a_generated_value_is_the_first_one_for_good() {
+    let server = Server::start().await;
+    let rendered = |password: &str| {
+        let mut login = secret(json!({"password": password}));
+        login["metadata"]["annotations"] = json!({"keelyard.io/generated": r#"["/data/password"]"#});
+        [addon("chart", &[&login])]
+    };
+    server.manager.apply(&rendered("one"), LONG).await.unwrap();
+    assert_eq!(server.manager.plan(&rendered("two")).await.unwrap(), Changes::default());
+    server.api.delete(&Kind::SECRET, "default", "login").await.unwrap();
+    server.manager.apply(&rendered("three"), LONG).await.unwrap();
+    assert_eq!(server.read(&secret(json!({}))).await.unwrap()["data"]["password"], "b25l");
+}
+
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn it_retries_until_a_webhook_and_a_definition_are_there() {
+    let server = Server::start().await;
+    let webhook = object(
+        "{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: gate},
+          webhooks: [{name: gate.example.com, admissionReviewVersions: [v1], sideEffects: None,
+            clientConfig: {service: {namespace: default, name: absent}},
+            rules: [{apiGroups: [example.com], apiVersions: [v1], resources: [widgets], operations: [CREATE]}]}]}",
+    );
+    server.api.create(&webhook).await.unwrap();
+    let addons = [addon("mine", &[&widget("")])];
+    assert_fails(server.manager.apply(&addons, SHORT).await, &["gave up", "no kind Widget in example.com/v1"]);
+    server.api.create(&widget_definition(json!({}))).await.unwrap();
+    assert_fails(server.manager.apply(&addons, SHORT).await, &["gave up", "failed calling webhook"]);
+
+    let repair = server.api.delete(&Kind::VALIDATING_WEBHOOK_CONFIGURATION, "", "gate");
+    assert_eq!(
+        lines(&tokio::join!(server.manager.apply(&addons, LONG), repair).0.unwrap()),
+        ["Create Widget default/w"]
+    );
+    // It was first recorded with no namespace, which must not read as another object that was dropped.
+    assert_eq!(server.manager.prune(&addons, LONG).await.unwrap(), Changes::default());
+}
+
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn a_dry_run_is_strict_and_stores_nothing() {
+    let server = Server::start().await;
+    let (namespace, mut web) = (core("Namespace", "", "new"), deployment("new", "web"));
+    let good = addon("mine", &[&namespace, &web, &widget_definition(json!({})), &widget("new")]);
+    let outcome = server.manager.dry_run(&good).await.unwrap();
+    assert_eq!((outcome.accepted, outcome.unchecked[0].0.to_string()), (3, "Widget new/w".to_owned()));
+    assert_eq!(server.read(&namespace).await, None);
+    assert_eq!(server.manager.status().await.unwrap(), []);
+
+    web["spec"]["replica"] = json!(2);
+    let mut login = secret(json!({"password": "hunter2"}));
+    (login["data"], login["imutable"]) = (json!({"token": "not base64!"}), json!(true));
+    let bad = addon("mine", &[&namespace, &web, &login, &core("ConfigMapp", "new", "typo")]);
+    let message = assert_fails(server.manager.dry_run(&bad).await, &["spec.replica", "imutable", "no kind ConfigMapp"]);
+    assert!(!message.contains("aHVudGVyMg") && !message.contains("not base64!"), "{message}");
+}

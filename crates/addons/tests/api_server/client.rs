@@ -1,0 +1,110 @@
+use keelyard_kube::object::{full_name, is_being_deleted, name};
+use keelyard_kube::{Kind, Kubelet, Scope, Write, is_passing};
+use serde_json::{Value, json};
+
+use crate::server::Server;
+use crate::{LONG, SHORT, assert_fails, budget, core, pod};
+
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn lists_are_paged_and_text_arrives_as_it_was() {
+    let server = Server::start().await;
+    let maps: Vec<_> = (0..520).map(|n| core("ConfigMap", "default", &format!("map-{n}"))).collect();
+    futures::future::try_join_all(maps.iter().map(|map| server.api.create(map))).await.unwrap();
+    assert_eq!(server.api.list(&Kind::CONFIG_MAP, &Scope::namespace("default")).await.unwrap().len(), 520);
+
+    let mut odd = core("ConfigMap", "default", "odd");
+    odd["data"] = json!({"text": "a\u{85}b \u{2028} c\u{7f}\u{feff}🦀\t\\/ #: no"});
+    assert_eq!(server.api.apply(&odd, "test", Write::Store).await.unwrap()["data"], odd["data"]);
+    server.api.delete(&Kind::CONFIG_MAP, "default", "never-made").await.unwrap();
+
+    let error = server.connect_as_to("another").get_raw("/version").await.unwrap_err();
+    assert!(!is_passing(&error) && format!("{error:#}").contains("certificate"), "{error:#}");
+}
+
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn a_watch_outlives_the_server() {
+    let mut server = Server::start().await;
+    let scope = Scope::namespace("default");
+    server.api.create(&core("ConfigMap", "default", "a")).await.unwrap();
+    let mut watch = server.api.watch(&Kind::CONFIG_MAP, &scope);
+    let names = |set: &[Value]| set.iter().map(name).collect::<Vec<_>>().join(" ");
+    assert_eq!(names(watch.next().await.unwrap()), "a");
+    server.api.create(&core("ConfigMap", "default", "b")).await.unwrap();
+    assert_eq!(names(watch.next().await.unwrap()), "a b");
+
+    server.restart().await;
+    server.api.delete(&Kind::CONFIG_MAP, "default", "a").await.unwrap();
+    let healed = async { while !watch.next().await.is_ok_and(|set| names(set) == "b") {} };
+    tokio::time::timeout(LONG, healed).await.unwrap();
+
+    let never = server.api.wait_for(&Kind::CONFIG_MAP, &scope, SHORT, "map c", |set| Err::<(), _>(names(set))).await;
+    assert_fails(never, &["gave up after 2s waiting for map c: b"]);
+}
+
+async fn run_on_node(server: &Server, mut pod: Value, ready: &str) -> Value {
+    pod["spec"]["nodeName"] = json!("n");
+    let pod = server.api.create(&pod).await.unwrap();
+    server.set_status(&pod, json!({"phase": "Running", "conditions": [{"type": "Ready", "status": ready}]})).await;
+    pod
+}
+
+async fn allow_disruptions(server: &Server, allowed: u8) {
+    let status = json!({
+        "observedGeneration": 1, "disruptionsAllowed": allowed, "currentHealthy": allowed, "desiredHealthy": 1,
+    });
+    server.set_status(&budget("web"), status).await;
+}
+
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn a_budget_blocks_a_drain_until_it_allows_it() {
+    let server = Server::start().await;
+    let (api, node) = (&server.api, core("Node", "", "n"));
+    api.create(&node).await.unwrap();
+    api.create(&budget("web")).await.unwrap();
+    allow_disruptions(&server, 0).await;
+    // The finalizer stands in for a kubelet that takes its time.
+    let mut web = pod("web-1", "web");
+    (web["metadata"]["finalizers"], web["spec"]["terminationGracePeriodSeconds"]) = (json!(["a.io/b"]), json!(0));
+    run_on_node(&server, web, "True").await;
+    let (mut daemon, mut mirror) = (pod("daemon", "daemon"), pod("mirror", "mirror"));
+    daemon["metadata"]["ownerReferences"] =
+        json!([{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "1", "controller": true}]);
+    mirror["metadata"]["annotations"] = json!({"kubernetes.io/config.mirror": "1"});
+    run_on_node(&server, daemon, "True").await;
+    run_on_node(&server, mirror, "True").await;
+
+    assert_fails(api.drain("n", SHORT, Kubelet::Alive).await, &["node n", "pod default/web-1", "web-budget"]);
+    assert_eq!(server.read(&node).await.unwrap()["spec"]["unschedulable"], true);
+
+    allow_disruptions(&server, 1).await;
+    assert_fails(api.drain("n", SHORT, Kubelet::Alive).await, &["still terminating: default/web-1"]);
+    let stopped = json!({"metadata": {"finalizers": null}});
+    let kubelet = api.merge_patch(&Kind::POD, "default", "web-1", &stopped);
+    tokio::join!(api.drain("n", LONG, Kubelet::Alive), kubelet).0.unwrap();
+    let left = api.list(&Kind::POD, &Scope::all()).await.unwrap();
+    assert_eq!(left.iter().map(full_name).collect::<Vec<_>>(), ["default/daemon", "default/mirror"]);
+    assert!(!left.iter().any(is_being_deleted));
+
+    api.uncordon("n").await.unwrap();
+    assert!(server.read(&node).await.unwrap()["spec"]["unschedulable"].is_null());
+}
+
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn a_dead_node_is_not_awaited_and_an_operators_cordon_stays() {
+    let server = Server::start().await;
+    let mut node = core("Node", "", "n");
+    node["spec"] = json!({"unschedulable": true});
+    server.api.create(&node).await.unwrap();
+    server.api.create(&budget("web")).await.unwrap();
+    allow_disruptions(&server, 0).await;
+    let web = run_on_node(&server, pod("web-1", "web"), "False").await;
+
+    server.api.drain("n", LONG, Kubelet::Dead).await.unwrap();
+    assert!(is_being_deleted(&server.read(&web).await.unwrap()));
+    server.api.uncordon("n").await.unwrap();
+    assert_eq!(server.read(&node).await.unwrap()["spec"]["unschedulable"], true);
+}

@@ -1,0 +1,92 @@
+//! The client and the manager against a real etcd and kube-apiserver on loopback.
+//!
+//! No controller runs, so the tests write the statuses that controllers would.
+#![allow(clippy::unwrap_used)]
+
+mod apply;
+mod built_in;
+mod client;
+mod programs;
+mod prune;
+mod rollout;
+mod server;
+
+use std::time::Duration;
+
+use keelyard_addons::{Addon, Change};
+use keelyard_spec::{SourceFile, yaml};
+use serde_json::{Value, json};
+
+/// For what is expected to succeed.
+const LONG: Duration = Duration::from_secs(60);
+/// For what is expected to run out of time.
+const SHORT: Duration = Duration::from_secs(2);
+
+fn object(text: &str) -> Value {
+    yaml::parse(&SourceFile::new("test", text), &yaml::Limits::MANIFEST).unwrap()[0].to_json()
+}
+
+fn addon(name: &str, objects: &[&Value]) -> Addon {
+    Addon { name: name.to_owned(), objects: objects.iter().map(|&object| object.clone()).collect() }
+}
+
+fn lines(changes: &[Change]) -> Vec<String> {
+    changes.iter().map(|change| format!("{:?} {}", change.action, change.object)).collect()
+}
+
+#[track_caller]
+fn assert_fails<T>(result: anyhow::Result<T>, words: &[&str]) -> String {
+    let message = format!("{:#}", result.err().expect("it succeeded"));
+    assert!(words.iter().all(|word| message.contains(word)), "expected {words:?} in: {message}");
+    message
+}
+
+fn core(kind: &str, namespace: &str, name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": kind, "metadata": {"namespace": namespace, "name": name}})
+}
+
+fn pod_spec() -> Value {
+    json!({"containers": [{"name": "app", "image": "app:1"}]})
+}
+
+fn pod(name: &str, app: &str) -> Value {
+    let mut pod = core("Pod", "default", name);
+    (pod["metadata"]["labels"], pod["spec"]) = (json!({"app": app}), pod_spec());
+    pod
+}
+
+fn deployment(namespace: &str, name: &str) -> Value {
+    json!({
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"namespace": namespace, "name": name},
+        "spec": {
+            "selector": {"matchLabels": {"app": name}},
+            "template": {"metadata": {"labels": {"app": name}}, "spec": pod_spec()},
+        },
+    })
+}
+
+fn budget(app: &str) -> Value {
+    json!({
+        "apiVersion": "policy/v1", "kind": "PodDisruptionBudget",
+        "metadata": {"namespace": "default", "name": format!("{app}-budget")},
+        "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": app}}},
+    })
+}
+
+fn widget_definition(fields: Value) -> Value {
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": "widgets.example.com"},
+        "spec": {
+            "group": "example.com", "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"},
+            "versions": [{
+                "name": "v1", "served": true, "storage": true,
+                "schema": {"openAPIV3Schema": {"type": "object", "properties": fields}},
+            }],
+        },
+    })
+}
+
+fn widget(namespace: &str) -> Value {
+    json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"namespace": namespace, "name": "w"}})
+}

@@ -1,0 +1,118 @@
+//! Reading manifests and charts, as `check` does.
+#![allow(clippy::unwrap_used)]
+
+use keelyard_addons::sources;
+use keelyard_model::{Blueprint, UserObjects};
+use keelyard_spec::{Context, Report, SourceFile};
+use serde_json::json;
+
+const CHART: (&str, &str) = ("chart/Chart.yaml", "{apiVersion: v2, name: chart, version: 1.0.0}");
+
+fn read(addons: &str, files: &[(&str, &str)]) -> (UserObjects, Report) {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        let path = folder.path().join(name);
+        fs_err::create_dir_all(path.parent().unwrap()).unwrap();
+        fs_err::write(path, text).unwrap();
+    }
+    let spec =
+        SourceFile::new("cluster.yaml", format!("name: demo\nkubernetes: {{version: 1.33.4}}\naddons: {addons}"));
+    let parsed = keelyard_spec::parse(&spec, &Context::new(folder.path(), "/home/ada"), None).unwrap();
+    let mut report = Report::new();
+    let objects = sources::read(&parsed.spec, &parsed.spans, &mut report);
+    Blueprint::new(&parsed.spec, &parsed.spans, objects.clone()).unwrap();
+    (objects, report)
+}
+
+fn config_map(name: &str) -> String {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}).to_string()
+}
+
+fn names(objects: &UserObjects, addon: &str) -> Vec<String> {
+    objects[addon].iter().map(ToString::to_string).collect()
+}
+
+#[track_caller]
+fn assert_says(report: &Report, words: &[&str]) {
+    let text = report.to_string();
+    assert!(words.iter().all(|word| text.contains(word)), "expected {words:?} in:\n{text}");
+}
+
+#[test]
+fn a_folder_is_read_in_order_of_name() {
+    let (a, b) = (config_map("a"), config_map("b"));
+    let files = [("m/b.json", &*b), ("m/a.yml", &a), ("m/README.md", "{"), ("m/.a.yaml", "{"), ("m/old/c.yaml", "{")];
+    let (objects, report) = read("[{name: mine, manifest: m}, {name: metrics-server}]", &files);
+    assert!(report.is_empty(), "{report}");
+    assert_eq!(names(&objects, "mine"), ["ConfigMap a", "ConfigMap b"]);
+}
+
+#[test]
+fn every_fault_is_reported_at_once() {
+    let addons = "[{name: a, manifest: absent.yaml}, {name: b, manifest: bad.yaml}, {name: c, manifest: empty.yaml},
+                   {name: d, manifest: chart}, {name: e, helm: {chart: nowhere}}, {name: f, manifest: good.yaml}]";
+    let good = config_map("a");
+    let files = [("bad.yaml", "kind: Pod\nspec: a: b\n"), ("empty.yaml", "# nothing\n"), ("good.yaml", &good), CHART];
+    let (objects, report) = read(addons, &files);
+    assert_eq!(report.errors().count(), 5, "{report}");
+    assert_says(&report, &["absent.yaml", "bad.yaml:2", "holds no Kubernetes object", "is a Helm chart", "nowhere"]);
+    assert_eq!(objects.keys().collect::<Vec<_>>(), ["f"]);
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn a_chart_is_rendered_for_the_cluster() {
+    let settings = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {{ .Release.Name }}\ndata:\n  \
+                    word: {{ quote .Values.word }}\n  version: {{ .Capabilities.KubeVersion.Version }}\n";
+    let hook = |name: &str, event: &str| {
+        let metadata = json!({"name": name, "annotations": {"helm.sh/hook": event}});
+        let spec = json!({"template": {"spec": {"containers": [{"name": "job", "image": "job"}]}}});
+        format!("apiVersion: batch/v1\nkind: Job\nmetadata: {metadata}\nspec: {spec}\n")
+    };
+    let crd = "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: a.example.com}}";
+    let files = [
+        CHART,
+        ("chart/crds/a.yaml", crd),
+        ("chart/templates/settings.yaml", settings),
+        ("chart/templates/setup.yaml", &hook("setup", "pre-install,pre-upgrade")),
+        ("chart/templates/clean.yaml", &hook("clean", "pre-delete")),
+        ("chart/templates/test.yaml", &hook("test-{{ randAlpha 8 | lower }}", "test")),
+        ("space.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: shop, labels: {team: a}}}"),
+    ];
+    let addons = r#"[{name: web, helm: {chart: chart, namespace: shop, values: {word: "a,b={c} $(d)"}}},
+                     {name: space, manifest: space.yaml}]"#;
+    let (objects, report) = read(addons, &files);
+    assert_eq!(report.findings.len(), 1, "{report}");
+    assert_says(&report, &["warning", "Job clean is a pre-delete hook"]);
+    assert_eq!(
+        names(&objects, "web"),
+        ["Namespace shop", "CustomResourceDefinition a.example.com", "ConfigMap shop/web", "Job shop/setup"]
+    );
+    assert_eq!(objects["web"][0].value, objects["space"][0].value);
+    assert_eq!(objects["web"][2].value["data"], json!({"word": "a,b={c} $(d)", "version": "v1.33.4"}));
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn random_values_are_marked_and_random_names_refused() {
+    let secret = |name: &str| {
+        let values = "stringData:\n  user: admin\n  password: x{{ randAlphaNum 20 }}\n";
+        format!("apiVersion: v1\nkind: Secret\nmetadata:\n  name: {name}\n{values}")
+    };
+    let addons = "[{name: db, helm: {chart: chart}}]";
+    let (objects, report) = read(addons, &[CHART, ("chart/templates/s.yaml", &secret("login"))]);
+    assert_says(&report, &["warning", "Secret login: the chart fills data.password at random"]);
+    assert_eq!(names(&objects, "db"), ["Namespace db", "Secret db/login"]);
+    assert_eq!(objects["db"][1].value["metadata"]["annotations"]["keelyard.io/generated"], r#"["/data/password"]"#);
+
+    let (_, report) = read(addons, &[CHART, ("chart/templates/s.yaml", &secret("s-{{ randAlpha 12 | lower }}"))]);
+    assert_says(&report, &["error", "gets another name each time"]);
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn a_failing_chart_is_refused_in_helms_words() {
+    let template = ("chart/templates/a.yaml", r#"{{ required "set the colour" .Values.colour }}"#);
+    let (_, report) = read("[{name: web, helm: {chart: chart}}]", &[CHART, template]);
+    assert_says(&report, &["add-on web", "templates/a.yaml:1", "set the colour", "cluster.yaml:3"]);
+}
