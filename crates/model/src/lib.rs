@@ -12,6 +12,7 @@ mod flows;
 mod ledger;
 mod listener;
 pub mod manifest;
+pub mod node_files;
 mod object;
 mod pools;
 pub mod ports;

@@ -1,3 +1,9 @@
-//! What runs on a machine: phases and small services.
+//! What runs on a machine, as `keelyard-node`: the bootstrap phases, day-2 tasks and small services.
 
+mod machine;
+pub mod phases;
+pub mod protocol;
 pub mod services;
+pub mod tasks;
+
+pub use machine::kernel::prepare_kubelet;

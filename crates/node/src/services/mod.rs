@@ -4,6 +4,6 @@ pub mod api_proxy;
 pub mod backup;
 mod checksum;
 pub mod etcd;
-mod files;
+pub(crate) mod files;
 pub mod pod_network;
 pub mod probe;

@@ -1,0 +1,166 @@
+use keelyard_spec::Audit;
+use keelyard_spec::release::Part;
+use serde_json::{Value, json};
+
+use super::paths::{self, pki};
+use super::static_pod::Probe;
+use super::{Component, NodeSettings, StaticPod};
+use crate::{Listener, ports};
+
+/// Who did what, without bodies, so that no Secret or token reaches the log.
+pub const DEFAULT_AUDIT_POLICY: &str = "\
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules:
+  - level: None
+    nonResourceURLs: [/healthz*, /livez*, /readyz*, /version]
+  - level: None
+    resources:
+      - {group: coordination.k8s.io, resources: [leases]}
+      - {group: \"\", resources: [events]}
+      - {group: events.k8s.io}
+  - level: Metadata
+";
+
+/// `key` is 32 bytes in base64.
+pub fn encryption_config(key: &str) -> Value {
+    json!({
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "EncryptionConfiguration",
+        "resources": [{
+            "resources": ["secrets"],
+            "providers": [{"secretbox": {"keys": [{"name": "key1", "secret": key}]}}, {"identity": {}}],
+        }],
+    })
+}
+
+pub fn api_server(node: &NodeSettings) -> StaticPod {
+    let (kubernetes, port) = (&node.kubernetes, ports::API_SERVER.port);
+    let probe = Probe { host: node.address.to_string(), port, https: true, live: "/livez", ready: "/readyz" };
+    let mut pod = StaticPod::new(Component::ApiServer, node.release().image(Part::ApiServer), "250m", probe);
+    pod.annotations.insert("kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint", format!("{}:{port}", node.address));
+    pod.folder(paths::PKI, false).file(paths::ENCRYPTION_CONFIG);
+    pod.flag("advertise-address", node.address)
+        .flag("secure-port", port)
+        .flag("allow-privileged", true)
+        .flag("authorization-mode", "Node,RBAC")
+        .flag("enable-admission-plugins", "NodeRestriction")
+        .flag("enable-bootstrap-token-auth", true)
+        .flag("profiling", false)
+        .flag("service-cluster-ip-range", node.network.service_cidr)
+        .input("client-ca-file", paths::CA)
+        .input("encryption-provider-config", paths::ENCRYPTION_CONFIG)
+        // The server follows changes to these two, so a new name needs no restart.
+        .flag("tls-cert-file", pki("apiserver.crt"))
+        .flag("tls-private-key-file", pki("apiserver.key"))
+        .flag("etcd-servers", format!("https://127.0.0.1:{}", ports::ETCD_CLIENT.port))
+        .input("etcd-cafile", pki("etcd/ca.crt"))
+        .input("etcd-certfile", pki("apiserver-etcd-client.crt"))
+        .input("etcd-keyfile", pki("apiserver-etcd-client.key"))
+        .flag("kubelet-preferred-address-types", "InternalIP,ExternalIP,Hostname")
+        .input("kubelet-certificate-authority", paths::CA)
+        .input("kubelet-client-certificate", pki("apiserver-kubelet-client.crt"))
+        .input("kubelet-client-key", pki("apiserver-kubelet-client.key"))
+        .flag("service-account-issuer", "https://kubernetes.default.svc.cluster.local")
+        .input("service-account-key-file", pki("sa.pub"))
+        .input("service-account-signing-key-file", pki("sa.key"))
+        // Long enough for every node's proxy and the `kubernetes` Service to turn away from a server that stops.
+        .flag("shutdown-delay-duration", "2s")
+        .flag("shutdown-send-retry-after", true)
+        .flag("shutdown-watch-termination-grace-period", "2s");
+    if kubernetes.aggregation {
+        pod.input("requestheader-client-ca-file", pki("front-proxy-ca.crt"))
+            .input("proxy-client-cert-file", pki("front-proxy-client.crt"))
+            .input("proxy-client-key-file", pki("front-proxy-client.key"))
+            .flag("requestheader-allowed-names", "front-proxy-client")
+            .flag("requestheader-username-headers", "X-Remote-User")
+            .flag("requestheader-group-headers", "X-Remote-Group")
+            .flag("requestheader-extra-headers-prefix", "X-Remote-Extra-")
+            .flag("enable-aggregator-routing", true);
+    }
+    if kubernetes.audit != Audit::Off {
+        pod.file(paths::AUDIT_POLICY)
+            .folder(paths::AUDIT_LOGS, true)
+            .input("audit-policy-file", paths::AUDIT_POLICY)
+            .flag("audit-log-path", format!("{}/audit.log", paths::AUDIT_LOGS))
+            .flag("audit-log-maxage", 30)
+            .flag("audit-log-maxbackup", 10)
+            .flag("audit-log-maxsize", 100);
+    }
+    if let Some(oidc) = &kubernetes.oidc {
+        pod.flag("oidc-issuer-url", &oidc.issuer).flag("oidc-client-id", &oidc.client_id);
+        for (flag, claim) in [("oidc-username-claim", &oidc.username_claim), ("oidc-groups-claim", &oidc.groups_claim)] {
+            if let Some(claim) = claim {
+                pod.flag(flag, claim);
+            }
+        }
+    }
+    pod.override_with(&kubernetes.extra_args.api_server);
+    with_host_files(pod, node)
+}
+
+pub fn controller_manager(node: &NodeSettings) -> StaticPod {
+    let image = node.release().image(Part::ControllerManager);
+    let probe = loopback_probe(&ports::CONTROLLER_MANAGER, "/healthz", "/healthz");
+    let mut pod = StaticPod::new(Component::ControllerManager, image, "200m", probe);
+    as_api_client(&mut pod, "controller-manager");
+    for file in ["signing-ca.crt", "ca.key", "sa.key"] {
+        pod.file(&pki(file));
+    }
+    pod.flag("controllers", "*,bootstrapsigner,tokencleaner")
+        .flag("use-service-account-credentials", true)
+        // keelyard's own nodes come with their range; this gives one to those that `kubeadm join` adds.
+        .flag("allocate-node-cidrs", true)
+        .flag("cluster-cidr", node.network.pod_cidr)
+        .flag("service-cluster-ip-range", node.network.service_cidr)
+        .flag("cluster-signing-duration", "8760h")
+        .input("cluster-signing-cert-file", pki("signing-ca.crt"))
+        .input("cluster-signing-key-file", pki("ca.key"))
+        .input("root-ca-file", paths::CA)
+        .input("service-account-private-key-file", pki("sa.key"))
+        // The API server's own fairness rules protect it; the default of 20 only slows every rollout.
+        .flag("kube-api-qps", 100)
+        .flag("kube-api-burst", 200);
+    pod.override_with(&node.kubernetes.extra_args.controller_manager);
+    with_host_files(pod, node)
+}
+
+pub fn scheduler(node: &NodeSettings) -> StaticPod {
+    let probe = loopback_probe(&ports::SCHEDULER, "/livez", "/readyz");
+    let mut pod = StaticPod::new(Component::Scheduler, node.release().image(Part::Scheduler), "100m", probe);
+    as_api_client(&mut pod, "scheduler");
+    pod.override_with(&node.kubernetes.extra_args.scheduler);
+    with_host_files(pod, node)
+}
+
+fn loopback_probe(listener: &Listener, live: &'static str, ready: &'static str) -> Probe {
+    Probe { host: "127.0.0.1".into(), port: listener.port, https: true, live, ready }
+}
+
+/// Serves only HTTPS, asks the API server who may call, and sees no key but its own.
+fn as_api_client(pod: &mut StaticPod, user: &str) {
+    let (kubeconfig, cert, key) = (paths::kubeconfig(user), pki(&format!("{user}.crt")), pki(&format!("{user}.key")));
+    let port = pod.probe.port;
+    pod.file(&kubeconfig).file(&cert).file(&key).file(paths::CA);
+    pod.input("kubeconfig", &kubeconfig)
+        .flag("authentication-kubeconfig", &kubeconfig)
+        .flag("authorization-kubeconfig", &kubeconfig)
+        .flag("authentication-skip-lookup", true)
+        .input("client-ca-file", paths::CA)
+        .input("tls-cert-file", cert)
+        .input("tls-private-key-file", key)
+        .flag("secure-port", port)
+        .flag("leader-elect", true)
+        .flag("profiling", false);
+}
+
+fn with_host_files(mut pod: StaticPod, node: &NodeSettings) -> StaticPod {
+    // Which of the two holds the trusted roots depends on the distribution, and one links into the other.
+    pod.folder("/etc/ssl/certs", false).folder("/etc/pki", false);
+    for extra in &node.kubernetes.extra_files {
+        let path = extra.path.to_string_lossy();
+        pod.file(&path).inputs.push(path.into_owned());
+    }
+    pod
+}

@@ -1,0 +1,56 @@
+use keelyard_spec::{Network, Version};
+use serde_json::{Value, json};
+
+use super::{Conditions, NodeSettings, paths};
+use crate::ports;
+
+/// The settings that suit any node of the cluster, as `kubeadm join` reads them.
+pub fn shared_kubelet_config(version: Version, network: &Network, conditions: &Conditions) -> Value {
+    let mut config = json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "authentication": {
+            "anonymous": {"enabled": false},
+            "webhook": {"enabled": true},
+            "x509": {"clientCAFile": paths::CA},
+        },
+        "authorization": {"mode": "Webhook"},
+        "cgroupDriver": if conditions.uses_systemd_cgroups() { "systemd" } else { "cgroupfs" },
+        "clusterDNS": [network.dns_address()],
+        "clusterDomain": "cluster.local",
+        "port": ports::KUBELET.port,
+        "healthzPort": ports::KUBELET_HEALTH.port,
+        "readOnlyPort": 0,
+        "rotateCertificates": true,
+        "serverTLSBootstrap": true,
+        "serializeImagePulls": false,
+        "staticPodPath": paths::MANIFESTS,
+        // The default is under /usr, which some systems mount read-only.
+        "volumePluginDir": format!("{}/volumeplugins", paths::KUBELET_DATA),
+    });
+    if conditions.cgroup_v1 && version.minor >= 35 {
+        config["failCgroupV1"] = json!(false);
+    }
+    if conditions.lacks_sys_resource {
+        config["oomScoreAdj"] = json!(0);
+    }
+    if conditions.in_container {
+        // The disk and the swap are the outer machine's: how full they are says nothing about this node.
+        config["failSwapOn"] = json!(false);
+        config["imageGCHighThresholdPercent"] = json!(100);
+        config["evictionHard"] = json!({"nodefs.available": "0%", "nodefs.inodesFree": "0%", "imagefs.available": "0%"});
+    }
+    config
+}
+
+pub fn kubelet_config(node: &NodeSettings, conditions: &Conditions, cri_socket: &str, resolv_conf: &str) -> Value {
+    let mut config = shared_kubelet_config(node.kubernetes.version, &node.network, conditions);
+    config["containerRuntimeEndpoint"] = json!(cri_socket);
+    config["resolvConf"] = json!(resolv_conf);
+    config["serverTLSBootstrap"] = json!(false);
+    config["tlsCertFile"] = json!(paths::KUBELET_CERT);
+    config["tlsPrivateKeyFile"] = json!(paths::KUBELET_KEY);
+    // keelyard registers the Node, so that it has its pod range, labels and taints from its first moment.
+    config["registerNode"] = json!(false);
+    config
+}

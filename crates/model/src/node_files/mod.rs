@@ -1,0 +1,57 @@
+//! What goes on a node's disk: static pods, kubelet's settings and systemd units.
+
+mod control_plane;
+mod etcd;
+mod kubelet;
+pub mod paths;
+mod static_pod;
+pub mod units;
+
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
+use keelyard_spec::release::Release;
+use keelyard_spec::{Kubernetes, Network, Role};
+use serde::{Deserialize, Serialize};
+
+pub use control_plane::{DEFAULT_AUDIT_POLICY, api_server, controller_manager, encryption_config, scheduler};
+pub use etcd::{EtcdStart, etcd, etcd_client_url, etcd_peer_url, etcd_restore};
+pub use kubelet::{kubelet_config, shared_kubelet_config};
+pub use static_pod::{Component, StaticPod};
+
+/// What the spec and the site say about one node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeSettings {
+    pub name: String,
+    pub role: Role,
+    pub address: Ipv4Addr,
+    pub pod_range: Ipv4Net,
+    pub kubernetes: Kubernetes,
+    pub network: Network,
+}
+
+impl NodeSettings {
+    pub fn release(&self) -> Release {
+        Release::new(self.kubernetes.source, self.kubernetes.version)
+    }
+}
+
+/// What a machine is found to be like. The default is an ordinary one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Conditions {
+    pub in_container: bool,
+    pub cgroup_v1: bool,
+    /// Without `CAP_SYS_RESOURCE`, nothing may lower its OOM score or raise a limit.
+    pub lacks_sys_resource: bool,
+    pub lacks_hugetlb: bool,
+}
+
+impl Conditions {
+    /// Inside a container on cgroup v1, systemd does not see the hierarchy that kubelet needs.
+    pub fn uses_systemd_cgroups(&self) -> bool {
+        !(self.in_container && self.cgroup_v1)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,60 @@
+//! Where things are on a node. Whatever kubeadm also has is where kubeadm puts it.
+
+pub const KUBERNETES: &str = "/etc/kubernetes";
+pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
+pub const PKI: &str = "/etc/kubernetes/pki";
+pub const ETCD_PKI: &str = "/etc/kubernetes/pki/etcd";
+pub const CA: &str = "/etc/kubernetes/pki/ca.crt";
+pub const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/encryption.yaml";
+pub const AUDIT_POLICY: &str = "/etc/kubernetes/audit-policy.yaml";
+pub const AUDIT_LOGS: &str = "/var/log/kubernetes/audit";
+pub const ETCD_DATA: &str = "/var/lib/etcd";
+
+pub const KUBELET_DATA: &str = "/var/lib/kubelet";
+pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+pub const KUBELET_INSTANCE_CONFIG: &str = "/var/lib/kubelet/instance-config.yaml";
+/// The user's own kubelet settings, which keelyard never writes.
+pub const KUBELET_DROP_INS: &str = "/etc/kubernetes/kubelet.conf.d";
+pub const KUBELET_KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
+pub const KUBELET_CERT: &str = "/var/lib/kubelet/pki/kubelet.crt";
+pub const KUBELET_KEY: &str = "/var/lib/kubelet/pki/kubelet.key";
+/// A link that kubelet moves each time it renews its client certificate.
+pub const KUBELET_CLIENT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+pub const KUBELET_FIRST_CLIENT: &str = "/var/lib/kubelet/pki/kubelet-client-issued.pem";
+/// The machine's resolv.conf without its loopback servers, when it has any.
+pub const POD_RESOLV_CONF: &str = "/etc/kubernetes/resolv.conf";
+
+pub const INSTALL: &str = "/opt/keelyard";
+pub const BIN: &str = "/opt/keelyard/bin";
+/// Programs and image archives, each named by its SHA-256.
+pub const STORE: &str = "/opt/keelyard/store";
+pub const NODE_PROGRAM: &str = "/opt/keelyard/bin/keelyard-node";
+pub const CNI_BIN: &str = "/opt/cni/bin";
+pub const CNI_CONFIG: &str = "/etc/cni/net.d";
+
+pub const SETTINGS: &str = "/etc/keelyard";
+pub const FIREWALL: &str = "/etc/keelyard/firewall.nft";
+pub const API_PROXY_CONFIG: &str = "/etc/keelyard/api-proxy.json";
+pub const BACKUP_CONFIG: &str = "/etc/keelyard/backup.json";
+pub const BACKUP_KEYS: &str = "/etc/keelyard/backup-keys.json";
+/// The user's own, with credentials for a bucket.
+pub const BACKUP_ENVIRONMENT: &str = "/etc/keelyard/backup.env";
+
+pub const NODE_STATE: &str = "/var/lib/keelyard-node";
+/// Holds the id of the cluster that the machine belongs to.
+pub const OWNER: &str = "/var/lib/keelyard-node/owner";
+pub const BACKUP_STATUS: &str = "/var/lib/keelyard-node/backup-status.json";
+pub const RESTORE: &str = "/var/lib/keelyard-node/restore";
+pub const RESTORE_SNAPSHOT: &str = "/var/lib/keelyard-node/restore/snapshot.db";
+
+pub fn pki(file: &str) -> String {
+    format!("{PKI}/{file}")
+}
+
+pub fn kubeconfig(user: &str) -> String {
+    format!("{KUBERNETES}/{user}.conf")
+}
+
+pub fn stored(sha256: &str) -> String {
+    format!("{STORE}/{sha256}")
+}

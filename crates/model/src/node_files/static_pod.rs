@@ -1,0 +1,154 @@
+use std::collections::BTreeMap;
+
+use keelyard_spec::Flags;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::paths;
+
+/// A program of the control plane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Component {
+    Etcd,
+    ApiServer,
+    ControllerManager,
+    Scheduler,
+}
+
+impl Component {
+    /// In the order in which they depend on each other.
+    pub const ALL: [Self; 4] = [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Etcd => "etcd",
+            Self::ApiServer => "kube-apiserver",
+            Self::ControllerManager => "kube-controller-manager",
+            Self::Scheduler => "kube-scheduler",
+        }
+    }
+
+    pub fn manifest_path(self) -> String {
+        format!("{}/{}.yaml", paths::MANIFESTS, self.name())
+    }
+}
+
+/// One pod of the control plane.
+#[derive(Clone, Debug)]
+pub struct StaticPod {
+    pub component: Component,
+    pub image: String,
+    /// The files that the program reads only when it starts, so that a change to one must restart it.
+    pub inputs: Vec<String>,
+    pub(super) flags: BTreeMap<String, Vec<String>>,
+    pub(super) mounts: Vec<Mount>,
+    pub(super) annotations: BTreeMap<&'static str, String>,
+    pub(super) cpu: &'static str,
+    pub(super) probe: Probe,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Probe {
+    pub host: String,
+    pub port: u16,
+    pub https: bool,
+    pub live: &'static str,
+    pub ready: &'static str,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Mount {
+    path: String,
+    kind: &'static str,
+    writable: bool,
+}
+
+impl StaticPod {
+    /// Holds the component's name and its fingerprint, by which a process is known to be the current one.
+    pub const FINGERPRINT_VARIABLE: &str = "KEELYARD_FINGERPRINT";
+
+    pub(super) fn new(component: Component, image: String, cpu: &'static str, probe: Probe) -> Self {
+        let (inputs, flags, mounts, annotations) = Default::default();
+        Self { component, image, inputs, flags, mounts, annotations, cpu, probe }
+    }
+
+    pub(super) fn flag(&mut self, name: &str, value: impl ToString) -> &mut Self {
+        self.flags.insert(name.to_owned(), vec![value.to_string()]);
+        self
+    }
+
+    /// A flag that names a file which is read once.
+    pub(super) fn input(&mut self, name: &str, path: impl ToString) -> &mut Self {
+        self.inputs.push(path.to_string());
+        self.flag(name, path)
+    }
+
+    pub(super) fn override_with(&mut self, flags: &Flags) {
+        self.flags.extend(flags.0.clone());
+    }
+
+    pub(super) fn folder(&mut self, path: &str, writable: bool) -> &mut Self {
+        self.mounts.push(Mount { path: path.to_owned(), kind: "DirectoryOrCreate", writable });
+        self
+    }
+
+    pub(super) fn file(&mut self, path: &str) -> &mut Self {
+        self.mounts.push(Mount { path: path.to_owned(), kind: "File", writable: false });
+        self
+    }
+
+    pub fn command(&self) -> Vec<String> {
+        let flags = self.flags.iter().flat_map(|(name, values)| values.iter().map(move |value| (name, value)));
+        // kubelet would expand `$(NAME)`, and reads `$$` as `$`.
+        let flags = flags.map(|(name, value)| format!("--{name}={}", value.replace('$', "$$")));
+        [self.component.name().to_owned()].into_iter().chain(flags).collect()
+    }
+
+    /// The manifest. `fingerprint` stands for the [`inputs`](Self::inputs) and for all else in it.
+    pub fn manifest(&self, fingerprint: &str) -> Value {
+        let name = self.component.name();
+        let Probe { host, port, https, live, ready } = &self.probe;
+        let probe = |path: &str, period: u32, failures: u32| {
+            json!({
+                "httpGet": {"host": host, "port": port, "path": path, "scheme": if *https { "HTTPS" } else { "HTTP" }},
+                "periodSeconds": period, "timeoutSeconds": 15, "failureThreshold": failures,
+            })
+        };
+        let (mut mounts, mut volumes) = (Vec::new(), Vec::new());
+        for (index, Mount { path, kind, writable }) in self.mounts.iter().enumerate() {
+            let name = format!("host-{index}");
+            mounts.push(json!({"name": name, "mountPath": path, "readOnly": !writable}));
+            volumes.push(json!({"name": name, "hostPath": {"path": path, "type": kind}}));
+        }
+        json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {
+                "name": name,
+                "namespace": "kube-system",
+                "labels": {"component": name, "tier": "control-plane"},
+                "annotations": self.annotations,
+            },
+            "spec": {
+                "hostNetwork": true,
+                "priority": 2_000_001_000,
+                "priorityClassName": "system-node-critical",
+                "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
+                "containers": [{
+                    "name": name,
+                    "image": self.image,
+                    "imagePullPolicy": "IfNotPresent",
+                    "command": self.command(),
+                    "env": [{"name": Self::FINGERPRINT_VARIABLE, "value": format!("{name}:{fingerprint}")}],
+                    "resources": {"requests": {"cpu": self.cpu}},
+                    "securityContext": {"allowPrivilegeEscalation": false},
+                    "startupProbe": probe(live, 1, 300),
+                    "livenessProbe": probe(live, 10, 8),
+                    "readinessProbe": probe(ready, 2, 3),
+                    "volumeMounts": mounts,
+                }],
+                "volumes": volumes,
+            },
+        })
+    }
+}

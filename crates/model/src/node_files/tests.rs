@@ -1,0 +1,85 @@
+use keelyard_spec::{Context, SourceFile, parse};
+
+use super::*;
+
+fn node(spec: &str) -> NodeSettings {
+    let file = SourceFile::new("cluster.yaml", format!("name: demo\n{spec}"));
+    let spec = parse(&file, &Context::new("/srv", "/root"), None).unwrap().spec;
+    NodeSettings {
+        name: "control-1".into(),
+        role: Role::ControlPlane,
+        address: Ipv4Addr::new(192, 0, 2, 11),
+        pod_range: "10.244.0.0/24".parse().unwrap(),
+        kubernetes: spec.kubernetes,
+        network: spec.network,
+    }
+}
+
+fn upstream(minor: u32) -> NodeSettings {
+    node(&format!("kubernetes: {{source: upstream, version: 1.{minor}.1}}"))
+}
+
+fn has(pod: &StaticPod, flag: &str) -> bool {
+    pod.command().iter().any(|argument| argument.starts_with(flag))
+}
+
+#[test]
+fn every_version_serves_only_https_and_mounts_both_trust_stores() {
+    for node in (31..=36).map(upstream) {
+        for pod in [api_server(&node), controller_manager(&node), scheduler(&node)] {
+            assert!(has(&pod, "--secure-port=") && !has(&pod, "--port") && !has(&pod, "--insecure"));
+            let volumes = pod.manifest("")["spec"]["volumes"].to_string();
+            assert!(volumes.contains("\"/etc/ssl/certs\"") && volumes.contains("\"/etc/pki\""));
+        }
+    }
+}
+
+#[test]
+fn etcd_flags_follow_its_version() {
+    let pod = |minor| etcd(&upstream(minor), &EtcdStart::alone(&upstream(minor)));
+    assert!(has(&pod(33), "--experimental-initial-corrupt-check") && !has(&pod(33), "--feature-gates"));
+    assert!(has(&pod(34), "--feature-gates=InitialCorruptCheck=true") && !has(&pod(34), "--experimental"));
+}
+
+#[test]
+fn kubelet_is_told_to_accept_cgroup_v1_only_where_it_would_refuse() {
+    let v1 = Conditions { cgroup_v1: true, ..Conditions::default() };
+    let config = |minor, conditions| kubelet_config(&upstream(minor), conditions, "unix:///s", "/r");
+    assert_eq!(config(35, &v1)["failCgroupV1"], false);
+    assert!(config(34, &v1)["failCgroupV1"].is_null());
+    let ordinary = Conditions::default();
+    assert!(config(35, &ordinary)["failCgroupV1"].is_null());
+}
+
+#[test]
+fn only_a_container_on_cgroup_v1_leaves_the_systemd_driver() {
+    for (in_container, cgroup_v1, driver) in
+        [(false, false, "systemd"), (false, true, "systemd"), (true, false, "systemd"), (true, true, "cgroupfs")]
+    {
+        let conditions = Conditions { in_container, cgroup_v1, ..Conditions::default() };
+        let config = kubelet_config(&node(""), &conditions, "unix:///s", "/r");
+        assert_eq!(config["cgroupDriver"], driver);
+        assert_eq!(config["evictionHard"].is_null(), !in_container);
+    }
+}
+
+#[test]
+fn audit_oidc_and_aggregation_follow_the_spec() {
+    let plain = api_server(&node(""));
+    assert!(has(&plain, "--requestheader-client-ca-file") && !has(&plain, "--audit") && !has(&plain, "--oidc"));
+    let asked = api_server(&node(
+        "kubernetes: {aggregation: false, audit: true, oidc: {issuer: 'https://id.example', clientId: k}}",
+    ));
+    assert!(!has(&asked, "--requestheader") && has(&asked, "--audit-policy-file"));
+    assert!(has(&asked, "--oidc-issuer-url=https://id.example") && has(&asked, "--oidc-client-id=k"));
+}
+
+#[test]
+fn extra_arguments_replace_defaults_and_stay_text() {
+    let node = node(
+        "kubernetes: {extraArgs: {scheduler: {profiling: 'true', vmodule: '$(HOME)'}, kubelet: {v: '\"$A %n\\'}}}",
+    );
+    assert!(has(&scheduler(&node), "--profiling=true") && !has(&scheduler(&node), "--profiling=false"));
+    assert!(has(&scheduler(&node), "--vmodule=$$(HOME)"));
+    assert!(units::kubelet(&node).contains(r#" "--v=\"$$A %%n\\" "#));
+}

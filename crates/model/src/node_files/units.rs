@@ -1,0 +1,93 @@
+//! The systemd units that keelyard puts on a node.
+
+use std::time::Duration;
+
+use super::{Conditions, NodeSettings, paths};
+
+pub const KUBELET: &str = "kubelet.service";
+pub const CONTAINERD: &str = "containerd.service";
+pub const API_PROXY: &str = "keelyard-api-proxy.service";
+pub const FIREWALL: &str = "keelyard-firewall.service";
+pub const BACKUP: &str = "keelyard-backup.service";
+
+const SEARCH_PATH: &str = "/opt/keelyard/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const ALWAYS: &str = "Restart=always\nRestartSec=1";
+
+pub fn kubelet(node: &NodeSettings) -> String {
+    let mut flags = vec![
+        format!("--config={}", paths::KUBELET_CONFIG),
+        format!("--config-dir={}", paths::KUBELET_DROP_INS),
+        format!("--kubeconfig={}", paths::KUBELET_KUBECONFIG),
+        format!("--hostname-override={}", node.name),
+        format!("--node-ip={}", node.address),
+    ];
+    flags.extend(node.kubernetes.extra_args.kubelet.to_args());
+    let flags: Vec<_> = flags.iter().map(|flag| quoted(flag)).collect();
+    let service = format!(
+        "EnvironmentFile=-/etc/default/kubelet\n\
+         ExecStartPre={} prepare-kubelet\n\
+         ExecStart={}/kubelet {} $KUBELET_EXTRA_ARGS\n{ALWAYS}",
+        paths::NODE_PROGRAM,
+        paths::BIN,
+        flags.join(" "),
+    );
+    unit("Kubernetes node agent", &format!("After=network-online.target {CONTAINERD} crio.service {API_PROXY} {FIREWALL}\nWants=network-online.target"), &service)
+}
+
+pub fn containerd(conditions: &Conditions) -> String {
+    let privileged = if conditions.lacks_sys_resource { "" } else { "\nOOMScoreAdjust=-999\nLimitNOFILE=1048576" };
+    let service = format!(
+        "Type=notify\nEnvironment=PATH={SEARCH_PATH}\nExecStart={}/containerd\n\
+         Delegate=yes\nKillMode=process\nTasksMax=infinity\n{ALWAYS}{privileged}",
+        paths::BIN
+    );
+    unit("containerd container runtime", "After=network.target", &service)
+}
+
+pub fn api_proxy() -> String {
+    let service = format!(
+        "ExecStart={} api-proxy --config {}\nNoNewPrivileges=yes\nCapabilityBoundingSet=\n{ALWAYS}",
+        paths::NODE_PROGRAM,
+        paths::API_PROXY_CONFIG
+    );
+    unit("The way from this node to the Kubernetes API servers", "After=network.target", &service)
+}
+
+pub fn firewall() -> String {
+    let service = format!("Type=oneshot\nRemainAfterExit=yes\nExecStart=nft -f {}", paths::FIREWALL);
+    // The distribution's own unit flushes every table when it starts.
+    unit("The cluster's firewall", "After=nftables.service", &service)
+}
+
+pub fn backup(every: Duration) -> String {
+    let service = format!(
+        "EnvironmentFile=-{}\nExecStart={} backup-schedule --config {} --every-seconds {}\nNice=10\n{ALWAYS}",
+        paths::BACKUP_ENVIRONMENT,
+        paths::NODE_PROGRAM,
+        paths::BACKUP_CONFIG,
+        every.as_secs()
+    );
+    unit("Scheduled backups of the cluster", "After=network.target remote-fs.target", &service)
+}
+
+fn unit(description: &str, order: &str, service: &str) -> String {
+    format!(
+        "# Written by keelyard. Put your own changes in a drop-in: systemctl edit.\n\
+         [Unit]\nDescription={description}\nStartLimitIntervalSec=0\n{order}\n\n\
+         [Service]\n{service}\n\n[Install]\nWantedBy=multi-user.target\n"
+    )
+}
+
+/// One argument of a command line, in which systemd finds nothing to expand or split.
+fn quoted(argument: &str) -> String {
+    let mut text = String::from('"');
+    for character in argument.chars() {
+        match character {
+            '"' | '\\' => text.extend(['\\', character]),
+            '$' | '%' => text.extend([character, character]),
+            _ if character.is_ascii_control() => text.push_str(&format!("\\x{:02x}", u32::from(character))),
+            _ => text.push(character),
+        }
+    }
+    text + "\""
+}

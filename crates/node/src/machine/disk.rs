@@ -1,0 +1,123 @@
+//! The node's files, changed only where they differ. A dry run takes the same path and keeps its writes in memory.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use keelyard_engine::{Action, write_atomically};
+use keelyard_model::node_files::paths;
+
+use super::fingerprint;
+use super::journal::Journal;
+pub use crate::services::files::unless_missing;
+
+pub const PUBLIC: u32 = 0o644;
+pub const SECRET: u32 = 0o600;
+
+pub struct Disk {
+    pub journal: Journal,
+    /// In a dry run: what would have been written, or removed.
+    pretended: Option<BTreeMap<PathBuf, Option<Vec<u8>>>>,
+}
+
+impl Disk {
+    pub fn open(dry_run: bool) -> Result<Self> {
+        Ok(Self { journal: Journal::open(Path::new(paths::NODE_STATE))?, pretended: dry_run.then(BTreeMap::new) })
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.pretended.is_some()
+    }
+
+    pub fn read(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
+        match self.pretended.as_ref().and_then(|files| files.get(path.as_ref())) {
+            Some(content) => Ok(content.clone()),
+            None => Ok(unless_missing(fs_err::read(path.as_ref()))?),
+        }
+    }
+
+    pub fn text(&self, path: impl AsRef<Path>) -> Result<Option<String>> {
+        Ok(self.read(path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    /// Stands for the content of these files, and for the target of those that are links into the store.
+    pub fn fingerprint(&self, files: &[impl AsRef<str>]) -> Result<String> {
+        let content = |path: &str| match self.pretended.as_ref().and_then(|files| files.get(Path::new(path))) {
+            None if path.starts_with(paths::BIN) => Ok(link_target(path).map(String::into_bytes)),
+            _ => self.read(path),
+        };
+        let parts: Result<Vec<_>> = files.iter().map(|path| Ok(content(path.as_ref())?.unwrap_or_default())).collect();
+        Ok(fingerprint(parts?))
+    }
+
+    /// Says what it took, if anything.
+    pub fn put(&mut self, path: impl AsRef<Path>, content: impl AsRef<[u8]>, mode: u32) -> Result<Option<Action>> {
+        let (path, content) = (path.as_ref(), content.as_ref());
+        let old = self.read(path)?;
+        let mode_fits = fs_err::metadata(path).map_or(true, |found| found.permissions().mode() & 0o7777 == mode);
+        if old.as_deref() == Some(content) && mode_fits {
+            return Ok(None);
+        }
+        if !self.pretend(path, Some(content)) {
+            self.make_room(path)?;
+            write_atomically(path, content, mode)?;
+        }
+        Ok(Some(if old.is_some() { Action::Update } else { Action::Create }))
+    }
+
+    pub fn link(&mut self, path: &str, target: &str) -> Result<Option<Action>> {
+        let old = link_target(path);
+        if old.as_deref() == Some(target) {
+            return Ok(None);
+        }
+        if !self.pretend(Path::new(path), Some(target.as_bytes())) {
+            self.make_room(Path::new(path))?;
+            let unfinished = format!("{path}.keelyard-unfinished");
+            unless_missing(fs_err::remove_file(&unfinished))?;
+            fs_err::os::unix::fs::symlink(target, &unfinished)?;
+            fs_err::rename(&unfinished, path)?;
+        }
+        Ok(Some(if old.is_some() { Action::Update } else { Action::Create }))
+    }
+
+    pub fn remove(&mut self, path: impl AsRef<Path>) -> Result<Option<Action>> {
+        let path = path.as_ref();
+        if unless_missing(fs_err::symlink_metadata(path))?.is_none() {
+            return Ok(None);
+        }
+        if !self.pretend(path, None) {
+            self.journal.before_writing(path)?;
+            fs_err::remove_file(path)?;
+        }
+        Ok(Some(Action::Delete))
+    }
+
+    pub fn folder(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        if !self.is_dry_run() {
+            self.journal.before_making(path.as_ref())?;
+            fs_err::create_dir_all(path.as_ref())?;
+        }
+        Ok(())
+    }
+
+    fn pretend(&mut self, path: &Path, content: Option<&[u8]>) -> bool {
+        self.pretended.as_mut().map(|files| files.insert(path.to_owned(), content.map(<[u8]>::to_vec))).is_some()
+    }
+
+    fn make_room(&mut self, path: &Path) -> Result<()> {
+        self.folder(path.parent().with_context(|| format!("{} names no file", path.display()))?)?;
+        self.journal.before_writing(path)
+    }
+}
+
+pub fn link_target(path: impl AsRef<Path>) -> Option<String> {
+    Some(std::fs::read_link(path).ok()?.to_string_lossy().into_owned())
+}
+
+/// The entries of a folder, in order of name. None if it cannot be read.
+pub fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+    let mut found: Vec<_> = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    found.sort();
+    found
+}

@@ -1,0 +1,169 @@
+//! What keelyard did to this machine, written before it is done, so that a reset undoes that and nothing else.
+
+use std::io::Write;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use fs_err::os::unix::fs::OpenOptionsExt;
+use serde::{Deserialize, Serialize};
+
+use super::disk::unless_missing;
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Entry {
+    /// The first line.
+    Version(u32),
+    /// A file, link or folder that was not there.
+    Created(PathBuf),
+    /// A file of the machine's own, as it was.
+    Replaced { path: PathBuf, hex: String, mode: u32 },
+    /// A link of the machine's own, as it was.
+    Relinked { path: PathBuf, target: PathBuf },
+    /// A kernel setting, as it was.
+    Sysctl { path: PathBuf, value: String },
+    /// A unit of the machine's own, as it was.
+    Borrowed { unit: String, active: bool },
+}
+
+impl Entry {
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Created(path) | Self::Replaced { path, .. } | Self::Relinked { path, .. } | Self::Sysctl { path, .. } => Some(path),
+            Self::Version(_) | Self::Borrowed { .. } => None,
+        }
+    }
+}
+
+pub struct Journal {
+    file: PathBuf,
+    entries: Vec<Entry>,
+}
+
+impl Journal {
+    pub fn open(folder: &Path) -> Result<Self> {
+        let file = folder.join("journal");
+        let text = unless_missing(fs_err::read_to_string(&file))?.unwrap_or_default();
+        // A line that a crash cut short announced something that never happened.
+        let entries: Vec<Entry> = text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+        if let Some(Entry::Version(version)) = entries.first() {
+            ensure!(*version <= VERSION, "a newer keelyard set this node up ({} has format {version}); use that one", file.display());
+        }
+        Ok(Self { file, entries })
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    pub fn created(&self, path: impl AsRef<Path>) -> bool {
+        self.entries.iter().any(|entry| matches!(entry, Entry::Created(made) if made == path.as_ref()))
+    }
+
+    /// Whether keelyard has written this path, whatever was there before.
+    pub fn knows(&self, path: impl AsRef<Path>) -> bool {
+        self.entries.iter().any(|entry| entry.path() == Some(path.as_ref()))
+    }
+
+    /// The text that the file had before keelyard came, if it existed.
+    pub fn original(&self, file: &str) -> Result<Option<String>> {
+        Ok(match self.entries.iter().find(|entry| entry.path() == Some(Path::new(file))) {
+            Some(Entry::Replaced { hex, .. }) => Some(String::from_utf8(hex::decode(hex)?)?),
+            Some(Entry::Relinked { path, target }) => Some(fs_err::read_to_string(path.with_file_name(target))?),
+            Some(_) => None,
+            None => unless_missing(fs_err::read_to_string(file))?,
+        })
+    }
+
+    pub fn add(&mut self, entry: Entry) -> Result<()> {
+        let mut fresh = vec![entry];
+        if self.entries.is_empty() {
+            fresh.insert(0, Entry::Version(VERSION));
+            if let Some(folder) = self.file.parent() {
+                std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+            }
+        }
+        let mut file = fs_err::OpenOptions::new().append(true).create(true).mode(0o600).open(&self.file)?;
+        for entry in fresh {
+            file.write_all(format!("\n{}", serde_json::to_string(&entry)?).as_bytes())?;
+            if matches!(entry, Entry::Replaced { .. }) {
+                file.sync_all()?;
+            }
+            self.entries.push(entry);
+        }
+        Ok(())
+    }
+
+    /// Notes what is at `path` now, unless keelyard has been there before.
+    pub fn before_writing(&mut self, path: &Path) -> Result<()> {
+        if self.knows(path) {
+            return Ok(());
+        }
+        let path = path.to_owned();
+        match unless_missing(fs_err::symlink_metadata(&path))? {
+            None => self.add(Entry::Created(path)),
+            Some(found) if found.is_symlink() => self.add(Entry::Relinked { target: fs_err::read_link(&path)?, path }),
+            Some(found) if found.is_file() => {
+                self.add(Entry::Replaced { hex: hex::encode(fs_err::read(&path)?), mode: found.mode() & 0o7777, path })
+            }
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// Notes each folder of `path` that does not exist yet, outermost first.
+    pub fn before_making(&mut self, path: &Path) -> Result<()> {
+        let missing: Vec<_> = path.ancestors().take_while(|folder| !folder.exists()).collect();
+        missing.into_iter().rev().try_for_each(|folder| self.before_writing(folder))
+    }
+
+    /// Puts back every file, and removes what was created. A folder that holds something else stays.
+    pub fn undo_files(&self, chosen: impl Fn(&Path) -> bool) -> Result<()> {
+        for entry in self.entries.iter().rev().filter(|entry| entry.path().is_some_and(&chosen)) {
+            match entry {
+                Entry::Created(path) if path.is_dir() && !path.is_symlink() => drop(fs_err::remove_dir(path)),
+                Entry::Created(path) => drop(unless_missing(fs_err::remove_file(path))?),
+                Entry::Replaced { path, hex, mode } => keelyard_engine::write_atomically(path, hex::decode(hex)?, *mode)?,
+                Entry::Relinked { path, target } => {
+                    unless_missing(fs_err::remove_file(path))?;
+                    fs_err::os::unix::fs::symlink(target, path)?;
+                }
+                Entry::Sysctl { path, value } => drop(unless_missing(fs_err::write(path, value))?),
+                Entry::Version(_) | Entry::Borrowed { .. } => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn undoing_restores_the_first_state_and_spares_what_others_added() {
+        let root = tempfile::tempdir().unwrap();
+        let (state, own, made) = (root.path().join("state"), root.path().join("own"), root.path().join("a/b"));
+        fs_err::write(&own, "original").unwrap();
+        for text in ["first", "second"] {
+            let mut journal = Journal::open(&state).unwrap();
+            journal.before_writing(&own).unwrap();
+            fs_err::write(&own, text).unwrap();
+            journal.before_making(&made).unwrap();
+            fs_err::create_dir_all(&made).unwrap();
+        }
+        fs_err::write(root.path().join("a/theirs"), "").unwrap();
+        Journal::open(&state).unwrap().undo_files(|_| true).unwrap();
+        assert_eq!(fs_err::read_to_string(&own).unwrap(), "original");
+        assert!(!made.exists() && root.path().join("a/theirs").exists());
+    }
+
+    #[test]
+    fn a_newer_format_is_refused() {
+        let root = tempfile::tempdir().unwrap();
+        fs_err::write(root.path().join("journal"), r#"{"version":2}"#).unwrap();
+        assert!(Journal::open(root.path()).is_err_and(|error| error.to_string().contains("newer keelyard")));
+    }
+}

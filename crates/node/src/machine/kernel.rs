@@ -1,0 +1,87 @@
+//! What the kernel offers this machine, and the settings that kubelet needs of it.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use keelyard_model::node_files::Conditions;
+use rustix::mount::{MountPropagationFlags, mount_bind, mount_change};
+
+use super::command;
+use super::disk::Disk;
+use super::journal::{Entry, Journal};
+
+const CAP_SYS_RESOURCE: u32 = 24;
+
+/// kubelet sets these for the whole kernel, and exits if it cannot.
+const KUBELET_SYSCTLS: [(&str, &str); 6] = [
+    ("vm/overcommit_memory", "1"),
+    ("vm/panic_on_oom", "0"),
+    ("kernel/panic", "10"),
+    ("kernel/panic_on_oops", "1"),
+    ("kernel/keys/root_maxkeys", "1000000"),
+    ("kernel/keys/root_maxbytes", "25000000"),
+];
+
+pub fn conditions() -> Result<Conditions> {
+    let first_environment = std::fs::read("/proc/1/environ").unwrap_or_default();
+    let in_container = first_environment.split(|byte| *byte == 0).any(|entry| entry.starts_with(b"container="))
+        || ["/run/systemd/container", "/.dockerenv", "/run/.containerenv"].iter().any(|mark| Path::new(mark).exists());
+    let status = fs_err::read_to_string("/proc/1/status")?;
+    let capabilities = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("CapBnd:")?.trim(), 16).ok());
+    let controllers = std::fs::read_to_string("/sys/fs/cgroup/cgroup.controllers").ok();
+    Ok(Conditions {
+        in_container,
+        cgroup_v1: controllers.is_none(),
+        lacks_sys_resource: capabilities.is_some_and(|set| set & (1 << CAP_SYS_RESOURCE) == 0),
+        lacks_hugetlb: !controllers.map_or_else(|| Path::new("/sys/fs/cgroup/hugetlb").exists(), |all| all.contains("hugetlb")),
+    })
+}
+
+/// Runs before each start of kubelet, since none of this outlasts a reboot.
+pub fn prepare_kubelet() -> Result<()> {
+    let mut journal = Disk::open(false)?.journal;
+    if conditions()?.in_container {
+        mount_change("/", MountPropagationFlags::SHARED | MountPropagationFlags::REC).context("cannot share mounts")?;
+        KUBELET_SYSCTLS.iter().try_for_each(|(name, value)| stand_in(name, value))?;
+    } else {
+        KUBELET_SYSCTLS.iter().try_for_each(|(name, value)| set(&mut journal, name, value))?;
+    }
+    allow_forwarding(&mut journal)
+}
+
+pub fn allow_forwarding(journal: &mut Journal) -> Result<()> {
+    if !conditions()?.in_container {
+        // They may be built in; what is really missing shows when it is used.
+        let _ = command::run("modprobe", &["-a", "overlay", "br_netfilter"]);
+    }
+    set(journal, "net/ipv4/ip_forward", "1")?;
+    set(journal, "net/bridge/bridge-nf-call-iptables", "1")
+}
+
+fn set(journal: &mut Journal, name: &str, wanted: &str) -> Result<()> {
+    let path = Path::new("/proc/sys").join(name);
+    if let Ok(value) = std::fs::read_to_string(&path)
+        && value.trim() != wanted
+    {
+        if !journal.knows(&path) {
+            journal.add(Entry::Sysctl { path: path.clone(), value })?;
+        }
+        fs_err::write(&path, wanted)?;
+    }
+    Ok(())
+}
+
+/// Where stand-ins for kernel settings are kept.
+pub const STAND_INS: &str = "/run/keelyard-sysctl";
+
+/// Shows kubelet the value that it wants, and leaves the outer machine's as it is.
+fn stand_in(name: &str, value: &str) -> Result<()> {
+    let real = format!("/proc/sys/{name}");
+    if std::fs::read_to_string(&real).is_ok_and(|found| found.trim() != value) {
+        let file = format!("{STAND_INS}/{}", name.replace('/', "."));
+        fs_err::create_dir_all(STAND_INS)?;
+        fs_err::write(&file, format!("{value}\n"))?;
+        mount_bind(&file, &real).with_context(|| format!("cannot cover {real}"))?;
+    }
+    Ok(())
+}

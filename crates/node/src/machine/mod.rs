@@ -1,0 +1,22 @@
+//! The machine that this process runs on.
+
+pub mod command;
+pub mod disk;
+pub mod journal;
+pub mod kernel;
+pub mod pods;
+pub mod resolver;
+pub mod runtime;
+pub mod systemd;
+
+use aws_lc_rs::digest::{Context, SHA256};
+
+/// A short digest of several byte strings.
+pub fn fingerprint<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {
+    let mut digest = Context::new(&SHA256);
+    for part in parts {
+        digest.update(&part.as_ref().len().to_le_bytes());
+        digest.update(part.as_ref());
+    }
+    hex::encode(&digest.finish().as_ref()[..12])
+}

@@ -1,0 +1,115 @@
+//! The control plane's pods as they really run, seen without the API server or a particular runtime.
+
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use keelyard_model::node_files::{Component, StaticPod, paths, units};
+use keelyard_spec::{SourceFile, yaml};
+use serde_json::Value;
+
+use super::disk::{entries, unless_missing};
+use super::systemd;
+
+pub fn parse_yaml(text: &str) -> Option<Value> {
+    Some(yaml::parse(&SourceFile::new("", text), &yaml::Limits::SPEC).ok()?.first()?.to_json())
+}
+
+/// The fingerprint of each running process of the component.
+fn running(component: Component) -> Vec<String> {
+    let prefix = format!("{}={}:", StaticPod::FINGERPRINT_VARIABLE, component.name());
+    let fingerprint = |process: PathBuf| {
+        let environment = std::fs::read(process.join("environ")).ok()?;
+        let found = environment.split(|byte| *byte == 0).find_map(|entry| entry.strip_prefix(prefix.as_bytes()))?;
+        Some(format!("{}:{}", component.name(), String::from_utf8_lossy(found)))
+    };
+    entries("/proc").into_iter().filter_map(fingerprint).collect()
+}
+
+/// Succeeds if the component runs as its manifest says, and is ready.
+pub async fn check(component: Component) -> Result<()> {
+    let text = unless_missing(fs_err::read_to_string(component.manifest_path()))?.context("it has no manifest")?;
+    let manifest = parse_yaml(&text).context("its manifest is not YAML")?;
+    let container = &manifest["spec"]["containers"][0];
+    let running = running(component);
+    ensure!(!running.is_empty(), "it is not running");
+    ensure!(running.iter().all(|found| container["env"][0]["value"] == **found), "its former process is still running");
+
+    let probe = &container["readinessProbe"]["httpGet"];
+    let part = |name: &str| probe[name].as_str().unwrap_or_default();
+    let url = format!("{}://{}:{}{}", part("scheme"), part("host"), probe["port"], part("path"));
+    let roots = reqwest::Certificate::from_pem_bundle(&fs_err::read(paths::CA)?)?;
+    let client = reqwest::Client::builder().tls_certs_only(roots).no_proxy().timeout(Duration::from_secs(3)).build()?;
+    let answer = client.get(url).send().await?;
+    if answer.status().is_success() {
+        return Ok(());
+    }
+    let (status, said) = (answer.status(), answer.text().await.unwrap_or_default());
+    let failing: Vec<_> = said.lines().filter(|line| line.starts_with("[-]")).take(3).collect();
+    bail!("it answers {status} {}", failing.join("; "))
+}
+
+pub async fn await_ready(component: Component, within: Duration) -> Result<()> {
+    let started = Instant::now();
+    let (crashes_before, mut pause) = (attempts(component), Duration::from_millis(40));
+    loop {
+        let Err(error) = check(component).await else { return Ok(()) };
+        // kubelet's back-off now grows to minutes: there is no point in sitting out the deadline.
+        let keeps_crashing = attempts(component).iter().filter(|log| !crashes_before.contains(log)).any(|log| log.ends_with("3.log"));
+        if keeps_crashing || started.elapsed() > within {
+            let waited = started.elapsed().as_secs();
+            bail!("{} is not ready after {waited} s: {error:#}\n{}", component.name(), last_words(component.name()));
+        }
+        tokio::time::sleep(pause).await;
+        pause = (pause + Duration::from_millis(10)).min(Duration::from_millis(200));
+    }
+}
+
+/// Takes the manifest away, and waits until kubelet has stopped the process.
+pub async fn stop(component: Component) -> Result<()> {
+    unless_missing(fs_err::remove_file(component.manifest_path()))?;
+    await_stopped(component).await
+}
+
+pub async fn await_stopped(component: Component) -> Result<()> {
+    let deadline = Instant::now() + Duration::from_secs(90);
+    while !running(component).is_empty() {
+        ensure!(Instant::now() < deadline, "kubelet has not stopped {}\n{}", component.name(), systemd::log(units::KUBELET, 12));
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    Ok(())
+}
+
+fn attempts(component: Component) -> Vec<PathBuf> {
+    logs_of(component.name())
+}
+
+/// The log files of the `kube-system` pods whose names start so, oldest first.
+pub fn logs_of(pod: &str) -> Vec<PathBuf> {
+    let is_wanted = |folder: &PathBuf| folder.to_string_lossy().starts_with(&format!("/var/log/pods/kube-system_{pod}"));
+    let mut logs: Vec<_> = entries("/var/log/pods").into_iter().filter(is_wanted).flat_map(entries).flat_map(entries).collect();
+    logs.retain(|log| log.extension().is_some_and(|extension| extension == "log"));
+    logs.sort_by_key(|log| log.metadata().and_then(|found| found.modified()).ok());
+    logs
+}
+
+/// What the pod logged last or, if it never ran, what kubelet did.
+pub fn last_words(pod: &str) -> String {
+    match logs_of(pod).last() {
+        Some(log) => tail(log, 12),
+        None => systemd::log(units::KUBELET, 12),
+    }
+}
+
+/// The last lines of a container's log, without the runtime's prefix.
+pub fn tail(log: &Path, lines: usize) -> String {
+    let mut bytes = Vec::new();
+    if let Ok(mut file) = std::fs::File::open(log) {
+        let _ = file.seek(SeekFrom::End(-(lines as i64 * 1024)));
+        let _ = file.read_to_end(&mut bytes);
+    }
+    let text = String::from_utf8_lossy(&bytes);
+    let all: Vec<_> = text.lines().map(|line| line.splitn(4, ' ').nth(3).unwrap_or(line)).collect();
+    all[all.len().saturating_sub(lines)..].join("\n")
+}

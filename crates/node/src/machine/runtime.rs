@@ -1,0 +1,122 @@
+//! Finds the container runtime, and talks to containerd.
+
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use keelyard_model::node_files::paths;
+
+use super::command;
+
+pub const CONTAINERD_SOCKET: &str = "unix:///var/run/containerd/containerd.sock";
+const KNOWN_SOCKETS: [&str; 3] = [CONTAINERD_SOCKET, "unix:///var/run/crio/crio.sock", "unix:///var/run/cri-dockerd.sock"];
+
+fn path_of(socket: &str) -> &str {
+    socket.strip_prefix("unix://").unwrap_or(socket)
+}
+
+pub fn answers(socket: &str) -> bool {
+    UnixStream::connect(path_of(socket)).is_ok()
+}
+
+pub fn listening() -> Vec<&'static str> {
+    KNOWN_SOCKETS.into_iter().filter(|socket| answers(socket)).collect()
+}
+
+/// The one socket among those found.
+pub fn only(found: &[&str]) -> Result<String> {
+    match found {
+        [socket] => Ok((*socket).to_owned()),
+        [] => bail!(
+            "found no container runtime: nothing answers at {}; start one, or give the host's `criSocket`",
+            KNOWN_SOCKETS.join(", ")
+        ),
+        _ => bail!("found several container runtimes: {}; stop all but one, or give the host's `criSocket`", found.join(", ")),
+    }
+}
+
+/// Whether this is the socket of the machine's `containerd.service`.
+pub fn is_system_containerd(socket: &str) -> bool {
+    path_of(socket).trim_start_matches("/var") == "/run/containerd/containerd.sock"
+}
+
+/// containerd's part that Kubernetes uses.
+pub struct Containerd {
+    socket: String,
+}
+
+impl Containerd {
+    const PINNED: &str = "io.cri-containerd.pinned";
+    /// Says why keelyard imported an image: `bundle` or `user`.
+    pub const ORIGIN: &str = "keelyard.io/origin";
+
+    /// `None` for another runtime.
+    pub fn at(socket: &str) -> Option<Self> {
+        socket.contains("containerd").then(|| Self { socket: path_of(socket).to_owned() })
+    }
+
+    pub fn ctr(&self, arguments: &[&str]) -> Result<String> {
+        let own = format!("{}/ctr", paths::BIN);
+        let program = if Path::new(&own).exists() { &own } else { "ctr" };
+        command::run(program, &[&["--address", &self.socket, "--namespace", "k8s.io"], arguments].concat())
+    }
+
+    /// The reference and digest of each image that passes one of the filters.
+    pub fn images(&self, filters: &[&str]) -> Result<Vec<(String, String)>> {
+        let table = self.ctr(&[&["images", "list"], filters].concat())?;
+        let row = |line: &str| {
+            let mut columns = line.split_whitespace();
+            Some((columns.next()?.to_owned(), columns.nth(1)?.to_owned()))
+        };
+        Ok(table.lines().skip(1).filter_map(row).collect())
+    }
+
+    pub fn images_from(&self, origin: &str) -> Result<Vec<(String, String)>> {
+        self.images(&[&format!("labels.\"{}\"=={origin}", Self::ORIGIN)])
+    }
+
+    /// The references that keelyard has imported from bundles. Quicker than [`Self::images_from`].
+    pub fn bundled(&self) -> Result<Vec<String>> {
+        let list = self.ctr(&["images", "list", "--quiet", &format!("labels.\"{}\"==bundle", Self::ORIGIN)])?;
+        Ok(list.lines().map(str::to_owned).collect())
+    }
+
+    /// Imports an archive, and pins its images: no registry may be able to serve them again.
+    pub fn import(&self, archive: &str, origin: &str) -> Result<()> {
+        let said = self.ctr(&["images", "import", "--local", archive])?;
+        let names: Vec<_> = said.lines().filter_map(|line| line.strip_prefix("unpacking ")?.split(' ').next()).collect();
+        if names.is_empty() {
+            bail!("the archive holds no image with a name; save the image by its name and tag");
+        }
+        for name in names {
+            self.ctr(&["images", "label", name, &format!("{}=pinned", Self::PINNED), &format!("{}={origin}", Self::ORIGIN)])?;
+        }
+        Ok(())
+    }
+
+    /// Removes these images under all their names, except names of content that one of `kept` shares.
+    pub fn remove_images(&self, unwanted: &[(String, String)], kept: &[(String, String)]) -> Result<()> {
+        let has_digest = |list: &[(String, String)], digest: &str| list.iter().any(|(_, other)| other == digest);
+        let is_alias = |name: &str| name.starts_with("sha256:") || name.contains("@sha256:");
+        for image @ (name, digest) in &self.images(&[])? {
+            if unwanted.contains(image) || (is_alias(name) && has_digest(unwanted, digest) && !has_digest(kept, digest)) {
+                self.ctr(&["images", "remove", name])?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn detection_lists_what_it_found() {
+        assert_eq!(only(&KNOWN_SOCKETS[1..2]).unwrap(), KNOWN_SOCKETS[1]);
+        let none = only(&[]).unwrap_err().to_string();
+        assert!(KNOWN_SOCKETS.iter().all(|socket| none.contains(socket)));
+        let several = only(&KNOWN_SOCKETS[..2]).unwrap_err().to_string();
+        assert!(several.contains("containerd.sock") && several.contains("crio.sock") && !several.contains("dockerd"));
+    }
+}

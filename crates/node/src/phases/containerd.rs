@@ -1,0 +1,143 @@
+//! The container runtime and its images.
+
+use anyhow::{Result, bail};
+use keelyard_engine::Action;
+use keelyard_model::node_files::{paths, units};
+use keelyard_spec::Source;
+use keelyard_spec::release::Part;
+
+use super::containerd_config::{self, REGISTRIES, Wanted};
+use super::{Run, install, kubelet, unit};
+use crate::machine::disk::{PUBLIC, SECRET};
+use crate::machine::journal::Entry;
+use crate::machine::runtime::{self, CONTAINERD_SOCKET, Containerd};
+use crate::machine::systemd;
+use crate::protocol::RuntimeChoice;
+
+const CONFIG: &str = "/etc/containerd/config.toml";
+
+fn is_bundled(run: &Run) -> bool {
+    matches!(run.setup.runtime, RuntimeChoice::Bundled) || run.disk.journal.created(systemd::unit_path(units::CONTAINERD))
+}
+
+/// The socket that the node uses, or will use once its runtime is installed.
+pub fn socket(run: &Run) -> Result<String> {
+    if let RuntimeChoice::Socket(socket) = &run.setup.runtime {
+        return Ok(socket.clone());
+    }
+    if let Some(recorded) = kubelet::recorded_cri_socket(&run.disk)? {
+        return Ok(recorded);
+    }
+    match runtime::listening().as_slice() {
+        found if found.is_empty() || is_bundled(run) => Ok(CONTAINERD_SOCKET.to_owned()),
+        found => runtime::only(found),
+    }
+}
+
+pub fn runtime(run: &mut Run) -> Result<()> {
+    let socket = socket(run)?;
+    if !runtime::is_system_containerd(&socket) {
+        if !run.setup.registries.is_empty() {
+            bail!("`registries` needs the machine's containerd, not {socket}; set the mirrors in that runtime instead");
+        }
+        return Ok(());
+    }
+    let own_unit = systemd::installed(units::CONTAINERD).filter(|_| !is_bundled(run));
+    let mut inputs = vec![CONFIG.to_owned()];
+    match &own_unit {
+        Some(path) => {
+            let is_noted = |entry: &Entry| matches!(entry, Entry::Borrowed { .. });
+            if !run.is_dry_run() && !run.disk.journal.entries().iter().any(is_noted) {
+                let active = systemd::is_active(units::CONTAINERD);
+                run.disk.journal.add(Entry::Borrowed { unit: units::CONTAINERD.into(), active })?;
+            }
+            unit::enable(run, units::CONTAINERD, path)?;
+        }
+        None => {
+            if !run.is_dry_run() {
+                for folder in ["/var/lib/containerd", "/run/containerd", "/opt/containerd"] {
+                    run.disk.journal.before_making(folder.as_ref())?;
+                }
+            }
+            for program in ["containerd", "containerd-shim-runc-v2", "runc"] {
+                inputs.push(install::link(run, program)?);
+            }
+            unit::install(run, units::CONTAINERD, &units::containerd(&run.outcome.facts.conditions))?;
+        }
+    }
+
+    let release = run.setup.node.release();
+    let wanted = Wanted {
+        pause_image: release.image(Part::Pause),
+        conditions: &run.outcome.facts.conditions,
+        registries: &run.setup.registries,
+    };
+    let (before, version) = match own_unit {
+        // From the owner's file each time, so that a setting which the spec drops goes away.
+        Some(_) => (run.disk.journal.original(CONFIG)?.unwrap_or_default(), 2),
+        None => (String::new(), if release.containerd.major >= 2 { 3 } else { 2 }),
+    };
+    let (config, folder) = containerd_config::edit(&before, version, &wanted)?;
+    let has_logins = run.setup.registries.values().any(|registry| registry.login.is_some());
+    run.put(CONFIG, config, if has_logins { SECRET } else { PUBLIC })?;
+    registries(run, folder.as_deref().unwrap_or(REGISTRIES))?;
+    unit::keep_running(run, units::CONTAINERD, &inputs.iter().map(String::as_str).collect::<Vec<_>>())
+}
+
+/// containerd reads these files at each pull, so they need no restart.
+fn registries(run: &mut Run, folder: &str) -> Result<()> {
+    let files: Vec<_> =
+        run.setup.registries.iter().flat_map(|(host, registry)| containerd_config::host_files(folder, host, registry)).collect();
+    let dropped: Vec<_> = (run.disk.journal.entries().iter().filter_map(Entry::path))
+        .filter(|path| path.starts_with(folder) && path.is_file() && !files.iter().any(|(kept, _)| path.as_os_str() == kept.as_str()))
+        .map(|path| path.to_string_lossy().into_owned())
+        .collect();
+    for path in dropped {
+        match run.disk.journal.original(&path)? {
+            Some(text) => run.put(&path, text, PUBLIC)?,
+            None => run.remove(&path)?,
+        }
+    }
+    files.iter().try_for_each(|(path, text)| run.put(path, text, PUBLIC))
+}
+
+pub fn images(run: &mut Run) -> Result<()> {
+    let socket = socket(run)?;
+    let Some(containerd) = Containerd::at(&socket) else {
+        if run.setup.node.kubernetes.source == Source::Packages || run.setup.builtin_port.is_some() {
+            bail!("only containerd can import the bundle's images; with {socket}, use `source: upstream` and another `cni`");
+        }
+        return Ok(());
+    };
+    let present = if runtime::answers(&socket) {
+        containerd.bundled()?
+    } else if run.is_dry_run() {
+        Vec::new()
+    } else {
+        bail!("containerd does not answer at {socket}; start it, or run the phase machine/runtime");
+    };
+    let setup = run.setup;
+    for (reference, sha256) in setup.images.iter().filter(|(reference, _)| !present.contains(reference)) {
+        let archive = run.blob(sha256)?;
+        if !run.is_dry_run() {
+            containerd.import(&archive, "bundle")?;
+        }
+        run.note(Some(Action::Create), "image", reference, Vec::new());
+    }
+    if !run.is_dry_run() {
+        for sha256 in setup.images.values() {
+            crate::machine::disk::unless_missing(fs_err::remove_file(paths::stored(sha256)))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn remove_former_images(run: &mut Run) -> Result<()> {
+    // Housekeeping is no change to plan, and needs no runtime where there is none.
+    let socket = socket(run).ok().filter(|socket| !run.is_dry_run() && runtime::answers(socket));
+    let Some(containerd) = socket.as_deref().and_then(Containerd::at) else { return Ok(()) };
+    let is_wanted = |(name, _): &(String, String)| run.setup.images.contains_key(name);
+    let named = containerd.images_from("bundle")?.into_iter().filter(|(name, _)| !name.starts_with("sha256:"));
+    let (kept, former): (Vec<_>, Vec<_>) = named.partition(is_wanted);
+    if former.is_empty() { Ok(()) } else { containerd.remove_images(&former, &kept) }
+}

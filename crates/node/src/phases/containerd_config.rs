@@ -1,0 +1,162 @@
+//! containerd's settings for Kubernetes, laid over whatever its owner has set.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail};
+use keelyard_model::node_files::{Conditions, paths};
+use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
+
+use crate::protocol::Registry;
+
+pub const REGISTRIES: &str = "/etc/containerd/certs.d";
+
+pub struct Wanted<'a> {
+    pub pause_image: String,
+    pub conditions: &'a Conditions,
+    pub registries: &'a BTreeMap<String, Registry>,
+}
+
+/// The new text, and the owner's own folder of registries if there is one. `version` is for a file that names none.
+pub fn edit(before: &str, version: i64, wanted: &Wanted) -> Result<(String, Option<String>)> {
+    let mut config: DocumentMut = before.parse().context("containerd's config.toml is not TOML")?;
+    let version = match config.get("version").and_then(Item::as_integer) {
+        Some(named @ 2..) => named,
+        _ if config.contains_key("plugins") => {
+            bail!("containerd's config.toml has the format of version 1; convert it with `containerd config migrate`")
+        }
+        _ => version,
+    };
+    config["version"] = toml_edit::value(version);
+    if let Some(disabled) = config.get_mut("disabled_plugins").and_then(Item::as_array_mut) {
+        disabled.retain(|plugin| !plugin.as_str().is_some_and(|name| name.split('.').any(|part| part == "cri")));
+    }
+
+    let (runtime, images) = match version {
+        2 => ("io.containerd.grpc.v1.cri", "io.containerd.grpc.v1.cri"),
+        _ => ("io.containerd.cri.v1.runtime", "io.containerd.cri.v1.images"),
+    };
+    let own_folder = lookup(&config, &["plugins", images, "registry", "config_path"]).and_then(Item::as_str);
+    let own_folder = own_folder.and_then(|list| list.split(':').next()).filter(|path| !path.is_empty()).map(str::to_owned);
+    let is_listed = |path: &[&str]| lookup(&config, path).and_then(Item::as_array).is_some_and(|list| !list.is_empty());
+    let has_bin_dirs = is_listed(&["plugins", runtime, "cni", "bin_dirs"]);
+    let old_mirrors = lookup(&config, &["plugins", images, "registry", "mirrors"]).and_then(Item::as_table_like);
+    if !wanted.registries.is_empty() && old_mirrors.is_some_and(|mirrors| !mirrors.is_empty()) {
+        bail!("containerd's config.toml has `registry.mirrors`, which rules out `registries`; move them into the spec");
+    }
+
+    let mut set = |path: &[&str], value: Value| set(&mut config, &[&["plugins"], path].concat(), value);
+    let pause: &[&str] = if version == 2 { &[images, "sandbox_image"] } else { &[images, "pinned_images", "sandbox"] };
+    set(pause, wanted.pause_image.as_str().into())?;
+    if has_bin_dirs {
+        set(&[runtime, "cni", "bin_dirs"], Array::from_iter([paths::CNI_BIN]).into())?;
+    } else {
+        set(&[runtime, "cni", "bin_dir"], paths::CNI_BIN.into())?;
+    }
+    set(&[runtime, "cni", "conf_dir"], paths::CNI_CONFIG.into())?;
+    let runc = [runtime, "containerd", "runtimes", "runc"];
+    set(&[&runc[..], &["runtime_type"]].concat(), "io.containerd.runc.v2".into())?;
+    set(&[&runc[..], &["options", "SystemdCgroup"]].concat(), wanted.conditions.uses_systemd_cgroups().into())?;
+    if wanted.conditions.lacks_sys_resource {
+        set(&[runtime, "restrict_oom_score_adj"], true.into())?;
+    }
+    if wanted.conditions.lacks_hugetlb {
+        set(&[runtime, "disable_hugetlb_controller"], true.into())?;
+    }
+    if !wanted.registries.is_empty() && own_folder.is_none() {
+        set(&[images, "registry", "config_path"], REGISTRIES.into())?;
+    }
+    for (host, registry) in wanted.registries {
+        if let Some((user, password)) = &registry.login {
+            // containerd asks for credentials by the host that it talks to.
+            let server = registry.mirror.clone().unwrap_or_else(|| server_url(host));
+            let asked = server.split("://").last().and_then(|rest| rest.split('/').next()).unwrap_or(host);
+            set(&[images, "registry", "configs", asked, "auth", "username"], user.as_str().into())?;
+            set(&[images, "registry", "configs", asked, "auth", "password"], password.as_str().into())?;
+        }
+    }
+    Ok((config.to_string(), own_folder))
+}
+
+/// The path and text of each file that tells containerd how to reach one registry.
+pub fn host_files(folder: &str, host: &str, registry: &Registry) -> Vec<(String, String)> {
+    let quoted = |text: &str| Value::from(text).to_string();
+    let ca_path = format!("{folder}/{host}/ca.crt");
+    let ca = if registry.ca.is_some() { format!("ca = {}\n", quoted(&ca_path)) } else { String::new() };
+    let mut hosts = format!("server = {}\n{ca}", quoted(&server_url(host)));
+    if let Some(mirror) = &registry.mirror {
+        hosts += &format!("\n[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n{ca}", quoted(mirror));
+        // A mirror that serves the API below a path of its own gives all of that path.
+        if mirror.split('/').any(|part| part == "v2") {
+            hosts += "override_path = true\n";
+        }
+    }
+    let ca_file = registry.ca.clone().map(|pem| (ca_path, pem));
+    ca_file.into_iter().chain([(format!("{folder}/{host}/hosts.toml"), hosts)]).collect()
+}
+
+fn server_url(host: &str) -> String {
+    format!("https://{}", if host == "docker.io" { "registry-1.docker.io" } else { host })
+}
+
+fn lookup<'a>(config: &'a DocumentMut, path: &[&str]) -> Option<&'a Item> {
+    path.iter().try_fold(config.as_item(), |item, key| item.get(key))
+}
+
+fn set(config: &mut DocumentMut, path: &[&str], value: Value) -> Result<()> {
+    let (key, tables) = path.split_last().context("a setting needs a name")?;
+    let mut table: &mut dyn TableLike = config.as_table_mut();
+    for name in tables {
+        let mut implicit = Table::new();
+        implicit.set_implicit(true);
+        let inner = table.entry(name).or_insert(Item::Table(implicit)).as_table_like_mut();
+        table = inner.with_context(|| format!("`{name}` in containerd's config.toml is not a table"))?;
+    }
+    table.insert(key, Item::Value(value));
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn edited(before: &str, version: i64, registries: &BTreeMap<String, Registry>) -> Result<DocumentMut> {
+        let wanted = Wanted { pause_image: "pause:1".into(), conditions: &Conditions::default(), registries };
+        Ok(edit(before, version, &wanted)?.0.parse()?)
+    }
+
+    #[test]
+    fn dockers_file_gets_its_cri_back_and_keeps_the_rest() {
+        let config = edited("# mine\ndisabled_plugins = [\"cri\"]\nroot = \"/data\"\n", 2, &BTreeMap::new()).unwrap();
+        assert!(config["disabled_plugins"].as_array().unwrap().is_empty() && config.to_string().contains("# mine"));
+        assert_eq!(config["root"].as_str(), Some("/data"));
+        let cri = &config["plugins"]["io.containerd.grpc.v1.cri"];
+        assert_eq!(cri["sandbox_image"].as_str(), Some("pause:1"));
+        assert_eq!(cri["containerd"]["runtimes"]["runc"]["options"]["SystemdCgroup"].as_bool(), Some(true));
+    }
+
+    #[test]
+    fn version_3_has_other_names() {
+        let config = edited("", 3, &BTreeMap::new()).unwrap();
+        let plugins = &config["plugins"];
+        assert_eq!(plugins["io.containerd.cri.v1.images"]["pinned_images"]["sandbox"].as_str(), Some("pause:1"));
+        assert_eq!(plugins["io.containerd.cri.v1.runtime"]["cni"]["conf_dir"].as_str(), Some(paths::CNI_CONFIG));
+        assert!(plugins.get("io.containerd.grpc.v1.cri").is_none());
+    }
+
+    #[test]
+    fn a_version_1_file_with_settings_is_refused() {
+        assert!(edited("[plugins.cri]\n", 2, &BTreeMap::new()).unwrap_err().to_string().contains("config migrate"));
+    }
+
+    #[test]
+    fn a_password_stays_text_and_goes_to_the_mirror_alone() {
+        let password = "a\"\n[x]\\";
+        let mirror = Some("https://mirror.example:5000/v2/hub".to_owned());
+        let registry = Registry { mirror, ca: Some("PEM".into()), login: Some(("me".into(), password.into())) };
+        let config = edited("", 2, &BTreeMap::from([("docker.io".to_owned(), registry.clone())])).unwrap();
+        let logins = config["plugins"]["io.containerd.grpc.v1.cri"]["registry"]["configs"].as_table().unwrap();
+        assert_eq!((logins.len(), logins["mirror.example:5000"]["auth"]["password"].as_str()), (1, Some(password)));
+        let hosts: DocumentMut = host_files("/c", "docker.io", &registry)[1].1.parse().unwrap();
+        assert_eq!(hosts["host"]["https://mirror.example:5000/v2/hub"]["ca"].as_str(), Some("/c/docker.io/ca.crt"));
+    }
+}

@@ -1,0 +1,65 @@
+//! Programs: each is a link into the store, so that a new version takes one atomic step.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use keelyard_engine::Action;
+use keelyard_model::node_files::paths;
+
+use super::{Run, containerd};
+use crate::machine::disk::{entries, link_target};
+
+const CNI_PLUGINS: [&str; 4] = ["bridge", "host-local", "portmap", "loopback"];
+const KUBECTL: &str = "/usr/local/bin/kubectl";
+
+pub fn programs(run: &mut Run) -> Result<()> {
+    link(run, "keelyard-node")?;
+    link(run, "ctr")?;
+    let kubectl = link(run, "kubectl")?;
+    let is_writable = rustix::fs::access("/usr/local/bin", rustix::fs::Access::WRITE_OK).is_ok();
+    if is_writable && !Path::new(KUBECTL).exists() {
+        run.disk.link(KUBECTL, &kubectl)?;
+    }
+    // Copies, since other networks' installers write over them. A plugin that is there is its owner's choice.
+    for plugin in CNI_PLUGINS {
+        let path = format!("{}/{plugin}", paths::CNI_BIN);
+        if !Path::new(&path).exists() {
+            let stored = stored(run, plugin)?;
+            if !run.is_dry_run() {
+                run.disk.folder(paths::CNI_BIN)?;
+                run.disk.journal.before_writing(Path::new(&path))?;
+                let unfinished = format!("{}/.{plugin}.unfinished", paths::CNI_BIN);
+                fs_err::copy(stored, &unfinished)?;
+                fs_err::rename(unfinished, &path)?;
+            }
+            run.note(Some(Action::Create), "program", plugin, Vec::new());
+        }
+    }
+    Ok(())
+}
+
+fn stored(run: &mut Run, program: &str) -> Result<String> {
+    let setup = run.setup;
+    run.blob(setup.programs.get(program).with_context(|| format!("the bundle has no {program}"))?)
+}
+
+/// Gives the link's path.
+pub fn link(run: &mut Run, program: &str) -> Result<String> {
+    let (path, target) = (format!("{}/{program}", paths::BIN), stored(run, program)?);
+    let action = run.disk.link(&path, &target)?;
+    run.note(action, "program", program, Vec::new());
+    Ok(path)
+}
+
+pub fn tidy(run: &mut Run) -> Result<()> {
+    let linked: Vec<_> = entries(paths::BIN).into_iter().filter_map(link_target).collect();
+    let wanted: Vec<_> = run.setup.programs.values().chain(run.setup.images.values()).map(|blob| paths::stored(blob)).collect();
+    for blob in entries(paths::STORE) {
+        let blob = blob.to_string_lossy().into_owned();
+        // Uploads are none of the cluster's settings, so removing them is no change to plan.
+        if !linked.contains(&blob) && !wanted.contains(&blob) && !run.is_dry_run() {
+            fs_err::remove_file(blob)?;
+        }
+    }
+    containerd::remove_former_images(run)
+}

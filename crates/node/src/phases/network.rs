@@ -1,0 +1,80 @@
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+
+use anyhow::Result;
+use keelyard_engine::Action;
+use keelyard_model::node_files::{paths, units};
+use keelyard_model::{firewall, ports};
+use keelyard_spec::Role;
+
+use super::{Run, unit};
+use crate::machine::command;
+use crate::machine::disk::{PUBLIC, entries};
+use crate::services::{api_proxy, pod_network};
+
+/// The table as the kernel has it.
+fn loaded_table() -> Option<String> {
+    command::run("nft", &["--stateless", &format!("list table {}", firewall::TABLE)]).ok()
+}
+
+pub fn firewall(run: &mut Run) -> Result<()> {
+    let as_loaded = format!("{}/firewall-as-loaded", paths::NODE_STATE);
+    let Some(script) = &run.setup.firewall else {
+        if run.disk.read(paths::FIREWALL)?.is_some() {
+            if !run.is_dry_run() {
+                command::run("nft", &[&firewall::removal()])?;
+            }
+            unit::remove(run, units::FIREWALL)?;
+            run.remove(paths::FIREWALL)?;
+        }
+        return Ok(());
+    };
+    run.put_showing(paths::FIREWALL, script, PUBLIC)?;
+    unit::install(run, units::FIREWALL, &units::firewall())?;
+    // nft words a table in its own way, so a change by hand shows only against what it said after loading.
+    let state = || format!("{script}{}", loaded_table().unwrap_or_default());
+    let before = run.disk.text(&as_loaded)?;
+    if before.as_ref().is_none_or(|before| *before != state()) {
+        if !run.is_dry_run() {
+            command::run("nft", &["-f", paths::FIREWALL])?;
+            run.disk.put(&as_loaded, state(), PUBLIC)?;
+        }
+        let action = if before.is_some() { Action::Update } else { Action::Create };
+        run.note(Some(action), "firewall", firewall::TABLE, Vec::new());
+    }
+    Ok(())
+}
+
+pub fn api_proxy(run: &mut Run) -> Result<()> {
+    let node = &run.setup.node;
+    let api = |address: &Ipv4Addr| SocketAddr::from((*address, ports::API_SERVER.port));
+    let loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+    let own = (node.role == Role::ControlPlane).then(|| api(&node.address));
+    let backends = run.setup.api_servers.iter().map(api).collect();
+    let mut listeners = vec![api_proxy::Listener { address: loopback(ports::API_PROXY.port), backends, preferred: own }];
+    if let Some(own) = own {
+        listeners.push(api_proxy::Listener { address: loopback(ports::API_PROXY_OWN.port), backends: vec![own], preferred: None });
+    }
+    let config = serde_json::to_string_pretty(&api_proxy::Config::new(paths::CA, listeners))?;
+    run.put_showing(paths::API_PROXY_CONFIG, &config, PUBLIC)?;
+    unit::install(run, units::API_PROXY, &units::api_proxy())?;
+    unit::keep_running(run, units::API_PROXY, &[paths::NODE_PROGRAM])
+}
+
+/// Lets the node be Ready as soon as kubelet starts. From then on the agent keeps the network.
+pub async fn pod_network(run: &mut Run<'_>) -> Result<()> {
+    run.disk.folder(paths::CNI_CONFIG)?;
+    let Some(port) = run.setup.builtin_port else { return Ok(()) };
+    if entries(paths::CNI_CONFIG).iter().any(|file| file.to_string_lossy().contains("keelyard")) {
+        return Ok(());
+    }
+    if !run.is_dry_run() {
+        let node = &run.setup.node;
+        let own = pod_network::Peer { address: node.address, pod_cidr: node.pod_range };
+        let network = pod_network::Network { pod_cidr: node.network.pod_cidr, service_cidr: node.network.service_cidr, port };
+        crate::machine::kernel::allow_forwarding(&mut run.disk.journal)?;
+        pod_network::prepare(own, &[], &network, Path::new("/")).await?;
+    }
+    run.note(Some(Action::Create), "pod-network", pod_network::DEVICE, Vec::new());
+    Ok(())
+}

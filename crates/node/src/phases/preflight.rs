@@ -1,0 +1,51 @@
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use keelyard_spec::Cni;
+
+use super::Run;
+use crate::machine::runtime;
+
+const CONTROLLERS: [&str; 4] = ["cpu", "cpuset", "memory", "pids"];
+
+/// What only the running machine can tell. Providers check the rest before they make anything.
+pub async fn check(run: &mut Run<'_>) -> Result<()> {
+    // A local node is asked within milliseconds of its boot.
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while !run.is_dry_run() && !runtime::answers("/run/systemd/private") {
+        ensure!(Instant::now() < deadline, "systemd is not running; a node needs it as its first process");
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+
+    let mut faults = Vec::new();
+    let delegated = std::fs::read_to_string("/sys/fs/cgroup/cgroup.controllers").ok();
+    for controller in CONTROLLERS {
+        let present = match &delegated {
+            Some(all) => all.split_whitespace().any(|name| name == controller),
+            None => Path::new("/sys/fs/cgroup").join(controller).exists(),
+        };
+        if !present {
+            faults.push(format!("the cgroup controller `{controller}` is missing; turn it on in the kernel's command line"));
+        }
+    }
+    let mut tools = Vec::new();
+    if run.setup.firewall.is_some() || run.setup.builtin_port.is_some() {
+        tools.push(("nft", "nftables"));
+    }
+    if run.setup.node.network.cni != Cni::None {
+        tools.push(("iptables", "iptables"));
+    }
+    for (tool, package) in tools {
+        let folders = std::env::var_os("PATH").unwrap_or_default();
+        if !std::env::split_paths(&folders).any(|folder| folder.join(tool).exists()) {
+            faults.push(format!("`{tool}` is missing; install the package {package}"));
+        }
+    }
+    let address = run.setup.node.address;
+    if std::net::UdpSocket::bind((address, 0)).is_err() {
+        faults.push(format!("no link has the node's address {address}; give the host's `internalAddress`"));
+    }
+    ensure!(faults.is_empty(), "{}", faults.join("\n"));
+    Ok(())
+}

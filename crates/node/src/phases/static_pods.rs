@@ -1,0 +1,169 @@
+//! etcd and the control plane: writes their manifests and, on a live node, rolls them one at a time.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use keelyard_engine::{Action, diff};
+use keelyard_model::node_files::{self, Component, EtcdStart, StaticPod, paths};
+use keelyard_spec::yaml;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{API_SERVER, CONTROLLER_MANAGER, ETCD_LOCAL, Run, SCHEDULER};
+use crate::machine::disk::SECRET;
+use crate::machine::fingerprint;
+use crate::machine::pods::{self, parse_yaml};
+use crate::protocol::Mode;
+use crate::tasks::members;
+
+/// The files of the control plane as they last were ready. It exists only during a roll, and outlasts a kill.
+#[derive(Serialize, Deserialize)]
+struct LastGood {
+    version: u32,
+    files: BTreeMap<String, String>,
+}
+
+const LAST_GOOD: &str = "/var/lib/keelyard-node/last-good.json";
+
+pub async fn write(run: &mut Run<'_>) -> Result<()> {
+    let Mode::Roll { within } = run.mode else { return put_all(run, None).await };
+    let last_good = remember(run)?;
+    let result = match put_all(run, Some(within)).await {
+        Ok(()) => Ok(()),
+        Err(error) => Err(match put_back(run, &last_good, within).await {
+            Ok(()) => anyhow!("{error:#}\nThe node has its former manifests back, and its control plane is ready."),
+            Err(second) => anyhow!("{error:#}\nThe node has its former manifests back, but {second:#}"),
+        }),
+    };
+    run.disk.remove(LAST_GOOD)?;
+    result
+}
+
+async fn put_all(run: &mut Run<'_>, wait: Option<Duration>) -> Result<()> {
+    let setup = run.setup;
+    if run.phases.has(ETCD_LOCAL) {
+        run.phase = ETCD_LOCAL.into();
+        let pod = etcd_pod(run)?;
+        let is_restart = run.disk.text(Component::Etcd.manifest_path())?.is_some_and(|old| render(run, &pod).is_ok_and(|new| new != old));
+        if is_restart && wait.is_some() && run.phases.has(API_SERVER) {
+            // The API server knows only this member, so its clients must have left before that stops.
+            members::stand_down().await?;
+        }
+        if !run.is_dry_run() {
+            run.disk.folder(paths::ETCD_DATA)?;
+            fs_err::set_permissions(paths::ETCD_DATA, std::fs::Permissions::from_mode(0o700))?;
+        }
+        put(run, &pod, wait).await?;
+    }
+    let others = [
+        (API_SERVER, node_files::api_server(&setup.node)),
+        (CONTROLLER_MANAGER, node_files::controller_manager(&setup.node)),
+        (SCHEDULER, node_files::scheduler(&setup.node)),
+    ];
+    for (phase, pod) in others {
+        if run.phases.has(phase) {
+            run.phase = phase.into();
+            for (path, content) in setup.control_plane_files.iter().filter(|(path, _)| pod.inputs.contains(path)) {
+                run.put(path, BASE64_STANDARD.decode(content)?, SECRET)?;
+            }
+            put(run, &pod, wait).await?;
+        }
+    }
+    Ok(())
+}
+
+fn etcd_pod(run: &Run) -> Result<StaticPod> {
+    let node = &run.setup.node;
+    let existing = run.disk.text(Component::Etcd.manifest_path())?.as_deref().and_then(parse_yaml);
+    let first_start = existing.as_ref().and_then(|manifest| {
+        let flags = &summary(manifest)["flags"];
+        let initial_cluster = flags["initial-cluster"].as_str()?.to_owned();
+        Some(EtcdStart { initial_cluster, joins: flags["initial-cluster-state"] == "existing" })
+    });
+    // A member that has data ignores these flags. One that has none must never start a cluster of its own by chance.
+    let with_data = || (run.outcome.facts.has_etcd_data || run.is_dry_run()).then(|| EtcdStart { joins: true, ..EtcdStart::alone(node) });
+    let start = run.etcd.clone().or(first_start).or_else(with_data);
+    Ok(node_files::etcd(node, &start.context("this node is no member of etcd yet; `keelyard apply` makes it one")?))
+}
+
+fn render(run: &Run, pod: &StaticPod) -> Result<String> {
+    let fingerprint = fingerprint([run.disk.fingerprint(&pod.inputs)?, pod.manifest("").to_string()]);
+    Ok(yaml::to_string(&pod.manifest(&fingerprint))?)
+}
+
+async fn put(run: &mut Run<'_>, pod: &StaticPod, wait: Option<Duration>) -> Result<()> {
+    let (path, text) = (pod.component.manifest_path(), render(run, pod)?);
+    let before = run.disk.text(&path)?.as_deref().and_then(parse_yaml);
+    if let Some(action) = run.disk.put(&path, &text, SECRET)? {
+        let mut fields = before.map(|old| diff(&summary(&old), &summary(&pod.manifest("")))).unwrap_or_default();
+        for field in fields.iter_mut().filter(|field| ["secret", "password"].iter().any(|word| field.path.contains(word))) {
+            field.redact();
+        }
+        run.note_start(if action == Action::Create { action } else { Action::Update }, "static-pod", pod.component.name(), fields);
+    }
+    match wait {
+        Some(within) => pods::await_ready(pod.component, within).await,
+        None => Ok(()),
+    }
+}
+
+/// What a person wants to know of a manifest.
+fn summary(manifest: &Value) -> Value {
+    let container = &manifest["spec"]["containers"][0];
+    let mut flags = BTreeMap::<&str, String>::new();
+    let arguments = container["command"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    for (name, value) in arguments.filter_map(|argument| argument.strip_prefix("--")?.split_once('=')) {
+        flags.entry(name).and_modify(|values| *values += &format!(" {value}")).or_insert_with(|| value.to_owned());
+    }
+    let mounts: Vec<_> = container["volumeMounts"].as_array().into_iter().flatten().map(|mount| &mount["mountPath"]).collect();
+    json!({"image": container["image"], "flags": flags, "mounts": mounts})
+}
+
+fn remember(run: &mut Run) -> Result<LastGood> {
+    if let Some(saved) = run.disk.read(LAST_GOOD)? {
+        return crate::services::files::parse_versioned(&saved, 1);
+    }
+    let mut files = BTreeMap::new();
+    for path in Component::ALL.map(Component::manifest_path).iter().chain(run.setup.control_plane_files.keys()) {
+        files.extend(run.disk.read(path)?.map(|content| (path.clone(), BASE64_STANDARD.encode(content))));
+    }
+    let last_good = LastGood { version: 1, files };
+    run.disk.put(LAST_GOOD, serde_json::to_vec(&last_good)?, SECRET)?;
+    Ok(last_good)
+}
+
+async fn put_back(run: &mut Run<'_>, last_good: &LastGood, within: Duration) -> Result<()> {
+    let etcd = Component::Etcd.manifest_path();
+    for (path, content) in &last_good.files {
+        let content = BASE64_STANDARD.decode(content)?;
+        let present = run.disk.text(path)?.unwrap_or_default();
+        // A newer minor version may already have changed the data.
+        if *path != etcd || etcd_minor(&present) == etcd_minor(&String::from_utf8_lossy(&content)) {
+            run.disk.put(path, content, SECRET)?;
+        }
+    }
+    for component in Component::ALL {
+        pods::await_ready(component, within).await?;
+    }
+    Ok(())
+}
+
+fn etcd_minor(manifest: &str) -> Option<u32> {
+    let image = summary(&parse_yaml(manifest)?)["image"].as_str()?.to_owned();
+    image.split('@').next()?.rsplit(':').next()?.split('.').nth(1)?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn etcds_minor_version_is_read_from_either_sources_image() {
+        let minor = |image| etcd_minor(&format!("spec: {{containers: [{{image: '{image}'}}]}}"));
+        assert_eq!(minor("localhost/keelyard/etcd:3.5"), Some(5));
+        assert_eq!(minor("example.org:5000/etcd:v3.6.12@sha256:00"), Some(6));
+    }
+}

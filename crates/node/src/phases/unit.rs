@@ -1,0 +1,65 @@
+//! Keeps a systemd service running with its present settings.
+
+use anyhow::Result;
+use keelyard_engine::Action;
+use keelyard_model::node_files::paths;
+
+use super::Run;
+use crate::machine::disk::{PUBLIC, link_target};
+use crate::machine::systemd;
+
+/// Holds the fingerprint of what the service was last started with, so that a run which was killed between writing
+/// a file and restarting the service is finished by the next.
+fn stamp(unit: &str) -> String {
+    format!("{}/started/{unit}", paths::NODE_STATE)
+}
+
+/// Writes the unit, and has it start at boot.
+pub fn install(run: &mut Run, unit: &str, text: &str) -> Result<()> {
+    let path = systemd::unit_path(unit);
+    run.put_showing(&path, text, PUBLIC)?;
+    enable(run, unit, &path)
+}
+
+pub fn enable(run: &mut Run, unit: &str, path: &str) -> Result<()> {
+    let link = systemd::enabling_link(unit);
+    if link_target(&link).is_none() {
+        let action = run.disk.link(&link, path)?;
+        run.note(action, "file", &link, Vec::new());
+    }
+    Ok(())
+}
+
+/// Starts the service if it is not running, and restarts it if its unit or one of `inputs` has changed.
+pub fn keep_running(run: &mut Run, unit: &str, inputs: &[&str]) -> Result<()> {
+    let unit_path = systemd::unit_path(unit);
+    let wanted = run.disk.fingerprint(&[&[unit_path.as_str()], inputs].concat())?;
+    let started_with = run.disk.text(stamp(unit))?;
+    let is_current = started_with.as_deref() == Some(&wanted);
+    if is_current && systemd::is_wanted_running(unit) {
+        return Ok(());
+    }
+    let action = if is_current || started_with.is_none() { Action::Create } else { Action::Update };
+    run.note_start(action, "service", unit, Vec::new());
+    if run.is_dry_run() {
+        return Ok(());
+    }
+    if systemd::needs_reload(unit, &unit_path) {
+        systemd::reload()?;
+    }
+    systemd::control(if is_current { "start" } else { "restart" }, unit)?;
+    run.disk.put(stamp(unit), wanted, PUBLIC).map(drop)
+}
+
+pub fn remove(run: &mut Run, unit: &str) -> Result<()> {
+    let path = systemd::unit_path(unit);
+    if run.disk.read(&path)?.is_some() {
+        if !run.is_dry_run() {
+            systemd::control("stop", unit)?;
+        }
+        run.disk.remove(systemd::enabling_link(unit))?;
+        run.disk.remove(stamp(unit))?;
+        run.remove(&path)?;
+    }
+    Ok(())
+}

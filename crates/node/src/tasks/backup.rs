@@ -1,0 +1,32 @@
+//! Backups from a control-plane node, on demand and on a schedule.
+
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use crate::services::backup::{self, Config, Outcome};
+use crate::services::etcd::Client;
+
+/// Streams a backup to `out`.
+pub async fn stream(config: &Path, out: impl Write) -> Result<()> {
+    let config = Config::read(config)?;
+    let keys = fs_err::read(&config.keys_file)?;
+    backup::write(&Client::new(&config.etcd)?, &config.cluster, &keys, &config.recipient, out).await.map(drop)
+}
+
+/// Runs at each multiple of `every` on the clock, so that all nodes ask who leads at the same moment.
+pub async fn schedule(config: &Path, every: Duration) -> Result<()> {
+    let period = every.as_millis().max(1) as u64;
+    loop {
+        let into_period = Timestamp::now().as_millisecond().unsigned_abs() % period;
+        tokio::time::sleep(Duration::from_millis(period - into_period)).await;
+        match backup::run_scheduled(&Config::read(config)?).await {
+            Ok(Outcome::Written(stored)) => eprintln!("wrote {}", stored.location),
+            Ok(Outcome::NotLeader) => {}
+            Err(error) => eprintln!("the backup failed: {error:#}"),
+        }
+    }
+}

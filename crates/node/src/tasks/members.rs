@@ -1,0 +1,73 @@
+//! Changes to etcd's membership, made from a control-plane node through its own member.
+
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use keelyard_model::node_files::{Component, EtcdStart, etcd_client_url, etcd_peer_url, paths};
+
+use crate::machine::pods;
+use crate::protocol::Membership;
+use crate::services::etcd::{Access, Change, Client, quorum};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub fn own_access() -> Access {
+    Access::from_pki(vec![etcd_client_url(Ipv4Addr::LOCALHOST)], Path::new(paths::ETCD_PKI))
+}
+
+fn client() -> Result<Client> {
+    Client::new(&own_access())
+}
+
+pub async fn list() -> Result<Membership> {
+    let client = client()?;
+    let members = client.members().await?;
+    Ok(Membership { healthy: client.healthy(&members).await, members })
+}
+
+pub async fn add(name: &str, address: Ipv4Addr) -> Result<EtcdStart> {
+    pods::await_ready(Component::Etcd, PATIENCE).await?;
+    let (client, url) = (client()?, etcd_peer_url(address));
+    // One that has started has a name. Its machine has lost the data, so it can only come back as a new member.
+    if client.members().await?.iter().any(|member| member.name == name || (member.has_peer_url(&url) && !member.name.is_empty())) {
+        remove(name, address).await?;
+    }
+    let joined = client.add_learner(&url, PATIENCE).await?;
+    Ok(EtcdStart { initial_cluster: joined.initial_cluster(name), joins: true })
+}
+
+pub async fn promote(address: Ipv4Addr) -> Result<()> {
+    let (client, url) = (client()?, etcd_peer_url(address));
+    let members = client.members().await?;
+    let member = members.iter().find(|member| member.has_peer_url(&url)).with_context(|| format!("{url} is no member of etcd"))?;
+    client.promote(member.id, PATIENCE).await
+}
+
+pub async fn remove(name: &str, address: Ipv4Addr) -> Result<()> {
+    let Membership { members, healthy } = list().await?;
+    for member in members.iter().filter(|member| member.name == name || member.has_peer_url(&etcd_peer_url(address))) {
+        quorum(&members, &healthy, member.id, Change::Remove)?;
+        client()?.remove(member.id, PATIENCE).await?;
+    }
+    Ok(())
+}
+
+/// Makes it harmless for this node's etcd to stop.
+pub async fn stand_down() -> Result<()> {
+    pods::stop(Component::ApiServer).await?;
+    let client = client()?;
+    let Ok(own) = client.status(client.endpoint()).await else { return Ok(()) };
+    if own.is_leader() {
+        let Membership { members, healthy } = list().await?;
+        if let Some(next) = members.iter().find(|member| member.id != own.id && !member.is_learner && healthy.contains(&member.id)) {
+            client.move_leader(next.id, Duration::from_secs(15)).await?;
+        }
+    }
+    Ok(())
+}
+
+pub async fn defragment() -> Result<()> {
+    client()?.defragment().await
+}

@@ -1,0 +1,65 @@
+//! What a node can tell about itself. None of it is secret.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use keelyard_model::node_files::{Component, paths, units};
+use keelyard_pki::{Certificate, Kubeconfig};
+
+use crate::machine::disk::entries;
+use crate::machine::{command, pods, systemd};
+use crate::protocol::{Expiry, Report};
+use crate::services::backup;
+
+pub fn report() -> Result<Report> {
+    let folders = [paths::PKI, paths::ETCD_PKI, paths::KUBERNETES].into_iter().flat_map(entries);
+    let files = folders.chain([paths::KUBELET_CERT.into(), paths::KUBELET_CLIENT.into()]);
+    let expiry = |file: std::path::PathBuf| {
+        let text = std::fs::read_to_string(&file).ok()?;
+        let pem = match file.extension()?.to_str()? {
+            "crt" | "pem" => text,
+            "conf" => Kubeconfig::parse(&text).ok()?.embedded_client()?.cert.clone(),
+            _ => return None,
+        };
+        let certificate = Certificate::from_pem(&pem).ok()?;
+        let name = file.strip_prefix(paths::PKI).ok().or_else(|| file.file_name().map(Path::new))?.to_string_lossy().into_owned();
+        Some(Expiry { name, expires: certificate.not_after, near_its_end: certificate.near_its_end(Timestamp::now()) })
+    };
+    Ok(Report { certificates: files.filter_map(expiry).collect(), backups: backup::Status::read(Path::new(paths::BACKUP_STATUS))? })
+}
+
+/// Logs and state, but no file of settings: those may hold keys.
+pub async fn diagnose() -> BTreeMap<String, String> {
+    let mut files = BTreeMap::new();
+    for unit in [units::KUBELET, units::CONTAINERD, units::API_PROXY, units::FIREWALL, units::BACKUP] {
+        files.insert(format!("units/{unit}.log"), systemd::log(unit, 2000));
+    }
+    for log in pods::logs_of("") {
+        let name = log.strip_prefix("/var/log").unwrap_or(&log).to_string_lossy().into_owned();
+        files.insert(name, pods::tail(&log, 1000));
+    }
+    let commands: [(&str, &str, &[&str]); 7] = [
+        ("kernel", "uname", &["-a"]),
+        ("disks", "df", &["-h"]),
+        ("memory", "cat", &["/proc/meminfo"]),
+        ("addresses", "ip", &["address"]),
+        ("routes", "ip", &["route"]),
+        ("nftables", "nft", &["list", "ruleset"]),
+        ("failed-units", "systemctl", &["--failed", "--no-pager"]),
+    ];
+    for (name, program, arguments) in commands {
+        files.insert(format!("{name}.txt"), command::transcript(program, arguments));
+    }
+    if Path::new(paths::ETCD_PKI).exists() {
+        let mut health = String::new();
+        for component in Component::ALL {
+            let verdict = pods::check(component).await.map_or_else(|error| format!("{error:#}"), |()| "ready".to_owned());
+            health += &format!("{}: {verdict}\n", component.name());
+        }
+        let members = super::members::list().await.map_or_else(|error| format!("{error:#}"), |list| format!("{list:#?}"));
+        files.insert("control-plane.txt".into(), health + &members);
+    }
+    files
+}

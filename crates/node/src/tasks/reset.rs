@@ -1,0 +1,160 @@
+//! Takes the node out of service, and leaves the machine as keelyard found it.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use keelyard_model::firewall;
+use keelyard_model::node_files::{paths, units};
+use rustix::mount::{UnmountFlags, unmount};
+
+use crate::machine::disk::{Disk, entries, unless_missing};
+use crate::machine::journal::{Entry, Journal};
+use crate::machine::kernel::STAND_INS;
+use crate::machine::runtime::{self, CONTAINERD_SOCKET, Containerd};
+use crate::machine::{command, systemd};
+use crate::phases::recorded_cri_socket;
+use crate::services::pod_network;
+
+/// Kubernetes fills these, and preflight has seen that no other cluster did.
+const KUBERNETES_DATA: [&str; 5] =
+    [paths::KUBELET_DATA, paths::ETCD_DATA, "/var/log/pods", "/var/log/containers", paths::AUDIT_LOGS];
+
+/// With `cluster`, a machine that belongs to another is refused.
+pub async fn reset(cluster: Option<&str>) -> Result<()> {
+    let _turn = super::take_turn()?;
+    if let (Some(cluster), Some(owner)) = (cluster, unless_missing(fs_err::read_to_string(paths::OWNER))?) {
+        ensure!(owner.trim() == cluster, "this machine belongs to another cluster, whose id is {}", owner.trim());
+    }
+    let disk = Disk::open(true)?;
+    let socket = recorded_cri_socket(&disk)?.unwrap_or_else(|| CONTAINERD_SOCKET.to_owned());
+    let journal = disk.journal;
+    let is_ours = |unit: &&str| journal.knows(systemd::unit_path(unit)) && Path::new(&systemd::unit_path(unit)).exists();
+    let ran_kubelet = journal.knows(systemd::unit_path(units::KUBELET));
+
+    for unit in [units::KUBELET, units::BACKUP, units::API_PROXY, units::FIREWALL].into_iter().filter(is_ours) {
+        systemd::control("stop", unit)?;
+    }
+    if ran_kubelet {
+        remove_pods(&socket)?;
+    }
+    if let Some(containerd) = Containerd::at(&socket).filter(|_| runtime::answers(&socket) && Path::new(paths::BIN).exists()) {
+        containerd.remove_images(&containerd.images(&[&format!("labels.\"{}\"", Containerd::ORIGIN)])?, &[])?;
+    }
+    let runtime_was_ours = is_ours(&units::CONTAINERD);
+    if runtime_was_ours {
+        systemd::control("stop", units::CONTAINERD)?;
+    }
+    remove_network(&journal, ran_kubelet).await?;
+
+    let made = ["/var/lib/cni", "/var/lib/containerd", "/run/containerd", "/opt/containerd"];
+    let made = made.into_iter().filter(|folder| journal.created(folder));
+    for folder in KUBERNETES_DATA.into_iter().filter(|_| ran_kubelet).chain(made) {
+        empty(folder)?;
+    }
+    for stand_in in entries(STAND_INS) {
+        let setting = stand_in.file_name().unwrap_or_default().to_string_lossy().replace('.', "/");
+        let _ = unmount(format!("/proc/sys/{setting}"), UnmountFlags::DETACH);
+    }
+    // The link to this program goes last, so that a reset that is cut short can be run again.
+    journal.undo_files(|path| !path.starts_with(paths::INSTALL))?;
+    systemd::reload()?;
+    for entry in journal.entries() {
+        if let Entry::Borrowed { unit, active } = entry {
+            systemd::control(if *active { "restart" } else { "stop" }, unit)?;
+        }
+    }
+    for folder in [STAND_INS, paths::NODE_STATE, paths::INSTALL] {
+        unless_missing(fs_err::remove_dir_all(folder))?;
+    }
+    Ok(fs_err::remove_file(super::TURN)?)
+}
+
+fn remove_pods(socket: &str) -> Result<()> {
+    let Some(containerd) = Containerd::at(socket) else {
+        return command::run("crictl", &["--runtime-endpoint", socket, "rmp", "--all", "--force"]).map(drop);
+    };
+    if !runtime::answers(socket) {
+        systemd::control("start", units::CONTAINERD)?;
+    }
+    let containers = containerd.ctr(&["containers", "list", "--quiet"])?;
+    std::thread::scope(|scope| {
+        for id in containers.lines() {
+            // A container that has ended has no task, and containerd may remove the task of a killed one first.
+            scope.spawn(|| containerd.ctr(&["tasks", "delete", "--force", id]).ok());
+        }
+    });
+    containers.lines().try_for_each(|id| containerd.ctr(&["containers", "delete", id]).map(drop))?;
+    unmount_below("/run/containerd/io.containerd.grpc.v1.cri")?;
+    for namespace in entries("/run/netns").into_iter().filter(|path| path.to_string_lossy().starts_with("/run/netns/cni-")) {
+        let _ = unmount(&namespace, UnmountFlags::DETACH);
+        fs_err::remove_file(namespace)?;
+    }
+    // Only the kubelet that ran makes these cgroups, and they are empty now.
+    for hierarchy in entries("/sys/fs/cgroup").into_iter().chain(["/sys/fs/cgroup".into()]) {
+        remove_cgroup(&hierarchy.join("kubepods"));
+    }
+    let _ = command::run("systemctl", &["stop", "kubepods.slice"]);
+    Ok(())
+}
+
+fn remove_cgroup(cgroup: &Path) {
+    entries(cgroup).iter().filter(|inner| inner.is_dir()).for_each(|inner| remove_cgroup(inner));
+    let _ = std::fs::remove_dir(cgroup);
+}
+
+async fn remove_network(journal: &Journal, ran_kubelet: bool) -> Result<()> {
+    if journal.knows(paths::FIREWALL) {
+        command::run("nft", &[&firewall::removal()])?;
+    }
+    if entries(paths::CNI_CONFIG).iter().any(|file| file.to_string_lossy().contains("keelyard")) {
+        pod_network::remove(Path::new("/")).await?;
+    }
+    if ran_kubelet {
+        for family in ["ip", "ip6"] {
+            let _ = command::run("nft", &["delete", "table", family, "kube-proxy"]);
+        }
+        ["iptables", "ip6tables"].into_iter().for_each(remove_chains);
+    }
+    Ok(())
+}
+
+/// Removes the chains of kubelet, kube-proxy and the port-mapping plugin, and the rules that lead to them.
+fn remove_chains(program: &str) {
+    let is_ours = |line: &&str| [" KUBE-", " CNI-HOSTPORT-", " CNI-DN-"].iter().any(|chain| line.contains(chain));
+    for table in ["filter", "nat", "mangle"] {
+        let Ok(rules) = command::run(program, &["-t", table, "-S"]) else { continue };
+        let mut script = format!("*{table}\n");
+        for (listed, undone) in [("-A", "-D"), ("-N", "-X")] {
+            for rest in rules.lines().filter(is_ours).filter_map(|line| line.strip_prefix(listed)) {
+                script += &format!("{undone}{rest}\n");
+            }
+        }
+        let file = format!("{}/chains", paths::NODE_STATE);
+        if rules.lines().any(|line| is_ours(&line)) && std::fs::write(&file, script + "COMMIT\n").is_ok() {
+            let _ = command::run(&format!("{program}-restore"), &["--noflush", &file]);
+        }
+    }
+}
+
+/// Volumes are unmounted first, or emptying the folder would delete what is on them.
+fn empty(folder: &str) -> Result<()> {
+    let Some(folder) = unless_missing(fs_err::canonicalize(folder))? else { return Ok(()) };
+    unmount_below(&folder.to_string_lossy())?;
+    for entry in entries(folder).into_iter().filter(|entry| !entry.ends_with("lost+found")) {
+        if entry.is_dir() && !entry.is_symlink() { fs_err::remove_dir_all(entry) } else { fs_err::remove_file(entry) }?;
+    }
+    Ok(())
+}
+
+fn unmount_below(folder: &str) -> Result<()> {
+    let below = format!("{folder}/");
+    let find = || -> Result<Option<String>> {
+        let table = fs_err::read_to_string("/proc/self/mounts")?;
+        let mut points = table.lines().rev().filter_map(|line| Some(line.split(' ').nth(1)?.replace("\\040", " ")));
+        Ok(points.find(|point| point.starts_with(&below)))
+    };
+    while let Some(point) = find()? {
+        unmount(&point, UnmountFlags::DETACH).with_context(|| format!("cannot unmount {point}"))?;
+    }
+    Ok(())
+}
