@@ -10,7 +10,6 @@ use crate::{Blueprint, Object, Site, catalog, ports};
 pub(crate) fn run(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
     addon_names(blueprint, spans, report);
     addons_fit(blueprint, spans, report);
-    ports_stay(blueprint.spec(), spans, report);
     own_network_has_a_rule(blueprint.spec(), spans, report);
     etcd_stays_closed(blueprint.spec(), spans, report);
     objects_are_unique(blueprint, report);
@@ -66,29 +65,6 @@ fn addons_fit(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
         if let Some(unfit) = (entry.unfit)(blueprint.spec()) {
             let message = format!("this cluster cannot have {}: {}", entry.name, unfit.cause);
             report.error(message).field(spans, unfit.field, "").fix(unfit.fix);
-        }
-    }
-}
-
-/// A port that moved by a flag would leave the ledger, the firewall and the probes behind.
-fn ports_stay(spec: &Spec, spans: &Spans, report: &mut Report) {
-    let args = &spec.kubernetes.extra_args;
-    let flags = [
-        ("apiServer", &args.api_server, "secure-port", ports::API_SERVER),
-        ("controllerManager", &args.controller_manager, "secure-port", ports::CONTROLLER_MANAGER),
-        ("scheduler", &args.scheduler, "secure-port", ports::SCHEDULER),
-        ("kubelet", &args.kubelet, "port", ports::KUBELET),
-        ("kubelet", &args.kubelet, "healthz-port", ports::KUBELET_HEALTH),
-    ];
-    for (program, given, flag, listener) in flags {
-        if given.get(flag).is_some_and(|values| values.iter().any(|value| value.parse() != Ok(listener.port))) {
-            report
-                .error(format!(
-                    "{flag} cannot be changed: the firewall and the health checks rely on {}",
-                    listener.port
-                ))
-                .field(spans, &format!("kubernetes.extraArgs.{program}.{flag}"), "")
-                .fix("remove this argument");
         }
     }
 }

@@ -3,16 +3,13 @@
 use keelyard_spec::Role;
 use serde_json::{Value, json};
 
-use crate::pools::{CONTROL_PLANE_LABEL, POOL_LABEL};
-use crate::{Blueprint, Listener, Site};
+use crate::pools::CONTROL_PLANE_LABEL;
+use crate::{Blueprint, Listener};
 
 pub const NAMESPACE: &str = "kube-system";
 pub const RBAC: &str = "rbac.authorization.k8s.io";
 pub const READ: &[&str] = &["get", "list", "watch"];
 pub const WATCH: &[&str] = &["list", "watch"];
-
-/// A name in every API server's certificate, which guests' pods resolve to the control-plane addresses.
-pub const API_NAME: &str = "kubernetes";
 
 /// Adds the fields of `more` to `base`, at any depth.
 pub fn merged(mut base: Value, more: Value) -> Value {
@@ -110,44 +107,6 @@ pub fn control_plane_tolerations(blueprint: &Blueprint) -> Vec<Value> {
     keys.sort_unstable();
     keys.dedup();
     keys.into_iter().map(|key| json!({"key": key, "operator": "Exists"})).collect()
-}
-
-/// Which nodes a DaemonSet that needs the API before Services work is for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Audience {
-    Own,
-    /// Nodes that `kubeadm join` added. They have no api-proxy.
-    Guests,
-}
-
-impl Audience {
-    pub fn all(site: &Site) -> &'static [Self] {
-        if site.guests_invited { &[Self::Own, Self::Guests] } else { &[Self::Own] }
-    }
-
-    pub fn name(self, base: &str) -> String {
-        if self == Self::Own { base.to_owned() } else { format!("{base}-guests") }
-    }
-
-    /// The API's `host:port`.
-    pub fn api(self) -> String {
-        match self {
-            Self::Own => crate::ports::API_PROXY.socket(),
-            Self::Guests => format!("{API_NAME}:{}", crate::ports::API_SERVER.port),
-        }
-    }
-
-    /// The pod's fields that choose its nodes and lead it to the API.
-    pub fn pod(self, site: &Site) -> Value {
-        let operator = if self == Self::Own { "Exists" } else { "DoesNotExist" };
-        let terms = json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": POOL_LABEL, "operator": operator}]}]});
-        let mut pod = json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}});
-        if self == Self::Guests {
-            let servers = site.nodes.iter().filter(|node| node.role == Role::ControlPlane);
-            pod["hostAliases"] = servers.map(|node| json!({"ip": node.address, "hostnames": [API_NAME]})).collect();
-        }
-        pod
-    }
 }
 
 pub fn field_env(name: &str, path: &str) -> Value {

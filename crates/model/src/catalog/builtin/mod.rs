@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::kit::{self, Audience};
+use super::kit;
 use super::{Addressing, Component, Entry, Placement, PodNetwork};
-use crate::ports::BUILTIN_VXLAN;
+use crate::ports::{API_PROXY, BUILTIN_VXLAN};
 use crate::{Blueprint, Site};
 
 const NAME: &str = "keelyard-network";
@@ -20,14 +20,11 @@ pub const NETWORK: PodNetwork = PodNetwork {
 
 fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
     let mut objects = kit::account_with(NAME, &[kit::allow("", &["nodes"], kit::READ)]);
-    for &audience in Audience::all(site) {
-        let pod = kit::merged(pod(blueprint, site, audience), audience.pod(site));
-        objects.push(kit::node_agent(&audience.name(NAME), pod));
-    }
+    objects.push(kit::node_agent(NAME, pod(blueprint, site)));
     objects
 }
 
-fn pod(blueprint: &Blueprint, site: &Site, audience: Audience) -> Value {
+fn pod(blueprint: &Blueprint, site: &Site) -> Value {
     let network = &blueprint.spec().network;
     // When it stands in for another CNI, it takes that one's port.
     let tunnel = blueprint.tunnel().unwrap_or(BUILTIN_VXLAN);
@@ -43,7 +40,8 @@ fn pod(blueprint: &Blueprint, site: &Site, audience: Audience) -> Value {
                 "--pod-cidr", network.pod_cidr,
                 "--service-cidr", network.service_cidr,
                 "--port", tunnel.port.to_string(),
-                "--api", audience.api(),
+                // On a guest nothing listens there, and the agent uses the `kubernetes` Service.
+                "--api", API_PROXY.socket(),
             ],
             "env": [kit::field_env("NODE_NAME", "spec.nodeName")],
             // The agent writes this empty file once its routes are set. The image has no shell, but nft fails on a

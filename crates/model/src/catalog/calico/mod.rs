@@ -1,10 +1,9 @@
 //! Calico over VXLAN, installed by its makers' operator. The operator hides the ports, so they are declared here.
 
-use keelyard_spec::{Arch, Spec};
 use serde_json::{Value, json};
 
 use super::kit;
-use super::{Addressing, Component, Entry, Placement, PodNetwork, Unfit};
+use super::{Addressing, Component, Entry, Placement, PodNetwork};
 use crate::{Blueprint, Client, Listener, ReleaseFile, Site};
 
 const VXLAN: Listener = Listener::udp(4789, "the pod network's VXLAN").reached_by(&[Client::AllNodes]);
@@ -35,26 +34,13 @@ const IMAGES: &[&str] = &[
 ];
 
 pub const NETWORK: PodNetwork = PodNetwork {
-    entry: Entry {
-        release_files: RELEASE_FILES,
-        hidden_images: IMAGES,
-        unfit,
-        ..Entry::new("calico", COMPONENTS, objects)
-    },
+    entry: Entry { release_files: RELEASE_FILES, hidden_images: IMAGES, ..Entry::new("calico", COMPONENTS, objects) },
     tunnel: VXLAN,
     tunnel_devices: &["vxlan.calico"],
     pod_device: "cali*",
     addressing: Addressing::Opaque,
     proxy_mark: None,
 };
-
-fn unfit(spec: &Spec) -> Option<Unfit> {
-    spec.pools.iter().any(|pool| pool.arch != Arch::Amd64).then_some(Unfit {
-        cause: "keelyard offers it only where every pool is amd64",
-        field: "network.cni",
-        fix: "arm64 and mixed clusters need builtin, flannel or cilium",
-    })
-}
 
 fn objects(blueprint: &Blueprint, _: &Site) -> Vec<Value> {
     let pool = json!({

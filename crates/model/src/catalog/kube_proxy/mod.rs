@@ -1,10 +1,13 @@
 //! kube-proxy, which makes Services and NodePorts work.
 
+mod audience;
+
 use keelyard_spec::release::Part;
 use keelyard_spec::{Cni, Source, Spec};
 use serde_json::{Value, json};
 
-use super::kit::{self, Audience};
+use self::audience::Audience;
+use super::kit;
 use super::{Component, Entry, Placement};
 use crate::ports::{KUBE_PROXY_HEALTH, KUBE_PROXY_METRICS};
 use crate::{Blueprint, Site};

@@ -1,0 +1,67 @@
+#![allow(clippy::unwrap_used)]
+
+mod addons;
+mod flows;
+mod ledger;
+mod manifests;
+mod property;
+#[path = "../support/mod.rs"]
+mod support;
+mod twin;
+
+use keelyard_model::{Blueprint, Options};
+use keelyard_spec::Report;
+use serde_json::{Value, json};
+
+const AWS: &str =
+    "provider: {aws: {region: eu-west-1, zones: [eu-west-1a]}}\nfirewall: {sshAccess: [198.51.100.0/24]}\n";
+
+/// A workload in YAML. `spec`, `pod` and `container` are more fields of each, in flow style.
+fn workload(kind: &str, name: &str, spec: &str, pod: &str, container: &str) -> String {
+    format!(
+        "---
+apiVersion: apps/v1
+kind: {kind}
+metadata: {{name: {name}, namespace: default}}
+spec: {{template: {{
+    metadata: {{labels: {{app: {name}}}}},
+    spec: {{containers: [{{name: main, image: 'localhost/keelyard/toolbox:1', {container}}}], {pod}}}
+  }}, {spec}}}
+"
+    )
+}
+
+/// A workload that takes one TCP port in the host network.
+fn on_host(kind: &str, name: &str, port: u16, spec: &str, pod: &str) -> String {
+    workload(kind, name, spec, &format!("hostNetwork: true, {pod}"), &format!("ports: [{{containerPort: {port}}}]"))
+}
+
+fn check(spec: &str, objects: &str) -> Result<Blueprint, Report> {
+    support::build(spec, Some(objects), Options::default())
+}
+
+#[track_caller]
+fn accepted(spec: &str, objects: &str) -> Blueprint {
+    check(spec, objects).unwrap_or_else(|report| panic!("{report}"))
+}
+
+#[track_caller]
+fn assert_holds(text: impl ToString, words: &[&str]) {
+    let text = text.to_string();
+    for word in words {
+        assert!(text.contains(word), "{word:?} is not in:\n{text}");
+    }
+}
+
+/// The words must be in the one error's own message or fix, and not only in the lines that it quotes.
+#[track_caller]
+fn assert_refused<T>(result: Result<T, Report>, words: &[&str]) {
+    let Err(report) = result else { panic!("it was accepted") };
+    let errors: Vec<_> = report.errors().collect();
+    assert_eq!(errors.len(), 1, "{report}");
+    assert_holds(format!("{} {}", errors[0].message, errors[0].fix.as_ref().unwrap()), words);
+}
+
+fn to_json(value: impl serde::Serialize) -> Value {
+    json!(value)
+}

@@ -1,0 +1,77 @@
+use keelyard_model::{Blueprint, Options, Site, UserObjects, manifest, twin};
+use keelyard_spec::{Protocol, Role, Spans, Version};
+
+use crate::support::{blueprint, parsed};
+use crate::{AWS, assert_holds, on_host};
+
+const BIG: &str = "network: {cni: calico}
+pools:
+  - {name: control, role: control-plane, count: 3}
+  - {name: web, count: 20, os: flatcar, labels: {tier: web}, taints: ['web=only:NoSchedule'], spot: true}";
+
+fn rehearsal(text: &str) -> Blueprint {
+    let spec = twin(&parsed(text).unwrap().spec).spec;
+    Blueprint::with_options(&spec, &Spans::none(), UserObjects::new(), Options::REHEARSAL).unwrap()
+}
+
+#[test]
+fn a_twin_is_a_valid_local_spec_with_the_same_pools_and_firewall() {
+    let original = blueprint(&format!("{AWS}{BIG}"));
+    let twin = twin(original.spec());
+    let mut written = serde_json::json!(twin.spec);
+    written.as_object_mut().unwrap().remove("name");
+    let text = keelyard_spec::yaml::to_string(&written).unwrap();
+    assert_eq!(parsed(&text).unwrap_or_else(|report| panic!("{report}")).spec.pools, twin.spec.pools);
+    assert_eq!((twin.spec.name.as_str(), twin.spec.nodes().len()), ("demo-twin", 2));
+    assert_eq!(twin.spec.firewall, original.spec().firewall);
+    assert_eq!(rehearsal(&format!("{AWS}{BIG}")).pools(), original.pools());
+    assert_holds(twin.notes.join("\n"), &["aws", "1.36.3", "1.34.3", "1 of its 20", "flatcar", "stands in for calico"]);
+}
+
+#[test]
+fn the_version_is_the_nearest_that_packages_have() {
+    for (asked, expected) in [("1.32.13", "1.32.3"), ("1.34.0", "1.34.0"), ("1.34.10", "1.34.3"), ("1.35.0", "1.34.3")]
+    {
+        let spec = parsed(&format!("kubernetes: {{source: upstream, version: {asked}}}")).unwrap().spec;
+        assert_eq!(twin(&spec).spec.kubernetes.version, expected.parse::<Version>().unwrap());
+    }
+}
+
+#[test]
+fn two_control_plane_pools_keep_a_quorum() {
+    let pools = "pools: [{name: a, role: control-plane, count: 4}, {name: b, role: control-plane, count: 1}]";
+    assert_eq!(rehearsal(pools).spec().count(Role::ControlPlane), 3);
+}
+
+#[test]
+fn builtin_stands_in_on_the_cnis_port_and_under_its_flows() {
+    let blueprint = rehearsal("network: {cni: calico}");
+    let site = Site::placeholder(blueprint.spec());
+    let network = blueprint.addons(&site).swap_remove(1);
+    assert_holds(&network.objects.last().unwrap().value, &["keelyard-network", r#""--port","4789""#]);
+    assert_eq!(blueprint.flows(), crate::support::blueprint("network: {cni: calico}").flows());
+    assert_eq!(blueprint.replaced_cni(&site).unwrap().name, "calico");
+    assert!(blueprint.release_files().is_empty() && rehearsal("").replaced_cni(&site).is_none());
+}
+
+#[test]
+fn a_removed_flow_is_closed() {
+    let mut blueprint = rehearsal("");
+    let tunnel = blueprint.tunnel().unwrap();
+    let removed = blueprint.remove_flows(|flow| flow.carries(tunnel.protocol, tunnel.port));
+    assert_holds(&removed[0], &["8472/udp from all nodes to all nodes", "pod network"]);
+    assert!(!blueprint.reach("workers", "control", 8472, Protocol::Udp).unwrap().open);
+}
+
+#[test]
+fn workloads_are_scaled_down_to_fit_the_twin() {
+    let spec =
+        parsed("pools: [{name: c, role: control-plane}, {name: w, count: 5}]\naddons: [{name: a, manifest: a.yaml}]");
+    let gateway = on_host("Deployment", "gateway", 8443, "replicas: 3", "");
+    let mut objects = UserObjects::from([("a".to_owned(), manifest::parse("a.yaml", gateway.as_bytes()).unwrap())]);
+    let mut twin = twin(&spec.unwrap().spec);
+    assert!(Blueprint::new(&twin.spec, &Spans::none(), objects.clone()).is_err());
+    twin.fit(&mut objects);
+    Blueprint::new(&twin.spec, &Spans::none(), objects).unwrap();
+    assert_holds(twin.notes.join("\n"), &["gateway"]);
+}
