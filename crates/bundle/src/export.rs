@@ -5,6 +5,7 @@ use std::io::{BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use fs_err::os::unix::fs::OpenOptionsExt;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
@@ -43,7 +44,8 @@ impl Output {
             let (folder, name) = path.parent().zip(path.file_name()).context("it names no file")?;
             // A fixed name, so that the next run takes over what a killed one left.
             let partial = folder.join(format!(".{}.partial", name.display()));
-            let file = fs_err::OpenOptions::new().create(true).append(true).open(&partial)?;
+            let no_links = rustix::fs::OFlags::NOFOLLOW.bits().cast_signed();
+            let file = fs_err::OpenOptions::new().create(true).append(true).custom_flags(no_links).open(&partial)?;
             ensure!(file.file().try_lock().is_ok(), "another keelyard is writing it");
             file.set_len(0)?;
             let file = NamedTempFile::from_parts(file.into(), tempfile::TempPath::try_from_path(partial)?);

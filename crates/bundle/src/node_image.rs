@@ -20,6 +20,8 @@ use crate::{Blob, Bundle, CNI_PLUGINS, Image};
 const KEY_PREFIX: &str = "node1-";
 /// Every rebuild of the binary makes a new image, so old ones must go.
 const KEPT: usize = 6;
+/// The layers below the one with this file are the base, which holds `nft`.
+const KUBE_PROXY: &str = "usr/local/bin/kube-proxy";
 const BINARY: &str = "/usr/local/bin/keelyard-node";
 /// Apart from the base's libraries, which `nft` needs and which may be of another version.
 const LIBRARIES: &str = "/opt/keelyard/lib";
@@ -77,8 +79,8 @@ impl Inputs {
         ensure!(program.arch == Some(arch), "{shown} is for {found}, but the nodes are {arch}: {}", how_to_build(arch));
 
         let mut layers = oci::read_layers(&self.kube_proxy.path)?;
-        ensure!(layers.len() > 1, "the kube-proxy image has no base layer to take nft from");
-        layers.pop();
+        layers.truncate(layers.iter().rposition(|layer| layer.holds(KUBE_PROXY)).unwrap_or(layers.len()));
+        ensure!(!layers.is_empty(), "the kube-proxy image has no base layer to take nft from");
         let mut plugins = Files::default();
         for (name, blob) in &self.plugins {
             plugins.program(&format!("opt/cni/bin/{name}"), &blob.path);

@@ -15,6 +15,8 @@ use crate::digest::{Hashing, Sha256};
 
 /// The version of the whole folder's layout, records included.
 const FORMAT: u32 = 1;
+/// Only such files are swept up, in case the cache was put in a folder that holds other things.
+const SCRATCH_PREFIX: &str = ".keelyard-";
 
 /// A blob as records name it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -85,9 +87,7 @@ impl Store {
                 format!("cannot write to the cache {}: set KEELYARD_CACHE to a folder of yours", self.dir.display())
             })?;
         if file.try_lock().is_ok() {
-            for entry in fs_err::read_dir(self.dir.join("scratch"))? {
-                remove_if_present(&entry?.path())?;
-            }
+            remove_prefixed(&self.dir.join("scratch"), SCRATCH_PREFIX)?;
         }
         file.lock_shared()?;
         if !self.dir.join("format").exists() {
@@ -117,7 +117,7 @@ impl Store {
     }
 
     pub fn scratch(&self) -> Result<NamedTempFile> {
-        Ok(NamedTempFile::new_in(self.dir.join("scratch"))?)
+        Ok(tempfile::Builder::new().prefix(SCRATCH_PREFIX).tempfile_in(self.dir.join("scratch"))?)
     }
 
     /// Writes a temporary file, and tells its digest and size.
@@ -207,4 +207,15 @@ pub fn remove_if_present(path: &Path) -> io::Result<()> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         outcome => outcome,
     }
+}
+
+/// Removes the entries of `folder` whose names start with `prefix`.
+pub fn remove_prefixed(folder: &Path, prefix: &str) -> io::Result<()> {
+    for entry in fs_err::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_name().to_string_lossy().starts_with(prefix) {
+            remove_if_present(&entry.path())?;
+        }
+    }
+    Ok(())
 }

@@ -118,12 +118,28 @@ pub struct Credential {
 #[derive(Serialize, Deserialize)]
 pub enum Form {
     /// Written as it is.
-    File { path: String, text: String, secret: bool },
+    File {
+        path: String,
+        text: String,
+        secret: bool,
+    },
     /// `stem.crt` and `stem.key`.
-    Pair { stem: String, leaf: Leaf },
-    Kubeconfig { path: String, cluster: String, server: String, user: String, trust: String, leaf: Leaf },
+    Pair {
+        stem: String,
+        leaf: Leaf,
+    },
+    Kubeconfig {
+        path: String,
+        cluster: String,
+        server: String,
+        user: String,
+        trust: String,
+        leaf: Leaf,
+    },
     /// Kubelet's first client certificate, which it then renews by itself.
-    KubeletClient { leaf: Leaf },
+    KubeletClient {
+        leaf: Leaf,
+    },
 }
 
 /// A fresh certificate, which the node takes only if the one that it has no longer fits.

@@ -103,6 +103,17 @@ impl Authority {
         self.sign(profile, now).with_context(|| format!("cannot issue a certificate for {:?}", profile.common_name))
     }
 
+    /// A certificate for another authority's name and key, signed by this one. A server that sends it after its own
+    /// is accepted by clients that trust only this authority.
+    pub fn vouch_for(&self, other: &Authority, now: Timestamp) -> Result<String> {
+        let (own, theirs) = (self.certificate()?, other.certificate()?);
+        let mut params = params(&theirs.common_name, now, theirs.not_after.min(own.not_after))?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages.extend([KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign]);
+        let issuer = Issuer::from_ca_cert_pem(&own.to_pem(), key::parse(&self.key)?)?;
+        Ok(params.signed_by(&key::parse(&other.key)?, &issuer)?.pem())
+    }
+
     fn sign(&self, profile: &Profile, now: Timestamp) -> Result<KeyPair> {
         let ca = self.certificate()?;
         ensure!(now < ca.not_after, "the CA {:?} expired at {}; rotate it first", ca.common_name, ca.not_after);

@@ -48,6 +48,18 @@ pub struct Layer {
     pub content: Content,
 }
 
+impl Layer {
+    /// Whether the layer has an entry at `path`. One that cannot be read has none.
+    pub fn holds(&self, path: &str) -> bool {
+        let mut content: Box<dyn Read> = Box::new(self.content.clone().take(self.descriptor.size));
+        if self.descriptor.media_type.ends_with("gzip") {
+            content = Box::new(flate2::read::GzDecoder::new(content));
+        }
+        let is_it = |entry: tar::Entry<_>| entry.path_bytes().ends_with(path.as_bytes());
+        tar::Archive::new(content).entries().is_ok_and(|entries| entries.map_while(Result::ok).any(is_it))
+    }
+}
+
 /// The blobs of an archive that is being put together.
 #[derive(Default)]
 pub struct Archive(BTreeMap<Sha256, (u64, Content)>);

@@ -96,7 +96,7 @@ impl<'a> Workshop<'a> {
             return self.build(part, &layers, &Config { entrypoint: &["/coredns"], command: &[], user: "65532:65532" });
         }
         if part == Part::KubeProxy {
-            // A layer of its own, since the node image builds on all but the top one.
+            // A layer of its own, since the node image builds on those below the program.
             let mut nft = Files::default();
             self.install(&mut nft, "usr/sbin/nft", &self.debian("usr/sbin/nft")?)?;
             layers.push(nft);

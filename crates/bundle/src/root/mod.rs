@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use keelyard_spec::Arch;
 
 use crate::job::Job;
-use crate::store::{Store, remove_if_present};
+use crate::store::{Store, remove_if_present, remove_prefixed};
 
 /// Raise the number when the packages or the tidying change. Existing nodes keep the root they were made on.
 pub const NAME: &str = "trixie1";
@@ -70,13 +70,8 @@ fn install(job: &Job, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Res
         .mode(0o700)
         .create(&home)
         .with_context(|| format!("cannot make {}", home.display()))?;
-    for entry in fs_err::read_dir(&home)? {
-        let entry = entry?;
-        if entry.file_name().to_string_lossy().starts_with(UNFINISHED) {
-            // A killed run's processes may still be dying in there. A later build takes what is left.
-            let _ = remove_if_present(&entry.path());
-        }
-    }
+    // A killed run's processes may still be dying in there. A later build takes what is left.
+    let _ = remove_prefixed(&home, UNFINISHED);
     let unfinished = tempfile::Builder::new().prefix(UNFINISHED).tempdir_in(&home)?;
     fs_err::set_permissions(unfinished.path(), Permissions::from_mode(0o755))?;
     fill(unfinished.path())?;

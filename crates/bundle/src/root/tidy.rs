@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use fs_err::os::unix::fs::symlink;
 
-use crate::store::remove_if_present;
+use crate::store::{remove_if_present, remove_prefixed};
 
 /// Units that would reach outside the container, or that only waste boot time.
 const MASKED: &[&str] = &[
@@ -56,15 +56,9 @@ pub fn apply(root: &Path, own_mirror: bool) -> Result<()> {
     for path in REMOVED {
         remove_if_present(&root.join(path))?;
     }
+    remove_prefixed(&root.join("etc/ssh"), "ssh_host_")?;
     // The runtime mounts its own /dev.
-    for (folder, prefix) in [("etc/ssh", "ssh_host_"), ("dev", "")] {
-        for entry in fs_err::read_dir(root.join(folder))? {
-            let entry = entry?;
-            if entry.file_name().to_string_lossy().starts_with(prefix) {
-                remove_if_present(&entry.path())?;
-            }
-        }
-    }
+    remove_prefixed(&root.join("dev"), "")?;
     // An empty machine-id, unlike a missing one, is no "first boot", which would enable every unit.
     let emptied = ["etc/machine-id", "etc/resolv.conf", "etc/hostname"].into_iter();
     let emptied = emptied.chain(own_mirror.then_some("etc/apt/sources.list")).map(|path| (path, ""));

@@ -39,7 +39,8 @@ pub fn api_server(node: &NodeSettings) -> StaticPod {
     let (kubernetes, port) = (&node.kubernetes, ports::API_SERVER.port);
     let probe = Probe { host: node.address.to_string(), port, https: true, live: "/livez", ready: "/readyz" };
     let mut pod = StaticPod::new(Component::ApiServer, node.release().image(Part::ApiServer), "250m", probe);
-    pod.annotations.insert("kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint", format!("{}:{port}", node.address));
+    pod.annotations
+        .insert("kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint", format!("{}:{port}", node.address));
     pod.folder(paths::PKI, false).file(paths::ENCRYPTION_CONFIG);
     pod.flag("advertise-address", node.address)
         .flag("secure-port", port)
@@ -90,7 +91,8 @@ pub fn api_server(node: &NodeSettings) -> StaticPod {
     }
     if let Some(oidc) = &kubernetes.oidc {
         pod.flag("oidc-issuer-url", &oidc.issuer).flag("oidc-client-id", &oidc.client_id);
-        for (flag, claim) in [("oidc-username-claim", &oidc.username_claim), ("oidc-groups-claim", &oidc.groups_claim)] {
+        for (flag, claim) in [("oidc-username-claim", &oidc.username_claim), ("oidc-groups-claim", &oidc.groups_claim)]
+        {
             if let Some(claim) = claim {
                 pod.flag(flag, claim);
             }

@@ -38,7 +38,8 @@ pub fn shared_kubelet_config(version: Version, network: &Network, conditions: &C
         // The disk and the swap are the outer machine's: how full they are says nothing about this node.
         config["failSwapOn"] = json!(false);
         config["imageGCHighThresholdPercent"] = json!(100);
-        config["evictionHard"] = json!({"nodefs.available": "0%", "nodefs.inodesFree": "0%", "imagefs.available": "0%"});
+        config["evictionHard"] =
+            json!({"nodefs.available": "0%", "nodefs.inodesFree": "0%", "imagefs.available": "0%"});
     }
     config
 }

@@ -31,7 +31,13 @@ pub fn kubelet(node: &NodeSettings) -> String {
         paths::BIN,
         flags.join(" "),
     );
-    unit("Kubernetes node agent", &format!("After=network-online.target {CONTAINERD} crio.service {API_PROXY} {FIREWALL}\nWants=network-online.target"), &service)
+    unit(
+        "Kubernetes node agent",
+        &format!(
+            "After=network-online.target {CONTAINERD} crio.service {API_PROXY} {FIREWALL}\nWants=network-online.target"
+        ),
+        &service,
+    )
 }
 
 pub fn containerd(conditions: &Conditions) -> String {

@@ -117,7 +117,8 @@ pub fn link_target(path: impl AsRef<Path>) -> Option<String> {
 
 /// The entries of a folder, in order of name. None if it cannot be read.
 pub fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
-    let mut found: Vec<_> = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut found: Vec<_> =
+        std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     found.sort();
     found
 }

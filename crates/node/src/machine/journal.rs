@@ -32,7 +32,10 @@ pub enum Entry {
 impl Entry {
     pub fn path(&self) -> Option<&Path> {
         match self {
-            Self::Created(path) | Self::Replaced { path, .. } | Self::Relinked { path, .. } | Self::Sysctl { path, .. } => Some(path),
+            Self::Created(path)
+            | Self::Replaced { path, .. }
+            | Self::Relinked { path, .. }
+            | Self::Sysctl { path, .. } => Some(path),
             Self::Version(_) | Self::Borrowed { .. } => None,
         }
     }
@@ -50,7 +53,11 @@ impl Journal {
         // A line that a crash cut short announced something that never happened.
         let entries: Vec<Entry> = text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
         if let Some(Entry::Version(version)) = entries.first() {
-            ensure!(*version <= VERSION, "a newer keelyard set this node up ({} has format {version}); use that one", file.display());
+            ensure!(
+                *version <= VERSION,
+                "a newer keelyard set this node up ({} has format {version}); use that one",
+                file.display()
+            );
         }
         Ok(Self { file, entries })
     }
@@ -125,7 +132,9 @@ impl Journal {
             match entry {
                 Entry::Created(path) if path.is_dir() && !path.is_symlink() => drop(fs_err::remove_dir(path)),
                 Entry::Created(path) => drop(unless_missing(fs_err::remove_file(path))?),
-                Entry::Replaced { path, hex, mode } => keelyard_engine::write_atomically(path, hex::decode(hex)?, *mode)?,
+                Entry::Replaced { path, hex, mode } => {
+                    keelyard_engine::write_atomically(path, hex::decode(hex)?, *mode)?
+                }
                 Entry::Relinked { path, target } => {
                     unless_missing(fs_err::remove_file(path))?;
                     fs_err::os::unix::fs::symlink(target, path)?;

@@ -27,13 +27,15 @@ pub fn conditions() -> Result<Conditions> {
     let in_container = first_environment.split(|byte| *byte == 0).any(|entry| entry.starts_with(b"container="))
         || ["/run/systemd/container", "/.dockerenv", "/run/.containerenv"].iter().any(|mark| Path::new(mark).exists());
     let status = fs_err::read_to_string("/proc/1/status")?;
-    let capabilities = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("CapBnd:")?.trim(), 16).ok());
+    let capabilities =
+        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("CapBnd:")?.trim(), 16).ok());
     let controllers = std::fs::read_to_string("/sys/fs/cgroup/cgroup.controllers").ok();
     Ok(Conditions {
         in_container,
         cgroup_v1: controllers.is_none(),
         lacks_sys_resource: capabilities.is_some_and(|set| set & (1 << CAP_SYS_RESOURCE) == 0),
-        lacks_hugetlb: !controllers.map_or_else(|| Path::new("/sys/fs/cgroup/hugetlb").exists(), |all| all.contains("hugetlb")),
+        lacks_hugetlb: !controllers
+            .map_or_else(|| Path::new("/sys/fs/cgroup/hugetlb").exists(), |all| all.contains("hugetlb")),
     })
 }
 

@@ -56,7 +56,8 @@ pub async fn await_ready(component: Component, within: Duration) -> Result<()> {
     loop {
         let Err(error) = check(component).await else { return Ok(()) };
         // kubelet's back-off now grows to minutes: there is no point in sitting out the deadline.
-        let keeps_crashing = attempts(component).iter().filter(|log| !crashes_before.contains(log)).any(|log| log.ends_with("3.log"));
+        let keeps_crashing =
+            attempts(component).iter().filter(|log| !crashes_before.contains(log)).any(|log| log.ends_with("3.log"));
         if keeps_crashing || started.elapsed() > within {
             let waited = started.elapsed().as_secs();
             bail!("{} is not ready after {waited} s: {error:#}\n{}", component.name(), last_words(component.name()));
@@ -75,7 +76,12 @@ pub async fn stop(component: Component) -> Result<()> {
 pub async fn await_stopped(component: Component) -> Result<()> {
     let deadline = Instant::now() + Duration::from_secs(90);
     while !running(component).is_empty() {
-        ensure!(Instant::now() < deadline, "kubelet has not stopped {}\n{}", component.name(), systemd::log(units::KUBELET, 12));
+        ensure!(
+            Instant::now() < deadline,
+            "kubelet has not stopped {}\n{}",
+            component.name(),
+            systemd::log(units::KUBELET, 12)
+        );
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
     Ok(())
@@ -87,8 +93,10 @@ fn attempts(component: Component) -> Vec<PathBuf> {
 
 /// The log files of the `kube-system` pods whose names start so, oldest first.
 pub fn logs_of(pod: &str) -> Vec<PathBuf> {
-    let is_wanted = |folder: &PathBuf| folder.to_string_lossy().starts_with(&format!("/var/log/pods/kube-system_{pod}"));
-    let mut logs: Vec<_> = entries("/var/log/pods").into_iter().filter(is_wanted).flat_map(entries).flat_map(entries).collect();
+    let is_wanted =
+        |folder: &PathBuf| folder.to_string_lossy().starts_with(&format!("/var/log/pods/kube-system_{pod}"));
+    let mut logs: Vec<_> =
+        entries("/var/log/pods").into_iter().filter(is_wanted).flat_map(entries).flat_map(entries).collect();
     logs.retain(|log| log.extension().is_some_and(|extension| extension == "log"));
     logs.sort_by_key(|log| log.metadata().and_then(|found| found.modified()).ok());
     logs

@@ -55,7 +55,10 @@ mod tests {
 
     #[test]
     fn an_ordinary_file_is_used_as_it_is() {
-        assert_eq!(choose("search a\nnameserver 192.0.2.53\n", None), Resolver { path: SYSTEM, text: None, has_server: true });
+        assert_eq!(
+            choose("search a\nnameserver 192.0.2.53\n", None),
+            Resolver { path: SYSTEM, text: None, has_server: true }
+        );
     }
 
     #[test]

@@ -9,7 +9,8 @@ use keelyard_model::node_files::paths;
 use super::command;
 
 pub const CONTAINERD_SOCKET: &str = "unix:///var/run/containerd/containerd.sock";
-const KNOWN_SOCKETS: [&str; 3] = [CONTAINERD_SOCKET, "unix:///var/run/crio/crio.sock", "unix:///var/run/cri-dockerd.sock"];
+const KNOWN_SOCKETS: [&str; 3] =
+    [CONTAINERD_SOCKET, "unix:///var/run/crio/crio.sock", "unix:///var/run/cri-dockerd.sock"];
 
 fn path_of(socket: &str) -> &str {
     socket.strip_prefix("unix://").unwrap_or(socket)
@@ -31,7 +32,10 @@ pub fn only(found: &[&str]) -> Result<String> {
             "found no container runtime: nothing answers at {}; start one, or give the host's `criSocket`",
             KNOWN_SOCKETS.join(", ")
         ),
-        _ => bail!("found several container runtimes: {}; stop all but one, or give the host's `criSocket`", found.join(", ")),
+        _ => bail!(
+            "found several container runtimes: {}; stop all but one, or give the host's `criSocket`",
+            found.join(", ")
+        ),
     }
 }
 
@@ -84,12 +88,19 @@ impl Containerd {
     /// Imports an archive, and pins its images: no registry may be able to serve them again.
     pub fn import(&self, archive: &str, origin: &str) -> Result<()> {
         let said = self.ctr(&["images", "import", "--local", archive])?;
-        let names: Vec<_> = said.lines().filter_map(|line| line.strip_prefix("unpacking ")?.split(' ').next()).collect();
+        let names: Vec<_> =
+            said.lines().filter_map(|line| line.strip_prefix("unpacking ")?.split(' ').next()).collect();
         if names.is_empty() {
             bail!("the archive holds no image with a name; save the image by its name and tag");
         }
         for name in names {
-            self.ctr(&["images", "label", name, &format!("{}=pinned", Self::PINNED), &format!("{}={origin}", Self::ORIGIN)])?;
+            self.ctr(&[
+                "images",
+                "label",
+                name,
+                &format!("{}=pinned", Self::PINNED),
+                &format!("{}={origin}", Self::ORIGIN),
+            ])?;
         }
         Ok(())
     }
@@ -99,7 +110,8 @@ impl Containerd {
         let has_digest = |list: &[(String, String)], digest: &str| list.iter().any(|(_, other)| other == digest);
         let is_alias = |name: &str| name.starts_with("sha256:") || name.contains("@sha256:");
         for image @ (name, digest) in &self.images(&[])? {
-            if unwanted.contains(image) || (is_alias(name) && has_digest(unwanted, digest) && !has_digest(kept, digest)) {
+            if unwanted.contains(image) || (is_alias(name) && has_digest(unwanted, digest) && !has_digest(kept, digest))
+            {
                 self.ctr(&["images", "remove", name])?;
             }
         }

@@ -49,13 +49,16 @@ pub fn is_wanted_running(unit: &str) -> bool {
         return true;
     }
     let state = properties(unit, "ActiveState,Job");
-    state.lines().any(|line| line == "ActiveState=active" || line.strip_prefix("Job=").is_some_and(|job| !job.is_empty()))
+    state
+        .lines()
+        .any(|line| line == "ActiveState=active" || line.strip_prefix("Job=").is_some_and(|job| !job.is_empty()))
 }
 
 /// Whether systemd remembers another version of the unit than the one at `path`.
 pub fn needs_reload(unit: &str, path: &str) -> bool {
     let state = properties(unit, "NeedDaemonReload,FragmentPath");
-    let from_elsewhere = Path::new(path).exists() && !state.lines().any(|line| line.strip_prefix("FragmentPath=") == Some(path));
+    let from_elsewhere =
+        Path::new(path).exists() && !state.lines().any(|line| line.strip_prefix("FragmentPath=") == Some(path));
     from_elsewhere || state.contains("NeedDaemonReload=yes")
 }
 

@@ -17,7 +17,8 @@ use crate::protocol::RuntimeChoice;
 const CONFIG: &str = "/etc/containerd/config.toml";
 
 fn is_bundled(run: &Run) -> bool {
-    matches!(run.setup.runtime, RuntimeChoice::Bundled) || run.disk.journal.created(systemd::unit_path(units::CONTAINERD))
+    matches!(run.setup.runtime, RuntimeChoice::Bundled)
+        || run.disk.journal.created(systemd::unit_path(units::CONTAINERD))
 }
 
 /// The socket that the node uses, or will use once its runtime is installed.
@@ -86,10 +87,18 @@ pub fn runtime(run: &mut Run) -> Result<()> {
 
 /// containerd reads these files at each pull, so they need no restart.
 fn registries(run: &mut Run, folder: &str) -> Result<()> {
-    let files: Vec<_> =
-        run.setup.registries.iter().flat_map(|(host, registry)| containerd_config::host_files(folder, host, registry)).collect();
+    let files: Vec<_> = run
+        .setup
+        .registries
+        .iter()
+        .flat_map(|(host, registry)| containerd_config::host_files(folder, host, registry))
+        .collect();
     let dropped: Vec<_> = (run.disk.journal.entries().iter().filter_map(Entry::path))
-        .filter(|path| path.starts_with(folder) && path.is_file() && !files.iter().any(|(kept, _)| path.as_os_str() == kept.as_str()))
+        .filter(|path| {
+            path.starts_with(folder)
+                && path.is_file()
+                && !files.iter().any(|(kept, _)| path.as_os_str() == kept.as_str())
+        })
         .map(|path| path.to_string_lossy().into_owned())
         .collect();
     for path in dropped {
@@ -105,7 +114,9 @@ pub fn images(run: &mut Run) -> Result<()> {
     let socket = socket(run)?;
     let Some(containerd) = Containerd::at(&socket) else {
         if run.setup.node.kubernetes.source == Source::Packages || run.setup.builtin_port.is_some() {
-            bail!("only containerd can import the bundle's images; with {socket}, use `source: upstream` and another `cni`");
+            bail!(
+                "only containerd can import the bundle's images; with {socket}, use `source: upstream` and another `cni`"
+            );
         }
         return Ok(());
     };

@@ -36,7 +36,8 @@ pub fn edit(before: &str, version: i64, wanted: &Wanted) -> Result<(String, Opti
         _ => ("io.containerd.cri.v1.runtime", "io.containerd.cri.v1.images"),
     };
     let own_folder = lookup(&config, &["plugins", images, "registry", "config_path"]).and_then(Item::as_str);
-    let own_folder = own_folder.and_then(|list| list.split(':').next()).filter(|path| !path.is_empty()).map(str::to_owned);
+    let own_folder =
+        own_folder.and_then(|list| list.split(':').next()).filter(|path| !path.is_empty()).map(str::to_owned);
     let is_listed = |path: &[&str]| lookup(&config, path).and_then(Item::as_array).is_some_and(|list| !list.is_empty());
     let has_bin_dirs = is_listed(&["plugins", runtime, "cni", "bin_dirs"]);
     let old_mirrors = lookup(&config, &["plugins", images, "registry", "mirrors"]).and_then(Item::as_table_like);

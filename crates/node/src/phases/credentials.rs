@@ -31,11 +31,13 @@ pub fn write(run: &mut Run, group: &str) -> Result<()> {
             Form::Kubeconfig { path, cluster, server, user, trust, leaf } => {
                 let existing = run.disk.text(path)?.and_then(|text| Kubeconfig::parse(&text).ok());
                 let (pair, why) = choose(run, existing.and_then(|file| file.embedded_client().cloned()), leaf);
-                let action = run.disk.put(path, Kubeconfig::embedded(cluster, server, trust, user, pair).render(), SECRET)?;
+                let action =
+                    run.disk.put(path, Kubeconfig::embedded(cluster, server, trust, user, pair).render(), SECRET)?;
                 run.note(action, "kubeconfig", path, why);
             }
             Form::KubeletClient { leaf } => {
-                let existing = run.disk.text(paths::KUBELET_CLIENT)?.and_then(|text| KeyPair::from_combined(&text).ok());
+                let existing =
+                    run.disk.text(paths::KUBELET_CLIENT)?.and_then(|text| KeyPair::from_combined(&text).ok());
                 let (pair, why) = choose(run, existing, leaf);
                 if pair.cert == leaf.pair.cert {
                     let action = run.disk.put(paths::KUBELET_FIRST_CLIENT, pair.combined(), SECRET)?;
@@ -52,7 +54,8 @@ pub fn write(run: &mut Run, group: &str) -> Result<()> {
 fn choose(run: &Run, existing: Option<KeyPair>, fresh: &Leaf) -> (KeyPair, Vec<FieldChange>) {
     let Some(existing) = existing else { return (fresh.pair.clone(), Vec::new()) };
     let unfit = why_replace(&existing, &fresh.pair, &fresh.signer, Timestamp::now()).map(|reason| reason.to_string());
-    let issued = Certificate::from_pem(&existing.cert).ok().and_then(|cert| cert.not_before.checked_add(BACKDATING).ok());
+    let issued =
+        Certificate::from_pem(&existing.cert).ok().and_then(|cert| cert.not_before.checked_add(BACKDATING).ok());
     let is_rotated = issued.zip(run.setup.issued_after).is_some_and(|(issued, limit)| issued < limit);
     match unfit.or_else(|| is_rotated.then(|| "due for rotation".to_owned())) {
         Some(why) => (fresh.pair.clone(), vec![FieldChange::new("certificate", why, "renewed")]),

@@ -53,7 +53,8 @@ pub fn link(run: &mut Run, program: &str) -> Result<String> {
 
 pub fn tidy(run: &mut Run) -> Result<()> {
     let linked: Vec<_> = entries(paths::BIN).into_iter().filter_map(link_target).collect();
-    let wanted: Vec<_> = run.setup.programs.values().chain(run.setup.images.values()).map(|blob| paths::stored(blob)).collect();
+    let wanted: Vec<_> =
+        run.setup.programs.values().chain(run.setup.images.values()).map(|blob| paths::stored(blob)).collect();
     for blob in entries(paths::STORE) {
         let blob = blob.to_string_lossy().into_owned();
         // Uploads are none of the cluster's settings, so removing them is no change to plan.

@@ -26,11 +26,13 @@ pub fn start(run: &mut Run) -> Result<()> {
     if !run.is_dry_run() {
         MADE_BY_KUBELET.iter().try_for_each(|folder| run.disk.journal.before_making(folder.as_ref()))?;
     }
-    let config = node_files::kubelet_config(node, &run.outcome.facts.conditions, &containerd::socket(run)?, resolver.path);
+    let config =
+        node_files::kubelet_config(node, &run.outcome.facts.conditions, &containerd::socket(run)?, resolver.path);
     put_settings(run, paths::KUBELET_CONFIG, &config)?;
     let program = install::link(run, "kubelet")?;
     unit::install(run, units::KUBELET, &units::kubelet(node))?;
-    let inputs = [&program, paths::KUBELET_CONFIG, paths::KUBELET_KUBECONFIG, paths::KUBELET_FIRST_CLIENT, paths::KUBELET_CERT];
+    let inputs =
+        [&program, paths::KUBELET_CONFIG, paths::KUBELET_KUBECONFIG, paths::KUBELET_FIRST_CLIENT, paths::KUBELET_CERT];
     unit::keep_running(run, units::KUBELET, &inputs)
 }
 
@@ -40,7 +42,8 @@ pub fn record_cri_socket(run: &mut Run) -> Result<()> {
         _ => containerd::socket(run)?,
     };
     let kind = "KubeletConfiguration";
-    let config = json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": kind, "containerRuntimeEndpoint": socket});
+    let config =
+        json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": kind, "containerRuntimeEndpoint": socket});
     put_settings(run, paths::KUBELET_INSTANCE_CONFIG, &config)
 }
 

@@ -109,7 +109,13 @@ impl Run<'_> {
     }
 
     /// Reports a change, if there was one.
-    fn note(&mut self, action: Option<Action>, kind: &str, name: &str, fields: Vec<FieldChange>) -> Option<&mut Change> {
+    fn note(
+        &mut self,
+        action: Option<Action>,
+        kind: &str,
+        name: &str,
+        fields: Vec<FieldChange>,
+    ) -> Option<&mut Change> {
         let change = Change { fields, ..Change::new(action?, kind, format!("{}:{name}", self.setup.node.name)) };
         self.outcome.changes.push((self.phase.clone(), change));
         self.outcome.changes.last_mut().map(|(_, change)| change)

@@ -51,9 +51,14 @@ pub fn api_proxy(run: &mut Run) -> Result<()> {
     let loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
     let own = (node.role == Role::ControlPlane).then(|| api(&node.address));
     let backends = run.setup.api_servers.iter().map(api).collect();
-    let mut listeners = vec![api_proxy::Listener { address: loopback(ports::API_PROXY.port), backends, preferred: own }];
+    let mut listeners =
+        vec![api_proxy::Listener { address: loopback(ports::API_PROXY.port), backends, preferred: own }];
     if let Some(own) = own {
-        listeners.push(api_proxy::Listener { address: loopback(ports::API_PROXY_OWN.port), backends: vec![own], preferred: None });
+        listeners.push(api_proxy::Listener {
+            address: loopback(ports::API_PROXY_OWN.port),
+            backends: vec![own],
+            preferred: None,
+        });
     }
     let config = serde_json::to_string_pretty(&api_proxy::Config::new(paths::CA, listeners))?;
     run.put_showing(paths::API_PROXY_CONFIG, &config, PUBLIC)?;
@@ -71,7 +76,8 @@ pub async fn pod_network(run: &mut Run<'_>) -> Result<()> {
     if !run.is_dry_run() {
         let node = &run.setup.node;
         let own = pod_network::Peer { address: node.address, pod_cidr: node.pod_range };
-        let network = pod_network::Network { pod_cidr: node.network.pod_cidr, service_cidr: node.network.service_cidr, port };
+        let network =
+            pod_network::Network { pod_cidr: node.network.pod_cidr, service_cidr: node.network.service_cidr, port };
         crate::machine::kernel::allow_forwarding(&mut run.disk.journal)?;
         pod_network::prepare(own, &[], &network, Path::new("/")).await?;
     }

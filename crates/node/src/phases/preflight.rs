@@ -26,7 +26,9 @@ pub async fn check(run: &mut Run<'_>) -> Result<()> {
             None => Path::new("/sys/fs/cgroup").join(controller).exists(),
         };
         if !present {
-            faults.push(format!("the cgroup controller `{controller}` is missing; turn it on in the kernel's command line"));
+            faults.push(format!(
+                "the cgroup controller `{controller}` is missing; turn it on in the kernel's command line"
+            ));
         }
     }
     let mut tools = Vec::new();

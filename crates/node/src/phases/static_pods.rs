@@ -47,7 +47,10 @@ async fn put_all(run: &mut Run<'_>, wait: Option<Duration>) -> Result<()> {
     if run.phases.has(ETCD_LOCAL) {
         run.phase = ETCD_LOCAL.into();
         let pod = etcd_pod(run)?;
-        let is_restart = run.disk.text(Component::Etcd.manifest_path())?.is_some_and(|old| render(run, &pod).is_ok_and(|new| new != old));
+        let is_restart = run
+            .disk
+            .text(Component::Etcd.manifest_path())?
+            .is_some_and(|old| render(run, &pod).is_ok_and(|new| new != old));
         if is_restart && wait.is_some() && run.phases.has(API_SERVER) {
             // The API server knows only this member, so its clients must have left before that stops.
             members::stand_down().await?;
@@ -84,7 +87,10 @@ fn etcd_pod(run: &Run) -> Result<StaticPod> {
         Some(EtcdStart { initial_cluster, joins: flags["initial-cluster-state"] == "existing" })
     });
     // A member that has data ignores these flags. One that has none must never start a cluster of its own by chance.
-    let with_data = || (run.outcome.facts.has_etcd_data || run.is_dry_run()).then(|| EtcdStart { joins: true, ..EtcdStart::alone(node) });
+    let with_data = || {
+        (run.outcome.facts.has_etcd_data || run.is_dry_run())
+            .then(|| EtcdStart { joins: true, ..EtcdStart::alone(node) })
+    };
     let start = run.etcd.clone().or(first_start).or_else(with_data);
     Ok(node_files::etcd(node, &start.context("this node is no member of etcd yet; `keelyard apply` makes it one")?))
 }
@@ -99,10 +105,17 @@ async fn put(run: &mut Run<'_>, pod: &StaticPod, wait: Option<Duration>) -> Resu
     let before = run.disk.text(&path)?.as_deref().and_then(parse_yaml);
     if let Some(action) = run.disk.put(&path, &text, SECRET)? {
         let mut fields = before.map(|old| diff(&summary(&old), &summary(&pod.manifest("")))).unwrap_or_default();
-        for field in fields.iter_mut().filter(|field| ["secret", "password"].iter().any(|word| field.path.contains(word))) {
+        for field in
+            fields.iter_mut().filter(|field| ["secret", "password"].iter().any(|word| field.path.contains(word)))
+        {
             field.redact();
         }
-        run.note_start(if action == Action::Create { action } else { Action::Update }, "static-pod", pod.component.name(), fields);
+        run.note_start(
+            if action == Action::Create { action } else { Action::Update },
+            "static-pod",
+            pod.component.name(),
+            fields,
+        );
     }
     match wait {
         Some(within) => pods::await_ready(pod.component, within).await,
@@ -118,7 +131,8 @@ fn summary(manifest: &Value) -> Value {
     for (name, value) in arguments.filter_map(|argument| argument.strip_prefix("--")?.split_once('=')) {
         flags.entry(name).and_modify(|values| *values += &format!(" {value}")).or_insert_with(|| value.to_owned());
     }
-    let mounts: Vec<_> = container["volumeMounts"].as_array().into_iter().flatten().map(|mount| &mount["mountPath"]).collect();
+    let mounts: Vec<_> =
+        container["volumeMounts"].as_array().into_iter().flatten().map(|mount| &mount["mountPath"]).collect();
     json!({"image": container["image"], "flags": flags, "mounts": mounts})
 }
 

@@ -125,7 +125,12 @@ pub struct Selection(BTreeSet<String>);
 impl Selection {
     /// All that is not experimental.
     pub fn all() -> Self {
-        Self(leaves().filter(|phase| phase.visibility != Visibility::Experimental).map(|phase| phase.path.into()).collect())
+        Self(
+            leaves()
+                .filter(|phase| phase.visibility != Visibility::Experimental)
+                .map(|phase| phase.path.into())
+                .collect(),
+        )
     }
 
     pub fn skipping(names: &[String]) -> Result<Self, UnknownPhase> {

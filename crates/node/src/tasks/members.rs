@@ -31,7 +31,12 @@ pub async fn add(name: &str, address: Ipv4Addr) -> Result<EtcdStart> {
     pods::await_ready(Component::Etcd, PATIENCE).await?;
     let (client, url) = (client()?, etcd_peer_url(address));
     // One that has started has a name. Its machine has lost the data, so it can only come back as a new member.
-    if client.members().await?.iter().any(|member| member.name == name || (member.has_peer_url(&url) && !member.name.is_empty())) {
+    if client
+        .members()
+        .await?
+        .iter()
+        .any(|member| member.name == name || (member.has_peer_url(&url) && !member.name.is_empty()))
+    {
         remove(name, address).await?;
     }
     let joined = client.add_learner(&url, PATIENCE).await?;
@@ -41,7 +46,10 @@ pub async fn add(name: &str, address: Ipv4Addr) -> Result<EtcdStart> {
 pub async fn promote(address: Ipv4Addr) -> Result<()> {
     let (client, url) = (client()?, etcd_peer_url(address));
     let members = client.members().await?;
-    let member = members.iter().find(|member| member.has_peer_url(&url)).with_context(|| format!("{url} is no member of etcd"))?;
+    let member = members
+        .iter()
+        .find(|member| member.has_peer_url(&url))
+        .with_context(|| format!("{url} is no member of etcd"))?;
     client.promote(member.id, PATIENCE).await
 }
 
@@ -61,7 +69,9 @@ pub async fn stand_down() -> Result<()> {
     let Ok(own) = client.status(client.endpoint()).await else { return Ok(()) };
     if own.is_leader() {
         let Membership { members, healthy } = list().await?;
-        if let Some(next) = members.iter().find(|member| member.id != own.id && !member.is_learner && healthy.contains(&member.id)) {
+        if let Some(next) =
+            members.iter().find(|member| member.id != own.id && !member.is_learner && healthy.contains(&member.id))
+        {
             client.move_leader(next.id, Duration::from_secs(15)).await?;
         }
     }

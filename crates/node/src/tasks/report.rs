@@ -24,10 +24,18 @@ pub fn report() -> Result<Report> {
             _ => return None,
         };
         let certificate = Certificate::from_pem(&pem).ok()?;
-        let name = file.strip_prefix(paths::PKI).ok().or_else(|| file.file_name().map(Path::new))?.to_string_lossy().into_owned();
+        let name = file
+            .strip_prefix(paths::PKI)
+            .ok()
+            .or_else(|| file.file_name().map(Path::new))?
+            .to_string_lossy()
+            .into_owned();
         Some(Expiry { name, expires: certificate.not_after, near_its_end: certificate.near_its_end(Timestamp::now()) })
     };
-    Ok(Report { certificates: files.filter_map(expiry).collect(), backups: backup::Status::read(Path::new(paths::BACKUP_STATUS))? })
+    Ok(Report {
+        certificates: files.filter_map(expiry).collect(),
+        backups: backup::Status::read(Path::new(paths::BACKUP_STATUS))?,
+    })
 }
 
 /// Logs and state, but no file of settings: those may hold keys.
@@ -55,10 +63,12 @@ pub async fn diagnose() -> BTreeMap<String, String> {
     if Path::new(paths::ETCD_PKI).exists() {
         let mut health = String::new();
         for component in Component::ALL {
-            let verdict = pods::check(component).await.map_or_else(|error| format!("{error:#}"), |()| "ready".to_owned());
+            let verdict =
+                pods::check(component).await.map_or_else(|error| format!("{error:#}"), |()| "ready".to_owned());
             health += &format!("{}: {verdict}\n", component.name());
         }
-        let members = super::members::list().await.map_or_else(|error| format!("{error:#}"), |list| format!("{list:#?}"));
+        let members =
+            super::members::list().await.map_or_else(|error| format!("{error:#}"), |list| format!("{list:#?}"));
         files.insert("control-plane.txt".into(), health + &members);
     }
     files

@@ -28,7 +28,8 @@ pub async fn reset(cluster: Option<&str>) -> Result<()> {
     let disk = Disk::open(true)?;
     let socket = recorded_cri_socket(&disk)?.unwrap_or_else(|| CONTAINERD_SOCKET.to_owned());
     let journal = disk.journal;
-    let is_ours = |unit: &&str| journal.knows(systemd::unit_path(unit)) && Path::new(&systemd::unit_path(unit)).exists();
+    let is_ours =
+        |unit: &&str| journal.knows(systemd::unit_path(unit)) && Path::new(&systemd::unit_path(unit)).exists();
     let ran_kubelet = journal.knows(systemd::unit_path(units::KUBELET));
 
     for unit in [units::KUBELET, units::BACKUP, units::API_PROXY, units::FIREWALL].into_iter().filter(is_ours) {
@@ -37,7 +38,9 @@ pub async fn reset(cluster: Option<&str>) -> Result<()> {
     if ran_kubelet {
         remove_pods(&socket)?;
     }
-    if let Some(containerd) = Containerd::at(&socket).filter(|_| runtime::answers(&socket) && Path::new(paths::BIN).exists()) {
+    if let Some(containerd) =
+        Containerd::at(&socket).filter(|_| runtime::answers(&socket) && Path::new(paths::BIN).exists())
+    {
         containerd.remove_images(&containerd.images(&[&format!("labels.\"{}\"", Containerd::ORIGIN)])?, &[])?;
     }
     let runtime_was_ours = is_ours(&units::CONTAINERD);
@@ -85,7 +88,9 @@ fn remove_pods(socket: &str) -> Result<()> {
     });
     containers.lines().try_for_each(|id| containerd.ctr(&["containers", "delete", id]).map(drop))?;
     unmount_below("/run/containerd/io.containerd.grpc.v1.cri")?;
-    for namespace in entries("/run/netns").into_iter().filter(|path| path.to_string_lossy().starts_with("/run/netns/cni-")) {
+    for namespace in
+        entries("/run/netns").into_iter().filter(|path| path.to_string_lossy().starts_with("/run/netns/cni-"))
+    {
         let _ = unmount(&namespace, UnmountFlags::DETACH);
         fs_err::remove_file(namespace)?;
     }

@@ -95,6 +95,11 @@ impl Client {
         .await
     }
 
+    /// Gives the first endpoint's free space back to the disk. The member serves nothing meanwhile.
+    pub async fn defragment(&self) -> Result<()> {
+        self.call::<IgnoredAny>(self.endpoint(), "maintenance/defragment", &json!({})).await.map(drop)
+    }
+
     /// What the member at `endpoint` says of itself. Learners answer too.
     pub async fn status(&self, endpoint: &str) -> Result<Status> {
         self.call(endpoint, "maintenance/status", &json!({})).await

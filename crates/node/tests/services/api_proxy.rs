@@ -1,0 +1,191 @@
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use keelyard_node::services::api_proxy::{self, Config, Listener};
+use keelyard_pki::Authority;
+use rustix::process::{Resource, Rlimit, setrlimit};
+use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use crate::fake_api::{FakeApi, Mood, authority};
+use crate::support::{PATIENCE, Process, eventually, free_address, this_test_again};
+
+const READY: Mood = Mood::Answers(200);
+const NOT_READY: Mood = Mood::Answers(500);
+
+struct Proxy {
+    folder: TempDir,
+    address: SocketAddr,
+}
+
+impl Proxy {
+    fn configured(ca: &Authority, backends: &[&FakeApi], preferred: Option<&FakeApi>) -> Self {
+        let proxy = Self { folder: TempDir::new().unwrap(), address: free_address() };
+        proxy.trust(&[ca]);
+        proxy.configure(backends, preferred);
+        proxy
+    }
+
+    async fn start(ca: &Authority, backends: &[&FakeApi], preferred: Option<&FakeApi>) -> Self {
+        let proxy = Self::configured(ca, backends, preferred);
+        let file = proxy.folder.path().join("proxy.json");
+        tokio::spawn(async move { api_proxy::run(&file).await.unwrap() });
+        for backend in backends {
+            backend.checked().await;
+        }
+        proxy
+    }
+
+    fn trust(&self, authorities: &[&Authority]) {
+        let pem: String = authorities.iter().map(|ca| ca.certificate().unwrap().to_pem()).collect();
+        fs_err::write(self.folder.path().join("ca.crt"), pem).unwrap();
+    }
+
+    fn configure(&self, backends: &[&FakeApi], preferred: Option<&FakeApi>) {
+        let backends = backends.iter().map(|backend| backend.address).collect();
+        let listener =
+            Listener { address: self.address, backends, preferred: preferred.map(|backend| backend.address) };
+        let config = Config::new(self.folder.path().join("ca.crt"), vec![listener]);
+        fs_err::write(self.folder.path().join("proxy.json"), serde_json::to_vec(&config).unwrap()).unwrap();
+    }
+
+    /// A connection, and the name of the backend that it reached.
+    async fn connect(&self) -> (TcpStream, u8) {
+        let mut stream = TcpStream::connect(self.address).await.unwrap();
+        stream.write_u8(b'.').await.unwrap();
+        let mut answer = [0; 2];
+        timeout(PATIENCE, stream.read_exact(&mut answer)).await.unwrap().unwrap();
+        (stream, answer[0])
+    }
+}
+
+async fn echoes(stream: &mut TcpStream) -> bool {
+    stream.write_u8(b'?').await.is_ok() && stream.read_u8().await.is_ok_and(|byte| byte == b'?')
+}
+
+fn two_ready() -> (Authority, FakeApi, FakeApi) {
+    let ca = authority();
+    let (a, b) = (FakeApi::start(b'a', &ca, READY), FakeApi::start(b'b', &ca, Mood::Answers(401)));
+    (ca, a, b)
+}
+
+#[tokio::test]
+async fn connections_spread_and_may_be_half_closed() {
+    let (ca, a, b) = two_ready();
+    let proxy = Proxy::start(&ca, &[&a, &b], None).await;
+    let ((mut stream, first), (_, second)) = (proxy.connect().await, proxy.connect().await);
+    assert_ne!(first, second);
+    stream.shutdown().await.unwrap();
+    let mut rest = String::new();
+    stream.read_to_string(&mut rest).await.unwrap();
+    assert_eq!(rest, "bye");
+}
+
+#[tokio::test]
+async fn connections_are_held_until_a_backend_is_ready() {
+    let ca = authority();
+    let (a, b) = (FakeApi::start(b'a', &ca, NOT_READY), FakeApi::start(b'b', &ca, Mood::Answers(403)));
+    let proxy = Proxy::start(&ca, &[&a, &b], Some(&a)).await;
+    let ((_, reached), _) = tokio::join!(proxy.connect(), async {
+        b.checked().await;
+        b.mood.send_replace(READY)
+    });
+    assert_eq!(reached, b'b');
+}
+
+#[tokio::test]
+async fn with_none_ready_any_backend_will_do_in_the_end() {
+    let ca = authority();
+    let a = FakeApi::start(b'a', &ca, NOT_READY);
+    assert_eq!(Proxy::start(&ca, &[&a], None).await.connect().await.1, b'a');
+}
+
+#[tokio::test]
+async fn a_backend_that_shuts_down_keeps_its_connections_for_a_while() {
+    let (ca, a, b) = two_ready();
+    let proxy = Proxy::start(&ca, &[&a, &b], Some(&a)).await;
+    let ((mut stream, first), (_, second)) = (proxy.connect().await, proxy.connect().await);
+    assert_eq!([first, second], *b"aa");
+    a.mood.send_replace(NOT_READY);
+    a.checked().await;
+    assert_eq!(proxy.connect().await.1, b'b');
+    assert!(echoes(&mut stream).await);
+    assert!(timeout(PATIENCE, stream.read_u8()).await.unwrap().is_err());
+}
+
+#[tokio::test]
+async fn a_dead_backend_loses_its_connections_once_another_is_ready() {
+    let (ca, a, b) = two_ready();
+    b.mood.send_replace(NOT_READY);
+    let proxy = Proxy::start(&ca, &[&a, &b], Some(&a)).await;
+    let (mut stream, _) = proxy.connect().await;
+    let _queued = a.drop_packets().await;
+    a.checked().await;
+    assert!(echoes(&mut stream).await);
+    b.mood.send_replace(READY);
+    let cut = timeout(PATIENCE, stream.read_u8()).await.unwrap().unwrap_err();
+    assert_eq!(cut.kind(), std::io::ErrorKind::ConnectionReset);
+    assert_eq!(proxy.connect().await.1, b'b');
+}
+
+#[tokio::test]
+async fn a_slow_lone_backend_keeps_serving() {
+    let (ca, a, _) = two_ready();
+    let proxy = Proxy::start(&ca, &[&a], None).await;
+    let (mut stream, _) = proxy.connect().await;
+    a.mood.send_replace(Mood::Hangs);
+    a.checked().await;
+    a.checked().await;
+    assert!(echoes(&mut stream).await);
+    assert_eq!(proxy.connect().await.1, b'a');
+}
+
+#[tokio::test]
+async fn new_files_apply_without_dropping_connections() {
+    let (old_ca, new_ca) = (authority(), authority());
+    let (a, b) = (FakeApi::start(b'a', &old_ca, READY), FakeApi::start(b'b', &new_ca, READY));
+    let proxy = Proxy::start(&old_ca, &[&a], Some(&b)).await;
+    let (mut stream, reached) = proxy.connect().await;
+    assert_eq!(reached, b'a', "b is not trusted yet");
+
+    proxy.trust(&[&old_ca, &new_ca]);
+    b.checked().await;
+    assert_eq!(proxy.connect().await.1, b'b');
+
+    fs_err::write(proxy.folder.path().join("proxy.json"), "{").unwrap();
+    b.checked().await;
+    assert_eq!(proxy.connect().await.1, b'b');
+
+    let c = FakeApi::start(b'c', &new_ca, READY);
+    proxy.configure(&[&c], None);
+    c.checked().await;
+    assert_eq!(proxy.connect().await.1, b'c');
+    assert!(echoes(&mut stream).await);
+}
+
+#[tokio::test]
+async fn running_out_of_descriptors_is_survived() {
+    const LIMIT: u64 = 32;
+    if let Some(file) = std::env::var_os("PROXY_CONFIG") {
+        setrlimit(Resource::Nofile, Rlimit { current: Some(LIMIT), maximum: Some(LIMIT) }).unwrap();
+        return api_proxy::run(Path::new(&file)).await.unwrap();
+    }
+    let (ca, a, _) = two_ready();
+    let proxy = Proxy::configured(&ca, &[&a], None);
+    let child = Process(this_test_again().env("PROXY_CONFIG", proxy.folder.path().join("proxy.json")).spawn().unwrap());
+    a.checked().await;
+    let (mut early, _) = proxy.connect().await;
+    let mut crowd = Vec::new();
+    for _ in 0..LIMIT {
+        crowd.push(TcpStream::connect(proxy.address).await.unwrap());
+    }
+    let descriptors = format!("/proc/{}/fd", child.0.id());
+    eventually("the limit", async || fs_err::read_dir(&descriptors).unwrap().count() as u64 == LIMIT).await;
+    a.checked().await;
+    assert!(echoes(&mut early).await);
+    drop(crowd);
+    assert_eq!(timeout(Duration::from_secs(25), proxy.connect()).await.unwrap().1, b'a');
+}

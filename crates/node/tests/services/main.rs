@@ -1,0 +1,11 @@
+//! The node's services, on loopback and in network namespaces of their own.
+#![allow(clippy::unwrap_used)]
+
+mod api_proxy;
+mod backup;
+mod etcd;
+mod fake_api;
+mod namespace;
+mod pod_network;
+mod probe;
+mod support;

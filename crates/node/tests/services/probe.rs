@@ -1,0 +1,57 @@
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use keelyard_node::services::probe::{self, Outcome, Port, Target, Until};
+use tokio::net::{TcpListener, UdpSocket};
+
+use crate::support::{PATIENCE, free_address};
+
+#[tokio::test]
+async fn dns_does_not_wait_for_lost_or_wrong_answers() {
+    let socket = UdpSocket::bind("127.0.0.1:0").await.unwrap();
+    let server = socket.local_addr().unwrap();
+    tokio::spawn(async move {
+        let mut query = [0; 512];
+        for turn in 0.. {
+            let (length, client) = socket.recv_from(&mut query).await.unwrap();
+            let mut response = query[..length].to_vec();
+            (response[2], response[7]) = (0x81, 1);
+            response.extend([0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 9, 0, 4, 10, 96, 0, u8::from(turn > 3)]);
+            if turn > 1 {
+                socket.send_to(&response, client).await.unwrap();
+            }
+        }
+    });
+    probe::dns(server, "kubernetes.default", Ipv4Addr::new(10, 96, 0, 1), PATIENCE).await.unwrap();
+    let error = probe::dns(server, "kubernetes.default", Ipv4Addr::new(10, 96, 0, 2), Duration::from_secs(1)).await;
+    assert!(error.unwrap_err().to_string().ends_with("last seen: the addresses [10.96.0.1]"));
+}
+
+#[tokio::test]
+async fn each_kind_of_port_is_told_apart() {
+    let (open, closed, taken) = (free_address(), free_address(), free_address());
+    let _owners = (TcpListener::bind(taken).await.unwrap(), UdpSocket::bind(taken).await.unwrap());
+    let both = |port: u16| [format!("{port}").parse::<Port>().unwrap(), format!("{port}/UDP").parse().unwrap()];
+    let listening = probe::listen(open.ip(), &[both(open.port()), both(taken.port())].concat()).await.unwrap();
+    assert_eq!(listening.bound, both(open.port()));
+    assert_eq!(listening.in_use, both(taken.port()));
+
+    let targets = [open, closed, taken].map(|address| [format!("{address}/tcp"), format!("{address}/udp")]);
+    let targets: Vec<Target> = targets.concat().iter().map(|text| text.parse().unwrap()).collect();
+    let outcomes = async |targets| -> Vec<_> {
+        probe::connect(targets, Duration::from_secs(2)).await.into_iter().map(|probed| probed.outcome).collect()
+    };
+    use Outcome::{Answered, Refused, TimedOut};
+    assert_eq!(outcomes(&targets).await, [Answered, Answered, Refused, Refused, Answered, TimedOut]);
+
+    listening.serve(Until::Elapsed(Duration::ZERO)).await.unwrap();
+    assert_eq!(outcomes(&targets[..2]).await, [Refused, Refused]);
+}
+
+#[test]
+fn what_is_no_port_or_target_is_refused() {
+    for text in ["", "0", "65536", "80/sctp", "http"] {
+        assert!(text.parse::<Port>().is_err(), "{text}");
+    }
+    assert!("192.0.2.1".parse::<Target>().is_err());
+}
