@@ -1,42 +1,162 @@
 //! The hosts provider: Linux machines reached by SSH.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+mod claim;
+mod facts;
+mod judge;
+mod route;
+mod ssh;
 
-use anyhow::{Result, bail};
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
+use futures::future::{join_all, try_join_all};
 use keelyard_bundle::Progress;
+use keelyard_model::{Blueprint, Options};
 use keelyard_provider::{Cluster, Contents, Machine, Place, Provider, Survey};
+use keelyard_spec::{HostsProvider, Node, Spans};
+
+use self::claim::Release;
+use self::judge::Look;
+use self::route::Route;
+use self::ssh::Session;
 
 /// The hosts of one cluster.
-pub struct Hosts {}
+pub struct Hosts {
+    cluster: Cluster,
+    settings: HostsProvider,
+    wanted: Vec<Node>,
+    sessions: Mutex<BTreeMap<(String, Route), Session>>,
+    /// The nodes whose claim was seen or made, which spares an apply with nothing to do a second round.
+    claimed: Mutex<BTreeSet<String>>,
+}
 
 impl Hosts {
     /// Touches nothing: hosts are connected to on first use.
-    pub fn new(_cluster: Cluster) -> Result<Self> {
-        Ok(Self {})
+    pub fn new(cluster: Cluster) -> Result<Self> {
+        let keelyard_spec::Provider::Hosts(settings) = cluster.spec.provider.clone() else {
+            bail!("the provider of cluster {} is not `hosts`", cluster.spec.name);
+        };
+        let wanted = cluster.spec.nodes();
+        Ok(Self { cluster, settings, wanted, sessions: Mutex::default(), claimed: Mutex::default() })
+    }
+
+    /// The spec's entry for a node, since its user, key or port may have changed; else the recorded one.
+    fn latest<'a>(&'a self, node: &'a Node) -> &'a Node {
+        self.wanted.iter().find(|wanted| wanted.name == node.name).unwrap_or(node)
+    }
+
+    fn session(&self, node: &Node) -> Result<Session> {
+        let host = node.host.as_ref().with_context(|| format!("the node {} has no entry in `hosts`", node.name))?;
+        let key = (node.name.clone(), Route::new(&self.settings, host));
+        let mut sessions = lock(&self.sessions);
+        if let Some(session) = sessions.get(&key) {
+            return Ok(session.clone());
+        }
+        let session = Session::new(&node.name, key.1.clone())?;
+        sessions.insert(key, session.clone());
+        Ok(session)
+    }
+
+    async fn look(&self, node: &Node) -> Result<Look> {
+        let session = self.session(node)?;
+        let facts = facts::gather(&session, node).await.map_err(|error| claim::cause(&session, &error));
+        Ok(Look { node: node.clone(), route: session.route().to_string(), facts })
+    }
+
+    /// Gives a warning if the host does not answer.
+    async fn release(&self, node: &Node, only_as: Option<&str>) -> Result<Option<String>> {
+        lock(&self.claimed).remove(&node.name);
+        let (latest, recorded) = (self.session(self.latest(node))?, self.session(node)?);
+        let mut outcome = claim::release(&latest, &self.cluster.id, only_as).await?;
+        // The spec may have been pointed at another machine since.
+        if !matches!(outcome, Release::Done) && recorded.route() != latest.route() {
+            outcome = claim::release(&recorded, &self.cluster.id, only_as).await?;
+        }
+        Ok(if let Release::Silent(warning) = outcome { Some(warning) } else { None })
+    }
+
+    /// The host's `address`, if that is a name or a router's address at which users can reach it too.
+    fn outer_address(&self, place: &Place) -> Option<String> {
+        let route = Route::new(&self.settings, self.latest(&place.node).host.as_ref()?);
+        let address = route.address.trim_end_matches('.').to_ascii_lowercase();
+        let is_outer = match address.parse::<IpAddr>() {
+            Ok(ip) => ip.is_ipv4() && !ip.is_loopback() && ip != place.address,
+            // A name without a dot is most likely an alias that only ssh knows.
+            Err(_) => address.contains('.') && !address.contains('_'),
+        };
+        (is_outer && route.jump.is_none()).then_some(address)
     }
 }
 
 #[async_trait]
 impl Provider for Hosts {
     async fn survey(&self) -> Result<Survey> {
-        bail!("the hosts provider is not built yet")
+        let options = Options { skip_not_built: true, ..Options::default() };
+        let blueprint = Blueprint::with_options(&self.cluster.spec, &Spans::none(), BTreeMap::new(), options)?;
+        let known = self.cluster.known.iter().map(|place| &place.node);
+        let leaving = known.filter(|node| self.wanted.iter().all(|wanted| wanted.name != node.name));
+        let looks: Vec<_> = self.wanted.iter().chain(leaving).map(|node| self.look(node)).collect();
+        let looks = try_join_all(looks).await?;
+        let (wanted, leaving) = looks.split_at(self.wanted.len());
+        let survey = judge::judge(&self.cluster, &blueprint, wanted, leaving)?;
+        let has_claim = |look: &&Look| {
+            !survey.absent.contains(&look.node.name) && look.facts.as_ref().is_ok_and(|facts| facts.name.is_some())
+        };
+        *lock(&self.claimed) = wanted.iter().filter(has_claim).map(|look| look.node.name.clone()).collect();
+        Ok(survey)
     }
 
-    async fn create(&self, _: &Survey, _: &BTreeMap<String, Contents>, _: Arc<dyn Progress>) -> Result<()> {
-        bail!("the hosts provider is not built yet")
+    async fn create(&self, survey: &Survey, _: &BTreeMap<String, Contents>, _: Arc<dyn Progress>) -> Result<()> {
+        let claims = survey.places.iter().map(|Place { node, .. }| async move {
+            if !survey.unreachable.contains_key(&node.name) && !lock(&self.claimed).contains(&node.name) {
+                claim::claim(&self.session(self.latest(node))?, &self.cluster.id).await?;
+                lock(&self.claimed).insert(node.name.clone());
+            }
+            Ok(())
+        });
+        all_or_every_error(join_all(claims).await).map(drop)
     }
 
-    async fn remove(&self, _: &Place) -> Result<Vec<String>> {
-        bail!("the hosts provider is not built yet")
+    async fn remove(&self, place: &Place) -> Result<Vec<String>> {
+        Ok(self.release(&place.node, Some(&place.node.name)).await?.into_iter().collect())
     }
 
     async fn destroy(&self) -> Result<Vec<String>> {
-        bail!("the hosts provider is not built yet")
+        let known: Vec<_> = self.cluster.known.iter().map(|place| &place.node).collect();
+        // An apply that was cut off may have claimed these. They go second, as one may be a known host renamed.
+        let unrecorded = self.wanted.iter().filter(|node| known.iter().all(|known| known.name != node.name)).collect();
+        let mut outcomes = Vec::new();
+        for nodes in [known, unrecorded] {
+            let releases: Vec<_> = nodes.into_iter().map(|node| self.release(node, None)).collect();
+            outcomes.extend(join_all(releases).await);
+        }
+        Ok(all_or_every_error(outcomes)?.into_iter().flatten().collect())
     }
 
-    fn machine(&self, _: &Place) -> Result<Arc<dyn Machine>> {
-        bail!("the hosts provider is not built yet")
+    fn machine(&self, place: &Place) -> Result<Arc<dyn Machine>> {
+        Ok(Arc::new(self.session(self.latest(&place.node))?))
     }
+
+    fn api_endpoint(&self, control_plane: &Place) -> Option<String> {
+        self.settings.api_endpoint.clone().or_else(|| self.outer_address(control_plane))
+    }
+
+    fn other_names(&self, place: &Place) -> Vec<String> {
+        let endpoint = self.settings.api_endpoint.as_deref().and_then(|endpoint| endpoint.split(':').next());
+        let names: BTreeSet<_> = endpoint.map(str::to_owned).into_iter().chain(self.outer_address(place)).collect();
+        names.into_iter().collect()
+    }
+}
+
+fn all_or_every_error<T>(outcomes: Vec<Result<T>>) -> Result<Vec<T>> {
+    let errors: Vec<_> = outcomes.iter().filter_map(|outcome| Some(format!("{:#}", outcome.as_ref().err()?))).collect();
+    ensure!(errors.is_empty(), "{}", errors.join("\n"));
+    outcomes.into_iter().collect()
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,0 +1,211 @@
+//! What one look at a host shows.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use keelyard_model::node_files::paths;
+use keelyard_model::ports;
+use keelyard_spec::{Node, Protocol, Role};
+
+use crate::ssh::{Arrival, Session};
+
+const DEADLINE: Duration = Duration::from_secs(60);
+
+/// The MiB that a new worker and a new control-plane node need in each folder.
+pub const SPACE: [(&str, u64, u64); 5] = [
+    (paths::INSTALL, 768, 1024),
+    ("/var/lib/containerd", 1024, 2048),
+    (paths::KUBELET_DATA, 128, 128),
+    (paths::ETCD_DATA, 0, 512),
+    (paths::KUBERNETES, 1, 1),
+];
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Facts {
+    pub arrival: Arrival,
+    pub forbids_forwarding: bool,
+    /// The seconds by which its clock is surely ahead of this machine's.
+    pub clock_ahead: i64,
+    pub kernel: String,
+    pub kernel_release: String,
+    pub processor: String,
+    pub os: String,
+    pub machine_id: String,
+    /// The id of the cluster that has claimed it.
+    pub owner: Option<String>,
+    /// The node that it was claimed as.
+    pub name: Option<String>,
+    /// Whether a phase has changed it.
+    pub is_set_up: bool,
+    pub has_systemd: bool,
+    pub in_container: bool,
+    pub memory_mib: u64,
+    pub swap: Vec<String>,
+    pub cgroups: BTreeSet<String>,
+    pub tools: BTreeSet<String>,
+    /// Each with its link.
+    pub addresses: Vec<(Ipv4Addr, String)>,
+    pub default_link: Option<String>,
+    pub listeners: Vec<Listener>,
+    pub runtimes: BTreeSet<String>,
+    /// Whether the host's `criSocket` is there.
+    pub has_cri_socket: bool,
+    /// By the folders of [`SPACE`].
+    pub disks: BTreeMap<String, Disk>,
+    /// Files and folders of a Kubernetes node.
+    pub traces: Vec<String>,
+    pub pod_networks: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Listener {
+    pub protocol: Protocol,
+    /// `None` for every address.
+    pub address: Option<IpAddr>,
+    pub port: u16,
+    pub program: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Disk {
+    pub device: u64,
+    pub free_mib: u64,
+}
+
+/// The error is the bare cause.
+pub async fn gather(session: &Session, node: &Node) -> Result<Facts> {
+    let arrival = session.connect().await?;
+    let socket = node.host.as_ref().and_then(|host| host.cri_socket.as_deref()).unwrap_or_default();
+    let mut arguments = vec![paths::OWNER, socket.trim_start_matches("unix://")];
+    arguments.extend(SPACE.map(|(folder, ..)| folder));
+    let look = async {
+        let before = now();
+        let text = session.script(include_str!("scripts/facts.sh"), &arguments).await?;
+        Facts::parse(&text, before, now())
+    };
+    let forwarding =
+        async { Ok(node.role == Role::ControlPlane && session.forbids_forwarding(ports::API_PROXY.port).await?) };
+    let (facts, forbids_forwarding) = tokio::time::timeout(DEADLINE, async { tokio::try_join!(look, forwarding) })
+        .await
+        .context("it takes the login, but commands hang; check its load and its mounts")??;
+    Ok(Facts { arrival, forbids_forwarding, ..facts })
+}
+
+fn now() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64)
+}
+
+impl Facts {
+    /// The script ran between the times `before` and `after`.
+    fn parse(text: &str, before: i64, after: i64) -> Result<Self> {
+        ensure!(text.ends_with("end yes\n"), "its answer was cut short");
+        let mut facts = Self::default();
+        for (key, value) in text.lines().filter_map(|line| line.split_once(' ')) {
+            let words: Vec<_> = value.split_whitespace().collect();
+            let number = |text: &str| text.parse::<u64>().ok();
+            match (key, words.as_slice()) {
+                ("time", [time]) => {
+                    let time: i64 = time.parse().context("its `date` does not tell the time")?;
+                    facts.clock_ahead = time.saturating_sub(time.min(after).max(before));
+                }
+                ("kernel", [kernel, release, .., processor]) => {
+                    [facts.kernel, facts.kernel_release, facts.processor] =
+                        [kernel, release, processor].map(|word| (*word).to_owned());
+                }
+                ("os", [name]) => facts.os = name.trim_matches(['"', '\'']).to_owned(),
+                ("machine-id", [id]) => facts.machine_id = (*id).to_owned(),
+                ("owner", _) => facts.owner = Some(value.trim().to_owned()),
+                ("name", _) => facts.name = Some(value.trim().to_owned()),
+                ("set-up", _) => facts.is_set_up = true,
+                ("systemd", _) => facts.has_systemd = true,
+                ("container", _) => facts.in_container = true,
+                ("cri-socket", _) => facts.has_cri_socket = true,
+                ("memory", [kib, ..]) => facts.memory_mib = number(kib).unwrap_or(0) / 1024,
+                ("swap", [device, ..]) => facts.swap.push((*device).to_owned()),
+                ("cgroups", names) => facts.cgroups.extend(names.iter().map(|name| (*name).to_owned())),
+                ("tool", [tool]) => facts.tools.extend([(*tool).to_owned()]),
+                ("runtime", [socket]) => facts.runtimes.extend([(*socket).to_owned()]),
+                ("trace", _) => facts.traces.push(value.to_owned()),
+                ("pod-network", _) => facts.pod_networks.push(value.to_owned()),
+                ("address", [_, link, "inet", address, ..]) => {
+                    let address = address.split('/').next().and_then(|address| address.parse().ok());
+                    facts.addresses.extend(address.map(|address| (address, (*link).to_owned())));
+                }
+                ("route", words) if facts.default_link.is_none() => {
+                    facts.default_link = words.windows(2).find(|pair| pair[0] == "dev").map(|pair| pair[1].to_owned());
+                }
+                ("listener", _) => facts.listeners.extend(Listener::parse(value)),
+                ("disk", [folder, device, blocks, block_size]) => {
+                    if let [Some(device), Some(blocks), Some(size)] = [device, blocks, block_size].map(|n| number(n)) {
+                        let free_mib = blocks.saturating_mul(size) >> 20;
+                        facts.disks.insert((*folder).to_owned(), Disk { device, free_mib });
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(facts)
+    }
+
+    pub fn has_address(&self, address: Ipv4Addr) -> bool {
+        self.addresses.iter().any(|(own, _)| *own == address)
+    }
+}
+
+impl Listener {
+    /// Reads a line of `ss -Hlntup`.
+    fn parse(line: &str) -> Option<Self> {
+        let mut columns = line.split_whitespace();
+        let protocol = columns.next()?.parse().ok()?;
+        let (address, port) = columns.nth(3)?.rsplit_once(':')?;
+        let address = address.split('%').next()?.trim_matches(['[', ']']).parse::<IpAddr>().ok();
+        Some(Self {
+            protocol,
+            address: address.map(|address| address.to_canonical()).filter(|address| !address.is_unspecified()),
+            port: port.parse().ok()?,
+            program: line.split('"').nth(1).map(str::to_owned),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tools_own_formats_are_read() {
+        let text = "time 1090\nkernel Linux 6.8.0-45-generic aarch64\nos \"ubuntu\"\nmemory     4005888 kB\n\
+                    swap /swap.img      file    2097148 0   -2\n\
+                    address 2: ens3    inet 198.51.100.7/24 metric 100 brd 198.51.100.255 scope global ens3\\  valid_lft 8sec\n\
+                    address 5: tun0    inet 172.16.0.6 peer 172.16.0.5/32 scope global tun0\n\
+                    route default via 198.51.100.1 dev ens3 proto dhcp\nroute default dev tun0 metric 900\n\
+                    listener udp UNCONN 0 0 127.0.0.53%lo:53 0.0.0.0:* users:((\"systemd-resolve\",pid=5,fd=14))\n\
+                    listener udp UNCONN 0 0 0.0.0.0:8472 0.0.0.0:*\n\
+                    listener tcp LISTEN 0 4096 [::ffff:127.0.0.1]:2379 *:* users:((\"my etcd\",pid=9,fd=3))\n\
+                    listener tcp LISTEN 0 4096 *:22 *:* users:((\"sshd\",pid=7,fd=3),(\"systemd\",pid=1,fd=9))\n\
+                    disk /var/lib/etcd 2049 512 4096\nend yes\n";
+        let facts = Facts::parse(text, 1000, 1002).unwrap();
+        assert_eq!((facts.clock_ahead, facts.os.as_str(), facts.processor.as_str()), (88, "ubuntu", "aarch64"));
+        assert_eq!((facts.memory_mib, facts.swap.as_slice()), (3912, &["/swap.img".to_owned()][..]));
+        assert!(facts.has_address([198, 51, 100, 7].into()) && facts.has_address([172, 16, 0, 6].into()));
+        assert_eq!(facts.default_link.as_deref(), Some("ens3"));
+        assert_eq!(facts.disks["/var/lib/etcd"], Disk { device: 2049, free_mib: 2 });
+        let listeners: Vec<_> = facts.listeners.iter().map(|l| (l.address, l.port, l.program.as_deref())).collect();
+        let expected = [
+            (Some([127, 0, 0, 53].into()), 53, Some("systemd-resolve")),
+            (None, 8472, None),
+            (Some([127, 0, 0, 1].into()), 2379, Some("my etcd")),
+            (None, 22, Some("sshd")),
+        ];
+        assert_eq!(listeners, expected);
+    }
+
+    #[test]
+    fn a_slow_answer_is_no_wrong_clock_and_half_an_answer_is_none() {
+        assert_eq!(Facts::parse("time 1030\nend yes\n", 1000, 1050).unwrap().clock_ahead, 0);
+        assert_eq!(Facts::parse("time 900\nend yes\n", 1000, 1050).unwrap().clock_ahead, -100);
+        assert!(Facts::parse("time 1030\n", 1000, 1050).is_err());
+    }
+}

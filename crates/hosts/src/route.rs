@@ -1,0 +1,41 @@
+//! How one host is logged in to.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use keelyard_spec::{Host, HostsProvider};
+
+/// A host's entry with the provider's settings merged in. What is `None` is left to the user's SSH config.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Route {
+    pub address: String,
+    pub user: Option<String>,
+    pub port: Option<u16>,
+    pub key_file: Option<PathBuf>,
+    pub jump: Option<String>,
+    pub known_hosts_file: Option<PathBuf>,
+    pub ssh_config: Option<PathBuf>,
+}
+
+impl Route {
+    pub fn new(provider: &HostsProvider, host: &Host) -> Self {
+        Self {
+            address: host.address.clone(),
+            user: host.user.clone().or_else(|| provider.user.clone()),
+            port: host.port.or(provider.port),
+            key_file: host.key_file.clone().or_else(|| provider.key_file.clone()),
+            jump: host.jump.clone().or_else(|| provider.jump.clone()),
+            known_hosts_file: provider.known_hosts_file.clone(),
+            ssh_config: provider.ssh_config.clone(),
+        }
+    }
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.user.iter().try_for_each(|user| write!(f, "{user}@"))?;
+        f.write_str(&self.address)?;
+        self.port.iter().try_for_each(|port| write!(f, " port {port}"))?;
+        self.jump.iter().try_for_each(|jump| write!(f, " through {jump}"))
+    }
+}

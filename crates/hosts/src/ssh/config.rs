@@ -1,0 +1,65 @@
+//! The SSH config that keelyard lays over the user's. Unlike options, a config file reaches the jump hosts too.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use crate::route::Route;
+
+/// ssh keeps the first value that it reads, so these win over the user's.
+const FIXED: &str = "BatchMode yes\nLogLevel INFO\nControlMaster no\nControlPersist no\nRemoteCommand none\n\
+                     RequestTTY no\nPermitLocalCommand no\nForwardAgent no\nForwardX11 no\nClearAllForwardings yes\n\
+                     EscapeChar none\n";
+/// For what the user has not set. Processors do AES themselves, which makes uploads several times quicker.
+const DEFAULTS: &str =
+    "ConnectTimeout 10\nServerAliveInterval 5\nServerAliveCountMax 4\nCiphers ^aes128-gcm@openssh.com\n";
+const USUAL_KEYS: [&str; 3] = ["id_ed25519", "id_ecdsa", "id_rsa"];
+
+/// Whether the user's own config forbids recording an unknown key for this host.
+pub fn wants_known_keys_only(route: &Route) -> bool {
+    let mut ssh = Command::new("ssh");
+    if let Some(config) = &route.ssh_config {
+        ssh.arg("-F").arg(config);
+    }
+    // A config that cannot be read is reported by the login.
+    let output = ssh.args(["-G", "--", &route.address]).stdin(Stdio::null()).output();
+    output.is_ok_and(|output| String::from_utf8_lossy(&output.stdout).contains("\nstricthostkeychecking true\n"))
+}
+
+pub fn text(route: &Route, known_keys_only: bool) -> String {
+    let mut text = format!("{FIXED}StrictHostKeyChecking {}\n", if known_keys_only { "yes" } else { "accept-new" });
+    let without_tokens = |path: &Path| quoted(&path.to_string_lossy().replace('%', "%%"));
+    if let Some(file) = &route.known_hosts_file {
+        text += &format!("UserKnownHostsFile {}\n", without_tokens(file));
+    }
+    if let Some(key) = &route.key_file {
+        // Naming a key turns the usual ones off, and a jump host may need them.
+        text += &format!("IdentityFile {}\nHost * !{}\n", without_tokens(key), route.address);
+        text.extend(USUAL_KEYS.map(|name| format!("IdentityFile ~/.ssh/{name}\n")));
+        text += "Host *\n";
+    }
+    match &route.ssh_config {
+        Some(config) => text += &format!("Include {}\n", quoted(&without_wildcards(&config.to_string_lossy()))),
+        None => text += "Include ~/.ssh/config\nInclude /etc/ssh/ssh_config\n",
+    }
+    text + DEFAULTS
+}
+
+/// What holds for the host itself, and not for the jump hosts before it.
+pub fn options(route: &Route) -> Vec<String> {
+    let options = [
+        route.user.as_ref().map(|user| format!("-l{user}")),
+        route.port.map(|port| format!("-p{port}")),
+        route.jump.as_ref().map(|jump| format!("-J{jump}")),
+        // Or an agent with many keys uses up the attempts that the host allows.
+        route.key_file.as_ref().map(|_| "-oIdentitiesOnly=yes".to_owned()),
+    ];
+    options.into_iter().flatten().collect()
+}
+
+fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+}
+
+fn without_wildcards(path: &str) -> String {
+    path.chars().map(|c| if "*?[".contains(c) { format!("[{c}]") } else { c.to_string() }).collect()
+}
