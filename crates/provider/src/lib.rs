@@ -26,7 +26,7 @@ pub struct Cluster {
 }
 
 /// Where one node is. It is stored in state, and never changes while the node exists.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Place {
     pub node: Node,
