@@ -1,0 +1,81 @@
+//! The provider against real sshd hosts. No Kubernetes runs on them.
+
+#![cfg(test)]
+
+mod claims;
+mod logins;
+mod machines;
+mod preflight;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use keelyard_bundle::Silent;
+use keelyard_hosts::Hosts;
+use keelyard_provider::{Cluster, Machine, Place, Provider};
+use keelyard_spec::{Context, parse, yaml};
+use keelyard_testbed::Bed;
+use serde_json::{Value, json};
+
+const ID: &str = "0123456789ab";
+
+/// What a provider is made from. Each of [`Self::provider`] is a new run of keelyard, with new connections.
+#[derive(Clone)]
+struct Draft {
+    id: &'static str,
+    spec: Value,
+    known: Vec<Place>,
+}
+
+impl Draft {
+    /// The first of these hosts is the control plane.
+    fn new(bed: &Bed, hosts: &[usize]) -> Self {
+        let pools = bed.pools(&hosts[..1], &hosts[1..]);
+        let spec = json!({"name": "demo", "provider": {"hosts": bed.provider()}, "pools": pools});
+        Self { id: ID, spec, known: Vec::new() }
+    }
+
+    fn settings(&mut self) -> &mut Value {
+        &mut self.spec["provider"]["hosts"]
+    }
+
+    fn provider(&self) -> Hosts {
+        let file = yaml::decode("cluster.yaml", self.spec.to_string().as_bytes(), &yaml::Limits::SPEC).unwrap();
+        let spec = parse(&file, &Context::new("/", "/"), None).unwrap().spec;
+        Hosts::new(Cluster { id: self.id.to_owned(), spec, known: self.known.clone() }).unwrap()
+    }
+
+    /// Claims the hosts, and records their places.
+    async fn apply(&mut self) -> Vec<Arc<dyn Machine>> {
+        let provider = self.provider();
+        let survey = provider.survey().await.unwrap();
+        provider.create(&survey, &BTreeMap::new(), Arc::new(Silent)).await.unwrap();
+        self.known = survey.places;
+        self.known.iter().map(|place| provider.machine(place).unwrap()).collect()
+    }
+
+    async fn refusal(&self) -> String {
+        format!("{:#}", self.provider().survey().await.unwrap_err())
+    }
+}
+
+async fn output(machine: &Arc<dyn Machine>, words: &[&str]) -> String {
+    String::from_utf8(machine.run(words, &[]).await.unwrap()).unwrap()
+}
+
+#[track_caller]
+fn assert_one_line_has(text: &str, words: &[&str]) {
+    let found = text.lines().any(|line| words.iter().all(|word| line.contains(word)));
+    assert!(found, "no line has all of {words:?}:\n{text}");
+}
+
+/// Waits for something that gives no sign.
+async fn eventually(what: &str, holds: impl Fn() -> bool) {
+    for _ in 0..600 {
+        if holds() {
+            return;
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+    }
+    panic!("it never happened that {what}");
+}

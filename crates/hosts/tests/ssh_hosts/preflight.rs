@@ -1,0 +1,54 @@
+use keelyard_testbed::Setup;
+
+use super::*;
+
+#[tokio::test]
+#[ignore = "needs root and runc"]
+async fn every_unfit_host_is_refused_at_once() {
+    let bed = Bed::new(5).unwrap();
+    let mut draft = Draft::new(&bed, &[0, 1, 2, 3, 4]);
+    bed[0].write("/etc/ssh/sshd_config.d/strict.conf", "AllowTcpForwarding no\n").unwrap();
+    bed[0].run("systemctl restart ssh; systemd-run busybox httpd -f -p 6443").unwrap();
+    eventually("httpd listens", || bed[0].run("ss -Hltn | grep 6443").is_ok()).await;
+    bed[1].small_disk("/opt", 16).unwrap();
+    bed[1].run("rm /usr/sbin/nft; ip link add tunnel up type vxlan id 7 dstport 8472").unwrap();
+    bed[2].write("/etc/kubernetes/kubelet.conf", "").unwrap();
+    bed[2].write("/var/lib/etcd/default/member", "").unwrap();
+    bed[3].copy(&bed[2].path("/etc/machine-id"), "/etc/machine-id").unwrap();
+    draft.spec["pools"][1]["hosts"][2]["criSocket"] = json!("/run/crio/crio.sock");
+    draft.spec["pools"][1]["hosts"][3]["internalAddress"] = json!("198.19.0.1");
+
+    let refusal = draft.refusal().await;
+    let faults: [&[&str]; 9] = [
+        &["host-1", "forbids TCP forwarding"],
+        &["host-1", "6443/tcp is in use by busybox", "kube-apiserver"],
+        &["host-2", "too full: 16 MiB are free for /opt/keelyard"],
+        &["host-2", "`nft` is missing"],
+        &["host-2", "8472/udp is in use by the kernel"],
+        &["host-3", "another cluster", "/etc/kubernetes/kubelet.conf", "/var/lib/etcd"],
+        &["host-4", "same machine id as host-3"],
+        &["host-4", "no socket at unix:///run/crio/crio.sock"],
+        &["host-5", "198.19.0.1", &format!("it has {}", bed[4].address())],
+    ];
+    faults.iter().for_each(|words| assert_one_line_has(&refusal, words));
+    assert_eq!(refusal.lines().count(), faults.len() + 1, "{refusal}");
+    assert!(bed.iter().all(|host| !host.path("/var/lib/keelyard-node").exists()));
+}
+
+#[tokio::test]
+#[ignore = "needs root and runc"]
+async fn a_host_with_its_own_containerd_and_a_second_address_is_fit() {
+    let bed = Bed::with(&[Setup { containerd: true, ..Setup::default() }]).unwrap();
+    bed[0].run("ip address add 198.19.0.1/24 dev eth0").unwrap();
+    let mut draft = Draft::new(&bed, &[0]);
+    draft.spec["pools"][0]["hosts"][0]["internalAddress"] = json!("198.19.0.1");
+    let provider = draft.provider();
+    let survey = provider.survey().await.unwrap();
+    assert_eq!((survey.places[0].address, survey.warnings), ([198, 19, 0, 1].into(), Vec::new()));
+    assert_eq!(provider.api_endpoint(&survey.places[0]), Some(bed[0].address().to_string()));
+    assert_eq!(provider.other_names(&survey.places[0]), [bed[0].address().to_string()]);
+
+    bed[0].run("systemd-run systemd-socket-activate --listen /run/cri-dockerd.sock true").unwrap();
+    eventually("the second runtime listens", || bed[0].run("ss -Hlx | grep cri-dockerd").is_ok()).await;
+    assert_one_line_has(&draft.refusal().await, &["several container runtimes", "containerd.sock", "cri-dockerd.sock"]);
+}

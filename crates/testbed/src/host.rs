@@ -1,0 +1,214 @@
+//! One host, and what can befall it.
+
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use keelyard_bundle::{Blob, Image};
+use keelyard_model::node_files::paths;
+use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
+
+use crate::container;
+use crate::shell::{new_key, output, sh};
+use crate::site::Site;
+
+/// How a host is installed.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    /// sshd's.
+    pub port: u16,
+    /// A user who may use sudo without a password, and as whom the bed's spec logs in.
+    pub sudo_user: Option<&'static str>,
+    /// Debian's containerd, running, with Debian's config.
+    pub containerd: bool,
+    /// The index of a host to jump through. This machine and the host then cannot reach each other directly.
+    pub behind: Option<usize>,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self { port: 22, sudo_user: None, containerd: false, behind: None }
+    }
+}
+
+pub struct Host {
+    site: Arc<Site>,
+    number: u8,
+    setup: Setup,
+}
+
+impl Host {
+    pub(crate) fn new(site: Arc<Site>, number: u8, setup: Setup) -> Self {
+        Self { site, number, setup }
+    }
+
+    /// Its host name, and its node's.
+    pub fn name(&self) -> String {
+        format!("host-{}", self.number)
+    }
+
+    /// From 1.
+    pub fn number(&self) -> u8 {
+        self.number
+    }
+
+    pub fn address(&self) -> Ipv4Addr {
+        self.site.host_address(self.number)
+    }
+
+    pub fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    /// Runs a shell script as root, without SSH, and gives its output. It stops at the first command that fails.
+    pub fn run(&self, script: &str) -> Result<String> {
+        output(self.command(&["sh", "-ec", script]).stdin(Stdio::null()))
+    }
+
+    /// A command that runs these words as root, without SSH. It ends when the host is powered off.
+    pub fn command(&self, words: &[&str]) -> Command {
+        let mut runc = self.runc();
+        runc.args(["exec", &self.id()]).args(words);
+        runc
+    }
+
+    /// Where this machine sees a file of the host's root file system, even while the host is off.
+    pub fn path(&self, inside: &str) -> PathBuf {
+        self.folder().join("root").join(inside.trim_start_matches('/'))
+    }
+
+    /// Makes the file's folder too.
+    pub fn write(&self, inside: &str, text: &str) -> Result<()> {
+        Ok(fs_err::write(self.room_for(inside)?, text)?)
+    }
+
+    /// Makes the file's folder too, and keeps its mode.
+    pub fn copy(&self, from: &Path, inside: &str) -> Result<()> {
+        Ok(fs_err::copy(from, self.room_for(inside)?).map(drop)?)
+    }
+
+    /// Puts an empty disk of this size at the folder, until the host is powered off.
+    pub fn small_disk(&self, folder: &str, mib: u64) -> Result<()> {
+        let script = r#"mkdir -p "$1"; mount -t tmpfs -o "size=$2m,mode=755" small "$1""#;
+        output(&mut self.command(&["sh", "-ec", script, "sh", folder, &mib.to_string()])).map(drop)
+    }
+
+    /// Puts an image into the host's own containerd.
+    pub fn import(&self, image: &Image) -> Result<()> {
+        let archive = fs_err::File::open(&image.archive.path)?.into_parts().0;
+        output(self.command(&["ctr", "-n", "k8s.io", "images", "import", "--local", "-"]).stdin(archive)).map(drop)
+    }
+
+    /// Gives a host that has its own containerd what keelyard would upload, where keelyard would leave it.
+    pub fn preload(&self, programs: &[&Blob], images: &[&Image]) -> Result<()> {
+        programs.iter().try_for_each(|program| self.copy(&program.path, &paths::stored(&program.sha256)))?;
+        images.iter().try_for_each(|image| {
+            self.import(image)?;
+            let labels = "io.cri-containerd.pinned=pinned keelyard.io/origin=bundle";
+            self.run(&format!("ctr -n k8s.io images label {} {labels}", image.reference)).map(drop)
+        })
+    }
+
+    /// Pulls the plug: the host says goodbye to nobody. Its disk stays.
+    pub fn power_off(&self) -> Result<()> {
+        let (id, switch, number, address) = (self.id(), self.site.switch(), self.number, self.address());
+        if !Path::new("/run/netns").join(&id).exists() {
+            return Ok(());
+        }
+        sh(&format!("ip -n {switch} link delete dev port{number}; ip neighbour flush to {address} dev {switch}"))?;
+        output(self.runc().args(["delete", "--force", &id]))?;
+        sh(&format!("ip netns delete {id}")).map(drop)
+    }
+
+    /// Returns once the host has booted.
+    pub fn power_on(&self) -> Result<()> {
+        let (id, switch, number, address) = (self.id(), self.site.switch(), self.number, self.address());
+        sh(&format!(
+            "ip netns add {id}
+             ip -n {id} link add eth0 address 02:00:00:00:01:{number:02x} type veth peer name port{number} netns {switch}
+             ip -n {switch} link set dev port{number} master br0 up
+             printf '%s\\n' 'link set dev lo up' 'address add {address}/24 dev eth0' 'link set dev eth0 up' \
+                 'route add default via {}' | ip -n {id} -batch -
+             ip neighbour flush to {address} dev {switch}",
+            self.site.gateway()
+        ))?;
+        if self.setup.behind.is_some() {
+            sh(&format!("ip -n {id} route add blackhole {}", self.site.machine()))?;
+        }
+        let folder = self.folder();
+        fs_err::write(folder.join("config.json"), container::config(&id, &self.name(), &folder).to_string())?;
+        let console = fs_err::File::create(folder.join("console"))?.into_parts().0;
+        let mut runc = self.runc();
+        runc.args(["run", "--detach", "--bundle"]).arg(&folder).arg(&id);
+        let status = runc.stdin(Stdio::null()).stdout(console.try_clone()?).stderr(console).status();
+        let booted = status.context("cannot run runc; install it")?.success();
+        ensure!(booted, "{} does not boot: {}", self.name(), fs_err::read_to_string(folder.join("console"))?);
+        self.run(
+            "timeout 60 sh -c 'until [ -S /run/systemd/private ]; do sleep 0.02; done
+                 until systemctl is-system-running --wait | grep -qE \"running|degraded\"; do sleep 0.02; done'
+             systemctl is-active ssh.service || { journalctl --unit ssh.service --lines 20; exit 1; }",
+        )
+        .map(drop)
+    }
+
+    /// Installs the host afresh, with its old address and host key, and boots it.
+    pub fn wipe(&self) -> Result<()> {
+        self.power_off()?;
+        let (folder, root) = (self.folder(), self.path(""));
+        if folder.exists() {
+            unmount(&root, UnmountFlags::DETACH)?;
+            fs_err::remove_dir_all(&folder)?;
+        }
+        for part in ["upper", "work", "root"].into_iter().chain(container::VOLUMES) {
+            fs_err::create_dir_all(folder.join(part))?;
+        }
+        let lower = self.site.root.to_string_lossy().replace('\\', "\\\\").replace(',', "\\,").replace(':', "\\:");
+        let layers = format!("lowerdir={lower},upperdir={0}/upper,workdir={0}/work", folder.display());
+        mount("overlay", &root, "overlay", MountFlags::empty(), std::ffi::CString::new(layers)?.as_c_str())
+            .with_context(|| format!("cannot mount an overlay at {}", root.display()))?;
+
+        if !self.host_key().exists() {
+            new_key(&self.host_key())?;
+        }
+        self.copy(&self.host_key(), "/etc/ssh/ssh_host_ed25519_key")?;
+        self.write("/etc/machine-id", &fs_err::read_to_string("/proc/sys/kernel/random/uuid")?.replace('-', ""))?;
+        let Setup { port, sudo_user, containerd, .. } = self.setup;
+        let mut install = Command::new("chroot");
+        install.arg(root).args(["/bin/sh", "-c", include_str!("install.sh"), "sh", &self.name(), &port.to_string()]);
+        install.args([sudo_user.unwrap_or_default(), &containerd.to_string()]).env("PATH", "/usr/sbin:/usr/bin");
+        output(install.stdin(fs_err::File::open(self.site.key_file().with_extension("pub"))?.into_parts().0))?;
+        self.power_on()
+    }
+
+    /// Like [`Self::wipe`], but the host gets a new key.
+    pub fn reinstall(&self) -> Result<()> {
+        fs_err::remove_file(self.host_key())?;
+        self.wipe()
+    }
+
+    fn id(&self) -> String {
+        format!("{}-{}", self.site.switch(), self.number)
+    }
+
+    fn folder(&self) -> PathBuf {
+        self.site.folder.join("hosts").join(self.number.to_string())
+    }
+
+    fn host_key(&self) -> PathBuf {
+        self.folder().with_extension("key")
+    }
+
+    fn room_for(&self, inside: &str) -> Result<PathBuf> {
+        let path = self.path(inside);
+        fs_err::create_dir_all(path.parent().context("the path names no file")?)?;
+        Ok(path)
+    }
+
+    fn runc(&self) -> Command {
+        let mut runc = Command::new("runc");
+        runc.arg("--root").arg(self.site.folder.join("runc"));
+        runc
+    }
+}

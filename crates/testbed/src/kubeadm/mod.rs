@@ -1,0 +1,51 @@
+//! Stock kubeadm on the testbed's hosts, with a bundle's programs and images.
+
+mod baseline;
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use keelyard_bundle::{Bundle, CNI_PLUGINS};
+use keelyard_spec::release::Part;
+
+pub use self::baseline::{Timings, baseline};
+use crate::Host;
+
+const KUBELET_UNIT: &str = "[Service]\nEnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env\n\
+    ExecStartPre=/bin/sh /usr/local/lib/prepare-kubelet.sh\n\
+    ExecStart=/usr/local/bin/kubelet --config=/var/lib/kubelet/config.yaml --kubeconfig=/etc/kubernetes/kubelet.conf \
+    --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf $KUBELET_KUBEADM_ARGS\n\
+    Restart=always\nRestartSec=1\n";
+
+/// Gives a host that has its own containerd what kubeadm's packages would, and the bundle's images under their own
+/// names. No registry can be reached, so [`Host::import`] any other image that the cluster's pods need.
+pub fn install(host: &Host, bundle: &Bundle) -> Result<()> {
+    ensure!(host.setup().containerd, "kubeadm needs a host with its own containerd");
+    let programs = ["kubeadm", "kubelet", "kubectl"].map(|name| ("/usr/local/bin", name));
+    for (folder, name) in programs.into_iter().chain(CNI_PLUGINS.map(|name| ("/opt/cni/bin", name))) {
+        host.copy(&bundle.file(name)?.path, &format!("{folder}/{name}"))?;
+    }
+    host.write("/usr/local/lib/prepare-kubelet.sh", include_str!("prepare.sh"))?;
+    host.write("/etc/systemd/system/kubelet.service", KUBELET_UNIT)?;
+    let config = format!(
+        "version = 2\n[plugins.'io.containerd.grpc.v1.cri']\nsandbox_image = '{}'\n\
+         restrict_oom_score_adj = true\ndisable_hugetlb_controller = true\n\
+         [plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes.runc]\n\
+         runtime_type = 'io.containerd.runc.v2'\noptions.SystemdCgroup = {}\n",
+        bundle.image(Part::Pause)?.reference,
+        has_cgroup_v2()
+    );
+    host.write("/etc/containerd/config.toml", &config)?;
+    host.run("mkdir -p /etc/cni/net.d; systemctl daemon-reload; systemctl restart containerd")?;
+    bundle.images.iter().try_for_each(|image| host.import(image))
+}
+
+/// Runs a `kubeadm join …` command line on a host that has had [`install`]. Preflight's complaints are about the
+/// host being a container, and are ignored.
+pub fn join(host: &Host, command_line: &str) -> Result<()> {
+    host.run(&format!("{} --ignore-preflight-errors=all", command_line.trim())).map(drop)
+}
+
+fn has_cgroup_v2() -> bool {
+    Path::new("/sys/fs/cgroup/cgroup.controllers").exists()
+}

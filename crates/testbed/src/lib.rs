@@ -1,0 +1,141 @@
+//! Real SSH hosts for tests and benchmarks: runc containers with systemd and sshd, which reach nothing but each
+//! other and this machine. It needs root, runc, iproute2, OpenSSH's client and, for the first run, the network.
+//!
+//! ```no_run
+//! let bed = keelyard_testbed::Bed::new(3)?;
+//! let spec = format!("name: demo\nkubernetes: {{source: packages}}\n{}", bed.spec(&[0], &[1, 2]));
+//! bed[2].power_off()?;
+//! assert_eq!(bed[0].run("hostname")?, "host-1\n");
+//! # anyhow::Ok(())
+//! ```
+
+mod container;
+mod host;
+pub mod kubeadm;
+mod shell;
+mod site;
+
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, ensure};
+use futures::executor::block_on;
+use keelyard_bundle::{Bundle, Cache, Request, Silent};
+use keelyard_spec::{Arch, Source, Version};
+use serde_json::{Value, json};
+
+pub use self::host::{Host, Setup};
+use self::site::Site;
+
+/// Hosts on one network, named `host-1` and so on. It is a slice of them. Dropping it removes everything; what a
+/// killed process leaves is removed when the next bed is made.
+pub struct Bed {
+    hosts: Vec<Host>,
+    site: Arc<Site>,
+}
+
+impl Bed {
+    /// Boots plain hosts, which have no container runtime.
+    pub fn new(count: usize) -> Result<Self> {
+        Self::with(&vec![Setup::default(); count])
+    }
+
+    /// Boots one host for each setup.
+    pub fn with(setups: &[Setup]) -> Result<Self> {
+        ensure!(rustix::process::geteuid().is_root(), "the testbed needs root");
+        ensure!(setups.len() <= site::MOST_HOSTS, "a bed has at most {} hosts", site::MOST_HOSTS);
+        let root = block_on(cache()?.node_root(Arc::new(Silent)))?;
+        let site = Arc::new(Site::new(root)?);
+        shell::new_key(&site.key_file())?;
+        // So that the config and the agent of whoever runs the tests play no part.
+        fs_err::write(site.folder.join("ssh_config"), "IdentityAgent none\n")?;
+        let hosts: Vec<_> =
+            setups.iter().zip(1..).map(|(setup, n)| Host::new(site.clone(), n, setup.clone())).collect();
+        in_parallel(&hosts, Host::wipe)?;
+        Ok(Self { hosts, site })
+    }
+
+    /// A folder for a test's own files, which goes with the bed.
+    pub fn folder(&self) -> &Path {
+        &self.site.folder
+    }
+
+    /// The private key that every host accepts, for root and for [`Setup::sudo_user`].
+    pub fn key_file(&self) -> PathBuf {
+        self.site.key_file()
+    }
+
+    pub fn known_hosts_file(&self) -> PathBuf {
+        self.folder().join("known_hosts")
+    }
+
+    pub fn ssh_config(&self) -> PathBuf {
+        self.folder().join("ssh_config")
+    }
+
+    /// The value of a spec's `provider.hosts`.
+    pub fn provider(&self) -> Value {
+        json!({
+            "user": "root",
+            "keyFile": self.key_file(),
+            "knownHostsFile": self.known_hosts_file(),
+            "sshConfig": self.ssh_config(),
+        })
+    }
+
+    /// The value of a spec's `pools`: `control`, and `workers` if there are any, of the hosts at these indexes.
+    pub fn pools(&self, control_plane: &[usize], workers: &[usize]) -> Value {
+        let pools = [("control", "control-plane", control_plane), ("workers", "worker", workers)];
+        let pools = pools.into_iter().filter(|(.., members)| !members.is_empty()).map(|(name, role, members)| {
+            json!({"name": name, "role": role, "hosts": Vec::from_iter(members.iter().map(|n| self.entry(*n)))})
+        });
+        pools.collect()
+    }
+
+    /// The `provider` and `pools` of a spec, as two lines of YAML.
+    pub fn spec(&self, control_plane: &[usize], workers: &[usize]) -> String {
+        format!("provider: {}\npools: {}\n", json!({"hosts": self.provider()}), self.pools(control_plane, workers))
+    }
+
+    fn entry(&self, index: usize) -> Value {
+        let (host, setup) = (&self[index], self[index].setup());
+        let mut entry = json!({"address": host.address(), "name": host.name()});
+        if let Some(user) = setup.sudo_user {
+            entry["user"] = json!(user);
+        }
+        if setup.port != Setup::default().port {
+            entry["port"] = json!(setup.port);
+        }
+        if let Some(jump) = setup.behind.map(|jump| &self[jump]) {
+            entry["jump"] = json!(format!("root@{}:{}", jump.address(), jump.setup().port));
+        }
+        entry
+    }
+}
+
+impl Deref for Bed {
+    type Target = [Host];
+
+    fn deref(&self) -> &[Host] {
+        &self.hosts
+    }
+}
+
+/// The cache that keelyard itself would use.
+pub fn cache() -> Result<Cache> {
+    Cache::open(Cache::default_dir()?)
+}
+
+/// The bundle of source `packages`, fetched if need be.
+pub fn bundle(version: Version) -> Result<Bundle> {
+    block_on(cache()?.fetch(&Request::new(Source::Packages, version, Arch::NATIVE), Arc::new(Silent)))
+}
+
+/// Does the work for every host at once, and gives the first error.
+pub fn in_parallel(hosts: &[Host], work: impl Fn(&Host) -> Result<()> + Sync) -> Result<()> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = hosts.iter().map(|host| scope.spawn(|| work(host))).collect();
+        threads.into_iter().try_for_each(|thread| thread.join().map_err(|_| anyhow!("the work panicked"))?)
+    })
+}

@@ -1,0 +1,24 @@
+//! Running programs on this machine.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+/// Gives the program's output, or all that it said if it fails.
+pub fn output(command: &mut Command) -> Result<String> {
+    let done = command.output().with_context(|| format!("cannot run {}", command.get_program().display()))?;
+    let [stdout, stderr] = [done.stdout, done.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    ensure!(done.status.success(), "{command:?} failed ({}):\n{stdout}{stderr}", done.status);
+    Ok(stdout)
+}
+
+/// Runs a script that stops at its first failure.
+pub fn sh(script: &str) -> Result<String> {
+    output(Command::new("sh").args(["-ec", script]).stdin(Stdio::null()))
+}
+
+/// Makes an SSH key, with its `.pub` file beside it.
+pub fn new_key(path: &Path) -> Result<()> {
+    output(Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f"]).arg(path)).map(drop)
+}

@@ -1,0 +1,24 @@
+//! The testbed's own promises.
+
+use std::process::Command;
+
+use keelyard_testbed::Bed;
+
+#[test]
+#[ignore = "needs root and runc"]
+fn beds_are_sealed_from_each_other_and_leave_nothing() {
+    let (one, other) = (Bed::new(2).unwrap(), Bed::new(1).unwrap());
+    let greeting = |address| one[0].run(&format!("timeout 2 bash -c 'head -c 4 </dev/tcp/{address}/22'"));
+    assert_eq!(greeting(one[1].address()).unwrap(), "SSH-");
+    assert!(greeting(other[0].address()).is_err());
+
+    let (folder, slot) = (one.folder().display().to_string(), one[0].address().octets()[2]);
+    let traces = || {
+        let all = "ip -o link; ip netns; cat /proc/mounts; find /sys/fs/cgroup -type d";
+        let script = format!("({all}) | grep -E 'kybed{slot}\\b|{folder}/'; ls -d {folder}");
+        String::from_utf8(Command::new("sh").args(["-c", &script]).output().unwrap().stdout).unwrap()
+    };
+    assert!(traces().contains("cgroup"));
+    drop(one);
+    assert_eq!(traces(), "");
+}
