@@ -1,0 +1,123 @@
+//! `keelyard-node`: what keelyard, systemd and pods run on a node.
+
+mod probe;
+
+use std::io::{self, BufWriter, Read, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use clap::Parser;
+use keelyard_node::protocol::Request;
+use keelyard_node::services::{api_proxy, pod_network};
+use keelyard_node::tasks;
+use keelyard_spec::Ipv4Net;
+use serde::Serialize;
+
+/// The part of keelyard that runs on a node. keelyard installs and calls it.
+#[derive(Parser)]
+#[command(name = "keelyard-node", version)]
+enum Command {
+    /// Answer one request: JSON on standard input, JSON on standard output
+    Call,
+    /// Give kubelet the kernel settings and mounts that it needs
+    PrepareKubelet,
+    /// Lead this node's connections to a ready API server
+    ApiProxy {
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+    },
+    /// Back the cluster up at each multiple of a period, while this node leads etcd
+    BackupSchedule {
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+        #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
+        every_seconds: u64,
+    },
+    /// Write one encrypted backup to standard output
+    Backup {
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+    },
+    /// Keep the routes of the builtin pod network
+    PodNetwork {
+        #[arg(long, value_name = "NAME", env = "NODE_NAME")]
+        node_name: String,
+        #[arg(long, value_name = "CIDR")]
+        pod_cidr: Ipv4Net,
+        #[arg(long, value_name = "CIDR")]
+        service_cidr: Ipv4Net,
+        /// The tunnel's UDP port
+        #[arg(long)]
+        port: u16,
+        /// The node's API proxy. Without one, the `kubernetes` Service is used
+        #[arg(long, value_name = "HOST:PORT")]
+        api: Option<String>,
+    },
+    /// Take this machine out of its cluster, and leave it as keelyard found it
+    Reset {
+        /// Refuse if the machine belongs to a cluster with another id
+        #[arg(long, value_name = "ID")]
+        cluster: Option<String>,
+    },
+    /// Try the network from here
+    #[command(subcommand)]
+    Probe(probe::Command),
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    // One thread: several of these run on every node, and each mostly waits.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    match runtime.context("cannot start").and_then(|runtime| runtime.block_on(run(command))) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Call => print_json(&tasks::answer(read_request()?).await?),
+        Command::PrepareKubelet => keelyard_node::prepare_kubelet(),
+        Command::ApiProxy { config } => api_proxy::run(&config).await,
+        Command::BackupSchedule { config, every_seconds } => {
+            tasks::backup::schedule(&config, Duration::from_secs(every_seconds)).await
+        }
+        Command::Backup { config } => {
+            let mut out = BufWriter::new(io::stdout().lock());
+            tasks::backup::stream(&config, &mut out).await?;
+            out.flush().context("cannot write the backup")
+        }
+        Command::PodNetwork { node_name, pod_cidr, service_cidr, port, api } => {
+            let network = pod_network::Network { pod_cidr, service_cidr, port };
+            pod_network::run(pod_network::Options::new(node_name, network, api)).await
+        }
+        Command::Reset { cluster } => tasks::reset(cluster.as_deref()).await,
+        Command::Probe(probe) => probe::run(probe).await,
+    }
+}
+
+fn read_request() -> Result<Request> {
+    let mut json = Vec::new();
+    io::stdin().read_to_end(&mut json).context("cannot read the request")?;
+    // serde's own words may quote a value, and requests hold keys.
+    serde_json::from_slice(&json).map_err(|error| match error.is_eof() {
+        true => anyhow!("the request is cut short after {} bytes", json.len()),
+        false => anyhow!(
+            "cannot read the request at line {}, column {}; keelyard and keelyard-node must come from one build",
+            error.line(),
+            error.column()
+        ),
+    })
+}
+
+/// Prints one line.
+fn print_json(value: &impl Serialize) -> Result<()> {
+    let mut line = serde_json::to_vec(value)?;
+    line.push(b'\n');
+    io::stdout().write_all(&line).context("cannot write the answer")
+}

@@ -1,0 +1,59 @@
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Subcommand;
+use keelyard_node::services::probe::{self, Port, Target, Until};
+
+use crate::print_json;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Echo on each port that is free, until standard input closes. Prints one line of JSON once they answer
+    Listen {
+        #[arg(long, default_value = "0.0.0.0")]
+        address: IpAddr,
+        /// Stop after this long, whatever becomes of standard input
+        #[arg(long)]
+        seconds: Option<u64>,
+        /// As in 80 or 53/udp
+        ports: Vec<Port>,
+    },
+    /// Try each target, and print what came of it as JSON
+    Connect {
+        /// How long to wait for each answer
+        #[arg(long, value_name = "MILLISECONDS", default_value_t = 1000)]
+        timeout_ms: u64,
+        /// As in 192.0.2.1:80 or 192.0.2.1:53/udp
+        targets: Vec<Target>,
+    },
+    /// Wait until a DNS server resolves a name to an address
+    Dns {
+        /// The server's address
+        server: IpAddr,
+        name: String,
+        /// The address that the name must have
+        expected: Ipv4Addr,
+        #[arg(long, default_value_t = 53)]
+        port: u16,
+        /// How long to keep asking
+        #[arg(long, default_value_t = 30)]
+        seconds: u64,
+    },
+}
+
+pub async fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Listen { address, seconds, ports } => {
+            let listening = probe::listen(address, &ports).await?;
+            print_json(&listening)?;
+            listening.serve(seconds.map(Duration::from_secs).map_or(Until::StdinCloses, Until::Elapsed)).await
+        }
+        Command::Connect { timeout_ms, targets } => {
+            print_json(&probe::connect(&targets, Duration::from_millis(timeout_ms)).await)
+        }
+        Command::Dns { server, name, expected, port, seconds } => {
+            probe::dns(SocketAddr::new(server, port), &name, expected, Duration::from_secs(seconds)).await
+        }
+    }
+}

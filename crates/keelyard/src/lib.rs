@@ -1,1 +1,0 @@
-//! Turns one YAML file into a working Kubernetes cluster, and keeps it working.

@@ -1,0 +1,110 @@
+//! The terminal: results go to standard output, everything else to standard error.
+
+pub mod progress;
+mod table;
+
+use std::io::{self, BufRead, ErrorKind, IsTerminal, Write};
+
+use anyhow::{Context, Result};
+use clap::builder::styling::{AnsiColor, Style};
+use keelyard_spec::Report;
+use serde::Serialize;
+pub use table::Table;
+
+/// Writes a result. A reader that has left, as `head` does, is no failure.
+pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
+    let mut out = io::stdout().lock();
+    match out.write_all(text.as_ref()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        other => other.context("cannot write to standard output"),
+    }
+}
+
+pub fn print_line(text: impl std::fmt::Display) -> Result<()> {
+    print(format!("{text}\n"))
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    print_line(serde_json::to_string_pretty(value)?)
+}
+
+/// Writes a line to standard error, above any progress bars. Work goes on if nobody reads it.
+pub fn say(text: impl std::fmt::Display) {
+    let line = format!("{text}\n");
+    let _ = progress::suspend(|| io::stderr().write_all(line.as_bytes()));
+}
+
+pub fn error(text: impl std::fmt::Display) {
+    say(format_args!("{}: {text}", heading("error", AnsiColor::BrightRed)));
+}
+
+pub fn warning(text: impl std::fmt::Display) {
+    say(format_args!("{}: {text}", heading("warning", AnsiColor::Yellow)));
+}
+
+/// Shows errors and warnings with their source lines.
+pub fn findings(report: &Report) {
+    if !report.is_empty() {
+        say(report.render(has_colour()));
+    }
+}
+
+fn heading(word: &str, colour: AnsiColor) -> String {
+    let style = if has_colour() { colour.on_default().bold() } else { Style::new() };
+    format!("{style}{word}{style:#}")
+}
+
+/// Whether standard error can redraw its lines.
+fn is_live() -> bool {
+    io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|name| name != "dumb")
+}
+
+fn has_colour() -> bool {
+    is_live() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// Whether there is a person to ask.
+pub fn can_ask() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+/// Anything but a yes is a no.
+pub fn ask(question: &str) -> Result<bool> {
+    progress::suspend(|| {
+        write!(io::stderr(), "{question} [y/N] ")?;
+        let mut answer = String::new();
+        if io::stdin().lock().read_line(&mut answer).context("cannot read the answer")? == 0 {
+            writeln!(io::stderr())?;
+        }
+        Ok(["y", "yes"].iter().any(|yes| answer.trim().eq_ignore_ascii_case(yes)))
+    })
+}
+
+/// `1 node`, `2 nodes`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// One word of a command that the user can paste into a shell.
+pub fn shell_word(word: &str) -> String {
+    let is_plain = |character: char| character.is_ascii_alphanumeric() || "/._-+:@,".contains(character);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shell_reads_each_word_back_as_it_was() {
+        for word in ["/var/lib/a.b", "", "two words", "it's $HOME `id` \\ *", "~"] {
+            let script = format!("printf %s {}", shell_word(word));
+            let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+            assert_eq!(String::from_utf8(output.stdout).unwrap(), word);
+        }
+    }
+}
