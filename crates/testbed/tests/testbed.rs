@@ -2,7 +2,8 @@
 
 use std::process::Command;
 
-use keelyard_testbed::Bed;
+use keelyard_spec::{Source, release};
+use keelyard_testbed::{Bed, bundle, kubeadm};
 
 #[test]
 #[ignore = "needs root and runc"]
@@ -21,4 +22,14 @@ fn beds_are_sealed_from_each_other_and_leave_nothing() {
     assert!(traces().contains("cgroup"));
     drop(one);
     assert_eq!(traces(), "");
+}
+
+#[test]
+#[ignore = "needs root, runc and the bundle"]
+fn stock_kubeadm_makes_a_cluster_whose_dns_answers() {
+    let timings = kubeadm::baseline(&bundle(release::newest(Source::Packages)).unwrap(), 1, 2).unwrap();
+    println!("{timings:.1?}");
+    assert!(
+        [timings.booted, timings.initialised, timings.joined, timings.nodes_ready, timings.dns_answers].is_sorted()
+    );
 }

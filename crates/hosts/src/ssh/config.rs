@@ -14,15 +14,27 @@ const DEFAULTS: &str =
     "ConnectTimeout 10\nServerAliveInterval 5\nServerAliveCountMax 4\nCiphers ^aes128-gcm@openssh.com\n";
 const USUAL_KEYS: [&str; 3] = ["id_ed25519", "id_ecdsa", "id_rsa"];
 
-/// Whether the user's own config forbids recording an unknown key for this host.
-pub fn wants_known_keys_only(route: &Route) -> bool {
-    let mut ssh = Command::new("ssh");
-    if let Some(config) = &route.ssh_config {
-        ssh.arg("-F").arg(config);
+/// What the user's own config says about a host.
+#[derive(Clone, Copy, Default)]
+pub struct Own {
+    pub known_keys_only: bool,
+    pub has_proxy: bool,
+}
+
+impl Own {
+    pub fn read(route: &Route) -> Self {
+        let mut ssh = Command::new("ssh");
+        if let Some(config) = &route.ssh_config {
+            ssh.arg("-F").arg(config);
+        }
+        // A config that cannot be read is reported by the login.
+        let output = ssh.args(options(route)).args(["-G", "--", &route.address]).stdin(Stdio::null()).output();
+        let settings = output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();
+        Self {
+            known_keys_only: settings.contains("\nstricthostkeychecking true\n"),
+            has_proxy: settings.contains("\nproxyjump ") || settings.contains("\nproxycommand "),
+        }
     }
-    // A config that cannot be read is reported by the login.
-    let output = ssh.args(["-G", "--", &route.address]).stdin(Stdio::null()).output();
-    output.is_ok_and(|output| String::from_utf8_lossy(&output.stdout).contains("\nstricthostkeychecking true\n"))
 }
 
 pub fn text(route: &Route, known_keys_only: bool) -> String {

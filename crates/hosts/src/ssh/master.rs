@@ -60,8 +60,8 @@ impl Master {
         log.0.set_len(0)?;
         let hold = words::line(&["/bin/sh", "-c", &format!("echo {GREETING} $SSH_CONNECTION; exec cat")]);
         ssh.args(["-oControlMaster=yes", "--", &route.address, &hold]);
-        // In a group of its own, Ctrl-C does not cut the connection under a command that is winding up.
-        ssh.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.0.try_clone()?).process_group(0);
+        // It stays in this process group: it reads the terminal for commands, which a background group may not.
+        ssh.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.0.try_clone()?);
         let mut child = ssh.spawn().context("cannot run ssh; install the package openssh-client")?;
         let stdout = child.stdout.take().context("ssh has no output")?;
 

@@ -27,6 +27,8 @@ use crate::route::Route;
 
 /// sshd allows ten sessions on a connection.
 const UPLOADS_AT_ONCE: usize = 4;
+/// A jump host's sshd starts to drop logins when ten are under way.
+static LOGINS_BY_PROXY: Semaphore = Semaphore::const_new(8);
 const SSH_FAILED: i32 = 255;
 
 /// Clones share one connection, which is made on first use and again after it is lost.
@@ -38,7 +40,7 @@ struct Shared {
     route: Route,
     socket: PathBuf,
     config: PathBuf,
-    config_written: OnceLock<Result<(), String>>,
+    config_written: OnceLock<Result<config::Own, String>>,
     log: Log,
     master: Mutex<Option<Master>>,
     uploads: Semaphore,
@@ -85,7 +87,8 @@ impl Session {
         let mut slot = self.0.master.lock().await;
         if !slot.as_mut().is_some_and(Master::is_alive) {
             let session = self.clone();
-            tokio::task::spawn_blocking(move || session.prepare()).await??;
+            let own = tokio::task::spawn_blocking(move || session.prepare()).await??;
+            let _turn = if own.has_proxy { Some(LOGINS_BY_PROXY.acquire().await?) } else { None };
             *slot = Some(Master::connect(self.ssh(), &self.0.route, &self.0.socket, &self.0.log).await?);
         }
         MutexGuard::try_map(slot, Option::as_mut).map_err(|_| anyhow!("there is no connection"))
@@ -95,9 +98,9 @@ impl Session {
         self.master().await.map_err(|cause| anyhow!("cannot reach {} ({}): {cause:#}", self.0.name, self.0.route))
     }
 
-    fn prepare(&self) -> Result<()> {
+    fn prepare(&self) -> Result<config::Own> {
         let Shared { route, config, config_written, .. } = &*self.0;
-        let write = || -> Result<()> {
+        let write = || -> Result<config::Own> {
             for (field, path) in [("keyFile", &route.key_file), ("sshConfig", &route.ssh_config)] {
                 path.iter()
                     .try_for_each(|path| fs_err::File::open(path).map(drop))
@@ -106,7 +109,9 @@ impl Session {
             if let Some(folder) = route.known_hosts_file.as_deref().and_then(Path::parent) {
                 fs_err::create_dir_all(folder).context("check `knownHostsFile`")?;
             }
-            Ok(fs_err::write(config, config::text(route, config::wants_known_keys_only(route)))?)
+            let own = config::Own::read(route);
+            fs_err::write(config, config::text(route, own.known_keys_only))?;
+            Ok(own)
         };
         config_written
             .get_or_init(|| write().map_err(|error| format!("{error:#}")))

@@ -128,3 +128,14 @@ async fn each_failed_login_names_its_host_and_cause_and_no_host_is_touched() {
     }
     assert!(!refusal.contains("host-1") && !bed[0].path("/var/lib/keelyard-node").exists(), "{refusal}");
 }
+
+#[tokio::test]
+#[ignore = "needs root and runc"]
+async fn a_jump_host_is_not_flooded_with_logins() {
+    let mut setups = vec![Setup { behind: Some(0), ..Setup::default() }; 15];
+    setups[0].behind = None;
+    let bed = Bed::with(&setups).unwrap();
+    bed[0].run("echo MaxStartups 10 >/etc/ssh/sshd_config.d/strict.conf; systemctl restart ssh").unwrap();
+    let survey = Draft::new(&bed, &Vec::from_iter(1..15)).provider().survey().await.unwrap();
+    assert_eq!(survey.places.len(), 14);
+}
