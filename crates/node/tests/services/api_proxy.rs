@@ -123,7 +123,10 @@ async fn a_dead_backend_loses_its_connections_once_another_is_ready() {
     let proxy = Proxy::start(&ca, &[&a, &b], Some(&a)).await;
     let (mut stream, _) = proxy.connect().await;
     let _queued = a.drop_packets().await;
-    a.checked().await;
+    // No check reaches the dead one any more, so those of the other tell that the proxy has had time to notice.
+    for _ in 0..4 {
+        b.checked().await;
+    }
     assert!(echoes(&mut stream).await);
     b.mood.send_replace(READY);
     let cut = timeout(PATIENCE, stream.read_u8()).await.unwrap().unwrap_err();
@@ -182,10 +185,17 @@ async fn running_out_of_descriptors_is_survived() {
     for _ in 0..LIMIT {
         crowd.push(TcpStream::connect(proxy.address).await.unwrap());
     }
-    let descriptors = format!("/proc/{}/fd", child.0.id());
-    eventually("the limit", async || fs_err::read_dir(&descriptors).unwrap().count() as u64 == LIMIT).await;
+    // It may also have inherited some above the limit.
+    let is_open = |descriptor| Path::new(&format!("/proc/{}/fd/{descriptor}", child.0.id())).is_symlink();
+    let is_full = async || (0..LIMIT).filter(|descriptor| !is_open(*descriptor)).count() < 2;
+    eventually("no room for another connection", is_full).await;
     a.checked().await;
     assert!(echoes(&mut early).await);
     drop(crowd);
-    assert_eq!(timeout(Duration::from_secs(25), proxy.connect()).await.unwrap().1, b'a');
+    let is_served = async || {
+        let mut stream = TcpStream::connect(proxy.address).await.unwrap();
+        stream.write_u8(b'.').await.is_ok() && stream.read_u8().await.is_ok_and(|name| name == b'a')
+    };
+    // Sooner than waiting clients would give up by themselves.
+    timeout(Duration::from_secs(25), eventually("service again", is_served)).await.unwrap();
 }

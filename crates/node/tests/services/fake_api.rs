@@ -82,7 +82,9 @@ impl FakeApi {
     /// Returns once the proxy has certainly digested an answer given after this call.
     pub async fn checked(&self) {
         let before = *self.checks.borrow();
-        self.checks.subscribe().wait_for(|&checks| checks >= before + 2).await.unwrap();
+        let mut checks = self.checks.subscribe();
+        let twice = tokio::time::timeout(crate::support::PATIENCE, checks.wait_for(|&checks| checks >= before + 2));
+        twice.await.expect("the proxy has stopped checking").unwrap();
     }
 
     async fn serve(self, mut stream: TcpStream) -> io::Result<()> {

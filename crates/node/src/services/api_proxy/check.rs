@@ -137,6 +137,6 @@ fn is_unreachable(error: &io::Error) -> bool {
 }
 
 /// Running out of descriptors says nothing about the backend.
-fn is_our_shortage(error: &io::Error) -> bool {
+pub fn is_our_shortage(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }

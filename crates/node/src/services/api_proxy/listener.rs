@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Shared;
 use super::backend::{Backend, Health};
+use super::check::is_our_shortage;
 
 /// How long a connection waits for a ready backend. Kubernetes' clients give a TLS handshake ten seconds.
 const HOLD: Duration = Duration::from_secs(8);
@@ -85,7 +86,7 @@ impl Connection {
         self.shared.held.fetch_add(1, Ordering::Relaxed);
         let found = timeout(GIVE_UP, self.find_backend()).await;
         self.shared.held.fetch_sub(1, Ordering::Relaxed);
-        let (backend, mut server) = found?;
+        let (backend, mut server) = found??;
         for stream in [&client, &server] {
             stream.set_nodelay(true)?;
             // Ends connections to a dead machine when there is no other backend to prefer.
@@ -109,7 +110,7 @@ impl Connection {
         self.shared.routes.borrow().get(&self.listener).cloned().unwrap_or_default()
     }
 
-    async fn find_backend(&self) -> (Arc<Backend>, TcpStream) {
+    async fn find_backend(&self) -> io::Result<(Arc<Backend>, TcpStream)> {
         let hold_until = Instant::now() + HOLD;
         let mut changed = self.shared.changed.subscribe();
         loop {
@@ -119,11 +120,12 @@ impl Connection {
             for backend in candidates {
                 tokio::select! {
                     biased;
-                    connected = timeout(CONNECT_TIMEOUT, TcpStream::connect(backend.address)) => {
-                        if let Ok(Ok(server)) = connected {
-                            return (backend, server);
-                        }
-                    }
+                    connected = timeout(CONNECT_TIMEOUT, TcpStream::connect(backend.address)) => match connected {
+                        Ok(Ok(server)) => return Ok((backend, server)),
+                        // If waiting clients hold every descriptor, none can go on until one is turned away.
+                        Ok(Err(error)) if is_our_shortage(&error) => return Err(error),
+                        _ => {}
+                    },
                     () = self.until_cut(&backend) => {}
                 }
             }
