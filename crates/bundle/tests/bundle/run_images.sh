@@ -18,7 +18,7 @@ ip link set lo up
 printf 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]\n' >config.toml
 # In memory, since overlayfs cannot stack on itself.
 containerd --config config.toml --root /run/containerd-data >containerd.log 2>&1 &
-for _ in $(seq 100); do ctr version >/dev/null 2>&1 && break || sleep 0.1; done
+for _ in $(seq 100); do if ctr version >/dev/null 2>&1; then break; else sleep 0.1; fi; done
 for archive in images/*; do ctr images import "$archive"; done
 
 run() {
@@ -49,6 +49,7 @@ ctr run -d --null-io --cgroup '' --net-host --mount type=bind,src=/run/Corefile,
     localhost/keelyard/coredns:1.8.4 keelyard-test-dns
 trap 'ctr tasks rm -f keelyard-test-dns' EXIT
 grep '^Uid:.65532' "/proc/$(ctr tasks ls | awk '/keelyard-test-dns/ {print $2}')/status"
+# shellcheck disable=SC2016 # The container's shell expands it.
 flags=--net-host run toolbox:1 sh -c \
     'for _ in $(seq 100); do nslookup -type=a test.example 127.0.0.1 && break || sleep 0.1; done' | grep -F 192.0.2.7
 
