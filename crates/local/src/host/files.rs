@@ -1,0 +1,127 @@
+//! Files and folders with exact modes, whatever the umask, and versioned records.
+
+use std::fs::Permissions;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub const OPEN: u32 = 0o755;
+pub const CLOSED: u32 = 0o700;
+const RECORD_VERSION: u64 = 1;
+
+/// Makes the folder with this mode, and missing parents open to all. What exists stays as it is.
+pub fn folder(path: &Path, mode: u32) -> Result<()> {
+    if let Some(parent) = path.parent().filter(|parent| !parent.exists()) {
+        folder(parent, OPEN)?;
+    }
+    match std::fs::DirBuilder::new().mode(mode).create(path) {
+        Ok(()) => set_mode(path, mode),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        Err(error) => Err(error).with_context(|| format!("cannot make {}", path.display())),
+    }
+}
+
+pub fn set_mode(path: &Path, mode: u32) -> Result<()> {
+    Ok(fs_err::set_permissions(path, Permissions::from_mode(mode))?)
+}
+
+/// Writes a file that all may read. One that exists keeps its inode, so a bind mount of it shows the new text.
+pub fn write(path: &Path, text: &str) -> Result<()> {
+    fs_err::write(path, text)?;
+    set_mode(path, 0o644)
+}
+
+/// The names in a folder, sorted; none if it cannot be read.
+pub fn names(folder: &Path) -> Vec<String> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort();
+    names
+}
+
+/// Removes a file or a whole folder, if it is there.
+pub fn remove(path: &Path) -> io::Result<()> {
+    let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
+    match if is_folder { fs_err::remove_dir_all(path) } else { fs_err::remove_file(path) } {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        outcome => outcome,
+    }
+}
+
+pub fn last_lines(text: &[u8], count: usize) -> String {
+    let text = String::from_utf8_lossy(text);
+    let lines: Vec<_> = text.trim().lines().collect();
+    lines[lines.len().saturating_sub(count)..].join("\n  ")
+}
+
+pub fn end_of_log(path: &Path) -> String {
+    last_lines(&std::fs::read(path).unwrap_or_default(), 12)
+}
+
+fn encode(record: &impl Serialize) -> Result<String> {
+    let mut value = serde_json::to_value(record)?;
+    value["version"] = RECORD_VERSION.into();
+    Ok(format!("{value:#}\n"))
+}
+
+/// Writes a record that outlasts a power cut.
+pub fn save(path: &Path, record: &impl Serialize) -> Result<()> {
+    keelyard_engine::write_atomically(path, encode(record)?, 0o644)
+}
+
+pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let bytes = match fs_err::read(path) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(None),
+        bytes => bytes?,
+    };
+    let damaged = || format!("{} is damaged: restore it, or delete its cluster", path.display());
+    let value: Value = serde_json::from_slice(&bytes).with_context(damaged)?;
+    let version = value["version"].as_u64().with_context(damaged)?;
+    ensure!(version <= RECORD_VERSION, "{} was written by a newer keelyard: upgrade keelyard", path.display());
+    serde_json::from_value(value).with_context(damaged)
+}
+
+/// Writes a record of something that runs, which need not outlast a power cut and so waits for no disk.
+pub fn note(path: &Path, record: &impl Serialize) -> Result<()> {
+    let unfinished = path.with_extension("unfinished");
+    fs_err::write(&unfinished, encode(record)?)?;
+    Ok(fs_err::rename(unfinished, path)?)
+}
+
+/// Reads what [`note`] wrote. Where /run is on disk, a power cut may have torn it, and then nothing runs.
+pub fn recall<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    serde_json::from_slice(&std::fs::read(path).ok()?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_record_is_missing_whole_damaged_or_too_new() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("record.json");
+        assert_eq!(load::<Value>(&path).unwrap(), None);
+        save(&path, &json!({"a": 1})).unwrap();
+        assert_eq!(load::<Value>(&path).unwrap(), Some(json!({"a": 1, "version": 1})));
+        for (text, said) in [("{", "record.json is damaged"), ("[]", "damaged"), (r#"{"version": 2}"#, "newer")] {
+            std::fs::write(&path, text).unwrap();
+            assert!(load::<Value>(&path).unwrap_err().to_string().contains(said), "{text}");
+        }
+    }
+
+    #[test]
+    fn only_the_last_folder_is_closed() {
+        let dir = tempfile::tempdir().unwrap();
+        folder(&dir.path().join("a/b"), CLOSED).unwrap();
+        let mode = |path| dir.path().join(path).metadata().unwrap().permissions().mode() & 0o777;
+        assert_eq!(["a", "a/b"].map(mode), [OPEN, CLOSED]);
+    }
+}

@@ -1,0 +1,100 @@
+//! runc's configuration of a node. No I/O.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::disk;
+use crate::host::tool::ROOT_PATH;
+use crate::layout::NodeLayout;
+use crate::network::namespace;
+
+/// In the order of their bits.
+const CAPABILITIES: &str = "CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KILL SETGID SETUID SETPCAP \
+    LINUX_IMMUTABLE NET_BIND_SERVICE NET_BROADCAST NET_ADMIN NET_RAW IPC_LOCK IPC_OWNER SYS_MODULE SYS_RAWIO \
+    SYS_CHROOT SYS_PTRACE SYS_PACCT SYS_ADMIN SYS_BOOT SYS_NICE SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG MKNOD LEASE \
+    AUDIT_WRITE AUDIT_CONTROL SETFCAP MAC_OVERRIDE MAC_ADMIN SYSLOG WAKE_ALARM BLOCK_SUSPEND AUDIT_READ PERFMON BPF \
+    CHECKPOINT_RESTORE";
+/// These act on the whole machine, and no node needs them.
+const WITHHELD: [&str; 3] = ["SYS_MODULE", "SYS_RAWIO", "SYS_TIME"];
+/// Settings that no namespace keeps from the machine.
+const READ_ONLY: [&str; 9] = [
+    "/proc/sys/abi",
+    "/proc/sys/debug",
+    "/proc/sys/dev",
+    "/proc/sys/fs",
+    "/proc/sys/kernel",
+    "/proc/sys/vm",
+    "/proc/bus",
+    "/proc/irq",
+    "/proc/sysrq-trigger",
+];
+
+/// `own_capabilities` is our bounding set, beyond which we can give nothing.
+/// `backups` is a folder of this machine, and where the node sees it.
+pub fn config(node: &NodeLayout, own_capabilities: u64, backups: Option<(&Path, &Path)>) -> Value {
+    let names = CAPABILITIES.split(' ').enumerate();
+    let given = names.filter(|(bit, name)| own_capabilities >> bit & 1 == 1 && !WITHHELD.contains(name));
+    let capabilities: Vec<_> = given.map(|(_, name)| format!("CAP_{name}")).collect();
+
+    let fresh = |to: &str, kind: &str, options: &str| json!({"destination": to, "type": kind, "source": kind, "options": Vec::from_iter(options.split(','))});
+    let bind = |from: &Path, to: &Path| {
+        let (from, to) = (from.to_string_lossy(), to.to_string_lossy());
+        json!({"destination": to, "type": "bind", "source": from, "options": ["bind"]})
+    };
+    let mut mounts = vec![
+        fresh("/proc", "proc", "nosuid,noexec,nodev"),
+        fresh("/dev", "tmpfs", "nosuid,mode=755,size=65536k"),
+        fresh("/dev/pts", "devpts", "nosuid,noexec,newinstance,ptmxmode=0666,mode=0620,gid=5"),
+        fresh("/dev/shm", "tmpfs", "nosuid,nodev,mode=1777"),
+        fresh("/dev/mqueue", "mqueue", "nosuid,noexec,nodev"),
+        fresh("/sys", "sysfs", "nosuid,noexec,nodev,ro"),
+        fresh("/sys/fs/cgroup", "cgroup", "nosuid,noexec,nodev,rw"),
+        fresh("/run", "tmpfs", "nosuid,nodev,mode=755"),
+        fresh("/run/lock", "tmpfs", "nosuid,nodev,noexec,mode=1777"),
+        fresh("/tmp", "tmpfs", "nosuid,nodev,mode=1777"),
+        bind(&disk::resolv_conf(node), Path::new("/etc/resolv.conf")),
+    ];
+    mounts.extend(disk::BOUND.map(|(folder, to)| bind(&node.disk.join(folder), Path::new(to))));
+    mounts.extend(backups.map(|(from, to)| bind(from, to)));
+
+    let mut namespaces = Vec::from(["pid", "ipc", "uts", "mount", "cgroup"].map(|kind| json!({"type": kind})));
+    namespaces.push(json!({"type": "network", "path": namespace::path(&node.namespace).to_string_lossy()}));
+    json!({
+        "ociVersion": "1.0.2",
+        "hostname": node.name,
+        "root": {"path": node.disk.join("root").to_string_lossy()},
+        "process": {
+            "user": {"uid": 0, "gid": 0, "umask": 0o022},
+            "args": ["/sbin/init", "--unit=multi-user.target"],
+            "env": ["container=keelyard", format!("PATH={ROOT_PATH}")],
+            "cwd": "/",
+            "capabilities": {"bounding": capabilities, "effective": capabilities, "permitted": capabilities},
+        },
+        "mounts": mounts,
+        "linux": {
+            "namespaces": namespaces,
+            "cgroupsPath": format!("/{}", node.cgroup),
+            "readonlyPaths": READ_ONLY,
+            "resources": {"devices": [{"allow": true, "access": "rwm"}]},
+            // A null device: kubelet must be able to open it, and the kernel's log is the machine's.
+            "devices": [{"path": "/dev/kmsg", "type": "c", "major": 1, "minor": 3}],
+        },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_gets_our_capabilities_but_for_those_over_the_machine() {
+        let node = crate::testing::layout(Path::new("/data")).node("control-1").unwrap();
+        let given = |own| config(&node, own, None)["process"]["capabilities"]["bounding"].as_array().unwrap().clone();
+        assert_eq!(given(u64::MAX).len(), 38);
+        assert_eq!(
+            given(1 << 16 | 1 << 21 | 1 << 24 | 1 << 25 | 1 << 39),
+            ["CAP_SYS_ADMIN", "CAP_SYS_RESOURCE", "CAP_BPF"]
+        );
+    }
+}

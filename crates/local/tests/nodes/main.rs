@@ -1,0 +1,5 @@
+//! Real nodes, without Kubernetes. These tests share the user's cache and data folder, so only the first run downloads.
+#![allow(clippy::unwrap_used)]
+
+mod life;
+mod support;

@@ -1,0 +1,141 @@
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use keelyard_bundle::{Cache, Request, Silent};
+use keelyard_local::Local;
+use keelyard_provider::{Cluster, Contents, Machine, Place, Provider, Survey};
+use keelyard_spec::release::{self, Part};
+use keelyard_spec::{Arch, Context, Role, Source, SourceFile};
+
+pub const SEALED: &str = "provider: {local: {uplink: false}}";
+
+pub fn cache() -> Cache {
+    Cache::open(Cache::default_dir().unwrap()).unwrap()
+}
+
+pub fn new_id() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/random/uuid").unwrap().trim()[24..].to_owned()
+}
+
+/// What the lifecycle would give a node of this role.
+pub async fn contents(role: Role) -> Contents {
+    let request = Request::new(Source::Packages, release::newest(Source::Packages), Arch::NATIVE);
+    let bundle = cache().fetch(&request, Arc::new(Silent)).await.unwrap();
+    let node_image = cache().node_image(&bundle, Path::new("/bin/sh")).await.unwrap().1;
+    let mut images = bundle.images;
+    images.retain(|image| role == Role::ControlPlane || matches!(image.part, Some(Part::Pause | Part::Toolbox)));
+    images.push(node_image);
+    Contents { programs: bundle.files, images }
+}
+
+/// A cluster that is destroyed when this is dropped, even by a failed test.
+pub struct Lab {
+    pub id: String,
+    pub data: PathBuf,
+    pub known: Vec<Place>,
+}
+
+impl Lab {
+    pub fn new() -> Self {
+        let data = std::env::var_os("KEELYARD_DATA").map_or("/var/lib/keelyard".into(), PathBuf::from);
+        Self { id: new_id(), data, known: Vec::new() }
+    }
+
+    pub fn name(&self) -> String {
+        format!("test-{:.6}", self.id)
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.data.join(format!("clusters/{}-{}", self.name(), self.id))
+    }
+
+    pub fn backups(&self) -> PathBuf {
+        self.data.join("backups").join(self.name())
+    }
+
+    /// The provider of a spec, given without its name.
+    pub fn provider(&self, text: &str) -> Local {
+        let file = SourceFile::new("cluster.yaml", format!("name: {}\n{text}", self.name()));
+        let spec = keelyard_spec::parse(&file, &Context::new("/srv", "/root"), None).unwrap().spec;
+        Local::in_folder(Cluster { id: self.id.clone(), spec, known: self.known.clone() }, cache(), &self.data).unwrap()
+    }
+
+    /// Gives the survey that came before.
+    pub async fn apply(&mut self, text: &str) -> Survey {
+        let provider = self.provider(text);
+        let survey = provider.survey().await.unwrap();
+        let mut all = BTreeMap::new();
+        for place in &survey.places {
+            all.insert(place.node.name.clone(), contents(place.node.role).await);
+        }
+        let started = Instant::now();
+        provider.create(&survey, &all, Arc::new(Silent)).await.unwrap();
+        println!("create took {:?}", started.elapsed());
+        self.known.retain(|old| survey.places.iter().all(|place| place.node.name != old.node.name));
+        self.known.splice(0..0, survey.places.clone());
+        survey
+    }
+
+    pub fn node(&self, index: usize) -> Arc<dyn Machine> {
+        self.provider(SEALED).machine(&self.known[index]).unwrap()
+    }
+
+    pub async fn sh(&self, index: usize, script: &str) -> String {
+        let output = self.node(index).run(&["sh", "-ec", script], b"").await.unwrap();
+        String::from_utf8(output).unwrap().trim().to_owned()
+    }
+
+    pub async fn succeeds(&self, index: usize, script: &str) -> bool {
+        self.node(index).run(&["sh", "-ec", script], b"").await.is_ok()
+    }
+
+    pub async fn destroy(&self) {
+        let started = Instant::now();
+        self.provider(SEALED).destroy().await.unwrap();
+        println!("destroy took {:?}", started.elapsed());
+        assert_eq!(self.leftovers(), [""; 0]);
+    }
+
+    /// Whatever on this machine carries the id.
+    pub fn leftovers(&self) -> Vec<String> {
+        let script = r#"cat /proc/self/mountinfo /proc/net/dev; ip route show table all; nft list tables
+            grep -asH '' /proc/[0-9]*/cmdline
+            for process in /proc/[0-9]*; do grep -sq '^State:.[ZX]' $process/status || grep -sH '' $process/cgroup; done
+            find /sys/fs/cgroup/ /run/netns /run/keelyard "$1/clusters" -maxdepth 2; true"#;
+        let all = host(script, &[self.data.to_str().unwrap()]);
+        all.lines().filter(|line| line.contains(&self.id)).map(str::to_owned).collect()
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        let provider = self.provider(SEALED);
+        let destroy = move || tokio::runtime::Runtime::new().unwrap().block_on(provider.destroy());
+        let _ = std::thread::spawn(destroy).join();
+        let _ = std::fs::remove_dir_all(self.backups());
+    }
+}
+
+/// Runs a script on this machine.
+pub fn host(script: &str, arguments: &[&str]) -> String {
+    let output = Command::new("sh").args(["-c", script, "sh"]).args(arguments).output().unwrap();
+    assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+pub async fn wait_until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    while !holds().await {
+        assert!(Instant::now() < deadline, "waited in vain until {what}");
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+}
+
+pub fn changes(survey: &Survey) -> Vec<String> {
+    let mut lines: Vec<_> = survey.changes.iter().map(|change| format!("{} {}", change.action, change.kind)).collect();
+    lines.sort();
+    lines
+}
