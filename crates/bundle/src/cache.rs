@@ -128,11 +128,37 @@ impl Cache {
 
     /// Stores a `keelyard-node` binary, and the image `localhost/keelyard/node:<content>` that runs it.
     pub async fn node_image(&self, bundle: &Bundle, binary: &Path) -> Result<(Blob, Image)> {
-        let inputs = node_image::Inputs::gather(bundle, binary)?;
+        self.ensure_node_image(node_image::Inputs::gather(bundle, binary)?).await
+    }
+
+    /// Like [`Self::node_image`] for several architectures, whose images all get one name.
+    pub async fn node_images(&self, sources: &[(Bundle, PathBuf)]) -> Result<Vec<(Blob, Image)>> {
+        let mut built = Vec::new();
+        for (bundle, binary) in sources {
+            built.push(self.node_image(bundle, binary).await?);
+        }
+        if built.len() > 1 {
+            let names: String = built.iter().map(|(_, image)| image.reference.as_str()).collect();
+            let tag = format!("{:.12}", crate::digest::Sha256::of(names));
+            for ((bundle, binary), slot) in sources.iter().zip(&mut built) {
+                *slot = self.ensure_node_image(node_image::Inputs::gather(bundle, binary)?.tagged(&tag)).await?;
+            }
+        }
+        Ok(built)
+    }
+
+    async fn ensure_node_image(&self, inputs: node_image::Inputs) -> Result<(Blob, Image)> {
         match inputs.cached(&self.store) {
             Some(found) => Ok(found),
             None => self.run(Arc::new(Silent), move |job| inputs.build(job)).await,
         }
+    }
+
+    /// A file that is not in the cache, with its digest.
+    pub fn outside(path: &Path) -> Result<Blob> {
+        let file = fs_err::File::open(path)?;
+        let size = file.metadata()?.len();
+        Ok(Blob { sha256: crate::digest::Sha256::of_stream(file)?.to_string(), size, path: path.to_owned() })
     }
 
     /// The file, if it is in the cache.

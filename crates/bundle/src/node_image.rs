@@ -34,6 +34,8 @@ pub struct Inputs {
     opened: fs_err::File,
     kube_proxy: Blob,
     plugins: Vec<(&'static str, Blob)>,
+    /// In place of the one that its content gives.
+    tag: Option<String>,
 }
 
 impl Inputs {
@@ -47,7 +49,11 @@ impl Inputs {
         let mut identity = format!("{:?}", (file.dev(), file.ino(), file.len(), file.mtime(), file.mtime_nsec()));
         identity.extend(plugins.iter().map(|(_, blob)| blob).chain([&kube_proxy]).map(|blob| blob.sha256.as_str()));
         let key = format!("{KEY_PREFIX}{:.32}", Sha256::of(identity));
-        Ok(Self { key, arch, binary: binary.to_owned(), opened, kube_proxy, plugins })
+        Ok(Self { key, arch, binary: binary.to_owned(), opened, kube_proxy, plugins, tag: None })
+    }
+
+    pub fn tagged(self, tag: &str) -> Self {
+        Self { key: format!("{}-{tag}", self.key), tag: Some(tag.to_owned()), ..self }
     }
 
     pub fn cached(&self, store: &Store) -> Option<(Blob, Image)> {
@@ -99,7 +105,8 @@ impl Inputs {
         let entrypoint =
             loader.as_deref().map_or(vec![BINARY], |loader| vec![loader, "--library-path", LIBRARIES, BINARY]);
         let image = Built::new(arch, &layers, &Config { entrypoint: &entrypoint, ..Config::default() })?;
-        let reference = format!("localhost/keelyard/node:{:.12}", image.digest()?);
+        let tag = self.tag.clone().unwrap_or(format!("{:.12}", image.digest()?));
+        let reference = format!("localhost/keelyard/node:{tag}");
         let mut record = Record::of_file("keelyard-node", store.keep(copy)?);
         record.images.insert(reference.clone(), image.save(store, &reference)?);
         Ok(record)

@@ -1,1 +1,123 @@
 //! The order of things: create, change, back up, restore, delete.
+//!
+//! [`load`] reads a spec; [`plan`], [`apply`], [`restore`], [`rehearse`] and [`bundles`] act on one. All else acts on
+//! a [`Cluster`] that exists, as it was last applied. An error that holds a [`Refused`] or a spec's `Report` means that
+//! nothing was touched.
+
+mod access;
+mod backup;
+pub mod bundles;
+mod cluster;
+mod converge;
+mod credentials;
+mod diagnose;
+mod files;
+mod keys;
+mod kit;
+mod load;
+mod providers;
+mod record;
+mod rehearse;
+mod remote;
+mod renew;
+mod restore;
+mod status;
+mod timeline;
+mod token;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use keelyard_bundle::{Cache, Progress};
+use keelyard_engine::Plan;
+
+pub use access::Teammate;
+pub use cluster::{Cluster, Summary, list, unlock};
+pub use converge::{Applied, Options, UserFiles, apply, plan};
+pub use load::{Loaded, Purpose, load, load_stored};
+pub use rehearse::{Check, Rehearsal, Verdict, rehearse, rehearse_without};
+pub use restore::restore;
+pub use status::{AddonStatus, CertificateStatus, NodeStatus, Status};
+pub use timeline::Timing;
+pub use token::Invitation;
+
+/// What every command works with.
+#[derive(Clone)]
+pub struct Tools {
+    pub cache: Cache,
+    /// `keelyard-node`. One for another architecture lies beside it, as `keelyard-node-arm64`.
+    pub node_program: PathBuf,
+    /// Encrypts the keys in state.
+    pub passphrase: Option<String>,
+    /// The user and group behind sudo, who get the files that are meant for the cluster's user.
+    pub owner: Option<(u32, u32)>,
+    /// How long any one thing is waited for: a node, a drain, an add-on.
+    pub patience: Duration,
+    pub observer: Arc<dyn Observer>,
+}
+
+impl Tools {
+    pub const DEFAULT_PATIENCE: Duration = Duration::from_secs(300);
+
+    fn step(&self, text: impl AsRef<str>) {
+        self.observer.step(text.as_ref());
+    }
+
+    fn warn(&self, text: impl AsRef<str>) {
+        self.observer.warn(text.as_ref());
+    }
+
+    fn progress(&self) -> Arc<dyn Progress> {
+        self.observer.clone()
+    }
+}
+
+/// The person at the terminal.
+pub trait Observer: Progress {
+    /// A step begins, such as "upgrading control-1".
+    fn step(&self, text: &str);
+
+    fn warn(&self, text: &str);
+
+    /// Whether [`Self::confirm`] would ask anybody. If not, no plan is worked out for it.
+    fn asks(&self) -> bool;
+
+    /// Shows the plan, which may be empty, and asks. Anything but a yes is an error.
+    fn confirm(&self, question: &str, plan: &Plan) -> Result<()>;
+}
+
+/// The command cannot be carried out as it was given, and nothing was touched.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refused(pub String);
+
+/// Leaves the function with a [`Refused`].
+macro_rules! refuse {
+    ($($text:tt)*) => {
+        return Err($crate::Refused(format!($($text)*)).into())
+    };
+}
+use refuse;
+
+/// Every value, or else every error in one.
+fn all_or_errors<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
+    let (mut values, mut errors) = (Vec::new(), Vec::new());
+    for result in results {
+        match result {
+            Ok(value) => values.push(value),
+            Err(error) => errors.push(error),
+        }
+    }
+    match errors.len() {
+        0 => Ok(values),
+        1 => Err(errors.remove(0)),
+        _ => Err(anyhow::anyhow!(errors.iter().map(|error| format!("{error:#}")).collect::<Vec<_>>().join("\n"))),
+    }
+}
+
+/// Runs all to their end, so that one node's failure leaves no other's work half done.
+async fn together<T>(work: impl IntoIterator<Item = impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+    all_or_errors(futures::future::join_all(work).await)
+}

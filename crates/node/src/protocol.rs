@@ -39,6 +39,8 @@ pub enum Request {
     SetDataAside,
     /// Nothing. Makes the uploaded snapshot this node's etcd data.
     RestoreSnapshot(Box<NodeSettings>),
+    /// Text: where it was stored. Makes a backup now, as the schedule would.
+    StoreBackup,
     /// [`Report`].
     Report,
     /// Text by file name, for a support archive.

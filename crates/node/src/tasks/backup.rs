@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
+use keelyard_model::node_files::paths;
 
 use crate::services::backup::{self, Config, Outcome};
 use crate::services::etcd::Client;
@@ -15,6 +16,11 @@ pub async fn stream(config: &Path, out: impl Write) -> Result<()> {
     let config = Config::read(config)?;
     let keys = fs_err::read(&config.keys_file)?;
     backup::write(&Client::new(&config.etcd)?, &config.cluster, &keys, &config.recipient, out).await.map(drop)
+}
+
+/// Gives the backup's location.
+pub async fn store_now() -> Result<String> {
+    Ok(backup::run_now(&Config::read(Path::new(paths::BACKUP_CONFIG))?).await?.location)
 }
 
 /// Runs at each multiple of `every` on the clock, so that all nodes ask who leads at the same moment.

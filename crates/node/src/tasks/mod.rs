@@ -48,6 +48,7 @@ pub async fn answer(request: Request) -> Result<Value> {
         Request::StandDown => to_value(members::stand_down().await?)?,
         Request::SetDataAside => to_value(restore::set_data_aside().await?)?,
         Request::RestoreSnapshot(node) => to_value(restore::from_snapshot(&node).await?)?,
+        Request::StoreBackup => to_value(backup::store_now().await?)?,
         Request::Report => to_value(report::report()?)?,
         Request::Diagnose => to_value(report::diagnose().await)?,
         Request::LoadImages { sha256 } => to_value(load_images(&sha256)?)?,

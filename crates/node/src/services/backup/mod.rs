@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use archive::{Opened, open, peek, verify};
 pub use key::{Identity, Recipient};
-pub use schedule::{CONFIG_VERSION, Config, Failure, Outcome, Status, run_scheduled};
+pub use schedule::{CONFIG_VERSION, Config, Failure, Outcome, Status, run_now, run_scheduled};
 pub use store::{Store, Stored, fetch};
 
 use super::etcd;

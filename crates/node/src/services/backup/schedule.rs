@@ -91,6 +91,15 @@ pub async fn run_scheduled(config: &Config) -> Result<Outcome> {
     outcome.and_then(|outcome| recorded.map(|_| outcome))
 }
 
+/// Makes, verifies and stores one backup, whoever leads etcd.
+pub async fn run_now(config: &Config) -> Result<Stored> {
+    let (etcd, keys) = (etcd::Client::new(&config.etcd)?, fs_err::read(&config.keys_file)?);
+    let write = async |file: &mut std::fs::File| {
+        super::write(&etcd, &config.cluster, &keys, &config.recipient, BufWriter::new(file)).await
+    };
+    Store::new(&config.to, &config.cluster)?.add(folder_of(&config.status_file), write).await
+}
+
 async fn attempt(config: &Config, status: &mut Status) -> Result<Outcome> {
     let etcd = etcd::Client::new(&config.etcd)?;
     let member = etcd.status(etcd.endpoint()).await?;
@@ -98,13 +107,9 @@ async fn attempt(config: &Config, status: &mut Status) -> Result<Outcome> {
     if !member.is_leader() {
         return Ok(Outcome::NotLeader);
     }
-    let store = Store::new(&config.to, &config.cluster)?;
-    let keys = fs_err::read(&config.keys_file)?;
-    let write = async |file: &mut std::fs::File| {
-        super::write(&etcd, &config.cluster, &keys, &config.recipient, BufWriter::new(file)).await
-    };
-    let stored = store.add(folder_of(&config.status_file), write).await?;
+    let stored = run_now(config).await?;
     status.last_success = Some(stored.clone());
+    let store = Store::new(&config.to, &config.cluster)?;
     store.retain(config.keep.get(), &stored).await.context("the backup was made, but old ones were not removed")?;
     Ok(Outcome::Written(stored))
 }

@@ -1,0 +1,48 @@
+//! Fills the cache for a spec, and carries it over an air gap.
+
+use std::path::Path;
+
+use anyhow::Result;
+use keelyard_bundle::{Pinned, Request};
+use keelyard_model::{Blueprint, ReleaseFile};
+use keelyard_spec::Source;
+
+use crate::kit::{self, Kit};
+use crate::{Tools, providers, together};
+
+/// Fetches and verifies all that the cluster needs, so that `apply` needs no network.
+pub async fn fetch(tools: &Tools, blueprint: &Blueprint) -> Result<()> {
+    let spec = blueprint.spec();
+    together(requests(blueprint).iter().map(|request| tools.cache.verify(request, tools.progress()))).await?;
+    release_files(tools, blueprint, &blueprint.release_files()).await?;
+    let kit = Kit::gather(tools, blueprint, &spec.nodes()).await?;
+    let contents: Result<Vec<_>> = spec.nodes().iter().map(|node| kit.contents(node)).collect();
+    providers::prepare(tools, spec, &contents?).await
+}
+
+/// Writes all that the cluster needs to one archive, for `Cache::import`.
+pub async fn export(tools: &Tools, blueprint: &Blueprint, archive: &Path) -> Result<()> {
+    let files: Vec<_> = blueprint.release_files().iter().map(pinned).collect();
+    let with_root = providers::needs_node_root(blueprint.spec());
+    tools.cache.export(&requests(blueprint), &files, with_root, archive, tools.progress()).await
+}
+
+/// The add-ons' images go along with source `upstream`. Source `packages` asks no registry for anything.
+fn requests(blueprint: &Blueprint) -> Vec<Request> {
+    let mut requests = kit::requests(blueprint.spec(), &blueprint.spec().nodes());
+    for request in requests.iter_mut().filter(|request| request.source == Source::Upstream) {
+        request.extra_images = blueprint.addon_images().into_iter().collect();
+    }
+    requests
+}
+
+fn pinned(file: &ReleaseFile) -> Pinned {
+    Pinned { url: file.url(), sha256: file.sha256.to_owned() }
+}
+
+/// The content of each.
+pub(crate) async fn release_files(tools: &Tools, blueprint: &Blueprint, files: &[ReleaseFile]) -> Result<Vec<Vec<u8>>> {
+    let mirrors = &blueprint.spec().kubernetes.mirrors;
+    let read = async |file| Ok(fs_err::read(tools.cache.pinned(&pinned(file), mirrors, tools.progress()).await?.path)?);
+    together(files.iter().map(read)).await
+}

@@ -1,0 +1,243 @@
+//! A cluster that exists, as it was last applied.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use keelyard_bundle::Cache;
+use keelyard_engine::{Action, Change, ClusterState, Holder, Lock, Plan};
+use keelyard_model::node_files::paths;
+use keelyard_model::{Blueprint, Options, UserObjects};
+use keelyard_node::phases::{self, Selection};
+use keelyard_node::protocol::Request;
+use keelyard_pki::Kubeconfig;
+use keelyard_provider::{Machine, Provider};
+use keelyard_spec::{Location, ProviderKind, Spans, Spec, Version};
+use serde::Serialize;
+use tokio::process::Command;
+
+use crate::access::{self, Connection, Teammate};
+use crate::converge::{Draft, Goal};
+use crate::files::Files;
+use crate::keys::Keys;
+use crate::record::{NodeRecord, Record};
+use crate::remote::Remote;
+use crate::timeline::Timeline;
+use crate::{Tools, kit, load, providers, refuse, together};
+
+pub struct Cluster {
+    pub(crate) tools: Tools,
+    pub(crate) state: ClusterState,
+    pub(crate) record: Record,
+    pub(crate) provider: Box<dyn Provider>,
+}
+
+/// One line of [`list`].
+#[derive(Clone, Debug, Serialize)]
+pub struct Summary {
+    pub name: String,
+    pub provider: ProviderKind,
+    pub version: Version,
+    pub nodes: usize,
+    pub created: Timestamp,
+}
+
+/// The clusters in a store, by name. It asks none of them anything.
+pub async fn list(location: &Location) -> Result<Vec<Summary>> {
+    let (store, mut all) = (load::store(location)?, Vec::new());
+    for name in store.list().await? {
+        if let Some(Record { spec, nodes, created, .. }) = store.cluster(&name)?.read().await? {
+            let (provider, version) = (spec.provider.kind(), spec.kubernetes.version);
+            all.push(Summary { name, provider, version, nodes: nodes.len(), created });
+        }
+    }
+    Ok(all)
+}
+
+/// Breaks the lock of a holder that is dead or on another machine, and says whose it was.
+pub async fn unlock(location: &Location, name: &str) -> Result<Option<Holder>> {
+    load::state(location, name, None)?.unlock().await
+}
+
+/// What a repair converges to: the stored spec and files, without the add-ons that it lists.
+pub(crate) struct Stored {
+    blueprint: Blueprint,
+    files: Files,
+    timeline: Timeline,
+}
+
+impl Cluster {
+    /// Reads state, and asks no machine anything. A cluster that does not exist is refused.
+    pub async fn open(tools: &Tools, location: &Location, name: &str) -> Result<Self> {
+        let state = load::state(location, name, tools.passphrase.clone())?;
+        let record = load::record_of(&state, location).await?;
+        let provider = providers::pick(&tools.cache, &record.spec, &record)?;
+        Ok(Self { tools: tools.clone(), state, record, provider })
+    }
+
+    pub async fn exists(location: &Location, name: &str) -> Result<bool> {
+        Ok(load::state(location, name, None)?.read::<Record>().await?.is_some())
+    }
+
+    pub fn spec(&self) -> &Spec {
+        &self.record.spec
+    }
+
+    /// An administrator's, for a year, unless it is for a teammate. Its names are unique to the cluster, for merging.
+    pub async fn kubeconfig(&self, teammate: Option<&Teammate>) -> Result<Kubeconfig> {
+        if let Some(Teammate { user, groups, .. }) = teammate {
+            if let Some(reserved) = groups.iter().chain([user]).find(|name| name.starts_with("system:")) {
+                refuse!(
+                    "`{reserved}` is one of Kubernetes' own names, whose rights nothing can take back; choose another"
+                );
+            }
+            if user.trim().is_empty() {
+                refuse!("the user's name is empty");
+            }
+        }
+        let keys = self.keys().await?;
+        access::kubeconfig(&self.spec().name, &self.endpoint(&keys).await?, &keys, teammate)
+    }
+
+    /// Where users reach the API: the first control-plane node that serves, or else the first.
+    pub(crate) async fn endpoint(&self, keys: &Keys) -> Result<String> {
+        let all: Vec<_> = self.record.control_plane().collect();
+        let mut chosen = *all.first().context("the cluster has no control-plane node")?;
+        if all.len() > 1 {
+            for node in &all {
+                if Connection::to_own(&*self.machine(node)?, keys).await.is_ok() {
+                    chosen = node;
+                    break;
+                }
+            }
+        }
+        Ok(access::endpoint(&*self.provider, &chosen.place))
+    }
+
+    /// A command that runs these words on a node. Its streams and its exit code pass through.
+    pub async fn exec(&self, node: &str, words: &[&str], terminal: bool) -> Result<Command> {
+        let machine = self.machine(self.record.named(node)?)?;
+        // So that a node that is down is not taken for a program that failed.
+        machine.run(&["true"], &[]).await?;
+        Ok(machine.command(words, terminal))
+    }
+
+    /// Puts the images of an OCI or Docker archive on every node.
+    pub async fn load_image(&self, archive: &Path) -> Result<()> {
+        if !archive.is_file() {
+            refuse!("{} is not a file; name an archive, as `docker save -o FILE` writes one", archive.display());
+        }
+        let blob = Cache::outside(archive)?;
+        let load = async |remote: Remote| {
+            remote.machine.put(&blob.path, &paths::stored(&blob.sha256), 0o444).await?;
+            remote.call::<()>(&Request::LoadImages { sha256: blob.sha256.clone() }).await
+        };
+        together(self.remotes()?.into_iter().map(|(_, remote)| load(remote))).await.map(drop)
+    }
+
+    /// Runs one phase, on one node or on all, and gives what it changed.
+    pub async fn run_phase(mut self, phase: &str, node: Option<&str>) -> Result<Vec<Change>> {
+        let phases = match Selection::named(phase) {
+            Ok(phases) => phases,
+            Err(unknown) => refuse!("{unknown}"),
+        };
+        node.map(|name| self.record.named(name)).transpose()?;
+        let _lock = self.lock("phase run").await?;
+        let mut stored = self.stored().await?;
+        if phases.has(phases::LISTED_ADDONS) {
+            let spec = self.spec();
+            stored.blueprint = load::load_stored(&spec.state, &spec.name, crate::Purpose::Build).await?.blueprint;
+        }
+        let goal = Goal { phases, ..self.goal(&stored) };
+        Draft::look(goal, self.record.clone()).await?.equip().await?.run_alone(node).await
+    }
+
+    /// Removes all that the cluster owns, but its backups and their key. It needs no node to answer.
+    pub async fn delete(mut self) -> Result<()> {
+        let _lock = self.lock("delete").await?;
+        let name = &self.record.spec.name;
+        if self.spec().deletion_protection {
+            refuse!("{name} has `deletionProtection: true`; apply it with `false` first");
+        }
+        let removal = |node: &NodeRecord| Change::new(Action::Delete, "node", node.name());
+        self.confirm(&format!("Delete {name}, with all its data?"), self.record.nodes.iter().map(removal).collect())?;
+        self.destroy().await
+    }
+
+    /// Needs the lock.
+    pub(crate) async fn destroy(&self) -> Result<()> {
+        self.tools.step(format!("deleting {}", self.spec().name));
+        self.provider.destroy().await?.iter().for_each(|warning| self.tools.warn(warning));
+        self.state.remove::<Files>().await?;
+        self.state.remove::<Keys>().await?;
+        self.state.remove::<Record>().await
+    }
+
+    pub(crate) fn confirm(&self, question: &str, changes: Vec<Change>) -> Result<()> {
+        if self.tools.observer.asks() { self.tools.observer.confirm(question, &Plan { changes }) } else { Ok(()) }
+    }
+
+    /// Takes the lock, and then reads the record again.
+    pub(crate) async fn lock(&mut self, command: &str) -> Result<Lock> {
+        let lock = self.state.lock(command).await?;
+        self.reread().await?;
+        Ok(lock)
+    }
+
+    pub(crate) async fn reread(&mut self) -> Result<()> {
+        let record = load::record_of(&self.state, &self.record.spec.state).await?;
+        if record != self.record {
+            self.provider = providers::pick(&self.tools.cache, &record.spec, &record)?;
+            self.record = record;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn keys(&self) -> Result<Keys> {
+        let missing = || format!("{} has no keys yet; `keelyard apply` finishes it", self.spec().name);
+        self.state.read().await?.with_context(missing)
+    }
+
+    pub(crate) async fn stored(&self) -> Result<Stored> {
+        let options = if self.record.rehearsal { Options::REHEARSAL } else { Options::default() };
+        let blueprint = Blueprint::with_options(self.spec(), &Spans::none(), UserObjects::new(), options)?;
+        Ok(Stored { blueprint, files: self.state.read().await?.unwrap_or_default(), timeline: Timeline::start() })
+    }
+
+    pub(crate) fn goal<'a>(&'a self, stored: &'a Stored) -> Goal<'a> {
+        let Stored { blueprint, files, timeline } = stored;
+        let phases = Selection::all().without(&[phases::LISTED_ADDONS]);
+        Goal {
+            tools: &self.tools,
+            state: &self.state,
+            blueprint,
+            files,
+            phases,
+            timeline,
+            passes_over_unreachable: true,
+        }
+    }
+
+    pub(crate) fn machine(&self, node: &NodeRecord) -> Result<Arc<dyn Machine>> {
+        self.provider.machine(&node.place)
+    }
+
+    /// They need no bundle, so they work from a machine with an empty cache.
+    pub(crate) fn remotes(&self) -> Result<Vec<(&NodeRecord, Remote)>> {
+        let mut programs = std::collections::BTreeMap::new();
+        for arch in self.record.nodes.iter().map(|node| node.place.node.arch).collect::<std::collections::BTreeSet<_>>()
+        {
+            programs.insert(arch, Cache::outside(&kit::node_program(&self.tools, arch)?)?);
+        }
+        let remote = |node| {
+            Ok((node, Remote { machine: self.machine(node)?, program: programs[&node.place.node.arch].clone() }))
+        };
+        self.record.nodes.iter().map(remote).collect()
+    }
+
+    pub(crate) async fn connect(&self, keys: &Keys) -> Result<Connection> {
+        let machines: Result<Vec<_>> = self.record.control_plane().map(|node| self.machine(node)).collect();
+        Connection::to_any(machines?, keys).await
+    }
+}

@@ -1,0 +1,75 @@
+//! Takes nodes out of the cluster.
+
+use anyhow::Result;
+use keelyard_kube::object::holds;
+use keelyard_kube::{Api, Kind, Kubelet};
+use keelyard_node::protocol::{Mode, Request};
+use keelyard_node::services::etcd;
+
+use super::run::{Node, Run, WIRING};
+use crate::access::Connection;
+use crate::record::Stage;
+use crate::together;
+
+impl Run<'_> {
+    /// One at a time, dead ones first, since they count against etcd's quorum.
+    pub async fn remove_leaving(&self, api: &Api) -> Result<()> {
+        if self.leaving.is_empty() {
+            return Ok(());
+        }
+        let mut leaving: Vec<_> = self.leaving.iter().collect();
+        leaving.sort_by_key(|node| (node.is_seen(), node.is_control_plane()));
+        // Or a pod would move from one of them to the next.
+        together(leaving.iter().map(|node| api.cordon(node.name()))).await?;
+        for node in leaving {
+            self.evict(api, node, self.founder()?).await?;
+            self.forget(node).await?;
+        }
+        let rewire = |node| self.carry_out(node, self.only(WIRING), Mode::Start, None);
+        together(self.nodes.iter().map(rewire)).await.map(drop)
+    }
+
+    /// Leaves them as new nodes, for the next pass to make.
+    pub async fn retire_condemned(&self) -> Result<()> {
+        let anchor = self.anchor()?;
+        let api = Connection::open(&*anchor.remote.machine, &self.keys).await?;
+        for node in self.leaving.iter().filter(|node| node.record.stage == Stage::Condemned) {
+            self.evict(&api, node, anchor).await?;
+            self.wipe(node).await?;
+            self.note(|record| record.set_stage(node.name(), Stage::Joining)).await?;
+        }
+        Ok(())
+    }
+
+    async fn evict(&self, api: &Api, node: &Node, through: &Node) -> Result<()> {
+        let name = node.name();
+        if node.is_control_plane() {
+            self.require_quorum_without(node, etcd::Change::Remove, through).await?;
+        }
+        self.step(format!("removing {name}"));
+        let is_ready = api.get(&Kind::NODE, "", name).await?.is_some_and(|object| holds(&object, "Ready"));
+        let kubelet = if node.is_seen() && is_ready { Kubelet::Alive } else { Kubelet::Dead };
+        self.goal.timeline.time(format!("drain {name}"), api.drain(name, self.goal.tools.patience, kubelet)).await?;
+        if node.is_control_plane() {
+            if kubelet == Kubelet::Alive
+                && let Err(error) = node.remote.call::<()>(&Request::StandDown).await
+            {
+                self.goal.tools.warn(format!("{name} leaves without handing over: {error:#}"));
+            }
+            self.remove_member(node, through).await?;
+        }
+        api.delete(&Kind::NODE, "", name).await
+    }
+
+    async fn wipe(&self, node: &Node) -> Result<()> {
+        let removed = self.provider.remove(&node.record.place);
+        let warnings = self.goal.timeline.time(format!("remove {}", node.name()), removed).await?;
+        warnings.iter().for_each(|warning| self.goal.tools.warn(warning));
+        Ok(())
+    }
+
+    pub async fn forget(&self, node: &Node) -> Result<()> {
+        self.wipe(node).await?;
+        self.note(|record| record.nodes.retain(|known| known.name() != node.name())).await
+    }
+}

@@ -1,0 +1,94 @@
+//! All that one node should have.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use keelyard_model::node_files::{NodeSettings, encryption_config, paths};
+use keelyard_model::{Site, firewall};
+use keelyard_node::phases::{self, Selection};
+use keelyard_node::protocol::{Backups, Converge, Mode, Setup};
+use keelyard_node::services::backup;
+use keelyard_provider::Contents;
+use keelyard_spec::{Cni, yaml};
+
+use super::run::{Node, Run};
+use crate::record::NodeRecord;
+use crate::{access, credentials, providers};
+
+impl Run<'_> {
+    pub fn request(&self, node: &Node, phases: Selection, mode: Mode) -> Result<Converge> {
+        let setup = self.setup(node, &phases)?;
+        Ok(Converge { setup, phases, mode, etcd: None, detect_afresh: false })
+    }
+
+    pub fn site(&self) -> Site {
+        let record = self.record.borrow();
+        Site {
+            nodes: record.nodes.iter().map(NodeRecord::on_site).collect(),
+            node_image: self.kit.node_image(),
+            nodes_are_containers: self.nodes.iter().any(|node| node.facts().conditions.in_container),
+            guests_invited: record.guests_invited,
+            guests: record.guests.clone(),
+            no_resolver: self.nodes.iter().any(|node| node.facts().no_resolver),
+        }
+    }
+
+    pub fn settings(&self, node: &Node) -> NodeSettings {
+        let (spec, NodeRecord { place, pod_range, .. }) = (self.spec(), &node.record);
+        NodeSettings {
+            name: node.name().to_owned(),
+            role: place.node.role,
+            address: place.address,
+            pod_range: *pod_range,
+            kubernetes: spec.kubernetes.clone(),
+            network: spec.network.clone(),
+        }
+    }
+
+    /// Holds keys only if one of `phases` writes them.
+    fn setup(&self, node: &Node, phases: &Selection) -> Result<Setup> {
+        let (spec, blueprint, record) = (self.spec(), self.goal.blueprint, self.record.borrow());
+        let Contents { programs, images } = &node.contents;
+        let runs_builtin = spec.network.cni == Cni::Builtin || blueprint.builtin_stands_in();
+        let mut setup = Setup {
+            node: self.settings(node),
+            programs: programs.iter().map(|(name, blob)| (name.clone(), blob.sha256.clone())).collect(),
+            images: images.iter().map(|image| (image.reference.clone(), image.archive.sha256.clone())).collect(),
+            runtime: providers::runtime(&node.record.place.node),
+            registries: self.goal.files.registries(),
+            firewall: spec
+                .firewall
+                .enabled
+                .then(|| firewall::nftables(blueprint, &self.site(), &node.record.on_site())),
+            api_servers: record.control_plane().map(|node| node.place.address).collect(),
+            builtin_port: blueprint.tunnel().filter(|_| runs_builtin).map(|tunnel| tunnel.port),
+            credentials: Vec::new(),
+            issued_after: record.renew_before,
+            control_plane_files: BTreeMap::new(),
+            backups: None,
+        };
+        if phases.has(phases::CERTS) || phases.has(phases::KUBECONFIG) {
+            let api_names = access::api_names(&*self.provider, &node.record.place);
+            setup.credentials = credentials::of_node(spec, &self.keys, &node.record, &api_names)?;
+        }
+        if node.is_control_plane() {
+            let encryption = BASE64_STANDARD.encode(yaml::to_string(&encryption_config(&self.keys.encryption))?);
+            setup.control_plane_files = self.goal.files.control_plane.clone();
+            setup.control_plane_files.insert(paths::ENCRYPTION_CONFIG.to_owned(), encryption);
+            setup.backups = Some(Backups {
+                every: spec.backups.every.interval(),
+                keep: spec.backups.keep,
+                to: spec.backups.to.to_string(),
+                cluster: backup::Cluster {
+                    name: spec.name.clone(),
+                    id: record.id.clone(),
+                    kubernetes_version: spec.kubernetes.version.to_string(),
+                },
+                recipient: self.keys.backup_recipient.clone(),
+                keys: self.keys.to_backup(),
+            });
+        }
+        Ok(setup)
+    }
+}

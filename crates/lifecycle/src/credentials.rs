@@ -1,0 +1,194 @@
+//! The certificates, keys and kubeconfigs of one node.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use anyhow::Result;
+use keelyard_model::node_files::paths::{self, pki};
+use keelyard_model::ports;
+use keelyard_node::phases as phase;
+use keelyard_node::protocol::{Credential, Form, Leaf};
+use keelyard_pki::{Credentials, Kubeconfig, Profile, Usage};
+use keelyard_spec::Spec;
+
+use crate::keys::{Keys, Trust};
+use crate::record::NodeRecord;
+
+/// Bound to `cluster-admin` by RBAC, so that the right can be taken back, unlike that of `system:masters`.
+pub const ADMINS: &str = "kubeadm:cluster-admins";
+pub const MASTERS: &str = "system:masters";
+pub const API_SERVER_AS_CLIENT: &str = "kube-apiserver-kubelet-client";
+
+/// `api_names` are those by which users reach this node's API server, besides the spec's.
+pub fn of_node(spec: &Spec, keys: &Keys, node: &NodeRecord, api_names: &[String]) -> Result<Vec<Credential>> {
+    let mut list = List { cluster: &spec.name, keys, credentials: Vec::new() };
+    list.file(phase::CA, paths::CA.to_owned(), keys.cluster.bundle(), false);
+    list.kubelet(node)?;
+    if node.is_control_plane() {
+        list.etcd(node)?;
+        list.control_plane(spec, node, api_names)?;
+    }
+    Ok(list.credentials)
+}
+
+struct List<'a> {
+    cluster: &'a str,
+    keys: &'a Keys,
+    credentials: Vec<Credential>,
+}
+
+impl List<'_> {
+    fn kubelet(&mut self, node: &NodeRecord) -> Result<()> {
+        let (ca, user) = (&self.keys.cluster, format!("system:node:{}", node.name()));
+        let serving = Profile::server(&user, vec![node.name().to_owned()], vec![node.place.address.into()]);
+        self.pair(phase::KUBELET_CERT, paths::KUBELET_CERT.trim_end_matches(".crt").to_owned(), ca, &serving)?;
+        let leaf = leaf(ca, &Profile::client(&user, &["system:nodes"]))?;
+        self.add(phase::KUBELET_CONF, Form::KubeletClient { leaf });
+        let client = Credentials::Files { cert: paths::KUBELET_CLIENT.into(), key: paths::KUBELET_CLIENT.into() };
+        let trust = keelyard_pki::Trust::Embedded(ca.bundle());
+        let text = Kubeconfig::new(self.cluster, &loopback(ports::API_PROXY.port), trust, &user, client).render();
+        self.file(phase::KUBELET_CONF, paths::KUBELET_KUBECONFIG.to_owned(), text, true);
+        Ok(())
+    }
+
+    fn etcd(&mut self, node: &NodeRecord) -> Result<()> {
+        let ca = &self.keys.etcd;
+        self.file(phase::ETCD_CA, pki("etcd/ca.crt"), ca.bundle(), false);
+        let (names, addresses) = own_names(node);
+        let member = Profile::peer(node.name(), names, addresses);
+        self.pair(phase::ETCD_SERVER, pki("etcd/server"), ca, &member)?;
+        self.pair(phase::ETCD_PEER, pki("etcd/peer"), ca, &member)?;
+        let checker = Profile::client("kube-etcd-healthcheck-client", &[]);
+        self.pair(phase::ETCD_HEALTH_CLIENT, pki("etcd/healthcheck-client"), ca, &checker)?;
+        let api_server = Profile::client("kube-apiserver-etcd-client", &[]);
+        self.pair(phase::API_ETCD_CLIENT, pki("apiserver-etcd-client"), ca, &api_server)?;
+        self.file(phase::ETCD_CA, pki("etcd/ca.key"), ca.signer.key.clone(), true);
+        Ok(())
+    }
+
+    fn control_plane(&mut self, spec: &Spec, node: &NodeRecord, api_names: &[String]) -> Result<()> {
+        let Keys { cluster: ca, front_proxy, service_account, .. } = self.keys;
+        self.file(phase::CA, pki("ca.key"), ca.signer.key.clone(), true);
+        // The controller-manager refuses a file of two certificates, as `ca.crt` is during a rotation.
+        self.file(phase::CA, pki("signing-ca.crt"), ca.signer.cert.clone(), false);
+        self.pair(phase::API_SERVER_CERT, pki("apiserver"), ca, &api_server(spec, node, api_names))?;
+        let client = Profile::client(API_SERVER_AS_CLIENT, &[]);
+        self.pair(phase::API_KUBELET_CLIENT, pki("apiserver-kubelet-client"), ca, &client)?;
+        self.file(phase::FRONT_PROXY_CA, pki("front-proxy-ca.crt"), front_proxy.bundle(), false);
+        self.file(phase::FRONT_PROXY_CA, pki("front-proxy-ca.key"), front_proxy.signer.key.clone(), true);
+        let client = Profile::client("front-proxy-client", &[]);
+        self.pair(phase::FRONT_PROXY_CLIENT, pki("front-proxy-client"), front_proxy, &client)?;
+        self.file(phase::SERVICE_ACCOUNT_KEY, pki("sa.key"), service_account.key.clone(), true);
+        self.file(phase::SERVICE_ACCOUNT_KEY, pki("sa.pub"), service_account.public.clone(), false);
+
+        // These two must never meet an API server of an older version, so they use only their own.
+        let own = loopback(ports::API_PROXY_OWN.port);
+        for (name, serving, client) in [
+            ("controller-manager", phase::CONTROLLER_MANAGER_CERT, phase::CONTROLLER_MANAGER_CONF),
+            ("scheduler", phase::SCHEDULER_CERT, phase::SCHEDULER_CONF),
+        ] {
+            let (names, addresses) = own_names(node);
+            self.pair(serving, pki(name), ca, &Profile::server(format!("kube-{name}"), names, addresses))?;
+            self.kubeconfig(client, name, &own, &Profile::client(format!("system:kube-{name}"), &[]))?;
+        }
+        let direct = format!("https://{}:{}", node.place.address, ports::API_SERVER.port);
+        self.kubeconfig(phase::ADMIN_CONF, "admin", &direct, &Profile::client("kubernetes-admin", &[ADMINS]))?;
+        let super_admin = Profile::client("kubernetes-super-admin", &[MASTERS]);
+        self.kubeconfig(phase::SUPER_ADMIN_CONF, "super-admin", &direct, &super_admin)
+    }
+
+    fn add(&mut self, phase: &str, form: Form) {
+        self.credentials.push(Credential { phase: phase.to_owned(), form });
+    }
+
+    fn file(&mut self, phase: &str, path: String, text: String, secret: bool) {
+        self.add(phase, Form::File { path, text, secret });
+    }
+
+    fn pair(&mut self, phase: &str, stem: String, ca: &Trust, profile: &Profile) -> Result<()> {
+        self.add(phase, Form::Pair { stem, leaf: leaf(ca, profile)? });
+        Ok(())
+    }
+
+    fn kubeconfig(&mut self, phase: &str, name: &str, server: &str, profile: &Profile) -> Result<()> {
+        let ca = &self.keys.cluster;
+        let form = Form::Kubeconfig {
+            path: paths::kubeconfig(name),
+            cluster: self.cluster.to_owned(),
+            server: server.to_owned(),
+            user: profile.common_name.clone(),
+            trust: ca.bundle(),
+            leaf: leaf(ca, profile)?,
+        };
+        self.add(phase, form);
+        Ok(())
+    }
+}
+
+fn leaf(ca: &Trust, profile: &Profile) -> Result<Leaf> {
+    // Pods are clients of the API server and of kubelets. All who call etcd are restarted in a rotation.
+    let chain = if profile.usages == [Usage::Server] { ca.chain.clone() } else { String::new() };
+    Ok(Leaf { pair: ca.issue(profile)?, signer: ca.signer.cert.clone(), chain })
+}
+
+fn loopback(port: u16) -> String {
+    format!("https://{}:{port}", Ipv4Addr::LOCALHOST)
+}
+
+fn own_names(node: &NodeRecord) -> (Vec<String>, Vec<IpAddr>) {
+    (vec![node.name().to_owned(), "localhost".to_owned()], vec![node.place.address.into(), Ipv4Addr::LOCALHOST.into()])
+}
+
+fn api_server(spec: &Spec, node: &NodeRecord, api_names: &[String]) -> Profile {
+    let (mut names, mut addresses) = own_names(node);
+    names.extend(["", ".default", ".default.svc", ".default.svc.cluster.local"].map(|end| format!("kubernetes{end}")));
+    addresses.push(spec.network.api_service_address().into());
+    for name in spec.kubernetes.api_sans.iter().chain(api_names) {
+        match name.parse() {
+            Ok(address) if !addresses.contains(&address) => addresses.push(address),
+            Err(_) if !names.contains(name) => names.push(name.clone()),
+            _ => {}
+        }
+    }
+    Profile::server("kube-apiserver", names, addresses)
+}
+
+#[cfg(test)]
+mod tests {
+    use keelyard_node::services::backup::Identity;
+    use keelyard_pki::Certificate;
+
+    use super::*;
+    use crate::record::tests::record;
+
+    fn credentials(name: &str) -> (Keys, Vec<Credential>) {
+        let record = record("{name: a, kubernetes: {apiSANs: [api.example.org, 203.0.113.9]}}");
+        let keys = Keys::generate(Identity::generate().recipient()).unwrap();
+        let list = of_node(&record.spec, &keys, record.node(name).unwrap(), &["lb.example.org".into()]).unwrap();
+        (keys, list)
+    }
+
+    #[test]
+    fn a_worker_gets_no_key_but_its_own() {
+        let (keys, list) = credentials("workers-1");
+        let sent = serde_json::to_string(&list).unwrap();
+        for key in [&keys.cluster.signer.key, &keys.etcd.signer.key, &keys.service_account.key] {
+            assert!(!sent.contains(key.lines().nth(1).unwrap()));
+        }
+        assert_eq!(sent.matches("BEGIN PRIVATE KEY").count(), 2);
+    }
+
+    #[test]
+    fn the_api_server_is_valid_under_every_name_that_leads_to_it() {
+        let served = credentials("control-1").1.into_iter().find_map(|one| match one.form {
+            Form::Pair { stem, leaf } if stem == pki("apiserver") => Certificate::from_pem(&leaf.pair.cert).ok(),
+            _ => None,
+        });
+        let served = served.unwrap();
+        for name in ["api.example.org", "lb.example.org", "control-1", "kubernetes", "kubernetes.default.svc"] {
+            assert!(served.dns_names.contains(name), "{name}");
+        }
+        for address in ["203.0.113.9", "192.0.2.10", "10.96.0.1", "127.0.0.1"] {
+            assert!(served.ips.contains(&address.parse().unwrap()), "{address}");
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! The files on this machine that a spec names for its nodes.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use keelyard_engine::Document;
+use keelyard_model::node_files::{DEFAULT_AUDIT_POLICY, paths};
+use keelyard_node::protocol;
+use keelyard_pki::Certificate;
+use keelyard_spec::{Audit, Report, Spans, Spec, yaml};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+const MOST_BYTES: u64 = 4 << 20;
+
+/// State keeps a copy, so that a repair needs neither the spec's folder nor the machine that applied it.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Files {
+    /// In base64, by the path on the node.
+    pub control_plane: BTreeMap<String, String>,
+    registries: BTreeMap<String, Registry>,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+struct Registry {
+    mirror: Option<String>,
+    ca: Option<String>,
+    login: Option<(String, String)>,
+}
+
+impl Document for Files {
+    const NAME: &'static str = "files";
+    const VERSION: u32 = 1;
+    const SECRET: bool = true;
+}
+
+impl Files {
+    /// Adds all that is wrong with them to `report`.
+    pub fn read(spec: &Spec, spans: &Spans, report: &mut Report) -> Self {
+        let mut files = Self::default();
+        let mut fault = |field: &str, error: anyhow::Error, fix: &str| {
+            report.error(format!("{error:#}")).field(spans, &format!("kubernetes.{field}"), "").fix(fix);
+        };
+        for (index, extra) in spec.kubernetes.extra_files.iter().enumerate() {
+            match contents(&extra.from) {
+                Ok(bytes) => files.add(&extra.path.to_string_lossy(), bytes),
+                Err(error) => {
+                    fault(
+                        &format!("extraFiles[{index}].from"),
+                        error,
+                        "name a file, relative to the spec's own folder",
+                    );
+                }
+            }
+        }
+        match &spec.kubernetes.audit {
+            Audit::Off => {}
+            Audit::On => files.add(paths::AUDIT_POLICY, DEFAULT_AUDIT_POLICY),
+            Audit::Policy(path) => match audit_policy(path) {
+                Ok(text) => files.add(paths::AUDIT_POLICY, text),
+                Err(error) => fault("audit", error, "name a file with an audit.k8s.io/v1 Policy, or say `audit: true`"),
+            },
+        }
+        for (host, given) in &spec.kubernetes.registries {
+            let ca = given.ca_file.as_deref().map(authority).transpose().unwrap_or_else(|error| {
+                fault(&format!("registries.{host}.caFile"), error, "name a PEM file with the registry's CA");
+                None
+            });
+            let hosts = [given.mirror.as_deref().map(host_of), Some(host.as_str())];
+            let login = given.credentials_file.as_deref().map(|path| login(&text(path)?, &hosts));
+            let login = login.transpose().unwrap_or_else(|error| {
+                let fix = "name a file with one line `user:password`, or the config.json that `docker login` writes";
+                fault(&format!("registries.{host}.credentialsFile"), error, fix);
+                None
+            });
+            files.registries.insert(host.clone(), Registry { mirror: given.mirror.clone(), ca, login });
+        }
+        files
+    }
+
+    fn add(&mut self, path: &str, content: impl AsRef<[u8]>) {
+        self.control_plane.insert(path.to_owned(), BASE64_STANDARD.encode(content));
+    }
+
+    pub fn registries(&self) -> BTreeMap<String, protocol::Registry> {
+        let convert = |Registry { mirror, ca, login }| protocol::Registry { mirror, ca, login };
+        self.registries.iter().map(|(host, registry)| (host.clone(), convert(registry.clone()))).collect()
+    }
+}
+
+fn contents(path: &Path) -> Result<Vec<u8>> {
+    // Opening a pipe would hang.
+    ensure!(fs_err::metadata(path)?.is_file(), "{} is not a regular file", path.display());
+    let mut bytes = Vec::new();
+    fs_err::File::open(path)?.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MOST_BYTES, "{} is larger than {} MiB", path.display(), MOST_BYTES >> 20);
+    Ok(bytes)
+}
+
+/// Its error quotes nothing, since the file may hold a password.
+fn text(path: &Path) -> Result<String> {
+    let decoded = yaml::decode("", &contents(path)?, &yaml::Limits::SPEC).ok();
+    Ok(decoded.with_context(|| format!("{} is not text", path.display()))?.text().to_owned())
+}
+
+fn audit_policy(path: &Path) -> Result<String> {
+    let file = keelyard_spec::SourceFile::new(path.display().to_string(), text(path)?);
+    let documents = yaml::parse(&file, &yaml::Limits::SPEC)?;
+    let is_policy = |document: &yaml::Node| document.get("kind").and_then(yaml::Node::as_str) == Some("Policy");
+    ensure!(matches!(documents.as_slice(), [only] if is_policy(only)), "{} is not one audit Policy", path.display());
+    Ok(file.text().to_owned())
+}
+
+fn authority(path: &Path) -> Result<String> {
+    let found = Certificate::bundle_from_pem(&text(path)?).with_context(|| path.display().to_string())?;
+    Ok(found.iter().map(Certificate::to_pem).collect())
+}
+
+fn host_of(address: &str) -> &str {
+    let host = address.split_once("://").map_or(address, |(_, rest)| rest).split('/').next().unwrap_or_default();
+    if host == "index.docker.io" { "docker.io" } else { host }
+}
+
+/// Of a Docker config, the entry of the first of `hosts` that has one.
+fn login(text: &str, hosts: &[Option<&str>]) -> Result<(String, String)> {
+    let mut line = text.trim_matches('\n').to_owned();
+    if let Ok(config @ Value::Object(_)) = serde_json::from_str(text) {
+        let entries = || config["auths"].as_object().into_iter().flatten();
+        let entry = hosts.iter().flatten().find_map(|host| entries().find(|(key, _)| host_of(key) == *host));
+        let (_, entry) = entry.context("the credentials file has no entry for this registry under `auths`")?;
+        if let Some((user, password)) = entry["username"].as_str().zip(entry["password"].as_str()) {
+            return Ok((user.to_owned(), password.to_owned()));
+        }
+        let decoded =
+            entry["auth"].as_str().and_then(|auth| String::from_utf8(BASE64_STANDARD.decode(auth).ok()?).ok());
+        line = decoded.context("the credentials file leaves this registry's password to a credential helper")?;
+    }
+    let parts = line.split_once(':').filter(|(user, _)| !user.is_empty() && !user.contains('\n'));
+    let (user, password) = parts.context("the credentials file holds no user and password")?;
+    Ok((user.to_owned(), password.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_login_is_a_line_or_an_entry_of_a_docker_config() {
+        let expected = ("me".to_owned(), "p:w ".to_owned());
+        assert_eq!(login("me:p:w \n", &[]).unwrap(), expected);
+        let config = r#"{"auths": {"https://index.docker.io/v1/": {"auth": "bWU6cDp3IA=="}, "other": {}}}"#;
+        assert_eq!(login(config, &[None, Some("docker.io")]).unwrap(), expected);
+        assert!(login(config, &[Some("other")]).unwrap_err().to_string().contains("credential helper"));
+        assert!(login(config, &[Some("third")]).unwrap_err().to_string().contains("no entry"));
+        assert!(!login("hunter2", &[]).unwrap_err().to_string().contains("hunter2"));
+    }
+}

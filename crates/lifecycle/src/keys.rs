@@ -1,0 +1,185 @@
+//! The cluster's own keys.
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
+use keelyard_engine::{ClusterState, Document};
+use keelyard_node::services::backup::{Identity, Recipient};
+use keelyard_pki::{Authority, Profile, ServiceAccountKey, random};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Keys {
+    pub cluster: Trust,
+    pub etcd: Trust,
+    pub front_proxy: Trust,
+    pub rotation: Option<Rotation>,
+    pub service_account: ServiceAccountKey,
+    /// For Secrets at rest: 32 bytes in base64.
+    pub encryption: String,
+    /// The public half of the [`BackupKey`].
+    pub backup_recipient: Recipient,
+}
+
+impl Document for Keys {
+    const NAME: &'static str = "keys";
+    const VERSION: u32 = 1;
+    const SECRET: bool = true;
+}
+
+/// One CA and, during a rotation, its successor or predecessor.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Trust {
+    pub signer: Authority,
+    also_trusted: Option<Authority>,
+    /// The signer's key under its predecessor's signature. Servers send it, so that a pod which read the old CA
+    /// when it started goes on working.
+    pub chain: String,
+}
+
+/// The step of a CA rotation that the nodes have, or are being given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Rotation {
+    TrustNew,
+    SignWithNew,
+    DropOld,
+}
+
+impl Trust {
+    fn generate(name: &str) -> Result<Self> {
+        Ok(Self { signer: Authority::generate(name, Timestamp::now())?, also_trusted: None, chain: String::new() })
+    }
+
+    /// The signer comes first, since kubeadm takes the first certificate for the one that `ca.key` belongs to.
+    pub fn bundle(&self) -> String {
+        [Some(&self.signer), self.also_trusted.as_ref()].into_iter().flatten().map(|ca| ca.cert.as_str()).collect()
+    }
+
+    pub fn issue(&self, profile: &Profile) -> Result<keelyard_pki::KeyPair> {
+        self.signer.issue(profile, Timestamp::now())
+    }
+
+    fn take_step(&mut self, step: Rotation, name: &str) -> Result<()> {
+        let now = Timestamp::now();
+        match (step, &mut self.also_trusted) {
+            // A name of its own, or a verifier that goes by name may try only the wrong one of the two.
+            (Rotation::TrustNew, other) => {
+                *other = Some(Authority::generate(&format!("{name}-{}", now.strftime("%Y%m%d%H%M%S")), now)?);
+            }
+            (Rotation::SignWithNew, Some(new)) => {
+                self.chain = self.signer.vouch_for(new, now)?;
+                std::mem::swap(&mut self.signer, new);
+            }
+            (_, other) => *other = None,
+        }
+        Ok(())
+    }
+}
+
+const NAMES: [&str; 3] = ["kubernetes", "etcd-ca", "front-proxy-ca"];
+
+impl Keys {
+    pub fn generate(backup_recipient: Recipient) -> Result<Self> {
+        let [cluster, etcd, front_proxy] = NAMES.map(Trust::generate);
+        Ok(Self {
+            cluster: cluster?,
+            etcd: etcd?,
+            front_proxy: front_proxy?,
+            rotation: None,
+            service_account: ServiceAccountKey::generate()?,
+            encryption: BASE64_STANDARD.encode(random::bytes::<32>()?),
+            backup_recipient,
+        })
+    }
+
+    /// Moves on, once every node has the present step.
+    pub fn rotate(&mut self) -> Result<()> {
+        self.rotation = match self.rotation {
+            None => Some(Rotation::TrustNew),
+            Some(Rotation::TrustNew) => Some(Rotation::SignWithNew),
+            Some(Rotation::SignWithNew) => Some(Rotation::DropOld),
+            Some(Rotation::DropOld) => None,
+        };
+        let Some(step) = self.rotation else { return Ok(()) };
+        let all = [&mut self.cluster, &mut self.etcd, &mut self.front_proxy];
+        all.into_iter().zip(NAMES).try_for_each(|(trust, name)| trust.take_step(step, name))
+    }
+
+    /// As they go into a backup.
+    pub fn to_backup(&self) -> String {
+        serde_json::json!({"version": Self::VERSION, "keys": self}).to_string()
+    }
+
+    pub fn from_backup(bytes: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Stored {
+            version: u32,
+            keys: serde_json::Value,
+        }
+        let Stored { version, keys } = serde_json::from_slice(bytes)?;
+        anyhow::ensure!(version <= Self::VERSION, "a newer keelyard made this backup; restore it with that one");
+        Ok(serde_json::from_value(Self::upgrade(version, keys)?)?)
+    }
+}
+
+/// Opens the backups of every cluster that has had this name, so it is kept when one is deleted.
+#[derive(Serialize, Deserialize)]
+pub struct BackupKey {
+    pub identity: String,
+}
+
+impl Document for BackupKey {
+    const NAME: &'static str = "backup-key";
+    const VERSION: u32 = 1;
+    const SECRET: bool = true;
+    const OUTLIVES_CLUSTER: bool = true;
+}
+
+impl BackupKey {
+    /// Needs the lock.
+    pub async fn read_or_make(state: &ClusterState) -> Result<Identity> {
+        if let Some(stored) = state.read::<Self>().await? {
+            return stored.identity.parse();
+        }
+        let identity = Identity::generate();
+        state.write(&Self { identity: identity.expose() }).await?;
+        Ok(identity)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use keelyard_pki::Certificate;
+
+    use super::*;
+
+    fn accepts(verifier: &Keys, holder: &Keys) -> bool {
+        let leaf = Certificate::from_pem(&holder.cluster.issue(&Profile::client("a", &[])).unwrap().cert).unwrap();
+        Certificate::bundle_from_pem(&verifier.cluster.bundle()).unwrap().iter().any(|ca| leaf.signed_by(ca))
+    }
+
+    #[test]
+    fn nodes_one_step_of_a_rotation_apart_accept_each_other_and_the_old_ca_ends_untrusted() {
+        let first = Keys::generate(Identity::generate().recipient()).unwrap();
+        let mut keys = first.clone();
+        for _ in 0..4 {
+            let before = keys.clone();
+            keys.rotate().unwrap();
+            assert!(accepts(&before, &keys) && accepts(&keys, &before), "at {:?}", keys.rotation);
+        }
+        assert!(keys.rotation.is_none() && !accepts(&keys, &first));
+        let link = Certificate::from_pem(&keys.cluster.chain).unwrap();
+        assert!(link.signed_by(&first.cluster.signer.certificate().unwrap()));
+    }
+
+    #[test]
+    fn keys_come_back_from_a_backup_unless_it_is_from_a_newer_format() {
+        let keys = Keys::generate(Identity::generate().recipient()).unwrap();
+        assert!(Keys::from_backup(keys.to_backup().as_bytes()).unwrap() == keys);
+        let refusal = Keys::from_backup(br#"{"version": 2, "keys": {}}"#).err().unwrap();
+        assert!(refusal.to_string().contains("newer keelyard"));
+    }
+}

@@ -1,0 +1,92 @@
+//! The programs and images that nodes are given.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use keelyard_bundle::{Blob, Bundle, Image, Request};
+use keelyard_model::Blueprint;
+use keelyard_provider::Contents;
+use keelyard_spec::release::Part;
+use keelyard_spec::{Arch, Node, Role, Spec};
+
+use crate::{Tools, refuse, together};
+
+const ONLY_ON_CONTROL_PLANE: [Part; 4] = [Part::ApiServer, Part::ControllerManager, Part::Scheduler, Part::Etcd];
+
+/// For each architecture that a spec has.
+pub struct Kit(BTreeMap<Arch, ForArch>);
+
+struct ForArch {
+    bundle: Bundle,
+    program: Blob,
+    image: Image,
+}
+
+pub fn requests(spec: &Spec, nodes: &[Node]) -> Vec<Request> {
+    let (kubernetes, arches) = (&spec.kubernetes, nodes.iter().map(|node| node.arch).collect::<BTreeSet<_>>());
+    let request = |arch| Request {
+        mirrors: kubernetes.mirrors.clone(),
+        ..Request::new(kubernetes.source, kubernetes.version, arch)
+    };
+    arches.into_iter().map(request).collect()
+}
+
+/// The `keelyard-node` for machines of this architecture.
+pub fn node_program(tools: &Tools, arch: Arch) -> Result<PathBuf> {
+    let special = tools.node_program.with_file_name(format!("keelyard-node-{arch}"));
+    if special.exists() {
+        return Ok(special);
+    }
+    if arch != Arch::NATIVE || !tools.node_program.exists() {
+        let cpu = if arch == Arch::Arm64 { "aarch64" } else { "x86_64" };
+        refuse!(
+            "there is no keelyard-node for {arch}; build one with `cargo build --release --bin keelyard-node --target \
+             {cpu}-unknown-linux-musl`, and copy it to {}",
+            special.display()
+        );
+    }
+    Ok(tools.node_program.clone())
+}
+
+impl Kit {
+    /// Fetches what the cache lacks. The add-ons' images go along only if it has them, as after `bundle import`.
+    pub async fn gather(tools: &Tools, blueprint: &Blueprint, nodes: &[Node]) -> Result<Self> {
+        let (spec, extra_images) = (blueprint.spec(), blueprint.addon_images());
+        let gather = async |request: Request| {
+            let binary = node_program(tools, request.arch)?;
+            let with_extras = Request { extra_images: extra_images.iter().cloned().collect(), ..request.clone() };
+            let bundle = match tools.cache.cached(&with_extras) {
+                Some(bundle) => bundle,
+                None => tools.cache.fetch(&request, tools.progress()).await?,
+            };
+            Ok((bundle, binary))
+        };
+        let sources = together(requests(spec, nodes).into_iter().map(gather)).await?;
+        let built = tools.cache.node_images(&sources).await?;
+        let join =
+            |((bundle, _), (program, image)): ((Bundle, _), _)| (bundle.arch, ForArch { bundle, program, image });
+        Ok(Self(sources.into_iter().zip(built).map(join).collect()))
+    }
+
+    /// One name for every architecture, since one DaemonSet runs it on all.
+    pub fn node_image(&self) -> String {
+        self.0.values().next().map(|kit| kit.image.reference.clone()).unwrap_or_default()
+    }
+
+    pub fn kubectl_for_this_machine(&self) -> Option<&Blob> {
+        self.0.get(&Arch::NATIVE)?.bundle.file("kubectl").ok()
+    }
+
+    pub fn contents(&self, node: &Node) -> Result<Contents> {
+        let kit = self.0.get(&node.arch).with_context(|| format!("there is no bundle for {}", node.arch))?;
+        let mut programs = kit.bundle.files.clone();
+        programs.remove("kubeadm");
+        programs.insert("keelyard-node".to_owned(), kit.program.clone());
+        let is_needed = |image: &&Image| {
+            node.role == Role::ControlPlane || !image.part.is_some_and(|part| ONLY_ON_CONTROL_PLANE.contains(&part))
+        };
+        let images = kit.bundle.images.iter().filter(is_needed).chain([&kit.image]).cloned().collect();
+        Ok(Contents { programs, images })
+    }
+}

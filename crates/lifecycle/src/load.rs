@@ -1,0 +1,108 @@
+//! From a file, or from state, to a blueprint.
+
+use anyhow::Result;
+use keelyard_engine::{ClusterState, Store};
+use keelyard_model::{Blueprint, Options, UserObjects};
+use keelyard_spec::{Context, Location, Report, SourceFile, Spans, Spec};
+
+use crate::files::Files;
+use crate::record::Record;
+use crate::refuse;
+
+/// What a spec is read for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// To check or make the cluster: what keelyard cannot build yet is refused.
+    Build,
+    /// To explain, render or rehearse it, which works for any provider.
+    Describe,
+}
+
+/// A spec that has passed every check, with all the files that it names.
+pub struct Loaded {
+    pub blueprint: Blueprint,
+    /// The blueprint's own are among them.
+    pub warnings: Report,
+    pub(crate) user_objects: UserObjects,
+    pub(crate) files: Files,
+    /// The spec that state held when this one was checked against it.
+    pub(crate) previous: Option<Spec>,
+}
+
+/// Checks a spec, its add-ons and its files, against the cluster as it was last applied if it exists.
+/// It reads state and touches nothing. The error may be a [`Report`], with all that is wrong.
+pub async fn load(file: &SourceFile, context: &Context, purpose: Purpose) -> Result<Loaded> {
+    let identity = keelyard_spec::identify(file, context)?;
+    let previous = match &identity.state {
+        Location::Folder(_) => state(&identity.state, &identity.name, None)?.read::<Record>().await?,
+        _ => None,
+    };
+    let previous = previous.map(|record| record.spec);
+    let parsed = keelyard_spec::parse_draft(file, context, previous.as_ref())?;
+    Ok(complete(&parsed.spec, &parsed.spans, parsed.report, purpose, previous)?)
+}
+
+/// Like [`load`], for the spec that a cluster was last applied with.
+pub async fn load_stored(location: &Location, name: &str, purpose: Purpose) -> Result<Loaded> {
+    let spec = record_of(&state(location, name, None)?, location).await?.spec;
+    Ok(complete(&spec, &Spans::none(), Report::new(), purpose, Some(spec.clone()))?)
+}
+
+fn complete(
+    spec: &Spec,
+    spans: &Spans,
+    mut report: Report,
+    purpose: Purpose,
+    previous: Option<Spec>,
+) -> Result<Loaded, Report> {
+    // After an error the spec holds stand-ins, on which the ledger would find faults that are not there.
+    let is_whole = !report.has_errors();
+    if purpose == Purpose::Build {
+        keelyard_spec::refuse_unbuilt(spec, spans, &mut report);
+    }
+    let files = Files::read(spec, spans, &mut report);
+    let user_objects = keelyard_addons::sources::read(spec, spans, &mut report);
+    if !is_whole {
+        return Err(report);
+    }
+    let options = Options { skip_not_built: purpose == Purpose::Describe, ..Options::default() };
+    match Blueprint::with_options(spec, spans, user_objects.clone(), options) {
+        Ok(blueprint) => {
+            report.extend(blueprint.warnings().clone());
+            if !report.has_errors() {
+                return Ok(Loaded { blueprint, warnings: report, user_objects, files, previous });
+            }
+        }
+        Err(faults) => report.extend(faults),
+    }
+    Err(report)
+}
+
+pub(crate) fn store(location: &Location) -> Result<Store> {
+    let Location::Folder(folder) = location else {
+        refuse!("state in a bucket, such as {location}, is not built yet; name a folder");
+    };
+    Store::open(folder)
+}
+
+pub(crate) fn state(location: &Location, name: &str, passphrase: Option<String>) -> Result<ClusterState> {
+    match store(location)?.with_passphrase(passphrase).cluster(name) {
+        Ok(state) => Ok(state),
+        Err(error) => refuse!("{error:#}"),
+    }
+}
+
+pub(crate) async fn record_of(state: &ClusterState, location: &Location) -> Result<Record> {
+    let Some(mut record) = state.read::<Record>().await? else {
+        let others = store(location)?.list().await?;
+        let hint = if others.is_empty() {
+            "`keelyard apply` makes one".into()
+        } else {
+            format!("it has {}", others.join(", "))
+        };
+        refuse!("there is no cluster {} in {location}; {hint}", state.name());
+    };
+    // The folder may have been moved, or carried to another machine.
+    record.spec.state = location.clone();
+    Ok(record)
+}

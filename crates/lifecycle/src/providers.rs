@@ -1,0 +1,45 @@
+//! The one place that picks a provider.
+
+use anyhow::Result;
+use keelyard_bundle::Cache;
+use keelyard_hosts::Hosts;
+use keelyard_local::Local;
+use keelyard_node::protocol::RuntimeChoice;
+use keelyard_provider::{Cluster, Contents, Provider};
+use keelyard_spec::{Node, ProviderKind, Spec};
+
+use crate::record::Record;
+use crate::{Tools, refuse};
+
+pub fn pick(cache: &Cache, spec: &Spec, record: &Record) -> Result<Box<dyn Provider>> {
+    let known = record.nodes.iter().map(|node| node.place.clone()).collect();
+    let cluster = Cluster { id: record.id.clone(), spec: spec.clone(), known };
+    Ok(match spec.provider.kind() {
+        ProviderKind::Local => Box::new(Local::new(cluster, cache.clone())?),
+        ProviderKind::Hosts => Box::new(Hosts::new(cluster)?),
+        other => refuse!("provider {other} is not built yet"),
+    })
+}
+
+/// Whether the nodes boot from the bundle's own root.
+pub fn needs_node_root(spec: &Spec) -> bool {
+    spec.provider.kind() == ProviderKind::Local
+}
+
+/// Does ahead of time whatever makes the first cluster as quick as the later ones.
+pub async fn prepare(tools: &Tools, spec: &Spec, contents: &[Contents]) -> Result<()> {
+    if needs_node_root(spec) { keelyard_local::prepare(&tools.cache, contents, tools.progress()).await } else { Ok(()) }
+}
+
+/// Only a machine that was lent may have a runtime of its own.
+pub fn runtime(node: &Node) -> RuntimeChoice {
+    match &node.host {
+        None => RuntimeChoice::Bundled,
+        Some(host) => host.cri_socket.clone().map_or(RuntimeChoice::Detect, RuntimeChoice::Socket),
+    }
+}
+
+/// Whether anything is made before a machine is touched.
+pub fn has_infrastructure(spec: &Spec) -> bool {
+    spec.provider.kind() != ProviderKind::Hosts
+}

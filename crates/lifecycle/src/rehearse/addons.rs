@@ -1,0 +1,61 @@
+//! Runs the add-ons that can run on the twin, and has the API server judge the rest.
+
+use anyhow::Result;
+use keelyard_addons::{Addon, Manager};
+use keelyard_kube::Api;
+use keelyard_model::Site;
+
+use super::{Check, Verdict};
+use crate::bundles;
+use crate::converge::Goal;
+
+pub async fn try_all(goal: &Goal<'_>, api: &Api, site: &Site, pods_work: bool) -> Vec<Check> {
+    let (blueprint, manager) = (goal.blueprint, Manager::new(api.clone()));
+    let is_listed =
+        |addon: &keelyard_model::Addon| blueprint.spec().addons.iter().any(|listed| listed.name == addon.name);
+    let listed = blueprint.addons(site).into_iter().filter(is_listed);
+    let mut checks = Vec::new();
+    for model in blueprint.replaced_cni(site).into_iter().chain(listed) {
+        let name = format!("add-on {}", model.name);
+        goal.tools.step(format!("trying {name}"));
+        let Ok(files) = bundles::release_files(goal.tools, blueprint, model.release_files).await else {
+            checks.push(Check::new(
+                name,
+                Verdict::NotRun,
+                "its manifests could not be fetched; try `keelyard bundle fetch`",
+            ));
+            continue;
+        };
+        let tried = async {
+            let addon = Addon::from_model(&model, &files)?;
+            match (model.runs_from_bundle && is_listed(&model), pods_work) {
+                (true, true) => run(goal, &manager, addon).await,
+                (true, false) => validate(&manager, &addon, "it needs pod traffic").await,
+                (false, _) => validate(&manager, &addon, "no bundle holds its images").await,
+            }
+        };
+        let (verdict, detail) = tried.await.unwrap_or_else(|error| (Verdict::Failed, format!("{error:#}")));
+        checks.push(Check::new(name, verdict, detail));
+    }
+    let not_built = blueprint.not_built().into_iter();
+    checks.extend(
+        not_built.map(|name| Check::new(format!("add-on {name}"), Verdict::NotRun, "keelyard cannot install it yet")),
+    );
+    checks
+}
+
+async fn run(goal: &Goal<'_>, manager: &Manager, addon: Addon) -> Result<(Verdict, String)> {
+    let addons = [addon];
+    manager.apply(&addons, goal.tools.patience).await?;
+    manager.wait(&addons, goal.tools.patience).await?;
+    Ok((Verdict::Passed, "rolled out".to_owned()))
+}
+
+async fn validate(manager: &Manager, addon: &Addon, why: &str) -> Result<(Verdict, String)> {
+    let judged = manager.dry_run(addon).await?;
+    let all = judged.accepted + judged.unchecked.len();
+    Ok((
+        Verdict::NotRun,
+        format!("{why}; the API server accepted {} of its {all} objects in a dry run", judged.accepted),
+    ))
+}

@@ -1,0 +1,75 @@
+//! When each step of a run began and ended.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+/// One step. Steps overlap.
+#[derive(Clone, Debug)]
+pub struct Timing {
+    pub name: String,
+    /// From the start of the run.
+    pub start: Duration,
+    pub end: Duration,
+    /// Whether it is in the chain of steps that the run's end waited for.
+    pub critical: bool,
+    /// The phases that ran within it on a node, in order.
+    pub parts: Vec<(String, Duration)>,
+}
+
+pub struct Timeline {
+    started: Instant,
+    steps: Mutex<Vec<Timing>>,
+}
+
+impl Timeline {
+    pub fn start() -> Self {
+        Self { started: Instant::now(), steps: Mutex::default() }
+    }
+
+    pub async fn time<T>(&self, name: impl Into<String>, work: impl Future<Output = T>) -> T {
+        let began = Instant::now();
+        let result = work.await;
+        self.add(name.into(), began, Vec::new());
+        result
+    }
+
+    /// Notes a step that ends now.
+    pub fn add(&self, name: String, began: Instant, parts: Vec<(String, Duration)>) {
+        let step = Timing { name, start: began - self.started, end: self.started.elapsed(), critical: false, parts };
+        self.steps.lock().unwrap_or_else(PoisonError::into_inner).push(step);
+    }
+
+    /// In the order of their starts.
+    pub fn timings(&self) -> Vec<Timing> {
+        let mut steps = self.steps.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        mark_critical(&mut steps);
+        steps.sort_by_key(|step| step.start);
+        steps
+    }
+}
+
+/// From the end backwards: each step waited for the last one that ended before it began.
+fn mark_critical(steps: &mut [Timing]) {
+    let mut before = Duration::MAX;
+    while let Some(step) =
+        steps.iter_mut().filter(|step| !step.critical && step.end <= before).max_by_key(|step| step.end)
+    {
+        step.critical = true;
+        before = step.start;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn of_steps_that_overlap_the_one_that_ends_last_is_critical() {
+        let mut steps = [(0, 2), (0, 1), (2, 4), (3, 5), (5, 6)].map(|(start, end)| {
+            let [start, end] = [start, end].map(Duration::from_secs);
+            Timing { name: String::new(), start, end, critical: false, parts: Vec::new() }
+        });
+        mark_critical(&mut steps);
+        assert_eq!(steps.map(|step| step.critical), [true, false, false, true, true]);
+    }
+}

@@ -1,0 +1,92 @@
+//! Lets a machine that keelyard does not manage join with stock `kubeadm join`.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use jiff::{SignedDuration, Timestamp};
+use keelyard_kube::{Kind, Scope};
+use keelyard_node::phases::{self, Selection};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::converge::{Draft, Goal};
+use crate::{Cluster, refuse};
+
+pub const JOINERS: &str = "system:bootstrappers:kubeadm:default-node-token";
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Invitation {
+    /// `host:port`.
+    pub endpoint: String,
+    pub token: String,
+    /// `sha256:…`.
+    pub ca_cert_hash: String,
+    pub expires: Timestamp,
+}
+
+impl Invitation {
+    pub fn command(&self) -> String {
+        let Self { endpoint, token, ca_cert_hash, .. } = self;
+        format!("kubeadm join {endpoint} --token {token} --discovery-token-ca-cert-hash {ca_cert_hash}")
+    }
+}
+
+impl Cluster {
+    /// A bootstrap token that works at once, and for `ttl`.
+    pub async fn token(mut self, ttl: Duration) -> Result<Invitation> {
+        let Some(expires) = SignedDuration::try_from(ttl).ok().and_then(|ttl| Timestamp::now().checked_add(ttl).ok())
+        else {
+            refuse!("the token's lifetime is too long");
+        };
+        let expires = Timestamp::from_second(expires.as_second())?;
+        let keys = self.keys().await?;
+        let api = self.connect(&keys).await?;
+        if !self.record.guests_invited {
+            self.invite_guests().await?;
+        }
+        if self.spec().firewall.enabled && !self.spec().firewall.allow_all_in_cluster_traffic {
+            self.tools
+                .warn("run `keelyard apply` after the join: until then the firewall shuts out the new node's pods");
+        }
+
+        let token = keelyard_pki::random::bootstrap_token()?;
+        let (id, secret) = token.split_once('.').context("a token has two parts")?;
+        api.create(&json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "type": "bootstrap.kubernetes.io/token",
+            "metadata": {"name": format!("bootstrap-token-{id}"), "namespace": "kube-system"},
+            "stringData": {
+                "token-id": id,
+                "token-secret": secret,
+                "expiration": expires,
+                "usage-bootstrap-authentication": "true",
+                "usage-bootstrap-signing": "true",
+                "auth-extra-groups": JOINERS,
+            },
+        }))
+        .await?;
+        let (scope, key) = (Scope::namespace("kube-public").named("cluster-info"), format!("jws-kubeconfig-{id}"));
+        let is_signed = |found: &[Value]| match found.first() {
+            Some(info) if info["data"][&key].is_string() => Ok(()),
+            Some(_) => Err("the controller-manager has not signed it".to_owned()),
+            None => Err(format!("there is none; run the phase {}", phases::BOOTSTRAP_TOKEN)),
+        };
+        api.wait_for(&Kind::CONFIG_MAP, &scope, Duration::from_secs(60), "the token in cluster-info", is_signed)
+            .await?;
+        let ca_cert_hash = keys.cluster.signer.certificate()?.pin();
+        Ok(Invitation { endpoint: self.endpoint(&keys).await?, token: token.clone(), ca_cert_hash, expires })
+    }
+
+    /// Guests have no API proxy of ours, so they need a kube-proxy of their own.
+    async fn invite_guests(&mut self) -> Result<()> {
+        let _lock = self.lock("token").await?;
+        let (stored, mut record) = (self.stored().await?, self.record.clone());
+        record.guests_invited = true;
+        let goal = Goal { phases: Selection::named(phases::KUBE_PROXY)?, ..self.goal(&stored) };
+        let run = Draft::look(goal, record.clone()).await?.equip().await?;
+        run.apply_addons(&*run.connect().await?, &run.addons().await?).await?;
+        self.state.write(&record).await
+    }
+}
