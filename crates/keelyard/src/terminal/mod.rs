@@ -1,7 +1,10 @@
 //! The terminal: results go to standard output, everything else to standard error.
 
+mod observer;
+pub mod plan;
 pub mod progress;
 mod table;
+pub mod timings;
 
 use std::io::{self, BufRead, ErrorKind, IsTerminal, Write};
 
@@ -9,7 +12,9 @@ use anyhow::{Context, Result};
 use clap::builder::styling::{AnsiColor, Style};
 use keelyard_spec::Report;
 use serde::Serialize;
-pub use table::Table;
+
+pub use self::observer::Person;
+pub use self::table::Table;
 
 /// Writes a result. A reader that has left, as `head` does, is no failure.
 pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
@@ -69,7 +74,7 @@ pub fn can_ask() -> bool {
 }
 
 /// Anything but a yes is a no.
-pub fn ask(question: &str) -> Result<bool> {
+fn ask(question: &str) -> Result<bool> {
     progress::suspend(|| {
         write!(io::stderr(), "{question} [y/N] ")?;
         let mut answer = String::new();

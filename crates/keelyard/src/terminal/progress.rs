@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use keelyard_bundle::{Progress, Silent, Task};
 
 use super::say;
@@ -18,26 +18,30 @@ pub(super) fn suspend<T>(write: impl FnOnce() -> T) -> T {
     }
 }
 
-pub struct Bars;
-
-impl Progress for Bars {
-    fn start(&self, label: &str, total: Option<u64>) -> Box<dyn Task> {
-        let Some(bars) = &*BARS else {
-            match total {
-                Some(bytes) => say(format_args!("{label} ({})", HumanBytes(bytes))),
-                None => say(label),
-            }
-            return Silent.start(label, total);
-        };
-        let (bar, template) = match total {
-            Some(bytes) => (ProgressBar::new(bytes), "{spinner} {wide_msg} [{bar:20}] {bytes:>10} of {total_bytes:10}"),
-            None => (ProgressBar::no_length(), "{spinner} {wide_msg} {elapsed:>4}"),
-        };
-        let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner());
-        let bar = bars.add(bar.with_style(style.progress_chars("=> ")).with_message(label.to_owned()));
-        bar.enable_steady_tick(Duration::from_millis(120));
-        Box::new(Bar(bar))
+/// Takes the bars off the screen for good.
+pub fn clear() {
+    if let Some(bars) = &*BARS {
+        let _ = bars.clear();
+        bars.set_draw_target(ProgressDrawTarget::hidden());
     }
+}
+
+pub(super) fn start(label: &str, total: Option<u64>) -> Box<dyn Task> {
+    let Some(bars) = &*BARS else {
+        match total {
+            Some(bytes) => say(format_args!("{label} ({})", HumanBytes(bytes))),
+            None => say(label),
+        }
+        return Silent.start(label, total);
+    };
+    let (bar, template) = match total {
+        Some(bytes) => (ProgressBar::new(bytes), "{spinner} {wide_msg} [{bar:20}] {bytes:>10} of {total_bytes:10}"),
+        None => (ProgressBar::no_length(), "{spinner} {wide_msg} {elapsed:>4}"),
+    };
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner());
+    let bar = bars.add(bar.with_style(style.progress_chars("=> ")).with_message(label.to_owned()));
+    bar.enable_steady_tick(Duration::from_millis(120));
+    Box::new(Bar(bar))
 }
 
 struct Bar(ProgressBar);

@@ -1,0 +1,68 @@
+//! `plan`, `apply`, `delete` and `unlock`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use keelyard_lifecycle::{Applied, Cluster, Options, Purpose};
+use keelyard_spec::Identity;
+
+use crate::arguments::{Common, Output, Part, Scope};
+use crate::exit::HAS_CHANGES;
+use crate::surroundings::{asking_tools, tools};
+use crate::target::Target;
+use crate::terminal::{self, shell_word};
+
+fn options(scope: Scope) -> Options {
+    Options { skip_phases: scope.skip_phases, only_infrastructure: scope.only == Some(Part::Infrastructure) }
+}
+
+pub async fn plan(scope: Scope, output: Output, exit_code: bool, common: &Common) -> Result<ExitCode> {
+    let loaded = Target::of(common).await?.load(Purpose::Build).await?;
+    let plan = keelyard_lifecycle::plan(&tools(common)?, &loaded, &options(scope)).await?;
+    if output.is_json() { terminal::print_json(&plan) } else { terminal::print_line(terminal::plan::describe(&plan)) }?;
+    Ok(if exit_code && !plan.is_empty() { HAS_CHANGES.into() } else { ExitCode::SUCCESS })
+}
+
+pub async fn apply(scope: Scope, common: &Common) -> Result<()> {
+    let loaded = Target::of(common).await?.load(Purpose::Build).await?;
+    let applied = keelyard_lifecycle::apply(&asking_tools(common, "apply")?, &loaded, &options(scope)).await?;
+    report(&loaded.blueprint.spec().name, &applied, common)?;
+    match &applied.user_files {
+        Some(files) if applied.changed_anything => terminal::print_line(format_args!(
+            "To use it: export KUBECONFIG={}",
+            shell_word(&files.kubeconfig.to_string_lossy())
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// How a run that converges the cluster has ended.
+pub fn report(name: &str, applied: &Applied, common: &Common) -> Result<()> {
+    if common.timings {
+        terminal::say(terminal::timings::describe(&applied.timings));
+    }
+    let unchanged = if applied.changed_anything { "" } else { "No changes. " };
+    match &applied.short_of_ready {
+        Some(why) => terminal::print_line(format_args!("{unchanged}{why}")),
+        None => terminal::print_line(format_args!("{unchanged}Cluster {name} is Ready.")),
+    }
+}
+
+pub async fn delete(common: &Common) -> Result<()> {
+    let Identity { name, state } = Target::of(common).await?.identity()?;
+    let tools = asking_tools(common, "delete")?;
+    // Like any command, it succeeds when run again after a run that was killed at its very end.
+    if !Cluster::exists(&state, &name).await? {
+        return terminal::print_line(format_args!("There is no cluster {name} in {state}, so nothing was deleted."));
+    }
+    Cluster::open(&tools, &state, &name).await?.delete().await?;
+    terminal::print_line(format_args!("Cluster {name} is deleted."))
+}
+
+pub async fn unlock(common: &Common) -> Result<()> {
+    let Identity { name, state } = Target::of(common).await?.identity()?;
+    match keelyard_lifecycle::unlock(&state, &name).await? {
+        Some(holder) => terminal::print_line(format_args!("Broke the lock of {holder}.")),
+        None => terminal::print_line(format_args!("Cluster {name} is not locked.")),
+    }
+}

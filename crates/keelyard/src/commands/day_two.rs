@@ -1,0 +1,72 @@
+//! `backup`, `restore`, `rotate`, `replace`, `token` and `diagnose`.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use keelyard_lifecycle::Purpose;
+
+use super::change::report;
+use super::{open, open_with, status};
+use crate::arguments::{Common, Output, Rotate};
+use crate::surroundings::{asking_tools, hand_over};
+use crate::target::Target;
+use crate::terminal;
+
+pub async fn backup(out: Option<&Path>, common: &Common) -> Result<()> {
+    deliver(&open(common).await?.backup(out).await?)
+}
+
+pub async fn backup_key(common: &Common) -> Result<()> {
+    terminal::print_line(open(common).await?.backup_key().await?)
+}
+
+pub async fn diagnose(out: Option<&Path>, common: &Common) -> Result<()> {
+    deliver(&open(common).await?.diagnose(out).await?)
+}
+
+/// The path alone is the result, so that a script can take it.
+fn deliver(file: &Path) -> Result<()> {
+    // Some file systems have no owners, and the file is good all the same.
+    hand_over(file).unwrap_or_else(|error| terminal::warning(format_args!("{error:#}")));
+    terminal::print_line(file.display())
+}
+
+pub async fn restore(backup: &Path, key: Option<&Path>, common: &Common) -> Result<()> {
+    super::nodes::require_file(backup)?;
+    let loaded = Target::of(common).await?.load(Purpose::Build).await?;
+    let applied = keelyard_lifecycle::restore(&asking_tools(common, "restore")?, &loaded, backup, key).await?;
+    report(&loaded.blueprint.spec().name, &applied, common)
+}
+
+pub async fn rotate(what: Rotate, common: &Common) -> Result<()> {
+    let cluster = open_with(&asking_tools(common, "rotate")?, common).await?;
+    let name = cluster.spec().name.clone();
+    let (applied, advice) = match what {
+        Rotate::Certs => (cluster.rotate_certificates().await?, None),
+        Rotate::Ca { keep_old } => {
+            let advice = match keep_old {
+                true => "Both CAs are trusted. Once everybody has a new kubeconfig, run `rotate ca` again.",
+                false => "Older kubeconfigs no longer work; `keelyard kubeconfig` makes a new one.",
+            };
+            (cluster.rotate_authorities(keep_old).await?, Some(advice))
+        }
+    };
+    report(&name, &applied, common)?;
+    advice.map_or(Ok(()), terminal::print_line)
+}
+
+pub async fn replace(node: &str, common: &Common) -> Result<()> {
+    let cluster = open_with(&asking_tools(common, "replace")?, common).await?;
+    let name = cluster.spec().name.clone();
+    report(&name, &cluster.replace(node).await?, common)
+}
+
+pub async fn token(ttl: Duration, output: Output, common: &Common) -> Result<()> {
+    let invitation = open(common).await?.token(ttl).await?;
+    if output.is_json() {
+        return terminal::print_json(&invitation);
+    }
+    terminal::say(format_args!("Run this as root on the new machine, before {}:", status::moment(invitation.expires)));
+    terminal::print_line(invitation.command())
+}

@@ -1,0 +1,64 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+use keelyard_model::{Blueprint, parse_port};
+
+use super::spec::describe;
+use crate::arguments::{Common, Explain, FirewallFormat, Output};
+use crate::exit::refusal;
+use crate::terminal::{self, Table};
+
+pub async fn run(what: Explain, common: &Common) -> Result<ExitCode> {
+    let blueprint = describe(common).await?.blueprint;
+    match what {
+        Explain::Ports(output) => ports(&blueprint, output)?,
+        Explain::Firewall { format } => firewall(&blueprint, format)?,
+        Explain::Credentials(output) => credentials(&blueprint, output)?,
+        Explain::Reach { from, to, port, output } => {
+            let (port, protocol) = parse_port(&port).map_err(refusal)?;
+            let verdict = blueprint.reach(&from, &to, port, protocol).map_err(refusal)?;
+            if output.is_json() { terminal::print_json(&verdict) } else { terminal::print_line(&verdict) }?;
+            return Ok(if verdict.open { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn ports(blueprint: &Blueprint, output: Output) -> Result<()> {
+    let rows = blueprint.explain_ports();
+    if output.is_json() {
+        return terminal::print_json(&rows);
+    }
+    let rows = rows.into_iter().map(|row| {
+        let ports = row.last_port.map_or_else(|| row.port.to_string(), |last| format!("{}-{last}", row.port));
+        [row.pool, ports, row.protocol.to_string(), row.address, row.owner, row.purpose]
+    });
+    terminal::print_line(Table::new(["pool", "port", "protocol", "address", "owner", "purpose"], rows))
+}
+
+fn firewall(blueprint: &Blueprint, format: FirewallFormat) -> Result<()> {
+    if !blueprint.spec().firewall.enabled {
+        terminal::warning("firewall.enabled is false: the cluster needs these flows, but keelyard closes nothing else");
+    }
+    match format {
+        FirewallFormat::Json => terminal::print_json(&blueprint.explain_firewall()),
+        FirewallFormat::Mermaid => terminal::print(blueprint.explain_mermaid()),
+        FirewallFormat::Text => {
+            let rows = blueprint.explain_firewall().into_iter();
+            let rows = rows.map(|row| [row.from, row.to, row.protocol, row.ports, row.reason]);
+            terminal::print_line(Table::new(["from", "to", "protocol", "ports", "reason"], rows))
+        }
+    }
+}
+
+fn credentials(blueprint: &Blueprint, output: Output) -> Result<()> {
+    let rows = blueprint.explain_credentials();
+    if output.is_json() {
+        return terminal::print_json(&rows);
+    }
+    if rows.is_empty() {
+        return terminal::print_line("No pod asks for cloud credentials.");
+    }
+    let rows = rows.into_iter().map(|row| [row.owner, row.permissions.join(", "), row.route]);
+    terminal::print_line(Table::new(["owner", "permissions", "route"], rows))
+}

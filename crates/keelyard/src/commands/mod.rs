@@ -1,0 +1,75 @@
+//! From each command to the code that carries it out.
+
+mod bundle;
+mod change;
+mod day_two;
+mod explain;
+mod kubeconfig;
+mod nodes;
+mod phase;
+mod rehearse;
+mod spec;
+mod status;
+mod up;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::CommandFactory;
+use keelyard_lifecycle::{Cluster, Tools};
+
+use crate::arguments::{Arguments, Command, Common, Image, Phase};
+use crate::target::Target;
+use crate::{surroundings, terminal};
+
+pub async fn run(command: Command, common: &Common) -> Result<ExitCode> {
+    match command {
+        Command::Plan { scope, output, exit_code } => return change::plan(scope, output, exit_code, common).await,
+        Command::Exec { node, words } => return nodes::exec(&node, &words, common).await,
+        Command::Explain(what) => return explain::run(what, common).await,
+        Command::Rehearse { keep, output } => return rehearse::run(keep, output, common).await,
+
+        Command::Up { cluster, workers } => up::run(cluster, workers, common).await,
+        Command::Init { cluster, provider } => spec::init(&cluster, provider),
+        Command::Check => spec::check(common).await,
+        Command::Apply { scope } => change::apply(scope, common).await,
+        Command::Delete => change::delete(common).await,
+        Command::Status(output) => status::status(output, common).await,
+        Command::List(output) => status::list(output, common).await,
+        Command::Kubeconfig(options) => kubeconfig::run(options, common).await,
+        Command::Image(Image::Load { archive }) => nodes::load_image(&archive, common).await,
+        Command::Render(what) => spec::render(what, common).await,
+        Command::Phase(Phase::List { all }) => phase::list(all),
+        Command::Phase(Phase::Run { phase, node }) => phase::run(&phase, node.as_deref(), common).await,
+        Command::Backup { print_key: true, .. } => day_two::backup_key(common).await,
+        Command::Backup { out, .. } => day_two::backup(out.as_deref(), common).await,
+        Command::Restore { backup, key } => day_two::restore(&backup, key.as_deref(), common).await,
+        Command::Certs(output) => status::certificates(output, common).await,
+        Command::Rotate(what) => day_two::rotate(what, common).await,
+        Command::Replace { node } => day_two::replace(&node, common).await,
+        Command::Token { ttl, output } => day_two::token(ttl, output, common).await,
+        Command::Bundle(what) => bundle::run(what, common).await,
+        Command::Diagnose { out } => day_two::diagnose(out.as_deref(), common).await,
+        Command::Unlock => change::unlock(common).await,
+        Command::Schema => terminal::print_json(&keelyard_spec::json_schema()),
+        Command::Completions { shell } => completions(shell),
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The cluster that the command line names, for a command that asks nothing.
+async fn open(common: &Common) -> Result<Cluster> {
+    open_with(&surroundings::tools(common)?, common).await
+}
+
+async fn open_with(tools: &Tools, common: &Common) -> Result<Cluster> {
+    let identity = Target::of(common).await?.identity()?;
+    Cluster::open(tools, &identity.state, &identity.name).await
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<()> {
+    // Into memory first, since the generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "keelyard", &mut script);
+    terminal::print(script)
+}

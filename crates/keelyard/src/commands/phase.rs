@@ -1,0 +1,28 @@
+use anyhow::Result;
+use keelyard_node::phases::{self, Selection, Visibility};
+
+use crate::arguments::Common;
+use crate::exit::refusal;
+use crate::terminal::{self, Table};
+
+pub fn list(all: bool) -> Result<()> {
+    let rows = phases::ALL.iter().filter(|phase| all || phase.visibility == Visibility::Listed).map(|phase| {
+        let note = match phase.visibility {
+            Visibility::Listed => "",
+            Visibility::Hidden => " (hidden)",
+            Visibility::Experimental => " (experimental)",
+        };
+        [phase.path.to_owned(), format!("{}{note}", phase.summary)]
+    });
+    terminal::print_line(Table::new(["phase", "what it does"], rows))
+}
+
+pub async fn run(phase: &str, node: Option<&str>, common: &Common) -> Result<()> {
+    Selection::named(phase).map_err(refusal)?;
+    let changes = super::open(common).await?.run_phase(phase, node).await?;
+    if changes.is_empty() {
+        terminal::print_line("No changes.")
+    } else {
+        terminal::print(terminal::plan::list(&changes))
+    }
+}

@@ -1,0 +1,44 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+use keelyard_lifecycle::{Purpose, Rehearsal, Verdict};
+
+use crate::arguments::{Common, Output};
+use crate::surroundings::{own_command, tools};
+use crate::target::{Target, default_state};
+use crate::terminal::{self, Table};
+
+pub async fn run(keep: bool, output: Output, common: &Common) -> Result<ExitCode> {
+    let loaded = Target::of(common).await?.load(Purpose::Describe).await?;
+    let rehearsal = keelyard_lifecycle::rehearse(&tools(common)?, &loaded, &default_state()?, keep).await?;
+    if output.is_json() { terminal::print_json(&rehearsal) } else { terminal::print_line(describe(&rehearsal)) }?;
+    if keep {
+        terminal::say(format_args!(
+            "The twin runs on. To remove it: {} delete --name {}",
+            own_command(),
+            rehearsal.twin
+        ));
+    }
+    Ok(if rehearsal.passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn word(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Passed => "passed",
+        Verdict::Failed => "failed",
+        Verdict::NotRun => "not run",
+    }
+}
+
+fn describe(Rehearsal { checks, notes, .. }: &Rehearsal) -> String {
+    // A detail of several lines, such as a pod's log, gets a row for each.
+    let rows = checks.iter().flat_map(|check| {
+        let mut lines = check.detail.lines().map(str::to_owned);
+        let first = [check.name.clone(), word(check.verdict).to_owned(), lines.next().unwrap_or_default()];
+        [first].into_iter().chain(lines.map(|line| [" ".to_owned(), " ".to_owned(), line]))
+    });
+    let notes: String = notes.iter().map(|note| format!("note: {note}\n")).collect();
+    let tally = |verdict| format!("{} {}", checks.iter().filter(|one| one.verdict == verdict).count(), word(verdict));
+    let tallies = [Verdict::Passed, Verdict::Failed, Verdict::NotRun].map(tally).join(", ");
+    format!("{}\n\n{notes}Checks: {tallies}.", Table::new(["check", "result", "detail"], rows))
+}

@@ -1,0 +1,88 @@
+//! `init`, `check` and `render`.
+
+use anyhow::Result;
+use keelyard_lifecycle::{Loaded, Purpose};
+use keelyard_model::{Addon, Blueprint, Site};
+use keelyard_spec::{ProviderKind, Role, yaml};
+use serde_json::{Value, json};
+
+use crate::arguments::{Common, DocumentFormat, Render};
+use crate::exit::refusal;
+use crate::target::Target;
+use crate::terminal::{self, count};
+
+pub fn init(name: &str, provider: ProviderKind) -> Result<()> {
+    if !provider.is_built() {
+        terminal::warning(format_args!(
+            "the provider `{provider}` is not built yet; only `rehearse`, `explain` and `render` work with this spec"
+        ));
+    }
+    terminal::print(keelyard_spec::template(name, provider).map_err(refusal)?)
+}
+
+pub async fn check(common: &Common) -> Result<()> {
+    let loaded = Target::of(common).await?.load(Purpose::Build).await?;
+    let spec = loaded.blueprint.spec();
+    terminal::print_line(format_args!(
+        "{} is valid: Kubernetes {} on {}, with {} and {}",
+        spec.name,
+        spec.kubernetes.version,
+        spec.provider.kind(),
+        count(spec.count(Role::ControlPlane) as usize, "control-plane node"),
+        count(spec.count(Role::Worker) as usize, "worker"),
+    ))
+}
+
+/// Loads a spec of any provider, and says what the result must leave out.
+pub async fn describe(common: &Common) -> Result<Loaded> {
+    let loaded = Target::of(common).await?.load(Purpose::Describe).await?;
+    let provider = loaded.blueprint.spec().provider.kind();
+    if !provider.is_built() {
+        terminal::warning(format_args!(
+            "the provider `{provider}` is not built yet, so its own components are left out"
+        ));
+    }
+    for addon in loaded.blueprint.not_built() {
+        terminal::warning(format_args!("the add-on `{addon}` is not built yet, and is left out"));
+    }
+    Ok(loaded)
+}
+
+pub async fn render(what: Render, common: &Common) -> Result<()> {
+    let not_built = |what| {
+        refusal(format!("`render {what}` is for clouds, which are not built yet; `local` and `hosts` need none"))
+    };
+    match what {
+        Render::Spec { format } => {
+            let loaded = Target::of(common).await?.load(Purpose::Describe).await?;
+            match format {
+                DocumentFormat::Yaml => terminal::print(yaml::to_string(loaded.blueprint.spec())?),
+                DocumentFormat::Json => terminal::print_json(loaded.blueprint.spec()),
+            }
+        }
+        Render::Manifests { format } => manifests(&describe(common).await?.blueprint, format),
+        Render::UserData { .. } => Err(not_built("user-data")),
+        Render::Terraform { .. } => Err(not_built("terraform")),
+    }
+}
+
+fn manifests(blueprint: &Blueprint, format: DocumentFormat) -> Result<()> {
+    let mut addons = Vec::new();
+    for addon in blueprint.addons(&Site::placeholder(blueprint.spec())) {
+        for file in addon.release_files {
+            terminal::warning(format_args!("{} also applies {}, which is left out here", addon.name, file.url()));
+        }
+        addons.push(keelyard_addons::Addon::from_model(&Addon { release_files: &[], ..addon }, &[])?);
+    }
+    if let DocumentFormat::Json = format {
+        let items: Vec<Value> = addons.into_iter().flat_map(|addon| addon.objects).collect();
+        return terminal::print_json(&json!({"apiVersion": "v1", "kind": "List", "items": items}));
+    }
+    let mut text = String::from("# The nodes' addresses and the image of keelyard-node are placeholders.\n");
+    for addon in &addons {
+        for object in &addon.objects {
+            text += &format!("---\n# Add-on: {}\n{}", addon.name, yaml::to_string(object)?);
+        }
+    }
+    terminal::print(text)
+}

@@ -1,0 +1,70 @@
+//! `status`, `list` and `certs`.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use keelyard_lifecycle::Status;
+
+use super::open;
+use crate::arguments::{Common, Output};
+use crate::target::{Target, default_state};
+use crate::terminal::{self, Table, count};
+
+pub async fn status(output: Output, common: &Common) -> Result<()> {
+    let status = open(common).await?.status().await?;
+    if output.is_json() { terminal::print_json(&status) } else { terminal::print_line(describe(status)) }
+}
+
+fn describe(Status { name, ready, nodes, addons, warnings }: Status) -> String {
+    let yes_or_no = |ready: bool| if ready { "yes" } else { "no" }.to_owned();
+    let nodes = nodes
+        .into_iter()
+        .map(|node| [node.name, node.pool, node.role.to_string(), node.address, node.version, yes_or_no(node.ready)]);
+    let mut parts = vec![
+        format!("Cluster {name} is {}.", if ready { "Ready" } else { "not Ready" }),
+        Table::new(["node", "pool", "role", "address", "version", "ready"], nodes).to_string(),
+    ];
+    if !addons.is_empty() {
+        let addons = addons.into_iter().map(|addon| [addon.name, yes_or_no(addon.ready), addon.pending.join("; ")]);
+        parts.push(Table::new(["add-on", "ready", "waiting for"], addons).to_string());
+    }
+    if !warnings.is_empty() {
+        parts.push(warnings.iter().map(|text| format!("warning: {text}")).collect::<Vec<_>>().join("\n"));
+    }
+    parts.join("\n\n")
+}
+
+pub async fn list(output: Output, common: &Common) -> Result<()> {
+    // Unlike other commands it reads no ./cluster.yaml, so it gives the same list in every folder.
+    let state = if common.file.is_some() { Target::of(common).await?.identity()?.state } else { default_state()? };
+    let clusters = keelyard_lifecycle::list(&state).await?;
+    if output.is_json() {
+        return terminal::print_json(&clusters);
+    }
+    if clusters.is_empty() {
+        terminal::say(format_args!("There are no clusters in {state}."));
+        return Ok(());
+    }
+    let rows = clusters.into_iter().map(|one| {
+        [one.name, one.provider.to_string(), one.version.to_string(), one.nodes.to_string(), moment(one.created)]
+    });
+    terminal::print_line(Table::new(["name", "provider", "version", "nodes", "created"], rows))
+}
+
+pub async fn certificates(output: Output, common: &Common) -> Result<()> {
+    let certificates = open(common).await?.certificates().await?;
+    if output.is_json() {
+        return terminal::print_json(&certificates);
+    }
+    let rows = certificates.into_iter().map(|one| {
+        let left = match usize::try_from(one.expires.duration_since(Timestamp::now()).as_secs()) {
+            Ok(seconds) => count(seconds / 86_400, "day") + if one.near_its_end { ", near its end" } else { "" },
+            Err(_) => "expired".to_owned(),
+        };
+        [one.node, one.name, moment(one.expires), left]
+    });
+    terminal::print_line(Table::new(["node", "certificate", "expires", "left"], rows))
+}
+
+pub fn moment(time: Timestamp) -> String {
+    time.strftime("%F %R UTC").to_string()
+}

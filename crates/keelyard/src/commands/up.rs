@@ -1,0 +1,86 @@
+//! `up`: an `apply` of a spec that nobody had to write.
+
+use anyhow::Result;
+use keelyard_lifecycle::{Cluster, Options, Purpose, Tools, UserFiles};
+use keelyard_spec::{ProviderKind, Role, yaml};
+use serde_json::{Value, json};
+
+use crate::arguments::Common;
+use crate::exit::refusal;
+use crate::surroundings::{on_path, own_command, tools};
+use crate::target::{Target, default_state};
+use crate::terminal::{self, shell_word};
+
+pub const DEFAULT_NAME: &str = "demo";
+
+pub async fn run(name: Option<String>, workers: Option<u32>, common: &Common) -> Result<()> {
+    if common.file.is_some() {
+        return Err(refusal("`up` takes no file; `keelyard apply -f FILE` does"));
+    }
+    let name = match (name.as_deref(), common.name.as_deref()) {
+        (Some(one), Some(other)) if one != other => return Err(refusal("`up` was given two names; give one")),
+        (one, other) => one.or(other).unwrap_or(DEFAULT_NAME),
+    };
+    let tools = tools(common)?;
+    let spec = match Cluster::exists(&default_state()?, name).await? {
+        true => stored_spec(&tools, name, workers).await?,
+        false => new_spec(name, workers),
+    };
+    let loaded = Target::made_up(yaml::to_string(&spec)?)?.load(Purpose::Build).await?;
+    let applied = keelyard_lifecycle::apply(&tools, &loaded, &Options::default()).await?;
+    super::change::report(name, &applied, common)?;
+    terminal::print(how_to_use(name, applied.user_files.as_ref(), &own_command(), on_path("kubectl").is_some()))
+}
+
+pub fn new_spec(name: &str, workers: Option<u32>) -> Value {
+    let Some(count) = workers else { return json!({"name": name}) };
+    let control = json!({"name": "control", "role": Role::ControlPlane});
+    json!({"name": name, "pools": [control, {"name": "workers", "role": Role::Worker, "count": count}]})
+}
+
+/// The defaults in its place would remove the pools and add-ons that a file once gave the cluster.
+async fn stored_spec(tools: &Tools, name: &str, workers: Option<u32>) -> Result<Value> {
+    let mut spec = Cluster::open(tools, &default_state()?, name).await?.spec().clone();
+    let provider = spec.provider.kind();
+    if provider != ProviderKind::Local {
+        return Err(refusal(format!("cluster {name} exists, on {provider}; give `up` another name, or use `apply`")));
+    }
+    if let Some(count) = workers {
+        let mut pools = spec.pools.iter_mut().filter(|pool| pool.role == Role::Worker);
+        let (Some(pool), None) = (pools.next(), pools.next()) else {
+            return Err(refusal(format!("--workers needs exactly one pool of workers; change {name} with `apply`")));
+        };
+        pool.count = count;
+    }
+    Ok(serde_json::to_value(spec)?)
+}
+
+fn how_to_use(name: &str, files: Option<&UserFiles>, keelyard: &str, has_kubectl: bool) -> String {
+    let mut text = String::from("\nTo use it:\n");
+    match files {
+        Some(UserFiles { kubeconfig, kubectl }) => {
+            text += &format!("  export KUBECONFIG={}\n", shell_word(&kubeconfig.to_string_lossy()));
+            if let Some(folder) = kubectl.parent().filter(|_| !has_kubectl) {
+                text += &format!("  export PATH=\"$PATH\":{}\n", shell_word(&folder.to_string_lossy()));
+            }
+        }
+        None => text += &format!("  {keelyard} kubeconfig --name {name} --merge\n"),
+    }
+    format!(
+        "{text}  kubectl get nodes\n\n\
+         To see how it is, and to remove it:\n  {keelyard} status --name {name}\n  {keelyard} delete --name {name}\n"
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bundles_kubectl_is_offered_only_to_those_who_have_none() {
+        let files = UserFiles { kubeconfig: "/my data/kubeconfig".into(), kubectl: "/my data/kubectl".into() };
+        let text = |has_kubectl| how_to_use("demo", Some(&files), "sudo keelyard", has_kubectl);
+        assert!(text(false).contains("KUBECONFIG='/my data/kubeconfig'\n  export PATH=\"$PATH\":'/my data'\n"));
+        assert!(!text(true).contains("PATH") && text(true).contains("sudo keelyard delete --name demo"));
+    }
+}

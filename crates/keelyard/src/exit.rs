@@ -1,0 +1,61 @@
+//! Exit codes, which scripts rely on.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use keelyard_lifecycle::Refused;
+use keelyard_spec::Report;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::terminal;
+
+/// The command line or the spec was refused, and nothing was touched.
+const REFUSED: u8 = 2;
+/// Only from `plan --exit-code`.
+pub const HAS_CHANGES: u8 = 3;
+
+pub fn refusal(why: impl ToString) -> anyhow::Error {
+    Refused(why.to_string()).into()
+}
+
+/// Shows the error, and gives its code.
+pub fn failed(error: &anyhow::Error) -> ExitCode {
+    if let Some(report) = error.downcast_ref::<Report>() {
+        terminal::findings(report);
+        return REFUSED.into();
+    }
+    terminal::error(format_args!("{error:#}"));
+    if error.is::<Refused>() { REFUSED.into() } else { ExitCode::FAILURE }
+}
+
+/// What a shell reports for a process that this signal ended.
+pub fn by_signal(number: i32) -> u8 {
+    128_u8.wrapping_add(number as u8)
+}
+
+/// On Ctrl-C or SIGTERM, drops the work, which ends its child processes and removes its temporary files.
+pub async fn unless_interrupted(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let (tell, told) = tokio::sync::oneshot::channel();
+    tokio::spawn(async move {
+        let kind = tokio::select! {
+            _ = interrupt.recv() => SignalKind::interrupt(),
+            _ = terminate.recv() => SignalKind::terminate(),
+        };
+        let code = by_signal(kind.as_raw_value());
+        let _ = tell.send(code);
+        // The work cannot be dropped while it blocks, as it does at a question.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        std::process::exit(code.into());
+    });
+    tokio::select! {
+        biased;
+        Ok(code) = told => {
+            terminal::progress::clear();
+            terminal::error("interrupted; run the same command again to finish it");
+            Ok(code.into())
+        }
+        outcome = work => outcome,
+    }
+}

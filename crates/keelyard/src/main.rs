@@ -1,0 +1,29 @@
+//! `keelyard`: arguments and terminal output. What happens to a cluster is decided in `keelyard-lifecycle`.
+
+mod arguments;
+mod commands;
+mod exit;
+mod surroundings;
+mod target;
+mod terminal;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+
+use crate::arguments::Arguments;
+
+fn main() -> ExitCode {
+    run(Arguments::parse()).unwrap_or_else(|error| exit::failed(&error))
+}
+
+fn run(Arguments { command, common }: Arguments) -> Result<ExitCode> {
+    // The work is waiting for other processes, so more threads would only cost memory.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let runtime = runtime.context("cannot start")?;
+    let outcome = runtime.block_on(exit::unless_interrupted(Box::pin(commands::run(command, &common))));
+    // A download that is no longer wanted resumes in the next run.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,51 @@
+use std::time::Instant;
+
+use anyhow::Result;
+use keelyard_bundle::{Progress, Task};
+use keelyard_engine::Plan;
+use keelyard_lifecycle::Observer;
+
+use super::{ask, plan, progress, say, warning};
+use crate::exit::refusal;
+
+/// Whoever reads standard error, and answers questions.
+pub struct Person {
+    wants_questions: bool,
+    started: Instant,
+}
+
+impl Person {
+    pub fn new(wants_questions: bool) -> Self {
+        Self { wants_questions, started: Instant::now() }
+    }
+}
+
+impl Progress for Person {
+    fn start(&self, label: &str, total: Option<u64>) -> Box<dyn Task> {
+        progress::start(label, total)
+    }
+}
+
+impl Observer for Person {
+    fn step(&self, text: &str) {
+        say(format_args!("{:5.1} s  {text}", self.started.elapsed().as_secs_f64()));
+    }
+
+    fn warn(&self, text: &str) {
+        warning(text);
+    }
+
+    fn asks(&self) -> bool {
+        self.wants_questions
+    }
+
+    fn confirm(&self, question: &str, changes: &Plan) -> Result<()> {
+        if !self.wants_questions {
+            return Ok(());
+        }
+        if !changes.is_empty() {
+            say(format_args!("{}\n", plan::describe(changes)));
+        }
+        if ask(question)? { Ok(()) } else { Err(refusal("the answer was not yes, so nothing was changed")) }
+    }
+}

@@ -1,0 +1,47 @@
+//! What `--timings` shows.
+
+use std::time::Duration;
+
+use keelyard_lifecycle::Timing;
+
+const WIDTH: usize = 24;
+/// Phases that are quicker than this explain nothing.
+const WORTH_SHOWING: Duration = Duration::from_millis(20);
+
+pub fn describe(steps: &[Timing]) -> String {
+    let total = steps.iter().map(|step| step.end).max().unwrap_or_default().max(Duration::from_millis(1));
+    let column = |moment: Duration| (moment.div_duration_f64(total) * WIDTH as f64) as usize;
+    let mut text = format!("{:>7} {:>7}  {:WIDTH$}  STEP\n", "START", "TOOK", "");
+    for Timing { name, start, end, critical, parts } in steps {
+        let first = column(*start).min(WIDTH - 1);
+        let mark = if *critical { "#" } else { "-" };
+        let bar = " ".repeat(first) + &mark.repeat(column(*end).saturating_sub(first).max(1));
+        let (start, took) = (start.as_secs_f64(), end.saturating_sub(*start).as_secs_f64());
+        text += &format!("{start:7.2} {took:7.2}  {bar:WIDTH$}  {name}\n");
+        for (phase, took) in parts.iter().filter(|(_, took)| *critical && *took >= WORTH_SHOWING) {
+            text += &format!("{:7} {:7.2}  {:WIDTH$}    {phase}\n", "", took.as_secs_f64(), "");
+        }
+    }
+    text + "In seconds. # marks the critical path: the steps that the end waited for."
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn steps_lie_on_one_axis_and_critical_ones_show_their_phases() {
+        let step = |name: &str, start, end, critical| {
+            let [start, end] = [start, end].map(Duration::from_secs);
+            Timing { name: name.into(), start, end, critical, parts: vec![("certs".into(), Duration::from_secs(1))] }
+        };
+        let text = describe(&[step("first", 0, 2, true), step("aside", 1, 2, false), step("last", 4, 4, false)]);
+        let expected = [
+            "   0.00    2.00  ############              first",
+            "           1.00                              certs",
+            "   1.00    1.00        ------              aside",
+            "   4.00    0.00                         -  last",
+        ];
+        assert_eq!(text.lines().collect::<Vec<_>>()[1..5], expected);
+    }
+}

@@ -1,0 +1,10 @@
+//! The two binaries as their users see them: exit code, standard output and standard error. No root, no network.
+#![allow(clippy::unwrap_used)]
+
+mod command_line;
+mod explain;
+mod node;
+mod refusals;
+mod render;
+mod sandbox;
+mod specs;

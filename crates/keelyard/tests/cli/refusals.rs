@@ -1,0 +1,67 @@
+//! The commands that act on clusters, as far as they go without one.
+
+use serde_json::json;
+
+use crate::sandbox::Sandbox;
+
+#[test]
+fn with_no_terminal_a_change_needs_yes() {
+    let sandbox = Sandbox::with("");
+    sandbox.write("backup", "");
+    for command in ["apply", "delete", "restore backup", "rotate certs", "rotate ca", "replace workers-1"] {
+        sandbox.refuses(command, &["--yes"]);
+    }
+}
+
+#[test]
+fn a_cluster_that_does_not_exist_is_named() {
+    let sandbox = Sandbox::with("");
+    sandbox.write("image.tar", "");
+    for command in [
+        "status",
+        "status --name demo",
+        "check --name demo",
+        "apply --yes --name demo",
+        "kubeconfig --merge",
+        "image load image.tar",
+        "exec control-1 -- true",
+        "phase run certs",
+        "backup",
+        "certs",
+        "rotate ca --yes",
+        "replace workers-1 --yes",
+        "token",
+        "diagnose",
+    ] {
+        sandbox.refuses(command, &["no cluster demo"]);
+    }
+}
+
+#[test]
+fn deleting_what_is_gone_is_done() {
+    let sandbox = Sandbox::with("pools: faults here do not matter");
+    sandbox.run("delete --yes").exits(0).prints(&["no cluster demo"]);
+}
+
+#[test]
+fn an_unknown_phase_is_refused_before_any_work() {
+    let sandbox = Sandbox::with("");
+    for command in ["apply --yes --skip-phases addons,kubelet-strat", "phase run kubelet-strat"] {
+        sandbox.refuses(command, &["did you mean `kubelet-start`"]);
+    }
+}
+
+#[test]
+fn an_archive_that_is_not_there_is_refused() {
+    let sandbox = Sandbox::with("");
+    for command in ["image load missing.tar", "bundle import missing.tar"] {
+        sandbox.refuses(command, &["missing.tar"]);
+    }
+}
+
+#[test]
+fn empty_state_lists_nothing() {
+    let sandbox = Sandbox::empty();
+    assert_eq!(sandbox.run("list -o json").json(), json!([]));
+    assert_eq!(sandbox.run("list").exits(0).says(&["no clusters"]).stdout, "");
+}

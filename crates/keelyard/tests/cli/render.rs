@@ -1,0 +1,45 @@
+use keelyard_model::manifest;
+use serde_json::{Value, json};
+
+use crate::sandbox::{Ran, Sandbox};
+
+#[test]
+fn the_spec_has_its_defaults_and_reads_back_the_same() {
+    let sandbox =
+        Sandbox::with("pools: [{name: control, role: control-plane}, {name: w, labels: {release: 1.30, gpu: no}}]");
+    let spec = sandbox.run("render spec -o json").json();
+    assert_eq!(spec["network"]["podCIDR"], "10.244.0.0/16");
+    assert_eq!(spec["kubernetes"]["aggregation"], true);
+    assert_eq!(spec["pools"][1]["labels"], json!({"release": "1.30", "gpu": "no"}));
+    for rendered in [sandbox.run("render spec").exits(0).stdout, spec.to_string()] {
+        assert_eq!(Ran::of(&mut sandbox.command("render spec -o json -f -"), rendered.as_bytes()).json(), spec);
+    }
+}
+
+#[test]
+fn manifests_are_the_same_objects_in_either_form() {
+    let sandbox = Sandbox::with("addons: [metrics-server, {name: mine, manifest: mine.yaml}]");
+    sandbox.write("mine.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: own}, data: {a: 'no'}}");
+    let text = sandbox.run("render manifests").exits(0).stdout;
+    let objects: Vec<_> = manifest::parse("out", text.as_bytes()).unwrap().into_iter().map(|one| one.value).collect();
+    assert_eq!(sandbox.run("render manifests -o json").json()["items"], json!(objects));
+    let named = |name: &str| -> &Value { objects.iter().find(|object| object["metadata"]["name"] == name).unwrap() };
+    assert_eq!(named("own")["metadata"]["namespace"], "default");
+    for name in ["kube-proxy", "coredns", "keelyard-network", "metrics-server"] {
+        assert!(named(name)["kind"].is_string());
+    }
+}
+
+#[test]
+fn what_would_take_a_download_is_named_and_left_out() {
+    Sandbox::with("network: {cni: calico}").run("render manifests").exits(0).says(&["calico", "left out"]);
+}
+
+#[test]
+fn the_renderings_for_clouds_are_refused() {
+    for command in ["render user-data workers", "render terraform --out out"] {
+        let sandbox = Sandbox::with("");
+        sandbox.refuses(command, &["not built yet"]);
+        assert!(!sandbox.path("out").exists());
+    }
+}

@@ -1,0 +1,105 @@
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Command, Output, Stdio};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// A working folder, with a home, state and cache of its own.
+pub struct Sandbox(TempDir);
+
+impl Sandbox {
+    pub fn empty() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    /// With a `cluster.yaml` for the cluster `demo`, and these further fields.
+    pub fn with(fields: &str) -> Self {
+        let sandbox = Self::empty();
+        sandbox.write("cluster.yaml", format!("name: demo\n{fields}\n"));
+        sandbox
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().canonicalize().unwrap().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> &Self {
+        fs_err::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs_err::write(self.path(name), content).unwrap();
+        self
+    }
+
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_keelyard"));
+        command.args(words.split_whitespace()).current_dir(self.0.path()).env_clear();
+        // With no tools to be found, a refusal that went missing could still make no cluster.
+        for (variable, folder) in
+            [("PATH", "bin"), ("HOME", "home"), ("KEELYARD_STATE", "state"), ("KEELYARD_CACHE", "cache")]
+        {
+            command.env(variable, self.path(folder));
+        }
+        command
+    }
+
+    pub fn run(&self, words: &str) -> Ran {
+        Ran::of(&mut self.command(words), b"")
+    }
+
+    /// Exit 2, no result, these words among the errors, and nothing touched.
+    #[track_caller]
+    pub fn refuses(&self, words: &str, causes: &[&str]) -> Ran {
+        let ran = self.run(words).exits(2).says(causes);
+        assert_eq!(ran.stdout, "");
+        for folder in ["state", "cache", "home"] {
+            assert!(!self.path(folder).exists(), "`{words}` made the folder {folder}");
+        }
+        ran
+    }
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    pub fn of(command: &mut Command, input: &[u8]) -> Self {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        // It may rightly stop reading.
+        let _ = child.stdin.take().unwrap().write_all(input);
+        child.wait_with_output().unwrap().into()
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "\n{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn prints(self, parts: &[&str]) -> Self {
+        assert!(parts.iter().all(|part| self.stdout.contains(part)), "not all of {parts:?} in:\n{}", self.stdout);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, parts: &[&str]) -> Self {
+        assert!(parts.iter().all(|part| self.stderr.contains(part)), "not all of {parts:?} in:\n{}", self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.exits(0).stdout).unwrap()
+    }
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self { code: output.status.code(), stdout, stderr }
+    }
+}
