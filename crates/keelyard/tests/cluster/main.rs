@@ -1,0 +1,62 @@
+//! One real local cluster, from its first `apply` to `delete`.
+
+mod control_plane;
+#[path = "../harness/mod.rs"]
+mod harness;
+mod workloads;
+
+use harness::{Cluster, leftovers, pools};
+
+const NODES: [&str; 3] = ["control-1", "workers-1", "workers-2"];
+const SETTINGS: &str = "
+provider: {local: {uplink: false, mtu: 1460}}
+kubernetes: {audit: true, extraFiles: [{path: /etc/extra/note.txt, from: note.txt}]}
+";
+
+#[test]
+#[ignore = "needs root, and the network on its first run"]
+fn a_cluster_from_apply_to_delete() {
+    let cluster = Cluster::new("quick", &(SETTINGS.to_owned() + &pools(1, 2)));
+    cluster.write("note.txt", "from the spec's folder");
+    cluster.keelyard("plan --exit-code").exits(3);
+    a_second_apply_at_the_same_time_is_refused(&cluster);
+    cluster.assert_ready(&NODES);
+    a_second_apply_changes_and_restarts_nothing(&cluster);
+
+    workloads::pods_services_and_kubectl_work(&cluster);
+    workloads::a_loaded_image_runs(&cluster);
+    workloads::status_says_that_policies_are_not_enforced(&cluster);
+    control_plane::kubeadm_reads_the_certificates(&cluster);
+    control_plane::secrets_are_sealed_and_requests_audited(&cluster);
+    control_plane::nobody_has_more_rights_than_they_were_given(&cluster);
+    control_plane::kubelet_renews_its_client_certificate(&cluster);
+    control_plane::a_diagnosis_holds_no_key(&cluster);
+
+    cluster.change_to(&(SETTINGS.to_owned() + &pools(1, 3)));
+    cluster.assert_ready(&[&NODES[..], &["workers-3"]].concat());
+
+    let id = cluster.id();
+    assert_ne!(leftovers(&id), "");
+    cluster.keelyard("delete").exits(2).says("--yes");
+    cluster.keelyard("delete --yes").ok();
+    assert_eq!(leftovers(&id), "");
+    assert_eq!(cluster.keelyard("list -o json").json(), serde_json::json!([]));
+}
+
+fn a_second_apply_at_the_same_time_is_refused(cluster: &Cluster) {
+    let (mut first, _) = cluster.start_until("apply --yes", "starting");
+    let second = cluster.keelyard("apply --yes").says(&first.id().to_string());
+    assert_ne!(second.code, Some(0));
+    assert!(first.wait().unwrap().success());
+    cluster.fetch_kubeconfig();
+}
+
+fn a_second_apply_changes_and_restarts_nothing(cluster: &Cluster) {
+    let versions =
+        || cluster.kubectl("get -A daemonsets,deployments,configmaps,rolebindings -o jsonpath={..resourceVersion}");
+    let before = (cluster.running(&NODES), versions());
+    assert_eq!(cluster.plan(), [] as [serde_json::Value; 0]);
+    cluster.apply();
+    assert_eq!((cluster.running(&NODES), versions()), before);
+    assert_eq!(cluster.kubectl("get pods -A -o jsonpath={..restartCount}").replace(['0', ' '], ""), "");
+}

@@ -1,0 +1,113 @@
+//! A client that keeps writing to the API and calling a Service, and notes each gap.
+
+use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{JoinHandle, sleep, spawn};
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use super::{Cluster, WEB_PORT, http_get};
+
+const LONGEST_GAP: Duration = Duration::from_secs(2);
+/// As a client behind a load balancer would, it tries the next server when one is this slow.
+const PATIENCE: Duration = Duration::from_millis(700);
+const PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Load {
+    stop: Arc<AtomicBool>,
+    namespace: String,
+    writer: JoinHandle<Seen>,
+    caller: JoinHandle<Seen>,
+}
+
+#[derive(Default)]
+struct Seen {
+    succeeded: Vec<usize>,
+    longest_gap: Duration,
+    /// The failures of the longest gap, and when it ended.
+    story: String,
+}
+
+impl Load {
+    /// It signs in as a pod does, with a token, and trusts only the CA of this moment. [`super::web`] must run.
+    pub fn start(cluster: &Cluster, namespace: &str, api_servers: Vec<Ipv4Addr>, node: Ipv4Addr) -> Self {
+        cluster.kubectl(&format!("create namespace {namespace}"));
+        cluster.kubectl(&format!("-n {namespace} create serviceaccount writer"));
+        cluster.kubectl(&format!("-n {namespace} create role writer --verb create --resource configmaps"));
+        cluster.kubectl(&format!(
+            "-n {namespace} create rolebinding writer --role writer --serviceaccount {namespace}:writer"
+        ));
+        let token = cluster.kubectl(&format!("-n {namespace} create token writer"));
+        let kubeconfig =
+            keelyard_pki::Kubeconfig::parse(&std::fs::read_to_string(cluster.path("kubeconfig")).unwrap()).unwrap();
+        let roots = reqwest::Certificate::from_pem_bundle(kubeconfig.embedded_ca().unwrap().as_bytes()).unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let client = reqwest::Client::builder().tls_certs_only(roots).no_proxy().timeout(PATIENCE).build().unwrap();
+
+        let (stop, path) = (Arc::new(AtomicBool::new(false)), format!("api/v1/namespaces/{namespace}/configmaps"));
+        let mut server = 0;
+        let writer = repeat(&stop, move |number| {
+            let url = format!("https://{}:6443/{path}", api_servers[server % api_servers.len()]);
+            let object = json!({"metadata": {"name": format!("write-{number}")}});
+            let sent = runtime.block_on(async {
+                client.post(url).bearer_auth(token.trim()).json(&object).send().await?.error_for_status()
+            });
+            sent.map(drop).map_err(|error| {
+                server += 1;
+                format!("{:#}", anyhow::Error::from(error))
+            })
+        });
+        let caller = repeat(&stop, move |_| http_get((node, WEB_PORT), PATIENCE).map(drop));
+        Self { stop, namespace: namespace.to_owned(), writer, caller }
+    }
+
+    /// No write that was acknowledged is lost, and neither the API nor the Service was away for long.
+    pub fn assert_undisturbed(self, cluster: &Cluster) {
+        self.stop.store(true, Ordering::Relaxed);
+        let (writes, calls) = (self.writer.join().unwrap(), self.caller.join().unwrap());
+        let stored = cluster.kubectl(&format!("-n {} get configmaps -o name", self.namespace));
+        let stored: BTreeSet<_> = stored.lines().collect();
+        let lost: Vec<_> = writes
+            .succeeded
+            .iter()
+            .filter(|number| !stored.contains(format!("configmap/write-{number}").as_str()))
+            .collect();
+        assert!(lost.is_empty(), "lost writes: {lost:?}");
+        for (what, seen) in [("API", &writes), ("Service", &calls)] {
+            eprintln!("{what}: {} answers, longest gap {:.2?}", seen.succeeded.len(), seen.longest_gap);
+        }
+        for (what, seen) in [("API", writes), ("Service", calls)] {
+            assert!(seen.succeeded.len() > 50, "the {what} was hardly tried");
+            assert!(seen.longest_gap <= LONGEST_GAP, "the {what} was away for {:?}:\n{}", seen.longest_gap, seen.story);
+        }
+    }
+}
+
+fn repeat(
+    stop: &Arc<AtomicBool>,
+    mut attempt: impl FnMut(usize) -> Result<(), String> + Send + 'static,
+) -> JoinHandle<Seen> {
+    let stop = stop.clone();
+    spawn(move || {
+        let (mut seen, mut last_success, mut failures) = (Seen::default(), Instant::now(), Vec::new());
+        for number in (0..).take_while(|_| !stop.load(Ordering::Relaxed)) {
+            let outcome = attempt(number);
+            failures.extend(outcome.clone().err());
+            if last_success.elapsed() > seen.longest_gap {
+                seen.longest_gap = last_success.elapsed();
+                seen.story =
+                    format!("{}\nuntil {}", failures[..failures.len().min(12)].join("\n"), jiff::Timestamp::now());
+            }
+            if outcome.is_ok() {
+                seen.succeeded.push(number);
+                last_success = Instant::now();
+                failures.clear();
+            }
+            sleep(if outcome.is_ok() { PAUSE } else { PAUSE / 5 });
+        }
+        seen
+    })
+}

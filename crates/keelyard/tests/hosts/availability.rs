@@ -1,0 +1,113 @@
+use keelyard_pki::Kubeconfig;
+use keelyard_testbed::Bed;
+
+use crate::harness::load::Load;
+use crate::harness::{eventually_ok, run};
+use crate::{Site, names};
+
+const ALL: [&str; 5] = ["host-1", "host-2", "host-3", "host-4", "host-5"];
+const FIREWALL: &str = "firewall: {enabled: true}";
+
+impl Site {
+    fn start_load(&self) -> Load {
+        self.cluster.start_web();
+        let address = |index: usize| self.bed[index].address();
+        let serves =
+            || crate::harness::http_get((address(0), crate::harness::WEB_PORT), std::time::Duration::from_secs(2));
+        crate::harness::eventually("the Service answers", serves);
+        Load::start(&self.cluster, "load", (0..3).map(address).collect(), address(0))
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_upgrade_that_is_killed_twice_finishes_and_no_client_notices() {
+    let site = Site::new("upgrade", Bed::new(5).unwrap());
+    let (cluster, write) = (&site.cluster, |version| site.write(&[0, 1, 2], &[3, 4], version, FIREWALL));
+    write("1.34.3");
+    cluster.keelyard("bundle fetch").ok();
+    write("1.33.4");
+    cluster.apply();
+    let own_settings = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: 77\n";
+    site.bed[3].write("/etc/kubernetes/kubelet.conf.d/50-mine.conf", own_settings).unwrap();
+    let socket = || cluster.on("host-4", "cat /var/lib/kubelet/instance-config.yaml");
+    let socket_before = socket();
+    let load = site.start_load();
+
+    write("1.34.3");
+    let said = cluster.kill_at("apply --yes", "control plane on host-2", 3000);
+    assert!(said.contains("backed up to"), "{said}");
+    let kubelets = || cluster.kubectl("get nodes -o jsonpath={..kubeletVersion}");
+    assert_eq!(kubelets().matches("v1.33.4").count(), 5);
+    cluster.keelyard("status").says("upgrade is not finished");
+    cluster.kill_at("apply --yes", "draining", 0);
+    for host in &site.bed[..3] {
+        cluster
+            .try_kubectl(&format!("--server https://{}:6443 get --raw /version", host.address()))
+            .ok()
+            .says("v1.34.3");
+    }
+    cluster.kill_at("apply --yes", "kubelet on host-4", 500);
+    cluster.apply();
+    load.assert_undisturbed(cluster);
+
+    cluster.assert_ready(&ALL);
+    assert_eq!(kubelets().matches("v1.34.3").count(), 5);
+    assert_eq!(cluster.kubectl("get nodes -o jsonpath={..unschedulable}"), "");
+    assert_eq!(cluster.get("node host-4")["status"]["capacity"]["pods"], "77");
+    assert_eq!(socket(), socket_before);
+    assert_eq!(cluster.plan(), [] as [serde_json::Value; 0]);
+    write("1.33.4");
+    cluster.keelyard("apply --yes").exits(2).says("downgrade");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_control_plane_grows_gets_new_cas_under_load_and_shrinks() {
+    let site = Site::new("grow", Bed::new(4).unwrap());
+    let cluster = &site.cluster;
+    site.apply(&[0], &[3], FIREWALL);
+    site.apply(&[0, 1, 2], &[3], FIREWALL);
+    assert_eq!(cluster.etcd_members("host-2"), (names(&[1, 2, 3]), 3));
+
+    let read = |file| std::fs::read_to_string(cluster.path(file)).unwrap();
+    let authority = || Kubeconfig::parse(&read("kubeconfig")).unwrap().embedded_ca().unwrap().to_owned();
+    let (old_authority, load) = (authority(), site.start_load());
+    cluster.write("old", &read("kubeconfig"));
+    let with_old = || run(cluster.kubectl_command("get nodes").env("KUBECONFIG", cluster.path("old")), "");
+    cluster.keelyard("rotate ca --yes --keep-old").ok();
+    cluster.fetch_kubeconfig();
+    with_old().ok();
+    cluster.kubectl("get nodes");
+    cluster.keelyard("rotate ca --yes").ok();
+    cluster.kubectl("get nodes");
+    with_old().exits(1);
+    cluster.fetch_kubeconfig();
+    load.assert_undisturbed(cluster);
+    assert!(!authority().contains(old_authority.trim()));
+    cluster.assert_ready(&ALL[..4]);
+
+    site.apply(&[2], &[3], FIREWALL);
+    assert_eq!(cluster.etcd_members("host-3"), (names(&[3]), 1));
+    cluster.assert_ready(&["host-3", "host-4"]);
+    assert!(!site.bed[0].path("/etc/kubernetes").exists());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_dead_control_plane_node_is_survived_and_replaced_but_quorum_is_never_given_up() {
+    let site = Site::new("replace", Bed::new(4).unwrap());
+    let cluster = &site.cluster;
+    site.apply(&[0, 1, 2], &[3], "");
+    site.bed[0].power_off().unwrap();
+    cluster.fetch_kubeconfig();
+    eventually_ok("the API takes writes", || cluster.try_kubectl("annotate --overwrite namespace default alive=yes"));
+    cluster.start_web();
+    cluster.keelyard("replace host-2 --yes").exits(2).says("quorum");
+    assert_eq!(cluster.etcd_members("host-2"), (names(&[2, 3]), 3));
+
+    site.bed[0].wipe().unwrap();
+    cluster.keelyard("replace host-1 --yes").ok();
+    assert_eq!(cluster.etcd_members("host-1"), (names(&[1, 2, 3]), 3));
+    cluster.assert_ready(&ALL[..4]);
+}

@@ -1,0 +1,84 @@
+use keelyard_testbed::{Bed, Setup, kubeadm};
+
+use crate::Site;
+use crate::harness::{VERSION, eventually_ok};
+
+const FIREWALL: &str = "firewall: {enabled: true}";
+
+#[test]
+#[ignore = "needs root"]
+fn a_host_at_fault_is_named_and_no_other_is_harmed_and_delete_puts_all_back() {
+    let lent = Setup { containerd: true, sudo_user: Some("ops"), port: 2222, ..Setup::default() };
+    let site = Site::new("faults", Bed::with(&[Setup::default(), lent, Setup::default()]).unwrap());
+    let (cluster, bed) = (&site.cluster, &site.bed);
+    let inventory = |index: usize| {
+        let script = "find /etc /opt /usr/local /var/lib -xdev -maxdepth 3 | grep -v -e ^/var/lib/containerd -e ^/var/lib/systemd -e ^/var/lib/sudo | sort
+            cat /etc/containerd/config.toml 2>&1 || true; nft list tables; ip -o link | cut -d: -f2; systemctl is-active containerd || true";
+        bed[index].run(script).unwrap()
+    };
+    let before = [0, 1].map(inventory);
+    site.apply(&[0], &[1], FIREWALL);
+    cluster.start_web();
+    let running = cluster.running(&["host-1", "host-2"]);
+
+    site.write(&[0], &[1, 2], "1.34.3", FIREWALL);
+    bed[2].power_off().unwrap();
+    cluster.keelyard("apply --yes").exits(1).says("host-3");
+    bed[2].power_on().unwrap();
+    bed[2].run("mv /root/.ssh/authorized_keys /root/keys").unwrap();
+    cluster.keelyard("apply --yes").exits(1).says("host-3").says("key");
+    bed[2].run("mv /root/keys /root/.ssh/authorized_keys").unwrap();
+    bed[2].small_disk("/opt", 20).unwrap();
+    cluster.keelyard("apply --yes").exits(1).says("host-3").says("/opt");
+    assert_eq!(cluster.running(&["host-1", "host-2"]), running);
+    cluster.assert_ready(&["host-1", "host-2"]);
+
+    cluster.keelyard("delete --yes").ok();
+    for (index, before) in before.iter().enumerate() {
+        let after = inventory(index);
+        let only_in = |one: &str, other: &str| {
+            one.lines().filter(|line| !other.lines().any(|known| known == *line)).collect::<Vec<_>>().join("\n")
+        };
+        assert_eq!(
+            (only_in(before, &after), only_in(&after, before)),
+            (String::new(), String::new()),
+            "host {}",
+            index + 1
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn stock_kubeadm_joins_a_node_and_apply_leaves_it_alone() {
+    let spare = Setup { containerd: true, ..Setup::default() };
+    let site = Site::new("guest", Bed::with(&[Setup::default(), spare, Setup::default()]).unwrap());
+    let (cluster, guest) = (&site.cluster, &site.bed[1]);
+    site.apply(&[0], &[], FIREWALL);
+    let bundle = keelyard_testbed::bundle(VERSION).unwrap();
+    kubeadm::install(guest, &bundle).unwrap();
+    let (cache, program) = (keelyard_testbed::cache().unwrap(), env!("CARGO_BIN_EXE_keelyard-node").as_ref());
+    guest.import(&futures::executor::block_on(cache.node_image(&bundle, program)).unwrap().1).unwrap();
+
+    kubeadm::join(guest, cluster.keelyard("token --ttl 10m").ok().out.trim()).unwrap();
+    cluster.kubectl("wait --for condition=Ready node/host-2 --timeout 2m");
+    let identity = || {
+        (
+            cluster.get("node host-2")["metadata"]["uid"].clone(),
+            guest.run("systemctl show -p InvocationID kubelet").unwrap(),
+        )
+    };
+    let before = identity();
+    site.apply(&[0], &[2], FIREWALL);
+    cluster.assert_ready(&["host-1", "host-2", "host-3"]);
+    assert_eq!(identity(), before);
+    assert_eq!(cluster.plan(), [] as [serde_json::Value; 0]);
+
+    let pods = cluster.start_web();
+    let on = |node: &str| pods.iter().find(|pod| pod["spec"]["nodeName"] == node).unwrap();
+    let call = format!("wget -T 3 -qO- {}:8080", on("host-2")["status"]["podIP"].as_str().unwrap());
+    eventually_ok("a guest's pod is reached", || {
+        cluster.in_pod(on("host-3")["metadata"]["name"].as_str().unwrap(), &call)
+    });
+    cluster.keelyard("rotate ca --yes").exits(2).says("host-2");
+}

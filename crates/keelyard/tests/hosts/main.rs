@@ -1,0 +1,36 @@
+//! Day 2 on real sshd hosts, with real Kubernetes.
+
+mod availability;
+mod faults;
+#[path = "../harness/mod.rs"]
+mod harness;
+mod recovery;
+
+use harness::Cluster;
+use keelyard_testbed::Bed;
+
+/// A cluster on hosts of its own. The fields drop in this order.
+struct Site {
+    cluster: Cluster,
+    bed: Bed,
+}
+
+impl Site {
+    fn new(name: &str, bed: Bed) -> Self {
+        Self { cluster: Cluster::new(name, ""), bed }
+    }
+
+    fn write(&self, control_plane: &[usize], workers: &[usize], version: &str, more: &str) {
+        let hosts = self.bed.spec(control_plane, workers);
+        self.cluster.write_spec(&format!("{hosts}\nkubernetes: {{source: packages, version: {version}}}\n{more}"));
+    }
+
+    fn apply(&self, control_plane: &[usize], workers: &[usize], more: &str) {
+        self.write(control_plane, workers, "1.34.3", more);
+        self.cluster.apply();
+    }
+}
+
+fn names(numbers: &[u8]) -> Vec<String> {
+    numbers.iter().map(|number| format!("host-{number}")).collect()
+}

@@ -1,0 +1,124 @@
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use keelyard_pki::{Authority, Certificate, Credentials, KeyPair, Kubeconfig, Profile};
+use keelyard_testbed::{Bed, Host};
+
+use crate::harness::{eventually, eventually_ok};
+use crate::{Site, names};
+
+const BACKUPS: &str = "backups: {every: 10s, keep: 2}";
+
+#[test]
+#[ignore = "needs root"]
+fn a_scheduled_backup_brings_back_a_lost_control_plane_and_a_deleted_cluster() {
+    let site = Site::new("restore", Bed::new(4).unwrap());
+    let cluster = &site.cluster;
+    site.apply(&[0, 1, 2], &[3], BACKUPS);
+    cluster.start_web();
+    cluster.kubectl("create secret generic precious --from-literal key=a-secret-value");
+    let stored = |host: &Host| host.run("ls /var/backups/keelyard/*/*.kybackup 2>/dev/null || true").unwrap();
+    let all =
+        || site.bed[..3].iter().flat_map(|host| stored(host).lines().map(|file| host.path(file)).collect::<Vec<_>>());
+    let written = Timestamp::now();
+    let scheduled = eventually("a backup has the Secret", || {
+        let is_later = |file: &std::path::PathBuf| {
+            keelyard_node::services::backup::peek(file)
+                .is_ok_and(|backup| backup.created > written + Duration::from_secs(1))
+        };
+        all().find(is_later).ok_or("there is no new one".to_owned())
+    });
+    std::fs::copy(scheduled, cluster.path("scheduled")).unwrap();
+    let bytes = std::fs::read(cluster.path("scheduled")).unwrap();
+    assert!(!bytes.windows(9).any(|window| window == b"/registry"));
+    cluster.kubectl("create configmap too-late");
+
+    std::fs::write(cluster.path("damaged"), &bytes[..bytes.len() - 100]).unwrap();
+    cluster.keelyard("restore damaged --yes").exits(2).says("damaged");
+    cluster.kubectl("get configmap too-late");
+
+    site.bed[..3].iter().for_each(|host| host.wipe().unwrap());
+    cluster.keelyard("apply --yes").exits(1).says("keelyard restore");
+    cluster.keelyard("restore scheduled --yes").ok();
+    let has_data = || {
+        assert_eq!(cluster.get("secret precious")["data"]["key"], "YS1zZWNyZXQtdmFsdWU=");
+        eventually_ok("the workload serves", || cluster.in_pod("deployment/web", "wget -T 3 -qO- web"));
+    };
+    has_data();
+    cluster.try_kubectl("get configmap too-late").exits(1).says("NotFound");
+    assert_eq!(cluster.etcd_members("host-3"), (names(&[1, 2, 3]), 3));
+    cluster.assert_ready(&["host-1", "host-2", "host-3", "host-4"]);
+
+    cluster.keelyard("backup --out on-demand").ok();
+    eventually("a scheduled backup is made", || all().next().ok_or("there is none".to_owned()));
+    cluster.keelyard("delete --yes").ok();
+    assert!(all().count() > 0 && site.bed[..3].iter().all(|host| stored(host).lines().count() <= 2));
+    site.write(&[1], &[3], "1.34.3", BACKUPS);
+    cluster.keelyard("restore on-demand --yes").ok();
+    cluster.fetch_kubeconfig();
+    has_data();
+    cluster.assert_ready(&["host-2", "host-4"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn certificates_are_renewed_near_their_end_and_after_it() {
+    let site = Site::new("expired", Bed::new(2).unwrap());
+    let cluster = &site.cluster;
+    site.apply(&[0], &[1], "");
+    age_certificates(&site.bed, 350);
+    cluster.keelyard("status").says("`keelyard apply` renews it");
+    cluster.apply();
+    assert_eq!(cluster.status()["warnings"], serde_json::json!([]));
+
+    age_certificates(&site.bed, 400);
+    for host in site.bed.iter() {
+        host.power_off().unwrap();
+        host.power_on().unwrap();
+    }
+    assert_eq!(cluster.status()["ready"], false);
+    cluster.keelyard("status").says("expired on");
+    cluster.keelyard("rotate certs --yes").ok();
+    cluster.assert_ready(&["host-1", "host-2"]);
+    cluster.start_web();
+    eventually_ok("kubectl exec works", || cluster.in_pod("deployment/web", "true"));
+}
+
+/// Puts certificates that were issued this many days ago in place of all but the CAs.
+fn age_certificates(hosts: &[Host], days: i64) {
+    let authorities = ["ca", "etcd/ca", "front-proxy-ca"].map(|name| {
+        let read = |end| hosts[0].run(&format!("cat /etc/kubernetes/pki/{name}.{end}")).unwrap();
+        Authority::from_pem(&read("crt"), &read("key")).unwrap()
+    });
+    let aged = |pem: &str| -> Option<KeyPair> {
+        let old = Certificate::from_pem(pem).ok().filter(|old| !old.is_ca)?;
+        let signer = authorities.iter().find(|authority| old.signed_by(&authority.certificate().unwrap()))?;
+        let profile = Profile {
+            organizations: old.organizations.into_iter().collect(),
+            dns_names: old.dns_names.into_iter().collect(),
+            ips: old.ips.into_iter().collect(),
+            usages: old.usages.into_iter().collect(),
+            ..Profile::client(old.common_name, &[])
+        };
+        signer.issue(&profile, Timestamp::now() - SignedDuration::from_hours(24 * days)).ok()
+    };
+    for host in hosts {
+        let put = |file: &str, text: &str| crate::harness::run(&mut host.command(&["tee", file]), text).ok();
+        let files = host
+            .run("find /etc/kubernetes /var/lib/kubelet/pki -name '*.crt' -o -name '*.conf' -o -name '*current.pem'");
+        for file in files.unwrap().lines() {
+            let text = host.run(&format!("cat {file}")).unwrap();
+            if let Ok(kubeconfig) = Kubeconfig::parse(&text) {
+                let pair = kubeconfig.embedded_client().and_then(|client| aged(&client.cert));
+                pair.map(|pair| {
+                    put(file, &Kubeconfig { credentials: Credentials::Embedded(pair), ..kubeconfig }.render())
+                });
+            } else if let Some(pair) = aged(&text) {
+                match file.strip_suffix(".crt") {
+                    Some(stem) => drop([put(file, &pair.cert), put(&format!("{stem}.key"), &pair.key)]),
+                    None => drop(put(file, &pair.combined())),
+                }
+            }
+        }
+    }
+}

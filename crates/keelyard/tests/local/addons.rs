@@ -1,0 +1,59 @@
+use serde_json::{Value, json};
+
+use crate::harness::{Cluster, SEALED, TOOLBOX, pools};
+
+fn on_the_host_network(port: u16, image: &str) -> Value {
+    let labels = json!({"app": "hook"});
+    let pod = json!({
+        "hostNetwork": true,
+        "terminationGracePeriodSeconds": 1,
+        "nodeSelector": {"node-role.kubernetes.io/control-plane": ""},
+        "tolerations": [{"operator": "Exists"}],
+        "containers": [{
+            "name": "hook", "image": image, "imagePullPolicy": "Never",
+            "command": ["httpd", "-f", "-p", port.to_string()],
+            "ports": [{"containerPort": port}], "readinessProbe": {"tcpSocket": {"port": port}, "periodSeconds": 1},
+        }],
+    });
+    let template = json!({"metadata": {"labels": labels}, "spec": pod});
+    let spec = json!({"strategy": {"type": "Recreate"}, "selector": {"matchLabels": labels}, "template": template});
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "hook", "namespace": "default"}, "spec": spec})
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_addon_rolls_out_changes_its_port_shows_drift_and_is_pruned() {
+    let base = SEALED.to_owned() + &pools(1, 1);
+    let cluster = Cluster::new("addons", &format!("{base}addons: [{{name: mine, manifest: mine.yaml}}]"));
+    let claim = json!({
+        "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data", "namespace": "default"},
+        "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}},
+    });
+    let write =
+        |port, image| cluster.write("mine.yaml", &format!("{}\n---\n{claim}", on_the_host_network(port, image)));
+    let listens = |port: u16| {
+        cluster.try_on("control-1", &format!("grep -q ':{port:04X} [0:]* 0A' /proc/net/tcp /proc/net/tcp6")).code
+            == Some(0)
+    };
+    write(9808, TOOLBOX);
+    cluster.apply();
+    assert!(listens(9808));
+
+    write(9809, TOOLBOX);
+    cluster.keelyard("plan").ok().says("9809");
+    cluster.apply();
+    assert!(listens(9809) && !listens(9808));
+    write(10257, TOOLBOX);
+    cluster.keelyard("apply --yes").exits(2).says("controller-manager");
+
+    write(9809, TOOLBOX);
+    cluster.kubectl("set image deployment/hook hook=example.invalid/other:1");
+    let plan = cluster.plan();
+    assert!(plan.len() == 1 && plan[0]["name"] == "default/hook" && plan[0]["action"] == "update", "{plan:?}");
+    write(9809, "example.invalid/missing:1");
+    cluster.keelyard("apply --yes --timeout 15s").exits(1).says("default/hook-").says("ErrImageNeverPull");
+
+    cluster.change_to(&base).says("PersistentVolumeClaim default/data");
+    cluster.try_kubectl("get deployment/hook").exits(1);
+    cluster.kubectl("get pvc/data");
+}

@@ -1,0 +1,10 @@
+//! What takes a local cluster of its own: crashes, phases, the firewall, add-ons and rehearsals.
+
+mod addons;
+mod crashes;
+mod firewall;
+#[path = "../harness/mod.rs"]
+mod harness;
+mod phases;
+mod rehearsal;
+mod settings;

@@ -1,0 +1,82 @@
+use std::sync::Arc;
+
+use keelyard_bundle::{Progress, Silent, Task};
+use keelyard_lifecycle::{Observer, Purpose, Tools, Verdict};
+use keelyard_spec::{Context, Location, SourceFile};
+use serde_json::{Value, json};
+
+use crate::harness::{Cluster, web};
+
+#[test]
+#[ignore = "needs root"]
+fn a_cloud_spec_is_rehearsed_and_what_cannot_run_is_not_called_passed() {
+    let cluster = Cluster::new(
+        "cloud",
+        "provider: {aws: {region: eu-west-1, zones: [eu-west-1a]}}
+network: {cni: cilium}
+firewall: {sshAccess: [203.0.113.0/24], rules: [{name: db, from: web, to: db, protocol: tcp, ports: 5432}]}
+pools:
+  - {name: control, role: control-plane, count: 3}
+  - {name: web, count: 40}
+  - {name: db, count: 3, taints: ['db=yes:NoSchedule']}
+addons: [{name: metrics-server}, {name: web, manifest: web.yaml}]",
+    );
+    cluster.write("web.yaml", &json!({"apiVersion": "v1", "kind": "List", "items": web()}).to_string());
+    let result = cluster.keelyard("rehearse -o json").json();
+    let verdict = |name: &str| {
+        let found = result["checks"].as_array().unwrap().iter().find(|check| check["name"] == name);
+        found.map_or(Value::Null, |check| check["verdict"].clone())
+    };
+    for name in ["web-1 to db-1", "pods on db-1 to control-1", "outside to web-1", "pod traffic", "DNS", "add-on web"] {
+        assert_eq!(verdict(name), "passed", "{name}: {result:#}");
+    }
+    for name in ["add-on cilium", "add-on metrics-server"] {
+        assert_eq!(verdict(name), "not-run", "{name}: {result:#}");
+    }
+    assert_eq!(cluster.keelyard("list -o json").json(), json!([]));
+}
+
+struct Quiet;
+
+impl Progress for Quiet {
+    fn start(&self, label: &str, total: Option<u64>) -> Box<dyn Task> {
+        Silent.start(label, total)
+    }
+}
+
+impl Observer for Quiet {
+    fn step(&self, _: &str) {}
+
+    fn warn(&self, _: &str) {}
+
+    fn asks(&self) -> bool {
+        false
+    }
+
+    fn confirm(&self, _: &str, _: &keelyard_engine::Plan) -> anyhow::Result<()> {
+        Ok(())
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_rehearsal_without_the_pod_networks_flow_fails_and_names_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let tools = Tools {
+        cache: keelyard_testbed::cache().unwrap(),
+        node_program: env!("CARGO_BIN_EXE_keelyard-node").into(),
+        passphrase: None,
+        owner: None,
+        patience: Tools::DEFAULT_PATIENCE,
+        observer: Arc::new(Quiet),
+    };
+    let (file, context) =
+        (SourceFile::new("cluster.yaml", "name: test-broken"), Context::new(folder.path(), folder.path()));
+    let loaded = keelyard_lifecycle::load(&file, &context, Purpose::Describe).await.unwrap();
+    let is_tunnel = |flow: &keelyard_model::Flow| flow.carries(keelyard_spec::Protocol::Udp, 8472);
+    let state = Location::Folder(folder.path().into());
+    let result = keelyard_lifecycle::rehearse_without(&tools, &loaded, &state, false, is_tunnel).await.unwrap();
+    let failed: Vec<_> = result.checks.iter().filter(|check| check.verdict == Verdict::Failed).collect();
+    assert!(!result.passed && failed.len() == 1, "{result:#?}");
+    assert!(failed[0].name == "pod traffic" && failed[0].detail.contains("8472/udp"), "{result:#?}");
+}

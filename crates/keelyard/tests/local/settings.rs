@@ -1,0 +1,85 @@
+//! Changes to a running cluster disturb no more than they must, and one that fails is taken back.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use crate::harness::{Cluster, SEALED};
+
+const NODES: [&str; 3] = ["control-1", "workers-1", "workers-2"];
+
+fn disturbed(cluster: &Cluster) -> BTreeSet<String> {
+    let plan = cluster.plan();
+    assert!(!plan.is_empty());
+    plan.iter()
+        .flat_map(|change| change["disturbs"].as_array().unwrap())
+        .map(|node| node.as_str().unwrap().into())
+        .collect()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn settings_converge_with_the_least_disturbance_and_bad_ones_stop_the_roll() {
+    let spec = |kubernetes: &str, workers: &str| {
+        format!(
+            "{SEALED}kubernetes: {{{kubernetes}}}\npools: [{{name: control, role: control-plane}}, {{name: workers, {workers}}}]"
+        )
+    };
+    let cluster = Cluster::up("settings", &spec("", "labels: {old: x}, taints: ['old:PreferNoSchedule']"));
+    cluster.kubectl("label node workers-1 theirs=1");
+    let before = cluster.running(&NODES);
+
+    cluster.write_spec(&spec("apiSANs: [api.example.org]", "labels: {tier: web}"));
+    assert_eq!(disturbed(&cluster), BTreeSet::new());
+    cluster.apply();
+    assert_eq!(cluster.running(&NODES), before);
+    let node = cluster.get("node workers-1");
+    let labels = &node["metadata"]["labels"];
+    assert_eq!(
+        json!([labels["tier"], labels["theirs"], labels["old"], node["spec"]["taints"]]),
+        json!(["web", "1", null, null])
+    );
+    crate::harness::eventually_ok("the new name is served", || {
+        cluster.try_kubectl("--tls-server-name api.example.org get nodes")
+    });
+
+    let workers = cluster.running(&NODES[1..]);
+    cluster.write_spec(&spec("extraArgs: {scheduler: {v: 2}}", ""));
+    assert_eq!(disturbed(&cluster), BTreeSet::from(["control-1".to_owned()]));
+    cluster.apply();
+    cluster.write_spec(&spec("extraArgs: {apiServer: {no-such-flag: 1}}", ""));
+    cluster.keelyard("apply --yes --timeout 40s").exits(1).says("no-such-flag").says("former manifests back");
+    cluster.kubectl("get nodes");
+    assert_eq!(cluster.running(&NODES[1..]), workers);
+
+    cluster.change_to(&spec("", ""));
+    cluster.write_spec(&spec("extraArgs: {kubelet: {no-such-flag: 1}}", ""));
+    cluster.keelyard("apply --yes --timeout 10s").exits(1).says("no-such-flag").says("the roll stops here");
+    assert_eq!(cluster.on("workers-2", "systemctl is-active kubelet"), "active\n");
+    cluster.change_to(&spec("extraArgs: {kubelet: {max-pods: 50}}", ""));
+    cluster.assert_ready(&NODES);
+
+    cluster.write_spec(&format!("{SEALED}network: {{podCIDR: 10.1.0.0/16}}"));
+    cluster.keelyard("apply --yes").exits(2).says("cannot change");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_drain_names_the_budget_that_blocks_it_and_goes_on_once_that_gives_way() {
+    let cluster = Cluster::up("drain", SEALED);
+    cluster.start_web();
+    cluster.kubectl(r#"patch pdb web -p {"spec":{"minAvailable":2}}"#);
+    cluster.write_spec(&(SEALED.to_owned() + &crate::harness::pools(1, 1)));
+    cluster.keelyard("apply --yes --timeout 8s").exits(1).says("default/web");
+    cluster.kubectl(r#"patch pdb web -p {"spec":{"minAvailable":1}}"#);
+    cluster.apply();
+    cluster.assert_ready(&NODES[..2]);
+    cluster.kubectl("rollout status deployment/web --timeout 2m");
+
+    cluster.on("workers-1", "touch /var/lib/from-before");
+    cluster.kubectl("delete pdb web");
+    cluster.keelyard("replace workers-1 --yes").ok();
+    cluster.try_on("workers-1", "test -e /var/lib/from-before").exits(1);
+    cluster.assert_ready(&NODES[..2]);
+    cluster.keelyard("replace control-1 --yes").exits(2).says("restore");
+}
