@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use fs_err::os::unix::fs::OpenOptionsExt;
 use serde::{Deserialize, Serialize};
 
-use super::disk::unless_missing;
+use super::disk::{entries, unless_missing};
 
 const VERSION: u32 = 1;
 
@@ -19,6 +19,8 @@ pub enum Entry {
     Version(u32),
     /// A file, link or folder that was not there.
     Created(PathBuf),
+    /// A folder of the machine's own that was empty, such as a disk mounted for the purpose.
+    Vacant(PathBuf),
     /// A file of the machine's own, as it was.
     Replaced { path: PathBuf, hex: String, mode: u32 },
     /// A link of the machine's own, as it was.
@@ -33,6 +35,7 @@ impl Entry {
     pub fn path(&self) -> Option<&Path> {
         match self {
             Self::Created(path)
+            | Self::Vacant(path)
             | Self::Replaced { path, .. }
             | Self::Relinked { path, .. }
             | Self::Sysctl { path, .. } => Some(path),
@@ -68,6 +71,11 @@ impl Journal {
 
     pub fn created(&self, path: impl AsRef<Path>) -> bool {
         self.entries.iter().any(|entry| matches!(entry, Entry::Created(made) if made == path.as_ref()))
+    }
+
+    /// Whether all that is in this folder came after keelyard.
+    pub fn filled(&self, folder: &str) -> bool {
+        self.created(folder) || self.entries.contains(&Entry::Vacant(folder.into()))
     }
 
     /// Whether keelyard has written this path, whatever was there before.
@@ -126,6 +134,15 @@ impl Journal {
         missing.into_iter().rev().try_for_each(|folder| self.before_writing(folder))
     }
 
+    /// Notes a folder that a program of keelyard's will fill, unless it holds something already.
+    pub fn before_filling(&mut self, folder: &Path) -> Result<()> {
+        self.before_making(folder)?;
+        if !self.knows(folder) && entries(folder).iter().all(|entry| entry.ends_with("lost+found")) {
+            self.add(Entry::Vacant(folder.to_owned()))?;
+        }
+        Ok(())
+    }
+
     /// Puts back every file, and removes what was created. A folder that holds something else stays.
     pub fn undo_files(&self, chosen: impl Fn(&Path) -> bool) -> Result<()> {
         for entry in self.entries.iter().rev().filter(|entry| entry.path().is_some_and(&chosen)) {
@@ -140,7 +157,7 @@ impl Journal {
                     fs_err::os::unix::fs::symlink(target, path)?;
                 }
                 Entry::Sysctl { path, value } => drop(unless_missing(fs_err::write(path, value))?),
-                Entry::Version(_) | Entry::Borrowed { .. } => {}
+                Entry::Version(_) | Entry::Vacant(_) | Entry::Borrowed { .. } => {}
             }
         }
         Ok(())
@@ -167,6 +184,19 @@ mod tests {
         Journal::open(&state).unwrap().undo_files(|_| true).unwrap();
         assert_eq!(fs_err::read_to_string(&own).unwrap(), "original");
         assert!(!made.exists() && root.path().join("a/theirs").exists());
+    }
+
+    #[test]
+    fn only_a_folder_that_was_missing_or_empty_counts_as_filled() {
+        let root = tempfile::tempdir().unwrap();
+        fs_err::create_dir_all(root.path().join("disk/lost+found")).unwrap();
+        fs_err::create_dir_all(root.path().join("used/theirs")).unwrap();
+        let mut journal = Journal::open(&root.path().join("state")).unwrap();
+        for (name, is_ours) in [("missing", true), ("disk", true), ("used", false)] {
+            let folder = root.path().join(name);
+            journal.before_filling(&folder).unwrap();
+            assert_eq!(journal.filled(folder.to_str().unwrap()), is_ours, "{name}");
+        }
     }
 
     #[test]

@@ -57,8 +57,10 @@ pub fn runtime(run: &mut Run) -> Result<()> {
         None => {
             if !run.is_dry_run() {
                 for folder in ["/var/lib/containerd", "/run/containerd", "/opt/containerd"] {
-                    run.disk.journal.before_making(folder.as_ref())?;
+                    run.disk.journal.before_filling(folder.as_ref())?;
                 }
+                // containerd makes it when it starts.
+                run.disk.journal.before_making(paths::CNI_CONFIG.as_ref())?;
             }
             for program in ["containerd", "containerd-shim-runc-v2", "runc"] {
                 inputs.push(install::link(run, program)?);

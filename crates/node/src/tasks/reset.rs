@@ -50,7 +50,7 @@ pub async fn reset(cluster: Option<&str>) -> Result<()> {
     remove_network(&journal, ran_kubelet).await?;
 
     let made = ["/var/lib/cni", "/var/lib/containerd", "/run/containerd", "/opt/containerd"];
-    let made = made.into_iter().filter(|folder| journal.created(folder));
+    let made = made.into_iter().filter(|folder| journal.filled(folder));
     for folder in KUBERNETES_DATA.into_iter().filter(|_| ran_kubelet).chain(made) {
         empty(folder)?;
     }
