@@ -13,7 +13,7 @@ use crate::support::{Lab, SEALED, changes, contents, host, wait_until};
 /// Tells one boot of a node from the next.
 const BOOT: &str = "cut -d' ' -f22 /proc/1/stat";
 
-async fn assert_joined(lab: &Lab) {
+pub async fn assert_joined(lab: &Lab) {
     let listener = TcpListener::bind((Ipv4Addr::from(u32::from(lab.known[0].address) & !255 | 1), 0)).unwrap();
     let machine = listener.local_addr().unwrap();
     for index in 0..lab.known.len() {

@@ -11,6 +11,8 @@ use keelyard_spec::release::{self, Part};
 use keelyard_spec::{Arch, Context, Role, Source, SourceFile};
 
 pub const SEALED: &str = "provider: {local: {uplink: false}}";
+/// Tells a test that it was started by itself, to work on the cluster of this id.
+pub const ID_VARIABLE: &str = "KEELYARD_TEST_ID";
 
 pub fn cache() -> Cache {
     Cache::open(Cache::default_dir().unwrap()).unwrap()
@@ -138,4 +140,11 @@ pub fn changes(survey: &Survey) -> Vec<String> {
     let mut lines: Vec<_> = survey.changes.iter().map(|change| format!("{} {}", change.action, change.kind)).collect();
     lines.sort();
     lines
+}
+
+/// Runs one of these tests in a process of its own, after the words of a wrapper.
+pub fn rerun(wrapper: &[&str], test: &str) -> Command {
+    let mut command = Command::new("env");
+    command.args(wrapper).arg(std::env::current_exe().unwrap()).args(["--ignored", "--nocapture", "--exact", test]);
+    command
 }
