@@ -56,6 +56,7 @@ pub async fn create(
         let seeds =
             root_if_needed.map(|root| Seeds::ensure(&own.layout.data, root, &wanted, &*reporter)).transpose()?;
         ranges::claim(&own.layout, range)?;
+        own.layout.remember_data()?;
         files::folder(&own.layout.user_folder(), OPEN)?;
         Ok(Builder(Arc::new(Means { local: own, lock, root, seeds, contents })))
     });

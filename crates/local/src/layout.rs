@@ -9,6 +9,7 @@ use crate::host::files;
 /// What means nothing after a reboot.
 pub const RUN: &str = "/run/keelyard";
 pub const NAMESPACES: &str = "/run/netns";
+const DATA_LINK: &str = "data";
 /// With the id, this keeps a folder's name under the limit of 255 bytes.
 const LONGEST_NAME: usize = 200;
 
@@ -52,8 +53,21 @@ impl Layout {
         let is_id = id.len() == 12 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
         ensure!(is_id, "{id:?} is not a cluster's id of twelve hexadecimal digits");
         check_name(name)?;
+        let run = Path::new(RUN).join(id);
+        // sudo drops KEELYARD_DATA, and running nodes must not be taken for lost and made anew.
+        let data = std::fs::read_link(run.join(DATA_LINK)).ok().filter(|used| used.is_dir()).map_or(data, Data);
         let folder = data.clusters().join(format!("{name:.LONGEST_NAME$}-{id}"));
-        Ok(Self { data, id: id.to_owned(), name: name.to_owned(), folder, run: Path::new(RUN).join(id) })
+        Ok(Self { data, id: id.to_owned(), name: name.to_owned(), folder, run })
+    }
+
+    /// Until the next reboot, later runs use this data folder, whichever they are given.
+    pub fn remember_data(&self) -> Result<()> {
+        let link = self.run.join(DATA_LINK);
+        if std::fs::read_link(&link).ok().as_ref() != Some(&self.data.0) {
+            files::remove(&link)?;
+            fs_err::os::unix::fs::symlink(&self.data.0, link)?;
+        }
+        Ok(())
     }
 
     /// The name of the switch's namespace and of the cluster's cgroup.

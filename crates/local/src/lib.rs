@@ -52,7 +52,7 @@ impl Local {
 
 /// Builds the node root, and unpacks the images of each of `contents`, ahead of the first cluster.
 pub async fn prepare(cache: &Cache, contents: &[Contents], progress: Arc<dyn Progress>) -> Result<()> {
-    anyhow::ensure!(preflight::is_root(), "preparing local nodes needs root rights: run this command with sudo");
+    anyhow::ensure!(preflight::is_root(), preflight::NOT_ROOT);
     let (data, root, contents) = (Data::from_env()?, cache.node_root(progress.clone()).await?, contents.to_vec());
     blocking(move || Seeds::ensure(&data, &root, &Vec::from_iter(&contents), &*progress).map(drop)).await
 }

@@ -8,12 +8,15 @@ use anyhow::{Result, ensure};
 use crate::host::{cgroups, files, processes, tool};
 use crate::layout::Data;
 
+pub const NOT_ROOT: &str = "local nodes need root rights: run this command with sudo";
+
 /// Each program with the package that has it.
-const TOOLS: [(&str, &str); 8] = [
+const TOOLS: [(&str, &str); 9] = [
     ("runc", "runc"),
     ("ip", "iproute2"),
     ("mount", "mount"),
     ("unshare", "util-linux"),
+    ("nsenter", "util-linux"),
     ("setpriv", "util-linux"),
     ("setsid", "util-linux"),
     ("chroot", "coreutils"),
@@ -125,7 +128,7 @@ fn faults(facts: &Facts, needs: &Needs) -> Vec<String> {
     let lacks = |bit: u32| facts.capabilities.is_some_and(|set| set >> bit & 1 == 0);
     let lacking: Vec<_> = CAPABILITIES.iter().filter(|(_, bit)| lacks(*bit)).map(|(name, _)| *name).collect();
     if !facts.is_root {
-        faults.push("local nodes need root rights: run this command with sudo".to_owned());
+        faults.push(NOT_ROOT.to_owned());
     } else if !lacking.is_empty() {
         faults.push(format!("root lacks {} here: in a container, run it privileged", lacking.join(", ")));
     } else if !facts.cgroups_are_writable {

@@ -13,7 +13,7 @@ use crate::preflight;
 
 /// Waits for whoever changes the cluster's machines, which may be the children of a run that was killed.
 pub fn lock(layout: &Layout) -> Result<Lock> {
-    ensure!(preflight::is_root(), "local nodes need root rights: run this command with sudo");
+    ensure!(preflight::is_root(), preflight::NOT_ROOT);
     Lock::exclusive(&layout.run.join("lock"))
 }
 

@@ -3,23 +3,25 @@
 use std::net::Ipv4Addr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::process::{ExitStatus, Stdio};
+use std::process::{ExitStatus, Output, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use keelyard_model::node_files::paths;
 use keelyard_provider::{Forward, Machine};
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::process::Command;
 use tokio::task::JoinSet;
 
 use super::{container, disk};
-use crate::host::{blocking, cgroups, files, tool};
+use crate::host::processes::Process;
+use crate::host::{blocking, cgroups, tool};
 use crate::layout::NodeLayout;
 use crate::network::namespace;
+use crate::preflight;
 
 const STOPPED: &str = "the node is not running; `keelyard apply` starts it";
-const NOT_ROOT: &str = "local nodes need root rights; run this command with sudo";
 
 /// Our death would end the input early, so the size says whether all of it came.
 const RECEIVE: &str = r#"set -e
@@ -36,10 +38,32 @@ mv -fT -- "$unfinished" "$to""#;
 pub struct Container(pub NodeLayout);
 
 impl Container {
-    fn obstacle(&self) -> Option<&'static str> {
-        match rustix::process::geteuid().is_root() {
-            true => container::running(&self.0).is_none().then_some(STOPPED),
-            false => Some(NOT_ROOT),
+    /// Its first process, or what stands in the way.
+    fn init(&self) -> Result<Process, &'static str> {
+        if !preflight::is_root() {
+            return Err(preflight::NOT_ROOT);
+        }
+        container::running(&self.0).map(|boot| boot.init).ok_or(STOPPED)
+    }
+
+    fn reach(&self) -> Result<Process> {
+        self.init().map_err(|cause| anyhow!("cannot reach {}: {cause}", self.name()))
+    }
+
+    fn enter(&self, words: &[&str]) -> Result<Command> {
+        let mut command = Command::from(tool::command("nsenter"));
+        command.arg(format!("--target={}", self.reach()?.pid));
+        command.args(["--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup", "--"]);
+        command.args(["/bin/sh", "-c", r#"umask 022; exec "$@""#, "sh"]).args(words);
+        command.env("PATH", tool::ROOT_PATH).env("HOME", "/root");
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        Ok(command)
+    }
+
+    fn answer(&self, output: Output) -> Result<Vec<u8>> {
+        match output.status.success() {
+            true => Ok(output.stdout),
+            false => Err(self.failure(output.status, &String::from_utf8_lossy(&output.stderr))),
         }
     }
 
@@ -72,24 +96,27 @@ impl Machine for Container {
         command.into()
     }
 
+    /// Enters the node's namespaces but not its cgroups, which takes a tenth of runc's time.
+    async fn run(&self, words: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+        let mut child = self.enter(words)?.stdin(Stdio::piped()).spawn().context("cannot run nsenter")?;
+        let mut stdin = child.stdin.take().context("the command has no input")?;
+        // A program that ends without reading says why itself.
+        let (_, output) = tokio::join!(async move { stdin.write_all(input).await }, child.wait_with_output());
+        self.answer(output?)
+    }
+
     async fn put(&self, from: &Path, to: &str, mode: u32) -> Result<()> {
         if self.link(from, Path::new(to), mode) {
             return Ok(());
         }
         let file = std::fs::File::from(fs_err::File::open(from)?);
         let (mode, size) = (format!("{mode:o}"), file.metadata()?.len().to_string());
-        let mut command = self.command(&["sh", "-c", RECEIVE, "sh", to, &mode, &size], false);
-        command.stdin(file).stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true);
-        let output = command.output().await.with_context(|| format!("cannot reach {}", self.name()))?;
-        match output.status.success() {
-            true => Ok(()),
-            false => Err(self.failure(output.status, &files::last_lines(&output.stderr, 12))),
-        }
+        let mut command = self.enter(&["sh", "-c", RECEIVE, "sh", to, &mode, &size])?;
+        self.answer(command.stdin(file).output().await.context("cannot run nsenter")?).map(drop)
     }
 
     async fn forward(&self, port: u16) -> Result<Forward> {
-        let obstacle = self.obstacle();
-        ensure!(obstacle.is_none(), "cannot reach {}: {}", self.name(), obstacle.unwrap_or_default());
+        self.reach()?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot open a loopback port")?;
         let (address, namespace) = (listener.local_addr()?, self.0.namespace.clone());
         // Dropping a set ends its tasks.
@@ -105,7 +132,7 @@ impl Machine for Container {
     }
 
     fn why_unreachable(&self, _: ExitStatus, _: &str) -> Option<String> {
-        self.obstacle().map(str::to_owned)
+        self.init().err().map(str::to_owned)
     }
 }
 

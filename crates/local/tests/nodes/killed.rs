@@ -93,5 +93,11 @@ async fn a_killed_unpacking_leaves_no_process_and_is_finished_in_a_folder_of_any
 
     lab.apply(&spec).await;
     lab.sh(0, "test -s /var/lib/containerd/io.containerd.metadata.v1.bolt/meta.db").await;
+
+    // As when sudo has dropped KEELYARD_DATA.
+    let folder = lab.folder();
+    lab.data = dir.path().join("other");
+    assert_eq!(changes(&lab.provider(&spec).survey().await.unwrap()), [""; 0]);
     lab.destroy().await;
+    assert!(!folder.exists());
 }

@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::fs::MetadataExt;
+use std::process::Stdio;
 
 use keelyard_provider::{Exited, Provider};
 use keelyard_spec::Role;
@@ -74,6 +75,12 @@ async fn a_machine_takes_input_files_and_connections() {
     assert_eq!(node.run(&["echo", "--tty", "$HOME; a  b"], b"").await.unwrap(), b"--tty $HOME; a  b\n");
     let failure: Exited = node.run(&["sh", "-c", "echo why >&2; exit 42"], b"").await.unwrap_err().downcast().unwrap();
     assert_eq!((failure.status.code(), failure.said.as_str()), (Some(42), "why"));
+
+    let mut command = node.command(&["sh", "-c", "read -r word; echo $word --tty; exit 42"], false);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(b"in\n").await.unwrap();
+    let output = child.wait_with_output().await.unwrap();
+    assert_eq!((output.status.code(), output.stdout), (Some(42), b"in --tty\n".to_vec()));
 
     let blob = contents(Role::Worker).await.programs["runc"].path.clone();
     let size = blob.metadata().unwrap().len();
