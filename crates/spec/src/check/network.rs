@@ -95,8 +95,8 @@ fn range_sizes(check: &mut Checker) {
         check.error(&[SERVICES], format!("{SERVICES} {services} is too {size}")).fix("use a range from a /12 to a /28");
     }
 
-    // The network, gateway and broadcast addresses; AWS, the strictest cloud, keeps five.
-    let kept = if spec.provider.kind() == ProviderKind::Local { 3 } else { 5 };
+    // The network, gateway and broadcast addresses, and this machine's; AWS, the strictest cloud, keeps five.
+    let kept = if spec.provider.kind() == ProviderKind::Local { 4 } else { 5 };
     let longest = prefix_for(nodes + kept, 32);
     if let Some(range) = spec.network.node_cidr.filter(|range| range.prefix_len() > longest) {
         check
