@@ -336,5 +336,9 @@ pub fn leftovers(id: &str) -> String {
         for process in /proc/[0-9]*; do tr '\0' ' ' < "$process/cmdline"; echo; done
         find /sys/fs/cgroup /run/keelyard "$DATA/clusters" -maxdepth 3"#;
     let all = run(Command::new("sh").args(["-c", script]).env("DATA", data_folder()), "").out;
-    all.lines().filter(|line| line.contains(id)).map(|line| format!("{line:.300}\n")).collect()
+    // A process that has ended, and waits for this machine's init to reap it, still names its deleted cgroup.
+    all.lines()
+        .filter(|line| line.contains(id) && !line.ends_with("/init.scope (deleted)"))
+        .map(|line| format!("{line:.300}\n"))
+        .collect()
 }
