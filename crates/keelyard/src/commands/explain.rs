@@ -1,3 +1,4 @@
+use std::net::Ipv4Addr;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -17,6 +18,12 @@ pub async fn run(what: Explain, common: &Common) -> Result<ExitCode> {
         Explain::Reach { from, to, port, output } => {
             let (port, protocol) = parse_port(&port).map_err(refusal)?;
             let verdict = blueprint.reach(&from, &to, port, protocol).map_err(refusal)?;
+            let nodes = blueprint.spec().network.node_cidr;
+            if !verdict.open
+                && nodes.zip(from.parse().ok()).is_some_and(|(nodes, from)| nodes.contains::<&Ipv4Addr>(&from))
+            {
+                terminal::warning(format_args!("{from} is taken to be no node; if it is one, name its pool instead"));
+            }
             if output.is_json() { terminal::print_json(&verdict) } else { terminal::print_line(&verdict) }?;
             return Ok(if verdict.open { ExitCode::SUCCESS } else { ExitCode::FAILURE });
         }

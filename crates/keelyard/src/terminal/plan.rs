@@ -18,9 +18,14 @@ pub fn describe(plan: &Plan) -> String {
     };
     let tallies = [Action::Create, Action::Update, Action::Replace, Action::Delete].map(tally);
     let disturbed: BTreeSet<_> = plan.changes.iter().flat_map(|change| &change.disturbs).map(String::as_str).collect();
-    let disturbed = if disturbed.is_empty() { "no node".to_owned() } else { Vec::from_iter(disturbed).join(", ") };
+    let removes = plan.changes.iter().any(|change| matches!(change.action, Action::Replace | Action::Delete));
+    let effect = match disturbed.is_empty() {
+        true if removes => String::new(),
+        true => " It disturbs no node.".to_owned(),
+        false => format!(" It disturbs {}.", Vec::from_iter(disturbed).join(", ")),
+    };
     let tallies: Vec<_> = tallies.into_iter().flatten().collect();
-    format!("{}\n{}. It disturbs {disturbed}.", list(&plan.changes), tallies.join(", "))
+    format!("{}\n{}.{effect}", list(&plan.changes), tallies.join(", "))
 }
 
 /// A line for each change, and one below it for each of its fields.
@@ -87,6 +92,13 @@ update  pod api (disturbs control-1)
 
 1 to create, 1 to update. It disturbs control-1."#;
         assert_eq!(describe(&plan), expected);
+    }
+
+    #[test]
+    fn a_removal_is_never_called_harmless() {
+        let summary = |action| describe(&Plan { changes: vec![Change::new(action, "node", "a")] });
+        assert!(summary(Action::Create).ends_with("It disturbs no node."));
+        assert!(summary(Action::Delete).ends_with("1 to delete."));
     }
 
     #[test]

@@ -35,8 +35,8 @@ pub(super) fn start(label: &str, total: Option<u64>) -> Box<dyn Task> {
         return Silent.start(label, total);
     };
     let (bar, template) = match total {
-        Some(bytes) => (ProgressBar::new(bytes), "{spinner} {wide_msg} [{bar:20}] {bytes:>10} of {total_bytes:10}"),
-        None => (ProgressBar::no_length(), "{spinner} {wide_msg} {elapsed:>4}"),
+        Some(bytes) => (ProgressBar::new(bytes), "{spinner} {msg:28} [{bar:20}] {bytes} of {total_bytes}"),
+        None => (ProgressBar::no_length(), "{spinner} {msg} ({elapsed})"),
     };
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner());
     let bar = bars.add(bar.with_style(style.progress_chars("=> ")).with_message(label.to_owned()));

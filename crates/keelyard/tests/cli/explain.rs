@@ -85,6 +85,13 @@ fn reach_answers_with_its_exit_code() {
 }
 
 #[test]
+fn an_address_that_may_be_a_nodes_gets_a_warning() {
+    let sandbox = Sandbox::with("network: {nodeCIDR: 10.7.0.0/24}");
+    sandbox.run("explain reach 10.7.0.3 workers 10250").exits(1).says(&["name its pool"]);
+    assert_eq!(sandbox.run("explain reach 10.8.0.3 workers 10250").exits(1).stderr, "");
+}
+
+#[test]
 fn a_bad_question_is_refused_and_not_answered_with_closed() {
     let sandbox = Sandbox::with("");
     sandbox.refuses("explain reach wrokers control 22", &["did you mean workers"]);
