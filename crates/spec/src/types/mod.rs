@@ -136,7 +136,7 @@ pub struct Registry {
     /// A PEM file on this machine with the CA to trust.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_file: Option<PathBuf>,
-    /// A file on this machine with the credentials to pull with.
+    /// A file on this machine with one line `user:password`, or the `config.json` that `docker login` writes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub credentials_file: Option<PathBuf>,
 }
