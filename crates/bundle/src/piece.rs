@@ -9,7 +9,7 @@ use crate::oci::Reference;
 use crate::store::{Record, Store};
 use crate::{Bundle, Image, Request, packages, upstream};
 
-type Recipe = Box<dyn Fn(&Job) -> Result<Record> + Send + Sync>;
+pub type Recipe = Box<dyn Fn(&Job) -> Result<Record> + Send + Sync>;
 
 pub struct Piece {
     /// The name of its record. It changes whenever the content is meant to.

@@ -10,7 +10,7 @@ use keelyard_spec::release::{Part, Release};
 use self::conda::Package;
 use self::images::Workshop;
 use crate::job::Job;
-use crate::piece::Piece;
+use crate::piece::{Piece, Recipe};
 use crate::store::Record;
 use crate::{CNI_PLUGINS, RUNTIME_FILES, elf, root};
 
@@ -18,7 +18,7 @@ use crate::{CNI_PLUGINS, RUNTIME_FILES, elf, root};
 const RECIPE: u32 = 1;
 
 pub fn pieces(release: Release) -> Result<Vec<Piece>> {
-    let piece = |name: &str, recipe: Box<dyn Fn(&Job) -> Result<Record> + Send + Sync>| {
+    let piece = |name: &str, recipe: Recipe| {
         let mut piece = Piece::new(format!("packages{RECIPE}-{}-{name}", root::NAME), name.to_owned(), recipe);
         piece.needs_root = true;
         piece
