@@ -179,6 +179,8 @@ pub struct Outcome {
 pub struct Facts {
     pub conditions: Conditions,
     pub no_resolver: bool,
+    pub cpus: usize,
+    pub memory_bytes: u64,
     pub has_kubelet: bool,
     pub has_etcd_data: bool,
     /// Only looked at by [`Mode::Inspect`].

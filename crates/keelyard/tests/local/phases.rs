@@ -32,7 +32,10 @@ fn each_phase_runs_alone_twice_and_does_only_its_own_work() {
     cluster.kubectl("-n kube-system get configmap/kubeadm-config configmap/kubelet-config");
     cluster.keelyard("phase run mark-control-plane").exits(1).says("register-node");
 
+    // A kubelet that starts after its Node was made must not turn away its static pods.
+    cluster.on("control-1", "systemctl stop kubelet");
     run_twice("register-node");
+    cluster.on("control-1", "systemctl start kubelet");
     let role = || cluster.get("node control-1")["metadata"]["labels"]["node-role.kubernetes.io/control-plane"].clone();
     assert!(role().is_null() && cluster.get("node workers-1").pointer(SOCKET).is_none());
     ["mark-control-plane", "bootstrap-token", "kubelet-finalize", "addons"].into_iter().for_each(run_twice);

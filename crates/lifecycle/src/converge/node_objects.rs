@@ -8,6 +8,7 @@ use keelyard_kube::object::{items, name, text};
 use keelyard_kube::{Api, Kind, Refusal, Scope};
 use keelyard_model::{CONTROL_PLANE_LABEL, Guest, PoolPlan};
 use keelyard_node::phases::{self as phase, Selection};
+use keelyard_node::protocol::Facts;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -40,7 +41,10 @@ pub fn guests(objects: &[Value]) -> Vec<Guest> {
     objects.iter().filter(|object| !is_ours(object)).filter_map(guest).collect()
 }
 
-fn bare(node: &NodeRecord) -> Value {
+fn bare(node: &NodeRecord, facts: &Facts) -> Value {
+    // Until it has reported the real figures, kubelet admits pods by these. With none, it would turn away its static
+    // pods for good.
+    let room = json!({"cpu": facts.cpus.to_string(), "memory": facts.memory_bytes.to_string(), "pods": "110"});
     let (name, place) = (node.name(), &node.place);
     json!({
         "apiVersion": "v1",
@@ -52,6 +56,8 @@ fn bare(node: &NodeRecord) -> Value {
         },
         "spec": {"podCIDR": node.pod_range, "podCIDRs": [node.pod_range]},
         "status": {
+            "capacity": room,
+            "allocatable": room,
             "addresses": [{"type": "InternalIP", "address": place.address}, {"type": "Hostname", "address": name}],
             "conditions": [{"type": "Ready", "status": "False", "reason": "KubeletNotReady", "message": "kubelet has not reported yet"}],
         },
@@ -116,7 +122,9 @@ impl Run<'_> {
         let pool = self.goal.blueprint.pool(&node.record.place.node.pool).context("the node's pool is gone")?;
         let mark = |object| marked(object, pool, node.facts().cri_socket.as_deref(), phases);
         let made = |action| {
-            phases.has(phase::REGISTER_NODE).then(|| (Change::new(action, "Node", name), mark(bare(&node.record))))
+            phases
+                .has(phase::REGISTER_NODE)
+                .then(|| (Change::new(action, "Node", name), mark(bare(&node.record, &node.facts()))))
         };
         let Some(live) = live else { return Ok(made(Action::Create)) };
         if !is_ours(live) {
@@ -234,7 +242,7 @@ mod tests {
     fn labels_and_taints_follow_the_pool_and_those_of_others_stay() {
         let (all, first) =
             (Selection::all(), pool(&[("tier", "db"), ("old", "x")], &["db=yes:NoSchedule", "old:NoExecute"]));
-        let mut live = marked(bare(&record("name: a").nodes[1]), &first, None, &all);
+        let mut live = marked(bare(&record("name: a").nodes[1], &Facts::default()), &first, None, &all);
         live["metadata"]["labels"]["theirs"] = json!("1");
         live["spec"]["taints"].as_array_mut().unwrap().push(json!({"key": "theirs", "effect": "NoSchedule"}));
         assert_eq!(marked(live.clone(), &first, None, &all), live);
@@ -254,7 +262,7 @@ mod tests {
             pool(&[(CONTROL_PLANE_LABEL, ""), ("tier", "db")], &[&format!("{CONTROL_PLANE_LABEL}:NoSchedule")]);
         let marks = |phase| {
             let made = marked(
-                bare(&record("name: a").nodes[0]),
+                bare(&record("name: a").nodes[0], &Facts::default()),
                 &control,
                 Some("unix:///a"),
                 &Selection::named(phase).unwrap(),

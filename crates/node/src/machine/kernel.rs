@@ -39,6 +39,11 @@ pub fn conditions() -> Result<Conditions> {
     })
 }
 
+pub fn memory_bytes() -> u64 {
+    let machine = rustix::system::sysinfo();
+    machine.totalram * u64::from(machine.mem_unit)
+}
+
 /// Runs before each start of kubelet, since none of this outlasts a reboot.
 pub fn prepare_kubelet() -> Result<()> {
     let mut journal = Disk::open(false)?.journal;

@@ -36,6 +36,8 @@ pub async fn converge(request: Converge) -> Result<Outcome> {
     let mut facts = Facts {
         conditions: kernel::conditions()?,
         no_resolver: !resolver::find().has_server,
+        cpus: std::thread::available_parallelism()?.get(),
+        memory_bytes: kernel::memory_bytes(),
         has_kubelet: Path::new(paths::KUBELET_CONFIG).exists(),
         has_etcd_data: has_etcd_data(),
         ..Facts::default()
