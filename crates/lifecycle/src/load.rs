@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use keelyard_engine::{ClusterState, Store};
-use keelyard_model::{Blueprint, Options, UserObjects};
+use keelyard_model::{Blueprint, Options, Site, UserObjects};
 use keelyard_spec::{Context, Location, Report, SourceFile, Spans, Spec};
 
 use crate::files::Files;
@@ -23,6 +23,8 @@ pub struct Loaded {
     pub blueprint: Blueprint,
     /// The blueprint's own are among them.
     pub warnings: Report,
+    /// The nodes' addresses and pod ranges, if the cluster exists.
+    pub site: Option<Site>,
     pub(crate) user_objects: UserObjects,
     pub(crate) files: Files,
     /// The spec that state held when this one was checked against it.
@@ -37,15 +39,14 @@ pub async fn load(file: &SourceFile, context: &Context, purpose: Purpose) -> Res
         Location::Folder(_) => state(&identity.state, &identity.name, None)?.read::<Record>().await?,
         _ => None,
     };
-    let previous = previous.map(|record| record.spec);
-    let parsed = keelyard_spec::parse_draft(file, context, previous.as_ref())?;
+    let parsed = keelyard_spec::parse_draft(file, context, previous.as_ref().map(|record| &record.spec))?;
     Ok(complete(&parsed.spec, &parsed.spans, parsed.report, purpose, previous)?)
 }
 
 /// Like [`load`], for the spec that a cluster was last applied with.
 pub async fn load_stored(location: &Location, name: &str, purpose: Purpose) -> Result<Loaded> {
-    let spec = record_of(&state(location, name, None)?, location).await?.spec;
-    Ok(complete(&spec, &Spans::none(), Report::new(), purpose, Some(spec.clone()))?)
+    let record = record_of(&state(location, name, None)?, location).await?;
+    Ok(complete(&record.spec.clone(), &Spans::none(), Report::new(), purpose, Some(record))?)
 }
 
 fn complete(
@@ -53,7 +54,7 @@ fn complete(
     spans: &Spans,
     mut report: Report,
     purpose: Purpose,
-    previous: Option<Spec>,
+    previous: Option<Record>,
 ) -> Result<Loaded, Report> {
     // After an error the spec holds stand-ins, on which the ledger would find faults that are not there.
     let is_whole = !report.has_errors();
@@ -70,7 +71,8 @@ fn complete(
         Ok(blueprint) => {
             report.extend(blueprint.warnings().clone());
             if !report.has_errors() {
-                return Ok(Loaded { blueprint, warnings: report, user_objects, files, previous });
+                let (site, previous) = previous.map(|record| (record.site(), record.spec)).unzip();
+                return Ok(Loaded { blueprint, warnings: report, site, user_objects, files, previous });
             }
         }
         Err(faults) => report.extend(faults),

@@ -4,7 +4,7 @@ use anyhow::Result;
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
 use keelyard_engine::Document;
-use keelyard_model::{Guest, SiteNode};
+use keelyard_model::{Guest, Site, SiteNode};
 use keelyard_provider::Place;
 use keelyard_spec::{Role, Spec, Version};
 use serde::{Deserialize, Serialize};
@@ -101,6 +101,12 @@ impl Record {
 
     pub fn control_plane(&self) -> impl Iterator<Item = &NodeRecord> {
         self.nodes.iter().filter(|node| node.is_control_plane())
+    }
+
+    /// Without what only the bundle and the machines can tell.
+    pub fn site(&self) -> Site {
+        let nodes = self.nodes.iter().map(NodeRecord::on_site).collect();
+        Site { nodes, guests_invited: self.guests_invited, guests: self.guests.clone(), ..Site::default() }
     }
 
     /// Takes in the nodes of a spec. A known one keeps its pod range; a new one gets the first that is free.

@@ -2,6 +2,7 @@ use std::net::Ipv4Addr;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use keelyard_lifecycle::Loaded;
 use keelyard_model::{Blueprint, parse_port};
 
 use super::spec::describe;
@@ -10,16 +11,17 @@ use crate::exit::refusal;
 use crate::terminal::{self, Table};
 
 pub async fn run(what: Explain, common: &Common) -> Result<ExitCode> {
-    let blueprint = describe(common).await?.blueprint;
+    let Loaded { blueprint, site, .. } = describe(common).await?;
     match what {
         Explain::Ports(output) => ports(&blueprint, output)?,
         Explain::Firewall { format } => firewall(&blueprint, format)?,
         Explain::Credentials(output) => credentials(&blueprint, output)?,
         Explain::Reach { from, to, port, output } => {
             let (port, protocol) = parse_port(&port).map_err(refusal)?;
-            let verdict = blueprint.reach(&from, &to, port, protocol).map_err(refusal)?;
+            let verdict = blueprint.reach_at(site.as_ref(), &from, &to, port, protocol).map_err(refusal)?;
             let nodes = blueprint.spec().network.node_cidr;
             if !verdict.open
+                && site.is_none()
                 && nodes.zip(from.parse().ok()).is_some_and(|(nodes, from)| nodes.contains::<&Ipv4Addr>(&from))
             {
                 terminal::warning(format_args!("{from} is taken to be no node; if it is one, name its pool instead"));

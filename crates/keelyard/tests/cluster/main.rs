@@ -1,4 +1,5 @@
 //! One real local cluster, from its first `apply` to `delete`.
+#![allow(clippy::unwrap_used)]
 
 mod control_plane;
 #[path = "../harness/mod.rs"]

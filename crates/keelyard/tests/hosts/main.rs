@@ -1,4 +1,5 @@
 //! Day 2 on real sshd hosts, with real Kubernetes.
+#![allow(clippy::unwrap_used)]
 
 mod availability;
 mod faults;

@@ -21,6 +21,7 @@ fn real_connections_agree_with_explain_reach_as_the_firewall_changes() {
     }
     let before = cluster.running(&["control-1", "workers-1"]);
     let by_default = open_ports(&cluster);
+    cluster.keelyard(&format!("explain reach {} workers 10250", cluster.address("control-1"))).ok();
     assert!(
         by_default.contains(&"workers>control:6443".to_owned())
             && !by_default.contains(&"workers>control:2379".to_owned())

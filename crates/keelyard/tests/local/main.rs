@@ -1,4 +1,5 @@
 //! What takes a local cluster of its own: crashes, phases, the firewall, add-ons and rehearsals.
+#![allow(clippy::unwrap_used)]
 
 mod addons;
 mod crashes;

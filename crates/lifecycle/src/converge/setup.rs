@@ -23,14 +23,11 @@ impl Run<'_> {
     }
 
     pub fn site(&self) -> Site {
-        let record = self.record.borrow();
         Site {
-            nodes: record.nodes.iter().map(NodeRecord::on_site).collect(),
             node_image: self.kit.node_image(),
             nodes_are_containers: self.nodes.iter().any(|node| node.facts().conditions.in_container),
-            guests_invited: record.guests_invited,
-            guests: record.guests.clone(),
             no_resolver: self.nodes.iter().any(|node| node.facts().no_resolver),
+            ..self.record.borrow().site()
         }
     }
 
