@@ -174,7 +174,7 @@ fn kernel_faults(facts: &Facts, needs: &Needs) -> Vec<String> {
     }
     for controller in CONTROLLERS.iter().filter(|name| !facts.controllers.iter().any(|found| found == *name)) {
         faults.push(format!(
-            "the cgroup controller `{controller}` is missing: add cgroup_enable={controller} to the kernel's command line"
+            "the cgroup controller `{controller}` is missing: boot the kernel with cgroup_enable={controller}"
         ));
     }
     if needs.uplink && !facts.has_tun {
@@ -185,11 +185,8 @@ fn kernel_faults(facts: &Facts, needs: &Needs) -> Vec<String> {
 
 fn warnings(facts: &Facts, needs: &Needs) -> Vec<String> {
     let wanted = (needs.control_planes + needs.workers) * INOTIFY_PER_NODE;
-    let warning = |limit| {
-        format!(
-            "the nodes may run out of inotify instances, of which there are {limit}: raise fs.inotify.max_user_instances"
-        )
-    };
+    let warning =
+        |limit| format!("{limit} inotify instances may be too few for the nodes: raise fs.inotify.max_user_instances");
     facts.inotify_instances.filter(|limit| *limit < wanted).map(warning).into_iter().collect()
 }
 

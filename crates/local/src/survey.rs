@@ -18,7 +18,8 @@ use crate::resources::{self, NODE, Piece, SWITCH, Seen, State, UPLINK, find};
 
 /// A node cannot work if a folder of backups is mounted over one of these, or anywhere in those that end in a slash.
 const NEEDED_BY_NODES: &str = "/bin/ /dev/ /etc/ /lib/ /lib64/ /proc/ /sbin/ /sys/ /usr/bin/ /usr/lib/ /usr/sbin/ \
-    /opt/cni/ /opt/keelyard/ /var/lib/containerd/ /var/lib/etcd/ /var/lib/kubelet/ /var/lib/keelyard-node/ /var/log /run";
+    /opt/cni/ /opt/keelyard/ /var/lib/containerd/ /var/lib/etcd/ /var/lib/kubelet/ /var/lib/keelyard-node/ \
+    /var/log /run";
 
 pub fn survey(local: &Inner) -> Result<Survey> {
     let (spec, data) = (&local.cluster.spec, &local.layout.data);

@@ -45,7 +45,7 @@ pub fn assign(range: Ipv4Net, names: &[&str], held: &BTreeMap<String, Ipv4Addr>)
     let mut free = range.hosts().filter(|address| *address > gateway(range) && !used.contains(address));
     let address = |name: &&str| {
         held.get(*name).copied().or_else(|| free.next()).with_context(|| {
-            format!("{range} has no address left for {name}: use fewer nodes, or a new cluster with a larger network.nodeCIDR")
+            format!("{range} has no address left for {name}: use fewer nodes, or a new cluster with a wider nodeCIDR")
         })
     };
     names.iter().map(address).collect()

@@ -1,4 +1,4 @@
-//! A cluster's network. It is routed in a namespace of its own, so the machine's settings and firewall stay as they are.
+//! A cluster's network. It is routed in a namespace of its own, so the machine's firewall stays as it is.
 
 pub mod addresses;
 pub mod namespace;

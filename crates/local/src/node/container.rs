@@ -17,7 +17,8 @@ use crate::network::switch::{self, Switch};
 use crate::network::uplink;
 
 /// Runs in a mount namespace of its own, so the root is mounted nowhere else, and goes when the node does. Its paths
-/// are relative, since overlayfs would split a path at a comma or colon. The shell stays, to hold the lock until runc is done.
+/// are relative, since overlayfs would split a path at a comma or colon.
+/// The shell stays, to hold the lock until runc is done.
 const BOOT: &str = r#"set -e
 mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work,index=off overlay root
 runc --root "$1" run --detach --bundle "$2" --pid-file "$2/pid" "$3" </dev/null >"$2/console.log" 2>&1 ||

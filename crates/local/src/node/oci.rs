@@ -37,7 +37,10 @@ pub fn config(node: &NodeLayout, own_capabilities: u64, backups: Option<(&Path, 
     let given = names.filter(|(bit, name)| own_capabilities >> bit & 1 == 1 && !WITHHELD.contains(name));
     let capabilities: Vec<_> = given.map(|(_, name)| format!("CAP_{name}")).collect();
 
-    let fresh = |to: &str, kind: &str, options: &str| json!({"destination": to, "type": kind, "source": kind, "options": Vec::from_iter(options.split(','))});
+    let fresh = |to: &str, kind: &str, options: &str| {
+        let options = Vec::from_iter(options.split(','));
+        json!({"destination": to, "type": kind, "source": kind, "options": options})
+    };
     let bind = |from: &Path, to: &Path| {
         let (from, to) = (from.to_string_lossy(), to.to_string_lossy());
         json!({"destination": to, "type": "bind", "source": from, "options": ["bind"]})

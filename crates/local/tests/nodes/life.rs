@@ -57,6 +57,16 @@ async fn nodes_boot_with_their_programs_and_images_and_leave_nothing_behind() {
         assert_eq!(lab.sh(index, &format!("{ctr} run --rm localhost/keelyard/toolbox:1 test echo ran")).await, "ran");
     }
 
+    // Pods need limits of their own, which in version 2 takes that every cgroup above them hands controllers down.
+    let limits = r#"cd /sys/fs/cgroup
+        if [ -e cgroup.controllers ]; then
+            systemd-run --quiet --unit pod --property Delegate=yes sleep 600
+            cd system.slice/pod.service; ls cpu.max cpuset.cpus memory.max pids.max
+        else
+            mkdir cpu/pod cpuset/pod memory/pod pids/pod
+        fi"#;
+    lab.sh(0, limits).await;
+
     lab.sh(0, "echo kept >/var/backups/keelyard/one; nft add table ip mine").await;
     assert!(lab.leftovers().len() > 10);
     lab.destroy().await;

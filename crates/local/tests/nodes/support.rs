@@ -68,7 +68,9 @@ impl Lab {
     /// Gives the survey that came before.
     pub async fn apply(&mut self, text: &str) -> Survey {
         let provider = self.provider(text);
+        let started = Instant::now();
         let survey = provider.survey().await.unwrap();
+        println!("survey took {:?}", started.elapsed());
         let mut all = BTreeMap::new();
         for place in &survey.places {
             all.insert(place.node.name.clone(), contents(place.node.role).await);
