@@ -51,6 +51,13 @@ impl Api {
         .await
     }
 
+    /// The pods that a drain would end for good, since no controller makes them anew.
+    pub async fn pods_without_controller(&self, node: &str) -> Result<Vec<String>> {
+        let pods = self.list(&Kind::POD, &Scope::all().field("spec.nodeName", node)).await?;
+        let is_bare = |pod: &&Value| must_leave(pod) && items(&pod["metadata"]["ownerReferences"]).is_empty();
+        Ok(pods.iter().filter(is_bare).map(full_name).collect())
+    }
+
     /// Keeps new pods off a node. An operator's cordon is left as theirs.
     pub async fn cordon(&self, node: &str) -> Result<()> {
         self.set_cordon(node, Some(true), |node| node["spec"]["unschedulable"] != true).await

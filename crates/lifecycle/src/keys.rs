@@ -8,6 +8,8 @@ use keelyard_node::services::backup::{Identity, Recipient};
 use keelyard_pki::{Authority, Profile, ServiceAccountKey, random};
 use serde::{Deserialize, Serialize};
 
+use crate::record::PodRanges;
+
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Keys {
@@ -108,20 +110,25 @@ impl Keys {
         all.into_iter().zip(NAMES).try_for_each(|(trust, name)| trust.take_step(step, name))
     }
 
-    /// As they go into a backup.
-    pub fn to_backup(&self) -> String {
-        serde_json::json!({"version": Self::VERSION, "keys": self}).to_string()
+    /// What a backup holds besides etcd's data.
+    pub fn to_backup(&self, pod_ranges: &PodRanges) -> String {
+        // The last step leaves the keys as they are after the rotation, and a restore gives them to every node.
+        let keys = Self { rotation: self.rotation.filter(|step| *step != Rotation::DropOld), ..self.clone() };
+        serde_json::json!({"version": Self::VERSION, "keys": keys, "podRanges": pod_ranges}).to_string()
     }
 
-    pub fn from_backup(bytes: &[u8]) -> Result<Self> {
+    pub fn from_backup(bytes: &[u8]) -> Result<(Self, PodRanges)> {
         #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
         struct Stored {
             version: u32,
             keys: serde_json::Value,
+            #[serde(default)]
+            pod_ranges: PodRanges,
         }
-        let Stored { version, keys } = serde_json::from_slice(bytes)?;
+        let Stored { version, keys, pod_ranges } = serde_json::from_slice(bytes)?;
         anyhow::ensure!(version <= Self::VERSION, "a newer keelyard made this backup; restore it with that one");
-        Ok(serde_json::from_value(Self::upgrade(version, keys)?)?)
+        Ok((serde_json::from_value(Self::upgrade(version, keys)?)?, pod_ranges))
     }
 }
 
@@ -178,7 +185,8 @@ mod tests {
     #[test]
     fn keys_come_back_from_a_backup_unless_it_is_from_a_newer_format() {
         let keys = Keys::generate(Identity::generate().recipient()).unwrap();
-        assert!(Keys::from_backup(keys.to_backup().as_bytes()).unwrap() == keys);
+        let ranges = PodRanges::from([("a".to_owned(), "10.244.7.0/24".parse().unwrap())]);
+        assert!(Keys::from_backup(keys.to_backup(&ranges).as_bytes()).unwrap() == (keys, ranges));
         let refusal = Keys::from_backup(br#"{"version": 2, "keys": {}}"#).err().unwrap();
         assert!(refusal.to_string().contains("newer keelyard"));
     }

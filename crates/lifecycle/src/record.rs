@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::refuse;
 
+/// By the node's name.
+pub type PodRanges = std::collections::BTreeMap<String, Ipv4Net>;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
@@ -136,6 +139,22 @@ impl Record {
         Ok(())
     }
 
+    /// Gives nodes the ranges that they had before state was lost, in which their pods still run.
+    pub fn give_back(&mut self, former: &PodRanges) {
+        for (name, range) in former.iter().filter(|(_, range)| self.spec.network.pod_cidr.contains(*range)) {
+            let Some(present) = self.nodes.iter().find(|node| node.name() == name).map(|node| node.pod_range) else {
+                continue;
+            };
+            for node in &mut self.nodes {
+                if node.name() == name {
+                    node.pod_range = *range;
+                } else if node.pod_range == *range {
+                    node.pod_range = present;
+                }
+            }
+        }
+    }
+
     fn free_pod_range(&self, name: &str) -> Result<Ipv4Net> {
         let all = self.spec.network.pod_cidr;
         let guests = self.guests.iter().filter_map(|guest| guest.pod_range);
@@ -197,6 +216,16 @@ pub mod tests {
         record.admit(&all).unwrap();
         let range = |name| record.node(name).unwrap().pod_range.to_string();
         assert_eq!(["control-1", "workers-1", "workers-2"].map(range), [0, 3, 2].map(|n| format!("10.244.{n}.0/24")));
+    }
+
+    #[test]
+    fn nodes_get_their_former_ranges_back_and_no_two_share_one() {
+        let (mut record, range) =
+            (record("name: a"), |third| format!("10.244.{third}.0/24").parse::<Ipv4Net>().unwrap());
+        record.give_back(
+            &[("workers-2".into(), range(0)), ("workers-1".into(), range(9)), ("gone".into(), range(2))].into(),
+        );
+        assert_eq!(record.nodes.iter().map(|node| node.pod_range).collect::<Vec<_>>(), [2, 9, 0].map(range));
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use keelyard_engine::{Action, Change};
 use keelyard_kube::{Kind, Scope};
@@ -54,7 +54,8 @@ impl Cluster {
         if keys.rotation.is_none() {
             keys.rotate()?;
         }
-        while let Some(step) = keys.rotation {
+        loop {
+            let step = keys.rotation.context("no rotation is under way")?;
             self.state.write(&keys).await?;
             self.tools.step(match step {
                 Rotation::TrustNew => "step 1 of 3: every node trusts the new CAs",
@@ -66,10 +67,10 @@ impl Cluster {
                 return Ok(applied);
             }
             keys.rotate()?;
+            if keys.rotation.is_none() {
+                return self.state.write(&keys).await.map(|()| applied);
+            }
         }
-        self.state.write(&keys).await?;
-        // Only the copy of the keys for backups is still to change.
-        Ok(Applied { changed_anything: true, ..self.converge_all(&stored).await? })
     }
 
     async fn converge_all(&mut self, stored: &Stored) -> Result<Applied> {
@@ -99,7 +100,15 @@ impl Cluster {
         let change = Change { disturbs: vec![name.to_owned()], ..Change::new(Action::Replace, "node", name) };
         self.confirm(&format!("Wipe {name}, and build it anew?"), vec![change])?;
         self.state.write(&condemned).await?;
-        run.finish().await
+        let silence = run.survey.unreachable.get(name).cloned();
+        let applied = run.finish().await?;
+        if let Some(cause) = silence.filter(|_| applied.short_of_ready.is_some()) {
+            bail!(
+                "{name} has left the cluster, but cannot be built anew: {cause}\nBring it back or name another host \
+                 in the spec, and run `keelyard apply`."
+            );
+        }
+        Ok(applied)
     }
 
     fn require_settled(&self) -> Result<()> {

@@ -14,7 +14,7 @@ use crate::converge::{self, Applied, Draft, Goal, Options, Run};
 use crate::keys::{BackupKey, Keys};
 use crate::record::{Record, Stage};
 use crate::timeline::Timeline;
-use crate::{Loaded, Tools, refuse, together};
+use crate::{Loaded, Tools, providers, refuse, together};
 
 /// The cluster need not exist. `key_file` holds the backups' key, for when state has been lost.
 pub async fn restore(tools: &Tools, loaded: &Loaded, file: &Path, key_file: Option<&Path>) -> Result<Applied> {
@@ -27,13 +27,18 @@ pub async fn restore(tools: &Tools, loaded: &Loaded, file: &Path, key_file: Opti
         Ok(opened) => opened,
         Err(error) => refuse!("{error:#}"),
     };
-    let saved = Keys::from_backup(&keys)?;
+    let (saved, pod_ranges) = Keys::from_backup(&keys)?;
     require_fitting(metadata.cluster.kubernetes_version.parse()?, spec.kubernetes.version)?;
 
     // Whatever was under way ended with the data that it was about.
     let mut record = Record { upgrade: None, founded: false, ..converge::record_for(&state, loaded).await? };
     for node in record.nodes.iter_mut().filter(|node| node.is_control_plane()) {
         node.stage = Stage::Joining;
+    }
+    // If only state was lost, the hosts that the spec names still carry the backup's id. Machines that keelyard makes
+    // get a new one: with the old, it would take over a cluster that some other state still manages.
+    if record.nodes.is_empty() && !providers::has_infrastructure(spec) && metadata.cluster.name == spec.name {
+        record.id.clone_from(&metadata.cluster.id);
     }
     let goal = converge::goal(tools, &state, loaded, &Options::default(), &timeline)?;
     let goal = Goal { passes_over_unreachable: true, ..goal };
@@ -56,6 +61,9 @@ pub async fn restore(tools: &Tools, loaded: &Loaded, file: &Path, key_file: Opti
     });
     if state.read::<BackupKey>().await?.is_none() {
         state.write(&BackupKey { identity: identity.expose() }).await?;
+    }
+    if draft.is_new() {
+        draft.record.give_back(&pod_ranges);
     }
     draft.record.restoring = true;
     let mut run = draft.equip().await?;

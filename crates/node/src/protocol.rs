@@ -39,8 +39,8 @@ pub enum Request {
     SetDataAside,
     /// Nothing. Makes the uploaded snapshot this node's etcd data.
     RestoreSnapshot(Box<NodeSettings>),
-    /// Text: where it was stored. Makes a backup now, as the schedule would.
-    StoreBackup,
+    /// Text: where it was stored. Makes a backup now, as the schedule would, at this place.
+    StoreBackup { to: String },
     /// [`Report`].
     Report,
     /// Text by file name, for a support archive.
@@ -183,7 +183,8 @@ pub struct Facts {
     pub memory_bytes: u64,
     pub has_kubelet: bool,
     pub has_etcd_data: bool,
-    /// Only looked at by [`Mode::Inspect`].
+    /// This and the next are only looked at by [`Mode::Inspect`].
+    pub etcd_ready: bool,
     pub control_plane_ready: bool,
     /// As the run left it recorded.
     pub cri_socket: Option<String>,

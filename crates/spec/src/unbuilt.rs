@@ -18,17 +18,10 @@ pub fn refuse_unbuilt(spec: &Spec, spans: &Spans, report: &mut Report) {
             .field(spans, &format!("provider.{provider}"), "")
             .fix("use `local` or `hosts`; `rehearse`, `explain` and `render` do work with this spec");
     }
-    let is_bucket = |location: &Location| !matches!(location, Location::Folder(_));
-    if is_bucket(&spec.state) {
+    if !matches!(spec.state, Location::Folder(_)) {
         report
             .error(format!("state in a bucket ({}) is not built yet", spec.state))
             .field(spans, "state", "")
             .fix("set `state` or KEELYARD_STATE to a folder");
-    }
-    if is_bucket(&spec.backups.to) && spans.get("backups.to").is_some() {
-        report
-            .error(format!("backups to a bucket ({}) are not built yet", spec.backups.to))
-            .field(spans, "backups.to", "")
-            .fix("set it to a folder on the nodes");
     }
 }

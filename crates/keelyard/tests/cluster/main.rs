@@ -6,7 +6,10 @@ mod control_plane;
 mod harness;
 mod workloads;
 
-use harness::{Cluster, leftovers, pools};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use harness::{Cluster, leftovers, pools, run};
 
 const NODES: [&str; 3] = ["control-1", "workers-1", "workers-2"];
 const SETTINGS: &str = "
@@ -24,6 +27,7 @@ fn a_cluster_from_apply_to_delete() {
     cluster.assert_ready(&NODES);
     a_second_apply_changes_and_restarts_nothing(&cluster);
 
+    up_hands_the_cluster_to_the_user_behind_sudo(&cluster);
     workloads::pods_services_and_kubectl_work(&cluster);
     workloads::a_loaded_image_runs(&cluster);
     workloads::status_says_that_policies_are_not_enforced(&cluster);
@@ -60,4 +64,20 @@ fn a_second_apply_changes_and_restarts_nothing(cluster: &Cluster) {
     cluster.apply();
     assert_eq!((cluster.running(&NODES), versions()), before);
     assert_eq!(cluster.kubectl("get pods -A -o jsonpath={..restartCount}").replace(['0', ' '], ""), "");
+}
+
+fn up_hands_the_cluster_to_the_user_behind_sudo(cluster: &Cluster) {
+    const NOBODY: u32 = 65534;
+    let mut up = cluster.command(&format!("up {}", cluster.name));
+    let said = run(up.env("SUDO_UID", NOBODY.to_string()).env("SUDO_GID", NOBODY.to_string()), "").ok().out;
+    let kubeconfig = said.split_whitespace().find_map(|word| word.strip_prefix("KUBECONFIG=")).expect(&said);
+    let as_user = |user: u32| {
+        let mut kubectl = Command::new(std::path::Path::new(kubeconfig).with_file_name("kubectl"));
+        run(
+            kubectl.uid(user).gid(user).env_clear().current_dir("/").args(["--kubeconfig", kubeconfig, "get", "nodes"]),
+            "",
+        )
+    };
+    as_user(NOBODY).ok().says("workers-2");
+    as_user(NOBODY - 1).exits(1).says("permission denied");
 }

@@ -67,7 +67,9 @@ fn the_control_plane_grows_gets_new_cas_under_load_and_shrinks() {
     let site = Site::new("grow", Bed::new(4).unwrap());
     let cluster = &site.cluster;
     site.apply(&[0], &[3], FIREWALL);
-    site.apply(&[0, 1, 2], &[3], FIREWALL);
+    site.write(&[0, 1, 2], &[3], "1.34.3", FIREWALL);
+    cluster.kill_at("apply --yes", "adding host-2", 1500);
+    cluster.apply();
     assert_eq!(cluster.etcd_members("host-2"), (names(&[1, 2, 3]), 3));
 
     let read = |file| std::fs::read_to_string(cluster.path(file)).unwrap();
@@ -75,6 +77,7 @@ fn the_control_plane_grows_gets_new_cas_under_load_and_shrinks() {
     let (old_authority, load) = (authority(), site.start_load());
     cluster.write("old", &read("kubeconfig"));
     let with_old = || run(cluster.kubectl_command("get nodes").env("KUBECONFIG", cluster.path("old")), "");
+    cluster.kill_at("rotate ca --yes --keep-old", "control plane on host-2", 1000);
     cluster.keelyard("rotate ca --yes --keep-old").ok();
     cluster.fetch_kubeconfig();
     with_old().ok();
@@ -87,7 +90,9 @@ fn the_control_plane_grows_gets_new_cas_under_load_and_shrinks() {
     assert!(!authority().contains(old_authority.trim()));
     cluster.assert_ready(&ALL[..4]);
 
-    site.apply(&[2], &[3], FIREWALL);
+    site.write(&[2], &[3], "1.34.3", FIREWALL);
+    cluster.kill_at("apply --yes", "removing host-2", 1500);
+    cluster.apply();
     assert_eq!(cluster.etcd_members("host-3"), (names(&[3]), 1));
     cluster.assert_ready(&["host-3", "host-4"]);
     assert!(!site.bed[0].path("/etc/kubernetes").exists());
@@ -106,6 +111,8 @@ fn a_dead_control_plane_node_is_survived_and_replaced_but_quorum_is_never_given_
     cluster.keelyard("replace host-2 --yes").exits(2).says("quorum");
     assert_eq!(cluster.etcd_members("host-2"), (names(&[2, 3]), 3));
 
+    cluster.keelyard("replace host-1 --yes").exits(1).says("cannot be built anew");
+    assert_eq!(cluster.etcd_members("host-2"), (names(&[2, 3]), 2));
     site.bed[0].wipe().unwrap();
     cluster.keelyard("replace host-1 --yes").ok();
     assert_eq!(cluster.etcd_members("host-1"), (names(&[1, 2, 3]), 3));

@@ -11,7 +11,7 @@ const BACKUPS: &str = "backups: {every: 10s, keep: 2}";
 
 #[test]
 #[ignore = "needs root"]
-fn a_scheduled_backup_brings_back_a_lost_control_plane_and_a_deleted_cluster() {
+fn a_scheduled_backup_brings_back_a_lost_control_plane_with_lost_state_and_a_deleted_cluster() {
     let site = Site::new("restore", Bed::new(4).unwrap());
     let cluster = &site.cluster;
     site.apply(&[0, 1, 2], &[3], BACKUPS);
@@ -39,6 +39,10 @@ fn a_scheduled_backup_brings_back_a_lost_control_plane_and_a_deleted_cluster() {
 
     site.bed[..3].iter().for_each(|host| host.wipe().unwrap());
     cluster.keelyard("apply --yes").exits(1).says("keelyard restore");
+    cluster.write("key", &cluster.keelyard("backup --print-key").ok().out);
+    std::fs::remove_dir_all(cluster.path("state")).unwrap();
+    cluster.kill_at("restore scheduled --key key --yes", "restoring etcd", 300);
+    cluster.keelyard("apply --yes").exits(2).says("restore");
     cluster.keelyard("restore scheduled --yes").ok();
     let has_data = || {
         assert_eq!(cluster.get("secret precious")["data"]["key"], "YS1zZWNyZXQtdmFsdWU=");

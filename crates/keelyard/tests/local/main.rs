@@ -7,5 +7,6 @@ mod firewall;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod phases;
+mod registries;
 mod rehearsal;
 mod settings;

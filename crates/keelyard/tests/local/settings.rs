@@ -55,7 +55,8 @@ fn settings_converge_with_the_least_disturbance_and_bad_ones_stop_the_roll() {
     cluster.change_to(&spec("", ""));
     cluster.write_spec(&spec("extraArgs: {kubelet: {no-such-flag: 1}}", ""));
     cluster.keelyard("apply --yes --timeout 10s").exits(1).says("no-such-flag").says("the roll stops here");
-    assert_eq!(cluster.on("workers-2", "systemctl is-active kubelet"), "active\n");
+    cluster.keelyard("apply --yes --timeout 3s").exits(1).says("kubelet on control-1 does not answer");
+    assert_eq!(cluster.running(&NODES[1..]), workers);
     cluster.change_to(&spec("extraArgs: {kubelet: {max-pods: 50}}", ""));
     cluster.assert_ready(&NODES);
 
@@ -82,4 +83,32 @@ fn a_drain_names_the_budget_that_blocks_it_and_goes_on_once_that_gives_way() {
     cluster.try_on("workers-1", "test -e /var/lib/from-before").exits(1);
     cluster.assert_ready(&NODES[..2]);
     cluster.keelyard("replace control-1 --yes").exits(2).says("restore");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_failed_upgrade_can_be_taken_back_and_lost_etcd_data_is_never_an_empty_cluster() {
+    let spec =
+        |kubernetes: &str| format!("{SEALED}kubernetes: {{{kubernetes}}}\npools: [{{name: all, role: control-plane}}]");
+    let cluster = Cluster::up("back", &spec("version: 1.33.4"));
+    cluster.kubectl("create configmap precious");
+    cluster.write_spec(&spec("version: 1.34.3, extraArgs: {scheduler: {no-such-flag: 1}}"));
+    cluster.keelyard("apply --yes --skip-phases control-plane").exits(2).says("during an upgrade");
+    let failed = cluster.keelyard("apply --yes --timeout 30s").exits(1).says("former manifests back");
+    cluster.change_to(&spec("version: 1.33.4"));
+    cluster.try_kubectl("get --raw /version").ok().says("v1.33.4");
+
+    cluster.on(
+        "all-1",
+        "rm -rf /var/lib/etcd/*; for process in /proc/[0-9]*; do
+        if [ \"$(cat $process/comm 2>&1)\" = etcd ]; then kill -9 ${process#/proc/}; fi; done",
+    );
+    crate::harness::eventually_ok("etcd has tried to start", || {
+        cluster.try_on("all-1", "grep -r 'with-the-data.crt: no such' /var/log/pods")
+    });
+    cluster.keelyard("apply --yes").exits(1).says("keelyard restore");
+    let backup = failed.err.split_whitespace().find_map(|word| word.strip_prefix("/var/backups/keelyard/")).unwrap();
+    let backup = crate::harness::data_folder().join("backups").join(&cluster.name).join(backup);
+    cluster.keelyard(&format!("restore --yes {}", backup.display())).ok();
+    cluster.kubectl("get configmap precious");
 }

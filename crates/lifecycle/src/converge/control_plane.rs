@@ -69,7 +69,7 @@ impl Run<'_> {
         self.goal.timeline.time(format!("control plane on {}", node.name()), node.remote.call(&request)).await
     }
 
-    /// Members that are down have nothing to lose, and may need each other for a quorum, so they start together.
+    /// Members whose etcd is down have nothing to lose, and may need each other for a quorum, so they start together.
     pub async fn mend_control_plane(&self) -> Result<()> {
         let down: Vec<_> =
             self.nodes.iter().filter(|node| node.is_member() && !node.facts().control_plane_ready).collect();
@@ -90,7 +90,13 @@ impl Run<'_> {
             let rolled = self.carry_out(node, self.only(&STATIC_PODS), self.roll_mode(), None).await;
             rolled.with_context(|| format!("if {0} is beyond repair, `keelyard replace {0}` rebuilds it", node.name()))
         };
-        together(down.into_iter().map(mend)).await.map(drop)
+        let (voting, silent): (Vec<_>, Vec<_>) = down.into_iter().partition(|node| node.facts().etcd_ready);
+        together(silent.into_iter().map(mend)).await?;
+        for node in voting {
+            self.require_quorum_for_restart(node).await?;
+            mend(node).await?;
+        }
+        Ok(())
     }
 
     pub async fn change_control_plane(&self) -> Result<()> {
@@ -103,12 +109,14 @@ impl Run<'_> {
         self.roll_control_plane().await
     }
 
-    /// etcd takes no new member while it cannot reach an old one.
+    /// etcd takes no new member while it cannot reach an old one, or has a learner.
     async fn drop_lost_members(&self) -> Result<()> {
         let is_lost =
             |node: &&Node| node.is_control_plane() && node.record.stage == Stage::Settled && !node.is_member();
-        for node in self.nodes.iter().chain(&self.leaving).filter(is_lost) {
+        let was_given_up = |node: &&Node| node.is_control_plane() && !node.is_member();
+        for node in self.nodes.iter().filter(is_lost).chain(self.leaving.iter().filter(was_given_up)) {
             self.remove_member(node, self.anchor()?).await?;
+            self.note(|record| record.set_stage(node.name(), Stage::Joining)).await?;
         }
         Ok(())
     }
@@ -116,6 +124,13 @@ impl Run<'_> {
     pub async fn remove_member(&self, node: &Node, through: &Node) -> Result<()> {
         let (name, address) = (node.name().to_owned(), node.record.place.address);
         through.remote.call(&Request::RemoveMember { name, address }).await
+    }
+
+    pub async fn require_quorum_for_restart(&self, node: &Node) -> Result<()> {
+        match node.is_disturbed_by(&[phase::ETCD]) {
+            true => self.require_quorum_without(node, etcd::Change::Stop, node).await,
+            false => Ok(()),
+        }
     }
 
     /// Refuses to stop or remove a member that the others cannot do without.
@@ -177,9 +192,7 @@ impl Run<'_> {
 
     async fn roll_control_plane(&self) -> Result<()> {
         for node in self.nodes.iter().filter(|node| node.is_member() && !node.pending(&ROLLED).is_empty()) {
-            if node.is_disturbed_by(&[phase::ETCD]) {
-                self.require_quorum_without(node, etcd::Change::Stop, node).await?;
-            }
+            self.require_quorum_for_restart(node).await?;
             let begins_upgrade = self.record().upgrade.is_some_and(|upgrade| !upgrade.committed);
             if begins_upgrade {
                 self.back_up_before_upgrade().await?;
@@ -206,7 +219,11 @@ impl Run<'_> {
         }
         let failed = "the backup before the upgrade failed; mend `backups.to`, or use `--skip-phases backups`";
         let anchor = self.anchor()?;
-        let location: String = anchor.remote.call(&Request::StoreBackup).await.context(failed)?;
+        let location: String = anchor
+            .remote
+            .call(&Request::StoreBackup { to: self.spec().backups.to.to_string() })
+            .await
+            .context(failed)?;
         self.step(format!("backed up to {location} on {}", anchor.name()));
         Ok(())
     }

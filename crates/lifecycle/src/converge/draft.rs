@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use keelyard_engine::ClusterState;
 use keelyard_kube::{Kind, Scope};
 use keelyard_model::Blueprint;
-use keelyard_node::phases::Selection;
+use keelyard_node::phases::{self as phase, Selection};
 use keelyard_provider::{Provider, Survey};
 use keelyard_spec::{Role, Spec};
 
@@ -53,6 +53,10 @@ impl<'a> Draft<'a> {
         let mut record = Record { spec: spec.clone(), ..before.clone() };
         record.spec.network.node_cidr = spec.network.node_cidr.or(before.spec.network.node_cidr);
         note_upgrade(&mut record, &before)?;
+        let api_comes_first = goal.phases.covers(&[phase::ETCD, phase::CONTROL_PLANE]);
+        if record.upgrade.is_some() && goal.phases.has(phase::KUBELET_START) && !api_comes_first {
+            refuse!("during an upgrade, kubelet cannot change without etcd and the control plane; run a whole `apply`");
+        }
 
         let provider = providers::pick(&tools.cache, &record.spec, &before)?;
         let survey = goal.timeline.time("look at the machines", provider.survey()).await?;

@@ -13,6 +13,7 @@ use super::run::{Node, Run, names};
 use crate::record::Stage;
 use crate::together;
 
+const STOPPED: &str = "the roll stops here, and the other nodes stay as they are";
 const DISTURBING: [&str; 2] = [phase::RUNTIME, phase::KUBELET_START];
 const ALL: [&str; 6] =
     [phase::RUNTIME, phase::CERTS, phase::KUBECONFIG, phase::KUBELET_START, phase::ANNOTATE_CRI_SOCKET, phase::BACKUPS];
@@ -35,22 +36,31 @@ impl Run<'_> {
         let is_cordoned = |node: &Node| object(node).is_some_and(Api::cordoned_by_us);
         let mut due: Vec<_> =
             self.nodes.iter().filter(|node| !node.pending(&ALL).is_empty() || is_cordoned(node)).collect();
-        // First whichever an earlier run left half done, or is down anyway.
-        let is_ready = |node: &Node| object(node).is_some_and(|object| holds(object, "Ready"));
-        due.sort_by_key(|node| (!is_cordoned(node), is_ready(node), !node.is_control_plane()));
+        if due.is_empty() {
+            return Ok(());
+        }
+        // Or each new attempt at a bad change would break one more node.
+        let is_done = |node: &&Node| object(node).is_some() && !due.iter().any(|other| other.name() == node.name());
+        together(self.nodes.iter().filter(is_done).map(|node| self.await_kubelet(api, node))).await.context(STOPPED)?;
+
+        // First whichever is down anyway, or an earlier run left half done.
+        let ask = async |node: &&Node| ask_kubelet(api, node.name()).await.ok().map(|_| node.name().to_owned());
+        let answering = futures::future::join_all(due.iter().map(ask)).await;
+        let is_ready = |node: &Node| {
+            answering.iter().flatten().any(|name| name == node.name())
+                && object(node).is_some_and(|object| holds(object, "Ready"))
+        };
+        due.sort_by_key(|node| (is_ready(node), !is_cordoned(node), !node.is_control_plane()));
         for node in due {
             let is_outdated = object(node).is_some_and(|object| !self.runs_wanted_version(object));
             if is_outdated && is_ready(node) && live.len() > 1 {
                 self.step(format!("draining {}", node.name()));
-                let drained = api.drain(node.name(), self.goal.tools.patience, Kubelet::Alive);
-                self.goal.timeline.time(format!("drain {}", node.name()), drained).await?;
+                self.drain(api, node.name(), Kubelet::Alive).await?;
             }
             self.step(format!("updating kubelet on {}", node.name()));
             self.change(node, &ALL, Mode::Start).await?;
             if object(node).is_some() {
-                self.await_kubelet(api, node)
-                    .await
-                    .context("the roll stops here, and the other nodes stay as they are")?;
+                self.await_kubelet(api, node).await.context(STOPPED)?;
             }
             if node.is_control_plane() {
                 self.await_control_plane(node).await?;
@@ -70,8 +80,7 @@ impl Run<'_> {
     pub async fn await_kubelet(&self, api: &Api, node: &Node) -> Result<()> {
         let (name, patience, began) = (node.name(), self.goal.tools.patience, Instant::now());
         let answered = async {
-            let (impatient, path) = (api.with_patience(Duration::ZERO), format!("/api/v1/nodes/{name}/proxy/healthz"));
-            while let Err(error) = impatient.get_raw(&path).await {
+            while let Err(error) = ask_kubelet(api, name).await {
                 if began.elapsed() > patience {
                     return Err(error.context(format!("kubelet on {name} does not answer after {patience:.0?}")));
                 }
@@ -92,6 +101,10 @@ impl Run<'_> {
             Err(error) => Err(with_logs(error, node).await),
         }
     }
+}
+
+async fn ask_kubelet(api: &Api, node: &str) -> Result<String> {
+    api.with_patience(Duration::ZERO).get_raw(&format!("/api/v1/nodes/{node}/proxy/healthz")).await
 }
 
 /// Adds what the node's kubelet and runtime logged last.

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use futures::future::try_join3;
+use keelyard_kube::Kubelet;
 use keelyard_node::phases::{self as phase, ON_NODES};
 use keelyard_node::protocol::Mode;
 
@@ -50,12 +51,14 @@ impl Run<'_> {
         let api = self.connect().await?;
         let addons = self.configure(&api).await?;
         self.start_kubelets().await?;
+        // No DaemonSet is rolled out while a dead node counts.
+        self.remove_leaving(&api, Kubelet::Dead).await?;
         self.annotate_nodes(&api).await?;
         if self.record().upgrade.is_some() {
             self.await_addons(&api, &addons).await?;
         }
         self.roll_kubelets(&api).await?;
-        self.remove_leaving(&api).await?;
+        self.remove_leaving(&api, Kubelet::Alive).await?;
         self.conclude(&api, &addons).await
     }
 
@@ -67,8 +70,10 @@ impl Run<'_> {
         let founder = self.founder()?;
         self.step(format!("setting up {}", names(&self.nodes)));
         let everything = self.only(ON_NODES).without(&[phase::TIDY]);
+        // Others are members already if an earlier run failed after they had joined.
+        let starts_now = |node: &Node| node.name() == founder.name() || node.is_member();
         let set_up = async |node: &Node| {
-            if node.name() == founder.name() {
+            if starts_now(node) {
                 return self.carry_out(node, everything.clone(), Mode::Start, self.first_start(node)).await;
             }
             self.carry_out(node, everything.without(&[phase::ETCD, phase::CONTROL_PLANE]), Mode::Start, None).await
@@ -87,8 +92,9 @@ impl Run<'_> {
             self.configure(&api).await
         };
         // The node can tell why a control plane does not come up, and knows it long before a deadline would.
-        let watched = self.await_control_plane(founder);
-        let (addons, (), ()) = try_join3(configured, watched, self.join_members(founder)).await?;
+        let watched =
+            together(self.nodes.iter().filter(|node| starts_now(node)).map(|node| self.await_control_plane(node)));
+        let (addons, _, ()) = try_join3(configured, watched, self.join_members(founder)).await?;
         self.conclude(&api, &addons).await
     }
 

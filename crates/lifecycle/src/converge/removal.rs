@@ -12,13 +12,14 @@ use crate::record::Stage;
 use crate::together;
 
 impl Run<'_> {
-    /// One at a time, dead ones first, since they count against etcd's quorum.
-    pub async fn remove_leaving(&self, api: &Api) -> Result<()> {
-        if self.leaving.is_empty() {
+    /// Removes the dead ones or the live ones, one at a time.
+    pub async fn remove_leaving(&self, api: &Api, which: Kubelet) -> Result<()> {
+        let mut leaving: Vec<_> =
+            self.leaving.iter().filter(|node| node.is_seen() == (which == Kubelet::Alive)).collect();
+        if leaving.is_empty() {
             return Ok(());
         }
-        let mut leaving: Vec<_> = self.leaving.iter().collect();
-        leaving.sort_by_key(|node| (node.is_seen(), node.is_control_plane()));
+        leaving.sort_by_key(|node| node.is_control_plane());
         // Or a pod would move from one of them to the next.
         together(leaving.iter().map(|node| api.cordon(node.name()))).await?;
         for node in leaving {
@@ -49,7 +50,7 @@ impl Run<'_> {
         self.step(format!("removing {name}"));
         let is_ready = api.get(&Kind::NODE, "", name).await?.is_some_and(|object| holds(&object, "Ready"));
         let kubelet = if node.is_seen() && is_ready { Kubelet::Alive } else { Kubelet::Dead };
-        self.goal.timeline.time(format!("drain {name}"), api.drain(name, self.goal.tools.patience, kubelet)).await?;
+        self.drain(api, name, kubelet).await?;
         if node.is_control_plane() {
             if kubelet == Kubelet::Alive
                 && let Err(error) = node.remote.call::<()>(&Request::StandDown).await
@@ -59,6 +60,16 @@ impl Run<'_> {
             self.remove_member(node, through).await?;
         }
         api.delete(&Kind::NODE, "", name).await
+    }
+
+    pub async fn drain(&self, api: &Api, name: &str, kubelet: Kubelet) -> Result<()> {
+        let lost = api.pods_without_controller(name).await?;
+        if !lost.is_empty() {
+            self.goal
+                .tools
+                .warn(format!("these pods on {name} have no controller, and end for good: {}", lost.join(", ")));
+        }
+        self.goal.timeline.time(format!("drain {name}"), api.drain(name, self.goal.tools.patience, kubelet)).await
     }
 
     async fn wipe(&self, node: &Node) -> Result<()> {

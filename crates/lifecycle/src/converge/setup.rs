@@ -73,6 +73,8 @@ impl Run<'_> {
             let encryption = BASE64_STANDARD.encode(yaml::to_string(&encryption_config(&self.keys.encryption))?);
             setup.control_plane_files = self.goal.files.control_plane.clone();
             setup.control_plane_files.insert(paths::ENCRYPTION_CONFIG.to_owned(), encryption);
+            let pod_ranges = self.survey.places.iter().filter_map(|place| record.node(&place.node.name));
+            let pod_ranges = pod_ranges.map(|node| (node.name().to_owned(), node.pod_range));
             setup.backups = Some(Backups {
                 every: spec.backups.every.interval(),
                 keep: spec.backups.keep,
@@ -83,7 +85,7 @@ impl Run<'_> {
                     kubernetes_version: spec.kubernetes.version.to_string(),
                 },
                 recipient: self.keys.backup_recipient.clone(),
-                keys: self.keys.to_backup(),
+                keys: self.keys.to_backup(&pod_ranges.collect()),
             });
         }
         Ok(setup)

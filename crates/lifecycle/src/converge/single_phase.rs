@@ -66,6 +66,9 @@ impl Run<'_> {
             true => Mode::Roll { within: self.goal.tools.patience },
             false => Mode::Start,
         };
+        if node.facts().etcd_ready {
+            self.require_quorum_for_restart(node).await?;
+        }
         let etcd = self.first_start(node).filter(|_| is_founder);
         self.carry_out_request(node, Converge { etcd, detect_afresh: true, ..self.request(node, phases, mode)? }).await
     }

@@ -31,6 +31,12 @@ impl Process {
     pub fn is_alive(&self) -> bool {
         Self::find(self.pid).as_ref() == Some(self)
     }
+
+    /// A first process that was killed leaves its namespaces at once, and then waits for all the others to end.
+    pub fn is_ending(&self) -> bool {
+        std::fs::read_link(format!("/proc/{}/ns/mnt", self.pid))
+            .is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+    }
 }
 
 /// One of the capability sets in the text of /proc/PID/status.

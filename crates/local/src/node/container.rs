@@ -46,7 +46,7 @@ fn record(node: &NodeLayout) -> PathBuf {
 
 /// `None` unless it has booted and still runs.
 pub fn running(node: &NodeLayout) -> Option<Boot> {
-    files::recall::<Boot>(&record(node)).filter(|boot| boot.init.is_alive())
+    files::recall::<Boot>(&record(node)).filter(|boot| boot.init.is_alive() && !boot.init.is_ending())
 }
 
 /// Gives a running node new settings, and tells whether that was possible.

@@ -51,7 +51,7 @@ pub fn etcd(node: &NodeSettings, start: &EtcdStart) -> StaticPod {
         .flag("client-cert-auth", true)
         .flag("peer-client-cert-auth", true)
         .input("trusted-ca-file", pki("etcd/ca.crt"))
-        .input("peer-trusted-ca-file", pki("etcd/ca.crt"))
+        .flag("peer-trusted-ca-file", paths::ETCD_GUARD)
         .input("cert-file", pki("etcd/server.crt"))
         .input("key-file", pki("etcd/server.key"))
         .input("peer-cert-file", pki("etcd/peer.crt"))

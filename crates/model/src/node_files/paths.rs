@@ -10,6 +10,10 @@ pub const AUDIT_POLICY: &str = "/etc/kubernetes/audit-policy.yaml";
 pub const AUDIT_LOGS: &str = "/var/log/kubernetes/audit";
 pub const ETCD_DATA: &str = "/var/lib/etcd";
 
+/// A link to etcd's CA that lives and dies with the member's data. etcd cannot start without it, so a member that has
+/// lost its data never founds an empty cluster.
+pub const ETCD_GUARD: &str = "/var/lib/etcd/member/ca-link-kept-with-the-data.crt";
+
 pub const KUBELET_DATA: &str = "/var/lib/kubelet";
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 pub const KUBELET_INSTANCE_CONFIG: &str = "/var/lib/kubelet/instance-config.yaml";

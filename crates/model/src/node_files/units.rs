@@ -67,8 +67,7 @@ pub fn firewall() -> String {
 
 pub fn backup(every: Duration) -> String {
     let service = format!(
-        "EnvironmentFile=-{}\nExecStart={} backup-schedule --config {} --every-seconds {}\nNice=10\n{ALWAYS}",
-        paths::BACKUP_ENVIRONMENT,
+        "ExecStart={} backup-schedule --config {} --every-seconds {}\nNice=10\n{ALWAYS}",
         paths::NODE_PROGRAM,
         paths::BACKUP_CONFIG,
         every.as_secs()

@@ -1,19 +1,48 @@
 use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal, kill_process};
+
+/// Enough to import a large image on a slow disk.
+const PATIENCE: Duration = Duration::from_secs(900);
 
 /// Runs a program to its end, and gives its output. A failure carries the program's own words.
 pub fn run(program: &str, arguments: &[&str]) -> Result<String> {
-    let output = Command::new(program).args(arguments).stdin(Stdio::null()).output();
-    let output = output.with_context(|| format!("cannot run {program}"))?;
-    if !output.status.success() {
-        let said = String::from_utf8_lossy(&output.stderr);
-        bail!("`{program} {}` failed ({}): {}", arguments.join(" "), output.status, said.trim());
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    run_within(PATIENCE, program, arguments)
 }
 
 /// The output, or why there is none, for a person to read.
 pub fn transcript(program: &str, arguments: &[&str]) -> String {
-    run(program, arguments).unwrap_or_else(|error| format!("{error:#}"))
+    run_within(Duration::from_secs(20), program, arguments).unwrap_or_else(|error| format!("{error:#}"))
+}
+
+fn run_within(patience: Duration, program: &str, arguments: &[&str]) -> Result<String> {
+    let mut command = Command::new(program);
+    command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let child = command.spawn().with_context(|| format!("cannot run {program}"))?;
+    let (id, (ended, end)) = (Pid::from_child(&child), mpsc::channel());
+    std::thread::spawn(move || ended.send(child.wait_with_output()));
+    let line = format!("{program} {}", arguments.join(" "));
+    let Ok(output) = end.recv_timeout(patience) else {
+        let _ = kill_process(id, Signal::KILL);
+        bail!("`{line}` has not ended after {patience:?}");
+    };
+    let output = output?;
+    if !output.status.success() {
+        bail!("`{line}` failed ({}): {}", output.status, String::from_utf8_lossy(&output.stderr).trim());
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_that_hangs_is_named() {
+        let error = run_within(Duration::from_millis(50), "sleep", &["600"]).unwrap_err();
+        assert!(error.to_string().contains("`sleep 600` has not ended"));
+    }
 }

@@ -1,5 +1,6 @@
 //! The control plane's pods as they really run, seen without the API server or a particular runtime.
 
+use std::collections::BTreeSet;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -52,13 +53,14 @@ pub async fn check(component: Component) -> Result<()> {
 
 pub async fn await_ready(component: Component, within: Duration) -> Result<()> {
     let started = Instant::now();
-    let (crashes_before, mut pause) = (attempts(component), Duration::from_millis(40));
+    let (before, mut pause) = (attempts(component), Duration::from_millis(40));
+    // kubelet removes older logs, and its count of restarts goes on across reboots.
+    let mut starts = BTreeSet::new();
     loop {
         let Err(error) = check(component).await else { return Ok(()) };
         // kubelet's back-off now grows to minutes: there is no point in sitting out the deadline.
-        let keeps_crashing =
-            attempts(component).iter().filter(|log| !crashes_before.contains(log)).any(|log| log.ends_with("3.log"));
-        if keeps_crashing || started.elapsed() > within {
+        starts.extend(attempts(component).into_iter().filter(|log| !before.contains(log)));
+        if starts.len() > 3 || started.elapsed() > within {
             let waited = started.elapsed().as_secs();
             bail!("{} is not ready after {waited} s: {error:#}\n{}", component.name(), last_words(component.name()));
         }

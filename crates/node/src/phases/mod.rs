@@ -43,7 +43,10 @@ pub async fn converge(request: Converge) -> Result<Outcome> {
         ..Facts::default()
     };
     if control_plane && mode == Mode::Inspect {
-        facts.control_plane_ready = futures::future::try_join_all(Component::ALL.map(pods::check)).await.is_ok();
+        let checks = futures::future::join_all(Component::ALL.map(pods::check)).await;
+        facts.etcd_ready =
+            Component::ALL.iter().zip(&checks).any(|(one, check)| *one == Component::Etcd && check.is_ok());
+        facts.control_plane_ready = checks.iter().all(Result::is_ok);
     }
     let mut run = Run {
         disk: Disk::open(mode == Mode::Inspect)?,

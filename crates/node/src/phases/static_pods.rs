@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -58,6 +59,11 @@ async fn put_all(run: &mut Run<'_>, wait: Option<Duration>) -> Result<()> {
         if !run.is_dry_run() {
             run.disk.folder(paths::ETCD_DATA)?;
             fs_err::set_permissions(paths::ETCD_DATA, std::fs::Permissions::from_mode(0o700))?;
+            let is_meant_to_run = run.etcd.is_some() || run.outcome.facts.has_etcd_data;
+            if is_meant_to_run && !Path::new(paths::ETCD_GUARD).is_symlink() {
+                fs_err::create_dir_all(format!("{}/member", paths::ETCD_DATA))?;
+                fs_err::os::unix::fs::symlink(paths::pki("etcd/ca.crt"), paths::ETCD_GUARD)?;
+            }
         }
         put(run, &pod, wait).await?;
     }
@@ -92,7 +98,15 @@ fn etcd_pod(run: &Run) -> Result<StaticPod> {
             .then(|| EtcdStart { joins: true, ..EtcdStart::alone(node) })
     };
     let start = run.etcd.clone().or(first_start).or_else(with_data);
-    Ok(node_files::etcd(node, &start.context("this node is no member of etcd yet; `keelyard apply` makes it one")?))
+    let start = start.context("this node is no member of etcd yet; `keelyard apply` makes it one")?;
+    let mut pod = node_files::etcd(node, &start);
+    // After an upgrade that was taken back, the data may be such as an older minor version refuses.
+    if let Some(present) =
+        existing.as_ref().map(image_of).filter(|present| etcd_minor(present) > etcd_minor(&pod.image))
+    {
+        present.clone_into(&mut pod.image);
+    }
+    Ok(pod)
 }
 
 fn render(run: &Run, pod: &StaticPod) -> Result<String> {
@@ -155,7 +169,8 @@ async fn put_back(run: &mut Run<'_>, last_good: &LastGood, within: Duration) -> 
         let content = BASE64_STANDARD.decode(content)?;
         let present = run.disk.text(path)?.unwrap_or_default();
         // A newer minor version may already have changed the data.
-        if *path != etcd || etcd_minor(&present) == etcd_minor(&String::from_utf8_lossy(&content)) {
+        let minor = |text: &str| etcd_minor(image_of(&parse_yaml(text)?));
+        if *path != etcd || minor(&present) <= minor(&String::from_utf8_lossy(&content)) {
             run.disk.put(path, content, SECRET)?;
         }
     }
@@ -165,8 +180,11 @@ async fn put_back(run: &mut Run<'_>, last_good: &LastGood, within: Duration) -> 
     Ok(())
 }
 
-fn etcd_minor(manifest: &str) -> Option<u32> {
-    let image = summary(&parse_yaml(manifest)?)["image"].as_str()?.to_owned();
+fn image_of(manifest: &Value) -> &str {
+    manifest["spec"]["containers"][0]["image"].as_str().unwrap_or_default()
+}
+
+fn etcd_minor(image: &str) -> Option<u32> {
     image.split('@').next()?.rsplit(':').next()?.split('.').nth(1)?.parse().ok()
 }
 
@@ -176,8 +194,7 @@ mod tests {
 
     #[test]
     fn etcds_minor_version_is_read_from_either_sources_image() {
-        let minor = |image| etcd_minor(&format!("spec: {{containers: [{{image: '{image}'}}]}}"));
-        assert_eq!(minor("localhost/keelyard/etcd:3.5"), Some(5));
-        assert_eq!(minor("example.org:5000/etcd:v3.6.12@sha256:00"), Some(6));
+        assert_eq!(etcd_minor("localhost/keelyard/etcd:3.5"), Some(5));
+        assert_eq!(etcd_minor("example.org:5000/etcd:v3.6.12@sha256:00"), Some(6));
     }
 }

@@ -19,8 +19,8 @@ pub async fn stream(config: &Path, out: impl Write) -> Result<()> {
 }
 
 /// Gives the backup's location.
-pub async fn store_now() -> Result<String> {
-    Ok(backup::run_now(&Config::read(Path::new(paths::BACKUP_CONFIG))?).await?.location)
+pub async fn store_now(to: String) -> Result<String> {
+    Ok(backup::run_now(&Config { to, ..Config::read(Path::new(paths::BACKUP_CONFIG))? }).await?.location)
 }
 
 /// Runs at each multiple of `every` on the clock, so that all nodes ask who leads at the same moment.

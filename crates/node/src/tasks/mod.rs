@@ -6,9 +6,11 @@ mod report;
 mod reset;
 mod restore;
 
+use std::fs::TryLockError;
 use std::net::SocketAddr;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use keelyard_model::node_files::{Component, paths, units};
 pub use reset::reset;
 use serde_json::{Value, to_value};
@@ -21,6 +23,7 @@ use crate::protocol::{Mode, Request};
 use crate::services::probe;
 
 const TURN: &str = "/run/keelyard-node.lock";
+const LONGEST_TURN: Duration = Duration::from_secs(1200);
 
 pub async fn answer(request: Request) -> Result<Value> {
     let only_reads = match &request {
@@ -48,7 +51,7 @@ pub async fn answer(request: Request) -> Result<Value> {
         Request::StandDown => to_value(members::stand_down().await?)?,
         Request::SetDataAside => to_value(restore::set_data_aside().await?)?,
         Request::RestoreSnapshot(node) => to_value(restore::from_snapshot(&node).await?)?,
-        Request::StoreBackup => to_value(backup::store_now().await?)?,
+        Request::StoreBackup { to } => to_value(backup::store_now(to).await?)?,
         Request::Report => to_value(report::report()?)?,
         Request::Diagnose => to_value(report::diagnose().await)?,
         Request::LoadImages { sha256 } => to_value(load_images(&sha256)?)?,
@@ -59,7 +62,12 @@ pub async fn answer(request: Request) -> Result<Value> {
 /// A run outlives the keelyard that started it when that is killed, and the next must wait for it.
 fn take_turn() -> Result<fs_err::File> {
     let file = fs_err::File::create(TURN)?;
-    file.lock()?;
+    let deadline = Instant::now() + LONGEST_TURN;
+    while let Err(error) = file.file().try_lock() {
+        ensure!(matches!(error, TryLockError::WouldBlock), "cannot lock {TURN}: {error}");
+        ensure!(Instant::now() < deadline, "another keelyard-node has held {TURN} for {LONGEST_TURN:?}; end it");
+        std::thread::sleep(Duration::from_millis(20));
+    }
     Ok(file)
 }
 

@@ -119,6 +119,26 @@ async fn remove_network(journal: &Journal, ran_kubelet: bool) -> Result<()> {
             let _ = command::run("nft", &["delete", "table", family, "kube-proxy"]);
         }
         ["iptables", "ip6tables"].into_iter().for_each(remove_chains);
+        remove_other_networks()?;
+    }
+    Ok(())
+}
+
+/// What flannel, Cilium and Calico leave when their pods are gone. A tunnel would keep its port, so that preflight
+/// would refuse the machine.
+fn remove_other_networks() -> Result<()> {
+    let networks: [(&str, &[&str]); 3] = [
+        ("flannel", &["flannel.1", "cni0"]),
+        ("cilium", &["cilium_vxlan", "cilium_host"]),
+        ("calico", &["vxlan.calico"]),
+    ];
+    for (name, links) in networks {
+        for file in entries(paths::CNI_CONFIG).into_iter().filter(|file| file.to_string_lossy().contains(name)) {
+            for link in links {
+                let _ = command::run("ip", &["link", "delete", link]);
+            }
+            fs_err::remove_file(file)?;
+        }
     }
     Ok(())
 }

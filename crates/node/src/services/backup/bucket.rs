@@ -1,5 +1,6 @@
-//! S3 and Google Cloud Storage, with credentials from the environment or the machine's own identity.
+//! S3 and Google Cloud Storage, with credentials from the node's file of settings, the environment or the machine's own identity.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
@@ -7,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::TryStreamExt;
+use keelyard_model::node_files::paths;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::buffered::BufWriter;
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
@@ -16,6 +18,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::archive::DAMAGED;
 use crate::services::checksum::TrailingChecksum;
+use crate::services::files::unless_missing;
 
 /// The smallest part that S3 takes, and so the memory that an upload needs.
 const PART_SIZE: usize = 5 << 20;
@@ -34,10 +37,14 @@ impl Bucket {
             !name.is_empty() && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-._".contains(letter));
         ensure!(plain, "a URL for backups starts with the name of a bucket, as in s3://bucket/prefix");
         let retry = RetryConfig { max_retries: 5, retry_timeout: Duration::from_secs(60), ..RetryConfig::default() };
+        let settings =
+            settings(&unless_missing(fs_err::read_to_string(paths::BACKUP_ENVIRONMENT))?.unwrap_or_default());
         let store: Arc<dyn ObjectStore> = match scheme {
-            "s3" => Arc::new(s3()?.with_bucket_name(name).with_retry(retry).build()?),
+            "s3" => Arc::new(s3(&settings)?.with_bucket_name(name).with_retry(retry).build()?),
             "gs" => {
-                let builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(name).with_retry(retry);
+                let builder = options(&settings, "GOOGLE_")
+                    .fold(GoogleCloudStorageBuilder::new(), |builder, (key, value)| builder.with_config(key, value));
+                let builder = builder.with_bucket_name(name).with_retry(retry);
                 Arc::new(
                     builder.with_config(GoogleConfigKey::Client(ClientConfigKey::Timeout), REQUEST_TIMEOUT).build()?,
                 )
@@ -102,9 +109,27 @@ fn key(url: &str) -> Result<Key> {
     Key::parse(url.splitn(4, '/').nth(3).unwrap_or_default()).with_context(|| format!("{url} names no valid object"))
 }
 
+/// The environment, and over it the `NAME=value` lines of the file.
+fn settings(file: &str) -> BTreeMap<String, String> {
+    let inherited =
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let lines = file.lines().filter_map(|line| line.trim().trim_start_matches("export ").split_once('='));
+    inherited
+        .chain(lines.map(|(name, value)| (name.trim().into(), value.trim().trim_matches(['"', '\'']).into())))
+        .collect()
+}
+
+fn options<K: std::str::FromStr>(
+    settings: &BTreeMap<String, String>,
+    prefix: &str,
+) -> impl Iterator<Item = (K, String)> {
+    let named = settings.iter().filter(move |(name, _)| name.starts_with(prefix));
+    named.filter_map(|(name, value)| Some((name.to_ascii_lowercase().parse().ok()?, value.clone())))
+}
+
 /// Adds two habits of AWS's own tools that object_store lacks.
-fn s3() -> Result<AmazonS3Builder> {
-    let variable = |name| std::env::var(name).unwrap_or_default();
+fn s3(settings: &BTreeMap<String, String>) -> Result<AmazonS3Builder> {
+    let variable = |name: &str| settings.get(name).cloned().unwrap_or_default();
     let sources = [
         "AWS_ACCESS_KEY_ID",
         "AWS_WEB_IDENTITY_TOKEN_FILE",
@@ -114,12 +139,27 @@ fn s3() -> Result<AmazonS3Builder> {
     ensure!(
         !variable("AWS_EC2_METADATA_DISABLED").eq_ignore_ascii_case("true")
             || sources.into_iter().any(|name| !variable(name).is_empty()),
-        "there are no credentials for S3: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+        "there are no credentials for S3: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in {}",
+        paths::BACKUP_ENVIRONMENT
     );
-    let mut builder = AmazonS3Builder::from_env();
+    let mut builder =
+        options(settings, "AWS_").fold(AmazonS3Builder::new(), |builder, (key, value)| builder.with_config(key, value));
     let endpoints = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
     if endpoints.into_iter().any(|name| variable(name).starts_with("http://")) {
         builder = builder.with_allow_http(true);
     }
     Ok(builder.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), REQUEST_TIMEOUT))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_file_of_settings_reaches_the_client() {
+        let file = "# keys\nexport AWS_ACCESS_KEY_ID=id\r\nAWS_SECRET_ACCESS_KEY = \"a=b\"\n";
+        let builder = s3(&settings(file)).unwrap();
+        let value = |key| builder.get_config_value(&key).unwrap();
+        assert_eq!([AmazonS3ConfigKey::AccessKeyId, AmazonS3ConfigKey::SecretAccessKey].map(value), ["id", "a=b"]);
+    }
 }
