@@ -35,6 +35,11 @@ impl Connection {
         Self::through(machine, ports::API_PROXY.port, keys).await
     }
 
+    /// To the node's own API server, which answers keelyard some time before it is ready for others.
+    pub async fn direct(machine: &dyn Machine, keys: &Keys) -> Result<Self> {
+        Self::through(machine, ports::API_SERVER.port, keys).await
+    }
+
     /// To the node's own API server, if that is ready.
     pub async fn to_own(machine: &dyn Machine, keys: &Keys) -> Result<Self> {
         Self::if_ready(machine, ports::API_PROXY_OWN.port, keys, Duration::from_secs(3)).await

@@ -27,6 +27,7 @@ pub const KUBE_PROXY_HEALTH: Listener = Listener::tcp(10256, "health");
 
 /// The tunnel of the `builtin` pod network.
 pub const BUILTIN_VXLAN: Listener = Listener::udp(8472, "the pod network's VXLAN").reached_by(&[Client::AllNodes]);
+pub const BUILTIN_READY: Listener = Listener::tcp(6446, "readiness").on_loopback();
 
 /// The port of a host that names no other.
 pub const SSH: Listener = Listener::tcp(22, "SSH");

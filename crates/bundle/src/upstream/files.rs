@@ -44,7 +44,7 @@ pub fn pieces(release: Release, arch: Arch, mirrors: &Mirrors) -> Vec<Piece> {
     let containerd_file = beside(
         "containerd",
         github("containerd/containerd", containerd),
-        format!("containerd-{containerd}-linux-{arch}.tar.gz"),
+        format!("containerd-static-{containerd}-linux-{arch}.tar.gz"),
         "sha256sum",
         Holds::Programs("bin/", &["containerd", "containerd-shim-runc-v2", "ctr"]),
     );

@@ -60,7 +60,7 @@ impl Mirror {
             self.server.put(&format!("{folder}/{file}"), body);
         };
         let (file, names) = (
-            format!("containerd-{containerd}-linux-{arch}.tar.gz"),
+            format!("containerd-static-{containerd}-linux-{arch}.tar.gz"),
             ["containerd-stress", "containerd", "containerd-shim-runc-v2", "ctr"],
         );
         tarball(github("containerd/containerd", containerd), file, "sha256sum", "bin/", &names);

@@ -25,7 +25,9 @@ fn it_knows_every_command_and_flag_that_units_and_manifests_use() {
     let Spec { kubernetes, network, .. } = from_value(sandbox.run("render spec -o json").json()).unwrap();
     let (address, pod_range) = ([192, 0, 2, 1].into(), network.pod_cidr);
     let settings = NodeSettings { name: "a".into(), role: Role::Worker, address, pod_range, kubernetes, network };
-    let all_units = [units::kubelet(&settings), units::api_proxy(), units::backup(Duration::from_secs(60))].concat();
+    let all_units =
+        [units::kubelet(&settings, &Default::default()), units::api_proxy(), units::backup(Duration::from_secs(60))]
+            .concat();
     let mut calls: Vec<_> =
         all_units.lines().filter_map(|line| Some(line.split_once(paths::NODE_PROGRAM)?.1.to_owned())).collect();
     for object in sandbox.run("render manifests -o json").json()["items"].as_array().unwrap() {

@@ -37,7 +37,10 @@ impl Goal<'_> {
 
 impl Run<'_> {
     pub async fn addons(&self) -> Result<Vec<Addon>> {
-        self.goal.addons(&self.site()).await
+        // They are applied before the nodes that leave are gone, and must not depend on those.
+        let mut site = self.site();
+        site.nodes.retain(|node| self.survey.places.iter().any(|place| place.node.name == node.name));
+        self.goal.addons(&site).await
     }
 
     pub async fn plan_addons(&self, api: &Api) -> Result<Vec<Change>> {

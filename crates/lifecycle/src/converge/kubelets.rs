@@ -7,6 +7,7 @@ use keelyard_kube::object::holds;
 use keelyard_kube::{Api, Kind, Kubelet, Scope};
 use keelyard_node::phases as phase;
 use keelyard_node::protocol::{Mode, Request};
+use keelyard_node::services::etcd;
 use serde_json::Value;
 
 use super::run::{Node, Run, names};
@@ -58,9 +59,19 @@ impl Run<'_> {
                 self.drain(api, node.name(), Kubelet::Alive).await?;
             }
             self.step(format!("updating kubelet on {}", node.name()));
+            // A kubelet of another version may restart all its static pods at once, etcd under the API server's feet.
+            let others_serve = self.nodes.iter().any(|other| other.is_control_plane() && other.name() != node.name());
+            let stands_down = is_outdated && is_ready(node) && node.is_control_plane() && others_serve;
+            if stands_down {
+                self.require_quorum_without(node, etcd::Change::Stop, node).await?;
+                node.remote.call::<()>(&Request::StandDown).await?;
+            }
             self.change(node, &ALL, Mode::Start).await?;
             if object(node).is_some() {
                 self.await_kubelet(api, node).await.context(STOPPED)?;
+            }
+            if stands_down {
+                self.carry_out(node, self.only(&[phase::API_SERVER]), Mode::Start, None).await?;
             }
             if node.is_control_plane() {
                 self.await_control_plane(node).await?;

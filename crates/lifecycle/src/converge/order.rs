@@ -72,20 +72,24 @@ impl Run<'_> {
         let everything = self.only(ON_NODES).without(&[phase::TIDY]);
         // Others are members already if an earlier run failed after they had joined.
         let starts_now = |node: &Node| node.name() == founder.name() || node.is_member();
-        let set_up = async |node: &Node| {
-            if starts_now(node) {
-                return self.carry_out(node, everything.clone(), Mode::Start, self.first_start(node)).await;
+        let set_up = async |node: &Node| match starts_now(node) {
+            true => self.carry_out(node, everything.clone(), Mode::Start, self.first_start(node)).await,
+            false => {
+                self.carry_out(node, everything.without(&[phase::ETCD, phase::CONTROL_PLANE]), Mode::Start, None).await
             }
-            self.carry_out(node, everything.without(&[phase::ETCD, phase::CONTROL_PLANE]), Mode::Start, None).await
         };
-        together(self.nodes.iter().map(set_up)).await?;
+        // Containers may share their processors, and everything waits for the first API server.
+        let can_wait = |node: &&Node| !starts_now(node) && node.facts().conditions.in_container;
+        let (second, first): (Vec<_>, Vec<_>) = self.nodes.iter().partition(can_wait);
+        together(first.into_iter().map(set_up)).await?;
+        together(second.into_iter().map(set_up)).await?;
         if !self.goal.phases.covers(FOR_AN_API) {
             let why = "The phases that were left out leave the cluster without an API.";
             return Ok(Applied { short_of_ready: Some(why.into()), changed_anything: true, ..Applied::default() });
         }
 
         self.step("waiting for the control plane");
-        let api = self.connect().await?;
+        let api = Connection::direct(&*founder.remote.machine, self.keys()?).await?;
         let configured = async {
             self.await_api(&api).await?;
             self.note_founded(founder).await?;
@@ -126,7 +130,7 @@ impl Run<'_> {
     }
 
     pub async fn connect(&self) -> Result<Connection> {
-        Connection::open(&*self.founder()?.remote.machine, &self.keys).await
+        Connection::open(&*self.founder()?.remote.machine, self.keys()?).await
     }
 
     async fn configure(&self, api: &Connection) -> Result<Vec<keelyard_addons::Addon>> {

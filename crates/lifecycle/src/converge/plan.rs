@@ -68,7 +68,7 @@ impl Run<'_> {
         }
 
         let members = self.nodes.iter().chain(&self.leaving).filter(|node| node.is_member());
-        match Connection::to_any(members.map(|node| node.remote.machine.clone()), &self.keys).await {
+        match Connection::to_any(members.map(|node| node.remote.machine.clone()), self.keys()?).await {
             Ok(api) => {
                 let (nodes, objects, addons) =
                     tokio::try_join!(self.plan_nodes(&api), self.plan_system_objects(&api), self.plan_addons(&api))?;

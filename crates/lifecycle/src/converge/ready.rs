@@ -53,14 +53,14 @@ impl Run<'_> {
             && self.goal.phases.covers(FOR_PODS)
     }
 
-    /// The proxy holds a request until a server is ready, so this returns the moment that one is.
+    /// Returns once a new API server can store objects.
     pub async fn await_api(&self, api: &Api) -> Result<()> {
         let (impatient, began) = (api.with_patience(Duration::ZERO), Instant::now());
         let answered = async {
-            while let Err(error) = impatient.get_raw("/readyz").await {
+            while let Err(error) = impatient.get_raw("/api/v1/namespaces/kube-system").await {
                 // The node's own account of it is the better one, so that must come first.
                 if began.elapsed() > self.goal.tools.patience + Duration::from_secs(10) {
-                    return Err(error.context("the Kubernetes API is not ready"));
+                    return Err(error.context("the Kubernetes API does not answer"));
                 }
                 tokio::time::sleep(Duration::from_millis(25)).await;
             }

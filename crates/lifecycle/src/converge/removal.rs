@@ -33,7 +33,7 @@ impl Run<'_> {
     /// Leaves them as new nodes, for the next pass to make.
     pub async fn retire_condemned(&self) -> Result<()> {
         let anchor = self.anchor()?;
-        let api = Connection::open(&*anchor.remote.machine, &self.keys).await?;
+        let api = Connection::open(&*anchor.remote.machine, self.keys()?).await?;
         for node in self.leaving.iter().filter(|node| node.record.stage == Stage::Condemned) {
             self.evict(&api, node, anchor).await?;
             self.wipe(node).await?;

@@ -25,7 +25,8 @@ pub struct Run<'a> {
     pub goal: Goal<'a>,
     /// As it was found.
     pub before: Record,
-    pub keys: Keys,
+    /// `None` until a new cluster's machines are made.
+    keys: Option<Keys>,
     pub provider: Box<dyn Provider>,
     pub survey: Survey,
     pub kit: Kit,
@@ -87,16 +88,13 @@ impl<'a> Draft<'a> {
     pub async fn equip(self) -> Result<Run<'a>> {
         let Self { goal, before, record, keys: stored_keys, adopted_keys, provider, survey } = self;
         let all: Vec<_> = record.nodes.iter().map(|node| node.place.node.clone()).collect();
-        let keys = async {
-            let Some(keys) = adopted_keys.or(stored_keys.clone()) else {
-                // Nothing that this stands in for reaches a node: the first save makes the real one.
-                let recipient = backup::Identity::generate().recipient();
-                return tokio::task::spawn_blocking(|| Keys::generate(recipient)).await?;
-            };
-            Ok(keys)
+        let keys = match adopted_keys.or(stored_keys.clone()) {
+            Some(keys) => Some(keys),
+            // An inspection needs some. Those that reach a node are made by the first save.
+            None if !before.nodes.is_empty() => Some(Keys::generate(backup::Identity::generate().recipient())?),
+            None => None,
         };
-        let gathered = futures::future::try_join(keys, Kit::gather(goal.tools, goal.blueprint, &all));
-        let (keys, kit) = goal.timeline.time("gather the bundle and the keys", gathered).await?;
+        let kit = goal.timeline.time("gather the bundle", Kit::gather(goal.tools, goal.blueprint, &all)).await?;
 
         let (mut nodes, mut leaving) = (Vec::new(), Vec::new());
         let position = |node: &NodeRecord| survey.places.iter().position(|place| place.node.name == node.name());
@@ -185,9 +183,13 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Stores all that a later run must know, and only then makes anything.
+    pub fn keys(&self) -> Result<&Keys> {
+        self.keys.as_ref().context("the cluster has no keys yet")
+    }
+
+    /// The record is stored before any machine is made, and the keys before any reaches a node.
     pub async fn make_machines(&mut self) -> Result<()> {
-        self.store().await?;
+        self.note(|_| {}).await?;
         let contents: BTreeMap<_, _> =
             self.nodes.iter().map(|node| (node.name().to_owned(), node.contents.clone())).collect();
         let mut survey = self.survey.clone();
@@ -197,24 +199,33 @@ impl Run<'_> {
             self.step(format!("starting {}", names(starting)));
         }
         self.changed_anything.set(self.changed_anything.get() || !survey.changes.is_empty());
-        let created = self.provider.create(&survey, &contents, self.goal.tools.progress());
-        self.goal.timeline.time("make the machines", created).await
+        let (timeline, created) =
+            (self.goal.timeline, self.provider.create(&survey, &contents, self.goal.tools.progress()));
+        let (keys, created) = tokio::join!(
+            timeline.time("store the keys", self.store_secrets()),
+            timeline.time("make the machines", created)
+        );
+        self.keys = Some(keys?);
+        created
     }
 
-    async fn store(&mut self) -> Result<()> {
+    async fn store_secrets(&self) -> Result<Keys> {
         let state = self.goal.state;
-        self.note(|_| {}).await?;
-        if self.stored_keys.is_none() {
-            self.keys.backup_recipient = BackupKey::read_or_make(state).await?.recipient();
-        }
-        if self.stored_keys.as_ref() != Some(&self.keys) {
-            state.write(&self.keys).await?;
-            self.stored_keys = Some(self.keys.clone());
+        let backup_recipient = match &self.stored_keys {
+            Some(stored) => stored.backup_recipient.clone(),
+            None => BackupKey::read_or_make(state).await?.recipient(),
+        };
+        let keys = match self.keys.clone() {
+            Some(keys) => Keys { backup_recipient, ..keys },
+            None => tokio::task::spawn_blocking(|| Keys::generate(backup_recipient)).await??,
+        };
+        if self.stored_keys.as_ref() != Some(&keys) {
+            state.write(&keys).await?;
         }
         if state.read::<Files>().await?.unwrap_or_default() != *self.goal.files {
             state.write(self.goal.files).await?;
         }
-        Ok(())
+        Ok(keys)
     }
 
     /// Inspects the nodes that have just started, and gives all what they lack.

@@ -67,10 +67,10 @@ impl Run<'_> {
         };
         if phases.has(phases::CERTS) || phases.has(phases::KUBECONFIG) {
             let api_names = access::api_names(&*self.provider, &node.record.place);
-            setup.credentials = credentials::of_node(spec, &self.keys, &node.record, &api_names)?;
+            setup.credentials = credentials::of_node(spec, self.keys()?, &node.record, &api_names)?;
         }
         if node.is_control_plane() {
-            let encryption = BASE64_STANDARD.encode(yaml::to_string(&encryption_config(&self.keys.encryption))?);
+            let encryption = BASE64_STANDARD.encode(yaml::to_string(&encryption_config(&self.keys()?.encryption))?);
             setup.control_plane_files = self.goal.files.control_plane.clone();
             setup.control_plane_files.insert(paths::ENCRYPTION_CONFIG.to_owned(), encryption);
             let pod_ranges = self.survey.places.iter().filter_map(|place| record.node(&place.node.name));
@@ -84,8 +84,8 @@ impl Run<'_> {
                     id: record.id.clone(),
                     kubernetes_version: spec.kubernetes.version.to_string(),
                 },
-                recipient: self.keys.backup_recipient.clone(),
-                keys: self.keys.to_backup(&pod_ranges.collect()),
+                recipient: self.keys()?.backup_recipient.clone(),
+                keys: self.keys()?.to_backup(&pod_ranges.collect()),
             });
         }
         Ok(setup)

@@ -32,7 +32,7 @@ impl Run<'_> {
         }
 
         let machines = self.nodes.iter().filter(|node| node.is_control_plane()).map(|node| node.remote.machine.clone());
-        let api = Connection::to_any(machines, &self.keys).await?;
+        let api = Connection::to_any(machines, self.keys()?).await?;
         if !self.record().founded {
             self.note_founded(self.founder()?).await?;
         }

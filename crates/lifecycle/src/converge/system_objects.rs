@@ -44,7 +44,7 @@ impl Run<'_> {
         });
         let mut kubelet = shared_kubelet_config(spec.kubernetes.version, &spec.network, &founder.facts().conditions);
         kubelet["containerRuntimeEndpoint"] = json!("");
-        let trust = Trust::Embedded(self.keys.cluster.bundle());
+        let trust = Trust::Embedded(self.keys()?.cluster.bundle());
         let info = Kubeconfig::new("", &format!("https://{endpoint}"), trust, "", Credentials::Anonymous).render();
 
         let (joiners, nodes) = (subject("Group", JOINERS), subject("Group", NODES));
@@ -82,6 +82,7 @@ impl Run<'_> {
                     ),
                 ],
             ),
+            (phase::UPLOAD_RBAC, first_pods_settings(&nodes)),
             (
                 phase::BOOTSTRAP_TOKEN,
                 shared(
@@ -166,6 +167,15 @@ fn shared(namespace: &str, name: &str, data: Value, role: &str, readers: &[Value
         rbac("Role", namespace, role, json!({"rules": [rule]})),
         rbac("RoleBinding", namespace, role, binding),
     ]
+}
+
+/// A node may read its pods' ConfigMaps only a moment after it learns of the pods, and a kubelet that is refused waits
+/// for over a second. None of these is secret, and every node needs them.
+fn first_pods_settings(nodes: &Value) -> Vec<Value> {
+    let (role, names) = ("keelyard:node-settings", ["coredns", "kube-proxy", "kube-root-ca.crt"]);
+    let rule = json!({"apiGroups": [""], "resources": ["configmaps"], "resourceNames": names, "verbs": ["get", "list", "watch"]});
+    let binding = json!({"roleRef": {"apiGroup": RBAC, "kind": "Role", "name": role}, "subjects": [nodes]});
+    vec![rbac("Role", SYSTEM, role, json!({"rules": [rule]})), rbac("RoleBinding", SYSTEM, role, binding)]
 }
 
 fn grant(name: &str, role: &str, to: &Value) -> Value {

@@ -24,14 +24,15 @@ impl Run<'_> {
             return Ok(None);
         };
         let files = UserFiles { kubeconfig: folder.join("kubeconfig"), kubectl: folder.join("kubectl") };
+        let keys = self.keys()?;
         let endpoint = access::endpoint(&*self.provider, &self.founder()?.record.place);
-        let fresh = access::kubeconfig(&self.spec().name, &endpoint, &self.keys, None)?;
+        let fresh = access::kubeconfig(&self.spec().name, &endpoint, keys, None)?;
         let present = fs_err::read_to_string(&files.kubeconfig).ok().and_then(|text| Kubeconfig::parse(&text).ok());
         let still_fits = present.is_some_and(|present| {
             let clients = present.embedded_client().zip(fresh.embedded_client());
             (&present.server, present.embedded_ca()) == (&fresh.server, fresh.embedded_ca())
                 && clients.is_some_and(|(old, new)| {
-                    why_replace(old, new, &self.keys.cluster.signer.cert, Timestamp::now()).is_none()
+                    why_replace(old, new, &keys.cluster.signer.cert, Timestamp::now()).is_none()
                 })
         });
         if !still_fits || self.before.renew_before.is_some() {

@@ -46,7 +46,16 @@ pub struct Conditions {
     pub lacks_hugetlb: bool,
 }
 
+/// `GOGC` for programs on nodes that are containers. Those share their processors and hold small heaps, on which Go's
+/// default spends a tenth of a cluster's start.
+pub const GC_PERCENT_IN_CONTAINERS: &str = "300";
+
 impl Conditions {
+    /// Kubernetes' programs get this as `GOGC`.
+    pub fn gc_percent(&self) -> Option<&'static str> {
+        self.in_container.then_some(GC_PERCENT_IN_CONTAINERS)
+    }
+
     /// Inside a container on cgroup v1, systemd does not see the hierarchy that kubelet needs.
     pub fn uses_systemd_cgroups(&self) -> bool {
         !(self.in_container && self.cgroup_v1)

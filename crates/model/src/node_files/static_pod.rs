@@ -40,6 +40,7 @@ pub struct StaticPod {
     pub image: String,
     /// The files that the program reads only when it starts, so that a change to one must restart it.
     pub inputs: Vec<String>,
+    pub gc_percent: Option<&'static str>,
     pub(super) flags: BTreeMap<String, Vec<String>>,
     pub(super) mounts: Vec<Mount>,
     pub(super) annotations: BTreeMap<&'static str, String>,
@@ -69,7 +70,7 @@ impl StaticPod {
 
     pub(super) fn new(component: Component, image: String, cpu: &'static str, probe: Probe) -> Self {
         let (inputs, flags, mounts, annotations) = Default::default();
-        Self { component, image, inputs, flags, mounts, annotations, cpu, probe }
+        Self { component, image, inputs, gc_percent: None, flags, mounts, annotations, cpu, probe }
     }
 
     pub(super) fn flag(&mut self, name: &str, value: impl ToString) -> &mut Self {
@@ -114,6 +115,8 @@ impl StaticPod {
                 "periodSeconds": period, "timeoutSeconds": 15, "failureThreshold": failures,
             })
         };
+        let mut variables = vec![json!({"name": Self::FINGERPRINT_VARIABLE, "value": format!("{name}:{fingerprint}")})];
+        variables.extend(self.gc_percent.map(|percent| json!({"name": "GOGC", "value": percent})));
         let (mut mounts, mut volumes) = (Vec::new(), Vec::new());
         for (index, Mount { path, kind, writable }) in self.mounts.iter().enumerate() {
             let name = format!("host-{index}");
@@ -139,7 +142,7 @@ impl StaticPod {
                     "image": self.image,
                     "imagePullPolicy": "IfNotPresent",
                     "command": self.command(),
-                    "env": [{"name": Self::FINGERPRINT_VARIABLE, "value": format!("{name}:{fingerprint}")}],
+                    "env": variables,
                     "resources": {"requests": {"cpu": self.cpu}},
                     "securityContext": {"allowPrivilegeEscalation": false},
                     "startupProbe": probe(live, 1, 300),

@@ -81,5 +81,5 @@ fn extra_arguments_replace_defaults_and_stay_text() {
     );
     assert!(has(&scheduler(&node), "--profiling=true") && !has(&scheduler(&node), "--profiling=false"));
     assert!(has(&scheduler(&node), "--vmodule=$$(HOME)"));
-    assert!(units::kubelet(&node).contains(r#" "--v=\"$$A %%n\\" "#));
+    assert!(units::kubelet(&node, &Conditions::default()).contains(r#" "--v=\"$$A %%n\\" "#));
 }

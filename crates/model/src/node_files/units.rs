@@ -13,7 +13,7 @@ pub const BACKUP: &str = "keelyard-backup.service";
 const SEARCH_PATH: &str = "/opt/keelyard/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const ALWAYS: &str = "Restart=always\nRestartSec=1";
 
-pub fn kubelet(node: &NodeSettings) -> String {
+pub fn kubelet(node: &NodeSettings, conditions: &Conditions) -> String {
     let mut flags = vec![
         format!("--config={}", paths::KUBELET_CONFIG),
         format!("--config-dir={}", paths::KUBELET_DROP_INS),
@@ -24,9 +24,10 @@ pub fn kubelet(node: &NodeSettings) -> String {
     flags.extend(node.kubernetes.extra_args.kubelet.to_args());
     let flags: Vec<_> = flags.iter().map(|flag| quoted(flag)).collect();
     let service = format!(
-        "EnvironmentFile=-/etc/default/kubelet\n\
+        "{}EnvironmentFile=-/etc/default/kubelet\n\
          ExecStartPre={} prepare-kubelet\n\
          ExecStart={}/kubelet {} $KUBELET_EXTRA_ARGS\n{ALWAYS}",
+        go_settings(conditions),
         paths::NODE_PROGRAM,
         paths::BIN,
         flags.join(" "),
@@ -43,8 +44,9 @@ pub fn kubelet(node: &NodeSettings) -> String {
 pub fn containerd(conditions: &Conditions) -> String {
     let privileged = if conditions.lacks_sys_resource { "" } else { "\nOOMScoreAdjust=-999\nLimitNOFILE=1048576" };
     let service = format!(
-        "Type=notify\nEnvironment=PATH={SEARCH_PATH}\nExecStart={}/containerd\n\
+        "Type=notify\n{}Environment=PATH={SEARCH_PATH}\nExecStart={}/containerd\n\
          Delegate=yes\nKillMode=process\nTasksMax=infinity\n{ALWAYS}{privileged}",
+        go_settings(conditions),
         paths::BIN
     );
     unit("containerd container runtime", "After=network.target", &service)
@@ -73,6 +75,10 @@ pub fn backup(every: Duration) -> String {
         every.as_secs()
     );
     unit("Scheduled backups of the cluster", "After=network.target remote-fs.target", &service)
+}
+
+fn go_settings(conditions: &Conditions) -> String {
+    conditions.gc_percent().map(|percent| format!("Environment=GOGC={percent}\n")).unwrap_or_default()
 }
 
 fn unit(description: &str, order: &str, service: &str) -> String {

@@ -53,7 +53,7 @@ pub async fn check(component: Component) -> Result<()> {
 
 pub async fn await_ready(component: Component, within: Duration) -> Result<()> {
     let started = Instant::now();
-    let (before, mut pause) = (attempts(component), Duration::from_millis(40));
+    let before = attempts(component);
     // kubelet removes older logs, and its count of restarts goes on across reboots.
     let mut starts = BTreeSet::new();
     loop {
@@ -64,8 +64,7 @@ pub async fn await_ready(component: Component, within: Duration) -> Result<()> {
             let waited = started.elapsed().as_secs();
             bail!("{} is not ready after {waited} s: {error:#}\n{}", component.name(), last_words(component.name()));
         }
-        tokio::time::sleep(pause).await;
-        pause = (pause + Duration::from_millis(10)).min(Duration::from_millis(200));
+        tokio::time::sleep(Duration::from_millis(250)).await;
     }
 }
 
@@ -73,6 +72,21 @@ pub async fn await_ready(component: Component, within: Duration) -> Result<()> {
 pub async fn stop(component: Component) -> Result<()> {
     unless_missing(fs_err::remove_file(component.manifest_path()))?;
     await_stopped(component).await
+}
+
+/// Like [`stop`], but also gives kubelet a moment to forget the pod. It puts off a pod for up to 15 seconds if it
+/// still knows one of that name.
+pub async fn make_way(component: Component) -> Result<()> {
+    stop(component).await?;
+    let is_its_folder = |folder: &PathBuf| {
+        let is_static = folder.file_name().is_some_and(|id| !id.to_string_lossy().contains('-'));
+        is_static && folder.join("containers").join(component.name()).exists()
+    };
+    let deadline = Instant::now() + Duration::from_secs(5);
+    while entries(format!("{}/pods", paths::KUBELET_DATA)).iter().any(is_its_folder) && Instant::now() < deadline {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    Ok(())
 }
 
 pub async fn await_stopped(component: Component) -> Result<()> {

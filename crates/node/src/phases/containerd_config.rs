@@ -36,6 +36,8 @@ pub fn edit(before: &str, version: i64, wanted: &Wanted) -> Result<(String, Opti
         _ => ("io.containerd.cri.v1.runtime", "io.containerd.cri.v1.images"),
     };
     let own_folder = lookup(&config, &["plugins", images, "registry", "config_path"]).and_then(Item::as_str);
+    // containerd 2 reads a list of folders as one path.
+    let has_several = own_folder.is_some_and(|list| list.contains(':'));
     let own_folder =
         own_folder.and_then(|list| list.split(':').next()).filter(|path| !path.is_empty()).map(str::to_owned);
     let is_listed = |path: &[&str]| lookup(&config, path).and_then(Item::as_array).is_some_and(|list| !list.is_empty());
@@ -63,8 +65,8 @@ pub fn edit(before: &str, version: i64, wanted: &Wanted) -> Result<(String, Opti
     if wanted.conditions.lacks_hugetlb {
         set(&[runtime, "disable_hugetlb_controller"], true.into())?;
     }
-    if !wanted.registries.is_empty() && own_folder.is_none() {
-        set(&[images, "registry", "config_path"], REGISTRIES.into())?;
+    if !wanted.registries.is_empty() && (own_folder.is_none() || has_several) {
+        set(&[images, "registry", "config_path"], own_folder.as_deref().unwrap_or(REGISTRIES).into())?;
     }
     for (host, registry) in wanted.registries {
         if let Some((user, password)) = &registry.login {

@@ -30,7 +30,8 @@ pub fn start(run: &mut Run) -> Result<()> {
         node_files::kubelet_config(node, &run.outcome.facts.conditions, &containerd::socket(run)?, resolver.path);
     put_settings(run, paths::KUBELET_CONFIG, &config)?;
     let program = install::link(run, "kubelet")?;
-    unit::install(run, units::KUBELET, &units::kubelet(node))?;
+    let unit_text = units::kubelet(node, &run.outcome.facts.conditions);
+    unit::install(run, units::KUBELET, &unit_text)?;
     let inputs =
         [&program, paths::KUBELET_CONFIG, paths::KUBELET_KUBECONFIG, paths::KUBELET_FIRST_CLIENT, paths::KUBELET_CERT];
     unit::keep_running(run, units::KUBELET, &inputs)

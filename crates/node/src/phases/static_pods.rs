@@ -110,14 +110,20 @@ fn etcd_pod(run: &Run) -> Result<StaticPod> {
 }
 
 fn render(run: &Run, pod: &StaticPod) -> Result<String> {
+    let mut pod = pod.clone();
+    pod.gc_percent = run.outcome.facts.conditions.gc_percent();
     let fingerprint = fingerprint([run.disk.fingerprint(&pod.inputs)?, pod.manifest("").to_string()]);
     Ok(yaml::to_string(&pod.manifest(&fingerprint))?)
 }
 
 async fn put(run: &mut Run<'_>, pod: &StaticPod, wait: Option<Duration>) -> Result<()> {
     let (path, text) = (pod.component.manifest_path(), render(run, pod)?);
-    let before = run.disk.text(&path)?.as_deref().and_then(parse_yaml);
-    if let Some(action) = run.disk.put(&path, &text, SECRET)? {
+    let present = run.disk.text(&path)?;
+    if wait.is_some() && present.as_ref() != Some(&text) {
+        pods::make_way(pod.component).await?;
+    }
+    let before = present.as_deref().and_then(parse_yaml);
+    if run.disk.put(&path, &text, SECRET)?.is_some() {
         let mut fields = before.map(|old| diff(&summary(&old), &summary(&pod.manifest("")))).unwrap_or_default();
         for field in
             fields.iter_mut().filter(|field| ["secret", "password"].iter().any(|word| field.path.contains(word)))
@@ -125,7 +131,7 @@ async fn put(run: &mut Run<'_>, pod: &StaticPod, wait: Option<Duration>) -> Resu
             field.redact();
         }
         run.note_start(
-            if action == Action::Create { action } else { Action::Update },
+            if present.is_some() { Action::Update } else { Action::Create },
             "static-pod",
             pod.component.name(),
             fields,
@@ -171,6 +177,12 @@ async fn put_back(run: &mut Run<'_>, last_good: &LastGood, within: Duration) -> 
         // A newer minor version may already have changed the data.
         let minor = |text: &str| etcd_minor(image_of(&parse_yaml(text)?));
         if *path != etcd || minor(&present) <= minor(&String::from_utf8_lossy(&content)) {
+            let replaced =
+                Component::ALL.into_iter().find(|one| one.manifest_path() == *path && present.as_bytes() != content);
+            if let Some(component) = replaced {
+                // If kubelet cannot stop it, the wait below says so.
+                let _ = pods::make_way(component).await;
+            }
             run.disk.put(path, content, SECRET)?;
         }
     }

@@ -195,7 +195,6 @@ fn the_agent_takes_over_and_follows_the_nodes() {
     let options = Options {
         root: a.root.path().into(),
         plugins,
-        ready_file: a.root.path().join("ready"),
         repair_every: Duration::from_millis(200),
         ..Options::new("node-1".into(), network(), None)
     };
@@ -214,7 +213,7 @@ fn the_agent_takes_over_and_follows_the_nodes() {
         // No kubelet has reported an address, and the third has not even registered.
         server.nodes.send_replace(vec![object(1, None), object(2, None)]);
         let story = async {
-            eventually("the ready file", async || options.ready_file.exists()).await;
+            eventually("readiness", async || std::net::TcpStream::connect(options.ready_at).is_ok()).await;
             assert_eq!(a.state(), prepared);
             assert!(a.root.path().join("opt/cni/bin/portmap").exists());
 

@@ -4,13 +4,13 @@ use serde_json::{Value, json};
 
 use super::kit;
 use super::{Addressing, Component, Entry, Placement, PodNetwork};
-use crate::ports::{API_PROXY, BUILTIN_VXLAN};
+use crate::ports::{API_PROXY, BUILTIN_READY, BUILTIN_VXLAN};
 use crate::{Blueprint, Site};
 
 const NAME: &str = "keelyard-network";
 
 pub const NETWORK: PodNetwork = PodNetwork {
-    entry: Entry::new(NAME, &[Component::new(NAME, Placement::EveryNode, &[BUILTIN_VXLAN])], objects),
+    entry: Entry::new(NAME, &[Component::new(NAME, Placement::EveryNode, &[BUILTIN_VXLAN, BUILTIN_READY])], objects),
     tunnel: BUILTIN_VXLAN,
     tunnel_devices: &["keelyard.vx"],
     pod_device: "cni0",
@@ -44,13 +44,10 @@ fn pod(blueprint: &Blueprint, site: &Site) -> Value {
                 "--api", API_PROXY.socket(),
             ],
             "env": [kit::field_env("NODE_NAME", "spec.nodeName")],
-            // The agent writes this empty file once its routes are set. The image has no shell, but nft fails on a
-            // missing file and has nothing to do for an empty one.
-            "startupProbe": {
-                "exec": {"command": ["nft", "--check", "--file", "/run/keelyard/ready"]},
+            "readinessProbe": {
+                "tcpSocket": {"host": "127.0.0.1", "port": BUILTIN_READY.port},
                 "periodSeconds": 1,
                 "timeoutSeconds": 5,
-                "failureThreshold": 600,
             },
             // It sets the node's network sysctls, which only a privileged container may write.
             "securityContext": {"privileged": true},
@@ -58,13 +55,11 @@ fn pod(blueprint: &Blueprint, site: &Site) -> Value {
             "volumeMounts": [
                 kit::mount("cni-config", "/host/etc/cni/net.d"),
                 kit::mount("cni-plugins", "/host/opt/cni/bin"),
-                kit::mount("run", "/run/keelyard"),
             ],
         }],
         "volumes": [
             kit::host_folder("cni-config", "/etc/cni/net.d"),
             kit::host_folder("cni-plugins", "/opt/cni/bin"),
-            {"name": "run", "emptyDir": {}},
         ],
     })
 }

@@ -1,11 +1,12 @@
 //! CoreDNS, the cluster's DNS.
 
 use keelyard_spec::release::Part;
-use keelyard_spec::{Provider, Spec};
+use keelyard_spec::{Provider, Role, Spec};
 use serde_json::{Value, json};
 
 use super::kit;
 use super::{Component, Entry, Placement};
+use crate::ports::API_SERVER;
 use crate::{Blueprint, Listener, Site};
 
 const NAME: &str = "coredns";
@@ -32,7 +33,7 @@ fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
     let nodes: u64 = spec.pools.iter().map(|pool| u64::from(pool.count)).sum();
     let rollout =
         json!({"replicas": nodes.min(2), "strategy": {"rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}}});
-    let deployment = kit::rolled_by(&config_map, kit::deployment(NAME, APP, pod(blueprint), rollout));
+    let deployment = kit::rolled_by(&config_map, kit::deployment(NAME, APP, pod(blueprint, site), rollout));
     let budget = json!({"spec": {
         "maxUnavailable": 1,
         "unhealthyPodEvictionPolicy": "AlwaysAllow",
@@ -90,10 +91,21 @@ fn service(spec: &Spec) -> Value {
     kit::object("v1", "Service", APP, json!({"metadata": {"labels": labels}, "spec": service}))
 }
 
-fn pod(blueprint: &Blueprint) -> Value {
+/// The `kubernetes` Service works only once kube-proxy does. With one API server, it would add nothing else.
+fn way_to_the_api(site: &Site) -> Option<Value> {
+    let servers: Vec<_> = site.nodes.iter().filter(|node| node.role == Role::ControlPlane).collect();
+    let [only] = servers.as_slice() else { return None };
+    let address = json!([
+        {"name": "KUBERNETES_SERVICE_HOST", "value": only.address},
+        {"name": "KUBERNETES_SERVICE_PORT", "value": API_SERVER.port.to_string()},
+    ]);
+    Some(address)
+}
+
+fn pod(blueprint: &Blueprint, site: &Site) -> Value {
     let same_node =
         json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"k8s-app": APP}}});
-    json!({
+    let mut pod = json!({
         "serviceAccountName": NAME,
         "dnsPolicy": "Default",
         "tolerations": kit::control_plane_tolerations(blueprint),
@@ -115,5 +127,9 @@ fn pod(blueprint: &Blueprint) -> Value {
             "volumeMounts": [kit::mount_read_only("config", "/etc/coredns")],
         }],
         "volumes": [{"name": "config", "configMap": {"name": NAME}}],
-    })
+    });
+    if let Some(variables) = way_to_the_api(site) {
+        pod["containers"][0]["env"] = variables;
+    }
+    pod
 }

@@ -33,7 +33,7 @@ fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
         });
         let name = audience.name(NAME);
         let config_map = kit::config_map(&name, files);
-        let pod = kit::merged(pod(blueprint.spec(), &name), audience.pod(site));
+        let pod = kit::merged(pod(blueprint.spec(), site, &name), audience.pod(site));
         let daemon_set = kit::rolled_by(&config_map, kit::node_agent(&name, pod));
         objects.extend([config_map, daemon_set]);
     }
@@ -53,6 +53,8 @@ fn config(spec: &Spec, site: &Site) -> Value {
         "mode": mode(spec),
         "clientConnection": {"kubeconfig": format!("{CONFIG_FOLDER}/kubeconfig.conf")},
         "clusterCIDR": spec.network.pod_cidr,
+        // The default of a second is what every change of a Service may then have to wait.
+        mode(spec): {"minSyncPeriod": "100ms"},
         "nodePortAddresses": ["primary"],
         "healthzBindAddress": KUBE_PROXY_HEALTH.socket(),
         "metricsBindAddress": KUBE_PROXY_METRICS.socket(),
@@ -78,14 +80,18 @@ fn kubeconfig(audience: Audience) -> Value {
     })
 }
 
-fn pod(spec: &Spec, config_map: &str) -> Value {
+fn pod(spec: &Spec, site: &Site, config_map: &str) -> Value {
+    let mut variables = vec![kit::field_env("NODE_NAME", "spec.nodeName")];
+    if site.nodes_are_containers {
+        variables.push(json!({"name": "GOGC", "value": crate::node_files::GC_PERCENT_IN_CONTAINERS}));
+    }
     json!({
         "serviceAccountName": NAME,
         "containers": [{
             "name": NAME,
             "image": spec.release().image(Part::KubeProxy),
             "command": [NAME, format!("--config={CONFIG_FOLDER}/config.conf"), "--hostname-override=$(NODE_NAME)"],
-            "env": [kit::field_env("NODE_NAME", "spec.nodeName")],
+            "env": variables,
             "securityContext": {"privileged": true},
             "resources": {"requests": {"cpu": "20m", "memory": "32Mi"}},
             "volumeMounts": [

@@ -64,9 +64,7 @@ impl Shared {
     /// How long to leave `backend` alone between two checks.
     fn check_interval(&self, backend: SocketAddr) -> Duration {
         let awaited = self.routes.borrow().values().any(|route| route.includes(backend) && !route.has_ready());
-        if awaited && self.started.elapsed() < Duration::from_secs(60) {
-            Duration::from_millis(40)
-        } else if awaited && self.held.load(Ordering::Relaxed) > 0 {
+        if awaited && (self.started.elapsed() < Duration::from_secs(60) || self.held.load(Ordering::Relaxed) > 0) {
             Duration::from_millis(100)
         } else {
             Duration::from_millis(500)

@@ -1,20 +1,22 @@
 //! The agent on each node, which keeps the network in step with the Node objects.
 
 use std::collections::BTreeSet;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ipnet::Ipv4Net;
 use keelyard_kube::{Api, Kind, Scope};
-use tokio::net::TcpStream;
+use keelyard_model::ports;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::members::Members;
 use super::netlink::Netlink;
 use super::{Network, Peer, cni, converge, tunnel};
-use crate::services::files::write_if_changed;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// How long a peer that was prepared on the host has for its Node to appear.
@@ -30,8 +32,8 @@ pub struct Options {
     pub root: PathBuf,
     /// The plugins to copy to a host that lacks them.
     pub plugins: PathBuf,
-    /// Created once the routes are set.
-    pub ready_file: PathBuf,
+    /// Takes connections once the routes are set.
+    pub ready_at: SocketAddr,
     pub repair_every: Duration,
 }
 
@@ -44,7 +46,7 @@ impl Options {
             api,
             root: "/host".into(),
             plugins: "/opt/cni/bin".into(),
-            ready_file: "/run/keelyard/ready".into(),
+            ready_at: (Ipv4Addr::LOCALHOST, ports::BUILTIN_READY.port).into(),
             repair_every: Duration::from_secs(30),
         }
     }
@@ -73,7 +75,13 @@ pub async fn follow(api: &Api, options: &Options) -> Result<()> {
     for plugin in cni::install_plugins(&options.plugins, &options.root)? {
         eprintln!("installed the plugin {plugin}");
     }
-    let mut agent = Agent { options, netlink: Netlink::open()?, started: Instant::now(), seen: BTreeSet::new() };
+    let mut agent = Agent {
+        options,
+        netlink: Netlink::open()?,
+        started: Instant::now(),
+        seen: BTreeSet::new(),
+        readiness: JoinSet::new(),
+    };
     let mut nodes = api.watch(&Kind::NODE, &Scope::all());
     let (mut members, mut due) = (None, Instant::now());
     let (mut watching, mut converging) = (Complaints::default(), Complaints::default());
@@ -104,11 +112,12 @@ struct Agent<'a> {
     started: Instant,
     /// Every range that a Node has had since the start.
     seen: BTreeSet<Ipv4Net>,
+    readiness: JoinSet<()>,
 }
 
 impl Agent<'_> {
     async fn converge(&mut self, members: &Members) -> Result<()> {
-        let Options { node_name, network, root, ready_file, .. } = self.options;
+        let Options { node_name, network, root, ready_at, .. } = self.options;
         self.seen.extend(members.others.keys());
         let pod_cidr =
             members.own_range.with_context(|| format!("waiting for the node {node_name} to get a podCIDR"))?;
@@ -128,7 +137,11 @@ impl Agent<'_> {
         {
             eprintln!("{change}");
         }
-        write_if_changed(ready_file, b"", 0o644).map(drop)
+        if self.readiness.is_empty() {
+            let listener = TcpListener::bind(ready_at).await.with_context(|| format!("cannot listen on {ready_at}"))?;
+            self.readiness.spawn(async move { while listener.accept().await.is_ok() {} });
+        }
+        Ok(())
     }
 }
 
