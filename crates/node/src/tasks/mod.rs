@@ -5,12 +5,11 @@ pub(crate) mod members;
 mod report;
 mod reset;
 mod restore;
+mod turn;
 
-use std::fs::TryLockError;
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use keelyard_model::node_files::{Component, paths, units};
 pub use reset::reset;
 use serde_json::{Value, to_value};
@@ -19,19 +18,20 @@ use crate::machine::disk::Disk;
 use crate::machine::runtime::{CONTAINERD_SOCKET, Containerd};
 use crate::machine::{pods, systemd};
 use crate::phases::{self, recorded_cri_socket};
-use crate::protocol::{Mode, Request};
+use crate::protocol::Request;
 use crate::services::probe;
 
-const TURN: &str = "/run/keelyard-node.lock";
-const LONGEST_TURN: Duration = Duration::from_secs(1200);
-
 pub async fn answer(request: Request) -> Result<Value> {
-    let only_reads = match &request {
-        Request::Converge(converge) => converge.mode == Mode::Inspect,
-        Request::SetDataAside | Request::RestoreSnapshot(_) | Request::StandDown | Request::LoadImages { .. } => false,
-        _ => true,
-    };
-    let _turn = if only_reads { None } else { Some(take_turn()?) };
+    // An inspection too, since what it finds in the middle of a roll is untrue a moment later.
+    let needs_turn = matches!(
+        request,
+        Request::Converge(_)
+            | Request::SetDataAside
+            | Request::RestoreSnapshot(_)
+            | Request::StandDown
+            | Request::LoadImages { .. }
+    );
+    let _turn = needs_turn.then(turn::take).transpose()?;
     Ok(match request {
         Request::Converge(converge) => to_value(phases::converge(*converge).await?)?,
         Request::AwaitControlPlane { within } => {
@@ -57,18 +57,6 @@ pub async fn answer(request: Request) -> Result<Value> {
         Request::LoadImages { sha256 } => to_value(load_images(&sha256)?)?,
         Request::Logs => to_value([units::KUBELET, units::CONTAINERD].map(|unit| systemd::log(unit, 8)).join(""))?,
     })
-}
-
-/// A run outlives the keelyard that started it when that is killed, and the next must wait for it.
-fn take_turn() -> Result<fs_err::File> {
-    let file = fs_err::File::create(TURN)?;
-    let deadline = Instant::now() + LONGEST_TURN;
-    while let Err(error) = file.file().try_lock() {
-        ensure!(matches!(error, TryLockError::WouldBlock), "cannot lock {TURN}: {error}");
-        ensure!(Instant::now() < deadline, "another keelyard-node has held {TURN} for {LONGEST_TURN:?}; end it");
-        std::thread::sleep(Duration::from_millis(20));
-    }
-    Ok(file)
 }
 
 fn containerd() -> Result<Option<Containerd>> {

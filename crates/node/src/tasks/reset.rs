@@ -21,10 +21,10 @@ const KUBERNETES_DATA: [&str; 5] =
 
 /// With `cluster`, a machine that belongs to another is refused.
 pub async fn reset(cluster: Option<&str>) -> Result<()> {
-    let _turn = super::take_turn()?;
     if let (Some(cluster), Some(owner)) = (cluster, unless_missing(fs_err::read_to_string(paths::OWNER))?) {
         ensure!(owner.trim() == cluster, "this machine belongs to another cluster, whose id is {}", owner.trim());
     }
+    let _turn = super::turn::seize()?;
     let disk = Disk::open(true)?;
     let socket = recorded_cri_socket(&disk)?.unwrap_or_else(|| CONTAINERD_SOCKET.to_owned());
     let journal = disk.journal;
@@ -69,7 +69,7 @@ pub async fn reset(cluster: Option<&str>) -> Result<()> {
     for folder in [STAND_INS, paths::NODE_STATE, paths::INSTALL] {
         unless_missing(fs_err::remove_dir_all(folder))?;
     }
-    Ok(fs_err::remove_file(super::TURN)?)
+    Ok(fs_err::remove_file(super::turn::FILE)?)
 }
 
 fn remove_pods(socket: &str) -> Result<()> {
