@@ -70,7 +70,7 @@ impl Cluster {
     pub async fn status(&self) -> Result<Status> {
         let (keys, remotes, network) = (self.keys().await?, self.remotes()?, &self.spec().network);
         let (server, expected) = (network.dns_address(), network.api_service_address());
-        let dns = Request::AwaitDns { server, expected, within: Duration::from_secs(2) };
+        let dns = Request::AwaitDns { server, expected, within: Duration::from_secs(5) };
         let (api, reports, resolves) = tokio::join!(
             self.ask_api(&keys),
             join_all(remotes.iter().map(|(_, remote)| remote.call::<Report>(&Request::Report))),

@@ -1,11 +1,11 @@
 //! Day 2 on real sshd hosts, with real Kubernetes.
 #![allow(clippy::unwrap_used)]
 
-mod availability;
 mod faults;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod recovery;
+mod under_load;
 
 use harness::Cluster;
 use keelyard_testbed::Bed;

@@ -126,3 +126,24 @@ fn age_certificates(hosts: &[Host], days: i64) {
         }
     }
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_dead_control_plane_node_is_survived_and_replaced_but_quorum_is_never_given_up() {
+    let site = Site::new("replace", Bed::new(4).unwrap());
+    let cluster = &site.cluster;
+    site.apply(&[0, 1, 2], &[3], "");
+    site.bed[0].power_off().unwrap();
+    cluster.fetch_kubeconfig();
+    eventually_ok("the API takes writes", || cluster.try_kubectl("annotate --overwrite namespace default alive=yes"));
+    cluster.start_web();
+    cluster.keelyard("replace host-2 --yes").exits(2).says("quorum");
+    assert_eq!(cluster.etcd_members("host-2"), (names(&[2, 3]), 3));
+
+    cluster.keelyard("replace host-1 --yes").exits(1).says("cannot be built anew");
+    assert_eq!(cluster.etcd_members("host-2"), (names(&[2, 3]), 2));
+    site.bed[0].wipe().unwrap();
+    cluster.keelyard("replace host-1 --yes").ok();
+    assert_eq!(cluster.etcd_members("host-1"), (names(&[1, 2, 3]), 3));
+    cluster.assert_ready(&["host-1", "host-2", "host-3", "host-4"]);
+}

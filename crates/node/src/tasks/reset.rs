@@ -157,7 +157,21 @@ fn remove_chains(program: &str) {
         let file = format!("{}/chains", paths::NODE_STATE);
         if rules.lines().any(|line| is_ours(&line)) && std::fs::write(&file, script + "COMMIT\n").is_ok() {
             let _ = command::run(&format!("{program}-restore"), &["--noflush", &file]);
+            remove_table_if_empty(if program == "iptables" { "ip" } else { "ip6" }, table);
         }
+    }
+}
+
+/// iptables makes a table in nftables on first use, and never removes it.
+fn remove_table_if_empty(family: &str, table: &str) {
+    let is_frame = |line: &str| {
+        let line = line.trim();
+        ["table ", "chain ", "#", "}"].iter().any(|start| line.starts_with(start))
+            || line.is_empty()
+            || line.ends_with("policy accept;")
+    };
+    if command::run("nft", &["list", "table", family, table]).is_ok_and(|listed| listed.lines().all(is_frame)) {
+        let _ = command::run("nft", &["delete", "table", family, table]);
     }
 }
 

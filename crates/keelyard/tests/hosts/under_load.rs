@@ -1,8 +1,10 @@
+//! A client must not notice these. `scripts/test` gives them the machine alone.
+
 use keelyard_pki::Kubeconfig;
 use keelyard_testbed::Bed;
 
 use crate::harness::load::Load;
-use crate::harness::{eventually_ok, run};
+use crate::harness::run;
 use crate::{Site, names};
 
 const ALL: [&str; 5] = ["host-1", "host-2", "host-3", "host-4", "host-5"];
@@ -96,25 +98,4 @@ fn the_control_plane_grows_gets_new_cas_under_load_and_shrinks() {
     assert_eq!(cluster.etcd_members("host-3"), (names(&[3]), 1));
     cluster.assert_ready(&["host-3", "host-4"]);
     assert!(!site.bed[0].path("/etc/kubernetes").exists());
-}
-
-#[test]
-#[ignore = "needs root"]
-fn a_dead_control_plane_node_is_survived_and_replaced_but_quorum_is_never_given_up() {
-    let site = Site::new("replace", Bed::new(4).unwrap());
-    let cluster = &site.cluster;
-    site.apply(&[0, 1, 2], &[3], "");
-    site.bed[0].power_off().unwrap();
-    cluster.fetch_kubeconfig();
-    eventually_ok("the API takes writes", || cluster.try_kubectl("annotate --overwrite namespace default alive=yes"));
-    cluster.start_web();
-    cluster.keelyard("replace host-2 --yes").exits(2).says("quorum");
-    assert_eq!(cluster.etcd_members("host-2"), (names(&[2, 3]), 3));
-
-    cluster.keelyard("replace host-1 --yes").exits(1).says("cannot be built anew");
-    assert_eq!(cluster.etcd_members("host-2"), (names(&[2, 3]), 2));
-    site.bed[0].wipe().unwrap();
-    cluster.keelyard("replace host-1 --yes").ok();
-    assert_eq!(cluster.etcd_members("host-1"), (names(&[1, 2, 3]), 3));
-    cluster.assert_ready(&ALL[..4]);
 }
