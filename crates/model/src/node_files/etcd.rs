@@ -67,13 +67,13 @@ pub fn etcd(node: &NodeSettings, start: &EtcdStart) -> StaticPod {
 
 /// A pod that turns the snapshot in [`paths::RESTORE`] into the folder `data` beside it, and then makes `done`.
 ///
-/// `run` makes the pod a new one to kubelet, which would not start a finished one again.
-pub fn etcd_restore(node: &NodeSettings, run: &str) -> Value {
+/// `run` makes the pod a new one to kubelet, which would not start a finished one, or its namesake, again.
+pub fn etcd_restore(node: &NodeSettings, run: i64) -> Value {
     let mounts = json!([{"name": "restore", "mountPath": paths::RESTORE}]);
     json!({
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": "etcd-restore", "namespace": "kube-system", "annotations": {"keelyard.io/run": run}},
+        "metadata": {"name": format!("etcd-restore-{run}"), "namespace": "kube-system"},
         "spec": {
             "hostNetwork": true,
             "restartPolicy": "Never",

@@ -74,8 +74,8 @@ pub async fn stop(component: Component) -> Result<()> {
     await_stopped(component).await
 }
 
-/// Like [`stop`], but also gives kubelet a moment to forget the pod. It puts off a pod for up to 15 seconds if it
-/// still knows one of that name.
+/// Like [`stop`], but also has kubelet forget the pod. While it knows one, it starts no other of that name, and then
+/// only after a pause of up to 15 seconds.
 pub async fn make_way(component: Component) -> Result<()> {
     stop(component).await?;
     let is_its_folder = |folder: &PathBuf| {
@@ -83,7 +83,11 @@ pub async fn make_way(component: Component) -> Result<()> {
         is_static && folder.join("containers").join(component.name()).exists()
     };
     let deadline = Instant::now() + Duration::from_secs(5);
-    while entries(format!("{}/pods", paths::KUBELET_DATA)).iter().any(is_its_folder) && Instant::now() < deadline {
+    while entries(format!("{}/pods", paths::KUBELET_DATA)).iter().any(is_its_folder) {
+        if Instant::now() > deadline {
+            // A kubelet that has not reached the API since its start never finishes removing a pod.
+            return systemd::control("try-restart", units::KUBELET);
+        }
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
     Ok(())

@@ -30,7 +30,7 @@ pub fn reload() -> Result<()> {
     command::run("systemctl", &["daemon-reload"]).map(drop)
 }
 
-/// `verb` is `start`, `restart` or `stop`.
+/// `verb` is one of systemctl's, such as `start`.
 pub fn control(verb: &str, unit: &str) -> Result<()> {
     match command::run("systemctl", &[verb, unit]) {
         Ok(_) => Ok(()),

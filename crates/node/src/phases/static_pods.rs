@@ -8,15 +8,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelyard_engine::{Action, diff};
-use keelyard_model::node_files::{self, Component, EtcdStart, StaticPod, paths};
+use keelyard_model::node_files::{self, Component, EtcdStart, StaticPod, paths, units};
 use keelyard_spec::yaml;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{API_SERVER, CONTROLLER_MANAGER, ETCD_LOCAL, Run, SCHEDULER};
 use crate::machine::disk::SECRET;
-use crate::machine::fingerprint;
 use crate::machine::pods::{self, parse_yaml};
+use crate::machine::{fingerprint, systemd};
 use crate::protocol::Mode;
 use crate::tasks::members;
 
@@ -119,7 +119,8 @@ fn render(run: &Run, pod: &StaticPod) -> Result<String> {
 async fn put(run: &mut Run<'_>, pod: &StaticPod, wait: Option<Duration>) -> Result<()> {
     let (path, text) = (pod.component.manifest_path(), render(run, pod)?);
     let present = run.disk.text(&path)?;
-    if wait.is_some() && present.as_ref() != Some(&text) {
+    let may_have_run = !run.is_dry_run() && run.outcome.facts.has_kubelet;
+    if present.as_ref() != Some(&text) && may_have_run && systemd::is_wanted_running(units::KUBELET) {
         pods::make_way(pod.component).await?;
     }
     let before = present.as_deref().and_then(parse_yaml);

@@ -35,7 +35,7 @@ pub async fn from_snapshot(node: &NodeSettings) -> Result<()> {
     let manifest = format!("{}/etcd-restore.yaml", paths::MANIFESTS);
     unless_missing(fs_err::remove_dir_all(&data))?;
     unless_missing(fs_err::remove_file(&done))?;
-    write_atomically(&manifest, yaml::to_string(&etcd_restore(node, &Timestamp::now().to_string()))?, SECRET)?;
+    write_atomically(&manifest, yaml::to_string(&etcd_restore(node, Timestamp::now().as_millisecond()))?, SECRET)?;
     let deadline = Instant::now() + Duration::from_secs(600);
     while !Path::new(&done).exists() && Instant::now() < deadline {
         tokio::time::sleep(Duration::from_millis(100)).await;
