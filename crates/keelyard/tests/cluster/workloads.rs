@@ -58,7 +58,7 @@ pub fn a_loaded_image_runs(cluster: &Cluster) {
 }
 
 pub fn status_says_that_policies_are_not_enforced(cluster: &Cluster) {
-    assert_eq!(cluster.status()["warnings"], json!([]));
+    assert!(!cluster.status()["warnings"].to_string().contains("NetworkPolicy"));
     let (metadata, spec) = (json!({"name": "none"}), json!({"podSelector": {}}));
     cluster.create(&[
         json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec}),

@@ -11,6 +11,8 @@ use keelyard_model::node_files::paths;
 use crate::services::backup::{self, Config, Outcome};
 use crate::services::etcd::Client;
 
+const RETRY_AFTER: Duration = Duration::from_secs(60);
+
 /// Streams a backup to `out`.
 pub async fn stream(config: &Path, out: impl Write) -> Result<()> {
     let config = Config::read(config)?;
@@ -26,10 +28,15 @@ pub async fn store_now(to: String) -> Result<String> {
 /// Runs at each multiple of `every` on the clock, so that all nodes ask who leads at the same moment.
 pub async fn schedule(config: &Path, every: Duration) -> Result<()> {
     let period = every.as_millis().max(1) as u64;
+    let mut has_failed = false;
     loop {
         let into_period = Timestamp::now().as_millisecond().unsigned_abs() % period;
-        tokio::time::sleep(Duration::from_millis(period - into_period)).await;
-        match backup::run_scheduled(&Config::read(config)?).await {
+        let until_next = Duration::from_millis(period - into_period);
+        // Or a restart of etcd at the wrong moment would cost a whole period's backup.
+        tokio::time::sleep(if has_failed { until_next.min(RETRY_AFTER) } else { until_next }).await;
+        let outcome = backup::run_scheduled(&Config::read(config)?).await;
+        has_failed = outcome.is_err();
+        match outcome {
             Ok(Outcome::Written(stored)) => eprintln!("wrote {}", stored.location),
             Ok(Outcome::NotLeader) => {}
             Err(error) => eprintln!("the backup failed: {error:#}"),
