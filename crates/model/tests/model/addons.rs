@@ -134,7 +134,7 @@ fn manifests_take_only_ports_that_the_catalog_declares() {
             seen += 1;
         }
     }
-    assert_eq!(seen, 5);
+    assert_eq!(seen, 6);
 }
 
 #[test]

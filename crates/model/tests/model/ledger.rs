@@ -212,7 +212,7 @@ fn the_ledger_follows_the_cni_and_the_provider() {
 fn a_default_worker_has_upstreams_ports() {
     let rows = blueprint("").explain_ports().into_iter().filter(|row| row.pool == "workers");
     let ports: Vec<_> = rows.map(|row| format!("{}/{}", row.port, row.protocol)).collect();
-    let expected = "6444/tcp 8472/udp 10248/tcp 10249/tcp 10250/tcp 10256/tcp 30000/tcp 30000/udp";
+    let expected = "6444/tcp 6446/tcp 8472/udp 10248/tcp 10249/tcp 10250/tcp 10256/tcp 30000/tcp 30000/udp";
     assert_eq!(ports.join(" "), expected);
 }
 
