@@ -46,6 +46,8 @@ pub async fn converge(request: Converge) -> Result<Outcome> {
         let checks = futures::future::join_all(Component::ALL.map(pods::check)).await;
         facts.etcd_ready =
             Component::ALL.iter().zip(&checks).any(|(one, check)| *one == Component::Etcd && check.is_ok());
+        // A member whose certificates have expired still calls itself ready, and lets nobody in.
+        facts.etcd_ready = facts.etcd_ready && (checks.iter().all(Result::is_ok) || members::answers().await);
         facts.control_plane_ready = checks.iter().all(Result::is_ok);
     }
     let mut run = Run {

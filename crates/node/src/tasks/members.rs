@@ -27,6 +27,11 @@ pub async fn list() -> Result<Membership> {
     Ok(Membership { healthy: client.healthy(&members).await, members })
 }
 
+pub async fn answers() -> bool {
+    let Ok(client) = client() else { return false };
+    client.status(client.endpoint()).await.is_ok()
+}
+
 pub async fn add(name: &str, address: Ipv4Addr) -> Result<EtcdStart> {
     pods::await_ready(Component::Etcd, PATIENCE).await?;
     let (client, url) = (client()?, etcd_peer_url(address));

@@ -6,20 +6,25 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use keelyard_engine::write_atomically;
-use keelyard_model::node_files::{Component, NodeSettings, etcd_restore, paths};
+use keelyard_model::node_files::{Component, NodeSettings, etcd_restore, paths, units};
 use keelyard_spec::yaml;
 
 use crate::machine::disk::{SECRET, unless_missing};
-use crate::machine::{command, pods};
+use crate::machine::{command, pods, systemd};
 use crate::phases::has_etcd_data;
 
 /// Keeps what was there, in case the wrong backup was restored.
 pub async fn set_data_aside() -> Result<()> {
+    let had_pods = Component::ALL.iter().any(|component| Path::new(&component.manifest_path()).exists());
     for component in Component::ALL {
         unless_missing(fs_err::remove_file(component.manifest_path()))?;
     }
     for component in Component::ALL {
         pods::await_stopped(component).await?;
+    }
+    // Or it would try to delete their mirror pods, for ten seconds each, between any two things that it does.
+    if had_pods {
+        systemd::control("try-restart", units::KUBELET)?;
     }
     let member = format!("{}/member", paths::ETCD_DATA);
     if has_etcd_data() {
