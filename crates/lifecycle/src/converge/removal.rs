@@ -1,8 +1,11 @@
 //! Takes nodes out of the cluster.
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
 use anyhow::Result;
 use keelyard_kube::object::holds;
-use keelyard_kube::{Api, Kind, Kubelet};
+use keelyard_kube::{Api, Kind, Kubelet, Scope};
 use keelyard_node::protocol::{Mode, Request};
 use keelyard_node::services::etcd;
 
@@ -63,6 +66,9 @@ impl Run<'_> {
     }
 
     pub async fn drain(&self, api: &Api, name: &str, kubelet: Kubelet) -> Result<()> {
+        if kubelet == Kubelet::Alive {
+            await_controllers(api).await;
+        }
         let lost = api.pods_without_controller(name).await?;
         if !lost.is_empty() {
             self.goal
@@ -83,4 +89,16 @@ impl Run<'_> {
         self.wipe(node).await?;
         self.note(|record| record.nodes.retain(|known| known.name() != node.name())).await
     }
+}
+
+/// After a restart the controller-manager has no leader for some 15 seconds, and Services would go on calling evicted
+/// pods. Two renewals of its lease show one that has had time to start its controllers.
+async fn await_controllers(api: &Api) {
+    let (scope, mut renewals) = (Scope::namespace("kube-system").named("kube-controller-manager"), BTreeSet::new());
+    let is_led = |found: &[serde_json::Value]| {
+        renewals.extend(found.iter().map(|lease| lease["spec"]["renewTime"].to_string()));
+        if found.is_empty() || renewals.len() > 2 { Ok(()) } else { Err(String::new()) }
+    };
+    // With leader election switched off, an old lease is never renewed.
+    let _ = api.wait_for(&Kind::LEASE, &scope, Duration::from_secs(45), "a leader", is_led).await;
 }
