@@ -57,8 +57,11 @@ fn a_second_apply_at_the_same_time_is_refused(cluster: &Cluster) {
 }
 
 fn a_second_apply_changes_and_restarts_nothing(cluster: &Cluster) {
-    let versions =
-        || cluster.kubectl("get -A daemonsets,deployments,configmaps,rolebindings -o jsonpath={..resourceVersion}");
+    let versions = || {
+        cluster.kubectl(
+            "get -A daemonsets,deployments,configmaps,rolebindings -o jsonpath={.items[*].metadata.resourceVersion}",
+        )
+    };
     let before = (cluster.running(&NODES), versions());
     assert_eq!(cluster.plan(), [] as [serde_json::Value; 0]);
     cluster.apply();

@@ -122,6 +122,10 @@ pub fn images(run: &mut Run) -> Result<()> {
         }
         return Ok(());
     };
+    if !runtime::answers(&socket) && systemd::is_wanted_running(units::CONTAINERD) {
+        // On a machine that is still booting, this waits for the start that systemd has queued.
+        systemd::control("start", units::CONTAINERD)?;
+    }
     let present = if runtime::answers(&socket) {
         containerd.bundled()?
     } else if run.is_dry_run() {
