@@ -4,7 +4,7 @@ use anyhow::{Error, Result, anyhow};
 use keelyard_model::node_files::paths;
 use keelyard_provider::{Exited, Machine};
 
-use crate::ssh::Session;
+use keelyard_ssh::Session;
 
 pub enum Release {
     Done,

@@ -9,7 +9,7 @@ use keelyard_model::node_files::paths;
 use keelyard_model::ports;
 use keelyard_spec::{Node, Protocol, Role};
 
-use crate::ssh::{Arrival, Session};
+use keelyard_ssh::{Arrival, Session};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 

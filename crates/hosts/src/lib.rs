@@ -3,8 +3,6 @@
 mod claim;
 mod facts;
 mod judge;
-mod route;
-mod ssh;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -20,8 +18,7 @@ use keelyard_spec::{HostsProvider, Node, Spans};
 
 use self::claim::Release;
 use self::judge::Look;
-use self::route::Route;
-use self::ssh::Session;
+use keelyard_ssh::{Route, Session};
 
 /// The hosts of one cluster.
 pub struct Hosts {

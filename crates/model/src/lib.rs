@@ -6,6 +6,7 @@ mod addon;
 mod blueprint;
 pub mod catalog;
 mod checks;
+pub mod cloud;
 mod explain;
 pub mod firewall;
 mod flows;
@@ -19,6 +20,7 @@ pub mod ports;
 mod reach;
 mod site;
 mod twin;
+pub mod user_data;
 
 pub use addon::{Addon, ReleaseFile};
 pub use blueprint::{Blueprint, Options, UserObjects};

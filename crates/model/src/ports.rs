@@ -29,6 +29,9 @@ pub const KUBE_PROXY_HEALTH: Listener = Listener::tcp(10256, "health");
 pub const BUILTIN_VXLAN: Listener = Listener::udp(8472, "the pod network's VXLAN").reached_by(&[Client::AllNodes]);
 pub const BUILTIN_READY: Listener = Listener::tcp(6446, "readiness").on_loopback();
 
+/// Where workers in a scaling group prove who they are. On control-plane nodes.
+pub const JOIN: Listener = Listener::tcp(6447, "workers that join").reached_by(&[Client::AllNodes]);
+
 /// The port of a host that names no other.
 pub const SSH: Listener = Listener::tcp(22, "SSH");
 

@@ -6,6 +6,8 @@ use ipnet::Ipv4Net;
 use keelyard_spec::{ProviderKind, Role, Spec};
 use serde::{Deserialize, Serialize};
 
+use crate::cloud::CloudSite;
+
 /// The nodes as they exist.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -24,6 +26,9 @@ pub struct Site {
     /// Whether the nodes' resolv.conf for pods names no server, so that cluster DNS has nowhere to forward to.
     #[serde(default)]
     pub no_resolver: bool,
+    /// Empty on `local` and `hosts`.
+    #[serde(default)]
+    pub cloud: CloudSite,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +69,7 @@ impl Site {
             nodes: nodes.collect(),
             node_image: "localhost/keelyard/node:placeholder".to_owned(),
             nodes_are_containers: spec.provider.kind() == ProviderKind::Local,
+            cloud: CloudSite { id: CloudSite::PLACEHOLDER_ID.to_owned(), ..CloudSite::default() },
             ..Self::default()
         }
     }

@@ -3,6 +3,7 @@
 mod cause;
 mod config;
 mod master;
+mod route;
 mod scratch;
 mod words;
 
@@ -23,7 +24,7 @@ use tokio::task::JoinSet;
 
 pub use self::master::Arrival;
 use self::master::{Log, Master};
-use crate::route::Route;
+pub use self::route::Route;
 
 /// sshd allows ten sessions on a connection.
 const UPLOADS_AT_ONCE: usize = 4;
@@ -186,7 +187,7 @@ impl Machine for Session {
         let file = fs_err::File::open(from)?;
         let (mode, size) = (format!("{mode:o}"), file.metadata()?.len().to_string());
         drop(self.reach().await?);
-        let mut command = self.command(&["sh", "-c", include_str!("../scripts/put.sh"), "sh", to, &mode, &size], false);
+        let mut command = self.command(&["sh", "-c", include_str!("put.sh"), "sh", to, &mode, &size], false);
         let output = command.stdin(file.into_parts().0).kill_on_drop(true).output().await?;
         let said = String::from_utf8_lossy(&output.stderr);
         if said.contains("No space left on device") || said.contains("quota exceeded") {

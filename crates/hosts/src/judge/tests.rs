@@ -2,7 +2,7 @@ use keelyard_spec::{Context, Protocol, Spans, parse, yaml};
 
 use super::*;
 use crate::facts::{Disk, Listener, SPACE};
-use crate::ssh::Arrival;
+use keelyard_ssh::Arrival;
 
 const ID: &str = "0123456789ab";
 const POOLS: &str = "pools:\n\

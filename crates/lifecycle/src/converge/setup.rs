@@ -40,6 +40,7 @@ impl Run<'_> {
             pod_range: *pod_range,
             kubernetes: spec.kubernetes.clone(),
             network: spec.network.clone(),
+            cloud: None,
         }
     }
 

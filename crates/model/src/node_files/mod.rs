@@ -28,6 +28,16 @@ pub struct NodeSettings {
     pub pod_range: Ipv4Net,
     pub kubernetes: Kubernetes,
     pub network: Network,
+    /// `None` on `local` and `hosts`.
+    pub cloud: Option<CloudNode>,
+}
+
+/// What a node needs because it is on a cloud.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CloudNode {
+    pub provider_id: String,
+    /// Of service-account tokens: the first signs, and all are accepted.
+    pub issuers: Vec<String>,
 }
 
 impl NodeSettings {

@@ -12,6 +12,7 @@ fn node(spec: &str) -> NodeSettings {
         pod_range: "10.244.0.0/24".parse().unwrap(),
         kubernetes: spec.kubernetes,
         network: spec.network,
+        cloud: None,
     }
 }
 

@@ -1,0 +1,122 @@
+//! All that a cloud's resources are derived from.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use anyhow::{Context, Result};
+use keelyard_model::Blueprint;
+use keelyard_model::user_data::{self, Join, UserData};
+use keelyard_spec::{Node, Pool, Role, Spec};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug)]
+pub struct Design {
+    /// The cluster's id, which everything must carry from its first moment.
+    pub id: String,
+    pub blueprint: Blueprint,
+    /// With a slot for each single machine of the spec, and no other.
+    pub choices: Choices,
+    /// keelyard's own key and the spec's, each a line as in `authorized_keys`.
+    pub authorized_keys: Vec<String>,
+    /// The join CA's certificate, as PEM.
+    pub join_ca: String,
+    /// The public key that verifies service-account tokens, as PEM.
+    pub service_account_key: String,
+    /// By pool, for each that is a scaling group.
+    pub sizes: BTreeMap<String, GroupSize>,
+}
+
+/// What a scaling group is to be set to. It allows for the autoscaler's choice, and for members that await their drain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GroupSize {
+    pub min: u32,
+    pub max: u32,
+    pub desired: u32,
+}
+
+/// What was decided once, with the cloud's help, and holds from then on. It is stored in state.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Choices {
+    /// Those of machines that are about to leave are among them, so that no new one gets their address.
+    pub slots: Vec<Slot>,
+    /// By pool.
+    pub images: BTreeMap<String, Image>,
+    /// Whatever else this cloud must remember, such as each zone's range. The keys are part of the stored format.
+    pub notes: BTreeMap<String, String>,
+}
+
+/// The place of a single machine, which outlasts the machine.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Slot {
+    /// As the spec has it, with a name such as `control-1`.
+    pub node: Node,
+    /// The Node's name in Kubernetes, as the cloud's controller demands it.
+    pub name: String,
+    pub zone: Option<String>,
+    pub address: Ipv4Addr,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Image {
+    /// What the spec asked for: see [`Image::asked_by`]. Only when that changes is another image looked up.
+    pub asked: String,
+    pub id: String,
+}
+
+impl Image {
+    pub fn asked_by(pool: &Pool) -> String {
+        format!("{}/{}/{}", pool.os, pool.arch, pool.image.as_deref().unwrap_or_default())
+    }
+}
+
+impl Choices {
+    /// The spec's single machines that have no slot yet.
+    pub fn lacking(&self, spec: &Spec, has_groups: bool) -> Vec<Node> {
+        let pools = spec.pools.iter().filter(|pool| !has_groups || pool.role == Role::ControlPlane);
+        pools.flat_map(Pool::nodes).filter(|node| self.slots.iter().all(|slot| slot.node.name != node.name)).collect()
+    }
+
+    /// The pools for which an image must be looked up.
+    pub fn without_image<'s>(&self, spec: &'s Spec) -> Vec<&'s Pool> {
+        let is_settled =
+            |pool: &Pool| self.images.get(&pool.name).is_some_and(|one| one.asked == Image::asked_by(pool));
+        spec.pools.iter().filter(|pool| !is_settled(pool)).collect()
+    }
+
+    /// The zone for one more machine of this pool: of its own, the first with the fewest machines of its role.
+    pub fn next_zone(&self, pool: &Pool) -> Option<String> {
+        let peers = self.slots.iter().filter(|slot| slot.node.role == pool.role);
+        pool.zones
+            .iter()
+            .min_by_key(|zone| peers.clone().filter(|slot| slot.zone.as_ref() == Some(zone)).count())
+            .cloned()
+    }
+}
+
+impl Design {
+    pub fn spec(&self) -> &Spec {
+        self.blueprint.spec()
+    }
+
+    pub fn image(&self, pool: &Pool) -> Result<&str> {
+        Ok(&self.choices.images.get(&pool.name).with_context(|| format!("pool {} has no image", pool.name))?.id)
+    }
+
+    /// The spec's `cloudLabels`, with the pool's over them.
+    pub fn labels(&self, pool: Option<&Pool>) -> BTreeMap<String, String> {
+        self.spec()
+            .cloud_labels
+            .clone()
+            .into_iter()
+            .chain(pool.into_iter().flat_map(|pool| pool.cloud_labels.clone()))
+            .collect()
+    }
+
+    /// For a scaling group, `join_host` is the internal endpoint's name or address, which appears once and verbatim.
+    pub fn user_data(&self, pool: &Pool, join_host: Option<&str>) -> String {
+        let join = join_host.map(|host| Join { cluster_id: &self.id, host, ca: &self.join_ca });
+        user_data::render(&UserData { pool, authorized_keys: &self.authorized_keys, join })
+    }
+}

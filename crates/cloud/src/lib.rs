@@ -1,0 +1,73 @@
+//! What the cloud providers share.
+//!
+//! A [`Cloud`] turns a [`Design`] into resources, and reads and changes each. The rest is the same on every cloud.
+
+mod design;
+mod inventory;
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use keelyard_engine::{Failure, Key, Observed};
+use keelyard_spec::{Pool, Spec};
+
+pub use self::design::{Choices, Design, GroupSize, Image, Slot};
+pub use self::inventory::{Instance, Inventory};
+
+/// One cluster's view of one cloud.
+///
+/// Single machines are resources that are [replaced by the lifecycle](keelyard_engine::Resource::is_replaced_by_lifecycle).
+/// A run makes all creations and updates first, and deletions only once the cluster no longer needs what they remove.
+/// So whatever grants something, such as a rule or a policy, should be a resource of its own.
+#[async_trait]
+pub trait Cloud: keelyard_engine::Provider<Resource: 'static, Outputs: 'static> + Sized + 'static {
+    /// Whether workers are in scaling groups and join by themselves. If not, every node has a [`Slot`].
+    const HAS_GROUPS: bool;
+
+    /// Asks the cloud nothing: credentials are looked up on first use. `id` is the cluster's.
+    fn new(spec: &Spec, id: &str) -> Result<Self>;
+
+    /// Decides what only the cloud can tell, and changes nothing there. What `choices` holds already stays, so with an
+    /// unchanged spec this needs few calls or none. Afterwards each of [`Choices::lacking`] has a slot, and each pool
+    /// an image. It fails, with every fault at once, if the spec cannot work on this cloud.
+    async fn settle(&self, choices: &mut Choices) -> Result<()>;
+
+    /// All that should exist. Pure.
+    fn resources(design: &Design) -> Result<Vec<Self::Resource>>;
+
+    /// Refuses creations for which the cloud has no room, where it can tell beforehand.
+    async fn check_room(&self, _new: &[&Self::Resource]) -> Result<()> {
+        Ok(())
+    }
+
+    /// The cluster's machines and addresses now. `observed` may be somewhat older.
+    async fn inventory(&self, choices: &Choices, observed: &[Observed<Self::Outputs>]) -> Result<Inventory, Failure>;
+
+    /// The resource that is this slot's machine.
+    fn machine_key(slot: &Slot) -> Key;
+
+    /// The user as whom the pool's machines take SSH.
+    fn login_user(pool: &Pool) -> &'static str {
+        keelyard_model::user_data::login_user(pool.os)
+    }
+
+    /// Takes a member out of its group and leaves it running, so that the group starts another. Safe to repeat.
+    async fn detach(&self, member: &Instance) -> Result<(), Failure> {
+        Err(anyhow::anyhow!("{} is in no group", member.name).into())
+    }
+
+    /// Ends a member, detached or not. With `shrink`, its group starts no other. Succeeds if it is gone already.
+    async fn terminate(&self, member: &Instance, _shrink: bool) -> Result<(), Failure> {
+        Err(anyhow::anyhow!("{} is in no group", member.name).into())
+    }
+
+    /// Makes whichever credentials for add-ons `secrets` lacks, or the cloud no longer knows. State keeps them.
+    async fn issue_secrets(&self, _secrets: &mut BTreeMap<String, String>) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// Removes what is no resource and yet the cluster's: what its controllers made, detached members, issued secrets.
+    /// It runs when the single machines are gone, and before the rest goes. Gives a warning for each thing that it keeps.
+    async fn sweep(&self) -> Result<Vec<String>, Failure>;
+}

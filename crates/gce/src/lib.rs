@@ -1,0 +1,1 @@
+//! The Google Compute Engine provider.

@@ -1,0 +1,145 @@
+//! The names and facts on which a cloud's resources, its add-ons and the join service must agree.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use keelyard_spec::{Role, Spec};
+use serde::{Deserialize, Serialize};
+
+/// The keys of [`CloudSite::facts`].
+pub mod fact {
+    /// AWS: the account's number.
+    pub const ACCOUNT: &str = "account";
+    /// The id of the VPC or network; on GCE, its name.
+    pub const NETWORK: &str = "network";
+    /// OpenStack: the subnet's id; GCE: its name.
+    pub const SUBNET: &str = "subnet";
+    /// The id of the security group that the cloud's controllers may edit.
+    pub const CONTROLLERS_GROUP: &str = "controllersGroup";
+    /// AWS: the URL of the termination handler's queue.
+    pub const QUEUE: &str = "queue";
+}
+
+/// The tag that holds the cluster's id. On GCE, where a label has no dot or slash, [`GCE_CLUSTER_LABEL`].
+pub const CLUSTER_TAG: &str = "keelyard.io/cluster";
+/// The tag that holds a machine's pool. On GCE, [`GCE_POOL_LABEL`].
+pub const POOL_TAG: &str = "keelyard.io/pool";
+pub const GCE_CLUSTER_LABEL: &str = "keelyard-cluster";
+pub const GCE_POOL_LABEL: &str = "keelyard-pool";
+
+/// What is known about a cluster's cloud only once its resources exist.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CloudSite {
+    /// The cluster's.
+    pub id: String,
+    pub facts: BTreeMap<String, String>,
+    /// Credentials that were issued for add-ons.
+    #[serde(skip)]
+    pub secrets: BTreeMap<String, String>,
+}
+
+impl CloudSite {
+    /// Stands for the id of a cluster that was never applied.
+    pub const PLACEHOLDER_ID: &str = "000000000000";
+
+    /// A fact, or a placeholder for one that is not known yet.
+    pub fn fact(&self, key: &str) -> String {
+        self.facts.get(key).cloned().unwrap_or_else(|| format!("{key}-placeholder"))
+    }
+}
+
+impl fmt::Debug for CloudSite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CloudSite").field("id", &self.id).field("facts", &self.facts).finish_non_exhaustive()
+    }
+}
+
+/// Names that are unique to one cluster, even among clusters of one name.
+#[derive(Clone, Copy, Debug)]
+pub struct Names<'a> {
+    pub cluster: &'a str,
+    pub id: &'a str,
+}
+
+impl<'a> Names<'a> {
+    pub fn new(spec: &'a Spec, id: &'a str) -> Self {
+        Self { cluster: &spec.name, id }
+    }
+
+    /// `<cluster>-<part>-<id>` in at most `limit` characters, from 24 up: lower-case letters, digits and inner hyphens,
+    /// with a letter first. A shortened name holds a hash of the part, and still ends in the id.
+    pub fn of(&self, part: &str, limit: usize) -> String {
+        let plain = |text: &str| text.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        let mut stem = plain(format!("{}-{part}", self.cluster).trim_end_matches('-'));
+        // AWS and Google keep these beginnings for themselves.
+        let is_reserved = ["internal-", "sg-", "goog"].iter().any(|start| format!("{stem}-").starts_with(start));
+        if is_reserved || !stem.starts_with(|c: char| c.is_ascii_alphabetic()) {
+            stem.insert(0, 'k');
+        }
+        let room = limit.saturating_sub(self.id.len() + 1);
+        if stem.len() > room || plain(part) != part {
+            let hash =
+                part.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+            stem.truncate(room.saturating_sub(7));
+            stem = format!("{}-{:06x}", stem.trim_end_matches('-'), hash >> 8);
+        }
+        format!("{stem}-{}", self.id)
+    }
+
+    /// The cluster's name for the cloud's own controllers, as in the tag `kubernetes.io/cluster/<this>`.
+    pub fn for_controllers(&self) -> String {
+        self.of("", 40)
+    }
+
+    /// A pool's scaling group. GCE has one for each region, and leaves a base name 58 characters.
+    pub fn group(&self, pool: &str) -> String {
+        self.of(pool, 58)
+    }
+
+    /// AWS: the IAM role and instance profile of the machines with this role.
+    pub fn machine_role(&self, role: Role) -> String {
+        self.of(&role.to_string(), 64)
+    }
+
+    /// AWS: the IAM role that an add-on gets through its service account.
+    pub fn addon_role(&self, addon: &str) -> String {
+        self.of(&format!("irsa-{addon}"), 64)
+    }
+
+    /// AWS: the public bucket with the OIDC discovery documents.
+    pub fn discovery_bucket(&self) -> String {
+        format!("keelyard-oidc-{}", self.id)
+    }
+
+    /// AWS: the issuer of service-account tokens under IRSA.
+    pub fn issuer(&self, region: &str) -> String {
+        let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
+        format!("https://{}.s3.{region}.{domain}", self.discovery_bucket())
+    }
+}
+
+/// The second field of an ARN in this region.
+pub fn aws_partition(region: &str) -> &'static str {
+    match region {
+        _ if region.starts_with("cn-") => "aws-cn",
+        _ if region.starts_with("us-gov-") => "aws-us-gov",
+        _ => "aws",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_fit_their_limit_and_stay_apart() {
+        let names = |cluster| Names { cluster, id: "0123456789ab" };
+        assert_eq!(names("prod.example").of("api", 32), "prod-example-api-0123456789ab");
+        assert_eq!(names("1st").for_controllers(), "k1st-0123456789ab");
+        assert_eq!(names("internal").of("api", 32), "kinternal-api-0123456789ab");
+        let long = names("a-very-long-name.in-a-long-domain.example.org");
+        let [one, other] = ["api", "api-internal"].map(|part| long.of(part, 32));
+        assert!(one != other && one.len() <= 32 && other.len() <= 32 && one.ends_with("-0123456789ab"));
+        assert_ne!(names("a").of("b.c", 63), names("a").of("b-c", 63));
+    }
+}
