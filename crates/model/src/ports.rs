@@ -32,6 +32,10 @@ pub const BUILTIN_READY: Listener = Listener::tcp(6446, "readiness").on_loopback
 /// Where workers in a scaling group prove who they are. On control-plane nodes.
 pub const JOIN: Listener = Listener::tcp(6447, "workers that join").reached_by(&[Client::AllNodes]);
 
+/// Stands between pods and GCE's metadata server, on nodes that conceal it.
+pub const METADATA_PROXY: Listener =
+    Listener { bind: crate::Bind::NodeAddress, ..Listener::tcp(6448, "pods' requests for metadata") };
+
 /// The port of a host that names no other.
 pub const SSH: Listener = Listener::tcp(22, "SSH");
 

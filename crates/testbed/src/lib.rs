@@ -10,6 +10,7 @@
 //! ```
 
 mod container;
+pub mod gce;
 mod host;
 pub mod kubeadm;
 mod shell;

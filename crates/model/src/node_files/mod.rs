@@ -3,6 +3,7 @@
 mod control_plane;
 mod etcd;
 mod kubelet;
+pub mod metadata;
 pub mod paths;
 mod static_pod;
 pub mod units;
@@ -38,6 +39,9 @@ pub struct CloudNode {
     pub provider_id: String,
     /// Of service-account tokens: the first signs, and all are accepted.
     pub issuers: Vec<String>,
+    /// The address of the metadata server, if pods may reach it only through the proxy.
+    #[serde(default)]
+    pub concealed_metadata: Option<Ipv4Addr>,
 }
 
 impl NodeSettings {

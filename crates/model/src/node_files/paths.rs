@@ -38,6 +38,7 @@ pub const CNI_CONFIG: &str = "/etc/cni/net.d";
 
 pub const SETTINGS: &str = "/etc/keelyard";
 pub const FIREWALL: &str = "/etc/keelyard/firewall.nft";
+pub const METADATA_REDIRECT: &str = "/etc/keelyard/metadata.nft";
 pub const API_PROXY_CONFIG: &str = "/etc/keelyard/api-proxy.json";
 pub const BACKUP_CONFIG: &str = "/etc/keelyard/backup.json";
 pub const BACKUP_KEYS: &str = "/etc/keelyard/backup-keys.json";

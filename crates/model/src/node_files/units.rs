@@ -23,9 +23,12 @@ pub fn kubelet(node: &NodeSettings, conditions: &Conditions) -> String {
     ];
     flags.extend(node.kubernetes.extra_args.kubelet.to_args());
     let flags: Vec<_> = flags.iter().map(|flag| quoted(flag)).collect();
+    // No pod starts without these rules, not even after a reboot.
+    let conceal = super::metadata::of(node).map(|_| format!("ExecStartPre=nft -f {}\n", paths::METADATA_REDIRECT));
+    let conceal = conceal.unwrap_or_default();
     let service = format!(
         "{}EnvironmentFile=-/etc/default/kubelet\n\
-         ExecStartPre={} prepare-kubelet\n\
+         {conceal}ExecStartPre={} prepare-kubelet\n\
          ExecStart={}/kubelet {} $KUBELET_EXTRA_ARGS\n{ALWAYS}",
         go_settings(conditions),
         paths::NODE_PROGRAM,

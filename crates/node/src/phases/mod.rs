@@ -63,6 +63,7 @@ pub async fn converge(request: Converge) -> Result<Outcome> {
     run.step(PREFLIGHT, async |run| preflight::check(run).await).await?;
     run.step(INSTALL, async |run| install::programs(run)).await?;
     run.step(FIREWALL, async |run| network::firewall(run)).await?;
+    run.step(METADATA, async |run| network::metadata_redirect(run)).await?;
     run.step(API_PROXY, async |run| network::api_proxy(run)).await?;
     run.step(RUNTIME, async |run| containerd::runtime(run)).await?;
     run.step(IMAGES, async |run| containerd::images(run)).await?;

@@ -3,7 +3,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use keelyard_engine::Action;
-use keelyard_model::node_files::{paths, units};
+use keelyard_model::node_files::{metadata, paths, units};
 use keelyard_model::{firewall, ports};
 use keelyard_spec::Role;
 
@@ -12,13 +12,7 @@ use crate::machine::command;
 use crate::machine::disk::{PUBLIC, entries};
 use crate::services::{api_proxy, pod_network};
 
-/// The table as the kernel has it.
-fn loaded_table() -> Option<String> {
-    command::run("nft", &["--stateless", &format!("list table {}", firewall::TABLE)]).ok()
-}
-
 pub fn firewall(run: &mut Run) -> Result<()> {
-    let as_loaded = format!("{}/firewall-as-loaded", paths::NODE_STATE);
     let Some(script) = &run.setup.firewall else {
         if run.disk.read(paths::FIREWALL)?.is_some() {
             if !run.is_dry_run() {
@@ -31,16 +25,35 @@ pub fn firewall(run: &mut Run) -> Result<()> {
     };
     run.put_showing(paths::FIREWALL, script, PUBLIC)?;
     unit::install(run, units::FIREWALL, &units::firewall())?;
+    keep_loaded(run, "firewall", firewall::TABLE, paths::FIREWALL, script)
+}
+
+/// kubelet's unit loads it too, before each start.
+pub fn metadata_redirect(run: &mut Run) -> Result<()> {
+    let Some(script) = metadata::of(&run.setup.node) else {
+        if run.disk.read(paths::METADATA_REDIRECT)?.is_some() && !run.is_dry_run() {
+            command::run("nft", &[&metadata::removal()])?;
+        }
+        return run.remove(paths::METADATA_REDIRECT);
+    };
+    run.put_showing(paths::METADATA_REDIRECT, &script, PUBLIC)?;
+    keep_loaded(run, "redirect", metadata::TABLE, paths::METADATA_REDIRECT, &script)
+}
+
+/// Loads the script in `file`, unless the kernel's table is as that left it.
+fn keep_loaded(run: &mut Run, kind: &str, table: &str, file: &str, script: &str) -> Result<()> {
+    let as_loaded = format!("{}/{kind}-as-loaded", paths::NODE_STATE);
+    let loaded_table = || command::run("nft", &["--stateless", &format!("list table {table}")]).ok();
     // nft words a table in its own way, so a change by hand shows only against what it said after loading.
     let state = || format!("{script}{}", loaded_table().unwrap_or_default());
     let before = run.disk.text(&as_loaded)?;
     if before.as_ref().is_none_or(|before| *before != state()) {
         if !run.is_dry_run() {
-            command::run("nft", &["-f", paths::FIREWALL])?;
+            command::run("nft", &["-f", file])?;
             run.disk.put(&as_loaded, state(), PUBLIC)?;
         }
         let action = if before.is_some() { Action::Update } else { Action::Create };
-        run.note(Some(action), "firewall", firewall::TABLE, Vec::new());
+        run.note(Some(action), kind, table, Vec::new());
     }
     Ok(())
 }

@@ -2,6 +2,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use keelyard_model::node_files::metadata;
 use keelyard_spec::Cni;
 
 use super::Run;
@@ -32,7 +33,7 @@ pub async fn check(run: &mut Run<'_>) -> Result<()> {
         }
     }
     let mut tools = Vec::new();
-    if run.setup.firewall.is_some() || run.setup.builtin_port.is_some() {
+    if run.setup.firewall.is_some() || run.setup.builtin_port.is_some() || metadata::of(&run.setup.node).is_some() {
         tools.push(("nft", "nftables"));
     }
     if run.setup.node.network.cni != Cni::None {

@@ -38,6 +38,7 @@ phases! {
     MACHINE = "machine": "Make the machine ready for Kubernetes",
     INSTALL = "machine/install": "Install keelyard-node, kubectl and the CNI plugins",
     FIREWALL = "machine/firewall": "Load the node's firewall",
+    METADATA = "machine/metadata": "Lead pods' requests for GCE's metadata to the proxy",
     API_PROXY = "machine/api-proxy": "Start the node's way to the API servers",
     RUNTIME = "machine/runtime": "Configure and start containerd",
     IMAGES = "machine/images": "Import and pin the bundle's images",

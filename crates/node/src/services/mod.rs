@@ -5,5 +5,6 @@ pub mod backup;
 mod checksum;
 pub mod etcd;
 pub(crate) mod files;
+pub mod metadata_proxy;
 pub mod pod_network;
 pub mod probe;

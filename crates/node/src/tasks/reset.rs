@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use keelyard_model::firewall;
-use keelyard_model::node_files::{paths, units};
+use keelyard_model::node_files::{metadata, paths, units};
 use rustix::mount::{UnmountFlags, unmount};
 
 use crate::machine::disk::{Disk, entries, unless_missing};
@@ -110,6 +110,9 @@ fn remove_cgroup(cgroup: &Path) {
 async fn remove_network(journal: &Journal, ran_kubelet: bool) -> Result<()> {
     if journal.knows(paths::FIREWALL) {
         command::run("nft", &[&firewall::removal()])?;
+    }
+    if journal.knows(paths::METADATA_REDIRECT) {
+        command::run("nft", &[&metadata::removal()])?;
     }
     if entries(paths::CNI_CONFIG).iter().any(|file| file.to_string_lossy().contains("keelyard")) {
         pod_network::remove(Path::new("/")).await?;

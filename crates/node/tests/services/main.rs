@@ -5,6 +5,7 @@ mod api_proxy;
 mod backup;
 mod etcd;
 mod fake_api;
+mod metadata_proxy;
 mod namespace;
 mod pod_network;
 mod probe;

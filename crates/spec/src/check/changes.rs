@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use super::{Checker, pool_path};
-use crate::{Spec, release};
+use crate::{Provider, Spec, release};
 
 pub fn check(check: &mut Checker, previous: &Spec) {
     let spec = check.spec;
@@ -21,6 +21,15 @@ pub fn check(check: &mut Checker, previous: &Spec) {
             let fix = format!("keep `role: {was}`, and add a pool of another name");
             check.error(&[pool_path(index, "role")], message).fix(fix);
         }
+    }
+    if let (Provider::Gce(was), Provider::Gce(now)) = (&previous.provider, &spec.provider) {
+        fn name(lent: &Option<String>) -> &str {
+            lent.as_deref().unwrap_or("(none)")
+        }
+        fixed(check, "provider.gce.project", &was.project, &now.project);
+        fixed(check, "provider.gce.region", &was.region, &now.region);
+        fixed(check, "provider.gce.network", name(&was.network), name(&now.network));
+        fixed(check, "provider.gce.subnet", name(&was.subnet), name(&now.subnet));
     }
     version(check, previous);
 }

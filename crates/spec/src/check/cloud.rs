@@ -26,7 +26,10 @@ pub fn check(check: &mut Checker) {
             zones(check, &aws.region);
             aws_network(check, aws);
         }
-        Provider::Gce(gce) => zones(check, &gce.region),
+        Provider::Gce(gce) => {
+            zones(check, &gce.region);
+            super::gce::check(check, gce);
+        }
         _ => {}
     }
     labels(check, "cloudLabels", &spec.cloud_labels);

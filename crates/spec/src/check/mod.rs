@@ -2,6 +2,7 @@
 
 mod changes;
 mod cloud;
+mod gce;
 mod hosts;
 mod network;
 mod pools;

@@ -64,8 +64,7 @@ fn pool(fields: &mut Object, name: String, role: Role, provider: &Provider, prev
         cloud_labels: cloud_labels(&fields.get("cloudLabels")),
         disk: disk(&fields.get("disk"), on, before.and_then(|pool| pool.disk.as_ref())),
         metadata_concealment: (fields.get("metadataConcealment").switch())
-            .or(before.and_then(|pool| pool.metadata_concealment))
-            .or((on == ProviderKind::Gce).then_some(true)),
+            .or((on == ProviderKind::Gce).then(|| before.is_none_or(|pool| pool.metadata_concealment == Some(true)))),
         hosts,
     }
 }

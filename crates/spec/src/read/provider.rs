@@ -54,6 +54,8 @@ fn one(kind: ProviderKind, settings: &Field) -> Provider {
             region: fields.required("region", "us-central1").with(grammar::identifier).unwrap_or_default(),
             zones: identifiers(&fields.required("zones", "[us-central1-a]")),
             network: fields.get("network").with(grammar::identifier),
+            subnet: fields.get("subnet").with(grammar::identifier),
+            metadata_address: fields.get("metadataAddress").with(syntax::ipv4).unwrap_or([169, 254, 169, 254].into()),
             common: cloud(fields),
         }),
         ProviderKind::Openstack => Provider::Openstack(OpenstackProvider {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Arch, Os, Role, Spec, Taint};
+use super::{Arch, Os, Provider, Role, Spec, Taint};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -136,6 +136,12 @@ impl Spec {
     /// The pool of this name.
     pub fn pool(&self, name: &str) -> Option<&Pool> {
         self.pools.iter().find(|pool| pool.name == name)
+    }
+
+    /// The address of the metadata server, if this pool's nodes conceal it from their pods.
+    pub fn concealed_metadata(&self, pool: &Pool) -> Option<Ipv4Addr> {
+        let Provider::Gce(gce) = &self.provider else { return None };
+        (pool.metadata_concealment == Some(true)).then_some(gce.metadata_address)
     }
 
     /// How many nodes have this role.

@@ -1,5 +1,6 @@
 //! Each provider's settings.
 
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -113,6 +114,7 @@ pub struct AwsProvider {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct GceProvider {
     /// The project's id.
     pub project: String,
@@ -123,6 +125,11 @@ pub struct GceProvider {
     /// An existing network to use. It is never deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network: Option<String>,
+    /// An existing subnet of `network` to use, whose range is `network.nodeCIDR`. It is never deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subnet: Option<String>,
+    /// Where machines find the metadata server. Only a stand-in needs another. Default: `169.254.169.254`.
+    pub metadata_address: Ipv4Addr,
     #[serde(flatten)]
     pub common: CloudSettings,
 }

@@ -1,6 +1,6 @@
 use keelyard_spec::{Cni, Os, Report, Spec, Version, parse};
 
-use crate::{AWS, CONTROL, context, file, one_error, spec, workers};
+use crate::{AWS, CONTROL, GCE, context, file, one_error, spec, workers};
 
 fn again(previous: &Spec, body: &str) -> Result<Spec, Report> {
     parse(&file(body), &context(), Some(previous)).map(|parsed| parsed.spec)
@@ -26,6 +26,18 @@ fn only_new_pools_get_new_defaults() {
     assert_eq!((now.pools[2].os, now.pools[2].machine_type.as_deref()), (Os::Debian, Some("t3.medium")));
     let moved = again(&previous, &format!("{AWS}{}", workers("arch: arm64"))).unwrap();
     assert_eq!(moved.pools[1].machine_type.as_deref(), Some("t4g.medium"));
+}
+
+#[test]
+fn a_pool_made_without_concealment_stays_so_until_it_is_asked_for() {
+    let mut previous = spec(&format!("{GCE}{}", workers("metadataConcealment: false")));
+    previous.pools[0].metadata_concealment = None;
+    let concealed = |workers: &str| {
+        let now = again(&previous, &format!("{GCE}pools: [{CONTROL}, {workers}, {{name: new}}]")).unwrap();
+        Vec::from_iter(now.pools.iter().map(|pool| now.concealed_metadata(pool).is_some()))
+    };
+    assert_eq!(concealed("{name: workers}"), [false, false, true]);
+    assert_eq!(concealed("{name: workers, metadataConcealment: true}"), [false, true, true]);
 }
 
 #[test]

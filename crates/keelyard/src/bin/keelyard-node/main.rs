@@ -3,6 +3,7 @@
 mod probe;
 
 use std::io::{self, BufWriter, Read, Write};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use clap::Parser;
 use keelyard_node::protocol::Request;
-use keelyard_node::services::{api_proxy, pod_network};
+use keelyard_node::services::{api_proxy, metadata_proxy, pod_network};
 use keelyard_node::tasks;
 use keelyard_spec::Ipv4Net;
 use serde::Serialize;
@@ -39,6 +40,13 @@ enum Command {
     Backup {
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
+    },
+    /// Pass pods' requests on to GCE's metadata server, but for those that would reveal the machine's identity
+    MetadataProxy {
+        #[arg(long, value_name = "ADDRESS")]
+        listen: SocketAddr,
+        #[arg(long, value_name = "URL")]
+        upstream: String,
     },
     /// Keep the routes of the builtin pod network
     PodNetwork {
@@ -92,6 +100,7 @@ async fn run(command: Command) -> Result<()> {
             tasks::backup::stream(&config, &mut out).await?;
             out.flush().context("cannot write the backup")
         }
+        Command::MetadataProxy { listen, upstream } => metadata_proxy::run(listen, &upstream).await,
         Command::PodNetwork { node_name, pod_cidr, service_cidr, port, api } => {
             let network = pod_network::Network { pod_cidr, service_cidr, port };
             pod_network::run(pod_network::Options::new(node_name, network, api)).await

@@ -1,0 +1,3 @@
+//! Stand-ins for Google Cloud.
+
+pub mod check;
