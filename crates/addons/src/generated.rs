@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 
+pub(crate) use keelyard_model::GENERATED_ANNOTATION as ANNOTATION;
 use serde_json::Value;
-
-/// Lists an object's random fields, as a JSON array of JSON pointers.
-pub(crate) const ANNOTATION: &str = "keelyard.io/generated";
 
 /// Values by JSON pointer.
 pub(crate) type Values = BTreeMap<String, Value>;

@@ -20,6 +20,8 @@ pub struct Addon {
     pub images: Vec<String>,
     /// Whether every bundle holds all of these images, so that it runs with no registry.
     pub runs_from_bundle: bool,
+    /// Whether it is one of keelyard's own that call a cloud's API.
+    pub calls_cloud: bool,
 }
 
 /// A manifest from a project's own repository on GitHub.
@@ -44,12 +46,16 @@ pub(crate) fn default_namespace(addon: &keelyard_spec::Addon) -> &str {
 }
 
 impl Blueprint {
-    /// Every add-on, in the order to apply: kube-proxy, the CNI, DNS, the built-in ones, the user's.
+    /// Every add-on, in the order to apply: kube-proxy, the CNI, DNS, the cloud's, the built-in ones, the user's.
     pub fn addons(&self, site: &Site) -> Vec<Addon> {
         let own = self.entries(self.running_network()).map(|entry| self.own_addon(entry, site));
-        let users = self
-            .user_addons()
-            .map(|(addon, objects)| self.addon(&addon.name, objects.to_vec(), default_namespace(addon), &[], site));
+        let users = self.user_addons().map(|(addon, objects)| {
+            let mut objects = objects.to_vec();
+            for object in objects.iter_mut().filter(|_| addon.needs_cloud_credentials) {
+                self.point_to_credentials(object, &addon.name, &site.cloud);
+            }
+            self.addon(&addon.name, objects, default_namespace(addon), &[], site)
+        });
         own.chain(users).collect()
     }
 
@@ -72,9 +78,14 @@ impl Blueprint {
     }
 
     fn own_addon(&self, entry: &Entry, site: &Site) -> Addon {
-        let objects = (entry.objects)(self, site).into_iter().map(Object::from).collect();
+        let calls_cloud = entry.rights.is_some();
+        let mut objects: Vec<Object> = (entry.objects)(self, site).into_iter().map(Object::from).collect();
+        for controller in objects.iter_mut().filter(|object| calls_cloud && object.kind() == "Deployment") {
+            self.move_to_credentials(controller);
+            self.point_to_credentials(controller, entry.name, &site.cloud);
+        }
         let addon = self.addon(entry.name, objects, "kube-system", entry.hidden_images, site);
-        Addon { release_files: entry.release_files, ..addon }
+        Addon { release_files: entry.release_files, calls_cloud, ..addon }
     }
 
     fn addon(&self, name: &str, objects: Vec<Object>, namespace: &str, more_images: &[&str], site: &Site) -> Addon {
@@ -84,7 +95,7 @@ impl Blueprint {
         let bundled = self.bundled_images(site);
         let runs_from_bundle = images.iter().all(|image| bundled.contains(image));
         let (name, namespace) = (name.to_owned(), namespace.to_owned());
-        Addon { name, release_files: &[], objects, namespace, images, runs_from_bundle }
+        Addon { name, release_files: &[], objects, namespace, images, runs_from_bundle, calls_cloud: false }
     }
 
     fn bundled_images(&self, site: &Site) -> Vec<String> {

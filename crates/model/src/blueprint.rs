@@ -6,7 +6,7 @@ use keelyard_spec::{Pool, PortRange, Provider, Report, Spans, Spec};
 
 use crate::catalog::{self, Addressing, Component, Entry, PodNetwork};
 use crate::ledger::{self, Claim};
-use crate::{Flow, Listener, Object, PoolPlan, checks, flows, pools, ports};
+use crate::{Flow, Listener, Object, PoolPlan, checks, cloud, flows, pools, ports};
 
 /// The objects of each add-on that has a manifest or a chart, by the add-on's name.
 pub type UserObjects = BTreeMap<String, Vec<Object>>;
@@ -64,10 +64,20 @@ impl Blueprint {
             claims: Vec::new(),
             warnings: Report::new(),
         };
+        blueprint.place_users_workloads();
         blueprint.flows = flows::derive(&blueprint);
         checks::run(&blueprint, spans, &mut report);
+        cloud::check(&blueprint, spans, &mut report);
         blueprint.claims = ledger::build(&blueprint, &mut report);
         if report.has_errors() { Err(report) } else { Ok(Self { warnings: report, ..blueprint }) }
+    }
+
+    fn place_users_workloads(&mut self) {
+        let mut all = std::mem::take(&mut self.user_objects);
+        for addon in self.spec.addons.iter().filter(|addon| addon.needs_cloud_credentials) {
+            all.get_mut(&addon.name).into_iter().flatten().for_each(|object| self.move_to_credentials(object));
+        }
+        self.user_objects = all;
     }
 
     pub fn spec(&self) -> &Spec {
@@ -89,7 +99,13 @@ impl Blueprint {
 
     /// Every component of keelyard's own that the spec implies or names.
     pub fn components(&self) -> impl Iterator<Item = &'static Component> {
-        catalog::SYSTEM.iter().chain(self.entries(self.network()).flat_map(|entry| entry.components))
+        let join = self.spec.provider.kind().has_groups().then_some(catalog::JOIN_SERVICE);
+        catalog::SYSTEM.iter().chain(join).chain(self.entries(self.network()).flat_map(|entry| entry.components))
+    }
+
+    /// Whether the spec names this built-in add-on.
+    pub fn has_addon(&self, name: &str) -> bool {
+        self.named_addons().any(|named| named == name)
     }
 
     /// The host-port ledger.
@@ -148,7 +164,8 @@ impl Blueprint {
     pub(crate) fn entries(&self, network: Option<&'static PodNetwork>) -> impl Iterator<Item = &'static Entry> {
         let chosen = self.named_addons().filter_map(|name| catalog::OPTIONAL.iter().find(|entry| entry.name == name));
         let implied = [Some(catalog::KUBE_PROXY), network.map(|network| &network.entry), Some(catalog::DNS)];
-        implied.into_iter().flatten().chain(chosen.copied())
+        let of_provider = catalog::of_provider(self.spec.provider.kind());
+        implied.into_iter().flatten().chain(of_provider.iter().chain(chosen).copied())
     }
 
     fn named_addons(&self) -> impl Iterator<Item = &str> {

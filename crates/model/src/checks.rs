@@ -34,7 +34,9 @@ fn addon_names(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
     let optional: Vec<&str> = catalog::OPTIONAL.iter().map(|entry| entry.name).collect();
     let networks =
         [blueprint.network(), blueprint.running_network()].into_iter().flatten().map(|network| &network.entry);
-    let implied: Vec<&str> = networks.chain([catalog::KUBE_PROXY, catalog::DNS]).map(|entry| entry.name).collect();
+    let of_provider = catalog::of_provider(blueprint.spec().provider.kind()).iter().copied();
+    let implied = networks.chain([catalog::KUBE_PROXY, catalog::DNS]).chain(of_provider);
+    let implied: Vec<&str> = implied.map(|entry| entry.name).collect();
     for (index, addon) in blueprint.spec().addons.iter().enumerate() {
         let name = addon.name.as_str();
         let (message, fix) = if implied.contains(&name) {

@@ -36,15 +36,6 @@ pub struct FirewallRow {
     pub reason: String,
 }
 
-/// Something that asks for cloud credentials.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct CredentialRow {
-    pub owner: String,
-    pub permissions: Vec<String>,
-    /// How its pods get them.
-    pub route: String,
-}
-
 impl Blueprint {
     /// The ledger, by pool and then by port.
     pub fn explain_ports(&self) -> Vec<PortRow> {
@@ -101,20 +92,5 @@ impl Blueprint {
             text += &format!("  n{from} -->|\"{}\"| n{to}\n", traffic.join("<br>"));
         }
         text
-    }
-
-    /// Everything that asks for cloud credentials. Empty when nothing does.
-    pub fn explain_credentials(&self) -> Vec<CredentialRow> {
-        let route = format!("none: provider {} hands out no credentials", self.spec().provider.kind());
-        let own = self.components().filter(|component| !component.cloud_permissions.is_empty());
-        let own = own.map(|component| (component.name, component.cloud_permissions));
-        let users = self.spec().addons.iter().filter(|addon| addon.needs_cloud_credentials);
-        let rows =
-            own.chain(users.map(|addon| (addon.name.as_str(), &[][..]))).map(|(owner, permissions)| CredentialRow {
-                owner: owner.to_owned(),
-                permissions: permissions.iter().map(|permission| (*permission).to_owned()).collect(),
-                route: route.clone(),
-            });
-        rows.collect()
     }
 }

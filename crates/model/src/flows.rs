@@ -99,7 +99,7 @@ pub(crate) fn derive(blueprint: &Blueprint) -> Vec<Flow> {
         list.add(Sender::Nodes(Nodes::All), Nodes::All, None, None, "firewall.allowAllInClusterTraffic".to_owned());
     }
     for component in blueprint.components() {
-        list.add_component(component, &firewall.api_access);
+        list.add_component(component, blueprint.placement(component), &firewall.api_access);
     }
     for protocol in [Protocol::Tcp, Protocol::Udp] {
         let mut open = |from, reason: &str| {
@@ -184,16 +184,16 @@ impl List {
         }
     }
 
-    fn add_component(&mut self, component: &Component, api_access: &[Ipv4Net]) {
+    fn add_component(&mut self, component: &Component, placement: Placement, api_access: &[Ipv4Net]) {
         let name = component.name;
         let control_plane = Nodes::Role(Role::ControlPlane);
-        let home = if component.placement == Placement::ControlPlane { control_plane.clone() } else { Nodes::All };
+        let home = if placement == Placement::ControlPlane { control_plane.clone() } else { Nodes::All };
         for call in component.calls {
             let (ports, reason) = (call.port.map(PortRange::single), format!("{name}: {}", call.purpose));
             self.add(Sender::Nodes(home.clone()), Nodes::All, Some(call.protocol), ports, reason);
         }
         // A pod's own ports are reached through the pod network's tunnel.
-        if component.placement == Placement::PodNetwork {
+        if placement == Placement::PodNetwork {
             return;
         }
         for listener in component.listeners {

@@ -24,11 +24,12 @@ pub mod user_data;
 
 pub use addon::{Addon, ReleaseFile};
 pub use blueprint::{Blueprint, Options, UserObjects};
-pub use explain::{CredentialRow, FirewallRow, PortRow};
+pub use cloud::explain::CredentialRow;
+pub use explain::{FirewallRow, PortRow};
 pub use flows::{Flow, Nodes, Sender};
 pub use ledger::Claim;
 pub use listener::{Bind, Client, Listener};
-pub use object::{Object, Origin};
+pub use object::{GENERATED_ANNOTATION, Object, Origin};
 pub use pools::{CONTROL_PLANE_LABEL, POOL_LABEL, PoolPlan};
 pub use reach::{BadQuestion, Verdict, parse_port};
 pub use site::{Guest, Site, SiteNode};

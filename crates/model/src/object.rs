@@ -5,6 +5,9 @@ use std::fmt;
 use keelyard_spec::{Finding, SourceFile, Span};
 use serde_json::Value;
 
+/// Lists the fields of an object that differ on each run, as a JSON array of JSON pointers. The first values are kept.
+pub const GENERATED_ANNOTATION: &str = "keelyard.io/generated";
+
 #[derive(Clone, PartialEq)]
 pub struct Object {
     pub value: Value,
@@ -70,6 +73,12 @@ impl Object {
     /// The `metadata` and `spec` of the pods that this object makes, if it is one of Kubernetes' own workloads.
     pub fn pod_template(&self) -> Option<&Value> {
         Some(self.pod_template_path()?.iter().fold(&self.value, |value, key| &value[key]))
+    }
+
+    /// The `spec` of its pods.
+    pub(crate) fn pod_mut(&mut self) -> Option<&mut Value> {
+        let mut path = self.pod_template_path()?.iter().chain(&["spec"]);
+        path.try_fold(&mut self.value, |value, key| value.get_mut(*key)).filter(|pod| pod.is_object())
     }
 
     pub(crate) fn pod_template_path(&self) -> Option<&'static [&'static str]> {

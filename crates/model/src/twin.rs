@@ -4,6 +4,8 @@ use keelyard_spec::{
     Arch, Cni, LocalProvider, Mirrors, Os, Pool, Provider, Role, Schedule, Source, Spec, Version, release,
 };
 
+use crate::catalog;
+
 /// A local spec that behaves like another.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Twin {
@@ -59,6 +61,14 @@ pub fn twin(original: &Spec) -> Twin {
             format!("pool {name}: {} on {} runs as {} on {}", real.os, real.arch, small.os, small.arch),
         );
     }
+
+    // Their objects are for the original's provider, so they are tried from its blueprint.
+    let calls_cloud = |name: &str| catalog::OPTIONAL.iter().any(|entry| entry.name == name && entry.rights.is_some());
+    spec.addons.retain(|addon| !(addon.is_builtin() && calls_cloud(&addon.name)));
+    note(
+        original.provider.kind().is_cloud(),
+        "no pod has cloud credentials, and no controller of the cloud runs".to_owned(),
+    );
 
     let cni = spec.network.cni;
     note(

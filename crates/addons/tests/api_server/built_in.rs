@@ -1,13 +1,18 @@
 use keelyard_addons::Addon;
 use keelyard_model::{Blueprint, Site, UserObjects};
 use keelyard_spec::{Context, SourceFile};
+use serde_json::Value;
 
-use crate::LONG;
 use crate::server::Server;
+use crate::{LONG, core};
 
-/// Calico's release files are its makers', and need a download, so only keelyard's own objects are taken.
 fn built_in(cni: &str) -> Vec<Addon> {
-    let text = format!("{{name: demo, network: {{cni: {cni}}}, addons: [{{name: metrics-server}}]}}");
+    of_spec(&format!("network: {{cni: {cni}}}, addons: [metrics-server]"))
+}
+
+/// Release files are their makers', and need a download, so only keelyard's own objects are taken.
+fn of_spec(fields: &str) -> Vec<Addon> {
+    let text = format!("{{name: demo, {fields}}}");
     let parsed =
         keelyard_spec::parse(&SourceFile::new("spec", text), &Context::new("/srv", "/home/ada"), None).unwrap();
     let blueprint = Blueprint::new(&parsed.spec, &parsed.spans, UserObjects::new()).unwrap();
@@ -42,4 +47,35 @@ async fn built_in_add_ons_converge_in_one_apply() {
     let last = built_in("cilium");
     server.manager.prune(&last, LONG).await.unwrap();
     assert_eq!(server.manager.plan(&last).await.unwrap().changes, []);
+}
+
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn every_clouds_add_ons_converge_and_their_pods_are_admitted() {
+    let aws = |irsa| {
+        format!(
+            "provider: {{aws: {{region: eu-west-1, zones: [eu-west-1a], irsa: {irsa}}}}}, cloudLabels: {{team: a}}, \
+             addons: [cluster-autoscaler, aws-load-balancer-controller, node-termination-handler]"
+        )
+    };
+    let gce = "provider: {gce: {project: p, region: us-east1, zones: [us-east1-b]}}, addons: [cluster-autoscaler]";
+    let openstack = "provider: openstack, pools: [{name: c, role: control-plane, machineType: m, image: i}]";
+    let server = Server::start().await;
+    // On one server, so that IRSA is switched on and off again on objects that exist.
+    for provider in [&aws(false), &aws(true), &aws(false), gce, openstack] {
+        let addons = of_spec(&format!("{provider}, firewall: {{sshAccess: [198.51.100.0/24]}}"));
+        assert_ne!(server.manager.apply(&addons, LONG).await.unwrap(), []);
+        server.manager.prune(&addons, LONG).await.unwrap();
+        assert_eq!(server.manager.plan(&addons).await.unwrap().changes, [], "{provider}");
+
+        let workloads =
+            addons.iter().flat_map(|addon| &addon.objects).filter(|one| one["spec"]["template"].is_object());
+        let pod = |workload: &Value| {
+            let mut pod = core("Pod", "kube-system", workload["metadata"]["name"].as_str().unwrap());
+            pod["spec"] = workload["spec"]["template"]["spec"].clone();
+            pod
+        };
+        let pods = Addon { name: "pods".to_owned(), objects: workloads.map(pod).collect() };
+        assert_eq!(server.manager.dry_run(&pods).await.unwrap().accepted, pods.objects.len());
+    }
 }

@@ -68,6 +68,13 @@ fn credentials(blueprint: &Blueprint, output: Output) -> Result<()> {
     if rows.is_empty() {
         return terminal::print_line("No pod asks for cloud credentials.");
     }
-    let rows = rows.into_iter().map(|row| [row.owner, row.permissions.join(", "), row.route]);
-    terminal::print_line(Table::new(["owner", "permissions", "route"], rows))
+    let mut text = String::new();
+    for row in rows {
+        text += &format!("{}\n  route: {}\n", row.owner, row.route);
+        for some in row.permissions.chunks(3) {
+            text += &format!("  may:   {}\n", some.join(", "));
+        }
+        text += "\n";
+    }
+    terminal::print_line((text + &blueprint.credential_notes().join("\n")).trim_end())
 }

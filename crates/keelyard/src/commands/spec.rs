@@ -36,12 +36,6 @@ pub async fn check(common: &Common) -> Result<()> {
 /// Loads a spec of any provider, and says what the result must leave out.
 pub async fn describe(common: &Common) -> Result<Loaded> {
     let loaded = Target::of(common).await?.load(Purpose::Describe).await?;
-    let provider = loaded.blueprint.spec().provider.kind();
-    if !provider.is_built() {
-        terminal::warning(format_args!(
-            "the provider `{provider}` is not built yet, so its own components are left out"
-        ));
-    }
     for addon in loaded.blueprint.not_built() {
         terminal::warning(format_args!("the add-on `{addon}` is not built yet, and is left out"));
     }

@@ -37,7 +37,8 @@ fn a_clouds_spec_can_be_described_but_not_built() {
         for command in ["check", "plan", "apply --yes"] {
             sandbox.refuses(command, &[&format!("`{provider}` is not built yet")]);
         }
-        sandbox.run("explain firewall").exits(0).prints(&["6443"]).says(&["left out"]);
+        sandbox.run("explain firewall").exits(0).prints(&["6443"]);
+        sandbox.run("explain credentials").exits(0).prints(&["cloud-controller-manager", "hostNetwork", "policies"]);
     }
 }
 

@@ -1,11 +1,14 @@
 //! The blueprint's add-ons, as far as the run's phases include them.
 
 use anyhow::Result;
+use jiff::Timestamp;
 use keelyard_addons::{self as addons, Addon, Manager};
 use keelyard_engine::{Action, Change, FieldChange};
 use keelyard_kube::Api;
 use keelyard_model::Site;
+use keelyard_model::cloud::{self, secret};
 use keelyard_node::phases as phase;
+use keelyard_pki::{Authority, CA_LIFETIME, Profile};
 
 use super::Goal;
 use super::run::Run;
@@ -14,11 +17,17 @@ use crate::bundles;
 impl Goal<'_> {
     pub async fn addons(&self, site: &Site) -> Result<Vec<Addon>> {
         let mut ready = Vec::new();
-        for addon in self.blueprint.addons(site) {
+        let mut site = site.clone();
+        if self.blueprint.has_addon(cloud::LOAD_BALANCER_CONTROLLER) {
+            site.cloud.secrets.extend(webhook_secrets()?);
+        }
+        for addon in self.blueprint.addons(&site) {
             let phase = match addon.name.as_str() {
+                _ if addon.calls_cloud => phase::CLOUD_ADDONS,
                 name if self.blueprint.spec().addons.iter().any(|listed| listed.name == name) => phase::LISTED_ADDONS,
                 "kube-proxy" => phase::KUBE_PROXY,
                 "coredns" => phase::COREDNS,
+                cloud::METADATA_PROXY => phase::METADATA_PROXY,
                 _ => phase::CNI,
             };
             if self.phases.has(phase) {
@@ -33,6 +42,16 @@ impl Goal<'_> {
     fn may_prune(&self) -> bool {
         self.phases.covers(&[phase::ADDONS])
     }
+}
+
+/// The cluster keeps the first that it gets. Its CA signs nothing else, so it may last as long as a cluster's CA.
+fn webhook_secrets() -> Result<[(String, String); 3]> {
+    let (name, now) = (format!("{}.kube-system.svc", cloud::LOAD_BALANCER_CONTROLLER), Timestamp::now());
+    let ca = Authority::generate(cloud::LOAD_BALANCER_CONTROLLER, now)?;
+    let pair =
+        ca.issue(&Profile { lifetime: CA_LIFETIME, ..Profile::server(&name, vec![name.clone()], Vec::new()) }, now)?;
+    let pems = [(secret::WEBHOOK_CA, ca.cert), (secret::WEBHOOK_CERT, pair.cert), (secret::WEBHOOK_KEY, pair.key)];
+    Ok(pems.map(|(key, pem)| (key.to_owned(), pem)))
 }
 
 impl Run<'_> {

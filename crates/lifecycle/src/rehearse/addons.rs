@@ -3,19 +3,21 @@
 use anyhow::Result;
 use keelyard_addons::{Addon, Manager};
 use keelyard_kube::Api;
-use keelyard_model::Site;
+use keelyard_model::{Blueprint, Site};
 
 use super::{Check, Verdict};
 use crate::bundles;
 use crate::converge::Goal;
 
-pub async fn try_all(goal: &Goal<'_>, api: &Api, site: &Site, pods_work: bool) -> Vec<Check> {
+/// `original` is the blueprint that the twin stands for, which alone has the cloud's add-ons.
+pub async fn try_all(goal: &Goal<'_>, original: &Blueprint, api: &Api, site: &Site, pods_work: bool) -> Vec<Check> {
     let (blueprint, manager) = (goal.blueprint, Manager::new(api.clone()));
     let is_listed =
         |addon: &keelyard_model::Addon| blueprint.spec().addons.iter().any(|listed| listed.name == addon.name);
     let listed = blueprint.addons(site).into_iter().filter(is_listed);
+    let clouds = original.addons(&Site::placeholder(original.spec())).into_iter().filter(|addon| addon.calls_cloud);
     let mut checks = Vec::new();
-    for model in blueprint.replaced_cni(site).into_iter().chain(listed) {
+    for model in blueprint.replaced_cni(site).into_iter().chain(clouds).chain(listed) {
         let name = format!("add-on {}", model.name);
         goal.tools.step(format!("trying {name}"));
         let Ok(files) = bundles::release_files(goal.tools, blueprint, model.release_files).await else {

@@ -98,7 +98,7 @@ pub async fn rehearse_without(
         timeline: &timeline,
         passes_over_unreachable: false,
     };
-    let checks = perform(goal, &expected).await;
+    let checks = perform(goal, &expected, &loaded.blueprint).await;
     if !keep {
         remove_twin().await?;
         state.remove::<crate::keys::BackupKey>().await?;
@@ -108,7 +108,7 @@ pub async fn rehearse_without(
     Ok(Rehearsal { twin: name.clone(), passed, notes: twin.notes, checks })
 }
 
-async fn perform(goal: Goal<'_>, expected: &Blueprint) -> Result<Vec<Check>> {
+async fn perform(goal: Goal<'_>, expected: &Blueprint, original: &Blueprint) -> Result<Vec<Check>> {
     // DNS comes later, since over a broken pod network it would only time out, and name no flow.
     let without_dns = Goal { phases: goal.phases.without(&[phases::COREDNS]), ..goal.clone() };
     let first = Draft::look(without_dns, Record { rehearsal: true, ..Record::new(expected.spec())? }).await?;
@@ -131,6 +131,6 @@ async fn perform(goal: Goal<'_>, expected: &Blueprint) -> Result<Vec<Check>> {
         true => Check::of("DNS", run.finish().await.map(|_| "answers on every node".to_owned())),
         false => Check::new("DNS", Verdict::NotRun, "it needs pod traffic"),
     });
-    checks.extend(addons::try_all(&goal, &api, &site, pods_work).await);
+    checks.extend(addons::try_all(&goal, original, &api, &site, pods_work).await);
     Ok(checks)
 }

@@ -1,5 +1,6 @@
 //! The pieces that keelyard's own manifests are made of.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use keelyard_spec::Role;
 use serde_json::{Value, json};
 
@@ -37,6 +38,11 @@ pub fn config_map(name: &str, data: Value) -> Value {
     object("v1", "ConfigMap", name, json!({"data": data}))
 }
 
+pub fn secret(name: &str, files: &[(&str, String)]) -> Value {
+    let data: Value = files.iter().map(|(file, text)| (*file, BASE64_STANDARD.encode(text))).collect();
+    object("v1", "Secret", name, json!({"data": data}))
+}
+
 pub fn allow(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
     json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
 }
@@ -66,6 +72,15 @@ pub fn account_with(name: &str, rules: &[Value]) -> Vec<Value> {
     vec![service_account(name), cluster_role(&role, rules), cluster_role_binding(&role, &role, name)]
 }
 
+/// Lets a server that runs as this account ask the API who its callers are.
+pub fn delegated_authentication(account: &str) -> [Value; 2] {
+    let reader = "extension-apiserver-authentication-reader";
+    [
+        cluster_role_binding(&format!("keelyard:{account}:auth-delegator"), "system:auth-delegator", account),
+        role_binding(&format!("keelyard:{account}:auth-reader"), reader, account),
+    ]
+}
+
 fn workload(kind: &str, name: &str, app: &str, pod: Value) -> Value {
     let labels = json!({"k8s-app": app});
     let pod = merged(json!({"nodeSelector": {"kubernetes.io/os": "linux"}, "enableServiceLinks": false}), pod);
@@ -90,7 +105,7 @@ pub fn deployment(name: &str, app: &str, pod: Value, spec: Value) -> Value {
     merged(workload("Deployment", name, app, pod), json!({"spec": spec}))
 }
 
-/// Makes a workload's pods roll when the ConfigMap changes.
+/// Makes a workload's pods roll when the ConfigMap or Secret changes.
 pub fn rolled_by(config_map: &Value, workload: Value) -> Value {
     // FNV-1a: it only has to notice a change, and to stay the same from one build to the next.
     let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
@@ -124,6 +139,10 @@ pub fn probe(listener: Listener, path: &str, period: u32, failures: u32) -> Valu
         request["host"] = json!(address);
     }
     json!({"httpGet": request, "periodSeconds": period, "failureThreshold": failures, "timeoutSeconds": 5})
+}
+
+pub fn https_probe(listener: Listener, path: &str, period: u32, failures: u32) -> Value {
+    merged(probe(listener, path, period, failures), json!({"httpGet": {"scheme": "HTTPS"}}))
 }
 
 pub fn host_path(name: &str, path: &str, kind: &str) -> Value {

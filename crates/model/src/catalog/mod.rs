@@ -1,20 +1,30 @@
 //! The one list of components. Ports, flows, firewalls and manifests are all derived from it.
 
+mod autoscaler;
 mod builtin;
 mod calico;
 mod cilium;
+mod cloud_controller;
+mod cloud_kit;
 mod coredns;
+mod csi;
 mod flannel;
 mod kit;
 mod kube_proxy;
+mod load_balancer_controller;
+mod metadata_proxy;
 mod metrics_server;
 mod system;
+mod termination_handler;
 
-use keelyard_spec::{Cni, Protocol, Spec};
+use keelyard_spec::{Cni, Protocol, ProviderKind, Spec};
 use serde_json::Value;
 
+use crate::cloud::{Names, Rights};
 use crate::{Blueprint, Listener, ReleaseFile, Site};
 
+pub(crate) use kit::{NAMESPACE, control_plane_tolerations, merged};
+pub(crate) use system::JOIN_SERVICE;
 pub use system::SYSTEM;
 
 pub(crate) const KUBE_PROXY: &Entry = &kube_proxy::ENTRY;
@@ -22,11 +32,21 @@ pub(crate) const DNS: &Entry = &coredns::ENTRY;
 pub(crate) const BUILTIN: &PodNetwork = &builtin::NETWORK;
 
 /// The add-ons that a spec chooses by name.
-pub(crate) const OPTIONAL: &[&Entry] = &[&metrics_server::ENTRY];
+pub(crate) const OPTIONAL: &[&Entry] =
+    &[&metrics_server::ENTRY, &autoscaler::ENTRY, &load_balancer_controller::ENTRY, &termination_handler::ENTRY];
 
 /// Names that a spec may hold, but that this keelyard cannot install.
-pub const NOT_BUILT: &[&str] =
-    &["monitoring", "cluster-autoscaler", "aws-load-balancer-controller", "node-termination-handler"];
+pub const NOT_BUILT: &[&str] = &["monitoring"];
+
+/// The add-ons that every cluster of a provider has.
+pub(crate) fn of_provider(provider: ProviderKind) -> &'static [&'static Entry] {
+    match provider {
+        ProviderKind::Local | ProviderKind::Hosts => &[],
+        ProviderKind::Aws => &[&cloud_controller::aws::ENTRY, &csi::ebs::ENTRY],
+        ProviderKind::Gce => &[&cloud_controller::gce::ENTRY, &csi::pd::ENTRY, &metadata_proxy::ENTRY],
+        ProviderKind::Openstack => &[&cloud_controller::openstack::ENTRY, &csi::cinder::ENTRY],
+    }
+}
 
 pub(crate) fn pod_network(cni: Cni) -> Option<&'static PodNetwork> {
     match cni {
@@ -46,14 +66,12 @@ pub struct Component {
     pub listeners: &'static [Listener],
     /// What it must reach on every node, beyond what that listener's own `clients` allow.
     pub calls: &'static [Call],
-    /// What it does through the cloud's API.
-    pub cloud_permissions: &'static [&'static str],
     pub metrics: Option<Metrics>,
 }
 
 impl Component {
     pub(crate) const fn new(name: &'static str, placement: Placement, listeners: &'static [Listener]) -> Self {
-        Self { name, placement, listeners, calls: &[], cloud_permissions: &[], metrics: None }
+        Self { name, placement, listeners, calls: &[], metrics: None }
     }
 
     pub(crate) const fn calling(self, calls: &'static [Call]) -> Self {
@@ -74,6 +92,8 @@ pub enum Placement {
     ControlPlane,
     /// In a pod with an address of its own, on any node. It takes no host port.
     PodNetwork,
+    /// Wherever it gets cloud credentials: see [`Blueprint::placement`].
+    WithCredentials,
 }
 
 /// Traffic that a component sends to every node.
@@ -108,6 +128,8 @@ pub(crate) struct Entry {
     pub hidden_images: &'static [&'static str],
     /// Why a spec cannot have this add-on, if it cannot.
     pub unfit: fn(&Spec) -> Option<Unfit>,
+    /// Set if it calls the cloud's API. Its Deployments do that, as the service account of the add-on's name.
+    pub rights: Option<fn(&Spec, Names) -> Vec<Rights>>,
 }
 
 impl Entry {
@@ -116,7 +138,7 @@ impl Entry {
         components: &'static [Component],
         objects: fn(&Blueprint, &Site) -> Vec<Value>,
     ) -> Self {
-        Self { name, components, objects, release_files: &[], hidden_images: &[], unfit: |_| None }
+        Self { name, components, objects, release_files: &[], hidden_images: &[], unfit: |_| None, rights: None }
     }
 }
 
@@ -124,6 +146,14 @@ pub(crate) struct Unfit {
     pub cause: &'static str,
     pub field: &'static str,
     pub fix: &'static str,
+}
+
+fn only_on_aws(spec: &Spec) -> Option<Unfit> {
+    (spec.provider.kind() != ProviderKind::Aws).then_some(Unfit {
+        cause: "it works only on aws",
+        field: "provider",
+        fix: "drop the add-on",
+    })
 }
 
 /// A CNI, and what the firewall must know to tell its pods apart.

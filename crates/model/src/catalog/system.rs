@@ -3,7 +3,7 @@
 use super::Component;
 use super::Placement::{ControlPlane, EveryNode};
 use crate::ports::{
-    API_PROXY, API_PROXY_OWN, API_SERVER, CONTROLLER_MANAGER, ETCD_CLIENT, ETCD_METRICS, ETCD_PEER, KUBELET,
+    API_PROXY, API_PROXY_OWN, API_SERVER, CONTROLLER_MANAGER, ETCD_CLIENT, ETCD_METRICS, ETCD_PEER, JOIN, KUBELET,
     KUBELET_HEALTH, SCHEDULER,
 };
 
@@ -18,3 +18,6 @@ pub const SYSTEM: &[Component] = &[
     Component::new("api-proxy", EveryNode, &[API_PROXY]),
     Component::new("api-proxy", ControlPlane, &[API_PROXY_OWN]),
 ];
+
+/// On clouds whose workers are in scaling groups.
+pub const JOIN_SERVICE: &Component = &Component::new("join-service", ControlPlane, &[JOIN]);

@@ -1,10 +1,24 @@
 //! The names and facts on which a cloud's resources, its add-ons and the join service must agree.
 
+mod checks;
+mod credentials;
+pub(crate) mod explain;
+mod grants;
+pub(crate) mod iam;
+mod scaling;
+
 use std::collections::BTreeMap;
 use std::fmt;
 
 use keelyard_spec::{Role, Spec};
 use serde::{Deserialize, Serialize};
+
+pub(crate) use self::checks::run as check;
+pub use self::credentials::{DEFAULT_ISSUER, issuers};
+pub use self::grants::{Grant, Holder, Rights, gcs_condition};
+pub(crate) use self::grants::{compute_permissions, user_grant_name};
+pub(crate) use self::scaling::discovery_tag;
+pub use self::scaling::{autoscaler_env, autoscaler_tags, zone_share};
 
 /// The keys of [`CloudSite::facts`].
 pub mod fact {
@@ -12,13 +26,50 @@ pub mod fact {
     pub const ACCOUNT: &str = "account";
     /// The id of the VPC or network; on GCE, its name.
     pub const NETWORK: &str = "network";
-    /// OpenStack: the subnet's id; GCE: its name.
+    /// The id of a subnet that the nodes are in; on GCE, its name.
     pub const SUBNET: &str = "subnet";
     /// The id of the security group that the cloud's controllers may edit.
     pub const CONTROLLERS_GROUP: &str = "controllersGroup";
     /// AWS: the URL of the termination handler's queue.
     pub const QUEUE: &str = "queue";
+    /// OpenStack: Keystone's URL.
+    pub const AUTH_URL: &str = "authURL";
+    /// OpenStack: the region, if one was chosen.
+    pub const REGION: &str = "region";
+    /// OpenStack: which of the catalog's endpoints to use, such as `public`.
+    pub const INTERFACE: &str = "interface";
+    /// OpenStack: the private CA of its endpoints as PEM, if they have one.
+    pub const CA: &str = "ca";
+    /// OpenStack: the id of the network that floating addresses come from, if there is one.
+    pub const EXTERNAL_NETWORK: &str = "externalNetwork";
+    /// OpenStack: `true` if it has Octavia.
+    pub const LOAD_BALANCERS: &str = "loadBalancers";
+    /// OpenStack: `false` if it lacks Cinder.
+    pub const VOLUMES: &str = "volumes";
 }
+
+/// The keys of [`CloudSite::secrets`].
+pub mod secret {
+    /// OpenStack: the add-ons' application credential.
+    pub const CREDENTIAL_ID: &str = "credentialID";
+    pub const CREDENTIAL_SECRET: &str = "credentialSecret";
+    /// The load balancer controller's serving certificate, its key and its CA, as PEM.
+    pub const WEBHOOK_CERT: &str = "webhookCert";
+    pub const WEBHOOK_KEY: &str = "webhookKey";
+    pub const WEBHOOK_CA: &str = "webhookCA";
+}
+
+pub const AUTOSCALER: &str = "cluster-autoscaler";
+pub const LOAD_BALANCER_CONTROLLER: &str = "aws-load-balancer-controller";
+pub const TERMINATION_HANDLER: &str = "node-termination-handler";
+pub const METADATA_PROXY: &str = "metadata-proxy";
+
+/// Has the value `true` on nodes that conceal their metadata.
+pub const METADATA_PROXY_LABEL: &str = "cloud.google.com/metadata-proxy-ready";
+/// The key of the taint that a new Node has until the cloud's controller has seen it.
+pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+/// The audience of the tokens that pods trade for a role under IRSA.
+pub const STS_AUDIENCE: &str = "sts.amazonaws.com";
 
 /// The tag that holds the cluster's id. On GCE, where a label has no dot or slash, [`GCE_CLUSTER_LABEL`].
 pub const CLUSTER_TAG: &str = "keelyard.io/cluster";
@@ -45,6 +96,11 @@ impl CloudSite {
     /// A fact, or a placeholder for one that is not known yet.
     pub fn fact(&self, key: &str) -> String {
         self.facts.get(key).cloned().unwrap_or_else(|| format!("{key}-placeholder"))
+    }
+
+    /// As [`Self::fact`], for a secret.
+    pub fn secret(&self, key: &str) -> String {
+        self.secrets.get(key).cloned().unwrap_or_else(|| format!("{key}-placeholder"))
     }
 }
 
@@ -91,7 +147,17 @@ impl<'a> Names<'a> {
         self.of("", 40)
     }
 
-    /// A pool's scaling group. GCE has one for each region, and leaves a base name 58 characters.
+    /// AWS: the key of the tag by which the controllers know what is the cluster's.
+    pub fn controllers_tag(&self) -> String {
+        format!("kubernetes.io/cluster/{}", self.for_controllers())
+    }
+
+    /// AWS: the termination handler's queue.
+    pub fn queue(&self) -> String {
+        self.of("termination", 80)
+    }
+
+    /// A pool's scaling group. GCE has one in each zone, and leaves a base name 58 characters.
     pub fn group(&self, pool: &str) -> String {
         self.of(pool, 58)
     }

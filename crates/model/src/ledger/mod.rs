@@ -114,9 +114,9 @@ impl<'a> Ledger<'a> {
             self.add(Entry { claim, nodes: nodes.clone(), workload: None });
         };
         for component in blueprint.components() {
-            let nodes = match component.placement {
+            let nodes = match blueprint.placement(component) {
                 Placement::EveryNode => &everywhere,
-                Placement::ControlPlane => &control_plane,
+                Placement::ControlPlane | Placement::WithCredentials => &control_plane,
                 Placement::PodNetwork => continue,
             };
             for listener in component.listeners {

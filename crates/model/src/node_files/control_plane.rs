@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::paths::{self, pki};
 use super::static_pod::Probe;
 use super::{Component, NodeSettings, StaticPod};
+use crate::cloud::DEFAULT_ISSUER;
 use crate::{Listener, ports};
 
 /// Who did what, without bodies, so that no Secret or token reaches the log.
@@ -63,13 +64,18 @@ pub fn api_server(node: &NodeSettings) -> StaticPod {
         .input("kubelet-certificate-authority", paths::CA)
         .input("kubelet-client-certificate", pki("apiserver-kubelet-client.crt"))
         .input("kubelet-client-key", pki("apiserver-kubelet-client.key"))
-        .flag("service-account-issuer", "https://kubernetes.default.svc.cluster.local")
+        .flag("service-account-issuer", DEFAULT_ISSUER)
         .input("service-account-key-file", pki("sa.pub"))
         .input("service-account-signing-key-file", pki("sa.key"))
         // Long enough for every node's proxy and the `kubernetes` Service to turn away from a server that stops.
         .flag("shutdown-delay-duration", "2s")
         .flag("shutdown-send-retry-after", true)
         .flag("shutdown-watch-termination-grace-period", "2s");
+    if let Some(cloud) = node.cloud.as_ref().filter(|cloud| !cloud.issuers.is_empty()) {
+        pod.flags.insert("service-account-issuer".to_owned(), cloud.issuers.clone());
+        // By default it is the first issuer, and a change of that would void every pod's token.
+        pod.flag("api-audiences", DEFAULT_ISSUER);
+    }
     if kubernetes.aggregation {
         pod.input("requestheader-client-ca-file", pki("front-proxy-ca.crt"))
             .input("proxy-client-cert-file", pki("front-proxy-client.crt"))
@@ -124,6 +130,9 @@ pub fn controller_manager(node: &NodeSettings) -> StaticPod {
         // The API server's own fairness rules protect it; the default of 20 only slows every rollout.
         .flag("kube-api-qps", 100)
         .flag("kube-api-burst", 200);
+    if node.cloud.is_some() {
+        pod.flag("cloud-provider", "external");
+    }
     pod.override_with(&node.kubernetes.extra_args.controller_manager);
     with_host_files(pod, node)
 }

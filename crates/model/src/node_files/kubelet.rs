@@ -53,5 +53,8 @@ pub fn kubelet_config(node: &NodeSettings, conditions: &Conditions, cri_socket: 
     config["tlsPrivateKeyFile"] = json!(paths::KUBELET_KEY);
     // keelyard registers the Node, so that it has its pod range, labels and taints from its first moment.
     config["registerNode"] = json!(false);
+    if let Some(cloud) = &node.cloud {
+        config["providerID"] = json!(cloud.provider_id);
+    }
     config
 }

@@ -84,3 +84,22 @@ fn extra_arguments_replace_defaults_and_stay_text() {
     assert!(has(&scheduler(&node), "--vmodule=$$(HOME)"));
     assert!(units::kubelet(&node, &Conditions::default()).contains(r#" "--v=\"$$A %%n\\" "#));
 }
+
+#[test]
+fn on_a_cloud_every_issuer_is_accepted_and_the_audience_stays() {
+    let issuers = vec!["https://first.example".to_owned(), crate::cloud::DEFAULT_ISSUER.to_owned()];
+    let cloud = CloudNode { provider_id: "aws:///eu-west-1a/i-1".into(), issuers, concealed_metadata: None };
+    let (plain, node) = (node(""), NodeSettings { cloud: Some(cloud), ..node("") });
+    let mut flags = api_server(&node).command();
+    flags.retain(|flag| flag.contains("issuer") || flag.contains("audiences"));
+    let expected = [
+        "--api-audiences=https://kubernetes.default.svc.cluster.local",
+        "--service-account-issuer=https://first.example",
+        "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
+    ];
+    assert_eq!(flags, expected);
+    let conditions = Conditions::default();
+    assert_eq!(kubelet_config(&node, &conditions, "unix:///s", "/r")["providerID"], "aws:///eu-west-1a/i-1");
+    let is_external = |node| units::kubelet(node, &conditions).contains("--cloud-provider=external");
+    assert!(is_external(&node) && !is_external(&plain));
+}

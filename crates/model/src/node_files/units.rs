@@ -21,6 +21,7 @@ pub fn kubelet(node: &NodeSettings, conditions: &Conditions) -> String {
         format!("--hostname-override={}", node.name),
         format!("--node-ip={}", node.address),
     ];
+    flags.extend(node.cloud.as_ref().map(|_| "--cloud-provider=external".to_owned()));
     flags.extend(node.kubernetes.extra_args.kubelet.to_args());
     let flags: Vec<_> = flags.iter().map(|flag| quoted(flag)).collect();
     // No pod starts without these rules, not even after a reboot.

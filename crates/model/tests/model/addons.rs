@@ -5,14 +5,14 @@ use serde_json::{Value, json};
 use crate::support::{blueprint, build};
 use crate::{accepted, assert_holds, assert_refused, on_host};
 
-fn addons(spec: &str, change: impl Fn(&mut Site)) -> Vec<Addon> {
+pub fn addons(spec: &str, change: impl Fn(&mut Site)) -> Vec<Addon> {
     let blueprint = blueprint(spec);
     let mut site = Site::placeholder(blueprint.spec());
     change(&mut site);
     blueprint.addons(&site)
 }
 
-fn find(addons: &[Addon], kind: &str, name: &str) -> Value {
+pub fn find(addons: &[Addon], kind: &str, name: &str) -> Value {
     let mut objects = addons.iter().flat_map(|addon| &addon.objects);
     objects.find(|object| (object.kind(), object.name()) == (kind, name)).unwrap().value.clone()
 }

@@ -1,7 +1,9 @@
 #![allow(clippy::unwrap_used)]
 
 mod addons;
+mod clouds;
 mod flows;
+mod grants;
 mod ledger;
 mod manifests;
 mod property;
@@ -15,6 +17,14 @@ use serde_json::{Value, json};
 
 const AWS: &str =
     "provider: {aws: {region: eu-west-1, zones: [eu-west-1a]}}\nfirewall: {sshAccess: [198.51.100.0/24]}\n";
+
+const IRSA: &str = "provider: {aws: {region: eu-west-1, zones: [eu-west-1a], irsa: true}}\n\
+                    firewall: {sshAccess: [198.51.100.0/24]}\n";
+const GCE: &str = "provider: {gce: {project: p, region: us-east1, zones: [us-east1-b, us-east1-c]}}\n\
+                   firewall: {sshAccess: [198.51.100.0/24]}\n";
+const OPENSTACK: &str = "provider: openstack\nfirewall: {sshAccess: [198.51.100.0/24]}\n\
+                         pools: [{name: control, role: control-plane, machineType: m, image: i}]\n";
+const EVERY_AWS_ADDON: &str = "addons: [cluster-autoscaler, aws-load-balancer-controller, node-termination-handler]\n";
 
 /// A workload in YAML. `spec`, `pod` and `container` are more fields of each, in flow style.
 fn workload(kind: &str, name: &str, spec: &str, pod: &str, container: &str) -> String {

@@ -86,7 +86,9 @@ phases! {
     KUBE_PROXY = "addons/kube-proxy": "kube-proxy",
     CNI = "addons/cni": "The pod network",
     COREDNS = "addons/coredns": "Cluster DNS",
-    LISTED_ADDONS = "addons/listed": "Those that the spec lists",
+    METADATA_PROXY = "addons/metadata-proxy": "GCE's metadata proxy",
+    CLOUD_ADDONS = "addons/cloud": "Those of keelyard's that call a cloud's API",
+    LISTED_ADDONS = "addons/listed": "The others that the spec lists",
     BACKUPS = "backups": "Schedule backups",
     TIDY = "tidy" Hidden: "Remove programs and images of former versions",
 }

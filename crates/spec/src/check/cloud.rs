@@ -32,11 +32,13 @@ pub fn check(check: &mut Checker) {
         }
         _ => {}
     }
+    super::credentials::check(check);
     labels(check, "cloudLabels", &spec.cloud_labels);
     for (index, pool) in spec.pools.iter().enumerate() {
         labels(check, &pool_path(index, "cloudLabels"), &pool.cloud_labels);
         scaling(check, index, pool);
         machines(check, index, pool);
+        super::machine_types::check(check, index, pool);
     }
 }
 

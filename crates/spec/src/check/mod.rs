@@ -2,8 +2,10 @@
 
 mod changes;
 mod cloud;
+mod credentials;
 mod gce;
 mod hosts;
+mod machine_types;
 mod network;
 mod pools;
 mod settings;

@@ -150,8 +150,10 @@ fn addon(field: &Field) -> Addon {
         let manifest = fields.get("manifest").path();
         let chart = fields.get("helm");
         let helm = chart.node().map(|_| helm(&chart, &name));
-        let needs_cloud_credentials = fields.get("needsCloudCredentials").switch().unwrap_or(false);
-        Addon { name, manifest, helm, needs_cloud_credentials }
+        let needs = fields.get("needsCloudCredentials").switch();
+        let cloud_permissions = fields.get("cloudPermissions").list(|item| item.text()).unwrap_or_default();
+        let needs_cloud_credentials = needs.unwrap_or(!cloud_permissions.is_empty());
+        Addon { name, manifest, helm, needs_cloud_credentials, cloud_permissions }
     })
 }
 

@@ -98,6 +98,11 @@ impl ProviderKind {
     pub fn is_cloud(self) -> bool {
         !matches!(self, Self::Local | Self::Hosts)
     }
+
+    /// Whether workers are in scaling groups, and join by themselves.
+    pub fn has_groups(self) -> bool {
+        matches!(self, Self::Aws | Self::Gce)
+    }
 }
 
 impl Source {

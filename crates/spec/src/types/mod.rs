@@ -221,8 +221,11 @@ pub struct Addon {
     /// A Helm chart, in place of `manifest`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub helm: Option<Helm>,
-    /// Whether its pods call the cloud's API. Default: `false`.
+    /// Whether its pods call the cloud's API. Default: whether it has `cloudPermissions`.
     pub needs_cloud_credentials: bool,
+    /// What its pods may do in the cloud, on any resource: IAM actions on AWS (`route53:List*`), permissions on GCE.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cloud_permissions: Vec<String>,
 }
 
 impl Addon {

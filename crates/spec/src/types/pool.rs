@@ -64,6 +64,17 @@ impl Pool {
         self.max_count.unwrap_or(self.count).max(self.count)
     }
 
+    /// The sizes that its scaling group may have. A bound that is left out is `count`.
+    pub fn size_range(&self) -> std::ops::RangeInclusive<u32> {
+        self.min_count.unwrap_or(self.count).min(self.count)..=self.max_nodes()
+    }
+
+    /// The size that its scaling group should have: the one that it has now, as far as that is allowed.
+    pub fn size_from(&self, now: Option<u32>) -> u32 {
+        let range = self.size_range();
+        now.unwrap_or(self.count).clamp(*range.start(), *range.end())
+    }
+
     /// The pool's nodes, in order.
     pub fn nodes(&self) -> impl Iterator<Item = Node> + '_ {
         (1..=self.count).map(|number| {
@@ -71,6 +82,11 @@ impl Pool {
             let name = host.as_ref().map_or_else(|| format!("{}-{number}", self.name), |host| host.name.clone());
             Node { name, pool: self.name.clone(), role: self.role, arch: self.arch, host }
         })
+    }
+
+    /// Whether the autoscaler may choose its size.
+    pub fn is_autoscaled(&self) -> bool {
+        self.min_count.or(self.max_count).is_some()
     }
 }
 

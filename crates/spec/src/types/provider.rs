@@ -55,6 +55,13 @@ impl Provider {
     }
 }
 
+impl super::Spec {
+    /// Whether add-ons get IAM roles through their service accounts.
+    pub fn uses_irsa(&self) -> bool {
+        matches!(&self.provider, Provider::Aws(aws) if aws.irsa)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LocalProvider {
     /// With `false`, nodes reach nothing but each other and this machine. Default: `true`.

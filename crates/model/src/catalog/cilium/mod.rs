@@ -114,7 +114,7 @@ fn identity_env() -> Value {
 fn operator(blueprint: &Blueprint) -> Value {
     // No node is ready before the operator has made Cilium's CRDs. A cordon is not tolerated, or a drain never ends.
     let mut tolerations = kit::control_plane_tolerations(blueprint);
-    let early = ["node.kubernetes.io/not-ready", "node.cloudprovider.kubernetes.io/uninitialized"];
+    let early = ["node.kubernetes.io/not-ready", crate::cloud::UNINITIALIZED];
     tolerations.extend(early.map(|key| json!({"key": key, "operator": "Exists"})));
     json!({
         "serviceAccountName": OPERATOR,

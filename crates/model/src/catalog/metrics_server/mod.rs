@@ -48,10 +48,9 @@ fn objects(blueprint: &Blueprint, _: &Site) -> Vec<Value> {
     let rollout = json!({"replicas": 1, "strategy": {"rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}}});
 
     let mut objects = kit::account_with(NAME, &rules);
+    objects.extend(kit::delegated_authentication(NAME));
     objects.extend([
         readers,
-        kit::cluster_role_binding("keelyard:metrics-server:auth-delegator", "system:auth-delegator", NAME),
-        kit::role_binding("keelyard:metrics-server:auth-reader", "extension-apiserver-authentication-reader", NAME),
         kit::object("v1", "Service", NAME, json!({"spec": {"selector": {"k8s-app": NAME}, "ports": [port]}})),
         kit::deployment(NAME, NAME, pod(blueprint), rollout),
         kit::cluster_object("apiregistration.k8s.io/v1", "APIService", &format!("{VERSION}.{GROUP}"), api_service),
@@ -60,9 +59,6 @@ fn objects(blueprint: &Blueprint, _: &Site) -> Vec<Value> {
 }
 
 fn pod(blueprint: &Blueprint) -> Value {
-    let probe = |path, period, failures| {
-        kit::merged(kit::probe(API, path, period, failures), json!({"httpGet": {"scheme": "HTTPS"}}))
-    };
     json!({
         "serviceAccountName": NAME,
         "tolerations": kit::control_plane_tolerations(blueprint),
@@ -78,8 +74,8 @@ fn pod(blueprint: &Blueprint) -> Value {
                 "--metric-resolution=15s",
             ],
             "ports": [kit::container_port("https", API)],
-            "readinessProbe": probe("/readyz", 2, 5),
-            "livenessProbe": probe("/livez", 10, 6),
+            "readinessProbe": kit::https_probe(API, "/readyz", 2, 5),
+            "livenessProbe": kit::https_probe(API, "/livez", 10, 6),
             "securityContext": kit::unprivileged(&[]),
             "resources": {"requests": {"cpu": "100m", "memory": "200Mi"}},
             "volumeMounts": [kit::mount("tmp", "/tmp")],

@@ -1,0 +1,58 @@
+use keelyard_spec::Provider;
+use serde_json::Value;
+
+use super::{Controller, component};
+use crate::catalog::cloud_kit::{SETTINGS_FILE, SETTINGS_FOLDER, Settings, ini_section};
+use crate::catalog::{Entry, kit};
+use crate::cloud::{CloudSite, fact, secret};
+use crate::{Blueprint, Site};
+
+const NAME: &str = "openstack-cloud-controller-manager";
+const CA_FILE: &str = "ca.crt";
+
+/// Its rights are those of the application credential.
+pub const ENTRY: Entry = Entry { rights: Some(|_, _| Vec::new()), ..Entry::new(NAME, &[component(NAME)], objects) };
+
+/// How to log in, and `more` sections.
+pub fn settings(cloud: &CloudSite, more: &str) -> Settings {
+    let mut global = vec![
+        ("auth-url", cloud.fact(fact::AUTH_URL)),
+        ("application-credential-id", cloud.secret(secret::CREDENTIAL_ID)),
+        ("application-credential-secret", cloud.secret(secret::CREDENTIAL_SECRET)),
+    ];
+    global.extend(known(cloud, [("region", fact::REGION), ("os-endpoint-type", fact::INTERFACE)]));
+    let mut files = Vec::new();
+    if let Some(ca) = cloud.facts.get(fact::CA) {
+        global.push(("ca-file", format!("{SETTINGS_FOLDER}/{CA_FILE}")));
+        files.push((CA_FILE, ca.clone()));
+    }
+    files.push((SETTINGS_FILE, ini_section("Global", &global) + more));
+    Settings { files, are_secret: true }
+}
+
+/// The settings whose facts this cloud has.
+fn known<const N: usize>(cloud: &CloudSite, settings: [(&'static str, &str); N]) -> Vec<(&'static str, String)> {
+    settings.into_iter().filter_map(|(name, key)| Some((name, cloud.facts.get(key)?.clone()))).collect()
+}
+
+fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
+    let (spec, cloud) = (blueprint.spec(), &site.cloud);
+    let Provider::Openstack(openstack) = &spec.provider else { return Vec::new() };
+    let mut balancers = vec![
+        ("enabled", (cloud.fact(fact::LOAD_BALANCERS) == "true").to_string()),
+        ("subnet-id", cloud.fact(fact::SUBNET)),
+        ("manage-security-groups", openstack.managed_security_groups.to_string()),
+        // Without one, `externalTrafficPolicy: Local` sends traffic to nodes that have no pod.
+        ("create-monitor", true.to_string()),
+    ];
+    balancers.extend(known(cloud, [("floating-network-id", fact::EXTERNAL_NETWORK)]));
+    let controller = Controller {
+        name: NAME,
+        provider: "openstack",
+        image: format!("registry.k8s.io/provider-os/{NAME}:v1.{}.0", spec.kubernetes.version.minor),
+        command: Some("/bin/openstack-cloud-controller-manager"),
+        settings: settings(cloud, &ini_section("LoadBalancer", &balancers)),
+        local_rules: vec![kit::allow("", &["configmaps"], kit::READ)],
+    };
+    controller.objects(blueprint, site)
+}

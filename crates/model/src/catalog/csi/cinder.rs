@@ -1,0 +1,40 @@
+use serde_json::{Value, json};
+
+use super::{Driver, components};
+use crate::catalog::Entry;
+use crate::catalog::cloud_controller::openstack;
+use crate::catalog::cloud_kit::Settings;
+use crate::cloud::{Names, fact};
+use crate::{Blueprint, Site};
+
+const NAME: &str = "cinder-csi";
+const NODE: &str = "cinder-csi-node";
+
+/// Its rights are those of the application credential.
+pub const ENTRY: Entry =
+    Entry { rights: Some(|_, _| Vec::new()), ..Entry::new(NAME, &components(NAME, NODE), objects) };
+
+fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
+    // On a cloud without Cinder the driver would never start, and the cluster never be Ready.
+    if site.cloud.fact(fact::VOLUMES) == "false" {
+        return Vec::new();
+    }
+    // Cinder's zones seldom have the names of Nova's.
+    let no_zones = "--with-topology=false".to_owned();
+    let cluster = format!("--cluster={}", Names::new(blueprint.spec(), &site.cloud.id).for_controllers());
+    let driver = Driver {
+        provisioner: "cinder.csi.openstack.org",
+        controller: NAME,
+        node: NODE,
+        // One version for every Kubernetes: the older node plugins want a credential.
+        image: "registry.k8s.io/provider-os/cinder-csi-plugin:v1.35.0",
+        command: Some("/bin/cinder-csi-plugin"),
+        controller_args: vec!["--provide-node-service=false".to_owned(), Settings::flag(), cluster, no_zones.clone()],
+        node_args: vec!["--provide-controller-service=false".to_owned(), no_zones],
+        settings: Some(openstack::settings(&site.cloud, "")),
+        host_folders: &[],
+        class: "cinder",
+        parameters: json!({}),
+    };
+    driver.objects(blueprint)
+}

@@ -1,0 +1,50 @@
+use keelyard_spec::Spec;
+use serde_json::{Value, json};
+
+use super::{Driver, components};
+use crate::catalog::{Entry, cloud_kit};
+use crate::cloud::iam::{self, Policy};
+use crate::cloud::{Names, Rights};
+use crate::{Blueprint, Site};
+
+const NAME: &str = "ebs-csi";
+const NODE: &str = "ebs-csi-node";
+
+pub const ENTRY: Entry = Entry { rights: Some(rights), ..Entry::new(NAME, &components(NAME, NODE), objects) };
+
+fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
+    let cluster = Names::new(blueprint.spec(), &site.cloud.id).for_controllers();
+    let mut controller_args = vec!["controller".to_owned(), format!("--k8s-tag-cluster-id={cluster}")];
+    let labels = cloud_kit::label_list(blueprint.spec());
+    if !labels.is_empty() {
+        controller_args.extend([format!("--extra-tags={}", labels.join(",")), "--warn-on-invalid-tag".to_owned()]);
+    }
+    let driver = Driver {
+        provisioner: "ebs.csi.aws.com",
+        controller: NAME,
+        node: NODE,
+        image: "registry.k8s.io/provider-aws/aws-ebs-csi-driver:v1.58.0",
+        command: None,
+        controller_args,
+        node_args: vec!["node".to_owned()],
+        settings: None,
+        host_folders: &[],
+        class: "gp3",
+        parameters: json!({"parameters": {"type": "gp3", "encrypted": "true"}}),
+    };
+    driver.objects(blueprint)
+}
+
+/// Its makers' policy without snapshots and clones, and with every change limited to what has the cluster's tag.
+fn rights(spec: &Spec, names: Names) -> Vec<Rights> {
+    let read = "DescribeAvailabilityZones DescribeInstances DescribeInstanceTypes DescribeSnapshots DescribeTags \
+                DescribeVolumes DescribeVolumesModifications DescribeVolumeStatus";
+    let policy = Policy::new()
+        .allow(&[("ec2", read)])
+        // Not on snapshots, or it could read any of the account's.
+        .allow_on("ec2", "CreateVolume", iam::arn(spec, "ec2", "volume/*"))
+        .allow_tags_at("CreateVolume")
+        .allow(&[("ec2", "AttachVolume DeleteVolume DetachVolume ModifyVolume")])
+        .when_tagged(&names.controllers_tag());
+    vec![policy.into()]
+}

@@ -1,0 +1,35 @@
+//! The proxy that hides a GCE node's identity and settings from its pods. It idles where no node has its label.
+
+use keelyard_spec::Provider;
+use serde_json::{Value, json};
+
+use super::{Component, Entry, Placement, kit};
+use crate::cloud::{METADATA_PROXY as NAME, METADATA_PROXY_LABEL};
+use crate::ports::METADATA_PROXY;
+use crate::{Blueprint, Site};
+
+pub const ENTRY: Entry = Entry::new(NAME, &[Component::new(NAME, Placement::EveryNode, &[METADATA_PROXY])], objects);
+
+fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
+    let Provider::Gce(gce) = &blueprint.spec().provider else { return Vec::new() };
+    let pod = json!({
+        "nodeSelector": {METADATA_PROXY_LABEL: "true"},
+        "automountServiceAccountToken": false,
+        "terminationGracePeriodSeconds": 5,
+        "containers": [{
+            "name": "proxy",
+            "image": site.node_image,
+            "imagePullPolicy": "Never",
+            "args": [
+                NAME,
+                "--listen", format!("$(HOST_IP):{}", METADATA_PROXY.port),
+                "--upstream", format!("http://{}", gce.metadata_address),
+            ],
+            "env": [kit::field_env("HOST_IP", "status.hostIP")],
+            "readinessProbe": {"tcpSocket": {"port": METADATA_PROXY.port}, "periodSeconds": 2, "timeoutSeconds": 5},
+            "securityContext": kit::unprivileged(&[]),
+            "resources": {"requests": {"cpu": "10m", "memory": "16Mi"}},
+        }],
+    });
+    vec![kit::node_agent(NAME, pod)]
+}

@@ -1,0 +1,119 @@
+//! The one rule by which a workload gets cloud credentials.
+//!
+//! No pod with an address of its own reaches a machine's credentials. So a workload that needs some either runs in the
+//! control plane's host network or, under IRSA, trades its service account's token for a role of its own.
+
+use std::collections::BTreeSet;
+
+use keelyard_spec::{Provider, Spec};
+use serde_json::{Value, json};
+
+use super::{CloudSite, Names, STS_AUDIENCE, aws_partition, fact};
+use crate::catalog::{Component, Placement, control_plane_tolerations, merged};
+use crate::object::items;
+use crate::{Blueprint, CONTROL_PLANE_LABEL, Object};
+
+/// The issuer of a cluster without IRSA, and the API's audience in every cluster.
+pub const DEFAULT_ISSUER: &str = "https://kubernetes.default.svc.cluster.local";
+
+const TOKEN_VOLUME: &str = "keelyard-aws-token";
+const TOKEN_FOLDER: &str = "/var/run/secrets/keelyard.io/aws";
+
+/// The issuers of service-account tokens, of which the first signs. AWS has both of its own whether or not IRSA is on,
+/// so that switching it leaves every token valid.
+pub fn issuers(spec: &Spec, id: &str) -> Vec<String> {
+    let mut issuers = vec![DEFAULT_ISSUER.to_owned()];
+    if let Provider::Aws(aws) = &spec.provider {
+        issuers.insert(usize::from(!aws.irsa), Names::new(spec, id).issuer(&aws.region));
+    }
+    issuers
+}
+
+pub(super) fn subject(namespace: &str, account: &str) -> String {
+    format!("system:serviceaccount:{namespace}:{account}")
+}
+
+/// The service account of a workload's pods.
+pub(crate) fn account(object: &Object) -> Option<&str> {
+    let pod = &object.pod_template()?["spec"];
+    let mut named = ["serviceAccountName", "serviceAccount"].into_iter().filter_map(|field| pod[field].as_str());
+    Some(named.find(|name| !name.is_empty()).unwrap_or("default"))
+}
+
+pub(super) fn subjects(objects: &[Object], namespace: &str) -> Vec<String> {
+    let of = |object: &Object| Some(subject(object.namespace().unwrap_or(namespace), account(object)?));
+    objects.iter().filter_map(of).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+impl Blueprint {
+    /// Where a component runs in this cluster. Never [`Placement::WithCredentials`].
+    pub fn placement(&self, component: &Component) -> Placement {
+        match component.placement {
+            Placement::WithCredentials if self.spec().uses_irsa() => Placement::PodNetwork,
+            Placement::WithCredentials => Placement::ControlPlane,
+            other => other,
+        }
+    }
+
+    /// The half of the rule that takes host ports, and so must precede the ledger.
+    pub(crate) fn move_to_credentials(&self, object: &mut Object) {
+        if !self.spec().provider.kind().is_cloud() || self.spec().uses_irsa() {
+            return;
+        }
+        let Some(pod) = object.pod_mut() else { return };
+        let mut changes = json!({"hostNetwork": true, "nodeSelector": {CONTROL_PLANE_LABEL: ""}});
+        // In the host network, `ClusterFirst` quietly means the node's resolver.
+        if !matches!(pod["dnsPolicy"].as_str(), Some("Default" | "None")) {
+            changes["dnsPolicy"] = json!("ClusterFirstWithHostNet");
+        }
+        *pod = merged(pod.take(), changes);
+        add_missing(pod, "tolerations", control_plane_tolerations(self));
+
+        // A surge pod would wait for ever for the ports of the pod that it is to replace.
+        let field = match object.kind() {
+            "Deployment" => "strategy",
+            "DaemonSet" => "updateStrategy",
+            _ => return,
+        };
+        if !matches!(object.value["spec"][field]["type"].as_str(), Some("Recreate" | "OnDelete")) {
+            let one_by_one = json!({"spec": {field: {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}}});
+            object.value = merged(object.value.take(), one_by_one);
+        }
+    }
+
+    /// The half of the rule that names the cloud's resources.
+    pub(crate) fn point_to_credentials(&self, object: &mut Object, addon: &str, cloud: &CloudSite) {
+        let (Provider::Aws(aws), Some(pod)) = (&self.spec().provider, object.pod_mut()) else { return };
+        let mut variables = vec![json!({"name": "AWS_REGION", "value": aws.region})];
+        let mut mounts = Vec::new();
+        if aws.irsa {
+            let role = Names::new(self.spec(), &cloud.id).addon_role(addon);
+            let role = format!("arn:{}:iam::{}:role/{role}", aws_partition(&aws.region), cloud.fact(fact::ACCOUNT));
+            variables.extend([
+                json!({"name": "AWS_ROLE_ARN", "value": role}),
+                json!({"name": "AWS_WEB_IDENTITY_TOKEN_FILE", "value": format!("{TOKEN_FOLDER}/token")}),
+                json!({"name": "AWS_STS_REGIONAL_ENDPOINTS", "value": "regional"}),
+            ]);
+            mounts.push(json!({"name": TOKEN_VOLUME, "mountPath": TOKEN_FOLDER, "readOnly": true}));
+            let token = json!({"audience": STS_AUDIENCE, "expirationSeconds": 3600, "path": "token"});
+            let volume = json!({"name": TOKEN_VOLUME, "projected": {"sources": [{"serviceAccountToken": token}]}});
+            add_missing(pod, "volumes", vec![volume]);
+        }
+        for list in ["initContainers", "containers"] {
+            for container in pod.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+                add_missing(container, "env", variables.clone());
+                add_missing(container, "volumeMounts", mounts.clone());
+            }
+        }
+    }
+}
+
+/// Adds to a list each item that it lacks, by name if there is one. What is malformed is left for the API server to refuse.
+fn add_missing(parent: &mut Value, list: &str, mut more: Vec<Value>) {
+    let present = items(&parent[list]).to_vec();
+    let stands_for = |old: &Value, new: &Value| old == new || new["name"].is_string() && old["name"] == new["name"];
+    more.retain(|new| !present.iter().any(|old| stands_for(old, new)));
+    if !more.is_empty() && parent.is_object() && (parent[list].is_null() || parent[list].is_array()) {
+        parent[list] = Value::Array([present, more].concat());
+    }
+}
