@@ -1,8 +1,14 @@
-//! What runc is told about a host.
+//! A system container under runc: its disk, and the ways into it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
+use anyhow::{Context, Result, ensure};
+use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 use serde_json::{Value, json};
+
+use crate::shell::output;
+use crate::slot::Slot;
 
 /// All but those that change the real machine: modules, the clock, raw devices and resource limits.
 const CAPABILITIES: &str = "AUDIT_CONTROL AUDIT_READ AUDIT_WRITE BPF CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID \
@@ -10,10 +16,109 @@ const CAPABILITIES: &str = "AUDIT_CONTROL AUDIT_READ AUDIT_WRITE BPF CHOWN DAC_O
     SETFCAP SETGID SETPCAP SETUID SYSLOG SYS_ADMIN SYS_BOOT SYS_CHROOT SYS_NICE SYS_PTRACE SYS_TTY_CONFIG";
 
 /// These are on the real disk, since an overlay cannot be made on another.
-pub const VOLUMES: [&str; 2] = ["containerd", "kubelet"];
+const VOLUMES: [&str; 2] = ["containerd", "kubelet"];
 
-/// `id` names the container's network namespace and cgroup.
-pub fn config(id: &str, hostname: &str, folder: &Path) -> Value {
+#[derive(Clone)]
+pub struct Container {
+    /// It names the network namespace and the cgroup too.
+    pub(crate) id: String,
+    pub(crate) folder: PathBuf,
+    runc_state: PathBuf,
+}
+
+impl Container {
+    pub(crate) fn new(slot: &Slot, number: usize) -> Self {
+        let (id, folder) = (format!("{}-{number}", slot.name()), slot.folder.join("hosts").join(number.to_string()));
+        Self { id, folder, runc_state: slot.folder.join("runc") }
+    }
+
+    /// Runs a shell script as root, without SSH, and gives its output. It stops at the first command that fails.
+    pub fn run(&self, script: &str) -> Result<String> {
+        output(self.command(&["sh", "-ec", script]).stdin(Stdio::null()))
+    }
+
+    /// A command that runs these words as root, without SSH. It ends when the container is powered off.
+    pub fn command(&self, words: &[&str]) -> Command {
+        let mut runc = self.runc();
+        runc.args(["exec", &self.id]).args(words);
+        runc
+    }
+
+    /// Where this machine sees a file of the root file system, even while the container is off.
+    pub fn path(&self, inside: &str) -> PathBuf {
+        self.folder.join("root").join(inside.trim_start_matches('/'))
+    }
+
+    /// Makes the file's folder too.
+    pub fn write(&self, inside: &str, content: &(impl AsRef<[u8]> + ?Sized)) -> Result<()> {
+        Ok(fs_err::write(self.room_for(inside)?, content)?)
+    }
+
+    /// Makes the file's folder too, and keeps its mode.
+    pub fn copy(&self, from: &Path, inside: &str) -> Result<()> {
+        Ok(fs_err::copy(from, self.room_for(inside)?).map(drop)?)
+    }
+
+    /// A fresh disk over these layers, of which the first is on top.
+    pub(crate) fn make_disk(&self, layers: &[&Path]) -> Result<()> {
+        for part in ["upper", "work", "root"].into_iter().chain(VOLUMES) {
+            fs_err::create_dir_all(self.folder.join(part))?;
+        }
+        let escaped =
+            |layer: &&Path| layer.to_string_lossy().replace('\\', "\\\\").replace(',', "\\,").replace(':', "\\:");
+        let (lower, root) = (Vec::from_iter(layers.iter().map(escaped)).join(":"), self.path(""));
+        let options = format!("lowerdir={lower},upperdir={0}/upper,workdir={0}/work", self.folder.display());
+        mount("overlay", &root, "overlay", MountFlags::empty(), std::ffi::CString::new(options)?.as_c_str())
+            .with_context(|| format!("cannot mount an overlay at {}", root.display()))?;
+        self.write("/etc/machine-id", &fs_err::read_to_string("/proc/sys/kernel/random/uuid")?.replace('-', ""))
+    }
+
+    pub(crate) fn remove_disk(&self) -> Result<()> {
+        if self.folder.exists() {
+            unmount(self.path(""), UnmountFlags::DETACH)?;
+            fs_err::remove_dir_all(&self.folder)?;
+        }
+        Ok(())
+    }
+
+    /// Starts systemd in the container's network namespace, which must exist.
+    pub(crate) fn start(&self, hostname: &str) -> Result<()> {
+        let (folder, console_file) = (&self.folder, self.folder.join("console"));
+        fs_err::write(folder.join("config.json"), config(&self.id, hostname, folder).to_string())?;
+        let console = fs_err::File::create(&console_file)?.into_parts().0;
+        let mut runc = self.runc();
+        runc.args(["run", "--detach", "--bundle"]).arg(folder).arg(&self.id);
+        let status = runc.stdin(Stdio::null()).stdout(console.try_clone()?).stderr(console).status();
+        let booted = status.context("cannot run runc; install it")?.success();
+        ensure!(booted, "{hostname} does not boot: {}", fs_err::read_to_string(console_file)?);
+        Ok(())
+    }
+
+    /// Returns once systemd has started all that it starts at boot.
+    pub fn await_boot(&self) -> Result<()> {
+        let script = "until [ -S /run/systemd/private ]; do sleep 0.02; done
+            until systemctl is-system-running --wait | grep -qE 'running|degraded'; do sleep 0.02; done";
+        output(self.command(&["timeout", "180", "sh", "-c", script]).stdin(Stdio::null())).map(drop)
+    }
+
+    pub(crate) fn kill(&self) -> Result<()> {
+        output(self.runc().args(["delete", "--force", &self.id])).map(drop)
+    }
+
+    fn room_for(&self, inside: &str) -> Result<PathBuf> {
+        let path = self.path(inside);
+        fs_err::create_dir_all(path.parent().context("the path names no file")?)?;
+        Ok(path)
+    }
+
+    fn runc(&self) -> Command {
+        let mut runc = Command::new("runc");
+        runc.arg("--root").arg(&self.runc_state);
+        runc
+    }
+}
+
+fn config(id: &str, hostname: &str, folder: &Path) -> Value {
     let capabilities: Vec<_> = CAPABILITIES.split_whitespace().map(|name| format!("CAP_{name}")).collect();
     let mount = |to: &str, kind: &str, options: &str| json!({"destination": to, "type": kind, "source": kind, "options": Vec::from_iter(options.split(','))});
     let mut mounts = vec![

@@ -1,16 +1,16 @@
 //! One host, and what can befall it.
 
 use std::net::Ipv4Addr;
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use keelyard_bundle::{Blob, Image};
 use keelyard_model::node_files::paths;
-use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 
-use crate::container;
+use crate::container::Container;
 use crate::shell::{new_key, output, sh};
 use crate::site::Site;
 
@@ -34,6 +34,7 @@ impl Default for Setup {
 }
 
 pub struct Host {
+    container: Container,
     site: Arc<Site>,
     number: u8,
     setup: Setup,
@@ -41,7 +42,7 @@ pub struct Host {
 
 impl Host {
     pub(crate) fn new(site: Arc<Site>, number: u8, setup: Setup) -> Self {
-        Self { site, number, setup }
+        Self { container: Container::new(&site.slot, number.into()), site, number, setup }
     }
 
     /// Its host name, and its node's.
@@ -60,33 +61,6 @@ impl Host {
 
     pub fn setup(&self) -> &Setup {
         &self.setup
-    }
-
-    /// Runs a shell script as root, without SSH, and gives its output. It stops at the first command that fails.
-    pub fn run(&self, script: &str) -> Result<String> {
-        output(self.command(&["sh", "-ec", script]).stdin(Stdio::null()))
-    }
-
-    /// A command that runs these words as root, without SSH. It ends when the host is powered off.
-    pub fn command(&self, words: &[&str]) -> Command {
-        let mut runc = self.runc();
-        runc.args(["exec", &self.id()]).args(words);
-        runc
-    }
-
-    /// Where this machine sees a file of the host's root file system, even while the host is off.
-    pub fn path(&self, inside: &str) -> PathBuf {
-        self.folder().join("root").join(inside.trim_start_matches('/'))
-    }
-
-    /// Makes the file's folder too.
-    pub fn write(&self, inside: &str, text: &str) -> Result<()> {
-        Ok(fs_err::write(self.room_for(inside)?, text)?)
-    }
-
-    /// Makes the file's folder too, and keeps its mode.
-    pub fn copy(&self, from: &Path, inside: &str) -> Result<()> {
-        Ok(fs_err::copy(from, self.room_for(inside)?).map(drop)?)
     }
 
     /// Puts an empty disk of this size at the folder, until the host is powered off.
@@ -113,18 +87,18 @@ impl Host {
 
     /// Pulls the plug: the host says goodbye to nobody. Its disk stays.
     pub fn power_off(&self) -> Result<()> {
-        let (id, switch, number, address) = (self.id(), self.site.switch(), self.number, self.address());
-        if !Path::new("/run/netns").join(&id).exists() {
+        let (id, switch, number, address) = (&self.id, self.site.switch(), self.number, self.address());
+        if !Path::new("/run/netns").join(id).exists() {
             return Ok(());
         }
         sh(&format!("ip -n {switch} link delete dev port{number}; ip neighbour flush to {address} dev {switch}"))?;
-        output(self.runc().args(["delete", "--force", &id]))?;
+        self.kill()?;
         sh(&format!("ip netns delete {id}")).map(drop)
     }
 
     /// Returns once the host has booted.
     pub fn power_on(&self) -> Result<()> {
-        let (id, switch, number, address) = (self.id(), self.site.switch(), self.number, self.address());
+        let (id, switch, number, address) = (&self.id, self.site.switch(), self.number, self.address());
         sh(&format!(
             "ip netns add {id}
              ip -n {id} link add eth0 address 02:00:00:00:01:{number:02x} type veth peer name port{number} netns {switch}
@@ -137,46 +111,30 @@ impl Host {
         if self.setup.behind.is_some() {
             sh(&format!("ip -n {id} route add blackhole {}", self.site.machine()))?;
         }
-        let folder = self.folder();
-        fs_err::write(folder.join("config.json"), container::config(&id, &self.name(), &folder).to_string())?;
-        let console = fs_err::File::create(folder.join("console"))?.into_parts().0;
-        let mut runc = self.runc();
-        runc.args(["run", "--detach", "--bundle"]).arg(&folder).arg(&id);
-        let status = runc.stdin(Stdio::null()).stdout(console.try_clone()?).stderr(console).status();
-        let booted = status.context("cannot run runc; install it")?.success();
-        ensure!(booted, "{} does not boot: {}", self.name(), fs_err::read_to_string(folder.join("console"))?);
-        self.run(
-            "timeout 60 sh -c 'until [ -S /run/systemd/private ]; do sleep 0.02; done
-                 until systemctl is-system-running --wait | grep -qE \"running|degraded\"; do sleep 0.02; done'
-             systemctl is-active ssh.service || { journalctl --unit ssh.service --lines 20; exit 1; }",
-        )
-        .map(drop)
+        self.start(&self.name())?;
+        self.await_boot()?;
+        self.run("systemctl is-active ssh.service || { journalctl --unit ssh.service --lines 20; exit 1; }").map(drop)
     }
 
     /// Installs the host afresh, with its old address and host key, and boots it.
     pub fn wipe(&self) -> Result<()> {
         self.power_off()?;
-        let (folder, root) = (self.folder(), self.path(""));
-        if folder.exists() {
-            unmount(&root, UnmountFlags::DETACH)?;
-            fs_err::remove_dir_all(&folder)?;
-        }
-        for part in ["upper", "work", "root"].into_iter().chain(container::VOLUMES) {
-            fs_err::create_dir_all(folder.join(part))?;
-        }
-        let lower = self.site.root.to_string_lossy().replace('\\', "\\\\").replace(',', "\\,").replace(':', "\\:");
-        let layers = format!("lowerdir={lower},upperdir={0}/upper,workdir={0}/work", folder.display());
-        mount("overlay", &root, "overlay", MountFlags::empty(), std::ffi::CString::new(layers)?.as_c_str())
-            .with_context(|| format!("cannot mount an overlay at {}", root.display()))?;
-
+        self.remove_disk()?;
+        self.make_disk(&[&self.site.root])?;
         if !self.host_key().exists() {
             new_key(&self.host_key())?;
         }
         self.copy(&self.host_key(), "/etc/ssh/ssh_host_ed25519_key")?;
-        self.write("/etc/machine-id", &fs_err::read_to_string("/proc/sys/kernel/random/uuid")?.replace('-', ""))?;
         let Setup { port, sudo_user, containerd, .. } = self.setup;
         let mut install = Command::new("chroot");
-        install.arg(root).args(["/bin/sh", "-c", include_str!("install.sh"), "sh", &self.name(), &port.to_string()]);
+        install.arg(self.path("")).args([
+            "/bin/sh",
+            "-c",
+            include_str!("install.sh"),
+            "sh",
+            &self.name(),
+            &port.to_string(),
+        ]);
         install.args([sudo_user.unwrap_or_default(), &containerd.to_string()]).env("PATH", "/usr/sbin:/usr/bin");
         output(install.stdin(fs_err::File::open(self.site.key_file().with_extension("pub"))?.into_parts().0))?;
         self.power_on()
@@ -188,27 +146,15 @@ impl Host {
         self.wipe()
     }
 
-    fn id(&self) -> String {
-        format!("{}-{}", self.site.switch(), self.number)
-    }
-
-    fn folder(&self) -> PathBuf {
-        self.site.folder.join("hosts").join(self.number.to_string())
-    }
-
     fn host_key(&self) -> PathBuf {
-        self.folder().with_extension("key")
+        self.folder.with_extension("key")
     }
+}
 
-    fn room_for(&self, inside: &str) -> Result<PathBuf> {
-        let path = self.path(inside);
-        fs_err::create_dir_all(path.parent().context("the path names no file")?)?;
-        Ok(path)
-    }
+impl Deref for Host {
+    type Target = Container;
 
-    fn runc(&self) -> Command {
-        let mut runc = Command::new("runc");
-        runc.arg("--root").arg(self.site.folder.join("runc"));
-        runc
+    fn deref(&self) -> &Container {
+        &self.container
     }
 }

@@ -9,12 +9,14 @@
 //! # anyhow::Ok(())
 //! ```
 
+pub mod cloud;
 mod container;
 pub mod gce;
 mod host;
 pub mod kubeadm;
 mod shell;
 mod site;
+mod slot;
 
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
@@ -26,6 +28,7 @@ use keelyard_bundle::{Bundle, Cache, Request, Silent};
 use keelyard_spec::{Arch, Source, Version};
 use serde_json::{Value, json};
 
+pub use self::container::Container;
 pub use self::host::{Host, Setup};
 use self::site::Site;
 
@@ -44,13 +47,11 @@ impl Bed {
 
     /// Boots one host for each setup.
     pub fn with(setups: &[Setup]) -> Result<Self> {
-        ensure!(rustix::process::geteuid().is_root(), "the testbed needs root");
         ensure!(setups.len() <= site::MOST_HOSTS, "a bed has at most {} hosts", site::MOST_HOSTS);
-        let root = block_on(cache()?.node_root(Arc::new(Silent)))?;
-        let site = Arc::new(Site::new(root)?);
+        let site = Arc::new(Site::new(node_root()?)?);
         shell::new_key(&site.key_file())?;
         // So that the config and the agent of whoever runs the tests play no part.
-        fs_err::write(site.folder.join("ssh_config"), "IdentityAgent none\n")?;
+        fs_err::write(site.slot.folder.join("ssh_config"), "IdentityAgent none\n")?;
         let hosts: Vec<_> =
             setups.iter().zip(1..).map(|(setup, n)| Host::new(site.clone(), n, setup.clone())).collect();
         in_parallel(&hosts, Host::wipe)?;
@@ -59,7 +60,7 @@ impl Bed {
 
     /// A folder for a test's own files, which goes with the bed.
     pub fn folder(&self) -> &Path {
-        &self.site.folder
+        &self.site.slot.folder
     }
 
     /// The private key that every host accepts, for root and for [`Setup::sudo_user`].
@@ -126,6 +127,10 @@ impl Deref for Bed {
 /// The cache that keelyard itself would use.
 pub fn cache() -> Result<Cache> {
     Cache::open(Cache::default_dir()?)
+}
+
+fn node_root() -> Result<PathBuf> {
+    block_on(cache()?.node_root(Arc::new(Silent)))
 }
 
 /// The bundle of source `packages`, fetched if need be.

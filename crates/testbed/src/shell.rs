@@ -22,3 +22,8 @@ pub fn sh(script: &str) -> Result<String> {
 pub fn new_key(path: &Path) -> Result<()> {
     output(Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f"]).arg(path)).map(drop)
 }
+
+/// The SHA-256, in hex.
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes.as_ref()))
+}

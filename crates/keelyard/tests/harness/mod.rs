@@ -22,6 +22,8 @@ pub const WEB_PORT: u16 = 30080;
 pub struct Cluster {
     pub folder: TempDir,
     pub name: String,
+    /// For every `keelyard` command.
+    pub env: Vec<(String, String)>,
 }
 
 pub struct Said {
@@ -69,7 +71,8 @@ pub fn run(command: &mut Command, input: &str) -> Said {
 
 impl Cluster {
     pub fn new(name: &str, spec: &str) -> Self {
-        let cluster = Self { folder: TempDir::new().unwrap(), name: format!("test-{name}-{}", std::process::id()) };
+        let name = format!("test-{name}-{}", std::process::id());
+        let cluster = Self { folder: TempDir::new().unwrap(), name, env: Vec::new() };
         cluster.write_spec(spec);
         cluster
     }
@@ -96,6 +99,7 @@ impl Cluster {
         let mut command = Command::new(env!("CARGO_BIN_EXE_keelyard"));
         command.args(line.split_whitespace()).current_dir(self.folder.path());
         command.env("KEELYARD_STATE", self.path("state")).env_remove("KEELYARD_PASSPHRASE").env_remove("SSH_AUTH_SOCK");
+        command.envs(self.env.iter().cloned());
         command
     }
 

@@ -1,0 +1,207 @@
+//! Real machines for a fake cloud.
+//!
+//! A [`Region`] watches a [`Source`], and boots a system container for each instance, from its user data, through real
+//! cloud-init. A router that no machine can touch enforces the cloud's rules, and plays its public addresses and load
+//! balancers. The test, keelyard and the fake cloud run in a network namespace that leads to that router alone.
+
+mod controller;
+mod dns;
+mod health;
+mod image;
+mod network;
+mod registry;
+mod rules;
+mod shared;
+mod view;
+mod watcher;
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, mpsc};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use axum::Router;
+use axum::extract::{ConnectInfo, Request};
+use axum::middleware::map_request;
+use axum::serve::ListenerExt;
+use keelyard_spec::Version;
+use serde_json::{Value, json};
+use tokio::runtime::{Builder, Runtime};
+
+use self::shared::{Shared, lock};
+pub use self::view::{Balancer, Check, Instance, Peer, Rule, Source, View};
+use self::watcher::{Order, Watcher};
+use crate::Container;
+use crate::slot::Slot;
+
+/// Where the test and keelyard are, as the cloud sees them.
+pub const USER: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 10);
+/// Where machines without a public address come from.
+pub const NAT: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 254);
+/// For a stand-in metadata server, and the resolver. The address of a real one is never used.
+pub const METADATA: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 254);
+/// Where machines find the cloud's APIs.
+pub const SERVICES: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 80);
+
+const REGISTRIES: [&str; 6] = ["registry.k8s.io", "public.ecr.aws", "gcr.io", "ghcr.io", "quay.io", "docker.io"];
+
+pub struct Region {
+    shared: Arc<Shared>,
+    orders: mpsc::Sender<Order>,
+    /// Its threads are in the test's namespace.
+    beside_user: Runtime,
+    _in_router: Runtime,
+}
+
+impl Region {
+    /// Fetches the bundles of these versions, and runs `test` on a thread in new namespaces, which all that it starts
+    /// inherits. So the fake cloud must be started in there.
+    ///
+    /// # Panics
+    /// If the test does, or if a machine did not boot, cloud-init failed, or the cloud controller refused a Node.
+    pub fn run(versions: &[Version], test: impl FnOnce(&Self) + Send) {
+        let outcome = (|| {
+            let slot = Arc::new(Slot::take(|_| Ok(true))?);
+            versions.iter().try_for_each(|version| crate::bundle(*version).map(drop))?;
+            let image = image::layers()?;
+            let sealed = std::thread::scope(|scope| scope.spawn(|| Self::run_sealed(&slot, image, test)).join());
+            sealed.unwrap_or_else(|panic| resume_unwind(panic))
+        })();
+        if let Err(error) = outcome {
+            panic!("{error:#}");
+        }
+    }
+
+    fn run_sealed(slot: &Arc<Slot>, image: [std::path::PathBuf; 2], test: impl FnOnce(&Self)) -> Result<()> {
+        network::seal(&slot.folder)?;
+        let (shared, busybox) = (Arc::<Shared>::default(), image[1].join("usr/bin/busybox"));
+        let runtime = || anyhow::Ok(Builder::new_multi_thread().worker_threads(1).enable_all().build()?);
+        let in_router = network::in_router(runtime)?;
+        let resolver = network::in_router(|| Ok(UdpSocket::bind((METADATA, 53))?))?;
+        keep(&in_router, &shared, dns::run(shared.clone(), resolver));
+        keep(&in_router, &shared, health::run(shared.clone()));
+        keep(&in_router, &shared, controller::run(shared.clone()));
+        keep(&in_router, &shared, registry::answer_probes(listen(SERVICES, registry::PROBE_PORT)?));
+        let images = registry::router(shared.clone(), busybox);
+        keep(&in_router, &shared, serve(shared.clone(), listen(SERVICES, registry::PORT)?, images, |_| None));
+
+        let (watcher, (orders, inbox)) = (Watcher::new(shared.clone(), slot.clone(), image)?, mpsc::channel());
+        let region = Self { shared: shared.clone(), orders, beside_user: runtime()?, _in_router: in_router };
+        let watcher = std::thread::spawn(move || watcher.run(&inbox));
+        let outcome = catch_unwind(AssertUnwindSafe(|| test(&region)));
+        drop(region);
+        let logs = watcher.join().map_err(|_| anyhow!("the source panicked"))?;
+        let faults = Vec::from_iter(lock(&shared.faults).clone());
+        if outcome.is_err() || !faults.is_empty() {
+            eprintln!("The ends of the machines' logs:\n{logs}");
+        }
+        outcome.unwrap_or_else(|panic| resume_unwind(panic));
+        ensure!(faults.is_empty(), "{}", faults.join("\n"));
+        Ok(())
+    }
+
+    /// From now on the machines, the rules and the balancers follow this source.
+    pub fn watch(&self, source: impl Source) {
+        // A watcher that has died is reported at the test's end.
+        let _ = self.orders.send(Order::Watch(Box::new(source)));
+    }
+
+    /// Returns when a fresh look at the source is in force. New machines have then begun to boot.
+    pub fn settle(&self) -> Result<()> {
+        let (sender, outcome) = mpsc::channel();
+        let _ = self.orders.send(Order::Settle(sender));
+        outcome.recv().context("the source panicked")?
+    }
+
+    /// What is in force.
+    pub fn view(&self) -> Arc<View> {
+        self.shared.view()
+    }
+
+    pub fn machine(&self, instance: &str) -> Result<Container> {
+        lock(&self.shared.machines).get(instance).cloned().with_context(|| format!("{instance} has no machine"))
+    }
+
+    /// For every unit and login on the machines that boot from now on. The value has no spaces or quotes.
+    pub fn set_env(&self, name: &str, value: &str) {
+        lock(&self.shared.environment).insert(name.into(), value.into());
+    }
+
+    pub fn add_name(&self, name: &str, address: Ipv4Addr) {
+        lock(&self.shared.names).insert(name.to_ascii_lowercase(), address);
+    }
+
+    /// The value of a spec's `kubernetes.registries` with which every add-on's image is a stand-in: a program that
+    /// takes the container's ports and answers its probes.
+    pub fn registries(&self) -> Value {
+        let mirror = json!({"mirror": format!("http://{SERVICES}:{}", registry::PORT)});
+        REGISTRIES.into_iter().map(|host| (host, mirror.clone())).collect()
+    }
+
+    /// Serves the machines at [`METADATA`] or [`SERVICES`]. Handlers may take the caller as an `Extension<Instance>`.
+    pub fn serve(&self, address: Ipv4Addr, port: u16, router: Router) -> Result<()> {
+        self.serve_within(address, port, router, |_| None)
+    }
+
+    /// Like [`Self::serve`], but replies to a machine go only so many hops. Its pods are two away.
+    pub fn serve_within(
+        &self,
+        address: Ipv4Addr,
+        port: u16,
+        router: Router,
+        hops: impl Fn(&Instance) -> Option<u32> + Send + 'static,
+    ) -> Result<()> {
+        keep(&self.beside_user, &self.shared, serve(self.shared.clone(), listen(address, port)?, router, hops));
+        Ok(())
+    }
+
+    /// Lets the machines reach this port of the test's loopback, as the same port of [`SERVICES`].
+    pub fn publish(&self, port: u16) -> Result<()> {
+        let listener = listen(SERVICES, port)?;
+        keep(&self.beside_user, &self.shared, async move {
+            let listener = tokio::net::TcpListener::from_std(listener)?;
+            loop {
+                let (mut near, _) = listener.accept().await?;
+                tokio::spawn(async move {
+                    let mut far = tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
+                    tokio::io::copy_bidirectional(&mut near, &mut far).await
+                });
+            }
+        });
+        Ok(())
+    }
+}
+
+fn listen(address: Ipv4Addr, port: u16) -> Result<TcpListener> {
+    let listener = network::in_router(|| Ok(TcpListener::bind((address, port))?));
+    let listener = listener.with_context(|| format!("cannot listen at {address}:{port}"))?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+/// Runs what should last as long as the region.
+fn keep(runtime: &Runtime, shared: &Arc<Shared>, task: impl Future<Output = Result<()>> + Send + 'static) {
+    let shared = shared.clone();
+    runtime.spawn(async move { task.await.map_err(|error| shared.fault(format!("a stand-in ended: {error:#}"))) });
+}
+
+async fn serve(
+    shared: Arc<Shared>,
+    listener: TcpListener,
+    router: Router,
+    hops: impl Fn(&Instance) -> Option<u32> + Send + 'static,
+) -> Result<()> {
+    let known = shared.clone();
+    let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(move |stream| {
+        let caller = stream.peer_addr().ok().and_then(|peer| known.instance_at(peer.ip()));
+        if let Some(Err(error)) = caller.as_ref().and_then(&hops).map(|hops| stream.set_ttl(hops)) {
+            known.fault(format!("cannot set a hop limit: {error}"));
+        }
+    });
+    let name_caller = move |ConnectInfo(peer): ConnectInfo<SocketAddr>, mut request: Request| {
+        shared.instance_at(peer.ip()).map(|caller| request.extensions_mut().insert(caller));
+        std::future::ready(request)
+    };
+    let service = router.layer(map_request(name_caller)).into_make_service_with_connect_info::<SocketAddr>();
+    Ok(axum::serve(listener, service).await?)
+}

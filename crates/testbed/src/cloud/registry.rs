@@ -1,0 +1,178 @@
+//! A registry that has a stand-in for every image, and the servers on which those stand-ins lean.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use axum::Router;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use keelyard_kube::object::{items, text};
+use keelyard_kube::{Kind, Scope};
+use keelyard_pki::{Authority, Profile};
+use keelyard_spec::Arch;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use serde_json::{Value, json};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpListener;
+
+use super::SERVICES;
+use super::shared::{Shared, lock};
+use crate::shell::sha256;
+
+pub const PORT: u16 = 5000;
+pub const PROBE_PORT: u16 = 5001;
+const PROGRAM: &str = "/stand-in/run";
+const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+const PROBES: [&str; 3] = ["livenessProbe", "readinessProbe", "startupProbe"];
+const TLS_HANDSHAKE: u8 = 0x16;
+
+struct Registry {
+    shared: Arc<Shared>,
+    busybox: PathBuf,
+    /// By digest.
+    blobs: Mutex<BTreeMap<String, Vec<u8>>>,
+    /// The digest of the manifest of an image with these commands.
+    images: Mutex<BTreeMap<BTreeSet<String>, String>>,
+}
+
+/// It must run on the router's runtime.
+pub fn router(shared: Arc<Shared>, busybox: PathBuf) -> Router {
+    let registry = Registry { shared, busybox, blobs: Mutex::default(), images: Mutex::default() };
+    let routes = Router::new().route("/v2/{*path}", get(pull)).route("/ports/{pod}/{container}", get(ports));
+    routes.with_state(Arc::new(registry))
+}
+
+fn failed(error: anyhow::Error) -> Response {
+    (StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}")).into_response()
+}
+
+async fn pull(State(registry): State<Arc<Registry>>, Path(path): Path<String>) -> Result<Response, Response> {
+    let mut digest = path.rsplit('/').next().unwrap_or_default().to_owned();
+    if !digest.starts_with("sha256:") {
+        let pods = registry.pods().await.map_err(failed)?;
+        digest = registry.image(pods.iter().flat_map(containers).flat_map(commands).collect()).map_err(failed)?;
+    }
+    let content = lock(&registry.blobs).get(&digest).cloned().ok_or(StatusCode::NOT_FOUND.into_response())?;
+    let kind = if path.contains("/manifests/") { MANIFEST } else { "application/octet-stream" };
+    Ok(([(CONTENT_TYPE.as_str(), kind), ("docker-content-digest", &digest)], content).into_response())
+}
+
+/// The ports that a container is to take, or `init` if it is to end at once.
+async fn ports(
+    State(registry): State<Arc<Registry>>,
+    Path((uid, name)): Path<(String, String)>,
+) -> Result<String, Response> {
+    let pods = registry.pods().await.map_err(failed)?;
+    let pod = pods.iter().find(|pod| pod["metadata"]["uid"] == uid).context("no such pod").map_err(failed)?;
+    let is_init = |container: &Value| container["name"] == name && container["restartPolicy"] != "Always";
+    if items(&pod["spec"]["initContainers"]).iter().any(is_init) {
+        return Ok("init".into());
+    }
+    // One container may be probed on a port that another of its pod serves.
+    let before = containers(pod).take_while(|container| container["name"] != name);
+    let taken: BTreeSet<_> = before.flat_map(tcp_ports).collect();
+    let own: BTreeSet<_> = containers(pod).filter(|container| container["name"] == name).flat_map(tcp_ports).collect();
+    Ok(own.difference(&taken).map(|port| format!("{port}\n")).collect())
+}
+
+/// Those that run a stand-in.
+fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
+    let all = items(&pod["spec"]["initContainers"]).iter().chain(items(&pod["spec"]["containers"]));
+    all.filter(|container| !text(&container["image"]).starts_with("localhost/"))
+}
+
+fn tcp_ports(container: &Value) -> impl Iterator<Item = u64> {
+    let declared = items(&container["ports"]).iter().filter(|port| port["protocol"] == "TCP");
+    let probed = PROBES.iter().flat_map(|probe| ["httpGet", "tcpSocket"].map(|kind| &container[probe][kind]["port"]));
+    declared.map(|port| &port["containerPort"]).chain(probed).filter_map(Value::as_u64)
+}
+
+/// The paths of the programs that the container names.
+fn commands(container: &Value) -> impl Iterator<Item = String> {
+    let hooks = ["preStop", "postStart"].map(|hook| &container["lifecycle"][hook]["exec"]);
+    let all = PROBES.iter().map(|probe| &container[probe]["exec"]).chain(hooks).chain([container]);
+    let names = all.filter_map(|holder| holder["command"][0].as_str());
+    names
+        .map(|name| if name.contains('/') { name.trim_start_matches(['.', '/']).into() } else { format!("bin/{name}") })
+}
+
+impl Registry {
+    async fn pods(&self) -> Result<Vec<Value>> {
+        let api = lock(&self.shared.api).clone().context("the cluster's API has not answered yet")?;
+        api.list(&Kind::POD, &Scope::all()).await
+    }
+
+    fn image(&self, commands: BTreeSet<String>) -> Result<String> {
+        if let Some(digest) = lock(&self.images).get(&commands) {
+            return Ok(digest.clone());
+        }
+        let layer = self.keep("application/vnd.oci.image.layer.v1.tar", self.layer(&commands)?);
+        let config = json!({
+            "architecture": Arch::NATIVE.to_string(),
+            "os": "linux",
+            "config": {"Entrypoint": [PROGRAM], "Env": ["PATH=/bin"], "User": "65534"},
+            "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
+        });
+        let config = self.keep("application/vnd.oci.image.config.v1+json", config.to_string().into());
+        let manifest = json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": [layer]});
+        let digest = text(&self.keep(MANIFEST, manifest.to_string().into())["digest"]).to_owned();
+        lock(&self.images).insert(commands, digest.clone());
+        Ok(digest)
+    }
+
+    fn layer(&self, commands: &BTreeSet<String>) -> Result<Vec<u8>> {
+        let (busybox, server) = (fs_err::read(&self.busybox)?, format!("{SERVICES} {PORT} {PROBE_PORT}\n"));
+        let scripts = commands.iter().map(String::as_str).chain([&PROGRAM[1..]]);
+        let scripts = scripts.map(|path| (path, &include_bytes!("stand_in.sh")[..]));
+        let mut tar = tar::Builder::new(Vec::new());
+        for (path, content) in scripts.chain([("stand-in/busybox", &*busybox), ("stand-in/server", server.as_bytes())])
+        {
+            let mut header = tar::Header::new_ustar();
+            header.set_mode(0o755);
+            header.set_size(content.len().try_into()?);
+            tar.append_data(&mut header, path, content)?;
+        }
+        Ok(tar.into_inner()?)
+    }
+
+    /// Gives the content's descriptor.
+    fn keep(&self, kind: &str, content: Vec<u8>) -> Value {
+        let (digest, size) = (format!("sha256:{}", sha256(&content)), content.len());
+        lock(&self.blobs).insert(digest.clone(), content);
+        json!({"mediaType": kind, "digest": digest, "size": size})
+    }
+}
+
+/// Answers 200 to anything, in HTTP or HTTPS.
+pub async fn answer_probes(listener: std::net::TcpListener) -> Result<()> {
+    let (listener, now) = (TcpListener::from_std(listener)?, jiff::Timestamp::now());
+    let own = Authority::generate("stand-in", now)?
+        .issue(&Profile::server("stand-in", vec!["stand-in".into()], vec![]), now)?;
+    let (cert, key) =
+        (CertificateDer::from_pem_slice(own.cert.as_bytes())?, PrivateKeyDer::from_pem_slice(own.key.as_bytes())?);
+    let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+    let config =
+        config.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(vec![cert], key)?;
+    let tls = tokio_rustls::TlsAcceptor::from(Arc::new(config));
+    loop {
+        let ((stream, _), tls) = (listener.accept().await?, tls.clone());
+        tokio::spawn(async move {
+            let mut first = [0];
+            stream.peek(&mut first).await?;
+            if first == [TLS_HANDSHAKE] { say_ok(tls.accept(stream).await?).await } else { say_ok(stream).await }
+        });
+    }
+}
+
+async fn say_ok(mut stream: impl AsyncRead + AsyncWrite + Unpin) -> std::io::Result<()> {
+    if stream.read(&mut [0; 4096]).await? > 0 {
+        stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\nok").await?;
+    }
+    stream.shutdown().await
+}
