@@ -14,9 +14,11 @@ mod container;
 pub mod gce;
 mod host;
 pub mod kubeadm;
+pub mod moto;
 mod shell;
 mod site;
 mod slot;
+pub mod web;
 
 use std::ops::Deref;
 use std::path::{Path, PathBuf};

@@ -1,0 +1,171 @@
+//! HTTP on loopback, for tests that do not want to be asynchronous.
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::sync::{Arc, LazyLock, mpsc};
+
+use anyhow::{Context, Result, ensure};
+use axum::body::{Body, to_bytes};
+use axum::http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use axum::response::Response;
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinHandle;
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub method: String,
+    /// The path with its query.
+    pub target: String,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+}
+
+impl Request {
+    pub fn new(method: &str, target: impl Into<String>) -> Self {
+        Self { method: method.into(), target: target.into(), headers: HeaderMap::new(), body: Vec::new() }
+    }
+
+    pub fn with_header(mut self, name: &'static str, value: &str) -> Self {
+        self.headers.insert(name, header_value(value));
+        self
+    }
+
+    pub fn with_body(self, body: impl Into<Vec<u8>>) -> Self {
+        Self { body: body.into(), ..self }
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    pub fn path(&self) -> &str {
+        self.target.split_once('?').map_or(&self.target, |(path, _)| path)
+    }
+
+    /// A parameter of the query, or of a form in the body.
+    pub fn parameter(&self, name: &str) -> Option<String> {
+        let query = self.target.split_once('?').map_or("", |(_, query)| query);
+        let is_form = self.header("content-type").is_some_and(|kind| kind.contains("x-www-form-urlencoded"));
+        let form: &[u8] = if is_form { &self.body } else { &[] };
+        let mut pairs = [query.as_bytes(), form].into_iter().flat_map(url::form_urlencoded::parse);
+        pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+    }
+
+    /// Sends it to an origin such as `http://127.0.0.1:5000`, and waits for the reply.
+    pub fn send(&self, origin: &str) -> Result<Reply> {
+        static CLIENT: LazyLock<reqwest::Result<reqwest::Client>> = LazyLock::new(|| {
+            let builder = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0);
+            builder.redirect(reqwest::redirect::Policy::none()).build()
+        });
+        let url = format!("{origin}{}", self.target);
+        let request = CLIENT.as_ref()?.request(self.method.parse()?, &url);
+        let request = request.headers(without_framing(self.headers.clone())).body(self.body.clone());
+        let exchange = async move {
+            let response = request.send().await?;
+            let (status, headers) = (response.status().as_u16(), response.headers().clone());
+            anyhow::Ok(Reply { status, headers, body: response.bytes().await?.into() })
+        };
+        let (sender, receiver) = mpsc::channel();
+        runtime()?.spawn(async move { sender.send(exchange.await).is_ok() });
+        receiver.recv()?.with_context(|| format!("{} {url} got no reply", self.method))
+    }
+}
+
+impl Reply {
+    pub fn new(status: u16, body: impl Into<Vec<u8>>) -> Self {
+        Self { status, headers: HeaderMap::new(), body: body.into() }
+    }
+
+    pub fn with_header(mut self, name: &'static str, value: &str) -> Self {
+        self.headers.insert(name, header_value(value));
+        self
+    }
+
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.body).into_owned()
+    }
+
+    /// The body of a success.
+    pub fn ok(self) -> Result<String> {
+        ensure!((200..300).contains(&self.status), "HTTP {}: {}", self.status, self.text());
+        Ok(self.text())
+    }
+}
+
+/// Serves on a free port of loopback until it is dropped.
+pub struct Server {
+    origin: String,
+    task: JoinHandle<std::io::Result<()>>,
+}
+
+impl Server {
+    /// `answer` may block, and runs to its end even if the client leaves. Its `None` cuts the connection.
+    pub fn start(answer: impl Fn(Request) -> Option<Reply> + Send + Sync + 'static) -> Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        listener.set_nonblocking(true)?;
+        let origin = format!("http://{}", listener.local_addr()?);
+        let answer = Arc::new(answer);
+        let router = axum::Router::new().fallback(move |request| respond(answer.clone(), request));
+        let task =
+            runtime()?.spawn(async move { axum::serve(tokio::net::TcpListener::from_std(listener)?, router).await });
+        Ok(Self { origin, task })
+    }
+
+    /// Such as `http://127.0.0.1:5000`.
+    pub fn origin(&self) -> &str {
+        &self.origin
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn respond<F>(answer: Arc<F>, request: axum::extract::Request) -> Response
+where
+    F: Fn(Request) -> Option<Reply> + Send + Sync + 'static,
+{
+    let (head, body) = request.into_parts();
+    let Ok(body) = to_bytes(body, usize::MAX).await else { hang_up() };
+    let target = head.uri.path_and_query().map_or("/", |target| target.as_str()).to_owned();
+    let is_head = head.method == "HEAD";
+    let request = Request { method: head.method.to_string(), target, headers: head.headers, body: body.into() };
+    let Ok(Some(reply)) = tokio::task::spawn_blocking(move || answer(request)).await else { hang_up() };
+    let mut response = Response::new(Body::from(reply.body));
+    *response.status_mut() = StatusCode::from_u16(reply.status).unwrap_or(StatusCode::BAD_GATEWAY);
+    *response.headers_mut() = if is_head { reply.headers } else { without_framing(reply.headers) };
+    response
+}
+
+/// Ends the connection's task, which closes its socket. Unlike a panic, it prints nothing.
+fn hang_up() -> ! {
+    std::panic::resume_unwind(Box::new(()))
+}
+
+/// These headers describe one hop's transfer, and a body may have changed on its way.
+fn without_framing(mut headers: HeaderMap) -> HeaderMap {
+    let framing: [HeaderName; 4] = [CONNECTION, CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING];
+    for name in framing {
+        headers.remove(name);
+    }
+    headers
+}
+
+fn header_value(text: &str) -> HeaderValue {
+    HeaderValue::from_str(text).expect("a header is one line of text")
+}
+
+fn runtime() -> Result<&'static Runtime> {
+    static RUNTIME: LazyLock<std::io::Result<Runtime>> =
+        LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build());
+    Ok(RUNTIME.as_ref()?)
+}
