@@ -127,7 +127,7 @@ fn options<K: std::str::FromStr>(
     named.filter_map(|(name, value)| Some((name.to_ascii_lowercase().parse().ok()?, value.clone())))
 }
 
-/// Adds two habits of AWS's own tools that object_store lacks.
+/// Adds some habits of AWS's own tools that object_store lacks.
 fn s3(settings: &BTreeMap<String, String>) -> Result<AmazonS3Builder> {
     let variable = |name: &str| settings.get(name).cloned().unwrap_or_default();
     let sources = [
@@ -147,6 +147,9 @@ fn s3(settings: &BTreeMap<String, String>) -> Result<AmazonS3Builder> {
     let endpoints = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
     if endpoints.into_iter().any(|name| variable(name).starts_with("http://")) {
         builder = builder.with_allow_http(true);
+    }
+    if let Some(endpoint) = settings.get("AWS_EC2_METADATA_SERVICE_ENDPOINT") {
+        builder = builder.with_metadata_endpoint(endpoint.trim_end_matches('/'));
     }
     Ok(builder.with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), REQUEST_TIMEOUT))
 }
