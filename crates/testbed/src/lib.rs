@@ -9,6 +9,7 @@
 //! # anyhow::Ok(())
 //! ```
 
+pub mod aws;
 pub mod cloud;
 mod container;
 pub mod gce;

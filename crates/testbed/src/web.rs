@@ -1,14 +1,16 @@
 //! HTTP on loopback, for tests that do not want to be asynchronous.
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::net::{Ipv4Addr, TcpListener};
-use std::sync::{Arc, LazyLock, mpsc};
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock, Mutex, mpsc};
 
 use anyhow::{Context, Result, ensure};
 use axum::body::{Body, to_bytes};
 use axum::http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use axum::response::Response;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinHandle;
 
 #[derive(Clone, Debug)]
@@ -111,8 +113,7 @@ impl Server {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         listener.set_nonblocking(true)?;
         let origin = format!("http://{}", listener.local_addr()?);
-        let answer = Arc::new(answer);
-        let router = axum::Router::new().fallback(move |request| respond(answer.clone(), request));
+        let router = router(answer);
         let task =
             runtime()?.spawn(async move { axum::serve(tokio::net::TcpListener::from_std(listener)?, router).await });
         Ok(Self { origin, task })
@@ -128,6 +129,12 @@ impl Drop for Server {
     fn drop(&mut self) {
         self.task.abort();
     }
+}
+
+/// Like [`Server::start`], for a listener of the caller's own.
+pub fn router(answer: impl Fn(Request) -> Option<Reply> + Send + Sync + 'static) -> axum::Router {
+    let answer = Arc::new(answer);
+    axum::Router::new().fallback(move |request| respond(answer.clone(), request))
 }
 
 async fn respond<F>(answer: Arc<F>, request: axum::extract::Request) -> Response
@@ -164,8 +171,13 @@ fn header_value(text: &str) -> HeaderValue {
     HeaderValue::from_str(text).expect("a header is one line of text")
 }
 
-fn runtime() -> Result<&'static Runtime> {
-    static RUNTIME: LazyLock<std::io::Result<Runtime>> =
-        LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build());
-    Ok(RUNTIME.as_ref()?)
+/// One for each network namespace, since a socket is made in that of the runtime's threads.
+fn runtime() -> Result<Handle> {
+    static RUNTIMES: Mutex<BTreeMap<PathBuf, Runtime>> = Mutex::new(BTreeMap::new());
+    let mut runtimes = crate::cloud::lock(&RUNTIMES);
+    let runtime = match runtimes.entry(fs_err::read_link("/proc/thread-self/ns/net")?) {
+        Entry::Occupied(entry) => entry.into_mut(),
+        Entry::Vacant(entry) => entry.insert(Builder::new_multi_thread().worker_threads(1).enable_all().build()?),
+    };
+    Ok(runtime.handle().clone())
 }

@@ -28,7 +28,8 @@ use keelyard_spec::Version;
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
 
-use self::shared::{Shared, lock};
+use self::shared::Shared;
+pub(crate) use self::shared::lock;
 pub use self::view::{Balancer, Check, Instance, Peer, Rule, Source, View};
 use self::watcher::{Order, Watcher};
 use crate::Container;

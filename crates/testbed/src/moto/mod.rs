@@ -17,12 +17,17 @@ impl Moto {
     pub const REGION: &str = "us-east-1";
 
     pub fn start() -> Result<Self> {
+        Self::start_after("")
+    }
+
+    /// Runs this Python first, which may change moto.
+    pub fn start_after(mends: &str) -> Result<Self> {
         let path = std::env::var_os("PATH").unwrap_or_default();
         let script = std::env::split_paths(&path).map(|folder| folder.join("moto_server")).find(|file| file.is_file());
         let script = script.context("this test needs moto_server on PATH; `scripts/test --all` installs it")?;
         let python = fs_err::canonicalize(script)?.with_file_name("python3");
         let mut command = Command::new(&python);
-        command.args(["-c", include_str!("serve.py")]).env_clear().envs(credentials());
+        command.args(["-c", &[mends, include_str!("serve.py")].join("\n")]).env_clear().envs(credentials());
         let server = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let server = server.with_context(|| format!("cannot run {}", python.display()))?;
         let mut moto = Self { server, url: String::new() };

@@ -1,0 +1,53 @@
+"""Makes moto's instances behave as EC2's do, where a real cluster depends on it."""
+
+from collections import Counter
+from typing import Any
+
+from moto.autoscaling.models import ASG_NAME_TAG, FakeAutoScalingGroup, InstanceState
+from moto.ec2.models.instances import Instance
+
+
+def free_addresses_on_termination() -> None:
+    """moto keeps an ended instance's address taken."""
+    original = Instance.terminate
+
+    def terminate(instance: Any) -> Any:
+        state = original(instance)
+        while instance._private_ips:
+            instance.ec2_backend.get_subnet(instance.subnet_id).del_subnet_ip(instance._private_ips.pop())
+        return state
+
+    Instance.terminate = terminate
+
+
+def launch_members(group: Any, count: int, tags: dict[str, str]) -> None:
+    """moto puts all members into one subnet, and leaves out the template's version, profile and metadata options."""
+    ec2 = group.autoscaling_backend.ec2_backend
+    version = group.ec2_launch_template.get_version(group.launch_template_version)
+    interface = (version.data.get("NetworkInterfaces") or [{}])[0]
+    profile = version.data.get("IamInstanceProfile") or {}
+    for _ in range(count):
+        members = Counter(state.instance.subnet_id for state in group.instance_states)
+        instance = ec2.run_instances(
+            version.image_id,
+            1,
+            version.user_data,
+            [],
+            instance_type=version.instance_type,
+            is_instance_type_default=False,
+            launch_template={"LaunchTemplateId": group.ec2_launch_template.id, "Version": version.number},
+            subnet_id=min(group.vpc_zone_identifier.split(","), key=members.__getitem__),
+            security_group_ids=interface.get("Groups", []),
+            associate_public_ip=interface.get("AssociatePublicIpAddress"),
+            metadata_options=version.data.get("MetadataOptions"),
+            tags={"instance": {**group.instance_tags, **tags, ASG_NAME_TAG: group.name}},
+        ).instances[0]
+        if profile:
+            ec2.associate_iam_instance_profile(instance.id, profile.get("Name"), profile.get("Arn"))
+        instance.autoscaling_group = group
+        protected = group.new_instances_protected_from_scale_in
+        group.instance_states.append(InstanceState(instance, protected_from_scale_in=protected))
+
+
+free_addresses_on_termination()
+FakeAutoScalingGroup.replace_autoscaling_group_instances = launch_members

@@ -1,0 +1,54 @@
+//! As much XML as moto's replies need.
+
+use anyhow::{Context, Result};
+use quick_xml::Reader;
+use quick_xml::events::Event;
+
+#[derive(Debug, Default)]
+pub struct Element {
+    name: String,
+    pub text: String,
+    children: Vec<Self>,
+}
+
+impl Element {
+    pub fn parse(xml: &str) -> Result<Self> {
+        let (mut reader, mut open) = (Reader::from_str(xml), Vec::<Self>::new());
+        loop {
+            match reader.read_event()? {
+                Event::Start(tag) => {
+                    let name = tag.local_name().as_ref().to_owned();
+                    let start = usize::try_from(reader.buffer_position())?;
+                    let raw = xml[start..].split('<').next().unwrap_or_default();
+                    let text = quick_xml::escape::unescape(raw.trim())?.into_owned();
+                    open.push(Self { name, text, children: Vec::new() });
+                }
+                Event::End(_) | Event::Eof => {
+                    let closed = open.pop().context("the reply is not XML")?;
+                    match open.last_mut() {
+                        Some(parent) => parent.children.push(closed),
+                        None => return Ok(closed),
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// The elements at a path such as `groupSet/item`, in which `*` is any name.
+    pub fn all(&self, path: &str) -> Vec<&Self> {
+        path.split('/').fold(vec![self], |found, step| {
+            let children = found.into_iter().flat_map(|parent| &parent.children);
+            children.filter(|child| step == "*" || child.name == step).collect()
+        })
+    }
+
+    pub fn texts(&self, path: &str) -> Vec<String> {
+        self.all(path).into_iter().map(|element| element.text.clone()).collect()
+    }
+
+    /// Empty if there is no such element.
+    pub fn get(&self, path: &str) -> &str {
+        self.all(path).first().map_or("", |element| &element.text)
+    }
+}
