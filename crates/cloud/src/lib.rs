@@ -1,11 +1,15 @@
 //! What the cloud providers share.
 //!
-//! A [`Cloud`] turns a [`Design`] into resources, and reads and changes each. The rest is the same on every cloud.
+//! A [`Cloud`] turns a [`Design`] into resources, and reads and changes each. The [`Driver`] does the rest.
 
 mod design;
+mod driver;
 mod inventory;
+mod logins;
+mod memory;
 
 use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -13,6 +17,7 @@ use keelyard_engine::{Failure, Key, Observed};
 use keelyard_spec::{Pool, Spec};
 
 pub use self::design::{Choices, Design, GroupSize, Image, Slot};
+pub use self::driver::{Aim, Driver};
 pub use self::inventory::{Instance, Inventory};
 
 /// One cluster's view of one cloud.
@@ -70,4 +75,8 @@ pub trait Cloud: keelyard_engine::Provider<Resource: 'static, Outputs: 'static> 
     /// Removes what is no resource and yet the cluster's: what its controllers made, detached members, issued secrets.
     /// It runs when the single machines are gone, and before the rest goes. Gives a warning for each thing that it keeps.
     async fn sweep(&self) -> Result<Vec<String>, Failure>;
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -19,5 +19,5 @@ pub use change::{Action, Change, FieldChange, Plan, diff};
 pub use plan::{Refusal, Work, plan};
 pub use report::{Event, Report};
 pub use resource::{Effect, Failure, Inputs, Key, Observed, Provider, Resource};
-pub use retry::{Limits, observe};
+pub use retry::{Limits, observe, retrying};
 pub use state::{ClusterState, Document, Holder, Lock, Locked, PassphraseError, Store};

@@ -31,10 +31,15 @@ impl Default for Limits {
 
 /// [`Provider::observe`], repeated while it fails in a way that may pass.
 pub async fn observe<P: Provider + ?Sized>(provider: &P, limits: &Limits) -> Result<Vec<Observed<P::Outputs>>> {
+    retrying(limits, || provider.observe()).await
+}
+
+/// Repeats a call that is safe to repeat, while it fails in a way that may pass.
+pub async fn retrying<T, F: Future<Output = Result<T, Failure>>>(limits: &Limits, call: impl Fn() -> F) -> Result<T> {
     let mut retry = Retry::new(limits);
     loop {
-        match retry.in_time(provider.observe()).await? {
-            Ok(observed) => return Ok(observed),
+        match retry.in_time(call()).await? {
+            Ok(value) => return Ok(value),
             Err(failure) => sleep(retry.pause_after(failure)?).await,
         }
     }

@@ -15,7 +15,7 @@ pub async fn fetch(tools: &Tools, blueprint: &Blueprint) -> Result<()> {
     let spec = blueprint.spec();
     together(requests(blueprint).iter().map(|request| tools.cache.verify(request, tools.progress()))).await?;
     release_files(tools, blueprint, &blueprint.release_files()).await?;
-    let kit = Kit::gather(tools, blueprint, &spec.nodes()).await?;
+    let kit = Kit::gather(tools, blueprint, &kit::samples(spec)).await?;
     let contents: Result<Vec<_>> = spec.nodes().iter().map(|node| kit.contents(node)).collect();
     providers::prepare(tools, spec, &contents?).await
 }
@@ -29,7 +29,7 @@ pub async fn export(tools: &Tools, blueprint: &Blueprint, archive: &Path) -> Res
 
 /// The add-ons' images go along with source `upstream`. Source `packages` asks no registry for anything.
 fn requests(blueprint: &Blueprint) -> Vec<Request> {
-    let mut requests = kit::requests(blueprint.spec(), &blueprint.spec().nodes());
+    let mut requests = kit::requests(blueprint.spec(), &kit::samples(blueprint.spec()));
     for request in requests.iter_mut().filter(|request| request.source == Source::Upstream) {
         request.extra_images = blueprint.addon_images().into_iter().collect();
     }

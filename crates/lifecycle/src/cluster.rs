@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use ipnet::Ipv4Net;
 use jiff::Timestamp;
 use keelyard_bundle::Cache;
 use keelyard_engine::{Action, Change, ClusterState, Holder, Lock, Plan};
@@ -12,7 +13,7 @@ use keelyard_model::{Blueprint, Options, UserObjects};
 use keelyard_node::phases::{self, Selection};
 use keelyard_node::protocol::Request;
 use keelyard_pki::Kubeconfig;
-use keelyard_provider::{Machine, Provider};
+use keelyard_provider::{Machine, Member, Provider};
 use keelyard_spec::{Location, ProviderKind, Spans, Spec, Version};
 use serde::Serialize;
 use tokio::process::Command;
@@ -21,7 +22,7 @@ use crate::access::{self, Connection, Teammate};
 use crate::converge::{Draft, Goal};
 use crate::files::Files;
 use crate::keys::Keys;
-use crate::record::{NodeRecord, Record};
+use crate::record::{NodeRecord, Record, Stage};
 use crate::remote::Remote;
 use crate::timeline::Timeline;
 use crate::{Tools, kit, load, providers, refuse, together};
@@ -31,6 +32,8 @@ pub struct Cluster {
     pub(crate) state: ClusterState,
     pub(crate) record: Record,
     pub(crate) provider: Box<dyn Provider>,
+    /// The members of its scaling groups. Only the API knows their pod ranges.
+    members: Vec<NodeRecord>,
 }
 
 /// One line of [`list`].
@@ -68,12 +71,39 @@ pub(crate) struct Stored {
 }
 
 impl Cluster {
-    /// Reads state, and asks no machine anything. A cluster that does not exist is refused.
+    /// Reads state and, on a cloud, finds the machines, but asks none of them anything. A cluster that does not exist is refused.
     pub async fn open(tools: &Tools, location: &Location, name: &str) -> Result<Self> {
         let state = load::state(location, name, tools.passphrase.clone())?;
         let record = load::record_of(&state, location).await?;
-        let provider = providers::pick(&tools.cache, &record.spec, &record)?;
-        Ok(Self { tools: tools.clone(), state, record, provider })
+        Self::of(tools, state, record).await
+    }
+
+    pub(crate) async fn of(tools: &Tools, state: ClusterState, record: Record) -> Result<Self> {
+        let (provider, mut members) = (providers::pick(&tools.cache, &state, &record.spec, &record, None)?, Vec::new());
+        if let Some(cloud) = provider.infrastructure() {
+            cloud.locate().await?;
+            let node = |member: Member| NodeRecord {
+                place: member.place,
+                pod_range: Ipv4Net::default(),
+                stage: Stage::Settled,
+            };
+            members = cloud.groups().members.into_iter().map(node).collect();
+        }
+        Ok(Self { tools: tools.clone(), state, record, provider, members })
+    }
+
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = &NodeRecord> {
+        self.record.nodes.iter().chain(&self.members)
+    }
+
+    /// The node that the user means: by its name in Kubernetes or, on a cloud, by one such as `control-1`.
+    pub(crate) fn named(&self, given: &str) -> Result<&NodeRecord> {
+        let alias = self.provider.infrastructure().and_then(|cloud| cloud.node_called(given));
+        let Some(node) = self.nodes().find(|node| node.name() == alias.as_deref().unwrap_or(given)) else {
+            let names: Vec<_> = self.nodes().map(NodeRecord::name).collect();
+            refuse!("cluster {} has no node `{given}`; it has {}", self.spec().name, names.join(", "));
+        };
+        Ok(node)
     }
 
     pub async fn exists(location: &Location, name: &str) -> Result<bool> {
@@ -104,7 +134,7 @@ impl Cluster {
     pub(crate) async fn endpoint(&self, keys: &Keys) -> Result<String> {
         let all: Vec<_> = self.record.control_plane().collect();
         let mut chosen = *all.first().context("the cluster has no control-plane node")?;
-        if all.len() > 1 {
+        if all.len() > 1 && self.provider.infrastructure().is_none() {
             for node in &all {
                 if Connection::to_own(&*self.machine(node)?, keys).await.is_ok() {
                     chosen = node;
@@ -117,7 +147,7 @@ impl Cluster {
 
     /// A command that runs these words on a node. Its streams and its exit code pass through.
     pub async fn exec(&self, node: &str, words: &[&str], terminal: bool) -> Result<Command> {
-        let machine = self.machine(self.record.named(node)?)?;
+        let machine = self.machine(self.named(node)?)?;
         // So that a node that is down is not taken for a program that failed.
         machine.run(&["true"], &[]).await?;
         Ok(machine.command(words, terminal))
@@ -142,7 +172,7 @@ impl Cluster {
             Ok(phases) => phases,
             Err(unknown) => refuse!("{unknown}"),
         };
-        node.map(|name| self.record.named(name)).transpose()?;
+        let node = node.map(|given| self.named(given)).transpose()?.map(|node| node.name().to_owned());
         let _lock = self.lock("phase run").await?;
         let mut stored = self.stored().await?;
         if phases.has(phases::LISTED_ADDONS) {
@@ -150,7 +180,7 @@ impl Cluster {
             stored.blueprint = load::load_stored(&spec.state, &spec.name, crate::Purpose::Build).await?.blueprint;
         }
         let goal = Goal { phases, ..self.goal(&stored) };
-        Draft::look(goal, self.record.clone()).await?.equip().await?.run_alone(node).await
+        Draft::look(goal, self.record.clone()).await?.equip().await?.run_alone(node.as_deref()).await
     }
 
     /// Removes all that the cluster owns, but its backups and their key. It needs no node to answer.
@@ -161,7 +191,7 @@ impl Cluster {
             refuse!("{name} has `deletionProtection: true`; apply it with `false` first");
         }
         let removal = |node: &NodeRecord| Change::new(Action::Delete, "node", node.name());
-        self.confirm(&format!("Delete {name}, with all its data?"), self.record.nodes.iter().map(removal).collect())?;
+        self.confirm(&format!("Delete {name}, with all its data?"), self.nodes().map(removal).collect())?;
         self.destroy().await
     }
 
@@ -188,8 +218,7 @@ impl Cluster {
     pub(crate) async fn reread(&mut self) -> Result<()> {
         let record = load::record_of(&self.state, &self.record.spec.state).await?;
         if record != self.record {
-            self.provider = providers::pick(&self.tools.cache, &record.spec, &record)?;
-            self.record = record;
+            *self = Self::of(&self.tools, self.state.clone(), record).await?;
         }
         Ok(())
     }
@@ -216,6 +245,8 @@ impl Cluster {
             phases,
             timeline,
             passes_over_unreachable: true,
+            only_infrastructure: false,
+            replacing: None,
         }
     }
 
@@ -226,14 +257,13 @@ impl Cluster {
     /// They need no bundle, so they work from a machine with an empty cache.
     pub(crate) fn remotes(&self) -> Result<Vec<(&NodeRecord, Remote)>> {
         let mut programs = std::collections::BTreeMap::new();
-        for arch in self.record.nodes.iter().map(|node| node.place.node.arch).collect::<std::collections::BTreeSet<_>>()
-        {
+        for arch in self.nodes().map(|node| node.place.node.arch).collect::<std::collections::BTreeSet<_>>() {
             programs.insert(arch, Cache::outside(&kit::node_program(&self.tools, arch)?)?);
         }
         let remote = |node| {
             Ok((node, Remote { machine: self.machine(node)?, program: programs[&node.place.node.arch].clone() }))
         };
-        self.record.nodes.iter().map(remote).collect()
+        self.nodes().map(remote).collect()
     }
 
     pub(crate) async fn connect(&self, keys: &Keys) -> Result<Connection> {

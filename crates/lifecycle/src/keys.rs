@@ -97,6 +97,11 @@ impl Keys {
         })
     }
 
+    /// For a look at a cluster that has none yet. They get the real key for backups when they are stored.
+    pub fn provisional() -> Result<Self> {
+        Self::generate(Identity::generate().recipient())
+    }
+
     /// Moves on, once every node has the present step.
     pub fn rotate(&mut self) -> Result<()> {
         self.rotation = match self.rotation {

@@ -8,7 +8,7 @@ use keelyard_bundle::{Blob, Bundle, Image, Request};
 use keelyard_model::Blueprint;
 use keelyard_provider::Contents;
 use keelyard_spec::release::Part;
-use keelyard_spec::{Arch, Node, Role, Spec};
+use keelyard_spec::{Arch, Node, Pool, Role, Spec};
 
 use crate::{Tools, refuse, together};
 
@@ -21,6 +21,16 @@ struct ForArch {
     bundle: Bundle,
     program: Blob,
     image: Image,
+}
+
+/// A node of each pool, even of one that has none yet.
+pub fn samples(spec: &Spec) -> Vec<Node> {
+    let sample = |pool: &Pool| Pool { count: 1, hosts: Vec::new(), ..pool.clone() }.nodes().next();
+    spec.pools
+        .iter()
+        .filter(|pool| pool.max_nodes() > 0 || spec.provider.kind().is_cloud())
+        .filter_map(sample)
+        .collect()
 }
 
 pub fn requests(spec: &Spec, nodes: &[Node]) -> Vec<Request> {

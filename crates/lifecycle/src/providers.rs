@@ -2,6 +2,8 @@
 
 use anyhow::Result;
 use keelyard_bundle::Cache;
+use keelyard_cloud::Aim;
+use keelyard_engine::ClusterState;
 use keelyard_hosts::Hosts;
 use keelyard_local::Local;
 use keelyard_node::protocol::RuntimeChoice;
@@ -11,7 +13,15 @@ use keelyard_spec::{Node, ProviderKind, Spec};
 use crate::record::Record;
 use crate::{Tools, refuse};
 
-pub fn pick(cache: &Cache, spec: &Spec, record: &Record) -> Result<Box<dyn Provider>> {
+/// A cloud needs an aim to make a survey.
+pub fn pick(
+    cache: &Cache,
+    state: &ClusterState,
+    spec: &Spec,
+    record: &Record,
+    aim: Option<Aim>,
+) -> Result<Box<dyn Provider>> {
+    let _ = (state, &aim);
     let known = record.nodes.iter().map(|node| node.place.clone()).collect();
     let cluster = Cluster { id: record.id.clone(), spec: spec.clone(), known };
     Ok(match spec.provider.kind() {

@@ -89,13 +89,12 @@ impl Record {
         self.nodes.iter().find(|node| node.name() == name)
     }
 
-    /// Like [`Self::node`], for a name that the user gave.
-    pub fn named(&self, name: &str) -> Result<&NodeRecord> {
-        let Some(node) = self.node(name) else {
-            let names: Vec<_> = self.nodes.iter().map(NodeRecord::name).collect();
-            refuse!("cluster {} has no node `{name}`; it has {}", self.spec.name, names.join(", "));
-        };
-        Ok(node)
+    /// As it is to be stored: until an API server is touched, the user may still take a new version back.
+    pub fn revocable(mut self) -> Self {
+        if let Some(upgrade) = self.upgrade.take_if(|upgrade| !upgrade.committed) {
+            self.spec.kubernetes.version = upgrade.from;
+        }
+        self
     }
 
     pub fn set_stage(&mut self, name: &str, stage: Stage) {
@@ -114,6 +113,12 @@ impl Record {
 
     /// Takes in the nodes of a spec. A known one keeps its pod range; a new one gets the first that is free.
     pub fn admit(&mut self, places: &[Place]) -> Result<()> {
+        self.admit_beside(places, None)
+    }
+
+    /// With scaling groups, whose members have `their_ranges`, a new node gets the last range that is free: the
+    /// controller-manager hands out the first ones at any moment.
+    pub fn admit_beside(&mut self, places: &[Place], their_ranges: Option<&[Ipv4Net]>) -> Result<()> {
         for place in places {
             let name = &place.node.name;
             if let Some(known) = self.nodes.iter_mut().find(|known| known.name() == name) {
@@ -133,7 +138,7 @@ impl Record {
                     place.address
                 );
             }
-            let pod_range = self.free_pod_range(name)?;
+            let pod_range = self.free_pod_range(name, their_ranges)?;
             self.nodes.push(NodeRecord { place: place.clone(), pod_range, stage: Stage::Joining });
         }
         Ok(())
@@ -155,12 +160,15 @@ impl Record {
         }
     }
 
-    fn free_pod_range(&self, name: &str) -> Result<Ipv4Net> {
+    fn free_pod_range(&self, name: &str, members: Option<&[Ipv4Net]>) -> Result<Ipv4Net> {
         let all = self.spec.network.pod_cidr;
         let guests = self.guests.iter().filter_map(|guest| guest.pod_range);
-        let taken: Vec<_> = self.nodes.iter().map(|node| node.pod_range).chain(guests).collect();
+        let others = guests.chain(members.unwrap_or_default().iter().copied());
+        let taken: Vec<_> = self.nodes.iter().map(|node| node.pod_range).chain(others).collect();
         let is_free = |range: &Ipv4Net| !taken.iter().any(|other| other.contains(range) || range.contains(other));
-        let Some(free) = all.subnets(24).into_iter().flatten().find(is_free) else {
+        let ranges: Vec<_> = all.subnets(24).into_iter().flatten().collect();
+        let mut ranges = ranges.into_iter();
+        let Some(free) = (if members.is_some() { ranges.rfind(is_free) } else { ranges.find(is_free) }) else {
             refuse!("podCIDR {all} has no /24 left for {name}; remove nodes in one apply, and add others in the next");
         };
         Ok(free)

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use keelyard_engine::{Action, Change};
 use keelyard_kube::{Kind, Scope};
 use keelyard_node::services::etcd;
+use keelyard_spec::ManagedBy;
 
 use crate::cluster::Stored;
 use crate::converge::{Applied, Draft, Goal, is_ours};
@@ -80,11 +81,22 @@ impl Cluster {
     }
 
     /// Takes a node out of the cluster, dead or alive, wipes it, and has it join anew.
-    pub async fn replace(mut self, name: &str) -> Result<Applied> {
+    pub async fn replace(mut self, given: &str) -> Result<Applied> {
         let _lock = self.lock("replace").await?;
-        let is_control_plane = self.record.named(name)?.is_control_plane();
-        if !self.record.founded || self.record.restoring {
-            self.require_settled()?;
+        let node = self.named(given)?;
+        let (name, is_control_plane) = (node.name(), node.is_control_plane());
+        self.require_settled()?;
+        let change = Change { disturbs: vec![name.to_owned()], ..Change::new(Action::Replace, "node", name) };
+        if self.record.node(name).is_none() {
+            self.confirm(&format!("Have the group of {name} start another machine, and end this one?"), vec![change])?;
+            let stored = self.stored().await?;
+            let goal = Goal { replacing: Some(name.to_owned()), ..self.goal(&stored) };
+            return Draft::look(goal, self.record.clone()).await?.equip().await?.finish().await;
+        }
+        if self.spec().provider.cloud().is_some_and(|cloud| cloud.managed_by == ManagedBy::Terraform) {
+            refuse!(
+                "{name} is Terraform's: replace its machine with `apply -replace=…` there, then run `keelyard apply`"
+            );
         }
         let (stored, mut condemned) = (self.stored().await?, self.record.clone());
         condemned.set_stage(name, Stage::Condemned);
@@ -97,7 +109,6 @@ impl Cluster {
         for node in run.leaving.iter().filter(|node| is_control_plane && node.name() == name) {
             run.require_quorum_without(node, etcd::Change::Remove, anchor).await?;
         }
-        let change = Change { disturbs: vec![name.to_owned()], ..Change::new(Action::Replace, "node", name) };
         self.confirm(&format!("Wipe {name}, and build it anew?"), vec![change])?;
         self.state.write(&condemned).await?;
         let silence = run.survey.unreachable.get(name).cloned();
@@ -127,6 +138,6 @@ impl Cluster {
             disturbs: vec![node.name().to_owned()],
             ..Change::new(Action::Replace, kind, node.name())
         };
-        self.record.nodes.iter().map(change).collect()
+        self.nodes().map(change).collect()
     }
 }

@@ -43,7 +43,13 @@ pub async fn restore(tools: &Tools, loaded: &Loaded, file: &Path, key_file: Opti
     let goal = converge::goal(tools, &state, loaded, &Options::default(), &timeline)?;
     let goal = Goal { passes_over_unreachable: true, ..goal };
     let mut draft = Draft::look(goal.clone(), record).await?;
-    let control_plane: Vec<_> = spec.nodes().into_iter().filter(|node| node.role == Role::ControlPlane).collect();
+    let control_plane: Vec<_> = draft
+        .survey
+        .places
+        .iter()
+        .map(|place| place.node.clone())
+        .filter(|node| node.role == Role::ControlPlane)
+        .collect();
     if let Some(node) = control_plane.iter().find(|node| draft.survey.unreachable.contains_key(&node.name)) {
         refuse!("a restore needs every control-plane node; bring {} back, or name another host in the spec", node.name);
     }

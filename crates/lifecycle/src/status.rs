@@ -68,6 +68,9 @@ struct FromApi {
 
 impl Cluster {
     pub async fn status(&self) -> Result<Status> {
+        if self.provider.infrastructure().is_some() && !self.record.founded {
+            return Ok(self.never_set_up());
+        }
         let (keys, remotes, network) = (self.keys().await?, self.remotes()?, &self.spec().network);
         let (server, expected) = (network.dns_address(), network.api_service_address());
         let dns = Request::AwaitDns { server, expected, within: Duration::from_secs(5) };
@@ -86,7 +89,7 @@ impl Cluster {
         let mut nodes = Vec::new();
         for (((node, _), report), resolved) in remotes.iter().zip(&reports).zip(&resolves) {
             let object = api.nodes.iter().find(|object| name(object) == node.name());
-            let (place, name) = (&node.place, node.name().to_owned());
+            let name = node.name();
             // Kubernetes takes most of a minute to notice a dead node.
             let ready = report.is_ok() && object.is_some_and(|object| holds(object, "Ready"));
             match (report, resolved) {
@@ -94,20 +97,17 @@ impl Cluster {
                 (_, Err(_)) if ready => warnings.push(format!("cluster DNS does not answer on {name}")),
                 _ => {}
             }
-            let (pool, role, address) = (place.node.pool.clone(), place.node.role, place.address.to_string());
-            nodes.push(NodeStatus {
-                name,
-                pool,
-                role,
-                address,
-                version: object.map(kubelet_version).unwrap_or_default(),
-                ready,
-            });
+            nodes.push(NodeStatus { version: object.map(kubelet_version).unwrap_or_default(), ready, ..silent(node) });
         }
+        let groups = self.provider.infrastructure().map(|cloud| cloud.groups()).unwrap_or_default();
+        let count = |pool: &str| groups.members.iter().filter(|member| member.place.node.pool == pool).count();
+        let short: Vec<_> = groups.sizes.iter().filter(|(pool, size)| count(pool) < **size as usize).collect();
+        warnings.extend(short.iter().map(|(pool, size)| format!("pool {pool} has {} of {size} machines", count(pool))));
         let addons: Vec<_> = (api.addons.into_iter())
             .map(|addon| AddonStatus { ready: addon.is_ready(), name: addon.name, pending: addon.pending })
             .collect();
         let ready = is_up
+            && short.is_empty()
             && nodes.iter().all(|node| node.ready)
             && addons.iter().all(|addon| addon.ready)
             && resolves.iter().all(Result::is_ok);
@@ -127,6 +127,17 @@ impl Cluster {
             ));
         }
         Ok(Status { name: self.spec().name.clone(), ready, nodes, addons, warnings })
+    }
+
+    fn never_set_up(&self) -> Status {
+        let warnings = vec!["Kubernetes has not been set up on the machines; `keelyard apply` does that".to_owned()];
+        Status {
+            name: self.spec().name.clone(),
+            ready: false,
+            nodes: self.nodes().map(silent).collect(),
+            addons: Vec::new(),
+            warnings,
+        }
     }
 
     /// Every certificate on every node that answers.
@@ -209,6 +220,18 @@ fn expiring(reports: &[(&NodeRecord, &Report)], keys: &Keys) -> Result<Vec<Strin
 pub(crate) fn kubelet_version(object: &Value) -> String {
     let reported = text(&object["status"]["nodeInfo"]["kubeletVersion"]).trim_start_matches('v');
     reported.split(['-', '+']).next().unwrap_or_default().to_owned()
+}
+
+fn silent(NodeRecord { place, .. }: &NodeRecord) -> NodeStatus {
+    let (name, pool) = (place.node.name.clone(), place.node.pool.clone());
+    NodeStatus {
+        name,
+        pool,
+        role: place.node.role,
+        address: place.address.to_string(),
+        version: String::new(),
+        ready: false,
+    }
 }
 
 fn guest(object: &Value) -> NodeStatus {

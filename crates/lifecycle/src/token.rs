@@ -40,6 +40,9 @@ impl Cluster {
             refuse!("the token's lifetime is too long");
         };
         let expires = Timestamp::from_second(expires.as_second())?;
+        if self.provider.infrastructure().is_some() {
+            refuse!("on a cloud, the firewall and the cloud's controller know only the pools' machines; add a pool");
+        }
         let keys = self.keys().await?;
         let api = self.connect(&keys).await?;
         if !self.record.guests_invited {

@@ -1,5 +1,6 @@
 //! What every provider offers to the lifecycle: machines, and one way to put files and run programs on them.
 
+mod infrastructure;
 mod machine;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,6 +9,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
+pub use infrastructure::{Groups, Infrastructure, Member};
 use ipnet::Ipv4Net;
 use keelyard_bundle::{Blob, Image, Progress};
 use keelyard_engine::Change;
@@ -49,6 +51,8 @@ pub struct Survey {
     pub absent: BTreeSet<String>,
     /// The known nodes that do not answer and that the provider cannot start, each with the cause.
     pub unreachable: BTreeMap<String, String>,
+    /// The known nodes whose machines differ from the spec in a way that only a new machine mends.
+    pub outdated: BTreeSet<String>,
     pub warnings: Vec<String>,
 }
 
@@ -102,5 +106,10 @@ pub trait Provider: Send + Sync {
     fn other_names(&self, place: &Place) -> Vec<String> {
         let _ = place;
         Vec::new()
+    }
+
+    /// `None` unless it is a cloud.
+    fn infrastructure(&self) -> Option<&dyn Infrastructure> {
+        None
     }
 }

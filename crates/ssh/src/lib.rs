@@ -25,6 +25,7 @@ use tokio::task::JoinSet;
 pub use self::master::Arrival;
 use self::master::{Log, Master};
 pub use self::route::Route;
+pub use self::scratch::fresh_path as scratch_path;
 
 /// sshd allows ten sessions on a connection.
 const UPLOADS_AT_ONCE: usize = 4;

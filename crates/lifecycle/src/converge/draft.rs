@@ -1,17 +1,21 @@
 //! The first look at a cluster: which nodes it will have, and whether the change can be made at all.
 
 use anyhow::{Result, bail};
+use ipnet::Ipv4Net;
+use keelyard_cloud::Aim;
 use keelyard_engine::ClusterState;
+use keelyard_kube::object::text;
 use keelyard_kube::{Kind, Scope};
 use keelyard_model::Blueprint;
 use keelyard_node::phases::{self as phase, Selection};
-use keelyard_provider::{Provider, Survey};
+use keelyard_provider::{Infrastructure, Provider, Survey};
 use keelyard_spec::{Role, Spec};
+use serde_json::Value;
 
-use super::node_objects;
+use super::{node_objects, roster};
 use crate::access::Connection;
 use crate::files::Files;
-use crate::keys::Keys;
+use crate::keys::{BackupKey, Keys};
 use crate::record::{Record, Stage, Upgrade};
 use crate::timeline::Timeline;
 use crate::{Tools, providers, refuse};
@@ -27,6 +31,10 @@ pub struct Goal<'a> {
     pub timeline: &'a Timeline,
     /// A repair does what it can without the nodes that do not answer. Anything else stops before it begins.
     pub passes_over_unreachable: bool,
+    /// Connects to no machine.
+    pub only_infrastructure: bool,
+    /// A member of a scaling group that is to make way for a new one.
+    pub replacing: Option<String>,
 }
 
 pub struct Draft<'a> {
@@ -37,10 +45,12 @@ pub struct Draft<'a> {
     pub record: Record,
     /// `None` until the first run has made them.
     pub keys: Option<Keys>,
-    /// A backup's, which take their place.
+    /// A backup's, which take their place, or a new cloud cluster's, from which some of its resources are derived.
     pub adopted_keys: Option<Keys>,
     pub provider: Box<dyn Provider>,
     pub survey: Survey,
+    /// The members of scaling groups. `None` if there are groups, and the API was not there to tell about them.
+    pub roster: Option<Vec<roster::Entry>>,
 }
 
 impl<'a> Draft<'a> {
@@ -58,19 +68,47 @@ impl<'a> Draft<'a> {
             refuse!("during an upgrade, kubelet cannot change without etcd and the control plane; run a whole `apply`");
         }
 
-        let provider = providers::pick(&tools.cache, &record.spec, &before)?;
+        let is_cloud = spec.provider.kind().is_cloud();
+        let adopted_keys = (is_cloud && keys.is_none()).then(Keys::provisional).transpose()?;
+        let aim = keys.as_ref().or(adopted_keys.as_ref()).filter(|_| is_cloud).map(|keys| goal.aim(&before, keys));
+        let provider = providers::pick(&tools.cache, goal.state, &record.spec, &before, aim)?;
         let survey = goal.timeline.time("look at the machines", provider.survey()).await?;
         survey.warnings.iter().for_each(|warning| tools.warn(warning));
         record.spec.network.node_cidr = record.spec.network.node_cidr.or(survey.node_cidr);
-        let mut draft = Self { goal, before, record, keys, adopted_keys: None, provider, survey };
+        let mut draft = Self { goal, before, record, keys, adopted_keys, provider, survey, roster: Some(Vec::new()) };
         draft.require_answers()?;
-        draft.count_guests().await;
-        draft.record.admit(&draft.survey.places)?;
+        draft.require_replaceable()?;
+        let ranges = draft.count_others().await;
+        match draft.scaling() {
+            Some(_) => draft.record.admit_beside(&draft.survey.places, Some(&ranges))?,
+            None => draft.record.admit(&draft.survey.places)?,
+        }
         Ok(draft)
     }
 
+    /// Whether no machine has anything to tell. On a cloud, there may be only infrastructure so far.
     pub fn is_new(&self) -> bool {
-        self.before.nodes.is_empty()
+        self.before.nodes.is_empty() || self.provider.infrastructure().is_some() && !self.before.founded
+    }
+
+    fn scaling(&self) -> Option<&dyn Infrastructure> {
+        self.provider.infrastructure().filter(|cloud| cloud.join_authority().is_some())
+    }
+
+    fn require_replaceable(&self) -> Result<()> {
+        let control_plane: Vec<_> =
+            self.survey.places.iter().filter(|place| place.node.role == Role::ControlPlane).collect();
+        if let [only] = control_plane[..]
+            && self.survey.outdated.contains(&only.node.name)
+            && !self.goal.only_infrastructure
+        {
+            refuse!(
+                "this change needs a new machine for {}, which holds etcd's only copy of the cluster. Apply it with \
+                 `count: 3` for the control plane, and then go back to 1",
+                only.node.name
+            );
+        }
+        Ok(())
     }
 
     fn require_answers(&self) -> Result<()> {
@@ -87,16 +125,90 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    /// Guests have pod ranges that new nodes must not get. While the API is down, none can have come or gone.
-    async fn count_guests(&mut self) {
-        let Some(keys) = self.keys.as_ref().filter(|_| self.record.guests_invited) else { return };
-        let running = self.before.control_plane().filter(|node| !self.survey.absent.contains(node.name()));
-        let machines = running.filter_map(|node| self.provider.machine(&node.place).ok());
-        if let Ok(api) = Connection::to_any(machines, keys).await
-            && let Ok(nodes) = api.list(&Kind::NODE, &Scope::all()).await
+    /// Finds the guests and the groups' members, and gives the pod ranges that new nodes must therefore not get.
+    /// While the API is down, none can have come or gone.
+    async fn count_others(&mut self) -> Vec<Ipv4Net> {
+        let groups = self.scaling().filter(|_| self.before.founded).map(|cloud| cloud.groups());
+        if self.goal.only_infrastructure && self.scaling().is_some() || groups.is_none() && !self.record.guests_invited
         {
+            return Vec::new();
+        }
+        let Some(nodes) = self.live_nodes().await else {
+            self.roster.take_if(|_| groups.is_some());
+            return Vec::new();
+        };
+        if self.record.guests_invited {
             self.record.guests = node_objects::guests(&nodes);
         }
+        if let Some(groups) = groups {
+            self.roster = Some(roster::judge(&self.record.spec, &groups, &nodes, self.goal.replacing.as_slice()));
+        }
+        nodes.iter().filter_map(|object| text(&object["spec"]["podCIDR"]).parse().ok()).collect()
+    }
+
+    async fn live_nodes(&self) -> Option<Vec<Value>> {
+        let running = self.before.control_plane().filter(|node| !self.survey.absent.contains(node.name()));
+        let machines = running.filter_map(|node| self.provider.machine(&node.place).ok());
+        Connection::to_any(machines, self.keys.as_ref()?).await.ok()?.list(&Kind::NODE, &Scope::all()).await.ok()
+    }
+
+    /// Stores the id and the keys, before anything carries them. Needs the lock.
+    pub async fn store_identity(&self) -> Result<()> {
+        let mut record = self.record.clone().revocable();
+        if !record.founded {
+            record.nodes.retain(|node| self.survey.places.iter().any(|place| place.node.name == node.name()));
+        }
+        if self.goal.state.read::<Record>().await?.as_ref() != Some(&record) {
+            self.goal.state.write(&record).await?;
+        }
+        self.goal.store_secrets(self.keys.as_ref(), self.adopted_keys.clone().or(self.keys.clone())).await.map(drop)
+    }
+
+    /// All that can be made without a bundle or a machine that answers.
+    pub async fn make_infrastructure(self) -> Result<()> {
+        let Some(cloud) = self.provider.infrastructure() else {
+            return match providers::has_infrastructure(&self.record.spec) {
+                true => self.equip().await?.make_machines().await,
+                false => Ok(()),
+            };
+        };
+        self.store_identity().await?;
+        cloud.build(&self.survey, self.goal.tools.progress()).await?;
+        if self.before.founded { Ok(()) } else { cloud.tidy(self.goal.tools.progress()).await }
+    }
+}
+
+impl Goal<'_> {
+    fn aim(&self, record: &Record, keys: &Keys) -> Aim {
+        let joining = record.nodes.iter().filter(|node| node.stage == Stage::Joining);
+        Aim {
+            blueprint: self.blueprint.clone(),
+            service_account_key: keys.service_account.public.clone(),
+            founded: record.founded || record.restoring,
+            joining: joining.map(|node| node.name().to_owned()).collect(),
+            only_infrastructure: self.only_infrastructure,
+            is_whole: self.phases.has(phase::LISTED_ADDONS),
+            patience: self.tools.patience,
+        }
+    }
+
+    /// Stores `keys`, or new ones, and the spec's files.
+    pub async fn store_secrets(&self, stored: Option<&Keys>, keys: Option<Keys>) -> Result<Keys> {
+        let backup_recipient = match stored {
+            Some(stored) => stored.backup_recipient.clone(),
+            None => BackupKey::read_or_make(self.state).await?.recipient(),
+        };
+        let keys = match keys {
+            Some(keys) => Keys { backup_recipient, ..keys },
+            None => tokio::task::spawn_blocking(|| Keys::generate(backup_recipient)).await??,
+        };
+        if stored != Some(&keys) {
+            self.state.write(&keys).await?;
+        }
+        if self.state.read::<Files>().await?.unwrap_or_default() != *self.files {
+            self.state.write(self.files).await?;
+        }
+        Ok(keys)
     }
 }
 
@@ -113,8 +225,11 @@ fn note_upgrade(record: &mut Record, before: &Record) -> Result<()> {
         nodes.map(|node| node.name).collect::<std::collections::BTreeSet<_>>()
     };
     let wanted = control_plane(&record.spec);
-    let settled = before.control_plane().filter(|node| node.stage == Stage::Settled && wanted.contains(node.name()));
-    if settled.count() != wanted.len() || before.control_plane().count() != wanted.len() {
+    let settled = before.control_plane().filter(|node| node.stage == Stage::Settled);
+    if wanted != control_plane(&before.spec)
+        || settled.count() != wanted.len()
+        || before.control_plane().count() != wanted.len()
+    {
         refuse!(
             "the control plane cannot gain or lose nodes during an upgrade; apply its nodes with `version: {was}` first"
         );

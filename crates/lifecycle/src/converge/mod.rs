@@ -6,12 +6,14 @@
 mod addons;
 mod control_plane;
 mod draft;
+mod groups;
 mod kubelets;
 mod node_objects;
 mod order;
 mod plan;
 mod ready;
 mod removal;
+mod roster;
 mod run;
 mod setup;
 mod single_phase;
@@ -28,7 +30,7 @@ pub use self::run::{Node, Run};
 pub use self::user_files::UserFiles;
 use crate::record::Record;
 use crate::timeline::{Timeline, Timing};
-use crate::{Loaded, Tools, load, providers, refuse};
+use crate::{Loaded, Tools, load, refuse};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -81,9 +83,7 @@ pub async fn apply(tools: &Tools, loaded: &Loaded, options: &Options) -> Result<
         if asks {
             ask(plan)?;
         }
-        if providers::has_infrastructure(loaded.blueprint.spec()) {
-            draft.equip().await?.make_machines().await?;
-        }
+        draft.make_infrastructure().await?;
         Applied {
             short_of_ready: Some("Only infrastructure was asked for.".into()),
             changed_anything,
@@ -121,7 +121,18 @@ pub(crate) fn goal<'a>(
         Err(unknown) => refuse!("{unknown}"),
     };
     let (blueprint, files) = (&loaded.blueprint, &loaded.files);
-    Ok(Goal { tools, state, blueprint, files, phases, timeline, passes_over_unreachable: false })
+    let (passes_over_unreachable, only_infrastructure) = (false, options.only_infrastructure);
+    Ok(Goal {
+        tools,
+        state,
+        blueprint,
+        files,
+        phases,
+        timeline,
+        passes_over_unreachable,
+        only_infrastructure,
+        replacing: None,
+    })
 }
 
 /// The record in state, or a fresh one.

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use keelyard_engine::{Action, Change, diff};
 use keelyard_kube::object::{items, name, text};
 use keelyard_kube::{Api, Kind, Refusal, Scope};
+use keelyard_model::cloud::UNINITIALIZED;
 use keelyard_model::{CONTROL_PLANE_LABEL, Guest, PoolPlan};
 use keelyard_node::phases::{self as phase, Selection};
 use keelyard_node::protocol::Facts;
@@ -121,17 +122,24 @@ impl Run<'_> {
         let name = node.name();
         let pool = self.goal.blueprint.pool(&node.record.place.node.pool).context("the node's pool is gone")?;
         let mark = |object| marked(object, pool, node.facts().cri_socket.as_deref(), phases);
+        let provider_id = self.provider_id(name);
         let made = |action| {
-            phases
-                .has(phase::REGISTER_NODE)
-                .then(|| (Change::new(action, "Node", name), mark(bare(&node.record, &node.facts()))))
+            let mut object = bare(&node.record, &node.facts());
+            if self.provider.infrastructure().is_some() {
+                object["spec"]["providerID"] = json!(provider_id);
+                object["spec"]["taints"] = json!([{"key": UNINITIALIZED, "value": "true", "effect": "NoSchedule"}]);
+            }
+            // A member's Node is the join service's to make.
+            let is_due = phases.has(phase::REGISTER_NODE) && !self.is_in_group(node);
+            is_due.then(|| (Change::new(action, "Node", name), mark(object)))
         };
         let Some(live) = live else { return Ok(made(Action::Create)) };
         if !is_ours(live) {
             bail!("the cluster has a Node {name} that keelyard did not make; delete it, or give ours another name");
         }
-        // A Node from a backup may have another range, which cannot be changed.
-        if live["spec"]["podCIDR"] != node.record.pod_range.to_string() {
+        // A Node from a backup may have another range or machine, neither of which can be changed.
+        let is_another_machine = provider_id.as_ref().is_some_and(|id| live["spec"]["providerID"] != *id);
+        if live["spec"]["podCIDR"] != node.record.pod_range.to_string() || is_another_machine {
             return Ok(made(Action::Replace));
         }
         let wanted = mark(live.clone());
@@ -148,7 +156,11 @@ impl Run<'_> {
     /// Ours that no record knows, as after a restore.
     fn strays<'v>(&self, live: &'v [Value]) -> Vec<&'v Value> {
         let record = self.record();
-        let is_stray = |object: &&Value| is_ours(object) && record.node(name(object)).is_none();
+        let is_stray = |object: &&Value| {
+            is_ours(object)
+                && record.node(name(object)).is_none()
+                && !(self.scaling().is_some() && super::groups::is_members(object))
+        };
         live.iter().filter(|_| self.goal.phases.has(phase::REGISTER_NODE)).filter(is_stray).collect()
     }
 

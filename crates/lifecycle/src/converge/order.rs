@@ -1,6 +1,6 @@
 //! The order of a run.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures::future::try_join3;
 use keelyard_kube::Kubelet;
 use keelyard_node::phases::{self as phase, ON_NODES};
@@ -39,14 +39,18 @@ impl Run<'_> {
             return self.found().await;
         }
         self.require_etcd_data()?;
-        self.make_quiet_changes().await?;
+        tokio::join!(self.make_quiet_changes(), self.keep_retiring_alive()).0?;
         self.mend_control_plane().await?;
         if self.leaving.iter().any(|node| node.record.stage == Stage::Condemned) {
             self.retire_condemned().await?;
-            let again = Draft::look(self.goal.clone(), self.record()).await?.equip().await?;
-            return Box::pin(again.finish()).await;
+            return self.look_again().await?.finish_again().await;
         }
         self.change_control_plane().await?;
+        if self.roster.is_none() {
+            let again = self.look_again().await?;
+            ensure!(again.roster.is_some(), "the Kubernetes API does not answer, so the workers are left as they are");
+            return again.finish_again().await;
+        }
 
         let api = self.connect().await?;
         let addons = self.configure(&api).await?;
@@ -58,8 +62,33 @@ impl Run<'_> {
             self.await_addons(&api, &addons).await?;
         }
         self.roll_kubelets(&api).await?;
+        self.roll_groups(&api).await?;
         self.remove_leaving(&api, Kubelet::Alive).await?;
-        self.conclude(&api, &addons).await
+        let applied = self.conclude(&api, &addons).await?;
+        match self.next_outdated() {
+            // Only from a cluster that is Ready, and so one at a time.
+            Some(node) if applied.short_of_ready.is_none() => {
+                self.note(|record| record.set_stage(node.name(), Stage::Condemned)).await?;
+                self.look_again().await?.finish_again().await
+            }
+            _ => Ok(applied),
+        }
+    }
+
+    async fn look_again(&self) -> Result<Self> {
+        Draft::look(self.goal.clone(), self.record()).await?.equip().await
+    }
+
+    async fn finish_again(self) -> Result<Applied> {
+        Ok(Applied { changed_anything: true, ..Box::pin(self.finish()).await? })
+    }
+
+    /// The control plane's come first.
+    fn next_outdated(&self) -> Option<&Node> {
+        self.nodes
+            .iter()
+            .filter(|node| self.survey.outdated.contains(node.name()))
+            .min_by_key(|node| !node.is_control_plane())
     }
 
     /// Nothing runs yet that could be disturbed, so everything starts at once.
@@ -162,6 +191,9 @@ impl Run<'_> {
         if is_whole && short_of_ready.is_none() {
             let outdated = self.nodes.iter().filter(|node| node.was_changed.get() && node.facts().has_kubelet);
             together(outdated.map(|node| self.carry_out(node, self.only(&[phase::TIDY]), Mode::Start, None))).await?;
+        }
+        if let Some(cloud) = self.provider.infrastructure().filter(|_| is_whole && self.next_outdated().is_none()) {
+            self.goal.timeline.time("delete what is no longer needed", cloud.tidy(self.goal.tools.progress())).await?;
         }
         Ok(Applied { short_of_ready, changed_anything: self.changed_anything.get(), user_files, timings: Vec::new() })
     }

@@ -5,6 +5,7 @@ use keelyard_engine::{Action, Change, Plan, diff};
 use keelyard_kube::object::{full_name, text};
 use keelyard_model::Site;
 use keelyard_node::phases::ON_NODES;
+use keelyard_provider::Survey;
 use keelyard_spec::Spec;
 use serde_json::json;
 
@@ -16,6 +17,9 @@ use crate::record::{NodeRecord, Record, Stage};
 
 impl Draft<'_> {
     pub fn infrastructure_plan(&self) -> Plan {
+        if self.provider.infrastructure().is_some() {
+            return Plan { changes: self.survey.changes.clone() };
+        }
         // A node must leave the cluster before its machine goes, and that touches machines.
         let made = self.survey.changes.iter().filter(|change| change.action != Action::Delete);
         Plan { changes: made.filter(|_| providers::has_infrastructure(&self.record.spec)).cloned().collect() }
@@ -23,14 +27,16 @@ impl Draft<'_> {
 
     /// For a cluster that has never had an API. It needs no bundle.
     pub async fn first_plan(&self) -> Result<Plan> {
-        Ok(Plan { changes: [self.survey.changes.clone(), all_new(&self.goal, &self.record).await?].concat() })
+        Ok(Plan {
+            changes: [self.survey.changes.clone(), all_new(&self.goal, &self.record, &self.survey).await?].concat(),
+        })
     }
 }
 
-async fn all_new(goal: &Goal<'_>, record: &Record) -> Result<Vec<Change>> {
+async fn all_new(goal: &Goal<'_>, record: &Record, survey: &Survey) -> Result<Vec<Change>> {
     let spec = goal.blueprint.spec();
     let mut changes: Vec<_> =
-        spec.nodes().into_iter().map(|node| Change::new(Action::Create, "Node", node.name)).collect();
+        survey.places.iter().map(|place| Change::new(Action::Create, "Node", &place.node.name)).collect();
     let site = Site { nodes: record.nodes.iter().map(NodeRecord::on_site).collect(), ..Site::placeholder(spec) };
     for object in goal.addons(&site).await?.iter().flat_map(|addon| &addon.objects) {
         changes.push(Change::new(Action::Create, text(&object["kind"]), full_name(object)));
@@ -51,7 +57,7 @@ impl Run<'_> {
         );
         changes.extend(self.nodes.iter().flat_map(|node| node.pending(ON_NODES)));
         if !record.founded {
-            changes.extend(all_new(&self.goal, &record).await?);
+            changes.extend(all_new(&self.goal, &record, &self.survey).await?);
             return Ok(Plan { changes });
         }
 
@@ -66,6 +72,8 @@ impl Run<'_> {
             changes.push(Change { disturbs: vec![node.name().to_owned()], ..Change::new(action, "Node", node.name()) });
             changes.extend(node.is_control_plane().then(|| Change::new(action, "etcd-member", node.name())));
         }
+
+        changes.extend(self.roster.iter().flatten().filter_map(super::roster::Entry::change));
 
         let members = self.nodes.iter().chain(&self.leaving).filter(|node| node.is_member());
         match Connection::to_any(members.map(|node| node.remote.machine.clone()), self.keys()?).await {

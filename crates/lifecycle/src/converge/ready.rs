@@ -92,6 +92,9 @@ impl Run<'_> {
             self.step("waiting for nodes, add-ons and DNS");
         }
         let live = self.await_nodes(api, has_reported).await?;
+        let joined = self.await_groups(api).await?.into_iter().filter_map(|entry| entry.joined);
+        let joined: Vec<_> =
+            joined.map(|record| Node::new(record, &self.kit, &*self.provider)).collect::<Result<_>>()?;
         if !phases.covers(FOR_PODS) {
             return left_out();
         }
@@ -120,7 +123,7 @@ impl Run<'_> {
         let (nodes, rollouts, dns) = tokio::join!(
             self.await_nodes(api, node_is_ready),
             rolled_out(),
-            together(self.nodes.iter().map(|node| self.await_dns(node))),
+            together(self.nodes.iter().chain(&joined).map(|node| self.await_dns(node))),
         );
         all_or_errors([nodes.map(drop), rollouts])?;
         dns?;

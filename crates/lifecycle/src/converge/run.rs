@@ -9,14 +9,14 @@ use keelyard_engine::Change;
 use keelyard_model::node_files::EtcdStart;
 use keelyard_node::phases::{self, Selection, is_within};
 use keelyard_node::protocol::{Converge, Facts, Mode, Outcome, Request};
-use keelyard_node::services::backup;
 use keelyard_provider::{Contents, Provider, Survey};
 use keelyard_spec::Spec;
 
 use super::draft::{Draft, Goal};
-use crate::files::Files;
-use crate::keys::{BackupKey, Keys};
-use crate::kit::Kit;
+use super::groups::UNTIL_RETIRED;
+use super::roster::{self, Fate};
+use crate::keys::Keys;
+use crate::kit::{self, Kit};
 use crate::record::{NodeRecord, Record, Stage};
 use crate::remote::Remote;
 use crate::together;
@@ -34,6 +34,10 @@ pub struct Run<'a> {
     pub nodes: Vec<Node>,
     /// Those that the spec lacks, and those that are to be replaced.
     pub leaving: Vec<Node>,
+    /// As the run began: see [`Draft::roster`]. The members that have joined and stay are among `nodes`.
+    pub roster: Option<Vec<roster::Entry>>,
+    /// The members that have joined and must go.
+    pub retiring: Vec<Node>,
     pub(super) record: RefCell<Record>,
     /// What state holds.
     stored: tokio::sync::Mutex<Record>,
@@ -52,6 +56,13 @@ pub struct Node {
 }
 
 impl Node {
+    pub fn new(record: NodeRecord, kit: &Kit, provider: &dyn Provider) -> Result<Self> {
+        let contents = kit.contents(&record.place.node)?;
+        let program = contents.programs.get("keelyard-node").context("the bundle has no keelyard-node")?.clone();
+        let remote = Remote { machine: provider.machine(&record.place)?, program };
+        Ok(Self { record, remote, contents, seen: RefCell::default(), was_changed: Cell::default() })
+    }
+
     pub fn name(&self) -> &str {
         self.record.name()
     }
@@ -86,12 +97,15 @@ impl Node {
 impl<'a> Draft<'a> {
     /// Gathers the bundle and the keys, and inspects the nodes that run.
     pub async fn equip(self) -> Result<Run<'a>> {
-        let Self { goal, before, record, keys: stored_keys, adopted_keys, provider, survey } = self;
-        let all: Vec<_> = record.nodes.iter().map(|node| node.place.node.clone()).collect();
+        let Self { goal, before, record, keys: stored_keys, adopted_keys, provider, survey, roster } = self;
+        let members = || roster.iter().flatten().filter_map(|entry| Some((entry.joined.as_ref()?, &entry.fate)));
+        let existing =
+            record.nodes.iter().chain(members().map(|(member, _)| member)).map(|node| node.place.node.clone());
+        let all: Vec<_> = existing.chain(kit::samples(&record.spec)).collect();
         let keys = match adopted_keys.or(stored_keys.clone()) {
             Some(keys) => Some(keys),
             // An inspection needs some. Those that reach a node are made by the first save.
-            None if !before.nodes.is_empty() => Some(Keys::generate(backup::Identity::generate().recipient())?),
+            None if !before.nodes.is_empty() => Some(Keys::provisional()?),
             None => None,
         };
         let kit = goal.timeline.time("gather the bundle", Kit::gather(goal.tools, goal.blueprint, &all)).await?;
@@ -101,20 +115,25 @@ impl<'a> Draft<'a> {
         let mut in_order = record.nodes.clone();
         in_order.sort_by_key(position);
         for known in in_order {
-            let contents = kit.contents(&known.place.node)?;
-            let program = contents.programs.get("keelyard-node").context("the bundle has no keelyard-node")?.clone();
-            let remote = Remote { machine: provider.machine(&known.place)?, program };
             let stays = position(&known).is_some() && known.stage != Stage::Condemned;
-            let node = Node { record: known, remote, contents, seen: RefCell::default(), was_changed: Cell::default() };
+            let node = Node::new(known, &kit, &*provider)?;
             if !stays {
                 leaving.push(node);
             } else if !survey.unreachable.contains_key(node.name()) {
                 nodes.push(node);
             }
         }
+        let mut retiring = Vec::new();
+        for (member, fate) in members() {
+            if *fate == Fate::Stays { &mut nodes } else { &mut retiring }.push(Node::new(
+                member.clone(),
+                &kit,
+                &*provider,
+            )?);
+        }
         let stored = tokio::sync::Mutex::new(before.clone());
         let (record, changed_anything) = (RefCell::new(record), Cell::default());
-        let run = Run {
+        let mut run = Run {
             goal,
             before,
             keys,
@@ -123,25 +142,14 @@ impl<'a> Draft<'a> {
             kit,
             nodes,
             leaving,
+            roster,
+            retiring,
             record,
             stored,
             stored_keys,
             changed_anything,
         };
-        let is_running = |node: &&Node| {
-            let name = node.name();
-            run.before.node(name).is_some()
-                && !run.survey.absent.contains(name)
-                && !run.survey.unreachable.contains_key(name)
-        };
-        let (inspected, _) = tokio::join!(
-            together(run.nodes.iter().filter(is_running).map(|node| run.inspect(node, &run.goal.phases))),
-            // One that is too broken to answer is removed like a dead one.
-            together(
-                run.leaving.iter().filter(is_running).map(async |node| run.inspect(node, &run.only(WIRING)).await)
-            ),
-        );
-        inspected?;
+        run.inspect_all().await?;
         Ok(run)
     }
 }
@@ -150,6 +158,38 @@ impl<'a> Draft<'a> {
 pub const WIRING: &[&str] = &[phases::FIREWALL, phases::API_PROXY];
 
 impl Run<'_> {
+    async fn inspect_all(&mut self) -> Result<()> {
+        let is_running = |node: &&Node| {
+            let name = node.name();
+            self.before.node(name).is_some()
+                && !self.survey.absent.contains(name)
+                && !self.survey.unreachable.contains_key(name)
+        };
+        let (members, singles): (Vec<_>, Vec<_>) = self.nodes.iter().partition(|node| self.is_in_group(node));
+        let ask = async |node: &Node| self.inspect(node, &self.goal.phases).await;
+        let (inspected, answers, ..) = tokio::join!(
+            together(singles.into_iter().filter(is_running).map(ask)),
+            futures::future::join_all(members.into_iter().map(async |node| (node.name().to_owned(), ask(node).await))),
+            // One that is too broken to answer is removed like a dead one.
+            together(
+                self.leaving.iter().filter(is_running).map(async |node| self.inspect(node, &self.only(WIRING)).await)
+            ),
+            together(self.retiring.iter().map(async |node| self.inspect(node, &self.only(UNTIL_RETIRED)).await)),
+        );
+        inspected?;
+        for (name, error) in answers.into_iter().filter_map(|(name, answer)| Some((name, answer.err()?))) {
+            let text = format!("{error:#}; unless its group is ending it, `keelyard replace {name}` makes another");
+            anyhow::ensure!(self.goal.passes_over_unreachable, "{text}");
+            self.goal.tools.warn(text);
+            self.nodes.retain(|node| node.name() != name);
+        }
+        Ok(())
+    }
+
+    pub fn is_in_group(&self, node: &Node) -> bool {
+        self.scaling().is_some() && !node.is_control_plane()
+    }
+
     pub fn spec(&self) -> &Spec {
         self.goal.blueprint.spec()
     }
@@ -170,11 +210,7 @@ impl Run<'_> {
     pub async fn note(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
         change(&mut self.record.borrow_mut());
         let mut stored = self.stored.lock().await;
-        let mut record = self.record();
-        // Until an API server is touched, the user may still take a new version back.
-        if let Some(upgrade) = record.upgrade.take_if(|upgrade| !upgrade.committed) {
-            record.spec.kubernetes.version = upgrade.from;
-        }
+        let record = self.record().revocable();
         if *stored != record {
             self.goal.state.write(&record).await?;
             *stored = record;
@@ -202,30 +238,11 @@ impl Run<'_> {
         let (timeline, created) =
             (self.goal.timeline, self.provider.create(&survey, &contents, self.goal.tools.progress()));
         let (keys, created) = tokio::join!(
-            timeline.time("store the keys", self.store_secrets()),
+            timeline.time("store the keys", self.goal.store_secrets(self.stored_keys.as_ref(), self.keys.clone())),
             timeline.time("make the machines", created)
         );
         self.keys = Some(keys?);
         created
-    }
-
-    async fn store_secrets(&self) -> Result<Keys> {
-        let state = self.goal.state;
-        let backup_recipient = match &self.stored_keys {
-            Some(stored) => stored.backup_recipient.clone(),
-            None => BackupKey::read_or_make(state).await?.recipient(),
-        };
-        let keys = match self.keys.clone() {
-            Some(keys) => Keys { backup_recipient, ..keys },
-            None => tokio::task::spawn_blocking(|| Keys::generate(backup_recipient)).await??,
-        };
-        if self.stored_keys.as_ref() != Some(&keys) {
-            state.write(&keys).await?;
-        }
-        if state.read::<Files>().await?.unwrap_or_default() != *self.goal.files {
-            state.write(self.goal.files).await?;
-        }
-        Ok(keys)
     }
 
     /// Inspects the nodes that have just started, and gives all what they lack.

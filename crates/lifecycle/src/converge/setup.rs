@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelyard_model::node_files::{NodeSettings, encryption_config, paths};
+use keelyard_model::cloud::issuers;
+use keelyard_model::node_files::{CloudNode, NodeSettings, encryption_config, paths};
 use keelyard_model::{Site, firewall};
 use keelyard_node::phases::{self, Selection};
 use keelyard_node::protocol::{Backups, Converge, Mode, Setup};
@@ -27,6 +28,7 @@ impl Run<'_> {
             node_image: self.kit.node_image(),
             nodes_are_containers: self.nodes.iter().any(|node| node.facts().conditions.in_container),
             no_resolver: self.nodes.iter().any(|node| node.facts().no_resolver),
+            cloud: self.provider.infrastructure().map(|cloud| cloud.site()).unwrap_or_default(),
             ..self.record.borrow().site()
         }
     }
@@ -40,8 +42,16 @@ impl Run<'_> {
             pod_range: *pod_range,
             kubernetes: spec.kubernetes.clone(),
             network: spec.network.clone(),
-            cloud: None,
+            cloud: self.provider.infrastructure().map(|_| CloudNode {
+                provider_id: self.provider_id(node.name()).unwrap_or_default(),
+                issuers: issuers(spec, &self.record.borrow().id),
+                concealed_metadata: spec.pool(&place.node.pool).and_then(|pool| spec.concealed_metadata(pool)),
+            }),
         }
+    }
+
+    pub fn provider_id(&self, node: &str) -> Option<String> {
+        self.provider.infrastructure()?.provider_id(node)
     }
 
     /// Holds keys only if one of `phases` writes them.
@@ -55,9 +65,8 @@ impl Run<'_> {
             images: images.iter().map(|image| (image.reference.clone(), image.archive.sha256.clone())).collect(),
             runtime: providers::runtime(&node.record.place.node),
             registries: self.goal.files.registries(),
-            firewall: spec
-                .firewall
-                .enabled
+            // A cloud's own rules are its nodes' firewall.
+            firewall: (spec.firewall.enabled && self.provider.infrastructure().is_none())
                 .then(|| firewall::nftables(blueprint, &self.site(), &node.record.on_site())),
             api_servers: record.control_plane().map(|node| node.place.address).collect(),
             builtin_port: blueprint.tunnel().filter(|_| runs_builtin).map(|tunnel| tunnel.port),

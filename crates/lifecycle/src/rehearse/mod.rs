@@ -97,6 +97,8 @@ pub async fn rehearse_without(
         phases,
         timeline: &timeline,
         passes_over_unreachable: false,
+        only_infrastructure: false,
+        replacing: None,
     };
     let checks = perform(goal, &expected, &loaded.blueprint).await;
     if !keep {

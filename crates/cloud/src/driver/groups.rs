@@ -1,0 +1,66 @@
+//! Scaling groups: their members and their sizes.
+
+use std::collections::BTreeMap;
+
+use keelyard_provider::{Groups, Member, Place};
+use keelyard_spec::{Arch, Node, Pool, Role, Spec};
+
+use crate::{GroupSize, Instance, Inventory};
+
+pub fn of(spec: &Spec, inventory: &Inventory) -> Groups {
+    let member = |instance: &Instance| {
+        let arch = spec.pool(&instance.pool).map_or(Arch::Amd64, |pool| pool.arch);
+        let node =
+            Node { name: instance.name.clone(), pool: instance.pool.clone(), role: Role::Worker, arch, host: None };
+        Member {
+            place: Place { node, address: instance.address, ssh_ports: Vec::new() },
+            provider_id: instance.provider_id.clone(),
+            is_outdated: instance.is_outdated,
+            is_detached: instance.is_detached,
+        }
+    };
+    let members = inventory.instances.iter().filter(|instance| instance.is_member).map(member).collect();
+    Groups { members, sizes: inventory.group_sizes.clone() }
+}
+
+/// With `spare_members`, no group gets smaller: the cloud would end members that were not drained.
+pub fn sizes(spec: &Spec, present: &BTreeMap<String, u32>, spare_members: bool) -> BTreeMap<String, GroupSize> {
+    let size = |pool: &Pool| {
+        let now = present.get(&pool.name).copied();
+        let (range, least) = (pool.size_range(), now.filter(|_| spare_members).unwrap_or_default());
+        let (min, max) = (*range.start(), least.max(*range.end()));
+        (pool.name.clone(), GroupSize { min, max, desired: pool.size_from(now).max(least) })
+    };
+    spec.pools.iter().filter(|pool| pool.role == Role::Worker).map(size).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use keelyard_spec::{Context, SourceFile};
+
+    use super::*;
+
+    fn size(pool: &str, now: Option<u32>, spare_members: bool) -> [u32; 3] {
+        let text = format!(
+            "{{name: a, provider: {{aws: {{region: eu-west-1, zones: [eu-west-1a]}}}}, firewall: {{sshAccess: [192.0.2.0/24]}},\
+             pools: [{{name: c, role: control-plane}}, {{name: w, {pool}}}]}}"
+        );
+        let spec = keelyard_spec::parse(&SourceFile::new("a", text), &Context::new("/", "/"), None).unwrap().spec;
+        let GroupSize { min, max, desired } =
+            sizes(&spec, &now.map(|now| ("w".to_owned(), now)).into_iter().collect(), spare_members)["w"];
+        [min, desired, max]
+    }
+
+    #[test]
+    fn the_autoscalers_choice_stays_within_the_bounds() {
+        let pool = "count: 2, minCount: 1, maxCount: 9";
+        assert_eq!([None, Some(7), Some(12)].map(|now| size(pool, now, false)), [[1, 2, 9], [1, 7, 9], [1, 9, 9]]);
+    }
+
+    #[test]
+    fn a_group_shrinks_only_when_no_member_awaits_its_drain() {
+        assert_eq!(size("count: 2", Some(5), true), [2, 5, 5]);
+        assert_eq!(size("count: 2", Some(5), false), [2, 2, 2]);
+        assert_eq!(size("count: 2", Some(1), true), [2, 2, 2]);
+    }
+}
