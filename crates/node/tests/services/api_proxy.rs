@@ -104,6 +104,28 @@ async fn with_none_ready_any_backend_will_do_in_the_end() {
 }
 
 #[tokio::test]
+async fn once_its_own_server_is_long_gone_a_node_refuses_in_tls_and_later_serves_again() {
+    let (ca, own_process) = (authority(), tokio::runtime::Runtime::new().unwrap());
+    let a = {
+        let _inside = own_process.enter();
+        FakeApi::start(b'a', &ca, READY)
+    };
+    let proxy = Proxy::start(&ca, &[&a], Some(&a)).await;
+    own_process.shutdown_background();
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let is_refused = async || {
+        let error = client.get(format!("https://{}", proxy.address)).send().await.unwrap_err();
+        format!("{:#}", anyhow::Error::from(error)).contains("fatal alert: InternalError")
+    };
+    eventually("a refusal", is_refused).await;
+
+    let b = FakeApi::start(b'b', &ca, READY);
+    proxy.configure(&[&b], Some(&a));
+    b.checked().await;
+    assert_eq!(proxy.connect().await.1, b'b');
+}
+
+#[tokio::test]
 async fn a_backend_that_shuts_down_keeps_its_connections_for_a_while() {
     let (ca, a, b) = two_ready();
     let proxy = Proxy::start(&ca, &[&a, &b], Some(&a)).await;

@@ -1,6 +1,7 @@
 //! What is known about one API server.
 
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -8,6 +9,10 @@ use tokio::time::Instant;
 
 /// How long a backend that is there, but not ready, may finish its requests.
 const DRAIN: Duration = Duration::from_secs(4);
+/// How long a backend may be away before nobody waits for it.
+const RESTART: Duration = Duration::from_secs(10);
+/// The same for one that has never been ready. A client that is turned away backs off, which would slow a first start.
+const FIRST_START: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
@@ -24,11 +29,12 @@ pub struct Backend {
     pub address: SocketAddr,
     /// The health, and since when it is or is not `Ready`.
     state: watch::Sender<(Health, Instant)>,
+    was_ready: AtomicBool,
 }
 
 impl Backend {
     pub fn new(address: SocketAddr) -> Self {
-        Self { address, state: watch::Sender::new((Health::NotReady, Instant::now())) }
+        Self { address, state: watch::Sender::new((Health::NotReady, Instant::now())), was_ready: false.into() }
     }
 
     pub fn health(&self) -> Health {
@@ -37,12 +43,18 @@ impl Backend {
 
     /// Says whether that was news.
     pub fn set_health(&self, latest: Health) -> bool {
+        self.was_ready.fetch_or(latest == Health::Ready, Ordering::Relaxed);
         self.state.send_if_modified(|(health, since)| {
             if (*health == Health::Ready) != (latest == Health::Ready) {
                 *since = Instant::now();
             }
             std::mem::replace(health, latest) != latest
         })
+    }
+
+    /// Until when it may be expected back at any moment, given that it is not ready.
+    pub fn awaited_until(&self) -> Instant {
+        self.state.borrow().1 + if self.was_ready.load(Ordering::Relaxed) { RESTART } else { FIRST_START }
     }
 
     /// When a connection made at `opened` is to be cut, given that another backend is ready.

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use rustix::net::sockopt;
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -21,6 +22,9 @@ const GIVE_UP: Duration = Duration::from_secs(30);
 /// Long enough for one lost SYN.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(1500);
 const RETRY: Duration = Duration::from_millis(100);
+/// A fatal TLS alert, "internal error". Kubernetes' clients give up on it at once, while after a close or a reset they
+/// try again for ten seconds.
+const REFUSAL: [u8; 7] = [21, 3, 3, 0, 2, 2, 80];
 
 /// Where one listener leads.
 #[derive(Clone, Default)]
@@ -36,6 +40,13 @@ impl Route {
 
     pub fn has_ready(&self) -> bool {
         self.backends.iter().any(|backend| backend.health() == Health::Ready)
+    }
+
+    /// From when on connections are no longer held. While a kubelet waits for an answer about a mirror pod, it starts
+    /// and stops no static pod, so on the control plane holding would prolong the outage. Elsewhere it harms nobody.
+    fn holds_until(&self) -> Option<Instant> {
+        let is_own_outage = self.preferred.is_some() && !self.has_ready();
+        self.backends.iter().map(|backend| backend.awaited_until()).max().filter(|_| is_own_outage)
     }
 
     /// The backends to try, best first. `turn` spreads connections among equals.
@@ -86,7 +97,7 @@ impl Connection {
         self.shared.held.fetch_add(1, Ordering::Relaxed);
         let found = timeout(GIVE_UP, self.find_backend()).await;
         self.shared.held.fetch_sub(1, Ordering::Relaxed);
-        let (backend, mut server) = found??;
+        let Some((backend, mut server)) = found?? else { return refuse(client).await };
         for stream in [&client, &server] {
             stream.set_nodelay(true)?;
             // Ends connections to a dead machine when there is no other backend to prefer.
@@ -110,24 +121,31 @@ impl Connection {
         self.shared.routes.borrow().get(&self.listener).cloned().unwrap_or_default()
     }
 
-    async fn find_backend(&self) -> io::Result<(Arc<Backend>, TcpStream)> {
-        let hold_until = Instant::now() + HOLD;
+    /// `None` if no backend takes the connection, and none is worth waiting for.
+    async fn find_backend(&self) -> io::Result<Option<(Arc<Backend>, TcpStream)>> {
+        let longest_hold = Instant::now() + HOLD;
         let mut changed = self.shared.changed.subscribe();
         loop {
-            let settle_for_any = Instant::now() >= hold_until;
-            let candidates = self.route().candidates(self.turn, settle_for_any);
+            let (route, now) = (self.route(), Instant::now());
+            let last_hold = route.holds_until();
+            let hold_until = last_hold.map_or(longest_hold, |last| last.min(longest_hold));
+            let settle_for_any = now >= hold_until;
+            let candidates = route.candidates(self.turn, settle_for_any);
             let holding = candidates.is_empty() && !settle_for_any;
             for backend in candidates {
                 tokio::select! {
                     biased;
                     connected = timeout(CONNECT_TIMEOUT, TcpStream::connect(backend.address)) => match connected {
-                        Ok(Ok(server)) => return Ok((backend, server)),
+                        Ok(Ok(server)) => return Ok(Some((backend, server))),
                         // If waiting clients hold every descriptor, none can go on until one is turned away.
                         Ok(Err(error)) if is_our_shortage(&error) => return Err(error),
                         _ => {}
                     },
                     () = self.until_cut(&backend) => {}
                 }
+            }
+            if last_hold.is_some_and(|last| now >= last) {
+                return Ok(None);
             }
             tokio::select! {
                 _ = changed.changed() => {}
@@ -149,4 +167,11 @@ impl Connection {
             }
         }
     }
+}
+
+async fn refuse(mut client: TcpStream) -> io::Result<()> {
+    client.write_all(&REFUSAL).await?;
+    client.shutdown().await?;
+    // Closing with its greeting unread would send a reset, which may overtake the alert.
+    timeout(CONNECT_TIMEOUT, tokio::io::copy(&mut client, &mut tokio::io::sink())).await?.map(drop)
 }
