@@ -101,8 +101,9 @@ fn read(path: &Path) -> Result<Target> {
 
 async fn nothing_named() -> anyhow::Error {
     let clusters = match default_state() {
-        Ok(state) => keelyard_lifecycle::list(&state).await.unwrap_or_default(),
-        Err(_) => Vec::new(),
+        // A hint is not worth a login to a bucket.
+        Ok(state @ Location::Folder(_)) => keelyard_lifecycle::list(&state).await.unwrap_or_default(),
+        _ => Vec::new(),
     };
     let names: Vec<_> = clusters.iter().map(|cluster| format!("--name {}", cluster.name)).collect();
     let other_way = match names.is_empty() {

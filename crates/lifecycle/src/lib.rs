@@ -6,6 +6,7 @@
 
 mod access;
 mod backup;
+mod buckets;
 pub mod bundles;
 mod cluster;
 mod converge;

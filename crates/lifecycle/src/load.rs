@@ -7,14 +7,16 @@ use keelyard_spec::{Context, Location, Report, SourceFile, Spans, Spec};
 
 use crate::files::Files;
 use crate::record::Record;
-use crate::refuse;
+use crate::{buckets, refuse};
 
 /// What a spec is read for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// To check or make the cluster: what keelyard cannot build yet is refused.
+    /// To make the cluster: what keelyard cannot build yet is refused.
     Build,
-    /// To explain, render or rehearse it, which works for any provider.
+    /// The same checks, offline.
+    Check,
+    /// To explain, render or rehearse it, which works offline and for any provider.
     Describe,
 }
 
@@ -32,12 +34,12 @@ pub struct Loaded {
 }
 
 /// Checks a spec, its add-ons and its files, against the cluster as it was last applied if it exists.
-/// It reads state and touches nothing. The error may be a [`Report`], with all that is wrong.
+/// It touches nothing, and reads state in a bucket only to build. The error may be a [`Report`], with all that is wrong.
 pub async fn load(file: &SourceFile, context: &Context, purpose: Purpose) -> Result<Loaded> {
     let identity = keelyard_spec::identify(file, context)?;
-    let previous = match &identity.state {
-        Location::Folder(_) => state(&identity.state, &identity.name, None)?.read::<Record>().await?,
-        _ => None,
+    let previous = match purpose == Purpose::Build || matches!(identity.state, Location::Folder(_)) {
+        true => state(&identity.state, &identity.name, None)?.read::<Record>().await?,
+        false => None,
     };
     let parsed = keelyard_spec::parse_draft(file, context, previous.as_ref().map(|record| &record.spec))?;
     Ok(complete(&parsed.spec, &parsed.spans, parsed.report, purpose, previous)?)
@@ -58,7 +60,7 @@ fn complete(
 ) -> Result<Loaded, Report> {
     // After an error the spec holds stand-ins, on which the ledger would find faults that are not there.
     let is_whole = !report.has_errors();
-    if purpose == Purpose::Build {
+    if purpose != Purpose::Describe {
         keelyard_spec::refuse_unbuilt(spec, spans, &mut report);
     }
     let files = Files::read(spec, spans, &mut report);
@@ -81,10 +83,10 @@ fn complete(
 }
 
 pub(crate) fn store(location: &Location) -> Result<Store> {
-    let Location::Folder(folder) = location else {
-        refuse!("state in a bucket, such as {location}, is not built yet; name a folder");
-    };
-    Store::open(folder)
+    match buckets::open(location) {
+        Ok(store) => Ok(store),
+        Err(error) => refuse!("{error:#}"),
+    }
 }
 
 pub(crate) fn state(location: &Location, name: &str, passphrase: Option<String>) -> Result<ClusterState> {

@@ -1,6 +1,6 @@
 //! What a spec can describe, but keelyard cannot do yet.
 
-use crate::{Location, ProviderKind, Report, Spans, Spec};
+use crate::{ProviderKind, Report, Spans, Spec};
 
 impl ProviderKind {
     /// Whether keelyard can make clusters with this provider.
@@ -9,7 +9,7 @@ impl ProviderKind {
     }
 }
 
-/// Adds an error for each provider or store in the spec that is not built yet.
+/// Adds an error if the spec's provider is not built yet.
 pub fn refuse_unbuilt(spec: &Spec, spans: &Spans, report: &mut Report) {
     let provider = spec.provider.kind();
     if !provider.is_built() {
@@ -17,11 +17,5 @@ pub fn refuse_unbuilt(spec: &Spec, spans: &Spans, report: &mut Report) {
             .error(format!("the provider `{provider}` is not built yet"))
             .field(spans, &format!("provider.{provider}"), "")
             .fix("use `local` or `hosts`; `rehearse`, `explain` and `render` do work with this spec");
-    }
-    if !matches!(spec.state, Location::Folder(_)) {
-        report
-            .error(format!("state in a bucket ({}) is not built yet", spec.state))
-            .field(spans, "state", "")
-            .fix("set `state` or KEELYARD_STATE to a folder");
     }
 }

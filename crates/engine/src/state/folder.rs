@@ -8,16 +8,13 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use fs_err::os::unix::fs::OpenOptionsExt;
-use serde_json::Value;
 
-use super::{Backend, Envelope, Holder, Lock, Locked, blocking};
+use super::lock::{self, LOCK};
+use super::{Backend, Holder, Lock, Locked, blocking};
 use crate::atomic::{UNFINISHED, sync_folder, write_atomically};
-
-const LOCK: &str = "lock";
-const LOCK_VERSION: u32 = 1;
 
 pub(super) struct Folder {
     pub root: PathBuf,
@@ -159,7 +156,7 @@ fn take(root: PathBuf, cluster: String, taker: &Holder) -> Result<Held> {
         (Some(flock), Some(holder)) if holder.is_on_this_machine() => flock,
         (_, holder) => return Err(refusal(cluster, holder)),
     };
-    fs_err::write(&path, serde_json::to_vec_pretty(&Envelope { version: LOCK_VERSION, data: taker })?)?;
+    fs_err::write(&path, lock::encode(taker)?)?;
     // A holder that was killed while it wrote may have left keys here.
     for name in entries(&folder)?.iter().filter(|name| name.starts_with(UNFINISHED)) {
         fs_err::remove_file(folder.join(name))?;
@@ -185,20 +182,13 @@ fn break_lock(root: &Path, cluster: String) -> Result<Option<Holder>> {
     Ok(holder)
 }
 
-/// None if the file is empty or cut short, as when its writer was killed.
 fn holder(path: &Path) -> Result<Option<Holder>> {
-    let record: Value = serde_json::from_slice(&fs_err::read(path)?).unwrap_or_default();
-    ensure!(
-        record["version"].as_u64() <= Some(LOCK_VERSION.into()),
-        "{} is the lock of a newer keelyard; upgrade keelyard",
-        path.display()
-    );
-    Ok(serde_json::from_value(record).ok().map(|record: Envelope<Holder>| record.data))
+    lock::decode(&fs_err::read(path)?, &path.to_string_lossy())
 }
 
 fn refusal(cluster: String, holder: Option<Holder>) -> anyhow::Error {
     match holder {
-        Some(holder) => Locked { cluster, holder }.into(),
+        Some(holder) => Locked { cluster, is_running_here: holder.is_on_this_machine(), holder }.into(),
         None => anyhow!("cluster {cluster} is locked by a running process that left no name; wait for it"),
     }
 }

@@ -2,8 +2,29 @@
 
 use std::fmt;
 
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Envelope;
+
+/// The file's name.
+pub(super) const LOCK: &str = "lock";
+const VERSION: u32 = 1;
+
+pub(super) fn encode(holder: &impl Serialize) -> Result<Vec<u8>> {
+    Ok(serde_json::to_vec_pretty(&Envelope { version: VERSION, data: holder })?)
+}
+
+/// None if the file names nobody or is cut short, as when its writer was killed.
+pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8], address: &str) -> Result<Option<T>> {
+    let record: Value = serde_json::from_slice(bytes).unwrap_or_default();
+    let is_known = record["version"].as_u64() <= Some(VERSION.into());
+    ensure!(is_known, "{address} is the lock of a newer keelyard; upgrade keelyard");
+    Ok(serde_json::from_value(record).ok().map(|record: Envelope<T>| record.data))
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Holder {
@@ -48,13 +69,15 @@ impl fmt::Display for Holder {
 pub struct Locked {
     pub cluster: String,
     pub holder: Holder,
+    /// Whether the holder is known to be alive. One on another machine cannot be probed.
+    pub is_running_here: bool,
 }
 
 impl fmt::Display for Locked {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { cluster, holder } = self;
+        let Self { cluster, holder, is_running_here } = self;
         write!(f, "cluster {cluster} is locked by {holder}; ")?;
-        match holder.is_on_this_machine() {
+        match is_running_here {
             true => write!(f, "it is still running, so wait for it or stop it"),
             false => write!(f, "wait for it or, if it is dead, run `keelyard unlock --name {cluster}`"),
         }

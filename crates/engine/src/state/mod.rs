@@ -1,5 +1,6 @@
 //! What is remembered about each cluster.
 
+mod bucket;
 mod folder;
 mod lock;
 mod secret;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use age::secrecy::SecretString;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use async_trait::async_trait;
+pub use bucket::Bucket;
 pub use lock::{Holder, Lock, Locked};
 pub use secret::PassphraseError;
 use serde::de::DeserializeOwned;
@@ -69,10 +71,16 @@ impl Store {
     pub fn open(location: impl AsRef<Path>) -> Result<Self> {
         let location = location.as_ref();
         if let Some((scheme, _)) = location.to_string_lossy().split_once("://") {
-            bail!("this keelyard cannot keep state in {scheme}://; set `state` to a folder");
+            bail!("{scheme}:// names no folder");
         }
         let root = std::path::absolute(location).with_context(|| format!("{location:?} cannot be the state folder"))?;
         Ok(Self { backend: Arc::new(folder::Folder { root }), passphrase: None })
+    }
+
+    /// Opens a bucket, and asks it nothing yet. A holder whose lock was broken is kept from writing only through the
+    /// store, or a clone of it, that it took the lock from.
+    pub fn in_bucket(bucket: impl Bucket + 'static) -> Result<Self> {
+        Ok(Self { backend: Arc::new(bucket::InBucket::new(Box::new(bucket))?), passphrase: None })
     }
 
     /// Sets the passphrase of secret documents.

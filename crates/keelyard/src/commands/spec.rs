@@ -21,7 +21,7 @@ pub fn init(name: &str, provider: ProviderKind) -> Result<()> {
 }
 
 pub async fn check(common: &Common) -> Result<()> {
-    let loaded = Target::of(common).await?.load(Purpose::Build).await?;
+    let loaded = Target::of(common).await?.load(Purpose::Check).await?;
     let spec = loaded.blueprint.spec();
     terminal::print_line(format_args!(
         "{} is valid: Kubernetes {} on {}, with {} and {}",

@@ -85,7 +85,6 @@ fn what_is_not_built_is_refused_apart() {
     };
     refusals("").unwrap();
     one_error(refusals(AWS), "`aws` is not built yet");
-    one_error(refusals("state: gs://bucket"), "not built yet");
     assert!(refusals("backups: {to: s3://bucket}").is_ok());
 }
 

@@ -1,0 +1,157 @@
+//! The few calls that state needs of a bucket, with errors that say what to do.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use async_trait::async_trait;
+use object_store::path::Path;
+use object_store::{Error, ListResult, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
+use tokio::sync::OnceCell;
+
+/// A place in one cloud's object storage.
+#[async_trait]
+pub trait Bucket: Send + Sync {
+    /// With the prefix, as in `s3://bucket/prefix`.
+    fn url(&self) -> &str;
+
+    /// What to do when the cloud denies access.
+    fn access_advice(&self) -> &str;
+
+    /// A client for the whole bucket. It is called on first use.
+    async fn connect(&self) -> Result<Arc<dyn ObjectStore>>;
+}
+
+pub(super) struct Objects {
+    bucket: Box<dyn Bucket>,
+    prefix: Path,
+    client: OnceCell<Arc<dyn ObjectStore>>,
+}
+
+pub(super) struct Found {
+    pub bytes: Vec<u8>,
+    pub version: UpdateVersion,
+}
+
+/// How often a conditional write is sent whose fate is unknown.
+const TRIES: usize = 3;
+
+impl Objects {
+    pub fn new(bucket: Box<dyn Bucket>) -> Result<Self> {
+        let url = bucket.url();
+        let prefix = Path::parse(url.splitn(4, '/').nth(3).unwrap_or_default())
+            .map_err(|_| anyhow!("{url} cannot hold state; write its prefix without `//`, `.` and `..`"))?;
+        Ok(Self { bucket, prefix, client: OnceCell::new() })
+    }
+
+    pub fn address(&self, cluster: &str, file: &str) -> String {
+        format!("{}/{cluster}/{file}", self.bucket.url())
+    }
+
+    pub async fn folders(&self) -> Result<Vec<String>> {
+        let folders = self.list(self.prefix.clone()).await?.common_prefixes;
+        Ok(folders.iter().filter_map(|folder| folder.filename().map(str::to_owned)).collect())
+    }
+
+    pub async fn files(&self, cluster: &str) -> Result<Vec<String>> {
+        let objects = self.list(self.prefix.clone().join(cluster)).await?.objects;
+        Ok(objects.iter().filter_map(|object| object.location.filename().map(str::to_owned)).collect())
+    }
+
+    pub async fn get(&self, cluster: &str, file: &str) -> Result<Option<Found>> {
+        let client = self.client().await?;
+        let get = async {
+            let object = client.get(&self.path(cluster, file)).await?;
+            let version = UpdateVersion { e_tag: object.meta.e_tag.clone(), version: object.meta.version.clone() };
+            Ok::<_, Error>(Found { bytes: object.bytes().await?.into(), version })
+        };
+        match get.await {
+            Ok(found) => Ok(Some(found)),
+            Err(error) if is_missing_object(&error) => Ok(None),
+            Err(error) => Err(self.explain(&error).context(format!("cannot read {}", self.address(cluster, file)))),
+        }
+    }
+
+    /// Writes the file if it still has this version, or with `None` if there is none. Gives its new version, or `None`
+    /// if another was first.
+    pub async fn swap(
+        &self,
+        cluster: &str,
+        file: &str,
+        expected: Option<UpdateVersion>,
+        bytes: Vec<u8>,
+    ) -> Result<Option<UpdateVersion>> {
+        let (client, path) = (self.client().await?, self.path(cluster, file));
+        let mut tries = 0;
+        loop {
+            let mode = expected.clone().map_or(PutMode::Create, PutMode::Update);
+            let error = match client.put_opts(&path, bytes.clone().into(), mode.into()).await {
+                Ok(written) => return Ok(Some(written.into())),
+                Err(error) => error,
+            };
+            tries += 1;
+            // The write may have arrived and its reply not. Sent again, it then fails on its own success.
+            match self.get(cluster, file).await? {
+                Some(found) if found.bytes == bytes => return Ok(Some(found.version)),
+                found if found.as_ref().map(|found| &found.version) != expected.as_ref() => return Ok(None),
+                _ if tries < TRIES && !is_denial(&error) => {}
+                _ => return Err(self.explain(&error).context(format!("cannot write {}", self.address(cluster, file)))),
+            }
+        }
+    }
+
+    pub async fn delete(&self, cluster: &str, file: &str) -> Result<()> {
+        match self.client().await?.delete(&self.path(cluster, file)).await {
+            Err(error) if !is_missing_object(&error) => {
+                Err(self.explain(&error).context(format!("cannot delete {}", self.address(cluster, file))))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn list(&self, folder: Path) -> Result<ListResult> {
+        let listing = self.client().await?.list_with_delimiter(Some(&folder)).await;
+        listing.map_err(|error| self.explain(&error).context(format!("cannot list {}", self.bucket.url())))
+    }
+
+    async fn client(&self) -> Result<&Arc<dyn ObjectStore>> {
+        let client = self.client.get_or_try_init(|| self.bucket.connect()).await;
+        client.with_context(|| format!("cannot use the state in {}", self.bucket.url()))
+    }
+
+    fn path(&self, cluster: &str, file: &str) -> Path {
+        self.prefix.clone().join(cluster).join(file)
+    }
+
+    /// Of the cloud's reply only the code and message are kept: the rest may quote the request's session token.
+    fn explain(&self, error: &Error) -> anyhow::Error {
+        let text = error.to_string();
+        let cause = match (element(&text, "Code"), element(&text, "Message")) {
+            (Some("NoSuchBucket"), _) => return anyhow!("the bucket does not exist; create it, or correct `state`"),
+            (Some(code), message) => format!("{} ({code})", message.unwrap_or("refused").trim_end_matches('.')),
+            (None, _) => text.clone(),
+        };
+        if is_denial(error) { anyhow!("{cause}; {}", self.bucket.access_advice()) } else { anyhow!(cause) }
+    }
+}
+
+fn is_missing_object(error: &Error) -> bool {
+    matches!(error, Error::NotFound { .. }) && element(&error.to_string(), "Code") != Some("NoSuchBucket")
+}
+
+fn is_denial(error: &Error) -> bool {
+    // A listing's error has no kind, and S3 calls a stale token a bad request.
+    const CODES: [&str; 6] = [
+        "AccessDenied",
+        "AuthenticationRequired",
+        "ExpiredToken",
+        "InvalidAccessKeyId",
+        "InvalidToken",
+        "SignatureDoesNotMatch",
+    ];
+    matches!(error, Error::PermissionDenied { .. } | Error::Unauthenticated { .. })
+        || element(&error.to_string(), "Code").is_some_and(|code| CODES.contains(&code))
+}
+
+fn element<'t>(xml: &'t str, name: &str) -> Option<&'t str> {
+    Some(xml.split_once(&format!("<{name}>"))?.1.split_once('<')?.0)
+}

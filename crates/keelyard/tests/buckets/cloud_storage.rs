@@ -1,0 +1,85 @@
+//! As much of Cloud Storage's XML API as state uses: one bucket, generations, and listings of two entries a page.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
+
+use keelyard_testbed::web::{Reply, Request, Server};
+use percent_encoding::percent_decode_str;
+
+use crate::service::{BUCKET, error};
+
+pub const TOKEN: &str = "good-token";
+
+#[derive(Default)]
+struct Storage {
+    objects: BTreeMap<String, (u64, Vec<u8>)>,
+    generation: u64,
+}
+
+pub fn start() -> Server {
+    let storage = Mutex::new(Storage::default());
+    Server::start(move |request| Some(storage.lock().unwrap().answer(request))).unwrap()
+}
+
+impl Storage {
+    fn answer(&mut self, request: Request) -> Reply {
+        if request.path() == "/token" && request.parameter("refresh_token").as_deref() == Some("refresh") {
+            return Reply::new(200, format!(r#"{{"access_token": "{TOKEN}", "expires_in": 3600}}"#));
+        }
+        if request.header("authorization") != Some(&format!("Bearer {TOKEN}")) {
+            return error(401, "AuthenticationRequired");
+        }
+        let path = percent_decode_str(&request.path()[1..]).decode_utf8().unwrap().into_owned();
+        let (bucket, name) = path.split_once('/').unwrap_or((&path, ""));
+        if bucket != BUCKET {
+            return error(404, "NoSuchBucket");
+        }
+        let present = self.objects.get(name).map_or(0, |(generation, _)| *generation);
+        if request.header("x-goog-if-generation-match").is_some_and(|wanted| wanted != present.to_string()) {
+            return error(412, "PreconditionFailed");
+        }
+        match request.method.as_str() {
+            "GET" if name.is_empty() => self.list(&request),
+            "PUT" => {
+                self.generation += 1;
+                self.objects.insert(name.into(), (self.generation, request.body));
+                described(Vec::new(), self.generation)
+            }
+            _ if present == 0 => error(404, "NoSuchKey"),
+            "GET" => described(self.objects[name].1.clone(), present),
+            "DELETE" => {
+                self.objects.remove(name);
+                Reply::new(204, "")
+            }
+            _ => error(405, "MethodNotAllowed"),
+        }
+    }
+
+    fn list(&self, request: &Request) -> Reply {
+        assert_eq!(request.parameter("delimiter").as_deref(), Some("/"));
+        let prefix = request.parameter("prefix").unwrap_or_default();
+        let after = request.parameter("continuation-token").unwrap_or_default();
+        let first_part =
+            |name: &String| Some(prefix.clone() + name.strip_prefix(&prefix)?.split_inclusive('/').next()?);
+        let left: BTreeSet<_> = self.objects.keys().filter_map(first_part).filter(|name| *name > after).collect();
+        let mut xml = String::new();
+        for name in left.iter().take(2).filter(|name| !name.ends_with('/')) {
+            let facts = "<Size>1</Size><LastModified>2026-01-01T00:00:00Z</LastModified>";
+            xml += &format!("<Contents><Key>{name}</Key>{facts}</Contents>");
+        }
+        for name in left.iter().take(2).filter(|name| name.ends_with('/')) {
+            xml += &format!("<CommonPrefixes><Prefix>{name}</Prefix></CommonPrefixes>");
+        }
+        if let Some(last) = left.iter().nth(1).filter(|_| left.len() > 2) {
+            xml += &format!("<NextContinuationToken>{last}</NextContinuationToken>");
+        }
+        Reply::new(200, format!("<ListBucketResult>{xml}</ListBucketResult>"))
+    }
+}
+
+fn described(body: Vec<u8>, generation: u64) -> Reply {
+    Reply::new(200, body)
+        .with_header("etag", "\"no-condition-may-use-this\"")
+        .with_header("last-modified", "Thu, 01 Jan 2026 00:00:00 GMT")
+        .with_header("x-goog-generation", &generation.to_string())
+}

@@ -1,0 +1,121 @@
+//! What a user sees of state in a bucket.
+
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+
+use keelyard_testbed::web::Reply;
+use serde_json::json;
+
+use crate::sandbox::{Ran, Sandbox};
+use crate::service::{Service, error, is_put_of};
+
+/// With `--only infrastructure`, an apply of this takes the lock and has nothing to make.
+const HOSTS: &str = "provider: {hosts: {}}\npools: [{name: all, role: control-plane, hosts: [{address: 127.0.0.1}]}]";
+const APPLY: &str = "apply --yes --only infrastructure";
+
+fn command(sandbox: &Sandbox, service: &Service, words: &str) -> Command {
+    let mut command = sandbox.command(words);
+    command.envs(service.environment());
+    command
+}
+
+fn run(command: &mut Command) -> Ran {
+    Ran::of(command, b"")
+}
+
+pub fn all(service: &Service) {
+    looking_at_a_spec_asks_no_bucket(service);
+    a_foreign_lock_holds_until_unlock(service);
+    a_running_holder_is_respected_and_a_killed_one_is_not(service);
+    faults_of_the_bucket_are_named(service);
+}
+
+fn looking_at_a_spec_asks_no_bucket(service: &Service) {
+    let (tell, calls) = mpsc::channel();
+    service.meddle(move |request, pass| tell.send(request.target.clone()).ok().map(|()| pass(request)));
+    let sandbox = Sandbox::with(HOSTS);
+    for words in ["check", "explain ports", "render spec", "render manifests"] {
+        run(&mut command(&sandbox, service, words)).exits(0);
+    }
+    run(&mut command(&Sandbox::empty(), service, "check")).exits(2).says(&["no cluster.yaml"]);
+    assert_eq!(calls.try_recv().ok(), None);
+    service.behave();
+}
+
+fn a_foreign_lock_holds_until_unlock(service: &Service) {
+    let sandbox = Sandbox::with(HOSTS);
+    let keelyard = |words| run(&mut command(&sandbox, service, words));
+    service.plant_lock("demo");
+    keelyard(APPLY).exits(1).says(&["ops on far.example", "keelyard unlock"]);
+    keelyard("unlock --name demo").exits(0).prints(&["Broke the lock of ops on far.example"]);
+    keelyard("unlock").exits(0).prints(&["not locked"]);
+    keelyard("status --name demo").exits(2).says(&["there is no cluster demo", &service.url()]);
+}
+
+fn a_running_holder_is_respected_and_a_killed_one_is_not(service: &Service) {
+    let (sandbox, (tell, told)) = (Sandbox::with(HOSTS), mpsc::channel());
+    let keelyard = |words| run(&mut command(&sandbox, service, words));
+    let (go_on, wait) = mpsc::channel::<()>();
+    service.meddle(move |request, pass| {
+        let reply = pass(request);
+        if is_put_of(request, "lock") && tell.send(()).is_ok() {
+            let _ = wait.recv();
+        }
+        Some(reply)
+    });
+    let mut holder = command(&sandbox, service, APPLY).stdin(Stdio::null()).spawn().unwrap();
+    told.recv_timeout(std::time::Duration::from_secs(120)).unwrap();
+    // Stopped, it is alive and cannot go on.
+    rustix::process::kill_process(rustix::process::Pid::from_child(&holder), rustix::process::Signal::STOP).unwrap();
+    drop(go_on);
+    service.behave();
+    let refusals = [APPLY, "unlock"].map(keelyard);
+    holder.kill().unwrap();
+    holder.wait().unwrap();
+    for refusal in refusals {
+        refusal.exits(1).says(&[&format!("pid {}", holder.id()), "still running"]);
+    }
+
+    let (tell, taken) = mpsc::channel();
+    service.meddle(move |request, pass| tell.send(is_put_of(request, "lock")).ok().map(|()| pass(request)));
+    let next = keelyard(APPLY);
+    assert!(taken.try_iter().any(|is_taken| is_taken) && !next.stderr.contains("locked"), "{next:?}");
+    service.behave();
+    keelyard("unlock").exits(0).prints(&["not locked"]);
+}
+
+fn faults_of_the_bucket_are_named(service: &Service) {
+    let sandbox = Sandbox::with(HOSTS);
+    let keelyard = |words, state: &str| run(command(&sandbox, service, words).env("KEELYARD_STATE", state));
+    let missing = format!("{}://missing", service.scheme);
+    for words in ["plan", "list --name demo", "delete --yes"] {
+        keelyard(words, &missing).exits(1).says(&[&missing, "the bucket does not exist"]);
+    }
+    keelyard("plan", &format!("{missing}/a/../b")).exits(2).says(&["cannot hold state"]);
+
+    service.meddle(|_, _| Some(error(403, "SignatureDoesNotMatch")));
+    for words in ["plan", "list"] {
+        let refused = keelyard(words, &service.url()).exits(1);
+        let refused = refused.says(&["The cloud says no (SignatureDoesNotMatch)", "check your", &service.url()]);
+        assert!(!refused.stderr.contains("hush"), "{refused:?}");
+    }
+    service.behave();
+}
+
+pub fn aws_credentials(service: &Service) {
+    let sandbox = Sandbox::empty();
+    let list = |profile| {
+        let mut command = command(&sandbox, service, "list -o json");
+        run(command.env_remove("AWS_ACCESS_KEY_ID").env_remove("AWS_SECRET_ACCESS_KEY").env("AWS_PROFILE", profile))
+    };
+    sandbox.write("home/.aws/credentials", "[team]\naws_access_key_id = from-profile\naws_secret_access_key = dummy\n");
+    list("other").exits(1).says(&["no AWS credentials", "AWS_PROFILE"]);
+
+    // As S3 does, for a bucket in another region than the user's.
+    service.meddle(|request, pass| match request.header("authorization") {
+        Some(signed) if signed.contains("=from-profile/") && signed.contains("/eu-north-1/s3/") => Some(pass(request)),
+        _ => Some(Reply::new(301, "").with_header("x-amz-bucket-region", "eu-north-1")),
+    });
+    assert_eq!(list("team").json(), json!([]));
+    service.behave();
+}

@@ -1,0 +1,50 @@
+//! Reaches the buckets that hold state, with the credentials and settings of each cloud's own tools.
+
+mod s3;
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use keelyard_engine::Store;
+use keelyard_spec::Location;
+use object_store::{ClientOptions, RetryConfig};
+
+use self::s3::S3;
+
+/// A bucket is opened once in a process: its store logs in once, and knows which locks the process holds.
+pub fn open(location: &Location) -> Result<Store> {
+    static OPEN: Mutex<BTreeMap<String, Store>> = Mutex::new(BTreeMap::new());
+    let (url, mut open) = (location.to_string(), OPEN.lock().unwrap_or_else(PoisonError::into_inner));
+    if let Some(store) = open.get(&url) {
+        return Ok(store.clone());
+    }
+    let store = match location {
+        Location::Folder(folder) => return Store::open(folder),
+        Location::S3 { bucket, .. } => Store::in_bucket(S3 { url: url.clone(), name: bucket.clone() })?,
+        Location::Gs { .. } => anyhow::bail!("state in Cloud Storage, such as {url}, is not built yet"),
+    };
+    Ok(open.entry(url).or_insert(store).clone())
+}
+
+/// Cloud Storage takes one write a second to an object, so the pauses must add up to several.
+fn retries() -> RetryConfig {
+    RetryConfig { max_retries: 10, retry_timeout: Duration::from_secs(30), ..RetryConfig::default() }
+}
+
+/// For an endpoint of the user's choice, which may be plain HTTP. `setting` names where it came from.
+fn options_for(endpoint: &str, setting: &str) -> Result<(url::Url, ClientOptions)> {
+    let url = url::Url::parse(endpoint).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    let url = url.with_context(|| format!("`{endpoint}` is not an HTTP URL; correct {setting}"))?;
+    let options = ClientOptions::new().with_allow_http(url.scheme() == "http");
+    Ok((url, options))
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn credential_error(store: &'static str, error: anyhow::Error) -> object_store::Error {
+    object_store::Error::Generic { store, source: format!("{error:#}").into() }
+}
