@@ -7,6 +7,7 @@ mod driver;
 mod inventory;
 mod logins;
 mod memory;
+mod preview;
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -19,6 +20,7 @@ use keelyard_spec::{Pool, Spec};
 pub use self::design::{Choices, Design, GroupSize, Image, Slot};
 pub use self::driver::{Aim, Driver};
 pub use self::inventory::{Instance, Inventory};
+pub use self::preview::preview_user_data;
 
 /// One cluster's view of one cloud.
 ///

@@ -292,7 +292,7 @@ pub enum Render {
         #[arg(short = 'o', long = "output", default_value = "yaml")]
         format: DocumentFormat,
     },
-    /// A cloud pool's user data (not built yet)
+    /// A cloud pool's user data
     UserData {
         /// The pool's name
         pool: String,

@@ -16,15 +16,19 @@ use crate::terminal::{self, Person, shell_word};
 
 /// For a command that asks nothing.
 pub fn tools(common: &Common) -> Result<Tools> {
-    let passphrase = env::var_os("KEELYARD_PASSPHRASE").map(|value| value.into_string());
     Ok(Tools {
         cache: Cache::open(Cache::default_dir().map_err(refusal)?)?,
         node_program: env::current_exe().context("cannot find keelyard's own file")?.with_file_name("keelyard-node"),
-        passphrase: passphrase.transpose().map_err(|_| refusal("KEELYARD_PASSPHRASE is not UTF-8"))?,
+        passphrase: passphrase()?,
         owner: behind_sudo(),
         patience: common.timeout.unwrap_or(Tools::DEFAULT_PATIENCE),
         observer: Arc::new(Person::new(false)),
     })
+}
+
+pub fn passphrase() -> Result<Option<String>> {
+    let passphrase = env::var_os("KEELYARD_PASSPHRASE").map(|value| value.into_string());
+    passphrase.transpose().map_err(|_| refusal("KEELYARD_PASSPHRASE is not UTF-8"))
 }
 
 /// For a command that asks first, unless it was told `--yes`.

@@ -7,7 +7,7 @@ use keelyard_model::node_files::paths::{self, pki};
 use keelyard_model::ports;
 use keelyard_node::phases as phase;
 use keelyard_node::protocol::{Credential, Form, Leaf};
-use keelyard_pki::{Credentials, Kubeconfig, Profile, Usage};
+use keelyard_pki::{Profile, Usage};
 use keelyard_spec::Spec;
 
 use crate::keys::{Keys, Trust};
@@ -20,9 +20,10 @@ pub const API_SERVER_AS_CLIENT: &str = "kube-apiserver-kubelet-client";
 
 /// `api_names` are those by which users reach this node's API server, besides the spec's.
 pub fn of_node(spec: &Spec, keys: &Keys, node: &NodeRecord, api_names: &[String]) -> Result<Vec<Credential>> {
-    let mut list = List { cluster: &spec.name, keys, credentials: Vec::new() };
-    list.file(phase::CA, paths::CA.to_owned(), keys.cluster.bundle(), false);
-    list.kubelet(node)?;
+    let (ca, identity) = (&keys.cluster, node.identity());
+    let (serving, client) = (leaf(ca, &identity.serving_profile())?, leaf(ca, &identity.client_profile())?);
+    let credentials = identity.credentials(&spec.name, &ca.bundle(), serving, client);
+    let mut list = List { cluster: &spec.name, keys, credentials };
     if node.is_control_plane() {
         list.etcd(node)?;
         list.control_plane(spec, node, api_names)?;
@@ -37,19 +38,6 @@ struct List<'a> {
 }
 
 impl List<'_> {
-    fn kubelet(&mut self, node: &NodeRecord) -> Result<()> {
-        let (ca, user) = (&self.keys.cluster, format!("system:node:{}", node.name()));
-        let serving = Profile::server(&user, vec![node.name().to_owned()], vec![node.place.address.into()]);
-        self.pair(phase::KUBELET_CERT, paths::KUBELET_CERT.trim_end_matches(".crt").to_owned(), ca, &serving)?;
-        let leaf = leaf(ca, &Profile::client(&user, &["system:nodes"]))?;
-        self.add(phase::KUBELET_CONF, Form::KubeletClient { leaf });
-        let client = Credentials::Files { cert: paths::KUBELET_CLIENT.into(), key: paths::KUBELET_CLIENT.into() };
-        let trust = keelyard_pki::Trust::Embedded(ca.bundle());
-        let text = Kubeconfig::new(self.cluster, &loopback(ports::API_PROXY.port), trust, &user, client).render();
-        self.file(phase::KUBELET_CONF, paths::KUBELET_KUBECONFIG.to_owned(), text, true);
-        Ok(())
-    }
-
     fn etcd(&mut self, node: &NodeRecord) -> Result<()> {
         let ca = &self.keys.etcd;
         self.file(phase::ETCD_CA, pki("etcd/ca.crt"), ca.bundle(), false);

@@ -25,6 +25,7 @@ mod restore;
 mod status;
 mod timeline;
 mod token;
+mod user_data;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -43,6 +44,7 @@ pub use restore::restore;
 pub use status::{AddonStatus, CertificateStatus, NodeStatus, Status};
 pub use timeline::Timing;
 pub use token::Invitation;
+pub use user_data::user_data;
 
 /// What every command works with.
 #[derive(Clone)]

@@ -5,6 +5,7 @@ use ipnet::Ipv4Net;
 use jiff::Timestamp;
 use keelyard_engine::Document;
 use keelyard_model::{Guest, Site, SiteNode};
+use keelyard_node::identity::Identity;
 use keelyard_provider::Place;
 use keelyard_spec::{Role, Spec, Version};
 use serde::{Deserialize, Serialize};
@@ -176,6 +177,10 @@ impl Record {
 }
 
 impl NodeRecord {
+    pub fn identity(&self) -> Identity<'_> {
+        Identity { name: self.name(), address: self.place.address }
+    }
+
     pub fn name(&self) -> &str {
         &self.place.node.name
     }

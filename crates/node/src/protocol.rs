@@ -9,9 +9,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use keelyard_engine::Change;
 use keelyard_model::node_files::{Conditions, EtcdStart, NodeSettings};
-use keelyard_pki::KeyPair;
+use keelyard_pki::{Authority, KeyPair};
 use serde::{Deserialize, Serialize};
 
+use crate::join::{Cloud, Offer};
+pub use crate::machine::runtime::CONTAINERD_SOCKET;
 use crate::phases::Selection;
 use crate::services::backup;
 use crate::services::etcd::{Member, MemberId};
@@ -93,6 +95,17 @@ pub struct Setup {
     /// What the API server reads besides credentials, in base64, by path.
     pub control_plane_files: BTreeMap<String, String>,
     pub backups: Option<Backups>,
+    /// On the control plane of a cloud with scaling groups.
+    pub join: Option<Join>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Join {
+    pub cluster_id: String,
+    /// The join CA.
+    pub authority: Authority,
+    pub cloud: Cloud,
+    pub offer: Offer,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -7,12 +7,12 @@ use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
-    KeyUsagePurpose, SanType, SigningKey,
+    KeyUsagePurpose, PublicKeyData, SanType, SigningKey,
 };
 use serde::{Deserialize, Serialize};
 use yasna::models::ObjectIdentifier;
 
-use crate::{Certificate, KeyPair, Usage, key, random};
+use crate::{Certificate, KeyPair, SigningRequest, Usage, key, random};
 
 pub const CA_LIFETIME: SignedDuration = SignedDuration::from_hours(3650 * 24);
 pub const LEAF_LIFETIME: SignedDuration = SignedDuration::from_hours(365 * 24);
@@ -100,7 +100,13 @@ impl Authority {
 
     /// A new key and a certificate for it, which ends no later than the authority does.
     pub fn issue(&self, profile: &Profile, now: Timestamp) -> Result<KeyPair> {
-        self.sign(profile, now).with_context(|| format!("cannot issue a certificate for {:?}", profile.common_name))
+        let key = key::generate()?;
+        Ok(KeyPair { cert: self.certify(&key, profile, now)?, key: key.serialize_pem() })
+    }
+
+    /// A certificate for the request's key. All else in it comes from the profile.
+    pub fn issue_for(&self, request: &SigningRequest, profile: &Profile, now: Timestamp) -> Result<String> {
+        self.certify(&request.key, profile, now)
     }
 
     /// A certificate for another authority's name and key, signed by this one. A server that sends it after its own
@@ -114,7 +120,11 @@ impl Authority {
         Ok(params.signed_by(&key::parse(&other.key)?, &issuer)?.pem())
     }
 
-    fn sign(&self, profile: &Profile, now: Timestamp) -> Result<KeyPair> {
+    fn certify(&self, key: &impl PublicKeyData, profile: &Profile, now: Timestamp) -> Result<String> {
+        self.sign(key, profile, now).with_context(|| format!("cannot issue a certificate for {:?}", profile.common_name))
+    }
+
+    fn sign(&self, key: &impl PublicKeyData, profile: &Profile, now: Timestamp) -> Result<String> {
         let ca = self.certificate()?;
         ensure!(now < ca.not_after, "the CA {:?} expired at {}; rotate it first", ca.common_name, ca.not_after);
         ensure!(ca.matches_key(&self.key), "the CA's key does not belong to its certificate");
@@ -135,9 +145,8 @@ impl Authority {
         }
 
         let issuer = Issuer::from_ca_cert_pem(&ca.to_pem(), key::parse(&self.key)?)?;
-        let key = key::generate()?;
-        let cert = with_subject(params.signed_by(&key, &issuer)?.der(), profile, issuer.key())?;
-        Ok(KeyPair { cert: key::encode(&pem::Pem::new("CERTIFICATE", cert)), key: key.serialize_pem() })
+        let cert = with_subject(params.signed_by(key, &issuer)?.der(), profile, issuer.key())?;
+        Ok(key::encode(&pem::Pem::new("CERTIFICATE", cert)))
     }
 }
 

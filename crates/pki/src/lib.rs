@@ -9,9 +9,11 @@ mod kubeconfig;
 mod merge;
 pub mod random;
 mod renewal;
+mod request;
 
 pub use authority::{Authority, CA_LIFETIME, LEAF_LIFETIME, Profile};
 pub use certificate::{Certificate, Usage};
 pub use key::{KeyPair, ServiceAccountKey};
 pub use kubeconfig::{Credentials, Kubeconfig, Trust};
 pub use renewal::{RENEWAL_WINDOW, Reason, why_replace};
+pub use request::SigningRequest;

@@ -55,9 +55,14 @@ pub async fn render(what: Render, common: &Common) -> Result<()> {
             }
         }
         Render::Manifests { format } => manifests(&describe(common).await?.blueprint, format),
-        Render::UserData { .. } => Err(not_built("user-data")),
+        Render::UserData { pool } => user_data(&pool, common).await,
         Render::Terraform { .. } => Err(not_built("terraform")),
     }
+}
+
+async fn user_data(pool: &str, common: &Common) -> Result<()> {
+    let loaded = Target::of(common).await?.load(Purpose::Describe).await?;
+    terminal::print(keelyard_lifecycle::user_data(&loaded, pool, crate::surroundings::passphrase()?).await?)
 }
 
 fn manifests(blueprint: &Blueprint, format: DocumentFormat) -> Result<()> {

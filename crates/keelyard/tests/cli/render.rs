@@ -37,9 +37,7 @@ fn what_would_take_a_download_is_named_and_left_out() {
 
 #[test]
 fn the_renderings_for_clouds_are_refused() {
-    for command in ["render user-data workers", "render terraform --out out"] {
-        let sandbox = Sandbox::with("");
-        sandbox.refuses(command, &["not built yet"]);
-        assert!(!sandbox.path("out").exists());
-    }
+    let sandbox = Sandbox::with("");
+    sandbox.refuses("render terraform --out out", &["not built yet"]);
+    assert!(!sandbox.path("out").exists());
 }

@@ -7,6 +7,7 @@ mod addons;
 mod control_plane;
 mod draft;
 mod groups;
+mod join;
 mod kubelets;
 mod node_objects;
 mod order;

@@ -9,7 +9,7 @@ use keelyard_kube::{Api, Kind, Refusal, Scope};
 use keelyard_model::cloud::UNINITIALIZED;
 use keelyard_model::{CONTROL_PLANE_LABEL, Guest, PoolPlan};
 use keelyard_node::phases::{self as phase, Selection};
-use keelyard_node::protocol::Facts;
+use keelyard_node::protocol::{CONTAINERD_SOCKET, Facts};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -43,26 +43,18 @@ pub fn guests(objects: &[Value]) -> Vec<Guest> {
 }
 
 fn bare(node: &NodeRecord, facts: &Facts) -> Value {
-    // Until it has reported the real figures, kubelet admits pods by these. With none, it would turn away its static
-    // pods for good.
-    let room = json!({"cpu": facts.cpus.to_string(), "memory": facts.memory_bytes.to_string(), "pods": "110"});
-    let (name, place) = (node.name(), &node.place);
-    json!({
-        "apiVersion": "v1",
-        "kind": "Node",
-        "metadata": {
-            "name": name,
-            "labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": place.node.arch},
-            "annotations": {"volumes.kubernetes.io/controller-managed-attach-detach": "true"},
-        },
-        "spec": {"podCIDR": node.pod_range, "podCIDRs": [node.pod_range]},
-        "status": {
-            "capacity": room,
-            "allocatable": room,
-            "addresses": [{"type": "InternalIP", "address": place.address}, {"type": "Hostname", "address": name}],
-            "conditions": [{"type": "Ready", "status": "False", "reason": "KubeletNotReady", "message": "kubelet has not reported yet"}],
-        },
-    })
+    let mut object = node.identity().bare_node(node.place.node.arch, facts.cpus, facts.memory_bytes);
+    object["spec"] = json!({"podCIDR": node.pod_range, "podCIDRs": [node.pod_range]});
+    object
+}
+
+fn awaiting_the_cloud() -> Value {
+    json!([{"key": UNINITIALIZED, "value": "true", "effect": "NoSchedule"}])
+}
+
+/// What the join service puts on the Nodes of this pool.
+pub fn marks_of_member(pool: &PoolPlan) -> Value {
+    marked(json!({"spec": {"taints": awaiting_the_cloud()}}), pool, Some(CONTAINERD_SOCKET), &Selection::all())
 }
 
 /// The object with what these phases put on it.
@@ -127,7 +119,7 @@ impl Run<'_> {
             let mut object = bare(&node.record, &node.facts());
             if self.provider.infrastructure().is_some() {
                 object["spec"]["providerID"] = json!(provider_id);
-                object["spec"]["taints"] = json!([{"key": UNINITIALIZED, "value": "true", "effect": "NoSchedule"}]);
+                object["spec"]["taints"] = awaiting_the_cloud();
             }
             // A member's Node is the join service's to make.
             let is_due = phases.has(phase::REGISTER_NODE) && !self.is_in_group(node);

@@ -54,6 +54,7 @@ impl Run<'_> {
 
         let api = self.connect().await?;
         let addons = self.configure(&api).await?;
+        self.renew_offer().await?;
         self.start_kubelets().await?;
         // No DaemonSet is rolled out while a dead node counts.
         self.remove_leaving(&api, Kubelet::Dead).await?;

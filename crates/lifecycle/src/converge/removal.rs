@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use keelyard_kube::object::holds;
 use keelyard_kube::{Api, Kind, Kubelet, Scope};
+use keelyard_node::phases::JOIN_SERVICE;
 use keelyard_node::protocol::{Mode, Request};
 use keelyard_node::services::etcd;
 
@@ -29,7 +30,9 @@ impl Run<'_> {
             self.evict(api, node, self.founder()?).await?;
             self.forget(node).await?;
         }
-        let rewire = |node| self.carry_out(node, self.only(WIRING), Mode::Start, None);
+        // Workers that join are told the API servers' addresses too.
+        let phases = self.only(&[WIRING, &[JOIN_SERVICE]].concat());
+        let rewire = |node| self.carry_out(node, phases.clone(), Mode::Start, None);
         together(self.nodes.iter().map(rewire)).await.map(drop)
     }
 

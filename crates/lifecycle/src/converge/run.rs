@@ -265,8 +265,10 @@ impl Run<'_> {
     pub async fn upload(&self, node: &Node) -> Result<()> {
         let missing = node.seen.borrow_mut().as_mut().map(|seen| std::mem::take(&mut seen.missing_blobs));
         let Some(missing) = missing.filter(|missing| !missing.is_empty()) else { return Ok(()) };
-        let Contents { programs, images } = &node.contents;
-        let blobs = programs.values().chain(images.iter().map(|image| &image.archive));
+        let offered = self.offered_by(node)?;
+        let blobs = offered.iter().chain([&node.contents]).flat_map(|Contents { programs, images }| {
+            programs.values().chain(images.iter().map(|image| &image.archive))
+        });
         let blobs: BTreeMap<_, _> =
             blobs.filter(|blob| missing.contains(&blob.sha256)).map(|blob| (&blob.sha256, blob)).collect();
         let uploads = async {

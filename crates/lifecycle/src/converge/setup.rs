@@ -34,7 +34,11 @@ impl Run<'_> {
     }
 
     pub fn settings(&self, node: &Node) -> NodeSettings {
-        let (spec, NodeRecord { place, pod_range, .. }) = (self.spec(), &node.record);
+        self.settings_of(&node.record)
+    }
+
+    fn settings_of(&self, node: &NodeRecord) -> NodeSettings {
+        let (spec, NodeRecord { place, pod_range, .. }) = (self.spec(), node);
         NodeSettings {
             name: node.name().to_owned(),
             role: place.node.role,
@@ -54,27 +58,33 @@ impl Run<'_> {
         self.provider.infrastructure()?.provider_id(node)
     }
 
-    /// Holds keys only if one of `phases` writes them.
-    fn setup(&self, node: &Node, phases: &Selection) -> Result<Setup> {
+    /// Without credentials, and without what only the control plane has.
+    pub(super) fn common_setup(&self, node: &NodeRecord, Contents { programs, images }: &Contents) -> Setup {
         let (spec, blueprint, record) = (self.spec(), self.goal.blueprint, self.record.borrow());
-        let Contents { programs, images } = &node.contents;
         let runs_builtin = spec.network.cni == Cni::Builtin || blueprint.builtin_stands_in();
-        let mut setup = Setup {
-            node: self.settings(node),
+        Setup {
+            node: self.settings_of(node),
             programs: programs.iter().map(|(name, blob)| (name.clone(), blob.sha256.clone())).collect(),
             images: images.iter().map(|image| (image.reference.clone(), image.archive.sha256.clone())).collect(),
-            runtime: providers::runtime(&node.record.place.node),
+            runtime: providers::runtime(&node.place.node),
             registries: self.goal.files.registries(),
             // A cloud's own rules are its nodes' firewall.
             firewall: (spec.firewall.enabled && self.provider.infrastructure().is_none())
-                .then(|| firewall::nftables(blueprint, &self.site(), &node.record.on_site())),
+                .then(|| firewall::nftables(blueprint, &self.site(), &node.on_site())),
             api_servers: record.control_plane().map(|node| node.place.address).collect(),
             builtin_port: blueprint.tunnel().filter(|_| runs_builtin).map(|tunnel| tunnel.port),
             credentials: Vec::new(),
             issued_after: record.renew_before,
             control_plane_files: BTreeMap::new(),
             backups: None,
-        };
+            join: None,
+        }
+    }
+
+    /// Holds keys only if one of `phases` writes them.
+    fn setup(&self, node: &Node, phases: &Selection) -> Result<Setup> {
+        let (spec, record) = (self.spec(), self.record.borrow());
+        let mut setup = self.common_setup(&node.record, &node.contents);
         if phases.has(phases::CERTS) || phases.has(phases::KUBECONFIG) {
             let api_names = access::api_names(&*self.provider, &node.record.place);
             setup.credentials = credentials::of_node(spec, self.keys()?, &node.record, &api_names)?;
@@ -83,6 +93,7 @@ impl Run<'_> {
             let encryption = BASE64_STANDARD.encode(yaml::to_string(&encryption_config(&self.keys()?.encryption))?);
             setup.control_plane_files = self.goal.files.control_plane.clone();
             setup.control_plane_files.insert(paths::ENCRYPTION_CONFIG.to_owned(), encryption);
+            setup.join = self.join()?;
             let pod_ranges = self.survey.places.iter().filter_map(|place| record.node(&place.node.name));
             let pod_ranges = pod_ranges.map(|node| (node.name().to_owned(), node.pod_range));
             setup.backups = Some(Backups {

@@ -40,6 +40,8 @@ pub const SETTINGS: &str = "/etc/keelyard";
 pub const FIREWALL: &str = "/etc/keelyard/firewall.nft";
 pub const METADATA_REDIRECT: &str = "/etc/keelyard/metadata.nft";
 pub const API_PROXY_CONFIG: &str = "/etc/keelyard/api-proxy.json";
+pub const JOIN_CONFIG: &str = "/etc/keelyard/join-service.json";
+pub const JOIN_OFFER: &str = "/etc/keelyard/join-offer.json";
 pub const BACKUP_CONFIG: &str = "/etc/keelyard/backup.json";
 pub const BACKUP_KEYS: &str = "/etc/keelyard/backup-keys.json";
 /// The user's own, with credentials for a bucket.

@@ -88,7 +88,7 @@ impl StaticPod {
         self.flags.extend(flags.0.clone());
     }
 
-    pub(super) fn folder(&mut self, path: &str, writable: bool) -> &mut Self {
+    pub fn folder(&mut self, path: &str, writable: bool) -> &mut Self {
         self.mounts.push(Mount { path: path.to_owned(), kind: "DirectoryOrCreate", writable });
         self
     }

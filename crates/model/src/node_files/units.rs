@@ -9,6 +9,7 @@ pub const CONTAINERD: &str = "containerd.service";
 pub const API_PROXY: &str = "keelyard-api-proxy.service";
 pub const FIREWALL: &str = "keelyard-firewall.service";
 pub const BACKUP: &str = "keelyard-backup.service";
+pub const JOIN_SERVICE: &str = "keelyard-join-service.service";
 
 const SEARCH_PATH: &str = "/opt/keelyard/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const ALWAYS: &str = "Restart=always\nRestartSec=1";
@@ -79,6 +80,15 @@ pub fn backup(every: Duration) -> String {
         every.as_secs()
     );
     unit("Scheduled backups of the cluster", "After=network.target remote-fs.target", &service)
+}
+
+pub fn join_service() -> String {
+    let service = format!(
+        "ExecStart={} join-service --config {}\nNoNewPrivileges=yes\nCapabilityBoundingSet=\n{ALWAYS}",
+        paths::NODE_PROGRAM,
+        paths::JOIN_CONFIG
+    );
+    unit("Lets workers of the cluster's scaling groups join", "After=network.target", &service)
 }
 
 fn go_settings(conditions: &Conditions) -> String {

@@ -1,7 +1,29 @@
 //! What a cloud machine is told at its first boot. It holds no secret.
+//!
+//! A change to a worker's text rolls every pool of every cluster. So it holds only what leads to the join service, and
+//! all that may change between releases comes from there.
 
-use keelyard_spec::{Os, Pool, yaml};
-use serde_json::json;
+mod cloud_init;
+mod ignition;
+
+use keelyard_spec::{Os, Pool};
+
+use crate::ports;
+
+/// The name in the join service's certificate, whatever name or address leads to it.
+pub const JOIN_SERVER_NAME: &str = "join.keelyard.invalid";
+/// Served for good, as `/v1/loader`. Another loader needs another path.
+pub const LOADER: &str = include_str!("loader-1.sh");
+pub const LOADER_SHA256: &str = "3b11094987b6d28d5dea167adf15ec2dc713c7ce0fbe21ec095a23e11777b00a";
+/// Fetches and checks the loader. It finds the join CA beside itself, as `ca.crt`.
+pub const START: &str = include_str!("start.sh");
+
+pub const JOIN_UNIT: &str = "keelyard-join.service";
+/// A worker that has joined leaves this file in the folder in which the loader runs.
+pub const JOINED: &str = "done";
+
+const START_PATH: &str = "/etc/keelyard/join/start.sh";
+const CA_PATH: &str = "/etc/keelyard/join/ca.crt";
 
 pub struct UserData<'a> {
     pub pool: &'a Pool,
@@ -12,13 +34,13 @@ pub struct UserData<'a> {
 
 pub struct Join<'a> {
     pub cluster_id: &'a str,
-    /// The internal endpoint's name or address.
+    /// The internal endpoint's name or address. It appears once and verbatim, so it may be a placeholder.
     pub host: &'a str,
     /// The join CA's certificate, as PEM.
     pub ca: &'a str,
 }
 
-/// The user that the system's own images come with.
+/// The user as whom keelyard logs in. cloud-init makes it where the image has another.
 pub fn login_user(os: Os) -> &'static str {
     match os {
         Os::Debian => "debian",
@@ -28,6 +50,39 @@ pub fn login_user(os: Os) -> &'static str {
 }
 
 pub fn render(data: &UserData) -> String {
-    let user = json!({"name": login_user(data.pool.os), "ssh_authorized_keys": data.authorized_keys});
-    format!("#cloud-config\n{}", yaml::to_string(&json!({"users": [user]})).unwrap_or_default())
+    match data.pool.os {
+        Os::Debian | Os::Ubuntu => cloud_init::render(data),
+        Os::Flatcar | Os::FedoraCoreos => ignition::render(data),
+    }
+}
+
+impl UserData<'_> {
+    /// Ignition refuses a key that is given twice.
+    fn keys(&self) -> Vec<&String> {
+        let all = self.authorized_keys.iter().enumerate();
+        all.filter(|(index, key)| !self.authorized_keys[..*index].contains(key)).map(|(_, key)| key).collect()
+    }
+}
+
+impl Join<'_> {
+    /// Paths and their text.
+    fn files(&self) -> [(&'static str, &str); 2] {
+        [(CA_PATH, self.ca), (START_PATH, START)]
+    }
+
+    /// It is no oneshot, which would hold up the boot for as long as the control plane is not there.
+    fn unit(&self, pool: &Pool, script_before: Option<&str>) -> String {
+        let Self { cluster_id, host, .. } = self;
+        let before = script_before.map(|path| format!("ExecStartPre=/bin/sh {path}\n")).unwrap_or_default();
+        format!(
+            "[Unit]\nDescription=Join the Kubernetes cluster\nConditionPathExists=!/var/lib/keelyard-join/{JOINED}\n\
+             Wants=network-online.target\nAfter=network-online.target\nStartLimitIntervalSec=0\n\n\
+             [Service]\nStateDirectory=keelyard-join\nStateDirectoryMode=0700\n\
+             WorkingDirectory=/var/lib/keelyard-join\nTimeoutStartSec=30min\n\
+             {before}ExecStart=/bin/sh {START_PATH} {LOADER_SHA256} {cluster_id} {} {host}:{}\n\
+             Restart=on-failure\nRestartSec=5\n\n[Install]\nWantedBy=multi-user.target\n",
+            pool.name,
+            ports::JOIN.port,
+        )
+    }
 }

@@ -7,6 +7,7 @@ pub mod kernel;
 pub mod pods;
 pub mod resolver;
 pub mod runtime;
+pub mod selinux;
 pub mod systemd;
 
 use aws_lc_rs::digest::{Context, SHA256};

@@ -7,7 +7,7 @@ use keelyard_spec::Source;
 use keelyard_spec::release::Part;
 
 use super::containerd_config::{self, REGISTRIES, Wanted};
-use super::{Run, install, kubelet, unit};
+use super::{Run, install, join_service, kubelet, unit};
 use crate::machine::disk::{PUBLIC, SECRET};
 use crate::machine::journal::Entry;
 use crate::machine::runtime::{self, CONTAINERD_SOCKET, Containerd};
@@ -142,7 +142,8 @@ pub fn images(run: &mut Run) -> Result<()> {
         run.note(Some(Action::Create), "image", reference, Vec::new());
     }
     if !run.is_dry_run() {
-        for sha256 in setup.images.values() {
+        let offered = join_service::offered_blobs(run);
+        for sha256 in setup.images.values().filter(|sha256| !offered.contains(*sha256)) {
             crate::machine::disk::unless_missing(fs_err::remove_file(paths::stored(sha256)))?;
         }
     }

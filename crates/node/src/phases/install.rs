@@ -6,8 +6,9 @@ use anyhow::{Context, Result};
 use keelyard_engine::Action;
 use keelyard_model::node_files::paths;
 
-use super::{Run, containerd};
+use super::{Run, containerd, join_service};
 use crate::machine::disk::{entries, link_target};
+use crate::machine::selinux;
 
 const CNI_PLUGINS: [&str; 4] = ["bridge", "host-local", "portmap", "loopback"];
 const KUBECTL: &str = "/usr/local/bin/kubectl";
@@ -47,14 +48,20 @@ fn stored(run: &mut Run, program: &str) -> Result<String> {
 pub fn link(run: &mut Run, program: &str) -> Result<String> {
     let (path, target) = (format!("{}/{program}", paths::BIN), stored(run, program)?);
     let action = run.disk.link(&path, &target)?;
+    let unlabelled = selinux::unlabelled(program, &path, &target);
+    if !run.is_dry_run() {
+        unlabelled.iter().try_for_each(|(path, label)| selinux::label(path, label))?;
+    }
+    let action = action.or((!unlabelled.is_empty()).then_some(Action::Update));
     run.note(action, "program", program, Vec::new());
     Ok(path)
 }
 
 pub fn tidy(run: &mut Run) -> Result<()> {
     let linked: Vec<_> = entries(paths::BIN).into_iter().filter_map(link_target).collect();
-    let wanted: Vec<_> =
-        run.setup.programs.values().chain(run.setup.images.values()).map(|blob| paths::stored(blob)).collect();
+    let offered = join_service::offered_blobs(run);
+    let wanted = run.setup.programs.values().chain(run.setup.images.values()).chain(&offered);
+    let wanted: Vec<_> = wanted.map(|blob| paths::stored(blob)).collect();
     for blob in entries(paths::STORE) {
         let blob = blob.to_string_lossy().into_owned();
         // Uploads are none of the cluster's settings, so removing them is no change to plan.

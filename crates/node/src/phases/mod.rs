@@ -5,6 +5,7 @@ mod containerd;
 mod containerd_config;
 mod credentials;
 mod install;
+mod join_service;
 mod kubelet;
 mod network;
 mod preflight;
@@ -28,7 +29,7 @@ use crate::tasks::members;
 
 /// The phases that [`converge`] carries out, wholly or in part.
 pub const ON_NODES: &[&str] =
-    &[PREFLIGHT, MACHINE, CERTS, KUBECONFIG, ETCD, CONTROL_PLANE, KUBELET_START, ANNOTATE_CRI_SOCKET, BACKUPS, TIDY];
+    &[PREFLIGHT, MACHINE, CERTS, KUBECONFIG, ETCD, CONTROL_PLANE, KUBELET_START, ANNOTATE_CRI_SOCKET, BACKUPS, JOIN_SERVICE, TIDY];
 
 pub async fn converge(request: Converge) -> Result<Outcome> {
     let Converge { setup, phases, mode, etcd, detect_afresh } = request;
@@ -78,6 +79,7 @@ pub async fn converge(request: Converge) -> Result<Outcome> {
     run.step(KUBELET_START, async |run| kubelet::start(run)).await?;
     run.step(ANNOTATE_CRI_SOCKET, async |run| kubelet::record_cri_socket(run)).await?;
     run.step(BACKUPS, async |run| backups::schedule(run)).await?;
+    run.step(JOIN_SERVICE, async |run| join_service::serve(run)).await?;
     run.step(TIDY, async |run| install::tidy(run)).await?;
     run.outcome.facts.cri_socket = kubelet::recorded_cri_socket(&run.disk)?;
     Ok(run.outcome)

@@ -90,6 +90,7 @@ phases! {
     CLOUD_ADDONS = "addons/cloud": "Those of keelyard's that call a cloud's API",
     LISTED_ADDONS = "addons/listed": "The others that the spec lists",
     BACKUPS = "backups": "Schedule backups",
+    JOIN_SERVICE = "join-service": "Offer the workers of scaling groups their bundle, settings and certificates",
     TIDY = "tidy" Hidden: "Remove programs and images of former versions",
 }
 

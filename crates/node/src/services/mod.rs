@@ -2,7 +2,7 @@
 
 pub mod api_proxy;
 pub mod backup;
-mod checksum;
+pub(crate) mod checksum;
 pub mod etcd;
 pub(crate) mod files;
 pub mod metadata_proxy;

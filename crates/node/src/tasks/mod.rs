@@ -5,7 +5,7 @@ pub(crate) mod members;
 mod report;
 mod reset;
 mod restore;
-mod turn;
+pub(crate) mod turn;
 
 use std::net::SocketAddr;
 

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use jiff::Timestamp;
 use keelyard_model::node_files::{Component, paths, units};
+use keelyard_model::user_data::JOIN_UNIT;
 use keelyard_pki::{Certificate, Kubeconfig};
 
 use crate::machine::disk::entries;
@@ -41,7 +42,8 @@ pub fn report() -> Result<Report> {
 /// Logs and state, but no file of settings: those may hold keys.
 pub async fn diagnose() -> BTreeMap<String, String> {
     let mut files = BTreeMap::new();
-    for unit in [units::KUBELET, units::CONTAINERD, units::API_PROXY, units::FIREWALL, units::BACKUP] {
+    let own = [units::API_PROXY, units::FIREWALL, units::BACKUP, units::JOIN_SERVICE, JOIN_UNIT];
+    for unit in [units::KUBELET, units::CONTAINERD].into_iter().chain(own) {
         files.insert(format!("units/{unit}.log"), systemd::log(unit, 2000));
     }
     for log in pods::logs_of("") {

@@ -4,12 +4,13 @@ mod probe;
 
 use std::io::{self, BufWriter, Read, Write};
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Parser;
+use keelyard_node::join::{self, worker};
 use keelyard_node::protocol::Request;
 use keelyard_node::services::{api_proxy, metadata_proxy, pod_network};
 use keelyard_node::tasks;
@@ -63,6 +64,23 @@ enum Command {
         #[arg(long, value_name = "HOST:PORT")]
         api: Option<String>,
     },
+    /// Let the workers of the cluster's scaling groups join
+    JoinService {
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+    },
+    /// Try once to join a cluster as a worker of a scaling group. The loader runs this, in its own folder
+    Join {
+        /// The join CA's certificate
+        #[arg(long, value_name = "FILE")]
+        ca: PathBuf,
+        #[arg(long, value_name = "ID")]
+        cluster: String,
+        #[arg(long, value_name = "NAME")]
+        pool: String,
+        #[arg(long, value_name = "HOST:PORT")]
+        endpoint: String,
+    },
     /// Take this machine out of its cluster, and leave it as keelyard found it
     Reset {
         /// Refuse if the machine belongs to a cluster with another id
@@ -104,6 +122,11 @@ async fn run(command: Command) -> Result<()> {
         Command::PodNetwork { node_name, pod_cidr, service_cidr, port, api } => {
             let network = pod_network::Network { pod_cidr, service_cidr, port };
             pod_network::run(pod_network::Options::new(node_name, network, api)).await
+        }
+        Command::JoinService { config } => join::service::run(&config).await,
+        Command::Join { ca, cluster, pool, endpoint } => {
+            let ca = std::fs::read(&ca).with_context(|| format!("cannot read {}", ca.display()))?;
+            worker::run(worker::Client::new(&ca, &endpoint, &cluster, &pool).await?, Path::new(".")).await
         }
         Command::Reset { cluster } => tasks::reset(cluster.as_deref()).await,
         Command::Probe(probe) => probe::run(probe).await,

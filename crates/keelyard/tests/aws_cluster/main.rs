@@ -1,0 +1,95 @@
+//! A real cluster out of the AWS provider's output. docs/aws.md says what stands in for what.
+#![allow(clippy::unwrap_used)]
+
+mod at_rest;
+mod changes;
+#[path = "../harness/mod.rs"]
+mod harness;
+
+use harness::{Cluster, VERSION};
+use keelyard_kube::object::{holds, items, name};
+use keelyard_spec::Version;
+use keelyard_testbed::aws::Aws;
+use keelyard_testbed::cloud::{Instance, Region, USER};
+use serde_json::{Value, json};
+
+const FORMER: Version = Version::new(1, 33, 4);
+const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
+const BUCKET: &str = "state";
+/// moto has no image of Debian. Whichever is named, the machines boot Debian.
+const IMAGE: &str = "ami-760aaa0f";
+const WORKERS: &str = "!node-role.kubernetes.io/control-plane";
+const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+
+/// The fields drop in this order.
+struct Site<'r> {
+    cluster: Cluster,
+    aws: Aws,
+    region: &'r Region,
+}
+
+#[test]
+#[ignore = "needs root, runc and moto"]
+fn a_cluster_on_aws_lives_through_a_lost_worker_an_upgrade_and_a_new_control_plane_machine() {
+    Region::run(&[FORMER, VERSION], |region| {
+        let (aws, mut cluster) = (Aws::start(region).unwrap(), Cluster::new("aws", ""));
+        aws.create_bucket(BUCKET).unwrap();
+        cluster.env = aws.env();
+        let own = [("KEELYARD_STATE", format!("s3://{BUCKET}/clusters")), ("NO_PROXY", "*".into())];
+        cluster.env.extend(own.map(|(name, value)| (name.to_owned(), value)));
+        let site = Site { cluster, aws, region };
+        let before = changes::everything(&site);
+
+        site.apply(FORMER);
+        at_rest::nodes_are_spread_and_known_to_the_cloud(&site);
+        at_rest::controllers_run_on_the_control_plane(&site);
+        assert_eq!(site.cluster.plan(), [] as [Value; 0]);
+        at_rest::pods_talk_across_nodes(&site);
+        at_rest::pods_cannot_get_a_nodes_credentials(&site);
+        at_rest::only_the_flows_are_open(&site);
+
+        changes::a_terminated_worker_is_replaced(&site);
+        changes::an_upgrade_rolls_the_pool(&site);
+        changes::a_control_plane_machine_is_replaced(&site);
+        at_rest::nodes_are_spread_and_known_to_the_cloud(&site);
+        assert_eq!(site.cluster.plan(), [] as [Value; 0]);
+
+        site.cluster.keelyard("delete --yes").ok();
+        assert_eq!(changes::everything(&site), before);
+        region.settle().unwrap();
+        assert_eq!(*region.view(), Default::default());
+    });
+}
+
+impl Site<'_> {
+    fn apply(&self, version: Version) {
+        let spec = json!({
+            "name": self.cluster.name,
+            "provider": {"aws": {"region": "us-east-1", "zones": ZONES}},
+            "kubernetes": {"source": "packages", "version": version.to_string(), "registries": self.region.registries()},
+            "firewall": {"apiAccess": [format!("{USER}/32")], "sshAccess": [format!("{USER}/32")]},
+            "pools": [
+                {"name": "control", "role": "control-plane", "count": 3, "image": IMAGE},
+                {"name": "workers", "count": 2, "minCount": 2, "maxCount": 4, "image": IMAGE},
+            ],
+            "addons": [{"name": "cluster-autoscaler"}, {"name": "node-termination-handler"}],
+        });
+        self.cluster.write("cluster.yaml", &spec.to_string());
+        eprint!("{}", self.cluster.keelyard("apply --yes --timeout 4m").ok().err);
+        self.cluster.fetch_kubeconfig();
+    }
+
+    fn nodes(&self, selector: &str) -> Vec<Value> {
+        items(&self.cluster.get(&format!("nodes --selector {selector}"))["items"]).to_vec()
+    }
+
+    /// The names of those that are Ready.
+    fn ready(&self, selector: &str) -> Vec<String> {
+        self.nodes(selector).iter().filter(|node| holds(node, "Ready")).map(|node| name(node).to_owned()).collect()
+    }
+
+    fn instance(&self, node: &str) -> Instance {
+        let is_it = |instance: &&Instance| instance.node_names.iter().any(|known| known == node);
+        self.region.view().instances.iter().find(is_it).unwrap().clone()
+    }
+}

@@ -1,0 +1,35 @@
+//! Debian and Ubuntu.
+
+use keelyard_spec::yaml;
+use serde_json::json;
+
+use super::{JOIN_UNIT, UserData, login_user};
+
+/// Not cloud-init's own `packages`, which asks the mirror even if nothing is missing, and only once.
+const PACKAGES: &str = include_str!("packages.sh");
+const PACKAGES_PATH: &str = "/etc/keelyard/packages.sh";
+
+pub fn render(data: &UserData) -> String {
+    let file = |(path, content): (&str, &str)| json!({"path": path, "permissions": "0644", "content": content});
+    let mut files = vec![file((PACKAGES_PATH, PACKAGES))];
+    let commands = match &data.join {
+        None => json!([["sh", PACKAGES_PATH]]),
+        Some(join) => {
+            files.extend(join.files().map(file));
+            files.push(file((&format!("/etc/systemd/system/{JOIN_UNIT}"), &join.unit(data.pool, Some(PACKAGES_PATH)))));
+            json!([["systemctl", "enable", "--now", "--no-block", JOIN_UNIT]])
+        }
+    };
+    let mut user = json!({
+        "name": login_user(data.pool.os),
+        "shell": "/bin/bash",
+        "lock_passwd": true,
+        "sudo": "ALL=(ALL) NOPASSWD:ALL",
+    });
+    if !data.authorized_keys.is_empty() {
+        user["ssh_authorized_keys"] = json!(data.keys());
+    }
+    let config = json!({"users": [user], "ssh_pwauth": false, "write_files": files, "runcmd": commands});
+    // JSON is YAML too.
+    format!("#cloud-config\n{}", yaml::to_string(&config).unwrap_or_else(|_| config.to_string()))
+}

@@ -1,0 +1,166 @@
+//! GCE: the worker shows an instance identity token, which Google has signed for this one claim.
+
+use std::net::Ipv4Addr;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use aws_lc_rs::signature::{RSA_PKCS1_2048_8192_SHA256, RsaPublicKeyComponents};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use jiff::Timestamp;
+use keelyard_kube::object::{items, text};
+use keelyard_model::cloud::{GCE_CLUSTER_LABEL, GCE_POOL_LABEL};
+use keelyard_model::user_data::JOIN_SERVER_NAME;
+use reqwest::{Method, RequestBuilder, StatusCode};
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use super::web::{Answer, Web, send};
+use super::{Environment, Group, Member, Proof, is_label};
+use crate::join::{Denial, require};
+
+const ISSUER: &str = "https://accounts.google.com";
+const COMPUTE: &str = "the Compute API";
+const KEYS_KEPT_FOR: Duration = Duration::from_secs(3600);
+/// A key that is not known may be new. Callers must not be able to make the service ask more often than this.
+const KEYS_ASKED_EVERY: Duration = Duration::from_secs(10);
+
+pub struct Gce {
+    project: String,
+    metadata: String,
+    compute: String,
+    keys_url: String,
+    /// Google's keys, and when they were fetched.
+    keys: Mutex<Option<(Instant, Value)>>,
+    web: Web,
+}
+
+fn audience(binding: &str) -> String {
+    format!("https://{JOIN_SERVER_NAME}/{binding}")
+}
+
+fn decode(part: &str) -> Vec<u8> {
+    BASE64_URL_SAFE_NO_PAD.decode(part.trim_end_matches('=')).unwrap_or_default()
+}
+
+fn decode_json(part: &str) -> Value {
+    serde_json::from_slice(&decode(part)).unwrap_or_default()
+}
+
+impl Gce {
+    pub fn new(project: &str, metadata_address: Ipv4Addr, environment: &Environment) -> Result<Self> {
+        let setting = |name, default: &str| environment.first(&[name]).unwrap_or_else(|| default.to_owned());
+        let host = setting("GCE_METADATA_HOST", &metadata_address.to_string());
+        Ok(Self {
+            project: project.to_owned(),
+            metadata: format!("http://{host}/computeMetadata/v1/instance"),
+            compute: setting("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE", "https://compute.googleapis.com/compute/v1"),
+            keys_url: setting("KEELYARD_GOOGLE_KEYS_URL", "https://www.googleapis.com/oauth2/v3/certs"),
+            keys: Mutex::default(),
+            web: Web::new()?,
+        })
+    }
+
+    async fn ask_metadata(&self, path: &str, query: &[(&str, &str)]) -> Result<Answer> {
+        let request = self.web.request(Method::GET, &format!("{}/{path}", self.metadata))?;
+        send("the metadata server", request.query(query).header("metadata-flavor", "Google")).await
+    }
+
+    async fn key(&self, id: &str) -> Result<Option<RsaPublicKeyComponents<Vec<u8>>>> {
+        let find = |keys: &Value| {
+            let key = items(&keys["keys"]).iter().find(|key| key["kid"] == id)?;
+            Some(RsaPublicKeyComponents { n: decode(text(&key["n"])), e: decode(text(&key["e"])) })
+        };
+        let mut known = self.keys.lock().await;
+        if let Some((fetched, keys)) = &*known {
+            let found = find(keys);
+            if fetched.elapsed() < if found.is_some() { KEYS_KEPT_FOR } else { KEYS_ASKED_EVERY } {
+                return Ok(found);
+            }
+        }
+        let keys = send("Google's list of keys", self.web.request(Method::GET, &self.keys_url)?).await?.json()?;
+        Ok(find(&known.insert((Instant::now(), keys)).1))
+    }
+
+    /// What a token says, if Google signed it for this binding and it still holds.
+    async fn verify(&self, token: &str, binding: &str) -> Result<Value, Denial> {
+        let (signed, signature) = token.rsplit_once('.').unwrap_or_default();
+        let (header, claims) = signed.split_once('.').unwrap_or_default();
+        let header = decode_json(header);
+        require!(header["alg"] == "RS256", "the proof is no token that is signed with RS256");
+        let key = self.key(text(&header["kid"])).await?;
+        require!(
+            key.is_some_and(|key| key.verify(&RSA_PKCS1_2048_8192_SHA256, signed.as_bytes(), &decode(signature)).is_ok()),
+            "the token's signature is not Google's"
+        );
+        let claims = decode_json(claims);
+        require!(claims["iss"] == ISSUER, "the token has another issuer");
+        require!(claims["aud"] == audience(binding), "the token is for another audience");
+        require!(claims["exp"].as_i64() > Some(Timestamp::now().as_second()), "the token has expired");
+        Ok(claims)
+    }
+
+    fn compute(&self, method: Method, path: &str, access_token: &str) -> Result<RequestBuilder> {
+        Ok(self.web.request(method, &format!("{}/projects/{}/{path}", self.compute, self.project))?.bearer_auth(access_token))
+    }
+
+    /// An instance's own labels and metadata are set by whoever makes it, so the group is asked.
+    async fn is_in_group(&self, id: &str, zone: &str, group: &str, access_token: &str) -> Result<bool> {
+        let path = format!("zones/{zone}/instanceGroupManagers/{group}/listManagedInstances");
+        let mut page_token = String::new();
+        loop {
+            let request = self.compute(Method::POST, &path, access_token)?.header("content-length", "0");
+            let request = if page_token.is_empty() { request } else { request.query(&[("pageToken", &page_token)]) };
+            let answer = send(COMPUTE, request).await?;
+            if answer.status == StatusCode::NOT_FOUND {
+                return Ok(false);
+            }
+            let page = answer.json()?;
+            let is_listed = items(&page["managedInstances"]).iter().any(|member| member["id"] == id);
+            text(&page["nextPageToken"]).clone_into(&mut page_token);
+            if is_listed || page_token.is_empty() {
+                return Ok(is_listed);
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Proof for Gce {
+    async fn own_name(&self) -> Result<String> {
+        Ok(self.ask_metadata("name", &[]).await?.success()?.trim().to_owned())
+    }
+
+    async fn make(&self, binding: &str) -> Result<String> {
+        let audience = audience(binding);
+        let query = [("audience", audience.as_str()), ("format", "full")];
+        Ok(self.ask_metadata("service-accounts/default/identity", &query).await?.success()?.trim().to_owned())
+    }
+
+    async fn check(&self, proof: &str, binding: &str, group: Group<'_>) -> Result<Member, Denial> {
+        let claims = self.verify(proof, binding).await?;
+        let [project, zone, name, id] = ["project_id", "zone", "instance_name", "instance_id"]
+            .map(|field| text(&claims["google"]["compute_engine"][field]));
+        require!([zone, name, id].into_iter().all(is_label), "the token is not an instance's");
+        require!(project == self.project, "the token is from another project, {project:?}");
+
+        let access = self.ask_metadata("service-accounts/default/token", &[]).await?.json()?;
+        let access_token = text(&access["access_token"]);
+        let request = self.compute(Method::GET, &format!("zones/{zone}/instances/{name}"), access_token)?;
+        let answer = send(COMPUTE, request).await?;
+        require!(answer.status != StatusCode::NOT_FOUND, "there is no instance {name}");
+        let instance = answer.json()?;
+        require!(instance["id"] == id, "the name {name} belongs to another instance now");
+        for (key, value) in [(GCE_CLUSTER_LABEL, group.cluster_id), (GCE_POOL_LABEL, group.pool)] {
+            require!(instance["labels"][key] == value, "{name} lacks the label {key}={value}");
+        }
+        require!(self.is_in_group(id, zone, group.name, access_token).await?, "{name} is not in {}", group.name);
+        let address = text(&instance["networkInterfaces"][0]["networkIP"]).parse::<Ipv4Addr>();
+        Ok(Member {
+            id: id.to_owned(),
+            name: name.to_owned(),
+            address: address.with_context(|| format!("{name} has no address"))?,
+            provider_id: format!("gce://{project}/{zone}/{name}"),
+        })
+    }
+}

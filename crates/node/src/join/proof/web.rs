@@ -1,0 +1,68 @@
+//! Requests to a cloud's services.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use reqwest::redirect::Policy;
+use reqwest::{Client, ClientBuilder, Method, RequestBuilder, StatusCode};
+use serde_json::Value;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Web {
+    /// For `http://`, which is the metadata service: it is never behind a proxy.
+    plain: Client,
+    /// Made on first use, since it needs the machine's trusted CAs.
+    secure: OnceLock<Client>,
+}
+
+pub struct Answer {
+    pub status: StatusCode,
+    pub text: String,
+    service: &'static str,
+}
+
+fn builder() -> ClientBuilder {
+    Client::builder().redirect(Policy::none()).timeout(PATIENCE)
+}
+
+impl Web {
+    pub fn new() -> Result<Self> {
+        Ok(Self { plain: builder().no_proxy().tls_certs_only([]).build()?, secure: OnceLock::new() })
+    }
+
+    pub fn request(&self, method: Method, url: &str) -> Result<RequestBuilder> {
+        let client = match self.secure.get() {
+            _ if url.starts_with("http://") => &self.plain,
+            Some(client) => client,
+            None => {
+                let client = builder().build().context("cannot load this machine's trusted CAs")?;
+                self.secure.get_or_init(|| client)
+            }
+        };
+        Ok(client.request(method, url))
+    }
+}
+
+/// Its errors leave out the URL, which may hold a session token.
+pub async fn send(service: &'static str, request: RequestBuilder) -> Result<Answer> {
+    let exchange = async {
+        let response = request.send().await?;
+        Ok(Answer { status: response.status(), text: response.text().await?, service })
+    };
+    exchange.await.map_err(reqwest::Error::without_url).with_context(|| format!("{service} does not answer"))
+}
+
+impl Answer {
+    pub fn success(self) -> Result<String> {
+        let Self { status, text, service } = self;
+        ensure!(status.is_success(), "{service} answers {status}: {:?}", text.chars().take(400).collect::<String>());
+        Ok(text)
+    }
+
+    pub fn json(self) -> Result<Value> {
+        let service = self.service;
+        serde_json::from_str(&self.success()?).with_context(|| format!("the answer of {service} is not JSON"))
+    }
+}

@@ -1,0 +1,104 @@
+//! Decides on one application.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use jiff::{SignedDuration, Timestamp};
+use keelyard_kube::{Access, Api};
+use keelyard_pki::{Profile, SigningRequest};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use super::Service;
+use super::record::{self, Entry};
+use crate::identity::{self, Identity};
+use crate::join::proof::{Group, Member};
+use crate::join::{Application, Claim, Denial, Grant, Offer, PoolOffer, require, sha256};
+
+/// How far a claim's time may be from this machine's.
+const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_mins(5);
+/// For the cloud's word, with the wait for a turn to ask it.
+const TO_CHECK: Duration = Duration::from_secs(30);
+const TO_REGISTER: Duration = Duration::from_secs(45);
+
+impl Service {
+    pub(super) async fn admit(
+        &self,
+        Application { claim, proof }: &Application,
+        offer: &Offer,
+        pool: &str,
+        offered: &PoolOffer,
+    ) -> Result<Grant, Denial> {
+        let now = Timestamp::now();
+        require!(
+            now.duration_since(claim.made_at).abs() <= CLOCK_TOLERANCE,
+            "the request was made at {}, and now it is {now}: it is stale, or a clock is wrong",
+            claim.made_at
+        );
+        let read = |pem| SigningRequest::from_pem(pem).map_err(|error| Denial::Refused(error.to_string()));
+        let (client, serving) = (read(&claim.client_request)?, read(&claim.serving_request)?);
+
+        let cluster_id = &self.config.cluster_id;
+        let checked = timeout(TO_CHECK, async {
+            let _turn = self.checks.acquire().await?;
+            let group = Group { cluster_id, pool, name: &offered.group };
+            self.proof.check(proof, &claim.binding(cluster_id, pool), group).await
+        });
+        let member = checked.await.context("the cloud has not confirmed the proof in time")??;
+        let Member { name, address, .. } = &member;
+        for asked in [&client.common_name, &serving.common_name] {
+            require!(*asked == identity::user(name), "{name} asks for another's name, {asked:?}");
+        }
+
+        let keys = sha256(&[client.public_key(), serving.public_key()].concat());
+        let entry = Entry::new(&member.id, keys, claim.made_at);
+        let (api, node) = (self.api(offer)?, node(&member, claim, offered));
+        let registered = timeout(TO_REGISTER, record::register(&api, node, &entry, &offer.reserved_ranges));
+        let pod_range = registered.await.with_context(|| format!("cannot register {name} in time"))??;
+
+        let identity = Identity { name, address: *address };
+        let grant = Grant {
+            client_certificate: offer.signer.issue_for(&client, &identity.client_profile(), now)?,
+            serving_certificate: offer.signer.issue_for(&serving, &identity.serving_profile(), now)?,
+            name: name.clone(),
+            address: *address,
+            provider_id: member.provider_id.clone(),
+            pod_range,
+            signer: offer.signer.cert.clone(),
+            cluster_name: offer.cluster_name.clone(),
+            trust: offer.trust.clone(),
+            chain: offer.chain.clone(),
+            program: offered.program.clone(),
+            setup: offered.setup.clone(),
+        };
+        eprintln!("admitted {name} at {address} to the pool {pool}, with the pod range {pod_range}");
+        Ok(grant)
+    }
+
+    /// A role would guard nothing from a process that holds the CA's key, and could be missing when it is needed.
+    fn api(&self, offer: &Offer) -> Result<Api> {
+        let profile = Profile::client("keelyard:join-service", &["system:masters"]);
+        let profile = Profile { lifetime: SignedDuration::from_mins(10), ..profile };
+        let pair = offer.signer.issue(&profile, Timestamp::now())?;
+        let api = Api::new(Access {
+            server: &self.config.api_server,
+            ca_pem: &offer.trust,
+            cert_pem: &pair.cert,
+            key_pem: &pair.key,
+            tls_server_name: Some("kubernetes"),
+        });
+        Ok(api?.with_patience(Duration::from_secs(10)))
+    }
+}
+
+fn node(member: &Member, claim: &Claim, offered: &PoolOffer) -> Value {
+    let identity = Identity { name: &member.name, address: member.address };
+    let mut node = identity.bare_node(offered.arch, claim.cpus, claim.memory_bytes);
+    for part in ["labels", "annotations"] {
+        for (key, value) in offered.marks["metadata"][part].as_object().into_iter().flatten() {
+            node["metadata"][part][key] = value.clone();
+        }
+    }
+    node["spec"] = json!({"providerID": member.provider_id, "taints": offered.marks["spec"]["taints"]});
+    node
+}

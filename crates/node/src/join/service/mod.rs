@@ -1,0 +1,111 @@
+//! The join service, on each control-plane node. It keeps no state: the Nodes are its record.
+//!
+//! Any node or pod can reach it, so all that a caller can hold is bounded.
+
+mod admission;
+mod record;
+mod routes;
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use jiff::Timestamp;
+use keelyard_model::user_data::JOIN_SERVER_NAME;
+use keelyard_pki::{Authority, CA_LIFETIME, Profile};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::{ServerConfig, crypto};
+
+use super::Config;
+use super::proof::{self, Environment, Proof};
+
+/// With a file open for each, this stays under the usual limit of 1024 descriptors.
+const MOST_CONNECTIONS: usize = 256;
+const MOST_FROM_ONE_ADDRESS: usize = 32;
+/// Each check calls the cloud, whose rate limits the cluster's controllers share.
+const MOST_CHECKS: usize = 8;
+/// For each of the handshake, the request's head and its body.
+const TO_SEND: Duration = Duration::from_secs(10);
+/// A download that takes longer goes on where it stopped.
+const LONGEST_CONNECTION: Duration = Duration::from_secs(300);
+const MOST_HEAD_BYTES: usize = 16 << 10;
+
+pub struct Service {
+    config: Config,
+    proof: Box<dyn Proof>,
+    tls: TlsAcceptor,
+    checks: Semaphore,
+}
+
+pub async fn run(config: &Path) -> Result<()> {
+    let config = Config::read(config)?;
+    let listener = TcpListener::bind(config.listen).await.with_context(|| format!("cannot listen on {}", config.listen))?;
+    match Service::new(config, &Environment::of_this_process())?.serve(listener).await {}
+}
+
+impl Service {
+    pub fn new(config: Config, environment: &Environment) -> Result<Self> {
+        let (proof, tls) = (proof::of(&config.cloud, environment)?, tls(&config.authority)?);
+        Ok(Self { config, proof, tls, checks: Semaphore::new(MOST_CHECKS) })
+    }
+
+    pub async fn serve(self, listener: TcpListener) -> Infallible {
+        let service = Arc::new(self);
+        // Each connection holds a reference to its caller's entry.
+        let mut callers: HashMap<IpAddr, Weak<()>> = HashMap::new();
+        loop {
+            let (stream, peer) = match listener.accept().await {
+                Ok(accepted) => accepted,
+                Err(error) => {
+                    eprintln!("cannot accept a connection: {error}");
+                    sleep(Duration::from_millis(200)).await;
+                    continue;
+                }
+            };
+            callers.retain(|_, held| held.strong_count() > 0);
+            let open: usize = callers.values().map(Weak::strong_count).sum();
+            let held = callers.get(&peer.ip()).and_then(Weak::upgrade).unwrap_or_default();
+            if open >= MOST_CONNECTIONS || Arc::strong_count(&held) > MOST_FROM_ONE_ADDRESS {
+                continue;
+            }
+            callers.insert(peer.ip(), Arc::downgrade(&held));
+            let service = service.clone();
+            tokio::spawn(async move {
+                // Health checks and callers that hang up are not worth a line.
+                let _ = timeout(LONGEST_CONNECTION, service.converse(stream, peer)).await;
+                drop(held);
+            });
+        }
+    }
+
+    async fn converse(&self, stream: TcpStream, peer: SocketAddr) -> Result<()> {
+        stream.set_nodelay(true)?;
+        let stream = timeout(TO_SEND, self.tls.accept(stream)).await??;
+        let answer = service_fn(|request| async move { Ok::<_, Infallible>(self.answer(request, peer).await) });
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(TO_SEND).keep_alive(false).max_buf_size(MOST_HEAD_BYTES);
+        Ok(http.serve_connection(TokioIo::new(stream), answer).await?)
+    }
+}
+
+/// The key lives only in this process, so its certificate may last as long as the CA.
+fn tls(authority: &Authority) -> Result<TlsAcceptor> {
+    let profile = Profile::server("keelyard-join-service", vec![JOIN_SERVER_NAME.to_owned()], Vec::new());
+    let pair = authority.issue(&Profile { lifetime: CA_LIFETIME, ..profile }, Timestamp::now())?;
+    let chain = vec![CertificateDer::from_pem_slice(pair.cert.as_bytes())?];
+    let config = ServerConfig::builder_with_provider(crypto::aws_lc_rs::default_provider().into());
+    let config = config.with_safe_default_protocol_versions()?.with_no_client_auth();
+    Ok(Arc::new(config.with_single_cert(chain, PrivateKeyDer::from_pem_slice(pair.key.as_bytes())?)?).into())
+}

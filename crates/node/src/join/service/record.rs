@@ -1,0 +1,90 @@
+//! A worker's Node, which also records who joined under its name. Every write is conditional, so the services of all
+//! control-plane nodes decide as one.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use ipnet::Ipv4Net;
+use jiff::Timestamp;
+use keelyard_kube::object::{name, text};
+use keelyard_kube::{Api, Kind, Refusal, Scope};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::join::{Denial, require};
+use crate::services::files::parse_versioned;
+
+const ANNOTATION: &str = "keelyard.io/join";
+const VERSION: u32 = 1;
+const TO_GET_A_RANGE: Duration = Duration::from_secs(30);
+const MOST_CONFLICTS: usize = 10;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    version: u32,
+    /// The cloud's id for it.
+    machine: String,
+    /// A digest of its public keys.
+    keys: String,
+    /// Of its latest claim. In milliseconds, since that is all that a proof binds.
+    made_at: i64,
+}
+
+impl Entry {
+    pub fn new(machine: &str, keys: String, made_at: Timestamp) -> Self {
+        Self { version: VERSION, machine: machine.to_owned(), keys, made_at: made_at.as_millisecond() }
+    }
+}
+
+/// Makes the Node, or finds that this machine has made it before, and gives its pod range.
+pub async fn register(api: &Api, mut node: Value, entry: &Entry, reserved: &[Ipv4Net]) -> Result<Ipv4Net, Denial> {
+    node["metadata"]["annotations"][ANNOTATION] = json!(entry).to_string().into();
+    let (name, scope) = (name(&node), Scope::all().named(name(&node)));
+    let awaited = format!("the controller-manager to give {name} a pod range");
+    loop {
+        claim(api, &node, entry).await?;
+        let has_range = |found: &[Value]| {
+            let live = found.first().ok_or("the Node is gone")?;
+            let range = text(&live["spec"]["podCIDR"]).parse::<Ipv4Net>();
+            Ok((range.map_err(|_| "it has none; is network.podCIDR used up?")?, live.clone()))
+        };
+        let (range, live) = api.wait_for(&Kind::NODE, &scope, TO_GET_A_RANGE, &awaited, has_range).await?;
+        if !reserved.iter().any(|taken| taken.contains(&range) || range.contains(taken)) {
+            return Ok(range);
+        }
+        // A range cannot be changed. The controller-manager hands them out in turn, so the next Node gets another.
+        api.delete_exactly(&live).await?;
+    }
+}
+
+async fn claim(api: &Api, node: &Value, entry: &Entry) -> Result<(), Denial> {
+    let name = name(node);
+    for _ in 0..MOST_CONFLICTS {
+        let written = match api.get(&Kind::NODE, "", name).await? {
+            None => api.create(node).await,
+            Some(live) => {
+                let recorded = text(&live["metadata"]["annotations"][ANNOTATION]);
+                require!(!recorded.is_empty(), "the name {name} belongs to a node that did not join this way");
+                let recorded: Entry = parse_versioned(recorded.as_bytes(), VERSION)?;
+                // The cloud has just said whose the name is, so the Node is that of a machine which is gone.
+                if recorded.machine != entry.machine {
+                    api.delete_exactly(&live).await?;
+                    continue;
+                }
+                require!(recorded.keys == entry.keys, "{name} has joined already, with other keys");
+                require!(recorded.made_at < entry.made_at, "this request of {name} is a replay");
+                let metadata = json!({
+                    "resourceVersion": live["metadata"]["resourceVersion"],
+                    "annotations": {ANNOTATION: node["metadata"]["annotations"][ANNOTATION]},
+                });
+                api.merge_patch(&Kind::NODE, "", name, &json!({"metadata": metadata})).await
+            }
+        };
+        match written {
+            Err(error) if Refusal::of(&error).is_some_and(|refusal| refusal.code == 409) => {}
+            written => return Ok(written.map(drop)?),
+        }
+    }
+    Err(anyhow!("the Node {name} keeps changing, or a finalizer holds a former one").into())
+}

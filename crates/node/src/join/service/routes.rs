@@ -1,0 +1,99 @@
+//! The service's paths. All but `join` answer anybody.
+
+use std::io::SeekFrom;
+use std::net::SocketAddr;
+
+use anyhow::Result;
+use axum::body::{Body, to_bytes};
+use axum::http::header::{CONTENT_LENGTH, CONTENT_RANGE, RANGE};
+use axum::http::{Request, StatusCode};
+use axum::response::{IntoResponse, Json, Response};
+use hyper::body::Incoming;
+use keelyard_model::user_data::LOADER;
+use tokio::io::{AsyncReadExt, AsyncSeekExt};
+use tokio::time::timeout;
+
+use super::{Service, TO_SEND};
+use crate::join::{Application, Denial, Offer};
+
+/// Several times what a session token and two signing requests take.
+const MOST_BODY_BYTES: usize = 32 << 10;
+const CHUNK_BYTES: usize = 256 << 10;
+
+fn missing(what: &str) -> Response {
+    (StatusCode::NOT_FOUND, format!("there is no such {what}")).into_response()
+}
+
+impl Service {
+    pub(super) async fn answer(&self, request: Request<Incoming>, peer: SocketAddr) -> Response {
+        match self.route(request).await {
+            Ok(response) => response,
+            Err(Denial::Refused(reason)) => {
+                eprintln!("refused {}: {reason}", peer.ip());
+                (StatusCode::FORBIDDEN, reason).into_response()
+            }
+            Err(Denial::Trouble(error)) => {
+                eprintln!("cannot serve {}: {error:#}", peer.ip());
+                let words = "the join service cannot do this now; its journal on the control plane says why";
+                (StatusCode::SERVICE_UNAVAILABLE, words).into_response()
+            }
+        }
+    }
+
+    async fn route(&self, request: Request<Incoming>) -> Result<Response, Denial> {
+        let (head, body) = request.into_parts();
+        let parts: Vec<_> = head.uri.path().split('/').skip(1).collect();
+        let (cluster, pool, leaf) = match (head.method.as_str(), parts.as_slice()) {
+            ("GET", ["healthz"]) => return Ok("ok".into_response()),
+            ("GET", ["v1", "loader"]) => return Ok(LOADER.into_response()),
+            ("GET", ["v1", "blobs", sha256]) => {
+                return Ok(self.blob(sha256, head.headers.get(RANGE).and_then(|range| range.to_str().ok())).await?);
+            }
+            (_, ["v1", "clusters", cluster, "pools", pool, leaf]) => (*cluster, *pool, *leaf),
+            _ => return Ok(missing("path")),
+        };
+        let offer = Offer::read(&self.config.offer)?;
+        let Some(offered) = offer.pools.get(pool).filter(|_| cluster == self.config.cluster_id) else {
+            return Ok(missing("cluster or pool"));
+        };
+        Ok(match (head.method.as_str(), leaf) {
+            ("GET", "program") => offered.program.clone().into_response(),
+            ("GET", "cloud") => Json(&self.config.cloud).into_response(),
+            ("POST", "join") => match application(body).await {
+                Some(application) => Json(self.admit(&application, &offer, pool, offered).await?).into_response(),
+                None => (StatusCode::BAD_REQUEST, "the request is malformed, too large or too slow").into_response(),
+            },
+            _ => missing("path"),
+        })
+    }
+
+    /// Only a proven worker learns any digest but that of `keelyard-node`. Of ranges, only `bytes=N-` is honoured.
+    async fn blob(&self, sha256: &str, range: Option<&str>) -> Result<Response> {
+        if !Offer::read(&self.config.offer)?.blobs().contains(sha256) {
+            return Ok(missing("blob"));
+        }
+        let mut file = tokio::fs::File::from_std(fs_err::File::open(self.config.store.join(sha256))?.into());
+        let size = file.metadata().await?.len();
+        let start = range.and_then(|range| range.strip_prefix("bytes=")?.strip_suffix('-')?.parse::<u64>().ok());
+        let mut response = Response::builder();
+        if let Some(start) = start {
+            if start >= size {
+                return Ok(StatusCode::RANGE_NOT_SATISFIABLE.into_response());
+            }
+            file.seek(SeekFrom::Start(start)).await?;
+            let range = format!("bytes {start}-{}/{size}", size - 1);
+            response = response.status(StatusCode::PARTIAL_CONTENT).header(CONTENT_RANGE, range);
+        }
+        let chunks = futures::stream::try_unfold(file, async |mut file| {
+            let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+            let length = file.read_buf(&mut chunk).await?;
+            std::io::Result::Ok((length > 0).then_some((chunk, file)))
+        });
+        Ok(response.header(CONTENT_LENGTH, size - start.unwrap_or(0)).body(Body::from_stream(chunks))?)
+    }
+}
+
+async fn application(body: Incoming) -> Option<Application> {
+    let bytes = timeout(TO_SEND, to_bytes(Body::new(body), MOST_BODY_BYTES)).await.ok()?.ok()?;
+    serde_json::from_slice(&bytes).ok()
+}

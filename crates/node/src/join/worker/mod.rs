@@ -1,0 +1,107 @@
+//! The worker's side. It makes one attempt: its unit starts it again until it succeeds.
+
+mod client;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use jiff::Timestamp;
+use keelyard_engine::write_atomically;
+use keelyard_model::node_files::paths;
+use keelyard_model::user_data::JOINED;
+use keelyard_pki::{KeyPair, SigningRequest};
+
+pub use self::client::Client;
+use super::proof::{self, Environment};
+use super::{Application, Claim, Grant};
+use crate::identity::{self, Identity};
+use crate::machine::disk::{PUBLIC, SECRET, unless_missing};
+use crate::machine::kernel;
+use crate::phases::{self, ON_NODES, Selection, TIDY};
+use crate::protocol::{Converge, Leaf, Mode, Setup};
+use crate::tasks::turn;
+
+const CLIENT_KEY: &str = "client.key";
+const SERVING_KEY: &str = "serving.key";
+/// Where the loader leaves this program.
+const PROGRAM: &str = "keelyard-node";
+
+/// `folder` is the loader's, which only root can read.
+pub async fn run(client: Client, folder: &Path) -> Result<()> {
+    // Whoever finds the Node and logs in waits until it is set up.
+    let _turn = turn::take()?;
+    // The last thing that the phases write. keelyard may have finished an earlier attempt over SSH.
+    if !Path::new(paths::KUBELET_INSTANCE_CONFIG).exists() {
+        let worker = Worker { client, folder: folder.to_owned(), environment: Environment::of_this_process() };
+        let grant = worker.client.apply(&worker.application().await?).await?;
+        worker.adopt_program(&grant.program)?;
+        let setup = worker.setup(grant)?;
+        for sha256 in setup.programs.values().chain(setup.images.values()) {
+            worker.client.download(sha256, Path::new(paths::STORE)).await?;
+        }
+        let (name, phases) = (setup.node.name.clone(), Selection::all().only(ON_NODES).without(&[TIDY]));
+        phases::converge(Converge { setup, phases, mode: Mode::Start, etcd: None, detect_afresh: false }).await?;
+        eprintln!("joined as {name}");
+    }
+    for file in [CLIENT_KEY, SERVING_KEY, PROGRAM] {
+        unless_missing(fs_err::remove_file(folder.join(file)))?;
+    }
+    write_atomically(&folder.join(JOINED), "", PUBLIC)
+}
+
+pub struct Worker {
+    pub client: Client,
+    /// Keeps the keys between attempts, since a name stays with the keys that first claimed it.
+    pub folder: PathBuf,
+    pub environment: Environment,
+}
+
+impl Worker {
+    pub async fn application(&self) -> Result<Application> {
+        let prover = proof::of(&self.client.cloud().await?, &self.environment)?;
+        let user = identity::user(&prover.own_name().await?);
+        let claim = Claim {
+            made_at: Timestamp::now(),
+            client_request: SigningRequest::write(&self.key(CLIENT_KEY)?, &user)?,
+            serving_request: SigningRequest::write(&self.key(SERVING_KEY)?, &user)?,
+            cpus: std::thread::available_parallelism()?.get(),
+            memory_bytes: kernel::memory_bytes(),
+        };
+        let proof = prover.make(&self.client.binding(&claim)).await?;
+        Ok(Application { claim, proof })
+    }
+
+    /// All that keelyard would send this node.
+    pub fn setup(&self, grant: Grant) -> Result<Setup> {
+        // serde's own words may quote a password.
+        let mut setup: Setup =
+            serde_json::from_value(grant.setup).map_err(|_| anyhow!("cannot read the pool's settings"))?;
+        let leaf = |cert, key, chain| {
+            anyhow::Ok(Leaf { pair: KeyPair { cert, key: self.key(key)? }, signer: grant.signer.clone(), chain })
+        };
+        let serving = leaf(grant.serving_certificate, SERVING_KEY, grant.chain)?;
+        let client = leaf(grant.client_certificate, CLIENT_KEY, String::new())?;
+        let identity = Identity { name: &grant.name, address: grant.address };
+        setup.credentials = identity.credentials(&grant.cluster_name, &grant.trust, serving, client);
+        let node = &mut setup.node;
+        (node.name, node.address, node.pod_range) = (grant.name, grant.address, grant.pod_range);
+        node.cloud.as_mut().context("the pool's settings are for no cloud")?.provider_id = grant.provider_id;
+        Ok(setup)
+    }
+
+    fn key(&self, file: &str) -> Result<String> {
+        let path = self.folder.join(file);
+        if !path.exists() {
+            write_atomically(&path, SigningRequest::generate_key()?, SECRET)?;
+        }
+        Ok(fs_err::read_to_string(path)?)
+    }
+
+    /// Puts this program into the store. During an upgrade, the loader may have met another node's offer.
+    fn adopt_program(&self, sha256: &str) -> Result<()> {
+        let program = fs_err::read(self.folder.join(PROGRAM))?;
+        ensure!(super::sha256(&program) == sha256, "the settings are for another keelyard-node, which the next attempt fetches");
+        fs_err::create_dir_all(paths::STORE)?;
+        write_atomically(Path::new(&paths::stored(sha256)), program, client::EXECUTABLE)
+    }
+}

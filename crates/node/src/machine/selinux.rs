@@ -1,0 +1,53 @@
+//! Where SELinux enforces, systemd starts no program that carries the label of `/opt` or `/var`.
+
+use std::io::Write;
+
+use anyhow::{Context, Result};
+use rustix::fs::{XattrFlags, lgetxattr, lsetxattr};
+
+const ATTRIBUTE: &str = "security.selinux";
+const PROGRAM: &str = "system_u:object_r:bin_t:s0";
+const RUNTIME: &str = "system_u:object_r:container_runtime_exec_t:s0";
+
+/// Each of a program's link and file that lacks its label, with that label.
+pub fn unlabelled<'a>(program: &str, link: &'a str, file: &'a str) -> Vec<(&'a str, &'static str)> {
+    if !std::fs::read_to_string("/sys/fs/selinux/enforce").is_ok_and(|mode| mode.trim() == "1") {
+        return Vec::new();
+    }
+    let wanted = [(link, PROGRAM), (file, label_of(program, is_known))];
+    wanted.into_iter().filter(|(path, label)| is_known(label) && !has(path, label)).collect()
+}
+
+pub fn label(path: &str, label: &str) -> Result<()> {
+    lsetxattr(path, ATTRIBUTE, label.as_bytes(), XattrFlags::empty())
+        .with_context(|| format!("cannot give {path} the SELinux label {label}"))
+}
+
+/// The runtime gets what the distribution's own has, so that its files and containers are labelled as the policy expects.
+fn label_of(program: &str, is_known: impl Fn(&str) -> bool) -> &'static str {
+    let is_runtime = program.starts_with("containerd") || program == "runc";
+    if is_runtime && is_known(RUNTIME) { RUNTIME } else { PROGRAM }
+}
+
+/// The kernel refuses this write for a label that the policy lacks.
+fn is_known(label: &str) -> bool {
+    let judge = std::fs::File::options().write(true).open("/sys/fs/selinux/context");
+    judge.and_then(|mut judge| judge.write(label.as_bytes())).is_ok()
+}
+
+fn has(path: &str, label: &str) -> bool {
+    let mut found = [0; 256];
+    let length = lgetxattr(path, ATTRIBUTE, &mut found[..]).unwrap_or_default();
+    String::from_utf8_lossy(&found[..length]).trim_end_matches('\0') == label
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_runtime_gets_its_own_label_only_where_the_policy_has_one() {
+        assert_eq!(["containerd-shim-runc-v2", "runc", "kubelet"].map(|one| label_of(one, |_| true)), [RUNTIME, RUNTIME, PROGRAM]);
+        assert_eq!(label_of("containerd", |label| label == PROGRAM), PROGRAM);
+    }
+}

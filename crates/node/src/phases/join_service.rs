@@ -1,0 +1,49 @@
+use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
+use std::path::Path;
+
+use anyhow::Result;
+use keelyard_engine::Action;
+use keelyard_model::node_files::{paths, units};
+use keelyard_model::ports;
+
+use super::{Run, unit};
+use crate::join::{Config, FORMAT_VERSION, Offer};
+use crate::machine::disk::SECRET;
+
+pub fn serve(run: &mut Run) -> Result<()> {
+    let setup = run.setup;
+    let Some(join) = &setup.join else {
+        unit::remove(run, units::JOIN_SERVICE)?;
+        return [paths::JOIN_CONFIG, paths::JOIN_OFFER].into_iter().try_for_each(|path| run.remove(path));
+    };
+    let missing_before = run.outcome.missing_blobs.len();
+    for sha256 in join.offer.blobs() {
+        run.blob(sha256)?;
+    }
+    if run.outcome.missing_blobs.len() > missing_before {
+        run.note(Some(Action::Create), "bundle", "for workers", Vec::new());
+    }
+    let config = Config {
+        version: FORMAT_VERSION,
+        cluster_id: join.cluster_id.clone(),
+        authority: join.authority.clone(),
+        cloud: join.cloud.clone(),
+        // GCE's load balancer sends packets on under its own address.
+        listen: (Ipv4Addr::UNSPECIFIED, ports::JOIN.port).into(),
+        api_server: format!("https://{}:{}", Ipv4Addr::LOCALHOST, ports::API_PROXY.port),
+        offer: paths::JOIN_OFFER.into(),
+        store: paths::STORE.into(),
+    };
+    run.put(paths::JOIN_OFFER, serde_json::to_string_pretty(&join.offer)?, SECRET)?;
+    run.put(paths::JOIN_CONFIG, serde_json::to_string_pretty(&config)?, SECRET)?;
+    unit::install(run, units::JOIN_SERVICE, &units::join_service())?;
+    unit::keep_running(run, units::JOIN_SERVICE, &[paths::NODE_PROGRAM, paths::JOIN_CONFIG])
+}
+
+/// What the store must keep for workers: the blobs on offer now, and those that are about to be.
+pub fn offered_blobs(run: &Run) -> BTreeSet<String> {
+    let present = Offer::read(Path::new(paths::JOIN_OFFER)).ok();
+    let offers = present.iter().chain(run.setup.join.as_ref().map(|join| &join.offer));
+    offers.flat_map(Offer::blobs).map(str::to_owned).collect()
+}
