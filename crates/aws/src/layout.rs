@@ -1,0 +1,123 @@
+//! Which subnets a cluster has, as settled once and kept in state.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use ipnet::Ipv4Net;
+use keelyard_cloud::Choices;
+use serde::{Deserialize, Serialize};
+
+/// The keys of [`Choices::notes`].
+pub mod note {
+    pub const ACCOUNT: &str = "account";
+    /// A [`super::Layout`] as JSON.
+    pub const LAYOUT: &str = "layout";
+
+    /// The device name of an image's boot disk.
+    pub fn boot_device(image: &str) -> String {
+        format!("bootDevice/{image}")
+    }
+
+    /// What was last found to work for a pool.
+    pub fn checked(pool: &str) -> String {
+        format!("checked/{pool}")
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Layout {
+    pub zones: BTreeMap<String, Zone>,
+    /// The internet gateway that a lent VPC came with.
+    pub lent_gateway: Option<String>,
+    /// The spec's `subnetIds`, from which the zones were settled.
+    pub lent_subnets: Vec<String>,
+}
+
+/// A lent subnet may serve for all three.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Zone {
+    /// For the public balancer and the NAT gateway.
+    pub public: Place,
+    /// For workers and the internal balancer.
+    pub private: Place,
+    /// For the control plane alone, so that nothing else is given one of its fixed addresses.
+    pub control: Place,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Place {
+    /// The subnet's name in plans, or its id if it is lent.
+    pub name: String,
+    pub range: Ipv4Net,
+    /// Whether its way out is an internet gateway, so that a machine in it needs a public address.
+    pub is_public: bool,
+}
+
+impl Layout {
+    pub fn of(choices: &Choices) -> Result<Self> {
+        let stored = choices.notes.get(note::LAYOUT).map(|text| serde_json::from_str(text));
+        Ok(stored.transpose().context("the state's list of subnets is damaged")?.unwrap_or_default())
+    }
+
+    pub fn store(&self, choices: &mut Choices) -> Result<()> {
+        choices.notes.insert(note::LAYOUT.to_owned(), serde_json::to_string(self)?);
+        Ok(())
+    }
+
+    pub fn zone(&self, name: &str) -> Result<&Zone> {
+        self.zones.get(name).with_context(|| format!("the zone {name} has no subnets"))
+    }
+
+    /// Finds room in `space` for the subnets of one more zone. `None` if there is too little.
+    pub fn carve(&self, zone: &str, space: &[Ipv4Net], others: &[Ipv4Net], private_api: bool) -> Option<Zone> {
+        let own = self.zones.values().flat_map(|zone| [zone.public.range, zone.private.range, zone.control.range]);
+        let mut taken = Vec::from_iter(own.chain(others.iter().copied()));
+        let whole = space.iter().map(Ipv4Net::prefix_len).min()?;
+        let mut place = |purpose: &str, wanted: u8, smallest: u8, is_public| {
+            let sizes = (wanted.min(smallest)..=smallest).flat_map(|size| space.iter().map(move |block| block.subnets(size)));
+            let range = sizes.flatten().flatten().find(|range| taken.iter().all(|other| !overlap(*range, *other)))?;
+            taken.push(range);
+            Some(Place { name: format!("{purpose}-{zone}"), range, is_public })
+        };
+        // An eighth for workers leaves room for seven zones. An application load balancer needs a /27.
+        Some(Zone {
+            private: place("private", whole + 3, 27, false)?,
+            public: place("public", whole + 7, 27, true)?,
+            control: place("control", 28, 28, !private_api)?,
+        })
+    }
+}
+
+pub fn overlap(one: Ipv4Net, other: Ipv4Net) -> bool {
+    one.contains(&other) || other.contains(&one)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn zones_that_fit(space: &str, others: &[Ipv4Net]) -> Result<usize> {
+        let (space, mut layout) = ([space.parse::<Ipv4Net>()?], Layout::default());
+        while let Some(zone) = layout.carve("z", &space, others, false).filter(|_| layout.zones.len() < 7) {
+            layout.zones.insert(layout.zones.len().to_string(), zone);
+        }
+        let own = layout.zones.values().flat_map(|zone| [zone.public.range, zone.private.range, zone.control.range]);
+        let all = Vec::from_iter(own.chain(others.iter().copied()));
+        for range in &all {
+            assert!(space[0].contains(range));
+            assert_eq!(all.iter().filter(|other| overlap(*range, **other)).count(), 1, "{all:?}");
+        }
+        Ok(layout.zones.len())
+    }
+
+    #[test]
+    fn zones_get_ranges_of_their_own_until_there_is_no_room() -> Result<()> {
+        assert_eq!(zones_that_fit("10.0.0.0/16", &[])?, 7);
+        assert_eq!(zones_that_fit("10.0.0.0/16", &["10.0.0.0/17".parse()?, "10.0.200.0/24".parse()?])?.min(3), 3);
+        assert_eq!(zones_that_fit("10.0.0.0/24", &[])?, 3);
+        assert_eq!(zones_that_fit("10.0.0.0/26", &[])?, 0);
+        Ok(())
+    }
+}
