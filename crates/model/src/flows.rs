@@ -111,6 +111,7 @@ pub(crate) fn derive(blueprint: &Blueprint) -> Vec<Flow> {
         }
     }
     add_ssh(blueprint, &mut list);
+    add_octavia(blueprint, &mut list);
     for rule in &firewall.rules {
         if let Sender::Nodes(to) = sender(&rule.to) {
             list.add(sender(&rule.from), to, Some(rule.protocol), rule.ports, format!("rule {}", rule.name));
@@ -147,6 +148,17 @@ fn add_ssh(blueprint: &Blueprint, list: &mut List) {
                 open(Sender::Range(Ipv4Net::default()), to, port, "SSH, which is never locked out on hosts");
             }
         }
+    }
+}
+
+/// Octavia checks and forwards from addresses of the nodes' subnet. A lent subnet's range is not known offline.
+fn add_octavia(blueprint: &Blueprint, list: &mut List) {
+    let spec = blueprint.spec();
+    let has_own_subnet = matches!(&spec.provider, Provider::Openstack(cloud) if cloud.network_id.is_none());
+    let is_closed = |subnet: &Ipv4Net| !spec.firewall.api_access.iter().any(|range| range.contains(subnet));
+    if let Some(subnet) = spec.network.node_cidr.filter(|subnet| has_own_subnet && is_closed(subnet)) {
+        let (port, reason) = (PortRange::single(ports::API_SERVER.port), "the API's load balancer".to_owned());
+        list.add(Sender::Range(subnet), Nodes::Role(Role::ControlPlane), Some(Protocol::Tcp), Some(port), reason);
     }
 }
 

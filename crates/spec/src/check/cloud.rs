@@ -93,7 +93,14 @@ fn labels(check: &mut Checker, path: &str, labels: &BTreeMap<String, String>) {
                 fits(63, 63) && key.starts_with(char::is_alphabetic) && gce_text(key) && gce_text(value),
                 "keys and values have up to 63 lower-case letters, digits, `-` and `_`; a key starts with a letter",
             ),
-            _ => (fits(255, 255), "keys and values have up to 255 characters"),
+            // A server's metadata limits the key, and every other resource has one tag for both.
+            _ => (
+                key.len() + value.chars().count() < 255
+                    && !key.starts_with("keelyard-")
+                    && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_:. ".contains(c)),
+                "a key has only letters, digits, spaces and `-_:.`, and does not start with `keelyard-`; \
+                 with its value it has up to 254 characters",
+            ),
         };
         if !valid {
             check.error(&[format!("{path}.{key}")], format!("{on} does not accept the label {}", quoted(key))).fix(fix);

@@ -7,6 +7,7 @@ mod gce;
 mod hosts;
 mod machine_types;
 mod network;
+mod openstack;
 mod pools;
 mod settings;
 
@@ -33,6 +34,7 @@ pub(crate) fn all(spec: &Spec, previous: Option<&Spec>, context: &Context, outco
             ProviderKind::Hosts => hosts::check(check),
             ProviderKind::Aws | ProviderKind::Gce | ProviderKind::Openstack => cloud::check(check),
         }
+        openstack::check(check, previous);
     }
 }
 

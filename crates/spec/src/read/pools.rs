@@ -89,7 +89,8 @@ fn taint(field: &Field) -> Option<Taint> {
 }
 
 fn disk(field: &Field, on: ProviderKind, before: Option<&Disk>) -> Option<Disk> {
-    if !on.is_cloud() && field.node().is_none() {
+    // An OpenStack flavor brings a disk of its own.
+    if (!on.is_cloud() || on == ProviderKind::Openstack) && field.node().is_none() {
         return None;
     }
     let usual_kind = match on {

@@ -58,14 +58,27 @@ fn one(kind: ProviderKind, settings: &Field) -> Provider {
             metadata_address: fields.get("metadataAddress").with(syntax::ipv4).unwrap_or([169, 254, 169, 254].into()),
             common: cloud(fields),
         }),
-        ProviderKind::Openstack => Provider::Openstack(OpenstackProvider {
-            cloud: fields.get("cloud").text(),
-            external_network: fields.get("externalNetwork").text(),
-            network_id: fields.get("networkId").with(grammar::identifier),
-            managed_security_groups: fields.get("managedSecurityGroups").switch().unwrap_or(true),
-            common: cloud(fields),
-        }),
+        ProviderKind::Openstack => Provider::Openstack(openstack(fields)),
     })
+}
+
+fn openstack(fields: &mut Object) -> OpenstackProvider {
+    let managed_security_groups = fields.get("managedSecurityGroups").switch().unwrap_or(true);
+    let usual = if managed_security_groups { Vec::new() } else { vec!["default".to_owned()] };
+    let groups = |field: Field| field.list(|item| item.text()).unwrap_or_else(|| usual.clone());
+    OpenstackProvider {
+        cloud: fields.get("cloud").text(),
+        external_network: fields.get("externalNetwork").text(),
+        network_id: fields.get("networkId").with(grammar::identifier),
+        subnet_id: fields.get("subnetId").with(grammar::identifier),
+        dns_servers: fields.get("dnsServers").list(|item| item.with(syntax::ipv4)).unwrap_or_default(),
+        managed_security_groups,
+        security_groups: fields.get("securityGroups").object(|fields| SecurityGroups {
+            control_plane: groups(fields.get("controlPlane")),
+            workers: groups(fields.get("workers")),
+        }),
+        common: cloud(fields),
+    }
 }
 
 fn identifiers(field: &Field) -> Vec<String> {

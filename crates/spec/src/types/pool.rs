@@ -47,7 +47,7 @@ pub struct Pool {
     /// Clouds: more tags or labels on this pool's resources.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub cloud_labels: BTreeMap<String, String>,
-    /// Clouds: the boot disk.
+    /// Clouds: the boot disk. On OpenStack it is a volume; left out, servers boot from their flavor's disk.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disk: Option<Disk>,
     /// GCE: hides the node's identity and metadata from pods. Default: `true`.

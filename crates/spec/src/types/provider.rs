@@ -153,10 +153,28 @@ pub struct OpenstackProvider {
     /// An existing network to use. It is never deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network_id: Option<String>,
+    /// The subnet of `networkId` to use. Left out, its only IPv4 subnet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subnet_id: Option<String>,
+    /// The DNS servers of the subnet that keelyard makes. Left out, the cloud's own.
+    #[serde(default)]
+    pub dns_servers: Vec<std::net::Ipv4Addr>,
     /// Whether keelyard makes the security groups. Default: `true`.
     pub managed_security_groups: bool,
+    /// Existing security groups for the servers, by name or id. Their rules are never changed.
+    #[serde(default)]
+    pub security_groups: SecurityGroups,
     #[serde(flatten)]
     pub common: CloudSettings,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SecurityGroups {
+    /// For the control plane. Default: none, but `default` without `managedSecurityGroups`.
+    pub control_plane: Vec<String>,
+    /// For workers. Default: none, but `default` without `managedSecurityGroups`.
+    pub workers: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -4,6 +4,7 @@ mod defaults;
 mod errors;
 mod existing;
 mod forms;
+mod openstack;
 mod reference;
 mod yaml_tree;
 

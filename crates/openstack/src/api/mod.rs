@@ -1,0 +1,66 @@
+//! A thin client for OpenStack's HTTP APIs.
+
+mod client;
+mod config;
+mod reply;
+mod session;
+
+pub use self::client::{Client, Poll};
+pub use self::config::Surroundings;
+pub use self::reply::{Fields, Tolerant, into_error, refusal};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Service {
+    Keystone,
+    Nova,
+    Neutron,
+    Glance,
+    Octavia,
+    Cinder,
+}
+
+impl Service {
+    /// Its types in a catalog, the official one first.
+    fn types(self) -> &'static [&'static str] {
+        match self {
+            Self::Keystone => &["identity"],
+            Self::Nova => &["compute"],
+            Self::Neutron => &["network"],
+            Self::Glance => &["image"],
+            Self::Octavia => &["load-balancer"],
+            Self::Cinder => &["block-storage", "volumev3"],
+        }
+    }
+
+    /// The root of the version that keelyard speaks. A catalog may give the address with or without a version.
+    fn root(self, address: &str, project: &str) -> String {
+        let address = address.trim_end_matches('/');
+        let is_version = |step: &str| {
+            let number = step.strip_prefix('v').unwrap_or_default();
+            !number.is_empty() && number.chars().all(|c| c.is_ascii_digit() || c == '.')
+        };
+        if address.split('/').skip(3).any(is_version) {
+            return address.to_owned();
+        }
+        match self {
+            Self::Keystone => format!("{address}/v3"),
+            Self::Nova => format!("{address}/v2.1"),
+            Self::Neutron => format!("{address}/v2.0"),
+            Self::Glance | Self::Octavia => format!("{address}/v2"),
+            Self::Cinder => format!("{address}/v3/{project}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Service;
+
+    #[test]
+    fn a_version_is_added_only_where_there_is_none() {
+        assert_eq!(Service::Neutron.root("https://v1:9696/", "p"), "https://v1:9696/v2.0");
+        assert_eq!(Service::Neutron.root("https://cloud/network/v2.0/", "p"), "https://cloud/network/v2.0");
+        assert_eq!(Service::Nova.root("https://cloud/v2.1/p", "p"), "https://cloud/v2.1/p");
+        assert_eq!(Service::Cinder.root("https://cloud/volume", "p"), "https://cloud/volume/v3/p");
+    }
+}
