@@ -10,7 +10,7 @@ use keelyard_spec::Role;
 use serde_json::Value;
 
 use crate::api::Fields;
-use crate::api::Service::{Keystone, Neutron, Octavia};
+use crate::api::Service::{Cinder, Keystone, Neutron, Octavia};
 use crate::notes::{self, Notes};
 use crate::resources::API;
 use crate::{Openstack, marks, settings};
@@ -18,6 +18,8 @@ use crate::{Openstack, marks, settings};
 impl Openstack {
     pub(crate) async fn take_inventory(&self, choices: &Choices) -> Result<Inventory, Failure> {
         let (api, cloud, notes) = (self.api()?, settings(&self.spec)?, Notes(&choices.notes));
+        // `delete` settles nothing, and must not take another project's emptiness for a job done.
+        self.check_place(&mut choices.clone()).await?;
         let (servers, addresses, subnets, balancers) = try_join!(
             self.servers(),
             api.list_own(Neutron, "floatingips"),
@@ -74,6 +76,7 @@ impl Openstack {
             (fact::INTERFACE, Some(api.interface())),
             (fact::CA, api.ca.as_deref()),
             (fact::LOAD_BALANCERS, notes.get(notes::BALANCER).filter(|_| session.has(Octavia)).map(|_| "true")),
+            (fact::VOLUMES, Some(if session.has(Cinder) { "true" } else { "false" })),
         ];
         Ok(Inventory {
             instances,

@@ -1,8 +1,10 @@
 """The services' addresses and configuration files."""
 
+import base64
 import configparser
-import json
+import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -24,9 +26,9 @@ APIS = {
     "glance": Api("image", "http://127.0.0.1:9292", "glance.wsgi.api"),
     "neutron": Api("network", "http://127.0.0.1:9696", "neutron.wsgi.api"),
     "nova": Api("compute", "http://127.0.0.1:8774/v2.1", "nova.wsgi.osapi_compute"),
-    # No other service calls this one, so it is the one behind a private CA.
-    "octavia": Api("load-balancer", "https://127.0.0.1:9876", "octavia.wsgi.api"),
+    "octavia": Api("load-balancer", "http://127.0.0.1:9876", "octavia.wsgi.api"),
 }
+DATABASES = [*APIS, "nova_api", "nova_cell0"]
 
 PLUGINS = """
 [neutron.ml2.mechanism_drivers]
@@ -44,26 +46,47 @@ def login(user: str) -> dict[str, str]:
     return names | {"auth_url": KEYSTONE, "password": PASSWORD}
 
 
-def config_file(folder: Path, program: str) -> Path:
-    service = program.split("-")[0]
+def config_file(folder: Path, service: str) -> Path:
     return folder / ("glance-api.conf" if service == "glance" else f"{service}.conf")
+
+
+def database_url(name: str) -> str:
+    return f"mysql+pymysql://root@127.0.0.1/{name}"
+
+
+def environment(folder: Path) -> dict[str, str]:
+    return {
+        "PATH": f"{sys.prefix}/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+        "OS_NEUTRON_CONFIG_FILES": "neutron.conf",
+        "OS_NOVA_DISABLE_EVENTLET_PATCHING": "true",
+        **dict.fromkeys(["HOME", "TMPDIR", *(f"OS_{name.upper()}_CONFIG_DIR" for name in APIS)], str(folder)),
+    }
+
+
+def write_keys(folder: Path) -> None:
+    (folder / "fernet").mkdir(mode=0o700)
+    for number in "01":
+        (folder / "fernet" / number).write_bytes(base64.urlsafe_b64encode(os.urandom(32)))
+    authority = "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=amphorae -keyout ca.key -out ca.pem"
+    subprocess.run(authority.split(), cwd=folder, check=True, capture_output=True)
 
 
 def write(folder: Path) -> None:
     def database(name: str) -> dict[str, object]:
-        return {"connection": f"mysql+pymysql://root@127.0.0.1/{name}"}
+        return {"connection": database_url(name)}
 
+    write_keys(folder)
     client: dict[str, object] = {**login("service"), "auth_type": "password", "region_name": "RegionOne"}
     keys: dict[str, object] = {"key_repository": folder / "fernet"}
-    # Pages are short, so that a client which does not follow them fails.
     own: dict[str, dict[str, dict[str, object]]] = {
         "keystone": {
             "identity": {"password_hash_rounds": 4},
+            "cache": {"enabled": True, "backend": "dogpile.cache.memory"},
             **dict.fromkeys(["fernet_tokens", "fernet_receipts", "credential"], keys),
         },
         "placement": {"placement_database": database("placement")},
         "glance": {
-            "DEFAULT": {"enabled_backends": "disk:file", "limit_param_default": 1},
+            "DEFAULT": {"enabled_backends": "disk:file"},
             "glance_store": {"default_backend": "disk"},
             "disk": {"filesystem_store_datadir": folder / "images"},
             "paste_deploy": {"flavor": "keystone", "config_file": SHIPPED / "glance/glance-api-paste.ini"},
@@ -73,9 +96,10 @@ def write(folder: Path) -> None:
                 "core_plugin": "ml2",
                 "service_plugins": "router",
                 "api_paste_config": SHIPPED / "neutron/api-paste.ini",
-                "pagination_max_limit": 25,
                 "dhcp_agent_notification": False,
                 "router_auto_schedule": False,
+                "notify_nova_on_port_status_changes": False,
+                "notify_nova_on_port_data_changes": False,
             },
             "ml2": {
                 "type_drivers": "flat,vxlan",
@@ -83,16 +107,13 @@ def write(folder: Path) -> None:
                 "mechanism_drivers": "switch",
                 "extension_drivers": "port_security",
             },
-            "ml2_type_vxlan": {"vni_ranges": "1:100"},
+            "ml2_type_vxlan": {"vni_ranges": "1:1000"},
             "nova": client,
             "placement": client,
         },
         "nova": {
-            "DEFAULT": {"compute_driver": "fake.FakeDriver", "my_ip": "127.0.0.1"},
-            "api": {"max_limit": 3},
+            "DEFAULT": {"compute_driver": "fake.FakeDriver", "my_ip": "127.0.0.1", "service_down_time": 3600},
             "api_database": database("nova_api"),
-            "conductor": {"workers": 1},
-            "scheduler": {"workers": 1, "discover_hosts_in_cells_interval": 5},
             "vnc": {"enabled": False},
             "service_user": client | {"send_service_user_token": True},
             "neutron": client,
@@ -118,7 +139,7 @@ def write(folder: Path) -> None:
     }
     for name, sections in own.items():
         shared: dict[str, dict[str, object]] = {
-            "DEFAULT": {"transport_url": "rabbit://guest:guest@127.0.0.1/", "host": "only", "state_path": folder},
+            "DEFAULT": {"transport_url": "fake:/", "host": "only", "state_path": folder},
             "database": database(name),
             "keystone_authtoken": client | {"www_authenticate_uri": KEYSTONE, "service_token_roles_required": True},
             "oslo_concurrency": {"lock_path": folder},
@@ -128,21 +149,9 @@ def write(folder: Path) -> None:
         parser.read_dict(sections)
         with config_file(folder, name).open("w") as file:
             parser.write(file)
-        # Each service reads the command line, which must not be gunicorn's.
-        arguments = ["--config-file", str(config_file(folder, name))]
-        (folder / f"{name}_app.py").write_text(
-            f"import sys\nsys.argv[1:] = {arguments!r}\nfrom {APIS[name].module} import application\n"
-        )
 
     shutil.copy(SHIPPED / "nova/api-paste.ini", folder)
     plugins = folder / "backends-1.dist-info"
     plugins.mkdir()
     (plugins / "METADATA").write_text("Name: backends\nVersion: 1\n")
     (plugins / "entry_points.txt").write_text(PLUGINS)
-
-    def entry(user: str, region: str) -> dict[str, object]:
-        return {"auth": login(user), "region_name": region, "cacert": str(folder / "ca.pem")}
-
-    clouds = {user: entry(user, "RegionOne") for user in ("admin", "member")}
-    clouds["without-octavia"] = entry("member", "RegionTwo")
-    (folder / "clouds.yaml").write_text(json.dumps({"clouds": clouds}))

@@ -1,0 +1,54 @@
+//! The OpenStack provider on the real Keystone, Nova, Neutron, Glance and Octavia, as a plain member of a project.
+//!
+//! The services are slow to start, so one test runs every chapter. `OPENSTACK_CHAPTERS=rules,habits` picks some.
+#![allow(clippy::unwrap_used)]
+
+#[path = "../contract/cloud.rs"]
+mod cloud;
+#[path = "../contract/cluster.rs"]
+mod cluster;
+#[path = "../harness/mod.rs"]
+mod harness;
+#[path = "../contract/proxy.rs"]
+mod proxy;
+#[path = "../contract/suite.rs"]
+#[allow(dead_code, reason = "a storm covers the calm")]
+mod suite;
+
+mod contract;
+mod habits;
+mod machines;
+mod real_cluster;
+mod rules;
+mod services;
+mod user;
+
+use std::time::Instant;
+
+use keelyard_testbed::cloud::Region;
+
+use self::services::Services;
+
+#[test]
+#[ignore = "needs root, and OpenStack's services on PATH"]
+fn on_the_real_services() {
+    Region::run(&[harness::VERSION], |region| {
+        let began = Instant::now();
+        let services = Services::start();
+        eprintln!("the services took {:.0?} to start", began.elapsed());
+        let chapters: [(&str, &dyn Fn()); 4] = [
+            ("contract", &|| suite::in_storm(&services)),
+            ("rules", &|| rules::match_what_is_explained(&services)),
+            ("habits", &|| habits::are_met(&services)),
+            // Last, since from here on every server gets a machine.
+            ("cluster", &|| real_cluster::lives(&services, region)),
+        ];
+        let chosen = std::env::var("OPENSTACK_CHAPTERS").unwrap_or_else(|_| chapters.map(|(name, _)| name).join(","));
+        for name in chosen.split(',') {
+            let (_, chapter) = chapters.iter().find(|(known, _)| *known == name).expect("no such chapter");
+            let began = Instant::now();
+            chapter();
+            eprintln!("the chapter `{name}` took {:.0?}", began.elapsed());
+        }
+    });
+}
