@@ -1,0 +1,96 @@
+//! The flows as firewall rules between network tags.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use keelyard_model::{Blueprint, Flow, Nodes, Sender, ports};
+
+use crate::home::Home;
+use crate::resource::Firewall;
+
+/// Where the checks of internal load balancers come from, and those of public ones besides.
+const HEALTH_CHECKERS: [&str; 2] = ["35.191.0.0/16", "130.211.0.0/22"];
+const PUBLIC_HEALTH_CHECKERS: [&str; 2] = ["209.85.152.0/22", "209.85.204.0/22"];
+
+const ANYWHERE: &str = "0.0.0.0/0";
+/// Google's default, which the cloud controller's rules have too.
+const USUAL_PRIORITY: u32 = 1000;
+/// Loses to any usual rule, and wins over the `default-allow-*` of a network that Google made.
+const LAST_PRIORITY: u32 = 65000;
+const LONGEST_DESCRIPTION: usize = 2048;
+
+fn word(nodes: &Nodes) -> String {
+    match nodes {
+        Nodes::All => "nodes".to_owned(),
+        Nodes::Role(role) => role.to_string(),
+        Nodes::Pool(name) => format!("pool-{name}"),
+    }
+}
+
+/// The network tag that these nodes have.
+pub fn tag(home: &Home, nodes: &Nodes) -> String {
+    if *nodes == Nodes::All { home.names().for_controllers() } else { home.name(&word(nodes)) }
+}
+
+fn traffic(flow: &Flow) -> String {
+    match (flow.protocol, flow.ports) {
+        (Some(protocol), Some(ports)) => format!("{protocol}:{ports}"),
+        (Some(protocol), None) => protocol.to_string(),
+        (None, _) => "all".to_owned(),
+    }
+}
+
+fn rule(home: &Home, traffic: &str, from: &str, to: &Nodes, reason: &str) -> Firewall {
+    let mut description = format!("{} {reason}", home.mark());
+    description.truncate(description.floor_char_boundary(LONGEST_DESCRIPTION));
+    Firewall {
+        name: home.name(&format!("{}-{from}-to-{}", traffic.replace(':', "-"), word(to))),
+        description,
+        network: home.network(),
+        direction: "INGRESS".to_owned(),
+        denies: false,
+        traffic: [traffic.to_owned()].into(),
+        source_ranges: BTreeSet::new(),
+        source_tags: BTreeSet::new(),
+        target_tags: [tag(home, to)].into(),
+        priority: USUAL_PRIORITY,
+        disabled: false,
+    }
+}
+
+pub fn rules(blueprint: &Blueprint, home: &Home) -> Vec<Firewall> {
+    let from_anywhere = |from: &str, reason: &str| Firewall {
+        source_ranges: [ANYWHERE.to_owned()].into(),
+        ..rule(home, "all", from, &Nodes::All, reason)
+    };
+    if !blueprint.spec().firewall.enabled {
+        return vec![from_anywhere("open", "firewall.enabled is false")];
+    }
+
+    // A project has few rules to spare, so flows that differ only in their range share one.
+    let mut alike = BTreeMap::<_, Vec<&Flow>>::new();
+    for flow in blueprint.flows() {
+        let from = if let Sender::Nodes(nodes) = &flow.from { Some(nodes) } else { None };
+        alike.entry((&flow.to, traffic(flow), from)).or_default().push(flow);
+    }
+    let mut rules = Vec::new();
+    for ((to, traffic, from), flows) in alike {
+        let reasons: BTreeSet<&str> = flows.iter().flat_map(|flow| &flow.reasons).map(String::as_str).collect();
+        let one = rule(home, &traffic, &from.map_or("ranges".to_owned(), word), to, &Vec::from_iter(reasons).join("; "));
+        rules.push(match from {
+            Some(nodes) => Firewall { source_tags: [tag(home, nodes)].into(), ..one },
+            None => Firewall { source_ranges: flows.iter().map(|flow| flow.from.to_string()).collect(), ..one },
+        });
+    }
+
+    let public = PUBLIC_HEALTH_CHECKERS.into_iter().filter(|_| !home.settings.common.private_api);
+    let (api, control_plane) = (format!("tcp:{}", ports::API_SERVER.port), Nodes::Role(keelyard_spec::Role::ControlPlane));
+    rules.push(Firewall {
+        source_ranges: HEALTH_CHECKERS.into_iter().chain(public).map(str::to_owned).collect(),
+        ..rule(home, &api, "checks", &control_plane, "the load balancers' health checks")
+    });
+    if home.settings.network.is_some() {
+        let closed = from_anywhere("closed", "what the network's default rules would open");
+        rules.push(Firewall { denies: true, priority: LAST_PRIORITY, ..closed });
+    }
+    rules
+}

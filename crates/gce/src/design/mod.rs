@@ -1,0 +1,177 @@
+//! From a [`Design`] to the resources that it needs.
+
+mod access;
+mod firewall;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+
+use anyhow::{Context, Result};
+use keelyard_cloud::Design;
+use keelyard_model::cloud::{GCE_CLUSTER_LABEL, GCE_POOL_LABEL, autoscaler_env};
+use keelyard_model::{Listener, Nodes, ports};
+use keelyard_spec::{Os, Pool, Role};
+
+use crate::home::Home;
+use crate::json::Labels;
+use crate::resource::{
+    Address, BackendService, Disk, ForwardingRule, Group, HealthCheck, Instance, InstanceGroup, Kind, Machine, Network,
+    Resource, Router, Subnet, Template, short_digest,
+};
+use crate::settle::{NAT_IS_LENT, internal_address};
+
+/// The parts of the names of the load balancers' addresses, backend services and forwarding rules.
+pub const PUBLIC_API: &str = "api";
+pub const INTERNAL_API: &str = "api-internal";
+/// The same for the control plane's instance groups. No pool's group can have it, since a pool's name has no `_`.
+pub const API_SERVERS: &str = "api_servers";
+
+struct Designer<'a> {
+    design: &'a Design,
+    home: Home,
+    /// Of the internal load balancer.
+    endpoint: Ipv4Addr,
+    all: Vec<Resource>,
+}
+
+pub fn resources(design: &Design) -> Result<Vec<Resource>> {
+    let home = Home::new(design.spec(), &design.id)?;
+    let mut designer = Designer { design, home, endpoint: internal_address(&design.choices)?, all: Vec::new() };
+    designer.network()?;
+    designer.all.extend(firewall::rules(&design.blueprint, &designer.home).into_iter().map(Resource::from));
+    designer.all.extend(access::resources(&design.blueprint, &designer.home));
+    let backends = designer.control_plane()?;
+    designer.balancers(&backends);
+    for pool in design.spec().pools.iter().filter(|pool| pool.role == Role::Worker) {
+        designer.workers(pool)?;
+    }
+    Ok(designer.all)
+}
+
+impl Designer<'_> {
+    fn add(&mut self, resource: impl Into<Resource>) {
+        self.all.push(resource.into());
+    }
+
+    fn labels(&self, pool: Option<&Pool>) -> Labels {
+        let mut labels = self.design.labels(pool);
+        labels.insert(GCE_CLUSTER_LABEL.to_owned(), self.home.id.clone());
+        labels.extend(pool.map(|pool| (GCE_POOL_LABEL.to_owned(), pool.name.clone())));
+        labels
+    }
+
+    fn network(&mut self) -> Result<()> {
+        let (network, subnet) = (self.home.network(), self.home.subnet());
+        self.add(Network { name: network.clone(), is_lent: self.home.settings.network.is_some() });
+        self.add(Subnet {
+            name: subnet.clone(),
+            network: network.clone(),
+            range: self.design.spec().network.node_cidr.context("the spec has no network.nodeCIDR")?.to_string(),
+            private_google_access: true,
+            is_lent: self.home.settings.subnet.is_some(),
+        });
+        if !self.design.choices.notes.contains_key(NAT_IS_LENT) {
+            self.add(Router { name: self.home.name("nat"), network, nat_subnets: vec![subnet] });
+        }
+        Ok(())
+    }
+
+    fn machine(&self, pool: &Pool) -> Result<Machine> {
+        let lacks = |field: &str| format!("pool {} has no {field}", pool.name);
+        let disk = pool.disk.as_ref().with_context(|| lacks("disk"))?;
+        let is_worker = pool.role == Role::Worker;
+        // Only the keys in the user data log in.
+        let mut metadata = vec![("block-project-ssh-keys", "TRUE".to_owned()), ("enable-oslogin", "FALSE".to_owned())];
+        if pool.os == Os::Debian {
+            metadata.push(("startup-script", include_str!("install-cloud-init.sh").to_owned()));
+        }
+        if is_worker {
+            // A worker sets this up as it joins, so a change must roll the pool.
+            metadata.push(("keelyard-metadata-concealment", pool.metadata_concealment.unwrap_or(false).to_string()));
+        }
+        if let Some(plan) = self.design.blueprint.pool(&pool.name).filter(|_| pool.is_autoscaled()) {
+            metadata.push(("kube-env", autoscaler_env(plan, pool)));
+        }
+        let tags = [Nodes::All, Nodes::Role(pool.role), Nodes::Pool(pool.name.clone())];
+        Ok(Machine {
+            machine_type: pool.machine_type.clone().with_context(|| lacks("machineType"))?,
+            spot: pool.spot,
+            disk: Disk {
+                image: self.design.image(pool)?.to_owned(),
+                kind: disk.kind.clone().with_context(|| lacks("disk.type"))?,
+                size_gb: disk.size_gb,
+                iops: disk.iops,
+                labels: self.labels(Some(pool)),
+            },
+            subnet: self.home.subnet(),
+            public_address: !is_worker && !self.home.settings.common.private_api,
+            account: self.home.account(pool.role),
+            labels: self.labels(Some(pool)),
+            tags: tags.iter().map(|nodes| firewall::tag(&self.home, nodes)).collect(),
+            metadata: metadata.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
+            user_data: self.design.user_data(pool, is_worker.then(|| self.endpoint.to_string()).as_deref()),
+        })
+    }
+
+    /// Gives the names of the instance groups.
+    fn control_plane(&mut self) -> Result<BTreeSet<String>> {
+        let design = self.design;
+        let mut by_zone = BTreeMap::<String, BTreeSet<String>>::new();
+        for slot in &design.choices.slots {
+            let pool = design.spec().pool(&slot.node.pool).with_context(|| format!("{} has no pool", slot.name))?;
+            let zone = slot.zone.clone().with_context(|| format!("{} has no zone", slot.name))?;
+            let (name, address) = (slot.name.clone(), Some(slot.address));
+            by_zone.entry(zone.clone()).or_default().insert(name.clone());
+            let subnet = Some(self.home.subnet());
+            self.add(Address { name: name.clone(), subnet, address, labels: self.labels(Some(pool)) });
+            self.add(Instance { name, zone, address, running: true, machine: self.machine(pool)? });
+        }
+        let mut names = BTreeSet::new();
+        for (zone, instances) in by_zone {
+            let name = self.home.name(API_SERVERS);
+            let group = InstanceGroup { name, zone, network: self.home.network(), instances };
+            names.insert(group.name());
+            self.add(group);
+        }
+        Ok(names)
+    }
+
+    fn balancers(&mut self, groups: &BTreeSet<String>) {
+        let (name, port) = (self.home.name("api"), ports::API_SERVER.port.into());
+        self.add(HealthCheck { name: name.clone(), port, path: "/readyz".to_owned(), every_seconds: 2 });
+        self.balancer(true, &[ports::API_SERVER, ports::JOIN], &name, groups);
+        if !self.home.settings.common.private_api {
+            self.balancer(false, &[ports::API_SERVER], &name, groups);
+        }
+    }
+
+    fn balancer(&mut self, internal: bool, listeners: &[Listener], health_check: &str, groups: &BTreeSet<String>) {
+        let name = self.home.name(if internal { INTERNAL_API } else { PUBLIC_API });
+        let (subnet, labels) = (internal.then(|| self.home.subnet()), self.labels(None));
+        let address = internal.then_some(self.endpoint);
+        self.add(Address { name: name.clone(), subnet: subnet.clone(), address, labels: labels.clone() });
+        let (health_check, groups) = (health_check.to_owned(), groups.clone());
+        self.add(BackendService { name: name.clone(), internal, health_check, groups });
+        let ports = listeners.iter().map(|listener| listener.port.to_string()).collect();
+        self.add(ForwardingRule { address: name.clone(), backend_service: name.clone(), name, subnet, ports, labels });
+    }
+
+    fn workers(&mut self, pool: &Pool) -> Result<()> {
+        let machine = self.machine(pool)?;
+        let template = self.home.name(&format!("{}-{}", pool.name, short_digest(&serde_json::to_string(&machine)?)));
+        let slots = self.design.choices.slots.iter().map(|slot| slot.name.clone());
+        let group = Group {
+            name: self.home.names().group(&pool.name),
+            pool: pool.name.clone(),
+            zones: pool.zones.clone(),
+            size: self.design.sizes.get(&pool.name).map_or(pool.count, |size| size.desired),
+            templates: [template.clone()].into(),
+            rolls_itself: false,
+            machine: Some(machine.clone()),
+            fixed_addresses: slots.chain([self.home.name(INTERNAL_API)]).collect(),
+        };
+        self.add(Template { name: template, machine });
+        self.add(group);
+        Ok(())
+    }
+}
