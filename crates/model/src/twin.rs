@@ -4,7 +4,7 @@ use keelyard_spec::{
     Arch, Cni, LocalProvider, Mirrors, Os, Pool, Provider, Role, Schedule, Source, Spec, Version, release,
 };
 
-use crate::catalog;
+use crate::{CONTROL_PLANE_LABEL, POOL_LABEL, PoolPlan, catalog, pools};
 
 /// A local spec that behaves like another.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,7 +46,7 @@ pub fn twin(original: &Spec) -> Twin {
         ),
     );
 
-    spec.pools = original.pools.iter().map(small_pool).collect();
+    spec.pools = original.pools.iter().zip(pools::plan(original)).map(small_pool).collect();
     // etcd needs an odd number of members.
     if spec.count(Role::ControlPlane).is_multiple_of(2)
         && let Some(pool) = spec.pools.iter_mut().find(|pool| pool.role == Role::ControlPlane && pool.count > 0)
@@ -79,14 +79,16 @@ pub fn twin(original: &Spec) -> Twin {
     Twin { spec, notes }
 }
 
-fn small_pool(pool: &Pool) -> Pool {
+fn small_pool((pool, mut plan): (&Pool, PoolPlan)) -> Pool {
+    // The labels that a cloud brings must be spelled out. The twin gets these two by itself.
+    plan.labels.retain(|key, _| ![POOL_LABEL, CONTROL_PLANE_LABEL].contains(&key.as_str()));
     Pool {
         name: pool.name.clone(),
         role: pool.role,
         count: pool.max_nodes().min(1),
         arch: Arch::NATIVE,
         os: Os::Debian,
-        labels: pool.labels.clone(),
+        labels: plan.labels,
         taints: pool.taints.clone(),
         min_count: None,
         max_count: None,

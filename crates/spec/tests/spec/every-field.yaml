@@ -18,7 +18,7 @@ kubernetes:
   aggregation: false
   apiSANs: [api.example.com, "*.example.com", 192.0.2.1]
   extraArgs:
-    apiServer: {--v: 2, service-account-issuer: [a, b], empty: ""}
+    apiServer: {--v: 2, tls-sni-cert-key: [a, b], empty: ""}
   extraFiles: [{path: /etc/kubernetes/extra/ca.pem, from: ca.pem}]
   audit: ./policy.yaml
   oidc: {issuer: "https://login.example.com", clientId: 1234, usernameClaim: email, groupsClaim: groups}
