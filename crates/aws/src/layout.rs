@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use ipnet::Ipv4Net;
-use keelyard_cloud::Choices;
+use keelyard_cloud::{Choices, Slot};
 use serde::{Deserialize, Serialize};
 
 /// The keys of [`Choices::notes`].
@@ -68,6 +68,10 @@ impl Layout {
 
     pub fn zone(&self, name: &str) -> Result<&Zone> {
         self.zones.get(name).with_context(|| format!("the zone {name} has no subnets"))
+    }
+
+    pub fn place_of(&self, slot: &Slot) -> Result<&Place> {
+        Ok(&self.zone(slot.zone.as_deref().unwrap_or_default())?.control)
     }
 
     /// Finds room in `space` for the subnets of one more zone. `None` if there is too little.

@@ -25,6 +25,7 @@ use keelyard_spec::Spec;
 use tokio::sync::Mutex;
 
 use self::api::Api;
+pub use self::api::Tokens;
 use self::home::Home;
 use self::resource::Kind;
 pub use self::resource::Resource;

@@ -60,9 +60,7 @@ fn complete(
 ) -> Result<Loaded, Report> {
     // After an error the spec holds stand-ins, on which the ledger would find faults that are not there.
     let is_whole = !report.has_errors();
-    if purpose != Purpose::Describe {
-        keelyard_spec::refuse_unbuilt(spec, spans, &mut report);
-    }
+    
     let files = Files::read(spec, spans, &mut report);
     let user_objects = keelyard_addons::sources::read(spec, spans, &mut report);
     if !is_whole {

@@ -2,7 +2,10 @@
 
 use anyhow::Result;
 use keelyard_bundle::Cache;
-use keelyard_cloud::Aim;
+use keelyard_aws::Aws;
+use keelyard_cloud::{Aim, Driver};
+use keelyard_gce::Gce;
+use keelyard_openstack::Openstack;
 use keelyard_engine::ClusterState;
 use keelyard_hosts::Hosts;
 use keelyard_local::Local;
@@ -11,7 +14,7 @@ use keelyard_provider::{Cluster, Contents, Provider};
 use keelyard_spec::{Node, ProviderKind, Spec};
 
 use crate::record::Record;
-use crate::{Tools, refuse};
+use crate::Tools;
 
 /// A cloud needs an aim to make a survey.
 pub fn pick(
@@ -21,13 +24,14 @@ pub fn pick(
     record: &Record,
     aim: Option<Aim>,
 ) -> Result<Box<dyn Provider>> {
-    let _ = (state, &aim);
     let known = record.nodes.iter().map(|node| node.place.clone()).collect();
     let cluster = Cluster { id: record.id.clone(), spec: spec.clone(), known };
     Ok(match spec.provider.kind() {
         ProviderKind::Local => Box::new(Local::new(cluster, cache.clone())?),
         ProviderKind::Hosts => Box::new(Hosts::new(cluster)?),
-        other => refuse!("provider {other} is not built yet"),
+        ProviderKind::Aws => Box::new(Driver::<Aws>::new(cluster, state.clone(), aim)?),
+        ProviderKind::Gce => Box::new(Driver::<Gce>::new(cluster, state.clone(), aim)?),
+        ProviderKind::Openstack => Box::new(Driver::<Openstack>::new(cluster, state.clone(), aim)?),
     })
 }
 

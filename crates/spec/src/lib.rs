@@ -20,7 +20,6 @@ mod schema;
 mod syntax;
 mod template;
 mod types;
-mod unbuilt;
 pub mod yaml;
 
 pub use context::Context;
@@ -30,7 +29,6 @@ pub use schema::{FieldInfo, fields, json_schema};
 pub use syntax::{Invalid, cluster_name, format_duration, parse_duration, suggest};
 pub use template::template;
 pub use types::*;
-pub use unbuilt::refuse_unbuilt;
 
 /// A spec with the places of its fields.
 #[derive(Clone, Debug)]

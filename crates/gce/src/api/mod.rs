@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use keelyard_engine::Failure;
+use keelyard_engine::{Failure, Limits, retrying};
 use reqwest::{Client, Method};
 use serde_json::Value;
 
@@ -46,6 +46,18 @@ pub type Query<'a> = &'a [(&'a str, &'a str)];
 pub struct Api {
     http: OnceLock<Client>,
     credentials: Credentials,
+}
+
+/// Access tokens from the application default credentials, for a client of the caller's own.
+#[derive(Default)]
+pub struct Tokens(Api);
+
+impl Tokens {
+    pub async fn current(&self) -> anyhow::Result<String> {
+        let limits = Limits { deadline: Duration::from_secs(60), ..Limits::default() };
+        let http = self.0.http()?;
+        Ok(retrying(&limits, || self.0.credentials.token(http)).await?.text)
+    }
 }
 
 impl Api {

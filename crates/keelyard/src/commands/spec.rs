@@ -12,11 +12,7 @@ use crate::target::Target;
 use crate::terminal::{self, count};
 
 pub fn init(name: &str, provider: ProviderKind) -> Result<()> {
-    if !provider.is_built() {
-        terminal::warning(format_args!(
-            "the provider `{provider}` is not built yet; only `rehearse`, `explain` and `render` work with this spec"
-        ));
-    }
+    
     terminal::print(keelyard_spec::template(name, provider).map_err(refusal)?)
 }
 

@@ -16,8 +16,6 @@ use serde_json::{Value, json};
 const FORMER: Version = Version::new(1, 33, 4);
 const ZONES: [&str; 3] = ["us-east-1a", "us-east-1b", "us-east-1c"];
 const BUCKET: &str = "state";
-/// moto has no image of Debian. Whichever is named, the machines boot Debian.
-const IMAGE: &str = "ami-760aaa0f";
 const WORKERS: &str = "!node-role.kubernetes.io/control-plane";
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
@@ -69,8 +67,8 @@ impl Site<'_> {
             "kubernetes": {"source": "packages", "version": version.to_string(), "registries": self.region.registries()},
             "firewall": {"apiAccess": [format!("{USER}/32")], "sshAccess": [format!("{USER}/32")]},
             "pools": [
-                {"name": "control", "role": "control-plane", "count": 3, "image": IMAGE},
-                {"name": "workers", "count": 2, "minCount": 2, "maxCount": 4, "image": IMAGE},
+                {"name": "control", "role": "control-plane", "count": 3},
+                {"name": "workers", "count": 2, "minCount": 2, "maxCount": 4},
             ],
             "addons": [{"name": "cluster-autoscaler"}, {"name": "node-termination-handler"}],
         });

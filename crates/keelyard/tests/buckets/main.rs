@@ -18,6 +18,7 @@ fn on_cloud_storage() {
     let server = cloud_storage::start();
     let service = Service::new("gs", server.origin());
     locking::all(&service);
+    command_line::all(&service);
 }
 
 #[test]

@@ -29,14 +29,12 @@ fn the_examples_pass_check() {
 }
 
 #[test]
-fn a_clouds_spec_can_be_described_but_not_built() {
+fn a_clouds_spec_is_checked_and_explained_without_credentials() {
     for provider in ["aws", "gce", "openstack"] {
         let sandbox = Sandbox::empty();
-        let spec = sandbox.run(&format!("init demo --provider {provider}")).exits(0).says(&["not built yet"]).stdout;
+        let spec = sandbox.run(&format!("init demo --provider {provider}")).exits(0).stdout;
         sandbox.write("cluster.yaml", spec);
-        for command in ["check", "plan", "apply --yes"] {
-            sandbox.refuses(command, &[&format!("`{provider}` is not built yet")]);
-        }
+        sandbox.run("check").exits(0);
         sandbox.run("explain firewall").exits(0).prints(&["6443"]);
         sandbox.run("explain credentials").exits(0).prints(&["cloud-controller-manager", "hostNetwork", "policies"]);
     }

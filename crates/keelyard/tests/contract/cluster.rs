@@ -54,6 +54,18 @@ impl<'a> Cluster<'a> {
         self.written("stdout")
     }
 
+    #[track_caller]
+    pub fn refuses(&self, words: &str, reasons: &[&str]) {
+        let status = self.finish(self.start(words), words).expect("the line was cut");
+        let said = self.said();
+        assert!(!status.success() && reasons.iter().all(|reason| said.contains(reason)), "{reasons:?} are not in:\n{said}");
+    }
+
+    /// The last command's standard error.
+    pub fn said(&self) -> String {
+        self.written("stderr")
+    }
+
     /// Kills the command once the cloud has got this many writes. False if it succeeded with fewer.
     #[track_caller]
     pub fn kill_after(&self, writes: usize, words: &str) -> bool {

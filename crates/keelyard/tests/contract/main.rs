@@ -3,8 +3,28 @@
 //! A cloud has a module here that implements [`cloud::Cloud`], with a test that hands it to [`suite`].
 #![allow(clippy::unwrap_used)]
 
+mod aws;
 mod aws_dialect;
+mod aws_habits;
 mod cloud;
 mod cluster;
 mod proxy;
 mod suite;
+
+#[test]
+#[ignore = "needs moto"]
+fn aws_in_calm() {
+    suite::in_calm(&aws::Account::start());
+}
+
+#[test]
+#[ignore = "needs moto"]
+fn aws_in_storm() {
+    suite::in_storm(&aws::Account::start());
+}
+
+#[test]
+#[ignore = "needs moto"]
+fn aws_beyond_the_contract() {
+    aws_habits::are_met(&aws::Account::start());
+}

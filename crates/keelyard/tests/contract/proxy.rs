@@ -22,6 +22,8 @@ pub struct Tally {
     pub throttled: usize,
     pub lost_writes: usize,
     pub paged: usize,
+    /// The most writes that were under way together.
+    pub most_at_once: usize,
 }
 
 pub struct Proxy {
@@ -44,6 +46,7 @@ struct State {
     /// How many more writes may pass. The last one's reply is withheld, and nothing passes after it.
     fuse: Option<usize>,
     under_way: usize,
+    writing: usize,
     draws: u64,
     /// How often in a row each request has met trouble.
     streaks: BTreeMap<(String, Vec<u8>), u32>,
@@ -114,7 +117,7 @@ impl Shared {
         if fate == Fate::Throttled {
             return Some(self.dialect.throttle(&request));
         }
-        let _under_way = UnderWay(self);
+        let _under_way = UnderWay(self, self.dialect.is_write(&request));
         let pass = |request: &Request| request.send(origin).unwrap_or_else(|error| Reply::new(502, error.to_string()));
         let page = if self.weather == Weather::Calm { None } else { self.dialect.page(&request, &pass) };
         self.state.lock().unwrap().tally.paged += usize::from(page.is_some());
@@ -145,6 +148,8 @@ impl Shared {
             let action = request.parameter("Action").unwrap_or_default();
             state.tally.writes.push(format!("{} {} {action}", request.method, request.path()));
             state.tally.lost_writes += usize::from(fate == Fate::Lost);
+            state.writing += 1;
+            state.tally.most_at_once = state.tally.most_at_once.max(state.writing);
             state.fuse = state.fuse.map(|left| left - 1);
             if state.fuse == Some(0) {
                 fate = Fate::Lost;
@@ -191,11 +196,14 @@ fn scatter(number: u64) -> u64 {
     bits ^ (bits >> 31)
 }
 
-struct UnderWay<'a>(&'a Shared);
+/// With whether it is a write.
+struct UnderWay<'a>(&'a Shared, bool);
 
 impl Drop for UnderWay<'_> {
     fn drop(&mut self) {
-        self.0.state.lock().unwrap().under_way -= 1;
+        let mut state = self.0.state.lock().unwrap();
+        state.under_way -= 1;
+        state.writing -= usize::from(self.1);
         self.0.changed.notify_all();
     }
 }

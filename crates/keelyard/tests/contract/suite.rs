@@ -43,6 +43,9 @@ impl<'a> Story<'a> {
         self.apply_settles(&first);
         let (whole, writes) = (&self.cloud.everything() - &before, self.proxy.tally().writes.len());
         assert!(!whole.is_empty(), "apply made nothing");
+        let at_once = self.proxy.tally().most_at_once;
+        eprintln!("    {writes} writes, up to {at_once} at once");
+        assert!(at_once > 1, "independent resources are made one after the other");
         self.drift_is_mended(&first, &before, &whole);
 
         self.chapter("a cluster of the same name is killed again and again as it is made");

@@ -26,7 +26,7 @@ impl Machines {
 
     fn writes(&self) -> Result<usize> {
         let logs = ["nova", "neutron", "octavia"].map(|name| fs_err::read_to_string(self.logs.join(format!("{name}.calls"))));
-        logs.into_iter().map(|log| Ok(log?.lines().filter(|line| !line.contains("\"GET ")).count())).sum()
+        logs.into_iter().map(|log| Ok(log?.lines().filter(|line| !line.contains(" GET ")).count())).sum()
     }
 
     fn balancers(&self, floating: &[Value]) -> Result<Vec<Balancer>> {

@@ -6,6 +6,7 @@
 #[path = "../contract/cloud.rs"]
 mod cloud;
 #[path = "../contract/cluster.rs"]
+#[allow(dead_code, reason = "this program uses a part of it")]
 mod cluster;
 #[path = "../harness/mod.rs"]
 mod harness;

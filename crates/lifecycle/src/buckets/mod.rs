@@ -1,5 +1,6 @@
 //! Reaches the buckets that hold state, with the credentials and settings of each cloud's own tools.
 
+mod gcs;
 mod s3;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use keelyard_engine::Store;
 use keelyard_spec::Location;
 use object_store::{ClientOptions, RetryConfig};
 
+use self::gcs::Gcs;
 use self::s3::S3;
 
 /// A bucket is opened once in a process: its store logs in once, and knows which locks the process holds.
@@ -23,7 +25,7 @@ pub fn open(location: &Location) -> Result<Store> {
     let store = match location {
         Location::Folder(folder) => return Store::open(folder),
         Location::S3 { bucket, .. } => Store::in_bucket(S3 { url: url.clone(), name: bucket.clone() })?,
-        Location::Gs { .. } => anyhow::bail!("state in Cloud Storage, such as {url}, is not built yet"),
+        Location::Gs { bucket, .. } => Store::in_bucket(Gcs { url: url.clone(), name: bucket.clone() })?,
     };
     Ok(open.entry(url).or_insert(store).clone())
 }

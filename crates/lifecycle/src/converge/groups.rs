@@ -92,7 +92,7 @@ impl Run<'_> {
     /// The cloud's controller would too, but it may be what waits for them.
     async fn delete_abandoned_nodes(&self, api: &Api, sight: &Sight) -> Result<()> {
         let mut abandoned = roster::by_provider_id(&sight.nodes);
-        sight.groups.members.iter().for_each(|member| drop(abandoned.remove(member.provider_id.as_str())));
+        sight.groups.members.iter().for_each(|member| _ = abandoned.remove(member.provider_id.as_str()));
         // A listing may lack a machine that has just started.
         let is_dead = |object: &&Value| {
             is_members(object) && !keelyard_kube::object::holds(object, "Ready") && has_reported(object)

@@ -22,14 +22,25 @@ pub fn check(check: &mut Checker, previous: &Spec) {
             check.error(&[pool_path(index, "role")], message).fix(fix);
         }
     }
-    if let (Provider::Gce(was), Provider::Gce(now)) = (&previous.provider, &spec.provider) {
-        fn name(lent: &Option<String>) -> &str {
-            lent.as_deref().unwrap_or("(none)")
+    fn name(lent: &Option<String>) -> &str {
+        lent.as_deref().unwrap_or("(none)")
+    }
+    match (&previous.provider, &spec.provider) {
+        (Provider::Aws(was), Provider::Aws(now)) => {
+            fixed(check, "provider.aws.region", &was.region, &now.region);
+            fixed(check, "provider.aws.vpcId", name(&was.vpc_id), name(&now.vpc_id));
+            // Both decide which subnet the control plane is in.
+            fixed(check, "provider.aws.privateAPI", was.common.private_api, now.common.private_api);
+            let [was, now] = [was, now].map(|aws| if aws.subnet_ids.is_empty() { "(none)" } else { "a list" });
+            fixed(check, "provider.aws.subnetIds", was, now);
         }
-        fixed(check, "provider.gce.project", &was.project, &now.project);
-        fixed(check, "provider.gce.region", &was.region, &now.region);
-        fixed(check, "provider.gce.network", name(&was.network), name(&now.network));
-        fixed(check, "provider.gce.subnet", name(&was.subnet), name(&now.subnet));
+        (Provider::Gce(was), Provider::Gce(now)) => {
+            fixed(check, "provider.gce.project", &was.project, &now.project);
+            fixed(check, "provider.gce.region", &was.region, &now.region);
+            fixed(check, "provider.gce.network", name(&was.network), name(&now.network));
+            fixed(check, "provider.gce.subnet", name(&was.subnet), name(&now.subnet));
+        }
+        _ => {}
     }
     version(check, previous);
 }

@@ -75,18 +75,7 @@ fn paths_start_from_the_right_folder() {
     one_error(parse(&file(""), &Context { home: None, ..crate::context() }, None), "KEELYARD_STATE");
 }
 
-#[test]
-fn what_is_not_built_is_refused_apart() {
-    let refusals = |body| {
-        let Parsed { spec, spans, .. } = parse(&file(body), &context(), None).unwrap();
-        let mut report = Report::new();
-        refuse_unbuilt(&spec, &spans, &mut report);
-        if report.is_empty() { Ok(()) } else { Err(report) }
-    };
-    refusals("").unwrap();
-    one_error(refusals(AWS), "`aws` is not built yet");
-    assert!(refusals("backups: {to: s3://bucket}").is_ok());
-}
+
 
 #[test]
 fn every_template_is_a_valid_spec() {

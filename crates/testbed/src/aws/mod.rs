@@ -53,7 +53,7 @@ impl Aws {
     /// Starts an empty account, and has the region follow it.
     pub fn start(region: &Region) -> Result<Self> {
         let account = Arc::new(Account {
-            moto: Mutex::new(Moto::start_after(include_str!("ec2.py"))?),
+            moto: Mutex::new(Moto::start_strict()?),
             writes: AtomicUsize::new(0),
             identities: Mutex::default(),
             seed: fs_err::read_to_string("/proc/sys/kernel/random/uuid")?,

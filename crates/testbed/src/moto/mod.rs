@@ -20,6 +20,16 @@ impl Moto {
         Self::start_after("")
     }
 
+    /// With instances that behave more like EC2's, and a check of each of keelyard's requests.
+    pub fn start_strict() -> Result<Self> {
+        Self::start_after(&[include_str!("ec2.py"), include_str!("images.py"), include_str!("models.py")].join("\n"))
+    }
+
+    /// Adds a newer image of every system.
+    pub fn publish_images(&self) -> Result<()> {
+        Request::new("POST", "/publish-images").send(&self.url)?.ok().map(drop)
+    }
+
     /// Runs this Python first, which may change moto.
     pub fn start_after(mends: &str) -> Result<Self> {
         let path = std::env::var_os("PATH").unwrap_or_default();

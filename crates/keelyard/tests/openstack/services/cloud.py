@@ -2,9 +2,9 @@
 
 Usage: cloud.py FOLDER
 
-FOLDER is empty, and gets the databases and the logs. The program prints `ready`, and ends when its standard input
-does. Start it as the first process of a PID namespace, so that the services end with it, and in a network namespace
-of its own, since their ports are fixed.
+FOLDER is empty, and gets clouds.yaml, the databases and the logs. The program prints `ready`, and ends when its
+standard input does. Start it as the first process of a PID namespace, so that the services end with it, and in a
+network namespace of its own, since their ports are fixed.
 """
 
 import gc
@@ -44,7 +44,7 @@ def wait_for_port(port: int | None) -> None:
     while True:
         for name, process in running.items():
             if not process.is_alive():
-                sys.exit(f"{name} has ended")
+                sys.exit(f"{name} has ended:\n{Path(f'{name}.log').read_text(errors='replace')[-4000:]}")
         with socket.socket() as probe:
             if probe.connect_ex(("127.0.0.1", port)) == 0:
                 return
@@ -61,10 +61,11 @@ def run_mysql() -> None:
 
 def add_catalog(admin: openstack.connection.Connection) -> None:
     identity = admin.identity
-    project = identity.create_project(name="service", domain_id="default")
-    user = identity.create_user(name="service", password=PASSWORD, domain_id="default")
-    for role in ["admin", "service"]:
-        identity.assign_project_role_to_user(project, user, identity.find_role(role))
+    for name, roles in [("service", ["admin", "service"]), ("member", ["member"])]:
+        project = identity.create_project(name=name, domain_id="default")
+        user = identity.create_user(name=name, password=PASSWORD, domain_id="default")
+        for role in roles:
+            identity.assign_project_role_to_user(project, user, identity.find_role(role))
     identity.create_region(id="RegionTwo")
     for name, api in APIS.items():
         if name != "keystone":
@@ -85,7 +86,12 @@ def add_offerings(admin: openstack.connection.Connection) -> None:
     # No host has room for the last.
     for name, cores, disk in [("small", 1, 10), ("medium", 2, 20), ("large", 64, 20), ("impossible", 1, 10**7)]:
         admin.compute.create_flavor(name=name, vcpus=cores, ram=1024 * cores, disk=disk)
+    member = admin.identity.find_project("member")
+    admin.network.update_quota(member.id, security_groups=30, security_group_rules=300)
+    admin.compute.update_quota_set(member.id, instances=120, cores=120, ram=-1)
     list(admin.load_balancer.load_balancers())
+    while not list(admin.compute.hypervisors()):
+        time.sleep(0.2)
 
 
 def connect() -> openstack.connection.Connection:

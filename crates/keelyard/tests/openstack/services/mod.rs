@@ -37,12 +37,11 @@ impl Services {
         let tools = std::env::split_paths(&path).find(|folder| folder.join("nova-compute").exists());
         let tools = tools.expect("OpenStack is not on PATH; scripts/test --all installs it");
         let folder = TempDir::new().unwrap();
-        let cache = keelyard_testbed::cache().unwrap().dir().join("openstack-tests");
+        
         let mut command = Command::new("unshare");
         command.args(["--pid", "--fork", "--kill-child", "--mount-proc"]).arg(tools.join("python"));
         command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/openstack/services/cloud.py"));
-        command.args([folder.path(), &cache]).env_clear().env("PATH", path);
-        command.env("PYTHONPYCACHEPREFIX", cache.join("bytecode"));
+        command.arg(folder.path()).env_clear().env("PATH", path).env("PYTHONDONTWRITEBYTECODE", "1");
         let mut python = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut line = String::new();
         BufReader::new(python.stdout.take().unwrap()).read_line(&mut line).unwrap();

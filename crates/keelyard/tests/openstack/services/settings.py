@@ -2,6 +2,7 @@
 
 import base64
 import configparser
+import json
 import os
 import shutil
 import subprocess
@@ -71,11 +72,18 @@ def write_keys(folder: Path) -> None:
     subprocess.run(authority.split(), cwd=folder, check=True, capture_output=True)
 
 
+def write_clouds(folder: Path) -> None:
+    entries = [("admin", "admin", "RegionOne"), ("member", "member", "RegionOne"), ("without-octavia", "member", "RegionTwo")]
+    clouds = {name: {"auth": login(user), "region_name": region} for name, user, region in entries}
+    (folder / "clouds.yaml").write_text(json.dumps({"clouds": clouds}))
+
+
 def write(folder: Path) -> None:
     def database(name: str) -> dict[str, object]:
         return {"connection": database_url(name)}
 
     write_keys(folder)
+    write_clouds(folder)
     client: dict[str, object] = {**login("service"), "auth_type": "password", "region_name": "RegionOne"}
     keys: dict[str, object] = {"key_repository": folder / "fernet"}
     own: dict[str, dict[str, dict[str, object]]] = {

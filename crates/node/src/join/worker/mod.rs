@@ -46,7 +46,7 @@ pub async fn run(client: Client, folder: &Path) -> Result<()> {
     for file in [CLIENT_KEY, SERVING_KEY, PROGRAM] {
         unless_missing(fs_err::remove_file(folder.join(file)))?;
     }
-    write_atomically(&folder.join(JOINED), "", PUBLIC)
+    write_atomically(folder.join(JOINED), "", PUBLIC)
 }
 
 pub struct Worker {

@@ -1,0 +1,90 @@
+//! A role for each kind of machine and, under IRSA, for each add-on, with the model's grants and no more.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, anyhow, bail};
+use keelyard_model::cloud::{Holder, Rights, STS_AUDIENCE, aws_partition};
+use serde_json::{Value, json};
+use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
+use x509_parser::public_key::PublicKey;
+
+use super::Designer;
+use crate::kinds::bucket::{DISCOVERY, KEYS};
+use crate::kinds::{Bucket, Document, Object, OidcProvider, Policy, Profile, Role};
+use crate::text;
+
+impl Designer<'_> {
+    pub(super) fn access(&mut self) -> Result<()> {
+        for role in keelyard_spec::Role::ALL {
+            let (name, tags) = (self.names.machine_role(*role), self.tags(role.as_str(), None));
+            let trust = json!({"Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole"});
+            self.add(Role { name: name.clone(), trust: Document::allowing(trust), tags: tags.clone() });
+            self.add(Profile { name, role: role.to_string(), tags });
+        }
+        let mut addons = BTreeSet::new();
+        for grant in self.design.blueprint.grants(&self.design.id) {
+            let Rights::Iam(document) = grant.rights else { continue };
+            let role = match &grant.holder {
+                Holder::Machines(role) => role.to_string(),
+                Holder::Accounts { addon, subjects } => {
+                    let role = format!("irsa-{addon}");
+                    if addons.insert(role.clone()) {
+                        let (name, trust) = (self.names.addon_role(addon), self.trust_in(subjects)?);
+                        self.add(Role { name, trust, tags: self.tags(&role, None) });
+                    }
+                    role
+                }
+            };
+            self.add(Policy { role, name: grant.name, document: Document::new(document) });
+        }
+        if self.settings.irsa { self.discovery() } else { Ok(()) }
+    }
+
+    fn trust_in(&self, subjects: &[String]) -> Result<Document> {
+        let issuer = self.names.issuer(&self.settings.region);
+        let host = issuer.trim_start_matches("https://");
+        Ok(Document::allowing(json!({
+            "Principal": {"Federated": OidcProvider::arn(&self.settings.region, self.account()?, &issuer)},
+            "Action": "sts:AssumeRoleWithWebIdentity",
+            "Condition": {"StringEquals": {format!("{host}:sub"): subjects, format!("{host}:aud"): STS_AUDIENCE}},
+        })))
+    }
+
+    fn discovery(&mut self) -> Result<()> {
+        let (region, name) = (&self.settings.region, self.names.discovery_bucket());
+        let (url, partition) = (self.names.issuer(region), aws_partition(region));
+        let readable = [DISCOVERY, KEYS].map(|key| format!("arn:{partition}:s3:::{name}/{key}"));
+        self.add(Bucket {
+            name,
+            blocks: ["BlockPublicAcls", "IgnorePublicAcls"].map(str::to_owned).into(),
+            policy: Document::allowing(json!({"Principal": "*", "Action": "s3:GetObject", "Resource": readable})),
+            tags: self.tags(Bucket::NAME, None),
+        });
+        let discovery = json!({
+            "issuer": url,
+            "jwks_uri": format!("{url}/{KEYS}"),
+            "authorization_endpoint": "urn:kubernetes:programmatic_authorization",
+            "response_types_supported": ["id_token"],
+            "subject_types_supported": ["public"],
+            "id_token_signing_alg_values_supported": ["RS256"],
+            "claims_supported": ["sub", "iss"],
+        });
+        let keys = json!({"keys": [web_key(&self.design.service_account_key)?]});
+        for (key, content) in [(DISCOVERY, discovery), (KEYS, keys)] {
+            self.add(Object { key: key.to_owned(), content: format!("{content:#}\n") });
+        }
+        let audiences = [STS_AUDIENCE.to_owned()].into();
+        self.add(OidcProvider { url, audiences, tags: self.tags(OidcProvider::NAME, None) });
+        Ok(())
+    }
+}
+
+/// With the id that the API server puts in its tokens: a digest of the key's DER.
+fn web_key(public_pem: &str) -> Result<Value> {
+    let pem = pem::parse(public_pem)?;
+    let (_, info) = SubjectPublicKeyInfo::from_der(pem.contents()).map_err(|error| anyhow!("{error}"))?;
+    let Ok(PublicKey::RSA(key)) = info.parsed() else { bail!("the key of service accounts is not RSA") };
+    let number = |bytes: &[u8]| text::base64_url(bytes.strip_prefix(&[0]).unwrap_or(bytes));
+    let id = text::base64_url(text::sha256(pem.contents()));
+    Ok(json!({"kty": "RSA", "alg": "RS256", "use": "sig", "kid": id, "n": number(key.modulus), "e": number(key.exponent)}))
+}

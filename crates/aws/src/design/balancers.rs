@@ -1,0 +1,73 @@
+//! An internal balancer at which workers join, and a public one for the API unless that is private.
+
+use anyhow::Result;
+use keelyard_model::ports;
+
+use super::firewall::group_of_balancer;
+use super::{Designer, SHORT_NAME};
+use crate::kinds::balancer::{INTERNAL, PUBLIC};
+use crate::kinds::target::{CROSS_ZONE, DEREGISTRATION_DELAY, END_CONNECTIONS, PRESERVE_CLIENT_IP};
+use crate::kinds::{HealthCheck, Listener, LoadBalancer, Target, TargetGroup};
+
+impl Designer<'_> {
+    pub(super) fn balancer_names(&self) -> Vec<&'static str> {
+        [INTERNAL].into_iter().chain((!self.settings.common.private_api).then_some(PUBLIC)).collect()
+    }
+
+    pub(super) fn balancers(&mut self) -> Result<()> {
+        // Only in a lent subnet could a balancer pick a machine's address.
+        let slots = self.design.choices.slots.iter().filter(|_| !self.settings.subnet_ids.is_empty());
+        let after = Vec::from_iter(slots.map(|slot| slot.node.name.clone()));
+        for name in self.balancer_names() {
+            let internal = name == INTERNAL;
+            let subnet = |zone: &String| {
+                let zone = self.layout.zone(zone)?;
+                Ok(if internal { &zone.private } else { &zone.public }.name.clone())
+            };
+            self.add(LoadBalancer {
+                name: self.names.of(name, SHORT_NAME),
+                internal,
+                subnets: self.zones().iter().map(subnet).collect::<Result<_>>()?,
+                security_groups: [group_of_balancer(name)].into(),
+                after: after.clone(),
+                tags: self.tags(name, None),
+            });
+            self.listener(name, if internal { "api-internal" } else { "api" }, ports::API_SERVER.port, "/readyz")?;
+        }
+        self.listener(INTERNAL, "join", ports::JOIN.port, "/healthz")
+    }
+
+    fn listener(&mut self, balancer: &str, group: &str, port: u16, health_path: &str) -> Result<()> {
+        // The join service limits each caller by its address. An API server may call itself, which fails with that on.
+        let keeps_address = port == ports::JOIN.port;
+        let attributes = [
+            (PRESERVE_CLIENT_IP, keeps_address.to_string()),
+            (CROSS_ZONE, true.to_string()),
+            (DEREGISTRATION_DELAY, 30.to_string()),
+            (END_CONNECTIONS, true.to_string()),
+        ];
+        self.add(TargetGroup {
+            name: self.names.of(group, SHORT_NAME),
+            vpc: self.vpc(),
+            port,
+            health_check: HealthCheck {
+                protocol: "HTTPS".to_owned(),
+                port: "traffic-port".to_owned(),
+                path: Some(health_path.to_owned()),
+                interval_seconds: 5,
+                timeout_seconds: 4,
+                healthy_after: 2,
+                unhealthy_after: 2,
+            },
+            attributes: attributes.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
+            tags: self.tags(group, None),
+        });
+        for slot in &self.design.choices.slots {
+            let subnet = Some(self.layout.place_of(slot)?.name.clone());
+            self.add(Target { group: group.to_owned(), address: slot.address.to_string(), port, subnet });
+        }
+        let (balancer, target_group) = (balancer.to_owned(), group.to_owned());
+        self.add(Listener { balancer, port, protocol: "TCP".to_owned(), target_group, tags: self.tags(group, None) });
+        Ok(())
+    }
+}

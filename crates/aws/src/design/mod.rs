@@ -1,0 +1,80 @@
+//! From a [`Design`] to the resources that it needs.
+
+mod access;
+mod balancers;
+mod firewall;
+mod interruptions;
+mod machines;
+mod network;
+
+use anyhow::{Context, Result, bail};
+use keelyard_cloud::Design;
+use keelyard_model::cloud::{CLUSTER_TAG, Names, POOL_TAG};
+use keelyard_spec::{AwsProvider, Pool, Provider};
+
+use crate::Resource;
+use crate::layout::{Layout, note};
+use crate::tags::{RESOURCE_TAG, Tags};
+
+/// The longest name of a load balancer or a target group.
+const SHORT_NAME: usize = 32;
+const LONG_NAME: usize = 64;
+
+struct Designer<'a> {
+    design: &'a Design,
+    settings: &'a AwsProvider,
+    names: Names<'a>,
+    layout: Layout,
+    all: Vec<Resource>,
+}
+
+pub fn resources(design: &Design) -> Result<Vec<Resource>> {
+    let Provider::Aws(settings) = &design.spec().provider else { bail!("the spec is not for AWS") };
+    let (names, layout) = (Names::new(design.spec(), &design.id), Layout::of(&design.choices)?);
+    let mut designer = Designer { design, settings, names, layout, all: Vec::new() };
+    designer.network()?;
+    designer.firewall();
+    designer.access()?;
+    designer.balancers()?;
+    designer.machines()?;
+    designer.interruptions()?;
+    Ok(designer.all)
+}
+
+impl Designer<'_> {
+    fn add(&mut self, resource: impl Into<Resource>) {
+        self.all.push(resource.into());
+    }
+
+    /// For what a group makes, which is no resource of the cluster's.
+    fn marks(&self, name: &str, pool: Option<&Pool>) -> Tags {
+        let mut tags = Tags::default().with("Name", format!("{}-{name}", self.names.cluster));
+        tags.0.extend(self.design.labels(pool));
+        tags.0.extend(pool.map(|pool| (POOL_TAG.to_owned(), pool.name.clone())));
+        tags.with(CLUSTER_TAG, &self.design.id)
+    }
+
+    fn tags(&self, name: &str, pool: Option<&Pool>) -> Tags {
+        self.marks(name, pool).with(RESOURCE_TAG, name)
+    }
+
+    /// Shows a resource to the cluster's controllers.
+    fn for_controllers(&self, tags: Tags) -> Tags {
+        tags.with(self.names.controllers_tag(), "owned")
+    }
+
+    fn vpc(&self) -> String {
+        self.settings.vpc_id.clone().unwrap_or_else(|| "main".to_owned())
+    }
+
+    fn account(&self) -> Result<&str> {
+        Ok(self.design.choices.notes.get(note::ACCOUNT).context("the AWS account is not known")?)
+    }
+
+    /// The spec's, and those that still hold a control-plane machine.
+    fn zones(&self) -> Vec<String> {
+        let of_slots = self.design.choices.slots.iter().filter_map(|slot| slot.zone.as_ref());
+        let all = std::collections::BTreeSet::from_iter(self.settings.zones.iter().chain(of_slots));
+        all.into_iter().cloned().collect()
+    }
+}
