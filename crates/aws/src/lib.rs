@@ -11,11 +11,13 @@ mod resource;
 mod settle;
 mod sweep;
 mod tags;
+mod terraform;
 mod text;
 
 use anyhow::{Context as _, anyhow, bail};
 use async_trait::async_trait;
 use aws_config::SdkConfig;
+use keelyard_cloud::terraform::Module;
 use keelyard_cloud::{Choices, Cloud, Design, Instance, Inventory, Slot};
 use keelyard_engine::{Failure, Inputs, Key, Limits, Observed, retrying};
 use keelyard_model::cloud::Names;
@@ -123,6 +125,15 @@ impl Cloud for Aws {
         };
         *choices = retrying(&Limits::default(), attempt).await?;
         Ok(())
+    }
+
+    fn settle_offline(&self, choices: &mut Choices) -> anyhow::Result<bool> {
+        settle::without_asking(self, choices)
+    }
+
+    fn terraform(design: Design, existing: &[Observed<Handle>]) -> anyhow::Result<Module> {
+        let Provider::Aws(settings) = design.spec().provider.clone() else { bail!("the spec is not for AWS") };
+        terraform::module(design, &settings.region, existing)
     }
 
     fn resources(design: &Design) -> anyhow::Result<Vec<Resource>> {

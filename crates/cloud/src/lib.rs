@@ -8,6 +8,7 @@ mod inventory;
 mod logins;
 mod memory;
 mod preview;
+pub mod terraform;
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -18,7 +19,7 @@ use keelyard_engine::{Failure, Key, Observed};
 use keelyard_spec::{Pool, Spec};
 
 pub use self::design::{Choices, Design, GroupSize, Image, Slot};
-pub use self::driver::{Aim, Driver};
+pub use self::driver::{Aim, Driver, Export, Inquiry};
 pub use self::inventory::{Instance, Inventory};
 pub use self::preview::preview_user_data;
 
@@ -39,6 +40,12 @@ pub trait Cloud: keelyard_engine::Provider<Resource: 'static, Outputs: 'static> 
     /// unchanged spec this needs few calls or none. Afterwards each of [`Choices::lacking`] has a slot, and each pool
     /// an image. It fails, with every fault at once, if the spec cannot work on this cloud.
     async fn settle(&self, choices: &mut Choices) -> Result<()>;
+
+    /// Decides as much as can be without the cloud. False if that leaves more open than Terraform can look up.
+    fn settle_offline(&self, choices: &mut Choices) -> Result<bool>;
+
+    /// [`Self::resources`] for Terraform, which looks up what the design leaves open, and imports `existing`. Pure.
+    fn terraform(design: Design, existing: &[Observed<Self::Outputs>]) -> Result<terraform::Module>;
 
     /// All that should exist. Pure.
     fn resources(design: &Design) -> Result<Vec<Self::Resource>>;

@@ -14,11 +14,13 @@ mod observe;
 mod resource;
 mod settle;
 mod sweep;
+mod terraform;
 
 use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use keelyard_cloud::terraform::Module;
 use keelyard_cloud::{Choices, Cloud, Design, Instance, Inventory, Slot};
 use keelyard_engine::{Failure, Inputs, Key, Limits, Observed, Provider, retrying};
 use keelyard_spec::Spec;
@@ -84,6 +86,14 @@ impl Cloud for Gce {
         let before = choices.clone();
         *choices = retrying(&Limits::default(), || self.settled(before.clone())).await?;
         Ok(())
+    }
+
+    fn settle_offline(&self, choices: &mut Choices) -> Result<bool> {
+        self.settle_without_asking(choices)
+    }
+
+    fn terraform(design: Design, existing: &[Observed<Resource>]) -> Result<Module> {
+        terraform::module(design, existing)
     }
 
     fn resources(design: &Design) -> Result<Vec<Resource>> {

@@ -27,7 +27,7 @@ pub fn internal_address(choices: &Choices) -> Result<Ipv4Addr> {
     noted.context("the internal load balancer has no address")
 }
 
-fn family(os: Os, arch: Arch) -> String {
+pub fn family(os: Os, arch: Arch) -> String {
     let (project, family, amd64) = match os {
         Os::Debian => ("debian-cloud", "debian-13", ""),
         Os::Ubuntu => ("ubuntu-os-cloud", "ubuntu-2404-lts", "-amd64"),
@@ -38,7 +38,7 @@ fn family(os: Os, arch: Arch) -> String {
 }
 
 /// Where to look a pool's `image` up.
-fn image_path(own_project: &str, image: &str) -> Option<String> {
+pub fn image_path(own_project: &str, image: &str) -> Option<String> {
     let partial = link(&json!(image));
     let steps: Vec<&str> = partial.split('/').collect();
     let (project, rest) = match &steps[..] {
@@ -91,6 +91,16 @@ impl Gce {
             self.give_addresses(&mut choices, range, taken)?;
         }
         Ok(choices)
+    }
+
+    /// False, with nothing changed, if a lent network must be read first.
+    pub(crate) fn settle_without_asking(&self, choices: &mut Choices) -> Result<bool> {
+        let is_settled = choices.notes.contains_key(INTERNAL_ADDRESS) && choices.lacking(&self.spec, true).is_empty();
+        if self.home.settings.network.is_some() {
+            return Ok(is_settled);
+        }
+        let range = self.spec.network.node_cidr.context("the spec has no network.nodeCIDR")?;
+        self.give_addresses(choices, range, BTreeSet::new()).map(|()| true)
     }
 
     /// From the top of the range down, since Google gives workers theirs from the bottom up.

@@ -297,11 +297,17 @@ pub enum Render {
         /// The pool's name
         pool: String,
     },
-    /// A cloud cluster as Terraform files (not built yet)
+    /// A cloud cluster as Terraform files
     Terraform {
         /// The folder to write them to
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
+        /// Add import blocks for what keelyard has made, to hand it over
+        #[arg(long)]
+        import: bool,
+        /// Ask the cloud now for images and the like, and write their ids in place of lookups
+        #[arg(long)]
+        ask_cloud: bool,
     },
 }
 

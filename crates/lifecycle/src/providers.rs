@@ -3,7 +3,7 @@
 use anyhow::Result;
 use keelyard_bundle::Cache;
 use keelyard_aws::Aws;
-use keelyard_cloud::{Aim, Driver};
+use keelyard_cloud::{Aim, Driver, Export};
 use keelyard_gce::Gce;
 use keelyard_openstack::Openstack;
 use keelyard_engine::ClusterState;
@@ -24,8 +24,7 @@ pub fn pick(
     record: &Record,
     aim: Option<Aim>,
 ) -> Result<Box<dyn Provider>> {
-    let known = record.nodes.iter().map(|node| node.place.clone()).collect();
-    let cluster = Cluster { id: record.id.clone(), spec: spec.clone(), known };
+    let cluster = cluster(spec, record);
     Ok(match spec.provider.kind() {
         ProviderKind::Local => Box::new(Local::new(cluster, cache.clone())?),
         ProviderKind::Hosts => Box::new(Hosts::new(cluster)?),
@@ -33,6 +32,21 @@ pub fn pick(
         ProviderKind::Gce => Box::new(Driver::<Gce>::new(cluster, state.clone(), aim)?),
         ProviderKind::Openstack => Box::new(Driver::<Openstack>::new(cluster, state.clone(), aim)?),
     })
+}
+
+pub fn exporter(state: &ClusterState, spec: &Spec, record: &Record, aim: Aim) -> Result<Box<dyn Export>> {
+    let (cluster, state, aim) = (cluster(spec, record), state.clone(), Some(aim));
+    Ok(match spec.provider.kind() {
+        ProviderKind::Aws => Box::new(Driver::<Aws>::new(cluster, state, aim)?),
+        ProviderKind::Gce => Box::new(Driver::<Gce>::new(cluster, state, aim)?),
+        ProviderKind::Openstack => Box::new(Driver::<Openstack>::new(cluster, state, aim)?),
+        other @ (ProviderKind::Local | ProviderKind::Hosts) => anyhow::bail!("{other} is no cloud"),
+    })
+}
+
+fn cluster(spec: &Spec, record: &Record) -> Cluster {
+    let known = record.nodes.iter().map(|node| node.place.clone()).collect();
+    Cluster { id: record.id.clone(), spec: spec.clone(), known }
 }
 
 /// Whether the nodes boot from the bundle's own root.

@@ -12,12 +12,14 @@ mod quota;
 mod resources;
 mod settle;
 mod sweep;
+mod terraform;
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
+use keelyard_cloud::terraform::Module;
 use keelyard_cloud::{Choices, Cloud, Design, Inventory, Slot};
 use keelyard_engine::{Failure, Inputs, Key, Observed, Provider};
 use keelyard_spec::{OpenstackProvider, Spec};
@@ -99,6 +101,18 @@ impl Cloud for Openstack {
 
     async fn settle(&self, choices: &mut Choices) -> Result<()> {
         self.choose(choices).await
+    }
+
+    fn settle_offline(&self, choices: &mut Choices) -> Result<bool> {
+        if settings(&self.spec)?.network_id.is_some() {
+            return Ok(choices.lacking(&self.spec, false).is_empty());
+        }
+        let range = addresses::own_range(&self.spec)?;
+        self.give_slots(choices, range, addresses::for_nodes(range)?).map(|()| true)
+    }
+
+    fn terraform(design: Design, existing: &[Observed<Made>]) -> Result<Module> {
+        terraform::module(design, existing)
     }
 
     fn resources(design: &Design) -> Result<Vec<Resource>> {

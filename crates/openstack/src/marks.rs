@@ -25,6 +25,9 @@ const VOLUME_IMAGE: &str = "keelyard-volume-image";
 const VOLUME_SIZE: &str = "keelyard-volume-size";
 const VOLUME_TYPE: &str = "keelyard-volume-type";
 
+/// The keys that say what a server was made from.
+pub const OF_BIRTH: [&str; 4] = [LOGIN, VOLUME_IMAGE, VOLUME_SIZE, VOLUME_TYPE];
+
 pub fn description(id: &str, part: &str) -> String {
     format!("{CLUSTER_TAG}={id} {part}")
 }

@@ -259,7 +259,7 @@ impl Found<'_> {
         };
         let own = Balancer {
             name: name(balancer),
-            labels: marks::labels(balancer),
+            labels: Some(marks::labels(balancer)),
             subnet: self.refer(balancer.text("vip_subnet_id")),
             provider: balancer.text("provider").to_owned(),
         };

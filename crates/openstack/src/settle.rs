@@ -151,12 +151,11 @@ impl Openstack {
     }
 
     async fn choose_slots(&self, choices: &mut Choices) -> Result<()> {
-        let lacking = choices.lacking(&self.spec, false);
-        if lacking.is_empty() {
+        if choices.lacking(&self.spec, false).is_empty() {
             return Ok(());
         }
         self.check_zones().await?;
-        let taken: BTreeSet<Ipv4Addr> = choices.slots.iter().map(|slot| slot.address).collect();
+        
         let (range, free): (_, Box<dyn Iterator<Item = Ipv4Addr> + Send>) = match &settings(&self.spec)?.network_id {
             Some(network) => self.lent_addresses(network, choices).await?,
             None => {
@@ -164,8 +163,13 @@ impl Openstack {
                 (range, Box::new(addresses::for_nodes(range)?))
             }
         };
+        self.give_slots(choices, range, free)
+    }
+
+    pub(crate) fn give_slots(&self, choices: &mut Choices, range: Ipv4Net, free: impl Iterator<Item = Ipv4Addr>) -> Result<()> {
+        let taken: BTreeSet<Ipv4Addr> = choices.slots.iter().map(|slot| slot.address).collect();
         let mut free = free.filter(|address| !taken.contains(address));
-        for node in lacking {
+        for node in choices.lacking(&self.spec, false) {
             let address = free
                 .next()
                 .with_context(|| format!("{range} has no address left for {}; use a larger range", node.name))?;

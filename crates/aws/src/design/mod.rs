@@ -12,6 +12,7 @@ use keelyard_cloud::Design;
 use keelyard_model::cloud::{CLUSTER_TAG, Names, POOL_TAG};
 use keelyard_spec::{AwsProvider, Pool, Provider};
 
+pub use self::network::PUBLIC_ROUTES;
 use crate::Resource;
 use crate::layout::{Layout, note};
 use crate::tags::{RESOURCE_TAG, Tags};

@@ -8,7 +8,7 @@ use super::Designer;
 use crate::kinds::{Address, InternetGateway, NatGateway, RouteTable, Subnet, SubnetTag, Vpc, Way};
 use crate::resource::Lent;
 
-const PUBLIC_ROUTES: &str = "public";
+pub const PUBLIC_ROUTES: &str = "public";
 
 impl Designer<'_> {
     pub(super) fn network(&mut self) -> Result<()> {

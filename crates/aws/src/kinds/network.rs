@@ -107,7 +107,7 @@ async fn detach(gateway: &Handle, client: &Client) -> Result<()> {
     client.ec2("DetachInternetGateway", request).unless(&["Gateway.NotAttached"]).remove().await
 }
 
-/// Its handle's detail is the id of its association with a route table.
+/// Its handle's detail is the id of its association with a route table, and the part is that table.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Subnet {
@@ -310,7 +310,7 @@ impl Listing {
                 public_addresses: item.flag("mapPublicIpOnLaunch"),
                 tags,
             };
-            found.add(subnet, Handle::new(id).with(association))?;
+            found.add(subnet, Handle { parts: vec![table.to_owned()], ..Handle::new(id).with(association) })?;
         }
         Ok(())
     }

@@ -133,13 +133,13 @@ impl Launch {
 pub struct Template {
     pub name: String,
     pub launch: Launch,
-    pub latest_is_default: bool,
+    
     pub tags: Tags,
 }
 
 impl Kind for Template {
     const KIND: &'static str = "launch-template";
-    const CHANGEABLE: &'static [&'static str] = &["launch", "latestIsDefault", "tags"];
+    const CHANGEABLE: &'static [&'static str] = &["launch",  "tags"];
     const OUTLIVES: &'static [&'static str] = &[SecurityGroup::KIND, Profile::KIND, LoadBalancer::KIND];
 
     fn name(&self) -> String {
@@ -164,10 +164,7 @@ impl Kind for Template {
     /// A version too many does no harm: members are judged by what theirs says, not by its number.
     async fn update(&self, was: &Self, handle: &Handle, cx: &Context<'_>) -> Result<Handle> {
         let request = json!({"LaunchTemplateId": handle.id, "LaunchTemplateData": self.launch.data(cx)?});
-        let made = cx.client.ec2("CreateLaunchTemplateVersion", request).xml().await?;
-        let version = made.required("launchTemplateVersion/versionNumber")?;
-        let request = json!({"LaunchTemplateId": handle.id, "SetDefaultVersion": version});
-        cx.client.ec2("ModifyLaunchTemplate", request).done().await?;
+        cx.client.ec2("CreateLaunchTemplateVersion", request).done().await?;
         self.tags.put_in_ec2(&was.tags, &[&handle.id], cx.client).await?;
         Ok(handle.clone())
     }
@@ -214,7 +211,7 @@ impl Listing {
             let id = item.text("launchTemplateId");
             let Some(latest) = self.versions.iter().find(|one| one.text("launchTemplateId") == id) else { continue };
             let (name, launch) = (item.string("launchTemplateName"), Launch::read(latest, found));
-            found.add(Template { name, launch, latest_is_default: latest.flag("defaultVersion"), tags }, Handle::new(id))?;
+            found.add(Template { name, launch,  tags }, Handle::new(id))?;
         }
         Ok(())
     }

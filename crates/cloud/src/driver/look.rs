@@ -76,8 +76,8 @@ impl<C: Cloud> Driver<C> {
         Choices::default().lacking(&self.cluster.spec, C::HAS_GROUPS)
     }
 
-    /// Decides all that the spec leaves open, and looks at the cloud meanwhile.
-    async fn settle(&self) -> Result<()> {
+    /// The stored choices, less those that the spec no longer needs.
+    pub(super) async fn standing_choices(&self) -> Result<Choices> {
         self.recall().await?;
         let (mut choices, wanted) = (self.with_view(|view| view.memory.choices.clone())?, self.singles());
         let is_known = |slot: &Slot| self.cluster.known.iter().any(|place| place.node.name == slot.name);
@@ -89,6 +89,12 @@ impl<C: Cloud> Driver<C> {
             None => is_known(slot),
         });
         choices.images.retain(|pool, _| self.cluster.spec.pool(pool).is_some());
+        Ok(choices)
+    }
+
+    /// Decides all that the spec leaves open, and looks at the cloud meanwhile.
+    pub(super) async fn settle(&self) -> Result<()> {
+        let mut choices = self.standing_choices().await?;
         tokio::try_join!(self.cloud.settle(&mut choices), self.read_resources())?;
         self.with_view(|view| view.memory.choices = choices)?;
         self.take_inventory().await

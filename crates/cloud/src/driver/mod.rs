@@ -1,6 +1,7 @@
 //! Makes a provider out of any [`Cloud`].
 
 mod change;
+mod export;
 mod groups;
 mod look;
 
@@ -18,6 +19,7 @@ use keelyard_pki::Authority;
 use keelyard_provider::{Cluster, Contents, Groups, Infrastructure, Machine, Member, Place, Provider, Survey};
 use keelyard_spec::{CloudSettings, ManagedBy};
 
+pub use self::export::{Export, Inquiry};
 use crate::logins::Logins;
 use crate::memory::Memory;
 use crate::{Cloud, Instance, Inventory, lock};
@@ -96,10 +98,12 @@ impl<C: Cloud> Driver<C> {
     /// Stores what was decided or learnt. Needs the lock.
     async fn remember(&self) -> Result<()> {
         let host_keys = self.logins()?.host_keys()?;
-        let changed = self.with_view(|view| {
-            view.memory.host_keys = host_keys;
-            (view.stored.as_ref() != Some(&view.memory)).then(|| view.memory.clone())
-        })?;
+        self.with_view(|view| view.memory.host_keys = host_keys)?;
+        self.store_memory().await
+    }
+
+    async fn store_memory(&self) -> Result<()> {
+        let changed = self.with_view(|view| (view.stored.as_ref() != Some(&view.memory)).then(|| view.memory.clone()))?;
         if let Some(memory) = changed {
             self.state.write(&memory).await?;
             self.with_view(|view| view.stored = Some(memory))?;

@@ -158,7 +158,7 @@ impl Designer<'_> {
 
     fn workers(&mut self, pool: &Pool) -> Result<()> {
         let machine = self.machine(pool)?;
-        let template = self.home.name(&format!("{}-{}", pool.name, short_digest(&serde_json::to_string(&machine)?)));
+        let template = Template::name_with(&self.home, &pool.name, &short_digest(&Template::fingerprint(&machine)));
         let slots = self.design.choices.slots.iter().map(|slot| slot.name.clone());
         let group = Group {
             name: self.home.names().group(&pool.name),

@@ -77,7 +77,7 @@ impl Group {
         let version = |name| json!({"instanceTemplate": home.global(&format!("instanceTemplates/{name}"))});
         json!({
             "versions": Vec::from_iter(self.templates.iter().map(version)),
-            "updatePolicy": {"type": if self.rolls_itself { "PROACTIVE" } else { "OPPORTUNISTIC" }},
+            "updatePolicy": {"type": if self.rolls_itself { "PROACTIVE" } else { "OPPORTUNISTIC" }, "minimalAction": "REPLACE"},
             // Otherwise a listing ends at 1000 members.
             "listManagedInstancesResults": "PAGINATED",
         })

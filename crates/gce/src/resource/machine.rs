@@ -223,6 +223,16 @@ pub struct Template {
 }
 
 impl Template {
+    /// What the digest is of. The image stands apart, so that Terraform can add one that it has looked up.
+    pub fn fingerprint(machine: &Machine) -> String {
+        let rest = Machine { disk: Disk { image: String::new(), ..machine.disk.clone() }, ..machine.clone() };
+        format!("{} {}", short_digest(&json!(rest).to_string()), machine.disk.image)
+    }
+
+    pub fn name_with(home: &Home, pool: &str, digest: &str) -> String {
+        format!("{}{digest}-{}", home.names().of(pool, 54).trim_end_matches(&home.id), home.id)
+    }
+
     pub fn read(item: &Value) -> Self {
         let disk = Disk::read(&boot_disk(&item["properties"])["initializeParams"]);
         Self { name: text(&item["name"]), machine: Machine::read(&item["properties"], disk) }

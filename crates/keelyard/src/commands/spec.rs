@@ -1,7 +1,9 @@
 //! `init`, `check` and `render`.
 
+use std::path::Path;
+
 use anyhow::Result;
-use keelyard_lifecycle::{Loaded, Purpose};
+use keelyard_lifecycle::{Inquiry, Loaded, Purpose};
 use keelyard_model::{Addon, Blueprint, Site};
 use keelyard_spec::{ProviderKind, Role, yaml};
 use serde_json::{Value, json};
@@ -39,9 +41,7 @@ pub async fn describe(common: &Common) -> Result<Loaded> {
 }
 
 pub async fn render(what: Render, common: &Common) -> Result<()> {
-    let not_built = |what| {
-        refusal(format!("`render {what}` is for clouds, which are not built yet; `local` and `hosts` need none"))
-    };
+    
     match what {
         Render::Spec { format } => {
             let loaded = Target::of(common).await?.load(Purpose::Describe).await?;
@@ -52,8 +52,17 @@ pub async fn render(what: Render, common: &Common) -> Result<()> {
         }
         Render::Manifests { format } => manifests(&describe(common).await?.blueprint, format),
         Render::UserData { pool } => user_data(&pool, common).await,
-        Render::Terraform { .. } => Err(not_built("terraform")),
+        Render::Terraform { out, import: true, .. } => terraform(&out, Inquiry::Existing, common).await,
+        Render::Terraform { out, ask_cloud: true, .. } => terraform(&out, Inquiry::Choices, common).await,
+        Render::Terraform { out, .. } => terraform(&out, Inquiry::Least, common).await,
     }
+}
+
+async fn terraform(folder: &Path, inquiry: Inquiry, common: &Common) -> Result<()> {
+    let loaded = Target::of(common).await?.load(Purpose::Build).await?;
+    let tools = crate::surroundings::tools(common)?;
+    let names = keelyard_lifecycle::render_terraform(&tools, &loaded, folder, inquiry).await?;
+    names.iter().try_for_each(|name| terminal::print_line(folder.join(name).display()))
 }
 
 async fn user_data(pool: &str, common: &Common) -> Result<()> {

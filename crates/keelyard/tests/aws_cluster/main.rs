@@ -5,6 +5,7 @@ mod at_rest;
 mod changes;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod strangers;
 
 use harness::{Cluster, VERSION};
 use keelyard_kube::object::{holds, items, name};
@@ -45,6 +46,8 @@ fn a_cluster_on_aws_lives_through_a_lost_worker_an_upgrade_and_a_new_control_pla
         at_rest::pods_talk_across_nodes(&site);
         at_rest::pods_cannot_get_a_nodes_credentials(&site);
         at_rest::only_the_flows_are_open(&site);
+
+        strangers::are_refused(&site);
 
         changes::a_terminated_worker_is_replaced(&site);
         changes::an_upgrade_rolls_the_pool(&site);

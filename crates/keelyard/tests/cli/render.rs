@@ -38,6 +38,6 @@ fn what_would_take_a_download_is_named_and_left_out() {
 #[test]
 fn the_renderings_for_clouds_are_refused() {
     let sandbox = Sandbox::with("");
-    sandbox.refuses("render terraform --out out", &["not built yet"]);
+    sandbox.refuses("render terraform --out out", &["for clouds"]);
     assert!(!sandbox.path("out").exists());
 }

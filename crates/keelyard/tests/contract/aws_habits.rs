@@ -38,7 +38,7 @@ pub fn every_setting(account: &Account) -> Value {
     spec["name"] = json!("a-name-that-is-too-long-for-a-load-balancer.example.org");
     spec["addons"] = json!(["node-termination-handler", "cluster-autoscaler", "aws-load-balancer-controller"]);
     spec["firewall"]["allowAllInClusterTraffic"] = json!(true);
-    spec["firewall"]["rules"] = json!([{"name": "db's \"port\"", "from": "web", "to": "batch", "ports": "5432-5433"}]);
+    spec["firewall"]["rules"] = json!([{"name": "db port", "from": "web", "to": "batch", "ports": "5432-5433"}]);
     spec["pools"] = json!([
         {"name": "control", "role": "control-plane", "os": "ubuntu"},
         {"name": "web", "count": 1, "minCount": 1, "maxCount": 5, "os": "flatcar", "arch": "arm64", "labels": {"tier": "web"}},

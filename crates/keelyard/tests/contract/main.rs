@@ -8,8 +8,29 @@ mod aws_dialect;
 mod aws_habits;
 mod cloud;
 mod cluster;
+mod gce;
 mod proxy;
 mod suite;
+
+use keelyard_testbed::gce::Gce;
+
+#[test]
+#[ignore = "needs Google's discovery documents"]
+fn gce_in_calm() {
+    suite::in_calm(&Gce::start().unwrap());
+}
+
+#[test]
+#[ignore = "needs Google's discovery documents"]
+fn gce_in_storm() {
+    suite::in_storm(&Gce::start().unwrap());
+}
+
+#[test]
+#[ignore = "needs Google's discovery documents"]
+fn gce_beyond_the_contract() {
+    gce::habits_are_met(&Gce::start().unwrap());
+}
 
 #[test]
 #[ignore = "needs moto"]

@@ -123,8 +123,10 @@ pub fn match_what_is_explained(services: &Services) {
     users.iter_mut().for_each(|user| user.spec["firewall"]["allowAllInClusterTraffic"] = json!(true));
     users[0].apply();
     let calls = log().split_off(seen);
-    let call = |method| format!("{method} /v2.0/security-group-rules");
-    assert!(calls.rfind(&call("POST")).unwrap() < calls.find(&call("DELETE")).unwrap(), "a rule went too early:\n{calls}");
+    let on_rules = calls.lines().filter(|line| line.contains("/security-group-rules")).filter_map(|line| line.split(' ').nth(1));
+    let mut methods = Vec::from_iter(on_rules.filter(|method| *method != "GET"));
+    methods.dedup();
+    assert_eq!(methods, ["POST", "DELETE"], "a rule went too early:\n{calls}");
     check(services, &users);
 
     std::thread::scope(|scope| users.iter().for_each(|user| drop(scope.spawn(|| user.keelyard(DELETE).ok()))));

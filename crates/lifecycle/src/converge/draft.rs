@@ -179,7 +179,7 @@ impl<'a> Draft<'a> {
 }
 
 impl Goal<'_> {
-    fn aim(&self, record: &Record, keys: &Keys) -> Aim {
+    pub fn aim(&self, record: &Record, keys: &Keys) -> Aim {
         let joining = record.nodes.iter().filter(|node| node.stage == Stage::Joining);
         Aim {
             blueprint: self.blueprint.clone(),

@@ -67,6 +67,7 @@ impl Openstack {
 
     pub(super) async fn make_balancer(&self, job: &Job<'_>, balancer: &Balancer) -> Result<Made, Failure> {
         let (api, Balancer { name, labels, subnet, provider }) = (self.api()?, balancer);
+        let labels = &labels.clone().unwrap_or_default();
         let id = match job.current {
             Some(Made { id, .. }) => {
                 let now = self.active(id).await?;

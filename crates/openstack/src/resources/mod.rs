@@ -160,6 +160,7 @@ impl keelyard_engine::Resource for Resource {
     fn on_change(&self, path: &str) -> Effect {
         match (&self.body, path.split('.').next().unwrap_or(path)) {
             (Body::Rule(_), "reason") | (Body::Server(_), "zone" | "group") => Effect::Nothing,
+            (Body::Balancer(Balancer { labels: None, .. }), "labels") => Effect::Nothing,
             (_, "name" | "labels" | "status")
             | (Body::Subnet(_), "dnsServers" | "dynamic")
             | (Body::Router(_), "externalNetwork")

@@ -145,7 +145,8 @@ pub struct Volume {
 #[derive(Clone, Debug, Serialize)]
 pub struct Balancer {
     pub name: String,
-    pub labels: Labels,
+    /// `None` if they are not compared.
+    pub labels: Option<Labels>,
     pub subnet: Ref,
     /// Not compared: Octavia may answer with another name for the same one.
     #[serde(skip)]

@@ -9,7 +9,7 @@ use keelyard_cloud::{Design, Slot};
 use keelyard_engine::{Key, Resource as _};
 use keelyard_model::cloud::Names;
 use keelyard_model::{Flow, Nodes, Sender, ports};
-use keelyard_spec::{OpenstackProvider, PortRange, Protocol, Role};
+use keelyard_spec::{ManagedBy, OpenstackProvider, PortRange, Protocol, Role};
 
 use super::rules::Firewall;
 use super::*;
@@ -165,7 +165,8 @@ impl List<'_> {
         let design = self.design;
         let (name, labels, port) = (self.name(API), design.labels(None), ports::API_SERVER.port);
         let subnet = self.subnet.clone();
-        let balancer = Balancer { name: name.clone(), labels: labels.clone(), subnet, provider: provider.to_owned() };
+        let own_labels = if self.cloud.common.managed_by == ManagedBy::Terraform { None } else { Some(labels.clone()) };
+        let balancer = Balancer { name: name.clone(), labels: own_labels, subnet, provider: provider.to_owned() };
         // In a lent subnet, it could take an address that is meant for a node.
         let rivals: &[&str] = if self.cloud.network_id.is_some() { &[kind::PORT] } else { &[] };
         self.add_after(rivals, API, Body::Balancer(balancer));

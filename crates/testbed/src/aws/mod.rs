@@ -82,6 +82,13 @@ impl Aws {
         reply
     }
 
+    /// A metadata service on loopback that gives this instance's credentials, as if they had been stolen.
+    pub fn credentials_server(&self, instance: &str) -> Result<Server> {
+        let Credentials { key_id, secret, token } = self.account.credentials(instance);
+        let found = serde_json::json!({"AccessKeyId": key_id, "SecretAccessKey": secret, "Token": token}).to_string();
+        Server::start(move |request| Some(Reply::new(200, if request.path().ends_with("/role") { &found } else { "role" })))
+    }
+
     pub fn create_bucket(&self, name: &str) -> Result<()> {
         lock(&self.account.moto).create_bucket(name)
     }

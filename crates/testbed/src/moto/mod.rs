@@ -1,6 +1,7 @@
 //! moto, an emulator of AWS's APIs. It needs `moto_server` on `PATH`, in the `bin` of a Python environment.
 
 use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result};
@@ -32,10 +33,7 @@ impl Moto {
 
     /// Runs this Python first, which may change moto.
     pub fn start_after(mends: &str) -> Result<Self> {
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        let script = std::env::split_paths(&path).map(|folder| folder.join("moto_server")).find(|file| file.is_file());
-        let script = script.context("this test needs moto_server on PATH; `scripts/test --all` installs it")?;
-        let python = fs_err::canonicalize(script)?.with_file_name("python3");
+        let python = python()?;
         let mut command = Command::new(&python);
         command.args(["-c", &[mends, include_str!("serve.py")].join("\n")]).env_clear().envs(credentials());
         let server = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
@@ -96,6 +94,14 @@ impl Drop for Moto {
         let _ = self.server.kill();
         let _ = self.server.wait();
     }
+}
+
+/// The Python of moto's environment.
+pub(crate) fn python() -> Result<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let script = std::env::split_paths(&path).map(|folder| folder.join("moto_server")).find(|file| file.is_file());
+    let script = script.context("this test needs moto_server on PATH; `scripts/test --all` installs it")?;
+    Ok(fs_err::canonicalize(script)?.with_file_name("python3"))
 }
 
 fn credentials() -> [(&'static str, &'static str); 4] {

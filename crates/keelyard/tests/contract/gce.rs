@@ -1,0 +1,161 @@
+//! Google Cloud as the contract suite sees it, and what the contract does not reach there.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use keelyard_testbed::gce::{Gce, PROJECT, REGION, ZONES};
+use keelyard_testbed::web::{Reply, Request};
+use serde_json::{Value, json};
+
+use crate::cloud::{Cloud, Dialect, Thing};
+use crate::cluster::{APPLY, Cluster, DELETE};
+use crate::proxy::{Proxy, Weather};
+
+/// The path of each of this kind whose name holds these words, with its content.
+pub fn find(gce: &Gce, kind: &str, words: &str) -> Vec<(String, Value)> {
+    let is_it = |path: &str| path.split_once(&format!("/{kind}/")).is_some_and(|(_, name)| name.contains(words));
+    gce.everything().into_iter().filter(|(path, _)| is_it(path)).collect()
+}
+
+#[track_caller]
+fn post(gce: &Gce, path: &str, body: Value) {
+    let path = if path.starts_with("projects/") { path.to_owned() } else { format!("projects/{PROJECT}/{path}") };
+    gce.call("POST", &path, &body).unwrap();
+}
+
+impl Cloud for Gce {
+    fn origins(&self) -> Vec<String> {
+        vec![self.origin().to_owned()]
+    }
+
+    fn environment(&self, proxy: &Proxy, _: &Path) -> Vec<(String, String)> {
+        Gce::env_at(&proxy.front(self.origin()))
+    }
+
+    fn spec(&self) -> Value {
+        json!({
+            "provider": {"gce": {"project": PROJECT, "region": REGION, "zones": ZONES}},
+            "cloudLabels": {"team": "a-b", "empty": ""},
+            "backups": {"to": "gs://backups/all"},
+            "firewall": {"sshAccess": ["203.0.113.0/24"], "apiAccess": ["203.0.113.0/24"]},
+            "pools": [{"name": "control", "role": "control-plane"}, {"name": "workers", "count": 1}],
+        })
+    }
+
+    fn everything(&self) -> BTreeSet<Thing> {
+        Gce::everything(self).keys().map(|path| Thing::new(path.rsplit('/').nth(1).unwrap(), path)).collect()
+    }
+
+    fn drift(&self, _: &BTreeSet<Thing>) -> Vec<&'static str> {
+        let one = |kind, words| find(self, kind, words).remove(0);
+        self.call("PATCH", &one("firewalls", "tcp-22-ranges").0, &json!({"sourceRanges": ["0.0.0.0/0"]})).unwrap();
+        self.call("DELETE", &one("firewalls", "tcp-2380").0, &Value::Null).unwrap();
+        let (machine, found) = one("instances", "control-1");
+        post(self, &format!("{machine}/setTags"), json!({"items": ["open"], "fingerprint": found["tags"]["fingerprint"]}));
+        post(self, &format!("{machine}/stop"), Value::Null);
+        post(self, &format!("{}/resize?size=3", one("instanceGroupManagers", "workers").0), Value::Null);
+        post(self, &format!("{}/removeInstances", one("instanceGroups", "api").0), json!({"instances": [{"instance": machine}]}));
+        vec!["firewall-rule", "instance", "managed-group", "instance-group"]
+    }
+
+    fn lend_network(&self) -> Value {
+        post(self, "global/networks", json!({"name": "lent", "autoCreateSubnetworks": false}));
+        let subnet = json!({"name": "lent", "network": "global/networks/lent", "ipCidrRange": "10.0.0.0/16"});
+        post(self, &format!("regions/{REGION}/subnetworks"), subnet);
+        // The first address that keelyard would choose.
+        let subnet = format!("regions/{REGION}/subnetworks/lent");
+        let taken = json!({"name": "taken", "addressType": "INTERNAL", "subnetwork": subnet, "address": "10.0.255.253"});
+        post(self, &format!("regions/{REGION}/addresses"), taken);
+        json!({"network": "lent", "subnet": "lent"})
+    }
+
+    fn dialect(&self) -> Arc<dyn Dialect> {
+        Arc::new(Rest)
+    }
+}
+
+struct Rest;
+
+impl Dialect for Rest {
+    fn is_write(&self, request: &Request) -> bool {
+        let reads = ["/wait", "/listInstances", "/listManagedInstances", ":getIamPolicy"];
+        request.method != "GET" && !reads.iter().any(|end| request.path().ends_with(end))
+    }
+
+    fn throttle(&self, _: &Request) -> Reply {
+        Reply::new(403, json!({"error": {"errors": [{"reason": "rateLimitExceeded"}], "message": "Rate Limit Exceeded"}}).to_string())
+    }
+
+    fn page(&self, request: &Request, pass: &dyn Fn(&Request) -> Reply) -> Option<Reply> {
+        let is_listing = request.parameter("filter").is_some() || request.path().ends_with("Instances") && !self.is_write(request);
+        let joint = if request.target.contains('?') { '&' } else { '?' };
+        is_listing.then(|| pass(&Request { target: format!("{}{joint}maxResults=3", request.target), ..request.clone() }))
+    }
+}
+
+/// A cluster with every system, both architectures, and a pool that conceals nothing.
+pub fn every_setting(gce: &Gce) -> Value {
+    let mut spec = gce.spec();
+    spec["name"] = json!("1-name-that-is-too-long-for-a-service-account.and-for-a-group.example.org");
+    spec["addons"] = json!(["cluster-autoscaler"]);
+    spec["firewall"]["allowAllInClusterTraffic"] = json!(true);
+    spec["pools"] = json!([
+        {"name": "control", "role": "control-plane", "os": "ubuntu"},
+        {"name": "web", "count": 2, "minCount": 1, "maxCount": 5, "os": "flatcar", "arch": "arm64", "labels": {"tier": "web"}},
+        {"name": "batch", "count": 1, "spot": true, "zones": [ZONES[1]], "cloudLabels": {"team": "batch"},
+         "metadataConcealment": false, "disk": {"type": "pd-ssd", "sizeGB": 50}},
+    ]);
+    spec
+}
+
+pub fn habits_are_met(gce: &Gce) {
+    let proxy = Proxy::start(gce.origins(), gce.dialect(), Weather::Calm);
+    let mut cluster = Cluster::new(gce, &proxy);
+    cluster.spec["pools"][0]["image"] = json!("gone");
+    cluster.spec["pools"][1]["machineType"] = json!("n2-missing-4");
+    cluster.refuses(APPLY, &["pool control: there is no image gone", "does not offer n2-missing-4"]);
+    assert_eq!(Gce::everything(gce).len(), 0);
+
+    cluster.spec = every_setting(gce);
+    gce.run_short(Some("QUOTA_EXCEEDED"));
+    cluster.refuses(APPLY, &["create instance", "Quota 'CPUS' exceeded", "ask for more quota"]);
+    gce.run_short(None);
+    cluster.run(APPLY);
+    cluster.assert_settled("with every setting");
+    for kind in ["instances", "disks"] {
+        let mut teams = Vec::from_iter(find(gce, kind, "").into_iter().map(|(_, item)| item["labels"]["team"].to_string()));
+        teams.sort();
+        assert_eq!(teams.concat(), r#""a-b""a-b""a-b""batch""#, "{kind}");
+    }
+    let scaled = find(gce, "instanceGroupManagers", "").into_iter().find(|(path, _)| path.contains(ZONES[0])).unwrap().0;
+    post(gce, &format!("{scaled}/resize?size=3"), Value::Null);
+    cluster.assert_settled("after the autoscaler chose a size");
+
+    // A pool that was made without concealment stays so until it is asked for, which takes a new template.
+    cluster.spec["pools"][2].as_object_mut().unwrap().remove("metadataConcealment");
+    cluster.assert_settled("with the setting left out");
+    cluster.spec["pools"][2]["metadataConcealment"] = json!(true);
+    let changes = Vec::from_iter(cluster.plan().iter().map(|change| format!("{} {}", change["action"], change["kind"])));
+    assert_eq!(changes, [r#""create" "instance-template""#, r#""update" "managed-group""#, r#""delete" "instance-template""#]);
+    cluster.run(APPLY);
+
+    let volume = add_what_controllers_make(gce);
+    cluster.assert_settled("beside what its controllers made");
+    cluster.run(DELETE);
+    assert!(cluster.said().contains("the disk pvc-1"), "{}", cluster.said());
+    assert_eq!(Vec::from_iter(Gce::everything(gce).into_keys()), [volume]);
+}
+
+/// Gives the path of the volume.
+fn add_what_controllers_make(gce: &Gce) -> String {
+    let (name, (network, own)) = (format!("a{}", "1".repeat(31)), find(gce, "networks", "").remove(0));
+    let (_, rule) = find(gce, "firewalls", "").into_iter().find(|(_, rule)| rule["allowed"][0]["IPProtocol"] == "all").unwrap();
+    post(gce, "global/firewalls", json!({"name": format!("k8s-fw-{name}"), "network": network, "targetTags": rule["targetTags"]}));
+    post(gce, &format!("regions/{REGION}/targetPools"), json!({"name": name}));
+    let target = format!("regions/{REGION}/targetPools/{name}");
+    post(gce, &format!("regions/{REGION}/forwardingRules"), json!({"name": name, "target": target}));
+    let id = own["description"].as_str().unwrap().rsplit('=').next();
+    post(gce, &format!("zones/{}/disks", ZONES[0]), json!({"name": "pvc-1", "labels": {"keelyard-cluster": id}}));
+    find(gce, "disks", "pvc-1").remove(0).0
+}

@@ -1,0 +1,90 @@
+//! A real cluster out of the GCE provider's output. docs/gce.md says what stands in for what.
+#![allow(clippy::unwrap_used)]
+
+mod concealment;
+#[path = "../harness/mod.rs"]
+mod harness;
+
+use harness::joining::Applicant;
+use harness::{Cluster, VERSION};
+use keelyard_testbed::cloud::{Instance, METADATA, Region, USER};
+use keelyard_testbed::gce::{Gce, PROJECT, REGION, Signer, ZONES};
+use serde_json::{Value, json};
+
+#[test]
+#[ignore = "needs root, runc and Google's discovery documents"]
+fn a_cluster_on_gce_conceals_metadata_admits_only_its_members_and_rolls_a_pool() {
+    Region::run(&[VERSION], |region| {
+        let (gce, mut cluster) = (Gce::start().unwrap(), Cluster::new("gce", ""));
+        gce.run_in(region).unwrap();
+        cluster.env = Gce::env_at(gce.origin());
+        let cluster = cluster;
+        let mut spec = json!({
+            "name": cluster.name,
+            "provider": {"gce": {"project": PROJECT, "region": REGION, "zones": ZONES, "metadataAddress": METADATA}},
+            "kubernetes": {"source": "packages", "version": VERSION.to_string(), "registries": region.registries()},
+            "firewall": {"apiAccess": [format!("{USER}/32")], "sshAccess": [format!("{USER}/32")]},
+            "pools": [
+                {"name": "control", "role": "control-plane"},
+                {"name": "workers", "count": 1},
+                {"name": "open", "count": 1, "metadataConcealment": false},
+            ],
+        });
+        let apply = |spec: &Value| {
+            cluster.write("cluster.yaml", &spec.to_string());
+            eprint!("{}", cluster.keelyard("apply --yes --timeout 4m").ok().err);
+            assert_eq!(cluster.plan(), [] as [Value; 0]);
+        };
+        let of_pool = |pool: &str| region.view().instances.iter().find(|one| one.hostname.contains(pool)).unwrap().clone();
+
+        apply(&spec);
+        cluster.fetch_kubeconfig();
+        let [control, worker, open] = ["-control-", "-workers-", "-open-"].map(of_pool);
+        cluster.assert_ready(&[&control.hostname, &open.hostname, &worker.hostname]);
+        assert_eq!(concealment::check(&cluster, &worker.hostname), Ok(()));
+        let leaks = concealment::check(&cluster, &open.hostname).unwrap_err();
+        assert!(leaks.contains("attributes/user-data gave 200"), "{leaks}");
+
+        let machine = region.machine(&worker.id).unwrap();
+        let applicant = Applicant { machine, name: worker.hostname.clone(), cluster_id: cluster.id(), service: control.clone() };
+        only_googles_word_on_a_member_counts(&gce, &applicant, &worker, [&control, &open]);
+
+        spec["pools"][2]["metadataConcealment"] = json!(true);
+        cluster.write("cluster.yaml", &spec.to_string());
+        assert!(cluster.plan().iter().any(|change| change["action"] == "replace" && change["name"] == open.hostname));
+        apply(&spec);
+        region.settle().unwrap();
+        let renewed = of_pool("-open-");
+        assert!(renewed.id != open.id && of_pool("-workers-").id == worker.id);
+        assert_eq!(concealment::check(&cluster, &renewed.hostname), Ok(()));
+        concealment::fails_closed(&cluster, &worker.hostname);
+
+        cluster.keelyard("delete --yes").ok();
+        assert_eq!(Vec::from_iter(gce.everything().into_keys()), [""; 0]);
+    });
+}
+
+fn only_googles_word_on_a_member_counts(gce: &Gce, applicant: &Applicant, worker: &Instance, others: [&Instance; 2]) {
+    let claims = |instance, binding: &str| Signer::claims(instance, &format!("https://join.keelyard.invalid/{binding}"));
+    let sign = |claims: &Value| gce.signer().sign(claims).unwrap();
+    applicant.gets_only_its_own_name_and_only_once(|binding| sign(&claims(worker, binding)), &others[1].hostname);
+
+    let claim = applicant.claim(&worker.hostname);
+    let sound = claims(worker, &applicant.binding(&claim));
+    for (field, value, why) in [
+        ("/exp", json!(1_700_000_000), "has expired"),
+        ("/aud", json!("https://elsewhere.invalid"), "another audience"),
+        ("/iss", json!("https://issuer.invalid"), "another issuer"),
+        ("/google/compute_engine/project_id", json!("other-project"), "another project"),
+        ("/google/compute_engine/instance_id", json!("1"), "belongs to another instance"),
+    ] {
+        let mut changed = sound.clone();
+        *changed.pointer_mut(field).unwrap() = value;
+        applicant.is_refused(&claim, &sign(&changed), why);
+    }
+    applicant.is_refused(&claim, &Signer::new().unwrap().sign(&sound).unwrap(), "not Google's");
+    for stranger in others {
+        let claim = applicant.claim(&stranger.hostname);
+        applicant.is_refused(&claim, &sign(&claims(stranger, &applicant.binding(&claim))), "keelyard-pool=workers");
+    }
+}

@@ -1,0 +1,67 @@
+//! Applies to a cluster's join service from one of its workers.
+
+use jiff::Timestamp;
+use keelyard_model::node_files::paths;
+use keelyard_node::join::{Application, Claim};
+use keelyard_pki::SigningRequest;
+use keelyard_testbed::Container;
+use keelyard_testbed::cloud::Instance;
+use serde_json::json;
+
+pub struct Applicant {
+    pub machine: Container,
+    /// The worker's, as a Node.
+    pub name: String,
+    pub cluster_id: String,
+    pub service: Instance,
+}
+
+const POOL: &str = "workers";
+
+impl Applicant {
+    /// For this Node's name, with the keys that the worker joined with.
+    pub fn claim(&self, name: &str) -> Claim {
+        let request = |file: &str| {
+            let key = self.machine.run(&format!("sed -n '/BEGIN PRIVATE/,/END PRIVATE/p' {file}")).unwrap();
+            SigningRequest::write(&key, &format!("system:node:{name}")).unwrap()
+        };
+        let [client_request, serving_request] = [paths::KUBELET_CLIENT, paths::KUBELET_KEY].map(request);
+        Claim { made_at: Timestamp::now(), client_request, serving_request, cpus: 1, memory_bytes: 1 << 30 }
+    }
+
+    pub fn binding(&self, claim: &Claim) -> String {
+        claim.binding(&self.cluster_id, POOL)
+    }
+
+    /// The answer, and its status.
+    fn send(&self, claim: &Claim, proof: &str) -> String {
+        let application = Application { claim: claim.clone(), proof: proof.to_owned() };
+        self.machine.write("/root/application.json", &json!(application).to_string()).unwrap();
+        let url = format!("https://{}:6447/v1/clusters/{}/pools/{POOL}/join", self.service.address, self.cluster_id);
+        self.machine.run(&format!("curl --silent --insecure --write-out ' %{{http_code}}' --data @/root/application.json {url}")).unwrap()
+    }
+
+    #[track_caller]
+    pub fn is_refused(&self, claim: &Claim, proof: &str, why: &str) {
+        let answer = self.send(claim, proof);
+        assert!(answer.ends_with(" 403") && answer.contains(why), "no refusal for `{why}`: {answer:.300}");
+    }
+
+    /// `prove` makes this worker's own proof for a binding. `other` is another worker's name.
+    pub fn gets_only_its_own_name_and_only_once(&self, prove: impl Fn(&str) -> String, other: &str) {
+        let theirs = self.claim(other);
+        self.is_refused(&theirs, &prove(&self.binding(&theirs)), "asks for another's name");
+
+        let own = self.claim(&self.name);
+        let proof = prove(&self.binding(&own));
+        let answer = self.send(&own, &proof);
+        assert!(answer.ends_with(" 200") && answer.contains("BEGIN CERTIFICATE"), "{answer:.300}");
+        self.is_refused(&own, &proof, "replay");
+
+        let key = SigningRequest::generate_key().unwrap();
+        let client_request = SigningRequest::write(&key, &format!("system:node:{}", self.name)).unwrap();
+        let rekeyed = Claim { client_request, ..self.claim(&self.name) };
+        self.is_refused(&rekeyed, &proof, "");
+        self.is_refused(&rekeyed, &prove(&self.binding(&rekeyed)), "has joined already");
+    }
+}

@@ -1,0 +1,63 @@
+//! `render terraform`.
+
+use std::path::Path;
+
+use anyhow::Result;
+use keelyard_cloud::Inquiry;
+use keelyard_cloud::terraform::Folder;
+use keelyard_spec::ManagedBy;
+
+use crate::converge::{Options, goal, record_for, state_of};
+use crate::keys::Keys;
+use crate::record::Record;
+use crate::timeline::Timeline;
+use crate::{Loaded, Tools, providers, refuse};
+
+/// Writes the cluster's cloud resources to a folder as a Terraform module, and gives the files' names.
+///
+/// The cluster's id and keys are part of it, so state gets them now. Nothing in the cloud changes.
+pub async fn render_terraform(tools: &Tools, loaded: &Loaded, folder: &Path, inquiry: Inquiry) -> Result<Vec<String>> {
+    let spec = loaded.blueprint.spec();
+    let Some(cloud) = spec.provider.cloud() else {
+        refuse!("Terraform files are for clouds; on `{}` there is nothing for them to make", spec.provider.kind());
+    };
+    if inquiry == Inquiry::Existing && loaded.previous.is_none() {
+        refuse!("there is no cluster {} in {} to import; leave `--import` out", spec.name, spec.state);
+    }
+    let (state, timeline) = (state_of(tools, loaded)?, Timeline::start());
+    let goal = goal(tools, &state, loaded, &Options::default(), &timeline)?;
+    let _lock = state.lock("render terraform").await?;
+    let record = record_for(&state, loaded).await?;
+    require_no_leavers(&record, loaded)?;
+    let stored = state.read::<Keys>().await?;
+    let keys = stored.clone().map_or_else(Keys::provisional, Ok)?;
+    let exporter = providers::exporter(&state, spec, &record, goal.aim(&record, &keys))?;
+    let folder = match Folder::check(folder, &spec.name, exporter.export(inquiry).await?) {
+        Ok(folder) => folder,
+        Err(error) => refuse!("{error:#}"),
+    };
+    // The spec of a cluster that runs is the one that was last applied.
+    if !record.founded {
+        state.write(&Record { spec: spec.clone(), ..record }).await?;
+        goal.store_secrets(stored.as_ref(), Some(keys)).await?;
+    }
+    exporter.keep_choices().await?;
+    if cloud.managed_by != ManagedBy::Terraform {
+        let field = format!("provider.{}.managedBy", spec.provider.kind());
+        tools.warn(format!("set `{field}: terraform` before you apply these files, or both tools change the same resources"));
+    }
+    folder.write()
+}
+
+/// Terraform would end their machines undrained, and with them etcd's quorum.
+fn require_no_leavers(record: &Record, loaded: &Loaded) -> Result<()> {
+    let spec = loaded.blueprint.spec();
+    let (was, now) = (record.spec.nodes(), spec.nodes());
+    let is_single = |role| !spec.provider.kind().has_groups() || role == keelyard_spec::Role::ControlPlane;
+    let leavers = was.iter().filter(|node| is_single(node.role) && now.iter().all(|other| other.name != node.name));
+    let leavers = Vec::from_iter(leavers.map(|node| node.name.as_str()));
+    if record.founded && !leavers.is_empty() {
+        refuse!("{} must leave the cluster before Terraform ends a machine; run `keelyard apply` first", leavers.join(", "));
+    }
+    Ok(())
+}

@@ -1,0 +1,147 @@
+//! Google's discovery documents, which say what each API has, takes and gives.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+use regex_lite::Regex;
+use serde_json::{Map, Value};
+
+use crate::web::Request;
+
+/// Each API, and where the stand-in serves it.
+const APIS: [(&str, &str); 4] =
+    [("compute", "/compute/v1/"), ("iam", "/iam/"), ("cloudresourcemanager", "/resources/"), ("storage", "/storage/v1/")];
+
+pub struct Discovery(Vec<Api>);
+
+struct Api {
+    root: &'static str,
+    document: Value,
+    /// Each with the steps of its path.
+    methods: Vec<(Vec<String>, Value)>,
+}
+
+pub struct Method<'a> {
+    api: &'a Api,
+    description: &'a Value,
+    /// The request's, without the API's root and version.
+    pub path: String,
+}
+
+fn collect(resource: &Value, methods: &mut Vec<(Vec<String>, Value)>) {
+    let values = |field: &str| resource[field].as_object().into_iter().flat_map(Map::values);
+    for method in values("methods") {
+        let path = method["flatPath"].as_str().or(method["path"].as_str()).unwrap_or_default();
+        methods.push((path.split('/').map(str::to_owned).collect(), method.clone()));
+    }
+    values("resources").for_each(|inner| collect(inner, methods));
+}
+
+fn fits(pattern: &str, step: &str) -> bool {
+    match pattern.split_once('}') {
+        Some((_, verb)) => step.strip_suffix(verb).is_some_and(|name| !name.is_empty() && !name.contains(':')),
+        None => pattern == step,
+    }
+}
+
+impl Discovery {
+    /// From the Python package `google-api-python-client`, beside moto.
+    pub fn load() -> Result<Self> {
+        let find = "import importlib.util as u; print(u.find_spec('googleapiclient').submodule_search_locations[0])";
+        let found = Command::new(crate::moto::python()?).args(["-c", find]).output()?;
+        ensure!(found.status.success(), "this test needs google-api-python-client; `scripts/test --all` installs it");
+        let folder = PathBuf::from(String::from_utf8(found.stdout)?.trim()).join("discovery_cache/documents");
+        let load = |(name, root): (&str, &'static str)| {
+            let mut document: Value = serde_json::from_slice(&fs_err::read(folder.join(format!("{name}.v1.json")))?)?;
+            let mut methods = Vec::new();
+            collect(&document, &mut methods);
+            document["resources"].take();
+            Ok(Api { root, document, methods })
+        };
+        APIS.into_iter().map(load).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn method(&self, request: &Request) -> Result<Method<'_>> {
+        let full = percent_encoding::percent_decode_str(request.path()).decode_utf8()?;
+        let (api, path) = self.0.iter().find_map(|api| Some((api, full.strip_prefix(api.root)?))).context("no such API")?;
+        let steps = Vec::from_iter(path.split('/'));
+        let candidates = api.methods.iter().filter(|(pattern, method)| {
+            method["httpMethod"] == request.method
+                && pattern.len() == steps.len()
+                && pattern.iter().zip(&steps).all(|(pattern, step)| fits(pattern, step))
+        });
+        let (_, description) = candidates
+            .min_by_key(|(pattern, _)| pattern.iter().filter(|step| step.starts_with('{')).count())
+            .with_context(|| format!("the API has no {} {path}", request.method))?;
+        Ok(Method { api, description, path: path.trim_start_matches("v1/").to_owned() })
+    }
+}
+
+impl Method<'_> {
+    /// Such as `compute.instances.get`.
+    pub fn id(&self) -> &str {
+        self.description["id"].as_str().unwrap_or_default()
+    }
+
+    pub fn check_request(&self, request: &Request, body: &Value) -> Result<()> {
+        let (own, query) = (&self.description["parameters"], request.target.split_once('?').unwrap_or_default().1);
+        for (name, _) in url::form_urlencoded::parse(query.as_bytes()) {
+            let is_known = own[&*name]["location"] == "query" || self.api.document["parameters"][&*name].is_object();
+            ensure!(is_known, "{} has no parameter {name}", self.id());
+        }
+        for (name, parameter) in own.as_object().into_iter().flatten() {
+            let is_missing = parameter["required"] == true && parameter["location"] == "query" && request.parameter(name).is_none();
+            ensure!(!is_missing, "{} needs the parameter {name}", self.id());
+        }
+        match &self.description["request"] {
+            _ if body.is_null() => Ok(()),
+            Value::Null => bail!("{} takes no body", self.id()),
+            schema => self.check(schema, body, self.id()),
+        }
+    }
+
+    pub fn check_reply(&self, body: &Value) -> Result<()> {
+        self.check(&self.description["response"], body, &format!("the reply of {}", self.id()))
+    }
+
+    fn check(&self, schema: &Value, value: &Value, path: &str) -> Result<()> {
+        let schema = schema["$ref"].as_str().map_or(schema, |name| &self.api.document["schemas"][name]);
+        match (schema["type"].as_str().unwrap_or_default(), value) {
+            ("object", Value::Object(fields)) => fields.iter().try_for_each(|(name, field)| {
+                let own = schema["properties"].get(name).or(schema.get("additionalProperties"));
+                self.check(own.with_context(|| format!("{path} has no field {name}"))?, field, &format!("{path}.{name}"))
+            }),
+            ("array", Value::Array(items)) => items.iter().try_for_each(|item| self.check(&schema["items"], item, path)),
+            ("string", Value::String(text)) => {
+                let is_listed = schema["enum"].as_array().is_none_or(|all| all.contains(value));
+                let pattern = schema["pattern"].as_str().map(|pattern| Regex::new(&format!("^(?:{pattern})$"))).transpose()?;
+                ensure!(is_listed && pattern.is_none_or(|pattern| pattern.is_match(text)), "{path} cannot be {value}");
+                Ok(())
+            }
+            ("integer" | "number", Value::Number(_)) | ("boolean", Value::Bool(_)) | ("any", _) => Ok(()),
+            (kind, _) => bail!("{path} is {value}, which is no {kind}"),
+        }
+    }
+
+    /// As Google reads a lax client's body: without what is null, empty or unknown, and with 64-bit numbers as text.
+    pub fn tidied(&self, body: Value) -> Value {
+        self.tidy(&self.description["request"], body)
+    }
+
+    fn tidy(&self, schema: &Value, value: Value) -> Value {
+        let schema = schema["$ref"].as_str().map_or(schema, |name| &self.api.document["schemas"][name]);
+        match value {
+            Value::Object(fields) => {
+                let field = |(name, field): (String, Value)| {
+                    let own = schema["properties"].get(&name).filter(|_| field != "").or(schema.get("additionalProperties"))?;
+                    (!field.is_null()).then(|| (name, self.tidy(own, field)))
+                };
+                Value::Object(fields.into_iter().filter_map(field).collect())
+            }
+            Value::Array(items) => items.into_iter().map(|item| self.tidy(&schema["items"], item)).collect(),
+            Value::Number(number) if schema["type"] == "string" => number.to_string().into(),
+            other => other,
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Service accounts, custom roles and policies.
+
+use std::collections::BTreeMap;
+
+use keelyard_kube::object::{items, text};
+use serde_json::{Value, json};
+
+use super::store::{name_of, page};
+use super::{Answer, PROJECT, Refusal};
+use crate::web::Request;
+
+#[derive(Default)]
+pub struct Iam {
+    /// Accounts and roles, by path. A deleted role stays.
+    pub all: BTreeMap<String, Value>,
+    /// By the path of what they guard.
+    pub policies: BTreeMap<String, Value>,
+}
+
+fn account_path(email: &str) -> String {
+    format!("projects/{PROJECT}/serviceAccounts/{email}")
+}
+
+impl Iam {
+    pub fn has_account(&self, email: &str) -> bool {
+        self.all.contains_key(&account_path(email))
+    }
+
+    /// Whether a custom role on the project gives the account this permission.
+    pub fn allows(&self, email: &str, permission: &str) -> bool {
+        let member = json!(format!("serviceAccount:{email}"));
+        let bindings = self.policies.get(&format!("projects/{PROJECT}")).map_or(&[][..], |policy| items(&policy["bindings"]));
+        let own = bindings.iter().filter(|binding| items(&binding["members"]).contains(&member));
+        let mut roles = own.filter_map(|binding| self.all.get(text(&binding["role"])));
+        roles.any(|role| items(&role["includedPermissions"]).contains(&json!(permission)))
+    }
+
+    pub fn answer(&mut self, verb: &str, path: &str, mut body: Value, request: &Request) -> Answer {
+        let path = path.split(':').next().unwrap_or(path).trim_end_matches("/iam");
+        let path = &path.replace("projects/-/", &format!("projects/{PROJECT}/"));
+        match verb {
+            "create" if name_of(path) == "roles" => self.create(format!("{path}/{}", text(&body["roleId"])), body["role"].take()),
+            "create" => self.create_account(body),
+            "list" => {
+                let roles = self.all.values().filter(|one| text(&one["name"]).starts_with(path) && one["deleted"] != true);
+                Ok(page("roles", roles.cloned().collect(), request))
+            }
+            "getIamPolicy" | "setIamPolicy" => {
+                if path.contains("/serviceAccounts/") && !self.all.contains_key(path) {
+                    return Err(Refusal::missing(path));
+                }
+                let present = self.policies.get(path).cloned().unwrap_or(json!({"etag": "ACAB"}));
+                if verb == "getIamPolicy" { Ok(present) } else { self.set_policy(path, &present, body.get("policy").unwrap_or(&body).clone()) }
+            }
+            _ => self.change(verb, path, &body),
+        }
+    }
+
+    fn create_account(&mut self, mut body: Value) -> Answer {
+        let (id, mut account) = (text(&body["accountId"]).to_owned(), body["serviceAccount"].take());
+        if !(6..=30).contains(&id.len()) {
+            return Err(Refusal::invalid(format!("The account id {id} must have 6 to 30 characters")));
+        }
+        let email = format!("{id}@{PROJECT}.iam.gserviceaccount.com");
+        (account["email"], account["projectId"], account["uniqueId"]) = (json!(email), json!(PROJECT), json!("1"));
+        self.create(account_path(&email), account)
+    }
+
+    fn create(&mut self, path: String, mut item: Value) -> Answer {
+        if self.all.contains_key(&path) {
+            return Err(Refusal::new(409, "alreadyExists", format!("{path} already exists")));
+        }
+        item["name"] = json!(path);
+        self.all.insert(path, item.clone());
+        Ok(item)
+    }
+
+    fn change(&mut self, verb: &str, path: &str, body: &Value) -> Answer {
+        let item = self.all.get_mut(path).ok_or_else(|| Refusal::missing(path))?;
+        match verb {
+            "get" => {}
+            "enable" | "disable" => {
+                item["disabled"] = json!(verb == "disable");
+                return Ok(json!({}));
+            }
+            "delete" if path.contains("/serviceAccounts/") => {
+                self.all.remove(path);
+                self.policies.remove(path);
+                return Ok(json!({}));
+            }
+            "delete" | "undelete" if (item["deleted"] == true) != (verb == "delete") => item["deleted"] = json!(verb == "delete"),
+            "patch" => body.as_object().into_iter().flatten().for_each(|(name, value)| item[name] = value.clone()),
+            _ => return Err(Refusal::new(400, "failedPrecondition", format!("{verb} is not possible on {path}"))),
+        }
+        Ok(item.clone())
+    }
+
+    fn set_policy(&mut self, path: &str, present: &Value, mut policy: Value) -> Answer {
+        if policy["etag"] != present["etag"] {
+            return Err(Refusal::new(409, "aborted", "There were concurrent policy changes"));
+        }
+        for binding in items(&policy["bindings"]) {
+            let role = text(&binding["role"]);
+            if !role.starts_with("roles/") && self.all.get(role).is_none_or(|found| found["deleted"] == true) {
+                return Err(Refusal::invalid(format!("Role ({role}) does not exist in the resource's hierarchy.")));
+            }
+            if binding["condition"].is_object() && policy["version"] != 3 {
+                return Err(Refusal::invalid("A condition needs version 3"));
+            }
+            let mut accounts = items(&binding["members"]).iter().filter_map(|one| text(one).strip_prefix("serviceAccount:"));
+            if let Some(email) = accounts.find(|email| !self.has_account(email)) {
+                return Err(Refusal::invalid(format!("Service account {email} does not exist.")));
+            }
+        }
+        policy["etag"] = json!(crate::shell::sha256(policy.to_string())[..12]);
+        self.policies.insert(path.to_owned(), policy.clone());
+        Ok(policy)
+    }
+}
