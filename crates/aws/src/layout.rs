@@ -80,7 +80,8 @@ impl Layout {
         let mut taken = Vec::from_iter(own.chain(others.iter().copied()));
         let whole = space.iter().map(Ipv4Net::prefix_len).min()?;
         let mut place = |purpose: &str, wanted: u8, smallest: u8, is_public| {
-            let sizes = (wanted.min(smallest)..=smallest).flat_map(|size| space.iter().map(move |block| block.subnets(size)));
+            let sizes =
+                (wanted.min(smallest)..=smallest).flat_map(|size| space.iter().map(move |block| block.subnets(size)));
             let range = sizes.flatten().flatten().find(|range| taken.iter().all(|other| !overlap(*range, *other)))?;
             taken.push(range);
             Some(Place { name: format!("{purpose}-{zone}"), range, is_public })

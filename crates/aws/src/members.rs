@@ -139,7 +139,9 @@ pub async fn detach(aws: &Aws, id: &str) -> Result<()> {
     Tags::default().with(DETACHED_TAG, "true").put_in_ec2(&Tags::default(), &[id], &aws.client).await?;
     let request = json!({"AutoScalingGroupName": group, "InstanceIds": [id], "ShouldDecrementDesiredCapacity": false});
     let call = aws.client.scaling("DetachInstances", request).once();
-    call.blocked_by(&["ValidationError: inservice", "ValidationError: not part of", "ScalingActivityInProgress"]).done().await
+    call.blocked_by(&["ValidationError: inservice", "ValidationError: not part of", "ScalingActivityInProgress"])
+        .done()
+        .await
 }
 
 pub async fn terminate(aws: &Aws, id: &str, shrink: bool) -> Result<()> {

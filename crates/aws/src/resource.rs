@@ -139,8 +139,30 @@ macro_rules! resources {
 }
 
 resources!(
-    Vpc, InternetGateway, Subnet, SubnetTag, RouteTable, Address, NatGateway, SecurityGroup, Rule, LoadBalancer, Listener,
-    TargetGroup, Target, Role, Policy, Profile, OidcProvider, Bucket, Object, Instance, Template, Group, Hook, Queue,
+    Vpc,
+    InternetGateway,
+    Subnet,
+    SubnetTag,
+    RouteTable,
+    Address,
+    NatGateway,
+    SecurityGroup,
+    Rule,
+    LoadBalancer,
+    Listener,
+    TargetGroup,
+    Target,
+    Role,
+    Policy,
+    Profile,
+    OidcProvider,
+    Bucket,
+    Object,
+    Instance,
+    Template,
+    Group,
+    Hook,
+    Queue,
     EventRule,
 );
 

@@ -50,7 +50,8 @@ async fn balancers(aws: &Aws) -> Result<()> {
 
 async fn classic_balancers(aws: &Aws) -> Result<()> {
     let client = &aws.client;
-    let all = client.classic_elb("DescribeLoadBalancers", json!({"PageSize": 400})).list("LoadBalancerDescriptions").await?;
+    let all =
+        client.classic_elb("DescribeLoadBalancers", json!({"PageSize": 400})).list("LoadBalancerDescriptions").await?;
     let names = Vec::from_iter(all.iter().map(|one| one.string("LoadBalancerName")));
     for names in names.chunks(20) {
         // One that somebody has just deleted fails the whole call.
@@ -79,9 +80,9 @@ async fn security_groups(aws: &Aws) -> Result<()> {
     let all = Vec::from_iter(own.iter().map(|Tagged { item, .. }| item.string("groupId")).chain(theirs.clone()));
     let mut rules = firewall::rules_of(client, &all).await?;
     rules.retain(|rule| theirs.contains(&rule.string("referencedGroupInfo/groupId")));
-    let revoked = rules
-        .iter()
-        .map(|rule| firewall::revoke(client, rule.text("groupId"), rule.text("securityGroupRuleId"), rule.flag("isEgress")));
+    let revoked = rules.iter().map(|rule| {
+        firewall::revoke(client, rule.text("groupId"), rule.text("securityGroupRuleId"), rule.flag("isEgress"))
+    });
     try_join_all(revoked).await?;
     for id in theirs {
         client.ec2("DeleteSecurityGroup", json!({"GroupId": id})).remove().await?;
@@ -96,7 +97,8 @@ async fn volumes(aws: &Aws) -> Result<Vec<String>> {
     let warning = |volume: &Xml| {
         let (tags, id) = (Tags::of_ec2(volume), volume.text("volumeId"));
         let claim = ["namespace", "name"].map(|part| tags.get(&format!("kubernetes.io/created-for/pvc/{part}")));
-        let claim = if let [Some(namespace), Some(name)] = claim { format!(" of {namespace}/{name}") } else { String::new() };
+        let claim =
+            if let [Some(namespace), Some(name)] = claim { format!(" of {namespace}/{name}") } else { String::new() };
         tags.get(POOL_TAG).is_none().then(|| {
             let (size, region) = (volume.text("size"), &aws.settings.region);
             format!(

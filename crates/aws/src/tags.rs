@@ -71,7 +71,8 @@ impl Tags {
 
     /// The keys that must be removed to get here from `was`, if any.
     pub fn dropped_since(&self, was: &Self) -> Option<Vec<String>> {
-        Some(Vec::from_iter(was.0.keys().filter(|key| !self.0.contains_key(*key)).cloned())).filter(|keys| !keys.is_empty())
+        Some(Vec::from_iter(was.0.keys().filter(|key| !self.0.contains_key(*key)).cloned()))
+            .filter(|keys| !keys.is_empty())
     }
 
     pub async fn put_in_ec2(&self, was: &Self, ids: &[&str], client: &Client) -> Result<()> {

@@ -116,7 +116,8 @@ impl Gce {
         self.set_labels(&link(&boot_disk(&item)["source"]), &wanted.disk.labels).await?;
         if present.public_address != wanted.public_address {
             let interface = ("networkInterface", "nic0");
-            let access = items(&item["networkInterfaces"][0]["accessConfigs"]).next().map(|access| text(&access["name"]));
+            let access =
+                items(&item["networkInterfaces"][0]["accessConfigs"]).next().map(|access| text(&access["name"]));
             let (verb, query, body) = match &access {
                 Some(name) => ("deleteAccessConfig", vec![interface, ("accessConfig", name.as_str())], None),
                 None => ("addAccessConfig", vec![interface], Some(Machine::access_config())),

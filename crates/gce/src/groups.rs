@@ -44,7 +44,8 @@ impl Gce {
     pub(crate) async fn put_group(&self, group: &Group) -> Result<(), Failure> {
         let managers = self.managers(&group.name).await?;
         let sizes = group.spread(managers.iter().map(|(zone, manager)| (zone.clone(), size_of(manager))).collect());
-        let zones: Vec<_> = sizes.iter().map(|(zone, size)| self.put_zone(group, zone, *size, managers.get(zone))).collect();
+        let zones: Vec<_> =
+            sizes.iter().map(|(zone, size)| self.put_zone(group, zone, *size, managers.get(zone))).collect();
         try_join_all(zones).await.map(drop)
     }
 

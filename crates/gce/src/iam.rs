@@ -48,7 +48,8 @@ impl Gce {
         let mut found: Vec<Found> = Vec::new();
         for (name, item) in names.into_iter().zip(accounts) {
             let Some(item) = item else { continue };
-            let account = Account { name, display_name: text(&item["displayName"]), disabled: item["disabled"] == true };
+            let account =
+                Account { name, display_name: text(&item["displayName"]), disabled: item["disabled"] == true };
             found.push((account.into(), owner(&item)));
         }
         for item in roles.iter().flat_map(|page| items(&page["roles"])).filter(|item| item["deleted"] != true) {
@@ -109,7 +110,8 @@ impl Gce {
             }
             Scope::Bucket(name) => {
                 let path = format!("b/{name}/iam");
-                api.call(Service::Storage, Method::GET, &path, &[("optionsRequestedPolicyVersion", &version)], None).await
+                api.call(Service::Storage, Method::GET, &path, &[("optionsRequestedPolicyVersion", &version)], None)
+                    .await
             }
         }
     }
@@ -124,7 +126,8 @@ impl Gce {
         let mut entries: Vec<Value> = items(&policy["bindings"]).cloned().collect();
         for entry in &mut entries {
             if self.own_role(&binding.scope, entry).is_some_and(|role| role == binding.role) {
-                let others = items(&entry["members"]).map(text).filter(|one| *one != member && !one.starts_with(&former));
+                let others =
+                    items(&entry["members"]).map(text).filter(|one| *one != member && !one.starts_with(&former));
                 entry["members"] = others.collect();
             }
         }

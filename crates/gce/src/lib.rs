@@ -59,7 +59,12 @@ impl Provider for Gce {
         self.make(desired).await.map(|()| desired.clone())
     }
 
-    async fn update(&self, desired: &Resource, _: &Observed<Resource>, _: &Inputs<Resource>) -> Result<Resource, Failure> {
+    async fn update(
+        &self,
+        desired: &Resource,
+        _: &Observed<Resource>,
+        _: &Inputs<Resource>,
+    ) -> Result<Resource, Failure> {
         self.amend(desired).await.map(|()| desired.clone())
     }
 

@@ -139,7 +139,8 @@ impl Gce {
         for manager in &managers {
             pools.entry((text(&manager["name"]), owner(manager))).or_default().push(manager);
         }
-        found.extend(pools.into_iter().map(|((_, owner), managers)| (Group::read(&managers, &templates).into(), owner)));
+        found
+            .extend(pools.into_iter().map(|((_, owner), managers)| (Group::read(&managers, &templates).into(), owner)));
         Ok(found)
     }
 }

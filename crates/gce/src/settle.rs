@@ -62,7 +62,8 @@ fn has_other_arch(item: &Value, pool: &Pool) -> bool {
 impl Gce {
     pub(crate) async fn settled(&self, mut choices: Choices) -> Result<Choices, Failure> {
         let mut faults = Vec::new();
-        let settings = |pool: &Pool| json!([Image::asked_by(pool), pool.machine_type, pool.zones, pool.disk]).to_string();
+        let settings =
+            |pool: &Pool| json!([Image::asked_by(pool), pool.machine_type, pool.zones, pool.disk]).to_string();
         let key = |pool: &Pool| format!("{CHECKED}{}", pool.name);
         choices.notes.retain(|name, _| name.strip_prefix(CHECKED).is_none_or(|pool| self.spec.pool(pool).is_some()));
         let is_checked = |pool: &&Pool| choices.notes.get(&key(pool)) == Some(&settings(pool));
@@ -84,7 +85,12 @@ impl Gce {
             }
         }
         if !faults.is_empty() {
-            return Err(anyhow!("the spec cannot work in project {}:\n{}", self.home.settings.project, faults.join("\n")).into());
+            return Err(anyhow!(
+                "the spec cannot work in project {}:\n{}",
+                self.home.settings.project,
+                faults.join("\n")
+            )
+            .into());
         }
         if is_new || !choices.lacking(&self.spec, true).is_empty() {
             let taken = if is_new && self.home.settings.subnet.is_none() { [].into() } else { self.taken().await? };
@@ -161,7 +167,8 @@ impl Gce {
             None => None,
         };
         let Some(image) = found else {
-            faults.push(format!("there is no image {asked}; set `image` to NAME, PROJECT/NAME or PROJECT/family/FAMILY"));
+            faults
+                .push(format!("there is no image {asked}; set `image` to NAME, PROJECT/NAME or PROJECT/family/FAMILY"));
             return Ok((asked, faults));
         };
         if has_other_arch(&image, pool) {
@@ -182,9 +189,15 @@ impl Gce {
         if let Some(name) = &home.settings.subnet {
             let subnet = unless_missing(self.api.get(&home.subnet_link(name)).await)?;
             let fault = match subnet.filter(|subnet| name_in(&subnet["network"]) == network) {
-                None => Some(format!("{network} has no subnet {name} in {}; make it, or leave `subnet` out", home.settings.region)),
+                None => Some(format!(
+                    "{network} has no subnet {name} in {}; make it, or leave `subnet` out",
+                    home.settings.region
+                )),
                 Some(subnet) => (subnet["ipCidrRange"] != range.to_string()).then(|| {
-                    format!("the subnet {name} has the range {}; set network.nodeCIDR to that", text(&subnet["ipCidrRange"]))
+                    format!(
+                        "the subnet {name} has the range {}; set network.nodeCIDR to that",
+                        text(&subnet["ipCidrRange"])
+                    )
                 }),
             };
             return Ok(Vec::from_iter(fault));

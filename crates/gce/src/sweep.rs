@@ -30,7 +30,8 @@ fn controller_id(rule: &str) -> Option<&str> {
 impl Gce {
     pub(crate) async fn sweep_up(&self) -> Result<Vec<String>, Failure> {
         let (machines, _) = self.machines().await?;
-        let detached: Vec<_> = machines.iter().filter(|one| one.is_detached).map(|one| self.end_member(one, true)).collect();
+        let detached: Vec<_> =
+            machines.iter().filter(|one| one.is_detached).map(|one| self.end_member(one, true)).collect();
         tokio::try_join!(try_join_all(detached), self.sweep_balancers())?;
 
         let disks = self.in_zones("disks", None).await?;
@@ -39,7 +40,9 @@ impl Gce {
         };
         let warning = |disk: &Value| {
             let (name, zone) = (text(&disk["name"]), name_in(&disk["zone"]));
-            format!("the disk {name} holds a volume's data, and is kept; remove it with `gcloud compute disks delete {name} --zone {zone}`")
+            format!(
+                "the disk {name} holds a volume's data, and is kept; remove it with `gcloud compute disks delete {name} --zone {zone}`"
+            )
         };
         Ok(disks.iter().filter(is_volume).map(warning).collect())
     }
@@ -62,7 +65,8 @@ impl Gce {
             each(home.global("httpHealthChecks")).chain(each(home.global("healthChecks"))).collect();
         let mut groups = BTreeSet::new();
         for id in shared {
-            checks.extend(["httpHealthChecks", "healthChecks"].map(|kind| home.global(&format!("{kind}/k8s-{id}-node"))));
+            checks
+                .extend(["httpHealthChecks", "healthChecks"].map(|kind| home.global(&format!("{kind}/k8s-{id}-node"))));
             let own = self.api.list(&home.regional("backendServices"), Some(&format!("k8s-{id}-.*"))).await?;
             services.extend(own.iter().map(|service| link(&service["selfLink"])));
             let own = self.in_zones("instanceGroups", Some(&format!("k8s-ig--{id}"))).await?;

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
 use futures::future::{join_all, try_join_all};
 use keelyard_bundle::Progress;
-use keelyard_model::{Blueprint, Options};
+use keelyard_model::Blueprint;
 use keelyard_provider::{Cluster, Contents, Machine, Place, Provider, Survey};
 use keelyard_spec::{HostsProvider, Node, Spans};
 
@@ -91,8 +91,7 @@ impl Hosts {
 #[async_trait]
 impl Provider for Hosts {
     async fn survey(&self) -> Result<Survey> {
-        let options = Options { skip_not_built: true, ..Options::default() };
-        let blueprint = Blueprint::with_options(&self.cluster.spec, &Spans::none(), BTreeMap::new(), options)?;
+        let blueprint = Blueprint::new(&self.cluster.spec, &Spans::none(), BTreeMap::new())?;
         let known = self.cluster.known.iter().map(|place| &place.node);
         let leaving = known.filter(|node| self.wanted.iter().all(|wanted| wanted.name != node.name));
         let looks: Vec<_> = self.wanted.iter().chain(leaving).map(|node| self.look(node)).collect();

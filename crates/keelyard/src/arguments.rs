@@ -95,6 +95,17 @@ pub enum Command {
     },
     /// Remove all that the cluster owns, except its backups
     Delete,
+    /// Lead a port of this machine to an add-on's web page, and print its address
+    ///
+    /// Goes on until Ctrl-C.
+    Open {
+        /// What to open
+        #[arg(value_name = "NAME", value_parser = ["prometheus"])]
+        page: String,
+        /// The port on this machine [default: 9090, or a free one]
+        #[arg(long)]
+        port: Option<u16>,
+    },
     /// Show the nodes, the add-ons and what needs attention
     Status(Output),
     /// List the clusters in state

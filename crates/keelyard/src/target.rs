@@ -47,7 +47,7 @@ impl Target {
     pub async fn load(&self, purpose: Purpose) -> Result<Loaded> {
         let loaded = match self {
             Self::File(file, context) => keelyard_lifecycle::load(file, context, purpose).await?,
-            Self::Named(Identity { name, state }) => keelyard_lifecycle::load_stored(state, name, purpose).await?,
+            Self::Named(Identity { name, state }) => keelyard_lifecycle::load_stored(state, name).await?,
         };
         terminal::findings(&loaded.warnings);
         Ok(loaded)

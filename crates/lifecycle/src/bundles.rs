@@ -29,7 +29,7 @@ pub async fn export(tools: &Tools, blueprint: &Blueprint, archive: &Path) -> Res
 
 /// The add-ons' images go along with source `upstream`. Source `packages` asks no registry for anything.
 fn requests(blueprint: &Blueprint) -> Vec<Request> {
-    let mut requests = kit::requests(blueprint.spec(), &kit::samples(blueprint.spec()));
+    let mut requests = kit::requests(blueprint, &kit::samples(blueprint.spec()));
     for request in requests.iter_mut().filter(|request| request.source == Source::Upstream) {
         request.extra_images = blueprint.addon_images().into_iter().collect();
     }

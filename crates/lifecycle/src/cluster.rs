@@ -177,7 +177,7 @@ impl Cluster {
         let mut stored = self.stored().await?;
         if phases.has(phases::LISTED_ADDONS) {
             let spec = self.spec();
-            stored.blueprint = load::load_stored(&spec.state, &spec.name, crate::Purpose::Build).await?.blueprint;
+            stored.blueprint = load::load_stored(&spec.state, &spec.name).await?.blueprint;
         }
         let goal = Goal { phases, ..self.goal(&stored) };
         Draft::look(goal, self.record.clone()).await?.equip().await?.run_alone(node.as_deref()).await

@@ -33,10 +33,12 @@ pub fn samples(spec: &Spec) -> Vec<Node> {
         .collect()
 }
 
-pub fn requests(spec: &Spec, nodes: &[Node]) -> Vec<Request> {
+pub fn requests(blueprint: &Blueprint, nodes: &[Node]) -> Vec<Request> {
+    let spec = blueprint.spec();
     let (kubernetes, arches) = (&spec.kubernetes, nodes.iter().map(|node| node.arch).collect::<BTreeSet<_>>());
     let request = |arch| Request {
         mirrors: kubernetes.mirrors.clone(),
+        extra_images: blueprint.built_images(),
         ..Request::new(kubernetes.source, kubernetes.version, arch)
     };
     arches.into_iter().map(request).collect()
@@ -62,17 +64,17 @@ pub fn node_program(tools: &Tools, arch: Arch) -> Result<PathBuf> {
 impl Kit {
     /// Fetches what the cache lacks. The add-ons' images go along only if it has them, as after `bundle import`.
     pub async fn gather(tools: &Tools, blueprint: &Blueprint, nodes: &[Node]) -> Result<Self> {
-        let (spec, extra_images) = (blueprint.spec(), blueprint.addon_images());
+        let extra_images = Vec::from_iter(blueprint.addon_images().into_iter().chain(blueprint.built_images()));
         let gather = async |request: Request| {
             let binary = node_program(tools, request.arch)?;
-            let with_extras = Request { extra_images: extra_images.iter().cloned().collect(), ..request.clone() };
+            let with_extras = Request { extra_images: extra_images.clone(), ..request.clone() };
             let bundle = match tools.cache.cached(&with_extras) {
                 Some(bundle) => bundle,
                 None => tools.cache.fetch(&request, tools.progress()).await?,
             };
             Ok((bundle, binary))
         };
-        let sources = together(requests(spec, nodes).into_iter().map(gather)).await?;
+        let sources = together(requests(blueprint, nodes).into_iter().map(gather)).await?;
         let built = tools.cache.node_images(&sources).await?;
         let join =
             |((bundle, _), (program, image)): ((Bundle, _), _)| (bundle.arch, ForArch { bundle, program, image });

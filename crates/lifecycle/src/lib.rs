@@ -26,6 +26,7 @@ mod status;
 mod terraform;
 mod timeline;
 mod token;
+mod tunnel;
 mod user_data;
 
 use std::path::PathBuf;
@@ -39,14 +40,15 @@ use keelyard_engine::Plan;
 pub use access::Teammate;
 pub use cluster::{Cluster, Summary, list, unlock};
 pub use converge::{Applied, Options, UserFiles, apply, plan};
+pub use keelyard_cloud::Inquiry;
 pub use load::{Loaded, Purpose, load, load_stored};
 pub use rehearse::{Check, Rehearsal, Verdict, rehearse, rehearse_without};
 pub use restore::restore;
 pub use status::{AddonStatus, CertificateStatus, NodeStatus, Status};
-pub use keelyard_cloud::Inquiry;
 pub use terraform::render_terraform;
 pub use timeline::Timing;
 pub use token::Invitation;
+pub use tunnel::Tunnel;
 pub use user_data::user_data;
 
 /// What every command works with.

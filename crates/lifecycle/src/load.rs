@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use keelyard_engine::{ClusterState, Store};
-use keelyard_model::{Blueprint, Options, Site, UserObjects};
+use keelyard_model::{Blueprint, Site, UserObjects};
 use keelyard_spec::{Context, Location, Report, SourceFile, Spans, Spec};
 
 use crate::files::Files;
@@ -12,11 +12,9 @@ use crate::{buckets, refuse};
 /// What a spec is read for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// To make the cluster: what keelyard cannot build yet is refused.
+    /// To make the cluster, which takes its state wherever that is.
     Build,
-    /// The same checks, offline.
-    Check,
-    /// To explain, render or rehearse it, which works offline and for any provider.
+    /// To check, explain, render or rehearse it, which asks no bucket.
     Describe,
 }
 
@@ -42,32 +40,25 @@ pub async fn load(file: &SourceFile, context: &Context, purpose: Purpose) -> Res
         false => None,
     };
     let parsed = keelyard_spec::parse_draft(file, context, previous.as_ref().map(|record| &record.spec))?;
-    Ok(complete(&parsed.spec, &parsed.spans, parsed.report, purpose, previous)?)
+    Ok(complete(&parsed.spec, &parsed.spans, parsed.report, previous)?)
 }
 
 /// Like [`load`], for the spec that a cluster was last applied with.
-pub async fn load_stored(location: &Location, name: &str, purpose: Purpose) -> Result<Loaded> {
+pub async fn load_stored(location: &Location, name: &str) -> Result<Loaded> {
     let record = record_of(&state(location, name, None)?, location).await?;
-    Ok(complete(&record.spec.clone(), &Spans::none(), Report::new(), purpose, Some(record))?)
+    Ok(complete(&record.spec.clone(), &Spans::none(), Report::new(), Some(record))?)
 }
 
-fn complete(
-    spec: &Spec,
-    spans: &Spans,
-    mut report: Report,
-    purpose: Purpose,
-    previous: Option<Record>,
-) -> Result<Loaded, Report> {
+fn complete(spec: &Spec, spans: &Spans, mut report: Report, previous: Option<Record>) -> Result<Loaded, Report> {
     // After an error the spec holds stand-ins, on which the ledger would find faults that are not there.
     let is_whole = !report.has_errors();
-    
+
     let files = Files::read(spec, spans, &mut report);
     let user_objects = keelyard_addons::sources::read(spec, spans, &mut report);
     if !is_whole {
         return Err(report);
     }
-    let options = Options { skip_not_built: purpose == Purpose::Describe, ..Options::default() };
-    match Blueprint::with_options(spec, spans, user_objects.clone(), options) {
+    match Blueprint::new(spec, spans, user_objects.clone()) {
         Ok(blueprint) => {
             report.extend(blueprint.warnings().clone());
             if !report.has_errors() {

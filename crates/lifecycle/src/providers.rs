@@ -1,20 +1,20 @@
 //! The one place that picks a provider.
 
 use anyhow::Result;
-use keelyard_bundle::Cache;
 use keelyard_aws::Aws;
+use keelyard_bundle::Cache;
 use keelyard_cloud::{Aim, Driver, Export};
-use keelyard_gce::Gce;
-use keelyard_openstack::Openstack;
 use keelyard_engine::ClusterState;
+use keelyard_gce::Gce;
 use keelyard_hosts::Hosts;
 use keelyard_local::Local;
 use keelyard_node::protocol::RuntimeChoice;
+use keelyard_openstack::Openstack;
 use keelyard_provider::{Cluster, Contents, Provider};
 use keelyard_spec::{Node, ProviderKind, Spec};
 
-use crate::record::Record;
 use crate::Tools;
+use crate::record::Record;
 
 /// A cloud needs an aim to make a survey.
 pub fn pick(

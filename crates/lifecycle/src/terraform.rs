@@ -44,7 +44,9 @@ pub async fn render_terraform(tools: &Tools, loaded: &Loaded, folder: &Path, inq
     exporter.keep_choices().await?;
     if cloud.managed_by != ManagedBy::Terraform {
         let field = format!("provider.{}.managedBy", spec.provider.kind());
-        tools.warn(format!("set `{field}: terraform` before you apply these files, or both tools change the same resources"));
+        tools.warn(format!(
+            "set `{field}: terraform` before you apply these files, or both tools change the same resources"
+        ));
     }
     folder.write()
 }
@@ -57,7 +59,10 @@ fn require_no_leavers(record: &Record, loaded: &Loaded) -> Result<()> {
     let leavers = was.iter().filter(|node| is_single(node.role) && now.iter().all(|other| other.name != node.name));
     let leavers = Vec::from_iter(leavers.map(|node| node.name.as_str()));
     if record.founded && !leavers.is_empty() {
-        refuse!("{} must leave the cluster before Terraform ends a machine; run `keelyard apply` first", leavers.join(", "));
+        refuse!(
+            "{} must leave the cluster before Terraform ends a machine; run `keelyard apply` first",
+            leavers.join(", ")
+        );
     }
     Ok(())
 }

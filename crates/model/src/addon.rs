@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use keelyard_spec::release::Part;
+use keelyard_spec::Source;
+use keelyard_spec::release::{MonitoringPart, Part};
+use serde_json::Value;
 
 use crate::catalog::Entry;
 use crate::{Blueprint, Object, Site};
@@ -22,6 +24,19 @@ pub struct Addon {
     pub runs_from_bundle: bool,
     /// Whether it is one of keelyard's own that call a cloud's API.
     pub calls_cloud: bool,
+}
+
+/// How an add-on's new settings are judged in the cluster before they replace the old.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trial {
+    /// The add-on's Secret.
+    pub settings: Value,
+    /// The same under another name.
+    pub copy: Value,
+    /// It succeeds if the copy is sound, and says why if not.
+    pub pod: Value,
+    /// The labels of the pods that follow the Secret without a restart.
+    pub readers: String,
 }
 
 /// A manifest from a project's own repository on GitHub.
@@ -72,6 +87,17 @@ impl Blueprint {
         self.addons(&site).into_iter().flat_map(|addon| addon.images).filter(|image| !bundled.contains(image)).collect()
     }
 
+    /// By the add-on's name.
+    pub fn trials(&self) -> impl Iterator<Item = (&'static str, Trial)> {
+        self.entries(None).filter_map(|entry| Some((entry.name, entry.trial?(self)?)))
+    }
+
+    /// The images that source `packages` builds for this cluster's add-ons, since no registry has them.
+    pub fn built_images(&self) -> Vec<String> {
+        let is_built = self.spec().kubernetes.source == Source::Packages && self.spec().monitoring().is_some();
+        MonitoringPart::ALL.iter().filter(|_| is_built).map(|part| part.image(Source::Packages)).collect()
+    }
+
     /// The files that the add-ons need from their makers' releases.
     pub fn release_files(&self) -> Vec<ReleaseFile> {
         self.entries(self.running_network()).flat_map(|entry| entry.release_files).copied().collect()
@@ -100,6 +126,11 @@ impl Blueprint {
 
     fn bundled_images(&self, site: &Site) -> Vec<String> {
         let release = self.spec().release();
-        Part::ALL.into_iter().map(|part| release.image(part)).chain([site.node_image.clone()]).collect()
+        Part::ALL
+            .into_iter()
+            .map(|part| release.image(part))
+            .chain([site.node_image.clone()])
+            .chain(self.built_images())
+            .collect()
     }
 }

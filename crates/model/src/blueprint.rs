@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use keelyard_spec::{Pool, PortRange, Provider, Report, Spans, Spec};
 
-use crate::catalog::{self, Addressing, Component, Entry, PodNetwork};
+use crate::catalog::{self, Addressing, Component, Entry, Metrics, PodNetwork};
 use crate::ledger::{self, Claim};
 use crate::{Flow, Listener, Object, PoolPlan, checks, cloud, flows, pools, ports};
 
@@ -16,13 +16,11 @@ pub type UserObjects = BTreeMap<String, Vec<Object>>;
 pub struct Options {
     /// Runs `builtin` in place of flannel, Cilium or Calico, on that CNI's tunnel port and under its flows.
     pub builtin_stands_in: bool,
-    /// Lists add-ons that are not built yet in [`Blueprint::not_built`], where otherwise they are refused.
-    pub skip_not_built: bool,
 }
 
 impl Options {
     /// For a [`crate::twin`].
-    pub const REHEARSAL: Self = Self { builtin_stands_in: true, skip_not_built: true };
+    pub const REHEARSAL: Self = Self { builtin_stands_in: true };
 }
 
 /// A spec that has passed every check, with its ledger and flows.
@@ -137,13 +135,17 @@ impl Blueprint {
         self.options.builtin_stands_in && self.network().is_some_and(is_other)
     }
 
-    /// The spec's add-ons that this keelyard cannot install. Empty without [`Options::skip_not_built`].
-    pub fn not_built(&self) -> Vec<&str> {
-        self.named_addons().filter(|name| catalog::NOT_BUILT.contains(name)).collect()
+    /// The components whose metrics are collected: none without the add-on `monitoring`.
+    pub fn scraped(&self) -> impl Iterator<Item = (&'static Component, Metrics)> {
+        let is_on = self.spec.monitoring().is_some();
+        self.components().filter_map(move |component| Some((component, component.metrics.filter(|_| is_on)?)))
     }
 
-    pub(crate) fn options(&self) -> Options {
-        self.options
+    /// The ports that a component takes in this cluster. Some serve metrics only while those are collected.
+    pub(crate) fn listeners_of(&self, component: &Component) -> Vec<Listener> {
+        let scraped = component.metrics.filter(|_| self.spec.monitoring().is_some()).map(|metrics| metrics.listener);
+        let others = component.listeners.iter().copied().filter(|listener| Some(*listener) != scraped);
+        others.chain(scraped.map(|listener| listener.when_scraped(true))).collect()
     }
 
     /// The spec's CNI.

@@ -9,6 +9,7 @@ use crate::{Blueprint, Object, Site, catalog, ports};
 
 pub(crate) fn run(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
     addon_names(blueprint, spans, report);
+    scrape_jobs_have_names_of_their_own(blueprint, spans, report);
     addons_fit(blueprint, spans, report);
     own_network_has_a_rule(blueprint.spec(), spans, report);
     etcd_stays_closed(blueprint.spec(), spans, report);
@@ -30,6 +31,22 @@ pub(crate) fn node_ports(spec: &Spec, spans: &Spans, report: &mut Report) -> Por
     })
 }
 
+fn scrape_jobs_have_names_of_their_own(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
+    for (index, addon) in blueprint.spec().addons.iter().enumerate() {
+        let Some(options) = &addon.options else { continue };
+        let mut taken = catalog::monitoring::job_names(blueprint);
+        for (position, name) in options.scrape_jobs.iter().filter_map(|job| job.get("job_name")).enumerate() {
+            if taken.contains(name) {
+                report
+                    .error(format!("there is a scrape job named {name} already"))
+                    .field(spans, &format!("addons[{index}].options.scrapeJobs[{position}].job_name"), "")
+                    .fix("give this one another name");
+            }
+            taken.push(name.clone());
+        }
+    }
+}
+
 fn addon_names(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
     let optional: Vec<&str> = catalog::OPTIONAL.iter().map(|entry| entry.name).collect();
     let networks =
@@ -44,14 +61,8 @@ fn addon_names(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
             (format!("the add-on {name} is part of this cluster already"), fix.to_owned())
         } else if !addon.is_builtin() || optional.contains(&name) {
             continue;
-        } else if catalog::NOT_BUILT.contains(&name) {
-            if blueprint.options().skip_not_built {
-                continue;
-            }
-            let fix = "remove it, or install it yourself by giving this entry a `manifest` or a `helm` chart";
-            (format!("the add-on {name} is not built yet"), fix.to_owned())
         } else {
-            let fix = match suggest(name, optional.iter().chain(catalog::NOT_BUILT).copied()) {
+            let fix = match suggest(name, optional.iter().copied()) {
                 _ if name.parse::<Cni>().is_ok() => format!("a pod network is chosen by `network.cni: {name}`"),
                 Some(near) => format!("did you mean {near}?"),
                 None => format!("give it a `manifest` or a `helm` chart, or name one of: {}", optional.join(", ")),

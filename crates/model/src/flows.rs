@@ -6,7 +6,7 @@ use std::fmt;
 use ipnet::Ipv4Net;
 use keelyard_spec::{Peer, PortRange, Protocol, Provider, Role};
 
-use crate::catalog::{Component, Placement};
+use crate::catalog::{Component, Placement, monitoring};
 use crate::{Blueprint, Client, PoolPlan, ports};
 
 /// Some of the cluster's nodes. As senders, they include their pods.
@@ -101,6 +101,7 @@ pub(crate) fn derive(blueprint: &Blueprint) -> Vec<Flow> {
     for component in blueprint.components() {
         list.add_component(component, blueprint.placement(component), &firewall.api_access);
     }
+    add_scrapes(blueprint, &mut list);
     for protocol in [Protocol::Tcp, Protocol::Udp] {
         let mut open = |from, reason: &str| {
             list.add(from, Nodes::All, Some(protocol), Some(blueprint.node_ports()), reason.to_owned());
@@ -125,6 +126,19 @@ fn sender(peer: &Peer) -> Sender {
         Peer::Pool(name) => Sender::Nodes(Nodes::Pool(name.clone())),
         Peer::Role(role) => Sender::Nodes(Nodes::Role(*role)),
         Peer::Cidr(range) => Sender::Range(*range),
+    }
+}
+
+fn add_scrapes(blueprint: &Blueprint, list: &mut List) {
+    for (component, metrics) in blueprint.scraped() {
+        let to = match blueprint.placement(component) {
+            Placement::PodNetwork => continue,
+            Placement::EveryNode => Nodes::All,
+            Placement::ControlPlane | Placement::WithCredentials => Nodes::Role(Role::ControlPlane),
+        };
+        let (from, listener) = (Sender::Nodes(monitoring::scrapers(blueprint.spec())), metrics.listener);
+        let reason = format!("monitoring: the metrics of {}", component.name);
+        list.add(from, to, Some(listener.protocol), Some(PortRange::single(listener.port)), reason);
     }
 }
 

@@ -22,7 +22,7 @@ mod site;
 mod twin;
 pub mod user_data;
 
-pub use addon::{Addon, ReleaseFile};
+pub use addon::{Addon, ReleaseFile, Trial};
 pub use blueprint::{Blueprint, Options, UserObjects};
 pub use cloud::explain::CredentialRow;
 pub use explain::{FirewallRow, PortRow};

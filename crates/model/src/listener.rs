@@ -76,6 +76,11 @@ impl Listener {
         Self { bind: Bind::LOOPBACK, ..self }
     }
 
+    /// Metrics stay on loopback unless something scrapes them.
+    pub fn when_scraped(self, is_scraped: bool) -> Self {
+        if is_scraped && self.bind == Bind::LOOPBACK { Self { bind: Bind::Any, ..self } } else { self }
+    }
+
     pub const fn reached_by(self, clients: &'static [Client]) -> Self {
         Self { clients, ..self }
     }

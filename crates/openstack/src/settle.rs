@@ -155,7 +155,7 @@ impl Openstack {
             return Ok(());
         }
         self.check_zones().await?;
-        
+
         let (range, free): (_, Box<dyn Iterator<Item = Ipv4Addr> + Send>) = match &settings(&self.spec)?.network_id {
             Some(network) => self.lent_addresses(network, choices).await?,
             None => {
@@ -166,7 +166,12 @@ impl Openstack {
         self.give_slots(choices, range, free)
     }
 
-    pub(crate) fn give_slots(&self, choices: &mut Choices, range: Ipv4Net, free: impl Iterator<Item = Ipv4Addr>) -> Result<()> {
+    pub(crate) fn give_slots(
+        &self,
+        choices: &mut Choices,
+        range: Ipv4Net,
+        free: impl Iterator<Item = Ipv4Addr>,
+    ) -> Result<()> {
         let taken: BTreeSet<Ipv4Addr> = choices.slots.iter().map(|slot| slot.address).collect();
         let mut free = free.filter(|address| !taken.contains(address));
         for node in choices.lacking(&self.spec, false) {

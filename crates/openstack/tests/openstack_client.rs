@@ -52,8 +52,14 @@ impl StandIn {
     }
 
     fn provider(&self, more: &[(&str, &str)]) -> Openstack {
-        let usual = [("OS_AUTH_URL", self.server.origin()), ("OS_USERNAME", "u"), ("OS_PASSWORD", "right"), ("OS_PROJECT_ID", "p")];
-        let variables = usual.iter().chain(more).map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
+        let usual = [
+            ("OS_AUTH_URL", self.server.origin()),
+            ("OS_USERNAME", "u"),
+            ("OS_PASSWORD", "right"),
+            ("OS_PROJECT_ID", "p"),
+        ];
+        let variables =
+            usual.iter().chain(more).map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
         let spec = keelyard_spec::parse(&SourceFile::new("a", SPEC), &Context::new("/", "/"), None).unwrap().spec;
         Openstack::within(Surroundings { variables, folders: Vec::new() }, &spec, "0123456789ab")
     }
@@ -150,10 +156,12 @@ async fn a_load_balancer_that_another_is_changing_is_waited_for() {
 
 #[tokio::test]
 async fn a_login_that_may_not_make_a_credential_is_told_the_way_out() {
-    let cloud = StandIn::start(59, |request| if request.method == "GET" { empty_list(request) } else { Reply::new(403, "") });
+    let cloud =
+        StandIn::start(59, |request| if request.method == "GET" { empty_list(request) } else { Reply::new(403, "") });
     let mut secrets = Default::default();
     let error = fatal(cloud.provider(&[]).issue_secrets(&mut secrets).await);
-    let given = [("KEELYARD_OPENSTACK_ADDON_CREDENTIAL_ID", "mine"), ("KEELYARD_OPENSTACK_ADDON_CREDENTIAL_SECRET", "right")];
+    let given =
+        [("KEELYARD_OPENSTACK_ADDON_CREDENTIAL_ID", "mine"), ("KEELYARD_OPENSTACK_ADDON_CREDENTIAL_SECRET", "right")];
     assert!(given.iter().all(|(name, _)| error.contains(name)), "{error}");
     cloud.provider(&given).issue_secrets(&mut secrets).await.unwrap();
     assert_eq!(Vec::from_iter(secrets.into_values()), ["mine", "right"]);

@@ -121,7 +121,8 @@ impl Authority {
     }
 
     fn certify(&self, key: &impl PublicKeyData, profile: &Profile, now: Timestamp) -> Result<String> {
-        self.sign(key, profile, now).with_context(|| format!("cannot issue a certificate for {:?}", profile.common_name))
+        self.sign(key, profile, now)
+            .with_context(|| format!("cannot issue a certificate for {:?}", profile.common_name))
     }
 
     fn sign(&self, key: &impl PublicKeyData, profile: &Profile, now: Timestamp) -> Result<String> {

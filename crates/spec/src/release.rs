@@ -171,3 +171,39 @@ impl crate::Spec {
         Release::new(self.kubernetes.source, self.kubernetes.version)
     }
 }
+
+/// A program of the add-on `monitoring`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MonitoringPart {
+    Prometheus,
+    NodeExporter,
+    BlackboxExporter,
+}
+
+impl MonitoringPart {
+    pub const ALL: [Self; 3] = [Self::Prometheus, Self::NodeExporter, Self::BlackboxExporter];
+
+    pub fn name(self) -> &'static str {
+        self.facts().0
+    }
+
+    /// Its file in the image's `/bin`.
+    pub fn program(self) -> &'static str {
+        self.facts().1
+    }
+
+    pub fn image(self, source: Source) -> String {
+        match source {
+            Source::Packages => format!("localhost/keelyard/{}:trixie", self.name()),
+            Source::Upstream => format!("quay.io/prometheus/{}:{}", self.name(), self.facts().2),
+        }
+    }
+
+    fn facts(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Self::Prometheus => ("prometheus", "prometheus", "v3.5.0"),
+            Self::NodeExporter => ("node-exporter", "node_exporter", "v1.9.1"),
+            Self::BlackboxExporter => ("blackbox-exporter", "blackbox_exporter", "v0.27.0"),
+        }
+    }
+}

@@ -103,9 +103,8 @@ impl Client {
 
     /// The number of the account whose credentials these are.
     pub async fn account(&self) -> crate::Result<&str> {
-        let ask = || async {
-            crate::Result::Ok(self.sts("GetCallerIdentity", json!({})).xml().await?.required("Account")?)
-        };
+        let ask =
+            || async { crate::Result::Ok(self.sts("GetCallerIdentity", json!({})).xml().await?.required("Account")?) };
         Ok(self.account.get_or_try_init(ask).await?)
     }
 

@@ -10,7 +10,10 @@ pub enum Protocol {
     Ec2,
     /// Forms in which lists are `Name.member.1`, and XML replies.
     Query,
-    Json { version: &'static str, target: &'static str },
+    Json {
+        version: &'static str,
+        target: &'static str,
+    },
     Rest,
 }
 

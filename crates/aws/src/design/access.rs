@@ -86,5 +86,7 @@ fn web_key(public_pem: &str) -> Result<Value> {
     let Ok(PublicKey::RSA(key)) = info.parsed() else { bail!("the key of service accounts is not RSA") };
     let number = |bytes: &[u8]| text::base64_url(bytes.strip_prefix(&[0]).unwrap_or(bytes));
     let id = text::base64_url(text::sha256(pem.contents()));
-    Ok(json!({"kty": "RSA", "alg": "RS256", "use": "sig", "kid": id, "n": number(key.modulus), "e": number(key.exponent)}))
+    Ok(
+        json!({"kty": "RSA", "alg": "RS256", "use": "sig", "kid": id, "n": number(key.modulus), "e": number(key.exponent)}),
+    )
 }

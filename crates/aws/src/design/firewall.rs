@@ -42,7 +42,12 @@ fn everything(group: String, outbound: bool, reason: &str) -> Rule {
 }
 
 fn tcp(group: String, port: u16, peer: Peer, reason: &str) -> Rule {
-    Rule { protocol: "tcp".to_owned(), ports: Some((port.into(), port.into())), peer, ..everything(group, false, reason) }
+    Rule {
+        protocol: "tcp".to_owned(),
+        ports: Some((port.into(), port.into())),
+        peer,
+        ..everything(group, false, reason)
+    }
 }
 
 fn rule(flow: &Flow) -> Rule {
@@ -97,7 +102,8 @@ impl Designer<'_> {
     /// To a balancer, and from there to the control plane, which its health checks take too.
     fn balancer_rules(&self, balancer: &str) -> Vec<Rule> {
         let (own, api) = (group_of_balancer(balancer), ports::API_SERVER.port);
-        let onward = |port, reason| tcp(group_of(&Nodes::Role(Role::ControlPlane)), port, Peer::Group(own.clone()), reason);
+        let onward =
+            |port, reason| tcp(group_of(&Nodes::Role(Role::ControlPlane)), port, Peer::Group(own.clone()), reason);
         let mut rules = vec![onward(api, "the API, through its load balancer")];
         if balancer == PUBLIC || self.settings.common.private_api {
             let users = self.design.spec().firewall.api_access.iter().map(|range| Peer::Range(range.to_string()));

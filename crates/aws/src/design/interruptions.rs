@@ -26,7 +26,13 @@ impl Designer<'_> {
             return Ok(());
         }
         let (region, name) = (&self.settings.region, self.names.queue());
-        let arn = |service, what: &str| Ok::<_, anyhow::Error>(format!("arn:{}:{service}:{region}:{}:{what}", aws_partition(region), self.account()?));
+        let arn = |service, what: &str| {
+            Ok::<_, anyhow::Error>(format!(
+                "arn:{}:{service}:{region}:{}:{what}",
+                aws_partition(region),
+                self.account()?
+            ))
+        };
         // Without the condition, a rule of any account could have nodes drained.
         let policy = Document::allowing(json!({
             "Principal": {"Service": "events.amazonaws.com"},

@@ -102,7 +102,7 @@ impl Designer<'_> {
             other_settings: [].into(),
         };
         let tags = self.tags(&pool.name, Some(pool));
-        self.add(Template { name: name.clone(), launch,  tags: tags.clone() });
+        self.add(Template { name: name.clone(), launch, tags: tags.clone() });
 
         let mut tags = self.for_controllers(tags);
         if let Some(plan) = self.design.blueprint.pool(&pool.name).filter(|_| pool.is_autoscaled()) {

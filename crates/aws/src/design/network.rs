@@ -48,10 +48,16 @@ impl Designer<'_> {
         for name in self.zones() {
             let (zone, nat) = (self.layout.zone(&name)?.clone(), format!("nat-{name}"));
             self.add(Address { tags: self.tags(&nat, None) });
-            self.add(NatGateway { subnet: zone.public.name.clone(), address: nat.clone(), tags: self.tags(&nat, None) });
+            self.add(NatGateway {
+                subnet: zone.public.name.clone(),
+                address: nat.clone(),
+                tags: self.tags(&nat, None),
+            });
             self.route_table(&zone.private.name, Way::NatGateway(nat));
             // No Service's balancer may take one of the control plane's fixed addresses.
-            for (place, role) in [(&zone.public, Some("elb")), (&zone.private, Some("internal-elb")), (&zone.control, None)] {
+            for (place, role) in
+                [(&zone.public, Some("elb")), (&zone.private, Some("internal-elb")), (&zone.control, None)]
+            {
                 let tags = self.tags(&place.name, None);
                 self.add(Subnet {
                     vpc: self.vpc(),

@@ -154,7 +154,8 @@ impl Kind for OidcProvider {
 
     async fn create(&self, cx: &Context<'_>) -> Result<Handle> {
         let request = json!({"Url": self.url, "ClientIDList": self.audiences, "Tags": self.tags.list()});
-        let call = cx.client.iam("CreateOpenIDConnectProvider", request).once().awaiting(&["OpenIdIdpCommunicationError"]);
+        let call =
+            cx.client.iam("CreateOpenIDConnectProvider", request).once().awaiting(&["OpenIdIdpCommunicationError"]);
         Ok(Handle::new(call.xml().await?.required("OpenIDConnectProviderArn")?))
     }
 

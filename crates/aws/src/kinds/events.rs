@@ -92,8 +92,7 @@ pub struct EventRule {
 impl EventRule {
     async fn put(&self, cx: &Context<'_>) -> Result<Handle> {
         let state = if self.enabled { "ENABLED" } else { "DISABLED" };
-        let request =
-            json!({"Name": self.name, "EventPattern": self.pattern.to_string(), "State": state, "Tags": self.tags.list()});
+        let request = json!({"Name": self.name, "EventPattern": self.pattern.to_string(), "State": state, "Tags": self.tags.list()});
         let made = cx.client.events("PutRule", request).json().await?;
         let target = json!({"Id": TARGET_ID, "Arn": cx.handle(&Queue::named(&self.queue))?.detail});
         let put = cx.client.events("PutTargets", json!({"Rule": self.name, "Targets": [target]})).json().await?;

@@ -134,7 +134,8 @@ impl Kind for Rule {
         let mut permission = json!({"IpProtocol": self.protocol, "FromPort": first, "ToPort": last});
         match &self.peer {
             Peer::Group(name) => {
-                permission["Groups"] = json!([{"GroupId": cx.id::<SecurityGroup>(name)?, "Description": self.description}]);
+                permission["Groups"] =
+                    json!([{"GroupId": cx.id::<SecurityGroup>(name)?, "Description": self.description}]);
             }
             range => permission["IpRanges"] = json!([{"CidrIp": range.to_string(), "Description": self.description}]),
         }

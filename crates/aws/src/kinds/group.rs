@@ -86,7 +86,8 @@ impl Group {
             let activities = client.scaling("DescribeScalingActivities", request).unless(GONE);
             let (group, activities) = tokio::try_join!(describe(client, &self.name), activities.xml())?;
             let latest = activities.at("Activities/member");
-            let is_full = group.number("DesiredCapacity").is_some_and(|size: usize| group.list("Instances").len() >= size);
+            let is_full =
+                group.number("DesiredCapacity").is_some_and(|size: usize| group.list("Instances").len() >= size);
             let is_overdue = started.elapsed() > LAUNCHING;
             if !is_full && is_overdue && latest.text("StatusCode") == "Failed" {
                 return Err(anyhow!("AWS cannot launch its instances: {}", latest.text("StatusMessage")).into());

@@ -111,7 +111,9 @@ impl Kind for Role {
 
     async fn delete(&self, _: &Handle, client: &Client) -> Result<()> {
         let role = json!({"RoleName": self.name});
-        for policy in client.iam("ListAttachedRolePolicies", role.clone()).unless_gone().list("AttachedPolicies").await? {
+        for policy in
+            client.iam("ListAttachedRolePolicies", role.clone()).unless_gone().list("AttachedPolicies").await?
+        {
             let request = json!({"RoleName": self.name, "PolicyArn": policy.text("PolicyArn")});
             client.iam("DetachRolePolicy", request).remove().await?;
         }
@@ -282,7 +284,8 @@ mod tests {
 
     #[test]
     fn spelling_and_order_are_no_difference() {
-        let sent = json!({"Statement": [{"Action": ["b", "a"], "Resource": ["*"], "Condition": {"Bool": {"x": true}}}]});
+        let sent =
+            json!({"Statement": [{"Action": ["b", "a"], "Resource": ["*"], "Condition": {"Bool": {"x": true}}}]});
         let given = r#"{"Statement": {"Resource": "*", "Action": ["a", "b"], "Condition": {"Bool": {"x": "true"}}}}"#;
         assert_eq!(Document::new(sent.clone()), Document::parse(given));
         assert_eq!(Document::new(sent), Document::parse(&given.replace('"', "%22")));

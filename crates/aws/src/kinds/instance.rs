@@ -121,7 +121,9 @@ impl Instance {
                 "ReplaceIamInstanceProfileAssociation",
                 json!({"AssociationId": old.text("associationId"), "IamInstanceProfile": profile}),
             ),
-            None => cx.client.ec2("AssociateIamInstanceProfile", json!({"InstanceId": id, "IamInstanceProfile": profile})),
+            None => {
+                cx.client.ec2("AssociateIamInstanceProfile", json!({"InstanceId": id, "IamInstanceProfile": profile}))
+            }
         };
         call.once().awaiting(&["InvalidParameterValue: instance profile"]).done().await
     }

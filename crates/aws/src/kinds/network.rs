@@ -241,7 +241,8 @@ async fn list_vpcs(aws: &Aws) -> Result<(Vec<(Vpc, Handle)>, Vec<Xml>)> {
         let ask = |name: &str| aws.client.ec2("DescribeVpcAttribute", json!({"VpcId": id, "Attribute": name}));
         let (support, names) = (ask("enableDnsSupport").unless_gone(), ask("enableDnsHostnames").unless_gone());
         let (support, names, tables) = tokio::try_join!(support.xml(), names.xml(), route_tables(&aws.client, &id))?;
-        let (dns_support, dns_hostnames) = (support.flag("enableDnsSupport/value"), names.flag("enableDnsHostnames/value"));
+        let (dns_support, dns_hostnames) =
+            (support.flag("enableDnsSupport/value"), names.flag("enableDnsHostnames/value"));
         let vpc = Vpc { range: item.string("cidrBlock"), dns_support, dns_hostnames, tags };
         Result::Ok(((vpc, Handle::new(id)), tables))
     });

@@ -193,7 +193,9 @@ impl Listing {
                 tags,
             };
             found.add(group, Handle::new(arn))?;
-            for one in targets.list("TargetHealthDescriptions").filter(|one| one.text("TargetHealth/State") != "draining") {
+            for one in
+                targets.list("TargetHealthDescriptions").filter(|one| one.text("TargetHealth/State") != "draining")
+            {
                 let (address, port) = (one.string("Target/Id"), one.number("Target/Port").unwrap_or_default());
                 let handle = Handle::new(&address).with(arn);
                 found.add(Target { group: name.clone(), address, port, subnet: None }, handle)?;

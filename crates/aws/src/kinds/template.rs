@@ -66,7 +66,9 @@ impl Launch {
             own.map(Tags::of_ec2).unwrap_or_default()
         };
         let is_other = |part: &&Xml| match KNOWN.contains(&part.name.as_str()) {
-            true => matches!(part.name.as_str(), "blockDeviceMappingSet" | "networkInterfaceSet") && part.children.len() > 1,
+            true => {
+                matches!(part.name.as_str(), "blockDeviceMappingSet" | "networkInterfaceSet") && part.children.len() > 1
+            }
             false => !part.children.is_empty() || !part.text.trim().is_empty(),
         };
         let mut user_data = text::from_base64(data.text("userData"));
@@ -133,13 +135,13 @@ impl Launch {
 pub struct Template {
     pub name: String,
     pub launch: Launch,
-    
+
     pub tags: Tags,
 }
 
 impl Kind for Template {
     const KIND: &'static str = "launch-template";
-    const CHANGEABLE: &'static [&'static str] = &["launch",  "tags"];
+    const CHANGEABLE: &'static [&'static str] = &["launch", "tags"];
     const OUTLIVES: &'static [&'static str] = &[SecurityGroup::KIND, Profile::KIND, LoadBalancer::KIND];
 
     fn name(&self) -> String {
@@ -211,7 +213,7 @@ impl Listing {
             let id = item.text("launchTemplateId");
             let Some(latest) = self.versions.iter().find(|one| one.text("launchTemplateId") == id) else { continue };
             let (name, launch) = (item.string("launchTemplateName"), Launch::read(latest, found));
-            found.add(Template { name, launch,  tags }, Handle::new(id))?;
+            found.add(Template { name, launch, tags }, Handle::new(id))?;
         }
         Ok(())
     }

@@ -23,7 +23,9 @@ impl Search {
     /// `image` is an id, `OWNER/NAME`, or the name of one of the account's own. A name may have `*`.
     pub fn of(pool: &Pool, image: Option<&str>) -> Self {
         let (owner, field, value) = match (image, pool.os) {
-            (Some(id), _) if id.starts_with("ami-") => return Self { owner: None, filters: vec![("image-id", id.into())] },
+            (Some(id), _) if id.starts_with("ami-") => {
+                return Self { owner: None, filters: vec![("image-id", id.into())] };
+            }
             (Some(image), _) => match image.split_once('/') {
                 Some((owner, name)) if is_owner(owner) => (owner, "name", name.to_owned()),
                 _ => ("self", "name", image.to_owned()),
@@ -36,13 +38,15 @@ impl Search {
             (None, Os::Flatcar) => ("075585003325", "name", "Flatcar-stable-*".to_owned()),
             (None, Os::FedoraCoreos) => ("125523088429", "description", "Fedora CoreOS stable *".to_owned()),
         };
-        let filters = vec![(field, value), ("architecture", architecture(pool.arch).into()), ("state", "available".into())];
+        let filters =
+            vec![(field, value), ("architecture", architecture(pool.arch).into()), ("state", "available".into())];
         Self { owner: Some(owner.to_owned()), filters }
     }
 }
 
 fn is_owner(text: &str) -> bool {
-    ["self", "amazon", "aws-marketplace"].contains(&text) || text.len() == 12 && text.bytes().all(|c| c.is_ascii_digit())
+    ["self", "amazon", "aws-marketplace"].contains(&text)
+        || text.len() == 12 && text.bytes().all(|c| c.is_ascii_digit())
 }
 
 /// The image, or why the pool cannot have it.

@@ -37,7 +37,8 @@ pub fn architecture(arch: Arch) -> &'static str {
 async fn check_pools(aws: &Aws, choices: &mut Choices) -> Result<Vec<String>> {
     let settings = |pool: &Pool| json!([Image::asked_by(pool), pool.machine_type, pool.zones, pool.disk]).to_string();
     let is_new = |pool: &&Pool| choices.notes.get(&note::checked(&pool.name)) != Some(&settings(pool));
-    let pools = Vec::from_iter(aws.spec.pools.iter().filter(|pool| is_new(pool) || !choices.images.contains_key(&pool.name)));
+    let pools =
+        Vec::from_iter(aws.spec.pools.iter().filter(|pool| is_new(pool) || !choices.images.contains_key(&pool.name)));
     let mut checks = Vec::new();
     for pool in &pools {
         let pinned = choices.images.get(&pool.name).filter(|image| image.asked == Image::asked_by(pool));
@@ -61,7 +62,8 @@ async fn check_pools(aws: &Aws, choices: &mut Choices) -> Result<Vec<String>> {
 
 async fn check_machine_type(aws: &Aws, pool: &Pool) -> Result<Vec<String>> {
     let name = pool.machine_type.as_deref().unwrap_or_default();
-    let kinds = aws.client.ec2("DescribeInstanceTypes", json!({"InstanceType": [name]})).unless(&["InvalidInstanceType"]);
+    let kinds =
+        aws.client.ec2("DescribeInstanceTypes", json!({"InstanceType": [name]})).unless(&["InvalidInstanceType"]);
     let request = json!({"LocationType": "availability-zone", "Filter": [filter("instance-type", [name])]});
     let offers = aws.client.ec2("DescribeInstanceTypeOfferings", request).list("instanceTypeOfferingSet");
     let (kinds, offers) = tokio::try_join!(kinds.list("instanceTypeSet"), offers)?;

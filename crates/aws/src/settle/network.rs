@@ -53,7 +53,12 @@ fn give_slots(aws: &Aws, layout: &Layout, choices: &mut Choices, mut taken: BTre
         let address = range.hosts().skip(3).find(|address| !taken.contains(address));
         let address = address.with_context(|| format!("the subnet {name} has no free address for {}", node.name))?;
         taken.insert(address);
-        choices.slots.push(Slot { name: private_name(&aws.settings.region, &address.to_string()), node, zone, address });
+        choices.slots.push(Slot {
+            name: private_name(&aws.settings.region, &address.to_string()),
+            node,
+            zone,
+            address,
+        });
     }
     layout.store(choices)
 }
@@ -103,7 +108,8 @@ fn is_public(subnet: &str, tables: &[Xml]) -> bool {
     let with = |field: &str, value: &str| {
         tables.iter().find(|table| table.list("associationSet").any(|one| one.text(field) == value))
     };
-    let mut routes = with("subnetId", subnet).or_else(|| with("main", "true")).into_iter().flat_map(|one| one.list("routeSet"));
+    let mut routes =
+        with("subnetId", subnet).or_else(|| with("main", "true")).into_iter().flat_map(|one| one.list("routeSet"));
     routes.any(|route| route.text("destinationCidrBlock") == ANYWHERE && route.text("gatewayId").starts_with("igw-"))
 }
 
@@ -112,7 +118,9 @@ fn sort_lent_subnets(aws: &Aws, layout: &mut Layout, subnets: &[Xml], tables: &[
     for id in &settings.subnet_ids {
         let found = subnets.iter().find(|subnet| subnet.text("subnetId") == id);
         match found.and_then(|subnet| Some((subnet.text("availabilityZone"), range_of(subnet)?))) {
-            Some((zone, range)) => places.push((zone, Place { name: id.clone(), range, is_public: is_public(id, tables) })),
+            Some((zone, range)) => {
+                places.push((zone, Place { name: id.clone(), range, is_public: is_public(id, tables) }))
+            }
             None => faults.push(format!("the VPC has no IPv4 subnet {id}; check `subnetIds`")),
         }
     }

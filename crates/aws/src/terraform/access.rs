@@ -12,7 +12,8 @@ const ROLES: &str = "roles";
 const IRSA: &str = "irsa";
 const INTERRUPTIONS: &str = "interruptions";
 /// As [`BLOCKS`].
-const BLOCK_FIELDS: [&str; 4] = ["block_public_acls", "ignore_public_acls", "block_public_policy", "restrict_public_buckets"];
+const BLOCK_FIELDS: [&str; 4] =
+    ["block_public_acls", "ignore_public_acls", "block_public_policy", "restrict_public_buckets"];
 
 impl Exporter<'_> {
     pub(super) fn role(&mut self, role @ Role { name, trust, tags }: &Role) {
@@ -42,14 +43,18 @@ impl Exporter<'_> {
         self.add(IRSA, self.block("aws_s3_bucket").set("bucket", name).set("tags", tags));
         let (bucket, access) = (self.own("aws_s3_bucket", "id"), "aws_s3_bucket_public_access_block");
         let switches = BLOCK_FIELDS.into_iter().zip(BLOCKS.map(|name| blocks.contains(name)));
-        self.add(IRSA, switches.fold(self.block(access).set("bucket", &bucket), |block, (field, is_on)| block.set(field, is_on)));
+        self.add(
+            IRSA,
+            switches.fold(self.block(access).set("bucket", &bucket), |block, (field, is_on)| block.set(field, is_on)),
+        );
         let block = self.block("aws_s3_bucket_policy").set("bucket", bucket).set("policy", json_text(&policy.0));
         self.add(IRSA, block.set("depends_on", [address(access, &self.name)]));
     }
 
     pub(super) fn object(&mut self, Object { key, content }: &Object) {
         let content = self.module.file(format!("oidc/{}.json", key.rsplit('/').next().unwrap_or(key)), content);
-        let block = self.block("aws_s3_object").set("bucket", attribute("aws_s3_bucket", Bucket::NAME, "id")).set("key", key);
+        let block =
+            self.block("aws_s3_object").set("bucket", attribute("aws_s3_bucket", Bucket::NAME, "id")).set("key", key);
         let block = block.set("content_type", JSON).set("content", content);
         let block = block.ignoring("It lasts as long as the cluster, and an import cannot read it.", &["content"]);
         self.add_as(IRSA, block, |object| format!("{}/{key}", object.detail));
@@ -62,9 +67,15 @@ impl Exporter<'_> {
     }
 
     pub(super) fn event_rule(&mut self, EventRule { name, pattern, enabled, queue, tags }: &EventRule) {
-        let rule = self.block("aws_cloudwatch_event_rule").set("name", name).set("state", if *enabled { "ENABLED" } else { "DISABLED" });
-        let target = self.block("aws_cloudwatch_event_target").set("rule", rule.attribute("name")).set("target_id", TARGET_ID);
-        self.add_as(INTERRUPTIONS, rule.set("event_pattern", json_text(pattern)).set("tags", tags), |_| format!("default/{name}"));
+        let rule = self
+            .block("aws_cloudwatch_event_rule")
+            .set("name", name)
+            .set("state", if *enabled { "ENABLED" } else { "DISABLED" });
+        let target =
+            self.block("aws_cloudwatch_event_target").set("rule", rule.attribute("name")).set("target_id", TARGET_ID);
+        self.add_as(INTERRUPTIONS, rule.set("event_pattern", json_text(pattern)).set("tags", tags), |_| {
+            format!("default/{name}")
+        });
         let target = target.set("arn", attribute("aws_sqs_queue", queue, "arn"));
         self.add_as(INTERRUPTIONS, target, |_| format!("default/{name}/{TARGET_ID}"));
     }

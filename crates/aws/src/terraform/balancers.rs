@@ -37,7 +37,10 @@ impl Exporter<'_> {
         self.add(BALANCERS, block.set("port", port).set("protocol", protocol).set("tags", tags).nest(action));
     }
 
-    pub(super) fn target_group(&mut self, TargetGroup { name, vpc, port, health_check, attributes, tags }: &TargetGroup) {
+    pub(super) fn target_group(
+        &mut self,
+        TargetGroup { name, vpc, port, health_check, attributes, tags }: &TargetGroup,
+    ) {
         let mut block = self.block("aws_lb_target_group").set("name", name).set("vpc_id", self.vpc_id(vpc));
         block = block.set("target_type", "ip").set("protocol", "TCP").set("port", port);
         for (key, value) in attributes {
@@ -51,7 +54,8 @@ impl Exporter<'_> {
             };
             block = block.set(field, value);
         }
-        let HealthCheck { protocol, port, path, interval_seconds, timeout_seconds, healthy_after, unhealthy_after } = health_check;
+        let HealthCheck { protocol, port, path, interval_seconds, timeout_seconds, healthy_after, unhealthy_after } =
+            health_check;
         let check = Block::new("health_check")
             .set("protocol", protocol)
             .set("port", port)

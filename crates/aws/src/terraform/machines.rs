@@ -27,12 +27,32 @@ fn volume(head: &str, Disk { device: _, kind, size_gb, iops, encrypted }: &Disk)
 impl Exporter<'_> {
     pub(super) fn instance(&mut self, instance: &Instance) {
         let Instance {
-            subnet, address, image, machine_type, disk, security_groups, profile, metadata, tags, public_address, user_data,
-            running: _, node: _, controllers_tag: _,
+            subnet,
+            address,
+            image,
+            machine_type,
+            disk,
+            security_groups,
+            profile,
+            metadata,
+            tags,
+            public_address,
+            user_data,
+            running: _,
+            node: _,
+            controllers_tag: _,
         } = instance;
         let user_data = self.module.file(format!("user-data/{}.txt", self.name), user_data);
         let disk_tag = format!("tags[\"{DISK_TAG}\"]");
-        let for_good = ["ami", "instance_type", "user_data", "user_data_replace_on_change", "associate_public_ip_address", "root_block_device", &disk_tag];
+        let for_good = [
+            "ami",
+            "instance_type",
+            "user_data",
+            "user_data_replace_on_change",
+            "associate_public_ip_address",
+            "root_block_device",
+            &disk_tag,
+        ];
         let block = self
             .block("aws_instance")
             .set("ami", image)
@@ -46,18 +66,34 @@ impl Exporter<'_> {
             .set("tags", tags.clone().with(DISK_TAG, disk.tag()))
             .nest(metadata_options(metadata))
             .nest(volume("root_block_device", disk).set("tags", instance.tags_of_parts()))
-            .ignoring("It holds etcd. Replace one at a time, with -replace, and run `keelyard apply` in between.", &for_good);
+            .ignoring(
+                "It holds etcd. Replace one at a time, with -replace, and run `keelyard apply` in between.",
+                &for_good,
+            );
         self.add(CONTROL_PLANE, block);
     }
 
     pub(super) fn template(&mut self, Template { name, launch, tags }: &Template) {
         let Launch {
-            image, machine_type, spot, disk, public_address, security_groups, profile, metadata, user_data, instance_tags,
-            volume_tags, interface_tags, other_settings: _,
+            image,
+            machine_type,
+            spot,
+            disk,
+            public_address,
+            security_groups,
+            profile,
+            metadata,
+            user_data,
+            instance_tags,
+            volume_tags,
+            interface_tags,
+            other_settings: _,
         } = launch;
         let user_data = self.module.file(format!("user-data/{}.txt", self.name), user_data);
-        let user_data = call("replace", &[json!(user_data), json!(JOIN_HOST), json!(attribute("aws_lb", INTERNAL, "dns_name"))]);
-        let interface = Block::new("network_interfaces").set("device_index", 0).set("associate_public_ip_address", true);
+        let user_data =
+            call("replace", &[json!(user_data), json!(JOIN_HOST), json!(attribute("aws_lb", INTERNAL, "dns_name"))]);
+        let interface =
+            Block::new("network_interfaces").set("device_index", 0).set("associate_public_ip_address", true);
         let interface = interface.set("delete_on_termination", true).set("security_groups", group_ids(security_groups));
         let parts = [("instance", instance_tags), ("volume", volume_tags), ("network-interface", interface_tags)];
         let block = self
@@ -70,10 +106,14 @@ impl Exporter<'_> {
             .set("tags", tags)
             .nest_all(public_address.then_some(interface))
             .nest_all(spot.then(|| Block::new("instance_market_options").set("market_type", "spot")))
-            .nest(Block::new("iam_instance_profile").set("name", attribute("aws_iam_instance_profile", profile, "name")))
+            .nest(
+                Block::new("iam_instance_profile").set("name", attribute("aws_iam_instance_profile", profile, "name")),
+            )
             .nest(metadata_options(metadata))
             .nest(Block::new("block_device_mappings").set("device_name", &disk.device).nest(volume("ebs", disk)))
-            .nest_all(parts.map(|(kind, tags)| Block::new("tag_specifications").set("resource_type", kind).set("tags", tags)));
+            .nest_all(
+                parts.map(|(kind, tags)| Block::new("tag_specifications").set("resource_type", kind).set("tags", tags)),
+            );
         self.add(WORKERS, block);
     }
 
@@ -83,7 +123,8 @@ impl Exporter<'_> {
             Block::new("tag").set("key", key).set_even_if_empty("value", value).set("propagate_at_launch", false)
         };
         let template = Block::new("launch_template").set("id", attribute("aws_launch_template", template, "id"));
-        let unread = ["force_delete", "force_delete_warm_pool", "ignore_failed_scaling_activities", "wait_for_capacity_timeout"];
+        let unread =
+            ["force_delete", "force_delete_warm_pool", "ignore_failed_scaling_activities", "wait_for_capacity_timeout"];
         let block = self
             .block("aws_autoscaling_group")
             .set("name", name)
@@ -96,7 +137,10 @@ impl Exporter<'_> {
             .nest_all(tags.0.iter().map(tag));
         let block = match min == max {
             true => block.ignoring("An import cannot read these.", &unread),
-            false => block.ignoring("The size is the autoscaler's, and an import cannot read the rest.", &[&["desired_capacity"][..], &unread].concat()),
+            false => block.ignoring(
+                "The size is the autoscaler's, and an import cannot read the rest.",
+                &[&["desired_capacity"][..], &unread].concat(),
+            ),
         };
         self.add(WORKERS, block);
     }

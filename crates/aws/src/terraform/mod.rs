@@ -53,7 +53,8 @@ fn look_up_the_rest(module: &mut Module, design: &mut Design) {
     choices.notes.entry(note::ACCOUNT.to_owned()).or_insert(account);
     for pool in choices.without_image(blueprint.spec()) {
         let Search { owner, filters } = Search::of(pool, pool.image.as_deref());
-        let filters = filters.into_iter().map(|(name, value)| Block::new("filter").set("name", name).set("values", [value]));
+        let filters =
+            filters.into_iter().map(|(name, value)| Block::new("filter").set("name", name).set("values", [value]));
         let image = Block::data("aws_ami", &pool.name).set("most_recent", owner.is_some());
         let image = image.set("owners", Vec::from_iter(owner)).nest_all(filters);
         let answer = json!({"device": image.attribute("root_device_name"), "id": module.look_up(image, "id")});
@@ -129,7 +130,11 @@ impl Exporter<'_> {
         let host = attribute("aws_lb", if has_public { PUBLIC } else { INTERNAL }, "dns_name");
         let each = |kind: &str, of: &str, field: &str| {
             let names = resources.iter().map(Resource::key).filter(|key| key.kind == kind).map(|key| key.name);
-            BTreeMap::from_iter(names.filter(|name| !self.lent.contains(&Key::new(kind, name))).map(|name| (name.clone(), attribute(of, &name, field))))
+            BTreeMap::from_iter(
+                names
+                    .filter(|name| !self.lent.contains(&Key::new(kind, name)))
+                    .map(|name| (name.clone(), attribute(of, &name, field))),
+            )
         };
         let vpc = resources.iter().map(Resource::key).find(|key| key.kind == Vpc::KIND);
         let outputs = [
@@ -137,7 +142,11 @@ impl Exporter<'_> {
             ("api_endpoint", "The Kubernetes API", json!(format!("https://{host}:{}", ports::API_SERVER.port))),
             ("vpc_id", "The nodes' VPC", json!(vpc.map(|key| self.id::<Vpc>("aws_vpc", &key.name)))),
             ("subnet_ids", "The cluster's own subnets", json!(each("subnet", "aws_subnet", "id"))),
-            ("security_group_ids", "For rules that let nodes in elsewhere", json!(each("security-group", "aws_security_group", "id"))),
+            (
+                "security_group_ids",
+                "For rules that let nodes in elsewhere",
+                json!(each("security-group", "aws_security_group", "id")),
+            ),
             ("role_names", "For policies of your own", json!(each("role", "aws_iam_role", "name"))),
             ("scaling_group_names", "By pool", json!(each("scaling-group", "aws_autoscaling_group", "name"))),
         ];

@@ -34,7 +34,10 @@ impl Exporter<'_> {
 
     pub(super) fn subnet(&mut self, Subnet { vpc, zone, range, route_table, public_addresses, tags }: &Subnet) {
         let block = self.block("aws_subnet").set("vpc_id", self.vpc_id(vpc)).set("availability_zone", zone);
-        self.add(NETWORK, block.set("cidr_block", range).set("map_public_ip_on_launch", public_addresses).set("tags", tags));
+        self.add(
+            NETWORK,
+            block.set("cidr_block", range).set("map_public_ip_on_launch", public_addresses).set("tags", tags),
+        );
         let association = self.block("aws_route_table_association").set("subnet_id", self.own("aws_subnet", "id"));
         let association = association.set("route_table_id", attribute("aws_route_table", route_table, "id"));
         self.add_as(NETWORK, association, |subnet| format!("{}/{}", subnet.id, subnet.parts.concat()));
@@ -48,7 +51,9 @@ impl Exporter<'_> {
     pub(super) fn route_table(&mut self, RouteTable { vpc, default_route, tags }: &RouteTable) {
         self.add(NETWORK, self.block("aws_route_table").set("vpc_id", self.vpc_id(vpc)).set("tags", tags));
         let (field, gateway) = match default_route {
-            Some(Way::InternetGateway(name)) => ("gateway_id", self.id::<InternetGateway>("aws_internet_gateway", name)),
+            Some(Way::InternetGateway(name)) => {
+                ("gateway_id", self.id::<InternetGateway>("aws_internet_gateway", name))
+            }
             Some(Way::NatGateway(name)) => ("nat_gateway_id", attribute("aws_nat_gateway", name, "id")),
             Some(Way::Elsewhere(_)) | None => return,
         };
@@ -76,7 +81,11 @@ impl Exporter<'_> {
         let kind = if *outbound { "aws_vpc_security_group_egress_rule" } else { "aws_vpc_security_group_ingress_rule" };
         let (first, last) = ports.or((protocol != ANY_PROTOCOL).then_some((-1, -1))).unzip();
         let block = self.block(kind).set("security_group_id", attribute("aws_security_group", group, "id"));
-        let block = block.set("description", description).set("ip_protocol", protocol).set("from_port", first).set("to_port", last);
+        let block = block
+            .set("description", description)
+            .set("ip_protocol", protocol)
+            .set("from_port", first)
+            .set("to_port", last);
         let block = match peer {
             Peer::Group(name) => block.set("referenced_security_group_id", attribute("aws_security_group", name, "id")),
             Peer::Range(range) | Peer::Other(range) => block.set("cidr_ipv4", range),

@@ -42,7 +42,7 @@ impl<'a> Workshop<'a> {
     }
 
     /// The lowest layer of every image but pause.
-    fn base(&self) -> Result<Files> {
+    pub fn base(&self) -> Result<Files> {
         let mut files = Files::default();
         for folder in ["bin", "lib", "lib64", "sbin"] {
             files.link(folder, &format!("usr/{folder}")).folder(&format!("usr/{folder}"), 0o755);
@@ -75,14 +75,17 @@ impl<'a> Workshop<'a> {
         Ok(())
     }
 
-    fn install(&self, files: &mut Files, path: &str, program: &Path) -> Result<()> {
+    pub fn install(&self, files: &mut Files, path: &str, program: &Path) -> Result<()> {
         self.add_libraries(files.program(path, program), program)
     }
 
     fn build(&self, part: Part, layers: &[Files], config: &Config) -> Result<Named> {
         let _task = self.job.task(&format!("building the {} image", part.name()), None);
+        self.build_as(self.release.image(part), layers, config)
+    }
+
+    pub fn build_as(&self, reference: String, layers: &[Files], config: &Config) -> Result<Named> {
         let layers = layers.iter().map(|files| files.pack(&self.job.store)).collect::<Result<Vec<_>>>()?;
-        let reference = self.release.image(part);
         let archive = Built::new(Arch::Amd64, &layers, config)?.save(&self.job.store, &reference)?;
         Ok((reference, archive))
     }

@@ -2,6 +2,7 @@
 
 mod conda;
 mod images;
+mod monitoring;
 
 use anyhow::{Result, ensure};
 use keelyard_spec::Arch;
@@ -17,12 +18,17 @@ use crate::{CNI_PLUGINS, RUNTIME_FILES, elf, root};
 /// Raise this when a recipe changes, so that caches build the pieces again.
 const RECIPE: u32 = 1;
 
+fn piece(name: &str, recipe: Recipe) -> Piece {
+    let mut piece = Piece::new(format!("packages{RECIPE}-{}-{name}", root::NAME), name.to_owned(), recipe);
+    piece.needs_root = true;
+    piece
+}
+
+pub fn monitoring_piece(release: Release) -> Piece {
+    piece("monitoring", Box::new(move |job| monitoring::images(job, release)))
+}
+
 pub fn pieces(release: Release) -> Result<Vec<Piece>> {
-    let piece = |name: &str, recipe: Recipe| {
-        let mut piece = Piece::new(format!("packages{RECIPE}-{}-{name}", root::NAME), name.to_owned(), recipe);
-        piece.needs_root = true;
-        piece
-    };
     let conda = |name: &str, version, files: &'static [&str], parts: &'static [Part]| {
         let package = Package::find(name, version)?;
         let recipe = move |job: &Job| from_conda(job, release, package, files, parts);

@@ -11,7 +11,7 @@ use crate::net::parse_url;
 use crate::store::remove_if_present;
 
 const SUITE: &str = "trixie";
-const PACKAGES: &str = "systemd,systemd-sysv,dbus,containerd,runc,containernetworking-plugins,etcd-server,etcd-client,\
+pub const PACKAGES: &str = "systemd,systemd-sysv,dbus,containerd,runc,containernetworking-plugins,etcd-server,etcd-client,\
                         nftables,iptables,iproute2,conntrack,kmod,netbase,openssh-server,sudo,curl,procps,\
                         busybox-static,catatonit,ca-certificates";
 const DPKG_OPTIONS: [&str; 7] = [
@@ -51,7 +51,7 @@ pub fn check(settings: &Settings) -> Result<()> {
 }
 
 /// Fills `root`. `work` keeps the downloaded packages for the next attempt, and the log.
-pub fn run(settings: &Settings, work: &Path, root: &Path) -> Result<()> {
+pub fn run(settings: &Settings, work: &Path, root: &Path, variant: &str, packages: &str) -> Result<()> {
     let (debs, keys, log_path) = (work.join("debs"), work.join("keys"), work.join("log"));
     fs_err::create_dir_all(debs.join("partial"))?;
     // As a folder of keys, which unlike a single file every version of apt trusts.
@@ -63,18 +63,18 @@ pub fn run(settings: &Settings, work: &Path, root: &Path) -> Result<()> {
     let log = std::fs::File::from(fs_err::File::create(&log_path)?);
 
     // If keelyard dies, the signal ends the PID namespace, and with it every process and mount of the build.
-    let mut command = Command::new("setpriv");
+    let (mut command, last_hook) = (Command::new("setpriv"), if variant == "extract" { variant } else { "customize" });
     command
         .args(["--pdeathsig", "KILL", "unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"])
-        .args(["mmdebstrap", "--mode=root", "--variant=minbase", "--format=directory"])
+        .args(["mmdebstrap", "--mode=root", &format!("--variant={variant}"), "--format=directory"])
         .arg("--skip=check/signed-by,download/empty,essential/unlink")
-        .arg(format!("--include={PACKAGES}"))
+        .arg(format!("--include={packages}"))
         .args(DPKG_OPTIONS.map(|option| format!("--dpkgopt={option}")))
         .arg(r#"--aptopt=Acquire::Retries "4""#)
         .arg(r#"--aptopt=APT::Sandbox::User "root""#)
         .arg(r#"--setup-hook=mkdir -p "$1/var/cache/apt/archives""#)
         .arg(r#"--setup-hook=mount --bind "$KEELYARD_DEBS" "$1/var/cache/apt/archives""#)
-        .arg(r#"--customize-hook=umount "$1/var/cache/apt/archives""#)
+        .arg(format!(r#"--{last_hook}-hook=umount "$1/var/cache/apt/archives""#))
         .arg("--keyring")
         .arg(&keys)
         .arg(SUITE)

@@ -52,10 +52,24 @@ pub fn ensure(job: &Job) -> Result<PathBuf> {
     install(job, &native_name(), |root| {
         let _task = job.task("building the Debian root (a minute or two, once)", None);
         let work = home(&job.store).join("mmdebstrap");
-        bootstrap::run(&job.settings, &work, root)?;
+        bootstrap::run(&job.settings, &work, root, "minbase", bootstrap::PACKAGES)?;
         tidy::apply(root, job.settings.debian_mirror.is_some())?;
         Ok(remove_if_present(&work)?)
     })
+}
+
+/// Lends a folder with the files of these packages and of all that they depend on. None of their scripts has run.
+pub fn with_unpacked<T>(job: &Job, name: &str, packages: &str, read: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+    bootstrap::check(&job.settings)?;
+    ensure(job)?;
+    let _task = job.task(&format!("building the images of {name} (once)"), None);
+    let work = home(&job.store).join(format!("mmdebstrap-{name}"));
+    let files = work.join("files");
+    remove_if_present(&files)?;
+    bootstrap::run(&job.settings, &work, &files, "extract", packages)?;
+    let result = read(&files)?;
+    remove_if_present(&work)?;
+    Ok(result)
 }
 
 /// Has `fill` make the root `name` beside its place, then moves it there. An existing root stays, as nodes may use it.

@@ -103,7 +103,8 @@ impl<C: Cloud> Driver<C> {
     }
 
     async fn store_memory(&self) -> Result<()> {
-        let changed = self.with_view(|view| (view.stored.as_ref() != Some(&view.memory)).then(|| view.memory.clone()))?;
+        let changed =
+            self.with_view(|view| (view.stored.as_ref() != Some(&view.memory)).then(|| view.memory.clone()))?;
         if let Some(memory) = changed {
             self.state.write(&memory).await?;
             self.with_view(|view| view.stored = Some(memory))?;

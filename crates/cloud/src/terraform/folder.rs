@@ -47,9 +47,15 @@ impl Folder {
         let path = root.join(LIST);
         let stored = read(&path)?.map(|bytes| serde_json::from_slice(&bytes)).transpose();
         let stored = stored.with_context(|| format!("{} is damaged; use an empty folder", path.display()))?;
-        let mut before = stored.unwrap_or(List { version: VERSION, cluster: cluster.to_owned(), files: BTreeMap::new() });
+        let mut before =
+            stored.unwrap_or(List { version: VERSION, cluster: cluster.to_owned(), files: BTreeMap::new() });
         ensure!(before.version <= VERSION, "a newer keelyard wrote {}; use that", root.display());
-        ensure!(before.cluster == cluster, "{} holds the cluster {}; choose another folder", root.display(), before.cluster);
+        ensure!(
+            before.cluster == cluster,
+            "{} holds the cluster {}; choose another folder",
+            root.display(),
+            before.cluster
+        );
         before.files.retain(|name, _| Path::new(name).components().all(|part| matches!(part, Component::Normal(_))));
         let mut foreign = Vec::new();
         for name in BTreeSet::from_iter(files.keys().chain(before.files.keys())) {

@@ -78,7 +78,10 @@ impl Module {
 
     pub fn output(&mut self, name: &str, description: &str, value: impl Serialize) {
         if ![json!({}), json!([]), json!(null)].contains(&json!(value)) {
-            self.add("outputs", Block::new(format!("output \"{name}\"")).set("description", description).set("value", value));
+            self.add(
+                "outputs",
+                Block::new(format!("output \"{name}\"")).set("description", description).set("value", value),
+            );
         }
     }
 
@@ -97,7 +100,10 @@ impl Module {
             for block in blocks {
                 content += &format!("\n{}", block.laid_out());
                 let address = block.address;
-                ensure!(address.is_empty() || addresses.insert(address.clone()), "two things would be {address}; rename one");
+                ensure!(
+                    address.is_empty() || addresses.insert(address.clone()),
+                    "two things would be {address}; rename one"
+                );
             }
             files.insert(format!("{subject}.tf"), content);
         }

@@ -53,14 +53,16 @@ fn text(text: &str) -> String {
     match Vec::from_iter(text.split(&*MARK))[..] {
         ["", only, ""] => only.to_owned(),
         ref parts => {
-            let part = |(place, part): (usize, &&str)| if place % 2 == 0 { escaped(part) } else { format!("${{{part}}}") };
+            let part =
+                |(place, part): (usize, &&str)| if place % 2 == 0 { escaped(part) } else { format!("${{{part}}}") };
             format!("\"{}\"", String::from_iter(parts.iter().enumerate().map(part)))
         }
     }
 }
 
 fn key(name: &str) -> String {
-    let is_word = name.starts_with(|c: char| c.is_ascii_alphabetic()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let is_word = name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     if is_word && !["for", "null", "true", "false"].contains(&name) { name.to_owned() } else { text(name) }
 }
 
@@ -98,11 +100,17 @@ impl Block {
     }
 
     pub fn resource(kind: &str, name: &str) -> Self {
-        Self { address: format!("{kind}.{}", label(name)), ..Self::new(format!("resource \"{kind}\" \"{}\"", label(name))) }
+        Self {
+            address: format!("{kind}.{}", label(name)),
+            ..Self::new(format!("resource \"{kind}\" \"{}\"", label(name)))
+        }
     }
 
     pub fn data(kind: &str, name: &str) -> Self {
-        Self { address: format!("data.{kind}.{}", label(name)), ..Self::new(format!("data \"{kind}\" \"{}\"", label(name))) }
+        Self {
+            address: format!("data.{kind}.{}", label(name)),
+            ..Self::new(format!("data \"{kind}\" \"{}\"", label(name)))
+        }
     }
 
     /// One of its attributes, as [`live`] text.
@@ -140,19 +148,26 @@ impl Block {
     }
 
     fn flat(&self) -> String {
-        if self.body.is_empty() { format!("{} {{}}\n", self.head) } else { format!("{} {{\n{}}}\n", self.head, self.body) }
+        if self.body.is_empty() {
+            format!("{} {{}}\n", self.head)
+        } else {
+            format!("{} {{\n{}}}\n", self.head, self.body)
+        }
     }
 
     pub(super) fn laid_out(&self) -> String {
         let (flat, mut depth, mut done) = (self.flat(), 0_usize, String::new());
         let opens = |line: &str| line.ends_with(['{', '[']);
-        let name_width = |line: &str| line.split_once(ASSIGN).filter(|_| !opens(line)).map(|(name, _)| name.chars().count());
+        let name_width =
+            |line: &str| line.split_once(ASSIGN).filter(|_| !opens(line)).map(|(name, _)| name.chars().count());
         let lines = Vec::from_iter(flat.lines());
         for run in lines.chunk_by(|one, next| name_width(one).is_some() && name_width(next).is_some()) {
             let width = run.iter().filter_map(|line| name_width(line)).max().unwrap_or_default();
             for line in run {
                 depth = depth.saturating_sub(usize::from(line.starts_with(['}', ']'])));
-                let content = line.split_once(ASSIGN).map_or((*line).to_owned(), |(name, value)| format!("{name:width$} = {value}"));
+                let content = line
+                    .split_once(ASSIGN)
+                    .map_or((*line).to_owned(), |(name, value)| format!("{name:width$} = {value}"));
                 done += format!("{}{content}", "  ".repeat(depth)).trim_end();
                 done.push('\n');
                 depth += usize::from(opens(line));

@@ -120,7 +120,8 @@ async fn from_machine() -> Result<Token, Failure> {
         return Err(none());
     }
     // Only a machine whose firmware says that it is Google's is likely to have the server.
-    let is_googles = std::fs::read_to_string("/sys/class/dmi/id/product_name").is_ok_and(|name| name.contains("Google"));
+    let is_googles =
+        std::fs::read_to_string("/sys/class/dmi/id/product_name").is_ok_and(|name| name.contains("Google"));
     let host = variable("GCE_METADATA_HOST").or(is_googles.then(|| "metadata.google.internal".to_owned()));
     let url = format!("http://{}/computeMetadata/v1/instance/service-accounts/default/token", host.ok_or_else(none)?);
     let http = Client::builder().no_proxy().tls_certs_only([]).timeout(Duration::from_secs(10)).build()?;

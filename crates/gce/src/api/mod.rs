@@ -13,8 +13,8 @@ use serde_json::Value;
 
 pub use self::credentials::SCOPE;
 use self::credentials::{Credentials, variable};
-use self::transport::{Fault, awaiting_own_users, exchange};
 pub use self::transport::unless_missing;
+use self::transport::{Fault, awaiting_own_users, exchange};
 use crate::json::{items, link};
 
 #[derive(Clone, Copy)]
@@ -120,7 +120,7 @@ impl Api {
 
     /// With `named`, only what has a name that matches this regular expression as a whole.
     pub async fn list(&self, collection: &str, named: Option<&str>) -> Result<Vec<Value>, Failure> {
-        let pages = self.filtered(collection, named, &[]).await?;
+        let pages = self.filtered(collection, named).await?;
         Ok(pages.iter().flat_map(|page| items(&page["items"]).cloned()).collect())
     }
 
@@ -133,7 +133,7 @@ impl Api {
         named: Option<&str>,
     ) -> Result<Vec<Value>, Failure> {
         let path = format!("projects/{project}/aggregated/{kind}");
-        let pages = self.filtered(&path, named, &[("returnPartialSuccess", "true")]).await?;
+        let pages = self.filtered(&path, named).await?;
         let (ours, mut found) = (format!("zones/{region}-"), Vec::new());
         for page in &pages {
             let scopes = page["items"].as_object().into_iter().flatten().filter(|(scope, _)| scope.starts_with(&ours));
@@ -149,9 +149,9 @@ impl Api {
         Ok(found)
     }
 
-    async fn filtered(&self, path: &str, named: Option<&str>, more: Query<'_>) -> Result<Vec<Value>, Failure> {
+    async fn filtered(&self, path: &str, named: Option<&str>) -> Result<Vec<Value>, Failure> {
         let filter = named.map(|pattern| format!("name eq {pattern}"));
-        let query: Vec<_> = more.iter().copied().chain(filter.as_deref().map(|filter| ("filter", filter))).collect();
+        let query: Vec<_> = filter.iter().map(|filter| ("filter", filter.as_str())).collect();
         self.pages(Service::Compute, Method::GET, path, &query, None).await
     }
 
@@ -190,7 +190,9 @@ impl Api {
         }
         match operation.get("error") {
             None => Ok(()),
-            Some(_) => Err(Fault::new(operation["httpErrorStatusCode"].as_u64().unwrap_or(400), &operation).into_failure()),
+            Some(_) => {
+                Err(Fault::new(operation["httpErrorStatusCode"].as_u64().unwrap_or(400), &operation).into_failure())
+            }
         }
     }
 }

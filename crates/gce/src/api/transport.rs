@@ -148,7 +148,8 @@ mod tests {
     fn an_error_says_whether_to_try_again() {
         let of_request = |reason: &str, message: &str| json!({"message": message, "errors": [{"reason": reason}]});
         let of_operation = |code: &str| json!({"errors": [{"code": code, "message": "no"}]});
-        let in_use = |user: &str| of_request("resourceInUseByAnotherResource", &format!("a-0123456789ab used by {user}"));
+        let in_use =
+            |user: &str| of_request("resourceInUseByAnotherResource", &format!("a-0123456789ab used by {user}"));
         for (status, error, expected) in [
             (403, of_request("rateLimitExceeded", ""), "throttled"),
             (403, of_request("forbidden", ""), "fatal"),

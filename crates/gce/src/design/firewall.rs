@@ -75,7 +75,8 @@ pub fn rules(blueprint: &Blueprint, home: &Home) -> Vec<Firewall> {
     let mut rules = Vec::new();
     for ((to, traffic, from), flows) in alike {
         let reasons: BTreeSet<&str> = flows.iter().flat_map(|flow| &flow.reasons).map(String::as_str).collect();
-        let one = rule(home, &traffic, &from.map_or("ranges".to_owned(), word), to, &Vec::from_iter(reasons).join("; "));
+        let one =
+            rule(home, &traffic, &from.map_or("ranges".to_owned(), word), to, &Vec::from_iter(reasons).join("; "));
         rules.push(match from {
             Some(nodes) => Firewall { source_tags: [tag(home, nodes)].into(), ..one },
             None => Firewall { source_ranges: flows.iter().map(|flow| flow.from.to_string()).collect(), ..one },
@@ -83,7 +84,8 @@ pub fn rules(blueprint: &Blueprint, home: &Home) -> Vec<Firewall> {
     }
 
     let public = PUBLIC_HEALTH_CHECKERS.into_iter().filter(|_| !home.settings.common.private_api);
-    let (api, control_plane) = (format!("tcp:{}", ports::API_SERVER.port), Nodes::Role(keelyard_spec::Role::ControlPlane));
+    let (api, control_plane) =
+        (format!("tcp:{}", ports::API_SERVER.port), Nodes::Role(keelyard_spec::Role::ControlPlane));
     rules.push(Firewall {
         source_ranges: HEALTH_CHECKERS.into_iter().chain(public).map(str::to_owned).collect(),
         ..rule(home, &api, "checks", &control_plane, "the load balancers' health checks")

@@ -108,7 +108,8 @@ impl Machine {
 
     /// A template has no zone, and names types without one.
     fn body(&self, home: &Home, zone: Option<&str>) -> Value {
-        let kind = |kinds: &str, name: &str| zone.map_or(name.to_owned(), |zone| home.zonal(zone, &format!("{kinds}/{name}")));
+        let kind =
+            |kinds: &str, name: &str| zone.map_or(name.to_owned(), |zone| home.zonal(zone, &format!("{kinds}/{name}")));
         let scheduling = match self.spot {
             // A group restarts what was stopped, and does not allow that it is deleted.
             true => json!({

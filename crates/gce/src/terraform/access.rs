@@ -25,7 +25,8 @@ impl Exporter<'_> {
     }
 
     pub(super) fn account(&mut self, Account { name, display_name, disabled }: &Account) {
-        let block = Block::resource(ACCOUNT, self.holder(name)).set("account_id", name).set("display_name", display_name);
+        let block =
+            Block::resource(ACCOUNT, self.holder(name)).set("account_id", name).set("display_name", display_name);
         let block = block.set("description", self.home.mark()).set("disabled", disabled.then_some(true));
         self.add_as(ROLES, block, self.account_path(name));
     }
@@ -42,9 +43,17 @@ impl Exporter<'_> {
             Scope::Project => ("google_project_iam_member", "project", project.clone(), project.clone(), "project"),
             Scope::Account(name) => {
                 let target = attribute(ACCOUNT, self.holder(name), "name");
-                ("google_service_account_iam_member", "service_account_id", target, self.account_path(name), self.holder(name))
+                (
+                    "google_service_account_iam_member",
+                    "service_account_id",
+                    target,
+                    self.account_path(name),
+                    self.holder(name),
+                )
             }
-            Scope::Bucket(name) => ("google_storage_bucket_iam_member", "bucket", name.clone(), format!("b/{name}"), "bucket"),
+            Scope::Bucket(name) => {
+                ("google_storage_bucket_iam_member", "bucket", name.clone(), format!("b/{name}"), "bucket")
+            }
         };
         let (given, path) = match binding.has_custom_role() {
             true => (self.refer(CUSTOM_ROLE, role, "name"), self.home.in_project(&format!("roles/{role}"))),
@@ -57,7 +66,8 @@ impl Exporter<'_> {
             let name = if number == 0 { name.clone() } else { format!("{name} {number}") };
             let block = Block::resource(kind, &name).set(field, &target).set("role", &given);
             let block = block.set("member", attribute(ACCOUNT, self.holder(account), "member"));
-            let limit = condition.map(|text| Block::new("condition").set("title", self.home.mark()).set("expression", text));
+            let limit =
+                condition.map(|text| Block::new("condition").set("title", self.home.mark()).set("expression", text));
             let id = if limit.is_some() { format!("{id} {}", self.home.mark()) } else { id.clone() };
             self.add_as(ROLES, block.nest_all(limit), id);
         }

@@ -18,16 +18,34 @@ const ADDRESS: &str = "google_compute_address";
 impl Exporter<'_> {
     /// All but the disk, which instances and templates spell differently.
     fn machine(&mut self, block: Block, owner: &str, machine: &Machine, address: Option<String>) -> Block {
-        let Machine { machine_type, spot, disk: _, subnet: _, public_address, account, labels, tags, metadata: _, user_data: _ } = machine;
+        let Machine {
+            machine_type,
+            spot,
+            disk: _,
+            subnet: _,
+            public_address,
+            account,
+            labels,
+            tags,
+            metadata: _,
+            user_data: _,
+        } = machine;
         let mut metadata = BTreeMap::new();
         for (key, value) in machine.all_metadata() {
-            let value = if value.contains('\n') { self.module.file(format!("metadata/{owner}/{key}.txt"), value) } else { value.to_owned() };
+            let value = if value.contains('\n') {
+                self.module.file(format!("metadata/{owner}/{key}.txt"), value)
+            } else {
+                value.to_owned()
+            };
             metadata.insert(key, value);
         }
         let scheduling = Block::new("scheduling").set("provisioning_model", if *spot { "SPOT" } else { "STANDARD" });
         let scheduling = scheduling.set("automatic_restart", !spot).set("preemptible", spot);
-        let scheduling = scheduling.set("on_host_maintenance", spot.then_some("TERMINATE")).set("instance_termination_action", spot.then_some("STOP"));
-        let interface = Block::new("network_interface").set("subnetwork", self.subnet_link()).set("network_ip", address);
+        let scheduling = scheduling
+            .set("on_host_maintenance", spot.then_some("TERMINATE"))
+            .set("instance_termination_action", spot.then_some("STOP"));
+        let interface =
+            Block::new("network_interface").set("subnetwork", self.subnet_link()).set("network_ip", address);
         block
             .set("machine_type", machine_type)
             .set("tags", tags)
@@ -42,7 +60,8 @@ impl Exporter<'_> {
         let Disk { image, kind, size_gb, iops, labels } = &machine.disk;
         let disk = Block::new("initialize_params").set("image", image).set("type", kind).set("size", size_gb);
         let disk = Block::new("boot_disk").nest(disk.set("provisioned_iops", iops).set("labels", labels));
-        let (block, address) = (self.block("google_compute_instance", name).set("zone", zone), self.refer(ADDRESS, name, "address"));
+        let (block, address) =
+            (self.block("google_compute_instance", name).set("zone", zone), self.refer(ADDRESS, name, "address"));
         let block = self.machine(block, self.short(name), machine, Some(address)).nest(disk).ignoring(
             "It holds etcd. Replace one at a time, with -replace, and run `keelyard apply` in between.",
             &["boot_disk", "machine_type", "metadata[\"user-data\"]"],
@@ -70,7 +89,8 @@ impl Exporter<'_> {
         let Group { name, pool, zones, size, templates: _, rolls_itself, machine: _, fixed_addresses } = group;
         let is_autoscaled = self.design.sizes.get(pool).is_some_and(|size| size.min != size.max);
         for (index, zone) in zones.iter().enumerate() {
-            let policy = Block::new("update_policy").set("type", if *rolls_itself { "PROACTIVE" } else { "OPPORTUNISTIC" });
+            let policy =
+                Block::new("update_policy").set("type", if *rolls_itself { "PROACTIVE" } else { "OPPORTUNISTIC" });
             let block = Block::resource("google_compute_instance_group_manager", &format!("{pool} {zone}"))
                 .set("name", name)
                 .set("base_instance_name", name)
@@ -78,7 +98,10 @@ impl Exporter<'_> {
                 .set("zone", zone)
                 .set("target_size", zone_share(*size, zones.len(), index))
                 .set("list_managed_instances_results", "PAGINATED")
-                .set("depends_on", Vec::from_iter(fixed_addresses.iter().map(|name| address(ADDRESS, self.short(name)))))
+                .set(
+                    "depends_on",
+                    Vec::from_iter(fixed_addresses.iter().map(|name| address(ADDRESS, self.short(name)))),
+                )
                 .nest(Block::new("version").set("instance_template", attribute(TEMPLATE, pool, "self_link")))
                 .nest(policy.set("minimal_action", "REPLACE"))
                 .ignoring("The size is the autoscaler's.", if is_autoscaled { &["target_size"] } else { &[] });

@@ -40,7 +40,8 @@ pub fn module(mut design: Design, existing: &[Observed<Resource>]) -> Result<Mod
     look_up_images(&mut module, &mut design, &home)?;
     let resources = crate::design::resources(&design)?;
     let groups = resources.iter().filter_map(|one| if let Resource::Group(group) = one { Some(group) } else { None });
-    let pools = groups.flat_map(|group| group.templates.iter().map(|name| (name.clone(), group.pool.clone()))).collect();
+    let pools =
+        groups.flat_map(|group| group.templates.iter().map(|name| (name.clone(), group.pool.clone()))).collect();
     let mut exporter = Exporter { module, design: &design, home, pools, existing: None };
     for resource in resources.iter().filter(|one| !one.is_lent()) {
         exporter.existing = existing.iter().find(|one| one.key == resource.key()).map(|one| &one.outputs);
@@ -54,11 +55,14 @@ fn look_up_images(module: &mut Module, Design { blueprint, choices, .. }: &mut D
     for pool in choices.without_image(blueprint.spec()) {
         let wish = pool.image.clone().unwrap_or_else(|| family(pool.os, pool.arch));
         let path = image_path(&home.settings.project, &wish);
-        let path = path.with_context(|| format!("pool {}: `{wish}` is no image; use NAME, PROJECT/NAME or PROJECT/family/FAMILY", pool.name))?;
+        let path = path.with_context(|| {
+            format!("pool {}: `{wish}` is no image; use NAME, PROJECT/NAME or PROJECT/family/FAMILY", pool.name)
+        })?;
         let asked = Image::asked_by(pool);
         let id = match Vec::from_iter(path.split('/'))[..] {
             [_, project, _, _, "family", family] => {
-                let newest = Block::data("google_compute_image", &pool.name).set("project", project).set("family", family);
+                let newest =
+                    Block::data("google_compute_image", &pool.name).set("project", project).set("family", family);
                 let answer = format!("projects/{project}/global/images/{}", module.look_up(newest, "name"));
                 live(module.pin(&format!("image-{}", pool.name), &asked, answer))
             }
@@ -117,8 +121,10 @@ impl Exporter<'_> {
 
     fn outputs(&mut self) {
         let api = self.home.name(if self.home.settings.common.private_api { INTERNAL_API } else { PUBLIC_API });
-        let api = format!("https://{}:{}", self.refer("google_compute_address", &api, "address"), ports::API_SERVER.port);
-        let accounts = BTreeMap::from_iter(Role::ALL.iter().map(|role| (role.as_str(), self.email(&self.home.account(*role)))));
+        let api =
+            format!("https://{}:{}", self.refer("google_compute_address", &api, "address"), ports::API_SERVER.port);
+        let accounts =
+            BTreeMap::from_iter(Role::ALL.iter().map(|role| (role.as_str(), self.email(&self.home.account(*role)))));
         self.module.output("cluster_id", "What every resource of the cluster is marked with", &self.design.id);
         self.module.output("api_endpoint", "The Kubernetes API", api);
         self.module.output("network", "The nodes' network", self.network_link());

@@ -25,14 +25,23 @@ impl Exporter<'_> {
         self.add(NETWORK, self.block("google_compute_network", name).set("auto_create_subnetworks", false), one);
     }
 
-    pub(super) fn subnet(&mut self, one @ Subnet { name, network: _, range, private_google_access, is_lent: _ }: &Subnet) {
+    pub(super) fn subnet(
+        &mut self,
+        one @ Subnet { name, network: _, range, private_google_access, is_lent: _ }: &Subnet,
+    ) {
         let block = self.block("google_compute_subnetwork", name).set("network", self.network_link());
-        self.add(NETWORK, block.set("ip_cidr_range", range).set("private_ip_google_access", private_google_access), one);
+        self.add(
+            NETWORK,
+            block.set("ip_cidr_range", range).set("private_ip_google_access", private_google_access),
+            one,
+        );
     }
 
     pub(super) fn router(&mut self, one @ Router { name, network: _, nat_subnets }: &Router) {
         let router = self.block("google_compute_router", name).set("network", self.network_link());
-        let subnet = |_| Block::new("subnetwork").set("name", self.subnet_link()).set("source_ip_ranges_to_nat", ["ALL_IP_RANGES"]);
+        let subnet = |_| {
+            Block::new("subnetwork").set("name", self.subnet_link()).set("source_ip_ranges_to_nat", ["ALL_IP_RANGES"])
+        };
         let nat = Block::resource("google_compute_router_nat", Router::NAT)
             .set("name", Router::NAT)
             .set("router", router.attribute("name"))
@@ -53,10 +62,21 @@ impl Exporter<'_> {
 
     pub(super) fn firewall(&mut self, one: &Firewall) {
         let Firewall {
-            name, description, network: _, direction, denies, traffic, source_ranges, source_tags, target_tags, priority, disabled,
+            name,
+            description,
+            network: _,
+            direction,
+            denies,
+            traffic,
+            source_ranges,
+            source_tags,
+            target_tags,
+            priority,
+            disabled,
         } = one;
         let entry = |traffic: &String| {
-            let (protocol, ports) = traffic.split_once(':').map_or((traffic.as_str(), None), |(name, ports)| (name, Some([ports])));
+            let (protocol, ports) =
+                traffic.split_once(':').map_or((traffic.as_str(), None), |(name, ports)| (name, Some([ports])));
             Block::new(if *denies { "deny" } else { "allow" }).set("protocol", protocol).set("ports", ports)
         };
         let block = Block::resource("google_compute_firewall", self.short(name))
@@ -80,12 +100,17 @@ impl Exporter<'_> {
     }
 
     pub(super) fn instance_group(&mut self, one @ InstanceGroup { name, zone, network: _, instances }: &InstanceGroup) {
-        let instances = Vec::from_iter(instances.iter().map(|name| self.refer("google_compute_instance", name, "self_link")));
-        let block = Block::resource(GROUP, zone).set("name", name).set("description", self.home.mark()).set("zone", zone);
+        let instances =
+            Vec::from_iter(instances.iter().map(|name| self.refer("google_compute_instance", name, "self_link")));
+        let block =
+            Block::resource(GROUP, zone).set("name", name).set("description", self.home.mark()).set("zone", zone);
         self.add(BALANCERS, block.set("network", self.network_link()).set("instances", instances), one);
     }
 
-    pub(super) fn backend_service(&mut self, one @ BackendService { name, internal, health_check, groups }: &BackendService) {
+    pub(super) fn backend_service(
+        &mut self,
+        one @ BackendService { name, internal, health_check, groups }: &BackendService,
+    ) {
         let backend = |group: &String| {
             let zone = group.split('/').next().unwrap_or(group);
             Block::new("backend").set("group", attribute(GROUP, zone, "self_link")).set("balancing_mode", "CONNECTION")

@@ -50,6 +50,7 @@ pub async fn run(command: Command, common: &Common) -> Result<ExitCode> {
         Command::Token { ttl, output } => day_two::token(ttl, output, common).await,
         Command::Bundle(what) => bundle::run(what, common).await,
         Command::Diagnose { out } => day_two::diagnose(out.as_deref(), common).await,
+        Command::Open { port, .. } => nodes::open_prometheus(port, common).await,
         Command::Unlock => change::unlock(common).await,
         Command::Schema => terminal::print_json(&keelyard_spec::json_schema()),
         Command::Completions { shell } => completions(shell),

@@ -1,4 +1,4 @@
-//! `exec` and `image load`.
+//! `exec`, `image load` and `open`.
 
 use std::io::{self, IsTerminal};
 use std::os::unix::process::ExitStatusExt;
@@ -27,6 +27,12 @@ pub async fn load_image(archive: &Path, common: &Common) -> Result<()> {
     require_file(archive)?;
     open(common).await?.load_image(archive).await?;
     terminal::print_line(format_args!("The images of {} are on every node.", archive.display()))
+}
+
+pub async fn open_prometheus(port: Option<u16>, common: &Common) -> Result<()> {
+    let tunnel = open(common).await?.open_prometheus(port).await?;
+    terminal::print_line(format_args!("http://{}", tunnel.address()?))?;
+    tunnel.serve().await
 }
 
 pub fn require_file(path: &Path) -> Result<()> {

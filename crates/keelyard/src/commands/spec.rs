@@ -14,12 +14,11 @@ use crate::target::Target;
 use crate::terminal::{self, count};
 
 pub fn init(name: &str, provider: ProviderKind) -> Result<()> {
-    
     terminal::print(keelyard_spec::template(name, provider).map_err(refusal)?)
 }
 
 pub async fn check(common: &Common) -> Result<()> {
-    let loaded = Target::of(common).await?.load(Purpose::Check).await?;
+    let loaded = Target::of(common).await?.load(Purpose::Describe).await?;
     let spec = loaded.blueprint.spec();
     terminal::print_line(format_args!(
         "{} is valid: Kubernetes {} on {}, with {} and {}",
@@ -31,17 +30,11 @@ pub async fn check(common: &Common) -> Result<()> {
     ))
 }
 
-/// Loads a spec of any provider, and says what the result must leave out.
 pub async fn describe(common: &Common) -> Result<Loaded> {
-    let loaded = Target::of(common).await?.load(Purpose::Describe).await?;
-    for addon in loaded.blueprint.not_built() {
-        terminal::warning(format_args!("the add-on `{addon}` is not built yet, and is left out"));
-    }
-    Ok(loaded)
+    Target::of(common).await?.load(Purpose::Describe).await
 }
 
 pub async fn render(what: Render, common: &Common) -> Result<()> {
-    
     match what {
         Render::Spec { format } => {
             let loaded = Target::of(common).await?.load(Purpose::Describe).await?;

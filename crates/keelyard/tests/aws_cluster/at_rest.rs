@@ -32,8 +32,11 @@ pub fn nodes_are_spread_and_known_to_the_cloud(site: &Site) {
 
 pub fn controllers_run_on_the_control_plane(site: &Site) {
     let (pods, control_plane) = (site.cluster.get("pods --namespace kube-system"), site.ready(CONTROL_PLANE));
-    for controller in ["cloud-controller", "ebs-csi-controller", "cluster-autoscaler", "termination-handler"] {
-        let own: Vec<_> = items(&pods["items"]).iter().filter(|pod| name(pod).contains(controller)).collect();
+    for controller in ["cloud-controller", "ebs-csi", "cluster-autoscaler", "termination-handler"] {
+        let own: Vec<_> = items(&pods["items"])
+            .iter()
+            .filter(|pod| name(pod).contains(controller) && !name(pod).contains("csi-node"))
+            .collect();
         assert!(!own.is_empty(), "{controller} has no pod");
         for pod in own {
             let is_placed = control_plane.iter().any(|node| pod["spec"]["nodeName"] == *node);

@@ -24,8 +24,16 @@ fn it_knows_every_command_and_flag_that_units_and_manifests_use() {
     let sandbox = Sandbox::with("");
     let Spec { kubernetes, network, .. } = from_value(sandbox.run("render spec -o json").json()).unwrap();
     let (address, pod_range) = ([192, 0, 2, 1].into(), network.pod_cidr);
-    let settings =
-        NodeSettings { name: "a".into(), role: Role::Worker, address, pod_range, kubernetes, network, cloud: None };
+    let settings = NodeSettings {
+        name: "a".into(),
+        role: Role::Worker,
+        address,
+        pod_range,
+        kubernetes,
+        network,
+        cloud: None,
+        shows_metrics: false,
+    };
     let all_units =
         [units::kubelet(&settings, &Default::default()), units::api_proxy(), units::backup(Duration::from_secs(60))]
             .concat();

@@ -58,7 +58,8 @@ impl Account {
     #[track_caller]
     pub fn tagged(&self, listing: &str, resource: &str) -> String {
         let (_, _, items, id) = KINDS.iter().find(|kind| kind.1 == listing).unwrap();
-        let reply = self.call("ec2", listing, &[("Filter.1.Name", "tag:keelyard.io/resource"), ("Filter.1.Value.1", resource)]);
+        let reply =
+            self.call("ec2", listing, &[("Filter.1.Name", "tag:keelyard.io/resource"), ("Filter.1.Value.1", resource)]);
         reply.all(items).into_iter().find(|item| is_alive(item)).expect(resource).get(id).to_owned()
     }
 
@@ -66,7 +67,8 @@ impl Account {
     pub fn make_vpc(&self) -> (String, Vec<String>) {
         let made = |action, parameters: &[_], id| self.call("ec2", action, parameters).get(id).to_owned();
         let vpc = made("CreateVpc", &[("CidrBlock", "172.20.0.0/16")], "vpc/vpcId");
-        let gateway = self.call("ec2", "CreateInternetGateway", &[]).get("internetGateway/internetGatewayId").to_owned();
+        let gateway =
+            self.call("ec2", "CreateInternetGateway", &[]).get("internetGateway/internetGatewayId").to_owned();
         self.call("ec2", "AttachInternetGateway", &[("VpcId", &vpc), ("InternetGatewayId", &gateway)]);
         let table = self.call("ec2", "CreateRouteTable", &[("VpcId", &vpc)]).get("routeTable/routeTableId").to_owned();
         let route = [("RouteTableId", table.as_str()), ("DestinationCidrBlock", "0.0.0.0/0"), ("GatewayId", &gateway)];
@@ -114,13 +116,16 @@ impl Cloud for Account {
             let reply = self.call(service, listing, &[]);
             for item in reply.all(items).into_iter().filter(|item| is_alive(item)) {
                 things.insert(Thing::new(*listing, item.get(id)));
-                let marks = item.texts("tagSet/item/key").into_iter().filter(|key| key.starts_with("kubernetes.io/cluster/"));
+                let marks =
+                    item.texts("tagSet/item/key").into_iter().filter(|key| key.starts_with("kubernetes.io/cluster/"));
                 things.extend(marks.map(|key| Thing::new("tag", format!("{} {key}", item.get(id)))));
             }
         }
         let buckets = Element::parse(&self.0.send("s3", Request::new("GET", "/")).unwrap().ok().unwrap()).unwrap();
         things.extend(buckets.texts("Buckets/Bucket/Name").into_iter().map(|name| Thing::new("bucket", name)));
-        for (service, target, list) in [("sqs", "AmazonSQS.ListQueues", "QueueUrls"), ("events", "AWSEvents.ListRules", "Rules")] {
+        for (service, target, list) in
+            [("sqs", "AmazonSQS.ListQueues", "QueueUrls"), ("events", "AWSEvents.ListRules", "Rules")]
+        {
             let reply = self.call_json(service, target);
             let items = reply[list].as_array().into_iter().flatten();
             things.extend(items.map(|item| Thing::new(list, item.get("Name").unwrap_or(item).to_string())));
@@ -133,7 +138,8 @@ impl Cloud for Account {
         let open = [("IpProtocol", "tcp"), ("FromPort", "23"), ("ToPort", "23"), ("CidrIp", "0.0.0.0/0")];
         self.call("ec2", "AuthorizeSecurityGroupIngress", &[&open[..], &[("GroupId", &group)]].concat());
         let rules = self.call("ec2", "DescribeSecurityGroupRules", &[]);
-        let etcd = rules.all("securityGroupRuleSet/item").into_iter().find(|rule| rule.get("fromPort") == "2380").unwrap();
+        let etcd =
+            rules.all("securityGroupRuleSet/item").into_iter().find(|rule| rule.get("fromPort") == "2380").unwrap();
         let closed = [("GroupId", etcd.get("groupId")), ("SecurityGroupRuleId.1", etcd.get("securityGroupRuleId"))];
         self.call("ec2", "RevokeSecurityGroupIngress", &closed);
 

@@ -52,7 +52,8 @@ fn the_check_of_requests_refuses_what_botocore_does_not_know(account: &Account) 
     for (form, fault) in [("CidrBlocks=10.0.0.0/16", "CidrBlocks"), ("InstanceTenancy=some", "some")] {
         let request = Request::new("POST", "/").with_header("user-agent", "keelyard/0");
         let request = request.with_header("content-type", "application/x-www-form-urlencoded");
-        let reply = account.0.send("ec2", request.with_body(format!("Action=CreateVpc&Version=2016-11-15&{form}"))).unwrap();
+        let reply =
+            account.0.send("ec2", request.with_body(format!("Action=CreateVpc&Version=2016-11-15&{form}"))).unwrap();
         assert!(reply.status == 400 && reply.text().contains("NotInServiceModel") && reply.text().contains(fault));
     }
 }
@@ -72,26 +73,39 @@ fn machines_are_closed_to_pods_and_have_their_systems_newest_image(account: &Acc
     let (templates, id) = (templates(account), account.tagged("DescribeInstances", "control-1"));
     let control = account.call("ec2", "DescribeInstances", &[("InstanceId.1", &id)]);
     let mut images = Vec::new();
-    let all = [templates.all("launchTemplateVersionSet/item/launchTemplateData"), control.all("reservationSet/item/instancesSet/item")];
+    let all = [
+        templates.all("launchTemplateVersionSet/item/launchTemplateData"),
+        control.all("reservationSet/item/instancesSet/item"),
+    ];
     for machine in all.concat() {
-        let metadata = ["httpTokens", "httpPutResponseHopLimit"].map(|name| machine.get(&format!("metadataOptions/{name}")));
+        let metadata =
+            ["httpTokens", "httpPutResponseHopLimit"].map(|name| machine.get(&format!("metadataOptions/{name}")));
         assert_eq!(metadata, ["required", "1"]);
         let image = account.call("ec2", "DescribeImages", &[("ImageId.1", machine.get("imageId"))]);
         images.push(image.get("imagesSet/item/name").to_owned());
     }
     images.sort();
-    let newest = ["Flatcar-stable-2-arm64", "fedora-coreos-2-amd64", "ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-amd64-server-2"];
+    let newest = [
+        "Flatcar-stable-2-arm64",
+        "fedora-coreos-2-amd64",
+        "ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-amd64-server-2",
+    ];
     assert_eq!(images, newest);
-    let disks = |field| templates.texts(&format!("launchTemplateVersionSet/item/*/blockDeviceMappingSet/item/ebs/{field}"));
+    let disks =
+        |field| templates.texts(&format!("launchTemplateVersionSet/item/*/blockDeviceMappingSet/item/ebs/{field}"));
     let [mut sizes, mut iops] = ["volumeSize", "iops"].map(disks);
     sizes.sort();
     iops.sort();
-    assert_eq!([sizes, iops, disks("encrypted"), disks("volumeType")], [["30", "50"], ["3000", "4000"], ["true"; 2], ["gp3"; 2]]);
+    assert_eq!(
+        [sizes, iops, disks("encrypted"), disks("volumeType")],
+        [["30", "50"], ["3000", "4000"], ["true"; 2], ["gp3"; 2]]
+    );
 }
 
 fn the_autoscalers_size_and_the_pinned_image_stay(account: &Account, cluster: &Cluster) {
     let groups = account.call("autoscaling", "DescribeAutoScalingGroups", &[]);
-    let is_scaled = |group: &&Element| group.texts("Tags/member/Key").contains(&"k8s.io/cluster-autoscaler/enabled".into());
+    let is_scaled =
+        |group: &&Element| group.texts("Tags/member/Key").contains(&"k8s.io/cluster-autoscaler/enabled".into());
     let scaled: Vec<_> = groups.all("*/AutoScalingGroups/member").into_iter().filter(is_scaled).collect();
     let [web] = scaled[..] else { panic!("{scaled:?}") };
     let larger = [("AutoScalingGroupName", web.get("AutoScalingGroupName")), ("DesiredCapacity", "4")];
@@ -104,13 +118,22 @@ fn irsa_takes_the_rights_from_the_control_plane(account: &Account, cluster: &mut
     let policies = || {
         let profiles = account.call("iam", "ListInstanceProfiles", &[]);
         let roles = profiles.texts("*/InstanceProfiles/member/Roles/member/RoleName");
-        let of_role = |role: &String| account.call("iam", "ListRolePolicies", &[("RoleName", role)]).texts("*/PolicyNames/member");
+        let of_role = |role: &String| {
+            account.call("iam", "ListRolePolicies", &[("RoleName", role)]).texts("*/PolicyNames/member")
+        };
         Vec::from_iter(roles.iter().flat_map(of_role))
     };
     assert!(policies().contains(&"cluster-autoscaler".to_owned()));
     cluster.set_provider(&json!({"irsa": true}));
     let changes = cluster.plan();
-    let place = |action: &str| changes.iter().enumerate().filter(move |(_, one)| one["kind"] == "policy").map(|(at, one)| (at, one["action"] == action)).collect::<Vec<_>>();
+    let place = |action: &str| {
+        changes
+            .iter()
+            .enumerate()
+            .filter(move |(_, one)| one["kind"] == "policy")
+            .map(|(at, one)| (at, one["action"] == action))
+            .collect::<Vec<_>>()
+    };
     let made = place("create");
     assert!(made.is_sorted_by_key(|(_, is_made)| !is_made), "a right goes before its successor is there: {changes:#?}");
     cluster.run(APPLY);
@@ -121,16 +144,36 @@ fn irsa_takes_the_rights_from_the_control_plane(account: &Account, cluster: &mut
 /// Gives the id of the volume.
 fn add_what_controllers_make(account: &Account, vpc: &str, subnet: &str) -> String {
     let own = account.tagged("DescribeSecurityGroups", "controllers");
-    let keys = account.call("ec2", "DescribeSecurityGroups", &[("GroupId.1", &own)]).texts("securityGroupInfo/item/tagSet/item/key");
+    let keys = account
+        .call("ec2", "DescribeSecurityGroups", &[("GroupId.1", &own)])
+        .texts("securityGroupInfo/item/tagSet/item/key");
     let mark = keys.iter().find(|key| key.starts_with("kubernetes.io/cluster/")).unwrap().as_str();
     let in_ec2 = |action, kind, fields: &[(&str, &str)]| {
-        let tag = [("TagSpecification.1.ResourceType", kind), ("TagSpecification.1.Tag.1.Key", mark), ("TagSpecification.1.Tag.1.Value", "owned")];
+        let tag = [
+            ("TagSpecification.1.ResourceType", kind),
+            ("TagSpecification.1.Tag.1.Key", mark),
+            ("TagSpecification.1.Tag.1.Value", "owned"),
+        ];
         account.call("ec2", action, &[fields, &tag].concat())
     };
-    let group = in_ec2("CreateSecurityGroup", "security-group", &[("GroupName", "k8s-elb-a1"), ("GroupDescription", "web"), ("VpcId", vpc)]);
-    let from_balancer = [("GroupId", own.as_str()), ("IpPermissions.1.IpProtocol", "-1"), ("IpPermissions.1.Groups.1.GroupId", group.get("groupId"))];
+    let group = in_ec2(
+        "CreateSecurityGroup",
+        "security-group",
+        &[("GroupName", "k8s-elb-a1"), ("GroupDescription", "web"), ("VpcId", vpc)],
+    );
+    let from_balancer = [
+        ("GroupId", own.as_str()),
+        ("IpPermissions.1.IpProtocol", "-1"),
+        ("IpPermissions.1.Groups.1.GroupId", group.get("groupId")),
+    ];
     account.call("ec2", "AuthorizeSecurityGroupIngress", &from_balancer);
-    let balancer = [("Name", "a1"), ("Type", "network"), ("Subnets.member.1", subnet), ("Tags.member.1.Key", mark), ("Tags.member.1.Value", "owned")];
+    let balancer = [
+        ("Name", "a1"),
+        ("Type", "network"),
+        ("Subnets.member.1", subnet),
+        ("Tags.member.1.Key", mark),
+        ("Tags.member.1.Value", "owned"),
+    ];
     account.call("elasticloadbalancing", "CreateLoadBalancer", &balancer);
     let volume = in_ec2("CreateVolume", "volume", &[("Size", "5"), ("AvailabilityZone", ZONES[0])]);
     assert!(is_alive(&volume));

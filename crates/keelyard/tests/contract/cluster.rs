@@ -58,7 +58,10 @@ impl<'a> Cluster<'a> {
     pub fn refuses(&self, words: &str, reasons: &[&str]) {
         let status = self.finish(self.start(words), words).expect("the line was cut");
         let said = self.said();
-        assert!(!status.success() && reasons.iter().all(|reason| said.contains(reason)), "{reasons:?} are not in:\n{said}");
+        assert!(
+            !status.success() && reasons.iter().all(|reason| said.contains(reason)),
+            "{reasons:?} are not in:\n{said}"
+        );
     }
 
     /// The last command's standard error.

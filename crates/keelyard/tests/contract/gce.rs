@@ -52,10 +52,18 @@ impl Cloud for Gce {
         self.call("PATCH", &one("firewalls", "tcp-22-ranges").0, &json!({"sourceRanges": ["0.0.0.0/0"]})).unwrap();
         self.call("DELETE", &one("firewalls", "tcp-2380").0, &Value::Null).unwrap();
         let (machine, found) = one("instances", "control-1");
-        post(self, &format!("{machine}/setTags"), json!({"items": ["open"], "fingerprint": found["tags"]["fingerprint"]}));
+        post(
+            self,
+            &format!("{machine}/setTags"),
+            json!({"items": ["open"], "fingerprint": found["tags"]["fingerprint"]}),
+        );
         post(self, &format!("{machine}/stop"), Value::Null);
         post(self, &format!("{}/resize?size=3", one("instanceGroupManagers", "workers").0), Value::Null);
-        post(self, &format!("{}/removeInstances", one("instanceGroups", "api").0), json!({"instances": [{"instance": machine}]}));
+        post(
+            self,
+            &format!("{}/removeInstances", one("instanceGroups", "api").0),
+            json!({"instances": [{"instance": machine}]}),
+        );
         vec!["firewall-rule", "instance", "managed-group", "instance-group"]
     }
 
@@ -65,7 +73,8 @@ impl Cloud for Gce {
         post(self, &format!("regions/{REGION}/subnetworks"), subnet);
         // The first address that keelyard would choose.
         let subnet = format!("regions/{REGION}/subnetworks/lent");
-        let taken = json!({"name": "taken", "addressType": "INTERNAL", "subnetwork": subnet, "address": "10.0.255.253"});
+        let taken =
+            json!({"name": "taken", "addressType": "INTERNAL", "subnetwork": subnet, "address": "10.0.255.253"});
         post(self, &format!("regions/{REGION}/addresses"), taken);
         json!({"network": "lent", "subnet": "lent"})
     }
@@ -84,13 +93,19 @@ impl Dialect for Rest {
     }
 
     fn throttle(&self, _: &Request) -> Reply {
-        Reply::new(403, json!({"error": {"errors": [{"reason": "rateLimitExceeded"}], "message": "Rate Limit Exceeded"}}).to_string())
+        Reply::new(
+            403,
+            json!({"error": {"errors": [{"reason": "rateLimitExceeded"}], "message": "Rate Limit Exceeded"}})
+                .to_string(),
+        )
     }
 
     fn page(&self, request: &Request, pass: &dyn Fn(&Request) -> Reply) -> Option<Reply> {
-        let is_listing = request.parameter("filter").is_some() || request.path().ends_with("Instances") && !self.is_write(request);
+        let is_listing =
+            request.parameter("filter").is_some() || request.path().ends_with("Instances") && !self.is_write(request);
         let joint = if request.target.contains('?') { '&' } else { '?' };
-        is_listing.then(|| pass(&Request { target: format!("{}{joint}maxResults=3", request.target), ..request.clone() }))
+        is_listing
+            .then(|| pass(&Request { target: format!("{}{joint}maxResults=3", request.target), ..request.clone() }))
     }
 }
 
@@ -124,11 +139,13 @@ pub fn habits_are_met(gce: &Gce) {
     cluster.run(APPLY);
     cluster.assert_settled("with every setting");
     for kind in ["instances", "disks"] {
-        let mut teams = Vec::from_iter(find(gce, kind, "").into_iter().map(|(_, item)| item["labels"]["team"].to_string()));
+        let mut teams =
+            Vec::from_iter(find(gce, kind, "").into_iter().map(|(_, item)| item["labels"]["team"].to_string()));
         teams.sort();
         assert_eq!(teams.concat(), r#""a-b""a-b""a-b""batch""#, "{kind}");
     }
-    let scaled = find(gce, "instanceGroupManagers", "").into_iter().find(|(path, _)| path.contains(ZONES[0])).unwrap().0;
+    let scaled =
+        find(gce, "instanceGroupManagers", "").into_iter().find(|(path, _)| path.contains(ZONES[0])).unwrap().0;
     post(gce, &format!("{scaled}/resize?size=3"), Value::Null);
     cluster.assert_settled("after the autoscaler chose a size");
 
@@ -136,8 +153,12 @@ pub fn habits_are_met(gce: &Gce) {
     cluster.spec["pools"][2].as_object_mut().unwrap().remove("metadataConcealment");
     cluster.assert_settled("with the setting left out");
     cluster.spec["pools"][2]["metadataConcealment"] = json!(true);
-    let changes = Vec::from_iter(cluster.plan().iter().map(|change| format!("{} {}", change["action"], change["kind"])));
-    assert_eq!(changes, [r#""create" "instance-template""#, r#""update" "managed-group""#, r#""delete" "instance-template""#]);
+    let changes =
+        Vec::from_iter(cluster.plan().iter().map(|change| format!("{} {}", change["action"], change["kind"])));
+    assert_eq!(
+        changes,
+        [r#""create" "instance-template""#, r#""update" "managed-group""#, r#""delete" "instance-template""#]
+    );
     cluster.run(APPLY);
 
     let volume = add_what_controllers_make(gce);
@@ -150,8 +171,13 @@ pub fn habits_are_met(gce: &Gce) {
 /// Gives the path of the volume.
 fn add_what_controllers_make(gce: &Gce) -> String {
     let (name, (network, own)) = (format!("a{}", "1".repeat(31)), find(gce, "networks", "").remove(0));
-    let (_, rule) = find(gce, "firewalls", "").into_iter().find(|(_, rule)| rule["allowed"][0]["IPProtocol"] == "all").unwrap();
-    post(gce, "global/firewalls", json!({"name": format!("k8s-fw-{name}"), "network": network, "targetTags": rule["targetTags"]}));
+    let (_, rule) =
+        find(gce, "firewalls", "").into_iter().find(|(_, rule)| rule["allowed"][0]["IPProtocol"] == "all").unwrap();
+    post(
+        gce,
+        "global/firewalls",
+        json!({"name": format!("k8s-fw-{name}"), "network": network, "targetTags": rule["targetTags"]}),
+    );
     post(gce, &format!("regions/{REGION}/targetPools"), json!({"name": name}));
     let target = format!("regions/{REGION}/targetPools/{name}");
     post(gce, &format!("regions/{REGION}/forwardingRules"), json!({"name": name, "target": target}));

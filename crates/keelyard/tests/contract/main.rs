@@ -12,7 +12,49 @@ mod gce;
 mod proxy;
 mod suite;
 
+mod terraform;
+
+use keelyard_testbed::cloud::Region;
 use keelyard_testbed::gce::Gce;
+use serde_json::json;
+
+use self::terraform::Trip;
+
+/// A label with all that Terraform would read as code.
+const ODD_TEXT: &str = "${path.module} $${a} %{ if true } \"q\" \\n\nend$";
+
+fn aws_trip(account: &aws::Account) -> Trip<'_> {
+    let mut spec = aws_habits::every_setting(account);
+    spec["cloudLabels"]["odd"] = json!(ODD_TEXT);
+    Trip { cloud: account, spec, tuning: "" }
+}
+
+#[test]
+#[ignore = "needs root, moto and OpenTofu"]
+fn aws_from_terraform() {
+    Region::run(&[], |_| aws_trip(&aws::Account::start()).starts_in_terraform());
+}
+
+#[test]
+#[ignore = "needs root, moto and OpenTofu"]
+fn aws_to_terraform() {
+    Region::run(&[], |_| aws_trip(&aws::Account::start()).is_handed_over(|_| false));
+}
+
+#[test]
+#[ignore = "needs root, Google's discovery documents and OpenTofu"]
+fn gce_through_terraform() {
+    Region::run(&[], |_| {
+        let gce = Gce::start().unwrap();
+        let trip = Trip {
+            cloud: &gce,
+            spec: gce::every_setting(&gce),
+            tuning: "provider \"google\" {\n  poll_interval = \"100ms\"\n}\n",
+        };
+        trip.starts_in_terraform();
+        trip.is_handed_over(|_| false);
+    });
+}
 
 #[test]
 #[ignore = "needs Google's discovery documents"]

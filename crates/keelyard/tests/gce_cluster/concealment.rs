@@ -40,7 +40,9 @@ pub fn check(cluster: &Cluster, node: &str) -> Result<(), String> {
     let open = allowed().into_iter().map(|target| (&name, target)).chain([(&address, "/".to_owned())]);
     let asks = open.flat_map(|(host, target)| [(200, host, target.clone(), flavor), (403, host, target, forwarded)]);
     let asks = asks.chain(refused().into_iter().map(|target| (403, &name, target, flavor)));
-    let lines = String::from_iter(asks.map(|(status, host, target, header)| format!("ask {status} {host} '{target}' '{header}'\n")));
+    let lines = String::from_iter(
+        asks.map(|(status, host, target, header)| format!("ask {status} {host} '{target}' '{header}'\n")),
+    );
     run_job(cluster, node, &format!("{ASK}{lines}exit $failed"))
 }
 

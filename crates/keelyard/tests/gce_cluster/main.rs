@@ -35,7 +35,8 @@ fn a_cluster_on_gce_conceals_metadata_admits_only_its_members_and_rolls_a_pool()
             eprint!("{}", cluster.keelyard("apply --yes --timeout 4m").ok().err);
             assert_eq!(cluster.plan(), [] as [Value; 0]);
         };
-        let of_pool = |pool: &str| region.view().instances.iter().find(|one| one.hostname.contains(pool)).unwrap().clone();
+        let of_pool =
+            |pool: &str| region.view().instances.iter().find(|one| one.hostname.contains(pool)).unwrap().clone();
 
         apply(&spec);
         cluster.fetch_kubeconfig();
@@ -46,7 +47,8 @@ fn a_cluster_on_gce_conceals_metadata_admits_only_its_members_and_rolls_a_pool()
         assert!(leaks.contains("attributes/user-data gave 200"), "{leaks}");
 
         let machine = region.machine(&worker.id).unwrap();
-        let applicant = Applicant { machine, name: worker.hostname.clone(), cluster_id: cluster.id(), service: control.clone() };
+        let applicant =
+            Applicant { machine, name: worker.hostname.clone(), cluster_id: cluster.id(), service: control.clone() };
         only_googles_word_on_a_member_counts(&gce, &applicant, &worker, [&control, &open]);
 
         spec["pools"][2]["metadataConcealment"] = json!(true);
@@ -65,7 +67,8 @@ fn a_cluster_on_gce_conceals_metadata_admits_only_its_members_and_rolls_a_pool()
 }
 
 fn only_googles_word_on_a_member_counts(gce: &Gce, applicant: &Applicant, worker: &Instance, others: [&Instance; 2]) {
-    let claims = |instance, binding: &str| Signer::claims(instance, &format!("https://join.keelyard.invalid/{binding}"));
+    let claims =
+        |instance, binding: &str| Signer::claims(instance, &format!("https://join.keelyard.invalid/{binding}"));
     let sign = |claims: &Value| gce.signer().sign(claims).unwrap();
     applicant.gets_only_its_own_name_and_only_once(|binding| sign(&claims(worker, binding)), &others[1].hostname);
 

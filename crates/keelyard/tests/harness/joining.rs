@@ -38,7 +38,11 @@ impl Applicant {
         let application = Application { claim: claim.clone(), proof: proof.to_owned() };
         self.machine.write("/root/application.json", &json!(application).to_string()).unwrap();
         let url = format!("https://{}:6447/v1/clusters/{}/pools/{POOL}/join", self.service.address, self.cluster_id);
-        self.machine.run(&format!("curl --silent --insecure --write-out ' %{{http_code}}' --data @/root/application.json {url}")).unwrap()
+        self.machine
+            .run(&format!(
+                "curl --silent --insecure --write-out ' %{{http_code}}' --data @/root/application.json {url}"
+            ))
+            .unwrap()
     }
 
     #[track_caller]

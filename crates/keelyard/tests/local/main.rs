@@ -6,6 +6,7 @@ mod crashes;
 mod firewall;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod monitoring;
 mod phases;
 mod registries;
 mod rehearsal;

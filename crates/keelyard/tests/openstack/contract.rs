@@ -32,7 +32,8 @@ impl Cloud for Services {
     }
 
     fn spec(&self) -> Value {
-        let pool = |name, role| json!({"name": name, "role": role, "count": 1, "machineType": "small", "image": "debian"});
+        let pool =
+            |name, role| json!({"name": name, "role": role, "count": 1, "machineType": "small", "image": "debian"});
         json!({
             "provider": {"openstack": {"cloud": "member", "externalNetwork": "public"}},
             "cloudLabels": {"team": "a/b, \"c\""},
@@ -49,7 +50,11 @@ impl Cloud for Services {
             for kind in collections {
                 for item in self.member.list(service, kind) {
                     things.insert(Thing::new(*kind, text(&item["id"])));
-                    things.extend(items(&item["members"]).iter().filter_map(|one| Some(Thing::new("members", one["id"].as_str()?))));
+                    things.extend(
+                        items(&item["members"])
+                            .iter()
+                            .filter_map(|one| Some(Thing::new("members", one["id"].as_str()?))),
+                    );
                 }
             }
         }
@@ -59,14 +64,20 @@ impl Cloud for Services {
     fn drift(&self, cluster: &BTreeSet<Thing>) -> Vec<&'static str> {
         let member = &self.member;
         let id = |kind: &str| &cluster.iter().find(|thing| thing.kind == kind).unwrap().id;
-        let change = |method, service, kind: &str, body| member.call(method, service, &format!("{kind}/{}", id(kind)), body);
+        let change =
+            |method, service, kind: &str, body| member.call(method, service, &format!("{kind}/{}", id(kind)), body);
 
         let rule = json!({"security_group_id": id("security-groups"), "direction": "ingress", "protocol": "gre"});
         member.create(NEUTRON, "security-group-rules", rule);
         change("DELETE", NEUTRON, "security-group-rules", Value::Null);
         change("PUT", NEUTRON, "networks", json!({"network": {"name": "renamed"}}));
         change("PUT", NEUTRON, "floatingips", json!({"floatingip": {"port_id": null}}));
-        member.call("PUT", NEUTRON, &format!("routers/{}/tags", id("routers")), json!({"tags": ["team=other", "mine"]}));
+        member.call(
+            "PUT",
+            NEUTRON,
+            &format!("routers/{}/tags", id("routers")),
+            json!({"tags": ["team=other", "mine"]}),
+        );
         change("DELETE", OCTAVIA, "pools", Value::Null);
         member.await_balancers();
 
@@ -80,7 +91,16 @@ impl Cloud for Services {
             [only] if only["status"] == "SHUTOFF" => Ok(()),
             all => Err(json!(all).to_string()),
         });
-        vec!["security-group-rule", "network", "floating-ip", "router", "load-balancer-pool", "load-balancer-listener", "port", "server"]
+        vec![
+            "security-group-rule",
+            "network",
+            "floating-ip",
+            "router",
+            "load-balancer-pool",
+            "load-balancer-listener",
+            "port",
+            "server",
+        ]
     }
 
     fn lend_network(&self) -> Value {

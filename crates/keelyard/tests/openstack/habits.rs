@@ -36,7 +36,8 @@ fn faults_are_found_before_anything_is_made(services: &Services) {
     user.spec["pools"][0]["zones"] = json!(["moon"]);
     user.spec["pools"][1]["machineType"] = json!("tiny");
     user.spec["pools"][1]["disk"] = json!({"sizeGB": 20});
-    let twins: Vec<String> = services.member.list(GLANCE, "images?name=twin").iter().map(|one| text(&one["id"])).collect();
+    let twins: Vec<String> =
+        services.member.list(GLANCE, "images?name=twin").iter().map(|one| text(&one["id"])).collect();
     let reasons = ["no external network `nowhere`", "no zone `moon`", "no flavor `tiny`", "medium", "no volumes"];
     refuses(&user, APPLY, &[&reasons[..], &[&twins[0], &twins[1]]].concat());
 
@@ -62,8 +63,7 @@ fn a_failed_server_shows_its_fault_and_the_users_groups_are_left_alone(services:
         ("OS_APPLICATION_CREDENTIAL_ID", credential.clone()),
         ("OS_APPLICATION_CREDENTIAL_SECRET", "also-not-a-secret".to_owned()),
     ];
-    *user.provider() =
-        json!({"managedSecurityGroups": false, "securityGroups": {"controlPlane": ["mine"]}, "dnsServers": ["192.0.2.53"]});
+    *user.provider() = json!({"managedSecurityGroups": false, "securityGroups": {"controlPlane": ["mine"]}, "dnsServers": ["192.0.2.53"]});
     refuses(&user, APPLY, &["OS_REGION_NAME", "RegionOne, RegionTwo"]);
     user.environment.push(("OS_REGION_NAME", "RegionTwo".to_owned()));
     user.spec["pools"][0]["machineType"] = json!("impossible");
@@ -119,7 +119,11 @@ fn a_large_cluster_is_planned_with_few_calls_and_swept_with_care(services: &Serv
     });
     member.create(NEUTRON, "floatingips", address);
     let description = format!("Security Group for default/web Service LoadBalancer in cluster {name}");
-    let added = json!(member.create(NEUTRON, "security-groups", json!({"name": "lb-sg-1-default-web", "description": description})));
+    let added = json!(member.create(
+        NEUTRON,
+        "security-groups",
+        json!({"name": "lb-sg-1-default-web", "description": description})
+    ));
     let path = format!("ports/{}", text(&port["id"]));
     member.call("PUT", NEUTRON, &path, json!({"port": {"security_groups": [port["security_groups"][0], added]}}));
     cluster.assert_settled("after the cloud controller added its group");

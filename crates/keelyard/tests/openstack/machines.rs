@@ -25,7 +25,8 @@ impl Machines {
     }
 
     fn writes(&self) -> Result<usize> {
-        let logs = ["nova", "neutron", "octavia"].map(|name| fs_err::read_to_string(self.logs.join(format!("{name}.calls"))));
+        let logs =
+            ["nova", "neutron", "octavia"].map(|name| fs_err::read_to_string(self.logs.join(format!("{name}.calls"))));
         logs.into_iter().map(|log| Ok(log?.lines().filter(|line| !line.contains(" GET ")).count())).sum()
     }
 
@@ -37,7 +38,9 @@ impl Machines {
             let balancer = get(format!("loadbalancers/{}", text(&listener["loadbalancers"][0]["id"])));
             let members = get(format!("pools/{}/members", text(&listener["default_pool_id"])));
             let (Ok(balancer), Ok(members)) = (balancer, members) else { continue };
-            let socket = |address: &Value, item: &Value| format!("{}:{}", text(address), item["protocol_port"]).parse::<SocketAddrV4>();
+            let socket = |address: &Value, item: &Value| {
+                format!("{}:{}", text(address), item["protocol_port"]).parse::<SocketAddrV4>()
+            };
             let (inner, port) = (&balancer["loadbalancer"]["vip_address"], &balancer["loadbalancer"]["vip_port_id"]);
             let public = floating.iter().find(|address| address["port_id"] == *port);
             let rule = |range| Ok(Rule { protocol: None, ports: None, from: Peer::Range(text(range).parse()?) });
@@ -48,7 +51,10 @@ impl Machines {
                 is_public: public.is_some(),
                 groups: Vec::new(),
                 ingress: Some(allowed).filter(|rules| !rules.is_empty()),
-                targets: items(&members["members"]).iter().map(|one| socket(&one["address"], one)).collect::<Result<_, _>>()?,
+                targets: items(&members["members"])
+                    .iter()
+                    .map(|one| socket(&one["address"], one))
+                    .collect::<Result<_, _>>()?,
                 own_address: text(inner).parse()?,
                 keeps_client_address: false,
                 check: Check::default(),
@@ -65,13 +71,17 @@ impl Source for Machines {
             return Ok(view.clone());
         }
         let servers = self.admin.list(NOVA, "servers/detail?all_tenants=1");
-        let [ports, rules, floating] = ["ports", "security-group-rules", "floatingips"].map(|path| self.admin.list(NEUTRON, path));
+        let [ports, rules, floating] =
+            ["ports", "security-group-rules", "floatingips"].map(|path| self.admin.list(NEUTRON, path));
         let running = servers.iter().filter(|server| server["status"] == "ACTIVE");
-        let plugged = running.filter_map(|server| Some((server, ports.iter().find(|port| port["device_id"] == server["id"])?)));
-        let instances = plugged.map(|(server, port)| instance(server, port, &rules, &floating)).collect::<Result<_>>()?;
+        let plugged =
+            running.filter_map(|server| Some((server, ports.iter().find(|port| port["device_id"] == server["id"])?)));
+        let instances =
+            plugged.map(|(server, port)| instance(server, port, &rules, &floating)).collect::<Result<_>>()?;
         let view = View { instances, balancers: self.balancers(&floating)? };
         // Nova goes on working after its last call to Neutron.
-        let is_at_rest = servers.iter().all(|server| server["status"] == "ACTIVE" && server["OS-EXT-STS:task_state"].is_null());
+        let is_at_rest =
+            servers.iter().all(|server| server["status"] == "ACTIVE" && server["OS-EXT-STS:task_state"].is_null());
         self.last = is_at_rest.then(|| (writes, view.clone()));
         Ok(view)
     }
@@ -89,9 +99,13 @@ fn instance(server: &Value, port: &Value, rules: &[Value], floating: &[Value]) -
         zone: Some(text(&server["OS-EXT-AZ:availability_zone"])),
         address: text(&port["fixed_ips"][0]["ip_address"]).parse()?,
         public_address: public.map(|address| text(&address["floating_ip_address"]).parse()).transpose()?,
-        user_data: STANDARD.decode(server["OS-EXT-SRV-ATTR:user_data"].as_str().context("a server has no user data")?)?,
+        user_data: STANDARD
+            .decode(server["OS-EXT-SRV-ATTR:user_data"].as_str().context("a server has no user data")?)?,
         groups: groups.iter().map(text).collect(),
-        ingress: own.filter(|rule| rule["direction"] == "ingress" && rule["ethertype"] == "IPv4").map(rule).collect::<Result<_>>()?,
+        ingress: own
+            .filter(|rule| rule["direction"] == "ingress" && rule["ethertype"] == "IPv4")
+            .map(rule)
+            .collect::<Result<_>>()?,
     })
 }
 

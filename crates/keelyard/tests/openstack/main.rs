@@ -16,6 +16,9 @@ mod proxy;
 #[allow(dead_code, reason = "a storm covers the calm")]
 mod suite;
 
+#[path = "../contract/terraform.rs"]
+mod terraform;
+
 mod contract;
 mod habits;
 mod machines;
@@ -28,7 +31,23 @@ use std::time::Instant;
 
 use keelyard_testbed::cloud::Region;
 
+use serde_json::json;
+
 use self::services::Services;
+
+fn goes_through_terraform(services: &Services) {
+    let mut spec = cloud::Cloud::spec(services);
+    spec["name"] = json!("exported");
+    spec["provider"]["openstack"]["dnsServers"] = json!(["192.0.2.53"]);
+    spec["cloudLabels"] = json!({"odd": "${path.module} %{ if true } \"q\"$"});
+    spec["firewall"]["allowAllInClusterTraffic"] = json!(true);
+    spec["pools"][0]["os"] = json!("flatcar");
+    spec["pools"][1]["cloudLabels"] = json!({"tier": "web"});
+    let trip = terraform::Trip { cloud: services, spec, tuning: "" };
+    trip.starts_in_terraform();
+    // It attaches the groups that the ports have already.
+    trip.is_handed_over(|change| change.contains("port_secgroup_associate"));
+}
 
 #[test]
 #[ignore = "needs root, and OpenStack's services on PATH"]
@@ -37,10 +56,11 @@ fn on_the_real_services() {
         let began = Instant::now();
         let services = Services::start();
         eprintln!("the services took {:.0?} to start", began.elapsed());
-        let chapters: [(&str, &dyn Fn()); 4] = [
+        let chapters: [(&str, &dyn Fn()); 5] = [
             ("contract", &|| suite::in_storm(&services)),
             ("rules", &|| rules::match_what_is_explained(&services)),
             ("habits", &|| habits::are_met(&services)),
+            ("terraform", &|| goes_through_terraform(&services)),
             // Last, since from here on every server gets a machine.
             ("cluster", &|| real_cluster::lives(&services, region)),
         ];

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use keelyard_testbed::cloud::{Instance, Region};
+use keelyard_testbed::cloud::{Instance, Region, View};
 use serde_json::{Value, json};
 
 use crate::cloud::Cloud;
@@ -21,7 +21,8 @@ pub fn lives(services: &Services, region: &Region) {
     let before = services.everything();
     region.watch(Machines::of(services));
     let mut spec = services.spec();
-    spec["kubernetes"] = json!({"version": VERSION.to_string(), "source": "packages", "registries": region.registries()});
+    spec["kubernetes"] =
+        json!({"version": VERSION.to_string(), "source": "packages", "registries": region.registries()});
     spec["pools"][1]["count"] = json!(2);
     let mut cluster = Cluster::new("openstack", "");
     cluster.env.push(("OS_CLIENT_CONFIG_FILE".into(), services.clouds_file().display().to_string()));
@@ -36,13 +37,15 @@ pub fn lives(services: &Services, region: &Region) {
     let endpoint = format!("https://{}", region.view().balancers[0].address);
     assert!(fs_err::read_to_string(cluster.path("kubeconfig")).unwrap().contains(&endpoint));
     pods_talk_across_nodes(&cluster);
-    let credentials = || services.member.list(KEYSTONE, &format!("users/{}/application_credentials", services.member.user));
+    let credentials =
+        || services.member.list(KEYSTONE, &format!("users/{}/application_credentials", services.member.user));
     addons_have_a_credential_of_their_own(&cluster, &credentials());
 
     let machine = |node: &str| region.view().instances.iter().find(|one| one.hostname.contains(node)).unwrap().clone();
     let (control, workers) = (machine("control-1"), [machine("workers-1"), machine("workers-2")]);
     add_another_pod_network(region, &workers);
-    let other_pods_talk = || region.machine(&workers[0].id)?.run("ip netns exec pod curl -fsm 3 http://172.30.0.2:8080/");
+    let other_pods_talk =
+        || region.machine(&workers[0].id)?.run("ip netns exec pod curl -fsm 3 http://172.30.0.2:8080/");
     eventually("the other network's server", || {
         let machine = region.machine(&workers[1].id).unwrap();
         machine.run("ip netns exec pod curl -fsm 3 http://172.30.0.2:8080/").map_err(|error| error.to_string())
@@ -58,7 +61,9 @@ pub fn lives(services: &Services, region: &Region) {
     spec["pools"][1]["image"] = json!("debian-next");
     apply(&spec);
     let renewed = machine("workers-1");
-    assert!(renewed.id != workers[0].id && renewed.address == workers[0].address && machine("control-1").id == control.id);
+    assert!(
+        renewed.id != workers[0].id && renewed.address == workers[0].address && machine("control-1").id == control.id
+    );
     cluster.assert_ready(&[&control.node_names[0], &renewed.node_names[0]]);
     assert_eq!(cluster.get(&format!("node {}", renewed.node_names[0]))["spec"]["providerID"], renewed.provider_id);
     assert_eq!(services.member.list(NOVA, "servers").len(), 2);
@@ -66,20 +71,26 @@ pub fn lives(services: &Services, region: &Region) {
     cluster.keelyard("delete --yes").ok();
     assert_eq!(services.everything(), before);
     assert_eq!(credentials(), [Value::Null; 0]);
+    // The services end before the region does.
+    region.watch(|| Ok(View::default()));
+    region.settle().unwrap();
 }
 
 fn pods_talk_across_nodes(cluster: &Cluster) {
     let pods = cluster.start_web();
     assert_ne!(pods[0]["spec"]["nodeName"], pods[1]["spec"]["nodeName"]);
     let fetch = format!("wget -qO- -T 5 http://{}:8080/", text(&pods[1]["status"]["podIP"]));
-    let answer = eventually_ok("a pod reaches the other", || cluster.in_pod(&text(&pods[0]["metadata"]["name"]), &fetch));
+    let answer =
+        eventually_ok("a pod reaches the other", || cluster.in_pod(&text(&pods[0]["metadata"]["name"]), &fetch));
     assert_eq!(answer.trim(), pods[1]["metadata"]["name"]);
 }
 
 fn addons_have_a_credential_of_their_own(cluster: &Cluster, issued: &[Value]) {
     let secrets = cluster.get("secrets --namespace kube-system");
-    let values = items(&secrets["items"]).iter().filter_map(|secret| secret["data"].as_object()).flat_map(|data| data.values());
-    let all: String = values.map(|value| String::from_utf8_lossy(&STANDARD.decode(text(value)).unwrap()).into_owned()).collect();
+    let values =
+        items(&secrets["items"]).iter().filter_map(|secret| secret["data"].as_object()).flat_map(|data| data.values());
+    let all: String =
+        values.map(|value| String::from_utf8_lossy(&STANDARD.decode(text(value)).unwrap()).into_owned()).collect();
     assert_eq!(issued.len(), 1);
     assert!(all.contains(&text(&issued[0]["id"])) && !all.contains("not-a-secret"));
 }

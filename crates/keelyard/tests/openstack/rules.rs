@@ -26,7 +26,9 @@ fn ports(text: &str) -> (u16, u16) {
 }
 
 fn explained(user: &User) -> Vec<Opening> {
-    let pools = |name: String| POOLS.iter().filter(|(pool, role)| ["all nodes", pool, role].contains(&&*name)).map(|one| one.0).collect();
+    let pools = |name: String| {
+        POOLS.iter().filter(|(pool, role)| ["all nodes", pool, role].contains(&&*name)).map(|one| one.0).collect()
+    };
     let row = |row: &Value| Opening {
         from_pools: pools(text(&row["from"])),
         from_range: text(&row["from"]).parse().ok(),
@@ -42,7 +44,9 @@ fn enforced(rules: &Value, groups: &BTreeMap<&'static str, Value>) -> Vec<Openin
     let pools = |id: &Value| groups.iter().filter(|(_, ids)| items(ids).contains(id)).map(|(pool, _)| *pool).collect();
     let rule = |rule: &Value| Opening {
         from_pools: pools(&rule["Remote Security Group"]),
-        from_range: rule["Remote Security Group"].is_null().then(|| text(&rule["IP Range"]).parse().unwrap_or_default()),
+        from_range: rule["Remote Security Group"]
+            .is_null()
+            .then(|| text(&rule["IP Range"]).parse().unwrap_or_default()),
         to_pools: pools(&rule["Security Group"]),
         protocol: rule["IP Protocol"].as_str().map(|name| if name == "4" { "ipip" } else { name }.to_owned()),
         ports: ports(&text(&rule["Port Range"])),
@@ -53,19 +57,25 @@ fn enforced(rules: &Value, groups: &BTreeMap<&'static str, Value>) -> Vec<Openin
 /// Tries every sender, protocol and port at an edge of either list.
 fn assert_same(explained: &[Opening], enforced: &[Opening], pools: &[&str], case: &str) {
     let both = || explained.iter().chain(enforced);
-    let edges = both().flat_map(|one| [one.ports.0.saturating_sub(1), one.ports.0, one.ports.1, one.ports.1.saturating_add(1)]);
+    let edges =
+        both().flat_map(|one| [one.ports.0.saturating_sub(1), one.ports.0, one.ports.1, one.ports.1.saturating_add(1)]);
     let edges: BTreeSet<u16> = edges.filter(|port| *port > 0).collect();
     let around = |range: Ipv4Net| {
         let (first, last) = (u32::from(range.network()), u32::from(range.broadcast()));
-        [first.saturating_sub(1), first, last, last.saturating_add(1)].map(|address| Ipv4Addr::from(address).to_string())
+        [first.saturating_sub(1), first, last, last.saturating_add(1)]
+            .map(|address| Ipv4Addr::from(address).to_string())
     };
     let outsiders = both().filter_map(|one| one.from_range).flat_map(around);
     let senders: BTreeSet<String> = outsiders.chain(pools.iter().map(|pool| (*pool).to_owned())).collect();
     let mut verdicts = BTreeSet::new();
     for (from, to) in senders.iter().flat_map(|from| pools.iter().map(move |to| (from, to))) {
-        for (protocol, port) in ["tcp", "udp", "sctp", "icmp", "ipip", "gre"].iter().flat_map(|one| edges.iter().map(move |port| (one, port))) {
+        for (protocol, port) in ["tcp", "udp", "sctp", "icmp", "ipip", "gre"]
+            .iter()
+            .flat_map(|one| edges.iter().map(move |port| (one, port)))
+        {
             let lets_in = |one: &Opening| {
-                let is_in_range = one.from_range.zip(from.parse::<Ipv4Addr>().ok()).is_some_and(|(range, at)| range.contains(&at));
+                let is_in_range =
+                    one.from_range.zip(from.parse::<Ipv4Addr>().ok()).is_some_and(|(range, at)| range.contains(&at));
                 (is_in_range || one.from_pools.contains(from.as_str()))
                     && one.to_pools.contains(to)
                     && one.protocol.as_ref().is_none_or(|own| own == protocol)
@@ -88,7 +98,12 @@ fn check(services: &Services, users: &[User]) {
         let port = |pool| named(all_ports.clone(), &format!("{name}-{pool}-1"));
         let groups: BTreeMap<_, _> = pools.map(|pool| (pool, port(pool)["security_groups"].clone())).collect();
         let pools: Vec<&str> = groups.keys().copied().collect();
-        assert_same(&explained(user), &enforced(&rules, &groups), &pools, &format!("{name} with {}", user.spec["firewall"]));
+        assert_same(
+            &explained(user),
+            &enforced(&rules, &groups),
+            &pools,
+            &format!("{name} with {}", user.spec["firewall"]),
+        );
     }
 }
 
@@ -123,7 +138,8 @@ pub fn match_what_is_explained(services: &Services) {
     users.iter_mut().for_each(|user| user.spec["firewall"]["allowAllInClusterTraffic"] = json!(true));
     users[0].apply();
     let calls = log().split_off(seen);
-    let on_rules = calls.lines().filter(|line| line.contains("/security-group-rules")).filter_map(|line| line.split(' ').nth(1));
+    let on_rules =
+        calls.lines().filter(|line| line.contains("/security-group-rules")).filter_map(|line| line.split(' ').nth(1));
     let mut methods = Vec::from_iter(on_rules.filter(|method| *method != "GET"));
     methods.dedup();
     assert_eq!(methods, ["POST", "DELETE"], "a rule went too early:\n{calls}");

@@ -76,10 +76,11 @@ impl Run<'_> {
         if addons.is_empty() {
             return Ok(Vec::new());
         }
-        let manager = Manager::new(api.clone());
+        let (manager, tried) = (Manager::new(api.clone()), self.try_settings(api, addons).await?);
         let changes =
             self.goal.timeline.time("apply the add-ons", manager.apply(addons, self.goal.tools.patience)).await?;
         self.tell("applied", &changes);
+        crate::together(tried.iter().map(|trial| super::trial::refresh_readers(api, trial))).await?;
         Ok(changes.into_iter().map(for_plan).collect())
     }
 

@@ -19,6 +19,7 @@ mod run;
 mod setup;
 mod single_phase;
 mod system_objects;
+mod trial;
 mod user_files;
 
 use anyhow::Result;

@@ -46,6 +46,7 @@ impl Run<'_> {
             pod_range: *pod_range,
             kubernetes: spec.kubernetes.clone(),
             network: spec.network.clone(),
+            shows_metrics: spec.monitoring().is_some(),
             cloud: self.provider.infrastructure().map(|_| CloudNode {
                 provider_id: self.provider_id(node.name()).unwrap_or_default(),
                 issuers: issuers(spec, &self.record.borrow().id),

@@ -39,10 +39,7 @@ pub async fn try_all(goal: &Goal<'_>, original: &Blueprint, api: &Api, site: &Si
         let (verdict, detail) = tried.await.unwrap_or_else(|error| (Verdict::Failed, format!("{error:#}")));
         checks.push(Check::new(name, verdict, detail));
     }
-    let not_built = blueprint.not_built().into_iter();
-    checks.extend(
-        not_built.map(|name| Check::new(format!("add-on {name}"), Verdict::NotRun, "keelyard cannot install it yet")),
-    );
+
     checks
 }
 

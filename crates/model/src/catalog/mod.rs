@@ -14,6 +14,7 @@ mod kube_proxy;
 mod load_balancer_controller;
 mod metadata_proxy;
 mod metrics_server;
+pub mod monitoring;
 mod system;
 mod termination_handler;
 
@@ -21,7 +22,7 @@ use keelyard_spec::{Cni, Protocol, ProviderKind, Spec};
 use serde_json::Value;
 
 use crate::cloud::{Names, Rights};
-use crate::{Blueprint, Listener, ReleaseFile, Site};
+use crate::{Blueprint, Listener, ReleaseFile, Site, Trial};
 
 pub(crate) use kit::{NAMESPACE, control_plane_tolerations, merged};
 pub(crate) use system::JOIN_SERVICE;
@@ -32,11 +33,13 @@ pub(crate) const DNS: &Entry = &coredns::ENTRY;
 pub(crate) const BUILTIN: &PodNetwork = &builtin::NETWORK;
 
 /// The add-ons that a spec chooses by name.
-pub(crate) const OPTIONAL: &[&Entry] =
-    &[&metrics_server::ENTRY, &autoscaler::ENTRY, &load_balancer_controller::ENTRY, &termination_handler::ENTRY];
-
-/// Names that a spec may hold, but that this keelyard cannot install.
-pub const NOT_BUILT: &[&str] = &["monitoring"];
+pub(crate) const OPTIONAL: &[&Entry] = &[
+    &metrics_server::ENTRY,
+    &autoscaler::ENTRY,
+    &load_balancer_controller::ENTRY,
+    &termination_handler::ENTRY,
+    &monitoring::ENTRY,
+];
 
 /// The add-ons that every cluster of a provider has.
 pub(crate) fn of_provider(provider: ProviderKind) -> &'static [&'static Entry] {
@@ -78,8 +81,14 @@ impl Component {
         Self { calls, ..self }
     }
 
+    /// For one that runs on each node of its placement.
     pub(crate) const fn with_metrics(self, scheme: &'static str, listener: Listener) -> Self {
-        Self { metrics: Some(Metrics { scheme, listener }), ..self }
+        Self { metrics: Some(Metrics { scheme, listener, pods: None }), ..self }
+    }
+
+    /// For one whose pods, with this value of `k8s-app`, run wherever the scheduler puts them.
+    pub(crate) const fn with_metrics_of_pods(self, app: &'static str, listener: Listener) -> Self {
+        Self { metrics: Some(Metrics { scheme: "http", listener, pods: Some(app) }), ..self }
     }
 }
 
@@ -115,6 +124,8 @@ impl Call {
 pub struct Metrics {
     pub scheme: &'static str,
     pub listener: Listener,
+    /// The value of its pods' label `k8s-app`, unless it is found by its nodes.
+    pub pods: Option<&'static str>,
 }
 
 /// An add-on of keelyard's own.
@@ -130,6 +141,7 @@ pub(crate) struct Entry {
     pub unfit: fn(&Spec) -> Option<Unfit>,
     /// Set if it calls the cloud's API. Its Deployments do that, as the service account of the add-on's name.
     pub rights: Option<fn(&Spec, Names) -> Vec<Rights>>,
+    pub trial: Option<fn(&Blueprint) -> Option<Trial>>,
 }
 
 impl Entry {
@@ -138,7 +150,16 @@ impl Entry {
         components: &'static [Component],
         objects: fn(&Blueprint, &Site) -> Vec<Value>,
     ) -> Self {
-        Self { name, components, objects, release_files: &[], hidden_images: &[], unfit: |_| None, rights: None }
+        Self {
+            name,
+            components,
+            objects,
+            release_files: &[],
+            hidden_images: &[],
+            unfit: |_| None,
+            rights: None,
+            trial: None,
+        }
     }
 }
 

@@ -119,7 +119,7 @@ impl<'a> Ledger<'a> {
                 Placement::ControlPlane | Placement::WithCredentials => &control_plane,
                 Placement::PodNetwork => continue,
             };
-            for listener in component.listeners {
+            for listener in blueprint.listeners_of(component) {
                 let ports = PortRange::single(listener.port);
                 add(component.name, listener.purpose, listener.protocol, ports, listener.bind, nodes);
             }

@@ -46,7 +46,10 @@ pub fn etcd(node: &NodeSettings, start: &EtcdStart) -> StaticPod {
         .flag("listen-peer-urls", &peer)
         .flag("advertise-client-urls", &client)
         .flag("listen-client-urls", format!("{},{client}", etcd_client_url(Ipv4Addr::LOCALHOST)))
-        .flag("listen-metrics-urls", format!("http://{}", ports::ETCD_METRICS.socket()))
+        .flag(
+            "listen-metrics-urls",
+            format!("http://{}", ports::ETCD_METRICS.when_scraped(node.shows_metrics).socket()),
+        )
         .flag("snapshot-count", 10_000)
         .flag("client-cert-auth", true)
         .flag("peer-client-cert-auth", true)

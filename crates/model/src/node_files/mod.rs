@@ -31,6 +31,9 @@ pub struct NodeSettings {
     pub network: Network,
     /// `None` on `local` and `hosts`.
     pub cloud: Option<CloudNode>,
+    /// Whether the cluster has the add-on `monitoring`.
+    #[serde(default)]
+    pub shows_metrics: bool,
 }
 
 /// What a node needs because it is on a cloud.

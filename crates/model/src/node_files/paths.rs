@@ -51,6 +51,8 @@ pub const NODE_STATE: &str = "/var/lib/keelyard-node";
 /// Holds the id of the cluster that the machine belongs to.
 pub const OWNER: &str = "/var/lib/keelyard-node/owner";
 pub const BACKUP_STATUS: &str = "/var/lib/keelyard-node/backup-status.json";
+/// Files for node-exporter.
+pub const METRICS: &str = "/var/lib/keelyard-node/metrics";
 pub const RESTORE: &str = "/var/lib/keelyard-node/restore";
 pub const RESTORE_SNAPSHOT: &str = "/var/lib/keelyard-node/restore/snapshot.db";
 

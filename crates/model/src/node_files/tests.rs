@@ -13,6 +13,7 @@ fn node(spec: &str) -> NodeSettings {
         kubernetes: spec.kubernetes,
         network: spec.network,
         cloud: None,
+        shows_metrics: false,
     }
 }
 

@@ -56,10 +56,9 @@ fn add_on_names_are_checked() {
     assert_refused(named("cilium", strict), &["network.cni"]);
     assert_refused(named("coredns", strict), &["already"]);
     assert_refused(named("kube-proxy, manifest: m.yaml", strict), &["another name"]);
-    assert_refused(named("monitoring", strict), &["monitoring", "not built yet"]);
-    assert_holds(named("monitoring", strict).unwrap_err(), &["cluster.yaml:2"]);
-    assert_eq!(named("monitoring", Options::REHEARSAL).unwrap().not_built(), ["monitoring"]);
-    assert!(named("monitoring, manifest: m.yaml", strict).unwrap().not_built().is_empty());
+    assert_refused(named("monitorin", strict), &["did you mean monitoring"]);
+    assert_holds(named("monitorin", strict).unwrap_err(), &["cluster.yaml:2"]);
+    assert!(named("monitoring, manifest: m.yaml", strict).unwrap().spec().monitoring().is_none());
 }
 
 #[test]

@@ -47,7 +47,10 @@ mod tests {
 
     #[test]
     fn the_runtime_gets_its_own_label_only_where_the_policy_has_one() {
-        assert_eq!(["containerd-shim-runc-v2", "runc", "kubelet"].map(|one| label_of(one, |_| true)), [RUNTIME, RUNTIME, PROGRAM]);
+        assert_eq!(
+            ["containerd-shim-runc-v2", "runc", "kubelet"].map(|one| label_of(one, |_| true)),
+            [RUNTIME, RUNTIME, PROGRAM]
+        );
         assert_eq!(label_of("containerd", |label| label == PROGRAM), PROGRAM);
     }
 }

@@ -28,8 +28,19 @@ use crate::protocol::{Converge, Facts, Mode, Outcome, Setup};
 use crate::tasks::members;
 
 /// The phases that [`converge`] carries out, wholly or in part.
-pub const ON_NODES: &[&str] =
-    &[PREFLIGHT, MACHINE, CERTS, KUBECONFIG, ETCD, CONTROL_PLANE, KUBELET_START, ANNOTATE_CRI_SOCKET, BACKUPS, JOIN_SERVICE, TIDY];
+pub const ON_NODES: &[&str] = &[
+    PREFLIGHT,
+    MACHINE,
+    CERTS,
+    KUBECONFIG,
+    ETCD,
+    CONTROL_PLANE,
+    KUBELET_START,
+    ANNOTATE_CRI_SOCKET,
+    BACKUPS,
+    JOIN_SERVICE,
+    TIDY,
+];
 
 pub async fn converge(request: Converge) -> Result<Outcome> {
     let Converge { setup, phases, mode, etcd, detect_afresh } = request;
@@ -82,6 +93,14 @@ pub async fn converge(request: Converge) -> Result<Outcome> {
     run.step(JOIN_SERVICE, async |run| join_service::serve(run)).await?;
     run.step(TIDY, async |run| install::tidy(run)).await?;
     run.outcome.facts.cri_socket = kubelet::recorded_cri_socket(&run.disk)?;
+    let has_new_certificates =
+        run.outcome.changes.iter().any(|(phase, _)| is_within(phase, CERTS) || is_within(phase, KUBECONFIG));
+    if has_new_certificates && mode != Mode::Inspect {
+        crate::services::metrics::publish_certificates(
+            Path::new(paths::METRICS),
+            &crate::tasks::report::certificates(),
+        );
+    }
     Ok(run.outcome)
 }
 

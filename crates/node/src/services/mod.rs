@@ -6,5 +6,6 @@ pub(crate) mod checksum;
 pub mod etcd;
 pub(crate) mod files;
 pub mod metadata_proxy;
+pub mod metrics;
 pub mod pod_network;
 pub mod probe;

@@ -2,7 +2,7 @@
 
 pub mod backup;
 pub(crate) mod members;
-mod report;
+pub(crate) mod report;
 mod reset;
 mod restore;
 pub(crate) mod turn;

@@ -15,6 +15,10 @@ use crate::protocol::{Expiry, Report};
 use crate::services::backup;
 
 pub fn report() -> Result<Report> {
+    Ok(Report { certificates: certificates(), backups: backup::Status::read(Path::new(paths::BACKUP_STATUS))? })
+}
+
+pub fn certificates() -> Vec<Expiry> {
     let folders = [paths::PKI, paths::ETCD_PKI, paths::KUBERNETES].into_iter().flat_map(entries);
     let files = folders.chain([paths::KUBELET_CERT.into(), paths::KUBELET_CLIENT.into()]);
     let expiry = |file: std::path::PathBuf| {
@@ -33,10 +37,7 @@ pub fn report() -> Result<Report> {
             .into_owned();
         Some(Expiry { name, expires: certificate.not_after, near_its_end: certificate.near_its_end(Timestamp::now()) })
     };
-    Ok(Report {
-        certificates: files.filter_map(expiry).collect(),
-        backups: backup::Status::read(Path::new(paths::BACKUP_STATUS))?,
-    })
+    files.filter_map(expiry).collect()
 }
 
 /// Logs and state, but no file of settings: those may hold keys.

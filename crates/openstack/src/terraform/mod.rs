@@ -123,7 +123,19 @@ impl Exporter<'_> {
 
     fn server(&mut self, server: &Server) {
         // The labels, the pool and the login are in the metadata.
-        let Server { name, flavor, image, boot_volume, zone, group, user_data, labels: _, pool: _, login: _, has_port: _ } = server;
+        let Server {
+            name,
+            flavor,
+            image,
+            boot_volume,
+            zone,
+            group,
+            user_data,
+            labels: _,
+            pool: _,
+            login: _,
+            has_port: _,
+        } = server;
         let volume = boot_volume.as_ref().map(|Volume { size_gb, kind }| {
             let device = Block::new("block_device").set("source_type", "image").set("uuid", image).set("boot_index", 0);
             let device = device.set("destination_type", "volume").set("volume_size", size_gb).set("volume_type", kind);
@@ -142,7 +154,11 @@ impl Exporter<'_> {
             .set("metadata", marks::metadata(self.id, self.part, server))
             .nest_all(volume)
             .nest(Block::new("network").set("port", attribute(neutron::PORT, self.part, "id")))
-            .nest_all(group.iter().map(|group| Block::new("scheduler_hints").set("group", attribute(SERVER_GROUP, group, "id"))))
+            .nest_all(
+                group
+                    .iter()
+                    .map(|group| Block::new("scheduler_hints").set("group", attribute(SERVER_GROUP, group, "id"))),
+            )
             .ignoring(
                 "It is a node. Replace one at a time, with -replace, and run `keelyard apply` in between.",
                 &Vec::from_iter(for_good.into_iter().chain(of_birth.iter().map(String::as_str))),
@@ -159,9 +175,17 @@ impl Exporter<'_> {
         let host = public.get(API).cloned().or(each(kind::BALANCER, octavia::BALANCER, "vip_address").remove(API));
         let network = cloud.network_id.clone().unwrap_or_else(|| attribute(neutron::NETWORK, NODES, "id"));
         self.module.output("cluster_id", "What every resource of the cluster is marked with", self.id);
-        self.module.output("api_endpoint", "The Kubernetes API", host.map(|host| format!("https://{host}:{}", ports::API_SERVER.port)));
+        self.module.output(
+            "api_endpoint",
+            "The Kubernetes API",
+            host.map(|host| format!("https://{host}:{}", ports::API_SERVER.port)),
+        );
         self.module.output("floating_ips", "Of the API and the control plane", public);
         self.module.output("network_id", "The nodes' network", network);
-        self.module.output("security_group_ids", "For rules that let nodes in elsewhere", each(kind::GROUP, neutron::GROUP, "id"));
+        self.module.output(
+            "security_group_ids",
+            "For rules that let nodes in elsewhere",
+            each(kind::GROUP, neutron::GROUP, "id"),
+        );
     }
 }

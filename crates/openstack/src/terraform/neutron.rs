@@ -27,13 +27,17 @@ impl Exporter<'_> {
     }
 
     pub(super) fn subnet(&mut self, Subnet { name, labels, range, dynamic, dns_servers }: &Subnet) {
-        let pools = dynamic.iter().map(|(start, end)| Block::new("allocation_pool").set("start", start).set("end", end));
+        let pools =
+            dynamic.iter().map(|(start, end)| Block::new("allocation_pool").set("start", start).set("end", end));
         let block = self.marked(SUBNET, name).set("network_id", attribute(NETWORK, NODES, "id")).set("cidr", range);
         self.add("network", block.set("dns_nameservers", dns_servers).set("tags", tags(labels)).nest_all(pools));
     }
 
     pub(super) fn router(&mut self, Router { name, labels, external_network }: &Router) {
-        self.add("network", self.marked(ROUTER, name).set("external_network_id", external_network).set("tags", tags(labels)));
+        self.add(
+            "network",
+            self.marked(ROUTER, name).set("external_network_id", external_network).set("tags", tags(labels)),
+        );
     }
 
     pub(super) fn interface(&mut self, Interface {}: &Interface) {
@@ -43,10 +47,16 @@ impl Exporter<'_> {
 
     pub(super) fn group(&mut self, Group { name, labels }: &Group) {
         let block = self.marked(GROUP, name).set("delete_default_rules", true).set("tags", tags(labels));
-        self.add("firewall", block.ignoring("It counts only at first, and an import cannot read it.", &["delete_default_rules"]));
+        self.add(
+            "firewall",
+            block.ignoring("It counts only at first, and an import cannot read it.", &["delete_default_rules"]),
+        );
     }
 
-    pub(super) fn rule(&mut self, rule @ Rule { group, direction, ethertype, protocol: _, ports, remote, reason }: &Rule) {
+    pub(super) fn rule(
+        &mut self,
+        rule @ Rule { group, direction, ethertype, protocol: _, ports, remote, reason }: &Rule,
+    ) {
         let block = self
             .block("openstack_networking_secgroup_rule_v2")
             .set("security_group_id", attribute(GROUP, group, "id"))
@@ -61,7 +71,10 @@ impl Exporter<'_> {
             Remote::Range(range) => block.set("remote_ip_prefix", range),
             Remote::Group(remote) => block.set("remote_group_id", id(GROUP, remote)),
         };
-        self.add("firewall", block.ignoring("Another description is not worth closing the port for.", &["description"]));
+        self.add(
+            "firewall",
+            block.ignoring("Another description is not worth closing the port for.", &["description"]),
+        );
     }
 
     pub(super) fn port(&mut self, port: &Port) {
@@ -86,6 +99,9 @@ impl Exporter<'_> {
             Target::Balancer => attribute(octavia::BALANCER, API, "vip_port_id"),
         });
         let pool = self.module.look_up(Block::data(NETWORK, "floating").set("network_id", network), "name");
-        self.add("network", self.marked(FLOATING_IP, "").set("pool", pool).set("port_id", port).set("tags", tags(labels)));
+        self.add(
+            "network",
+            self.marked(FLOATING_IP, "").set("pool", pool).set("port_id", port).set("tags", tags(labels)),
+        );
     }
 }

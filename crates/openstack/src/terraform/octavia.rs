@@ -21,7 +21,10 @@ impl Exporter<'_> {
     pub(super) fn pool(&mut self, Pool { name, algorithm }: &Pool) {
         let block = self.marked(POOL, name).set("loadbalancer_id", attribute(BALANCER, API, "id"));
         let block = block.set("protocol", "TCP").set("lb_method", algorithm);
-        self.add(SUBJECT, block.ignoring("An import finds the listener in its place.", &["loadbalancer_id", "listener_id"]));
+        self.add(
+            SUBJECT,
+            block.ignoring("An import finds the listener in its place.", &["loadbalancer_id", "listener_id"]),
+        );
     }
 
     pub(super) fn listener(&mut self, Listener { name, port, pool, allowed_ranges, idle_milliseconds }: &Listener) {

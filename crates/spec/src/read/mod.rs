@@ -4,6 +4,7 @@ mod document;
 mod field;
 mod grammar;
 mod kubernetes;
+mod monitoring;
 mod pools;
 mod provider;
 
@@ -153,7 +154,17 @@ fn addon(field: &Field) -> Addon {
         let needs = fields.get("needsCloudCredentials").switch();
         let cloud_permissions = fields.get("cloudPermissions").list(|item| item.text()).unwrap_or_default();
         let needs_cloud_credentials = needs.unwrap_or(!cloud_permissions.is_empty());
-        Addon { name, manifest, helm, needs_cloud_credentials, cloud_permissions }
+        let (given, mut addon) = (
+            fields.get("options"),
+            Addon { name, manifest, helm, needs_cloud_credentials, cloud_permissions, options: None },
+        );
+        let options = monitoring::options(&given);
+        if addon.is_builtin() && addon.name == Monitoring::NAME {
+            addon.options = Some(options);
+        } else if given.node().is_some() {
+            given.refuse::<()>("only the built-in add-on `monitoring` has options", "remove them");
+        }
+        addon
     })
 }
 

@@ -1,6 +1,7 @@
 //! The resolved spec. Doc comments on fields are also the JSON Schema's descriptions and the field reference.
 
 mod keywords;
+mod monitoring;
 mod pool;
 mod provider;
 mod values;
@@ -14,6 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use keywords::*;
+pub use monitoring::*;
 pub use pool::*;
 pub use provider::*;
 pub use values::*;
@@ -226,6 +228,9 @@ pub struct Addon {
     /// What its pods may do in the cloud, on any resource: IAM actions on AWS (`route53:List*`), permissions on GCE.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cloud_permissions: Vec<String>,
+    /// The options of the built-in add-on `monitoring`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub options: Option<Monitoring>,
 }
 
 impl Addon {

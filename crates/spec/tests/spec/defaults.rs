@@ -75,8 +75,6 @@ fn paths_start_from_the_right_folder() {
     one_error(parse(&file(""), &Context { home: None, ..crate::context() }, None), "KEELYARD_STATE");
 }
 
-
-
 #[test]
 fn every_template_is_a_valid_spec() {
     for &provider in ProviderKind::ALL {

@@ -86,7 +86,9 @@ impl Aws {
     pub fn credentials_server(&self, instance: &str) -> Result<Server> {
         let Credentials { key_id, secret, token } = self.account.credentials(instance);
         let found = serde_json::json!({"AccessKeyId": key_id, "SecretAccessKey": secret, "Token": token}).to_string();
-        Server::start(move |request| Some(Reply::new(200, if request.path().ends_with("/role") { &found } else { "role" })))
+        Server::start(move |request| {
+            Some(Reply::new(200, if request.path().ends_with("/role") { &found } else { "role" }))
+        })
     }
 
     pub fn create_bucket(&self, name: &str) -> Result<()> {

@@ -40,7 +40,8 @@ fn require_names(item: &Value) -> Done {
     let tags = [&machine["tags"]["items"], &item["sourceTags"], &item["targetTags"]].into_iter().flat_map(items);
     let names = tags.chain([&item["name"]]).map(text).filter(|name| !fits("^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$", name));
     let labels = machine["labels"].as_object().into_iter().flatten();
-    let labels = labels.filter(|(key, value)| !fits("^[a-z][-_a-z0-9]{0,62}$", key) || !fits("^[-_a-z0-9]{0,63}$", text(value)));
+    let labels =
+        labels.filter(|(key, value)| !fits("^[a-z][-_a-z0-9]{0,62}$", key) || !fits("^[-_a-z0-9]{0,63}$", text(value)));
     let base = item["baseInstanceName"].as_str().filter(|name| name.len() > 58);
     match names.chain(labels.map(|(key, _)| key.as_str())).chain(base).next() {
         Some(wrong) => Err(Refusal::invalid(format!("Invalid name or label '{wrong}'"))),
@@ -57,7 +58,9 @@ fn offered(path: &str) -> Answer {
         _ if name.contains("missing") => return Err(Refusal::missing(path)),
         "family" => return offered(&format!("{}-v1", path.replace("/family/", "/"))),
         "images" if !name.ends_with("-v1") => return Err(Refusal::missing(path)),
-        "images" => default_to(&mut item, json!({"diskSizeGb": "10", "family": name.trim_end_matches("-v1"), "id": "1"})),
+        "images" => {
+            default_to(&mut item, json!({"diskSizeGb": "10", "family": name.trim_end_matches("-v1"), "id": "1"}))
+        }
         "zones" => item["region"] = url(&path[..path.len() - 2].replace("/zones/", "/regions/")),
         _ => {}
     }
@@ -73,17 +76,22 @@ impl Store {
         let members = || self.get(owner).map(|_| self.members.get(owner).into_iter().flatten());
         match verb {
             "list" | "aggregatedList" => self.list(path, request),
-            "listInstances" => Ok(page("items", members()?.map(|one| json!({"instance": url(one)})).collect(), request)),
+            "listInstances" => {
+                Ok(page("items", members()?.map(|one| json!({"instance": url(one)})).collect(), request))
+            }
             "listManagedInstances" => {
                 let entry = |member: &String| {
                     let instance = &self.all[member];
-                    let made_from = items(&instance["metadata"]["items"]).iter().find(|one| one["key"] == "instance-template");
+                    let made_from =
+                        items(&instance["metadata"]["items"]).iter().find(|one| one["key"] == "instance-template");
                     let version = json!({"instanceTemplate": made_from.map(|one| url(text(&one["value"])))});
                     json!({"instance": url(member), "id": instance["id"], "currentAction": "NONE", "version": version})
                 };
                 Ok(page("managedInstances", members()?.map(entry).collect(), request))
             }
-            _ if ["machineTypes", "diskTypes", "images", "family", "zones", "projects"].contains(&kind_of(path)) => offered(path),
+            _ if ["machineTypes", "diskTypes", "images", "family", "zones", "projects"].contains(&kind_of(path)) => {
+                offered(path)
+            }
             _ => self.get(path),
         }
     }
@@ -111,7 +119,10 @@ impl Store {
         require_names(&item)?;
         self.require_references(&mut item)?;
         match kind_of(path) {
-            "networks" => default_to(&mut item, json!({"routingConfig": {"routingMode": "REGIONAL"}, "networkFirewallPolicyEnforcementOrder": "AFTER_CLASSIC_FIREWALL"})),
+            "networks" => default_to(
+                &mut item,
+                json!({"routingConfig": {"routingMode": "REGIONAL"}, "networkFirewallPolicyEnforcementOrder": "AFTER_CLASSIC_FIREWALL"}),
+            ),
             "firewalls" => default_to(&mut item, json!({"direction": "INGRESS", "priority": 1000})),
             "healthChecks" => {
                 default_to(&mut item, json!({"healthyThreshold": 2, "unhealthyThreshold": 2}));
@@ -124,9 +135,14 @@ impl Store {
                 }
             }
             "instances" => self.equip(path, &mut item)?,
-            "instanceTemplates" => default_to(&mut item["properties"]["scheduling"], json!({"onHostMaintenance": "MIGRATE"})),
+            "instanceTemplates" => {
+                default_to(&mut item["properties"]["scheduling"], json!({"onHostMaintenance": "MIGRATE"}))
+            }
             "instanceGroupManagers" => {
-                default_to(&mut item, json!({"targetSize": 0, "status": {"isStable": true, "versionTarget": {"isReached": true}}}));
+                default_to(
+                    &mut item,
+                    json!({"targetSize": 0, "status": {"isStable": true, "versionTarget": {"isReached": true}}}),
+                );
                 item["instanceTemplate"] = item["versions"][0]["instanceTemplate"].clone();
             }
             _ => {}
@@ -137,12 +153,17 @@ impl Store {
 
     /// The address that was asked for, or a free one. A machine may take one that is reserved.
     fn take_address(&mut self, subnet: &Value, asked: &Value, is_for_machine: bool) -> Result<String, Refusal> {
-        let range = if subnet.is_null() { "198.51.100.0/24".into() } else { self.get(&path_of(subnet))?["ipCidrRange"].take() };
+        let range =
+            if subnet.is_null() { "198.51.100.0/24".into() } else { self.get(&path_of(subnet))?["ipCidrRange"].take() };
         let range: Ipv4Net = text(&range).parse().map_err(|_| Refusal::invalid("The subnet has no range"))?;
         let interfaces = self.all.values().map(|item| &item["networkInterfaces"][0]);
-        let used = BTreeSet::from_iter(interfaces.flat_map(|one| [&one["networkIP"], &one["accessConfigs"][0]["natIP"]]).map(text));
+        let used = BTreeSet::from_iter(
+            interfaces.flat_map(|one| [&one["networkIP"], &one["accessConfigs"][0]["natIP"]]).map(text),
+        );
         let reserved = BTreeSet::from_iter(self.all.values().map(|item| text(&item["address"])));
-        let is_free = |address: &str, may_be_reserved| !used.contains(address) && (may_be_reserved || !reserved.contains(address));
+        let is_free = |address: &str, may_be_reserved| {
+            !used.contains(address) && (may_be_reserved || !reserved.contains(address))
+        };
         let address = match asked.as_str() {
             Some(asked) => {
                 let is_inside = asked.parse::<Ipv4Addr>().is_ok_and(|address| range.contains(&address));
@@ -164,13 +185,18 @@ impl Store {
         if !items(&interface["accessConfigs"]).is_empty() {
             interface["accessConfigs"][0]["natIP"] = self.take_address(&Value::Null, &Value::Null, true)?.into();
         }
-        let mut disk = json!({"type": in_zone("diskTypes", &parameters["diskType"]), "sizeGb": parameters["diskSizeGb"]});
+        let mut disk =
+            json!({"type": in_zone("diskTypes", &parameters["diskType"]), "sizeGb": parameters["diskSizeGb"]});
         disk["sourceImage"] = offered(&path_of(&parameters["sourceImage"]))?["selfLink"].take();
-        default_to(&mut disk, json!({"labels": parameters["labels"], "provisionedIops": parameters["provisionedIops"]}));
+        default_to(
+            &mut disk,
+            json!({"labels": parameters["labels"], "provisionedIops": parameters["provisionedIops"]}),
+        );
         disk.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
         self.put(&path.replace("/instances/", "/disks/"), disk);
         let source = in_zone("disks", &name_of(path).into());
-        item["disks"] = json!([{"boot": true, "autoDelete": true, "type": "PERSISTENT", "mode": "READ_WRITE", "source": source}]);
+        item["disks"] =
+            json!([{"boot": true, "autoDelete": true, "type": "PERSISTENT", "mode": "READ_WRITE", "source": source}]);
         (item["machineType"], item["status"]) = (in_zone("machineTypes", &item["machineType"]), "RUNNING".into());
         default_to(&mut item["scheduling"], json!({"onHostMaintenance": "MIGRATE"}));
         Ok(())
@@ -240,14 +266,16 @@ impl Store {
 
     /// Each managed group makes or ends members until it has its size.
     fn fill_groups(&mut self) -> Done {
-        let managers = Vec::from_iter(self.of_kind("instanceGroupManagers").map(|(path, item)| (path.clone(), item.clone())));
+        let managers =
+            Vec::from_iter(self.of_kind("instanceGroupManagers").map(|(path, item)| (path.clone(), item.clone())));
         for (path, manager) in managers {
             let size = manager["targetSize"].as_u64().unwrap_or_default() as usize;
             let present = self.members.entry(path.clone()).or_default().clone();
             present.iter().skip(size).for_each(|member| self.remove(member));
             for _ in present.len()..size {
                 let (template, serial) = (path_of(&manager["instanceTemplate"]), self.next_serial());
-                let member = format!("{}/instances/{}-{serial:04x}", scope_of(&path), text(&manager["baseInstanceName"]));
+                let member =
+                    format!("{}/instances/{}-{serial:04x}", scope_of(&path), text(&manager["baseInstanceName"]));
                 let mut instance = self.get(&template)?["properties"].take();
                 let origin = json!({"key": "instance-template", "value": template});
                 instance["metadata"]["items"] = [items(&instance["metadata"]["items"]), &[origin]].concat().into();

@@ -10,8 +10,12 @@ use serde_json::{Map, Value};
 use crate::web::Request;
 
 /// Each API, and where the stand-in serves it.
-const APIS: [(&str, &str); 4] =
-    [("compute", "/compute/v1/"), ("iam", "/iam/"), ("cloudresourcemanager", "/resources/"), ("storage", "/storage/v1/")];
+const APIS: [(&str, &str); 4] = [
+    ("compute", "/compute/v1/"),
+    ("iam", "/iam/"),
+    ("cloudresourcemanager", "/resources/"),
+    ("storage", "/storage/v1/"),
+];
 
 pub struct Discovery(Vec<Api>);
 
@@ -64,7 +68,8 @@ impl Discovery {
 
     pub fn method(&self, request: &Request) -> Result<Method<'_>> {
         let full = percent_encoding::percent_decode_str(request.path()).decode_utf8()?;
-        let (api, path) = self.0.iter().find_map(|api| Some((api, full.strip_prefix(api.root)?))).context("no such API")?;
+        let (api, path) =
+            self.0.iter().find_map(|api| Some((api, full.strip_prefix(api.root)?))).context("no such API")?;
         let steps = Vec::from_iter(path.split('/'));
         let candidates = api.methods.iter().filter(|(pattern, method)| {
             method["httpMethod"] == request.method
@@ -91,7 +96,8 @@ impl Method<'_> {
             ensure!(is_known, "{} has no parameter {name}", self.id());
         }
         for (name, parameter) in own.as_object().into_iter().flatten() {
-            let is_missing = parameter["required"] == true && parameter["location"] == "query" && request.parameter(name).is_none();
+            let is_missing =
+                parameter["required"] == true && parameter["location"] == "query" && request.parameter(name).is_none();
             ensure!(!is_missing, "{} needs the parameter {name}", self.id());
         }
         match &self.description["request"] {
@@ -110,12 +116,19 @@ impl Method<'_> {
         match (schema["type"].as_str().unwrap_or_default(), value) {
             ("object", Value::Object(fields)) => fields.iter().try_for_each(|(name, field)| {
                 let own = schema["properties"].get(name).or(schema.get("additionalProperties"));
-                self.check(own.with_context(|| format!("{path} has no field {name}"))?, field, &format!("{path}.{name}"))
+                self.check(
+                    own.with_context(|| format!("{path} has no field {name}"))?,
+                    field,
+                    &format!("{path}.{name}"),
+                )
             }),
-            ("array", Value::Array(items)) => items.iter().try_for_each(|item| self.check(&schema["items"], item, path)),
+            ("array", Value::Array(items)) => {
+                items.iter().try_for_each(|item| self.check(&schema["items"], item, path))
+            }
             ("string", Value::String(text)) => {
                 let is_listed = schema["enum"].as_array().is_none_or(|all| all.contains(value));
-                let pattern = schema["pattern"].as_str().map(|pattern| Regex::new(&format!("^(?:{pattern})$"))).transpose()?;
+                let pattern =
+                    schema["pattern"].as_str().map(|pattern| Regex::new(&format!("^(?:{pattern})$"))).transpose()?;
                 ensure!(is_listed && pattern.is_none_or(|pattern| pattern.is_match(text)), "{path} cannot be {value}");
                 Ok(())
             }
@@ -134,7 +147,10 @@ impl Method<'_> {
         match value {
             Value::Object(fields) => {
                 let field = |(name, field): (String, Value)| {
-                    let own = schema["properties"].get(&name).filter(|_| field != "").or(schema.get("additionalProperties"))?;
+                    let own = schema["properties"]
+                        .get(&name)
+                        .filter(|_| field != "")
+                        .or(schema.get("additionalProperties"))?;
                     (!field.is_null()).then(|| (name, self.tidy(own, field)))
                 };
                 Value::Object(fields.into_iter().filter_map(field).collect())

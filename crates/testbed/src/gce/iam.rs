@@ -29,7 +29,8 @@ impl Iam {
     /// Whether a custom role on the project gives the account this permission.
     pub fn allows(&self, email: &str, permission: &str) -> bool {
         let member = json!(format!("serviceAccount:{email}"));
-        let bindings = self.policies.get(&format!("projects/{PROJECT}")).map_or(&[][..], |policy| items(&policy["bindings"]));
+        let bindings =
+            self.policies.get(&format!("projects/{PROJECT}")).map_or(&[][..], |policy| items(&policy["bindings"]));
         let own = bindings.iter().filter(|binding| items(&binding["members"]).contains(&member));
         let mut roles = own.filter_map(|binding| self.all.get(text(&binding["role"])));
         roles.any(|role| items(&role["includedPermissions"]).contains(&json!(permission)))
@@ -39,10 +40,13 @@ impl Iam {
         let path = path.split(':').next().unwrap_or(path).trim_end_matches("/iam");
         let path = &path.replace("projects/-/", &format!("projects/{PROJECT}/"));
         match verb {
-            "create" if name_of(path) == "roles" => self.create(format!("{path}/{}", text(&body["roleId"])), body["role"].take()),
+            "create" if name_of(path) == "roles" => {
+                self.create(format!("{path}/{}", text(&body["roleId"])), body["role"].take())
+            }
             "create" => self.create_account(body),
             "list" => {
-                let roles = self.all.values().filter(|one| text(&one["name"]).starts_with(path) && one["deleted"] != true);
+                let roles =
+                    self.all.values().filter(|one| text(&one["name"]).starts_with(path) && one["deleted"] != true);
                 Ok(page("roles", roles.cloned().collect(), request))
             }
             "getIamPolicy" | "setIamPolicy" => {
@@ -50,7 +54,11 @@ impl Iam {
                     return Err(Refusal::missing(path));
                 }
                 let present = self.policies.get(path).cloned().unwrap_or(json!({"etag": "ACAB"}));
-                if verb == "getIamPolicy" { Ok(present) } else { self.set_policy(path, &present, body.get("policy").unwrap_or(&body).clone()) }
+                if verb == "getIamPolicy" {
+                    Ok(present)
+                } else {
+                    self.set_policy(path, &present, body.get("policy").unwrap_or(&body).clone())
+                }
             }
             _ => self.change(verb, path, &body),
         }
@@ -88,7 +96,9 @@ impl Iam {
                 self.policies.remove(path);
                 return Ok(json!({}));
             }
-            "delete" | "undelete" if (item["deleted"] == true) != (verb == "delete") => item["deleted"] = json!(verb == "delete"),
+            "delete" | "undelete" if (item["deleted"] == true) != (verb == "delete") => {
+                item["deleted"] = json!(verb == "delete")
+            }
             "patch" => body.as_object().into_iter().flatten().for_each(|(name, value)| item[name] = value.clone()),
             _ => return Err(Refusal::new(400, "failedPrecondition", format!("{verb} is not possible on {path}"))),
         }
@@ -107,7 +117,8 @@ impl Iam {
             if binding["condition"].is_object() && policy["version"] != 3 {
                 return Err(Refusal::invalid("A condition needs version 3"));
             }
-            let mut accounts = items(&binding["members"]).iter().filter_map(|one| text(one).strip_prefix("serviceAccount:"));
+            let mut accounts =
+                items(&binding["members"]).iter().filter_map(|one| text(one).strip_prefix("serviceAccount:"));
             if let Some(email) = accounts.find(|email| !self.has_account(email)) {
                 return Err(Refusal::invalid(format!("Service account {email} does not exist.")));
             }

@@ -20,7 +20,11 @@ impl Gce {
     pub fn run_in(&self, region: &Region) -> Result<()> {
         let [for_api, for_view] = [(); 2].map(|()| self.project.clone());
         let api = web::router(move |request| {
-            Some(if request.path() == KEYS { Reply::new(200, for_api.signer.keys().to_string()) } else { for_api.reply(&request) })
+            Some(if request.path() == KEYS {
+                Reply::new(200, for_api.signer.keys().to_string())
+            } else {
+                for_api.reply(&request)
+            })
         });
         region.serve(SERVICES, 80, api)?;
         region.serve(METADATA, 80, metadata::router(self.project.clone()))?;
@@ -43,7 +47,8 @@ fn texts(list: &Value) -> Vec<String> {
 fn view(store: &Store) -> Result<View> {
     let running = store.of_kind("instances").filter(|(_, item)| item["status"] == "RUNNING");
     let instances = running.map(|(_, item)| instance(store, item)).collect::<Result<_>>()?;
-    let balancers = store.of_kind("forwardingRules").map(|(_, item)| balancers(store, item)).collect::<Result<Vec<_>>>()?;
+    let balancers =
+        store.of_kind("forwardingRules").map(|(_, item)| balancers(store, item)).collect::<Result<Vec<_>>>()?;
     Ok(View { instances, balancers: balancers.concat() })
 }
 
@@ -51,7 +56,9 @@ fn instance(store: &Store, item: &Value) -> Result<Instance> {
     let (name, zone, interface) = (text(&item["name"]), name_of(text(&item["zone"])), &item["networkInterfaces"][0]);
     let (tags, mut ingress) = (texts(&item["tags"]["items"]), Vec::new());
     let applies = |rule: &&Value| {
-        rule["network"] == interface["network"] && rule["disabled"] != true && texts(&rule["targetTags"]).iter().any(|tag| tags.contains(tag))
+        rule["network"] == interface["network"]
+            && rule["disabled"] != true
+            && texts(&rule["targetTags"]).iter().any(|tag| tags.contains(tag))
     };
     for rule in store.of_kind("firewalls").map(|(_, rule)| rule).filter(applies) {
         let mut peers = Vec::from_iter(texts(&rule["sourceTags"]).into_iter().map(Peer::Group));
@@ -84,7 +91,8 @@ fn balancers(store: &Store, rule: &Value) -> Result<Vec<Balancer>> {
     let path = |reference: &Value| path_in(text(reference)).unwrap_or_default();
     let service = &store.all[&path(&rule["backendService"])];
     let check = &store.all[&path(&service["healthChecks"][0])]["httpsHealthCheck"];
-    let members = items(&service["backends"]).iter().filter_map(|backend| store.members.get(&path(&backend["group"]))).flatten();
+    let members =
+        items(&service["backends"]).iter().filter_map(|backend| store.members.get(&path(&backend["group"]))).flatten();
     let addresses = members.map(|member| text(&store.all[member]["networkInterfaces"][0]["networkIP"]).parse());
     let addresses = addresses.collect::<Result<Vec<Ipv4Addr>, _>>()?;
     let balancer = |port: String| {
@@ -98,7 +106,10 @@ fn balancers(store: &Store, rule: &Value) -> Result<Vec<Balancer>> {
             targets: addresses.iter().map(|address| SocketAddrV4::new(*address, port)).collect(),
             own_address: CHECKER,
             keeps_client_address: true,
-            check: Check { port: Some(check["port"].to_string().parse()?), page: Some(("https".into(), text(&check["requestPath"]).into())) },
+            check: Check {
+                port: Some(check["port"].to_string().parse()?),
+                page: Some(("https".into(), text(&check["requestPath"]).into())),
+            },
         })
     };
     texts(&rule["ports"]).into_iter().map(balancer).collect()

@@ -59,10 +59,12 @@ async fn answer(
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<String, StatusCode> {
-    if headers.get("metadata-flavor").is_none_or(|flavor| flavor != "Google") || headers.contains_key("x-forwarded-for") {
+    if headers.get("metadata-flavor").is_none_or(|flavor| flavor != "Google") || headers.contains_key("x-forwarded-for")
+    {
         return Err(StatusCode::FORBIDDEN);
     }
-    let item = lock(&project.state).compute.all.values().find(|item| item["id"] == caller.id).cloned().unwrap_or_default();
+    let item =
+        lock(&project.state).compute.all.values().find(|item| item["id"] == caller.id).cloned().unwrap_or_default();
     let email = text(&item["serviceAccounts"][0]["email"]);
     let Some(asked) = uri.path().strip_prefix("/computeMetadata/v1/instance/") else {
         let is_folder = "/computeMetadata/v1/".starts_with(uri.path());
@@ -73,11 +75,17 @@ async fn answer(
         "name" => caller.hostname,
         "tags" => item["tags"]["items"].to_string(),
         "service-accounts/default/" => json!({"email": email}).to_string(),
-        "service-accounts/default/token" => json!({"access_token": format!("{MACHINES_TOKEN}{email}"), "expires_in": 3600}).to_string(),
+        "service-accounts/default/token" => {
+            json!({"access_token": format!("{MACHINES_TOKEN}{email}"), "expires_in": 3600}).to_string()
+        }
         "service-accounts/default/identity" => {
             let audience = Request::new("GET", uri.to_string()).parameter("audience").ok_or(StatusCode::BAD_REQUEST)?;
             project.signer.sign(&Signer::claims(&caller, &audience)).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?
         }
-        _ => asked.strip_prefix("attributes/").and_then(|key| attribute(&item, key)).ok_or(StatusCode::NOT_FOUND)?.to_owned(),
+        _ => asked
+            .strip_prefix("attributes/")
+            .and_then(|key| attribute(&item, key))
+            .ok_or(StatusCode::NOT_FOUND)?
+            .to_owned(),
     })
 }

@@ -84,7 +84,8 @@ struct State {
 
 impl Gce {
     pub fn start() -> Result<Self> {
-        let project = Arc::new(Project { discovery: Discovery::load()?, signer: Signer::new()?, state: Mutex::default() });
+        let project =
+            Arc::new(Project { discovery: Discovery::load()?, signer: Signer::new()?, state: Mutex::default() });
         let served = project.clone();
         Ok(Self { project, server: Server::start(move |request| Some(served.reply(&request)))? })
     }
@@ -113,7 +114,8 @@ impl Gce {
 
     /// A call to Compute Engine as the user, with a path from `projects/` on. It returns when its operation has ended.
     pub fn call(&self, method: &str, path: &str, body: &Value) -> Result<Value> {
-        let request = Request::new(method, format!("/compute/v1/{path}")).with_header("authorization", &format!("Bearer {USERS_TOKEN}"));
+        let request = Request::new(method, format!("/compute/v1/{path}"))
+            .with_header("authorization", &format!("Bearer {USERS_TOKEN}"));
         let reply = self.project.reply(&if body.is_null() { request } else { request.with_body(body.to_string()) });
         if method != "GET" {
             std::thread::sleep(OPERATION_TIME);
@@ -128,7 +130,9 @@ impl Gce {
         all.extend(state.iam.all.clone().into_iter().filter(|(_, item)| item["deleted"] != true));
         for (path, policy) in &state.iam.policies {
             for binding in items(&policy["bindings"]) {
-                let path = |member| format!("bindings/{}", json!([path, binding["role"], member]).to_string().replace('/', " "));
+                let path = |member| {
+                    format!("bindings/{}", json!([path, binding["role"], member]).to_string().replace('/', " "))
+                };
                 all.extend(items(&binding["members"]).iter().map(|member| (path(member), binding.clone())));
             }
         }
@@ -156,9 +160,10 @@ impl Project {
     fn reply(&self, request: &Request) -> Reply {
         let (status, body) = match self.answer(request) {
             Ok(body) => (200, body),
-            Err(Refusal { status, reason, message }) => {
-                (status, json!({"error": {"code": status, "message": message, "errors": [{"reason": reason, "message": message}]}}))
-            }
+            Err(Refusal { status, reason, message }) => (
+                status,
+                json!({"error": {"code": status, "message": message, "errors": [{"reason": reason, "message": message}]}}),
+            ),
         };
         Reply::new(status, body.to_string()).with_header("content-type", "application/json")
     }
@@ -193,13 +198,16 @@ impl State {
         match verb {
             _ if !id.starts_with("compute.") => self.iam.answer(verb, path, body, request),
             _ if id.contains("Operations.") => self.operation(path.trim_end_matches("/wait")),
-            _ if ["get", "list", "aggregatedList"].iter().any(|start| verb.starts_with(start)) => self.compute.read(verb, path, request),
+            _ if ["get", "list", "aggregatedList"].iter().any(|start| verb.starts_with(start)) => {
+                self.compute.read(verb, path, request)
+            }
             _ => self.operate(verb, path, body, request),
         }
     }
 
     fn authorize(&self, id: &str, request: &Request) -> Result<(), Refusal> {
-        let token = request.header("authorization").and_then(|header| header.strip_prefix("Bearer ")).unwrap_or_default();
+        let token =
+            request.header("authorization").and_then(|header| header.strip_prefix("Bearer ")).unwrap_or_default();
         let permission = id.replace(".listManagedInstances", ".list");
         match token.strip_prefix(MACHINES_TOKEN) {
             _ if token == USERS_TOKEN => Ok(()),
@@ -215,11 +223,13 @@ impl State {
             return self.operation(earlier);
         }
         let accounts = items(&body.get("properties").unwrap_or(&body)["serviceAccounts"]).iter();
-        if let Some(email) = accounts.map(|account| text(&account["email"])).find(|email| !self.iam.has_account(email)) {
+        if let Some(email) = accounts.map(|account| text(&account["email"])).find(|email| !self.iam.has_account(email))
+        {
             return Err(Refusal::invalid(format!("The service account {email} was not found")));
         }
         if let Some(code) = self.shortage.filter(|_| path.ends_with("/instances")) {
-            let error = json!({"errors": [{"code": code, "message": "Quota 'CPUS' exceeded. Limit: 0.0 in the region."}]});
+            let error =
+                json!({"errors": [{"code": code, "message": "Quota 'CPUS' exceeded. Limit: 0.0 in the region."}]});
             return Ok(json!({"name": "refused", "status": "DONE", "httpErrorStatusCode": 403, "error": error}));
         }
         let target = self.compute.write(verb, path, body, request)?;
@@ -232,7 +242,8 @@ impl State {
     fn operation(&self, path: &str) -> Answer {
         let (began, target) = self.operations.get(path).ok_or_else(|| Refusal::missing(path))?;
         let (status, scope) = (if began.elapsed() < OPERATION_TIME { "RUNNING" } else { "DONE" }, scope_of(path));
-        let mut operation = json!({"name": store::name_of(path), "selfLink": url(path), "targetLink": url(target), "status": status});
+        let mut operation =
+            json!({"name": store::name_of(path), "selfLink": url(path), "targetLink": url(target), "status": status});
         if let Some(field) = kind_of(&scope).strip_suffix('s').filter(|field| ["zone", "region"].contains(field)) {
             operation[field] = url(&scope);
         }

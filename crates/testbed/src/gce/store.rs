@@ -138,7 +138,9 @@ impl Store {
         let filter = request.parameter("filter").unwrap_or_else(|| "name eq .*".into());
         let pattern = filter.strip_prefix("name eq ").and_then(|pattern| Regex::new(&format!("^(?:{pattern})$")).ok());
         let pattern = pattern.ok_or_else(|| Refusal::invalid(format!("Invalid list filter expression {filter}")))?;
-        let found = self.of_kind(kind).filter(|(own, _)| (is_aggregated || own.starts_with(path)) && pattern.is_match(name_of(own)));
+        let found = self
+            .of_kind(kind)
+            .filter(|(own, _)| (is_aggregated || own.starts_with(path)) && pattern.is_match(name_of(own)));
         let mut reply = page("items", found.map(|(_, item)| item.clone()).collect(), request);
         if is_aggregated {
             for item in items(&std::mem::replace(&mut reply["items"], json!({}))) {

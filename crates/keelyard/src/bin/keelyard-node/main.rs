@@ -3,7 +3,8 @@
 mod probe;
 
 use std::io::{self, BufWriter, Read, Write};
-use std::net::SocketAddr;
+use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -63,7 +64,12 @@ enum Command {
         /// The node's API proxy. Without one, the `kubernetes` Service is used
         #[arg(long, value_name = "HOST:PORT")]
         api: Option<String>,
+        /// Where to serve metrics
+        #[arg(long, value_name = "ADDRESS", env = "METRICS_ADDRESS")]
+        metrics: Option<SocketAddr>,
     },
+    /// Connect standard input and output to a TCP port
+    Relay { address: SocketAddr },
     /// Let the workers of the cluster's scaling groups join
     JoinService {
         #[arg(long, value_name = "FILE")]
@@ -119,10 +125,11 @@ async fn run(command: Command) -> Result<()> {
             out.flush().context("cannot write the backup")
         }
         Command::MetadataProxy { listen, upstream } => metadata_proxy::run(listen, &upstream).await,
-        Command::PodNetwork { node_name, pod_cidr, service_cidr, port, api } => {
+        Command::PodNetwork { node_name, pod_cidr, service_cidr, port, api, metrics } => {
             let network = pod_network::Network { pod_cidr, service_cidr, port };
-            pod_network::run(pod_network::Options::new(node_name, network, api)).await
+            pod_network::run(pod_network::Options::new(node_name, network, api), metrics).await
         }
+        Command::Relay { address } => relay(address),
         Command::JoinService { config } => join::service::run(&config).await,
         Command::Join { ca, cluster, pool, endpoint } => {
             let ca = std::fs::read(&ca).with_context(|| format!("cannot read {}", ca.display()))?;
@@ -131,6 +138,18 @@ async fn run(command: Command) -> Result<()> {
         Command::Reset { cluster } => tasks::reset(cluster.as_deref()).await,
         Command::Probe(probe) => probe::run(probe).await,
     }
+}
+
+fn relay(address: SocketAddr) -> Result<()> {
+    let stream = TcpStream::connect_timeout(&address, Duration::from_secs(10));
+    let mut stream = stream.with_context(|| format!("cannot reach {address}"))?;
+    let mut onward = stream.try_clone()?;
+    std::thread::spawn(move || (io::copy(&mut io::stdin(), &mut onward), onward.shutdown(Shutdown::Write)));
+    // Standard output itself would hold back all after the last newline.
+    let mut out = std::fs::File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    // Either end may hang up at any time.
+    let _ = io::copy(&mut stream, &mut out);
+    Ok(())
 }
 
 fn read_request() -> Result<Request> {

@@ -37,7 +37,7 @@ impl Services {
         let tools = std::env::split_paths(&path).find(|folder| folder.join("nova-compute").exists());
         let tools = tools.expect("OpenStack is not on PATH; scripts/test --all installs it");
         let folder = TempDir::new().unwrap();
-        
+
         let mut command = Command::new("unshare");
         command.args(["--pid", "--fork", "--kill-child", "--mount-proc"]).arg(tools.join("python"));
         command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/openstack/services/cloud.py"));
@@ -88,7 +88,8 @@ impl Login {
 
     pub fn try_call(&self, method: &str, service: &str, path: &str, body: Value) -> anyhow::Result<Value> {
         let mut request = Request::new(method, format!("/{path}")).with_header("x-auth-token", &self.token);
-        request = request.with_header("openstack-api-version", "compute 2.46").with_header("accept", "application/json");
+        request =
+            request.with_header("openstack-api-version", "compute 2.46").with_header("accept", "application/json");
         if !body.is_null() {
             request = request.with_header("content-type", "application/json").with_body(body.to_string());
         }

@@ -5,12 +5,16 @@ use serde_json::{Value, json};
 use super::kit;
 use super::{Addressing, Component, Entry, Placement, PodNetwork};
 use crate::ports::{API_PROXY, BUILTIN_READY, BUILTIN_VXLAN};
-use crate::{Blueprint, Site};
+use crate::{Blueprint, Listener, Site};
 
 const NAME: &str = "keelyard-network";
 
+const METRICS: Listener = Listener::tcp(6448, "metrics");
+const COMPONENTS: &[Component] =
+    &[Component::new(NAME, Placement::EveryNode, &[BUILTIN_VXLAN, BUILTIN_READY]).with_metrics("http", METRICS)];
+
 pub const NETWORK: PodNetwork = PodNetwork {
-    entry: Entry::new(NAME, &[Component::new(NAME, Placement::EveryNode, &[BUILTIN_VXLAN, BUILTIN_READY])], objects),
+    entry: Entry::new(NAME, COMPONENTS, objects),
     tunnel: BUILTIN_VXLAN,
     tunnel_devices: &["keelyard.vx"],
     pod_device: "cni0",
@@ -28,6 +32,9 @@ fn pod(blueprint: &Blueprint, site: &Site) -> Value {
     let network = &blueprint.spec().network;
     // When it stands in for another CNI, it takes that one's port.
     let tunnel = blueprint.tunnel().unwrap_or(BUILTIN_VXLAN);
+    let mut variables = vec![kit::field_env("NODE_NAME", "spec.nodeName")];
+    let is_scraped = blueprint.spec().monitoring().is_some() && !blueprint.builtin_stands_in();
+    variables.extend(is_scraped.then(|| json!({"name": "METRICS_ADDRESS", "value": METRICS.socket()})));
     json!({
         "serviceAccountName": NAME,
         "terminationGracePeriodSeconds": 5,
@@ -43,7 +50,7 @@ fn pod(blueprint: &Blueprint, site: &Site) -> Value {
                 // On a guest nothing listens there, and the agent uses the `kubernetes` Service.
                 "--api", API_PROXY.socket(),
             ],
-            "env": [kit::field_env("NODE_NAME", "spec.nodeName")],
+            "env": variables,
             "readinessProbe": {
                 "tcpSocket": {"host": "127.0.0.1", "port": BUILTIN_READY.port},
                 "periodSeconds": 1,

@@ -11,8 +11,10 @@ const FELIX_HEALTH: Listener = Listener::tcp(9099, "health").on_loopback();
 const TYPHA: Listener = Listener::tcp(5473, "updates for calico-node").reached_by(&[Client::AllNodes]);
 const TYPHA_HEALTH: Listener = Listener::tcp(9098, "health").on_loopback();
 
+const FELIX_METRICS: Listener = Listener::tcp(9091, "metrics");
+
 const COMPONENTS: &[Component] = &[
-    Component::new("calico-node", Placement::EveryNode, &[VXLAN, FELIX_HEALTH]),
+    Component::new("calico-node", Placement::EveryNode, &[VXLAN, FELIX_HEALTH]).with_metrics("http", FELIX_METRICS),
     Component::new("calico-typha", Placement::EveryNode, &[TYPHA, TYPHA_HEALTH]),
 ];
 
@@ -49,7 +51,7 @@ fn objects(blueprint: &Blueprint, _: &Site) -> Vec<Value> {
         "encapsulation": "VXLAN",
         "natOutgoing": "Enabled",
     });
-    let installation = json!({"spec": {
+    let mut installation = json!({"spec": {
         "registry": "quay.io/",
         "calicoNetwork": {
             // Calico's dataplane must be the one that kube-proxy uses.
@@ -62,5 +64,8 @@ fn objects(blueprint: &Blueprint, _: &Site) -> Vec<Value> {
         "flexVolumePath": "None",
         "kubeletVolumePluginPath": "None",
     }});
+    if blueprint.spec().monitoring().is_some() {
+        installation["spec"]["nodeMetricsPort"] = json!(FELIX_METRICS.port);
+    }
     vec![kit::cluster_object("operator.tigera.io/v1", "Installation", "default", installation)]
 }

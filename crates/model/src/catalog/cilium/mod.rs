@@ -35,7 +35,7 @@ const COMPONENTS: &[Component] = &[
         .calling(&[Call { purpose: "health checks between nodes", protocol: Protocol::Icmp, port: None }])
         .with_metrics("http", AGENT_METRICS),
     Component::new(OPERATOR, Placement::ControlPlane, &[OPERATOR_HEALTH, OPERATOR_GOPS, OPERATOR_METRICS])
-        .with_metrics("http", OPERATOR_METRICS),
+        .with_metrics_of_pods(OPERATOR, OPERATOR_METRICS),
 ];
 
 pub const NETWORK: PodNetwork = PodNetwork {

@@ -23,7 +23,7 @@ const SERVED: [(&str, Listener); 3] = [("dns", DNS), ("dns-tcp", DNS_TCP), ("met
 pub const ENTRY: Entry = Entry::new(
     NAME,
     &[Component::new(NAME, Placement::PodNetwork, &[DNS, DNS_TCP, HEALTH, READY, METRICS])
-        .with_metrics("http", METRICS)],
+        .with_metrics_of_pods("kube-dns", METRICS)],
     objects,
 );
 

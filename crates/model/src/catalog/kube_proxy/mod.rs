@@ -57,7 +57,7 @@ fn config(spec: &Spec, site: &Site) -> Value {
         mode(spec): {"minSyncPeriod": "100ms"},
         "nodePortAddresses": ["primary"],
         "healthzBindAddress": KUBE_PROXY_HEALTH.socket(),
-        "metricsBindAddress": KUBE_PROXY_METRICS.socket(),
+        "metricsBindAddress": KUBE_PROXY_METRICS.when_scraped(spec.monitoring().is_some()).socket(),
     });
     if !site.nodes_are_containers {
         return config;

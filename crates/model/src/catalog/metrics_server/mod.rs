@@ -15,9 +15,9 @@ const VERSION: &str = "v1beta1";
 
 const API: Listener = Listener::tcp(10250, "the metrics API");
 
-const COMPONENTS: &[Component] = &[Component::new(NAME, Placement::PodNetwork, &[API])
-    .calling(&[Call::to(KUBELET, "reads each kubelet's metrics")])
-    .with_metrics("https", API)];
+const COMPONENTS: &[Component] =
+    &[Component::new(NAME, Placement::PodNetwork, &[API])
+        .calling(&[Call::to(KUBELET, "reads each kubelet's metrics")])];
 
 pub const ENTRY: Entry = Entry { unfit, ..Entry::new(NAME, COMPONENTS, objects) };
 

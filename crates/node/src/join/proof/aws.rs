@@ -59,7 +59,8 @@ impl Aws {
             environment.first(&[&own, "AWS_ENDPOINT_URL"]).unwrap_or(format!("https://{service}.{region}.{domain}"))
         };
         let metadata = environment.first(&["AWS_EC2_METADATA_SERVICE_ENDPOINT"]);
-        let is_off = environment.first(&["AWS_EC2_METADATA_DISABLED"]).is_some_and(|on| on.eq_ignore_ascii_case("true"));
+        let is_off =
+            environment.first(&["AWS_EC2_METADATA_DISABLED"]).is_some_and(|on| on.eq_ignore_ascii_case("true"));
         ensure!(metadata.is_some() || !is_off, "joining needs {METADATA}; unset AWS_EC2_METADATA_DISABLED");
         Ok(Self {
             region: region.to_owned(),

@@ -90,7 +90,9 @@ impl Gce {
         require!(header["alg"] == "RS256", "the proof is no token that is signed with RS256");
         let key = self.key(text(&header["kid"])).await?;
         require!(
-            key.is_some_and(|key| key.verify(&RSA_PKCS1_2048_8192_SHA256, signed.as_bytes(), &decode(signature)).is_ok()),
+            key.is_some_and(|key| key
+                .verify(&RSA_PKCS1_2048_8192_SHA256, signed.as_bytes(), &decode(signature))
+                .is_ok()),
             "the token's signature is not Google's"
         );
         let claims = decode_json(claims);
@@ -101,7 +103,10 @@ impl Gce {
     }
 
     fn compute(&self, method: Method, path: &str, access_token: &str) -> Result<RequestBuilder> {
-        Ok(self.web.request(method, &format!("{}/projects/{}/{path}", self.compute, self.project))?.bearer_auth(access_token))
+        Ok(self
+            .web
+            .request(method, &format!("{}/projects/{}/{path}", self.compute, self.project))?
+            .bearer_auth(access_token))
     }
 
     /// An instance's own labels and metadata are set by whoever makes it, so the group is asked.

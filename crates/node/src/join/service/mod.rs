@@ -51,7 +51,8 @@ pub struct Service {
 
 pub async fn run(config: &Path) -> Result<()> {
     let config = Config::read(config)?;
-    let listener = TcpListener::bind(config.listen).await.with_context(|| format!("cannot listen on {}", config.listen))?;
+    let listener =
+        TcpListener::bind(config.listen).await.with_context(|| format!("cannot listen on {}", config.listen))?;
     match Service::new(config, &Environment::of_this_process())?.serve(listener).await {}
 }
 

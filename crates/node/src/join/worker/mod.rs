@@ -100,7 +100,10 @@ impl Worker {
     /// Puts this program into the store. During an upgrade, the loader may have met another node's offer.
     fn adopt_program(&self, sha256: &str) -> Result<()> {
         let program = fs_err::read(self.folder.join(PROGRAM))?;
-        ensure!(super::sha256(&program) == sha256, "the settings are for another keelyard-node, which the next attempt fetches");
+        ensure!(
+            super::sha256(&program) == sha256,
+            "the settings are for another keelyard-node, which the next attempt fetches"
+        );
         fs_err::create_dir_all(paths::STORE)?;
         write_atomically(Path::new(&paths::stored(sha256)), program, client::EXECUTABLE)
     }

@@ -109,6 +109,7 @@ async fn attempt(config: &Config, status: &mut Status) -> Result<Outcome> {
     }
     let stored = run_now(config).await?;
     status.last_success = Some(stored.clone());
+    crate::services::metrics::publish_backup(&folder_of(&config.status_file).join("metrics"), Timestamp::now());
     let store = Store::new(&config.to, &config.cluster)?;
     store.retain(config.keep.get(), &stored).await.context("the backup was made, but old ones were not removed")?;
     Ok(Outcome::Written(stored))

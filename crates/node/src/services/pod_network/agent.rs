@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -17,6 +19,8 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::members::Members;
 use super::netlink::Netlink;
 use super::{Network, Peer, cni, converge, tunnel};
+
+use crate::services::metrics::{self, NetworkCounts};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// How long a peer that was prepared on the host has for its Node to appear.
@@ -35,6 +39,7 @@ pub struct Options {
     /// Takes connections once the routes are set.
     pub ready_at: SocketAddr,
     pub repair_every: Duration,
+    pub counts: Arc<NetworkCounts>,
 }
 
 impl Options {
@@ -48,12 +53,18 @@ impl Options {
             plugins: "/opt/cni/bin".into(),
             ready_at: (Ipv4Addr::LOCALHOST, ports::BUILTIN_READY.port).into(),
             repair_every: Duration::from_secs(30),
+            counts: Arc::default(),
         }
     }
 }
 
 /// Runs the agent in its pod until SIGTERM. The network stays as it is, so a restart disturbs no traffic.
-pub async fn run(options: Options) -> Result<()> {
+pub async fn run(options: Options, metrics_at: Option<SocketAddr>) -> Result<()> {
+    if let Some(address) = metrics_at {
+        // The network matters more than its metrics.
+        let served = metrics::serve(address, options.counts.clone());
+        tokio::spawn(async { served.await.map_err(|error| eprintln!("{error:#}")) });
+    }
     // The first process of a container is not ended by a signal that it does not handle.
     let mut terminated = signal(SignalKind::terminate())?;
     let mut server = options.api.as_deref();
@@ -101,6 +112,8 @@ pub async fn follow(api: &Api, options: &Options) -> Result<()> {
         }
         if let Some(members) = &members {
             let succeeded = converging.note(agent.converge(members).await).is_some();
+            options.counts.peers.store(members.others.len() as u64, Ordering::Relaxed);
+            options.counts.failures.fetch_add(u64::from(!succeeded), Ordering::Relaxed);
             due = Instant::now() + if succeeded { options.repair_every } else { RETRY_AFTER };
         }
     }

@@ -1,0 +1,170 @@
+//! The Terraform export, with the real OpenTofu and the real providers. The caller has a network namespace of its own.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Instant;
+
+use serde_json::{Value, json};
+
+use crate::cloud::Cloud;
+use crate::cluster::{APPLY, Cluster, DELETE};
+use crate::proxy::{Proxy, Weather};
+
+const RENDER: &str = "render terraform --out module";
+const ODD_KEY: &str =
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAILFDXRyJ6uz8bmRzu2CEAgLgPRJpz76SOCLdqOaz9bwW ${var.a} %{if} $HOME";
+
+/// `spec` sets every field. `tuning` is a file of the user's that goes beside the exported ones.
+pub struct Trip<'a> {
+    pub cloud: &'a dyn Cloud,
+    pub spec: Value,
+    pub tuning: &'a str,
+}
+
+impl Trip<'_> {
+    fn cluster<'p>(&self, proxy: &'p Proxy) -> Cluster<'p> {
+        let mut cluster = Cluster::new(self.cloud, proxy);
+        cluster.spec = self.spec.clone();
+        cluster.set_provider(&json!({"ssh": {"authorizedKeys": [ODD_KEY]}}));
+        fs_err::create_dir(cluster.path("module")).unwrap();
+        fs_err::write(cluster.path("module/mine_override.tf"), self.tuning).unwrap();
+        cluster
+    }
+
+    /// Export, `tofu apply`, and then neither tool has anything to change.
+    pub fn starts_in_terraform(&self) {
+        let (before, proxy) =
+            (self.cloud.everything(), Proxy::start(self.cloud.origins(), self.cloud.dialect(), Weather::Calm));
+        let mut cluster = self.cluster(&proxy);
+        cluster.set_provider(&json!({"managedBy": "terraform"}));
+        cluster.run(RENDER);
+        assert_eq!(proxy.tally().calls, 0, "the export asked the cloud");
+        let first = files(&cluster.path("module"));
+        cluster.run(RENDER);
+        assert_eq!(files(&cluster.path("module")), first, "a second export differs");
+        let all = String::from_iter(first.into_values());
+        assert!(!all.contains("PRIVATE KEY") && !all.contains("provisioner") && all.contains("${var.a} %{if} $HOME"));
+
+        for words in ["init", "fmt -check -diff", "validate", "apply -auto-approve -parallelism=40"] {
+            tofu(&cluster, words);
+        }
+        let began = Instant::now();
+        assert_eq!(planned(&cluster), BTreeSet::new(), "after `tofu apply`");
+        let (tofus, began) = (began.elapsed(), Instant::now());
+        cluster.assert_settled("after `tofu apply`");
+        eprintln!("    a plan takes tofu {tofus:.1?}, and keelyard {:.1?}", began.elapsed());
+
+        // What would cost a control-plane machine its life is left to the user, and the rest to Terraform.
+        let (writes, machines) = (proxy.tally().writes.len(), self.cloud.everything());
+        cluster.spec["firewall"]["sshAccess"] = json!(["198.51.100.0/24"]);
+        cluster.spec["pools"][0]["os"] = json!("debian");
+        cluster.set_provider(&json!({"ssh": {"authorizedKeys": []}}));
+        cluster.run(APPLY);
+        assert!(cluster.said().contains("out of date"), "{}", cluster.said());
+        cluster.refuses(DELETE, &["tofu destroy"]);
+        assert_eq!((proxy.tally().writes.len(), self.cloud.everything()), (writes, machines));
+        cluster.run(RENDER);
+        let changes = planned(&cluster);
+        let is_machine = |address: &&String| {
+            address.contains("instance") && address.contains("control") && address.contains("delete")
+        };
+        assert!(
+            changes.iter().any(|change| change.contains("22")) && !changes.iter().any(|one| is_machine(&one)),
+            "{changes:#?}"
+        );
+
+        tofu(&cluster, "destroy -auto-approve -parallelism=40 -refresh=false");
+        cluster.run(DELETE);
+        assert_eq!(self.cloud.everything(), before);
+    }
+
+    /// `keelyard apply`, an import, and then Terraform has nothing to change but what is in `harmless`.
+    pub fn is_handed_over(&self, harmless: impl Fn(&str) -> bool) {
+        let proxy = Proxy::start(self.cloud.origins(), self.cloud.dialect(), Weather::Calm);
+        let cluster = self.cluster(&proxy);
+        cluster.run(APPLY);
+        cluster.run(&format!("{RENDER} --import"));
+        tofu(&cluster, "init");
+        tofu(&cluster, "fmt -check -diff");
+        assert_eq!(
+            Vec::from_iter(planned(&cluster).into_iter().filter(|change| !harmless(change))),
+            [""; 0],
+            "after the import"
+        );
+        cluster.run(DELETE);
+    }
+}
+
+fn files(folder: &Path) -> BTreeMap<PathBuf, String> {
+    let paths = fs_err::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    paths
+        .flat_map(|path| {
+            if path.is_dir() { files(&path) } else { [(path.clone(), fs_err::read_to_string(path).unwrap())].into() }
+        })
+        .collect()
+}
+
+/// Each as its address and its actions. The whole plan is printed.
+fn planned(cluster: &Cluster) -> BTreeSet<String> {
+    let lines = tofu(cluster, "plan -json -parallelism=40 -out=plan");
+    let events = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let changes = events.filter(|event| event["type"] == "planned_change").map(|mut event| event["change"].take());
+    let changes = changes.filter(|change| !["noop", "import"].contains(&change["action"].as_str().unwrap()));
+    let line = |change: Value| {
+        format!("{} {}", change["resource"]["addr"], change["action"]).replace("replace", "delete and create")
+    };
+    let changes = BTreeSet::from_iter(changes.map(line));
+    if !changes.is_empty() && std::env::var_os("SHOW_PLANS").is_some() {
+        eprintln!("{}", tofu(cluster, "show plan"));
+    }
+    changes
+}
+
+#[track_caller]
+fn tofu(cluster: &Cluster, words: &str) -> String {
+    let path = std::env::var_os("PATH").unwrap();
+    let program = std::env::split_paths(&path).map(|folder| folder.join("tofu")).find(|file| file.is_file());
+    let program = program.expect("tofu is not on PATH; `scripts/test --all` installs it");
+    let settings = cluster.path("tofurc");
+    if !settings.exists() {
+        let mirror =
+            mirror(&program.with_file_name("../plugins/registry.terraform.io/hashicorp"), &cluster.path("mirror"));
+        fs_err::write(
+            &settings,
+            format!("provider_installation {{\nfilesystem_mirror {{\npath = {mirror:?}\n}}\n}}\n"),
+        )
+        .unwrap();
+    }
+    let mut command = Command::new(program);
+    command
+        .args(words.split(' ').take(1))
+        .arg("-no-color")
+        .args(words.split(' ').skip(1))
+        .current_dir(cluster.path("module"));
+    command.env_clear().env("PATH", path).env("HOME", cluster.path("home")).env("TF_CLI_CONFIG_FILE", settings);
+    // Release 1.31 of OpenStack's provider would otherwise ask Neutron for load balancers.
+    command.env("OS_USE_OCTAVIA", "true").env("OS_CLIENT_CONFIG_FILE", cluster.path("clouds.yaml"));
+    let (began, output) = (Instant::now(), command.envs(cluster.environment.clone()).output().unwrap());
+    eprintln!("    tofu {words}: {:.0?}", began.elapsed());
+    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(
+        output.status.success(),
+        "`tofu {words}` failed:\n{}\n{err}",
+        &out[out.ceil_char_boundary(out.len().saturating_sub(6000))..]
+    );
+    out
+}
+
+/// conda-forge's providers, under the names that the export asks for.
+fn mirror(installed: &Path, folder: &Path) -> PathBuf {
+    for (maker, name) in [("hashicorp", "aws"), ("hashicorp", "google"), ("terraform-provider-openstack", "openstack")]
+    {
+        for version in fs_err::read_dir(installed.join(name)).unwrap().map(Result::unwrap) {
+            let place = folder.join("registry.opentofu.org").join(maker).join(name).join(version.file_name());
+            fs_err::create_dir_all(&place).unwrap();
+            std::os::unix::fs::symlink(version.path().join("linux_amd64"), place.join("linux_amd64")).unwrap();
+        }
+    }
+    folder.to_owned()
+}

@@ -1,0 +1,57 @@
+//! What a node tells Prometheus: files for node-exporter, and the pod network's own page.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+
+use super::files::write_if_changed;
+use crate::protocol::Expiry;
+
+fn family(name: &str, kind: &str, help: &str, samples: impl IntoIterator<Item = (String, i64)>) -> String {
+    let lines = samples.into_iter().map(|(labels, value)| format!("{name}{labels} {value}\n"));
+    format!("# HELP {name} {help}\n# TYPE {name} {kind}\n{}", String::from_iter(lines))
+}
+
+/// Metrics are no reason to fail at what they tell of.
+fn publish(folder: &Path, file: &str, text: &str) {
+    if let Err(error) = write_if_changed(&folder.join(file), text.as_bytes(), 0o644) {
+        eprintln!("{error:#}");
+    }
+}
+
+pub fn publish_backup(folder: &Path, made: Timestamp) {
+    let (name, help) = ("keelyard_backup_last_success_timestamp_seconds", "When this node last stored a backup.");
+    publish(folder, "backup.prom", &family(name, "gauge", help, [(String::new(), made.as_second())]));
+}
+
+pub fn publish_certificates(folder: &Path, all: &[Expiry]) {
+    // kubelet renews this one by itself, after this file is written.
+    let issued = all.iter().filter(|one| !one.name.starts_with("kubelet-client"));
+    let samples =
+        issued.map(|one| (format!("{{certificate={}}}", serde_json::json!(one.name)), one.expires.as_second()));
+    let (name, help) = ("keelyard_certificate_expiry_timestamp_seconds", "When a certificate on this node ends.");
+    publish(folder, "certificates.prom", &family(name, "gauge", help, samples));
+}
+
+#[derive(Debug, Default)]
+pub struct NetworkCounts {
+    pub peers: AtomicU64,
+    pub failures: AtomicU64,
+}
+
+pub async fn serve(address: SocketAddr, counts: Arc<NetworkCounts>) -> Result<()> {
+    let page = move || {
+        let one = |count: &AtomicU64| [(String::new(), count.load(Ordering::Relaxed).cast_signed())];
+        let peers = family("keelyard_network_peers", "gauge", "Nodes that this one has routes to.", one(&counts.peers));
+        let help = "Failed attempts to set the routes.";
+        std::future::ready(peers + &family("keelyard_network_failures_total", "counter", help, one(&counts.failures)))
+    };
+    let listener =
+        tokio::net::TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    let page = async move || ([("content-type", "text/plain; version=0.0.4")], page().await);
+    Ok(axum::serve(listener, axum::Router::new().route("/metrics", axum::routing::get(page))).await?)
+}
