@@ -36,6 +36,8 @@ impl Queue {
         json!({
             "MessageRetentionPeriod": self.retention_seconds.to_string(),
             "SqsManagedSseEnabled": self.encrypted.to_string(),
+            // Terraform's default, which is below AWS's. An import would otherwise show a change.
+            "MaximumMessageSize": "262144",
             "Policy": self.policy.to_string(),
         })
     }

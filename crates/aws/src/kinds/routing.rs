@@ -167,6 +167,7 @@ impl Kind for NatGateway {
         let request = json!({
             "SubnetId": cx.id::<Subnet>(&self.subnet)?,
             "AllocationId": cx.id::<Address>(&self.address)?,
+            "ConnectivityType": "public",
             "TagSpecification": [self.tags.on("natgateway")],
         });
         let made = cx.client.create_in_ec2("CreateNatGateway", &self.name(), request).await?;

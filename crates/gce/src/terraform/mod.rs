@@ -30,6 +30,13 @@ struct Exporter<'a> {
 }
 
 pub fn module(mut design: Design, existing: &[Observed<Resource>]) -> Result<Module> {
+    for (key, value) in design.spec().pools.iter().map(Some).chain([None]).flat_map(|pool| design.labels(pool)) {
+        // Each plan would replace the templates.
+        anyhow::ensure!(
+            !value.is_empty(),
+            "Terraform's provider for Google loses labels without a value; give one to `{key}` in cloudLabels"
+        );
+    }
     let home = Home::new(design.spec(), &design.id)?;
     let settings = |provider: Block| {
         let provider = provider.set("project", &home.settings.project).set("region", &home.settings.region);

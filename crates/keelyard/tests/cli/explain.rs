@@ -105,3 +105,14 @@ fn credentials_list_the_add_ons_that_ask_for_them() {
     sandbox.write("extra.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}");
     sandbox.run("explain credentials").exits(0).prints(&["uploader", "hands out no credentials"]);
 }
+
+#[test]
+fn metrics_ports_are_open_only_while_monitoring_is_there() {
+    for (addons, code) in [("[]", 1), ("[monitoring]", 0)] {
+        let sandbox = Sandbox::with(&format!("addons: {addons}"));
+        for port in [2381, 9100, 10249, 10257, 10259] {
+            sandbox.run(&format!("explain reach workers control {port}")).exits(code);
+            sandbox.run(&format!("explain reach 203.0.113.9 control {port}")).exits(1);
+        }
+    }
+}

@@ -8,3 +8,4 @@ mod refusals;
 mod render;
 mod sandbox;
 mod specs;
+mod user_data;

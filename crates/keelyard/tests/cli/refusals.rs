@@ -65,3 +65,19 @@ fn empty_state_lists_nothing() {
     assert_eq!(sandbox.run("list -o json").json(), json!([]));
     assert_eq!(sandbox.run("list").exits(0).says(&["no clusters"]).stdout, "");
 }
+
+#[test]
+fn every_fault_in_the_options_of_monitoring_is_named() {
+    let options =
+        "{retention: soon, alertmanagers: [there], scrapeJobs: [{job_name: a, static_config: []}, {scheme: http}]}";
+    Sandbox::with(&format!("addons: [{{name: monitoring, options: {options}}}]")).refuses(
+        "check",
+        &[
+            "is not a time",
+            "is not a host and a port",
+            "did you mean static_configs?",
+            "has no `job_name`",
+            "cluster.yaml:2",
+        ],
+    );
+}

@@ -41,3 +41,34 @@ fn the_renderings_for_clouds_are_refused() {
     sandbox.refuses("render terraform --out out", &["for clouds"]);
     assert!(!sandbox.path("out").exists());
 }
+
+#[test]
+fn an_export_replaces_only_what_it_wrote() {
+    const RENDER: &str = "render terraform --out out";
+    let sandbox = Sandbox::with(
+        "provider: {aws: {region: eu-west-1, zones: [eu-west-1a]}}\nfirewall: {sshAccess: [192.0.2.0/24]}\n\
+         kubernetes: {source: packages}",
+    );
+    let export = || Ran::of(sandbox.command(RENDER).env("PATH", std::env::var_os("PATH").unwrap()), b"");
+    let read = |name: &str| fs_err::read_to_string(sandbox.path(name)).unwrap();
+    sandbox.write("out/network.tf", "# mine").write("out/backend.tf", "# mine");
+    export().exits(2).says(&["did not write", "network.tf"]);
+    assert_eq!(fs_err::read_dir(sandbox.path("out")).unwrap().count(), 2);
+
+    fs_err::remove_file(sandbox.path("out/network.tf")).unwrap();
+    export().exits(0).prints(&["out/network.tf"]);
+    let edited = read("out/network.tf") + "# mine\n";
+    sandbox.write("out/network.tf", &edited);
+    export().exits(2).says(&["did not write", "network.tf"]);
+    assert_eq!([read("out/network.tf"), read("out/backend.tf")], [edited, "# mine".to_owned()]);
+}
+
+#[test]
+fn a_label_that_terraform_would_lose_is_refused() {
+    let sandbox = Sandbox::with(
+        "provider: {gce: {project: my-project, region: us-central1, zones: [us-central1-a]}}\n\
+         firewall: {sshAccess: [192.0.2.0/24]}\nkubernetes: {source: packages}\ncloudLabels: {spare: ''}",
+    );
+    sandbox.run("render terraform --out out").exits(1).says(&["give one to `spare`"]);
+    assert!(!sandbox.path("out").exists());
+}

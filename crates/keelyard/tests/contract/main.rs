@@ -21,12 +21,18 @@ use serde_json::json;
 use self::terraform::Trip;
 
 /// A label with all that Terraform would read as code.
-const ODD_TEXT: &str = "${path.module} $${a} %{ if true } \"q\" \\n\nend$";
+const ODD_TEXT: &str = "${path.module} $${a} %{ if true } \"q\" \\n end$";
 
 fn aws_trip(account: &aws::Account) -> Trip<'_> {
     let mut spec = aws_habits::every_setting(account);
     spec["cloudLabels"]["odd"] = json!(ODD_TEXT);
-    Trip { cloud: account, spec, tuning: "" }
+    // S3 Control puts the account before its host name, which only a proxy can reach.
+    let (moto, endpoints) = (account.0.url(), "endpoints {\n    s3control = \"http://s3-control.test\"\n  }");
+    Trip {
+        cloud: account,
+        spec,
+        tuning: format!("provider \"aws\" {{\n  http_proxy = \"{moto}\"\n  {endpoints}\n}}\n"),
+    }
 }
 
 #[test]
@@ -46,11 +52,10 @@ fn aws_to_terraform() {
 fn gce_through_terraform() {
     Region::run(&[], |_| {
         let gce = Gce::start().unwrap();
-        let trip = Trip {
-            cloud: &gce,
-            spec: gce::every_setting(&gce),
-            tuning: "provider \"google\" {\n  poll_interval = \"100ms\"\n}\n",
-        };
+        let mut spec = gce::every_setting(&gce);
+        spec["cloudLabels"] = json!({"team": "a-b"});
+        let trip =
+            Trip { cloud: &gce, spec, tuning: "provider \"google\" {\n  poll_interval = \"100ms\"\n}\n".to_owned() };
         trip.starts_in_terraform();
         trip.is_handed_over(|_| false);
     });

@@ -19,7 +19,7 @@ const ODD_KEY: &str =
 pub struct Trip<'a> {
     pub cloud: &'a dyn Cloud,
     pub spec: Value,
-    pub tuning: &'a str,
+    pub tuning: String,
 }
 
 impl Trip<'_> {
@@ -28,7 +28,7 @@ impl Trip<'_> {
         cluster.spec = self.spec.clone();
         cluster.set_provider(&json!({"ssh": {"authorizedKeys": [ODD_KEY]}}));
         fs_err::create_dir(cluster.path("module")).unwrap();
-        fs_err::write(cluster.path("module/mine_override.tf"), self.tuning).unwrap();
+        fs_err::write(cluster.path("module/mine_override.tf"), &self.tuning).unwrap();
         cluster
     }
 
@@ -70,7 +70,10 @@ impl Trip<'_> {
             address.contains("instance") && address.contains("control") && address.contains("delete")
         };
         assert!(
-            changes.iter().any(|change| change.contains("22")) && !changes.iter().any(|one| is_machine(&one)),
+            changes
+                .iter()
+                .any(|change| change.contains("_rule.") || change.contains("rule_v2.") || change.contains("firewall."))
+                && !changes.iter().any(|one| is_machine(&one)),
             "{changes:#?}"
         );
 
@@ -105,7 +108,7 @@ fn files(folder: &Path) -> BTreeMap<PathBuf, String> {
         .collect()
 }
 
-/// Each as its address and its actions. The whole plan is printed.
+/// Each as its address and its actions. With `SHOW_PLANS` set, the plan is printed.
 fn planned(cluster: &Cluster) -> BTreeSet<String> {
     let lines = tofu(cluster, "plan -json -parallelism=40 -out=plan");
     let events = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
@@ -148,10 +151,11 @@ fn tofu(cluster: &Cluster, words: &str) -> String {
     let (began, output) = (Instant::now(), command.envs(cluster.environment.clone()).output().unwrap());
     eprintln!("    tofu {words}: {:.0?}", began.elapsed());
     let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    let faults = Vec::from_iter(out.lines().filter(|line| !words.contains("-json") || line.contains("\"error\"")));
     assert!(
         output.status.success(),
         "`tofu {words}` failed:\n{}\n{err}",
-        &out[out.ceil_char_boundary(out.len().saturating_sub(6000))..]
+        faults[faults.len().saturating_sub(60)..].join("\n")
     );
     out
 }

@@ -43,7 +43,7 @@ fn goes_through_terraform(services: &Services) {
     spec["firewall"]["allowAllInClusterTraffic"] = json!(true);
     spec["pools"][0]["os"] = json!("flatcar");
     spec["pools"][1]["cloudLabels"] = json!({"tier": "web"});
-    let trip = terraform::Trip { cloud: services, spec, tuning: "" };
+    let trip = terraform::Trip { cloud: services, spec, tuning: String::new() };
     trip.starts_in_terraform();
     // It attaches the groups that the ports have already.
     trip.is_handed_over(|change| change.contains("port_secgroup_associate"));

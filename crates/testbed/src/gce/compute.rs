@@ -156,11 +156,15 @@ impl Store {
         let range =
             if subnet.is_null() { "198.51.100.0/24".into() } else { self.get(&path_of(subnet))?["ipCidrRange"].take() };
         let range: Ipv4Net = text(&range).parse().map_err(|_| Refusal::invalid("The subnet has no range"))?;
-        let interfaces = self.all.values().map(|item| &item["networkInterfaces"][0]);
+        // Networks may have the same range. Outside addresses belong to none.
+        let is_here = |item: &&Value| {
+            subnet.is_null() || item["subnetwork"].is_string() && path_of(&item["subnetwork"]) == path_of(subnet)
+        };
+        let interfaces = self.all.values().map(|item| &item["networkInterfaces"][0]).filter(is_here);
         let used = BTreeSet::from_iter(
             interfaces.flat_map(|one| [&one["networkIP"], &one["accessConfigs"][0]["natIP"]]).map(text),
         );
-        let reserved = BTreeSet::from_iter(self.all.values().map(|item| text(&item["address"])));
+        let reserved = BTreeSet::from_iter(self.all.values().filter(is_here).map(|item| text(&item["address"])));
         let is_free = |address: &str, may_be_reserved| {
             !used.contains(address) && (may_be_reserved || !reserved.contains(address))
         };

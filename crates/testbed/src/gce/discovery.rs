@@ -151,11 +151,15 @@ impl Method<'_> {
                         .get(&name)
                         .filter(|_| field != "")
                         .or(schema.get("additionalProperties"))?;
-                    (!field.is_null()).then(|| (name, self.tidy(own, field)))
+                    let field = self.tidy(own, field);
+                    (!field.is_null() && field.as_object().is_none_or(|fields| !fields.is_empty()))
+                        .then_some((name, field))
                 };
                 Value::Object(fields.into_iter().filter_map(field).collect())
             }
-            Value::Array(items) => items.into_iter().map(|item| self.tidy(&schema["items"], item)).collect(),
+            Value::Array(items) => {
+                items.into_iter().filter(|item| !item.is_null()).map(|item| self.tidy(&schema["items"], item)).collect()
+            }
             Value::Number(number) if schema["type"] == "string" => number.to_string().into(),
             other => other,
         }

@@ -190,7 +190,10 @@ impl Project {
 
 impl State {
     fn answer(&mut self, method: &Method, body: Value, request: &Request) -> Answer {
-        let (id, path) = (method.id(), method.path.as_str());
+        // An id serves in place of a name.
+        let has_id = |(_, item): &(&String, &Value)| item["id"] == store::name_of(&method.path);
+        let path = self.compute.all.iter().find(has_id).map_or(&method.path, |(path, _)| path).clone();
+        let (id, path) = (method.id(), path.as_str());
         let verb = id.rsplit('.').next().unwrap_or_default();
         self.authorize(id, request)?;
         let running = self.operations.values().filter(|(began, _)| began.elapsed() < OPERATION_TIME);
@@ -244,6 +247,9 @@ impl State {
         let (status, scope) = (if began.elapsed() < OPERATION_TIME { "RUNNING" } else { "DONE" }, scope_of(path));
         let mut operation =
             json!({"name": store::name_of(path), "selfLink": url(path), "targetLink": url(target), "status": status});
+        if let Some(item) = self.compute.all.get(target) {
+            operation["targetId"] = item["id"].clone();
+        }
         if let Some(field) = kind_of(&scope).strip_suffix('s').filter(|field| ["zone", "region"].contains(field)) {
             operation[field] = url(&scope);
         }

@@ -93,9 +93,11 @@ impl Store {
     pub fn require_unused(&self, path: &str) -> Result<(), Refusal> {
         let item = self.get(path)?;
         let uses = |other: &Value| {
-            let addresses = [&other["IPAddress"], &other["networkInterfaces"][0]["networkIP"]];
+            let interface = &other["networkInterfaces"][0];
+            let addresses =
+                [(&other["IPAddress"], &other["subnetwork"]), (&interface["networkIP"], &interface["subnetwork"])];
             references(&mut other.clone()).iter().any(|used| used == path)
-                || kind_of(path) == "addresses" && addresses.contains(&&item["address"])
+                || kind_of(path) == "addresses" && addresses.contains(&(&item["address"], &item["subnetwork"]))
         };
         match self.all.iter().find(|(other, found)| *other != path && uses(found)) {
             Some((user, _)) => {

@@ -23,7 +23,10 @@ impl Moto {
 
     /// With instances that behave more like EC2's, and a check of each of keelyard's requests.
     pub fn start_strict() -> Result<Self> {
-        Self::start_after(&[include_str!("ec2.py"), include_str!("images.py"), include_str!("models.py")].join("\n"))
+        Self::start_after(
+            &[include_str!("ec2.py"), include_str!("images.py"), include_str!("replies.py"), include_str!("models.py")]
+                .join("\n"),
+        )
     }
 
     /// Adds a newer image of every system.

@@ -139,7 +139,9 @@ def check_requests() -> None:
                 check(environ, body)
             except Misfit as fault:
                 start_response("400 Bad Request", [])
-                return [f"<Error><Code>NotInServiceModel</Code><Message>{escape(str(fault))}</Message></Error>".encode()]
+                return [
+                    f"<Error><Code>NotInServiceModel</Code><Message>{escape(str(fault))}</Message></Error>".encode()
+                ]
         return original(application, environ, start_response)
 
     DomainDispatcherApplication.__call__ = call

@@ -144,12 +144,23 @@ fn relay(address: SocketAddr) -> Result<()> {
     let stream = TcpStream::connect_timeout(&address, Duration::from_secs(10));
     let mut stream = stream.with_context(|| format!("cannot reach {address}"))?;
     let mut onward = stream.try_clone()?;
-    std::thread::spawn(move || (io::copy(&mut io::stdin(), &mut onward), onward.shutdown(Shutdown::Write)));
+    std::thread::spawn(move || (pass_on(io::stdin(), &mut onward), onward.shutdown(Shutdown::Write)));
     // Standard output itself would hold back all after the last newline.
     let mut out = std::fs::File::from(io::stdout().as_fd().try_clone_to_owned()?);
     // Either end may hang up at any time.
-    let _ = io::copy(&mut stream, &mut out);
+    let _ = pass_on(&mut stream, &mut out);
     Ok(())
+}
+
+/// `io::copy` would splice, which keeps a pipe locked against its reader while it waits for the socket.
+fn pass_on(mut from: impl Read, mut to: impl io::Write) -> io::Result<()> {
+    let mut buffer = [0; 32 * 1024];
+    loop {
+        match from.read(&mut buffer)? {
+            0 => return Ok(()),
+            count => to.write_all(&buffer[..count])?,
+        }
+    }
 }
 
 fn read_request() -> Result<Request> {

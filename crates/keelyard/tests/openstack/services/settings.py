@@ -73,7 +73,11 @@ def write_keys(folder: Path) -> None:
 
 
 def write_clouds(folder: Path) -> None:
-    entries = [("admin", "admin", "RegionOne"), ("member", "member", "RegionOne"), ("without-octavia", "member", "RegionTwo")]
+    entries = [
+        ("admin", "admin", "RegionOne"),
+        ("member", "member", "RegionOne"),
+        ("without-octavia", "member", "RegionTwo"),
+    ]
     clouds = {name: {"auth": login(user), "region_name": region} for name, user, region in entries}
     (folder / "clouds.yaml").write_text(json.dumps({"clouds": clouds}))
 

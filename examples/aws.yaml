@@ -1,0 +1,25 @@
+# Three zones on AWS, with an arm64 pool that the autoscaler sizes. Put your own bucket and ranges here.
+name: prod
+state: s3://example-clusters/state
+deletionProtection: true
+
+provider:
+  aws:
+    region: eu-west-1
+    zones: [eu-west-1a, eu-west-1b, eu-west-1c]
+    irsa: true
+
+cloudLabels: {team: platform}
+
+pools:
+  - {name: control, role: control-plane, count: 3}
+  - {name: workers, count: 3, minCount: 3, maxCount: 12, arch: arm64}
+  - {name: batch, count: 2, spot: true, taints: ["batch:NoSchedule"]}
+
+firewall:
+  apiAccess: [198.51.100.0/24]
+  sshAccess: [198.51.100.0/24]
+
+addons: [cluster-autoscaler, node-termination-handler, monitoring]
+
+backups: {every: 1h, keep: 48, to: "s3://example-clusters/backups"}

@@ -1,0 +1,58 @@
+# shellcheck shell=bash
+# What only the slow suites run. It goes under target/, where it starts no service and shadows no program of the user's.
+
+tools=$(target_folder)/tools
+PATH=$tools/python/bin:$tools/conda/bin:$PATH:$tools/debian/usr/bin:$tools/openstack/bin
+
+# Runs a command that fills $tools/NAME, unless it did so before with the same RECIPE.
+provide() {
+    local folder=$tools/$1 recipe=$2
+    shift 2
+    [ "$(cat "$folder/.recipe" 2>/dev/null)" != "$recipe" ] || return 0
+    say "Installing into $folder"
+    as_builder rm -rf "$folder"
+    as_builder mkdir -p "$tools"
+    "$@"
+    as_builder tee "$folder/.recipe" <<<"$recipe" >/dev/null
+}
+
+from_conda() {
+    has micromamba || die "the slow suites need micromamba; install it"
+    as_builder micromamba create --quiet --yes --prefix "$tools/$1" --override-channels --channel conda-forge "${@:2}"
+}
+
+make_python() {
+    from_conda "$1" python=3.11 pip "${@:3}"
+    as_builder "$tools/$1/bin/python" -m pip install --quiet --root-user-action ignore --requirement "$2"
+}
+
+unpack_debian() {
+    local package
+    has apt-get || die "the slow suites need Debian or Ubuntu, for their $*"
+    apt_get update || true
+    as_builder mkdir "$tools/debian"
+    (cd "$tools/debian" && as_builder apt-get -qq download "$@")
+    for package in "$tools"/debian/*.deb; do
+        as_builder dpkg-deb --extract "$package" "$tools/debian"
+        as_builder rm "$package"
+    done
+}
+
+install_python_tools() {
+    local list=scripts/test-requirements.txt
+    provide python "$(cat $list)" make_python python $list
+}
+
+install_slow_tools() {
+    local debian=(docker-registry ignition cloud-init)
+    local conda=(kubernetes-helm opentofu=1.11.5 terraform-provider-{aws=6.46.0,google=7.33.0,openstack=1.31.0})
+    install_missing ssh=openssh-client
+    install_python_tools
+    provide conda "${conda[*]}" from_conda conda "${conda[@]}"
+    provide debian "${debian[*]}" unpack_debian "${debian[@]}"
+}
+
+install_openstack() {
+    local list=crates/keelyard/tests/openstack/services/requirements.txt
+    provide openstack "$(cat $list)" make_python openstack $list mysql-server=9.6.0
+}
