@@ -127,6 +127,11 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// The one item that was asked for by its id, or an empty one. A first page may be empty.
+    pub async fn only(self, list: &str) -> Result<Xml> {
+        Ok(self.list(list).await?.into_iter().next().unwrap_or_default())
+    }
+
     /// Like [`Self::list`], for a service that speaks JSON.
     pub async fn json_list(mut self, list: &str) -> Result<Vec<Value>> {
         let mut items = Vec::new();

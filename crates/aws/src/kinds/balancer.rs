@@ -107,8 +107,8 @@ impl Kind for Listener {
         // Waiting here, and not for the balancer itself, lets templates and groups be made meanwhile.
         let balancer = cx.id::<LoadBalancer>(&self.balancer)?;
         let call = cx.client.elb("DescribeLoadBalancers", json!({"LoadBalancerArns": [balancer]}));
-        let described = call.unless_gone().xml().await?;
-        let state = described.at("LoadBalancers/member/State");
+        let described = call.unless_gone().only("LoadBalancers").await?;
+        let state = described.at("State");
         match state.text("Code") {
             "" | "provisioning" => return Err(Failure::NotYet { last_seen: "its balancer is provisioning".into() }),
             "failed" => return Err(anyhow!("AWS could not set up its balancer: {}", state.text("Reason")).into()),

@@ -213,8 +213,9 @@ async fn running(client: &Client, id: &str) -> Result<Handle> {
 async fn wait(client: &Client, id: &str, is_awaited: fn(&str) -> bool) -> Result<Xml> {
     let mut pauses = Pauses::default();
     loop {
-        let reply = client.ec2("DescribeInstances", json!({"InstanceId": [id]})).unless_gone().xml().await?;
-        let item = reply.at("reservationSet/item/instancesSet/item");
+        let reply =
+            client.ec2("DescribeInstances", json!({"InstanceId": [id]})).unless_gone().only("reservationSet").await?;
+        let item = reply.at("instancesSet/item");
         if is_awaited(item.text("instanceState/name")) {
             return Ok(item.clone());
         }
