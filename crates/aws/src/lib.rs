@@ -145,6 +145,11 @@ impl Cloud for Aws {
         members::inventory(self, observed).await
     }
 
+    fn pool_outdated_by<'r>(resource: &'r Resource, field: &str) -> Option<&'r str> {
+        let Resource::Template(template) = resource else { return None };
+        template.tags.get(keelyard_model::cloud::POOL_TAG).filter(|_| field.starts_with("launch"))
+    }
+
     fn machine_key(slot: &Slot) -> Key {
         kinds::Instance::named(&slot.node.name)
     }

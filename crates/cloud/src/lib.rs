@@ -61,6 +61,11 @@ pub trait Cloud: keelyard_engine::Provider<Resource: 'static, Outputs: 'static> 
     /// The resource that is this slot's machine.
     fn machine_key(slot: &Slot) -> Key;
 
+    /// The pool whose members are outdated once this resource has been changed in this field.
+    fn pool_outdated_by<'r>(_resource: &'r Self::Resource, _field: &str) -> Option<&'r str> {
+        None
+    }
+
     /// The user as whom the pool's machines take SSH.
     fn login_user(pool: &Pool) -> &'static str {
         keelyard_model::user_data::login_user(pool.os)

@@ -109,6 +109,11 @@ impl Cloud for Gce {
         self.take_inventory(observed).await
     }
 
+    fn pool_outdated_by<'r>(resource: &'r Resource, field: &str) -> Option<&'r str> {
+        let Resource::Group(group) = resource else { return None };
+        field.starts_with("templates").then_some(&group.pool)
+    }
+
     fn machine_key(slot: &Slot) -> Key {
         resource::Instance::key(&slot.name)
     }

@@ -155,9 +155,23 @@ impl<C: Cloud> Driver<C> {
             if !new.is_empty() {
                 self.cloud.check_room(&new).await?;
             }
+            self.foresee_rolls(&resources, &survey)?;
         }
         self.knock(&mut survey).await?;
         Ok(survey)
+    }
+
+    /// Until the next look, members count as outdated if the planned changes will make them so.
+    fn foresee_rolls(&self, resources: &[C::Resource], survey: &Survey) -> Result<()> {
+        let mut pools = BTreeSet::new();
+        for change in survey.changes.iter().filter(|change| change.action == Action::Update) {
+            let Some(resource) = resources.iter().find(|resource| resource.key() == change.key()) else { continue };
+            pools.extend(change.fields.iter().filter_map(|field| C::pool_outdated_by(resource, &field.path)));
+        }
+        self.with_view(|view| {
+            let members = Arc::make_mut(&mut view.inventory).instances.iter_mut().filter(|one| one.is_member);
+            members.for_each(|member| member.is_outdated |= pools.contains(member.pool.as_str()));
+        })
     }
 
     /// Finds out which single machines answer.
