@@ -20,6 +20,6 @@ firewall:
   apiAccess: [198.51.100.0/24]
   sshAccess: [198.51.100.0/24]
 
-addons: [cluster-autoscaler, node-termination-handler, monitoring]
+addons: [aws-load-balancer-controller, cluster-autoscaler, node-termination-handler, monitoring]
 
 backups: {every: 1h, keep: 48, to: "s3://example-clusters/backups"}

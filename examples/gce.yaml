@@ -19,6 +19,6 @@ firewall:
   apiAccess: [198.51.100.0/24]
   sshAccess: [198.51.100.0/24]
 
-addons: [cluster-autoscaler]
+addons: [cluster-autoscaler, monitoring]
 
 backups: {every: 1h, keep: 48, to: "gs://example-backups/clusters"}

@@ -15,3 +15,5 @@ pools:
 firewall:
   apiAccess: [198.51.100.0/24]
   sshAccess: [198.51.100.0/24]
+
+addons: [monitoring]

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Cluster, SEALED, TOOLBOX, eventually, pools, run};
 
-const METRICS_PORTS: [u16; 6] = [2381, 6448, 9100, 10249, 10257, 10259];
+const METRICS_PORTS: [u16; 6] = [2381, 6449, 9100, 10249, 10257, 10259];
 
 fn spec(options: &Value) -> String {
     format!("{SEALED}{}backups: {{every: 1m}}\naddons: [{{name: monitoring, options: {options}}}]", pools(3, 1))

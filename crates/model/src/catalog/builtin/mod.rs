@@ -9,7 +9,7 @@ use crate::{Blueprint, Listener, Site};
 
 const NAME: &str = "keelyard-network";
 
-const METRICS: Listener = Listener::tcp(6448, "metrics");
+const METRICS: Listener = Listener::tcp(6449, "metrics");
 const COMPONENTS: &[Component] =
     &[Component::new(NAME, Placement::EveryNode, &[BUILTIN_VXLAN, BUILTIN_READY]).with_metrics("http", METRICS)];
 
