@@ -2,7 +2,7 @@
 # What only the slow suites run. It goes under target/, where it starts no service and shadows no program of the user's.
 
 tools=$(target_folder)/tools
-PATH=$tools/python/bin:$tools/conda/bin:$PATH:$tools/debian/usr/bin:$tools/openstack/bin
+PATH=$tools/python/bin:$tools/tofu/bin:$PATH:$tools/helm/bin:$tools/debian/usr/bin:$tools/openstack/bin
 
 # Runs a command that fills $tools/NAME, unless it did so before with the same RECIPE.
 provide() {
@@ -45,14 +45,15 @@ install_python_tools() {
 
 install_slow_tools() {
     local debian=(docker-registry ignition cloud-init)
-    local conda=(kubernetes-helm opentofu=1.11.5 terraform-provider-{aws=6.46.0,google=7.33.0,openstack=1.31.0})
     install_missing ssh=openssh-client
     install_python_tools
-    provide conda "${conda[*]}" from_conda conda "${conda[@]}"
+    provide helm helm from_conda helm kubernetes-helm
     provide debian "${debian[*]}" unpack_debian "${debian[@]}"
 }
 
-install_openstack() {
+install_cloud_tools() {
+    local tofu=(opentofu=1.11.5 terraform-provider-{aws=6.46.0,google=7.33.0,openstack=1.31.0})
     local list=crates/keelyard/tests/openstack/services/requirements.txt
+    provide tofu "${tofu[*]}" from_conda tofu "${tofu[@]}"
     provide openstack "$(cat $list)" make_python openstack $list mysql-server=9.6.0
 }

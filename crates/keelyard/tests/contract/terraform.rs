@@ -49,10 +49,14 @@ impl Trip<'_> {
         for words in ["init", "fmt -check -diff", "validate", "apply -auto-approve -parallelism=40"] {
             tofu(&cluster, words);
         }
+        cluster.assert_settled("after `tofu apply`");
+        let writes = proxy.tally().writes.len();
+        cluster.run(APPLY);
+        assert_eq!(proxy.tally().writes[writes..], [""; 0]);
         let began = Instant::now();
         assert_eq!(planned(&cluster), BTreeSet::new(), "after `tofu apply`");
         let (tofus, began) = (began.elapsed(), Instant::now());
-        cluster.assert_settled("after `tofu apply`");
+        cluster.assert_settled("after `keelyard apply`");
         eprintln!("    a plan takes tofu {tofus:.1?}, and keelyard {:.1?}", began.elapsed());
 
         // What would cost a control-plane machine its life is left to the user, and the rest to Terraform.
@@ -90,11 +94,14 @@ impl Trip<'_> {
         cluster.run(&format!("{RENDER} --import"));
         tofu(&cluster, "init");
         tofu(&cluster, "fmt -check -diff");
-        assert_eq!(
-            Vec::from_iter(planned(&cluster).into_iter().filter(|change| !harmless(change))),
-            [""; 0],
-            "after the import"
-        );
+        let changes = planned(&cluster);
+        assert!(changes.iter().all(|change| harmless(change)), "after the import: {changes:#?}");
+        if !changes.is_empty() {
+            let before = self.cloud.everything();
+            tofu(&cluster, "apply -parallelism=40 plan");
+            assert_eq!((planned(&cluster), self.cloud.everything()), (BTreeSet::new(), before));
+            cluster.assert_settled("after Terraform took over");
+        }
         cluster.run(DELETE);
     }
 }

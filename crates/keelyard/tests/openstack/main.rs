@@ -45,8 +45,8 @@ fn goes_through_terraform(services: &Services) {
     spec["pools"][1]["cloudLabels"] = json!({"tier": "web"});
     let trip = terraform::Trip { cloud: services, spec, tuning: String::new() };
     trip.starts_in_terraform();
-    // It attaches the groups that the ports have already.
-    trip.is_handed_over(|change| change.contains("port_secgroup_associate"));
+    // This provider cannot import tags, addresses or a port's groups, so it sets them again.
+    trip.is_handed_over(|change| change.contains("port_secgroup_associate") || change.ends_with("\"update\""));
 }
 
 #[test]

@@ -115,6 +115,7 @@ impl Watcher {
         let settings: Vec<_> =
             lock(&self.shared.environment).iter().map(|(name, value)| format!("{name}={value}")).collect();
         machine.write("/etc/environment", &(settings.join("\n") + "\n"))?;
+        machine.write("/etc/sudoers.d/testbed", "Defaults env_file=/etc/environment\n")?;
         let for_units = format!("[Manager]\nDefaultEnvironment={}\n", settings.join(" "));
         machine.write("/etc/systemd/system.conf.d/testbed.conf", &for_units)?;
         network::plug(&machine.id, instance.address)?;

@@ -57,7 +57,14 @@ impl Iam {
                 if verb == "getIamPolicy" {
                     Ok(present)
                 } else {
-                    self.set_policy(path, &present, body.get("policy").unwrap_or(&body).clone())
+                    let mut policy = body.get("policy").unwrap_or(&body).clone();
+                    // Google takes a write without an etag. keelyard must never make one.
+                    if policy["etag"].is_null()
+                        && request.header("user-agent").is_some_and(|agent| agent.contains("erraform"))
+                    {
+                        policy["etag"] = present["etag"].clone();
+                    }
+                    self.set_policy(path, &present, policy)
                 }
             }
             _ => self.change(verb, path, &body),
@@ -107,7 +114,11 @@ impl Iam {
 
     fn set_policy(&mut self, path: &str, present: &Value, mut policy: Value) -> Answer {
         if policy["etag"] != present["etag"] {
-            return Err(Refusal::new(409, "aborted", "There were concurrent policy changes"));
+            return Err(Refusal::new(
+                409,
+                "aborted",
+                format!("There were concurrent policy changes since {}", policy["etag"]),
+            ));
         }
         for binding in items(&policy["bindings"]) {
             let role = text(&binding["role"]);
