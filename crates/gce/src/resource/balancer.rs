@@ -115,6 +115,8 @@ pub struct BackendService {
 }
 
 impl BackendService {
+    pub const DRAINING_SECONDS: u32 = 30;
+
     pub fn read(item: &Value) -> Self {
         let group = |backend: &Value| {
             let url = text(&backend["group"]);
@@ -160,6 +162,7 @@ impl Compute for BackendService {
             "protocol": "TCP",
             "healthChecks": [home.regional(&format!("healthChecks/{}", self.health_check))],
             "backends": Vec::from_iter(backends),
+            "connectionDraining": {"drainingTimeoutSec": Self::DRAINING_SECONDS},
         })
     }
 }

@@ -150,6 +150,7 @@ impl Compute for Router {
             "sourceSubnetworkIpRangesToNat": "LIST_OF_SUBNETWORKS",
             "subnetworks": Vec::from_iter(self.nat_subnets.iter().map(subnet)),
             // All pods of a node would otherwise share 64 ports.
+            "type": "PUBLIC",
             "enableDynamicPortAllocation": true,
             "enableEndpointIndependentMapping": false,
         });

@@ -119,6 +119,7 @@ impl Exporter<'_> {
             .block("google_compute_region_backend_service", name)
             .set("load_balancing_scheme", scheme(*internal))
             .set("protocol", "TCP")
+            .set("connection_draining_timeout_sec", BackendService::DRAINING_SECONDS)
             .set("health_checks", [self.refer("google_compute_region_health_check", health_check, "id")])
             .nest_all(groups.iter().map(backend));
         self.add(BALANCERS, block, one);

@@ -57,7 +57,8 @@ fn gce_through_terraform() {
         let trip =
             Trip { cloud: &gce, spec, tuning: "provider \"google\" {\n  poll_interval = \"100ms\"\n}\n".to_owned() };
         trip.starts_in_terraform();
-        trip.is_handed_over(|_| false);
+        // This provider takes over labels only by setting them.
+        trip.is_handed_over(|change| change.ends_with("\"update\""));
     });
 }
 
