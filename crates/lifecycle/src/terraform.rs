@@ -29,10 +29,11 @@ pub async fn render_terraform(tools: &Tools, loaded: &Loaded, folder: &Path, inq
     let _lock = state.lock("render terraform").await?;
     let record = record_for(&state, loaded).await?;
     require_no_leavers(&record, loaded)?;
+    warn_of_dropped_groups(tools, &record, spec);
     let stored = state.read::<Keys>().await?;
     let keys = stored.clone().map_or_else(Keys::provisional, Ok)?;
     let exporter = providers::exporter(&state, spec, &record, goal.aim(&record, &keys))?;
-    let folder = match Folder::check(folder, &spec.name, exporter.export(inquiry).await?) {
+    let folder = match Folder::check(folder, &spec.name, &record.id, exporter.export(inquiry).await?) {
         Ok(folder) => folder,
         Err(error) => refuse!("{error:#}"),
     };
@@ -49,6 +50,19 @@ pub async fn render_terraform(tools: &Tools, loaded: &Loaded, folder: &Path, inq
         ));
     }
     folder.write()
+}
+
+fn warn_of_dropped_groups(tools: &Tools, record: &Record, spec: &keelyard_spec::Spec) {
+    let groups = record.spec.pools.iter().filter(|pool| pool.role == keelyard_spec::Role::Worker);
+    for was in groups.filter(|_| record.founded && spec.provider.kind().has_groups()) {
+        if spec.pool(&was.name).is_none_or(|now| was.zones.iter().any(|zone| !now.zones.contains(zone))) {
+            tools.warn(format!(
+                "pool {} is gone or has lost a zone, and Terraform ends such workers undrained; add their \
+                 successors in an earlier step, and drain them with kubectl",
+                was.name
+            ));
+        }
+    }
 }
 
 /// Terraform would end their machines undrained, and with them etcd's quorum.

@@ -201,9 +201,11 @@ impl<C: Cloud> Driver<C> {
 fn out_of_date(survey: &Survey) -> String {
     let shown: Vec<_> = survey.changes.iter().take(3).map(ToString::to_string).collect();
     let more = if survey.changes.len() > shown.len() { ", and more" } else { "" };
+    let replaces = survey.changes.iter().any(|change| change.action == Action::Replace);
+    let singles = if replaces { ", with `-replace` for one machine at a time" } else { "" };
     format!(
         "the infrastructure is out of date ({}{more}), and Terraform manages it; run `keelyard render terraform` and \
-         apply that",
+         apply that{singles}",
         shown.join(", ")
     )
 }

@@ -16,6 +16,7 @@ const VERSION: u32 = 1;
 struct List {
     version: u32,
     cluster: String,
+    id: String,
     /// The SHA-256 of each file. While it is being written, of its former content too.
     files: BTreeMap<String, BTreeSet<String>>,
 }
@@ -43,18 +44,29 @@ fn read(path: &Path) -> Result<Option<Vec<u8>>> {
 
 impl Folder {
     /// Changes nothing. `cluster` is its name.
-    pub fn check(root: &Path, cluster: &str, files: BTreeMap<String, String>) -> Result<Self> {
+    pub fn check(root: &Path, cluster: &str, id: &str, files: BTreeMap<String, String>) -> Result<Self> {
         let path = root.join(LIST);
         let stored = read(&path)?.map(|bytes| serde_json::from_slice(&bytes)).transpose();
         let stored = stored.with_context(|| format!("{} is damaged; use an empty folder", path.display()))?;
-        let mut before =
-            stored.unwrap_or(List { version: VERSION, cluster: cluster.to_owned(), files: BTreeMap::new() });
+        let mut before = stored.unwrap_or(List {
+            version: VERSION,
+            cluster: cluster.to_owned(),
+            id: id.to_owned(),
+            files: BTreeMap::new(),
+        });
         ensure!(before.version <= VERSION, "a newer keelyard wrote {}; use that", root.display());
         ensure!(
             before.cluster == cluster,
             "{} holds the cluster {}; choose another folder",
             root.display(),
             before.cluster
+        );
+        ensure!(
+            before.id == id,
+            "{} holds the cluster {cluster} with the id {}, which is not in this state, and these files would replace \
+             all its machines; set `state` to that cluster's, or choose another folder for a new one",
+            root.display(),
+            before.id
         );
         before.files.retain(|name, _| Path::new(name).components().all(|part| matches!(part, Component::Normal(_))));
         let mut foreign = Vec::new();

@@ -49,7 +49,7 @@ fn an_export_replaces_only_what_it_wrote() {
         "provider: {aws: {region: eu-west-1, zones: [eu-west-1a]}}\nfirewall: {sshAccess: [192.0.2.0/24]}\n\
          kubernetes: {source: packages}",
     );
-    let export = || Ran::of(sandbox.command(RENDER).env("PATH", std::env::var_os("PATH").unwrap()), b"");
+    let export = || sandbox.run(RENDER);
     let read = |name: &str| fs_err::read_to_string(sandbox.path(name)).unwrap();
     sandbox.write("out/network.tf", "# mine").write("out/backend.tf", "# mine");
     export().exits(2).says(&["did not write", "network.tf"]);
@@ -57,6 +57,9 @@ fn an_export_replaces_only_what_it_wrote() {
 
     fs_err::remove_file(sandbox.path("out/network.tf")).unwrap();
     export().exits(0).prints(&["out/network.tf"]);
+    let without_state = Ran::of(sandbox.command(RENDER).env("KEELYARD_STATE", sandbox.path("empty")), b"");
+    without_state.exits(2).says(&["is not in this state"]);
+
     let edited = read("out/network.tf") + "# mine\n";
     sandbox.write("out/network.tf", &edited);
     export().exits(2).says(&["did not write", "network.tf"]);
