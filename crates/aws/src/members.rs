@@ -145,16 +145,32 @@ pub async fn detach(aws: &Aws, id: &str) -> Result<()> {
 }
 
 pub async fn terminate(aws: &Aws, id: &str, shrink: bool) -> Result<()> {
-    let (state, _) = standing(aws, id).await?;
+    let (state, group) = standing(aws, id).await?;
     if state.starts_with("Terminat") {
         Ok(())
     } else if is_counted(&state) {
+        if shrink {
+            allow_one_less(aws, &group).await?;
+        }
         let request = json!({"InstanceId": id, "ShouldDecrementDesiredCapacity": shrink});
         let call = aws.client.scaling("TerminateInstanceInAutoScalingGroup", request).once();
         call.blocked_by(&["ValidationError: not found", "ScalingActivityInProgress"]).done().await
     } else {
         aws.client.ec2("TerminateInstances", json!({"InstanceId": [id]})).remove().await
     }
+}
+
+/// AWS shrinks no group below its least size, which that of a pool that has left the spec still has.
+async fn allow_one_less(aws: &Aws, group: &str) -> Result<()> {
+    let found = kinds::group::describe(&aws.client, group).await?;
+    let [least, size] = ["MinSize", "DesiredCapacity"].map(|name| found.number::<u32>(name).unwrap_or_default());
+    if size == 0 || least < size {
+        return Ok(());
+    }
+    aws.client
+        .scaling("UpdateAutoScalingGroup", json!({"AutoScalingGroupName": group, "MinSize": size - 1}))
+        .done()
+        .await
 }
 
 /// The members that no group will end.

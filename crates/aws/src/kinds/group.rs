@@ -152,7 +152,7 @@ impl Kind for Group {
     }
 }
 
-async fn describe(client: &Client, name: &str) -> Result<Xml> {
+pub async fn describe(client: &Client, name: &str) -> Result<Xml> {
     let call = client.scaling("DescribeAutoScalingGroups", json!({"AutoScalingGroupNames": [name]}));
     Ok(call.list("AutoScalingGroups").await?.pop().unwrap_or_default())
 }

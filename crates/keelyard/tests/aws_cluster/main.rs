@@ -31,12 +31,7 @@ struct Site<'r> {
 #[ignore = "needs root, runc and moto"]
 fn a_cluster_on_aws_lives_through_a_lost_worker_an_upgrade_and_a_new_control_plane_machine() {
     Region::run(&[FORMER, VERSION], |region| {
-        let (aws, mut cluster) = (Aws::start(region).unwrap(), Cluster::new("aws", ""));
-        aws.create_bucket(BUCKET).unwrap();
-        cluster.env = aws.env();
-        let own = [("KEELYARD_STATE", format!("s3://{BUCKET}/clusters")), ("NO_PROXY", "*".into())];
-        cluster.env.extend(own.map(|(name, value)| (name.to_owned(), value)));
-        let site = Site { cluster, aws, region };
+        let site = Site::start(region);
         let before = changes::everything(&site);
 
         site.apply(FORMER);
@@ -62,22 +57,54 @@ fn a_cluster_on_aws_lives_through_a_lost_worker_an_upgrade_and_a_new_control_pla
     });
 }
 
-impl Site<'_> {
+#[test]
+#[ignore = "needs root, runc and moto"]
+fn a_renamed_pool_is_drained_only_once_its_successor_is_ready() {
+    Region::run(&[VERSION], |region| {
+        let site = Site::start(region);
+        let pools = |workers| json!([{"name": "control", "role": "control-plane"}, {"name": workers, "count": 1}]);
+        site.apply_pools(VERSION, &pools("old"));
+        site.cluster.fetch_kubeconfig();
+        let takes_pods = |node: &Value| holds(node, "Ready") && node["spec"]["unschedulable"] != true;
+        std::thread::scope(|scope| {
+            let renaming = scope.spawn(|| site.apply_pools(VERSION, &pools("new")));
+            while !renaming.is_finished() {
+                assert!(site.nodes(WORKERS).iter().any(takes_pods), "no worker takes pods");
+                std::thread::sleep(std::time::Duration::from_millis(500));
+            }
+        });
+        assert_eq!((site.nodes(WORKERS).len(), site.ready("keelyard.io/pool=new").len()), (1, 1));
+        assert_eq!(site.cluster.plan(), [] as [Value; 0]);
+    });
+}
+
+impl<'r> Site<'r> {
+    fn start(region: &'r Region) -> Self {
+        let (aws, mut cluster) = (Aws::start(region).unwrap(), Cluster::new("aws", ""));
+        aws.create_bucket(BUCKET).unwrap();
+        cluster.env = aws.env();
+        let own = [("KEELYARD_STATE", format!("s3://{BUCKET}/clusters")), ("NO_PROXY", "*".into())];
+        cluster.env.extend(own.map(|(name, value)| (name.to_owned(), value)));
+        Self { cluster, aws, region }
+    }
+
     fn apply(&self, version: Version) {
+        let control = json!({"name": "control", "role": "control-plane", "count": 3});
+        self.apply_pools(version, &json!([control, {"name": "workers", "count": 2, "minCount": 2, "maxCount": 4}]));
+        self.cluster.fetch_kubeconfig();
+    }
+
+    fn apply_pools(&self, version: Version, pools: &Value) {
         let spec = json!({
             "name": self.cluster.name,
             "provider": {"aws": {"region": "us-east-1", "zones": ZONES}},
             "kubernetes": {"source": "packages", "version": version.to_string(), "registries": self.region.registries()},
             "firewall": {"apiAccess": [format!("{USER}/32")], "sshAccess": [format!("{USER}/32")]},
-            "pools": [
-                {"name": "control", "role": "control-plane", "count": 3},
-                {"name": "workers", "count": 2, "minCount": 2, "maxCount": 4},
-            ],
+            "pools": pools,
             "addons": [{"name": "cluster-autoscaler"}, {"name": "node-termination-handler"}],
         });
         self.cluster.write("cluster.yaml", &spec.to_string());
         eprint!("{}", self.cluster.keelyard("apply --yes --timeout 4m").ok().err);
-        self.cluster.fetch_kubeconfig();
     }
 
     fn nodes(&self, selector: &str) -> Vec<Value> {

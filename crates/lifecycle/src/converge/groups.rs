@@ -62,6 +62,14 @@ impl Run<'_> {
         let due = roster::judge(self.spec(), &first.groups, &first.nodes, &condemned);
         let due: Vec<_> = due.iter().filter(|entry| entry.fate != Fate::Stays).collect();
         let surplus = due.iter().filter(|entry| entry.fate == Fate::Removed);
+        if due.iter().any(|entry| self.spec().pool(&entry.member.place.node.pool).is_none()) {
+            // A pool's successor may still be booting.
+            let is_settled = |pool: &&String| due.iter().all(|entry| entry.member.place.node.pool != **pool);
+            let others = Vec::from_iter(self.spec().pools.iter().map(|pool| &pool.name).filter(is_settled));
+            let are_whole = |sight: &Sight| others.iter().try_for_each(|pool| self.pool_is_whole(sight, pool));
+            let stopped = "no pool is removed until the others are whole";
+            self.await_groups_until(api, cloud, &condemned, are_whole).await.context(stopped)?;
+        }
         // Or a pod would move from one of them to the next.
         together(surplus.map(|entry| api.cordon(entry.name()))).await?;
         for entry in due {

@@ -3,7 +3,8 @@
 from collections import Counter
 from typing import Any
 
-from moto.autoscaling.models import ASG_NAME_TAG, FakeAutoScalingGroup, InstanceState
+from moto.autoscaling.exceptions import ValidationError
+from moto.autoscaling.models import ASG_NAME_TAG, AutoScalingBackend, FakeAutoScalingGroup, InstanceState
 from moto.ec2.models.instances import Instance
 
 
@@ -49,5 +50,19 @@ def launch_members(group: Any, count: int, tags: dict[str, str]) -> None:
         group.instance_states.append(InstanceState(instance, protected_from_scale_in=protected))
 
 
+def keep_the_least_size() -> None:
+    """moto shrinks a group below it."""
+    original = AutoScalingBackend.terminate_instance
+
+    def terminate(backend: Any, instance_id: str, should_decrement: bool) -> Any:
+        group = backend.ec2_backend.get_instance(instance_id).autoscaling_group
+        if should_decrement and group.desired_capacity <= group.min_size:
+            raise ValidationError("Terminating instance without replacement will violate group's min size constraint.")
+        return original(backend, instance_id, should_decrement)
+
+    AutoScalingBackend.terminate_instance = terminate
+
+
+keep_the_least_size()
 free_addresses_on_termination()
 FakeAutoScalingGroup.replace_autoscaling_group_instances = launch_members
