@@ -12,7 +12,7 @@ provider:
 cloudLabels: {team: platform}
 
 pools:
-  - {name: control, role: control-plane, count: 3}
+  - {name: control, role: control-plane, count: 3, disk: {type: pd-ssd}}
   - {name: workers, count: 3, minCount: 3, maxCount: 12, disk: {type: pd-balanced, sizeGB: 50}}
 
 firewall:

@@ -190,6 +190,12 @@ impl Cluster {
         if self.spec().deletion_protection {
             refuse!("{name} has `deletionProtection: true`; apply it with `false` first");
         }
+        let (spec, has_run) = (self.spec(), self.record.founded);
+        if has_run && spec.provider.cloud().is_some() && matches!(spec.backups.to, keelyard_spec::Location::Folder(_)) {
+            let folder = &spec.backups.to;
+            self.tools
+                .warn(format!("the backups in {folder} go with the machines' disks; `keelyard backup` makes one here"));
+        }
         let removal = |node: &NodeRecord| Change::new(Action::Delete, "node", node.name());
         self.confirm(&format!("Delete {name}, with all its data?"), self.nodes().map(removal).collect())?;
         self.destroy().await

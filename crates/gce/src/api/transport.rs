@@ -61,6 +61,11 @@ impl Fault {
                 Failure::Throttled(Duration::from_secs(2))
             }
             (_, "alreadyexists" | "resourcealreadyexists" | "memberalreadyexists") => Failure::Uncertain(self.into()),
+            (412, _) if message.contains("uniform bucket-level access") => {
+                Failure::Fatal(anyhow::Error::from(self).context(
+                    "the bucket of the backups needs `gcloud storage buckets update --uniform-bucket-level-access`",
+                ))
+            }
             (409 | 412, _) | (_, "resourcenotready" | "conditionnotmet" | "serviceaccountnotfound") => {
                 Failure::NotYet { last_seen: self.message }
             }
@@ -156,6 +161,7 @@ mod tests {
             (400, of_request("resourceNotReady", ""), "not yet"),
             (400, of_operation("RESOURCE_NOT_READY"), "not yet"),
             (412, of_request("conditionNotMet", ""), "not yet"),
+            (412, of_request("conditionNotMet", "To set IAM conditions, enable uniform bucket-level access"), "fatal"),
             (409, of_request("alreadyExists", ""), "uncertain"),
             (409, json!({"status": "ABORTED"}), "not yet"),
             (400, json!({"status": "INVALID_ARGUMENT", "message": "Service account a@b does not exist."}), "not yet"),

@@ -2,7 +2,7 @@
 
 use super::{Checker, pool_path};
 use crate::syntax::quoted;
-use crate::{GceProvider, Pool};
+use crate::{GceProvider, Os, Pool, Role};
 
 /// Of the 64 labels that a resource may have, keelyard takes two.
 const MOST_LABELS: usize = 62;
@@ -41,6 +41,19 @@ pub fn check(check: &mut Checker, gce: &GceProvider) {
                 .fix(format!("keep at most {MOST_LABELS}"));
         }
         machine(check, index, pool);
+        if pool.role == Role::ControlPlane && pool.os == Os::FedoraCoreos && pool.image.is_none() {
+            check
+                .warning(
+                    &[pool_path(index, "os")],
+                    "without Google's guest agent, Fedora CoreOS answers no load balancer",
+                )
+                .fix("give the control plane another `os`, or an `image` that routes its forwarded addresses");
+        }
+    }
+    if spec.pools.iter().all(|pool| pool.role == Role::ControlPlane) {
+        check
+            .warning(&["pools"], "every pod runs on the control plane, and can use its rights in the whole project")
+            .fix("add a pool of workers");
     }
 }
 
