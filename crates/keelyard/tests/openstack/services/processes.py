@@ -97,6 +97,8 @@ class Server(BaseApplication):
     def load_config(self) -> None:
         calls = {"accesslog": f"{self.name}.calls", "access_log_format": "%({http_x_project_id}e)s %(m)s %(U)s %(s)s"}
         options = {"bind": urlsplit(APIS[self.name].url).netloc, "threads": 8, "timeout": 0, "keepalive": 600}
+        # Apache's limit, for which Nova sizes its requests to Neutron.
+        options["limit_request_line"] = 8190
         for option, value in (options | calls).items():
             self.cfg.set(option, value)
 
