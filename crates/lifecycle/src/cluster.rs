@@ -204,7 +204,8 @@ impl Cluster {
     /// Needs the lock.
     pub(crate) async fn destroy(&self) -> Result<()> {
         self.tools.step(format!("deleting {}", self.spec().name));
-        self.provider.destroy().await?.iter().for_each(|warning| self.tools.warn(warning));
+        let warnings = Timeline::start(&self.tools).time("remove the machines", self.provider.destroy()).await?;
+        warnings.iter().for_each(|warning| self.tools.warn(warning));
         self.state.remove::<Files>().await?;
         self.state.remove::<Keys>().await?;
         self.state.remove::<Record>().await
@@ -237,7 +238,11 @@ impl Cluster {
     pub(crate) async fn stored(&self) -> Result<Stored> {
         let options = if self.record.rehearsal { Options::REHEARSAL } else { Options::default() };
         let blueprint = Blueprint::with_options(self.spec(), &Spans::none(), UserObjects::new(), options)?;
-        Ok(Stored { blueprint, files: self.state.read().await?.unwrap_or_default(), timeline: Timeline::start() })
+        Ok(Stored {
+            blueprint,
+            files: self.state.read().await?.unwrap_or_default(),
+            timeline: Timeline::start(&self.tools),
+        })
     }
 
     pub(crate) fn goal<'a>(&'a self, stored: &'a Stored) -> Goal<'a> {

@@ -87,6 +87,11 @@ pub trait Observer: Progress {
     /// A step begins, such as "upgrading control-1".
     fn step(&self, text: &str);
 
+    /// Work goes on, such as "set up workers-1", until the value is dropped. Many such may overlap.
+    fn under_way(&self, _work: &str) -> Box<dyn Send> {
+        Box::new(())
+    }
+
     fn warn(&self, text: &str);
 
     /// Whether [`Self::confirm`] would ask anybody. If not, no plan is worked out for it.

@@ -18,7 +18,7 @@ use crate::{Loaded, Tools, providers, refuse, together};
 
 /// The cluster need not exist. `key_file` holds the backups' key, for when state has been lost.
 pub async fn restore(tools: &Tools, loaded: &Loaded, file: &Path, key_file: Option<&Path>) -> Result<Applied> {
-    let (state, timeline, spec) = (converge::state_of(tools, loaded)?, Timeline::start(), loaded.blueprint.spec());
+    let (state, timeline, spec) = (converge::state_of(tools, loaded)?, Timeline::start(tools), loaded.blueprint.spec());
     let _lock = state.lock("restore").await?;
     let scratch = tempfile::tempdir()?;
     let snapshot = scratch.path().join("snapshot.db");

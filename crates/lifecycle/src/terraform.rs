@@ -24,7 +24,7 @@ pub async fn render_terraform(tools: &Tools, loaded: &Loaded, folder: &Path, inq
     if inquiry == Inquiry::Existing && loaded.previous.is_none() {
         refuse!("there is no cluster {} in {} to import; leave `--import` out", spec.name, spec.state);
     }
-    let (state, timeline) = (state_of(tools, loaded)?, Timeline::start());
+    let (state, timeline) = (state_of(tools, loaded)?, Timeline::start(tools));
     let goal = goal(tools, &state, loaded, &Options::default(), &timeline)?;
     let _lock = state.lock("render terraform").await?;
     let record = record_for(&state, loaded).await?;

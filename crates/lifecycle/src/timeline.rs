@@ -1,7 +1,9 @@
 //! When each step of a run began and ended.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
+
+use crate::{Observer, Tools};
 
 /// One step. Steps overlap.
 #[derive(Clone, Debug)]
@@ -19,24 +21,31 @@ pub struct Timing {
 pub struct Timeline {
     started: Instant,
     steps: Mutex<Vec<Timing>>,
+    observer: Arc<dyn Observer>,
 }
 
 impl Timeline {
-    pub fn start() -> Self {
-        Self { started: Instant::now(), steps: Mutex::default() }
+    pub fn start(tools: &Tools) -> Self {
+        Self { started: Instant::now(), steps: Mutex::default(), observer: tools.observer.clone() }
     }
 
     pub async fn time<T>(&self, name: impl Into<String>, work: impl Future<Output = T>) -> T {
-        let began = Instant::now();
-        let result = work.await;
-        self.add(name.into(), began, Vec::new());
-        result
+        self.time_in_parts(name.into(), work, |_| Vec::new()).await
     }
 
-    /// Notes a step that ends now.
-    pub fn add(&self, name: String, began: Instant, parts: Vec<(String, Duration)>) {
+    /// For a step whose result tells of its [`Timing::parts`].
+    pub async fn time_in_parts<T>(
+        &self,
+        name: String,
+        work: impl Future<Output = T>,
+        parts_of: impl FnOnce(&T) -> Vec<(String, Duration)>,
+    ) -> T {
+        let (began, _shown) = (Instant::now(), self.observer.under_way(&name));
+        let result = work.await;
+        let parts = parts_of(&result);
         let step = Timing { name, start: began - self.started, end: self.started.elapsed(), critical: false, parts };
         self.steps.lock().unwrap_or_else(PoisonError::into_inner).push(step);
+        result
     }
 
     /// In the order of their starts.

@@ -1,5 +1,6 @@
 //! The terminal: results go to standard output, everything else to standard error.
 
+mod board;
 mod observer;
 pub mod plan;
 pub mod progress;

@@ -5,7 +5,7 @@ use keelyard_bundle::{Progress, Task};
 use keelyard_engine::Plan;
 use keelyard_lifecycle::Observer;
 
-use super::{ask, plan, progress, say, warning};
+use super::{ask, board, plan, progress, say, warning};
 use crate::exit::refusal;
 
 /// Whoever reads standard error, and answers questions.
@@ -29,6 +29,10 @@ impl Progress for Person {
 impl Observer for Person {
     fn step(&self, text: &str) {
         say(format_args!("{:5.1} s  {text}", self.started.elapsed().as_secs_f64()));
+    }
+
+    fn under_way(&self, work: &str) -> Box<dyn Send> {
+        Box::new(board::show(work))
     }
 
     fn warn(&self, text: &str) {

@@ -10,6 +10,10 @@ use super::say;
 
 static BARS: LazyLock<Option<MultiProgress>> = LazyLock::new(|| super::is_live().then(MultiProgress::new));
 
+pub(super) fn bars() -> Option<&'static MultiProgress> {
+    BARS.as_ref()
+}
+
 /// Takes the bars off the screen while `write` runs.
 pub(super) fn suspend<T>(write: impl FnOnce() -> T) -> T {
     match &*BARS {

@@ -66,7 +66,10 @@ impl Run<'_> {
             return Ok(());
         }
         let request = Request::AwaitControlPlane { within: self.goal.tools.patience };
-        self.goal.timeline.time(format!("control plane on {}", node.name()), node.remote.call(&request)).await
+        self.goal
+            .timeline
+            .time(format!("wait for the control plane on {}", node.name()), node.remote.call(&request))
+            .await
     }
 
     /// Members whose etcd is down have nothing to lose, and may need each other for a quorum, so they start together.
@@ -160,7 +163,7 @@ impl Run<'_> {
         }
         for node in &joining {
             self.step(format!("adding {} to the control plane", node.name()));
-            self.goal.timeline.time(format!("etcd on {}", node.name()), self.join_etcd(node, anchor)).await?;
+            self.goal.timeline.time(format!("join etcd on {}", node.name()), self.join_etcd(node, anchor)).await?;
             self.carry_out(node, self.only(&[phase::CONTROL_PLANE]), Mode::Start, None).await?;
             self.note(|record| record.set_stage(node.name(), Stage::Settled)).await?;
         }

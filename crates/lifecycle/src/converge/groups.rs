@@ -166,7 +166,7 @@ impl Run<'_> {
                 tokio::time::sleep((began.elapsed() / 20).clamp(POLL, LONGEST_POLL)).await;
             }
         };
-        self.goal.timeline.time("workers join", waited).await
+        self.goal.timeline.time("wait for the workers to join", waited).await
     }
 
     async fn logs_of_straggler(&self, sight: &Sight) -> Option<String> {

@@ -105,9 +105,11 @@ impl Run<'_> {
                 Some(object) if must_be_ready => super::ready::node_is_ready(object),
                 _ => Ok(()),
             };
-            api.wait_for(&Kind::NODE, &Scope::all().named(name), patience, &format!("node {name}"), check).await
+            api.wait_for(&Kind::NODE, &Scope::all().named(name), patience, &format!("node {name}"), check).await?;
+            super::probes::await_fresh_statuses(api, name, patience).await;
+            Ok(())
         };
-        match self.goal.timeline.time(format!("kubelet on {name}"), answered).await {
+        match self.goal.timeline.time(format!("wait for kubelet on {name}"), answered).await {
             Ok(()) => Ok(()),
             Err(error) => Err(with_logs(error, node).await),
         }

@@ -12,6 +12,7 @@ mod kubelets;
 mod node_objects;
 mod order;
 mod plan;
+mod probes;
 mod ready;
 mod removal;
 mod roster;
@@ -55,7 +56,7 @@ pub struct Applied {
 
 /// What [`apply`] would do. It takes no lock, and changes nothing but the cache and the nodes' copy of keelyard-node.
 pub async fn plan(tools: &Tools, loaded: &Loaded, options: &Options) -> Result<Plan> {
-    let (state, timeline) = (state_of(tools, loaded)?, Timeline::start());
+    let (state, timeline) = (state_of(tools, loaded)?, Timeline::start(tools));
     let draft =
         Draft::look(goal(tools, &state, loaded, options, &timeline)?, record_for(&state, loaded).await?).await?;
     if options.only_infrastructure {
@@ -66,7 +67,7 @@ pub async fn plan(tools: &Tools, loaded: &Loaded, options: &Options) -> Result<P
 
 /// Makes the cluster what its spec says, and returns when it is Ready.
 pub async fn apply(tools: &Tools, loaded: &Loaded, options: &Options) -> Result<Applied> {
-    let (state, timeline) = (state_of(tools, loaded)?, Timeline::start());
+    let (state, timeline) = (state_of(tools, loaded)?, Timeline::start(tools));
     let goal = goal(tools, &state, loaded, options, &timeline)?;
     let _lock = state.lock("apply").await?;
     let record = record_for(&state, loaded).await?;

@@ -66,7 +66,7 @@ impl Run<'_> {
             }
             Ok(())
         };
-        self.goal.timeline.time("the API answers", answered).await
+        self.goal.timeline.time("wait for the API", answered).await
     }
 
     pub async fn await_addons(&self, api: &Api, addons: &[Addon]) -> Result<()> {
@@ -75,7 +75,7 @@ impl Run<'_> {
         }
         self.goal
             .timeline
-            .time("add-ons roll out", Manager::new(api.clone()).wait(addons, self.goal.tools.patience))
+            .time("wait for the add-ons", Manager::new(api.clone()).wait(addons, self.goal.tools.patience))
             .await
     }
 
@@ -119,7 +119,8 @@ impl Run<'_> {
             return left_out();
         }
         let manager = Manager::new(api.clone());
-        let rolled_out = || self.goal.timeline.time("add-ons roll out", manager.wait(addons, self.goal.tools.patience));
+        let rolled_out =
+            || self.goal.timeline.time("wait for the add-ons", manager.wait(addons, self.goal.tools.patience));
         let (nodes, rollouts, dns) = tokio::join!(
             self.await_nodes(api, node_is_ready),
             rolled_out(),
@@ -147,7 +148,7 @@ impl Run<'_> {
         };
         let all = Scope::all();
         let waited = api.wait_for(&Kind::NODE, &all, self.goal.tools.patience, "the nodes", check);
-        match (self.goal.timeline.time("nodes report", waited).await, first_failing) {
+        match (self.goal.timeline.time("wait for the nodes", waited).await, first_failing) {
             (Err(error), Some(node)) => Err(with_logs(error, node).await),
             (result, _) => result,
         }
@@ -157,6 +158,6 @@ impl Run<'_> {
         let network = &self.spec().network;
         let (server, expected) = (network.dns_address(), network.api_service_address());
         let request = Request::AwaitDns { server, expected, within: self.goal.tools.patience };
-        self.goal.timeline.time(format!("DNS answers on {}", node.name()), node.remote.call(&request)).await
+        self.goal.timeline.time(format!("wait for DNS on {}", node.name()), node.remote.call(&request)).await
     }
 }

@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::time::Instant;
 
 use anyhow::{Context, Result};
 use keelyard_engine::Change;
@@ -297,9 +296,9 @@ impl Run<'_> {
     }
 
     pub async fn carry_out_request(&self, node: &Node, request: Converge) -> Result<Vec<Change>> {
-        let (began, phases) = (Instant::now(), request.phases.clone());
-        let outcome = self.send(node, request).await?;
-        self.goal.timeline.add(format!("set up {}", node.name()), began, outcome.timings);
+        let (step, phases) = (format!("set up {}", node.name()), request.phases.clone());
+        let parts = |sent: &Result<Outcome>| sent.as_ref().map(|outcome| outcome.timings.clone()).unwrap_or_default();
+        let outcome = self.goal.timeline.time_in_parts(step, self.send(node, request), parts).await?;
         if let Some(seen) = node.seen.borrow_mut().as_mut() {
             seen.changes.retain(|(phase, _)| !phases.has(phase));
             seen.facts.cri_socket = outcome.facts.cri_socket;

@@ -87,7 +87,7 @@ pub async fn rehearse_without(
         None => Ok(()),
     };
     remove_twin().await?;
-    let (timeline, files) = (Timeline::start(), &loaded.files);
+    let (timeline, files) = (Timeline::start(tools), &loaded.files);
     let phases = Selection::all().without(&[phases::LISTED_ADDONS]);
     let goal = Goal {
         tools,

@@ -94,7 +94,10 @@ async fn backups_go_to_s3_and_come_back() {
     assert!(made[2].bytes > 5 << 20, "too small for an upload in parts");
     assert!(made[2].location.starts_with("s3://backups/some prefix/demo-abc123/"));
     assert_eq!(Store::new(&config.to, &config.cluster).unwrap().list().await.unwrap(), made[1..]);
-    assert_eq!(fs_err::read_dir(config.status_file.parent().unwrap()).unwrap().count(), 1);
+    let beside_status = fs_err::read_dir(config.status_file.parent().unwrap()).unwrap();
+    let mut left: Vec<_> = beside_status.map(|entry| entry.unwrap().file_name()).collect();
+    left.sort();
+    assert_eq!(left, ["metrics", "status.json"]);
 
     let download = etcd.folder.path().join("download");
     let gone = backup::fetch(&made[0].location, &download).await.unwrap_err();
