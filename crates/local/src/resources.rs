@@ -144,7 +144,8 @@ pub fn desired<'a>(
             Location::Folder(folder) if place.node.role == Role::ControlPlane => Some(folder.clone()),
             _ => None,
         };
-        let (name, settings) = (place.node.name.clone(), Some(Settings { mtu, backups, uplink }));
+        let (name, role) = (place.node.name.clone(), place.node.role);
+        let settings = Some(Settings { role, mtu, backups, uplink });
         Piece::Node { cluster: cluster(), name, state, address: Some(place.address), settings }
     }));
     pieces

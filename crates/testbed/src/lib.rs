@@ -10,6 +10,7 @@
 //! ```
 
 pub mod aws;
+mod bare_api;
 pub mod cloud;
 mod container;
 pub mod gce;
@@ -31,6 +32,7 @@ use keelyard_bundle::{Bundle, Cache, Request, Silent};
 use keelyard_spec::{Arch, Source, Version};
 use serde_json::{Value, json};
 
+pub use self::bare_api::BareApi;
 pub use self::container::Container;
 pub use self::host::{Host, Setup};
 use self::site::Site;

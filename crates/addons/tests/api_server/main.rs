@@ -6,7 +6,6 @@
 mod apply;
 mod built_in;
 mod client;
-mod programs;
 mod prune;
 mod rollout;
 mod server;

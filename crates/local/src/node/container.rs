@@ -5,6 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
+use keelyard_spec::Role;
 use serde::{Deserialize, Serialize};
 
 use super::{disk, oci};
@@ -27,6 +28,7 @@ runc --root "$1" run --detach --bundle "$2" --pid-file "$2/pid" "$3" </dev/null 
 /// What a node is started with.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
+    pub role: Role,
     pub mtu: u32,
     /// Where the node sees the cluster's backups, if it makes any.
     pub backups: Option<PathBuf>,
@@ -77,7 +79,8 @@ pub fn boot(
     }
     let status = fs_err::read_to_string("/proc/self/status")?;
     let capabilities = processes::capabilities(&status, "CapBnd").context("cannot read our own capabilities")?;
-    let config = oci::config(node, capabilities, settings.backups.as_deref().map(|to| (backups.as_path(), to)));
+    let bound_backups = settings.backups.as_deref().map(|to| (backups.as_path(), to));
+    let config = oci::config(node, settings.role, capabilities, bound_backups);
     files::folder(&node.run, CLOSED)?;
     files::write(&node.run.join("config.json"), &config.to_string())?;
 

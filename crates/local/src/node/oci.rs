@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use keelyard_spec::Role;
 use serde_json::{Value, json};
 
 use super::disk;
@@ -30,9 +31,12 @@ const READ_ONLY: [&str; 9] = [
     "/proc/sysrq-trigger",
 ];
 
+/// Eight times a worker's. All nodes wait for the control plane, and twenty busy workers would starve it.
+const CONTROL_PLANE_CPU_SHARES: u32 = 8 * 1024;
+
 /// `own_capabilities` is our bounding set, beyond which we can give nothing.
 /// `backups` is a folder of this machine, and where the node sees it.
-pub fn config(node: &NodeLayout, own_capabilities: u64, backups: Option<(&Path, &Path)>) -> Value {
+pub fn config(node: &NodeLayout, role: Role, own_capabilities: u64, backups: Option<(&Path, &Path)>) -> Value {
     let names = CAPABILITIES.split(' ').enumerate();
     let given = names.filter(|(bit, name)| own_capabilities >> bit & 1 == 1 && !WITHHELD.contains(name));
     let capabilities: Vec<_> = given.map(|(_, name)| format!("CAP_{name}")).collect();
@@ -63,6 +67,10 @@ pub fn config(node: &NodeLayout, own_capabilities: u64, backups: Option<(&Path, 
 
     let mut namespaces = Vec::from(["pid", "ipc", "uts", "mount", "cgroup"].map(|kind| json!({"type": kind})));
     namespaces.push(json!({"type": "network", "path": namespace::path(&node.namespace).to_string_lossy()}));
+    let mut resources = json!({"devices": [{"allow": true, "access": "rwm"}]});
+    if role == Role::ControlPlane {
+        resources["cpu"] = json!({"shares": CONTROL_PLANE_CPU_SHARES});
+    }
     json!({
         "ociVersion": "1.0.2",
         "hostname": node.name,
@@ -79,7 +87,7 @@ pub fn config(node: &NodeLayout, own_capabilities: u64, backups: Option<(&Path, 
             "namespaces": namespaces,
             "cgroupsPath": format!("/{}", node.cgroup),
             "readonlyPaths": READ_ONLY,
-            "resources": {"devices": [{"allow": true, "access": "rwm"}]},
+            "resources": resources,
             // A null device: kubelet must be able to open it, and the kernel's log is the machine's.
             "devices": [{"path": "/dev/kmsg", "type": "c", "major": 1, "minor": 3}],
         },
@@ -93,7 +101,9 @@ mod tests {
     #[test]
     fn a_node_gets_our_capabilities_but_for_those_over_the_machine() {
         let node = crate::testing::layout(Path::new("/data")).node("control-1").unwrap();
-        let given = |own| config(&node, own, None)["process"]["capabilities"]["bounding"].as_array().unwrap().clone();
+        let given = |own| {
+            config(&node, Role::Worker, own, None)["process"]["capabilities"]["bounding"].as_array().unwrap().clone()
+        };
         assert_eq!(given(u64::MAX).len(), 38);
         assert_eq!(
             given(1 << 16 | 1 << 21 | 1 << 24 | 1 << 25 | 1 << 39),

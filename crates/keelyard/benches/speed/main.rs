@@ -1,0 +1,187 @@
+//! Times keelyard against stock kubeadm on the same programs and images, in pairs of runs. It needs root.
+//!
+//! `cargo bench --bench speed -- [local|hosts|many]... [--runs N]`
+
+mod cost;
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum};
+use keelyard_bundle::Bundle;
+use keelyard_spec::{Source, release};
+use keelyard_testbed::{BareApi, Bed, Setup, in_parallel, kubeadm};
+
+use self::cost::{Cost, NODE_PROGRAM, Watched, measure};
+
+#[derive(Parser)]
+struct Arguments {
+    #[arg(default_values = ["local", "many", "hosts"])]
+    scenarios: Vec<Scenario>,
+    /// How many pairs of runs each scenario gets.
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    runs: u16,
+    /// Given by `cargo bench`, and not by `cargo test --all-targets`.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Scenario {
+    /// 1 + 2 local nodes, from before they boot.
+    Local,
+    /// 1 + 20 local nodes, against 1 + 2.
+    Many,
+    /// 3 + 2 running SSH hosts that have the bundle.
+    Hosts,
+}
+
+/// The results of one pair of runs, by name.
+type Figures = Vec<(&'static str, f64)>;
+
+/// A cluster's first apply, its second, and its delete.
+struct Life {
+    ready: Cost,
+    no_op: Cost,
+    delete: Cost,
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    if !arguments.bench {
+        eprintln!("this is a benchmark: run it with `cargo bench`");
+        return Ok(());
+    }
+    let bundle = keelyard_testbed::bundle(release::newest(Source::Packages))?;
+    let cores = std::thread::available_parallelism()?;
+    let build = if cfg!(debug_assertions) { "debug" } else { "release" };
+    println!("Kubernetes {}, {cores} cores, {build} build, pairs of runs: {}", bundle.version, arguments.runs);
+    if arguments.scenarios.iter().any(|scenario| *scenario != Scenario::Hosts) {
+        eprintln!("filling the cache with a first cluster, which is not timed");
+        let on_worker = Life::local(&bundle, 2, Watched::Worker)?.peak_mb();
+        println!("keelyard-node's peak memory on a worker: {on_worker:.1} MB");
+    }
+    for scenario in arguments.scenarios {
+        let mut pairs = Vec::new();
+        for run in 1..=arguments.runs {
+            let figures = scenario.pair(&bundle, run % 2 == 1)?;
+            eprintln!("run {run}: {:.2?}", &figures[..3]);
+            pairs.push(figures);
+        }
+        print_table(scenario.title(), &pairs);
+    }
+    Ok(())
+}
+
+fn print_table(title: &str, pairs: &[Figures]) {
+    println!("\n{title:<40} {:>8} {:>8} {:>8}", "median", "least", "most");
+    for (row, (name, _)) in pairs[0].iter().enumerate() {
+        let mut values: Vec<_> = pairs.iter().map(|figures| figures[row].1).collect();
+        values.sort_by(f64::total_cmp);
+        let last = values.len() - 1;
+        let median = values[last / 2].midpoint(values[last.div_ceil(2)]);
+        println!("{name:<40} {median:>8.2} {:>8.2} {:>8.2}", values[0], values[last]);
+    }
+}
+
+impl Scenario {
+    fn title(self) -> &'static str {
+        match self {
+            Self::Local => "local, 1 + 2 nodes",
+            Self::Many => "local, 1 + 20 nodes",
+            Self::Hosts => "hosts, 3 + 2 nodes",
+        }
+    }
+
+    /// The two take turns to go first, so that neither always finds the machine warm.
+    fn pair(self, bundle: &Bundle, yardstick_first: bool) -> Result<Figures> {
+        let earlier = yardstick_first.then(|| self.yardstick(bundle)).transpose()?;
+        let life = match self {
+            Self::Local => Life::local(bundle, 2, Watched::Keelyard)?,
+            Self::Many => Life::local(bundle, 20, Watched::Keelyard)?,
+            Self::Hosts => {
+                let bed = hosts_with(bundle, 5)?;
+                Life::of(bundle, &bed.spec(&[0, 1, 2], &[3, 4]), Watched::Keelyard)?
+            }
+        };
+        let (yardstick, ready) = (earlier.map_or_else(|| self.yardstick(bundle), Ok)?, life.ready.seconds);
+        let mut figures = vec![("keelyard to Ready (s)", ready)];
+        figures.extend(match self {
+            Self::Many => {
+                [("1 + 2 nodes to Ready (s)", yardstick), ("time per node, ratio", (ready / 21.0) / (yardstick / 3.0))]
+            }
+            _ => [("kubeadm to Ready (s)", yardstick), ("keelyard / kubeadm", ready / yardstick)],
+        });
+        if self == Self::Local {
+            let floor = floor(bundle)?;
+            figures.extend([("bare etcd and API server (s)", floor), ("that / kubeadm", floor / yardstick)]);
+        }
+        figures.extend([
+            ("apply with nothing to do (s)", life.no_op.seconds),
+            ("that / the first apply", life.no_op.seconds / ready),
+            ("delete (s)", life.delete.seconds),
+            ("that / the first apply", life.delete.seconds / ready),
+            ("keelyard's peak memory (MB)", life.peak_mb()),
+        ]);
+        Ok(figures)
+    }
+
+    /// The seconds that keelyard's are compared with.
+    fn yardstick(self, bundle: &Bundle) -> Result<f64> {
+        Ok(match self {
+            Self::Local => kubeadm::baseline(bundle, 1, 2)?.dns_answers.as_secs_f64(),
+            Self::Many => Life::local(bundle, 2, Watched::Keelyard)?.ready.seconds,
+            Self::Hosts => {
+                let timings = kubeadm::baseline(bundle, 3, 2)?;
+                (timings.dns_answers - timings.booted).as_secs_f64()
+            }
+        })
+    }
+}
+
+impl Life {
+    fn local(bundle: &Bundle, workers: u32, watched: Watched) -> Result<Self> {
+        let pools = format!("[{{name: control, role: control-plane}}, {{name: workers, count: {workers}}}]");
+        let nodes = format!("provider: {{local: {{uplink: false}}}}\nfirewall: {{enabled: true}}\npools: {pools}\n");
+        Self::of(bundle, &nodes, watched)
+    }
+
+    fn of(bundle: &Bundle, nodes: &str, watched: Watched) -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        let (id, version) = (std::process::id(), bundle.version);
+        let spec =
+            format!("name: speed-{id}\nstate: state\nkubernetes: {{source: packages, version: {version}}}\n{nodes}");
+        fs_err::write(folder.path().join("cluster.yaml"), spec)?;
+        ensure!(Command::new("sync").status()?.success(), "sync failed");
+
+        let run = |verb| measure(folder.path(), verb, watched);
+        let applies = run("apply").and_then(|first| Ok((first, run("apply")?)));
+        let delete = run("delete");
+        if delete.is_err() {
+            eprintln!("a cluster may be left: run `keelyard delete` in {}", folder.keep().display());
+        }
+        let (ready, no_op) = applies?;
+        Ok(Self { ready, no_op, delete: delete? })
+    }
+
+    fn peak_mb(&self) -> f64 {
+        self.ready.peak_mb.max(self.no_op.peak_mb).max(self.delete.peak_mb)
+    }
+}
+
+/// No cluster can be Ready sooner than its API server alone.
+fn floor(bundle: &Bundle) -> Result<f64> {
+    let server = BareApi::start(bundle, env!("CARGO_TARGET_TMPDIR").as_ref());
+    Ok(tokio::runtime::Runtime::new()?.block_on(server)?.took.as_secs_f64())
+}
+
+/// As kubeadm's hosts are: containerd runs and has the images, and the programs are on the disk.
+fn hosts_with(bundle: &Bundle, count: usize) -> Result<Bed> {
+    let cache = keelyard_testbed::cache()?;
+    let (program, image) = tokio::runtime::Runtime::new()?.block_on(cache.node_image(bundle, NODE_PROGRAM.as_ref()))?;
+    let programs: Vec<_> = bundle.files.values().chain([&program]).collect();
+    let images: Vec<_> = bundle.images.iter().chain([&image]).collect();
+    let bed = Bed::with(&vec![Setup { containerd: true, ..Setup::default() }; count])?;
+    in_parallel(&bed, |host| host.preload(&programs, &images))?;
+    Ok(bed)
+}
