@@ -37,7 +37,7 @@ pub fn by_signal(number: i32) -> u8 {
 /// On Ctrl-C or SIGTERM, drops the work, which ends its child processes and removes its temporary files.
 pub async fn unless_interrupted(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let (tell, told) = tokio::sync::oneshot::channel();
+    let (tell, mut told) = tokio::sync::oneshot::channel();
     tokio::spawn(async move {
         let kind = tokio::select! {
             _ = interrupt.recv() => SignalKind::interrupt(),
@@ -49,13 +49,19 @@ pub async fn unless_interrupted(work: impl Future<Output = Result<ExitCode>>) ->
         tokio::time::sleep(Duration::from_secs(1)).await;
         std::process::exit(code.into());
     });
-    tokio::select! {
+    let code = tokio::select! {
         biased;
-        Ok(code) = told => {
-            terminal::progress::clear();
-            terminal::error("interrupted; run the same command again to finish it");
-            Ok(code.into())
-        }
-        outcome = work => outcome,
-    }
+        Ok(code) = &mut told => code,
+        outcome = work => match outcome {
+            // Ctrl-C also reaches the programs that keelyard runs, and the end of one may be noticed first.
+            Err(error) if !error.is::<Refused>() && !error.is::<Report>() => {
+                let told = tokio::time::timeout(Duration::from_millis(50), told).await;
+                told.ok().and_then(Result::ok).ok_or(error)?
+            }
+            outcome => return outcome,
+        },
+    };
+    terminal::progress::clear();
+    terminal::error("interrupted; run the same command again to finish it");
+    Ok(code.into())
 }

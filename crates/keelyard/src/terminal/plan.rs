@@ -37,12 +37,15 @@ pub fn list(changes: &[Change]) -> String {
             text += &format!(" (disturbs {})", disturbs.join(", "));
         }
         text.push('\n');
-        text.extend(fields.iter().flat_map(field).map(|line| format!("          {line}\n")));
+        text.extend(fields.iter().flat_map(|one| field(*action, one)).map(|line| format!("          {line}\n")));
     }
     text
 }
 
-fn field(FieldChange { path, from, to }: &FieldChange) -> Vec<String> {
+fn field(action: Action, FieldChange { path, from, to }: &FieldChange) -> Vec<String> {
+    if action == Action::Create && from.is_null() {
+        return vec![format!("{path}: {}", show(to))];
+    }
     // Of a long list, what matters is which items go and come.
     if let (Value::Array(old), Value::Array(new)) = (from, to) {
         let only_in = |sign: char, one: &[Value], other: &[Value]| -> Vec<String> {
@@ -82,8 +85,11 @@ mod tests {
             FieldChange::new("order", json!([1, 2]), json!([2, 1])),
         ];
         let update = Change { fields, disturbs: vec!["control-1".into()], ..Change::new(Action::Update, "pod", "api") };
-        let plan = Plan { changes: vec![Change::new(Action::Create, "node", "workers-3"), update] };
+        let fields = vec![FieldChange::new("mtu", Value::Null, 1500)];
+        let plan =
+            Plan { changes: vec![Change { fields, ..Change::new(Action::Create, "node", "workers-3") }, update] };
         let expected = r#"create  node workers-3
+          mtu: 1500
 update  pod api (disturbs control-1)
           flags.v: (none) -> "2\n"
           names: - "a"

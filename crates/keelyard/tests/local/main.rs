@@ -11,3 +11,4 @@ mod phases;
 mod registries;
 mod rehearsal;
 mod settings;
+mod terminal;

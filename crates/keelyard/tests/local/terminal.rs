@@ -1,0 +1,46 @@
+//! What a person at a terminal sees, through the pseudo-terminal of `script`.
+
+use std::io::{Read, Write};
+use std::process::{Command, Stdio};
+
+use crate::harness::{Cluster, SEALED};
+
+#[test]
+#[ignore = "needs root"]
+fn a_terminal_shows_each_nodes_step_and_ctrl_c_stops_cleanly() {
+    let cluster = Cluster::new("terminal", SEALED);
+    let mut script = Command::new("script");
+    script.args([
+        "--quiet",
+        "--return",
+        "--command",
+        "stty rows 40 cols 100; exec \"$KEELYARD\" apply --yes",
+        "/dev/null",
+    ]);
+    script.envs([
+        ("KEELYARD", env!("CARGO_BIN_EXE_keelyard")),
+        ("SHELL", "/bin/sh"),
+        ("TERM", "xterm"),
+        ("NO_COLOR", "1"),
+    ]);
+    script.env("KEELYARD_STATE", cluster.path("state")).env_remove("KEELYARD_PASSPHRASE");
+    let mut terminal =
+        script.current_dir(&cluster.folder).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut keys, mut screen) = (terminal.stdin.take().unwrap(), terminal.stdout.take().unwrap());
+
+    let (mut seen, mut chunk) = (Vec::new(), [0; 4096]);
+    while !String::from_utf8_lossy(&seen).contains("> wait for the control plane on control-1 (") {
+        let count = screen.read(&mut chunk).unwrap();
+        assert_ne!(count, 0, "it ended without a live line:\n{}", String::from_utf8_lossy(&seen));
+        seen.extend(&chunk[..count]);
+    }
+    keys.write_all(b"\x03").unwrap();
+    screen.read_to_end(&mut seen).unwrap();
+    let seen = String::from_utf8_lossy(&seen);
+    assert_eq!(terminal.wait().unwrap().code(), Some(130), "{seen}");
+    assert!(seen.contains("error: interrupted; run the same command again"), "{seen}");
+    cluster.keelyard("unlock").ok().says("is not locked");
+
+    let piped = cluster.apply().says("is Ready");
+    assert!(!piped.err.contains(['\x1b', '\r', '>']), "{}", piped.err);
+}
