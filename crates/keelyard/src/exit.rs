@@ -45,8 +45,9 @@ pub async fn unless_interrupted(work: impl Future<Output = Result<ExitCode>>) ->
         };
         let code = by_signal(kind.as_raw_value());
         let _ = tell.send(code);
-        // The work cannot be dropped while it blocks, as it does at a question.
-        tokio::time::sleep(Duration::from_secs(1)).await;
+        terminal::give_up_asking();
+        // Time to release a lock in a bucket, unless the person insists. Work that blocks cannot be dropped at all.
+        let _ = tokio::time::timeout(Duration::from_secs(5), interrupt.recv()).await;
         std::process::exit(code.into());
     });
     let code = tokio::select! {

@@ -4,10 +4,11 @@ mod board;
 mod observer;
 pub mod plan;
 pub mod progress;
+mod question;
 mod table;
 pub mod timings;
 
-use std::io::{self, BufRead, ErrorKind, IsTerminal, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use anyhow::{Context, Result};
 use clap::builder::styling::{AnsiColor, Style};
@@ -15,6 +16,7 @@ use keelyard_spec::Report;
 use serde::Serialize;
 
 pub use self::observer::Person;
+pub use self::question::{can_ask, give_up_asking};
 pub use self::table::Table;
 
 /// Writes a result. A reader that has left, as `head` does, is no failure.
@@ -67,23 +69,6 @@ fn is_live() -> bool {
 
 fn has_colour() -> bool {
     is_live() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-}
-
-/// Whether there is a person to ask.
-pub fn can_ask() -> bool {
-    io::stdin().is_terminal() && io::stderr().is_terminal()
-}
-
-/// Anything but a yes is a no.
-fn ask(question: &str) -> Result<bool> {
-    progress::suspend(|| {
-        write!(io::stderr(), "{question} [y/N] ")?;
-        let mut answer = String::new();
-        if io::stdin().lock().read_line(&mut answer).context("cannot read the answer")? == 0 {
-            writeln!(io::stderr())?;
-        }
-        Ok(["y", "yes"].iter().any(|yes| answer.trim().eq_ignore_ascii_case(yes)))
-    })
 }
 
 /// `1 node`, `2 nodes`.

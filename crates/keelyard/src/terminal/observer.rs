@@ -5,7 +5,8 @@ use keelyard_bundle::{Progress, Task};
 use keelyard_engine::Plan;
 use keelyard_lifecycle::Observer;
 
-use super::{ask, board, plan, progress, say, warning};
+use super::question::ask;
+use super::{board, plan, progress, say, warning};
 use crate::exit::refusal;
 
 /// Whoever reads standard error, and answers questions.

@@ -9,29 +9,26 @@ use crate::harness::{Cluster, SEALED};
 #[ignore = "needs root"]
 fn a_terminal_shows_each_nodes_step_and_ctrl_c_stops_cleanly() {
     let cluster = Cluster::new("terminal", SEALED);
-    let mut script = Command::new("script");
-    script.args([
-        "--quiet",
-        "--return",
-        "--command",
-        "stty rows 40 cols 100; exec \"$KEELYARD\" apply --yes",
-        "/dev/null",
-    ]);
-    script.envs([
-        ("KEELYARD", env!("CARGO_BIN_EXE_keelyard")),
-        ("SHELL", "/bin/sh"),
-        ("TERM", "xterm"),
-        ("NO_COLOR", "1"),
-    ]);
-    script.env("KEELYARD_STATE", cluster.path("state")).env_remove("KEELYARD_PASSPHRASE");
-    let mut terminal =
-        script.current_dir(&cluster.folder).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    interrupt(&cluster, "apply", "[y/N]");
+    interrupt(&cluster, "apply --yes", "> wait for the control plane on control-1 (");
+
+    let piped = cluster.apply().says("is Ready");
+    assert!(!piped.err.contains(['\x1b', '\r', '>']), "{}", piped.err);
+}
+
+/// Presses Ctrl-C once the screen shows these words.
+fn interrupt(cluster: &Cluster, arguments: &str, words: &str) {
+    let (mut script, line) = (Command::new("script"), format!("stty rows 40 cols 100; exec \"$KEELYARD\" {arguments}"));
+    script.args(["--quiet", "--return", "--command", &line, "/dev/null"]).current_dir(&cluster.folder);
+    script.env("KEELYARD", env!("CARGO_BIN_EXE_keelyard")).env("KEELYARD_STATE", cluster.path("state"));
+    script.envs([("SHELL", "/bin/sh"), ("TERM", "xterm"), ("NO_COLOR", "1")]).env_remove("KEELYARD_PASSPHRASE");
+    let mut terminal = script.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let (mut keys, mut screen) = (terminal.stdin.take().unwrap(), terminal.stdout.take().unwrap());
 
     let (mut seen, mut chunk) = (Vec::new(), [0; 4096]);
-    while !String::from_utf8_lossy(&seen).contains("> wait for the control plane on control-1 (") {
+    while !String::from_utf8_lossy(&seen).contains(words) {
         let count = screen.read(&mut chunk).unwrap();
-        assert_ne!(count, 0, "it ended without a live line:\n{}", String::from_utf8_lossy(&seen));
+        assert_ne!(count, 0, "it ended without showing `{words}`:\n{}", String::from_utf8_lossy(&seen));
         seen.extend(&chunk[..count]);
     }
     keys.write_all(b"\x03").unwrap();
@@ -40,7 +37,4 @@ fn a_terminal_shows_each_nodes_step_and_ctrl_c_stops_cleanly() {
     assert_eq!(terminal.wait().unwrap().code(), Some(130), "{seen}");
     assert!(seen.contains("error: interrupted; run the same command again"), "{seen}");
     cluster.keelyard("unlock").ok().says("is not locked");
-
-    let piped = cluster.apply().says("is Ready");
-    assert!(!piped.err.contains(['\x1b', '\r', '>']), "{}", piped.err);
 }
