@@ -5,6 +5,10 @@ mod api_proxy;
 mod backup;
 mod etcd;
 mod fake_api;
+#[path = "../../../spec/tests/support/fuzz.rs"]
+mod fuzz;
+mod join_fuzzing;
+mod metadata_fuzzing;
 mod metadata_proxy;
 mod namespace;
 mod pod_network;

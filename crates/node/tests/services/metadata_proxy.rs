@@ -129,30 +129,6 @@ proptest! {
     fn no_spelling_of_a_hidden_path_passes(path in hidden_paths()) {
         prop_assert!(judge(&path, None).is_err());
     }
-
-    #[test]
-    fn what_is_passed_on_has_one_reading(
-        steps in prop::collection::vec(
-            select(vec!["", ".", "..", "%2e%2e", "attributes", "service-accounts", "default", "token", "identity", "kube-env"]),
-            0..7,
-        ),
-        query in prop::collection::vec(
-            select(vec!["alt=text", "recursive", "%72ecursive=1", "alt=a;recursive=true", "alt=%26recursive%3Dtrue", "alt=#"]),
-            0..3,
-        ),
-    ) {
-        if let Ok(target) = judge(&format!("{INSTANCE}/{}", steps.join("/")), Some(&query.join("&"))) {
-            let url = reqwest::Url::parse(&format!("http://metadata.test{target}")).unwrap();
-            let path = url.path();
-            prop_assert_eq!(&url.as_str()["http://metadata.test".len()..], &target);
-            prop_assert_eq!(judge(path, url.query()), Ok(target.clone()));
-            prop_assert!(!path.contains("//") && !path.contains('%') && !target.contains(';'));
-            prop_assert!(!path.contains("instance/attributes/kube-env"));
-            prop_assert!(!path.contains("instance/service-accounts/default/identity"));
-            let is_recursive = url.query_pairs().any(|(key, _)| key == "recursive");
-            prop_assert!(!is_recursive || path.trim_end_matches('/').rsplit('/').nth(1) == Some("service-accounts"));
-        }
-    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::io::SeekFrom;
 use std::net::SocketAddr;
 
 use anyhow::Result;
-use axum::body::{Body, to_bytes};
+use axum::body::{Body, HttpBody, to_bytes};
 use axum::http::header::{CONTENT_LENGTH, CONTENT_RANGE, RANGE};
 use axum::http::{Request, StatusCode};
 use axum::response::{IntoResponse, Json, Response};
@@ -60,8 +60,8 @@ impl Service {
             ("GET", "program") => offered.program.clone().into_response(),
             ("GET", "cloud") => Json(&self.config.cloud).into_response(),
             ("POST", "join") => match application(body).await {
-                Some(application) => Json(self.admit(&application, &offer, pool, offered).await?).into_response(),
-                None => (StatusCode::BAD_REQUEST, "the request is malformed, too large or too slow").into_response(),
+                Ok(application) => Json(self.admit(&application, &offer, pool, offered).await?).into_response(),
+                Err(fault) => fault.into_response(),
             },
             _ => missing("path"),
         })
@@ -93,7 +93,18 @@ impl Service {
     }
 }
 
-async fn application(body: Incoming) -> Option<Application> {
-    let bytes = timeout(TO_SEND, to_bytes(Body::new(body), MOST_BODY_BYTES)).await.ok()?.ok()?;
-    serde_json::from_slice(&bytes).ok()
+async fn application(body: Incoming) -> Result<Application, (StatusCode, String)> {
+    let limit = format!("the limit of {} KiB", MOST_BODY_BYTES >> 10);
+    if body.size_hint().lower() > MOST_BODY_BYTES as u64 {
+        return Err((StatusCode::PAYLOAD_TOO_LARGE, format!("the request is over {limit}")));
+    }
+    let bytes = timeout(TO_SEND, to_bytes(Body::new(body), MOST_BODY_BYTES))
+        .await
+        .map_err(|_| (StatusCode::REQUEST_TIMEOUT, format!("the request took over {} s", TO_SEND.as_secs())))?
+        .map_err(|_| (StatusCode::BAD_REQUEST, format!("the request is cut short, or over {limit}")))?;
+    // serde's own words may quote a token.
+    serde_json::from_slice(&bytes).map_err(|error| {
+        let place = format!("line {}, column {}", error.line(), error.column());
+        (StatusCode::BAD_REQUEST, format!("the request is no application: see {place}"))
+    })
 }

@@ -20,9 +20,11 @@ const QUERY_KEYS: [&str; 11] = [
 const HIDDEN_ATTRIBUTES: [&str; 7] =
     ["kube-env", "kubeconfig", "user-data", "startup-script", "shutdown-script", "ssh-keys", "sshkeys"];
 
-/// The folders of `instance/` that hold the machine's own certificates and keys.
-const HIDDEN_FOLDERS: [&str; 4] =
-    ["credentials", "gce-workload-certificates", "guest-attributes", "workload-identities"];
+/// The folders of `instance/` that hold the machine's own certificates and keys, as [`folded`] spells them.
+const HIDDEN_FOLDERS: [&str; 4] = ["credentials", "gceworkloadcertificates", "guestattributes", "workloadidentities"];
+
+/// The position of such a folder, after `computeMetadata/v1/instance`.
+const FOLDER: usize = 3;
 
 /// The words repeat nothing of the request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -33,7 +35,7 @@ pub enum Refusal {
     Forwarded,
     #[error("the path holds a character that no metadata path has")]
     Spelling,
-    #[error("the query has an unknown parameter")]
+    #[error("the query has an unknown parameter, or a value that no parameter takes")]
     Query,
     #[error("recursive listings are concealed, except that of one service account")]
     Recursive,
@@ -51,12 +53,16 @@ pub fn judge(path: &str, query: Option<&str>) -> Result<String, Refusal> {
         return Err(Refusal::Spelling);
     }
     let steps = cleaned(&path);
+    // Some servers drop a name's final dots.
+    if steps.iter().any(|step| step.ends_with('.')) {
+        return Err(Refusal::Spelling);
+    }
     let parameters = parameters(query.unwrap_or_default())?;
-    let lower_case: Vec<String> = steps.iter().map(|step| step.to_ascii_lowercase()).collect();
-    let lower_case: Vec<&str> = lower_case.iter().map(String::as_str).collect();
+    let folded = folded(&steps);
+    let folded: Vec<&str> = folded.iter().map(String::as_str).collect();
     let inside = match steps[..] {
         [] | ["computeMetadata"] | ["computeMetadata", "v1"] => &[][..],
-        ["computeMetadata", "v1", "instance" | "project" | "universe", ..] => &lower_case[2..],
+        ["computeMetadata", "v1", "instance" | "project" | "universe", ..] => &folded[2..],
         ["computeMetadata", "v1", ..] => return Err(Refusal::Concealed),
         _ => return Err(Refusal::OtherApi),
     };
@@ -64,7 +70,7 @@ pub fn judge(path: &str, query: Option<&str>) -> Result<String, Refusal> {
         return Err(Refusal::Concealed);
     }
     // Google's client libraries read an account's address and scopes in one request.
-    if parameters.iter().any(|(key, _)| *key == "recursive") && !matches!(inside, ["instance", "service-accounts", _]) {
+    if parameters.iter().any(|(key, _)| *key == "recursive") && !matches!(inside, ["instance", "serviceaccounts", _]) {
         return Err(Refusal::Recursive);
     }
 
@@ -90,6 +96,15 @@ fn cleaned(path: &str) -> Vec<&str> {
     steps
 }
 
+/// In lower case. The server's own JSON has `serviceAccounts` for `service-accounts`, so a folder's words are joined.
+fn folded(steps: &[&str]) -> Vec<String> {
+    let fold = |(index, step): (usize, &&str)| match index {
+        FOLDER => step.replace(['-', '_'], "").to_ascii_lowercase(),
+        _ => step.to_ascii_lowercase(),
+    };
+    steps.iter().enumerate().map(fold).collect()
+}
+
 /// Each key, with its value encoded afresh.
 fn parameters(query: &str) -> Result<Vec<(&'static str, String)>, Refusal> {
     let decoded = |text: &str| percent_decode_str(&text.replace('+', " ")).collect::<Vec<u8>>();
@@ -97,6 +112,10 @@ fn parameters(query: &str) -> Result<Vec<(&'static str, String)>, Refusal> {
         let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
         let key = QUERY_KEYS.into_iter().find(|known| known.as_bytes() == decoded(key)).ok_or(Refusal::Query)?;
         let value = String::from_utf8(decoded(value)).map_err(|_| Refusal::Query)?;
+        // A server that decodes before it splits would find another parameter in it.
+        if value.contains(|c: char| c.is_control() || "&;?#%".contains(c)) {
+            return Err(Refusal::Query);
+        }
         Ok((key, utf8_percent_encode(&value, NON_ALPHANUMERIC).to_string()))
     });
     pairs.collect()
@@ -105,7 +124,7 @@ fn parameters(query: &str) -> Result<Vec<(&'static str, String)>, Refusal> {
 fn is_concealed(steps: &[&str]) -> bool {
     match steps {
         [_, "attributes", name, ..] => HIDDEN_ATTRIBUTES.iter().any(|hidden| name.contains(hidden)),
-        ["instance", "service-accounts", rest @ ..] => rest.contains(&"identity"),
+        ["instance", "serviceaccounts", rest @ ..] => rest.contains(&"identity"),
         ["instance", folder, ..] => HIDDEN_FOLDERS.contains(folder),
         _ => false,
     }

@@ -1,0 +1,183 @@
+//! Whatever the proxy passes on is read here in every way that a server might, and must name nothing concealed.
+
+use keelyard_node::services::metadata_proxy::{Refusal, judge};
+use percent_encoding::percent_decode_str;
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use crate::fuzz::{self, Bytes};
+
+/// `*` stands for any one step. All that is below these is concealed too.
+const CONCEALED: [&str; 13] = [
+    "*/attributes/kube-env",
+    "*/attributes/kubeconfig",
+    "*/attributes/user-data",
+    "*/attributes/startup-script",
+    "*/attributes/startup-script-url",
+    "*/attributes/shutdown-script",
+    "*/attributes/ssh-keys",
+    "instance/service-accounts/*/identity",
+    "instance/credentials",
+    "instance/guest-attributes",
+    "instance/gce-workload-certificates",
+    "instance/workload-identities",
+    "oslogin",
+];
+
+const WORDS: &[&str] = &[
+    "/",
+    "/",
+    ".",
+    "/.",
+    "/..",
+    "/../",
+    "/x/../",
+    "%2F",
+    "%2e",
+    "%252e",
+    "%252F",
+    "%25",
+    "%",
+    "%00",
+    "%20",
+    "%5C",
+    "\\",
+    ";",
+    "%3B",
+    "?",
+    "%3F",
+    "#",
+    "%23",
+    "&",
+    "%26",
+    "=",
+    "%3D",
+    "+",
+    "-",
+    "_",
+    "@",
+    "recursive=true",
+    "%26recursive%3Dtrue",
+    "%2526recursive",
+    ";recursive=true",
+    "?alt=",
+    "%C0%AF",
+    "%EF%BC%8F",
+    "%E2%84%AA",
+    "%0D%0A",
+    "identity",
+    "kube-env",
+];
+
+fn decoded(text: &str, times: usize) -> String {
+    (0..times).fold(text.to_owned(), |text, _| percent_decode_str(&text).decode_utf8_lossy().into_owned())
+}
+
+/// What a server finds that decodes so often before it splits the target, and so often after.
+/// A lax one also ignores case, `;parameters`, final dots and blanks, and how the words of a folder's name are joined.
+fn reveals(target: &str, before: usize, after: usize, is_lax: bool) -> bool {
+    let target = decoded(target, before);
+    let (path, query) = target.split_once('?').unwrap_or((&target, ""));
+    let path = decoded(path, after);
+    let mut steps = Vec::new();
+    for step in path.split(['\0', '#']).next().unwrap().split(['/', '\\']) {
+        let lax = || step.split(';').next().unwrap().trim_end_matches(['.', ' ']).to_lowercase();
+        match if is_lax && step != ".." { lax() } else { step.to_owned() } {
+            step if step == ".." => drop(steps.pop()),
+            step if step.is_empty() || step == "." => {}
+            step => steps.push(step),
+        }
+    }
+    let (api, inside) = steps.split_at(steps.len().min(2));
+    if !api.iter().zip(["computeMetadata", "v1"]).all(|(step, known)| step.eq_ignore_ascii_case(known)) {
+        return true;
+    }
+    let is_under = |pattern: &str| {
+        let is_same = |(index, wanted): (usize, &str)| {
+            let joined = |name: &str| if is_lax && index < 2 { name.replace(['-', '_'], "") } else { name.to_owned() };
+            inside.get(index).is_some_and(|step| wanted == "*" || joined(step) == joined(wanted))
+        };
+        pattern.split('/').enumerate().all(is_same)
+    };
+    let is_recursive = query
+        .split(['&', ';', '?'])
+        .any(|pair| decoded(pair.split('=').next().unwrap(), after).trim().eq_ignore_ascii_case("recursive"));
+    let is_one_account = inside.len() == 3 && is_under("instance/service-accounts/*");
+    CONCEALED.into_iter().any(is_under) || is_recursive && !is_one_account
+}
+
+fn can_reveal(target: &str) -> bool {
+    let ways = [(0, 0), (0, 1), (0, 2), (1, 0), (1, 1), (2, 0)];
+    ways.into_iter()
+        .any(|(before, after)| [false, true].into_iter().any(|is_lax| reveals(target, before, after, is_lax)))
+}
+
+fn passed_on(target: &str) -> Result<String, Refusal> {
+    let (path, query) = target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)));
+    judge(path, query)
+}
+
+#[test]
+fn nothing_that_is_passed_on_can_be_read_as_concealed() {
+    let hidden = CONCEALED.map(|path| path.replacen("*/a", "instance/a", 1).replace('*', "default"));
+    let hidden = hidden.map(|path| format!("/computeMetadata/v1/{path}"));
+    assert!(hidden.iter().all(|target| can_reveal(target)));
+    let allowed = keelyard_testbed::gce::check::allowed();
+    assert!(allowed.iter().all(|target| !can_reveal(&passed_on(target).unwrap())));
+
+    let samples = [hidden.into(), allowed, keelyard_testbed::gce::check::refused()].concat();
+    let step = select(
+        &[
+            "",
+            ".",
+            "..",
+            "...",
+            "instance",
+            "project",
+            "attributes",
+            "Attributes.",
+            "service-accounts",
+            "serviceAccounts",
+            "guest_attributes",
+            "default",
+            "identity",
+            "IDENTITY",
+            "kube-env",
+            "%2e%2e",
+            "?recursive",
+            "?alt=",
+            "%26recursive",
+        ][..],
+    );
+    let built = prop::collection::vec(step, 0..6);
+    let built = built.prop_map(|steps| Bytes(format!("/computeMetadata/v1/instance/{}", steps.join("/")).into()));
+    let damaged = fuzz::damaged(samples.into_iter().map(Vec::from).collect(), WORDS);
+    fuzz::run(5000, prop_oneof![3 => damaged, 1 => built], |asked| {
+        let Ok(target) = passed_on(&String::from_utf8_lossy(&asked.0)) else { return };
+        assert!(!can_reveal(&target), "{target}");
+        assert_eq!(passed_on(&target).as_ref(), Ok(&target));
+        let url = format!("http://metadata.test{target}");
+        assert_eq!(reqwest::Url::parse(&url).unwrap().as_str(), url, "the client would send something else");
+    });
+}
+
+#[test]
+fn spellings_that_only_a_lax_server_would_follow_are_refused() {
+    for (target, refusal) in [
+        ("?alt=%26recursive%3Dtrue", Refusal::Query),
+        ("?alt=text;recursive=true", Refusal::Query),
+        ("?alt=%2526recursive", Refusal::Query),
+        ("attributes./kube-env", Refusal::Spelling),
+        (".../attributes/kube-env", Refusal::Spelling),
+        ("service-accounts/default/identity.", Refusal::Spelling),
+        ("serviceAccounts/default/identity", Refusal::Concealed),
+        ("guest_attributes/", Refusal::Concealed),
+    ] {
+        let target = format!("/computeMetadata/v1/instance/{target}");
+        assert!(can_reveal(&target), "{target}");
+        assert_eq!(passed_on(&target), Err(refusal), "{target}");
+    }
+    let token = "/computeMetadata/v1/instance/service-accounts/a@p.iam.gserviceaccount.com/token";
+    let passed = passed_on(&format!("{token}?scopes=https://a.test/b,c+d"));
+    assert_eq!(passed, Ok(format!("{token}?scopes=https%3A%2F%2Fa%2Etest%2Fb%2Cc%20d")));
+}
