@@ -60,6 +60,49 @@ fn every_fault_is_reported_at_once() {
 }
 
 #[test]
+fn a_path_that_leads_to_no_file_is_explained() {
+    let addons = r"[{name: a, manifest: 'm/*.yaml'}, {name: b, manifest: '.\m\base'}, {name: c, manifest: m}]";
+    let (_, report) = read(addons, &[("m/base/a.yaml", &config_map("a")), ("m/a.yaml.txt", "")]);
+    assert_says(&report, &["`*` is not expanded", "write `/` between folders", "has no .yaml, .yml or .json file"]);
+}
+
+#[test]
+fn a_folder_has_the_limits_of_one_file() {
+    let ten = |level: u32| format!("a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(10));
+    let levels: String = (1..=6).map(ten).collect();
+    let text = format!("apiVersion: x.io/v1\nkind: X\nmetadata: {{name: a}}\na0: &a0 ''\n{levels}");
+    let (_, report) =
+        read("[{name: mine, manifest: m}]", &[("m/a.yaml", &text), ("m/b.yaml", &text), ("m/c.yaml", "{")]);
+    assert_eq!(report.errors().count(), 1, "{report}");
+    assert_says(&report, &["together", "limit of 2000000 keys and values"]);
+}
+
+#[test]
+fn saved_output_of_helm_does_not_run_its_uninstall_job() {
+    let job = |name: &str, event: &str| {
+        let metadata = json!({"name": name, "annotations": {"helm.sh/hook": event}});
+        let spec = json!({"template": {"spec": {"containers": [{"name": "job", "image": "job"}]}}});
+        format!(
+            "---\n# Source: chart/templates/{name}.yaml\napiVersion: batch/v1\nkind: Job\nmetadata: {metadata}\nspec: {spec}\n"
+        )
+    };
+    let text = [job("setup", "post-install"), job("uninstall", "pre-delete"), job("try-X7", "test")].concat();
+    let (objects, report) = read("[{name: mine, manifest: m.yaml}]", &[("m.yaml", &text)]);
+    assert_eq!(names(&objects, "mine"), ["Job setup"]);
+    assert_says(&report, &["warning", "Job uninstall is a pre-delete hook"]);
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn a_key_that_a_chart_gives_twice_is_read_as_helm_reads_it() {
+    let map =
+        "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata:\n  a: old\n  a: new\n  b: x{{ randAlpha 20 }}\n";
+    let (objects, report) = read("[{name: web, helm: {chart: chart}}]", &[CHART, ("chart/templates/a.yaml", map)]);
+    assert_eq!(objects["web"][1].value["data"]["a"], "new");
+    assert_eq!(report.to_string().matches("duplicate key").count(), 1, "{report}");
+}
+
+#[test]
 #[ignore = "needs helm"]
 fn a_chart_is_rendered_for_the_cluster() {
     let settings = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {{ .Release.Name }}\ndata:\n  \

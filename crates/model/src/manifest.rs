@@ -1,6 +1,6 @@
 //! Reads users' manifests and Helm's output.
 
-use keelyard_spec::yaml::{self, Limits, Node};
+use keelyard_spec::yaml::{self, Limits, Node, Repeats};
 use keelyard_spec::{Report, SourceFile, Span};
 
 use crate::ledger;
@@ -10,26 +10,38 @@ use crate::{Object, Origin};
 ///
 /// Messages quote no line of a file that may hold a Secret; they give its name and line number alone.
 pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Object>, Report> {
-    let hide_secrets = |mut report: Report| {
-        report.findings.iter_mut().for_each(|finding| {
-            if let Some(label) = finding.labels.first().filter(|label| may_hold_secret(label.file.text())) {
-                finding.message += &format!(" (at {name}:{})", label.file.line(label.span));
-                finding.labels.clear();
-            }
-        });
-        report
-    };
-    let file = yaml::decode(name, bytes, &Limits::MANIFEST).map_err(hide_secrets)?;
-    let documents = yaml::parse(&file, &Limits::MANIFEST).map_err(hide_secrets)?;
-    let mut reader = Reader {
-        line_ends: file.text().match_indices('\n').map(|(offset, _)| offset).collect(),
-        quotable: !may_hold_secret(file.text()),
-        file,
-        objects: Vec::new(),
-        report: Report::new(),
-    };
-    documents.iter().for_each(|document| reader.read(document));
-    if reader.report.has_errors() { Err(reader.report) } else { Ok(reader.objects) }
+    read(name, bytes, Repeats::IfAlike).map(|(objects, _)| objects)
+}
+
+/// Like [`parse`], for what a chart's author wrote and its user cannot mend: a key given twice is only a warning.
+pub fn parse_rendered(name: &str, bytes: &[u8]) -> Result<(Vec<Object>, Report), Report> {
+    read(name, bytes, Repeats::LastWins)
+}
+
+fn read(name: &str, bytes: &[u8], repeats: Repeats) -> Result<(Vec<Object>, Report), Report> {
+    // The text ends at the fault, and kubectl writes a Secret's data before its kind.
+    let file = yaml::decode(name, bytes, &Limits::MANIFEST).map_err(without_lines)?;
+    let quotable = !may_hold_secret(file.text());
+    let mut reader = Reader { file, quotable, objects: Vec::new(), report: Report::new() };
+    let documents = yaml::parse_into(&reader.file, &Limits::MANIFEST, repeats, &mut reader.report);
+    if !reader.report.has_errors() {
+        documents.into_iter().flatten().for_each(|document| reader.read(&document, None));
+    }
+    let Reader { file, objects, report, .. } = reader;
+    let discreet = |report| if quotable { report } else { without_lines(report) };
+    match report.has_errors() {
+        true => Err(discreet(yaml::stray_line(&file).unwrap_or(report))),
+        false => Ok((objects, discreet(report))),
+    }
+}
+
+fn without_lines(mut report: Report) -> Report {
+    for finding in &mut report.findings {
+        if let Some(label) = std::mem::take(&mut finding.labels).first() {
+            finding.message += &format!(" (at {}:{})", label.file.name(), label.file.line(label.span));
+        }
+    }
+    report
 }
 
 /// Looks at the text, since a malformed file has no objects to look at.
@@ -43,14 +55,16 @@ fn may_hold_secret(text: &str) -> bool {
 
 struct Reader {
     file: SourceFile,
-    line_ends: Vec<usize>,
     quotable: bool,
     objects: Vec<Object>,
     report: Report,
 }
 
 impl Reader {
-    fn read(&mut self, node: &Node) {
+    fn read(&mut self, node: &Node, list: Option<&Node>) {
+        if self.report.is_full() {
+            return;
+        }
         if node.as_mapping().is_none() {
             let fix =
                 "write one object a document, with `---` between them, or the objects as `items` of a `kind: List`";
@@ -64,13 +78,20 @@ impl Reader {
             return self.read_list(node);
         }
         let span = node.pointer("/metadata/name").map_or(node.span, |name| name.span);
-        let object = Object { value: node.to_json(), origin: Some(self.origin(span)) };
+        let mut object = Object { value: node.to_json(), origin: Some(self.origin(span)) };
+        // In a list as the API server sends it, such as a `PodList`, only the list says what its items are.
+        let of_list = |key| list?.get(key)?.as_str();
+        if let (Some(version), Some(kind)) = (of_list("apiVersion"), of_list("kind").and_then(item_kind))
+            && (object.value["apiVersion"].is_null() && object.value["kind"].is_null())
+        {
+            (object.value["apiVersion"], object.value["kind"]) = (version.into(), kind.into());
+        }
         if !self.is_identified(node, &object) {
             return;
         }
         if let Some(flaw) = ledger::flaw(&object) {
             let span = nearest(node, &flaw.pointer).span;
-            self.refuse(span, format!("{object}: {}", flaw.cause), flaw.fix);
+            self.refuse(span, format!("{}: {}", object.to_string().escape_debug(), flaw.cause), flaw.fix);
         }
         self.objects.push(object);
     }
@@ -78,13 +99,16 @@ impl Reader {
     fn read_list(&mut self, list: &Node) {
         let Some(items) = list.get("items").filter(|items| !items.is_null()) else { return };
         match items.as_sequence() {
-            Some(items) => items.iter().filter(|item| !item.is_null()).for_each(|item| self.read(item)),
+            Some(items) => items.iter().filter(|item| !item.is_null()).for_each(|item| self.read(item, Some(list))),
             None => self.refuse(items.span, "`items` is not a list".to_owned(), "start each object with `- `"),
         }
     }
 
     fn is_identified(&mut self, node: &Node, object: &Object) -> bool {
-        if object.group() == "kustomize.config.k8s.io" {
+        // kustomize needs no apiVersion.
+        let is_bare = object.api_version().is_empty() && node.get("metadata").is_none();
+        let lists_files = || node.get("resources").is_some_and(|files| files.as_sequence().is_some());
+        if object.group() == "kustomize.config.k8s.io" || is_bare && lists_files() {
             let fix = "run `kubectl kustomize`, and name the file that holds its output";
             self.refuse(node.span, "this is a kustomization, not a manifest".to_owned(), fix);
             return false;
@@ -98,7 +122,10 @@ impl Reader {
                 Some(_) => self.refuse(span, format!("{field} is not text"), "put its value in quotes"),
                 None if field == "metadata.namespace" => {}
                 None => {
-                    let fix = "give it apiVersion, kind and metadata.name; generateName cannot be applied";
+                    let fix = match node.get("items") {
+                        Some(_) => "if it is a list of objects, write `kind: List`",
+                        None => "give it apiVersion, kind and metadata.name; generateName cannot be applied",
+                    };
                     self.refuse(span, format!("this object has no {field}"), fix);
                     break;
                 }
@@ -108,13 +135,16 @@ impl Reader {
     }
 
     fn origin(&self, span: Span) -> Origin {
-        let line = 1 + self.line_ends.partition_point(|end| *end < span.start);
-        Origin { file: self.file.clone(), span, line, quotable: self.quotable }
+        Origin { file: self.file.clone(), span, line: self.file.line(span), quotable: self.quotable }
     }
 
     fn refuse(&mut self, span: Span, message: String, fix: &str) {
         self.origin(span).mark(self.report.error(message).fix(fix), "");
     }
+}
+
+fn item_kind(list_kind: &str) -> Option<&str> {
+    list_kind.strip_suffix("List").filter(|kind| !kind.is_empty())
 }
 
 /// The node at a pointer, or else its nearest parent.

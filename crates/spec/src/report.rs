@@ -2,33 +2,48 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
 /// A file's name and decoded text. Clones share the text.
-#[derive(Clone, PartialEq, Eq)]
-pub struct SourceFile(Arc<(String, String)>);
+#[derive(Clone)]
+pub struct SourceFile(Arc<Source>);
+
+struct Source {
+    name: String,
+    text: String,
+    line_ends: OnceLock<Vec<usize>>,
+}
 
 impl SourceFile {
     /// For text that is already decoded; [`crate::yaml::decode`] takes bytes.
     pub fn new(name: impl Into<String>, text: impl Into<String>) -> Self {
-        Self(Arc::new((name.into(), text.into())))
+        Self(Arc::new(Source { name: name.into(), text: text.into(), line_ends: OnceLock::new() }))
     }
 
     pub fn name(&self) -> &str {
-        &self.0.0
+        &self.0.name
     }
 
     pub fn text(&self) -> &str {
-        &self.0.1
+        &self.0.text
     }
 
     /// The line, from 1, on which a span starts.
     pub fn line(&self, span: Span) -> usize {
-        1 + self.text().bytes().take(span.start).filter(|byte| *byte == b'\n').count()
+        let find = || self.text().match_indices('\n').map(|(offset, _)| offset).collect();
+        1 + self.0.line_ends.get_or_init(find).partition_point(|end| *end < span.start)
     }
 }
+
+impl PartialEq for SourceFile {
+    fn eq(&self, other: &Self) -> bool {
+        (self.name(), self.text()) == (other.name(), other.text())
+    }
+}
+
+impl Eq for SourceFile {}
 
 // The text may hold a Secret.
 impl fmt::Debug for SourceFile {
@@ -103,10 +118,12 @@ impl Finding {
         };
         let mut group = Group::with_title(level.primary_title(self.message.as_str()));
         let mut kind = AnnotationKind::Primary;
-        for labels in self.labels.chunk_by(|a, b| Arc::ptr_eq(&a.file.0, &b.file.0)) {
+        // The renderer indexes every line that it is given, and a manifest can have a million.
+        let are_near =
+            |a: &Label, b: &Label| Arc::ptr_eq(&a.file.0, &b.file.0) && a.span.start.abs_diff(b.span.start) < 10_000;
+        for labels in self.labels.chunk_by(are_near) {
             let text = labels[0].file.text();
             let spans: Vec<Span> = labels.iter().map(|label| first_line(text, label.span)).collect();
-            // The renderer indexes every line that it is given, and a manifest can have a million.
             let first = spans.iter().map(|span| span.start).min().unwrap_or(0);
             let last = spans.iter().map(|span| span.end).max().unwrap_or(0);
             let start = text[..first].rfind('\n').map_or(0, |newline| newline + 1);
@@ -150,7 +167,7 @@ pub struct Report {
 
 impl Report {
     /// How many findings are rendered; the rest are counted.
-    const SHOWN: usize = 100;
+    pub(crate) const SHOWN: usize = 100;
 
     pub fn new() -> Self {
         Self::default()
@@ -176,7 +193,7 @@ impl Report {
     }
 
     /// Whether there is so much wrong that looking for more would only cost time and memory.
-    pub(crate) fn is_full(&self) -> bool {
+    pub fn is_full(&self) -> bool {
         self.findings.len() >= 10 * Self::SHOWN
     }
 

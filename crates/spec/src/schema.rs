@@ -38,7 +38,10 @@ static SCHEMA: LazyLock<(Value, Vec<FieldInfo>)> = LazyLock::new(|| {
     schema["$schema"] = resolved["$schema"].clone();
     schema["title"] = "keelyard cluster spec".into();
     schema["type"] = "object".into();
-    schema["patternProperties"] = json!({"^x-": {"description": "Ignored: a place for YAML anchors."}});
+    schema["patternProperties"] = json!({
+        "^x-": {"description": "Ignored: a place for YAML anchors."},
+        "^\\$schema$": {"description": "Ignored: it tells an editor where this schema is."},
+    });
     // The top-level values come first, then each section with what is in it.
     let sections: Vec<String> = fields.iter().filter_map(|field| section(&field.path).map(str::to_owned)).collect();
     fields.sort_by_key(|field| (section(&field.path).is_some() || sections.contains(&field.path), field.path.clone()));

@@ -43,6 +43,11 @@ pub(crate) fn quoted(text: &str) -> String {
     }
 }
 
+/// Soft hyphens, zero-width blanks and marks of direction, which come along with copied text.
+pub(crate) fn is_invisible(c: char) -> bool {
+    matches!(c, '\u{AD}' | '\u{200B}' | '\u{200E}' | '\u{200F}' | '\u{202A}'..='\u{202E}' | '\u{2060}' | '\u{FEFF}')
+}
+
 /// The choice that `text` is most likely a misspelling of.
 pub fn suggest<'a>(text: &str, choices: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let fold = |word: &str| word.chars().take(80).filter(|c| c.is_alphanumeric()).collect::<String>().to_lowercase();
@@ -59,6 +64,7 @@ pub fn suggest<'a>(text: &str, choices: impl IntoIterator<Item = &'a str>) -> Op
 pub(crate) fn choose(text: &str, choices: &[&str]) -> String {
     match suggest(text, choices.iter().copied()) {
         Some(choice) => format!("did you mean `{choice}`?"),
+        None if choices.len() > 20 => format!("use one of: {}, ...", choices[..20].join(", ")),
         None => format!("use one of: {}", choices.join(", ")),
     }
 }
@@ -92,6 +98,17 @@ pub fn cluster_name(text: &str) -> Result<String, Invalid> {
 pub(crate) fn short_name(text: &str) -> Result<String, Invalid> {
     let fix = "use up to 63 lower-case letters, digits and `-`, with a letter or digit at each end";
     require(is_dns_label(text), text, "a valid name", fix)
+}
+
+/// Refuses unquoted text that a word processor or a web page has changed.
+pub(crate) fn typed(text: &str) -> Result<(), Invalid> {
+    if text.starts_with(['“', '”', '„', '‘', '’']) {
+        return Err(Invalid::new(text, "is in curly quotes, which YAML takes for part of it", "use straight quotes"));
+    }
+    match text.contains(is_invisible) {
+        true => Err(Invalid::new(text, "holds an invisible character", "type the value again")),
+        false => Ok(()),
+    }
 }
 
 /// Any text on one line.

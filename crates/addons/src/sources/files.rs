@@ -3,8 +3,9 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use keelyard_model::Object;
+use keelyard_model::{Object, manifest};
 use keelyard_spec::yaml::Limits;
+use serde_json::Value;
 
 use super::Findings;
 
@@ -19,11 +20,29 @@ pub(super) fn read(path: &Path, found: &mut Findings<'_>) -> Vec<Object> {
         found.error("manifest", error).fix(FIX);
         Vec::new()
     });
-    let mut objects = Vec::new();
-    for file in files {
-        match contents(&file) {
-            Ok(bytes) => objects.extend(found.parse(&file.display().to_string(), &bytes)),
-            Err(error) => _ = found.error("manifest", error).fix(FIX),
+    if files.is_empty() && !found.report.has_errors() {
+        found
+            .error("manifest", format!("{} has no .yaml, .yml or .json file", path.display()))
+            .fix("name the folder that holds the files themselves: its subfolders are not read");
+    }
+    let (mut objects, mut size, mut values) = (Vec::new(), 0, 0);
+    for file in &files {
+        match contents(file) {
+            Ok(bytes) => {
+                let more = found.keep(manifest::parse(&file.display().to_string(), &bytes));
+                size += bytes.len();
+                values += more.iter().map(|object| keys_and_values(&object.value)).sum::<usize>();
+                objects.extend(more);
+            }
+            Err(error) => _ = found.error("manifest", error).fix(fix_for(file)),
+        }
+        let Limits { bytes, nodes, .. } = Limits::MANIFEST;
+        if files.len() > 1 && (size > bytes || values > nodes) {
+            let limit = if size > bytes { format!("{} MiB", bytes >> 20) } else { format!("{nodes} keys and values") };
+            found
+                .error("manifest", format!("together, the files in {} are over the limit of {limit}", path.display()))
+                .fix("check that this is the right folder, or make several add-ons of it");
+            break;
         }
     }
     // More likely a download that failed than a wish to prune the whole add-on.
@@ -32,7 +51,25 @@ pub(super) fn read(path: &Path, found: &mut Findings<'_>) -> Vec<Object> {
             .error("manifest", format!("{} holds no Kubernetes object", path.display()))
             .fix("to remove the add-on from the cluster, remove it from the spec");
     }
+    // Saved output of `helm template` holds the Jobs that uninstall the chart, too.
+    objects.retain(|object| found.is_installed("manifest", object));
     objects
+}
+
+fn fix_for(unread: &Path) -> &'static str {
+    match unread.to_string_lossy() {
+        path if path.contains('\\') => "write `/` between folders, not `\\`",
+        path if path.contains('*') => "`*` is not expanded; name the folder, and its YAML and JSON files are read",
+        _ => FIX,
+    }
+}
+
+fn keys_and_values(value: &Value) -> usize {
+    1 + match value {
+        Value::Array(items) => items.iter().map(keys_and_values).sum(),
+        Value::Object(fields) => fields.values().map(|value| 1 + keys_and_values(value)).sum(),
+        _ => 0,
+    }
 }
 
 /// In order of name. As for `kubectl apply`, a folder's own folders are not read.

@@ -1,11 +1,12 @@
 //! Helm add-ons, rendered by the user's own `helm template`.
 
+use std::collections::HashSet;
 use std::io::{self, Write};
 use std::process::{Command, Stdio};
 use std::thread;
 
 use keelyard_kube::Kind;
-use keelyard_model::Object;
+use keelyard_model::{Object, manifest};
 use keelyard_spec::{Helm, Version};
 use serde_json::json;
 
@@ -33,18 +34,19 @@ pub(super) fn render(chart: &Helm, version: Version, found: &mut Findings<'_>) -
             return Vec::new();
         }
         Err(error) => {
-            found.error("helm", error);
+            found.error("helm", error).fix("mend the chart, or the add-on's `values`");
             return Vec::new();
         }
     };
 
     let name = format!("helm template {release}");
-    let mut objects = found.parse(&name, &first);
+    let (mut objects, warnings) = found.keep(manifest::parse_rendered(&name, &first));
+    found.report.extend(warnings);
     if first != second && !found.report.has_errors() {
-        let again = found.parse(&name, &second);
+        let (again, _) = found.keep(manifest::parse_rendered(&name, &second));
         mark_generated(&mut objects, again, found);
     }
-    objects.retain(|object| is_installed(object, found));
+    objects.retain(|object| found.is_installed("helm", object));
     fill_namespace(&mut objects, &chart.namespace);
     objects
 }
@@ -78,26 +80,13 @@ fn template(release: &str, chart: &Helm, version: Version) -> io::Result<Vec<u8>
     )))
 }
 
-/// There is no release to test, upgrade, roll back or uninstall, so only install hooks are kept.
-fn is_installed(object: &Object, found: &mut Findings<'_>) -> bool {
-    let events = hooks(&object.value);
-    if events.is_empty() || events.iter().any(|event| event.ends_with("-install")) {
-        return true;
-    }
-    if !events.iter().all(|event| event.starts_with("test")) && object.pod_template().is_some() {
-        found.warning("helm", format!("{object} is a {} hook, which keelyard never runs", events.join(", ")));
-    }
-    false
-}
-
 fn mark_generated(objects: &mut [Object], mut again: Vec<Object>, found: &mut Findings<'_>) {
     // Test pods often have random names, and are left out anyway.
     let is_test = |object: &Object| hooks(&object.value).iter().any(|event| event.starts_with("test"));
     again.retain(|object| !is_test(object));
     let mut objects: Vec<_> = objects.iter_mut().filter(|object| !is_test(object)).collect();
-    let is_stable =
-        |object: &Object| again.iter().any(|other| ObjectRef::of(&other.value) == ObjectRef::of(&object.value));
-    if let Some(object) = objects.iter().find(|object| !is_stable(object)) {
+    let names: HashSet<String> = again.iter().map(Object::to_string).collect();
+    if let Some(object) = objects.iter().find(|object| !names.contains(&object.to_string())) {
         found
             .error("helm", format!("{object} gets another name each time that the chart is rendered"))
             .fix("give it a fixed name through the chart's values");

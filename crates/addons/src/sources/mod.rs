@@ -9,6 +9,7 @@ use keelyard_spec::{Finding, Report, Spans, Spec};
 use serde_json::{Value, json};
 
 use crate::kinds::Scopes;
+use crate::wanted::hooks;
 use crate::{Addon, ObjectRef};
 
 /// Reads every add-on that has a manifest or a chart, and adds all that is wrong with them to `report`.
@@ -53,8 +54,21 @@ impl Findings<'_> {
         finding
     }
 
-    fn parse(&mut self, name: &str, bytes: &[u8]) -> Vec<Object> {
-        manifest::parse(name, bytes).map_err(|errors| self.report.extend(errors)).unwrap_or_default()
+    /// What was read, or nothing if it has errors, which are noted.
+    fn keep<T: Default>(&mut self, read: Result<T, Report>) -> T {
+        read.map_err(|errors| self.report.extend(errors)).unwrap_or_default()
+    }
+
+    /// There is no release to test, upgrade, roll back or uninstall, so of Helm's hooks only those to install are kept.
+    fn is_installed(&mut self, field: &str, object: &Object) -> bool {
+        let events = hooks(&object.value);
+        if events.is_empty() || events.iter().any(|event| event.ends_with("-install")) {
+            return true;
+        }
+        if !events.iter().all(|event| event.starts_with("test")) && object.pod_template().is_some() {
+            self.warning(field, format!("{object} is a {} hook, which keelyard never runs", events.join(", ")));
+        }
+        false
     }
 }
 

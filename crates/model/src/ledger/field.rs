@@ -29,7 +29,12 @@ impl<'a> Field<'a> {
             return Err(self.not_a_mapping());
         }
         let value = &self.value[key];
-        Ok(Self { value, pointer: if value.is_null() { String::new() } else { [&self.pointer, key].join("/") } })
+        let pointer = match value {
+            Value::Null => String::new(),
+            _ if key.contains(['~', '/']) => format!("{}/{}", self.pointer, key.replace('~', "~0").replace('/', "~1")),
+            _ => [&self.pointer, key].join("/"),
+        };
+        Ok(Self { value, pointer })
     }
 
     /// The field at a path such as `spec.template`.
@@ -97,7 +102,8 @@ impl<'a> Field<'a> {
     }
 
     pub fn flaw(&self, cause: &str, fix: &'static str) -> Flaw {
-        let path = self.pointer.strip_prefix('/').map_or_else(|| "it".to_owned(), |path| path.replace('/', "."));
+        let dotted = |path: &str| path.replace('/', ".").replace("~1", "/").replace("~0", "~");
+        let path = self.pointer.strip_prefix('/').map_or_else(|| "it".to_owned(), dotted);
         Flaw { pointer: self.pointer.clone(), cause: format!("{path} {cause}"), fix }
     }
 }

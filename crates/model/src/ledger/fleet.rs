@@ -93,8 +93,12 @@ impl<'a> Fleet<'a> {
 
     /// Every node of some pools.
     pub fn pools(&self, wanted: impl Fn(&Pool) -> bool) -> Rc<NodeSet> {
-        let groups = self.groups.iter().enumerate().filter(|(_, group)| wanted(group.pool));
-        NodeSet::new(groups.map(|(index, group)| (index, group.nodes.clone())))
+        self.pools_at((0..self.groups.len()).filter(|&index| wanted(self.groups[index].pool)))
+    }
+
+    /// Every node of the pools at these positions, which are in order.
+    pub fn pools_at(&self, positions: impl IntoIterator<Item = usize>) -> Rc<NodeSet> {
+        NodeSet::new(positions.into_iter().map(|index| (index, self.groups[index].nodes.clone())))
     }
 
     pub fn nodes_for(&mut self, scheduling: &Scheduling<'a>) -> Rc<NodeSet> {

@@ -2,10 +2,12 @@
 
 mod field;
 mod fleet;
+mod identity;
 mod selector;
+mod texts;
 mod workload;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -31,9 +33,14 @@ pub struct Claim {
     pub pools: Arc<[usize]>,
 }
 
-/// What keeps the ledger from reading an object.
+/// What keeps the ledger from reading an object, or the API server from taking it.
 pub(crate) fn flaw(object: &Object) -> Option<Flaw> {
-    Workload::read(object, "").err()
+    // Most of Helm's hooks are never sent, and a chart's user could not mend them.
+    let hook = object.value["metadata"]["annotations"]["helm.sh/hook"].as_str();
+    if hook.is_some_and(|events| !events.contains("-install")) {
+        return Workload::read(object, "").err();
+    }
+    identity::check(object).and_then(|()| Workload::read(object, "")).and_then(|_| texts::check(object)).err()
 }
 
 /// Whether a workload's host ports make it need more than one node, to run or to roll out.
@@ -104,9 +111,11 @@ impl<'a> Ledger<'a> {
     fn add_own(&mut self, blueprint: &Blueprint) {
         let everywhere = self.fleet.pools(|_| true);
         let control_plane = self.fleet.pools(|pool| pool.role == Role::ControlPlane);
-        let ssh: BTreeSet<u16> = blueprint.spec().pools.iter().flat_map(|pool| blueprint.ssh_ports(pool)).collect();
-        let with_nodes = |port| (port, self.fleet.pools(|pool| blueprint.ssh_ports(pool).contains(&port)));
-        let ssh: Vec<_> = ssh.into_iter().map(with_nodes).collect();
+        let mut ssh: BTreeMap<u16, Vec<usize>> = BTreeMap::new();
+        for (index, pool) in blueprint.spec().pools.iter().enumerate() {
+            blueprint.ssh_ports(pool).into_iter().for_each(|port| ssh.entry(port).or_default().push(index));
+        }
+        let ssh: Vec<_> = ssh.into_iter().map(|(port, pools)| (port, self.fleet.pools_at(pools))).collect();
 
         let mut add = |owner: &str, purpose: &str, protocol, ports, bind, nodes: &Rc<NodeSet>| {
             let (owner, purpose, pools) = (owner.to_owned(), purpose.to_owned(), nodes.pools.clone());
@@ -155,8 +164,10 @@ impl<'a> Ledger<'a> {
 
     /// Refuses a workload whose own pods would meet on a node.
     fn check_room(&mut self, owner: &str, workload: &Workload, nodes: &NodeSet) {
-        let ports: Vec<_> = workload.ports.iter().map(|port| format!("{}/{}", port.number, port.protocol)).collect();
-        let (port, room) = (ports.join(", "), u64::from(nodes.len()));
+        let (named, rest) = workload.ports.split_at(workload.ports.len().min(5));
+        let named: Vec<_> = named.iter().map(|port| format!("{}/{}", port.number, port.protocol)).collect();
+        let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+        let (port, room) = (named.join(", ") + &more, u64::from(nodes.len()));
         let (cause, fix, is_error) = match workload.shape {
             Shape::Replicas { count, .. } if count > room => (
                 format!("has more replicas ({count}) than nodes to run on ({room}), and each takes {port} on its node"),
@@ -200,7 +211,10 @@ impl<'a> Ledger<'a> {
             candidates.map(|&index| &self.entries[index]).find(|other| entry.clashes_with(other))
         };
         if let Some(rival) = rival {
-            return report_clash(&self.fleet, rival, &entry, self.report);
+            if !(self.report.is_full() && self.report.has_errors()) {
+                report_clash(&self.fleet, rival, &entry, self.report);
+            }
+            return;
         }
         let list = if is_range { &mut self.ranges } else { self.by_port.entry((protocol, ports.start)).or_default() };
         list.push(self.entries.len());

@@ -1,5 +1,6 @@
 //! The host ports that a workload's pods take, and how many pods there are.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 
 use keelyard_spec::Protocol;
@@ -44,9 +45,23 @@ pub(super) struct HostPort<'a> {
     is_brief: bool,
 }
 
-impl HostPort<'_> {
-    fn overlaps(&self, other: &Self) -> bool {
-        (self.number, self.protocol) == (other.number, other.protocol) && self.bind.overlaps(other.bind)
+/// One pod's ports, of which a media server has thousands.
+#[derive(Default)]
+struct HostPorts<'a> {
+    all: Vec<HostPort<'a>>,
+    by_number: HashMap<(u16, Protocol), Vec<usize>>,
+}
+
+impl<'a> HostPorts<'a> {
+    /// Adds a port, or gives the one that is in its way.
+    fn add(&mut self, port: HostPort<'a>) -> Option<&HostPort<'a>> {
+        let alike = self.by_number.entry((port.number, port.protocol)).or_default();
+        if let Some(&index) = alike.iter().find(|&&index| self.all[index].bind.overlaps(port.bind)) {
+            return Some(&self.all[index]);
+        }
+        alike.push(self.all.len());
+        self.all.push(port);
+        None
     }
 }
 
@@ -124,17 +139,15 @@ fn host_ports<'a>(pod: &Field<'a>) -> Result<Vec<HostPort<'a>>, Flaw> {
         containers.push((container, is_brief));
     }
 
-    let mut ports: Vec<HostPort> = Vec::new();
+    let mut ports = HostPorts::default();
     for (container, is_brief) in &containers {
         for field in container.get("ports")?.items()? {
             let Some(port) = declared(&field, container.get("name")?.text()?, on_host, *is_brief)? else { continue };
-            match ports.iter().find(|other| other.overlaps(&port)) {
-                None => ports.push(port),
-                Some(other) if other.is_brief || port.is_brief => {}
-                Some(HostPort { number, container, .. }) => {
-                    let cause = format!("takes host port {number}, which container {container} has already");
-                    return Err(field.flaw(&cause, "give one of them another port"));
-                }
+            if let Some(HostPort { number, container, .. }) =
+                ports.add(port).filter(|other| !other.is_brief && !is_brief)
+            {
+                let cause = format!("takes host port {number}, which container {container} has already");
+                return Err(field.flaw(&cause, "give one of them another port"));
             }
         }
     }
@@ -143,12 +156,13 @@ fn host_ports<'a>(pod: &Field<'a>) -> Result<Vec<HostPort<'a>>, Flaw> {
         for probe in ["startupProbe", "readinessProbe", "livenessProbe"] {
             let probe = container.get(probe)?;
             for action in ["httpGet", "tcpSocket", "grpc"] {
-                let port = probed(&probe.get(action)?, name)?;
-                ports.extend(port.filter(|port| !ports.iter().any(|other| other.overlaps(port))));
+                if let Some(port) = probed(&probe.get(action)?, name)? {
+                    ports.add(port);
+                }
             }
         }
     }
-    Ok(ports)
+    Ok(ports.all)
 }
 
 fn declared<'a>(

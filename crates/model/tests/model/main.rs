@@ -3,6 +3,9 @@
 mod addons;
 mod clouds;
 mod flows;
+#[path = "../../../spec/tests/support/fuzz.rs"]
+mod fuzz;
+mod fuzzing;
 mod grants;
 mod ledger;
 mod manifests;

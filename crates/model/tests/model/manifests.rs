@@ -1,4 +1,5 @@
-use keelyard_model::manifest::parse;
+use keelyard_model::manifest::{parse, parse_rendered};
+use serde_json::json;
 
 use crate::{assert_holds, assert_refused, check, workload};
 
@@ -32,6 +33,87 @@ fn files_saved_on_windows_are_read() {
 }
 
 #[test]
+fn what_jq_kubectl_and_the_api_server_print_is_read() {
+    let map = |name| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}});
+    let stream = format!("{}\n{:#}{}\n", map("a"), map("b"), map("c"));
+    assert_eq!(
+        names(stream.as_bytes()),
+        ["ConfigMap a at m.yaml:1", "ConfigMap b at m.yaml:6", "ConfigMap c at m.yaml:8"]
+    );
+    assert_holds(parse("m.yaml", format!("{stream}{{\"kind\": ]").as_bytes()).unwrap_err(), &["m.yaml:9", "not valid"]);
+    let typed = br#"{"apiVersion": "v1", "kind": "ConfigMapList", "items": [{"metadata": {"name": "a"}}]}"#;
+    assert_eq!(parse("m.yaml", typed).unwrap()[0].value, map("a"));
+}
+
+#[test]
+fn files_that_were_joined_are_read_or_asked_for_their_separator() {
+    let other = MAP.replace("one", "two");
+    let marked = format!("\u{feff}{MAP}\u{feff}---\n\u{feff}{other}");
+    assert_eq!(names(marked.as_bytes()), ["ConfigMap one at m.yaml:3", "ConfigMap two at m.yaml:7"]);
+    let joined = format!("{MAP}{other}{MAP}");
+    assert_refused(parse("m.yaml", joined.as_bytes()), &["a second object", "`---`"]);
+    assert_holds(parse_rendered("m.yaml", joined.as_bytes()).unwrap_err(), &["m.yaml:4"]);
+}
+
+#[test]
+fn a_key_may_be_repeated_with_the_same_value_and_in_a_chart_with_any() {
+    let data = |pairs: &str| format!("{MAP}data: {{{pairs}}}").into_bytes();
+    assert_eq!(parse("m.yaml", &data("a: b, a: 'b'")).unwrap()[0].value["data"], json!({"a": "b"}));
+    assert_refused(parse("m.yaml", &data("a: b, a: c")), &["`a` is given twice"]);
+    let (objects, warnings) = parse_rendered("m.yaml", &data(&"a: b, a: c, ".repeat(1000))).unwrap();
+    assert_eq!(objects[0].value["data"], json!({"a": "c"}));
+    assert_holds(warnings, &["warning: duplicate key", "the last value counts"]);
+}
+
+#[test]
+fn what_is_no_manifest_is_named() {
+    for (text, words) in [
+        ("\n\n<!DOCTYPE html>\n<html lang=\"en\">".to_owned(), "web page"),
+        ("404: Not Found".to_owned(), "web server's error"),
+        ("PK\x03\x04".to_owned(), "archive"),
+        ("resources:\n- a.yaml".to_owned(), "kustomization"),
+        (format!("Pulled: registry.test/a:1\nDigest: sha256:0\n---\n{MAP}"), "from Helm"),
+        (format!("{{{{- if .Values.on }}}}\n{MAP}{{{{- end }}}}"), "template"),
+        (format!("kubectl apply -f - <<EOF\n{MAP}EOF"), "shell command"),
+        (format!("{MAP}```\n"), "Markdown"),
+        ("  kind: Pod\n  ---\n  kind: Pod".to_owned(), "must not be indented"),
+    ] {
+        assert_refused(parse("m.yaml", text.as_bytes()), &[words]);
+    }
+    let script = format!("{MAP}data:\n  a: |\n    ```\n    $ ls\n    {{{{ x }}}}\n");
+    assert_eq!(parse("m.yaml", script.as_bytes()).unwrap()[0].value["data"]["a"], "```\n$ ls\n{{ x }}\n");
+}
+
+#[test]
+fn no_slip_hides_a_workload_from_the_ledger() {
+    let good = workload("DaemonSet", "agent", "", "hostNetwork: true", "");
+    for (from, to, words) in [
+        ("hostNetwork", "\u{A0}hostNetwork", "U+00A0"),
+        ("hostNetwork", "\u{200B}hostNetwork", "U+200B"),
+        ("hostNetwork", "// on the node\n      \"hostNetwork\"", "comment"),
+        ("DaemonSet", "Daemonset", "`kind: DaemonSet`"),
+        ("DaemonSet", "DaemonSet.", "kind is not"),
+        ("apps/v1", "extensions/v1beta1", "`apiVersion: apps/v1`"),
+        ("apps/v1", "v1", "`apiVersion: apps/v1`"),
+        ("name: agent", "name: '${NAME}'", "metadata.name is not"),
+        ("namespace: default", "namespace: “default”", "metadata.namespace is not"),
+    ] {
+        assert_refused(parse("m.yaml", good.replace(from, to).as_bytes()), &[words]);
+    }
+    let others = "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: 'system:My Role'}}\n---\n\
+                  {apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: a}}";
+    assert_eq!(names(others.as_bytes()).len(), 2);
+}
+
+#[test]
+fn a_workload_may_have_thousands_of_ports() {
+    let ports: Vec<_> = (40_000..43_000).map(|port| format!("{{hostPort: {port}}}")).collect();
+    let report =
+        check("", &workload("Deployment", "media", "replicas: 3", "", &format!("ports: [{}]", ports.join(","))));
+    assert_refused(report, &["each takes 40000/tcp, 40001/tcp, 40002/tcp, 40003/tcp, 40004/tcp and 2995 more on"]);
+}
+
+#[test]
 fn a_malformed_manifest_is_refused_by_file_and_line() {
     let daemon = |pod, container| workload("DaemonSet", "agent", "", pod, container);
     for (text, place, cause) in [
@@ -52,6 +134,14 @@ fn a_malformed_manifest_is_refused_by_file_and_line() {
         (daemon("", "ports: [{hostPort: 80}, {hostPort: 80}]"), "m.yaml:7", "has already"),
         (daemon("", "ports: [{hostPort: 80, protocol: tcp}]"), "m.yaml:7", "not a protocol"),
         (daemon("hostNetwork: 'true'", ""), "m.yaml:7", "not true or false"),
+        (daemon("", "env: [{name: PORT, value: 80}]"), "m.yaml:7", "env.0.value is not text"),
+        (daemon("", "args: [--port, 80]"), "m.yaml:7", "args.1 is not text"),
+        (format!("{MAP}data:\n  a: b\n  debug: on"), "m.yaml:6", "data.debug is not text"),
+        (
+            MAP.replace("one}", "one, annotations: {\n  a: b,\n  prometheus.io/scrape: true}}"),
+            "m.yaml:5",
+            "annotations.prometheus.io/scrape is not text",
+        ),
         (daemon("nodeSelector: {gpu: yes}", ""), "m.yaml:7", "nodeSelector.gpu is not text"),
     ] {
         assert_holds(parse("m.yaml", text.as_bytes()).unwrap_err(), &[place, cause]);
@@ -77,6 +167,12 @@ fn no_message_quotes_a_secret() {
         let report = check("", &text).unwrap_err();
         let shown = format!("{report} {report:?}");
         assert!(shown.contains("extra.yaml:1") && !shown.contains("hunter2"), "{shown}");
+    }
+    // kubectl writes the kind after the data.
+    for value in [&b"hunter2\xE9"[..], b"hunter2\x07", b"!hunter2"] {
+        let text = [b"data:\n  key: ", value, b"\nkind: Secret\n"].concat();
+        let shown = parse("m.yaml", &text).unwrap_err().to_string();
+        assert!(shown.contains("m.yaml:2") && !shown.contains("hunter2"), "{shown}");
     }
     assert!(!format!("{:?}", check("", &named).unwrap()).contains("hunter2"));
 }

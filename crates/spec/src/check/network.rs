@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use ipnet::Ipv4Net;
 
 use super::{Checker, pool_path};
-use crate::{Peer, ProviderKind, Role, Rule, suggest};
+use crate::{Peer, ProviderKind, Report, Role, Rule, syntax};
 
 const PODS: &str = "network.podCIDR";
 const SERVICES: &str = "network.serviceCIDR";
@@ -110,14 +110,12 @@ fn peer(check: &mut Checker, peer: &Peer, path: String) {
     match peer {
         // A pool whose name could not be read has an empty one, and may be the one meant.
         Peer::Pool(name) if pools.iter().all(|pool| pool.name != *name && !pool.name.is_empty()) => {
-            let names =
-                || pools.iter().map(|pool| pool.name.as_str()).chain(Role::ALL.iter().map(|role| role.as_str()));
-            let fix = match suggest(name, names()) {
-                Some(meant) => format!("did you mean `{meant}`?"),
-                None => format!("use one of: {}", names().collect::<Vec<_>>().join(", ")),
-            };
+            // Among thousands of pools a suggestion is slow, so none is sought that would not be shown.
+            let shown = if check.report.errors().count() < Report::SHOWN { pools.as_slice() } else { &[] };
+            let names = shown.iter().map(|pool| pool.name.as_str()).chain(Role::ALL.iter().map(|role| role.as_str()));
+            let fix = syntax::choose(name, &names.collect::<Vec<_>>());
             if check.is_read("pools") {
-                let name = crate::syntax::quoted(name);
+                let name = syntax::quoted(name);
                 check.error(&[&path], format!("{path}: there is no pool or role {name}")).fix(fix);
             }
         }

@@ -1,7 +1,7 @@
 //! Finds the one spec in a file, and recognises files that are meant for something else.
 
 use crate::syntax::quoted;
-use crate::yaml::{self, Limits, Node};
+use crate::yaml::{self, Limits, Node, Repeats};
 use crate::{ApiVersion, Report, SourceFile};
 
 const OTHER_TOOLS: &[(&str, &str)] = &[
@@ -18,7 +18,17 @@ const START_AFRESH: &str = "`keelyard init NAME` prints a spec to start from";
 
 /// The file's only document, if it is a mapping that can be read as a spec.
 pub(crate) fn only_document(file: &SourceFile, report: &mut Report) -> Option<Node> {
-    let documents = yaml::parse_into(file, &Limits::SPEC, report)?;
+    let document = find(file, report);
+    let is_doubtful = report.has_errors() || document.as_ref().is_none_or(|document| document.get("name").is_none());
+    if is_doubtful && let Some(stray) = yaml::stray_line(file) {
+        *report = stray;
+        return None;
+    }
+    document
+}
+
+fn find(file: &SourceFile, report: &mut Report) -> Option<Node> {
+    let documents = yaml::parse_into(file, &Limits::SPEC, Repeats::Refused, report)?;
     let api_versions = || documents.iter().filter_map(|document| document.get("apiVersion"));
     for node in api_versions() {
         let text = node.as_str().unwrap_or_default();
@@ -28,6 +38,9 @@ pub(crate) fn only_document(file: &SourceFile, report: &mut Report) -> Option<No
         }
     }
     let Some(first) = documents.first() else {
+        if report.has_errors() {
+            return None;
+        }
         report.error(format!("{} is empty", file.name())).fix(format!("write `name: demo`; {START_AFRESH}"));
         return None;
     };

@@ -11,6 +11,8 @@ use crate::yaml::{self, Entry, Node, Value};
 use crate::{Context, Report, SourceFile, Span, Spans, schema};
 
 const LONGEST_LIST: usize = 5000;
+/// Each value under a key has that key in its path.
+const LONGEST_KEY: usize = 1024;
 
 /// The fields that could not be read. They hold stand-ins, about which nothing more should be said.
 #[derive(Default)]
@@ -139,7 +141,10 @@ impl<'a> Field<'a> {
     pub fn exact<T>(&self, parse: impl FnOnce(&str) -> Result<T, Invalid>) -> Option<T> {
         let node = self.written?;
         match &node.value {
-            Value::Scalar { text, .. } => parse(text).map_or_else(|bad| self.refuse(bad.cause, bad.fix), Some),
+            Value::Scalar { text, plain } => {
+                let parsed = if *plain { syntax::typed(text) } else { Ok(()) }.and_then(|()| parse(text));
+                parsed.map_or_else(|bad| self.refuse(bad.cause, bad.fix), Some)
+            }
             _ => self.wrong_type(node, "a single value", "give one value, in quotes if it holds brackets or `: `"),
         }
     }
@@ -173,8 +178,8 @@ impl<'a> Field<'a> {
     pub fn number(&self, least: u32, most: u32) -> Option<u32> {
         self.with(|text| {
             let fix = || format!("write a whole number from {least} to {most}");
-            match text.replace('_', "").parse() {
-                Ok(_) if text.len() > 1 && text.starts_with('0') => {
+            match whole(text).replace('_', "").parse() {
+                Ok(_) if whole(text).len() > 1 && text.starts_with('0') => {
                     Err(Invalid::new(text, "starts with a zero, so it may be meant as octal", "remove the zero"))
                 }
                 Ok(number) if (least..=most).contains(&number) => Ok(number),
@@ -182,6 +187,10 @@ impl<'a> Field<'a> {
                 Err(_) => Err(Invalid::new(text, "is not a number that fits here", fix())),
             }
         })
+    }
+
+    pub fn port(&self) -> Option<u16> {
+        self.with(|text| syntax::port(whole(text)))
     }
 
     /// Like [`Self::with`] for an address. One that holds a password is refused without showing its line.
@@ -200,11 +209,15 @@ impl<'a> Field<'a> {
     }
 
     /// A list, where one value stands for a list of one. `read` gives `None` for an item that it refused.
-    pub fn list<T>(&self, mut read: impl FnMut(Self) -> Option<T>) -> Option<Vec<T>> {
+    pub fn list<T>(&self, read: impl FnMut(Self) -> Option<T>) -> Option<Vec<T>> {
+        self.list_up_to(LONGEST_LIST, read)
+    }
+
+    pub fn list_up_to<T>(&self, most: usize, mut read: impl FnMut(Self) -> Option<T>) -> Option<Vec<T>> {
         let node = self.node()?;
         let nodes = node.as_sequence().unwrap_or(std::slice::from_ref(node));
-        if nodes.len() > LONGEST_LIST {
-            return self.refuse(format_args!("the list is over the limit of {LONGEST_LIST} items"), "shorten it");
+        if nodes.len() > most {
+            return self.refuse(format_args!("the list is over the limit of {most} items"), "shorten it");
         }
         let mut items = Vec::new();
         for (index, node) in nodes.iter().enumerate() {
@@ -236,6 +249,10 @@ impl<'a> Field<'a> {
         let mut map = BTreeMap::new();
         for entry in self.entries() {
             let refuse = |cause, fix| self.error_at(Some(entry.key_span), format!("{}: {cause}", self.path), fix);
+            if entry.key.len() > LONGEST_KEY {
+                refuse(format!("a key is over the limit of {LONGEST_KEY} bytes"), "shorten it".to_owned());
+                continue;
+            }
             match (parse_key(&entry.key), read(self.entry(entry))) {
                 (Err(invalid), _) => refuse(invalid.cause, invalid.fix),
                 (Ok(key), _) if map.contains_key(&key) => {
@@ -261,6 +278,11 @@ impl<'a> Field<'a> {
         object.finish();
         value
     }
+}
+
+/// Programs that keep every number as a float write `3.0`. Not so `3.000`, which may mean thousands.
+fn whole(number: &str) -> &str {
+    number.strip_suffix(".0").unwrap_or(number)
 }
 
 pub(crate) struct Object<'f, 'a> {
@@ -299,8 +321,8 @@ impl<'a> Object<'_, 'a> {
             if field.reader.outcome.borrow().report.is_full() {
                 break;
             }
-            // A place for anchors, as in Compose files.
-            if field.path.is_empty() && entry.key.starts_with("x-") {
+            // A place for anchors, as in Compose files; and how a JSON file names its schema to an editor.
+            if field.path.is_empty() && (entry.key.starts_with("x-") || &*entry.key == "$schema") {
                 continue;
             }
             let message = format!("unknown field {} in {place}", quoted(&entry.key));

@@ -115,7 +115,7 @@ fn host(field: &Field) -> Host {
             name: fields.get("name").with(grammar::node_name).unwrap_or_else(|| grammar::name_for_address(&address)),
             address,
             user: fields.get("user").with(grammar::ssh_user),
-            port: fields.get("port").with(syntax::port),
+            port: fields.get("port").port(),
             key_file: fields.get("keyFile").path(),
             jump: fields.get("jump").with(grammar::ssh_jump),
             internal_address: fields.get("internalAddress").with(syntax::ipv4),

@@ -34,7 +34,7 @@ fn one(kind: ProviderKind, settings: &Field) -> Provider {
         }),
         ProviderKind::Hosts => Provider::Hosts(HostsProvider {
             user: fields.get("user").with(grammar::ssh_user),
-            port: fields.get("port").with(syntax::port),
+            port: fields.get("port").port(),
             key_file: fields.get("keyFile").path(),
             known_hosts_file: fields.get("knownHostsFile").path(),
             ssh_config: fields.get("sshConfig").path(),
@@ -43,7 +43,7 @@ fn one(kind: ProviderKind, settings: &Field) -> Provider {
         }),
         ProviderKind::Aws => Provider::Aws(AwsProvider {
             region: fields.required("region", "eu-west-1").with(grammar::identifier).unwrap_or_default(),
-            zones: identifiers(&fields.required("zones", "[eu-west-1a]")),
+            zones: zones(&fields.required("zones", "[eu-west-1a]")),
             vpc_id: fields.get("vpcId").with(grammar::identifier),
             subnet_ids: identifiers(&fields.get("subnetIds")),
             irsa: fields.get("irsa").switch().unwrap_or(false),
@@ -52,7 +52,7 @@ fn one(kind: ProviderKind, settings: &Field) -> Provider {
         ProviderKind::Gce => Provider::Gce(GceProvider {
             project: fields.required("project", "my-project").with(grammar::identifier).unwrap_or_default(),
             region: fields.required("region", "us-central1").with(grammar::identifier).unwrap_or_default(),
-            zones: identifiers(&fields.required("zones", "[us-central1-a]")),
+            zones: zones(&fields.required("zones", "[us-central1-a]")),
             network: fields.get("network").with(grammar::identifier),
             subnet: fields.get("subnet").with(grammar::identifier),
             metadata_address: fields.get("metadataAddress").with(syntax::ipv4).unwrap_or([169, 254, 169, 254].into()),
@@ -79,6 +79,11 @@ fn openstack(fields: &mut Object) -> OpenstackProvider {
         }),
         common: cloud(fields),
     }
+}
+
+/// Each pool gets a copy of them, and no region has nearly this many.
+fn zones(field: &Field) -> Vec<String> {
+    field.list_up_to(64, |item| item.with(grammar::identifier)).unwrap_or_default()
 }
 
 fn identifiers(field: &Field) -> Vec<String> {

@@ -14,6 +14,12 @@ pub fn decode(name: &str, bytes: &[u8], limits: &Limits) -> Result<SourceFile, R
             .fix("check that this is the right file, or move parts of it to other files");
         return Err(report);
     }
+    if bytes.starts_with(b"\x1F\x8B") || bytes.starts_with(b"PK\x03\x04") {
+        report
+            .error(format!("{name} is compressed, or an archive"))
+            .fix("unpack it; a packed Helm chart is named as `helm: {chart: FILE}`");
+        return Err(report);
+    }
     // YAML starts with an ASCII character, so a zero byte beside it gives away UTF-16.
     let (encoding, (text, complete)) = match bytes {
         [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => ("UTF-16", utf16(bytes, u16::from_le_bytes)),
@@ -57,5 +63,9 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> (String, bool) {
 
 fn tidy(mut text: String) -> String {
     text.drain(..text.len() - text.trim_start_matches('\u{FEFF}').len());
-    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text }
+    if text.contains('\r') {
+        text = text.replace("\r\n", "\n").replace('\r', "\n");
+    }
+    // Files that were joined end to end each bring their own mark.
+    if text.contains("\n\u{FEFF}") { text.replace("\n\u{FEFF}", "\n") } else { text }
 }

@@ -3,6 +3,7 @@
 mod decode;
 mod emit;
 mod scalar;
+mod stray;
 mod tree;
 
 use std::sync::Arc;
@@ -11,7 +12,8 @@ pub use decode::decode;
 pub(crate) use emit::inline;
 pub use emit::to_string;
 pub(crate) use scalar::{boolean, is_null};
-pub(crate) use tree::parse_into;
+pub use stray::stray_line;
+pub use tree::parse_into;
 
 use crate::{Report, SourceFile, Span};
 
@@ -31,14 +33,24 @@ pub struct Limits {
 impl Limits {
     /// For a cluster spec.
     pub const SPEC: Self = Self { bytes: 4 << 20, depth: 64, nodes: 200_000, alias_bytes: 16 << 20 };
-    /// For a file of Kubernetes objects, where CRDs are large and deep.
-    pub const MANIFEST: Self = Self { bytes: 64 << 20, depth: 120, nodes: 5_000_000, alias_bytes: 64 << 20 };
+    /// For a file of Kubernetes objects, where CRDs are large and deep. As JSON, a key or value takes up to 350 bytes.
+    pub const MANIFEST: Self = Self { bytes: 64 << 20, depth: 120, nodes: 2_000_000, alias_bytes: 64 << 20 };
+}
+
+/// What becomes of a key that a mapping has twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Repeats {
+    Refused,
+    /// It passes if both values are the same.
+    IfAlike,
+    /// As for Helm and kubectl, with a warning if the values differ.
+    LastWins,
 }
 
 /// Reads every document that is not empty. Aliases and merge keys are resolved; a key given twice is an error.
 pub fn parse(file: &SourceFile, limits: &Limits) -> Result<Vec<Node>, Report> {
     let mut report = Report::new();
-    let documents = parse_into(file, limits, &mut report);
+    let documents = parse_into(file, limits, Repeats::Refused, &mut report);
     documents.filter(|_| !report.has_errors()).ok_or(report)
 }
 

@@ -1,16 +1,21 @@
 //! Builds the tree from the parser's events, without recursion and within the caller's limits.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
+use serde::de::IgnoredAny;
 
-use super::{Entry, Limits, Node, Value, decode};
-use crate::syntax::quoted;
+use super::{Entry, Limits, Node, Repeats, Value, decode};
+use crate::syntax::{is_invisible, quoted};
 use crate::{Report, SourceFile, Span};
 
+const TEMPLATE: &str = "if this is a template such as `{{ name }}`, fill it in first; if it is text, quote it";
+const COMMENT: &str = "remove the comment, or start it with `#`";
+
 /// Like [`super::parse`], but still gives the documents after faults that leave their shape clear.
-pub(crate) fn parse_into(file: &SourceFile, limits: &Limits, report: &mut Report) -> Option<Vec<Node>> {
+pub fn parse_into(file: &SourceFile, limits: &Limits, repeats: Repeats, report: &mut Report) -> Option<Vec<Node>> {
     let options = granit_parser::options! {
         emit_comments: false,
         flow_nesting_limit: limits.depth,
@@ -21,6 +26,7 @@ pub(crate) fn parse_into(file: &SourceFile, limits: &Limits, report: &mut Report
     let mut builder = Builder {
         file,
         limits,
+        repeats,
         report,
         open: Vec::new(),
         anchors: HashMap::new(),
@@ -28,16 +34,37 @@ pub(crate) fn parse_into(file: &SourceFile, limits: &Limits, report: &mut Report
         nodes: 0,
         alias_bytes: 0,
     };
-    for event in Parser::new_from_str_with_options(file.text(), options) {
-        match event {
-            Ok((event, span)) => {
-                let range = span.byte_range().unwrap_or_default();
-                builder.take(event, Span { start: range.start, end: range.end })?;
+    for Range { start, end } in streams(file.text()) {
+        for event in Parser::new_from_str_with_options(&file.text()[start..end], options.clone()) {
+            match event {
+                Ok((event, span)) => {
+                    let range = span.byte_range().unwrap_or_default();
+                    builder.take(event, Span { start: start + range.start, end: start + range.end })?;
+                }
+                Err(error) => return builder.syntax_error(&error, start),
             }
-            Err(error) => return builder.syntax_error(&error),
         }
     }
     Some(builder.documents)
+}
+
+/// The whole text, or each of the JSON objects that `jq` and kubectl write with no `---` between them.
+fn streams(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let from = |start: usize| {
+        let mut values = serde_json::Deserializer::from_str(&text[start..]).into_iter::<IgnoredAny>();
+        let is_object = is_json(&text[start..]) && matches!(values.next(), Some(Ok(_)));
+        let end = start + values.byte_offset();
+        start..if is_object && is_json(&text[end..]) { end } else { text.len() }
+    };
+    std::iter::successors(Some(from(0)), move |last| (last.end < text.len()).then(|| from(last.end)))
+}
+
+fn starts_comment(text: &str) -> bool {
+    text.starts_with("//") || text.starts_with("/*")
+}
+
+fn is_json(text: &str) -> bool {
+    text.trim_ascii_start().starts_with('{')
 }
 
 /// What a node comes to with its aliases expanded. Aliases share memory here, but not in the callers.
@@ -60,6 +87,7 @@ struct Open {
 struct Builder<'a> {
     file: &'a SourceFile,
     limits: &'a Limits,
+    repeats: Repeats,
     report: &'a mut Report,
     open: Vec<Open>,
     anchors: HashMap<usize, (Value, Weight)>,
@@ -106,8 +134,9 @@ impl Builder<'_> {
             Some("str" | "timestamp" | "map" | "seq") => false,
             _ if tag.original() == "!" => false,
             _ => {
-                let message = format!("the YAML tag {} is not supported", quoted(&tag.original()));
-                self.error(message, span, "remove the tag, or quote a value that starts with `!`");
+                // It is not repeated, since it may be an unquoted password.
+                let fix = "remove the tag, or quote a value that starts with `!`";
+                self.error("this value has a YAML tag that is not supported", span, fix);
                 false
             }
         }
@@ -152,34 +181,72 @@ impl Builder<'_> {
     }
 
     fn mapping(&mut self, children: Vec<Node>) -> Value {
-        let mut entries = Vec::with_capacity(children.len() / 2);
-        let mut seen = HashMap::with_capacity(children.len() / 2);
+        let pairs = children.as_chunks().0;
+        let second = |name| pairs.iter().filter(|[key, _]| key.as_str() == Some(name)).nth(1).map(|[key, _]| key.span);
+        if self.open.is_empty()
+            && let (Some(kind), Some(metadata)) = (second("kind"), second("metadata"))
+        {
+            let span = kind.min(metadata).min(second("apiVersion").unwrap_or(kind));
+            self.error("a second object starts here, in the same document", span, "put a line with `---` above it");
+            return Value::Scalar { text: "".into(), plain: true };
+        }
+        let mut entries: Vec<Entry> = Vec::with_capacity(pairs.len());
+        let mut seen = HashMap::with_capacity(pairs.len());
         let mut merges = Vec::new();
-        for [key, value] in children.as_chunks().0 {
+        for [key, value] in pairs {
             if self.report.is_full() {
                 break;
             }
             let Value::Scalar { text, plain } = &key.value else {
-                let fix = "if this is a template such as `{{ name }}`, fill it in first; if it is text, quote it";
-                self.error("a list or a mapping cannot be a key", key.span, fix);
+                self.error("a list or a mapping cannot be a key", key.span, TEMPLATE);
                 continue;
             };
             if *plain && &**text == "<<" {
                 merges.extend(value.as_sequence().unwrap_or(std::slice::from_ref(value)));
-            } else if let Some(first) = seen.insert(&**text, key.span) {
-                self.report
-                    .error(format!("duplicate key: {} is given twice", quoted(text)))
-                    .label(self.file, key.span, "again here")
-                    .label(self.file, first, "first here")
-                    .fix("remove one, or join the two");
-            } else {
-                entries.push(Entry { key: text.clone(), key_span: key.span, value: value.clone(), plain_key: *plain });
+            } else if !*plain || self.is_meant_as_key(text, key.span) {
+                let entry = Entry { key: text.clone(), key_span: key.span, value: value.clone(), plain_key: *plain };
+                let position = *seen.entry(&**text).or_insert(entries.len());
+                match entries.get_mut(position) {
+                    Some(first) => self.repeat(first, entry),
+                    None => entries.push(entry),
+                }
             }
         }
         if !merges.is_empty() {
             self.merge(&mut entries, &merges);
         }
         Value::Mapping(entries.into())
+    }
+
+    /// YAML takes an odd blank or a JSON comment for part of the key that follows, and so hides that key.
+    fn is_meant_as_key(&mut self, text: &str, span: Span) -> bool {
+        let first = text.trim_start_matches('-').chars().next();
+        if let Some(blank) = first.filter(|c| is_invisible(*c) || c.is_whitespace() && !c.is_ascii()) {
+            let fix = "use plain spaces; text copied from a web page often has other blanks";
+            self.error(format!("this key starts with the blank U+{:04X}", u32::from(blank)), span, fix);
+        } else if starts_comment(text) && text.contains('"') {
+            self.error("this comment would be read as part of a key", span, COMMENT);
+        } else {
+            return true;
+        }
+        false
+    }
+
+    fn repeat(&mut self, first: &mut Entry, again: Entry) {
+        let is_wrong = self.repeats == Repeats::Refused || first.value.to_json() != again.value.to_json();
+        let message = format!("duplicate key: {} is given twice", quoted(&again.key));
+        let finding = match self.repeats {
+            _ if !is_wrong => None,
+            // Warnings must not fill the report, which would end the reading.
+            Repeats::LastWins if self.report.findings.len() >= Report::SHOWN => None,
+            Repeats::LastWins => Some(self.report.warning(message + ", and the last value counts")),
+            Repeats::Refused | Repeats::IfAlike => Some(self.report.error(message)),
+        };
+        if let Some(finding) = finding {
+            finding.label(self.file, again.key_span, "again here").label(self.file, first.key_span, "first here");
+            finding.fix("remove one, or join the two");
+        }
+        *first = again;
     }
 
     /// A mapping's own keys win, then those of earlier sources.
@@ -193,30 +260,36 @@ impl Builder<'_> {
         }
     }
 
-    fn syntax_error<T>(&mut self, error: &ScanError) -> Option<T> {
+    fn syntax_error<T>(&mut self, error: &ScanError, offset: usize) -> Option<T> {
         let text = self.file.text();
-        let start = text.floor_char_boundary(error.marker().byte_offset().unwrap_or(0));
+        let start = text.floor_char_boundary(offset + error.marker().byte_offset().unwrap_or(0));
         let span = Span { start, end: text.ceil_char_boundary(start + 1) };
         let line_start = text[..start].rfind('\n').map_or(0, |newline| newline + 1);
         let mut indent = text[line_start..].char_indices().take_while(|(_, c)| c.is_whitespace() && *c != '\n');
-        let is_json = text.starts_with('{');
+        let is_json = is_json(text);
         if let Some((offset, blank)) = indent.find(|(_, c)| *c != ' ' && !is_json) {
             let what = if blank == '\t' { "a tab".to_owned() } else { format!("U+{:04X}", u32::from(blank)) };
             let span = Span { start: line_start + offset, end: line_start + offset + blank.len_utf8() };
             return self.stop(format!("this line is indented with {what}"), span, "indent with plain spaces only");
         }
         // A key that lacks its `: ` is only noticed on the next line.
-        let mut nearby = text[..line_start]
-            .lines()
-            .rfind(|line| !line.is_empty())
-            .into_iter()
-            .chain(text[line_start..].lines().next());
-        let has_odd_space = nearby.any(|line| line.contains(|c: char| c.is_whitespace() && !c.is_ascii()));
+        let lines = [text[..line_start].lines().rfind(|line| !line.is_empty()), text[line_start..].lines().next()];
+        let nearby = |holds: fn(&str) -> bool| lines.iter().flatten().any(|line| holds(line.trim_ascii()));
         let fix = match error.kind() {
             ErrorKind::RecursionLimitExceeded => return self.too_deep(span),
             ErrorKind::UnknownAnchor => "define the anchor (`&name`) above, or quote a value that starts with `*`",
-            _ if text[line_start..].starts_with("```") => "remove the Markdown code fence",
-            _ if has_odd_space => "replace the no-break space on this line or just above with a plain space",
+            _ if nearby(|line| line.contains(|c: char| c.is_whitespace() && !c.is_ascii())) => {
+                "replace the no-break space on this line or just above with a plain space"
+            }
+            _ if nearby(starts_comment) => COMMENT,
+            _ if nearby(|line| line.contains("{{")) => TEMPLATE,
+            _ if nearby(|line| line.starts_with(['–', '—', '•'])) => {
+                "start each item of a list with a plain `- `"
+            }
+            _ if nearby(|line| line == "---") => "`---` between documents must not be indented, or inside brackets",
+            ErrorKind::UnknownQuotedScalarEscape | ErrorKind::InvalidQuotedScalarHexEscape => {
+                "between double quotes, write each backslash twice; or use single quotes"
+            }
             _ => "check the indentation, brackets and quotes here and just above; quote text that holds `: ` or ` #`",
         };
         self.stop(format!("not valid YAML: {}", error.info()), span, fix)

@@ -33,6 +33,16 @@ fn an_error_shows_line_cause_and_fix() {
 }
 
 #[test]
+fn an_error_stays_short_in_a_large_file() {
+    let pools: String = (0..500).map(|n| format!("- {{name: p{n}, count: 0}}\n")).collect();
+    let rule = "firewall: {rules: {from: nobody, to: c, ports: 80}}";
+    let text = format!("name: a\npools:\n- {{name: c, role: control-plane}}\n{pools}- name: c\n{rule}");
+    let shown = read(text).unwrap_err().to_string();
+    assert!(["3 | - {name: c,", "504 | - name: c", "p18, ..."].iter().all(|part| shown.contains(part)), "{shown}");
+    assert!(shown.len() < 1000, "{shown}");
+}
+
+#[test]
 fn other_crates_can_mark_fields_and_other_files() {
     let parsed = read("name: demo\naddons:\n- a\n- name: b\n  manifest: b.yaml\n").unwrap();
     let manifest = SourceFile::new("b.yaml", "é: 1\nport: 80");

@@ -1,6 +1,3 @@
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
-
 use crate::{one_error, read, spec, workers};
 
 const CLEAN: &str = "name: demo\n# café\nkubernetes:\n  version: 1.33.4\n";
@@ -17,6 +14,8 @@ fn encodings_and_markers_do_not_matter() {
         windows.into(),
         CLEAN.replace('\n', "\r").into(),
         format!("---\n{CLEAN}---\n# the end\n").into(),
+        format!("# joined\n---\n\u{FEFF}{}", CLEAN.replace("kubernetes", "\u{FEFF}kubernetes")).into(),
+        r#"{"$schema": "./schema.json", "name": "demo", "kubernetes": {"version": "1.33.4"}}"#.into(),
         format!("%YAML 1.1\n---\n{CLEAN}...\n").into(),
         "{\n\t\"name\": \"demo\",\n\t\"kubernetes\": {\"version\": \"v1.33.4\"}\n}".into(),
     ] {
@@ -31,6 +30,11 @@ fn other_spellings_mean_the_same() {
         ("network:\nfirewall: ~\nprovider: local", ""),
         ("kubernetes: {version: V1.33, apiSANs: A.b}", "kubernetes: {version: 1.33.4, apiSANs: [a.b]}"),
         ("kubernetes: {extraArgs: {etcd: {--a: 1}}}", "kubernetes: {extraArgs: {etcd: {a: ['1']}}}"),
+        ("backups: {keep: 48.0}", "backups: {keep: 48}"),
+        (
+            "provider: {hosts: {port: 2222.0}}\npools: [{name: c, role: control-plane, hosts: c}]",
+            "provider: {hosts: {port: 2222}}\npools: [{name: c, role: control-plane, hosts: c}]",
+        ),
         ("addons: monitoring", "addons: [{name: monitoring}]"),
         (
             "firewall: {rules: {from: workers, to: control, protocol: TCP, ports: 80-80}}",
@@ -49,6 +53,30 @@ fn other_spellings_mean_the_same() {
 fn labels_keep_their_text() {
     let spec = spec(&workers("labels: {a: 1.30, b: no, c: 0644, d: null, e: , f: 1e3}"));
     assert_eq!(spec.pools[1].labels.values().collect::<Vec<_>>(), ["1.30", "no", "0644", "null", "", "1e3"]);
+}
+
+#[test]
+fn text_that_a_paste_has_changed_is_refused() {
+    let flag = |value| format!("name: a\nkubernetes:\n  extraArgs:\n    etcd:\n      log-level: {value}");
+    for (text, line, words) in [
+        (flag("“debug”"), 5, "curly quotes"),
+        (flag("debug\u{200B}"), 5, "invisible"),
+        (flag("\"C:\\keys\""), 5, "backslash"),
+        (flag("{{ level }}"), 5, "template"),
+        ("name: a\nbackups: {keep: 1.000}".into(), 2, "not a number"),
+        ("name: a\naddons:\n  - a\n  – b\n".into(), 4, "plain `- `"),
+        ("name: a\n<<<<<<< HEAD\nstate: a\n=======\nstate: b\n>>>>>>> theirs\n".into(), 2, "merge conflict"),
+        ("$ cat cluster.yaml\nname: a\n".into(), 1, "shell command"),
+        ("{\\rtf1\\ansi\n\\f0 name: a}".into(), 1, "rich text"),
+        ("{\n  // the cluster\n  \"name\": \"a\"\n}".into(), 2, "comment"),
+    ] {
+        let report = read(&text).unwrap_err();
+        let first = report.errors().next().unwrap();
+        let said = format!("{} {}", first.message, first.fix.as_ref().unwrap());
+        assert!(said.contains(words) && first.labels[0].file.line(first.labels[0].span) == line, "{report}");
+    }
+    let quoted = read(flag("'“debug”'")).unwrap().spec;
+    assert_eq!(quoted.kubernetes.extra_args.etcd.to_args(), ["--log-level=“debug”"]);
 }
 
 #[test]
@@ -81,23 +109,4 @@ fn files_that_are_no_spec_are_named() {
         one_error(read(text), words);
     }
     assert!(one_error(read(b"name: a\n# caf\xE9\n"), "UTF-8").to_string().contains("cluster.yaml:2:"));
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
-    #[test]
-    fn a_damaged_file_is_refused_or_reads_back(
-        edits in prop::collection::vec((any::<prop::sample::Index>(), 0..9usize, "[-:,\\[\\]{}&*!|>'\"# \t\n0-9aé]{0,3}"), 1..3),
-    ) {
-        let mut text = include_str!("every-field.yaml").to_owned();
-        for (place, length, insert) in edits {
-            let start = text.floor_char_boundary(place.index(text.len()));
-            text.replace_range(start..text.floor_char_boundary(start + length), &insert);
-        }
-        match read(&text) {
-            Ok(parsed) => prop_assert_eq!(&read(keelyard_spec::yaml::to_string(&parsed.spec)?)?.spec, &parsed.spec),
-            Err(report) => prop_assert!(report.errors().all(|error| error.fix.is_some()) && report.to_string().starts_with("error")),
-        }
-    }
 }

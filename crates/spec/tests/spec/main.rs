@@ -4,6 +4,9 @@ mod defaults;
 mod errors;
 mod existing;
 mod forms;
+#[path = "../support/fuzz.rs"]
+mod fuzz;
+mod fuzzing;
 mod openstack;
 mod reference;
 mod yaml_tree;

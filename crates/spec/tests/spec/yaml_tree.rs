@@ -47,6 +47,9 @@ fn limits_are_named() {
     one_error(parse(&format!("- &a0 x\n{}", chain(100, 1))), "limit of 64");
     one_error(parse(&format!("- &a0 {}\n{}", "x".repeat(20_000), chain(4, 10))), "limit of 16 MiB");
     one_error(read(format!("name: a\naddons: [{}]", "a,".repeat(5001))), "limit of 5000");
+    one_error(read(format!("name: a\ncloudLabels: {{? {} : [a]}}", "a.".repeat(513))), "limit of 1024");
+    let zones = format!("{{region: r, zones: [{}]}}}}\nfirewall: {{sshAccess: 192.0.2.1}}", "ra,".repeat(65));
+    one_error(read(format!("name: a\nprovider: {{aws: {zones}")), "limit of 64");
     one_error(parse("&a [*a]"), "cycle");
     one_error(parse("a: !Ref b"), "tag");
     one_error(parse("a: {{ b }}"), "template");
