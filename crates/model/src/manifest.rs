@@ -21,6 +21,8 @@ pub fn parse_rendered(name: &str, bytes: &[u8]) -> Result<(Vec<Object>, Report),
 fn read(name: &str, bytes: &[u8], repeats: Repeats) -> Result<(Vec<Object>, Report), Report> {
     // The text ends at the fault, and kubectl writes a Secret's data before its kind.
     let file = yaml::decode(name, bytes, &Limits::MANIFEST).map_err(without_lines)?;
+    // kubectl ends the last line too, so a `|` block there keeps its line break however the file was saved.
+    let file = if file.text().ends_with('\n') { file } else { SourceFile::new(name, [file.text(), "\n"].concat()) };
     let quotable = !may_hold_secret(file.text());
     let mut reader = Reader { file, quotable, objects: Vec::new(), report: Report::new() };
     let documents = yaml::parse_into(&reader.file, &Limits::MANIFEST, repeats, &mut reader.report);

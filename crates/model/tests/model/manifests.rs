@@ -30,6 +30,8 @@ fn files_saved_on_windows_are_read() {
     let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_eq!(names(text.as_bytes()), ["ConfigMap one at m.yaml:3"]);
     assert_eq!(names(&utf16), ["ConfigMap one at m.yaml:3"]);
+    let unended = format!("{text}data:\r\n  a: |\r\n    one\r\n    two");
+    assert_eq!(parse("m.yaml", unended.as_bytes()).unwrap()[0].value["data"]["a"], "one\ntwo\n");
 }
 
 #[test]
@@ -75,6 +77,7 @@ fn what_is_no_manifest_is_named() {
         (format!("Pulled: registry.test/a:1\nDigest: sha256:0\n---\n{MAP}"), "from Helm"),
         (format!("{{{{- if .Values.on }}}}\n{MAP}{{{{- end }}}}"), "template"),
         (format!("kubectl apply -f - <<EOF\n{MAP}EOF"), "shell command"),
+        ("  ---\n  # Source: a.yaml\n  kind: Pod".to_owned(), "must not be indented"),
         (format!("{MAP}```\n"), "Markdown"),
         ("  kind: Pod\n  ---\n  kind: Pod".to_owned(), "must not be indented"),
     ] {

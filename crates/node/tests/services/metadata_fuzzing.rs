@@ -171,6 +171,7 @@ fn spellings_that_only_a_lax_server_would_follow_are_refused() {
         (".../attributes/kube-env", Refusal::Spelling),
         ("service-accounts/default/identity.", Refusal::Spelling),
         ("serviceAccounts/default/identity", Refusal::Concealed),
+        ("serviceAccounts/default/?recursive=true", Refusal::Recursive),
         ("guest_attributes/", Refusal::Concealed),
     ] {
         let target = format!("/computeMetadata/v1/instance/{target}");

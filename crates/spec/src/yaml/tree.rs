@@ -20,7 +20,7 @@ pub fn parse_into(file: &SourceFile, limits: &Limits, repeats: Repeats, report: 
         emit_comments: false,
         flow_nesting_limit: limits.depth,
         block_nesting_limit: limits.depth,
-        // As Kubernetes' reader does.
+        // As Helm reads its values.
         block_scalar_eof_without_line_feed: true,
     };
     let mut builder = Builder {
@@ -275,6 +275,9 @@ impl Builder<'_> {
         // A key that lacks its `: ` is only noticed on the next line.
         let lines = [text[..line_start].lines().rfind(|line| !line.is_empty()), text[line_start..].lines().next()];
         let nearby = |holds: fn(&str) -> bool| lines.iter().flatten().any(|line| holds(line.trim_ascii()));
+        // An indented `---` at the top is read as text, and the fault shows only some lines on.
+        let starts_indented =
+            text.trim_start_matches('\n').starts_with(' ') && text.trim_ascii_start().starts_with("---");
         let fix = match error.kind() {
             ErrorKind::RecursionLimitExceeded => return self.too_deep(span),
             ErrorKind::UnknownAnchor => "define the anchor (`&name`) above, or quote a value that starts with `*`",
@@ -286,7 +289,9 @@ impl Builder<'_> {
             _ if nearby(|line| line.starts_with(['–', '—', '•'])) => {
                 "start each item of a list with a plain `- `"
             }
-            _ if nearby(|line| line == "---") => "`---` between documents must not be indented, or inside brackets",
+            _ if nearby(|line| line == "---") || starts_indented => {
+                "`---` between documents must not be indented, or inside brackets"
+            }
             ErrorKind::UnknownQuotedScalarEscape | ErrorKind::InvalidQuotedScalarHexEscape => {
                 "between double quotes, write each backslash twice; or use single quotes"
             }

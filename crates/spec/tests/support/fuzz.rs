@@ -143,7 +143,7 @@ pub fn reshaped(samples: Vec<Value>) -> impl Strategy<Value = Value> {
                     fields.insert(key.replace(['~', '/'], "-"), part);
                     continue;
                 }
-                (0 | 1, Value::Array(items)) => {
+                (0 | 1, Value::Array(items)) if !items.is_empty() => {
                     items.push(choice.get(items).clone());
                     continue;
                 }

@@ -70,7 +70,9 @@ pub fn judge(path: &str, query: Option<&str>) -> Result<String, Refusal> {
         return Err(Refusal::Concealed);
     }
     // Google's client libraries read an account's address and scopes in one request.
-    if parameters.iter().any(|(key, _)| *key == "recursive") && !matches!(inside, ["instance", "serviceaccounts", _]) {
+    if parameters.iter().any(|(key, _)| *key == "recursive")
+        && !matches!(steps[..], [_, _, "instance", "service-accounts", _])
+    {
         return Err(Refusal::Recursive);
     }
 
