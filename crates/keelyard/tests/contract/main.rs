@@ -76,6 +76,12 @@ fn gce_in_storm() {
 
 #[test]
 #[ignore = "needs Google's discovery documents"]
+fn gce_in_fog() {
+    suite::in_fog(&Gce::start().unwrap());
+}
+
+#[test]
+#[ignore = "needs Google's discovery documents"]
 fn gce_beyond_the_contract() {
     gce::habits_are_met(&Gce::start().unwrap());
 }
@@ -90,6 +96,12 @@ fn aws_in_calm() {
 #[ignore = "needs moto"]
 fn aws_in_storm() {
     suite::in_storm(&aws::Account::start());
+}
+
+#[test]
+#[ignore = "needs moto"]
+fn aws_in_fog() {
+    suite::in_fog(&aws::Account::start());
 }
 
 #[test]

@@ -12,6 +12,8 @@ pub enum Weather {
     Calm,
     /// Throttles, replies lost after the cloud has acted, and short pages. The seed picks the requests.
     Storm(u64),
+    /// Every write loses its first reply, where a storm picks some by luck.
+    Fog,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -119,7 +121,7 @@ impl Shared {
         }
         let _under_way = UnderWay(self, self.dialect.is_write(&request));
         let pass = |request: &Request| request.send(origin).unwrap_or_else(|error| Reply::new(502, error.to_string()));
-        let page = if self.weather == Weather::Calm { None } else { self.dialect.page(&request, &pass) };
+        let page = if matches!(self.weather, Weather::Storm(_)) { self.dialect.page(&request, &pass) } else { None };
         self.state.lock().unwrap().tally.paged += usize::from(page.is_some());
         let mut reply = page.unwrap_or_else(|| pass(&request));
         if let Ok(text) = str::from_utf8(&reply.body) {
@@ -137,8 +139,9 @@ impl Shared {
         }
         state.tally.calls += 1;
         let mut fate = match self.weather {
-            Weather::Calm => Fate::Answered,
             Weather::Storm(seed) => state.draw(seed, request, is_write),
+            Weather::Fog if is_write => state.limit(Fate::Lost, request, 1),
+            Weather::Calm | Weather::Fog => Fate::Answered,
         };
         if fate == Fate::Throttled {
             state.tally.throttled += 1;
@@ -182,8 +185,13 @@ impl State {
             _ => Fate::Answered,
         };
         // Any client gives up at some point, and a test must not depend on luck.
+        self.limit(fate, request, 2)
+    }
+
+    /// A request that has met trouble this often in a row is answered.
+    fn limit(&mut self, fate: Fate, request: &Request, most: u32) -> Fate {
         let streak = self.streaks.entry((request.target.clone(), request.body.clone())).or_default();
-        *streak = if fate == Fate::Answered || *streak == 2 { 0 } else { *streak + 1 };
+        *streak = if fate == Fate::Answered || *streak == most { 0 } else { *streak + 1 };
         if *streak == 0 { Fate::Answered } else { fate }
     }
 }

@@ -25,6 +25,19 @@ pub fn in_storm(cloud: &dyn Cloud) {
     assert!(tally.throttled > 0 && tally.lost_writes > 0 && tally.paged > 0, "this was no storm: {tally:?}");
 }
 
+/// Each write of a cluster's life can be repeated, or is looked for before it is.
+pub fn in_fog(cloud: &dyn Cloud) {
+    let (story, before) = (Story::new(cloud, Weather::Fog), cloud.everything());
+    let cluster = story.cluster();
+    story.apply_settles(&cluster);
+    story.drift_is_mended(&cluster, &before, &(&cloud.everything() - &before));
+    story.chapter("delete leaves nothing");
+    cluster.run(DELETE);
+    story.assert_only(&before, "after delete");
+    let tally = story.proxy.tally();
+    assert!(tally.lost_writes * 2 >= tally.writes.len(), "this was no fog: {tally:?}");
+}
+
 struct Story<'a> {
     cloud: &'a dyn Cloud,
     weather: Weather,
