@@ -104,7 +104,7 @@ impl<O> Observed<O> {
         })
     }
 
-    pub(crate) fn belongs_to(&self, owner: &str) -> bool {
+    pub fn belongs_to(&self, owner: &str) -> bool {
         !self.lent && !owner.is_empty() && self.owner.as_deref() == Some(owner)
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use futures::future::try_join_all;
 use keelyard_bundle::{Progress, Silent};
-use keelyard_engine::{Action, Change, Event, Key, Observed, apply_only, plan, retrying};
+use keelyard_engine::{Action, Change, Event, Key, Observed, apply_only, observe, plan, retrying};
 use keelyard_provider::Survey;
 
 use super::Driver;
@@ -14,6 +14,8 @@ use crate::Cloud;
 use crate::memory::Memory;
 
 const LISTING_PAUSE: Duration = Duration::from_secs(1);
+/// Between two looks for what was not listed when the deletions began.
+const LATECOMER_PAUSE: Duration = Duration::from_secs(10);
 
 impl<C: Cloud> Driver<C> {
     /// Makes the chosen changes, and says whether there were any.
@@ -166,9 +168,25 @@ impl<C: Cloud> Driver<C> {
                 !self.is_terraforms(),
                 "{TERRAFORM_FIRST}. What the cluster's controllers made is now gone; destroy the rest, and run this again"
             );
-            self.carry_out(&[], &observed, &|_| true, &Silent).await?;
+            tokio::select! {
+                done = self.carry_out(&[], &observed, &|_| true, &Silent) => { done?; }
+                () = self.await_latecomer(&observed) => {}
+            }
         }
         self.state.remove::<Memory>().await?;
         Ok(warnings)
+    }
+
+    /// Returns once the cloud lists more of the cluster's than this. Deletions may be waiting for that to go.
+    async fn await_latecomer(&self, known: &[Observed<C::Outputs>]) {
+        let known = BTreeSet::from_iter(known.iter().map(|item| &item.key));
+        loop {
+            tokio::time::sleep(LATECOMER_PAUSE).await;
+            // A listing that fails is no reason to stop deleting.
+            let listed = observe(&self.cloud, &self.limits).await.unwrap_or_default();
+            if listed.iter().any(|item| item.belongs_to(&self.cluster.id) && !known.contains(&item.key)) {
+                return;
+            }
+        }
     }
 }

@@ -1,5 +1,8 @@
 //! What the contract does not reach on AWS.
 
+use std::time::Duration;
+
+use keelyard_model::cloud::CLUSTER_TAG;
 use keelyard_testbed::aws::Element;
 use keelyard_testbed::web::Request;
 use serde_json::{Value, json};
@@ -29,6 +32,34 @@ pub fn are_met(account: &Account) {
     cluster.assert_settled("beside what its controllers made");
     cluster.run(DELETE);
     assert!(cluster.said().contains(&format!("the volume {volume}")), "{}", cluster.said());
+    assert_eq!(account.everything(), before);
+}
+
+/// What a killed run made last may show only when `delete` is already waiting for the VPC that holds it.
+pub fn delete_finds_what_is_listed_late(account: &Account) {
+    let (proxy, before) = (Proxy::start(account.origins(), account.dialect(), Weather::Calm), account.everything());
+    let cluster = Cluster::new(account, &proxy);
+    cluster.run(APPLY);
+    let vpc = account.tagged("DescribeVpcs", "main");
+    let described = account.call("ec2", "DescribeVpcs", &[("VpcId.1", &vpc)]);
+    let tags = described.all("vpcSet/item/tagSet/item");
+    let id = tags.iter().find(|tag| tag.get("key") == CLUSTER_TAG).unwrap().get("value");
+    let table = account.call("ec2", "CreateRouteTable", &[("VpcId", &vpc)]);
+    std::thread::scope(|scope| {
+        let delete = scope.spawn(|| cluster.run(DELETE));
+        while !delete.is_finished() && !proxy.tally().writes.iter().any(|write| write.ends_with(" DeleteVpc")) {
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        // Without these, no listing of the cluster's has it.
+        let marks = [
+            ("ResourceId.1", table.get("routeTable/routeTableId")),
+            ("Tag.1.Key", CLUSTER_TAG),
+            ("Tag.1.Value", id),
+            ("Tag.2.Key", "keelyard.io/resource"),
+            ("Tag.2.Value", "late"),
+        ];
+        account.call("ec2", "CreateTags", &marks);
+    });
     assert_eq!(account.everything(), before);
 }
 

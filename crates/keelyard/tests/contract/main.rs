@@ -106,6 +106,12 @@ fn aws_in_fog() {
 
 #[test]
 #[ignore = "needs moto"]
+fn aws_lists_late() {
+    aws_habits::delete_finds_what_is_listed_late(&aws::Account::start());
+}
+
+#[test]
+#[ignore = "needs moto"]
 fn aws_beyond_the_contract() {
     aws_habits::are_met(&aws::Account::start());
 }
