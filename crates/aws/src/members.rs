@@ -79,7 +79,6 @@ pub async fn inventory(aws: &Aws, observed: &[Observed<Handle>]) -> Result<Inven
             is_stopped: !instance::is_running(item),
         });
     }
-    inventory.instances.sort_by(|one, other| one.name.cmp(&other.name));
     Ok(inventory)
 }
 

@@ -1,6 +1,6 @@
 //! SSH to a cloud's machines: by instance id, since addresses are recycled, and to workers through the control plane.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
@@ -73,14 +73,15 @@ impl Logins {
     /// The machines as they are now.
     pub fn update(&self, doors: BTreeMap<String, Door>) -> Result<()> {
         lock(&self.gateway).take_if(|gateway| !doors.values().any(|door| door == gateway));
-        lock(&self.sessions).retain(|instance, _| doors.values().any(|door| door.instance == *instance));
+        let instances = BTreeSet::from_iter(doors.values().map(|door| &door.instance));
+        lock(&self.sessions).retain(|instance, _| instances.contains(instance));
         *lock(&self.doors) = doors;
         self.write_config()
     }
 
     /// The keys that were pinned or first seen, of the machines that still exist.
     pub fn host_keys(&self) -> Result<Vec<String>> {
-        let aliases: std::collections::BTreeSet<_> = lock(&self.doors).values().map(Door::alias).collect();
+        let aliases: BTreeSet<_> = lock(&self.doors).values().map(Door::alias).collect();
         let is_current = |line: &&str| line.split_once(' ').is_some_and(|(alias, _)| aliases.contains(alias));
         let mut lines: Vec<_> =
             fs_err::read_to_string(&self.files.known_hosts)?.lines().filter(is_current).map(str::to_owned).collect();

@@ -109,7 +109,9 @@ pub(crate) fn dependants_first<O>(mut items: Vec<&Observed<O>>) -> Vec<&Observed
     items.sort_by_key(|item| &item.key);
     let mut needs = Needs::among(items.len());
     for (dependant, item) in items.iter().enumerate() {
-        for dependency in (0..items.len()).filter(|&at| item.depends_on.contains(&items[at].key)) {
+        let places =
+            |key: &Key| items.partition_point(|item| item.key < *key)..items.partition_point(|item| item.key <= *key);
+        for dependency in BTreeSet::from_iter(item.depends_on.iter().flat_map(places)) {
             needs.add_unless_cyclic(dependency, dependant);
         }
     }

@@ -77,9 +77,12 @@ pub fn plan<'a, R: Resource, O: Clone>(
     let (mut changes, mut steps) = (Vec::<Change>::new(), Vec::new());
     let (mut held, mut outputs, mut actions) = (BTreeSet::new(), BTreeMap::new(), BTreeMap::new());
 
+    let mut by_key = BTreeMap::<&Key, Vec<_>>::new();
+    observed.iter().for_each(|item| by_key.entry(&item.key).or_default().push(item));
+
     for resource in order::dependencies_first(desired)? {
         let key = resource.key();
-        let current = counterpart(resource, observed, owner)?;
+        let current = counterpart(resource, by_key.remove(&key).unwrap_or_default(), owner)?;
         outputs.extend(current.map(|current| (key.clone(), current.outputs.clone())));
         if resource.is_lent() {
             continue;
@@ -127,16 +130,17 @@ pub fn plan<'a, R: Resource, O: Clone>(
 /// The existing thing that `resource` stands for.
 pub(crate) fn counterpart<'a, O>(
     resource: &impl Resource,
-    observed: &'a [Observed<O>],
+    observed: impl IntoIterator<Item = &'a Observed<O>>,
     owner: &str,
 ) -> Result<Option<&'a Observed<O>>, Refusal> {
     let key = resource.key();
-    let namesakes = || observed.iter().filter(|item| item.key == key);
-    let candidates: Vec<_> = namesakes().filter(|item| resource.is_lent() || item.belongs_to(owner)).collect();
+    let namesakes = observed.into_iter().filter(|item| item.key == key);
+    let (candidates, strangers): (Vec<_>, Vec<_>) =
+        namesakes.partition(|item| resource.is_lent() || item.belongs_to(owner));
     match candidates[..] {
         [only] => Ok(Some(only)),
         [] if resource.is_lent() => Err(Refusal::LentMissing(key)),
-        [] if namesakes().next().is_some() => Err(Refusal::NotOurs(key)),
+        [] if !strangers.is_empty() => Err(Refusal::NotOurs(key)),
         [] => Ok(None),
         _ => Err(Refusal::FoundTwice(key)),
     }

@@ -38,7 +38,8 @@ impl<C: Cloud> Driver<C> {
 
     pub(super) async fn take_inventory(&self) -> Result<()> {
         let (choices, observed) = self.with_view(|view| (view.memory.choices.clone(), view.observed.clone()))?;
-        let inventory = retrying(&self.limits, || self.cloud.inventory(&choices, &observed)).await?;
+        let mut inventory = retrying(&self.limits, || self.cloud.inventory(&choices, &observed)).await?;
+        inventory.instances.sort_by(|one, other| one.name.cmp(&other.name));
         self.with_view(|view| {
             self.note_login_users(&mut view.memory, &inventory);
             let running = inventory.instances.iter().filter(|instance| !instance.is_stopped);

@@ -57,6 +57,7 @@ struct View<O> {
     memory: Memory,
     stored: Option<Memory>,
     observed: Arc<Vec<Observed<O>>>,
+    /// With its instances in the order of their names.
     inventory: Arc<Inventory>,
     logins: Arc<Logins>,
 }
@@ -92,7 +93,9 @@ impl<C: Cloud> Driver<C> {
     }
 
     fn instance(&self, node: &str) -> Option<Instance> {
-        self.inventory().instances.iter().find(|instance| instance.name == node).cloned()
+        let instances = &self.inventory().instances;
+        let first = instances.partition_point(|instance| instance.name.as_str() < node);
+        instances.get(first).filter(|instance| instance.name == node).cloned()
     }
 
     /// Stores what was decided or learnt. Needs the lock.
