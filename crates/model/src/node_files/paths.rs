@@ -36,7 +36,6 @@ pub const NODE_PROGRAM: &str = "/opt/keelyard/bin/keelyard-node";
 pub const CNI_BIN: &str = "/opt/cni/bin";
 pub const CNI_CONFIG: &str = "/etc/cni/net.d";
 
-pub const SETTINGS: &str = "/etc/keelyard";
 pub const FIREWALL: &str = "/etc/keelyard/firewall.nft";
 pub const METADATA_REDIRECT: &str = "/etc/keelyard/metadata.nft";
 pub const API_PROXY_CONFIG: &str = "/etc/keelyard/api-proxy.json";
