@@ -85,6 +85,23 @@ impl Tags {
         }
         Ok(())
     }
+
+    /// Each kind in IAM has actions of its own, and its own parameter for its id.
+    pub async fn put_in_iam(
+        &self,
+        was: &Self,
+        [tag, untag]: [&'static str; 2],
+        (parameter, id): (&str, &str),
+        client: &Client,
+    ) -> Result<()> {
+        if let Some(keys) = self.dropped_since(was) {
+            client.iam(untag, json!({parameter: id, "TagKeys": keys})).done().await?;
+        }
+        if let Some(new) = self.added_since(was) {
+            client.iam(tag, json!({parameter: id, "Tags": new.list()})).done().await?;
+        }
+        Ok(())
+    }
 }
 
 /// The EC2 filter for what carries this cluster's id.

@@ -22,4 +22,5 @@ mod upstream;
 
 pub use cache::{Cache, Settings};
 pub use progress::{Progress, Silent, Task};
+pub use store::remove_if_present;
 pub use types::{Blob, Bundle, CNI_PLUGINS, Image, Pinned, RUNTIME_FILES, Request};

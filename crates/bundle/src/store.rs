@@ -201,6 +201,7 @@ pub fn persist(file: NamedTempFile, mode: u32, path: &Path) -> Result<()> {
     put().with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// A file or a whole folder.
 pub fn remove_if_present(path: &Path) -> io::Result<()> {
     let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
     match if is_folder { fs_err::remove_dir_all(path) } else { fs_err::remove_file(path) } {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
-use keelyard_model::Blueprint;
 use keelyard_model::user_data::{self, Join, UserData};
+use keelyard_model::{Blueprint, Nodes};
 use keelyard_spec::{Node, Pool, Role, Spec};
 use serde::{Deserialize, Serialize};
 
@@ -100,6 +100,10 @@ impl Design {
         self.blueprint.spec()
     }
 
+    pub fn pool_of(&self, slot: &Slot) -> Result<&Pool> {
+        self.spec().pool(&slot.node.pool).with_context(|| format!("{} has no pool", slot.name))
+    }
+
     pub fn image(&self, pool: &Pool) -> Result<&str> {
         Ok(&self.choices.images.get(&pool.name).with_context(|| format!("pool {} has no image", pool.name))?.id)
     }
@@ -118,5 +122,14 @@ impl Design {
     pub fn user_data(&self, pool: &Pool, join_host: Option<&str>) -> String {
         let join = join_host.map(|host| Join { cluster_id: &self.id, host, ca: &self.join_ca });
         user_data::render(&UserData { pool, authorized_keys: &self.authorized_keys, join })
+    }
+}
+
+/// What the security group or network tag of these nodes is called, within the cluster.
+pub fn group_of(nodes: &Nodes) -> String {
+    match nodes {
+        Nodes::All => "nodes".to_owned(),
+        Nodes::Role(role) => role.to_string(),
+        Nodes::Pool(name) => format!("pool-{name}"),
     }
 }

@@ -14,7 +14,7 @@ use ipnet::Ipv4Net;
 use keelyard_bundle::{Blob, Image, Progress};
 use keelyard_engine::Change;
 use keelyard_spec::{Node, Spec};
-pub use machine::{Exited, Forward, Machine};
+pub use machine::{Exited, Forward, Machine, run_command};
 use serde::{Deserialize, Serialize};
 
 /// What a provider is made from. Making one touches nothing.

@@ -30,17 +30,7 @@ pub trait Machine: Send + Sync {
 
     /// Runs a program to its end, and gives its output. If the program itself failed, the error is an [`Exited`].
     async fn run(&self, words: &[&str], input: &[u8]) -> Result<Vec<u8>> {
-        let mut command = self.command(words, false);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        let mut child = command.spawn().with_context(|| format!("cannot reach {}", self.name()))?;
-        let mut stdin = child.stdin.take().context("the command has no input")?;
-        // A program that ends without reading says why itself.
-        let (_, output) = tokio::join!(async move { stdin.write_all(input).await }, child.wait_with_output());
-        let output = output?;
-        if output.status.success() {
-            return Ok(output.stdout);
-        }
-        Err(self.failure(output.status, &String::from_utf8_lossy(&output.stderr)))
+        run_command(self, words, input).await
     }
 
     /// The error of a [`Self::command`] that did not succeed.
@@ -50,6 +40,21 @@ pub trait Machine: Send + Sync {
             None => Exited { node: self.name().to_owned(), status, said: stderr.trim().to_owned() }.into(),
         }
     }
+}
+
+/// [`Machine::run`] by way of [`Machine::command`].
+pub async fn run_command(machine: &(impl Machine + ?Sized), words: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+    let mut command = machine.command(words, false);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    let mut child = command.spawn().with_context(|| format!("cannot reach {}", machine.name()))?;
+    let mut stdin = child.stdin.take().context("the command has no input")?;
+    // A program that ends without reading says why itmachine.
+    let (_, output) = tokio::join!(async move { stdin.write_all(input).await }, child.wait_with_output());
+    let output = output?;
+    if output.status.success() {
+        return Ok(output.stdout);
+    }
+    Err(machine.failure(output.status, &String::from_utf8_lossy(&output.stderr)))
 }
 
 /// A program on a machine failed.

@@ -9,14 +9,13 @@ mod words;
 
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
-use std::process::{ExitStatus, Stdio};
+use std::process::ExitStatus;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use async_trait::async_trait;
-use keelyard_provider::{Forward, Machine};
-use tokio::io::AsyncWriteExt;
+use keelyard_provider::{Forward, Machine, run_command};
 use tokio::net::{TcpListener, UnixStream};
 use tokio::process::Command;
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, Semaphore};
@@ -170,16 +169,7 @@ impl Machine for Session {
 
     async fn run(&self, words: &[&str], input: &[u8]) -> Result<Vec<u8>> {
         drop(self.reach().await?);
-        let mut command = self.command(words, false);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        let mut child = command.spawn().with_context(|| format!("cannot run ssh for {}", self.name()))?;
-        let mut stdin = child.stdin.take().context("ssh has no input")?;
-        let (_, output) = tokio::join!(async move { stdin.write_all(input).await }, child.wait_with_output());
-        let output = output?;
-        if output.status.success() {
-            return Ok(output.stdout);
-        }
-        Err(self.failure(output.status, &String::from_utf8_lossy(&output.stderr)))
+        run_command(self, words, input).await
     }
 
     async fn put(&self, from: &Path, to: &str, mode: u32) -> Result<()> {

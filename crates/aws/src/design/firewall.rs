@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use keelyard_cloud::group_of;
 use keelyard_model::{Flow, Nodes, Sender, ports};
 use keelyard_spec::{Pool, Protocol, Role};
 
@@ -11,14 +12,6 @@ use crate::kinds::firewall::{ANY_PROTOCOL, CONTROLLERS};
 use crate::kinds::routing::ANYWHERE;
 use crate::kinds::{Peer, Rule, SecurityGroup};
 use crate::resource::Kind;
-
-fn group_of(nodes: &Nodes) -> String {
-    match nodes {
-        Nodes::All => "nodes".to_owned(),
-        Nodes::Role(role) => role.to_string(),
-        Nodes::Pool(name) => format!("pool-{name}"),
-    }
-}
 
 /// They are the same whatever the rules say, so a new rule rolls no pool.
 pub fn groups_of(pool: &Pool) -> BTreeSet<String> {

@@ -55,7 +55,7 @@ impl Designer<'_> {
     }
 
     fn instance(&mut self, slot: &Slot) -> Result<()> {
-        let pool = self.design.spec().pool(&slot.node.pool).with_context(|| format!("{} has no pool", slot.name))?;
+        let pool = self.design.pool_of(slot)?;
         let place = self.layout.place_of(slot)?;
         self.add(Instance {
             subnet: place.name.clone(),

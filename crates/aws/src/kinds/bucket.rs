@@ -160,14 +160,8 @@ impl Kind for OidcProvider {
     }
 
     async fn update(&self, was: &Self, handle: &Handle, cx: &Context<'_>) -> Result<Handle> {
-        if let Some(keys) = self.tags.dropped_since(&was.tags) {
-            let request = json!({"OpenIDConnectProviderArn": handle.id, "TagKeys": keys});
-            cx.client.iam("UntagOpenIDConnectProvider", request).done().await?;
-        }
-        if let Some(new) = self.tags.added_since(&was.tags) {
-            let request = json!({"OpenIDConnectProviderArn": handle.id, "Tags": new.list()});
-            cx.client.iam("TagOpenIDConnectProvider", request).done().await?;
-        }
+        let actions = ["TagOpenIDConnectProvider", "UntagOpenIDConnectProvider"];
+        self.tags.put_in_iam(&was.tags, actions, ("OpenIDConnectProviderArn", &handle.id), cx.client).await?;
         Ok(handle.clone())
     }
 

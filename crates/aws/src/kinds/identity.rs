@@ -100,12 +100,7 @@ impl Kind for Role {
             let request = json!({"RoleName": name, "PolicyDocument": self.trust.to_string()});
             client.iam("UpdateAssumeRolePolicy", request).done().await?;
         }
-        if let Some(keys) = self.tags.dropped_since(&was.tags) {
-            client.iam("UntagRole", json!({"RoleName": name, "TagKeys": keys})).done().await?;
-        }
-        if let Some(new) = self.tags.added_since(&was.tags) {
-            client.iam("TagRole", json!({"RoleName": name, "Tags": new.list()})).done().await?;
-        }
+        self.tags.put_in_iam(&was.tags, ["TagRole", "UntagRole"], ("RoleName", name), client).await?;
         Ok(handle.clone())
     }
 
@@ -200,12 +195,8 @@ impl Kind for Profile {
             let request = json!({"InstanceProfileName": name, "RoleName": role});
             client.iam("AddRoleToInstanceProfile", request).once().done().await?;
         }
-        if let Some(keys) = self.tags.dropped_since(&was.tags) {
-            client.iam("UntagInstanceProfile", json!({"InstanceProfileName": name, "TagKeys": keys})).done().await?;
-        }
-        if let Some(new) = self.tags.added_since(&was.tags) {
-            client.iam("TagInstanceProfile", json!({"InstanceProfileName": name, "Tags": new.list()})).done().await?;
-        }
+        let actions = ["TagInstanceProfile", "UntagInstanceProfile"];
+        self.tags.put_in_iam(&was.tags, actions, ("InstanceProfileName", name), client).await?;
         Ok(handle.clone().with(role))
     }
 

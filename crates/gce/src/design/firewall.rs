@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use keelyard_cloud::group_of;
 use keelyard_model::{Blueprint, Flow, Nodes, Sender, ports};
 
 use crate::home::Home;
@@ -18,17 +19,9 @@ const USUAL_PRIORITY: u32 = 1000;
 const LAST_PRIORITY: u32 = 65000;
 const LONGEST_DESCRIPTION: usize = 2048;
 
-fn word(nodes: &Nodes) -> String {
-    match nodes {
-        Nodes::All => "nodes".to_owned(),
-        Nodes::Role(role) => role.to_string(),
-        Nodes::Pool(name) => format!("pool-{name}"),
-    }
-}
-
 /// The network tag that these nodes have.
 pub fn tag(home: &Home, nodes: &Nodes) -> String {
-    if *nodes == Nodes::All { home.names().for_controllers() } else { home.name(&word(nodes)) }
+    if *nodes == Nodes::All { home.names().for_controllers() } else { home.name(&group_of(nodes)) }
 }
 
 fn traffic(flow: &Flow) -> String {
@@ -43,7 +36,7 @@ fn rule(home: &Home, traffic: &str, from: &str, to: &Nodes, reason: &str) -> Fir
     let mut description = format!("{} {reason}", home.mark());
     description.truncate(description.floor_char_boundary(LONGEST_DESCRIPTION));
     Firewall {
-        name: home.name(&format!("{}-{from}-to-{}", traffic.replace(':', "-"), word(to))),
+        name: home.name(&format!("{}-{from}-to-{}", traffic.replace(':', "-"), group_of(to))),
         description,
         network: home.network(),
         direction: "INGRESS".to_owned(),
@@ -76,7 +69,7 @@ pub fn rules(blueprint: &Blueprint, home: &Home) -> Vec<Firewall> {
     for ((to, traffic, from), flows) in alike {
         let reasons: BTreeSet<&str> = flows.iter().flat_map(|flow| &flow.reasons).map(String::as_str).collect();
         let one =
-            rule(home, &traffic, &from.map_or("ranges".to_owned(), word), to, &Vec::from_iter(reasons).join("; "));
+            rule(home, &traffic, &from.map_or("ranges".to_owned(), group_of), to, &Vec::from_iter(reasons).join("; "));
         rules.push(match from {
             Some(nodes) => Firewall { source_tags: [tag(home, nodes)].into(), ..one },
             None => Firewall { source_ranges: flows.iter().map(|flow| flow.from.to_string()).collect(), ..one },

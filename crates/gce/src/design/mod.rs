@@ -118,7 +118,7 @@ impl Designer<'_> {
         let design = self.design;
         let mut by_zone = BTreeMap::<String, BTreeSet<String>>::new();
         for slot in &design.choices.slots {
-            let pool = design.spec().pool(&slot.node.pool).with_context(|| format!("{} has no pool", slot.name))?;
+            let pool = design.pool_of(slot)?;
             let zone = slot.zone.clone().with_context(|| format!("{} has no zone", slot.name))?;
             let (name, address) = (slot.name.clone(), Some(slot.address));
             by_zone.entry(zone.clone()).or_default().insert(name.clone());

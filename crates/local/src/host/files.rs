@@ -1,11 +1,12 @@
 //! Files and folders with exact modes, whatever the umask, and versioned records.
 
 use std::fs::Permissions;
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+pub use keelyard_bundle::remove_if_present as remove;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -42,15 +43,6 @@ pub fn names(folder: &Path) -> Vec<String> {
     let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     names.sort();
     names
-}
-
-/// Removes a file or a whole folder, if it is there.
-pub fn remove(path: &Path) -> io::Result<()> {
-    let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
-    match if is_folder { fs_err::remove_dir_all(path) } else { fs_err::remove_file(path) } {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        outcome => outcome,
-    }
 }
 
 pub fn last_lines(text: &[u8], count: usize) -> String {

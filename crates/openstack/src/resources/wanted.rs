@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use aws_lc_rs::digest::{SHA256, digest};
 use ipnet::Ipv4Net;
 use keelyard_cloud::{Design, Slot};
@@ -106,7 +106,7 @@ impl List<'_> {
     fn add_node(&mut self, slot: &Slot, firewall: Option<&Firewall>) -> Result<()> {
         let (design, part) = (self.design, slot.node.name.as_str());
         let spec = design.spec();
-        let pool = spec.pool(&slot.node.pool).with_context(|| format!("{part} has no pool"))?;
+        let pool = design.pool_of(slot)?;
         let labels = design.labels(Some(pool));
         let is_control_plane = pool.role == Role::ControlPlane;
 
