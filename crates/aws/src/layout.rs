@@ -17,11 +17,6 @@ pub mod note {
     pub fn boot_device(image: &str) -> String {
         format!("bootDevice/{image}")
     }
-
-    /// What was last found to work for a pool.
-    pub fn checked(pool: &str) -> String {
-        format!("checked/{pool}")
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

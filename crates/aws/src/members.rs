@@ -37,7 +37,7 @@ fn is_counted(state: &str) -> bool {
 
 pub async fn inventory(aws: &Aws, observed: &[Observed<Handle>]) -> Result<Inventory> {
     let (items, groups, latest) =
-        tokio::try_join!(instance::living(aws, false), group::groups(aws), template::latest_versions(&aws.client))?;
+        tokio::try_join!(instance::all_in_brief(aws), group::groups(aws), template::latest_versions(&aws.client))?;
     let stale = stale_origins(aws, &items, &latest).await?;
     let groups = BTreeMap::from_iter(groups.iter().map(|Tagged { item, tags }| (tags.name(), item)));
     let listed = groups.values().flat_map(|group| group.list("Instances"));

@@ -8,6 +8,7 @@ use keelyard_model::user_data::{self, Join, UserData};
 use keelyard_model::{Blueprint, Nodes};
 use keelyard_spec::{Node, Pool, Role, Spec};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 #[derive(Clone, Debug)]
 pub struct Design {
@@ -71,7 +72,49 @@ impl Image {
     }
 }
 
+/// Pools of which the cloud would say the same, so that it is asked once.
+pub struct Alike<'s> {
+    /// Never empty.
+    pub pools: Vec<&'s Pool>,
+    /// The id of the image that they have already.
+    pub image: Option<String>,
+}
+
+/// With a pool's name after it, a key of [`Choices::notes`]: the [`settings`] that were last found to work.
+const CHECKED: &str = "checked/";
+
+fn settings(pool: &Pool) -> String {
+    json!([Image::asked_by(pool), pool.machine_type, pool.zones, pool.disk]).to_string()
+}
+
 impl Choices {
+    /// The pools whose image, machine type, zones and disk have not been found to work.
+    pub fn unchecked<'s>(&self, spec: &'s Spec) -> Vec<Alike<'s>> {
+        let mut alike = BTreeMap::<_, Vec<&Pool>>::new();
+        for pool in &spec.pools {
+            let (settings, image) = (settings(pool), self.image_of(pool));
+            if image.is_none() || self.notes.get(&format!("{CHECKED}{}", pool.name)) != Some(&settings) {
+                alike.entry((settings, image)).or_default().push(pool);
+            }
+        }
+        alike.into_iter().map(|((_, image), pools)| Alike { pools, image: image.map(str::to_owned) }).collect()
+    }
+
+    /// Notes that the pool works as it is, with this image.
+    pub fn approve(&mut self, pool: &Pool, image: &str) {
+        self.images.insert(pool.name.clone(), Image { asked: Image::asked_by(pool), id: image.to_owned() });
+        self.notes.insert(format!("{CHECKED}{}", pool.name), settings(pool));
+    }
+
+    pub(crate) fn forget_former_pools(&mut self, spec: &Spec) {
+        self.images.retain(|pool, _| spec.pool(pool).is_some());
+        self.notes.retain(|key, _| key.strip_prefix(CHECKED).is_none_or(|pool| spec.pool(pool).is_some()));
+    }
+
+    fn image_of(&self, pool: &Pool) -> Option<&str> {
+        Some(&self.images.get(&pool.name).filter(|image| image.asked == Image::asked_by(pool))?.id)
+    }
+
     /// The spec's single machines that have no slot yet.
     pub fn lacking(&self, spec: &Spec, has_groups: bool) -> Vec<Node> {
         let pools = spec.pools.iter().filter(|pool| !has_groups || pool.role == Role::ControlPlane);
@@ -80,9 +123,7 @@ impl Choices {
 
     /// The pools for which an image must be looked up.
     pub fn without_image<'s>(&self, spec: &'s Spec) -> Vec<&'s Pool> {
-        let is_settled =
-            |pool: &Pool| self.images.get(&pool.name).is_some_and(|one| one.asked == Image::asked_by(pool));
-        spec.pools.iter().filter(|pool| !is_settled(pool)).collect()
+        spec.pools.iter().filter(|pool| self.image_of(pool).is_none()).collect()
     }
 
     /// The zone for one more machine of this pool: of its own, the first with the fewest machines of its role.
@@ -131,5 +172,32 @@ pub fn group_of(nodes: &Nodes) -> String {
         Nodes::All => "nodes".to_owned(),
         Nodes::Role(role) => role.to_string(),
         Nodes::Pool(name) => format!("pool-{name}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use keelyard_spec::SourceFile;
+
+    use super::*;
+
+    #[test]
+    fn alike_pools_are_checked_together_and_keep_their_images() {
+        let text = "{name: a, provider: {aws: {region: eu-west-1, zones: [eu-west-1a]}}, firewall: {sshAccess: [192.0.2.0/24]},\
+                    pools: [{name: c, role: control-plane, os: ubuntu}, {name: v}, {name: w}]}";
+        let context = keelyard_spec::Context::new("/", "/");
+        let mut spec = keelyard_spec::parse(&SourceFile::new("a", text), &context, None).unwrap().spec;
+        let unchecked = |choices: &Choices, spec: &Spec| {
+            let show = |Alike { pools, image }| {
+                String::from_iter(pools.iter().map(|pool| pool.name.as_str())) + &image.unwrap_or_default()
+            };
+            Vec::from_iter(choices.unchecked(spec).into_iter().map(show))
+        };
+        let mut choices = Choices::default();
+        assert_eq!(unchecked(&choices, &spec), ["vw", "c"]);
+        spec.pools.iter().zip(["1", "2", "3"]).for_each(|(pool, image)| choices.approve(pool, image));
+        assert_eq!(unchecked(&choices, &spec), [""; 0]);
+        spec.pools[1..].iter_mut().for_each(|pool| pool.machine_type = Some("m7i.large".into()));
+        assert_eq!(unchecked(&choices, &spec), ["v2", "w3"]);
     }
 }

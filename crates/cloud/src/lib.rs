@@ -18,7 +18,7 @@ use async_trait::async_trait;
 use keelyard_engine::{Failure, Key, Observed};
 use keelyard_spec::{Pool, Spec};
 
-pub use self::design::{Choices, Design, GroupSize, Image, Slot, group_of};
+pub use self::design::{Alike, Choices, Design, GroupSize, Image, Slot, group_of};
 pub use self::driver::{Aim, Driver, Export, Inquiry};
 pub use self::inventory::{Instance, Inventory};
 pub use self::preview::preview_user_data;

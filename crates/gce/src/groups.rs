@@ -9,7 +9,7 @@ use keelyard_engine::Failure;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::api::{Service, unless_missing};
+use crate::api::{Service, items_of, unless_missing};
 use crate::json::{items, link, name_in, text};
 use crate::resource::{Group, rolls_itself, size_of, templates_of};
 use crate::{Gce, POLL_PAUSE};
@@ -33,8 +33,8 @@ impl Gce {
     /// With those that it is about to make.
     pub(crate) async fn managed_instances(&self, manager: &str) -> Result<Vec<Value>, Failure> {
         let path = format!("{manager}/listManagedInstances");
-        let pages = unless_missing(self.api.pages(Service::Compute, Method::POST, &path, &[], None).await)?;
-        Ok(pages.iter().flatten().flat_map(|page| items(&page["managedInstances"]).cloned()).collect())
+        let listed = self.api.pages(Service::Compute, Method::POST, &path, &[], None, items_of("managedInstances"));
+        Ok(unless_missing(listed.await)?.unwrap_or_default())
     }
 
     async fn resize(&self, manager: &str, size: u32) -> Result<(), Failure> {

@@ -9,7 +9,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::Gce;
-use crate::api::{Service, unless_missing};
+use crate::api::{Service, items_of, unless_missing};
 use crate::home::owner;
 use crate::json::{items, name_in, text, texts, without_nulls};
 use crate::observe::Found;
@@ -42,7 +42,8 @@ impl Gce {
         let (accounts, bindings): (Vec<_>, Vec<_>) =
             (accounts.collect(), scopes.iter().map(|scope| self.bindings(scope, &names)).collect());
         let roles = self.home.in_project("roles");
-        let roles = self.api.pages(Service::Iam, Method::GET, &roles, &[("view", "FULL"), ("pageSize", "1000")], None);
+        let query = [("view", "FULL"), ("pageSize", "1000")];
+        let roles = self.api.pages(Service::Iam, Method::GET, &roles, &query, None, items_of("roles"));
         let (accounts, bindings, roles) = tokio::try_join!(try_join_all(accounts), try_join_all(bindings), roles)?;
 
         let mut found: Vec<Found> = Vec::new();
@@ -52,7 +53,7 @@ impl Gce {
                 Account { name, display_name: text(&item["displayName"]), disabled: item["disabled"] == true };
             found.push((account.into(), owner(&item)));
         }
-        for item in roles.iter().flat_map(|page| items(&page["roles"])).filter(|item| item["deleted"] != true) {
+        for item in roles.iter().filter(|item| item["deleted"] != true) {
             let (name, permissions) = (name_in(&item["name"]), texts(&item["includedPermissions"]));
             if name.starts_with(&self.home.role_prefix()) {
                 let stage = item["stage"].as_str().unwrap_or("ALPHA").to_owned();

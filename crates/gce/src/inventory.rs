@@ -39,7 +39,7 @@ impl Gce {
     /// The machines, and each pool's size.
     pub(crate) async fn machines(&self) -> Result<(Vec<Instance>, BTreeMap<String, u32>), Failure> {
         // Before the groups' listings, or a member that was made in between would seem to have been detached.
-        let listed = self.in_zones("instances", Some(&format!(".*-{}(-.*)?", self.home.id))).await?;
+        let listed = self.instances_in_brief(Some(&format!(".*-{}(-.*)?", self.home.id))).await?;
         let mut managers = self.named_in_zones("instanceGroupManagers").await?;
         managers.retain(|manager| self.owns(manager));
         let paths: Vec<String> = managers.iter().map(|manager| link(&manager["selfLink"])).collect();

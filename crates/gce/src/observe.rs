@@ -1,6 +1,7 @@
 //! Finds the cluster's resources, with one listing for each kind.
 
 use std::collections::BTreeMap;
+use std::convert::identity;
 
 use futures::future::try_join_all;
 use keelyard_engine::Failure;
@@ -8,9 +9,9 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::Gce;
-use crate::api::{Service, unless_missing};
+use crate::api::{Service, items_of, unless_missing};
 use crate::home::owner;
-use crate::json::{items, link, name_in, text};
+use crate::json::{link, name_in, text};
 use crate::resource::{
     Address, BackendService, Firewall, ForwardingRule, Group, HealthCheck, Instance, InstanceGroup, Network, Resource,
     Router, Subnet, Template, boot_disk,
@@ -38,7 +39,16 @@ impl Gce {
     }
 
     pub(crate) async fn in_zones(&self, kind: &str, named: Option<&str>) -> Result<Vec<Value>, Failure> {
-        self.api.list_zonal(&self.home.settings.project, &self.home.settings.region, kind, named).await
+        self.api.list_zonal(&self.home.settings.project, &self.home.settings.region, kind, named, identity).await
+    }
+
+    /// Only who and where each is. There may be thousands, and each comes with its user data.
+    pub(crate) async fn instances_in_brief(&self, named: Option<&str>) -> Result<Vec<Value>, Failure> {
+        const KEPT: [&str; 8] =
+            ["id", "name", "selfLink", "zone", "description", "labels", "status", "networkInterfaces"];
+        let brief =
+            |mut item: Value| KEPT.iter().filter_map(|name| item.as_object_mut()?.remove_entry(*name)).collect();
+        self.api.list_zonal(&self.home.settings.project, &self.home.settings.region, "instances", named, brief).await
     }
 
     pub(crate) fn owns(&self, item: &Value) -> bool {
@@ -115,9 +125,8 @@ impl Gce {
     /// The names of an unmanaged group's instances.
     pub(crate) async fn instances_in(&self, group: &str) -> Result<Vec<String>, Failure> {
         let (path, all) = (format!("{group}/listInstances"), json!({"instanceState": "ALL"}));
-        let pages = unless_missing(self.api.pages(Service::Compute, Method::POST, &path, &[], Some(&all)).await)?;
-        let listed = pages.iter().flatten().flat_map(|page| items(&page["items"]));
-        Ok(listed.map(|member| name_in(&member["instance"])).collect())
+        let listed = self.api.pages(Service::Compute, Method::POST, &path, &[], Some(&all), items_of("items"));
+        Ok(unless_missing(listed.await)?.iter().flatten().map(|member| name_in(&member["instance"])).collect())
     }
 
     async fn observe_machines(&self) -> Result<Vec<Found>, Failure> {

@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use anyhow::{Context, Result, anyhow};
 use futures::future::try_join_all;
 use ipnet::Ipv4Net;
-use keelyard_cloud::{Choices, Image, Slot};
+use keelyard_cloud::{Choices, Slot};
 use keelyard_engine::Failure;
 use keelyard_spec::{Arch, Os, Pool};
 use serde_json::{Value, json};
@@ -19,8 +19,6 @@ use crate::json::{items, link, name_in, number, text};
 const INTERNAL_ADDRESS: &str = "internalAddress";
 /// There if a gateway of the user's covers the subnet. Google allows no second one.
 pub const NAT_IS_LENT: &str = "natIsLent";
-/// With a pool's name after it: the settings that were last found to work.
-const CHECKED: &str = "checked/";
 
 pub fn internal_address(choices: &Choices) -> Result<Ipv4Addr> {
     let noted = choices.notes.get(INTERNAL_ADDRESS).and_then(|address| address.parse().ok());
@@ -62,18 +60,14 @@ fn has_other_arch(item: &Value, pool: &Pool) -> bool {
 impl Gce {
     pub(crate) async fn settled(&self, mut choices: Choices) -> Result<Choices, Failure> {
         let mut faults = Vec::new();
-        let settings =
-            |pool: &Pool| json!([Image::asked_by(pool), pool.machine_type, pool.zones, pool.disk]).to_string();
-        let key = |pool: &Pool| format!("{CHECKED}{}", pool.name);
-        choices.notes.retain(|name, _| name.strip_prefix(CHECKED).is_none_or(|pool| self.spec.pool(pool).is_some()));
-        let is_checked = |pool: &&Pool| choices.notes.get(&key(pool)) == Some(&settings(pool));
-        let pools: Vec<&Pool> = self.spec.pools.iter().filter(|pool| !is_checked(pool)).collect();
-        let checks: Vec<_> = pools.iter().map(|pool| self.check_pool(pool, choices.images.get(&pool.name))).collect();
-        let outcomes = try_join_all(checks).await?;
-        for (pool, (image, own_faults)) in pools.into_iter().zip(outcomes) {
-            faults.extend(own_faults.into_iter().map(|fault| format!("pool {}: {fault}", pool.name)));
-            choices.images.insert(pool.name.clone(), Image { asked: Image::asked_by(pool), id: image });
-            choices.notes.insert(key(pool), settings(pool));
+        let unchecked = choices.unchecked(&self.spec);
+        let checks: Vec<_> =
+            unchecked.iter().map(|alike| self.check_pool(alike.pools[0], alike.image.clone())).collect();
+        for (alike, (image, own_faults)) in unchecked.iter().zip(try_join_all(checks).await?) {
+            for pool in &alike.pools {
+                faults.extend(own_faults.iter().map(|fault| format!("pool {}: {fault}", pool.name)));
+                choices.approve(pool, &image);
+            }
         }
 
         let range = self.spec.network.node_cidr.context("the spec has no network.nodeCIDR")?;
@@ -130,7 +124,7 @@ impl Gce {
     async fn taken(&self) -> Result<BTreeSet<Ipv4Addr>, Failure> {
         let [addresses, rules] = ["addresses", "forwardingRules"].map(|kind| self.home.regional(kind));
         let (instances, addresses, rules) = tokio::try_join!(
-            self.in_zones("instances", None),
+            self.instances_in_brief(None),
             self.api.list(&addresses, None),
             self.api.list(&rules, None)
         )?;
@@ -143,7 +137,7 @@ impl Gce {
     }
 
     /// The pool's image, and its faults.
-    async fn check_pool(&self, pool: &Pool, chosen: Option<&Image>) -> Result<(String, Vec<String>), Failure> {
+    async fn check_pool(&self, pool: &Pool, chosen: Option<String>) -> Result<(String, Vec<String>), Failure> {
         let mut faults = Vec::new();
         let machine_type = pool.machine_type.as_deref().unwrap_or_default();
         let disk_type = pool.disk.as_ref().and_then(|disk| disk.kind.as_deref()).unwrap_or_default();
@@ -160,7 +154,6 @@ impl Gce {
         }
         faults.dedup();
 
-        let chosen = chosen.filter(|image| image.asked == Image::asked_by(pool)).map(|image| image.id.clone());
         let asked = chosen.or(pool.image.clone()).unwrap_or_else(|| family(pool.os, pool.arch));
         let found = match image_path(&self.home.settings.project, &asked) {
             Some(path) => unless_missing(self.api.get(&path).await)?,

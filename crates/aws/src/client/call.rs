@@ -115,12 +115,17 @@ impl<'a> Call<'a> {
     }
 
     /// The items of this list, from every page.
-    pub async fn list(mut self, list: &str) -> Result<Vec<Xml>> {
+    pub async fn list(self, list: &str) -> Result<Vec<Xml>> {
+        self.list_as(list, |item| [item]).await
+    }
+
+    /// What `pick` makes of each item. The rest of a page is dropped before the next is asked for.
+    pub async fn list_as<I: IntoIterator>(mut self, list: &str, pick: impl Fn(Xml) -> I) -> Result<Vec<I::Item>> {
         let mut items = Vec::new();
         loop {
             let page = self.read_xml().await?;
             let token = page.optional(self.service.page_token.0);
-            items.extend(page.into_child(list).children);
+            items.extend(page.into_child(list).children.into_iter().flat_map(&pick));
             if !self.turn_page(token)? {
                 return Ok(items);
             }

@@ -238,19 +238,30 @@ pub fn is_running(item: &Xml) -> bool {
     matches!(item.text("instanceState/name"), "pending" | "running")
 }
 
-/// The cluster's instances that are not ending: all, or only the single machines.
-pub async fn living(aws: &Aws, only_single: bool) -> Result<Vec<Xml>> {
+/// The cluster's instances that are not ending, each as `trim` leaves it.
+async fn living(aws: &Aws, only: Option<Value>, trim: fn(Xml) -> Xml) -> Result<Vec<Xml>> {
     let states = filter("instance-state-name", ["pending", "running", "stopping", "stopped"]);
-    let filters = [carrying(&aws.id), states].into_iter().chain(only_single.then(|| filter("tag-key", [RESOURCE_TAG])));
-    let request = json!({"Filter": Vec::from_iter(filters), "MaxResults": 1000});
-    let reservations = aws.client.ec2("DescribeInstances", request).list("reservationSet").await?;
-    Ok(reservations.into_iter().flat_map(|one| one.into_child("instancesSet").children).collect())
+    let filters = Vec::from_iter([carrying(&aws.id), states].into_iter().chain(only));
+    let call = aws.client.ec2("DescribeInstances", json!({"Filter": filters, "MaxResults": 1000}));
+    call.list_as("reservationSet", |one| one.into_child("instancesSet").children.into_iter().map(trim)).await
+}
+
+/// With the groups' members. There may be thousands, so only who and where each is.
+pub async fn all_in_brief(aws: &Aws) -> Result<Vec<Xml>> {
+    const KEPT: [&str; 7] =
+        ["instanceId", "instanceState", "tagSet", "placement", "subnetId", "privateIpAddress", "ipAddress"];
+    let brief = |mut item: Xml| {
+        item.children.retain(|part| KEPT.contains(&part.name.as_str()));
+        item.children.shrink_to_fit();
+        item
+    };
+    living(aws, None, brief).await
 }
 
 pub struct Listing(Vec<Xml>);
 
 pub async fn list(aws: &Aws) -> Result<Listing> {
-    living(aws, true).await.map(Listing)
+    living(aws, Some(filter("tag-key", [RESOURCE_TAG])), std::convert::identity).await.map(Listing)
 }
 
 impl Listing {

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use anyhow::anyhow;
 use futures::future::try_join_all;
-use keelyard_cloud::{Choices, Image};
+use keelyard_cloud::{Alike, Choices};
 use keelyard_spec::{Arch, Pool};
 use serde_json::json;
 
@@ -35,27 +35,22 @@ pub fn architecture(arch: Arch) -> &'static str {
 
 /// Only those whose settings are new.
 async fn check_pools(aws: &Aws, choices: &mut Choices) -> Result<Vec<String>> {
-    let settings = |pool: &Pool| json!([Image::asked_by(pool), pool.machine_type, pool.zones, pool.disk]).to_string();
-    let is_new = |pool: &&Pool| choices.notes.get(&note::checked(&pool.name)) != Some(&settings(pool));
-    let pools =
-        Vec::from_iter(aws.spec.pools.iter().filter(|pool| is_new(pool) || !choices.images.contains_key(&pool.name)));
-    let mut checks = Vec::new();
-    for pool in &pools {
-        let pinned = choices.images.get(&pool.name).filter(|image| image.asked == Image::asked_by(pool));
-        let image = image::find(aws, pool, pinned.map(|image| image.id.as_str()));
-        checks.push(futures::future::try_join(image, check_machine_type(aws, pool)));
+    let (unchecked, mut checks, mut faults) = (choices.unchecked(&aws.spec), Vec::new(), Vec::new());
+    for Alike { pools, image } in &unchecked {
+        let image = image::find(aws, pools[0], image.as_deref());
+        checks.push(futures::future::try_join(image, check_machine_type(aws, pools[0])));
     }
-    let (outcomes, mut faults) = (try_join_all(checks).await?, Vec::new());
-    for (pool, (image, mut own)) in pools.into_iter().zip(outcomes) {
+    for (Alike { pools, .. }, (image, mut own)) in unchecked.iter().zip(try_join_all(checks).await?) {
         match image {
             Err(fault) => own.push(fault),
             Ok(image) => {
                 choices.notes.insert(note::boot_device(&image.id), image.boot_device);
-                choices.images.insert(pool.name.clone(), Image { asked: Image::asked_by(pool), id: image.id });
+                pools.iter().for_each(|pool| choices.approve(pool, &image.id));
             }
         }
-        choices.notes.insert(note::checked(&pool.name), settings(pool));
-        faults.extend(own.into_iter().map(|fault| format!("pool {}: {fault}", pool.name)));
+        for pool in pools {
+            faults.extend(own.iter().map(|fault| format!("pool {}: {fault}", pool.name)));
+        }
     }
     Ok(faults)
 }

@@ -89,7 +89,7 @@ impl<C: Cloud> Driver<C> {
             }
             None => is_known(slot),
         });
-        choices.images.retain(|pool, _| self.cluster.spec.pool(pool).is_some());
+        choices.forget_former_pools(&self.cluster.spec);
         Ok(choices)
     }
 

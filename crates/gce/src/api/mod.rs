@@ -15,7 +15,7 @@ pub use self::credentials::SCOPE;
 use self::credentials::{Credentials, variable};
 pub use self::transport::unless_missing;
 use self::transport::{Fault, awaiting_own_users, exchange};
-use crate::json::{items, link};
+use crate::json::{items, link, text};
 
 #[derive(Clone, Copy)]
 pub enum Service {
@@ -98,6 +98,7 @@ impl Api {
         self.call(Service::Compute, Method::GET, path, &[], None).await
     }
 
+    /// What `pick` takes from each page. The rest of a page is dropped before the next is asked for.
     pub async fn pages(
         &self,
         service: Service,
@@ -105,54 +106,61 @@ impl Api {
         path: &str,
         query: Query<'_>,
         body: Option<&Value>,
+        pick: impl Fn(Value) -> Result<Vec<Value>, Failure>,
     ) -> Result<Vec<Value>, Failure> {
-        let mut pages: Vec<Value> = Vec::new();
+        let (mut found, mut token) = (Vec::new(), String::new());
         loop {
-            let token = pages.last().and_then(|page| page["nextPageToken"].as_str()).filter(|token| !token.is_empty());
-            if token.is_none() && !pages.is_empty() {
-                return Ok(pages);
-            }
-            let query: Vec<_> = query.iter().copied().chain(token.map(|token| ("pageToken", token))).collect();
+            let turn = (!token.is_empty()).then_some(("pageToken", token.as_str()));
+            let query: Vec<_> = query.iter().copied().chain(turn).collect();
             let page = self.call(service, method.clone(), path, &query, body).await?;
-            pages.push(page);
+            token = text(&page["nextPageToken"]);
+            found.extend(pick(page)?);
+            if token.is_empty() {
+                return Ok(found);
+            }
         }
     }
 
     /// With `named`, only what has a name that matches this regular expression as a whole.
     pub async fn list(&self, collection: &str, named: Option<&str>) -> Result<Vec<Value>, Failure> {
-        let pages = self.filtered(collection, named).await?;
-        Ok(pages.iter().flat_map(|page| items(&page["items"]).cloned()).collect())
+        self.filtered(collection, named, items_of("items")).await
     }
 
     /// Lists a kind in all zones of the region at once, so that a zone that has left the spec is not forgotten.
+    /// `trim` cuts each item down to what is needed.
     pub async fn list_zonal(
         &self,
         project: &str,
         region: &str,
         kind: &str,
         named: Option<&str>,
+        trim: fn(Value) -> Value,
     ) -> Result<Vec<Value>, Failure> {
-        let path = format!("projects/{project}/aggregated/{kind}");
-        let pages = self.filtered(&path, named).await?;
-        let (ours, mut found) = (format!("zones/{region}-"), Vec::new());
-        for page in &pages {
-            let scopes = page["items"].as_object().into_iter().flatten().filter(|(scope, _)| scope.starts_with(&ours));
+        let (path, ours) = (format!("projects/{project}/aggregated/{kind}"), format!("zones/{region}-"));
+        let pick = |mut page: Value| {
             let mut is_partial = items(&page["unreachables"]).filter_map(Value::as_str).any(|at| at.contains(region));
-            for (_, scope) in scopes {
+            let (scopes, mut found) = (page.get_mut("items").and_then(Value::as_object_mut), Vec::new());
+            for (_, scope) in scopes.into_iter().flatten().filter(|(name, _)| name.starts_with(&ours)) {
                 is_partial |= scope["warning"]["code"] == "UNREACHABLE";
-                found.extend(items(&scope[kind]).cloned());
+                found.extend(take_items(scope, kind).into_iter().map(trim));
             }
             if is_partial {
                 return Err(Failure::NotYet { last_seen: format!("a zone of {region} does not list its {kind}") });
             }
-        }
-        Ok(found)
+            Ok(found)
+        };
+        self.filtered(&path, named, pick).await
     }
 
-    async fn filtered(&self, path: &str, named: Option<&str>) -> Result<Vec<Value>, Failure> {
+    async fn filtered(
+        &self,
+        path: &str,
+        named: Option<&str>,
+        pick: impl Fn(Value) -> Result<Vec<Value>, Failure>,
+    ) -> Result<Vec<Value>, Failure> {
         let filter = named.map(|pattern| format!("name eq {pattern}"));
         let query: Vec<_> = filter.iter().map(|filter| ("filter", filter.as_str())).collect();
-        self.pages(Service::Compute, Method::GET, path, &query, None).await
+        self.pages(Service::Compute, Method::GET, path, &query, None, pick).await
     }
 
     pub async fn post(&self, path: &str, body: &Value) -> Result<(), Failure> {
@@ -195,6 +203,15 @@ impl Api {
             }
         }
     }
+}
+
+/// For [`Api::pages`]: all items of this list.
+pub fn items_of(list: &str) -> impl Fn(Value) -> Result<Vec<Value>, Failure> {
+    move |mut page| Ok(take_items(&mut page, list))
+}
+
+fn take_items(owner: &mut Value, list: &str) -> Vec<Value> {
+    owner.get_mut(list).and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default()
 }
 
 fn uuid() -> anyhow::Result<String> {
