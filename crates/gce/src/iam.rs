@@ -18,6 +18,12 @@ use crate::resource::{Account, Binding, Role, Scope};
 /// The one that has conditions. A policy that is read in an older one and written back loses them.
 const POLICY_VERSION: u32 = 3;
 
+/// What a policy says, however its entries are ordered and grouped.
+fn grants<'a>(entries: impl Iterator<Item = &'a Value>) -> BTreeSet<String> {
+    let each = |entry: &'a Value| items(&entry["members"]).map(|one| json!([entry["role"], entry["condition"], one]));
+    entries.flat_map(each).map(|grant| grant.to_string()).collect()
+}
+
 impl Gce {
     async fn iam(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value, Failure> {
         self.api.call(Service::Iam, method, path, &[], body.as_ref()).await
@@ -141,7 +147,7 @@ impl Gce {
                 entries.push(without_nulls(json!({"role": role, "members": [member], "condition": condition})));
             }
         }
-        if entries.iter().eq(items(&policy["bindings"])) {
+        if grants(entries.iter()) == grants(items(&policy["bindings"])) {
             return Ok(());
         }
         policy["bindings"] = entries.into();
