@@ -134,7 +134,12 @@ impl Store {
                     item["IPAddress"] = self.get(&reserved)?["address"].take();
                 }
             }
-            "instances" => self.equip(path, &mut item)?,
+            "instances" => {
+                let interface = &mut item["networkInterfaces"][0];
+                interface["networkIP"] =
+                    self.take_address(&interface["subnetwork"], &interface["networkIP"], true)?.into();
+                self.equip(path, &mut item)?;
+            }
             "instanceTemplates" => {
                 default_to(&mut item["properties"]["scheduling"], json!({"onHostMaintenance": "MIGRATE"}))
             }
@@ -152,38 +157,38 @@ impl Store {
     }
 
     /// The address that was asked for, or a free one. A machine may take one that is reserved.
-    fn take_address(&mut self, subnet: &Value, asked: &Value, is_for_machine: bool) -> Result<String, Refusal> {
-        let range =
-            if subnet.is_null() { "198.51.100.0/24".into() } else { self.get(&path_of(subnet))?["ipCidrRange"].take() };
-        let range: Ipv4Net = text(&range).parse().map_err(|_| Refusal::invalid("The subnet has no range"))?;
-        // Networks may have the same range. Outside addresses belong to none.
-        let is_here = |item: &&Value| {
-            subnet.is_null() || item["subnetwork"].is_string() && path_of(&item["subnetwork"]) == path_of(subnet)
-        };
-        let interfaces = self.all.values().map(|item| &item["networkInterfaces"][0]).filter(is_here);
-        let used = BTreeSet::from_iter(
-            interfaces.flat_map(|one| [&one["networkIP"], &one["accessConfigs"][0]["natIP"]]).map(text),
-        );
-        let reserved = BTreeSet::from_iter(self.all.values().filter(is_here).map(|item| text(&item["address"])));
-        let is_free = |address: &str, may_be_reserved| {
-            !used.contains(address) && (may_be_reserved || !reserved.contains(address))
-        };
-        let address = match asked.as_str() {
-            Some(asked) => {
-                let is_inside = asked.parse::<Ipv4Addr>().is_ok_and(|address| range.contains(&address));
-                Some(asked.to_owned()).filter(|asked| is_inside && is_free(asked, is_for_machine))
-            }
-            None => range.hosts().skip(1).map(|address| address.to_string()).find(|address| is_free(address, false)),
-        };
-        address.ok_or_else(|| Refusal::invalid(format!("The address {asked} is in use, or outside {range}")))
+    fn take_address(&self, subnet: &Value, asked: &Value, is_for_machine: bool) -> Result<String, Refusal> {
+        let mut free = self.free_addresses(subnet, is_for_machine && asked.is_string())?;
+        let wish = asked.as_str().map(str::parse);
+        let address = free.find(|address| wish.as_ref().is_none_or(|wish| *wish == Ok(*address)));
+        let address = address.map(|address| address.to_string());
+        address.ok_or_else(|| Refusal::invalid(format!("The address {asked} is in use, or outside the subnet")))
     }
 
-    /// Gives an instance its disk and its addresses.
+    /// Without a subnet, outside addresses.
+    fn free_addresses(
+        &self,
+        subnet: &Value,
+        with_reserved: bool,
+    ) -> Result<impl Iterator<Item = Ipv4Addr> + use<>, Refusal> {
+        let path = path_of(subnet);
+        let range = if subnet.is_null() { "198.51.100.0/24".into() } else { self.get(&path)?["ipCidrRange"].take() };
+        let range: Ipv4Net = text(&range).parse().map_err(|_| Refusal::invalid("The subnet has no range"))?;
+        // Networks may have the same range. Outside addresses belong to none.
+        let is_here =
+            |item: &&Value| subnet.is_null() || item["subnetwork"].is_string() && path_of(&item["subnetwork"]) == path;
+        let interfaces = self.all.values().map(|item| &item["networkInterfaces"][0]).filter(is_here);
+        let used = interfaces.flat_map(|one| [&one["networkIP"], &one["accessConfigs"][0]["natIP"]]);
+        let reserved = self.all.values().filter(|item| !with_reserved && is_here(item)).map(|item| &item["address"]);
+        let taken: BTreeSet<Ipv4Addr> = used.chain(reserved).filter_map(|address| text(address).parse().ok()).collect();
+        Ok(range.hosts().skip(1).filter(move |address| !taken.contains(address)))
+    }
+
+    /// Gives an instance its disk and its outside address.
     fn equip(&mut self, path: &str, item: &mut Value) -> Done {
         let (zone, parameters) = (scope_of(path), item["disks"][0]["initializeParams"].take());
         let in_zone = |kind: &str, name: &Value| url(&format!("{zone}/{kind}/{}", name_of(text(name))));
         let interface = &mut item["networkInterfaces"][0];
-        interface["networkIP"] = self.take_address(&interface["subnetwork"], &interface["networkIP"], true)?.into();
         interface["network"] = self.get(&path_of(&interface["subnetwork"]))?["network"].take();
         interface["name"] = "nic0".into();
         if !items(&interface["accessConfigs"]).is_empty() {
@@ -276,11 +281,19 @@ impl Store {
             let size = manager["targetSize"].as_u64().unwrap_or_default() as usize;
             let present = self.members.entry(path.clone()).or_default().clone();
             present.iter().skip(size).for_each(|member| self.remove(member));
+            if present.len() >= size {
+                continue;
+            }
+            let template = path_of(&manager["instanceTemplate"]);
+            let properties = self.get(&template)?["properties"].take();
+            let mut addresses = self.free_addresses(&properties["networkInterfaces"][0]["subnetwork"], false)?;
             for _ in present.len()..size {
-                let (template, serial) = (path_of(&manager["instanceTemplate"]), self.next_serial());
+                let serial = self.next_serial();
                 let member =
                     format!("{}/instances/{}-{serial:04x}", scope_of(&path), text(&manager["baseInstanceName"]));
-                let mut instance = self.get(&template)?["properties"].take();
+                let mut instance = properties.clone();
+                let address = addresses.next().ok_or_else(|| Refusal::invalid("The subnet is full"))?;
+                instance["networkInterfaces"][0]["networkIP"] = address.to_string().into();
                 let origin = json!({"key": "instance-template", "value": template});
                 instance["metadata"]["items"] = [items(&instance["metadata"]["items"]), &[origin]].concat().into();
                 references(&mut instance);

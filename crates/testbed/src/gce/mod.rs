@@ -191,8 +191,9 @@ impl Project {
 impl State {
     fn answer(&mut self, method: &Method, body: Value, request: &Request) -> Answer {
         // An id serves in place of a name.
-        let has_id = |(_, item): &(&String, &Value)| item["id"] == store::name_of(&method.path);
-        let path = self.compute.all.iter().find(has_id).map_or(&method.path, |(path, _)| path).clone();
+        let name = store::name_of(&method.path);
+        let by_id = name.parse::<u64>().ok().and_then(|_| self.compute.all.iter().find(|(_, item)| item["id"] == name));
+        let path = by_id.map_or(&method.path, |(path, _)| path).clone();
         let (id, path) = (method.id(), path.as_str());
         let verb = id.rsplit('.').next().unwrap_or_default();
         self.authorize(id, request)?;

@@ -1,5 +1,6 @@
 //! Compute Engine's resources, by path, with the rules that all kinds share.
 
+use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelyard_kube::object::{items, text};
@@ -143,19 +144,22 @@ impl Store {
         let found = self
             .of_kind(kind)
             .filter(|(own, _)| (is_aggregated || own.starts_with(path)) && pattern.is_match(name_of(own)));
-        let mut reply = page("items", found.map(|(_, item)| item.clone()).collect(), request);
+        let mut reply = page("items", found.map(|(_, item)| item).collect(), request);
         if is_aggregated {
             for item in items(&std::mem::replace(&mut reply["items"], json!({}))) {
                 let scope = scope_of(&path_in(text(&item["selfLink"])).unwrap_or_default());
                 let list = &mut reply["items"][scope.splitn(3, '/').last().unwrap_or_default()][kind];
-                *list = [items(list), std::slice::from_ref(item)].concat().into();
+                match list {
+                    Value::Array(list) => list.push(item.clone()),
+                    _ => *list = json!([item]),
+                }
             }
         }
         Ok(reply)
     }
 }
 
-pub fn page(field: &str, all: Vec<Value>, request: &Request) -> Value {
+pub fn page(field: &str, all: Vec<impl Borrow<Value>>, request: &Request) -> Value {
     let number = |name| request.parameter(name).and_then(|text| text.parse::<usize>().ok());
     let (start, size) = (number("pageToken").unwrap_or(0), number("maxResults").or(number("pageSize")).unwrap_or(500));
     let mut reply = json!({});
@@ -163,7 +167,7 @@ pub fn page(field: &str, all: Vec<Value>, request: &Request) -> Value {
         reply["nextPageToken"] = (start + size).to_string().into();
     }
     if all.len() > start {
-        reply[field] = all.into_iter().skip(start).take(size).collect();
+        reply[field] = all.into_iter().skip(start).take(size).map(|item| item.borrow().clone()).collect();
     }
     reply
 }

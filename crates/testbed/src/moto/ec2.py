@@ -5,7 +5,10 @@ from typing import Any
 
 from moto.autoscaling.exceptions import ValidationError
 from moto.autoscaling.models import ASG_NAME_TAG, AutoScalingBackend, FakeAutoScalingGroup, InstanceState
-from moto.ec2.models.instances import Instance
+from moto.ec2.exceptions import InvalidInstanceIdError
+from moto.ec2.models.core import TaggedEC2Resource
+from moto.ec2.models.instances import Instance, InstanceBackend
+from moto.ec2.utils import EC2_PREFIX_TO_RESOURCE, get_prefix
 
 
 def free_addresses_on_termination() -> None:
@@ -63,6 +66,24 @@ def keep_the_least_size() -> None:
     AutoScalingBackend.terminate_instance = terminate
 
 
+def find_instance(ec2: Any, instance_id: str) -> Any:
+    """moto copies every reservation first, and does so three times for each launch."""
+    for reservation in reversed(ec2.reservations.values()):
+        for instance in reservation.instances:
+            if instance.id == instance_id:
+                return instance
+    raise InvalidInstanceIdError(instance_id)
+
+
+def tags_of(resource: Any) -> list[dict[str, str]]:
+    """moto searches every tag in the region for each item of a listing."""
+    tags = resource.ec2_backend.tags.get(resource.id, {}) if resource.id else {}
+    kind = EC2_PREFIX_TO_RESOURCE.get(get_prefix(resource.id), "") if tags else ""
+    return [{"resource_id": resource.id, "key": key, "value": tags[key], "resource_type": kind} for key in tags]
+
+
+InstanceBackend.get_instance = find_instance
+TaggedEC2Resource.get_tags = tags_of
 keep_the_least_size()
 free_addresses_on_termination()
 FakeAutoScalingGroup.replace_autoscaling_group_instances = launch_members
