@@ -1,14 +1,16 @@
 //! The command line. Doc comments here are the text of `--help`.
 
+mod examples;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, ValueHint};
 use keelyard_spec::{ProviderKind, cluster_name, parse_duration};
 
 const AFTER_HELP: &str = "\
-Getting started:
+Examples:
   sudo keelyard up                    a cluster on this machine, with no file
   keelyard init demo > cluster.yaml   a spec to edit; then `check`, `plan` and `apply`
 
@@ -28,6 +30,18 @@ pub struct Arguments {
     pub command: Command,
     #[command(flatten)]
     pub common: Common,
+}
+
+impl Arguments {
+    /// The command line with its examples.
+    pub fn described() -> clap::Command {
+        examples::add_to(Self::command())
+    }
+
+    /// Exits if the command line is wrong, or asks for help.
+    pub fn read() -> Self {
+        Self::from_arg_matches(&Self::described().get_matches()).unwrap_or_else(|error| error.exit())
+    }
 }
 
 #[derive(Args)]
@@ -193,6 +207,12 @@ pub enum Command {
     Completions {
         /// The shell that will read it
         shell: clap_complete::Shell,
+    },
+    /// Write a man page for keelyard and for each of its commands
+    ManPages {
+        /// The folder to write them to
+        #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+        out: PathBuf,
     },
 }
 
@@ -384,8 +404,6 @@ fn provider() -> impl TypedValueParser<Value = ProviderKind> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     fn assert_documented(command: &clap::Command, path: &str, reference: &str) {

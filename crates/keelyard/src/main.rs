@@ -10,12 +10,11 @@ mod terminal;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::Parser;
 
 use crate::arguments::Arguments;
 
 fn main() -> ExitCode {
-    run(Arguments::parse()).unwrap_or_else(|error| exit::failed(&error))
+    run(Arguments::read()).unwrap_or_else(|error| exit::failed(&error))
 }
 
 fn run(Arguments { command, common }: Arguments) -> Result<ExitCode> {

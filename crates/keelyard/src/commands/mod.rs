@@ -5,6 +5,7 @@ mod change;
 mod day_two;
 mod explain;
 mod kubeconfig;
+mod manual;
 mod nodes;
 mod phase;
 mod rehearse;
@@ -54,6 +55,7 @@ pub async fn run(command: Command, common: &Common) -> Result<ExitCode> {
         Command::Unlock => change::unlock(common).await,
         Command::Schema => terminal::print_json(&keelyard_spec::json_schema()),
         Command::Completions { shell } => completions(shell),
+        Command::ManPages { out } => manual::write(&out),
     }?;
     Ok(ExitCode::SUCCESS)
 }

@@ -57,6 +57,19 @@ fn editors_and_shells_get_their_help() {
     }
 }
 
+#[test]
+fn help_and_man_pages_have_examples() {
+    let sandbox = Sandbox::empty();
+    for command in ["rotate ca -h", "rotate --help", "help rotate ca"] {
+        sandbox.run(command).exits(0).prints(&["Examples:\n", "  keelyard rotate ca --keep-old "]);
+    }
+    sandbox.run("man-pages --out new/man1").exits(0).prints(&["new/man1/keelyard.1\n"]);
+    let page = |name: &str| std::fs::read_to_string(sandbox.path(&format!("new/man1/{name}.1"))).unwrap();
+    assert!(page("keelyard").contains(".SH \"EXIT CODES\"\n.nf\n0 done"));
+    assert!(page("keelyard-rotate-ca").contains(".SH EXAMPLES\n.nf\nkeelyard rotate ca \\-\\-keep\\-old"));
+    sandbox.write("file", "").run("man-pages --out file").exits(1).says(&["`file`"]);
+}
+
 fn closed_pipe() -> Stdio {
     std::io::pipe().unwrap().1.into()
 }
