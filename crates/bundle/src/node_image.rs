@@ -1,6 +1,7 @@
 //! The image that runs `keelyard-node` in pods.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -10,7 +11,7 @@ use keelyard_spec::Arch;
 use keelyard_spec::release::Part;
 
 use crate::digest::Sha256;
-use crate::elf::{self, Program};
+use crate::elf::Program;
 use crate::job::Job;
 use crate::oci::{self, Built, Config, Files};
 use crate::store::{Record, Store, remove_if_present};
@@ -41,7 +42,8 @@ pub struct Inputs {
 impl Inputs {
     pub fn gather(bundle: &Bundle, binary: &Path) -> Result<Self> {
         let arch = bundle.arch;
-        let opened = fs_err::File::open(binary).with_context(|| format!("no keelyard-node: {}", how_to_build(arch)))?;
+        let opened = fs_err::File::open(binary)
+            .with_context(|| format!("no keelyard-node: {}", how_to_get_node_program(arch)))?;
         let kube_proxy = bundle.image(Part::KubeProxy)?.archive.clone();
         let plugins = CNI_PLUGINS.into_iter().map(|name| Ok((name, bundle.file(name)?.clone())));
         let plugins: Vec<_> = plugins.collect::<Result<_>>()?;
@@ -80,9 +82,13 @@ impl Inputs {
 
     fn make(&self, store: &Store) -> Result<Record> {
         let (arch, shown) = (self.arch, self.binary.display());
-        let program = Program::read(&self.binary).with_context(|| how_to_build(arch))?;
+        let program = Program::read(&self.binary).with_context(|| how_to_get_node_program(arch))?;
         let found = program.arch.map_or("another processor".to_owned(), |found| found.to_string());
-        ensure!(program.arch == Some(arch), "{shown} is for {found}, but the nodes are {arch}: {}", how_to_build(arch));
+        ensure!(
+            program.arch == Some(arch),
+            "{shown} is for {found}, but the nodes are {arch}: {}",
+            how_to_get_node_program(arch)
+        );
 
         let mut layers = oci::read_layers(&self.kube_proxy.path)?;
         layers.truncate(layers.iter().rposition(|layer| layer.holds(KUBE_PROXY)).unwrap_or(layers.len()));
@@ -95,7 +101,9 @@ impl Inputs {
         let mut top = Files::default();
         top.program(&BINARY[1..], copy.0.path());
         let libraries = program.libraries(Path::new("/"), arch);
-        for (name, path) in libraries.with_context(|| format!("{shown} cannot run alone: {}", how_to_build(arch)))? {
+        for (name, path) in
+            libraries.with_context(|| format!("{shown} cannot run alone: {}", how_to_get_node_program(arch)))?
+        {
             top.program(&format!("{}/{name}", &LIBRARIES[1..]), &path);
         }
         layers.extend([plugins.pack(store)?, top.pack(store)?]);
@@ -113,8 +121,12 @@ impl Inputs {
     }
 }
 
-fn how_to_build(arch: Arch) -> String {
-    format!("build one with `cargo build --release --bin keelyard-node --target {}-unknown-linux-musl`", elf::cpu(arch))
+/// The way out when there is no `keelyard-node` that fits a node's processor and C library.
+pub fn how_to_get_node_program(arch: impl Display) -> String {
+    format!(
+        "install keelyard from its .deb or tar archive, which have static ones, or run `scripts/dist` in its source \
+         and put keelyard-node-{arch} beside keelyard"
+    )
 }
 
 /// Removes the images that were used longest ago, and the blobs that only they had.

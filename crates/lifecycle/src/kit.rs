@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use keelyard_bundle::{Blob, Bundle, Image, Request};
+use keelyard_bundle::{Blob, Bundle, Image, Request, how_to_get_node_program};
 use keelyard_model::Blueprint;
 use keelyard_provider::Contents;
 use keelyard_spec::release::Part;
 use keelyard_spec::{Arch, Node, Pool, Role, Spec};
 
-use crate::{Tools, refuse, together};
+use crate::{Loaded, Options, Tools, refuse, together};
 
 const ONLY_ON_CONTROL_PLANE: [Part; 4] = [Part::ApiServer, Part::ControllerManager, Part::Scheduler, Part::Etcd];
 
@@ -51,14 +51,18 @@ pub fn node_program(tools: &Tools, arch: Arch) -> Result<PathBuf> {
         return Ok(special);
     }
     if arch != Arch::NATIVE || !tools.node_program.exists() {
-        let cpu = if arch == Arch::Arm64 { "aarch64" } else { "x86_64" };
-        refuse!(
-            "there is no keelyard-node for {arch}; build one with `cargo build --release --bin keelyard-node --target \
-             {cpu}-unknown-linux-musl`, and copy it to {}",
-            special.display()
-        );
+        let folder = special.parent().unwrap_or(&special).display();
+        refuse!("there is no keelyard-node for {arch} in {folder}; {}", how_to_get_node_program(arch));
     }
     Ok(tools.node_program.clone())
+}
+
+/// Refuses a spec with a pool for which there is no `keelyard-node`. It looks at no machine.
+pub fn require_node_programs(tools: &Tools, loaded: &Loaded, options: &Options) -> Result<()> {
+    if options.only_infrastructure {
+        return Ok(());
+    }
+    samples(loaded.blueprint.spec()).iter().try_for_each(|node| node_program(tools, node.arch).map(drop))
 }
 
 impl Kit {

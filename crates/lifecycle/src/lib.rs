@@ -41,6 +41,7 @@ pub use access::Teammate;
 pub use cluster::{Cluster, Summary, list, unlock};
 pub use converge::{Applied, Options, UserFiles, apply, plan};
 pub use keelyard_cloud::Inquiry;
+pub use kit::require_node_programs;
 pub use load::{Loaded, Purpose, load, load_stored};
 pub use rehearse::{Check, Rehearsal, Verdict, rehearse, rehearse_without};
 pub use restore::restore;
@@ -55,7 +56,7 @@ pub use user_data::user_data;
 #[derive(Clone)]
 pub struct Tools {
     pub cache: Cache,
-    /// `keelyard-node`. One for another architecture lies beside it, as `keelyard-node-arm64`.
+    /// `keelyard-node`. A `keelyard-node-amd64` or `keelyard-node-arm64` beside it comes first.
     pub node_program: PathBuf,
     /// Encrypts the keys in state.
     pub passphrase: Option<String>,

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use keelyard_bundle::Blob;
+use anyhow::{Context, Result, anyhow};
+use keelyard_bundle::{Blob, how_to_get_node_program};
 use keelyard_model::node_files::paths;
 use keelyard_node::protocol::Request;
 use keelyard_provider::{Exited, Machine};
@@ -40,18 +40,19 @@ impl Remote {
         let is_missing = |error: &anyhow::Error| {
             error.downcast_ref::<Exited>().is_some_and(|exited| exited.status.code() == Some(NOT_FOUND))
         };
-        match self.machine.run(&words, input).await {
-            Err(error) if is_missing(&error) => self.upload(&self.program).await?,
-            result => return result,
+        let mut result = self.machine.run(&words, input).await;
+        if result.as_ref().is_err_and(is_missing) {
+            self.upload(&self.program).await?;
+            result = self.machine.run(&words, input).await;
         }
-        self.machine.run(&words, input).await.map_err(|error| {
-            if is_missing(&error) || error.to_string().contains("GLIBC_") {
-                return error.context(
-                    "keelyard-node does not fit the node's C library; build a static one with `cargo build --release \
-                     --bin keelyard-node --target <cpu>-unknown-linux-musl`, and put it beside keelyard",
-                );
-            }
-            error
+        // Once the program is there, what is missing is its loader or a library.
+        result.map_err(|error| match is_missing(&error) || error.to_string().contains("GLIBC_") {
+            true => anyhow!(
+                "{error:#}\nkeelyard-node does not fit the C library of {}; {}",
+                self.name(),
+                how_to_get_node_program("<arch>")
+            ),
+            false => error,
         })
     }
 

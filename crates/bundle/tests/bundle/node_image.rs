@@ -65,7 +65,7 @@ async fn a_dynamic_binary_brings_its_loader_and_libraries() {
 #[tokio::test]
 async fn the_wrong_binary_is_refused_with_a_way_to_get_the_right_one() {
     let (dir, cache, bundle) = filled(Arch::Amd64).await;
-    let (path, fix) = (dir.path().join("node"), "--target x86_64-unknown-linux-musl");
+    let (path, fix) = (dir.path().join("node"), "put keelyard-node-amd64 beside keelyard");
     assert_refused(cache.node_image(&bundle, &path).await, fix);
     std::fs::write(&path, "#!/bin/sh\n").unwrap();
     assert_refused(cache.node_image(&bundle, &path).await, "not a 64-bit Linux program");

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use keelyard_lifecycle::{Applied, Cluster, Options, Purpose};
+use keelyard_lifecycle::{Applied, Cluster, Options, Purpose, require_node_programs};
 use keelyard_spec::Identity;
 
 use crate::arguments::{Common, Output, Part, Scope};
@@ -18,14 +18,20 @@ fn options(scope: Scope) -> Options {
 
 pub async fn plan(scope: Scope, output: Output, exit_code: bool, common: &Common) -> Result<ExitCode> {
     let loaded = Target::of(common).await?.load(Purpose::Build).await?;
-    let plan = keelyard_lifecycle::plan(&tools(common)?, &loaded, &options(scope)).await?;
+    let (tools, options) = (tools(common)?, options(scope));
+    if let Err(lack) = require_node_programs(&tools, &loaded, &options) {
+        tools.observer.warn(&lack.to_string());
+    }
+    let plan = keelyard_lifecycle::plan(&tools, &loaded, &options).await?;
     if output.is_json() { terminal::print_json(&plan) } else { terminal::print_line(terminal::plan::describe(&plan)) }?;
     Ok(if exit_code && !plan.is_empty() { HAS_CHANGES.into() } else { ExitCode::SUCCESS })
 }
 
 pub async fn apply(scope: Scope, common: &Common) -> Result<()> {
     let loaded = Target::of(common).await?.load(Purpose::Build).await?;
-    let applied = keelyard_lifecycle::apply(&asking_tools(common, "apply")?, &loaded, &options(scope)).await?;
+    let (tools, options) = (asking_tools(common, "apply")?, options(scope));
+    require_node_programs(&tools, &loaded, &options)?;
+    let applied = keelyard_lifecycle::apply(&tools, &loaded, &options).await?;
     report(&loaded.blueprint.spec().name, &applied, common)?;
     match &applied.user_files {
         Some(files) if applied.changed_anything => terminal::print_line(format_args!(

@@ -52,6 +52,20 @@ fn an_unknown_phase_is_refused_before_any_work() {
 }
 
 #[test]
+fn an_architecture_without_a_keelyard_node_is_named_before_any_host_is_asked() {
+    let arch = if cfg!(target_arch = "x86_64") { "arm64" } else { "amd64" };
+    let sandbox = Sandbox::with(&format!(
+        "provider: {{hosts: {{}}}}\npools: [{{name: all, role: control-plane, arch: {arch}, hosts: [{{address: 192.0.2.1}}]}}]"
+    ));
+    let way_out =
+        [&format!("no keelyard-node for {arch}"), "scripts/dist", &format!("put keelyard-node-{arch} beside")];
+    sandbox.run("apply --yes").exits(2).says(&way_out);
+    assert!(!sandbox.path("state").exists());
+    // A plan goes on, as far as it gets with no ssh.
+    sandbox.run("plan").exits(1).says(&way_out).says(&["warning", "ssh"]);
+}
+
+#[test]
 fn an_archive_that_is_not_there_is_refused() {
     let sandbox = Sandbox::with("");
     for command in ["image load missing.tar", "bundle import missing.tar"] {
