@@ -13,7 +13,11 @@ die() {
 has() { command -v "$1" >/dev/null; }
 
 [ "$(uname -s)" = Linux ] || die "local clusters need Linux; run this in a Linux virtual machine"
-[ "$(id -u)" = 0 ] || has sudo || die "this needs root, and sudo is not installed; run it as root"
+
+# shellcheck disable=SC2120 # The argument says what needs it, and is optional.
+require_root() {
+    [ "$(id -u)" = 0 ] || has sudo || die "${1:-this} needs root, and sudo is not installed; run it as root"
+}
 
 # The settings that must outlast sudo, as a list for its --preserve-env.
 kept_variables() {
@@ -73,6 +77,7 @@ install_missing() {
 
 install_packages() {
     has apt-get || die "this is not Debian or Ubuntu; install what they call $*, and run this again"
+    require_root "installing $*"
     say "Installing $*"
     # A broken list of some other source is no reason to stop; a missing package fails below.
     apt_get update || true

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What only the slow suites run. It goes under target/, where it starts no service and shadows no program of the user's.
+# What only the slow suites and scripts/dist run. It goes under target/, where it starts no service and shadows no program of the user's.
 
 tools=$(target_folder)/tools
 PATH=$tools/python/bin:$tools/tofu/bin:$PATH:$tools/helm/bin:$tools/debian/usr/bin:$tools/openstack/bin
@@ -17,7 +17,7 @@ provide() {
 }
 
 from_conda() {
-    has micromamba || die "the slow suites need micromamba; install it"
+    has micromamba || die "installing ${*:2} needs micromamba; install it"
     as_builder micromamba create --quiet --yes --prefix "$tools/$1" --override-channels --channel conda-forge "${@:2}"
 }
 
@@ -27,13 +27,15 @@ make_python() {
 }
 
 unpack_debian() {
-    local package
-    has apt-get || die "the slow suites need Debian or Ubuntu, for their $*"
-    apt_get update || true
-    as_builder mkdir "$tools/debian"
-    (cd "$tools/debian" && as_builder apt-get -qq download "$@")
-    for package in "$tools"/debian/*.deb; do
-        as_builder dpkg-deb --extract "$package" "$tools/debian"
+    local folder=$tools/$1 package
+    shift
+    has apt-get || die "this needs Debian or Ubuntu, for their $*"
+    as_builder mkdir "$folder"
+    # Fresh lists need root, so they are fetched only if the old ones fail.
+    (cd "$folder" && { as_builder apt-get -qq download "$@" 2>/dev/null ||
+        { apt_get update || true; as_builder apt-get -qq download "$@"; }; })
+    for package in "$folder"/*.deb; do
+        as_builder dpkg-deb --extract "$package" "$folder"
         as_builder rm "$package"
     done
 }
@@ -45,10 +47,10 @@ install_python_tools() {
 
 install_slow_tools() {
     local debian=(docker-registry ignition cloud-init)
-    install_missing ssh=openssh-client
+    install_missing ssh=openssh-client dpkg-shlibdeps=dpkg-dev
     install_python_tools
     provide helm helm from_conda helm kubernetes-helm
-    provide debian "${debian[*]}" unpack_debian "${debian[@]}"
+    provide debian "${debian[*]}" unpack_debian debian "${debian[@]}"
 }
 
 install_cloud_tools() {

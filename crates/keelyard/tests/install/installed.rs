@@ -1,0 +1,87 @@
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::harness::{Cluster, Said, leftovers, run};
+
+/// A private `/usr`.
+pub struct Prefix {
+    root: TempDir,
+    pub path: PathBuf,
+}
+
+impl Prefix {
+    pub fn empty() -> Self {
+        let root = TempDir::new().unwrap();
+        let path = root.path().join("usr");
+        std::fs::create_dir(&path).unwrap();
+        Self { root, path }
+    }
+
+    pub fn of_package(package: &Path) -> Self {
+        let prefix = Self::empty();
+        let database = prefix.root.path().join("var/lib/dpkg");
+        for folder in ["info", "updates"] {
+            std::fs::create_dir_all(database.join(folder)).unwrap();
+        }
+        // So that dpkg holds the package's needs against what this machine has.
+        std::fs::copy("/var/lib/dpkg/status", database.join("status")).unwrap();
+        run(prefix.dpkg().arg("--install").arg(package), "").ok();
+        prefix
+    }
+
+    pub fn of_archive(archive: &Path) -> Self {
+        let prefix = Self::empty();
+        run(Command::new("tar").arg("-xf").arg(archive).arg("--strip-components=1").current_dir(&prefix.path), "").ok();
+        prefix
+    }
+
+    fn dpkg(&self) -> Command {
+        let mut dpkg = Command::new("dpkg");
+        // Container images tell dpkg to leave documents out.
+        dpkg.arg("--root").arg(self.root.path()).args(["--log=/dev/null", "--path-include=*"]);
+        dpkg
+    }
+
+    pub fn purge(&self) {
+        run(self.dpkg().args(["--purge", "keelyard"]), "").ok();
+        assert!(!self.path.exists(), "the package left files");
+    }
+
+    /// Runs the `keelyard` in `bin` as a shell would, by its bare name.
+    pub fn keelyard(&self, cluster: &Cluster, line: &str) -> Said {
+        let path = format!("{}:{}", self.path.join("bin").display(), std::env::var("PATH").unwrap());
+        let mut command = Command::new("keelyard");
+        command.args(line.split_whitespace()).current_dir(cluster.folder.path());
+        run(command.env("PATH", path).env("KEELYARD_STATE", cluster.path("state")), "")
+    }
+
+    /// From `up` to `delete`. The nodes must run the file of this name that lies beside keelyard.
+    pub fn runs_a_cluster(&self, node_program: &str) {
+        let cluster = Cluster::new("install", "");
+        let name = &cluster.name;
+        self.keelyard(&cluster, &format!("up {name} --workers 1"))
+            .ok()
+            .says(&format!(" keelyard delete --name {name}"));
+        cluster.fetch_kubeconfig();
+        cluster.assert_ready(&["control-1", "workers-1"]);
+
+        let expected = self.path.join("bin/keelyard").canonicalize().unwrap().with_file_name(node_program);
+        let expected = run(Command::new("sha256sum").arg(expected), "").ok().out;
+        let running = "sha256sum /proc/$(systemctl show --value -p MainPID keelyard-api-proxy)/exe";
+        assert_eq!(cluster.on("workers-1", running)[..64], expected[..64]);
+
+        let id = cluster.id();
+        self.keelyard(&cluster, "delete --yes").ok();
+        assert_eq!(leftovers(&id), "");
+    }
+}
+
+#[track_caller]
+pub fn only_file(folder: &Path, ending: &str) -> PathBuf {
+    let all = fs_err::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let found: Vec<_> = all.filter(|path| path.to_string_lossy().ends_with(ending)).collect();
+    assert_eq!(found.len(), 1, "{ending} in {}: {found:?}", folder.display());
+    found[0].clone()
+}
