@@ -9,7 +9,7 @@ mod installed;
 use std::path::Path;
 use std::process::Command;
 
-use harness::{Cluster, run};
+use harness::{Cluster, SEALED, pools, run};
 use installed::{Prefix, only_file};
 use tempfile::TempDir;
 
@@ -59,7 +59,7 @@ fn a_keelyard_node_for_a_newer_c_library_is_refused_with_a_way_out() {
     program[version + 6] = b'9';
     std::fs::write(bin.join("keelyard-node"), program).unwrap();
 
-    let cluster = Cluster::new("libc", &format!("{}{}", harness::SEALED, harness::pools(1, 0)));
+    let cluster = Cluster::new("libc", &(SEALED.to_owned() + &pools(1, 0)));
     // The second run finds the program on the node already.
     for _ in 0..2 {
         let said = prefix.keelyard(&cluster, "apply --yes").exits(1).says("GLIBC_9");
