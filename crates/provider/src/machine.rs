@@ -48,7 +48,7 @@ pub async fn run_command(machine: &(impl Machine + ?Sized), words: &[&str], inpu
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     let mut child = command.spawn().with_context(|| format!("cannot reach {}", machine.name()))?;
     let mut stdin = child.stdin.take().context("the command has no input")?;
-    // A program that ends without reading says why itmachine.
+    // A program that ends without reading says why itself.
     let (_, output) = tokio::join!(async move { stdin.write_all(input).await }, child.wait_with_output());
     let output = output?;
     if output.status.success() {
