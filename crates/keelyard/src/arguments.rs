@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, ValueHint};
+use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use keelyard_spec::{ProviderKind, cluster_name, parse_duration};
 
 const AFTER_HELP: &str = "\
@@ -35,12 +35,12 @@ pub struct Arguments {
 impl Arguments {
     /// The command line with its examples.
     pub fn described() -> clap::Command {
-        examples::add_to(Self::command())
+        examples::EXAMPLES.describe::<Self>()
     }
 
     /// Exits if the command line is wrong, or asks for help.
     pub fn read() -> Self {
-        Self::from_arg_matches(&Self::described().get_matches()).unwrap_or_else(|error| error.exit())
+        examples::EXAMPLES.read()
     }
 }
 
@@ -422,7 +422,7 @@ mod tests {
 
     #[test]
     fn every_command_and_flag_has_help_and_is_in_the_reference() {
-        Arguments::command().debug_assert();
-        assert_documented(&Arguments::command(), "", include_str!("../../../docs/commands.md"));
+        Arguments::described().debug_assert();
+        assert_documented(&Arguments::described(), "", include_str!("../../../docs/commands.md"));
     }
 }

@@ -3,6 +3,7 @@
 mod arguments;
 mod commands;
 mod exit;
+mod help;
 mod surroundings;
 mod target;
 mod terminal;

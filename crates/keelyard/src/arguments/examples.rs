@@ -1,9 +1,8 @@
 //! The examples at the end of each command's `--help`.
 
-use clap::Command;
+use crate::help::Examples;
 
-/// A command line, and what it does. It shows under its command, and under that command's group.
-const EXAMPLES: &[(&str, &str)] = &[
+pub const EXAMPLES: Examples = Examples(&[
     ("sudo keelyard up", "the cluster `demo`, with two workers"),
     ("sudo keelyard up lab --workers 5", "another one, or a new size for it"),
     ("keelyard init lab > cluster.yaml", "for this machine"),
@@ -59,56 +58,9 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("keelyard schema > keelyard.schema.json", "then point your editor's YAML support at it"),
     ("keelyard completions bash > keelyard.bash", "then source it from ~/.bashrc"),
     ("keelyard man-pages --out ~/.local/share/man/man1", "then `man keelyard-apply`"),
-];
+]);
 
-/// Gives each command below `root` its examples.
-pub fn add_to(root: Command) -> Command {
-    let path = root.get_name().to_owned();
-    add_below(root, &path)
-}
-
-fn add_below(command: Command, path: &str) -> Command {
-    command.mut_subcommands(|inner| {
-        let path = format!("{path} {}", inner.get_name());
-        add_below(inner, &path).after_help(text(&path))
-    })
-}
-
-fn text(path: &str) -> String {
-    let is_its = |line: &str| format!("{} ", line.trim_start_matches("sudo ")).starts_with(&format!("{path} "));
-    let examples = || EXAMPLES.iter().filter(|(line, _)| is_its(line));
-    let width = examples().map(|(line, _)| line.len()).max().unwrap_or_default();
-    examples().fold("Examples:".to_owned(), |text, (line, meaning)| format!("{text}\n  {line:width$}   # {meaning}"))
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::Parser;
-
-    use super::*;
-    use crate::arguments::Arguments;
-
-    fn assert_has_example(command: &Command, path: &str) {
-        let help = command.clone().render_long_help().to_string();
-        let examples = help.split_once("\nExamples:\n").map(|(_, examples)| examples);
-        assert!(examples.is_some_and(|examples| examples.contains(path)), "`{path} --help` has no example");
-        for inner in command.get_subcommands() {
-            assert_has_example(inner, &format!("{path} {}", inner.get_name()));
-        }
-    }
-
-    #[test]
-    fn every_command_has_an_example() {
-        assert_has_example(&Arguments::described(), "keelyard");
-    }
-
-    #[test]
-    fn every_example_parses() {
-        for (line, _) in EXAMPLES {
-            let words = line.trim_start_matches("sudo ").split(' ').take_while(|word| *word != ">");
-            if let Err(error) = Arguments::try_parse_from(words) {
-                panic!("`{line}`: {error}");
-            }
-        }
-    }
+#[test]
+fn every_command_has_an_example_that_parses() {
+    EXAMPLES.assert_fit::<super::Arguments>();
 }

@@ -1,105 +1,28 @@
 //! `keelyard-node`: what keelyard, systemd and pods run on a node.
 
+mod arguments;
+#[path = "../../help.rs"]
+mod help;
 mod probe;
 
 use std::io::{self, BufWriter, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use clap::Parser;
 use keelyard_node::join::{self, worker};
 use keelyard_node::protocol::Request;
 use keelyard_node::services::{api_proxy, metadata_proxy, pod_network};
 use keelyard_node::tasks;
-use keelyard_spec::Ipv4Net;
 use serde::Serialize;
 
-/// The part of keelyard that runs on a node. keelyard installs and calls it.
-#[derive(Parser)]
-#[command(name = "keelyard-node", version)]
-enum Command {
-    /// Answer one request: JSON on standard input, JSON on standard output
-    Call,
-    /// Give kubelet the kernel settings and mounts that it needs
-    PrepareKubelet,
-    /// Lead this node's connections to a ready API server
-    ApiProxy {
-        #[arg(long, value_name = "FILE")]
-        config: PathBuf,
-    },
-    /// Back the cluster up at each multiple of a period, while this node leads etcd
-    BackupSchedule {
-        #[arg(long, value_name = "FILE")]
-        config: PathBuf,
-        #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
-        every_seconds: u64,
-    },
-    /// Write one encrypted backup to standard output
-    Backup {
-        #[arg(long, value_name = "FILE")]
-        config: PathBuf,
-    },
-    /// Pass pods' requests on to GCE's metadata server, but for those that would reveal the machine's identity
-    MetadataProxy {
-        #[arg(long, value_name = "ADDRESS")]
-        listen: SocketAddr,
-        #[arg(long, value_name = "URL")]
-        upstream: String,
-    },
-    /// Keep the routes of the builtin pod network
-    PodNetwork {
-        #[arg(long, value_name = "NAME", env = "NODE_NAME")]
-        node_name: String,
-        #[arg(long, value_name = "CIDR")]
-        pod_cidr: Ipv4Net,
-        #[arg(long, value_name = "CIDR")]
-        service_cidr: Ipv4Net,
-        /// The tunnel's UDP port
-        #[arg(long)]
-        port: u16,
-        /// The node's API proxy. Without one, the `kubernetes` Service is used
-        #[arg(long, value_name = "HOST:PORT")]
-        api: Option<String>,
-        /// Where to serve metrics
-        #[arg(long, value_name = "ADDRESS", env = "METRICS_ADDRESS")]
-        metrics: Option<SocketAddr>,
-    },
-    /// Connect standard input and output to a TCP port
-    Relay { address: SocketAddr },
-    /// Let the workers of the cluster's scaling groups join
-    JoinService {
-        #[arg(long, value_name = "FILE")]
-        config: PathBuf,
-    },
-    /// Try once to join a cluster as a worker of a scaling group. The loader runs this, in its own folder
-    Join {
-        /// The join CA's certificate
-        #[arg(long, value_name = "FILE")]
-        ca: PathBuf,
-        #[arg(long, value_name = "ID")]
-        cluster: String,
-        #[arg(long, value_name = "NAME")]
-        pool: String,
-        #[arg(long, value_name = "HOST:PORT")]
-        endpoint: String,
-    },
-    /// Take this machine out of its cluster, and leave it as keelyard found it
-    Reset {
-        /// Refuse if the machine belongs to a cluster with another id
-        #[arg(long, value_name = "ID")]
-        cluster: Option<String>,
-    },
-    /// Try the network from here
-    #[command(subcommand)]
-    Probe(probe::Command),
-}
+use crate::arguments::{Command, EXAMPLES};
 
 fn main() -> ExitCode {
-    let command = Command::parse();
+    let command = EXAMPLES.read();
     // One thread: several of these run on every node, and each mostly waits.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     match runtime.context("cannot start").and_then(|runtime| runtime.block_on(run(command))) {

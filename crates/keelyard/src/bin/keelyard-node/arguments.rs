@@ -1,0 +1,120 @@
+//! The command line. Doc comments here are the text of `--help`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::Parser;
+use keelyard_spec::Ipv4Net;
+
+use crate::help::Examples;
+use crate::probe;
+
+const BY_HAND: &str = "\
+Examples:
+  sudo keelyard-node reset                      # on a host that `keelyard delete` could not reach
+  keelyard-node probe connect 192.0.2.1:6443    # try the way to an API server";
+
+/// The part of keelyard that runs on a node. keelyard installs and calls it.
+#[derive(Parser)]
+#[command(name = "keelyard-node", version, after_help = BY_HAND)]
+pub enum Command {
+    /// Answer one request: JSON on standard input, JSON on standard output
+    Call,
+    /// Give kubelet the kernel settings and mounts that it needs
+    PrepareKubelet,
+    /// Lead this node's connections to a ready API server
+    ApiProxy {
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+    },
+    /// Back the cluster up at each multiple of a period, while this node leads etcd
+    BackupSchedule {
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+        #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
+        every_seconds: u64,
+    },
+    /// Write one encrypted backup to standard output
+    Backup {
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+    },
+    /// Pass pods' requests on to GCE's metadata server, but for those that would reveal the machine's identity
+    MetadataProxy {
+        #[arg(long, value_name = "ADDRESS")]
+        listen: SocketAddr,
+        #[arg(long, value_name = "URL")]
+        upstream: String,
+    },
+    /// Keep the routes of the builtin pod network
+    PodNetwork {
+        #[arg(long, value_name = "NAME", env = "NODE_NAME")]
+        node_name: String,
+        #[arg(long, value_name = "CIDR")]
+        pod_cidr: Ipv4Net,
+        #[arg(long, value_name = "CIDR")]
+        service_cidr: Ipv4Net,
+        /// The tunnel's UDP port
+        #[arg(long)]
+        port: u16,
+        /// The node's API proxy. Without one, the `kubernetes` Service is used
+        #[arg(long, value_name = "HOST:PORT")]
+        api: Option<String>,
+        /// Where to serve metrics
+        #[arg(long, value_name = "ADDRESS", env = "METRICS_ADDRESS")]
+        metrics: Option<SocketAddr>,
+    },
+    /// Connect standard input and output to a TCP port
+    Relay { address: SocketAddr },
+    /// Let the workers of the cluster's scaling groups join
+    JoinService {
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+    },
+    /// Try once to join a cluster as a worker of a scaling group. The loader runs this, in its own folder
+    Join {
+        /// The join CA's certificate
+        #[arg(long, value_name = "FILE")]
+        ca: PathBuf,
+        #[arg(long, value_name = "ID")]
+        cluster: String,
+        #[arg(long, value_name = "NAME")]
+        pool: String,
+        #[arg(long, value_name = "HOST:PORT")]
+        endpoint: String,
+    },
+    /// Take this machine out of its cluster, and leave it as keelyard found it
+    Reset {
+        /// Refuse if the machine belongs to a cluster with another id
+        #[arg(long, value_name = "ID")]
+        cluster: Option<String>,
+    },
+    /// Try the network from here
+    #[command(subcommand)]
+    Probe(probe::Command),
+}
+
+pub const EXAMPLES: Examples = Examples(&[
+    ("keelyard-node call < request.json", "as keelyard does, through SSH"),
+    ("keelyard-node prepare-kubelet", "as kubelet's unit does before each start"),
+    ("keelyard-node api-proxy --config /etc/keelyard/api-proxy.json", "as its unit does"),
+    ("keelyard-node backup-schedule --config /etc/keelyard/backup.json --every-seconds 900", "every 15 minutes"),
+    ("sudo keelyard-node backup --config /etc/keelyard/backup.json > now.kybackup", "for `keelyard restore`"),
+    ("keelyard-node metadata-proxy --listen 127.0.0.1:8080 --upstream http://127.0.0.1:8081", "before a stand-in"),
+    (
+        "keelyard-node pod-network --node-name workers-1 --pod-cidr 10.244.0.0/16 --service-cidr 10.96.0.0/12 --port 8472",
+        "as its DaemonSet does",
+    ),
+    ("keelyard-node relay 127.0.0.1:6444", "to this node's API proxy"),
+    ("keelyard-node join-service --config /etc/keelyard/join-service.json", "as its unit does"),
+    ("keelyard-node join --ca ca.crt --cluster ID --pool workers --endpoint HOST:PORT", "as the loader does"),
+    ("sudo keelyard-node reset", "on a host that `keelyard delete` could not reach"),
+    ("keelyard-node probe listen --seconds 60 8080 8053/udp", "on one node"),
+    ("keelyard-node probe connect 192.0.2.1:8080 192.0.2.1:8053/udp", "and this on another"),
+    ("keelyard-node probe dns 10.96.0.10 kubernetes.default.svc.cluster.local 10.96.0.1", "try cluster DNS"),
+]);
+
+#[test]
+fn every_command_has_an_example_that_parses() {
+    EXAMPLES.assert_fit::<Command>();
+}
