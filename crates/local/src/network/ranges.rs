@@ -11,7 +11,7 @@ use keelyard_spec::Network;
 use serde::{Deserialize, Serialize};
 
 use super::addresses::{self, POOL, overlap};
-use super::uplink;
+use super::{namespace, uplink};
 use crate::host::lock::Lock;
 use crate::host::{files, tool};
 use crate::layout::{CLAIM, Layout, RUN};
@@ -61,23 +61,27 @@ pub fn taken(layout: &Layout) -> Result<Vec<Taken>> {
     let output = tool::command("ip").args(["-json", "-4", "route", "show", "table", "all"]).output();
     let output = output.context("cannot run ip")?;
     ensure!(output.status.success(), "cannot list the routes: {}", files::last_lines(&output.stderr, 3));
-    Ok(claims.chain(routes(&output.stdout, &layout.link())?).collect())
+    Ok(claims.chain(routes(&output.stdout, &layout.link(), &namespace::own_links()?)?).collect())
 }
 
-fn routes(json: &[u8], own_link: &str) -> Result<Vec<Taken>> {
+fn routes(json: &[u8], own_link: &str, links: &[String]) -> Result<Vec<Taken>> {
     #[derive(Deserialize)]
     struct Route {
         dst: String,
         dev: Option<String>,
     }
     let routes: Vec<Route> = serde_json::from_slice(json).context("cannot read what `ip -json route` says")?;
+    // A link that is being removed loses its name before its last route, and `ip` then calls it by its number.
+    let is_going = |link: &String| {
+        link.strip_prefix("if").is_some_and(|number| number.parse::<u32>().is_ok()) && !links.contains(link)
+    };
     let taken = |Route { dst, dev }| {
         let range = dst.parse::<Ipv4Net>().ok().or_else(|| Some(dst.parse::<Ipv4Addr>().ok()?.into()))?;
         let by = dev.as_ref().map_or("a route".to_owned(), |link| format!("a route over {link}"));
         // VPNs write their default route as a few very wide ones.
         (range.prefix_len() >= 8 && dev.as_deref() != Some(own_link)).then_some(Taken { range, by, is_route: true })
     };
-    Ok(routes.into_iter().filter_map(taken).collect())
+    Ok(routes.into_iter().filter(|route| !route.dev.as_ref().is_some_and(is_going)).filter_map(taken).collect())
 }
 
 /// Fails if the cluster cannot have this range. Gives a warning if it hides a part of a wider route.
@@ -121,12 +125,19 @@ mod tests {
 
     #[test]
     fn a_route_refuses_a_range_unless_it_is_wider_or_the_clusters_own() {
-        let taken = routes(ROUTES.as_bytes(), "kyown").unwrap();
+        let taken = routes(ROUTES.as_bytes(), "kyown", &[]).unwrap();
         let check = |range: &str| check(range.parse().unwrap(), &taken);
         assert_eq!(check("10.11.0.0/24").unwrap(), None);
         assert!(check("10.8.1.0/24").unwrap().unwrap().contains("tun0"));
         assert!(check("10.9.0.0/24").unwrap_err().to_string().contains("10.9.0.7/32 of a route over eth0"));
         assert!(check("10.10.0.0/24").is_err());
+    }
+
+    #[test]
+    fn the_last_route_of_a_link_that_is_being_removed_takes_nothing() {
+        let json = br#"[{"type": "local", "dst": "10.9.0.1", "dev": "if68"}]"#;
+        assert_eq!(routes(json, "kyown", &["eth0".into()]).unwrap().len(), 0);
+        assert_eq!(routes(json, "kyown", &["if68".into()]).unwrap().len(), 1);
     }
 
     #[test]
