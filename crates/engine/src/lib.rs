@@ -20,4 +20,4 @@ pub use plan::{Refusal, Work, plan};
 pub use report::{Event, Report};
 pub use resource::{Effect, Failure, Inputs, Key, Observed, Provider, Resource};
 pub use retry::{Limits, observe, retrying};
-pub use state::{Bucket, ClusterState, Document, Holder, Lock, Locked, PassphraseError, Store};
+pub use state::{Bucket, ClusterState, Damaged, Document, Holder, Lock, Locked, PassphraseError, Store};

@@ -38,6 +38,7 @@ use keelyard_bundle::{Cache, Progress};
 use keelyard_engine::Plan;
 
 pub use access::Teammate;
+pub use buckets::send_state_warnings_to;
 pub use cluster::{Cluster, Summary, list, unlock};
 pub use converge::{Applied, Options, UserFiles, apply, plan};
 pub use keelyard_cloud::Inquiry;

@@ -14,7 +14,7 @@ use fs_err::os::unix::fs::OpenOptionsExt;
 
 use super::lock::{self, LOCK};
 use super::{Backend, Holder, Lock, Locked, blocking};
-use crate::atomic::{UNFINISHED, sync_folder, write_atomically};
+use crate::atomic::{UNFINISHED, sync_folder, write_each_atomically};
 
 pub(super) struct Folder {
     pub root: PathBuf,
@@ -24,6 +24,10 @@ pub(super) struct Folder {
 impl Backend for Folder {
     fn address(&self, cluster: &str, file: &str) -> String {
         self.root.join(cluster).join(file).display().to_string()
+    }
+
+    fn may_keep_versions(&self) -> bool {
+        false
     }
 
     async fn names(&self) -> Result<Vec<String>> {
@@ -41,11 +45,12 @@ impl Backend for Folder {
         blocking(move || Ok(if_there(fs_err::read(path))?)).await
     }
 
-    async fn write(&self, cluster: &str, file: &str, bytes: Vec<u8>) -> Result<()> {
-        let (folder, file) = (self.root.join(cluster), file.to_owned());
+    async fn write(&self, cluster: &str, files: &[String], bytes: Vec<u8>) -> Result<()> {
+        let folder = self.root.join(cluster);
+        let paths: Vec<_> = files.iter().map(|file| folder.join(file)).collect();
         blocking(move || {
             make_private(&folder)?;
-            write_atomically(folder.join(file), bytes, 0o600)
+            write_each_atomically(&folder, &paths, &bytes, 0o600)
         })
         .await
     }

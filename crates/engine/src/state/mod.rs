@@ -1,22 +1,27 @@
 //! What is remembered about each cluster.
 
 mod bucket;
+mod copies;
 mod folder;
+mod format;
 mod lock;
 mod secret;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use age::secrecy::SecretString;
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
 pub use bucket::Bucket;
+pub use format::Damaged;
 pub use lock::{Holder, Lock, Locked};
 pub use secret::PassphraseError;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tokio::sync::Mutex;
 
 /// A value that is stored once for each cluster.
 pub trait Document: Serialize + DeserializeOwned + Send + Sync {
@@ -49,21 +54,27 @@ struct Envelope<T> {
 trait Backend: Send + Sync {
     /// The place of a file, for messages.
     fn address(&self, cluster: &str, file: &str) -> String;
+    /// Whether what is overwritten may live on as an earlier version.
+    fn may_keep_versions(&self) -> bool;
     /// Every name that may have files.
     async fn names(&self) -> Result<Vec<String>>;
     async fn files(&self, cluster: &str) -> Result<Vec<String>>;
     async fn read(&self, cluster: &str, file: &str) -> Result<Option<Vec<u8>>>;
-    async fn write(&self, cluster: &str, file: &str, bytes: Vec<u8>) -> Result<()>;
+    /// Puts the same bytes in each file, in order.
+    async fn write(&self, cluster: &str, files: &[String], bytes: Vec<u8>) -> Result<()>;
     async fn remove(&self, cluster: &str, file: &str) -> Result<()>;
     async fn lock(&self, cluster: &str, holder: Holder) -> Result<Lock>;
     async fn unlock(&self, cluster: &str) -> Result<Option<Holder>>;
 }
+
+type Listener = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// The state of any number of clusters.
 #[derive(Clone)]
 pub struct Store {
     backend: Arc<dyn Backend>,
     passphrase: Option<SecretString>,
+    listener: Option<Listener>,
 }
 
 impl Store {
@@ -74,18 +85,23 @@ impl Store {
             bail!("{scheme}:// names no folder");
         }
         let root = std::path::absolute(location).with_context(|| format!("{location:?} cannot be the state folder"))?;
-        Ok(Self { backend: Arc::new(folder::Folder { root }), passphrase: None })
+        Ok(Self { backend: Arc::new(folder::Folder { root }), passphrase: None, listener: None })
     }
 
     /// Opens a bucket, and asks it nothing yet. A holder whose lock was broken is kept from writing only through the
     /// store, or a clone of it, that it took the lock from.
     pub fn in_bucket(bucket: impl Bucket + 'static) -> Result<Self> {
-        Ok(Self { backend: Arc::new(bucket::InBucket::new(Box::new(bucket))?), passphrase: None })
+        Ok(Self { backend: Arc::new(bucket::InBucket::new(Box::new(bucket))?), passphrase: None, listener: None })
     }
 
     /// Sets the passphrase of secret documents.
     pub fn with_passphrase(self, passphrase: Option<String>) -> Self {
         Self { passphrase: passphrase.map(SecretString::from), ..self }
+    }
+
+    /// Sets who hears warnings for the user, such as that a copy stands in for a damaged file. Each read repeats them.
+    pub fn with_warnings_to(self, listener: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { listener: Some(Arc::new(listener)), ..self }
     }
 
     /// The clusters' names, sorted.
@@ -109,7 +125,7 @@ impl Store {
             name.len() <= 253 && name.starts_with(letter) && name.chars().all(|c| letter(c) || c == '-' || c == '.'),
             "{name:?} is not a cluster's name: use up to 253 lower-case letters, digits, dashes and dots"
         );
-        Ok(ClusterState { store: self.clone(), name: name.into() })
+        Ok(ClusterState { store: self.clone(), name: name.into(), locks_held: Arc::default(), access: Arc::default() })
     }
 }
 
@@ -118,6 +134,10 @@ impl Store {
 pub struct ClusterState {
     store: Store,
     name: String,
+    /// The live locks that were taken through this value or a clone of it.
+    locks_held: Arc<AtomicUsize>,
+    /// Keeps a read's repair from overwriting what another task writes meanwhile.
+    access: Arc<Mutex<()>>,
 }
 
 impl ClusterState {
@@ -127,57 +147,49 @@ impl ClusterState {
 
     /// Whether it has any document besides those that outlive a cluster.
     pub async fn exists(&self) -> Result<bool> {
-        Ok(self.store.backend.files(&self.name).await?.iter().any(|file| file.ends_with(OF_CLUSTER)))
+        Ok(copies::has_cluster(&self.store.backend.files(&self.name).await?))
     }
 
-    /// The document, if it was ever written. The error may be a [`PassphraseError`].
+    /// The document, if it was ever written. The error may be a [`PassphraseError`] or [`Damaged`].
+    ///
+    /// The copy stands in for a damaged or missing file, with a warning. While this value or a clone of it holds the
+    /// lock, the read also repairs the file or its copy.
     pub async fn read<D: Document>(&self) -> Result<Option<D>> {
-        let file = file_of::<D>();
-        let Some(bytes) = self.store.backend.read(&self.name, &file).await? else { return Ok(None) };
-        let bytes = self.reveal(&file, bytes).await?;
-        let address = self.store.backend.address(&self.name, &file);
-        let damaged = |error: serde_json::Error| {
-            // The parser's message may quote a value.
-            let cause = if D::SECRET { String::new() } else { format!(" ({error})") };
-            anyhow!("{address} is damaged{cause}; put back a good copy of it")
-        };
-        let Envelope::<Value> { version, mut data } = {
-            let whole: Value = serde_json::from_slice(&bytes).map_err(damaged)?;
-            let version = whole["version"].as_u64().unwrap_or_default();
-            ensure!(
-                version <= D::VERSION.into(),
-                "{address} was written by a newer keelyard (format {version}; this one reads up to {}); upgrade keelyard",
-                D::VERSION
-            );
-            serde_json::from_value(whole).map_err(damaged)?
-        };
-        if version < D::VERSION {
-            data = D::upgrade(version, data).with_context(|| format!("cannot read format {version} of {address}"))?;
-        }
-        serde_json::from_value(data).map(Some).map_err(damaged)
+        let _access = self.access.lock().await;
+        self.read_or_recover(&file_of::<D>()).await
     }
 
-    /// Writes the document whole or not at all. The error may be a [`PassphraseError`].
+    /// Writes the document whole or not at all, and then its copy. The error may be a [`PassphraseError`].
     pub async fn write<D: Document>(&self, document: &D) -> Result<()> {
-        let mut bytes = serde_json::to_vec_pretty(&Envelope { version: D::VERSION, data: document })?;
-        bytes.push(b'\n');
+        let _access = self.access.lock().await;
+        let mut bytes = format::encode(document)?;
         if D::SECRET {
             self.check_passphrase().await?;
-            if let Some(passphrase) = self.store.passphrase.clone() {
-                bytes = blocking(move || secret::encrypt(&bytes, passphrase)).await?;
-            }
+            bytes = self.encrypt(bytes).await?;
         }
-        self.store.backend.write(&self.name, &file_of::<D>(), bytes).await
+        let file = file_of::<D>();
+        let copy = copies::copy_of(&file);
+        self.put(&[file, copy], bytes).await
     }
 
-    /// Removes the document, if it is there.
+    /// Removes the document and its copy, if they are there.
     pub async fn remove<D: Document>(&self) -> Result<()> {
-        self.store.backend.remove(&self.name, &file_of::<D>()).await
+        let _access = self.access.lock().await;
+        // The file goes last, so that a killed removal leaves no lone copy that would be taken for a lost file.
+        for file in copies::all_files_of(&file_of::<D>()).iter().rev() {
+            self.store.backend.remove(&self.name, file).await?;
+        }
+        Ok(())
     }
 
     /// Takes the lock for `command`, such as `apply`, or fails at once with [`Locked`].
     pub async fn lock(&self, command: &str) -> Result<Lock> {
-        self.store.backend.lock(&self.name, Holder::this_process(command)).await
+        let lock = self.store.backend.lock(&self.name, Holder::this_process(command)).await?;
+        self.locks_held.fetch_add(1, Ordering::SeqCst);
+        let counted = CountedLock { count: self.locks_held.clone(), _lock: lock };
+        let _access = self.access.lock().await;
+        self.restore_missing_files().await?;
+        Ok(Lock { _release_on_drop: Box::new(counted) })
     }
 
     /// Breaks the lock of a holder that is dead or on another machine, and says whose it was.
@@ -186,25 +198,37 @@ impl ClusterState {
         self.store.backend.unlock(&self.name).await
     }
 
-    /// Keeps a forgotten or mistyped passphrase from leaving secrets in the open, or under two passphrases.
-    async fn check_passphrase(&self) -> Result<()> {
-        let files = self.store.backend.files(&self.name).await?;
-        for file in files.iter().filter(|file| file.ends_with(OF_CLUSTER) || file.ends_with(KEPT)) {
-            if let Some(bytes) = self.store.backend.read(&self.name, file).await?
-                && secret::is_encrypted(&bytes)
-            {
-                return self.reveal(file, bytes).await.map(drop);
-            }
-        }
-        Ok(())
+    fn holds_lock(&self) -> bool {
+        self.locks_held.load(Ordering::SeqCst) > 0
     }
 
-    async fn reveal(&self, file: &str, bytes: Vec<u8>) -> Result<Vec<u8>> {
-        if !secret::is_encrypted(&bytes) {
-            return Ok(bytes);
+    fn address(&self, file: &str) -> String {
+        self.store.backend.address(&self.name, file)
+    }
+
+    async fn fetch(&self, file: &str) -> Result<Option<Vec<u8>>> {
+        self.store.backend.read(&self.name, file).await
+    }
+
+    async fn put(&self, files: &[String], bytes: Vec<u8>) -> Result<()> {
+        self.store.backend.write(&self.name, files, bytes).await
+    }
+
+    fn warn(&self, text: &str) {
+        if let Some(listener) = &self.store.listener {
+            listener(text);
         }
-        let (address, passphrase) = (self.store.backend.address(&self.name, file), self.store.passphrase.clone());
-        blocking(move || secret::decrypt(&bytes, passphrase, address)).await
+    }
+}
+
+struct CountedLock {
+    count: Arc<AtomicUsize>,
+    _lock: Lock,
+}
+
+impl Drop for CountedLock {
+    fn drop(&mut self) {
+        self.count.fetch_sub(1, Ordering::SeqCst);
     }
 }
 

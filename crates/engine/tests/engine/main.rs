@@ -1,6 +1,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod applying;
+mod damage;
 mod fake;
 mod locking;
 mod planning;

@@ -3,8 +3,8 @@
 mod gcs;
 mod s3;
 
-use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -15,8 +15,29 @@ use object_store::{ClientOptions, RetryConfig};
 use self::gcs::Gcs;
 use self::s3::S3;
 
-/// A bucket is opened once in a process: its store logs in once, and knows which locks the process holds.
+static WARNING_SINK: OnceLock<fn(&str)> = OnceLock::new();
+
+/// Sets where warnings about state go, such as that a file is damaged. State is read before a command has an
+/// [`Observer`](crate::Observer), so this is set once for the process.
+pub fn send_state_warnings_to(sink: fn(&str)) {
+    WARNING_SINK.get_or_init(|| sink);
+}
+
+/// A command reads the same document several times.
+fn warn_once(text: &str) {
+    static SENT: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let is_new = SENT.lock().unwrap_or_else(PoisonError::into_inner).insert(text.to_owned());
+    if is_new && let Some(sink) = WARNING_SINK.get() {
+        sink(text);
+    }
+}
+
 pub fn open(location: &Location) -> Result<Store> {
+    Ok(store_at(location)?.with_warnings_to(warn_once))
+}
+
+/// A bucket is opened once in a process: its store logs in once, and knows which locks the process holds.
+fn store_at(location: &Location) -> Result<Store> {
     static OPEN: Mutex<BTreeMap<String, Store>> = Mutex::new(BTreeMap::new());
     let (url, mut open) = (location.to_string(), OPEN.lock().unwrap_or_else(PoisonError::into_inner));
     if let Some(store) = open.get(&url) {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::objects::Objects;
 use super::process::{Life, Process};
 use crate::state::lock::{self, LOCK};
-use crate::state::{Holder, Locked, OF_CLUSTER};
+use crate::state::{Holder, Locked, copies};
 
 /// How often a taker looks again after another was first.
 const ROUNDS: usize = 5;
@@ -70,7 +70,7 @@ impl Claim {
     }
 
     pub async fn release(self, objects: &Objects, cluster: &str) -> Result<()> {
-        if objects.files(cluster).await?.iter().any(|file| file.ends_with(OF_CLUSTER)) {
+        if copies::has_cluster(&objects.files(cluster).await?) {
             return free(objects, cluster, Some(self.0)).await.map(drop);
         }
         self.confirm(objects, cluster).await?;

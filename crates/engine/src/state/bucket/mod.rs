@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
+use futures::future::try_join_all;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::Mutex;
 
@@ -49,6 +50,10 @@ impl Backend for InBucket {
         self.objects.address(cluster, file)
     }
 
+    fn may_keep_versions(&self) -> bool {
+        true
+    }
+
     async fn names(&self) -> Result<Vec<String>> {
         self.objects.folders().await
     }
@@ -61,16 +66,19 @@ impl Backend for InBucket {
         Ok(self.objects.get(cluster, file).await?.map(|found| found.bytes))
     }
 
-    /// The file's version is read before the lock is checked. So a write that is held up on its way cannot undo one
+    /// The files' versions are read before the lock is checked. So a write that is held up on its way cannot undo one
     /// by the lock's next holder.
-    async fn write(&self, cluster: &str, file: &str, bytes: Vec<u8>) -> Result<()> {
+    async fn write(&self, cluster: &str, files: &[String], bytes: Vec<u8>) -> Result<()> {
         let claims = self.claims.lock().await;
-        let version = self.objects.get(cluster, file).await?.map(|found| found.version);
+        let versions = try_join_all(files.iter().map(|file| self.objects.get(cluster, file))).await?;
         if let Some(claim) = claims.get(cluster) {
             claim.confirm(&self.objects, cluster).await?;
         }
-        let written = self.objects.swap(cluster, file, version, bytes).await?;
-        ensure!(written.is_some(), "another command has just changed {}; run this again", self.address(cluster, file));
+        for (file, found) in files.iter().zip(versions) {
+            let written = self.objects.swap(cluster, file, found.map(|found| found.version), bytes.clone()).await?;
+            let address = self.address(cluster, file);
+            ensure!(written.is_some(), "another command has just changed {address}; run this again");
+        }
         Ok(())
     }
 

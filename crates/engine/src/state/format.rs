@@ -1,0 +1,86 @@
+//! A document as JSON, with its format's version around it.
+
+use std::fmt::{self, Display};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Document, Envelope};
+
+/// The secret documents that were released before envelopes were marked as secret.
+const UNMARKED_SECRETS: [&str; 4] = ["keys.state.json", "files.state.json", "cloud.state.json", "backup-key.kept.json"];
+
+/// A document cannot be read, and has no good copy. Find it with `error.is::<Damaged>()`.
+#[derive(Debug)]
+pub struct Damaged {
+    pub address: String,
+    pub cause: Option<String>,
+}
+
+impl Display for Damaged {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} is damaged", self.address)?;
+        if let Some(cause) = &self.cause {
+            write!(f, " ({cause})")?;
+        }
+        write!(f, "; put back a good copy of it")
+    }
+}
+
+impl std::error::Error for Damaged {}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{address} was written by a newer keelyard (format {found}; this one reads up to {known}); upgrade keelyard")]
+pub(super) struct NewerFormat {
+    address: String,
+    found: u64,
+    known: u32,
+}
+
+pub(super) fn encode<D: Document>(document: &D) -> Result<Vec<u8>> {
+    #[derive(Serialize)]
+    struct Marked<'a, D> {
+        version: u32,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        secret: bool,
+        data: &'a D,
+    }
+    let mut bytes = serde_json::to_vec_pretty(&Marked { version: D::VERSION, secret: D::SECRET, data: document })?;
+    bytes.push(b'\n');
+    Ok(bytes)
+}
+
+pub(super) fn decode<D: Document>(bytes: &[u8], address: &str) -> Result<D> {
+    let damaged = |error: &dyn Display| {
+        // The parser's message may quote a value.
+        let cause = if D::SECRET { None } else { Some(format!("{error:#}")) };
+        Damaged { address: address.to_owned(), cause }
+    };
+    let whole: Value = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
+    let found = whole["version"].as_u64().unwrap_or_default();
+    if found > D::VERSION.into() {
+        return Err(NewerFormat { address: address.to_owned(), found, known: D::VERSION }.into());
+    }
+    let Envelope::<Value> { version, mut data } = serde_json::from_value(whole).map_err(|error| damaged(&error))?;
+    if version < D::VERSION {
+        data = D::upgrade(version, data).map_err(|error| damaged(&error))?;
+    }
+    Ok(serde_json::from_value(data).map_err(|error| damaged(&error))?)
+}
+
+#[derive(Deserialize)]
+struct Header {
+    #[serde(default)]
+    secret: bool,
+}
+
+/// Whether this is a document in the clear that is not cut short.
+pub(super) fn is_clear_document(bytes: &[u8]) -> bool {
+    serde_json::from_slice::<Header>(bytes).is_ok()
+}
+
+/// Whether a document in the clear is a secret one.
+pub(super) fn is_secret(file: &str, bytes: &[u8]) -> bool {
+    UNMARKED_SECRETS.contains(&file) || serde_json::from_slice(bytes).is_ok_and(|header: Header| header.secret)
+}

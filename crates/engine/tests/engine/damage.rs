@@ -1,0 +1,239 @@
+//! State whose files are damaged, lost or left half written, and a passphrase that comes late.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use keelyard_engine::*;
+use serde::{Deserialize, Serialize};
+use tempfile::{TempDir, tempdir};
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Nodes(u32);
+
+impl Document for Nodes {
+    const NAME: &'static str = "nodes";
+    const VERSION: u32 = 1;
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Token(String);
+
+impl Document for Token {
+    const NAME: &'static str = "token";
+    const VERSION: u32 = 1;
+    const SECRET: bool = true;
+}
+
+const NODES: &str = "nodes.state.json";
+const NODES_COPY: &str = "nodes.state.json.copy";
+const TOKEN: &str = "token.state.json";
+const TOKEN_COPY: &str = "token.state.json.copy";
+
+fn token() -> Token {
+    Token("hunter2".into())
+}
+
+struct Folder {
+    root: TempDir,
+    warnings: Arc<Mutex<Vec<String>>>,
+}
+
+impl Folder {
+    fn new() -> Self {
+        Self { root: tempdir().unwrap(), warnings: Arc::default() }
+    }
+
+    fn open(&self, passphrase: Option<&str>) -> ClusterState {
+        let warnings = self.warnings.clone();
+        let store = Store::open(&self.root).unwrap().with_passphrase(passphrase.map(Into::into));
+        store.with_warnings_to(move |text| warnings.lock().unwrap().push(text.into())).cluster("demo").unwrap()
+    }
+
+    fn path(&self, file: &str) -> PathBuf {
+        self.root.path().join("demo").join(file)
+    }
+
+    fn read(&self, file: &str) -> Vec<u8> {
+        fs::read(self.path(file)).unwrap()
+    }
+
+    fn write(&self, file: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.path(file), content).unwrap();
+    }
+
+    fn take_warnings(&self) -> String {
+        std::mem::take(&mut *self.warnings.lock().unwrap()).join("\n")
+    }
+
+    fn files_with(&self, text: &str) -> usize {
+        let contents = fs::read_dir(self.path("")).unwrap().map(|entry| fs::read(entry.unwrap().path()).unwrap());
+        contents.filter(|content| String::from_utf8_lossy(content).contains(text)).count()
+    }
+}
+
+#[tokio::test]
+async fn the_last_write_stands_in_for_a_damaged_file_and_only_the_locks_holder_repairs_it() {
+    for damage in ["", r#"{"version": 1, "da"#, r#"{"version": 1, "data": "a typo"}"#] {
+        let folder = Folder::new();
+        let state = folder.open(None);
+        state.write(&Nodes(1)).await.unwrap();
+        state.write(&Nodes(2)).await.unwrap();
+        folder.write(NODES, damage);
+
+        drop(state.lock("apply").await.unwrap());
+        assert_eq!(state.read().await.unwrap(), Some(Nodes(2)));
+        assert!(folder.take_warnings().contains("nodes.state.json is damaged"));
+        assert_eq!(folder.read(NODES), damage.as_bytes());
+
+        let _lock = state.lock("apply").await.unwrap();
+        assert_eq!(state.clone().read().await.unwrap(), Some(Nodes(2)));
+        assert!(folder.take_warnings().contains("has been restored"));
+        assert_eq!(folder.read(NODES), folder.read(NODES_COPY));
+        assert_eq!(folder.read("nodes.state.json.replaced"), damage.as_bytes());
+    }
+}
+
+#[tokio::test]
+async fn a_lost_file_is_read_from_its_copy_and_the_lock_restores_it() {
+    let folder = Folder::new();
+    let state = folder.open(None);
+    state.write(&Nodes(1)).await.unwrap();
+    fs::remove_file(folder.path(NODES)).unwrap();
+    assert!(state.exists().await.unwrap());
+    assert_eq!(state.read().await.unwrap(), Some(Nodes(1)));
+    assert!(folder.take_warnings().contains("nodes.state.json is missing"));
+
+    let _lock = state.lock("apply").await.unwrap();
+    assert!(folder.take_warnings().contains("was missing"));
+    assert_eq!(folder.read(NODES), folder.read(NODES_COPY));
+}
+
+#[tokio::test]
+async fn a_copy_that_is_missing_or_behind_is_current_before_anyone_acts_on_the_file() {
+    let folder = Folder::new();
+    let state = folder.open(None);
+    state.write(&Nodes(1)).await.unwrap();
+    state.write(&token()).await.unwrap();
+    let behind = folder.read(NODES_COPY);
+    folder.write(NODES, r#"{"version": 1, "data": 2}"#);
+    fs::remove_file(folder.path(TOKEN_COPY)).unwrap();
+
+    let _lock = state.lock("apply").await.unwrap();
+    assert_eq!(folder.read(TOKEN_COPY), folder.read(TOKEN));
+    assert_eq!(state.read().await.unwrap(), Some(Nodes(2)));
+    assert_eq!(folder.read(NODES_COPY), folder.read(NODES));
+    assert_eq!(folder.read("nodes.state.json.replaced"), behind);
+    assert_eq!(folder.take_warnings(), "");
+}
+
+#[tokio::test]
+async fn no_copy_stands_in_for_a_newer_format_or_an_unreadable_file() {
+    let folder = Folder::new();
+    let state = folder.open(None);
+    state.write(&Nodes(1)).await.unwrap();
+    folder.write(NODES, r#"{"version": 2, "data": 2}"#);
+    assert!(state.read::<Nodes>().await.unwrap_err().to_string().contains("newer keelyard"));
+    fs::remove_file(folder.path(NODES)).unwrap();
+    fs::create_dir(folder.path(NODES)).unwrap();
+    assert!(!state.read::<Nodes>().await.unwrap_err().is::<Damaged>());
+    assert_eq!(folder.take_warnings(), "");
+}
+
+#[tokio::test]
+async fn a_document_with_no_good_content_is_damaged_and_never_taken_for_unwritten() {
+    let folder = Folder::new();
+    let state = folder.open(None);
+    state.write(&Nodes(1)).await.unwrap();
+    folder.write(NODES, "{");
+    folder.write(NODES_COPY, "");
+    assert!(state.read::<Nodes>().await.unwrap_err().is::<Damaged>());
+    fs::remove_file(folder.path(NODES)).unwrap();
+    assert!(state.read::<Nodes>().await.unwrap_err().is::<Damaged>());
+}
+
+#[tokio::test]
+async fn a_removal_that_stops_midway_leaves_no_lone_copy_and_the_next_leaves_nothing() {
+    let folder = Folder::new();
+    let state = folder.open(None);
+    state.write(&Nodes(1)).await.unwrap();
+    folder.write("nodes.state.json.replaced", "{");
+    // A folder in the copy's place stops the removal there.
+    fs::remove_file(folder.path(NODES_COPY)).unwrap();
+    fs::create_dir(folder.path(NODES_COPY)).unwrap();
+    state.remove::<Nodes>().await.unwrap_err();
+    fs::remove_dir(folder.path(NODES_COPY)).unwrap();
+
+    let lock = state.lock("delete").await.unwrap();
+    assert_eq!(state.read().await.unwrap(), Some(Nodes(1)));
+    state.remove::<Nodes>().await.unwrap();
+    drop(lock);
+    assert_eq!(fs::read_dir(&folder.root).unwrap().count(), 0);
+    assert_eq!(folder.take_warnings(), "");
+}
+
+#[tokio::test]
+async fn damage_to_an_encrypted_file_is_told_from_a_wrong_passphrase() {
+    let folder = Folder::new();
+    let state = folder.open(Some("right"));
+    state.write(&token()).await.unwrap();
+    let whole = folder.read(TOKEN);
+    let mut other_salt = whole.clone();
+    let salt = "age-encryption.org/v1\n-> scrypt ".len();
+    other_salt[salt] = if whole[salt] == b'A' { b'B' } else { b'A' };
+    for damaged in [&whole[..5], &whole[..40], &whole[..whole.len() - 1], &other_salt] {
+        folder.write(TOKEN, damaged);
+        assert_eq!(state.read().await.unwrap(), Some(token()));
+        assert!(folder.take_warnings().contains("is damaged"));
+        assert!(folder.open(None).read::<Token>().await.unwrap_err().is::<PassphraseError>());
+        assert!(folder.open(None).write(&token()).await.unwrap_err().is::<PassphraseError>());
+    }
+    assert!(folder.open(Some("wrong")).read::<Token>().await.unwrap_err().is::<PassphraseError>());
+    state.write(&token()).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_late_passphrase_encrypts_every_secret_and_every_copy_of_one() {
+    let folder = Folder::new();
+    let clear = folder.open(None);
+    clear.write(&Nodes(1)).await.unwrap();
+    clear.write(&token()).await.unwrap();
+    folder.write("token.state.json.replaced", r#"{"version": 1, "data": "hunter2"#);
+    folder.write("keys.state.json", r#"{"version": 1, "data": "hunter2, from before secrets were marked"}"#);
+    for without in [clear, folder.open(Some(""))] {
+        assert!(!without.has_unencrypted_secrets().await.unwrap());
+        assert!(!without.encrypt_secrets().await.unwrap());
+    }
+
+    let state = folder.open(Some("right"));
+    let _lock = state.lock("apply").await.unwrap();
+    assert!(state.has_unencrypted_secrets().await.unwrap());
+    assert_eq!(folder.files_with("hunter2"), 5);
+    assert!(state.encrypt_secrets().await.unwrap());
+    assert_eq!(folder.files_with("hunter2"), 0);
+    assert!(!state.has_unencrypted_secrets().await.unwrap());
+    assert!(!state.encrypt_secrets().await.unwrap());
+    assert_eq!(state.read().await.unwrap(), Some(token()));
+    assert_eq!(folder.open(None).read().await.unwrap(), Some(Nodes(1)));
+}
+
+#[tokio::test]
+async fn encryption_that_was_killed_is_finished_only_with_the_same_passphrase() {
+    let folder = Folder::new();
+    folder.open(None).write(&token()).await.unwrap();
+    let clear = folder.read(TOKEN);
+    let state = folder.open(Some("right"));
+    state.encrypt_secrets().await.unwrap();
+    folder.write(TOKEN_COPY, &clear);
+
+    let wrong = folder.open(Some("wrong"));
+    assert!(wrong.read::<Token>().await.unwrap_err().is::<PassphraseError>());
+    assert!(wrong.encrypt_secrets().await.unwrap_err().is::<PassphraseError>());
+    assert!(state.encrypt_secrets().await.unwrap());
+    assert_eq!(folder.files_with("hunter2"), 0);
+
+    // Decrypting the file by hand is how a passphrase is taken away, or changed.
+    folder.write(TOKEN, &clear);
+    folder.open(None).write(&token()).await.unwrap();
+    assert_eq!(folder.files_with("hunter2"), 2);
+}
