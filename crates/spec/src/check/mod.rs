@@ -3,6 +3,7 @@
 mod changes;
 mod cloud;
 mod credentials;
+mod extra_files;
 mod gce;
 mod hosts;
 mod machine_types;
@@ -24,6 +25,7 @@ pub(crate) fn all(spec: &Spec, previous: Option<&Spec>, context: &Context, outco
         changes::check(check, previous);
     }
     settings::check(check);
+    extra_files::check(check, previous);
     network::check(check);
     pools::check(check);
     // With the provider unknown, so is what it allows.

@@ -11,7 +11,6 @@ pub fn check(check: &mut Checker) {
             .fix("remove them, or set `source: upstream`");
     }
     flags(check);
-    extra_files(check);
     addons(check);
 }
 
@@ -41,21 +40,6 @@ fn flags(check: &mut Checker) {
             };
             let paths = ["", "--"].map(|dashes| format!("kubernetes.extraArgs.{program}.{dashes}{name}"));
             check.error(&paths, format!("the {program} flag `{name}` {cause}")).fix(fix);
-        }
-    }
-}
-
-fn extra_files(check: &mut Checker) {
-    let files = &check.spec.kubernetes.extra_files;
-    let paths = || files.iter().enumerate().map(|(i, file)| (&file.path, format!("kubernetes.extraFiles[{i}].path")));
-    check.unique(paths(), |path| format!("the extra file {} is given twice", path.display()), "remove one");
-    for (path, field) in paths() {
-        let is_managed = ["/etc/kubernetes/manifests", "/var/lib/etcd"].iter().any(|own| path.starts_with(own))
-            || std::path::Path::new("/etc/kubernetes/pki").starts_with(path);
-        if is_managed {
-            check
-                .error(&[field], format!("{} is a place that keelyard manages", path.display()))
-                .fix("put the file elsewhere, such as under /etc/kubernetes/extra");
         }
     }
 }

@@ -101,6 +101,52 @@ fn kubernetes_settings() {
     refused("kubernetes: {registries: {../a: {}}}", "host");
 }
 
+fn extra_file(path: &str) -> String {
+    format!("kubernetes: {{extraFiles: {{path: {path}, from: b}}}}")
+}
+
+#[test]
+fn an_extra_file_cannot_replace_what_keelyard_or_the_system_needs() {
+    for path in [
+        "/etc/kubernetes",
+        "/etc/kubernetes/admin.conf",
+        "/etc/kubernetes/admin.conf/below",
+        "/etc/kubernetes/encryption.yaml",
+        "/etc/kubernetes/pki/ca.key",
+        "/etc//kubernetes/./pki/ca.key",
+        "/etc/kubernetes/pki/etcd",
+        "/etc/kubernetes/pki/etcd/peer.crt",
+        "/etc/systemd/system/kubelet.service",
+        "/opt/keelyard/bin/kubelet",
+        "/var/lib/kubelet/config.yaml",
+    ] {
+        refused(&extra_file(path), "keelyard manages");
+    }
+    for path in ["/etc/passwd", "/etc/shadow", "/proc/sys/vm/swappiness", "/usr/bin/sh", "/dev/null"] {
+        refused(&extra_file(path), "operating system");
+    }
+    refused(&extra_file("/etc/ssl/certs"), "is a folder");
+    refused("kubernetes: {audit: true, extraFiles: {path: /etc/kubernetes/audit-policy.yaml, from: b}}", "manages");
+    refused("kubernetes: {extraFiles: [{path: /srv/a, from: b}, {path: /srv/a/b, from: b}]}", "both a file and");
+}
+
+#[test]
+fn an_extra_file_may_lie_beside_those_files() {
+    let warnings = |path| parse(&file(&extra_file(path)), &context(), None).unwrap().report.warnings().count();
+    for path in [
+        "/etc/keelyard/backup.env",
+        "/etc/kubernetes/audit-policy.yaml",
+        "/etc/kubernetes/kubelet.conf.d/10-own.conf",
+        "/etc/kubernetes/pki/oidc-ca.crt",
+        "/etc/kubernetes/webhook.conf",
+        "/etc/ssl/certs/company.pem",
+        "/var/lib/kubelet/seccomp/audit.json",
+    ] {
+        assert_eq!(warnings(path), 0, "{path}");
+    }
+    assert_eq!(warnings("/etc/hosts"), 1);
+}
+
 #[test]
 fn a_password_in_a_url_is_not_shown() {
     let report = one_error(read("name: a\nkubernetes: {mirrors: {files: 'https://u:hunter2@b'}}"), "cluster.yaml:2");

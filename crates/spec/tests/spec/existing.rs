@@ -76,3 +76,13 @@ fn a_check_added_later_only_warns_about_a_cluster_that_exists() {
         assert_eq!((report.has_errors(), report.warnings().count()), (!exists, usize::from(exists)));
     }
 }
+
+#[test]
+fn an_extra_file_that_an_earlier_release_applied_is_only_warned_about() {
+    let mut applied = crate::spec("kubernetes: {extraFiles: {path: /etc/extra/shadow, from: b}}");
+    let text = crate::file("kubernetes: {extraFiles: {path: /etc/shadow, from: b}}");
+    assert!(keelyard_spec::parse(&text, &crate::context(), Some(&applied)).is_err());
+    applied.kubernetes.extra_files[0].path = "/etc/shadow".into();
+    let parsed = keelyard_spec::parse(&text, &crate::context(), Some(&applied)).unwrap();
+    assert_eq!(parsed.report.warnings().count(), 1);
+}
