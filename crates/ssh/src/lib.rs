@@ -30,6 +30,7 @@ pub use self::scratch::fresh_path as scratch_path;
 const UPLOADS_AT_ONCE: usize = 4;
 /// A jump host's sshd starts to drop logins when ten are under way.
 static LOGINS_BY_PROXY: Semaphore = Semaphore::const_new(8);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 const SSH_FAILED: i32 = 255;
 
 /// Clones share one connection, which is made on first use and again after it is lost.
@@ -135,8 +136,8 @@ impl Session {
         let mut connections = JoinSet::new();
         loop {
             let Ok((mut near, _)) = listener.accept().await else {
-                // Out of file descriptors, until a connection ends.
-                connections.join_next().await;
+                // Out of file descriptors, which some other part of the process may hold.
+                tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
                 continue;
             };
             while connections.try_join_next().is_some() {}
