@@ -24,13 +24,13 @@ impl Gce {
             | Resource::InstanceGroup(_)
             | Resource::Group(_)
             | Resource::Role(_)
-            | Resource::Binding(_) => self.amend(resource).await,
+            | Resource::Binding(_) => self.amend(resource, None).await,
             _ => Ok(()),
         }
     }
 
-    /// Reads the resource afresh where a change needs its fingerprint.
-    pub(crate) async fn amend(&self, resource: &Resource) -> Result<(), Failure> {
+    /// Reads the resource afresh where a change needs its fingerprint. `surveyed` is what the plan started from.
+    pub(crate) async fn amend(&self, resource: &Resource, surveyed: Option<&Resource>) -> Result<(), Failure> {
         let home = &self.home;
         match resource {
             // Nothing of these can change.
@@ -51,7 +51,10 @@ impl Gce {
             Resource::ForwardingRule(rule) => self.set_labels(&rule.path(home), &rule.labels).await,
             Resource::InstanceGroup(group) => self.set_instances(group).await,
             Resource::Instance(instance) => self.amend_instance(instance).await,
-            Resource::Group(group) => self.put_group(group).await,
+            Resource::Group(group) => match surveyed {
+                Some(Resource::Group(surveyed)) => self.put_group(group, surveyed.size).await,
+                _ => self.put_group(group, 0).await,
+            },
             Resource::Account(account) => self.enable_account(account).await,
             Resource::Role(role) => self.put_role(role).await,
             Resource::Binding(binding) => self.set_binding(binding, true).await,

@@ -41,9 +41,12 @@ impl Gce {
         self.api.operate(Method::POST, &format!("{manager}/resize"), &[("size", &size.to_string())], None).await
     }
 
-    pub(crate) async fn put_group(&self, group: &Group) -> Result<(), Failure> {
+    /// `surveyed_size` is the size that the plan started from, and 0 for a new group.
+    pub(crate) async fn put_group(&self, group: &Group, surveyed_size: u32) -> Result<(), Failure> {
         let managers = self.managers(&group.name).await?;
-        let sizes = group.spread(managers.iter().map(|(zone, manager)| (zone.clone(), size_of(manager))).collect());
+        let present: BTreeMap<_, _> = managers.iter().map(|(zone, manager)| (zone.clone(), size_of(manager))).collect();
+        let group = &Group { size: group.size_to_set(surveyed_size, present.values().sum()), ..group.clone() };
+        let sizes = group.spread(present);
         let zones: Vec<_> =
             sizes.iter().map(|(zone, size)| self.put_zone(group, zone, *size, managers.get(zone))).collect();
         try_join_all(zones).await.map(drop)

@@ -62,10 +62,10 @@ impl Provider for Gce {
     async fn update(
         &self,
         desired: &Resource,
-        _: &Observed<Resource>,
+        current: &Observed<Resource>,
         _: &Inputs<Resource>,
     ) -> Result<Resource, Failure> {
-        self.amend(desired).await.map(|()| desired.clone())
+        self.amend(desired, Some(&current.outputs)).await.map(|()| desired.clone())
     }
 
     async fn delete(&self, current: &Observed<Resource>) -> Result<(), Failure> {

@@ -1,5 +1,6 @@
 //! A pool of workers: one managed instance group in each of its zones, since the autoscaler knows no regional ones.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelyard_engine::Key;
@@ -83,6 +84,18 @@ impl Group {
         })
     }
 
+    /// The total to set now. The autoscaler may have gone from `surveyed` to `present` since the plan was made, and
+    /// Google drains no member that a smaller size ends.
+    pub fn size_to_set(&self, surveyed: u32, present: u32) -> u32 {
+        match self.size.cmp(&surveyed) {
+            Ordering::Equal => present,
+            Ordering::Greater => self.size.max(present),
+            // The plan did not list the new members. The next one does.
+            Ordering::Less if present > surveyed => present,
+            Ordering::Less => self.size,
+        }
+    }
+
     /// Each zone's size, with as few changes to the present ones as make the total. A zone that has left the pool
     /// gets no new member, and is the first to lose one.
     pub fn spread(&self, mut sizes: BTreeMap<String, u32>) -> BTreeMap<String, u32> {
@@ -125,6 +138,15 @@ mod tests {
     fn spread(size: u32, present: &[(&str, u32)]) -> Vec<u32> {
         let group = Group { zones: vec!["b".into(), "a".into()], size, ..Group::read(&[], &[]) };
         group.spread(present.iter().map(|(zone, size)| (zone.to_string(), *size)).collect()).into_values().collect()
+    }
+
+    #[test]
+    fn a_size_that_changed_since_the_survey_is_never_lowered_unplanned() {
+        let size =
+            |wanted, surveyed, present| Group { size: wanted, ..Group::read(&[], &[]) }.size_to_set(surveyed, present);
+        assert_eq!([3, 5, 8].map(|present| size(5, 5, present)), [3, 5, 8]);
+        assert_eq!([3, 5, 8].map(|present| size(6, 5, present)), [6, 6, 8]);
+        assert_eq!([3, 5, 8].map(|present| size(2, 5, present)), [2, 2, 8]);
     }
 
     #[test]

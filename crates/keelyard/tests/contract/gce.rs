@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use keelyard_testbed::gce::{Gce, PROJECT, REGION, ZONES};
-use keelyard_testbed::web::{Reply, Request};
+use keelyard_testbed::web::{Reply, Request, Server};
 use serde_json::{Value, json};
 
 use crate::cloud::{Cloud, Dialect, Thing};
@@ -166,6 +166,33 @@ pub fn habits_are_met(gce: &Gce) {
     cluster.run(DELETE);
     assert!(cluster.said().contains("the disk pvc-1"), "{}", cluster.said());
     assert_eq!(Vec::from_iter(Gce::everything(gce).into_keys()), [volume]);
+}
+
+/// The autoscaler grows the pool after keelyard has read its size, and before keelyard gives it a new template.
+pub fn keeps_workers_added_during_an_apply(gce: Arc<Gce>) {
+    let proxy = Proxy::start(gce.origins(), gce.dialect(), Weather::Calm);
+    let mut cluster = Cluster::new(&*gce, &proxy);
+    cluster.spec["pools"][1] =
+        json!({"name": "workers", "count": 2, "minCount": 1, "maxCount": 9, "zones": [ZONES[0]]});
+    cluster.run(APPLY);
+    let (group, before) = find(&gce, "instanceGroupManagers", "workers").remove(0);
+
+    let cloud = gce.clone();
+    let autoscaler = Server::start(move |request| {
+        if request.method == "POST" && request.path().ends_with("/instanceTemplates") {
+            post(&cloud, &format!("{group}/resize?size=5"), Value::Null);
+        }
+        request.send(cloud.origin()).ok()
+    });
+    let autoscaler = autoscaler.unwrap();
+    cluster.environment = Gce::env_at(autoscaler.origin());
+    cluster.spec["pools"][1]["spot"] = json!(true);
+    cluster.run(APPLY);
+
+    let (_, after) = find(&gce, "instanceGroupManagers", "workers").remove(0);
+    assert_ne!(after["versions"], before["versions"]);
+    assert_eq!(after["targetSize"], 5);
+    assert_eq!(find(&gce, "instances", "workers").len(), 5);
 }
 
 /// Gives the path of the volume.

@@ -87,6 +87,12 @@ fn gce_beyond_the_contract() {
 }
 
 #[test]
+#[ignore = "needs Google's discovery documents"]
+fn gce_beside_the_autoscaler() {
+    gce::keeps_workers_added_during_an_apply(Gce::start().unwrap().into());
+}
+
+#[test]
 #[ignore = "needs moto"]
 fn aws_in_calm() {
     suite::in_calm(&aws::Account::start());
