@@ -108,7 +108,11 @@ pub enum Command {
         scope: Scope,
     },
     /// Remove all that the cluster owns, except its backups
-    Delete,
+    Delete {
+        /// In place of a name: a local cluster that has lost its state, by the id that `list` shows
+        #[arg(long, value_name = "ID")]
+        id: Option<String>,
+    },
     /// Lead a port of this machine to an add-on's web page, and print its address
     ///
     /// Goes on until Ctrl-C.
@@ -122,8 +126,14 @@ pub enum Command {
     },
     /// Show the nodes, the add-ons and what needs attention
     Status(Output),
-    /// List the clusters in state
-    List(Output),
+    /// List the clusters in state, and the local ones that have lost theirs
+    List {
+        #[command(flatten)]
+        output: Output,
+        /// Only the local clusters that have lost their state, which JSON otherwise leaves out
+        #[arg(long)]
+        orphans: bool,
+    },
     /// Print a kubeconfig
     Kubeconfig(Kubeconfig),
     /// Run a command on a node, passing standard input and the exit code

@@ -102,7 +102,7 @@ fn read(path: &Path) -> Result<Target> {
 async fn nothing_named() -> anyhow::Error {
     let clusters = match default_state() {
         // A hint is not worth a login to a bucket.
-        Ok(state @ Location::Folder(_)) => keelyard_lifecycle::list(&state).await.unwrap_or_default(),
+        Ok(state @ Location::Folder(_)) => keelyard_lifecycle::list(&state).await.unwrap_or_default().clusters,
         _ => Vec::new(),
     };
     let names: Vec<_> = clusters.iter().map(|cluster| format!("--name {}", cluster.name)).collect();

@@ -5,17 +5,15 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use ipnet::Ipv4Net;
-use jiff::Timestamp;
 use keelyard_bundle::Cache;
-use keelyard_engine::{Action, Change, ClusterState, Holder, Lock, Plan};
+use keelyard_engine::{Action, Change, ClusterState, Lock, Plan};
 use keelyard_model::node_files::paths;
 use keelyard_model::{Blueprint, Options, UserObjects};
 use keelyard_node::phases::{self, Selection};
 use keelyard_node::protocol::Request;
 use keelyard_pki::Kubeconfig;
 use keelyard_provider::{Machine, Member, Provider};
-use keelyard_spec::{Location, ProviderKind, Spans, Spec, Version};
-use serde::Serialize;
+use keelyard_spec::{Location, Spans, Spec};
 use tokio::process::Command;
 
 use crate::access::{self, Connection, Teammate};
@@ -34,33 +32,6 @@ pub struct Cluster {
     pub(crate) provider: Box<dyn Provider>,
     /// The members of its scaling groups. Only the API knows their pod ranges.
     members: Vec<NodeRecord>,
-}
-
-/// One line of [`list`].
-#[derive(Clone, Debug, Serialize)]
-pub struct Summary {
-    pub name: String,
-    pub provider: ProviderKind,
-    pub version: Version,
-    pub nodes: usize,
-    pub created: Timestamp,
-}
-
-/// The clusters in a store, by name. It asks none of them anything.
-pub async fn list(location: &Location) -> Result<Vec<Summary>> {
-    let (store, mut all) = (load::store(location)?, Vec::new());
-    for name in store.list().await? {
-        if let Some(Record { spec, nodes, created, .. }) = store.cluster(&name)?.read().await? {
-            let (provider, version) = (spec.provider.kind(), spec.kubernetes.version);
-            all.push(Summary { name, provider, version, nodes: nodes.len(), created });
-        }
-    }
-    Ok(all)
-}
-
-/// Breaks the lock of a holder that is dead or on another machine, and says whose it was.
-pub async fn unlock(location: &Location, name: &str) -> Result<Option<Holder>> {
-    load::state(location, name, None)?.unlock().await
 }
 
 /// What a repair converges to: the stored spec and files, without the add-ons that it lists.

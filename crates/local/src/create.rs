@@ -21,7 +21,7 @@ use crate::node::disk::{self, Filling};
 use crate::resources::{self, NODE, Piece, Seen, State};
 use crate::seeds::Seeds;
 use crate::survey::{address_on_disk, leaving};
-use crate::{Inner, preflight, sweep};
+use crate::{Inner, discovery, preflight, sweep};
 
 pub async fn create(
     local: Arc<Inner>,
@@ -57,6 +57,7 @@ pub async fn create(
             root_if_needed.map(|root| Seeds::ensure(&own.layout.data, root, &wanted, &*reporter)).transpose()?;
         ranges::claim(&own.layout, range)?;
         own.layout.remember_data()?;
+        discovery::record_owner(&own.layout, &own.cluster.spec)?;
         files::folder(&own.layout.user_folder(), OPEN)?;
         Ok(Builder(Arc::new(Means { local: own, lock, root, seeds, contents })))
     });

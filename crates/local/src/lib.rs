@@ -1,6 +1,7 @@
 //! The local provider: nodes as system containers on this machine.
 
 mod create;
+mod discovery;
 mod host;
 mod layout;
 mod network;
@@ -20,6 +21,7 @@ use async_trait::async_trait;
 use keelyard_bundle::{Cache, Progress};
 use keelyard_provider::{Cluster, Contents, Machine, Place, Provider, Survey};
 
+pub use crate::discovery::LocalCluster;
 use crate::host::blocking;
 use crate::layout::{Data, Layout};
 use crate::network::ranges::Reservation;

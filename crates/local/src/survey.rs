@@ -11,10 +11,10 @@ use keelyard_engine::{Action, Change};
 use keelyard_provider::{Cluster, Place, Survey};
 use keelyard_spec::{Location, Provider, Role};
 
-use crate::Inner;
 use crate::network::{addresses, ranges};
 use crate::preflight::{self, Needs};
 use crate::resources::{self, NODE, Piece, SWITCH, Seen, State, UPLINK, find};
+use crate::{Inner, discovery};
 
 /// A node cannot work if a folder of backups is mounted over one of these, or anywhere in those that end in a slash.
 const NEEDED_BY_NODES: &str = "/bin/ /dev/ /etc/ /lib/ /lib64/ /proc/ /sbin/ /sys/ /usr/bin/ /usr/lib/ /usr/sbin/ \
@@ -52,6 +52,9 @@ pub fn survey(local: &Inner) -> Result<Survey> {
     }
     let mut survey = outcome?;
     survey.warnings.extend(warnings);
+    if !local.layout.folder.exists() {
+        survey.warnings.extend(discovery::namesake_warnings(&local.layout, spec));
+    }
     Ok(survey)
 }
 

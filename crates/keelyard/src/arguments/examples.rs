@@ -16,6 +16,7 @@ pub const EXAMPLES: Examples = Examples(&[
     ("keelyard apply --skip-phases addons/coredns", "leave CoreDNS out"),
     ("keelyard delete", "the cluster of ./cluster.yaml"),
     ("sudo keelyard delete --name demo --yes", "the one that `up` made, without asking"),
+    ("sudo keelyard delete --id 3f9c0a71b2de", "a local one that has lost its state"),
     ("keelyard open prometheus --port 9091", "at http://127.0.0.1:9091"),
     ("keelyard status", "the cluster of ./cluster.yaml"),
     ("keelyard status --name prod -o json", "another, for a script"),

@@ -57,6 +57,7 @@ pub fn report(name: &str, applied: &Applied, common: &Common) -> Result<()> {
 pub async fn delete(common: &Common) -> Result<()> {
     let Identity { name, state } = Target::of(common).await?.identity()?;
     let tools = asking_tools(common, "delete")?;
+    super::listing::warn_of_orphans_named(&name, &state).await?;
     // Like any command, it succeeds when run again after a run that was killed at its very end.
     if !Cluster::exists(&state, &name).await? {
         return terminal::print_line(format_args!("There is no cluster {name} in {state}, so nothing was deleted."));

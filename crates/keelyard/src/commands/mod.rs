@@ -5,6 +5,7 @@ mod change;
 mod day_two;
 mod explain;
 mod kubeconfig;
+mod listing;
 mod manual;
 mod nodes;
 mod phase;
@@ -34,9 +35,11 @@ pub async fn run(command: Command, common: &Common) -> Result<ExitCode> {
         Command::Init { cluster, provider } => spec::init(&cluster, provider),
         Command::Check => spec::check(common).await,
         Command::Apply { scope } => change::apply(scope, common).await,
-        Command::Delete => change::delete(common).await,
+        Command::Delete { id: None } => change::delete(common).await,
+        Command::Delete { id: Some(id) } => listing::delete_by_id(&id, common).await,
         Command::Status(output) => status::status(output, common).await,
-        Command::List(output) => status::list(output, common).await,
+        Command::List { output, orphans: false } => listing::list(output, common).await,
+        Command::List { output, orphans: true } => listing::list_orphans(output, common).await,
         Command::Kubeconfig(options) => kubeconfig::run(options, common).await,
         Command::Image(Image::Load { archive }) => nodes::load_image(&archive, common).await,
         Command::Render(what) => spec::render(what, common).await,

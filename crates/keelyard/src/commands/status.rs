@@ -1,4 +1,4 @@
-//! `status`, `list` and `certs`.
+//! `status` and `certs`.
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -6,7 +6,6 @@ use keelyard_lifecycle::Status;
 
 use super::open;
 use crate::arguments::{Common, Output};
-use crate::target::{Target, default_state};
 use crate::terminal::{self, Table, count};
 
 pub async fn status(output: Output, common: &Common) -> Result<()> {
@@ -31,23 +30,6 @@ fn describe(Status { name, ready, nodes, addons, warnings }: Status) -> String {
         parts.push(warnings.iter().map(|text| format!("warning: {text}")).collect::<Vec<_>>().join("\n"));
     }
     parts.join("\n\n")
-}
-
-pub async fn list(output: Output, common: &Common) -> Result<()> {
-    // Unlike other commands it reads no ./cluster.yaml, so it gives the same list in every folder.
-    let state = if common.file.is_some() { Target::of(common).await?.identity()?.state } else { default_state()? };
-    let clusters = keelyard_lifecycle::list(&state).await?;
-    if output.is_json() {
-        return terminal::print_json(&clusters);
-    }
-    if clusters.is_empty() {
-        terminal::say(format_args!("There are no clusters in {state}."));
-        return Ok(());
-    }
-    let rows = clusters.into_iter().map(|one| {
-        [one.name, one.provider.to_string(), one.version.to_string(), one.nodes.to_string(), moment(one.created)]
-    });
-    terminal::print_line(Table::new(["name", "provider", "version", "nodes", "created"], rows))
 }
 
 pub async fn certificates(output: Output, common: &Common) -> Result<()> {

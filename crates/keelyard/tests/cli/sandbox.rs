@@ -5,7 +5,7 @@ use std::process::{Command, Output, Stdio};
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// A working folder, with a home, state and cache of its own.
+/// A working folder, with a home, state, cache and data folder of its own.
 pub struct Sandbox(TempDir);
 
 impl Sandbox {
@@ -34,9 +34,13 @@ impl Sandbox {
         let mut command = Command::new(env!("CARGO_BIN_EXE_keelyard"));
         command.args(words.split_whitespace()).current_dir(self.0.path()).env_clear();
         // With no tools to be found, a refusal that went missing could still make no cluster.
-        for (variable, folder) in
-            [("PATH", "bin"), ("HOME", "home"), ("KEELYARD_STATE", "state"), ("KEELYARD_CACHE", "cache")]
-        {
+        for (variable, folder) in [
+            ("PATH", "bin"),
+            ("HOME", "home"),
+            ("KEELYARD_STATE", "state"),
+            ("KEELYARD_CACHE", "cache"),
+            ("KEELYARD_DATA", "data"),
+        ] {
             command.env(variable, self.path(folder));
         }
         command

@@ -7,6 +7,7 @@ mod firewall;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod monitoring;
+mod orphans;
 mod phases;
 mod registries;
 mod rehearsal;

@@ -1,0 +1,105 @@
+//! `list`, and the local clusters that have lost their state.
+
+use anyhow::Result;
+use keelyard_lifecycle::{Listing, Orphan, Summary};
+use keelyard_spec::Location;
+
+use super::status::moment;
+use crate::arguments::{Common, Output};
+use crate::exit::refusal;
+use crate::surroundings::asking_tools;
+use crate::target::{Target, default_state};
+use crate::terminal::{self, Table};
+
+/// Unlike other commands, these read no ./cluster.yaml, so they do the same in every folder.
+async fn state(common: &Common) -> Result<Location> {
+    if common.file.is_some() { Ok(Target::of(common).await?.identity()?.state) } else { default_state() }
+}
+
+pub async fn list(output: Output, common: &Common) -> Result<()> {
+    let state = state(common).await?;
+    let Listing { clusters, damaged } = keelyard_lifecycle::list(&state).await?;
+    let orphans = keelyard_lifecycle::orphans(&state).await?;
+    damaged.iter().for_each(terminal::warning);
+    if output.is_json() {
+        // Scripts pass each entry's name to other commands, and those do not know an orphan.
+        orphans.iter().map(describe).for_each(terminal::warning);
+        return terminal::print_json(&clusters);
+    }
+    let mut parts = Vec::new();
+    if !clusters.is_empty() {
+        parts.push(table_of_clusters(clusters));
+    } else if damaged.is_empty() {
+        terminal::say(format_args!("There are no clusters in {state}."));
+    }
+    if !orphans.is_empty() {
+        parts.push(table_of_orphans(orphans));
+    }
+    if parts.is_empty() {
+        return Ok(());
+    }
+    terminal::print_line(parts.join("\n\n"))
+}
+
+pub async fn list_orphans(output: Output, common: &Common) -> Result<()> {
+    let orphans = keelyard_lifecycle::orphans(&state(common).await?).await?;
+    if output.is_json() {
+        return terminal::print_json(&orphans);
+    }
+    if orphans.is_empty() {
+        terminal::say("No local cluster has lost its state.");
+        return Ok(());
+    }
+    terminal::print_line(table_of_orphans(orphans))
+}
+
+pub async fn delete_by_id(id: &str, common: &Common) -> Result<()> {
+    if common.name.is_some() {
+        return Err(refusal("`delete` was given both --id and --name; give one"));
+    }
+    let state = state(common).await?;
+    match keelyard_lifecycle::delete_orphan(&asking_tools(common, "delete")?, &state, id).await? {
+        Some(name) => terminal::print_line(format_args!("Cluster {name} is deleted.")),
+        // Like any command, it succeeds when run again after a run that was killed at its very end.
+        None => {
+            terminal::print_line(format_args!("There is no local cluster with the id {id}, so nothing was deleted."))
+        }
+    }
+}
+
+/// Tells of the clusters that `delete` by this name leaves running.
+pub async fn warn_of_orphans_named(name: &str, state: &Location) -> Result<()> {
+    let orphans = keelyard_lifecycle::orphans(state).await?;
+    orphans.iter().filter(|orphan| orphan.name == name).map(describe).for_each(terminal::warning);
+    Ok(())
+}
+
+fn table_of_clusters(clusters: Vec<Summary>) -> String {
+    let rows = clusters.into_iter().map(|one| {
+        [one.name, one.provider.to_string(), one.version.to_string(), one.nodes.to_string(), moment(one.created)]
+    });
+    Table::new(["name", "provider", "version", "nodes", "created"], rows).to_string()
+}
+
+fn table_of_orphans(orphans: Vec<Orphan>) -> String {
+    let rows = orphans.into_iter().map(|Orphan { name, id, running, last_state }| {
+        let running = if running { "yes" } else { "no" };
+        let last_state =
+            last_state.map_or("unknown; it may be fine in another state".to_owned(), |state| state.to_string());
+        [name, id, running.to_owned(), last_state]
+    });
+    let table = Table::new(["name", "id", "running", "its state was in"], rows);
+    format!("Local clusters without state, which `keelyard delete --id ID` removes:\n{table}")
+}
+
+fn describe(Orphan { name, id, running, last_state }: &Orphan) -> String {
+    let condition = if *running { "is still running" } else { "is still on this machine" };
+    let state = match last_state {
+        Some(state) => format!("{state} no longer records it"),
+        None => "this state does not record it".to_owned(),
+    };
+    format!(
+        "a local cluster named {name} {condition}, but {state}; unless its state is elsewhere, \
+         `keelyard delete --id {id}` removes it"
+    )
+}
