@@ -167,6 +167,15 @@ mod tests {
     }
 
     #[test]
+    fn the_first_releases_inventory_is_read() {
+        let secret = include_str!("../../keelyard/tests/released/samples/api/inventory-secret.json");
+        let secret: Value = serde_json::from_str(secret).unwrap();
+        let inventory = Inventory::from_secret(&secret).unwrap();
+        assert_eq!(inventory.secret_name(), secret["metadata"]["name"]);
+        assert!(matches!(&inventory.objects[..], [only] if only.kind == "ConfigMap" && only.name == "hello"));
+    }
+
+    #[test]
     fn a_newer_format_is_refused() {
         let secret = json!({"data": {"inventory": BASE64_STANDARD.encode(r#"{"version": 2}"#)}});
         assert!(Inventory::from_secret(&secret).err().unwrap().to_string().contains("from a newer keelyard"));

@@ -200,6 +200,17 @@ mod tests {
     }
 
     #[test]
+    fn every_line_of_the_first_releases_journal_is_read() {
+        let text = include_str!("../../../keelyard/tests/released/samples/node/journal");
+        let root = tempfile::tempdir().unwrap();
+        fs_err::write(root.path().join("journal"), text).unwrap();
+        let journal = Journal::open(root.path()).unwrap();
+        assert_eq!(journal.entries().len(), text.lines().count());
+        assert!(journal.created("/etc/kubernetes/admin.conf"));
+        assert!(journal.original("/etc/containerd/config.toml").unwrap().unwrap().starts_with("version = 2"));
+    }
+
+    #[test]
     fn a_newer_format_is_refused() {
         let root = tempfile::tempdir().unwrap();
         fs_err::write(root.path().join("journal"), r#"{"version":2}"#).unwrap();
