@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Error, Result, anyhow};
 use futures::future::join_all;
 use keelyard_kube::object::{condition, holds, is_being_deleted, text};
-use keelyard_kube::{Kind, Refusal, Scope, Write, is_passing};
+use keelyard_kube::{Kind, Refusal, Scope, Write, is_transient};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
@@ -32,7 +32,7 @@ impl From<Error> for Failure {
                     .iter()
                     .any(|words| no.message.contains(words))
         });
-        if is_early || is_passing(&error) { Self::NotYet(error) } else { Self::Fatal(error) }
+        if is_early || is_transient(&error) { Self::NotYet(error) } else { Self::Fatal(error) }
     }
 }
 
@@ -46,7 +46,7 @@ impl Manager {
         // Recorded first, so that an interrupted run makes nothing that a later prune does not know.
         while let Err(error) = survey.record(&self.api, addons).await {
             // A new API server makes kube-system a moment after it starts to answer.
-            if !(lacks_namespace(&error) || is_passing(&error)) || Instant::now() >= deadline {
+            if !(lacks_namespace(&error) || is_transient(&error)) || Instant::now() >= deadline {
                 return Err(error);
             }
             sleep(Duration::from_millis(50)).await;
@@ -65,7 +65,7 @@ impl Manager {
 
     async fn apply_by(&self, wanted: &Wanted, deadline: Instant, lag: Duration) -> Result<Option<Change>, String> {
         // This loop does the retrying, against the caller's deadline.
-        let impatient = Self::new(self.api.with_patience(Duration::ZERO));
+        let impatient = Self::new(self.api.with_retries_for(Duration::ZERO));
         let (started, mut replaced) = (Instant::now(), None);
         loop {
             match impatient.try_to_apply(wanted, deadline, &mut replaced).await {

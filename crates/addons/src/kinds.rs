@@ -56,7 +56,7 @@ impl Scopes {
 
 /// `None` also for an aggregated API whose server is not up.
 pub(crate) async fn served(api: &Api, id: &ObjectRef) -> Result<Option<Kind>> {
-    match api.with_patience(Duration::ZERO).find_kind(&id.api_version, &id.kind).await {
+    match api.with_retries_for(Duration::ZERO).find_kind(&id.api_version, &id.kind).await {
         Err(error) if Refusal::of(&error).is_some_and(|refusal| refusal.code == 503) => Ok(None),
         Err(_) => api.find_kind(&id.api_version, &id.kind).await,
         found => found,

@@ -120,7 +120,7 @@ impl Manager {
 
     async fn try_out(&self, body: &Value) -> Result<Value> {
         // Long enough for a dropped connection, but not for a webhook to come up.
-        self.api.with_patience(Duration::from_secs(1)).apply(body, FIELD_MANAGER, Write::DryRun).await
+        self.api.with_retries_for(Duration::from_secs(1)).apply(body, FIELD_MANAGER, Write::DryRun).await
     }
 }
 

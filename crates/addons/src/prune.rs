@@ -139,7 +139,7 @@ impl Manager {
 
     /// The objects that deleting a namespace would take with it, beyond those that are going anyway.
     async fn strangers_in(&self, namespace: &str, doomed: &BTreeSet<String>) -> Result<Vec<ObjectRef>> {
-        let api = self.api.with_patience(Duration::from_secs(2));
+        let api = self.api.with_retries_for(Duration::from_secs(2));
         let versions = api.api_versions().await?;
         let kinds = try_join_all(versions.iter().map(|version| api.kinds_in(version))).await?;
         let mut kinds: Vec<_> = kinds.into_iter().flatten().filter(|kind| kind.namespaced).collect();

@@ -108,7 +108,8 @@ impl Manager {
     async fn causes(&self, id: &ObjectRef, live: &Value) -> Vec<String> {
         let selector = &live["spec"]["selector"];
         let pods = if id.is(&Kind::POD) {
-            vec![self.api.why_stuck(live).await]
+            let Ok(pod) = serde_json::from_value(live.clone()) else { return Vec::new() };
+            vec![self.api.why_stuck(&pod).await]
         } else if selector.is_object() {
             self.api.why_pods_are_stuck(&id.namespace, &selector_text(selector)).await.unwrap_or_default()
         } else {

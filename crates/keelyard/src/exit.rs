@@ -34,6 +34,12 @@ pub fn by_signal(number: i32) -> u8 {
     128_u8.wrapping_add(number as u8)
 }
 
+struct Interruption {
+    code: u8,
+    /// The work that was under way, with its reasons.
+    awaited: Vec<String>,
+}
+
 /// On Ctrl-C or SIGTERM, drops the work, which ends its child processes and removes its temporary files.
 pub async fn unless_interrupted(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -44,15 +50,16 @@ pub async fn unless_interrupted(work: impl Future<Output = Result<ExitCode>>) ->
             _ = terminate.recv() => SignalKind::terminate(),
         };
         let code = by_signal(kind.as_raw_value());
-        let _ = tell.send(code);
+        // The board is read first, because dropping the work empties it.
+        let _ = tell.send(Interruption { code, awaited: terminal::awaited() });
         terminal::give_up_asking();
         // Time to release a lock in a bucket, unless the person insists. Work that blocks cannot be dropped at all.
         let _ = tokio::time::timeout(Duration::from_secs(5), interrupt.recv()).await;
         std::process::exit(code.into());
     });
-    let code = tokio::select! {
+    let interruption = tokio::select! {
         biased;
-        Ok(code) = &mut told => code,
+        Ok(interruption) = &mut told => interruption,
         outcome = work => match outcome {
             // Ctrl-C also reaches the programs that keelyard runs, and the end of one may be noticed first.
             Err(error) if !error.is::<Refused>() && !error.is::<Report>() => {
@@ -63,6 +70,9 @@ pub async fn unless_interrupted(work: impl Future<Output = Result<ExitCode>>) ->
         },
     };
     terminal::progress::clear();
+    if !interruption.awaited.is_empty() {
+        terminal::say(format_args!("still under way:\n  {}", interruption.awaited.join("\n  ")));
+    }
     terminal::error("interrupted; run the same command again to finish it");
-    Ok(code.into())
+    Ok(interruption.code.into())
 }

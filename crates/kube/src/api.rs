@@ -1,27 +1,33 @@
-//! Single requests, repeated while they fail for a passing reason.
+//! Single requests, repeated while they fail for a transient reason.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use http::{Method, Request, Response};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::{Method, Request};
 use kube::client::Body;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::error::{Refusal, Unreachable, is_passing};
+use crate::error::{Refusal, Unreachable, is_transient, loggable, unreachable_webhook};
 use crate::kind::{escape, root_path};
 use crate::object::{items, name, namespace, text};
-use crate::{Kind, Scope};
+use crate::report::Reporter;
+use crate::{Kind, Listener, Pod, Scope, Typed, Waiting, pod};
 
-/// A little over the longest time that an admission webhook may take.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
+/// A little over the 34 seconds that the server allows a write, its admission webhooks included.
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
+const DEFAULT_RETRIES_FOR: Duration = Duration::from_secs(30);
+/// Long enough for a webhook's pod to restart. A webhook that is down for longer needs a person.
+const WEBHOOK_RETRIES_FOR: Duration = Duration::from_secs(30);
 /// Each request in flight needs a connection, and so a handshake, of its own.
 const MOST_IN_FLIGHT: usize = 12;
-const JSON: &str = "application/json";
+pub(crate) const JSON: &str = "application/json";
+pub(crate) const MERGE_PATCH: &str = "application/merge-patch+json";
 
 /// Whether a write is stored, or only validated, defaulted and admitted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,9 +42,11 @@ pub enum Write {
 /// Methods that take a namespace ignore it for kinds that have none.
 #[derive(Clone)]
 pub struct Api {
-    client: kube::Client,
+    pub(crate) client: kube::Client,
     pub(crate) server: Arc<str>,
-    patience: Duration,
+    retries_for: Duration,
+    webhook_retries_for: Duration,
+    reporter: Option<Arc<Reporter>>,
     in_flight: Arc<Semaphore>,
     discovered: Arc<Mutex<BTreeMap<String, Vec<Kind>>>>,
 }
@@ -48,13 +56,42 @@ type Payload<'a> = Option<(&'a str, &'a Value)>;
 
 impl Api {
     pub(crate) fn over(client: kube::Client, server: &str) -> Self {
-        let in_flight = Arc::new(Semaphore::new(MOST_IN_FLIGHT));
-        Self { client, server: server.into(), patience: DEFAULT_PATIENCE, in_flight, discovered: Arc::default() }
+        Self {
+            client,
+            server: server.into(),
+            retries_for: DEFAULT_RETRIES_FOR,
+            webhook_retries_for: WEBHOOK_RETRIES_FOR,
+            reporter: None,
+            in_flight: Arc::new(Semaphore::new(MOST_IN_FLIGHT)),
+            discovered: Arc::default(),
+        }
     }
 
-    /// A clone that retries passing failures for this long, in place of 30 seconds. Zero means one attempt.
-    pub fn with_patience(&self, patience: Duration) -> Self {
-        Self { patience, ..self.clone() }
+    /// A clone that retries transient failures for this long, in place of 30 seconds. Zero means one attempt.
+    ///
+    /// A webhook that cannot be called is retried for 30 seconds at most.
+    pub fn with_retries_for(&self, retries_for: Duration) -> Self {
+        Self { retries_for, ..self.clone() }
+    }
+
+    /// A clone that fails at once if a webhook cannot be called.
+    pub fn without_webhook_retries(&self) -> Self {
+        Self { webhook_retries_for: Duration::ZERO, ..self.clone() }
+    }
+
+    /// A clone whose waits and retries give their reasons to `listener`.
+    pub fn reporting_to(&self, listener: Listener) -> Self {
+        Self { reporter: Some(Arc::new(Reporter::new(listener))), ..self.clone() }
+    }
+
+    /// A clone for a caller that reports a better reason itself.
+    pub fn without_reporting(&self) -> Self {
+        Self { reporter: None, ..self.clone() }
+    }
+
+    /// Lets a wait of the caller's own report to the listener, if there is one.
+    pub fn waiting(&self) -> Waiting {
+        Waiting::begin(self.reporter.clone())
     }
 
     /// Any path, such as `/readyz` or `/version`. An answer other than a success is a [`Refusal`].
@@ -68,27 +105,33 @@ impl Api {
         unless_missing(object).with_context(|| format!("cannot read {}", kind.describe(namespace, name)))
     }
 
-    pub async fn list(&self, kind: &Kind, scope: &Scope) -> Result<Vec<Value>> {
-        Ok(self.list_with_version(kind, scope).await?.0)
+    pub async fn get_typed<K: Typed>(&self, namespace: &str, name: &str) -> Result<Option<K>> {
+        self.get(&K::KIND, namespace, name).await?.map(|object| K::KIND.decode(object)).transpose()
     }
 
-    pub(crate) async fn list_with_version(&self, kind: &Kind, scope: &Scope) -> Result<(Vec<Value>, String)> {
-        let (mut objects, mut token) = (Vec::new(), String::new());
+    pub async fn list(&self, kind: &Kind, scope: &Scope) -> Result<Vec<Value>> {
+        self.list_as(kind, scope).await
+    }
+
+    pub async fn list_typed<K: Typed>(&self, scope: &Scope) -> Result<Vec<K>> {
+        self.list_as(&K::KIND, scope).await
+    }
+
+    async fn list_as<K: DeserializeOwned>(&self, kind: &Kind, scope: &Scope) -> Result<Vec<K>> {
+        let mut objects = Vec::new();
+        let mut token = String::new();
         loop {
             let url = format!("{}&limit=500&continue={}", scope.url(kind), escape(&token));
             let page = self.json(Method::GET, &url, None).await;
             let mut page = page.with_context(|| format!("cannot list {}", kind.plural))?;
             if let Some(Value::Array(found)) = page.get_mut("items").map(Value::take) {
-                // The server leaves these two fields out of a list's items.
-                objects.extend(found.into_iter().filter(Value::is_object).map(|mut object| {
-                    object["apiVersion"] = json!(kind.api_version);
-                    object["kind"] = json!(kind.kind);
-                    object
-                }));
+                for object in found.into_iter().filter(Value::is_object) {
+                    objects.push(kind.decode(object)?);
+                }
             }
             token = text(&page["metadata"]["continue"]).to_owned();
             if token.is_empty() {
-                return Ok((objects, text(&page["metadata"]["resourceVersion"]).to_owned()));
+                return Ok(objects);
             }
         }
     }
@@ -108,12 +151,23 @@ impl Api {
         applied.with_context(|| format!("cannot apply {}", kind.describe(namespace, name)))
     }
 
-    /// Fails with the reason `AlreadyExists` if the object is there, even if a retried attempt of this call made it.
+    /// Fails with the reason `AlreadyExists` if the object is there, unless an earlier attempt of this call made it.
     pub async fn create(&self, object: &Value) -> Result<Value> {
         let kind = self.kind_of(object).await?;
         let namespace = Some(namespace(object)).filter(|given| !given.is_empty()).unwrap_or("default");
         let url = format!("{}?fieldValidation=Strict", kind.collection_path(namespace));
-        let created = self.json(Method::POST, &url, Some((JSON, object))).await;
+        let mut attempts = 0;
+        let created = self.send_counting(Method::POST, &url, Some((JSON, object)), &mut attempts).await;
+        let exists = |error: &anyhow::Error| Refusal::of(error).is_some_and(|no| no.reason == "AlreadyExists");
+        // An attempt that timed out, or whose answer was lost, may have been stored all the same.
+        if attempts > 1
+            && created.as_ref().is_err_and(exists)
+            && let Some(live) = self.get(&kind, namespace, name(object)).await?
+            && is_made_from(&live, object)
+        {
+            return Ok(live);
+        }
+        let created = created.and_then(|body| parse(&body));
         created.with_context(|| format!("cannot create {}", kind.describe(namespace, name(object))))
     }
 
@@ -131,7 +185,7 @@ impl Api {
 
     async fn patch_at(&self, kind: &Kind, namespace: &str, name: &str, suffix: &str, patch: &Value) -> Result<Value> {
         let url = kind.object_path(namespace, name)? + suffix;
-        let patched = self.json(Method::PATCH, &url, Some(("application/merge-patch+json", patch))).await;
+        let patched = self.json(Method::PATCH, &url, Some((MERGE_PATCH, patch))).await;
         patched.with_context(|| format!("cannot change {}", kind.describe(namespace, name)))
     }
 
@@ -143,8 +197,17 @@ impl Api {
     /// Deletes an object that was read before, but not one that has since taken its name.
     pub async fn delete_exactly(&self, object: &Value) -> Result<()> {
         let kind = self.kind_of(object).await?;
-        let same = json!({"uid": object["metadata"]["uid"]});
-        match self.delete_with(&kind, namespace(object), name(object), same).await {
+        self.delete_by_uid(&kind, namespace(object), name(object), object["metadata"]["uid"].as_str()).await
+    }
+
+    pub(crate) async fn delete_by_uid(
+        &self,
+        kind: &Kind,
+        namespace: &str,
+        name: &str,
+        uid: Option<&str>,
+    ) -> Result<()> {
+        match self.delete_with(kind, namespace, name, json!({"uid": uid})).await {
             Err(error) if Refusal::has_code(&error, 409) => Ok(()),
             result => result,
         }
@@ -157,14 +220,14 @@ impl Api {
         unless_missing(deleted).map(drop).with_context(|| format!("cannot delete {}", kind.describe(namespace, name)))
     }
 
-    pub(crate) async fn evict(&self, pod: &Value) -> Result<()> {
+    pub(crate) async fn evict(&self, pod: &Pod) -> Result<()> {
         let eviction = json!({
             "apiVersion": "policy/v1",
             "kind": "Eviction",
-            "metadata": {"namespace": namespace(pod), "name": name(pod)},
-            "deleteOptions": {"preconditions": {"uid": pod["metadata"]["uid"]}},
+            "metadata": {"namespace": pod::namespace(pod), "name": pod::name(pod)},
+            "deleteOptions": {"preconditions": {"uid": pod.metadata.uid}},
         });
-        let url = Kind::POD.object_path(namespace(pod), name(pod))? + "/eviction";
+        let url = Kind::POD.object_path(pod::namespace(pod), pod::name(pod))? + "/eviction";
         unless_missing(self.send(Method::POST, &url, Some((JSON, &eviction))).await).map(drop)
     }
 
@@ -211,27 +274,57 @@ impl Api {
         Ok(["v1"].into_iter().chain(versions.map(|version| text(&version["groupVersion"]))).map(Into::into).collect())
     }
 
-    async fn json(&self, method: Method, url: &str, payload: Payload<'_>) -> Result<Value> {
-        serde_json::from_slice(&self.send(method, url, payload).await?).context("the API server's answer is not JSON")
+    pub(crate) async fn json(&self, method: Method, url: &str, payload: Payload<'_>) -> Result<Value> {
+        parse(&self.send(method, url, payload).await?)
     }
 
     async fn send(&self, method: Method, url: &str, payload: Payload<'_>) -> Result<Vec<u8>> {
-        let started = Instant::now();
+        self.send_counting(method, url, payload, &mut 0).await
+    }
+
+    async fn send_counting(
+        &self,
+        method: Method,
+        url: &str,
+        payload: Payload<'_>,
+        attempts: &mut u32,
+    ) -> Result<Vec<u8>> {
+        let waiting = self.waiting();
+        let mut failing_since = None;
+        let mut logged = String::new();
         loop {
             let turn = self.in_flight.acquire().await?;
-            let attempt = async { self.read(self.open(method.clone(), url, payload).await?).await };
-            let answer = timeout(REQUEST_TIMEOUT, attempt).await.unwrap_or_else(|late| Err(self.unreachable(&late)));
+            // The time spent in the queue is no part of the time for retries.
+            let started = *failing_since.get_or_insert_with(Instant::now);
+            *attempts += 1;
+            let answer = timeout(REQUEST_TIMEOUT, self.attempt(method.clone(), url, payload)).await;
             drop(turn);
-            match answer {
-                Err(error) if is_passing(&error) && started.elapsed() < self.patience => sleep(pause(started)).await,
+            let error = match answer.unwrap_or_else(|late| Err(self.unreachable(&late))) {
+                Err(error) if started.elapsed() < self.time_to_retry(&error) => error,
                 answer => return answer,
+            };
+            waiting.report(&format!("{error:#}"));
+            let cause = loggable(&error);
+            if cause != logged {
+                tracing::info!("retrying {method} {}: {cause}", url.split('?').next().unwrap_or_default());
+                logged = cause;
             }
+            sleep(retry_delay(started)).await;
         }
     }
 
-    /// One attempt, up to the head of a successful answer.
-    pub(crate) async fn open(&self, method: Method, url: &str, payload: Payload<'_>) -> Result<Response<Body>> {
-        let request = Request::builder().method(method).uri(url).header("user-agent", "keelyard");
+    fn time_to_retry(&self, error: &anyhow::Error) -> Duration {
+        if is_transient(error) {
+            self.retries_for
+        } else if unreachable_webhook(error).is_some() {
+            self.retries_for.min(self.webhook_retries_for)
+        } else {
+            Duration::ZERO
+        }
+    }
+
+    async fn attempt(&self, method: Method, url: &str, payload: Payload<'_>) -> Result<Vec<u8>> {
+        let request = Request::builder().method(method).uri(url);
         let request = match payload {
             Some((content_type, value)) => {
                 request.header("content-type", content_type).body(encode(value).into_bytes().into())
@@ -240,18 +333,39 @@ impl Api {
         };
         let response = self.client.send(request?).await.map_err(|error| self.unreachable(&error))?;
         let status = response.status();
-        if status.is_success() {
-            return Ok(response);
-        }
-        Err(Refusal::from_body(status.as_u16(), &self.read(response).await?).into())
-    }
-
-    async fn read(&self, response: Response<Body>) -> Result<Vec<u8>> {
-        Ok(response.into_body().collect_bytes().await.map_err(|error| self.unreachable(&error))?.into())
+        let body = response.into_body().collect_bytes().await.map_err(|error| self.unreachable(&error))?;
+        if status.is_success() { Ok(body.into()) } else { Err(Refusal::from_body(status.as_u16(), &body).into()) }
     }
 
     pub(crate) fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> anyhow::Error {
         Unreachable::new(&self.server, error).into()
+    }
+}
+
+fn parse(body: &[u8]) -> Result<Value> {
+    serde_json::from_slice(body).context("the API server's answer is not JSON")
+}
+
+/// Whether a stored object has all that was sent, so that it is not someone else's of the same name.
+fn is_made_from(live: &Value, sent: &Value) -> bool {
+    sent.as_object().into_iter().flatten().all(|(field, value)| match field.as_str() {
+        "status" => true,
+        "stringData" => {
+            let mut entries = value.as_object().into_iter().flatten();
+            entries.all(|(key, plain)| live["data"][key] == BASE64_STANDARD.encode(text(plain)))
+        }
+        _ => includes(&live[field], value),
+    })
+}
+
+/// The server adds defaults and list items, and leaves out empty values.
+fn includes(live: &Value, sent: &Value) -> bool {
+    match sent {
+        Value::Null => true,
+        Value::Object(fields) => fields.iter().all(|(field, value)| includes(&live[field], value)),
+        Value::Array(values) => values.iter().all(|value| items(live).iter().any(|item| includes(item, value))),
+        _ if live.is_null() => *sent == "" || *sent == false || *sent == 0,
+        _ => live == sent,
     }
 }
 
@@ -272,7 +386,7 @@ fn encode(value: &Value) -> String {
 }
 
 /// A twentieth of the time lost so far, so that a server that is starting is found almost at once.
-pub(crate) fn pause(failing_since: Instant) -> Duration {
+pub(crate) fn retry_delay(failing_since: Instant) -> Duration {
     (failing_since.elapsed() / 20).clamp(Duration::from_millis(20), Duration::from_secs(1))
 }
 
@@ -280,5 +394,49 @@ fn unless_missing<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if Refusal::has_code(&error, 404) => Ok(None),
         result => result.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use http::Response;
+
+    use super::*;
+
+    /// A server that gives these answers in turn, and fails the test if it is asked once more.
+    fn answering(answers: Vec<(u16, Value)>) -> Api {
+        let mut answers = VecDeque::from(answers);
+        let service = tower::service_fn(move |_: Request<Body>| {
+            let (status, body) = answers.pop_front().expect("one request too many");
+            std::future::ready(Response::builder().status(status).body(Body::from(body.to_string().into_bytes())))
+        });
+        Api::over(kube::Client::new(service, "default"), "test")
+    }
+
+    fn refusal(code: u16, reason: &str, message: &str) -> (u16, Value) {
+        (code, json!({"kind": "Status", "reason": reason, "message": message}))
+    }
+
+    fn secret(field: &str, value: &str) -> Value {
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, field: {"key": value}})
+    }
+
+    #[tokio::test]
+    async fn a_retried_create_accepts_its_own_object_and_no_other() {
+        let timed_out = refusal(500, "", "etcdserver: request timed out");
+        let exists = refusal(409, "AlreadyExists", "it exists");
+        let sent = secret("stringData", "one");
+
+        let (sender, heard) = std::sync::mpsc::channel();
+        let api = answering(vec![timed_out.clone(), exists.clone(), (200, secret("data", "b25l"))]);
+        let api = api.reporting_to(Arc::new(move |reason| sender.send(reason.to_owned()).unwrap()));
+        assert_eq!(api.create(&sent).await.unwrap(), secret("data", "b25l"));
+        assert_eq!(heard.try_iter().collect::<Vec<_>>(), ["etcdserver: request timed out", ""]);
+
+        let anothers = answering(vec![timed_out, exists.clone(), (200, secret("data", "dHdv"))]);
+        assert!(Refusal::has_code(&anothers.create(&sent).await.unwrap_err(), 409));
+        assert!(Refusal::has_code(&answering(vec![exists]).create(&sent).await.unwrap_err(), 409));
     }
 }

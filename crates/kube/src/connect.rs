@@ -1,9 +1,11 @@
 //! Builds the HTTP client. It never looks at proxy variables or at a kubeconfig.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use http::header::{HeaderValue, USER_AGENT};
+use http::{Request, Response, Uri};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::{Body, ConfigExt};
@@ -12,6 +14,7 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 use tower::{BoxError, ServiceBuilder};
 
 use crate::Api;
+use crate::api::REQUEST_TIMEOUT;
 
 /// Where an API server is, and the client certificate to show it. It holds a key, so it is not `Debug`.
 #[derive(Clone, Copy)]
@@ -59,7 +62,7 @@ impl Api {
     }
 }
 
-fn parse_server(server: &str) -> Result<http::Uri> {
+fn parse_server(server: &str) -> Result<Uri> {
     let url = if server.contains("://") { server.to_owned() } else { format!("https://{server}") };
     url.parse().with_context(|| format!("{server:?} is not the address of an API server"))
 }
@@ -83,8 +86,34 @@ fn from_config(config: &Config) -> Result<Api> {
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer().context("cannot read the API client's token")?)
-        .map_err(BoxError::from)
-        .service(http);
+        .service_fn(move |mut request: Request<Body>| {
+            request.headers_mut().insert(USER_AGENT, HeaderValue::from_static("keelyard"));
+            let summary = format!("{} {}", request.method(), loggable_path(request.uri()));
+            logged(summary, http.request(request))
+        });
     let server = config.cluster_url.to_string();
     Ok(Api::over(Client::new(service, "default"), server.trim_end_matches('/')))
+}
+
+/// Awaits the head of an answer. Every request passes here, also those of `kube`'s watcher, which sets no timeout.
+async fn logged<B>(
+    summary: String,
+    response: impl Future<Output = Result<Response<B>, legacy::Error>>,
+) -> Result<Response<B>, BoxError> {
+    let started = Instant::now();
+    let response = tokio::time::timeout(REQUEST_TIMEOUT, response).await;
+    match &response {
+        Ok(Ok(response)) => tracing::debug!("{summary}: {} in {:.0?}", response.status().as_u16(), started.elapsed()),
+        _ => tracing::debug!("{summary}: no answer in {:.0?}", started.elapsed()),
+    }
+    Ok(response??)
+}
+
+/// The path, with only those parameters that change what kind of request it is.
+fn loggable_path(uri: &Uri) -> String {
+    let mut parameters = uri.query().unwrap_or_default().split('&');
+    match parameters.find(|parameter| matches!(*parameter, "watch=true" | "dryRun=All")) {
+        Some(parameter) => format!("{}?{parameter}", uri.path()),
+        None => uri.path().to_owned(),
+    }
 }

@@ -4,15 +4,14 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures::future::join_all;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::api::pause;
-use crate::object::{full_name, holds, is_being_deleted, items, name, namespace};
-use crate::{Api, Kind, Refusal, Scope};
+use crate::api::retry_delay;
+use crate::node::{CORDON_ANNOTATION, is_cordoned, is_cordoned_by_keelyard};
+use crate::pod::{full_name, is_being_deleted, is_ready, name, namespace};
+use crate::{Api, Kind, Node, Pod, Refusal, Scope};
 
-/// Tells our cordon from an operator's, even for a later run.
-const OUR_CORDON: &str = "keelyard.io/cordoned";
 const SHORTEST_EVICTION_PAUSE: Duration = Duration::from_millis(200);
 
 /// Whether the kubelet of a node that is being drained can still stop its pods.
@@ -32,7 +31,7 @@ impl Api {
         let deadline = Instant::now() + within;
         self.cordon(node).await?;
         let on_node = Scope::all().field("spec.nodeName", node);
-        let mut pods = self.list(&Kind::POD, &on_node).await?;
+        let mut pods = self.list_typed::<Pod>(&on_node).await?;
         pods.retain(must_leave);
 
         let evictions = join_all(pods.iter().map(|pod| self.evict_by(pod, deadline, kubelet))).await;
@@ -43,7 +42,7 @@ impl Api {
         }
 
         let left = deadline.saturating_duration_since(Instant::now()).max(Duration::from_secs(1));
-        self.wait_for(&Kind::POD, &on_node, left, &format!("evicted pods to leave node {node}"), |current| {
+        self.wait_for_typed(&on_node, left, &format!("evicted pods to leave node {node}"), |current: &[Pod]| {
             let staying = current.iter().filter(|pod| pods.iter().any(|evicted| is_same(evicted, pod)));
             let staying: Vec<_> = staying.map(full_name).collect();
             if staying.is_empty() { Ok(()) } else { Err(format!("still terminating: {}", staying.join(", "))) }
@@ -53,32 +52,27 @@ impl Api {
 
     /// The pods that a drain would end for good, since no controller makes them anew.
     pub async fn pods_without_controller(&self, node: &str) -> Result<Vec<String>> {
-        let pods = self.list(&Kind::POD, &Scope::all().field("spec.nodeName", node)).await?;
-        let is_bare = |pod: &&Value| must_leave(pod) && items(&pod["metadata"]["ownerReferences"]).is_empty();
+        let pods = self.list_typed::<Pod>(&Scope::all().field("spec.nodeName", node)).await?;
+        let is_bare = |pod: &&Pod| must_leave(pod) && pod.metadata.owner_references.as_ref().is_none_or(Vec::is_empty);
         Ok(pods.iter().filter(is_bare).map(full_name).collect())
     }
 
     /// Keeps new pods off a node. An operator's cordon is left as theirs.
     pub async fn cordon(&self, node: &str) -> Result<()> {
-        self.set_cordon(node, Some(true), |node| node["spec"]["unschedulable"] != true).await
+        self.set_cordon(node, Some(true), |node| !is_cordoned(node)).await
     }
 
     /// Undoes a cordon of [`Api::cordon`] or [`Api::drain`], from this run or an earlier one, and no other.
     pub async fn uncordon(&self, node: &str) -> Result<()> {
-        self.set_cordon(node, None, Self::cordoned_by_us).await
+        self.set_cordon(node, None, is_cordoned_by_keelyard).await
     }
 
-    /// Whether a Node object still has a cordon that [`Api::uncordon`] would undo.
-    pub fn cordoned_by_us(node: &Value) -> bool {
-        node["metadata"]["annotations"][OUR_CORDON].is_string()
-    }
-
-    async fn set_cordon(&self, node: &str, cordon: Option<bool>, is_needed: fn(&Value) -> bool) -> Result<()> {
-        while let Some(seen) = self.get(&Kind::NODE, "", node).await?.filter(is_needed) {
+    async fn set_cordon(&self, node: &str, cordon: Option<bool>, is_needed: fn(&Node) -> bool) -> Result<()> {
+        while let Some(seen) = self.get_typed::<Node>("", node).await?.filter(is_needed) {
             let patch = json!({
                 "metadata": {
-                    "resourceVersion": seen["metadata"]["resourceVersion"],
-                    "annotations": {OUR_CORDON: cordon.map(|_| "true")},
+                    "resourceVersion": seen.metadata.resource_version,
+                    "annotations": {CORDON_ANNOTATION: cordon.map(|_| "true")},
                 },
                 "spec": {"unschedulable": cordon},
             });
@@ -91,37 +85,43 @@ impl Api {
     }
 
     /// The error names the pod, and in the server's words the budget that holds it.
-    async fn evict_by(&self, pod: &Value, deadline: Instant, kubelet: Kubelet) -> Result<(), String> {
-        let (api, started) = (self.with_patience(Duration::ZERO), Instant::now());
-        let mut obstacle = "no answer from the API server".to_owned();
+    async fn evict_by(&self, pod: &Pod, deadline: Instant, kubelet: Kubelet) -> Result<(), String> {
+        // A budget refuses with 429, so this loop does all the retrying, against the drain's deadline.
+        let api = self.with_retries_for(Duration::ZERO);
+        let started = Instant::now();
+        let waiting = self.waiting();
+        let mut obstacle = format!("pod {}: no answer from the API server", full_name(pod));
         let attempts = async {
             while let Err(error) = api.try_to_evict(pod, kubelet).await {
-                obstacle = format!("{error:#}");
-                sleep(pause(started).max(SHORTEST_EVICTION_PAUSE)).await;
+                obstacle = format!("pod {}: {error:#}", full_name(pod));
+                waiting.report(&obstacle);
+                sleep(retry_delay(started).max(SHORTEST_EVICTION_PAUSE)).await;
             }
         };
         let evicted = timeout_at(deadline, attempts).await;
-        evicted.map_err(|_| format!("pod {}: {obstacle}", full_name(pod)))
+        evicted.map_err(|_| obstacle)
     }
 
-    async fn try_to_evict(&self, pod: &Value, kubelet: Kubelet) -> Result<()> {
-        let current = self.get(&Kind::POD, namespace(pod), name(pod)).await?;
+    async fn try_to_evict(&self, pod: &Pod, kubelet: Kubelet) -> Result<()> {
+        let current = self.get_typed::<Pod>(namespace(pod), name(pod)).await?;
         match current.filter(|current| is_same(current, pod) && !is_being_deleted(current)) {
             None => Ok(()),
-            Some(pod) if kubelet == Kubelet::Dead && !holds(&pod, "Ready") => self.delete_exactly(&pod).await,
+            Some(pod) if kubelet == Kubelet::Dead && !is_ready(&pod) => {
+                self.delete_by_uid(&Kind::POD, namespace(&pod), name(&pod), pod.metadata.uid.as_deref()).await
+            }
             Some(pod) => self.evict(&pod).await,
         }
     }
 }
 
-fn is_same(a: &Value, b: &Value) -> bool {
-    a["metadata"]["uid"] == b["metadata"]["uid"]
+fn is_same(a: &Pod, b: &Pod) -> bool {
+    a.metadata.uid == b.metadata.uid
 }
 
-fn must_leave(pod: &Value) -> bool {
-    let is_static = pod["metadata"]["annotations"]["kubernetes.io/config.mirror"].is_string();
-    let is_daemon = items(&pod["metadata"]["ownerReferences"])
-        .iter()
-        .any(|owner| owner["kind"] == "DaemonSet" && owner["controller"] == true);
+fn must_leave(pod: &Pod) -> bool {
+    let annotations = pod.metadata.annotations.as_ref();
+    let is_static = annotations.is_some_and(|annotations| annotations.contains_key("kubernetes.io/config.mirror"));
+    let mut owners = pod.metadata.owner_references.iter().flatten();
+    let is_daemon = owners.any(|owner| owner.kind == "DaemonSet" && owner.controller == Some(true));
     !is_static && !is_daemon
 }

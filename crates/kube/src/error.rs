@@ -46,10 +46,36 @@ impl Refusal {
         Self { code, reason: text(&status["reason"]).to_owned(), message, causes }
     }
 
-    fn is_passing(&self) -> bool {
-        // The server reports these mistakes of the caller's as internal errors.
-        const LASTING: [&str; 2] = ["failed to create typed", "more than one PodDisruptionBudget"];
-        matches!(self.code, 408 | 429 | 500..) && !LASTING.iter().any(|words| self.message.contains(words))
+    fn is_transient(&self) -> bool {
+        // The server gives these the status of an internal error, although no retry helps.
+        const LASTING: [&str; 6] = [
+            "failed to create typed",
+            "more than one PodDisruptionBudget",
+            "database space exceeded",
+            "request is too large",
+            "larger than max",
+            "denied the request",
+        ];
+        if self.unreachable_webhook().is_some() || LASTING.iter().any(|words| self.message.contains(words)) {
+            return false;
+        }
+        match self.code {
+            // Admission plugins say this until their caches are filled.
+            403 => self.message.contains("not yet ready to handle request"),
+            408 | 429 | 500 | 502.. => true,
+            _ => false,
+        }
+    }
+
+    fn unreachable_webhook(&self) -> Option<&str> {
+        if self.code < 500 {
+            return None;
+        }
+        match self.message.split_once("failed calling webhook \"") {
+            Some((_, rest)) => rest.split('"').next(),
+            // A conversion webhook has no name but that of the version that it converts.
+            None => self.message.split_once("conversion webhook for ")?.1.split(',').next(),
+        }
     }
 }
 
@@ -89,10 +115,28 @@ impl fmt::Display for Unreachable {
 impl std::error::Error for Unreachable {}
 
 /// Whether the same request may succeed later: the server was away, overloaded or without an etcd leader.
-pub fn is_passing(error: &anyhow::Error) -> bool {
+pub fn is_transient(error: &anyhow::Error) -> bool {
     match error.downcast_ref::<Unreachable>() {
         Some(unreachable) => !unreachable.cause.contains("invalid peer certificate"),
-        None => Refusal::of(error).is_some_and(Refusal::is_passing),
+        None => Refusal::of(error).is_some_and(Refusal::is_transient),
+    }
+}
+
+/// The name of the webhook that the server could not call, if that is why a request failed.
+pub fn unreachable_webhook(error: &anyhow::Error) -> Option<&str> {
+    Refusal::of(error)?.unreachable_webhook()
+}
+
+/// The cause of a failure without the server's message, which can quote the object that was sent.
+pub(crate) fn loggable(error: &anyhow::Error) -> String {
+    if let Some(unreachable) = error.downcast_ref::<Unreachable>() {
+        return unreachable.cause.clone();
+    }
+    let Some(refusal) = Refusal::of(error) else { return "the answer is malformed".to_owned() };
+    match refusal.unreachable_webhook() {
+        Some(webhook) => format!("webhook {webhook} cannot be called"),
+        None if refusal.message.starts_with("etcdserver: ") => refusal.message.clone(),
+        None => format!("status {}", refusal.code),
     }
 }
 
@@ -107,11 +151,39 @@ mod tests {
     }
 
     #[test]
-    fn only_the_servers_own_troubles_pass() {
-        assert!(is_passing(&refused(500, "etcdserver: leader changed")));
-        assert!(is_passing(&refused(429, "too many requests")));
-        assert!(!is_passing(&refused(500, "failed to create typed patch object: field not declared in schema")));
-        assert!(!is_passing(&refused(403, "forbidden")));
+    fn a_server_that_is_slow_or_away_is_transient() {
+        for (code, message) in [
+            (500, "etcdserver: request timed out"),
+            (500, "etcdserver: leader changed"),
+            (429, "too many requests"),
+            (503, "apiserver is shutting down"),
+            (504, "Timeout: request did not complete within requested timeout"),
+            (403, "pods \"a\" is forbidden: not yet ready to handle request"),
+        ] {
+            assert!(is_transient(&refused(code, message)), "{message}");
+        }
+        let reset = std::io::Error::from(std::io::ErrorKind::ConnectionReset);
+        assert!(is_transient(&Unreachable::new("server", &reset).into()));
+    }
+
+    #[test]
+    fn what_needs_a_person_is_not_transient() {
+        for (code, message) in [
+            (500, "failed to create typed patch object: field not declared in schema"),
+            (500, "etcdserver: mvcc: database space exceeded"),
+            (500, "admission webhook \"a.io\" denied the request: no"),
+            (403, "forbidden"),
+        ] {
+            assert!(!is_transient(&refused(code, message)), "{message}");
+        }
+        let dead = refused(500, "Internal error occurred: failed calling webhook \"a.io\": connection refused");
+        assert!(!is_transient(&dead));
+        assert_eq!(unreachable_webhook(&dead), Some("a.io"));
+    }
+
+    #[test]
+    fn the_log_does_not_quote_what_the_server_quotes() {
+        assert_eq!(loggable(&refused(500, "cannot store \"hunter2\"")), "status 500");
     }
 
     #[test]

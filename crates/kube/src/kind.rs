@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
-use serde_json::Value;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use crate::object::{items, text};
+use crate::{Lease, Node, Pod};
 
 /// All that is needed to address the objects of one kind.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -14,6 +16,23 @@ pub struct Kind {
     pub kind: Cow<'static, str>,
     pub plural: Cow<'static, str>,
     pub namespaced: bool,
+}
+
+/// A kind whose objects are read into a type of their own.
+pub trait Typed: DeserializeOwned + Send + Sync + 'static {
+    const KIND: Kind;
+}
+
+impl Typed for Node {
+    const KIND: Kind = Kind::NODE;
+}
+
+impl Typed for Pod {
+    const KIND: Kind = Kind::POD;
+}
+
+impl Typed for Lease {
+    const KIND: Kind = Kind::LEASE;
 }
 
 macro_rules! built_in {
@@ -100,6 +119,14 @@ impl Kind {
                 namespaced: resource["namespaced"] == true,
             })
             .collect()
+    }
+
+    pub(crate) fn decode<K: DeserializeOwned>(&self, mut object: Value) -> anyhow::Result<K> {
+        anyhow::ensure!(object.is_object(), "the API server sent a {} that is no object", self.kind);
+        // The server leaves these two fields out of a list's items.
+        object["apiVersion"] = json!(self.api_version);
+        object["kind"] = json!(self.kind);
+        serde_json::from_value(object).map_err(|error| anyhow::anyhow!("cannot read a {}: {error}", self.kind))
     }
 
     /// An empty namespace stands for all of them.

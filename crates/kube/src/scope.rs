@@ -40,11 +40,27 @@ impl Scope {
         self.field("metadata.name", name)
     }
 
+    /// `None` if the scope covers all namespaces, or the kind has none.
+    pub(crate) fn namespace_for(&self, kind: &Kind) -> Option<&str> {
+        (kind.namespaced && !self.namespace.is_empty()).then_some(&self.namespace)
+    }
+
+    pub(crate) fn label_selector(&self) -> String {
+        self.labels.join(",")
+    }
+
+    pub(crate) fn field_selector(&self) -> String {
+        self.fields.join(",")
+    }
+
     /// Ends in a query, to which more can be added with `&`.
     pub(crate) fn url(&self, kind: &Kind) -> String {
-        let (labels, fields) = (self.labels.join(","), self.fields.join(","));
         let path = kind.collection_path(&self.namespace);
-        format!("{path}?labelSelector={}&fieldSelector={}", escape(&labels), escape(&fields))
+        format!(
+            "{path}?labelSelector={}&fieldSelector={}",
+            escape(&self.label_selector()),
+            escape(&self.field_selector())
+        )
     }
 }
 

@@ -5,11 +5,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::future::join_all;
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus};
 use serde_json::Value;
 use tokio::time::timeout;
 
-use crate::object::{condition, full_name, holds, is_being_deleted, items, name, namespace, text};
-use crate::{Api, Kind, Scope};
+use crate::object::{self, text};
+use crate::pod::{
+    exit, full_name, is_being_deleted, is_stuck, name, namespace, node_name, scheduling_failure, unready_containers,
+    waiting_reason,
+};
+use crate::{Api, Kind, Pod, Scope};
 
 const MOST_PODS: usize = 5;
 const LOG_LINES: usize = 10;
@@ -27,6 +32,17 @@ pub struct StuckPod {
     pub log: Vec<String>,
 }
 
+impl StuckPod {
+    /// One line, which ends with the last line of the log.
+    pub fn summary(&self) -> String {
+        let headline = Self { log: Vec::new(), ..self.clone() };
+        match self.log.iter().rfind(|line| !line.trim().is_empty()) {
+            Some(line) => format!("{headline}; its last line: {}", line.trim()),
+            None => headline.to_string(),
+        }
+    }
+}
+
 impl fmt::Display for StuckPod {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let place = self.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
@@ -38,40 +54,74 @@ impl fmt::Display for StuckPod {
 impl Api {
     /// The first few pods that match a label selector and are neither ready nor finished.
     pub async fn why_pods_are_stuck(&self, namespace: &str, selector: &str) -> Result<Vec<StuckPod>> {
-        let api = self.with_patience(Duration::ZERO);
-        let pods = api.list(&Kind::POD, &Scope::namespace(namespace).labels(selector)).await?;
+        let api = self.with_retries_for(Duration::ZERO);
+        let pods = api.list_typed::<Pod>(&Scope::namespace(namespace).labels(selector)).await?;
         Ok(join_all(pods.iter().filter(|pod| is_stuck(pod)).take(MOST_PODS).map(|pod| api.why_stuck(pod))).await)
     }
 
     /// Explains one pod, with whatever events and log can be had in a few seconds.
-    pub async fn why_stuck(&self, pod: &Value) -> StuckPod {
+    pub async fn why_stuck(&self, pod: &Pod) -> StuckPod {
+        let api = self.with_retries_for(Duration::ZERO);
         let (mut reason, container) = diagnose(pod);
         let log = async {
-            let log = self.logs(namespace(pod), name(pod), Some(container?), LOG_LINES);
+            let log = api.logs(namespace(pod), name(pod), Some(container?), LOG_LINES);
             timeout(DETAIL_TIMEOUT, log).await.ok()?.ok()
         };
-        let (log, warning) = tokio::join!(log, self.last_warning(pod));
+        let events = events_of(namespace(pod), pod.metadata.uid.as_deref().unwrap_or_default());
+        let (log, warning, claim) = tokio::join!(
+            log,
+            api.newest_event(events.field("type", "Warning")),
+            timeout(DETAIL_TIMEOUT, api.pending_claim(pod)),
+        );
         // A failed probe, mount or sandbox shows only in an event.
         if let Some(warning) = warning.filter(|warning| !reason.contains(warning)) {
             reason = format!("{reason}; {warning}");
         }
+        if let Ok(Some(claim)) = claim {
+            reason = format!("{claim}; {reason}");
+        }
         StuckPod {
             pod: full_name(pod),
-            node: pod["spec"]["nodeName"].as_str().map(str::to_owned),
+            node: node_name(pod).map(str::to_owned),
             reason,
             log: log.iter().flat_map(|log| log.lines()).map(printable).collect(),
         }
     }
 
+    /// The scheduler says that a claim is unbound, but neither which one nor why.
+    async fn pending_claim(&self, pod: &Pod) -> Option<String> {
+        if node_name(pod).is_some() {
+            return None;
+        }
+        let volumes = pod.spec.as_ref()?.volumes.as_ref()?;
+        for volume in volumes {
+            let Some(source) = &volume.persistent_volume_claim else { continue };
+            let claim = self.get(&Kind::PERSISTENT_VOLUME_CLAIM, namespace(pod), &source.claim_name).await.ok()?;
+            let Some(claim) = claim.filter(|claim| claim["status"]["phase"] == "Pending") else { continue };
+            let pending = format!("PersistentVolumeClaim {} is Pending", object::full_name(&claim));
+            return Some(match self.newest_event(events_of(namespace(pod), text(&claim["metadata"]["uid"]))).await {
+                Some(event) => format!("{pending}: {event}"),
+                None => pending,
+            });
+        }
+        None
+    }
+
     /// The message of an object's newest warning event, if one can be had in a few seconds.
     pub async fn last_warning(&self, object: &Value) -> Option<String> {
-        let scope = Scope::namespace(namespace(object))
-            .field("involvedObject.uid", text(&object["metadata"]["uid"]))
-            .field("type", "Warning");
+        let events = events_of(object::namespace(object), text(&object["metadata"]["uid"]));
+        self.newest_event(events.field("type", "Warning")).await
+    }
+
+    async fn newest_event(&self, scope: Scope) -> Option<String> {
         let events = timeout(DETAIL_TIMEOUT, self.list(&Kind::EVENT, &scope)).await.ok()?.ok()?;
         let newest = events.iter().max_by_key(|event| text(&event["lastTimestamp"]).max(text(&event["eventTime"])))?;
         Some(printable(text(&newest["message"]).trim()))
     }
+}
+
+fn events_of(namespace: &str, uid: &str) -> Scope {
+    Scope::namespace(namespace).field("involvedObject.uid", uid)
 }
 
 /// A container's output must not steer the user's terminal.
@@ -79,53 +129,54 @@ fn printable(line: &str) -> String {
     line.chars().take(500).map(|character| if character.is_control() { ' ' } else { character }).collect()
 }
 
-fn is_stuck(pod: &Value) -> bool {
-    pod["status"]["phase"] != "Succeeded" && (!holds(pod, "Ready") || is_being_deleted(pod))
-}
-
 /// The reason, and the container whose log may say more.
-fn diagnose(pod: &Value) -> (String, Option<&str>) {
+fn diagnose(pod: &Pod) -> (String, Option<&str>) {
     if is_being_deleted(pod) {
         return ("still terminating".to_owned(), None);
     }
-    if let Some(scheduled) = condition(pod, "PodScheduled").filter(|scheduled| scheduled["status"] == "False") {
-        return (reason_and_message(scheduled), None);
+    if let Some(failure) = scheduling_failure(pod) {
+        return (reason_and_message(&failure.reason, &failure.message), None);
     }
-    let status = &pod["status"];
-    if status["reason"].is_string() {
-        return (reason_and_message(status), None);
+    if let Some(status) = pod.status.as_ref().filter(|status| status.reason.is_some()) {
+        return (reason_and_message(&status.reason, &status.message), None);
     }
-    let mut containers = items(&status["initContainerStatuses"]).iter().chain(items(&status["containerStatuses"]));
-    let at_fault =
-        containers.find(|container| container["ready"] != true && container["state"]["terminated"]["exitCode"] != 0);
+    // A container that has exited says more than one that is only waiting for it.
+    let at_fault = unready_containers(pod).min_by_key(|container| container.restart_count == 0);
+    let is_started = pod.status.as_ref().is_some_and(|status| status.container_statuses.is_some());
     match at_fault {
         Some(container) => diagnose_container(container),
-        None if pod["spec"]["nodeName"].is_null() => ("not scheduled yet".to_owned(), None),
-        None if status["containerStatuses"].is_null() => ("its kubelet has not started it".to_owned(), None),
+        None if node_name(pod).is_none() => ("not scheduled yet".to_owned(), None),
+        None if !is_started => ("its kubelet has not started it".to_owned(), None),
         None => ("its containers are up, but its node or a readiness gate is not ready".to_owned(), None),
     }
 }
 
-fn diagnose_container(container: &Value) -> (String, Option<&str>) {
-    let (name, state) = (text(&container["name"]), &container["state"]);
-    let exit = |ended: &Value| format!("exited with code {} ({})", ended["exitCode"], reason_and_message(ended));
-    let last = &container["lastState"]["terminated"];
-    let (problem, has_run) = if state["terminated"].is_object() {
-        (exit(&state["terminated"]), true)
-    } else if state["running"].is_object() {
-        ("is running but not ready".to_owned(), true)
-    } else if last.is_object() {
-        (format!("is in {}, and last {}", text(&state["waiting"]["reason"]), exit(last)), true)
+fn diagnose_container(container: &ContainerStatus) -> (String, Option<&str>) {
+    let name = container.name.as_str();
+    let state = container.state.clone().unwrap_or_default();
+    let last_exit = container.last_state.as_ref().and_then(|state| state.terminated.as_ref());
+    let problem = if let Some(exit) = exit(container) {
+        describe_exit(exit)
+    } else if state.running.is_some() {
+        "is running but not ready".to_owned()
+    } else if let Some(exit) = last_exit {
+        format!("is in {}, and last {}", waiting_reason(container).unwrap_or_default(), describe_exit(exit))
     } else {
-        (format!("is in {}", reason_and_message(&state["waiting"])), false)
+        let waiting = state.waiting.unwrap_or_default();
+        return (format!("container {name} is in {}", reason_and_message(&waiting.reason, &waiting.message)), None);
     };
-    (format!("container {name} {problem}"), has_run.then_some(name))
+    (format!("container {name} {problem}"), Some(name))
 }
 
-fn reason_and_message(state: &Value) -> String {
-    match (text(&state["reason"]), text(&state["message"]).trim()) {
-        (reason, "") => reason.to_owned(),
-        (reason, message) => format!("{reason}: {}", printable(message)),
+fn describe_exit(exit: &ContainerStateTerminated) -> String {
+    format!("exited with code {} ({})", exit.exit_code, reason_and_message(&exit.reason, &exit.message))
+}
+
+fn reason_and_message(reason: &Option<String>, message: &Option<String>) -> String {
+    let reason = reason.as_deref().unwrap_or_default();
+    match message.as_deref().unwrap_or_default().trim() {
+        "" => reason.to_owned(),
+        message => format!("{reason}: {}", printable(message)),
     }
 }
 
@@ -135,12 +186,16 @@ mod tests {
 
     use super::*;
 
+    fn typed(pod: Value) -> Pod {
+        serde_json::from_value(pod).unwrap()
+    }
+
     #[test]
     fn an_unschedulable_pod_gives_the_schedulers_words() {
         let pod = json!({"status": {"conditions": [
             {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no free ports"},
         ]}});
-        assert_eq!(diagnose(&pod), ("Unschedulable: no free ports".to_owned(), None));
+        assert_eq!(diagnose(&typed(pod)), ("Unschedulable: no free ports".to_owned(), None));
     }
 
     #[test]
@@ -154,13 +209,13 @@ mod tests {
             "containerStatuses": [{"name": "app", "state": {"waiting": {"reason": "PodInitializing"}}}],
         }});
         let reason = "container setup is in CrashLoopBackOff, and last exited with code 3 (Error)";
-        assert_eq!(diagnose(&pod), (reason.to_owned(), Some("setup")));
+        assert_eq!(diagnose(&typed(pod)), (reason.to_owned(), Some("setup")));
     }
 
     #[test]
     fn a_container_that_never_ran_has_no_log() {
         let waiting = json!({"waiting": {"reason": "ErrImagePull", "message": "not found"}});
         let pod = json!({"status": {"containerStatuses": [{"name": "app", "state": waiting}]}});
-        assert_eq!(diagnose(&pod), ("container app is in ErrImagePull: not found".to_owned(), None));
+        assert_eq!(diagnose(&typed(pod)), ("container app is in ErrImagePull: not found".to_owned(), None));
     }
 }

@@ -1,142 +1,197 @@
-//! Follows a set of objects, and waits for it to reach a state.
+//! Follows a set of objects with `kube`'s watcher, and waits for it to reach a state.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use http::Method;
-use http_body_util::BodyExt;
-use kube::client::Body;
+use anyhow::{Context, Result, anyhow, bail};
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use kube::api::{ApiResource, DynamicObject};
+use kube::runtime::watcher::{self, Event, watcher};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::api::pause;
-use crate::kind::escape;
-use crate::object::{name, namespace, text};
-use crate::{Api, Kind, Refusal, Scope};
+use crate::api::retry_delay;
+use crate::error::loggable;
+use crate::{Api, Kind, Refusal, Scope, Typed};
 
-/// The server is asked to end each watch after this long. One that stays quiet for longer is dead.
-const WATCH_SECONDS: u64 = 50;
-const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 10);
+/// The server is asked to end each watch after this long, so one that stays quiet for longer is dead.
+const WATCH_SECONDS: u32 = 50;
+/// Events that follow each other this closely are handed over together.
+const BATCH_GAP: Duration = Duration::from_millis(2);
+const LONGEST_BATCH: Duration = Duration::from_millis(100);
+
+/// Namespace and name.
+type Key = (String, String);
 
 /// The current objects of a scope, kept up to date across restarts of the API server.
-pub struct Watch {
-    api: Api,
-    kind: Kind,
-    scope: Scope,
-    /// Sorted by namespace and name.
-    objects: Vec<Value>,
-    /// Where to resume; `None` when the objects must be listed first.
-    version: Option<String>,
-    events: Option<Body>,
-    unread: Vec<u8>,
-    /// Since when no connection has brought an event.
-    fruitless_since: Option<Instant>,
+pub struct Watch<K = Value> {
+    source: Source,
+    /// Sorted, and in step with `objects`.
+    keys: Vec<Key>,
+    objects: Vec<K>,
+    /// The pages of a list that is not complete yet.
+    listed: Vec<(Key, K)>,
+    /// When the oldest change came that the caller has not seen.
+    changed_at: Option<Instant>,
 }
 
-impl Watch {
+impl<K: DeserializeOwned> Watch<K> {
+    fn new(api: &Api, kind: &Kind, scope: &Scope) -> Self {
+        let source = Source {
+            api: api.clone(),
+            kind: kind.clone(),
+            scope: scope.clone(),
+            events: None,
+            failing_since: None,
+            retry_at: None,
+            logged: String::new(),
+        };
+        Self { source, keys: Vec::new(), objects: Vec::new(), listed: Vec::new(), changed_at: None }
+    }
+
     /// The whole set, sorted by namespace and name: at once on the first call, and then whenever it may have changed.
     ///
     /// An error only reports an interruption: call again, and the watch reconnects after a short pause.
     /// Dropping the future loses nothing, so it can be used in `select!`.
-    pub async fn next(&mut self) -> Result<&[Value]> {
-        let advanced = self.advance().await;
-        if advanced.is_err() {
-            (self.version, self.events) = (None, None);
+    pub async fn next(&mut self) -> Result<&[K]> {
+        loop {
+            let event = match self.changed_at {
+                None => self.source.next().await,
+                Some(since) if since.elapsed() >= LONGEST_BATCH => break,
+                Some(_) => match timeout(BATCH_GAP, self.source.next()).await {
+                    Ok(event) => event,
+                    Err(_) => break,
+                },
+            };
+            if let Err(error) = event.and_then(|event| self.take(event)) {
+                self.source.restart_after(&error);
+                return Err(error);
+            }
         }
-        advanced.map(|()| self.objects.as_slice())
+        self.changed_at = None;
+        Ok(&self.objects)
     }
 
-    async fn advance(&mut self) -> Result<()> {
-        loop {
-            let Some(events) = &mut self.events else {
-                if let Some(since) = self.fruitless_since {
-                    sleep(pause(since)).await;
-                }
-                match self.version.clone() {
-                    None => return self.list().await,
-                    Some(version) => self.connect(&version).await?,
-                }
-                continue;
-            };
-            let frame = timeout(SILENCE, events.frame()).await.map_err(|late| self.api.unreachable(&late))?;
-            match frame.transpose().map_err(|error| self.api.unreachable(&error))? {
-                Some(frame) => self.unread.extend(frame.data_ref().into_iter().flatten()),
-                None => self.events = None,
-            }
-            if self.take_events()? {
+    fn take(&mut self, event: Event<DynamicObject>) -> Result<()> {
+        match event {
+            Event::Init => {
+                self.listed.clear();
                 return Ok(());
             }
-        }
-    }
-
-    async fn list(&mut self) -> Result<()> {
-        let listed = self.api.list_with_version(&self.kind, &self.scope).await;
-        let (mut objects, version) = listed.inspect_err(|_| self.note_fruitless())?;
-        objects.sort_by(|a, b| key(a).cmp(&key(b)));
-        (self.objects, self.version) = (objects, Some(version));
-        Ok(())
-    }
-
-    async fn connect(&mut self, version: &str) -> Result<()> {
-        let url = format!(
-            "{}&watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={}",
-            self.scope.url(&self.kind),
-            escape(version),
-        );
-        let response = timeout(SILENCE, self.api.open(Method::GET, &url, None)).await;
-        self.note_fruitless();
-        let response = response.unwrap_or_else(|late| Err(self.api.unreachable(&late)));
-        self.events = Some(response.with_context(|| format!("cannot watch {}", self.kind.plural))?.into_body());
-        self.unread.clear();
-        Ok(())
-    }
-
-    fn note_fruitless(&mut self) {
-        self.fruitless_since.get_or_insert_with(Instant::now);
-    }
-
-    /// Takes in every complete line received, and says whether the set changed.
-    fn take_events(&mut self) -> Result<bool> {
-        let mut changed = false;
-        while let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {
-            let mut event: Value = serde_json::from_slice(&self.unread[..end]).context("a watch event is not JSON")?;
-            self.unread.drain(..=end);
-            let object = event.get_mut("object").map(Value::take).unwrap_or_default();
-            let change = text(&event["type"]);
-            if change == "ERROR" {
-                let code = object["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500);
-                return Err(Refusal::from_status(code, &object).into());
+            Event::InitApply(object) => {
+                self.listed.push((key(&object), self.source.kind.decode(serde_json::to_value(object)?)?));
+                return Ok(());
             }
-            self.fruitless_since = None;
-            self.version = Some(text(&object["metadata"]["resourceVersion"]).to_owned());
-            match (change, self.objects.binary_search_by(|known| key(known).cmp(&key(&object)))) {
-                ("BOOKMARK", _) | ("DELETED", Err(_)) => continue,
-                ("DELETED", Ok(index)) => drop(self.objects.remove(index)),
-                (_, Ok(index)) => self.objects[index] = object,
-                (_, Err(index)) => self.objects.insert(index, object),
+            Event::InitDone => {
+                self.listed.sort_by(|a, b| a.0.cmp(&b.0));
+                (self.keys, self.objects) = std::mem::take(&mut self.listed).into_iter().unzip();
             }
-            changed = true;
+            Event::Apply(object) => {
+                let key = key(&object);
+                let object = self.source.kind.decode(serde_json::to_value(object)?)?;
+                match self.keys.binary_search(&key) {
+                    Ok(index) => self.objects[index] = object,
+                    Err(index) => {
+                        self.keys.insert(index, key);
+                        self.objects.insert(index, object);
+                    }
+                }
+            }
+            Event::Delete(object) => {
+                if let Ok(index) = self.keys.binary_search(&key(&object)) {
+                    self.keys.remove(index);
+                    self.objects.remove(index);
+                }
+            }
         }
-        Ok(changed)
+        self.changed_at.get_or_insert_with(Instant::now);
+        Ok(())
     }
 }
 
-fn key(object: &Value) -> (&str, &str) {
-    (namespace(object), name(object))
+fn key(object: &DynamicObject) -> Key {
+    let metadata = &object.metadata;
+    (metadata.namespace.clone().unwrap_or_default(), metadata.name.clone().unwrap_or_default())
+}
+
+/// `kube`'s watcher, with a backoff that is short enough to find a starting API server at once.
+///
+/// It always yields dynamic objects, so that the watcher is compiled once for all kinds.
+struct Source {
+    api: Api,
+    kind: Kind,
+    scope: Scope,
+    events: Option<BoxStream<'static, watcher::Result<Event<DynamicObject>>>>,
+    /// Since when no watch has brought an event.
+    failing_since: Option<Instant>,
+    retry_at: Option<Instant>,
+    logged: String,
+}
+
+impl Source {
+    async fn next(&mut self) -> Result<Event<DynamicObject>> {
+        if let Some(retry_at) = self.retry_at {
+            sleep_until(retry_at).await;
+            self.retry_at = None;
+        }
+        let events = self.events.get_or_insert_with(|| start(&self.api, &self.kind, &self.scope));
+        let event = events.next().await.context("the watch has ended")?;
+        let event = event.map_err(|error| explain(&self.api, error));
+        if matches!(event, Ok(Event::Apply(_) | Event::Delete(_))) {
+            self.failing_since = None;
+        }
+        event.with_context(|| format!("cannot watch {}", self.kind.plural))
+    }
+
+    /// Starts again from a list, because a server that was restored does not know the last resource version.
+    fn restart_after(&mut self, error: &anyhow::Error) {
+        let failing_since = *self.failing_since.get_or_insert_with(Instant::now);
+        self.retry_at = Some(Instant::now() + retry_delay(failing_since));
+        self.events = None;
+        let cause = loggable(error);
+        if cause != self.logged {
+            tracing::info!("retrying the watch of {}: {cause}", self.kind.plural);
+            self.logged = cause;
+        }
+    }
+}
+
+fn start(api: &Api, kind: &Kind, scope: &Scope) -> BoxStream<'static, watcher::Result<Event<DynamicObject>>> {
+    let version = kind.api_version.rsplit('/').next().unwrap_or_default();
+    let gvk = kube::api::GroupVersionKind::gvk(Kind::group_of(&kind.api_version), version, &kind.kind);
+    let resource = ApiResource::from_gvk_with_plural(&gvk, &kind.plural);
+    let objects = match scope.namespace_for(kind) {
+        Some(namespace) => kube::Api::namespaced_with(api.client.clone(), namespace, &resource),
+        None => kube::Api::all_with(api.client.clone(), &resource),
+    };
+    let config = watcher::Config::default().labels(&scope.label_selector()).fields(&scope.field_selector());
+    watcher(objects, config.timeout(WATCH_SECONDS)).boxed()
+}
+
+/// Gives the watcher's errors the types that single requests have.
+fn explain(api: &Api, error: watcher::Error) -> anyhow::Error {
+    use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
+
+    let status = match error {
+        WatchError(status) => status,
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => match error {
+            kube::Error::Api(status) => status,
+            kube::Error::SerdeError(_) => return anyhow!("the API server's answer is malformed"),
+            error => return api.unreachable(&error),
+        },
+        NoResourceVersion => return anyhow!("the API server's answer has no resource version"),
+    };
+    Refusal { code: status.code, reason: status.reason, message: status.message, causes: Vec::new() }.into()
 }
 
 impl Api {
     pub fn watch(&self, kind: &Kind, scope: &Scope) -> Watch {
-        Watch {
-            api: self.with_patience(Duration::ZERO),
-            kind: kind.clone(),
-            scope: scope.clone(),
-            objects: Vec::new(),
-            version: None,
-            events: None,
-            unread: Vec::new(),
-            fruitless_since: None,
-        }
+        Watch::new(self, kind, scope)
+    }
+
+    pub fn watch_typed<K: Typed>(&self, scope: &Scope) -> Watch<K> {
+        Watch::new(self, &K::KIND, scope)
     }
 
     /// Watches until `check` returns `Ok`; its `Err` says what is still missing. The server need not be up yet.
@@ -148,28 +203,48 @@ impl Api {
         scope: &Scope,
         within: Duration,
         what: &str,
-        mut check: impl FnMut(&[Value]) -> Result<T, String>,
+        check: impl FnMut(&[Value]) -> Result<T, String>,
     ) -> Result<T> {
-        let mut watch = self.watch(kind, scope);
-        let (mut pending, mut interruption) = (None, None);
+        self.wait_on(self.watch(kind, scope), within, what, check).await
+    }
+
+    /// As [`Api::wait_for`]. The objects are sorted by namespace and name.
+    pub async fn wait_for_typed<K: Typed, T>(
+        &self,
+        scope: &Scope,
+        within: Duration,
+        what: &str,
+        check: impl FnMut(&[K]) -> Result<T, String>,
+    ) -> Result<T> {
+        self.wait_on(self.watch_typed(scope), within, what, check).await
+    }
+
+    async fn wait_on<K: DeserializeOwned, T>(
+        &self,
+        mut watch: Watch<K>,
+        within: Duration,
+        what: &str,
+        mut check: impl FnMut(&[K]) -> Result<T, String>,
+    ) -> Result<T> {
+        let waiting = self.waiting();
+        let mut pending = None;
+        let mut last_seen = format!("no answer from the API server at {}", self.server);
         let watching = async {
             loop {
-                match watch.next().await.map(&mut check) {
+                last_seen = match watch.next().await.map(&mut check) {
                     Ok(Ok(done)) => return done,
-                    Ok(Err(reason)) => (pending, interruption) = (Some(reason), None),
-                    Err(error) => interruption = Some(error),
-                }
+                    Ok(Err(reason)) => pending.insert(reason).clone(),
+                    Err(error) => match &pending {
+                        Some(reason) => format!("{reason}; then {error:#}"),
+                        None => format!("{error:#}"),
+                    },
+                };
+                waiting.report(&last_seen);
             }
         };
         if let Ok(done) = timeout(within, watching).await {
             return Ok(done);
         }
-        let last_seen = match (pending, interruption) {
-            (Some(reason), None) => reason,
-            (Some(reason), Some(error)) => format!("{reason}; then {error:#}"),
-            (None, Some(error)) => format!("{error:#}"),
-            (None, None) => format!("no answer from the API server at {}", self.server),
-        };
         bail!("gave up after {within:.0?} waiting for {what}: {last_seen}")
     }
 }

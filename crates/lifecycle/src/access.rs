@@ -47,7 +47,7 @@ impl Connection {
 
     async fn if_ready(machine: &dyn Machine, port: u16, keys: &Keys, within: Duration) -> Result<Self> {
         let connection = Self::through(machine, port, keys).await?;
-        let answer = tokio::time::timeout(within, connection.with_patience(Duration::ZERO).get_raw("/readyz")).await;
+        let answer = tokio::time::timeout(within, connection.with_retries_for(Duration::ZERO).get_raw("/readyz")).await;
         answer.unwrap_or_else(|_| Err(anyhow!("no API server is ready")))?;
         Ok(connection)
     }

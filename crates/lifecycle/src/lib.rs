@@ -91,9 +91,9 @@ pub trait Observer: Progress {
     /// A step begins, such as "upgrading control-1".
     fn step(&self, text: &str);
 
-    /// Work goes on, such as "set up workers-1", until the value is dropped. Many such may overlap.
-    fn under_way(&self, _work: &str) -> Box<dyn Send> {
-        Box::new(())
+    /// Work goes on, such as "set up workers-1", until the last clone of the value is dropped. Many such may overlap.
+    fn under_way(&self, _work: &str) -> Arc<dyn Activity> {
+        Arc::new(Unobserved)
     }
 
     fn warn(&self, text: &str);
@@ -103,6 +103,18 @@ pub trait Observer: Progress {
 
     /// Shows the plan, which may be empty, and asks. Anything but a yes is an error.
     fn confirm(&self, question: &str, plan: &Plan) -> Result<()>;
+}
+
+/// Work that is under way.
+pub trait Activity: Send + Sync {
+    /// Why the work is not done yet. It replaces the reason before, and an empty one withdraws that.
+    fn waiting_for(&self, reason: &str);
+}
+
+struct Unobserved;
+
+impl Activity for Unobserved {
+    fn waiting_for(&self, _reason: &str) {}
 }
 
 /// The command cannot be carried out as it was given, and nothing was touched.

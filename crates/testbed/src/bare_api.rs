@@ -79,7 +79,7 @@ impl BareApi {
              --disable-admission-plugins=ServiceAccount",
             self.port
         );
-        let (api, started, log) = (self.connect()?.with_patience(Duration::ZERO), Instant::now(), "api-server.log");
+        let (api, started, log) = (self.connect()?.with_retries_for(Duration::ZERO), Instant::now(), "api-server.log");
         let process = self.api_server.insert(spawn(&self.program, &arguments, self.folder.path(), log)?);
         while let Err(error) = api.get_raw("/readyz").await {
             if process.0.try_wait()?.is_some() || started.elapsed() > PATIENCE {

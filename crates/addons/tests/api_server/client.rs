@@ -1,5 +1,5 @@
 use keelyard_kube::object::{full_name, is_being_deleted, name};
-use keelyard_kube::{Kind, Kubelet, Scope, Write, is_passing};
+use keelyard_kube::{Kind, Kubelet, Scope, Write, is_transient};
 use serde_json::{Value, json};
 
 use crate::server::Server;
@@ -19,7 +19,7 @@ async fn lists_are_paged_and_text_arrives_as_it_was() {
     server.api.delete(&Kind::CONFIG_MAP, "default", "never-made").await.unwrap();
 
     let error = server.connect_as_to("another").get_raw("/version").await.unwrap_err();
-    assert!(!is_passing(&error) && format!("{error:#}").contains("certificate"), "{error:#}");
+    assert!(!is_transient(&error) && format!("{error:#}").contains("certificate"), "{error:#}");
 }
 
 #[tokio::test]

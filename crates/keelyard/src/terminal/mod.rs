@@ -9,12 +9,14 @@ mod table;
 pub mod timings;
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::builder::styling::{AnsiColor, Style};
 use keelyard_spec::Report;
 use serde::Serialize;
 
+pub use self::board::awaited;
 pub use self::observer::Person;
 pub use self::question::{can_ask, give_up_asking};
 pub use self::table::Table;
@@ -40,6 +42,11 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 pub fn say(text: impl std::fmt::Display) {
     let line = format!("{text}\n");
     let _ = progress::suspend(|| io::stderr().write_all(line.as_bytes()));
+}
+
+/// A line of progress, after the time since the command began.
+fn timed(elapsed: Duration, text: &str) -> String {
+    format!("{:5.1} s  {text}", elapsed.as_secs_f64())
 }
 
 pub fn error(text: impl std::fmt::Display) {

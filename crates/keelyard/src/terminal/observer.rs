@@ -1,12 +1,13 @@
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
 use keelyard_bundle::{Progress, Task};
 use keelyard_engine::Plan;
-use keelyard_lifecycle::Observer;
+use keelyard_lifecycle::{Activity, Observer};
 
 use super::question::ask;
-use super::{board, plan, progress, say, warning};
+use super::{board, plan, progress, say, timed, warning};
 use crate::exit::refusal;
 
 /// Whoever reads standard error, and answers questions.
@@ -29,11 +30,11 @@ impl Progress for Person {
 
 impl Observer for Person {
     fn step(&self, text: &str) {
-        say(format_args!("{:5.1} s  {text}", self.started.elapsed().as_secs_f64()));
+        say(timed(self.started.elapsed(), text));
     }
 
-    fn under_way(&self, work: &str) -> Box<dyn Send> {
-        Box::new(board::show(work))
+    fn under_way(&self, work: &str) -> Arc<dyn Activity> {
+        Arc::new(board::show(work, self.started))
     }
 
     fn warn(&self, text: &str) {

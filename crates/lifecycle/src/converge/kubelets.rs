@@ -34,7 +34,9 @@ impl Run<'_> {
     pub async fn roll_kubelets(&self, api: &Api) -> Result<()> {
         let live = api.list(&Kind::NODE, &Scope::all()).await?;
         let object = |node: &Node| live.iter().find(|object| object["metadata"]["name"] == node.name());
-        let is_cordoned = |node: &Node| object(node).is_some_and(Api::cordoned_by_us);
+        let is_cordoned = |node: &Node| {
+            object(node).is_some_and(|object| object["metadata"]["annotations"]["keelyard.io/cordoned"].is_string())
+        };
         let mut due: Vec<_> =
             self.nodes.iter().filter(|node| !node.pending(&ALL).is_empty() || is_cordoned(node)).collect();
         if due.is_empty() {
@@ -117,7 +119,7 @@ impl Run<'_> {
 }
 
 async fn ask_kubelet(api: &Api, node: &str) -> Result<String> {
-    api.with_patience(Duration::ZERO).get_raw(&format!("/api/v1/nodes/{node}/proxy/healthz")).await
+    api.with_retries_for(Duration::ZERO).get_raw(&format!("/api/v1/nodes/{node}/proxy/healthz")).await
 }
 
 /// Adds what the node's kubelet and runtime logged last.

@@ -162,7 +162,7 @@ impl Run<'_> {
         for node in &self.nodes {
             let object = live.iter().find(|object| name(object) == node.name());
             changes.extend(self.node_change(node, object, &self.goal.phases)?.map(|(change, _)| change));
-            if object.is_some_and(Api::cordoned_by_us) {
+            if object.is_some_and(|object| object["metadata"]["annotations"]["keelyard.io/cordoned"].is_string()) {
                 let fields = vec![keelyard_engine::FieldChange::new("unschedulable", true, false)];
                 changes.push(Change { fields, ..Change::new(Action::Update, "Node", node.name()) });
             }

@@ -22,7 +22,7 @@ pub async fn await_fresh_statuses(api: &Api, node: &str, patience: Duration) {
 }
 
 async fn are_fresh(api: &Api, node: &str) -> Result<bool> {
-    let api = api.with_patience(Duration::ZERO);
+    let api = api.with_retries_for(Duration::ZERO);
     let pods = api.list(&Kind::POD, &Scope::all().field("spec.nodeName", node)).await?;
     let metrics = api.get_raw(&format!("/api/v1/nodes/{node}/proxy/metrics/probes")).await?;
     Ok(pods.iter().all(|pod| is_probed(pod, &metrics)))

@@ -55,7 +55,7 @@ impl Run<'_> {
 
     /// Returns once a new API server can store objects.
     pub async fn await_api(&self, api: &Api) -> Result<()> {
-        let (impatient, began) = (api.with_patience(Duration::ZERO), Instant::now());
+        let (impatient, began) = (api.with_retries_for(Duration::ZERO), Instant::now());
         let answered = async {
             while let Err(error) = impatient.get_raw("/api/v1/namespaces/kube-system").await {
                 // The node's own account of it is the better one, so that must come first.

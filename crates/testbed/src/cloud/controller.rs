@@ -47,7 +47,7 @@ fn connect(shared: &Shared, turn: usize) -> Option<Api> {
     let (server, client) = (format!("https://{address}:{}", ports::API_SERVER.port), config.embedded_client()?);
     let (ca_pem, cert_pem, key_pem) = (config.embedded_ca()?, &client.cert, &client.key);
     let api = Api::new(Access { server: &server, ca_pem, cert_pem, key_pem, tls_server_name: None }).ok()?;
-    Some(api.with_patience(Duration::ZERO))
+    Some(api.with_retries_for(Duration::ZERO))
 }
 
 async fn tend(shared: &Shared, api: &Api) -> Result<()> {

@@ -87,7 +87,7 @@ impl Service {
             key_pem: &pair.key,
             tls_server_name: Some("kubernetes"),
         });
-        Ok(api?.with_patience(Duration::from_secs(10)))
+        Ok(api?.with_retries_for(Duration::from_secs(10)))
     }
 }
 

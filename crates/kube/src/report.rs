@@ -1,0 +1,109 @@
+//! Tells a listener why calls are waiting.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+const MOST_REASONS: usize = 3;
+
+/// Is called with the present reason whenever that changes, and with an empty one when nothing waits any longer.
+pub type Listener = Arc<dyn Fn(&str) + Send + Sync>;
+
+/// Joins the reasons of concurrent waits, so that they do not overwrite each other.
+pub(crate) struct Reporter {
+    listener: Listener,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// In the order in which the waits began.
+    reasons: BTreeMap<u64, String>,
+    last_id: u64,
+    reported: String,
+}
+
+impl Reporter {
+    pub(crate) fn new(listener: Listener) -> Self {
+        Self { listener, state: Mutex::default() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn set(&self, id: u64, reason: Option<&str>) {
+        let mut state = self.state();
+        match reason {
+            Some(reason) => state.reasons.insert(id, reason.to_owned()),
+            None => state.reasons.remove(&id),
+        };
+        let summary = summarize(state.reasons.values());
+        if summary != state.reported {
+            (self.listener)(&summary);
+            state.reported = summary;
+        }
+    }
+}
+
+fn summarize<'a>(reasons: impl Iterator<Item = &'a String>) -> String {
+    let mut distinct: Vec<&str> = Vec::new();
+    for reason in reasons {
+        if !distinct.contains(&reason.as_str()) {
+            distinct.push(reason);
+        }
+    }
+    if distinct.len() <= MOST_REASONS {
+        return distinct.join("; ");
+    }
+    format!("{}; and {} more", distinct[..MOST_REASONS].join("; "), distinct.len() - MOST_REASONS)
+}
+
+/// One wait, from [`crate::Api::waiting`]. Its reason is withdrawn when it is dropped.
+pub struct Waiting {
+    reporter: Option<Arc<Reporter>>,
+    id: u64,
+}
+
+impl Waiting {
+    pub(crate) fn begin(reporter: Option<Arc<Reporter>>) -> Self {
+        let id = reporter.as_ref().map_or(0, |reporter| {
+            let mut state = reporter.state();
+            state.last_id += 1;
+            state.last_id
+        });
+        Self { reporter, id }
+    }
+
+    pub fn report(&self, reason: &str) {
+        if let Some(reporter) = &self.reporter {
+            reporter.set(self.id, Some(reason));
+        }
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        if let Some(reporter) = &self.reporter {
+            reporter.set(self.id, None);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_that_ends_leaves_the_reasons_of_the_others() {
+        let (sender, heard) = std::sync::mpsc::channel();
+        let reporter = Arc::new(Reporter::new(Arc::new(move |reason| sender.send(reason.to_owned()).unwrap())));
+        let first = Waiting::begin(Some(reporter.clone()));
+        let second = Waiting::begin(Some(reporter));
+        first.report("a");
+        first.report("a");
+        second.report("b");
+        drop(first);
+        drop(second);
+        assert_eq!(heard.iter().collect::<Vec<_>>(), ["a", "a; b", "b", ""]);
+    }
+}
