@@ -205,7 +205,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         fs_err::write(root.path().join("journal"), text).unwrap();
         let journal = Journal::open(root.path()).unwrap();
-        assert_eq!(journal.entries().len(), text.lines().count());
+        assert_eq!(journal.entries().len(), text.lines().filter(|line| !line.is_empty()).count());
         assert!(journal.created("/etc/kubernetes/admin.conf"));
         assert!(journal.original("/etc/containerd/config.toml").unwrap().unwrap().starts_with("version = 2"));
     }
