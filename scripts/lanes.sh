@@ -1,10 +1,11 @@
 # shellcheck shell=bash
 # Runs slow tests two at a time, each in a process of its own. The longest start first, so both lanes end together.
 
-LANES=2
+LANES=${KEELYARD_TEST_LANES:-2}
 MOST_CLUSTERS=2
 # Far more than any test needs: it only turns a hang into a failure.
 TEST_TIMEOUT=30m
+[[ $LANES =~ ^[1-9][0-9]*$ ]] || die "KEELYARD_TEST_LANES must be a number above 0"
 
 passed=0
 failed=0
@@ -60,7 +61,7 @@ run_in_lanes() {
 
     while [ ${#queue[@]} != 0 ] || [ ${#test_of[@]} != 0 ]; do
         for index in "${!queue[@]}"; do
-            [ ${#test_of[@]} -lt $LANES ] || break
+            [ ${#test_of[@]} -lt "$LANES" ] || break
             IFS=$'\t' read -r clusters test folder program <<<"${queue[index]}"
             if [ "$clusters" = alone ]; then
                 [ ${#test_of[@]} = 0 ] || break
