@@ -5,15 +5,17 @@ use std::time::Duration;
 use anyhow::{Error, Result, anyhow};
 use futures::future::join_all;
 use keelyard_kube::object::{condition, holds, is_being_deleted, text};
-use keelyard_kube::{Kind, Refusal, Scope, Write, is_transient};
+use keelyard_kube::{Kind, Refusal, Scope, Write, is_transient, unreachable_webhook};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use crate::diff::{changed_fields, unmet_fields};
 use crate::failure::{all_or_errors, explain, is_immutable, lacks_namespace, unknown_kind};
+use crate::inventory::{Inventory, Survey};
 use crate::kinds::{is_built_in_group, served};
+use crate::restart::add_restarts;
 use crate::wanted::{Stage, Wanted, is_marked};
-use crate::{Action, Addon, Change, FIELD_MANAGER, Manager};
+use crate::{Action, Addon, Change, FIELD_MANAGER, Manager, ObjectRef};
 
 /// The server validates against a CRD's old schema for a moment after storing the new one.
 const SCHEMA_LAG: Duration = Duration::from_secs(3);
@@ -32,51 +34,90 @@ impl From<Error> for Failure {
                     .iter()
                     .any(|words| no.message.contains(words))
         });
-        if is_early || is_transient(&error) { Self::NotYet(error) } else { Self::Fatal(error) }
+        let may_pass = is_early || is_transient(&error) || unreachable_webhook(&error).is_some();
+        if may_pass { Self::NotYet(error) } else { Self::Fatal(error) }
     }
 }
 
 impl Manager {
     /// Makes the cluster hold these add-ons' objects, and returns what changed. It neither prunes nor awaits rollouts.
     ///
+    /// An object that would not change is not written.
     /// For up to `within`, it retries an object whose webhook, aggregated API or operator-made CRD is not up yet.
     pub async fn apply(&self, addons: &[Addon], within: Duration) -> Result<Vec<Change>> {
-        let deadline = Instant::now() + within;
         let mut survey = self.survey(addons).await?;
-        // Recorded first, so that an interrupted run makes nothing that a later prune does not know.
-        while let Err(error) = survey.record(&self.api, addons).await {
-            // A new API server makes kube-system a moment after it starts to answer.
-            if !(lacks_namespace(&error) || is_transient(&error)) || Instant::now() >= deadline {
-                return Err(error);
-            }
-            sleep(Duration::from_millis(50)).await;
-        }
+        self.note_restarts(&mut survey).await?;
+        let mut unfinished = survey.during_apply(addons);
+        self.record_within(&mut survey, &unfinished, within).await?;
 
-        let mut changes: Vec<Change> = Vec::new();
-        for stage in survey.wanted.chunk_by(|a, b| a.stage() == b.stage()) {
-            let schema_changed = stage[0].stage() == Stage::CustomResources
-                && changes.iter().any(|change| change.object.is(&Kind::CUSTOM_RESOURCE_DEFINITION));
-            let lag = if schema_changed { SCHEMA_LAG } else { Duration::ZERO };
-            let applied = join_all(stage.iter().map(|wanted| self.apply_by(wanted, deadline, lag))).await;
-            changes.extend(all_or_errors(applied)?.into_iter().flatten());
+        let mut changes = Vec::new();
+        let extensions = survey.wanted.partition_point(|wanted| wanted.stage() < Stage::Extensions);
+        self.apply_stages(&survey.wanted[..extensions], within, &mut changes).await?;
+        for workload in add_restarts(&survey, &mut changes) {
+            self.restart(workload).await?;
+        }
+        // The inventories are completed now, because a webhook that is about to be registered could block that.
+        let finished = survey.after_apply(addons);
+        self.record_within(&mut survey, &finished, within).await?;
+
+        let remaining = async {
+            self.await_backends(&survey.wanted, within).await?;
+            self.apply_stages(&survey.wanted[extensions..], within, &mut changes).await
+        };
+        if let Err(error) = remaining.await {
+            unfinished.iter_mut().for_each(|inventory| inventory.needs_restart = false);
+            // The failure of the apply is the one to report, and the next apply corrects the inventories anyway.
+            let _ = survey.record(&self.api.with_retries_for(Duration::ZERO), &unfinished).await;
+            return Err(error);
         }
         Ok(changes)
     }
 
+    async fn apply_stages(&self, wanted: &[Wanted], within: Duration, changes: &mut Vec<Change>) -> Result<()> {
+        for stage in wanted.chunk_by(|a, b| a.stage() == b.stage()).collect::<Vec<_>>() {
+            let schema_changed = stage[0].stage() == Stage::CustomResources
+                && changes.iter().any(|change| change.object.is(&Kind::CUSTOM_RESOURCE_DEFINITION));
+            let lag = if schema_changed { SCHEMA_LAG } else { Duration::ZERO };
+            let deadline = Instant::now() + within;
+            let applied = join_all(stage.iter().map(|wanted| self.apply_by(wanted, deadline, lag))).await;
+            changes.extend(all_or_errors(applied)?.into_iter().flatten());
+        }
+        Ok(())
+    }
+
+    async fn record_within(&self, survey: &mut Survey, inventories: &[Inventory], within: Duration) -> Result<()> {
+        let api = self.api.without_webhook_retries();
+        let started = Instant::now();
+        let waiting = self.api.waiting();
+        while let Err(error) = survey.record(&api, inventories).await {
+            // A new API server makes kube-system a moment after it starts to answer.
+            let may_pass = lacks_namespace(&error) || is_transient(&error) || unreachable_webhook(&error).is_some();
+            if !may_pass || started.elapsed() >= within {
+                return Err(error);
+            }
+            waiting.report(&format!("{error:#}"));
+            sleep(retry_delay(started)).await;
+        }
+        Ok(())
+    }
+
     async fn apply_by(&self, wanted: &Wanted, deadline: Instant, lag: Duration) -> Result<Option<Change>, String> {
-        // This loop does the retrying, against the caller's deadline.
-        let impatient = Self::new(self.api.with_retries_for(Duration::ZERO));
-        let (started, mut replaced) = (Instant::now(), None);
+        // This loop waits for webhooks itself, against the caller's deadline.
+        let manager = Self::new(self.api.without_webhook_retries());
+        let started = Instant::now();
+        let waiting = self.api.waiting();
+        let mut replaced = None;
         loop {
-            match impatient.try_to_apply(wanted, deadline, &mut replaced).await {
+            match manager.try_to_apply(wanted, deadline, &mut replaced).await {
                 Ok(change) => return Ok(replaced.or(change)),
                 Err(Failure::Fatal(error)) if started.elapsed() >= lag => return Err(explain(wanted, &error)),
                 Err(Failure::NotYet(error)) if Instant::now() >= deadline => {
                     let context = format!("gave up after {:.0?}", started.elapsed());
                     return Err(explain(wanted, &error.context(context)));
                 }
-                Err(_) => {
-                    sleep((started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_secs(1))).await
+                Err(Failure::Fatal(error) | Failure::NotYet(error)) => {
+                    waiting.report(&explain(wanted, &error));
+                    sleep(retry_delay(started)).await;
                 }
             }
         }
@@ -98,6 +139,13 @@ impl Manager {
             return Err(Failure::NotYet(anyhow!("{id} is still being deleted; look at its finalizers")));
         }
 
+        if let Some(live) = &live
+            && self.preview_update(wanted, live.clone()).await.is_ok_and(|preview| preview.change.is_none())
+        {
+            self.await_established(id, live, deadline).await?;
+            return Ok(None);
+        }
+
         let body = wanted.body(live.as_ref());
         if let Some(step) = live.as_ref().and_then(|live| step_towards_recreate(wanted, live)) {
             self.api.apply(&step, FIELD_MANAGER, Write::Store).await?;
@@ -114,27 +162,35 @@ impl Manager {
             }
             (applied, _) => applied?,
         };
-        if id.is(&Kind::CUSTOM_RESOURCE_DEFINITION) && !holds(&applied, "Established") {
-            self.await_established(&id.name, deadline).await?;
-        }
+        self.await_established(id, &applied, deadline).await?;
 
         let Some(live) = live else { return Ok(Some(wanted.change(Action::Create, Vec::new()))) };
         let fields = changed_fields(&live, &applied);
         Ok((!fields.is_empty()).then(|| wanted.change(Action::Update, fields)))
     }
 
-    async fn await_established(&self, name: &str, deadline: Instant) -> Result<()> {
+    /// Returns at once for an object that is no CustomResourceDefinition.
+    async fn await_established(&self, id: &ObjectRef, stored: &Value, deadline: Instant) -> Result<()> {
+        if !id.is(&Kind::CUSTOM_RESOURCE_DEFINITION) || holds(stored, "Established") {
+            return Ok(());
+        }
         let within = deadline.saturating_duration_since(Instant::now());
-        let (scope, what) = (Scope::all().named(name), format!("CustomResourceDefinition {name} to be established"));
+        let scope = Scope::all().named(&id.name);
+        let what = format!("{id} to be established");
         let established = |found: &[Value]| match found.first() {
             Some(crd) if holds(crd, "Established") => Ok(()),
             Some(crd) => {
-                Err(condition(crd, "NamesAccepted").map_or("no status", |names| text(&names["message"])).into())
+                let status = condition(crd, "NamesAccepted").map_or("no status", |names| text(&names["message"]));
+                Err(format!("{} is not established: {status}", id.name))
             }
             None => Err("it was deleted".to_owned()),
         };
         self.api.wait_for(&Kind::CUSTOM_RESOURCE_DEFINITION, &scope, within, &what, established).await
     }
+}
+
+fn retry_delay(started: Instant) -> Duration {
+    (started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_secs(1))
 }
 
 /// `Recreate` forbids the rolling-update settings that the server filled in, and apply removes only fields of our own.

@@ -45,6 +45,11 @@ impl ObjectRef {
         (self.group(), &self.kind, &self.namespace, &self.name)
     }
 
+    /// Whether it keeps pods running, and replaces them when its template changes.
+    pub(crate) fn is_workload(&self) -> bool {
+        self.is(&Kind::DEPLOYMENT) || self.is(&Kind::DAEMON_SET) || self.is(&Kind::STATEFUL_SET)
+    }
+
     pub(crate) fn is(&self, kind: &Kind) -> bool {
         self.kind == kind.kind && self.group() == Kind::group_of(&kind.api_version)
     }
@@ -81,6 +86,21 @@ pub struct Change {
     pub object: ObjectRef,
     /// Empty unless the action is an update or a replacement.
     pub fields: Vec<FieldChange>,
+}
+
+impl Change {
+    /// Adds fields to an object's change, or else adds an update of the object.
+    pub(crate) fn add_fields(changes: &mut Vec<Self>, addon: &str, object: &ObjectRef, fields: Vec<FieldChange>) {
+        if fields.is_empty() {
+            return;
+        }
+        match changes.iter_mut().find(|change| change.object == *object) {
+            Some(change) => change.fields.extend(fields),
+            None => {
+                changes.push(Self { addon: addon.to_owned(), action: Action::Update, object: object.clone(), fields })
+            }
+        }
+    }
 }
 
 /// An object that no add-on has any longer, but that is not deleted. It displays as one sentence.

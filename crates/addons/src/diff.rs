@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use keelyard_kube::Kind;
+use keelyard_kube::object::items;
 use serde_json::Value;
 
-use crate::{FieldChange, ObjectRef, generated};
+use crate::{FIELD_MANAGER, FieldChange, ObjectRef, generated};
 
 const BOOKKEEPING: [&str; 5] =
     ["/apiVersion", "/status", "/metadata/managedFields", "/metadata/resourceVersion", "/metadata/generation"];
@@ -53,11 +54,62 @@ pub(crate) fn changed_fields(live: &Value, next: &Value) -> Vec<FieldChange> {
     describe(differences(live, next), next)
 }
 
-/// For when the server cannot say what it would store: whatever only `live` has may be a default.
+/// For when the server cannot say what it would store.
+///
+/// A field that only `live` has may be a default or someone else's, so it counts only if an earlier apply set it.
 pub(crate) fn unmet_fields(live: &Value, wanted: &Value) -> Vec<FieldChange> {
+    let mut managers = items(&live["metadata"]["managedFields"]).iter();
+    let ours = managers.find(|entry| entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply");
     let mut unmet = differences(live, wanted);
-    unmet.retain(|difference| difference.new.is_some_and(|new| !new.is_null()));
+    unmet.retain(|difference| match difference.new {
+        None | Some(Value::Null) => ours.is_some_and(|ours| is_owned(&ours["fieldsV1"], live, &difference.pointer)),
+        Some(_) => is_unmet(difference),
+    });
     describe(unmet, wanted)
+}
+
+/// Whether `live` has every value that `wanted` sets.
+pub(crate) fn is_met(live: &Value, wanted: &Value) -> bool {
+    !differences(live, wanted).iter().any(is_unmet)
+}
+
+fn is_unmet(difference: &Difference<'_>) -> bool {
+    match difference.new {
+        None | Some(Value::Null) => false,
+        // The server stores no empty list or map.
+        Some(Value::Array(values)) if values.is_empty() => difference.old.is_some(),
+        Some(Value::Object(fields)) if fields.is_empty() => difference.old.is_some(),
+        Some(_) => true,
+    }
+}
+
+/// Whether the value that `live` has at a JSON pointer is in a field manager's set of fields.
+fn is_owned(mut fields: &Value, mut live: &Value, pointer: &str) -> bool {
+    /// What the server fills in within values that are owned as a whole.
+    const DEFAULTED: [&str; 4] = ["/apiVersion", "/apiGroup", "/divisor", "/scope"];
+
+    for segment in pointer.split('/').skip(1) {
+        let Some(children) = fields.as_object() else { return false };
+        if children.is_empty() {
+            return !DEFAULTED.iter().any(|field| pointer.ends_with(field));
+        }
+        let Some(child) = live.pointer(&format!("/{segment}")) else { return false };
+        let owned = if live.is_array() {
+            children.iter().find(|(key, _)| names_item(key, child)).map(|(_, owned)| owned)
+        } else {
+            children.get(&format!("f:{}", segment.replace("~1", "/").replace("~0", "~")))
+        };
+        let Some(owned) = owned else { return false };
+        fields = owned;
+        live = child;
+    }
+    true
+}
+
+/// A list's item is named by its key fields, as in `k:{"name":"app"}`, or by its value, as in `v:"a"`.
+fn names_item(key: &str, item: &Value) -> bool {
+    let name = key.strip_prefix("k:").or(key.strip_prefix("v:"));
+    name.and_then(|name| serde_json::from_str(name).ok()).is_some_and(|name| is_met(item, &name))
 }
 
 fn describe(differences: Vec<Difference<'_>>, object: &Value) -> Vec<FieldChange> {
@@ -106,6 +158,22 @@ mod tests {
         let version = |n: u8| json!({"metadata": {"generation": n}, "spec": {"ports": [{"port": n}]}, "status": n});
         let expected = FieldChange { path: "spec.ports[0].port".into(), from: Some("1".into()), to: Some("2".into()) };
         assert_eq!(changed_fields(&version(1), &version(2)), [expected]);
+    }
+
+    #[test]
+    fn without_the_server_a_dropped_field_is_a_change_and_a_default_is_not() {
+        let owned =
+            json!({"f:containers": {"k:{\"name\":\"app\"}": {".": {}, "f:name": {}, "f:args": {}, "f:tty": {}}}});
+        let live = json!({
+            "metadata": {"managedFields": [{"manager": "keelyard", "operation": "Apply", "fieldsV1": owned}]},
+            "containers": [{"name": "app", "args": ["a", "b"], "tty": true, "imagePullPolicy": "Always"}],
+        });
+        let unmet = |container: Value| -> Vec<String> {
+            let wanted = json!({"metadata": {}, "containers": [container]});
+            unmet_fields(&live, &wanted).into_iter().map(|field| field.path).collect()
+        };
+        assert!(unmet(json!({"name": "app", "args": ["a", "b"], "tty": true, "env": []})).is_empty());
+        assert_eq!(unmet(json!({"name": "app", "args": ["a"]})), ["containers[0].args[1]", "containers[0].tty"]);
     }
 
     #[test]

@@ -22,12 +22,15 @@ const LABEL: &str = "keelyard.io/inventory";
 pub(crate) struct Inventory {
     version: u64,
     pub addon: String,
-    /// What the add-on had when it was last applied.
+    /// What the add-on had when an apply of it last succeeded.
     pub objects: Vec<ObjectRef>,
-    /// What it had before, and has not been pruned yet.
+    /// What else may exist: objects that it had before and that are not pruned yet, and those of an unfinished apply.
     pub dropped: Vec<ObjectRef>,
     /// By object, as it displays.
     generated: BTreeMap<String, generated::Values>,
+    /// Set before a Service or ServiceAccount is made again, so that an interrupted run still restarts the pods.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_restart: bool,
 }
 
 impl Inventory {
@@ -54,7 +57,7 @@ impl Inventory {
         secrets.iter().map(Self::from_secret).collect()
     }
 
-    async fn write(&self, api: &Api) -> Result<()> {
+    pub(crate) async fn write(&self, api: &Api) -> Result<()> {
         let secret = json!({
             "apiVersion": "v1",
             "kind": "Secret",
@@ -68,6 +71,18 @@ impl Inventory {
 
     pub(crate) async fn delete(&self, api: &Api) -> Result<()> {
         api.delete(&Kind::SECRET, NAMESPACE, &self.secret_name()).await
+    }
+
+    /// What to store before an apply of `next`: all that it may make, without a claim that any of it exists.
+    fn announcing(&self, next: &Self) -> Self {
+        let known: BTreeSet<_> = self.objects.iter().chain(&self.dropped).map(ObjectRef::identity).collect();
+        let mut announced = self.clone();
+        announced.version = next.version;
+        announced.addon.clone_from(&next.addon);
+        announced.dropped.extend(next.objects.iter().filter(|id| !known.contains(&id.identity())).cloned());
+        announced.generated.extend(next.generated.clone());
+        announced.needs_restart = next.needs_restart;
+        announced
     }
 
     /// Makes `objects` the current ones, and forgets none of the others.
@@ -89,23 +104,49 @@ pub(crate) struct Survey {
 }
 
 impl Survey {
-    /// Writes the inventories that differ from those in the cluster.
-    pub(crate) async fn record(&mut self, api: &Api, addons: &[Addon]) -> Result<()> {
-        let is_asked_for = |inventory: &Inventory| addons.iter().any(|addon| addon.name == inventory.addon);
-        let changed = self.inventories.values().filter(|next| is_asked_for(next) && !self.stored.contains(next));
-        try_join_all(changed.map(|inventory| inventory.write(api)).collect::<Vec<_>>()).await?;
-        self.stored = self.inventories.values().cloned().collect();
-        Ok(())
+    fn asked_for<'a>(&'a self, addons: &[Addon]) -> Vec<&'a Inventory> {
+        addons.iter().filter_map(|addon| self.inventories.get(&addon.name)).collect()
     }
 
-    pub(crate) async fn rewrite(&self, api: &Api, inventory: &Inventory) -> Result<()> {
-        if self.stored.contains(inventory) { Ok(()) } else { inventory.write(api).await }
+    pub(crate) fn was_applied(&self, id: &ObjectRef) -> bool {
+        self.stored.iter().flat_map(|inventory| &inventory.objects).any(|applied| applied.identity() == id.identity())
+    }
+
+    /// Whether the cluster has these add-ons' inventories as they will be.
+    pub(crate) fn is_recorded(&self, addons: &[Addon]) -> bool {
+        self.asked_for(addons).into_iter().all(|next| self.stored.contains(next) && !next.needs_restart)
+    }
+
+    /// The inventories for the time of an apply, so that an interrupted one makes nothing that a prune does not know.
+    pub(crate) fn during_apply(&self, addons: &[Addon]) -> Vec<Inventory> {
+        let announce = |next: &Inventory| match self.stored.iter().find(|stored| stored.addon == next.addon) {
+            Some(stored) => stored.announcing(next),
+            None => Inventory::default().announcing(next),
+        };
+        self.asked_for(addons).into_iter().map(announce).collect()
+    }
+
+    pub(crate) fn after_apply(&self, addons: &[Addon]) -> Vec<Inventory> {
+        self.asked_for(addons).into_iter().map(|next| Inventory { needs_restart: false, ..next.clone() }).collect()
+    }
+
+    pub(crate) fn before_prune(&self, addons: &[Addon]) -> Vec<Inventory> {
+        self.asked_for(addons).into_iter().cloned().collect()
+    }
+
+    /// Writes those of the inventories that differ from the cluster's.
+    pub(crate) async fn record(&mut self, api: &Api, inventories: &[Inventory]) -> Result<()> {
+        let changed = inventories.iter().filter(|next| !self.stored.contains(next));
+        try_join_all(changed.map(|inventory| inventory.write(api)).collect::<Vec<_>>()).await?;
+        self.stored.retain(|stored| inventories.iter().all(|next| next.addon != stored.addon));
+        self.stored.extend_from_slice(inventories);
+        Ok(())
     }
 }
 
 impl Manager {
     pub(crate) async fn survey(&self, addons: &[Addon]) -> Result<Survey> {
-        let stored = Inventory::read_all(&self.api).await?;
+        let mut stored = Inventory::read_all(&self.api).await?;
         let objects = || addons.iter().flat_map(|addon| &addon.objects);
         let recorded = stored.iter().flat_map(|inventory| inventory.objects.iter().chain(&inventory.dropped));
         let ids: Vec<_> = objects().map(ObjectRef::of).chain(recorded.cloned()).collect();
@@ -114,10 +155,10 @@ impl Manager {
         let mut wanted = Wanted::all(addons, &scopes)?;
 
         let mut inventories = BTreeMap::new();
-        for mut inventory in stored.iter().cloned() {
+        for inventory in &mut stored {
             // A kind's scope may have been unknown when its objects were recorded.
             inventory.objects.iter_mut().chain(&mut inventory.dropped).for_each(|id| scopes.place(id));
-            inventories.insert(inventory.addon.clone(), inventory);
+            inventories.insert(inventory.addon.clone(), inventory.clone());
         }
 
         let mut settled = BTreeMap::new();
@@ -132,7 +173,8 @@ impl Manager {
             let own = wanted.iter().filter(|one| one.addons.contains(&addon.name));
             let own: Vec<_> = own.map(|one| one.id.clone()).collect();
             let inventory = inventories.entry(addon.name.clone()).or_default();
-            (inventory.version, inventory.addon) = (VERSION, addon.name.clone());
+            inventory.version = VERSION;
+            inventory.addon.clone_from(&addon.name);
             let generated = own.iter().filter_map(|id| settled.get_key_value(&id.to_string()));
             inventory.generated = generated.map(|(key, values)| (key.clone(), values.clone())).collect();
             inventory.succeed(own);

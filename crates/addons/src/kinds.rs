@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::future::try_join_all;
 use keelyard_kube::object::text;
-use keelyard_kube::{Api, Kind, Refusal};
+use keelyard_kube::{Api, Kind, Refusal, Scope};
 use serde_json::Value;
 
 use crate::ObjectRef;
@@ -56,11 +56,22 @@ impl Scopes {
 
 /// `None` also for an aggregated API whose server is not up.
 pub(crate) async fn served(api: &Api, id: &ObjectRef) -> Result<Option<Kind>> {
-    match api.with_retries_for(Duration::ZERO).find_kind(&id.api_version, &id.kind).await {
-        Err(error) if Refusal::of(&error).is_some_and(|refusal| refusal.code == 503) => Ok(None),
-        Err(_) => api.find_kind(&id.api_version, &id.kind).await,
-        found => found,
+    let error = match api.with_retries_for(Duration::ZERO).find_kind(&id.api_version, &id.kind).await {
+        Ok(found) => return Ok(found),
+        Err(error) => error,
+    };
+    let is_unavailable = Refusal::of(&error).is_some_and(|refusal| refusal.code == 503);
+    if is_unavailable && aggregated_versions(api).await?.contains(&id.api_version) {
+        return Ok(None);
     }
+    api.find_kind(&id.api_version, &id.kind).await
+}
+
+/// The `apiVersion`s that a pod serves. Their being down says nothing about the API server, and may last.
+pub(crate) async fn aggregated_versions(api: &Api) -> Result<BTreeSet<String>> {
+    let services = api.list(&Kind::API_SERVICE, &Scope::all()).await?;
+    let specs = services.iter().map(|service| &service["spec"]).filter(|spec| spec["service"].is_object());
+    Ok(specs.map(|spec| format!("{}/{}", text(&spec["group"]), text(&spec["version"]))).collect())
 }
 
 /// Finds a kind that was recorded under a version which may since have been retired.

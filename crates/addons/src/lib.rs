@@ -1,10 +1,12 @@
 //! Reads, applies, awaits and prunes add-ons.
 //!
-//! The usual order is [`Manager::apply`], in one call or several, then [`Manager::prune`] with the whole list, then
-//! [`Manager::wait`]. Pruning comes before waiting because a dropped workload may hold a port that a new one needs.
+//! The usual order is [`Manager::update_webhooks`], then [`Manager::apply`] in one call or several, then
+//! [`Manager::prune`] with the whole list, then [`Manager::wait`].
+//! Pruning comes before waiting because a dropped workload may hold a port that a new one needs.
 
 mod apply;
 mod change;
+mod crash_loop;
 mod diff;
 mod failure;
 mod generated;
@@ -12,15 +14,18 @@ mod inventory;
 mod kinds;
 mod plan;
 mod prune;
+mod restart;
 mod rollout;
 pub mod sources;
+mod wait;
 mod wanted;
+mod webhooks;
 
 use keelyard_kube::Api;
 use serde_json::Value;
 
 pub use change::{Action, Change, Changes, FieldChange, Kept, ObjectRef};
-pub use plan::DryRun;
+pub use plan::{DryRun, Planned};
 pub use rollout::AddonStatus;
 
 /// A named set of Kubernetes objects. It may hold Secrets, so it is not `Debug`.

@@ -1,19 +1,22 @@
 //! Asks the server what an apply would do, without storing anything.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Error, Result, anyhow};
 use futures::future::join_all;
 use keelyard_kube::object::{is_being_deleted, text};
-use keelyard_kube::{Kind, Refusal, Write};
+use keelyard_kube::{Kind, Refusal, Write, is_transient, unreachable_webhook};
 use serde_json::{Value, json};
 
 use crate::apply::{needs_replacing, step_towards_recreate};
 use crate::diff::{changed_fields, unmet_fields};
 use crate::failure::{all_or_errors, explain, is_malformed, lacks_namespace, unknown_kind};
 use crate::kinds::{is_built_in_group, served};
+use crate::prune::Verdicts;
+use crate::restart::add_restarts;
 use crate::wanted::{Stage, Wanted};
-use crate::{Action, Addon, Change, Changes, FIELD_MANAGER, Manager, ObjectRef};
+use crate::webhooks::{EarlyUpdate, is_webhook_configuration};
+use crate::{Action, Addon, Change, FIELD_MANAGER, Kept, Manager, ObjectRef};
 
 /// How often to look again at an object that a controller changed between the read and the dry run.
 const REREADS: usize = 3;
@@ -27,58 +30,137 @@ pub struct DryRun {
     pub unchecked: Vec<(ObjectRef, String)>,
 }
 
+/// What applying and pruning would do.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Planned {
+    pub changes: Vec<Change>,
+    pub kept: Vec<Kept>,
+    changes_inventories: bool,
+}
+
+impl Planned {
+    /// Whether [`Manager::apply`] and [`Manager::prune`] would write nothing, not even an inventory.
+    pub fn is_settled(&self) -> bool {
+        self.changes.is_empty() && !self.changes_inventories
+    }
+
+    /// Whether a webhook configuration that exists is changed or deleted, which [`Manager::update_webhooks`] does first.
+    pub fn changes_webhooks(&self) -> bool {
+        self.changes.iter().any(|change| change.action != Action::Create && is_webhook_configuration(&change.object))
+    }
+}
+
+/// A plan, with what it takes to carry out its first part.
+pub(crate) struct Examined {
+    planned: Planned,
+    pub verdicts: Verdicts,
+    pub early_updates: Vec<EarlyUpdate>,
+}
+
+/// What an apply would do to one object.
+pub(crate) struct Preview {
+    pub change: Option<Change>,
+    /// The webhook that could not be called, so that the change is an estimate.
+    blocked_by: Option<String>,
+}
+
+impl From<Option<Change>> for Preview {
+    fn from(change: Option<Change>) -> Self {
+        Self { change, blocked_by: None }
+    }
+}
+
 impl Manager {
     /// What applying and pruning with this whole list would do, drift included.
     ///
     /// It fails, with every reason at once, if the server would refuse an object.
-    pub async fn plan(&self, addons: &[Addon]) -> Result<Changes> {
-        let survey = self.survey(addons).await?;
-        let planned = survey.wanted.iter().map(|wanted| self.plan_one(wanted));
-        let (planned, verdicts) = tokio::join!(join_all(planned), self.judge_dropped(addons, &survey));
+    pub async fn plan(&self, addons: &[Addon]) -> Result<Planned> {
+        Ok(self.examine(addons).await?.planned)
+    }
 
-        let changed_groups: Vec<_> = (survey.wanted.iter().zip(&planned))
-            .filter(|(wanted, plan)| wanted.id.is(&Kind::CUSTOM_RESOURCE_DEFINITION) && !matches!(plan, Ok(None)))
+    pub(crate) async fn examine(&self, addons: &[Addon]) -> Result<Examined> {
+        let mut survey = self.survey(addons).await?;
+        self.note_restarts(&mut survey).await?;
+        let (previews, verdicts) = tokio::join!(self.preview_all(&survey.wanted), self.judge_dropped(addons, &survey));
+        let verdicts = verdicts?;
+
+        let mut changes = Vec::new();
+        let mut unreachable = BTreeSet::new();
+        for preview in previews? {
+            changes.extend(preview.change);
+            unreachable.extend(preview.blocked_by);
+        }
+        add_restarts(&survey, &mut changes);
+        let early_updates = self.plan_early_updates(&survey.wanted, &changes, unreachable).await?;
+        for update in &early_updates {
+            update.add_to(&mut changes);
+        }
+
+        let pruned = verdicts.summary();
+        changes.extend(pruned.changes);
+        let changes_inventories =
+            !survey.is_recorded(addons) || !verdicts.inventory_changes(addons, &survey).is_empty();
+        Ok(Examined { planned: Planned { changes, kept: pruned.kept, changes_inventories }, verdicts, early_updates })
+    }
+
+    async fn preview_all(&self, wanted: &[Wanted]) -> Result<Vec<Preview>> {
+        let previews = join_all(wanted.iter().map(|wanted| self.preview(wanted))).await;
+        let is_unchanged = |preview: &Result<Preview>| preview.as_ref().is_ok_and(|preview| preview.change.is_none());
+        let changed_groups: Vec<_> = (wanted.iter().zip(&previews))
+            .filter(|(wanted, preview)| wanted.id.is(&Kind::CUSTOM_RESOURCE_DEFINITION) && !is_unchanged(preview))
             .map(|(crd, _)| text(&crd.object["spec"]["group"]))
             .collect();
         let mut results = Vec::new();
-        for (wanted, mut plan) in survey.wanted.iter().zip(planned) {
-            // The schema that refused it is about to change.
-            if plan.is_err() && wanted.stage() == Stage::CustomResources && changed_groups.contains(&wanted.id.group())
-            {
-                plan = self.live(&wanted.id).await.map(|live| estimate(wanted, live.as_ref()));
+        for (wanted, mut preview) in wanted.iter().zip(previews) {
+            let schema_changes =
+                wanted.stage() == Stage::CustomResources && changed_groups.contains(&wanted.id.group());
+            if preview.is_err() && schema_changes {
+                preview = self.live(&wanted.id).await.map(|live| estimate(wanted, live.as_ref()).into());
             }
-            results.push(plan.map_err(|error| explain(wanted, &error)));
+            results.push(preview.map_err(|error| explain(wanted, &error)));
         }
-
-        let mut plan = verdicts?.summary();
-        plan.changes.splice(0..0, all_or_errors(results)?.into_iter().flatten());
-        Ok(plan)
+        all_or_errors(results)
     }
 
-    async fn plan_one(&self, wanted: &Wanted) -> Result<Option<Change>> {
+    async fn preview(&self, wanted: &Wanted) -> Result<Preview> {
+        match self.live(&wanted.id).await?.filter(|live| !is_being_deleted(live)) {
+            Some(live) => self.preview_update(wanted, live).await,
+            None => {
+                let obstacle = self.validate(wanted).await?;
+                let blocked_by = obstacle.as_ref().and_then(unreachable_webhook).map(str::to_owned);
+                Ok(Preview { change: estimate(wanted, None), blocked_by })
+            }
+        }
+    }
+
+    /// `apply` asks this too, so it writes no object that a plan leaves out.
+    pub(crate) async fn preview_update(&self, wanted: &Wanted, mut live: Value) -> Result<Preview> {
         let mut rereads = 0..REREADS;
         loop {
-            let Some(live) = self.live(&wanted.id).await?.filter(|live| !is_being_deleted(live)) else {
-                self.validate(wanted).await?;
-                return Ok(estimate(wanted, None));
-            };
             if step_towards_recreate(wanted, &live).is_some() {
-                return Ok(estimate(wanted, Some(&live)));
+                return Ok(estimate(wanted, Some(&live)).into());
             }
             let body = wanted.body(Some(&live));
             let next = match self.try_out(&body).await {
                 Ok(next) => next,
                 Err(error) if needs_replacing(wanted, &live, &error) => {
-                    return Ok(Some(wanted.change(Action::Replace, unmet_fields(&live, &body))));
+                    return Ok(Some(wanted.change(Action::Replace, unmet_fields(&live, &body))).into());
                 }
-                Err(error) if is_malformed(&error) => return Err(error),
+                Err(error) if is_malformed(&error) || is_transient(&error) => return Err(error),
                 // A webhook that is down, say, which the apply may be about to repair.
-                Err(_) => return Ok(estimate(wanted, Some(&live))),
+                Err(error) => {
+                    let blocked_by = unreachable_webhook(&error).map(str::to_owned);
+                    return Ok(Preview { change: estimate(wanted, Some(&live)), blocked_by });
+                }
             };
             let fields = changed_fields(&live, &next);
             let is_stale = live["metadata"]["resourceVersion"] != next["metadata"]["resourceVersion"];
             if fields.is_empty() || !is_stale || rereads.next().is_none() {
-                return Ok((!fields.is_empty()).then(|| wanted.change(Action::Update, fields)));
+                return Ok((!fields.is_empty()).then(|| wanted.change(Action::Update, fields)).into());
+            }
+            match self.live(&wanted.id).await? {
+                Some(reread) => live = reread,
+                None => return Ok(estimate(wanted, None).into()),
             }
         }
     }
@@ -88,7 +170,11 @@ impl Manager {
         let wanted = self.survey(std::slice::from_ref(addon)).await?.wanted;
         let results = join_all(wanted.iter().map(|wanted| self.validate(wanted))).await;
         let results = wanted.iter().zip(results).map(|(wanted, result)| match result {
-            Ok(obstacle) => Ok(obstacle.map(|obstacle| (wanted.id.clone(), obstacle))),
+            Ok(None) => Ok(None),
+            Ok(Some(obstacle)) if Refusal::of(&obstacle).is_none() => {
+                Ok(Some((wanted.id.clone(), obstacle.to_string())))
+            }
+            Ok(Some(refusal)) => Ok(Some((wanted.id.clone(), explain(wanted, &refusal)))),
             Err(error) => Err(explain(wanted, &error)),
         });
         let unchecked: Vec<_> = all_or_errors(results)?.into_iter().flatten().collect();
@@ -96,12 +182,12 @@ impl Manager {
     }
 
     /// `Some` says why the server could not judge the object.
-    async fn validate(&self, wanted: &Wanted) -> Result<Option<String>> {
+    async fn validate(&self, wanted: &Wanted) -> Result<Option<Error>> {
         if served(&self.api, &wanted.id).await?.is_none() {
-            return match is_built_in_group(&wanted.id) {
-                true => Err(unknown_kind(wanted)),
-                false => Ok(Some("its CustomResourceDefinition is not installed".to_owned())),
-            };
+            if is_built_in_group(&wanted.id) {
+                return Err(unknown_kind(wanted));
+            }
+            return Ok(Some(anyhow!("its CustomResourceDefinition is not installed")));
         }
         let mut body = wanted.body(None);
         let mut tried = self.try_out(&body).await;
@@ -113,14 +199,13 @@ impl Manager {
         match tried {
             Ok(_) => Ok(None),
             Err(error) if is_malformed(&error) => Err(error),
-            Err(error) if Refusal::of(&error).is_some() => Ok(Some(explain(wanted, &error))),
+            Err(error) if Refusal::of(&error).is_some() && !is_transient(&error) => Ok(Some(error)),
             Err(error) => Err(error),
         }
     }
 
     async fn try_out(&self, body: &Value) -> Result<Value> {
-        // Long enough for a dropped connection, but not for a webhook to come up.
-        self.api.with_retries_for(Duration::from_secs(1)).apply(body, FIELD_MANAGER, Write::DryRun).await
+        self.api.without_webhook_retries().apply(body, FIELD_MANAGER, Write::DryRun).await
     }
 }
 

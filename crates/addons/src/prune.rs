@@ -10,8 +10,8 @@ use keelyard_kube::object::{is_being_deleted, items, text};
 use keelyard_kube::{Kind, Scope};
 use serde_json::Value;
 
-use crate::inventory::Survey;
-use crate::kinds::served_in_any_version;
+use crate::inventory::{Inventory, Survey};
+use crate::kinds::{aggregated_versions, served_in_any_version};
 use crate::sources::is_system_namespace;
 use crate::wanted::{Stage, is_marked};
 use crate::{Action, Addon, Change, Changes, Kept, Manager, ObjectRef};
@@ -37,20 +37,58 @@ enum Fate {
 /// In the order of deletion.
 pub(crate) struct Verdicts(Vec<Dropped>);
 
+/// What a prune does to an inventory once the objects are deleted.
+pub(crate) enum InventoryChange {
+    Write(Inventory),
+    Delete(Inventory),
+}
+
 impl Verdicts {
-    pub(crate) fn summary(&self) -> Changes {
-        let mut summary = Changes::default();
-        for dropped in &self.0 {
-            let (addon, object) = (dropped.addon.clone(), dropped.id.clone());
-            match &dropped.fate {
-                Fate::Delete if is_being_deleted(&dropped.live) => {}
-                Fate::Delete => summary.changes.push(Change { addon, action: Action::Delete, object, fields: vec![] }),
-                Fate::Keep(reason) | Fate::Undecided(reason) => {
-                    summary.kept.push(Kept { addon, object, reason: reason.clone() });
+    /// Each deletion that has not begun, with the object as the cluster has it.
+    pub(crate) fn deletions(&self) -> Vec<(Change, &Value)> {
+        let doomed = self.0.iter().filter(|dropped| dropped.fate == Fate::Delete && !is_being_deleted(&dropped.live));
+        let change = |dropped: &Dropped| Change {
+            addon: dropped.addon.clone(),
+            action: Action::Delete,
+            object: dropped.id.clone(),
+            fields: Vec::new(),
+        };
+        doomed.map(|dropped| (change(dropped), &dropped.live)).collect()
+    }
+
+    pub(crate) fn inventory_changes(&self, addons: &[Addon], survey: &Survey) -> Vec<InventoryChange> {
+        let judged = self.0.iter().map(|dropped| dropped.id.identity());
+        let existing: BTreeSet<_> = judged.chain(survey.wanted.iter().map(|wanted| wanted.id.identity())).collect();
+        let mut changes = Vec::new();
+        for (name, inventory) in &survey.inventories {
+            let undecided = self.0.iter().filter(|one| one.addon == *name && matches!(one.fate, Fate::Undecided(_)));
+            let mut next = inventory.clone();
+            next.dropped = undecided.map(|dropped| dropped.id.clone()).collect();
+            if addons.iter().any(|addon| addon.name == *name) {
+                // The name of an object that a failed apply never made does no harm, and is not worth a change.
+                if next != *inventory && inventory.dropped.iter().any(|id| existing.contains(&id.identity())) {
+                    changes.push(InventoryChange::Write(next));
                 }
+                continue;
+            }
+            next.objects.clear();
+            if next.dropped.is_empty() {
+                changes.push(InventoryChange::Delete(next));
+            } else if next != *inventory {
+                changes.push(InventoryChange::Write(next));
             }
         }
-        summary
+        changes
+    }
+
+    pub(crate) fn summary(&self) -> Changes {
+        let mut kept = Vec::new();
+        for dropped in &self.0 {
+            if let Fate::Keep(reason) | Fate::Undecided(reason) = &dropped.fate {
+                kept.push(Kept { addon: dropped.addon.clone(), object: dropped.id.clone(), reason: reason.clone() });
+            }
+        }
+        Changes { changes: self.deletions().into_iter().map(|(change, _)| change).collect(), kept }
     }
 }
 
@@ -61,7 +99,8 @@ impl Manager {
     pub async fn prune(&self, addons: &[Addon], within: Duration) -> Result<Changes> {
         let mut survey = self.survey(addons).await?;
         // An object that moved must be in its new inventory before the old one forgets it.
-        survey.record(&self.api, addons).await?;
+        let inventories = survey.before_prune(addons);
+        survey.record(&self.api, &inventories).await?;
         let verdicts = self.judge_dropped(addons, &survey).await?;
 
         let doomed: Vec<_> = verdicts.0.iter().filter(|dropped| dropped.fate == Fate::Delete).collect();
@@ -69,19 +108,10 @@ impl Manager {
             try_join_all(stage.iter().map(|dropped| self.delete(dropped, within)).collect::<Vec<_>>()).await?;
         }
 
-        for (name, inventory) in &survey.inventories {
-            let undecided =
-                verdicts.0.iter().filter(|one| one.addon == *name && matches!(one.fate, Fate::Undecided(_)));
-            let mut inventory = inventory.clone();
-            inventory.dropped = undecided.map(|dropped| dropped.id.clone()).collect();
-            let is_listed = addons.iter().any(|addon| addon.name == *name);
-            if !is_listed {
-                inventory.objects.clear();
-            }
-            if is_listed || !inventory.dropped.is_empty() {
-                survey.rewrite(&self.api, &inventory).await?;
-            } else {
-                inventory.delete(&self.api).await?;
+        for change in verdicts.inventory_changes(addons, &survey) {
+            match change {
+                InventoryChange::Write(inventory) => inventory.write(&self.api).await?,
+                InventoryChange::Delete(inventory) => inventory.delete(&self.api).await?,
             }
         }
         Ok(verdicts.summary())
@@ -95,7 +125,7 @@ impl Manager {
         }
         let (scope, what) = (Scope::namespace(&id.namespace).named(&id.name), format!("{id} of add-on {addon} to go"));
         let is_gone = |found: &[Value]| match found.iter().find(|object| uid(object) == uid(live)) {
-            Some(object) => Err(format!("it still has the finalizers {}", object["metadata"]["finalizers"])),
+            Some(object) => Err(format!("{id} still has the finalizers {}", object["metadata"]["finalizers"])),
             None => Ok(()),
         };
         self.api.wait_for(kind, &scope, within, &what, is_gone).await
@@ -139,15 +169,18 @@ impl Manager {
 
     /// The objects that deleting a namespace would take with it, beyond those that are going anyway.
     async fn strangers_in(&self, namespace: &str, doomed: &BTreeSet<String>) -> Result<Vec<ObjectRef>> {
-        let api = self.api.with_retries_for(Duration::from_secs(2));
-        let versions = api.api_versions().await?;
-        let kinds = try_join_all(versions.iter().map(|version| api.kinds_in(version))).await?;
+        // An aggregated API may be down for good, and the next prune looks again.
+        let aggregated = aggregated_versions(&self.api).await?;
+        let brief = self.api.with_retries_for(Duration::from_secs(2));
+        let api_for = |version: &str| if aggregated.contains(version) { &brief } else { &self.api };
+        let versions = self.api.api_versions().await?;
+        let kinds = try_join_all(versions.iter().map(|version| api_for(version).kinds_in(version))).await?;
         let mut kinds: Vec<_> = kinds.into_iter().flatten().filter(|kind| kind.namespaced).collect();
         let mut seen = BTreeSet::new();
         kinds.retain(|kind| seen.insert((Kind::group_of(&kind.api_version).to_owned(), kind.kind.clone())));
 
         let scope = Scope::namespace(namespace);
-        let objects = try_join_all(kinds.iter().map(|kind| api.list(kind, &scope))).await?;
+        let objects = try_join_all(kinds.iter().map(|kind| api_for(&kind.api_version).list(kind, &scope))).await?;
         Ok(objects.iter().flatten().filter(|object| is_stranger(object, doomed, &kinds)).map(ObjectRef::of).collect())
     }
 }

@@ -1,17 +1,13 @@
 //! Whether add-ons are really rolled out.
 
-use std::time::Duration;
-
 use anyhow::Result;
-use futures::future::{join_all, try_join_all};
+use futures::future::try_join_all;
+use keelyard_kube::Kind;
 use keelyard_kube::object::{condition, holds, text};
-use keelyard_kube::{Kind, Scope, selector_text};
 use serde_json::Value;
 
-use crate::failure::all_or_errors;
 use crate::inventory::Inventory;
-use crate::kinds::Scopes;
-use crate::{Addon, Manager, ObjectRef};
+use crate::{Manager, ObjectRef};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AddonStatus {
@@ -27,7 +23,7 @@ impl AddonStatus {
 }
 
 #[derive(Debug, PartialEq)]
-enum Unready {
+pub(crate) enum Unready {
     Pending(String),
     /// No amount of waiting helps.
     Failed(String),
@@ -46,82 +42,25 @@ const TESTS: &[(Kind, Test)] = &[
 ];
 
 /// An object that takes time to roll out.
-struct Rollout<'a> {
-    addon: &'a str,
-    id: ObjectRef,
-    kind: &'static Kind,
+pub(crate) struct Rollout<'a> {
+    pub addon: &'a str,
+    pub id: ObjectRef,
+    pub kind: &'static Kind,
     test: Test,
 }
 
 impl<'a> Rollout<'a> {
-    fn of(addon: &'a str, id: ObjectRef) -> Option<Self> {
+    pub(crate) fn of(addon: &'a str, id: ObjectRef) -> Option<Self> {
         let (kind, test) = TESTS.iter().find(|(kind, _)| id.is(kind))?;
         Some(Self { addon, id, kind, test: *test })
     }
 
-    fn check(&self, live: Option<&Value>) -> Result<(), Unready> {
+    pub(crate) fn check(&self, live: Option<&Value>) -> Result<(), Unready> {
         live.map_or_else(|| Err(Unready::Pending("it does not exist".to_owned())), self.test)
     }
 }
 
 impl Manager {
-    /// Watches until every workload, budget and aggregated API of these add-ons is rolled out.
-    ///
-    /// The error names each one that is not, with its stuck pods, their reasons and their last log lines.
-    pub async fn wait(&self, addons: &[Addon], within: Duration) -> Result<()> {
-        let scopes = Scopes::offline([].iter());
-        let mut waits = Vec::new();
-        for addon in addons {
-            for mut id in addon.objects.iter().map(ObjectRef::of) {
-                scopes.place(&mut id);
-                waits.extend(Rollout::of(&addon.name, id).map(|rollout| self.await_rollout(rollout, within)));
-            }
-        }
-        all_or_errors(join_all(waits).await).map(drop)
-    }
-
-    async fn await_rollout(&self, rollout: Rollout<'_>, within: Duration) -> Result<(), String> {
-        let Rollout { addon, id, kind, .. } = &rollout;
-        let (scope, mut last_seen) = (Scope::namespace(&id.namespace).named(&id.name), None);
-        let check = |found: &[Value]| {
-            last_seen = found.first().cloned();
-            match rollout.check(found.first()) {
-                Ok(()) => Ok(None),
-                Err(Unready::Failed(reason)) => Ok(Some(reason)),
-                Err(Unready::Pending(reason)) => Err(reason),
-            }
-        };
-        let mut report = match self.api.wait_for(kind, &scope, within, &id.to_string(), check).await {
-            Ok(None) => return Ok(()),
-            Ok(Some(reason)) => format!("add-on {addon}: {id}: {reason}"),
-            Err(error) => format!("add-on {addon}: {error:#}"),
-        };
-        if let Some(live) = last_seen {
-            for cause in self.causes(id, &live).await {
-                report += &format!("\n  {cause}");
-            }
-        }
-        Err(report)
-    }
-
-    /// Whatever can be learned; the rollout's own failure is reported either way.
-    async fn causes(&self, id: &ObjectRef, live: &Value) -> Vec<String> {
-        let selector = &live["spec"]["selector"];
-        let pods = if id.is(&Kind::POD) {
-            let Ok(pod) = serde_json::from_value(live.clone()) else { return Vec::new() };
-            vec![self.api.why_stuck(&pod).await]
-        } else if selector.is_object() {
-            self.api.why_pods_are_stuck(&id.namespace, &selector_text(selector)).await.unwrap_or_default()
-        } else {
-            return Vec::new();
-        };
-        if pods.is_empty() {
-            // Pods that admission refuses never exist, and only an event tells of them.
-            return self.api.last_warning(live).await.into_iter().collect();
-        }
-        pods.iter().map(ToString::to_string).collect()
-    }
-
     /// Makes the test of [`Manager::wait`] once, for every add-on that the cluster remembers, in order of name.
     pub async fn status(&self) -> Result<Vec<AddonStatus>> {
         let mut inventories = Inventory::read_all(&self.api).await?;

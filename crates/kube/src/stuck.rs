@@ -52,10 +52,10 @@ impl fmt::Display for StuckPod {
 }
 
 impl Api {
-    /// The first few pods that match a label selector and are neither ready nor finished.
-    pub async fn why_pods_are_stuck(&self, namespace: &str, selector: &str) -> Result<Vec<StuckPod>> {
+    /// The first few pods of a scope that are neither ready nor finished.
+    pub async fn why_pods_are_stuck(&self, scope: &Scope) -> Result<Vec<StuckPod>> {
         let api = self.with_retries_for(Duration::ZERO);
-        let pods = api.list_typed::<Pod>(&Scope::namespace(namespace).labels(selector)).await?;
+        let pods = api.list_typed::<Pod>(scope).await?;
         Ok(join_all(pods.iter().filter(|pod| is_stuck(pod)).take(MOST_PODS).map(|pod| api.why_stuck(pod))).await)
     }
 

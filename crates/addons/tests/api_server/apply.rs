@@ -1,9 +1,9 @@
-use keelyard_addons::{Changes, FieldChange};
-use keelyard_kube::{Kind, Scope};
+use keelyard_addons::{Changes, FieldChange, Planned};
+use keelyard_kube::Kind;
 use serde_json::{Value, json};
 
 use crate::server::Server;
-use crate::{LONG, SHORT, addon, assert_fails, core, deployment, lines, object, widget, widget_definition};
+use crate::{LONG, SHORT, addon, assert_fails, budget, core, deployment, lines, object, widget, widget_definition};
 
 fn secret(values: Value) -> Value {
     let mut secret = core("Secret", "default", "login");
@@ -40,20 +40,14 @@ async fn definitions_come_first_and_a_second_apply_writes_nothing() {
     );
     assert_eq!(server.manager.apply(&addons, LONG).await.unwrap(), planned);
 
-    let snapshot = async || {
-        let mut all = server.api.list(&Kind::SECRET, &Scope::all()).await.unwrap();
-        for object in objects {
-            all.push(server.read(object).await.unwrap());
-        }
-        all
-    };
-    let before = snapshot().await;
-    // Managed fields are stamped by the second, so a needless write shows only in a later one.
-    tokio::time::sleep(std::time::Duration::from_millis(1100)).await;
-    assert_eq!(server.manager.plan(&addons).await.unwrap(), Changes::default());
+    let resources = ["secrets", "deployments", "statefulsets", "widgets", "customresourcedefinitions", "namespaces"];
+    let before = server.writes(&resources).await;
+    assert!(before >= 6, "{before}");
+    assert!(server.manager.plan(&addons).await.unwrap().is_settled());
+    assert_eq!(server.manager.plan(&addons).await.unwrap(), Planned::default());
     assert_eq!(server.manager.apply(&addons, LONG).await.unwrap(), []);
     assert_eq!(server.manager.prune(&addons, LONG).await.unwrap(), Changes::default());
-    assert_eq!(snapshot().await, before);
+    assert_eq!(server.writes(&resources).await, before);
 
     let mut sized = widget("new");
     sized["size"] = json!(3);
@@ -86,7 +80,7 @@ async fn drift_is_shown_and_repaired_but_secrets_stay_hidden() {
     );
     assert_eq!(planned[1].fields, [field("spec.replicas", "5", Some("2"))]);
     assert_eq!(server.manager.apply(&addons, LONG).await.unwrap(), planned);
-    assert_eq!(server.manager.plan(&addons).await.unwrap(), Changes::default());
+    assert_eq!(server.manager.plan(&addons).await.unwrap(), Planned::default());
 }
 
 #[tokio::test]
@@ -102,7 +96,7 @@ async fn a_deployment_changes_its_strategy_but_not_its_selector() {
         server.manager.apply(&addons, LONG).await.unwrap();
         let spec = server.read(version).await.unwrap()["spec"].take();
         assert_eq!((&spec["strategy"]["type"], &spec["paused"]), (&json!(strategy), &Value::Null));
-        assert_eq!(server.manager.plan(&addons).await.unwrap(), Changes::default());
+        assert_eq!(server.manager.plan(&addons).await.unwrap(), Planned::default());
     }
 
     let mut relabelled = deployment("default", "other");
@@ -127,7 +121,7 @@ async fn a_changed_hook_is_replaced() {
     server.manager.apply(&job("one"), LONG).await.unwrap();
     assert_eq!(lines(&server.manager.plan(&job("two")).await.unwrap().changes), ["Replace Job default/hook"]);
     assert_eq!(lines(&server.manager.apply(&job("two"), LONG).await.unwrap()), ["Replace Job default/hook"]);
-    assert_eq!(server.manager.plan(&job("two")).await.unwrap(), Changes::default());
+    assert_eq!(server.manager.plan(&job("two")).await.unwrap(), Planned::default());
 }
 
 #[tokio::test]
@@ -140,7 +134,7 @@ async fn a_generated_value_is_the_first_one_for_good() {
         [addon("chart", &[&login])]
     };
     server.manager.apply(&rendered("one"), LONG).await.unwrap();
-    assert_eq!(server.manager.plan(&rendered("two")).await.unwrap(), Changes::default());
+    assert_eq!(server.manager.plan(&rendered("two")).await.unwrap(), Planned::default());
     server.api.delete(&Kind::SECRET, "default", "login").await.unwrap();
     server.manager.apply(&rendered("three"), LONG).await.unwrap();
     assert_eq!(server.read(&secret(json!({}))).await.unwrap()["data"]["password"], "b25l");
@@ -188,4 +182,56 @@ async fn a_dry_run_is_strict_and_stores_nothing() {
     let bad = addon("mine", &[&namespace, &web, &login, &core("ConfigMapp", "new", "typo")]);
     let message = assert_fails(server.manager.dry_run(&bad).await, &["spec.replica", "imutable", "no kind ConfigMapp"]);
     assert!(!message.contains("aHVudGVyMg") && !message.contains("not base64!"), "{message}");
+}
+
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn after_a_failed_apply_and_a_revert_status_and_plan_agree() {
+    let server = Server::start().await;
+    let settings = core("ConfigMap", "default", "settings");
+    let good = [addon("mine", &[&settings])];
+    server.manager.apply(&good, LONG).await.unwrap();
+
+    let mut early = budget("web");
+    early["spec"]["maxUnavailable"] = json!(1);
+    let late = object("{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: bad}, spec: {}}");
+    for refused in [early, late] {
+        assert_fails(server.manager.apply(&[addon("mine", &[&settings, &refused])], LONG).await, &["is invalid"]);
+        assert!(server.manager.status().await.unwrap()[0].is_ready());
+        assert!(server.manager.plan(&good).await.unwrap().is_settled());
+    }
+
+    let moved = server.manager.plan(&[addon("renamed", &[&settings])]).await.unwrap();
+    assert!(moved.changes.is_empty() && !moved.is_settled(), "only the inventories change");
+}
+
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn pods_are_restarted_when_their_service_or_account_is_made_again() {
+    let server = Server::start().await;
+    let account = core("ServiceAccount", "default", "web");
+    let mut service = core("Service", "default", "web");
+    service["spec"] = json!({"ports": [{"port": 80}]});
+    let web = deployment("default", "web");
+    let other = deployment("default", "other");
+    let generation = async |workload: &Value| server.read(workload).await.unwrap()["metadata"]["generation"].take();
+    let addons = [addon("mine", &[&account, &service, &web]), addon("other", &[&other])];
+    server.manager.apply(&[addon("mine", &[&web])], LONG).await.unwrap();
+    server.manager.apply(&addons, LONG).await.unwrap();
+    assert_eq!(generation(&web).await, 1, "a Service that is new restarts nothing");
+
+    server.api.delete(&Kind::SERVICE, "default", "web").await.unwrap();
+    let planned = server.manager.plan(&addons).await.unwrap().changes;
+    assert_eq!(lines(&planned), ["Create Service default/web", "Update Deployment default/web"]);
+    assert_eq!(server.manager.apply(&addons, LONG).await.unwrap(), planned);
+    assert_eq!(generation(&web).await, 2);
+
+    // This apply makes the ServiceAccount and then fails, so the restart is left to the next one.
+    server.api.delete(&Kind::SERVICE_ACCOUNT, "default", "web").await.unwrap();
+    let broken = addon("mine", &[&account, &service, &web, &core("ConfigMap", "nowhere", "a")]);
+    assert_fails(server.manager.apply(&[broken], LONG).await, &["nowhere"]);
+    assert_eq!(lines(&server.manager.apply(&addons, LONG).await.unwrap()), ["Update Deployment default/web"]);
+    assert_eq!(generation(&web).await, 3);
+    assert_eq!(generation(&other).await, 1);
+    assert!(server.manager.plan(&addons).await.unwrap().is_settled());
 }

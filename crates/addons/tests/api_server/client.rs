@@ -1,5 +1,5 @@
 use keelyard_kube::object::{full_name, is_being_deleted, name};
-use keelyard_kube::{Kind, Kubelet, Scope, Write, is_transient};
+use keelyard_kube::{Kind, Kubelet, Node, Scope, Write, is_transient, node};
 use serde_json::{Value, json};
 
 use crate::server::Server;
@@ -43,6 +43,47 @@ async fn a_watch_outlives_the_server() {
     assert_fails(never, &["gave up after 2s waiting for map c: b"]);
 }
 
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn typed_objects_are_sorted_and_events_that_arrive_together_are_handed_over_together() {
+    let server = Server::start().await;
+    let names = |nodes: &[Node]| nodes.iter().map(node::name).collect::<Vec<_>>().join(" ");
+    let mut watch = server.api.watch_typed::<Node>(&Scope::all());
+    assert_eq!(names(watch.next().await.unwrap()), "");
+    for name in ["d", "b", "c", "a"] {
+        server.api.create(&core("Node", "", name)).await.unwrap();
+    }
+    let mut updates = 1;
+    while names(watch.next().await.unwrap()) != "a b c d" {
+        updates += 1;
+    }
+    assert!(updates < 4, "{updates} updates");
+    assert_eq!(names(&server.api.list_typed(&Scope::all().named("b")).await.unwrap()), "b");
+    assert_eq!(server.api.get_typed::<Node>("", "absent").await.unwrap(), None);
+
+    let (api, reasons) = server.reporting();
+    let all = Scope::all();
+    let never = api.wait_for_typed(&all, SHORT, "node e", |nodes| Err::<(), _>(names(nodes))).await;
+    assert_fails(never, &["waiting for node e: a b c d"]);
+    assert_eq!(*reasons.lock().unwrap(), ["a b c d", ""]);
+}
+
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn a_wait_and_a_request_last_through_a_restart_of_the_server() {
+    let mut server = Server::start().await;
+    let (api, reasons) = server.reporting();
+    let all = Scope::all();
+    let registered =
+        api.wait_for_typed(&all, LONG * 2, "a node", |nodes: &[Node]| nodes.first().cloned().ok_or("none".to_owned()));
+    let node = core("Node", "", "n");
+    let patient = api.with_retries_for(LONG * 2);
+    let ((), created, seen) = tokio::join!(server.restart(), patient.create(&node), registered);
+    created.unwrap();
+    assert_eq!(node::name(&seen.unwrap()), "n");
+    assert!(reasons.lock().unwrap().iter().any(|reason| reason.contains("no answer from the API server")));
+}
+
 async fn run_on_node(server: &Server, mut pod: Value, ready: &str) -> Value {
     pod["spec"]["nodeName"] = json!("n");
     let pod = server.api.create(&pod).await.unwrap();
@@ -76,7 +117,10 @@ async fn a_budget_blocks_a_drain_until_it_allows_it() {
     run_on_node(&server, daemon, "True").await;
     run_on_node(&server, mirror, "True").await;
 
-    assert_fails(api.drain("n", SHORT, Kubelet::Alive).await, &["node n", "pod default/web-1", "web-budget"]);
+    let (reporting, reasons) = server.reporting();
+    assert_fails(reporting.drain("n", SHORT, Kubelet::Alive).await, &["node n", "pod default/web-1", "web-budget"]);
+    assert!(reasons.lock().unwrap()[0].contains("web-budget"), "{reasons:?}");
+    assert!(node::is_cordoned_by_keelyard(&api.get_typed("", "n").await.unwrap().unwrap()));
     assert_eq!(server.read(&node).await.unwrap()["spec"]["unschedulable"], true);
 
     allow_disruptions(&server, 1).await;

@@ -9,6 +9,7 @@ mod client;
 mod prune;
 mod rollout;
 mod server;
+mod webhooks;
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-use keelyard_addons::Changes;
+use keelyard_addons::{Changes, Planned};
 use keelyard_kube::Kind;
 use keelyard_kube::object::is_being_deleted;
 use serde_json::json;
@@ -20,7 +20,7 @@ async fn dropped_objects_and_add_ons_go_but_moved_ones_stay() {
     let plan = server.manager.plan(&addons).await.unwrap();
     assert_eq!(lines(&plan.changes), ["Delete Deployment default/web", "Delete ConfigMap default/dropped"]);
     server.manager.apply(&addons, LONG).await.unwrap();
-    assert_eq!(server.manager.prune(&addons, LONG).await.unwrap(), plan);
+    assert_eq!(server.manager.prune(&addons, LONG).await.unwrap(), Changes { changes: plan.changes, kept: plan.kept });
     assert_eq!((server.read(&dropped).await, server.read(&web).await), (None, None));
     assert_eq!(server.read(&moves).await, before);
     assert_eq!(server.manager.status().await.unwrap().len(), 1);
@@ -69,12 +69,12 @@ async fn data_and_others_objects_are_kept_and_reported_once() {
              deleting it would delete every object of its kind",
         ]
     );
-    assert_eq!(server.manager.prune(&[], LONG).await.unwrap(), plan);
+    assert_eq!(server.manager.prune(&[], LONG).await.unwrap(), Changes { changes: plan.changes, kept: plan.kept });
     assert!(is_being_deleted(&server.read(&empty).await.unwrap()));
     for kept in [&shared, &data, &claim, &lent, &retaken, &crd] {
         assert!(!is_being_deleted(&server.read(kept).await.unwrap()));
     }
-    assert_eq!(server.manager.plan(&[]).await.unwrap(), Changes::default());
+    assert_eq!(server.manager.plan(&[]).await.unwrap(), Planned::default());
 }
 
 #[tokio::test]

@@ -1,7 +1,10 @@
-use serde_json::json;
+use std::time::{Duration, Instant};
+
+use keelyard_addons::Manager;
+use serde_json::{Value, json};
 
 use crate::server::Server;
-use crate::{LONG, SHORT, addon, assert_fails, budget, deployment, pod};
+use crate::{LONG, SHORT, addon, assert_fails, budget, core, deployment, pod};
 
 #[tokio::test]
 #[ignore = "needs etcd and kube-apiserver"]
@@ -38,10 +41,67 @@ async fn a_stuck_rollout_names_its_pod_and_a_late_one_is_awaited() {
     let converging = tokio::spawn(async move {
         manager.dry_run(&all[0]).await?;
         manager.plan(&all).await?;
+        manager.update_webhooks(&all, true).await?;
         manager.apply(&all, LONG).await?;
         manager.prune(&all, LONG).await?;
         manager.wait(&all, LONG).await?;
         manager.status().await
     });
     assert!(tokio::join!(converging, controllers).0.unwrap().unwrap()[0].is_ready());
+}
+
+fn container_status(restarts: u8, waiting: &str) -> Value {
+    let mut container = json!({
+        "name": "app", "image": "app:1", "imageID": "", "ready": false, "restartCount": restarts,
+        "state": {"waiting": {"reason": waiting}},
+    });
+    if restarts > 0 {
+        container["lastState"] = json!({"terminated": {"exitCode": 3, "reason": "Error"}});
+    }
+    json!({"containerStatuses": [container]})
+}
+
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn a_wait_reports_the_pending_claim_and_the_image_that_cannot_be_pulled() {
+    let server = Server::start().await;
+    let mut claim = core("PersistentVolumeClaim", "default", "disk");
+    claim["spec"] = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let addons = [addon("mine", &[&claim, &deployment("default", "db"), &deployment("default", "web")])];
+    server.manager.apply(&addons, LONG).await.unwrap();
+    let mut db = pod("db-1", "db");
+    db["spec"]["volumes"] = json!([{"name": "disk", "persistentVolumeClaim": {"claimName": "disk"}}]);
+    server.api.create(&db).await.unwrap();
+    let web = server.api.create(&pod("web-1", "web")).await.unwrap();
+    server.set_status(&web, container_status(0, "ImagePullBackOff")).await;
+
+    let (api, reasons) = server.reporting();
+    assert_fails(Manager::new(api).wait(&addons, Duration::from_secs(8)).await, &["gave up"]);
+    assert_eq!(
+        *reasons.lock().unwrap(),
+        [
+            "Deployment default/web: pod default/web-1: container app is in ImagePullBackOff; \
+             Deployment default/db: pod default/db-1: PersistentVolumeClaim default/disk is Pending; not scheduled yet",
+            "",
+        ]
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn a_container_that_keeps_exiting_ends_the_wait() {
+    let server = Server::start().await;
+    let addons = [addon("mine", &[&deployment("default", "web")])];
+    server.manager.apply(&addons, LONG).await.unwrap();
+    let web = server.api.create(&pod("web-1", "web")).await.unwrap();
+    server.set_status(&web, container_status(1, "CrashLoopBackOff")).await;
+    let kubelet = async {
+        tokio::time::sleep(Duration::from_secs(12)).await;
+        server.set_status(&web, container_status(2, "CrashLoopBackOff")).await;
+    };
+
+    let started = Instant::now();
+    let (waited, ()) = tokio::join!(server.manager.wait(&addons, LONG), kubelet);
+    assert_fails(waited, &["Deployment default/web: a container keeps exiting", "pod default/web-1", "code 3"]);
+    assert!(started.elapsed() < Duration::from_secs(30));
 }

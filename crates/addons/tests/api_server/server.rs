@@ -1,5 +1,7 @@
 //! One etcd and one kube-apiserver for each test.
 
+use std::sync::{Arc, Mutex};
+
 use keelyard_addons::Manager;
 use keelyard_kube::{Api, Kind, Scope};
 use keelyard_spec::Version;
@@ -30,6 +32,25 @@ impl Server {
 
     pub fn connect_as_to(&self, server_name: &str) -> Api {
         self.processes.connect_as_to(server_name).unwrap()
+    }
+
+    /// A client, and every reason that it has reported.
+    pub fn reporting(&self) -> (Api, Arc<Mutex<Vec<String>>>) {
+        let reasons = Arc::new(Mutex::new(Vec::new()));
+        let heard = reasons.clone();
+        (self.api.reporting_to(Arc::new(move |reason| heard.lock().unwrap().push(reason.to_owned()))), reasons)
+    }
+
+    /// How many writes of these resources the server has been asked to store, whether or not they changed anything.
+    pub async fn writes(&self, resources: &[&str]) -> u64 {
+        let metrics = self.api.get_raw("/metrics").await.unwrap();
+        let counts = metrics.lines().filter(|line| {
+            line.starts_with("apiserver_request_total{")
+                && line.contains("dry_run=\"\"")
+                && ["APPLY", "PATCH", "DELETE"].iter().any(|verb| line.contains(&format!("verb=\"{verb}\"")))
+                && resources.iter().any(|resource| line.contains(&format!(",resource=\"{resource}\"")))
+        });
+        counts.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
     }
 
     pub async fn read(&self, object: &Value) -> Option<Value> {

@@ -1,0 +1,200 @@
+//! Changes admission webhooks ahead of all else, so that a broken one cannot block its own repair.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use keelyard_kube::object::{items, text};
+use keelyard_kube::{Kind, Write};
+use serde_json::{Value, json};
+
+use crate::diff::{changed_fields, is_met};
+use crate::wanted::Wanted;
+use crate::{Addon, Change, FIELD_MANAGER, FieldChange, Manager, ObjectRef};
+
+pub(crate) fn is_webhook_configuration(id: &ObjectRef) -> bool {
+    id.is(&Kind::MUTATING_WEBHOOK_CONFIGURATION) || id.is(&Kind::VALIDATING_WEBHOOK_CONFIGURATION)
+}
+
+/// A write of a configuration that exists, ahead of the rest of its add-on.
+pub(crate) struct EarlyUpdate {
+    addon: String,
+    id: ObjectRef,
+    live: Value,
+    body: Value,
+    /// The webhooks, by position, that are set to `Ignore` although the add-on says `Fail`.
+    suspended: Vec<usize>,
+}
+
+impl EarlyUpdate {
+    /// Adds the suspension, which no comparison with the add-on shows, to a plan.
+    pub(crate) fn add_to(&self, changes: &mut Vec<Change>) {
+        let fields = self.suspended.iter().map(|index| FieldChange {
+            path: format!("webhooks[{index}].failurePolicy"),
+            from: Some(json!("Fail").to_string()),
+            to: Some(json!("Ignore until its backend is rolled out").to_string()),
+        });
+        Change::add_fields(changes, &self.addon, &self.id, fields.collect());
+    }
+}
+
+impl Manager {
+    /// Deletes the webhook configurations that leave these add-ons, if `may_prune`, and updates those that change.
+    ///
+    /// It writes nothing else, so no webhook can block it. [`Manager::apply`] must follow, because:
+    /// - A webhook that needs a backend which may not be up yet is left for `apply`.
+    /// - A webhook that is down while its add-on changes is set to `Ignore`, and `apply` sets it back.
+    pub async fn update_webhooks(&self, addons: &[Addon], may_prune: bool) -> Result<Vec<Change>> {
+        let examined = self.examine(addons).await?;
+        let mut changes = Vec::new();
+        if may_prune {
+            for (change, live) in examined.verdicts.deletions() {
+                if is_webhook_configuration(&change.object) {
+                    self.api.delete_exactly(live).await.with_context(|| format!("add-on {}", change.addon))?;
+                    changes.push(change);
+                }
+            }
+        }
+        for update in examined.early_updates {
+            let applied = self.api.apply(&update.body, FIELD_MANAGER, Write::Store).await;
+            let applied = applied.with_context(|| format!("add-on {}", update.addon))?;
+            Change::add_fields(&mut changes, &update.addon, &update.id, changed_fields(&update.live, &applied));
+        }
+        Ok(changes)
+    }
+
+    /// `unreachable` names the webhooks that failed the dry runs which found `changes`.
+    pub(crate) async fn plan_early_updates(
+        &self,
+        wanted: &[Wanted],
+        changes: &[Change],
+        mut unreachable: BTreeSet<String>,
+    ) -> Result<Vec<EarlyUpdate>> {
+        let mut by_addon: BTreeMap<&str, Vec<(&Wanted, Value)>> = BTreeMap::new();
+        for configuration in wanted.iter().filter(|one| is_webhook_configuration(&one.id)) {
+            if changes.iter().any(|change| configuration.addons.contains(&change.addon))
+                && let Some(live) = self.live(&configuration.id).await?
+            {
+                by_addon.entry(configuration.addon()).or_default().push((configuration, live));
+            }
+        }
+
+        // A webhook may also block what no dry run has tried: an inventory, or its own backend's pods.
+        let configurations = by_addon.values().flatten();
+        let blocking = configurations.flat_map(|(_, live)| fail_closed(live));
+        let namespaces = blocking.flat_map(|webhook| ["kube-system", text(&service(webhook)["namespace"])]);
+        let namespaces: BTreeSet<_> = namespaces.collect();
+        for namespace in namespaces {
+            if !namespace.is_empty() {
+                unreachable.extend(self.api.unreachable_webhooks(namespace).await?.into_keys());
+            }
+        }
+
+        let mut updates = Vec::new();
+        for configurations in by_addon.into_values() {
+            // The server names only the first webhook that fails, and those of one add-on share their backend's fate.
+            let is_unreachable = |webhook: &Value| unreachable.contains(text(&webhook["name"]));
+            let is_down = configurations.iter().any(|(_, live)| fail_closed(live).any(is_unreachable));
+            for (configuration, live) in configurations {
+                let is_changed = changes.iter().any(|change| change.object == configuration.id);
+                if is_down || (is_changed && needs_no_new_backend(&live, &configuration.object)) {
+                    updates.push(early_update(configuration, live, is_down));
+                }
+            }
+        }
+        Ok(updates)
+    }
+
+    /// Waits for the pods behind each webhook that begins to fail closed, since it could keep them from being made.
+    ///
+    /// A configuration that is new is not held back, because a new cluster may have no node to run the pods yet.
+    pub(crate) async fn await_backends(&self, wanted: &[Wanted], within: Duration) -> Result<()> {
+        for configuration in wanted.iter().filter(|one| is_webhook_configuration(&one.id)) {
+            let Some(live) = self.live(&configuration.id).await? else { continue };
+            let mut workloads = Vec::new();
+            for webhook in fail_closed(&configuration.object) {
+                let is_in_force = counterpart(&live, webhook).is_some_and(|live| has_same_service(live, webhook));
+                if !is_in_force {
+                    workloads.extend(backends(service(webhook), wanted));
+                }
+            }
+            let addons = [Addon { name: configuration.addon().to_owned(), objects: workloads }];
+            self.wait(&addons, within).await.with_context(|| {
+                format!("{} is not enforced as its add-on says until its backend is rolled out", configuration.id)
+            })?;
+        }
+        Ok(())
+    }
+}
+
+fn early_update(configuration: &Wanted, live: Value, is_down: bool) -> EarlyUpdate {
+    let mut body = configuration.body(Some(&live));
+    let mut suspended = Vec::new();
+    if is_down && let Some(webhooks) = body.get_mut("webhooks").and_then(Value::as_array_mut) {
+        for (index, webhook) in webhooks.iter_mut().enumerate().filter(|(_, webhook)| fails_closed(webhook)) {
+            webhook["failurePolicy"] = json!("Ignore");
+            suspended.push(index);
+        }
+    }
+    EarlyUpdate { addon: configuration.addon().to_owned(), id: configuration.id.clone(), live, body, suspended }
+}
+
+/// `Fail` is the default.
+fn fails_closed(webhook: &Value) -> bool {
+    webhook.is_object() && webhook["failurePolicy"] != "Ignore"
+}
+
+fn fail_closed(configuration: &Value) -> impl Iterator<Item = &Value> {
+    items(&configuration["webhooks"]).iter().filter(|webhook| fails_closed(webhook))
+}
+
+fn service(webhook: &Value) -> &Value {
+    &webhook["clientConfig"]["service"]
+}
+
+fn has_same_service(a: &Value, b: &Value) -> bool {
+    service(a)["namespace"] == service(b)["namespace"] && service(a)["name"] == service(b)["name"]
+}
+
+/// The live webhook of the same name, if it fails closed already.
+fn counterpart<'a>(live: &'a Value, webhook: &Value) -> Option<&'a Value> {
+    fail_closed(live).find(|candidate| candidate["name"] == webhook["name"])
+}
+
+/// Whether every backend that the wanted configuration depends on is one that the cluster depends on already.
+fn needs_no_new_backend(live: &Value, wanted: &Value) -> bool {
+    fail_closed(wanted).all(|webhook| {
+        counterpart(live, webhook).is_some_and(|live| is_met(&live["clientConfig"], &webhook["clientConfig"]))
+    })
+}
+
+/// The workloads whose pods a webhook's Service selects.
+fn backends(service: &Value, wanted: &[Wanted]) -> Vec<Value> {
+    let neighbours = || wanted.iter().filter(|one| service["namespace"] == one.id.namespace);
+    let found = neighbours().find(|one| one.id.is(&Kind::SERVICE) && service["name"] == one.id.name);
+    let Some(selector) = found.map(|one| &one.object["spec"]["selector"]).filter(|selector| selector.is_object())
+    else {
+        return Vec::new();
+    };
+    let is_selected = |one: &&Wanted| is_met(&one.object["spec"]["template"]["metadata"]["labels"], selector);
+    neighbours().filter(|one| one.id.is_workload()).filter(is_selected).map(|one| one.object.clone()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn configuration(policy: &str, service: Value) -> Value {
+        json!({"webhooks": [{"name": "a.io", "failurePolicy": policy, "clientConfig": {"service": service}}]})
+    }
+
+    #[test]
+    fn only_an_update_that_needs_no_new_backend_goes_first() {
+        let live = |policy| configuration(policy, json!({"name": "old", "port": 443}));
+        let wanted = |policy, name: &str| configuration(policy, json!({"name": name}));
+        assert!(needs_no_new_backend(&live("Fail"), &wanted("Fail", "old")));
+        assert!(needs_no_new_backend(&live("Fail"), &wanted("Ignore", "new")));
+        assert!(!needs_no_new_backend(&live("Fail"), &wanted("Fail", "new")));
+        assert!(!needs_no_new_backend(&live("Ignore"), &wanted("Fail", "old")));
+    }
+}
