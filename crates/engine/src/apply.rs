@@ -147,6 +147,7 @@ impl<P: Provider + ?Sized> Runner<'_, P> {
             };
             uncertain |= matches!(failure, Failure::Uncertain(_));
             let after = retry.pause_after(failure)?;
+            tracing::info!("retrying the change of {} {} in {after:.1?}", change.kind, change.name);
             (self.emit)(Event::Retrying { change, reason: &retry.last_seen, after });
             // What it waits for may itself be waiting for a slot.
             drop(slot);

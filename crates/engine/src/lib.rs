@@ -6,6 +6,7 @@
 mod apply;
 mod atomic;
 mod change;
+mod log;
 mod order;
 mod plan;
 mod report;
@@ -16,6 +17,7 @@ mod state;
 pub use apply::{apply, apply_only};
 pub use atomic::write_atomically;
 pub use change::{Action, Change, FieldChange, Plan, diff};
+pub use log::{log_request, log_retry};
 pub use plan::{Refusal, Work, plan};
 pub use report::{Event, Report};
 pub use resource::{Effect, Failure, Inputs, Key, Observed, Provider, Resource};

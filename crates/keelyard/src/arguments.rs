@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum, ValueHint};
 use keelyard_spec::{ProviderKind, cluster_name, parse_duration};
 
 const AFTER_HELP: &str = "\
@@ -62,6 +62,9 @@ pub struct Common {
     /// Show how long each step took, and which ones the others waited for
     #[arg(long, global = true)]
     pub timings: bool,
+    /// Log steps, calls to nodes and retries; twice, also each Kubernetes, cloud, bucket and SSH request
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    pub verbose: u8,
 }
 
 #[derive(Subcommand)]

@@ -306,7 +306,7 @@ impl Api {
             waiting.report(&format!("{error:#}"));
             let cause = loggable(&error);
             if cause != logged {
-                tracing::info!("retrying {method} {}: {cause}", url.split('?').next().unwrap_or_default());
+                tracing::info!("retrying Kubernetes {method} {}: {cause}", url.split('?').next().unwrap_or_default());
                 logged = cause;
             }
             sleep(retry_delay(started)).await;

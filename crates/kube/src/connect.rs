@@ -88,7 +88,7 @@ fn from_config(config: &Config) -> Result<Api> {
         .option_layer(config.auth_layer().context("cannot read the API client's token")?)
         .service_fn(move |mut request: Request<Body>| {
             request.headers_mut().insert(USER_AGENT, HeaderValue::from_static("keelyard"));
-            let summary = format!("{} {}", request.method(), loggable_path(request.uri()));
+            let summary = format!("Kubernetes {} {}", request.method(), loggable_path(request.uri()));
             logged(summary, http.request(request))
         });
     let server = config.cluster_url.to_string();

@@ -11,11 +11,11 @@ use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use async_trait::async_trait;
-use keelyard_provider::{Forward, Machine, run_command};
+use keelyard_provider::{Exited, Forward, Machine, run_command};
 use tokio::net::{TcpListener, UnixStream};
 use tokio::process::Command;
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard, Semaphore};
@@ -91,9 +91,24 @@ impl Session {
             let session = self.clone();
             let own = tokio::task::spawn_blocking(move || session.prepare()).await??;
             let _turn = if own.has_proxy { Some(LOGINS_BY_PROXY.acquire().await?) } else { None };
-            *slot = Some(Master::connect(self.ssh(), &self.0.route, &self.0.socket, &self.0.log).await?);
+            let login = Master::connect(self.ssh(), &self.0.route, &self.0.socket, &self.0.log);
+            *slot = Some(self.logged("log in", login).await?);
         }
         MutexGuard::try_map(slot, Option::as_mut).map_err(|_| anyhow!("there is no connection"))
+    }
+
+    /// Logs neither the error's text nor a command's arguments, since both may hold secrets.
+    async fn logged<T>(&self, request: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let started = Instant::now();
+        let result = work.await;
+        let outcome = match &result {
+            Ok(_) => "ok".to_owned(),
+            Err(error) => {
+                error.downcast_ref::<Exited>().map_or("failed".to_owned(), |exited| exited.status.to_string())
+            }
+        };
+        tracing::debug!("SSH {} {request}: {outcome} in {:.0?}", self.0.name, started.elapsed());
+        result
     }
 
     async fn reach(&self) -> Result<MappedMutexGuard<'_, Master>> {
@@ -170,7 +185,8 @@ impl Machine for Session {
 
     async fn run(&self, words: &[&str], input: &[u8]) -> Result<Vec<u8>> {
         drop(self.reach().await?);
-        run_command(self, words, input).await
+        let request = format!("run {}", words.first().copied().unwrap_or_default());
+        self.logged(&request, run_command(self, words, input)).await
     }
 
     async fn put(&self, from: &Path, to: &str, mode: u32) -> Result<()> {
@@ -180,16 +196,19 @@ impl Machine for Session {
         let (mode, size) = (format!("{mode:o}"), file.metadata()?.len().to_string());
         drop(self.reach().await?);
         let mut command = self.command(&["sh", "-c", include_str!("put.sh"), "sh", to, &mode, &size], false);
-        let output = command.stdin(file.into_parts().0).kill_on_drop(true).output().await?;
-        let said = String::from_utf8_lossy(&output.stderr);
-        if said.contains("No space left on device") || said.contains("quota exceeded") {
-            bail!("on {}: the disk is full: no space left for {to} ({size} bytes); free some there", self.name());
-        }
-        if output.status.success() { Ok(()) } else { Err(self.failure(output.status, &said)) }
+        let upload = async {
+            let output = command.stdin(file.into_parts().0).kill_on_drop(true).output().await?;
+            let said = String::from_utf8_lossy(&output.stderr);
+            if said.contains("No space left on device") || said.contains("quota exceeded") {
+                bail!("on {}: the disk is full: no space left for {to} ({size} bytes); free some there", self.name());
+            }
+            if output.status.success() { Ok(()) } else { Err(self.failure(output.status, &said)) }
+        };
+        self.logged(&format!("put {to}"), upload).await
     }
 
     async fn forward(&self, port: u16) -> Result<Forward> {
-        let tunnel = self.reach().await?.tunnel(port).await;
+        let tunnel = self.logged(&format!("forward to port {port}"), self.reach().await?.tunnel(port)).await;
         tunnel.with_context(|| format!("cannot forward to port {port} of {}", self.name()))?;
         // The port is ours and not ssh's, so that it is surely free, and outlasts a lost connection.
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;

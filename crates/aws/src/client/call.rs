@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use keelyard_engine::Failure;
+use keelyard_engine::{Failure, log_retry};
 use reqwest::Method;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
@@ -184,9 +184,14 @@ impl<'a> Call<'a> {
 
     async fn send(&self) -> Result<Option<String>> {
         let (request, started, mut pauses) = (self.request(), Instant::now(), Pauses::default());
+        let path = request.rest.split('?').next().unwrap_or_default();
+        let bucket = request.bucket.as_deref().unwrap_or_default();
+        let call = format!("AWS {} {} {bucket}{path}", self.name(), request.method);
         let mut unanswered = 0;
         loop {
-            let (may_have_happened, cause) = match self.client.exchange(self.service, &request).await? {
+            let outcome = self.client.exchange(self.service, &request, &call).await?;
+            let status = outcome.status();
+            let (may_have_happened, cause) = match outcome {
                 Outcome::Unsent(error) => (false, error),
                 Outcome::Lost(error) => (true, error),
                 Outcome::Reply(status, body) if status.is_success() => return Ok(Some(body)),
@@ -200,6 +205,7 @@ impl<'a> Call<'a> {
                     } else if (refusal.is_throttling() && started.elapsed() < THROTTLING)
                         || (refusal.is_among(&self.passing) && started.elapsed() < CONSISTENCY)
                     {
+                        log_retry(&call, Some(status.as_u16()));
                         pauses.wait().await;
                         continue;
                     } else if !refusal.is_uncertain() {
@@ -216,6 +222,7 @@ impl<'a> Call<'a> {
             } else if unanswered >= TRIES {
                 return Err(error.into());
             }
+            log_retry(&call, status);
             pauses.wait().await;
         }
     }

@@ -7,7 +7,7 @@ mod xml;
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
 use aws_config::{BehaviorVersion, Region, SdkConfig};
@@ -18,6 +18,7 @@ use aws_sigv4::http_request::{
     sign,
 };
 use aws_sigv4::sign::v4;
+use keelyard_engine::log_request;
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 use tokio::sync::{OnceCell, Semaphore};
@@ -56,6 +57,15 @@ enum Outcome {
     Reply(StatusCode, String),
     Unsent(anyhow::Error),
     Lost(anyhow::Error),
+}
+
+impl Outcome {
+    fn status(&self) -> Option<u16> {
+        match self {
+            Self::Reply(status, _) => Some(status.as_u16()),
+            Self::Unsent(_) | Self::Lost(_) => None,
+        }
+    }
 }
 
 macro_rules! services {
@@ -135,7 +145,7 @@ impl Client {
         Ok(kept.insert(provider.provide_credentials().await.context(NO_CREDENTIALS)?).clone())
     }
 
-    async fn exchange(&self, service: &Service, request: &Request) -> Result<Outcome> {
+    async fn exchange(&self, service: &Service, request: &Request, call: &str) -> Result<Outcome> {
         let _slot = self.slots.acquire().await?;
         let endpoint = service.endpoint(self.config().await, &self.region, request.bucket.as_deref());
         let url = url::Url::parse(&format!("{endpoint}{}", request.rest)).ok().filter(|url| url.has_host());
@@ -148,14 +158,17 @@ impl Client {
         for (name, value) in request.headers.iter().chain(&signature) {
             builder = builder.header(*name, value);
         }
-        Ok(match builder.body(request.body.clone()).send().await {
+        let started = Instant::now();
+        let outcome = match builder.body(request.body.clone()).send().await {
             Err(error) if error.is_connect() || error.is_builder() => Outcome::Unsent(error.into()),
             Err(error) => Outcome::Lost(error.into()),
             Ok(reply) => match (reply.status(), reply.text().await) {
                 (status, Ok(body)) => Outcome::Reply(status, body),
                 (_, Err(error)) => Outcome::Lost(error.into()),
             },
-        })
+        };
+        log_request(call, outcome.status(), started);
+        Ok(outcome)
     }
 
     fn signature(

@@ -1,10 +1,10 @@
 //! One request to Google, and what its errors mean.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
-use keelyard_engine::Failure;
+use keelyard_engine::{Failure, log_request, log_retry};
 use reqwest::RequestBuilder;
 use serde_json::Value;
 
@@ -103,6 +103,8 @@ pub fn awaiting_own_users(failure: Failure, id: &str) -> Failure {
 pub async fn exchange(request: RequestBuilder) -> Result<Value, Failure> {
     let (client, request) = request.build_split();
     let request = request?;
+    let host = request.url().host_str().unwrap_or_default();
+    let call = format!("GCE {} {host}{}", request.method(), request.url().path());
     let mut attempt = 0;
     loop {
         attempt += 1;
@@ -111,8 +113,11 @@ pub async fn exchange(request: RequestBuilder) -> Result<Value, Failure> {
             let response = client.execute(copy).await?;
             reqwest::Result::Ok((response.status(), response.bytes().await?))
         };
-        let host = request.url().host_str().unwrap_or_default();
-        let (failure, may_pass) = match sent.await {
+        let started = Instant::now();
+        let answer = sent.await;
+        let status = answer.as_ref().ok().map(|(status, _)| status.as_u16());
+        log_request(&call, status, started);
+        let (failure, may_pass) = match answer {
             Ok((status, body)) if status.is_success() => {
                 return serde_json::from_slice(&body).map_err(|_| anyhow!("the reply of {host} is not JSON").into());
             }
@@ -130,6 +135,7 @@ pub async fn exchange(request: RequestBuilder) -> Result<Value, Failure> {
         if !may_pass || attempt == ATTEMPTS {
             return Err(failure);
         }
+        log_retry(&call, status);
         tokio::time::sleep(Duration::from_millis(50 << attempt)).await;
     }
 }

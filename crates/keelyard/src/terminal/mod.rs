@@ -1,6 +1,7 @@
 //! The terminal: results go to standard output, everything else to standard error.
 
 mod board;
+pub mod log;
 mod observer;
 pub mod plan;
 pub mod progress;

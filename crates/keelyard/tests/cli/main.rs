@@ -3,6 +3,7 @@
 
 mod command_line;
 mod explain;
+mod log;
 mod node;
 mod refusals;
 mod render;

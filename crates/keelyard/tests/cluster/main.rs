@@ -4,27 +4,34 @@
 mod control_plane;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod log;
 mod workloads;
 
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use harness::{Cluster, leftovers, pools, run};
 
 const NODES: [&str; 3] = ["control-1", "workers-1", "workers-2"];
 const SETTINGS: &str = "
 provider: {local: {uplink: false, mtu: 1460}}
-kubernetes: {audit: true, extraFiles: [{path: /etc/extra/note.txt, from: note.txt}]}
+kubernetes:
+  audit: true
+  extraFiles: [{path: /etc/extra/note.txt, from: note.txt}]
+  registries: {images.invalid: {credentialsFile: login.txt}}
 ";
 
 #[test]
 #[ignore = "needs root, and the network on its first run"]
 fn a_cluster_from_apply_to_delete() {
-    let cluster = Cluster::new("quick", &(SETTINGS.to_owned() + &pools(1, 2)));
+    let mut cluster = Cluster::new("quick", &(SETTINGS.to_owned() + &pools(1, 2)));
     cluster.write("note.txt", "from the spec's folder");
+    cluster.write("login.txt", log::REGISTRY_LOGIN);
     cluster.keelyard("plan --exit-code").exits(3);
-    a_second_apply_at_the_same_time_is_refused(&cluster);
+    let creation = a_second_apply_at_the_same_time_is_refused(&cluster);
     cluster.assert_ready(&NODES);
+    log::shows_calls_and_holds_no_secret(&cluster, &creation);
     a_second_apply_changes_and_restarts_nothing(&cluster);
 
     up_hands_the_cluster_to_the_user_behind_sudo(&cluster);
@@ -37,8 +44,13 @@ fn a_cluster_from_apply_to_delete() {
     control_plane::kubelet_renews_its_client_certificate(&cluster);
     control_plane::a_diagnosis_holds_no_key(&cluster);
 
-    cluster.change_to(&(SETTINGS.to_owned() + &pools(1, 3)));
+    // The passphrase is set only now, because it makes every command slower.
+    cluster.env.push(("KEELYARD_PASSPHRASE".to_owned(), log::PASSPHRASE.to_owned()));
+    cluster.write_spec(&(SETTINGS.to_owned() + &pools(1, 3)));
+    let growth = cluster.keelyard("apply --yes --timeout 3m -vv").ok().err;
     cluster.assert_ready(&[&NODES[..], &["workers-3"]].concat());
+    let token = cluster.keelyard("token -vv -o json").ok().err;
+    log::holds_no_secret(&cluster, &(growth + &token));
 
     let id = cluster.id();
     assert_ne!(leftovers(&id), "");
@@ -48,12 +60,21 @@ fn a_cluster_from_apply_to_delete() {
     assert_eq!(cluster.keelyard("list -o json").json(), serde_json::json!([]));
 }
 
-fn a_second_apply_at_the_same_time_is_refused(cluster: &Cluster) {
-    let (mut first, _) = cluster.start_until("apply --yes", "starting");
+/// Returns the log of the first.
+fn a_second_apply_at_the_same_time_is_refused(cluster: &Cluster) -> String {
+    let file = std::fs::File::create(cluster.path("log")).unwrap();
+    let log = || String::from_utf8_lossy(&std::fs::read(cluster.path("log")).unwrap()).into_owned();
+    let mut command = cluster.command("apply --yes -vv");
+    let mut first = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(file).spawn().unwrap();
+    while !log().contains("starting") {
+        assert!(first.try_wait().unwrap().is_none(), "it ended too soon:\n{}", log());
+        std::thread::sleep(Duration::from_millis(20));
+    }
     let second = cluster.keelyard("apply --yes").says(&first.id().to_string());
     assert_ne!(second.code, Some(0));
-    assert!(first.wait().unwrap().success());
+    assert!(first.wait().unwrap().success(), "{}", log());
     cluster.fetch_kubeconfig();
+    log()
 }
 
 fn a_second_apply_changes_and_restarts_nothing(cluster: &Cluster) {

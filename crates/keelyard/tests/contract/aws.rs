@@ -100,6 +100,10 @@ impl Cloud for Account {
         Moto::env_at(&proxy.front(self.0.url()))
     }
 
+    fn credential(&self) -> &'static str {
+        "dummy"
+    }
+
     fn spec(&self) -> Value {
         json!({
             "provider": {"aws": {"region": Moto::REGION, "zones": ZONES, "irsa": true}},

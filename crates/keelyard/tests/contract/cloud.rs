@@ -18,6 +18,9 @@ pub trait Cloud {
     /// The variables that lead keelyard to [`Proxy::front`]. Files that they name may be written to `folder`.
     fn environment(&self, proxy: &Proxy, folder: &Path) -> Vec<(String, String)>;
 
+    /// The key, token or password that the environment gives keelyard.
+    fn credential(&self) -> &'static str;
+
     /// A spec without `name` and `state`. The suite changes the `count` of its last pool, which is of workers.
     fn spec(&self) -> Value;
 

@@ -33,6 +33,10 @@ impl Cloud for Gce {
         Gce::env_at(&proxy.front(self.origin()))
     }
 
+    fn credential(&self) -> &'static str {
+        keelyard_testbed::gce::USERS_TOKEN
+    }
+
     fn spec(&self) -> Value {
         json!({
             "provider": {"gce": {"project": PROJECT, "region": REGION, "zones": ZONES}},

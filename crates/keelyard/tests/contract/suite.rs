@@ -97,11 +97,21 @@ impl<'a> Story<'a> {
         self.chapter("apply leaves nothing to do");
         let changes = cluster.plan();
         assert!(!changes.is_empty() && changes.iter().all(|change| change["action"] == "create"), "{changes:#?}");
-        cluster.run(APPLY);
+        cluster.run(&format!("{APPLY} -vv"));
+        self.assert_log_holds_no_credential(&cluster.said());
         cluster.assert_settled("after apply");
         let writes = self.proxy.tally().writes.len();
         cluster.run(APPLY);
         assert_eq!(self.proxy.tally().writes[writes..], [""; 0], "a second apply changed the cloud");
+    }
+
+    fn assert_log_holds_no_credential(&self, log: &str) {
+        assert!(log.lines().any(|line| line.contains("debug: ") && line.contains(": 200 in ")), "{log}");
+        // These begin an AWS signature, a bearer token, a Keystone token and a private key.
+        let markers = ["AWS4-HMAC", "Bearer ", "gAAAAA", "PRIVATE KEY"];
+        for secret in markers.into_iter().chain([self.cloud.credential()]) {
+            assert!(!log.contains(secret), "the log holds `{secret}`:\n{log}");
+        }
     }
 
     fn drift_is_mended(&self, cluster: &Cluster, before: &Things, whole: &Things) {

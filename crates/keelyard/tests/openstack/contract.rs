@@ -31,6 +31,10 @@ impl Cloud for Services {
         Vec::new()
     }
 
+    fn credential(&self) -> &'static str {
+        "not-a-secret"
+    }
+
     fn spec(&self) -> Value {
         let pool =
             |name, role| json!({"name": name, "role": role, "count": 1, "machineType": "small", "image": "debian"});

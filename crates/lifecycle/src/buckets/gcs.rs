@@ -10,6 +10,7 @@ use keelyard_gce::Tokens;
 use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder};
 use object_store::{CredentialProvider, ObjectStore};
 
+use super::log::LoggingConnector;
 use super::{credential_error, options_for, retries, variable};
 
 const ENDPOINT: &str = "CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE";
@@ -37,6 +38,7 @@ impl Bucket for Gcs {
         let (url, options) = options_for(&endpoint, ENDPOINT)?;
         let builder = GoogleCloudStorageBuilder::new().with_base_url(&url.origin().ascii_serialization());
         let builder = builder.with_bucket_name(&self.name).with_client_options(options).with_retry(retries());
+        let builder = builder.with_http_connector(LoggingConnector);
         Ok(Arc::new(builder.with_credentials(Arc::new(login)).build()?))
     }
 }

@@ -1,6 +1,7 @@
 //! Reaches the buckets that hold state, with the credentials and settings of each cloud's own tools.
 
 mod gcs;
+mod log;
 mod s3;
 
 use std::collections::{BTreeMap, BTreeSet};

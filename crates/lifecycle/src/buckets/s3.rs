@@ -1,7 +1,7 @@
 //! S3, and stores that speak its protocol.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
@@ -10,12 +10,13 @@ use aws_config::{BehaviorVersion, SdkConfig};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use aws_types::service_config::ServiceConfigKey;
-use keelyard_engine::Bucket;
+use keelyard_engine::{Bucket, log_request};
 use keelyard_model::cloud::aws_partition;
 use object_store::aws::{AmazonS3Builder, AwsCredential};
 use object_store::{Certificate, CredentialProvider, ObjectStore};
 use tokio::sync::Mutex;
 
+use super::log::LoggingConnector;
 use super::{credential_error, options_for, retries, variable};
 
 const FIRST_REGION: &str = "us-east-1";
@@ -57,6 +58,7 @@ impl Bucket for S3 {
         let region = home.as_deref().unwrap_or(region);
         let builder = AmazonS3Builder::new().with_bucket_name(&self.name).with_region(region);
         let builder = builder.with_endpoint(endpoint(region)).with_client_options(options).with_retry(retries());
+        let builder = builder.with_http_connector(LoggingConnector);
         // Not every store that speaks S3's protocol deletes in bulk.
         Ok(Arc::new(builder.with_credentials(Arc::new(login)).with_disable_bulk_delete(true).build()?))
     }
@@ -68,7 +70,13 @@ impl S3 {
         let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
         let client = client.tls_certs_merge(reqwest::Certificate::from_pem_bundle(authorities).ok()?);
         let client = client.timeout(Duration::from_secs(10)).build().ok()?;
-        let ask = || client.head(format!("{endpoint}/{}", self.name)).send();
+        let ask = || async {
+            let started = Instant::now();
+            let reply = client.head(format!("{endpoint}/{}", self.name)).send().await;
+            let status = reply.as_ref().ok().map(|reply| reply.status().as_u16());
+            log_request(&format!("bucket HEAD /{}", self.name), status, started);
+            reply
+        };
         let reply = match ask().await {
             Ok(reply) if !reply.status().is_server_error() => reply,
             _ => ask().await.ok()?,

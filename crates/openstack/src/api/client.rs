@@ -1,10 +1,10 @@
 //! Calls, with their token, repeats and pages.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use keelyard_engine::Failure;
+use keelyard_engine::{Failure, log_request, log_retry};
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 use reqwest::{Certificate, Identity, Method, RequestBuilder, redirect};
 use serde_json::{Value, json};
@@ -111,6 +111,7 @@ impl Client {
         let request = request.header("accept", "application/json").build()?;
         let url = request.url();
         let call = format!("{} {}{}", request.method(), url.origin().ascii_serialization(), url.path());
+        let logged = format!("OpenStack {call}");
         let (mut poll, mut attempts) = (Poll::new(), 0);
         loop {
             attempts += 1;
@@ -119,7 +120,11 @@ impl Client {
                     self.http.execute(request.try_clone().context("the request cannot be repeated")?).await?;
                 anyhow::Ok((response.status(), response.headers().clone(), response.text().await?))
             };
-            let (failure, may_repeat) = match answer.await {
+            let started = Instant::now();
+            let answer = answer.await;
+            let status = answer.as_ref().ok().map(|(status, ..)| status.as_u16());
+            log_request(&logged, status, started);
+            let (failure, may_repeat) = match answer {
                 Ok((status, _, body)) if status.is_success() && body.trim().is_empty() => return Ok(Default::default()),
                 Ok((status, headers, body)) if status.is_success() => {
                     return Ok((headers, serde_json::from_str(&body).with_context(|| format!("{call} gave no JSON"))?));
@@ -149,6 +154,7 @@ impl Client {
             if !may_repeat || attempts == ATTEMPTS {
                 return Err(failure);
             }
+            log_retry(&logged, status);
             poll.pause().await;
         }
     }

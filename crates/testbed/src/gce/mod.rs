@@ -29,7 +29,7 @@ use crate::web::{Reply, Request, Server};
 pub const PROJECT: &str = "test-project";
 pub const REGION: &str = "us-central1";
 pub const ZONES: [&str; 2] = ["us-central1-a", "us-central1-b"];
-const USERS_TOKEN: &str = "the-users-token";
+pub const USERS_TOKEN: &str = "the-users-token";
 /// A machine's token is this and its account's address.
 const MACHINES_TOKEN: &str = "token-of-";
 const OPERATION_TIME: Duration = Duration::from_millis(60);
