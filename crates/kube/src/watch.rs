@@ -21,6 +21,9 @@ const WATCH_SECONDS: u32 = 50;
 const BATCH_GAP: Duration = Duration::from_millis(2);
 const LONGEST_BATCH: Duration = Duration::from_millis(100);
 
+/// A watcher that lasts this long has ended an outage, so the next one is retried quickly again.
+const HEALTHY_AFTER: Duration = Duration::from_secs(5);
+
 /// Namespace and name.
 type Key = (String, String);
 
@@ -44,6 +47,7 @@ impl<K: DeserializeOwned> Watch<K> {
             scope: scope.clone(),
             events: None,
             failing_since: None,
+            listed_at: None,
             retry_at: None,
             logged: String::new(),
         };
@@ -123,8 +127,10 @@ struct Source {
     kind: Kind,
     scope: Scope,
     events: Option<BoxStream<'static, watcher::Result<Event<DynamicObject>>>>,
-    /// Since when no watch has brought an event.
+    /// When the present outage began.
     failing_since: Option<Instant>,
+    /// When the present watcher finished its list.
+    listed_at: Option<Instant>,
     retry_at: Option<Instant>,
     logged: String,
 }
@@ -138,14 +144,18 @@ impl Source {
         let events = self.events.get_or_insert_with(|| start(&self.api, &self.kind, &self.scope));
         let event = events.next().await.context("the watch has ended")?;
         let event = event.map_err(|error| explain(&self.api, error));
-        if matches!(event, Ok(Event::Apply(_) | Event::Delete(_))) {
-            self.failing_since = None;
+        if matches!(event, Ok(Event::InitDone)) {
+            self.listed_at = Some(Instant::now());
         }
         event.with_context(|| format!("cannot watch {}", self.kind.plural))
     }
 
     /// Starts again from a list, because a server that was restored does not know the last resource version.
     fn restart_after(&mut self, error: &anyhow::Error) {
+        if self.listed_at.take().is_some_and(|listed_at| listed_at.elapsed() >= HEALTHY_AFTER) {
+            self.failing_since = None;
+            self.logged.clear();
+        }
         let failing_since = *self.failing_since.get_or_insert_with(Instant::now);
         self.retry_at = Some(Instant::now() + retry_delay(failing_since));
         self.events = None;
