@@ -169,6 +169,8 @@ pub enum Command {
     Phase(Phase),
     /// Write an encrypted backup of etcd and the cluster's keys
     Backup {
+        #[command(subcommand)]
+        action: Option<Backup>,
         /// Where to write it [default: a new file in the current folder]
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,
@@ -178,13 +180,15 @@ pub enum Command {
     },
     /// Bring the whole cluster back to a backup
     Restore {
-        /// The backup
-        #[arg(value_name = "FILE")]
+        /// A file, or a name, path or URL from `backup list` or from an upgrade
+        #[arg(value_name = "BACKUP")]
         backup: PathBuf,
         /// A file with the output of `backup --print-key`, for when state has been lost
         #[arg(long, value_name = "FILE")]
         key: Option<PathBuf>,
     },
+    /// Bring back a cluster that has lost etcd's quorum, from its freshest member
+    Recover,
     /// List the certificates, and when each expires
     Certs(Output),
     /// Replace the certificates, or the certificate authorities
@@ -377,6 +381,12 @@ pub enum Phase {
         #[arg(long)]
         node: Option<String>,
     },
+}
+
+#[derive(Subcommand)]
+pub enum Backup {
+    /// List the backups that exist under `backups.to`
+    List(Output),
 }
 
 #[derive(Clone, Copy, Subcommand)]

@@ -21,7 +21,7 @@ pub fn tools(common: &Common) -> Result<Tools> {
         node_program: env::current_exe().context("cannot find keelyard's own file")?.with_file_name("keelyard-node"),
         passphrase: passphrase()?,
         owner: behind_sudo(),
-        patience: common.timeout.unwrap_or(Tools::DEFAULT_PATIENCE),
+        timeout: common.timeout.unwrap_or(Tools::DEFAULT_TIMEOUT),
         observer: Arc::new(Person::new(false)),
     })
 }

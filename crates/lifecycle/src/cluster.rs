@@ -6,23 +6,18 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use ipnet::Ipv4Net;
 use keelyard_bundle::Cache;
-use keelyard_engine::{Action, Change, ClusterState, Lock, Plan};
+use keelyard_engine::{ClusterState, Lock};
 use keelyard_model::node_files::paths;
-use keelyard_model::{Blueprint, Options, UserObjects};
-use keelyard_node::phases::{self, Selection};
-use keelyard_node::protocol::Request;
 use keelyard_pki::Kubeconfig;
+use keelyard_protocol::request;
 use keelyard_provider::{Machine, Member, Provider};
-use keelyard_spec::{Location, Spans, Spec};
+use keelyard_spec::{Location, Spec};
 use tokio::process::Command;
 
 use crate::access::{self, Connection, Teammate};
-use crate::converge::{Draft, Goal};
-use crate::files::Files;
 use crate::keys::Keys;
 use crate::record::{NodeRecord, Record, Stage};
 use crate::remote::Remote;
-use crate::timeline::Timeline;
 use crate::{Tools, kit, load, providers, refuse, together};
 
 pub struct Cluster {
@@ -31,14 +26,7 @@ pub struct Cluster {
     pub(crate) record: Record,
     pub(crate) provider: Box<dyn Provider>,
     /// The members of its scaling groups. Only the API knows their pod ranges.
-    members: Vec<NodeRecord>,
-}
-
-/// What a repair converges to: the stored spec and files, without the add-ons that it lists.
-pub(crate) struct Stored {
-    blueprint: Blueprint,
-    files: Files,
-    timeline: Timeline,
+    pub(crate) members: Vec<NodeRecord>,
 }
 
 impl Cluster {
@@ -50,13 +38,14 @@ impl Cluster {
     }
 
     pub(crate) async fn of(tools: &Tools, state: ClusterState, record: Record) -> Result<Self> {
-        let (provider, mut members) = (providers::pick(&tools.cache, &state, &record.spec, &record, None)?, Vec::new());
+        let provider = providers::pick(&tools.cache, &state, record.latest_spec(), &record, None)?;
+        let mut members = Vec::new();
         if let Some(cloud) = provider.infrastructure() {
             cloud.locate().await?;
             let node = |member: Member| NodeRecord {
                 place: member.place,
                 pod_range: Ipv4Net::default(),
-                stage: Stage::Settled,
+                stage: Stage::Joined,
             };
             members = cloud.groups().members.into_iter().map(node).collect();
         }
@@ -132,58 +121,9 @@ impl Cluster {
         let blob = Cache::outside(archive)?;
         let load = async |remote: Remote| {
             remote.machine.put(&blob.path, &paths::stored(&blob.sha256), 0o444).await?;
-            remote.call::<()>(&Request::LoadImages { sha256: blob.sha256.clone() }).await
+            remote.call(request::LoadImages { sha256: blob.sha256.clone() }).await
         };
         together(self.remotes()?.into_iter().map(|(_, remote)| load(remote))).await.map(drop)
-    }
-
-    /// Runs one phase, on one node or on all, and gives what it changed.
-    pub async fn run_phase(mut self, phase: &str, node: Option<&str>) -> Result<Vec<Change>> {
-        let phases = match Selection::named(phase) {
-            Ok(phases) => phases,
-            Err(unknown) => refuse!("{unknown}"),
-        };
-        let node = node.map(|given| self.named(given)).transpose()?.map(|node| node.name().to_owned());
-        let _lock = self.lock("phase run").await?;
-        let mut stored = self.stored().await?;
-        if phases.has(phases::LISTED_ADDONS) {
-            let spec = self.spec();
-            stored.blueprint = load::load_stored(&spec.state, &spec.name).await?.blueprint;
-        }
-        let goal = Goal { phases, ..self.goal(&stored) };
-        Draft::look(goal, self.record.clone()).await?.equip().await?.run_alone(node.as_deref()).await
-    }
-
-    /// Removes all that the cluster owns, but its backups and their key. It needs no node to answer.
-    pub async fn delete(mut self) -> Result<()> {
-        let _lock = self.lock("delete").await?;
-        let name = &self.record.spec.name;
-        if self.spec().deletion_protection {
-            refuse!("{name} has `deletionProtection: true`; apply it with `false` first");
-        }
-        let (spec, has_run) = (self.spec(), self.record.founded);
-        if has_run && spec.provider.cloud().is_some() && matches!(spec.backups.to, keelyard_spec::Location::Folder(_)) {
-            let folder = &spec.backups.to;
-            self.tools
-                .warn(format!("the backups in {folder} go with the machines' disks; `keelyard backup` makes one here"));
-        }
-        let removal = |node: &NodeRecord| Change::new(Action::Delete, "node", node.name());
-        self.confirm(&format!("Delete {name}, with all its data?"), self.nodes().map(removal).collect())?;
-        self.destroy().await
-    }
-
-    /// Needs the lock.
-    pub(crate) async fn destroy(&self) -> Result<()> {
-        self.tools.step(format!("deleting {}", self.spec().name));
-        let warnings = Timeline::start(&self.tools).time("remove the machines", self.provider.destroy()).await?;
-        warnings.iter().for_each(|warning| self.tools.warn(warning));
-        self.state.remove::<Files>().await?;
-        self.state.remove::<Keys>().await?;
-        self.state.remove::<Record>().await
-    }
-
-    pub(crate) fn confirm(&self, question: &str, changes: Vec<Change>) -> Result<()> {
-        if self.tools.observer.asks() { self.tools.observer.confirm(question, &Plan { changes }) } else { Ok(()) }
     }
 
     /// Takes the lock, and then reads the record again.
@@ -202,34 +142,15 @@ impl Cluster {
     }
 
     pub(crate) async fn keys(&self) -> Result<Keys> {
-        let missing = || format!("{} has no keys yet; `keelyard apply` finishes it", self.spec().name);
+        let name = &self.spec().name;
+        let missing = || {
+            if self.record.initialized {
+                Keys::why_missing(name)
+            } else {
+                format!("{name} has no keys yet; `keelyard apply` finishes it")
+            }
+        };
         self.state.read().await?.with_context(missing)
-    }
-
-    pub(crate) async fn stored(&self) -> Result<Stored> {
-        let options = if self.record.rehearsal { Options::REHEARSAL } else { Options::default() };
-        let blueprint = Blueprint::with_options(self.spec(), &Spans::none(), UserObjects::new(), options)?;
-        Ok(Stored {
-            blueprint,
-            files: self.state.read().await?.unwrap_or_default(),
-            timeline: Timeline::start(&self.tools),
-        })
-    }
-
-    pub(crate) fn goal<'a>(&'a self, stored: &'a Stored) -> Goal<'a> {
-        let Stored { blueprint, files, timeline } = stored;
-        let phases = Selection::all().without(&[phases::LISTED_ADDONS]);
-        Goal {
-            tools: &self.tools,
-            state: &self.state,
-            blueprint,
-            files,
-            phases,
-            timeline,
-            passes_over_unreachable: true,
-            only_infrastructure: false,
-            replacing: None,
-        }
     }
 
     pub(crate) fn machine(&self, node: &NodeRecord) -> Result<Arc<dyn Machine>> {

@@ -5,9 +5,9 @@ use std::net::{IpAddr, Ipv4Addr};
 use anyhow::Result;
 use keelyard_model::node_files::paths::{self, pki};
 use keelyard_model::ports;
-use keelyard_node::phases as phase;
-use keelyard_node::protocol::{Credential, Form, Leaf};
 use keelyard_pki::{Profile, Usage};
+use keelyard_protocol::Phase;
+use keelyard_protocol::{Credential, Form, Leaf};
 use keelyard_spec::Spec;
 
 use crate::keys::{Keys, Trust};
@@ -40,64 +40,64 @@ struct List<'a> {
 impl List<'_> {
     fn etcd(&mut self, node: &NodeRecord) -> Result<()> {
         let ca = &self.keys.etcd;
-        self.file(phase::ETCD_CA, pki("etcd/ca.crt"), ca.bundle(), false);
+        self.file(Phase::EtcdCa, pki("etcd/ca.crt"), ca.bundle(), false);
         let (names, addresses) = own_names(node);
         let member = Profile::peer(node.name(), names, addresses);
-        self.pair(phase::ETCD_SERVER, pki("etcd/server"), ca, &member)?;
-        self.pair(phase::ETCD_PEER, pki("etcd/peer"), ca, &member)?;
+        self.pair(Phase::EtcdServer, pki("etcd/server"), ca, &member)?;
+        self.pair(Phase::EtcdPeer, pki("etcd/peer"), ca, &member)?;
         let checker = Profile::client("kube-etcd-healthcheck-client", &[]);
-        self.pair(phase::ETCD_HEALTH_CLIENT, pki("etcd/healthcheck-client"), ca, &checker)?;
+        self.pair(Phase::EtcdHealthClient, pki("etcd/healthcheck-client"), ca, &checker)?;
         let api_server = Profile::client("kube-apiserver-etcd-client", &[]);
-        self.pair(phase::API_ETCD_CLIENT, pki("apiserver-etcd-client"), ca, &api_server)?;
-        self.file(phase::ETCD_CA, pki("etcd/ca.key"), ca.signer.key.clone(), true);
+        self.pair(Phase::ApiEtcdClient, pki("apiserver-etcd-client"), ca, &api_server)?;
+        self.file(Phase::EtcdCa, pki("etcd/ca.key"), ca.signer.key.clone(), true);
         Ok(())
     }
 
     fn control_plane(&mut self, spec: &Spec, node: &NodeRecord, api_names: &[String]) -> Result<()> {
         let Keys { cluster: ca, front_proxy, service_account, .. } = self.keys;
-        self.file(phase::CA, pki("ca.key"), ca.signer.key.clone(), true);
+        self.file(Phase::Ca, pki("ca.key"), ca.signer.key.clone(), true);
         // The controller-manager refuses a file of two certificates, as `ca.crt` is during a rotation.
-        self.file(phase::CA, pki("signing-ca.crt"), ca.signer.cert.clone(), false);
-        self.pair(phase::API_SERVER_CERT, pki("apiserver"), ca, &api_server(spec, node, api_names))?;
+        self.file(Phase::Ca, pki("signing-ca.crt"), ca.signer.cert.clone(), false);
+        self.pair(Phase::ApiServerCert, pki("apiserver"), ca, &api_server(spec, node, api_names))?;
         let client = Profile::client(API_SERVER_AS_CLIENT, &[]);
-        self.pair(phase::API_KUBELET_CLIENT, pki("apiserver-kubelet-client"), ca, &client)?;
-        self.file(phase::FRONT_PROXY_CA, pki("front-proxy-ca.crt"), front_proxy.bundle(), false);
-        self.file(phase::FRONT_PROXY_CA, pki("front-proxy-ca.key"), front_proxy.signer.key.clone(), true);
+        self.pair(Phase::ApiKubeletClient, pki("apiserver-kubelet-client"), ca, &client)?;
+        self.file(Phase::FrontProxyCa, pki("front-proxy-ca.crt"), front_proxy.bundle(), false);
+        self.file(Phase::FrontProxyCa, pki("front-proxy-ca.key"), front_proxy.signer.key.clone(), true);
         let client = Profile::client("front-proxy-client", &[]);
-        self.pair(phase::FRONT_PROXY_CLIENT, pki("front-proxy-client"), front_proxy, &client)?;
-        self.file(phase::SERVICE_ACCOUNT_KEY, pki("sa.key"), service_account.key.clone(), true);
-        self.file(phase::SERVICE_ACCOUNT_KEY, pki("sa.pub"), service_account.public.clone(), false);
+        self.pair(Phase::FrontProxyClient, pki("front-proxy-client"), front_proxy, &client)?;
+        self.file(Phase::ServiceAccountKey, pki("sa.key"), service_account.key.clone(), true);
+        self.file(Phase::ServiceAccountKey, pki("sa.pub"), service_account.public.clone(), false);
 
         // These two must never meet an API server of an older version, so they use only their own.
         let own = loopback(ports::API_PROXY_OWN.port);
         for (name, serving, client) in [
-            ("controller-manager", phase::CONTROLLER_MANAGER_CERT, phase::CONTROLLER_MANAGER_CONF),
-            ("scheduler", phase::SCHEDULER_CERT, phase::SCHEDULER_CONF),
+            ("controller-manager", Phase::ControllerManagerCert, Phase::ControllerManagerConf),
+            ("scheduler", Phase::SchedulerCert, Phase::SchedulerConf),
         ] {
             let (names, addresses) = own_names(node);
             self.pair(serving, pki(name), ca, &Profile::server(format!("kube-{name}"), names, addresses))?;
             self.kubeconfig(client, name, &own, &Profile::client(format!("system:kube-{name}"), &[]))?;
         }
         let direct = format!("https://{}:{}", node.place.address, ports::API_SERVER.port);
-        self.kubeconfig(phase::ADMIN_CONF, "admin", &direct, &Profile::client("kubernetes-admin", &[ADMINS]))?;
+        self.kubeconfig(Phase::AdminConf, "admin", &direct, &Profile::client("kubernetes-admin", &[ADMINS]))?;
         let super_admin = Profile::client("kubernetes-super-admin", &[MASTERS]);
-        self.kubeconfig(phase::SUPER_ADMIN_CONF, "super-admin", &direct, &super_admin)
+        self.kubeconfig(Phase::SuperAdminConf, "super-admin", &direct, &super_admin)
     }
 
-    fn add(&mut self, phase: &str, form: Form) {
-        self.credentials.push(Credential { phase: phase.to_owned(), form });
+    fn add(&mut self, phase: Phase, form: Form) {
+        self.credentials.push(Credential { phase, form });
     }
 
-    fn file(&mut self, phase: &str, path: String, text: String, secret: bool) {
+    fn file(&mut self, phase: Phase, path: String, text: String, secret: bool) {
         self.add(phase, Form::File { path, text, secret });
     }
 
-    fn pair(&mut self, phase: &str, stem: String, ca: &Trust, profile: &Profile) -> Result<()> {
+    fn pair(&mut self, phase: Phase, stem: String, ca: &Trust, profile: &Profile) -> Result<()> {
         self.add(phase, Form::Pair { stem, leaf: leaf(ca, profile)? });
         Ok(())
     }
 
-    fn kubeconfig(&mut self, phase: &str, name: &str, server: &str, profile: &Profile) -> Result<()> {
+    fn kubeconfig(&mut self, phase: Phase, name: &str, server: &str, profile: &Profile) -> Result<()> {
         let ca = &self.keys.cluster;
         let form = Form::Kubeconfig {
             path: paths::kubeconfig(name),
@@ -142,8 +142,8 @@ fn api_server(spec: &Spec, node: &NodeRecord, api_names: &[String]) -> Profile {
 
 #[cfg(test)]
 mod tests {
-    use keelyard_node::services::backup::Identity;
     use keelyard_pki::Certificate;
+    use keelyard_protocol::backup::Identity;
 
     use super::*;
     use crate::record::tests::record;

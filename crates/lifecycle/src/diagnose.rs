@@ -8,7 +8,7 @@ use flate2::write::GzEncoder;
 use futures::future::join_all;
 use jiff::Timestamp;
 use keelyard_kube::{Kind, Scope};
-use keelyard_node::protocol::Request;
+use keelyard_protocol::request;
 use keelyard_spec::{Spec, yaml};
 use serde_json::{Value, json};
 
@@ -29,7 +29,7 @@ impl Cluster {
         };
 
         let remotes = self.remotes()?;
-        let from_nodes = remotes.iter().map(|(_, remote)| remote.call::<BTreeMap<String, String>>(&Request::Diagnose));
+        let from_nodes = remotes.iter().map(|(_, remote)| remote.call(request::Diagnose));
         let (status, objects, from_nodes) = tokio::join!(self.status(), self.objects(), join_all(from_nodes));
         let failed = |error: anyhow::Error| BTreeMap::from([("error.txt".to_owned(), format!("{error:#}\n"))]);
         let (spec, secrets) = without_secrets(self.spec());

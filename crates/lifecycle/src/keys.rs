@@ -3,9 +3,9 @@
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
-use keelyard_engine::{ClusterState, Document};
-use keelyard_node::services::backup::{Identity, Recipient};
+use keelyard_engine::{ClusterState, Damaged, Document};
 use keelyard_pki::{Authority, Profile, ServiceAccountKey, random};
+use keelyard_protocol::backup::{Identity, Recipient};
 use serde::{Deserialize, Serialize};
 
 use crate::record::PodRanges;
@@ -48,6 +48,18 @@ pub enum Rotation {
     TrustNew,
     SignWithNew,
     DropOld,
+}
+
+impl Rotation {
+    /// The next step. Before the first and after the last there is none.
+    pub fn after(step: Option<Self>) -> Option<Self> {
+        match step {
+            None => Some(Self::TrustNew),
+            Some(Self::TrustNew) => Some(Self::SignWithNew),
+            Some(Self::SignWithNew) => Some(Self::DropOld),
+            Some(Self::DropOld) => None,
+        }
+    }
 }
 
 impl Trust {
@@ -104,15 +116,28 @@ impl Keys {
 
     /// Moves on, once every node has the present step.
     pub fn rotate(&mut self) -> Result<()> {
-        self.rotation = match self.rotation {
-            None => Some(Rotation::TrustNew),
-            Some(Rotation::TrustNew) => Some(Rotation::SignWithNew),
-            Some(Rotation::SignWithNew) => Some(Rotation::DropOld),
-            Some(Rotation::DropOld) => None,
-        };
+        self.rotation = Rotation::after(self.rotation);
         let Some(step) = self.rotation else { return Ok(()) };
         let all = [&mut self.cluster, &mut self.etcd, &mut self.front_proxy];
         all.into_iter().zip(NAMES).try_for_each(|(trust, name)| trust.take_step(step, name))
+    }
+
+    /// The keys for a restore. Nodes and people know the present CAs, so those stay.
+    /// The data knows only the keys that encrypted its Secrets and signed its tokens.
+    pub fn with_data_keys_of(&self, backup: &Self) -> Self {
+        Self { service_account: backup.service_account.clone(), encryption: backup.encryption.clone(), ..self.clone() }
+    }
+
+    pub fn opens_the_same_data_as(&self, other: &Self) -> bool {
+        self.encryption == other.encryption && self.service_account == other.service_account
+    }
+
+    /// For a cluster that has run.
+    pub fn why_missing(cluster: &str) -> String {
+        format!(
+            "state has lost the keys of {cluster}. Put back keys.state.json, or run `keelyard restore` with the newest \
+             of `keelyard backup list`, which holds the keys too. If a `delete` was cut off, run it again"
+        )
     }
 
     /// What a backup holds besides etcd's data.
@@ -151,6 +176,13 @@ impl Document for BackupKey {
 }
 
 impl BackupKey {
+    pub async fn is_readable(state: &ClusterState) -> Result<bool> {
+        match state.read::<Self>().await {
+            Err(error) if error.is::<Damaged>() => Ok(false),
+            read => Ok(read?.is_some()),
+        }
+    }
+
     /// Needs the lock.
     pub async fn read_or_make(state: &ClusterState) -> Result<Identity> {
         if let Some(stored) = state.read::<Self>().await? {
@@ -159,6 +191,37 @@ impl BackupKey {
         let identity = Identity::generate();
         state.write(&Self { identity: identity.expose() }).await?;
         Ok(identity)
+    }
+}
+
+/// The keys that a restore has replaced, oldest first. They open the etcd data that it set aside.
+#[derive(Default, Serialize, Deserialize)]
+pub struct ReplacedKeys(Vec<ReplacedKey>);
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ReplacedKey {
+    replaced: Timestamp,
+    encryption: String,
+    service_account: ServiceAccountKey,
+}
+
+impl Document for ReplacedKeys {
+    const NAME: &'static str = "replaced-keys";
+    const VERSION: u32 = 1;
+    const SECRET: bool = true;
+}
+
+impl ReplacedKeys {
+    /// Needs the lock.
+    pub async fn add(state: &ClusterState, former: &Keys) -> Result<()> {
+        let mut all: Self = state.read().await?.unwrap_or_default();
+        all.0.push(ReplacedKey {
+            replaced: Timestamp::now(),
+            encryption: former.encryption.clone(),
+            service_account: former.service_account.clone(),
+        });
+        state.write(&all).await
     }
 }
 

@@ -90,12 +90,20 @@ impl Kit {
         self.0.values().next().map(|kit| kit.image.reference.clone()).unwrap_or_default()
     }
 
+    pub fn node_program(&self, arch: Arch) -> Result<&Blob> {
+        Ok(&self.for_arch(arch)?.program)
+    }
+
+    fn for_arch(&self, arch: Arch) -> Result<&ForArch> {
+        self.0.get(&arch).with_context(|| format!("there is no bundle for {arch}"))
+    }
+
     pub fn kubectl_for_this_machine(&self) -> Option<&Blob> {
         self.0.get(&Arch::NATIVE)?.bundle.file("kubectl").ok()
     }
 
     pub fn contents(&self, node: &Node) -> Result<Contents> {
-        let kit = self.0.get(&node.arch).with_context(|| format!("there is no bundle for {}", node.arch))?;
+        let kit = self.for_arch(node.arch)?;
         let mut programs = kit.bundle.files.clone();
         programs.remove("kubeadm");
         programs.insert("keelyard-node".to_owned(), kit.program.clone());

@@ -1,29 +1,46 @@
-//! The order of things: create, change, back up, restore, delete.
+//! Creates, changes, backs up, restores and deletes clusters.
 //!
-//! [`load`] reads a spec; [`plan`], [`apply`], [`restore`], [`rehearse`] and [`bundles`] act on one. All else acts on
-//! a [`Cluster`] that exists, as it was last applied. An error that holds a [`Refused`] or a spec's `Report` means that
-//! nothing was touched.
+//! Every command that changes a cluster takes the same three steps. [`observe`] reads the cluster into a
+//! [`snapshot::Snapshot`], [`planner::plan`] turns that into steps, and [`executor::run`] carries them out.
+//! Start reading at [`executor::run`]. The I/O is behind the traits of [`backend`], so that tests can simulate it.
+//!
+//! [`load`] reads a spec; [`plan()`], [`apply()`], [`restore()`], [`rehearse()`] and [`bundles`] act on one. All else
+//! acts on a [`Cluster`] that exists. An error that holds a [`Refused`] or a spec's `Report` means that nothing was
+//! touched.
 
 mod access;
-mod backup;
+mod apply;
+mod approval;
+pub mod backend;
+pub mod backup;
 mod buckets;
 pub mod bundles;
 mod cluster;
-mod converge;
 mod credentials;
+mod delete;
+mod describe;
 mod diagnose;
+pub mod executor;
 mod files;
+pub mod intent;
+mod job;
 mod keys;
 mod kit;
 mod listing;
+mod live;
 mod load;
+mod maintenance;
+pub mod observe;
+pub mod plan;
+pub mod planner;
 mod providers;
-mod record;
+pub mod record;
 mod rehearse;
 mod remote;
-mod renew;
 mod restore;
+pub mod snapshot;
 mod status;
+pub mod step;
 mod terraform;
 mod timeline;
 mod token;
@@ -36,19 +53,22 @@ use std::time::Duration;
 
 use anyhow::Result;
 use keelyard_bundle::{Cache, Progress};
-use keelyard_engine::Plan;
 
 pub use access::Teammate;
+pub use apply::{Options, apply, plan};
 pub use buckets::send_state_warnings_to;
 pub use cluster::Cluster;
-pub use converge::{Applied, Options, UserFiles, apply, plan};
+pub use describe::{PlanSummary, StepSummary, some_of};
+pub use job::Applied;
 pub use keelyard_cloud::Inquiry;
 pub use kit::require_node_programs;
 pub use listing::{Listing, Orphan, Summary, delete_orphan, list, orphans, unlock};
+pub use live::UserFiles;
 pub use load::{Loaded, Purpose, load, load_stored};
+pub use plan::PlannedChange;
 pub use rehearse::{Check, Rehearsal, Verdict, rehearse, rehearse_without};
 pub use restore::restore;
-pub use status::{AddonStatus, CertificateStatus, NodeStatus, Status};
+pub use status::{AddonStatus, CertificateStatus, EtcdMemberStatus, EtcdStatus, NodeStatus, Status};
 pub use terraform::render_terraform;
 pub use timeline::Timing;
 pub use token::Invitation;
@@ -66,12 +86,12 @@ pub struct Tools {
     /// The user and group behind sudo, who get the files that are meant for the cluster's user.
     pub owner: Option<(u32, u32)>,
     /// How long any one thing is waited for: a node, a drain, an add-on.
-    pub patience: Duration,
+    pub timeout: Duration,
     pub observer: Arc<dyn Observer>,
 }
 
 impl Tools {
-    pub const DEFAULT_PATIENCE: Duration = Duration::from_secs(300);
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
     fn step(&self, text: impl AsRef<str>) {
         self.observer.step(text.as_ref());
@@ -98,11 +118,11 @@ pub trait Observer: Progress {
 
     fn warn(&self, text: &str);
 
-    /// Whether [`Self::confirm`] would ask anybody. If not, no plan is worked out for it.
+    /// Whether [`Self::confirm`] would ask anybody.
     fn asks(&self) -> bool;
 
     /// Shows the plan, which may be empty, and asks. Anything but a yes is an error.
-    fn confirm(&self, question: &str, plan: &Plan) -> Result<()>;
+    fn confirm(&self, question: &str, plan: &PlanSummary) -> Result<()>;
 }
 
 /// Work that is under way.

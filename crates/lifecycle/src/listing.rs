@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use keelyard_engine::{Action, Change, Damaged, Holder, Plan};
+use keelyard_engine::{Action, Change, Damaged, Holder};
 use keelyard_local::LocalCluster;
 use keelyard_spec::{Location, ProviderKind, Version};
 use serde::Serialize;
 
 use crate::record::Record;
-use crate::{Tools, load, refuse};
+use crate::{PlanSummary, Tools, load, refuse};
 
 /// One line of [`list`].
 #[derive(Clone, Debug, Serialize)]
@@ -124,8 +124,10 @@ pub async fn delete_orphan(tools: &Tools, location: &Location, id: &str) -> Resu
     }
     cluster.require_rights()?;
     if tools.observer.asks() {
-        let changes = cluster.nodes().into_iter().map(|node| Change::new(Action::Delete, "node", node)).collect();
-        tools.observer.confirm(&format!("Delete {name} ({id}), with all its data?"), &Plan { changes })?;
+        let changes =
+            cluster.nodes().into_iter().map(|node| Change::new(Action::Delete, "node", node).into()).collect();
+        let plan = PlanSummary { changes, steps: Vec::new() };
+        tools.observer.confirm(&format!("Delete {name} ({id}), with all its data?"), &plan)?;
     }
     tools.step(format!("deleting {name}"));
     cluster.destroy().await?;

@@ -39,14 +39,14 @@ pub async fn load(file: &SourceFile, context: &Context, purpose: Purpose) -> Res
         true => state(&identity.state, &identity.name, None)?.read::<Record>().await?,
         false => None,
     };
-    let parsed = keelyard_spec::parse_draft(file, context, previous.as_ref().map(|record| &record.spec))?;
+    let parsed = keelyard_spec::parse_draft(file, context, previous.as_ref().map(Record::spec_to_follow).as_ref())?;
     Ok(complete(&parsed.spec, &parsed.spans, parsed.report, previous)?)
 }
 
 /// Like [`load`], for the spec that a cluster was last applied with.
 pub async fn load_stored(location: &Location, name: &str) -> Result<Loaded> {
     let record = record_of(&state(location, name, None)?, location).await?;
-    Ok(complete(&record.spec.clone(), &Spans::none(), Report::new(), Some(record))?)
+    Ok(complete(&record.spec_for_repairs(), &Spans::none(), Report::new(), Some(record))?)
 }
 
 fn complete(spec: &Spec, spans: &Spans, mut report: Report, previous: Option<Record>) -> Result<Loaded, Report> {
@@ -62,7 +62,7 @@ fn complete(spec: &Spec, spans: &Spans, mut report: Report, previous: Option<Rec
         Ok(blueprint) => {
             report.extend(blueprint.warnings().clone());
             if !report.has_errors() {
-                let (site, previous) = previous.map(|record| (record.site(), record.spec)).unzip();
+                let (site, previous) = previous.map(|record| (record.site(), record.spec_to_follow())).unzip();
                 return Ok(Loaded { blueprint, warnings: report, site, user_objects, files, previous });
             }
         }
@@ -97,5 +97,8 @@ pub(crate) async fn record_of(state: &ClusterState, location: &Location) -> Resu
     };
     // The folder may have been moved, or carried to another machine.
     record.spec.state = location.clone();
+    if let Some(attempted) = &mut record.attempted_spec {
+        attempted.state = location.clone();
+    }
     Ok(record)
 }

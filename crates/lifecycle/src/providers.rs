@@ -1,5 +1,9 @@
 //! The one place that picks a provider.
 
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
 use anyhow::Result;
 use keelyard_aws::Aws;
 use keelyard_bundle::Cache;
@@ -8,10 +12,10 @@ use keelyard_engine::ClusterState;
 use keelyard_gce::Gce;
 use keelyard_hosts::Hosts;
 use keelyard_local::Local;
-use keelyard_node::protocol::RuntimeChoice;
 use keelyard_openstack::Openstack;
-use keelyard_provider::{Cluster, Contents, Provider};
-use keelyard_spec::{Node, ProviderKind, Spec};
+use keelyard_protocol::RuntimeChoice;
+use keelyard_provider::{Cluster, Contents, Machine, Place, Provider};
+use keelyard_spec::{Node, ProviderKind, Role, Spec};
 
 use crate::Tools;
 use crate::record::Record;
@@ -70,4 +74,23 @@ pub fn runtime(node: &Node) -> RuntimeChoice {
 /// Whether anything is made before a machine is touched.
 pub fn has_infrastructure(spec: &Spec) -> bool {
     spec.provider.kind() != ProviderKind::Hosts
+}
+
+/// The folder of this machine that a local cluster's nodes write their backups to. A cluster of which no spec is
+/// known may have been a local one.
+pub fn backups_on_this_machine(spec: Option<&Spec>, name: &str, id: Option<&str>) -> Result<Option<PathBuf>> {
+    let may_be_local = spec.is_none_or(|spec| spec.provider.kind() == ProviderKind::Local);
+    may_be_local.then(|| keelyard_local::backups_folder(name, id)).transpose()
+}
+
+/// The control-plane hosts that a spec names, which can be reached without state. Other providers have none.
+pub fn control_plane_hosts(spec: &Spec) -> Result<Vec<Arc<dyn Machine>>> {
+    if has_infrastructure(spec) {
+        return Ok(Vec::new());
+    }
+    // The way to a host depends on neither the cluster's id nor the node's address.
+    let hosts = Hosts::new(Cluster { id: String::new(), spec: spec.clone(), known: Vec::new() })?;
+    let control_plane = spec.nodes().into_iter().filter(|node| node.role == Role::ControlPlane);
+    let places = control_plane.map(|node| Place { node, address: Ipv4Addr::UNSPECIFIED, ssh_ports: Vec::new() });
+    places.map(|place| hosts.machine(&place)).collect()
 }

@@ -1,45 +1,79 @@
 //! What state remembers of a cluster, besides its secrets.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::Result;
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
 use keelyard_engine::Document;
 use keelyard_model::{Guest, Site, SiteNode};
-use keelyard_node::identity::Identity;
+use keelyard_protocol::identity::Identity;
 use keelyard_provider::Place;
 use keelyard_spec::{Role, Spec, Version};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::refuse;
 
 /// By the node's name.
-pub type PodRanges = std::collections::BTreeMap<String, Ipv4Net>;
+pub type PodRanges = BTreeMap<String, Ipv4Net>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     pub id: String,
     pub created: Timestamp,
-    /// As last applied. During an upgrade, its version is the newest that any API server may run.
+    /// The last spec that was applied to the end or, until one was, the latest that was tried.
+    /// Its version is always the newest that any API server may run.
     pub spec: Spec,
+    /// A spec that an `apply` began with and did not finish. Some nodes may have its settings.
+    pub attempted_spec: Option<Spec>,
+    /// Whether any `apply` has finished.
+    pub has_succeeded: bool,
     /// Those of the spec, and those that are still to be removed.
     pub nodes: Vec<NodeRecord>,
     /// Whether the API has ever answered. From then on, an empty etcd means lost data, not a new cluster.
-    pub founded: bool,
+    #[serde(rename = "founded")]
+    pub initialized: bool,
     pub upgrade: Option<Upgrade>,
-    /// A restore has set etcd's data aside, and not yet put the backup's in its place.
+    /// A restore has begun to set etcd's data aside, and has not yet put the backup's in its place.
     pub restoring: bool,
+    /// A recovery has begun to stop etcd, and has not yet made one member the whole cluster.
+    pub recovering: bool,
+    /// The node that a roll restarted last, until it is healthy again. If it is down, the change is to blame.
+    pub restarting: Option<String>,
+    /// The nodes whose `replace` has not got past the drain. They have lost nothing, so `apply` calls it off.
+    pub pending_replacements: BTreeSet<String>,
     /// Set until every certificate from before this moment is replaced.
     pub renew_before: Option<Timestamp>,
     /// The cluster is a twin, which the next rehearsal may remove.
     pub rehearsal: bool,
-    pub guests_invited: bool,
-    pub guests: Vec<Guest>,
+    /// Whether `keelyard token` has let nodes join with `kubeadm join`.
+    #[serde(rename = "guestsInvited")]
+    pub allows_unmanaged_nodes: bool,
+    #[serde(rename = "guests")]
+    pub unmanaged_nodes: Vec<Guest>,
 }
 
 impl Document for Record {
     const NAME: &'static str = "cluster";
-    const VERSION: u32 = 1;
+    const VERSION: u32 = 2;
+
+    /// Version 1 kept one spec, and marked a node as `condemned` before its drain.
+    fn upgrade(_version: u32, mut data: Value) -> Result<Value> {
+        anyhow::ensure!(data.is_object(), "it holds no record");
+        let mut pending_replacements = Vec::new();
+        for node in data["nodes"].as_array_mut().into_iter().flatten() {
+            if node["stage"] == "condemned" {
+                node["stage"] = json!(Stage::Joined);
+                pending_replacements.push(node["place"]["node"]["name"].clone());
+            }
+        }
+        data["pendingReplacements"] = pending_replacements.into();
+        data["hasSucceeded"] = data["founded"].clone();
+        data["recovering"] = false.into();
+        Ok(data)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,20 +87,19 @@ pub struct NodeRecord {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Stage {
-    /// Has not yet been a full member.
+    /// It has not been set up to the end. Any etcd data that it has may be of another history.
     Joining,
-    Settled,
-    /// Must leave the cluster and be wiped, before it joins anew.
-    Condemned,
+    #[serde(rename = "settled")]
+    Joined,
+    /// It has been drained, and must be wiped before it can be a node again.
+    Removing,
 }
 
-/// An upgrade that has begun, and whose last kubelet is not yet done.
+/// An upgrade that has reached an API server, and has not yet reached every kubelet.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Upgrade {
     pub from: Version,
-    /// Whether any API server has been ready on the new version. Until then the user may take the change back.
-    pub committed: bool,
 }
 
 impl Record {
@@ -75,27 +108,24 @@ impl Record {
             id: keelyard_pki::random::hex_id(12)?,
             created: Timestamp::now(),
             spec: spec.clone(),
+            attempted_spec: None,
+            has_succeeded: false,
             nodes: Vec::new(),
-            founded: false,
+            initialized: false,
             upgrade: None,
             restoring: false,
+            recovering: false,
+            restarting: None,
+            pending_replacements: BTreeSet::new(),
             renew_before: None,
             rehearsal: false,
-            guests_invited: false,
-            guests: Vec::new(),
+            allows_unmanaged_nodes: false,
+            unmanaged_nodes: Vec::new(),
         })
     }
 
     pub fn node(&self, name: &str) -> Option<&NodeRecord> {
         self.nodes.iter().find(|node| node.name() == name)
-    }
-
-    /// As it is to be stored: until an API server is touched, the user may still take a new version back.
-    pub fn revocable(mut self) -> Self {
-        if let Some(upgrade) = self.upgrade.take_if(|upgrade| !upgrade.committed) {
-            self.spec.kubernetes.version = upgrade.from;
-        }
-        self
     }
 
     pub fn set_stage(&mut self, name: &str, stage: Stage) {
@@ -106,24 +136,64 @@ impl Record {
         self.nodes.iter().filter(|node| node.is_control_plane())
     }
 
+    /// The spec that was tried last, whether or not it succeeded. It has the newest logins and addresses.
+    pub fn latest_spec(&self) -> &Spec {
+        self.attempted_spec.as_ref().unwrap_or(&self.spec)
+    }
+
+    /// What a new spec is checked against, and takes its frozen defaults from.
+    pub fn spec_to_follow(&self) -> Spec {
+        let mut spec = self.spec.clone();
+        // An unfinished apply may have made machines for a pool of its own.
+        let attempted_pools = self.attempted_spec.iter().flat_map(|attempted| &attempted.pools);
+        let has_machines = |name: &str| {
+            self.spec.provider.kind().is_cloud() || self.nodes.iter().any(|node| node.place.node.pool == name)
+        };
+        let new_pools = attempted_pools.filter(|pool| self.spec.pool(&pool.name).is_none() && has_machines(&pool.name));
+        spec.pools.extend(new_pools.cloned());
+        spec
+    }
+
+    /// What commands other than `apply` work with: the settings that last succeeded, for the nodes that have joined.
+    pub fn spec_for_repairs(&self) -> Spec {
+        let joined_nodes_in = |spec: &Spec| -> usize {
+            let joined = |pool: &str| {
+                self.nodes.iter().filter(|node| node.stage == Stage::Joined && node.place.node.pool == pool).count()
+            };
+            spec.pools.iter().map(|pool| joined(&pool.name).min(pool.nodes().count())).sum()
+        };
+        match &self.attempted_spec {
+            Some(attempted) if joined_nodes_in(attempted) > joined_nodes_in(&self.spec) => {
+                Spec { pools: attempted.pools.clone(), ..self.spec.clone() }
+            }
+            _ => self.spec.clone(),
+        }
+    }
+
     /// Without what only the bundle and the machines can tell.
     pub fn site(&self) -> Site {
-        let nodes = self.nodes.iter().map(NodeRecord::on_site).collect();
-        Site { nodes, guests_invited: self.guests_invited, guests: self.guests.clone(), ..Site::default() }
+        Site {
+            nodes: self.nodes.iter().map(NodeRecord::on_site).collect(),
+            guests_invited: self.allows_unmanaged_nodes,
+            guests: self.unmanaged_nodes.clone(),
+            ..Site::default()
+        }
     }
 
     /// Takes in the nodes of a spec. A known one keeps its pod range; a new one gets the first that is free.
-    pub fn admit(&mut self, places: &[Place]) -> Result<()> {
-        self.admit_beside(places, None)
-    }
-
-    /// With scaling groups, whose members have `their_ranges`, a new node gets the last range that is free: the
-    /// controller-manager hands out the first ones at any moment.
-    pub fn admit_beside(&mut self, places: &[Place], their_ranges: Option<&[Ipv4Net]>) -> Result<()> {
+    ///
+    /// With scaling groups, whose members have `group_ranges`, a new node gets the last range that is free, because
+    /// the controller-manager hands out the first ones at any moment.
+    pub fn admit(&mut self, places: &[Place], group_ranges: Option<&[Ipv4Net]>) -> Result<()> {
+        let positions: BTreeMap<_, _> = self.nodes.iter().map(|node| node.name().to_owned()).zip(0..).collect();
+        let mut addresses: BTreeMap<_, _> = self.nodes.iter().map(|node| node.place.address).zip(0..).collect();
+        let mut free_ranges = None;
         for place in places {
             let name = &place.node.name;
-            if let Some(known) = self.nodes.iter_mut().find(|known| known.name() == name) {
-                let (was, now) = (known.place.node.role, place.node.role);
+            if let Some(&position) = positions.get(name) {
+                let known: &mut NodeRecord = &mut self.nodes[position];
+                let was = known.place.node.role;
+                let now = place.node.role;
                 if was != now {
                     refuse!(
                         "{name} cannot change its role from {was} to {now}; apply the spec without it, then add it"
@@ -132,17 +202,36 @@ impl Record {
                 known.place = place.clone();
                 continue;
             }
-            if let Some(other) = self.nodes.iter().find(|other| other.place.address == place.address) {
+            if let Some(other) = addresses.insert(place.address, self.nodes.len()) {
                 refuse!(
                     "{name} has the address of node {}, {}; to rename a node, apply the spec without it, then add it",
-                    other.name(),
+                    self.nodes[other].name(),
                     place.address
                 );
             }
-            let pod_range = self.free_pod_range(name, their_ranges)?;
+            let Some(pod_range) = free_ranges.get_or_insert_with(|| self.free_pod_ranges(group_ranges)).pop() else {
+                refuse!(
+                    "podCIDR {} has no /24 left for {name}; remove nodes in one apply, and add others in the next",
+                    self.spec.network.pod_cidr
+                );
+            };
             self.nodes.push(NodeRecord { place: place.clone(), pod_range, stage: Stage::Joining });
         }
         Ok(())
+    }
+
+    /// The one to hand out next comes last.
+    fn free_pod_ranges(&self, group_ranges: Option<&[Ipv4Net]>) -> Vec<Ipv4Net> {
+        let unmanaged = self.unmanaged_nodes.iter().filter_map(|node| node.pod_range);
+        let others = unmanaged.chain(group_ranges.unwrap_or_default().iter().copied());
+        let in_use = self.nodes.iter().map(|node| node.pod_range).chain(others);
+        let pod_cidr = self.spec.network.pod_cidr;
+        let taken: BTreeSet<_> = in_use.filter(|range| pod_cidr.contains(range)).flat_map(overlapping_ranges).collect();
+        let mut free: Vec<_> = overlapping_ranges(pod_cidr).filter(|range| !taken.contains(range)).collect();
+        if group_ranges.is_none() {
+            free.reverse();
+        }
+        free
     }
 
     /// Gives nodes the ranges that they had before state was lost, in which their pods still run.
@@ -160,20 +249,12 @@ impl Record {
             }
         }
     }
+}
 
-    fn free_pod_range(&self, name: &str, members: Option<&[Ipv4Net]>) -> Result<Ipv4Net> {
-        let all = self.spec.network.pod_cidr;
-        let guests = self.guests.iter().filter_map(|guest| guest.pod_range);
-        let others = guests.chain(members.unwrap_or_default().iter().copied());
-        let taken: Vec<_> = self.nodes.iter().map(|node| node.pod_range).chain(others).collect();
-        let is_free = |range: &Ipv4Net| !taken.iter().any(|other| other.contains(range) || range.contains(other));
-        let ranges: Vec<_> = all.subnets(24).into_iter().flatten().collect();
-        let mut ranges = ranges.into_iter();
-        let Some(free) = (if members.is_some() { ranges.rfind(is_free) } else { ranges.find(is_free) }) else {
-            refuse!("podCIDR {all} has no /24 left for {name}; remove nodes in one apply, and add others in the next");
-        };
-        Ok(free)
-    }
+/// Every /24 that shares an address with this range.
+fn overlapping_ranges(range: Ipv4Net) -> impl Iterator<Item = Ipv4Net> {
+    let widened = Ipv4Net::new_assert(range.network(), range.prefix_len().min(24)).trunc();
+    widened.subnets(24).into_iter().flatten()
 }
 
 impl NodeRecord {
@@ -216,17 +297,17 @@ pub mod tests {
 
     pub fn record(text: &str) -> Record {
         let mut record = Record::new(&spec(text)).unwrap();
-        record.admit(&places(&record.spec, 10)).unwrap();
+        record.admit(&places(&record.spec, 10), None).unwrap();
         record
     }
 
     #[test]
-    fn a_new_node_gets_a_range_that_no_node_or_guest_has() {
+    fn a_new_node_gets_a_range_that_no_other_node_has() {
         let mut record = record("name: a");
         let all = places(&record.spec, 10);
         record.nodes.retain(|node| node.name() != "workers-1");
-        record.guests.push(Guest { address: Ipv4Addr::LOCALHOST, pod_range: "10.244.1.0/24".parse().ok() });
-        record.admit(&all).unwrap();
+        record.unmanaged_nodes.push(Guest { address: Ipv4Addr::LOCALHOST, pod_range: "10.244.1.0/24".parse().ok() });
+        record.admit(&all, None).unwrap();
         let range = |name| record.node(name).unwrap().pod_range.to_string();
         assert_eq!(["control-1", "workers-1", "workers-2"].map(range), [0, 3, 2].map(|n| format!("10.244.{n}.0/24")));
     }
@@ -246,8 +327,39 @@ pub mod tests {
         let mut record = record("name: a");
         let mut changed = places(&record.spec, 10);
         changed[1].node.role = Role::ControlPlane;
-        assert!(record.admit(&changed).unwrap_err().to_string().contains("cannot change its role"));
+        assert!(record.admit(&changed, None).unwrap_err().to_string().contains("cannot change its role"));
         changed[1].node.name = "other".into();
-        assert!(record.admit(&changed).unwrap_err().to_string().contains("has the address of node workers-1"));
+        assert!(record.admit(&changed, None).unwrap_err().to_string().contains("has the address of node workers-1"));
+    }
+
+    #[test]
+    fn a_replacement_that_version_1_left_unfinished_can_be_called_off() {
+        let mut stored = serde_json::to_value(record("name: a")).unwrap();
+        for key in ["attemptedSpec", "hasSucceeded", "recovering", "restarting", "pendingReplacements"] {
+            stored.as_object_mut().unwrap().remove(key).unwrap();
+        }
+        stored["founded"] = json!(true);
+        stored["upgrade"] = json!({"from": "1.33.4", "committed": true});
+        stored["nodes"][2]["stage"] = json!("condemned");
+
+        let read: Record = serde_json::from_value(<Record as Document>::upgrade(1, stored).unwrap()).unwrap();
+        assert_eq!(read.pending_replacements, BTreeSet::from(["workers-2".to_owned()]));
+        assert_eq!(read.nodes[2].stage, Stage::Joined);
+        assert_eq!(read.upgrade, Some(Upgrade { from: Version::new(1, 33, 4) }));
+        assert!(read.has_succeeded && read.attempted_spec.is_none());
+    }
+
+    #[test]
+    fn repairs_use_the_settings_that_succeeded_and_cover_the_nodes_that_joined_since() {
+        let pools = "pools: [{name: control, role: control-plane, count: 3}, {name: workers, count: 2}]";
+        let attempted = spec(&format!("{{name: a, kubernetes: {{audit: true}}, {pools}}}"));
+        let mut record = record("name: a");
+        record.attempted_spec = Some(attempted.clone());
+        assert_eq!(record.spec_for_repairs(), record.spec);
+
+        record.nodes.clear();
+        record.admit(&places(&attempted, 10), None).unwrap();
+        record.nodes.iter_mut().for_each(|node| node.stage = Stage::Joined);
+        assert_eq!(record.spec_for_repairs(), Spec { pools: attempted.pools, ..record.spec.clone() });
     }
 }

@@ -1,13 +1,13 @@
 //! `keelyard-node` on a machine.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
 use keelyard_bundle::{Blob, how_to_get_node_program};
 use keelyard_model::node_files::paths;
-use keelyard_node::protocol::Request;
+use keelyard_protocol::Call;
 use keelyard_provider::{Exited, Machine};
-use serde::de::DeserializeOwned;
 
 /// What shells and `env` exit with when there is no such program.
 const NOT_FOUND: i32 = 127;
@@ -28,8 +28,13 @@ impl Remote {
         paths::stored(&self.program.sha256)
     }
 
-    pub async fn call<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
-        let answer = self.run(&["call"], &serde_json::to_vec(request)?).await?;
+    pub async fn call<C: Call>(&self, request: C) -> Result<C::Reply> {
+        let began = Instant::now();
+        let answer = self.run(&["call"], &request.encode()?).await;
+        // Only the name is logged, since a request may hold keys.
+        let ending = if answer.is_ok() { "answered" } else { "failed" };
+        tracing::info!("node {}: {} {ending} in {:.0?}", self.name(), C::NAME, began.elapsed());
+        let answer = answer?;
         serde_json::from_slice(&answer).with_context(|| format!("{} gave an answer that cannot be read", self.name()))
     }
 

@@ -3,22 +3,20 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use keelyard_engine::{Action, Change, ClusterState, Plan};
-use keelyard_model::node_files::paths;
-use keelyard_node::phases::{self as phase, ON_NODES};
-use keelyard_node::protocol::{Mode, Request};
-use keelyard_node::services::backup::{self, Identity, Opened};
-use keelyard_spec::{Role, Version};
+use keelyard_engine::{ClusterState, Damaged};
+use keelyard_protocol::backup::{self, Identity, Opened};
+use keelyard_spec::Version;
 
-use crate::converge::{self, Applied, Draft, Goal, Options, Run};
+use crate::apply::{self, Options};
+use crate::intent::Intent;
+use crate::job::{Applied, Backup, Job};
 use crate::keys::{BackupKey, Keys};
-use crate::record::{Record, Stage};
-use crate::timeline::Timeline;
-use crate::{Loaded, Tools, providers, refuse, together};
+use crate::{Loaded, Tools, providers, refuse};
 
 /// The cluster need not exist. `key_file` holds the backups' key, for when state has been lost.
 pub async fn restore(tools: &Tools, loaded: &Loaded, file: &Path, key_file: Option<&Path>) -> Result<Applied> {
-    let (state, timeline, spec) = (converge::state_of(tools, loaded)?, Timeline::start(tools), loaded.blueprint.spec());
+    let spec = loaded.blueprint.spec();
+    let state = apply::state_of(tools, loaded)?;
     let _lock = state.lock("restore").await?;
     let scratch = tempfile::tempdir()?;
     let snapshot = scratch.path().join("snapshot.db");
@@ -27,81 +25,29 @@ pub async fn restore(tools: &Tools, loaded: &Loaded, file: &Path, key_file: Opti
         Ok(opened) => opened,
         Err(error) => refuse!("{error:#}"),
     };
-    let (saved, pod_ranges) = Keys::from_backup(&keys)?;
+    let (keys, pod_ranges) = Keys::from_backup(&keys)?;
     require_fitting(metadata.cluster.kubernetes_version.parse()?, spec.kubernetes.version)?;
 
-    // Whatever was under way ended with the data that it was about.
-    let mut record = Record { upgrade: None, founded: false, ..converge::record_for(&state, loaded).await? };
-    for node in record.nodes.iter_mut().filter(|node| node.is_control_plane()) {
-        node.stage = Stage::Joining;
-    }
+    let mut record = apply::record_for(&state, loaded).await?;
     // If only state was lost, the hosts that the spec names still carry the backup's id. Machines that keelyard makes
     // get a new one: with the old, it would take over a cluster that some other state still manages.
     if record.nodes.is_empty() && !providers::has_infrastructure(spec) && metadata.cluster.name == spec.name {
         record.id.clone_from(&metadata.cluster.id);
     }
-    let goal = converge::goal(tools, &state, loaded, &Options::default(), &timeline)?;
-    let goal = Goal { passes_over_unreachable: true, ..goal };
-    let mut draft = Draft::look(goal.clone(), record).await?;
-    let control_plane: Vec<_> = draft
-        .survey
-        .places
-        .iter()
-        .map(|place| place.node.clone())
-        .filter(|node| node.role == Role::ControlPlane)
-        .collect();
-    if let Some(node) = control_plane.iter().find(|node| draft.survey.unreachable.contains_key(&node.name)) {
-        refuse!("a restore needs every control-plane node; bring {} back, or name another host in the spec", node.name);
-    }
-    if tools.observer.asks() {
-        let replaced = control_plane.iter().map(|node| Change::new(Action::Replace, "etcd-data", &node.name));
-        let plan = Plan { changes: draft.survey.changes.iter().cloned().chain(replaced).collect() };
-        let (of, from) = (&metadata.cluster.name, metadata.created.strftime("%F %T UTC"));
-        tools.observer.confirm(&format!("Put {} back to the backup of {of} from {from}?", spec.name), &plan)?;
-    }
-
-    // Nodes and people know the present CAs. The data knows only the keys that sealed its Secrets and signed its tokens.
-    draft.adopted_keys = Some(match draft.keys.clone() {
-        Some(own) => Keys { service_account: saved.service_account, encryption: saved.encryption, ..own },
-        None => saved,
-    });
-    if state.read::<BackupKey>().await?.is_none() {
-        state.write(&BackupKey { identity: identity.expose() }).await?;
-    }
-    if draft.is_new() {
-        draft.record.give_back(&pod_ranges);
-    }
-    draft.record.restoring = true;
-    let mut run = draft.equip().await?;
-    put_data_in_place(&mut run, &snapshot).await?;
-    let applied = Draft::look(goal, run.record()).await?.equip().await?.finish().await?;
-    Ok(Applied { timings: timeline.timings(), ..applied })
+    let intent = Intent::Restore { pod_ranges, changes_keys: changes_keys(&state, &keys).await? };
+    let backup = Backup { snapshot, keys, identity };
+    let job = Job { intent, backup: Some(&backup), ..apply::job(tools, &state, loaded, &Options::default())? };
+    let created = metadata.created.strftime("%F %T UTC");
+    let question = format!("Put {} back to the backup of {} from {created}?", spec.name, metadata.cluster.name);
+    job.run(record, Some(&question)).await
 }
 
-async fn put_data_in_place(run: &mut Run<'_>, snapshot: &Path) -> Result<()> {
-    run.make_machines().await?;
-    run.supply().await?;
-    let run = &*run;
-    run.step("stopping the control plane, and setting its data aside");
-    let without_control_plane =
-        run.only(ON_NODES).without(&[phase::ETCD, phase::CONTROL_PLANE, phase::BACKUPS, phase::TIDY]);
-    let control_plane = run.nodes.iter().filter(|node| node.is_control_plane());
-    together(control_plane.map(async |node| {
-        run.carry_out(node, without_control_plane.clone(), Mode::Start, None).await?;
-        node.remote.call::<()>(&Request::SetDataAside).await
-    }))
-    .await?;
-    // Or the other nodes would go on talking to its API server.
-    for node in run.leaving.iter().filter(|node| node.is_control_plane() && node.is_seen()) {
-        node.remote.call::<()>(&Request::SetDataAside).await?;
+/// Whether the cluster's present data is encrypted or signed with other keys than the backup's.
+async fn changes_keys(state: &ClusterState, of_backup: &Keys) -> Result<bool> {
+    match state.read::<Keys>().await {
+        Err(error) if error.is::<Damaged>() => Ok(false),
+        read => Ok(read?.is_some_and(|own| !own.opens_the_same_data_as(of_backup))),
     }
-
-    let founder = run.founder()?;
-    run.step(format!("restoring etcd on {}", founder.name()));
-    founder.remote.machine.put(snapshot, paths::RESTORE_SNAPSHOT, 0o600).await?;
-    founder.remote.call::<()>(&Request::RestoreSnapshot(Box::new(run.settings(founder)))).await?;
-    run.note_founded(founder).await?;
-    run.note(|record| record.restoring = false).await
 }
 
 async fn identity(state: &ClusterState, key_file: Option<&Path>) -> Result<Identity> {

@@ -1,32 +1,40 @@
 //! How a cluster is. Whatever does not answer becomes a warning, not a failure.
 
+mod etcd;
+
 use std::time::Duration;
 
 use anyhow::Result;
-use futures::future::join_all;
+use futures::future::OptionFuture;
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use keelyard_addons::Manager;
-use keelyard_kube::object::{holds, items, name, text};
-use keelyard_kube::{Kind, Scope};
-use keelyard_node::protocol::{Report, Request};
+use keelyard_kube::{Kind, Node, Scope, node};
 use keelyard_pki::Certificate;
+use keelyard_protocol::{Report, request};
 use keelyard_spec::{Cni, Role};
 use serde::Serialize;
-use serde_json::Value;
 
-use crate::converge::is_ours;
-use crate::keys::Keys;
-use crate::record::NodeRecord;
+pub use self::etcd::{EtcdMemberStatus, EtcdStatus};
+use crate::keys::{BackupKey, Keys};
+use crate::planner::is_managed;
+use crate::record::{NodeRecord, Record, Stage};
 use crate::remote::Remote;
 use crate::{Cluster, all_or_errors};
+
+/// Each question is a process on this machine, and on most providers a connection too.
+const NODES_AT_ONCE: usize = 32;
+/// How the advice for a stopped node begins, here and in the local provider's errors.
+const APPLY_STARTS: &str = "`keelyard apply` starts";
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Status {
     pub name: String,
-    /// Every node of keelyard's is Ready and has cluster DNS, and every add-on is rolled out.
+    /// etcd takes writes, every node of keelyard's is Ready and has cluster DNS, and every add-on is rolled out.
     pub ready: bool,
     pub nodes: Vec<NodeStatus>,
     pub addons: Vec<AddonStatus>,
+    pub etcd: EtcdStatus,
     pub warnings: Vec<String>,
 }
 
@@ -61,41 +69,54 @@ pub struct CertificateStatus {
 
 #[derive(Default)]
 struct FromApi {
-    nodes: Vec<Value>,
+    nodes: Vec<Node>,
     addons: Vec<keelyard_addons::AddonStatus>,
     policies: usize,
 }
 
+/// What one node said.
+struct FromNode {
+    report: Result<Report>,
+    resolves: bool,
+    /// Only a control-plane node is asked.
+    etcd: Option<etcd::Answer>,
+}
+
 impl Cluster {
     pub async fn status(&self) -> Result<Status> {
-        if self.provider.infrastructure().is_some() && !self.record.founded {
+        if self.provider.infrastructure().is_some() && !self.record.initialized {
             return Ok(self.never_set_up());
         }
-        let (keys, remotes, network) = (self.keys().await?, self.remotes()?, &self.spec().network);
-        let (server, expected) = (network.dns_address(), network.api_service_address());
-        let dns = Request::AwaitDns { server, expected, within: Duration::from_secs(5) };
-        let (api, reports, resolves) = tokio::join!(
-            self.ask_api(&keys),
-            join_all(remotes.iter().map(|(_, remote)| remote.call::<Report>(&Request::Report))),
-            join_all(remotes.iter().map(|(_, remote)| remote.call::<()>(&dns))),
-        );
-        let mut warnings = self.unfinished_work(&keys);
+        let keys = self.keys().await?;
+        let remotes = self.remotes()?;
+        let network = &self.spec().network;
+        let (api, mut answers) =
+            tokio::join!(self.ask_api(&keys), ask_each(&remotes, |node, remote| self.ask_node(node, remote)));
+        let members: Vec<_> = (remotes.iter().zip(&mut answers))
+            .filter_map(|((node, _), answer)| Some((node.name(), answer.etcd.take()?)))
+            .collect();
+        let etcd = EtcdStatus::of(&members);
+
+        let mut warnings = unfinished_work(&self.record, &keys);
+        if self.record.initialized {
+            warnings.extend(etcd::warnings(&members));
+        }
         let is_up = api.is_ok();
         let api = api.unwrap_or_else(|error| {
-            warnings.push(format!("{error:#}; `keelyard apply` starts what is stopped"));
+            let failures = answers.iter().filter_map(|answer| answer.report.as_ref().err());
+            warnings.push(api_warning(&error, failures, etcd::has_lost_quorum(&members)));
             FromApi::default()
         });
 
         let mut nodes = Vec::new();
-        for (((node, _), report), resolved) in remotes.iter().zip(&reports).zip(&resolves) {
-            let object = api.nodes.iter().find(|object| name(object) == node.name());
-            let name = node.name();
+        for ((node, _), answer) in remotes.iter().zip(&answers) {
+            let object = api.nodes.iter().find(|object| node::name(object) == node.name());
             // Kubernetes takes most of a minute to notice a dead node.
-            let ready = report.is_ok() && object.is_some_and(|object| holds(object, "Ready"));
-            match (report, resolved) {
-                (Err(error), _) => warnings.push(format!("{error:#}")),
-                (_, Err(_)) if ready => warnings.push(format!("cluster DNS does not answer on {name}")),
-                _ => {}
+            let ready = answer.report.is_ok() && object.is_some_and(node::is_ready);
+            if let Err(error) = &answer.report {
+                warnings.push(format!("{error:#}"));
+            } else if ready && !answer.resolves {
+                warnings.push(format!("cluster DNS does not answer on {}", node.name()));
             }
             nodes.push(NodeStatus { version: object.map(kubelet_version).unwrap_or_default(), ready, ..silent(node) });
         }
@@ -107,26 +128,55 @@ impl Cluster {
             .map(|addon| AddonStatus { ready: addon.is_ready(), name: addon.name, pending: addon.pending })
             .collect();
         let ready = is_up
+            && etcd.is_writable()
             && short.is_empty()
             && nodes.iter().all(|node| node.ready)
             && addons.iter().all(|addon| addon.ready)
-            && resolves.iter().all(Result::is_ok);
-        nodes.extend(api.nodes.iter().filter(|object| !is_ours(object)).map(guest));
+            && answers.iter().all(|answer| answer.resolves);
+        let is_foreign = |object: &&Node| !is_managed(object) && self.record.node(node::name(object)).is_none();
+        nodes.extend(api.nodes.iter().filter(is_foreign).map(unmanaged));
 
         let answered: Vec<_> = remotes
             .iter()
-            .zip(&reports)
-            .filter_map(|((node, _), report)| Some((*node, report.as_ref().ok()?)))
+            .zip(&answers)
+            .filter_map(|((node, _), answer)| Some((*node, answer.report.as_ref().ok()?)))
             .collect();
         warnings.extend(expiring(&answered, &keys)?);
         warnings.extend(self.backup_troubles(&answered));
+        warnings.extend(self.backup_key_warning().await);
         if api.policies > 0 && matches!(network.cni, Cni::Builtin | Cni::Flannel) {
             let (count, cni) = (api.policies, network.cni);
             warnings.push(format!(
                 "the {cni} pod network enforces no NetworkPolicy, and the cluster has {count}; cilium and calico do"
             ));
         }
-        Ok(Status { name: self.spec().name.clone(), ready, nodes, addons, warnings })
+        Ok(Status { name: self.spec().name.clone(), ready, nodes, addons, etcd, warnings })
+    }
+
+    async fn ask_node(&self, node: &NodeRecord, remote: &Remote) -> FromNode {
+        let network = &self.spec().network;
+        let dns = request::AwaitDns {
+            server: network.dns_address(),
+            expected: network.api_service_address(),
+            within: Duration::from_secs(5),
+        };
+        let health = OptionFuture::from(node.is_control_plane().then(|| remote.call(request::ReadEtcdHealth)));
+        let (report, resolved, health) = tokio::join!(remote.call(request::Report), remote.call(dns), health);
+        let etcd = health.map(|health| match health {
+            Ok(health) => etcd::Answer::Member(health),
+            Err(_) if report.is_ok() => etcd::Answer::MemberDown,
+            Err(_) => etcd::Answer::NodeDown,
+        });
+        FromNode { report, resolves: resolved.is_ok(), etcd }
+    }
+
+    async fn backup_key_warning(&self) -> Option<String> {
+        let cause = match self.state.read::<BackupKey>().await {
+            Ok(None) if self.record.initialized => "state has no key for backups".to_owned(),
+            Ok(_) => return None,
+            Err(error) => format!("{error:#}"),
+        };
+        Some(format!("{cause}; backups can be restored only with a saved copy of it, as `keelyard restore --key FILE`"))
     }
 
     fn never_set_up(&self) -> Status {
@@ -136,16 +186,17 @@ impl Cluster {
             ready: false,
             nodes: self.nodes().map(silent).collect(),
             addons: Vec::new(),
+            etcd: EtcdStatus::default(),
             warnings,
         }
     }
 
     /// Every certificate on every node that answers.
     pub async fn certificates(&self) -> Result<Vec<CertificateStatus>> {
-        let list = async |(node, remote): &(&NodeRecord, Remote)| {
-            let mut found = remote.call::<Report>(&Request::Report).await?.certificates;
+        let list = async |node: &NodeRecord, remote: &Remote| {
+            let mut found = remote.call(request::Report).await?.certificates;
             found.sort_by(|one, other| one.name.cmp(&other.name));
-            let row = |one: keelyard_node::protocol::Expiry| CertificateStatus {
+            let row = |one: keelyard_protocol::Expiry| CertificateStatus {
                 node: node.name().to_owned(),
                 name: one.name,
                 expires: one.expires,
@@ -154,7 +205,7 @@ impl Cluster {
             Ok(found.into_iter().map(row).collect::<Vec<_>>())
         };
         let (answers, failures): (Vec<Result<_>>, Vec<_>) =
-            join_all(self.remotes()?.iter().map(list)).await.into_iter().partition(Result::is_ok);
+            ask_each(&self.remotes()?, list).await.into_iter().partition(Result::is_ok);
         match all_or_errors(failures) {
             Err(error) if answers.is_empty() => return Err(error),
             Err(error) => self.tools.warn(format!("{error:#}")),
@@ -167,18 +218,8 @@ impl Cluster {
         let (api, all) = (self.connect(keys).await?, Scope::all());
         let manager = Manager::new(api.clone());
         let (nodes, addons, policies) =
-            tokio::try_join!(api.list(&Kind::NODE, &all), manager.status(), api.list(&Kind::NETWORK_POLICY, &all))?;
+            tokio::try_join!(api.list_typed(&all), manager.status(), api.list(&Kind::NETWORK_POLICY, &all))?;
         Ok(FromApi { nodes, addons, policies: policies.len() })
-    }
-
-    fn unfinished_work(&self, keys: &Keys) -> Vec<String> {
-        let record = &self.record;
-        let all = [
-            (record.restoring, "a restore was cut off; run `keelyard restore` again"),
-            (record.upgrade.is_some(), "an upgrade is not finished; `keelyard apply` goes on with it"),
-            (keys.rotation.is_some(), "a rotation of the CAs is not finished; `keelyard rotate ca` ends it"),
-        ];
-        all.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned()).collect()
     }
 
     fn backup_troubles(&self, reports: &[(&NodeRecord, &Report)]) -> Option<String> {
@@ -196,6 +237,59 @@ impl Cluster {
         let is_overdue = Timestamp::now().duration_since(since).unsigned_abs() > every * 2 + Duration::from_secs(60);
         (is_overdue && statuses().next().is_some())
             .then(|| format!("there has been no backup since {}", since.strftime("%F %R UTC")))
+    }
+}
+
+/// What earlier commands began and did not finish, each with the command that ends it.
+fn unfinished_work(record: &Record, keys: &Keys) -> Vec<String> {
+    let has_unfinished_apply = record.attempted_spec.is_some() && record.upgrade.is_none() && !record.restoring;
+    let all = [
+        (record.restoring, "a restore was cut off; run `keelyard restore` again"),
+        (record.recovering, "a recovery was cut off; run `keelyard recover` again"),
+        (record.upgrade.is_some(), "an upgrade is not finished; `keelyard apply` goes on with it"),
+        (has_unfinished_apply, "the last `apply` did not finish; apply its spec again, or the former one"),
+        (keys.rotation.is_some(), "a rotation of the CAs is not finished; `keelyard rotate ca` ends it"),
+    ];
+    let mut warnings: Vec<_> =
+        all.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned()).collect();
+    for name in &record.pending_replacements {
+        warnings.push(format!(
+            "the replacement of {name} has not got past its drain; `keelyard replace {name}` tries again, and \
+             `keelyard apply` calls it off"
+        ));
+    }
+    for node in record.nodes.iter().filter(|node| node.stage == Stage::Removing) {
+        warnings
+            .push(format!("{} has been drained and is about to be wiped; `keelyard apply` finishes that", node.name()));
+    }
+    warnings
+}
+
+/// Gives the answers in the order of the nodes. A slow node holds up no other.
+async fn ask_each<'a, F: Future>(
+    remotes: &'a [(&NodeRecord, Remote)],
+    ask: impl Fn(&'a NodeRecord, &'a Remote) -> F,
+) -> Vec<F::Output> {
+    let numbered = remotes.iter().enumerate().map(|(index, (node, remote))| {
+        let answer = ask(node, remote);
+        async move { (index, answer.await) }
+    });
+    let mut answers: Vec<_> = stream::iter(numbered).buffer_unordered(NODES_AT_ONCE).collect().await;
+    answers.sort_by_key(|(index, _)| *index);
+    answers.into_iter().map(|(_, answer)| answer).collect()
+}
+
+/// Where another warning has the cause and the way out, this one repeats neither.
+fn api_warning<'a>(
+    error: &anyhow::Error,
+    node_failures: impl IntoIterator<Item = &'a anyhow::Error>,
+    has_lost_quorum: bool,
+) -> String {
+    let has_stopped_node = node_failures.into_iter().any(|failure| format!("{failure:#}").contains(APPLY_STARTS));
+    if has_lost_quorum || has_stopped_node {
+        error.to_string()
+    } else {
+        format!("{error:#}; {APPLY_STARTS} what is stopped")
     }
 }
 
@@ -217,9 +311,8 @@ fn expiring(reports: &[(&NodeRecord, &Report)], keys: &Keys) -> Result<Vec<Strin
     Ok(warnings)
 }
 
-pub(crate) fn kubelet_version(object: &Value) -> String {
-    let reported = text(&object["status"]["nodeInfo"]["kubeletVersion"]).trim_start_matches('v');
-    reported.split(['-', '+']).next().unwrap_or_default().to_owned()
+fn kubelet_version(object: &Node) -> String {
+    node::kubelet_version(object).unwrap_or_default().to_owned()
 }
 
 fn silent(NodeRecord { place, .. }: &NodeRecord) -> NodeStatus {
@@ -234,14 +327,30 @@ fn silent(NodeRecord { place, .. }: &NodeRecord) -> NodeStatus {
     }
 }
 
-fn guest(object: &Value) -> NodeStatus {
-    let internal = items(&object["status"]["addresses"]).iter().find(|one| one["type"] == "InternalIP");
+fn unmanaged(object: &Node) -> NodeStatus {
     NodeStatus {
-        name: name(object).to_owned(),
+        name: node::name(object).to_owned(),
         pool: String::new(),
         role: Role::Worker,
-        address: internal.map(|one| text(&one["address"]).to_owned()).unwrap_or_default(),
+        address: node::internal_address(object).map(|address| address.to_string()).unwrap_or_default(),
         version: kubelet_version(object),
-        ready: holds(object, "Ready"),
+        ready: node::is_ready(object),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use anyhow::anyhow;
+
+    use super::*;
+
+    #[test]
+    fn apply_is_advised_once_and_not_for_a_lost_quorum() {
+        let stopped = || anyhow!("cannot reach control-1: the node is not running; `keelyard apply` starts it");
+        let short = "the Kubernetes API does not answer";
+        assert_eq!(api_warning(&stopped().context(short), [&stopped()], false), short);
+        let refused = anyhow!("connection refused").context(short);
+        assert_eq!(api_warning(&refused, [], true), short);
+        assert!(api_warning(&refused, [], false).ends_with("refused; `keelyard apply` starts what is stopped"));
     }
 }

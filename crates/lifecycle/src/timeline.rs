@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::{Observer, Tools};
+use crate::{Activity, Observer, Tools};
 
 /// One step. Steps overlap.
 #[derive(Clone, Debug)]
@@ -30,22 +30,14 @@ impl Timeline {
     }
 
     pub async fn time<T>(&self, name: impl Into<String>, work: impl Future<Output = T>) -> T {
-        self.time_in_parts(name.into(), work, |_| Vec::new()).await
+        let _timed = self.begin(name.into());
+        work.await
     }
 
-    /// For a step whose result tells of its [`Timing::parts`].
-    pub async fn time_in_parts<T>(
-        &self,
-        name: String,
-        work: impl Future<Output = T>,
-        parts_of: impl FnOnce(&T) -> Vec<(String, Duration)>,
-    ) -> T {
-        let (began, _shown) = (Instant::now(), self.observer.under_way(&name));
-        let result = work.await;
-        let parts = parts_of(&result);
-        let step = Timing { name, start: began - self.started, end: self.started.elapsed(), critical: false, parts };
-        self.steps.lock().unwrap_or_else(PoisonError::into_inner).push(step);
-        result
+    /// Shows the step as under way, and records it when the value is dropped.
+    pub fn begin(&self, name: String) -> TimedStep<'_> {
+        let activity = self.observer.under_way(&name);
+        TimedStep { timeline: self, name, start: self.started.elapsed(), activity, parts: Vec::new() }
     }
 
     /// In the order of their starts.
@@ -54,6 +46,28 @@ impl Timeline {
         mark_critical(&mut steps);
         steps.sort_by_key(|step| step.start);
         steps
+    }
+}
+
+pub struct TimedStep<'a> {
+    timeline: &'a Timeline,
+    name: String,
+    start: Duration,
+    pub activity: Arc<dyn Activity>,
+    /// Becomes [`Timing::parts`].
+    pub parts: Vec<(String, Duration)>,
+}
+
+impl Drop for TimedStep<'_> {
+    fn drop(&mut self) {
+        let timing = Timing {
+            name: std::mem::take(&mut self.name),
+            start: self.start,
+            end: self.timeline.started.elapsed(),
+            critical: false,
+            parts: std::mem::take(&mut self.parts),
+        };
+        self.timeline.steps.lock().unwrap_or_else(PoisonError::into_inner).push(timing);
     }
 }
 

@@ -5,11 +5,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use keelyard_kube::{Kind, Scope};
-use keelyard_node::phases::{self, Selection};
+use keelyard_protocol::Phase;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::converge::{Draft, Goal};
 use crate::{Cluster, refuse};
 
 pub const JOINERS: &str = "system:bootstrappers:kubeadm:default-node-token";
@@ -45,8 +44,8 @@ impl Cluster {
         }
         let keys = self.keys().await?;
         let api = self.connect(&keys).await?;
-        if !self.record.guests_invited {
-            self.invite_guests().await?;
+        if !self.record.allows_unmanaged_nodes {
+            self.allow_unmanaged_nodes().await?;
         }
         if self.spec().firewall.enabled && !self.spec().firewall.allow_all_in_cluster_traffic {
             self.tools
@@ -74,22 +73,11 @@ impl Cluster {
         let is_signed = |found: &[Value]| match found.first() {
             Some(info) if info["data"][&key].is_string() => Ok(()),
             Some(_) => Err("the controller-manager has not signed it".to_owned()),
-            None => Err(format!("there is none; run the phase {}", phases::BOOTSTRAP_TOKEN)),
+            None => Err(format!("there is none; run the phase {}", Phase::BootstrapToken)),
         };
         api.wait_for(&Kind::CONFIG_MAP, &scope, Duration::from_secs(60), "the token in cluster-info", is_signed)
             .await?;
         let ca_cert_hash = keys.cluster.signer.certificate()?.pin();
         Ok(Invitation { endpoint: self.endpoint(&keys).await?, token: token.clone(), ca_cert_hash, expires })
-    }
-
-    /// Guests have no API proxy of ours, so they need a kube-proxy of their own.
-    async fn invite_guests(&mut self) -> Result<()> {
-        let _lock = self.lock("token").await?;
-        let (stored, mut record) = (self.stored().await?, self.record.clone());
-        record.guests_invited = true;
-        let goal = Goal { phases: Selection::named(phases::KUBE_PROXY)?, ..self.goal(&stored) };
-        let run = Draft::look(goal, record.clone()).await?.equip().await?;
-        run.apply_addons(&*run.connect().await?, &run.addons().await?).await?;
-        self.state.write(&record).await
     }
 }

@@ -9,6 +9,7 @@ use crate::host::files;
 /// What means nothing after a reboot.
 pub const RUN: &str = "/run/keelyard";
 pub const NAMESPACES: &str = "/run/netns";
+const BACKUPS: &str = "backups";
 const DATA_LINK: &str = "data";
 /// With the id, this keeps a folder's name under the limit of 255 bytes.
 const LONGEST_NAME: usize = 200;
@@ -31,6 +32,12 @@ impl Data {
 
     pub fn clusters(&self) -> PathBuf {
         self.0.join("clusters")
+    }
+
+    /// By name alone, so that a new cluster of the same name can be restored from it.
+    pub fn backups(&self, name: &str) -> Result<PathBuf> {
+        check_name(name)?;
+        Ok(self.0.join(BACKUPS).join(name))
     }
 
     pub fn seeds(&self) -> PathBuf {
@@ -88,9 +95,8 @@ impl Layout {
         self.folder.join("user")
     }
 
-    /// By name alone, so that a new cluster of the same name can be restored from it.
     pub fn backups(&self) -> PathBuf {
-        self.data.0.join("backups").join(&self.name)
+        self.data.0.join(BACKUPS).join(&self.name)
     }
 
     pub fn runc_root(&self) -> PathBuf {

@@ -52,6 +52,15 @@ impl Local {
     }
 }
 
+/// The folder that holds the backups of the local clusters of this name. It outlasts them.
+pub fn backups_folder(name: &str, id: Option<&str>) -> Result<PathBuf> {
+    let data = Data::from_env()?;
+    match id {
+        Some(id) => Ok(Layout::new(data, name, id)?.backups()),
+        None => data.backups(name),
+    }
+}
+
 /// Builds the node root, and unpacks the images of each of `contents`, ahead of the first cluster.
 pub async fn prepare(cache: &Cache, contents: &[Contents], progress: Arc<dyn Progress>) -> Result<()> {
     anyhow::ensure!(preflight::is_root(), preflight::NOT_ROOT);

@@ -1,10 +1,8 @@
 //! What runs on a machine, as `keelyard-node`: the bootstrap phases, day-2 tasks and small services.
 
-pub mod identity;
 pub mod join;
 mod machine;
 pub mod phases;
-pub mod protocol;
 pub mod services;
 pub mod tasks;
 

@@ -150,6 +150,14 @@ impl ClusterState {
         Ok(copies::has_cluster(&self.store.backend.files(&self.name).await?))
     }
 
+    /// Whether the document or its copy is there. It opens neither, so it needs no passphrase.
+    pub async fn contains<D: Document>(&self) -> Result<bool> {
+        let file = file_of::<D>();
+        let copy = copies::copy_of(&file);
+        let stored = self.store.backend.files(&self.name).await?;
+        Ok(stored.contains(&file) || stored.contains(&copy))
+    }
+
     /// The document, if it was ever written. The error may be a [`PassphraseError`] or [`Damaged`].
     ///
     /// The copy stands in for a damaged or missing file, with a warning. While this value or a clone of it holds the

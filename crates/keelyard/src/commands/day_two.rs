@@ -1,17 +1,18 @@
-//! `backup`, `restore`, `rotate`, `replace`, `token` and `diagnose`.
+//! `backup`, `restore`, `recover`, `rotate`, `replace`, `token` and `diagnose`.
 
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
-use keelyard_lifecycle::Purpose;
+use anyhow::{Context, Result};
+use keelyard_lifecycle::{Cluster, Purpose};
+use keelyard_protocol::Size;
 
 use super::change::report;
 use super::{open, open_with, status};
 use crate::arguments::{Common, Output, Rotate};
-use crate::surroundings::{asking_tools, hand_over};
+use crate::surroundings::{asking_tools, hand_over, tools};
 use crate::target::Target;
-use crate::terminal;
+use crate::terminal::{self, Table};
 
 pub async fn backup(out: Option<&Path>, common: &Common) -> Result<()> {
     deliver(&open(common).await?.backup(out).await?)
@@ -19,6 +20,27 @@ pub async fn backup(out: Option<&Path>, common: &Common) -> Result<()> {
 
 pub async fn backup_key(common: &Common) -> Result<()> {
     terminal::print_line(open(common).await?.backup_key().await?)
+}
+
+pub async fn list_backups(output: Output, common: &Common) -> Result<()> {
+    let target = Target::of(common).await?;
+    let identity = target.identity()?;
+    // Backups outlast their cluster, and then only its spec says where they are.
+    let needs_spec = matches!(target, Target::File(..)) && !Cluster::exists(&identity.state, &identity.name).await?;
+    let loaded = if needs_spec { Some(target.load(Purpose::Describe).await?) } else { None };
+    let spec = loaded.as_ref().map(|loaded| loaded.blueprint.spec());
+    let backups = keelyard_lifecycle::backup::list(&tools(common)?, &identity.state, &identity.name, spec).await?;
+    if output.is_json() {
+        return terminal::print_json(&backups);
+    }
+    if backups.is_empty() {
+        terminal::say(format_args!("Found no backups of {}. `keelyard backup` writes one to a file.", identity.name));
+        return Ok(());
+    }
+    let rows = backups
+        .iter()
+        .map(|one| [one.name.clone(), status::moment(one.created), Size(one.bytes).to_string(), one.place()]);
+    terminal::print_line(Table::new(["name", "created", "size", "where"], rows))
 }
 
 pub async fn diagnose(out: Option<&Path>, common: &Common) -> Result<()> {
@@ -33,10 +55,18 @@ fn deliver(file: &Path) -> Result<()> {
 }
 
 pub async fn restore(backup: &Path, key: Option<&Path>, common: &Common) -> Result<()> {
-    super::nodes::require_file(backup)?;
     let loaded = Target::of(common).await?.load(Purpose::Build).await?;
-    let applied = keelyard_lifecycle::restore(&asking_tools(common, "restore")?, &loaded, backup, key).await?;
+    let tools = asking_tools(common, "restore")?;
+    let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
+    let file = keelyard_lifecycle::backup::fetch(&tools, loaded.blueprint.spec(), backup, scratch.path()).await?;
+    let applied = keelyard_lifecycle::restore(&tools, &loaded, &file, key).await?;
     report(&loaded.blueprint.spec().name, &applied, common)
+}
+
+pub async fn recover(common: &Common) -> Result<()> {
+    let cluster = open_with(&asking_tools(common, "recover")?, common).await?;
+    let name = cluster.spec().name.clone();
+    report(&name, &cluster.recover().await?, common)
 }
 
 pub async fn rotate(what: Rotate, common: &Common) -> Result<()> {

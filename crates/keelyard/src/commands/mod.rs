@@ -20,7 +20,8 @@ use anyhow::Result;
 use clap::CommandFactory;
 use keelyard_lifecycle::{Cluster, Tools};
 
-use crate::arguments::{Arguments, Command, Common, Image, Phase};
+use crate::arguments::{Arguments, Backup, Command, Common, Image, Phase};
+use crate::exit::refusal;
 use crate::target::Target;
 use crate::{surroundings, terminal};
 
@@ -45,9 +46,14 @@ pub async fn run(command: Command, common: &Common) -> Result<ExitCode> {
         Command::Render(what) => spec::render(what, common).await,
         Command::Phase(Phase::List { all }) => phase::list(all),
         Command::Phase(Phase::Run { phase, node }) => phase::run(&phase, node.as_deref(), common).await,
+        Command::Backup { action: Some(Backup::List(output)), out: None, print_key: false } => {
+            day_two::list_backups(output, common).await
+        }
+        Command::Backup { action: Some(_), .. } => Err(refusal("`backup list` takes neither --out nor --print-key")),
         Command::Backup { print_key: true, .. } => day_two::backup_key(common).await,
         Command::Backup { out, .. } => day_two::backup(out.as_deref(), common).await,
         Command::Restore { backup, key } => day_two::restore(&backup, key.as_deref(), common).await,
+        Command::Recover => day_two::recover(common).await,
         Command::Certs(output) => status::certificates(output, common).await,
         Command::Rotate(what) => day_two::rotate(what, common).await,
         Command::Replace { node } => day_two::replace(&node, common).await,

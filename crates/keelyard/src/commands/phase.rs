@@ -1,18 +1,18 @@
 use anyhow::Result;
-use keelyard_node::phases::{self, Selection, Visibility};
+use keelyard_protocol::{Phase, Selection, Visibility};
 
 use crate::arguments::Common;
 use crate::exit::refusal;
 use crate::terminal::{self, Table};
 
 pub fn list(all: bool) -> Result<()> {
-    let rows = phases::ALL.iter().filter(|phase| all || phase.visibility == Visibility::Listed).map(|phase| {
-        let note = match phase.visibility {
+    let rows = Phase::ALL.iter().filter(|phase| all || phase.visibility() == Visibility::Listed).map(|phase| {
+        let note = match phase.visibility() {
             Visibility::Listed => "",
             Visibility::Hidden => " (hidden)",
             Visibility::Experimental => " (experimental)",
         };
-        [phase.path.to_owned(), format!("{}{note}", phase.summary)]
+        [phase.path().to_owned(), format!("{}{note}", phase.summary())]
     });
     terminal::print_line(Table::new(["phase", "what it does"], rows))
 }

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use keelyard_lifecycle::Status;
+use keelyard_lifecycle::{EtcdStatus, Status};
+use keelyard_protocol::Size;
 
 use super::open;
 use crate::arguments::{Common, Output};
@@ -13,7 +14,7 @@ pub async fn status(output: Output, common: &Common) -> Result<()> {
     if output.is_json() { terminal::print_json(&status) } else { terminal::print_line(describe(status)) }
 }
 
-fn describe(Status { name, ready, nodes, addons, warnings }: Status) -> String {
+fn describe(Status { name, ready, nodes, addons, etcd, warnings }: Status) -> String {
     let yes_or_no = |ready: bool| if ready { "yes" } else { "no" }.to_owned();
     let nodes = nodes
         .into_iter()
@@ -26,10 +27,21 @@ fn describe(Status { name, ready, nodes, addons, warnings }: Status) -> String {
         let addons = addons.into_iter().map(|addon| [addon.name, yes_or_no(addon.ready), addon.pending.join("; ")]);
         parts.push(Table::new(["add-on", "ready", "waiting for"], addons).to_string());
     }
+    parts.extend(describe_etcd(&etcd));
     if !warnings.is_empty() {
         parts.push(warnings.iter().map(|text| format!("warning: {text}")).collect::<Vec<_>>().join("\n"));
     }
     parts.join("\n\n")
+}
+
+/// Nothing if no member answers, which the warnings explain.
+fn describe_etcd(etcd: &EtcdStatus) -> Option<String> {
+    let sizes = etcd.members.iter().filter_map(|member| member.db_size.zip(member.quota));
+    let (size, quota) = sizes.max()?;
+    let healthy = etcd.members.iter().filter(|member| member.has_quorum).count();
+    let members = count(etcd.members.len(), "member");
+    let limit = if quota == u64::MAX { String::new() } else { format!(" of {}", Size(quota)) };
+    Some(format!("etcd: {healthy} of {members} healthy, database {}{limit}", Size(size)))
 }
 
 pub async fn certificates(output: Output, common: &Common) -> Result<()> {

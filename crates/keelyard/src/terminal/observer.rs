@@ -3,8 +3,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use keelyard_bundle::{Progress, Task};
-use keelyard_engine::Plan;
-use keelyard_lifecycle::{Activity, Observer};
+use keelyard_lifecycle::{Activity, Observer, PlanSummary};
 
 use super::question::ask;
 use super::{board, plan, progress, say, timed, warning};
@@ -45,7 +44,7 @@ impl Observer for Person {
         self.wants_questions
     }
 
-    fn confirm(&self, question: &str, changes: &Plan) -> Result<()> {
+    fn confirm(&self, question: &str, changes: &PlanSummary) -> Result<()> {
         if !self.wants_questions {
             return Ok(());
         }

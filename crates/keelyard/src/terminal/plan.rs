@@ -1,35 +1,25 @@
 //! A plan, for a person to read.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use keelyard_engine::{Action, Change, FieldChange, Plan};
+use keelyard_engine::{Action, Change, FieldChange};
+use keelyard_lifecycle::{PlanSummary, PlannedChange, StepSummary, some_of};
 use serde_json::Value;
 
 /// Longer values are cut; the JSON form has them whole.
 const LONGEST: usize = 160;
 
-pub fn describe(plan: &Plan) -> String {
+/// The changes, the steps that make them, what those do to nodes, and a line that sums it up.
+pub fn describe(plan: &PlanSummary) -> String {
     if plan.is_empty() {
         return "No changes.".to_owned();
     }
-    let tally = |action: Action| {
-        let count = plan.changes.iter().filter(|change| change.action == action).count();
-        (count > 0).then(|| format!("{count} to {action}"))
-    };
-    let tallies = [Action::Create, Action::Update, Action::Replace, Action::Delete].map(tally);
-    let disturbed: BTreeSet<_> = plan.changes.iter().flat_map(|change| &change.disturbs).map(String::as_str).collect();
-    let removes = plan.changes.iter().any(|change| matches!(change.action, Action::Replace | Action::Delete));
-    let effect = match disturbed.is_empty() {
-        true if removes => String::new(),
-        true => " It disturbs no node.".to_owned(),
-        false => format!(" It disturbs {}.", Vec::from_iter(disturbed).join(", ")),
-    };
-    let tallies: Vec<_> = tallies.into_iter().flatten().collect();
-    format!("{}\n{}.{effect}", list(&plan.changes), tallies.join(", "))
+    let parts = [list_by_addon(&plan.changes), list_steps(&plan.steps), effects(&plan.steps) + &totals(&plan.changes)];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
 /// A line for each change, and one below it for each of its fields.
-pub fn list(changes: &[Change]) -> String {
+pub fn list<'a>(changes: impl IntoIterator<Item = &'a Change>) -> String {
     let mut text = String::new();
     for Change { action, kind, name, fields, disturbs } in changes {
         text += &format!("{action:7} {kind} {name}");
@@ -40,6 +30,88 @@ pub fn list(changes: &[Change]) -> String {
         text.extend(fields.iter().flat_map(|one| field(*action, one)).map(|line| format!("          {line}\n")));
     }
     text
+}
+
+/// What belongs to no add-on comes first.
+fn list_by_addon(changes: &[PlannedChange]) -> String {
+    let mut groups: BTreeMap<Option<&str>, Vec<&Change>> = BTreeMap::new();
+    for planned in changes {
+        groups.entry(planned.addon.as_deref()).or_default().push(&planned.change);
+    }
+    let group = |(addon, changes)| match addon {
+        Some(name) => format!("Add-on {name}:\n{}", list(changes)),
+        None => list(changes),
+    };
+    groups.into_iter().map(group).collect::<Vec<_>>().join("\n")
+}
+
+/// A line for each stage.
+fn list_steps(steps: &[StepSummary]) -> String {
+    if steps.is_empty() {
+        return String::new();
+    }
+    let mut text = "Steps:\n".to_owned();
+    let first_forecast = steps.iter().find(|step| step.forecast).map(|step| step.stage);
+    for stage in steps.chunk_by(|one, next| one.stage == next.stage) {
+        let number = stage[0].stage;
+        if first_forecast == Some(number) {
+            text += "     keelyard then looks at the cluster again, and expects to:\n";
+        }
+        text += &format!("{number:3}. {}\n", describe_stage(stage));
+    }
+    text
+}
+
+/// The same step on several nodes is named once.
+fn describe_stage(steps: &[StepSummary]) -> String {
+    let mut merged: Vec<(&str, Vec<&str>)> = Vec::new();
+    for step in steps {
+        let nodes = step.nodes.iter().map(String::as_str);
+        match merged.iter_mut().find(|(phrase, _)| *phrase == step.phrase) {
+            Some((_, known)) => known.extend(nodes),
+            None => merged.push((&step.phrase, nodes.collect())),
+        }
+    }
+    let in_words = |(phrase, nodes): &(&str, Vec<&str>)| format!("{phrase} {}", some_of(nodes)).trim_end().to_owned();
+    merged.iter().map(in_words).collect::<Vec<_>>().join("; ")
+}
+
+/// Names every node that is drained, restarted or wiped, however many there are.
+fn effects(steps: &[StepSummary]) -> String {
+    let kinds: [(&str, &[&str]); 4] = [
+        ("Drained", &["drain"]),
+        ("Restarted", &["roll", "restart-kubelet", "stop-control-plane", "set-etcd-data-aside"]),
+        ("Wiped", &["wipe"]),
+        ("Terminated", &["terminate"]),
+    ];
+    let mut text = String::new();
+    for (heading, actions) in kinds {
+        let matching = steps.iter().filter(|step| actions.contains(&step.action));
+        let nodes: BTreeSet<_> = matching.flat_map(|step| &step.nodes).map(String::as_str).collect();
+        if !nodes.is_empty() {
+            text += &format!("{heading}: {}\n", Vec::from_iter(nodes).join(", "));
+        }
+    }
+    text
+}
+
+fn totals(changes: &[PlannedChange]) -> String {
+    let changes = || changes.iter().map(|planned| &planned.change);
+    let tally = |action: Action| {
+        let count = changes().filter(|change| change.action == action).count();
+        (count > 0).then(|| format!("{count} to {action}"))
+    };
+    let actions = [Action::Create, Action::Update, Action::Replace, Action::Delete];
+    let tallies = actions.into_iter().filter_map(tally).collect::<Vec<_>>().join(", ");
+    let disturbed: BTreeSet<_> = changes().flat_map(|change| &change.disturbs).map(String::as_str).collect();
+    let removes = changes().any(|change| matches!(change.action, Action::Replace | Action::Delete));
+    if !disturbed.is_empty() {
+        format!("{tallies}. It disturbs {}.", Vec::from_iter(disturbed).join(", "))
+    } else if removes {
+        format!("{tallies}.")
+    } else {
+        format!("{tallies}. It disturbs no node.")
+    }
 }
 
 fn field(action: Action, FieldChange { path, from, to }: &FieldChange) -> Vec<String> {
@@ -77,6 +149,54 @@ mod tests {
 
     use super::*;
 
+    fn plan_of(changes: Vec<Change>) -> PlanSummary {
+        PlanSummary { changes: changes.into_iter().map(PlannedChange::from).collect(), steps: Vec::new() }
+    }
+
+    #[test]
+    fn a_plan_groups_objects_by_add_on_and_names_what_its_steps_do_to_nodes() {
+        let object = |addon: &str, name| PlannedChange {
+            change: Change::new(Action::Create, "Service", name),
+            addon: Some(addon.to_owned()),
+        };
+        let step = |stage, action, phrase: &str, node: &str| StepSummary {
+            stage,
+            action,
+            phrase: phrase.to_owned(),
+            description: format!("{phrase} {node}"),
+            nodes: vec![node.to_owned()],
+            destructive: matches!(action, "drain" | "wipe"),
+            forecast: stage > 1,
+        };
+        let removal = Change::new(Action::Delete, "Node", "c").into();
+        let changes = vec![object("web", "front"), object("db", "sql"), removal, object("web", "back")];
+        let steps = vec![
+            step(1, "roll", "update kubelet on", "a"),
+            step(1, "roll", "update kubelet on", "b"),
+            step(2, "drain", "drain", "c"),
+            step(2, "wipe", "wipe", "c"),
+        ];
+        let expected = "delete  Node c
+
+Add-on db:
+create  Service sql
+
+Add-on web:
+create  Service front
+create  Service back
+
+Steps:
+  1. update kubelet on a, b
+     keelyard then looks at the cluster again, and expects to:
+  2. drain c; wipe c
+
+Drained: c
+Restarted: a, b
+Wiped: c
+3 to create, 1 to delete.";
+        assert_eq!(describe(&PlanSummary { changes, steps }), expected);
+    }
+
     #[test]
     fn a_plan_shows_its_fields_and_whom_it_disturbs() {
         let fields = vec![
@@ -86,8 +206,7 @@ mod tests {
         ];
         let update = Change { fields, disturbs: vec!["control-1".into()], ..Change::new(Action::Update, "pod", "api") };
         let fields = vec![FieldChange::new("mtu", Value::Null, 1500)];
-        let plan =
-            Plan { changes: vec![Change { fields, ..Change::new(Action::Create, "node", "workers-3") }, update] };
+        let plan = plan_of(vec![Change { fields, ..Change::new(Action::Create, "node", "workers-3") }, update]);
         let expected = r#"create  node workers-3
           mtu: 1500
 update  pod api (disturbs control-1)
@@ -102,7 +221,7 @@ update  pod api (disturbs control-1)
 
     #[test]
     fn a_removal_is_never_called_harmless() {
-        let summary = |action| describe(&Plan { changes: vec![Change::new(action, "node", "a")] });
+        let summary = |action| describe(&plan_of(vec![Change::new(action, "node", "a")]));
         assert!(summary(Action::Create).ends_with("It disturbs no node."));
         assert!(summary(Action::Delete).ends_with("1 to delete."));
     }

@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use keelyard_model::node_files::{NodeSettings, paths, units};
-use keelyard_node::protocol::{Report, Request};
 use keelyard_node::services::probe::{Listening, Outcome, Probed};
+use keelyard_protocol::{Call, Report, request};
 use keelyard_spec::{Role, Spec};
 use serde_json::from_value;
 
@@ -54,7 +54,7 @@ fn it_knows_every_command_and_flag_that_units_and_manifests_use() {
 
 #[test]
 fn a_call_is_answered_on_standard_output() {
-    let answer = Ran::of(&mut node("call"), &serde_json::to_vec(&Request::Report).unwrap()).json();
+    let answer = Ran::of(&mut node("call"), &request::Report.encode().unwrap()).json();
     assert_eq!(from_value::<Report>(answer).unwrap().backups.version, 1);
 }
 

@@ -38,6 +38,14 @@ fn a_cluster_that_does_not_exist_is_named() {
 }
 
 #[test]
+fn a_backup_that_is_not_there_is_refused_with_the_way_to_find_one() {
+    let sandbox = Sandbox::with("");
+    for given in ["absent", ".", "20260102T030405Z.kybackup", "ftp://bucket/20260102T030405Z.kybackup"] {
+        sandbox.refuses(&format!("restore {given} --yes"), &["`keelyard backup list`"]);
+    }
+}
+
+#[test]
 fn deleting_what_is_gone_is_done() {
     let sandbox = Sandbox::with("pools: faults here do not matter");
     sandbox.run("delete --yes").exits(0).prints(&["no cluster demo"]);

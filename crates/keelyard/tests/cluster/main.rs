@@ -49,6 +49,8 @@ fn a_cluster_from_apply_to_delete() {
     cluster.write_spec(&(SETTINGS.to_owned() + &pools(1, 3)));
     let growth = cluster.keelyard("apply --yes --timeout 3m -vv").ok().err;
     cluster.assert_ready(&[&NODES[..], &["workers-3"]].concat());
+    let keys = std::fs::read(cluster.path("state").join(&cluster.name).join("keys.state.json")).unwrap();
+    assert!(!String::from_utf8_lossy(&keys).contains("PRIVATE KEY"), "a late passphrase has encrypted nothing");
     let token = cluster.keelyard("token -vv -o json").ok().err;
     log::holds_no_secret(&cluster, &(growth + &token));
 

@@ -23,8 +23,7 @@ fn a_scheduled_backup_brings_back_a_lost_control_plane_with_lost_state_and_a_del
     let written = Timestamp::now();
     let scheduled = eventually("a backup has the Secret", || {
         let is_later = |file: &std::path::PathBuf| {
-            keelyard_node::services::backup::peek(file)
-                .is_ok_and(|backup| backup.created > written + Duration::from_secs(1))
+            keelyard_protocol::backup::peek(file).is_ok_and(|backup| backup.created > written + Duration::from_secs(1))
         };
         all().find(is_later).ok_or("there is no new one".to_owned())
     });

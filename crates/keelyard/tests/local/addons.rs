@@ -20,6 +20,19 @@ fn on_the_host_network(port: u16, image: &str) -> Value {
     json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "hook", "namespace": "default"}, "spec": spec})
 }
 
+/// It fails closed, and nothing listens at its address.
+fn dead_webhook() -> Value {
+    let rule = json!({"apiGroups": ["", "apps"], "apiVersions": ["v1"], "operations": ["*"], "resources": ["configmaps", "secrets", "deployments"]});
+    let webhook = json!({
+        "name": "dead.example.org", "admissionReviewVersions": ["v1"], "sideEffects": "None", "failurePolicy": "Fail",
+        "clientConfig": {"url": "https://127.0.0.1:1/"}, "rules": [rule],
+    });
+    json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "dead"}, "webhooks": [webhook],
+    })
+}
+
 #[test]
 #[ignore = "needs root"]
 fn an_addon_rolls_out_changes_its_port_shows_drift_and_is_pruned() {
@@ -53,7 +66,17 @@ fn an_addon_rolls_out_changes_its_port_shows_drift_and_is_pruned() {
     write(9809, "example.invalid/missing:1");
     cluster.keelyard("apply --yes --timeout 15s").exits(1).says("default/hook-").says("ErrImageNeverPull");
 
+    cluster
+        .write("mine.yaml", &format!("{}\n---\n{claim}\n---\n{}", on_the_host_network(9809, TOOLBOX), dead_webhook()));
+    cluster.apply();
+    crate::harness::eventually("the webhook blocks writes", || {
+        let said = cluster.try_kubectl("create configmap probe --dry-run=server");
+        said.err.contains("failed calling webhook").then_some(()).ok_or(said.out)
+    });
+
+    // The webhook guards the Secret that lists its add-on's objects, so it must go before anything else is written.
     cluster.change_to(&base).says("PersistentVolumeClaim default/data");
+    cluster.kubectl("create configmap probe");
     cluster.try_kubectl("get deployment/hook").exits(1);
     cluster.kubectl("get pvc/data");
 }

@@ -6,8 +6,9 @@ const NODES: [&str; 3] = ["control-1", "workers-1", "workers-2"];
 
 #[test]
 #[ignore = "needs root"]
-fn apply_finishes_after_a_kill_at_any_point_and_delete_leaves_nothing() {
-    let points = [("starting", 0), ("starting", 150), ("setting up", 200), ("the control plane", 500), ("applied", 0)];
+fn apply_finishes_after_a_kill_and_delete_leaves_nothing() {
+    // The simulation kills every step. These are the steps that real programs could leave half done.
+    let points = [("starting", 150), ("setting up", 200), ("the control plane", 500)];
     for (words, after_ms) in points {
         let cluster = Cluster::new("killed", SEALED);
         cluster.kill_at("apply --yes", words, after_ms);

@@ -3,10 +3,12 @@
 
 mod addons;
 mod crashes;
+mod etcd;
 mod firewall;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod monitoring;
+mod nodes;
 mod orphans;
 mod phases;
 mod registries;

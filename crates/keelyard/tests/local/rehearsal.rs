@@ -53,7 +53,7 @@ impl Observer for Quiet {
         false
     }
 
-    fn confirm(&self, _: &str, _: &keelyard_engine::Plan) -> anyhow::Result<()> {
+    fn confirm(&self, _: &str, _: &keelyard_lifecycle::PlanSummary) -> anyhow::Result<()> {
         Ok(())
     }
 }
@@ -67,7 +67,7 @@ async fn a_rehearsal_without_the_pod_networks_flow_fails_and_names_it() {
         node_program: env!("CARGO_BIN_EXE_keelyard-node").into(),
         passphrase: None,
         owner: None,
-        patience: Tools::DEFAULT_PATIENCE,
+        timeout: Tools::DEFAULT_TIMEOUT,
         observer: Arc::new(Quiet),
     };
     let (file, context) =

@@ -48,41 +48,25 @@ fn settings_converge_with_the_least_disturbance_and_bad_ones_stop_the_roll() {
     assert_eq!(disturbed(&cluster), BTreeSet::from(["control-1".to_owned()]));
     cluster.apply();
     cluster.write_spec(&spec("extraArgs: {apiServer: {no-such-flag: 1}}", ""));
-    cluster.keelyard("apply --yes --timeout 40s").exits(1).says("no-such-flag").says("former manifests back");
+    // The timeout is the default's five minutes, so it is the crash loop that ends the wait.
+    cluster.keelyard("apply --yes").exits(1).says("keeps exiting").says("no-such-flag").says("former manifests back");
     cluster.kubectl("get nodes");
-    assert_eq!(cluster.running(&NODES[1..]), workers);
+    cluster.keelyard("status").says("the last `apply` did not finish");
 
-    cluster.change_to(&spec("", ""));
-    cluster.write_spec(&spec("extraArgs: {kubelet: {no-such-flag: 1}}", ""));
-    cluster.keelyard("apply --yes --timeout 10s").exits(1).says("no-such-flag").says("the roll stops here");
-    cluster.keelyard("apply --yes --timeout 3s").exits(1).says("kubelet on control-1 does not answer");
+    cluster.write_spec(&spec("extraArgs: {scheduler: {v: 2}, kubelet: {no-such-flag: 1}}", ""));
+    cluster
+        .keelyard("plan")
+        .ok()
+        .says("--no-such-flag: (none) -> \"1\"")
+        .says("Restarted: control-1, workers-1, workers-2");
+    let failed = cluster.keelyard("apply --yes").exits(1).says("unknown flag: --no-such-flag");
+    failed.says("former settings back, and is healthy").says("the roll stops here");
     assert_eq!(cluster.running(&NODES[1..]), workers);
-    cluster.change_to(&spec("extraArgs: {kubelet: {max-pods: 50}}", ""));
+    cluster.change_to(&spec("extraArgs: {scheduler: {v: 2}, kubelet: {max-pods: 50}}", ""));
     cluster.assert_ready(&NODES);
 
     cluster.write_spec(&format!("{SEALED}network: {{podCIDR: 10.1.0.0/16}}"));
     cluster.keelyard("apply --yes").exits(2).says("cannot change");
-}
-
-#[test]
-#[ignore = "needs root"]
-fn a_drain_names_the_budget_that_blocks_it_and_goes_on_once_that_gives_way() {
-    let cluster = Cluster::up("drain", SEALED);
-    cluster.start_web();
-    cluster.kubectl(r#"patch pdb web -p {"spec":{"minAvailable":2}}"#);
-    cluster.write_spec(&(SEALED.to_owned() + &crate::harness::pools(1, 1)));
-    cluster.keelyard("apply --yes --timeout 8s").exits(1).says("default/web");
-    cluster.kubectl(r#"patch pdb web -p {"spec":{"minAvailable":1}}"#);
-    cluster.apply();
-    cluster.assert_ready(&NODES[..2]);
-    cluster.kubectl("rollout status deployment/web --timeout 2m");
-
-    cluster.on("workers-1", "touch /var/lib/from-before");
-    cluster.kubectl("delete pdb web");
-    cluster.keelyard("replace workers-1 --yes").ok();
-    cluster.try_on("workers-1", "test -e /var/lib/from-before").exits(1);
-    cluster.assert_ready(&NODES[..2]);
-    cluster.keelyard("replace control-1 --yes").exits(2).says("restore");
 }
 
 #[test]
@@ -94,7 +78,7 @@ fn a_failed_upgrade_can_be_taken_back_and_lost_etcd_data_is_never_an_empty_clust
     cluster.kubectl("create configmap precious");
     cluster.write_spec(&spec("version: 1.34.3, extraArgs: {scheduler: {no-such-flag: 1}}"));
     cluster.keelyard("apply --yes --skip-phases control-plane").exits(2).says("during an upgrade");
-    let failed = cluster.keelyard("apply --yes --timeout 30s").exits(1).says("former manifests back");
+    let failed = cluster.keelyard("apply --yes").exits(1).says("former manifests back");
     cluster.change_to(&spec("version: 1.33.4"));
     cluster.try_kubectl("get --raw /version").ok().says("v1.33.4");
 

@@ -57,7 +57,7 @@ fn a_cluster_and_a_backup_of_the_first_release_are_planned_applied_upgraded_and_
     let plan = cluster.plan();
     let is_destructive = |change: &&Value| {
         let removes = change["action"] == "delete" || change["action"] == "replace";
-        removes && (change["kind"] == "node" || change["kind"] == "machine")
+        removes && (change["kind"] == "node" || change["kind"] == "Node" || change["kind"] == "machine")
     };
     assert_eq!(plan.iter().find(is_destructive), None);
     cluster.keelyard("apply --yes").ok();

@@ -5,13 +5,13 @@ mod log;
 mod s3;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use keelyard_engine::Store;
+use keelyard_engine::{Bucket, Store};
 use keelyard_spec::Location;
-use object_store::{ClientOptions, RetryConfig};
+use object_store::{ClientOptions, ObjectStore, RetryConfig};
 
 use self::gcs::Gcs;
 use self::s3::S3;
@@ -50,6 +50,16 @@ fn store_at(location: &Location) -> Result<Store> {
         Location::Gs { bucket, .. } => Store::in_bucket(Gcs { url: url.clone(), name: bucket.clone() })?,
     };
     Ok(open.entry(url).or_insert(store).clone())
+}
+
+/// A client for the whole bucket that `location` is in.
+pub async fn connect(location: &Location) -> Result<Arc<dyn ObjectStore>> {
+    let url = location.to_string();
+    match location {
+        Location::Folder(_) => anyhow::bail!("{url} is in no bucket"),
+        Location::S3 { bucket, .. } => S3 { url, name: bucket.clone() }.connect().await,
+        Location::Gs { bucket, .. } => Gcs { url, name: bucket.clone() }.connect().await,
+    }
 }
 
 /// Cloud Storage takes one write a second to an object, so the pauses must add up to several.

@@ -7,11 +7,11 @@ use keelyard_model::{Blueprint, Site};
 
 use super::{Check, Verdict};
 use crate::bundles;
-use crate::converge::Goal;
+use crate::job::Job;
 
 /// `original` is the blueprint that the twin stands for, which alone has the cloud's add-ons.
-pub async fn try_all(goal: &Goal<'_>, original: &Blueprint, api: &Api, site: &Site, pods_work: bool) -> Vec<Check> {
-    let (blueprint, manager) = (goal.blueprint, Manager::new(api.clone()));
+pub async fn try_all(job: &Job<'_>, original: &Blueprint, api: &Api, site: &Site, pods_work: bool) -> Vec<Check> {
+    let (blueprint, manager) = (job.blueprint, Manager::new(api.clone()));
     let is_listed =
         |addon: &keelyard_model::Addon| blueprint.spec().addons.iter().any(|listed| listed.name == addon.name);
     let listed = blueprint.addons(site).into_iter().filter(is_listed);
@@ -19,8 +19,8 @@ pub async fn try_all(goal: &Goal<'_>, original: &Blueprint, api: &Api, site: &Si
     let mut checks = Vec::new();
     for model in blueprint.replaced_cni(site).into_iter().chain(clouds).chain(listed) {
         let name = format!("add-on {}", model.name);
-        goal.tools.step(format!("trying {name}"));
-        let Ok(files) = bundles::release_files(goal.tools, blueprint, model.release_files).await else {
+        job.tools.step(format!("trying {name}"));
+        let Ok(files) = bundles::release_files(job.tools, blueprint, model.release_files).await else {
             checks.push(Check::new(
                 name,
                 Verdict::NotRun,
@@ -31,7 +31,7 @@ pub async fn try_all(goal: &Goal<'_>, original: &Blueprint, api: &Api, site: &Si
         let tried = async {
             let addon = Addon::from_model(&model, &files)?;
             match (model.runs_from_bundle && is_listed(&model), pods_work) {
-                (true, true) => run(goal, &manager, addon).await,
+                (true, true) => run(job, &manager, addon).await,
                 (true, false) => validate(&manager, &addon, "it needs pod traffic").await,
                 (false, _) => validate(&manager, &addon, "no bundle holds its images").await,
             }
@@ -43,10 +43,10 @@ pub async fn try_all(goal: &Goal<'_>, original: &Blueprint, api: &Api, site: &Si
     checks
 }
 
-async fn run(goal: &Goal<'_>, manager: &Manager, addon: Addon) -> Result<(Verdict, String)> {
+async fn run(job: &Job<'_>, manager: &Manager, addon: Addon) -> Result<(Verdict, String)> {
     let addons = [addon];
-    manager.apply(&addons, goal.tools.patience).await?;
-    manager.wait(&addons, goal.tools.patience).await?;
+    manager.apply(&addons, job.tools.timeout).await?;
+    manager.wait(&addons, job.tools.timeout).await?;
     Ok((Verdict::Passed, "rolled out".to_owned()))
 }
 

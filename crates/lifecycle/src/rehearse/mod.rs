@@ -5,13 +5,16 @@ mod probes;
 
 use anyhow::{Context, Result};
 use keelyard_model::{Blueprint, Flow, Options, twin};
-use keelyard_node::phases::{self, Selection};
+use keelyard_protocol::{Phase, Selection};
 use keelyard_spec::{Location, Spans};
 use serde::Serialize;
 
-use crate::converge::{Draft, Goal};
+use crate::intent::Intent;
+use crate::job::Job;
+use crate::live::Live;
+use crate::observe::observe;
+use crate::plan::Progress;
 use crate::record::Record;
-use crate::timeline::Timeline;
 use crate::{Cluster, Loaded, Tools, load, refuse};
 
 #[derive(Clone, Debug, Serialize)]
@@ -83,24 +86,23 @@ pub async fn rehearse_without(
     let _lock = state.lock("rehearse").await?;
     let remove_twin = async || match state.read::<Record>().await? {
         Some(record) if !record.rehearsal => refuse!("the twin would be named {name}, which is a cluster of yours"),
-        Some(_) => Cluster::open(tools, &location, &name).await?.destroy().await,
+        Some(_) => {
+            tools.step(format!("deleting {name}"));
+            Cluster::open(tools, &location, &name).await?.destroy().await
+        }
         None => Ok(()),
     };
     remove_twin().await?;
-    let (timeline, files) = (Timeline::start(tools), &loaded.files);
-    let phases = Selection::all().without(&[phases::LISTED_ADDONS]);
-    let goal = Goal {
+    let job = Job {
         tools,
         state: &state,
         blueprint: &enforced,
-        files,
-        phases,
-        timeline: &timeline,
-        passes_over_unreachable: false,
-        only_infrastructure: false,
-        replacing: None,
+        files: &loaded.files,
+        phases: Selection::all().without(&[Phase::ListedAddons]),
+        intent: Intent::Apply,
+        backup: None,
     };
-    let checks = perform(goal, &expected, &loaded.blueprint).await;
+    let checks = perform(&job, &expected, &loaded.blueprint).await;
     if !keep {
         remove_twin().await?;
         state.remove::<crate::keys::BackupKey>().await?;
@@ -110,29 +112,37 @@ pub async fn rehearse_without(
     Ok(Rehearsal { twin: name.clone(), passed, notes: twin.notes, checks })
 }
 
-async fn perform(goal: Goal<'_>, expected: &Blueprint, original: &Blueprint) -> Result<Vec<Check>> {
+async fn perform(job: &Job<'_>, expected: &Blueprint, original: &Blueprint) -> Result<Vec<Check>> {
+    let stored = async || job.state.read::<Record>().await?.context("the twin has no record");
+    // A failure to make the machines is this machine's fault, and says nothing about the spec.
+    let make_machines = Job { intent: Intent::Infrastructure, ..job.clone() };
+    make_machines.run(Record { rehearsal: true, ..Record::new(expected.spec())? }, None).await?;
+
     // DNS comes later, since over a broken pod network it would only time out, and name no flow.
-    let without_dns = Goal { phases: goal.phases.without(&[phases::COREDNS]), ..goal.clone() };
-    let first = Draft::look(without_dns, Record { rehearsal: true, ..Record::new(expected.spec())? }).await?;
-    let mut first = first.equip().await?;
-    first.make_machines().await?;
-    let count = first.nodes.len();
-    let mut checks = vec![Check::of("cluster", first.set_up().await.map(|_| format!("{count} nodes are up")))];
+    let without_dns = Job { phases: job.phases.without(&[Phase::Coredns]), ..job.clone() };
+    let started = without_dns.run(stored().await?, None).await;
+    let count = expected.spec().nodes().len();
+    let mut checks = vec![Check::of("cluster", started.map(|_| format!("{count} nodes are up")))];
     if checks[0].verdict == Verdict::Failed {
         return Ok(checks);
     }
 
-    let run =
-        Draft::look(goal.clone(), goal.state.read().await?.context("the twin has no record")?).await?.equip().await?;
-    let api = run.connect().await?;
-    run.step("probing ports and pods");
-    checks.extend(probes::probe(&run, &api, expected).await?);
-    let site = run.site();
+    let desired = job.desired();
+    let record = stored().await?;
+    let mut live = Live::open(job, &desired, &record).await?;
+    let snapshot = observe(&mut live, &desired, &job.intent, record, &Progress::default(), None).await?;
+    let twin = probes::Twin::of(&live, &snapshot, job.tools.timeout)?;
+    let api = live.api_for_reading()?;
+    job.tools.step("probing ports and pods");
+    checks.extend(probes::probe(&twin, &api, expected).await?);
+
     let pods_work = checks.iter().any(|check| check.name == probes::POD_TRAFFIC && check.verdict == Verdict::Passed);
-    checks.push(match pods_work {
-        true => Check::of("DNS", run.finish().await.map(|_| "answers on every node".to_owned())),
-        false => Check::new("DNS", Verdict::NotRun, "it needs pod traffic"),
-    });
-    checks.extend(addons::try_all(&goal, original, &api, &site, pods_work).await);
+    if pods_work {
+        let with_dns = job.run(stored().await?, None).await;
+        checks.push(Check::of("DNS", with_dns.map(|_| "answers on every node".to_owned())));
+    } else {
+        checks.push(Check::new("DNS", Verdict::NotRun, "it needs pod traffic"));
+    }
+    checks.extend(addons::try_all(job, original, &api, &twin.site, pods_work).await);
     Ok(checks)
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use keelyard_kube::object::{holds, name, text};
 use keelyard_kube::{Api, Kind, Scope};
 use keelyard_model::{Blueprint, Site};
-use keelyard_node::services::probe::{self, Outcome, Port, Probed, Target};
+use keelyard_protocol::probe::{self, Outcome, Port, Probed, Target};
 use keelyard_spec::Protocol;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -17,7 +17,10 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Child;
 
 use super::{Check, Verdict};
-use crate::converge::{Node, Run};
+use crate::live::Live;
+use crate::record::NodeRecord;
+use crate::remote::Remote;
+use crate::snapshot::{NodeSnapshot, Snapshot};
 use crate::together;
 
 pub const POD_TRAFFIC: &str = "pod traffic";
@@ -29,14 +32,40 @@ const SILENCE: Duration = Duration::from_millis(2500);
 /// Ports that nothing has asked for, unless a rule does.
 const CANARIES: [u16; 3] = [22, 80, 9999];
 
-pub async fn probe(run: &Run<'_>, api: &Api, expected: &Blueprint) -> Result<Vec<Check>> {
-    let (site, ports) = (run.site(), ports_worth_trying(expected));
-    let listeners = together(run.nodes.iter().map(|node| listen(node, &ports))).await?;
+/// The running twin.
+pub struct Twin {
+    pub site: Site,
+    nodes: Vec<Node>,
+    timeout: Duration,
+}
+
+struct Node {
+    record: NodeRecord,
+    remote: Remote,
+}
+
+impl Twin {
+    pub fn of(live: &Live, snapshot: &Snapshot, timeout: Duration) -> Result<Self> {
+        let node = |node: &NodeSnapshot| Ok(Node { record: node.record.clone(), remote: live.remote(&node.record)? });
+        let nodes = snapshot.nodes.iter().map(node).collect::<Result<_>>()?;
+        Ok(Self { site: live.site(snapshot)?, nodes, timeout })
+    }
+}
+
+impl Node {
+    fn name(&self) -> &str {
+        self.record.name()
+    }
+}
+
+pub async fn probe(twin: &Twin, api: &Api, expected: &Blueprint) -> Result<Vec<Check>> {
+    let ports = ports_worth_trying(expected);
+    let listeners = together(twin.nodes.iter().map(|node| listen(node, &ports))).await?;
     let targets_from = |own: Option<Ipv4Addr>| -> Vec<Target> {
         let all = listeners.iter().flat_map(|(_, targets)| targets);
         all.filter(|target| Some(target.address.ip()) != own.map(IpAddr::V4)).copied().collect()
     };
-    let judge = |from: &str, shown: &str, probed: &[Probed]| judge(expected, &site, from, shown, probed);
+    let judge = |from: &str, shown: &str, probed: &[Probed]| judge(expected, &twin.site, from, shown, probed);
 
     let from_node = async |node: &Node| {
         let targets = targets_from(Some(node.record.place.address));
@@ -58,19 +87,19 @@ pub async fn probe(run: &Run<'_>, api: &Api, expected: &Blueprint) -> Result<Vec
         if expected.tunnel().is_none() {
             return Ok(vec![Check::new(POD_TRAFFIC, Verdict::NotRun, "with `cni: none` the twin has no pod network")]);
         }
-        let pods = start_pods(run, api, "listen", |_| {
+        let pods = start_pods(twin, api, "listen", |_| {
             vec!["probe".into(), "listen".into(), "--seconds=900".into(), POD_PORT.to_string()]
         })
         .await?;
         let address = |pod: &Value| text(&pod["status"]["podIP"]).parse().ok().map(|ip| SocketAddr::new(ip, POD_PORT));
         let peers: Vec<_> =
             pods.iter().filter_map(address).map(|address| Target { address, protocol: probe::Protocol::Tcp }).collect();
-        start_pods(run, api, "connect", |node| {
+        start_pods(twin, api, "connect", |node| {
             connect_words(&[peers.clone(), targets_from(Some(node.record.place.address))].concat())
         })
         .await?;
         let (mut checks, mut cut_off) = (Vec::new(), Vec::new());
-        for node in &run.nodes {
+        for node in &twin.nodes {
             let said = api.logs(NAMESPACE, &pod_name("connect", node), None, 1).await?;
             let probed: Vec<Probed> = serde_json::from_str(&said).with_context(|| format!("a probe said: {said}"))?;
             let (to_pods, to_nodes) = probed.split_at(peers.len().min(probed.len()));
@@ -82,7 +111,7 @@ pub async fn probe(run: &Run<'_>, api: &Api, expected: &Blueprint) -> Result<Vec
         checks.push(pod_traffic(expected, &cut_off));
         anyhow::Ok(checks)
     };
-    let (nodes, outside, pods) = tokio::join!(together(run.nodes.iter().map(from_node)), from_outside, from_pods);
+    let (nodes, outside, pods) = tokio::join!(together(twin.nodes.iter().map(from_node)), from_outside, from_pods);
     let pods = pods.unwrap_or_else(|error| vec![Check::of(POD_TRAFFIC, Err(error))]);
     for (mut listener, _) in listeners {
         // It ends when its input closes. An add-on may need its ports next.
@@ -184,10 +213,10 @@ fn pod_name(job: &str, node: &Node) -> String {
 }
 
 /// One on each node. Returns once all of them listen, or have finished connecting.
-async fn start_pods(run: &Run<'_>, api: &Api, job: &str, words: impl Fn(&Node) -> Vec<String>) -> Result<Vec<Value>> {
+async fn start_pods(twin: &Twin, api: &Api, job: &str, words: impl Fn(&Node) -> Vec<String>) -> Result<Vec<Value>> {
     let start = async |node: &Node| {
         let mut container =
-            json!({"name": "probe", "image": run.kit.node_image(), "imagePullPolicy": "Never", "args": words(node)});
+            json!({"name": "probe", "image": twin.site.node_image, "imagePullPolicy": "Never", "args": words(node)});
         if job == "listen" {
             container["startupProbe"] =
                 json!({"tcpSocket": {"port": POD_PORT}, "periodSeconds": 1, "failureThreshold": 60});
@@ -199,15 +228,15 @@ async fn start_pods(run: &Run<'_>, api: &Api, job: &str, words: impl Fn(&Node) -
         let metadata = json!({"name": pod_name(job, node), "namespace": NAMESPACE, "labels": {LABEL: job}});
         api.create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})).await
     };
-    together(run.nodes.iter().map(start)).await?;
+    together(twin.nodes.iter().map(start)).await?;
     let is_done = |pod: &&Value| match job {
         "listen" => holds(pod, "Ready"),
         _ => matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed"),
     };
     let check = |pods: &[Value]| match pods.iter().find(|pod| !is_done(pod)) {
-        None if pods.len() == run.nodes.len() => Ok(pods.to_vec()),
+        None if pods.len() == twin.nodes.len() => Ok(pods.to_vec()),
         waiting => Err(format!("{} is not running", waiting.map_or("one", name))),
     };
     let scope = Scope::namespace(NAMESPACE).labels(&format!("{LABEL}={job}"));
-    api.wait_for(&Kind::POD, &scope, run.goal.tools.patience, "the probing pods", check).await
+    api.wait_for(&Kind::POD, &scope, twin.timeout, "the probing pods", check).await
 }

@@ -4,7 +4,6 @@
 //! answers with a [`Grant`]. The two may come from different releases, so what passes between them is versioned by its
 //! path, `/v1`.
 
-mod config;
 pub mod proof;
 pub mod service;
 pub mod worker;
@@ -17,7 +16,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub use self::config::{Cloud, Config, FORMAT_VERSION, Offer, PoolOffer};
+pub use keelyard_protocol::join::{Cloud, Config, FORMAT_VERSION, Offer, PoolOffer};
 
 /// The body of `POST /v1/clusters/<id>/pools/<pool>/join`.
 #[derive(Clone, Serialize, Deserialize)]

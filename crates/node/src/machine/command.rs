@@ -5,12 +5,19 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
 
+use super::gate::Permit;
+
 /// Enough to import a large image on a slow disk.
-const PATIENCE: Duration = Duration::from_secs(900);
+const TIMEOUT: Duration = Duration::from_secs(900);
 
 /// Runs a program to its end, and gives its output. A failure carries the program's own words.
-pub fn run(program: &str, arguments: &[&str]) -> Result<String> {
-    run_within(PATIENCE, program, arguments)
+pub fn run(_: Permit, program: &str, arguments: &[&str]) -> Result<String> {
+    run_within(TIMEOUT, program, arguments)
+}
+
+/// Like [`run`], for a command that changes nothing.
+pub fn query(program: &str, arguments: &[&str]) -> Result<String> {
+    run_within(TIMEOUT, program, arguments)
 }
 
 /// The output, or why there is none, for a person to read.
@@ -18,16 +25,16 @@ pub fn transcript(program: &str, arguments: &[&str]) -> String {
     run_within(Duration::from_secs(20), program, arguments).unwrap_or_else(|error| format!("{error:#}"))
 }
 
-fn run_within(patience: Duration, program: &str, arguments: &[&str]) -> Result<String> {
+fn run_within(timeout: Duration, program: &str, arguments: &[&str]) -> Result<String> {
     let mut command = Command::new(program);
     command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let child = command.spawn().with_context(|| format!("cannot run {program}"))?;
     let (id, (ended, end)) = (Pid::from_child(&child), mpsc::channel());
     std::thread::spawn(move || ended.send(child.wait_with_output()));
     let line = format!("{program} {}", arguments.join(" "));
-    let Ok(output) = end.recv_timeout(patience) else {
+    let Ok(output) = end.recv_timeout(timeout) else {
         let _ = kill_process(id, Signal::KILL);
-        bail!("`{line}` has not ended after {patience:?}");
+        bail!("`{line}` has not ended after {timeout:?}");
     };
     let output = output?;
     if !output.status.success() {

@@ -7,31 +7,37 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use keelyard_engine::{Action, write_atomically};
 use keelyard_model::node_files::paths;
+use keelyard_protocol::files::folder_of;
+pub use keelyard_protocol::files::unless_missing;
 
 use super::fingerprint;
+use super::gate::Gate;
 use super::journal::Journal;
-pub use crate::services::files::unless_missing;
+use super::undo::UndoLog;
 
 pub const PUBLIC: u32 = 0o644;
 pub const SECRET: u32 = 0o600;
 
 pub struct Disk {
     pub journal: Journal,
+    /// While it is set, it saves each file before that changes.
+    pub undo_log: Option<UndoLog>,
+    gate: Gate,
     /// In a dry run: what would have been written, or removed.
-    pretended: Option<BTreeMap<PathBuf, Option<Vec<u8>>>>,
+    pretended: BTreeMap<PathBuf, Option<Vec<u8>>>,
 }
 
 impl Disk {
-    pub fn open(dry_run: bool) -> Result<Self> {
-        Ok(Self { journal: Journal::open(Path::new(paths::NODE_STATE))?, pretended: dry_run.then(BTreeMap::new) })
+    pub fn open(gate: Gate) -> Result<Self> {
+        Self::with_state_in(Path::new(paths::NODE_STATE), gate)
     }
 
-    pub fn is_dry_run(&self) -> bool {
-        self.pretended.is_some()
+    pub fn with_state_in(folder: &Path, gate: Gate) -> Result<Self> {
+        Ok(Self { journal: Journal::open(folder, gate)?, undo_log: None, gate, pretended: BTreeMap::new() })
     }
 
     pub fn read(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
-        match self.pretended.as_ref().and_then(|files| files.get(path.as_ref())) {
+        match self.pretended.get(path.as_ref()) {
             Some(content) => Ok(content.clone()),
             None => Ok(unless_missing(fs_err::read(path.as_ref()))?),
         }
@@ -43,7 +49,7 @@ impl Disk {
 
     /// Stands for the content of these files, and for the target of those that are links into the store.
     pub fn fingerprint(&self, files: &[impl AsRef<str>]) -> Result<String> {
-        let content = |path: &str| match self.pretended.as_ref().and_then(|files| files.get(Path::new(path))) {
+        let content = |path: &str| match self.pretended.get(Path::new(path)) {
             None if path.starts_with(paths::BIN) => Ok(link_target(path).map(String::into_bytes)),
             _ => self.read(path),
         };
@@ -87,26 +93,76 @@ impl Disk {
             return Ok(None);
         }
         if !self.pretend(path, None) {
-            self.journal.before_writing(path)?;
+            self.before_writing(path)?;
             fs_err::remove_file(path)?;
         }
         Ok(Some(Action::Delete))
     }
 
     pub fn folder(&mut self, path: impl AsRef<Path>) -> Result<()> {
-        if !self.is_dry_run() {
+        if self.gate.permit().is_some() {
             self.journal.before_making(path.as_ref())?;
             fs_err::create_dir_all(path.as_ref())?;
         }
         Ok(())
     }
 
+    /// Copies a file that is too large to compare. The copy gets its name only once it is whole.
+    pub fn copy(&mut self, from: &str, to: &str) -> Result<()> {
+        if self.gate.permit().is_some() {
+            let (folder, name) = to.rsplit_once('/').with_context(|| format!("{to} is in no folder"))?;
+            let unfinished = format!("{folder}/.{name}.unfinished");
+            self.make_room(Path::new(to))?;
+            fs_err::copy(from, &unfinished)?;
+            fs_err::rename(unfinished, to)?;
+        }
+        Ok(())
+    }
+
+    pub fn set_mode(&mut self, path: &str, mode: u32) -> Result<()> {
+        if self.gate.permit().is_some() {
+            fs_err::set_permissions(path, std::fs::Permissions::from_mode(mode))?;
+        }
+        Ok(())
+    }
+
+    /// Makes a link, and its folder, in a place that a reset empties anyway.
+    pub fn link_unjournaled(&mut self, path: &str, target: &str) -> Result<()> {
+        if self.gate.permit().is_some() {
+            fs_err::create_dir_all(folder_of(Path::new(path)))?;
+            fs_err::os::unix::fs::symlink(target, path)?;
+        }
+        Ok(())
+    }
+
+    /// Removes a file of keelyard's own, which a reset must not bring back.
+    pub fn remove_unjournaled(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        if self.gate.permit().is_some() {
+            unless_missing(fs_err::remove_file(path.as_ref()))?;
+        }
+        Ok(())
+    }
+
+    /// In a dry run, keeps the change in memory and returns true.
     fn pretend(&mut self, path: &Path, content: Option<&[u8]>) -> bool {
-        self.pretended.as_mut().map(|files| files.insert(path.to_owned(), content.map(<[u8]>::to_vec))).is_some()
+        if self.gate.permit().is_some() {
+            return false;
+        }
+        self.pretended.insert(path.to_owned(), content.map(<[u8]>::to_vec));
+        true
     }
 
     fn make_room(&mut self, path: &Path) -> Result<()> {
         self.folder(path.parent().with_context(|| format!("{} names no file", path.display()))?)?;
+        self.before_writing(path)
+    }
+
+    fn before_writing(&mut self, path: &Path) -> Result<()> {
+        if let Some(log) = &mut self.undo_log
+            && let Some(permit) = self.gate.permit()
+        {
+            log.before_writing(permit, path)?;
+        }
         self.journal.before_writing(path)
     }
 }

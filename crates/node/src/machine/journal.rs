@@ -9,6 +9,7 @@ use fs_err::os::unix::fs::OpenOptionsExt;
 use serde::{Deserialize, Serialize};
 
 use super::disk::{entries, unless_missing};
+use super::gate::{Gate, Permit};
 
 const VERSION: u32 = 1;
 
@@ -47,10 +48,11 @@ impl Entry {
 pub struct Journal {
     file: PathBuf,
     entries: Vec<Entry>,
+    gate: Gate,
 }
 
 impl Journal {
-    pub fn open(folder: &Path) -> Result<Self> {
+    pub fn open(folder: &Path, gate: Gate) -> Result<Self> {
         let file = folder.join("journal");
         let text = unless_missing(fs_err::read_to_string(&file))?.unwrap_or_default();
         // A line that a crash cut short announced something that never happened.
@@ -62,7 +64,7 @@ impl Journal {
                 file.display()
             );
         }
-        Ok(Self { file, entries })
+        Ok(Self { file, entries, gate })
     }
 
     pub fn entries(&self) -> &[Entry] {
@@ -93,7 +95,11 @@ impl Journal {
         })
     }
 
+    /// A dry run records nothing.
     pub fn add(&mut self, entry: Entry) -> Result<()> {
+        if self.gate.permit().is_none() {
+            return Ok(());
+        }
         let mut fresh = vec![entry];
         if self.entries.is_empty() {
             fresh.insert(0, Entry::Version(VERSION));
@@ -114,7 +120,7 @@ impl Journal {
 
     /// Notes what is at `path` now, unless keelyard has been there before.
     pub fn before_writing(&mut self, path: &Path) -> Result<()> {
-        if self.knows(path) {
+        if self.knows(path) || self.gate.permit().is_none() {
             return Ok(());
         }
         let path = path.to_owned();
@@ -144,7 +150,7 @@ impl Journal {
     }
 
     /// Puts back every file, and removes what was created. A folder that holds something else stays.
-    pub fn undo_files(&self, chosen: impl Fn(&Path) -> bool) -> Result<()> {
+    pub fn undo_files(&self, _: Permit, chosen: impl Fn(&Path) -> bool) -> Result<()> {
         for entry in self.entries.iter().rev().filter(|entry| entry.path().is_some_and(&chosen)) {
             match entry {
                 Entry::Created(path) if path.is_dir() && !path.is_symlink() => drop(fs_err::remove_dir(path)),
@@ -174,14 +180,14 @@ mod tests {
         let (state, own, made) = (root.path().join("state"), root.path().join("own"), root.path().join("a/b"));
         fs_err::write(&own, "original").unwrap();
         for text in ["first", "second"] {
-            let mut journal = Journal::open(&state).unwrap();
+            let mut journal = Journal::open(&state, Gate::Open).unwrap();
             journal.before_writing(&own).unwrap();
             fs_err::write(&own, text).unwrap();
             journal.before_making(&made).unwrap();
             fs_err::create_dir_all(&made).unwrap();
         }
         fs_err::write(root.path().join("a/theirs"), "").unwrap();
-        Journal::open(&state).unwrap().undo_files(|_| true).unwrap();
+        Journal::open(&state, Gate::Open).unwrap().undo_files(Permit::for_task(), |_| true).unwrap();
         assert_eq!(fs_err::read_to_string(&own).unwrap(), "original");
         assert!(!made.exists() && root.path().join("a/theirs").exists());
     }
@@ -191,7 +197,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         fs_err::create_dir_all(root.path().join("disk/lost+found")).unwrap();
         fs_err::create_dir_all(root.path().join("used/theirs")).unwrap();
-        let mut journal = Journal::open(&root.path().join("state")).unwrap();
+        let mut journal = Journal::open(&root.path().join("state"), Gate::Open).unwrap();
         for (name, is_ours) in [("missing", true), ("disk", true), ("used", false)] {
             let folder = root.path().join(name);
             journal.before_filling(&folder).unwrap();
@@ -204,7 +210,7 @@ mod tests {
         let text = include_str!("../../../keelyard/tests/released/samples/node/journal");
         let root = tempfile::tempdir().unwrap();
         fs_err::write(root.path().join("journal"), text).unwrap();
-        let journal = Journal::open(root.path()).unwrap();
+        let journal = Journal::open(root.path(), Gate::Open).unwrap();
         assert_eq!(journal.entries().len(), text.lines().filter(|line| !line.is_empty()).count());
         assert!(journal.created("/etc/kubernetes/admin.conf"));
         assert!(journal.original("/etc/containerd/config.toml").unwrap().unwrap().starts_with("version = 2"));
@@ -214,6 +220,8 @@ mod tests {
     fn a_newer_format_is_refused() {
         let root = tempfile::tempdir().unwrap();
         fs_err::write(root.path().join("journal"), r#"{"version":2}"#).unwrap();
-        assert!(Journal::open(root.path()).is_err_and(|error| error.to_string().contains("newer keelyard")));
+        assert!(
+            Journal::open(root.path(), Gate::Open).is_err_and(|error| error.to_string().contains("newer keelyard"))
+        );
     }
 }

@@ -8,6 +8,7 @@ use rustix::mount::{MountPropagationFlags, mount_bind, mount_change};
 
 use super::command;
 use super::disk::Disk;
+use super::gate::{Gate, Permit};
 use super::journal::{Entry, Journal};
 
 const CAP_SYS_RESOURCE: u32 = 24;
@@ -46,20 +47,20 @@ pub fn memory_bytes() -> u64 {
 
 /// Runs before each start of kubelet, since none of this outlasts a reboot.
 pub fn prepare_kubelet() -> Result<()> {
-    let mut journal = Disk::open(false)?.journal;
+    let mut journal = Disk::open(Gate::Open)?.journal;
     if conditions()?.in_container {
         mount_change("/", MountPropagationFlags::SHARED | MountPropagationFlags::REC).context("cannot share mounts")?;
         KUBELET_SYSCTLS.iter().try_for_each(|(name, value)| stand_in(name, value))?;
     } else {
         KUBELET_SYSCTLS.iter().try_for_each(|(name, value)| set(&mut journal, name, value))?;
     }
-    allow_forwarding(&mut journal)
+    allow_forwarding(Permit::for_task(), &mut journal)
 }
 
-pub fn allow_forwarding(journal: &mut Journal) -> Result<()> {
+pub fn allow_forwarding(permit: Permit, journal: &mut Journal) -> Result<()> {
     if !conditions()?.in_container {
         // They may be built in; what is really missing shows when it is used.
-        let _ = command::run("modprobe", &["-a", "overlay", "br_netfilter"]);
+        let _ = command::run(permit, "modprobe", &["-a", "overlay", "br_netfilter"]);
     }
     set(journal, "net/ipv4/ip_forward", "1")?;
     set(journal, "net/bridge/bridge-nf-call-iptables", "1")

@@ -1,14 +1,22 @@
 //! The machine that this process runs on.
 
 pub mod command;
+mod crash_loop;
 pub mod disk;
+pub mod error_line;
+pub mod gate;
+pub mod health;
 pub mod journal;
 pub mod kernel;
+pub mod network;
 pub mod pods;
 pub mod resolver;
 pub mod runtime;
 pub mod selinux;
 pub mod systemd;
+pub mod undo;
+pub mod wait;
+pub mod wait_reason;
 
 use aws_lc_rs::digest::{Context, SHA256};
 

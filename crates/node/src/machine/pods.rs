@@ -1,6 +1,5 @@
 //! The control plane's pods as they really run, seen without the API server or a particular runtime.
 
-use std::collections::BTreeSet;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -10,8 +9,15 @@ use keelyard_model::node_files::{Component, StaticPod, paths, units};
 use keelyard_spec::{SourceFile, yaml};
 use serde_json::Value;
 
+use super::crash_loop::{ContainerExit, ContainerExits};
 use super::disk::{entries, unless_missing};
-use super::systemd;
+use super::gate::Permit;
+use super::health::Service;
+use super::wait::Wait;
+use super::{error_line, systemd};
+
+/// Enough to reach an error that is followed by the program's usage text or by a stack trace.
+const LINES_SEARCHED: usize = 1000;
 
 pub fn parse_yaml(text: &str) -> Option<Value> {
     Some(yaml::parse(&SourceFile::new("", text), &yaml::Limits::SPEC).ok()?.first()?.to_json())
@@ -51,33 +57,66 @@ pub async fn check(component: Component) -> Result<()> {
     bail!("it answers {status} {}", failing.join("; "))
 }
 
+/// Waits for each component in the order in which they depend on each other.
+pub async fn await_all_ready(within: Duration) -> Result<()> {
+    for component in Component::ALL {
+        await_ready(component, within).await?;
+    }
+    Ok(())
+}
+
 pub async fn await_ready(component: Component, within: Duration) -> Result<()> {
-    let started = Instant::now();
-    let before = attempts(component);
-    // kubelet removes older logs, and its count of restarts goes on across reboots.
-    let mut starts = BTreeSet::new();
+    let name = component.name();
+    let mut wait = Wait::depending_on(Service::Kubelet);
+    let mut exits = ContainerExits::default();
     loop {
         let Err(error) = check(component).await else { return Ok(()) };
-        // kubelet's back-off now grows to minutes: there is no point in sitting out the deadline.
-        starts.extend(attempts(component).into_iter().filter(|log| !before.contains(log)));
-        if starts.len() > 3 || started.elapsed() > within {
-            let waited = started.elapsed().as_secs();
-            bail!("{} is not ready after {waited} s: {error:#}\n{}", component.name(), last_words(component.name()));
+        if wait.elapsed() > within {
+            let waited = wait.elapsed().as_secs();
+            bail!("{name} is not ready after {waited} s: {error:#}\n{}", last_words(name));
         }
+        let mut reason = format!("{name} is not ready: {error:#}");
+        if let Some(exit) = latest_exit(component) {
+            if let Some(line) = &exit.fatal_line {
+                reason = format!("{name} has exited: {line}");
+            }
+            if let Some(line) = exits.observe(wait.elapsed(), exit) {
+                bail!("{name} keeps exiting: {line}");
+            }
+        }
+        wait.still_waiting(&reason).await.with_context(|| format!("{name} is not ready"))?;
         tokio::time::sleep(Duration::from_millis(250)).await;
     }
 }
 
+/// How the container ended, unless it runs or has not run yet with this manifest and this kubelet.
+fn latest_exit(component: Component) -> Option<ContainerExit> {
+    let is_its_own = |log: &PathBuf| log.parent().is_some_and(|folder| folder.ends_with(component.name()));
+    let log = logs_of(component.name()).into_iter().rfind(is_its_own)?;
+    let modified = |path: &Path| path.metadata().ok()?.modified().ok();
+    // Logs outlast their pod and a reboot, and a kubelet that has just started tries again at once.
+    let manifest_written = modified(Path::new(&component.manifest_path()))?;
+    let relevant_since = manifest_written.max(systemd::started_at(units::KUBELET)?);
+    // The runtime makes the log a moment before it starts the process.
+    let is_starting = log.metadata().ok()?.len() == 0;
+    if is_starting || modified(&log)? < relevant_since || !running(component).is_empty() {
+        return None;
+    }
+    // kubelet names each log after the count of restarts.
+    let restart_count = log.file_stem()?.to_str()?.parse().ok()?;
+    Some(ContainerExit { restart_count, fatal_line: error_line::fatal(&tail(&log, LINES_SEARCHED)) })
+}
+
 /// Takes the manifest away, and waits until kubelet has stopped the process.
-pub async fn stop(component: Component) -> Result<()> {
+pub async fn stop(_: Permit, component: Component) -> Result<()> {
     unless_missing(fs_err::remove_file(component.manifest_path()))?;
     await_stopped(component).await
 }
 
 /// Like [`stop`], but also has kubelet forget the pod. While it knows one, it starts no other of that name, and then
 /// only after a pause of up to 15 seconds.
-pub async fn make_way(component: Component) -> Result<()> {
-    stop(component).await?;
+pub async fn make_way(permit: Permit, component: Component) -> Result<()> {
+    stop(permit, component).await?;
     let is_its_folder = |folder: &PathBuf| {
         let is_static = folder.file_name().is_some_and(|id| !id.to_string_lossy().contains('-'));
         is_static && folder.join("containers").join(component.name()).exists()
@@ -86,7 +125,7 @@ pub async fn make_way(component: Component) -> Result<()> {
     while entries(format!("{}/pods", paths::KUBELET_DATA)).iter().any(is_its_folder) {
         if Instant::now() > deadline {
             // A kubelet that has not reached the API since its start never finishes removing a pod.
-            return systemd::control("try-restart", units::KUBELET);
+            return systemd::control(permit, "try-restart", units::KUBELET);
         }
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
@@ -94,21 +133,14 @@ pub async fn make_way(component: Component) -> Result<()> {
 }
 
 pub async fn await_stopped(component: Component) -> Result<()> {
-    let deadline = Instant::now() + Duration::from_secs(90);
+    let reason = format!("kubelet has not stopped {}", component.name());
+    let mut wait = Wait::depending_on(Service::Kubelet);
     while !running(component).is_empty() {
-        ensure!(
-            Instant::now() < deadline,
-            "kubelet has not stopped {}\n{}",
-            component.name(),
-            systemd::log(units::KUBELET, 12)
-        );
+        ensure!(wait.elapsed() < Duration::from_secs(90), "{reason}\n{}", systemd::log(units::KUBELET, 12));
+        wait.still_waiting(&reason).await.with_context(|| reason.clone())?;
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
     Ok(())
-}
-
-fn attempts(component: Component) -> Vec<PathBuf> {
-    logs_of(component.name())
 }
 
 /// The log files of the `kube-system` pods whose names start so, oldest first.
@@ -122,10 +154,10 @@ pub fn logs_of(pod: &str) -> Vec<PathBuf> {
     logs
 }
 
-/// What the pod logged last or, if it never ran, what kubelet did.
+/// The pod's fatal error or its last lines. If it never ran, they are kubelet's.
 pub fn last_words(pod: &str) -> String {
     match logs_of(pod).last() {
-        Some(log) => tail(log, 12),
+        Some(log) => error_line::fatal(&tail(log, LINES_SEARCHED)).unwrap_or_else(|| tail(log, 12)),
         None => systemd::log(units::KUBELET, 12),
     }
 }

@@ -5,10 +5,11 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use keelyard_model::node_files::paths;
+pub use keelyard_protocol::CONTAINERD_SOCKET;
 
 use super::command;
+use super::gate::Permit;
 
-pub const CONTAINERD_SOCKET: &str = "unix:///var/run/containerd/containerd.sock";
 const KNOWN_SOCKETS: [&str; 3] =
     [CONTAINERD_SOCKET, "unix:///var/run/crio/crio.sock", "unix:///var/run/cri-dockerd.sock"];
 
@@ -44,6 +45,19 @@ pub fn is_system_containerd(socket: &str) -> bool {
     path_of(socket).trim_start_matches("/var") == "/run/containerd/containerd.sock"
 }
 
+/// The columns are type, id, platforms and status.
+fn lists_failed_cri(plugins: &str) -> bool {
+    plugins.lines().any(|row| {
+        let columns: Vec<_> = row.split_whitespace().collect();
+        matches!(columns[..], ["io.containerd.grpc.v1", "cri", .., "error"])
+    })
+}
+
+fn ctr_program() -> String {
+    let own = format!("{}/ctr", paths::BIN);
+    if Path::new(&own).exists() { own } else { "ctr".to_owned() }
+}
+
 /// containerd's part that Kubernetes uses.
 pub struct Containerd {
     socket: String,
@@ -59,15 +73,26 @@ impl Containerd {
         socket.contains("containerd").then(|| Self { socket: path_of(socket).to_owned() })
     }
 
-    pub fn ctr(&self, arguments: &[&str]) -> Result<String> {
-        let own = format!("{}/ctr", paths::BIN);
-        let program = if Path::new(&own).exists() { &own } else { "ctr" };
-        command::run(program, &[&["--address", &self.socket, "--namespace", "k8s.io"], arguments].concat())
+    pub fn ctr(&self, permit: Permit, arguments: &[&str]) -> Result<String> {
+        command::run(permit, &ctr_program(), &self.addressed(arguments))
+    }
+
+    fn query(&self, arguments: &[&str]) -> Result<String> {
+        command::query(&ctr_program(), &self.addressed(arguments))
+    }
+
+    fn addressed<'a>(&'a self, arguments: &[&'a str]) -> Vec<&'a str> {
+        [&["--address", &self.socket, "--namespace", "k8s.io"], arguments].concat()
+    }
+
+    /// Whether containerd says that it could not load the plugin that kubelet talks to.
+    pub fn has_failed_cri(&self) -> bool {
+        self.query(&["--timeout", "20s", "plugins", "list"]).is_ok_and(|table| lists_failed_cri(&table))
     }
 
     /// The reference and digest of each image that passes one of the filters.
     pub fn images(&self, filters: &[&str]) -> Result<Vec<(String, String)>> {
-        let table = self.ctr(&[&["images", "list"], filters].concat())?;
+        let table = self.query(&[&["images", "list"], filters].concat())?;
         let row = |line: &str| {
             let mut columns = line.split_whitespace();
             Some((columns.next()?.to_owned(), columns.nth(1)?.to_owned()))
@@ -81,38 +106,40 @@ impl Containerd {
 
     /// The references that keelyard has imported from bundles. Quicker than [`Self::images_from`].
     pub fn bundled(&self) -> Result<Vec<String>> {
-        let list = self.ctr(&["images", "list", "--quiet", &format!("labels.\"{}\"==bundle", Self::ORIGIN)])?;
+        let list = self.query(&["images", "list", "--quiet", &format!("labels.\"{}\"==bundle", Self::ORIGIN)])?;
         Ok(list.lines().map(str::to_owned).collect())
     }
 
     /// Imports an archive, and pins its images: no registry may be able to serve them again.
-    pub fn import(&self, archive: &str, origin: &str) -> Result<()> {
-        let said = self.ctr(&["images", "import", "--local", archive])?;
+    pub fn import(&self, permit: Permit, archive: &str, origin: &str) -> Result<()> {
+        let said = self.ctr(permit, &["images", "import", "--local", archive])?;
         let names: Vec<_> =
             said.lines().filter_map(|line| line.strip_prefix("unpacking ")?.split(' ').next()).collect();
         if names.is_empty() {
             bail!("the archive holds no image with a name; save the image by its name and tag");
         }
         for name in names {
-            self.ctr(&[
-                "images",
-                "label",
-                name,
-                &format!("{}=pinned", Self::PINNED),
-                &format!("{}={origin}", Self::ORIGIN),
-            ])?;
+            self.ctr(
+                permit,
+                &["images", "label", name, &format!("{}=pinned", Self::PINNED), &format!("{}={origin}", Self::ORIGIN)],
+            )?;
         }
         Ok(())
     }
 
     /// Removes these images under all their names, except names of content that one of `kept` shares.
-    pub fn remove_images(&self, unwanted: &[(String, String)], kept: &[(String, String)]) -> Result<()> {
+    pub fn remove_images(
+        &self,
+        permit: Permit,
+        unwanted: &[(String, String)],
+        kept: &[(String, String)],
+    ) -> Result<()> {
         let has_digest = |list: &[(String, String)], digest: &str| list.iter().any(|(_, other)| other == digest);
         let is_alias = |name: &str| name.starts_with("sha256:") || name.contains("@sha256:");
         for image @ (name, digest) in &self.images(&[])? {
             if unwanted.contains(image) || (is_alias(name) && has_digest(unwanted, digest) && !has_digest(kept, digest))
             {
-                self.ctr(&["images", "remove", name])?;
+                self.ctr(permit, &["images", "remove", name])?;
             }
         }
         Ok(())
@@ -122,6 +149,14 @@ impl Containerd {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_cri_plugins_failure_counts() {
+        let table =
+            |status| format!("io.containerd.snapshotter.v1 zfs - error\nio.containerd.grpc.v1  cri  -  {status}\n");
+        assert!(lists_failed_cri(&table("error")));
+        assert!(!lists_failed_cri(&table("ok")));
+    }
 
     #[test]
     fn detection_lists_what_it_found() {

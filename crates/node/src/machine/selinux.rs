@@ -5,6 +5,8 @@ use std::io::Write;
 use anyhow::{Context, Result};
 use rustix::fs::{XattrFlags, lgetxattr, lsetxattr};
 
+use super::gate::Permit;
+
 const ATTRIBUTE: &str = "security.selinux";
 const PROGRAM: &str = "system_u:object_r:bin_t:s0";
 const RUNTIME: &str = "system_u:object_r:container_runtime_exec_t:s0";
@@ -18,7 +20,7 @@ pub fn unlabelled<'a>(program: &str, link: &'a str, file: &'a str) -> Vec<(&'a s
     wanted.into_iter().filter(|(path, label)| is_known(label) && !has(path, label)).collect()
 }
 
-pub fn label(path: &str, label: &str) -> Result<()> {
+pub fn label(_: Permit, path: &str, label: &str) -> Result<()> {
     lsetxattr(path, ATTRIBUTE, label.as_bytes(), XattrFlags::empty())
         .with_context(|| format!("cannot give {path} the SELinux label {label}"))
 }

@@ -1,10 +1,15 @@
 use std::path::Path;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, anyhow};
+use jiff::Timestamp;
 
 use super::command;
+use super::gate::Permit;
 
 pub const UNITS: &str = "/etc/systemd/system";
+/// systemd's own default.
+const START_TIMEOUT: Duration = Duration::from_secs(90);
 
 pub fn unit_path(unit: &str) -> String {
     format!("{UNITS}/{unit}")
@@ -23,29 +28,70 @@ pub fn installed(unit: &str) -> Option<String> {
 }
 
 pub fn is_active(unit: &str) -> bool {
-    command::run("systemctl", &["is-active", "--quiet", unit]).is_ok()
+    command::query("systemctl", &["is-active", "--quiet", unit]).is_ok()
 }
 
-pub fn reload() -> Result<()> {
-    command::run("systemctl", &["daemon-reload"]).map(drop)
+pub fn reload(permit: Permit) -> Result<()> {
+    command::run(permit, "systemctl", &["daemon-reload"]).map(drop)
 }
 
 /// `verb` is one of systemctl's, such as `start`.
-pub fn control(verb: &str, unit: &str) -> Result<()> {
-    match command::run("systemctl", &[verb, unit]) {
+pub fn control(permit: Permit, verb: &str, unit: &str) -> Result<()> {
+    match command::run(permit, "systemctl", &[verb, unit]) {
         Ok(_) => Ok(()),
         Err(error) => Err(anyhow!("{error:#}\n{}", log(unit, 12))),
     }
+}
+
+/// Starts or restarts the unit as its file now describes it.
+pub fn launch(permit: Permit, verb: &str, unit: &str) -> Result<()> {
+    if needs_reload(unit, &unit_path(unit)) {
+        reload(permit)?;
+    }
+    control(permit, verb, unit)
+}
+
+pub fn log_since(unit: &str, since: Timestamp) -> String {
+    let since = format!("--since=@{}.{:06}", since.as_second(), since.subsec_microsecond());
+    command::transcript("journalctl", &["--no-pager", "--quiet", "--output=cat", "--unit", unit, &since])
 }
 
 pub fn log(unit: &str, lines: usize) -> String {
     command::transcript("journalctl", &["--no-pager", "--output=cat", "--unit", unit, "--lines", &lines.to_string()])
 }
 
+/// When the unit's present run began, if it runs.
+pub fn started_at(unit: &str) -> Option<SystemTime> {
+    // systemd makes this link anew for each run, which saves asking it.
+    std::fs::symlink_metadata(format!("/run/systemd/units/invocation:{unit}")).ok()?.modified().ok()
+}
+
+pub struct UnitState {
+    /// How often systemd has restarted it since it was last started on request.
+    pub restarts: u32,
+    /// Whether it has exited with an error, and systemd has given up on it.
+    pub has_failed: bool,
+}
+
+pub fn state(unit: &str) -> UnitState {
+    let properties = properties(unit, "NRestarts,SubState,Job");
+    let has_job = property(&properties, "Job").is_some_and(|job| !job.is_empty());
+    let has_failed = property(&properties, "SubState") == Some("failed");
+    UnitState {
+        restarts: property(&properties, "NRestarts").and_then(|count| count.parse().ok()).unwrap_or_default(),
+        has_failed: has_failed && !has_job,
+    }
+}
+
+/// Whether the unit's present run is younger than `period`, and follows an exit.
+pub fn has_crashed_within(unit: &str, period: Duration) -> bool {
+    let age = started_at(unit).and_then(|start| start.elapsed().ok());
+    age.is_some_and(|age| age < period) && state(unit).restarts > 0
+}
+
 /// Whether the unit runs, or systemd is about to start it, as during boot.
 pub fn is_wanted_running(unit: &str) -> bool {
-    // systemd keeps this link for each running unit, which saves asking it.
-    if Path::new(&format!("/run/systemd/units/invocation:{unit}")).is_symlink() {
+    if started_at(unit).is_some() {
         return true;
     }
     let state = properties(unit, "ActiveState,Job");
@@ -54,8 +100,29 @@ pub fn is_wanted_running(unit: &str) -> bool {
         .any(|line| line == "ActiveState=active" || line.strip_prefix("Job=").is_some_and(|job| !job.is_empty()))
 }
 
+/// Waits until systemd has carried out a start that it has queued. It starts nothing itself.
+pub fn await_start(unit: &str) {
+    let deadline = Instant::now() + START_TIMEOUT;
+    let mut pause = Duration::from_millis(20);
+    while is_starting(&properties(unit, "Job,NRestarts")) && Instant::now() < deadline {
+        std::thread::sleep(pause);
+        pause = Duration::from_millis(250).min(pause * 2);
+    }
+}
+
+/// A unit that keeps exiting has a job again and again, so only a first start counts.
+fn is_starting(properties: &str) -> bool {
+    let has_job = property(properties, "Job").is_some_and(|job| !job.is_empty());
+    let has_exited = property(properties, "NRestarts").is_some_and(|count| count != "0");
+    has_job && !has_exited
+}
+
+fn property<'a>(properties: &'a str, name: &str) -> Option<&'a str> {
+    properties.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='))
+}
+
 /// Whether systemd remembers another version of the unit than the one at `path`.
-pub fn needs_reload(unit: &str, path: &str) -> bool {
+fn needs_reload(unit: &str, path: &str) -> bool {
     let state = properties(unit, "NeedDaemonReload,FragmentPath");
     let from_elsewhere =
         Path::new(path).exists() && !state.lines().any(|line| line.strip_prefix("FragmentPath=") == Some(path));
@@ -63,5 +130,5 @@ pub fn needs_reload(unit: &str, path: &str) -> bool {
 }
 
 fn properties(unit: &str, names: &str) -> String {
-    command::run("systemctl", &["show", "--property", names, unit]).unwrap_or_default()
+    command::query("systemctl", &["show", "--property", names, unit]).unwrap_or_default()
 }

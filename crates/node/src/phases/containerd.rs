@@ -3,16 +3,17 @@
 use anyhow::{Result, bail};
 use keelyard_engine::Action;
 use keelyard_model::node_files::{paths, units};
+use keelyard_protocol::RuntimeChoice;
 use keelyard_spec::Source;
 use keelyard_spec::release::Part;
 
 use super::containerd_config::{self, REGISTRIES, Wanted};
-use super::{Run, install, join_service, kubelet, unit};
+use super::{Run, install, join_service, kubelet, registry_diff, service_roll, unit};
 use crate::machine::disk::{PUBLIC, SECRET};
+use crate::machine::health::Service;
 use crate::machine::journal::Entry;
 use crate::machine::runtime::{self, CONTAINERD_SOCKET, Containerd};
 use crate::machine::systemd;
-use crate::protocol::RuntimeChoice;
 
 const CONFIG: &str = "/etc/containerd/config.toml";
 
@@ -35,7 +36,7 @@ pub fn socket(run: &Run) -> Result<String> {
     }
 }
 
-pub fn runtime(run: &mut Run) -> Result<()> {
+pub async fn runtime(run: &mut Run<'_>) -> Result<()> {
     let socket = socket(run)?;
     if !runtime::is_system_containerd(&socket) {
         if !run.setup.registries.is_empty() {
@@ -43,25 +44,27 @@ pub fn runtime(run: &mut Run) -> Result<()> {
         }
         return Ok(());
     }
+    service_roll::converge(run, Service::Containerd, write_files).await
+}
+
+fn write_files(run: &mut Run) -> Result<Vec<String>> {
     let own_unit = systemd::installed(units::CONTAINERD).filter(|_| !is_bundled(run));
     let mut inputs = vec![CONFIG.to_owned()];
     match &own_unit {
         Some(path) => {
             let is_noted = |entry: &Entry| matches!(entry, Entry::Borrowed { .. });
-            if !run.is_dry_run() && !run.disk.journal.entries().iter().any(is_noted) {
+            if !run.disk.journal.entries().iter().any(is_noted) {
                 let active = systemd::is_active(units::CONTAINERD);
                 run.disk.journal.add(Entry::Borrowed { unit: units::CONTAINERD.into(), active })?;
             }
             unit::enable(run, units::CONTAINERD, path)?;
         }
         None => {
-            if !run.is_dry_run() {
-                for folder in ["/var/lib/containerd", "/run/containerd", "/opt/containerd"] {
-                    run.disk.journal.before_filling(folder.as_ref())?;
-                }
-                // containerd makes it when it starts.
-                run.disk.journal.before_making(paths::CNI_CONFIG.as_ref())?;
+            for folder in ["/var/lib/containerd", "/run/containerd", "/opt/containerd"] {
+                run.disk.journal.before_filling(folder.as_ref())?;
             }
+            // containerd makes it when it starts.
+            run.disk.journal.before_making(paths::CNI_CONFIG.as_ref())?;
             for program in ["containerd", "containerd-shim-runc-v2", "runc"] {
                 inputs.push(install::link(run, program)?);
             }
@@ -82,9 +85,11 @@ pub fn runtime(run: &mut Run) -> Result<()> {
     };
     let (config, folder) = containerd_config::edit(&before, version, &wanted)?;
     let has_logins = run.setup.registries.values().any(|registry| registry.login.is_some());
-    run.put(CONFIG, config, if has_logins { SECRET } else { PUBLIC })?;
+    let setup = run.setup;
+    let describe = |old: Option<&str>| registry_diff::of_logins(old.unwrap_or_default(), &config, &setup.registries);
+    run.put_describing(CONFIG, &config, if has_logins { SECRET } else { PUBLIC }, describe)?;
     registries(run, folder.as_deref().unwrap_or(REGISTRIES))?;
-    unit::keep_running(run, units::CONTAINERD, &inputs.iter().map(String::as_str).collect::<Vec<_>>())
+    Ok(inputs)
 }
 
 /// containerd reads these files at each pull, so they need no restart.
@@ -105,11 +110,22 @@ fn registries(run: &mut Run, folder: &str) -> Result<()> {
         .collect();
     for path in dropped {
         match run.disk.journal.original(&path)? {
-            Some(text) => run.put(&path, text, PUBLIC)?,
-            None => run.remove(&path)?,
+            Some(text) => put_host_file(run, &path, &text)?,
+            None => remove_host_file(run, &path)?,
         }
     }
-    files.iter().try_for_each(|(path, text)| run.put(path, text, PUBLIC))
+    files.iter().try_for_each(|(path, text)| put_host_file(run, path, text))
+}
+
+fn put_host_file(run: &mut Run, path: &str, text: &str) -> Result<()> {
+    run.put_describing(path, text, PUBLIC, |old| registry_diff::of_host_file(path, old, Some(text)))
+}
+
+fn remove_host_file(run: &mut Run, path: &str) -> Result<()> {
+    let fields = registry_diff::of_host_file(path, run.disk.text(path)?.as_deref(), None);
+    let action = run.disk.remove(path)?;
+    run.note(action, "file", path, fields);
+    Ok(())
 }
 
 pub fn images(run: &mut Run) -> Result<()> {
@@ -122,9 +138,9 @@ pub fn images(run: &mut Run) -> Result<()> {
         }
         return Ok(());
     };
-    if !runtime::answers(&socket) && systemd::is_wanted_running(units::CONTAINERD) {
-        // On a machine that is still booting, this waits for the start that systemd has queued.
-        systemd::control("start", units::CONTAINERD)?;
+    if !runtime::answers(&socket) {
+        // On a machine that is still booting, systemd is about to start it.
+        systemd::await_start(units::CONTAINERD);
     }
     let present = if runtime::answers(&socket) {
         containerd.bundled()?
@@ -136,26 +152,25 @@ pub fn images(run: &mut Run) -> Result<()> {
     let setup = run.setup;
     for (reference, sha256) in setup.images.iter().filter(|(reference, _)| !present.contains(reference)) {
         let archive = run.blob(sha256)?;
-        if !run.is_dry_run() {
-            containerd.import(&archive, "bundle")?;
+        if let Some(permit) = run.permit() {
+            containerd.import(permit, &archive, "bundle")?;
         }
         run.note(Some(Action::Create), "image", reference, Vec::new());
     }
-    if !run.is_dry_run() {
-        let offered = join_service::offered_blobs(run);
-        for sha256 in setup.images.values().filter(|sha256| !offered.contains(*sha256)) {
-            crate::machine::disk::unless_missing(fs_err::remove_file(paths::stored(sha256)))?;
-        }
+    let offered = join_service::offered_blobs(run);
+    for sha256 in setup.images.values().filter(|sha256| !offered.contains(*sha256)) {
+        run.disk.remove_unjournaled(paths::stored(sha256))?;
     }
     Ok(())
 }
 
 pub fn remove_former_images(run: &mut Run) -> Result<()> {
     // Housekeeping is no change to plan, and needs no runtime where there is none.
-    let socket = socket(run).ok().filter(|socket| !run.is_dry_run() && runtime::answers(socket));
+    let Some(permit) = run.permit() else { return Ok(()) };
+    let socket = socket(run).ok().filter(|socket| runtime::answers(socket));
     let Some(containerd) = socket.as_deref().and_then(Containerd::at) else { return Ok(()) };
     let is_wanted = |(name, _): &(String, String)| run.setup.images.contains_key(name);
     let named = containerd.images_from("bundle")?.into_iter().filter(|(name, _)| !name.starts_with("sha256:"));
     let (kept, former): (Vec<_>, Vec<_>) = named.partition(is_wanted);
-    if former.is_empty() { Ok(()) } else { containerd.remove_images(&former, &kept) }
+    if former.is_empty() { Ok(()) } else { containerd.remove_images(permit, &former, &kept) }
 }

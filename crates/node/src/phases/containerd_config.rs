@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
 use keelyard_model::node_files::{Conditions, paths};
+use keelyard_protocol::Registry;
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
-
-use crate::protocol::Registry;
 
 pub const REGISTRIES: &str = "/etc/containerd/certs.d";
 
@@ -70,14 +69,18 @@ pub fn edit(before: &str, version: i64, wanted: &Wanted) -> Result<(String, Opti
     }
     for (host, registry) in wanted.registries {
         if let Some((user, password)) = &registry.login {
-            // containerd asks for credentials by the host that it talks to.
-            let server = registry.mirror.clone().unwrap_or_else(|| server_url(host));
-            let asked = server.split("://").last().and_then(|rest| rest.split('/').next()).unwrap_or(host);
+            let asked = &login_host(host, registry);
             set(&[images, "registry", "configs", asked, "auth", "username"], user.as_str().into())?;
             set(&[images, "registry", "configs", asked, "auth", "password"], password.as_str().into())?;
         }
     }
     Ok((config.to_string(), own_folder))
+}
+
+/// containerd asks for credentials by the host that it talks to.
+pub fn login_host(host: &str, registry: &Registry) -> String {
+    let server = registry.mirror.clone().unwrap_or_else(|| server_url(host));
+    server.split("://").last().and_then(|rest| rest.split('/').next()).unwrap_or(host).to_owned()
 }
 
 /// The path and text of each file that tells containerd how to reach one registry.

@@ -5,18 +5,19 @@ use jiff::{SignedDuration, Timestamp};
 use keelyard_engine::FieldChange;
 use keelyard_model::node_files::paths;
 use keelyard_pki::{Certificate, KeyPair, Kubeconfig, why_replace};
+use keelyard_protocol::{Form, Leaf, Phase};
 
-use super::{Run, is_within};
+use super::Run;
 use crate::machine::disk::{PUBLIC, SECRET};
-use crate::protocol::{Form, Leaf};
 
 /// How long before its issue a certificate becomes valid.
 const BACKDATING: SignedDuration = SignedDuration::from_mins(5);
 
-pub fn write(run: &mut Run, group: &str) -> Result<()> {
-    let (setup, phases) = (run.setup, run.phases);
-    for credential in setup.credentials.iter().filter(|one| is_within(&one.phase, group) && phases.has(&one.phase)) {
-        run.phase.clone_from(&credential.phase);
+pub fn write(run: &mut Run, group: Phase) -> Result<()> {
+    let setup = run.setup;
+    let phases = run.phases.only(&[group]);
+    for credential in setup.credentials.iter().filter(|one| phases.has(one.phase)) {
+        run.phase = credential.phase;
         match &credential.form {
             Form::File { path, text, secret } => run.put(path, text, if *secret { SECRET } else { PUBLIC })?,
             Form::Pair { stem, leaf } => {

@@ -6,8 +6,9 @@ use anyhow::{Context, Result};
 use keelyard_engine::Action;
 use keelyard_model::node_files::paths;
 
-use super::{Run, containerd, join_service};
+use super::{Run, containerd, join_service, service_roll};
 use crate::machine::disk::{entries, link_target};
+use crate::machine::health::Service;
 use crate::machine::selinux;
 
 const CNI_PLUGINS: [&str; 4] = ["bridge", "host-local", "portmap", "loopback"];
@@ -26,13 +27,7 @@ pub fn programs(run: &mut Run) -> Result<()> {
         let path = format!("{}/{plugin}", paths::CNI_BIN);
         if !Path::new(&path).exists() {
             let stored = stored(run, plugin)?;
-            if !run.is_dry_run() {
-                run.disk.folder(paths::CNI_BIN)?;
-                run.disk.journal.before_writing(Path::new(&path))?;
-                let unfinished = format!("{}/.{plugin}.unfinished", paths::CNI_BIN);
-                fs_err::copy(stored, &unfinished)?;
-                fs_err::rename(unfinished, &path)?;
-            }
+            run.disk.copy(&stored, &path)?;
             run.note(Some(Action::Create), "program", plugin, Vec::new());
         }
     }
@@ -49,8 +44,8 @@ pub fn link(run: &mut Run, program: &str) -> Result<String> {
     let (path, target) = (format!("{}/{program}", paths::BIN), stored(run, program)?);
     let action = run.disk.link(&path, &target)?;
     let unlabelled = selinux::unlabelled(program, &path, &target);
-    if !run.is_dry_run() {
-        unlabelled.iter().try_for_each(|(path, label)| selinux::label(path, label))?;
+    if let Some(permit) = run.permit() {
+        unlabelled.iter().try_for_each(|(path, label)| selinux::label(permit, path, label))?;
     }
     let action = action.or((!unlabelled.is_empty()).then_some(Action::Update));
     run.note(action, "program", program, Vec::new());
@@ -58,15 +53,19 @@ pub fn link(run: &mut Run, program: &str) -> Result<String> {
 }
 
 pub fn tidy(run: &mut Run) -> Result<()> {
-    let linked: Vec<_> = entries(paths::BIN).into_iter().filter_map(link_target).collect();
+    let mut linked: Vec<_> = entries(paths::BIN).into_iter().filter_map(link_target).collect();
+    for service in Service::ALL {
+        // An interrupted roll may still go back to these.
+        linked.extend(service_roll::undo_log(service)?.link_targets());
+    }
     let offered = join_service::offered_blobs(run);
     let wanted = run.setup.programs.values().chain(run.setup.images.values()).chain(&offered);
     let wanted: Vec<_> = wanted.map(|blob| paths::stored(blob)).collect();
     for blob in entries(paths::STORE) {
         let blob = blob.to_string_lossy().into_owned();
         // Uploads are none of the cluster's settings, so removing them is no change to plan.
-        if !linked.contains(&blob) && !wanted.contains(&blob) && !run.is_dry_run() {
-            fs_err::remove_file(blob)?;
+        if !linked.contains(&blob) && !wanted.contains(&blob) {
+            run.disk.remove_unjournaled(blob)?;
         }
     }
     containerd::remove_former_images(run)

@@ -1,20 +1,25 @@
 use anyhow::Result;
 use keelyard_engine::diff;
 use keelyard_model::node_files::{self, paths, units};
+use keelyard_protocol::RuntimeChoice;
 use keelyard_spec::yaml;
 use serde_json::{Value, json};
 
-use super::{Run, containerd, install, unit};
+use super::{Run, containerd, install, service_roll, unit, unit_diff};
 use crate::machine::disk::{Disk, PUBLIC};
+use crate::machine::health::Service;
 use crate::machine::pods::parse_yaml;
-use crate::machine::{resolver, runtime};
-use crate::protocol::RuntimeChoice;
+use crate::machine::{resolver, runtime, systemd};
 
 /// Folders that kubelet and the pods of the control plane make when they are missing.
 const MADE_BY_KUBELET: [&str; 6] =
     ["/etc/pki", "/etc/ssl/certs", "/var/log/pods", "/var/log/containers", "/var/lib/cni", paths::AUDIT_LOGS];
 
-pub fn start(run: &mut Run) -> Result<()> {
+pub async fn start(run: &mut Run<'_>) -> Result<()> {
+    service_roll::converge(run, Service::Kubelet, write_files).await
+}
+
+fn write_files(run: &mut Run) -> Result<Vec<String>> {
     let node = &run.setup.node;
     let resolver = resolver::find();
     match &resolver.text {
@@ -23,18 +28,19 @@ pub fn start(run: &mut Run) -> Result<()> {
     }
     run.disk.folder(paths::MANIFESTS)?;
     run.disk.folder(paths::KUBELET_DROP_INS)?;
-    if !run.is_dry_run() {
-        MADE_BY_KUBELET.iter().try_for_each(|folder| run.disk.journal.before_making(folder.as_ref()))?;
-    }
+    MADE_BY_KUBELET.iter().try_for_each(|folder| run.disk.journal.before_making(folder.as_ref()))?;
     let config =
         node_files::kubelet_config(node, &run.outcome.facts.conditions, &containerd::socket(run)?, resolver.path);
     put_settings(run, paths::KUBELET_CONFIG, &config)?;
     let program = install::link(run, "kubelet")?;
     let unit_text = units::kubelet(node, &run.outcome.facts.conditions);
-    unit::install(run, units::KUBELET, &unit_text)?;
+    let unit_path = systemd::unit_path(units::KUBELET);
+    let describe = |old: Option<&str>| old.map(|old| unit_diff::by_flags(old, &unit_text)).unwrap_or_default();
+    run.put_describing(&unit_path, &unit_text, PUBLIC, describe)?;
+    unit::enable(run, units::KUBELET, &unit_path)?;
     let inputs =
         [&program, paths::KUBELET_CONFIG, paths::KUBELET_KUBECONFIG, paths::KUBELET_FIRST_CLIENT, paths::KUBELET_CERT];
-    unit::keep_running(run, units::KUBELET, &inputs)
+    Ok(inputs.map(str::to_owned).into())
 }
 
 pub fn record_cri_socket(run: &mut Run) -> Result<()> {

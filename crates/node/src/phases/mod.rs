@@ -4,104 +4,97 @@ mod backups;
 mod containerd;
 mod containerd_config;
 mod credentials;
+mod defragment;
+mod facts;
 mod install;
 mod join_service;
 mod kubelet;
 mod network;
 mod preflight;
+mod registry_diff;
+mod service_roll;
 mod static_pods;
-mod tree;
 mod unit;
+mod unit_diff;
 
+use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use keelyard_engine::{Action, Change, FieldChange};
-use keelyard_model::node_files::{Component, EtcdStart, paths};
+use keelyard_model::node_files::{EtcdStart, paths};
+use keelyard_protocol::{Converge, Layer, Mode, Outcome, Phase, Selection, Setup, Trait};
 use keelyard_spec::Role;
-pub use tree::*;
 
 use crate::machine::disk::{Disk, entries};
-use crate::machine::{kernel, pods, resolver};
-use crate::protocol::{Converge, Facts, Mode, Outcome, Setup};
-use crate::tasks::members;
-
-/// The phases that [`converge`] carries out, wholly or in part.
-pub const ON_NODES: &[&str] = &[
-    PREFLIGHT,
-    MACHINE,
-    CERTS,
-    KUBECONFIG,
-    ETCD,
-    CONTROL_PLANE,
-    KUBELET_START,
-    ANNOTATE_CRI_SOCKET,
-    BACKUPS,
-    JOIN_SERVICE,
-    TIDY,
-];
+use crate::machine::gate::{Gate, Permit};
+use crate::tasks::report;
 
 pub async fn converge(request: Converge) -> Result<Outcome> {
     let Converge { setup, phases, mode, etcd, detect_afresh } = request;
-    let control_plane = setup.node.role == Role::ControlPlane;
-    let mut facts = Facts {
-        conditions: kernel::conditions()?,
-        no_resolver: !resolver::find().has_server,
-        cpus: std::thread::available_parallelism()?.get(),
-        memory_bytes: kernel::memory_bytes(),
-        has_kubelet: Path::new(paths::KUBELET_CONFIG).exists(),
-        has_etcd_data: has_etcd_data(),
-        ..Facts::default()
-    };
-    if control_plane && mode == Mode::Inspect {
-        let checks = futures::future::join_all(Component::ALL.map(pods::check)).await;
-        facts.etcd_ready =
-            Component::ALL.iter().zip(&checks).any(|(one, check)| *one == Component::Etcd && check.is_ok());
-        // A member whose certificates have expired still calls itself ready, and lets nobody in.
-        facts.etcd_ready = facts.etcd_ready && (checks.iter().all(Result::is_ok) || members::answers().await);
-        facts.control_plane_ready = checks.iter().all(Result::is_ok);
-    }
+    let facts = facts::gather(&setup, mode).await?;
     let mut run = Run {
-        disk: Disk::open(mode == Mode::Inspect)?,
+        disk: Disk::open(Gate::of(mode))?,
         outcome: Outcome { facts, ..Outcome::default() },
         setup: &setup,
-        phases: &phases,
-        phase: String::new(),
+        phases,
+        phase: Phase::Preflight,
         mode,
         etcd,
         detect_afresh,
     };
-    run.step(PREFLIGHT, async |run| preflight::check(run).await).await?;
-    run.step(INSTALL, async |run| install::programs(run)).await?;
-    run.step(FIREWALL, async |run| network::firewall(run)).await?;
-    run.step(METADATA, async |run| network::metadata_redirect(run)).await?;
-    run.step(API_PROXY, async |run| network::api_proxy(run)).await?;
-    run.step(RUNTIME, async |run| containerd::runtime(run)).await?;
-    run.step(IMAGES, async |run| containerd::images(run)).await?;
-    run.step(POD_NETWORK, async |run| network::pod_network(run).await).await?;
-    run.step(CERTS, async |run| credentials::write(run, CERTS)).await?;
-    run.step(KUBECONFIG, async |run| credentials::write(run, KUBECONFIG)).await?;
-    if control_plane {
-        let group = if phases.has(CONTROL_PLANE) { CONTROL_PLANE } else { ETCD_LOCAL };
-        run.step(group, async |run| static_pods::write(run).await).await?;
-        run.step(DEFRAGMENT, async |_| members::defragment().await).await?;
+    let mut steps = steps(phases, setup.node.role);
+    let rolls_both =
+        matches!(mode, Mode::Roll { .. }) && phases.has(Phase::KubeletStart) && steps.iter().any(is_static_pod);
+    if rolls_both && !facts::is_kubelet_healthy().await {
+        move_kubelet_before_static_pods(&mut steps);
     }
-    run.step(KUBELET_START, async |run| kubelet::start(run)).await?;
-    run.step(ANNOTATE_CRI_SOCKET, async |run| kubelet::record_cri_socket(run)).await?;
-    run.step(BACKUPS, async |run| backups::schedule(run)).await?;
-    run.step(JOIN_SERVICE, async |run| join_service::serve(run)).await?;
-    run.step(TIDY, async |run| install::tidy(run)).await?;
+    for step in steps {
+        let changes_before = run.outcome.changes.len();
+        run.step(step).await?;
+        if run.outcome.rolled_back.is_some() {
+            run.outcome.changes.truncate(changes_before);
+            break;
+        }
+    }
     run.outcome.facts.cri_socket = kubelet::recorded_cri_socket(&run.disk)?;
-    let has_new_certificates =
-        run.outcome.changes.iter().any(|(phase, _)| is_within(phase, CERTS) || is_within(phase, KUBECONFIG));
-    if has_new_certificates && mode != Mode::Inspect {
-        crate::services::metrics::publish_certificates(
-            Path::new(paths::METRICS),
-            &crate::tasks::report::certificates(),
-        );
+    let has_new_certificates = run.outcome.changes.iter().any(|(phase, _)| phase.layer() == Layer::Credentials);
+    if has_new_certificates && let Some(permit) = run.permit() {
+        report::publish_certificates(permit);
     }
     Ok(run.outcome)
+}
+
+/// The selected phases that a node of this role runs, in order. Those that run as one are named by their group.
+fn steps(phases: Selection, role: Role) -> Vec<Phase> {
+    let mut phases = phases.with_trait(Trait::RunsOnNode);
+    if role != Role::ControlPlane {
+        phases = phases.minus(phases.in_layers(&[Layer::StaticPods]));
+    }
+    if phases.has(Phase::ControlPlane) {
+        // One roll covers etcd and the control plane, since the API server stops while its etcd restarts.
+        phases = phases.without(&[Phase::EtcdLocal]);
+    }
+    let groups = [Phase::Certs, Phase::Kubeconfig, Phase::ControlPlane];
+    let step_of = |leaf: Phase| groups.into_iter().find(|group| leaf.is_within(*group)).unwrap_or(leaf);
+    let steps: BTreeSet<_> = phases.iter().map(step_of).collect();
+    steps.into_iter().collect()
+}
+
+fn is_static_pod(step: &Phase) -> bool {
+    step.layer() == Layer::StaticPods
+}
+
+/// Static pods cannot roll without a kubelet, so a broken one is repaired first.
+///
+/// A healthy one comes after them, since it must never be newer than the API server.
+fn move_kubelet_before_static_pods(steps: &mut [Phase]) {
+    let first_pod = steps.iter().position(is_static_pod);
+    let kubelet = steps.iter().position(|step| *step == Phase::KubeletStart);
+    if let Some((first_pod, kubelet)) = first_pod.zip(kubelet) {
+        steps[first_pod..=kubelet].rotate_right(1);
+    }
 }
 
 pub(crate) use kubelet::recorded_cri_socket;
@@ -110,31 +103,72 @@ pub(crate) fn has_etcd_data() -> bool {
     !entries(format!("{}/member/wal", paths::ETCD_DATA)).is_empty()
 }
 
+/// The lines that go and those that come.
+fn changed_lines(old: &str, new: &str) -> FieldChange {
+    let only_in = |one: &str, other: &str| -> Vec<String> {
+        let known: HashSet<_> = other.lines().collect();
+        one.lines().filter(|line| !known.contains(line)).map(|line| line.trim().to_owned()).collect()
+    };
+    FieldChange::new("lines", only_in(old, new), only_in(new, old))
+}
+
+/// Hides the values of flags whose names suggest a secret.
+fn redact_secrets(fields: &mut [FieldChange]) {
+    for field in fields {
+        if ["secret", "password"].iter().any(|word| field.path.contains(word)) {
+            field.redact();
+        }
+    }
+}
+
 struct Run<'a> {
     setup: &'a Setup,
-    phases: &'a Selection,
+    phases: Selection,
     mode: Mode,
     etcd: Option<EtcdStart>,
     detect_afresh: bool,
     disk: Disk,
     outcome: Outcome,
     /// The one that is running.
-    phase: String,
+    phase: Phase,
 }
 
 impl Run<'_> {
-    async fn step(&mut self, phase: &str, work: impl AsyncFnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        if self.phases.has(phase) {
-            let started = Instant::now();
-            self.phase = phase.to_owned();
-            work(self).await.with_context(|| format!("phase {}", self.phase))?;
-            self.outcome.timings.push((phase.to_owned(), started.elapsed()));
-        }
+    async fn step(&mut self, step: Phase) -> Result<()> {
+        let started = Instant::now();
+        self.phase = step;
+        let result = match step {
+            Phase::Preflight => preflight::check(self).await,
+            Phase::Install => install::programs(self),
+            Phase::Firewall => network::firewall(self),
+            Phase::Metadata => network::metadata_redirect(self),
+            Phase::ApiProxy => network::api_proxy(self),
+            Phase::Runtime => containerd::runtime(self).await,
+            Phase::Images => containerd::images(self),
+            Phase::PodNetwork => network::pod_network(self).await,
+            Phase::Certs | Phase::Kubeconfig => credentials::write(self, step),
+            Phase::EtcdLocal | Phase::ControlPlane => static_pods::write(self).await,
+            Phase::Defragment => defragment::own_member(self).await,
+            Phase::KubeletStart => kubelet::start(self).await,
+            Phase::AnnotateCriSocket => kubelet::record_cri_socket(self),
+            Phase::Backups => backups::schedule(self),
+            Phase::JoinService => join_service::serve(self),
+            Phase::Tidy => install::tidy(self),
+            _ => Err(anyhow::anyhow!("it does not run on a node")),
+        };
+        result.with_context(|| format!("phase {}", self.phase))?;
+        self.outcome.timings.push((step.to_string(), started.elapsed()));
         Ok(())
     }
 
+    /// What every change outside [`Self::disk`] needs. A dry run gets none.
+    fn permit(&self) -> Option<Permit> {
+        Gate::of(self.mode).permit()
+    }
+
+    /// For what a dry run must assume, since earlier phases have not really run. It guards no change.
     fn is_dry_run(&self) -> bool {
-        self.disk.is_dry_run()
+        self.permit().is_none()
     }
 
     /// Reports a change, if there was one.
@@ -146,7 +180,7 @@ impl Run<'_> {
         fields: Vec<FieldChange>,
     ) -> Option<&mut Change> {
         let change = Change { fields, ..Change::new(action?, kind, format!("{}:{name}", self.setup.node.name)) };
-        self.outcome.changes.push((self.phase.clone(), change));
+        self.outcome.changes.push((self.phase, change));
         self.outcome.changes.last_mut().map(|(_, change)| change)
     }
 
@@ -169,14 +203,21 @@ impl Run<'_> {
 
     /// Writes a file, and reports the lines that go and come.
     fn put_showing(&mut self, path: &str, text: &str, mode: u32) -> Result<()> {
+        self.put_describing(path, text, mode, |old| old.map(|old| changed_lines(old, text)).into_iter().collect())
+    }
+
+    /// Writes a file. If that is a change, `describe` makes its fields from the former text.
+    fn put_describing(
+        &mut self,
+        path: &str,
+        text: &str,
+        mode: u32,
+        describe: impl FnOnce(Option<&str>) -> Vec<FieldChange>,
+    ) -> Result<()> {
         let old = self.disk.text(path)?;
-        let action = self.disk.put(path, text, mode)?;
-        let only_in = |one: &str, other: &str| -> Vec<String> {
-            let known: std::collections::HashSet<_> = other.lines().collect();
-            one.lines().filter(|line| !known.contains(line)).map(|line| line.trim().to_owned()).collect()
-        };
-        let fields = old.map(|old| FieldChange::new("lines", only_in(&old, text), only_in(text, &old)));
-        self.note(action, "file", path, fields.into_iter().collect());
+        if let Some(action) = self.disk.put(path, text, mode)? {
+            self.note(Some(action), "file", path, describe(old.as_deref()));
+        }
         Ok(())
     }
 
@@ -194,5 +235,20 @@ impl Run<'_> {
             self.outcome.missing_blobs.push(sha256.to_owned());
         }
         Ok(path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_is_repaired_from_the_bottom_up() {
+        let layers = [Layer::Runtime, Layer::Credentials, Layer::StaticPods, Layer::Kubelet, Layer::Tidy];
+        let mut steps = steps(Selection::all().in_layers(&layers), Role::ControlPlane);
+        move_kubelet_before_static_pods(&mut steps);
+        let expected =
+            [Phase::Runtime, Phase::Certs, Phase::Kubeconfig, Phase::KubeletStart, Phase::ControlPlane, Phase::Tidy];
+        assert_eq!(steps, expected);
     }
 }

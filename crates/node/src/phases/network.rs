@@ -1,5 +1,4 @@
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::Path;
 
 use anyhow::Result;
 use keelyard_engine::Action;
@@ -8,15 +7,15 @@ use keelyard_model::{firewall, ports};
 use keelyard_spec::Role;
 
 use super::{Run, unit};
-use crate::machine::command;
 use crate::machine::disk::{PUBLIC, entries};
+use crate::machine::network;
 use crate::services::{api_proxy, pod_network};
 
 pub fn firewall(run: &mut Run) -> Result<()> {
     let Some(script) = &run.setup.firewall else {
         if run.disk.read(paths::FIREWALL)?.is_some() {
-            if !run.is_dry_run() {
-                command::run("nft", &[&firewall::removal()])?;
+            if let Some(permit) = run.permit() {
+                network::run_nft_script(permit, &firewall::removal())?;
             }
             unit::remove(run, units::FIREWALL)?;
             run.remove(paths::FIREWALL)?;
@@ -31,8 +30,10 @@ pub fn firewall(run: &mut Run) -> Result<()> {
 /// kubelet's unit loads it too, before each start.
 pub fn metadata_redirect(run: &mut Run) -> Result<()> {
     let Some(script) = metadata::of(&run.setup.node) else {
-        if run.disk.read(paths::METADATA_REDIRECT)?.is_some() && !run.is_dry_run() {
-            command::run("nft", &[&metadata::removal()])?;
+        if run.disk.read(paths::METADATA_REDIRECT)?.is_some()
+            && let Some(permit) = run.permit()
+        {
+            network::run_nft_script(permit, &metadata::removal())?;
         }
         return run.remove(paths::METADATA_REDIRECT);
     };
@@ -43,13 +44,12 @@ pub fn metadata_redirect(run: &mut Run) -> Result<()> {
 /// Loads the script in `file`, unless the kernel's table is as that left it.
 fn keep_loaded(run: &mut Run, kind: &str, table: &str, file: &str, script: &str) -> Result<()> {
     let as_loaded = format!("{}/{kind}-as-loaded", paths::NODE_STATE);
-    let loaded_table = || command::run("nft", &["--stateless", &format!("list table {table}")]).ok();
     // nft words a table in its own way, so a change by hand shows only against what it said after loading.
-    let state = || format!("{script}{}", loaded_table().unwrap_or_default());
+    let state = || format!("{script}{}", network::loaded_table(table).unwrap_or_default());
     let before = run.disk.text(&as_loaded)?;
     if before.as_ref().is_none_or(|before| *before != state()) {
-        if !run.is_dry_run() {
-            command::run("nft", &["-f", file])?;
+        if let Some(permit) = run.permit() {
+            network::load_rules(permit, file)?;
             run.disk.put(&as_loaded, state(), PUBLIC)?;
         }
         let action = if before.is_some() { Action::Update } else { Action::Create };
@@ -86,13 +86,12 @@ pub async fn pod_network(run: &mut Run<'_>) -> Result<()> {
     if entries(paths::CNI_CONFIG).iter().any(|file| file.to_string_lossy().contains("keelyard")) {
         return Ok(());
     }
-    if !run.is_dry_run() {
+    if let Some(permit) = run.permit() {
         let node = &run.setup.node;
         let own = pod_network::Peer { address: node.address, pod_cidr: node.pod_range };
         let network =
             pod_network::Network { pod_cidr: node.network.pod_cidr, service_cidr: node.network.service_cidr, port };
-        crate::machine::kernel::allow_forwarding(&mut run.disk.journal)?;
-        pod_network::prepare(own, &[], &network, Path::new("/")).await?;
+        network::prepare_pod_network(permit, &mut run.disk.journal, own, &network).await?;
     }
     run.note(Some(Action::Create), "pod-network", pod_network::DEVICE, Vec::new());
     Ok(())

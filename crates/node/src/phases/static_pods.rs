@@ -1,23 +1,22 @@
 //! etcd and the control plane: writes their manifests and, on a live node, rolls them one at a time.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelyard_engine::{Action, diff};
 use keelyard_model::node_files::{self, Component, EtcdStart, StaticPod, paths, units};
+use keelyard_protocol::{Mode, Phase};
 use keelyard_spec::yaml;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{API_SERVER, CONTROLLER_MANAGER, ETCD_LOCAL, Run, SCHEDULER};
+use super::{Run, redact_secrets};
 use crate::machine::disk::SECRET;
 use crate::machine::pods::{self, parse_yaml};
 use crate::machine::{fingerprint, systemd};
-use crate::protocol::Mode;
 use crate::tasks::members;
 
 /// The files of the control plane as they last were ready. It exists only during a roll, and outlasts a kill.
@@ -30,51 +29,55 @@ struct LastGood {
 const LAST_GOOD: &str = "/var/lib/keelyard-node/last-good.json";
 
 pub async fn write(run: &mut Run<'_>) -> Result<()> {
-    let Mode::Roll { within } = run.mode else { return put_all(run, None).await };
-    let last_good = remember(run)?;
-    let result = match put_all(run, Some(within)).await {
-        Ok(()) => Ok(()),
-        Err(error) => Err(match put_back(run, &last_good, within).await {
-            Ok(()) => anyhow!("{error:#}\nThe node has its former manifests back, and its control plane is ready."),
-            Err(second) => anyhow!("{error:#}\nThe node has its former manifests back, but {second:#}"),
-        }),
+    let Mode::Roll { within } = run.mode else {
+        put_all(run, None).await?;
+        // A plan shows this, so an interrupted roll is finished. Otherwise a later one would go back too far.
+        return run.remove(LAST_GOOD);
     };
-    run.disk.remove(LAST_GOOD)?;
-    result
+    let last_good = remember(run)?;
+    if let Err(error) = put_all(run, Some(within)).await {
+        put_back(run, &last_good)
+            .await
+            .with_context(|| format!("{error:#}\nThe former manifests cannot be put back"))?;
+        let result = match pods::await_all_ready(within).await {
+            Ok(()) => "The node has its former manifests back, and its control plane is ready.".to_owned(),
+            Err(second) => format!("The node has its former manifests back, but {second:#}"),
+        };
+        run.outcome.rolled_back = Some(format!("{error:#}\n{result}"));
+    }
+    run.disk.remove(LAST_GOOD).map(drop)
 }
 
 async fn put_all(run: &mut Run<'_>, wait: Option<Duration>) -> Result<()> {
     let setup = run.setup;
-    if run.phases.has(ETCD_LOCAL) {
-        run.phase = ETCD_LOCAL.into();
+    if run.phases.has(Phase::EtcdLocal) {
+        run.phase = Phase::EtcdLocal;
         let pod = etcd_pod(run)?;
         let is_restart = run
             .disk
             .text(Component::Etcd.manifest_path())?
             .is_some_and(|old| render(run, &pod).is_ok_and(|new| new != old));
-        if is_restart && wait.is_some() && run.phases.has(API_SERVER) {
+        let stops_api_server = is_restart && wait.is_some() && run.phases.has(Phase::ApiServer);
+        if stops_api_server && let Some(permit) = run.permit() {
             // The API server knows only this member, so its clients must have left before that stops.
-            members::stand_down().await?;
+            members::stand_down(permit).await?;
         }
-        if !run.is_dry_run() {
-            run.disk.folder(paths::ETCD_DATA)?;
-            fs_err::set_permissions(paths::ETCD_DATA, std::fs::Permissions::from_mode(0o700))?;
-            let is_meant_to_run = run.etcd.is_some() || run.outcome.facts.has_etcd_data;
-            if is_meant_to_run && !Path::new(paths::ETCD_GUARD).is_symlink() {
-                fs_err::create_dir_all(format!("{}/member", paths::ETCD_DATA))?;
-                fs_err::os::unix::fs::symlink(paths::pki("etcd/ca.crt"), paths::ETCD_GUARD)?;
-            }
+        run.disk.folder(paths::ETCD_DATA)?;
+        run.disk.set_mode(paths::ETCD_DATA, 0o700)?;
+        let is_meant_to_run = run.etcd.is_some() || run.outcome.facts.has_etcd_data;
+        if is_meant_to_run && !Path::new(paths::ETCD_GUARD).is_symlink() {
+            run.disk.link_unjournaled(paths::ETCD_GUARD, &paths::pki("etcd/ca.crt"))?;
         }
         put(run, &pod, wait).await?;
     }
     let others = [
-        (API_SERVER, node_files::api_server(&setup.node)),
-        (CONTROLLER_MANAGER, node_files::controller_manager(&setup.node)),
-        (SCHEDULER, node_files::scheduler(&setup.node)),
+        (Phase::ApiServer, node_files::api_server(&setup.node)),
+        (Phase::ControllerManager, node_files::controller_manager(&setup.node)),
+        (Phase::Scheduler, node_files::scheduler(&setup.node)),
     ];
     for (phase, pod) in others {
         if run.phases.has(phase) {
-            run.phase = phase.into();
+            run.phase = phase;
             for (path, content) in setup.control_plane_files.iter().filter(|(path, _)| pod.inputs.contains(path)) {
                 run.put(path, BASE64_STANDARD.decode(content)?, SECRET)?;
             }
@@ -119,18 +122,17 @@ fn render(run: &Run, pod: &StaticPod) -> Result<String> {
 async fn put(run: &mut Run<'_>, pod: &StaticPod, wait: Option<Duration>) -> Result<()> {
     let (path, text) = (pod.component.manifest_path(), render(run, pod)?);
     let present = run.disk.text(&path)?;
-    let may_have_run = !run.is_dry_run() && run.outcome.facts.has_kubelet;
-    if present.as_ref() != Some(&text) && may_have_run && systemd::is_wanted_running(units::KUBELET) {
-        pods::make_way(pod.component).await?;
+    let replaces_a_pod = present.as_ref() != Some(&text) && run.outcome.facts.has_kubelet;
+    if replaces_a_pod
+        && let Some(permit) = run.permit()
+        && systemd::is_wanted_running(units::KUBELET)
+    {
+        pods::make_way(permit, pod.component).await?;
     }
     let before = present.as_deref().and_then(parse_yaml);
     if run.disk.put(&path, &text, SECRET)?.is_some() {
         let mut fields = before.map(|old| diff(&summary(&old), &summary(&pod.manifest("")))).unwrap_or_default();
-        for field in
-            fields.iter_mut().filter(|field| ["secret", "password"].iter().any(|word| field.path.contains(word)))
-        {
-            field.redact();
-        }
+        redact_secrets(&mut fields);
         run.note_start(
             if present.is_some() { Action::Update } else { Action::Create },
             "static-pod",
@@ -159,7 +161,7 @@ fn summary(manifest: &Value) -> Value {
 
 fn remember(run: &mut Run) -> Result<LastGood> {
     if let Some(saved) = run.disk.read(LAST_GOOD)? {
-        return crate::services::files::parse_versioned(&saved, 1);
+        return keelyard_protocol::files::parse_versioned(&saved, 1);
     }
     let mut files = BTreeMap::new();
     for path in Component::ALL.map(Component::manifest_path).iter().chain(run.setup.control_plane_files.keys()) {
@@ -170,7 +172,7 @@ fn remember(run: &mut Run) -> Result<LastGood> {
     Ok(last_good)
 }
 
-async fn put_back(run: &mut Run<'_>, last_good: &LastGood, within: Duration) -> Result<()> {
+async fn put_back(run: &mut Run<'_>, last_good: &LastGood) -> Result<()> {
     let etcd = Component::Etcd.manifest_path();
     for (path, content) in &last_good.files {
         let content = BASE64_STANDARD.decode(content)?;
@@ -180,20 +182,19 @@ async fn put_back(run: &mut Run<'_>, last_good: &LastGood, within: Duration) -> 
         if *path != etcd || minor(&present) <= minor(&String::from_utf8_lossy(&content)) {
             let replaced =
                 Component::ALL.into_iter().find(|one| one.manifest_path() == *path && present.as_bytes() != content);
-            if let Some(component) = replaced {
-                // If kubelet cannot stop it, the wait below says so.
-                let _ = pods::make_way(component).await;
+            if let Some(component) = replaced
+                && let Some(permit) = run.permit()
+            {
+                // If kubelet cannot stop it, the wait that follows says so.
+                let _ = pods::make_way(permit, component).await;
             }
             run.disk.put(path, content, SECRET)?;
         }
     }
-    for component in Component::ALL {
-        pods::await_ready(component, within).await?;
-    }
     Ok(())
 }
 
-fn image_of(manifest: &Value) -> &str {
+pub fn image_of(manifest: &Value) -> &str {
     manifest["spec"]["containers"][0]["image"].as_str().unwrap_or_default()
 }
 

@@ -30,32 +30,40 @@ pub fn enable(run: &mut Run, unit: &str, path: &str) -> Result<()> {
     Ok(())
 }
 
+pub fn was_ever_started(run: &Run, unit: &str) -> Result<bool> {
+    Ok(run.disk.read(stamp(unit))?.is_some())
+}
+
 /// Starts the service if it is not running, and restarts it if its unit or one of `inputs` has changed.
 pub fn keep_running(run: &mut Run, unit: &str, inputs: &[&str]) -> Result<()> {
+    start_if_needed(run, unit, inputs, false).map(drop)
+}
+
+/// Like [`keep_running`], and says whether the service needed a start.
+pub fn start_if_needed(run: &mut Run, unit: &str, inputs: &[impl AsRef<str>], must_restart: bool) -> Result<bool> {
     let unit_path = systemd::unit_path(unit);
-    let wanted = run.disk.fingerprint(&[&[unit_path.as_str()], inputs].concat())?;
+    let mut files = vec![unit_path.as_str()];
+    files.extend(inputs.iter().map(AsRef::as_ref));
+    let wanted = run.disk.fingerprint(&files)?;
     let started_with = run.disk.text(stamp(unit))?;
-    let is_current = started_with.as_deref() == Some(&wanted);
+    let is_current = !must_restart && started_with.as_deref() == Some(&wanted);
     if is_current && systemd::is_wanted_running(unit) {
-        return Ok(());
+        return Ok(false);
     }
     let action = if is_current || started_with.is_none() { Action::Create } else { Action::Update };
     run.note_start(action, "service", unit, Vec::new());
-    if run.is_dry_run() {
-        return Ok(());
+    if let Some(permit) = run.permit() {
+        systemd::launch(permit, if is_current { "start" } else { "restart" }, unit)?;
     }
-    if systemd::needs_reload(unit, &unit_path) {
-        systemd::reload()?;
-    }
-    systemd::control(if is_current { "start" } else { "restart" }, unit)?;
-    run.disk.put(stamp(unit), wanted, PUBLIC).map(drop)
+    run.disk.put(stamp(unit), wanted, PUBLIC)?;
+    Ok(true)
 }
 
 pub fn remove(run: &mut Run, unit: &str) -> Result<()> {
     let path = systemd::unit_path(unit);
     if run.disk.read(&path)?.is_some() {
-        if !run.is_dry_run() {
-            systemd::control("stop", unit)?;
+        if let Some(permit) = run.permit() {
+            systemd::control(permit, "stop", unit)?;
         }
         run.disk.remove(systemd::enabling_link(unit))?;
         run.disk.remove(stamp(unit))?;

@@ -7,9 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-
-use super::files::write_if_changed;
-use crate::protocol::Expiry;
+use keelyard_protocol::Expiry;
+use keelyard_protocol::files::write_if_changed;
 
 fn family(name: &str, kind: &str, help: &str, samples: impl IntoIterator<Item = (String, i64)>) -> String {
     let lines = samples.into_iter().map(|(labels, value)| format!("{name}{labels} {value}\n"));

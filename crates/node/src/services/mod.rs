@@ -2,9 +2,7 @@
 
 pub mod api_proxy;
 pub mod backup;
-pub(crate) mod checksum;
 pub mod etcd;
-pub(crate) mod files;
 pub mod metadata_proxy;
 pub mod metrics;
 pub mod pod_network;

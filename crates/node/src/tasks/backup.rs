@@ -4,20 +4,43 @@ use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use keelyard_model::node_files::paths;
+use keelyard_protocol::request::{self, Handler};
 
-use crate::services::backup::{self, Config, Outcome};
+use super::ThisNode;
+use crate::services::backup::{self, Config, Outcome, Store, Stored};
 use crate::services::etcd::Client;
 
 const RETRY_AFTER: Duration = Duration::from_secs(60);
+/// One fixed name, so that interrupted downloads do not pile up.
+const DOWNLOAD: &str = "/var/lib/keelyard-node/download.kybackup";
 
-/// Streams a backup to `out`.
-pub async fn stream(config: &Path, out: impl Write) -> Result<()> {
+/// Streams a backup to `out`. Unless `allow_stale` is set, the member must be able to read with a quorum.
+pub async fn stream(config: &Path, allow_stale: bool, out: impl Write) -> Result<()> {
     let config = Config::read(config)?;
     let keys = fs_err::read(&config.keys_file)?;
-    backup::write(&Client::new(&config.etcd)?, &config.cluster, &keys, &config.recipient, out).await.map(drop)
+    let etcd = Client::new(&config.etcd)?;
+    if !allow_stale {
+        etcd.catch_up().await?;
+    }
+    backup::write(&etcd, &config.cluster, &keys, &config.recipient, out).await.map(drop)
+}
+
+impl Handler<request::ListBackups> for ThisNode {
+    async fn handle(&self, request: request::ListBackups) -> Result<Vec<Stored>> {
+        let config = Config::read(Path::new(paths::BACKUP_CONFIG))?;
+        Store::new(&request.to, &config.cluster)?.list().await
+    }
+}
+
+impl Handler<request::DownloadBackup> for ThisNode {
+    async fn handle(&self, request: request::DownloadBackup) -> Result<String> {
+        ensure!(!request.url.starts_with('/') && request.url.contains("://"), "{} is in no bucket", request.url);
+        backup::fetch(&request.url, Path::new(DOWNLOAD)).await?;
+        Ok(DOWNLOAD.to_owned())
+    }
 }
 
 /// Gives the backup's location.

@@ -7,17 +7,18 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use keelyard_model::node_files::{Component, EtcdStart, etcd_client_url, etcd_peer_url, paths};
 
-use crate::machine::pods;
-use crate::protocol::Membership;
+use crate::machine::gate::Permit;
+use crate::machine::{pods, wait};
 use crate::services::etcd::{Access, Change, Client, quorum};
+use keelyard_protocol::etcd::{EtcdHealth, Membership};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub fn own_access() -> Access {
     Access::from_pki(vec![etcd_client_url(Ipv4Addr::LOCALHOST)], Path::new(paths::ETCD_PKI))
 }
 
-fn client() -> Result<Client> {
+pub(super) fn client() -> Result<Client> {
     Client::new(&own_access())
 }
 
@@ -27,13 +28,12 @@ pub async fn list() -> Result<Membership> {
     Ok(Membership { healthy: client.healthy(&members).await, members })
 }
 
-pub async fn answers() -> bool {
-    let Ok(client) = client() else { return false };
-    client.status(client.endpoint()).await.is_ok()
+pub async fn health() -> Result<EtcdHealth> {
+    client()?.health().await
 }
 
-pub async fn add(name: &str, address: Ipv4Addr) -> Result<EtcdStart> {
-    pods::await_ready(Component::Etcd, PATIENCE).await?;
+pub async fn add(permit: Permit, name: &str, address: Ipv4Addr) -> Result<EtcdStart> {
+    pods::await_ready(Component::Etcd, TIMEOUT).await?;
     let (client, url) = (client()?, etcd_peer_url(address));
     // One that has started has a name. Its machine has lost the data, so it can only come back as a new member.
     if client
@@ -42,34 +42,35 @@ pub async fn add(name: &str, address: Ipv4Addr) -> Result<EtcdStart> {
         .iter()
         .any(|member| member.name == name || (member.has_peer_url(&url) && !member.name.is_empty()))
     {
-        remove(name, address).await?;
+        remove(permit, name, address).await?;
     }
-    let joined = client.add_learner(&url, PATIENCE).await?;
+    let joined = client.add_learner(&url, TIMEOUT).await?;
     Ok(EtcdStart { initial_cluster: joined.initial_cluster(name), joins: true })
 }
 
-pub async fn promote(address: Ipv4Addr) -> Result<()> {
+pub async fn promote(_: Permit, address: Ipv4Addr) -> Result<()> {
     let (client, url) = (client()?, etcd_peer_url(address));
     let members = client.members().await?;
     let member = members
         .iter()
         .find(|member| member.has_peer_url(&url))
         .with_context(|| format!("{url} is no member of etcd"))?;
-    client.promote(member.id, PATIENCE).await
+    let reason = format!("the etcd learner at {address} has not caught up with the leader");
+    wait::during(&reason, client.promote(member.id, TIMEOUT)).await
 }
 
-pub async fn remove(name: &str, address: Ipv4Addr) -> Result<()> {
+pub async fn remove(_: Permit, name: &str, address: Ipv4Addr) -> Result<()> {
     let Membership { members, healthy } = list().await?;
     for member in members.iter().filter(|member| member.name == name || member.has_peer_url(&etcd_peer_url(address))) {
         quorum(&members, &healthy, member.id, Change::Remove)?;
-        client()?.remove(member.id, PATIENCE).await?;
+        client()?.remove(member.id, TIMEOUT).await?;
     }
     Ok(())
 }
 
 /// Makes it harmless for this node's etcd to stop.
-pub async fn stand_down() -> Result<()> {
-    pods::stop(Component::ApiServer).await?;
+pub async fn stand_down(permit: Permit) -> Result<()> {
+    pods::stop(permit, Component::ApiServer).await?;
     let client = client()?;
     let Ok(own) = client.status(client.endpoint()).await else { return Ok(()) };
     if own.is_leader() {
@@ -83,6 +84,6 @@ pub async fn stand_down() -> Result<()> {
     Ok(())
 }
 
-pub async fn defragment() -> Result<()> {
+pub async fn defragment(_: Permit) -> Result<()> {
     client()?.defragment().await
 }

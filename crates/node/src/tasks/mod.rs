@@ -1,71 +1,151 @@
 //! What keelyard asks of a node besides its phases.
 
 pub mod backup;
+mod etcd;
+mod kubelet;
 pub(crate) mod members;
 pub(crate) mod report;
 mod reset;
 mod restore;
 pub(crate) mod turn;
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
-use keelyard_model::node_files::{Component, paths, units};
+use keelyard_model::node_files::{EtcdStart, paths, units};
+use keelyard_protocol::etcd::Membership;
+use keelyard_protocol::request::{self, Handler, Request};
+use keelyard_protocol::{Outcome, Report};
 pub use reset::reset;
-use serde_json::{Value, to_value};
+use serde_json::Value;
 
 use crate::machine::disk::Disk;
+use crate::machine::gate::{Gate, Permit};
 use crate::machine::runtime::{CONTAINERD_SOCKET, Containerd};
-use crate::machine::{pods, systemd};
+use crate::machine::{pods, systemd, wait, wait_reason};
 use crate::phases::{self, recorded_cri_socket};
-use crate::protocol::Request;
 use crate::services::probe;
 
 pub async fn answer(request: Request) -> Result<Value> {
-    // An inspection too, since what it finds in the middle of a roll is untrue a moment later.
-    let needs_turn = matches!(
-        request,
-        Request::Converge(_)
-            | Request::SetDataAside
-            | Request::RestoreSnapshot(_)
-            | Request::StandDown
-            | Request::LoadImages { .. }
-    );
-    let _turn = needs_turn.then(turn::take).transpose()?;
-    Ok(match request {
-        Request::Converge(converge) => to_value(phases::converge(*converge).await?)?,
-        Request::AwaitControlPlane { within } => {
-            for component in Component::ALL {
-                pods::await_ready(component, within).await?;
-            }
-            Value::Null
-        }
-        Request::AwaitDns { server, expected, within } => {
-            let name = "kubernetes.default.svc.cluster.local";
-            to_value(probe::dns(SocketAddr::from((server, 53)), name, expected, within).await?)?
-        }
-        Request::Members => to_value(members::list().await?)?,
-        Request::AddMember { name, address } => to_value(members::add(&name, address).await?)?,
-        Request::PromoteMember { address } => to_value(members::promote(address).await?)?,
-        Request::RemoveMember { name, address } => to_value(members::remove(&name, address).await?)?,
-        Request::StandDown => to_value(members::stand_down().await?)?,
-        Request::SetDataAside => to_value(restore::set_data_aside().await?)?,
-        Request::RestoreSnapshot(node) => to_value(restore::from_snapshot(&node).await?)?,
-        Request::StoreBackup { to } => to_value(backup::store_now(to).await?)?,
-        Request::Report => to_value(report::report()?)?,
-        Request::Diagnose => to_value(report::diagnose().await)?,
-        Request::LoadImages { sha256 } => to_value(load_images(&sha256)?)?,
-        Request::Logs => to_value([units::KUBELET, units::CONTAINERD].map(|unit| systemd::log(unit, 8)).join(""))?,
-    })
+    request.dispatch(&ThisNode).await
+}
+
+/// Answers requests. Those that change the node take their turn first, so that only one runs at a time.
+struct ThisNode;
+
+impl Handler<request::Converge> for ThisNode {
+    async fn handle(&self, request: request::Converge) -> Result<Outcome> {
+        // An inspection takes its turn too, since what it finds in the middle of a roll is untrue a moment later.
+        let _turn = turn::take()?;
+        phases::converge(request).await
+    }
+}
+
+impl Handler<request::AwaitControlPlane> for ThisNode {
+    async fn handle(&self, request: request::AwaitControlPlane) -> Result<()> {
+        pods::await_all_ready(request.within).await
+    }
+}
+
+impl Handler<request::AwaitDns> for ThisNode {
+    async fn handle(&self, request: request::AwaitDns) -> Result<()> {
+        let name = "kubernetes.default.svc.cluster.local";
+        let resolved = probe::dns(SocketAddr::from((request.server, 53)), name, request.expected, request.within);
+        wait::during(&format!("cluster DNS at {} does not resolve {name}", request.server), resolved).await
+    }
+}
+
+impl Handler<request::CurrentWait> for ThisNode {
+    async fn handle(&self, _: request::CurrentWait) -> Result<Option<String>> {
+        Ok(wait_reason::current(wait_reason::FOLDER))
+    }
+}
+
+impl Handler<request::Members> for ThisNode {
+    async fn handle(&self, _: request::Members) -> Result<Membership> {
+        members::list().await
+    }
+}
+
+impl Handler<request::AddMember> for ThisNode {
+    async fn handle(&self, request: request::AddMember) -> Result<EtcdStart> {
+        members::add(Permit::for_task(), &request.name, request.address).await
+    }
+}
+
+impl Handler<request::PromoteMember> for ThisNode {
+    async fn handle(&self, request: request::PromoteMember) -> Result<()> {
+        members::promote(Permit::for_task(), request.address).await
+    }
+}
+
+impl Handler<request::RemoveMember> for ThisNode {
+    async fn handle(&self, request: request::RemoveMember) -> Result<()> {
+        members::remove(Permit::for_task(), &request.name, request.address).await
+    }
+}
+
+impl Handler<request::StopApiServer> for ThisNode {
+    async fn handle(&self, _: request::StopApiServer) -> Result<()> {
+        let _turn = turn::take()?;
+        members::stand_down(Permit::for_task()).await
+    }
+}
+
+impl Handler<request::SetDataAside> for ThisNode {
+    async fn handle(&self, _: request::SetDataAside) -> Result<()> {
+        let _turn = turn::take()?;
+        restore::set_data_aside(Permit::for_task()).await
+    }
+}
+
+impl Handler<request::RestoreSnapshot> for ThisNode {
+    async fn handle(&self, request: request::RestoreSnapshot) -> Result<()> {
+        let _turn = turn::take()?;
+        restore::from_snapshot(Permit::for_task(), &request.0).await
+    }
+}
+
+impl Handler<request::StoreBackup> for ThisNode {
+    async fn handle(&self, request: request::StoreBackup) -> Result<String> {
+        backup::store_now(request.to).await
+    }
+}
+
+impl Handler<request::Report> for ThisNode {
+    async fn handle(&self, _: request::Report) -> Result<Report> {
+        report::report()
+    }
+}
+
+impl Handler<request::Diagnose> for ThisNode {
+    async fn handle(&self, _: request::Diagnose) -> Result<BTreeMap<String, String>> {
+        Ok(report::diagnose().await)
+    }
+}
+
+impl Handler<request::LoadImages> for ThisNode {
+    async fn handle(&self, request: request::LoadImages) -> Result<()> {
+        let _turn = turn::take()?;
+        load_images(&request.sha256)
+    }
+}
+
+impl Handler<request::Logs> for ThisNode {
+    async fn handle(&self, _: request::Logs) -> Result<String> {
+        Ok([units::KUBELET, units::CONTAINERD].map(|unit| systemd::log(unit, 8)).join(""))
+    }
 }
 
 fn containerd() -> Result<Option<Containerd>> {
-    Ok(Containerd::at(recorded_cri_socket(&Disk::open(true)?)?.as_deref().unwrap_or(CONTAINERD_SOCKET)))
+    Ok(Containerd::at(recorded_cri_socket(&Disk::open(Gate::DryRun)?)?.as_deref().unwrap_or(CONTAINERD_SOCKET)))
 }
 
 fn load_images(sha256: &str) -> Result<()> {
     let archive = paths::stored(sha256);
-    let imported = containerd()?.context("only containerd can load an archive")?.import(&archive, "user");
+    let imported =
+        containerd()?.context("only containerd can load an archive")?.import(Permit::for_task(), &archive, "user");
     fs_err::remove_file(archive)?;
     imported
 }

@@ -8,17 +8,23 @@ use jiff::Timestamp;
 use keelyard_model::node_files::{Component, paths, units};
 use keelyard_model::user_data::JOIN_UNIT;
 use keelyard_pki::{Certificate, Kubeconfig};
+use keelyard_protocol::{Expiry, Report};
 
 use crate::machine::disk::entries;
+use crate::machine::gate::Permit;
 use crate::machine::{command, pods, systemd};
-use crate::protocol::{Expiry, Report};
-use crate::services::backup;
+use crate::services::{backup, metrics};
 
 pub fn report() -> Result<Report> {
     Ok(Report { certificates: certificates(), backups: backup::Status::read(Path::new(paths::BACKUP_STATUS))? })
 }
 
-pub fn certificates() -> Vec<Expiry> {
+/// Writes their expiry dates where node-exporter finds them.
+pub fn publish_certificates(_: Permit) {
+    metrics::publish_certificates(Path::new(paths::METRICS), &certificates());
+}
+
+fn certificates() -> Vec<Expiry> {
     let folders = [paths::PKI, paths::ETCD_PKI, paths::KUBERNETES].into_iter().flat_map(entries);
     let files = folders.chain([paths::KUBELET_CERT.into(), paths::KUBELET_CLIENT.into()]);
     let expiry = |file: std::path::PathBuf| {

@@ -8,10 +8,11 @@ use keelyard_model::node_files::{metadata, paths, units};
 use rustix::mount::{UnmountFlags, unmount};
 
 use crate::machine::disk::{Disk, entries, unless_missing};
+use crate::machine::gate::{Gate, Permit};
 use crate::machine::journal::{Entry, Journal};
 use crate::machine::kernel::STAND_INS;
 use crate::machine::runtime::{self, CONTAINERD_SOCKET, Containerd};
-use crate::machine::{command, systemd};
+use crate::machine::{command, systemd, wait_reason};
 use crate::phases::recorded_cri_socket;
 use crate::services::pod_network;
 
@@ -25,7 +26,8 @@ pub async fn reset(cluster: Option<&str>) -> Result<()> {
         ensure!(owner.trim() == cluster, "this machine belongs to another cluster, whose id is {}", owner.trim());
     }
     let _turn = super::turn::seize()?;
-    let disk = Disk::open(true)?;
+    let permit = Permit::for_task();
+    let disk = Disk::open(Gate::Open)?;
     let socket = recorded_cri_socket(&disk)?.unwrap_or_else(|| CONTAINERD_SOCKET.to_owned());
     let journal = disk.journal;
     let is_ours =
@@ -36,21 +38,21 @@ pub async fn reset(cluster: Option<&str>) -> Result<()> {
         .into_iter()
         .filter(is_ours)
     {
-        systemd::control("stop", unit)?;
+        systemd::control(permit, "stop", unit)?;
     }
     if ran_kubelet {
-        remove_pods(&socket)?;
+        remove_pods(permit, &socket)?;
     }
     if let Some(containerd) =
         Containerd::at(&socket).filter(|_| runtime::answers(&socket) && Path::new(paths::BIN).exists())
     {
-        containerd.remove_images(&containerd.images(&[&format!("labels.\"{}\"", Containerd::ORIGIN)])?, &[])?;
+        containerd.remove_images(permit, &containerd.images(&[&format!("labels.\"{}\"", Containerd::ORIGIN)])?, &[])?;
     }
     let runtime_was_ours = is_ours(&units::CONTAINERD);
     if runtime_was_ours {
-        systemd::control("stop", units::CONTAINERD)?;
+        systemd::control(permit, "stop", units::CONTAINERD)?;
     }
-    remove_network(&journal, ran_kubelet).await?;
+    remove_network(permit, &journal, ran_kubelet).await?;
 
     let made = ["/var/lib/cni", "/var/lib/containerd", "/run/containerd", "/opt/containerd"];
     let made = made.into_iter().filter(|folder| journal.filled(folder));
@@ -62,34 +64,34 @@ pub async fn reset(cluster: Option<&str>) -> Result<()> {
         let _ = unmount(format!("/proc/sys/{setting}"), UnmountFlags::DETACH);
     }
     // The link to this program goes last, so that a reset that is cut short can be run again.
-    journal.undo_files(|path| !path.starts_with(paths::INSTALL))?;
-    systemd::reload()?;
+    journal.undo_files(permit, |path| !path.starts_with(paths::INSTALL))?;
+    systemd::reload(permit)?;
     for entry in journal.entries() {
         if let Entry::Borrowed { unit, active } = entry {
-            systemd::control(if *active { "restart" } else { "stop" }, unit)?;
+            systemd::control(permit, if *active { "restart" } else { "stop" }, unit)?;
         }
     }
-    for folder in [STAND_INS, paths::NODE_STATE, paths::INSTALL] {
+    for folder in [STAND_INS, wait_reason::FOLDER, paths::NODE_STATE, paths::INSTALL] {
         unless_missing(fs_err::remove_dir_all(folder))?;
     }
     Ok(fs_err::remove_file(super::turn::FILE)?)
 }
 
-fn remove_pods(socket: &str) -> Result<()> {
+fn remove_pods(permit: Permit, socket: &str) -> Result<()> {
     let Some(containerd) = Containerd::at(socket) else {
-        return command::run("crictl", &["--runtime-endpoint", socket, "rmp", "--all", "--force"]).map(drop);
+        return command::run(permit, "crictl", &["--runtime-endpoint", socket, "rmp", "--all", "--force"]).map(drop);
     };
     if !runtime::answers(socket) {
-        systemd::control("start", units::CONTAINERD)?;
+        systemd::control(permit, "start", units::CONTAINERD)?;
     }
-    let containers = containerd.ctr(&["containers", "list", "--quiet"])?;
+    let containers = containerd.ctr(permit, &["containers", "list", "--quiet"])?;
     std::thread::scope(|scope| {
         for id in containers.lines() {
             // A container that has ended has no task, and containerd may remove the task of a killed one first.
-            scope.spawn(|| containerd.ctr(&["tasks", "delete", "--force", id]).ok());
+            scope.spawn(|| containerd.ctr(permit, &["tasks", "delete", "--force", id]).ok());
         }
     });
-    containers.lines().try_for_each(|id| containerd.ctr(&["containers", "delete", id]).map(drop))?;
+    containers.lines().try_for_each(|id| containerd.ctr(permit, &["containers", "delete", id]).map(drop))?;
     unmount_below("/run/containerd/io.containerd.grpc.v1.cri")?;
     for namespace in
         entries("/run/netns").into_iter().filter(|path| path.to_string_lossy().starts_with("/run/netns/cni-"))
@@ -101,7 +103,7 @@ fn remove_pods(socket: &str) -> Result<()> {
     for hierarchy in entries("/sys/fs/cgroup").into_iter().chain(["/sys/fs/cgroup".into()]) {
         remove_cgroup(&hierarchy.join("kubepods"));
     }
-    let _ = command::run("systemctl", &["stop", "kubepods.slice"]);
+    let _ = command::run(permit, "systemctl", &["stop", "kubepods.slice"]);
     Ok(())
 }
 
@@ -110,29 +112,29 @@ fn remove_cgroup(cgroup: &Path) {
     let _ = std::fs::remove_dir(cgroup);
 }
 
-async fn remove_network(journal: &Journal, ran_kubelet: bool) -> Result<()> {
+async fn remove_network(permit: Permit, journal: &Journal, ran_kubelet: bool) -> Result<()> {
     if journal.knows(paths::FIREWALL) {
-        command::run("nft", &[&firewall::removal()])?;
+        command::run(permit, "nft", &[&firewall::removal()])?;
     }
     if journal.knows(paths::METADATA_REDIRECT) {
-        command::run("nft", &[&metadata::removal()])?;
+        command::run(permit, "nft", &[&metadata::removal()])?;
     }
     if entries(paths::CNI_CONFIG).iter().any(|file| file.to_string_lossy().contains("keelyard")) {
         pod_network::remove(Path::new("/")).await?;
     }
     if ran_kubelet {
         for family in ["ip", "ip6"] {
-            let _ = command::run("nft", &["delete", "table", family, "kube-proxy"]);
+            let _ = command::run(permit, "nft", &["delete", "table", family, "kube-proxy"]);
         }
-        ["iptables", "ip6tables"].into_iter().for_each(remove_chains);
-        remove_other_networks()?;
+        ["iptables", "ip6tables"].into_iter().for_each(|program| remove_chains(permit, program));
+        remove_other_networks(permit)?;
     }
     Ok(())
 }
 
 /// What flannel, Cilium and Calico leave when their pods are gone. A tunnel would keep its port, so that preflight
 /// would refuse the machine.
-fn remove_other_networks() -> Result<()> {
+fn remove_other_networks(permit: Permit) -> Result<()> {
     let networks: [(&str, &[&str]); 3] = [
         ("flannel", &["flannel.1", "cni0"]),
         ("cilium", &["cilium_vxlan", "cilium_host"]),
@@ -141,7 +143,7 @@ fn remove_other_networks() -> Result<()> {
     for (name, links) in networks {
         for file in entries(paths::CNI_CONFIG).into_iter().filter(|file| file.to_string_lossy().contains(name)) {
             for link in links {
-                let _ = command::run("ip", &["link", "delete", link]);
+                let _ = command::run(permit, "ip", &["link", "delete", link]);
             }
             fs_err::remove_file(file)?;
         }
@@ -150,10 +152,10 @@ fn remove_other_networks() -> Result<()> {
 }
 
 /// Removes the chains of kubelet, kube-proxy and the port-mapping plugin, and the rules that lead to them.
-fn remove_chains(program: &str) {
+fn remove_chains(permit: Permit, program: &str) {
     let is_ours = |line: &&str| [" KUBE-", " CNI-HOSTPORT-", " CNI-DN-"].iter().any(|chain| line.contains(chain));
     for table in ["filter", "nat", "mangle"] {
-        let Ok(rules) = command::run(program, &["-t", table, "-S"]) else { continue };
+        let Ok(rules) = command::run(permit, program, &["-t", table, "-S"]) else { continue };
         let mut script = format!("*{table}\n");
         for (listed, undone) in [("-A", "-D"), ("-N", "-X")] {
             for rest in rules.lines().filter(is_ours).filter_map(|line| line.strip_prefix(listed)) {
@@ -162,22 +164,22 @@ fn remove_chains(program: &str) {
         }
         let file = format!("{}/chains", paths::NODE_STATE);
         if rules.lines().any(|line| is_ours(&line)) && std::fs::write(&file, script + "COMMIT\n").is_ok() {
-            let _ = command::run(&format!("{program}-restore"), &["--noflush", &file]);
-            remove_table_if_empty(if program == "iptables" { "ip" } else { "ip6" }, table);
+            let _ = command::run(permit, &format!("{program}-restore"), &["--noflush", &file]);
+            remove_table_if_empty(permit, if program == "iptables" { "ip" } else { "ip6" }, table);
         }
     }
 }
 
 /// iptables makes a table in nftables on first use, and never removes it.
-fn remove_table_if_empty(family: &str, table: &str) {
+fn remove_table_if_empty(permit: Permit, family: &str, table: &str) {
     let is_frame = |line: &str| {
         let line = line.trim();
         ["table ", "chain ", "#", "}"].iter().any(|start| line.starts_with(start))
             || line.is_empty()
             || line.ends_with("policy accept;")
     };
-    if command::run("nft", &["list", "table", family, table]).is_ok_and(|listed| listed.lines().all(is_frame)) {
-        let _ = command::run("nft", &["delete", "table", family, table]);
+    if command::run(permit, "nft", &["list", "table", family, table]).is_ok_and(|listed| listed.lines().all(is_frame)) {
+        let _ = command::run(permit, "nft", &["delete", "table", family, table]);
     }
 }
 

@@ -1,20 +1,21 @@
-//! Puts a snapshot in place of etcd's data.
+//! Replaces etcd's data with a snapshot, or makes a surviving member a cluster of its own.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use keelyard_engine::write_atomically;
 use keelyard_model::node_files::{Component, NodeSettings, etcd_restore, paths, units};
 use keelyard_spec::yaml;
 
 use crate::machine::disk::{SECRET, unless_missing};
-use crate::machine::{command, pods, systemd};
+use crate::machine::gate::Permit;
+use crate::machine::{command, pods, systemd, wait};
 use crate::phases::has_etcd_data;
+use crate::services::etcd::Wal;
 
-/// Keeps what was there, in case the wrong backup was restored.
-pub async fn set_data_aside() -> Result<()> {
+pub async fn stop_control_plane(permit: Permit) -> Result<()> {
     let had_pods = Component::ALL.iter().any(|component| Path::new(&component.manifest_path()).exists());
     for component in Component::ALL {
         unless_missing(fs_err::remove_file(component.manifest_path()))?;
@@ -24,8 +25,14 @@ pub async fn set_data_aside() -> Result<()> {
     }
     // Or it would try to delete their mirror pods, for ten seconds each, between any two things that it does.
     if had_pods {
-        systemd::control("try-restart", units::KUBELET)?;
+        systemd::control(permit, "try-restart", units::KUBELET)?;
     }
+    Ok(())
+}
+
+/// Keeps what was there, in case the wrong backup was restored.
+pub async fn set_data_aside(permit: Permit) -> Result<()> {
+    stop_control_plane(permit).await?;
     let member = format!("{}/member", paths::ETCD_DATA);
     if has_etcd_data() {
         fs_err::rename(&member, format!("{member}-before-restore-{}", Timestamp::now().as_second()))?;
@@ -35,24 +42,57 @@ pub async fn set_data_aside() -> Result<()> {
 }
 
 /// kubelet runs etcd's own tool from etcd's own image, so this works with any runtime.
-pub async fn from_snapshot(node: &NodeSettings) -> Result<()> {
+pub async fn from_snapshot(permit: Permit, node: &NodeSettings) -> Result<()> {
     let (data, done) = (format!("{}/data", paths::RESTORE), format!("{}/done", paths::RESTORE));
     let manifest = format!("{}/etcd-restore.yaml", paths::MANIFESTS);
     unless_missing(fs_err::remove_dir_all(&data))?;
     unless_missing(fs_err::remove_file(&done))?;
     write_atomically(&manifest, yaml::to_string(&etcd_restore(node, Timestamp::now().as_millisecond()))?, SECRET)?;
     let deadline = Instant::now() + Duration::from_secs(600);
-    while !Path::new(&done).exists() && Instant::now() < deadline {
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
+    let finished = async {
+        while !Path::new(&done).exists() && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Ok(())
+    };
+    let waited = wait::during("etcd has not restored the snapshot", finished).await;
     fs_err::remove_file(manifest)?;
+    waited?;
     ensure!(Path::new(&done).exists(), "etcd could not restore the snapshot\n{}", pods::last_words("etcd-restore"));
 
     // etcd's folder may be a disk of its own, and must never hold half a member.
     let arriving = format!("{}/member-arriving", paths::ETCD_DATA);
     fs_err::create_dir_all(paths::ETCD_DATA)?;
     unless_missing(fs_err::remove_dir_all(&arriving))?;
-    command::run("mv", &[&format!("{data}/member"), &arriving])?;
+    command::run(permit, "mv", &[&format!("{data}/member"), &arriving])?;
     fs_err::rename(arriving, format!("{}/member", paths::ETCD_DATA))?;
     Ok(fs_err::remove_dir_all(paths::RESTORE)?)
+}
+
+pub fn read_log() -> Result<Option<Wal>> {
+    Wal::read(&Path::new(paths::ETCD_DATA).join("member/wal")).context("cannot read etcd's log")
+}
+
+/// Makes this node's member the only one. etcd applies that, with the rest of its log, when it next starts.
+pub async fn force_new_cluster(permit: Permit, name: &str) -> Result<()> {
+    stop_control_plane(permit).await?;
+    let failed = || format!("cannot recover etcd from the member {name}");
+    let log = read_log()?.context("it has no data").with_context(failed)?;
+    let Some(new_cluster) = log.plan_new_cluster().with_context(failed)? else { return Ok(()) };
+    copy_data(permit).context("cannot keep a copy of etcd's data")?;
+    log.append(new_cluster).with_context(failed)
+}
+
+/// The copy gets its name only once it is whole.
+fn copy_data(permit: Permit) -> Result<()> {
+    let member = format!("{}/member", paths::ETCD_DATA);
+    let unfinished = format!("{member}-copying");
+    unless_missing(fs_err::remove_dir_all(&unfinished))?;
+    if let Err(error) = command::run(permit, "cp", &["-a", &member, &unfinished]) {
+        // The likely cause is a full disk, on which etcd could not start again.
+        unless_missing(fs_err::remove_dir_all(&unfinished))?;
+        return Err(error);
+    }
+    rustix::fs::syncfs(fs_err::File::open(&unfinished)?)?;
+    Ok(fs_err::rename(unfinished, format!("{member}-before-recover-{}", Timestamp::now().as_second()))?)
 }

@@ -1,9 +1,11 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use keelyard_node::services::etcd::{Access, Change, Client, quorum};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use keelyard_node::services::etcd::{Access, Change, Client, Wal, quorum};
 use keelyard_pki::Profile;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::fake_api::authority;
@@ -19,13 +21,15 @@ pub struct Server {
     pub name: &'static str,
     pub client_url: String,
     pub peer_url: String,
+    /// Further flags for its next start.
+    flags: Vec<String>,
     process: Option<Process>,
 }
 
 impl Server {
     pub fn new(name: &'static str) -> Self {
         let url = || format!("https://{}", free_address());
-        Self { name, client_url: url(), peer_url: url(), process: None }
+        Self { name, client_url: url(), peer_url: url(), flags: Vec::new(), process: None }
     }
 }
 
@@ -45,20 +49,20 @@ impl Etcd {
         let alone = format!("first={}", first.peer_url);
         etcd.launch(&mut first, &alone, "new");
         let client = etcd.client(&[&first]);
-        eventually("a healthy etcd", async || client.health(&first.client_url).await.is_ok()).await;
+        eventually("a healthy etcd", async || client.read_with_quorum(&first.client_url).await.is_ok()).await;
         (etcd, first)
     }
 
     fn launch(&self, server: &mut Server, cluster: &str, state: &str) {
         let mut command = Command::new(self.programs.join("etcd"));
-        command.current_dir(&self.folder).args(["--name", server.name, "--log-level=fatal", "--unsafe-no-fsync"]);
+        command.current_dir(&self.folder).args(["--name", server.name, "--log-level=fatal"]);
         command.args(["--initial-cluster", cluster, "--initial-cluster-state", state]);
         command.args(["--listen-client-urls", &server.client_url, "--advertise-client-urls", &server.client_url]);
         command.args(["--listen-peer-urls", &server.peer_url, "--initial-advertise-peer-urls", &server.peer_url]);
         for flag in ["cert-file=member.crt", "key-file=member.key", "trusted-ca-file=ca.crt", "client-cert-auth"] {
             command.args([format!("--{flag}"), format!("--peer-{flag}")]);
         }
-        server.process = Some(Process(command.spawn().unwrap()));
+        server.process = Some(Process(command.args(&server.flags).spawn().unwrap()));
     }
 
     pub async fn join(&self, client: &Client, name: &'static str) -> Server {
@@ -70,7 +74,7 @@ impl Etcd {
         for _ in 0..2 {
             client.promote(joined.member.id, PATIENCE).await.unwrap();
         }
-        eventually("a healthy member", async || client.health(&server.client_url).await.is_ok()).await;
+        eventually("a healthy member", async || client.read_with_quorum(&server.client_url).await.is_ok()).await;
         server
     }
 
@@ -83,15 +87,61 @@ impl Etcd {
     }
 
     pub async fn put(&self, server: &Server, key: &str, value: &[u8]) {
-        use base64::prelude::{BASE64_STANDARD, Engine};
+        self.try_put(server, key, value).await.unwrap();
+    }
+
+    async fn try_put(&self, server: &Server, key: &str, value: &[u8]) -> Result<Value, String> {
+        let request = json!({"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(value)});
+        self.post(server, "kv/put", request).await
+    }
+
+    async fn has(&self, server: &Server, key: &str) -> bool {
+        self.post(server, "kv/range", json!({"key": BASE64_STANDARD.encode(key)})).await.unwrap()["count"] == "1"
+    }
+
+    /// Starts a member again with the data that it has.
+    fn restart(&self, server: &mut Server) {
+        server.process = None;
+        let alone = format!("{}={}", server.name, server.peer_url);
+        self.launch(server, &alone, "existing");
+    }
+
+    async fn await_quorum(&self, server: &Server) {
+        let client = self.client(&[server]);
+        eventually("a quorum", async || client.read_with_quorum(&server.client_url).await.is_ok()).await;
+    }
+
+    fn log(&self, server: &Server) -> Wal {
+        Wal::read(&self.folder.path().join(format!("{}.etcd/member/wal", server.name))).unwrap().unwrap()
+    }
+
+    /// Makes a member the only one, and checks that it stays so when it is killed and started again.
+    async fn force_new_cluster(&self, server: &mut Server) {
+        server.process = None;
+        let log = self.log(server);
+        let plan = log.plan_new_cluster().unwrap().unwrap();
+        log.append(plan).unwrap();
+        assert!(self.log(server).plan_new_cluster().unwrap().is_none());
+        for _ in 0..2 {
+            self.restart(server);
+            self.await_quorum(server).await;
+            let members = self.client(&[server]).members().await.unwrap();
+            let members: Vec<_> = members.iter().map(|member| (member.name.as_str(), member.is_learner)).collect();
+            assert_eq!(members, [(server.name, false)]);
+        }
+    }
+
+    async fn post(&self, server: &Server, method: &str, request: Value) -> Result<Value, String> {
         let read = |name: &str| fs_err::read(self.folder.path().join(name)).unwrap();
         let identity = reqwest::Identity::from_pem(&[read("member.crt"), read("member.key")].concat()).unwrap();
         let ca = reqwest::Certificate::from_pem(&read("ca.crt")).unwrap();
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([ca]).identity(identity).build().unwrap();
-        let body =
-            format!(r#"{{"key": "{}", "value": "{}"}}"#, BASE64_STANDARD.encode(key), BASE64_STANDARD.encode(value));
-        let response = http.post(format!("{}/v3/kv/put", server.client_url)).body(body).send().await.unwrap();
-        response.error_for_status().unwrap();
+        let response = http.post(format!("{}/v3/{method}", server.client_url)).json(&request).send().await.unwrap();
+        if response.status().is_success() {
+            Ok(response.json().await.unwrap())
+        } else {
+            Err(response.text().await.unwrap())
+        }
     }
 
     /// Has etcd's own tool, which checks the hash, restore a snapshot. Gives the database that it made.
@@ -137,4 +187,90 @@ async fn a_cluster_grows_to_three_loses_a_member_and_shrinks() {
     }
     let left = etcd.client(&[&third]).members().await.unwrap();
     assert_eq!(left.iter().map(|member| &member.name).collect::<Vec<_>>(), ["third"]);
+}
+
+#[tokio::test]
+#[ignore = "needs the bundle's etcd"]
+async fn a_survivor_keeps_the_entries_that_it_did_not_know_to_be_committed() {
+    let (etcd, mut first) = Etcd::start().await;
+    // Frequent snapshots put the membership, with its learner, into the log's snapshot records.
+    first.flags.push("--snapshot-count=5".into());
+    etcd.restart(&mut first);
+    let client = etcd.client(&[&first]);
+    let second = etcd.join(&client, "second").await;
+    client.add_learner(&Server::new("absent").peer_url, PATIENCE).await.unwrap();
+    for number in 0..12 {
+        etcd.put(&first, &format!("early-{number}"), b"value").await;
+    }
+    let health = client.health().await.unwrap();
+    assert!(health.has_quorum && !health.is_out_of_space && health.db_size >= health.db_size_in_use);
+    assert_eq!((health.membership.members.len(), health.membership.healthy.len()), (3, 2));
+    assert_eq!(health.quota, 2 << 30);
+
+    // The leader logs this write and can never commit it, which is how a follower holds one that was acknowledged.
+    client.move_leader(client.status(&first.client_url).await.unwrap().id, PATIENCE).await.unwrap();
+    let before = etcd.log(&first).position();
+    drop(second);
+    tokio::select! {
+        answer = etcd.try_put(&first, "in the log only", b"value") => panic!("the write was not logged: {answer:?}"),
+        () = eventually("the entry", async || etcd.log(&first).position() > before) => {}
+    }
+
+    let asked = Instant::now();
+    let health = client.health().await.unwrap();
+    assert!(!health.has_quorum && health.membership.healthy.is_empty());
+    assert!(asked.elapsed() < Duration::from_secs(5), "{:?}", asked.elapsed());
+    let (freshness, caught_up) = tokio::join!(client.freshness(), client.catch_up());
+    assert!(!freshness.unwrap().has_quorum);
+    assert!(caught_up.unwrap_err().to_string().contains("`keelyard recover`"));
+
+    etcd.force_new_cluster(&mut first).await;
+    assert!(etcd.has(&first, "early-11").await && etcd.has(&first, "in the log only").await);
+    let third = etcd.join(&client, "third").await;
+    assert!(etcd.has(&third, "in the log only").await);
+}
+
+#[tokio::test]
+#[ignore = "needs the bundle's etcd"]
+async fn a_learner_can_be_the_survivor() {
+    let (etcd, first) = Etcd::start().await;
+    let mut learner = Server::new("learner");
+    let joined = etcd.client(&[&first]).add_learner(&learner.peer_url, PATIENCE).await.unwrap();
+    etcd.launch(&mut learner, &joined.initial_cluster("learner"), "existing");
+    let client = etcd.client(&[&learner]);
+    eventually("the learner", async || client.status(&learner.client_url).await.is_ok()).await;
+    etcd.put(&first, "key", b"value").await;
+    eventually("the write", async || etcd.log(&learner).position() == etcd.log(&first).position()).await;
+
+    drop(first);
+    etcd.force_new_cluster(&mut learner).await;
+    assert!(etcd.has(&learner, "key").await);
+}
+
+#[tokio::test]
+#[ignore = "needs the bundle's etcd"]
+async fn nospace_is_disarmed_only_once_there_is_room() {
+    let (etcd, mut server) = Etcd::start().await;
+    server.flags.push("--quota-backend-bytes=4000000".into());
+    etcd.restart(&mut server);
+    etcd.await_quorum(&server).await;
+    let client = etcd.client(&[&server]);
+    eventually("a full database", async || etcd.try_put(&server, "key", &vec![1; 300_000]).await.is_err()).await;
+    // A restored database has alarms of members that are gone.
+    let former = json!({"action": "ACTIVATE", "alarm": "NOSPACE", "memberID": "7"});
+    etcd.post(&server, "maintenance/alarm", former).await.unwrap();
+
+    let health = client.health().await.unwrap();
+    assert!(health.has_quorum && health.is_out_of_space && health.other_alarms.is_empty(), "{health:?}");
+    assert_eq!((health.quota, health.membership.healthy.len()), (4_000_000, 1));
+    let refusal = format!("{:#}", client.disarm_nospace(PATIENCE).await.unwrap_err());
+    assert!(refusal.contains("of 3.8 MiB") && refusal.contains("quota-backend-bytes"), "{refusal}");
+
+    for _ in 0..2 {
+        client.compact(PATIENCE).await.unwrap();
+        client.defragment().await.unwrap();
+        client.disarm_nospace(PATIENCE).await.unwrap();
+    }
+    assert!(!client.health().await.unwrap().is_out_of_space);
+    etcd.put(&server, "key", b"value").await;
 }

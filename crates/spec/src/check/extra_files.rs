@@ -55,7 +55,10 @@ const MANAGED_FILES: &[(&str, &[&str])] = &[
         "/opt/keelyard/bin",
         &["containerd", "containerd-shim-runc-v2", "ctr", "keelyard-node", "kubectl", "kubelet", "runc"],
     ),
-    ("/var/lib/keelyard-node", &["backup-status.json", "journal", "last-good.json", "owner"]),
+    (
+        "/var/lib/keelyard-node",
+        &["backup-status.json", "journal", "last-good.json", "owner", "undo-containerd.json", "undo-kubelet.json"],
+    ),
     ("/var/lib/kubelet", &["config.yaml", "instance-config.yaml"]),
     (
         "/var/lib/kubelet/pki",

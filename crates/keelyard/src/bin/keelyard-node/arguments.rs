@@ -38,6 +38,9 @@ pub enum Command {
     Backup {
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
+        /// Write it even if this node's etcd member has no quorum, and may lack the latest writes
+        #[arg(long)]
+        allow_stale: bool,
     },
     /// Pass pods' requests on to GCE's metadata server, but for those that would reveal the machine's identity
     MetadataProxy {

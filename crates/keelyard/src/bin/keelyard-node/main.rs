@@ -14,9 +14,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use keelyard_node::join::{self, worker};
-use keelyard_node::protocol::Request;
 use keelyard_node::services::{api_proxy, metadata_proxy, pod_network};
 use keelyard_node::tasks;
+use keelyard_protocol::request::Request;
 use serde::Serialize;
 
 use crate::arguments::{Command, EXAMPLES};
@@ -42,9 +42,9 @@ async fn run(command: Command) -> Result<()> {
         Command::BackupSchedule { config, every_seconds } => {
             tasks::backup::schedule(&config, Duration::from_secs(every_seconds)).await
         }
-        Command::Backup { config } => {
+        Command::Backup { config, allow_stale } => {
             let mut out = BufWriter::new(io::stdout().lock());
-            tasks::backup::stream(&config, &mut out).await?;
+            tasks::backup::stream(&config, allow_stale, &mut out).await?;
             out.flush().context("cannot write the backup")
         }
         Command::MetadataProxy { listen, upstream } => metadata_proxy::run(listen, &upstream).await,
@@ -90,7 +90,7 @@ fn read_request() -> Result<Request> {
     let mut json = Vec::new();
     io::stdin().read_to_end(&mut json).context("cannot read the request")?;
     // serde's own words may quote a value, and requests hold keys.
-    serde_json::from_slice(&json).map_err(|error| match error.is_eof() {
+    Request::parse(&json).map_err(|error| match error.is_eof() {
         true => anyhow!("the request is cut short after {} bytes", json.len()),
         false => anyhow!(
             "cannot read the request at line {}, column {}; keelyard and keelyard-node must come from one build",

@@ -6,12 +6,12 @@ use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use keelyard_kube::{Access, Api};
 use keelyard_pki::{Profile, SigningRequest};
+use keelyard_protocol::identity::{self, Identity};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::Service;
 use super::record::{self, Entry};
-use crate::identity::{self, Identity};
 use crate::join::proof::{Group, Member};
 use crate::join::{Application, Claim, Denial, Grant, Offer, PoolOffer, require, sha256};
 

@@ -8,11 +8,11 @@ use ipnet::Ipv4Net;
 use jiff::Timestamp;
 use keelyard_kube::object::{name, text};
 use keelyard_kube::{Api, Kind, Refusal, Scope};
+use keelyard_protocol::files::parse_versioned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::join::{Denial, require};
-use crate::services::files::parse_versioned;
 
 const ANNOTATION: &str = "keelyard.io/join";
 const VERSION: u32 = 1;

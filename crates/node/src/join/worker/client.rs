@@ -9,12 +9,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use aws_lc_rs::digest::{self, SHA256};
 use keelyard_model::user_data::JOIN_SERVER_NAME;
+use keelyard_protocol::checksum::Tee;
 use reqwest::header::RANGE;
 use reqwest::redirect::Policy;
 use reqwest::{Certificate, RequestBuilder, Response, StatusCode};
 
 use crate::join::{Application, Claim, Cloud, Grant};
-use crate::services::checksum::Tee;
 
 pub(super) const EXECUTABLE: u32 = 0o555;
 /// Longer than the service takes to decide.

@@ -10,15 +10,15 @@ use keelyard_engine::write_atomically;
 use keelyard_model::node_files::paths;
 use keelyard_model::user_data::JOINED;
 use keelyard_pki::{KeyPair, SigningRequest};
+use keelyard_protocol::identity::{self, Identity};
+use keelyard_protocol::{Converge, Leaf, Mode, Phase, Selection, Setup};
 
 pub use self::client::Client;
 use super::proof::{self, Environment};
 use super::{Application, Claim, Grant};
-use crate::identity::{self, Identity};
 use crate::machine::disk::{PUBLIC, SECRET, unless_missing};
 use crate::machine::kernel;
-use crate::phases::{self, ON_NODES, Selection, TIDY};
-use crate::protocol::{Converge, Leaf, Mode, Setup};
+use crate::phases;
 use crate::tasks::turn;
 
 const CLIENT_KEY: &str = "client.key";
@@ -39,7 +39,8 @@ pub async fn run(client: Client, folder: &Path) -> Result<()> {
         for sha256 in setup.programs.values().chain(setup.images.values()) {
             worker.client.download(sha256, Path::new(paths::STORE)).await?;
         }
-        let (name, phases) = (setup.node.name.clone(), Selection::all().only(ON_NODES).without(&[TIDY]));
+        let name = setup.node.name.clone();
+        let phases = Selection::all().without(&[Phase::Tidy]);
         phases::converge(Converge { setup, phases, mode: Mode::Start, etcd: None, detect_afresh: false }).await?;
         eprintln!("joined as {name}");
     }

@@ -5,9 +5,8 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use keelyard_protocol::files::parse_versioned;
 use serde::{Deserialize, Serialize};
-
-use crate::services::files::parse_versioned;
 
 /// The newest format of [`Config`].
 pub const CONFIG_VERSION: u32 = 1;

@@ -9,6 +9,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use futures::TryStreamExt;
 use keelyard_model::node_files::paths;
+use keelyard_protocol::checksum::TrailingChecksum;
+use keelyard_protocol::files::unless_missing;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::buffered::BufWriter;
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
@@ -17,8 +19,6 @@ use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::io::AsyncWriteExt;
 
 use super::archive::DAMAGED;
-use crate::services::checksum::TrailingChecksum;
-use crate::services::files::unless_missing;
 
 /// The smallest part that S3 takes, and so the memory that an upload needs.
 const PART_SIZE: usize = 5 << 20;

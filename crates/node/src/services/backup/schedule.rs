@@ -6,15 +6,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use keelyard_protocol::files::{folder_of, parse_versioned, write_if_changed};
 use serde::{Deserialize, Serialize};
 
-use super::{Cluster, Recipient, Store, Stored};
+use super::{Cluster, Failure, Recipient, Status, Store, Stored};
 use crate::services::etcd;
-use crate::services::files::{folder_of, parse_versioned, unless_missing, write_if_changed};
 
 /// The newest format of [`Config`].
 pub const CONFIG_VERSION: u32 = 1;
-const STATUS_VERSION: u32 = 1;
 
 /// The settings of scheduled backups, stored as JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,39 +39,6 @@ impl Config {
     }
 }
 
-/// How this node's attempts went. The cluster's latest backup is the latest success of any node.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Status {
-    pub version: u32,
-    pub last_success: Option<Stored>,
-    /// Cleared by the next run that does not fail.
-    pub last_failure: Option<Failure>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Failure {
-    pub at: Timestamp,
-    pub error: String,
-}
-
-impl Status {
-    /// A node that has never tried has no file, and an empty status.
-    pub fn read(path: &Path) -> Result<Self> {
-        let Some(json) = unless_missing(fs_err::read(path))? else { return Ok(Self::empty()) };
-        Self::parse(&json).with_context(|| format!("cannot use {}", path.display()))
-    }
-
-    /// Parses the content of a status file.
-    pub fn parse(json: &[u8]) -> Result<Self> {
-        parse_versioned(json, STATUS_VERSION)
-    }
-
-    fn empty() -> Self {
-        Self { version: STATUS_VERSION, last_success: None, last_failure: None }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     /// Another node makes this backup.
@@ -91,9 +57,11 @@ pub async fn run_scheduled(config: &Config) -> Result<Outcome> {
     outcome.and_then(|outcome| recorded.map(|_| outcome))
 }
 
-/// Makes, verifies and stores one backup, whoever leads etcd.
+/// Makes, verifies and stores one backup, whoever leads etcd. It fails rather than store stale data.
 pub async fn run_now(config: &Config) -> Result<Stored> {
-    let (etcd, keys) = (etcd::Client::new(&config.etcd)?, fs_err::read(&config.keys_file)?);
+    let etcd = etcd::Client::new(&config.etcd)?;
+    let keys = fs_err::read(&config.keys_file)?;
+    etcd.catch_up().await?;
     let write = async |file: &mut std::fs::File| {
         super::write(&etcd, &config.cluster, &keys, &config.recipient, BufWriter::new(file)).await
     };
@@ -103,7 +71,10 @@ pub async fn run_now(config: &Config) -> Result<Stored> {
 async fn attempt(config: &Config, status: &mut Status) -> Result<Outcome> {
     let etcd = etcd::Client::new(&config.etcd)?;
     let member = etcd.status(etcd.endpoint()).await?;
-    member.leader.context("etcd has no leader, so no node makes backups")?;
+    member.leader.context(
+        "this etcd member has no leader: it is cut off, or quorum is lost. If most members are lost for good, \
+         `keelyard recover` brings the cluster back",
+    )?;
     if !member.is_leader() {
         return Ok(Outcome::NotLeader);
     }

@@ -5,15 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use jiff::civil::DateTime;
-use jiff::tz::TimeZone;
-use serde::{Deserialize, Serialize};
+use keelyard_protocol::backup::{created_at, file_name};
+use keelyard_protocol::files::{Staged, remove_abandoned, unless_missing};
 
 use super::bucket::Bucket;
-use super::{Cluster, EXTENSION, Metadata, archive};
-use crate::services::files::{Staged, remove_abandoned, unless_missing};
-
-const TIME_FORMAT: &str = "%Y%m%dT%H%M%SZ";
+use super::{Cluster, Metadata, Stored, archive};
 
 /// One cluster's backups at a destination.
 pub struct Store {
@@ -21,15 +17,6 @@ pub struct Store {
     /// The path or URL of `<to>/<name>-<id>`.
     location: String,
     bucket: Option<Bucket>,
-}
-
-/// A backup in a [`Store`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stored {
-    /// The path or URL, as [`fetch`] takes it.
-    pub location: String,
-    pub created: Timestamp,
-    pub bytes: u64,
 }
 
 impl Store {
@@ -49,8 +36,7 @@ impl Store {
             None => list_folder(Path::new(&self.location))?,
         };
         let parse = |(name, bytes): (String, u64)| {
-            let time = DateTime::strptime(TIME_FORMAT, name.strip_suffix(EXTENSION)?.strip_suffix('.')?).ok()?;
-            let created = TimeZone::UTC.to_timestamp(time).ok()?;
+            let created = created_at(&name)?;
             Some(Stored { location: format!("{}/{name}", self.location), created, bytes })
         };
         let mut backups: Vec<_> = files.into_iter().filter_map(parse).collect();
@@ -65,7 +51,7 @@ impl Store {
         write: impl AsyncFnOnce(&mut std::fs::File) -> Result<Metadata>,
     ) -> Result<Stored> {
         let created = Timestamp::from_second(Timestamp::now().as_second())?;
-        let name = format!("{}.{EXTENSION}", created.strftime(TIME_FORMAT));
+        let name = file_name(created);
         let location = format!("{}/{name}", self.location);
         let folder = if self.bucket.is_some() { scratch } else { Path::new(&self.location) };
         remove_abandoned(folder)?;

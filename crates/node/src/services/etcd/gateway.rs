@@ -13,8 +13,6 @@ use serde_json::Value;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// A little over the time after which etcd gives up on a request itself.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
-/// A snapshot may take long, but may not stall.
-const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// gRPC's codes for cancelled, deadline exceeded and unavailable.
 const PASSING_CODES: [i32; 3] = [1, 4, 14];
@@ -90,7 +88,7 @@ impl Client {
         ensure!(!authorities.is_empty(), "{} holds no certificate", access.ca_file.display());
         let pair = [fs_err::read(&access.cert_file)?, fs_err::read(&access.key_file)?].join(&b'\n');
         let builder = reqwest::Client::builder().no_proxy().http1_only().tls_certs_only(authorities);
-        let builder = builder.connect_timeout(CONNECT_TIMEOUT).read_timeout(READ_TIMEOUT);
+        let builder = builder.connect_timeout(CONNECT_TIMEOUT);
         let http = Identity::from_pem(&pair).and_then(|identity| builder.identity(identity).build());
         let http = http.with_context(|| {
             format!(
@@ -119,14 +117,23 @@ impl Client {
     }
 
     pub(super) async fn call<T: DeserializeOwned>(&self, endpoint: &str, method: &str, request: &Value) -> Result<T> {
-        let request = self.post(endpoint, method).json(request).timeout(REQUEST_TIMEOUT);
+        self.call_within(REQUEST_TIMEOUT, endpoint, method, request).await
+    }
+
+    pub(super) async fn call_within<T: DeserializeOwned>(
+        &self,
+        timeout: Duration,
+        endpoint: &str,
+        method: &str,
+        request: &Value,
+    ) -> Result<T> {
+        let request = self.post(endpoint, method).json(request).timeout(timeout);
         decode(endpoint, send(endpoint, request).await?).await
     }
 
-    /// Decodes the body whatever the status is.
-    pub(super) async fn get<T: DeserializeOwned>(&self, endpoint: &str, path: &str) -> Result<T> {
+    pub(super) async fn get(&self, endpoint: &str, path: &str) -> Result<String> {
         let request = self.http.get(format!("{}/{path}", endpoint.trim_end_matches('/'))).timeout(REQUEST_TIMEOUT);
-        decode(endpoint, request.send().await.map_err(|error| unanswered(endpoint, error))?).await
+        send(endpoint, request).await?.text().await.map_err(|error| unanswered(endpoint, error))
     }
 
     pub(super) fn post(&self, endpoint: &str, method: &str) -> RequestBuilder {

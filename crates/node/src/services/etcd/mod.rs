@@ -1,14 +1,15 @@
-//! A client of etcd's JSON gateway, for membership, health and snapshots.
+//! A client of etcd's JSON gateway, for membership, health, space and snapshots, and a reader of etcd's log.
 
 mod gateway;
-mod quorum;
+mod health;
 mod snapshot;
+mod space;
 mod types;
+mod wal;
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -16,8 +17,9 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use gateway::NotYet;
 pub use gateway::{Access, Client};
-pub use quorum::{Change, Refusal, quorum};
-pub use types::{Joined, Member, MemberId, Status};
+pub use keelyard_protocol::etcd::{Change, Member, MemberId, Refusal, quorum};
+pub use types::{Joined, Status};
+pub use wal::{NewCluster, Wal};
 
 /// etcd refuses membership changes for some seconds after a member connects, and gives no sign when that ends.
 const RETRY_EVERY: Duration = Duration::from_millis(50);
@@ -95,35 +97,9 @@ impl Client {
         .await
     }
 
-    /// Gives the first endpoint's free space back to the disk. The member serves nothing meanwhile.
-    pub async fn defragment(&self) -> Result<()> {
-        self.call::<IgnoredAny>(self.endpoint(), "maintenance/defragment", &json!({})).await.map(drop)
-    }
-
     /// What the member at `endpoint` says of itself. Learners answer too.
     pub async fn status(&self, endpoint: &str) -> Result<Status> {
         self.call(endpoint, "maintenance/status", &json!({})).await
-    }
-
-    /// Succeeds if the member at `endpoint` has no alarm and can read with a quorum.
-    pub async fn health(&self, endpoint: &str) -> Result<()> {
-        #[derive(Deserialize)]
-        struct Health {
-            health: String,
-            #[serde(default)]
-            reason: String,
-        }
-        let Health { health, reason } = self.get(endpoint, "health").await?;
-        if health == "true" { Ok(()) } else { Err(anyhow!("etcd at {endpoint} is not healthy: {reason}")) }
-    }
-
-    /// Asks all the members at once for their [`health`](Self::health), as [`quorum`] needs it.
-    pub async fn healthy(&self, members: &[Member]) -> BTreeSet<MemberId> {
-        let checks = members.iter().map(|member| async {
-            self.health(member.client_url()?).await.ok()?;
-            Some(member.id)
-        });
-        futures::future::join_all(checks).await.into_iter().flatten().collect()
     }
 }
 

@@ -1,24 +1,33 @@
 //! Streams a snapshot out of etcd.
 
 use std::io::Write;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use keelyard_protocol::checksum::TrailingChecksum;
 use serde::Deserialize;
+use tokio::time::timeout;
 
 use super::Client;
 use super::gateway::{Failure, send, unanswered};
-use crate::services::checksum::TrailingChecksum;
+
+/// A snapshot may take long, but may not stall.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Client {
     /// Writes a snapshot of the member at `endpoint`, as `etcdctl snapshot save` would, and returns its size.
     ///
     /// The checksum comes last, so what was written is worthless unless this succeeds.
     pub async fn snapshot(&self, endpoint: &str, out: &mut impl Write) -> Result<u64> {
-        let mut response = send(endpoint, self.post(endpoint, "maintenance/snapshot").body("{}")).await?;
-        let mut decoder = Decoder::new();
         let failed = || format!("cannot take a snapshot of etcd at {endpoint}");
-        while let Some(chunk) = response.chunk().await.map_err(|error| unanswered(endpoint, error))? {
+        let stalled = || format!("etcd at {endpoint} has sent nothing for {STALL_TIMEOUT:?}");
+        let request = self.post(endpoint, "maintenance/snapshot").body("{}");
+        let mut response = timeout(STALL_TIMEOUT, send(endpoint, request)).await.with_context(stalled)??;
+        let mut decoder = Decoder::new();
+        loop {
+            let next = timeout(STALL_TIMEOUT, response.chunk()).await.with_context(stalled)?;
+            let Some(chunk) = next.map_err(|error| unanswered(endpoint, error))? else { break };
             decoder.feed(&chunk, out).with_context(failed)?;
         }
         decoder.finish().with_context(failed)
@@ -81,7 +90,7 @@ fn decode(line: &[u8]) -> Result<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::services::checksum::with_checksum;
+    use keelyard_protocol::checksum::with_checksum;
 
     fn lines(bytes: &[u8]) -> String {
         bytes

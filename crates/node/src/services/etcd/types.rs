@@ -1,63 +1,9 @@
 //! What etcd says of its members. The gateway writes 64-bit numbers as strings, and leaves out zeros.
 
-use std::fmt;
+use std::collections::BTreeSet;
 
+use keelyard_protocol::etcd::{Member, MemberId};
 use serde::{Deserialize, Serialize};
-
-/// Decimal in JSON, as the gateway has it; displayed in hexadecimal, as etcd's logs and etcdctl have it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct MemberId(pub u64);
-
-impl TryFrom<String> for MemberId {
-    type Error = std::num::ParseIntError;
-
-    fn try_from(decimal: String) -> Result<Self, Self::Error> {
-        decimal.parse().map(Self)
-    }
-}
-
-impl From<MemberId> for String {
-    fn from(id: MemberId) -> Self {
-        id.0.to_string()
-    }
-}
-
-impl fmt::Display for MemberId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:x}", self.0)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Member {
-    #[serde(rename = "ID")]
-    pub id: MemberId,
-    /// Empty until the member has started.
-    #[serde(default)]
-    pub name: String,
-    #[serde(default, rename = "peerURLs")]
-    pub peer_urls: Vec<String>,
-    #[serde(default, rename = "clientURLs")]
-    pub client_urls: Vec<String>,
-    #[serde(default, rename = "isLearner")]
-    pub is_learner: bool,
-}
-
-impl Member {
-    pub fn has_peer_url(&self, url: &str) -> bool {
-        self.peer_urls.iter().any(|own| own == url)
-    }
-
-    pub fn client_url(&self) -> Option<&str> {
-        self.client_urls.first().map(String::as_str)
-    }
-
-    /// The name, or the id of a member that has none yet.
-    pub fn label(&self) -> String {
-        if self.name.is_empty() { self.id.to_string() } else { self.name.clone() }
-    }
-}
 
 /// A member that was announced, and the cluster with it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,6 +32,7 @@ pub struct Status {
     pub version: String,
     pub revision: u64,
     pub database_bytes: u64,
+    pub database_bytes_in_use: u64,
     pub is_learner: bool,
     /// Alarms, and the lack of a leader.
     pub errors: Vec<String>,
@@ -94,6 +41,24 @@ pub struct Status {
 impl Status {
     pub fn is_leader(&self) -> bool {
         self.leader == Some(self.id)
+    }
+
+    /// The names of the alarms on any member. etcd words each as `memberID:1 alarm:NOSPACE`.
+    pub fn alarms(&self) -> BTreeSet<&str> {
+        let words = self.errors.iter().flat_map(|error| error.split_whitespace());
+        words.filter_map(|word| word.strip_prefix("alarm:")).collect()
+    }
+}
+
+/// Any answer of which only the header matters.
+#[derive(Deserialize)]
+pub struct Answer {
+    header: WireHeader,
+}
+
+impl Answer {
+    pub fn revision(&self) -> anyhow::Result<u64> {
+        Ok(self.header.revision.as_deref().map_or(Ok(0), str::parse)?)
     }
 }
 
@@ -104,6 +69,7 @@ struct WireStatus {
     leader: Option<MemberId>,
     version: String,
     db_size: Option<String>,
+    db_size_in_use: Option<String>,
     #[serde(default)]
     is_learner: bool,
     #[serde(default)]
@@ -127,20 +93,9 @@ impl TryFrom<WireStatus> for Status {
             version: wire.version,
             revision: number(wire.header.revision)?,
             database_bytes: number(wire.db_size)?,
+            database_bytes_in_use: number(wire.db_size_in_use)?,
             is_learner: wire.is_learner,
             errors: wire.errors,
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_largest_id_survives_json() {
-        let member: Member = serde_json::from_str(r#"{"ID": "18446744073709551615"}"#).unwrap();
-        assert_eq!(member.label(), "ffffffffffffffff");
-        assert_eq!(serde_json::to_value(member.id).unwrap(), "18446744073709551615");
     }
 }

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ipnet::Ipv4Net;
-use keelyard_kube::{Api, Kind, Scope};
+use keelyard_kube::{Api, Kind, Refusal, Scope};
 use keelyard_model::ports;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
@@ -25,6 +25,8 @@ use crate::services::metrics::{self, NetworkCounts};
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// How long a peer that was prepared on the host has for its Node to appear.
 const TIME_TO_REGISTER: Duration = Duration::from_secs(300);
+/// An API server that has just started may refuse a good token for a moment.
+const UNAUTHORIZED_LIMIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -81,7 +83,7 @@ pub async fn run(options: Options, metrics_at: Option<SocketAddr>) -> Result<()>
     }
 }
 
-/// The agent itself, for any client. Only a failure at the start ends it.
+/// The agent itself, for any client. Only a failure at the start ends it, or an API that keeps refusing its token.
 pub async fn follow(api: &Api, options: &Options) -> Result<()> {
     for plugin in cni::install_plugins(&options.plugins, &options.root)? {
         eprintln!("installed the plugin {plugin}");
@@ -96,9 +98,14 @@ pub async fn follow(api: &Api, options: &Options) -> Result<()> {
     let mut nodes = api.watch(&Kind::NODE, &Scope::all());
     let (mut members, mut due) = (None, Instant::now());
     let (mut watching, mut converging) = (Complaints::default(), Complaints::default());
+    let mut unauthorized = Unauthorized::default();
     loop {
         tokio::select! {
             listed = nodes.next() => {
+                ensure!(
+                    !unauthorized.persists(listed.as_ref().err(), Instant::now()),
+                    "the API server has refused this pod's token for {UNAUTHORIZED_LIMIT:?}; exiting to be restarted"
+                );
                 let latest = watching.note(listed).map(|nodes| Members::of(nodes, &options.node_name, &options.network));
                 if latest.is_none() || latest == members {
                     continue;
@@ -158,6 +165,23 @@ impl Agent<'_> {
     }
 }
 
+/// Since when every answer of the API has been 401.
+#[derive(Default)]
+struct Unauthorized(Option<Instant>);
+
+impl Unauthorized {
+    /// Takes the latest request's error, if it had one.
+    fn persists(&mut self, error: Option<&anyhow::Error>, now: Instant) -> bool {
+        let is_refused = error.and_then(Refusal::of).is_some_and(|refusal| refusal.code == 401);
+        if !is_refused {
+            self.0 = None;
+            return false;
+        }
+        let since = *self.0.get_or_insert(now);
+        now - since >= UNAUTHORIZED_LIMIT
+    }
+}
+
 /// Logs an error once, not at every retry.
 #[derive(Default)]
 struct Complaints(Option<String>);
@@ -170,5 +194,29 @@ impl Complaints {
         }
         self.0 = latest;
         result.ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether the agent exits after these answers, which are 20 seconds apart.
+    fn exits_after(codes: &[u16]) -> bool {
+        let mut unauthorized = Unauthorized::default();
+        let mut now = Instant::now();
+        codes.iter().any(|&code| {
+            now += Duration::from_secs(20);
+            let refusal = Refusal { code, reason: String::new(), message: String::new(), causes: Vec::new() };
+            let error = anyhow::Error::new(refusal).context("cannot watch nodes");
+            unauthorized.persists((code != 200).then_some(&error), now)
+        })
+    }
+
+    #[test]
+    fn only_an_unbroken_run_of_401_ends_the_agent() {
+        assert!(exits_after(&[200, 401, 401, 401]));
+        assert!(!exits_after(&[401, 401, 200, 401, 401]));
+        assert!(!exits_after(&[401, 503, 503, 503, 401]));
     }
 }

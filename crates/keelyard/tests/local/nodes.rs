@@ -1,0 +1,63 @@
+//! Nodes leave, are replaced and fall sick.
+
+use crate::harness::{Cluster, SEALED, pools};
+
+const NODES: [&str; 3] = ["control-1", "workers-1", "workers-2"];
+
+#[test]
+#[ignore = "needs root"]
+fn a_drain_names_the_budget_that_blocks_it_and_can_be_called_off_or_go_on() {
+    let cluster = Cluster::up("drain", SEALED);
+    cluster.start_web();
+    cluster.kubectl(r#"patch pdb web -p {"spec":{"minAvailable":2}}"#);
+    cluster.on("workers-1", "touch /var/lib/from-before");
+    cluster
+        .keelyard("replace workers-1 --yes --timeout 8s")
+        .exits(1)
+        .says("default/web")
+        .says("calls the replacement off");
+    cluster.keelyard("status").says("the replacement of workers-1");
+    cluster.apply();
+    cluster.on("workers-1", "test -e /var/lib/from-before");
+    assert_eq!(cluster.kubectl("get nodes -o jsonpath={..unschedulable}"), "");
+    assert_eq!(cluster.status()["warnings"], serde_json::json!([]));
+
+    cluster.kubectl(r#"patch pdb web -p {"spec":{"minAvailable":1}}"#);
+    cluster.write_spec(&(SEALED.to_owned() + &pools(1, 1)));
+    cluster.keelyard("plan").ok().says("Drained: workers-2\nWiped: workers-2");
+    let steps = cluster.keelyard("plan -o json").json()["steps"].take();
+    let destructive = steps.as_array().unwrap().iter().filter(|step| step["destructive"] == true);
+    let destructive: Vec<_> = destructive.map(|step| step["description"].as_str().unwrap()).collect();
+    assert_eq!(destructive, ["drain workers-2", "wipe workers-2"]);
+    cluster.apply();
+    cluster.assert_ready(&NODES[..2]);
+    cluster.kubectl("rollout status deployment/web --timeout 2m");
+
+    cluster.kubectl("delete pdb web");
+    cluster.keelyard("replace workers-1 --yes").ok();
+    cluster.try_on("workers-1", "test -e /var/lib/from-before").exits(1);
+    cluster.assert_ready(&NODES[..2]);
+    cluster.keelyard("replace control-1 --yes").exits(2).says("restore");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_sick_worker_is_passed_over_and_repaired_from_the_bottom_up() {
+    let cluster = Cluster::up("sick", SEALED);
+    let certificate = |node| cluster.on(node, "cat /var/lib/kubelet/pki/kubelet.crt");
+    let before = certificate("workers-2");
+    let drop_in = "/etc/systemd/system/kubelet.service.d";
+    let break_kubelet = format!(
+        "mkdir -p {drop_in}; printf '[Service]\\nExecStart=\\nExecStart=/bin/false\\n' > {drop_in}/broken.conf
+        systemctl daemon-reload; systemctl restart kubelet || true"
+    );
+    cluster.on("workers-1", &break_kubelet);
+    let rotated = cluster.keelyard("rotate certs --yes").ok();
+    rotated.says("`keelyard replace workers-1`").says("not Ready while workers-1 is down");
+    assert_ne!(certificate("workers-2"), before);
+
+    cluster.on("workers-1", &format!("rm -r {drop_in}; systemctl daemon-reload; systemctl stop kubelet containerd"));
+    cluster.apply().says("repairing workers-1");
+    cluster.assert_ready(&NODES);
+    assert_eq!(cluster.plan(), [] as [serde_json::Value; 0]);
+}

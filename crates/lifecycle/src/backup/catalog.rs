@@ -1,0 +1,189 @@
+//! The backups under `backups.to`, and the one that the user means.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use keelyard_protocol::backup::created_at;
+use keelyard_spec::{Location, Spec};
+use serde::Serialize;
+
+use super::sources::Sources;
+use crate::{Refused, Tools, refuse};
+
+const SEE_THE_LIST: &str = "`keelyard backup list` shows the backups that exist";
+
+/// One line of `backup list`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Backup {
+    pub name: String,
+    pub created: Timestamp,
+    pub bytes: u64,
+    /// A path or a bucket's URL.
+    pub location: String,
+    /// The node that the path is on. There is none for this machine and for a bucket.
+    pub node: Option<String>,
+}
+
+impl Backup {
+    /// `None` unless it is named as `<cluster>-<id>/<time>.kybackup`. The id may be that of a former cluster.
+    pub(super) fn at(location: &str, bytes: u64, node: Option<&str>, cluster: &str) -> Option<Self> {
+        let (folder, name) = folder_and_name(location);
+        if !is_folder_of(cluster, folder?) {
+            return None;
+        }
+        Some(Self {
+            name: name.to_owned(),
+            created: created_at(name)?,
+            bytes,
+            location: location.to_owned(),
+            node: node.map(str::to_owned),
+        })
+    }
+
+    /// Where it is, as in `control-1:/var/backups/…`.
+    pub fn place(&self) -> String {
+        match &self.node {
+            Some(node) => format!("{node}:{}", self.location),
+            None => self.location.clone(),
+        }
+    }
+}
+
+/// The backups of a cluster, oldest first. With its spec, they are found even after the cluster was deleted.
+///
+/// A place that cannot be read is a warning, unless no place can be.
+pub async fn list(tools: &Tools, state: &Location, name: &str, spec: Option<&Spec>) -> Result<Vec<Backup>> {
+    let listing = Sources::find(tools, state, name, spec).await?.list().await;
+    if listing.places_read == 0 && !listing.failures.is_empty() {
+        bail!("cannot list the backups of {name}:\n{}", listing.failures.join("\n"));
+    }
+    listing.failures.iter().for_each(|failure| tools.warn(failure));
+    Ok(listing.backups)
+}
+
+/// Gives a file on this machine for any name, path or URL that keelyard prints for a backup.
+///
+/// One that is elsewhere is downloaded into the folder `scratch`.
+pub async fn fetch(tools: &Tools, spec: &Spec, given: &Path, scratch: &Path) -> Result<PathBuf> {
+    let unreadable = match given.metadata() {
+        Ok(found) if found.is_dir() => refuse!("{} is a folder; name a file. {SEE_THE_LIST}", given.display()),
+        Ok(_) => return Ok(given.to_owned()),
+        Err(error) => error,
+    };
+    let text = given.to_string_lossy();
+    let (_, name) = folder_and_name(&text);
+    let is_url = text.contains("://");
+    if !is_url && created_at(name).is_none() {
+        refuse!("cannot read {text}: {unreadable}; {SEE_THE_LIST}");
+    }
+
+    let mut sources = Sources::find(tools, &spec.state, &spec.name, Some(spec)).await?;
+    let download = scratch.join("download.kybackup");
+    let mut failures = Vec::new();
+    if is_url {
+        tools.step(format!("downloading {text}"));
+        match sources.download_object(&text, &download).await {
+            Ok(()) => return Ok(download),
+            Err(error) => refuse!("{error:#}\n{SEE_THE_LIST}"),
+        }
+    }
+    // `backups.to` may have changed since the path was printed.
+    sources.add_destination(destination_of(&text));
+    let listing = sources.list().await;
+    for backup in matching(&listing.backups, &text)? {
+        tools.step(format!("reading {}", backup.place()));
+        match sources.download(backup, &download).await {
+            Ok(file) => return Ok(file),
+            Err(error) => failures.push(format!("\n{error:#}")),
+        }
+    }
+    failures.extend(listing.failures.iter().map(|failure| format!("\n{failure}")));
+    refuse!(
+        "{text} is no file here, and no backup of {} that can be read; {SEE_THE_LIST}{}",
+        spec.name,
+        failures.concat()
+    )
+}
+
+/// Every copy of the backup that `given` names.
+///
+/// Only the last two parts of a path count, because a local cluster's nodes see its folder under another path.
+fn matching<'a>(backups: &'a [Backup], given: &str) -> Result<Vec<&'a Backup>, Refused> {
+    let (folder, name) = folder_and_name(given);
+    let folder_of = |backup: &'a Backup| folder_and_name(&backup.location).0;
+    let is_meant = |backup: &&'a Backup| backup.name == name && (folder.is_none() || folder == folder_of(backup));
+    let copies: Vec<_> = backups.iter().filter(is_meant).collect();
+    if copies.windows(2).any(|pair| folder_of(pair[0]) != folder_of(pair[1])) {
+        let places: Vec<_> = copies.iter().map(|backup| backup.place()).collect();
+        return Err(Refused(format!("several backups are called {name}; give one of {}", places.join(", "))));
+    }
+    Ok(copies)
+}
+
+fn folder_and_name(location: &str) -> (Option<&str>, &str) {
+    match location.rsplit_once('/') {
+        Some((folders, name)) => (folders.rsplit('/').next(), name),
+        None => (None, location),
+    }
+}
+
+pub(super) fn is_folder_of(cluster: &str, folder: &str) -> bool {
+    let is_id = |id: &str| id.len() == 12 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    folder.rsplit_once('-').is_some_and(|(name, id)| name == cluster && is_id(id))
+}
+
+/// The `backups.to` of a node's path, which may start with `NODE:`.
+fn destination_of(given: &str) -> Option<Location> {
+    let path = if given.starts_with('/') { given } else { given.split_once(':')?.1 };
+    let folder = Path::new(path).parent()?.parent()?;
+    folder.is_absolute().then(|| Location::Folder(folder.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NAME: &str = "20260102T030405Z.kybackup";
+
+    fn backup(folder: &str, node: Option<&str>) -> Option<Backup> {
+        Backup::at(&format!("/var/lib/keelyard/backups/demo/{folder}/{NAME}"), 7, node, "demo")
+    }
+
+    #[test]
+    fn only_this_clusters_backups_are_listed() {
+        assert_eq!(backup("demo-0123456789ab", None).unwrap().created.to_string(), "2026-01-02T03:04:05Z");
+        assert_eq!(backup("demo-two-0123456789ab", None), None);
+        assert_eq!(backup("demo-two", None), None);
+        assert_eq!(Backup::at("/to/demo-0123456789ab/notes.kybackup", 7, None, "demo"), None);
+    }
+
+    #[test]
+    fn every_form_that_keelyard_prints_names_the_backup() {
+        let backups = [backup("demo-0123456789ab", Some("control-1")).unwrap()];
+        let on_node = format!("/var/backups/keelyard/demo-0123456789ab/{NAME}");
+        for given in [NAME, &backups[0].location, &backups[0].place(), &on_node] {
+            assert_eq!(matching(&backups, given).unwrap(), [&backups[0]], "{given}");
+        }
+        for given in ["20270102T030405Z.kybackup", &format!("/to/demo-ffffffffffff/{NAME}"), &format!("./{NAME}")] {
+            assert!(matching(&backups, given).unwrap().is_empty(), "{given}");
+        }
+    }
+
+    #[test]
+    fn copies_are_alternatives_but_namesakes_are_refused() {
+        let copies = ["control-1", "control-2"].map(|node| backup("demo-0123456789ab", Some(node)).unwrap());
+        assert_eq!(matching(&copies, NAME).unwrap().len(), 2);
+        let namesakes = ["demo-0123456789ab", "demo-ffffffffffff"].map(|folder| backup(folder, None).unwrap());
+        assert!(matching(&namesakes, NAME).unwrap_err().0.contains("demo-ffffffffffff"));
+        assert_eq!(matching(&namesakes, &namesakes[1].location).unwrap(), [&namesakes[1]]);
+    }
+
+    #[test]
+    fn a_nodes_path_says_where_else_to_look() {
+        let former = Some(Location::Folder("/srv/old".into()));
+        assert_eq!(destination_of(&format!("/srv/old/demo-0123456789ab/{NAME}")), former);
+        assert_eq!(destination_of(&format!("control-1:/srv/old/demo-0123456789ab/{NAME}")), former);
+        assert_eq!(destination_of(NAME), None);
+    }
+}

@@ -1,0 +1,199 @@
+//! Runs the planner's steps. It holds no policy: what to do, in which order and what a failure means are in the plan.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use keelyard_engine::Change;
+use tokio::sync::Mutex;
+
+use crate::approval::Approval;
+use crate::backend::{Performer, Reader, RolledBack};
+use crate::intent::{Desired, Intent};
+use crate::observe::observe;
+use crate::plan::{Batch, Ending, OnFailure, Plan, Progress, Sequence};
+use crate::record::Record;
+use crate::snapshot::Snapshot;
+use crate::step::{RecordChange, Step};
+use crate::{Observer, Refused, all_or_errors, planner};
+
+/// A sequence usually holds an SSH session open.
+const CONCURRENT_SEQUENCES: usize = 64;
+
+/// How a command ended.
+#[derive(Clone, Debug, Default)]
+pub struct Outcome {
+    /// Why the cluster is not Ready, as a sentence. `None` if it is.
+    pub short_of_ready: Option<String>,
+    pub changed_anything: bool,
+    /// What the steps reported.
+    pub changes: Vec<Change>,
+}
+
+/// Observes, plans and executes, in as many rounds as the plans ask for. `confirm` sees the first plan.
+pub async fn run(
+    backend: &mut (impl Reader + Performer),
+    desired: &Desired,
+    intent: &Intent,
+    record: Record,
+    observer: &dyn Observer,
+    confirm: impl FnOnce(&Plan) -> Result<()>,
+) -> Result<Outcome> {
+    let mut progress = Progress::default();
+    let mut snapshot = observe(backend, desired, intent, record, &progress, None).await?;
+    let mut plan = planner::plan(desired, &snapshot, intent, &progress, backend.now())?;
+    let mut execution = Execution::new(&plan, &snapshot, observer);
+    execution.show_warnings(&plan);
+    confirm(&plan)?;
+
+    loop {
+        execution.run_round(backend, &plan, &snapshot).await?;
+        let Some(checkpoint) = plan.round().1.cloned() else { return execution.finish(plan) };
+        let machines = (!checkpoint.needs_survey()).then_some(snapshot.machines);
+        ensure!(
+            progress.advance(checkpoint.clone()),
+            "keelyard stops, since its last round of steps changed nothing: {}. `keelyard status` says more",
+            checkpoint.why_repeated()
+        );
+        let record = execution.record().await;
+        snapshot = observe(backend, desired, intent, record, &progress, machines).await.map_err(no_longer_refusal)?;
+        plan = planner::plan(desired, &snapshot, intent, &progress, backend.now()).map_err(no_longer_refusal)?;
+        execution.show_warnings(&plan);
+    }
+}
+
+/// A [`Refused`] promises that nothing was touched, which holds only before the first step.
+fn no_longer_refusal(error: anyhow::Error) -> anyhow::Error {
+    if error.is::<Refused>() { anyhow!("{error:#}") } else { error }
+}
+
+/// One command's way through its rounds.
+pub struct Execution<'a> {
+    approval: Approval,
+    /// What state holds. Sequences that run side by side take turns to change it.
+    record: Mutex<Arc<Record>>,
+    observer: &'a dyn Observer,
+    warnings_shown: BTreeSet<String>,
+    outcome: Outcome,
+}
+
+impl<'a> Execution<'a> {
+    /// `confirmed` is the plan that the user saw. No destructive step runs that it does not list.
+    pub fn new(confirmed: &Plan, snapshot: &Snapshot, observer: &'a dyn Observer) -> Self {
+        Self {
+            approval: Approval::of(confirmed, snapshot),
+            record: Mutex::new(Arc::new(snapshot.stored.clone())),
+            observer,
+            warnings_shown: BTreeSet::new(),
+            outcome: Outcome::default(),
+        }
+    }
+
+    /// Runs a plan up to its first checkpoint.
+    pub async fn run_round(&mut self, performer: &impl Performer, plan: &Plan, snapshot: &Snapshot) -> Result<()> {
+        let (batches, _) = plan.round();
+        let destructions = batches.iter().flat_map(|batch| batch.steps()).filter_map(Step::destruction);
+        let unlisted: Vec<_> =
+            destructions.filter(|one| !self.approval.covers(one)).map(|one| one.to_string()).collect();
+        if !unlisted.is_empty() {
+            bail!(
+                "to go on, keelyard would have to {}, which the confirmed plan did not list; run the command again to \
+                 see the new plan",
+                unlisted.join(", and ")
+            );
+        }
+        self.outcome.changed_anything |= !plan.is_empty();
+        for batch in batches {
+            let changes = self.run_batch(performer, batch, snapshot).await?;
+            self.outcome.changed_anything |= !changes.is_empty();
+            self.outcome.changes.extend(changes);
+        }
+        Ok(())
+    }
+
+    async fn run_batch(&self, performer: &impl Performer, batch: &Batch, snapshot: &Snapshot) -> Result<Vec<Change>> {
+        if let Some(title) = &batch.title {
+            self.observer.step(title);
+        }
+        let results = stream::iter(&batch.sequences)
+            .map(|sequence| self.run_sequence(performer, sequence, snapshot))
+            .buffer_unordered(CONCURRENT_SEQUENCES);
+        let changes: Vec<_> = if batch.fails_fast {
+            results.try_collect().await?
+        } else {
+            all_or_errors(results.collect::<Vec<_>>().await)?
+        };
+        Ok(changes.concat())
+    }
+
+    async fn run_sequence(
+        &self,
+        performer: &impl Performer,
+        sequence: &Sequence,
+        snapshot: &Snapshot,
+    ) -> Result<Vec<Change>> {
+        let error = match self.run_steps(performer, &sequence.steps, snapshot).await {
+            Ok(changes) => return Ok(changes),
+            Err(error) => error,
+        };
+        if error.is::<RolledBack>()
+            && let Err(second) = self.run_steps(performer, &sequence.after_rollback, snapshot).await
+        {
+            self.observer.warn(&format!("{second:#}"));
+        }
+        match &sequence.on_failure {
+            OnFailure::Stop => Err(error),
+            OnFailure::StopWith(advice) => Err(anyhow!("{error:#}\n{advice}")),
+            OnFailure::Warn(text) => {
+                self.observer.warn(&format!("{text}: {error:#}"));
+                Ok(Vec::new())
+            }
+        }
+    }
+
+    async fn run_steps(&self, performer: &impl Performer, steps: &[Step], snapshot: &Snapshot) -> Result<Vec<Change>> {
+        let mut changes = Vec::new();
+        for step in steps {
+            tracing::info!("step: {step}");
+            if let Step::Save(change) = step {
+                self.save(performer, change, snapshot).await?;
+            } else {
+                let record = self.record.lock().await.clone();
+                changes.extend(performer.perform(step, &record, snapshot).await?);
+            }
+        }
+        Ok(changes)
+    }
+
+    async fn save(&self, performer: &impl Performer, change: &RecordChange, snapshot: &Snapshot) -> Result<()> {
+        let mut stored = self.record.lock().await;
+        let mut record = Record::clone(&stored);
+        change.apply(&mut record, &snapshot.target);
+        if record != **stored {
+            performer.save(&record).await?;
+            *stored = Arc::new(record);
+        }
+        Ok(())
+    }
+
+    async fn record(&self) -> Record {
+        Record::clone(&*self.record.lock().await)
+    }
+
+    fn show_warnings(&mut self, plan: &Plan) {
+        for warning in &plan.warnings {
+            if self.warnings_shown.insert(warning.clone()) {
+                self.observer.warn(warning);
+            }
+        }
+    }
+
+    fn finish(self, last_plan: Plan) -> Result<Outcome> {
+        match last_plan.ending {
+            Ending::Ready => Ok(self.outcome),
+            Ending::NotReady(why) => Ok(Outcome { short_of_ready: Some(why), ..self.outcome }),
+            Ending::Failed(why) => bail!(why),
+        }
+    }
+}

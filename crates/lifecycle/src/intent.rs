@@ -1,0 +1,93 @@
+//! What the user asks for.
+
+use jiff::Timestamp;
+use keelyard_model::node_files::paths;
+use keelyard_model::{Blueprint, PoolPlan, Site};
+use keelyard_protocol::{Phase, Selection, Trait};
+use keelyard_spec::{Cni, Spec};
+
+use crate::record::PodRanges;
+
+/// The command that is being carried out. It limits what the planner may do.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Intent {
+    Apply,
+    /// `apply --only infrastructure`, which connects to no machine.
+    Infrastructure,
+    RotateCertificates {
+        issued_before: Timestamp,
+    },
+    RotateCa {
+        keep_old: bool,
+    },
+    Replace(String),
+    Restore {
+        /// The nodes' pod ranges at the time of the backup.
+        pod_ranges: PodRanges,
+        /// Whether the backup is sealed with other keys than the cluster's present data.
+        changes_keys: bool,
+    },
+    Recover,
+    /// Runs [`Desired::phases`] alone, on one node or on all.
+    RunPhase {
+        node: Option<String>,
+    },
+    /// Prepares the cluster for nodes that join with `kubeadm join`.
+    AllowUnmanagedNodes,
+    Delete,
+}
+
+impl Intent {
+    /// Whether the command brings a spec of its own. Only such a command adds nodes, removes nodes or upgrades.
+    pub fn applies_spec(&self) -> bool {
+        matches!(self, Self::Apply | Self::Infrastructure | Self::Restore { .. })
+    }
+
+    pub fn rotates(&self) -> bool {
+        matches!(self, Self::RotateCertificates { .. } | Self::RotateCa { .. })
+    }
+
+    pub fn replaces(&self, node: &str) -> bool {
+        matches!(self, Self::Replace(name) if name == node)
+    }
+}
+
+/// What the cluster should be.
+#[derive(Clone, Debug)]
+pub struct Desired {
+    pub spec: Spec,
+    pub pools: Vec<PoolPlan>,
+    /// The phases that the command includes.
+    pub phases: Selection,
+    /// Whether the command installs a pod network, without which no node becomes Ready.
+    pub has_pod_network: bool,
+}
+
+impl Desired {
+    pub fn new(blueprint: &Blueprint, phases: Selection) -> Self {
+        let spec = blueprint.spec();
+        let has_own_network = || phases.has(Phase::ListedAddons) && an_addon_installs_a_cni(blueprint);
+        let has_cni = spec.network.cni != Cni::None || has_own_network();
+        Self {
+            spec: spec.clone(),
+            pools: spec.pools.iter().filter_map(|pool| blueprint.pool(&pool.name)).cloned().collect(),
+            phases,
+            has_pod_network: has_cni && phases.covers_trait(Trait::NeededForPods),
+        }
+    }
+
+    pub fn pool(&self, name: &str) -> Option<&PoolPlan> {
+        self.pools.iter().find(|pool| pool.name == name)
+    }
+}
+
+/// A user's pod network shows by mounting the directory in which kubelet looks for CNI settings.
+fn an_addon_installs_a_cni(blueprint: &Blueprint) -> bool {
+    let mounts_cni_config = |object: &keelyard_model::Object| {
+        let volumes = object.pod_template().and_then(|pod| pod["spec"]["volumes"].as_array());
+        let mut host_paths = volumes.into_iter().flatten().filter_map(|volume| volume["hostPath"]["path"].as_str());
+        host_paths.any(|path| path.trim_end_matches('/') == paths::CNI_CONFIG)
+    };
+    let addons = blueprint.addons(&Site::placeholder(blueprint.spec()));
+    addons.iter().flat_map(|addon| &addon.objects).any(mounts_cni_config)
+}

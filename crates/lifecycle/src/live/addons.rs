@@ -1,0 +1,130 @@
+//! The blueprint's add-ons, as far as the command's phases include them.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use keelyard_addons::{self as addons, Addon, Manager};
+use keelyard_engine::{Action, Change, FieldChange};
+use keelyard_kube::Api;
+use keelyard_kube::object::{full_name, text};
+use keelyard_model::Site;
+use keelyard_model::cloud::{self, secret};
+use keelyard_pki::{Authority, CA_LIFETIME, Profile};
+use keelyard_protocol::Phase;
+
+use super::{Live, StepContext, trial};
+use crate::snapshot::{AddonChange, Snapshot};
+use crate::{bundles, together};
+
+pub(super) async fn render(live: &Live<'_>, mut site: Site) -> Result<Vec<Addon>> {
+    let blueprint = live.job.blueprint;
+    if blueprint.has_addon(cloud::LOAD_BALANCER_CONTROLLER) {
+        site.cloud.secrets.extend(webhook_secrets()?);
+    }
+    let mut rendered = Vec::new();
+    for addon in blueprint.addons(&site) {
+        let phase = match addon.name.as_str() {
+            _ if addon.calls_cloud => Phase::CloudAddons,
+            name if blueprint.spec().addons.iter().any(|listed| listed.name == name) => Phase::ListedAddons,
+            "kube-proxy" => Phase::KubeProxy,
+            "coredns" => Phase::Coredns,
+            cloud::METADATA_PROXY => Phase::MetadataProxy,
+            _ => Phase::Cni,
+        };
+        if live.desired.phases.has(phase) {
+            let files = bundles::release_files(live.job.tools, blueprint, addon.release_files).await?;
+            rendered.push(Addon::from_model(&addon, &files)?);
+        }
+    }
+    Ok(rendered)
+}
+
+/// The cluster keeps the first that it gets. Its CA signs nothing else, so it may last as long as a cluster's CA.
+fn webhook_secrets() -> Result<[(String, String); 3]> {
+    let (name, now) = (format!("{}.kube-system.svc", cloud::LOAD_BALANCER_CONTROLLER), Timestamp::now());
+    let ca = Authority::generate(cloud::LOAD_BALANCER_CONTROLLER, now)?;
+    let pair =
+        ca.issue(&Profile { lifetime: CA_LIFETIME, ..Profile::server(&name, vec![name.clone()], Vec::new()) }, now)?;
+    let pems = [(secret::WEBHOOK_CA, ca.cert), (secret::WEBHOOK_CERT, pair.cert), (secret::WEBHOOK_KEY, pair.key)];
+    Ok(pems.map(|(key, pem)| (key.to_owned(), pem)))
+}
+
+pub(super) async fn wanted(live: &Live<'_>, snapshot: &Snapshot) -> Result<Vec<Addon>> {
+    // They are applied before the nodes that leave are gone, and must not depend on those.
+    let staying: BTreeSet<_> = snapshot.machines.survey.places.iter().map(|place| &place.node.name).collect();
+    let mut site = live.site(snapshot)?;
+    site.nodes.retain(|node| staying.contains(&node.name));
+    render(live, site).await
+}
+
+pub(super) async fn of_round<'a>(cx: StepContext<'a>) -> Result<&'a [Addon]> {
+    Ok(cx.live.round.addons.get_or_try_init(|| wanted(cx.live, cx.snapshot)).await?)
+}
+
+/// An add-on that was left out is not one that was dropped.
+pub(super) fn may_prune(live: &Live) -> bool {
+    live.desired.phases.covers(&[Phase::Addons])
+}
+
+pub(super) async fn update_webhooks(cx: StepContext<'_>) -> Result<Vec<Change>> {
+    let addons = of_round(cx).await?;
+    let update = async |api| Manager::new(api).update_webhooks(addons, may_prune(cx.live)).await;
+    Ok(announce(cx, "changed the webhooks of", cx.with_api("update the webhooks", update).await?))
+}
+
+pub(super) async fn apply(cx: StepContext<'_>) -> Result<Vec<Change>> {
+    let addons = of_round(cx).await?;
+    if addons.is_empty() {
+        return Ok(Vec::new());
+    }
+    let apply = async |api: Api| {
+        let tried = trial::try_settings(cx.tools(), cx.live.job.blueprint, &api, addons).await?;
+        let changes = Manager::new(api.clone()).apply(addons, cx.tools().timeout).await?;
+        together(tried.iter().map(|trial| trial::refresh_readers(&api, trial))).await?;
+        Ok(changes)
+    };
+    Ok(announce(cx, "applied", cx.with_api("apply the add-ons", apply).await?))
+}
+
+pub(super) async fn prune(cx: StepContext<'_>) -> Result<Vec<Change>> {
+    let addons = of_round(cx).await?;
+    let prune = async |api| Manager::new(api).prune(addons, cx.tools().timeout).await;
+    let pruned = cx.with_api("prune the add-ons", prune).await?;
+    // The plan has shown them already, if it could be worked out.
+    if cx.snapshot.api.as_ref().is_none_or(|api| api.objects.is_err()) {
+        pruned.kept.iter().for_each(|kept| cx.tools().warn(kept.to_string()));
+    }
+    Ok(announce(cx, "pruned", pruned.changes))
+}
+
+fn announce(cx: StepContext<'_>, done: &str, changes: Vec<addons::Change>) -> Vec<Change> {
+    let names: BTreeSet<_> = changes.iter().map(|change| change.addon.as_str()).collect();
+    if !names.is_empty() {
+        cx.tools().step(format!("{done} {}", Vec::from_iter(names).join(", ")));
+    }
+    changes.into_iter().map(|change| for_plan(change).change).collect()
+}
+
+pub(super) fn as_created(addon: &Addon) -> impl Iterator<Item = AddonChange> {
+    addon.objects.iter().map(|object| AddonChange {
+        addon: addon.name.clone(),
+        change: Change::new(Action::Create, text(&object["kind"]), full_name(object)),
+    })
+}
+
+pub(super) fn for_plan(change: addons::Change) -> AddonChange {
+    let action = match change.action {
+        addons::Action::Create => Action::Create,
+        addons::Action::Update => Action::Update,
+        addons::Action::Replace => Action::Replace,
+        addons::Action::Delete => Action::Delete,
+    };
+    let value = |shown: Option<String>| {
+        shown.map(|text| serde_json::from_str(&text).unwrap_or(serde_json::Value::String(text)))
+    };
+    let fields =
+        change.fields.into_iter().map(|field| FieldChange::new(field.path, value(field.from), value(field.to)));
+    let planned = Change::new(action, change.object.kind.clone(), change.object.full_name());
+    AddonChange { addon: change.addon, change: Change { fields: fields.collect(), ..planned } }
+}

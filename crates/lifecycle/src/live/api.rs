@@ -1,0 +1,141 @@
+//! The connection that steps use, and the steps that change Nodes.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use keelyard_engine::{Action, Change};
+use keelyard_kube::{Api, Kind, Kubelet, Lease, Node, Refusal, Scope};
+use serde_json::{Value, json};
+
+use super::{StepContext, lock};
+use crate::access::Connection;
+use crate::planner::node_object_change;
+use crate::together;
+
+/// kubelet and the controllers write to a Node too.
+const MOST_CONFLICTS: usize = 20;
+/// With leader election switched off, an old lease is never renewed.
+const LONGEST_ELECTION: Duration = Duration::from_secs(45);
+
+impl StepContext<'_> {
+    /// It retries transient errors until the user's timeout.
+    pub(super) async fn api(&self) -> Result<Api> {
+        let live = self.live;
+        let connect = async || {
+            let first = self.snapshot.first_control_plane().context("no control-plane node answers")?;
+            let machine = live.provider()?.machine(&first.record.place)?;
+            let keys = live.keys.get()?;
+            // A new API server answers keelyard some time before the proxy takes it for ready.
+            if self.snapshot.stored.initialized {
+                Connection::open(&*machine, &keys).await
+            } else {
+                Connection::direct(&*machine, &keys).await
+            }
+        };
+        Ok(live.round.for_steps.get_or_try_init(connect).await?.with_retries_for(self.tools().timeout))
+    }
+
+    /// Times the work, and shows the reason of each wait within it.
+    pub(super) async fn with_api<T>(
+        &self,
+        name: impl Into<String>,
+        work: impl AsyncFnOnce(Api) -> Result<T>,
+    ) -> Result<T> {
+        let timed = self.live.timeline.begin(name.into());
+        let activity = timed.activity.clone();
+        work(self.api().await?.reporting_to(Arc::new(move |reason| activity.waiting_for(reason)))).await
+    }
+}
+
+pub(super) async fn sync_nodes(cx: StepContext<'_>, names: &[String]) -> Result<Vec<Change>> {
+    let sync_all = async |api: Api| together(names.iter().map(|name| sync_node(cx, &api, name))).await;
+    Ok(cx.with_api("register the nodes", sync_all).await?.into_iter().flatten().collect())
+}
+
+async fn sync_node(cx: StepContext<'_>, api: &Api, name: &str) -> Result<Option<Change>> {
+    let node = cx.node(name)?;
+    let cri_socket = lock(&cx.live.round.cri_sockets).get(name).cloned();
+    let mut conflicts = 0;
+    loop {
+        let live = api.get_typed::<Node>("", name).await?;
+        let planned = node_object_change(cx.live.desired, node, cri_socket.as_deref(), live.as_ref());
+        // By now other steps have run, so this is no refusal any more.
+        let Some((change, wanted)) = planned.map_err(|error| anyhow::anyhow!("{error:#}"))? else { return Ok(None) };
+        let written = match &live {
+            Some(live) if change.action == Action::Update => {
+                api.merge_patch(&Kind::NODE, "", name, &patch(live, &wanted)).await
+            }
+            Some(live) => {
+                api.delete_exactly(&serde_json::to_value(live)?).await?;
+                api.create(&serde_json::to_value(wanted)?).await
+            }
+            None => api.create(&serde_json::to_value(wanted)?).await,
+        };
+        match written {
+            Err(error)
+                if conflicts < MOST_CONFLICTS && Refusal::of(&error).is_some_and(|refusal| refusal.code == 409) =>
+            {
+                conflicts += 1
+            }
+            written => return written.map(|_| Some(change)),
+        }
+    }
+}
+
+/// A JSON merge patch, in which a label that is to go is null.
+fn patch(live: &Node, wanted: &Node) -> Value {
+    let present = live.metadata.labels.iter().flatten().map(|(key, _)| (key.clone(), Value::Null));
+    let kept = wanted.metadata.labels.iter().flatten().map(|(key, value)| (key.clone(), json!(value)));
+    let labels: serde_json::Map<_, _> = present.chain(kept).collect();
+    json!({
+        "metadata": {"resourceVersion": live.metadata.resource_version, "labels": labels, "annotations": wanted.metadata.annotations},
+        "spec": {"taints": wanted.spec.as_ref().and_then(|spec| spec.taints.as_ref())},
+    })
+}
+
+pub(super) async fn drain(cx: StepContext<'_>, node: &str, is_kubelet_alive: bool) -> Result<()> {
+    let drain = async |api: Api| {
+        if is_kubelet_alive {
+            await_controllers(&api).await;
+        }
+        let lost = api.pods_without_controller(node).await?;
+        if !lost.is_empty() {
+            cx.tools().warn(format!("these pods on {node} have no controller, and end for good: {}", lost.join(", ")));
+        }
+        api.drain(node, cx.tools().timeout, if is_kubelet_alive { Kubelet::Alive } else { Kubelet::Dead }).await
+    };
+    cx.with_api(format!("drain {node}"), drain).await
+}
+
+/// After a restart the controller-manager has no leader for some 15 seconds, and Services would go on calling evicted
+/// pods. Two renewals of its lease show a leader that has had time to start its controllers.
+async fn await_controllers(api: &Api) {
+    let scope = Scope::namespace("kube-system").named("kube-controller-manager");
+    let mut renewals = BTreeSet::new();
+    let has_leader = |leases: &[Lease]| {
+        renewals.extend(leases.iter().filter_map(|lease| Some(lease.spec.as_ref()?.renew_time.as_ref()?.0)));
+        if leases.is_empty() || renewals.len() > 2 {
+            Ok(())
+        } else {
+            Err("the controller-manager has no settled leader".to_owned())
+        }
+    };
+    let _ = api.wait_for_typed(&scope, LONGEST_ELECTION, "a leader", has_leader).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_patch_removes_the_labels_that_go_and_fails_if_the_node_has_changed() {
+        let node = |labels: Value| {
+            serde_json::from_value(json!({"metadata": {"resourceVersion": "7", "labels": labels}})).unwrap()
+        };
+        let sent = patch(&node(json!({"old": "x", "tier": "db"})), &node(json!({"tier": "web"})));
+        assert_eq!(sent["metadata"]["labels"], json!({"old": null, "tier": "web"}));
+        assert_eq!(sent["metadata"]["resourceVersion"], "7");
+    }
+}

@@ -1,0 +1,162 @@
+//! From each step to the code that carries it out.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, bail, ensure};
+use keelyard_engine::Change;
+use keelyard_model::node_files::paths;
+use keelyard_protocol::etcd::{self, EtcdHealth};
+use keelyard_protocol::request::{
+    CompactEtcd, DefragmentEtcd, DisarmEtcdAlarms, ForceNewEtcdCluster, Members, ReadEtcdHealth, RemoveMember,
+    RestartKubelet, RestoreSnapshot, SetDataAside, StopApiServer, StopControlPlane, StoreBackup,
+};
+use keelyard_provider::Infrastructure;
+
+use super::setup::NodeSetups;
+use super::{Live, StepContext, addons, api, lock, nodes, store_files, system_objects, user_files, waits};
+use crate::backend::Performer;
+use crate::planner::{check_quorum, check_writable};
+use crate::record::Record;
+use crate::snapshot::Snapshot;
+use crate::step::Step;
+
+impl Performer for Live<'_> {
+    async fn save(&self, record: &Record) -> Result<()> {
+        self.job.state.write(record).await
+    }
+
+    async fn perform(&self, step: &Step, record: &Record, snapshot: &Snapshot) -> Result<Vec<Change>> {
+        let cx = StepContext { live: self, record, snapshot };
+        match step {
+            Step::Configure { node, phases, mode } => nodes::configure(cx, node, *phases, *mode).await,
+            Step::SyncNodeObjects { nodes } => api::sync_nodes(cx, nodes).await,
+            Step::ApplySystemObjects => system_objects::apply(cx).await,
+            Step::UpdateWebhooks => addons::update_webhooks(cx).await,
+            Step::ApplyAddons => addons::apply(cx).await,
+            Step::PruneAddons => addons::prune(cx).await,
+            step => Box::pin(perform_silently(cx, step)).await.map(|()| Vec::new()),
+        }
+    }
+}
+
+/// The steps that report no changes of their own.
+async fn perform_silently(cx: StepContext<'_>, step: &Step) -> Result<()> {
+    let live = cx.live;
+    let job = live.job;
+    let progress = job.tools.progress();
+    match step {
+        Step::EncryptSecrets => job.state.encrypt_secrets().await.map(drop),
+        Step::StoreKeys => live.timeline.time("store the keys", live.keys.store(job.backup)).await,
+        Step::StoreFiles => store_files(job.state, job.files).await,
+        Step::AdvanceCaRotation(to) => live.keys.advance_rotation(*to).await,
+
+        Step::FetchBundle => {
+            live.fetch_bundle(&cx.snapshot.nodes.iter().map(|node| &node.record).collect::<Vec<_>>()).await
+        }
+        Step::EnsureMachines { nodes } => ensure_machines(cx, nodes).await,
+        Step::BuildInfrastructure => cloud(cx)?.build(&cx.snapshot.machines.survey, progress).await,
+        Step::PruneInfrastructure => {
+            live.timeline.time("delete what is no longer needed", cloud(cx)?.tidy(progress)).await
+        }
+        Step::Wipe { node } => {
+            let removed = live.provider()?.remove(&cx.node(node)?.record.place);
+            let warnings = live.timeline.time(format!("remove {node}"), removed).await?;
+            warnings.iter().for_each(|warning| job.tools.warn(warning));
+            Ok(())
+        }
+        Step::Detach { member } => cloud(cx)?.detach(member).await,
+        Step::Terminate { member, shrink } => cloud(cx)?.terminate(member, *shrink).await,
+
+        Step::Upload { node } => nodes::upload(cx, node).await,
+        Step::RestartKubelet { node } => cx.call(step, node, RestartKubelet).await,
+        Step::StopApiServer { node } => cx.call(step, node, StopApiServer).await,
+        Step::StopControlPlane { node } => cx.call(step, node, StopControlPlane).await,
+
+        Step::CheckQuorum { node, change, via } => await_quorum_without(cx, node, *change, via).await,
+        Step::JoinEtcd { node, via } => nodes::join_etcd(cx, node, via).await,
+        Step::PromoteEtcdMember { node, via } => nodes::promote_etcd_member(cx, node, via).await,
+        Step::RemoveEtcdMember { node, via } => {
+            cx.call(step, via, RemoveMember { name: node.clone(), address: cx.node(node)?.record.place.address }).await
+        }
+        Step::SetEtcdDataAside { node } => cx.call(step, node, SetDataAside).await,
+        Step::RestoreEtcdSnapshot { node } => {
+            let backup = job.backup.context("there is no backup to restore")?;
+            cx.remote(node)?.machine.put(&backup.snapshot, paths::RESTORE_SNAPSHOT, 0o600).await?;
+            let settings = NodeSetups::new(live, cx.record)?.settings(&cx.node(node)?.record);
+            cx.call(step, node, RestoreSnapshot(settings)).await
+        }
+        Step::ForceNewEtcdCluster { node } => {
+            let settings = NodeSetups::new(live, cx.record)?.settings(&cx.node(node)?.record);
+            cx.call(step, node, ForceNewEtcdCluster(settings)).await
+        }
+        Step::CompactEtcd { via } => cx.call(step, via, CompactEtcd).await,
+        Step::DefragmentEtcd { node } => cx.call(step, node, DefragmentEtcd).await,
+        Step::DisarmEtcdAlarms { via } => cx.call(step, via, DisarmEtcdAlarms).await,
+        Step::CheckEtcdWritable { via } => await_writable_etcd(cx, via).await,
+        Step::Backup { via } => {
+            let location = cx.call(step, via, StoreBackup { to: live.desired.spec.backups.to.to_string() }).await?;
+            job.tools.step(format!("backed up to {location} on {via}"));
+            Ok(())
+        }
+
+        Step::DeleteNodeObject { node } => cx.api().await?.delete(&keelyard_kube::Kind::NODE, "", node).await,
+        Step::Cordon { node } => cx.api().await?.cordon(node).await,
+        Step::Uncordon { node } => cx.api().await?.uncordon(node).await,
+        Step::Drain { node, is_kubelet_alive } => api::drain(cx, node, *is_kubelet_alive).await,
+        Step::CheckWebhooks => cx.with_api(step.to_string(), async |api| api.check_webhooks().await).await,
+
+        Step::WriteUserFiles => {
+            *lock(&live.user_files) = user_files::write(cx)?;
+            Ok(())
+        }
+        Step::Await(condition, timeout) => waits::until(cx, step.to_string(), condition, *timeout).await,
+
+        Step::Save(_)
+        | Step::ReplaceLateMembers
+        | Step::DestroyCluster
+        | Step::Configure { .. }
+        | Step::SyncNodeObjects { .. }
+        | Step::ApplySystemObjects
+        | Step::UpdateWebhooks
+        | Step::ApplyAddons
+        | Step::PruneAddons => bail!("the step `{step}` is carried out elsewhere"),
+    }
+}
+
+pub(super) fn cloud<'a>(cx: StepContext<'a>) -> Result<&'a dyn Infrastructure> {
+    cx.live.provider()?.infrastructure().context("the cluster is on no cloud")
+}
+
+async fn ensure_machines(cx: StepContext<'_>, names: &[String]) -> Result<()> {
+    let names: BTreeSet<_> = names.iter().collect();
+    let mut survey = cx.snapshot.machines.survey.clone();
+    survey.places.retain(|place| names.contains(&place.node.name));
+    let kit = cx.live.kit()?;
+    let contents = survey.places.iter().map(|place| Ok((place.node.name.clone(), kit.contents(&place.node)?)));
+    let contents: BTreeMap<_, _> = contents.collect::<Result<_>>()?;
+    let created = cx.live.provider()?.create(&survey, &contents, cx.tools().progress());
+    cx.live.timeline.time("make the machines", created).await
+}
+
+/// A member that has just restarted, or a busy machine, may fail one health check and pass the next.
+async fn await_quorum_without(cx: StepContext<'_>, node: &str, change: etcd::Change, via: &str) -> Result<()> {
+    let remote = cx.remote(via)?;
+    let address = cx.node(node)?.record.place.address;
+    let check = async || {
+        let membership = remote.call(Members).await.context(
+            "etcd cannot tell who its members are. If most of them are lost, `keelyard recover` brings the cluster back",
+        )?;
+        Ok(check_quorum(&membership, address, change)?)
+    };
+    waits::poll(cx, format!("check that etcd can do without {node}"), waits::BRIEF.min(cx.tools().timeout), check).await
+}
+
+async fn await_writable_etcd(cx: StepContext<'_>, via: &str) -> Result<()> {
+    let remote = cx.remote(via)?;
+    let with_quorum = async || {
+        let health: EtcdHealth = remote.call(ReadEtcdHealth).await?;
+        ensure!(health.has_quorum, "etcd has no quorum; if most of its members are lost, run `keelyard recover`");
+        Ok(health)
+    };
+    check_writable(&waits::poll(cx, "check that etcd takes writes".to_owned(), cx.tools().timeout, with_quorum).await?)
+}

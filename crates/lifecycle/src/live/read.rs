@@ -1,0 +1,163 @@
+//! Reads the real cluster for a snapshot.
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use keelyard_addons::Manager;
+use keelyard_cloud::Aim;
+use keelyard_kube::{Api, Node, Scope};
+use keelyard_model::node_files::paths;
+use keelyard_model::{Blueprint, Site};
+use keelyard_protocol::etcd::LogPosition;
+use keelyard_protocol::request::ReadEtcdLog;
+use keelyard_protocol::{Mode, Phase, Selection};
+use keelyard_provider::{Groups, Member};
+
+use super::setup::NodeSetups;
+use super::{Live, Round, addons, system_objects};
+use crate::access::Connection;
+use crate::backend::Reader;
+use crate::intent::Intent;
+use crate::keys::{BackupKey, Keys};
+use crate::record::{NodeRecord, Record, Stage};
+use crate::snapshot::{AddonChange, Inspection, MachineKind, Machines, ObjectChanges, Secrets, Snapshot};
+use crate::{Tools, providers};
+
+/// What a cloud's resources are compared with.
+pub fn cloud_aim(tools: &Tools, blueprint: &Blueprint, record: &Record, keys: &Keys) -> Aim {
+    let joining = record.nodes.iter().filter(|node| node.stage == Stage::Joining);
+    Aim {
+        blueprint: blueprint.clone(),
+        service_account_key: keys.service_account.public.clone(),
+        founded: record.initialized || record.restoring,
+        joining: joining.map(|node| node.name().to_owned()).collect(),
+        only_infrastructure: false,
+        is_whole: true,
+        patience: tools.timeout,
+    }
+}
+
+impl Live<'_> {
+    pub fn api_for_reading(&self) -> Result<Api> {
+        let connection = self.round.for_reading.as_ref().context("the Kubernetes API does not answer")?;
+        Ok(connection.with_retries_for(self.job.tools.timeout))
+    }
+}
+
+impl Reader for Live<'_> {
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    async fn begin(&mut self) -> Result<Secrets> {
+        self.round = Round::default();
+        let stored = self.keys.stored();
+        Ok(Secrets {
+            has_keys: stored.is_some(),
+            has_backup_key: self.job.state.contains::<BackupKey>().await?,
+            needs_encryption: self.job.state.has_unencrypted_secrets().await?,
+            ca_rotation: stored.and_then(|keys| keys.rotation),
+        })
+    }
+
+    async fn survey(&mut self, record: &Record) -> Result<Machines> {
+        let job = self.job;
+        let mut spec = self.desired.spec.clone();
+        spec.network.node_cidr = spec.network.node_cidr.or(record.spec.network.node_cidr);
+        let mut aim = None;
+        if spec.provider.kind().is_cloud() {
+            aim = Some(Aim {
+                only_infrastructure: job.intent == Intent::Infrastructure,
+                is_whole: job.intent.applies_spec() && job.phases.has(Phase::ListedAddons),
+                ..cloud_aim(job.tools, job.blueprint, record, &*self.keys.get()?)
+            });
+        }
+        let provider = providers::pick(&job.tools.cache, job.state, &spec, record, aim)?;
+        let survey = self.timeline.time("look at the machines", provider.survey()).await?;
+        let kind = match provider.infrastructure() {
+            Some(cloud) if cloud.join_authority().is_some() => MachineKind::CloudWithGroups,
+            Some(_) => MachineKind::Cloud,
+            None if providers::has_infrastructure(&spec) => MachineKind::Local,
+            None => MachineKind::Existing,
+        };
+        self.provider = Some(provider);
+        Ok(Machines { survey, kind })
+    }
+
+    async fn groups(&self, refresh: bool) -> Result<Groups> {
+        let cloud = self.provider()?.infrastructure().context("only a cloud has scaling groups")?;
+        if refresh { cloud.groups_now().await } else { Ok(cloud.groups()) }
+    }
+
+    fn provider_id(&self, node: &str) -> Option<String> {
+        self.provider.as_ref()?.infrastructure()?.provider_id(node)
+    }
+
+    async fn list_nodes(&mut self, through: &[&NodeRecord]) -> Option<Vec<Node>> {
+        let provider = self.provider.as_ref()?;
+        let machines = through.iter().filter_map(|node| provider.machine(&node.place).ok());
+        let connected = Connection::to_any(machines, &*self.keys.get().ok()?).await;
+        self.round.for_reading = connected.inspect_err(|error| tracing::info!("{error:#}")).ok();
+        let listed = self.api_for_reading().ok()?.list_typed(&Scope::all()).await;
+        listed.inspect_err(|error| tracing::info!("{error:#}")).ok()
+    }
+
+    async fn is_orphan(&self, member: &Member) -> bool {
+        let ask = async {
+            self.provider()?.machine(&member.place)?.run(&["test", "-e", paths::KUBELET_CONFIG], &[]).await?;
+            // It may have joined since the Nodes were listed.
+            let object = self.api_for_reading()?.get_typed::<Node>("", &member.place.node.name).await?;
+            anyhow::Ok(object.is_none())
+        };
+        // One that does not answer, or has no kubelet yet, is still joining.
+        ask.await.unwrap_or(false)
+    }
+
+    async fn prepare(&mut self, nodes: &[&NodeRecord]) -> Result<()> {
+        let lacks_an_architecture =
+            |kit: &crate::kit::Kit| nodes.iter().any(|node| kit.node_program(node.place.node.arch).is_err());
+        if self.kit.get().is_some_and(lacks_an_architecture) {
+            self.kit.take();
+        }
+        self.fetch_bundle(nodes).await
+    }
+
+    async fn inspect(&self, node: &NodeRecord, target: &Record, phases: Selection) -> Result<Inspection> {
+        let request = NodeSetups::new(self, target)?.request(node, phases, Mode::Inspect)?;
+        let remote = self.remote(node)?;
+        Ok(self.timeline.time(format!("inspect {}", node.name()), remote.call(request)).await?.into())
+    }
+
+    async fn read_etcd_log(&self, node: &NodeRecord) -> Result<Option<LogPosition>> {
+        self.remote(node)?.call(ReadEtcdLog).await
+    }
+
+    async fn diff_objects(&self, snapshot: &Snapshot) -> Result<ObjectChanges> {
+        let api = self.api_for_reading()?;
+        let wanted = system_objects::wanted(self, snapshot)?;
+        let plan_addons = async { Manager::new(api.clone()).plan(&addons::wanted(self, snapshot).await?).await };
+        let (system, mut planned) = tokio::try_join!(system_objects::diff_all(&api, &wanted), plan_addons)?;
+        let mut warnings = Vec::new();
+        if addons::may_prune(self) {
+            warnings.extend(planned.kept.iter().map(ToString::to_string));
+        } else {
+            planned.changes.retain(|change| change.action != keelyard_addons::Action::Delete);
+        }
+        Ok(ObjectChanges {
+            system,
+            addons_need_writing: !planned.is_settled(),
+            changes_webhooks: planned.changes_webhooks(),
+            addons: planned.changes.into_iter().map(addons::for_plan).collect(),
+            warnings,
+        })
+    }
+
+    async fn check_webhooks(&self) -> Result<()> {
+        self.api_for_reading()?.check_webhooks().await
+    }
+
+    async fn first_objects(&self, target: &Record) -> Result<Vec<AddonChange>> {
+        let nodes = target.nodes.iter().map(NodeRecord::on_site).collect();
+        let site = Site { nodes, ..Site::placeholder(&self.desired.spec) };
+        Ok(addons::render(self, site).await?.iter().flat_map(addons::as_created).collect())
+    }
+}

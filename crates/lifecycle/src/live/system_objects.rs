@@ -1,0 +1,199 @@
+//! The ConfigMaps and RBAC that a kubeadm cluster has, under the names by which `kubeadm join` finds them.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use keelyard_engine::{Action, Change, diff};
+use keelyard_kube::object::{full_name, name, namespace, text};
+use keelyard_kube::{Api, Kind, Refusal, Write};
+use keelyard_model::node_files::{paths, shared_kubelet_config};
+use keelyard_pki::{Credentials, Kubeconfig, Trust};
+use keelyard_protocol::Phase;
+use keelyard_spec::yaml;
+use serde_json::{Value, json};
+
+use super::{Live, StepContext};
+use crate::credentials::{ADMINS, API_SERVER_AS_CLIENT};
+use crate::snapshot::{Disposition, NodeSnapshot, Snapshot};
+use crate::token::JOINERS;
+use crate::{access, together};
+
+const MANAGER: &str = "keelyard";
+const RBAC: &str = "rbac.authorization.k8s.io";
+const SYSTEM: &str = "kube-system";
+const NODES: &str = "system:nodes";
+const CERTIFICATES: &str = "system:certificates.k8s.io:certificatesigningrequests";
+
+pub(super) fn wanted(live: &Live, snapshot: &Snapshot) -> Result<Vec<Value>> {
+    let spec = &live.desired.spec;
+    // Always the same node, whichever is healthy, or these objects would change whenever one is down.
+    let first = snapshot.control_plane().find(|node| node.disposition != Disposition::Leaves);
+    let first = first.context("the cluster has no control-plane node")?;
+    let endpoint = access::endpoint(live.provider()?, &first.record.place);
+    let facts = snapshot.control_plane().find_map(NodeSnapshot::facts);
+    let conditions = facts.map(|facts| facts.conditions.clone()).unwrap_or_default();
+    let cluster = json!({
+        "apiVersion": "kubeadm.k8s.io/v1beta4",
+        "kind": "ClusterConfiguration",
+        "clusterName": spec.name,
+        "kubernetesVersion": format!("v{}", spec.kubernetes.version),
+        "controlPlaneEndpoint": endpoint,
+        "certificatesDir": paths::PKI,
+        "encryptionAlgorithm": "ECDSA-P256",
+        "etcd": {"local": {"dataDir": paths::ETCD_DATA}},
+        "networking": {
+            "dnsDomain": "cluster.local",
+            "podSubnet": spec.network.pod_cidr,
+            "serviceSubnet": spec.network.service_cidr,
+        },
+    });
+    let mut kubelet = shared_kubelet_config(spec.kubernetes.version, &spec.network, &conditions);
+    kubelet["containerRuntimeEndpoint"] = json!("");
+    let trust = Trust::Embedded(live.keys.get()?.cluster.bundle());
+    let info = Kubeconfig::new("", &format!("https://{endpoint}"), trust, "", Credentials::Anonymous).render();
+
+    let joiners = subject("Group", JOINERS);
+    let nodes = subject("Group", NODES);
+    let readers = [joiners.clone(), nodes.clone()];
+    let get_nodes = json!({"rules": [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}]});
+    let by_phase = [
+        (
+            Phase::UploadKubeadm,
+            shared(
+                SYSTEM,
+                "kubeadm-config",
+                json!({"ClusterConfiguration": yaml::to_string(&cluster)?}),
+                "kubeadm:nodes-kubeadm-config",
+                &readers,
+            ),
+        ),
+        (
+            Phase::UploadKubelet,
+            shared(
+                SYSTEM,
+                "kubelet-config",
+                json!({"kubelet": yaml::to_string(&kubelet)?}),
+                "kubeadm:kubelet-config",
+                &readers,
+            ),
+        ),
+        (
+            Phase::UploadRbac,
+            vec![
+                grant(ADMINS, "cluster-admin", &subject("Group", ADMINS)),
+                grant(
+                    "kubeadm:apiserver-kubelet-client",
+                    "system:kubelet-api-admin",
+                    &subject("User", API_SERVER_AS_CLIENT),
+                ),
+            ],
+        ),
+        (Phase::UploadRbac, first_pods_settings(&nodes)),
+        (
+            Phase::BootstrapToken,
+            shared(
+                "kube-public",
+                "cluster-info",
+                json!({"kubeconfig": info}),
+                "kubeadm:bootstrap-signer-clusterinfo",
+                &[subject("User", "system:anonymous")],
+            ),
+        ),
+        (
+            Phase::BootstrapToken,
+            vec![
+                rbac("ClusterRole", "", "kubeadm:get-nodes", get_nodes),
+                grant("kubeadm:get-nodes", "kubeadm:get-nodes", &joiners),
+                grant("kubeadm:kubelet-bootstrap", "system:node-bootstrapper", &joiners),
+                grant("kubeadm:node-autoapprove-bootstrap", &format!("{CERTIFICATES}:nodeclient"), &joiners),
+            ],
+        ),
+        (
+            Phase::CertRotation,
+            vec![grant(
+                "kubeadm:node-autoapprove-certificate-rotation",
+                &format!("{CERTIFICATES}:selfnodeclient"),
+                &nodes,
+            )],
+        ),
+    ];
+    Ok(by_phase
+        .into_iter()
+        .filter(|(phase, _)| live.desired.phases.has(*phase))
+        .flat_map(|(_, objects)| objects)
+        .collect())
+}
+
+pub(super) async fn diff_all(api: &Api, objects: &[Value]) -> Result<Vec<Change>> {
+    Ok(together(objects.iter().map(|object| difference(api, object))).await?.into_iter().flatten().collect())
+}
+
+pub(super) async fn apply(cx: StepContext<'_>) -> Result<Vec<Change>> {
+    let objects = wanted(cx.live, cx.snapshot)?;
+    let apply_all = async |api: Api| together(objects.iter().map(|object| apply_one(&api, object))).await;
+    Ok(cx.with_api("upload the settings", apply_all).await?.into_iter().flatten().collect())
+}
+
+async fn apply_one(api: &Api, object: &Value) -> Result<Option<Change>> {
+    let began = Instant::now();
+    let Some(change) = difference(api, object).await? else { return Ok(None) };
+    // A new API server makes its own namespaces a moment after it starts to answer.
+    while let Err(error) = api.apply(object, MANAGER, Write::Store).await {
+        if Refusal::of(&error).is_none_or(|refusal| refusal.code != 404) || began.elapsed().as_secs() > 30 {
+            return Err(error);
+        }
+        tokio::time::sleep(Duration::from_millis(25)).await;
+    }
+    Ok(Some(change))
+}
+
+async fn difference(api: &Api, object: &Value) -> Result<Option<Change>> {
+    let kind = Kind::built_in(text(&object["apiVersion"]), text(&object["kind"])).context("an unknown kind")?;
+    let change = |action| Change::new(action, kind.kind.clone(), full_name(object));
+    let Some(mut live) = api.get(&kind, namespace(object), name(object)).await? else {
+        return Ok(Some(change(Action::Create)));
+    };
+    // The tokens' signatures in cluster-info are a controller's.
+    if let Some(data) = live.get_mut("data").and_then(Value::as_object_mut) {
+        data.retain(|key, _| object["data"].get(key).is_some());
+    }
+    let content = |of: &Value| json!({"data": of["data"], "rules": of["rules"], "subjects": of["subjects"]});
+    let fields = diff(&content(&live), &content(object));
+    Ok((!fields.is_empty()).then(|| Change { fields, ..change(Action::Update) }))
+}
+
+/// A ConfigMap, and the right to read it.
+fn shared(namespace: &str, name: &str, data: Value, role: &str, readers: &[Value]) -> Vec<Value> {
+    let rule = json!({"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [name], "verbs": ["get"]});
+    let binding = json!({"roleRef": {"apiGroup": RBAC, "kind": "Role", "name": role}, "subjects": readers});
+    vec![
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": namespace}, "data": data}),
+        rbac("Role", namespace, role, json!({"rules": [rule]})),
+        rbac("RoleBinding", namespace, role, binding),
+    ]
+}
+
+/// A node may read its pods' ConfigMaps only a moment after it learns of the pods, and a kubelet that is refused waits
+/// for over a second. None of these is secret, and every node needs them.
+fn first_pods_settings(nodes: &Value) -> Vec<Value> {
+    let (role, names) = ("keelyard:node-settings", ["coredns", "kube-proxy", "kube-root-ca.crt"]);
+    let rule = json!({"apiGroups": [""], "resources": ["configmaps"], "resourceNames": names, "verbs": ["get", "list", "watch"]});
+    let binding = json!({"roleRef": {"apiGroup": RBAC, "kind": "Role", "name": role}, "subjects": [nodes]});
+    vec![rbac("Role", SYSTEM, role, json!({"rules": [rule]})), rbac("RoleBinding", SYSTEM, role, binding)]
+}
+
+fn grant(name: &str, role: &str, to: &Value) -> Value {
+    let binding = json!({"roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": role}, "subjects": [to]});
+    rbac("ClusterRoleBinding", "", name, binding)
+}
+
+fn rbac(kind: &str, namespace: &str, name: &str, mut object: Value) -> Value {
+    (object["apiVersion"], object["kind"]) = (json!(format!("{RBAC}/v1")), json!(kind));
+    object["metadata"] =
+        if namespace.is_empty() { json!({"name": name}) } else { json!({"name": name, "namespace": namespace}) };
+    object
+}
+
+fn subject(kind: &str, name: &str) -> Value {
+    json!({"apiGroup": RBAC, "kind": kind, "name": name})
+}

@@ -1,0 +1,200 @@
+//! Whether a command can be carried out at all, and the record that it sets out to reach.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+use ipnet::Ipv4Net;
+use keelyard_kube::node;
+use keelyard_protocol::Phase;
+use keelyard_spec::{ManagedBy, Role};
+
+use super::context::{Context, Upgrading};
+use super::node_object;
+use crate::intent::{Desired, Intent};
+use crate::plan::{Checkpoint, Progress};
+use crate::record::{NodeRecord, Record, Stage};
+use crate::refuse;
+use crate::snapshot::{Disposition, MachineKind, MachineState, Machines, NodeObjects, NodeSnapshot};
+
+/// The refusals that need no look at any machine.
+pub fn admissible(desired: &Desired, intent: &Intent, stored: &Record) -> Result<()> {
+    let name = &desired.spec.name;
+    if matches!(intent, Intent::Restore { .. }) {
+        return Ok(());
+    }
+    if stored.restoring {
+        refuse!("a restore of {name} was cut off; run `keelyard restore` again");
+    }
+    if stored.recovering && *intent != Intent::Recover {
+        refuse!("a recovery of {name} was cut off; run `keelyard recover` again");
+    }
+    let needs_a_running_cluster = intent.rotates() || matches!(intent, Intent::Replace(_) | Intent::Recover);
+    if needs_a_running_cluster && !stored.initialized {
+        refuse!("{name} has never been up; `keelyard apply` finishes it");
+    }
+    if let Some(upgrade) = &stored.upgrade
+        && Upgrading::of(desired, stored) == Upgrading::Begins
+    {
+        let version = stored.spec.kubernetes.version;
+        refuse!("the upgrade from {} to {version} is not finished; apply `version: {version}` first", upgrade.from);
+    }
+    let is_terraforms = desired.spec.provider.cloud().is_some_and(|cloud| cloud.managed_by == ManagedBy::Terraform);
+    if let Intent::Replace(node) = intent
+        && is_terraforms
+        && stored.node(node).is_some()
+    {
+        refuse!("{node} is Terraform's: replace its machine with `apply -replace=…` there, then run `keelyard apply`");
+    }
+    Ok(())
+}
+
+/// The record as the command's first write leaves it. `objects` are the Nodes, where those matter and are known.
+pub fn target(
+    desired: &Desired,
+    intent: &Intent,
+    stored: &Record,
+    machines: &Machines,
+    objects: Option<&NodeObjects>,
+    progress: &Progress,
+) -> Result<Record> {
+    let mut record = stored.clone();
+    if let Some(objects) = objects
+        && record.allows_unmanaged_nodes
+    {
+        record.unmanaged_nodes = node_object::unmanaged_nodes(objects, stored);
+    }
+    let mut places = machines.survey.places.clone();
+    if intent.applies_spec() {
+        note_attempt(&mut record, desired, machines);
+    } else {
+        let known: BTreeSet<_> = stored.nodes.iter().map(NodeRecord::name).collect();
+        places.retain(|place| known.contains(place.node.name.as_str()));
+    }
+    let in_use = objects.into_iter().flat_map(|objects| objects.values());
+    let group_ranges: Vec<Ipv4Net> = in_use.filter_map(|object| node::pod_cidr(object)?.parse().ok()).collect();
+    record.admit(&places, (machines.kind == MachineKind::CloudWithGroups).then_some(&group_ranges[..]))?;
+
+    match intent {
+        Intent::Apply => record.pending_replacements.clear(),
+        // The machines that the spec lacks are deleted with the other resources, since nothing has run on them.
+        Intent::Infrastructure if machines.kind.is_cloud() && !stored.initialized => {
+            let wanted: BTreeSet<_> = places.iter().map(|place| place.node.name.as_str()).collect();
+            record.nodes.retain(|node| wanted.contains(node.name()));
+        }
+        Intent::RotateCertificates { issued_before } => record.renew_before = Some(*issued_before),
+        Intent::Replace(name) if !progress.has_passed(&Checkpoint::Wiped(name.clone())) => {
+            let is_before_drain = record.node(name).is_some_and(|node| node.stage != Stage::Removing);
+            record.pending_replacements.extend(is_before_drain.then(|| name.clone()));
+        }
+        Intent::Restore { pod_ranges, .. } if !progress.has_passed(&Checkpoint::EtcdReplaced) => {
+            begin_restore(&mut record, desired);
+            if stored.nodes.is_empty() || machines.kind.is_cloud() && !stored.initialized {
+                record.give_back(pod_ranges);
+            }
+        }
+        Intent::AllowUnmanagedNodes => record.allows_unmanaged_nodes = true,
+        _ => {}
+    }
+    Ok(record)
+}
+
+fn note_attempt(record: &mut Record, desired: &Desired, machines: &Machines) {
+    let mut spec = desired.spec.clone();
+    spec.network.node_cidr = spec.network.node_cidr.or(record.spec.network.node_cidr).or(machines.survey.node_cidr);
+    if !record.initialized {
+        record.spec = spec;
+        return;
+    }
+    record.spec.network.node_cidr = spec.network.node_cidr;
+    // After a return to the applied spec, some nodes may still have the settings of the attempt.
+    if spec != record.spec || record.attempted_spec.is_some() {
+        record.attempted_spec = Some(spec.clone());
+    }
+    if !record.has_succeeded {
+        spec.kubernetes.version = record.spec.kubernetes.version;
+        record.spec = spec;
+    }
+}
+
+/// Whatever was under way ends with the data that it was about.
+fn begin_restore(record: &mut Record, desired: &Desired) {
+    record.restoring = true;
+    record.recovering = false;
+    record.upgrade = None;
+    record.restarting = None;
+    record.pending_replacements.clear();
+    record.spec.kubernetes.version = desired.spec.kubernetes.version;
+    for node in record.nodes.iter_mut().filter(|node| node.is_control_plane()) {
+        node.stage = Stage::Joining;
+    }
+}
+
+/// The refusals that follow from the snapshot, and concern the run as a whole.
+pub(super) fn require_feasible(cx: &Context) -> Result<()> {
+    require_new_nodes_answer(cx)?;
+    if cx.upgrading != Upgrading::No {
+        require_api_servers_come_first(cx)?;
+        require_same_control_plane(cx)?;
+    }
+    let survey = &cx.snapshot.machines.survey;
+    let control_plane: Vec<_> = survey.places.iter().filter(|place| place.node.role == Role::ControlPlane).collect();
+    if let [only] = control_plane[..]
+        && survey.outdated.contains(&only.node.name)
+    {
+        refuse!(
+            "this change needs a new machine for {}, which holds etcd's only copy of the cluster. Apply it with \
+             `count: 3` for the control plane, and then go back to 1",
+            only.node.name
+        );
+    }
+    Ok(())
+}
+
+/// Only a node that has been part of a running cluster is passed over. Setting up the others is the command's job.
+fn require_new_nodes_answer(cx: &Context) -> Result<()> {
+    let is_needed = |node: &NodeSnapshot| {
+        let cannot_be_set_up = node.record.stage == Stage::Joining && matches!(node.machine, MachineState::Faulty(_));
+        !cx.snapshot.stored.initialized && *cx.intent == Intent::Apply
+            || cannot_be_set_up && (cx.intent.applies_spec() || cx.intent.replaces(node.name()))
+    };
+    let reasons: Vec<_> =
+        cx.passed_over.iter().filter(|(node, _)| is_needed(node)).map(|(_, why)| why.as_str()).collect();
+    if !reasons.is_empty() {
+        bail!("{}\nPut that right, or take the node out of the spec.", reasons.join("\n"));
+    }
+    Ok(())
+}
+
+pub(super) fn require_api_servers_come_first(cx: &Context) -> Result<()> {
+    let phases = cx.desired.phases;
+    let upgrades_api_servers = cx.intent.applies_spec() && phases.covers(&[Phase::Etcd, Phase::ControlPlane]);
+    let chooses_phases = cx.intent.applies_spec() || matches!(cx.intent, Intent::RunPhase { .. });
+    let is_too_early = cx.upgrading == Upgrading::Begins || cx.outdated_api_servers().next().is_some();
+    if chooses_phases && phases.has(Phase::KubeletStart) && !upgrades_api_servers && is_too_early {
+        refuse!("during an upgrade, kubelet cannot change without etcd and the control plane; run a whole `apply`");
+    }
+    Ok(())
+}
+
+fn require_same_control_plane(cx: &Context) -> Result<()> {
+    let version = cx.snapshot.stored.spec.kubernetes.version;
+    let is_changing =
+        |node: &NodeSnapshot| node.record.stage != Stage::Joined || node.disposition != Disposition::Stays;
+    if cx.upgrading == Upgrading::Begins && cx.snapshot.control_plane().any(is_changing) {
+        refuse!(
+            "the control plane cannot gain or lose nodes during an upgrade; apply its nodes with `version: {version}` \
+             first"
+        );
+    }
+    // Such a node would go last, and its API server would outlast the old kubelets.
+    let leaves_alive = |node: &&NodeSnapshot| {
+        node.disposition == Disposition::Leaves && !matches!(node.machine, MachineState::Unreachable(_))
+    };
+    if cx.intent.applies_spec()
+        && let Some(node) = cx.outdated_api_servers().find(leaves_alive)
+        && node.facts().is_some_and(|facts| facts.etcd_ready)
+    {
+        refuse!("{} cannot leave the control plane during an upgrade; finish the upgrade with it first", node.name());
+    }
+    Ok(())
+}

@@ -1,0 +1,166 @@
+//! Starts kubelets all at once, and restarts them one at a time.
+
+use anyhow::Result;
+use keelyard_engine::{Action, Change, FieldChange};
+use keelyard_kube::node;
+use keelyard_protocol::{Layer, Phase, Selection, Trait, etcd as member};
+
+use super::context::{Context, Upgrading, names, owned_names};
+use super::schedule::Schedule;
+use super::{control_plane, etcd};
+use crate::plan::{OnFailure, Sequence};
+use crate::record::Stage;
+use crate::snapshot::NodeSnapshot;
+use crate::step::{Condition, ConfigureMode, RecordChange, Step};
+
+fn all_phases(cx: &Context) -> Selection {
+    cx.layers(&[Layer::Runtime, Layer::Credentials, Layer::Kubelet, Layer::NodeServices])
+}
+
+pub fn roll_stops(node: &NodeSnapshot) -> String {
+    let name = node.name();
+    format!(
+        "So the roll stops here, and the other nodes stay as they are. Correct the spec and apply again; if {name} \
+         itself is at fault, `keelyard replace {name}` rebuilds it."
+    )
+}
+
+/// Changes the nodes on which that interrupts nothing.
+pub fn start(cx: &Context, schedule: &mut Schedule) {
+    let phases = all_phases(cx);
+    let restarting = cx.layers(&[Layer::Runtime, Layer::Kubelet]);
+    let is_due = |node: &&NodeSnapshot| {
+        let is_new = node.record.stage == Stage::Joining || node.facts().is_some_and(|facts| !facts.has_kubelet);
+        let is_harmless = cx.rolls() && !schedule.is_disrupted_by(node, restarting);
+        (is_new || is_harmless) && schedule.needs(node, phases)
+    };
+    let due: Vec<_> = cx.active.iter().copied().filter(is_due).collect();
+    let learns_socket = cx.desired.phases.only(&[Phase::AnnotateCriSocket]);
+    let annotated = owned_names(due.iter().copied().filter(|node| schedule.needs(node, learns_socket)));
+
+    let mut sequences = Vec::new();
+    for node in &due {
+        let starts_kubelet = schedule.needs(node, cx.layers(&[Layer::Kubelet]));
+        let mut steps = vec![schedule.configure(node, phases, ConfigureMode::Start)];
+        if starts_kubelet && cx.desired.phases.covers_trait(Trait::NeededForNodes) {
+            steps.push(Condition::Kubelet { node: node.name().to_owned() }.awaited());
+        }
+        sequences.push(Sequence::of(steps));
+    }
+    schedule.in_parallel(Some(format!("setting up {}", names(due))), sequences);
+    // A node learns its runtime's socket only as it is set up, which is after its Node was made.
+    schedule.run((!annotated.is_empty()).then_some(Step::SyncNodeObjects { nodes: annotated }));
+    schedule.run(mark_as_joined(cx, cx.active.iter().copied().filter(|node| !node.is_control_plane())));
+}
+
+/// From then on they may run pods, so their kubelets are restarted only in a roll.
+pub fn mark_as_joined<'a>(cx: &Context, set_up: impl Iterator<Item = &'a NodeSnapshot>) -> Option<Step> {
+    let nodes = owned_names(set_up.filter(|node| node.record.stage == Stage::Joining));
+    let is_due = !nodes.is_empty() && cx.desired.phases.covers_trait(Trait::NeededForNodes);
+    is_due.then_some(Step::Save(RecordChange::SetStage { nodes, stage: Stage::Joined }))
+}
+
+/// A node that does not come back healthy stops the roll.
+pub fn roll(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+    if !cx.rolls() {
+        return Ok(());
+    }
+    let phases = all_phases(cx);
+    let is_due = |node: &&NodeSnapshot| {
+        schedule.needs(node, phases)
+            || changes_version(cx, schedule, node)
+            || is_uncordoned_now(cx, node)
+            || cx.is_suspect(node)
+    };
+    let mut due: Vec<_> = cx.active.iter().copied().filter(is_due).collect();
+    // First whichever an earlier run left half done.
+    due.sort_by_cached_key(|node| (!cx.is_suspect(node), !is_uncordoned_now(cx, node), !node.is_control_plane()));
+    // No DaemonSet counts as rolled out while a node is down.
+    let all_are_up = cx.passed_over.is_empty() && cx.snapshot.group_members.iter().all(|member| member.is_ready);
+    if cx.upgrading != Upgrading::No && !due.is_empty() && all_are_up && cx.desired.has_pod_network {
+        schedule.run([Condition::Addons.awaited()]);
+    }
+    let is_rolling = !due.is_empty();
+    for node in due {
+        roll_one(cx, schedule, node)?;
+    }
+    schedule.run(is_rolling.then_some(Step::Save(RecordChange::Restarting(None))));
+    Ok(())
+}
+
+/// Whether the node has a cordon of keelyard's, from a drain that did not lead anywhere, and this command lifts it.
+fn is_uncordoned_now(cx: &Context, node: &NodeSnapshot) -> bool {
+    cx.intent.applies_spec() && cx.snapshot.node_object(node.name()).is_some_and(node::is_cordoned_by_keelyard)
+}
+
+/// Whether a kubelet that may run pods gets another version.
+fn changes_version(cx: &Context, schedule: &Schedule, node: &NodeSnapshot) -> bool {
+    let kubelet = cx.layers(&[Layer::Kubelet]);
+    if !cx.intent.applies_spec() || kubelet.is_empty() || node.record.stage == Stage::Joining {
+        return false;
+    }
+    let Some(facts) = node.facts() else { return schedule.needs(node, kubelet) };
+    let has_other_program = facts.has_kubelet && !facts.has_wanted_kubelet;
+    if schedule.is_forecast() {
+        return has_other_program;
+    }
+    let reported = cx.snapshot.node_object(node.name()).and_then(node::kubelet_version);
+    has_other_program && schedule.needs(node, kubelet) && reported != Some(&cx.spec().kubernetes.version.to_string())
+}
+
+fn roll_one(cx: &Context, schedule: &mut Schedule, node: &NodeSnapshot) -> Result<()> {
+    let name = || node.name().to_owned();
+    let object = cx.snapshot.node_object(node.name());
+    let is_serving = schedule.is_forecast() || cx.started.contains(node.name()) || object.is_some_and(node::is_ready);
+    let is_upgraded = changes_version(cx, schedule, node) && is_serving;
+    let node_count = cx.snapshot.nodes.len() + cx.snapshot.target.unmanaged_nodes.len();
+    let is_drained = is_upgraded && node_count > 1;
+    if is_drained {
+        schedule
+            .run_titled(format!("draining {}", node.name()), [Step::Drain { node: name(), is_kubelet_alive: true }]);
+    }
+    if is_uncordoned_now(cx, node) {
+        let fields = vec![FieldChange::new("unschedulable", true, false)];
+        schedule.list([Change { fields, ..Change::new(Action::Update, "Node", node.name()) }]);
+    }
+
+    let mut steps = Vec::new();
+    let mut after_rollback = Vec::new();
+    // A node that was not Ready before cannot show whether the change is good.
+    let must_be_ready = cx.desired.has_pod_network && (is_serving || cx.is_suspect(node));
+    let restart = schedule.configure_if_needed(node, all_phases(cx), ConfigureMode::Roll);
+    if restart.is_some() && is_serving {
+        steps.push(Step::Save(RecordChange::Restarting(Some(name()))));
+    }
+    // A kubelet of another version may restart all its static pods at once, etcd under the API server's feet.
+    let others_serve = cx.active_control_plane().any(|other| other.name() != node.name());
+    let stops_api_server = is_upgraded && node.is_control_plane() && others_serve;
+    if stops_api_server {
+        steps.push(etcd::guard(cx, schedule, node, member::Change::Stop, node)?);
+        steps.push(Step::StopApiServer { node: name() });
+    }
+    let title = restart.is_some().then(|| format!("updating kubelet on {}", node.name()));
+    steps.extend(restart);
+    let must_be_current = cx.intent.applies_spec() && cx.desired.phases.has(Phase::KubeletStart);
+    let has_object = object.is_some() || cx.desired.phases.has(Phase::RegisterNode) && cx.intent.applies_spec();
+    if has_object || schedule.is_forecast() {
+        steps.push(Condition::Node { node: name(), must_be_ready, must_be_current }.awaited());
+    }
+    if stops_api_server {
+        let start = schedule.configure(node, cx.desired.phases.only(&[Phase::ApiServer]), ConfigureMode::Start);
+        after_rollback.push(start.clone());
+        steps.push(start);
+    }
+    if node.is_control_plane() {
+        steps.extend(control_plane::await_ready(cx, node));
+    }
+    if is_drained || is_uncordoned_now(cx, node) {
+        after_rollback.push(Step::Uncordon { node: name() });
+        steps.push(Step::Uncordon { node: name() });
+    }
+    schedule.in_parallel(
+        title,
+        vec![Sequence { steps, after_rollback, on_failure: OnFailure::StopWith(roll_stops(node)) }],
+    );
+    Ok(())
+}

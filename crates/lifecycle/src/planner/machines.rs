@@ -1,0 +1,226 @@
+//! The start of a run: state, machines, and all on a node that interrupts no pod.
+
+use std::collections::BTreeSet;
+
+use keelyard_engine::{Action, Change, FieldChange, diff};
+use keelyard_protocol::{Layer, Phase, Trait};
+use serde_json::json;
+
+use super::context::{Context, names, owned_names};
+use super::repair;
+use super::schedule::Schedule;
+use crate::intent::Intent;
+use crate::plan::{Checkpoint, Ending, OnFailure, Sequence};
+use crate::record::Stage;
+use crate::snapshot::{Disposition, MachineKind, MachineState, NodeSnapshot};
+use crate::step::{Condition, ConfigureMode, RecordChange, Step, Timeout};
+
+/// Stores what the command sets out to do, and gets every machine running.
+pub fn begin(cx: &Context, schedule: &mut Schedule) {
+    warn_of_what_is_left_alone(cx, schedule);
+    let singles: Vec<_> = cx.active.iter().copied().filter(|node| !node.is_in_group).collect();
+    let starting: Vec<_> =
+        singles.iter().copied().filter(|node| matches!(node.machine, MachineState::Absent)).collect();
+    if !starting.is_empty() {
+        // Before state is written, so that a failed download leaves nothing behind.
+        schedule.run([Step::FetchBundle]);
+    }
+    store_target(cx, schedule);
+
+    let is_running = |checkpoint: &Checkpoint| matches!(checkpoint, Checkpoint::MachinesRunning { .. });
+    let has_been_done = cx.progress.recent().iter().any(is_running) && starting.is_empty();
+    if has_been_done || !cx.intent.applies_spec() && starting.is_empty() {
+        return;
+    }
+    let changes = provider_changes(cx, &singles);
+    let adds_resources = changes.iter().any(|change| change.action != Action::Delete);
+    schedule.list(changes);
+    list_cluster_settings(cx, schedule);
+    ensure_machines(cx, schedule, &singles, &starting);
+    if starting.is_empty() && !adds_resources {
+        return;
+    }
+
+    // A node that is still booting would be taken for one that is down.
+    let await_boot = |node: &&NodeSnapshot| {
+        let name = node.name().to_owned();
+        let warning = OnFailure::Warn(format!("{name} has not come up by itself"));
+        Sequence::of([Step::Await(Condition::Kubelet { node: name }, Timeout::Brief)]).on_failure(warning)
+    };
+    let rebooting = starting.iter().filter(|node| node.record.stage == Stage::Joined);
+    schedule.in_parallel(None, rebooting.map(await_boot).collect());
+    let may_start_leavers =
+        cx.with_disposition(Disposition::Leaves).any(|node| matches!(node.machine, MachineState::Absent));
+    // Before another machine is replaced, the cloud must show that the new one is right.
+    let needs_survey = may_start_leavers || !cx.snapshot.machines.survey.outdated.is_empty();
+    schedule.observe(Checkpoint::MachinesRunning { started: owned_names(starting), needs_survey });
+}
+
+fn warn_of_what_is_left_alone(cx: &Context, schedule: &mut Schedule) {
+    for (node, reason) in &cx.passed_over {
+        let name = node.name();
+        schedule.warn(format!(
+            "{reason}; keelyard passes over it. Run `keelyard apply` when it is back, or `keelyard replace {name}`"
+        ));
+    }
+    let is_left_alone = |node: &&NodeSnapshot| {
+        node.disposition != Disposition::Stays && !cx.intent.applies_spec() && !cx.intent.replaces(node.name())
+    };
+    for node in cx.snapshot.nodes.iter().filter(is_left_alone) {
+        schedule.warn(format!(
+            "an earlier command left {} half added or removed; `keelyard apply` finishes that",
+            node.name()
+        ));
+    }
+    let secrets = &cx.snapshot.secrets;
+    if secrets.has_keys && !secrets.has_backup_key && *cx.intent == Intent::Apply {
+        schedule.warn(
+            "state has lost the key that opens this cluster's backups; put back backup-key.kept.json, or keep the \
+             copy that `keelyard backup --print-key` gave for `restore --key`",
+        );
+    }
+}
+
+fn store_target(cx: &Context, schedule: &mut Schedule) {
+    let snapshot = cx.snapshot;
+    if snapshot.secrets.needs_encryption && cx.intent.applies_spec() {
+        let fields = vec![FieldChange::new("encrypted", false, true)];
+        schedule.list([Change { fields, ..Change::new(Action::Update, "state", &cx.spec().name) }]);
+        schedule.run([Step::EncryptSecrets]);
+    }
+    for name in snapshot.stored.pending_replacements.difference(&snapshot.target.pending_replacements) {
+        let fields = vec![FieldChange::new("replacement", "begun", "called off")];
+        schedule.list([Change { fields, ..Change::new(Action::Update, "node", name) }]);
+    }
+    if snapshot.target != snapshot.stored {
+        schedule.run([Step::Save(RecordChange::Begin)]);
+    }
+}
+
+/// The settings that no node or object shows.
+fn list_cluster_settings(cx: &Context, schedule: &mut Schedule) {
+    let stored = &cx.snapshot.stored;
+    let desired = cx.spec();
+    if stored.nodes.is_empty() || !cx.intent.applies_spec() {
+        return;
+    }
+    let was = json!({"deletionProtection": stored.latest_spec().deletion_protection, "version": stored.spec.kubernetes.version});
+    let now = json!({"deletionProtection": desired.deletion_protection, "version": desired.kubernetes.version});
+    let mut fields = diff(&was, &now);
+    let is_still_attempted = stored.attempted_spec.is_some() && *cx.snapshot.target.latest_spec() != stored.spec;
+    if stored.initialized && (is_still_attempted || !stored.has_succeeded) {
+        fields.push(FieldChange::new("lastApply", "unfinished", "finished"));
+    }
+    if !fields.is_empty() {
+        schedule.list([Change { fields, ..Change::new(Action::Update, "cluster", &desired.name) }]);
+    }
+}
+
+/// Only `apply` deletes a machine, or makes one that state does not record.
+fn provider_changes(cx: &Context, ensured: &[&NodeSnapshot]) -> Vec<Change> {
+    let survey = &cx.snapshot.machines.survey;
+    if cx.intent.applies_spec() {
+        return survey.changes.clone();
+    }
+    let ensured: BTreeSet<_> = ensured.iter().map(|node| node.name()).collect();
+    let others = survey.places.iter().map(|place| place.node.name.as_str()).filter(|name| !ensured.contains(name));
+    let others: BTreeSet<_> = others.collect();
+    let is_made = |change: &&Change| change.action != Action::Delete && !others.contains(change.name.as_str());
+    survey.changes.iter().filter(is_made).cloned().collect()
+}
+
+fn ensure_machines(cx: &Context, schedule: &mut Schedule, all: &[&NodeSnapshot], starting: &[&NodeSnapshot]) {
+    let title = (!starting.is_empty()).then(|| format!("starting {}", names(starting.iter().copied())));
+    let ensure = Step::EnsureMachines { nodes: owned_names(all.iter().copied()) };
+    let secrets = store_secrets(cx);
+    // Some cloud resources carry a public key. Elsewhere the keys are generated while the machines start.
+    if cx.snapshot.machines.kind.is_cloud() {
+        schedule.in_parallel(title, vec![Sequence::of(secrets.into_iter().chain([ensure]))]);
+    } else {
+        schedule.in_parallel(title, vec![Sequence::of(secrets), Sequence::of([ensure])]);
+    }
+}
+
+fn store_secrets(cx: &Context) -> Vec<Step> {
+    let mut steps = Vec::new();
+    if !cx.progress.is_empty() || !cx.intent.applies_spec() {
+        return steps;
+    }
+    if !cx.snapshot.secrets.has_keys || matches!(cx.intent, Intent::Restore { .. }) {
+        steps.push(Step::StoreKeys);
+    }
+    // Afterwards, the copies are those of the spec that last succeeded.
+    if !cx.snapshot.stored.has_succeeded {
+        steps.push(Step::StoreFiles);
+    }
+    steps
+}
+
+/// Gives every node the programs and images that it lacks.
+pub fn upload(cx: &Context, schedule: &mut Schedule) {
+    let lacks_blobs = |node: &&NodeSnapshot| node.inspection().is_some_and(|found| !found.missing_blobs.is_empty());
+    let upload = |node: &NodeSnapshot| {
+        Sequence::of([Step::Upload { node: node.name().to_owned() }]).on_failure(cx.on_failure_of(node))
+    };
+    let nodes = cx.active.iter().copied().chain(nodes_that_go(cx));
+    schedule.in_parallel(None, nodes.filter(lacks_blobs).map(upload).collect());
+}
+
+/// Makes the changes that interrupt no pod, on every node at once.
+pub fn configure(cx: &Context, schedule: &mut Schedule) {
+    let runtime = cx.layers(&[Layer::Runtime]);
+    let machine = cx.layers(&[Layer::Preflight, Layer::Machine]);
+    let mut sequences = Vec::new();
+    for node in &cx.active {
+        let phases = if repair::awaits_repair(cx, node) {
+            // Images need the runtime, which may be what is down.
+            machine.without(&[Phase::Images])
+        } else if schedule.is_disrupted_by(node, runtime) {
+            machine
+        } else {
+            machine.union(runtime)
+        };
+        let step = schedule.configure_if_needed(node, phases, ConfigureMode::Start);
+        sequences.push(Sequence::of(step).on_failure(cx.on_failure_of(node)));
+    }
+    // A node that goes must let in whoever takes over from it, and its DaemonSets' pods must keep working.
+    let until_gone = cx.desired.phases.with_trait(Trait::FollowsMembership);
+    let until_terminated = cx.desired.phases.with_trait(Trait::KeepsOutdatedNodeWorking);
+    for node in nodes_that_go(cx) {
+        let phases = if node.disposition == Disposition::Terminated { until_terminated } else { until_gone };
+        let step = schedule.configure_if_needed(node, phases, ConfigureMode::Start);
+        sequences.push(Sequence::of(step).on_failure(cx.on_failure_of(node)));
+    }
+    schedule.in_parallel(None, sequences);
+}
+
+fn nodes_that_go<'a>(cx: &Context<'a>) -> impl Iterator<Item = &'a NodeSnapshot> {
+    cx.snapshot.nodes.iter().filter(|node| node.disposition != Disposition::Stays && node.inspection().is_some())
+}
+
+/// All that can be made without connecting to a machine.
+pub fn infrastructure_only(cx: &Context, schedule: &mut Schedule) {
+    schedule.end(Ending::NotReady("Only infrastructure was asked for.".to_owned()));
+    let snapshot = cx.snapshot;
+    let mut changes = snapshot.machines.survey.changes.clone();
+    match snapshot.machines.kind {
+        MachineKind::Existing => return,
+        // A node must leave the cluster before its machine goes, and that takes a connection to it.
+        MachineKind::Local => changes.retain(|change| change.action != Action::Delete),
+        MachineKind::Cloud | MachineKind::CloudWithGroups => {}
+    }
+    if snapshot.stored.initialized && changes.is_empty() {
+        return;
+    }
+    schedule.list(changes);
+    let begin = (snapshot.target != snapshot.stored).then_some(Step::Save(RecordChange::Begin));
+    if snapshot.machines.kind == MachineKind::Local {
+        schedule.run([Step::FetchBundle].into_iter().chain(begin));
+        let survey = &snapshot.machines.survey;
+        let starting: Vec<_> = cx.active.iter().copied().filter(|node| survey.absent.contains(node.name())).collect();
+        ensure_machines(cx, schedule, &cx.active, &starting);
+    } else {
+        let prune = (!snapshot.stored.initialized).then_some(Step::PruneInfrastructure);
+        schedule.run(begin.into_iter().chain(store_secrets(cx)).chain([Step::BuildInfrastructure]).chain(prune));
+    }
+}

@@ -1,0 +1,131 @@
+//! Decides every change to a cluster. Nothing in here does I/O, waits or reads a clock.
+//!
+//! Start at [`plan`], and then read `converge`, which gives the order of a whole run.
+//! Each of the other files adds one part of that run to the `Schedule`.
+
+mod admission;
+mod bootstrap;
+mod context;
+mod control_plane;
+mod etcd;
+mod group_members;
+mod groups;
+mod kubelets;
+mod machines;
+mod node_object;
+mod objects;
+mod ready;
+mod recovery;
+mod removal;
+mod repair;
+mod rotation;
+mod schedule;
+mod single_phase;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use keelyard_engine::{Action, Change};
+
+pub use self::admission::{admissible, target};
+use self::context::Context;
+pub use self::context::Upgrading;
+pub use self::etcd::{check_quorum, check_writable};
+pub use self::group_members::{MemberRules, pool_is_whole, stalled_members};
+pub use self::node_object::{is_managed, labels_and_taints_of_member, node_object_change};
+use self::schedule::Schedule;
+use crate::intent::{Desired, Intent};
+use crate::plan::{Ending, Plan, Progress};
+use crate::refuse;
+use crate::snapshot::Snapshot;
+use crate::step::Step;
+
+/// The steps that take a cluster from `snapshot` to `desired`, as far as `intent` allows.
+///
+/// `progress` tells what this command has done in earlier rounds. The error may be a [`Refused`](crate::Refused).
+pub fn plan(
+    desired: &Desired,
+    snapshot: &Snapshot,
+    intent: &Intent,
+    progress: &Progress,
+    now: Timestamp,
+) -> Result<Plan> {
+    let cx = &Context::new(desired, snapshot, intent, progress, now);
+    let mut schedule = Schedule::new(cx);
+    match intent {
+        Intent::Apply | Intent::Restore { .. } | Intent::Recover => converge(cx, &mut schedule)?,
+        Intent::Replace(node) => {
+            removal::require_replaceable(cx, node)?;
+            converge(cx, &mut schedule)?;
+        }
+        Intent::RotateCertificates { .. } => {
+            rotation::require_no_other_changes(cx)?;
+            converge(cx, &mut schedule)?;
+        }
+        Intent::RotateCa { keep_old } => {
+            rotation::require_no_other_changes(cx)?;
+            rotation::require_every_node(cx)?;
+            rotation::announce_step(cx, &mut schedule);
+            converge(cx, &mut schedule)?;
+            rotation::advance(cx, &mut schedule, *keep_old)?;
+        }
+        Intent::Infrastructure => machines::infrastructure_only(cx, &mut schedule),
+        Intent::RunPhase { node } => single_phase::run(cx, &mut schedule, node.as_deref())?,
+        Intent::AllowUnmanagedNodes => single_phase::allow_unmanaged_nodes(&mut schedule),
+        Intent::Delete => delete(cx, &mut schedule)?,
+    }
+    Ok(schedule.finish())
+}
+
+/// The order of a whole run. Each part adds nothing where the cluster needs nothing, or the intent excludes it.
+fn converge(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+    admission::require_feasible(cx)?;
+    recovery::back_up_before_restore(cx, schedule);
+    machines::begin(cx, schedule);
+    machines::upload(cx, schedule);
+    recovery::restore(cx, schedule)?;
+    recovery::recover(cx, schedule)?;
+    if !cx.snapshot.stored.initialized && !schedule.has_replaced_etcd() {
+        return bootstrap::create(cx, schedule);
+    }
+
+    // First, all that the API needs in order to take writes.
+    etcd::require_enough_members(cx, schedule)?;
+    machines::configure(cx, schedule);
+    repair::control_plane(cx, schedule)?;
+    etcd::clear_alarms(cx, schedule)?;
+    repair::await_api(cx, schedule);
+    objects::webhooks(cx, schedule)?;
+
+    removal::rebuild_nodes(cx, schedule)?;
+    control_plane::change(cx, schedule)?;
+    if let Some(why) = cx.why_kubelets_must_wait() {
+        schedule.end(Ending::Failed(why));
+        return Ok(());
+    }
+    repair::workers(cx, schedule);
+    objects::apply(cx, schedule)?;
+    groups::renew_offer(cx, schedule);
+    kubelets::start(cx, schedule);
+    // No DaemonSet counts as rolled out while the Node of a dead machine is there.
+    removal::remove_dead_nodes(cx, schedule)?;
+    kubelets::roll(cx, schedule)?;
+    groups::roll(cx, schedule);
+    removal::remove_live_nodes(cx, schedule)?;
+    ready::conclude(cx, schedule)
+}
+
+fn delete(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+    let spec = cx.snapshot.stored.latest_spec();
+    if spec.deletion_protection {
+        refuse!("{} has `deletionProtection: true`; apply it with `false` first", spec.name);
+    }
+    let backups = &spec.backups.to;
+    let backups_are_on_the_disks = matches!(backups, keelyard_spec::Location::Folder(_));
+    if cx.snapshot.stored.initialized && spec.provider.kind().is_cloud() && backups_are_on_the_disks {
+        schedule
+            .warn(format!("the backups in {backups} go with the machines' disks; `keelyard backup` makes one here"));
+    }
+    schedule.list(cx.snapshot.nodes.iter().map(|node| Change::new(Action::Delete, "node", node.name())));
+    schedule.run_titled(format!("deleting {}", spec.name), [Step::DestroyCluster]);
+    Ok(())
+}

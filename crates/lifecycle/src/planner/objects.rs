@@ -1,0 +1,109 @@
+//! What keelyard keeps in the Kubernetes API: Nodes, kubeadm's ConfigMaps and RBAC, and the add-ons.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use keelyard_engine::{Action, Change};
+use keelyard_kube::node;
+use keelyard_protocol::{Layer, Phase};
+
+use super::context::{Context, Upgrading};
+use super::node_object::{self, node_object_change};
+use super::schedule::Schedule;
+use crate::plan::Sequence;
+use crate::record::{NodeRecord, Stage};
+use crate::refuse;
+use crate::snapshot::{MachineKind, NodeSnapshot};
+use crate::step::Step;
+
+/// A webhook that cannot be called blocks every other write, so those that the spec changes or drops go first.
+pub fn webhooks(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+    let may_change = cx.object_changes().is_none_or(|objects| objects.changes_webhooks);
+    let updates = may_change && cx.intent.applies_spec() && !cx.layers(&[Layer::Addons]).is_empty();
+    schedule.run(updates.then_some(Step::UpdateWebhooks));
+    if cx.upgrading != Upgrading::Begins {
+        return Ok(());
+    }
+    let failure = cx.snapshot.api.as_ref().and_then(|api| api.webhook_failure.as_ref());
+    if let Some(failure) = failure
+        && !updates
+        && !schedule.is_forecast()
+    {
+        refuse!("the upgrade would stop halfway, so it does not begin: {failure}");
+    }
+    schedule.run([Step::CheckWebhooks]);
+    Ok(())
+}
+
+pub fn apply(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+    if let Some(Err(error)) = cx.snapshot.api.as_ref().map(|api| &api.objects) {
+        schedule.warn(format!("the plan leaves out the add-ons: {error}"));
+    }
+    let objects = cx.object_changes();
+    let mut first = delete_stale_nodes(cx, schedule);
+    first.extend(sync_nodes(cx, schedule)?);
+    // A cloud may have issued a new credential for an add-on since the snapshot.
+    let may_differ = schedule.is_forecast() || cx.snapshot.machines.kind.is_cloud();
+    if may_differ || objects.is_none_or(|objects| objects.addons_need_writing) {
+        // After the Nodes, since a DaemonSet that is made before them would count as rolled out on none.
+        first.push(Step::ApplyAddons);
+    }
+    let system_objects = objects.is_none_or(|objects| !objects.system.is_empty()) || schedule.is_forecast();
+    if let Some(objects) = objects {
+        schedule.list(objects.system.iter().cloned());
+        schedule.list_of_addons(&objects.addons);
+        objects.warnings.iter().for_each(|warning| schedule.warn(warning));
+    }
+    schedule
+        .in_parallel(None, vec![Sequence::of(first), Sequence::of(system_objects.then_some(Step::ApplySystemObjects))]);
+    Ok(())
+}
+
+pub fn prune(cx: &Context, schedule: &mut Schedule) {
+    // An add-on that was left out is not one that was dropped.
+    let may_prune = cx.desired.phases.covers(&[Phase::Addons]) && cx.snapshot.stored.initialized;
+    let is_needed = cx.object_changes().is_none_or(|objects| objects.addons_need_writing);
+    schedule.run((may_prune && is_needed).then_some(Step::PruneAddons));
+}
+
+fn sync_nodes(cx: &Context, schedule: &mut Schedule) -> Result<Option<Step>> {
+    let is_in_scope = |node: &&&NodeSnapshot| cx.intent.applies_spec() || node.record.stage == Stage::Joining;
+    let mut nodes = Vec::new();
+    for node in cx.active.iter().filter(is_in_scope) {
+        if cx.snapshot.api.is_none() {
+            nodes.push(node.name().to_owned());
+        } else if let Some((change, _)) =
+            node_object_change(cx.desired, node, None, cx.snapshot.node_object(node.name()))?
+        {
+            schedule.list([change]);
+            nodes.push(node.name().to_owned());
+        }
+    }
+    Ok((!nodes.is_empty()).then_some(Step::SyncNodeObjects { nodes }))
+}
+
+/// Nodes of keelyard's that have no machine, as after a restore or when a scaling group has ended a member.
+fn delete_stale_nodes(cx: &Context, schedule: &mut Schedule) -> Vec<Step> {
+    let Some(api) = &cx.snapshot.api else { return Vec::new() };
+    if !cx.intent.applies_spec() || !cx.desired.phases.has(Phase::RegisterNode) {
+        return Vec::new();
+    }
+    let recorded: BTreeSet<_> = cx.snapshot.target.nodes.iter().map(NodeRecord::name).collect();
+    let members: BTreeSet<_> = cx.snapshot.group_members.iter().map(|one| one.member.provider_id.as_str()).collect();
+    let has_groups = cx.snapshot.machines.kind == MachineKind::CloudWithGroups;
+    let mut steps = Vec::new();
+    for (name, object) in api.nodes.iter().filter(|(_, object)| node_object::is_managed(object)) {
+        let is_stale = if has_groups && !node_object::is_control_plane(object) {
+            // The cloud's listing may lack a machine that has just started.
+            let is_dead = !node::is_ready(object) && node::kubelet_version(object).is_some();
+            is_dead && node::provider_id(object).is_some_and(|id| !members.contains(id))
+        } else {
+            !recorded.contains(name.as_str())
+        };
+        if is_stale {
+            schedule.list([Change::new(Action::Delete, "Node", name)]);
+            steps.push(Step::DeleteNodeObject { node: name.clone() });
+        }
+    }
+    steps
+}

@@ -1,0 +1,179 @@
+//! The end of a run. Ready means: etcd takes writes, every node is Ready, every add-on is rolled out, and cluster DNS
+//! answers on every node.
+
+use anyhow::Result;
+use keelyard_engine::Action;
+use keelyard_kube::node;
+use keelyard_protocol::{Layer, Phase, Trait};
+
+use super::context::{Context, Upgrading, owned_names};
+use super::schedule::Schedule;
+use super::{check_writable, groups, objects, removal};
+use crate::plan::{Batch, Checkpoint, Ending, OnFailure, Sequence};
+use crate::snapshot::{Disposition, MachineKind, NodeSnapshot};
+use crate::step::{Condition, ConfigureMode, RecordChange, Step};
+
+const PHASES_LEFT_OUT: &str = "Phases were left out, so keelyard did not wait until the cluster is Ready.";
+
+pub fn conclude(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+    schedule.run([Step::WriteUserFiles]);
+    objects::prune(cx, schedule);
+    let ending = await_ready(cx, schedule)?;
+    schedule.end(ending);
+    note_finished_work(cx, schedule);
+    tidy(cx, schedule);
+    if let Some((_, reason)) = cx.passed_over.iter().find(|(node, _)| cx.intent.replaces(node.name())) {
+        schedule.end(Ending::Failed(format!(
+            "the node has left the cluster, but cannot be built anew: {reason}\nBring it back or name another host in \
+             the spec, and run `keelyard apply`."
+        )));
+    }
+    if cx.intent.applies_spec() {
+        replace_outdated_machines(cx, schedule)?;
+        finish_apply(cx, schedule);
+    }
+    Ok(())
+}
+
+/// Waits for all that can become ready.
+fn await_ready(cx: &Context, schedule: &mut Schedule) -> Result<Ending> {
+    let phases = cx.desired.phases;
+    let not_ready = |why: &str| Ok(Ending::NotReady(why.to_owned()));
+    if !phases.covers_trait(Trait::NeededForNodes) {
+        return not_ready(PHASES_LEFT_OUT);
+    }
+    let has_changed = schedule.has_changes() || !cx.progress.is_empty();
+    let title = has_changed.then(|| "waiting for nodes, add-ons and DNS".to_owned());
+    let nodes = || owned_names(cx.active.iter().copied());
+    let has_groups = cx.snapshot.machines.kind == MachineKind::CloudWithGroups;
+    let mut steps = Vec::new();
+    // Of a cluster that this run has not changed, the snapshot has already shown it.
+    let etcd = cx.snapshot.etcd();
+    let is_writable = etcd.is_some_and(|etcd| etcd.has_quorum && check_writable(etcd).is_ok());
+    if cx.snapshot.stored.initialized && (has_changed || !is_writable) {
+        steps.push(Step::CheckEtcdWritable { via: cx.first_control_plane()?.name().to_owned() });
+    }
+    steps.push(Condition::NodesRegistered { nodes: nodes() }.awaited());
+    schedule.in_parallel(title, vec![Sequence::of(steps)]);
+    if has_groups {
+        let advice =
+            "If the spec is at fault, correct it. The next `apply` replaces workers whose kubelet never reported.";
+        let wait = Sequence::of([groups::await_pools(cx, groups::worker_pools(cx))]);
+        schedule.in_parallel(None, vec![wait.on_failure(OnFailure::StopWith(advice.to_owned()))]);
+    }
+
+    if !phases.covers_trait(Trait::NeededForPods) {
+        return not_ready(PHASES_LEFT_OUT);
+    }
+    let is_ready = |one: &NodeSnapshot| cx.snapshot.node_object(one.name()).is_some_and(node::is_ready);
+    if !cx.desired.has_pod_network && !cx.active.iter().all(|one| is_ready(one)) {
+        return not_ready("The nodes have registered. With `cni: none` they are Ready once you install a pod network.");
+    }
+    // The status of a node that has just booted is still the one from before.
+    let has_rebooted =
+        |one: &&&NodeSnapshot| cx.started.contains(one.name()) && one.facts().is_some_and(|facts| facts.has_kubelet);
+    let await_node = |one: &&NodeSnapshot| {
+        Sequence::of([
+            Condition::Node { node: one.name().to_owned(), must_be_ready: true, must_be_current: false }.awaited()
+        ])
+    };
+    schedule.in_parallel(None, cx.active.iter().filter(has_rebooted).map(await_node).collect());
+
+    let nodes_ready = Condition::NodesReady { nodes: nodes() }.awaited();
+    // No DaemonSet is rolled out while such a node counts. One that only SSH cannot reach may well be serving.
+    let mut missing = cx.passed_over.iter().map(|(one, _)| *one).filter(|one| !(one.is_in_group && is_ready(one)));
+    let is_left_alone = |one: &&NodeSnapshot| !cx.intent.applies_spec() && !cx.intent.replaces(one.name());
+    let is_left_down =
+        |one: &&NodeSnapshot| one.disposition != Disposition::Stays && is_left_alone(one) && !is_ready(one);
+    if let Some(one) = missing.next().or_else(|| cx.snapshot.nodes.iter().find(is_left_down)) {
+        schedule.run([nodes_ready]);
+        return not_ready(&format!("The cluster is not Ready while {} is down.", one.name()));
+    }
+    if !phases.has(Phase::Coredns) {
+        schedule.run([nodes_ready, Condition::Addons.awaited()]);
+        return not_ready(PHASES_LEFT_OUT);
+    }
+    let mut waits = vec![nodes_ready, Condition::Addons.awaited()];
+    waits.extend(cx.active.iter().map(|one| Condition::Dns { node: one.name().to_owned() }.awaited()));
+    waits.extend(has_groups.then(|| Condition::DnsOnNewMembers.awaited()));
+    let sequences = waits.into_iter().map(|wait| Sequence::of([wait])).collect();
+    schedule.push(Batch { title: None, sequences, fails_fast: true });
+    if cx.snapshot.stored.initialized && has_changed {
+        // A controller may not have counted a new or restarted node when it was first asked.
+        schedule.run([Condition::Addons.awaited()]);
+    }
+    Ok(Ending::Ready)
+}
+
+/// Whether the run has given every node that state records all that it should have.
+fn reaches_every_recorded_node(cx: &Context) -> bool {
+    cx.desired.phases.covers_trait(Trait::RunsOnNode) && cx.passed_over.iter().all(|(node, _)| node.is_in_group)
+}
+
+fn note_finished_work(cx: &Context, schedule: &mut Schedule) {
+    if !reaches_every_recorded_node(cx) || !cx.rolls() {
+        return;
+    }
+    if cx.upgrading != Upgrading::No && cx.intent.applies_spec() {
+        schedule.run([Step::Save(RecordChange::UpgradeFinished)]);
+    }
+    if cx.snapshot.target.renew_before.is_some() && cx.passed_over.is_empty() {
+        schedule.run([Step::Save(RecordChange::CertificatesRenewed)]);
+    }
+}
+
+/// Programs and images of former versions go only once nothing can still need them.
+fn tidy(cx: &Context, schedule: &mut Schedule) {
+    let phases = cx.layers(&[Layer::Tidy]);
+    if !cx.intent.applies_spec() || !reaches_every_recorded_node(cx) || !schedule.ends_ready() || phases.is_empty() {
+        return;
+    }
+    // Which nodes an earlier round has changed is no longer known.
+    let is_machine_start = |checkpoint: &Checkpoint| matches!(checkpoint, Checkpoint::MachinesRunning { .. });
+    let earlier_rounds_changed_nodes = !cx.progress.all().iter().all(is_machine_start);
+    let mut sequences = Vec::new();
+    for node in cx.active.iter().filter(|node| node.facts().is_some_and(|facts| facts.has_kubelet)) {
+        let has_new_programs = schedule.configured_on(node).intersects(cx.layers(&[Layer::Machine, Layer::Kubelet]));
+        if has_new_programs || earlier_rounds_changed_nodes || schedule.needs(node, phases) {
+            sequences.push(Sequence::of([schedule.configure(node, phases, ConfigureMode::Start)]));
+        }
+    }
+    schedule.in_parallel(None, sequences);
+}
+
+/// Only from a cluster that is Ready, and so one at a time. The control plane's come first.
+fn replace_outdated_machines(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+    let outdated = &cx.snapshot.machines.survey.outdated;
+    let mut due: Vec<_> = cx.active.iter().copied().filter(|node| outdated.contains(node.name())).collect();
+    if let Some(node) = due.iter().find(|node| cx.progress.has_passed(&Checkpoint::Wiped(node.name().to_owned()))) {
+        schedule.end(Ending::Failed(format!(
+            "the cloud reports that the new machine of {} differs from the spec too, so keelyard replaces no other; \
+             `keelyard plan` shows the field",
+            node.name()
+        )));
+    }
+    if schedule.ends_ready() {
+        due.sort_by_key(|node| !node.is_control_plane());
+        for node in due {
+            removal::list(schedule, node, Action::Replace);
+            removal::rebuild(cx, schedule, node)?;
+        }
+    }
+    Ok(())
+}
+
+fn finish_apply(cx: &Context, schedule: &mut Schedule) {
+    let snapshot = cx.snapshot;
+    let awaits_new_machines = !snapshot.machines.survey.outdated.is_empty();
+    if snapshot.machines.kind.is_cloud() && reaches_every_recorded_node(cx) && !awaits_new_machines {
+        schedule.run([Step::PruneInfrastructure]);
+    }
+    if schedule.ends_in_failure() {
+        return;
+    }
+    // Until the first success, they are stored when a run begins.
+    schedule.run(snapshot.stored.has_succeeded.then_some(Step::StoreFiles));
+    if snapshot.target.attempted_spec.is_some() || !snapshot.target.has_succeeded {
+        schedule.run([Step::Save(RecordChange::Succeeded)]);
+    }
+}

@@ -1,0 +1,159 @@
+//! Takes nodes out of the cluster, for good or to build them anew.
+
+use anyhow::Result;
+use keelyard_engine::{Action, Change};
+use keelyard_kube::node;
+use keelyard_protocol::{Layer, Phase, Trait, etcd as member};
+
+use super::context::Context;
+use super::etcd;
+use super::schedule::Schedule;
+use crate::plan::{Checkpoint, OnFailure, Sequence};
+use crate::record::Stage;
+use crate::refuse;
+use crate::snapshot::{Disposition, MachineState, NodeSnapshot};
+use crate::step::{ConfigureMode, RecordChange, Step};
+
+/// The refusals of `replace`, ahead of any repair of other nodes.
+pub fn require_replaceable(cx: &Context, name: &str) -> Result<()> {
+    let Some(node) = cx.snapshot.nodes.iter().find(|node| node.name() == name && !node.is_in_group) else {
+        return Ok(());
+    };
+    if node.disposition == Disposition::Leaves {
+        refuse!("{name} is not in the spec that was last applied to the end; `keelyard apply` adds or removes it");
+    }
+    if node.disposition != Disposition::Rebuilt {
+        return Ok(());
+    }
+    let may_hold_data = |other: &NodeSnapshot| {
+        let is_stopped = matches!(other.machine, MachineState::Absent) && other.record.stage == Stage::Joined;
+        other.name() != name && (other.has_etcd_data() || is_stopped)
+    };
+    if !cx.snapshot.control_plane().any(may_hold_data) {
+        if node.has_etcd_data() && cx.snapshot.control_plane().count() > 1 {
+            refuse!("{name} is the only node that answers and has etcd's data; {}", etcd::RECOVER);
+        }
+        refuse!("no other running control-plane node has etcd's data; `keelyard restore FILE` rebuilds from a backup");
+    }
+    let others_are_stopped = cx.active_control_plane().any(|other| matches!(other.machine, MachineState::Absent));
+    if let Some(health) = cx.snapshot.etcd()
+        && !others_are_stopped
+        && let Err(refusal) = etcd::check_quorum(&health.membership, node.record.place.address, member::Change::Remove)
+    {
+        refuse!("{refusal}");
+    }
+    Ok(())
+}
+
+/// The node that `replace` names. `apply` also finishes a replacement that had got past its drain.
+pub fn rebuild_nodes(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+    for node in cx.with_disposition(Disposition::Rebuilt) {
+        if cx.intent.applies_spec() || cx.intent.replaces(node.name()) {
+            list(schedule, node, Action::Replace);
+            rebuild(cx, schedule, node)?;
+        }
+    }
+    Ok(())
+}
+
+/// Wipes a node, and leaves it as a new one for the next round.
+pub fn rebuild(cx: &Context, schedule: &mut Schedule, node: &NodeSnapshot) -> Result<()> {
+    let name = || node.name().to_owned();
+    let via = cx.etcd_gateway(Some(node))?;
+    take_out(cx, schedule, node, via, RecordChange::SetStage { nodes: vec![name()], stage: Stage::Joining })?;
+    schedule.observe(Checkpoint::Wiped(name()));
+
+    let phases = cx.desired.phases.with_trait(Trait::RunsOnNode).minus(cx.layers(&[Layer::Tidy]));
+    let set_up = Step::Configure { node: name(), phases, mode: ConfigureMode::Start };
+    let mut forecast = vec![Step::EnsureMachines { nodes: vec![name()] }, set_up];
+    if node.is_control_plane() {
+        forecast.push(Step::JoinEtcd { node: name(), via: via.name().to_owned() });
+    }
+    schedule.run(forecast);
+    Ok(())
+}
+
+pub fn remove_dead_nodes(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+    remove(cx, schedule, |node| !is_alive(node))
+}
+
+pub fn remove_live_nodes(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+    remove(cx, schedule, is_alive)
+}
+
+fn is_alive(node: &NodeSnapshot) -> bool {
+    node.facts().is_some_and(|facts| facts.kubelet_healthy)
+}
+
+fn remove(cx: &Context, schedule: &mut Schedule, is_due: impl Fn(&NodeSnapshot) -> bool) -> Result<()> {
+    let mut leaving: Vec<_> = cx.with_disposition(Disposition::Leaves).filter(|node| is_due(node)).collect();
+    if leaving.is_empty() || !cx.intent.applies_spec() {
+        return Ok(());
+    }
+    leaving.sort_by_key(|node| node.is_control_plane());
+    // Cordon all of them first, so that evicted pods do not land on a node that is drained next.
+    let cordon = |node: &&NodeSnapshot| Sequence::of([Step::Cordon { node: node.name().to_owned() }]);
+    schedule.in_parallel(None, leaving.iter().map(cordon).collect());
+    for node in leaving {
+        if let MachineState::Faulty(cause) = &node.machine {
+            schedule.warn(format!("{} cannot be inspected, so it is removed like a dead node: {cause}", node.name()));
+        }
+        list(schedule, node, Action::Delete);
+        take_out(cx, schedule, node, cx.first_control_plane()?, RecordChange::Forget { node: node.name().to_owned() })?;
+    }
+
+    // The join service hands out the API servers' addresses, and a backup holds the nodes' pod ranges.
+    let on_workers = cx.desired.phases.with_trait(Trait::FollowsMembership);
+    let on_control_plane = on_workers.union(cx.desired.phases.only(&[Phase::JoinService, Phase::Backups]));
+    let mut sequences = Vec::new();
+    for node in &cx.active {
+        let phases = if node.is_control_plane() { on_control_plane } else { on_workers };
+        sequences.push(Sequence::of([schedule.configure(node, phases, ConfigureMode::Start)]));
+    }
+    schedule.in_parallel(None, sequences);
+    Ok(())
+}
+
+pub fn list(schedule: &mut Schedule, node: &NodeSnapshot, action: Action) {
+    let name = node.name();
+    schedule.list([Change { disturbs: vec![name.to_owned()], ..Change::new(action, "Node", name) }]);
+    schedule.list(node.is_control_plane().then(|| Change::new(action, "etcd-member", name)));
+}
+
+/// Until the drain has succeeded the node has lost nothing, and state does not mark it.
+fn take_out(
+    cx: &Context,
+    schedule: &mut Schedule,
+    node: &NodeSnapshot,
+    via: &NodeSnapshot,
+    afterwards: RecordChange,
+) -> Result<()> {
+    let name = || node.name().to_owned();
+    let is_kubelet_alive = is_alive(node) && cx.snapshot.node_object(node.name()).is_some_and(node::is_ready);
+    let mut steps = Vec::new();
+    if node.is_control_plane() {
+        steps.push(etcd::guard(cx, schedule, node, member::Change::Remove, via)?);
+    }
+    steps.push(Step::Drain { node: name(), is_kubelet_alive });
+    let on_failure = if cx.intent.replaces(node.name()) && node.record.stage != Stage::Removing {
+        OnFailure::StopWith(format!(
+            "{0} has lost nothing. `keelyard replace {0}` tries again; `keelyard apply` calls the replacement off.",
+            node.name()
+        ))
+    } else {
+        OnFailure::Stop
+    };
+    schedule.in_parallel(Some(format!("removing {}", node.name())), vec![Sequence::of(steps).on_failure(on_failure)]);
+    schedule.run([Step::Save(RecordChange::SetStage { nodes: vec![name()], stage: Stage::Removing })]);
+
+    if node.is_control_plane() {
+        if is_kubelet_alive {
+            let warning = OnFailure::Warn(format!("{} leaves without handing over", node.name()));
+            schedule.in_parallel(None, vec![Sequence::of([Step::StopApiServer { node: name() }]).on_failure(warning)]);
+        }
+        schedule.run([Step::RemoveEtcdMember { node: name(), via: via.name().to_owned() }]);
+        schedule.etcd_changes.insert(name());
+    }
+    schedule.run([Step::DeleteNodeObject { node: name() }, Step::Wipe { node: name() }, Step::Save(afterwards)]);
+    Ok(())
+}

@@ -1,0 +1,320 @@
+//! The steps that the planner gives and the executor runs.
+
+use keelyard_protocol::{Selection, etcd};
+use keelyard_provider::Member;
+use keelyard_spec::Version;
+
+use crate::record::{Record, Stage, Upgrade};
+use crate::snapshot::Rotation;
+
+/// One action. Each can be cut off at any moment, and can be run again.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    // State.
+    Save(RecordChange),
+    EncryptSecrets,
+    /// Stores the cluster's keys, which it makes if there are none.
+    StoreKeys,
+    /// Stores copies of the files that the spec names.
+    StoreFiles,
+    /// Moves the stored CAs on to this step of their rotation. `None` ends it.
+    AdvanceCaRotation(Option<Rotation>),
+
+    // Machines.
+    FetchBundle,
+    /// Makes, claims or starts these machines, and makes all that they stand on.
+    EnsureMachines {
+        nodes: Vec<String>,
+    },
+    /// Makes a cloud's resources, and waits for no machine.
+    BuildInfrastructure,
+    /// Deletes the cloud resources that the spec no longer needs.
+    PruneInfrastructure,
+    Wipe {
+        node: String,
+    },
+    /// Takes a member out of its scaling group, which then starts another.
+    Detach {
+        member: Member,
+    },
+    /// With `shrink`, its group starts no other.
+    Terminate {
+        member: Member,
+        shrink: bool,
+    },
+    /// Stands in a forecast for members that do not exist yet, and so cannot be named. It is never run.
+    ReplaceLateMembers,
+    DestroyCluster,
+
+    // Nodes.
+    Upload {
+        node: String,
+    },
+    Configure {
+        node: String,
+        phases: Selection,
+        mode: ConfigureMode,
+    },
+    /// Starts the runtime and kubelet with the settings that they have.
+    RestartKubelet {
+        node: String,
+    },
+    /// Stops the node's API server gently, and hands etcd's leadership on.
+    StopApiServer {
+        node: String,
+    },
+    StopControlPlane {
+        node: String,
+    },
+
+    // etcd. `via` is the member that takes the request.
+    /// Fails if etcd cannot do without the node's member.
+    CheckQuorum {
+        node: String,
+        change: etcd::Change,
+        via: String,
+    },
+    /// Announces the node as a learner, and starts its member.
+    JoinEtcd {
+        node: String,
+        via: String,
+    },
+    PromoteEtcdMember {
+        node: String,
+        via: String,
+    },
+    RemoveEtcdMember {
+        node: String,
+        via: String,
+    },
+    /// Stops the node's control plane, and moves etcd's data to another directory.
+    SetEtcdDataAside {
+        node: String,
+    },
+    RestoreEtcdSnapshot {
+        node: String,
+    },
+    /// Makes the node's member the only one, with all that it has in its log.
+    ForceNewEtcdCluster {
+        node: String,
+    },
+    CompactEtcd {
+        via: String,
+    },
+    DefragmentEtcd {
+        node: String,
+    },
+    DisarmEtcdAlarms {
+        via: String,
+    },
+    /// Fails unless etcd has a quorum and no alarm.
+    CheckEtcdWritable {
+        via: String,
+    },
+    Backup {
+        via: String,
+    },
+
+    // The Kubernetes API.
+    /// Creates or updates these Nodes, with their pod ranges, labels and taints.
+    SyncNodeObjects {
+        nodes: Vec<String>,
+    },
+    DeleteNodeObject {
+        node: String,
+    },
+    Cordon {
+        node: String,
+    },
+    Uncordon {
+        node: String,
+    },
+    /// A kubelet that is not alive cannot stop its pods, so they are not waited for.
+    Drain {
+        node: String,
+        is_kubelet_alive: bool,
+    },
+    /// Deletes and updates the add-ons' own admission webhooks, ahead of all else.
+    UpdateWebhooks,
+    /// Fails if an admission webhook cannot be called.
+    CheckWebhooks,
+    ApplySystemObjects,
+    ApplyAddons,
+    PruneAddons,
+
+    /// Writes the kubeconfig and kubectl for the user of a local cluster.
+    WriteUserFiles,
+    Await(Condition, Timeout),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConfigureMode {
+    /// Starts programs, and does not wait for them.
+    Start,
+    /// Like `Start`, and etcd begins a new cluster on this node.
+    Bootstrap,
+    /// Waits for each program that it restarts, and puts the former settings back if one fails.
+    Roll,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Condition {
+    /// The API server can store objects.
+    Api,
+    ControlPlane {
+        node: String,
+    },
+    /// kubelet is healthy, as seen on the node itself.
+    Kubelet {
+        node: String,
+    },
+    /// kubelet answers through the API server.
+    Node {
+        node: String,
+        must_be_ready: bool,
+        must_be_current: bool,
+    },
+    NodesRegistered {
+        nodes: Vec<String>,
+    },
+    NodesReady {
+        nodes: Vec<String>,
+    },
+    /// These pools' groups have all their members, and those that stay are Ready.
+    Pools {
+        pools: Vec<String>,
+        ignoring: Vec<String>,
+        detached: Option<String>,
+    },
+    Addons,
+    Dns {
+        node: String,
+    },
+    /// Cluster DNS answers on the members of scaling groups that have joined since the snapshot.
+    DnsOnNewMembers,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timeout {
+    /// The user's `--timeout`.
+    Full,
+    /// For a node that was down before the command began, which must not hold up the others.
+    Brief,
+}
+
+/// A step that ends pods or loses data. It runs only if the confirmed plan lists it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Destruction {
+    Drain(String),
+    Wipe(String),
+    Terminate(String),
+    /// Draining and terminating members of scaling groups that start after the plan was made.
+    LateMembers,
+    ReplaceEtcdData,
+    DestroyCluster,
+}
+
+impl Step {
+    pub fn destruction(&self) -> Option<Destruction> {
+        match self {
+            Self::Drain { node, .. } => Some(Destruction::Drain(node.clone())),
+            Self::Wipe { node } => Some(Destruction::Wipe(node.clone())),
+            Self::Terminate { member, .. } => Some(Destruction::Terminate(member.place.node.name.clone())),
+            Self::RestoreEtcdSnapshot { .. } | Self::ForceNewEtcdCluster { .. } => Some(Destruction::ReplaceEtcdData),
+            Self::ReplaceLateMembers => Some(Destruction::LateMembers),
+            Self::DestroyCluster => Some(Destruction::DestroyCluster),
+            _ => None,
+        }
+    }
+}
+
+impl Condition {
+    pub fn awaited(self) -> Step {
+        Step::Await(self, Timeout::Full)
+    }
+}
+
+/// A change to the stored record.
+#[derive(Clone, Debug, PartialEq)]
+pub enum RecordChange {
+    /// Stores the snapshot's target: the new nodes, and what the command has set out to do.
+    Begin,
+    /// The API has answered on this node, or it has been given the data of a backup.
+    Initialized {
+        node: String,
+    },
+    BeginRecovery,
+    /// This node's member is now the whole of etcd.
+    Recovered {
+        node: String,
+    },
+    SetStage {
+        nodes: Vec<String>,
+        stage: Stage,
+    },
+    Forget {
+        node: String,
+    },
+    Restarting(Option<String>),
+    /// From here on an API server may run this version, so the upgrade can no longer be taken back.
+    CommitUpgrade(Version),
+    /// No API server runs the new version after all.
+    TakeBackUpgrade,
+    UpgradeFinished,
+    CertificatesRenewed,
+    /// The attempted spec becomes the applied one.
+    Succeeded,
+}
+
+impl RecordChange {
+    pub fn apply(&self, record: &mut Record, target: &Record) {
+        match self {
+            Self::Begin => record.clone_from(target),
+            Self::Initialized { node } => {
+                record.initialized = true;
+                record.restoring = false;
+                record.set_stage(node, Stage::Joined);
+            }
+            Self::BeginRecovery => record.recovering = true,
+            Self::Recovered { node } => {
+                record.recovering = false;
+                for other in record.nodes.iter_mut().filter(|other| other.is_control_plane() && other.name() != node) {
+                    if other.stage == Stage::Joined {
+                        other.stage = Stage::Joining;
+                    }
+                }
+            }
+            Self::SetStage { nodes, stage } => {
+                let names: std::collections::BTreeSet<_> = nodes.iter().map(String::as_str).collect();
+                for node in record.nodes.iter_mut().filter(|node| names.contains(node.name())) {
+                    node.stage = *stage;
+                }
+                if *stage == Stage::Removing {
+                    record.pending_replacements.retain(|name| !names.contains(name.as_str()));
+                    record.restarting.take_if(|name| names.contains(name.as_str()));
+                }
+            }
+            Self::Forget { node } => record.nodes.retain(|known| known.name() != node),
+            Self::Restarting(node) => record.restarting.clone_from(node),
+            Self::CommitUpgrade(version) => {
+                record.upgrade = Some(Upgrade { from: record.spec.kubernetes.version });
+                record.spec.kubernetes.version = *version;
+            }
+            Self::TakeBackUpgrade => {
+                if let Some(Upgrade { from }) = record.upgrade.take() {
+                    record.spec.kubernetes.version = from;
+                }
+            }
+            Self::UpgradeFinished => record.upgrade = None,
+            Self::CertificatesRenewed => record.renew_before = None,
+            Self::Succeeded => {
+                if let Some(mut spec) = record.attempted_spec.take() {
+                    // With the control plane's phases left out, a new version has reached no API server.
+                    spec.kubernetes.version = record.spec.kubernetes.version;
+                    record.spec = spec;
+                }
+                record.has_succeeded = true;
+            }
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Whether the runtime and kubelet answer. Asking starts no process and needs no API server.
+
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use keelyard_model::node_files::{paths, units};
+use keelyard_model::ports;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+
+use super::pods::parse_yaml;
+use super::runtime::{self, CONTAINERD_SOCKET};
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// A program under systemd that pods depend on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    Containerd,
+    Kubelet,
+}
+
+impl Service {
+    pub const ALL: [Self; 2] = [Self::Containerd, Self::Kubelet];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Containerd => "containerd",
+            Self::Kubelet => "kubelet",
+        }
+    }
+
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::Containerd => units::CONTAINERD,
+            Self::Kubelet => units::KUBELET,
+        }
+    }
+}
+
+/// The lowest program that does not answer.
+pub struct Down {
+    /// There is none for a runtime that keelyard does not manage.
+    pub service: Option<Service>,
+    pub reason: String,
+}
+
+/// Checks a service and what it depends on.
+pub struct HealthCheck {
+    service: Service,
+    runtime_socket: String,
+}
+
+impl HealthCheck {
+    pub fn of(service: Service) -> Self {
+        let configured = match service {
+            Service::Containerd => None,
+            Service::Kubelet => kubelets_runtime_socket(),
+        };
+        Self { service, runtime_socket: configured.unwrap_or_else(|| CONTAINERD_SOCKET.to_owned()) }
+    }
+
+    pub async fn run(&self) -> Result<(), Down> {
+        let socket = &self.runtime_socket;
+        if !runtime::answers(socket) {
+            let service = runtime::is_system_containerd(socket).then_some(Service::Containerd);
+            return Err(Down { service, reason: format!("the container runtime does not answer at {socket}") });
+        }
+        if self.service == Service::Containerd {
+            return Ok(());
+        }
+        let loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+        let asking = ask_kubelet(loopback(ports::KUBELET_HEALTH.port), loopback(ports::KUBELET.port));
+        let answer = tokio::time::timeout(ANSWER_TIMEOUT, asking).await.context("it takes too long").and_then(|it| it);
+        answer.map_err(|error| Down {
+            service: Some(Service::Kubelet),
+            reason: format!("kubelet does not answer: {error:#}"),
+        })
+    }
+}
+
+fn kubelets_runtime_socket() -> Option<String> {
+    let config = parse_yaml(&std::fs::read_to_string(paths::KUBELET_CONFIG).ok()?)?;
+    Some(config["containerRuntimeEndpoint"].as_str()?.to_owned())
+}
+
+async fn ask_kubelet(health: SocketAddr, api: SocketAddr) -> Result<()> {
+    let mut stream = match TcpStream::connect(health).await {
+        // A user may move the health port or turn it off, but not the port of kubelet's API.
+        Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
+            return Ok(TcpStream::connect(api).await.map(drop)?);
+        }
+        connected => connected?,
+    };
+    stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await?;
+    let mut status = String::new();
+    BufReader::new(stream).read_line(&mut status).await?;
+    ensure!(status.split(' ').nth(1) == Some("200"), "its health check says `{}`", status.trim());
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+    use tokio::net::{TcpListener, TcpSocket};
+
+    use super::*;
+
+    async fn serve_once(answer: &'static str) -> SocketAddr {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(async move {
+            let (mut stream, _) = listener.accept().await.unwrap();
+            if stream.read(&mut [0; 64]).await.unwrap() > 0 {
+                stream.write_all(answer.as_bytes()).await.unwrap();
+            }
+        });
+        address
+    }
+
+    #[tokio::test]
+    async fn the_health_port_decides_unless_it_is_closed() {
+        let reserved = TcpSocket::new_v4().unwrap();
+        reserved.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+        let closed = reserved.local_addr().unwrap();
+        assert!(ask_kubelet(serve_once("HTTP/1.0 200 OK\r\n\r\nok").await, closed).await.is_ok());
+        assert!(ask_kubelet(serve_once("HTTP/1.0 500 Oops\r\n\r\n").await, serve_once("").await).await.is_err());
+        assert!(ask_kubelet(closed, serve_once("").await).await.is_ok());
+        assert!(ask_kubelet(closed, closed).await.is_err());
+    }
+}

@@ -1,0 +1,142 @@
+//! The files that a roll has replaced, as they were. Each is saved before it changes, so the log outlasts a kill.
+//!
+//! The journal keeps what the machine had before keelyard. This keeps what it had before one roll.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use keelyard_engine::write_atomically;
+use keelyard_protocol::files::parse_versioned;
+use serde::{Deserialize, Serialize};
+
+use super::disk::{Disk, SECRET, unless_missing};
+use super::gate::Permit;
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Former {
+    Absent,
+    File { hex: String, mode: u32 },
+    Link { target: String },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    version: u32,
+    files: BTreeMap<String, Former>,
+}
+
+/// Its file exists from a roll's first change until the roll has succeeded or has been undone.
+pub struct UndoLog {
+    file: PathBuf,
+    saved: Saved,
+}
+
+impl UndoLog {
+    /// Goes on with the log of an interrupted roll, if there is one.
+    pub fn open(file: impl Into<PathBuf>) -> Result<Self> {
+        let file = file.into();
+        let saved = match unless_missing(fs_err::read(&file))? {
+            Some(json) => parse_versioned(&json, VERSION).with_context(|| format!("cannot read {}", file.display()))?,
+            None => Saved { version: VERSION, files: BTreeMap::new() },
+        };
+        Ok(Self { file, saved })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.saved.files.is_empty()
+    }
+
+    /// The programs that the former links lead to, which must stay in the store.
+    pub fn link_targets(&self) -> impl Iterator<Item = String> {
+        self.saved.files.values().filter_map(|former| match former {
+            Former::Link { target } => Some(target.clone()),
+            Former::Absent | Former::File { .. } => None,
+        })
+    }
+
+    /// Saves what is at `path` now, unless this roll has changed it before.
+    pub fn before_writing(&mut self, _: Permit, path: &Path) -> Result<()> {
+        let name = path.to_string_lossy().into_owned();
+        if self.saved.files.contains_key(&name) {
+            return Ok(());
+        }
+        let former = match unless_missing(fs_err::symlink_metadata(path))? {
+            None => Former::Absent,
+            Some(found) if found.is_symlink() => {
+                Former::Link { target: fs_err::read_link(path)?.to_string_lossy().into_owned() }
+            }
+            Some(found) => Former::File { hex: hex::encode(fs_err::read(path)?), mode: found.mode() & 0o7777 },
+        };
+        self.saved.files.insert(name, former);
+        write_atomically(&self.file, serde_json::to_vec(&self.saved)?, SECRET)
+    }
+
+    /// Puts every file back. The log stays until [`Self::close`].
+    pub fn restore(&self, disk: &mut Disk) -> Result<()> {
+        for (path, former) in &self.saved.files {
+            match former {
+                Former::Absent => disk.remove(path)?,
+                Former::File { hex, mode } => disk.put(path, hex::decode(hex)?, *mode)?,
+                Former::Link { target } => disk.link(path, target)?,
+            };
+        }
+        Ok(())
+    }
+
+    pub fn close(self, disk: &mut Disk) -> Result<()> {
+        disk.remove_unjournaled(self.file)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::machine::disk::{PUBLIC, link_target};
+    use crate::machine::gate::Gate;
+
+    #[test]
+    fn a_roll_that_was_killed_and_run_again_still_goes_back_to_the_first_files() {
+        let root = tempfile::tempdir().unwrap();
+        let path = |name: &str| format!("{}/{name}", root.path().display());
+        let open_disk = || Disk::with_state_in(Path::new(&path("state")), Gate::Open).unwrap();
+        let mut disk = open_disk();
+        disk.put(path("config"), "good", SECRET).unwrap();
+        disk.put(path("dropped"), "good", PUBLIC).unwrap();
+        disk.link(&path("program"), "store/good").unwrap();
+
+        for attempt in ["bad", "worse"] {
+            let mut killed = open_disk();
+            killed.undo_log = Some(UndoLog::open(path("undo")).unwrap());
+            killed.put(path("config"), attempt, PUBLIC).unwrap();
+            killed.put(path("added"), attempt, PUBLIC).unwrap();
+            killed.remove(path("dropped")).unwrap();
+            killed.link(&path("program"), attempt).unwrap();
+        }
+
+        let log = UndoLog::open(path("undo")).unwrap();
+        assert_eq!(log.link_targets().collect::<Vec<_>>(), ["store/good"]);
+        let mut disk = open_disk();
+        log.restore(&mut disk).unwrap();
+        log.close(&mut disk).unwrap();
+        assert_eq!(disk.put(path("config"), "good", SECRET).unwrap(), None);
+        assert_eq!(disk.put(path("dropped"), "good", PUBLIC).unwrap(), None);
+        assert_eq!(link_target(path("program")).as_deref(), Some("store/good"));
+        assert!(!Path::new(&path("added")).exists());
+        assert!(UndoLog::open(path("undo")).unwrap().is_empty());
+    }
+
+    #[test]
+    fn a_roll_that_changes_nothing_leaves_no_log() {
+        let root = tempfile::tempdir().unwrap();
+        let mut disk = Disk::with_state_in(&root.path().join("state"), Gate::Open).unwrap();
+        disk.put(root.path().join("config"), "good", PUBLIC).unwrap();
+        disk.undo_log = Some(UndoLog::open(root.path().join("undo")).unwrap());
+        disk.put(root.path().join("config"), "good", PUBLIC).unwrap();
+        assert!(!root.path().join("undo").exists());
+    }
+}

@@ -1,0 +1,134 @@
+//! What all waits on a node share: they publish their reason, and end when the runtime or kubelet keeps exiting.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+
+use super::crash_loop::UnitRestarts;
+use super::health::{Down, HealthCheck, Service};
+use super::wait_reason::{self, WaitReason};
+use super::{error_line, systemd};
+
+/// A wait that is shorter than this does nothing extra, so that a healthy start pays nothing.
+const QUIET_PERIOD: Duration = Duration::from_secs(3);
+/// systemd pauses for a second before a restart, so this is often enough to find a program gone.
+const CHECK_EVERY: Duration = Duration::from_millis(250);
+const ASK_SYSTEMD_EVERY: Duration = Duration::from_secs(1);
+const POLL_HEALTH_EVERY: Duration = Duration::from_millis(25);
+
+pub struct Wait {
+    started: Instant,
+    /// The same moment by the journal's clock.
+    started_at: Timestamp,
+    reason: WaitReason,
+    health: HealthCheck,
+    next_check: Duration,
+    containerd_restarts: UnitRestarts,
+    kubelet_restarts: UnitRestarts,
+}
+
+impl Wait {
+    /// For something that needs this service, and those below it.
+    pub fn depending_on(service: Service) -> Self {
+        Self {
+            started: Instant::now(),
+            started_at: Timestamp::now(),
+            reason: WaitReason::new(wait_reason::FOLDER),
+            health: HealthCheck::of(service),
+            next_check: QUIET_PERIOD,
+            containerd_restarts: UnitRestarts::default(),
+            kubelet_restarts: UnitRestarts::default(),
+        }
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    /// Says why the wait goes on. It fails if going on is pointless.
+    pub async fn still_waiting(&mut self, reason: &str) -> Result<()> {
+        if self.elapsed() < self.next_check {
+            return Ok(());
+        }
+        match self.health.run().await {
+            Ok(()) => {
+                self.reason.publish(reason);
+                self.next_check = self.elapsed() + CHECK_EVERY;
+            }
+            Err(down) => {
+                // It is the deeper cause.
+                self.reason.publish(&down.reason);
+                self.fail_on_crash_loop(&down)?;
+                self.next_check = self.elapsed() + ASK_SYSTEMD_EVERY;
+            }
+        }
+        Ok(())
+    }
+
+    fn fail_on_crash_loop(&mut self, down: &Down) -> Result<()> {
+        if down.service != Some(Service::Kubelet) {
+            // Without a runtime kubelet exits at once, through no fault of its own.
+            self.kubelet_restarts = UnitRestarts::default();
+        }
+        let Some(service) = down.service else { return Ok(()) };
+        let name = service.name();
+        let state = systemd::state(service.unit());
+        if state.has_failed {
+            let line = error_line::best(&systemd::log(service.unit(), 500)).unwrap_or_else(|| down.reason.clone());
+            bail!("{name} has failed, and systemd does not start it again: {line}");
+        }
+        let now = self.elapsed();
+        let restarts = match service {
+            Service::Containerd => &mut self.containerd_restarts,
+            Service::Kubelet => &mut self.kubelet_restarts,
+        };
+        if !restarts.observe(now, state.restarts) {
+            return Ok(());
+        }
+        let log = systemd::log_since(service.unit(), self.started_at);
+        if error_line::fatal(&log).is_some_and(|line| error_line::blames_dependency(&line)) {
+            return Ok(());
+        }
+        bail!("{name} keeps exiting: {}", error_line::best(&log).unwrap_or_else(|| down.reason.clone()))
+    }
+}
+
+/// Waits until the service has answered without a break for `stable_for`, which may be zero.
+pub async fn until_healthy(service: Service, within: Duration, stable_for: Duration) -> Result<()> {
+    let mut wait = Wait::depending_on(service);
+    let mut healthy_since = None;
+    loop {
+        match wait.health.run().await {
+            Ok(()) if healthy_since.get_or_insert_with(Instant::now).elapsed() >= stable_for => return Ok(()),
+            Ok(()) => {}
+            Err(down) if wait.elapsed() > within => {
+                let log = down.service.map(|service| systemd::log_since(service.unit(), wait.started_at));
+                let line = log.as_deref().and_then(error_line::best).map(|line| format!("\n{line}"));
+                bail!("after {} s, {}{}", wait.elapsed().as_secs(), down.reason, line.unwrap_or_default());
+            }
+            Err(down) => {
+                healthy_since = None;
+                wait.still_waiting(&down.reason).await?;
+            }
+        }
+        tokio::time::sleep(POLL_HEALTH_EVERY).await;
+    }
+}
+
+/// Runs work that has a deadline of its own, and needs pods to run.
+pub async fn during<T>(reason: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let watch = async {
+        let mut wait = Wait::depending_on(Service::Kubelet);
+        loop {
+            tokio::time::sleep(CHECK_EVERY).await;
+            if let Err(error) = wait.still_waiting(reason).await {
+                return error;
+            }
+        }
+    };
+    tokio::select! {
+        result = work => result,
+        error = watch => Err(error.context(reason.to_owned())),
+    }
+}

@@ -1,0 +1,95 @@
+//! Gives containerd or kubelet its new files. In a roll, one that does not become healthy gets the former ones back.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use jiff::Timestamp;
+use keelyard_model::node_files::paths;
+use keelyard_protocol::Mode;
+
+use super::{Run, unit};
+use crate::machine::health::Service;
+use crate::machine::runtime::{CONTAINERD_SOCKET, Containerd};
+use crate::machine::undo::UndoLog;
+use crate::machine::{error_line, systemd, wait};
+
+/// kubelet answers before it has started its container manager, which may still refuse the settings.
+const KUBELET_STABLE_FOR: Duration = Duration::from_secs(3);
+
+/// Writes a service's files. It gives the paths, besides the unit's, whose change needs a restart.
+type WriteFiles = fn(&mut Run) -> Result<Vec<String>>;
+
+pub fn undo_log(service: Service) -> Result<UndoLog> {
+    UndoLog::open(format!("{}/undo-{}.json", paths::NODE_STATE, service.name()))
+}
+
+pub async fn converge(run: &mut Run<'_>, service: Service, write_files: WriteFiles) -> Result<()> {
+    let log = undo_log(service)?;
+    // After an interrupted roll, nothing tells which files the running program has read.
+    let was_interrupted = !log.is_empty();
+    let Mode::Roll { within } = run.mode else {
+        let inputs = write_files(run)?;
+        unit::start_if_needed(run, service.unit(), &inputs, was_interrupted)?;
+        return log.close(&mut run.disk);
+    };
+
+    // A program that has never run has no former files to go back to.
+    if unit::was_ever_started(run, service.unit())? {
+        run.disk.undo_log = Some(log);
+    }
+    let written = write_files(run);
+    run.disk.undo_log = None;
+    let log = undo_log(service)?;
+    let inputs = match written {
+        Ok(inputs) => inputs,
+        Err(error) if was_interrupted => return Err(error),
+        Err(error) => {
+            log.restore(&mut run.disk)?;
+            log.close(&mut run.disk)?;
+            return Err(error);
+        }
+    };
+
+    match start_and_await(run, service, &inputs, was_interrupted, within).await {
+        Ok(()) => {}
+        Err(error) if log.is_empty() => return Err(error),
+        Err(error) => {
+            log.restore(&mut run.disk)?;
+            let name = service.name();
+            let result = match start_and_await(run, service, &inputs, true, within).await {
+                Ok(()) => format!("{name} has its former settings back, and is healthy."),
+                Err(second) => format!("{name} has its former settings back, but {second:#}"),
+            };
+            run.outcome.rolled_back = Some(format!("{error:#}\n{result}"));
+        }
+    }
+    log.close(&mut run.disk)
+}
+
+async fn start_and_await(
+    run: &mut Run<'_>,
+    service: Service,
+    inputs: &[String],
+    must_restart: bool,
+    within: Duration,
+) -> Result<()> {
+    let began = Timestamp::now();
+    let fatal_line = || error_line::fatal(&systemd::log_since(service.unit(), began));
+    let was_started = match unit::start_if_needed(run, service.unit(), inputs, must_restart) {
+        Ok(was_started) => was_started,
+        Err(error) => return Err(fatal_line().map_or(error, |line| anyhow!("{} cannot start: {line}", service.name()))),
+    };
+    let stable_for = match service {
+        Service::Kubelet if was_started => KUBELET_STABLE_FOR,
+        // systemd has waited until containerd said that it is ready.
+        Service::Kubelet | Service::Containerd => Duration::ZERO,
+    };
+    wait::until_healthy(service, within, stable_for).await?;
+
+    let is_new_runtime = service == Service::Containerd && was_started;
+    if is_new_runtime && Containerd::at(CONTAINERD_SOCKET).is_some_and(|containerd| containerd.has_failed_cri()) {
+        let line = fatal_line().unwrap_or_else(|| systemd::log(service.unit(), 12));
+        bail!("containerd runs without its CRI plugin: {line}");
+    }
+    Ok(())
+}

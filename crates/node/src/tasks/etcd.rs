@@ -1,0 +1,60 @@
+//! Answers the requests about etcd's health, its space and its recovery.
+
+use anyhow::Result;
+use keelyard_protocol::etcd::{EtcdHealth, Freshness, LogPosition};
+use keelyard_protocol::request::{self, Handler};
+
+use super::members::{self, TIMEOUT, client};
+use super::{ThisNode, restore, turn};
+use crate::machine::gate::Permit;
+
+impl Handler<request::ReadEtcdHealth> for ThisNode {
+    async fn handle(&self, _: request::ReadEtcdHealth) -> Result<EtcdHealth> {
+        members::health().await
+    }
+}
+
+impl Handler<request::ReadEtcdFreshness> for ThisNode {
+    async fn handle(&self, _: request::ReadEtcdFreshness) -> Result<Freshness> {
+        client()?.freshness().await
+    }
+}
+
+impl Handler<request::CompactEtcd> for ThisNode {
+    async fn handle(&self, _: request::CompactEtcd) -> Result<()> {
+        client()?.compact(TIMEOUT).await
+    }
+}
+
+impl Handler<request::DefragmentEtcd> for ThisNode {
+    async fn handle(&self, _: request::DefragmentEtcd) -> Result<()> {
+        let _turn = turn::take()?;
+        members::defragment(Permit::for_task()).await
+    }
+}
+
+impl Handler<request::DisarmEtcdAlarms> for ThisNode {
+    async fn handle(&self, _: request::DisarmEtcdAlarms) -> Result<()> {
+        client()?.disarm_nospace(TIMEOUT).await
+    }
+}
+
+impl Handler<request::ReadEtcdLog> for ThisNode {
+    async fn handle(&self, _: request::ReadEtcdLog) -> Result<Option<LogPosition>> {
+        Ok(restore::read_log()?.map(|log| log.position()))
+    }
+}
+
+impl Handler<request::StopControlPlane> for ThisNode {
+    async fn handle(&self, _: request::StopControlPlane) -> Result<()> {
+        let _turn = turn::take()?;
+        restore::stop_control_plane(Permit::for_task()).await
+    }
+}
+
+impl Handler<request::ForceNewEtcdCluster> for ThisNode {
+    async fn handle(&self, request: request::ForceNewEtcdCluster) -> Result<()> {
+        let _turn = turn::take()?;
+        restore::force_new_cluster(Permit::for_task(), &request.0.name).await
+    }
+}

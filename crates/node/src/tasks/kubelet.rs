@@ -1,0 +1,37 @@
+//! Answers the requests that start kubelet or wait for it.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use keelyard_protocol::request::{self, Handler};
+
+use super::{ThisNode, turn};
+use crate::machine::gate::Permit;
+use crate::machine::health::{HealthCheck, Service};
+use crate::machine::{systemd, wait};
+
+impl Handler<request::AwaitKubelet> for ThisNode {
+    async fn handle(&self, request: request::AwaitKubelet) -> Result<()> {
+        wait::until_healthy(Service::Kubelet, request.within, Duration::ZERO).await
+    }
+}
+
+impl Handler<request::RestartKubelet> for ThisNode {
+    /// It goes from the bottom up, and leaves alone a program that answers.
+    async fn handle(&self, _: request::RestartKubelet) -> Result<()> {
+        let _turn = turn::take()?;
+        let health = HealthCheck::of(Service::Kubelet);
+        for service in Service::ALL {
+            if health.run().await.is_err_and(|down| down.service == Some(service)) {
+                start(Permit::for_task(), service.unit())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn start(permit: Permit, unit: &str) -> Result<()> {
+    // During a boot, `start` joins the job that systemd has queued. A program that hangs needs `restart`.
+    let verb = if systemd::is_active(unit) { "restart" } else { "start" };
+    systemd::launch(permit, verb, unit)
+}

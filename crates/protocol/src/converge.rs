@@ -1,0 +1,168 @@
+//! What a node should have, and what it answers when it is asked to converge.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use keelyard_engine::Change;
+use keelyard_model::node_files::{Conditions, NodeSettings};
+use keelyard_pki::{Authority, KeyPair};
+use keelyard_spec::Version;
+use serde::{Deserialize, Serialize};
+
+use crate::etcd::EtcdHealth;
+use crate::join::{Cloud, Offer};
+use crate::{Phase, backup};
+
+pub const CONTAINERD_SOCKET: &str = "unix:///var/run/containerd/containerd.sock";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    /// Changes nothing, and reports what the others would.
+    Inspect,
+    /// Does not wait for the control plane, which may need other nodes before it can be ready.
+    Start,
+    /// Restarts one thing at a time, and puts the former files back if it does not get healthy within the timeout.
+    Roll { within: Duration },
+}
+
+/// All that one node should have.
+#[derive(Serialize, Deserialize)]
+pub struct Setup {
+    pub node: NodeSettings,
+    /// The SHA-256 of each program, by name.
+    pub programs: BTreeMap<String, String>,
+    /// The SHA-256 of each image's archive, by reference.
+    pub images: BTreeMap<String, String>,
+    pub runtime: RuntimeChoice,
+    pub registries: BTreeMap<String, Registry>,
+    /// The script for `nft`, unless the firewall is off.
+    pub firewall: Option<String>,
+    pub api_servers: Vec<Ipv4Addr>,
+    /// The tunnel's port, when the pod network is `builtin`.
+    pub builtin_port: Option<u16>,
+    pub credentials: Vec<Credential>,
+    /// Certificates from before this moment are replaced.
+    pub issued_after: Option<Timestamp>,
+    /// What the API server reads besides credentials, in base64, by path.
+    pub control_plane_files: BTreeMap<String, String>,
+    pub backups: Option<Backups>,
+    /// On the control plane of a cloud with scaling groups.
+    pub join: Option<Join>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Join {
+    pub cluster_id: String,
+    /// The join CA.
+    pub authority: Authority,
+    pub cloud: Cloud,
+    pub offer: Offer,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum RuntimeChoice {
+    Bundled,
+    /// The machine's own, or the bundle's if it has none.
+    Detect,
+    Socket(String),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Registry {
+    pub mirror: Option<String>,
+    pub ca: Option<String>,
+    /// User name and password.
+    pub login: Option<(String, String)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Credential {
+    pub phase: Phase,
+    pub form: Form,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Form {
+    /// Written as it is.
+    File {
+        path: String,
+        text: String,
+        secret: bool,
+    },
+    /// `stem.crt` and `stem.key`.
+    Pair {
+        stem: String,
+        leaf: Leaf,
+    },
+    Kubeconfig {
+        path: String,
+        cluster: String,
+        server: String,
+        user: String,
+        trust: String,
+        leaf: Leaf,
+    },
+    /// Kubelet's first client certificate, which it then renews by itself.
+    KubeletClient {
+        leaf: Leaf,
+    },
+}
+
+/// A fresh certificate, which the node takes only if the one that it has no longer fits.
+#[derive(Serialize, Deserialize)]
+pub struct Leaf {
+    pub pair: KeyPair,
+    pub signer: String,
+    /// Sent after the certificate, for clients that still trust only a former CA.
+    pub chain: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Backups {
+    pub every: Option<Duration>,
+    pub keep: u32,
+    pub to: String,
+    pub cluster: backup::Cluster,
+    pub recipient: backup::Recipient,
+    /// What a restore needs besides etcd's data.
+    pub keys: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Outcome {
+    /// With the phase that makes each.
+    pub changes: Vec<(Phase, Change)>,
+    /// The SHA-256 of each blob that must be uploaded first.
+    pub missing_blobs: Vec<String>,
+    pub timings: Vec<(String, Duration)>,
+    pub facts: Facts,
+    /// Why a roll failed, if the node has its former files back. The phases after that one did not run.
+    ///
+    /// It also says whether the program is healthy with those files. A roll that had no file to put back fails instead.
+    pub rolled_back: Option<String>,
+}
+
+/// The node as it was before any change.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Facts {
+    pub conditions: Conditions,
+    pub no_resolver: bool,
+    pub cpus: usize,
+    pub memory_bytes: u64,
+    pub has_kubelet: bool,
+    /// Whether the installed kubelet is the program that the request's [`Setup`] names.
+    pub has_wanted_kubelet: bool,
+    pub has_etcd_data: bool,
+    /// The version in the API server's manifest, if the node has one.
+    pub api_server_version: Option<Version>,
+    /// Whether the runtime and kubelet run and kubelet answers. Only [`Mode::Inspect`] finds out this and the next two.
+    pub kubelet_healthy: bool,
+    pub etcd_ready: bool,
+    pub control_plane_ready: bool,
+    /// Filled by [`Mode::Inspect`] if this node has a voting member of etcd that answers.
+    pub etcd: Option<EtcdHealth>,
+    /// As the run left it recorded.
+    pub cri_socket: Option<String>,
+}

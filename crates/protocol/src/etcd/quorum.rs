@@ -1,0 +1,131 @@
+//! Whether etcd can do without a member.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use super::{Member, MemberId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// The member goes away for a while, and still counts.
+    Stop,
+    /// The member leaves the cluster.
+    Remove,
+}
+
+/// Why a change must not be made, and what to do instead.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal(pub String);
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+/// Refuses a change that would lose quorum, or that needs a quorum which is already lost.
+///
+/// Stopping a member of a cluster of one or two always loses quorum. Whether that outage is acceptable, as it must
+/// be for an upgrade, is for the caller to say.
+pub fn quorum(
+    members: &[Member],
+    healthy: &BTreeSet<MemberId>,
+    target: MemberId,
+    change: Change,
+) -> Result<(), Refusal> {
+    let Some(member) = members.iter().find(|member| member.id == target) else { return Ok(()) };
+    if change == Change::Stop && (member.is_learner || !healthy.contains(&target)) {
+        return Ok(());
+    }
+    let name = member.label();
+    let (up, down): (Vec<_>, Vec<_>) =
+        members.iter().filter(|member| !member.is_learner).partition(|member| healthy.contains(&member.id));
+    let voters = up.len() + down.len();
+    let verb = if change == Change::Stop { "stop" } else { "remove" };
+    let refuse = |reason: String| Err(Refusal(format!("cannot {verb} the etcd member {name}: {reason}")));
+    let others_down: Vec<_> = down.iter().filter(|member| member.id != target).map(|member| member.label()).collect();
+
+    if up.len() < majority(voters) {
+        let down: Vec<_> = down.iter().map(|member| member.label()).collect();
+        return refuse(format!(
+            "etcd has lost quorum, with {} of {voters} members healthy. Bring back {}. If they are lost for good, \
+             run `keelyard recover`",
+            up.len(),
+            down.join(" or ")
+        ));
+    }
+    let voters_after = voters - usize::from(change == Change::Remove && !member.is_learner);
+    if voters_after == 0 {
+        return refuse("it is the only one, and holds all of the cluster's data".to_owned());
+    }
+    let (up_after, needed) = (up.iter().filter(|member| member.id != target).count(), majority(voters_after));
+    if up_after < needed {
+        let fix = if others_down.is_empty() {
+            "Grow the control plane to three nodes first".to_owned()
+        } else {
+            format!("Repair or replace {} first", others_down.join(" and "))
+        };
+        return refuse(format!(
+            "{up_after} of {voters_after} members would be healthy, and quorum needs {needed}. {fix}"
+        ));
+    }
+    Ok(())
+}
+
+fn majority(voters: usize) -> usize {
+    voters / 2 + 1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// One letter a member: `u` is up, `d` is down and `l` is a learner. The first is the target.
+    fn verdict(cluster: &str, change: Change) -> Result<(), Refusal> {
+        let (mut members, mut healthy) = (Vec::new(), BTreeSet::new());
+        for (number, state) in (1..).zip(cluster.chars()) {
+            let (id, name) = (MemberId(number), format!("control-{number}"));
+            members.push(Member { id, name, peer_urls: vec![], client_urls: vec![], is_learner: state == 'l' });
+            healthy.extend((state != 'd').then_some(id));
+        }
+        quorum(&members, &healthy, MemberId(1), change)
+    }
+
+    #[test]
+    fn only_changes_that_keep_quorum_are_allowed() {
+        for (cluster, stop, remove) in [
+            ("u", false, false),
+            ("ul", false, false),
+            ("lu", true, true),
+            ("ld", true, false),
+            ("uu", false, true),
+            ("du", true, false),
+            ("uul", false, true),
+            ("uuu", true, true),
+            ("duu", true, true),
+            ("uud", false, false),
+            ("ddu", true, false),
+            ("uuud", false, true),
+            ("uuuud", true, true),
+            ("uuudd", false, false),
+            ("duuud", true, true),
+            ("", true, true),
+        ] {
+            assert_eq!(verdict(cluster, Change::Stop).is_ok(), stop, "stop in {cluster}");
+            assert_eq!(verdict(cluster, Change::Remove).is_ok(), remove, "remove from {cluster}");
+        }
+    }
+
+    #[test]
+    fn a_refusal_names_the_way_out() {
+        assert_eq!(
+            verdict("uud", Change::Stop).unwrap_err().0,
+            "cannot stop the etcd member control-1: 1 of 3 members would be healthy, and quorum needs 2. \
+             Repair or replace control-3 first"
+        );
+        let lost = verdict("ddu", Change::Remove).unwrap_err().0;
+        assert!(lost.ends_with("control-1 or control-2. If they are lost for good, run `keelyard recover`"));
+    }
+}

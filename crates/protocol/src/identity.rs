@@ -1,0 +1,73 @@
+//! What makes a machine a node: kubelet's credentials and the Node. They are the same whether keelyard sets the machine
+//! up or it joins by itself.
+
+use std::net::Ipv4Addr;
+
+use keelyard_model::node_files::paths;
+use keelyard_model::ports;
+use keelyard_pki::{Credentials, Kubeconfig, Profile, Trust};
+use keelyard_spec::Arch;
+use serde_json::{Value, json};
+
+use crate::{Credential, Form, Leaf, Phase};
+
+#[derive(Clone, Copy)]
+pub struct Identity<'a> {
+    pub name: &'a str,
+    pub address: Ipv4Addr,
+}
+
+/// The name under which a node's kubelet is known to the API.
+pub fn user(node: &str) -> String {
+    format!("system:node:{node}")
+}
+
+impl Identity<'_> {
+    pub fn serving_profile(self) -> Profile {
+        Profile::server(user(self.name), vec![self.name.to_owned()], vec![self.address.into()])
+    }
+
+    pub fn client_profile(self) -> Profile {
+        Profile::client(user(self.name), &["system:nodes"])
+    }
+
+    /// `trust` holds the cluster's CA, or two during a rotation.
+    pub fn credentials(self, cluster: &str, trust: &str, serving: Leaf, client: Leaf) -> Vec<Credential> {
+        let server = format!("https://{}:{}", Ipv4Addr::LOCALHOST, ports::API_PROXY.port);
+        let files = Credentials::Files { cert: paths::KUBELET_CLIENT.into(), key: paths::KUBELET_CLIENT.into() };
+        let kubeconfig = Kubeconfig::new(cluster, &server, Trust::Embedded(trust.into()), &user(self.name), files);
+        let file = |path: &str, text: &str, secret| Form::File { path: path.into(), text: text.into(), secret };
+        let stem = paths::KUBELET_CERT.trim_end_matches(".crt").to_owned();
+        let forms = [
+            (Phase::Ca, file(paths::CA, trust, false)),
+            (Phase::KubeletCert, Form::Pair { stem, leaf: serving }),
+            (Phase::KubeletConf, Form::KubeletClient { leaf: client }),
+            (Phase::KubeletConf, file(paths::KUBELET_KUBECONFIG, &kubeconfig.render(), true)),
+        ];
+        forms.into_iter().map(|(phase, form)| Credential { phase, form }).collect()
+    }
+
+    /// The Node before its kubelet has reported, without a pod range or its pool's marks.
+    pub fn bare_node(self, arch: Arch, cpus: usize, memory_bytes: u64) -> Value {
+        // Until it has reported the real figures, kubelet admits pods by these. With none, it would turn away its static
+        // pods for good.
+        let room = json!({"cpu": cpus.to_string(), "memory": memory_bytes.to_string(), "pods": "110"});
+        let Self { name, address } = self;
+        json!({
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {
+                "name": name,
+                "labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": arch},
+                "annotations": {"volumes.kubernetes.io/controller-managed-attach-detach": "true"},
+            },
+            "spec": {},
+            "status": {
+                "capacity": room,
+                "allocatable": room,
+                "addresses": [{"type": "InternalIP", "address": address}, {"type": "Hostname", "address": name}],
+                "conditions": [{"type": "Ready", "status": "False", "reason": "KubeletNotReady", "message": "kubelet has not reported yet"}],
+            },
+        })
+    }
+}

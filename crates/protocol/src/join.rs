@@ -1,0 +1,116 @@
+//! The join service's two files. Both hold keys.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use ipnet::Ipv4Net;
+use keelyard_model::cloud::{CloudSite, Names, fact};
+use keelyard_pki::Authority;
+use keelyard_spec::{Arch, Provider, Role, Spec};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::files::parse_versioned;
+
+/// The newest format of [`Config`] and [`Offer`].
+pub const FORMAT_VERSION: u32 = 1;
+
+/// What the service reads when it starts.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Config {
+    pub version: u32,
+    pub cluster_id: String,
+    /// The join CA.
+    pub authority: Authority,
+    pub cloud: Cloud,
+    pub listen: SocketAddr,
+    pub api_server: String,
+    pub offer: PathBuf,
+    /// The folder that holds the offer's blobs.
+    pub store: PathBuf,
+}
+
+/// Who vouches for workers. It is no secret: a worker reads it to make its proof.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Cloud {
+    Aws { region: String, account: String, worker_role: String },
+    Gce { project: String, metadata_address: Ipv4Addr },
+}
+
+/// What a worker gets now. The service reads it at each request, so a new one interrupts nobody.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Offer {
+    pub version: u32,
+    pub cluster_name: String,
+    /// The cluster's CA.
+    pub signer: Authority,
+    /// Every CA that nodes trust.
+    pub trust: String,
+    /// What servers send after their own certificate.
+    pub chain: String,
+    /// The pod ranges of nodes that keelyard registers. The controller-manager takes them for free until it has.
+    pub reserved_ranges: Vec<Ipv4Net>,
+    pub pools: BTreeMap<String, PoolOffer>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolOffer {
+    /// The name of the pool's scaling group.
+    pub group: String,
+    pub arch: Arch,
+    /// The SHA-256 of its `keelyard-node`.
+    pub program: String,
+    /// The SHA-256 of each program and image archive, that one included.
+    pub blobs: BTreeSet<String>,
+    /// A Node with only the pool's labels, annotations and taints.
+    pub marks: Value,
+    /// A [`crate::Setup`] that lacks the worker's identity. Only `program` is sure to understand it.
+    pub setup: Value,
+}
+
+impl Cloud {
+    pub fn of(spec: &Spec, site: &CloudSite) -> Result<Self> {
+        Ok(match &spec.provider {
+            Provider::Aws(aws) => Self::Aws {
+                region: aws.region.clone(),
+                account: site.facts.get(fact::ACCOUNT).context("the AWS account is not known")?.clone(),
+                worker_role: Names::new(spec, &site.id).machine_role(Role::Worker),
+            },
+            Provider::Gce(gce) => Self::Gce { project: gce.project.clone(), metadata_address: gce.metadata_address },
+            other => bail!("machines on `{}` cannot prove who they are", other.kind()),
+        })
+    }
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self> {
+        read(path)
+    }
+}
+
+impl Offer {
+    pub fn read(path: &Path) -> Result<Self> {
+        read(path)
+    }
+
+    pub fn blobs(&self) -> BTreeSet<&str> {
+        self.pools.values().flat_map(|pool| &pool.blobs).map(String::as_str).collect()
+    }
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    // serde's own words may quote a key.
+    let discreet = |error: anyhow::Error| match error.downcast_ref::<serde_json::Error>() {
+        Some(error) => anyhow!("it is damaged at line {}; `keelyard apply` writes it anew", error.line()),
+        None => error,
+    };
+    let parsed = parse_versioned(&fs_err::read(path)?, FORMAT_VERSION).map_err(discreet);
+    parsed.with_context(|| format!("cannot use {}", path.display()))
+}

@@ -1,0 +1,24 @@
+//! What keelyard and `keelyard-node` share: the phases, the requests with their replies, and the format of backups.
+
+pub mod backup;
+pub mod checksum;
+mod converge;
+pub mod etcd;
+pub mod files;
+pub mod identity;
+pub mod join;
+mod phase;
+pub mod probe;
+mod report;
+pub mod request;
+mod selection;
+mod size;
+
+pub use converge::{
+    Backups, CONTAINERD_SOCKET, Credential, Facts, Form, Join, Leaf, Mode, Outcome, Registry, RuntimeChoice, Setup,
+};
+pub use phase::{Layer, Phase, Trait, UnknownPhase, Visibility};
+pub use report::{Expiry, Report};
+pub use request::{Call, Converge};
+pub use selection::Selection;
+pub use size::Size;

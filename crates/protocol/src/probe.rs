@@ -1,0 +1,155 @@
+//! Finds out which ports can be reached, from a node, a pod or the machine that runs keelyard.
+
+use std::fmt;
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use futures::StreamExt;
+use serde::{Deserialize, Serialize};
+use tokio::net::{TcpStream, UdpSocket};
+use tokio::time::timeout;
+
+/// Stays well under the usual limit of 1024 open files.
+const AT_ONCE: usize = 512;
+const RESEND_EVERY: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    Tcp,
+    Udp,
+}
+
+/// A port to listen on. As text: `80`, `80/tcp` or `53/udp`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Port {
+    pub number: u16,
+    pub protocol: Protocol,
+}
+
+/// A place to connect to. As text: `192.0.2.1:80` or `192.0.2.1:53/udp`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Target {
+    pub address: SocketAddr,
+    pub protocol: Protocol,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Outcome {
+    /// TCP: the handshake completed. UDP: a datagram came back.
+    Answered,
+    /// The machine said that nothing listens there.
+    Refused,
+    /// Nothing came back: dropped by a firewall, or a UDP listener that does not echo.
+    TimedOut,
+    /// Anything else, such as a missing route.
+    Failed(String),
+}
+
+/// What came of one [`Target`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Probed {
+    pub target: Target,
+    pub outcome: Outcome,
+}
+
+/// Tries the targets concurrently, each for at most `within`. The results are in the targets' order.
+pub async fn connect(targets: &[Target], within: Duration) -> Vec<Probed> {
+    let probe = |(index, target)| async move {
+        let outcome = match timeout(within, reach(target)).await {
+            Ok(Ok(())) => Outcome::Answered,
+            Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => Outcome::Refused,
+            Ok(Err(error)) => Outcome::Failed(error.to_string()),
+            Err(_) => Outcome::TimedOut,
+        };
+        (index, Probed { target, outcome })
+    };
+    let probes: Vec<_> = targets.iter().copied().enumerate().map(probe).collect();
+    let mut results: Vec<_> = futures::stream::iter(probes).buffer_unordered(AT_ONCE).collect().await;
+    results.sort_by_key(|(index, _)| *index);
+    results.into_iter().map(|(_, probed)| probed).collect()
+}
+
+async fn reach(target: Target) -> io::Result<()> {
+    if target.protocol == Protocol::Tcp {
+        return TcpStream::connect(target.address).await.map(drop);
+    }
+    let socket = udp_to(target.address).await?;
+    loop {
+        socket.send(b"keelyard probe").await?;
+        if let Ok(received) = timeout(RESEND_EVERY, receive(&socket, &mut [0; 64])).await {
+            return received.map(drop);
+        }
+    }
+}
+
+/// A socket on a fresh port that hears only `peer`, and the ICMP errors about it.
+pub async fn udp_to(peer: SocketAddr) -> io::Result<UdpSocket> {
+    let socket = match peer {
+        SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?,
+        SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).await?,
+    };
+    socket.connect(peer).await?;
+    Ok(socket)
+}
+
+/// Receives a datagram or an ICMP error. The latter does not make a socket readable.
+pub async fn receive(socket: &UdpSocket, buffer: &mut [u8]) -> io::Result<usize> {
+    tokio::select! {
+        received = socket.recv(buffer) => received,
+        _ = socket.ready(tokio::io::Interest::ERROR) => {
+            Err(socket.take_error()?.unwrap_or_else(|| io::ErrorKind::ConnectionRefused.into()))
+        }
+    }
+}
+
+fn split_protocol(text: &str) -> Result<(&str, Protocol)> {
+    match text.split_once('/') {
+        None => Ok((text, Protocol::Tcp)),
+        Some((rest, protocol)) if protocol.eq_ignore_ascii_case("tcp") => Ok((rest, Protocol::Tcp)),
+        Some((rest, protocol)) if protocol.eq_ignore_ascii_case("udp") => Ok((rest, Protocol::Udp)),
+        Some((_, protocol)) => bail!("{protocol:?} is not a protocol: write tcp or udp"),
+    }
+}
+
+impl FromStr for Port {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (number, protocol) = split_protocol(text)?;
+        let number = number.parse().ok().filter(|&number| number != 0);
+        Ok(Self { number: number.with_context(|| format!("{text:?} is not a port like 80 or 53/udp"))?, protocol })
+    }
+}
+
+impl FromStr for Target {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (address, protocol) = split_protocol(text)?;
+        let address = address.parse().with_context(|| format!("{text:?} is not a target like 192.0.2.1:53/udp"))?;
+        Ok(Self { address, protocol })
+    }
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Tcp { "tcp" } else { "udp" })
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.number, self.protocol)
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.address, self.protocol)
+    }
+}

@@ -1,0 +1,19 @@
+//! What a node tells about its certificates and backups.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::backup;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub certificates: Vec<Expiry>,
+    pub backups: backup::Status,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Expiry {
+    pub name: String,
+    pub expires: Timestamp,
+    pub near_its_end: bool,
+}
