@@ -1,0 +1,265 @@
+//! What each step does to the world.
+
+use anyhow::{Context, Result, bail, ensure};
+use keelyard_engine::{Action, Change};
+use keelyard_lifecycle::backend::RolledBack;
+use keelyard_lifecycle::planner::{check_quorum, check_writable, node_object_change};
+use keelyard_lifecycle::record::Record;
+use keelyard_lifecycle::snapshot::{NodeSnapshot, Snapshot};
+use keelyard_lifecycle::step::{ConfigureMode, Step};
+use keelyard_protocol::{Phase, Selection};
+
+use super::{Extent, Simulation};
+use crate::shape::Platform;
+use crate::world::{Database, Group, Keys, Machine, NodeObject, Power, World};
+
+/// The machine, if it answers.
+fn reach<'a>(world: &'a mut World, name: &str) -> Result<&'a mut Machine> {
+    let machine = world.machines.get_mut(name).filter(|machine| machine.power == Power::Running);
+    machine.with_context(|| format!("cannot reach {name}"))
+}
+
+fn writable(world: &mut World) -> Result<&mut Database> {
+    let etcd = world.serving_etcd().context("the API does not answer")?;
+    let database = &mut world.etcds[etcd].database;
+    ensure!(!database.is_out_of_space, "etcdserver: mvcc: database space exceeded");
+    Ok(database)
+}
+
+fn set_cordon(world: &mut World, name: &str, is_cordoned: bool) -> Result<()> {
+    if let Some(object) = writable(world)?.nodes.get_mut(name) {
+        object.is_cordoned = is_cordoned;
+    }
+    Ok(())
+}
+
+fn set_drained(world: &mut World, name: &str, is_drained: bool) {
+    if let Some(machine) = world.machines.get_mut(name) {
+        machine.is_drained = is_drained;
+    }
+}
+
+pub(super) fn node_in<'a>(snapshot: &'a Snapshot, name: &str) -> &'a NodeSnapshot {
+    snapshot.node(name).unwrap_or_else(|| panic!("a step names {name}, which the snapshot lacks"))
+}
+
+impl Simulation<'_> {
+    pub(super) fn change(
+        &self,
+        world: &mut World,
+        step: &Step,
+        record: &Record,
+        snapshot: &Snapshot,
+        extent: Extent,
+    ) -> Result<Vec<Change>> {
+        let version = self.desired.spec.kubernetes.version;
+        let is_whole = extent == Extent::Whole;
+        match step {
+            Step::Save(_) | Step::Await(..) | Step::ReplaceLateMembers => panic!("`{step}` reaches the performer"),
+            Step::EncryptSecrets | Step::StoreFiles | Step::FetchBundle | Step::WriteUserFiles => {}
+            Step::StoreKeys => drop(world.keys.get_or_insert_with(Keys::default)),
+            Step::AdvanceCaRotation(to) => world.keys.as_mut().context("there are no keys")?.advance(*to),
+
+            Step::EnsureMachines { nodes } => {
+                self.ensure_machines(world, if is_whole { nodes } else { &nodes[..nodes.len() / 2] }, snapshot)
+            }
+            Step::BuildInfrastructure => {
+                let nodes: Vec<_> =
+                    snapshot.machines.survey.places.iter().map(|place| place.node.name.clone()).collect();
+                self.ensure_machines(world, &nodes, snapshot);
+            }
+            Step::PruneInfrastructure => world.group.iter_mut().for_each(|group| group.size = self.worker_count()),
+            Step::Wipe { node } if is_whole => drop(world.machines.remove(node)),
+            Step::Wipe { node } => {
+                let machine = reach(world, node)?;
+                *machine = Machine::new(machine.address, machine.image.clone());
+            }
+            Step::Detach { member } => drop(group(world).members.insert(member.place.node.name.clone(), true)),
+            Step::Terminate { member, shrink } => {
+                let name = &member.place.node.name;
+                world.machines.remove(name);
+                let group = group(world);
+                if group.members.remove(name) == Some(false) && *shrink {
+                    group.size -= 1;
+                }
+            }
+            Step::DestroyCluster => *world = World::new(world.platform),
+
+            Step::Upload { node } if is_whole => drop(reach(world, node)?.blobs.insert(version)),
+            Step::Upload { .. } => {}
+            Step::Configure { node, phases, mode } => {
+                return self.configure(world, node_in(snapshot, node), record, *phases, *mode, extent);
+            }
+            Step::RestartKubelet { node } => drop(reach(world, node)?),
+            Step::StopApiServer { node } => {
+                let machine = reach(world, node)?;
+                machine.api_server_manifest = None;
+                machine.run_static_pods();
+                ensure!(machine.running_api_server.is_none(), "kubelet does not stop the API server");
+            }
+            Step::StopControlPlane { node } => reach(world, node)?.stop_control_plane()?,
+
+            Step::CheckQuorum { node, change, via } => {
+                let health = world.etcd_health(via).context("etcd does not answer")?;
+                check_quorum(&health.membership, node_in(snapshot, node).record.place.address, *change)?;
+            }
+            Step::JoinEtcd { node, via } => {
+                let cluster = world.add_learner(node, via)?;
+                if is_whole {
+                    reach(world, node)?;
+                    world.start_learner(node, cluster);
+                    let phases = Selection::from_iter([Phase::Etcd]);
+                    self.configure(world, node_in(snapshot, node), record, phases, ConfigureMode::Start, extent)?;
+                }
+            }
+            Step::PromoteEtcdMember { node, via } => world.promote(node, via)?,
+            Step::RemoveEtcdMember { node, via } => world.remove_member(node, via)?,
+            Step::SetEtcdDataAside { node } => {
+                let machine = reach(world, node)?;
+                machine.stop_control_plane()?;
+                machine.etcd_data.take_if(|_| is_whole);
+            }
+            Step::RestoreEtcdSnapshot { node } => {
+                let machine = reach(world, node)?;
+                ensure!(machine.runs_kubelet() && machine.etcd_data.is_none(), "etcd could not restore the snapshot");
+                world.begin_etcd(node, self.backup.expect("there is no backup").clone());
+            }
+            Step::ForceNewEtcdCluster { node } => {
+                let machine = reach(world, node)?;
+                machine.stop_control_plane()?;
+                let data = machine.etcd_data.clone().context("it has no data")?;
+                world.begin_etcd(node, Database { writes: data.writes, ..world.etcds[data.cluster].database.clone() });
+            }
+            Step::CompactEtcd { via } | Step::DefragmentEtcd { node: via } | Step::Backup { via } => {
+                world.etcd_via(via)?;
+            }
+            Step::DisarmEtcdAlarms { via } => {
+                let cluster = world.etcd_via(via)?;
+                world.etcds[cluster].database.is_out_of_space = false;
+            }
+            Step::CheckEtcdWritable { via } => {
+                world.etcd_via(via)?;
+                check_writable(&world.etcd_health(via).context("etcd does not answer")?)?;
+            }
+
+            Step::SyncNodeObjects { nodes } => {
+                return self.sync_nodes(world, if is_whole { nodes } else { &nodes[..nodes.len() / 2] }, snapshot);
+            }
+            Step::DeleteNodeObject { node } => drop(writable(world)?.nodes.remove(node)),
+            Step::Cordon { node } => set_cordon(world, node, true)?,
+            Step::Uncordon { node } => {
+                set_cordon(world, node, false)?;
+                set_drained(world, node, false);
+            }
+            Step::Drain { node, is_kubelet_alive } => {
+                set_cordon(world, node, true)?;
+                let is_alive = world.machines.get(node).is_some_and(|machine| world.reaches_api(machine));
+                ensure!(is_alive || !is_kubelet_alive, "the pods on {node} do not end");
+                set_drained(world, node, is_whole);
+            }
+            Step::UpdateWebhooks | Step::CheckWebhooks | Step::PruneAddons => {
+                world.database().context("the API does not answer")?;
+            }
+            Step::ApplySystemObjects => writable(world)?.system_objects = Some(version),
+            Step::ApplyAddons => writable(world)?.addons = Some(version),
+        }
+        Ok(Vec::new())
+    }
+
+    fn ensure_machines(&self, world: &mut World, names: &[String], snapshot: &Snapshot) {
+        for name in names {
+            let make = || Machine::new(node_in(snapshot, name).record.place.address, self.image());
+            let machine = world.machines.entry(name.clone()).or_insert_with(make);
+            if machine.power == Power::Stopped {
+                machine.power = Power::Running;
+            }
+        }
+        if world.platform == Platform::Groups {
+            let group = world.group.get_or_insert_with(|| Group::new(0, self.image()));
+            group.image = self.image();
+            group.size = group.size.max(self.worker_count());
+            // Before the cluster has run, there is nothing to drain, and the cloud's resources change at once.
+            if !snapshot.stored.initialized {
+                group.size = self.worker_count();
+                while group.members.len() > group.size as usize {
+                    world.machines.remove(&group.members.pop_last().unwrap().0);
+                }
+            }
+        }
+    }
+
+    fn configure(
+        &self,
+        world: &mut World,
+        node: &NodeSnapshot,
+        record: &Record,
+        phases: Selection,
+        mode: ConfigureMode,
+        extent: Extent,
+    ) -> Result<Vec<Change>> {
+        let name = node.name();
+        assert!(world.keys.is_some(), "{name} is set up before state has the keys");
+        let wanted = self.wanted(world, &node.record, record);
+        let mut changes = Vec::new();
+        for phase in Machine::phases_to_run(phases, &wanted) {
+            let machine = reach(world, name)?;
+            let is_program = matches!(phase, Phase::EtcdLocal | Phase::ApiServer | Phase::KubeletStart);
+            ensure!(!is_program || machine.blobs.contains(&wanted.version), "{name} lacks the programs for {phase}");
+            if phase == Phase::EtcdLocal && machine.etcd_data.is_none() {
+                ensure!(mode == ConfigureMode::Bootstrap, "{name} is no member of etcd yet");
+                world.begin_etcd(name, Database::default());
+            }
+            let machine = world.machine(name);
+            let is_rolled = is_program && mode == ConfigureMode::Roll;
+            if is_rolled {
+                machine.remember_last_good();
+            }
+            let change = machine.run_phase(name, phase, &wanted)?;
+            // The kill comes right after the first program has got new settings, which is the worst moment.
+            if extent == Extent::Half && is_program && change.is_some() {
+                return Ok(changes);
+            }
+            changes.extend(change);
+            if is_rolled {
+                self.require_healthy(world, name, phase)?;
+            }
+        }
+        reach(world, name)?.last_good.take_if(|_| mode == ConfigureMode::Roll);
+        Ok(changes)
+    }
+
+    fn require_healthy(&self, world: &mut World, name: &str, phase: Phase) -> Result<()> {
+        let machine = world.machine(name);
+        machine.run_static_pods();
+        let is_healthy = match phase {
+            Phase::EtcdLocal => machine.running_etcd == machine.etcd_manifest,
+            Phase::ApiServer => machine.running_api_server == machine.api_server_manifest,
+            _ => machine.runs_kubelet(),
+        };
+        if !is_healthy {
+            machine.roll_back(phase);
+            bail!(RolledBack(format!("{phase} does not start on {name}")));
+        }
+        Ok(())
+    }
+
+    fn sync_nodes(&self, world: &mut World, names: &[String], snapshot: &Snapshot) -> Result<Vec<Change>> {
+        let objects = &mut writable(world)?.nodes;
+        let mut changes = Vec::new();
+        for name in names {
+            let live = objects.get(name).map(NodeObject::to_node);
+            let planned = node_object_change(self.desired, node_in(snapshot, name), None, live.as_ref())?;
+            let Some((change, written)) = planned else { continue };
+            match objects.get_mut(name) {
+                Some(object) if change.action == Action::Update => object.update(written),
+                _ => drop(objects.insert(name.clone(), NodeObject::new(written))),
+            }
+            changes.push(change);
+        }
+        Ok(changes)
+    }
+}
+
+fn group(world: &mut World) -> &mut Group {
+    world.group.as_mut().expect("there is no scaling group")
+}

@@ -1,0 +1,163 @@
+//! What the observer reads.
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use keelyard_engine::{Action, Change};
+use keelyard_kube::Node;
+use keelyard_lifecycle::backend::Reader;
+use keelyard_lifecycle::record::{NodeRecord, Record};
+use keelyard_lifecycle::snapshot::{AddonChange, Inspection, MachineKind, Machines, ObjectChanges, Secrets, Snapshot};
+use keelyard_protocol::etcd::LogPosition;
+use keelyard_protocol::{Facts, Outcome, Selection};
+use keelyard_provider::{Groups, Member, Survey};
+use keelyard_spec::Role;
+
+use super::Simulation;
+use crate::shape::Platform;
+use crate::world::{Machine, NodeObject, Power, World};
+
+impl Simulation<'_> {
+    fn survey_machines(&self, world: &World, record: &Record) -> Survey {
+        let is_single =
+            |node: &keelyard_spec::Node| world.platform == Platform::Machines || node.role == Role::ControlPlane;
+        let places = self.desired.spec.nodes().into_iter().filter(is_single).map(World::place_of).collect();
+        let mut survey = Survey { places, ..Survey::default() };
+        let wanted: std::collections::BTreeSet<_> = survey.places.iter().map(|place| place.node.name.clone()).collect();
+        let leaving = record.nodes.iter().map(|node| &node.place.node.name).filter(|name| !wanted.contains(*name));
+        for name in wanted.iter().chain(leaving) {
+            let machine = world.machines.get(name);
+            match machine.map(|machine| machine.power) {
+                Some(Power::Running) => {}
+                Some(Power::Dead) => drop(survey.unreachable.insert(name.clone(), "no route to host".to_owned())),
+                Some(Power::Stopped) | None => drop(survey.absent.insert(name.clone())),
+            }
+            let is_outdated = |machine: &Machine| machine.image != self.image() || world.misreports_machines;
+            let action = match machine {
+                _ if !wanted.contains(name) => Action::Delete,
+                None => Action::Create,
+                Some(machine) if record.initialized && is_outdated(machine) => {
+                    survey.outdated.insert(name.clone());
+                    Action::Replace
+                }
+                Some(machine) if machine.power == Power::Stopped => Action::Update,
+                Some(_) => continue,
+            };
+            survey.changes.push(Change::new(action, "machine", name));
+        }
+        survey
+    }
+
+    fn facts(&self, world: &World, name: &str, machine: &Machine) -> Facts {
+        let is_current = |running: &Option<_>, manifest: &Option<_>| running.is_some() && running == manifest;
+        let etcd_ready = world.has_quorum_on(name) && is_current(&machine.running_etcd, &machine.etcd_manifest);
+        let kubelet_version = machine.kubelet.as_ref().map(|kubelet| kubelet.version);
+        Facts {
+            has_kubelet: machine.kubelet.is_some(),
+            has_wanted_kubelet: kubelet_version == Some(self.desired.spec.kubernetes.version),
+            has_etcd_data: machine.etcd_data.is_some(),
+            api_server_version: machine.api_server_manifest.as_ref().map(|manifest| manifest.version),
+            kubelet_healthy: machine.runs_kubelet(),
+            etcd_ready,
+            control_plane_ready: etcd_ready && is_current(&machine.running_api_server, &machine.api_server_manifest),
+            etcd: world.etcd_health(name),
+            ..Facts::default()
+        }
+    }
+}
+
+impl Reader for Simulation<'_> {
+    fn now(&self) -> Timestamp {
+        self.world.borrow().now()
+    }
+
+    async fn begin(&mut self) -> Result<Secrets> {
+        let keys = &self.world.borrow().keys;
+        let ca_rotation = keys.as_ref().and_then(|keys| keys.rotation);
+        Ok(Secrets { has_keys: keys.is_some(), has_backup_key: true, needs_encryption: false, ca_rotation })
+    }
+
+    async fn survey(&mut self, record: &Record) -> Result<Machines> {
+        let world = self.world.borrow();
+        let mut survey = self.survey_machines(&world, record);
+        if world.platform == Platform::Machines {
+            return Ok(Machines { survey, kind: MachineKind::Local });
+        }
+        let is_current =
+            world.group.as_ref().is_some_and(|group| group.image == self.image() && group.size == self.worker_count());
+        if !is_current {
+            survey.changes.push(Change::new(Action::Update, "group", "workers"));
+        }
+        Ok(Machines { survey, kind: MachineKind::CloudWithGroups })
+    }
+
+    async fn groups(&self, _refresh: bool) -> Result<Groups> {
+        Ok(self.world.borrow().groups(&self.image(), self.worker_count()))
+    }
+
+    fn provider_id(&self, node: &str) -> Option<String> {
+        Some(World::provider_id(node))
+    }
+
+    async fn list_nodes(&mut self, through: &[&NodeRecord]) -> Option<Vec<Node>> {
+        let world = self.world.borrow();
+        through
+            .iter()
+            .find(|node| world.machines.get(node.name()).is_some_and(|machine| machine.power == Power::Running))?;
+        Some(world.database()?.nodes.values().map(NodeObject::to_node).collect())
+    }
+
+    async fn is_orphan(&self, member: &Member) -> bool {
+        let machine = &self.world.borrow().machines[&member.place.node.name];
+        machine.power == Power::Running && machine.kubelet.is_some()
+    }
+
+    async fn prepare(&mut self, _: &[&NodeRecord]) -> Result<()> {
+        Ok(())
+    }
+
+    async fn inspect(&self, node: &NodeRecord, target: &Record, phases: Selection) -> Result<Inspection> {
+        let world = self.world.borrow();
+        let name = node.name();
+        let machine = world.machines.get(name).context("no such machine")?;
+        ensure!(machine.power == Power::Running, "no route to host");
+        let wanted = self.wanted(&world, node, target);
+        let mut outcome = Outcome { facts: self.facts(&world, name, machine), ..Outcome::default() };
+        if !machine.blobs.contains(&wanted.version) {
+            outcome.missing_blobs.push(wanted.version.to_string());
+        }
+        let mut copy = machine.clone();
+        for phase in Machine::phases_to_run(phases, &wanted) {
+            outcome.changes.extend(copy.run_phase(name, phase, &wanted)?.map(|change| (phase, change)));
+        }
+        Ok(outcome.into())
+    }
+
+    async fn read_etcd_log(&self, node: &NodeRecord) -> Result<Option<LogPosition>> {
+        let machine = &self.world.borrow().machines[node.name()];
+        Ok(machine.etcd_data.as_ref().map(|data| LogPosition { term: data.cluster as u64, index: data.writes }))
+    }
+
+    async fn diff_objects(&self, _: &Snapshot) -> Result<ObjectChanges> {
+        let world = self.world.borrow();
+        let database = world.database().context("the API does not answer")?;
+        let wanted = Some(self.desired.spec.kubernetes.version);
+        let mut changes = ObjectChanges::default();
+        if database.system_objects != wanted {
+            changes.system.push(Change::new(Action::Update, "ConfigMap", "kubeadm-config"));
+        }
+        if database.addons != wanted {
+            let change = Change::new(Action::Update, "DaemonSet", "kube-proxy");
+            changes.addons.push(AddonChange { addon: "kube-proxy".to_owned(), change });
+            changes.addons_need_writing = true;
+        }
+        Ok(changes)
+    }
+
+    async fn check_webhooks(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn first_objects(&self, _: &Record) -> Result<Vec<AddonChange>> {
+        Ok(Vec::new())
+    }
+}

@@ -1,0 +1,83 @@
+//! What must hold after every step, whatever has failed before.
+
+use keelyard_lifecycle::intent::Intent;
+use keelyard_lifecycle::step::{Destruction, Step};
+
+use crate::backend::Trace;
+use crate::world::{ApiServer, World};
+
+/// What [`after_step`] needs to know of the world before the step.
+pub struct Before {
+    /// The etcd cluster that must keep its quorum.
+    protected: Option<usize>,
+}
+
+impl Before {
+    /// Also checks that the step may run.
+    pub fn step(world: &World, step: &Step, intent: &Intent, trace: &Trace) -> Self {
+        if let Some(destruction) = step.destruction() {
+            assert!(is_listed(trace, &destruction), "`{step}` was not in the confirmed plan");
+            assert!(is_its_job(intent, &destruction), "`{step}` is no part of {intent:?}");
+        }
+        let ended = match step {
+            Step::Wipe { node } => Some(node),
+            Step::Terminate { member, .. } => Some(&member.place.node.name),
+            _ => None,
+        };
+        let is_initialized = world.record.as_ref().is_some_and(|record| record.initialized);
+        if let Some(name) = ended.filter(|_| is_initialized) {
+            let may_have_pods =
+                world.machines.get(name).is_some_and(|machine| machine.kubelet.is_some() && !machine.is_drained);
+            assert!(!may_have_pods, "{name} is ended without a drain");
+        }
+
+        let replaces_data = matches!(step, Step::SetEtcdDataAside { .. } | Step::DestroyCluster)
+            && matches!(intent, Intent::Restore { .. } | Intent::Delete);
+        let is_being_replaced = world.record.as_ref().is_some_and(|record| record.restoring || record.recovering);
+        // With fewer than three voters, any restart of a member is an outage.
+        let may_interrupt =
+            |cluster: usize| matches!(step, Step::Configure { .. }) && world.voters(cluster).count() < 3;
+        let protected = (0..world.etcds.len()).rfind(|cluster| world.has_quorum(*cluster) && !may_interrupt(*cluster));
+        Self { protected: protected.filter(|_| is_initialized && !replaces_data && !is_being_replaced) }
+    }
+}
+
+fn is_listed(trace: &Trace, destruction: &Destruction) -> bool {
+    let is_late_member = match destruction {
+        Destruction::Drain(name) | Destruction::Terminate(name) => {
+            name.starts_with("member") && !trace.known.contains(name)
+        }
+        _ => false,
+    };
+    trace.listed.borrow().contains(if is_late_member { &Destruction::LateMembers } else { destruction })
+}
+
+/// A command does only its own job, whatever its plan lists.
+fn is_its_job(intent: &Intent, destruction: &Destruction) -> bool {
+    match destruction {
+        Destruction::Drain(node) | Destruction::Wipe(node) | Destruction::Terminate(node) => {
+            matches!(intent, Intent::Apply | Intent::Restore { .. }) || intent.replaces(node)
+        }
+        Destruction::ReplaceEtcdData => matches!(intent, Intent::Restore { .. } | Intent::Recover),
+        Destruction::LateMembers => false,
+        Destruction::DestroyCluster => *intent == Intent::Delete,
+    }
+}
+
+pub fn after_step(world: &World, step: &Step, before: &Before) {
+    if let Some(cluster) = before.protected {
+        assert!(world.has_quorum(cluster), "etcd loses its quorum by `{step}`");
+    }
+    if !world.record.as_ref().is_some_and(|record| record.initialized) {
+        return;
+    }
+    let servers = world.api_servers();
+    let Some(ApiServer { node: server, version: oldest, .. }) = servers.iter().min_by_key(|server| server.version)
+    else {
+        return;
+    };
+    for (name, machine) in world.machines.iter().filter(|(_, machine)| machine.runs_kubelet()) {
+        let version = machine.kubelet.as_ref().map(|kubelet| kubelet.version);
+        assert!(version <= Some(*oldest), "after `{step}`, kubelet on {name} is newer than the API server on {server}");
+    }
+}

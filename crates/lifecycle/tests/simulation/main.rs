@@ -1,0 +1,14 @@
+//! The real observer, planner and executor, on a cluster in memory.
+//!
+//! `sweeps` strikes every step of every operation, `histories` strikes at random, and `faults` tells single stories.
+//! All of them check `invariants` after each step. A test that fails prints the history that led there.
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod backend;
+mod faults;
+mod histories;
+mod invariants;
+mod operator;
+mod shape;
+mod sweeps;
+mod world;

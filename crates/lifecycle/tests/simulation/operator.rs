@@ -1,0 +1,297 @@
+//! The person who runs keelyard's commands against a [`World`], and follows the advice in its errors.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::Poll;
+
+use anyhow::{Result, anyhow, bail};
+use keelyard_bundle::{Progress, Silent, Task};
+use keelyard_lifecycle::executor::{self, Outcome};
+use keelyard_lifecycle::intent::{Desired, Intent};
+use keelyard_lifecycle::plan::Plan;
+use keelyard_lifecycle::record::Record;
+use keelyard_lifecycle::step::Step;
+use keelyard_lifecycle::{Observer, PlanSummary};
+use keelyard_protocol::Phase;
+
+use crate::backend::{Fault, Simulation, Trace};
+use crate::shape::{self, Shape};
+use crate::world::{Database, World};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Command {
+    Apply(Shape),
+    ApplyInfrastructure(Shape),
+    RotateCertificates,
+    RotateCa,
+    Replace(String),
+    /// From the operator's backup.
+    Restore(Shape),
+    Recover,
+}
+
+#[derive(Clone)]
+pub struct Operator {
+    pub world: World,
+    pub backup: Option<Rc<Database>>,
+    pub checks_invariants: bool,
+    /// What has happened so far. A failed test prints it.
+    pub history: Vec<String>,
+}
+
+/// One command's run.
+pub struct Run {
+    pub result: Result<Outcome>,
+    pub steps: Vec<Step>,
+    /// Each fault that could have struck it, with the number of its step.
+    pub possible_faults: Vec<(usize, Fault)>,
+}
+
+struct Quiet;
+
+impl Progress for Quiet {
+    fn start(&self, label: &str, total: Option<u64>) -> Box<dyn Task> {
+        Silent.start(label, total)
+    }
+}
+
+impl Observer for Quiet {
+    fn step(&self, _: &str) {}
+
+    fn warn(&self, _: &str) {}
+
+    fn asks(&self) -> bool {
+        true
+    }
+
+    fn confirm(&self, _: &str, _: &PlanSummary) -> Result<()> {
+        Ok(())
+    }
+}
+
+thread_local! {
+    static HAS_PRINTED_HISTORY: Cell<bool> = const { Cell::new(false) };
+}
+
+impl Drop for Operator {
+    fn drop(&mut self) {
+        // The operator that has failed is the innermost, and so the first to be dropped.
+        if std::thread::panicking() && !HAS_PRINTED_HISTORY.replace(true) {
+            eprintln!("The cluster's history:\n  {}", self.history.join("\n  "));
+        }
+    }
+}
+
+impl Operator {
+    pub fn new(shape: Shape) -> Self {
+        Self { world: World::new(shape.platform), backup: None, checks_invariants: true, history: Vec::new() }
+    }
+
+    pub fn with_cluster(shape: Shape) -> Self {
+        let mut operator = Self::new(shape);
+        operator.succeed(&Command::Apply(shape));
+        operator
+    }
+
+    /// Something happens to the cluster that is not keelyard's doing.
+    pub fn meddle(&mut self, what: impl Into<String>, change: impl FnOnce(&mut World)) {
+        self.history.push(what.into());
+        change(&mut self.world);
+        self.world.settle();
+    }
+
+    /// A user of the cluster stores something, if the API takes it.
+    pub fn write(&mut self) {
+        if let Some(etcd) = self.world.serving_etcd() {
+            self.meddle("a user writes", |world| world.etcds[etcd].database.writes += 1);
+        }
+    }
+
+    pub fn back_up(&mut self) {
+        self.history.push("backup".to_owned());
+        self.backup = self.world.database().cloned().map(Rc::new).or(self.backup.take());
+    }
+
+    pub fn succeed(&mut self, command: &Command) -> Run {
+        let run = self.run(command, None);
+        if let Err(error) = &run.result {
+            panic!("{command:?} fails: {error:#}");
+        }
+        run
+    }
+
+    /// Gives the error's text.
+    pub fn fail(&mut self, command: &Command) -> String {
+        format!("{:#}", self.run(command, None).result.expect_err("the command succeeds"))
+    }
+
+    pub fn run(&mut self, command: &Command, fault: Option<(usize, Fault)>) -> Run {
+        self.history.push(format!("{command:?}"));
+        // Until the API has answered, keelyard cannot tell which members a group has.
+        let is_initialized = self.world.record.as_ref().is_some_and(|record| record.initialized);
+        let known = if is_initialized { self.world.machines.keys().cloned().collect() } else { Default::default() };
+        let trace = Trace { known, ..Trace::default() };
+        let confirm = |plan: &Plan| {
+            assert!(!plan.is_empty() || plan.destructions().is_empty(), "a plan with no changes is destructive");
+            *trace.listed.borrow_mut() = plan.destructions();
+            Ok(())
+        };
+        let result = self.execute(command, fault, &trace, confirm);
+        let steps = trace.steps.take();
+        let last = steps.last().map(Step::to_string).unwrap_or_default();
+        self.history.push(match &result {
+            Ok(outcome) => format!("  succeeded. {}", outcome.short_of_ready.as_deref().unwrap_or("It is Ready.")),
+            Err(error) => format!("  failed with {fault:?}, after `{last}`: {error:#}"),
+        });
+        let harmless = trace.harmless.take();
+        let faults_of = |number| {
+            // A step that changes nothing has no halfway point, and no effect to outlast a lost reply.
+            let faults = if harmless.contains(&number) { &[Fault::KillBefore, Fault::Fail][..] } else { &Fault::ALL };
+            faults.iter().map(move |fault| (number, *fault))
+        };
+        Run { result, steps, possible_faults: (0..trace.count.get()).flat_map(faults_of).collect() }
+    }
+
+    /// The plan that the command would ask about.
+    pub fn plan(&mut self, command: &Command) -> Result<Plan> {
+        let mut shown = None;
+        let decline = |plan: &Plan| {
+            shown = Some(plan.clone());
+            bail!("declined")
+        };
+        let ended = self.execute(command, None, &Trace::default(), decline);
+        shown.ok_or_else(|| ended.expect_err("a declined command succeeds"))
+    }
+
+    fn execute(
+        &mut self,
+        command: &Command,
+        fault: Option<(usize, Fault)>,
+        trace: &Trace,
+        confirm: impl FnOnce(&Plan) -> Result<()>,
+    ) -> Result<Outcome> {
+        let (desired, intent) = self.prepare(command)?;
+        let record = match &self.world.record {
+            Some(record) => Record::clone(record),
+            None => Record { id: "0123456789ab".to_owned(), created: self.world.now(), ..Record::new(&desired.spec)? },
+        };
+        let empty = World::new(self.world.platform);
+        let world = RefCell::new(std::mem::replace(&mut self.world, empty));
+        let mut simulation = Simulation {
+            world: &world,
+            desired: &desired,
+            intent: &intent,
+            backup: self.backup.as_deref(),
+            fault,
+            trace,
+            checks_invariants: self.checks_invariants,
+            member_node: OnceCell::new(),
+        };
+        let result = {
+            let mut run = pin!(executor::run(&mut simulation, &desired, &intent, record, &Quiet, confirm));
+            futures::executor::block_on(std::future::poll_fn(|context| match run.as_mut().poll(context) {
+                Poll::Pending if trace.is_killed.get() => Poll::Ready(Err(anyhow!("killed"))),
+                other => other,
+            }))
+        };
+        self.world = world.into_inner();
+        result
+    }
+
+    /// What the command line works out before it observes the cluster.
+    fn prepare(&mut self, command: &Command) -> Result<(Rc<Desired>, Intent)> {
+        let (shape, intent) = match command {
+            Command::Apply(shape) => (Some(shape), Intent::Apply),
+            Command::ApplyInfrastructure(shape) => (Some(shape), Intent::Infrastructure),
+            Command::Restore(shape) => {
+                (Some(shape), Intent::Restore { pod_ranges: Default::default(), changes_keys: false })
+            }
+            Command::RotateCertificates => {
+                self.world.minutes += 1;
+                (None, Intent::RotateCertificates { issued_before: self.world.now() })
+            }
+            Command::RotateCa => (None, Intent::RotateCa { keep_old: false }),
+            Command::Replace(node) => (None, Intent::Replace(node.clone())),
+            Command::Recover => (None, Intent::Recover),
+        };
+        let record = self.world.record.as_deref();
+        if let Some(shape) = shape {
+            // The spec's reader refuses this.
+            if let Some(newer) =
+                record.map(|record| record.spec.kubernetes.version).filter(|version| *version > shape.version)
+            {
+                bail!("a cluster cannot be downgraded; apply `version: {newer}` first");
+            }
+            return Ok((shape.desired(), intent));
+        }
+        let mut desired = shape::desired_for_repairs(record.ok_or_else(|| anyhow!("there is no cluster"))?);
+        desired.phases = desired.phases.without(&[Phase::ListedAddons]);
+        Ok((Rc::new(desired), intent))
+    }
+
+    /// Runs the command, and before it whatever its errors advise. Gives the spec of the last `apply` or `restore`.
+    pub fn insist(&mut self, command: &Command, mut shape: Shape) -> Shape {
+        let mut command = command.clone();
+        for _ in 0..4 {
+            let Err(error) = self.run(&command, None).result else { return shape };
+            let error = format!("{error:#}");
+            if error.contains("run `keelyard restore` again") {
+                shape = self.insist(&Command::Restore(shape), shape);
+            } else if error.contains("`keelyard recover`") {
+                self.succeed(&Command::Recover);
+            } else if error.contains(&format!("apply `version: {}` first", shape::NEW)) {
+                shape.version = shape::NEW;
+                command = command.with_spec(shape);
+            } else if error.contains(&format!("apply `version: {}` first", shape::OLD))
+                || error.contains(&format!("with `version: {}`", shape::OLD))
+            {
+                let old = Shape { version: shape::OLD, ..shape };
+                self.insist(&Command::Apply(old), old);
+            } else if error.contains("finish the upgrade with it first") {
+                let control = self.world.record.as_ref().unwrap().control_plane().count() as u32;
+                self.insist(&Command::Apply(Shape { control, ..shape }), shape);
+            } else if !error.contains("run the command again") && !error.contains("The next `apply` replaces") {
+                panic!("{command:?} fails, and advises nothing that helps: {error}");
+            }
+        }
+        panic!("the advice leads in a circle");
+    }
+
+    /// The cluster is what this spec says, and nothing is left to do.
+    pub fn assert_converged(&mut self, shape: Shape) {
+        let plan = self.plan(&Command::Apply(shape)).unwrap();
+        let changes: Vec<_> = plan.changes.iter().map(|planned| planned.change.to_string()).collect();
+        assert!(changes.is_empty() && plan.destructions().is_empty(), "the last plan is not empty: {changes:?}");
+
+        let world = &self.world;
+        let count = (shape.control + shape.workers) as usize;
+        let database = world.database().expect("the API does not answer");
+        assert_eq!(world.machines.len(), count, "{:?}", world.machines.keys());
+        assert_eq!(database.nodes.len(), count, "{:?}", database.nodes.keys());
+        assert_eq!(world.schedulable_nodes().len(), count, "only {:?} take pods", world.schedulable_nodes());
+        assert!(!database.is_out_of_space);
+        let etcd = world.serving_etcd().unwrap();
+        assert_eq!(world.etcds[etcd].members.len(), shape.control as usize);
+        assert!(world.control_plane().all(|(name, _)| world.serves_api(name) && world.etcd_via(name).unwrap() == etcd));
+        assert!(world.machines.values().all(|machine| machine.kubelet.as_ref().unwrap().version == shape.version));
+
+        let record = world.record.as_ref().unwrap();
+        assert!(record.spec == shape.desired().spec, "state has another spec");
+        assert!(
+            record.attempted_spec.is_none() && record.upgrade.is_none() && record.restarting.is_none(),
+            "{record:?}"
+        );
+        assert!(record.pending_replacements.is_empty() && record.renew_before.is_none(), "{record:?}");
+    }
+}
+
+impl Command {
+    pub fn with_spec(&self, shape: Shape) -> Self {
+        match self {
+            Self::Apply(_) => Self::Apply(shape),
+            Self::Restore(_) => Self::Restore(shape),
+            other => other.clone(),
+        }
+    }
+}
