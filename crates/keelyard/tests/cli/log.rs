@@ -14,13 +14,15 @@ const ACCESS: &str = "firewall: {sshAccess: [203.0.113.0/24]}";
 
 type Environment = Vec<(String, String)>;
 
-/// Plans against a server that is unavailable once and then refuses. Checks that no secret is on standard error.
+/// Plans against a server that is unavailable once for each request, and then refuses. Checks that no secret is on standard error.
 fn log_of(flag: &str, spec: &str, environment: fn(&str) -> Environment) -> String {
     let received = Arc::new(Mutex::new(String::new()));
     let recorded = received.clone();
     let server = Server::start(move |request| {
         let mut recorded = recorded.lock().unwrap();
-        let status = if recorded.is_empty() { 503 } else { 403 };
+        // Requests run side by side, and the first refusal ends the command, so each one must be retried before it.
+        let is_repeated = !recorded.is_empty() && recorded.contains(&*String::from_utf8_lossy(&request.body));
+        let status = if is_repeated { 403 } else { 503 };
         let headers = request.headers.values().map(|value| String::from_utf8_lossy(value.as_bytes()));
         recorded.extend(headers.chain([String::from_utf8_lossy(&request.body)]));
         Some(Reply::new(status, "").with_header("set-cookie", IN_REPLY))

@@ -107,8 +107,7 @@ fn list_cluster_settings(cx: &Context, schedule: &mut Schedule) {
     let was = json!({"deletionProtection": stored.latest_spec().deletion_protection, "version": stored.spec.kubernetes.version});
     let now = json!({"deletionProtection": desired.deletion_protection, "version": desired.kubernetes.version});
     let mut fields = diff(&was, &now);
-    let is_still_attempted = stored.attempted_spec.is_some() && *cx.snapshot.target.latest_spec() != stored.spec;
-    if stored.initialized && (is_still_attempted || !stored.has_succeeded) {
+    if stored.initialized && (stored.attempted_spec.is_some() || !stored.has_succeeded) {
         fields.push(FieldChange::new("lastApply", "unfinished", "finished"));
     }
     if !fields.is_empty() {

@@ -186,6 +186,7 @@ impl Operator {
             fault,
             trace,
             checks_invariants: self.checks_invariants,
+            observed_api_servers: Rc::default(),
             member_node: OnceCell::new(),
         };
         let result = {

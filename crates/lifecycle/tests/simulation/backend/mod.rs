@@ -57,6 +57,8 @@ pub struct Simulation<'a> {
     pub trace: &'a Trace,
     /// The invariants cost a look at every machine for each step, which a benchmark leaves out.
     pub checks_invariants: bool,
+    /// The control-plane nodes of the latest observation.
+    pub observed_api_servers: Rc<BTreeSet<String>>,
     pub member_node: OnceCell<Rc<keelyard_kube::Node>>,
 }
 
@@ -93,11 +95,16 @@ impl Simulation<'_> {
         std::future::pending().await
     }
 
-    fn wanted<'a>(&'a self, world: &World, node: &NodeRecord, record: &Record) -> Wanted<'a> {
+    fn wanted<'a>(
+        &'a self,
+        world: &World,
+        node: &NodeRecord,
+        record: &Record,
+        api_servers: Rc<BTreeSet<String>>,
+    ) -> Wanted<'a> {
         let kubernetes = &self.desired.spec.kubernetes;
         let keys = world.keys.clone().unwrap_or_default();
         let credentials = Credentials { signer: keys.signer, also_trusted: keys.also_trusted, issued: world.now() };
-        let api_servers: Rc<BTreeSet<_>> = Rc::new(record.control_plane().map(|node| node.name().to_owned()).collect());
         let offer = || {
             let patch = || labels_and_taints_of_member(self.desired.pool("workers").unwrap());
             let node = self.member_node.get_or_init(|| Rc::new(serde_json::from_value(patch()).unwrap())).clone();
@@ -144,6 +151,10 @@ impl Simulation<'_> {
         }
         result
     }
+}
+
+fn api_servers_among<'a>(nodes: impl Iterator<Item = &'a NodeRecord>) -> Rc<BTreeSet<String>> {
+    Rc::new(nodes.filter(|node| node.is_control_plane()).map(|node| node.name().to_owned()).collect())
 }
 
 fn changes_nothing(step: &Step) -> bool {

@@ -199,7 +199,7 @@ impl Simulation<'_> {
     ) -> Result<Vec<Change>> {
         let name = node.name();
         assert!(world.keys.is_some(), "{name} is set up before state has the keys");
-        let wanted = self.wanted(world, &node.record, record);
+        let wanted = self.wanted(world, &node.record, record, super::api_servers_among(record.nodes.iter()));
         let mut changes = Vec::new();
         for phase in Machine::phases_to_run(phases, &wanted) {
             let machine = reach(world, name)?;

@@ -111,7 +111,8 @@ impl Reader for Simulation<'_> {
         machine.power == Power::Running && machine.kubelet.is_some()
     }
 
-    async fn prepare(&mut self, _: &[&NodeRecord]) -> Result<()> {
+    async fn prepare(&mut self, nodes: &[&NodeRecord]) -> Result<()> {
+        self.observed_api_servers = super::api_servers_among(nodes.iter().copied());
         Ok(())
     }
 
@@ -120,7 +121,7 @@ impl Reader for Simulation<'_> {
         let name = node.name();
         let machine = world.machines.get(name).context("no such machine")?;
         ensure!(machine.power == Power::Running, "no route to host");
-        let wanted = self.wanted(&world, node, target);
+        let wanted = self.wanted(&world, node, target, self.observed_api_servers.clone());
         let mut outcome = Outcome { facts: self.facts(&world, name, machine), ..Outcome::default() };
         if !machine.blobs.contains(&wanted.version) {
             outcome.missing_blobs.push(wanted.version.to_string());
