@@ -73,11 +73,20 @@ impl Manager {
             inventory.objects.iter().filter_map(|id| Rollout::of(&inventory.addon, id.clone())).collect();
         let live =
             try_join_all(rollouts.iter().map(|one| self.api.get(one.kind, &one.id.namespace, &one.id.name))).await?;
-        let pending = rollouts.iter().zip(live).filter_map(|(rollout, live)| {
-            let (Unready::Pending(reason) | Unready::Failed(reason)) = rollout.check(live.as_ref()).err()?;
-            Some(format!("{}: {reason}", rollout.id))
-        });
-        Ok(AddonStatus { name: inventory.addon.clone(), pending: pending.collect() })
+        let mut pending = Vec::new();
+        for (rollout, live) in rollouts.iter().zip(live) {
+            let Err(Unready::Pending(reason) | Unready::Failed(reason)) = rollout.check(live.as_ref()) else {
+                continue;
+            };
+            let mut line = format!("{}: {reason}", rollout.id);
+            if let Some(scope) = live.and_then(|live| crate::wait::pods_of(&rollout.id, &live))
+                && let Some(pod) = self.api.why_pods_are_stuck(&scope).await.unwrap_or_default().first()
+            {
+                line += &format!("; {}", pod.summary());
+            }
+            pending.push(line);
+        }
+        Ok(AddonStatus { name: inventory.addon.clone(), pending })
     }
 }
 

@@ -251,7 +251,7 @@ fn awaited(addons: &[Addon]) -> Vec<Awaited<'_>> {
     all
 }
 
-fn pods_of(id: &ObjectRef, live: &Value) -> Option<Scope> {
+pub(crate) fn pods_of(id: &ObjectRef, live: &Value) -> Option<Scope> {
     let scope = Scope::namespace(&id.namespace);
     if id.is(&Kind::POD) {
         return Some(scope.named(&id.name));

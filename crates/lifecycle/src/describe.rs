@@ -1,8 +1,9 @@
 //! A plan's steps in words, for `plan`, the question before a change, and the log.
 
+use std::borrow::Cow;
 use std::fmt;
 
-use keelyard_protocol::{Layer, Selection};
+use keelyard_protocol::{Layer, Phase, Selection};
 use serde::Serialize;
 
 use crate::plan::{Plan, PlannedChange, Stage};
@@ -52,6 +53,7 @@ impl From<&Plan> for PlanSummary {
             // Writes to keelyard's own record are bookkeeping between the steps.
             let shown = stage.steps().filter(|step| !matches!(step, Step::Save(_) | Step::StoreFiles));
             steps.extend(shown.map(|step| {
+                let step = &narrowed(step, plan);
                 let Words { action, phrase, nodes } = words(step);
                 StepSummary {
                     stage: number,
@@ -66,6 +68,17 @@ impl From<&Plan> for PlanSummary {
         }
         Self { changes: plan.changes.clone(), steps }
     }
+}
+
+/// The step without the phases that it runs only to find nothing to change.
+fn narrowed<'a>(step: &'a Step, plan: &Plan) -> Cow<'a, Step> {
+    if let Step::Configure { node, phases, mode } = step
+        && let Some(pending) = plan.pending.get(node).filter(|pending| pending.intersects(*phases))
+    {
+        let phases = phases.minus(phases.minus(*pending));
+        return Cow::Owned(Step::Configure { node: node.clone(), phases, mode: *mode });
+    }
+    Cow::Borrowed(step)
 }
 
 /// As in "control-1, workers-1, workers-2, workers-3 and 20 more".
@@ -96,14 +109,16 @@ fn on_all<'a>(action: &'static str, phrase: &str, nodes: &'a [String]) -> Words<
 
 fn words(step: &Step) -> Words<'_> {
     match step {
-        Step::Save(change) => alone("save", &format!("save state ({change:?})")),
+        Step::Save(_) => alone("save", "save state"),
         Step::EncryptSecrets => alone("encrypt-state", "encrypt the secrets in state"),
         Step::StoreKeys => alone("store-keys", "store the cluster's keys"),
         Step::StoreFiles => alone("store-files", "store copies of the spec's files"),
         Step::AdvanceCaRotation(Some(_)) => alone("rotate-ca", "move the CAs on to the next step of their rotation"),
         Step::AdvanceCaRotation(None) => alone("rotate-ca", "end the rotation of the CAs"),
         Step::FetchBundle => alone("fetch-bundle", "fetch the bundle"),
-        Step::EnsureMachines { nodes } => on_all("ensure-machines", "make or start what is missing of", nodes),
+        Step::EnsureMachines { nodes } => {
+            on_all("ensure-machines", "ensure that there are running machines for", nodes)
+        }
         Step::BuildInfrastructure => alone("build-infrastructure", "create and update the cloud's resources"),
         Step::PruneInfrastructure => alone("prune-infrastructure", "delete cloud resources that are no longer needed"),
         Step::Wipe { node } => on("wipe", "wipe", node),
@@ -114,6 +129,9 @@ fn words(step: &Step) -> Words<'_> {
         }
         Step::DestroyCluster => alone("destroy", "wipe every node, and remove all that the cluster owns"),
         Step::Upload { node } => on("upload", "upload programs and images to", node),
+        Step::Configure { node, phases, .. } if phases.has(Phase::Tidy) => {
+            on("configure", "remove unused programs and images from", node)
+        }
         Step::Configure { node, phases, mode: ConfigureMode::Roll } => {
             on("roll", &format!("update {} on", parts(*phases)), node)
         }
@@ -164,9 +182,6 @@ fn awaited(condition: &Condition) -> Words<'_> {
 
 /// What these phases concern, as in "certificates, static pods".
 fn parts(phases: Selection) -> String {
-    if let [only] = phases.iter().collect::<Vec<_>>()[..] {
-        return only.to_string();
-    }
     let names = [
         (Layer::Machine, "the machine"),
         (Layer::Runtime, "the runtime"),
@@ -174,9 +189,11 @@ fn parts(phases: Selection) -> String {
         (Layer::StaticPods, "static pods"),
         (Layer::Kubelet, "kubelet"),
         (Layer::NodeServices, "node services"),
+        (Layer::JoinService, "the join service"),
     ];
     let included = names.iter().filter(|(layer, _)| !phases.in_layers(&[*layer]).is_empty());
-    included.map(|(_, name)| *name).collect::<Vec<_>>().join(", ")
+    let included: Vec<_> = included.map(|(_, name)| *name).collect();
+    if included.is_empty() { "the machine".to_owned() } else { included.join(", ") }
 }
 
 impl fmt::Display for Step {

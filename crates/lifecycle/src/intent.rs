@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use keelyard_model::node_files::paths;
 use keelyard_model::{Blueprint, PoolPlan, Site};
 use keelyard_protocol::{Phase, Selection, Trait};
-use keelyard_spec::{Cni, Spec};
+use keelyard_spec::{Cni, ManagedBy, Spec};
 
 use crate::record::PodRanges;
 
@@ -74,6 +74,10 @@ impl Desired {
             phases,
             has_pod_network: has_cni && phases.covers_trait(Trait::NeededForPods),
         }
+    }
+
+    pub fn is_managed_by_terraform(&self) -> bool {
+        self.spec.provider.cloud().is_some_and(|cloud| cloud.managed_by == ManagedBy::Terraform)
     }
 
     pub fn pool(&self, name: &str) -> Option<&PoolPlan> {

@@ -135,8 +135,9 @@ impl Keys {
     /// For a cluster that has run.
     pub fn why_missing(cluster: &str) -> String {
         format!(
-            "state has lost the keys of {cluster}. Put back keys.state.json, or run `keelyard restore` with the newest \
-             of `keelyard backup list`, which holds the keys too. If a `delete` was cut off, run it again"
+            "state has lost the keys of {cluster}. Put back keys.state.json, or take them from a backup: run `keelyard \
+             backup` if the cluster still runs, since a restore loses all later writes, and then `keelyard restore`. If \
+             a `delete` was cut off, run it again"
         )
     }
 

@@ -37,8 +37,13 @@ pub async fn observe(
         Some(machines) => machines,
         None => reader.survey(&stored).await?,
     };
-    let started = progress.recently_started();
-    machines.survey.absent.retain(|name| !started.contains(name.as_str()));
+    for name in progress.recently_started() {
+        // A cloud calls a machine absent until its node has joined, and an earlier survey cannot know that it runs.
+        let has_joined = || stored.initialized && stored.node(name).is_some_and(|node| node.stage == Stage::Joined);
+        if machines.survey.absent.remove(name) && is_survey_fresh && has_joined() {
+            machines.survey.unreachable.insert(name.to_owned(), "its machine could not be started".to_owned());
+        }
+    }
 
     // Nodes that state does not record hold pod ranges too, so they must be known before new nodes get theirs.
     let has_groups = machines.kind == MachineKind::CloudWithGroups && stored.initialized;
@@ -187,9 +192,7 @@ async fn inspect_nodes(
         let inspected = async {
             let mut inspection = reader.inspect(&node.record, target, phases_for(node, desired)).await?;
             if *intent == Intent::Recover && inspection.facts.has_etcd_data {
-                // A member whose log is damaged is no candidate, but its node can still join the recovered cluster.
-                let log = reader.read_etcd_log(&node.record).await;
-                inspection.etcd_log = log.inspect_err(|error| tracing::warn!("{error:#}")).unwrap_or_default();
+                inspection.etcd_log = reader.read_etcd_log(&node.record).await?;
             }
             anyhow::Ok(inspection)
         };

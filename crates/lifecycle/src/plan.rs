@@ -1,8 +1,9 @@
 //! A plan: the changes that the user reads, and the steps that make them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use keelyard_engine::Change;
+use keelyard_protocol::Selection;
 use serde::Serialize;
 
 use crate::snapshot::Rotation;
@@ -15,6 +16,8 @@ pub struct Plan {
     pub stages: Vec<Stage>,
     pub warnings: Vec<String>,
     pub ending: Ending,
+    /// The phases that have something to change, for each node that was inspected. Steps run more than these.
+    pub pending: BTreeMap<String, Selection>,
 }
 
 /// How the command ends if every step succeeds.
@@ -92,6 +95,8 @@ pub enum Checkpoint {
     ApiAvailable,
     /// Every node has this step of the CAs' rotation.
     Rolled,
+    /// The join service hands out the new version.
+    OfferRenewed,
     EtcdStopped,
     /// etcd has the data of a backup, or of one surviving member.
     EtcdReplaced,
@@ -114,6 +119,7 @@ impl Checkpoint {
             Self::Rolled | Self::CaAdvanced(_) => {
                 "some node does not keep the certificates that it is given".to_owned()
             }
+            Self::OfferRenewed => "the join service does not keep its settings".to_owned(),
             Self::EtcdStopped | Self::EtcdReplaced => "etcd still has no quorum".to_owned(),
             Self::Wiped(node) => format!("{node} would have to be wiped again"),
         }

@@ -166,6 +166,8 @@ impl Record {
             Some(attempted) if joined_nodes_in(attempted) > joined_nodes_in(&self.spec) => {
                 Spec { pools: attempted.pools.clone(), ..self.spec.clone() }
             }
+            // State records no member of a scaling group, so any pool that was attempted may have some.
+            _ if self.spec.provider.kind().has_groups() => self.spec_to_follow(),
             _ => self.spec.clone(),
         }
     }

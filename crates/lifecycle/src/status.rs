@@ -121,6 +121,12 @@ impl Cluster {
             nodes.push(NodeStatus { version: object.map(kubelet_version).unwrap_or_default(), ready, ..silent(node) });
         }
         let groups = self.provider.infrastructure().map(|cloud| cloud.groups()).unwrap_or_default();
+        for member in groups.members.iter().filter(|member| member.is_detached) {
+            let name = &member.place.node.name;
+            warnings.push(format!(
+                "{name} has left its group, which has started a successor; `keelyard apply` drains and ends it"
+            ));
+        }
         let count = |pool: &str| groups.members.iter().filter(|member| member.place.node.pool == pool).count();
         let short: Vec<_> = groups.sizes.iter().filter(|(pool, size)| count(pool) < **size as usize).collect();
         warnings.extend(short.iter().map(|(pool, size)| format!("pool {pool} has {} of {size} machines", count(pool))));

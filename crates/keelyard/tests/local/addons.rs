@@ -65,6 +65,7 @@ fn an_addon_rolls_out_changes_its_port_shows_drift_and_is_pruned() {
     assert!(plan.len() == 1 && plan[0]["name"] == "default/hook" && plan[0]["action"] == "update", "{plan:?}");
     write(9809, "example.invalid/missing:1");
     cluster.keelyard("apply --yes --timeout 15s").exits(1).says("default/hook-").says("ErrImageNeverPull");
+    cluster.keelyard("status").says("ErrImageNeverPull");
 
     cluster
         .write("mine.yaml", &format!("{}\n---\n{claim}\n---\n{}", on_the_host_network(9809, TOOLBOX), dead_webhook()));

@@ -97,6 +97,10 @@ fn patch(live: &Node, wanted: &Node) -> Value {
 
 pub(super) async fn drain(cx: StepContext<'_>, node: &str, is_kubelet_alive: bool) -> Result<()> {
     let drain = async |api: Api| {
+        // A node that has become Ready since the snapshot may run pods by now.
+        let was_ready = cx.snapshot.node_object(node).is_some_and(keelyard_kube::node::is_ready);
+        let is_ready = api.get_typed("", node).await?.as_ref().is_some_and(keelyard_kube::node::is_ready);
+        let is_kubelet_alive = is_kubelet_alive || is_ready && !was_ready;
         if is_kubelet_alive {
             await_controllers(&api).await;
         }

@@ -50,9 +50,7 @@ async fn perform_silently(cx: StepContext<'_>, step: &Step) -> Result<()> {
         Step::StoreFiles => store_files(job.state, job.files).await,
         Step::AdvanceCaRotation(to) => live.keys.advance_rotation(*to).await,
 
-        Step::FetchBundle => {
-            live.fetch_bundle(&cx.snapshot.nodes.iter().map(|node| &node.record).collect::<Vec<_>>()).await
-        }
+        Step::FetchBundle => fetch_bundle(cx).await,
         Step::EnsureMachines { nodes } => ensure_machines(cx, nodes).await,
         Step::BuildInfrastructure => cloud(cx)?.build(&cx.snapshot.machines.survey, progress).await,
         Step::PruneInfrastructure => {
@@ -127,10 +125,15 @@ pub(super) fn cloud<'a>(cx: StepContext<'a>) -> Result<&'a dyn Infrastructure> {
     cx.live.provider()?.infrastructure().context("the cluster is on no cloud")
 }
 
+async fn fetch_bundle(cx: StepContext<'_>) -> Result<()> {
+    cx.live.fetch_bundle(&cx.snapshot.nodes.iter().map(|node| &node.record).collect::<Vec<_>>()).await
+}
+
 async fn ensure_machines(cx: StepContext<'_>, names: &[String]) -> Result<()> {
     let names: BTreeSet<_> = names.iter().collect();
     let mut survey = cx.snapshot.machines.survey.clone();
     survey.places.retain(|place| names.contains(&place.node.name));
+    fetch_bundle(cx).await?;
     let kit = cx.live.kit()?;
     let contents = survey.places.iter().map(|place| Ok((place.node.name.clone(), kit.contents(&place.node)?)));
     let contents: BTreeMap<_, _> = contents.collect::<Result<_>>()?;

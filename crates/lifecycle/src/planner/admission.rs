@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use ipnet::Ipv4Net;
 use keelyard_kube::node;
 use keelyard_protocol::Phase;
-use keelyard_spec::{ManagedBy, Role};
+use keelyard_spec::Role;
 
 use super::context::{Context, Upgrading};
 use super::node_object;
@@ -38,9 +38,8 @@ pub fn admissible(desired: &Desired, intent: &Intent, stored: &Record) -> Result
         let version = stored.spec.kubernetes.version;
         refuse!("the upgrade from {} to {version} is not finished; apply `version: {version}` first", upgrade.from);
     }
-    let is_terraforms = desired.spec.provider.cloud().is_some_and(|cloud| cloud.managed_by == ManagedBy::Terraform);
     if let Intent::Replace(node) = intent
-        && is_terraforms
+        && desired.is_managed_by_terraform()
         && stored.node(node).is_some()
     {
         refuse!("{node} is Terraform's: replace its machine with `apply -replace=…` there, then run `keelyard apply`");
@@ -132,6 +131,7 @@ fn begin_restore(record: &mut Record, desired: &Desired) {
 /// The refusals that follow from the snapshot, and concern the run as a whole.
 pub(super) fn require_feasible(cx: &Context) -> Result<()> {
     require_new_nodes_answer(cx)?;
+    require_last_restarted_node_answers(cx)?;
     if cx.upgrading != Upgrading::No {
         require_api_servers_come_first(cx)?;
         require_same_control_plane(cx)?;
@@ -152,15 +152,33 @@ pub(super) fn require_feasible(cx: &Context) -> Result<()> {
 
 /// Only a node that has been part of a running cluster is passed over. Setting up the others is the command's job.
 fn require_new_nodes_answer(cx: &Context) -> Result<()> {
+    // A node that leaves may be the one whose place it is meant to take.
+    let some_node_leaves = cx.with_disposition(Disposition::Leaves).next().is_some();
+    let is_first_apply = !cx.snapshot.stored.initialized && *cx.intent == Intent::Apply;
     let is_needed = |node: &NodeSnapshot| {
-        let cannot_be_set_up = node.record.stage == Stage::Joining && matches!(node.machine, MachineState::Faulty(_));
-        !cx.snapshot.stored.initialized && *cx.intent == Intent::Apply
-            || cannot_be_set_up && (cx.intent.applies_spec() || cx.intent.replaces(node.name()))
+        let is_its_job = cx.intent.applies_spec() || cx.intent.replaces(node.name());
+        let answers = matches!(node.machine, MachineState::Faulty(_));
+        let is_successor = some_node_leaves && cx.intent.applies_spec();
+        is_first_apply || node.record.stage == Stage::Joining && is_its_job && (answers || is_successor)
     };
     let reasons: Vec<_> =
         cx.passed_over.iter().filter(|(node, _)| is_needed(node)).map(|(_, why)| why.as_str()).collect();
     if !reasons.is_empty() {
         bail!("{}\nPut that right, or take the node out of the spec.", reasons.join("\n"));
+    }
+    Ok(())
+}
+
+/// If the last roll has taken a node down, each new attempt would otherwise take down one more.
+fn require_last_restarted_node_answers(cx: &Context) -> Result<()> {
+    if let Some((node, reason)) = cx.passed_over.iter().find(|(node, _)| cx.is_suspect(node))
+        && cx.rolls()
+    {
+        let name = node.name();
+        bail!(
+            "{reason}\nThe last roll restarted {name} and did not see it healthy again, so no other node is changed. \
+             Bring it back, or run `keelyard replace {name}`."
+        );
     }
     Ok(())
 }

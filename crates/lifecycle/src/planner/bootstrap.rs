@@ -51,7 +51,7 @@ pub fn create(cx: &Context, schedule: &mut Schedule) -> Result<()> {
     sequences.push(Sequence::of(control_plane::join(cx, schedule, &joining, first, restarts_etcd)));
     schedule.push(Batch { title: Some("waiting for the control plane".to_owned()), sequences, fails_fast: true });
     // Members of scaling groups may have joined with the settings of an earlier attempt, and only the API knows them.
-    let has_earlier_attempt = first.facts().is_some_and(|facts| facts.has_kubelet);
+    let has_earlier_attempt = first.facts().map_or(!cx.snapshot.stored.nodes.is_empty(), |facts| facts.has_kubelet);
     if has_earlier_attempt && cx.snapshot.machines.kind == MachineKind::CloudWithGroups {
         schedule.observe(Checkpoint::ApiAvailable);
         schedule.run([Step::ReplaceLateMembers]);

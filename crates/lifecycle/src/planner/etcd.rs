@@ -102,6 +102,13 @@ pub(super) fn require_enough_members(cx: &Context, schedule: &Schedule) -> Resul
     }
     let silent = cx.passed_over.iter().filter(|(node, _)| node.is_control_plane());
     let silent: String = silent.map(|(_, reason)| format!("{reason}\n")).collect();
+    if cx.snapshot.control_plane().all(|node| node.inspection().is_none()) {
+        bail!(
+            "{silent}no control-plane node of {} answers, so the fault may be in this machine's way to them. If they \
+             are lost for good, `keelyard restore FILE` brings the cluster back on other machines",
+            cx.spec().name
+        );
+    }
     if !cx.snapshot.control_plane().any(NodeSnapshot::has_etcd_data) {
         bail!(
             "{silent}no control-plane node of {} that answers has etcd's data. `keelyard restore FILE` brings the \

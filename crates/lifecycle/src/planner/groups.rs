@@ -6,16 +6,23 @@ use keelyard_spec::Role;
 
 use super::context::{Context, Upgrading, owned_names};
 use super::schedule::Schedule;
-use crate::plan::{OnFailure, Sequence};
+use crate::plan::{Checkpoint, OnFailure, Sequence};
 use crate::snapshot::{GroupMember, MachineKind, MemberAction};
 use crate::step::{Condition, ConfigureMode, Step};
 
 /// What new members are given. It comes after the API servers, since no kubelet may be newer than they are.
 pub fn renew_offer(cx: &Context, schedule: &mut Schedule) {
     let phases = cx.layers(&[Layer::JoinService]);
+    let is_renewed = cx.active_control_plane().any(|node| schedule.needs(node, phases));
     let renew = |node| Sequence::of(schedule.configure_if_needed(node, phases, ConfigureMode::Start));
     let sequences = cx.active_control_plane().map(renew).collect();
     schedule.in_parallel(None, sequences);
+    // Members have gone on joining with the former version while the control plane was upgraded.
+    let is_upgrade = cx.upgrading != Upgrading::No && cx.intent.applies_spec();
+    let has_groups = cx.snapshot.machines.kind == MachineKind::CloudWithGroups;
+    if has_groups && is_upgrade && is_renewed && !cx.progress.recent().contains(&Checkpoint::OfferRenewed) {
+        schedule.observe(Checkpoint::OfferRenewed);
+    }
 }
 
 /// The wait until these pools have all their members.

@@ -29,14 +29,28 @@ pub fn begin(cx: &Context, schedule: &mut Schedule) {
 
     let is_running = |checkpoint: &Checkpoint| matches!(checkpoint, Checkpoint::MachinesRunning { .. });
     let has_been_done = cx.progress.recent().iter().any(is_running) && starting.is_empty();
-    if has_been_done || !cx.intent.applies_spec() && starting.is_empty() {
+    if has_been_done {
+        return;
+    }
+    if !cx.intent.applies_spec() && starting.is_empty() {
+        // On a cloud, making the new machine also converges every other resource.
+        if cx.with_disposition(Disposition::Rebuilt).any(|node| cx.intent.replaces(node.name())) {
+            schedule.list(provider_changes(cx, &singles));
+        }
         return;
     }
     let changes = provider_changes(cx, &singles);
     let adds_resources = changes.iter().any(|change| change.action != Action::Delete);
     schedule.list(changes);
     list_cluster_settings(cx, schedule);
-    ensure_machines(cx, schedule, &singles, &starting);
+    let rebooting: Vec<_> = starting.iter().copied().filter(|node| node.record.stage == Stage::Joined).collect();
+    let may_fail_to_start =
+        cx.snapshot.machines.kind.is_cloud() && cx.snapshot.stored.initialized && !rebooting.is_empty();
+    if may_fail_to_start {
+        ensure_machines_but_tolerate(cx, schedule, &singles, &rebooting);
+    } else {
+        ensure_machines(cx, schedule, &singles, &starting);
+    }
     if starting.is_empty() && !adds_resources {
         return;
     }
@@ -47,21 +61,24 @@ pub fn begin(cx: &Context, schedule: &mut Schedule) {
         let warning = OnFailure::Warn(format!("{name} has not come up by itself"));
         Sequence::of([Step::Await(Condition::Kubelet { node: name }, Timeout::Brief)]).on_failure(warning)
     };
-    let rebooting = starting.iter().filter(|node| node.record.stage == Stage::Joined);
-    schedule.in_parallel(None, rebooting.map(await_boot).collect());
+    schedule.in_parallel(None, rebooting.iter().map(await_boot).collect());
     let may_start_leavers =
         cx.with_disposition(Disposition::Leaves).any(|node| matches!(node.machine, MachineState::Absent));
-    // Before another machine is replaced, the cloud must show that the new one is right.
-    let needs_survey = may_start_leavers || !cx.snapshot.machines.survey.outdated.is_empty();
+    // A new rule may let SSH in again. And before another machine is replaced, the new one must be shown to be right.
+    let survey = &cx.snapshot.machines.survey;
+    let may_be_stale = !survey.unreachable.is_empty() || !survey.outdated.is_empty();
+    let needs_survey = may_start_leavers || may_fail_to_start || may_be_stale;
     schedule.observe(Checkpoint::MachinesRunning { started: owned_names(starting), needs_survey });
 }
 
 fn warn_of_what_is_left_alone(cx: &Context, schedule: &mut Schedule) {
     for (node, reason) in &cx.passed_over {
         let name = node.name();
-        schedule.warn(format!(
-            "{reason}; keelyard passes over it. Run `keelyard apply` when it is back, or `keelyard replace {name}`"
-        ));
+        let mut warning = format!("{reason}; keelyard passes over it. Run `keelyard apply` when it is back");
+        if node.is_in_group || !cx.desired.is_managed_by_terraform() {
+            warning += &format!(", or `keelyard replace {name}`");
+        }
+        schedule.warn(warning);
     }
     let is_left_alone = |node: &&NodeSnapshot| {
         node.disposition != Disposition::Stays && !cx.intent.applies_spec() && !cx.intent.replaces(node.name())
@@ -138,6 +155,24 @@ fn ensure_machines(cx: &Context, schedule: &mut Schedule, all: &[&NodeSnapshot],
     } else {
         schedule.in_parallel(title, vec![Sequence::of(secrets), Sequence::of([ensure])]);
     }
+}
+
+/// A cloud may be unable to start a machine that has stopped, as in a zone's outage. That must hold up no other node.
+fn ensure_machines_but_tolerate(
+    cx: &Context,
+    schedule: &mut Schedule,
+    all: &[&NodeSnapshot],
+    rebooting: &[&NodeSnapshot],
+) {
+    let is_other = |node: &&NodeSnapshot| rebooting.iter().all(|one| one.name() != node.name());
+    let others: Vec<_> = all.iter().copied().filter(is_other).collect();
+    let new: Vec<_> = others.iter().copied().filter(|node| matches!(node.machine, MachineState::Absent)).collect();
+    ensure_machines(cx, schedule, &others, &new);
+
+    let stopped = names(rebooting.iter().copied());
+    let start = Sequence::of([Step::EnsureMachines { nodes: owned_names(all.iter().copied()) }]);
+    let warning = OnFailure::Warn(format!("not all of {stopped} could be started"));
+    schedule.in_parallel(Some(format!("starting {stopped}")), vec![start.on_failure(warning)]);
 }
 
 fn store_secrets(cx: &Context) -> Vec<Step> {

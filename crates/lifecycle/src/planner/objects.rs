@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use keelyard_engine::{Action, Change};
+use keelyard_engine::{Action, Change, FieldChange};
 use keelyard_kube::node;
 use keelyard_protocol::{Layer, Phase};
 
@@ -40,6 +40,11 @@ pub fn apply(cx: &Context, schedule: &mut Schedule) -> Result<()> {
         schedule.warn(format!("the plan leaves out the add-ons: {error}"));
     }
     let objects = cx.object_changes();
+    if objects.is_none() && cx.intent.applies_spec() && cx.progress.is_empty() {
+        // What cannot be shown may still be changed, so the user must be asked.
+        let fields = vec![FieldChange::new("objects", "unknown", "as the spec has them; the others are pruned")];
+        schedule.list([Change { fields, ..Change::new(Action::Update, "add-ons", &cx.spec().name) }]);
+    }
     let mut first = delete_stale_nodes(cx, schedule);
     first.extend(sync_nodes(cx, schedule)?);
     // A cloud may have issued a new credential for an add-on since the snapshot.

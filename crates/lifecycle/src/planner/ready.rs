@@ -9,6 +9,7 @@ use keelyard_protocol::{Layer, Phase, Trait};
 use super::context::{Context, Upgrading, owned_names};
 use super::schedule::Schedule;
 use super::{check_writable, groups, objects, removal};
+use crate::intent::Intent;
 use crate::plan::{Batch, Checkpoint, Ending, OnFailure, Sequence};
 use crate::snapshot::{Disposition, MachineKind, NodeSnapshot};
 use crate::step::{Condition, ConfigureMode, RecordChange, Step};
@@ -26,6 +27,16 @@ pub fn conclude(cx: &Context, schedule: &mut Schedule) -> Result<()> {
         schedule.end(Ending::Failed(format!(
             "the node has left the cluster, but cannot be built anew: {reason}\nBring it back or name another host in \
              the spec, and run `keelyard apply`."
+        )));
+    }
+    // A script that replaces Terraform's machines one by one must not go on to the next.
+    if let Some((node, _)) = cx.passed_over.iter().find(|(node, _)| !node.is_in_group)
+        && cx.desired.is_managed_by_terraform()
+        && *cx.intent == Intent::Apply
+    {
+        schedule.end(Ending::Failed(format!(
+            "{} is down, or still booting; replace no other machine until `keelyard apply` has succeeded",
+            node.name()
         )));
     }
     if cx.intent.applies_spec() {

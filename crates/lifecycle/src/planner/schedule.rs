@@ -149,6 +149,9 @@ impl Schedule {
         if self.expected.is_empty() {
             self.list(changes.filter(|(phase, _)| fresh.has(*phase)).map(|(_, change)| change.clone()));
         }
+        if let Some(inspection) = node.inspection() {
+            self.plan.pending.insert(node.name().to_owned(), inspection.pending.union(self.expected));
+        }
         self.configured.insert(node.name().to_owned(), earlier.union(phases));
         Step::Configure { node: node.name().to_owned(), phases, mode }
     }

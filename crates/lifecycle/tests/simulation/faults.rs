@@ -1,6 +1,7 @@
 //! Single stories of things that go wrong.
 
 use keelyard_lifecycle::step::Step;
+use keelyard_protocol::Phase;
 
 use crate::backend::Fault;
 use crate::operator::{Command, Operator, Run};
@@ -59,7 +60,7 @@ fn a_corrected_spec_brings_back_the_only_control_plane_node_after_a_bad_kubelet_
     let shape = Shape::new(Platform::Machines, 1);
     let mut operator = Operator::with_cluster(shape);
     let bad = Shape { version: NEW, kubelet_flag: Some(BAD_FLAG), ..shape };
-    let rolls_kubelet = |step: &Step| step.to_string().contains("kubelet") && matches!(step, Step::Configure { .. });
+    let rolls_kubelet = |step: &Step| matches!(step, Step::Configure { phases, .. } if phases.has(Phase::KubeletStart));
     run_with_fault(&mut operator, &Command::Apply(bad), Fault::KillWithin, rolls_kubelet);
     operator.meddle("control-1 stops", |world| world.machine("control-1").power = Power::Stopped);
     operator.succeed(&Command::Apply(bad.corrected()));
@@ -166,4 +167,43 @@ fn a_cluster_whose_machines_have_all_stopped_comes_back() {
         assert!(destroys_nothing(&operator.succeed(&Command::Apply(shape))));
         operator.assert_converged(shape);
     }
+}
+
+#[test]
+fn a_machine_that_the_cloud_cannot_start_blocks_neither_apply_nor_recover() {
+    let shape = Shape::new(Platform::Groups, 3);
+    let mut operator = Operator::with_cluster(shape);
+    operator.meddle("a zone fails", |world| world.machine("control-1").power = Power::Stuck);
+    operator.succeed(&Command::Apply(Shape { workers: 3, ..shape }));
+    assert_eq!(operator.world.schedulable_nodes().len(), 5);
+
+    operator.meddle("another zone fails", |world| world.machine("control-3").power = Power::Stuck);
+    operator.succeed(&Command::Recover);
+    assert!(operator.world.serves_api("control-2"));
+}
+
+#[test]
+fn a_node_that_has_died_in_a_roll_stops_the_next_roll_until_it_is_replaced() {
+    let shape = Shape::new(Platform::Machines, 1);
+    let mut operator = Operator::with_cluster(shape);
+    let changed = Shape { kubelet_flag: Some("a"), ..shape };
+    let rolls_worker = |step: &Step| matches!(step, Step::Configure { node, .. } if node == "workers-1");
+    run_with_fault(&mut operator, &Command::Apply(changed), Fault::KillWithin, rolls_worker);
+    operator.meddle("workers-1 hangs", |world| world.machine("workers-1").power = Power::Dead);
+    let before = operator.world.machines["workers-2"].clone();
+    assert!(operator.fail(&Command::Apply(changed)).contains("`keelyard replace workers-1`"));
+    assert_eq!(operator.world.machines["workers-2"], before);
+
+    operator.succeed(&Command::Replace("workers-1".into()));
+    operator.succeed(&Command::Apply(changed));
+    operator.assert_converged(changed);
+}
+
+#[test]
+fn a_cluster_that_cannot_be_reached_at_all_is_not_called_lost() {
+    let shape = Shape::new(Platform::Machines, 3);
+    let mut operator = Operator::with_cluster(shape);
+    operator.meddle("the VPN is down", |world| world.machines.values_mut().for_each(|one| one.power = Power::Dead));
+    let error = operator.fail(&Command::Apply(shape));
+    assert!(error.contains("this machine's way to them") && !error.contains("delete"), "{error}");
 }

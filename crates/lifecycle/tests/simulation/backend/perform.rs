@@ -61,12 +61,12 @@ impl Simulation<'_> {
             Step::AdvanceCaRotation(to) => world.keys.as_mut().context("there are no keys")?.advance(*to),
 
             Step::EnsureMachines { nodes } => {
-                self.ensure_machines(world, if is_whole { nodes } else { &nodes[..nodes.len() / 2] }, snapshot)
+                self.ensure_machines(world, if is_whole { nodes } else { &nodes[..nodes.len() / 2] }, snapshot)?
             }
             Step::BuildInfrastructure => {
                 let nodes: Vec<_> =
                     snapshot.machines.survey.places.iter().map(|place| place.node.name.clone()).collect();
-                self.ensure_machines(world, &nodes, snapshot);
+                self.ensure_machines(world, &nodes, snapshot)?;
             }
             Step::PruneInfrastructure => world.group.iter_mut().for_each(|group| group.size = self.worker_count()),
             Step::Wipe { node } if is_whole => drop(world.machines.remove(node)),
@@ -166,7 +166,7 @@ impl Simulation<'_> {
         Ok(Vec::new())
     }
 
-    fn ensure_machines(&self, world: &mut World, names: &[String], snapshot: &Snapshot) {
+    fn ensure_machines(&self, world: &mut World, names: &[String], snapshot: &Snapshot) -> Result<()> {
         for name in names {
             let make = || Machine::new(node_in(snapshot, name).record.place.address, self.image());
             let machine = world.machines.entry(name.clone()).or_insert_with(make);
@@ -186,6 +186,8 @@ impl Simulation<'_> {
                 }
             }
         }
+        ensure!(names.iter().all(|name| world.machines[name].power != Power::Stuck), "the zone has no capacity");
+        Ok(())
     }
 
     fn configure(

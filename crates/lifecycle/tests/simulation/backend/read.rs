@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use keelyard_engine::{Action, Change};
 use keelyard_kube::Node;
 use keelyard_lifecycle::backend::Reader;
-use keelyard_lifecycle::record::{NodeRecord, Record};
+use keelyard_lifecycle::record::{NodeRecord, Record, Stage};
 use keelyard_lifecycle::snapshot::{AddonChange, Inspection, MachineKind, Machines, ObjectChanges, Secrets, Snapshot};
 use keelyard_protocol::etcd::LogPosition;
 use keelyard_protocol::{Facts, Outcome, Selection};
@@ -26,10 +26,16 @@ impl Simulation<'_> {
         let leaving = record.nodes.iter().map(|node| &node.place.node.name).filter(|name| !wanted.contains(*name));
         for name in wanted.iter().chain(leaving) {
             let machine = world.machines.get(name);
+            let has_joined =
+                || record.initialized && record.node(name).is_some_and(|node| node.stage != Stage::Joining);
             match machine.map(|machine| machine.power) {
+                // A cloud cannot tell whether such a machine has finished booting.
+                Some(Power::Running) if world.platform == Platform::Groups && !has_joined() => {
+                    drop(survey.absent.insert(name.clone()))
+                }
                 Some(Power::Running) => {}
                 Some(Power::Dead) => drop(survey.unreachable.insert(name.clone(), "no route to host".to_owned())),
-                Some(Power::Stopped) | None => drop(survey.absent.insert(name.clone())),
+                Some(Power::Stopped | Power::Stuck) | None => drop(survey.absent.insert(name.clone())),
             }
             let is_outdated = |machine: &Machine| machine.image != self.image() || world.misreports_machines;
             let action = match machine {

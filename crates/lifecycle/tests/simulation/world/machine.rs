@@ -20,6 +20,8 @@ pub enum Power {
     Running,
     /// The provider can start it.
     Stopped,
+    /// It has stopped, and the provider fails to start it.
+    Stuck,
     /// It does not answer, and nothing can start it.
     Dead,
 }
