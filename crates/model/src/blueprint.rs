@@ -98,7 +98,9 @@ impl Blueprint {
     /// Every component of keelyard's own that the spec implies or names.
     pub fn components(&self) -> impl Iterator<Item = &'static Component> {
         let join = self.spec.provider.kind().has_groups().then_some(catalog::JOIN_SERVICE);
-        catalog::SYSTEM.iter().chain(join).chain(self.entries(self.network()).flat_map(|entry| entry.components))
+        let of_addons = self.entries(self.network()).flat_map(|entry| entry.components);
+        let of_agent = catalog::agent::parts(self).flat_map(|part| part.components);
+        catalog::SYSTEM.iter().chain(join).chain(of_addons).chain(of_agent)
     }
 
     /// Whether the spec names this built-in add-on.
@@ -165,7 +167,10 @@ impl Blueprint {
     /// keelyard's own add-ons with this pod network, in order.
     pub(crate) fn entries(&self, network: Option<&'static PodNetwork>) -> impl Iterator<Item = &'static Entry> {
         let chosen = self.named_addons().filter_map(|name| catalog::OPTIONAL.iter().find(|entry| entry.name == name));
-        let implied = [Some(catalog::KUBE_PROXY), network.map(|network| &network.entry), Some(catalog::DNS)];
+        let network_has_agent = network.is_some_and(|network| network.entry.name == catalog::BUILTIN.entry.name);
+        let needs_own_agent = !network_has_agent && catalog::agent::parts(self).next().is_some();
+        let agent = needs_own_agent.then_some(&catalog::agent::ENTRY);
+        let implied = [Some(catalog::KUBE_PROXY), network.map(|network| &network.entry), agent, Some(catalog::DNS)];
         let of_provider = catalog::of_provider(self.spec.provider.kind());
         implied.into_iter().flatten().chain(of_provider.iter().chain(chosen).copied())
     }

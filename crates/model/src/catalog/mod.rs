@@ -1,5 +1,6 @@
 //! The one list of components. Ports, flows, firewalls and manifests are all derived from it.
 
+pub(crate) mod agent;
 mod autoscaler;
 mod builtin;
 mod calico;

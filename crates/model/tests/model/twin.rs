@@ -48,7 +48,7 @@ fn builtin_stands_in_on_the_cnis_port_and_under_its_flows() {
     let blueprint = rehearsal("network: {cni: calico}");
     let site = Site::placeholder(blueprint.spec());
     let network = blueprint.addons(&site).swap_remove(1);
-    assert_holds(&network.objects.last().unwrap().value, &["keelyard-network", r#""--port","4789""#]);
+    assert_holds(&network.objects.last().unwrap().value, &["keelyard-network", "--port=4789"]);
     assert_eq!(blueprint.flows(), crate::support::blueprint("network: {cni: calico}").flows());
     assert_eq!(blueprint.replaced_cni(&site).unwrap().name, "calico");
     assert!(blueprint.release_files().is_empty() && rehearsal("").replaced_cni(&site).is_none());

@@ -1,8 +1,7 @@
-//! What a node tells Prometheus: files for node-exporter, and the pod network's own page.
+//! What a node tells Prometheus: files for node-exporter, and the agent's page.
 
 use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result};
@@ -42,15 +41,22 @@ pub struct NetworkCounts {
     pub failures: AtomicU64,
 }
 
-pub async fn serve(address: SocketAddr, counts: Arc<NetworkCounts>) -> Result<()> {
-    let page = move || {
-        let one = |count: &AtomicU64| [(String::new(), count.load(Ordering::Relaxed).cast_signed())];
-        let peers = family("keelyard_network_peers", "gauge", "Nodes that this one has routes to.", one(&counts.peers));
+impl NetworkCounts {
+    pub fn page(&self) -> String {
+        let peers = single("keelyard_network_peers", "gauge", "Nodes that this one has routes to.", &self.peers);
         let help = "Failed attempts to set the routes.";
-        std::future::ready(peers + &family("keelyard_network_failures_total", "counter", help, one(&counts.failures)))
-    };
+        peers + &single("keelyard_network_failures_total", "counter", help, &self.failures)
+    }
+}
+
+/// A metric that has no labels.
+pub fn single(name: &str, kind: &str, help: &str, value: &AtomicU64) -> String {
+    family(name, kind, help, [(String::new(), value.load(Ordering::Relaxed).cast_signed())])
+}
+
+pub async fn serve(address: SocketAddr, page: impl Fn() -> String + Clone + Send + Sync + 'static) -> Result<()> {
     let listener =
         tokio::net::TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
-    let page = async move || ([("content-type", "text/plain; version=0.0.4")], page().await);
+    let page = move || std::future::ready(([("content-type", "text/plain; version=0.0.4")], page()));
     Ok(axum::serve(listener, axum::Router::new().route("/metrics", axum::routing::get(page))).await?)
 }

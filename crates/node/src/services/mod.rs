@@ -1,5 +1,6 @@
 //! The small services that run on a node, and the clients that phases share with them.
 
+pub mod agent;
 pub mod api_proxy;
 pub mod backup;
 pub mod etcd;

@@ -196,7 +196,7 @@ fn the_agent_takes_over_and_follows_the_nodes() {
         root: a.root.path().into(),
         plugins,
         repair_every: Duration::from_millis(200),
-        ..Options::new("node-1".into(), network(), None)
+        ..Options::new("node-1".into(), network())
     };
     a.net.block_on(async || {
         let ca = authority();

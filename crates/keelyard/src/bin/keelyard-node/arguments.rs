@@ -4,10 +4,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::Parser;
-use keelyard_spec::Ipv4Net;
 
 use crate::help::Examples;
-use crate::probe;
+use crate::{agent, probe};
 
 const BY_HAND: &str = "\
 Examples:
@@ -49,24 +48,9 @@ pub enum Command {
         #[arg(long, value_name = "URL")]
         upstream: String,
     },
-    /// Keep the routes of the builtin pod network
-    PodNetwork {
-        #[arg(long, value_name = "NAME", env = "NODE_NAME")]
-        node_name: String,
-        #[arg(long, value_name = "CIDR")]
-        pod_cidr: Ipv4Net,
-        #[arg(long, value_name = "CIDR")]
-        service_cidr: Ipv4Net,
-        /// The tunnel's UDP port
-        #[arg(long)]
-        port: u16,
-        /// The node's API proxy. Without one, the `kubernetes` Service is used
-        #[arg(long, value_name = "HOST:PORT")]
-        api: Option<String>,
-        /// Where to serve metrics
-        #[arg(long, value_name = "ADDRESS", env = "METRICS_ADDRESS")]
-        metrics: Option<SocketAddr>,
-    },
+    /// Run the parts of the node agent that the flags switch on
+    #[command(alias = "pod-network")]
+    Agent(agent::Arguments),
     /// Connect standard input and output to a TCP port
     Relay { address: SocketAddr },
     /// Let the workers of the cluster's scaling groups join
@@ -105,7 +89,7 @@ pub const EXAMPLES: Examples = Examples(&[
     ("sudo keelyard-node backup --config /etc/keelyard/backup.json > now.kybackup", "for `keelyard restore`"),
     ("keelyard-node metadata-proxy --listen 127.0.0.1:8080 --upstream http://127.0.0.1:8081", "before a stand-in"),
     (
-        "keelyard-node pod-network --node-name workers-1 --pod-cidr 10.244.0.0/16 --service-cidr 10.96.0.0/12 --port 8472",
+        "keelyard-node agent --node-name workers-1 --pod-cidr 10.244.0.0/16 --service-cidr 10.96.0.0/12 --port 8472",
         "as its DaemonSet does",
     ),
     ("keelyard-node relay 127.0.0.1:6444", "to this node's API proxy"),

@@ -1,5 +1,6 @@
 //! `keelyard-node`: what keelyard, systemd and pods run on a node.
 
+mod agent;
 mod arguments;
 #[path = "../../help.rs"]
 mod help;
@@ -14,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use keelyard_node::join::{self, worker};
-use keelyard_node::services::{api_proxy, metadata_proxy, pod_network};
+use keelyard_node::services::{api_proxy, metadata_proxy};
 use keelyard_node::tasks;
 use keelyard_protocol::request::Request;
 use serde::Serialize;
@@ -48,10 +49,7 @@ async fn run(command: Command) -> Result<()> {
             out.flush().context("cannot write the backup")
         }
         Command::MetadataProxy { listen, upstream } => metadata_proxy::run(listen, &upstream).await,
-        Command::PodNetwork { node_name, pod_cidr, service_cidr, port, api, metrics } => {
-            let network = pod_network::Network { pod_cidr, service_cidr, port };
-            pod_network::run(pod_network::Options::new(node_name, network, api), metrics).await
-        }
+        Command::Agent(arguments) => agent::run(arguments).await,
         Command::Relay { address } => relay(address),
         Command::JoinService { config } => join::service::run(&config).await,
         Command::Join { ca, cluster, pool, endpoint } => {

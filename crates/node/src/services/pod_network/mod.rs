@@ -16,7 +16,7 @@ use anyhow::{Context, Result, ensure};
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
-pub use agent::{Options, follow, run};
+pub use agent::{Options, follow};
 use netlink::Netlink;
 
 pub const BRIDGE: &str = "cni0";

@@ -1,0 +1,45 @@
+//! The flags of the node agent. Doc comments here are the text of `--help`.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::Result;
+use keelyard_node::services::agent::{self, Part};
+use keelyard_node::services::pod_network;
+use keelyard_spec::Ipv4Net;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(long, value_name = "NAME", env = "NODE_NAME")]
+    node_name: String,
+    /// The node's API proxy. Without one, the `kubernetes` Service is used
+    #[arg(long, value_name = "HOST:PORT")]
+    api: Option<String>,
+    /// Where to serve metrics
+    #[arg(long, value_name = "ADDRESS", env = "METRICS_ADDRESS")]
+    metrics: Option<SocketAddr>,
+
+    /// Keep the routes of the builtin pod network, which has this range
+    #[arg(long, value_name = "CIDR", requires_all = ["service_cidr", "port"])]
+    pod_cidr: Option<Ipv4Net>,
+    #[arg(long, value_name = "CIDR", requires = "pod_cidr")]
+    service_cidr: Option<Ipv4Net>,
+    /// The tunnel's UDP port
+    #[arg(long, requires = "pod_cidr")]
+    port: Option<u16>,
+}
+
+impl Arguments {
+    fn network(&self) -> Option<pod_network::Network> {
+        Some(pod_network::Network { pod_cidr: self.pod_cidr?, service_cidr: self.service_cidr?, port: self.port? })
+    }
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let node_name = &arguments.node_name;
+    let mut parts: Vec<Arc<dyn Part>> = Vec::new();
+    if let Some(network) = arguments.network() {
+        parts.push(Arc::new(pod_network::Options::new(node_name.clone(), network)));
+    }
+    agent::run(parts, arguments.api.as_deref(), arguments.metrics).await
+}

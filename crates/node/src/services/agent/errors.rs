@@ -1,0 +1,84 @@
+//! How the agent's parts treat errors that they retry.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use keelyard_kube::Refusal;
+use tokio::time::Instant;
+
+/// An API server that has just started may refuse a good token for a moment.
+const UNAUTHORIZED_LIMIT: Duration = Duration::from_secs(30);
+
+/// Logs an error once, not at every retry.
+#[derive(Default)]
+pub struct ErrorLog(Option<String>);
+
+impl ErrorLog {
+    pub fn note<T>(&mut self, result: Result<T>) -> Option<T> {
+        let latest = result.as_ref().err().map(|error| format!("{error:#}"));
+        if let Some(words) = latest.as_ref().filter(|_| latest != self.0) {
+            eprintln!("{words}");
+        }
+        self.0 = latest;
+        result.ok()
+    }
+}
+
+/// The interruptions of one watch.
+#[derive(Default)]
+pub struct WatchErrors {
+    log: ErrorLog,
+    unauthorized: Unauthorized,
+}
+
+impl WatchErrors {
+    /// Logs an interruption and returns `None`. Fails if the API keeps refusing the pod's token.
+    pub fn check<T>(&mut self, listed: Result<T>) -> Result<Option<T>> {
+        ensure!(
+            !self.unauthorized.persists(listed.as_ref().err(), Instant::now()),
+            "the API server has refused this pod's token for {UNAUTHORIZED_LIMIT:?}; exiting to be restarted"
+        );
+        Ok(self.log.note(listed))
+    }
+}
+
+/// Since when every answer of the API has been 401.
+#[derive(Default)]
+struct Unauthorized(Option<Instant>);
+
+impl Unauthorized {
+    /// Takes the latest request's error, if it had one.
+    fn persists(&mut self, error: Option<&anyhow::Error>, now: Instant) -> bool {
+        let is_refused = error.and_then(Refusal::of).is_some_and(|refusal| refusal.code == 401);
+        if !is_refused {
+            self.0 = None;
+            return false;
+        }
+        let since = *self.0.get_or_insert(now);
+        now - since >= UNAUTHORIZED_LIMIT
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether the agent exits after these answers, which are 20 seconds apart.
+    fn exits_after(codes: &[u16]) -> bool {
+        let mut unauthorized = Unauthorized::default();
+        let mut now = Instant::now();
+        codes.iter().any(|&code| {
+            now += Duration::from_secs(20);
+            let refusal = Refusal { code, reason: String::new(), message: String::new(), causes: Vec::new() };
+            let error = anyhow::Error::new(refusal).context("cannot watch nodes");
+            unauthorized.persists((code != 200).then_some(&error), now)
+        })
+    }
+
+    #[test]
+    fn only_an_unbroken_run_of_401_ends_the_agent() {
+        assert!(exits_after(&[200, 401, 401, 401]));
+        assert!(!exits_after(&[401, 401, 200, 401, 401]));
+        assert!(!exits_after(&[401, 503, 503, 503, 401]));
+    }
+}

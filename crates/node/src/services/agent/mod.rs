@@ -1,0 +1,72 @@
+//! The node agent: one process that runs several parts, which share its connection to the API and its metrics page.
+
+mod errors;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use async_trait::async_trait;
+use futures::future::try_join_all;
+use keelyard_kube::Api;
+use keelyard_model::ports;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
+
+pub use errors::{ErrorLog, WatchErrors};
+
+use super::metrics;
+
+/// The pod's readiness probe connects to this.
+pub const READY_AT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), ports::BUILTIN_READY.port);
+
+/// One job of the agent. All parts share one thread, so work that blocks belongs in `spawn_blocking`.
+#[async_trait(?Send)]
+pub trait Part: Send + Sync {
+    /// Runs until the agent is stopped. An error ends the whole agent, and kubelet restarts it.
+    async fn run(&self, api: &Api) -> Result<()>;
+
+    /// Its share of the metrics page, in Prometheus's text format.
+    fn metrics(&self) -> String;
+
+    /// Whether it opens [`READY_AT`] itself once it is ready. If no part does, the agent is ready at once.
+    fn reports_readiness(&self) -> bool {
+        false
+    }
+}
+
+/// Runs the parts until SIGTERM. They leave the node as it is, so a restart disturbs no pod.
+///
+/// `proxy` is the node's API proxy, as `host:port`. Where nothing listens there, the `kubernetes` Service is used.
+pub async fn run(parts: Vec<Arc<dyn Part>>, proxy: Option<&str>, metrics_at: Option<SocketAddr>) -> Result<()> {
+    ensure!(!parts.is_empty(), "no part of the agent is switched on; see `keelyard-node agent --help`");
+    if let Some(address) = metrics_at {
+        let parts = parts.clone();
+        let served = metrics::serve(address, move || parts.iter().map(|part| part.metrics()).collect());
+        // The parts matter more than their metrics.
+        tokio::spawn(async { served.await.map_err(|error| eprintln!("{error:#}")) });
+    }
+    // The first process of a container is not ended by a signal that it does not handle.
+    let mut terminated = signal(SignalKind::terminate())?;
+    let api = connect(proxy).await?;
+    if !parts.iter().any(|part| part.reports_readiness()) {
+        let listener = TcpListener::bind(READY_AT).await.with_context(|| format!("cannot listen on {READY_AT}"))?;
+        tokio::spawn(async move { while listener.accept().await.is_ok() {} });
+    }
+    tokio::select! {
+        ended = try_join_all(parts.iter().map(|part| part.run(&api))) => ended.map(drop),
+        _ = terminated.recv() => Ok(()),
+    }
+}
+
+async fn connect(proxy: Option<&str>) -> Result<Api> {
+    if let Some(proxy) = proxy
+        && !matches!(timeout(Duration::from_secs(1), TcpStream::connect(proxy)).await, Ok(Ok(_)))
+    {
+        eprintln!("nothing listens on {proxy}: using the kubernetes Service");
+        return Api::in_pod(None);
+    }
+    Api::in_pod(proxy)
+}
