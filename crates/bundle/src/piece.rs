@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use keelyard_spec::Source;
-use keelyard_spec::release::{self, MonitoringPart, Part, Release};
+use keelyard_spec::release::{self, Part, Release};
 
 use crate::job::{Job, in_parallel};
 use crate::oci::Reference;
@@ -46,10 +46,8 @@ pub fn list(request: &Request) -> Result<Vec<Piece>> {
     };
     for image in &request.extra_images {
         let reference = Reference::parse(image)?;
-        let piece = match MonitoringPart::ALL.iter().any(|part| part.image(Source::Packages) == *image) {
-            true => packages::monitoring_piece(release),
-            false => upstream::image(reference.to_string(), reference, arch, &request.mirrors),
-        };
+        let pull = || upstream::image(reference.to_string(), reference, arch, &request.mirrors);
+        let piece = packages::piece_for_image(image, release).unwrap_or_else(pull);
         if pieces.iter().all(|known| known.key != piece.key) {
             pieces.push(piece);
         }

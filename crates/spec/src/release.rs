@@ -19,6 +19,20 @@ const NEWEST_UPSTREAM: Version = Version::new(1, 36, 3);
 /// Busybox, present on every node with either source.
 pub const TOOLBOX_IMAGE: &str = "localhost/keelyard/toolbox:1";
 
+/// Redis, which source `packages` builds for a cluster whose add-ons name it.
+pub const REDIS_IMAGE: &str = "localhost/keelyard/redis:7";
+pub const REDIS_VERSION: Version = Version::new(7, 4, 7);
+
+/// The program of the add-on `ingress`, with either source.
+pub const TRAEFIK_VERSION: Version = Version::new(3, 7, 1);
+
+pub fn traefik_image(source: Source) -> String {
+    match source {
+        Source::Packages => format!("localhost/keelyard/traefik:v{TRAEFIK_VERSION}"),
+        Source::Upstream => format!("docker.io/library/traefik:v{TRAEFIK_VERSION}"),
+    }
+}
+
 /// The known versions, oldest first: all of `packages`, and the newest patch of each minor of `upstream`.
 pub fn known(source: Source) -> &'static [Version] {
     match source {

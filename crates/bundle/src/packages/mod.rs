@@ -3,13 +3,15 @@
 mod conda;
 mod images;
 mod monitoring;
+mod on_demand;
 
 use anyhow::{Result, ensure};
-use keelyard_spec::Arch;
-use keelyard_spec::release::{Part, Release};
+use keelyard_spec::release::{MonitoringPart, Part, Release};
+use keelyard_spec::{Arch, Source};
 
 use self::conda::Package;
 use self::images::Workshop;
+use self::on_demand::OnDemand;
 use crate::job::Job;
 use crate::piece::{Piece, Recipe};
 use crate::store::Record;
@@ -24,8 +26,14 @@ fn piece(name: &str, recipe: Recipe) -> Piece {
     piece
 }
 
-pub fn monitoring_piece(release: Release) -> Piece {
-    piece("monitoring", Box::new(move |job| monitoring::images(job, release)))
+/// The piece that builds this image, if it is one that no registry has.
+pub fn piece_for_image(reference: &str, release: Release) -> Option<Piece> {
+    if MonitoringPart::ALL.iter().any(|part| part.image(Source::Packages) == reference) {
+        return Some(piece("monitoring", Box::new(move |job| monitoring::images(job, release))));
+    }
+    let image = OnDemand::find(reference)?;
+    let name = format!("{}-{}", image.package, image.version);
+    Some(piece(&name, Box::new(move |job| image.build(job, release))))
 }
 
 pub fn pieces(release: Release) -> Result<Vec<Piece>> {
@@ -81,7 +89,7 @@ fn from_debian(job: &Job, release: Release) -> Result<Record> {
 
 #[cfg(test)]
 mod tests {
-    use keelyard_spec::{Source, release};
+    use keelyard_spec::release;
 
     use super::*;
 
