@@ -26,6 +26,7 @@ use serde_json::Value;
 
 pub use change::{Action, Change, Changes, FieldChange, Kept, ObjectRef};
 pub use plan::{DryRun, Planned};
+pub use prune::is_prunable;
 pub use rollout::AddonStatus;
 
 /// A named set of Kubernetes objects. It may hold Secrets, so it is not `Debug`.

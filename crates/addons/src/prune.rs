@@ -189,6 +189,11 @@ fn uid(object: &Value) -> &str {
     text(&object["metadata"]["uid"])
 }
 
+/// Whether this object of the cluster goes once no add-on has it.
+pub fn is_prunable(live: &Value) -> bool {
+    reason_to_keep(&ObjectRef::of(live), live).is_none()
+}
+
 fn reason_to_keep(id: &ObjectRef, live: &Value) -> Option<&'static str> {
     if !is_marked(live) {
         Some("keelyard did not make it, or its label keelyard.io/managed-by was removed")

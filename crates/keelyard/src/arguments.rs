@@ -186,6 +186,8 @@ pub enum Command {
         /// A file with the output of `backup --print-key`, for when state has been lost
         #[arg(long, value_name = "FILE")]
         key: Option<PathBuf>,
+        #[command(flatten)]
+        volumes: Volumes,
     },
     /// Bring back a cluster that has lost etcd's quorum, from its freshest member
     Recover,
@@ -198,6 +200,8 @@ pub enum Command {
     Replace {
         /// The node's name
         node: String,
+        #[command(flatten)]
+        volumes: Volumes,
     },
     /// Print a short-lived `kubeadm join` command
     Token {
@@ -241,6 +245,15 @@ pub struct Scope {
     /// Leave these phases out, as in `addons/coredns,backups`
     #[arg(long, value_name = "PHASES", value_delimiter = ',')]
     pub skip_phases: Vec<String>,
+    #[command(flatten)]
+    pub volumes: Volumes,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Volumes {
+    /// Allow the loss of the local volumes on nodes that are wiped, and delete their claims
+    #[arg(long)]
+    pub delete_volumes: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -254,7 +254,7 @@ impl Api {
         Ok(found)
     }
 
-    async fn kind_of(&self, object: &Value) -> Result<Kind> {
+    pub(crate) async fn kind_of(&self, object: &Value) -> Result<Kind> {
         let (api_version, kind) = (text(&object["apiVersion"]), text(&object["kind"]));
         let found = self.find_kind(api_version, kind).await?;
         found.with_context(|| format!("the cluster has no kind {kind:?} in {api_version:?}"))

@@ -23,7 +23,7 @@ impl Refusal {
         error.downcast_ref()
     }
 
-    pub(crate) fn has_code(error: &anyhow::Error, code: u16) -> bool {
+    pub fn has_code(error: &anyhow::Error, code: u16) -> bool {
         Self::of(error).is_some_and(|refusal| refusal.code == code)
     }
 

@@ -5,6 +5,7 @@
 
 mod api;
 mod connect;
+mod deletion;
 mod drain;
 mod error;
 mod kind;

@@ -17,6 +17,8 @@ pub struct Options {
     pub skip_phases: Vec<String>,
     /// Stops before any machine is touched.
     pub only_infrastructure: bool,
+    /// Allows the loss of local volumes.
+    pub delete_volumes: bool,
 }
 
 /// What [`apply`] would do. It takes no lock, and changes nothing but the cache and the nodes' copy of keelyard-node.
@@ -50,7 +52,16 @@ pub(crate) fn job<'a>(
         Err(unknown) => refuse!("{unknown}"),
     };
     let intent = if options.only_infrastructure { Intent::Infrastructure } else { Intent::Apply };
-    Ok(Job { tools, state, blueprint: &loaded.blueprint, files: &loaded.files, phases, intent, backup: None })
+    Ok(Job {
+        tools,
+        state,
+        blueprint: &loaded.blueprint,
+        files: &loaded.files,
+        phases,
+        intent,
+        may_delete_volumes: options.delete_volumes,
+        backup: None,
+    })
 }
 
 /// The record in state, or a fresh one.

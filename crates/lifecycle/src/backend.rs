@@ -12,6 +12,7 @@ use keelyard_provider::{Groups, Member};
 use crate::record::{NodeRecord, Record};
 use crate::snapshot::{AddonChange, Inspection, Machines, ObjectChanges, Secrets, Snapshot};
 use crate::step::Step;
+use crate::volume::Volume;
 
 /// Reads a cluster, and changes nothing of it.
 pub trait Reader {
@@ -41,10 +42,12 @@ pub trait Reader {
 
     async fn read_etcd_log(&self, node: &NodeRecord) -> Result<Option<LogPosition>>;
 
-    /// Needs the connection of [`Self::list_nodes`], as does the next.
+    /// Needs the connection of [`Self::list_nodes`], as do the next two.
     async fn diff_objects(&self, snapshot: &Snapshot) -> Result<ObjectChanges>;
 
     async fn check_webhooks(&self) -> Result<()>;
+
+    async fn list_volumes(&self) -> Result<Vec<Volume>>;
 
     /// The add-ons' objects in a cluster that does not exist yet.
     async fn first_objects(&self, target: &Record) -> Result<Vec<AddonChange>>;

@@ -23,7 +23,13 @@ impl Cluster {
         let _lock = self.lock("delete").await?;
         let snapshot = Snapshot::of_record(self.record.clone(), self.members.clone());
         let spec = self.spec().clone();
-        let desired = Desired { spec, pools: Vec::new(), phases: Selection::default(), has_pod_network: false };
+        let desired = Desired {
+            spec,
+            pools: Vec::new(),
+            phases: Selection::default(),
+            has_pod_network: false,
+            may_delete_volumes: true,
+        };
         let plan = planner::plan(&desired, &snapshot, &Intent::Delete, &Progress::default(), Timestamp::now())?;
         plan.warnings.iter().for_each(|warning| self.tools.warn(warning));
         job::confirm(&self.tools, &format!("Delete {}, with all its data?", self.spec().name), &plan)?;

@@ -143,6 +143,11 @@ fn words(step: &Step) -> Words<'_> {
         Step::ApplySystemObjects => alone("apply-system-objects", "apply kubeadm's ConfigMaps and RBAC"),
         Step::ApplyAddons => alone("apply-addons", "apply the add-ons"),
         Step::PruneAddons => alone("prune-addons", "delete what the add-ons no longer have"),
+        Step::CheckVolumes { node, .. } => on("check-volumes", "check that no new volume is on", node),
+        Step::DeleteVolumes { node, .. } => on("delete-volumes", "delete the volumes and claims of", node),
+        Step::DeleteLostVolumes { .. } => {
+            alone("delete-lost-volumes", "delete the volumes and claims whose data is gone")
+        }
         Step::WriteUserFiles => alone("write-user-files", "refresh a local cluster's kubeconfig"),
         Step::Await(condition, _) => awaited(condition),
     }
@@ -192,6 +197,8 @@ impl fmt::Display for Destruction {
             Self::Drain(node) => write!(f, "drain {node}"),
             Self::Wipe(node) => write!(f, "wipe {node}"),
             Self::Terminate(node) => write!(f, "terminate {node}"),
+            Self::Volumes(node) => write!(f, "delete the volumes of {node}"),
+            Self::LostVolumes => f.write_str("delete the volumes whose data is gone"),
             Self::LateMembers => f.write_str("replace workers that start meanwhile"),
             Self::ReplaceEtcdData => f.write_str("replace etcd's data"),
             Self::DestroyCluster => f.write_str("delete the cluster"),

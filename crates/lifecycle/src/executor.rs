@@ -16,7 +16,7 @@ use crate::plan::{Batch, Ending, OnFailure, Plan, Progress, Sequence};
 use crate::record::Record;
 use crate::snapshot::Snapshot;
 use crate::step::{RecordChange, Step};
-use crate::{Observer, Refused, all_or_errors, planner};
+use crate::{Observer, Refused, all_or_errors, planner, refuse};
 
 /// A sequence usually holds an SSH session open.
 const CONCURRENT_SEQUENCES: usize = 64;
@@ -45,6 +45,7 @@ pub async fn run(
     let mut plan = planner::plan(desired, &snapshot, intent, &progress, backend.now())?;
     let mut execution = Execution::new(&plan, &snapshot, observer);
     execution.show_warnings(&plan);
+    require_allowed(&plan)?;
     confirm(&plan)?;
 
     loop {
@@ -60,6 +61,14 @@ pub async fn run(
         snapshot = observe(backend, desired, intent, record, &progress, machines).await.map_err(no_longer_refusal)?;
         plan = planner::plan(desired, &snapshot, intent, &progress, backend.now()).map_err(no_longer_refusal)?;
         execution.show_warnings(&plan);
+        require_allowed(&plan).map_err(no_longer_refusal)?;
+    }
+}
+
+fn require_allowed(plan: &Plan) -> Result<()> {
+    match &plan.refusal {
+        Some(why) => refuse!("{why}"),
+        None => Ok(()),
     }
 }
 

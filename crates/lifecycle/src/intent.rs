@@ -61,6 +61,8 @@ pub struct Desired {
     pub phases: Selection,
     /// Whether the command installs a pod network, without which no node becomes Ready.
     pub has_pod_network: bool,
+    /// Whether the user has allowed the loss of local volumes.
+    pub may_delete_volumes: bool,
 }
 
 impl Desired {
@@ -73,6 +75,7 @@ impl Desired {
             pools: spec.pools.iter().filter_map(|pool| blueprint.pool(&pool.name)).cloned().collect(),
             phases,
             has_pod_network: has_cni && phases.covers_trait(Trait::NeededForPods),
+            may_delete_volumes: false,
         }
     }
 

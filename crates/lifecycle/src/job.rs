@@ -28,6 +28,7 @@ pub struct Job<'a> {
     pub files: &'a Files,
     pub phases: Selection,
     pub intent: Intent,
+    pub may_delete_volumes: bool,
     /// For a restore.
     pub backup: Option<&'a Backup>,
 }
@@ -56,7 +57,7 @@ pub struct Applied {
 
 impl Job<'_> {
     pub fn desired(&self) -> Desired {
-        Desired::new(self.blueprint, self.phases)
+        Desired { may_delete_volumes: self.may_delete_volumes, ..Desired::new(self.blueprint, self.phases) }
     }
 
     /// The plan that [`Self::run`] would ask about.
@@ -70,7 +71,7 @@ impl Job<'_> {
             return Err(anyhow!("{error}"));
         }
         let plan = planner::plan(&desired, &snapshot, &self.intent, &progress, live.now())?;
-        plan.warnings.iter().for_each(|warning| self.tools.warn(warning));
+        plan.warnings.iter().chain(&plan.refusal).for_each(|warning| self.tools.warn(warning));
         if let Ending::Failed(why) = &plan.ending {
             self.tools.warn(why);
         }

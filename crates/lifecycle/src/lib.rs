@@ -46,6 +46,7 @@ mod timeline;
 mod token;
 mod tunnel;
 mod user_data;
+pub mod volume;
 
 use std::path::PathBuf;
 use std::sync::Arc;

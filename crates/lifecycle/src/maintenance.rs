@@ -37,14 +37,14 @@ impl Cluster {
     }
 
     /// Takes a node out of the cluster, dead or alive, wipes it, and has it join anew.
-    pub async fn replace(mut self, given: &str) -> Result<Applied> {
+    pub async fn replace(mut self, given: &str, delete_volumes: bool) -> Result<Applied> {
         let _lock = self.lock("replace").await?;
         let name = self.named(given)?.name();
         let question = match self.record.node(name) {
             Some(_) => format!("Wipe {name}, and build it anew?"),
             None => format!("Have the group of {name} start another machine, and end this one?"),
         };
-        self.maintain(Intent::Replace(name.to_owned()), &question).await
+        self.run_allowing(Intent::Replace(name.to_owned()), maintenance_phases(), Some(&question), delete_volumes).await
     }
 
     /// Brings back a cluster that has lost etcd's quorum, from its freshest member.
@@ -69,12 +69,21 @@ impl Cluster {
         self.run(Intent::AllowUnmanagedNodes, Selection::all().only(&[Phase::KubeProxy]), None).await.map(drop)
     }
 
-    /// The add-ons that the spec lists are left alone, since their files may not be at hand.
     async fn maintain(&self, intent: Intent, question: &str) -> Result<Applied> {
-        self.run(intent, Selection::all().without(&[Phase::ListedAddons]), Some(question)).await
+        self.run(intent, maintenance_phases(), Some(question)).await
     }
 
     async fn run(&self, intent: Intent, phases: Selection, question: Option<&str>) -> Result<Applied> {
+        self.run_allowing(intent, phases, question, false).await
+    }
+
+    async fn run_allowing(
+        &self,
+        intent: Intent,
+        phases: Selection,
+        question: Option<&str>,
+        may_delete_volumes: bool,
+    ) -> Result<Applied> {
         let blueprint = if phases.has(Phase::ListedAddons) {
             load::load_stored(&self.spec().state, &self.spec().name).await?.blueprint
         } else {
@@ -89,8 +98,14 @@ impl Cluster {
             files: &files,
             phases,
             intent,
+            may_delete_volumes,
             backup: None,
         };
         job.run(self.record.clone(), question).await
     }
+}
+
+/// The add-ons that the spec lists are left alone, since their files may not be at hand.
+fn maintenance_phases() -> Selection {
+    Selection::all().without(&[Phase::ListedAddons])
 }

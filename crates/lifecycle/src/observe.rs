@@ -220,9 +220,12 @@ async fn observe_api(reader: &impl Reader, desired: &Desired, snapshot: &Snapsho
             Ok(())
         }
     };
-    let (objects, webhooks) = futures::join!(reader.diff_objects(snapshot), webhooks);
+    let volumes =
+        async { if snapshot.machines.kind.is_cloud() { Ok(Vec::new()) } else { reader.list_volumes().await } };
+    let (objects, webhooks, volumes) = futures::join!(reader.diff_objects(snapshot), webhooks, volumes);
     ApiSnapshot {
         nodes,
+        volumes: volumes.inspect_err(|error| tracing::warn!("{error:#}")).ok(),
         objects: objects.map_err(|error| format!("{error:#}")),
         webhook_failure: webhooks.err().map(|error| format!("{error:#}")),
     }

@@ -15,6 +15,8 @@ pub struct Plan {
     pub stages: Vec<Stage>,
     pub warnings: Vec<String>,
     pub ending: Ending,
+    /// Why the plan may be shown, but not run.
+    pub refusal: Option<String>,
 }
 
 /// How the command ends if every step succeeds.

@@ -14,7 +14,13 @@ use crate::keys::{BackupKey, Keys};
 use crate::{Loaded, Tools, providers, refuse};
 
 /// The cluster need not exist. `key_file` holds the backups' key, for when state has been lost.
-pub async fn restore(tools: &Tools, loaded: &Loaded, file: &Path, key_file: Option<&Path>) -> Result<Applied> {
+pub async fn restore(
+    tools: &Tools,
+    loaded: &Loaded,
+    file: &Path,
+    key_file: Option<&Path>,
+    delete_volumes: bool,
+) -> Result<Applied> {
     let spec = loaded.blueprint.spec();
     let state = apply::state_of(tools, loaded)?;
     let _lock = state.lock("restore").await?;
@@ -36,7 +42,8 @@ pub async fn restore(tools: &Tools, loaded: &Loaded, file: &Path, key_file: Opti
     }
     let intent = Intent::Restore { pod_ranges, changes_keys: changes_keys(&state, &keys).await? };
     let backup = Backup { snapshot, keys, identity };
-    let job = Job { intent, backup: Some(&backup), ..apply::job(tools, &state, loaded, &Options::default())? };
+    let options = Options { delete_volumes, ..Options::default() };
+    let job = Job { intent, backup: Some(&backup), ..apply::job(tools, &state, loaded, &options)? };
     let created = metadata.created.strftime("%F %T UTC");
     let question = format!("Put {} back to the backup of {} from {created}?", spec.name, metadata.cluster.name);
     job.run(record, Some(&question)).await

@@ -10,6 +10,7 @@ use keelyard_provider::{Member, Survey};
 
 pub use crate::keys::Rotation;
 use crate::record::{NodeRecord, Record, Stage};
+use crate::volume::Volume;
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {
@@ -140,6 +141,8 @@ pub enum MemberAction {
 #[derive(Clone, Debug)]
 pub struct ApiSnapshot {
     pub nodes: NodeObjects,
+    /// The local volumes. `None` if they could not be listed.
+    pub volumes: Option<Vec<Volume>>,
     /// The error is why the objects could not be compared.
     pub objects: Result<ObjectChanges, String>,
     /// An admission webhook that cannot be called. The webhooks are tried only when an upgrade is about to begin.

@@ -6,6 +6,7 @@ use keelyard_spec::Version;
 
 use crate::record::{Record, Stage, Upgrade};
 use crate::snapshot::Rotation;
+use crate::volume::Volume;
 
 /// One action. Each can be cut off at any moment, and can be run again.
 #[derive(Clone, Debug, PartialEq)]
@@ -142,6 +143,22 @@ pub enum Step {
     ApplyAddons,
     PruneAddons,
 
+    // Local volumes.
+    /// Fails if the node has a PersistentVolume besides these.
+    CheckVolumes {
+        node: String,
+        known: Vec<String>,
+    },
+    /// Deletes these PersistentVolumes of a node that has been wiped, with their claims.
+    DeleteVolumes {
+        node: String,
+        volumes: Vec<String>,
+    },
+    /// The same for volumes whose data was gone before the command. It fails if a directory exists after all.
+    DeleteLostVolumes {
+        volumes: Vec<Volume>,
+    },
+
     /// Writes the kubeconfig and kubectl for the user of a local cluster.
     WriteUserFiles,
     Await(Condition, Timeout),
@@ -208,6 +225,10 @@ pub enum Destruction {
     Drain(String),
     Wipe(String),
     Terminate(String),
+    /// The local volumes of this node.
+    Volumes(String),
+    /// The objects of local volumes whose data is gone already.
+    LostVolumes,
     /// Draining and terminating members of scaling groups that start after the plan was made.
     LateMembers,
     ReplaceEtcdData,
@@ -221,6 +242,8 @@ impl Step {
             Self::Wipe { node } => Some(Destruction::Wipe(node.clone())),
             Self::Terminate { member, .. } => Some(Destruction::Terminate(member.place.node.name.clone())),
             Self::RestoreEtcdSnapshot { .. } | Self::ForceNewEtcdCluster { .. } => Some(Destruction::ReplaceEtcdData),
+            Self::DeleteVolumes { node, .. } => Some(Destruction::Volumes(node.clone())),
+            Self::DeleteLostVolumes { .. } => Some(Destruction::LostVolumes),
             Self::ReplaceLateMembers => Some(Destruction::LateMembers),
             Self::DestroyCluster => Some(Destruction::DestroyCluster),
             _ => None,

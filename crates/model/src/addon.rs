@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use keelyard_spec::Source;
-use keelyard_spec::release::{MonitoringPart, Part};
+use keelyard_spec::release::{self, MonitoringPart, Part, REDIS_IMAGE};
 use serde_json::Value;
 
-use crate::catalog::Entry;
+use crate::catalog::{Entry, ingress};
 use crate::{Blueprint, Object, Site};
 
 /// One add-on, ready to apply.
@@ -94,8 +94,21 @@ impl Blueprint {
 
     /// The images that source `packages` builds for this cluster's add-ons, since no registry has them.
     pub fn built_images(&self) -> Vec<String> {
-        let is_built = self.spec().kubernetes.source == Source::Packages && self.spec().monitoring().is_some();
-        MonitoringPart::ALL.iter().filter(|_| is_built).map(|part| part.image(Source::Packages)).collect()
+        let mut images = Vec::new();
+        if self.spec().kubernetes.source != Source::Packages {
+            return images;
+        }
+        if self.spec().monitoring().is_some() {
+            images.extend(MonitoringPart::ALL.map(|part| part.image(Source::Packages)));
+        }
+        if self.has_addon(ingress::NAME) {
+            images.push(release::traefik_image(Source::Packages));
+        }
+        let users_objects = self.user_addons().flat_map(|(_, objects)| objects);
+        if users_objects.flat_map(Object::images).any(|image| image == REDIS_IMAGE) {
+            images.push(REDIS_IMAGE.to_owned());
+        }
+        images
     }
 
     /// The files that the add-ons need from their makers' releases.

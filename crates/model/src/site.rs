@@ -1,11 +1,13 @@
 //! What is known about a cluster only when it is applied.
 
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 use keelyard_spec::{ProviderKind, Role, Spec};
 use serde::{Deserialize, Serialize};
 
+use crate::ClassKind;
 use crate::cloud::CloudSite;
 
 /// The nodes as they exist.
@@ -26,6 +28,9 @@ pub struct Site {
     /// Whether the nodes' resolv.conf for pods names no server, so that cluster DNS has nowhere to forward to.
     #[serde(default)]
     pub no_resolver: bool,
+    /// The kinds of which the cluster has a default class that is not keelyard's.
+    #[serde(default)]
+    pub other_default_classes: BTreeSet<ClassKind>,
     /// Empty on `local` and `hosts`.
     #[serde(default)]
     pub cloud: CloudSite,

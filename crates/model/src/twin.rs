@@ -70,6 +70,9 @@ pub fn twin(original: &Spec) -> Twin {
         "no pod has cloud credentials, and no controller of the cloud runs".to_owned(),
     );
 
+    spec.storage.enabled |= original.provider.kind().is_cloud();
+    note(original.provider.kind().is_cloud(), "the StorageClass local stands in for the cloud's default".to_owned());
+
     let cni = spec.network.cni;
     note(
         !matches!(cni, Cni::Builtin | Cni::None),

@@ -165,4 +165,13 @@ pub struct Facts {
     pub etcd: Option<EtcdHealth>,
     /// As the run left it recorded.
     pub cri_socket: Option<String>,
+    /// The directories of its local volumes. Only [`Mode::Inspect`] lists them.
+    #[serde(default)]
+    pub volume_directories: Vec<VolumeDirectory>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VolumeDirectory {
+    pub name: String,
+    pub is_empty: bool,
 }

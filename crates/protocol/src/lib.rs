@@ -16,6 +16,7 @@ mod size;
 
 pub use converge::{
     Backups, CONTAINERD_SOCKET, Credential, Facts, Form, Join, Leaf, Mode, Outcome, Registry, RuntimeChoice, Setup,
+    VolumeDirectory,
 };
 pub use phase::{Layer, Phase, Trait, UnknownPhase, Visibility};
 pub use report::{Expiry, Report};

@@ -7,7 +7,7 @@ use crate::server::Server;
 use crate::{LONG, core};
 
 fn built_in(cni: &str) -> Vec<Addon> {
-    of_spec(&format!("network: {{cni: {cni}}}, addons: [metrics-server]"))
+    of_spec(&format!("network: {{cni: {cni}}}, addons: [metrics-server, ingress]"))
 }
 
 /// Release files are their makers', and need a download, so only keelyard's own objects are taken.

@@ -13,7 +13,11 @@ use crate::target::Target;
 use crate::terminal::{self, shell_word};
 
 fn options(scope: Scope) -> Options {
-    Options { skip_phases: scope.skip_phases, only_infrastructure: scope.only == Some(Part::Infrastructure) }
+    Options {
+        skip_phases: scope.skip_phases,
+        only_infrastructure: scope.only == Some(Part::Infrastructure),
+        delete_volumes: scope.volumes.delete_volumes,
+    }
 }
 
 pub async fn plan(scope: Scope, output: Output, exit_code: bool, common: &Common) -> Result<ExitCode> {

@@ -9,7 +9,7 @@ use keelyard_protocol::Size;
 
 use super::change::report;
 use super::{open, open_with, status};
-use crate::arguments::{Common, Output, Rotate};
+use crate::arguments::{Common, Output, Rotate, Volumes};
 use crate::surroundings::{asking_tools, hand_over, tools};
 use crate::target::Target;
 use crate::terminal::{self, Table};
@@ -54,12 +54,12 @@ fn deliver(file: &Path) -> Result<()> {
     terminal::print_line(file.display())
 }
 
-pub async fn restore(backup: &Path, key: Option<&Path>, common: &Common) -> Result<()> {
+pub async fn restore(backup: &Path, key: Option<&Path>, volumes: Volumes, common: &Common) -> Result<()> {
     let loaded = Target::of(common).await?.load(Purpose::Build).await?;
     let tools = asking_tools(common, "restore")?;
     let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
     let file = keelyard_lifecycle::backup::fetch(&tools, loaded.blueprint.spec(), backup, scratch.path()).await?;
-    let applied = keelyard_lifecycle::restore(&tools, &loaded, &file, key).await?;
+    let applied = keelyard_lifecycle::restore(&tools, &loaded, &file, key, volumes.delete_volumes).await?;
     report(&loaded.blueprint.spec().name, &applied, common)
 }
 
@@ -86,10 +86,10 @@ pub async fn rotate(what: Rotate, common: &Common) -> Result<()> {
     advice.map_or(Ok(()), terminal::print_line)
 }
 
-pub async fn replace(node: &str, common: &Common) -> Result<()> {
+pub async fn replace(node: &str, volumes: Volumes, common: &Common) -> Result<()> {
     let cluster = open_with(&asking_tools(common, "replace")?, common).await?;
     let name = cluster.spec().name.clone();
-    report(&name, &cluster.replace(node).await?, common)
+    report(&name, &cluster.replace(node, volumes.delete_volumes).await?, common)
 }
 
 pub async fn token(ttl: Duration, output: Output, common: &Common) -> Result<()> {

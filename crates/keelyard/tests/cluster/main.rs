@@ -5,6 +5,7 @@ mod control_plane;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod log;
+mod storage;
 mod workloads;
 
 use std::os::unix::process::CommandExt;
@@ -37,6 +38,7 @@ fn a_cluster_from_apply_to_delete() {
     up_hands_the_cluster_to_the_user_behind_sudo(&cluster);
     workloads::pods_services_and_kubectl_work(&cluster);
     workloads::a_loaded_image_runs(&cluster);
+    storage::claims_get_volumes_and_their_reclaim_policy_is_carried_out(&cluster);
     workloads::status_says_that_policies_are_not_enforced(&cluster);
     control_plane::kubeadm_reads_the_certificates(&cluster);
     control_plane::secrets_are_sealed_and_requests_audited(&cluster);

@@ -3,6 +3,7 @@
 
 pub mod joining;
 pub mod load;
+pub mod volumes;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};

@@ -1,5 +1,6 @@
 //! Nodes leave, are replaced and fall sick.
 
+use crate::harness::volumes::stateful_set;
 use crate::harness::{Cluster, SEALED, pools};
 
 const NODES: [&str; 3] = ["control-1", "workers-1", "workers-2"];
@@ -34,10 +35,24 @@ fn a_drain_names_the_budget_that_blocks_it_and_can_be_called_off_or_go_on() {
     cluster.kubectl("rollout status deployment/web --timeout 2m");
 
     cluster.kubectl("delete pdb web");
-    cluster.keelyard("replace workers-1 --yes").ok();
+    replacing_the_only_worker_is_refused_until_its_volume_is_given_up(&cluster);
     cluster.try_on("workers-1", "test -e /var/lib/from-before").exits(1);
     cluster.assert_ready(&NODES[..2]);
     cluster.keelyard("replace control-1 --yes").exits(2).says("restore");
+}
+
+fn replacing_the_only_worker_is_refused_until_its_volume_is_given_up(cluster: &Cluster) {
+    cluster.create(&[stateful_set("db", &[("data", None)])]);
+    cluster.in_pod_once_running("db-0", "echo one > /data/row");
+    let volume = cluster.volume_of("data-db-0");
+    cluster.keelyard("replace workers-1 --yes").exits(2).says(&volume).says("--delete-volumes");
+    assert_eq!(cluster.in_pod("db-0", "cat /data/row").ok().out, "one\n");
+
+    cluster.keelyard("replace workers-1 --yes --delete-volumes").ok().says("default/data-db-0 has lost its data");
+    assert_eq!(cluster.in_pod_once_running("db-0", "ls /data"), "");
+    let successor = cluster.volume_of("data-db-0");
+    assert_ne!(successor, volume);
+    assert_eq!(cluster.kubectl("get pv -o jsonpath={.items[*].metadata.name}"), successor);
 }
 
 #[test]

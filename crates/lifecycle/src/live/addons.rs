@@ -6,12 +6,14 @@ use anyhow::Result;
 use jiff::Timestamp;
 use keelyard_addons::{self as addons, Addon, Manager};
 use keelyard_engine::{Action, Change, FieldChange};
-use keelyard_kube::Api;
 use keelyard_kube::object::{full_name, text};
-use keelyard_model::Site;
+use keelyard_kube::{Api, Kind, Scope};
+use keelyard_model::catalog::ingress;
 use keelyard_model::cloud::{self, secret};
+use keelyard_model::{ClassKind, Site};
 use keelyard_pki::{Authority, CA_LIFETIME, Profile};
 use keelyard_protocol::Phase;
+use serde_json::Value;
 
 use super::{Live, StepContext, trial};
 use crate::snapshot::{AddonChange, Snapshot};
@@ -55,7 +57,28 @@ pub(super) async fn wanted(live: &Live<'_>, snapshot: &Snapshot) -> Result<Vec<A
     let staying: BTreeSet<_> = snapshot.machines.survey.places.iter().map(|place| &place.node.name).collect();
     let mut site = live.site(snapshot)?;
     site.nodes.retain(|node| staying.contains(&node.name));
+    site.other_default_classes = other_default_classes(live).await?;
     render(live, site).await
+}
+
+async fn other_default_classes(live: &Live<'_>) -> Result<BTreeSet<ClassKind>> {
+    let mut found = BTreeSet::new();
+    // A cluster that is being made has no connection for reading yet, and no class either.
+    let Ok(api) = live.api_for_reading() else { return Ok(found) };
+    // The blueprint knows the classes that the add-ons will have once this run has pruned the rest.
+    let is_known = |class: &Value| may_prune(live) && addons::is_prunable(class);
+    let blueprint = live.job.blueprint;
+    let kinds = [
+        (ClassKind::StorageClass, Kind::STORAGE_CLASS, blueprint.spec().storage.enabled),
+        (ClassKind::IngressClass, Kind::INGRESS_CLASS, blueprint.has_addon(ingress::NAME)),
+    ];
+    for (class_kind, kind, _) in kinds.into_iter().filter(|(.., has_own)| *has_own) {
+        let classes = api.list(&kind, &Scope::all()).await?;
+        if classes.iter().any(|class| class_kind.is_other_default(class) && !is_known(class)) {
+            found.insert(class_kind);
+        }
+    }
+    Ok(found)
 }
 
 pub(super) async fn of_round<'a>(cx: StepContext<'a>) -> Result<&'a [Addon]> {

@@ -12,6 +12,7 @@ mod setup;
 mod system_objects;
 mod trial;
 mod user_files;
+mod volumes;
 mod waits;
 
 use std::collections::BTreeMap;

@@ -13,7 +13,7 @@ use keelyard_protocol::request::{
 use keelyard_provider::Infrastructure;
 
 use super::setup::NodeSetups;
-use super::{Live, StepContext, addons, api, lock, nodes, store_files, system_objects, user_files, waits};
+use super::{Live, StepContext, addons, api, lock, nodes, store_files, system_objects, user_files, volumes, waits};
 use crate::backend::Performer;
 use crate::planner::{check_quorum, check_writable};
 use crate::record::Record;
@@ -104,6 +104,10 @@ async fn perform_silently(cx: StepContext<'_>, step: &Step) -> Result<()> {
         Step::Uncordon { node } => cx.api().await?.uncordon(node).await,
         Step::Drain { node, is_kubelet_alive } => api::drain(cx, node, *is_kubelet_alive).await,
         Step::CheckWebhooks => cx.with_api(step.to_string(), async |api| api.check_webhooks().await).await,
+
+        Step::CheckVolumes { node, known } => volumes::check(cx, node, known).await,
+        Step::DeleteVolumes { volumes, .. } => volumes::delete(cx, volumes).await,
+        Step::DeleteLostVolumes { volumes } => volumes::delete_lost(cx, volumes).await,
 
         Step::WriteUserFiles => {
             *lock(&live.user_files) = user_files::write(cx)?;

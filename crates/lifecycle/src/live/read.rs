@@ -13,13 +13,14 @@ use keelyard_protocol::{Mode, Phase, Selection};
 use keelyard_provider::{Groups, Member};
 
 use super::setup::NodeSetups;
-use super::{Live, Round, addons, system_objects};
+use super::{Live, Round, addons, system_objects, volumes};
 use crate::access::Connection;
 use crate::backend::Reader;
 use crate::intent::Intent;
 use crate::keys::{BackupKey, Keys};
 use crate::record::{NodeRecord, Record, Stage};
 use crate::snapshot::{AddonChange, Inspection, MachineKind, Machines, ObjectChanges, Secrets, Snapshot};
+use crate::volume::Volume;
 use crate::{Tools, providers};
 
 /// What a cloud's resources are compared with.
@@ -153,6 +154,10 @@ impl Reader for Live<'_> {
 
     async fn check_webhooks(&self) -> Result<()> {
         self.api_for_reading()?.check_webhooks().await
+    }
+
+    async fn list_volumes(&self) -> Result<Vec<Volume>> {
+        volumes::list(&self.api_for_reading()?).await
     }
 
     async fn first_objects(&self, target: &Record) -> Result<Vec<AddonChange>> {

@@ -21,6 +21,7 @@ mod repair;
 mod rotation;
 mod schedule;
 mod single_phase;
+mod volumes;
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -73,7 +74,8 @@ pub fn plan(
         Intent::AllowUnmanagedNodes => single_phase::allow_unmanaged_nodes(&mut schedule),
         Intent::Delete => delete(cx, &mut schedule)?,
     }
-    Ok(schedule.finish())
+    let plan = schedule.finish();
+    Ok(Plan { refusal: volumes::refusal(cx, &plan), ..plan })
 }
 
 /// The order of a whole run. Each part adds nothing where the cluster needs nothing, or the intent excludes it.
@@ -106,6 +108,7 @@ fn converge(cx: &Context, schedule: &mut Schedule) -> Result<()> {
     objects::apply(cx, schedule)?;
     groups::renew_offer(cx, schedule);
     kubelets::start(cx, schedule);
+    volumes::reconcile(cx, schedule);
     // No DaemonSet counts as rolled out while the Node of a dead machine is there.
     removal::remove_dead_nodes(cx, schedule)?;
     kubelets::roll(cx, schedule)?;

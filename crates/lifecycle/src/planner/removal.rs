@@ -6,8 +6,8 @@ use keelyard_kube::node;
 use keelyard_protocol::{Layer, Phase, Trait, etcd as member};
 
 use super::context::Context;
-use super::etcd;
 use super::schedule::Schedule;
+use super::{etcd, volumes};
 use crate::plan::{Checkpoint, OnFailure, Sequence};
 use crate::record::Stage;
 use crate::refuse;
@@ -94,13 +94,14 @@ fn remove(cx: &Context, schedule: &mut Schedule, is_due: impl Fn(&NodeSnapshot) 
     // Cordon all of them first, so that evicted pods do not land on a node that is drained next.
     let cordon = |node: &&NodeSnapshot| Sequence::of([Step::Cordon { node: node.name().to_owned() }]);
     schedule.in_parallel(None, leaving.iter().map(cordon).collect());
-    for node in leaving {
+    for &node in &leaving {
         if let MachineState::Faulty(cause) = &node.machine {
             schedule.warn(format!("{} cannot be inspected, so it is removed like a dead node: {cause}", node.name()));
         }
         list(schedule, node, Action::Delete);
         take_out(cx, schedule, node, cx.first_control_plane()?, RecordChange::Forget { node: node.name().to_owned() })?;
     }
+    volumes::renew_claims(cx, schedule, &leaving);
 
     // The join service hands out the API servers' addresses, and a backup holds the nodes' pod ranges.
     let on_workers = cx.desired.phases.with_trait(Trait::FollowsMembership);
@@ -135,6 +136,7 @@ fn take_out(
         steps.push(etcd::guard(cx, schedule, node, member::Change::Remove, via)?);
     }
     steps.push(Step::Drain { node: name(), is_kubelet_alive });
+    steps.extend(volumes::check_before_wipe(cx, node));
     let on_failure = if cx.intent.replaces(node.name()) && node.record.stage != Stage::Removing {
         OnFailure::StopWith(format!(
             "{0} has lost nothing. `keelyard replace {0}` tries again; `keelyard apply` calls the replacement off.",
@@ -154,6 +156,9 @@ fn take_out(
         schedule.run([Step::RemoveEtcdMember { node: name(), via: via.name().to_owned() }]);
         schedule.etcd_changes.insert(name());
     }
-    schedule.run([Step::DeleteNodeObject { node: name() }, Step::Wipe { node: name() }, Step::Save(afterwards)]);
+    let mut steps = vec![Step::DeleteNodeObject { node: name() }, Step::Wipe { node: name() }];
+    steps.extend(volumes::delete_after_wipe(cx, schedule, node));
+    steps.push(Step::Save(afterwards));
+    schedule.run(steps);
     Ok(())
 }

@@ -100,6 +100,7 @@ pub async fn rehearse_without(
         files: &loaded.files,
         phases: Selection::all().without(&[Phase::ListedAddons]),
         intent: Intent::Apply,
+        may_delete_volumes: false,
         backup: None,
     };
     let checks = perform(&job, &expected, &loaded.blueprint).await;

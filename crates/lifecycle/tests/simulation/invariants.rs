@@ -29,6 +29,9 @@ impl Before {
             let may_have_pods =
                 world.machines.get(name).is_some_and(|machine| machine.kubelet.is_some() && !machine.is_drained);
             assert!(!may_have_pods, "{name} is ended without a drain");
+            let has_volumes = world.machines.get(name).is_some_and(|machine| !machine.volumes.is_empty());
+            let is_allowed = is_listed(trace, &Destruction::Volumes(name.clone()));
+            assert!(!has_volumes || is_allowed, "{name} is ended with volumes whose loss was not confirmed");
         }
 
         let replaces_data = matches!(step, Step::SetEtcdDataAside { .. } | Step::DestroyCluster)
@@ -55,10 +58,14 @@ fn is_listed(trace: &Trace, destruction: &Destruction) -> bool {
 /// A command does only its own job, whatever its plan lists.
 fn is_its_job(intent: &Intent, destruction: &Destruction) -> bool {
     match destruction {
-        Destruction::Drain(node) | Destruction::Wipe(node) | Destruction::Terminate(node) => {
+        Destruction::Drain(node)
+        | Destruction::Wipe(node)
+        | Destruction::Terminate(node)
+        | Destruction::Volumes(node) => {
             matches!(intent, Intent::Apply | Intent::Restore { .. }) || intent.replaces(node)
         }
         Destruction::ReplaceEtcdData => matches!(intent, Intent::Restore { .. } | Intent::Recover),
+        Destruction::LostVolumes => matches!(intent, Intent::Apply | Intent::Restore { .. }),
         Destruction::LateMembers => false,
         Destruction::DestroyCluster => *intent == Intent::Delete,
     }

@@ -11,4 +11,5 @@ mod invariants;
 mod operator;
 mod shape;
 mod sweeps;
+mod volumes;
 mod world;

@@ -36,6 +36,8 @@ pub struct Operator {
     pub world: World,
     pub backup: Option<Rc<Database>>,
     pub checks_invariants: bool,
+    /// Whether every command gets `--delete-volumes`.
+    pub deletes_volumes: bool,
     /// What has happened so far. A failed test prints it.
     pub history: Vec<String>,
 }
@@ -85,7 +87,13 @@ impl Drop for Operator {
 
 impl Operator {
     pub fn new(shape: Shape) -> Self {
-        Self { world: World::new(shape.platform), backup: None, checks_invariants: true, history: Vec::new() }
+        Self {
+            world: World::new(shape.platform),
+            backup: None,
+            checks_invariants: true,
+            deletes_volumes: false,
+            history: Vec::new(),
+        }
     }
 
     pub fn with_cluster(shape: Shape) -> Self {
@@ -171,7 +179,10 @@ impl Operator {
         trace: &Trace,
         confirm: impl FnOnce(&Plan) -> Result<()>,
     ) -> Result<Outcome> {
-        let (desired, intent) = self.prepare(command)?;
+        let (mut desired, intent) = self.prepare(command)?;
+        if self.deletes_volumes {
+            Rc::make_mut(&mut desired).may_delete_volumes = true;
+        }
         let record = match &self.world.record {
             Some(record) => Record::clone(record),
             None => Record { id: "0123456789ab".to_owned(), created: self.world.now(), ..Record::new(&desired.spec)? },
@@ -271,6 +282,10 @@ impl Operator {
         assert_eq!(database.nodes.len(), count, "{:?}", database.nodes.keys());
         assert_eq!(world.schedulable_nodes().len(), count, "only {:?} take pods", world.schedulable_nodes());
         assert!(!database.is_out_of_space);
+        for (volume, node) in &database.volumes {
+            let has_data = world.machines.get(node).is_some_and(|machine| machine.volumes.contains(volume));
+            assert!(has_data, "the volume {volume} has no directory on {node}");
+        }
         let etcd = world.serving_etcd().unwrap();
         assert_eq!(world.etcds[etcd].members.len(), shape.control as usize);
         assert!(world.control_plane().all(|(name, _)| world.serves_api(name) && world.etcd_via(name).unwrap() == etcd));

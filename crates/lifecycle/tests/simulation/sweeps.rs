@@ -7,7 +7,7 @@ use crate::world::{Power, World};
 const CONTROL_PLANES: [u32; 3] = [1, 3, 5];
 
 /// `former` is the spec that the cluster has, and `wanted` the one that it has after the command.
-fn sweep(start: &Operator, former: Shape, command: &Command, wanted: Shape) {
+pub fn sweep(start: &Operator, former: Shape, command: &Command, wanted: Shape) {
     let mut undisturbed = start.clone();
     let run = undisturbed.run(command, None);
     assert_eq!(run.result.is_ok(), wanted.is_good());

@@ -10,6 +10,7 @@ mod cloud_kit;
 mod coredns;
 mod csi;
 mod flannel;
+pub mod ingress;
 mod kit;
 mod kube_proxy;
 mod load_balancer_controller;
@@ -40,6 +41,7 @@ pub(crate) const OPTIONAL: &[&Entry] = &[
     &load_balancer_controller::ENTRY,
     &termination_handler::ENTRY,
     &monitoring::ENTRY,
+    &ingress::ENTRY,
 ];
 
 /// The add-ons that every cluster of a provider has.

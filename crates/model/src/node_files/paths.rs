@@ -46,6 +46,9 @@ pub const BACKUP_KEYS: &str = "/etc/keelyard/backup-keys.json";
 /// The user's own, with credentials for a bucket.
 pub const BACKUP_ENVIRONMENT: &str = "/etc/keelyard/backup.env";
 
+/// Holds a directory for each volume of the StorageClass `local`.
+pub const VOLUMES: &str = "/var/lib/keelyard-volumes";
+
 pub const NODE_STATE: &str = "/var/lib/keelyard-node";
 /// Holds the id of the cluster that the machine belongs to.
 pub const OWNER: &str = "/var/lib/keelyard-node/owner";

@@ -10,6 +10,7 @@ mod grants;
 mod ledger;
 mod manifests;
 mod property;
+mod storage_and_ingress;
 #[path = "../support/mod.rs"]
 mod support;
 mod twin;

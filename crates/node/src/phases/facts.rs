@@ -13,6 +13,7 @@ use super::static_pods::image_of;
 use crate::machine::disk::link_target;
 use crate::machine::health::{HealthCheck, Service};
 use crate::machine::{kernel, pods, resolver, systemd};
+use crate::services::storage;
 use crate::tasks::members;
 
 /// A kubelet in a crash loop may answer for a moment after each start.
@@ -32,6 +33,7 @@ pub async fn gather(setup: &Setup, mode: Mode) -> Result<Facts> {
     };
     if mode == Mode::Inspect {
         facts.kubelet_healthy = facts.has_kubelet && is_kubelet_healthy().await;
+        facts.volume_directories = storage::list_directories(Path::new(paths::VOLUMES))?;
         if setup.node.role == Role::ControlPlane {
             inspect_control_plane(&mut facts).await;
         }

@@ -8,3 +8,4 @@ pub mod metadata_proxy;
 pub mod metrics;
 pub mod pod_network;
 pub mod probe;
+pub mod storage;

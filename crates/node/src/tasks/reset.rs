@@ -59,6 +59,11 @@ pub async fn reset(cluster: Option<&str>) -> Result<()> {
     for folder in KUBERNETES_DATA.into_iter().filter(|_| ran_kubelet).chain(made) {
         empty(folder)?;
     }
+    if ran_kubelet {
+        empty(paths::VOLUMES)?;
+        // It stays if the user has mounted a disk there.
+        let _ = std::fs::remove_dir(paths::VOLUMES);
+    }
     for stand_in in entries(STAND_INS) {
         let setting = stand_in.file_name().unwrap_or_default().to_string_lossy().replace('.', "/");
         let _ = unmount(format!("/proc/sys/{setting}"), UnmountFlags::DETACH);

@@ -13,4 +13,5 @@ mod metadata_proxy;
 mod namespace;
 mod pod_network;
 mod probe;
+mod storage;
 mod support;

@@ -12,6 +12,18 @@ pub fn check(check: &mut Checker) {
     }
     flags(check);
     addons(check);
+    storage(check);
+}
+
+fn storage(check: &mut Checker) {
+    let provider = check.spec.provider.kind();
+    if check.spec.storage.enabled && provider.is_cloud() {
+        let message =
+            format!("volumes on the nodes' own disks are not offered on {provider}, whose machines come and go");
+        check
+            .error(&["storage.enabled", "provider"], message)
+            .fix("remove `storage`; the cluster has a default StorageClass for the cloud's disks");
+    }
 }
 
 fn flags(check: &mut Checker) {

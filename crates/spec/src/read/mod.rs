@@ -50,6 +50,7 @@ pub(crate) fn spec(root: &Field, previous: Option<&Spec>) -> Spec {
             kubernetes: kubernetes::read(&fields.get("kubernetes"), on, previous.map(|spec| &spec.kubernetes)),
             network: network(&fields.get("network"), on, previous.map(|spec| &spec.network)),
             firewall: firewall(&fields.get("firewall"), on),
+            storage: storage(&fields.get("storage"), on, previous),
             pools: pools::read(&pools, &provider, previous),
             addons: fields.get("addons").list(|item| Some(addon(&item))).unwrap_or_default(),
             backups: backups(&fields.get("backups"), &state),
@@ -113,6 +114,11 @@ fn firewall(field: &Field, on: ProviderKind) -> Firewall {
             rules: fields.get("rules").list(|item| Some(rule(&item))).unwrap_or_default(),
         }
     })
+}
+
+fn storage(field: &Field, on: ProviderKind, previous: Option<&Spec>) -> LocalStorage {
+    let default = previous.map_or(!on.is_cloud(), |spec| spec.storage.enabled);
+    field.object(|fields| LocalStorage { enabled: fields.get("enabled").switch().unwrap_or(default) })
 }
 
 fn access(field: &Field) -> Option<Vec<Ipv4Net>> {

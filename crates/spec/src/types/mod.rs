@@ -4,6 +4,7 @@ mod keywords;
 mod monitoring;
 mod pool;
 mod provider;
+mod storage;
 mod values;
 
 use std::collections::BTreeMap;
@@ -18,6 +19,7 @@ pub use keywords::*;
 pub use monitoring::*;
 pub use pool::*;
 pub use provider::*;
+pub use storage::*;
 pub use values::*;
 
 /// A Kubernetes cluster, as keelyard builds it.
@@ -45,6 +47,9 @@ pub struct Spec {
     pub network: Network,
     /// Everything that is neither named here nor derived is closed.
     pub firewall: Firewall,
+    /// Volumes on the nodes' own disks.
+    #[serde(default)]
+    pub storage: LocalStorage,
     /// Groups of like nodes. Default: `control` with one control-plane node, and `workers` with two workers.
     pub pools: Vec<Pool>,
     /// What runs in the cluster besides DNS, kube-proxy and the pod network.

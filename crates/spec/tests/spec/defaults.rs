@@ -22,6 +22,7 @@ fn a_name_is_a_whole_cluster() {
             "enabled": true, "apiAccess": ["0.0.0.0/0"], "nodePortAccess": ["0.0.0.0/0"], "sshAccess": [],
             "allowAllInClusterTraffic": false, "rules": [],
         },
+        "storage": {"enabled": true},
         "pools": [pool("control", "control-plane", 1), pool("workers", "worker", 2)],
         "addons": [], "backups": {"every": "15m", "keep": 96, "to": "/var/backups/keelyard"},
     });

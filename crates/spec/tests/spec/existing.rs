@@ -86,3 +86,18 @@ fn an_extra_file_that_an_earlier_release_applied_is_only_warned_about() {
     let parsed = keelyard_spec::parse(&text, &crate::context(), Some(&applied)).unwrap();
     assert_eq!(parsed.report.warnings().count(), 1);
 }
+
+#[test]
+fn storage_is_on_for_new_clusters_only_and_never_on_a_cloud() {
+    let mut stored = serde_json::to_value(spec("")).unwrap();
+    stored.as_object_mut().unwrap().remove("storage").unwrap();
+    let released: Spec = serde_json::from_value(stored).unwrap();
+    assert!(!again(&released, "").unwrap().storage.enabled);
+
+    let switched_on = again(&released, "storage: {enabled: true}").unwrap();
+    assert!(again(&switched_on, "").unwrap().storage.enabled);
+
+    let on_aws = spec(AWS);
+    assert!(!on_aws.storage.enabled);
+    one_error(again(&on_aws, &format!("{AWS}storage: {{enabled: true}}")), "not offered on aws");
+}

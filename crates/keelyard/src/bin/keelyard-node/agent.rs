@@ -1,11 +1,13 @@
 //! The flags of the node agent. Doc comments here are the text of `--help`.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
 use keelyard_node::services::agent::{self, Part};
 use keelyard_node::services::pod_network;
+use keelyard_node::services::storage::Storage;
 use keelyard_spec::Ipv4Net;
 
 #[derive(clap::Args)]
@@ -27,6 +29,10 @@ pub struct Arguments {
     /// The tunnel's UDP port
     #[arg(long, requires = "pod_cidr")]
     port: Option<u16>,
+
+    /// Provision local volumes. The node's directory for them is mounted here
+    #[arg(long, value_name = "DIRECTORY")]
+    volumes: Option<PathBuf>,
 }
 
 impl Arguments {
@@ -40,6 +46,9 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let mut parts: Vec<Arc<dyn Part>> = Vec::new();
     if let Some(network) = arguments.network() {
         parts.push(Arc::new(pod_network::Options::new(node_name.clone(), network)));
+    }
+    if let Some(root) = &arguments.volumes {
+        parts.push(Arc::new(Storage::new(node_name.clone(), root.clone())));
     }
     agent::run(parts, arguments.api.as_deref(), arguments.metrics).await
 }

@@ -153,6 +153,7 @@ fn changes_nothing(step: &Step) -> bool {
         Await(..)
             | CheckEtcdWritable { .. }
             | CheckQuorum { .. }
+            | Step::CheckVolumes { .. }
             | CheckWebhooks
             | FetchBundle
             | StoreFiles

@@ -39,6 +39,15 @@ fn set_drained(world: &mut World, name: &str, is_drained: bool) {
     }
 }
 
+fn delete_volumes(world: &mut World, names: &[String], extent: Extent) -> Result<()> {
+    let count = if extent == Extent::Whole { names.len() } else { names.len() / 2 };
+    for name in &names[..count] {
+        assert!(world.machines.values().all(|machine| !machine.volumes.contains(name)), "{name} still has its data");
+        writable(world)?.volumes.remove(name);
+    }
+    Ok(())
+}
+
 pub(super) fn node_in<'a>(snapshot: &'a Snapshot, name: &str) -> &'a NodeSnapshot {
     snapshot.node(name).unwrap_or_else(|| panic!("a step names {name}, which the snapshot lacks"))
 }
@@ -162,6 +171,16 @@ impl Simulation<'_> {
             }
             Step::ApplySystemObjects => writable(world)?.system_objects = Some(version),
             Step::ApplyAddons => writable(world)?.addons = Some(version),
+
+            Step::CheckVolumes { node, known } => {
+                let mut volumes = world.database().context("the API does not answer")?.volumes.iter();
+                let are_known = volumes.all(|(name, on)| on != node || known.contains(name));
+                ensure!(are_known, "{node} has volumes that the plan did not list; run the command again");
+            }
+            Step::DeleteVolumes { volumes, .. } => delete_volumes(world, volumes, extent)?,
+            Step::DeleteLostVolumes { volumes } => {
+                delete_volumes(world, &Vec::from_iter(volumes.iter().map(|volume| volume.name.clone())), extent)?;
+            }
         }
         Ok(Vec::new())
     }

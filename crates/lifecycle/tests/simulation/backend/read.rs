@@ -7,8 +7,10 @@ use keelyard_kube::Node;
 use keelyard_lifecycle::backend::Reader;
 use keelyard_lifecycle::record::{NodeRecord, Record};
 use keelyard_lifecycle::snapshot::{AddonChange, Inspection, MachineKind, Machines, ObjectChanges, Secrets, Snapshot};
+use keelyard_lifecycle::volume::Volume;
+use keelyard_model::storage::Directory;
 use keelyard_protocol::etcd::LogPosition;
-use keelyard_protocol::{Facts, Outcome, Selection};
+use keelyard_protocol::{Facts, Outcome, Selection, VolumeDirectory};
 use keelyard_provider::{Groups, Member, Survey};
 use keelyard_spec::Role;
 
@@ -60,6 +62,11 @@ impl Simulation<'_> {
             etcd_ready,
             control_plane_ready: etcd_ready && is_current(&machine.running_api_server, &machine.api_server_manifest),
             etcd: world.etcd_health(name),
+            volume_directories: machine
+                .volumes
+                .iter()
+                .map(|name| VolumeDirectory { name: name.clone(), is_empty: false })
+                .collect(),
             ..Facts::default()
         }
     }
@@ -155,6 +162,17 @@ impl Reader for Simulation<'_> {
 
     async fn check_webhooks(&self) -> Result<()> {
         Ok(())
+    }
+
+    async fn list_volumes(&self) -> Result<Vec<Volume>> {
+        let world = self.world.borrow();
+        let volume = |(name, node): (&String, &String)| Volume {
+            name: name.clone(),
+            node: node.clone(),
+            directory: Directory::named(name).unwrap(),
+            claim: Some(format!("default/{name}")),
+        };
+        Ok(world.database().context("the API does not answer")?.volumes.iter().map(volume).collect())
     }
 
     async fn first_objects(&self, _: &Record) -> Result<Vec<AddonChange>> {

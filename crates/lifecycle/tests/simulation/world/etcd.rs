@@ -27,6 +27,8 @@ pub struct Database {
     pub writes: u64,
     pub is_out_of_space: bool,
     pub nodes: BTreeMap<String, NodeObject>,
+    /// The node of each local PersistentVolume, by the volume's name.
+    pub volumes: BTreeMap<String, String>,
     /// The version for which the add-ons were rendered, and likewise kubeadm's ConfigMaps.
     pub addons: Option<Version>,
     pub system_objects: Option<Version>,

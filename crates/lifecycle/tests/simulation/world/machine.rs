@@ -49,6 +49,8 @@ pub struct Machine {
     pub last_good: Option<[Option<Program>; 3]>,
     /// Set by a drain, and cleared when the node is uncordoned.
     pub is_drained: bool,
+    /// The directories of its local volumes. Each holds data.
+    pub volumes: BTreeSet<String>,
 }
 
 /// A program as it is configured. It restarts if any of this changes.
@@ -126,6 +128,7 @@ impl Machine {
             offer: None,
             last_good: None,
             is_drained: false,
+            volumes: BTreeSet::new(),
         }
     }
 

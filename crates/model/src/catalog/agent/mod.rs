@@ -3,6 +3,8 @@
 //! With the `builtin` pod network, the agent is that network's DaemonSet. With any other, it is a DaemonSet of its own,
 //! which exists only while some part is on.
 
+mod storage;
+
 use serde_json::{Value, json};
 
 use super::{Component, Entry, Placement, kit};
@@ -12,7 +14,7 @@ use crate::{Blueprint, Listener, Site};
 const NAME: &str = "keelyard-agent";
 
 /// The parts besides the pod network.
-const PARTS: &[&Part] = &[];
+const PARTS: &[&Part] = &[&storage::PART];
 
 pub const METRICS: Listener = Listener::tcp(6449, "metrics");
 

@@ -1,0 +1,63 @@
+//! The part of the agent that provisions local volumes: one directory on this node for each claim.
+//!
+//! Data is deleted only for a PersistentVolume that the API shows as released, with the reclaim policy `Delete`.
+//! A directory that no PersistentVolume names is never touched, since a restore may have taken its volume away.
+
+mod directories;
+mod events;
+mod provision;
+mod reclaim;
+
+use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use keelyard_kube::Api;
+
+pub use directories::list as list_directories;
+
+use super::agent::Part;
+use super::metrics;
+
+/// On a PersistentVolume, it tells Kubernetes who carries out the reclaim policy.
+const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
+
+#[derive(Debug)]
+pub struct Storage {
+    node_name: String,
+    /// Where the node's directory of volumes is mounted.
+    root: PathBuf,
+    counts: Counts,
+}
+
+#[derive(Debug, Default)]
+struct Counts {
+    volumes: AtomicU64,
+    missing: AtomicU64,
+    failures: AtomicU64,
+}
+
+impl Storage {
+    pub fn new(node_name: String, root: PathBuf) -> Self {
+        Self { node_name, root, counts: Counts::default() }
+    }
+}
+
+#[async_trait(?Send)]
+impl Part for Storage {
+    async fn run(&self, api: &Api) -> Result<()> {
+        // Side by side, so that deleting a large volume holds up no new claim.
+        tokio::try_join!(provision::follow(self, api), reclaim::follow(self, api)).map(drop)
+    }
+
+    fn metrics(&self) -> String {
+        let Counts { volumes, missing, failures } = &self.counts;
+        let all = [
+            ("keelyard_storage_volumes", "gauge", "Local volumes on this node.", volumes),
+            ("keelyard_storage_missing_volumes", "gauge", "Bound volumes whose directory is gone.", missing),
+            ("keelyard_storage_failures_total", "counter", "Failed attempts to make or delete a volume.", failures),
+        ];
+        all.map(|(name, kind, help, value)| metrics::single(name, kind, help, value)).concat()
+    }
+}

@@ -1,0 +1,176 @@
+//! Carries out the reclaim policy of this node's volumes, and reports those whose directory is gone.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use keelyard_kube::object::{is_being_deleted, items, name, text};
+use keelyard_kube::{Api, Kind, Scope};
+use keelyard_model::storage::{Directory, FINALIZER, NODE_LABEL, PROVISIONER};
+use serde_json::Value;
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep_until};
+
+use super::{PROVISIONED_BY, Storage, directories, events};
+use crate::services::agent::WatchErrors;
+
+/// Also how soon a failed deletion is tried again.
+const CHECK_EVERY: Duration = Duration::from_secs(30);
+
+#[derive(Debug, PartialEq, Eq)]
+enum Action {
+    Keep,
+    /// It is bound, so its directory must exist.
+    ExpectDirectory(Directory),
+    DeleteWithData(Directory),
+    /// Someone has deleted the object, and its data stays.
+    RemoveFinalizer,
+    /// It is due for deletion, but its path is not the one that its name gives.
+    RefuseForeignPath,
+}
+
+fn action_for(volume: &Value) -> Action {
+    if volume["metadata"]["annotations"][PROVISIONED_BY] != PROVISIONER {
+        return Action::Keep;
+    }
+    let directory = Directory::at(text(&volume["spec"]["local"]["path"]));
+    let own_directory = directory.filter(|directory| directory.name() == name(volume));
+    let phase = text(&volume["status"]["phase"]);
+    if phase == "Bound" {
+        return own_directory.map_or(Action::Keep, Action::ExpectDirectory);
+    }
+
+    let is_due = phase == "Released" && volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete";
+    let has_finalizer = items(&volume["metadata"]["finalizers"]).iter().any(|finalizer| finalizer == FINALIZER);
+    match own_directory {
+        Some(directory) if is_due => Action::DeleteWithData(directory),
+        _ if is_being_deleted(volume) && has_finalizer => Action::RemoveFinalizer,
+        None if is_due && !is_being_deleted(volume) => Action::RefuseForeignPath,
+        _ => Action::Keep,
+    }
+}
+
+pub async fn follow(storage: &Storage, api: &Api) -> Result<()> {
+    let scope = Scope::all().labels(&format!("{NODE_LABEL}={}", storage.node_name));
+    let mut watch = api.watch(&Kind::PERSISTENT_VOLUME, &scope);
+    let mut watch_errors = WatchErrors::default();
+    let mut actions: Vec<(Value, Action)> = Vec::new();
+    let mut due = Instant::now();
+    loop {
+        tokio::select! {
+            listed = watch.next() => {
+                let Some(volumes) = watch_errors.check(listed)? else { continue };
+                actions = volumes.iter().map(|volume| (volume.clone(), action_for(volume))).collect();
+            }
+            () = sleep_until(due), if !actions.is_empty() => {}
+        }
+        let mut missing = 0;
+        for (volume, action) in &actions {
+            if let Action::ExpectDirectory(directory) = action {
+                missing += u64::from(report_if_missing(storage, api, volume, directory).await);
+            } else if let Err(error) = reclaim(storage, api, volume, action).await {
+                storage.counts.failures.fetch_add(1, Ordering::Relaxed);
+                events::warn(api, &events::reference(volume), "VolumeFailedDelete", &format!("{error:#}")).await;
+            }
+        }
+        storage.counts.volumes.store(actions.len() as u64, Ordering::Relaxed);
+        storage.counts.missing.store(missing, Ordering::Relaxed);
+        due = Instant::now() + CHECK_EVERY;
+    }
+}
+
+/// The directory is never made again, since a pod would take an empty one for its data.
+async fn report_if_missing(storage: &Storage, api: &Api, volume: &Value, directory: &Directory) -> bool {
+    let is_missing = !storage.root.join(directory.name()).exists();
+    if is_missing {
+        let message = format!(
+            "the directory {} is gone from {}. Put it back, or give the volume up with `keelyard apply \
+             --delete-volumes`",
+            directory.path(),
+            storage.node_name
+        );
+        events::warn(api, &volume["spec"]["claimRef"], "VolumeMissing", &message).await;
+    }
+    is_missing
+}
+
+async fn reclaim(storage: &Storage, api: &Api, volume: &Value, action: &Action) -> Result<()> {
+    match action {
+        Action::Keep | Action::ExpectDirectory(_) => Ok(()),
+        Action::RemoveFinalizer => api.remove_finalizer(volume, FINALIZER).await,
+        Action::RefuseForeignPath => {
+            bail!("its path is not the directory that {PROVISIONER} gives a volume of this name, so nothing is deleted")
+        }
+        Action::DeleteWithData(directory) => {
+            // The watch may lag behind a change of the policy, or behind a restore.
+            let current = api.get(&Kind::PERSISTENT_VOLUME, "", name(volume)).await?;
+            let Some(current) = current.filter(|current| action_for(current) == *action) else { return Ok(()) };
+            let root = storage.root.clone();
+            let directory = directory.clone();
+            spawn_blocking(move || directories::remove(&root, &directory)).await??;
+            api.remove_finalizer(&current, FINALIZER).await?;
+            if !is_being_deleted(&current) {
+                api.delete_exactly(&current).await?;
+                eprintln!("deleted the volume {} with its data", name(volume));
+            }
+            Ok(())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn own() -> Directory {
+        Directory::named("pvc-1").unwrap()
+    }
+
+    fn volume(phase: &str, policy: &str) -> Value {
+        json!({
+            "metadata": {"name": "pvc-1", "annotations": {PROVISIONED_BY: PROVISIONER}, "finalizers": [FINALIZER]},
+            "spec": {"local": {"path": own().path()}, "persistentVolumeReclaimPolicy": policy},
+            "status": {"phase": phase},
+        })
+    }
+
+    fn deleted(mut volume: Value) -> Value {
+        volume["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z");
+        volume
+    }
+
+    #[test]
+    fn data_goes_only_when_the_volume_is_released_and_its_policy_is_delete() {
+        for phase in ["Pending", "Available", "Bound", "Released", "Failed"] {
+            for policy in ["Delete", "Retain"] {
+                let is_due = phase == "Released" && policy == "Delete";
+                for volume in [volume(phase, policy), deleted(volume(phase, policy))] {
+                    assert_eq!(action_for(&volume) == Action::DeleteWithData(own()), is_due, "{volume}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_deleted_volume_is_held_for_as_long_as_it_is_bound() {
+        assert_eq!(action_for(&deleted(volume("Bound", "Delete"))), Action::ExpectDirectory(own()));
+        assert_eq!(action_for(&deleted(volume("Released", "Retain"))), Action::RemoveFinalizer);
+        assert_eq!(action_for(&volume("Released", "Retain")), Action::Keep);
+    }
+
+    #[test]
+    fn no_path_but_the_volumes_own_is_deleted() {
+        let root = keelyard_model::node_files::paths::VOLUMES;
+        for path in ["/etc".to_owned(), root.to_owned(), format!("{root}/pvc-2"), format!("{root}/pvc-1/../../etcd")] {
+            let mut volume = volume("Released", "Delete");
+            volume["spec"]["local"]["path"] = json!(path);
+            assert_eq!(action_for(&volume), Action::RefuseForeignPath, "{path}");
+            assert_eq!(action_for(&deleted(volume)), Action::RemoveFinalizer, "{path}");
+        }
+        let mut anothers = volume("Released", "Delete");
+        anothers["metadata"]["annotations"] = json!({});
+        assert_eq!(action_for(&anothers), Action::Keep);
+    }
+}
