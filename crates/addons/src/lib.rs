@@ -40,11 +40,17 @@ pub struct Addon {
 #[derive(Clone)]
 pub struct Manager {
     api: Api,
+    has_load_balancers: bool,
 }
 
 impl Manager {
     pub fn new(api: Api) -> Self {
-        Self { api }
+        Self { api, has_load_balancers: false }
+    }
+
+    /// Where keelyard serves load balancers, such a Service is rolled out only once it has an address.
+    pub fn with_load_balancers(self, has_load_balancers: bool) -> Self {
+        Self { has_load_balancers, ..self }
     }
 }
 

@@ -3,7 +3,8 @@
 use anyhow::Result;
 use futures::future::try_join_all;
 use keelyard_kube::Kind;
-use keelyard_kube::object::{condition, holds, text};
+use keelyard_kube::object::{condition, holds, items, text};
+use keelyard_model::load_balancer;
 use serde_json::Value;
 
 use crate::inventory::Inventory;
@@ -39,6 +40,7 @@ const TESTS: &[(Kind, Test)] = &[
     (Kind::POD, pod),
     (Kind::POD_DISRUPTION_BUDGET, budget),
     (Kind::API_SERVICE, api_service),
+    (Kind::SERVICE, service),
 ];
 
 /// An object that takes time to roll out.
@@ -69,8 +71,8 @@ impl Manager {
     }
 
     async fn status_of(&self, inventory: &Inventory) -> Result<AddonStatus> {
-        let rollouts: Vec<_> =
-            inventory.objects.iter().filter_map(|id| Rollout::of(&inventory.addon, id.clone())).collect();
+        let tested = inventory.objects.iter().filter(|id| self.has_load_balancers || !id.is(&Kind::SERVICE));
+        let rollouts: Vec<_> = tested.filter_map(|id| Rollout::of(&inventory.addon, id.clone())).collect();
         let live =
             try_join_all(rollouts.iter().map(|one| self.api.get(one.kind, &one.id.namespace, &one.id.name))).await?;
         let pending = rollouts.iter().zip(live).filter_map(|(rollout, live)| {
@@ -160,6 +162,11 @@ fn budget(object: &Value) -> Result<(), Unready> {
 fn api_service(object: &Value) -> Result<(), Unready> {
     let message = condition(object, "Available").map_or("not checked yet", |available| text(&available["message"]));
     require(holds(object, "Available"), format!("it is not available: {message}"))
+}
+
+fn service(object: &Value) -> Result<(), Unready> {
+    let has_address = !items(&object["status"]["loadBalancer"]["ingress"]).is_empty();
+    require(has_address || !load_balancer::serves(object), "its load balancer has no address")
 }
 
 #[cfg(test)]

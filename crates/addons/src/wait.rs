@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Error, Result, anyhow};
 use futures::future::{join_all, try_join_all};
 use keelyard_kube::{Kind, Pod, Scope, Waiting, pod, selector_text};
+use keelyard_model::load_balancer;
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -54,7 +55,7 @@ impl Manager {
     /// The error names each one that is not, with its stuck pods, their reasons and their last log lines.
     /// It comes early if a container keeps exiting although all that it may depend on is up.
     pub async fn wait(&self, addons: &[Addon], within: Duration) -> Result<()> {
-        let awaited = awaited(addons);
+        let awaited = awaited(addons, self.has_load_balancers);
         // A rollout's own reason is only a count of replicas, so the inspection reports in its place.
         let quiet = Self::new(self.api.without_reporting());
         let rollouts = join_all(awaited.iter().map(|one| quiet.await_rollout(one, within)).collect::<Vec<_>>());
@@ -100,6 +101,9 @@ impl Manager {
 
     /// Whatever can be learned; the rollout's own failure is reported either way.
     async fn causes(&self, id: &ObjectRef, live: &Value) -> Vec<String> {
+        if id.is(&Kind::SERVICE) {
+            return self.api.last_warning(live).await.into_iter().collect();
+        }
         let Some(scope) = pods_of(id, live) else { return Vec::new() };
         let pods = self.api.why_pods_are_stuck(&scope).await.unwrap_or_default();
         if pods.is_empty() {
@@ -232,13 +236,17 @@ impl Trouble {
     }
 }
 
-fn awaited(addons: &[Addon]) -> Vec<Awaited<'_>> {
+fn awaited(addons: &[Addon], has_load_balancers: bool) -> Vec<Awaited<'_>> {
     let scopes = Scopes::offline([].iter());
     let mut all: Vec<Awaited<'_>> = Vec::new();
     for addon in addons {
         for object in &addon.objects {
             let mut id = ObjectRef::of(object);
             scopes.place(&mut id);
+            let needs_address = has_load_balancers && load_balancer::serves(object);
+            if id.is(&Kind::SERVICE) && !needs_address {
+                continue;
+            }
             let pod_spec = if id.is(&Kind::POD) { &object["spec"] } else { &object["spec"]["template"]["spec"] };
             let profile = pod_spec.is_object().then(|| Profile::of(&id.namespace, pod_spec));
             if let Some(rollout) = Rollout::of(&addon.name, id)

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 use keelyard_model::node_files::paths;
 use keelyard_model::ports;
-use keelyard_spec::{Node, Protocol, Role};
+use keelyard_spec::{Ipv4Net, Node, Protocol, Role};
 
 use keelyard_ssh::{Arrival, Session};
 
@@ -47,7 +47,10 @@ pub struct Facts {
     pub tools: BTreeSet<String>,
     /// Each with its link.
     pub addresses: Vec<(Ipv4Addr, String)>,
+    /// The same addresses, each with the length of its prefix.
+    pub networks: Vec<Ipv4Net>,
     pub default_link: Option<String>,
+    pub gateway: Option<Ipv4Addr>,
     pub listeners: Vec<Listener>,
     pub runtimes: BTreeSet<String>,
     /// Whether the host's `criSocket` is there.
@@ -130,10 +133,13 @@ impl Facts {
                 ("trace", _) => facts.traces.push(value.to_owned()),
                 ("pod-network", _) => facts.pod_networks.push(value.to_owned()),
                 ("address", [_, link, "inet", address, ..]) => {
+                    facts.networks.extend(address.parse::<Ipv4Net>().ok());
                     let address = address.split('/').next().and_then(|address| address.parse().ok());
                     facts.addresses.extend(address.map(|address| (address, (*link).to_owned())));
                 }
                 ("route", words) if facts.default_link.is_none() => {
+                    facts.gateway =
+                        words.windows(2).find(|pair| pair[0] == "via").and_then(|pair| pair[1].parse().ok());
                     facts.default_link = words.windows(2).find(|pair| pair[0] == "dev").map(|pair| pair[1].to_owned());
                 }
                 ("listener", _) => facts.listeners.extend(Listener::parse(value)),

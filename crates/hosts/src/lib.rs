@@ -137,12 +137,15 @@ impl Provider for Hosts {
     }
 
     fn api_endpoint(&self, control_plane: &Place) -> Option<String> {
-        self.settings.api_endpoint.clone().or_else(|| self.outer_address(control_plane))
+        let shared = || self.settings.api_vip.map(|address| address.to_string());
+        self.settings.api_endpoint.clone().or_else(shared).or_else(|| self.outer_address(control_plane))
     }
 
     fn other_names(&self, place: &Place) -> Vec<String> {
         let endpoint = self.settings.api_endpoint.as_deref().and_then(|endpoint| endpoint.split(':').next());
-        let names: BTreeSet<_> = endpoint.map(str::to_owned).into_iter().chain(self.outer_address(place)).collect();
+        let shared = self.settings.api_vip.map(|address| address.to_string());
+        let names: BTreeSet<_> =
+            [endpoint.map(str::to_owned), shared, self.outer_address(place)].into_iter().flatten().collect();
         names.into_iter().collect()
     }
 }

@@ -320,7 +320,7 @@ pub enum Explain {
     Reach {
         /// A pool or an IPv4 address
         from: String,
-        /// A pool
+        /// A pool, a load balancer's address, or `apiVIP`
         to: String,
         /// As in 5432 or 53/udp
         port: String,

@@ -174,6 +174,7 @@ impl Record {
     pub fn site(&self) -> Site {
         Site {
             nodes: self.nodes.iter().map(NodeRecord::on_site).collect(),
+            node_range: self.spec.network.node_cidr,
             guests_invited: self.allows_unmanaged_nodes,
             guests: self.unmanaged_nodes.clone(),
             ..Site::default()

@@ -216,7 +216,7 @@ impl Cluster {
 
     async fn ask_api(&self, keys: &Keys) -> Result<FromApi> {
         let (api, all) = (self.connect(keys).await?, Scope::all());
-        let manager = Manager::new(api.clone());
+        let manager = Manager::new(api.clone()).with_load_balancers(self.spec().network.load_balancer.enabled);
         let (nodes, addons, policies) =
             tokio::try_join!(api.list_typed(&all), manager.status(), api.list(&Kind::NETWORK_POLICY, &all))?;
         Ok(FromApi { nodes, addons, policies: policies.len() })

@@ -15,7 +15,7 @@ use crate::host::blocking;
 use crate::host::files::{self, OPEN};
 use crate::host::lock::Lock;
 use crate::network::switch::{self, Switch};
-use crate::network::{ranges, uplink};
+use crate::network::{ports, ranges, uplink};
 use crate::node::container::{self, Settings};
 use crate::node::disk::{self, Filling};
 use crate::resources::{self, NODE, Piece, Seen, State};
@@ -40,6 +40,8 @@ pub async fn create(
     let desired = resources::desired(&cluster.spec, range, places.iter().copied());
     let mut work = keelyard_engine::plan(&desired, &seen, &cluster.id)?;
 
+    let node_program =
+        contents.values().find_map(|contents| Some(contents.programs.get("keelyard-node")?.path.clone()));
     let names = || places.iter().map(|place| &place.node.name);
     let new = names().filter(|name| !has_disk(name));
     let contents: BTreeMap<_, _> =
@@ -59,7 +61,7 @@ pub async fn create(
         own.layout.remember_data()?;
         discovery::record_owner(&own.layout, &own.cluster.spec)?;
         files::folder(&own.layout.user_folder(), OPEN)?;
-        Ok(Builder(Arc::new(Means { local: own, lock, root, seeds, contents })))
+        Ok(Builder(Arc::new(Means { local: own, lock, root, seeds, contents, node_program })))
     });
     let builder = builder.await?;
 
@@ -80,6 +82,8 @@ struct Means {
     /// The node root, if any node lacks it.
     root: Option<PathBuf>,
     seeds: Option<Seeds>,
+    /// `keelyard-node`, in the cache.
+    node_program: Option<PathBuf>,
     /// Of the nodes that have no disk yet.
     contents: BTreeMap<String, Contents>,
 }
@@ -95,6 +99,10 @@ impl Builder {
                     switch::start(layout, lock, switch, &[network.pod_cidr, network.service_cidr])?;
                 }
                 (Piece::Uplink { .. }, _) => uplink::start(layout, lock)?,
+                (Piece::Ports { ports, .. }, _) => {
+                    let program = means.node_program.as_deref().context("the bundle has no keelyard-node")?;
+                    ports::start(layout, program, ports)?;
+                }
                 (
                     Piece::Node { name, address: Some(address), settings: Some(settings), .. },
                     Some(Piece::Switch { settings: Some(switch), .. }),
@@ -160,6 +168,7 @@ impl keelyard_engine::Provider for Builder {
         let (means, piece) = (self.0.clone(), current.outputs.clone());
         let deleted = blocking(move || match piece {
             Piece::Uplink { .. } => uplink::stop(&means.local.layout),
+            Piece::Ports { .. } => ports::stop(&means.local.layout),
             Piece::Node { name, .. } => sweep::node(&means.local.layout, &means.lock, &name),
             Piece::Switch { .. } => bail!("the switch goes only with the whole cluster"),
         });

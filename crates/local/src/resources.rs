@@ -4,17 +4,18 @@ use std::net::Ipv4Addr;
 
 use anyhow::Result;
 use keelyard_engine::{Action, Effect, Key, Observed, Resource};
-use keelyard_spec::{Location, Provider, Role, Spec};
+use keelyard_spec::{LocalPort, Location, Provider, Role, Spec};
 use serde::Serialize;
 
 use crate::layout::Layout;
 use crate::network::switch::{self, Switch};
-use crate::network::{ranges, uplink};
+use crate::network::{ports, ranges, uplink};
 use crate::node::container::{self, Settings};
 use crate::node::disk;
 
 pub const SWITCH: &str = "switch";
 pub const UPLINK: &str = "uplink";
+pub const PORTS: &str = "ports";
 pub const NODE: &str = "machine";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -43,6 +44,12 @@ pub enum Piece {
         cluster: String,
         state: State,
     },
+    Ports {
+        #[serde(skip)]
+        cluster: String,
+        state: State,
+        ports: Vec<LocalPort>,
+    },
     Node {
         #[serde(skip)]
         cluster: String,
@@ -57,7 +64,10 @@ pub enum Piece {
 
 impl Piece {
     pub fn state(&self) -> State {
-        let (Self::Switch { state, .. } | Self::Uplink { state, .. } | Self::Node { state, .. }) = self;
+        let (Self::Switch { state, .. }
+        | Self::Uplink { state, .. }
+        | Self::Ports { state, .. }
+        | Self::Node { state, .. }) = self;
         *state
     }
 }
@@ -67,13 +77,14 @@ impl Resource for Piece {
         match self {
             Self::Switch { cluster, .. } => Key::new(SWITCH, cluster),
             Self::Uplink { cluster, .. } => Key::new(UPLINK, cluster),
+            Self::Ports { cluster, .. } => Key::new(PORTS, cluster),
             Self::Node { name, .. } => Key::new(NODE, name),
         }
     }
 
     fn depends_on(&self) -> Vec<Key> {
         match self {
-            Self::Switch { .. } => Vec::new(),
+            Self::Switch { .. } | Self::Ports { .. } => Vec::new(),
             Self::Uplink { cluster, .. } | Self::Node { cluster, .. } => vec![Key::new(SWITCH, cluster)],
         }
     }
@@ -115,6 +126,9 @@ pub fn observe(layout: &Layout) -> Result<Seen> {
     if let Some(works) = uplink::observe(layout, &switch)? {
         pieces.push(Piece::Uplink { cluster: cluster(), state: state(works) });
     }
+    if let Some(forwarder) = ports::observe(layout) {
+        pieces.push(Piece::Ports { cluster: cluster(), state: state(forwarder.is_running()), ports: forwarder.ports });
+    }
     for node in layout.nodes() {
         let (address, boot) = (disk::address(&node)?, container::running(&node));
         let state = match address {
@@ -139,6 +153,9 @@ pub fn desired<'a>(
     let (cluster, state, mtu, uplink) = (|| spec.name.clone(), State::Running, local.mtu, local.uplink);
     let mut pieces = vec![Piece::Switch { cluster: cluster(), state, settings: Some(Switch { range, mtu }) }];
     pieces.extend(uplink.then(|| Piece::Uplink { cluster: cluster(), state }));
+    if !local.ports.is_empty() {
+        pieces.push(Piece::Ports { cluster: cluster(), state, ports: local.ports.clone() });
+    }
     pieces.extend(places.into_iter().map(|place| {
         let backups = match &spec.backups.to {
             Location::Folder(folder) if place.node.role == Role::ControlPlane => Some(folder.clone()),

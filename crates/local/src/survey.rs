@@ -11,7 +11,7 @@ use keelyard_engine::{Action, Change};
 use keelyard_provider::{Cluster, Place, Survey};
 use keelyard_spec::{Location, Provider, Role};
 
-use crate::network::{addresses, ranges};
+use crate::network::{addresses, ports, ranges};
 use crate::preflight::{self, Needs};
 use crate::resources::{self, NODE, Piece, SWITCH, Seen, State, UPLINK, find};
 use crate::{Inner, discovery};
@@ -38,6 +38,7 @@ pub fn survey(local: &Inner) -> Result<Survey> {
     };
 
     let mut faults = Vec::from_iter(backups_fault(&spec.backups.to));
+    faults.extend(ports::faults(&local.layout, spec.local_ports()));
     let outcome = range(local, is_running(SWITCH, &spec.name)).and_then(|(range, warning)| {
         let mut survey = compare(&local.cluster, range, &seen)?;
         survey.warnings.extend(warning);
@@ -108,6 +109,7 @@ fn compare(cluster: &Cluster, range: Ipv4Net, seen: &Seen) -> Result<Survey> {
         on_disk.chain(known.iter().map(|place| (place.node.name.clone(), place.address))).collect();
     let nodes = spec.nodes();
     let assigned = addresses::assign(range, &Vec::from_iter(nodes.iter().map(|node| node.name.as_str())), &held)?;
+    addresses::check_not_shared(assigned.iter().chain(held.values()), &spec.network.load_balancer)?;
     let places = nodes.into_iter().zip(assigned).map(|(node, address)| Place { node, address, ssh_ports: Vec::new() });
     let node_cidr = spec.network.node_cidr.is_none().then_some(range);
     let mut survey = Survey { node_cidr, places: places.collect(), ..Survey::default() };
@@ -226,6 +228,16 @@ mod tests {
         assert_eq!(lines(&found), ["create machine new-1", "delete machine workers-1", "delete machine workers-2"]);
         assert_eq!(found.places[1].address, addresses::nth(range(), 6));
         assert!(found.absent.contains("workers-1") && found.unreachable.keys().eq(["workers-2"]));
+    }
+
+    #[test]
+    fn ports_come_and_go_without_disturbing_a_node() {
+        let (places, pieces) = made();
+        let with = |to: u16| format!("provider: {{local: {{ports: {{host: 8080, to: {to}}}}}}}");
+        assert_eq!(lines(&survey(&with(80), &places, &pieces)), ["create ports demo"]);
+        let pieces = resources::desired(&spec(&with(80)), range(), &places);
+        assert_eq!(lines(&survey(&with(81), &places, &pieces)), ["update ports demo"]);
+        assert_eq!(lines(&survey("", &places, &pieces)), ["delete ports demo"]);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use crate::host::lock::Lock;
 use crate::host::{cgroups, files, in_parallel, mounts, processes};
 use crate::layout::{Layout, NAMESPACES};
-use crate::network::{namespace, uplink};
+use crate::network::{namespace, ports, uplink};
 use crate::node::{container, disk};
 use crate::preflight;
 
@@ -28,6 +28,7 @@ pub fn cluster(layout: &Layout) -> Result<()> {
     let nodes = layout.nodes();
     nodes.iter().filter_map(container::running).for_each(|boot| processes::kill(boot.init.pid));
     uplink::stop(layout)?;
+    ports::stop(layout)?;
     namespace::remove_link(&lock, &layout.link())?;
     cgroups::remove(&layout.tag())?;
     // The other links, and the nodes' nftables tables, go with their namespaces.

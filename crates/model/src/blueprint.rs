@@ -98,9 +98,10 @@ impl Blueprint {
     /// Every component of keelyard's own that the spec implies or names.
     pub fn components(&self) -> impl Iterator<Item = &'static Component> {
         let join = self.spec.provider.kind().has_groups().then_some(catalog::JOIN_SERVICE);
+        let api_vip = self.spec.api_vip().map(|_| catalog::API_VIP);
         let of_addons = self.entries(self.network()).flat_map(|entry| entry.components);
         let of_agent = catalog::agent::parts(self).flat_map(|part| part.components);
-        catalog::SYSTEM.iter().chain(join).chain(of_addons).chain(of_agent)
+        catalog::SYSTEM.iter().chain(join).chain(api_vip).chain(of_addons).chain(of_agent)
     }
 
     /// Whether the spec names this built-in add-on.

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::net::Ipv4Addr;
 
-use ipnet::Ipv4Net;
+use ipnet::{Ipv4Net, Ipv4Subnets};
 use keelyard_spec::{Protocol, ProviderKind, Role};
 
 use crate::catalog::{Addressing, PodNetwork};
@@ -52,6 +52,8 @@ struct Table<'a> {
     node: &'a SiteNode,
     network: Option<&'static PodNetwork>,
     pod_cidr: Ipv4Net,
+    /// The addresses for Services of type LoadBalancer.
+    balanced: Vec<Ipv4Net>,
     members: Vec<Member<'a>>,
     /// Sets and chains are named by number, so that no name of the user's reaches nft.
     senders: BTreeMap<&'a Sender, usize>,
@@ -78,7 +80,9 @@ impl<'a> Table<'a> {
             ssh_ports: &[],
         });
         let members: Vec<Member> = nodes.chain(guests).collect();
+        let balanced = blueprint.load_balancer_addresses(site);
         Self {
+            balanced: balanced.iter().flat_map(|range| Ipv4Subnets::new(range.first, range.last, 0)).collect(),
             senders: numbered(blueprint.flows().iter().map(|flow| &flow.from)),
             groups: numbered(members.iter().map(|member| (member.pool, member.role))),
             pod_cidr: blueprint.spec().network.pod_cidr,
@@ -92,6 +96,9 @@ impl<'a> Table<'a> {
     fn sets(&self) -> Vec<String> {
         let cluster = self.members.iter().map(|member| member.address.into()).chain([self.pod_cidr]);
         let mut sets = vec![set("cluster", cluster.collect())];
+        if !self.balanced.is_empty() {
+            sets.push(set("balanced", self.balanced.clone()));
+        }
         for (sender, number) in self.senders.iter().filter(|(sender, _)| fixed_source(sender).is_none()) {
             let members = self.members.iter().filter(|member| sends(member, sender));
             let mut ranges: Vec<Ipv4Net> =
@@ -200,7 +207,14 @@ impl<'a> Table<'a> {
         rules.push(self.node_port_check());
         // Inside the cluster any Service address is open, so only a node's own ports are asked about.
         rules.push("ct status dnat ip daddr @cluster ct original ip daddr @cluster jump asked".to_owned());
-        rules.push("ct status dnat ip daddr @cluster ip saddr != @cluster jump asked".to_owned());
+        let from_outside = "ct status dnat ip daddr @cluster ip saddr != @cluster";
+        if self.balanced.is_empty() {
+            rules.push(format!("{from_outside} jump asked"));
+        } else {
+            // kube-proxy rewrites exactly the addresses and ports that Services have, so no list of them is kept here.
+            rules.push(format!("{from_outside} ct original ip daddr != @balanced jump asked"));
+            rules.push("ip daddr @balanced counter drop comment \"no Service has this address and port\"".to_owned());
+        }
         if self.network.is_none() {
             // Which pods are this node's cannot be told, so their traffic is judged where it arrives.
             rules.push(format!("ip saddr {} ct original ip daddr != {} accept", self.pod_cidr, self.node.address));

@@ -13,6 +13,7 @@ pub mod firewall;
 mod flows;
 mod ledger;
 mod listener;
+pub mod load_balancer;
 pub mod manifest;
 pub mod node_files;
 mod object;

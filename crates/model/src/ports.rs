@@ -29,6 +29,13 @@ pub const KUBE_PROXY_HEALTH: Listener = Listener::tcp(10256, "health");
 pub const BUILTIN_VXLAN: Listener = Listener::udp(8472, "the pod network's VXLAN").reached_by(&[Client::AllNodes]);
 pub const BUILTIN_READY: Listener = Listener::tcp(6446, "readiness").on_loopback();
 
+/// By these, the node that holds a load balancer's address tells the others that it is alive.
+pub const LOAD_BALANCER_HEARTBEATS: Listener =
+    Listener { bind: crate::Bind::NodeAddress, ..Listener::udp(6450, "heartbeats").reached_by(&[Client::AllNodes]) };
+/// The same for `apiVIP`. On control-plane nodes.
+pub const API_VIP_HEARTBEATS: Listener =
+    Listener { port: 6451, ..LOAD_BALANCER_HEARTBEATS.reached_by(&[Client::ControlPlane]) };
+
 /// Where workers in a scaling group prove who they are. On control-plane nodes.
 pub const JOIN: Listener = Listener::tcp(6447, "workers that join").reached_by(&[Client::AllNodes]);
 

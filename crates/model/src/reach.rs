@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::Ipv4Net;
-use keelyard_spec::{Pool, Protocol, suggest};
+use keelyard_spec::{Pool, Protocol, Role, suggest};
 use serde::Serialize;
 
 use crate::site::host_address;
@@ -59,6 +59,8 @@ impl Caller<'_> {
 
 impl Blueprint {
     /// Whether `from`, a pool or an address, may connect to the nodes of the pool `to`. A pool includes its pods.
+    ///
+    /// `to` may also be an address that nodes share: a load balancer's, or the API's.
     pub fn reach(&self, from: &str, to: &str, port: u16, protocol: Protocol) -> Result<Verdict, BadQuestion> {
         self.reach_at(None, from, to, port, protocol)
     }
@@ -72,7 +74,6 @@ impl Blueprint {
         port: u16,
         protocol: Protocol,
     ) -> Result<Verdict, BadQuestion> {
-        let target = self.named_pool(to)?;
         let caller = match from.parse() {
             Ok(IpAddr::V4(address)) => self.caller_at(address, site),
             Ok(IpAddr::V6(_)) => {
@@ -80,11 +81,21 @@ impl Blueprint {
             }
             Err(_) => self.caller_in(self.named_pool(from)?, site),
         };
+        let shared_address = to.parse().ok();
+        if let Some(verdict) = shared_address.and_then(|address| self.reach_load_balancer(site, address)) {
+            return Ok(verdict);
+        }
+        // The node that holds the API's address treats it as its own.
+        let is_api_vip = shared_address.is_some() && shared_address == self.spec().api_vip();
+        let holders = self.spec().pools.iter().find(|pool| is_api_vip && pool.role == Role::ControlPlane);
+        let target = holders.map_or_else(|| self.named_pool(to), Ok)?;
         if !self.spec().firewall.enabled {
             return Ok(Verdict { open: true, why: "firewall.enabled is false, so keelyard closes nothing".to_owned() });
         }
-        let fitting =
-            self.flows().iter().filter(|flow| flow.to.include(to, target.role) && flow.carries(protocol, port));
+        let fitting = self
+            .flows()
+            .iter()
+            .filter(|flow| flow.to.include(&target.name, target.role) && flow.carries(protocol, port));
         let (open, others): (Vec<_>, Vec<_>) = fitting.partition(|flow| caller.is(&flow.from));
         if let Some(flow) = open.first() {
             return Ok(Verdict { open: true, why: flow.to_string() });

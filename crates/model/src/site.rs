@@ -16,6 +16,9 @@ use crate::cloud::CloudSite;
 pub struct Site {
     /// Every node of keelyard's. One that is being removed belongs here until it is gone, or the firewall cuts it off.
     pub nodes: Vec<SiteNode>,
+    /// `network.nodeCIDR`, or the range that the provider picked in its place.
+    #[serde(default)]
+    pub node_range: Option<Ipv4Net>,
     /// The reference of the image that holds `keelyard-node`.
     pub node_image: String,
     /// Whether any node is a container, where kube-proxy must leave the machine's settings alone.
@@ -62,7 +65,8 @@ impl Site {
     /// A made-up site, for rendering a spec that was never applied.
     pub fn placeholder(spec: &Spec) -> Self {
         // A range that is set aside for benchmarks, and so is nobody's.
-        let first = spec.network.node_cidr.map_or(Ipv4Addr::new(198, 18, 0, 0), |range| range.network());
+        let node_range = spec.network.node_cidr.unwrap_or(Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 24));
+        let first = node_range.network();
         let pods = spec.network.pod_cidr;
         let pod_ranges = pods.subnets(24).into_iter().flatten().chain(std::iter::repeat(pods));
         let nodes = spec.nodes().into_iter().zip(pod_ranges).zip(2..).map(|((node, pod_range), offset)| {
@@ -72,6 +76,7 @@ impl Site {
         });
         Self {
             nodes: nodes.collect(),
+            node_range: Some(node_range),
             node_image: "localhost/keelyard/node:placeholder".to_owned(),
             nodes_are_containers: spec.provider.kind() == ProviderKind::Local,
             cloud: CloudSite { id: CloudSite::PLACEHOLDER_ID.to_owned(), ..CloudSite::default() },

@@ -29,9 +29,10 @@ pub fn twin(original: &Spec) -> Twin {
     spec.cloud_labels.clear();
     spec.backups.every = Schedule::Never;
     spec.network.node_cidr = None;
+    spec.network.load_balancer.addresses.clear();
 
     let mtu = if let Provider::Local(local) = &original.provider { local.mtu } else { LocalProvider::default().mtu };
-    spec.provider = Provider::Local(LocalProvider { uplink: false, mtu });
+    spec.provider = Provider::Local(LocalProvider { uplink: false, mtu, ..LocalProvider::default() });
     note(true, format!("provider {}: nodes are containers on this machine, with no uplink", original.provider.kind()));
 
     let kubernetes = &mut spec.kubernetes;

@@ -40,6 +40,9 @@ pub struct Setup {
     /// The script for `nft`, unless the firewall is off.
     pub firewall: Option<String>,
     pub api_servers: Vec<Ipv4Addr>,
+    /// On control-plane nodes that share an address.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub api_vip: Option<Ipv4Addr>,
     /// The tunnel's port, when the pod network is `builtin`.
     pub builtin_port: Option<u16>,
     pub credentials: Vec<Credential>,

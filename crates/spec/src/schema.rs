@@ -17,6 +17,8 @@ const REQUIRED: &[&str] = &[
     "provider.gce.zones",
     "kubernetes.extraFiles[].path",
     "kubernetes.extraFiles[].from",
+    "provider.local.ports[].host",
+    "provider.local.ports[].to",
     "kubernetes.oidc.issuer",
     "kubernetes.oidc.clientId",
     "firewall.rules[].from",

@@ -3,6 +3,7 @@ provider:
     user: root                   # or a user with sudo
     # keyFile: ~/.ssh/id_ed25519
     # jump: bastion.example.com
+    # apiVIP: 192.0.2.10         # a free address for the API, which outlives any control-plane host
 
 pools:                           # put your own machines here
   - name: control

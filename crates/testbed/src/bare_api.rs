@@ -90,6 +90,11 @@ impl BareApi {
         Ok(())
     }
 
+    /// On loopback.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
     pub fn connect(&self) -> Result<Api> {
         self.connect_as_to(SERVER_NAME)
     }

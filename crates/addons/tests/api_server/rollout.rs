@@ -105,3 +105,32 @@ async fn a_container_that_keeps_exiting_ends_the_wait() {
     assert_fails(waited, &["Deployment default/web: a container keeps exiting", "pod default/web-1", "code 3"]);
     assert!(started.elapsed() < Duration::from_secs(30));
 }
+
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn a_load_balancer_that_keelyard_serves_is_awaited_with_its_reason() {
+    let server = Server::start().await;
+    let service = |name, class: Option<&str>| {
+        let mut service = core("Service", "default", name);
+        service["spec"] = json!({"type": "LoadBalancer", "loadBalancerClass": class, "ports": [{"port": 80}]});
+        service
+    };
+    let ours = service("ours", None);
+    let addons = [addon("mine", &[&ours, &service("foreign", Some("example.com/other"))])];
+    server.manager.apply(&addons, LONG).await.unwrap();
+    server.manager.wait(&addons, LONG).await.unwrap();
+    assert!(server.manager.status().await.unwrap()[0].is_ready());
+
+    let mut event = core("Event", "default", "why");
+    let uid = server.read(&ours).await.unwrap()["metadata"]["uid"].take();
+    event["involvedObject"] = json!({"namespace": "default", "uid": uid});
+    (event["type"], event["message"]) = (json!("Warning"), json!("no address is free"));
+    server.api.create(&event).await.unwrap();
+    let manager = server.manager.clone().with_load_balancers(true);
+    let reason = "Service default/ours: its load balancer has no address";
+    assert_fails(manager.wait(&addons, SHORT).await, &[reason, "\n  no address is free"]);
+    assert_eq!(manager.status().await.unwrap()[0].pending, [reason]);
+
+    server.set_status(&ours, json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.200"}]}})).await;
+    manager.wait(&addons, LONG).await.unwrap();
+}

@@ -2,6 +2,7 @@
 
 mod fitness;
 mod place;
+mod shared_addresses;
 #[cfg(test)]
 mod tests;
 
@@ -47,6 +48,12 @@ pub fn judge(cluster: &Cluster, blueprint: &Blueprint, wanted: &[Look], leaving:
 
     let Judge { mut survey, faults, .. } = judge;
     ensure!(faults.is_empty(), "not every host can be a node, so none was changed:\n  {}", faults.join("\n  "));
+    let faults = shared_addresses::faults(cluster, wanted);
+    ensure!(
+        faults.is_empty(),
+        "the hosts cannot share these addresses, so none was changed:\n  {}",
+        faults.join("\n  ")
+    );
     let order: BTreeMap<_, _> = wanted.iter().map(|look| &look.node.name).zip(0..).collect();
     survey.places.sort_by_key(|place| order.get(&place.node.name).copied());
     Ok(survey)

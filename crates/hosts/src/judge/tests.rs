@@ -71,7 +71,9 @@ fn fit(number: u8) -> Facts {
         cgroups: ["cpu", "cpuset", "memory", "pids"].map(String::from).into(),
         tools: ["ip", "ss", "mount", "nft", "iptables"].map(String::from).into(),
         addresses: vec![([172, 17, 0, 1].into(), "docker0".into()), (address, "eth0".into())],
+        networks: vec![keelyard_spec::Ipv4Net::new_assert(address, 24)],
         default_link: Some("eth0".into()),
+        gateway: Some([198, 51, 100, 254].into()),
         listeners: vec![listener(None, 22, "sshd")],
         disks: SPACE.map(|(folder, ..)| (folder.to_owned(), Disk { device: 1, free_mib: 20_000 })).into(),
         ..Facts::default()
@@ -227,4 +229,26 @@ fn a_host_that_the_spec_dropped_is_deleted_even_if_silent() {
     assert!(survey.unreachable.is_empty());
     scene.leaving[0].facts = Err("No route to host".into());
     assert!(scene.survey().unwrap().unreachable.contains_key("two"));
+}
+
+#[test]
+fn shared_addresses_must_be_free_and_on_the_hosts_network() {
+    let balanced = |range: &str| Scene::new(&format!("network: {{loadBalancer: {{addresses: {range}}}}}"));
+    balanced("198.51.100.64/28").survey().unwrap();
+    balanced("198.51.100.2-198.51.100.9").is_refused("includes the address 198.51.100.2 of two");
+    balanced("198.51.100.240/28").is_refused("includes the gateway 198.51.100.254");
+    balanced("203.0.113.0/28").is_refused("choose from 198.51.100.0/24");
+
+    let with_vip = |mut scene: Scene, address: &str| {
+        let keelyard_spec::Provider::Hosts(hosts) = &mut scene.cluster.spec.provider else { unreachable!() };
+        hosts.api_vip = address.parse().ok();
+        scene
+    };
+    let hold = |facts: &mut Facts| {
+        facts.addresses.push(([198, 51, 100, 10].into(), "eth0".into()));
+        facts.networks.push("198.51.100.10/32".parse().unwrap());
+    };
+    with_vip(Scene::running(), "198.51.100.10").with(0, hold).survey().unwrap();
+    with_vip(Scene::new(""), "198.51.100.10").with(0, hold).is_refused("is the address 198.51.100.10 of one");
+    with_vip(Scene::running(), "203.0.113.10").is_refused("is on no network of one");
 }

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use keelyard_lifecycle::Loaded;
-use keelyard_model::{Blueprint, parse_port};
+use keelyard_model::{Blueprint, Site, parse_port};
 
 use super::spec::describe;
 use crate::arguments::{Common, Explain, FirewallFormat, Output};
@@ -14,7 +14,7 @@ pub async fn run(what: Explain, common: &Common) -> Result<ExitCode> {
     let Loaded { blueprint, site, .. } = describe(common).await?;
     match what {
         Explain::Ports(output) => ports(&blueprint, output)?,
-        Explain::Firewall { format } => firewall(&blueprint, format)?,
+        Explain::Firewall { format } => firewall(&blueprint, site.as_ref(), format)?,
         Explain::Credentials(output) => credentials(&blueprint, output)?,
         Explain::Reach { from, to, port, output } => {
             let (port, protocol) = parse_port(&port).map_err(refusal)?;
@@ -45,7 +45,7 @@ fn ports(blueprint: &Blueprint, output: Output) -> Result<()> {
     terminal::print_line(Table::new(["pool", "port", "protocol", "address", "owner", "purpose"], rows))
 }
 
-fn firewall(blueprint: &Blueprint, format: FirewallFormat) -> Result<()> {
+fn firewall(blueprint: &Blueprint, site: Option<&Site>, format: FirewallFormat) -> Result<()> {
     if !blueprint.spec().firewall.enabled {
         terminal::warning("firewall.enabled is false: the cluster needs these flows, but keelyard closes nothing else");
     }
@@ -55,7 +55,11 @@ fn firewall(blueprint: &Blueprint, format: FirewallFormat) -> Result<()> {
         FirewallFormat::Text => {
             let rows = blueprint.explain_firewall().into_iter();
             let rows = rows.map(|row| [row.from, row.to, row.protocol, row.ports, row.reason]);
-            terminal::print_line(Table::new(["from", "to", "protocol", "ports", "reason"], rows))
+            terminal::print_line(Table::new(["from", "to", "protocol", "ports", "reason"], rows))?;
+            match blueprint.explain_load_balancers(site) {
+                Some(note) => terminal::print_line(format_args!("\n{note}")),
+                None => Ok(()),
+            }
         }
     }
 }

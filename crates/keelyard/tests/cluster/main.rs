@@ -4,6 +4,7 @@
 mod control_plane;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod load_balancers;
 mod log;
 mod storage;
 mod workloads;
@@ -26,10 +27,12 @@ kubernetes:
 #[test]
 #[ignore = "needs root, and the network on its first run"]
 fn a_cluster_from_apply_to_delete() {
-    let mut cluster = Cluster::new("quick", &(SETTINGS.to_owned() + &pools(1, 2)));
+    let [port, later_port] = load_balancers::free_ports();
+    let mut cluster = Cluster::new("quick", &(load_balancers::with_port(SETTINGS, port) + &pools(1, 2)));
     cluster.write("note.txt", "from the spec's folder");
     cluster.write("login.txt", log::REGISTRY_LOGIN);
     cluster.keelyard("plan --exit-code").exits(3);
+    load_balancers::a_taken_port_is_refused_before_anything_is_made(&cluster, port);
     let creation = a_second_apply_at_the_same_time_is_refused(&cluster);
     cluster.assert_ready(&NODES);
     log::shows_calls_and_holds_no_secret(&cluster, &creation);
@@ -37,6 +40,7 @@ fn a_cluster_from_apply_to_delete() {
 
     up_hands_the_cluster_to_the_user_behind_sudo(&cluster);
     workloads::pods_services_and_kubectl_work(&cluster);
+    load_balancers::a_service_is_reached_at_its_address_and_on_loopback(&cluster, port);
     workloads::a_loaded_image_runs(&cluster);
     storage::claims_get_volumes_and_their_reclaim_policy_is_carried_out(&cluster);
     workloads::status_says_that_policies_are_not_enforced(&cluster);
@@ -48,9 +52,10 @@ fn a_cluster_from_apply_to_delete() {
 
     // The passphrase is set only now, because it makes every command slower.
     cluster.env.push(("KEELYARD_PASSPHRASE".to_owned(), log::PASSPHRASE.to_owned()));
-    cluster.write_spec(&(SETTINGS.to_owned() + &pools(1, 3)));
+    cluster.write_spec(&(load_balancers::with_port(SETTINGS, later_port) + &pools(1, 3)));
     let growth = cluster.keelyard("apply --yes --timeout 3m -vv").ok().err;
     cluster.assert_ready(&[&NODES[..], &["workers-3"]].concat());
+    load_balancers::the_loopback_port_has_moved(port, later_port);
     let keys = std::fs::read(cluster.path("state").join(&cluster.name).join("keys.state.json")).unwrap();
     assert!(!String::from_utf8_lossy(&keys).contains("PRIVATE KEY"), "a late passphrase has encrypted nothing");
     let token = cluster.keelyard("token -vv -o json").ok().err;

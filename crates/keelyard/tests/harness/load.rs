@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::{JoinHandle, sleep, spawn};
 use std::time::{Duration, Instant};
 
@@ -83,6 +83,59 @@ impl Load {
             assert!(seen.succeeded.len() > 50, "the {what} was hardly tried");
             assert!(seen.longest_gap <= LONGEST_GAP, "the {what} was away for {:?}:\n{}", seen.longest_gap, seen.story);
         }
+    }
+}
+
+/// A client of one address, which notes its longest gap.
+pub struct Caller {
+    stop: Arc<AtomicBool>,
+    calls: Arc<AtomicUsize>,
+    thread: JoinHandle<Seen>,
+}
+
+impl Caller {
+    pub fn of_web(address: Ipv4Addr) -> Self {
+        Self::start(move || http_get((address, 80), PATIENCE).map(drop))
+    }
+
+    /// Calls the server that the kubeconfig names, and checks its certificate.
+    pub fn of_api(cluster: &Cluster, address: Ipv4Addr) -> Self {
+        let kubeconfig = std::fs::read_to_string(cluster.path("kubeconfig")).unwrap();
+        let server = format!("https://{address}:6443");
+        assert!(kubeconfig.contains(&server), "the kubeconfig does not name {server}");
+        let kubeconfig = keelyard_pki::Kubeconfig::parse(&kubeconfig).unwrap();
+        let roots = reqwest::Certificate::from_pem_bundle(kubeconfig.embedded_ca().unwrap().as_bytes()).unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let client = reqwest::Client::builder().tls_certs_only(roots).no_proxy().timeout(PATIENCE).build().unwrap();
+        Self::start(move || {
+            let sent =
+                runtime.block_on(async { client.get(format!("{server}/version")).send().await?.error_for_status() });
+            sent.map(drop).map_err(|error| format!("{:#}", anyhow::Error::from(error)))
+        })
+    }
+
+    fn start(mut call: impl FnMut() -> Result<(), String> + Send + 'static) -> Self {
+        let (stop, calls) = (Arc::default(), Arc::new(AtomicUsize::new(0)));
+        let counter = calls.clone();
+        let thread = repeat(&stop, move |_| call().map(|()| _ = counter.fetch_add(1, Ordering::Relaxed)));
+        let caller = Self { stop, calls, thread };
+        caller.await_answers();
+        caller
+    }
+
+    fn await_answers(&self) {
+        let wanted = self.calls.load(Ordering::Relaxed) + 10;
+        let has_enough = || self.calls.load(Ordering::Relaxed) >= wanted;
+        super::eventually("the client gets answers", || has_enough().then_some(()).ok_or(String::new()));
+    }
+
+    /// Waits until it gets answers again.
+    pub fn assert_gap_within(self, what: &str, limit: Duration) {
+        self.await_answers();
+        self.stop.store(true, Ordering::Relaxed);
+        let seen = self.thread.join().unwrap();
+        eprintln!("{what}: {} answers, longest gap {:.2?}", seen.succeeded.len(), seen.longest_gap);
+        assert!(seen.longest_gap <= limit, "{what} was away for {:?}:\n{}", seen.longest_gap, seen.story);
     }
 }
 

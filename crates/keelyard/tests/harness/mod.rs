@@ -228,6 +228,20 @@ impl Cluster {
         self.get("pods -l app=web")["items"].as_array().unwrap().clone()
     }
 
+    /// Puts [`web`] behind the LoadBalancer Service `front`, on port 80, and gives its address.
+    pub fn expose_web(&self) -> Ipv4Addr {
+        self.kubectl("expose deployment web --name front --type LoadBalancer --port 80 --target-port 8080");
+        self.load_balancer_address("front")
+    }
+
+    pub fn load_balancer_address(&self, service: &str) -> Ipv4Addr {
+        eventually("the Service has an address", || {
+            let found =
+                self.kubectl(&format!("get service {service} -o jsonpath={{.status.loadBalancer.ingress[0].ip}}"));
+            found.parse().map_err(|_| format!("{service} has none"))
+        })
+    }
+
     /// Every container and every service of ours, with what changes when it restarts.
     pub fn running(&self, nodes: &[&str]) -> String {
         let script = "/opt/keelyard/bin/ctr -n k8s.io tasks ls | sort

@@ -5,7 +5,7 @@ use keelyard_pki::{Authority, Certificate, Credentials, KeyPair, Kubeconfig, Pro
 use keelyard_testbed::{Bed, Host};
 
 use crate::harness::{eventually, eventually_ok};
-use crate::{Site, names};
+use crate::{Site, failover, names};
 
 const BACKUPS: &str = "backups: {every: 10s, keep: 2}";
 
@@ -131,18 +131,24 @@ fn age_certificates(hosts: &[Host], days: i64) {
 fn a_dead_control_plane_node_is_survived_and_replaced_but_quorum_is_never_given_up() {
     let site = Site::new("replace", Bed::new(4).unwrap());
     let cluster = &site.cluster;
-    site.apply(&[0, 1, 2], &[3], "");
-    site.bed[0].power_off().unwrap();
-    cluster.fetch_kubeconfig();
+    failover::apply_with_shared_addresses(&site);
+    let victim = failover::cut_the_holder_of_both_addresses(&site);
+    let dead = site.bed[victim].name();
+    let mut alive = names(&[1, 2, 3]);
+    alive.remove(victim);
     eventually_ok("the API takes writes", || cluster.try_kubectl("annotate --overwrite namespace default alive=yes"));
-    cluster.start_web();
-    cluster.keelyard("replace host-2 --yes").exits(2).says("quorum");
-    assert_eq!(cluster.etcd_members("host-2"), (names(&[2, 3]), 3));
+    cluster.kubectl("rollout restart deployment/web");
+    cluster.kubectl("rollout status deployment/web --timeout 2m");
+    cluster.keelyard(&format!("replace {} --yes", alive[0])).exits(2).says("quorum");
+    assert_eq!(cluster.etcd_members(&alive[0]), (alive.clone(), 3));
 
-    cluster.keelyard("replace host-1 --yes").exits(1).says("cannot be built anew");
-    assert_eq!(cluster.etcd_members("host-2"), (names(&[2, 3]), 2));
-    site.bed[0].wipe().unwrap();
-    cluster.keelyard("replace host-1 --yes").ok();
-    assert_eq!(cluster.etcd_members("host-1"), (names(&[1, 2, 3]), 3));
+    cluster.keelyard(&format!("replace {dead} --yes")).exits(1).says("cannot be built anew");
+    assert_eq!(cluster.etcd_members(&alive[0]), (alive.clone(), 2));
+    site.bed[victim].wipe().unwrap();
+    cluster.keelyard(&format!("replace {dead} --yes")).ok();
+    assert_eq!(cluster.etcd_members(&dead), (names(&[1, 2, 3]), 3));
     cluster.assert_ready(&["host-1", "host-2", "host-3", "host-4"]);
+
+    cluster.keelyard("delete --yes").ok();
+    assert!(site.bed.iter().all(|host| !host.run("ip -4 address").unwrap().contains("/32")));
 }

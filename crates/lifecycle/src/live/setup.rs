@@ -84,6 +84,7 @@ impl<'a> NodeSetups<'a> {
             registries: self.files.registries(),
             firewall: has_firewall.then(|| firewall::nftables(self.blueprint, &self.record.site(), &node.on_site())),
             api_servers: self.record.control_plane().map(|node| node.place.address).collect(),
+            api_vip: spec.api_vip().filter(|_| node.is_control_plane()),
             builtin_port: tunnel.map(|tunnel| tunnel.port),
             credentials: Vec::new(),
             issued_after: self.record.renew_before,

@@ -50,7 +50,9 @@ pub(super) async fn until(cx: StepContext<'_>, work: String, condition: &Conditi
         }
         Condition::Addons => {
             let addons = addons::of_round(cx).await?;
-            cx.with_api(work, async |api| Manager::new(api).wait(addons, within).await).await
+            let is_enabled = cx.live.job.blueprint.spec().network.load_balancer.enabled;
+            let manager = |api| Manager::new(api).with_load_balancers(is_enabled);
+            cx.with_api(work, async |api| manager(api).wait(addons, within).await).await
         }
         Condition::Dns { node } => dns(cx, &cx.node(node)?.record).await,
         Condition::DnsOnNewMembers => dns_on_new_members(cx).await,

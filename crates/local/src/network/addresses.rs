@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use ipnet::Ipv4Net;
+use keelyard_spec::LoadBalancer;
 
 /// Where a range is picked when the spec names none.
 pub const POOL: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 200, 0, 0), 14);
@@ -49,6 +50,16 @@ pub fn assign(range: Ipv4Net, names: &[&str], held: &BTreeMap<String, Ipv4Addr>)
         })
     };
     names.iter().map(address).collect()
+}
+
+/// Nodes keep their addresses when others leave, so they may have higher ones than the spec alone tells.
+pub fn check_not_shared<'a>(nodes: impl Iterator<Item = &'a Ipv4Addr>, load_balancer: &LoadBalancer) -> Result<()> {
+    for node in nodes.filter(|_| load_balancer.enabled) {
+        if let Some(range) = load_balancer.addresses.iter().find(|range| range.contains(*node)) {
+            bail!("network.loadBalancer.addresses {range} includes the node address {node}: choose higher addresses");
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 pub mod addresses;
 pub mod namespace;
+pub mod ports;
 pub mod ranges;
 pub mod switch;
 pub mod uplink;

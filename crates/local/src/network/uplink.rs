@@ -19,7 +19,7 @@ const TRANSIT: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(192, 0, 0, 128), 25);
 /// No node's link is wider, so nothing that a node sends is too large.
 const MTU: u32 = 9216;
 /// Leaves our session, and closes what our caller may have left open.
-const DETACH: &str = r#"exec setsid "$@" 3>&- 4>&- 5>&- 6>&- 7>&- 8>&- 9>&-"#;
+pub const DETACH: &str = r#"exec setsid "$@" 3>&- 4>&- 5>&- 6>&- 7>&- 8>&- 9>&-"#;
 
 fn cgroup(layout: &Layout) -> String {
     format!("{}/uplink", layout.tag())

@@ -27,8 +27,8 @@ use crate::cloud::{Names, Rights};
 use crate::{Blueprint, Listener, ReleaseFile, Site, Trial};
 
 pub(crate) use kit::{NAMESPACE, control_plane_tolerations, merged};
-pub(crate) use system::JOIN_SERVICE;
 pub use system::SYSTEM;
+pub(crate) use system::{API_VIP, JOIN_SERVICE};
 
 pub(crate) const KUBE_PROXY: &Entry = &kube_proxy::ENTRY;
 pub(crate) const DNS: &Entry = &coredns::ENTRY;

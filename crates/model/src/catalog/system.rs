@@ -21,3 +21,6 @@ pub const SYSTEM: &[Component] = &[
 
 /// On clouds whose workers are in scaling groups.
 pub const JOIN_SERVICE: &Component = &Component::new("join-service", ControlPlane, &[JOIN]);
+
+/// On hosts with an `apiVIP`.
+pub const API_VIP: &Component = &Component::new("api-vip", ControlPlane, &[crate::ports::API_VIP_HEARTBEATS]);

@@ -33,12 +33,16 @@ pub const BIN: &str = "/opt/keelyard/bin";
 /// Programs and image archives, each named by its SHA-256.
 pub const STORE: &str = "/opt/keelyard/store";
 pub const NODE_PROGRAM: &str = "/opt/keelyard/bin/keelyard-node";
+pub const LOAD_BALANCERS: &str = "/opt/keelyard/load-balancers";
+/// The agent of a local node lists the Services' addresses here, for `provider.local.ports`.
+pub const LOAD_BALANCER_TABLE: &str = "/opt/keelyard/load-balancers/services.json";
 pub const CNI_BIN: &str = "/opt/cni/bin";
 pub const CNI_CONFIG: &str = "/etc/cni/net.d";
 
 pub const FIREWALL: &str = "/etc/keelyard/firewall.nft";
 pub const METADATA_REDIRECT: &str = "/etc/keelyard/metadata.nft";
 pub const API_PROXY_CONFIG: &str = "/etc/keelyard/api-proxy.json";
+pub const API_VIP_CONFIG: &str = "/etc/keelyard/api-vip.json";
 pub const JOIN_CONFIG: &str = "/etc/keelyard/join-service.json";
 pub const JOIN_OFFER: &str = "/etc/keelyard/join-offer.json";
 pub const BACKUP_CONFIG: &str = "/etc/keelyard/backup.json";

@@ -7,6 +7,7 @@ use super::{Conditions, NodeSettings, paths};
 pub const KUBELET: &str = "kubelet.service";
 pub const CONTAINERD: &str = "containerd.service";
 pub const API_PROXY: &str = "keelyard-api-proxy.service";
+pub const API_VIP: &str = "keelyard-api-vip.service";
 pub const FIREWALL: &str = "keelyard-firewall.service";
 pub const BACKUP: &str = "keelyard-backup.service";
 pub const JOIN_SERVICE: &str = "keelyard-join-service.service";
@@ -64,6 +65,16 @@ pub fn api_proxy() -> String {
         paths::API_PROXY_CONFIG
     );
     unit("The way from this node to the Kubernetes API servers", "After=network.target", &service)
+}
+
+pub fn api_vip() -> String {
+    let service = format!(
+        "ExecStart={} api-vip --config {}\nNoNewPrivileges=yes\n\
+         CapabilityBoundingSet=CAP_NET_ADMIN CAP_NET_RAW\n{ALWAYS}",
+        paths::NODE_PROGRAM,
+        paths::API_VIP_CONFIG
+    );
+    unit("The address that the control-plane nodes share", &format!("After=network.target {FIREWALL}"), &service)
 }
 
 pub fn firewall() -> String {

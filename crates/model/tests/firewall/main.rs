@@ -268,3 +268,35 @@ fn nft_takes_the_script_for_every_cni_and_kind_of_rule() {
     namespace.nft(&firewall::removal().repeat(2));
     assert_eq!(namespace.nft("list ruleset\n"), "");
 }
+
+#[test]
+#[ignore = "needs root, nft and ip"]
+fn a_load_balancers_address_is_open_on_its_services_ports_only() {
+    let blueprint = with_firewall("nodePortAccess: []");
+    let lab = Lab::new(&blueprint, BUILTIN);
+    let [control, web, db] = ["control-1", "web-1", "db-1"].map(|name| lab.node(name));
+    let balancer = blueprint.load_balancer_addresses(&lab.site)[0].first;
+    let outside_the_range = Ipv4Addr::from(u32::from(balancer) - 1);
+    translate(web, (balancer, 80), (db.inner(2), 80));
+    translate(web, (balancer, 81), (web.inner(2), 80));
+    translate(web, (balancer, 82), (control.site.address, 2379));
+    translate(web, (balancer, 83), (web.site.address, 2379));
+    translate(web, (outside_the_range, 80), (db.inner(2), 80));
+    // Another machine has the address too, so that a packet which is passed on unchanged is answered.
+    lab.friend.ip(&format!("address add {balancer}/32 dev eth0"));
+    lab.stranger.ip(&format!("route add 198.18.0.128/25 via {} dev eth0 onlink", web.site.address));
+    let mut listeners: Vec<_> =
+        lab.nodes.iter().flat_map(|node| [listen(&node.host, &[2379]), listen(&node.pod, &[80])]).collect();
+    listeners.push(listen(&lab.friend, &[84]));
+
+    let stranger = &lab.stranger;
+    let tries = [
+        attempt("to a pod on another node", stranger, (balancer, 80), true),
+        attempt("to a pod on the holder", stranger, (balancer, 81), true),
+        attempt("to a closed port of another node", stranger, (balancer, 82), false),
+        attempt("to a closed port of the holder", stranger, (balancer, 83), false),
+        attempt("a port that no Service has", stranger, (balancer, 84), false),
+        attempt("an address outside the range", stranger, (outside_the_range, 80), false),
+    ];
+    assert_paths(&lab, &blueprint, &tries);
+}

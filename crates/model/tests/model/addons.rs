@@ -125,8 +125,10 @@ fn manifests_take_only_ports_that_the_catalog_declares() {
         let objects = own.iter().flat_map(|addon| &addon.objects).filter(|object| object.pod_template().is_some());
         let text: String = objects.map(|object| format!("---\n{}\n", object.value)).collect();
         assert!(!text.contains("initialDelaySeconds"));
-        let as_users =
-            accepted("network: {cni: none}\nstorage: {enabled: false}", &text.replace("kube-system", "copy"));
+        let as_users = accepted(
+            "network: {cni: none, loadBalancer: {enabled: false}}\nstorage: {enabled: false}",
+            &text.replace("kube-system", "copy"),
+        );
         let declared = blueprint(&format!("network: {{cni: {cni}}}"));
         for claim in as_users.claims().iter().filter(|claim| claim.owner.contains("add-on")) {
             let place = |claim: &keelyard_model::Claim| (claim.ports, claim.protocol, claim.bind, claim.pools.clone());

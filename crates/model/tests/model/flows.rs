@@ -156,7 +156,7 @@ fn the_picture_has_an_arrow_for_each_pair() {
   n0["all nodes"]
   n1["control-plane"]
   n2(["0.0.0.0/0"])
-  n0 -->|"8472/udp<br>30000-32767/tcp<br>30000-32767/udp"| n0
+  n0 -->|"8472/udp<br>6450/udp<br>30000-32767/tcp<br>30000-32767/udp"| n0
   n0 -->|"6443/tcp"| n1
   n1 -->|"10250/tcp"| n0
   n1 -->|"2379/tcp<br>2380/tcp"| n1

@@ -119,7 +119,7 @@ fn the_node_port_range_is_taken_wherever_it_is() {
     let moved = |range| format!("kubernetes: {{extraArgs: {{apiServer: {{service-node-port-range: {range}}}}}}}");
     accepted(&moved("20000-22000"), &daemon("agent", 30080, ""));
     assert_refused(check(&moved("20000-22000"), &daemon("agent", 21000, "")), &["20000-22000"]);
-    assert_refused(check(&moved("6000-7000"), ""), &["6443", "kube-apiserver"]);
+    assert_refused(check(&moved("6000-6443"), ""), &["6443", "kube-apiserver"]);
     assert_refused(check(&moved("many"), ""), &["not a range"]);
 }
 
@@ -212,7 +212,7 @@ fn the_ledger_follows_the_cni_and_the_provider() {
 fn a_default_worker_has_upstreams_ports() {
     let rows = blueprint("").explain_ports().into_iter().filter(|row| row.pool == "workers");
     let ports: Vec<_> = rows.map(|row| format!("{}/{}", row.port, row.protocol)).collect();
-    let expected = "6444/tcp 6446/tcp 8472/udp 10248/tcp 10249/tcp 10250/tcp 10256/tcp 30000/tcp 30000/udp";
+    let expected = "6444/tcp 6446/tcp 6450/udp 8472/udp 10248/tcp 10249/tcp 10250/tcp 10256/tcp 30000/tcp 30000/udp";
     assert_eq!(ports.join(" "), expected);
 }
 

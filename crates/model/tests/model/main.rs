@@ -8,6 +8,7 @@ mod fuzz;
 mod fuzzing;
 mod grants;
 mod ledger;
+mod load_balancer;
 mod manifests;
 mod property;
 mod storage_and_ingress;

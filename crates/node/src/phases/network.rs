@@ -9,7 +9,7 @@ use keelyard_spec::Role;
 use super::{Run, unit};
 use crate::machine::disk::{PUBLIC, entries};
 use crate::machine::network;
-use crate::services::{api_proxy, pod_network};
+use crate::services::{api_proxy, api_vip, pod_network};
 
 pub fn firewall(run: &mut Run) -> Result<()> {
     let Some(script) = &run.setup.firewall else {
@@ -76,7 +76,28 @@ pub fn api_proxy(run: &mut Run) -> Result<()> {
     let config = serde_json::to_string_pretty(&api_proxy::Config::new(paths::CA, listeners))?;
     run.put_showing(paths::API_PROXY_CONFIG, &config, PUBLIC)?;
     unit::install(run, units::API_PROXY, &units::api_proxy())?;
-    unit::keep_running(run, units::API_PROXY, &[paths::NODE_PROGRAM])
+    unit::keep_running(run, units::API_PROXY, &[paths::NODE_PROGRAM])?;
+    api_vip(run)
+}
+
+/// A service of its own, since the proxy runs without any capability.
+fn api_vip(run: &mut Run) -> Result<()> {
+    let Some(address) = run.setup.api_vip else {
+        unit::remove(run, units::API_VIP)?;
+        return run.remove(paths::API_VIP_CONFIG);
+    };
+    let own = run.setup.node.address;
+    let config = api_vip::Config {
+        version: api_vip::CONFIG_VERSION,
+        address,
+        api_server: (own, ports::API_SERVER.port).into(),
+        ca_file: paths::CA.into(),
+        own,
+        members: run.setup.api_servers.iter().copied().collect(),
+    };
+    run.put_showing(paths::API_VIP_CONFIG, &serde_json::to_string_pretty(&config)?, PUBLIC)?;
+    unit::install(run, units::API_VIP, &units::api_vip())?;
+    unit::keep_running(run, units::API_VIP, &[paths::NODE_PROGRAM])
 }
 
 /// Lets the node be Ready as soon as kubelet starts. From then on the agent keeps the network.

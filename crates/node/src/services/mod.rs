@@ -2,10 +2,14 @@
 
 pub mod agent;
 pub mod api_proxy;
+pub mod api_vip;
 pub mod backup;
 pub mod etcd;
+pub mod failover;
+pub mod load_balancer;
 pub mod metadata_proxy;
 pub mod metrics;
 pub mod pod_network;
+pub mod port_forwarder;
 pub mod probe;
 pub mod storage;

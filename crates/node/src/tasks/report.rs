@@ -49,7 +49,7 @@ fn certificates() -> Vec<Expiry> {
 /// Logs and state, but no file of settings: those may hold keys.
 pub async fn diagnose() -> BTreeMap<String, String> {
     let mut files = BTreeMap::new();
-    let own = [units::API_PROXY, units::FIREWALL, units::BACKUP, units::JOIN_SERVICE, JOIN_UNIT];
+    let own = [units::API_PROXY, units::API_VIP, units::FIREWALL, units::BACKUP, units::JOIN_SERVICE, JOIN_UNIT];
     for unit in [units::KUBELET, units::CONTAINERD].into_iter().chain(own) {
         files.insert(format!("units/{unit}.log"), systemd::log(unit, 2000));
     }

@@ -4,6 +4,7 @@
 mod api_proxy;
 mod backup;
 mod etcd;
+mod failover;
 mod fake_api;
 #[path = "../../../spec/tests/support/fuzz.rs"]
 mod fuzz;

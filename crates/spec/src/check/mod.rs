@@ -6,6 +6,7 @@ mod credentials;
 mod extra_files;
 mod gce;
 mod hosts;
+mod load_balancer;
 mod machine_types;
 mod network;
 mod openstack;
@@ -36,6 +37,7 @@ pub(crate) fn all(spec: &Spec, previous: Option<&Spec>, context: &Context, outco
             ProviderKind::Hosts => hosts::check(check),
             ProviderKind::Aws | ProviderKind::Gce | ProviderKind::Openstack => cloud::check(check),
         }
+        load_balancer::check(check);
         openstack::check(check, previous);
     }
 }

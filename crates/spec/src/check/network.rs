@@ -11,7 +11,7 @@ const PODS: &str = "network.podCIDR";
 const SERVICES: &str = "network.serviceCIDR";
 const NODES: &str = "network.nodeCIDR";
 
-const RESERVED: [(Ipv4Net, &str); 4] = [
+pub const RESERVED: [(Ipv4Net, &str); 4] = [
     (Ipv4Net::new_assert(Ipv4Addr::UNSPECIFIED, 8), "unspecified"),
     (Ipv4Net::new_assert(Ipv4Addr::new(127, 0, 0, 0), 8), "loopback"),
     (Ipv4Net::new_assert(Ipv4Addr::new(169, 254, 0, 0), 16), "link-local"),

@@ -4,6 +4,7 @@ mod document;
 mod field;
 mod grammar;
 mod kubernetes;
+mod load_balancer;
 mod monitoring;
 mod pools;
 mod provider;
@@ -81,6 +82,7 @@ fn cloud_labels(field: &Field) -> BTreeMap<String, String> {
 fn network(field: &Field, on: ProviderKind, previous: Option<&Network>) -> Network {
     let defaults = previous.cloned().unwrap_or(Network {
         cni: Cni::Builtin,
+        load_balancer: LoadBalancer::default(),
         node_cidr: on.is_cloud().then_some(CLOUD_NODE_CIDR),
         pod_cidr: POD_CIDR,
         service_cidr: SERVICE_CIDR,
@@ -94,6 +96,7 @@ fn network(field: &Field, on: ProviderKind, previous: Option<&Network>) -> Netwo
         }
         Network {
             cni,
+            load_balancer: load_balancer::read(&fields.get("loadBalancer"), on, previous),
             node_cidr: node_cidr.or(defaults.node_cidr).filter(|_| on != ProviderKind::Hosts),
             pod_cidr: fields.get("podCIDR").with(syntax::range).unwrap_or(defaults.pod_cidr),
             service_cidr: fields.get("serviceCIDR").with(syntax::range).unwrap_or(defaults.service_cidr),

@@ -1,7 +1,7 @@
 //! The `provider` section.
 
 use super::field::{Field, Object};
-use super::grammar;
+use super::{grammar, load_balancer};
 use crate::syntax;
 use crate::types::*;
 
@@ -29,6 +29,7 @@ pub fn read(field: &Field) -> Provider {
 fn one(kind: ProviderKind, settings: &Field) -> Provider {
     settings.object(|fields| match kind {
         ProviderKind::Local => Provider::Local(LocalProvider {
+            ports: load_balancer::local_ports(&fields.get("ports")),
             uplink: fields.get("uplink").switch().unwrap_or(LocalProvider::default().uplink),
             mtu: fields.get("mtu").number(1280, 9216).unwrap_or(LocalProvider::default().mtu),
         }),
@@ -40,6 +41,7 @@ fn one(kind: ProviderKind, settings: &Field) -> Provider {
             ssh_config: fields.get("sshConfig").path(),
             jump: fields.get("jump").with(grammar::ssh_jump),
             api_endpoint: fields.get("apiEndpoint").with(grammar::endpoint),
+            api_vip: fields.get("apiVIP").with(syntax::ipv4),
         }),
         ProviderKind::Aws => Provider::Aws(AwsProvider {
             region: fields.required("region", "eu-west-1").with(grammar::identifier).unwrap_or_default(),

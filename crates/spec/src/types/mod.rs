@@ -1,6 +1,7 @@
 //! The resolved spec. Doc comments on fields are also the JSON Schema's descriptions and the field reference.
 
 mod keywords;
+mod load_balancer;
 mod monitoring;
 mod pool;
 mod provider;
@@ -16,6 +17,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use keywords::*;
+pub use load_balancer::*;
 pub use monitoring::*;
 pub use pool::*;
 pub use provider::*;
@@ -152,6 +154,9 @@ pub struct Registry {
 pub struct Network {
     /// The pod network. With `none`, an add-on or you bring one. Default: `builtin`.
     pub cni: Cni,
+    /// Services of type LoadBalancer, on `local` and `hosts`.
+    #[serde(rename = "loadBalancer", default)]
+    pub load_balancer: LoadBalancer,
     /// The nodes' addresses. Default: a free range on `local`, `10.0.0.0/16` on clouds. Not used on `hosts`.
     #[serde(rename = "nodeCIDR", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ManagedBy, ProviderKind};
+use super::{LocalPort, ManagedBy, ProviderKind};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -64,6 +64,9 @@ impl super::Spec {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LocalProvider {
+    /// Ports of this machine's loopback that lead to Services of type LoadBalancer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<LocalPort>,
     /// With `false`, nodes reach nothing but each other and this machine. Default: `true`.
     pub uplink: bool,
     /// The MTU of the nodes' links, from 1280 to 9216. Default: `1500`.
@@ -72,7 +75,7 @@ pub struct LocalProvider {
 
 impl Default for LocalProvider {
     fn default() -> Self {
-        Self { uplink: true, mtu: 1500 }
+        Self { ports: Vec::new(), uplink: true, mtu: 1500 }
     }
 }
 
@@ -100,6 +103,9 @@ pub struct HostsProvider {
     /// `host` or `host:port` where clients reach the API, such as a load balancer of yours.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub api_endpoint: Option<String>,
+    /// A free address on the control-plane hosts' network. One of them holds it, and clients reach the API there.
+    #[serde(rename = "apiVIP", skip_serializing_if = "Option::is_none")]
+    pub api_vip: Option<Ipv4Addr>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -17,7 +17,10 @@ fn a_name_is_a_whole_cluster() {
             "extraArgs": {"apiServer": {}, "controllerManager": {}, "scheduler": {}, "kubelet": {}, "etcd": {}},
             "extraFiles": [], "audit": false, "registries": {},
         },
-        "network": {"cni": "builtin", "podCIDR": "10.244.0.0/16", "serviceCIDR": "10.96.0.0/12"},
+        "network": {
+            "cni": "builtin", "podCIDR": "10.244.0.0/16", "serviceCIDR": "10.96.0.0/12",
+            "loadBalancer": {"enabled": true, "addresses": []},
+        },
         "firewall": {
             "enabled": true, "apiAccess": ["0.0.0.0/0"], "nodePortAccess": ["0.0.0.0/0"], "sshAccess": [],
             "allowAllInClusterTraffic": false, "rules": [],

@@ -7,6 +7,7 @@ mod forms;
 #[path = "../support/fuzz.rs"]
 mod fuzz;
 mod fuzzing;
+mod load_balancer;
 mod openstack;
 mod reference;
 mod yaml_tree;

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use keelyard_node::services::agent::{self, Part};
+use keelyard_node::services::load_balancer::LoadBalancer;
 use keelyard_node::services::pod_network;
 use keelyard_node::services::storage::Storage;
-use keelyard_spec::Ipv4Net;
+use keelyard_spec::{AddressRange, Ipv4Net};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -20,6 +21,16 @@ pub struct Arguments {
     /// Where to serve metrics
     #[arg(long, value_name = "ADDRESS", env = "METRICS_ADDRESS")]
     metrics: Option<SocketAddr>,
+
+    /// Serve Services of type LoadBalancer
+    #[arg(long)]
+    load_balancer: bool,
+    /// Addresses for them, such as 192.0.2.200-192.0.2.220. May be repeated
+    #[arg(long, value_name = "RANGE", requires = "load_balancer")]
+    load_balancer_addresses: Vec<AddressRange>,
+    /// Where to list them for `forward-ports`
+    #[arg(long, value_name = "FILE", requires = "load_balancer")]
+    load_balancer_table: Option<PathBuf>,
 
     /// Keep the routes of the builtin pod network, which has this range
     #[arg(long, value_name = "CIDR", requires_all = ["service_cidr", "port"])]
@@ -44,6 +55,10 @@ impl Arguments {
 pub async fn run(arguments: Arguments) -> Result<()> {
     let node_name = &arguments.node_name;
     let mut parts: Vec<Arc<dyn Part>> = Vec::new();
+    if arguments.load_balancer {
+        let ranges = arguments.load_balancer_addresses.clone();
+        parts.push(Arc::new(LoadBalancer::new(node_name.clone(), ranges, arguments.load_balancer_table.clone())));
+    }
     if let Some(network) = arguments.network() {
         parts.push(Arc::new(pod_network::Options::new(node_name.clone(), network)));
     }

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::Parser;
+use keelyard_node::services::port_forwarder::Forward;
 
 use crate::help::Examples;
 use crate::{agent, probe};
@@ -25,6 +26,19 @@ pub enum Command {
     ApiProxy {
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
+    },
+    /// Hold the API's address while this node is the one elected for it
+    ApiVip {
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+    },
+    /// Forward loopback ports of this machine to a local cluster's load balancers
+    ForwardPorts {
+        #[arg(value_name = "HOST:TO[:NAMESPACE/NAME]", required = true)]
+        ports: Vec<Forward>,
+        /// The folder that holds the nodes' disks
+        #[arg(long, value_name = "FOLDER")]
+        nodes: PathBuf,
     },
     /// Back the cluster up at each multiple of a period, while this node leads etcd
     BackupSchedule {
@@ -85,6 +99,8 @@ pub const EXAMPLES: Examples = Examples(&[
     ("keelyard-node call < request.json", "as keelyard does, through SSH"),
     ("keelyard-node prepare-kubelet", "as kubelet's unit does before each start"),
     ("keelyard-node api-proxy --config /etc/keelyard/api-proxy.json", "as its unit does"),
+    ("keelyard-node api-vip --config /etc/keelyard/api-vip.json", "as its unit does"),
+    ("keelyard-node forward-ports 8080:80 --nodes /var/lib/keelyard/clusters/CLUSTER/nodes", "as keelyard does"),
     ("keelyard-node backup-schedule --config /etc/keelyard/backup.json --every-seconds 900", "every 15 minutes"),
     ("sudo keelyard-node backup --config /etc/keelyard/backup.json > now.kybackup", "for `keelyard restore`"),
     ("keelyard-node metadata-proxy --listen 127.0.0.1:8080 --upstream http://127.0.0.1:8081", "before a stand-in"),

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use keelyard_node::join::{self, worker};
-use keelyard_node::services::{api_proxy, metadata_proxy};
+use keelyard_node::services::{api_proxy, api_vip, metadata_proxy, port_forwarder};
 use keelyard_node::tasks;
 use keelyard_protocol::request::Request;
 use serde::Serialize;
@@ -40,6 +40,8 @@ async fn run(command: Command) -> Result<()> {
         Command::Call => print_json(&tasks::answer(read_request()?).await?),
         Command::PrepareKubelet => keelyard_node::prepare_kubelet(),
         Command::ApiProxy { config } => api_proxy::run(&config).await,
+        Command::ApiVip { config } => api_vip::run(&config).await,
+        Command::ForwardPorts { ports, nodes } => port_forwarder::run(ports, &nodes).await,
         Command::BackupSchedule { config, every_seconds } => {
             tasks::backup::schedule(&config, Duration::from_secs(every_seconds)).await
         }

@@ -3,6 +3,7 @@
 //! With the `builtin` pod network, the agent is that network's DaemonSet. With any other, it is a DaemonSet of its own,
 //! which exists only while some part is on.
 
+mod load_balancer;
 mod storage;
 
 use serde_json::{Value, json};
@@ -14,7 +15,7 @@ use crate::{Blueprint, Listener, Site};
 const NAME: &str = "keelyard-agent";
 
 /// The parts besides the pod network.
-const PARTS: &[&Part] = &[&storage::PART];
+const PARTS: &[&Part] = &[&storage::PART, &load_balancer::PART];
 
 pub const METRICS: Listener = Listener::tcp(6449, "metrics");
 

@@ -25,7 +25,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Keeps the backend's health up to date for as long as anything uses it.
 pub async fn keep_checking(backend: Weak<Backend>, shared: Arc<Shared>) {
-    let mut checker = Checker { shared, trusted: None, logged: String::new() };
+    let mut checker = Checker { shared, readiness: Readiness::default(), logged: String::new() };
     while let Some(backend) = backend.upgrade() {
         checker.check(&backend).await;
         sleep(checker.shared.check_interval(backend.address)).await;
@@ -34,15 +34,14 @@ pub async fn keep_checking(backend: Weak<Backend>, shared: Arc<Shared>) {
 
 struct Checker {
     shared: Arc<Shared>,
-    /// The content of the CA file, and a client that trusts it.
-    trusted: Option<(Vec<u8>, Client)>,
+    readiness: Readiness,
     logged: String,
 }
 
 impl Checker {
     async fn check(&mut self, backend: &Backend) {
         let ca_file = self.shared.ca_file.borrow().clone();
-        let client = match self.client(&ca_file, backend.address) {
+        let client = match self.readiness.client(&ca_file, backend.address) {
             Ok(client) => client,
             Err(error) => return self.report(backend, Health::NotReady, &format!("not checked: {error:#}")),
         };
@@ -66,8 +65,7 @@ impl Checker {
             }
         };
         match answer {
-            // With anonymous requests turned off, being turned away is all that can be learnt.
-            Ok(StatusCode::OK | StatusCode::UNAUTHORIZED) => self.report(backend, Health::Ready, "ready"),
+            Ok(status) if means_ready(status) => self.report(backend, Health::Ready, "ready"),
             Ok(status) => self.report(backend, Health::NotReady, &format!("not ready: /readyz answers {status}")),
             Err(error) if error.is_timeout() && backend.health() == Health::Slow => {}
             Err(error) => {
@@ -82,6 +80,34 @@ impl Checker {
         }
     }
 
+    fn report(&mut self, backend: &Backend, health: Health, words: &str) {
+        if backend.set_health(health) {
+            self.shared.changed.send_replace(());
+        }
+        // TLS errors quote the time, so only the start of the words tells whether they are news.
+        let gist: String = words.chars().take(48).collect();
+        if self.logged != gist {
+            eprintln!("{} is {words}", backend.address);
+            self.logged = gist;
+        }
+    }
+}
+
+/// Asks one API server.
+#[derive(Default)]
+pub struct Readiness {
+    /// The content of the CA file, and a client that trusts it.
+    trusted: Option<(Vec<u8>, Client)>,
+}
+
+impl Readiness {
+    /// Fails unless the server is ready.
+    pub async fn check(&mut self, address: SocketAddr, ca_file: &Path) -> Result<()> {
+        let status = ask(&self.client(ca_file, address)?, address).await?;
+        ensure!(means_ready(status), "/readyz answers {status}");
+        Ok(())
+    }
+
     /// Follows the CA file. While that is unreadable or half written, the last good content holds.
     fn client(&mut self, ca_file: &Path, address: SocketAddr) -> Result<Client> {
         let reloaded = fs_err::read(ca_file).map_err(anyhow::Error::from).and_then(|pem| match &self.trusted {
@@ -94,18 +120,11 @@ impl Checker {
         });
         reloaded.or_else(|error| self.trusted.as_ref().map(|(_, client)| client.clone()).ok_or(error))
     }
+}
 
-    fn report(&mut self, backend: &Backend, health: Health, words: &str) {
-        if backend.set_health(health) {
-            self.shared.changed.send_replace(());
-        }
-        // TLS errors quote the time, so only the start of the words tells whether they are news.
-        let gist: String = words.chars().take(48).collect();
-        if self.logged != gist {
-            eprintln!("{} is {words}", backend.address);
-            self.logged = gist;
-        }
-    }
+/// With anonymous requests turned off, being turned away is all that can be learnt.
+fn means_ready(status: StatusCode) -> bool {
+    matches!(status, StatusCode::OK | StatusCode::UNAUTHORIZED)
 }
 
 fn trusting(pem: &[u8], address: SocketAddr) -> Result<Client> {

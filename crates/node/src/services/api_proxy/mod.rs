@@ -19,6 +19,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep};
 
 use backend::Backend;
+pub(super) use check::Readiness;
 pub use config::{CONFIG_VERSION, Config, Listener};
 use listener::Route;
 

@@ -5,7 +5,7 @@
 mod agent;
 mod cni;
 mod members;
-mod netlink;
+pub(crate) mod netlink;
 mod rules;
 mod tunnel;
 

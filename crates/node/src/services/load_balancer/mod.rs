@@ -1,0 +1,171 @@
+//! The agent's part that serves Services of type LoadBalancer.
+//!
+//! It gives each Service an address, and draws that address's traffic to one node by answering ARP. kube-proxy does the
+//! rest. No interface gets the address, so nothing else on the node can be reached at it.
+
+mod allocation;
+mod allocator;
+mod candidates;
+mod objects;
+mod table;
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use keelyard_kube::{Api, Scope, Watch};
+use keelyard_model::ports;
+use keelyard_spec::AddressRange;
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use candidates::Objects;
+use objects::{EndpointSlice, Node, SERVICE_NAME_LABEL, Service};
+pub use table::Table;
+
+use super::agent::{ErrorLog, Part, WatchErrors};
+use super::failover::{Candidacy, LEADERSHIP, Speaker};
+use super::metrics;
+
+const RETRY_AFTER: Duration = Duration::from_millis(200);
+
+pub struct LoadBalancer {
+    node_name: String,
+    ranges: Vec<AddressRange>,
+    /// Where to keep a [`Table`].
+    table: Option<PathBuf>,
+    held: AtomicU64,
+    pending: AtomicU64,
+}
+
+/// What the allocator acts on.
+#[derive(Clone, Default)]
+struct View {
+    services: Vec<Service>,
+    is_leader: bool,
+}
+
+/// This node's address and candidacy, once they are known.
+type Standing = watch::Sender<Option<(Ipv4Addr, Candidacy)>>;
+
+fn load_balancers() -> Scope {
+    Scope::all().field("spec.type", "LoadBalancer")
+}
+
+#[async_trait(?Send)]
+impl Part for LoadBalancer {
+    async fn run(&self, api: &Api) -> Result<()> {
+        let standing = Standing::default();
+        let view = watch::Sender::<View>::default();
+        // The election waits for neither of the others, so addresses move while the API is down.
+        tokio::select! {
+            failed = self.follow(api, &standing, &view) => failed,
+            never = self.speak(&standing, &view) => match never {},
+            never = allocator::run(api, &self.ranges, view.subscribe()) => match never {},
+        }
+    }
+
+    fn metrics(&self) -> String {
+        let help = "Addresses that this node answers ARP for.";
+        let held = metrics::single("keelyard_load_balancer_held_addresses", "gauge", help, &self.held);
+        let help = "Services of type LoadBalancer that have no address.";
+        held + &metrics::single("keelyard_load_balancer_pending_services", "gauge", help, &self.pending)
+    }
+}
+
+impl LoadBalancer {
+    pub fn new(node_name: String, ranges: Vec<AddressRange>, table: Option<PathBuf>) -> Self {
+        Self { node_name, ranges, table, held: AtomicU64::default(), pending: AtomicU64::default() }
+    }
+
+    async fn follow(&self, api: &Api, standing: &Standing, view: &watch::Sender<View>) -> Result<()> {
+        let mut services = api.watch_typed::<Service>(&load_balancers());
+        let mut nodes = api.watch_typed::<Node>(&Scope::all());
+        let mut slices = Slices::default();
+        let [mut service_errors, mut node_errors, mut slice_errors] = <[WatchErrors; 3]>::default();
+        let mut table_errors = ErrorLog::default();
+        let mut objects = Objects::default();
+        loop {
+            tokio::select! {
+                listed = services.next() => {
+                    let Some(listed) = service_errors.check(listed)? else { continue };
+                    objects.services = listed.to_vec();
+                    view.send_modify(|view| view.services = listed.to_vec());
+                    table_errors.note(self.publish(listed).await);
+                }
+                listed = nodes.next() => {
+                    let Some(listed) = node_errors.check(listed)? else { continue };
+                    objects.nodes = listed.to_vec();
+                }
+                listed = slices.next() => {
+                    let Some(listed) = slice_errors.check(listed)? else { continue };
+                    objects.slices = listed.to_vec();
+                }
+            }
+            slices.narrow_to(api, objects.local_services());
+            standing.send_replace(objects.candidacy(&self.node_name, &self.ranges));
+        }
+    }
+
+    async fn publish(&self, services: &[Service]) -> Result<()> {
+        let pending = services.iter().filter(|service| service.is_ours && service.address.is_none());
+        self.pending.store(pending.count() as u64, Ordering::Relaxed);
+        match &self.table {
+            Some(path) => Table::of(services).write(path.clone()).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn speak(&self, standing: &Standing, view: &watch::Sender<View>) -> Infallible {
+        let report = |held: usize, is_leader: bool| {
+            self.held.store(held as u64, Ordering::Relaxed);
+            view.send_if_modified(|view| std::mem::replace(&mut view.is_leader, is_leader) != is_leader);
+        };
+        let latest = || standing.borrow().clone();
+        let mut errors = ErrorLog::default();
+        loop {
+            // A port that is taken is retried, since the agent's other parts must go on.
+            if let Some((own, _)) = latest()
+                && let Some(mut speaker) = errors.note(Speaker::open(own, ports::LOAD_BALANCER_HEARTBEATS.port))
+            {
+                while let Some((_, candidacy)) = latest().filter(|(address, _)| *address == own) {
+                    speaker.step(&candidacy);
+                    report(speaker.held().len(), speaker.holds(LEADERSHIP));
+                    speaker.pause_answering().await;
+                }
+                report(0, false);
+            }
+            sleep(RETRY_AFTER).await;
+        }
+    }
+}
+
+/// Watches the EndpointSlices of some Services. A cluster's other endpoints cost the agent nothing.
+#[derive(Default)]
+struct Slices {
+    names: BTreeSet<String>,
+    watch: Option<Watch<EndpointSlice>>,
+}
+
+impl Slices {
+    fn narrow_to(&mut self, api: &Api, names: BTreeSet<String>) {
+        if names != self.names {
+            let list = Vec::from_iter(names.iter().map(String::as_str)).join(",");
+            let scope = Scope::all().labels(&format!("{SERVICE_NAME_LABEL} in ({list})"));
+            self.watch = (!names.is_empty()).then(|| api.watch_typed(&scope));
+            self.names = names;
+        }
+    }
+
+    async fn next(&mut self) -> Result<&[EndpointSlice]> {
+        match &mut self.watch {
+            Some(watch) => watch.next().await,
+            None => std::future::pending().await,
+        }
+    }
+}
