@@ -18,6 +18,8 @@ pub struct Plan {
     pub ending: Ending,
     /// The phases that have something to change, for each node that was inspected. Steps run more than these.
     pub pending: BTreeMap<String, Selection>,
+    /// Why the plan may be shown, but not run.
+    pub refusal: Option<String>,
 }
 
 /// How the command ends if every step succeeds.

@@ -29,9 +29,10 @@ pub fn twin(original: &Spec) -> Twin {
     spec.cloud_labels.clear();
     spec.backups.every = Schedule::Never;
     spec.network.node_cidr = None;
+    spec.network.load_balancer.addresses.clear();
 
     let mtu = if let Provider::Local(local) = &original.provider { local.mtu } else { LocalProvider::default().mtu };
-    spec.provider = Provider::Local(LocalProvider { uplink: false, mtu });
+    spec.provider = Provider::Local(LocalProvider { uplink: false, mtu, ..LocalProvider::default() });
     note(true, format!("provider {}: nodes are containers on this machine, with no uplink", original.provider.kind()));
 
     let kubernetes = &mut spec.kubernetes;
@@ -69,6 +70,9 @@ pub fn twin(original: &Spec) -> Twin {
         original.provider.kind().is_cloud(),
         "no pod has cloud credentials, and no controller of the cloud runs".to_owned(),
     );
+
+    spec.storage.enabled |= original.provider.kind().is_cloud();
+    note(original.provider.kind().is_cloud(), "the StorageClass local stands in for the cloud's default".to_owned());
 
     let cni = spec.network.cni;
     note(

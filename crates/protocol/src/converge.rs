@@ -40,6 +40,9 @@ pub struct Setup {
     /// The script for `nft`, unless the firewall is off.
     pub firewall: Option<String>,
     pub api_servers: Vec<Ipv4Addr>,
+    /// On control-plane nodes that share an address.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub api_vip: Option<Ipv4Addr>,
     /// The tunnel's port, when the pod network is `builtin`.
     pub builtin_port: Option<u16>,
     pub credentials: Vec<Credential>,
@@ -165,4 +168,13 @@ pub struct Facts {
     pub etcd: Option<EtcdHealth>,
     /// As the run left it recorded.
     pub cri_socket: Option<String>,
+    /// The directories of its local volumes. Only [`Mode::Inspect`] lists them.
+    #[serde(default)]
+    pub volume_directories: Vec<VolumeDirectory>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VolumeDirectory {
+    pub name: String,
+    pub is_empty: bool,
 }

@@ -3,6 +3,7 @@
 
 pub mod joining;
 pub mod load;
+pub mod volumes;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
@@ -225,6 +226,20 @@ impl Cluster {
         self.create(&web());
         self.kubectl("rollout status deployment/web --timeout 2m");
         self.get("pods -l app=web")["items"].as_array().unwrap().clone()
+    }
+
+    /// Puts [`web`] behind the LoadBalancer Service `front`, on port 80, and gives its address.
+    pub fn expose_web(&self) -> Ipv4Addr {
+        self.kubectl("expose deployment web --name front --type LoadBalancer --port 80 --target-port 8080");
+        self.load_balancer_address("front")
+    }
+
+    pub fn load_balancer_address(&self, service: &str) -> Ipv4Addr {
+        eventually("the Service has an address", || {
+            let found =
+                self.kubectl(&format!("get service {service} -o jsonpath={{.status.loadBalancer.ingress[0].ip}}"));
+            found.parse().map_err(|_| format!("{service} has none"))
+        })
     }
 
     /// Every container and every service of ours, with what changes when it restarts.

@@ -1,5 +1,6 @@
 //! The one list of components. Ports, flows, firewalls and manifests are all derived from it.
 
+pub(crate) mod agent;
 mod autoscaler;
 mod builtin;
 mod calico;
@@ -9,6 +10,7 @@ mod cloud_kit;
 mod coredns;
 mod csi;
 mod flannel;
+pub mod ingress;
 mod kit;
 mod kube_proxy;
 mod load_balancer_controller;
@@ -25,8 +27,8 @@ use crate::cloud::{Names, Rights};
 use crate::{Blueprint, Listener, ReleaseFile, Site, Trial};
 
 pub(crate) use kit::{NAMESPACE, control_plane_tolerations, merged};
-pub(crate) use system::JOIN_SERVICE;
 pub use system::SYSTEM;
+pub(crate) use system::{API_VIP, JOIN_SERVICE};
 
 pub(crate) const KUBE_PROXY: &Entry = &kube_proxy::ENTRY;
 pub(crate) const DNS: &Entry = &coredns::ENTRY;
@@ -39,6 +41,7 @@ pub(crate) const OPTIONAL: &[&Entry] = &[
     &load_balancer_controller::ENTRY,
     &termination_handler::ENTRY,
     &monitoring::ENTRY,
+    &ingress::ENTRY,
 ];
 
 /// The add-ons that every cluster of a provider has.

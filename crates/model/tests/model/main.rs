@@ -8,8 +8,10 @@ mod fuzz;
 mod fuzzing;
 mod grants;
 mod ledger;
+mod load_balancer;
 mod manifests;
 mod property;
+mod storage_and_ingress;
 #[path = "../support/mod.rs"]
 mod support;
 mod twin;

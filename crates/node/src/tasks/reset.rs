@@ -34,7 +34,7 @@ pub async fn reset(cluster: Option<&str>) -> Result<()> {
         |unit: &&str| journal.knows(systemd::unit_path(unit)) && Path::new(&systemd::unit_path(unit)).exists();
     let ran_kubelet = journal.knows(systemd::unit_path(units::KUBELET));
 
-    for unit in [units::KUBELET, units::BACKUP, units::JOIN_SERVICE, units::API_PROXY, units::FIREWALL]
+    for unit in [units::API_VIP, units::KUBELET, units::BACKUP, units::JOIN_SERVICE, units::API_PROXY, units::FIREWALL]
         .into_iter()
         .filter(is_ours)
     {
@@ -58,6 +58,11 @@ pub async fn reset(cluster: Option<&str>) -> Result<()> {
     let made = made.into_iter().filter(|folder| journal.filled(folder));
     for folder in KUBERNETES_DATA.into_iter().filter(|_| ran_kubelet).chain(made) {
         empty(folder)?;
+    }
+    if ran_kubelet {
+        empty(paths::VOLUMES)?;
+        // It stays if the user has mounted a disk there.
+        let _ = std::fs::remove_dir(paths::VOLUMES);
     }
     for stand_in in entries(STAND_INS) {
         let setting = stand_in.file_name().unwrap_or_default().to_string_lossy().replace('.', "/");

@@ -4,6 +4,7 @@ mod document;
 mod field;
 mod grammar;
 mod kubernetes;
+mod load_balancer;
 mod monitoring;
 mod pools;
 mod provider;
@@ -50,6 +51,7 @@ pub(crate) fn spec(root: &Field, previous: Option<&Spec>) -> Spec {
             kubernetes: kubernetes::read(&fields.get("kubernetes"), on, previous.map(|spec| &spec.kubernetes)),
             network: network(&fields.get("network"), on, previous.map(|spec| &spec.network)),
             firewall: firewall(&fields.get("firewall"), on),
+            storage: storage(&fields.get("storage"), on, previous),
             pools: pools::read(&pools, &provider, previous),
             addons: fields.get("addons").list(|item| Some(addon(&item))).unwrap_or_default(),
             backups: backups(&fields.get("backups"), &state),
@@ -80,6 +82,7 @@ fn cloud_labels(field: &Field) -> BTreeMap<String, String> {
 fn network(field: &Field, on: ProviderKind, previous: Option<&Network>) -> Network {
     let defaults = previous.cloned().unwrap_or(Network {
         cni: Cni::Builtin,
+        load_balancer: LoadBalancer::default(),
         node_cidr: on.is_cloud().then_some(CLOUD_NODE_CIDR),
         pod_cidr: POD_CIDR,
         service_cidr: SERVICE_CIDR,
@@ -93,6 +96,7 @@ fn network(field: &Field, on: ProviderKind, previous: Option<&Network>) -> Netwo
         }
         Network {
             cni,
+            load_balancer: load_balancer::read(&fields.get("loadBalancer"), on, previous),
             node_cidr: node_cidr.or(defaults.node_cidr).filter(|_| on != ProviderKind::Hosts),
             pod_cidr: fields.get("podCIDR").with(syntax::range).unwrap_or(defaults.pod_cidr),
             service_cidr: fields.get("serviceCIDR").with(syntax::range).unwrap_or(defaults.service_cidr),
@@ -113,6 +117,11 @@ fn firewall(field: &Field, on: ProviderKind) -> Firewall {
             rules: fields.get("rules").list(|item| Some(rule(&item))).unwrap_or_default(),
         }
     })
+}
+
+fn storage(field: &Field, on: ProviderKind, previous: Option<&Spec>) -> LocalStorage {
+    let default = previous.map_or(!on.is_cloud(), |spec| spec.storage.enabled);
+    field.object(|fields| LocalStorage { enabled: fields.get("enabled").switch().unwrap_or(default) })
 }
 
 fn access(field: &Field) -> Option<Vec<Ipv4Net>> {

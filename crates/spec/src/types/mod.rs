@@ -1,9 +1,11 @@
 //! The resolved spec. Doc comments on fields are also the JSON Schema's descriptions and the field reference.
 
 mod keywords;
+mod load_balancer;
 mod monitoring;
 mod pool;
 mod provider;
+mod storage;
 mod values;
 
 use std::collections::BTreeMap;
@@ -15,9 +17,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use keywords::*;
+pub use load_balancer::*;
 pub use monitoring::*;
 pub use pool::*;
 pub use provider::*;
+pub use storage::*;
 pub use values::*;
 
 /// A Kubernetes cluster, as keelyard builds it.
@@ -45,6 +49,9 @@ pub struct Spec {
     pub network: Network,
     /// Everything that is neither named here nor derived is closed.
     pub firewall: Firewall,
+    /// Volumes on the nodes' own disks.
+    #[serde(default)]
+    pub storage: LocalStorage,
     /// Groups of like nodes. Default: `control` with one control-plane node, and `workers` with two workers.
     pub pools: Vec<Pool>,
     /// What runs in the cluster besides DNS, kube-proxy and the pod network.
@@ -147,6 +154,9 @@ pub struct Registry {
 pub struct Network {
     /// The pod network. With `none`, an add-on or you bring one. Default: `builtin`.
     pub cni: Cni,
+    /// Services of type LoadBalancer, on `local` and `hosts`.
+    #[serde(rename = "loadBalancer", default)]
+    pub load_balancer: LoadBalancer,
     /// The nodes' addresses. Default: a free range on `local`, `10.0.0.0/16` on clouds. Not used on `hosts`.
     #[serde(rename = "nodeCIDR", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]

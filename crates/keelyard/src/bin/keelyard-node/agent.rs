@@ -1,0 +1,69 @@
+//! The flags of the node agent. Doc comments here are the text of `--help`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use keelyard_node::services::agent::{self, Part};
+use keelyard_node::services::load_balancer::LoadBalancer;
+use keelyard_node::services::pod_network;
+use keelyard_node::services::storage::Storage;
+use keelyard_spec::{AddressRange, Ipv4Net};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(long, value_name = "NAME", env = "NODE_NAME")]
+    node_name: String,
+    /// The node's API proxy. Without one, the `kubernetes` Service is used
+    #[arg(long, value_name = "HOST:PORT")]
+    api: Option<String>,
+    /// Where to serve metrics
+    #[arg(long, value_name = "ADDRESS", env = "METRICS_ADDRESS")]
+    metrics: Option<SocketAddr>,
+
+    /// Serve Services of type LoadBalancer
+    #[arg(long)]
+    load_balancer: bool,
+    /// Addresses for them, such as 192.0.2.200-192.0.2.220. May be repeated
+    #[arg(long, value_name = "RANGE", requires = "load_balancer")]
+    load_balancer_addresses: Vec<AddressRange>,
+    /// Where to list them for `forward-ports`
+    #[arg(long, value_name = "FILE", requires = "load_balancer")]
+    load_balancer_table: Option<PathBuf>,
+
+    /// Keep the routes of the builtin pod network, which has this range
+    #[arg(long, value_name = "CIDR", requires_all = ["service_cidr", "port"])]
+    pod_cidr: Option<Ipv4Net>,
+    #[arg(long, value_name = "CIDR", requires = "pod_cidr")]
+    service_cidr: Option<Ipv4Net>,
+    /// The tunnel's UDP port
+    #[arg(long, requires = "pod_cidr")]
+    port: Option<u16>,
+
+    /// Provision local volumes. The node's directory for them is mounted here
+    #[arg(long, value_name = "DIRECTORY")]
+    volumes: Option<PathBuf>,
+}
+
+impl Arguments {
+    fn network(&self) -> Option<pod_network::Network> {
+        Some(pod_network::Network { pod_cidr: self.pod_cidr?, service_cidr: self.service_cidr?, port: self.port? })
+    }
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let node_name = &arguments.node_name;
+    let mut parts: Vec<Arc<dyn Part>> = Vec::new();
+    if arguments.load_balancer {
+        let ranges = arguments.load_balancer_addresses.clone();
+        parts.push(Arc::new(LoadBalancer::new(node_name.clone(), ranges, arguments.load_balancer_table.clone())));
+    }
+    if let Some(network) = arguments.network() {
+        parts.push(Arc::new(pod_network::Options::new(node_name.clone(), network)));
+    }
+    if let Some(root) = &arguments.volumes {
+        parts.push(Arc::new(Storage::new(node_name.clone(), root.clone())));
+    }
+    agent::run(parts, arguments.api.as_deref(), arguments.metrics).await
+}
