@@ -21,7 +21,7 @@ mod unpack;
 mod upstream;
 
 pub use cache::{Cache, Settings};
-pub use node_image::how_to_get_node_program;
+pub use node_image::{how_to_get_node_program, node_image_command};
 pub use progress::{Progress, Silent, Task};
 pub use store::remove_if_present;
 pub use types::{Blob, Bundle, CNI_PLUGINS, Image, Pinned, RUNTIME_FILES, Request};

@@ -39,6 +39,18 @@ pub struct Inputs {
     tag: Option<String>,
 }
 
+/// The words that run this `keelyard-node` inside its image.
+pub fn node_image_command(binary: &Path) -> Result<Vec<String>> {
+    Ok(entrypoint(&Program::read(binary)?))
+}
+
+fn entrypoint(program: &Program) -> Vec<String> {
+    match program.loader.as_deref().and_then(|path| path.rsplit('/').next()) {
+        Some(loader) => vec![format!("{LIBRARIES}/{loader}"), "--library-path".into(), LIBRARIES.into(), BINARY.into()],
+        None => vec![BINARY.into()],
+    }
+}
+
 impl Inputs {
     pub fn gather(bundle: &Bundle, binary: &Path) -> Result<Self> {
         let arch = bundle.arch;
@@ -108,10 +120,8 @@ impl Inputs {
         }
         layers.extend([plugins.pack(store)?, top.pack(store)?]);
 
-        let loader = program.loader.as_deref().and_then(|path| path.rsplit('/').next());
-        let loader = loader.map(|name| format!("{LIBRARIES}/{name}"));
-        let entrypoint =
-            loader.as_deref().map_or(vec![BINARY], |loader| vec![loader, "--library-path", LIBRARIES, BINARY]);
+        let entrypoint = entrypoint(&program);
+        let entrypoint: Vec<_> = entrypoint.iter().map(String::as_str).collect();
         let image = Built::new(arch, &layers, &Config { entrypoint: &entrypoint, ..Config::default() })?;
         let tag = self.tag.clone().unwrap_or(format!("{:.12}", image.digest()?));
         let reference = format!("localhost/keelyard/node:{tag}");

@@ -164,6 +164,8 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
+    /// Try a live cluster: its network, DNS, Services, volumes, policies and firewall
+    Verify(Output),
     /// List the steps of `apply`, or run one
     #[command(subcommand)]
     Phase(Phase),

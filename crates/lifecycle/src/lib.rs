@@ -15,6 +15,7 @@ pub mod backend;
 pub mod backup;
 mod buckets;
 pub mod bundles;
+mod checks;
 mod cluster;
 mod credentials;
 mod delete;
@@ -47,6 +48,7 @@ mod token;
 mod tunnel;
 mod user_data;
 pub mod volume;
+mod verify;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -58,6 +60,7 @@ use keelyard_bundle::{Cache, Progress};
 pub use access::Teammate;
 pub use apply::{Options, apply, plan};
 pub use buckets::send_state_warnings_to;
+pub use checks::{Check, Verdict};
 pub use cluster::Cluster;
 pub use describe::{PlanSummary, StepSummary, some_of};
 pub use job::Applied;
@@ -67,7 +70,7 @@ pub use listing::{Listing, Orphan, Summary, delete_orphan, list, orphans, unlock
 pub use live::UserFiles;
 pub use load::{Loaded, Purpose, load, load_stored};
 pub use plan::PlannedChange;
-pub use rehearse::{Check, Rehearsal, Verdict, rehearse, rehearse_without};
+pub use rehearse::{Rehearsal, rehearse, rehearse_without};
 pub use restore::restore;
 pub use status::{AddonStatus, CertificateStatus, EtcdMemberStatus, EtcdStatus, NodeStatus, Status};
 pub use terraform::render_terraform;
@@ -75,6 +78,7 @@ pub use timeline::Timing;
 pub use token::Invitation;
 pub use tunnel::Tunnel;
 pub use user_data::user_data;
+pub use verify::Verification;
 
 /// What every command works with.
 #[derive(Clone)]

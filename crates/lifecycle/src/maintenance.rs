@@ -73,6 +73,11 @@ impl Cluster {
         self.run(intent, maintenance_phases(), Some(question)).await
     }
 
+    pub(crate) fn blueprint_without_addons(&self) -> Result<Blueprint> {
+        let options = if self.record.rehearsal { Options::REHEARSAL } else { Options::default() };
+        Ok(Blueprint::with_options(&self.record.spec_for_repairs(), &Spans::none(), UserObjects::new(), options)?)
+    }
+
     async fn run(&self, intent: Intent, phases: Selection, question: Option<&str>) -> Result<Applied> {
         self.run_allowing(intent, phases, question, false).await
     }
@@ -87,8 +92,7 @@ impl Cluster {
         let blueprint = if phases.has(Phase::ListedAddons) {
             load::load_stored(&self.spec().state, &self.spec().name).await?.blueprint
         } else {
-            let options = if self.record.rehearsal { Options::REHEARSAL } else { Options::default() };
-            Blueprint::with_options(&self.record.spec_for_repairs(), &Spans::none(), UserObjects::new(), options)?
+            self.blueprint_without_addons()?
         };
         let files: Files = self.state.read().await?.unwrap_or_default();
         let job = Job {

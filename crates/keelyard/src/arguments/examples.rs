@@ -40,6 +40,8 @@ pub const EXAMPLES: Examples = Examples(&[
     ("keelyard render terraform --out infra --import", "for one that keelyard has made"),
     ("sudo keelyard rehearse -f prod.yaml", "try it, and remove the twin"),
     ("sudo keelyard rehearse --keep", "leave the twin to look around in"),
+    ("keelyard verify", "after the first `apply` on new hosts"),
+    ("keelyard verify -o json", "for a script"),
     ("keelyard phase list --all", "every name that `run` takes"),
     ("keelyard phase run certs/apiserver --node control-1", "one step on one node"),
     ("keelyard backup --out monday.kybackup", "take one now"),

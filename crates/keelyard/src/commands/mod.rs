@@ -31,6 +31,7 @@ pub async fn run(command: Command, common: &Common) -> Result<ExitCode> {
         Command::Exec { node, words } => return nodes::exec(&node, &words, common).await,
         Command::Explain(what) => return explain::run(what, common).await,
         Command::Rehearse { keep, output } => return rehearse::run(keep, output, common).await,
+        Command::Verify(output) => return rehearse::verify(output, common).await,
 
         Command::Up { cluster, workers } => up::run(cluster, workers, common).await,
         Command::Init { cluster, provider } => spec::init(&cluster, provider),

@@ -1,7 +1,9 @@
+//! `rehearse` and `verify`.
+
 use std::process::ExitCode;
 
 use anyhow::Result;
-use keelyard_lifecycle::{Purpose, Rehearsal, Verdict};
+use keelyard_lifecycle::{Check, Purpose, Verdict};
 
 use crate::arguments::{Common, Output};
 use crate::surroundings::{own_command, tools};
@@ -11,7 +13,7 @@ use crate::terminal::{self, Table};
 pub async fn run(keep: bool, output: Output, common: &Common) -> Result<ExitCode> {
     let loaded = Target::of(common).await?.load(Purpose::Describe).await?;
     let rehearsal = keelyard_lifecycle::rehearse(&tools(common)?, &loaded, &default_state()?, keep).await?;
-    if output.is_json() { terminal::print_json(&rehearsal) } else { terminal::print_line(describe(&rehearsal)) }?;
+    if output.is_json() { terminal::print_json(&rehearsal) } else { terminal::print_line(describe(&rehearsal.checks, &rehearsal.notes)) }?;
     if keep {
         terminal::say(format_args!(
             "The twin runs on. To remove it: {} delete --name {}",
@@ -22,6 +24,16 @@ pub async fn run(keep: bool, output: Output, common: &Common) -> Result<ExitCode
     Ok(if rehearsal.passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+pub async fn verify(output: Output, common: &Common) -> Result<ExitCode> {
+    let verification = super::open(common).await?.verify().await?;
+    if output.is_json() {
+        terminal::print_json(&verification)?;
+    } else {
+        terminal::print_line(describe(&verification.checks, &[]))?;
+    }
+    Ok(if verification.passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
 fn word(verdict: Verdict) -> &'static str {
     match verdict {
         Verdict::Passed => "passed",
@@ -30,7 +42,7 @@ fn word(verdict: Verdict) -> &'static str {
     }
 }
 
-fn describe(Rehearsal { checks, notes, .. }: &Rehearsal) -> String {
+fn describe(checks: &[Check], notes: &[String]) -> String {
     // A detail of several lines, such as a pod's log, gets a row for each.
     let rows = checks.iter().flat_map(|check| {
         let mut lines = check.detail.lines().map(str::to_owned);

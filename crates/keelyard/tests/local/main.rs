@@ -15,3 +15,4 @@ mod registries;
 mod rehearsal;
 mod settings;
 mod terminal;
+mod verify;

@@ -5,8 +5,8 @@ use keelyard_addons::{Addon, Manager};
 use keelyard_kube::Api;
 use keelyard_model::{Blueprint, Site};
 
-use super::{Check, Verdict};
 use crate::bundles;
+use crate::checks::{Check, Verdict};
 use crate::job::Job;
 
 /// `original` is the blueprint that the twin stands for, which alone has the cloud's add-ons.

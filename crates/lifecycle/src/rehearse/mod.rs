@@ -1,7 +1,6 @@
 //! Runs a small local twin of a spec, and finds out whether it does what the model says.
 
 mod addons;
-mod probes;
 
 use anyhow::{Context, Result};
 use keelyard_model::{Blueprint, Flow, Options, twin};
@@ -9,6 +8,7 @@ use keelyard_protocol::{Phase, Selection};
 use keelyard_spec::{Location, Spans};
 use serde::Serialize;
 
+use crate::checks::{self, Check, Subject, Verdict, firewall};
 use crate::intent::Intent;
 use crate::job::Job;
 use crate::live::Live;
@@ -26,34 +26,6 @@ pub struct Rehearsal {
     /// How the twin differs from the cluster.
     pub notes: Vec<String>,
     pub checks: Vec<Check>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Check {
-    pub name: String,
-    pub verdict: Verdict,
-    pub detail: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Verdict {
-    Passed,
-    Failed,
-    NotRun,
-}
-
-impl Check {
-    fn new(name: impl Into<String>, verdict: Verdict, detail: impl Into<String>) -> Self {
-        Self { name: name.into(), verdict, detail: detail.into() }
-    }
-
-    fn of(name: impl Into<String>, result: Result<String>) -> Self {
-        match result {
-            Ok(detail) => Self::new(name, Verdict::Passed, detail),
-            Err(error) => Self::new(name, Verdict::Failed, format!("{error:#}")),
-        }
-    }
 }
 
 /// The twin's state lies beside the cluster's or, if that is in a bucket, in `local_state`.
@@ -109,7 +81,7 @@ pub async fn rehearse_without(
         state.remove::<crate::keys::BackupKey>().await?;
     }
     let checks = checks?;
-    let passed = checks.iter().all(|check| check.verdict != Verdict::Failed);
+    let passed = checks::none_failed(&checks);
     Ok(Rehearsal { twin: name.clone(), passed, notes: twin.notes, checks })
 }
 
@@ -132,18 +104,21 @@ async fn perform(job: &Job<'_>, expected: &Blueprint, original: &Blueprint) -> R
     let record = stored().await?;
     let mut live = Live::open(job, &desired, &record).await?;
     let snapshot = observe(&mut live, &desired, &job.intent, record, &Progress::default(), None).await?;
-    let twin = probes::Twin::of(&live, &snapshot, job.tools.timeout)?;
-    let api = live.api_for_reading()?;
+    let twin = Subject::of(&live, &snapshot, expected, job.tools.timeout)?;
     job.tools.step("probing ports and pods");
-    checks.extend(probes::probe(&twin, &api, expected).await?);
+    let (basics, pods) = checks::basics(&twin).await;
+    checks.extend(firewall::each_path(&twin, pods.as_ref()).await?);
+    checks.extend(basics);
 
-    let pods_work = checks.iter().any(|check| check.name == probes::POD_TRAFFIC && check.verdict == Verdict::Passed);
-    if pods_work {
-        let with_dns = job.run(stored().await?, None).await;
-        checks.push(Check::of("DNS", with_dns.map(|_| "answers on every node".to_owned())));
+    let pods_work = checks::has_pod_traffic(&checks);
+    if pods_work && let Err(error) = job.run(stored().await?, None).await {
+        checks.push(Check::of("DNS", Err(error)));
     } else {
-        checks.push(Check::new("DNS", Verdict::NotRun, "it needs pod traffic"));
+        checks.extend(checks::services(pods.as_ref(), &checks).await);
     }
-    checks.extend(addons::try_all(job, original, &api, &twin.site, pods_work).await);
+    let addons = addons::try_all(job, original, &twin.api, &twin.site, pods_work);
+    let (addons, cleaned) = tokio::join!(addons, checks::clean_up(&twin));
+    cleaned.unwrap_or_else(|error| job.tools.warn(format!("{error:#}")));
+    checks.extend(addons);
     Ok(checks)
 }

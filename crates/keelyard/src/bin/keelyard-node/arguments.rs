@@ -114,6 +114,8 @@ pub const EXAMPLES: Examples = Examples(&[
     ("sudo keelyard-node reset", "on a host that `keelyard delete` could not reach"),
     ("keelyard-node probe listen --seconds 60 8080 8053/udp", "on one node"),
     ("keelyard-node probe connect 192.0.2.1:8080 192.0.2.1:8053/udp", "and this on another"),
+    ("keelyard-node probe transfer 192.0.2.1:8080", "do large packets get there?"),
+    ("keelyard-node probe write /mnt/probe", "does that disk take data?"),
     ("keelyard-node probe dns 10.96.0.10 kubernetes.default.svc.cluster.local 10.96.0.1", "try cluster DNS"),
 ]);
 

@@ -1,4 +1,5 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -27,6 +28,19 @@ pub enum Command {
         /// As in 192.0.2.1:80 or 192.0.2.1:53/udp
         targets: Vec<Target>,
     },
+    /// Send data to a listener of `probe listen`, and check its echo
+    Transfer {
+        /// How much to send
+        #[arg(long, default_value_t = 8)]
+        megabytes: usize,
+        /// As in 192.0.2.1:80
+        target: SocketAddr,
+    },
+    /// Create a file, and read it back
+    Write {
+        /// It must not exist
+        file: PathBuf,
+    },
     /// Wait until a DNS server resolves a name to an address
     Dns {
         /// The server's address
@@ -52,6 +66,8 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Connect { timeout_ms, targets } => {
             print_json(&probe::connect(&targets, Duration::from_millis(timeout_ms)).await)
         }
+        Command::Transfer { megabytes, target } => probe::transfer(target, megabytes, Duration::from_secs(8)).await,
+        Command::Write { file } => probe::write_and_read_back(&file),
         Command::Dns { server, name, expected, port, seconds } => {
             probe::dns(SocketAddr::new(server, port), &name, expected, Duration::from_secs(seconds)).await
         }

@@ -1,0 +1,147 @@
+//! The cluster that is checked, and the nodes of it that take part.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use keelyard_kube::{Api, node};
+use keelyard_model::{Blueprint, Site};
+use keelyard_protocol::Phase;
+use keelyard_protocol::probe::{Probed, Target};
+
+use super::{Check, Verdict};
+use crate::live::Live;
+use crate::record::NodeRecord;
+use crate::remote::Remote;
+use crate::snapshot::{MachineState, NodeSnapshot, Snapshot};
+
+/// Every node calls every other, so the work grows with the square of this.
+const MOST_NODES: usize = 12;
+/// Outlasts one lost SYN, or a closed port could not be told from a busy machine.
+pub const SILENCE: Duration = Duration::from_millis(2500);
+/// How long a pod, a rule or an address may take to appear, if `--timeout` is not shorter.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+pub struct Subject<'a> {
+    /// What the cluster is compared with.
+    pub expected: &'a Blueprint,
+    pub site: Site,
+    pub api: Api,
+    pub(super) nodes: Vec<Node>,
+    /// The control-plane node on which kubectl runs.
+    pub(super) gateway: Remote,
+    pub(super) timeout: Duration,
+    /// Why each node that cannot take part cannot.
+    unfit: Vec<String>,
+    node_count: usize,
+}
+
+pub(super) struct Node {
+    pub record: NodeRecord,
+    pub remote: Remote,
+}
+
+impl<'a> Subject<'a> {
+    pub fn of(live: &Live, snapshot: &Snapshot, expected: &'a Blueprint, timeout: Duration) -> Result<Self> {
+        let mut fit = Vec::new();
+        let mut unfit = Vec::new();
+        for node in &snapshot.nodes {
+            match why_unfit(snapshot, node) {
+                Some(reason) => unfit.push(format!("{} {reason}", node.name())),
+                None => fit.push(&node.record),
+            }
+        }
+        let connect = |record: &NodeRecord| Ok(Node { record: record.clone(), remote: live.remote(record)? });
+        let gateway = snapshot.first_control_plane().context("no control-plane node answers")?;
+        Ok(Self {
+            expected,
+            site: live.site(snapshot)?,
+            api: live.api_for_reading()?.with_retries_for(timeout.min(LONGEST_WAIT)),
+            nodes: sample(fit).into_iter().map(connect).collect::<Result<_>>()?,
+            gateway: live.remote(&gateway.record)?,
+            timeout,
+            unfit,
+            node_count: snapshot.nodes.len(),
+        })
+    }
+
+    pub fn check_nodes(&self) -> Check {
+        if !self.unfit.is_empty() {
+            return Check::new("nodes", Verdict::Failed, self.unfit.join("\n"));
+        }
+        let mut detail = format!("{} Ready", self.node_count);
+        if self.nodes.len() < self.node_count {
+            detail += &format!("; {} of them take part, from as many pools as possible", self.nodes.len());
+        }
+        Check::new("nodes", Verdict::Passed, detail)
+    }
+
+    pub(super) fn short_timeout(&self) -> Duration {
+        self.timeout.min(LONGEST_WAIT)
+    }
+}
+
+fn why_unfit(snapshot: &Snapshot, node: &NodeSnapshot) -> Option<String> {
+    let inspection = match &node.machine {
+        MachineState::Inspected(inspection) => inspection,
+        MachineState::Absent => return Some("is not running; `keelyard apply` starts it".to_owned()),
+        MachineState::Unreachable(cause) | MachineState::Faulty(cause) => return Some(format!("does not answer: {cause}")),
+    };
+    let Some(object) = snapshot.node_object(node.name()) else {
+        return Some("has no Node; `keelyard apply` registers it".to_owned());
+    };
+    if let Some(reason) = node::not_ready_reason(object) {
+        return Some(format!("is not Ready: {reason}"));
+    }
+    let lacks_probe = inspection.pending.has(Phase::Images);
+    lacks_probe.then(|| "lacks the images of this keelyard, which the probes run from; run `keelyard apply`".to_owned())
+}
+
+/// The first node of each pool, then the second of each, and so on.
+fn sample(mut nodes: Vec<&NodeRecord>) -> Vec<&NodeRecord> {
+    let mut seen = BTreeMap::<&str, usize>::new();
+    nodes.sort_by_cached_key(|node| {
+        let rank = seen.entry(&node.place.node.pool).or_default();
+        *rank += 1;
+        *rank
+    });
+    nodes.truncate(MOST_NODES);
+    nodes
+}
+
+impl Node {
+    pub fn name(&self) -> &str {
+        self.record.name()
+    }
+
+    pub fn pool(&self) -> &str {
+        &self.record.place.node.pool
+    }
+
+    /// Tries connections from the node's own network.
+    pub async fn connect(&self, targets: &[Target]) -> Result<Vec<Probed>> {
+        let words = connect_words(targets);
+        let answer = self.remote.run(&words.iter().map(String::as_str).collect::<Vec<_>>(), &[]).await?;
+        Ok(serde_json::from_slice(&answer)?)
+    }
+}
+
+pub(super) fn connect_words(targets: &[Target]) -> Vec<String> {
+    let start = ["probe".to_owned(), "connect".to_owned(), format!("--timeout-ms={}", SILENCE.as_millis())];
+    start.into_iter().chain(targets.iter().map(Target::to_string)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::tests::record;
+
+    #[test]
+    fn a_large_cluster_is_sampled_from_every_pool() {
+        let pools = "[{name: c, role: control-plane, count: 3}, {name: big, count: 30}, {name: last, count: 1}]";
+        let record = record(&format!("{{name: a, pools: {pools}}}"));
+        let names: Vec<_> = sample(record.nodes.iter().collect()).into_iter().map(NodeRecord::name).collect();
+        assert_eq!(names[..5], ["c-1", "big-1", "last-1", "c-2", "big-2"]);
+        assert_eq!(names.len(), MOST_NODES);
+    }
+}
