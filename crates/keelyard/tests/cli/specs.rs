@@ -24,7 +24,9 @@ fn what_init_prints_passes_check() {
 #[test]
 fn the_examples_pass_check() {
     for example in fs_err::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples")).unwrap() {
-        Ran::of(Sandbox::empty().command("check -f").arg(example.unwrap().path()), b"").exits(0);
+        let path = example.unwrap().path();
+        let spec = if path.is_dir() { path.join("cluster.yaml") } else { path };
+        Ran::of(Sandbox::empty().command("check -f").arg(spec), b"").exits(0);
     }
 }
 

@@ -14,5 +14,6 @@ mod phases;
 mod registries;
 mod rehearsal;
 mod settings;
+mod shop;
 mod terminal;
 mod verify;
