@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use ipnet::Ipv4Net;
 use keelyard_kube::node;
 use keelyard_protocol::Phase;
+use keelyard_provider::Place;
 use keelyard_spec::Role;
 
 use super::context::{Context, Upgrading};
@@ -86,7 +87,7 @@ pub fn target(
             record.pending_replacements.extend(is_before_drain.then(|| name.clone()));
         }
         Intent::Restore { pod_ranges, .. } if !progress.has_passed(&Checkpoint::EtcdReplaced) => {
-            begin_restore(&mut record, desired);
+            begin_restore(&mut record, desired, &places);
             if stored.nodes.is_empty() || machines.kind.is_cloud() && !stored.initialized {
                 record.give_back(pod_ranges);
             }
@@ -116,7 +117,7 @@ fn note_attempt(record: &mut Record, desired: &Desired, machines: &Machines) {
 }
 
 /// Whatever was under way ends with the data that it was about.
-fn begin_restore(record: &mut Record, desired: &Desired) {
+fn begin_restore(record: &mut Record, desired: &Desired, places: &[Place]) {
     record.restoring = true;
     record.recovering = false;
     record.upgrade = None;
@@ -124,7 +125,9 @@ fn begin_restore(record: &mut Record, desired: &Desired) {
     record.pending_replacements.clear();
     record.spec.kubernetes.version = desired.spec.kubernetes.version;
     for node in record.nodes.iter_mut().filter(|node| node.is_control_plane()) {
-        node.stage = Stage::Joining;
+        // A cloud takes a joining node for one that still boots, so one that leaves would never be seen and stopped.
+        let stays = places.iter().any(|place| place.node.name == node.name());
+        node.stage = if stays { Stage::Joining } else { Stage::Removing };
     }
 }
 

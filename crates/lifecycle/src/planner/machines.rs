@@ -44,10 +44,12 @@ pub fn begin(cx: &Context, schedule: &mut Schedule) {
     schedule.list(changes);
     list_cluster_settings(cx, schedule);
     let rebooting: Vec<_> = starting.iter().copied().filter(|node| node.record.stage == Stage::Joined).collect();
+    // A recovery takes the other members out of etcd, and must succeed whether or not they can join again.
+    let dispensable = if *cx.intent == Intent::Recover { &starting } else { &rebooting };
     let may_fail_to_start =
-        cx.snapshot.machines.kind.is_cloud() && cx.snapshot.stored.initialized && !rebooting.is_empty();
+        cx.snapshot.machines.kind.is_cloud() && cx.snapshot.stored.initialized && !dispensable.is_empty();
     if may_fail_to_start {
-        ensure_machines_but_tolerate(cx, schedule, &singles, &rebooting);
+        ensure_machines_but_tolerate(cx, schedule, &singles, dispensable);
     } else {
         ensure_machines(cx, schedule, &singles, &starting);
     }

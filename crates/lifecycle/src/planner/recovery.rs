@@ -83,8 +83,9 @@ pub fn recover(cx: &Context, schedule: &mut Schedule) -> Result<()> {
         schedule.warn("etcd has a quorum, so none of its data is replaced");
         return Ok(());
     }
-    let is_unreadable =
-        |node: &NodeSnapshot| node.is_control_plane() && matches!(node.machine, MachineState::Faulty(_));
+    let is_unreadable = |node: &NodeSnapshot| {
+        node.is_control_plane() && node.record.stage == Stage::Joined && matches!(node.machine, MachineState::Faulty(_))
+    };
     if let Some((node, reason)) = cx.passed_over.iter().find(|(node, _)| is_unreadable(node)) {
         refuse!(
             "{reason}\n{} answers, and may hold the newest writes. Try again; if its data is damaged, move \

@@ -31,7 +31,7 @@ impl Simulation<'_> {
             match machine.map(|machine| machine.power) {
                 // A cloud cannot tell whether such a machine has finished booting.
                 Some(Power::Running) if world.platform == Platform::Groups && !has_joined() => {
-                    drop(survey.absent.insert(name.clone()))
+                    survey.absent.insert(name.clone());
                 }
                 Some(Power::Running) => {}
                 Some(Power::Dead) => drop(survey.unreachable.insert(name.clone(), "no route to host".to_owned())),
