@@ -1,6 +1,7 @@
 //! Day 2 on real sshd hosts, with real Kubernetes.
 #![allow(clippy::unwrap_used)]
 
+mod control_plane;
 mod faults;
 #[path = "../harness/mod.rs"]
 mod harness;

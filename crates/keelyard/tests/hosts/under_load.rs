@@ -1,11 +1,9 @@
 //! A client must not notice these. `scripts/test` gives them the machine alone.
 
-use keelyard_pki::Kubeconfig;
 use keelyard_testbed::Bed;
 
+use crate::Site;
 use crate::harness::load::Load;
-use crate::harness::run;
-use crate::{Site, names};
 
 const ALL: [&str; 5] = ["host-1", "host-2", "host-3", "host-4", "host-5"];
 const FIREWALL: &str = "firewall: {enabled: true}";
@@ -65,37 +63,16 @@ fn an_upgrade_that_is_killed_twice_finishes_and_no_client_notices() {
 
 #[test]
 #[ignore = "needs root"]
-fn the_control_plane_grows_gets_new_cas_under_load_and_shrinks() {
-    let site = Site::new("grow", Bed::new(4).unwrap());
+fn a_rotation_of_the_cas_that_is_killed_finishes_and_no_client_notices() {
+    let site = Site::new("cas", Bed::new(4).unwrap());
     let cluster = &site.cluster;
-    site.apply(&[0], &[3], FIREWALL);
-    site.write(&[0, 1, 2], &[3], "1.34.3", FIREWALL);
-    cluster.kill_at("apply --yes", "adding host-2", 1500);
-    cluster.apply();
-    assert_eq!(cluster.etcd_members("host-2"), (names(&[1, 2, 3]), 3));
-
-    let read = |file| std::fs::read_to_string(cluster.path(file)).unwrap();
-    let authority = || Kubeconfig::parse(&read("kubeconfig")).unwrap().embedded_ca().unwrap().to_owned();
-    let (old_authority, load) = (authority(), site.start_load());
-    cluster.write("old", &read("kubeconfig"));
-    let with_old = || run(cluster.kubectl_command("get nodes").env("KUBECONFIG", cluster.path("old")), "");
+    site.apply(&[0, 1, 2], &[3], FIREWALL);
+    let load = site.start_load();
     cluster.kill_at("rotate ca --yes --keep-old", "control plane on host-2", 1000);
     cluster.keelyard("rotate ca --yes --keep-old").ok();
     cluster.fetch_kubeconfig();
-    with_old().ok();
-    cluster.kubectl("get nodes");
     cluster.keelyard("rotate ca --yes").ok();
-    cluster.kubectl("get nodes");
-    with_old().exits(1);
     cluster.fetch_kubeconfig();
     load.assert_undisturbed(cluster);
-    assert!(!authority().contains(old_authority.trim()));
     cluster.assert_ready(&ALL[..4]);
-
-    site.write(&[2], &[3], "1.34.3", FIREWALL);
-    cluster.kill_at("apply --yes", "removing host-2", 1500);
-    cluster.apply();
-    assert_eq!(cluster.etcd_members("host-3"), (names(&[3]), 1));
-    cluster.assert_ready(&["host-3", "host-4"]);
-    assert!(!site.bed[0].path("/etc/kubernetes").exists());
 }
