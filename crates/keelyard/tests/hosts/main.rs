@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod failover;
+mod control_plane;
 mod faults;
 #[path = "../harness/mod.rs"]
 mod harness;
