@@ -13,6 +13,7 @@ pub(crate) fn run(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
     addons_fit(blueprint, spans, report);
     own_network_has_a_rule(blueprint.spec(), spans, report);
     etcd_stays_closed(blueprint.spec(), spans, report);
+    ingress_gets_an_address(blueprint.spec(), spans, report);
     objects_are_unique(blueprint, report);
 }
 
@@ -79,6 +80,18 @@ fn addons_fit(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
             let message = format!("this cluster cannot have {}: {}", entry.name, unfit.cause);
             report.error(message).field(spans, unfit.field, "").fix(unfit.fix);
         }
+    }
+}
+
+/// Only a warning, since the cluster may have a load balancer controller of the user's own.
+fn ingress_gets_an_address(spec: &Spec, spans: &Spans, report: &mut Report) {
+    let has_load_balancers = spec.network.load_balancer.enabled || spec.provider.kind().is_cloud();
+    let position = spec.addons.iter().position(|addon| addon.is_builtin() && addon.name == catalog::ingress::NAME);
+    if let Some(index) = position.filter(|_| !has_load_balancers) {
+        report
+            .warning("the ingress gets no address, since this cluster serves no Service of type LoadBalancer")
+            .field(spans, &format!("addons[{index}].name"), "")
+            .fix("set `enabled` and, on hosts, `addresses` under network.loadBalancer, unless you run a controller for them");
     }
 }
 

@@ -95,6 +95,12 @@ fn the_ingress_runs_on_the_control_plane_only_if_no_worker_takes_it() {
 }
 
 #[test]
+fn an_ingress_without_load_balancers_gets_a_warning() {
+    assert!(blueprint("addons: [ingress]").warnings().is_empty());
+    assert_holds(blueprint(&format!("{FLANNEL}addons: [ingress]")).warnings(), &["the ingress gets no address"]);
+}
+
+#[test]
 fn redis_is_built_only_for_an_add_on_that_names_it() {
     let toolbox = on_host("DaemonSet", "cache", 6379, "", "");
     assert!(accepted("", &toolbox).built_images().is_empty());
