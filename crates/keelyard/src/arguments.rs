@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum, ValueHint};
+use keelyard_lifecycle::ServiceName;
 use keelyard_spec::{ProviderKind, cluster_name, parse_duration};
 
 const AFTER_HELP: &str = "\
@@ -116,14 +117,21 @@ pub enum Command {
         #[arg(long, value_name = "ID")]
         id: Option<String>,
     },
-    /// Lead a port of this machine to an add-on's web page, and print its address
+    /// Put a local cluster away, and keep its data
+    ///
+    /// Pods and etcd end gracefully. Afterwards nothing of the cluster runs.
+    Stop,
+    /// Bring back a local cluster, or its stopped nodes, as they were
+    ///
+    /// Applies no edit of the spec. Returns once the cluster is Ready.
+    Start,
+    /// Lead a port of this machine to a Service, and print its address
     ///
     /// Goes on until Ctrl-C.
     Open {
-        /// What to open
-        #[arg(value_name = "NAME", value_parser = ["prometheus"])]
-        page: String,
-        /// The port on this machine [default: 9090, or a free one]
+        /// The Service, as [NAMESPACE/]NAME[:PORT]; `prometheus` is that of the add-on `monitoring`
+        service: ServiceName,
+        /// The port on this machine [default: the Service's own from 1024 up, or a free one]
         #[arg(long)]
         port: Option<u16>,
     },
@@ -299,10 +307,11 @@ pub struct Kubeconfig {
 
 #[derive(Subcommand)]
 pub enum Image {
-    /// Put the images of an OCI or Docker archive on all nodes
+    /// Put images on all nodes, from archives or from Docker or Podman
     Load {
-        /// The archive, as `docker save` writes it
-        archive: PathBuf,
+        /// An OCI or Docker archive (plain, gzip or zstd), `-` for one on standard input, or an image's name
+        #[arg(required = true, value_name = "SOURCE")]
+        sources: Vec<PathBuf>,
     },
 }
 

@@ -1,15 +1,12 @@
 //! A cluster that exists, as it was last applied.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use ipnet::Ipv4Net;
 use keelyard_bundle::Cache;
 use keelyard_engine::{ClusterState, Lock};
-use keelyard_model::node_files::paths;
 use keelyard_pki::Kubeconfig;
-use keelyard_protocol::request;
 use keelyard_provider::{Machine, Member, Provider};
 use keelyard_spec::{Location, Spec};
 use tokio::process::Command;
@@ -18,7 +15,7 @@ use crate::access::{self, Connection, Teammate};
 use crate::keys::Keys;
 use crate::record::{NodeRecord, Record, Stage};
 use crate::remote::Remote;
-use crate::{Tools, kit, load, providers, refuse, together};
+use crate::{Tools, kit, load, providers, refuse};
 
 pub struct Cluster {
     pub(crate) tools: Tools,
@@ -111,19 +108,6 @@ impl Cluster {
         // So that a node that is down is not taken for a program that failed.
         machine.run(&["true"], &[]).await?;
         Ok(machine.command(words, terminal))
-    }
-
-    /// Puts the images of an OCI or Docker archive on every node.
-    pub async fn load_image(&self, archive: &Path) -> Result<()> {
-        if !archive.is_file() {
-            refuse!("{} is not a file; name an archive, as `docker save -o FILE` writes one", archive.display());
-        }
-        let blob = Cache::outside(archive)?;
-        let load = async |remote: Remote| {
-            remote.machine.put(&blob.path, &paths::stored(&blob.sha256), 0o444).await?;
-            remote.call(request::LoadImages { sha256: blob.sha256.clone() }).await
-        };
-        together(self.remotes()?.into_iter().map(|(_, remote)| load(remote))).await.map(drop)
     }
 
     /// Takes the lock, and then reads the record again.

@@ -3,7 +3,6 @@
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use keelyard_engine::Change;
-use keelyard_protocol::Selection;
 
 use crate::backend::Performer;
 use crate::executor::Execution;
@@ -22,14 +21,7 @@ impl Cluster {
     pub async fn delete(mut self) -> Result<()> {
         let _lock = self.lock("delete").await?;
         let snapshot = Snapshot::of_record(self.record.clone(), self.members.clone());
-        let spec = self.spec().clone();
-        let desired = Desired {
-            spec,
-            pools: Vec::new(),
-            phases: Selection::default(),
-            has_pod_network: false,
-            may_delete_volumes: true,
-        };
+        let desired = Desired { may_delete_volumes: true, ..Desired::without_phases(self.spec()) };
         let plan = planner::plan(&desired, &snapshot, &Intent::Delete, &Progress::default(), Timestamp::now())?;
         plan.warnings.iter().for_each(|warning| self.tools.warn(warning));
         job::confirm(&self.tools, &format!("Delete {}, with all its data?", self.spec().name), &plan)?;

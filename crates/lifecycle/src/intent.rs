@@ -34,6 +34,10 @@ pub enum Intent {
     },
     /// Prepares the cluster for nodes that join with `kubeadm join`.
     AllowUnmanagedNodes,
+    /// Puts a local cluster away, with its data.
+    Stop,
+    /// Boots a local cluster's stopped nodes as they are.
+    Start,
     Delete,
 }
 
@@ -75,6 +79,17 @@ impl Desired {
             pools: spec.pools.iter().filter_map(|pool| blueprint.pool(&pool.name)).cloned().collect(),
             phases,
             has_pod_network: has_cni && phases.covers_trait(Trait::NeededForPods),
+            may_delete_volumes: false,
+        }
+    }
+
+    /// For a command that sets nothing up, and so needs no blueprint.
+    pub fn without_phases(spec: &Spec) -> Self {
+        Self {
+            spec: spec.clone(),
+            pools: Vec::new(),
+            phases: Selection::default(),
+            has_pod_network: false,
             may_delete_volumes: false,
         }
     }

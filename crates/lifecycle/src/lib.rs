@@ -22,6 +22,7 @@ mod describe;
 mod diagnose;
 pub mod executor;
 mod files;
+mod images;
 pub mod intent;
 mod job;
 mod keys;
@@ -33,6 +34,7 @@ mod maintenance;
 pub mod observe;
 pub mod plan;
 pub mod planner;
+mod power;
 mod providers;
 pub mod record;
 mod rehearse;
@@ -60,6 +62,7 @@ pub use apply::{Options, apply, plan};
 pub use buckets::send_state_warnings_to;
 pub use cluster::Cluster;
 pub use describe::{PlanSummary, StepSummary, some_of};
+pub use images::ImageSource;
 pub use job::Applied;
 pub use keelyard_cloud::Inquiry;
 pub use kit::require_node_programs;
@@ -73,7 +76,7 @@ pub use status::{AddonStatus, CertificateStatus, EtcdMemberStatus, EtcdStatus, N
 pub use terraform::render_terraform;
 pub use timeline::Timing;
 pub use token::Invitation;
-pub use tunnel::Tunnel;
+pub use tunnel::{ServiceName, Tunnel};
 pub use user_data::user_data;
 
 /// What every command works with.

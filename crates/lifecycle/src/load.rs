@@ -7,7 +7,7 @@ use keelyard_spec::{Context, Location, Report, SourceFile, Spans, Spec};
 
 use crate::files::Files;
 use crate::record::Record;
-use crate::{buckets, refuse};
+use crate::{buckets, images, refuse};
 
 /// What a spec is read for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +54,8 @@ fn complete(spec: &Spec, spans: &Spans, mut report: Report, previous: Option<Rec
     let is_whole = !report.has_errors();
 
     let files = Files::read(spec, spans, &mut report);
+    images::check(spec, spans, &mut report);
+    check_mounts(spec, spans, &mut report);
     let user_objects = keelyard_addons::sources::read(spec, spans, &mut report);
     if !is_whole {
         return Err(report);
@@ -69,6 +71,20 @@ fn complete(spec: &Spec, spans: &Spans, mut report: Report, previous: Option<Rec
         Err(faults) => report.extend(faults),
     }
     Err(report)
+}
+
+fn check_mounts(spec: &Spec, spans: &Spans, report: &mut Report) {
+    // An empty path stands in for one that the reader has refused.
+    for (index, mount) in spec.mounts().iter().enumerate().filter(|(_, mount)| mount.from.is_absolute()) {
+        let field = format!("provider.local.mounts[{index}].from");
+        if let Err(error) = keelyard_local::require_shareable(&mount.from) {
+            let fix = "name a directory of yours that exists, relative to the spec's own folder";
+            report.error(format!("{error:#}")).field(spans, &field, "").fix(fix);
+        } else if matches!(&spec.state, Location::Folder(state) if state.starts_with(&mount.from)) {
+            let message = format!("{} holds the cluster's state, so pods can read its keys", mount.from.display());
+            report.warning(message).field(spans, &field, "").fix("mount a directory below it, or move `state`");
+        }
+    }
 }
 
 pub(crate) fn store(location: &Location) -> Result<Store> {

@@ -73,7 +73,7 @@ impl Cluster {
         self.run(intent, maintenance_phases(), Some(question)).await
     }
 
-    async fn run(&self, intent: Intent, phases: Selection, question: Option<&str>) -> Result<Applied> {
+    pub(crate) async fn run(&self, intent: Intent, phases: Selection, question: Option<&str>) -> Result<Applied> {
         self.run_allowing(intent, phases, question, false).await
     }
 

@@ -32,6 +32,8 @@ pub struct Status {
     pub name: String,
     /// etcd takes writes, every node of keelyard's is Ready and has cluster DNS, and every add-on is rolled out.
     pub ready: bool,
+    /// It is a local cluster, and none of its nodes runs.
+    pub stopped: bool,
     pub nodes: Vec<NodeStatus>,
     pub addons: Vec<AddonStatus>,
     pub etcd: EtcdStatus,
@@ -85,7 +87,13 @@ struct FromNode {
 impl Cluster {
     pub async fn status(&self) -> Result<Status> {
         if self.provider.infrastructure().is_some() && !self.record.initialized {
-            return Ok(self.never_set_up());
+            return Ok(self.unasked("Kubernetes has not been set up on the machines; `keelyard apply` does that"));
+        }
+        if self.is_stopped() {
+            return Ok(Status {
+                stopped: true,
+                ..self.unasked("the cluster is stopped; `keelyard start` brings it back")
+            });
         }
         let keys = self.keys().await?;
         let remotes = self.remotes()?;
@@ -150,7 +158,7 @@ impl Cluster {
                 "the {cni} pod network enforces no NetworkPolicy, and the cluster has {count}; cilium and calico do"
             ));
         }
-        Ok(Status { name: self.spec().name.clone(), ready, nodes, addons, etcd, warnings })
+        Ok(Status { name: self.spec().name.clone(), ready, stopped: false, nodes, addons, etcd, warnings })
     }
 
     async fn ask_node(&self, node: &NodeRecord, remote: &Remote) -> FromNode {
@@ -179,15 +187,16 @@ impl Cluster {
         Some(format!("{cause}; backups can be restored only with a saved copy of it, as `keelyard restore --key FILE`"))
     }
 
-    fn never_set_up(&self) -> Status {
-        let warnings = vec!["Kubernetes has not been set up on the machines; `keelyard apply` does that".to_owned()];
+    /// The status of a cluster that has no node to ask.
+    fn unasked(&self, why: &str) -> Status {
         Status {
             name: self.spec().name.clone(),
             ready: false,
+            stopped: false,
             nodes: self.nodes().map(silent).collect(),
             addons: Vec::new(),
             etcd: EtcdStatus::default(),
-            warnings,
+            warnings: vec![why.to_owned()],
         }
     }
 

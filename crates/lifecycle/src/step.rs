@@ -1,5 +1,6 @@
 //! The steps that the planner gives and the executor runs.
 
+use jiff::Timestamp;
 use keelyard_protocol::{Selection, etcd};
 use keelyard_provider::Member;
 use keelyard_spec::Version;
@@ -27,6 +28,12 @@ pub enum Step {
     EnsureMachines {
         nodes: Vec<String>,
     },
+    /// Shuts a local machine down. Its disk stays.
+    PowerOff {
+        node: String,
+    },
+    /// Removes a local cluster's network, and all else of it that still runs.
+    StopNetwork,
     /// Makes a cloud's resources, and waits for no machine.
     BuildInfrastructure,
     /// Deletes the cloud resources that the spec no longer needs.
@@ -65,6 +72,15 @@ pub enum Step {
         node: String,
     },
     StopControlPlane {
+        node: String,
+    },
+
+    /// Stops kubelet and ends the pods, but for those that [`Self::StopSystemPods`] ends. A boot undoes both.
+    StopWorkloads {
+        node: String,
+    },
+    /// Ends cluster DNS, the API server and etcd.
+    StopSystemPods {
         node: String,
     },
 
@@ -139,6 +155,10 @@ pub enum Step {
     UpdateWebhooks,
     /// Fails if an admission webhook cannot be called.
     CheckWebhooks,
+    /// Frees the leases of a controller-manager and a scheduler that no longer run. With `None`, none runs.
+    ReleaseLeases {
+        renewed_before: Option<Timestamp>,
+    },
     ApplySystemObjects,
     ApplyAddons,
     PruneAddons,
@@ -204,6 +224,13 @@ pub enum Condition {
         detached: Option<String>,
     },
     Addons,
+    /// Like `Addons`, for those that the cluster remembers, whatever the spec says.
+    InstalledAddons,
+    /// No controller counts a pod as ready for what it was before these nodes booted.
+    CurrentStatuses {
+        nodes: Vec<String>,
+        since: Timestamp,
+    },
     Dns {
         node: String,
     },

@@ -6,9 +6,11 @@ mod host;
 mod layout;
 mod network;
 mod node;
+mod power;
 mod preflight;
 mod resources;
 mod seeds;
+mod shared_folders;
 mod survey;
 mod sweep;
 
@@ -19,7 +21,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use async_trait::async_trait;
 use keelyard_bundle::{Cache, Progress};
-use keelyard_provider::{Cluster, Contents, Machine, Place, Provider, Survey};
+use keelyard_provider::{Cluster, Contents, Machine, Place, Power, Provider, Survey};
 
 pub use crate::discovery::LocalCluster;
 use crate::host::blocking;
@@ -27,6 +29,7 @@ use crate::layout::{Data, Layout};
 use crate::network::ranges::Reservation;
 use crate::node::machine::Container;
 use crate::seeds::Seeds;
+pub use crate::shared_folders::require_shareable;
 
 /// The nodes of one cluster on this machine.
 pub struct Local(Arc<Inner>);
@@ -98,6 +101,10 @@ impl Provider for Local {
 
     fn machine(&self, place: &Place) -> Result<Arc<dyn Machine>> {
         Ok(Arc::new(Container(self.0.layout.node(&place.node.name)?)))
+    }
+
+    fn power(&self) -> Option<&dyn Power> {
+        Some(self)
     }
 
     fn user_folder(&self) -> Option<PathBuf> {

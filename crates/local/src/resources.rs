@@ -156,13 +156,16 @@ pub fn desired<'a>(
     if !local.ports.is_empty() {
         pieces.push(Piece::Ports { cluster: cluster(), state, ports: local.ports.clone() });
     }
+    // Their order makes no difference, so a new one must restart no node.
+    let mut mounts = spec.mounts().to_vec();
+    mounts.sort_by(|one, other| one.path.cmp(&other.path));
     pieces.extend(places.into_iter().map(|place| {
         let backups = match &spec.backups.to {
             Location::Folder(folder) if place.node.role == Role::ControlPlane => Some(folder.clone()),
             _ => None,
         };
         let (name, role) = (place.node.name.clone(), place.node.role);
-        let settings = Some(Settings { role, mtu, backups, uplink });
+        let settings = Some(Settings { role, mtu, backups, mounts: mounts.clone(), uplink });
         Piece::Node { cluster: cluster(), name, state, address: Some(place.address), settings }
     }));
     pieces

@@ -12,9 +12,10 @@ use keelyard_provider::{Cluster, Place, Survey};
 use keelyard_spec::{Location, Provider, Role};
 
 use crate::network::{addresses, ports, ranges};
+use crate::node::container;
 use crate::preflight::{self, Needs};
 use crate::resources::{self, NODE, Piece, SWITCH, Seen, State, UPLINK, find};
-use crate::{Inner, discovery};
+use crate::{Inner, discovery, shared_folders};
 
 /// A node cannot work if a folder of backups is mounted over one of these, or anywhere in those that end in a slash.
 const NEEDED_BY_NODES: &str = "/bin/ /dev/ /etc/ /lib/ /lib64/ /proc/ /sbin/ /sys/ /usr/bin/ /usr/lib/ /usr/sbin/ \
@@ -23,6 +24,7 @@ const NEEDED_BY_NODES: &str = "/bin/ /dev/ /etc/ /lib/ /lib64/ /proc/ /sbin/ /sy
 
 pub fn survey(local: &Inner) -> Result<Survey> {
     let (spec, data) = (&local.cluster.spec, &local.layout.data);
+    container::await_transitions(&local.layout.nodes());
     // Without rights nothing can be seen, but all else that is missing can be told in the same breath.
     let seen = if preflight::is_root() { resources::observe(&local.layout)? } else { Seen::new() };
     let is_running = |kind, name: &str| find(&seen, kind, name).is_some_and(|piece| piece.state() == State::Running);
@@ -39,13 +41,18 @@ pub fn survey(local: &Inner) -> Result<Survey> {
 
     let mut faults = Vec::from_iter(backups_fault(&spec.backups.to));
     faults.extend(ports::faults(&local.layout, spec.local_ports()));
+    let starts_nodes = needs.control_planes + needs.workers > 0;
+    for mount in spec.mounts().iter().filter(|_| starts_nodes) {
+        let refusal = shared_folders::require_shareable_beside(&mount.from, data).err();
+        faults.extend(refusal.map(|error| format!("{error:#}; put it back, or apply a spec without this mount")));
+    }
     let outcome = range(local, is_running(SWITCH, &spec.name)).and_then(|(range, warning)| {
         let mut survey = compare(&local.cluster, range, &seen)?;
         survey.warnings.extend(warning);
         Ok(survey)
     });
     let mut warnings = Vec::new();
-    if outcome.is_err() || !faults.is_empty() || needs.uplink || needs.control_planes + needs.workers > 0 {
+    if outcome.is_err() || !faults.is_empty() || needs.uplink || starts_nodes {
         // Without `ip`, which the check names, no range can be picked.
         let failure = outcome.as_ref().err().filter(|_| crate::host::tool::find("ip").is_some());
         faults.extend(failure.map(|error| format!("{error:#}")));
@@ -217,6 +224,21 @@ mod tests {
             changes("provider: {local: {uplink: false}}")[..2],
             ["delete uplink demo", "update machine control-1"]
         );
+    }
+
+    #[test]
+    fn a_new_mount_restarts_every_node_and_a_new_order_none() {
+        let with = |mounts: &str| format!("provider: {{local: {{mounts: [{mounts}]}}}}");
+        let (first, second) = ("{from: a, path: /a}", "{from: b, path: /b}");
+        let places = made().0;
+        let pieces = resources::desired(&spec(&with(&format!("{first}, {second}"))), range(), &places);
+        assert!(survey(&with(&format!("{second}, {first}")), &places, &pieces).changes.is_empty());
+        let found = survey(&with(first), &places, &pieces);
+        assert_eq!(
+            lines(&found),
+            ["control-1", "workers-1", "workers-2"].map(|name| format!("update machine {name}!"))
+        );
+        assert_eq!(found.changes[0].fields[0].path, "mounts");
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use crate::host::lock::Lock;
-use crate::host::{cgroups, files, in_parallel, mounts, processes};
+use crate::host::{cgroups, files, in_parallel, mounts};
 use crate::layout::{Layout, NAMESPACES};
 use crate::network::{namespace, ports, uplink};
 use crate::node::{container, disk};
@@ -23,19 +23,24 @@ pub fn node(layout: &Layout, lock: &Lock, name: &str) -> Result<()> {
     disk::remove(&node)
 }
 
-pub fn cluster(layout: &Layout) -> Result<()> {
-    let lock = lock(layout)?;
-    let nodes = layout.nodes();
-    nodes.iter().filter_map(container::running).for_each(|boot| processes::kill(boot.init.pid));
+/// Leaves the cluster as a reboot of the machine would: only its files stay.
+pub fn all_that_runs(layout: &Layout, lock: &Lock) -> Result<()> {
+    in_parallel(&layout.nodes(), container::cut_power)?;
     uplink::stop(layout)?;
     ports::stop(layout)?;
-    namespace::remove_link(&lock, &layout.link())?;
+    namespace::remove_link(lock, &layout.link())?;
     cgroups::remove(&layout.tag())?;
     // The other links, and the nodes' nftables tables, go with their namespaces.
     for name in files::names(Path::new(NAMESPACES)).iter().filter(|name| name.starts_with(&layout.tag())) {
         namespace::remove(name)?;
     }
-    in_parallel(&nodes, disk::remove)?;
+    Ok(())
+}
+
+pub fn cluster(layout: &Layout) -> Result<()> {
+    let lock = lock(layout)?;
+    all_that_runs(layout, &lock)?;
+    in_parallel(&layout.nodes(), disk::remove)?;
     mounts::remove_folder(&layout.folder)?;
     mounts::remove_folder(&layout.run)?;
     // Only if it is empty.

@@ -1,7 +1,7 @@
 //! The small local cluster on which a spec is rehearsed.
 
 use keelyard_spec::{
-    Arch, Cni, LocalProvider, Mirrors, Os, Pool, Provider, Role, Schedule, Source, Spec, Version, release,
+    Arch, Cni, LocalProvider, Mirrors, Mount, Os, Pool, Provider, Role, Schedule, Source, Spec, Version, release,
 };
 
 use crate::{CONTROL_PLANE_LABEL, POOL_LABEL, PoolPlan, catalog, pools};
@@ -32,7 +32,9 @@ pub fn twin(original: &Spec) -> Twin {
     spec.network.load_balancer.addresses.clear();
 
     let mtu = if let Provider::Local(local) = &original.provider { local.mtu } else { LocalProvider::default().mtu };
-    spec.provider = Provider::Local(LocalProvider { uplink: false, mtu, ..LocalProvider::default() });
+    let mounts = original.mounts().iter().map(|mount| Mount { read_only: true, ..mount.clone() }).collect();
+    spec.provider = Provider::Local(LocalProvider { uplink: false, mtu, mounts, ..LocalProvider::default() });
+    note(original.mounts().iter().any(|mount| !mount.read_only), "every mount is read-only".to_owned());
     note(true, format!("provider {}: nodes are containers on this machine, with no uplink", original.provider.kind()));
 
     let kubernetes = &mut spec.kubernetes;

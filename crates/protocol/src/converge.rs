@@ -12,6 +12,7 @@ use keelyard_spec::Version;
 use serde::{Deserialize, Serialize};
 
 use crate::etcd::EtcdHealth;
+use crate::image_archive::ImageArchive;
 use crate::join::{Cloud, Offer};
 use crate::{Phase, backup};
 
@@ -35,6 +36,9 @@ pub struct Setup {
     pub programs: BTreeMap<String, String>,
     /// The SHA-256 of each image's archive, by reference.
     pub images: BTreeMap<String, String>,
+    /// Those that the spec lists under `images`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub image_archives: Vec<ImageArchive>,
     pub runtime: RuntimeChoice,
     pub registries: BTreeMap<String, Registry>,
     /// The script for `nft`, unless the firewall is off.
@@ -53,6 +57,13 @@ pub struct Setup {
     pub backups: Option<Backups>,
     /// On the control plane of a cloud with scaling groups.
     pub join: Option<Join>,
+}
+
+impl Setup {
+    /// The SHA-256 of every archive of images, the bundle's and the spec's.
+    pub fn archives(&self) -> impl Iterator<Item = &String> {
+        self.images.values().chain(self.image_archives.iter().map(|archive| &archive.sha256))
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -6,6 +6,7 @@ mod converge;
 pub mod etcd;
 pub mod files;
 pub mod identity;
+pub mod image_archive;
 pub mod join;
 mod phase;
 pub mod probe;

@@ -105,7 +105,7 @@ phases! {
         Machine [RunsOnNode, NeededForApi, NeededForNodes, FollowsMembership, KeepsOutdatedNodeWorking];
     Runtime = "machine/runtime": "Configure and start containerd",
         Runtime [RunsOnNode, NeededForApi, NeededForNodes];
-    Images = "machine/images": "Import and pin the bundle's images",
+    Images = "machine/images": "Import and pin the bundle's images, and the spec's",
         Machine [RunsOnNode, NeededForApi, NeededForNodes, KeepsOutdatedNodeWorking];
     PodNetwork = "machine/pod-network": "Give the builtin pod network its first settings",
         Machine [RunsOnNode];

@@ -65,6 +65,8 @@ requests! {
     AwaitDns -> (),
     CurrentWait -> Option<String>,
     RestartKubelet -> (),
+    StopWorkloads -> (),
+    StopSystemPods -> (),
     Members -> Membership,
     AddMember -> EtcdStart,
     PromoteMember -> (),
@@ -138,6 +140,14 @@ pub struct CurrentWait;
 /// Starts the runtime and then kubelet as they are configured, each unless it answers. It changes no file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RestartKubelet;
+
+/// Stops kubelet, and ends every pod gracefully but for those that [`StopSystemPods`] ends. It changes no file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StopWorkloads;
+
+/// Ends cluster DNS and the API server, and then etcd gracefully. kubelet must be stopped. It changes no file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StopSystemPods;
 
 /// Lists etcd's members, and which of them are healthy.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 mod infrastructure;
 mod machine;
+mod power;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -15,6 +16,7 @@ use keelyard_bundle::{Blob, Image, Progress};
 use keelyard_engine::Change;
 use keelyard_spec::{Node, Spec};
 pub use machine::{Exited, Forward, Machine, run_command};
+pub use power::Power;
 use serde::{Deserialize, Serialize};
 
 /// What a provider is made from. Making one touches nothing.
@@ -106,6 +108,11 @@ pub trait Provider: Send + Sync {
     fn other_names(&self, place: &Place) -> Vec<String> {
         let _ = place;
         Vec::new()
+    }
+
+    /// `None` unless keelyard can switch the machines off, and on again.
+    fn power(&self) -> Option<&dyn Power> {
+        None
     }
 
     /// `None` unless it is a cloud.

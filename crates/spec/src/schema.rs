@@ -10,6 +10,8 @@ use crate::Spec;
 /// The fields that a file must give. In the resolved types, from which the schema starts, nearly all are required.
 const REQUIRED: &[&str] = &[
     "name",
+    "provider.local.mounts[].from",
+    "provider.local.mounts[].path",
     "provider.aws.region",
     "provider.aws.zones",
     "provider.gce.project",

@@ -2,6 +2,7 @@ provider:
   local:
     uplink: true                 # false: nodes reach only each other and this machine
     # ports: [{host: 8080, to: 80}]   # 127.0.0.1:8080 leads to the LoadBalancer Service with port 80
+    # mounts: [{from: ./src, path: /src, readOnly: true}]
 
 pools:
   - name: control

@@ -9,6 +9,7 @@ mod listing;
 mod manual;
 mod nodes;
 mod phase;
+mod power;
 mod rehearse;
 mod spec;
 mod status;
@@ -38,11 +39,13 @@ pub async fn run(command: Command, common: &Common) -> Result<ExitCode> {
         Command::Apply { scope } => change::apply(scope, common).await,
         Command::Delete { id: None } => change::delete(common).await,
         Command::Delete { id: Some(id) } => listing::delete_by_id(&id, common).await,
+        Command::Stop => power::stop(common).await,
+        Command::Start => power::start(common).await,
         Command::Status(output) => status::status(output, common).await,
         Command::List { output, orphans: false } => listing::list(output, common).await,
         Command::List { output, orphans: true } => listing::list_orphans(output, common).await,
         Command::Kubeconfig(options) => kubeconfig::run(options, common).await,
-        Command::Image(Image::Load { archive }) => nodes::load_image(&archive, common).await,
+        Command::Image(Image::Load { sources }) => nodes::load_images(&sources, common).await,
         Command::Render(what) => spec::render(what, common).await,
         Command::Phase(Phase::List { all }) => phase::list(all),
         Command::Phase(Phase::Run { phase, node }) => phase::run(&phase, node.as_deref(), common).await,
@@ -60,7 +63,7 @@ pub async fn run(command: Command, common: &Common) -> Result<ExitCode> {
         Command::Token { ttl, output } => day_two::token(ttl, output, common).await,
         Command::Bundle(what) => bundle::run(what, common).await,
         Command::Diagnose { out } => day_two::diagnose(out.as_deref(), common).await,
-        Command::Open { port, .. } => nodes::open_prometheus(port, common).await,
+        Command::Open { service, port } => nodes::open_service(&service, port, common).await,
         Command::Unlock => change::unlock(common).await,
         Command::Schema => terminal::print_json(&keelyard_spec::json_schema()),
         Command::Completions { shell } => completions(shell),

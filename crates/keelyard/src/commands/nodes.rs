@@ -2,10 +2,11 @@
 
 use std::io::{self, IsTerminal};
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{ExitCode, Stdio};
 
 use anyhow::{Context, Result};
+use keelyard_lifecycle::{ImageSource, ServiceName};
 
 use super::open;
 use crate::arguments::Common;
@@ -23,15 +24,31 @@ pub async fn exec(node: &str, words: &[String], common: &Common) -> Result<ExitC
     Ok(code.map_or(ExitCode::FAILURE, ExitCode::from))
 }
 
-pub async fn load_image(archive: &Path, common: &Common) -> Result<()> {
-    require_file(archive)?;
-    open(common).await?.load_image(archive).await?;
-    terminal::print_line(format_args!("The images of {} are on every node.", archive.display()))
+pub async fn load_images(arguments: &[PathBuf], common: &Common) -> Result<()> {
+    let sources = arguments.iter().map(|argument| ImageSource::of(argument)).collect::<Result<Vec<_>>>()?;
+    require_usable_input(&sources, common)?;
+    let loaded = open(common).await?.load_images(&sources).await?;
+    for (source, names) in sources.iter().zip(loaded) {
+        terminal::print_line(format_args!("The images of {source} are on every node.\n  {}", names.join("\n  ")))?;
+    }
+    Ok(())
 }
 
-pub async fn open_prometheus(port: Option<u16>, common: &Common) -> Result<()> {
-    let tunnel = open(common).await?.open_prometheus(port).await?;
-    terminal::print_line(format_args!("http://{}", tunnel.address()?))?;
+fn require_usable_input(sources: &[ImageSource], common: &Common) -> Result<()> {
+    let archives = sources.iter().filter(|source| **source == ImageSource::StandardInput).count();
+    let specs = usize::from(common.file.as_deref() == Some(Path::new("-")));
+    if archives + specs > 1 {
+        return Err(refusal("`-` is given twice, and standard input can be read only once"));
+    }
+    if archives == 1 && io::stdin().is_terminal() {
+        return Err(refusal("standard input is a terminal; pipe an archive in, as `docker save IMAGE` writes one"));
+    }
+    Ok(())
+}
+
+pub async fn open_service(service: &ServiceName, port: Option<u16>, common: &Common) -> Result<()> {
+    let tunnel = open(common).await?.open_service(service, port).await?;
+    terminal::print_line(tunnel.url()?)?;
     tunnel.serve().await
 }
 

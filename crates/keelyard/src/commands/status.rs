@@ -14,7 +14,10 @@ pub async fn status(output: Output, common: &Common) -> Result<()> {
     if output.is_json() { terminal::print_json(&status) } else { terminal::print_line(describe(status)) }
 }
 
-fn describe(Status { name, ready, nodes, addons, etcd, warnings }: Status) -> String {
+fn describe(Status { name, ready, stopped, nodes, addons, etcd, warnings }: Status) -> String {
+    if stopped {
+        return super::power::is_stopped(&name);
+    }
     let yes_or_no = |ready: bool| if ready { "yes" } else { "no" }.to_owned();
     let nodes = nodes
         .into_iter()

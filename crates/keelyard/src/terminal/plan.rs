@@ -80,7 +80,7 @@ fn describe_stage(steps: &[StepSummary]) -> String {
 fn effects(steps: &[StepSummary]) -> String {
     let kinds: [(&str, &[&str]); 4] = [
         ("Drained", &["drain"]),
-        ("Restarted", &["roll", "restart-kubelet", "stop-control-plane", "set-etcd-data-aside"]),
+        ("Restarted", &["roll", "restart-kubelet", "stop-control-plane", "set-etcd-data-aside", "power-off"]),
         ("Wiped", &["wipe"]),
         ("Terminated", &["terminate"]),
     ];

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod command_line;
+mod dev_loop;
 mod explain;
 mod log;
 mod node;

@@ -32,6 +32,9 @@ fn a_cluster_that_does_not_exist_is_named() {
         "replace workers-1 --yes",
         "token",
         "diagnose",
+        "stop",
+        "start",
+        "open shop/web:80",
     ] {
         sandbox.refuses(command, &["no cluster demo"]);
     }

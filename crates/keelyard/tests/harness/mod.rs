@@ -1,6 +1,7 @@
 //! Drives the built `keelyard`, and the cluster that it makes, as a user would.
 #![allow(dead_code, reason = "each test program uses a part of it")]
 
+pub mod images;
 pub mod joining;
 pub mod load;
 pub mod volumes;
@@ -357,8 +358,7 @@ pub fn leftovers(id: &str) -> String {
         find /sys/fs/cgroup /run/keelyard "$DATA/clusters" -maxdepth 3"#;
     let all = run(Command::new("sh").args(["-c", script]).env("DATA", data_folder()), "").out;
     // A process that has ended, and waits for this machine's init to reap it, still names its deleted cgroup.
-    all.lines()
-        .filter(|line| line.contains(id) && !line.ends_with("/init.scope (deleted)"))
-        .map(|line| format!("{line:.300}\n"))
-        .collect()
+    let is_of_zombie =
+        |line: &str| ["/init.scope (deleted)", "_supervisor (deleted)"].iter().any(|end| line.ends_with(end));
+    all.lines().filter(|line| line.contains(id) && !is_of_zombie(line)).map(|line| format!("{line:.300}\n")).collect()
 }

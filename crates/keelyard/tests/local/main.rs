@@ -3,6 +3,7 @@
 
 mod addons;
 mod crashes;
+mod dev_loop;
 mod etcd;
 mod firewall;
 #[path = "../harness/mod.rs"]

@@ -57,7 +57,7 @@ impl NodeSetups<'_> {
             group: names.group(&node.pool),
             arch: node.arch,
             program: setup.programs.get("keelyard-node").context("the bundle has no keelyard-node")?.clone(),
-            blobs: setup.programs.values().chain(setup.images.values()).cloned().collect(),
+            blobs: setup.programs.values().chain(setup.archives()).cloned().collect(),
             marks: labels_and_taints_of_member(self.blueprint.pool(&node.pool).context("the pool is gone")?),
             setup: serde_json::to_value(setup)?,
         })

@@ -7,6 +7,7 @@ mod nodes;
 mod perform;
 mod probes;
 mod read;
+mod restart;
 mod secrets;
 mod setup;
 mod system_objects;
@@ -21,14 +22,17 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result};
 use keelyard_addons::Addon;
 use keelyard_model::Site;
+use keelyard_protocol::Phase;
 use keelyard_provider::Provider;
 use tokio::sync::OnceCell;
 
 pub use self::read::cloud_aim;
+pub use self::restart::release_leases;
 pub use self::secrets::{KeyRing, store_files};
 pub use self::user_files::UserFiles;
 use crate::access::Connection;
-use crate::intent::Desired;
+use crate::images::{self, Archive};
+use crate::intent::{Desired, Intent};
 use crate::job::Job;
 use crate::kit::{self, Kit};
 use crate::record::{NodeRecord, Record};
@@ -44,6 +48,8 @@ pub struct Live<'a> {
     /// `None` until the first survey.
     provider: Option<Box<dyn Provider>>,
     kit: OnceCell<Kit>,
+    /// The spec's `images`.
+    archives: Vec<Archive>,
     round: Round,
     user_files: Mutex<Option<UserFiles>>,
 }
@@ -79,6 +85,7 @@ impl<'a> Live<'a> {
             keys: KeyRing::open(job.state, record, job.backup, job.tools).await?,
             provider: None,
             kit: OnceCell::new(),
+            archives: archives_of(job, desired).await?,
             round: Round::default(),
             user_files: Mutex::default(),
         })
@@ -136,6 +143,14 @@ impl<'a> StepContext<'a> {
     fn tools(&self) -> &'a crate::Tools {
         self.live.job.tools
     }
+}
+
+async fn archives_of(job: &Job<'_>, desired: &Desired) -> Result<Vec<Archive>> {
+    let needs_them = job.phases.has(Phase::Images) || job.phases.has(Phase::JoinService);
+    if !needs_them || job.intent == Intent::Infrastructure {
+        return Ok(Vec::new());
+    }
+    images::read_all(job.tools, &desired.spec, job.intent.applies_spec()).await
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

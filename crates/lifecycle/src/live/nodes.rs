@@ -59,7 +59,8 @@ pub(super) async fn upload(cx: StepContext<'_>, name: &str) -> Result<()> {
     contents.push(cx.live.kit()?.contents(&node.record.place.node)?);
     let blobs = contents
         .iter()
-        .flat_map(|Contents { programs, images }| programs.values().chain(images.iter().map(|image| &image.archive)));
+        .flat_map(|Contents { programs, images }| programs.values().chain(images.iter().map(|image| &image.archive)))
+        .chain(cx.live.archives.iter().map(|archive| &archive.blob));
     let blobs: BTreeMap<_, _> =
         blobs.filter(|blob| missing.contains(&blob.sha256)).map(|blob| (&blob.sha256, blob)).collect();
     let remote = cx.remote(name)?;

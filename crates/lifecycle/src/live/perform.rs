@@ -1,6 +1,7 @@
 //! From each step to the code that carries it out.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use keelyard_engine::Change;
@@ -8,12 +9,16 @@ use keelyard_model::node_files::paths;
 use keelyard_protocol::etcd::{self, EtcdHealth};
 use keelyard_protocol::request::{
     CompactEtcd, DefragmentEtcd, DisarmEtcdAlarms, ForceNewEtcdCluster, Members, ReadEtcdHealth, RemoveMember,
-    RestartKubelet, RestoreSnapshot, SetDataAside, StopApiServer, StopControlPlane, StoreBackup,
+    RestartKubelet, RestoreSnapshot, SetDataAside, StopApiServer, StopControlPlane, StopSystemPods, StopWorkloads,
+    StoreBackup,
 };
 use keelyard_provider::Infrastructure;
 
 use super::setup::NodeSetups;
-use super::{Live, StepContext, addons, api, lock, nodes, store_files, system_objects, user_files, volumes, waits};
+use super::{
+    Live, StepContext, addons, api, lock, nodes, release_leases, store_files, system_objects, user_files, volumes,
+    waits,
+};
 use crate::backend::Performer;
 use crate::planner::{check_quorum, check_writable};
 use crate::record::Record;
@@ -54,6 +59,10 @@ async fn perform_silently(cx: StepContext<'_>, step: &Step) -> Result<()> {
             live.fetch_bundle(&cx.snapshot.nodes.iter().map(|node| &node.record).collect::<Vec<_>>()).await
         }
         Step::EnsureMachines { nodes } => ensure_machines(cx, nodes).await,
+        Step::PowerOff { node } => {
+            let power = live.provider()?.power().context("the provider cannot switch its machines off")?;
+            live.timeline.time(step.to_string(), power.power_off(node)).await
+        }
         Step::BuildInfrastructure => cloud(cx)?.build(&cx.snapshot.machines.survey, progress).await,
         Step::PruneInfrastructure => {
             live.timeline.time("delete what is no longer needed", cloud(cx)?.tidy(progress)).await
@@ -71,6 +80,8 @@ async fn perform_silently(cx: StepContext<'_>, step: &Step) -> Result<()> {
         Step::RestartKubelet { node } => cx.call(step, node, RestartKubelet).await,
         Step::StopApiServer { node } => cx.call(step, node, StopApiServer).await,
         Step::StopControlPlane { node } => cx.call(step, node, StopControlPlane).await,
+        Step::StopWorkloads { node } => cx.call(step, node, StopWorkloads).await,
+        Step::StopSystemPods { node } => cx.call(step, node, StopSystemPods).await,
 
         Step::CheckQuorum { node, change, via } => await_quorum_without(cx, node, *change, via).await,
         Step::JoinEtcd { node, via } => nodes::join_etcd(cx, node, via).await,
@@ -104,6 +115,10 @@ async fn perform_silently(cx: StepContext<'_>, step: &Step) -> Result<()> {
         Step::Uncordon { node } => cx.api().await?.uncordon(node).await,
         Step::Drain { node, is_kubelet_alive } => api::drain(cx, node, *is_kubelet_alive).await,
         Step::CheckWebhooks => cx.with_api(step.to_string(), async |api| api.check_webhooks().await).await,
+        Step::ReleaseLeases { renewed_before } => {
+            let api = cx.api().await?.with_retries_for(Duration::ZERO);
+            release_leases(&api, *renewed_before).await
+        }
 
         Step::CheckVolumes { node, known } => volumes::check(cx, node, known).await,
         Step::DeleteVolumes { volumes, .. } => volumes::delete(cx, volumes).await,
@@ -118,6 +133,7 @@ async fn perform_silently(cx: StepContext<'_>, step: &Step) -> Result<()> {
         Step::Save(_)
         | Step::ReplaceLateMembers
         | Step::DestroyCluster
+        | Step::StopNetwork
         | Step::Configure { .. }
         | Step::SyncNodeObjects { .. }
         | Step::ApplySystemObjects

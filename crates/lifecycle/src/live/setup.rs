@@ -14,9 +14,11 @@ use keelyard_spec::{Cni, Spec, yaml};
 
 use super::Live;
 use crate::files::Files;
+use crate::images::Archive;
+use crate::intent::Intent;
 use crate::keys::Keys;
 use crate::kit::Kit;
-use crate::record::{NodeRecord, Record};
+use crate::record::{NodeRecord, Record, Stage};
 use crate::{access, credentials, providers};
 
 /// What the nodes' settings are derived from.
@@ -27,6 +29,8 @@ pub struct NodeSetups<'a> {
     pub kit: &'a Kit,
     pub keys: Arc<Keys>,
     files: &'a Files,
+    archives: &'a [Archive],
+    intent: &'a Intent,
 }
 
 impl<'a> NodeSetups<'a> {
@@ -38,6 +42,8 @@ impl<'a> NodeSetups<'a> {
             kit: live.kit()?,
             keys: live.keys.get()?,
             files: live.job.files,
+            archives: &live.archives,
+            intent: &live.job.intent,
         })
     }
 
@@ -80,6 +86,7 @@ impl<'a> NodeSetups<'a> {
             node: self.settings(node),
             programs: programs.into_iter().map(|(name, blob)| (name, blob.sha256)).collect(),
             images: images.into_iter().map(|image| (image.reference, image.archive.sha256)).collect(),
+            image_archives: self.archives_for(node).iter().map(|archive| archive.content.clone()).collect(),
             runtime: providers::runtime(&node.place.node),
             registries: self.files.registries(),
             firewall: has_firewall.then(|| firewall::nftables(self.blueprint, &self.record.site(), &node.on_site())),
@@ -92,6 +99,12 @@ impl<'a> NodeSetups<'a> {
             backups: None,
             join: None,
         })
+    }
+
+    /// An archive may have been edited since the last `apply`, so other commands give it only to a new node.
+    fn archives_for(&self, node: &NodeRecord) -> &'a [Archive] {
+        let is_asked_for = self.intent.applies_spec() || matches!(self.intent, Intent::RunPhase { .. });
+        if is_asked_for || node.stage == Stage::Joining { self.archives } else { &[] }
     }
 
     /// Holds keys only if one of `phases` writes them.

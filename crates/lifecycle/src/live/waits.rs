@@ -12,7 +12,7 @@ use keelyard_provider::Groups;
 
 use super::nodes::{call_as, with_logs};
 use super::perform::cloud;
-use super::{StepContext, addons, probes};
+use super::{StepContext, addons, probes, restart};
 use crate::observe::CONCURRENT_INSPECTIONS;
 use crate::planner::{MemberRules, pool_is_whole};
 use crate::record::NodeRecord;
@@ -22,6 +22,8 @@ use crate::step::{Condition, Timeout};
 /// Long enough for a kubelet to start and report, or to be seen exiting again and again.
 pub(super) const BRIEF: Duration = Duration::from_secs(45);
 const NODES_NAMED: usize = 5;
+/// For a check that reads objects of several kinds.
+const LISTING_PAUSES: std::ops::Range<Duration> = Duration::from_millis(250)..Duration::from_secs(2);
 
 pub(super) async fn until(cx: StepContext<'_>, work: String, condition: &Condition, timeout: Timeout) -> Result<()> {
     let within = match timeout {
@@ -53,6 +55,15 @@ pub(super) async fn until(cx: StepContext<'_>, work: String, condition: &Conditi
             let is_enabled = cx.live.job.blueprint.spec().network.load_balancer.enabled;
             let manager = |api| Manager::new(api).with_load_balancers(is_enabled);
             cx.with_api(work, async |api| manager(api).wait(addons, within).await).await
+        }
+        Condition::InstalledAddons => {
+            let api = cx.api().await?;
+            poll_every(cx, work, within, LISTING_PAUSES, async || restart::require_installed_addons(&api).await).await
+        }
+        Condition::CurrentStatuses { nodes, since } => {
+            let api = cx.api().await?;
+            let check = async || restart::require_current_statuses(&api, nodes, *since).await;
+            poll_every(cx, work, within, LISTING_PAUSES, check).await
         }
         Condition::Dns { node } => dns(cx, &cx.node(node)?.record).await,
         Condition::DnsOnNewMembers => dns_on_new_members(cx).await,

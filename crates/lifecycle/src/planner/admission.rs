@@ -28,7 +28,8 @@ pub fn admissible(desired: &Desired, intent: &Intent, stored: &Record) -> Result
     if stored.recovering && *intent != Intent::Recover {
         refuse!("a recovery of {name} was cut off; run `keelyard recover` again");
     }
-    let needs_a_running_cluster = intent.rotates() || matches!(intent, Intent::Replace(_) | Intent::Recover);
+    let needs_a_running_cluster =
+        intent.rotates() || matches!(intent, Intent::Replace(_) | Intent::Recover | Intent::Start);
     if needs_a_running_cluster && !stored.initialized {
         refuse!("{name} has never been up; `keelyard apply` finishes it");
     }

@@ -49,7 +49,7 @@ pub struct Context<'a> {
     pub started: BTreeSet<&'a str>,
     pub repaired: BTreeSet<&'a str>,
     has_a_ready_node: bool,
-    now: Timestamp,
+    pub now: Timestamp,
 }
 
 impl<'a> Context<'a> {

@@ -7,8 +7,8 @@ use keelyard_protocol::{Layer, Phase, Trait};
 use serde_json::json;
 
 use super::context::{Context, names, owned_names};
-use super::repair;
 use super::schedule::Schedule;
+use super::{power, repair};
 use crate::intent::Intent;
 use crate::plan::{Checkpoint, Ending, OnFailure, Sequence};
 use crate::record::Stage;
@@ -19,7 +19,7 @@ use crate::step::{Condition, ConfigureMode, RecordChange, Step, Timeout};
 pub fn begin(cx: &Context, schedule: &mut Schedule) {
     warn_of_what_is_left_alone(cx, schedule);
     let singles: Vec<_> = cx.active.iter().copied().filter(|node| !node.is_in_group).collect();
-    let starting: Vec<_> =
+    let mut starting: Vec<_> =
         singles.iter().copied().filter(|node| matches!(node.machine, MachineState::Absent)).collect();
     if !starting.is_empty() {
         // Before state is written, so that a failed download leaves nothing behind.
@@ -36,6 +36,9 @@ pub fn begin(cx: &Context, schedule: &mut Schedule) {
     let adds_resources = changes.iter().any(|change| change.action != Action::Delete);
     schedule.list(changes);
     list_cluster_settings(cx, schedule);
+    let restarting = power::nodes_to_restart(cx, &singles);
+    power::shut_down(cx, schedule, &restarting, "shutting down");
+    starting.extend(restarting);
     ensure_machines(cx, schedule, &singles, &starting);
     if starting.is_empty() && !adds_resources {
         return;

@@ -14,6 +14,7 @@ mod kubelets;
 mod machines;
 mod node_object;
 mod objects;
+mod power;
 mod ready;
 mod recovery;
 mod removal;
@@ -72,6 +73,8 @@ pub fn plan(
         Intent::Infrastructure => machines::infrastructure_only(cx, &mut schedule),
         Intent::RunPhase { node } => single_phase::run(cx, &mut schedule, node.as_deref())?,
         Intent::AllowUnmanagedNodes => single_phase::allow_unmanaged_nodes(&mut schedule),
+        Intent::Stop => power::stop(cx, &mut schedule)?,
+        Intent::Start => power::start(cx, &mut schedule)?,
         Intent::Delete => delete(cx, &mut schedule)?,
     }
     let plan = schedule.finish();

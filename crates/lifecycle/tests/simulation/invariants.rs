@@ -41,7 +41,8 @@ impl Before {
         let may_interrupt =
             |cluster: usize| matches!(step, Step::Configure { .. }) && world.voters(cluster).count() < 3;
         let protected = (0..world.etcds.len()).rfind(|cluster| world.has_quorum(*cluster) && !may_interrupt(*cluster));
-        Self { protected: protected.filter(|_| is_initialized && !replaces_data && !is_being_replaced) }
+        let may_end = replaces_data || is_being_replaced || *intent == Intent::Stop;
+        Self { protected: protected.filter(|_| is_initialized && !may_end) }
     }
 }
 

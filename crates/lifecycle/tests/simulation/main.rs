@@ -9,6 +9,7 @@ mod faults;
 mod histories;
 mod invariants;
 mod operator;
+mod power;
 mod shape;
 mod sweeps;
 mod volumes;

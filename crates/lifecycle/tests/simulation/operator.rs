@@ -29,6 +29,8 @@ pub enum Command {
     /// From the operator's backup.
     Restore(Shape),
     Recover,
+    Stop,
+    Start,
 }
 
 #[derive(Clone)]
@@ -225,6 +227,8 @@ impl Operator {
             Command::RotateCa => (None, Intent::RotateCa { keep_old: false }),
             Command::Replace(node) => (None, Intent::Replace(node.clone())),
             Command::Recover => (None, Intent::Recover),
+            Command::Stop => (None, Intent::Stop),
+            Command::Start => (None, Intent::Start),
         };
         let record = self.world.record.as_deref();
         if let Some(shape) = shape {

@@ -1,6 +1,6 @@
 //! Runs this machine's programs.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -29,6 +29,13 @@ pub fn command(program: &str) -> Command {
     let mut command = Command::new(find(program).unwrap_or_else(|| program.into()));
     command.env_clear().env("PATH", search_path()).current_dir("/");
     command
+}
+
+/// Like [`command`], for a program that outlives us. It leaves our session, and closes what our caller left open.
+pub fn detached(program: impl AsRef<OsStr>) -> Command {
+    let mut shell = command("sh");
+    shell.args(["-c", r#"exec setsid "$@" 3>&- 4>&- 5>&- 6>&- 7>&- 8>&- 9>&-"#, "sh"]).arg(program);
+    shell
 }
 
 /// Runs it to its end, even after Ctrl-C or our death, and has it hold the lock until then.

@@ -9,7 +9,6 @@ use anyhow::{Context, Result, bail};
 use keelyard_spec::LocalPort;
 use serde::{Deserialize, Serialize};
 
-use super::uplink::DETACH;
 use crate::host::processes::{self, Process};
 use crate::host::{cgroups, files, tool, wait_until};
 use crate::layout::Layout;
@@ -70,8 +69,8 @@ pub fn start(layout: &Layout, program: &Path, ports: &[LocalPort]) -> Result<()>
     files::note(&record(layout), &Forwarder { ports: ports.to_vec(), process: None })?;
     let log = layout.run.join("ports.log");
     let output = std::fs::File::from(fs_err::File::create(&log)?);
-    let mut command = tool::command("sh");
-    command.args(["-c", DETACH, "sh"]).arg(program).arg("forward-ports");
+    let mut command = tool::detached(program);
+    command.arg("forward-ports");
     command.args(ports.iter().map(argument)).arg(NODES_FLAG).arg(layout.disks());
     command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
     let mut child = command.spawn().context("cannot start to forward provider.local.ports")?;

@@ -41,7 +41,8 @@ fn record(layout: &Layout) -> PathBuf {
     layout.run.join("switch.json")
 }
 
-fn port(address: Ipv4Addr) -> String {
+/// The switch's end of the link to the node that has this address.
+pub fn port(address: Ipv4Addr) -> String {
     format!("n{:08x}", u32::from(address))
 }
 
@@ -90,18 +91,29 @@ pub fn start(layout: &Layout, lock: &Lock, switch: &Switch, inner: &[Ipv4Net]) -
     files::note(&record(layout), switch)
 }
 
-/// Gives the node a new namespace, with a link to the switch.
-pub fn plug(layout: &Layout, lock: &Lock, switch: &Switch, node: &NodeLayout, address: Ipv4Addr) -> Result<()> {
+/// The `ip` commands that give a node a new namespace, with a link to the switch.
+pub struct PlugCommands {
+    pub in_switch: String,
+    pub in_node: String,
+}
+
+pub fn plug_commands(switch: &Switch, node: &NodeLayout, address: Ipv4Addr) -> PlugCommands {
     let (name, port, Switch { range, mtu }) = (&node.namespace, port(address), switch);
     let pair = format!("type veth peer name eth0 address {} mtu {mtu} netns {name}", mac(address));
-    inside(&layout.tag(), || {
-        ip(lock, &format!("netns add {name}\nlink add {port} mtu {mtu} master {BRIDGE} up {pair}"))
-    })?;
     let (gateway, prefix) = (addresses::gateway(*range), range.prefix_len());
-    let lines = format!(
-        "link set lo up\naddress add {address}/{prefix} dev eth0\nlink set eth0 up\nroute add default via {gateway}"
-    );
-    inside(name, || ip(lock, &lines))
+    PlugCommands {
+        in_switch: format!("netns add {name}\nlink add {port} mtu {mtu} master {BRIDGE} up {pair}\n"),
+        in_node: format!(
+            "link set lo up\naddress add {address}/{prefix} dev eth0\nlink set eth0 up\n\
+             route add default via {gateway}\n"
+        ),
+    }
+}
+
+pub fn plug(layout: &Layout, lock: &Lock, switch: &Switch, node: &NodeLayout, address: Ipv4Addr) -> Result<()> {
+    let commands = plug_commands(switch, node, address);
+    inside(&layout.tag(), || ip(lock, &commands.in_switch))?;
+    inside(&node.namespace, || ip(lock, &commands.in_node))
 }
 
 pub fn unplug(layout: &Layout, lock: &Lock, node: &NodeLayout, address: Option<Ipv4Addr>) -> Result<()> {

@@ -18,8 +18,6 @@ const TAP: &str = "uplink";
 const TRANSIT: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(192, 0, 0, 128), 25);
 /// No node's link is wider, so nothing that a node sends is too large.
 const MTU: u32 = 9216;
-/// Leaves our session, and closes what our caller may have left open.
-pub const DETACH: &str = r#"exec setsid "$@" 3>&- 4>&- 5>&- 6>&- 7>&- 8>&- 9>&-"#;
 
 fn cgroup(layout: &Layout) -> String {
     format!("{}/uplink", layout.tag())
@@ -38,8 +36,8 @@ pub fn start(layout: &Layout, lock: &Lock) -> Result<()> {
     stop(layout)?;
     let (tag, log) = (layout.tag(), layout.run.join("uplink.log"));
     let output = std::fs::File::from(fs_err::File::create(&log)?);
-    let mut command = tool::command("sh");
-    command.args(["-c", DETACH, "sh", "slirp4netns", "--disable-host-loopback", "--enable-seccomp"]);
+    let mut command = tool::detached("slirp4netns");
+    command.args(["--disable-host-loopback", "--enable-seccomp"]);
     command.args([format!("--mtu={MTU}"), format!("--cidr={TRANSIT}")]);
     command.arg("--netns-type=path").arg(namespace::path(&tag)).arg(TAP);
     command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);

@@ -1,14 +1,13 @@
 //! Boots and stops the system container of a node.
 
 use std::net::Ipv4Addr;
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
-use keelyard_spec::Role;
+use anyhow::{Context, Result, ensure};
+use keelyard_spec::{Mount, Role};
 use serde::{Deserialize, Serialize};
 
-use super::{disk, oci};
+use super::{disk, oci, supervisor, systemd};
 use crate::host::files::{self, CLOSED};
 use crate::host::lock::Lock;
 use crate::host::processes::{self, Process};
@@ -17,13 +16,10 @@ use crate::layout::{Layout, NodeLayout};
 use crate::network::switch::{self, Switch};
 use crate::network::uplink;
 
-/// Runs in a mount namespace of its own, so the root is mounted nowhere else, and goes when the node does. Its paths
-/// are relative, since overlayfs would split a path at a comma or colon.
-/// The shell stays, to hold the lock until runc is done.
-const BOOT: &str = r#"set -e
-mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work,index=off overlay root
-runc --root "$1" run --detach --bundle "$2" --pid-file "$2/pid" "$3" </dev/null >"$2/console.log" 2>&1 ||
-    { cat "$2/console.log" >&2; exit 1; }"#;
+/// glibc's SIGRTMIN+4, on which systemd powers off.
+const POWER_OFF_SIGNAL: &str = "38";
+/// systemd may wait once for its units, and once more for the processes that are left.
+const LONGEST_SHUTDOWN_SECONDS: u64 = 2 * systemd::STOP_TIMEOUT_SECONDS + 10;
 
 /// What a node is started with.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +28,8 @@ pub struct Settings {
     pub mtu: u32,
     /// Where the node sees the cluster's backups, if it makes any.
     pub backups: Option<PathBuf>,
+    #[serde(default)]
+    pub mounts: Vec<Mount>,
     /// Whether it has a resolver. Only this can change while it runs.
     pub uplink: bool,
 }
@@ -39,7 +37,15 @@ pub struct Settings {
 #[derive(Serialize, Deserialize)]
 pub struct Boot {
     pub init: Process,
+    /// A node that the first release booted has none.
+    pub supervisor: Option<Process>,
     pub settings: Settings,
+}
+
+impl Boot {
+    fn is_supervised(&self) -> bool {
+        self.supervisor.as_ref().is_some_and(Process::is_alive)
+    }
 }
 
 fn record(node: &NodeLayout) -> PathBuf {
@@ -48,17 +54,36 @@ fn record(node: &NodeLayout) -> PathBuf {
 
 /// `None` unless it has booted and still runs.
 pub fn running(node: &NodeLayout) -> Option<Boot> {
-    files::recall::<Boot>(&record(node)).filter(|boot| boot.init.is_alive() && !boot.init.is_ending())
+    let mut boot = files::recall::<Boot>(&record(node))?;
+    if !boot.init.is_alive() && boot.is_supervised() {
+        // The node has rebooted since the record was written.
+        boot.init = supervisor::init(node).filter(systemd::has_started)?;
+    }
+    (boot.init.is_alive() && !boot.init.is_ending()).then_some(boot)
+}
+
+/// Whether the node is shutting down, or is between the two halves of a reboot.
+pub fn is_in_transition(node: &NodeLayout) -> bool {
+    match running(node) {
+        Some(boot) => systemd::is_shutting_down(&boot.init),
+        None => files::recall::<Boot>(&record(node)).is_some_and(|boot| boot.is_supervised()),
+    }
+}
+
+/// Waits until each node either runs or is off. One that takes too long is left as it is.
+pub fn await_transitions(nodes: &[NodeLayout]) {
+    let have_settled = || Ok(!nodes.iter().any(is_in_transition));
+    let _ = wait_until("the nodes have shut down", LONGEST_SHUTDOWN_SECONDS, have_settled);
 }
 
 /// Gives a running node new settings, and tells whether that was possible.
 pub fn adjust(node: &NodeLayout, settings: &Settings) -> Result<bool> {
     let Some(boot) = running(node) else { return Ok(false) };
-    if (Settings { uplink: settings.uplink, ..boot.settings }) != *settings {
+    if (Settings { uplink: settings.uplink, ..boot.settings.clone() }) != *settings {
         return Ok(false);
     }
     files::write(&disk::resolv_conf(node), &uplink::resolv_conf(settings.uplink))?;
-    files::note(&record(node), &Boot { init: boot.init, settings: settings.clone() })?;
+    files::note(&record(node), &Boot { settings: settings.clone(), ..boot })?;
     Ok(true)
 }
 
@@ -79,31 +104,46 @@ pub fn boot(
     }
     let status = fs_err::read_to_string("/proc/self/status")?;
     let capabilities = processes::capabilities(&status, "CapBnd").context("cannot read our own capabilities")?;
-    let bound_backups = settings.backups.as_deref().map(|to| (backups.as_path(), to));
-    let config = oci::config(node, settings.role, capabilities, bound_backups);
+    let config = oci::config(node, settings, capabilities, &backups);
     files::folder(&node.run, CLOSED)?;
     files::write(&node.run.join("config.json"), &config.to_string())?;
+    systemd::configure(node)?;
 
-    let mut command = tool::command("unshare");
-    command.args(["--mount", "--propagation=private", "sh", "-c", BOOT, "sh"]);
-    tool::run(command.arg(&node.runc_root).arg(&node.run).arg(&node.name).current_dir(&node.disk), lock, "")?;
-    let pid = fs_err::read_to_string(node.run.join("pid"))?.trim().parse().context("runc gave no process id")?;
-    let ended = || format!("systemd ended as it started: {}", files::end_of_log(&node.run.join("console.log")));
-    let Some(init) = Process::find(pid) else { bail!(ended()) };
+    let supervisor = supervisor::start(layout, switch, node, address)?;
+    let ended = || format!("the node ended as it started: {}", files::end_of_log(&supervisor::log(node)));
+    let mut init = None;
     wait_until("systemd answered", 60, || {
-        ensure!(init.is_alive(), ended());
-        Ok(UnixStream::connect(format!("/proc/{pid}/root/run/systemd/private")).is_ok())
+        ensure!(supervisor.is_alive(), ended());
+        init = supervisor::init(node).filter(systemd::answers);
+        Ok(init.is_some())
     })?;
-    files::note(&record(node), &Boot { init, settings: settings.clone() })
+    let init = init.with_context(ended)?;
+    files::note(&record(node), &Boot { init, supervisor: Some(supervisor), settings: settings.clone() })
 }
 
-/// Cuts the node's power, and removes all of it but its disk, from whatever state it is in.
-pub fn stop(layout: &Layout, lock: &Lock, node: &NodeLayout, address: Option<Ipv4Addr>) -> Result<()> {
+/// Asks the node to power off, and waits for that. Whether or not it does, [`stop`] must follow.
+pub fn shut_down(node: &NodeLayout) {
+    let Some(boot) = running(node) else { return };
+    let mut runc = tool::command("runc");
+    runc.arg("--root").arg(&node.runc_root).args(["kill", &node.name, POWER_OFF_SIGNAL]);
+    if runc.output().is_ok_and(|output| output.status.success()) {
+        let _ = wait_until("the node has shut down", LONGEST_SHUTDOWN_SECONDS, || Ok(!boot.init.is_alive()));
+    }
+}
+
+/// Kills the node's first process, and its supervisor. It does not wait for the node's other processes.
+pub fn cut_power(node: &NodeLayout) -> Result<()> {
     if let Some(boot) = running(node) {
         // The kernel then ends all the others, and systemd restarts none.
         processes::kill(boot.init.pid);
     }
     files::remove(&record(node))?;
+    supervisor::end(node)
+}
+
+/// Cuts the node's power, and removes all of it but its disk, from whatever state it is in.
+pub fn stop(layout: &Layout, lock: &Lock, node: &NodeLayout, address: Option<Ipv4Addr>) -> Result<()> {
+    cut_power(node)?;
     cgroups::remove(&node.cgroup)?;
     switch::unplug(layout, lock, node, address)?;
     mounts::remove_folder(&node.runc_root.join(&node.name))?;

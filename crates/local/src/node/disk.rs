@@ -20,8 +20,7 @@ pub const BOUND: [(&str, &str); 3] =
     [("opt", "/opt"), ("containerd", "/var/lib/containerd"), ("kubelet", paths::KUBELET_DATA)];
 
 /// What a node has no use for. Each would cost time at boot, and a generator also at every `daemon-reload`.
-const MASKED_UNITS: [&str; 8] = [
-    "systemd-logind.service",
+const MASKED_UNITS: [&str; 7] = [
     "systemd-machine-id-commit.service",
     "systemd-remount-fs.service",
     "systemd-tmpfiles-setup-dev-early.service",

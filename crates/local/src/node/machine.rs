@@ -21,7 +21,8 @@ use crate::layout::NodeLayout;
 use crate::network::namespace;
 use crate::preflight;
 
-const STOPPED: &str = "the node is not running; `keelyard apply` starts it";
+const STOPPED: &str = "the node is not running; `keelyard start` or `keelyard apply` starts it";
+const IN_TRANSITION: &str = "the node is shutting down or rebooting";
 
 /// Our death would end the input early, so the size says whether all of it came.
 const RECEIVE: &str = r#"set -e
@@ -42,6 +43,9 @@ impl Container {
     fn init(&self) -> Result<Process, &'static str> {
         if !preflight::is_root() {
             return Err(preflight::NOT_ROOT);
+        }
+        if container::is_in_transition(&self.0) {
+            return Err(IN_TRANSITION);
         }
         container::running(&self.0).map(|boot| boot.init).ok_or(STOPPED)
     }

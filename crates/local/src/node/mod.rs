@@ -4,3 +4,5 @@ pub mod container;
 pub mod disk;
 pub mod machine;
 mod oci;
+pub mod supervisor;
+mod systemd;

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use keelyard_spec::Role;
+use keelyard_spec::{Mount, Role};
 use serde_json::{Value, json};
 
+use super::container::Settings;
 use super::disk;
 use crate::host::tool::ROOT_PATH;
 use crate::layout::NodeLayout;
@@ -35,8 +36,8 @@ const READ_ONLY: [&str; 9] = [
 const CONTROL_PLANE_CPU_SHARES: u32 = 8 * 1024;
 
 /// `own_capabilities` is our bounding set, beyond which we can give nothing.
-/// `backups` is a folder of this machine, and where the node sees it.
-pub fn config(node: &NodeLayout, role: Role, own_capabilities: u64, backups: Option<(&Path, &Path)>) -> Value {
+/// `backups` is the folder of this machine that holds the cluster's backups.
+pub fn config(node: &NodeLayout, settings: &Settings, own_capabilities: u64, backups: &Path) -> Value {
     let names = CAPABILITIES.split(' ').enumerate();
     let given = names.filter(|(bit, name)| own_capabilities >> bit & 1 == 1 && !WITHHELD.contains(name));
     let capabilities: Vec<_> = given.map(|(_, name)| format!("CAP_{name}")).collect();
@@ -63,12 +64,13 @@ pub fn config(node: &NodeLayout, role: Role, own_capabilities: u64, backups: Opt
         bind(&disk::resolv_conf(node), Path::new("/etc/resolv.conf")),
     ];
     mounts.extend(disk::BOUND.map(|(folder, to)| bind(&node.disk.join(folder), Path::new(to))));
-    mounts.extend(backups.map(|(from, to)| bind(from, to)));
+    mounts.extend(settings.backups.as_deref().map(|to| bind(backups, to)));
+    mounts.extend(settings.mounts.iter().map(shared_folder));
 
     let mut namespaces = Vec::from(["pid", "ipc", "uts", "mount", "cgroup"].map(|kind| json!({"type": kind})));
     namespaces.push(json!({"type": "network", "path": namespace::path(&node.namespace).to_string_lossy()}));
     let mut resources = json!({"devices": [{"allow": true, "access": "rwm"}]});
-    if role == Role::ControlPlane {
+    if settings.role == Role::ControlPlane {
         resources["cpu"] = json!({"shares": CONTROL_PLANE_CPU_SHARES});
     }
     json!({
@@ -94,6 +96,13 @@ pub fn config(node: &NodeLayout, role: Role, own_capabilities: u64, backups: Opt
     })
 }
 
+/// The bind is not recursive, since `ro` would not hold for the mounts below it.
+fn shared_folder(mount: &Mount) -> Value {
+    let options = ["bind", "private", if mount.read_only { "ro" } else { "rw" }];
+    let (from, to) = (mount.from.to_string_lossy(), mount.path.to_string_lossy());
+    json!({"destination": to, "type": "bind", "source": from, "options": options})
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -101,8 +110,12 @@ mod tests {
     #[test]
     fn a_node_gets_our_capabilities_but_for_those_over_the_machine() {
         let node = crate::testing::layout(Path::new("/data")).node("control-1").unwrap();
+        let settings = Settings { role: Role::Worker, mtu: 1500, backups: None, mounts: Vec::new(), uplink: false };
         let given = |own| {
-            config(&node, Role::Worker, own, None)["process"]["capabilities"]["bounding"].as_array().unwrap().clone()
+            config(&node, &settings, own, Path::new("/backups"))["process"]["capabilities"]["bounding"]
+                .as_array()
+                .unwrap()
+                .clone()
         };
         assert_eq!(given(u64::MAX).len(), 38);
         assert_eq!(

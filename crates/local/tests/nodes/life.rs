@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use crate::support::{Lab, SEALED, changes, contents, host, wait_until};
 
 /// Tells one boot of a node from the next.
-const BOOT: &str = "cut -d' ' -f22 /proc/1/stat";
+pub const BOOT: &str = "cut -d' ' -f22 /proc/1/stat";
 
 pub async fn assert_joined(lab: &Lab) {
     let listener = TcpListener::bind((Ipv4Addr::from(u32::from(lab.known[0].address) & !255 | 1), 0)).unwrap();
@@ -132,7 +132,7 @@ async fn stopped_nodes_start_again_with_their_data() {
     assert_joined(&lab).await;
 
     // A reboot of the machine, with /run in memory and with /run on disk.
-    for afterwards in ["rm -r /run/netns/keelyard-$1* /run/keelyard/$1", "true"] {
+    for afterwards in ["rm -rf /run/netns/keelyard-$1* /run/keelyard/$1", "true"] {
         let power_cut =
             "for node in control-1 workers-1 workers-2; do runc --root /run/keelyard/$1/runc kill $node KILL; done";
         host(&format!("{power_cut}; ip link delete ky$1; umount /run/netns/keelyard-$1*; {afterwards}"), &[&lab.id]);

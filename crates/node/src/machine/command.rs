@@ -1,3 +1,4 @@
+use std::io::Read;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
@@ -15,6 +16,19 @@ pub fn run(_: Permit, program: &str, arguments: &[&str]) -> Result<String> {
     run_within(TIMEOUT, program, arguments)
 }
 
+/// Like [`run`], with this stream as the program's input.
+pub fn run_with_input(
+    _: Permit,
+    program: &str,
+    arguments: &[&str],
+    mut input: impl Read + Send + 'static,
+) -> Result<String> {
+    let (reader, mut writer) = std::io::pipe()?;
+    // If the stream fails, the program finds its input cut short and says so.
+    std::thread::spawn(move || std::io::copy(&mut input, &mut writer));
+    run_fed(TIMEOUT, program, arguments, reader.into())
+}
+
 /// Like [`run`], for a command that changes nothing.
 pub fn query(program: &str, arguments: &[&str]) -> Result<String> {
     run_within(TIMEOUT, program, arguments)
@@ -26,8 +40,12 @@ pub fn transcript(program: &str, arguments: &[&str]) -> String {
 }
 
 fn run_within(timeout: Duration, program: &str, arguments: &[&str]) -> Result<String> {
+    run_fed(timeout, program, arguments, Stdio::null())
+}
+
+fn run_fed(timeout: Duration, program: &str, arguments: &[&str], input: Stdio) -> Result<String> {
     let mut command = Command::new(program);
-    command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.args(arguments).stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped());
     let child = command.spawn().with_context(|| format!("cannot run {program}"))?;
     let (id, (ended, end)) = (Pid::from_child(&child), mpsc::channel());
     std::thread::spawn(move || ended.send(child.wait_with_output()));

@@ -1,6 +1,7 @@
 //! The machine that this process runs on.
 
 pub mod command;
+pub mod containers;
 mod crash_loop;
 pub mod disk;
 pub mod error_line;

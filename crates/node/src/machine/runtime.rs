@@ -1,11 +1,13 @@
 //! Finds the container runtime, and talks to containerd.
 
+use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use anyhow::{Result, bail};
 use keelyard_model::node_files::paths;
 pub use keelyard_protocol::CONTAINERD_SOCKET;
+use keelyard_protocol::image_archive;
 
 use super::command;
 use super::gate::Permit;
@@ -53,6 +55,19 @@ fn lists_failed_cri(plugins: &str) -> bool {
     })
 }
 
+/// The first column is the name, and the last has the labels as in `a=1,b=2`. Names that are image ids are left out.
+fn label_values(table: &str, label: &str) -> BTreeMap<String, String> {
+    let row = |line: &str| {
+        let mut columns = line.split_whitespace();
+        let name = columns.next().filter(|name| !name.starts_with("sha256:"))?;
+        let value = columns
+            .flat_map(|column| column.split(','))
+            .find_map(|pair| pair.strip_prefix(label)?.strip_prefix('='))?;
+        Some((name.to_owned(), value.to_owned()))
+    };
+    table.lines().filter_map(row).collect()
+}
+
 fn ctr_program() -> String {
     let own = format!("{}/ctr", paths::BIN);
     if Path::new(&own).exists() { own } else { "ctr".to_owned() }
@@ -73,11 +88,15 @@ impl Containerd {
         socket.contains("containerd").then(|| Self { socket: path_of(socket).to_owned() })
     }
 
+    pub fn answers(&self) -> bool {
+        answers(&self.socket)
+    }
+
     pub fn ctr(&self, permit: Permit, arguments: &[&str]) -> Result<String> {
         command::run(permit, &ctr_program(), &self.addressed(arguments))
     }
 
-    fn query(&self, arguments: &[&str]) -> Result<String> {
+    pub fn query(&self, arguments: &[&str]) -> Result<String> {
         command::query(&ctr_program(), &self.addressed(arguments))
     }
 
@@ -110,21 +129,28 @@ impl Containerd {
         Ok(list.lines().map(str::to_owned).collect())
     }
 
-    /// Imports an archive, and pins its images: no registry may be able to serve them again.
-    pub fn import(&self, permit: Permit, archive: &str, origin: &str) -> Result<()> {
-        let said = self.ctr(permit, &["images", "import", "--local", archive])?;
+    /// The label's value on each image that has it, by the image's name.
+    pub fn values_of_label(&self, label: &str) -> Result<BTreeMap<String, String>> {
+        Ok(label_values(&self.query(&["images", "list", &format!("labels.\"{label}\"")])?, label))
+    }
+
+    /// Imports an archive, which may be compressed, and gives the names of its images.
+    /// They are pinned, since no registry may be able to serve them again.
+    pub fn import(&self, permit: Permit, archive: &str, origin: &str) -> Result<Vec<String>> {
+        let arguments = self.addressed(&["images", "import", "--local", "-"]);
+        let said = command::run_with_input(permit, &ctr_program(), &arguments, image_archive::open(archive.as_ref())?)?;
         let names: Vec<_> =
             said.lines().filter_map(|line| line.strip_prefix("unpacking ")?.split(' ').next()).collect();
         if names.is_empty() {
             bail!("the archive holds no image with a name; save the image by its name and tag");
         }
-        for name in names {
+        for name in &names {
             self.ctr(
                 permit,
                 &["images", "label", name, &format!("{}=pinned", Self::PINNED), &format!("{}={origin}", Self::ORIGIN)],
             )?;
         }
-        Ok(())
+        Ok(names.into_iter().map(str::to_owned).collect())
     }
 
     /// Removes these images under all their names, except names of content that one of `kept` shares.

@@ -8,7 +8,7 @@ use keelyard_spec::Source;
 use keelyard_spec::release::Part;
 
 use super::containerd_config::{self, REGISTRIES, Wanted};
-use super::{Run, install, join_service, kubelet, registry_diff, service_roll, unit};
+use super::{Run, image_archives, install, join_service, kubelet, registry_diff, service_roll, unit};
 use crate::machine::disk::{PUBLIC, SECRET};
 use crate::machine::health::Service;
 use crate::machine::journal::Entry;
@@ -131,6 +131,9 @@ fn remove_host_file(run: &mut Run, path: &str) -> Result<()> {
 pub fn images(run: &mut Run) -> Result<()> {
     let socket = socket(run)?;
     let Some(containerd) = Containerd::at(&socket) else {
+        if !run.setup.image_archives.is_empty() {
+            bail!("only containerd can import the spec's `images`; with {socket}, put them in a registry");
+        }
         if run.setup.node.kubernetes.source == Source::Packages || run.setup.builtin_port.is_some() {
             bail!(
                 "only containerd can import the bundle's images; with {socket}, use `source: upstream` and another `cni`"
@@ -142,7 +145,8 @@ pub fn images(run: &mut Run) -> Result<()> {
         // On a machine that is still booting, systemd is about to start it.
         systemd::await_start(units::CONTAINERD);
     }
-    let present = if runtime::answers(&socket) {
+    let is_running = containerd.answers();
+    let present = if is_running {
         containerd.bundled()?
     } else if run.is_dry_run() {
         Vec::new()
@@ -157,8 +161,9 @@ pub fn images(run: &mut Run) -> Result<()> {
         }
         run.note(Some(Action::Create), "image", reference, Vec::new());
     }
+    image_archives::import(run, &containerd, is_running)?;
     let offered = join_service::offered_blobs(run);
-    for sha256 in setup.images.values().filter(|sha256| !offered.contains(*sha256)) {
+    for sha256 in setup.archives().filter(|sha256| !offered.contains(*sha256)) {
         run.disk.remove_unjournaled(paths::stored(sha256))?;
     }
     Ok(())

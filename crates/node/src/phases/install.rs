@@ -59,7 +59,7 @@ pub fn tidy(run: &mut Run) -> Result<()> {
         linked.extend(service_roll::undo_log(service)?.link_targets());
     }
     let offered = join_service::offered_blobs(run);
-    let wanted = run.setup.programs.values().chain(run.setup.images.values()).chain(&offered);
+    let wanted = run.setup.programs.values().chain(run.setup.archives()).chain(&offered);
     let wanted: Vec<_> = wanted.map(|blob| paths::stored(blob)).collect();
     for blob in entries(paths::STORE) {
         let blob = blob.to_string_lossy().into_owned();

@@ -6,6 +6,7 @@ mod containerd_config;
 mod credentials;
 mod defragment;
 mod facts;
+mod image_archives;
 mod install;
 mod join_service;
 mod kubelet;

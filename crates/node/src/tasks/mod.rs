@@ -7,6 +7,7 @@ pub(crate) mod members;
 pub(crate) mod report;
 mod reset;
 mod restore;
+mod shutdown;
 pub(crate) mod turn;
 
 use std::collections::BTreeMap;
@@ -147,5 +148,5 @@ fn load_images(sha256: &str) -> Result<()> {
     let imported =
         containerd()?.context("only containerd can load an archive")?.import(Permit::for_task(), &archive, "user");
     fs_err::remove_file(archive)?;
-    imported
+    imported.map(drop)
 }

@@ -8,6 +8,7 @@ mod gce;
 mod hosts;
 mod load_balancer;
 mod machine_types;
+mod mounts;
 mod network;
 mod openstack;
 mod pools;
@@ -27,6 +28,7 @@ pub(crate) fn all(spec: &Spec, previous: Option<&Spec>, context: &Context, outco
     }
     settings::check(check);
     extra_files::check(check, previous);
+    mounts::check(check);
     network::check(check);
     pools::check(check);
     // With the provider unknown, so is what it allows.

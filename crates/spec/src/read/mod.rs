@@ -53,6 +53,7 @@ pub(crate) fn spec(root: &Field, previous: Option<&Spec>) -> Spec {
             firewall: firewall(&fields.get("firewall"), on),
             storage: storage(&fields.get("storage"), on, previous),
             pools: pools::read(&pools, &provider, previous),
+            images: fields.get("images").list(|item| item.path()).unwrap_or_default(),
             addons: fields.get("addons").list(|item| Some(addon(&item))).unwrap_or_default(),
             backups: backups(&fields.get("backups"), &state),
             state,

@@ -5,6 +5,9 @@ use super::{grammar, load_balancer};
 use crate::syntax;
 use crate::types::*;
 
+/// Each is compared with every other.
+const MOST_MOUNTS: usize = 100;
+
 pub fn read(field: &Field) -> Provider {
     // `provider: hosts` stands for `provider: {hosts: {}}`.
     let is_word = field.node().is_some_and(|node| node.as_str().is_some());
@@ -32,6 +35,7 @@ fn one(kind: ProviderKind, settings: &Field) -> Provider {
             ports: load_balancer::local_ports(&fields.get("ports")),
             uplink: fields.get("uplink").switch().unwrap_or(LocalProvider::default().uplink),
             mtu: fields.get("mtu").number(1280, 9216).unwrap_or(LocalProvider::default().mtu),
+            mounts: fields.get("mounts").list_up_to(MOST_MOUNTS, |item| Some(mount(&item))).unwrap_or_default(),
         }),
         ProviderKind::Hosts => Provider::Hosts(HostsProvider {
             user: fields.get("user").with(grammar::ssh_user),
@@ -61,6 +65,14 @@ fn one(kind: ProviderKind, settings: &Field) -> Provider {
             common: cloud(fields),
         }),
         ProviderKind::Openstack => Provider::Openstack(openstack(fields)),
+    })
+}
+
+fn mount(field: &Field) -> Mount {
+    field.object(|fields| Mount {
+        from: fields.required("from", "./src").path().unwrap_or_default(),
+        path: fields.required("path", "/src").with(grammar::node_path).unwrap_or_default(),
+        read_only: fields.get("readOnly").switch().unwrap_or(false),
     })
 }
 

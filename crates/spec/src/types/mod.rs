@@ -54,6 +54,10 @@ pub struct Spec {
     pub storage: LocalStorage,
     /// Groups of like nodes. Default: `control` with one control-plane node, and `workers` with two workers.
     pub pools: Vec<Pool>,
+    /// OCI or Docker archives of images, plain or compressed with gzip or zstd. Every node gets them before the
+    /// add-ons are applied.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<PathBuf>,
     /// What runs in the cluster besides DNS, kube-proxy and the pod network.
     pub addons: Vec<Addon>,
     /// Scheduled backups of the control plane.

@@ -56,6 +56,11 @@ impl Provider {
 }
 
 impl super::Spec {
+    /// The directories that local nodes share with this machine.
+    pub fn mounts(&self) -> &[Mount] {
+        if let Provider::Local(local) = &self.provider { &local.mounts } else { &[] }
+    }
+
     /// Whether add-ons get IAM roles through their service accounts.
     pub fn uses_irsa(&self) -> bool {
         matches!(&self.provider, Provider::Aws(aws) if aws.irsa)
@@ -71,12 +76,26 @@ pub struct LocalProvider {
     pub uplink: bool,
     /// The MTU of the nodes' links, from 1280 to 9216. Default: `1500`.
     pub mtu: u32,
+    /// Directories of this machine that every node sees. A change restarts the nodes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mounts: Vec<Mount>,
 }
 
 impl Default for LocalProvider {
     fn default() -> Self {
-        Self { ports: Vec::new(), uplink: true, mtu: 1500 }
+        Self { ports: Vec::new(), uplink: true, mtu: 1500, mounts: Vec::new() }
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Mount {
+    /// The directory on this machine. It must exist.
+    pub from: PathBuf,
+    /// The absolute path on the nodes, which a pod names in a `hostPath` volume.
+    pub path: PathBuf,
+    /// Whether the nodes are kept from writing to it. Default: `false`.
+    pub read_only: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -44,6 +44,7 @@ pools:
     cloudLabels: {team: web}
     labels: {release: 1.30, node-role.kubernetes.io/web: }
     taints: [arch=arm64:NoSchedule, "slow:NoExecute"]
+images: [shop.tar.gz]
 addons:
   - metrics-server
   - {name: mine, manifest: mine.yaml, needsCloudCredentials: true}

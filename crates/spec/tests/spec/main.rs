@@ -8,6 +8,7 @@ mod forms;
 mod fuzz;
 mod fuzzing;
 mod load_balancer;
+mod mounts;
 mod openstack;
 mod reference;
 mod yaml_tree;

@@ -72,6 +72,12 @@ impl Simulation<'_> {
             Step::EnsureMachines { nodes } => {
                 self.ensure_machines(world, if is_whole { nodes } else { &nodes[..nodes.len() / 2] }, snapshot)
             }
+            Step::PowerOff { node } => {
+                let machine = world.machine(node);
+                machine.power = Power::Stopped;
+                machine.is_kubelet_stopped = false;
+            }
+            Step::StopNetwork => {}
             Step::BuildInfrastructure => {
                 let nodes: Vec<_> =
                     snapshot.machines.survey.places.iter().map(|place| place.node.name.clone()).collect();
@@ -99,7 +105,13 @@ impl Simulation<'_> {
             Step::Configure { node, phases, mode } => {
                 return self.configure(world, node_in(snapshot, node), record, *phases, *mode, extent);
             }
-            Step::RestartKubelet { node } => drop(reach(world, node)?),
+            Step::RestartKubelet { node } => reach(world, node)?.is_kubelet_stopped = false,
+            Step::StopWorkloads { node } => reach(world, node)?.is_kubelet_stopped = true,
+            Step::StopSystemPods { node } => {
+                let machine = reach(world, node)?;
+                machine.running_api_server = None;
+                machine.running_etcd.take_if(|_| is_whole);
+            }
             Step::StopApiServer { node } => {
                 let machine = reach(world, node)?;
                 machine.api_server_manifest = None;
@@ -166,7 +178,7 @@ impl Simulation<'_> {
                 ensure!(is_alive || !is_kubelet_alive, "the pods on {node} do not end");
                 set_drained(world, node, is_whole);
             }
-            Step::UpdateWebhooks | Step::CheckWebhooks | Step::PruneAddons => {
+            Step::UpdateWebhooks | Step::CheckWebhooks | Step::PruneAddons | Step::ReleaseLeases { .. } => {
                 world.database().context("the API does not answer")?;
             }
             Step::ApplySystemObjects => writable(world)?.system_objects = Some(version),

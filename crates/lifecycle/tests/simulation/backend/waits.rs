@@ -73,7 +73,8 @@ impl Simulation<'_> {
                 return whole.map_err(|why| anyhow!(why));
             }
             // A DaemonSet is not rolled out while a Node that has reported is down.
-            Condition::Addons => {
+            Condition::CurrentStatuses { .. } => database.is_ok(),
+            Condition::Addons | Condition::InstalledAddons => {
                 let database = database?;
                 database.addons.is_some() && database.nodes.values().all(|object| object.is_ready())
             }

@@ -39,6 +39,8 @@ pub struct Machine {
     pub kubelet: Option<Program>,
     /// kubelet cannot start, for a reason that no spec can change. Only a wipe helps.
     pub is_sick: bool,
+    /// kubelet has been stopped, until it is started again or the machine boots.
+    pub is_kubelet_stopped: bool,
     pub etcd_manifest: Option<Program>,
     pub api_server_manifest: Option<Program>,
     pub running_etcd: Option<Program>,
@@ -120,6 +122,7 @@ impl Machine {
             credentials: None,
             kubelet: None,
             is_sick: false,
+            is_kubelet_stopped: false,
             etcd_manifest: None,
             api_server_manifest: None,
             running_etcd: None,
@@ -134,7 +137,7 @@ impl Machine {
 
     pub fn runs_kubelet(&self) -> bool {
         let is_configured = self.has_runtime && self.kubelet.as_ref().is_some_and(Program::can_start);
-        self.power == Power::Running && is_configured && !self.is_sick
+        self.power == Power::Running && is_configured && !self.is_sick && !self.is_kubelet_stopped
     }
 
     /// Whether its kubelet runs, knows one of these servers, and each accepts the other's certificate.
@@ -193,7 +196,11 @@ impl Machine {
             Phase::ApiServer => {
                 put_program(&mut self.api_server_manifest, program(wanted.api_server_flags)?, phase, name)
             }
-            Phase::KubeletStart => put_program(&mut self.kubelet, program(wanted.kubelet_flags)?, phase, name),
+            Phase::KubeletStart => {
+                let program = program(wanted.kubelet_flags)?;
+                self.is_kubelet_stopped = false;
+                put_program(&mut self.kubelet, program, phase, name)
+            }
             Phase::JoinService => put(&mut self.offer, wanted.offer.clone(), phase),
             other => panic!("the simulation has no phase {other}"),
         })

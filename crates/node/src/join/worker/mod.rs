@@ -36,7 +36,7 @@ pub async fn run(client: Client, folder: &Path) -> Result<()> {
         let grant = worker.client.apply(&worker.application().await?).await?;
         worker.adopt_program(&grant.program)?;
         let setup = worker.setup(grant)?;
-        for sha256 in setup.programs.values().chain(setup.images.values()) {
+        for sha256 in setup.programs.values().chain(setup.archives()) {
             worker.client.download(sha256, Path::new(paths::STORE)).await?;
         }
         let name = setup.node.name.clone();

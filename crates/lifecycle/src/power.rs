@@ -1,0 +1,113 @@
+//! `stop` and `start`. Like `delete`, `stop` needs no node to be healthy, and no bundle.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
+use keelyard_engine::Change;
+use keelyard_protocol::Selection;
+use keelyard_protocol::request::{StopSystemPods, StopWorkloads};
+use keelyard_provider::Power;
+use keelyard_spec::{Location, ProviderKind};
+
+use crate::backend::Performer;
+use crate::executor::Execution;
+use crate::intent::{Desired, Intent};
+use crate::job::Applied;
+use crate::live::release_leases;
+use crate::plan::Progress;
+use crate::record::{NodeRecord, Record};
+use crate::remote::Remote;
+use crate::snapshot::{MachineKind, Snapshot};
+use crate::step::Step;
+use crate::timeline::Timeline;
+use crate::{Cluster, Tools, load, planner, refuse};
+
+/// An API that is slower than this is not worth holding up a stop for.
+const LONGEST_RELEASE: Duration = Duration::from_secs(5);
+
+impl Cluster {
+    /// Like [`Self::open`], but another provider's cluster is refused before that provider is asked anything.
+    pub async fn open_local(tools: &Tools, location: &Location, name: &str, command: &str) -> Result<Self> {
+        let state = load::state(location, name, tools.passphrase.clone())?;
+        let record = load::record_of(&state, location).await?;
+        let provider = record.spec.provider.kind();
+        if provider != ProviderKind::Local {
+            refuse!(
+                "`{command}` is for local clusters, and {name} is on {provider}. Switch its machines off and on by \
+                 their own means; `keelyard apply` then waits until the cluster is Ready"
+            );
+        }
+        Self::of(tools, state, record).await
+    }
+
+    /// Ends the pods and etcd gracefully, and then all else that runs. Gives false if no node was running.
+    pub async fn stop(mut self) -> Result<bool> {
+        let _lock = self.lock("stop").await?;
+        let running = self.power()?.running_nodes()?;
+        let mut snapshot = Snapshot::of_record(self.record.clone(), Vec::new());
+        snapshot.machines.kind = MachineKind::Local;
+        let names = self.nodes().map(|node| node.name().to_owned());
+        snapshot.machines.survey.absent = names.filter(|name| !running.contains(name)).collect();
+        let desired = Desired::without_phases(self.spec());
+        let plan = planner::plan(&desired, &snapshot, &Intent::Stop, &Progress::default(), Timestamp::now())?;
+
+        let stopper = Stopper { cluster: &self, remotes: self.remotes()?, timeline: Timeline::start(&self.tools) };
+        Execution::new(&plan, &snapshot, &*self.tools.observer).run_round(&stopper, &plan, &snapshot).await?;
+        Ok(!plan.is_empty())
+    }
+
+    /// Boots the nodes that are stopped with the settings that they have, and returns when the cluster is Ready.
+    pub async fn start(mut self) -> Result<Applied> {
+        let _lock = self.lock("start").await?;
+        self.run(Intent::Start, Selection::default(), None).await
+    }
+
+    /// Whether this is a local cluster of which no node runs.
+    pub(crate) fn is_stopped(&self) -> bool {
+        let running = self.power().and_then(Power::running_nodes);
+        self.record.initialized && running.is_ok_and(|nodes| nodes.is_empty())
+    }
+
+    fn power(&self) -> Result<&dyn Power> {
+        self.provider.power().context("the provider cannot switch its machines off")
+    }
+}
+
+struct Stopper<'a> {
+    cluster: &'a Cluster,
+    remotes: Vec<(&'a NodeRecord, Remote)>,
+    timeline: Timeline,
+}
+
+impl Stopper<'_> {
+    fn remote(&self, name: &str) -> Result<&Remote> {
+        let found = self.remotes.iter().find(|(node, _)| node.name() == name);
+        Ok(&found.with_context(|| format!("the plan names a node {name}, which state lacks"))?.1)
+    }
+
+    async fn release_leases(&self, renewed_before: Option<Timestamp>) -> Result<()> {
+        let keys = self.cluster.keys().await?;
+        let release = async { release_leases(&*self.cluster.connect(&keys).await?, renewed_before).await };
+        tokio::time::timeout(LONGEST_RELEASE, release).await.context("the Kubernetes API does not answer")?
+    }
+}
+
+impl Performer for Stopper<'_> {
+    async fn save(&self, _: &Record) -> Result<()> {
+        bail!("a stop changes no state")
+    }
+
+    async fn perform(&self, step: &Step, _: &Record, _: &Snapshot) -> Result<Vec<Change>> {
+        let _timed = self.timeline.begin(step.to_string());
+        match step {
+            Step::StopWorkloads { node } => self.remote(node)?.call(StopWorkloads).await?,
+            Step::ReleaseLeases { renewed_before } => self.release_leases(*renewed_before).await?,
+            Step::StopSystemPods { node } => self.remote(node)?.call(StopSystemPods).await?,
+            Step::PowerOff { node } => self.cluster.power()?.power_off(node).await?,
+            Step::StopNetwork => self.cluster.power()?.stop_network().await?,
+            other => bail!("the step `{other}` is no part of a stop"),
+        }
+        Ok(Vec::new())
+    }
+}

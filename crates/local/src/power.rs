@@ -1,0 +1,41 @@
+//! Switches nodes and their network off. Their disks stay.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use async_trait::async_trait;
+use keelyard_provider::Power;
+
+use crate::host::blocking;
+use crate::node::{container, disk};
+use crate::{Local, preflight, sweep};
+
+#[async_trait]
+impl Power for Local {
+    fn running_nodes(&self) -> Result<BTreeSet<String>> {
+        ensure!(preflight::is_root(), preflight::NOT_ROOT);
+        let nodes = self.0.layout.nodes().into_iter();
+        let running = nodes.filter(|node| container::running(node).is_some() || container::is_in_transition(node));
+        Ok(running.map(|node| node.name).collect())
+    }
+
+    async fn power_off(&self, node: &str) -> Result<()> {
+        let layout = self.0.layout.clone();
+        let node = layout.node(node)?;
+        blocking(move || {
+            // Without the lock, so that nodes shut down side by side.
+            container::shut_down(&node);
+            container::stop(&layout, &sweep::lock(&layout)?, &node, disk::address(&node).ok().flatten())
+        })
+        .await
+    }
+
+    async fn stop_network(&self) -> Result<()> {
+        let layout = self.0.layout.clone();
+        blocking(move || {
+            let lock = sweep::lock(&layout)?;
+            sweep::all_that_runs(&layout, &lock)
+        })
+        .await
+    }
+}

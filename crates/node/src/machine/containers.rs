@@ -1,0 +1,193 @@
+//! The containers that run on the node, and how each is asked to end. It needs no kubelet.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use super::gate::Permit;
+use super::runtime::Containerd;
+
+/// Each is a process of `ctr`.
+const CALLS_AT_ONCE: usize = 8;
+/// As `docker stop` gives. A pod's own grace period counts if it is shorter.
+const LONGEST_GRACE: Duration = Duration::from_secs(10);
+const SIGTERM: &str = "SIGTERM";
+const SIGTERM_BIT: u64 = 1 << 14;
+/// The number of the system call in which a program waits for a signal without a handler.
+const RT_SIGTIMEDWAIT: &str = if cfg!(target_arch = "aarch64") { "137" } else { "128" };
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Container {
+    id: String,
+    pid: i32,
+    pub namespace: String,
+    pub name: String,
+    /// The image's `STOPSIGNAL`, or else SIGTERM.
+    stop_signal: String,
+    grace: Duration,
+}
+
+/// All but the pods' sandboxes.
+pub fn running(containerd: &Containerd) -> Result<Vec<Container>> {
+    let filter = r#"labels."io.cri-containerd.kind"==container"#;
+    let wanted = containerd.query(&["containers", "list", "--quiet", filter])?;
+    let table = containerd.query(&["tasks", "list"])?;
+    let tasks: Vec<_> = running_tasks(&table).filter(|(id, _)| wanted.lines().any(|line| line == *id)).collect();
+    // A container may end, and be removed, between the calls.
+    let inspect = |(id, pid): &(&str, i32)| {
+        let info = containerd.query(&["containers", "info", id]).ok()?;
+        Some(Container::parse(id, *pid, &serde_json::from_str(&info).ok()?))
+    };
+    Ok(in_batches(&tasks, inspect).into_iter().flatten().collect())
+}
+
+/// Sends each its stop signal, and kills those that outlast their grace period.
+pub fn stop(permit: Permit, containerd: &Containerd, containers: &[Container]) {
+    let began = Instant::now();
+    // One that has just ended is no fault, and one that the signal does not reach is killed.
+    in_batches(containers, |container| match container.stop_signal.as_str() {
+        SIGTERM => container.send(Signal::TERM),
+        other => _ = containerd.ctr(permit, &["tasks", "kill", "--signal", other, &container.id]),
+    });
+    let mut remaining: Vec<_> = containers.iter().collect();
+    while !remaining.is_empty() {
+        std::thread::sleep(Duration::from_millis(20));
+        remaining.retain(|container| container.is_alive());
+        for container in remaining.extract_if(.., |container| began.elapsed() >= container.grace) {
+            container.kill(permit);
+        }
+    }
+}
+
+impl Container {
+    /// `info` is what `ctr containers info` prints.
+    fn parse(id: &str, pid: i32, info: &Value) -> Self {
+        let label = |key: &str| info["Labels"][key].as_str().unwrap_or_default().to_owned();
+        let encoded = info["Extensions"]["io.cri-containerd.container.metadata"]["value"].as_str();
+        let decoded = encoded.and_then(|text| BASE64_STANDARD.decode(text).ok()).unwrap_or_default();
+        let extension: Value = serde_json::from_slice(&decoded).unwrap_or_default();
+        let metadata = &extension["Metadata"];
+        let seconds = metadata["Config"]["annotations"]["io.kubernetes.pod.terminationGracePeriod"].as_str();
+        let grace = seconds.and_then(|text| text.parse().ok()).map_or(LONGEST_GRACE, Duration::from_secs);
+        let stop_signal = metadata["StopSignal"].as_str().filter(|name| !name.is_empty()).unwrap_or(SIGTERM);
+        Self {
+            id: id.to_owned(),
+            pid,
+            namespace: label("io.kubernetes.pod.namespace"),
+            name: label("io.kubernetes.container.name"),
+            stop_signal: stop_signal.to_owned(),
+            grace: grace.min(LONGEST_GRACE),
+        }
+    }
+
+    pub fn kill(&self, _: Permit) {
+        self.send(Signal::KILL);
+    }
+
+    /// Whether the kernel would discard its stop signal, so that waiting for it is of no use.
+    pub fn ignores_stop_signal(&self) -> bool {
+        // The call is read on both sides of the masks, since it unblocks the signals that it waits for.
+        let call_before = self.read("syscall");
+        let status = self.read("status");
+        let call_after = self.read("syscall");
+        self.stop_signal == SIGTERM && ignores_sigterm(&status, [&call_before, &call_after])
+    }
+
+    fn send(&self, signal: Signal) {
+        let _ = Pid::from_raw(self.pid).map(|pid| kill_process(pid, signal));
+    }
+
+    fn is_alive(&self) -> bool {
+        field(&self.read("status"), "State").is_some_and(|state| !state.starts_with(['Z', 'X']))
+    }
+
+    fn read(&self, file: &str) -> String {
+        std::fs::read_to_string(format!("/proc/{}/{file}", self.pid)).unwrap_or_default()
+    }
+}
+
+/// The columns are id, process id and status.
+fn running_tasks(table: &str) -> impl Iterator<Item = (&str, i32)> {
+    table.lines().filter_map(|row| match row.split_whitespace().collect::<Vec<_>>()[..] {
+        [id, pid, "RUNNING"] => Some((id, pid.parse().ok().filter(|pid| *pid > 1)?)),
+        _ => None,
+    })
+}
+
+fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
+    status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
+}
+
+/// The first process of a PID namespace gets no signal that it neither catches, blocks nor waits for.
+/// What cannot be read counts as a process that does get it.
+fn ignores_sigterm(status: &str, calls: [&str; 2]) -> bool {
+    let is_first = field(status, "NSpid").is_some_and(|ids| ids.split_whitespace().last() == Some("1"));
+    let lacks_sigterm = |name: &str| {
+        let mask = field(status, name).and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        mask.is_some_and(|mask| mask & SIGTERM_BIT == 0)
+    };
+    let is_other_call = |call: &&str| {
+        let number = call.split(' ').next().unwrap_or_default();
+        number.parse::<u32>().is_ok() && number != RT_SIGTIMEDWAIT
+    };
+    is_first && lacks_sigterm("SigCgt") && lacks_sigterm("SigBlk") && calls.iter().all(is_other_call)
+}
+
+fn in_batches<I: Sync, T: Send>(items: &[I], work: impl Fn(&I) -> T + Sync) -> Vec<T> {
+    let run_batch = |batch: &[I]| {
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = batch.iter().map(|item| scope.spawn(|| work(item))).collect();
+            threads.into_iter().filter_map(|thread| thread.join().ok()).collect::<Vec<_>>()
+        })
+    };
+    items.chunks(CALLS_AT_ONCE).flat_map(run_batch).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn container(metadata: &Value) -> Container {
+        let value = BASE64_STANDARD.encode(json!({"Version": "v1", "Metadata": metadata}).to_string());
+        Container::parse("id", 7, &json!({"Extensions": {"io.cri-containerd.container.metadata": {"value": value}}}))
+    }
+
+    #[test]
+    fn a_container_has_its_images_signal_and_at_most_the_longest_grace() {
+        let with_grace = |seconds: &str| {
+            let annotations = json!({"io.kubernetes.pod.terminationGracePeriod": seconds});
+            container(&json!({"StopSignal": "SIGINT", "Config": {"annotations": annotations}}))
+        };
+        assert_eq!(with_grace("3").stop_signal, "SIGINT");
+        assert_eq!([with_grace("3").grace, with_grace("3600").grace], [Duration::from_secs(3), LONGEST_GRACE]);
+        let plain = container(&json!({"StopSignal": ""}));
+        assert_eq!((plain.stop_signal.as_str(), plain.grace), (SIGTERM, LONGEST_GRACE));
+    }
+
+    #[test]
+    fn only_running_tasks_count() {
+        let table = "TASK PID STATUS\na 12 RUNNING\nb 13 STOPPED\nc 0 RUNNING\n";
+        assert_eq!(running_tasks(table).collect::<Vec<_>>(), [("a", 12)]);
+    }
+
+    #[test]
+    fn only_a_first_process_that_surely_takes_no_sigterm_ignores_it() {
+        let status = |ids: &str, blocked: u64, caught: u64| {
+            format!("NSpid:\t{ids}\nSigBlk:\t{blocked:016x}\nSigCgt:\t{caught:016x}\n")
+        };
+        let sleeping = "230 0x0 0x0";
+        let waiting = format!("{RT_SIGTIMEDWAIT} 0x0");
+        assert!(ignores_sigterm(&status("90\t1", 0, 0), [sleeping; 2]));
+        assert!(!ignores_sigterm(&status("90\t7", 0, 0), [sleeping; 2]));
+        assert!(!ignores_sigterm(&status("90\t1", SIGTERM_BIT, 0), [sleeping; 2]));
+        assert!(!ignores_sigterm(&status("90\t1", 0, SIGTERM_BIT), [sleeping; 2]));
+        for unsure in [waiting.as_str(), "running\n", ""] {
+            assert!(!ignores_sigterm(&status("90\t1", 0, 0), [sleeping, unsure]), "{unsure}");
+        }
+    }
+}

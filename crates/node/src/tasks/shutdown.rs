@@ -1,0 +1,56 @@
+//! Answers the requests that end a node's pods before it is powered off. They change no file, so a boot undoes them.
+
+use anyhow::Result;
+use keelyard_model::node_files::{Component, units};
+use keelyard_protocol::request::{self, Handler};
+
+use super::{ThisNode, containerd, turn};
+use crate::machine::containers::{self, Container};
+use crate::machine::gate::Permit;
+use crate::machine::runtime::Containerd;
+use crate::machine::systemd;
+
+impl Handler<request::StopWorkloads> for ThisNode {
+    async fn handle(&self, _: request::StopWorkloads) -> Result<()> {
+        let _turn = turn::take()?;
+        let permit = Permit::for_task();
+        // kubelet would start each container again.
+        if systemd::is_wanted_running(units::KUBELET) {
+            systemd::control(permit, "stop", units::KUBELET)?;
+        }
+        let Some(containerd) = running_containerd()? else { return Ok(()) };
+        let mut workloads = containers::running(&containerd)?;
+        workloads.retain(|container| !serves_workloads(container));
+        for container in workloads.extract_if(.., |container| container.ignores_stop_signal()) {
+            container.kill(permit);
+        }
+        containers::stop(permit, &containerd, &workloads);
+        Ok(())
+    }
+}
+
+impl Handler<request::StopSystemPods> for ThisNode {
+    async fn handle(&self, _: request::StopSystemPods) -> Result<()> {
+        let _turn = turn::take()?;
+        let permit = Permit::for_task();
+        let Some(containerd) = running_containerd()? else { return Ok(()) };
+        let (etcd, stateless): (Vec<_>, Vec<_>) = containers::running(&containerd)?
+            .into_iter()
+            .filter(serves_workloads)
+            .partition(|container| container.name == Component::Etcd.name());
+        // They keep no data, and would only wait for their clients to move to another replica.
+        stateless.iter().for_each(|container| container.kill(permit));
+        containers::stop(permit, &containerd, &etcd);
+        Ok(())
+    }
+}
+
+fn running_containerd() -> Result<Option<Containerd>> {
+    Ok(containerd()?.filter(Containerd::answers))
+}
+
+/// Other pods may need these while they end.
+fn serves_workloads(container: &Container) -> bool {
+    let names = ["coredns", Component::ApiServer.name(), Component::Etcd.name()];
+    container.namespace == "kube-system" && names.contains(&container.name.as_str())
+}
