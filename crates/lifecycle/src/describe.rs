@@ -119,6 +119,8 @@ fn words(step: &Step) -> Words<'_> {
         Step::EnsureMachines { nodes } => {
             on_all("ensure-machines", "ensure that there are running machines for", nodes)
         }
+        Step::PowerOff { node } => on("power-off", "power off", node),
+        Step::StopNetwork => alone("stop-network", "remove the nodes' network"),
         Step::BuildInfrastructure => alone("build-infrastructure", "create and update the cloud's resources"),
         Step::PruneInfrastructure => alone("prune-infrastructure", "delete cloud resources that are no longer needed"),
         Step::Wipe { node } => on("wipe", "wipe", node),
@@ -139,6 +141,8 @@ fn words(step: &Step) -> Words<'_> {
         Step::RestartKubelet { node } => on("restart-kubelet", "start the runtime and kubelet on", node),
         Step::StopApiServer { node } => on("stop-api-server", "stop the API server on", node),
         Step::StopControlPlane { node } => on("stop-control-plane", "stop the control plane on", node),
+        Step::StopWorkloads { node } => on("stop-workloads", "end the pods on", node),
+        Step::StopSystemPods { node } => on("stop-system-pods", "end the system pods on", node),
         Step::CheckQuorum { node, .. } => on("check-quorum", "check that etcd can do without", node),
         Step::JoinEtcd { node, .. } => on("join-etcd", "add an etcd learner on", node),
         Step::PromoteEtcdMember { node, .. } => on("promote-etcd-member", "promote the etcd learner on", node),
@@ -158,6 +162,7 @@ fn words(step: &Step) -> Words<'_> {
         Step::Drain { node, .. } => on("drain", "drain", node),
         Step::UpdateWebhooks => alone("update-webhooks", "update or delete the add-ons' webhooks"),
         Step::CheckWebhooks => alone("check-webhooks", "check that the cluster's webhooks answer"),
+        Step::ReleaseLeases { .. } => alone("release-leases", "release the control plane's leases"),
         Step::ApplySystemObjects => alone("apply-system-objects", "apply kubeadm's ConfigMaps and RBAC"),
         Step::ApplyAddons => alone("apply-addons", "apply the add-ons"),
         Step::PruneAddons => alone("prune-addons", "delete what the add-ons no longer have"),
@@ -179,7 +184,8 @@ fn awaited(condition: &Condition) -> Words<'_> {
         Condition::NodesRegistered { .. } => alone("wait", "wait for the kubelets to report"),
         Condition::NodesReady { .. } => alone("wait", "wait for the nodes"),
         Condition::Pools { .. } => alone("wait", "wait for the workers to join"),
-        Condition::Addons => alone("wait", "wait for the add-ons"),
+        Condition::Addons | Condition::InstalledAddons => alone("wait", "wait for the add-ons"),
+        Condition::CurrentStatuses { .. } => alone("wait", "wait for the pods to start again"),
         Condition::Dns { node } => on("wait", "wait for DNS on", node),
         Condition::DnsOnNewMembers => alone("wait", "wait for DNS on the new workers"),
     }

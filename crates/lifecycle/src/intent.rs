@@ -34,6 +34,10 @@ pub enum Intent {
     },
     /// Prepares the cluster for nodes that join with `kubeadm join`.
     AllowUnmanagedNodes,
+    /// Puts a local cluster away, with its data.
+    Stop,
+    /// Boots a local cluster's stopped nodes as they are.
+    Start,
     Delete,
 }
 
@@ -81,6 +85,17 @@ impl Desired {
 
     pub fn is_managed_by_terraform(&self) -> bool {
         self.spec.provider.cloud().is_some_and(|cloud| cloud.managed_by == ManagedBy::Terraform)
+    }
+
+    /// For a command that sets nothing up, and so needs no blueprint.
+    pub fn without_phases(spec: &Spec) -> Self {
+        Self {
+            spec: spec.clone(),
+            pools: Vec::new(),
+            phases: Selection::default(),
+            has_pod_network: false,
+            may_delete_volumes: false,
+        }
     }
 
     pub fn pool(&self, name: &str) -> Option<&PoolPlan> {

@@ -78,7 +78,7 @@ impl Cluster {
         Ok(Blueprint::with_options(&self.record.spec_for_repairs(), &Spans::none(), UserObjects::new(), options)?)
     }
 
-    async fn run(&self, intent: Intent, phases: Selection, question: Option<&str>) -> Result<Applied> {
+    pub(crate) async fn run(&self, intent: Intent, phases: Selection, question: Option<&str>) -> Result<Applied> {
         self.run_allowing(intent, phases, question, false).await
     }
 
