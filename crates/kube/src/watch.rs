@@ -45,6 +45,7 @@ impl<K: DeserializeOwned> Watch<K> {
             api: api.clone(),
             kind: kind.clone(),
             scope: scope.clone(),
+            page_size: None,
             events: None,
             failing_since: None,
             listed_at: None,
@@ -52,6 +53,12 @@ impl<K: DeserializeOwned> Watch<K> {
             logged: String::new(),
         };
         Self { source, keys: Vec::new(), objects: Vec::new(), listed: Vec::new(), changed_at: None }
+    }
+
+    /// Lists this many objects at a time, in place of 500. That bounds the memory that a list takes.
+    pub fn in_pages_of(mut self, objects: u32) -> Self {
+        self.source.page_size = Some(objects);
+        self
     }
 
     /// The whole set, sorted by namespace and name: at once on the first call, and then whenever it may have changed.
@@ -126,6 +133,7 @@ struct Source {
     api: Api,
     kind: Kind,
     scope: Scope,
+    page_size: Option<u32>,
     events: Option<BoxStream<'static, watcher::Result<Event<DynamicObject>>>>,
     /// When the present outage began.
     failing_since: Option<Instant>,
@@ -141,7 +149,7 @@ impl Source {
             sleep_until(retry_at).await;
             self.retry_at = None;
         }
-        let events = self.events.get_or_insert_with(|| start(&self.api, &self.kind, &self.scope));
+        let events = self.events.get_or_insert_with(|| start(&self.api, &self.kind, &self.scope, self.page_size));
         let event = events.next().await.context("the watch has ended")?;
         let event = event.map_err(|error| explain(&self.api, error));
         if matches!(event, Ok(Event::InitDone)) {
@@ -167,7 +175,12 @@ impl Source {
     }
 }
 
-fn start(api: &Api, kind: &Kind, scope: &Scope) -> BoxStream<'static, watcher::Result<Event<DynamicObject>>> {
+fn start(
+    api: &Api,
+    kind: &Kind,
+    scope: &Scope,
+    page_size: Option<u32>,
+) -> BoxStream<'static, watcher::Result<Event<DynamicObject>>> {
     let version = kind.api_version.rsplit('/').next().unwrap_or_default();
     let gvk = kube::api::GroupVersionKind::gvk(Kind::group_of(&kind.api_version), version, &kind.kind);
     let resource = ApiResource::from_gvk_with_plural(&gvk, &kind.plural);
@@ -175,7 +188,8 @@ fn start(api: &Api, kind: &Kind, scope: &Scope) -> BoxStream<'static, watcher::R
         Some(namespace) => kube::Api::namespaced_with(api.client.clone(), namespace, &resource),
         None => kube::Api::all_with(api.client.clone(), &resource),
     };
-    let config = watcher::Config::default().labels(&scope.label_selector()).fields(&scope.field_selector());
+    let mut config = watcher::Config::default().labels(&scope.label_selector()).fields(&scope.field_selector());
+    config.page_size = page_size.or(config.page_size);
     watcher(objects, config.timeout(WATCH_SECONDS)).boxed()
 }
 

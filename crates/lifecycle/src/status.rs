@@ -152,12 +152,7 @@ impl Cluster {
         warnings.extend(expiring(&answered, &keys)?);
         warnings.extend(self.backup_troubles(&answered));
         warnings.extend(self.backup_key_warning().await);
-        if api.policies > 0 && matches!(network.cni, Cni::Builtin | Cni::Flannel) {
-            let (count, cni) = (api.policies, network.cni);
-            warnings.push(format!(
-                "the {cni} pod network enforces no NetworkPolicy, and the cluster has {count}; cilium and calico do"
-            ));
-        }
+        warnings.extend(unenforced_policies(network, api.policies));
         Ok(Status { name: self.spec().name.clone(), ready, stopped: false, nodes, addons, etcd, warnings })
     }
 
@@ -286,6 +281,17 @@ async fn ask_each<'a, F: Future>(
     let mut answers: Vec<_> = stream::iter(numbered).buffer_unordered(NODES_AT_ONCE).collect().await;
     answers.sort_by_key(|(index, _)| *index);
     answers.into_iter().map(|(_, answer)| answer).collect()
+}
+
+fn unenforced_policies(network: &keelyard_spec::Network, count: usize) -> Option<String> {
+    let way_out = match network.cni {
+        Cni::Builtin if !network.enforces_policies() => "set `network.policies: true` to enforce them",
+        Cni::Flannel => "builtin, cilium and calico do",
+        _ => return None,
+    };
+    let cni = network.cni;
+    (count > 0)
+        .then(|| format!("the {cni} pod network enforces no NetworkPolicy, and the cluster has {count}; {way_out}"))
 }
 
 /// Where another warning has the cause and the way out, this one repeats neither.

@@ -6,6 +6,7 @@ mod control_plane;
 mod harness;
 mod load_balancers;
 mod log;
+mod policies;
 mod storage;
 mod workloads;
 
@@ -43,7 +44,7 @@ fn a_cluster_from_apply_to_delete() {
     load_balancers::a_service_is_reached_at_its_address_and_on_loopback(&cluster, port);
     workloads::a_loaded_image_runs(&cluster);
     storage::claims_get_volumes_and_their_reclaim_policy_is_carried_out(&cluster);
-    workloads::status_says_that_policies_are_not_enforced(&cluster);
+    policies::are_enforced(&cluster);
     control_plane::kubeadm_reads_the_certificates(&cluster);
     control_plane::secrets_are_sealed_and_requests_audited(&cluster);
     control_plane::nobody_has_more_rights_than_they_were_given(&cluster);
@@ -52,10 +53,11 @@ fn a_cluster_from_apply_to_delete() {
 
     // The passphrase is set only now, because it makes every command slower.
     cluster.env.push(("KEELYARD_PASSPHRASE".to_owned(), log::PASSPHRASE.to_owned()));
-    cluster.write_spec(&(load_balancers::with_port(SETTINGS, later_port) + &pools(1, 3)));
+    cluster.write_spec(&(load_balancers::with_port(SETTINGS, later_port) + policies::SWITCHED_OFF + &pools(1, 3)));
     let growth = cluster.keelyard("apply --yes --timeout 3m -vv").ok().err;
     cluster.assert_ready(&[&NODES[..], &["workers-3"]].concat());
     load_balancers::the_loopback_port_has_moved(port, later_port);
+    policies::are_no_longer_enforced(&cluster);
     let keys = std::fs::read(cluster.path("state").join(&cluster.name).join("keys.state.json")).unwrap();
     assert!(!String::from_utf8_lossy(&keys).contains("PRIVATE KEY"), "a late passphrase has encrypted nothing");
     let token = cluster.keelyard("token -vv -o json").ok().err;

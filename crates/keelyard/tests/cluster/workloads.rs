@@ -3,7 +3,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::process::Stdio;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::harness::{Cluster, TOOLBOX, WEB_PORT, eventually, eventually_ok, http_get, run};
 
@@ -55,13 +55,4 @@ pub fn a_loaded_image_runs(cluster: &Cluster) {
     cluster.keelyard("image load mine.tar").ok();
     cluster.kubectl(&format!("run mine --image {image} --image-pull-policy Never -- sleep 600"));
     cluster.kubectl("wait --for condition=Ready pod/mine --timeout 2m");
-}
-
-pub fn status_says_that_policies_are_not_enforced(cluster: &Cluster) {
-    assert!(!cluster.status()["warnings"].to_string().contains("NetworkPolicy"));
-    let (metadata, spec) = (json!({"name": "none"}), json!({"podSelector": {}}));
-    cluster.create(&[
-        json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec}),
-    ]);
-    cluster.keelyard("status").says("enforces no NetworkPolicy");
 }

@@ -54,7 +54,7 @@ impl Blueprint {
                                  machine's credentials. Workers' machines have no permissions.";
         const SHARED: &str = "Any host-network pod on the control plane gets all that those machines have.";
         const WITH_IRSA: &str = "With IRSA the add-ons are in the pod network, where network policies do apply if the \
-                                 CNI enforces them: cilium and calico do, builtin and flannel do not.";
+                                 CNI enforces them: builtin with `network.policies`, cilium and calico do, flannel does not.";
         const TOKEN: &str = "Any pod gets the token of its node's service account, with metadata concealment too. So any \
                              pod on the control plane gets all of the above. Workers' account has no permissions.";
         const SECRET: &str = "The application credential has the project rights of the user who made it. Whoever can \

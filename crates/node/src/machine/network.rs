@@ -22,8 +22,17 @@ pub fn run_nft_script(permit: Permit, script: &str) -> Result<()> {
     command::run(permit, "nft", &[script]).map(drop)
 }
 
-pub async fn prepare_pod_network(permit: Permit, journal: &mut Journal, own: Peer, network: &Network) -> Result<()> {
+pub async fn prepare_pod_network(
+    permit: Permit,
+    journal: &mut Journal,
+    own: Peer,
+    network: &Network,
+    enforces_policies: bool,
+) -> Result<()> {
     kernel::allow_forwarding(permit, journal)?;
+    if enforces_policies {
+        pod_network::policy::close_if_unused(network.pod_cidr).await?;
+    }
     pod_network::prepare(own, &[], network, Path::new("/")).await?;
     Ok(())
 }

@@ -104,6 +104,13 @@ fn api_vip(run: &mut Run) -> Result<()> {
 pub async fn pod_network(run: &mut Run<'_>) -> Result<()> {
     run.disk.folder(paths::CNI_CONFIG)?;
     let Some(port) = run.setup.builtin_port else { return Ok(()) };
+    let enforces_policies = run.setup.node.network.enforces_policies();
+    if enforces_policies {
+        let pod_cidr = run.setup.node.network.pod_cidr;
+        run.put(paths::NETWORK_POLICY, format!("{pod_cidr}\n"), PUBLIC)?;
+    } else {
+        run.remove(paths::NETWORK_POLICY)?;
+    }
     if entries(paths::CNI_CONFIG).iter().any(|file| file.to_string_lossy().contains("keelyard")) {
         return Ok(());
     }
@@ -112,7 +119,7 @@ pub async fn pod_network(run: &mut Run<'_>) -> Result<()> {
         let own = pod_network::Peer { address: node.address, pod_cidr: node.pod_range };
         let network =
             pod_network::Network { pod_cidr: node.network.pod_cidr, service_cidr: node.network.service_cidr, port };
-        network::prepare_pod_network(permit, &mut run.disk.journal, own, &network).await?;
+        network::prepare_pod_network(permit, &mut run.disk.journal, own, &network, enforces_policies).await?;
     }
     run.note(Some(Action::Create), "pod-network", pod_network::DEVICE, Vec::new());
     Ok(())

@@ -44,7 +44,7 @@ pub struct NetworkCounts {
 impl NetworkCounts {
     pub fn page(&self) -> String {
         let peers = single("keelyard_network_peers", "gauge", "Nodes that this one has routes to.", &self.peers);
-        let help = "Failed attempts to set the routes.";
+        let help = "Failed attempts to set the routes or the rules of network policies.";
         peers + &single("keelyard_network_failures_total", "counter", help, &self.failures)
     }
 }

@@ -12,6 +12,7 @@ mod join_fuzzing;
 mod metadata_fuzzing;
 mod metadata_proxy;
 mod namespace;
+mod network_policy;
 mod pod_network;
 mod probe;
 mod storage;

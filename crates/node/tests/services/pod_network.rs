@@ -15,34 +15,34 @@ use crate::support::{PATIENCE, eventually, node_root};
 
 const CONFLIST: &str = "etc/cni/net.d/10-keelyard.conflist";
 
-fn network() -> Network {
+pub fn network() -> Network {
     Network { pod_cidr: "10.244.0.0/16".parse().unwrap(), service_cidr: "10.96.0.0/12".parse().unwrap(), port: 8472 }
 }
 
-fn peer(number: u8) -> Peer {
+pub fn peer(number: u8) -> Peer {
     Peer { address: Ipv4Addr::new(192, 0, 2, number), pod_cidr: format!("10.244.{number}.0/24").parse().unwrap() }
 }
 
-fn plugins() -> PathBuf {
+pub fn plugins() -> PathBuf {
     tokio::runtime::Runtime::new().unwrap().block_on(node_root()).join("usr/lib/cni")
 }
 
 /// The nodes' switch and default gateway, 192.0.2.254. It also answers for a Service's address and an unrouted pod's.
-fn outside() -> Namespace {
+pub fn outside() -> Namespace {
     let outside = Namespace::new();
     outside.sh("ip link add switch up type bridge; ip address add 192.0.2.254/24 dev switch
                 ip address add 10.96.0.99 dev lo; ip address add 10.244.99.2 dev lo");
     outside
 }
 
-struct Node {
-    net: Namespace,
-    root: TempDir,
-    own: Peer,
+pub struct Node {
+    pub net: Namespace,
+    pub root: TempDir,
+    pub own: Peer,
 }
 
 impl Node {
-    fn new(outside: &Namespace, number: u8) -> Self {
+    pub fn new(outside: &Namespace, number: u8) -> Self {
         let net = Namespace::new();
         let pid = net.pid();
         outside.sh(&format!(
@@ -56,25 +56,29 @@ impl Node {
         Self { net, root: TempDir::new().unwrap(), own: peer(number) }
     }
 
-    fn prepare(&self, peers: &[Peer]) -> Vec<String> {
+    pub fn prepare(&self, peers: &[Peer]) -> Vec<String> {
         self.net.block_on(async || pod_network::prepare(self.own, peers, &network(), self.root.path()).await.unwrap())
     }
 
-    /// Runs the real bridge plugin with the configuration that was written, as a runtime would.
     fn add_pod(&self, plugins: &Path) -> Namespace {
+        let pod = Namespace::new();
+        self.run_bridge_plugin(plugins, &pod, "CNI_COMMAND=ADD");
+        pod
+    }
+
+    /// Runs the real bridge plugin with the configuration that was written, as a runtime would, and gives its result.
+    pub fn run_bridge_plugin(&self, plugins: &Path, pod: &Namespace, variables: &str) -> String {
         let list: Value = serde_json::from_slice(&fs_err::read(self.root.path().join(CONFLIST)).unwrap()).unwrap();
         let mut config = list["plugins"][0].clone();
         (config["name"], config["cniVersion"]) = (list["name"].clone(), list["cniVersion"].clone());
         config["ipam"]["dataDir"] = json!(self.root.path().join("leases"));
-        let pod = Namespace::new();
         self.net.sh(&format!(
-            "export CNI_COMMAND=ADD CNI_CONTAINERID={} CNI_NETNS={} CNI_IFNAME=eth0 CNI_PATH='{}'
+            "export {variables} CNI_CONTAINERID={} CNI_NETNS={} CNI_IFNAME=eth0 CNI_PATH='{}'
              echo '{config}' | \"$CNI_PATH/bridge\"",
             pod.pid(),
             pod.path(),
             plugins.display()
-        ));
-        pod
+        ))
     }
 
     fn state(&self) -> String {

@@ -87,6 +87,7 @@ fn network(field: &Field, on: ProviderKind, previous: Option<&Network>) -> Netwo
         node_cidr: on.is_cloud().then_some(CLOUD_NODE_CIDR),
         pod_cidr: POD_CIDR,
         service_cidr: SERVICE_CIDR,
+        policies: Some(true),
     });
     field.object(|fields| {
         let cni = fields.get("cni").parse().unwrap_or(defaults.cni);
@@ -101,8 +102,24 @@ fn network(field: &Field, on: ProviderKind, previous: Option<&Network>) -> Netwo
             node_cidr: node_cidr.or(defaults.node_cidr).filter(|_| on != ProviderKind::Hosts),
             pod_cidr: fields.get("podCIDR").with(syntax::range).unwrap_or(defaults.pod_cidr),
             service_cidr: fields.get("serviceCIDR").with(syntax::range).unwrap_or(defaults.service_cidr),
+            policies: policies(&fields.get("policies"), cni, defaults.policies),
         }
     })
+}
+
+/// Only `builtin` has a choice. With another pod network, the field may only say what that one does anyway.
+fn policies(field: &Field, cni: Cni, default: Option<bool>) -> Option<bool> {
+    match (cni, field.switch()) {
+        (Cni::Builtin, given) => given.or(default),
+        (Cni::Flannel | Cni::None, Some(true)) => field.refuse(
+            format!("keelyard enforces policies only in the builtin pod network, not with `cni: {cni}`"),
+            "remove it, or make the cluster with `cni: builtin`",
+        ),
+        (Cni::Cilium | Cni::Calico, Some(false)) => {
+            field.refuse(format!("{cni} always enforces policies"), "remove it")
+        }
+        _ => None,
+    }
 }
 
 fn firewall(field: &Field, on: ProviderKind) -> Firewall {

@@ -173,9 +173,17 @@ pub struct Network {
     #[serde(rename = "serviceCIDR")]
     #[schemars(with = "String")]
     pub service_cidr: Ipv4Net,
+    /// Whether `builtin` enforces NetworkPolicies. Default: `true` for a new cluster, else what was last applied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policies: Option<bool>,
 }
 
 impl Network {
+    /// Whether keelyard's own agent enforces NetworkPolicies. A spec from before the field existed has them off.
+    pub fn enforces_policies(&self) -> bool {
+        self.policies == Some(true)
+    }
+
     /// The address of the `kubernetes` Service: the first of the service range.
     pub fn api_service_address(&self) -> Ipv4Addr {
         self.service_address(1)

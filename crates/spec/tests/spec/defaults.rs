@@ -18,7 +18,7 @@ fn a_name_is_a_whole_cluster() {
             "extraFiles": [], "audit": false, "registries": {},
         },
         "network": {
-            "cni": "builtin", "podCIDR": "10.244.0.0/16", "serviceCIDR": "10.96.0.0/12",
+            "cni": "builtin", "podCIDR": "10.244.0.0/16", "serviceCIDR": "10.96.0.0/12", "policies": true,
             "loadBalancer": {"enabled": true, "addresses": []},
         },
         "firewall": {

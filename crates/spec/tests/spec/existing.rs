@@ -41,6 +41,31 @@ fn a_pool_made_without_concealment_stays_so_until_it_is_asked_for() {
 }
 
 #[test]
+fn a_cluster_made_without_policies_enforces_them_only_when_asked() {
+    let mut previous = spec("");
+    assert!(previous.network.enforces_policies());
+    previous.network.policies = None;
+    assert_eq!(again(&previous, "").unwrap(), previous);
+    let switched_on = again(&previous, "network: {policies: true}").unwrap();
+    assert!(again(&switched_on, "").unwrap().network.enforces_policies());
+    assert!(!again(&switched_on, "network: {policies: false}").unwrap().network.enforces_policies());
+}
+
+#[test]
+fn another_pod_network_takes_no_switch_for_policies_that_it_would_ignore() {
+    for agreeing in ["cni: flannel", "cni: none, policies: false", "cni: cilium, policies: true"] {
+        assert_eq!(spec(&format!("network: {{{agreeing}}}")).network.policies, None);
+    }
+    for (body, words) in [
+        ("network: {cni: flannel, policies: true}", "only in the builtin pod network"),
+        ("network: {cni: calico, policies: false}", "calico always enforces"),
+    ] {
+        let report = one_error(parse(&file(body), &context(), None).map(|parsed| parsed.spec), words);
+        assert!(report.to_string().contains("cluster.yaml:2:"), "{report}");
+    }
+}
+
+#[test]
 fn a_version_that_is_no_longer_offered_keeps_working() {
     let mut previous = spec("");
     previous.kubernetes.version = Version::new(1, 30, 9);

@@ -40,6 +40,9 @@ pub struct Arguments {
     /// The tunnel's UDP port
     #[arg(long, requires = "pod_cidr")]
     port: Option<u16>,
+    /// Enforce NetworkPolicies in the pod network
+    #[arg(long, requires = "pod_cidr")]
+    network_policies: bool,
 
     /// Provision local volumes. The node's directory for them is mounted here
     #[arg(long, value_name = "DIRECTORY")]
@@ -60,7 +63,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         parts.push(Arc::new(LoadBalancer::new(node_name.clone(), ranges, arguments.load_balancer_table.clone())));
     }
     if let Some(network) = arguments.network() {
-        parts.push(Arc::new(pod_network::Options::new(node_name.clone(), network)));
+        let options = pod_network::Options::new(node_name.clone(), network);
+        parts.push(Arc::new(pod_network::Options { policies: arguments.network_policies, ..options }));
     }
     if let Some(root) = &arguments.volumes {
         parts.push(Arc::new(Storage::new(node_name.clone(), root.clone())));

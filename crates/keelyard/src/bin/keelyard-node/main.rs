@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use keelyard_node::join::{self, worker};
-use keelyard_node::services::{api_proxy, api_vip, metadata_proxy, port_forwarder};
+use keelyard_node::services::{api_proxy, api_vip, metadata_proxy, pod_network, port_forwarder};
 use keelyard_node::tasks;
 use keelyard_protocol::request::Request;
 use serde::Serialize;
@@ -38,7 +38,10 @@ fn main() -> ExitCode {
 async fn run(command: Command) -> Result<()> {
     match command {
         Command::Call => print_json(&tasks::answer(read_request()?).await?),
-        Command::PrepareKubelet => keelyard_node::prepare_kubelet(),
+        Command::PrepareKubelet => {
+            keelyard_node::prepare_kubelet()?;
+            pod_network::policy::close_after_boot().await
+        }
         Command::ApiProxy { config } => api_proxy::run(&config).await,
         Command::ApiVip { config } => api_vip::run(&config).await,
         Command::ForwardPorts { ports, nodes } => port_forwarder::run(ports, &nodes).await,

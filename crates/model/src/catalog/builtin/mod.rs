@@ -25,7 +25,7 @@ fn needs(blueprint: &Blueprint, _: &Site) -> Needs {
     let network = &blueprint.spec().network;
     // When it stands in for another CNI, it takes that one's port.
     let tunnel = blueprint.tunnel().unwrap_or(BUILTIN_VXLAN);
-    Needs {
+    let mut needs = Needs {
         args: vec![
             format!("--pod-cidr={}", network.pod_cidr),
             format!("--service-cidr={}", network.service_cidr),
@@ -38,5 +38,14 @@ fn needs(blueprint: &Blueprint, _: &Site) -> Needs {
             kit::host_folder("cni-plugins", "/opt/cni/bin"),
         ],
         ..Needs::default()
+    };
+    if network.enforces_policies() {
+        needs.args.push("--network-policies".to_owned());
+        needs.rules.push(kit::allow("", &["namespaces", "pods"], kit::WATCH));
+        needs.rules.push(kit::allow("networking.k8s.io", &["networkpolicies"], kit::WATCH));
+        // The container runtime records there which pod has which address.
+        needs.mounts.push(kit::mount_read_only("cni-results", "/host/var/lib/cni/results"));
+        needs.volumes.push(kit::host_folder("cni-results", "/var/lib/cni/results"));
     }
+    needs
 }

@@ -12,12 +12,13 @@ use async_trait::async_trait;
 use ipnet::Ipv4Net;
 use keelyard_kube::{Api, Kind, Scope};
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::members::Members;
 use super::netlink::Netlink;
-use super::{Network, Peer, cni, converge, tunnel};
+use super::{Network, Peer, cni, converge, policy, tunnel};
 
 use crate::services::agent::{ErrorLog, Part, READY_AT, WatchErrors};
 use crate::services::metrics::NetworkCounts;
@@ -30,11 +31,13 @@ const TIME_TO_REGISTER: Duration = Duration::from_secs(300);
 pub struct Options {
     pub node_name: String,
     pub network: Network,
-    /// Where the host's `etc/cni/net.d` and `opt/cni/bin` are mounted.
+    /// Whether NetworkPolicies are enforced.
+    pub policies: bool,
+    /// Where the host's `etc/cni/net.d`, `opt/cni/bin` and `var/lib/cni/results` are mounted.
     pub root: PathBuf,
     /// The plugins to copy to a host that lacks them.
     pub plugins: PathBuf,
-    /// Takes connections once the routes are set.
+    /// Takes connections once the routes are set and the policies are enforced.
     pub ready_at: SocketAddr,
     pub repair_every: Duration,
     pub counts: Arc<NetworkCounts>,
@@ -46,6 +49,7 @@ impl Options {
         Self {
             node_name,
             network,
+            policies: false,
             root: "/host".into(),
             plugins: "/opt/cni/bin".into(),
             ready_at: READY_AT,
@@ -75,8 +79,26 @@ pub async fn follow(api: &Api, options: &Options) -> Result<()> {
     for plugin in cni::install_plugins(&options.plugins, &options.root)? {
         eprintln!("installed the plugin {plugin}");
     }
+    let (publish_members, members) = watch::channel(None);
+    let (report_policies, policies_are_ready) = watch::channel(!options.policies);
+    let routes = follow_nodes(api, options, publish_members, policies_are_ready);
+    if !options.policies {
+        policy::remove().await?;
+        return routes.await;
+    }
+    policy::close_if_unused(options.network.pod_cidr).await?;
+    tokio::try_join!(routes, policy::follow(api, options, members, report_policies)).map(drop)
+}
+
+async fn follow_nodes(
+    api: &Api,
+    options: &Options,
+    publish_members: watch::Sender<Option<Members>>,
+    policies_are_ready: watch::Receiver<bool>,
+) -> Result<()> {
     let mut agent = Agent {
         options,
+        policies_are_ready,
         netlink: Netlink::open()?,
         started: Instant::now(),
         seen: BTreeSet::new(),
@@ -96,7 +118,9 @@ pub async fn follow(api: &Api, options: &Options) -> Result<()> {
                     eprintln!("ignoring the node {name}: its podCIDR is no part of {}", options.network.pod_cidr);
                 }
                 members = latest;
+                publish_members.send_replace(members.clone());
             }
+            Ok(()) = agent.policies_are_ready.changed() => {}
             () = sleep_until(due), if members.is_some() => {}
         }
         if let Some(members) = &members {
@@ -110,6 +134,7 @@ pub async fn follow(api: &Api, options: &Options) -> Result<()> {
 
 struct Agent<'a> {
     options: &'a Options,
+    policies_are_ready: watch::Receiver<bool>,
     netlink: Netlink,
     started: Instant,
     /// Every range that a Node has had since the start.
@@ -139,7 +164,7 @@ impl Agent<'_> {
         {
             eprintln!("{change}");
         }
-        if self.readiness.is_empty() {
+        if self.readiness.is_empty() && *self.policies_are_ready.borrow() {
             let listener = TcpListener::bind(ready_at).await.with_context(|| format!("cannot listen on {ready_at}"))?;
             self.readiness.spawn(async move { while listener.accept().await.is_ok() {} });
         }

@@ -6,6 +6,7 @@ mod agent;
 mod cni;
 mod members;
 pub(crate) mod netlink;
+pub mod policy;
 mod rules;
 mod tunnel;
 
@@ -57,6 +58,7 @@ pub async fn remove(root: &Path) -> Result<()> {
             netlink.delete_link(&link).await?;
         }
     }
+    policy::remove().await?;
     rules::remove().await
 }
 

@@ -69,7 +69,7 @@ pub async fn remove() -> Result<()> {
     }
 }
 
-const CANNOT_RUN: &str = "cannot run nft, which the package nftables provides";
+pub const CANNOT_RUN: &str = "cannot run nft, which the package nftables provides";
 
 /// Adding first makes the deletion succeed when there is no table.
 fn deletion() -> String {
@@ -82,7 +82,7 @@ fn succeeded(output: Output) -> Result<()> {
     Ok(())
 }
 
-async fn nft(script: &str) -> std::io::Result<Output> {
+pub async fn nft(script: &str) -> std::io::Result<Output> {
     let mut command = Command::new("nft");
     command.args(["-f", "-"]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.kill_on_drop(true).spawn()?;

@@ -1,0 +1,176 @@
+//! The agent against a real API server.
+
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use keelyard_kube::{Api, Kind};
+use keelyard_node::services::pod_network::{self, Options};
+use keelyard_spec::Version;
+use keelyard_testbed::BareApi;
+use serde_json::{Value, json};
+
+use super::lab::{Pod, Trap, assert_kept_from, assert_reaches, behaves, flooding, records};
+use crate::pod_network::{Node, network, outside, plugins};
+use crate::support::PATIENCE;
+
+/// One node, with an API server inside its network namespace.
+struct Cluster {
+    node: Node,
+    server: BareApi,
+    plugins: PathBuf,
+}
+
+impl Cluster {
+    fn call<T: Send>(&self, request: impl AsyncFnOnce(Api) -> anyhow::Result<T> + Send) -> T {
+        self.node.net.block_on(async || request(self.server.connect().unwrap()).await.unwrap())
+    }
+
+    fn create(&self, api_version: &str, kind: &str, metadata: Value, spec: Value) -> Value {
+        let object = json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec});
+        self.call(async |api| api.create(&object).await)
+    }
+
+    /// Its status never gets an address, as before kubelet's first report.
+    fn start_pod(&self, name: &str, app: &str, host: u8) -> (Pod, Trap) {
+        let metadata = json!({"name": name, "namespace": "shop", "labels": {"app": app}});
+        let object = self.create("v1", "Pod", metadata, json!({"containers": [{"name": "main", "image": "none"}]}));
+        let pod = Pod::attach(&self.node, &self.plugins, host);
+        let trap = Trap::on(&pod.net);
+        pod.belongs_to(&object);
+        (pod, trap)
+    }
+
+    fn label(&self, kind: &Kind, name: &str, labels: Value) {
+        let patch = json!({"metadata": {"labels": labels}});
+        self.call(async |api| api.merge_patch(kind, "shop", name, &patch).await);
+    }
+
+    fn isolate_db(&self) {
+        let namespaces = json!({"matchExpressions": [{"key": "banned", "operator": "DoesNotExist"}]});
+        let peer = json!({"namespaceSelector": namespaces, "podSelector": {"matchLabels": {"app": "web"}}});
+        let spec = json!({"podSelector": {"matchLabels": {"app": "db"}}, "ingress": [{"from": [peer]}]});
+        self.create("networking.k8s.io/v1", "NetworkPolicy", json!({"name": "db", "namespace": "shop"}), spec);
+    }
+
+    fn has_rules(&self) -> bool {
+        self.node.net.sh("nft list tables").contains("keelyard-policy")
+    }
+
+    /// Starts an agent, runs `work` once that is ready, and ends it.
+    fn with_agent<T>(&self, policies: bool, repair_every: Duration, work: impl FnOnce() -> T) -> T {
+        let options = Options {
+            root: self.node.root.path().into(),
+            plugins: self.plugins.clone(),
+            policies,
+            repair_every,
+            ..Options::new("node-1".into(), network())
+        };
+        std::thread::scope(|scope| {
+            let (_until_dropped, stop) = tokio::sync::oneshot::channel::<()>();
+            let options = &options;
+            scope.spawn(move || {
+                self.call(async |api| {
+                    tokio::select! {
+                        ended = pod_network::follow(&api, options) => ended,
+                        _ = stop => Ok(()),
+                    }
+                });
+            });
+            wait_until("the agent is ready", || self.node.net.enter(|| TcpStream::connect(options.ready_at).is_ok()));
+            work()
+        })
+    }
+}
+
+#[track_caller]
+fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[track_caller]
+fn wait_until_kept_from(from: &Pod, to: &Pod) {
+    wait_until("the way is closed", || behaves(&from.net, &to.server, to.address, false));
+}
+
+#[track_caller]
+fn wait_until_reaches(from: &Pod, to: &Pod) {
+    let connect = || TcpStream::connect_timeout(&(to.address, 80).into(), Duration::from_millis(200));
+    wait_until("the way is open", || from.net.enter(connect).is_ok());
+}
+
+#[test]
+#[ignore = "needs root, nft and the bundle"]
+fn policies_hold_through_changes_restarts_and_reused_addresses() {
+    // So long that only a watch can bring a change in time.
+    const NEVER: Duration = Duration::from_secs(3600);
+
+    let (plugins, outside) = (plugins(), outside());
+    let bundle = keelyard_testbed::bundle(Version::new(1, 34, 3)).unwrap();
+    let node = Node::new(&outside, 1);
+    node.prepare(&[]);
+    records(&node);
+    let server = node.net.block_on(async || BareApi::start(&bundle, env!("CARGO_TARGET_TMPDIR").as_ref()).await);
+    let cluster = Cluster { node, server: server.unwrap(), plugins };
+    cluster.create("v1", "Node", json!({"name": "node-1"}), json!({"podCIDR": cluster.node.own.pod_cidr}));
+    cluster.create("v1", "Namespace", json!({"name": "shop"}), json!({}));
+    let [db, web, stranger, short_lived] = [("db", 2), ("web", 3), ("stranger", 4), ("short-lived", 5)]
+        .map(|(name, host)| cluster.start_pod(name, name, host).0);
+
+    cluster.with_agent(true, NEVER, || {
+        assert!(!cluster.has_rules());
+        cluster.isolate_db();
+        wait_until_kept_from(&stranger, &db);
+        assert_reaches(&web.net, &db);
+        assert_reaches(&cluster.node.net, &db);
+
+        cluster.label(&Kind::POD, "stranger", json!({"app": "web"}));
+        wait_until_reaches(&stranger, &db);
+        cluster.label(&Kind::POD, "stranger", json!({"app": "stranger"}));
+        wait_until_kept_from(&stranger, &db);
+        cluster.label(&Kind::NAMESPACE, "shop", json!({"banned": "yes"}));
+        wait_until_kept_from(&web, &db);
+        cluster.label(&Kind::NAMESPACE, "shop", json!({"banned": null}));
+        wait_until_reaches(&web, &db);
+
+        flooding(&stranger.net, ([10, 244, 1, 6], Trap::PORT).into(), || {
+            let (new, trap) = cluster.start_pod("new", "db", 6);
+            wait_until_reaches(&web, &new);
+            trap.assert_empty();
+        });
+    });
+
+    // With no agent, a pod that the policy selects takes the address of one that was open to everybody.
+    assert_reaches(&web.net, &db);
+    assert_kept_from(&stranger.net, &db);
+    assert_reaches(&stranger.net, &short_lived);
+    flooding(&stranger.net, (short_lived.address, Trap::PORT).into(), || {
+        short_lived.detach(&cluster.node, &cluster.plugins);
+        let (heir, trap) = cluster.start_pod("heir", "db", 5);
+        stranger.net.sh("ip neighbour flush all");
+        assert_kept_from(&stranger.net, &heir);
+        assert_kept_from(&heir.net, &stranger);
+        cluster.with_agent(true, NEVER, || assert_reaches(&web.net, &heir));
+        trap.assert_empty();
+    });
+
+    cluster.with_agent(true, Duration::from_millis(200), || {
+        for damage in ["nft insert rule ip keelyard-policy forward accept", "nft delete table ip keelyard-policy"] {
+            cluster.node.net.sh(damage);
+            wait_until_kept_from(&stranger, &db);
+        }
+    });
+
+    cluster.with_agent(false, NEVER, || assert!(!cluster.has_rules()));
+    assert_reaches(&stranger.net, &db);
+
+    cluster.with_agent(true, NEVER, || {
+        assert_kept_from(&stranger.net, &db);
+        cluster.call(async |api| api.delete(&Kind::NETWORK_POLICY, "shop", "db").await);
+        wait_until("the rules are gone", || !cluster.has_rules());
+    });
+}

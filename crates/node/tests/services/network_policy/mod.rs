@@ -1,0 +1,7 @@
+//! NetworkPolicy, tried with real connections between network namespaces.
+
+mod agent;
+mod evaluator;
+mod lab;
+mod paths;
+mod random;
