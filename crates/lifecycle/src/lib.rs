@@ -49,8 +49,8 @@ mod timeline;
 mod token;
 mod tunnel;
 mod user_data;
-pub mod volume;
 mod verify;
+pub mod volume;
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -37,14 +37,17 @@ impl Cluster {
             phases: Selection::all().only(&[Phase::Images]),
             intent: Intent::RunPhase { node: None },
             backup: None,
+            may_delete_volumes: false,
         };
         let desired = job.desired();
         let mut live = Live::open(&job, &desired, &self.record).await?;
-        let snapshot = observe(&mut live, &desired, &job.intent, self.record.clone(), &Progress::default(), None).await?;
+        let snapshot =
+            observe(&mut live, &desired, &job.intent, self.record.clone(), &Progress::default(), None).await?;
         let checks = if snapshot.api.is_some() {
             self.run_checks(&Subject::of(&live, &snapshot, &blueprint, self.tools.timeout)?).await
         } else {
-            let cause = "the Kubernetes API does not answer; `keelyard status` says which nodes or etcd members are down";
+            let cause =
+                "the Kubernetes API does not answer; `keelyard status` says which nodes or etcd members are down";
             vec![Check::new("nodes", Verdict::Failed, cause)]
         };
         Ok(Verification { passed: checks::none_failed(&checks), checks })

@@ -13,7 +13,11 @@ use crate::terminal::{self, Table};
 pub async fn run(keep: bool, output: Output, common: &Common) -> Result<ExitCode> {
     let loaded = Target::of(common).await?.load(Purpose::Describe).await?;
     let rehearsal = keelyard_lifecycle::rehearse(&tools(common)?, &loaded, &default_state()?, keep).await?;
-    if output.is_json() { terminal::print_json(&rehearsal) } else { terminal::print_line(describe(&rehearsal.checks, &rehearsal.notes)) }?;
+    if output.is_json() {
+        terminal::print_json(&rehearsal)
+    } else {
+        terminal::print_line(describe(&rehearsal.checks, &rehearsal.notes))
+    }?;
     if keep {
         terminal::say(format_args!(
             "The twin runs on. To remove it: {} delete --name {}",

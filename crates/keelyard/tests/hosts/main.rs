@@ -1,8 +1,8 @@
 //! Day 2 on real sshd hosts, with real Kubernetes.
 #![allow(clippy::unwrap_used)]
 
-mod failover;
 mod control_plane;
+mod failover;
 mod faults;
 #[path = "../harness/mod.rs"]
 mod harness;

@@ -59,7 +59,10 @@ fn the_guide_runs_the_shop_whose_data_survives_a_stop_and_an_upgrade() {
         let printed = (said.err + &said.out).replace(&cluster.name, "shop");
         eprintln!("$ {command}\n{printed}");
         for line in shown {
-            assert!(printed.lines().any(|own| stable_words(own) == stable_words(line)), "`{command}` does not print `{line}`");
+            assert!(
+                printed.lines().any(|own| stable_words(own) == stable_words(line)),
+                "`{command}` does not print `{line}`"
+            );
         }
     }
 }

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use super::NotApplicable;
 use super::network::{PROPAGATION, all_answered};
 use super::pods::{
-    LABEL, NAMESPACE, PORT, ProbePod, ProbePods, SECOND_PORT, SERVICE_PORT, eventually, pod_running, scope_of, tcp, with_causes,
+    LABEL, NAMESPACE, PORT, ProbePod, ProbePods, SECOND_PORT, SERVICE_PORT, eventually, pod_running, scope_of, tcp,
+    with_causes,
 };
 use super::subject::{SILENCE, Subject};
 use crate::together;
@@ -27,7 +28,8 @@ pub async fn volume(pods: &ProbePods<'_>) -> Result<String> {
 
     let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     let metadata = json!({"name": "volume", "namespace": NAMESPACE});
-    api.create(&json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec})).await?;
+    api.create(&json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec}))
+        .await?;
     api.create(&volume_pod(subject)).await?;
     let has_ended = |found: &[Pod]| match found.first() {
         Some(pod) if matches!(pod::phase(pod), Some("Succeeded" | "Failed")) => Ok(pod.clone()),
@@ -41,7 +43,10 @@ pub async fn volume(pods: &ProbePods<'_>) -> Result<String> {
     };
     if pod::phase(&pod) == Some("Failed") {
         let message = pod::unready_containers(&pod).find_map(|container| pod::exit(container)?.message.clone());
-        bail!("{}\nThe class {class} may ignore `fsGroup`, or its disk may be full", message.unwrap_or_default().trim());
+        bail!(
+            "{}\nThe class {class} may ignore `fsGroup`, or its disk may be full",
+            message.unwrap_or_default().trim()
+        );
     }
     Ok(format!("a pod that is not root wrote to a volume of the class {class}"))
 }
@@ -52,7 +57,8 @@ fn volume_pod(subject: &Subject) -> Value {
     let terms: Vec<_> = subject.nodes.iter().map(|node| on(node.name())).collect();
     let mut pod = pod_running(subject, "volume", "volume", &["probe", "write", "/data/probe"].map(str::to_owned));
     let spec = &mut pod["spec"];
-    spec["affinity"] = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}});
+    spec["affinity"] =
+        json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}});
     spec["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "volume"}}]);
     spec["containers"][0]["volumeMounts"] = json!([{"name": "data", "mountPath": "/data"}]);
     pod
@@ -82,7 +88,8 @@ pub async fn load_balancer(pods: &ProbePods<'_>) -> Result<String> {
     // A cloud takes minutes to make one.
     let within = if is_cloud { subject.timeout } else { subject.short_timeout() };
     let scope = Scope::namespace(NAMESPACE).named(text(&created["metadata"]["name"]));
-    let address = match subject.api.wait_for(&Kind::SERVICE, &scope, within, "the Service's address", has_address).await {
+    let address = match subject.api.wait_for(&Kind::SERVICE, &scope, within, "the Service's address", has_address).await
+    {
         Ok(address) => address,
         Err(error) => {
             let cause = subject.api.last_warning(&created).await;
@@ -94,9 +101,11 @@ pub async fn load_balancer(pods: &ProbePods<'_>) -> Result<String> {
         return Ok(format!("it got {address}, which was not called, since this machine has no route to the nodes"));
     }
     let attempt = async || {
-        let resolved = tokio::net::lookup_host((address.as_str(), SERVICE_PORT)).await?.next().context("it has no address")?;
+        let resolved =
+            tokio::net::lookup_host((address.as_str(), SERVICE_PORT)).await?.next().context("it has no address")?;
         let probed = probe::connect(&[Target { address: resolved, protocol: Protocol::Tcp }], SILENCE).await;
-        let cause = "the address may not be on the nodes' network, or a switch or firewall may drop its ARP or its packets";
+        let cause =
+            "the address may not be on the nodes' network, or a switch or firewall may drop its ARP or its packets";
         ensure!(all_answered(&probed), "{address} does not answer this machine; {cause}");
         Ok(())
     };
@@ -113,11 +122,12 @@ async fn reaches_nodes_directly(subject: &Subject<'_>) -> bool {
 
 pub async fn policy(pods: &ProbePods<'_>) -> Result<String> {
     let network = &pods.subject.expected.spec().network;
-    let enforces = network.policies || matches!(network.cni, Cni::Cilium | Cni::Calico);
+    let enforces = network.enforces_policies() || matches!(network.cni, Cni::Cilium | Cni::Calico);
     ensure!(enforces, NotApplicable("keelyard has set up nothing that enforces policies"));
     let spec = json!({"podSelector": {"matchLabels": {LABEL: "listen"}}, "ingress": [{"ports": [{"port": PORT}]}]});
     let metadata = json!({"name": "probe", "namespace": NAMESPACE});
-    let policy = json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec});
+    let policy =
+        json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec});
     pods.subject.api.create(&policy).await?;
 
     // The last pod is beside the first, so traffic within a node is tried too.

@@ -32,10 +32,12 @@ pub async fn each_path(subject: &Subject<'_>, pods: Option<&ProbePods<'_>>) -> R
         let all = listeners.iter().flat_map(|(_, targets)| targets);
         all.filter(|target| Some(target.address.ip()) != own).copied().collect()
     };
-    let site = &Site { nodes: subject.nodes.iter().map(|node| node.record.on_site()).collect(), ..subject.site.clone() };
+    let site =
+        &Site { nodes: subject.nodes.iter().map(|node| node.record.on_site()).collect(), ..subject.site.clone() };
     let compare = |from: &str, shown: &str, probed: &[Probed]| compare(subject.expected, site, from, shown, probed);
 
-    let from_node = async |node: &Node| compare(node.pool(), node.name(), &node.connect(&targets_from(Some(node))).await?);
+    let from_node =
+        async |node: &Node| compare(node.pool(), node.name(), &node.connect(&targets_from(Some(node))).await?);
     let from_pods = async {
         let Some(pods) = pods else { return Ok(Vec::new()) };
         let from_pod = async |pod: &ProbePod<'_>| {
@@ -68,7 +70,8 @@ pub async fn summary(subject: &Subject<'_>, pods: Option<&ProbePods<'_>>) -> Res
     let paths = each_path(subject, pods).await?;
     ensure!(!paths.is_empty(), super::NotApplicable("it needs two nodes"));
     let failed = paths.iter().filter(|path| path.verdict == Verdict::Failed);
-    let faults: Vec<_> = failed.flat_map(|path| path.detail.lines().map(|line| format!("{}: {line}", path.name))).collect();
+    let faults: Vec<_> =
+        failed.flat_map(|path| path.detail.lines().map(|line| format!("{}: {line}", path.name))).collect();
     ensure!(
         faults.is_empty(),
         "{}\nAnother firewall probably closes what should be open. If keelyard's rules were changed, `keelyard plan` shows it",
@@ -145,4 +148,3 @@ fn compare(expected: &Blueprint, site: &Site, from: &str, shown: &str, probed: &
     }
     Ok(checks)
 }
-

@@ -82,7 +82,8 @@ pub async fn basics<'a>(subject: &'a Subject<'a>) -> (Vec<Check>, Option<ProbePo
 
     checks.push(Check::of(POD_TRAFFIC, async { network::pod_traffic(running(pods.as_ref())?).await }.await));
     let lacks = (!has_pod_traffic(&checks)).then_some("it needs pod traffic");
-    checks.push(run_if(lacks, "large transfer", async { network::large_transfer(running(pods.as_ref())?).await }).await);
+    checks
+        .push(run_if(lacks, "large transfer", async { network::large_transfer(running(pods.as_ref())?).await }).await);
     (checks, pods)
 }
 

@@ -42,7 +42,8 @@ pub async fn pod_traffic(pods: &ProbePods<'_>) -> Result<String> {
 fn why_pods_are_cut_off(expected: &Blueprint, broken: &[(&str, &str)]) -> String {
     let pairs: Vec<_> = broken.iter().map(|(from, to)| format!("{from} to {to}")).collect();
     let pairs = crate::some_of(&pairs.iter().map(String::as_str).collect::<Vec<_>>());
-    let carries_tunnel = |flow: &&Flow| expected.tunnel().is_some_and(|tunnel| flow.carries(tunnel.protocol, tunnel.port));
+    let carries_tunnel =
+        |flow: &&Flow| expected.tunnel().is_some_and(|tunnel| flow.carries(tunnel.protocol, tunnel.port));
     let flows: Vec<_> = expected.flows().iter().filter(carries_tunnel).map(Flow::to_string).collect();
     let cause = if broken.iter().any(|(from, to)| from == to) {
         "Even pods on one node are cut off, so a firewall on it probably drops forwarded packets, as Docker's and ufw's do".to_owned()
@@ -59,7 +60,8 @@ pub async fn large_transfer(pods: &ProbePods<'_>) -> Result<String> {
     let ring = pods.one_per_node();
     ensure!(ring.len() > 1, NotApplicable("it needs two nodes"));
     let transfer = async |(from, to): (&ProbePod<'_>, &ProbePod<'_>)| {
-        let words = ["probe", "transfer", &format!("--megabytes={TRANSFER_MEGABYTES}"), &format!("{}:{PORT}", to.address)];
+        let words =
+            ["probe", "transfer", &format!("--megabytes={TRANSFER_MEGABYTES}"), &format!("{}:{PORT}", to.address)];
         let failed = pods.exec(from, &words.map(str::to_owned)).await.is_err();
         failed.then(|| format!("{} and {}", from.node.name(), to.node.name()))
     };
@@ -81,7 +83,11 @@ pub async fn service(pods: &ProbePods<'_>) -> Result<String> {
     let try_from = async |pod: &ProbePod<'_>| {
         let attempt = async || {
             let cause = "kube-proxy there may be down, or may not reach the API";
-            ensure!(all_answered(&pods.connect(pod, &target).await?), "a pod on {} does not reach it; {cause}", pod.node.name());
+            ensure!(
+                all_answered(&pods.connect(pod, &target).await?),
+                "a pod on {} does not reach it; {cause}",
+                pod.node.name()
+            );
             Ok(())
         };
         eventually(PROPAGATION, attempt).await
@@ -92,7 +98,12 @@ pub async fn service(pods: &ProbePods<'_>) -> Result<String> {
 
 /// The Service that [`service`] made: its cluster IP and its node port.
 async fn service_addresses(pods: &ProbePods<'_>) -> Result<(Ipv4Addr, u16)> {
-    let stored = pods.subject.api.get(&keelyard_kube::Kind::SERVICE, NAMESPACE, SERVICE).await?.context("the Service is gone")?;
+    let stored = pods
+        .subject
+        .api
+        .get(&keelyard_kube::Kind::SERVICE, NAMESPACE, SERVICE)
+        .await?
+        .context("the Service is gone")?;
     let node_port = serde_json::from_value(stored["spec"]["ports"][0]["nodePort"].clone())?;
     Ok((text(&stored["spec"]["clusterIP"]).parse()?, node_port))
 }
@@ -101,11 +112,20 @@ pub async fn dns(pods: &ProbePods<'_>) -> Result<String> {
     let (address, _) = service_addresses(pods).await?;
     let server = pods.subject.expected.spec().network.dns_address();
     let name = format!("{SERVICE}.{NAMESPACE}.svc.cluster.local");
-    let words = ["probe", "dns", &format!("--seconds={}", PROPAGATION.as_secs()), &server.to_string(), &name, &address.to_string()];
+    let words = [
+        "probe",
+        "dns",
+        &format!("--seconds={}", PROPAGATION.as_secs()),
+        &server.to_string(),
+        &name,
+        &address.to_string(),
+    ];
     let words = words.map(str::to_owned);
     let resolve = async |pod: &ProbePod<'_>| {
         let cause = "CoreDNS may be down, or a NetworkPolicy in kube-system may shut it off";
-        pods.exec(pod, &words).await.with_context(|| format!("a pod on {} cannot resolve a Service; {cause}", pod.node.name()))
+        pods.exec(pod, &words)
+            .await
+            .with_context(|| format!("a pod on {} cannot resolve a Service; {cause}", pod.node.name()))
     };
     together(pods.one_per_node().iter().map(resolve)).await?;
     Ok("pods on every node resolve a new Service".to_owned())

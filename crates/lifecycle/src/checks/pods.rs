@@ -45,14 +45,19 @@ pub(super) async fn make_namespace(subject: &Subject<'_>) -> Result<()> {
     let labels = json!({LABEL: "namespace", "pod-security.kubernetes.io/enforce": "baseline"});
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": labels}});
     let created = subject.api.create(&namespace).await;
-    created.map(drop).context("etcd may have no quorum or no space, which `keelyard status` shows, or a webhook may be down")
+    created
+        .map(drop)
+        .context("etcd may have no quorum or no space, which `keelyard status` shows, or a webhook may be down")
 }
 
 /// A run that was killed may have left it.
 pub(super) async fn remove_namespace(subject: &Subject<'_>) -> Result<()> {
     let api = &subject.api;
     let Some(namespace) = api.get(&Kind::NAMESPACE, "", NAMESPACE).await? else { return Ok(()) };
-    ensure!(namespace["metadata"]["labels"][LABEL].is_string(), "the cluster has a namespace {NAMESPACE} that is not keelyard's");
+    ensure!(
+        namespace["metadata"]["labels"][LABEL].is_string(),
+        "the cluster has a namespace {NAMESPACE} that is not keelyard's"
+    );
     // The namespace's controller would begin only after five seconds.
     for kind in [Kind::POD, Kind::SERVICE, Kind::PERSISTENT_VOLUME_CLAIM] {
         let objects = api.list(&kind, &Scope::namespace(NAMESPACE)).await?;
@@ -67,7 +72,8 @@ pub(super) async fn remove_namespace(subject: &Subject<'_>) -> Result<()> {
         let is_ours = |volume: &Value| text(&volume["spec"]["claimRef"]["namespace"]) == NAMESPACE;
         if volumes.iter().any(is_ours) { Err("its provisioner has not deleted it".to_owned()) } else { Ok(()) }
     };
-    api.wait_for(&Kind::PERSISTENT_VOLUME, &Scope::all(), subject.timeout, "the check's volume to go", has_no_volume).await
+    api.wait_for(&Kind::PERSISTENT_VOLUME, &Scope::all(), subject.timeout, "the check's volume to go", has_no_volume)
+        .await
 }
 
 /// A pod that runs `keelyard-node` with these arguments, without any privilege.
@@ -111,15 +117,35 @@ impl<'a> ProbePods<'a> {
     pub(super) async fn start(subject: &'a Subject<'a>) -> Result<Self> {
         let Some(first) = subject.nodes.first() else {
             let has_no_network = subject.expected.spec().network.cni == Cni::None;
-            bail!(NotApplicable(if has_no_network { "with `cni: none` there is no pod network" } else { "no node is Ready" }));
+            bail!(NotApplicable(if has_no_network {
+                "with `cni: none` there is no pod network"
+            } else {
+                "no node is Ready"
+            }));
         };
         let api = &subject.api;
         let within = subject.short_timeout();
-        let exists = |found: &[Value]| if found.is_empty() { Err("is the controller-manager running?".to_owned()) } else { Ok(()) };
-        api.wait_for(&Kind::SERVICE_ACCOUNT, &Scope::namespace(NAMESPACE).named("default"), within, "a ServiceAccount", exists).await?;
+        let exists = |found: &[Value]| {
+            if found.is_empty() { Err("is the controller-manager running?".to_owned()) } else { Ok(()) }
+        };
+        api.wait_for(
+            &Kind::SERVICE_ACCOUNT,
+            &Scope::namespace(NAMESPACE).named("default"),
+            within,
+            "a ServiceAccount",
+            exists,
+        )
+        .await?;
 
-        let placed: Vec<_> = subject.nodes.iter().chain([first]).zip(1..).map(|(node, number)| (format!("probe-{number}"), node)).collect();
-        let arguments = ["probe", "listen", "--seconds=1800", &PORT.to_string(), &SECOND_PORT.to_string()].map(str::to_owned);
+        let placed: Vec<_> = subject
+            .nodes
+            .iter()
+            .chain([first])
+            .zip(1..)
+            .map(|(node, number)| (format!("probe-{number}"), node))
+            .collect();
+        let arguments =
+            ["probe", "listen", "--seconds=1800", &PORT.to_string(), &SECOND_PORT.to_string()].map(str::to_owned);
         let create = async |(name, node): &(String, &Node)| {
             let mut pod = pod_running(subject, name, "listen", &arguments);
             pod["spec"]["nodeName"] = node.name().into();
@@ -172,7 +198,8 @@ impl<'a> ProbePods<'a> {
         let api = self.subject.api.with_retries_for(Duration::ZERO);
         let try_one = async |pod: &ProbePod<'_>| {
             let both = async {
-                let log = tokio::time::timeout(self.subject.short_timeout(), api.logs(NAMESPACE, &pod.name, None, 1)).await??;
+                let log = tokio::time::timeout(self.subject.short_timeout(), api.logs(NAMESPACE, &pod.name, None, 1))
+                    .await??;
                 ensure!(log.contains(&PORT.to_string()), "the pod's log is empty");
                 self.connect(pod, &[tcp(Ipv4Addr::LOCALHOST, PORT)]).await
             };
@@ -185,8 +212,12 @@ impl<'a> ProbePods<'a> {
 
     /// Creates a Service in front of the pods, and gives it as the API stored it.
     pub(super) async fn create_service(&self, name: &str, kind: &str) -> Result<Value> {
-        let spec = json!({"type": kind, "selector": {LABEL: "listen"}, "ports": [{"port": SERVICE_PORT, "targetPort": PORT}]});
+        let spec =
+            json!({"type": kind, "selector": {LABEL: "listen"}, "ports": [{"port": SERVICE_PORT, "targetPort": PORT}]});
         let metadata = json!({"name": name, "namespace": NAMESPACE});
-        self.subject.api.create(&json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec})).await
+        self.subject
+            .api
+            .create(&json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}))
+            .await
     }
 }

@@ -85,7 +85,9 @@ fn why_unfit(snapshot: &Snapshot, node: &NodeSnapshot) -> Option<String> {
     let inspection = match &node.machine {
         MachineState::Inspected(inspection) => inspection,
         MachineState::Absent => return Some("is not running; `keelyard apply` starts it".to_owned()),
-        MachineState::Unreachable(cause) | MachineState::Faulty(cause) => return Some(format!("does not answer: {cause}")),
+        MachineState::Unreachable(cause) | MachineState::Faulty(cause) => {
+            return Some(format!("does not answer: {cause}"));
+        }
     };
     let Some(object) = snapshot.node_object(node.name()) else {
         return Some("has no Node; `keelyard apply` registers it".to_owned());

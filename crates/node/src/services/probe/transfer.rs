@@ -19,7 +19,8 @@ fn pattern() -> Vec<u8> {
 
 /// Sends data to an echo listener. It fails once nothing has come back for `stall`, however slow the link is.
 pub async fn transfer(target: SocketAddr, megabytes: usize, stall: Duration) -> Result<()> {
-    let connected = timeout(stall, TcpStream::connect(target)).await.with_context(|| format!("{target} does not answer"))?;
+    let connected =
+        timeout(stall, TcpStream::connect(target)).await.with_context(|| format!("{target} does not answer"))?;
     let (mut reader, mut writer) = connected?.into_split();
     let pattern = pattern();
     let send = async {
@@ -31,7 +32,9 @@ pub async fn transfer(target: SocketAddr, megabytes: usize, stall: Duration) -> 
     let receive = async {
         let mut buffer = [0; 16 * 1024];
         for expected in (0..megabytes).flat_map(|_| pattern.chunks(16 * 1024)) {
-            timeout(stall, reader.read_exact(&mut buffer)).await.with_context(|| format!("the data from {target} has stalled"))??;
+            timeout(stall, reader.read_exact(&mut buffer))
+                .await
+                .with_context(|| format!("the data from {target} has stalled"))??;
             ensure!(buffer == expected, "the data from {target} is damaged");
         }
         Ok(())
