@@ -1,10 +1,11 @@
 use std::io::{BufRead, BufReader};
-use std::net::UdpSocket;
+use std::net::{IpAddr, TcpStream, UdpSocket};
 use std::process::{Child, Command, Stdio};
 
 use keelyard_pki::{Authority, Profile};
 
-use crate::harness::{Cluster, SEALED, TOOLBOX};
+use crate::harness::images::docker_archive;
+use crate::harness::{Cluster, SEALED, TOOLBOX, eventually, run};
 
 /// The user `puller` with the password `pass:word`.
 const HTPASSWD: &str = "puller:$2b$04$iRVRJQhdZIER5zNlOm/o0OudswMG3r8ts6OjPW1d62NCLammfQIDq";
@@ -18,7 +19,7 @@ impl Drop for Registry {
 }
 
 #[test]
-#[ignore = "needs root and docker-registry"]
+#[ignore = "needs root, docker-registry and skopeo"]
 fn a_node_pulls_through_a_mirror_with_its_own_ca_and_a_password() {
     let base = format!("{SEALED}pools: [{{name: all, role: control-plane}}]\n");
     let cluster = Cluster::up("mirror", &base);
@@ -55,4 +56,33 @@ fn a_node_pulls_through_a_mirror_with_its_own_ca_and_a_password() {
     cluster.apply();
     cluster.kubectl("run pulled --image images.invalid/tools/box:1 --image-pull-policy Always -- sleep 600");
     cluster.kubectl("wait --for condition=Ready pod/pulled --timeout 1m");
+
+    the_manuals_recipe_works(&cluster, &base, this_machine);
+}
+
+/// Runs the code blocks of the recipe as they stand, but for the range, which is this cluster's own.
+fn the_manuals_recipe_works(cluster: &Cluster, base: &str, this_machine: IpAddr) {
+    let manual = include_str!("../../../../docs/local.md");
+    let recipe = manual.split_once("### A local registry").unwrap().1.split("\n## ").next().unwrap();
+    let range = this_machine.to_string();
+    let recipe = recipe.replace("172.29.0.", range.strip_suffix('1').unwrap());
+    let blocks: Vec<_> =
+        recipe.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap().1).collect();
+    let [spec, settings, serve, push, use_it] = blocks[..] else { panic!("the recipe has other blocks: {blocks:?}") };
+    let shell = |script: &str| {
+        let mut command = Command::new("sh");
+        command.args(["-ec", script]).current_dir(cluster.folder.path()).env("NO_PROXY", "*").env("no_proxy", "*");
+        command
+    };
+
+    cluster.change_to(&format!("{base}{spec}"));
+    cluster.write("registry.yaml", settings);
+    let _registry =
+        Registry(shell(&format!("exec {serve}")).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+    eventually("the registry listens", || TcpStream::connect((this_machine, 5000)).map_err(|error| error.to_string()));
+    std::fs::write(cluster.path("shop.tar"), docker_archive("shop:1", "")).unwrap();
+    run(&mut shell(push), "").ok();
+    let arguments = use_it.strip_prefix("kubectl ").unwrap();
+    cluster.kubectl(&format!("{arguments} -- /bin/busybox sleep 600"));
+    cluster.kubectl("wait --for condition=Ready pod/shop --timeout 1m");
 }
