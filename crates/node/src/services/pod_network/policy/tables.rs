@@ -67,12 +67,12 @@ pub fn enforcing(permissions: &Permissions, bridge: &Bridge) -> Vec<Table> {
 fn ip_table(permissions: &Permissions) -> Table {
     let to_other_node = format!("iifname \"{BRIDGE}\" oifname \"{DEVICE}\"");
     let mut forward = vec![
+        // Each SYN and each datagram is judged, since conntrack may remember the former owner of an address.
+        "ct state established tcp flags & syn == 0 accept".to_owned(),
         "ct direction reply accept".to_owned(),
         "ct state related accept".to_owned(),
         // A pod that uses a NodePort or a load balancer's address keeps its own, by which the other node knows it.
         format!("{to_other_node} ct status dnat meta mark set meta mark & {:#x}", !MASQUERADE_MARK),
-        // Each SYN and each datagram is judged, since conntrack may remember the former owner of an address.
-        "ct state established tcp flags & syn == 0 accept".to_owned(),
     ];
     if let Some(contested) = braced(&permissions.contested) {
         forward.push(format!("{to_other_node} ip saddr {contested} {DROP}"));
@@ -136,12 +136,14 @@ fn bridge_table(devices: &BTreeMap<Ipv4Addr, String>, bridge: &Bridge) -> Table 
     let mut forward = Vec::new();
     if let Some(ports) = braced(devices.values().map(|device| format!("\"{device}\""))) {
         let foreign_address = unless_paired("arp saddr ip . iifname");
-        prerouting.push(format!("iifname {ports} ether type arp{foreign_address} {DROP}"));
+        prerouting.push(format!("ether type arp iifname {ports}{foreign_address} {DROP}"));
 
+        if bridge.unfiltered_at.is_none() {
+            forward.push("ether type ip accept".to_owned());
+        }
         // Pods also have IPv6 link-local addresses, by which they would reach each other past the `ip` table.
-        let judged = if bridge.unfiltered_at.is_some() { "arp" } else { "{ arp, ip }" };
-        forward.push(format!("iifname {ports} ether type != {judged} {DROP}"));
-        forward.push(format!("oifname {ports} ether type != {judged} {DROP}"));
+        forward.push(format!("iifname {ports} ether type != arp {DROP}"));
+        forward.push(format!("oifname {ports} ether type != arp {DROP}"));
     }
     if let Some(mac) = &bridge.unfiltered_at {
         // The node then routes the packet to the other pod, and so judges it.
