@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# Runs slow tests two at a time, each in a process of its own. The longest start first, so both lanes end together.
+# Runs slow tests side by side, each in a process of its own. The longest start first, so the lanes end together.
 
-LANES=${KEELYARD_TEST_LANES:-2}
+LANES=${KEELYARD_TEST_LANES:-3}
 MOST_CLUSTERS=2
 # Far more than any test needs: it only turns a hang into a failure.
 TEST_TIMEOUT=30m

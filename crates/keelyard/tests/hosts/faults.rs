@@ -19,6 +19,7 @@ fn a_host_at_fault_is_named_and_no_other_is_harmed_and_delete_puts_all_back() {
     let before = [0, 1].map(inventory);
     site.apply(&[0], &[1], FIREWALL);
     cluster.start_web();
+    cluster.keelyard("verify").ok().says("0 failed");
     let running = cluster.running(&["host-1", "host-2"]);
 
     site.write(&[0], &[1, 2], "1.34.3", FIREWALL);
