@@ -40,6 +40,12 @@ pub async fn restore(
     if record.nodes.is_empty() && !providers::has_infrastructure(spec) && metadata.cluster.name == spec.name {
         record.id.clone_from(&metadata.cluster.id);
     }
+    if loaded.previous.is_none() && spec.network.enforces_policies() {
+        tools.warn(
+            "state has no record of this cluster, so it gets the defaults of a new one, and the backup's \
+             NetworkPolicies are enforced. If they were not before, write `network.policies: false` first",
+        );
+    }
     let intent = Intent::Restore { pod_ranges, changes_keys: changes_keys(&state, &keys).await? };
     let backup = Backup { snapshot, keys, identity };
     let options = Options { delete_volumes, ..Options::default() };

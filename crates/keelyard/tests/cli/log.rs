@@ -1,5 +1,6 @@
 //! `-v` and `-vv`, against a server on loopback that stands in for each cloud.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use keelyard_testbed::gce::Gce;
@@ -18,10 +19,11 @@ type Environment = Vec<(String, String)>;
 fn log_of(flag: &str, spec: &str, environment: fn(&str) -> Environment) -> String {
     let received = Arc::new(Mutex::new(String::new()));
     let recorded = received.clone();
+    let seen = Mutex::new(BTreeSet::new());
     let server = Server::start(move |request| {
         let mut recorded = recorded.lock().unwrap();
         // Requests run side by side, and the first refusal ends the command, so each one must be retried before it.
-        let is_repeated = !recorded.is_empty() && recorded.contains(&*String::from_utf8_lossy(&request.body));
+        let is_repeated = !seen.lock().unwrap().insert((request.target.clone(), request.body.clone()));
         let status = if is_repeated { 403 } else { 503 };
         let headers = request.headers.values().map(|value| String::from_utf8_lossy(value.as_bytes()));
         recorded.extend(headers.chain([String::from_utf8_lossy(&request.body)]));
@@ -72,7 +74,7 @@ fn one_v_shows_retries_and_two_show_requests_too() {
     let verbose = log_of("--verbose", &aws_spec(), aws);
     assert_has(&verbose, &["info: retrying AWS ", "status 503"]);
     assert!(!verbose.contains("debug:"), "{verbose}");
-    assert_has(&log_of("-vv", &aws_spec(), aws), &["debug: AWS ", "POST /: 403 in "]);
+    assert_has(&log_of("-vv", &aws_spec(), aws), &["debug: AWS ", "POST /: 503 in "]);
 }
 
 #[test]

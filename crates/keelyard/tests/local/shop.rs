@@ -33,7 +33,9 @@ fn stable_words(line: &str) -> Vec<&str> {
 fn the_guide_runs_the_shop_whose_data_survives_a_stop_and_an_upgrade() {
     let cluster = Cluster::new("shop", "");
     // Other tests run at the same time, so the guide's name and port become this test's own.
-    let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port().to_string();
+    // The port is below those that the kernel hands out, so no connection takes it while the cluster is stopped.
+    let is_free = |port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok();
+    let port = (12_080..13_000).find(is_free).unwrap().to_string();
     let adapt = |text: &str| text.replace("name: shop\n", &format!("name: {}\n", cluster.name)).replace("8080", &port);
     run(Command::new("cp").arg("-r").arg(Path::new(EXAMPLE).join("app")).arg(cluster.folder.path()), "").ok();
     cluster.write("cluster.yaml", &adapt(&std::fs::read_to_string(Path::new(EXAMPLE).join("cluster.yaml")).unwrap()));

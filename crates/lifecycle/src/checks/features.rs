@@ -26,6 +26,11 @@ pub async fn volume(pods: &ProbePods<'_>) -> Result<String> {
     let class = classes.iter().find(|class| class["metadata"]["annotations"][DEFAULT_CLASS] == "true");
     let class = name(class.ok_or(NotApplicable("the cluster has no default StorageClass"))?);
 
+    // A claim binds to a volume that is free before a new one is made, and that volume may hold somebody's data.
+    let is_free = |volume: &Value| volume["spec"]["storageClassName"] == class && volume["spec"]["claimRef"].is_null();
+    let has_free_volume = api.list(&Kind::PERSISTENT_VOLUME, &Scope::all()).await?.iter().any(is_free);
+    ensure!(!has_free_volume, NotApplicable("its claim would take a volume of the default class that is Available"));
+
     let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     let metadata = json!({"name": "volume", "namespace": NAMESPACE});
     api.create(&json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec}))
@@ -67,7 +72,9 @@ fn volume_pod(subject: &Subject) -> Value {
 /// The default class may retain its volumes, and this one must not stay behind.
 async fn delete_volume_with_its_claim(subject: &Subject<'_>) -> Result<()> {
     let claim = subject.api.get(&Kind::PERSISTENT_VOLUME_CLAIM, NAMESPACE, "volume").await?.unwrap_or_default();
-    if let Some(volume) = claim["spec"]["volumeName"].as_str() {
+    // A provisioner names a volume after the claim that it was made for. Any other is not the check's own.
+    let volume = text(&claim["spec"]["volumeName"]);
+    if claim["metadata"]["uid"].as_str().is_some_and(|uid| volume.ends_with(uid)) {
         let patch = json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}});
         subject.api.merge_patch(&Kind::PERSISTENT_VOLUME, "", volume, &patch).await?;
     }
@@ -122,7 +129,8 @@ async fn reaches_nodes_directly(subject: &Subject<'_>) -> bool {
 
 pub async fn policy(pods: &ProbePods<'_>) -> Result<String> {
     let network = &pods.subject.expected.spec().network;
-    let enforces = network.enforces_policies() || matches!(network.cni, Cni::Cilium | Cni::Calico);
+    let has_own_engine = matches!(network.cni, Cni::Cilium | Cni::Calico) && !pods.subject.expected.builtin_stands_in();
+    let enforces = network.enforces_policies() || has_own_engine;
     ensure!(enforces, NotApplicable("keelyard has set up nothing that enforces policies"));
     let spec = json!({"podSelector": {"matchLabels": {LABEL: "listen"}}, "ingress": [{"ports": [{"port": PORT}]}]});
     let metadata = json!({"name": "probe", "namespace": NAMESPACE});

@@ -108,3 +108,11 @@ fn redis_is_built_only_for_an_add_on_that_names_it() {
     assert_eq!(blueprint.built_images(), [REDIS_IMAGE]);
     assert!(blueprint.addon_images().is_empty());
 }
+
+#[test]
+fn an_add_ons_own_class_named_local_takes_the_place_of_keelyards() {
+    let class =
+        "{apiVersion: storage.k8s.io/v1, kind: StorageClass, provisioner: example.com/nfs, metadata: {name: local}}";
+    let addons = accepted("", class).addons(&Site::default());
+    assert_eq!(find(&addons, "StorageClass", "local")["provisioner"], "example.com/nfs");
+}

@@ -18,6 +18,11 @@ fn needs(blueprint: &Blueprint, site: &Site) -> Needs {
         // The scheduler chooses the node, and only then is there a place for the volume.
         "volumeBindingMode": "WaitForFirstConsumer",
     });
+    let class = kit::merged(ClassKind::StorageClass.own_class(blueprint, site), class);
+    // A spec from before keelyard had storage may bring a class of this name, and must go on working.
+    let mut users_objects = blueprint.user_addons().flat_map(|(_, objects)| objects);
+    let is_name_taken =
+        users_objects.any(|object| object.kind() == "StorageClass" && object.name() == crate::storage::CLASS);
     Needs {
         args: vec![format!("--volumes={in_pod}")],
         rules: vec![
@@ -28,6 +33,6 @@ fn needs(blueprint: &Blueprint, site: &Site) -> Needs {
         ],
         mounts: vec![kit::mount("volumes", &in_pod)],
         volumes: vec![kit::host_folder("volumes", paths::VOLUMES)],
-        objects: vec![kit::merged(ClassKind::StorageClass.own_class(blueprint, site), class)],
+        objects: Vec::from_iter((!is_name_taken).then_some(class)),
     }
 }
