@@ -57,7 +57,7 @@ impl ReleaseFile {
 
 /// Where objects of a spec's add-on go when they name no namespace.
 pub(crate) fn default_namespace(addon: &keelyard_spec::Addon) -> &str {
-    addon.helm.as_ref().map_or("default", |helm| &helm.namespace)
+    addon.target_namespace().unwrap_or("default")
 }
 
 impl Blueprint {

@@ -66,7 +66,7 @@ fn addon_names(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
             let fix = match suggest(name, optional.iter().copied()) {
                 _ if name.parse::<Cni>().is_ok() => format!("a pod network is chosen by `network.cni: {name}`"),
                 Some(near) => format!("did you mean {near}?"),
-                None => format!("give it a `manifest` or a `helm` chart, or name one of: {}", optional.join(", ")),
+                None => format!("give it a `manifest`, `kustomize` or `helm`, or name one of: {}", optional.join(", ")),
             };
             (format!("there is no built-in add-on named {name}"), fix)
         };

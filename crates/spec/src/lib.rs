@@ -20,6 +20,7 @@ mod schema;
 mod syntax;
 mod template;
 mod types;
+mod version_range;
 pub mod yaml;
 
 pub use context::Context;
@@ -29,6 +30,7 @@ pub use schema::{FieldInfo, fields, json_schema};
 pub use syntax::{Invalid, cluster_name, format_duration, parse_duration, suggest};
 pub use template::template;
 pub use types::*;
+pub use version_range::{VersionRange, newest_first};
 
 /// A spec with the places of its fields.
 #[derive(Clone, Debug)]

@@ -29,6 +29,8 @@ const REQUIRED: &[&str] = &[
     "pools[].hosts[].address",
     "addons[].name",
     "addons[].helm.chart",
+    "addons[].pins[].source",
+    "addons[].pins[].digest",
 ];
 
 /// The mappings that may be written as one word.

@@ -11,6 +11,7 @@
 
 pub mod aws;
 mod bare_api;
+pub mod charts;
 pub mod cloud;
 mod container;
 pub mod gce;

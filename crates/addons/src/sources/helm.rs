@@ -17,7 +17,7 @@ use crate::{ObjectRef, generated};
 
 pub(super) fn render(chart: &Helm, version: Version, found: &mut Findings<'_>) -> Vec<Object> {
     // Helm would take a path that does not exist for a chart in one of its repositories.
-    if let Err(error) = fs_err::metadata(&chart.chart) {
+    if let Err(error) = fs_err::metadata(String::from(chart.chart.clone())) {
         found.error("helm.chart", error).fix("name a chart's folder or archive, relative to the spec's own folder");
         return Vec::new();
     }
@@ -56,7 +56,7 @@ fn template(release: &str, chart: &Helm, version: Version) -> io::Result<Vec<u8>
         .args(["template", "--include-crds", "--values=-"])
         .args([format!("--namespace={}", chart.namespace), format!("--kube-version={version}")])
         .args(["--", release])
-        .arg(std::path::absolute(&chart.chart)?)
+        .arg(std::path::absolute(String::from(chart.chart.clone()))?)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())

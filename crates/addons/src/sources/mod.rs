@@ -5,7 +5,7 @@ mod helm;
 
 use keelyard_kube::Kind;
 use keelyard_model::{Object, UserObjects, manifest};
-use keelyard_spec::{Finding, Report, Spans, Spec};
+use keelyard_spec::{Finding, Locator, Report, Spans, Spec};
 use serde_json::{Value, json};
 
 use crate::kinds::Scopes;
@@ -20,9 +20,9 @@ pub fn read(spec: &Spec, spans: &Spans, report: &mut Report) -> UserObjects {
     for (index, addon) in spec.addons.iter().enumerate() {
         let mut found = Findings { addon: &addon.name, index, spans, report: Report::new() };
         let objects = match (&addon.manifest, &addon.helm) {
-            (Some(path), _) => files::read(path, &mut found),
+            (Some(Locator::Path(path)), _) => files::read(path, &mut found),
             (None, Some(chart)) => helm::render(chart, spec.kubernetes.version, &mut found),
-            (None, None) => continue,
+            _ => continue,
         };
         if !found.report.has_errors() {
             all.insert(addon.name.clone(), objects);

@@ -1,5 +1,6 @@
 //! Rules that span several fields.
 
+mod addons;
 mod changes;
 mod cloud;
 mod credentials;
@@ -27,6 +28,7 @@ pub(crate) fn all(spec: &Spec, previous: Option<&Spec>, context: &Context, outco
         changes::check(check, previous);
     }
     settings::check(check);
+    addons::check(check);
     extra_files::check(check, previous);
     mounts::check(check);
     network::check(check);

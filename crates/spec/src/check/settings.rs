@@ -1,4 +1,4 @@
-//! Kubernetes' settings and the add-on list.
+//! Kubernetes' settings.
 
 use super::Checker;
 use crate::{Mirrors, Source};
@@ -11,7 +11,6 @@ pub fn check(check: &mut Checker) {
             .fix("remove them, or set `source: upstream`");
     }
     flags(check);
-    addons(check);
     storage(check);
 }
 
@@ -52,20 +51,6 @@ fn flags(check: &mut Checker) {
             };
             let paths = ["", "--"].map(|dashes| format!("kubernetes.extraArgs.{program}.{dashes}{name}"));
             check.error(&paths, format!("the {program} flag `{name}` {cause}")).fix(fix);
-        }
-    }
-}
-
-fn addons(check: &mut Checker) {
-    let addons = &check.spec.addons;
-    let names = addons.iter().enumerate().map(|(index, addon)| (&addon.name, format!("addons[{index}].name")));
-    check.unique(names, |name| format!("the add-on `{name}` is given twice"), "remove one, or rename it");
-    for (index, addon) in addons.iter().enumerate() {
-        if addon.manifest.is_some() && addon.helm.is_some() {
-            let paths = ["helm", "manifest"].map(|field| format!("addons[{index}].{field}"));
-            check
-                .error(&paths, format!("the add-on `{}` has both a manifest and a chart", addon.name))
-                .fix("make two add-ons of it");
         }
     }
 }

@@ -1,5 +1,6 @@
 //! From the YAML tree to a [`Spec`], with defaults filled in. A field that is refused gets a stand-in.
 
+mod addons;
 mod document;
 mod field;
 mod grammar;
@@ -54,7 +55,7 @@ pub(crate) fn spec(root: &Field, previous: Option<&Spec>) -> Spec {
             storage: storage(&fields.get("storage"), on, previous),
             pools: pools::read(&pools, &provider, previous),
             images: fields.get("images").list(|item| item.path()).unwrap_or_default(),
-            addons: fields.get("addons").list(|item| Some(addon(&item))).unwrap_or_default(),
+            addons: fields.get("addons").list(|item| Some(addons::read(&item))).unwrap_or_default(),
             backups: backups(&fields.get("backups"), &state),
             state,
             provider,
@@ -169,37 +170,6 @@ fn rule(field: &Field) -> Rule {
             None => ports.parse(),
         };
         Rule { name: name.unwrap_or_else(|| "custom".to_owned()), from, to, protocol, ports }
-    })
-}
-
-fn addon(field: &Field) -> Addon {
-    field.object_or_word(Some("name"), |fields| {
-        let name = fields.required("name", "metrics-server").with(syntax::short_name).unwrap_or_default();
-        let manifest = fields.get("manifest").path();
-        let chart = fields.get("helm");
-        let helm = chart.node().map(|_| helm(&chart, &name));
-        let needs = fields.get("needsCloudCredentials").switch();
-        let cloud_permissions = fields.get("cloudPermissions").list(|item| item.text()).unwrap_or_default();
-        let needs_cloud_credentials = needs.unwrap_or(!cloud_permissions.is_empty());
-        let (given, mut addon) = (
-            fields.get("options"),
-            Addon { name, manifest, helm, needs_cloud_credentials, cloud_permissions, options: None },
-        );
-        let options = monitoring::options(&given);
-        if addon.is_builtin() && addon.name == Monitoring::NAME {
-            addon.options = Some(options);
-        } else if given.node().is_some() {
-            given.refuse::<()>("only the built-in add-on `monitoring` has options", "remove them");
-        }
-        addon
-    })
-}
-
-fn helm(field: &Field, addon: &str) -> Helm {
-    field.object(|fields| Helm {
-        chart: fields.required("chart", "./chart").path().unwrap_or_default(),
-        namespace: fields.get("namespace").with(syntax::short_name).unwrap_or_else(|| addon.to_owned()),
-        values: fields.get("values").entries().iter().map(|entry| entry.to_json()).collect(),
     })
 }
 

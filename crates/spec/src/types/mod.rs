@@ -1,5 +1,6 @@
 //! The resolved spec. Doc comments on fields are also the JSON Schema's descriptions and the field reference.
 
+mod addon;
 mod keywords;
 mod load_balancer;
 mod monitoring;
@@ -16,6 +17,7 @@ use ipnet::Ipv4Net;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use addon::*;
 pub use keywords::*;
 pub use load_balancer::*;
 pub use monitoring::*;
@@ -232,44 +234,6 @@ pub struct Rule {
     /// A port (`5432`) or a range (`8000-8010`). Required for protocols that have ports.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ports: Option<PortRange>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Addon {
-    /// A built-in add-on's name; with `manifest` or `helm`, a name of your own.
-    pub name: String,
-    /// A file of Kubernetes objects.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub manifest: Option<PathBuf>,
-    /// A Helm chart, in place of `manifest`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub helm: Option<Helm>,
-    /// Whether its pods call the cloud's API. Default: whether it has `cloudPermissions`.
-    pub needs_cloud_credentials: bool,
-    /// What its pods may do in the cloud, on any resource: IAM actions on AWS (`route53:List*`), permissions on GCE.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub cloud_permissions: Vec<String>,
-    /// The options of the built-in add-on `monitoring`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub options: Option<Monitoring>,
-}
-
-impl Addon {
-    /// Whether the add-on is one of keelyard's own, chosen by name alone.
-    pub fn is_builtin(&self) -> bool {
-        self.manifest.is_none() && self.helm.is_none()
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Helm {
-    /// The chart's folder or archive.
-    pub chart: PathBuf,
-    /// The release's namespace. Default: the add-on's name.
-    pub namespace: String,
-    /// The chart's values, read as Helm reads them.
-    pub values: serde_json::Map<String, serde_json::Value>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -49,4 +49,13 @@ addons:
   - metrics-server
   - {name: mine, manifest: mine.yaml, needsCloudCredentials: true}
   - {name: other, helm: {chart: ./chart, values: {debug: no, ratio: 1.5, tag: "1.30", list: [{a: ~}], text: "a\nb\n"}}}
+  - {name: base, kustomize: ./base, namespace: base, dependsOn: [mine, metrics-server]}
+  - name: shop
+    credentialsFile: ./login
+    helm: {repository: "oci://registry.example.com/charts", chart: shop, version: 1.10, plainHTTP: true, valuesFiles: shop.yaml}
+    pins:
+      - source: oci://registry.example.com/charts/shop
+        requested: 1.10
+        version: 1.10.2
+        digest: sha256:e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855
 backups: {every: 36h, keep: 3, to: gs://backups}

@@ -1,5 +1,6 @@
 #![allow(clippy::unwrap_used)]
 
+mod addons;
 mod defaults;
 mod errors;
 mod existing;

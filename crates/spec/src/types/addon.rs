@@ -1,0 +1,212 @@
+//! Add-ons, and where their objects come from.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Monitoring;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Addon {
+    /// A built-in add-on's name; with `manifest`, `kustomize` or `helm`, a name of your own.
+    pub name: String,
+    /// A file of Kubernetes objects, a folder of such files, or the URL of one file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub manifest: Option<Locator>,
+    /// A folder with a `kustomization.yaml`, in place of `manifest`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kustomize: Option<PathBuf>,
+    /// A Helm chart, in place of `manifest`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub helm: Option<Helm>,
+    /// The namespace of the objects that name none. It is created if need be. Default: `default`, or a chart's
+    /// `helm.namespace`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// The add-ons of this list that must be rolled out before this one is applied.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub depends_on: Vec<String>,
+    /// The login for the server of its chart or manifest: a file with one line `user:password`, or the `config.json`
+    /// that `docker login` writes. Default: the logins that Helm and Docker have saved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub credentials_file: Option<PathBuf>,
+    /// What its downloads must be. keelyard fills this in from `keelyard.lock`; a pin that is written here wins.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pins: Vec<Pin>,
+    /// Whether its pods call the cloud's API. Default: whether it has `cloudPermissions`.
+    pub needs_cloud_credentials: bool,
+    /// What its pods may do in the cloud, on any resource: IAM actions on AWS (`route53:List*`), permissions on GCE.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cloud_permissions: Vec<String>,
+    /// The options of the built-in add-on `monitoring`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub options: Option<Monitoring>,
+}
+
+impl Addon {
+    /// Whether the add-on is one of keelyard's own, chosen by name alone.
+    pub fn is_builtin(&self) -> bool {
+        self.manifest.is_none() && self.kustomize.is_none() && self.helm.is_none()
+    }
+
+    /// The namespace that the spec gives to the objects that name none.
+    pub fn target_namespace(&self) -> Option<&str> {
+        self.helm.as_ref().map(|helm| helm.namespace.as_str()).or(self.namespace.as_deref())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Helm {
+    /// The chart's folder or archive, its name in `repository`, an `oci://` address, or the URL of an archive.
+    #[schemars(with = "String")]
+    pub chart: Locator,
+    /// The URL of a chart repository, or the `oci://` address under which a registry has the chart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repository: Option<String>,
+    /// For a chart in a repository or registry: `1.2.0`, or a range such as `^1.2` or `>=1.2 <2`. Default: the newest
+    /// release when the chart is first pinned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// Reaches an OCI registry without TLS. One on a loopback address needs no such setting. Default: `false`.
+    #[serde(rename = "plainHTTP", default, skip_serializing_if = "std::ops::Not::not")]
+    pub plain_http: bool,
+    /// The release's namespace. Default: the add-on's `namespace`, else its name.
+    pub namespace: String,
+    /// Files of values. A later one overrides an earlier one, and `values` overrides them all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub values_files: Vec<PathBuf>,
+    /// The chart's values, read as Helm reads them.
+    pub values: serde_json::Map<String, serde_json::Value>,
+}
+
+impl Helm {
+    /// Where the chart is downloaded from, unless it is on this machine.
+    pub fn remote(&self) -> Option<Remote> {
+        let Locator::Remote(chart) = &self.chart else { return None };
+        let version = self.version.as_deref();
+        Some(match &self.repository {
+            Some(repository) => Remote::in_repository(repository, chart, version),
+            None if chart.starts_with(OCI_SCHEME) => {
+                Remote::Oci { address: chart.clone(), version: version.unwrap_or(ANY_VERSION).to_owned() }
+            }
+            None => Remote::File { url: chart.clone() },
+        })
+    }
+}
+
+pub const OCI_SCHEME: &str = "oci://";
+const ANY_VERSION: &str = "*";
+
+/// Where a manifest or a chart is. It is stored as text, in which only a path starts with `/`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub enum Locator {
+    /// An absolute path on this machine. An empty one stands in for a value that the reader has refused.
+    Path(PathBuf),
+    /// A URL, or a chart's name in its repository.
+    Remote(String),
+}
+
+impl Default for Locator {
+    fn default() -> Self {
+        Self::Path(PathBuf::new())
+    }
+}
+
+impl From<String> for Locator {
+    fn from(text: String) -> Self {
+        if text.is_empty() || text.starts_with('/') { Self::Path(text.into()) } else { Self::Remote(text) }
+    }
+}
+
+impl From<Locator> for String {
+    fn from(locator: Locator) -> Self {
+        match locator {
+            Locator::Path(path) => path.to_string_lossy().into_owned(),
+            Locator::Remote(text) => text,
+        }
+    }
+}
+
+/// One file that an add-on downloads. A `version` is exact or a range.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Remote {
+    /// A manifest or a chart's archive.
+    File { url: String },
+    /// A chart that a repository's `index.yaml` lists.
+    Chart { repository: String, name: String, version: String },
+    /// A chart in a registry, at `oci://HOST/PATH`.
+    Oci { address: String, version: String },
+}
+
+impl Remote {
+    /// As Helm has it, `repository` may also be the `oci://` address under which a registry has the chart.
+    pub fn in_repository(repository: &str, name: &str, version: Option<&str>) -> Self {
+        let repository = repository.trim_end_matches('/');
+        let version = version.unwrap_or(ANY_VERSION).to_owned();
+        if repository.starts_with(OCI_SCHEME) {
+            Self::Oci { address: format!("{repository}/{name}"), version }
+        } else {
+            Self::Chart { repository: repository.to_owned(), name: name.to_owned(), version }
+        }
+    }
+
+    /// The address without the version.
+    pub fn source(&self) -> String {
+        match self {
+            Self::File { url } => url.clone(),
+            Self::Chart { repository, name, .. } => format!("{repository}/{name}"),
+            Self::Oci { address, .. } => address.clone(),
+        }
+    }
+
+    pub fn requested_version(&self) -> Option<&str> {
+        match self {
+            Self::File { .. } => None,
+            Self::Chart { version, .. } | Self::Oci { version, .. } => Some(version),
+        }
+    }
+}
+
+impl fmt::Display for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.requested_version() {
+            None | Some(ANY_VERSION) => f.write_str(&self.source()),
+            Some(version) => write!(f, "{} {version}", self.source()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Pin {
+    /// The URL of a file, or a chart's repository and name with `/` between them.
+    pub source: String,
+    /// The version or range that was asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requested: Option<String>,
+    /// The chart's version that was chosen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// `sha256:` and the SHA-256 of the manifest, or of the chart's archive.
+    pub digest: String,
+}
+
+impl Pin {
+    /// Whether the pin answers this request: it was made for the same range, or it has the very version asked for.
+    pub fn fits(&self, remote: &Remote) -> bool {
+        let requested = remote.requested_version();
+        let has_version = requested.is_some() && self.version.as_deref() == requested;
+        self.source == remote.source() && (self.requested.as_deref() == requested || has_version)
+    }
+
+    /// Whether `text` is `sha256:` and 64 lower-case hex digits.
+    pub fn is_digest(text: &str) -> bool {
+        let is_hex = |digits: &str| digits.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+        text.strip_prefix("sha256:").is_some_and(|digits| digits.len() == 64 && is_hex(digits))
+    }
+}
