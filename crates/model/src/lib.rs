@@ -20,6 +20,7 @@ mod object;
 mod pools;
 pub mod ports;
 mod reach;
+pub mod schema;
 mod site;
 pub mod storage;
 mod twin;
