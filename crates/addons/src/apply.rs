@@ -9,11 +9,12 @@ use keelyard_kube::{Kind, Refusal, Scope, Write, is_transient, unreachable_webho
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use crate::diff::{changed_fields, unmet_fields};
+use crate::diff::changed_fields;
 use crate::failure::{all_or_errors, explain, is_immutable, lacks_namespace, unknown_kind};
-use crate::inventory::{Inventory, Survey};
+use crate::inventory::Inventory;
 use crate::kinds::{is_built_in_group, served};
 use crate::restart::add_restarts;
+use crate::survey::Survey;
 use crate::wanted::{Stage, Wanted, is_marked};
 use crate::{Action, Addon, Change, FIELD_MANAGER, Manager, ObjectRef};
 
@@ -42,10 +43,54 @@ impl From<Error> for Failure {
 impl Manager {
     /// Makes the cluster hold these add-ons' objects, and returns what changed. It neither prunes nor awaits rollouts.
     ///
+    /// It needs no node, so it defers every add-on that has to wait for pods to [`Manager::apply_in_order`].
     /// An object that would not change is not written.
     /// For up to `within`, it retries an object whose webhook, aggregated API or operator-made CRD is not up yet.
     pub async fn apply(&self, addons: &[Addon], within: Duration) -> Result<Vec<Change>> {
         let mut survey = self.survey(addons).await?;
+        let deferred = survey.deferred(addons);
+        if deferred.is_empty() {
+            return self.apply_objects(addons, survey, within).await;
+        }
+        let (later, now): (Vec<_>, Vec<_>) =
+            addons.iter().cloned().partition(|addon| deferred.contains(addon.name.as_str()));
+        // Other add-ons may have objects in these namespaces.
+        let mut changes = self.create_missing(&mut survey, &later, |id| id.is(&Kind::NAMESPACE), within).await?;
+        changes.extend(self.apply_objects(&now, self.survey(&now).await?, within).await?);
+        Ok(changes)
+    }
+
+    /// Announces these add-ons in their inventories, and makes those of the chosen objects that do not exist.
+    pub(crate) async fn create_missing(
+        &self,
+        survey: &mut Survey,
+        addons: &[Addon],
+        is_chosen: fn(&ObjectRef) -> bool,
+        within: Duration,
+    ) -> Result<Vec<Change>> {
+        let announced = survey.during_apply(addons);
+        self.record_within(survey, &announced, within).await?;
+        let mut missing = Vec::new();
+        for wanted in &survey.wanted {
+            if !is_chosen(&wanted.id) || addons.iter().all(|addon| !wanted.addons.contains(&addon.name)) {
+                continue;
+            }
+            if self.live(&wanted.id).await?.is_none_or(|live| is_being_deleted(&live)) {
+                missing.push(wanted.clone());
+            }
+        }
+        let mut changes = Vec::new();
+        self.apply_stages(&missing, within, &mut changes).await?;
+        Ok(changes)
+    }
+
+    /// Applies all that a survey of these add-ons wants, with no regard for hooks or dependencies.
+    pub(crate) async fn apply_objects(
+        &self,
+        addons: &[Addon],
+        mut survey: Survey,
+        within: Duration,
+    ) -> Result<Vec<Change>> {
         self.note_restarts(&mut survey).await?;
         let mut unfinished = survey.during_apply(addons);
         self.record_within(&mut survey, &unfinished, within).await?;
@@ -101,7 +146,12 @@ impl Manager {
         Ok(())
     }
 
-    async fn apply_by(&self, wanted: &Wanted, deadline: Instant, lag: Duration) -> Result<Option<Change>, String> {
+    pub(crate) async fn apply_by(
+        &self,
+        wanted: &Wanted,
+        deadline: Instant,
+        lag: Duration,
+    ) -> Result<Option<Change>, String> {
         // This loop waits for webhooks itself, against the caller's deadline.
         let manager = Self::new(self.api.without_webhook_retries());
         let started = Instant::now();
@@ -129,6 +179,9 @@ impl Manager {
         deadline: Instant,
         replaced: &mut Option<Change>,
     ) -> Result<Option<Change>, Failure> {
+        if wanted.has_completed {
+            return Ok(None);
+        }
         let id = &wanted.id;
         let Some(kind) = served(&self.api, id).await? else {
             let failure = if is_built_in_group(id) { Failure::Fatal } else { Failure::NotYet };
@@ -140,27 +193,31 @@ impl Manager {
         }
 
         if let Some(live) = &live
-            && self.preview_update(wanted, live.clone()).await.is_ok_and(|preview| preview.change.is_none())
+            && let Ok(preview) = self.preview_update(wanted, live.clone()).await
         {
-            self.await_established(id, live, deadline).await?;
-            return Ok(None);
+            let Some(change) = preview.change else {
+                self.await_established(id, live, deadline).await?;
+                return Ok(None);
+            };
+            if change.action == Action::Replace {
+                self.api.delete_exactly(live).await?;
+                *replaced = Some(change);
+                return Err(Failure::NotYet(anyhow!("{id} is being replaced")));
+            }
         }
 
         let body = wanted.body(live.as_ref());
         if let Some(step) = live.as_ref().and_then(|live| step_towards_recreate(wanted, live)) {
             self.api.apply(&step, FIELD_MANAGER, Write::Store).await?;
         }
-        let applied = match (self.api.apply(&body, FIELD_MANAGER, Write::Store).await, &live) {
-            (Err(error), Some(live)) if needs_replacing(wanted, live, &error) => {
-                self.api.delete_exactly(live).await?;
-                *replaced = Some(wanted.change(Action::Replace, unmet_fields(live, &body)));
-                return Err(Failure::NotYet(error));
-            }
+        let applied = match self.api.apply(&body, FIELD_MANAGER, Write::Store).await {
             // The server makes the `default` namespace itself, just after it starts.
-            (Err(error), _) if lacks_namespace(&error) && id.namespace == "default" => {
+            Err(error) if lacks_namespace(&error) && id.namespace == "default" => return Err(Failure::NotYet(error)),
+            // The dry run could not tell this, and the next one will.
+            Err(error) if live.as_ref().is_some_and(|live| needs_replacing(wanted, live, &error)) => {
                 return Err(Failure::NotYet(error));
             }
-            (applied, _) => applied?,
+            applied => applied?,
         };
         self.await_established(id, &applied, deadline).await?;
 
@@ -205,6 +262,7 @@ pub(crate) fn step_towards_recreate(wanted: &Wanted, live: &Value) -> Option<Val
     })
 }
 
+/// Most of a Job cannot be changed, and a changed Job is meant to run again.
 pub(crate) fn needs_replacing(wanted: &Wanted, live: &Value, error: &Error) -> bool {
-    wanted.is_rerun_when_changed() && is_marked(live) && is_immutable(error)
+    wanted.id.is(&Kind::JOB) && is_marked(live) && is_immutable(error)
 }

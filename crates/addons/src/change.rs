@@ -7,6 +7,8 @@ use keelyard_kube::object::{name, namespace, text};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::Event;
+
 /// Names one object. It displays as `Deployment kube-system/coredns`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -65,9 +67,10 @@ impl fmt::Display for ObjectRef {
 pub enum Action {
     Create,
     Update,
-    /// A Helm hook's Job or Pod is deleted and made again.
+    /// A Job is deleted and made again.
     Replace,
     Delete,
+    RunHook(Event),
 }
 
 /// One field's values as they may be shown: compact JSON, shortened, or `(hidden)`. `None` means absent.

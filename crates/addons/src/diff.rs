@@ -58,14 +58,36 @@ pub(crate) fn changed_fields(live: &Value, next: &Value) -> Vec<FieldChange> {
 ///
 /// A field that only `live` has may be a default or someone else's, so it counts only if an earlier apply set it.
 pub(crate) fn unmet_fields(live: &Value, wanted: &Value) -> Vec<FieldChange> {
-    let mut managers = items(&live["metadata"]["managedFields"]).iter();
-    let ours = managers.find(|entry| entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply");
+    describe(unmet(live, wanted), wanted)
+}
+
+fn unmet<'a>(live: &'a Value, wanted: &'a Value) -> Vec<Difference<'a>> {
     let mut unmet = differences(live, wanted);
     unmet.retain(|difference| match difference.new {
-        None | Some(Value::Null) => ours.is_some_and(|ours| is_owned(&ours["fieldsV1"], live, &difference.pointer)),
+        None | Some(Value::Null) => is_from_last_apply(live, &difference.pointer),
         Some(_) => is_unmet(difference),
     });
-    describe(unmet, wanted)
+    unmet
+}
+
+/// Whether `wanted` is another object than the one last applied. A field that someone else has changed does not count.
+///
+/// `next` is the object as the server would have it, if the server could say.
+pub(crate) fn differs_from_last_apply(live: &Value, wanted: &Value, next: Option<&Value>) -> bool {
+    let found = next.map_or_else(|| unmet(live, wanted), |next| differences(live, next));
+    let mut changed = found.iter().filter(|difference| !is_bookkeeping(difference));
+    changed.any(|difference| difference.old.is_none() || is_from_last_apply(live, &difference.pointer))
+}
+
+/// Whoever changes a field takes it from its manager.
+fn is_from_last_apply(live: &Value, pointer: &str) -> bool {
+    let mut managers = items(&live["metadata"]["managedFields"]).iter();
+    let ours = managers.find(|entry| entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply");
+    ours.is_some_and(|ours| is_owned(&ours["fieldsV1"], live, pointer))
+}
+
+fn is_bookkeeping(difference: &Difference<'_>) -> bool {
+    BOOKKEEPING.iter().any(|ignored| is_within(&difference.pointer, ignored))
 }
 
 /// Whether `live` has every value that `wanted` sets.
@@ -117,7 +139,7 @@ fn describe(differences: Vec<Difference<'_>>, object: &Value) -> Vec<FieldChange
     let generated = generated::pointers(object);
     differences
         .into_iter()
-        .filter(|difference| !BOOKKEEPING.iter().any(|ignored| is_within(&difference.pointer, ignored)))
+        .filter(|difference| !is_bookkeeping(difference))
         .map(|Difference { pointer, path, old, new }| {
             // kubectl copies a Secret's data into an annotation, so only labels are safe to show.
             let hidden = (is_secret && !is_within(&pointer, "/metadata/labels"))

@@ -13,15 +13,28 @@ pub(crate) fn pointers(object: &Value) -> Vec<String> {
     listed.and_then(|listed| serde_json::from_str(listed).ok()).unwrap_or_default()
 }
 
-/// Gives each random field its remembered value, or else the one in the cluster, and returns the values now in force.
-pub(crate) fn settle(object: &mut Value, remembered: Option<&Values>, live: Option<&Value>) -> Values {
-    let mut settled = Values::new();
+/// Gives each random field its remembered value, or else the one in the cluster.
+pub(crate) fn settle(object: &mut Value, remembered: Option<&Values>, live: Option<&Value>) {
     for pointer in pointers(object) {
         let Some(field) = object.pointer_mut(&pointer) else { continue };
         if let Some(earlier) = remembered.and_then(|values| values.get(&pointer)).or_else(|| live?.pointer(&pointer)) {
             field.clone_from(earlier);
         }
-        settled.insert(pointer, field.clone());
     }
-    settled
+}
+
+pub(crate) fn values(object: &Value) -> Values {
+    let with_value = |pointer: String| object.pointer(&pointer).map(|value| (pointer, value.clone()));
+    pointers(object).into_iter().filter_map(with_value).collect()
+}
+
+/// The object as it is in every rendering.
+pub(crate) fn without_random_values(object: &Value) -> Value {
+    let mut stable = object.clone();
+    for pointer in pointers(object) {
+        if let Some(field) = stable.pointer_mut(&pointer) {
+            *field = Value::Null;
+        }
+    }
+    stable
 }

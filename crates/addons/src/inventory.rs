@@ -4,19 +4,23 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use futures::future::try_join_all;
 use keelyard_kube::object::{full_name, text};
 use keelyard_kube::{Api, Kind, Scope, Write};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::kinds::{Scopes, served};
+use crate::hook::Hook;
+use crate::kinds::Scopes;
+use crate::release::{Deployed, Operation, Release, Transition};
 use crate::wanted::Wanted;
-use crate::{Addon, FIELD_MANAGER, Manager, ObjectRef, generated};
+use crate::{Addon, FIELD_MANAGER, ObjectRef, generated, jobs};
 
-const VERSION: u64 = 1;
+/// Version 1 had no release, no dependencies and no completed Jobs, and listed install hooks among the objects.
+const VERSION: u64 = 2;
 const NAMESPACE: &str = "kube-system";
 const LABEL: &str = "keelyard.io/inventory";
+/// The user sets it on the Secret, to remove an add-on whose delete hooks cannot succeed.
+const SKIP_ANNOTATION: &str = "keelyard.io/skip-delete-hooks";
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Inventory {
@@ -27,10 +31,28 @@ pub(crate) struct Inventory {
     /// What else may exist: objects that it had before and that are not pruned yet, and those of an unfinished apply.
     pub dropped: Vec<ObjectRef>,
     /// By object, as it displays.
-    generated: BTreeMap<String, generated::Values>,
+    pub generated: BTreeMap<String, generated::Values>,
     /// Set before a Service or ServiceAccount is made again, so that an interrupted run still restarts the pods.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_restart: bool,
+    #[serde(default)]
+    pub release: Release,
+    /// Remembered for the order of removal.
+    #[serde(default)]
+    pub depends_on: Vec<String>,
+    /// The digest of the spec of each completed Job that deletes itself, by Job as it displays.
+    #[serde(default)]
+    pub completed_jobs: BTreeMap<String, String>,
+    #[serde(skip)]
+    skips_delete_hooks: bool,
+}
+
+fn secret_name(addon: &str) -> String {
+    format!("keelyard-addon-{addon}")
+}
+
+pub(crate) fn command_to_skip_delete_hooks(addon: &str) -> String {
+    format!("kubectl -n {NAMESPACE} annotate secret {} {SKIP_ANNOTATION}=true", secret_name(addon))
 }
 
 impl Inventory {
@@ -45,11 +67,12 @@ impl Inventory {
             full_name(secret)
         );
         // Serde's own message could quote a generated password.
-        serde_json::from_value(value).ok().with_context(damaged)
-    }
-
-    fn secret_name(&self) -> String {
-        format!("keelyard-addon-{}", self.addon)
+        let mut inventory: Self = serde_json::from_value(value).ok().with_context(damaged)?;
+        if version == 1 && !inventory.objects.is_empty() {
+            inventory.release.deployed = Deployed::Unknown;
+        }
+        inventory.skips_delete_hooks = secret["metadata"]["annotations"][SKIP_ANNOTATION] == "true";
+        Ok(inventory)
     }
 
     pub(crate) async fn read_all(api: &Api) -> Result<Vec<Self>> {
@@ -57,24 +80,52 @@ impl Inventory {
         secrets.iter().map(Self::from_secret).collect()
     }
 
+    /// For an add-on that has been recorded.
+    pub(crate) async fn read(api: &Api, addon: &str) -> Result<Self> {
+        let name = secret_name(addon);
+        let secret = api.get(&Kind::SECRET, NAMESPACE, &name).await?;
+        Self::from_secret(&secret.with_context(|| format!("Secret {NAMESPACE}/{name} was deleted; apply again"))?)
+    }
+
+    /// Changes the stored inventory, and returns the result.
+    pub(crate) async fn update(api: &Api, addon: &str, change: impl FnOnce(&mut Self)) -> Result<Self> {
+        let stored = Self::read(api, addon).await?;
+        let mut next = stored.clone();
+        change(&mut next);
+        if next != stored {
+            next.write(api).await?;
+        }
+        Ok(next)
+    }
+
     pub(crate) async fn write(&self, api: &Api) -> Result<()> {
+        let content = serde_json::to_vec(&Self { version: VERSION, ..self.clone() })?;
         let secret = json!({
             "apiVersion": "v1",
             "kind": "Secret",
             "type": LABEL,
-            "metadata": {"namespace": NAMESPACE, "name": self.secret_name(), "labels": {LABEL: "addon"}},
-            "data": {"inventory": BASE64_STANDARD.encode(serde_json::to_vec(self)?)},
+            "metadata": {"namespace": NAMESPACE, "name": secret_name(&self.addon), "labels": {LABEL: "addon"}},
+            "data": {"inventory": BASE64_STANDARD.encode(content)},
         });
         let written = api.apply(&secret, FIELD_MANAGER, Write::Store).await;
         written.map(drop).with_context(|| format!("cannot record the objects of add-on {}", self.addon))
     }
 
     pub(crate) async fn delete(&self, api: &Api) -> Result<()> {
-        api.delete(&Kind::SECRET, NAMESPACE, &self.secret_name()).await
+        api.delete(&Kind::SECRET, NAMESPACE, &secret_name(&self.addon)).await
+    }
+
+    pub(crate) fn all_ids(&self) -> impl Iterator<Item = &ObjectRef> {
+        self.objects.iter().chain(&self.dropped).chain(&self.release.hook_objects)
+    }
+
+    pub(crate) fn place(&mut self, scopes: &Scopes) {
+        let ids = self.objects.iter_mut().chain(&mut self.dropped).chain(&mut self.release.hook_objects);
+        ids.for_each(|id| scopes.place(id));
     }
 
     /// What to store before an apply of `next`: all that it may make, without a claim that any of it exists.
-    fn announcing(&self, next: &Self) -> Self {
+    pub(crate) fn announcing(&self, next: &Self) -> Self {
         let known: BTreeSet<_> = self.objects.iter().chain(&self.dropped).map(ObjectRef::identity).collect();
         let mut announced = self.clone();
         announced.version = next.version;
@@ -82,7 +133,32 @@ impl Inventory {
         announced.dropped.extend(next.objects.iter().filter(|id| !known.contains(&id.identity())).cloned());
         announced.generated.extend(next.generated.clone());
         announced.needs_restart = next.needs_restart;
+        announced.depends_on.clone_from(&next.depends_on);
         announced
+    }
+
+    /// Becomes what it is once the add-on's objects, `own`, are applied. Hooks record their progress themselves.
+    pub(crate) fn advance(&mut self, addon: &Addon, own: &[&Wanted], transition: &Transition, scopes: &Scopes) {
+        self.version = VERSION;
+        self.addon.clone_from(&addon.name);
+        self.depends_on.clone_from(&addon.depends_on);
+
+        let with_hooks = own.iter().copied().chain(transition.hooks.iter().map(|hook| &hook.wanted));
+        let values = with_hooks.map(|one| (one.id.to_string(), generated::values(&one.object)));
+        self.generated = values.filter(|(_, values)| !values.is_empty()).collect();
+
+        let completed = own.iter().filter(|one| one.has_completed);
+        self.completed_jobs = completed.filter_map(|job| Some((job.id.to_string(), jobs::spec_digest(job)?))).collect();
+
+        self.succeed(own.iter().map(|one| one.id.clone()).collect());
+        for hook in addon.hooks() {
+            let mut id = ObjectRef::of(hook);
+            scopes.place(&mut id);
+            self.turn_into_hook(&id);
+        }
+        if !transition.awaits_hooks() {
+            self.release.complete(transition);
+        }
     }
 
     /// Makes `objects` the current ones, and forgets none of the others.
@@ -92,102 +168,34 @@ impl Inventory {
         let mut seen: BTreeSet<_> = self.objects.iter().map(ObjectRef::identity).collect();
         self.dropped = earlier.iter().filter(|id| seen.insert(id.identity())).cloned().collect();
     }
-}
 
-/// What is wanted, beside what the cluster remembers.
-pub(crate) struct Survey {
-    /// In the order of their stages.
-    pub wanted: Vec<Wanted>,
-    /// By add-on: those asked for as they will be, the others as they are.
-    pub inventories: BTreeMap<String, Inventory>,
-    stored: Vec<Inventory>,
-}
-
-impl Survey {
-    fn asked_for<'a>(&'a self, addons: &[Addon]) -> Vec<&'a Inventory> {
-        addons.iter().filter_map(|addon| self.inventories.get(&addon.name)).collect()
+    /// An object that was recorded as an ordinary one and is a hook now has not been dropped.
+    fn turn_into_hook(&mut self, hook: &ObjectRef) {
+        let former = self.dropped.extract_if(.., |id| id.identity() == hook.identity());
+        self.release.remember_hook_objects(former);
     }
 
-    pub(crate) fn was_applied(&self, id: &ObjectRef) -> bool {
-        self.stored.iter().flat_map(|inventory| &inventory.objects).any(|applied| applied.identity() == id.identity())
+    /// The transition of an add-on that has left the spec.
+    pub(crate) fn removal(&self) -> Result<Transition> {
+        let objects = if self.skips_delete_hooks { &[] } else { self.release.delete_hooks.as_slice() };
+        Ok(Transition {
+            addon: self.addon.clone(),
+            operation: Operation::Delete,
+            phase: self.release.phase_of_delete(),
+            digest: String::new(),
+            hooks: Hook::all(&self.addon, objects, &Scopes::offline([].iter()))?,
+        })
     }
 
-    /// Whether the cluster has these add-ons' inventories as they will be.
-    pub(crate) fn is_recorded(&self, addons: &[Addon]) -> bool {
-        self.asked_for(addons).into_iter().all(|next| self.stored.contains(next) && !next.needs_restart)
-    }
-
-    /// The inventories for the time of an apply, so that an interrupted one makes nothing that a prune does not know.
-    pub(crate) fn during_apply(&self, addons: &[Addon]) -> Vec<Inventory> {
-        let announce = |next: &Inventory| match self.stored.iter().find(|stored| stored.addon == next.addon) {
-            Some(stored) => stored.announcing(next),
-            None => Inventory::default().announcing(next),
-        };
-        self.asked_for(addons).into_iter().map(announce).collect()
-    }
-
-    pub(crate) fn after_apply(&self, addons: &[Addon]) -> Vec<Inventory> {
-        self.asked_for(addons).into_iter().map(|next| Inventory { needs_restart: false, ..next.clone() }).collect()
-    }
-
-    pub(crate) fn before_prune(&self, addons: &[Addon]) -> Vec<Inventory> {
-        self.asked_for(addons).into_iter().cloned().collect()
-    }
-
-    /// Writes those of the inventories that differ from the cluster's.
-    pub(crate) async fn record(&mut self, api: &Api, inventories: &[Inventory]) -> Result<()> {
-        let changed = inventories.iter().filter(|next| !self.stored.contains(next));
-        try_join_all(changed.map(|inventory| inventory.write(api)).collect::<Vec<_>>()).await?;
-        self.stored.retain(|stored| inventories.iter().all(|next| next.addon != stored.addon));
-        self.stored.extend_from_slice(inventories);
-        Ok(())
-    }
-}
-
-impl Manager {
-    pub(crate) async fn survey(&self, addons: &[Addon]) -> Result<Survey> {
-        let mut stored = Inventory::read_all(&self.api).await?;
-        let objects = || addons.iter().flat_map(|addon| &addon.objects);
-        let recorded = stored.iter().flat_map(|inventory| inventory.objects.iter().chain(&inventory.dropped));
-        let ids: Vec<_> = objects().map(ObjectRef::of).chain(recorded.cloned()).collect();
-        let mut scopes = Scopes::offline(objects());
-        scopes.discover(&self.api, &ids).await?;
-        let mut wanted = Wanted::all(addons, &scopes)?;
-
-        let mut inventories = BTreeMap::new();
-        for inventory in &mut stored {
-            // A kind's scope may have been unknown when its objects were recorded.
-            inventory.objects.iter_mut().chain(&mut inventory.dropped).for_each(|id| scopes.place(id));
-            inventories.insert(inventory.addon.clone(), inventory.clone());
+    /// The hooks' objects that go with the add-on. Those of delete hooks that run are left to their delete policies.
+    pub(crate) fn hook_leftovers(&self) -> Vec<ObjectRef> {
+        let for_delete: Vec<_> = self.release.delete_hooks.iter().map(ObjectRef::of).collect();
+        let mut leftovers = self.release.hook_objects.clone();
+        leftovers.retain(|id| for_delete.iter().all(|hook| hook.identity() != id.identity()));
+        if self.skips_delete_hooks {
+            leftovers.extend(for_delete);
         }
-
-        let mut settled = BTreeMap::new();
-        for one in wanted.iter_mut().filter(|one| !generated::pointers(&one.object).is_empty()) {
-            let key = one.id.to_string();
-            let remembered = stored.iter().find_map(|inventory| inventory.generated.get(&key));
-            let live = self.live(&one.id).await?;
-            settled.insert(key, generated::settle(&mut one.object, remembered, live.as_ref()));
-        }
-
-        for addon in addons {
-            let own = wanted.iter().filter(|one| one.addons.contains(&addon.name));
-            let own: Vec<_> = own.map(|one| one.id.clone()).collect();
-            let inventory = inventories.entry(addon.name.clone()).or_default();
-            inventory.version = VERSION;
-            inventory.addon.clone_from(&addon.name);
-            let generated = own.iter().filter_map(|id| settled.get_key_value(&id.to_string()));
-            inventory.generated = generated.map(|(key, values)| (key.clone(), values.clone())).collect();
-            inventory.succeed(own);
-        }
-        Ok(Survey { wanted, inventories, stored })
-    }
-
-    /// `None` also while the kind is not served.
-    pub(crate) async fn live(&self, id: &ObjectRef) -> Result<Option<Value>> {
-        match served(&self.api, id).await? {
-            Some(kind) => self.api.get(&kind, &id.namespace, &id.name).await,
-            None => Ok(None),
-        }
+        leftovers
     }
 }
 
@@ -213,13 +221,14 @@ mod tests {
         let secret = include_str!("../../keelyard/tests/released/samples/api/inventory-secret.json");
         let secret: Value = serde_json::from_str(secret).unwrap();
         let inventory = Inventory::from_secret(&secret).unwrap();
-        assert_eq!(inventory.secret_name(), secret["metadata"]["name"]);
+        assert_eq!(secret_name(&inventory.addon), secret["metadata"]["name"]);
         assert!(matches!(&inventory.objects[..], [only] if only.kind == "ConfigMap" && only.name == "hello"));
+        assert_eq!(inventory.release.deployed, Deployed::Unknown);
     }
 
     #[test]
     fn a_newer_format_is_refused() {
-        let secret = json!({"data": {"inventory": BASE64_STANDARD.encode(r#"{"version": 2}"#)}});
+        let secret = json!({"data": {"inventory": BASE64_STANDARD.encode(r#"{"version": 3}"#)}});
         assert!(Inventory::from_secret(&secret).err().unwrap().to_string().contains("from a newer keelyard"));
     }
 }

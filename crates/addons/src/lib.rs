@@ -1,40 +1,43 @@
 //! Reads, applies, awaits and prunes add-ons.
 //!
 //! The usual order is [`Manager::update_webhooks`], then [`Manager::apply`] in one call or several, then
-//! [`Manager::prune`] with the whole list, then [`Manager::wait`].
+//! [`Manager::apply_in_order`] once pods can run, then [`Manager::prune`] with the whole list, then [`Manager::wait`].
 //! Pruning comes before waiting because a dropped workload may hold a port that a new one needs.
 
+mod addon;
 mod apply;
 mod change;
 mod crash_loop;
 mod diff;
 mod failure;
 mod generated;
+mod hook;
+mod in_order;
 mod inventory;
+mod jobs;
 mod kinds;
+mod order;
 mod plan;
 mod prune;
+mod release;
 mod restart;
 mod rollout;
+mod run_hooks;
 pub mod sources;
+mod survey;
+mod verdicts;
 mod wait;
 mod wanted;
 mod webhooks;
 
 use keelyard_kube::Api;
-use serde_json::Value;
 
+pub use addon::{Addon, may_be_deferred};
 pub use change::{Action, Change, Changes, FieldChange, Kept, ObjectRef};
+pub use hook::Event;
 pub use plan::{DryRun, Planned};
-pub use prune::is_prunable;
 pub use rollout::AddonStatus;
-
-/// A named set of Kubernetes objects. It may hold Secrets, so it is not `Debug`.
-#[derive(Clone)]
-pub struct Addon {
-    pub name: String,
-    pub objects: Vec<Value>,
-}
+pub use verdicts::is_prunable;
 
 /// Converges one cluster's add-ons. All that it remembers is in the cluster.
 #[derive(Clone)]

@@ -10,10 +10,12 @@ use serde_json::{Value, json};
 
 use crate::apply::{needs_replacing, step_towards_recreate};
 use crate::diff::{changed_fields, unmet_fields};
-use crate::failure::{all_or_errors, explain, is_malformed, lacks_namespace, unknown_kind};
+use crate::failure::{all_or_errors, explain, is_immutable, is_malformed, lacks_namespace, unknown_kind};
+use crate::jobs::must_run_again;
 use crate::kinds::{is_built_in_group, served};
-use crate::prune::Verdicts;
+use crate::release::Transition;
 use crate::restart::add_restarts;
+use crate::verdicts::Verdicts;
 use crate::wanted::{Stage, Wanted};
 use crate::webhooks::{EarlyUpdate, is_webhook_configuration};
 use crate::{Action, Addon, Change, FIELD_MANAGER, Kept, Manager, ObjectRef};
@@ -44,9 +46,20 @@ impl Planned {
         self.changes.is_empty() && !self.changes_inventories
     }
 
+    /// Leaves out what [`Manager::prune`] would do.
+    pub fn leave_out_pruning(&mut self) {
+        self.changes.retain(|change| match change.action {
+            Action::Delete => false,
+            Action::RunHook(event) => !event.is_of_delete(),
+            Action::Create | Action::Update | Action::Replace => true,
+        });
+        self.kept.clear();
+    }
+
     /// Whether a webhook configuration that exists is changed or deleted, which [`Manager::update_webhooks`] does first.
     pub fn changes_webhooks(&self) -> bool {
-        self.changes.iter().any(|change| change.action != Action::Create && is_webhook_configuration(&change.object))
+        let existing = self.changes.iter().filter(|change| matches!(change.action, Action::Update | Action::Delete));
+        existing.map(|change| &change.object).any(is_webhook_configuration)
     }
 }
 
@@ -55,6 +68,10 @@ pub(crate) struct Examined {
     planned: Planned,
     pub verdicts: Verdicts,
     pub early_updates: Vec<EarlyUpdate>,
+    /// The add-ons that must stay as they are until their pre-hooks have succeeded.
+    pub held_by_hooks: BTreeSet<String>,
+    /// The names of the webhooks that failed a dry run.
+    pub unreachable: BTreeSet<String>,
 }
 
 /// What an apply would do to one object.
@@ -81,29 +98,49 @@ impl Manager {
     pub(crate) async fn examine(&self, addons: &[Addon]) -> Result<Examined> {
         let mut survey = self.survey(addons).await?;
         self.note_restarts(&mut survey).await?;
-        let (previews, verdicts) = tokio::join!(self.preview_all(&survey.wanted), self.judge_dropped(addons, &survey));
+        let (previews, verdicts) = tokio::join!(self.preview_all(&survey.wanted), self.judge_dropped(&survey));
         let verdicts = verdicts?;
 
         let mut changes = Vec::new();
-        let mut unreachable = BTreeSet::new();
+        let mut unreachable = self.validate_hooks(&survey.transitions).await?;
         for preview in previews? {
             changes.extend(preview.change);
             unreachable.extend(preview.blocked_by);
         }
         add_restarts(&survey, &mut changes);
-        let early_updates = self.plan_early_updates(&survey.wanted, &changes, unreachable).await?;
+        let held = survey.transitions.iter().filter(|transition| !transition.due_pre_hooks().is_empty());
+        let held_by_hooks: BTreeSet<_> = held.map(|transition| transition.addon.clone()).collect();
+        let mut early_updates = self.plan_early_updates(&survey.wanted, &changes, unreachable.clone()).await?;
+        early_updates.retain(|update| update.goes_before_hooks() || !held_by_hooks.contains(&update.addon));
         for update in &early_updates {
             update.add_to(&mut changes);
         }
 
         let pruned = verdicts.summary();
-        changes.extend(pruned.changes);
-        let changes_inventories =
-            !survey.is_recorded(addons) || !verdicts.inventory_changes(addons, &survey).is_empty();
-        Ok(Examined { planned: Planned { changes, kept: pruned.kept, changes_inventories }, verdicts, early_updates })
+        let transitions = [survey.transitions.clone(), survey.removals()?].concat();
+        let pre_hooks = transitions.iter().flat_map(Transition::pre_changes);
+        let post_hooks = transitions.iter().flat_map(Transition::post_changes);
+        let changes = pre_hooks.chain(changes).chain(pruned.changes).chain(post_hooks).collect();
+        let changes_inventories = !survey.is_recorded(addons) || !verdicts.inventory_changes(&survey).is_empty();
+        let planned = Planned { changes, kept: pruned.kept, changes_inventories };
+        Ok(Examined { planned, verdicts, early_updates, held_by_hooks, unreachable })
     }
 
-    async fn preview_all(&self, wanted: &[Wanted]) -> Result<Vec<Preview>> {
+    /// Has the server validate the hooks that are due, and returns the webhooks that it could not call for them.
+    async fn validate_hooks(&self, transitions: &[Transition]) -> Result<BTreeSet<String>> {
+        let due = transitions.iter().flat_map(|one| [one.due_pre_hooks(), one.due_post_hooks()].concat());
+        let due: Vec<_> = due.map(|hook| &hook.wanted).collect();
+        let results = join_all(due.iter().map(|hook| self.validate(hook)).collect::<Vec<_>>()).await;
+        let results = due.into_iter().zip(results).map(|(hook, result)| match result {
+            Ok(obstacle) => Ok(obstacle.as_ref().and_then(unreachable_webhook).map(str::to_owned)),
+            // The object of its last run is still there, and will be deleted first.
+            Err(error) if is_immutable(&error) => Ok(None),
+            Err(error) => Err(explain(hook, &error)),
+        });
+        Ok(all_or_errors(results)?.into_iter().flatten().collect())
+    }
+
+    pub(crate) async fn preview_all(&self, wanted: &[Wanted]) -> Result<Vec<Preview>> {
         let previews = join_all(wanted.iter().map(|wanted| self.preview(wanted))).await;
         let is_unchanged = |preview: &Result<Preview>| preview.as_ref().is_ok_and(|preview| preview.change.is_none());
         let changed_groups: Vec<_> = (wanted.iter().zip(&previews))
@@ -123,6 +160,9 @@ impl Manager {
     }
 
     async fn preview(&self, wanted: &Wanted) -> Result<Preview> {
+        if wanted.has_completed {
+            return Ok(None.into());
+        }
         match self.live(&wanted.id).await?.filter(|live| !is_being_deleted(live)) {
             Some(live) => self.preview_update(wanted, live).await,
             None => {
@@ -156,7 +196,8 @@ impl Manager {
             let fields = changed_fields(&live, &next);
             let is_stale = live["metadata"]["resourceVersion"] != next["metadata"]["resourceVersion"];
             if fields.is_empty() || !is_stale || rereads.next().is_none() {
-                return Ok((!fields.is_empty()).then(|| wanted.change(Action::Update, fields)).into());
+                let action = if must_run_again(wanted, &live, &fields) { Action::Replace } else { Action::Update };
+                return Ok((!fields.is_empty()).then(|| wanted.change(action, fields)).into());
             }
             match self.live(&wanted.id).await? {
                 Some(reread) => live = reread,
@@ -167,7 +208,9 @@ impl Manager {
 
     /// Has the server validate an add-on strictly, and stores nothing. The error lists every object refused.
     pub async fn dry_run(&self, addon: &Addon) -> Result<DryRun> {
-        let wanted = self.survey(std::slice::from_ref(addon)).await?.wanted;
+        let survey = self.survey(std::slice::from_ref(addon)).await?;
+        let mut wanted = survey.wanted;
+        wanted.extend(survey.transitions.into_iter().flat_map(|one| one.hooks).map(|hook| hook.wanted));
         let results = join_all(wanted.iter().map(|wanted| self.validate(wanted))).await;
         let results = wanted.iter().zip(results).map(|(wanted, result)| match result {
             Ok(None) => Ok(None),
@@ -204,7 +247,7 @@ impl Manager {
         }
     }
 
-    async fn try_out(&self, body: &Value) -> Result<Value> {
+    pub(crate) async fn try_out(&self, body: &Value) -> Result<Value> {
         self.api.without_webhook_retries().apply(body, FIELD_MANAGER, Write::DryRun).await
     }
 }

@@ -9,8 +9,8 @@ use keelyard_kube::k8s_openapi::jiff::Timestamp;
 use keelyard_kube::object::is_being_deleted;
 use serde_json::json;
 
-use crate::inventory::Survey;
 use crate::kinds::served;
+use crate::survey::Survey;
 use crate::wanted::Wanted;
 use crate::{Action, Change, FieldChange, Manager};
 

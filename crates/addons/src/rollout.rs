@@ -8,18 +8,20 @@ use keelyard_model::load_balancer;
 use serde_json::Value;
 
 use crate::inventory::Inventory;
-use crate::{Manager, ObjectRef};
+use crate::{Event, Manager, ObjectRef};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AddonStatus {
     pub name: String,
     /// What is not rolled out, as in `Deployment kube-system/coredns: 1 of 2 replicas are available`.
     pub pending: Vec<String>,
+    /// The event whose hooks have failed or were interrupted, after the add-on's objects were changed.
+    pub unfinished_hooks: Option<Event>,
 }
 
 impl AddonStatus {
     pub fn is_ready(&self) -> bool {
-        self.pending.is_empty()
+        self.pending.is_empty() && self.unfinished_hooks.is_none()
     }
 }
 
@@ -57,6 +59,11 @@ impl<'a> Rollout<'a> {
         Some(Self { addon, id, kind, test: *test })
     }
 
+    /// For a hook, which is a Job or a Pod and must run to its end.
+    pub(crate) fn of_hook(addon: &'a str, id: ObjectRef) -> Option<Self> {
+        Some(Self { test: hook, ..Self::of(addon, id)? })
+    }
+
     pub(crate) fn check(&self, live: Option<&Value>) -> Result<(), Unready> {
         live.map_or_else(|| Err(Unready::Pending("it does not exist".to_owned())), self.test)
     }
@@ -72,6 +79,7 @@ impl Manager {
 
     async fn status_of(&self, inventory: &Inventory) -> Result<AddonStatus> {
         let tested = inventory.objects.iter().filter(|id| self.has_load_balancers || !id.is(&Kind::SERVICE));
+        let tested = tested.filter(|id| !inventory.completed_jobs.contains_key(&id.to_string()));
         let rollouts: Vec<_> = tested.filter_map(|id| Rollout::of(&inventory.addon, id.clone())).collect();
         let live =
             try_join_all(rollouts.iter().map(|one| self.api.get(one.kind, &one.id.namespace, &one.id.name))).await?;
@@ -88,7 +96,11 @@ impl Manager {
             }
             pending.push(line);
         }
-        Ok(AddonStatus { name: inventory.addon.clone(), pending })
+        Ok(AddonStatus {
+            name: inventory.addon.clone(),
+            pending,
+            unfinished_hooks: inventory.release.unfinished_event(),
+        })
     }
 }
 
@@ -151,7 +163,10 @@ fn stateful_set(object: &Value) -> Result<(), Unready> {
 
 fn job(object: &Value) -> Result<(), Unready> {
     if let Some(failed) = condition(object, "Failed").filter(|failed| failed["status"] == "True") {
-        return Err(Unready::Failed(format!("it failed: {}; delete it to run it again", text(&failed["message"]))));
+        return Err(Unready::Failed(format!(
+            "it failed: {}; change it or delete it to run it again",
+            text(&failed["message"])
+        )));
     }
     require(holds(object, "Complete") || object["spec"]["suspend"] == true, "it has not completed")
 }
@@ -161,6 +176,19 @@ fn pod(object: &Value) -> Result<(), Unready> {
         "Failed" => Err(Unready::Failed("it failed; delete it to run it again".to_owned())),
         phase => require(phase == "Succeeded" || holds(object, "Ready"), "it is not ready"),
     }
+}
+
+/// Whether a Job or a Pod has ended in failure.
+pub(crate) fn has_failed(object: &Value) -> bool {
+    holds(object, "Failed") || object["status"]["phase"] == "Failed"
+}
+
+fn hook(object: &Value) -> Result<(), Unready> {
+    if has_failed(object) {
+        let message = condition(object, "Failed").map(|failed| format!(": {}", text(&failed["message"])));
+        return Err(Unready::Failed(format!("it failed{}", message.unwrap_or_default())));
+    }
+    require(holds(object, "Complete") || object["status"]["phase"] == "Succeeded", "it has not completed")
 }
 
 fn budget(object: &Value) -> Result<(), Unready> {
@@ -215,6 +243,15 @@ mod tests {
         assert_eq!(outcome(daemon_set, json!({"updateStrategy": {"type": "OnDelete"}}), status), "done");
         let spec = json!({"replicas": 3, "updateStrategy": {"rollingUpdate": {"partition": 2}}});
         assert_eq!(outcome(stateful_set, spec, json!({"updatedReplicas": 1, "availableReplicas": 3})), "done");
+    }
+
+    #[test]
+    fn a_hook_must_run_to_its_end() {
+        let ready = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
+        assert_eq!(outcome(hook, json!({}), ready), "it has not completed");
+        assert_eq!(outcome(hook, json!({"suspend": true}), json!({})), "it has not completed");
+        assert_eq!(outcome(hook, json!({}), json!({"phase": "Succeeded"})), "done");
+        assert_eq!(outcome(hook, json!({}), json!({"phase": "Failed"})), "final: it failed");
     }
 
     #[test]

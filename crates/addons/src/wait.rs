@@ -12,8 +12,8 @@ use tokio::time::sleep;
 
 use crate::crash_loop::{Detector, Health, Profile, current_revision};
 use crate::failure::all_or_errors;
-use crate::kinds::Scopes;
 use crate::rollout::{Rollout, Unready};
+use crate::wanted::Wanted;
 use crate::{Addon, Manager, ObjectRef};
 
 /// How often the pods of pending rollouts are read.
@@ -41,6 +41,21 @@ struct Awaited<'a> {
     progress: watch::Sender<Progress>,
 }
 
+impl<'a> Awaited<'a> {
+    fn new(rollout: Rollout<'a>, Wanted { id, object, .. }: &Wanted) -> Self {
+        let pod_spec = if id.is(&Kind::POD) { &object["spec"] } else { &object["spec"]["template"]["spec"] };
+        let profile = pod_spec.is_object().then(|| Profile::of(&id.namespace, pod_spec));
+        Self { rollout, profile, progress: watch::Sender::new(Progress::Unseen) }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum OnCrashLoop {
+    Fail,
+    /// For a wait that does not see all the workloads that a container may depend on.
+    KeepWaiting,
+}
+
 /// A rollout at one moment.
 struct Inspection<'a> {
     awaited: &'a Awaited<'a>,
@@ -54,15 +69,35 @@ impl Manager {
     ///
     /// The error names each one that is not, with its stuck pods, their reasons and their last log lines.
     /// It comes early if a container keeps exiting although all that it may depend on is up.
+    /// Once all is rolled out, Jobs get their `ttlSecondsAfterFinished`.
     pub async fn wait(&self, addons: &[Addon], within: Duration) -> Result<()> {
-        let awaited = awaited(addons, self.has_load_balancers);
+        let wanted = self.survey(addons).await?.wanted;
+        self.await_rollouts(&wanted, within).await?;
+        self.retire_completed_jobs(&wanted).await
+    }
+
+    pub(crate) async fn await_rollouts(&self, wanted: &[Wanted], within: Duration) -> Result<()> {
+        self.await_all(&awaited(wanted, self.has_load_balancers), within, OnCrashLoop::Fail).await
+    }
+
+    pub(crate) async fn await_dependencies(&self, addons: &[Addon], within: Duration) -> Result<()> {
+        let wanted = self.survey(addons).await?.wanted;
+        self.await_all(&awaited(&wanted, self.has_load_balancers), within, OnCrashLoop::KeepWaiting).await
+    }
+
+    pub(crate) async fn await_hook(&self, hook: &Wanted, within: Duration) -> Result<()> {
+        let awaited = Rollout::of_hook(hook.addon(), hook.id.clone()).map(|rollout| Awaited::new(rollout, hook));
+        self.await_all(awaited.as_slice(), within, OnCrashLoop::KeepWaiting).await
+    }
+
+    async fn await_all(&self, awaited: &[Awaited<'_>], within: Duration, on_crash_loop: OnCrashLoop) -> Result<()> {
         // A rollout's own reason is only a count of replicas, so the inspection reports in its place.
         let quiet = Self::new(self.api.without_reporting());
         let rollouts = join_all(awaited.iter().map(|one| quiet.await_rollout(one, within)).collect::<Vec<_>>());
         tokio::select! {
             biased;
             results = rollouts => all_or_errors(results).map(drop),
-            error = quiet.inspect_until_crash_loop(&awaited, self.api.waiting()) => Err(error),
+            error = quiet.inspect_until_crash_loop(awaited, self.api.waiting(), on_crash_loop) => Err(error),
         }
     }
 
@@ -113,7 +148,12 @@ impl Manager {
         pods.iter().map(ToString::to_string).collect()
     }
 
-    async fn inspect_until_crash_loop(&self, awaited: &[Awaited<'_>], waiting: Waiting) -> Error {
+    async fn inspect_until_crash_loop(
+        &self,
+        awaited: &[Awaited<'_>],
+        waiting: Waiting,
+        on_crash_loop: OnCrashLoop,
+    ) -> Error {
         let mut detector = Detector::default();
         let mut interval = INSPECTION_INTERVAL;
         loop {
@@ -135,8 +175,10 @@ impl Manager {
             let healths: Vec<_> =
                 workloads.iter().filter_map(|one| Some((one.awaited.profile?, one.health()))).collect();
             let mut reports = Vec::new();
-            for position in detector.observe(&healths, Instant::now()) {
-                reports.push(self.describe_crash_loop(workloads[position]).await);
+            if on_crash_loop == OnCrashLoop::Fail {
+                for position in detector.observe(&healths, Instant::now()) {
+                    reports.push(self.describe_crash_loop(workloads[position]).await);
+                }
             }
             if !reports.is_empty() {
                 return anyhow!("{}", reports.join("\n"));
@@ -236,25 +278,14 @@ impl Trouble {
     }
 }
 
-fn awaited(addons: &[Addon], has_load_balancers: bool) -> Vec<Awaited<'_>> {
-    let scopes = Scopes::offline([].iter());
-    let mut all: Vec<Awaited<'_>> = Vec::new();
-    for addon in addons {
-        for object in &addon.objects {
-            let mut id = ObjectRef::of(object);
-            scopes.place(&mut id);
-            let needs_address = has_load_balancers && load_balancer::serves(object);
-            if id.is(&Kind::SERVICE) && !needs_address {
-                continue;
-            }
-            let pod_spec = if id.is(&Kind::POD) { &object["spec"] } else { &object["spec"]["template"]["spec"] };
-            let profile = pod_spec.is_object().then(|| Profile::of(&id.namespace, pod_spec));
-            if let Some(rollout) = Rollout::of(&addon.name, id)
-                && all.iter().all(|other| other.rollout.id != rollout.id)
-            {
-                all.push(Awaited { rollout, profile, progress: watch::Sender::new(Progress::Unseen) });
-            }
+fn awaited(wanted: &[Wanted], has_load_balancers: bool) -> Vec<Awaited<'_>> {
+    let mut all = Vec::new();
+    for one in wanted.iter().filter(|one| !one.has_completed) {
+        let needs_address = has_load_balancers && load_balancer::serves(&one.object);
+        if one.id.is(&Kind::SERVICE) && !needs_address {
+            continue;
         }
+        all.extend(Rollout::of(one.addon(), one.id.clone()).map(|rollout| Awaited::new(rollout, one)));
     }
     all
 }

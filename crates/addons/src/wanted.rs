@@ -8,8 +8,10 @@ use keelyard_kube::Kind;
 use keelyard_kube::object::text;
 use serde_json::{Value, json};
 
+use crate::hook::Role;
+use crate::jobs::TTL_FIELD;
 use crate::kinds::{Scopes, is_built_in_group};
-use crate::{Action, Addon, Change, FieldChange, ObjectRef};
+use crate::{Action, Change, FieldChange, ObjectRef};
 
 /// The label on all that the manager made. It names no add-on, so an object moves between them unchanged.
 const MARK: (&str, &str) = ("keelyard.io/managed-by", "addons");
@@ -53,32 +55,45 @@ impl Stage {
 }
 
 /// One object, which several add-ons may have.
+#[derive(Clone)]
 pub(crate) struct Wanted {
     /// Never empty.
     pub addons: Vec<String>,
     pub id: ObjectRef,
     pub object: Value,
+    /// A Job's `ttlSecondsAfterFinished`, which `object` lacks. See [`crate::jobs`].
+    pub ttl: Option<u64>,
+    /// Whether it is a Job with a TTL that has completed. It may be gone, and is neither applied nor awaited.
+    pub has_completed: bool,
 }
 
 impl Wanted {
-    pub(crate) fn all(addons: &[Addon], scopes: &Scopes) -> Result<Vec<Self>> {
+    pub(crate) fn new(addon: &str, object: &Value, scopes: &Scopes) -> Result<Self> {
+        let mut id = ObjectRef::of(object);
+        scopes.place(&mut id);
+        let mut object = normalise(object, &id).with_context(|| format!("add-on {addon}: {id}"))?;
+        let ttl = object["spec"][TTL_FIELD].as_u64().filter(|_| id.is(&Kind::JOB));
+        if ttl.is_some() {
+            remove(&mut object, "/spec", TTL_FIELD);
+        }
+        Ok(Self { addons: vec![addon.to_owned()], id, object, ttl, has_completed: false })
+    }
+
+    /// Takes each object with the name of its add-on.
+    pub(crate) fn all(objects: Vec<(&str, &Value)>, scopes: &Scopes) -> Result<Vec<Self>> {
         let mut all: Vec<Self> = Vec::new();
         let mut positions = BTreeMap::new();
-        for addon in addons {
-            for object in &addon.objects {
-                let mut id = ObjectRef::of(object);
-                scopes.place(&mut id);
-                let object = normalise(object, &id).with_context(|| format!("add-on {}: {id}", addon.name))?;
-                let position = *positions.entry(format!("{:?}", id.identity())).or_insert(all.len());
-                match all.get_mut(position) {
-                    None => all.push(Self { addons: vec![addon.name.clone()], id, object }),
-                    Some(first) if first.object == object => first.addons.push(addon.name.clone()),
-                    Some(first) => bail!(
-                        "{id} is defined differently by add-on {} and by add-on {}; keep one definition",
-                        first.addon(),
-                        addon.name
-                    ),
-                }
+        for (addon, object) in objects {
+            let next = Self::new(addon, object, scopes)?;
+            let position = *positions.entry(format!("{:?}", next.id.identity())).or_insert(all.len());
+            match all.get_mut(position) {
+                None => all.push(next),
+                Some(first) if first.object == next.object => first.addons.push(addon.to_owned()),
+                Some(first) => bail!(
+                    "{} is defined differently by add-on {} and by add-on {addon}; keep one definition",
+                    next.id,
+                    first.addon(),
+                ),
             }
         }
         all.sort_by_key(Self::stage);
@@ -90,13 +105,20 @@ impl Wanted {
     }
 
     pub(crate) fn stage(&self) -> Stage {
-        let is_late_hook = self.is_rerun_when_changed() && !hooks(&self.object).contains(&"pre-install");
-        if is_late_hook { Stage::CustomResources } else { Stage::of(&self.id) }
+        Stage::of(&self.id)
     }
 
-    /// Helm makes a hook anew on each upgrade, so charts count on changing one freely.
-    pub(crate) fn is_rerun_when_changed(&self) -> bool {
-        (self.id.is(&Kind::JOB) || self.id.is(&Kind::POD)) && !hooks(&self.object).is_empty()
+    pub(crate) fn is_hook(&self) -> bool {
+        Role::of(&self.object).is_hook()
+    }
+
+    /// The object from which [`Self::new`] makes this again.
+    pub(crate) fn with_ttl(&self) -> Value {
+        let mut object = self.object.clone();
+        if let Some(ttl) = self.ttl {
+            object["spec"][TTL_FIELD] = json!(ttl);
+        }
+        object
     }
 
     /// What to send, given what the cluster has. An object that someone else made gets no mark, and so is never pruned.
@@ -132,9 +154,6 @@ fn normalise(object: &Value, id: &ObjectRef) -> Result<Value> {
     }
     if id.is(&Kind::SECRET) {
         fold_string_data(&mut object)?;
-    } else if id.is(&Kind::JOB) {
-        // A Job that deletes itself would be missed by the wait, and run again by each apply.
-        remove(&mut object, "/spec", "ttlSecondsAfterFinished");
     } else if id.is(&Kind::CLUSTER_ROLE) && object["aggregationRule"].is_object() {
         // A controller writes these.
         remove(&mut object, "", "rules");
@@ -172,8 +191,8 @@ mod tests {
     }
 
     fn wanted(addons: &[(&str, &[Value])]) -> Result<Vec<Wanted>> {
-        let addons = addons.iter().map(|(name, objects)| Addon { name: name.to_string(), objects: objects.to_vec() });
-        Wanted::all(&addons.collect::<Vec<_>>(), &Scopes::offline([].iter()))
+        let objects = addons.iter().flat_map(|(name, objects)| objects.iter().map(move |object| (*name, object)));
+        Wanted::all(objects.collect(), &Scopes::offline([].iter()))
     }
 
     #[test]

@@ -18,7 +18,7 @@ pub(crate) fn is_webhook_configuration(id: &ObjectRef) -> bool {
 
 /// A write of a configuration that exists, ahead of the rest of its add-on.
 pub(crate) struct EarlyUpdate {
-    addon: String,
+    pub addon: String,
     id: ObjectRef,
     live: Value,
     body: Value,
@@ -27,6 +27,11 @@ pub(crate) struct EarlyUpdate {
 }
 
 impl EarlyUpdate {
+    /// A pre-hook that fails must leave its add-on as it was, but a webhook that is down could block that very hook.
+    pub(crate) fn goes_before_hooks(&self) -> bool {
+        !self.suspended.is_empty()
+    }
+
     /// Adds the suspension, which no comparison with the add-on shows, to a plan.
     pub(crate) fn add_to(&self, changes: &mut Vec<Change>) {
         let fields = self.suspended.iter().map(|index| FieldChange {
@@ -49,7 +54,9 @@ impl Manager {
         let mut changes = Vec::new();
         if may_prune {
             for (change, live) in examined.verdicts.deletions() {
-                if is_webhook_configuration(&change.object) {
+                let is_down = fail_closed(live).any(|webhook| examined.unreachable.contains(text(&webhook["name"])));
+                let must_wait = examined.held_by_hooks.contains(&change.addon) && !is_down;
+                if is_webhook_configuration(&change.object) && !must_wait {
                     self.api.delete_exactly(live).await.with_context(|| format!("add-on {}", change.addon))?;
                     changes.push(change);
                 }
@@ -118,8 +125,7 @@ impl Manager {
                     workloads.extend(backends(service(webhook), wanted));
                 }
             }
-            let addons = [Addon { name: configuration.addon().to_owned(), objects: workloads }];
-            self.wait(&addons, within).await.with_context(|| {
+            self.await_rollouts(&workloads, within).await.with_context(|| {
                 format!("{} is not enforced as its add-on says until its backend is rolled out", configuration.id)
             })?;
         }
@@ -169,7 +175,7 @@ fn needs_no_new_backend(live: &Value, wanted: &Value) -> bool {
 }
 
 /// The workloads whose pods a webhook's Service selects.
-fn backends(service: &Value, wanted: &[Wanted]) -> Vec<Value> {
+fn backends(service: &Value, wanted: &[Wanted]) -> Vec<Wanted> {
     let neighbours = || wanted.iter().filter(|one| service["namespace"] == one.id.namespace);
     let found = neighbours().find(|one| one.id.is(&Kind::SERVICE) && service["name"] == one.id.name);
     let Some(selector) = found.map(|one| &one.object["spec"]["selector"]).filter(|selector| selector.is_object())
@@ -177,7 +183,7 @@ fn backends(service: &Value, wanted: &[Wanted]) -> Vec<Value> {
         return Vec::new();
     };
     let is_selected = |one: &&Wanted| is_met(&one.object["spec"]["template"]["metadata"]["labels"], selector);
-    neighbours().filter(|one| one.id.is_workload()).filter(is_selected).map(|one| one.object.clone()).collect()
+    neighbours().filter(|one| one.id.is_workload()).filter(is_selected).cloned().collect()
 }
 
 #[cfg(test)]

@@ -78,7 +78,7 @@ fn a_folder_has_the_limits_of_one_file() {
 }
 
 #[test]
-fn saved_output_of_helm_does_not_run_its_uninstall_job() {
+fn saved_output_of_helm_keeps_its_hooks_but_not_its_tests() {
     let job = |name: &str, event: &str| {
         let metadata = json!({"name": name, "annotations": {"helm.sh/hook": event}});
         let spec = json!({"template": {"spec": {"containers": [{"name": "job", "image": "job"}]}}});
@@ -86,10 +86,17 @@ fn saved_output_of_helm_does_not_run_its_uninstall_job() {
             "---\n# Source: chart/templates/{name}.yaml\napiVersion: batch/v1\nkind: Job\nmetadata: {metadata}\nspec: {spec}\n"
         )
     };
-    let text = [job("setup", "post-install"), job("uninstall", "pre-delete"), job("try-X7", "test")].concat();
+    let text = [
+        job("setup", "post-install"),
+        job("uninstall", "pre-delete"),
+        job("try-X7", "test"),
+        job("typo", "pre-upgade"),
+    ]
+    .concat();
     let (objects, report) = read("[{name: mine, manifest: m.yaml}]", &[("m.yaml", &text)]);
-    assert_eq!(names(&objects, "mine"), ["Job setup"]);
-    assert_says(&report, &["warning", "Job uninstall is a pre-delete hook"]);
+    assert_eq!(names(&objects, "mine"), ["Job setup", "Job uninstall"]);
+    assert_eq!(report.findings.len(), 1, "{report}");
+    assert_says(&report, &["warning", "Job typo is left out", "pre-upgade"]);
 }
 
 #[test]
@@ -125,11 +132,16 @@ fn a_chart_is_rendered_for_the_cluster() {
     let addons = r#"[{name: web, helm: {chart: chart, namespace: shop, values: {word: "a,b={c} $(d)"}}},
                      {name: space, manifest: space.yaml}]"#;
     let (objects, report) = read(addons, &files);
-    assert_eq!(report.findings.len(), 1, "{report}");
-    assert_says(&report, &["warning", "Job clean is a pre-delete hook"]);
+    assert!(report.is_empty(), "{report}");
     assert_eq!(
         names(&objects, "web"),
-        ["Namespace shop", "CustomResourceDefinition a.example.com", "ConfigMap shop/web", "Job shop/setup"]
+        [
+            "Namespace shop",
+            "CustomResourceDefinition a.example.com",
+            "ConfigMap shop/web",
+            "Job shop/clean",
+            "Job shop/setup"
+        ]
     );
     assert_eq!(objects["web"][0].value, objects["space"][0].value);
     assert_eq!(objects["web"][2].value["data"], json!({"word": "a,b={c} $(d)", "version": "v1.33.4"}));

@@ -165,6 +165,9 @@ fn words(step: &Step) -> Words<'_> {
         Step::ReleaseLeases { .. } => alone("release-leases", "release the control plane's leases"),
         Step::ApplySystemObjects => alone("apply-system-objects", "apply kubeadm's ConfigMaps and RBAC"),
         Step::ApplyAddons => alone("apply-addons", "apply the add-ons"),
+        Step::ApplyAddonsInOrder { .. } => {
+            alone("apply-addons-in-order", "apply the add-ons that have hooks or dependencies")
+        }
         Step::PruneAddons => alone("prune-addons", "delete what the add-ons no longer have"),
         Step::CheckVolumes { node, .. } => on("check-volumes", "check that no new volume is on", node),
         Step::DeleteVolumes { node, .. } => on("delete-volumes", "delete the volumes and claims of", node),

@@ -65,6 +65,8 @@ pub struct Desired {
     pub phases: Selection,
     /// Whether the command installs a pod network, without which no node becomes Ready.
     pub has_pod_network: bool,
+    /// Whether an add-on has hooks or dependencies, and so may have to be applied after the others.
+    pub has_ordered_addons: bool,
     /// Whether the user has allowed the loss of local volumes.
     pub may_delete_volumes: bool,
 }
@@ -79,6 +81,7 @@ impl Desired {
             pools: spec.pools.iter().filter_map(|pool| blueprint.pool(&pool.name)).cloned().collect(),
             phases,
             has_pod_network: has_cni && phases.covers_trait(Trait::NeededForPods),
+            has_ordered_addons: phases.has(Phase::ListedAddons) && an_addon_is_ordered(blueprint),
             may_delete_volumes: false,
         }
     }
@@ -94,6 +97,7 @@ impl Desired {
             pools: Vec::new(),
             phases: Selection::default(),
             has_pod_network: false,
+            has_ordered_addons: false,
             may_delete_volumes: false,
         }
     }
@@ -101,6 +105,11 @@ impl Desired {
     pub fn pool(&self, name: &str) -> Option<&PoolPlan> {
         self.pools.iter().find(|pool| pool.name == name)
     }
+}
+
+fn an_addon_is_ordered(blueprint: &Blueprint) -> bool {
+    let addons = blueprint.addons(&Site::placeholder(blueprint.spec()));
+    addons.iter().any(keelyard_addons::may_be_deferred)
 }
 
 /// A user's pod network shows by mounting the directory in which kubelet looks for CNI settings.

@@ -59,6 +59,15 @@ pub struct AddonStatus {
     pub pending: Vec<String>,
 }
 
+impl From<keelyard_addons::AddonStatus> for AddonStatus {
+    fn from(addon: keelyard_addons::AddonStatus) -> Self {
+        let ready = addon.is_ready();
+        let mut pending = addon.pending;
+        pending.extend(addon.unfinished_hooks.map(|event| format!("its {event} hooks, which `keelyard apply` runs")));
+        Self { name: addon.name, ready, pending }
+    }
+}
+
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CertificateStatus {
@@ -138,9 +147,7 @@ impl Cluster {
         let count = |pool: &str| groups.members.iter().filter(|member| member.place.node.pool == pool).count();
         let short: Vec<_> = groups.sizes.iter().filter(|(pool, size)| count(pool) < **size as usize).collect();
         warnings.extend(short.iter().map(|(pool, size)| format!("pool {pool} has {} of {size} machines", count(pool))));
-        let addons: Vec<_> = (api.addons.into_iter())
-            .map(|addon| AddonStatus { ready: addon.is_ready(), name: addon.name, pending: addon.pending })
-            .collect();
+        let addons: Vec<_> = api.addons.into_iter().map(AddonStatus::from).collect();
         let ready = is_up
             && etcd.is_writable()
             && short.is_empty()

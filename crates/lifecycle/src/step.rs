@@ -160,7 +160,13 @@ pub enum Step {
         renewed_before: Option<Timestamp>,
     },
     ApplySystemObjects,
+    /// Applies the add-ons that wait for no pod.
     ApplyAddons,
+    /// Applies the others: those with hooks to run, and those that depend on another.
+    ApplyAddonsInOrder {
+        /// A hook that uses the pod network starts once cluster DNS answers on these nodes.
+        dns_on: Vec<String>,
+    },
     PruneAddons,
 
     // Local volumes.

@@ -16,6 +16,10 @@ pub struct Addon {
     /// Files of its makers' release, whose objects go before `objects`.
     pub release_files: &'static [ReleaseFile],
     pub objects: Vec<Object>,
+    /// What its chart renders for an upgrade, if that differs from `objects`.
+    pub upgrade_objects: Option<Vec<Object>>,
+    /// The add-ons that must be rolled out before it is applied.
+    pub depends_on: Vec<String>,
     /// The namespace of objects that name none.
     pub namespace: String,
     /// Every image that it is known to run, in order.
@@ -55,6 +59,11 @@ impl ReleaseFile {
     }
 }
 
+/// The key in [`UserObjects`](crate::UserObjects) of what a chart renders for an upgrade. No add-on has such a name.
+pub fn upgrade_key(addon: &str) -> String {
+    format!("{addon} (upgrade)")
+}
+
 /// Where objects of a spec's add-on go when they name no namespace.
 pub(crate) fn default_namespace(addon: &keelyard_spec::Addon) -> &str {
     addon.target_namespace().unwrap_or("default")
@@ -65,11 +74,16 @@ impl Blueprint {
     pub fn addons(&self, site: &Site) -> Vec<Addon> {
         let own = self.entries(self.running_network()).map(|entry| self.own_addon(entry, site));
         let users = self.user_addons().map(|(addon, objects)| {
-            let mut objects = objects.to_vec();
-            for object in objects.iter_mut().filter(|_| addon.needs_cloud_credentials) {
-                self.point_to_credentials(object, &addon.name, &site.cloud);
-            }
-            self.addon(&addon.name, objects, default_namespace(addon), &[], site)
+            let with_credentials = |objects: &[Object]| {
+                let mut objects = objects.to_vec();
+                for object in objects.iter_mut().filter(|_| addon.needs_cloud_credentials) {
+                    self.point_to_credentials(object, &addon.name, &site.cloud);
+                }
+                objects
+            };
+            let upgrade_objects = self.upgrade_objects(&addon.name).map(with_credentials);
+            let installed = self.addon(&addon.name, with_credentials(objects), default_namespace(addon), &[], site);
+            Addon { upgrade_objects, ..installed }
         });
         own.chain(users).collect()
     }
@@ -128,13 +142,24 @@ impl Blueprint {
     }
 
     fn addon(&self, name: &str, objects: Vec<Object>, namespace: &str, more_images: &[&str], site: &Site) -> Addon {
+        let of_upgrade = self.upgrade_objects(name).unwrap_or_default();
         let images: BTreeSet<&str> =
-            objects.iter().flat_map(Object::images).chain(more_images.iter().copied()).collect();
+            objects.iter().chain(of_upgrade).flat_map(Object::images).chain(more_images.iter().copied()).collect();
         let images: Vec<String> = images.into_iter().map(str::to_owned).collect();
         let bundled = self.bundled_images(site);
         let runs_from_bundle = images.iter().all(|image| bundled.contains(image));
-        let (name, namespace) = (name.to_owned(), namespace.to_owned());
-        Addon { name, release_files: &[], objects, namespace, images, runs_from_bundle, calls_cloud: false }
+        let listed = self.spec().addons.iter().find(|listed| listed.name == name);
+        Addon {
+            name: name.to_owned(),
+            release_files: &[],
+            objects,
+            upgrade_objects: None,
+            depends_on: listed.map(|listed| listed.depends_on.clone()).unwrap_or_default(),
+            namespace: namespace.to_owned(),
+            images,
+            runs_from_bundle,
+            calls_cloud: false,
+        }
     }
 
     fn bundled_images(&self, site: &Site) -> Vec<String> {

@@ -185,6 +185,10 @@ impl Blueprint {
         users.filter_map(|addon| Some((addon, self.user_objects.get(&addon.name)?.as_slice())))
     }
 
+    pub(crate) fn upgrade_objects(&self, addon: &str) -> Option<&[Object]> {
+        self.user_objects.get(&crate::upgrade_key(addon)).map(Vec::as_slice)
+    }
+
     /// The ports on which a pool's machines run sshd, as far as the spec tells.
     pub(crate) fn ssh_ports(&self, pool: &Pool) -> BTreeSet<u16> {
         match &self.spec.provider {

@@ -26,7 +26,7 @@ pub mod storage;
 mod twin;
 pub mod user_data;
 
-pub use addon::{Addon, ReleaseFile, Trial};
+pub use addon::{Addon, ReleaseFile, Trial, upgrade_key};
 pub use blueprint::{Blueprint, Options, UserObjects};
 pub use cloud::explain::CredentialRow;
 pub use default_class::ClassKind;

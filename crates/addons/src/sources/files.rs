@@ -51,7 +51,7 @@ pub(super) fn read(path: &Path, found: &mut Findings<'_>) -> Vec<Object> {
             .error("manifest", format!("{} holds no Kubernetes object", path.display()))
             .fix("to remove the add-on from the cluster, remove it from the spec");
     }
-    // Saved output of `helm template` holds the Jobs that uninstall the chart, too.
+    // Saved output of `helm template` holds the chart's tests, too.
     objects.retain(|object| found.is_installed("manifest", object));
     objects
 }

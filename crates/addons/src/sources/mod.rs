@@ -8,8 +8,8 @@ use keelyard_model::{Object, UserObjects, manifest};
 use keelyard_spec::{Finding, Locator, Report, Spans, Spec};
 use serde_json::{Value, json};
 
+use crate::hook::Role;
 use crate::kinds::Scopes;
-use crate::wanted::hooks;
 use crate::{Addon, ObjectRef};
 
 /// Reads every add-on that has a manifest or a chart, and adds all that is wrong with them to `report`.
@@ -59,16 +59,17 @@ impl Findings<'_> {
         read.map_err(|errors| self.report.extend(errors)).unwrap_or_default()
     }
 
-    /// There is no release to test, upgrade, roll back or uninstall, so of Helm's hooks only those to install are kept.
+    /// keelyard neither tests nor rolls back a release, so the hooks for those are left out.
     fn is_installed(&mut self, field: &str, object: &Object) -> bool {
-        let events = hooks(&object.value);
-        if events.is_empty() || events.iter().any(|event| event.ends_with("-install")) {
-            return true;
+        match Role::of(&object.value) {
+            Role::Ordinary | Role::Hook(_) => true,
+            Role::Unused => false,
+            Role::Unknown(event) => {
+                self.warning(field, format!("{object} is left out, since Helm has no hook named {event:?}"))
+                    .fix("name pre-install, post-install, pre-upgrade, post-upgrade, pre-delete or post-delete");
+                false
+            }
         }
-        if !events.iter().all(|event| event.starts_with("test")) && object.pod_template().is_some() {
-            self.warning(field, format!("{object} is a {} hook, which keelyard never runs", events.join(", ")));
-        }
-        false
     }
 }
 
@@ -104,8 +105,16 @@ impl Addon {
             objects.extend(manifest::parse(&file.url(), bytes)?);
         }
         objects.extend_from_slice(&addon.objects);
-        fill_namespace(&mut objects, &addon.namespace);
-        Ok(Self { name: addon.name.clone(), objects: objects.into_iter().map(|object| object.value).collect() })
+        let values = |mut objects: Vec<Object>| -> Vec<Value> {
+            fill_namespace(&mut objects, &addon.namespace);
+            objects.into_iter().map(|object| object.value).collect()
+        };
+        Ok(Self {
+            name: addon.name.clone(),
+            objects: values(objects),
+            upgrade_objects: addon.upgrade_objects.clone().map(values),
+            depends_on: addon.depends_on.clone(),
+        })
     }
 }
 

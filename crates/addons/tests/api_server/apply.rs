@@ -109,23 +109,6 @@ async fn a_deployment_changes_its_strategy_but_not_its_selector() {
 
 #[tokio::test]
 #[ignore = "needs etcd and kube-apiserver"]
-async fn a_changed_hook_is_replaced() {
-    let server = Server::start().await;
-    let job = |image: &str| {
-        let job = object(&format!(
-            "{{apiVersion: batch/v1, kind: Job, metadata: {{name: hook, annotations: {{helm.sh/hook: post-install}}}},
-              spec: {{template: {{spec: {{restartPolicy: Never, containers: [{{name: job, image: {image}}}]}}}}}}}}"
-        ));
-        [addon("chart", &[&job])]
-    };
-    server.manager.apply(&job("one"), LONG).await.unwrap();
-    assert_eq!(lines(&server.manager.plan(&job("two")).await.unwrap().changes), ["Replace Job default/hook"]);
-    assert_eq!(lines(&server.manager.apply(&job("two"), LONG).await.unwrap()), ["Replace Job default/hook"]);
-    assert_eq!(server.manager.plan(&job("two")).await.unwrap(), Planned::default());
-}
-
-#[tokio::test]
-#[ignore = "needs etcd and kube-apiserver"]
 async fn a_generated_value_is_the_first_one_for_good() {
     let server = Server::start().await;
     let rendered = |password: &str| {

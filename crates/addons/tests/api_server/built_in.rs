@@ -75,7 +75,7 @@ async fn every_clouds_add_ons_converge_and_their_pods_are_admitted() {
             pod["spec"] = workload["spec"]["template"]["spec"].clone();
             pod
         };
-        let pods = Addon { name: "pods".to_owned(), objects: workloads.map(pod).collect() };
+        let pods = Addon::new("pods", workloads.map(pod).collect());
         assert_eq!(server.manager.dry_run(&pods).await.unwrap().accepted, pods.objects.len());
     }
 }

@@ -6,6 +6,10 @@
 mod apply;
 mod built_in;
 mod client;
+mod controllers;
+mod dependencies;
+mod hooks;
+mod jobs;
 mod prune;
 mod rollout;
 mod server;
@@ -27,7 +31,7 @@ fn object(text: &str) -> Value {
 }
 
 fn addon(name: &str, objects: &[&Value]) -> Addon {
-    Addon { name: name.to_owned(), objects: objects.iter().map(|&object| object.clone()).collect() }
+    Addon::new(name, objects.iter().map(|&object| object.clone()).collect())
 }
 
 fn lines(changes: &[Change]) -> Vec<String> {
@@ -62,6 +66,14 @@ fn deployment(namespace: &str, name: &str) -> Value {
             "selector": {"matchLabels": {"app": name}},
             "template": {"metadata": {"labels": {"app": name}}, "spec": pod_spec()},
         },
+    })
+}
+
+fn job(name: &str, image: &str) -> Value {
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "job", "image": image}]});
+    json!({
+        "apiVersion": "batch/v1", "kind": "Job", "metadata": {"namespace": "default", "name": name},
+        "spec": {"template": {"spec": pod}},
     })
 }
 

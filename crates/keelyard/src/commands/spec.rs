@@ -72,12 +72,12 @@ fn manifests(blueprint: &Blueprint, format: DocumentFormat) -> Result<()> {
         addons.push(keelyard_addons::Addon::from_model(&Addon { release_files: &[], ..addon }, &[])?);
     }
     if let DocumentFormat::Json = format {
-        let items: Vec<Value> = addons.into_iter().flat_map(|addon| addon.objects).collect();
+        let items: Vec<Value> = addons.iter().flat_map(keelyard_addons::Addon::installed_objects).cloned().collect();
         return terminal::print_json(&json!({"apiVersion": "v1", "kind": "List", "items": items}));
     }
     let mut text = String::from("# The nodes' addresses and the image of keelyard-node are placeholders.\n");
     for addon in &addons {
-        for object in &addon.objects {
+        for object in addon.installed_objects() {
             text += &format!("---\n# Add-on: {}\n{}", addon.name, yaml::to_string(object)?);
         }
     }

@@ -6,7 +6,6 @@ use anyhow::Result;
 use jiff::Timestamp;
 use keelyard_addons::{self as addons, Addon, Manager};
 use keelyard_engine::{Action, Change, FieldChange};
-use keelyard_kube::object::{full_name, text};
 use keelyard_kube::{Api, Kind, Scope};
 use keelyard_model::catalog::ingress;
 use keelyard_model::cloud::{self, secret};
@@ -15,7 +14,7 @@ use keelyard_pki::{Authority, CA_LIFETIME, Profile};
 use keelyard_protocol::Phase;
 use serde_json::Value;
 
-use super::{Live, StepContext, trial};
+use super::{Live, StepContext, trial, waits};
 use crate::snapshot::{AddonChange, Snapshot};
 use crate::{bundles, together};
 
@@ -38,6 +37,10 @@ pub(super) async fn render(live: &Live<'_>, mut site: Site) -> Result<Vec<Addon>
             let files = bundles::release_files(live.job.tools, blueprint, addon.release_files).await?;
             rendered.push(Addon::from_model(&addon, &files)?);
         }
+    }
+    // A cloud's add-on may have `dependsOn` too, and a command without the listed add-ons applies nothing in order.
+    if !live.desired.has_ordered_addons {
+        rendered.iter_mut().for_each(|addon| addon.depends_on.clear());
     }
     Ok(rendered)
 }
@@ -110,18 +113,32 @@ pub(super) async fn apply(cx: StepContext<'_>) -> Result<Vec<Change>> {
     Ok(announce(cx, "applied", cx.with_api("apply the add-ons", apply).await?))
 }
 
+pub(super) async fn apply_in_order(cx: StepContext<'_>, dns_on: &[String]) -> Result<Vec<Change>> {
+    let addons = of_round(cx).await?;
+    let has_load_balancers = cx.live.job.blueprint.spec().network.load_balancer.enabled;
+    let apply = async |api| {
+        let manager = Manager::new(api).with_load_balancers(has_load_balancers);
+        manager.apply_in_order(addons, may_prune(cx.live), cx.tools().timeout, waits::dns_on(cx, dns_on)).await
+    };
+    Ok(announce(cx, "applied", cx.with_api("apply the add-ons that have hooks or dependencies", apply).await?))
+}
+
 pub(super) async fn prune(cx: StepContext<'_>) -> Result<Vec<Change>> {
     let addons = of_round(cx).await?;
     let prune = async |api| Manager::new(api).prune(addons, cx.tools().timeout).await;
     let pruned = cx.with_api("prune the add-ons", prune).await?;
-    // The plan has shown them already, if it could be worked out.
-    if cx.snapshot.api.as_ref().is_none_or(|api| api.objects.is_err()) {
-        pruned.kept.iter().for_each(|kept| cx.tools().warn(kept.to_string()));
-    }
+    let planned = cx.snapshot.api.as_ref().and_then(|api| api.objects.as_ref().ok());
+    let is_news = |warning: &String| planned.is_none_or(|planned| !planned.warnings.contains(warning));
+    pruned.kept.iter().map(ToString::to_string).filter(is_news).for_each(|warning| cx.tools().warn(warning));
     Ok(announce(cx, "pruned", pruned.changes))
 }
 
 fn announce(cx: StepContext<'_>, done: &str, changes: Vec<addons::Change>) -> Vec<Change> {
+    for change in &changes {
+        if let addons::Action::RunHook(event) = change.action {
+            cx.tools().step(format!("ran the {event} hook {} of {}", change.object, change.addon));
+        }
+    }
     let names: BTreeSet<_> = changes.iter().map(|change| change.addon.as_str()).collect();
     if !names.is_empty() {
         cx.tools().step(format!("{done} {}", Vec::from_iter(names).join(", ")));
@@ -129,16 +146,9 @@ fn announce(cx: StepContext<'_>, done: &str, changes: Vec<addons::Change>) -> Ve
     changes.into_iter().map(|change| for_plan(change).change).collect()
 }
 
-pub(super) fn as_created(addon: &Addon) -> impl Iterator<Item = AddonChange> {
-    addon.objects.iter().map(|object| AddonChange {
-        addon: addon.name.clone(),
-        change: Change::new(Action::Create, text(&object["kind"]), full_name(object)),
-    })
-}
-
 pub(super) fn for_plan(change: addons::Change) -> AddonChange {
     let action = match change.action {
-        addons::Action::Create => Action::Create,
+        addons::Action::Create | addons::Action::RunHook(_) => Action::Create,
         addons::Action::Update => Action::Update,
         addons::Action::Replace => Action::Replace,
         addons::Action::Delete => Action::Delete,
@@ -146,8 +156,11 @@ pub(super) fn for_plan(change: addons::Change) -> AddonChange {
     let value = |shown: Option<String>| {
         shown.map(|text| serde_json::from_str(&text).unwrap_or(serde_json::Value::String(text)))
     };
-    let fields =
-        change.fields.into_iter().map(|field| FieldChange::new(field.path, value(field.from), value(field.to)));
+    let shown = |field: addons::FieldChange| FieldChange::new(field.path, value(field.from), value(field.to));
+    let mut fields: Vec<_> = change.fields.into_iter().map(shown).collect();
+    if let addons::Action::RunHook(event) = change.action {
+        fields.push(FieldChange::new("hook", Value::Null, event.to_string()));
+    }
     let planned = Change::new(action, change.object.kind.clone(), change.object.full_name());
-    AddonChange { addon: change.addon, change: Change { fields: fields.collect(), ..planned } }
+    AddonChange { addon: change.addon, change: Change { fields, ..planned } }
 }

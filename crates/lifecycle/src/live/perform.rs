@@ -38,6 +38,7 @@ impl Performer for Live<'_> {
             Step::ApplySystemObjects => system_objects::apply(cx).await,
             Step::UpdateWebhooks => addons::update_webhooks(cx).await,
             Step::ApplyAddons => addons::apply(cx).await,
+            Step::ApplyAddonsInOrder { dns_on } => Box::pin(addons::apply_in_order(cx, dns_on)).await,
             Step::PruneAddons => addons::prune(cx).await,
             step => Box::pin(perform_silently(cx, step)).await.map(|()| Vec::new()),
         }
@@ -137,6 +138,7 @@ async fn perform_silently(cx: StepContext<'_>, step: &Step) -> Result<()> {
         | Step::ApplySystemObjects
         | Step::UpdateWebhooks
         | Step::ApplyAddons
+        | Step::ApplyAddonsInOrder { .. }
         | Step::PruneAddons => bail!("the step `{step}` is carried out elsewhere"),
     }
 }

@@ -137,12 +137,10 @@ impl Reader for Live<'_> {
         let wanted = system_objects::wanted(self, snapshot)?;
         let plan_addons = async { Manager::new(api.clone()).plan(&addons::wanted(self, snapshot).await?).await };
         let (system, mut planned) = tokio::try_join!(system_objects::diff_all(&api, &wanted), plan_addons)?;
-        let mut warnings = Vec::new();
-        if addons::may_prune(self) {
-            warnings.extend(planned.kept.iter().map(ToString::to_string));
-        } else {
-            planned.changes.retain(|change| change.action != keelyard_addons::Action::Delete);
+        if !addons::may_prune(self) {
+            planned.leave_out_pruning();
         }
+        let warnings = planned.kept.iter().map(ToString::to_string).collect();
         Ok(ObjectChanges {
             system,
             addons_need_writing: !planned.is_settled(),
@@ -163,6 +161,10 @@ impl Reader for Live<'_> {
     async fn first_objects(&self, target: &Record) -> Result<Vec<AddonChange>> {
         let nodes = target.nodes.iter().map(NodeRecord::on_site).collect();
         let site = Site { nodes, ..Site::placeholder(&self.desired.spec) };
-        Ok(addons::render(self, site).await?.iter().flat_map(addons::as_created).collect())
+        let mut changes = Vec::new();
+        for addon in addons::render(self, site).await? {
+            changes.extend(addon.changes_of_install()?.into_iter().map(addons::for_plan));
+        }
+        Ok(changes)
     }
 }

@@ -177,6 +177,12 @@ async fn dns(cx: StepContext<'_>, node: &NodeRecord) -> Result<()> {
     call_as(cx, format!("wait for DNS on {}", node.name()), &cx.live.remote(node)?, request).await
 }
 
+pub(super) async fn dns_on(cx: StepContext<'_>, names: &[String]) -> Result<()> {
+    let nodes = names.iter().map(|name| cx.node(name)).collect::<Result<Vec<_>>>()?;
+    let checks = stream::iter(nodes).map(|node| dns(cx, &node.record));
+    checks.buffer_unordered(CONCURRENT_INSPECTIONS).try_collect().await
+}
+
 async fn dns_on_new_members(cx: StepContext<'_>) -> Result<()> {
     let known: BTreeSet<_> = cx.snapshot.nodes.iter().map(|node| node.name()).collect();
     let (_, members) = group_members(cx).await?;

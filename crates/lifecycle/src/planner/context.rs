@@ -166,6 +166,12 @@ impl<'a> Context<'a> {
         node::is_silent(object) || has_lasted && self.has_a_ready_node && addons_are_settled
     }
 
+    /// Whether the command installs no pod network, and the nodes do not show that they have one.
+    pub fn lacks_pod_network(&self) -> bool {
+        let is_ready = |one: &&NodeSnapshot| self.snapshot.node_object(one.name()).is_some_and(node::is_ready);
+        !self.desired.has_pod_network && !self.active.iter().all(is_ready)
+    }
+
     /// Whether the command may go on if this node stays down.
     pub fn can_do_without(&self, node: &NodeSnapshot) -> bool {
         // If the last roll broke this node, each new attempt would otherwise break one more.

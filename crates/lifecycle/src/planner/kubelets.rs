@@ -7,7 +7,7 @@ use keelyard_protocol::{Layer, Phase, Selection, Trait, etcd as member};
 
 use super::context::{Context, Upgrading, names, owned_names};
 use super::schedule::Schedule;
-use super::{control_plane, etcd};
+use super::{control_plane, etcd, objects};
 use crate::plan::{OnFailure, Sequence};
 use crate::record::Stage;
 use crate::snapshot::NodeSnapshot;
@@ -78,6 +78,7 @@ pub fn roll(cx: &Context, schedule: &mut Schedule) -> Result<()> {
     // No DaemonSet counts as rolled out while a node is down.
     let all_are_up = cx.passed_over.is_empty() && cx.snapshot.group_members.iter().all(|member| member.is_ready);
     if cx.upgrading != Upgrading::No && !due.is_empty() && all_are_up && cx.desired.has_pod_network {
+        objects::apply_in_order(cx, schedule);
         schedule.run([Condition::Addons.awaited()]);
     }
     let is_rolling = !due.is_empty();

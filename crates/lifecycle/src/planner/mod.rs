@@ -116,6 +116,8 @@ fn converge(cx: &Context, schedule: &mut Schedule) -> Result<()> {
     removal::remove_dead_nodes(cx, schedule)?;
     kubelets::roll(cx, schedule)?;
     groups::roll(cx, schedule);
+    // A node that leaves is drained under the add-ons' new budgets and placement.
+    objects::apply_in_order(cx, schedule);
     removal::remove_live_nodes(cx, schedule)?;
     ready::conclude(cx, schedule)
 }

@@ -7,7 +7,7 @@ use keelyard_engine::{Action, Change, FieldChange};
 use keelyard_kube::node;
 use keelyard_protocol::{Layer, Phase};
 
-use super::context::{Context, Upgrading};
+use super::context::{Context, Upgrading, owned_names};
 use super::node_object::{self, node_object_change};
 use super::schedule::Schedule;
 use crate::plan::Sequence;
@@ -64,7 +64,31 @@ pub fn apply(cx: &Context, schedule: &mut Schedule) -> Result<()> {
     Ok(())
 }
 
+/// Applies the add-ons that the last [`Step::ApplyAddons`] has deferred, unless an earlier step does.
+///
+/// Their hooks and dependencies need pods, so this comes once the nodes are as the spec has them.
+pub fn apply_in_order(cx: &Context, schedule: &mut Schedule) {
+    if !has_deferred_addons(cx, schedule) || cx.lacks_pod_network() {
+        return;
+    }
+    let has_dns = cx.desired.has_pod_network && cx.desired.phases.has(Phase::Coredns);
+    let dns_on = if has_dns { owned_names(cx.active.iter().copied()) } else { Vec::new() };
+    schedule.run([Step::ApplyAddonsInOrder { dns_on }]);
+}
+
+fn has_deferred_addons(cx: &Context, schedule: &Schedule) -> bool {
+    let applies = schedule.steps().filter(|step| matches!(step, Step::ApplyAddons | Step::ApplyAddonsInOrder { .. }));
+    cx.desired.has_ordered_addons && applies.last() == Some(&Step::ApplyAddons)
+}
+
 pub fn prune(cx: &Context, schedule: &mut Schedule) {
+    if has_deferred_addons(cx, schedule) {
+        schedule.warn(
+            "add-ons that have hooks or dependencies are not applied, and nothing is pruned, until there is a pod \
+             network; then apply again",
+        );
+        return;
+    }
     // An add-on that was left out is not one that was dropped.
     let may_prune = cx.desired.phases.covers(&[Phase::Addons]) && cx.snapshot.stored.initialized;
     let is_needed = cx.object_changes().is_none_or(|objects| objects.addons_need_writing);

@@ -18,6 +18,7 @@ const PHASES_LEFT_OUT: &str = "Phases were left out, so keelyard did not wait un
 
 pub fn conclude(cx: &Context, schedule: &mut Schedule) -> Result<()> {
     schedule.run([Step::WriteUserFiles]);
+    objects::apply_in_order(cx, schedule);
     objects::prune(cx, schedule);
     let ending = await_ready(cx, schedule)?;
     schedule.end(ending);
@@ -77,7 +78,7 @@ fn await_ready(cx: &Context, schedule: &mut Schedule) -> Result<Ending> {
         return not_ready(PHASES_LEFT_OUT);
     }
     let is_ready = |one: &NodeSnapshot| cx.snapshot.node_object(one.name()).is_some_and(node::is_ready);
-    if !cx.desired.has_pod_network && !cx.active.iter().all(|one| is_ready(one)) {
+    if cx.lacks_pod_network() {
         return not_ready("The nodes have registered. With `cni: none` they are Ready once you install a pod network.");
     }
     // The status of a node that has just booted is still the one from before.

@@ -59,6 +59,11 @@ impl Schedule {
         !self.plan.is_empty()
     }
 
+    /// The steps so far, in order.
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.plan.steps()
+    }
+
     pub fn ends_ready(&self) -> bool {
         self.plan.ending == Ending::Ready
     }

@@ -95,6 +95,7 @@ fn run_in_the_api(cx: &Context, schedule: &mut Schedule, chosen: &[&NodeSnapshot
     schedule.run((!nodes.is_empty()).then_some(Step::SyncNodeObjects { nodes }));
     schedule.run((!system_objects.is_empty()).then_some(Step::ApplySystemObjects));
     schedule.run((!addons.is_empty()).then_some(Step::ApplyAddons));
+    schedule.run(cx.desired.has_ordered_addons.then(|| Step::ApplyAddonsInOrder { dns_on: Vec::new() }));
     Ok(())
 }
 

@@ -46,6 +46,8 @@ pub async fn try_all(job: &Job<'_>, original: &Blueprint, api: &Api, site: &Site
 async fn run(job: &Job<'_>, manager: &Manager, addon: Addon) -> Result<(Verdict, String)> {
     let addons = [addon];
     manager.apply(&addons, job.tools.timeout).await?;
+    // The twin is Ready, so its network needs no wait.
+    manager.apply_in_order(&addons, false, job.tools.timeout, std::future::ready(Ok(()))).await?;
     manager.wait(&addons, job.tools.timeout).await?;
     Ok((Verdict::Passed, "rolled out".to_owned()))
 }

@@ -178,7 +178,11 @@ impl Simulation<'_> {
                 ensure!(is_alive || !is_kubelet_alive, "the pods on {node} do not end");
                 set_drained(world, node, is_whole);
             }
-            Step::UpdateWebhooks | Step::CheckWebhooks | Step::PruneAddons | Step::ReleaseLeases { .. } => {
+            Step::UpdateWebhooks
+            | Step::CheckWebhooks
+            | Step::ApplyAddonsInOrder { .. }
+            | Step::PruneAddons
+            | Step::ReleaseLeases { .. } => {
                 world.database().context("the API does not answer")?;
             }
             Step::ApplySystemObjects => writable(world)?.system_objects = Some(version),

@@ -1,0 +1,143 @@
+//! Applies the add-ons that have to wait: for their hooks, or for the add-ons that they depend on.
+//!
+//! Each add-on goes its own way, side by side with the others. So a chart that brings the pod network is never held up
+//! by another's hook that waits for this network.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::slice;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures::FutureExt;
+use futures::future::join_all;
+use tokio::sync::watch;
+
+use crate::failure::all_or_errors;
+use crate::order::{self, Graph};
+use crate::run_hooks::{HookRunner, Network};
+use crate::survey::Survey;
+use crate::wanted::Stage;
+use crate::{Addon, Change, Manager};
+
+struct Run<'a, N> {
+    manager: &'a Manager,
+    addons: &'a [Addon],
+    may_prune: bool,
+    within: Duration,
+    network: N,
+    deferred: BTreeSet<&'a str>,
+    dependencies: Graph<'a>,
+    predecessors: Graph<'a>,
+    /// Whether each add-on has been applied, once that is known.
+    outcomes: BTreeMap<&'a str, watch::Sender<Option<bool>>>,
+}
+
+impl Manager {
+    /// Applies the add-ons that [`Manager::apply`] has deferred, with their hooks, and returns what changed.
+    ///
+    /// `network` ends once the pod network and DNS work. It is awaited only if a hook needs them.
+    /// `within` is the time for each hook, and for the rollout of an add-on's dependencies.
+    /// If an add-on fails, those that depend on it are left as they are, and the others are still applied.
+    pub async fn apply_in_order(
+        &self,
+        addons: &[Addon],
+        may_prune: bool,
+        within: Duration,
+        network: impl Future<Output = Result<()>>,
+    ) -> Result<Vec<Change>> {
+        let survey = self.survey(addons).await?;
+        let run = Run {
+            manager: self,
+            addons,
+            may_prune,
+            within,
+            network: network.map(|ready| ready.map_err(|error| format!("{error:#}"))).shared(),
+            deferred: survey.deferred(addons),
+            dependencies: order::dependencies(addons),
+            predecessors: order::predecessors(addons, &survey.installed()),
+            outcomes: addons.iter().map(|addon| (addon.name.as_str(), watch::Sender::new(None))).collect(),
+        };
+        let results = join_all(addons.iter().map(|addon| run.apply_and_tell(addon)).collect::<Vec<_>>()).await;
+        Ok(all_or_errors(results)?.concat())
+    }
+}
+
+impl<N: Network> Run<'_, N> {
+    async fn apply_and_tell(&self, addon: &Addon) -> Result<Vec<Change>, String> {
+        let result = self.apply(addon).await;
+        self.outcomes[addon.name.as_str()].send_replace(Some(result.is_ok()));
+        result.map_err(|error| format!("{error:#}"))
+    }
+
+    async fn apply(&self, addon: &Addon) -> Result<Vec<Change>> {
+        let name = addon.name.as_str();
+        let mut changes = Vec::new();
+        if self.deferred.contains(name) {
+            let survey = self.manager.survey(slice::from_ref(addon)).await?;
+            let has_changes = self.has_changes(&survey).await;
+            if has_changes {
+                self.await_others(name).await?;
+            }
+            if has_changes || !survey.is_recorded(slice::from_ref(addon)) {
+                changes = self.apply_with_hooks(addon).await?;
+            }
+        }
+        // A dropped workload may hold a port that a new one needs, and others are about to await that one.
+        if self.dependencies.values().any(|names| names.contains(name)) {
+            changes.extend(self.prune_dropped(name).await?);
+        }
+        Ok(changes)
+    }
+
+    async fn has_changes(&self, survey: &Survey) -> bool {
+        if survey.transitions.iter().any(|transition| transition.awaits_hooks()) {
+            return true;
+        }
+        // What the server refuses now, it may take once the other add-ons are applied.
+        let Ok(previews) = self.manager.preview_all(&survey.wanted).await else { return true };
+        previews.iter().any(|preview| preview.change.is_some())
+    }
+
+    async fn await_others(&self, name: &str) -> Result<()> {
+        for other in order::reachable(&self.predecessors, name) {
+            let outcome = *self.outcomes[other].subscribe().wait_for(Option::is_some).await?;
+            ensure!(outcome == Some(true), "add-on {name} is not applied, since it needs add-on {other}");
+        }
+        let names = order::reachable(&self.dependencies, name);
+        if names.is_empty() {
+            return Ok(());
+        }
+        let needed: Vec<_> = self.addons.iter().filter(|addon| names.contains(addon.name.as_str())).cloned().collect();
+        let rolled_out = self.manager.await_dependencies(&needed, self.within).await;
+        rolled_out
+            .with_context(|| format!("add-on {name} is not applied, since one that it depends on is not rolled out"))
+    }
+
+    async fn apply_with_hooks(&self, addon: &Addon) -> Result<Vec<Change>> {
+        let (manager, own) = (self.manager, slice::from_ref(addon));
+        let mut survey = manager.survey(own).await?;
+        let transition = survey.transitions[0].clone();
+        let hooks = HookRunner { manager, transition: &transition, network: self.network.clone(), within: self.within };
+
+        let mut changes = Vec::new();
+        if transition.awaits_hooks() {
+            // Like Helm, make the namespace and the CRDs first. Those that exist belong to the running version.
+            let is_definition = |id: &_| Stage::of(id) == Stage::Definitions;
+            changes = manager.create_missing(&mut survey, own, is_definition, self.within).await?;
+        }
+        changes.extend(hooks.run_pre_hooks().await?);
+        changes.extend(manager.apply_objects(own, manager.survey(own).await?, self.within).await?);
+        if transition.awaits_hooks() {
+            changes.extend(self.prune_dropped(&addon.name).await?);
+        }
+        changes.extend(hooks.run_post_hooks().await?);
+        Ok(changes)
+    }
+
+    async fn prune_dropped(&self, name: &str) -> Result<Vec<Change>> {
+        if !self.may_prune {
+            return Ok(Vec::new());
+        }
+        self.manager.prune_dropped_from(name, self.addons, self.within).await
+    }
+}

@@ -1,0 +1,191 @@
+//! What the spec wants of some add-ons, beside what the cluster remembers of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use futures::future::try_join_all;
+use keelyard_kube::{Api, Kind};
+use serde_json::Value;
+
+use crate::diff::differs_from_last_apply;
+use crate::hook::Hook;
+use crate::inventory::Inventory;
+use crate::kinds::{Scopes, served};
+use crate::release::{Deployed, Transition};
+use crate::wanted::{Stage, Wanted};
+use crate::{Addon, Manager, ObjectRef, generated, jobs, order};
+
+pub(crate) struct Survey {
+    /// All objects but hooks, in the order of their stages.
+    pub wanted: Vec<Wanted>,
+    /// One for each add-on that was asked for, in their order.
+    pub transitions: Vec<Transition>,
+    /// By add-on: those asked for as they will be once their objects are applied, the others as they are.
+    pub inventories: BTreeMap<String, Inventory>,
+    stored: Vec<Inventory>,
+}
+
+impl Survey {
+    fn asked_for<'a>(&'a self, addons: &[Addon]) -> Vec<&'a Inventory> {
+        addons.iter().filter_map(|addon| self.inventories.get(&addon.name)).collect()
+    }
+
+    pub(crate) fn is_asked_for(&self, addon: &str) -> bool {
+        self.transitions.iter().any(|transition| transition.addon == addon)
+    }
+
+    pub(crate) fn was_applied(&self, id: &ObjectRef) -> bool {
+        self.stored.iter().flat_map(|inventory| &inventory.objects).any(|applied| applied.identity() == id.identity())
+    }
+
+    /// Whether the cluster has these add-ons' inventories as they will be.
+    pub(crate) fn is_recorded(&self, addons: &[Addon]) -> bool {
+        let is_stored = |next: &Inventory| self.stored.contains(next) && !next.needs_restart;
+        self.asked_for(addons).into_iter().all(is_stored) && !self.transitions.iter().any(Transition::awaits_hooks)
+    }
+
+    pub(crate) fn deferred<'a>(&self, addons: &'a [Addon]) -> BTreeSet<&'a str> {
+        let with_hooks = self.transitions.iter().filter(|transition| transition.awaits_hooks());
+        order::deferred(addons, &with_hooks.map(|transition| transition.addon.as_str()).collect())
+    }
+
+    /// The add-ons that have been installed before.
+    pub(crate) fn installed(&self) -> BTreeSet<&str> {
+        let installed = self.stored.iter().filter(|stored| stored.release.deployed != Deployed::Nothing);
+        installed.map(|stored| stored.addon.as_str()).collect()
+    }
+
+    /// The deletion of each add-on that the cluster remembers and that was not asked for.
+    pub(crate) fn removals(&self) -> Result<Vec<Transition>> {
+        let removed = self.inventories.values().filter(|inventory| !self.is_asked_for(&inventory.addon));
+        removed.map(Inventory::removal).collect()
+    }
+
+    /// The inventories for the time of an apply, so that an interrupted one makes nothing that a prune does not know.
+    pub(crate) fn during_apply(&self, addons: &[Addon]) -> Vec<Inventory> {
+        let announce = |next: &Inventory| match self.stored.iter().find(|stored| stored.addon == next.addon) {
+            Some(stored) => stored.announcing(next),
+            None => Inventory::default().announcing(next),
+        };
+        self.asked_for(addons).into_iter().map(announce).collect()
+    }
+
+    pub(crate) fn after_apply(&self, addons: &[Addon]) -> Vec<Inventory> {
+        let mut inventories = self.before_prune(addons);
+        inventories.iter_mut().for_each(|inventory| inventory.needs_restart = false);
+        inventories
+    }
+
+    pub(crate) fn before_prune(&self, addons: &[Addon]) -> Vec<Inventory> {
+        self.asked_for(addons).into_iter().cloned().collect()
+    }
+
+    /// Writes those of the inventories that differ from the cluster's.
+    pub(crate) async fn record(&mut self, api: &Api, inventories: &[Inventory]) -> Result<()> {
+        let changed = inventories.iter().filter(|next| !self.stored.contains(next));
+        try_join_all(changed.map(|inventory| inventory.write(api)).collect::<Vec<_>>()).await?;
+        self.stored.retain(|stored| inventories.iter().all(|next| next.addon != stored.addon));
+        self.stored.extend_from_slice(inventories);
+        Ok(())
+    }
+}
+
+impl Manager {
+    pub(crate) async fn survey(&self, addons: &[Addon]) -> Result<Survey> {
+        let mut stored = Inventory::read_all(&self.api).await?;
+        let scopes = self.discover_scopes(addons, &stored).await?;
+        // A kind's scope may have been unknown when its objects were recorded.
+        stored.iter_mut().for_each(|inventory| inventory.place(&scopes));
+
+        let mut transitions = Vec::new();
+        let mut objects = Vec::new();
+        for addon in addons {
+            let transition = self.transition_of(addon, &stored, &scopes).await?;
+            for object in addon.ordinary_objects(transition.operation).collect::<Vec<_>>() {
+                objects.push((addon.name.as_str(), object));
+            }
+            transitions.push(transition);
+        }
+        let mut wanted = Wanted::all(objects, &scopes)?;
+        for one in &mut wanted {
+            self.recall(one, &stored).await?;
+        }
+
+        let mut inventories: BTreeMap<_, _> = stored.iter().map(|one| (one.addon.clone(), one.clone())).collect();
+        for (addon, transition) in addons.iter().zip(&transitions) {
+            let own: Vec<_> = wanted.iter().filter(|one| one.addons.contains(&addon.name)).collect();
+            inventories.entry(addon.name.clone()).or_default().advance(addon, &own, transition, &scopes);
+        }
+        Ok(Survey { wanted, transitions, inventories, stored })
+    }
+
+    async fn discover_scopes(&self, addons: &[Addon], stored: &[Inventory]) -> Result<Scopes> {
+        let objects: Vec<_> = addons.iter().flat_map(Addon::all_objects).collect();
+        let mut ids: Vec<_> = objects.iter().copied().map(ObjectRef::of).collect();
+        ids.extend(stored.iter().flat_map(Inventory::all_ids).cloned());
+        let mut scopes = Scopes::offline(objects.into_iter());
+        scopes.discover(&self.api, &ids).await?;
+        Ok(scopes)
+    }
+
+    async fn transition_of(&self, addon: &Addon, stored: &[Inventory], scopes: &Scopes) -> Result<Transition> {
+        let inventory = stored.iter().find(|inventory| inventory.addon == addon.name);
+        let release = inventory.map(|inventory| inventory.release.clone()).unwrap_or_default();
+        let digest = addon.digest();
+        let must_compare = release.deployed == Deployed::Unknown && !digest.is_empty();
+        let objects_differ = must_compare && self.differs_from_cluster(addon, stored, scopes).await?;
+        let (operation, phase) = release.towards(&digest, objects_differ);
+
+        let mut hooks = Hook::all(&addon.name, addon.objects_for(operation), scopes)?;
+        for hook in &mut hooks {
+            self.recall(&mut hook.wanted, stored).await?;
+        }
+        Ok(Transition { addon: addon.name.clone(), operation, phase, digest, hooks })
+    }
+
+    /// Whether the chart or its values have changed since keelyard's first release applied them.
+    ///
+    /// Only pods and their settings count. Other objects may differ because charts are now told the cluster's APIs.
+    async fn differs_from_cluster(&self, addon: &Addon, stored: &[Inventory], scopes: &Scopes) -> Result<bool> {
+        // That release applied install hooks like any other object.
+        for object in addon.installed_objects().collect::<Vec<_>>() {
+            let mut wanted = Wanted::new(&addon.name, object, scopes)?;
+            let id = &wanted.id;
+            if Stage::of(id) != Stage::Workloads && !id.is(&Kind::CONFIG_MAP) && !id.is(&Kind::SECRET) {
+                continue;
+            }
+            let Some(live) = self.live(id).await? else { continue };
+            self.recall(&mut wanted, stored).await?;
+            let body = wanted.body(Some(&live));
+            let tried = self.try_out(&body).await;
+            if differs_from_last_apply(&live, &body, tried.ok().as_ref()) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Gives an object its remembered random values, and notes whether it is a Job that has done its work.
+    async fn recall(&self, wanted: &mut Wanted, stored: &[Inventory]) -> Result<()> {
+        let has_random_values = !generated::pointers(&wanted.object).is_empty();
+        if has_random_values {
+            let key = wanted.id.to_string();
+            let remembered = stored.iter().find_map(|inventory| inventory.generated.get(&key));
+            let live = self.live(&wanted.id).await?;
+            generated::settle(&mut wanted.object, remembered, live.as_ref());
+        }
+        if let Some(digest) = jobs::spec_digest(wanted).filter(|_| !wanted.is_hook()) {
+            let key = wanted.id.to_string();
+            wanted.has_completed = stored.iter().any(|inventory| inventory.completed_jobs.get(&key) == Some(&digest));
+        }
+        Ok(())
+    }
+
+    /// `None` also while the kind is not served.
+    pub(crate) async fn live(&self, id: &ObjectRef) -> Result<Option<Value>> {
+        match served(&self.api, id).await? {
+            Some(kind) => self.api.get(&kind, &id.namespace, &id.name).await,
+            None => Ok(None),
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! Decides which of the objects that add-ons no longer have are deleted, and which are kept.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::future::try_join_all;
+use keelyard_kube::object::{is_being_deleted, items, text};
+use keelyard_kube::{Kind, Scope};
+use serde_json::Value;
+
+use crate::hook::Outcome;
+use crate::inventory::Inventory;
+use crate::kinds::{aggregated_versions, served_in_any_version};
+use crate::release::{Release, Transition};
+use crate::sources::is_system_namespace;
+use crate::survey::Survey;
+use crate::wanted::{Stage, is_marked};
+use crate::{Action, Change, Changes, Kept, Manager, ObjectRef};
+
+/// A dropped object that is still in the cluster.
+pub(crate) struct Dropped {
+    pub addon: String,
+    pub id: ObjectRef,
+    pub kind: Kind,
+    pub live: Value,
+    /// Whether it is a namespace or a hook's object, which the add-on's post-delete hooks may still need.
+    pub goes_last: bool,
+    fate: Fate,
+}
+
+#[derive(PartialEq)]
+enum Fate {
+    Delete,
+    /// Reported once, and then no longer ours to watch.
+    Keep(String),
+    /// Kept for now, and judged again by the next prune.
+    Undecided(String),
+}
+
+impl Dropped {
+    /// `None` if the deletion has begun already.
+    pub(crate) fn deletion(&self) -> Option<Change> {
+        let change =
+            Change { addon: self.addon.clone(), action: Action::Delete, object: self.id.clone(), fields: Vec::new() };
+        (!is_being_deleted(&self.live)).then_some(change)
+    }
+}
+
+/// In the order of deletion.
+pub(crate) struct Verdicts(Vec<Dropped>);
+
+/// What a prune does to an inventory once the objects are deleted.
+pub(crate) enum InventoryChange {
+    Write(Inventory),
+    Delete(Inventory),
+}
+
+impl Verdicts {
+    pub(crate) fn doomed(&self) -> Vec<&Dropped> {
+        self.0.iter().filter(|dropped| dropped.fate == Fate::Delete).collect()
+    }
+
+    /// Each deletion that has not begun, with the object as the cluster has it.
+    pub(crate) fn deletions(&self) -> Vec<(Change, &Value)> {
+        self.doomed().into_iter().filter_map(|dropped| Some((dropped.deletion()?, &dropped.live))).collect()
+    }
+
+    pub(crate) fn inventory_changes(&self, survey: &Survey) -> Vec<InventoryChange> {
+        let judged = self.0.iter().map(|dropped| dropped.id.identity());
+        let existing: BTreeSet<_> = judged.chain(survey.wanted.iter().map(|wanted| wanted.id.identity())).collect();
+        let mut changes = Vec::new();
+        for (name, inventory) in &survey.inventories {
+            let undecided = self.0.iter().filter(|one| one.addon == *name && matches!(one.fate, Fate::Undecided(_)));
+            let mut next = inventory.clone();
+            next.dropped = undecided.map(|dropped| dropped.id.clone()).collect();
+            if survey.is_asked_for(name) {
+                // The name of an object that a failed apply never made does no harm, and is not worth a change.
+                if next != *inventory && inventory.dropped.iter().any(|id| existing.contains(&id.identity())) {
+                    changes.push(InventoryChange::Write(next));
+                }
+                continue;
+            }
+            next.objects.clear();
+            next.release = Release::default();
+            if next.dropped.is_empty() {
+                changes.push(InventoryChange::Delete(next));
+            } else if next != *inventory {
+                changes.push(InventoryChange::Write(next));
+            }
+        }
+        changes
+    }
+
+    pub(crate) fn summary(&self) -> Changes {
+        let mut kept = Vec::new();
+        for dropped in &self.0 {
+            if let Fate::Keep(reason) | Fate::Undecided(reason) = &dropped.fate {
+                kept.push(Kept { addon: dropped.addon.clone(), object: dropped.id.clone(), reason: reason.clone() });
+            }
+        }
+        Changes { changes: self.deletions().into_iter().map(|(change, _)| change).collect(), kept }
+    }
+}
+
+impl Manager {
+    pub(crate) async fn judge_dropped(&self, survey: &Survey) -> Result<Verdicts> {
+        let mut lookups = Vec::new();
+        for (addon, id, is_hook) in candidates(survey) {
+            lookups.push(self.look_up(addon, id, is_hook));
+        }
+        let mut all: Vec<_> = try_join_all(lookups).await?.into_iter().flatten().collect();
+        all.sort_by_key(|dropped| Reverse(Stage::of(&dropped.id)));
+
+        let doomed = all.iter().filter(|dropped| dropped.fate == Fate::Delete);
+        let doomed: BTreeSet<_> = doomed.map(|dropped| uid(&dropped.live).to_owned()).collect();
+        let removals = survey.removals()?;
+        for namespace in &mut all {
+            if !namespace.id.is(&Kind::NAMESPACE) || namespace.fate != Fate::Delete {
+                continue;
+            }
+            let name = &namespace.id.name;
+            namespace.fate = if let Some(wanted) = survey.wanted.iter().find(|wanted| wanted.id.namespace == *name) {
+                Fate::Keep(format!("it holds {} of add-on {}", wanted.id, wanted.addon()))
+            } else if let Some(hook) = lasting_hook_in(name, &removals) {
+                Fate::Keep(format!("it holds {hook}, a delete hook that its delete policy keeps"))
+            } else {
+                match self.strangers_in(name, &doomed).await.as_deref() {
+                    Ok([]) => Fate::Delete,
+                    Ok([only]) => Fate::Keep(format!("it holds {only}")),
+                    Ok([first, others @ ..]) => Fate::Keep(format!("it holds {first} and {} more", others.len())),
+                    Err(error) => Fate::Undecided(format!("what it holds is unknown: {error:#}")),
+                }
+            };
+        }
+        Ok(Verdicts(all))
+    }
+
+    async fn look_up(&self, addon: &str, id: ObjectRef, is_hook: bool) -> Result<Option<Dropped>> {
+        let Some(kind) = served_in_any_version(&self.api, &id).await? else { return Ok(None) };
+        let Some(live) = self.api.get(&kind, &id.namespace, &id.name).await? else { return Ok(None) };
+        let fate = reason_to_keep(&id, &live).map_or(Fate::Delete, |reason| Fate::Keep(reason.to_owned()));
+        let goes_last = is_hook || id.is(&Kind::NAMESPACE);
+        Ok(Some(Dropped { addon: addon.to_owned(), id, kind, live, goes_last, fate }))
+    }
+
+    /// The objects that deleting a namespace would take with it, beyond those that are going anyway.
+    async fn strangers_in(&self, namespace: &str, doomed: &BTreeSet<String>) -> Result<Vec<ObjectRef>> {
+        // An aggregated API may be down for good, and the next prune looks again.
+        let aggregated = aggregated_versions(&self.api).await?;
+        let brief = self.api.with_retries_for(Duration::from_secs(2));
+        let api_for = |version: &str| if aggregated.contains(version) { &brief } else { &self.api };
+        let versions = self.api.api_versions().await?;
+        let kinds = try_join_all(versions.iter().map(|version| api_for(version).kinds_in(version))).await?;
+        let mut kinds: Vec<_> = kinds.into_iter().flatten().filter(|kind| kind.namespaced).collect();
+        let mut seen = BTreeSet::new();
+        kinds.retain(|kind| seen.insert((Kind::group_of(&kind.api_version).to_owned(), kind.kind.clone())));
+
+        let scope = Scope::namespace(namespace);
+        let objects = try_join_all(kinds.iter().map(|kind| api_for(&kind.api_version).list(kind, &scope))).await?;
+        Ok(objects.iter().flatten().filter(|object| is_stranger(object, doomed, &kinds)).map(ObjectRef::of).collect())
+    }
+}
+
+/// Each object that an inventory names and that no add-on has any longer, with its add-on and whether it is a hook's.
+fn candidates(survey: &Survey) -> Vec<(&str, ObjectRef, bool)> {
+    let mut named = Vec::new();
+    let mut in_use: BTreeSet<_> = survey.wanted.iter().map(|wanted| wanted.id.identity()).collect();
+    for (name, inventory) in &survey.inventories {
+        if survey.is_asked_for(name) {
+            // One that was a hook's object and has since been an ordinary one is dropped like any other.
+            let hooks = inventory.release.hook_objects.iter().filter(|id| !inventory.dropped.contains(id));
+            in_use.extend(hooks.map(ObjectRef::identity));
+        } else {
+            named.extend(inventory.objects.iter().map(|id| (name.as_str(), id.clone(), false)));
+            named.extend(inventory.hook_leftovers().into_iter().map(|id| (name.as_str(), id, true)));
+        }
+        named.extend(inventory.dropped.iter().map(|id| (name.as_str(), id.clone(), false)));
+    }
+    let unused = named.iter().filter(|(_, id, _)| in_use.insert(id.identity()));
+    unused.cloned().collect()
+}
+
+/// A delete hook that will still be in this namespace after it has succeeded.
+fn lasting_hook_in<'a>(namespace: &str, removals: &'a [Transition]) -> Option<&'a ObjectRef> {
+    let hooks = removals.iter().flat_map(|removal| &removal.hooks);
+    let lasting = hooks.filter(|hook| !hook.is_deleted_after(Outcome::Succeeded));
+    lasting.map(|hook| &hook.wanted.id).find(|id| id.namespace == namespace)
+}
+
+pub(crate) fn uid(object: &Value) -> &str {
+    text(&object["metadata"]["uid"])
+}
+
+/// Whether this object of the cluster goes once no add-on has it.
+pub fn is_prunable(live: &Value) -> bool {
+    reason_to_keep(&ObjectRef::of(live), live).is_none()
+}
+
+fn reason_to_keep(id: &ObjectRef, live: &Value) -> Option<&'static str> {
+    if !is_marked(live) {
+        Some("keelyard did not make it, or its label keelyard.io/managed-by was removed")
+    } else if id.is(&Kind::PERSISTENT_VOLUME_CLAIM) || id.is(&Kind::PERSISTENT_VOLUME) {
+        Some("it may hold data")
+    } else if id.is(&Kind::CUSTOM_RESOURCE_DEFINITION) {
+        Some("deleting it would delete every object of its kind")
+    } else if live["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep" {
+        Some("its annotation helm.sh/resource-policy says so")
+    } else if id.is(&Kind::NAMESPACE) && is_system_namespace(&id.name) {
+        Some("Kubernetes needs it")
+    } else {
+        None
+    }
+}
+
+fn is_stranger(object: &Value, doomed: &BTreeSet<String>, namespaced: &[Kind]) -> bool {
+    let id = ObjectRef::of(object);
+    if doomed.contains(uid(object)) || is_being_deleted(object) {
+        return false;
+    }
+    let is_by_product = match (id.group(), id.kind.as_str()) {
+        ("" | "events.k8s.io", "Event") | ("coordination.k8s.io", "Lease") => true,
+        ("", "ServiceAccount") => id.name == "default",
+        ("", "ConfigMap") => id.name == "kube-root-ca.crt",
+        // Endpoints have no owner, but inherit their Service's labels.
+        ("", "Endpoints") => is_marked(object),
+        _ => false,
+    };
+    // An owner in the same namespace is judged in its own right.
+    let owners = items(&object["metadata"]["ownerReferences"]);
+    let is_judged = |owner: &Value| {
+        doomed.contains(text(&owner["uid"])) || namespaced.iter().any(|kind| ObjectRef::of(owner).is(kind))
+    };
+    let follows_owners = !owners.is_empty() && owners.iter().all(is_judged) && !id.is(&Kind::PERSISTENT_VOLUME_CLAIM);
+    !is_by_product && !follows_owners
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_what_would_be_missed_keeps_a_namespace() {
+        let counts = |kind: &str, name: &str, owner: Option<(&str, &str)>| {
+            let owners: Vec<_> = owner.iter().map(|(api, kind)| json!({"apiVersion": api, "kind": kind})).collect();
+            let metadata = json!({"name": name, "uid": name, "ownerReferences": owners});
+            let object = json!({"apiVersion": "v1", "kind": kind, "metadata": metadata});
+            is_stranger(&object, &BTreeSet::from(["doomed".to_owned()]), &[Kind::STATEFUL_SET])
+        };
+        assert!(!counts("ConfigMap", "doomed", None));
+        assert!(!counts("ConfigMap", "kube-root-ca.crt", None));
+        assert!(!counts("Pod", "db-0", Some(("apps/v1", "StatefulSet"))));
+        assert!(counts("PersistentVolumeClaim", "db-0", Some(("apps/v1", "StatefulSet"))));
+        assert!(counts("Pod", "static", Some(("v1", "Node"))));
+        assert!(counts("ConfigMap", "theirs", None));
+    }
+}
