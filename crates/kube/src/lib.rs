@@ -6,6 +6,7 @@
 mod api;
 mod connect;
 mod deletion;
+mod deprecations;
 mod drain;
 mod error;
 mod kind;
@@ -20,6 +21,7 @@ mod webhooks;
 
 pub use api::{Api, Write};
 pub use connect::Access;
+pub use deprecations::DeprecatedApi;
 pub use drain::Kubelet;
 pub use error::{Refusal, is_transient, unreachable_webhook};
 pub use k8s_openapi;

@@ -4,7 +4,7 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use keelyard_engine::Change;
-use keelyard_kube::Node;
+use keelyard_kube::{DeprecatedApi, Node};
 use keelyard_protocol::Selection;
 use keelyard_protocol::etcd::LogPosition;
 use keelyard_provider::{Groups, Member};
@@ -48,6 +48,9 @@ pub trait Reader {
     async fn check_webhooks(&self) -> Result<()>;
 
     async fn list_volumes(&self) -> Result<Vec<Volume>>;
+
+    /// Asks the node's own API server.
+    async fn requested_deprecated_apis(&self, node: &NodeRecord) -> Result<Vec<DeprecatedApi>>;
 
     /// The add-ons' objects in a cluster that does not exist yet.
     async fn first_objects(&self, target: &Record) -> Result<Vec<AddonChange>>;

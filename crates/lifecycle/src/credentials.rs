@@ -128,7 +128,8 @@ fn own_names(node: &NodeRecord) -> (Vec<String>, Vec<IpAddr>) {
 
 fn api_server(spec: &Spec, node: &NodeRecord, api_names: &[String]) -> Profile {
     let (mut names, mut addresses) = own_names(node);
-    names.extend(["", ".default", ".default.svc", ".default.svc.cluster.local"].map(|end| format!("kubernetes{end}")));
+    names.extend(["", ".default", ".default.svc"].map(|end| format!("kubernetes{end}")));
+    names.push(spec.kubernetes.api_service_name());
     addresses.push(spec.network.api_service_address().into());
     for name in spec.kubernetes.api_sans.iter().chain(api_names) {
         match name.parse() {

@@ -42,6 +42,7 @@ impl Files {
     /// Adds all that is wrong with them to `report`.
     pub fn read(spec: &Spec, spans: &Spans, report: &mut Report) -> Self {
         let mut files = Self::default();
+        let mut policy_findings = Report::new();
         let mut fault = |field: &str, error: anyhow::Error, fix: &str| {
             report.error(format!("{error:#}")).field(spans, &format!("kubernetes.{field}"), "").fix(fix);
         };
@@ -61,7 +62,10 @@ impl Files {
             Audit::Off => {}
             Audit::On => files.add(paths::AUDIT_POLICY, DEFAULT_AUDIT_POLICY),
             Audit::Policy(path) => match audit_policy(path) {
-                Ok(text) => files.add(paths::AUDIT_POLICY, text),
+                Ok((text, findings)) => {
+                    files.add(paths::AUDIT_POLICY, text);
+                    policy_findings = findings;
+                }
                 Err(error) => fault("audit", error, "name a file with an audit.k8s.io/v1 Policy, or say `audit: true`"),
             },
         }
@@ -79,6 +83,7 @@ impl Files {
             });
             files.registries.insert(host.clone(), Registry { mirror: given.mirror.clone(), ca, login });
         }
+        report.extend(findings_of_extra_policy(spec).unwrap_or(policy_findings));
         files
     }
 
@@ -107,12 +112,21 @@ fn text(path: &Path) -> Result<String> {
     Ok(decoded.with_context(|| format!("{} is not text", path.display()))?.text().to_owned())
 }
 
-fn audit_policy(path: &Path) -> Result<String> {
+/// The policy's text, and what is wrong inside it.
+fn audit_policy(path: &Path) -> Result<(String, Report)> {
     let file = keelyard_spec::SourceFile::new(path.display().to_string(), text(path)?);
-    let documents = yaml::parse(&file, &yaml::Limits::SPEC)?;
-    let is_policy = |document: &yaml::Node| document.get("kind").and_then(yaml::Node::as_str) == Some("Policy");
-    ensure!(matches!(documents.as_slice(), [only] if is_policy(only)), "{} is not one audit Policy", path.display());
-    Ok(file.text().to_owned())
+    let findings = keelyard_model::audit_policy::check(&file);
+    Ok((file.text().to_owned(), findings.with_context(|| format!("{} is not one audit Policy", path.display()))?))
+}
+
+/// The same for a policy that is one of the `extraFiles`, and that the flag `audit-policy-file` names.
+fn findings_of_extra_policy(spec: &Spec) -> Option<Report> {
+    let named = spec.kubernetes.extra_args.api_server.get("audit-policy-file")?.last()?;
+    let extra = spec.kubernetes.extra_files.iter().find(|extra| extra.path == Path::new(named))?;
+    // The API server reads some YAML that keelyard does not, such as a key given twice, and this file is passed on as it is.
+    let file = keelyard_spec::SourceFile::new(extra.from.display().to_string(), text(&extra.from).ok()?);
+    yaml::parse(&file, &yaml::Limits::SPEC).ok()?;
+    keelyard_model::audit_policy::check(&file)
 }
 
 fn authority(path: &Path) -> Result<String> {

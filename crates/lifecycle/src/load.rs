@@ -53,6 +53,7 @@ fn complete(spec: &Spec, spans: &Spans, mut report: Report, previous: Option<Rec
     // After an error the spec holds stand-ins, on which the ledger would find faults that are not there.
     let is_whole = !report.has_errors();
 
+    keelyard_model::flags::check(spec, previous.is_some(), spans, &mut report);
     let files = Files::read(spec, spans, &mut report);
     images::check(spec, spans, &mut report);
     check_mounts(spec, spans, &mut report);

@@ -14,8 +14,8 @@ use crate::plan::{Checkpoint, Progress};
 use crate::planner::{self, MemberRules, Upgrading};
 use crate::record::{NodeRecord, Record, Stage};
 use crate::snapshot::{
-    ApiSnapshot, Disposition, GroupMember, MachineKind, MachineState, Machines, MemberAction, NodeObjects,
-    NodeSnapshot, Orphans, Snapshot,
+    ApiSnapshot, DeprecatedApiRequests, Disposition, GroupMember, MachineKind, MachineState, Machines, MemberAction,
+    NodeObjects, NodeSnapshot, Orphans, Snapshot,
 };
 
 /// Each inspection is an SSH session and a process here, and on a cloud it also passes through a control-plane node.
@@ -225,11 +225,27 @@ async fn observe_api(reader: &impl Reader, desired: &Desired, snapshot: &Snapsho
     };
     let volumes =
         async { if snapshot.machines.kind.is_cloud() { Ok(Vec::new()) } else { reader.list_volumes().await } };
-    let (objects, webhooks, volumes) = futures::join!(reader.diff_objects(snapshot), webhooks, volumes);
+    let deprecated = deprecated_requests(reader, desired, snapshot);
+    let (objects, webhooks, volumes, deprecated_requests) =
+        futures::join!(reader.diff_objects(snapshot), webhooks, volumes, deprecated);
     ApiSnapshot {
         nodes,
         volumes: volumes.inspect_err(|error| tracing::warn!("{error:#}")).ok(),
         objects: objects.map_err(|error| format!("{error:#}")),
         webhook_failure: webhooks.err().map(|error| format!("{error:#}")),
+        deprecated_requests,
     }
+}
+
+/// Each API server knows only the requests that it has answered itself, so all of them are asked.
+async fn deprecated_requests(reader: &impl Reader, desired: &Desired, snapshot: &Snapshot) -> DeprecatedApiRequests {
+    if desired.spec.kubernetes.version.minor <= snapshot.target.spec.kubernetes.version.minor {
+        return DeprecatedApiRequests::new();
+    }
+    let ask = async |node: &NodeSnapshot| {
+        let answer = reader.requested_deprecated_apis(&node.record).await;
+        (node.name().to_owned(), answer.map_err(|error| format!("{error:#}")))
+    };
+    let serving = snapshot.control_plane().filter(|node| node.facts().is_some_and(|facts| facts.etcd_ready));
+    futures::future::join_all(serving.map(ask)).await.into_iter().collect()
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelyard_engine::{Change, FieldChange};
-use keelyard_kube::Node;
+use keelyard_kube::{DeprecatedApi, Node};
 use keelyard_protocol::etcd::{EtcdHealth, LogPosition};
 use keelyard_protocol::{Facts, Outcome, Phase, Selection};
 use keelyard_provider::{Member, Survey};
@@ -147,7 +147,12 @@ pub struct ApiSnapshot {
     pub objects: Result<ObjectChanges, String>,
     /// An admission webhook that cannot be called. The webhooks are tried only when an upgrade is about to begin.
     pub webhook_failure: Option<String>,
+    /// Empty unless an upgrade to another minor version is about to begin.
+    pub deprecated_requests: DeprecatedApiRequests,
 }
+
+/// By control-plane node: the deprecated APIs that its API server has been asked for, or why it did not say.
+pub type DeprecatedApiRequests = BTreeMap<String, Result<Vec<DeprecatedApi>, String>>;
 
 /// How the objects that keelyard keeps in the API differ from what they should be.
 #[derive(Clone, Debug, Default)]

@@ -170,12 +170,7 @@ impl Cluster {
     }
 
     async fn ask_node(&self, node: &NodeRecord, remote: &Remote) -> FromNode {
-        let network = &self.spec().network;
-        let dns = request::AwaitDns {
-            server: network.dns_address(),
-            expected: network.api_service_address(),
-            within: Duration::from_secs(5),
-        };
+        let dns = request::AwaitDns::of(self.spec(), Duration::from_secs(5));
         let health = OptionFuture::from(node.is_control_plane().then(|| remote.call(request::ReadEtcdHealth)));
         let (report, resolved, health) = tokio::join!(remote.call(request::Report), remote.call(dns), health);
         let etcd = health.map(|health| match health {

@@ -3,6 +3,7 @@
 //! Nothing here reads a clock, a disk or the network. Start at [`Blueprint::new`].
 
 mod addon;
+pub mod audit_policy;
 mod blueprint;
 pub mod catalog;
 mod checks;
@@ -10,6 +11,7 @@ pub mod cloud;
 mod default_class;
 mod explain;
 pub mod firewall;
+pub mod flags;
 mod flows;
 mod ledger;
 mod listener;

@@ -129,8 +129,20 @@ pub struct AwaitKubelet {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AwaitDns {
     pub server: Ipv4Addr,
+    pub name: String,
     pub expected: Ipv4Addr,
     pub within: Duration,
+}
+
+impl AwaitDns {
+    pub fn of(spec: &keelyard_spec::Spec, within: Duration) -> Self {
+        Self {
+            server: spec.network.dns_address(),
+            name: spec.kubernetes.api_service_name(),
+            expected: spec.network.api_service_address(),
+            within,
+        }
+    }
 }
 
 /// Asks why another request on this node is waiting, if one is. It is answered at once.

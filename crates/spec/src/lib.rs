@@ -27,7 +27,7 @@ pub use context::Context;
 pub use ipnet::Ipv4Net;
 pub use report::{Finding, Label, Report, Severity, SourceFile, Span, Spans};
 pub use schema::{FieldInfo, fields, json_schema};
-pub use syntax::{Invalid, cluster_name, format_duration, parse_duration, suggest};
+pub use syntax::{Invalid, cluster_name, format_duration, parse_duration, quoted, suggest};
 pub use template::template;
 pub use types::*;
 pub use version_range::{VersionRange, newest_first};

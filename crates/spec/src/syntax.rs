@@ -32,7 +32,7 @@ impl fmt::Display for Invalid {
 impl std::error::Error for Invalid {}
 
 /// Shows a user's text in a message: short, and with invisible characters spelt out.
-pub(crate) fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     const LONGEST: usize = 80;
     let visible = |c: char| if matches!(c, '"' | '\'' | '\\') { c.to_string() } else { c.escape_debug().to_string() };
     let shown: String = text.chars().take(LONGEST).map(visible).collect();

@@ -110,7 +110,8 @@ fn spawn(program: &Path, arguments: &str, folder: &Path, log: &str) -> Result<Pr
     Ok(Process(Command::new(program).args(arguments.split_whitespace()).current_dir(folder).stderr(log).spawn()?))
 }
 
-fn unpacked(bundle: &Bundle, part: Part, folder: &Path) -> Result<PathBuf> {
+/// The program of one of the bundle's images, which is unpacked into `folder` once.
+pub fn unpacked(bundle: &Bundle, part: Part, folder: &Path) -> Result<PathBuf> {
     static UNPACKING: Mutex<()> = Mutex::new(());
 
     let image = &bundle.image(part)?.archive;

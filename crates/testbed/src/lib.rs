@@ -33,7 +33,7 @@ use keelyard_bundle::{Bundle, Cache, Request, Silent};
 use keelyard_spec::{Arch, Source, Version};
 use serde_json::{Value, json};
 
-pub use self::bare_api::BareApi;
+pub use self::bare_api::{BareApi, unpacked};
 pub use self::container::Container;
 pub use self::host::{Host, Setup};
 use self::site::Site;

@@ -4,6 +4,7 @@
 mod command_line;
 mod dev_loop;
 mod explain;
+mod flags;
 mod log;
 mod node;
 mod refusals;

@@ -57,6 +57,11 @@ fn a_node_pulls_through_a_mirror_with_its_own_ca_and_a_password() {
     cluster.kubectl("run pulled --image images.invalid/tools/box:1 --image-pull-policy Always -- sleep 600");
     cluster.kubectl("wait --for condition=Ready pod/pulled --timeout 1m");
 
+    cluster.write_spec(&format!("{base}kubernetes: {{registries: {{'*': {mirror}}}}}"));
+    cluster.apply();
+    cluster.kubectl("run any --image other.invalid/tools/box:1 --image-pull-policy Always -- sleep 600");
+    cluster.kubectl("wait --for condition=Ready pod/any --timeout 1m");
+
     the_manuals_recipe_works(&cluster, &base, this_machine);
 }
 

@@ -110,8 +110,9 @@ async fn service_addresses(pods: &ProbePods<'_>) -> Result<(Ipv4Addr, u16)> {
 
 pub async fn dns(pods: &ProbePods<'_>) -> Result<String> {
     let (address, _) = service_addresses(pods).await?;
-    let server = pods.subject.expected.spec().network.dns_address();
-    let name = format!("{SERVICE}.{NAMESPACE}.svc.cluster.local");
+    let spec = pods.subject.expected.spec();
+    let server = spec.network.dns_address();
+    let name = format!("{SERVICE}.{NAMESPACE}.svc.{}", spec.kubernetes.cluster_domain);
     let words = [
         "probe",
         "dns",

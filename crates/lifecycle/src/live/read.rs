@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use keelyard_addons::Manager;
 use keelyard_cloud::Aim;
-use keelyard_kube::{Api, Node, Scope};
+use keelyard_kube::{Api, DeprecatedApi, Node, Scope};
 use keelyard_model::node_files::paths;
 use keelyard_model::{Blueprint, Site};
 use keelyard_protocol::etcd::LogPosition;
@@ -156,6 +156,12 @@ impl Reader for Live<'_> {
 
     async fn list_volumes(&self) -> Result<Vec<Volume>> {
         volumes::list(&self.api_for_reading()?).await
+    }
+
+    async fn requested_deprecated_apis(&self, node: &NodeRecord) -> Result<Vec<DeprecatedApi>> {
+        let machine = self.provider()?.machine(&node.place)?;
+        let connection = Connection::to_own(&*machine, &*self.keys.get()?).await?;
+        connection.requested_deprecated_apis().await
     }
 
     async fn first_objects(&self, target: &Record) -> Result<Vec<AddonChange>> {

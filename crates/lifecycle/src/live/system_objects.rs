@@ -42,12 +42,12 @@ pub(super) fn wanted(live: &Live, snapshot: &Snapshot) -> Result<Vec<Value>> {
         "encryptionAlgorithm": "ECDSA-P256",
         "etcd": {"local": {"dataDir": paths::ETCD_DATA}},
         "networking": {
-            "dnsDomain": "cluster.local",
+            "dnsDomain": spec.kubernetes.cluster_domain,
             "podSubnet": spec.network.pod_cidr,
             "serviceSubnet": spec.network.service_cidr,
         },
     });
-    let mut kubelet = shared_kubelet_config(spec.kubernetes.version, &spec.network, &conditions);
+    let mut kubelet = shared_kubelet_config(&spec.kubernetes, &spec.network, &conditions);
     kubelet["containerRuntimeEndpoint"] = json!("");
     let trust = Trust::Embedded(live.keys.get()?.cluster.bundle());
     let info = Kubeconfig::new("", &format!("https://{endpoint}"), trust, "", Credentials::Anonymous).render();

@@ -171,9 +171,7 @@ async fn all_nodes(
 }
 
 async fn dns(cx: StepContext<'_>, node: &NodeRecord) -> Result<()> {
-    let network = &cx.live.desired.spec.network;
-    let request =
-        AwaitDns { server: network.dns_address(), expected: network.api_service_address(), within: cx.tools().timeout };
+    let request = AwaitDns::of(&cx.live.desired.spec, cx.tools().timeout);
     call_as(cx, format!("wait for DNS on {}", node.name()), &cx.live.remote(node)?, request).await
 }
 

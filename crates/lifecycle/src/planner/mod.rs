@@ -18,6 +18,7 @@ mod power;
 mod ready;
 mod recovery;
 mod removal;
+mod removed_apis;
 mod repair;
 mod rotation;
 mod schedule;
@@ -84,6 +85,7 @@ pub fn plan(
 /// The order of a whole run. Each part adds nothing where the cluster needs nothing, or the intent excludes it.
 fn converge(cx: &Context, schedule: &mut Schedule) -> Result<()> {
     admission::require_feasible(cx)?;
+    removed_apis::warn(cx, schedule);
     recovery::back_up_before_restore(cx, schedule);
     machines::begin(cx, schedule);
     machines::upload(cx, schedule);

@@ -12,8 +12,9 @@ use keelyard_spec::{Context, SourceFile, Spans, Spec, Version};
 
 pub const OLD: Version = Version::new(1, 33, 4);
 pub const NEW: Version = Version::new(1, 34, 3);
-/// No program of the simulation starts with this flag.
-pub const BAD_FLAG: &str = "no-such-flag";
+/// No program of the simulation starts with this flag. It stands for a fault that shows only at run time: the simulation's
+/// programs have no flag tables, and its specs do not pass through `flags::check`.
+pub const BAD_FLAG: &str = "fails-at-start";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Platform {

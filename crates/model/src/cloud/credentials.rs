@@ -13,16 +13,13 @@ use crate::catalog::{Component, Placement, control_plane_tolerations, merged};
 use crate::object::items;
 use crate::{Blueprint, CONTROL_PLANE_LABEL, Object};
 
-/// The issuer of a cluster without IRSA, and the API's audience in every cluster.
-pub const DEFAULT_ISSUER: &str = "https://kubernetes.default.svc.cluster.local";
-
 const TOKEN_VOLUME: &str = "keelyard-aws-token";
 const TOKEN_FOLDER: &str = "/var/run/secrets/keelyard.io/aws";
 
 /// The issuers of service-account tokens, of which the first signs. AWS has both of its own whether or not IRSA is on,
 /// so that switching it leaves every token valid.
 pub fn issuers(spec: &Spec, id: &str) -> Vec<String> {
-    let mut issuers = vec![DEFAULT_ISSUER.to_owned()];
+    let mut issuers = vec![spec.kubernetes.default_issuer()];
     if let Provider::Aws(aws) = &spec.provider {
         issuers.insert(usize::from(!aws.irsa), Names::new(spec, id).issuer(&aws.region));
     }

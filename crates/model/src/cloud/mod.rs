@@ -14,7 +14,7 @@ use keelyard_spec::{Role, Spec};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::checks::run as check;
-pub use self::credentials::{DEFAULT_ISSUER, issuers};
+pub use self::credentials::issuers;
 pub use self::grants::{Grant, Holder, Rights, gcs_condition};
 pub(crate) use self::grants::{compute_permissions, user_grant_name};
 pub(crate) use self::scaling::discovery_tag;

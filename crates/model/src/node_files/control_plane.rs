@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 use super::paths::{self, pki};
 use super::static_pod::Probe;
 use super::{Component, NodeSettings, StaticPod};
-use crate::cloud::DEFAULT_ISSUER;
 use crate::{Listener, ports};
 
 /// Who did what, without bodies, so that no Secret or token reaches the log.
@@ -64,7 +63,7 @@ pub fn api_server(node: &NodeSettings) -> StaticPod {
         .input("kubelet-certificate-authority", paths::CA)
         .input("kubelet-client-certificate", pki("apiserver-kubelet-client.crt"))
         .input("kubelet-client-key", pki("apiserver-kubelet-client.key"))
-        .flag("service-account-issuer", DEFAULT_ISSUER)
+        .flag("service-account-issuer", kubernetes.default_issuer())
         .input("service-account-key-file", pki("sa.pub"))
         .input("service-account-signing-key-file", pki("sa.key"))
         // Long enough for every node's proxy and the `kubernetes` Service to turn away from a server that stops.
@@ -72,9 +71,9 @@ pub fn api_server(node: &NodeSettings) -> StaticPod {
         .flag("shutdown-send-retry-after", true)
         .flag("shutdown-watch-termination-grace-period", "2s");
     if let Some(cloud) = node.cloud.as_ref().filter(|cloud| !cloud.issuers.is_empty()) {
-        pod.flags.insert("service-account-issuer".to_owned(), cloud.issuers.clone());
+        pod.own_flags.0.insert("service-account-issuer".to_owned(), cloud.issuers.clone());
         // By default it is the first issuer, and a change of that would void every pod's token.
-        pod.flag("api-audiences", DEFAULT_ISSUER);
+        pod.flag("api-audiences", kubernetes.default_issuer());
     }
     if kubernetes.aggregation {
         pod.input("requestheader-client-ca-file", pki("front-proxy-ca.crt"))
@@ -104,7 +103,7 @@ pub fn api_server(node: &NodeSettings) -> StaticPod {
             }
         }
     }
-    pod.override_with(&kubernetes.extra_args.api_server);
+    pod.finish_flags(kubernetes);
     with_host_files(pod, node)
 }
 
@@ -133,7 +132,7 @@ pub fn controller_manager(node: &NodeSettings) -> StaticPod {
     if node.cloud.is_some() {
         pod.flag("cloud-provider", "external");
     }
-    pod.override_with(&node.kubernetes.extra_args.controller_manager);
+    pod.finish_flags(&node.kubernetes);
     with_host_files(pod, node)
 }
 
@@ -141,7 +140,7 @@ pub fn scheduler(node: &NodeSettings) -> StaticPod {
     let probe = loopback_probe(&ports::SCHEDULER, "/livez", "/readyz");
     let mut pod = StaticPod::new(Component::Scheduler, node.release().image(Part::Scheduler), "100m", probe);
     as_api_client(&mut pod, "scheduler");
-    pod.override_with(&node.kubernetes.extra_args.scheduler);
+    pod.finish_flags(&node.kubernetes);
     with_host_files(pod, node)
 }
 

@@ -64,7 +64,7 @@ pub fn etcd(node: &NodeSettings, start: &EtcdStart) -> StaticPod {
     } else {
         pod.flag("experimental-initial-corrupt-check", true).flag("experimental-watch-progress-notify-interval", "5s");
     }
-    pod.override_with(&node.kubernetes.extra_args.etcd);
+    pod.finish_flags(&node.kubernetes);
     pod
 }
 

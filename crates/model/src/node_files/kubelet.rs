@@ -1,11 +1,11 @@
-use keelyard_spec::{Network, Version};
+use keelyard_spec::{Kubernetes, Network};
 use serde_json::{Value, json};
 
 use super::{Conditions, NodeSettings, paths};
 use crate::ports;
 
 /// The settings that suit any node of the cluster, as `kubeadm join` reads them.
-pub fn shared_kubelet_config(version: Version, network: &Network, conditions: &Conditions) -> Value {
+pub fn shared_kubelet_config(kubernetes: &Kubernetes, network: &Network, conditions: &Conditions) -> Value {
     let mut config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -17,7 +17,7 @@ pub fn shared_kubelet_config(version: Version, network: &Network, conditions: &C
         "authorization": {"mode": "Webhook"},
         "cgroupDriver": if conditions.uses_systemd_cgroups() { "systemd" } else { "cgroupfs" },
         "clusterDNS": [network.dns_address()],
-        "clusterDomain": "cluster.local",
+        "clusterDomain": kubernetes.cluster_domain,
         "port": ports::KUBELET.port,
         "healthzPort": ports::KUBELET_HEALTH.port,
         "readOnlyPort": 0,
@@ -28,7 +28,10 @@ pub fn shared_kubelet_config(version: Version, network: &Network, conditions: &C
         // The default is under /usr, which some systems mount read-only.
         "volumePluginDir": format!("{}/volumeplugins", paths::KUBELET_DATA),
     });
-    if conditions.cgroup_v1 && version.minor >= 35 {
+    if !kubernetes.feature_gates.is_empty() {
+        config["featureGates"] = json!(kubernetes.feature_gates);
+    }
+    if conditions.cgroup_v1 && kubernetes.version.minor >= 35 {
         config["failCgroupV1"] = json!(false);
     }
     if conditions.lacks_sys_resource {
@@ -45,7 +48,7 @@ pub fn shared_kubelet_config(version: Version, network: &Network, conditions: &C
 }
 
 pub fn kubelet_config(node: &NodeSettings, conditions: &Conditions, cri_socket: &str, resolv_conf: &str) -> Value {
-    let mut config = shared_kubelet_config(node.kubernetes.version, &node.network, conditions);
+    let mut config = shared_kubelet_config(&node.kubernetes, &node.network, conditions);
     config["containerRuntimeEndpoint"] = json!(cri_socket);
     config["resolvConf"] = json!(resolv_conf);
     config["serverTLSBootstrap"] = json!(false);

@@ -4,6 +4,7 @@ mod control_plane;
 mod etcd;
 mod kubelet;
 pub mod metadata;
+pub(crate) mod overrides;
 pub mod paths;
 mod static_pod;
 pub mod units;

@@ -1,10 +1,11 @@
 use std::collections::BTreeMap;
+use std::path::Path;
 
-use keelyard_spec::Flags;
+use keelyard_spec::{Flags, Kubernetes, Program};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::paths;
+use super::{overrides, paths};
 
 /// A program of the control plane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -19,13 +20,17 @@ impl Component {
     /// In the order in which they depend on each other.
     pub const ALL: [Self; 4] = [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler];
 
-    pub fn name(self) -> &'static str {
+    pub fn program(self) -> Program {
         match self {
-            Self::Etcd => "etcd",
-            Self::ApiServer => "kube-apiserver",
-            Self::ControllerManager => "kube-controller-manager",
-            Self::Scheduler => "kube-scheduler",
+            Self::Etcd => Program::Etcd,
+            Self::ApiServer => Program::ApiServer,
+            Self::ControllerManager => Program::ControllerManager,
+            Self::Scheduler => Program::Scheduler,
         }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.program().name()
     }
 
     pub fn manifest_path(self) -> String {
@@ -41,7 +46,10 @@ pub struct StaticPod {
     /// The files that the program reads only when it starts, so that a change to one must restart it.
     pub inputs: Vec<String>,
     pub gc_percent: Option<&'static str>,
-    pub(super) flags: BTreeMap<String, Vec<String>>,
+    /// The flags that keelyard gives it.
+    pub(crate) own_flags: Flags,
+    /// Those, combined with the user's.
+    pub(crate) flags: Flags,
     pub(super) mounts: Vec<Mount>,
     pub(super) annotations: BTreeMap<&'static str, String>,
     pub(super) cpu: &'static str,
@@ -69,12 +77,12 @@ impl StaticPod {
     pub const FINGERPRINT_VARIABLE: &str = "KEELYARD_FINGERPRINT";
 
     pub(super) fn new(component: Component, image: String, cpu: &'static str, probe: Probe) -> Self {
-        let (inputs, flags, mounts, annotations) = Default::default();
-        Self { component, image, inputs, gc_percent: None, flags, mounts, annotations, cpu, probe }
+        let (inputs, own_flags, flags, mounts, annotations) = Default::default();
+        Self { component, image, inputs, gc_percent: None, own_flags, flags, mounts, annotations, cpu, probe }
     }
 
     pub(super) fn flag(&mut self, name: &str, value: impl ToString) -> &mut Self {
-        self.flags.insert(name.to_owned(), vec![value.to_string()]);
+        self.own_flags.0.insert(name.to_owned(), vec![value.to_string()]);
         self
     }
 
@@ -84,8 +92,27 @@ impl StaticPod {
         self.flag(name, path)
     }
 
-    pub(super) fn override_with(&mut self, flags: &Flags) {
-        self.flags.extend(flags.0.clone());
+    /// Adds the spec's feature gates and `extraArgs`. It comes after the last of keelyard's own flags.
+    pub(super) fn finish_flags(&mut self, kubernetes: &Kubernetes) {
+        if self.component != Component::Etcd && !kubernetes.feature_gates.is_empty() {
+            let gates: Vec<_> = kubernetes.feature_gates.iter().map(|(name, on)| format!("{name}={on}")).collect();
+            self.flag(overrides::FEATURE_GATES, gates.join(","));
+        }
+        self.flags = overrides::combine(self.component.program(), &self.own_flags, kubernetes);
+    }
+
+    pub(crate) fn probe_paths(&self) -> [&'static str; 2] {
+        [self.probe.live, self.probe.ready]
+    }
+
+    /// Whether the program can read the node's file at this path.
+    pub(crate) fn can_read(&self, path: &Path) -> bool {
+        self.mounts.iter().any(|mount| path.starts_with(&mount.path))
+    }
+
+    /// Whether what the program writes at this path reaches the node's disk.
+    pub(crate) fn can_write(&self, path: &Path) -> bool {
+        self.mounts.iter().any(|mount| mount.writable && path.starts_with(&mount.path))
     }
 
     pub fn folder(&mut self, path: &str, writable: bool) -> &mut Self {

@@ -88,7 +88,7 @@ fn extra_arguments_replace_defaults_and_stay_text() {
 
 #[test]
 fn on_a_cloud_every_issuer_is_accepted_and_the_audience_stays() {
-    let issuers = vec!["https://first.example".to_owned(), crate::cloud::DEFAULT_ISSUER.to_owned()];
+    let issuers = vec!["https://first.example".to_owned(), node("").kubernetes.default_issuer()];
     let cloud = CloudNode { provider_id: "aws:///eu-west-1a/i-1".into(), issuers, concealed_metadata: None };
     let (plain, node) = (node(""), NodeSettings { cloud: Some(cloud), ..node("") });
     let mut flags = api_server(&node).command();
@@ -103,4 +103,46 @@ fn on_a_cloud_every_issuer_is_accepted_and_the_audience_stays() {
     assert_eq!(kubelet_config(&node, &conditions, "unix:///s", "/r")["providerID"], "aws:///eu-west-1a/i-1");
     let is_external = |node| units::kubelet(node, &conditions).contains("--cloud-provider=external");
     assert!(is_external(&node) && !is_external(&plain));
+}
+
+/// The values that the pod's program gets for a flag.
+fn values(pod: &StaticPod, name: &str) -> String {
+    pod.flags.get(name).map(|values| values.join(" ")).unwrap_or_default()
+}
+
+#[test]
+fn list_flags_add_to_keelyards_own() {
+    let with = |flags: &str| node(&format!("kubernetes: {{extraArgs: {{apiServer: {{{flags}}}}}}}"));
+    for (name, given, expected) in [
+        ("enable-admission-plugins", "AlwaysPullImages", "NodeRestriction,AlwaysPullImages"),
+        ("enable-admission-plugins", "Priority,NodeRestriction", "Priority,NodeRestriction"),
+        ("enable-admission-plugins", "", "NodeRestriction"),
+        ("authorization-mode", "Webhook,RBAC", "Node,Webhook,RBAC"),
+        ("service-account-issuer", "https://a", "https://a https://kubernetes.default.svc.cluster.local"),
+        ("kubelet-preferred-address-types", "Hostname", "Hostname"),
+    ] {
+        assert_eq!(values(&api_server(&with(&format!("{name}: '{given}'"))), name), expected);
+    }
+    assert!(!has(&api_server(&with("authorization-config: /a")), "--authorization-mode"));
+    assert!(!has(&api_server(&with("disable-admission-plugins: NodeRestriction")), "--enable-admission-plugins"));
+
+    let mut node = node("kubernetes: {extraArgs: {controllerManager: {controllers: '-ttl,-tokencleaner'}}}");
+    assert_eq!(values(&controller_manager(&node), "controllers"), "-ttl,-tokencleaner,*,bootstrapsigner");
+    for replaces in [None, Some(false)] {
+        node.kubernetes.merge_list_flags = replaces;
+        assert_eq!(values(&controller_manager(&node), "controllers"), "-ttl,-tokencleaner");
+    }
+}
+
+#[test]
+fn feature_gates_reach_every_program_but_etcd_and_a_flag_overrides_them_by_name() {
+    let node =
+        node("kubernetes: {featureGates: {A: true, B: true}, extraArgs: {scheduler: {feature-gates: 'kube:B=false'}}}");
+    for pod in [api_server(&node), controller_manager(&node)] {
+        assert_eq!(values(&pod, "feature-gates"), "A=true,B=true");
+    }
+    assert_eq!(values(&scheduler(&node), "feature-gates"), "kube:A=true,kube:B=false");
+    assert!(!has(&etcd(&node, &EtcdStart::alone(&node)), "--feature-gates"));
+    let config = kubelet_config(&node, &Conditions::default(), "unix:///s", "/r");
+    assert_eq!(config["featureGates"], serde_json::json!({"A": true, "B": true}));
 }

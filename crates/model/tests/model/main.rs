@@ -2,6 +2,7 @@
 
 mod addons;
 mod clouds;
+mod flags;
 mod flows;
 #[path = "../../../spec/tests/support/fuzz.rs"]
 mod fuzz;

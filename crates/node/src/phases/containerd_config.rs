@@ -5,9 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail};
 use keelyard_model::node_files::{Conditions, paths};
 use keelyard_protocol::Registry;
+use keelyard_spec::ANY_REGISTRY;
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 
 pub const REGISTRIES: &str = "/etc/containerd/certs.d";
+/// containerd reads this folder for a registry that has none of its own.
+pub const DEFAULT_FOLDER: &str = "_default";
 
 pub struct Wanted<'a> {
     pub pause_image: String,
@@ -86,9 +89,12 @@ pub fn login_host(host: &str, registry: &Registry) -> String {
 /// The path and text of each file that tells containerd how to reach one registry.
 pub fn host_files(folder: &str, host: &str, registry: &Registry) -> Vec<(String, String)> {
     let quoted = |text: &str| Value::from(text).to_string();
-    let ca_path = format!("{folder}/{host}/ca.crt");
+    let name = if host == ANY_REGISTRY { DEFAULT_FOLDER } else { host };
+    let ca_path = format!("{folder}/{name}/ca.crt");
     let ca = if registry.ca.is_some() { format!("ca = {}\n", quoted(&ca_path)) } else { String::new() };
-    let mut hosts = format!("server = {}\n{ca}", quoted(&server_url(host)));
+    // With no `server`, containerd falls back on the registry that the image names.
+    let server = if host == ANY_REGISTRY { String::new() } else { format!("server = {}\n", quoted(&server_url(host))) };
+    let mut hosts = format!("{server}{ca}");
     if let Some(mirror) = &registry.mirror {
         hosts += &format!("\n[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n{ca}", quoted(mirror));
         // A mirror that serves the API below a path of its own gives all of that path.
@@ -97,7 +103,7 @@ pub fn host_files(folder: &str, host: &str, registry: &Registry) -> Vec<(String,
         }
     }
     let ca_file = registry.ca.clone().map(|pem| (ca_path, pem));
-    ca_file.into_iter().chain([(format!("{folder}/{host}/hosts.toml"), hosts)]).collect()
+    ca_file.into_iter().chain([(format!("{folder}/{name}/hosts.toml"), hosts)]).collect()
 }
 
 fn server_url(host: &str) -> String {
@@ -152,6 +158,16 @@ mod tests {
     #[test]
     fn a_version_1_file_with_settings_is_refused() {
         assert!(edited("[plugins.cri]\n", 2, &BTreeMap::new()).unwrap_err().to_string().contains("config migrate"));
+    }
+
+    #[test]
+    fn a_mirror_of_every_registry_is_containerds_default_and_names_no_server() {
+        let registry = Registry { mirror: Some("https://cache.example".into()), ca: Some("PEM".into()), login: None };
+        let (path, text) = host_files("/c", ANY_REGISTRY, &registry).remove(1);
+        assert_eq!(path, "/c/_default/hosts.toml");
+        let hosts: DocumentMut = text.parse().unwrap();
+        assert!(hosts.get("server").is_none());
+        assert_eq!(hosts["host"]["https://cache.example"]["ca"].as_str(), Some("/c/_default/ca.crt"));
     }
 
     #[test]

@@ -8,13 +8,14 @@ use keelyard_protocol::Registry;
 use serde_json::{Value, json};
 use toml_edit::{DocumentMut, Item};
 
-use super::containerd_config::login_host;
+use super::containerd_config::{DEFAULT_FOLDER, login_host};
 use crate::machine::fingerprint;
 
 /// For a file in a registry's own folder. `None` stands for a file that does not exist.
 pub fn of_host_file(path: &str, old: Option<&str>, new: Option<&str>) -> Vec<FieldChange> {
     let path = Path::new(path);
-    let registry = path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+    let folder = path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+    let registry = if folder == DEFAULT_FOLDER { keelyard_spec::ANY_REGISTRY } else { &folder };
     let summary = |text: Option<&str>| match text {
         Some(pem) if path.ends_with("ca.crt") => json!({"ca": format!("fingerprint {}", fingerprint([pem]))}),
         Some(hosts) => summarize_hosts(hosts),

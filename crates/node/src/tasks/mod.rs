@@ -51,7 +51,7 @@ impl Handler<request::AwaitControlPlane> for ThisNode {
 
 impl Handler<request::AwaitDns> for ThisNode {
     async fn handle(&self, request: request::AwaitDns) -> Result<()> {
-        let name = "kubernetes.default.svc.cluster.local";
+        let name = &request.name;
         let resolved = probe::dns(SocketAddr::from((request.server, 53)), name, request.expected, request.within);
         wait::during(&format!("cluster DNS at {} does not resolve {name}", request.server), resolved).await
     }

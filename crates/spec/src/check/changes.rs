@@ -9,6 +9,8 @@ pub fn check(check: &mut Checker, previous: &Spec) {
     let spec = check.spec;
     fixed(check, "provider", previous.provider.kind(), spec.provider.kind());
     fixed(check, "kubernetes.source", previous.kubernetes.source, spec.kubernetes.source);
+    // Running pods keep their search domains, and their tokens name the issuer that follows from the domain.
+    fixed(check, "kubernetes.clusterDomain", &previous.kubernetes.cluster_domain, &spec.kubernetes.cluster_domain);
     fixed(check, "network.cni", previous.network.cni, spec.network.cni);
     fixed(check, "network.podCIDR", previous.network.pod_cidr, spec.network.pod_cidr);
     fixed(check, "network.serviceCIDR", previous.network.service_cidr, spec.network.service_cidr);

@@ -1,7 +1,7 @@
 //! Kubernetes' settings.
 
 use super::Checker;
-use crate::{Mirrors, Source};
+use crate::{ANY_REGISTRY, Mirrors, Program, Source};
 
 pub fn check(check: &mut Checker) {
     let kubernetes = &check.spec.kubernetes;
@@ -11,6 +11,7 @@ pub fn check(check: &mut Checker) {
             .fix("remove them, or set `source: upstream`");
     }
     flags(check);
+    any_registry(check);
     storage(check);
 }
 
@@ -25,19 +26,21 @@ fn storage(check: &mut Checker) {
     }
 }
 
+fn any_registry(check: &mut Checker) {
+    let Some(registry) = check.spec.kubernetes.registries.get(ANY_REGISTRY) else { return };
+    if registry.credentials_file.is_some() && registry.mirror.is_none() {
+        let paths = ["credentialsFile", "mirror"].map(|field| format!("kubernetes.registries.{ANY_REGISTRY}.{field}"));
+        check
+            .error(&paths, "a login is for one server, and the registry `*` has no mirror to send it to")
+            .fix("add a `mirror`, or give the credentialsFile under the registry's own host");
+    }
+}
+
 fn flags(check: &mut Checker) {
     let kubernetes = &check.spec.kubernetes;
-    let args = &kubernetes.extra_args;
-    let programs = [
-        ("apiServer", &args.api_server),
-        ("controllerManager", &args.controller_manager),
-        ("scheduler", &args.scheduler),
-        ("kubelet", &args.kubelet),
-        ("etcd", &args.etcd),
-    ];
     const DERIVED: &str = "is set by keelyard, and other settings follow from it";
     const GONE: &str = "no longer exists, and would stop the program from starting";
-    for (program, flags) in programs {
+    for (program, flags) in Program::ALL.map(|program| (program.key(), kubernetes.extra_args.of(program))) {
         for name in flags.keys() {
             let (cause, fix) = match (program, name.as_str()) {
                 ("apiServer" | "controllerManager", "service-cluster-ip-range") => (DERIVED, "set network.serviceCIDR"),

@@ -12,6 +12,15 @@ pub fn read(field: &Field, on: ProviderKind, previous: Option<&Kubernetes>) -> K
     field.object(|fields| {
         let source = fields.get("source").parse().or(previous.map(|previous| previous.source)).unwrap_or(usual_source);
         let version = fields.get("version").with(|text| version(text, source, running));
+        let domain = fields.get("clusterDomain").with(cluster_domain);
+        let previous_domain = previous.map(|previous| previous.cluster_domain.clone());
+        let extra_args = fields.get("extraArgs").object(|fields| ExtraArgs {
+            api_server: flags(&fields.get("apiServer")),
+            controller_manager: flags(&fields.get("controllerManager")),
+            scheduler: flags(&fields.get("scheduler")),
+            kubelet: flags(&fields.get("kubelet")),
+            etcd: flags(&fields.get("etcd")),
+        });
         Kubernetes {
             version: version.or(running).unwrap_or(release::newest(source)),
             source,
@@ -21,17 +30,14 @@ pub fn read(field: &Field, on: ProviderKind, previous: Option<&Kubernetes>) -> K
             }),
             aggregation: fields.get("aggregation").switch().unwrap_or(true),
             api_sans: fields.get("apiSANs").list(|item| item.with(grammar::certificate_name)).unwrap_or_default(),
-            extra_args: fields.get("extraArgs").object(|fields| ExtraArgs {
-                api_server: flags(&fields.get("apiServer")),
-                controller_manager: flags(&fields.get("controllerManager")),
-                scheduler: flags(&fields.get("scheduler")),
-                kubelet: flags(&fields.get("kubelet")),
-                etcd: flags(&fields.get("etcd")),
-            }),
+            cluster_domain: domain.or(previous_domain).unwrap_or_else(Kubernetes::default_domain),
+            feature_gates: fields.get("featureGates").map(gate_name, |value| gate_value(&value)),
+            merge_list_flags: merge_list_flags(&fields.get("mergeListFlags"), &extra_args, previous),
+            extra_args,
             extra_files: fields.get("extraFiles").list(|item| Some(extra_file(&item))).unwrap_or_default(),
             audit: audit(&fields.get("audit")).unwrap_or(Audit::Off),
             oidc: oidc(&fields.get("oidc")),
-            registries: fields.get("registries").map(grammar::endpoint, |value| Some(registry(&value))),
+            registries: fields.get("registries").map(registry_host, |value| Some(registry(&value))),
         }
     })
 }
@@ -51,6 +57,40 @@ fn version(text: &str, source: Source, running: Option<Version>) -> Result<Versi
         }
         Invalid::new(text, "is not a supported Kubernetes version", fix)
     })
+}
+
+fn cluster_domain(text: &str) -> Result<String, Invalid> {
+    // A Service's name is up to 63 + 1 + 63 + 5 characters longer than the domain, and DNS allows 253.
+    const LONGEST: usize = 120;
+    let domain = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
+    let has_letters = domain.contains(|c: char| c.is_ascii_lowercase());
+    let valid = domain.len() <= LONGEST && has_letters && syntax::is_dns_name(&domain);
+    let fix = format!("write a DNS name of up to {LONGEST} characters, such as `cluster.local`");
+    syntax::require(valid, text, "a valid domain", &fix).map(|_| domain)
+}
+
+fn gate_name(text: &str) -> Result<String, Invalid> {
+    let fix = "write `Name: true` or `Name: false`, such as `ImageVolume: true`";
+    syntax::require(syntax::is_word(text, ""), text, "a feature gate's name", fix)
+}
+
+fn gate_value(field: &Field) -> Option<bool> {
+    field.switch().or_else(|| field.refuse("the feature gate has no value", "write `true` or `false`"))
+}
+
+/// The first release let list flags replace keelyard's own lists, and stored no `mergeListFlags`. A cluster that was
+/// applied that way stays so, since merging would restart its control plane with other settings.
+fn merge_list_flags(field: &Field, extra_args: &ExtraArgs, previous: Option<&Kubernetes>) -> Option<bool> {
+    let default = match previous.filter(|previous| previous.extra_args.has_list_flags()) {
+        Some(previous) => previous.merge_list_flags,
+        None => Some(true),
+    };
+    field.switch().or(default.filter(|_| extra_args.has_list_flags()))
+}
+
+/// `_default` is containerd's own name for `*`.
+fn registry_host(text: &str) -> Result<String, Invalid> {
+    if text == ANY_REGISTRY || text == "_default" { Ok(ANY_REGISTRY.to_owned()) } else { grammar::endpoint(text) }
 }
 
 fn flags(field: &Field) -> Flags {

@@ -5,6 +5,7 @@ mod keywords;
 mod load_balancer;
 mod monitoring;
 mod pool;
+mod program;
 mod provider;
 mod storage;
 mod values;
@@ -22,6 +23,7 @@ pub use keywords::*;
 pub use load_balancer::*;
 pub use monitoring::*;
 pub use pool::*;
+pub use program::*;
 pub use provider::*;
 pub use storage::*;
 pub use values::*;
@@ -81,8 +83,18 @@ pub struct Kubernetes {
     /// More DNS names and IP addresses for the API server's certificate.
     #[serde(rename = "apiSANs")]
     pub api_sans: Vec<String>,
+    /// The DNS domain of Services and pods. It is chosen when the cluster is made. Default: `cluster.local`.
+    #[serde(default = "Kubernetes::default_domain", skip_serializing_if = "Kubernetes::is_default_domain")]
+    pub cluster_domain: String,
+    /// Feature gates for the control plane, kubelet and kube-proxy: a name, and `true` or `false`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub feature_gates: BTreeMap<String, bool>,
     /// More flags for each program: a name, and one value or a list to repeat the flag.
     pub extra_args: ExtraArgs,
+    /// Whether a list flag in `extraArgs`, such as `enable-admission-plugins`, adds to keelyard's own list. With `false`
+    /// it replaces that list. Default: what was last applied with such a flag, else `true`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub merge_list_flags: Option<bool>,
     /// Files put on the control-plane nodes and mounted in their pods.
     pub extra_files: Vec<ExtraFile>,
     /// Audit logging: `true` for keelyard's policy, or a policy file. Default: `false`.
@@ -90,8 +102,34 @@ pub struct Kubernetes {
     /// Lets users sign in through an OpenID Connect provider.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub oidc: Option<Oidc>,
-    /// How nodes pull images, by the registry's host (`docker.io`, `registry.example.com:5000`).
+    /// How nodes pull images, by the registry's host (`docker.io`, `registry.example.com:5000`), or `*` for every
+    /// registry that has no entry.
     pub registries: BTreeMap<String, Registry>,
+}
+
+/// The key in [`Kubernetes::registries`] for every registry that has no entry of its own.
+pub const ANY_REGISTRY: &str = "*";
+
+impl Kubernetes {
+    const DEFAULT_DOMAIN: &str = "cluster.local";
+
+    pub(crate) fn default_domain() -> String {
+        Self::DEFAULT_DOMAIN.to_owned()
+    }
+
+    fn is_default_domain(domain: &str) -> bool {
+        domain == Self::DEFAULT_DOMAIN
+    }
+
+    /// The full DNS name of the `kubernetes` Service.
+    pub fn api_service_name(&self) -> String {
+        format!("kubernetes.default.svc.{}", self.cluster_domain)
+    }
+
+    /// The issuer of service-account tokens in a cluster without IRSA, and the API's audience in every cluster.
+    pub fn default_issuer(&self) -> String {
+        format!("https://{}", self.api_service_name())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -8,6 +8,7 @@ mod forms;
 #[path = "../support/fuzz.rs"]
 mod fuzz;
 mod fuzzing;
+mod kubernetes;
 mod load_balancer;
 mod mounts;
 mod openstack;

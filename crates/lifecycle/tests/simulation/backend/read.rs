@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use keelyard_engine::{Action, Change};
-use keelyard_kube::Node;
+use keelyard_kube::{DeprecatedApi, Node};
 use keelyard_lifecycle::backend::Reader;
 use keelyard_lifecycle::record::{NodeRecord, Record, Stage};
 use keelyard_lifecycle::snapshot::{AddonChange, Inspection, MachineKind, Machines, ObjectChanges, Secrets, Snapshot};
@@ -180,6 +180,10 @@ impl Reader for Simulation<'_> {
             claim: Some(format!("default/{name}")),
         };
         Ok(world.database().context("the API does not answer")?.volumes.iter().map(volume).collect())
+    }
+
+    async fn requested_deprecated_apis(&self, _: &NodeRecord) -> Result<Vec<DeprecatedApi>> {
+        Ok(Vec::new())
     }
 
     async fn first_objects(&self, _: &Record) -> Result<Vec<AddonChange>> {

@@ -62,6 +62,7 @@ fn corefile(spec: &Spec, site: &Site) -> String {
         "    forward . /etc/resolv.conf {\n        max_concurrent 1000\n    }\n    loop\n"
     };
     let (dns, health, ready, metrics) = (DNS.port, HEALTH.port, READY.port, METRICS.port);
+    let domain = &spec.kubernetes.cluster_domain;
     format!(
         ".:{dns} {{
     errors
@@ -70,7 +71,7 @@ fn corefile(spec: &Spec, site: &Site) -> String {
     }}
     ready :{ready}
     prometheus :{metrics}
-    kubernetes cluster.local in-addr.arpa ip6.arpa {{
+    kubernetes {domain} in-addr.arpa ip6.arpa {{
         pods insecure
         fallthrough in-addr.arpa ip6.arpa
     }}

@@ -47,7 +47,7 @@ fn mode(spec: &Spec) -> &'static str {
 }
 
 fn config(spec: &Spec, site: &Site) -> Value {
-    let config = json!({
+    let mut config = json!({
         "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
         "kind": "KubeProxyConfiguration",
         "mode": mode(spec),
@@ -59,6 +59,9 @@ fn config(spec: &Spec, site: &Site) -> Value {
         "healthzBindAddress": KUBE_PROXY_HEALTH.socket(),
         "metricsBindAddress": KUBE_PROXY_METRICS.when_scraped(spec.monitoring().is_some()).socket(),
     });
+    if !spec.kubernetes.feature_gates.is_empty() {
+        config["featureGates"] = json!(spec.kubernetes.feature_gates);
+    }
     if !site.nodes_are_containers {
         return config;
     }

@@ -1,0 +1,68 @@
+//! Feature gates that a version does not have, or has locked.
+
+use std::collections::BTreeMap;
+
+use keelyard_spec::{Program, Spec, quoted};
+
+use super::Checker;
+use super::findings::{Findings, Unknown};
+use super::table::{Kind, Table};
+use super::values::boolean;
+use crate::node_files::overrides::{FEATURE_GATES, KUBE_PREFIX, items};
+
+/// `kubernetes.featureGates`.
+pub(super) fn check_field(spec: &Spec, findings: &mut Findings) {
+    if spec.kubernetes.feature_gates.is_empty() {
+        return;
+    }
+    let table = Table::feature_gates(&spec.release());
+    for (name, value) in &spec.kubernetes.feature_gates {
+        check_gate(&table, &format!("kubernetes.featureGates.{name}"), name, Some(*value), findings);
+    }
+}
+
+/// One program's `feature-gates`. Those of etcd are its own, and have no table.
+pub(super) fn check_flag(checker: &mut Checker) {
+    let Some(given) = checker.given.get(FEATURE_GATES).filter(|_| checker.program != Program::Etcd).cloned() else {
+        return;
+    };
+    let table = Table::feature_gates(&checker.spec.release());
+    // Of a gate that is given twice, the last value counts.
+    let mut gates = BTreeMap::new();
+    for item in items(&given.values) {
+        let item = item.trim();
+        let setting = item.strip_prefix(KUBE_PREFIX).filter(|_| checker.program != Program::Kubelet).unwrap_or(item);
+        let parsed = setting.split_once('=').and_then(|(name, value)| Some((name.trim(), boolean(value.trim())?)));
+        let Some((name, value)) = parsed else {
+            let message = format!("{} does not set a feature gate to true or false", quoted(item));
+            let fix = "write `Name=true` or `Name=false`, with commas between several, or use kubernetes.featureGates";
+            checker.refuse(FEATURE_GATES, message).fix(fix);
+            return;
+        };
+        gates.insert(name, value);
+    }
+    // A program that emulates an older version has that version's locks.
+    let has_own_locks = !checker.is_set("emulated-version");
+    for (name, value) in gates {
+        check_gate(&table, &given.field, name, has_own_locks.then_some(value), checker.findings);
+    }
+}
+
+/// With no `value`, only the name is checked.
+fn check_gate(table: &Table, field: &str, name: &str, value: Option<bool>, findings: &mut Findings) {
+    if findings.is_full() {
+        return;
+    }
+    let version = table.minor_text();
+    let known: Vec<_> = table.names(Kind::Gate).collect();
+    if !known.contains(&name) {
+        let message = format!("Kubernetes {version} has no feature gate {}", quoted(name));
+        let otherwise = "remove it; a gate is deleted a few releases after its feature became stable or was dropped";
+        let unknown =
+            Unknown { kind: Kind::Gate, name, known: &known, otherwise: otherwise.into(), may_come_with_a_patch: true };
+        findings.unknown(table, field, message, unknown);
+    } else if let Some(locked) = table.locked_value(name).filter(|locked| value == Some(!locked)) {
+        let message = format!("Kubernetes {version} has locked the feature gate `{name}` to {locked}");
+        findings.refuse(table, field, message).fix("remove it, since the feature can no longer be switched");
+    }
+}

@@ -1,0 +1,150 @@
+//! Checks `kubernetes.extraArgs` and `kubernetes.featureGates` against what the programs of a version accept.
+//!
+//! Only a spec from a file is checked. State may hold one whose flags were wrong, and the commands that repair or
+//! delete its cluster must go on working.
+
+mod conflicts;
+mod files;
+mod findings;
+mod gates;
+mod names;
+mod probes;
+mod settings;
+mod table;
+mod values;
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
+use keelyard_spec::{Finding, Flags, Program, Report, Role, Spans, Spec};
+
+use self::findings::Findings;
+use self::table::Table;
+use crate::node_files::{self, EtcdStart, NodeSettings, StaticPod, overrides};
+
+/// Adds all that is wrong with the flags to `report`. A table is read only for a program that has some.
+///
+/// Fields that `report` already has an error for are passed over.
+pub fn check(spec: &Spec, cluster_exists: bool, spans: &Spans, report: &mut Report) {
+    // A spec from state has no places.
+    if spans.get("kubernetes").is_none() {
+        return;
+    }
+    let mut findings = Findings::new(spans, report);
+    // The version would be a stand-in, and so would every table.
+    if findings.has_error_at("kubernetes.version") || findings.has_error_at("kubernetes.source") {
+        return;
+    }
+    gates::check_field(spec, &mut findings);
+    for program in Program::ALL {
+        if spec.kubernetes.extra_args.of(program).is_empty() || findings.is_full() {
+            continue;
+        }
+        let mut checker = Checker::new(spec, cluster_exists, program, &mut findings);
+        names::check(&mut checker);
+        gates::check_flag(&mut checker);
+        conflicts::check(&mut checker);
+        files::check(&mut checker);
+        probes::check(&mut checker);
+        settings::check(&mut checker);
+    }
+}
+
+/// One program's flags, and what they are checked against.
+struct Checker<'a, 'r> {
+    spec: &'a Spec,
+    cluster_exists: bool,
+    program: Program,
+    table: Table,
+    /// The user's flags, by the names that the program reads. Those that it would not read are taken out once reported.
+    given: BTreeMap<String, Given>,
+    /// `None` for kubelet, which runs on the node itself.
+    pod: Option<StaticPod>,
+    findings: &'a mut Findings<'r>,
+}
+
+#[derive(Clone)]
+struct Given {
+    /// Its path in the spec.
+    field: String,
+    values: Vec<String>,
+}
+
+impl<'a, 'r> Checker<'a, 'r> {
+    fn new(spec: &'a Spec, cluster_exists: bool, program: Program, findings: &'a mut Findings<'r>) -> Self {
+        let mut given = BTreeMap::new();
+        for (name, values) in spec.kubernetes.extra_args.of(program).iter() {
+            let field = findings.flag_field(program, name);
+            // Kubernetes' programs read an underscore in a flag's name as a dash.
+            let name = if program == Program::Etcd { name.clone() } else { name.replace('_', "-") };
+            if !findings.has_error_at(&field) {
+                given.insert(name, Given { field, values: values.clone() });
+            }
+        }
+        let table = Table::flags_of(program, &spec.release());
+        Self { spec, cluster_exists, program, table, given, pod: sample_pod(spec, program), findings }
+    }
+
+    /// The value that counts, if the user gives the flag.
+    fn value(&self, name: &str) -> Option<String> {
+        self.given.get(name)?.values.last().cloned()
+    }
+
+    /// keelyard's own values for the flag.
+    fn own(&self, name: &str) -> Option<&Vec<String>> {
+        self.pod.as_ref()?.own_flags.get(name)
+    }
+
+    /// All flags that the program is started with, but for those that keelyard gives kubelet.
+    fn effective(&self) -> &Flags {
+        self.pod.as_ref().map_or(&self.spec.kubernetes.extra_args.kubelet, |pod| &pod.flags)
+    }
+
+    /// The items of a list flag that the program is started with.
+    fn items(&self, name: &str) -> Vec<String> {
+        let values = self.effective().get(name).or(self.given.get(name).map(|given| &given.values));
+        values.into_iter().flat_map(|values| overrides::items(values)).map(str::to_owned).collect()
+    }
+
+    fn is_set(&self, name: &str) -> bool {
+        !self.items(name).is_empty()
+    }
+
+    fn field(&self, name: &str) -> String {
+        let parent = || format!("kubernetes.extraArgs.{}", self.program.key());
+        self.given.get(name).map_or_else(parent, |given| given.field.clone())
+    }
+
+    /// For a flag with which the program does not start.
+    fn refuse(&mut self, name: &str, message: String) -> &mut Finding {
+        let field = self.field(name);
+        self.findings.refuse(&self.table, &field, message)
+    }
+
+    fn warn(&mut self, name: &str, message: String) -> &mut Finding {
+        let field = self.field(name);
+        self.findings.warn(&field, message)
+    }
+}
+
+/// The program's pod on a node that stands for any of the control plane.
+fn sample_pod(spec: &Spec, program: Program) -> Option<StaticPod> {
+    let node = NodeSettings {
+        name: "control-1".to_owned(),
+        role: Role::ControlPlane,
+        address: Ipv4Addr::new(192, 0, 2, 1),
+        pod_range: Ipv4Net::default(),
+        kubernetes: spec.kubernetes.clone(),
+        network: spec.network.clone(),
+        cloud: None,
+        shows_metrics: spec.monitoring().is_some(),
+    };
+    match program {
+        Program::Etcd => Some(node_files::etcd(&node, &EtcdStart::alone(&node))),
+        Program::ApiServer => Some(node_files::api_server(&node)),
+        Program::ControllerManager => Some(node_files::controller_manager(&node)),
+        Program::Scheduler => Some(node_files::scheduler(&node)),
+        Program::Kubelet => None,
+    }
+}

@@ -1,0 +1,188 @@
+//! Flags that undo one of keelyard's settings, or have no effect. Each warning names the field to use.
+
+use keelyard_spec::{Audit, Program};
+
+use super::Checker;
+use super::values::{boolean, integer};
+use crate::catalog::{self, Addressing};
+use crate::node_files::overrides::missing_items;
+use crate::node_files::paths;
+
+const REMOVE: &str = "remove it";
+const NEVER_REGISTERS: &str = "has no effect, since keelyard registers the Nodes and kubelet does not";
+const FIXED_POD_RANGE: &str = "has no effect on keelyard's nodes, each of which gets a /24";
+const POD_RANGE_FIX: &str = "remove it; network.podCIDR sets the range that they come from";
+const ONE_FOR_ALL: &str = "gives every node the same value, in place of its own";
+const ADDRESS_FIX: &str = "remove it; on hosts, a node's address is pools[].hosts[].internalAddress";
+const OWN_FILE: &str = "replaces a file that keelyard writes and keeps current";
+const OWN_FOLDER: &str = "moves files that keelyard expects in their usual place";
+
+/// A flag, what it does to a cluster of keelyard's, and the fix.
+const EFFECTS: &[(Program, &str, &str, &str)] = &[
+    (Program::Kubelet, "node-labels", NEVER_REGISTERS, "set `labels` under pools[]"),
+    (Program::Kubelet, "register-with-taints", NEVER_REGISTERS, "set `taints` under pools[]"),
+    (Program::Kubelet, "register-schedulable", NEVER_REGISTERS, "set `taints` under pools[]"),
+    (Program::Kubelet, "pod-cidr", FIXED_POD_RANGE, POD_RANGE_FIX),
+    (Program::Kubelet, "node-ip", ONE_FOR_ALL, ADDRESS_FIX),
+    (Program::Kubelet, "provider-id", ONE_FOR_ALL, REMOVE),
+    (
+        Program::Kubelet,
+        "container-runtime-endpoint",
+        "overrides the socket that keelyard finds and records for each node",
+        "remove it; on hosts, set pools[].hosts[].criSocket",
+    ),
+    (
+        Program::Kubelet,
+        "cgroup-driver",
+        "overrides a driver that keelyard chooses for each node, for kubelet and containerd alike",
+        REMOVE,
+    ),
+    (Program::Kubelet, "config", OWN_FILE, "put your settings in /etc/kubernetes/kubelet.conf.d on the nodes"),
+    (Program::Kubelet, "kubeconfig", OWN_FILE, REMOVE),
+    (Program::Kubelet, "client-ca-file", OWN_FILE, REMOVE),
+    (Program::Kubelet, "tls-cert-file", OWN_FILE, REMOVE),
+    (Program::Kubelet, "tls-private-key-file", OWN_FILE, REMOVE),
+    (Program::Kubelet, "pod-manifest-path", OWN_FOLDER, REMOVE),
+    (Program::Kubelet, "cert-dir", OWN_FOLDER, REMOVE),
+    (Program::Kubelet, "root-dir", OWN_FOLDER, REMOVE),
+    (Program::ControllerManager, "node-cidr-mask-size", FIXED_POD_RANGE, POD_RANGE_FIX),
+    (Program::ControllerManager, "node-cidr-mask-size-ipv4", FIXED_POD_RANGE, POD_RANGE_FIX),
+    (Program::ControllerManager, "allocate-node-cidrs", FIXED_POD_RANGE, POD_RANGE_FIX),
+    (
+        Program::ApiServer,
+        "advertise-address",
+        ONE_FOR_ALL,
+        "remove it; on hosts, provider.hosts.apiVIP gives the API one address",
+    ),
+    (Program::ApiServer, "etcd-servers", "leads away from the etcd that keelyard runs and backs up", REMOVE),
+    (Program::ApiServer, "tls-cert-file", OWN_FILE, "add names with kubernetes.apiSANs, or use `tls-sni-cert-key`"),
+    (
+        Program::ApiServer,
+        "encryption-provider-config",
+        "replaces the key that the cluster's Secrets are encrypted with, and backups do not hold yours",
+        "remove it, unless your file has keelyard's key too",
+    ),
+    (Program::Etcd, "config-file", "makes etcd ignore every other flag, keelyard's among them", "give flags instead"),
+    (Program::Etcd, "force-new-cluster", "drops all other members at each start", "use `keelyard recover` instead"),
+    (Program::Etcd, "initial-cluster-state", ONE_FOR_ALL, REMOVE),
+    (Program::Etcd, "initial-advertise-peer-urls", ONE_FOR_ALL, ADDRESS_FIX),
+    (Program::Etcd, "advertise-client-urls", ONE_FOR_ALL, ADDRESS_FIX),
+];
+
+/// What keelyard's kubelet uses when no flag says otherwise.
+const KUBELET_PATHS: &[(&str, &str)] = &[
+    ("config", paths::KUBELET_CONFIG),
+    ("kubeconfig", paths::KUBELET_KUBECONFIG),
+    ("client-ca-file", paths::CA),
+    ("tls-cert-file", paths::KUBELET_CERT),
+    ("tls-private-key-file", paths::KUBELET_KEY),
+    ("pod-manifest-path", paths::MANIFESTS),
+    ("cert-dir", "/var/lib/kubelet/pki"),
+    ("root-dir", paths::KUBELET_DATA),
+];
+
+/// A /24, less its first and last addresses.
+const ADDRESSES_OF_A_NODE: i128 = 254;
+
+pub(super) fn check(checker: &mut Checker) {
+    for name in checker.given.keys().cloned().collect::<Vec<_>>() {
+        if checker.program.list_flags().contains(&name.as_str()) {
+            replaced_list(checker, &name);
+        } else if let Some((effect, fix)) = effect(checker, &name) {
+            checker.warn(&name, format!("the {} flag `{name}` {effect}", checker.program.name())).fix(fix);
+        }
+    }
+    match checker.program {
+        Program::ApiServer => node_restriction(checker),
+        Program::Kubelet => {
+            cluster_dns(checker);
+            max_pods(checker);
+        }
+        Program::Etcd | Program::ControllerManager | Program::Scheduler => {}
+    }
+}
+
+fn effect(checker: &Checker, name: &str) -> Option<(&'static str, &'static str)> {
+    let value = checker.value(name)?;
+    let own = checker.own(name).and_then(|values| values.last());
+    let is_usual_path = checker.program == Program::Kubelet && KUBELET_PATHS.contains(&(name, value.as_str()));
+    let stays_off = own.is_none() && boolean(&value) == Some(false);
+    if own == Some(&value) || is_usual_path || stays_off {
+        return None;
+    }
+    if let Some(&(.., effect, fix)) = EFFECTS.iter().find(|rule| (rule.0, rule.1) == (checker.program, name)) {
+        return Some((effect, fix));
+    }
+    let has_audit_field = checker.spec.kubernetes.audit != Audit::Off;
+    let has_audit_backend = checker.is_set("audit-log-path") || checker.is_set("audit-webhook-config-file");
+    match name {
+        "audit-policy-file" if has_audit_field => {
+            Some(("replaces the policy of kubernetes.audit", "remove it, and name your file in kubernetes.audit"))
+        }
+        "audit-policy-file" if !has_audit_backend => {
+            Some(("has no effect without a log or a webhook", "remove it, and name your file in kubernetes.audit"))
+        }
+        _ if name.starts_with("audit-") && !checker.is_set("audit-policy-file") => {
+            Some(("has no effect without an audit policy", "set kubernetes.audit to `true`, or to a policy file"))
+        }
+        _ if name.starts_with("oidc-") && own.is_some() => {
+            Some(("overrides what kubernetes.oidc says", "remove it, and set the value under kubernetes.oidc"))
+        }
+        "cloud-provider" if checker.spec.provider.kind().is_cloud() && value != "external" => {
+            Some(("shuts out the cloud's controller, which initializes the Nodes", REMOVE))
+        }
+        _ if own.is_some_and(|own| own.starts_with(paths::KUBERNETES)) => Some((OWN_FILE, REMOVE)),
+        _ => None,
+    }
+}
+
+/// For a cluster that the first release made with such a flag. `mergeListFlags: false` says that it is meant.
+fn replaced_list(checker: &mut Checker, name: &str) {
+    let lists = checker.own(name).zip(checker.effective().get(name));
+    let Some((own, effective)) = lists.filter(|_| checker.spec.kubernetes.merge_list_flags.is_none()) else { return };
+    let dropped = missing_items(own, effective).join(", ");
+    if !dropped.is_empty() {
+        let message = format!("in this cluster `{name}` replaces keelyard's own list, and so drops {dropped}");
+        let fix = "set kubernetes.mergeListFlags: `true` adds to the list and restarts the program, `false` leaves it";
+        checker.warn(name, message).fix(fix);
+    }
+}
+
+fn node_restriction(checker: &mut Checker) {
+    const NAME: &str = "disable-admission-plugins";
+    if checker.items(NAME).iter().any(|plugin| plugin == "NodeRestriction") {
+        let message = "without NodeRestriction, each kubelet may change every Node and pod";
+        checker.warn(NAME, message.to_owned()).fix("unless you mean that, take it out of this list");
+    }
+}
+
+fn cluster_dns(checker: &mut Checker) {
+    let spec = checker.spec;
+    let domain = &spec.kubernetes.cluster_domain;
+    let differs = |given: &String| !given.trim_end_matches('.').eq_ignore_ascii_case(domain);
+    if checker.value("cluster-domain").as_ref().is_some_and(differs) {
+        let message = format!("`cluster-domain` changes only what pods search for, and CoreDNS still serves {domain}");
+        let fix = if checker.cluster_exists {
+            "remove it; only a new cluster can have another kubernetes.clusterDomain"
+        } else {
+            "remove it, and set kubernetes.clusterDomain"
+        };
+        checker.warn("cluster-domain", message).fix(fix);
+    }
+    let address = spec.network.dns_address().to_string();
+    if checker.given.contains_key("cluster-dns") && !checker.items("cluster-dns").contains(&address) {
+        let message = format!("`cluster-dns` leads pods away from CoreDNS, which is at {address}");
+        let fix = "remove it, unless you run a DNS server there; CoreDNS's address follows from network.serviceCIDR";
+        checker.warn("cluster-dns", message).fix(fix);
+    }
+}
+
+fn max_pods(checker: &mut Checker) {
+    let network = catalog::pod_network(checker.spec.network.cni);
+    let uses_node_range = network.is_some_and(|network| network.addressing != Addressing::Opaque);
+    let most = checker.value("max-pods").and_then(|value| integer(&value));
+    if let Some(most) = most.filter(|most| uses_node_range && *most > ADDRESSES_OF_A_NODE) {
+        let message = format!("`max-pods` is {most}, but a node's /24 has addresses for only about 250 pods");
+        checker.warn("max-pods", message).fix("lower it to 250 or less, and add nodes for more pods");
+    }
+}
