@@ -1,12 +1,13 @@
 //! The command line. Doc comments here are the text of `--help`.
 
 mod examples;
+mod suggestions;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum, ValueHint};
+use clap::{Arg, ArgAction, Args, FromArgMatches, Parser, Subcommand, ValueEnum, ValueHint};
 use keelyard_lifecycle::ServiceName;
 use keelyard_spec::{ProviderKind, cluster_name, parse_duration};
 
@@ -41,16 +42,37 @@ impl Arguments {
 
     /// Exits if the command line is wrong, or asks for help.
     pub fn read() -> Self {
-        examples::EXAMPLES.read()
+        let matches = Self::described().try_get_matches().unwrap_or_else(|error| {
+            let words: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into()).collect();
+            suggestions::improve(error, &Self::described(), &words).exit()
+        });
+        let mut arguments = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        if !arguments.common.files.is_empty() {
+            arguments.common.files = files_at_every_level();
+        }
+        arguments
     }
+}
+
+/// Of a global option, clap keeps only the values after the innermost command that has any, so `-f a plan -f b` would
+/// lose `a`. This reads the command line again, with a separate `-f` for each command.
+fn files_at_every_level() -> Vec<PathBuf> {
+    fn add_below(command: clap::Command, option: &Arg) -> clap::Command {
+        command.mut_subcommands(|inner| add_below(inner.arg(option), option))
+    }
+    let root = Arguments::described().mut_arg("files", |option| option.global(false));
+    let option = root.get_arguments().find(|option| option.get_id() == "files").cloned().unwrap_or_default();
+    let matches = add_below(root, &option).get_matches();
+    let levels = std::iter::successors(Some(&matches), |level| level.subcommand().map(|(_, inner)| inner));
+    levels.filter_map(|level| level.get_many::<PathBuf>("files")).flatten().cloned().collect()
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Common options")]
 pub struct Common {
-    /// The cluster's spec; `-` is standard input [default: ./cluster.yaml]
-    #[arg(short, long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
-    pub file: Option<PathBuf>,
+    /// The cluster's spec; if repeated, later files override earlier ones. `-` is standard input [default: ./cluster.yaml]
+    #[arg(short, long = "file", global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub files: Vec<PathBuf>,
     /// A cluster that exists, as it was last applied, in place of a file
     #[arg(long, global = true, value_parser = cluster_name)]
     pub name: Option<String>,

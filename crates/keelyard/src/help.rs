@@ -13,11 +13,6 @@ impl Examples {
         self.add_below(root, &path)
     }
 
-    /// Exits if the command line is wrong, or asks for help.
-    pub fn read<P: Parser>(&self) -> P {
-        P::from_arg_matches(&self.describe::<P>().get_matches()).unwrap_or_else(|error| error.exit())
-    }
-
     fn add_below(&self, command: Command, path: &str) -> Command {
         command.mut_subcommands(|inner| {
             let path = format!("{path} {}", inner.get_name());

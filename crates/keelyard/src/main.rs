@@ -20,6 +20,7 @@ fn main() -> ExitCode {
 
 fn run(Arguments { command, common }: Arguments) -> Result<ExitCode> {
     terminal::log::start(common.verbose)?;
+    terminal::advice::repeat_files(&common.files);
     keelyard_lifecycle::send_state_warnings_to(|text| terminal::warning(text));
     // The work is waiting for other processes, so more threads would only cost memory.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result};
 use keelyard_lifecycle::{Loaded, Purpose};
 use keelyard_spec::yaml::{self, Limits};
-use keelyard_spec::{Arch, Context, Identity, Location, SourceFile};
+use keelyard_spec::{Arch, Context, Identity, Location, Overlay, SourceFile};
 
 use crate::arguments::Common;
 use crate::exit::refusal;
@@ -29,18 +29,32 @@ impl Target {
 
     /// `None` if the command line names nothing, and the default file does not exist.
     pub fn if_any(common: &Common) -> Result<Option<Self>> {
-        match (&common.file, &common.name) {
-            (Some(_), Some(_)) => Err(refusal("give either --file or --name, not both")),
-            (None, Some(name)) => Ok(Some(Self::Named(Identity { name: name.clone(), state: default_state()? }))),
-            (Some(path), None) => read(path).map(Some),
-            (None, None) if Path::new(DEFAULT_FILE).symlink_metadata().is_err() => Ok(None),
-            (None, None) => read(Path::new(DEFAULT_FILE)).map(Some),
+        match (common.files.as_slice(), &common.name) {
+            ([_, ..], Some(_)) => Err(refusal("give either --file or --name, not both")),
+            ([], Some(name)) => Ok(Some(Self::Named(Identity { name: name.clone(), state: default_state()? }))),
+            ([first, later @ ..], None) => Self::read(first, later).map(Some),
+            ([], None) if Path::new(DEFAULT_FILE).symlink_metadata().is_err() => Ok(None),
+            ([], None) => Self::read(Path::new(DEFAULT_FILE), &[]).map(Some),
         }
+    }
+
+    fn read(first: &Path, later: &[PathBuf]) -> Result<Self> {
+        let paths = || [first].into_iter().chain(later.iter().map(PathBuf::as_path));
+        if paths().filter(|path| is_standard_input(path)).count() > 1 {
+            return Err(refusal("`-f -` is given twice, and standard input can be read only once"));
+        }
+        let mut context = context()?;
+        let working_dir = context.working_dir.clone();
+        let read_from_here = |path: &Path| read(path, &working_dir, !later.is_empty());
+        let Overlay { file, folder } = read_from_here(first)?;
+        context.folder = folder;
+        context.overlays = later.iter().map(|path| read_from_here(path)).collect::<Result<_>>()?;
+        Ok(Self::File(file, context))
     }
 
     /// A spec that no user wrote.
     pub fn made_up(text: String) -> Result<Self> {
-        Ok(Self::File(SourceFile::new("the spec of `up`", text), context(None)?))
+        Ok(Self::File(SourceFile::new("the spec of `up`", text), context()?))
     }
 
     /// Checks the whole spec, and shows its warnings.
@@ -63,15 +77,16 @@ impl Target {
 }
 
 pub fn default_state() -> Result<Location> {
-    context(None)?.default_state().map_err(refusal)
+    context()?.default_state().map_err(refusal)
 }
 
-/// `folder` is the spec's own, if it has one.
-fn context(folder: Option<&Path>) -> Result<Context> {
+/// For a spec in the current folder.
+fn context() -> Result<Context> {
     let working_dir = std::env::current_dir().context("cannot find the current folder")?;
     let state_variable = std::env::var_os("KEELYARD_STATE").map(|value| value.into_string());
     Ok(Context {
-        folder: folder.map_or_else(|| working_dir.clone(), |folder| working_dir.join(folder)),
+        folder: working_dir.clone(),
+        overlays: Vec::new(),
         home: std::env::home_dir().filter(|home| home.is_absolute()),
         state_variable: state_variable.transpose().map_err(|_| refusal("KEELYARD_STATE is not UTF-8"))?,
         arch: Arch::NATIVE,
@@ -79,7 +94,11 @@ fn context(folder: Option<&Path>) -> Result<Context> {
     })
 }
 
-fn read(path: &Path) -> Result<Target> {
+fn is_standard_input(path: &Path) -> bool {
+    path == Path::new("-") || path == Path::new("/dev/stdin")
+}
+
+fn read(path: &Path, working_dir: &Path, is_one_of_several: bool) -> Result<Overlay> {
     let is_stdin = path == Path::new("-");
     let name = if is_stdin { "standard input".to_owned() } else { path.display().to_string() };
     let mut bytes = Vec::new();
@@ -94,9 +113,13 @@ fn read(path: &Path) -> Result<Target> {
         _ => refusal(format!("cannot read {name}: {error}")),
     })?;
     // A stream, as from `-f <(…)`, has no folder of its own.
-    let is_stream = is_stdin || !path.is_file() || path == Path::new("/dev/stdin");
-    let folder: Option<PathBuf> = path.parent().filter(|_| !is_stream).map(Path::to_owned);
-    Ok(Target::File(yaml::decode(&name, &bytes, &Limits::SPEC)?, context(folder.as_deref())?))
+    let is_stream = is_standard_input(path) || !path.is_file();
+    // A file may have nothing to override. An empty stream more likely comes from a program that failed.
+    if is_one_of_several && is_stream && bytes.trim_ascii().is_empty() && path != Path::new("/dev/null") {
+        return Err(refusal(format!("{name} is empty; if it is meant to change nothing, send `{{}}`")));
+    }
+    let folder = path.parent().filter(|_| !is_stream).map_or_else(|| working_dir.into(), |own| working_dir.join(own));
+    Ok(Overlay { file: yaml::decode(&name, &bytes, &Limits::SPEC)?, folder })
 }
 
 async fn nothing_named() -> anyhow::Error {

@@ -3,13 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use crate::syntax::{self, Invalid};
-use crate::{Arch, Location};
+use crate::{Arch, Location, SourceFile};
 
 /// The surroundings of a spec file. Its paths are absolute.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Context {
-    /// The spec's folder, which its relative paths start from.
+    /// The folder of the spec's first file, which that file's relative paths start from.
     pub folder: PathBuf,
+    /// The later files, in the order in which they override the first one.
+    pub overlays: Vec<Overlay>,
     /// The current folder, which a relative `$KEELYARD_STATE` starts from.
     pub working_dir: PathBuf,
     /// What `~` stands for.
@@ -20,11 +22,26 @@ pub struct Context {
     pub arch: Arch,
 }
 
+/// A file that overrides the earlier files of a spec.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Overlay {
+    pub file: SourceFile,
+    /// Where its own relative paths start from.
+    pub folder: PathBuf,
+}
+
 impl Context {
     /// For a spec in the current folder, with no `$KEELYARD_STATE`.
     pub fn new(folder: impl Into<PathBuf>, home: impl Into<PathBuf>) -> Self {
         let folder = folder.into();
-        Self { working_dir: folder.clone(), folder, home: Some(home.into()), state_variable: None, arch: Arch::NATIVE }
+        Self {
+            working_dir: folder.clone(),
+            folder,
+            overlays: Vec::new(),
+            home: Some(home.into()),
+            state_variable: None,
+            arch: Arch::NATIVE,
+        }
     }
 
     /// Where state is when no spec says.

@@ -17,17 +17,19 @@ mod read;
 pub mod release;
 mod report;
 mod schema;
+mod spans;
 mod syntax;
 mod template;
 mod types;
 mod version_range;
 pub mod yaml;
 
-pub use context::Context;
+pub use context::{Context, Overlay};
 pub use ipnet::Ipv4Net;
-pub use report::{Finding, Label, Report, Severity, SourceFile, Span, Spans};
+pub use report::{Finding, Label, Report, Severity, SourceFile, Span};
 pub use schema::{FieldInfo, fields, json_schema};
-pub use syntax::{Invalid, cluster_name, format_duration, parse_duration, quoted, suggest};
+pub use spans::Spans;
+pub use syntax::{Invalid, cluster_name, format_duration, misspelling_of, parse_duration, quoted, suggest};
 pub use template::template;
 pub use types::*;
 pub use version_range::{VersionRange, newest_first};
@@ -43,6 +45,7 @@ pub struct Parsed {
 
 /// Reads and checks a spec, and fills in its defaults. The error holds everything that is wrong with it.
 ///
+/// The context's overlays are merged into `file` first.
 /// `previous` is the spec that was last applied. Defaults that a later keelyard might change are taken from it, and
 /// changes that cannot be made to it are refused.
 pub fn parse(file: &SourceFile, context: &Context, previous: Option<&Spec>) -> Result<Parsed, Report> {
@@ -54,8 +57,9 @@ pub fn parse(file: &SourceFile, context: &Context, previous: Option<&Spec>) -> R
 /// of its own to the report. If the report has errors, the spec holds stand-ins and must not be acted on.
 pub fn parse_draft(file: &SourceFile, context: &Context, previous: Option<&Spec>) -> Result<Parsed, Report> {
     let mut report = Report::new();
-    let Some(document) = read::only_document(file, &mut report) else { return Err(report) };
-    let reader = read::Reader::new(file, context, report);
+    let spans = Spans::new(file, context);
+    let Some(document) = read::merged_document(&spans, &mut report) else { return Err(report) };
+    let reader = read::Reader::new(spans, context, report);
     let spec = read::spec(&reader.root(&document), previous);
     let mut outcome = reader.finish();
     check::all(&spec, previous, context, &mut outcome);
@@ -72,8 +76,9 @@ pub struct Identity {
 /// Reads only `name` and `state`, to find the previous spec for [`parse`]. Faults in other fields do not matter,
 /// but if these two cannot be read, the error holds everything that is wrong with the file.
 pub fn identify(file: &SourceFile, context: &Context) -> Result<Identity, Report> {
-    let found = read::only_document(file, &mut Report::new()).and_then(|document| {
-        let reader = read::Reader::new(file, context, Report::new());
+    let spans = Spans::new(file, context);
+    let found = read::merged_document(&spans, &mut Report::new()).and_then(|document| {
+        let reader = read::Reader::new(spans, context, Report::new());
         let (name, state) = reader.root(&document).object(read::name_and_state);
         Some(Identity { name: name?, state: state? })
     });

@@ -1,10 +1,11 @@
 //! Errors and warnings with their places in source files.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+
+use crate::Spans;
 
 /// A file's name and decoded text. Clones share the text.
 #[derive(Clone)]
@@ -89,10 +90,10 @@ impl Finding {
         self
     }
 
-    /// Marks a field of the spec, such as `addons[1].manifest`, or else the nearest parent that the file has.
+    /// Marks a field of the spec, such as `addons[1].manifest`, or else the nearest parent that a file has.
     pub fn field(&mut self, spans: &Spans, path: &str, text: impl Into<String>) -> &mut Self {
         match spans.nearest(path) {
-            Some(span) => self.label(&spans.file, span, text),
+            Some((file, span)) => self.label(file, span, text),
             None => self,
         }
     }
@@ -232,32 +233,3 @@ impl fmt::Display for Report {
 }
 
 impl std::error::Error for Report {}
-
-/// Where each field of a spec was written, by a path such as `pools[1].labels.tier`.
-#[derive(Clone, Debug)]
-pub struct Spans {
-    pub file: SourceFile,
-    pub(crate) by_path: HashMap<String, Span>,
-}
-
-impl Spans {
-    /// No places at all, for a spec that came from no file.
-    pub fn none() -> Self {
-        Self { file: SourceFile::new("", ""), by_path: HashMap::new() }
-    }
-
-    /// The field's place, if the file has the field.
-    pub fn get(&self, path: &str) -> Option<Span> {
-        self.by_path.get(path).copied()
-    }
-
-    /// The place of the field, or else of its nearest parent that the file has.
-    pub fn nearest(&self, path: &str) -> Option<Span> {
-        path_and_parents(path).find_map(|path| self.get(path))
-    }
-}
-
-/// `a[0].b`, then `a[0]`, then `a`.
-pub(crate) fn path_and_parents(path: &str) -> impl Iterator<Item = &str> {
-    std::iter::successors(Some(path), |path| path.rfind(['.', '[']).map(|end| &path[..end]))
-}

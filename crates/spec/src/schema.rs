@@ -79,10 +79,9 @@ pub fn fields() -> &'static [FieldInfo] {
     &SCHEMA.1
 }
 
-/// The sections that have a field of this name.
-pub(crate) fn parents_of(key: &str) -> Vec<&'static str> {
-    let parent = |field: &'static FieldInfo| field.path.rsplit_once('.').filter(|(_, name)| *name == key);
-    fields().iter().filter_map(parent).map(|(parent, _)| parent).collect()
+/// Whether the field at a path such as `firewall.rules` holds a list.
+pub(crate) fn is_list(path: &str) -> bool {
+    fields().iter().any(|field| field.path == path && field.kind.starts_with("list"))
 }
 
 /// Turns the schema of a resolved value into that of what may be written for it, and names its kind.

@@ -50,7 +50,6 @@ pub(crate) fn is_invisible(c: char) -> bool {
 
 /// The choice that `text` is most likely a misspelling of.
 pub fn suggest<'a>(text: &str, choices: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let fold = |word: &str| word.chars().take(80).filter(|c| c.is_alphanumeric()).collect::<String>().to_lowercase();
     let text = fold(text);
     choices
         .into_iter()
@@ -58,6 +57,24 @@ pub fn suggest<'a>(text: &str, choices: impl IntoIterator<Item = &'a str>) -> Op
         .filter(|(likeness, _)| *likeness > 0.8)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, choice)| choice)
+}
+
+/// The choice that differs from `text` only in case, punctuation or a slip of the keyboard.
+///
+/// It is stricter than [`suggest`], which also takes `rollout` for `role`, and `destroy` for `restore`.
+pub fn misspelling_of<'a>(text: &str, choices: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let text = fold(text);
+    let most_slips = match text.len() {
+        0..=2 => 0,
+        3..=7 => 1,
+        _ => 2,
+    };
+    let slips = choices.into_iter().map(|choice| (strsim::osa_distance(&text, &fold(choice)), choice));
+    slips.filter(|(slips, _)| *slips <= most_slips).min_by_key(|(slips, _)| *slips).map(|(_, choice)| choice)
+}
+
+fn fold(word: &str) -> String {
+    word.chars().take(80).filter(|c| c.is_alphanumeric()).collect::<String>().to_lowercase()
 }
 
 /// The fix for a word that is none of `choices`.

@@ -13,6 +13,7 @@ pub const EXAMPLES: Examples = Examples(&[
     ("keelyard plan --exit-code -o json", "for a script that watches for drift"),
     ("keelyard apply", "show the plan, ask, and carry it out"),
     ("keelyard apply -f prod.yaml --yes", "without asking"),
+    ("keelyard apply -f base.yaml -f prod.yaml", "the second file overrides the first"),
     ("keelyard apply --delete-volumes", "remove nodes although they hold local volumes"),
     ("keelyard apply --skip-phases addons/coredns", "leave CoreDNS out"),
     ("keelyard delete", "the cluster of ./cluster.yaml"),

@@ -53,7 +53,7 @@ pub fn report(name: &str, applied: &Applied, common: &Common) -> Result<()> {
     }
     let unchanged = if applied.changed_anything { "" } else { "No changes. " };
     match &applied.short_of_ready {
-        Some(why) => terminal::print_line(format_args!("{unchanged}{why}")),
+        Some(why) => terminal::print_advice(format_args!("{unchanged}{why}")),
         None => terminal::print_line(format_args!("{unchanged}Cluster {name} is Ready.")),
     }
 }

@@ -34,7 +34,8 @@ pub async fn list_backups(output: Output, common: &Common) -> Result<()> {
         return terminal::print_json(&backups);
     }
     if backups.is_empty() {
-        terminal::say(format_args!("Found no backups of {}. `keelyard backup` writes one to a file.", identity.name));
+        let advice = terminal::advice::with_files("`keelyard backup` writes one to a file");
+        terminal::say(format_args!("Found no backups of {}. {advice}.", identity.name));
         return Ok(());
     }
     let rows = backups
@@ -76,14 +77,14 @@ pub async fn rotate(what: Rotate, common: &Common) -> Result<()> {
         Rotate::Certs => (cluster.rotate_certificates().await?, None),
         Rotate::Ca { keep_old } => {
             let advice = match keep_old {
-                true => "Both CAs are trusted. Once everybody has a new kubeconfig, run `rotate ca` again.",
+                true => "Both CAs are trusted. Once everybody has a new kubeconfig, run `keelyard rotate ca` again.",
                 false => "Older kubeconfigs no longer work; `keelyard kubeconfig` makes a new one.",
             };
             (cluster.rotate_authorities(keep_old).await?, Some(advice))
         }
     };
     report(&name, &applied, common)?;
-    advice.map_or(Ok(()), terminal::print_line)
+    advice.map_or(Ok(()), terminal::print_advice)
 }
 
 pub async fn replace(node: &str, volumes: Volumes, common: &Common) -> Result<()> {

@@ -13,7 +13,7 @@ use crate::terminal::{self, Table};
 
 /// Unlike other commands, these read no ./cluster.yaml, so they do the same in every folder.
 async fn state(common: &Common) -> Result<Location> {
-    if common.file.is_some() { Ok(Target::of(common).await?.identity()?.state) } else { default_state() }
+    if common.files.is_empty() { default_state() } else { Ok(Target::of(common).await?.identity()?.state) }
 }
 
 pub async fn list(output: Output, common: &Common) -> Result<()> {

@@ -36,7 +36,7 @@ pub async fn load_images(arguments: &[PathBuf], common: &Common) -> Result<()> {
 
 fn require_usable_input(sources: &[ImageSource], common: &Common) -> Result<()> {
     let archives = sources.iter().filter(|source| **source == ImageSource::StandardInput).count();
-    let specs = usize::from(common.file.as_deref() == Some(Path::new("-")));
+    let specs = common.files.iter().filter(|file| *file == Path::new("-")).count();
     if archives + specs > 1 {
         return Err(refusal("`-` is given twice, and standard input can be read only once"));
     }

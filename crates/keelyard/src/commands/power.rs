@@ -13,7 +13,7 @@ pub async fn stop(common: &Common) -> Result<()> {
     let cluster = open_local("stop", common).await?;
     let name = cluster.spec().name.clone();
     let unchanged = if cluster.stop().await? { "" } else { "No changes. " };
-    terminal::print_line(format_args!("{unchanged}{}", is_stopped(&name)))
+    terminal::print_advice(format_args!("{unchanged}{}", is_stopped(&name)))
 }
 
 pub async fn start(common: &Common) -> Result<()> {

@@ -16,7 +16,7 @@ pub async fn run(keep: bool, output: Output, common: &Common) -> Result<ExitCode
     if output.is_json() {
         terminal::print_json(&rehearsal)
     } else {
-        terminal::print_line(describe(&rehearsal.checks, &rehearsal.notes))
+        terminal::print_advice(describe(&rehearsal.checks, &rehearsal.notes))
     }?;
     if keep {
         terminal::say(format_args!(
@@ -33,7 +33,7 @@ pub async fn verify(output: Output, common: &Common) -> Result<ExitCode> {
     if output.is_json() {
         terminal::print_json(&verification)?;
     } else {
-        terminal::print_line(describe(&verification.checks, &[]))?;
+        terminal::print_advice(describe(&verification.checks, &[]))?;
     }
     Ok(if verification.passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -11,7 +11,7 @@ use crate::terminal::{self, Table, count};
 
 pub async fn status(output: Output, common: &Common) -> Result<()> {
     let status = open(common).await?.status().await?;
-    if output.is_json() { terminal::print_json(&status) } else { terminal::print_line(describe(status)) }
+    if output.is_json() { terminal::print_json(&status) } else { terminal::print_advice(describe(status)) }
 }
 
 fn describe(Status { name, ready, stopped, nodes, addons, etcd, warnings }: Status) -> String {

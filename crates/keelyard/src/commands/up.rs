@@ -14,8 +14,8 @@ use crate::terminal::{self, shell_word};
 pub const DEFAULT_NAME: &str = "demo";
 
 pub async fn run(name: Option<String>, workers: Option<u32>, common: &Common) -> Result<()> {
-    if common.file.is_some() {
-        return Err(refusal("`up` takes no file; `keelyard apply -f FILE` does"));
+    if !common.files.is_empty() {
+        return Err(refusal("`up` takes no file; `keelyard apply` does"));
     }
     let name = match (name.as_deref(), common.name.as_deref()) {
         (Some(one), Some(other)) if one != other => return Err(refusal("`up` was given two names; give one")),

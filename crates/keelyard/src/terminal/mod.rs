@@ -1,5 +1,6 @@
 //! The terminal: results go to standard output, everything else to standard error.
 
+pub mod advice;
 mod board;
 pub mod log;
 mod observer;
@@ -35,6 +36,11 @@ pub fn print_line(text: impl std::fmt::Display) -> Result<()> {
     print(format!("{text}\n"))
 }
 
+/// Writes a result that may recommend a command.
+pub fn print_advice(text: impl std::fmt::Display) -> Result<()> {
+    print_line(advice::with_files(&text.to_string()))
+}
+
 pub fn print_json(value: &impl Serialize) -> Result<()> {
     print_line(serde_json::to_string_pretty(value)?)
 }
@@ -51,15 +57,20 @@ fn timed(elapsed: Duration, text: &str) -> String {
 }
 
 pub fn error(text: impl std::fmt::Display) {
-    say(format_args!("{}: {text}", heading("error", AnsiColor::BrightRed)));
+    say(format_args!("{}: {}", heading("error", AnsiColor::BrightRed), advice::with_files(&text.to_string())));
 }
 
 pub fn warning(text: impl std::fmt::Display) {
-    say(format_args!("{}: {text}", heading("warning", AnsiColor::Yellow)));
+    say(format_args!("{}: {}", heading("warning", AnsiColor::Yellow), advice::with_files(&text.to_string())));
 }
 
 /// Shows errors and warnings with their source lines.
 pub fn findings(report: &Report) {
+    let mut report = report.clone();
+    for finding in &mut report.findings {
+        finding.message = advice::with_files(&finding.message);
+        finding.fix = finding.fix.as_deref().map(advice::with_files);
+    }
     if !report.is_empty() {
         say(report.render(has_colour()));
     }

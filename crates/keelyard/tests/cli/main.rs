@@ -3,6 +3,7 @@
 
 mod command_line;
 mod dev_loop;
+mod environments;
 mod explain;
 mod flags;
 mod log;
@@ -11,4 +12,5 @@ mod refusals;
 mod render;
 mod sandbox;
 mod specs;
+mod suggestions;
 mod user_data;

@@ -67,8 +67,8 @@ impl Checker<'_> {
         self.dropped.findings.clear();
         let report = if is_wanted { &mut *self.report } else { &mut self.dropped };
         let finding = report.error(message);
-        for span in paths().filter_map(|path| self.spans.get(path)) {
-            finding.label(&self.spans.file, span, "");
+        for (file, span) in paths().filter_map(|path| self.spans.get(path)) {
+            finding.label(file, span, "");
         }
         match paths().next() {
             Some(first) if finding.labels.is_empty() => finding.field(self.spans, first, ""),

@@ -1,8 +1,9 @@
-//! Finds the one spec in a file, and recognises files that are meant for something else.
+//! Finds the one document in each file of a spec, and recognises files that are meant for something else.
 
+use super::overlay;
 use crate::syntax::quoted;
-use crate::yaml::{self, Limits, Node, Repeats};
-use crate::{ApiVersion, Report, SourceFile};
+use crate::yaml::{self, Limits, Node, Repeats, Value};
+use crate::{ApiVersion, Report, SourceFile, Span, Spans};
 
 const OTHER_TOOLS: &[(&str, &str)] = &[
     ("kops.k8s.io/", "a kOps file"),
@@ -16,9 +17,21 @@ const OTHER_TOOLS: &[(&str, &str)] = &[
 
 const START_AFRESH: &str = "`keelyard init NAME` prints a spec to start from";
 
-/// The file's only document, if it is a mapping that can be read as a spec.
-pub(crate) fn only_document(file: &SourceFile, report: &mut Report) -> Option<Node> {
-    let document = find(file, report);
+/// The documents of all the files as one, if each is a mapping that can be read as a spec.
+pub(crate) fn merged_document(spans: &Spans, report: &mut Report) -> Option<Node> {
+    let has_overlays = spans.layers().len() > 1;
+    let mut documents = Vec::new();
+    for layer in spans.layers() {
+        let mut found = Report::new();
+        documents.push(only_document(&layer.file, has_overlays, &mut found).map(|node| node.shifted(layer.start)));
+        report.extend(found);
+    }
+    let documents: Vec<Node> = documents.into_iter().collect::<Option<_>>()?;
+    documents.into_iter().reduce(|earlier, later| overlay::merge(&earlier, &later, spans, report))
+}
+
+fn only_document(file: &SourceFile, may_be_empty: bool, report: &mut Report) -> Option<Node> {
+    let document = find(file, may_be_empty, report);
     let is_doubtful = report.has_errors() || document.as_ref().is_none_or(|document| document.get("name").is_none());
     if is_doubtful && let Some(stray) = yaml::stray_line(file) {
         *report = stray;
@@ -27,7 +40,7 @@ pub(crate) fn only_document(file: &SourceFile, report: &mut Report) -> Option<No
     document
 }
 
-fn find(file: &SourceFile, report: &mut Report) -> Option<Node> {
+fn find(file: &SourceFile, may_be_empty: bool, report: &mut Report) -> Option<Node> {
     let documents = yaml::parse_into(file, &Limits::SPEC, Repeats::Refused, report)?;
     let api_versions = || documents.iter().filter_map(|document| document.get("apiVersion"));
     for node in api_versions() {
@@ -40,6 +53,9 @@ fn find(file: &SourceFile, report: &mut Report) -> Option<Node> {
     let Some(first) = documents.first() else {
         if report.has_errors() {
             return None;
+        }
+        if may_be_empty {
+            return Some(Node { span: Span::default(), value: Value::Mapping([].into()) });
         }
         report.error(format!("{} is empty", file.name())).fix(format!("write `name: demo`; {START_AFRESH}"));
         return None;
@@ -59,7 +75,12 @@ fn find(file: &SourceFile, report: &mut Report) -> Option<Node> {
         (_, Some(second)) => (
             second.span,
             "a spec is one YAML document, and a second one starts here".to_owned(),
-            "remove the `---` above it, or give each cluster a file of its own",
+            "remove the `---` above it, or move it to a file of its own; `-f A -f B` merges two files",
+        ),
+        _ if first.as_mapping().is_none() && may_be_empty => (
+            first.span,
+            "each file of a spec is a mapping of fields, and this is not".to_owned(),
+            "write the fields as in a whole spec, such as `pools: [{name: workers, count: 5}]`",
         ),
         _ if first.as_mapping().is_none() => (
             first.span,

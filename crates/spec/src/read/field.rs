@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use crate::report::path_and_parents;
+use super::unknown::{Advice, Section, without_indices};
+use crate::spans::path_and_parents;
 use crate::syntax::{self, Invalid, quoted};
 use crate::yaml::{self, Entry, Node, Value};
-use crate::{Context, Report, SourceFile, Span, Spans, schema};
+use crate::{Context, Report, Span, Spans};
 
 const LONGEST_LIST: usize = 5000;
 /// Each value under a key has that key in its path.
@@ -36,8 +37,7 @@ pub(crate) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(file: &SourceFile, context: &'a Context, report: Report) -> Self {
-        let spans = Spans { file: file.clone(), by_path: Default::default() };
+    pub fn new(spans: Spans, context: &'a Context, report: Report) -> Self {
         Self { context, outcome: RefCell::new(Outcome { report, spans, unread: Unread::default() }) }
     }
 
@@ -62,6 +62,12 @@ impl<'a> Field<'a> {
         self.reader.context
     }
 
+    /// Where a relative path in this field starts from: the folder of the file that set it.
+    pub fn folder(&self) -> PathBuf {
+        let span = self.written.map(|node| node.span).unwrap_or_default();
+        self.reader.outcome.borrow().spans.layer(span).folder.clone()
+    }
+
     /// The value; null counts as left out.
     pub fn node(&self) -> Option<&'a Node> {
         self.written.filter(|node| !node.is_null())
@@ -78,7 +84,7 @@ impl<'a> Field<'a> {
 
     fn child(&self, path: String, written: Option<(Span, &'a Node)>) -> Self {
         if let Some((span, _)) = written {
-            self.reader.outcome.borrow_mut().spans.by_path.insert(path.clone(), span);
+            self.reader.outcome.borrow_mut().spans.insert(path.clone(), span);
         }
         Self { reader: self.reader, path, written: written.map(|(_, node)| node) }
     }
@@ -97,10 +103,11 @@ impl<'a> Field<'a> {
         if report.is_full() {
             return;
         }
-        let span = span.or_else(|| spans.nearest(&self.path)).or(self.written.map(|node| node.span));
+        let own = self.written.map(|node| spans.locate(node.span));
+        let place = span.map(|span| spans.locate(span)).or_else(|| spans.nearest(&self.path)).or(own);
         let finding = report.error(message).fix(fix);
-        if let Some(span) = span {
-            finding.label(&spans.file, span, "");
+        if let Some((file, span)) = place {
+            finding.label(file, span, "");
         }
     }
 
@@ -165,7 +172,7 @@ impl<'a> Field<'a> {
 
     /// A path on this machine, made absolute.
     pub fn path(&self) -> Option<PathBuf> {
-        self.with(|text| self.context().path(text, &self.context().folder))
+        self.with(|text| self.context().path(text, &self.folder()))
     }
 
     pub fn switch(&self) -> Option<bool> {
@@ -201,7 +208,8 @@ impl<'a> Field<'a> {
         }
         self.give_up();
         let Outcome { report, spans, .. } = &mut *self.reader.outcome.borrow_mut();
-        let place = format!("{}:{}", spans.file.name(), spans.file.line(node.span));
+        let (file, span) = spans.locate(node.span);
+        let place = format!("{}:{}", file.name(), file.line(span));
         report
             .error(format!("{}: the address at {place} holds a user name or password", self.path))
             .fix("remove it, since specs are shown and stored; a registry's login goes in its `credentialsFile`");
@@ -316,6 +324,7 @@ impl<'a> Object<'_, 'a> {
 
     fn finish(self) {
         let field = self.field;
+        let section = Section { path: without_indices(&field.path), known: &self.known, entries: self.entries };
         let place = if field.path.is_empty() { "the spec".to_owned() } else { format!("`{}`", field.path) };
         for entry in self.entries.iter().filter(|entry| !self.known.contains(&&*entry.key)) {
             if field.reader.outcome.borrow().report.is_full() {
@@ -326,7 +335,12 @@ impl<'a> Object<'_, 'a> {
                 continue;
             }
             let message = format!("unknown field {} in {place}", quoted(&entry.key));
-            field.error_at(Some(entry.key_span), message, self.advice(&entry.key));
+            let Advice { fix, meant } = section.advise(entry);
+            field.error_at(Some(entry.key_span), message, fix);
+            // The field that was meant holds a default, about which nothing should be said.
+            if let Some(meant) = meant.filter(|meant| self.entries.iter().all(|entry| &*entry.key != *meant)) {
+                field.mark_unread(field.path_to(meant));
+            }
         }
         for (key, example) in self.missing {
             let path = field.path_to(key);
@@ -334,27 +348,6 @@ impl<'a> Object<'_, 'a> {
                 field.error_at(None, format!("{place} has no `{key}`"), format!("add it, such as `{key}: {example}`"));
                 field.mark_unread(path);
             }
-        }
-    }
-
-    fn advice(&self, key: &str) -> String {
-        let is_free = |known: &&str| self.entries.iter().all(|entry| &*entry.key != *known);
-        if key.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
-            return "use plain spaces; text copied from a web page often has no-break ones".to_owned();
-        }
-        if key.contains(':') {
-            return "put a space after the colon".to_owned();
-        }
-        let meant = syntax::suggest(key, self.known.iter().copied());
-        if let Some(meant) = meant.filter(is_free) {
-            self.field.mark_unread(self.field.path_to(meant));
-        }
-        let homes = schema::parents_of(key).join("` or `");
-        match meant {
-            Some(meant) if homes.is_empty() => format!("did you mean `{meant}`?"),
-            Some(meant) => format!("did you mean `{meant}`? `{key}` belongs under `{homes}`"),
-            None if homes.is_empty() => format!("the fields here are: {}", self.known.join(", ")),
-            None => format!("`{key}` belongs under `{homes}`; check the indentation"),
         }
     }
 }

@@ -7,14 +7,16 @@ mod grammar;
 mod kubernetes;
 mod load_balancer;
 mod monitoring;
+mod overlay;
 mod pools;
 mod provider;
+mod unknown;
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-pub(crate) use document::only_document;
+pub(crate) use document::merged_document;
 use field::{Field, Object};
 pub(crate) use field::{Outcome, Reader, Unread};
 use ipnet::Ipv4Net;
@@ -70,7 +72,7 @@ pub(crate) fn name_and_state(fields: &mut Object) -> (Option<String>, Option<Loc
     let state = match field.node() {
         Some(_) => field.with(|text| match text {
             "$KEELYARD_STATE" if context.state_variable.is_some() => context.default_state(),
-            _ => context.location(text, &context.folder),
+            _ => context.location(text, &field.folder()),
         }),
         None => context.default_state().map_or_else(|invalid| field.refuse(invalid.cause, invalid.fix), Some),
     };

@@ -78,7 +78,7 @@ pub struct Entry {
     pub key: Arc<str>,
     pub key_span: Span,
     pub value: Node,
-    plain_key: bool,
+    pub(crate) plain_key: bool,
 }
 
 impl Node {
@@ -120,6 +120,24 @@ impl Node {
             Some(items) => items.get(step.parse::<usize>().ok()?),
             None => node.get(&step.replace("~1", "/").replace("~0", "~")),
         })
+    }
+
+    /// The same value, as if `offset` more bytes stood before its file's text.
+    pub(crate) fn shifted(&self, offset: usize) -> Self {
+        let shift = |span: Span| Span { start: span.start + offset, end: span.end + offset };
+        let shift_entry = |entry: &Entry| Entry {
+            key_span: shift(entry.key_span),
+            value: entry.value.shifted(offset),
+            ..entry.clone()
+        };
+        let value = match &self.value {
+            Value::Sequence(items) if offset > 0 => {
+                Value::Sequence(items.iter().map(|item| item.shifted(offset)).collect())
+            }
+            Value::Mapping(entries) if offset > 0 => Value::Mapping(entries.iter().map(shift_entry).collect()),
+            unchanged => unchanged.clone(),
+        };
+        Self { span: shift(self.span), value }
     }
 
     /// The value as kubectl and Helm read it, by YAML 1.1: unquoted `no` is false and `0644` is 420.

@@ -12,7 +12,9 @@ mod kubernetes;
 mod load_balancer;
 mod mounts;
 mod openstack;
+mod overlays;
 mod reference;
+mod unknown_fields;
 mod yaml_tree;
 
 use keelyard_spec::yaml::{Limits, decode};

@@ -14,6 +14,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use clap::FromArgMatches;
 use keelyard_node::join::{self, worker};
 use keelyard_node::services::{api_proxy, api_vip, metadata_proxy, pod_network, port_forwarder};
 use keelyard_node::tasks;
@@ -23,7 +24,8 @@ use serde::Serialize;
 use crate::arguments::{Command, EXAMPLES};
 
 fn main() -> ExitCode {
-    let command = EXAMPLES.read();
+    let matches = EXAMPLES.describe::<Command>().get_matches();
+    let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     // One thread: several of these run on every node, and each mostly waits.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     match runtime.context("cannot start").and_then(|runtime| runtime.block_on(run(command))) {

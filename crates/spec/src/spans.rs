@@ -1,0 +1,79 @@
+//! Where each field of a spec was written, when the spec may be merged from several files.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use crate::{Context, SourceFile, Span};
+
+/// One file of a spec.
+#[derive(Clone, Debug)]
+pub(crate) struct Layer {
+    pub file: SourceFile,
+    /// Where its relative paths start from.
+    pub folder: PathBuf,
+    /// The offset of its text, if the texts of all the files are laid end to end.
+    pub start: usize,
+}
+
+/// Where each field of a spec was written, by a path such as `pools[1].labels.tier`.
+///
+/// An index counts in the merged list. Inside this crate, a span counts in the files' texts laid end to end, so that
+/// a value remembers its file through a merge. [`Self::locate`] turns it back into a place in one file.
+#[derive(Clone, Debug)]
+pub struct Spans {
+    /// Never empty.
+    layers: Vec<Layer>,
+    by_path: HashMap<String, Span>,
+}
+
+impl Spans {
+    /// No places at all, for a spec that came from no file.
+    pub fn none() -> Self {
+        let nothing = Layer { file: SourceFile::new("", ""), folder: PathBuf::new(), start: 0 };
+        Self { layers: vec![nothing], by_path: HashMap::new() }
+    }
+
+    /// For a spec's first file and the context's overlays, before any field is read.
+    pub(crate) fn new(file: &SourceFile, context: &Context) -> Self {
+        let mut layers = vec![Layer { file: file.clone(), folder: context.folder.clone(), start: 0 }];
+        // The gap of one byte keeps an empty span at a file's end out of the next file.
+        let mut start = file.text().len() + 1;
+        for overlay in &context.overlays {
+            layers.push(Layer { file: overlay.file.clone(), folder: overlay.folder.clone(), start });
+            start += overlay.file.text().len() + 1;
+        }
+        Self { layers, by_path: HashMap::new() }
+    }
+
+    /// The place that set the field, if a file has the field.
+    pub fn get(&self, path: &str) -> Option<(&SourceFile, Span)> {
+        self.by_path.get(path).map(|span| self.locate(*span))
+    }
+
+    /// The place of the field, or else of its nearest parent that a file has.
+    pub fn nearest(&self, path: &str) -> Option<(&SourceFile, Span)> {
+        path_and_parents(path).find_map(|path| self.get(path))
+    }
+
+    pub(crate) fn insert(&mut self, path: String, span: Span) {
+        self.by_path.insert(path, span);
+    }
+
+    pub(crate) fn layers(&self) -> &[Layer] {
+        &self.layers
+    }
+
+    pub(crate) fn layer(&self, span: Span) -> &Layer {
+        self.layers.iter().rfind(|layer| layer.start <= span.start).unwrap_or(&self.layers[0])
+    }
+
+    pub(crate) fn locate(&self, span: Span) -> (&SourceFile, Span) {
+        let Layer { file, start, .. } = self.layer(span);
+        (file, Span { start: span.start - start, end: span.end.saturating_sub(*start) })
+    }
+}
+
+/// `a[0].b`, then `a[0]`, then `a`.
+pub(crate) fn path_and_parents(path: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(path), |path| path.rfind(['.', '[']).map(|end| &path[..end]))
+}
