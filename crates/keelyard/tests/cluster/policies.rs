@@ -54,6 +54,7 @@ fn closes_a_node_that_has_just_booted(cluster: &Cluster) {
     let script = "unshare --net sh -ec '/opt/keelyard/bin/keelyard-node prepare-kubelet; nft list ruleset'";
     let rules = cluster.on("workers-2", script);
     assert!(rules.contains("table ip keelyard-policy") && rules.contains("drop"), "{rules}");
+    assert!(rules.contains("table ip keelyard-network"), "{rules}");
 }
 
 pub fn are_no_longer_enforced(cluster: &Cluster) {

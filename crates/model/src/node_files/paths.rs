@@ -43,6 +43,8 @@ pub const FIREWALL: &str = "/etc/keelyard/firewall.nft";
 pub const METADATA_REDIRECT: &str = "/etc/keelyard/metadata.nft";
 /// Holds the pods' range while policies are enforced, for the rules that close the pod network after a reboot.
 pub const NETWORK_POLICY: &str = "/etc/keelyard/network-policy";
+/// The builtin pod network's ranges, from which its rules are restored after a reboot.
+pub const POD_NETWORK: &str = "/etc/keelyard/pod-network.json";
 pub const API_PROXY_CONFIG: &str = "/etc/keelyard/api-proxy.json";
 pub const API_VIP_CONFIG: &str = "/etc/keelyard/api-vip.json";
 pub const JOIN_CONFIG: &str = "/etc/keelyard/join-service.json";

@@ -104,10 +104,12 @@ fn api_vip(run: &mut Run) -> Result<()> {
 pub async fn pod_network(run: &mut Run<'_>) -> Result<()> {
     run.disk.folder(paths::CNI_CONFIG)?;
     let Some(port) = run.setup.builtin_port else { return Ok(()) };
-    let enforces_policies = run.setup.node.network.enforces_policies();
+    let settings = &run.setup.node.network;
+    let network = pod_network::Network { pod_cidr: settings.pod_cidr, service_cidr: settings.service_cidr, port };
+    let enforces_policies = settings.enforces_policies();
+    run.put(paths::POD_NETWORK, serde_json::to_string_pretty(&pod_network::BootConfig::new(network))?, PUBLIC)?;
     if enforces_policies {
-        let pod_cidr = run.setup.node.network.pod_cidr;
-        run.put(paths::NETWORK_POLICY, format!("{pod_cidr}\n"), PUBLIC)?;
+        run.put(paths::NETWORK_POLICY, format!("{}\n", network.pod_cidr), PUBLIC)?;
     } else {
         run.remove(paths::NETWORK_POLICY)?;
     }
@@ -117,8 +119,6 @@ pub async fn pod_network(run: &mut Run<'_>) -> Result<()> {
     if let Some(permit) = run.permit() {
         let node = &run.setup.node;
         let own = pod_network::Peer { address: node.address, pod_cidr: node.pod_range };
-        let network =
-            pod_network::Network { pod_cidr: node.network.pod_cidr, service_cidr: node.network.service_cidr, port };
         network::prepare_pod_network(permit, &mut run.disk.journal, own, &network, enforces_policies).await?;
     }
     run.note(Some(Action::Create), "pod-network", pod_network::DEVICE, Vec::new());

@@ -42,7 +42,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Call => print_json(&tasks::answer(read_request()?).await?),
         Command::PrepareKubelet => {
             keelyard_node::prepare_kubelet()?;
-            pod_network::policy::close_after_boot().await
+            pod_network::restore_after_boot().await
         }
         Command::ApiProxy { config } => api_proxy::run(&config).await,
         Command::ApiVip { config } => api_vip::run(&config).await,

@@ -12,7 +12,9 @@ const DRAIN: Duration = Duration::from_secs(4);
 /// How long a backend may be away before nobody waits for it.
 const RESTART: Duration = Duration::from_secs(10);
 /// The same for one that has never been ready. A client that is turned away backs off, which would slow a first start.
-const FIRST_START: Duration = Duration::from_secs(30);
+pub const FIRST_START: Duration = Duration::from_secs(30);
+/// The same after a reboot, when kubelet starts the API server again only once its own requests have failed.
+pub const AFTER_REBOOT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
@@ -30,11 +32,14 @@ pub struct Backend {
     /// The health, and since when it is or is not `Ready`.
     state: watch::Sender<(Health, Instant)>,
     was_ready: AtomicBool,
+    /// How long it is awaited if it has never been ready.
+    first_wait: Duration,
 }
 
 impl Backend {
-    pub fn new(address: SocketAddr) -> Self {
-        Self { address, state: watch::Sender::new((Health::NotReady, Instant::now())), was_ready: false.into() }
+    pub fn new(address: SocketAddr, first_wait: Duration) -> Self {
+        let state = watch::Sender::new((Health::NotReady, Instant::now()));
+        Self { address, state, was_ready: false.into(), first_wait }
     }
 
     pub fn health(&self) -> Health {
@@ -54,7 +59,7 @@ impl Backend {
 
     /// Until when it may be expected back at any moment, given that it is not ready.
     pub fn awaited_until(&self) -> Instant {
-        self.state.borrow().1 + if self.was_ready.load(Ordering::Relaxed) { RESTART } else { FIRST_START }
+        self.state.borrow().1 + if self.was_ready.load(Ordering::Relaxed) { RESTART } else { self.first_wait }
     }
 
     /// When a connection made at `opened` is to be cut, given that another backend is ready.

@@ -23,6 +23,8 @@ pub(super) use check::Readiness;
 pub use config::{CONFIG_VERSION, Config, Listener};
 use listener::Route;
 
+use crate::phases::has_etcd_data;
+
 const RELOAD_EVERY: Duration = Duration::from_millis(500);
 
 /// Serves the listeners of the [`Config`] in `config_file`, and follows changes to that file.
@@ -30,7 +32,8 @@ const RELOAD_EVERY: Duration = Duration::from_millis(500);
 /// Returns only if the file cannot be used at the start. Later, a bad file is logged and the last good one holds.
 pub async fn run(config_file: &Path) -> Result<()> {
     let mut applied = Config::read(config_file)?;
-    let mut proxy = Proxy::new();
+    let first_wait = if has_etcd_data() { backend::AFTER_REBOOT } else { backend::FIRST_START };
+    let mut proxy = Proxy::new(first_wait);
     proxy.apply(&applied).await?;
     let mut complaint = None;
     loop {
@@ -79,10 +82,11 @@ struct Proxy {
     backends: BTreeMap<SocketAddr, Weak<Backend>>,
     listening: BTreeMap<SocketAddr, AbortHandle>,
     tasks: JoinSet<()>,
+    first_wait: Duration,
 }
 
 impl Proxy {
-    fn new() -> Self {
+    fn new(first_wait: Duration) -> Self {
         let shared = Shared {
             started: Instant::now(),
             ca_file: watch::Sender::default(),
@@ -90,7 +94,13 @@ impl Proxy {
             changed: watch::Sender::default(),
             held: AtomicUsize::new(0),
         };
-        Self { shared: Arc::new(shared), backends: BTreeMap::new(), listening: BTreeMap::new(), tasks: JoinSet::new() }
+        Self {
+            shared: Arc::new(shared),
+            backends: BTreeMap::new(),
+            listening: BTreeMap::new(),
+            tasks: JoinSet::new(),
+            first_wait,
+        }
     }
 
     async fn apply(&mut self, config: &Config) -> Result<()> {
@@ -121,7 +131,7 @@ impl Proxy {
         if let Some(backend) = self.backends.get(&address).and_then(Weak::upgrade) {
             return backend;
         }
-        let backend = Arc::new(Backend::new(address));
+        let backend = Arc::new(Backend::new(address, self.first_wait));
         self.backends.insert(address, Arc::downgrade(&backend));
         self.tasks.spawn(check::keep_checking(Arc::downgrade(&backend), self.shared.clone()));
         backend

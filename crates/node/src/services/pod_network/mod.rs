@@ -3,6 +3,7 @@
 //! Everything about a peer follows from its pod range and its address, so no Node is ever written.
 
 mod agent;
+mod boot;
 mod cni;
 mod members;
 pub(crate) mod netlink;
@@ -18,10 +19,12 @@ use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 
 pub use agent::{Options, follow};
+pub use boot::{BootConfig, restore_after_boot};
 use netlink::Netlink;
 
 pub const BRIDGE: &str = "cni0";
 pub const DEVICE: &str = "keelyard.vx";
+const BRIDGE_FILTER: &str = "net/bridge/bridge-nf-call-iptables";
 
 /// The settings that all nodes share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,7 +86,7 @@ async fn converge(
         changes.push("turned on forwarding".to_owned());
     }
     // The setting is missing without the module br_netfilter. The rules then make up for it.
-    let bridge_filter = turn_on("net/bridge/bridge-nf-call-iptables");
+    let bridge_filter = turn_on(BRIDGE_FILTER);
     if matches!(bridge_filter, Ok(true)) {
         changes.push("turned on filtering of bridged traffic".to_owned());
     }

@@ -27,7 +27,7 @@ use super::netlink::Netlink;
 use super::{BRIDGE, DEVICE};
 
 /// Runs before each start of kubelet, which after a reboot starts pods as soon as it starts the agent.
-pub async fn close_after_boot() -> Result<()> {
+pub(super) async fn close_after_boot() -> Result<()> {
     let Some(text) = unless_missing(fs_err::read_to_string(paths::NETWORK_POLICY))? else { return Ok(()) };
     let pod_cidr = text.trim().parse();
     let pod_cidr = pod_cidr.with_context(|| format!("{} is damaged; run `keelyard apply`", paths::NETWORK_POLICY))?;

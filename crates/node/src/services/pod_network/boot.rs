@@ -1,0 +1,41 @@
+//! The rules that must be back after a reboot before kubelet starts any pod, and so before the agent runs.
+
+use anyhow::{Context, Result, ensure};
+use keelyard_model::node_files::paths;
+use keelyard_protocol::files::unless_missing;
+use serde::{Deserialize, Serialize};
+
+use super::netlink::Netlink;
+use super::{BRIDGE_FILTER, DEVICE, Network, policy, rules, turn_on};
+
+const VERSION: u32 = 1;
+
+/// The content of [`paths::POD_NETWORK`].
+#[derive(Serialize, Deserialize)]
+pub struct BootConfig {
+    version: u32,
+    network: Network,
+}
+
+impl BootConfig {
+    pub fn new(network: Network) -> Self {
+        Self { version: VERSION, network }
+    }
+}
+
+/// Runs before each start of kubelet, and leaves alone a node whose network is in use.
+///
+/// Without the rules, a pod that starts before kube-proxy sends its first request for a Service down the default route.
+/// That connection stays in conntrack and hangs, which costs CoreDNS 30 seconds.
+pub async fn restore_after_boot() -> Result<()> {
+    policy::close_after_boot().await?;
+    let Some(text) = unless_missing(fs_err::read_to_string(paths::POD_NETWORK))? else { return Ok(()) };
+    if Netlink::open()?.link_named(DEVICE).await?.is_some() {
+        return Ok(());
+    }
+    let advice = || format!("cannot use {}; run `keelyard apply`", paths::POD_NETWORK);
+    let config: BootConfig = serde_json::from_str(&text).with_context(advice)?;
+    ensure!(config.version == VERSION, "{} has version {}, not {VERSION}", paths::POD_NETWORK, config.version);
+    rules::ensure(&config.network, turn_on(BRIDGE_FILTER).is_ok()).await?;
+    Ok(())
+}
