@@ -55,19 +55,20 @@ fn webhook_secrets() -> Result<[(String, String); 3]> {
     Ok(pems.map(|(key, pem)| (key.to_owned(), pem)))
 }
 
-pub(super) async fn wanted(live: &Live<'_>, snapshot: &Snapshot) -> Result<Vec<Addon>> {
+/// `api` is `None` for a cluster that is being made.
+pub(super) async fn wanted(live: &Live<'_>, snapshot: &Snapshot, api: Option<&Api>) -> Result<Vec<Addon>> {
     // They are applied before the nodes that leave are gone, and must not depend on those.
     let staying: BTreeSet<_> = snapshot.machines.survey.places.iter().map(|place| &place.node.name).collect();
     let mut site = live.site(snapshot)?;
     site.nodes.retain(|node| staying.contains(&node.name));
-    site.other_default_classes = other_default_classes(live).await?;
+    if let Some(api) = api {
+        site.other_default_classes = other_default_classes(live, api).await?;
+    }
     render(live, site).await
 }
 
-async fn other_default_classes(live: &Live<'_>) -> Result<BTreeSet<ClassKind>> {
+async fn other_default_classes(live: &Live<'_>, api: &Api) -> Result<BTreeSet<ClassKind>> {
     let mut found = BTreeSet::new();
-    // A cluster that is being made has no connection for reading yet, and no class either.
-    let Ok(api) = live.api_for_reading() else { return Ok(found) };
     // The blueprint knows the classes that the add-ons will have once this run has pruned the rest.
     let is_known = |class: &Value| may_prune(live) && addons::is_prunable(class);
     let blueprint = live.job.blueprint;
@@ -85,7 +86,12 @@ async fn other_default_classes(live: &Live<'_>) -> Result<BTreeSet<ClassKind>> {
 }
 
 pub(super) async fn of_round<'a>(cx: StepContext<'a>) -> Result<&'a [Addon]> {
-    Ok(cx.live.round.addons.get_or_try_init(|| wanted(cx.live, cx.snapshot)).await?)
+    let render = async || {
+        // The observer's connection may lead through a node that an earlier step has removed.
+        let api = if cx.snapshot.stored.initialized { Some(cx.api().await?) } else { None };
+        wanted(cx.live, cx.snapshot, api.as_ref()).await
+    };
+    Ok(cx.live.round.addons.get_or_try_init(render).await?)
 }
 
 /// An add-on that was left out is not one that was dropped.

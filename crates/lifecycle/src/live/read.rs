@@ -135,7 +135,8 @@ impl Reader for Live<'_> {
     async fn diff_objects(&self, snapshot: &Snapshot) -> Result<ObjectChanges> {
         let api = self.api_for_reading()?;
         let wanted = system_objects::wanted(self, snapshot)?;
-        let plan_addons = async { Manager::new(api.clone()).plan(&addons::wanted(self, snapshot).await?).await };
+        let plan_addons =
+            async { Manager::new(api.clone()).plan(&addons::wanted(self, snapshot, Some(&api)).await?).await };
         let (system, mut planned) = tokio::try_join!(system_objects::diff_all(&api, &wanted), plan_addons)?;
         if !addons::may_prune(self) {
             planned.leave_out_pruning();
