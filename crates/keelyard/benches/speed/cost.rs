@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-const KEELYARD: &str = env!("CARGO_BIN_EXE_keelyard");
+pub const KEELYARD: &str = env!("CARGO_BIN_EXE_keelyard");
 pub const NODE_PROGRAM: &str = env!("CARGO_BIN_EXE_keelyard-node");
 
 /// Whose memory is watched.
@@ -23,10 +23,10 @@ pub struct Cost {
     pub peak_mb: f64,
 }
 
-pub fn measure(folder: &Path, verb: &str, watched: Watched) -> Result<Cost> {
+pub fn measure(program: &Path, folder: &Path, verb: &str, watched: Watched) -> Result<Cost> {
     let log = folder.join("log");
     let output = fs_err::File::create(&log)?.into_parts().0;
-    let mut command = Command::new(KEELYARD);
+    let mut command = Command::new(program);
     command.args([verb, "--yes"]).current_dir(folder).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
     let (program_size, start) = (fs_err::metadata(NODE_PROGRAM)?.len(), Instant::now());
     let mut child = command.spawn().context("cannot run keelyard")?;

@@ -1,22 +1,23 @@
 //! Times keelyard against stock kubeadm on the same programs and images, in pairs of runs. It needs root.
 //!
-//! `cargo bench --bench speed -- [local|hosts|many]... [--runs N]`
+//! `cargo bench --bench speed -- [local|hosts|many|features|released]... [--runs N]`
 
 mod cost;
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 use keelyard_bundle::Bundle;
 use keelyard_spec::{Source, release};
 use keelyard_testbed::{BareApi, Bed, Setup, in_parallel, kubeadm};
 
-use self::cost::{Cost, NODE_PROGRAM, Watched, measure};
+use self::cost::{Cost, KEELYARD, NODE_PROGRAM, Watched, measure};
 
 #[derive(Parser)]
 struct Arguments {
-    #[arg(default_values = ["local", "many", "hosts"])]
+    #[arg(default_values = ["local", "many", "hosts", "features"])]
     scenarios: Vec<Scenario>,
     /// How many pairs of runs each scenario gets.
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
@@ -34,7 +35,14 @@ enum Scenario {
     Many,
     /// 3 + 2 running SSH hosts that have the bundle.
     Hosts,
+    /// 1 + 2 local nodes, against the same without storage, load balancers and policies.
+    Features,
+    /// 1 + 2 local nodes, against the release whose programs are in the folder $KEELYARD_RELEASED.
+    Released,
 }
+
+const WITHOUT_FEATURES: &str =
+    "storage: {enabled: false}\nnetwork: {policies: false, loadBalancer: {enabled: false}}\n";
 
 /// The results of one pair of runs, by name.
 type Figures = Vec<(&'static str, f64)>;
@@ -90,6 +98,8 @@ impl Scenario {
             Self::Local => "local, 1 + 2 nodes",
             Self::Many => "local, 1 + 20 nodes",
             Self::Hosts => "hosts, 3 + 2 nodes",
+            Self::Features => "local, with and without features",
+            Self::Released => "local, against the release",
         }
     }
 
@@ -97,11 +107,11 @@ impl Scenario {
     fn pair(self, bundle: &Bundle, yardstick_first: bool) -> Result<Figures> {
         let earlier = yardstick_first.then(|| self.yardstick(bundle)).transpose()?;
         let life = match self {
-            Self::Local => Life::local(bundle, 2, Watched::Keelyard)?,
+            Self::Local | Self::Features | Self::Released => Life::local(bundle, 2, Watched::Keelyard)?,
             Self::Many => Life::local(bundle, 20, Watched::Keelyard)?,
             Self::Hosts => {
                 let bed = hosts_with(bundle, 5)?;
-                Life::of(bundle, &bed.spec(&[0, 1, 2], &[3, 4]), Watched::Keelyard)?
+                Life::of(KEELYARD.as_ref(), bundle, &bed.spec(&[0, 1, 2], &[3, 4]), Watched::Keelyard)?
             }
         };
         let (yardstick, ready) = (earlier.map_or_else(|| self.yardstick(bundle), Ok)?, life.ready.seconds);
@@ -110,7 +120,11 @@ impl Scenario {
             Self::Many => {
                 [("1 + 2 nodes to Ready (s)", yardstick), ("time per node, ratio", (ready / 21.0) / (yardstick / 3.0))]
             }
-            _ => [("kubeadm to Ready (s)", yardstick), ("keelyard / kubeadm", ready / yardstick)],
+            Self::Features => [("without them to Ready (s)", yardstick), ("with / without", ready / yardstick)],
+            Self::Released => [("the release to Ready (s)", yardstick), ("keelyard / the release", ready / yardstick)],
+            Self::Local | Self::Hosts => {
+                [("kubeadm to Ready (s)", yardstick), ("keelyard / kubeadm", ready / yardstick)]
+            }
         });
         if self == Self::Local {
             let floor = floor(bundle)?;
@@ -131,6 +145,11 @@ impl Scenario {
         Ok(match self {
             Self::Local => kubeadm::baseline(bundle, 1, 2)?.dns_answers.as_secs_f64(),
             Self::Many => Life::local(bundle, 2, Watched::Keelyard)?.ready.seconds,
+            Self::Features => {
+                let nodes = local_nodes(2) + WITHOUT_FEATURES;
+                Life::of(KEELYARD.as_ref(), bundle, &nodes, Watched::Keelyard)?.ready.seconds
+            }
+            Self::Released => Life::of(&released_program()?, bundle, &local_nodes(2), Watched::Keelyard)?.ready.seconds,
             Self::Hosts => {
                 let timings = kubeadm::baseline(bundle, 3, 2)?;
                 (timings.dns_answers - timings.booted).as_secs_f64()
@@ -141,12 +160,10 @@ impl Scenario {
 
 impl Life {
     fn local(bundle: &Bundle, workers: u32, watched: Watched) -> Result<Self> {
-        let pools = format!("[{{name: control, role: control-plane}}, {{name: workers, count: {workers}}}]");
-        let nodes = format!("provider: {{local: {{uplink: false}}}}\nfirewall: {{enabled: true}}\npools: {pools}\n");
-        Self::of(bundle, &nodes, watched)
+        Self::of(KEELYARD.as_ref(), bundle, &local_nodes(workers), watched)
     }
 
-    fn of(bundle: &Bundle, nodes: &str, watched: Watched) -> Result<Self> {
+    fn of(program: &Path, bundle: &Bundle, nodes: &str, watched: Watched) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         let (id, version) = (std::process::id(), bundle.version);
         let spec =
@@ -154,7 +171,7 @@ impl Life {
         fs_err::write(folder.path().join("cluster.yaml"), spec)?;
         ensure!(Command::new("sync").status()?.success(), "sync failed");
 
-        let run = |verb| measure(folder.path(), verb, watched);
+        let run = |verb| measure(program, folder.path(), verb, watched);
         let applies = run("apply").and_then(|first| Ok((first, run("apply")?)));
         let delete = run("delete");
         if delete.is_err() {
@@ -167,6 +184,16 @@ impl Life {
     fn peak_mb(&self) -> f64 {
         self.ready.peak_mb.max(self.no_op.peak_mb).max(self.delete.peak_mb)
     }
+}
+
+fn local_nodes(workers: u32) -> String {
+    let pools = format!("[{{name: control, role: control-plane}}, {{name: workers, count: {workers}}}]");
+    format!("provider: {{local: {{uplink: false}}}}\nfirewall: {{enabled: true}}\npools: {pools}\n")
+}
+
+fn released_program() -> Result<PathBuf> {
+    let folder = std::env::var_os("KEELYARD_RELEASED").context("set KEELYARD_RELEASED to the release's folder")?;
+    Ok(fs_err::canonicalize(folder)?.join("keelyard"))
 }
 
 /// No cluster can be Ready sooner than its API server alone.
