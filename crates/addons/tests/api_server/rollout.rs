@@ -27,8 +27,9 @@ async fn a_stuck_rollout_names_its_pod_and_a_late_one_is_awaited() {
     assert_eq!(
         server.manager.status().await.unwrap()[0].pending,
         [
-            "PodDisruptionBudget default/web-budget: 0 of 1 pods that it needs are healthy",
-            "Deployment default/web: 0 of 1 replicas are available",
+            "PodDisruptionBudget default/web-budget: 0 of 1 pods that it needs are healthy; \
+             pod default/web-1: Unschedulable: no ports",
+            "Deployment default/web: 0 of 1 replicas are available; pod default/web-1: Unschedulable: no ports",
         ]
     );
 

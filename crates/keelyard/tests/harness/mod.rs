@@ -358,7 +358,7 @@ pub fn leftovers(id: &str) -> String {
         find /sys/fs/cgroup /run/keelyard "$DATA/clusters" -maxdepth 3"#;
     let all = run(Command::new("sh").args(["-c", script]).env("DATA", data_folder()), "").out;
     // A process that has ended, and waits for this machine's init to reap it, still names its deleted cgroup.
-    let is_of_zombie =
-        |line: &str| ["/init.scope (deleted)", "_supervisor (deleted)"].iter().any(|end| line.ends_with(end));
+    // No live process can, since the kernel deletes only empty cgroups.
+    let is_of_zombie = |line: &str| line.starts_with("0::") && line.ends_with(" (deleted)");
     all.lines().filter(|line| line.contains(id) && !is_of_zombie(line)).map(|line| format!("{line:.300}\n")).collect()
 }
