@@ -19,7 +19,7 @@ fn read(addons: &str, files: &[(&str, &str)]) -> (UserObjects, Report) {
         SourceFile::new("cluster.yaml", format!("name: demo\nkubernetes: {{version: 1.33.4}}\naddons: {addons}"));
     let parsed = keelyard_spec::parse(&spec, &Context::new(folder.path(), "/home/ada"), None).unwrap();
     let mut report = Report::new();
-    let objects = sources::read(&parsed.spec, &parsed.spans, &mut report);
+    let objects = sources::read(&parsed.spec, &parsed.spans, &sources::Inputs::default(), &mut report);
     Blueprint::new(&parsed.spec, &parsed.spans, objects.clone()).unwrap();
     (objects, report)
 }
@@ -170,4 +170,99 @@ fn a_failing_chart_is_refused_in_helms_words() {
     let template = ("chart/templates/a.yaml", r#"{{ required "set the colour" .Values.colour }}"#);
     let (_, report) = read("[{name: web, helm: {chart: chart}}]", &[CHART, template]);
     assert_says(&report, &["add-on web", "templates/a.yaml:1", "set the colour", "cluster.yaml:3"]);
+}
+
+fn crd(group: &str) -> String {
+    let schema = json!({"openAPIV3Schema": {"type": "object"}});
+    let version = |name, served| json!({"name": name, "served": served, "storage": served, "schema": schema});
+    let spec = json!({
+        "group": group,
+        "scope": "Namespaced",
+        "names": {"kind": "Widget", "plural": "widgets"},
+        "versions": [version("v1", true), version("v0", false)],
+    });
+    let metadata = json!({"name": format!("widgets.{group}")});
+    let kind = "CustomResourceDefinition";
+    format!("apiVersion: apiextensions.k8s.io/v1\nkind: {kind}\nmetadata: {metadata}\nspec: {spec}\n")
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn a_chart_is_told_the_clusters_apis_and_those_of_add_ons_that_come_later() {
+    let expected = [
+        ("policy/v1/PodDisruptionBudget", true),
+        ("policy/v1beta1/PodDisruptionBudget", false),
+        ("metrics.k8s.io/v1beta1", true),
+        ("manifest.example.com/v1", true),
+        ("manifest.example.com/v0", false),
+        ("chart.example.com/v1/Widget", true),
+        ("own.example.com/v1", true),
+        ("cilium.io/v2", false),
+    ];
+    let asks = expected.map(|(api, _)| format!("{{{{ .Capabilities.APIVersions.Has {api:?} }}}}")).join(" ");
+    // As charts with a ServiceMonitor do, it fails unless the CRDs are there.
+    let require = |api: &str| {
+        format!("{{{{ if not (.Capabilities.APIVersions.Has {api:?}) }}}}{{{{ fail `no` }}}}{{{{ end }}}}\n")
+    };
+    let required = [require("chart.example.com/v1"), require("own.example.com/v1")].concat();
+    let template = format!("{required}apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: a}}\ndata:\n  has: {asks}\n");
+    let if_absent = r#"{{ if not (.Capabilities.APIVersions.Has "chart.example.com/v1") }}"#;
+    let files = [
+        CHART,
+        ("chart/templates/a.yaml", &template),
+        ("chart/crds/own.yaml", &crd("own.example.com")),
+        ("operator/Chart.yaml", CHART.1),
+        ("operator/templates/crd.yaml", &format!("{if_absent}\n{}{{{{ end }}}}", crd("chart.example.com"))),
+        ("crd.yaml", &crd("manifest.example.com")),
+    ];
+    let addons = "[{name: web, helm: {chart: chart}}, {name: operator, helm: {chart: operator}},
+                   {name: kinds, manifest: crd.yaml}, metrics-server]";
+    let (objects, report) = read(addons, &files);
+    assert!(report.is_empty(), "{report}");
+    assert_eq!(objects["web"][2].value["data"]["has"], expected.map(|(_, has)| has.to_string()).join(" "));
+    assert_eq!(names(&objects, "operator")[1], "CustomResourceDefinition widgets.chart.example.com");
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn later_values_override_earlier_ones_key_by_key() {
+    let template = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata:\n  all: {{ toJson .Values | quote }}\n";
+    let files = [
+        CHART,
+        ("chart/values.yaml", "{default: 0, removed: 0}"),
+        ("chart/templates/a.yaml", template),
+        ("a.yaml", "\u{FEFF}map: {a: 1, b: 1, c: 1}\r\nlist: [1, 1]\r\nremoved: ~\r\n"),
+        ("empty.yaml", "# nothing\n"),
+        ("b, c.yaml", "map: {b: 2, c: 2}\n---\nlist: [2]\n"),
+    ];
+    let addons =
+        "[{name: web, helm: {chart: chart, valuesFiles: [a.yaml, empty.yaml, 'b, c.yaml'], values: {map: {c: 3}}}}]";
+    let (objects, _) = read(addons, &files);
+    assert_eq!(objects["web"][1].value["data"]["all"], r#"{"default":0,"list":[2],"map":{"a":1,"b":2,"c":3}}"#);
+}
+
+#[test]
+fn a_wrong_file_of_values_is_named_and_not_quoted() {
+    let addons = "[{name: web, helm: {chart: chart, valuesFiles: [absent.yaml, bad.yaml, list.yaml]}}]";
+    let (_, report) = read(addons, &[CHART, ("bad.yaml", "a: 1\npassword: hunter2: x\n"), ("list.yaml", "- a\n")]);
+    assert_says(&report, &["absent.yaml", "bad.yaml:2", "list.yaml:1 is not a mapping"]);
+    assert!(!report.to_string().contains("hunter2"), "{report}");
+}
+
+#[test]
+fn a_kustomization_that_would_download_unpinned_content_is_refused() {
+    for remote in [
+        "resources: ['https://git.test/team/app//base?ref=v1']",
+        "components: ['git@git.test:team/app']",
+        "resources: [github.com/team/app]",
+        "patches: [{path: 'https://r.test/patch.yaml'}]",
+        "helmCharts: [{name: shop}]",
+    ] {
+        let base = format!("namePrefix: a-\n{remote}\n");
+        let files = [("prod/kustomization.yaml", "resources: [../base]"), ("base/kustomization.yml", &base)];
+        let (_, report) = read("[{name: app, kustomize: prod}]", &files);
+        assert_says(&report, &["base/kustomization.yml:2", "cannot pin"]);
+    }
+    let (_, report) = read("[{name: app, kustomize: chart}]", &[CHART]);
+    assert_says(&report, &["is not a folder with a kustomization.yaml"]);
 }

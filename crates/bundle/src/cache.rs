@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use keelyard_spec::{Mirrors, Source};
+use keelyard_spec::{Kubernetes, Mirrors, Pin, Remote, Source};
 
 use crate::digest::Sha256;
 use crate::job::{Job, in_parallel};
 use crate::store::{Store, remove_if_present};
-use crate::{Blob, Bundle, Image, Pinned, Progress, Request, Silent, export, node_image, piece, root, upstream};
+use crate::{Access, AddonFiles, Blob, Bundle, Image, Pinned, Progress, Renderer, Request, Silent};
+use crate::{export, node_image, piece, remote, root, upstream};
 
 /// Where source `packages` and the node root come from. `None` leaves the choice to the client's default.
 /// It has no `Debug`, since a URL may hold a password.
@@ -177,18 +178,59 @@ impl Cache {
         self.cached_pinned(file).context("the file left the cache as it was stored: try again")
     }
 
+    /// An add-on's chart or manifest, if the cache has it. Its content is checked against the pin.
+    pub fn cached_download(&self, pin: &Pin) -> Option<Blob> {
+        remote::cached(&self.store, &Sha256::parse_prefixed(&pin.digest).ok()?)
+    }
+
+    /// Downloads an add-on's chart or manifest: the pinned version, or else the newest that fits.
+    ///
+    /// The error may be a [`crate::DigestChanged`], or a [`keelyard_spec::Invalid`] with a fix.
+    pub async fn download(
+        &self,
+        remote: Remote,
+        pinned: Option<Pin>,
+        access: Access,
+        progress: Arc<dyn Progress>,
+    ) -> Result<(Pin, Blob)> {
+        self.run(progress, move |job| remote::download(job, &remote, pinned.as_ref(), &access)).await
+    }
+
+    /// The program for this machine, if it is in the cache.
+    pub fn cached_renderer(&self, renderer: Renderer, kubernetes: &Kubernetes) -> Option<Blob> {
+        let record = self.store.complete(&renderer.piece(kubernetes).ok()?.key)?;
+        record.files.get(renderer.name()).map(|stored| self.store.blob(stored))
+    }
+
+    /// The program for this machine, after fetching it if it is missing or damaged.
+    pub async fn verify_renderer(
+        &self,
+        renderer: Renderer,
+        kubernetes: &Kubernetes,
+        progress: Arc<dyn Progress>,
+    ) -> Result<Blob> {
+        let piece = renderer.piece(kubernetes)?;
+        let fetch = move |job: &Job| {
+            discard_damaged(job, std::slice::from_ref(&piece.key))?;
+            piece.ensure(job)
+        };
+        self.run(progress, fetch).await?;
+        self.cached_renderer(renderer, kubernetes).context("the program left the cache as it was stored: try again")
+    }
+
     /// Writes the bundles and files to one archive, fetching what is missing. `files` come through the first request's
     /// mirrors. The node root goes along if `with_node_root` is set or a bundle is from `packages`.
     pub async fn export(
         &self,
         requests: &[Request],
-        files: &[Pinned],
+        files: &AddonFiles,
         with_node_root: bool,
         archive: &Path,
         progress: Arc<dyn Progress>,
     ) -> Result<()> {
         let mirrors = requests.first().map(|request| request.mirrors.clone()).unwrap_or_default();
-        let mut pieces = files.iter().map(|file| upstream::pinned(file, &mirrors)).collect::<Result<Vec<_>>>()?;
+        let release_files = files.release_files.iter().map(|file| upstream::pinned(file, &mirrors));
+        let mut pieces = release_files.collect::<Result<Vec<_>>>()?;
         for request in requests {
             pieces.extend(piece::list(request)?);
         }
@@ -196,8 +238,9 @@ impl Cache {
         pieces.dedup_by(|a, b| a.key == b.key);
         let with_root = with_node_root || requests.iter().any(|request| request.source == Source::Packages);
         let archive = archive.to_owned();
+        let mut keys = files.records.clone();
         self.run(progress, move |job| {
-            let keys: Vec<_> = pieces.iter().map(|piece| piece.key.clone()).collect();
+            keys.extend(pieces.iter().map(|piece| piece.key.clone()));
             let output = export::Output::create(&archive)?;
             discard_damaged(job, &keys)?;
             piece::ensure_all(job, &pieces)?;

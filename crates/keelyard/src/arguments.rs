@@ -79,7 +79,7 @@ pub struct Common {
     /// Do not ask first
     #[arg(short, long, global = true)]
     pub yes: bool,
-    /// How long to wait for any one thing: a node, a drain, an add-on [default: 5m]
+    /// How long to wait for any one thing: a node, a drain, an add-on or its download [default: 5m]
     #[arg(long, global = true, value_name = "DURATION", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
     /// Show how long each step took, and which ones the others waited for
@@ -113,7 +113,7 @@ pub enum Command {
         #[arg(long, default_value = "local", ignore_case = true, value_parser = provider())]
         provider: ProviderKind,
     },
-    /// Report every error in the spec and its add-ons, offline
+    /// Report every error in the spec and its add-ons, with no cluster
     Check,
     /// Show what `apply` would do, field by field, and which nodes it disturbs
     Plan {
@@ -243,6 +243,9 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
+    /// Manage the pins of add-ons' charts and manifests
+    #[command(subcommand)]
+    Addons(Addons),
     /// Fill the cache of binaries and images, or carry it over an air gap
     #[command(subcommand)]
     Bundle(Bundle),
@@ -444,6 +447,18 @@ pub enum Rotate {
         /// Stop while both are trusted, so that people can fetch new kubeconfigs. Another `rotate ca` ends it
         #[arg(long)]
         keep_old: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Addons {
+    /// Move the pins in keelyard.lock to the newest versions that the spec allows
+    ///
+    /// Asks the servers again, and takes what they have now. It changes no cluster; `apply` does.
+    Update {
+        /// The add-ons to update [default: all]
+        #[arg(value_name = "NAME")]
+        addons: Vec<String>,
     },
 }
 

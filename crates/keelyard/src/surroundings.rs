@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use keelyard_bundle::Cache;
-use keelyard_lifecycle::Tools;
+use keelyard_lifecycle::{Downloader, Tools};
 
 use crate::arguments::Common;
 use crate::exit::refusal;
@@ -24,6 +24,16 @@ pub fn tools(common: &Common) -> Result<Tools> {
         timeout: common.timeout.unwrap_or(Tools::DEFAULT_TIMEOUT),
         observer: Arc::new(Person::new(false)),
     })
+}
+
+pub fn downloader(common: &Common) -> Downloader {
+    Downloader {
+        cache: Cache::default_dir().and_then(Cache::open).map_err(|error| format!("{error:#}")),
+        progress: Arc::new(Person::new(false)),
+        timeout: common.timeout.unwrap_or(Tools::DEFAULT_TIMEOUT),
+        home: users_home(),
+        owner: behind_sudo(),
+    }
 }
 
 pub fn passphrase() -> Result<Option<String>> {

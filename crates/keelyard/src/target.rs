@@ -10,7 +10,7 @@ use keelyard_spec::{Arch, Context, Identity, Location, Overlay, SourceFile};
 
 use crate::arguments::Common;
 use crate::exit::refusal;
-use crate::terminal;
+use crate::{surroundings, terminal};
 
 const DEFAULT_FILE: &str = "cluster.yaml";
 
@@ -58,10 +58,11 @@ impl Target {
     }
 
     /// Checks the whole spec, and shows its warnings.
-    pub async fn load(&self, purpose: Purpose) -> Result<Loaded> {
+    pub async fn load(&self, purpose: Purpose, common: &Common) -> Result<Loaded> {
+        let downloader = surroundings::downloader(common);
         let loaded = match self {
-            Self::File(file, context) => keelyard_lifecycle::load(file, context, purpose).await?,
-            Self::Named(Identity { name, state }) => keelyard_lifecycle::load_stored(state, name).await?,
+            Self::File(file, context) => keelyard_lifecycle::load(file, context, purpose, &downloader).await?,
+            Self::Named(Identity { name, state }) => keelyard_lifecycle::load_stored(state, name, &downloader).await?,
         };
         terminal::findings(&loaded.warnings);
         Ok(loaded)

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use anyhow::Result;
-use keelyard_bundle::{Pinned, Request};
+use keelyard_bundle::{AddonFiles, Pinned, Renderer, Request};
 use keelyard_model::{Blueprint, ReleaseFile};
 use keelyard_spec::Source;
 
 use crate::kit::{self, Kit};
-use crate::{Tools, providers, together};
+use crate::{Tools, downloads, providers, together};
 
 /// Fetches and verifies all that the cluster needs, so that `apply` needs no network.
 pub async fn fetch(tools: &Tools, blueprint: &Blueprint) -> Result<()> {
@@ -22,9 +22,31 @@ pub async fn fetch(tools: &Tools, blueprint: &Blueprint) -> Result<()> {
 
 /// Writes all that the cluster needs to one archive, for `Cache::import`.
 pub async fn export(tools: &Tools, blueprint: &Blueprint, archive: &Path) -> Result<()> {
-    let files: Vec<_> = blueprint.release_files().iter().map(pinned).collect();
+    let files = addon_files(tools, blueprint).await?;
     let with_root = providers::needs_node_root(blueprint.spec());
     tools.cache.export(&requests(blueprint), &files, with_root, archive, tools.progress()).await
+}
+
+/// Loading the spec has put its charts and manifests in the cache. The importing machine may have no Helm or kustomize.
+async fn addon_files(tools: &Tools, blueprint: &Blueprint) -> Result<AddonFiles> {
+    let spec = blueprint.spec();
+    let mut files = AddonFiles::new(blueprint.release_files().iter().map(pinned).collect());
+    spec.addons.iter().flat_map(|addon| &addon.pins).try_for_each(|pin| files.add_download(pin))?;
+    let is_needed =
+        |renderer: &Renderer| spec.addons.iter().any(|addon| downloads::renderer_of(addon) == Some(*renderer));
+    for renderer in [Renderer::Helm, Renderer::Kubectl].into_iter().filter(is_needed) {
+        match tools.cache.verify_renderer(renderer, &spec.kubernetes, tools.progress()).await {
+            Ok(_) => files.add_renderer(renderer, &spec.kubernetes)?,
+            // A mirror need not hold it, and the archive is of use without.
+            Err(error) => {
+                tools.warn(format!(
+                    "the machine that imports this archive needs its own {}: {error:#}",
+                    renderer.name()
+                ));
+            }
+        }
+    }
+    Ok(files)
 }
 
 /// The add-ons' images go along with source `upstream`. Source `packages` asks no registry for anything.

@@ -107,7 +107,7 @@ fn contents(path: &Path) -> Result<Vec<u8>> {
 }
 
 /// Its error quotes nothing, since the file may hold a password.
-fn text(path: &Path) -> Result<String> {
+pub(crate) fn text(path: &Path) -> Result<String> {
     let decoded = yaml::decode("", &contents(path)?, &yaml::Limits::SPEC).ok();
     Ok(decoded.with_context(|| format!("{} is not text", path.display()))?.text().to_owned())
 }
@@ -134,13 +134,13 @@ fn authority(path: &Path) -> Result<String> {
     Ok(found.iter().map(Certificate::to_pem).collect())
 }
 
-fn host_of(address: &str) -> &str {
+pub(crate) fn host_of(address: &str) -> &str {
     let host = address.split_once("://").map_or(address, |(_, rest)| rest).split('/').next().unwrap_or_default();
     if host == "index.docker.io" { "docker.io" } else { host }
 }
 
 /// Of a Docker config, the entry of the first of `hosts` that has one.
-fn login(text: &str, hosts: &[Option<&str>]) -> Result<(String, String)> {
+pub(crate) fn login(text: &str, hosts: &[Option<&str>]) -> Result<(String, String)> {
     let mut line = text.trim_matches('\n').to_owned();
     if let Ok(config @ Value::Object(_)) = serde_json::from_str(text) {
         let entries = || config["auths"].as_object().into_iter().flatten();

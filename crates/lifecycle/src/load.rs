@@ -1,10 +1,12 @@
 //! From a file, or from state, to a blueprint.
 
 use anyhow::Result;
+use keelyard_addons::sources::Inputs;
 use keelyard_engine::{ClusterState, Store};
 use keelyard_model::{Blueprint, Site, UserObjects};
-use keelyard_spec::{Context, Location, Report, SourceFile, Spans, Spec};
+use keelyard_spec::{Context, Location, Parsed, Report, SourceFile, Spans, Spec};
 
+use crate::downloads::{self, Downloader, Lock, PinUpdate, Update};
 use crate::files::Files;
 use crate::record::Record;
 use crate::{buckets, images, refuse};
@@ -32,24 +34,60 @@ pub struct Loaded {
 }
 
 /// Checks a spec, its add-ons and its files, against the cluster as it was last applied if it exists.
-/// It touches nothing, and reads state in a bucket only to build. The error may be a [`Report`], with all that is wrong.
-pub async fn load(file: &SourceFile, context: &Context, purpose: Purpose) -> Result<Loaded> {
+/// It changes only the cache and the lock file, and reads state in a bucket only to build.
+/// The error may be a [`Report`], with all that is wrong.
+pub async fn load(file: &SourceFile, context: &Context, purpose: Purpose, downloader: &Downloader) -> Result<Loaded> {
+    Ok(load_and_pin(file, context, purpose, Update::Nothing, downloader).await?.0)
+}
+
+/// Moves the pins of these add-ons, or of all if none is named, unless the spec then fails its checks.
+pub async fn update_pins(
+    file: &SourceFile,
+    context: &Context,
+    addons: &[String],
+    downloader: &Downloader,
+) -> Result<(Loaded, Vec<PinUpdate>)> {
+    let update = if addons.is_empty() { Update::All } else { Update::Only(addons) };
+    load_and_pin(file, context, Purpose::Describe, update, downloader).await
+}
+
+async fn load_and_pin(
+    file: &SourceFile,
+    context: &Context,
+    purpose: Purpose,
+    update: Update<'_>,
+    downloader: &Downloader,
+) -> Result<(Loaded, Vec<PinUpdate>)> {
     let identity = keelyard_spec::identify(file, context)?;
     let previous = match purpose == Purpose::Build || matches!(identity.state, Location::Folder(_)) {
         true => state(&identity.state, &identity.name, None)?.read::<Record>().await?,
         false => None,
     };
     let parsed = keelyard_spec::parse_draft(file, context, previous.as_ref().map(Record::spec_to_follow).as_ref())?;
-    Ok(complete(&parsed.spec, &parsed.spans, parsed.report, previous)?)
+    let Parsed { mut spec, spans, mut report } = parsed;
+    update.check_names(&spec, &mut report);
+    let mut lock = Lock::beside(file, context, &spec.name);
+    let resolved = downloads::resolve(&mut spec, &spans, Some(&mut lock), update, downloader, &mut report).await;
+    let loaded = complete(&spec, &spans, &resolved.inputs, report, previous)?;
+    resolved.save(&lock, downloader)?;
+    Ok((loaded, resolved.updates(&lock, update)))
 }
 
 /// Like [`load`], for the spec that a cluster was last applied with.
-pub async fn load_stored(location: &Location, name: &str) -> Result<Loaded> {
+pub async fn load_stored(location: &Location, name: &str, downloader: &Downloader) -> Result<Loaded> {
     let record = record_of(&state(location, name, None)?, location).await?;
-    Ok(complete(&record.spec_for_repairs(), &Spans::none(), Report::new(), Some(record))?)
+    let (mut spec, spans, mut report) = (record.spec_for_repairs(), Spans::none(), Report::new());
+    let resolved = downloads::resolve(&mut spec, &spans, None, Update::Nothing, downloader, &mut report).await;
+    Ok(complete(&spec, &spans, &resolved.inputs, report, Some(record))?)
 }
 
-fn complete(spec: &Spec, spans: &Spans, mut report: Report, previous: Option<Record>) -> Result<Loaded, Report> {
+fn complete(
+    spec: &Spec,
+    spans: &Spans,
+    inputs: &Inputs,
+    mut report: Report,
+    previous: Option<Record>,
+) -> Result<Loaded, Report> {
     // After an error the spec holds stand-ins, on which the ledger would find faults that are not there.
     let is_whole = !report.has_errors();
 
@@ -57,7 +95,7 @@ fn complete(spec: &Spec, spans: &Spans, mut report: Report, previous: Option<Rec
     let files = Files::read(spec, spans, &mut report);
     images::check(spec, spans, &mut report);
     check_mounts(spec, spans, &mut report);
-    let user_objects = keelyard_addons::sources::read(spec, spans, &mut report);
+    let user_objects = keelyard_addons::sources::read(spec, spans, inputs, &mut report);
     if !is_whole {
         return Err(report);
     }

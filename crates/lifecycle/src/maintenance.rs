@@ -12,7 +12,7 @@ use keelyard_spec::Spans;
 use crate::files::Files;
 use crate::intent::Intent;
 use crate::job::{Applied, Job};
-use crate::{Cluster, load, refuse};
+use crate::{Cluster, Downloader, load, refuse};
 
 impl Cluster {
     /// Gives every node new certificates, whether or not the old ones have expired.
@@ -90,7 +90,7 @@ impl Cluster {
         may_delete_volumes: bool,
     ) -> Result<Applied> {
         let blueprint = if phases.has(Phase::ListedAddons) {
-            load::load_stored(&self.spec().state, &self.spec().name).await?.blueprint
+            load::load_stored(&self.spec().state, &self.spec().name, &Downloader::of(&self.tools)).await?.blueprint
         } else {
             self.blueprint_without_addons()?
         };

@@ -23,6 +23,7 @@ mod pools;
 pub mod ports;
 mod reach;
 pub mod schema;
+pub mod served_apis;
 mod site;
 pub mod storage;
 mod twin;

@@ -111,7 +111,7 @@ impl Reader {
         let is_bare = object.api_version().is_empty() && node.get("metadata").is_none();
         let lists_files = || node.get("resources").is_some_and(|files| files.as_sequence().is_some());
         if object.group() == "kustomize.config.k8s.io" || is_bare && lists_files() {
-            let fix = "run `kubectl kustomize`, and name the file that holds its output";
+            let fix = "name its folder as `kustomize`, in place of `manifest`";
             self.refuse(node.span, "this is a kustomization, not a manifest".to_owned(), fix);
             return false;
         }

@@ -1,5 +1,6 @@
 //! Charts' versions and ranges of them, in the syntax that Helm's `--version` takes.
 
+use std::fmt;
 use std::str::FromStr;
 
 use semver::{BuildMetadata, Prerelease, Version};
@@ -83,6 +84,12 @@ pub fn newest_first<'a>(versions: &[&'a str]) -> Vec<&'a str> {
     let mut parsed: Vec<_> = versions.iter().filter_map(parse).collect();
     parsed.sort();
     parsed.into_iter().rev().map(|(_, text)| text).collect()
+}
+
+impl fmt::Display for VersionRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
 }
 
 impl FromStr for VersionRange {

@@ -9,5 +9,6 @@ network:                         # these cannot change once the cluster exists
 
 # addons:                        # DNS, kube-proxy and the pod network are always there
 #   - {name: mine, manifest: ./mine.yaml}
+#   - {name: shop, helm: {repository: "https://charts.example.com", chart: shop, version: 1.2.0}}
 
 backups: {every: 15m, keep: 96}  # `every: never` switches them off

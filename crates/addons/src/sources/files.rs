@@ -1,10 +1,12 @@
-//! Manifest add-ons: one file, or a folder of them.
+//! Manifest add-ons: one file, a folder of them, or a download. Also the reading of other sources' YAML files.
 
+use std::fmt::Display;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use keelyard_model::{Object, manifest};
-use keelyard_spec::yaml::Limits;
+use keelyard_spec::yaml::{self, Limits, Node, Repeats};
+use keelyard_spec::{Invalid, Report, SourceFile, without_query};
 use serde_json::Value;
 
 use super::Findings;
@@ -45,14 +47,37 @@ pub(super) fn read(path: &Path, found: &mut Findings<'_>) -> Vec<Object> {
             break;
         }
     }
+    keep_installable(objects, "manifest", path.display(), found)
+}
+
+/// `copy` holds what was downloaded from `url`.
+pub(super) fn read_download(url: &str, copy: &Path, found: &mut Findings<'_>) -> Vec<Object> {
+    let name = without_query(url);
+    let objects = match contents(copy) {
+        Ok(bytes) => found.keep(manifest::parse(name, &bytes)),
+        Err(error) => {
+            found.error("manifest", error).fix("run the command again");
+            Vec::new()
+        }
+    };
+    keep_installable(objects, "manifest", name, found)
+}
+
+/// Refuses a source that has no object at all.
+pub(super) fn keep_installable(
+    mut objects: Vec<Object>,
+    field: &str,
+    source: impl Display,
+    found: &mut Findings<'_>,
+) -> Vec<Object> {
     // More likely a download that failed than a wish to prune the whole add-on.
     if objects.is_empty() && !found.report.has_errors() {
         found
-            .error("manifest", format!("{} holds no Kubernetes object", path.display()))
+            .error(field, format!("{source} holds no Kubernetes object"))
             .fix("to remove the add-on from the cluster, remove it from the spec");
     }
     // Saved output of `helm template` holds the chart's tests, too.
-    objects.retain(|object| found.is_installed("manifest", object));
+    objects.retain(|object| found.is_installed(field, object));
     objects
 }
 
@@ -98,4 +123,28 @@ fn contents(file: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     fs_err::File::open(file)?.take(Limits::MANIFEST.bytes as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+/// The documents of a YAML file that a program would read, in which a later key overrides an earlier one.
+///
+/// The error has a line's number and not its text, since values and kustomizations may hold passwords.
+pub(super) fn documents(path: &Path, limits: &Limits) -> Result<(SourceFile, Vec<Node>), Invalid> {
+    let first_error = |report: &Report| {
+        let error = report.errors().next();
+        let place =
+            error.and_then(|error| error.labels.first()).map(|label| format!(":{}", label.file.line(label.span)));
+        let message = error.map_or("it cannot be read", |error| &error.message);
+        let fix = error.and_then(|error| error.fix.clone()).unwrap_or_else(|| "correct the file".to_owned());
+        Invalid { cause: format!("{}{}: {message}", path.display(), place.unwrap_or_default()), fix }
+    };
+    let bytes = contents(path).map_err(|error| Invalid {
+        cause: error.to_string(),
+        fix: "name a YAML file, relative to the spec's own folder".to_owned(),
+    })?;
+    let file = yaml::decode(&path.display().to_string(), &bytes, limits).map_err(|report| first_error(&report))?;
+    let mut report = Report::new();
+    match yaml::parse_into(&file, limits, Repeats::LastWins, &mut report) {
+        Some(documents) if !report.has_errors() => Ok((file, documents)),
+        _ => Err(first_error(&report)),
+    }
 }

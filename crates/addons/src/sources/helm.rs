@@ -1,66 +1,138 @@
-//! Helm add-ons, rendered by the user's own `helm template`.
+//! Helm add-ons, rendered by `helm template`.
 
 use std::collections::HashSet;
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread;
 
 use keelyard_kube::Kind;
+use keelyard_model::served_apis::ApiVersions;
 use keelyard_model::{Object, manifest};
-use keelyard_spec::{Helm, Version};
-use serde_json::json;
+use keelyard_spec::{Helm, Locator, Version};
+use serde_json::{Map, Value, json};
+use tempfile::TempDir;
 
-use super::{Findings, fill_namespace};
+use super::{Downloads, Findings, dependencies, fill_namespace, values};
 use crate::diff::differences;
 use crate::wanted::{fold_string_data, hooks};
 use crate::{ObjectRef, generated};
 
-pub(super) fn render(chart: &Helm, version: Version, found: &mut Findings<'_>) -> Vec<Object> {
-    // Helm would take a path that does not exist for a chart in one of its repositories.
-    if let Err(error) = fs_err::metadata(String::from(chart.chart.clone())) {
-        found.error("helm.chart", error).fix("name a chart's folder or archive, relative to the spec's own folder");
-        return Vec::new();
-    }
-    // Whatever differs between two renderings is random.
-    let release = found.addon;
-    let (first, second) = thread::scope(|scope| {
-        let second = scope.spawn(|| template(release, chart, version));
-        (template(release, chart, version), second.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    });
-    let (first, second) = match first.and_then(|first| Ok((first, second?))) {
-        Ok(both) => both,
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            found.error("helm", "a chart needs the program `helm`, which is not on PATH").fix("install Helm");
-            return Vec::new();
-        }
-        Err(error) => {
-            found.error("helm", error).fix("mend the chart, or the add-on's `values`");
-            return Vec::new();
-        }
-    };
+const NO_CHART: &str = "name a chart's folder or archive, relative to the spec's own folder; for a chart in a \
+                        repository, write `repository: URL`, `chart: NAME` and `version`";
 
-    let name = format!("helm template {release}");
-    let (mut objects, warnings) = found.keep(manifest::parse_rendered(&name, &first));
-    found.report.extend(warnings);
-    if first != second && !found.report.has_errors() {
-        let (again, _) = found.keep(manifest::parse_rendered(&name, &second));
-        mark_generated(&mut objects, again, found);
-    }
-    objects.retain(|object| found.is_installed("helm", object));
-    fill_namespace(&mut objects, &chart.namespace);
-    objects
+/// A chart that is on this machine with all that it needs, and can be rendered any number of times.
+pub(super) struct Chart<'a> {
+    program: &'a Path,
+    release: &'a str,
+    namespace: &'a str,
+    kubernetes: Version,
+    path: PathBuf,
+    values: Map<String, Value>,
+    /// Holds `path`, if the chart's own folder lacks dependencies.
+    _stage: Option<TempDir>,
 }
 
-fn template(release: &str, chart: &Helm, version: Version) -> io::Result<Vec<u8>> {
-    let mut helm = Command::new("helm")
+impl<'a> Chart<'a> {
+    pub fn prepare(
+        helm: &'a Helm,
+        program: &'a Path,
+        kubernetes: Version,
+        downloads: &Downloads,
+        found: &mut Findings<'a>,
+    ) -> Option<Self> {
+        let values = values::merged(helm, found);
+        let (path, _stage) = match &helm.chart {
+            Locator::Remote(_) => (downloads.get(&helm.remote()?)?.clone(), None),
+            // The reader has refused it.
+            Locator::Path(path) if !path.is_absolute() => return None,
+            // Helm would take a path that does not exist for a chart in one of its repositories.
+            Locator::Path(path) if matches!(path.try_exists(), Ok(false)) => {
+                found.error("helm.chart", format!("there is no chart at {}", path.display())).fix(NO_CHART);
+                return None;
+            }
+            Locator::Path(path) => match with_dependencies(path, downloads) {
+                Ok(complete) => complete,
+                Err(error) => {
+                    found.error("helm.chart", error).fix("check that the chart can be read, and TMPDIR written");
+                    return None;
+                }
+            },
+        };
+        let chart =
+            Self { program, release: found.addon, namespace: &helm.namespace, kubernetes, path, values, _stage };
+        (!found.report.has_errors()).then_some(chart)
+    }
+
+    pub fn render(&self, apis: &ApiVersions, found: &mut Findings<'_>) -> Vec<Object> {
+        // Whatever differs between two renderings is random.
+        let (first, second) = thread::scope(|scope| {
+            let second = scope.spawn(|| template(self, apis));
+            (template(self, apis), second.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        });
+        let (first, second) = match first.and_then(|first| Ok((first, second?))) {
+            Ok(both) => both,
+            Err(error) => {
+                found.error("helm", &error).fix(fix_for(&error.to_string()));
+                return Vec::new();
+            }
+        };
+
+        let name = format!("helm template {}", self.release);
+        let (mut objects, warnings) = found.keep(manifest::parse_rendered(&name, &first));
+        found.report.extend(warnings);
+        if first != second && !found.report.has_errors() {
+            let (again, _) = found.keep(manifest::parse_rendered(&name, &second));
+            mark_generated(&mut objects, again, found);
+        }
+        objects.retain(|object| found.is_installed("helm", object));
+        fill_namespace(&mut objects, self.namespace);
+        objects
+    }
+
+    /// Those in `crds/`, which Helm installs before it renders the templates. None if the chart cannot be read.
+    pub fn crds(&self) -> Vec<Object> {
+        let output =
+            Command::new(self.program).args(["show", "crds", "--"]).arg(&self.path).stdin(Stdio::null()).output();
+        let parsed = output.ok().and_then(|output| manifest::parse_rendered("", &output.stdout).ok());
+        parsed.map(|(objects, _)| objects).unwrap_or_default()
+    }
+}
+
+fn fix_for(helms_words: &str) -> &'static str {
+    let says = |words: &str| helms_words.contains(words);
+    if says("missing in charts/ directory") {
+        "give each dependency's repository as a URL, or run `helm dependency build`"
+    } else if says("unable to load chart archive") || says("does not appear to be a gzipped archive") {
+        "name an archive that `helm package` made; Helm refuses one with paths that lead outside the chart"
+    } else {
+        "mend the chart, or the add-on's `values`"
+    }
+}
+
+fn with_dependencies(path: &Path, downloads: &Downloads) -> io::Result<(PathBuf, Option<TempDir>)> {
+    let chart = dependencies::Chart::read(path);
+    if chart.is_complete() {
+        return Ok((path.to_owned(), None));
+    }
+    let stage = tempfile::tempdir()?;
+    let staged = stage.path().join("chart");
+    chart.stage(&staged, downloads)?;
+    Ok((staged, Some(stage)))
+}
+
+fn template(chart: &Chart, apis: &ApiVersions) -> io::Result<Vec<u8>> {
+    let mut helm = Command::new(chart.program)
         .args(["template", "--include-crds", "--values=-"])
-        .args([format!("--namespace={}", chart.namespace), format!("--kube-version={version}")])
-        .args(["--", release])
-        .arg(std::path::absolute(String::from(chart.chart.clone()))?)
+        .args([format!("--namespace={}", chart.namespace), format!("--kube-version={}", chart.kubernetes)])
+        .args(apis.iter().map(|api| format!("--api-versions={api}")))
+        .args(["--", chart.release])
+        .arg(&chart.path)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
-        .spawn()?;
+        .spawn()
+        .map_err(|error| io::Error::other(format!("cannot run {}: {error}", chart.program.display())))?;
     // Values may hold passwords, so they go neither in a file nor in the arguments.
     let (values, stdin) = (serde_json::to_vec(&chart.values)?, helm.stdin.take());
     let output = thread::scope(|scope| {
@@ -72,7 +144,8 @@ fn template(release: &str, chart: &Helm, version: Version) -> io::Result<Vec<u8>
         return Ok(output.stdout);
     }
     let words = String::from_utf8_lossy(&output.stderr);
-    let lines = words.lines().filter(|line| !line.trim().is_empty() && !line.starts_with("Use --debug"));
+    let is_noise = |line: &str| line.starts_with("Use --debug") || line.contains("found symbolic link in path");
+    let lines = words.lines().filter(|line| !line.trim().is_empty() && !is_noise(line));
     Err(io::Error::other(format!(
         "helm template failed ({}):\n{}",
         output.status,

@@ -1,36 +1,94 @@
-//! Reads the objects of a spec's own add-ons, from manifests and from Helm charts. It needs no cluster.
+//! Reads the objects of a spec's own add-ons, from manifests, kustomizations and Helm charts. It needs no cluster, and
+//! no network.
 
+mod capabilities;
+mod dependencies;
 mod files;
 mod helm;
+mod inputs;
+mod kustomize;
+mod staging;
+mod values;
 
 use keelyard_kube::Kind;
-use keelyard_model::{Object, UserObjects, manifest};
-use keelyard_spec::{Finding, Locator, Report, Spans, Spec};
+use keelyard_model::{Object, UserObjects, manifest, schema, served_apis};
+use keelyard_spec::{Finding, Locator, Remote, Report, Spans, Spec};
 use serde_json::{Value, json};
 
+pub use self::inputs::{Downloads, Inputs, Kustomize, remotes};
 use crate::hook::Role;
 use crate::kinds::Scopes;
 use crate::{Addon, ObjectRef};
 
-/// Reads every add-on that has a manifest or a chart, and adds all that is wrong with them to `report`.
+/// Reads every add-on that is not built in, and adds all that is wrong with them to `report`.
 ///
 /// An add-on with errors is left out, so that the others can still be checked. This blocks while Helm runs.
-pub fn read(spec: &Spec, spans: &Spans, report: &mut Report) -> UserObjects {
+pub fn read(spec: &Spec, spans: &Spans, inputs: &Inputs, report: &mut Report) -> UserObjects {
     let mut all = UserObjects::new();
-    for (index, addon) in spec.addons.iter().enumerate() {
-        let mut found = Findings { addon: &addon.name, index, spans, report: Report::new() };
-        let objects = match (&addon.manifest, &addon.helm) {
-            (Some(Locator::Path(path)), _) => files::read(path, &mut found),
-            (None, Some(chart)) => helm::render(chart, spec.kubernetes.version, &mut found),
-            _ => continue,
+    let mut charts = Vec::new();
+    let no_downloads = Downloads::new();
+    for (index, addon) in spec.addons.iter().enumerate().filter(|(_, addon)| !inputs.unavailable.contains(&addon.name))
+    {
+        let mut found = Findings::new(spec, index, spans);
+        let downloads = inputs.downloads.get(&addon.name).unwrap_or(&no_downloads);
+        // A path that is not absolute stands in for one that the reader has refused.
+        let objects = match (&addon.manifest, &addon.kustomize, &addon.helm) {
+            (Some(Locator::Path(path)), ..) if path.is_absolute() => Some(files::read(path, &mut found)),
+            (Some(Locator::Remote(url)), ..) => {
+                let copy = downloads.get(&Remote::File { url: url.clone() });
+                copy.map(|copy| files::read_download(url, copy, &mut found))
+            }
+            (None, Some(folder), _) if folder.is_absolute() => {
+                Some(kustomize::build(folder, &inputs.kustomize, downloads, &mut found))
+            }
+            (None, None, Some(helm)) => {
+                let chart = helm::Chart::prepare(helm, &inputs.helm, spec.kubernetes.version, downloads, &mut found);
+                charts.extend(chart.map(|chart| (index, chart)));
+                None
+            }
+            _ => None,
         };
-        if !found.report.has_errors() {
-            all.insert(addon.name.clone(), objects);
-        }
-        report.extend(found.report);
+        found.finish(objects, &mut all, report);
     }
-    add_release_namespaces(spec, &mut all);
+    if !charts.is_empty() {
+        render_charts(spec, spans, &charts, &mut all, report);
+    }
+    add_namespaces(spec, &mut all);
     all
+}
+
+/// Each chart comes with its add-on's position in the spec. `all` holds the other add-ons' objects already.
+fn render_charts(
+    spec: &Spec,
+    spans: &Spans,
+    charts: &[(usize, helm::Chart)],
+    all: &mut UserObjects,
+    report: &mut Report,
+) {
+    let mut known = served_apis::of_objects(all.values().flatten());
+    known.extend(served_apis::of_built_in_addons(spec));
+    known.extend(schema::api_versions(spec.kubernetes.version));
+    let rendered = capabilities::render_all(charts.len(), &known, |position, apis| {
+        let (index, chart) = &charts[position];
+        let mut found = Findings::new(spec, *index, spans);
+        let objects = chart.render(apis, &mut found);
+        // It may have failed for want of its own CRDs.
+        let serves = match found.report.has_errors() {
+            true => served_apis::of_objects(&chart.crds()),
+            false => served_apis::of_objects(&objects),
+        };
+        ((objects, found), serves)
+    });
+    match rendered {
+        Ok(rendered) => rendered.into_iter().for_each(|(objects, found)| found.finish(Some(objects), all, report)),
+        Err(position) => {
+            let mut found = Findings::new(spec, charts[position].0, spans);
+            found
+                .error("helm", "its CRDs and those of another chart switch each other on and off")
+                .fix("choose through the charts' values which of them installs the CRDs");
+            found.finish(None, all, report);
+        }
+    }
 }
 
 /// What is wrong with one add-on.
@@ -41,7 +99,19 @@ struct Findings<'a> {
     report: Report,
 }
 
-impl Findings<'_> {
+impl<'a> Findings<'a> {
+    fn new(spec: &'a Spec, index: usize, spans: &'a Spans) -> Self {
+        Self { addon: &spec.addons[index].name, index, spans, report: Report::new() }
+    }
+
+    /// Adds the findings to `report`, and the objects to `all` unless there are errors.
+    fn finish(self, objects: Option<Vec<Object>>, all: &mut UserObjects, report: &mut Report) {
+        if let Some(objects) = objects.filter(|_| !self.report.has_errors()) {
+            all.insert(self.addon.to_owned(), objects);
+        }
+        report.extend(self.report);
+    }
+
     /// Points at one of the add-on's fields in the spec.
     fn error(&mut self, field: &str, message: impl std::fmt::Display) -> &mut Finding {
         let finding = self.report.error(format!("add-on {}: {message}", self.addon));
@@ -73,10 +143,9 @@ impl Findings<'_> {
     }
 }
 
-/// Gives each chart its namespace: as another add-on defines it, if one does, so that the two cannot disagree.
-fn add_release_namespaces(spec: &Spec, all: &mut UserObjects) {
-    for (addon, chart) in spec.addons.iter().filter_map(|addon| Some((&addon.name, addon.helm.as_ref()?))) {
-        let name = chart.namespace.as_str();
+/// Gives each add-on its namespace: as another add-on defines it, if one does, so that the two cannot disagree.
+fn add_namespaces(spec: &Spec, all: &mut UserObjects) {
+    for (addon, name) in spec.addons.iter().filter_map(|addon| Some((&addon.name, addon.target_namespace()?))) {
         if is_system_namespace(name) {
             continue;
         }

@@ -9,7 +9,7 @@ use reqwest::Url;
 use reqwest::blocking::{RequestBuilder, Response};
 use serde::Deserialize;
 
-use super::{Failure, Http, header, parse_url, send, shown, small_body, successful};
+use super::{Failure, Http, SMALL_LIMIT, header, parse_url, send, shown, successful};
 
 pub struct Auth {
     login: Option<(String, String)>,
@@ -24,6 +24,10 @@ struct Grant {
 }
 
 impl Auth {
+    pub fn new(login: Option<(String, String)>, repository: &str) -> Self {
+        Self { login, scope: format!("repository:{repository}:pull"), token: Mutex::default() }
+    }
+
     /// Moves the user and password, if any, out of `url`.
     pub fn take_from(url: &mut Url, repository: &str) -> Self {
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
@@ -31,7 +35,7 @@ impl Auth {
             (!url.username().is_empty()).then(|| (decode(url.username()), decode(url.password().unwrap_or(""))));
         // These fail only for a URL with no host, which has no login either.
         let _ = (url.set_password(None), url.set_username(""));
-        Self { login, scope: format!("repository:{repository}:pull"), token: Mutex::default() }
+        Self::new(login, repository)
     }
 
     pub(super) fn sign(&self, request: RequestBuilder) -> RequestBuilder {
@@ -56,7 +60,7 @@ impl Auth {
         url.query_pairs_mut()
             .extend_pairs(fields.get_key_value("service"))
             .append_pair("scope", fields.get("scope").unwrap_or(&self.scope));
-        let body = small_body(successful(send(self.with_login(http.request(&url)?))?)?)?;
+        let body = http.body(successful(send(self.with_login(http.request(&url)?))?)?, SMALL_LIMIT)?;
         let token = serde_json::from_slice(&body).ok().and_then(|grant: Grant| grant.token.or(grant.access_token));
         let token = token.with_context(|| format!("the token service {} gave no token", shown(&url)))?;
         *self.token.lock().unwrap_or_else(PoisonError::into_inner) = Some(token);

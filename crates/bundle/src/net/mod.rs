@@ -5,14 +5,17 @@ mod download;
 
 use std::io::Read;
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use keelyard_spec::format_duration;
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::{StatusCode, Url};
 
 pub use auth::Auth;
 pub use download::{Download, Downloads};
+
+use crate::digest::BUFFER_SIZE;
 
 const ATTEMPTS: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
@@ -41,6 +44,22 @@ impl<E: Into<anyhow::Error>> From<E> for Failure {
         Self::Fatal(error.into())
     }
 }
+
+/// The server wants a login, or has no such path.
+#[derive(Debug)]
+pub struct Rejected(pub StatusCode);
+
+impl std::fmt::Display for Rejected {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let advice = match self.0 {
+            StatusCode::NOT_FOUND => "check the version, and that a mirror holds this path",
+            _ => "check the name, and the user and password in a mirror's URL",
+        };
+        write!(f, "the server answered {}: {advice}", self.0)
+    }
+}
+
+impl std::error::Error for Rejected {}
 
 fn retrying<T>(url: &Url, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T> {
     let mut failures = 0;
@@ -80,18 +99,36 @@ pub fn below(base: &Url, path: &str) -> Url {
     url
 }
 
+pub fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
+}
+
 /// Clients are made on first use, since loading the trust store is slow.
 #[derive(Default)]
 pub struct Http {
     proxied: OnceLock<Client>,
     direct: OnceLock<Client>,
+    /// When it was made, and how long all its requests together may take.
+    time_limit: Option<(Instant, Duration)>,
 }
 
 impl Http {
+    /// The limit is looked at before each request and each read, and none of those waits longer than the limit.
+    pub fn with_time_limit(limit: Duration) -> Self {
+        Self { time_limit: Some((Instant::now(), limit)), ..Self::default() }
+    }
+
+    fn require_time_left(&self) -> Result<()> {
+        let Some((start, limit)) = self.time_limit else { return Ok(()) };
+        ensure!(start.elapsed() < limit, "it took longer than {}, which --timeout sets", format_duration(limit));
+        Ok(())
+    }
+
     fn request(&self, url: &Url) -> Result<RequestBuilder> {
+        self.require_time_left()?;
         // A proxy's loopback is not ours.
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let local = host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback());
+        let local = is_loopback(url);
         let slot = if local { &self.direct } else { &self.proxied };
         if let Some(client) = slot.get() {
             return Ok(client.get(url.clone()));
@@ -99,7 +136,7 @@ impl Http {
         let builder = Client::builder()
             .user_agent(concat!("keelyard/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(Duration::from_secs(15))
-            .timeout(SILENCE_LIMIT);
+            .timeout(self.time_limit.map_or(SILENCE_LIMIT, |(_, limit)| limit.min(SILENCE_LIMIT)));
         let client = if local { builder.no_proxy() } else { builder }.build();
         let client = client.context("cannot set up HTTPS: install ca-certificates, or set SSL_CERT_FILE")?;
         Ok(slot.get_or_init(|| client).get(url.clone()))
@@ -130,11 +167,43 @@ impl Http {
         auth: Option<&Auth>,
         check: impl Fn(Vec<u8>, &reqwest::header::HeaderMap) -> Result<T>,
     ) -> Result<T> {
+        self.read_up_to(SMALL_LIMIT, url, headers, auth, check)
+    }
+
+    /// Like [`Self::read`], for a document of at most `limit` bytes.
+    pub fn read_up_to<T>(
+        &self,
+        limit: u64,
+        url: &Url,
+        headers: &[(&str, &str)],
+        auth: Option<&Auth>,
+        check: impl Fn(Vec<u8>, &reqwest::header::HeaderMap) -> Result<T>,
+    ) -> Result<T> {
         retrying(url, || {
             let response = successful(self.send(url, headers, auth)?)?;
             let headers = response.headers().clone();
-            Ok(check(small_body(response)?, &headers)?)
+            Ok(check(self.body(response, limit)?, &headers)?)
         })
+    }
+
+    fn body(&self, mut response: Response, limit: u64) -> Result<Vec<u8>, Failure> {
+        let announced = response.content_length().unwrap_or(0);
+        let mut body = Vec::new();
+        let mut buffer = vec![0; BUFFER_SIZE];
+        while announced.max(body.len() as u64) <= limit {
+            match response.read(&mut buffer).map_err(Failure::transient)? {
+                0 => return Ok(body),
+                count => body.extend_from_slice(&buffer[..count]),
+            }
+            self.require_time_left()?;
+        }
+        Err(anyhow!("the answer is larger than {} MiB", limit >> 20).into())
+    }
+
+    /// Asks once, with no login. A server that wants TLS answers 400, or hangs up.
+    pub fn speaks_plain_http(&self, url: &Url) -> bool {
+        let answer = self.request(url).ok().and_then(|request| request.send().ok());
+        answer.is_some_and(|response| response.status() != StatusCode::BAD_REQUEST)
     }
 }
 
@@ -149,28 +218,18 @@ fn send(request: RequestBuilder) -> Result<Response, Failure> {
 
 fn successful(response: Response) -> Result<Response, Failure> {
     let status = response.status();
-    let error = |advice: &str| anyhow!("the server answered {status}{advice}");
+    let error = || anyhow!("the server answered {status}");
     match status.as_u16() {
         200..=299 => Ok(response),
         408 | 429 | 500..=599 => {
             let seconds = header(&response, "retry-after").and_then(|value| value.parse().ok());
-            Err(Failure::Transient(error(""), Duration::from_secs(seconds.unwrap_or(0))))
+            Err(Failure::Transient(error(), Duration::from_secs(seconds.unwrap_or(0))))
         }
-        401 | 403 => Err(error(": check the name, and the user and password in a mirror's URL").into()),
-        404 => Err(error(": check the version, and that a mirror holds this path").into()),
-        _ => Err(error("").into()),
+        401 | 403 | 404 => Err(Rejected(status).into()),
+        _ => Err(error().into()),
     }
 }
 
 fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
-}
-
-fn small_body(response: Response) -> Result<Vec<u8>, Failure> {
-    let mut body = Vec::new();
-    response.take(SMALL_LIMIT + 1).read_to_end(&mut body).map_err(Failure::transient)?;
-    if body.len() as u64 > SMALL_LIMIT {
-        return Err(anyhow!("the answer is larger than {} MiB", SMALL_LIMIT >> 20).into());
-    }
-    Ok(body)
 }

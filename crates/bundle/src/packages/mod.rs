@@ -7,7 +7,7 @@ mod on_demand;
 
 use anyhow::{Result, ensure};
 use keelyard_spec::release::{MonitoringPart, Part, Release};
-use keelyard_spec::{Arch, Source};
+use keelyard_spec::{Arch, Source, Version};
 
 use self::conda::Package;
 use self::images::Workshop;
@@ -15,7 +15,7 @@ use self::on_demand::OnDemand;
 use crate::job::Job;
 use crate::piece::{Piece, Recipe};
 use crate::store::Record;
-use crate::{CNI_PLUGINS, RUNTIME_FILES, elf, root};
+use crate::{CNI_PLUGINS, HELM_VERSION, RUNTIME_FILES, elf, root};
 
 /// Raise this when a recipe changes, so that caches build the pieces again.
 const RECIPE: u32 = 1;
@@ -36,19 +36,34 @@ pub fn piece_for_image(reference: &str, release: Release) -> Option<Piece> {
     Some(piece(&name, Box::new(move |job| image.build(job, release))))
 }
 
+fn conda_piece(
+    release: Release,
+    name: &str,
+    version: Version,
+    files: &'static [&str],
+    parts: &'static [Part],
+) -> Result<Piece> {
+    let package = Package::find(name, version)?;
+    let recipe = move |job: &Job| from_conda(job, release, package, files, parts);
+    Ok(piece(&format!("{name}-{version}"), Box::new(recipe)))
+}
+
+pub fn kubectl(release: Release) -> Result<Piece> {
+    conda_piece(release, "kubernetes-client", release.kubernetes, &["kubectl"], &[])
+}
+
+pub fn helm(release: Release) -> Result<Piece> {
+    conda_piece(release, "kubernetes-helm", HELM_VERSION, &["helm"], &[])
+}
+
 pub fn pieces(release: Release) -> Result<Vec<Piece>> {
-    let conda = |name: &str, version, files: &'static [&str], parts: &'static [Part]| {
-        let package = Package::find(name, version)?;
-        let recipe = move |job: &Job| from_conda(job, release, package, files, parts);
-        anyhow::Ok(piece(&format!("{name}-{version}"), Box::new(recipe)))
-    };
     let server = &[Part::ApiServer, Part::ControllerManager, Part::Scheduler];
     Ok(vec![
         piece("runtime", Box::new(move |job| from_debian(job, release))),
-        conda("kubernetes-server", release.kubernetes, &[], server)?,
-        conda("kubernetes-node", release.kubernetes, &["kubelet", "kubeadm"], &[Part::KubeProxy])?,
-        conda("kubernetes-client", release.kubernetes, &["kubectl"], &[])?,
-        conda("coredns", release.coredns, &[], &[Part::CoreDns])?,
+        conda_piece(release, "kubernetes-server", release.kubernetes, &[], server)?,
+        conda_piece(release, "kubernetes-node", release.kubernetes, &["kubelet", "kubeadm"], &[Part::KubeProxy])?,
+        kubectl(release)?,
+        conda_piece(release, "coredns", release.coredns, &[], &[Part::CoreDns])?,
     ])
 }
 
@@ -97,6 +112,7 @@ mod tests {
     fn every_known_version_is_pinned() {
         for version in release::known(Source::Packages) {
             assert_eq!(pieces(Release::new(Source::Packages, *version)).unwrap().len(), 5);
+            helm(Release::new(Source::Packages, *version)).unwrap();
         }
     }
 }

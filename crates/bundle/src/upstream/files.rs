@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use flate2::read::GzDecoder;
 use keelyard_spec::release::Release;
-use keelyard_spec::{Arch, Mirrors};
+use keelyard_spec::{Arch, Mirrors, Version};
 use reqwest::Url;
 
 use crate::digest::Sha256;
@@ -11,12 +11,12 @@ use crate::job::Job;
 use crate::net::{Download, below, parse_url, shown};
 use crate::piece::Piece;
 use crate::store::Record;
-use crate::{CNI_PLUGINS, Pinned, unpack};
+use crate::{CNI_PLUGINS, HELM_VERSION, Pinned, remote, unpack};
 
 enum Holds {
     Program,
     /// A gzipped tar file with these programs in this folder.
-    Programs(&'static str, &'static [&'static str]),
+    Programs(String, &'static [&'static str]),
 }
 
 struct ReleaseFile {
@@ -30,23 +30,12 @@ struct ReleaseFile {
 pub fn pieces(release: Release, arch: Arch, mirrors: &Mirrors) -> Vec<Piece> {
     let Release { kubernetes, containerd, runc, cni_plugins, .. } = release;
     let github = |project: &str, version| format!("https://github.com/{project}/releases/download/v{version}");
-    let beside = |name, folder, file: String, suffix: &str, holds| ReleaseFile {
-        name,
-        folder,
-        checksums: format!("{file}.{suffix}"),
-        file,
-        holds,
-    };
-    let kube = |name: &'static str| {
-        let folder = format!("https://dl.k8s.io/release/v{kubernetes}/bin/linux/{arch}");
-        (kubernetes, beside(name, folder, name.to_owned(), "sha256", Holds::Program))
-    };
     let containerd_file = beside(
         "containerd",
         github("containerd/containerd", containerd),
         format!("containerd-static-{containerd}-linux-{arch}.tar.gz"),
         "sha256sum",
-        Holds::Programs("bin/", &["containerd", "containerd-shim-runc-v2", "ctr"]),
+        Holds::Programs("bin/".to_owned(), &["containerd", "containerd-shim-runc-v2", "ctr"]),
     );
     let runc_file = ReleaseFile {
         name: "runc",
@@ -60,24 +49,44 @@ pub fn pieces(release: Release, arch: Arch, mirrors: &Mirrors) -> Vec<Piece> {
         github("containernetworking/plugins", cni_plugins),
         format!("cni-plugins-linux-{arch}-v{cni_plugins}.tgz"),
         "sha256",
-        Holds::Programs("", &CNI_PLUGINS),
+        Holds::Programs(String::new(), &CNI_PLUGINS),
     );
-    let files = [
-        kube("kubelet"),
-        kube("kubectl"),
-        (containerd, containerd_file),
-        (runc, runc_file),
-        (cni_plugins, plugins_file),
-    ];
-    let piece = |(version, file): (_, ReleaseFile)| {
-        let (name, mirror) = (file.name, mirrors.files.clone());
-        let (key, subject) = (format!("upstream-{name}-{version}-{arch}"), format!("{name} {version} for {arch}"));
-        Piece::new(key, subject, move |job| file.fetch(job, mirror.as_deref()))
-    };
-    files.into_iter().map(piece).collect()
+    vec![
+        kubernetes_program("kubelet", kubernetes, arch, mirrors),
+        kubectl(kubernetes, arch, mirrors),
+        containerd_file.piece(containerd, arch, mirrors),
+        runc_file.piece(runc, arch, mirrors),
+        plugins_file.piece(cni_plugins, arch, mirrors),
+    ]
+}
+
+pub fn kubectl(version: Version, arch: Arch, mirrors: &Mirrors) -> Piece {
+    kubernetes_program("kubectl", version, arch, mirrors)
+}
+
+fn kubernetes_program(name: &'static str, version: Version, arch: Arch, mirrors: &Mirrors) -> Piece {
+    let folder = format!("https://dl.k8s.io/release/v{version}/bin/linux/{arch}");
+    beside(name, folder, name.to_owned(), "sha256", Holds::Program).piece(version, arch, mirrors)
+}
+
+pub fn helm(arch: Arch, mirrors: &Mirrors) -> Piece {
+    let file = format!("helm-v{HELM_VERSION}-linux-{arch}.tar.gz");
+    let holds = Holds::Programs(format!("linux-{arch}/"), &["helm"]);
+    beside("helm", "https://get.helm.sh".to_owned(), file, "sha256", holds).piece(HELM_VERSION, arch, mirrors)
+}
+
+/// A file whose checksum is in a file of the same name with `suffix`.
+fn beside(name: &'static str, folder: String, file: String, suffix: &str, holds: Holds) -> ReleaseFile {
+    ReleaseFile { name, folder, checksums: format!("{file}.{suffix}"), file, holds }
 }
 
 impl ReleaseFile {
+    fn piece(self, version: Version, arch: Arch, mirrors: &Mirrors) -> Piece {
+        let (name, mirror) = (self.name, mirrors.files.clone());
+        let (key, subject) = (format!("upstream-{name}-{version}-{arch}"), format!("{name} {version} for {arch}"));
+        Piece::new(key, subject, move |job| self.fetch(job, mirror.as_deref()))
+    }
+
     fn fetch(&self, job: &Job, mirror: Option<&str>) -> Result<Record> {
         let locate = |name| mirrored(&below(&Url::parse(&self.folder)?, name), mirror);
         let find = |text: Vec<u8>, _: &_| checksum(&String::from_utf8_lossy(&text), &self.file);
@@ -85,7 +94,7 @@ impl ReleaseFile {
         let download =
             Download { label: &self.file, url: locate(&self.file)?, sha256: &sha256, size: None, auth: None };
         let file = download.fetch(job)?;
-        Ok(match self.holds {
+        Ok(match &self.holds {
             Holds::Program => Record::of_file(self.name, job.store.add(file)?),
             Holds::Programs(folder, names) => Record {
                 files: unpack::into_store(&job.store, GzDecoder::new(file), folder, names)?,
@@ -99,7 +108,7 @@ pub fn pinned(file: &Pinned, mirrors: &Mirrors) -> Result<Piece> {
     let (url, sha256) = (parse_url(&file.url, "a pinned file's address")?, Sha256::parse(&file.sha256)?);
     let name = url.path().rsplit('/').next().unwrap_or_default().to_owned();
     let mirror = mirrors.files.clone();
-    Ok(Piece::new(format!("pinned-{sha256}"), shown(&url), move |job| {
+    Ok(Piece::new(remote::key(&sha256), shown(&url), move |job| {
         let url = mirrored(&url, mirror.as_deref())?;
         let file = Download { label: &name, url, sha256: &sha256, size: None, auth: None }.fetch(job)?;
         Ok(Record::of_file(&name, job.store.add(file)?))

@@ -7,7 +7,7 @@ use anyhow::Result;
 use keelyard_spec::release::{Part, Release};
 use keelyard_spec::{Arch, Mirrors};
 
-pub use files::pinned;
+pub use files::{helm, kubectl, pinned};
 
 use crate::digest::Sha256;
 use crate::oci::Reference;

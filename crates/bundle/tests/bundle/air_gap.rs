@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use keelyard_bundle::{Bundle, Pinned, Request};
+use keelyard_bundle::{AddonFiles, Bundle, Pinned, Request};
 use keelyard_spec::Arch;
 use tempfile::TempDir;
 
@@ -25,7 +25,7 @@ async fn export() -> Exported {
     // What is damaged must not travel.
     let bundle = cache.fetch(&requests[0], quiet()).await.unwrap();
     overwrite(bundle.file("runc").unwrap(), b"RUNC FOR AMD64");
-    cache.export(&requests, std::slice::from_ref(&file), false, &archive, quiet()).await.unwrap();
+    cache.export(&requests, &AddonFiles::new(vec![file.clone()]), false, &archive, quiet()).await.unwrap();
     Exported { dir, archive, requests, file, bundle }
 }
 
@@ -76,9 +76,12 @@ async fn a_bad_archive_is_refused_and_adds_no_bundle() {
 async fn a_failed_export_leaves_the_old_file() {
     let ((dir, cache), mirror) = (empty_cache(), Mirror::start());
     let (requests, archive) = ([mirror.request(Arch::Amd64)], dir.path().join("out.tar"));
-    assert_refused(cache.export(&requests, &[], false, dir.path(), quiet()).await, "not a regular file");
+    assert_refused(
+        cache.export(&requests, &AddonFiles::default(), false, dir.path(), quiet()).await,
+        "not a regular file",
+    );
     std::fs::write(&archive, "old").unwrap();
     mirror.server.corrupt("runc.amd64");
-    assert_refused(cache.export(&requests, &[], false, &archive, quiet()).await, "corrupt");
+    assert_refused(cache.export(&requests, &AddonFiles::default(), false, &archive, quiet()).await, "corrupt");
     assert_eq!((std::fs::read_to_string(&archive).unwrap().as_str(), count(dir.path())), ("old", 2));
 }

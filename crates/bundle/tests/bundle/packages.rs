@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use keelyard_bundle::{Bundle, Cache, Request, Settings};
+use keelyard_bundle::{AddonFiles, Bundle, Cache, Request, Settings};
 use keelyard_spec::{Arch, Source, Version, release};
 
 use crate::server::Server;
@@ -79,7 +79,7 @@ async fn every_version_runs_under_its_own_containerd() {
 async fn an_export_carries_the_root_from_which_the_same_bytes_are_built_again() {
     let (shared, (dir, cache)) = (shared_cache(), empty_cache());
     let archive = dir.path().join("out.tar");
-    shared.export(&[newest()], &[], false, &archive, quiet()).await.unwrap();
+    shared.export(&[newest()], &AddonFiles::default(), false, &archive, quiet()).await.unwrap();
     cache.import(&archive, quiet()).await.unwrap();
     let imported = cache.cached(&newest()).unwrap();
     assert_fit_for_nodes(&cache.cached_node_root().unwrap());

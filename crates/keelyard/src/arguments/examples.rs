@@ -63,6 +63,8 @@ pub const EXAMPLES: Examples = Examples(&[
     ("keelyard rotate ca", "end that, or do it all in one go"),
     ("keelyard replace control-2", "after its disk was lost"),
     ("keelyard token --ttl 15m", "run what it prints on the new machine"),
+    ("keelyard addons update", "then `plan` shows what changes"),
+    ("keelyard addons update shop -f prod.yaml", "one add-on of one spec"),
     ("keelyard bundle fetch", "ahead of `apply`"),
     ("keelyard bundle export bundle.tar", "on a machine with a network"),
     ("keelyard bundle import bundle.tar", "on the one without"),

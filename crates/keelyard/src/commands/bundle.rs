@@ -39,5 +39,5 @@ async fn blueprint(common: &Common) -> Result<Blueprint> {
         Some(target) => target,
         None => Target::made_up(up::new_spec(up::DEFAULT_NAME, None).to_string())?,
     };
-    Ok(target.load(Purpose::Describe).await?.blueprint)
+    Ok(target.load(Purpose::Describe, common).await?.blueprint)
 }

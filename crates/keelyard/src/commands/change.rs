@@ -21,7 +21,7 @@ fn options(scope: Scope) -> Options {
 }
 
 pub async fn plan(scope: Scope, output: Output, exit_code: bool, common: &Common) -> Result<ExitCode> {
-    let loaded = Target::of(common).await?.load(Purpose::Build).await?;
+    let loaded = Target::of(common).await?.load(Purpose::Build, common).await?;
     let (tools, options) = (tools(common)?, options(scope));
     if let Err(lack) = require_node_programs(&tools, &loaded, &options) {
         tools.observer.warn(&lack.to_string());
@@ -32,7 +32,7 @@ pub async fn plan(scope: Scope, output: Output, exit_code: bool, common: &Common
 }
 
 pub async fn apply(scope: Scope, common: &Common) -> Result<()> {
-    let loaded = Target::of(common).await?.load(Purpose::Build).await?;
+    let loaded = Target::of(common).await?.load(Purpose::Build, common).await?;
     let (tools, options) = (asking_tools(common, "apply")?, options(scope));
     require_node_programs(&tools, &loaded, &options)?;
     let applied = keelyard_lifecycle::apply(&tools, &loaded, &options).await?;

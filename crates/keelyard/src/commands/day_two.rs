@@ -27,7 +27,7 @@ pub async fn list_backups(output: Output, common: &Common) -> Result<()> {
     let identity = target.identity()?;
     // Backups outlast their cluster, and then only its spec says where they are.
     let needs_spec = matches!(target, Target::File(..)) && !Cluster::exists(&identity.state, &identity.name).await?;
-    let loaded = if needs_spec { Some(target.load(Purpose::Describe).await?) } else { None };
+    let loaded = if needs_spec { Some(target.load(Purpose::Describe, common).await?) } else { None };
     let spec = loaded.as_ref().map(|loaded| loaded.blueprint.spec());
     let backups = keelyard_lifecycle::backup::list(&tools(common)?, &identity.state, &identity.name, spec).await?;
     if output.is_json() {
@@ -56,7 +56,7 @@ fn deliver(file: &Path) -> Result<()> {
 }
 
 pub async fn restore(backup: &Path, key: Option<&Path>, volumes: Volumes, common: &Common) -> Result<()> {
-    let loaded = Target::of(common).await?.load(Purpose::Build).await?;
+    let loaded = Target::of(common).await?.load(Purpose::Build, common).await?;
     let tools = asking_tools(common, "restore")?;
     let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
     let file = keelyard_lifecycle::backup::fetch(&tools, loaded.blueprint.spec(), backup, scratch.path()).await?;

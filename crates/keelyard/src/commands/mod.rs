@@ -1,5 +1,6 @@
 //! From each command to the code that carries it out.
 
+mod addons;
 mod bundle;
 mod change;
 mod day_two;
@@ -21,7 +22,7 @@ use anyhow::Result;
 use clap::CommandFactory;
 use keelyard_lifecycle::{Cluster, Tools};
 
-use crate::arguments::{Arguments, Backup, Command, Common, Image, Phase};
+use crate::arguments::{Addons, Arguments, Backup, Command, Common, Image, Phase};
 use crate::exit::refusal;
 use crate::target::Target;
 use crate::{surroundings, terminal};
@@ -62,6 +63,7 @@ pub async fn run(command: Command, common: &Common) -> Result<ExitCode> {
         Command::Rotate(what) => day_two::rotate(what, common).await,
         Command::Replace { node, volumes } => day_two::replace(&node, volumes, common).await,
         Command::Token { ttl, output } => day_two::token(ttl, output, common).await,
+        Command::Addons(Addons::Update { addons }) => addons::update(&addons, common).await,
         Command::Bundle(what) => bundle::run(what, common).await,
         Command::Diagnose { out } => day_two::diagnose(out.as_deref(), common).await,
         Command::Open { service, port } => nodes::open_service(&service, port, common).await,

@@ -11,7 +11,7 @@ use crate::target::{Target, default_state};
 use crate::terminal::{self, Table};
 
 pub async fn run(keep: bool, output: Output, common: &Common) -> Result<ExitCode> {
-    let loaded = Target::of(common).await?.load(Purpose::Describe).await?;
+    let loaded = Target::of(common).await?.load(Purpose::Describe, common).await?;
     let rehearsal = keelyard_lifecycle::rehearse(&tools(common)?, &loaded, &default_state()?, keep).await?;
     if output.is_json() {
         terminal::print_json(&rehearsal)

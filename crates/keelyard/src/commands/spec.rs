@@ -18,7 +18,7 @@ pub fn init(name: &str, provider: ProviderKind) -> Result<()> {
 }
 
 pub async fn check(common: &Common) -> Result<()> {
-    let loaded = Target::of(common).await?.load(Purpose::Describe).await?;
+    let loaded = Target::of(common).await?.load(Purpose::Describe, common).await?;
     let spec = loaded.blueprint.spec();
     terminal::print_line(format_args!(
         "{} is valid: Kubernetes {} on {}, with {} and {}",
@@ -31,13 +31,13 @@ pub async fn check(common: &Common) -> Result<()> {
 }
 
 pub async fn describe(common: &Common) -> Result<Loaded> {
-    Target::of(common).await?.load(Purpose::Describe).await
+    Target::of(common).await?.load(Purpose::Describe, common).await
 }
 
 pub async fn render(what: Render, common: &Common) -> Result<()> {
     match what {
         Render::Spec { format } => {
-            let loaded = Target::of(common).await?.load(Purpose::Describe).await?;
+            let loaded = Target::of(common).await?.load(Purpose::Describe, common).await?;
             match format {
                 DocumentFormat::Yaml => terminal::print(yaml::to_string(loaded.blueprint.spec())?),
                 DocumentFormat::Json => terminal::print_json(loaded.blueprint.spec()),
@@ -52,14 +52,14 @@ pub async fn render(what: Render, common: &Common) -> Result<()> {
 }
 
 async fn terraform(folder: &Path, inquiry: Inquiry, common: &Common) -> Result<()> {
-    let loaded = Target::of(common).await?.load(Purpose::Build).await?;
+    let loaded = Target::of(common).await?.load(Purpose::Build, common).await?;
     let tools = crate::surroundings::tools(common)?;
     let names = keelyard_lifecycle::render_terraform(&tools, &loaded, folder, inquiry).await?;
     names.iter().try_for_each(|name| terminal::print_line(folder.join(name).display()))
 }
 
 async fn user_data(pool: &str, common: &Common) -> Result<()> {
-    let loaded = Target::of(common).await?.load(Purpose::Describe).await?;
+    let loaded = Target::of(common).await?.load(Purpose::Describe, common).await?;
     terminal::print(keelyard_lifecycle::user_data(&loaded, pool, crate::surroundings::passphrase()?).await?)
 }
 

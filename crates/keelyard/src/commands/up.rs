@@ -26,7 +26,7 @@ pub async fn run(name: Option<String>, workers: Option<u32>, common: &Common) ->
         true => stored_spec(&tools, name, workers).await?,
         false => new_spec(name, workers),
     };
-    let loaded = Target::made_up(yaml::to_string(&spec)?)?.load(Purpose::Build).await?;
+    let loaded = Target::made_up(yaml::to_string(&spec)?)?.load(Purpose::Build, common).await?;
     let applied = keelyard_lifecycle::apply(&tools, &loaded, &Options::default()).await?;
     super::change::report(name, &applied, common)?;
     terminal::print(how_to_use(name, applied.user_files.as_ref(), &own_command(), on_path("kubectl").is_some()))

@@ -72,7 +72,8 @@ async fn a_rehearsal_without_the_pod_networks_flow_fails_and_names_it() {
     };
     let (file, context) =
         (SourceFile::new("cluster.yaml", "name: test-broken"), Context::new(folder.path(), folder.path()));
-    let loaded = keelyard_lifecycle::load(&file, &context, Purpose::Describe).await.unwrap();
+    let downloader = keelyard_lifecycle::Downloader::of(&tools);
+    let loaded = keelyard_lifecycle::load(&file, &context, Purpose::Describe, &downloader).await.unwrap();
     let is_tunnel = |flow: &keelyard_model::Flow| flow.carries(keelyard_spec::Protocol::Udp, 8472);
     let state = Location::Folder(folder.path().into());
     let result = keelyard_lifecycle::rehearse_without(&tools, &loaded, &state, false, is_tunnel).await.unwrap();

@@ -140,6 +140,8 @@ pub(crate) struct Entry {
     pub release_files: &'static [ReleaseFile],
     /// Images that `objects` does not name, because the release files or an operator do.
     pub hidden_images: &'static [&'static str],
+    /// The API versions that it adds to the cluster, each with its kinds.
+    pub apis: &'static [(&'static str, &'static [&'static str])],
     /// Why a spec cannot have this add-on, if it cannot.
     pub unfit: fn(&Spec) -> Option<Unfit>,
     /// Set if it calls the cloud's API. Its Deployments do that, as the service account of the add-on's name.
@@ -159,6 +161,7 @@ impl Entry {
             objects,
             release_files: &[],
             hidden_images: &[],
+            apis: &[],
             unfit: |_| None,
             rights: None,
             trial: None,

@@ -126,11 +126,7 @@ fn a_malformed_manifest_is_refused_by_file_and_line() {
         ("apiVersion: v1\nkind: Pod\nmetadata: {generateName: a}".to_owned(), "m.yaml:3", "no metadata.name"),
         ("apiVersion: v1\nkind: Namespace\nmetadata: {name: 7}".to_owned(), "m.yaml:3", "not text"),
         ("kind: List\nitems: 3".to_owned(), "m.yaml:2", "not a list"),
-        (
-            "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization".to_owned(),
-            "m.yaml:1",
-            "kubectl kustomize",
-        ),
+        ("apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization".to_owned(), "m.yaml:1", "as `kustomize`"),
         ("apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: a}".to_owned(), "m.yaml:1", "no containers"),
         (daemon("", "ports: [{hostPort: 70000}]"), "m.yaml:7", "hostPort is not a port"),
         (daemon("", "ports: [{containerPort: '80'}]"), "m.yaml:7", "containerPort is not a port"),

@@ -175,11 +175,17 @@ impl Remote {
 
 impl fmt::Display for Remote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(without_query(&self.source()))?;
         match self.requested_version() {
-            None | Some(ANY_VERSION) => f.write_str(&self.source()),
-            Some(version) => write!(f, "{} {version}", self.source()),
+            None | Some(ANY_VERSION) => Ok(()),
+            Some(version) => write!(f, " {version}"),
         }
     }
+}
+
+/// A URL as messages show it. Its query may hold a token.
+pub fn without_query(url: &str) -> &str {
+    url.split_once('?').map_or(url, |(rest, _)| rest)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -35,8 +35,32 @@ const IMAGES: &[&str] = &[
     "quay.io/calico/typha:v3.31.6",
 ];
 
+/// The kinds that users write. Calico's API server is not run, so there is no `projectcalico.org/v3`.
+const APIS: &[(&str, &[&str])] = &[
+    ("operator.tigera.io/v1", &["Installation"]),
+    (
+        "crd.projectcalico.org/v1",
+        &[
+            "BGPConfiguration",
+            "BGPPeer",
+            "FelixConfiguration",
+            "GlobalNetworkPolicy",
+            "GlobalNetworkSet",
+            "HostEndpoint",
+            "IPPool",
+            "NetworkPolicy",
+            "NetworkSet",
+        ],
+    ),
+];
+
 pub const NETWORK: PodNetwork = PodNetwork {
-    entry: Entry { release_files: RELEASE_FILES, hidden_images: IMAGES, ..Entry::new("calico", COMPONENTS, objects) },
+    entry: Entry {
+        release_files: RELEASE_FILES,
+        hidden_images: IMAGES,
+        apis: APIS,
+        ..Entry::new("calico", COMPONENTS, objects)
+    },
     tunnel: VXLAN,
     tunnel_devices: &["vxlan.calico"],
     pod_device: "cali*",

@@ -38,8 +38,14 @@ const COMPONENTS: &[Component] = &[
         .with_metrics_of_pods(OPERATOR, OPERATOR_METRICS),
 ];
 
+/// The operator makes these CRDs whatever its settings.
+const APIS: &[(&str, &[&str])] = &[(
+    "cilium.io/v2",
+    &["CiliumClusterwideNetworkPolicy", "CiliumEndpoint", "CiliumIdentity", "CiliumNetworkPolicy", "CiliumNode"],
+)];
+
 pub const NETWORK: PodNetwork = PodNetwork {
-    entry: Entry::new(AGENT, COMPONENTS, objects),
+    entry: Entry { apis: APIS, ..Entry::new(AGENT, COMPONENTS, objects) },
     tunnel: VXLAN,
     tunnel_devices: &["cilium_*"],
     pod_device: "lxc*",

@@ -27,6 +27,7 @@ const DEFINITIONS: ReleaseFile = ReleaseFile {
 
 pub const ENTRY: Entry = Entry {
     release_files: &[DEFINITIONS],
+    apis: &[("elbv2.k8s.aws/v1beta1", &["IngressClassParams", "TargetGroupBinding"])],
     unfit: only_on_aws,
     rights: Some(rights::on_aws),
     ..Entry::new(NAME, COMPONENTS, objects)

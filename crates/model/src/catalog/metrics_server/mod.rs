@@ -19,7 +19,11 @@ const COMPONENTS: &[Component] =
     &[Component::new(NAME, Placement::PodNetwork, &[API])
         .calling(&[Call::to(KUBELET, "reads each kubelet's metrics")])];
 
-pub const ENTRY: Entry = Entry { unfit, ..Entry::new(NAME, COMPONENTS, objects) };
+pub const ENTRY: Entry = Entry {
+    unfit,
+    apis: &[("metrics.k8s.io/v1beta1", &["NodeMetrics", "PodMetrics"])],
+    ..Entry::new(NAME, COMPONENTS, objects)
+};
 
 fn unfit(spec: &Spec) -> Option<Unfit> {
     (!spec.kubernetes.aggregation).then_some(Unfit {

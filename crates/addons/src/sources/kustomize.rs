@@ -1,0 +1,200 @@
+//! Kustomize add-ons. kustomize itself downloads nothing: a file that is named by URL is pinned, and put in its place.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use keelyard_model::{Object, manifest};
+use keelyard_spec::yaml::{Limits, Node};
+use keelyard_spec::{Invalid, Remote, SourceFile};
+use serde_json::Value;
+
+use super::files::{documents, keep_installable};
+use super::staging::link_entries;
+use super::{Downloads, Findings, Kustomize};
+
+const FIELD: &str = "kustomize";
+const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+/// The fields in which kustomize takes a path or a URL. `*` stands for each item of a list.
+const PATH_FIELDS: [&str; 17] = [
+    "resources/*",
+    "bases/*",
+    "components/*",
+    "generators/*",
+    "transformers/*",
+    "validators/*",
+    "crds/*",
+    "configurations/*",
+    "patchesStrategicMerge/*",
+    "patches/*/path",
+    "patchesJson6902/*/path",
+    "replacements/*/path",
+    "openapi/path",
+    "configMapGenerator/*/files/*",
+    "configMapGenerator/*/envs/*",
+    "secretGenerator/*/files/*",
+    "secretGenerator/*/envs/*",
+];
+
+struct Kustomization {
+    folder: PathBuf,
+    file_name: &'static str,
+    content: Value,
+    /// What it names outside its own files, each with its JSON pointer in `content`.
+    links: Vec<(String, Link)>,
+}
+
+enum Link {
+    Download(Remote),
+    /// Another kustomization, by its position among all.
+    Folder(usize),
+}
+
+pub(super) fn remotes(folder: &Path) -> BTreeSet<Remote> {
+    let links = read_all(folder).unwrap_or_default().into_iter().flat_map(|kustomization| kustomization.links);
+    links.filter_map(|(_, link)| if let Link::Download(remote) = link { Some(remote) } else { None }).collect()
+}
+
+pub(super) fn build(folder: &Path, program: &Kustomize, downloads: &Downloads, found: &mut Findings) -> Vec<Object> {
+    let all = match read_all(folder) {
+        Ok(all) => all,
+        Err(Invalid { cause, fix }) => {
+            found.error(FIELD, cause).fix(fix);
+            return Vec::new();
+        }
+    };
+    let output = if downloads.is_empty() { run(program, folder, &[]) } else { run_staged(program, &all, downloads) };
+    let objects = match output {
+        Ok(output) => {
+            let name = format!("kustomize build {}", folder.display());
+            found.keep(manifest::parse(&name, &output))
+        }
+        Err(error) => {
+            found.error(FIELD, error).fix("correct the kustomization, or the files that it names");
+            Vec::new()
+        }
+    };
+    keep_installable(objects, FIELD, folder.display(), found)
+}
+
+fn run(program: &Kustomize, folder: &Path, flags: &[&str]) -> io::Result<Vec<u8>> {
+    let (program, subcommand) = match program {
+        Kustomize::Standalone(path) => (path, "build"),
+        Kustomize::InKubectl(path) => (path, "kustomize"),
+    };
+    let output = Command::new(program).arg(subcommand).args(flags).arg(folder).stdin(Stdio::null()).output();
+    let output = output.map_err(|error| io::Error::other(format!("cannot run {}: {error}", program.display())))?;
+    if output.status.success() {
+        return Ok(output.stdout);
+    }
+    let words = String::from_utf8_lossy(&output.stderr);
+    Err(io::Error::other(format!("kustomize failed ({}):\n{}", output.status, words.trim())))
+}
+
+/// Builds a copy of the kustomizations, in which each URL is replaced by its download.
+fn run_staged(program: &Kustomize, all: &[Kustomization], downloads: &Downloads) -> io::Result<Vec<u8>> {
+    let stage = tempfile::tempdir()?;
+    let staged = |position: usize| stage.path().join(format!("{position}-base"));
+    for (position, kustomization) in all.iter().enumerate() {
+        link_entries(&kustomization.folder, &staged(position), Some(kustomization.file_name))?;
+        let mut content = kustomization.content.clone();
+        for (pointer, link) in &kustomization.links {
+            let path = match link {
+                Link::Folder(other) => Some(format!("../{other}-base")),
+                Link::Download(remote) => downloads.get(remote).map(|path| path.display().to_string()),
+            };
+            let (entry, path) = content.pointer_mut(pointer).zip(path).ok_or_else(|| {
+                io::Error::other(format!("{} changed while it was read", kustomization.folder.display()))
+            })?;
+            *entry = path.into();
+        }
+        fs_err::write(staged(position).join(kustomization.file_name), content.to_string())?;
+    }
+    // The links lead out of their folders, which kustomize otherwise refuses.
+    run(program, &staged(0), &["--load-restrictor=LoadRestrictionsNone"]).map_err(|error| {
+        let name_original = |message: String, (position, kustomization): (usize, &Kustomization)| {
+            let original = kustomization.folder.to_string_lossy();
+            let message = message.replace(&*staged(position).to_string_lossy(), &original);
+            message.replace(&format!("../{position}-base"), &original)
+        };
+        io::Error::other(all.iter().enumerate().fold(error.to_string(), name_original))
+    })
+}
+
+/// The kustomization in `root`, and then every one that it builds on.
+fn read_all(root: &Path) -> Result<Vec<Kustomization>, Invalid> {
+    let mut folders = vec![root.canonicalize().unwrap_or_else(|_| root.to_owned())];
+    let mut all = Vec::new();
+    while let Some(folder) = folders.get(all.len()).cloned() {
+        let file_name = FILE_NAMES.into_iter().find(|name| folder.join(name).exists()).ok_or_else(|| Invalid {
+            cause: format!("{} is not a folder with a kustomization.yaml", folder.display()),
+            fix: "name the folder that holds one; plain files are named as `manifest`".to_owned(),
+        })?;
+        let (file, documents) = documents(&folder.join(file_name), &Limits::SPEC)?;
+        let mut links = Vec::new();
+        if let Some(charts) = documents.first().and_then(|document| document.get("helmCharts")) {
+            let fix = "make each chart an add-on of its own, with `helm`";
+            return Err(refusal(&file, charts, "has `helmCharts`, which keelyard cannot pin", fix));
+        }
+        for (pointer, node) in documents.first().into_iter().flat_map(paths_in) {
+            let text = node.as_str().unwrap_or_default();
+            if let Some(other) = folder.join(text).canonicalize().ok().filter(|path| path.is_dir()) {
+                let known = folders.iter().position(|known| *known == other);
+                links.push((pointer, Link::Folder(known.unwrap_or(folders.len()))));
+                folders.extend(known.is_none().then_some(other));
+            } else if pointer.starts_with("/resources/") && is_plain_download(text) {
+                links.push((pointer, Link::Download(Remote::File { url: text.to_owned() })));
+            } else if is_remote(text) && !folder.join(text).exists() {
+                let fix = "keep a copy beside it, as `kustomize localize` makes one; \
+                           only the URL of a YAML or JSON file under `resources` is downloaded";
+                return Err(refusal(&file, node, "names a remote source that keelyard cannot pin", fix));
+            }
+        }
+        let content = documents.first().map(Node::to_json).unwrap_or_default();
+        all.push(Kustomization { folder, file_name, content, links });
+    }
+    Ok(all)
+}
+
+/// It quotes nothing, since a URL may hold a token.
+fn refusal(file: &SourceFile, node: &Node, cause: &str, fix: &str) -> Invalid {
+    Invalid { cause: format!("{}:{} {cause}", file.name(), file.line(node.span)), fix: fix.to_owned() }
+}
+
+/// The values of [`PATH_FIELDS`], with their JSON pointers.
+fn paths_in(kustomization: &Node) -> Vec<(String, &Node)> {
+    let mut all = Vec::new();
+    for field in PATH_FIELDS {
+        let mut nodes = vec![(String::new(), kustomization)];
+        for step in field.split('/') {
+            let mut children = Vec::new();
+            for (pointer, node) in nodes {
+                let items = node.as_sequence().filter(|_| step == "*").unwrap_or_default();
+                children.extend(items.iter().enumerate().map(|(index, item)| (format!("{pointer}/{index}"), item)));
+                children.extend(node.get(step).map(|child| (format!("{pointer}/{step}"), child)));
+            }
+            nodes = children;
+        }
+        all.extend(nodes);
+    }
+    // Some of these fields also take an object as text.
+    all.retain(|(_, node)| node.as_str().is_some_and(|text| !text.is_empty() && !text.contains(char::is_whitespace)));
+    all
+}
+
+fn is_plain_download(text: &str) -> bool {
+    let Some(rest) = text.strip_prefix("https://").or(text.strip_prefix("http://")) else { return false };
+    let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
+    let path = path.split('?').next().unwrap_or_default();
+    !host.contains('@') && [".yaml", ".yml", ".json"].iter().any(|end| path.ends_with(end))
+}
+
+/// A URL, or one of the short forms that kustomize takes for a Git repository.
+fn is_remote(text: &str) -> bool {
+    let is_scp_style = text.split_once(':').is_some_and(|(host, _)| host.contains('@'));
+    let text = text.to_ascii_lowercase();
+    text.contains("://")
+        || is_scp_style
+        || ["github.com/", "github.com:", "git::"].iter().any(|start| text.starts_with(start))
+}
