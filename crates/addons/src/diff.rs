@@ -6,7 +6,8 @@ use keelyard_kube::Kind;
 use keelyard_kube::object::items;
 use serde_json::Value;
 
-use crate::{FIELD_MANAGER, FieldChange, ObjectRef, generated};
+use crate::secrets::redaction::HIDDEN;
+use crate::{FIELD_MANAGER, FieldChange, ObjectRef, generated, secrets};
 
 const BOOKKEEPING: [&str; 5] =
     ["/apiVersion", "/status", "/metadata/managedFields", "/metadata/resourceVersion", "/metadata/generation"];
@@ -51,14 +52,14 @@ fn descend<'a>(here: Difference<'a>, found: &mut Vec<Difference<'a>>) {
 
 /// For an object as the server has it and as the server would have it.
 pub(crate) fn changed_fields(live: &Value, next: &Value) -> Vec<FieldChange> {
-    describe(differences(live, next), next)
+    describe(differences(live, next), live, next)
 }
 
 /// For when the server cannot say what it would store.
 ///
 /// A field that only `live` has may be a default or someone else's, so it counts only if an earlier apply set it.
 pub(crate) fn unmet_fields(live: &Value, wanted: &Value) -> Vec<FieldChange> {
-    describe(unmet(live, wanted), wanted)
+    describe(unmet(live, wanted), live, wanted)
 }
 
 fn unmet<'a>(live: &'a Value, wanted: &'a Value) -> Vec<Difference<'a>> {
@@ -134,18 +135,30 @@ fn names_item(key: &str, item: &Value) -> bool {
     name.and_then(|name| serde_json::from_str(name).ok()).is_some_and(|name| is_met(item, &name))
 }
 
-fn describe(differences: Vec<Difference<'_>>, object: &Value) -> Vec<FieldChange> {
+fn describe(differences: Vec<Difference<'_>>, live: &Value, object: &Value) -> Vec<FieldChange> {
     let is_secret = ObjectRef::of(object).is(&Kind::SECRET);
     let generated = generated::pointers(object);
-    differences
+    let secret_fields = secrets::fields::pointers(live, object);
+    let mut fields: Vec<FieldChange> = differences
         .into_iter()
         .filter(|difference| !is_bookkeeping(difference))
         .map(|Difference { pointer, path, old, new }| {
+            // Below a secret field, even a key may be secret.
+            if let Some(field) = secret_fields.iter().find(|field| is_within(&pointer, field) && pointer != **field) {
+                return FieldChange {
+                    path: path_of(field),
+                    from: Some(HIDDEN.to_owned()),
+                    to: Some(HIDDEN.to_owned()),
+                };
+            }
             // kubectl copies a Secret's data into an annotation, so only labels are safe to show.
             let hidden = (is_secret && !is_within(&pointer, "/metadata/labels"))
-                || generated.iter().any(|field| is_within(field, &pointer) || is_within(&pointer, field));
+                || generated
+                    .iter()
+                    .chain(&secret_fields)
+                    .any(|field| is_within(field, &pointer) || is_within(&pointer, field));
             if hidden {
-                let mask = |_| "(hidden)".to_owned();
+                let mask = |_| HIDDEN.to_owned();
                 return FieldChange { path, from: old.map(mask), to: new.map(mask) };
             }
             let (old, new) = (old.map(Value::to_string), new.map(Value::to_string));
@@ -153,7 +166,18 @@ fn describe(differences: Vec<Difference<'_>>, object: &Value) -> Vec<FieldChange
             let alike = alike.take_while(|(old, new)| old == new).count();
             FieldChange { path, from: old.map(|old| excerpt(&old, alike)), to: new.map(|new| excerpt(&new, alike)) }
         })
-        .collect()
+        .collect();
+    fields.dedup();
+    fields
+}
+
+/// `spec.ports[0].port` for `/spec/ports/0/port`.
+fn path_of(pointer: &str) -> String {
+    let step = |step: &str| match step.parse::<usize>() {
+        Ok(index) => format!("[{index}]"),
+        Err(_) => format!(".{}", step.replace("~1", "/").replace("~0", "~")),
+    };
+    pointer.split('/').skip(1).map(step).collect::<String>().trim_start_matches('.').to_owned()
 }
 
 fn is_within(pointer: &str, parent: &str) -> bool {

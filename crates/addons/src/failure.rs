@@ -46,7 +46,8 @@ pub(crate) fn unknown_kind(wanted: &Wanted) -> Error {
 }
 
 pub(crate) fn explain(wanted: &Wanted, error: &Error) -> String {
-    let mut message = format!("{error:#}");
+    // It is redacted before it is shortened, which could cut a secret value in two.
+    let mut message = crate::secrets::redact(&format!("{error:#}"));
     if wanted.id.is(&Kind::SECRET) {
         let values = wanted.object["data"].as_object().into_iter().flatten().map(|(_, value)| text(value));
         // Anything shorter is no secret, and would match the message's own words.

@@ -23,6 +23,7 @@ mod release;
 mod restart;
 mod rollout;
 mod run_hooks;
+pub mod secrets;
 pub mod sources;
 mod survey;
 mod verdicts;

@@ -96,6 +96,10 @@ impl Manager {
             }
             pending.push(line);
         }
+        if !pending.is_empty() {
+            self.learn_secret_values_of(inventory).await;
+            pending = pending.iter().map(|line| crate::secrets::redact(line)).collect();
+        }
         Ok(AddonStatus {
             name: inventory.addon.clone(),
             pending,

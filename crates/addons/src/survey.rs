@@ -183,9 +183,8 @@ impl Manager {
 
     /// `None` also while the kind is not served.
     pub(crate) async fn live(&self, id: &ObjectRef) -> Result<Option<Value>> {
-        match served(&self.api, id).await? {
-            Some(kind) => self.api.get(&kind, &id.namespace, &id.name).await,
-            None => Ok(None),
-        }
+        let Some(kind) = served(&self.api, id).await? else { return Ok(None) };
+        // An error or a log may yet quote a secret value that the spec no longer has.
+        Ok(self.api.get(&kind, &id.namespace, &id.name).await?.inspect(crate::secrets::fields::remember))
     }
 }

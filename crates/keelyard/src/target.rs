@@ -62,7 +62,9 @@ impl Target {
         let downloader = surroundings::downloader(common);
         let loaded = match self {
             Self::File(file, context) => keelyard_lifecycle::load(file, context, purpose, &downloader).await?,
-            Self::Named(Identity { name, state }) => keelyard_lifecycle::load_stored(state, name, &downloader).await?,
+            Self::Named(Identity { name, state }) => {
+                keelyard_lifecycle::load_stored(state, name, purpose, &downloader).await?
+            }
         };
         terminal::findings(&loaded.warnings);
         Ok(loaded)

@@ -1,15 +1,15 @@
 //! `plan` and `apply`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use keelyard_engine::ClusterState;
-use keelyard_protocol::Selection;
+use keelyard_protocol::{Phase, Selection};
 use keelyard_spec::Spec;
 
 use crate::describe::PlanSummary;
 use crate::intent::Intent;
 use crate::job::{Applied, Job};
 use crate::record::Record;
-use crate::{Loaded, Tools, load, refuse};
+use crate::{Loaded, Purpose, Tools, load, refuse};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -19,6 +19,14 @@ pub struct Options {
     pub only_infrastructure: bool,
     /// Allows the loss of local volumes.
     pub delete_volumes: bool,
+}
+
+impl Options {
+    /// What the spec must be loaded for.
+    pub fn purpose(&self) -> Purpose {
+        let skips_addons = Selection::skipping(&self.skip_phases).is_ok_and(|phases| !phases.has(Phase::ListedAddons));
+        if self.only_infrastructure || skips_addons { Purpose::BuildWithoutAddons } else { Purpose::Build }
+    }
 }
 
 /// What [`apply`] would do. It takes no lock, and changes nothing but the cache and the nodes' copy of keelyard-node.
@@ -51,6 +59,8 @@ pub(crate) fn job<'a>(
         Ok(phases) => phases,
         Err(unknown) => refuse!("{unknown}"),
     };
+    let needs_secrets = options.purpose() == Purpose::Build;
+    ensure!(!(needs_secrets && loaded.may_have_placeholders), "the spec was not loaded with its secret values");
     let intent = if options.only_infrastructure { Intent::Infrastructure } else { Intent::Apply };
     Ok(Job {
         tools,

@@ -7,6 +7,8 @@ use anyhow::{Context, Result};
 use flate2::write::GzEncoder;
 use futures::future::join_all;
 use jiff::Timestamp;
+use keelyard_addons::secrets::redact;
+use keelyard_addons::{Manager, sources};
 use keelyard_kube::{Kind, Scope};
 use keelyard_protocol::request;
 use keelyard_spec::{Spec, yaml};
@@ -51,10 +53,11 @@ impl Cluster {
             );
         }
 
+        sources::learn_secret_values(self.spec());
         let mut archive = tar::Builder::new(GzEncoder::new(unfinished, flate2::Compression::default()));
         for (name, text) in files {
             // Programs log their own flags.
-            let text = secrets.iter().fold(text, |text, secret| text.replace(secret, HIDDEN));
+            let text = secrets.iter().fold(redact(&text), |text, secret| text.replace(secret, HIDDEN));
             let mut header = tar::Header::new_gnu();
             header.set_size(text.len() as u64);
             header.set_mode(0o644);
@@ -67,6 +70,7 @@ impl Cluster {
 
     async fn objects(&self) -> Result<BTreeMap<String, String>> {
         let api = self.connect(&self.keys().await?).await?;
+        Manager::new(api.clone()).learn_secret_values().await;
         let mut files = BTreeMap::from([("readyz.txt".to_owned(), api.get_raw("/readyz?verbose").await?)]);
         for kind in
             [Kind::NODE, Kind::POD, Kind::DEPLOYMENT, Kind::DAEMON_SET, Kind::POD_DISRUPTION_BUDGET, Kind::EVENT]

@@ -1,7 +1,7 @@
 //! From a file, or from state, to a blueprint.
 
 use anyhow::Result;
-use keelyard_addons::sources::Inputs;
+use keelyard_addons::sources::{Inputs, MissingSecrets};
 use keelyard_engine::{ClusterState, Store};
 use keelyard_model::{Blueprint, Site, UserObjects};
 use keelyard_spec::{Context, Location, Parsed, Report, SourceFile, Spans, Spec};
@@ -16,8 +16,20 @@ use crate::{buckets, images, refuse};
 pub enum Purpose {
     /// To make the cluster, which takes its state wherever that is.
     Build,
+    /// Like [`Self::Build`], but the add-ons that the spec lists are not applied, so their secret values are not needed.
+    BuildWithoutAddons,
     /// To check, explain, render or rehearse it, which asks no bucket.
     Describe,
+}
+
+impl Purpose {
+    fn missing_secrets(self) -> MissingSecrets {
+        match self {
+            Self::Build => MissingSecrets::Refuse,
+            Self::BuildWithoutAddons => MissingSecrets::UsePlaceholder,
+            Self::Describe => MissingSecrets::UsePlaceholderOrSkip,
+        }
+    }
 }
 
 /// A spec that has passed every check, with all the files that it names.
@@ -29,6 +41,8 @@ pub struct Loaded {
     pub site: Option<Site>,
     pub(crate) user_objects: UserObjects,
     pub(crate) files: Files,
+    /// Whether a placeholder may stand for a secret value, so that the add-ons must not be applied.
+    pub(crate) may_have_placeholders: bool,
     /// The spec that state held when this one was checked against it.
     pub(crate) previous: Option<Spec>,
 }
@@ -59,7 +73,7 @@ async fn load_and_pin(
     downloader: &Downloader,
 ) -> Result<(Loaded, Vec<PinUpdate>)> {
     let identity = keelyard_spec::identify(file, context)?;
-    let previous = match purpose == Purpose::Build || matches!(identity.state, Location::Folder(_)) {
+    let previous = match purpose != Purpose::Describe || matches!(identity.state, Location::Folder(_)) {
         true => state(&identity.state, &identity.name, None)?.read::<Record>().await?,
         false => None,
     };
@@ -67,17 +81,19 @@ async fn load_and_pin(
     let Parsed { mut spec, spans, mut report } = parsed;
     update.check_names(&spec, &mut report);
     let mut lock = Lock::beside(file, context, &spec.name);
-    let resolved = downloads::resolve(&mut spec, &spans, Some(&mut lock), update, downloader, &mut report).await;
+    let mut resolved = downloads::resolve(&mut spec, &spans, Some(&mut lock), update, downloader, &mut report).await;
+    resolved.inputs.missing_secrets = purpose.missing_secrets();
     let loaded = complete(&spec, &spans, &resolved.inputs, report, previous)?;
     resolved.save(&lock, downloader)?;
     Ok((loaded, resolved.updates(&lock, update)))
 }
 
 /// Like [`load`], for the spec that a cluster was last applied with.
-pub async fn load_stored(location: &Location, name: &str, downloader: &Downloader) -> Result<Loaded> {
+pub async fn load_stored(location: &Location, name: &str, purpose: Purpose, downloader: &Downloader) -> Result<Loaded> {
     let record = record_of(&state(location, name, None)?, location).await?;
     let (mut spec, spans, mut report) = (record.spec_for_repairs(), Spans::none(), Report::new());
-    let resolved = downloads::resolve(&mut spec, &spans, None, Update::Nothing, downloader, &mut report).await;
+    let mut resolved = downloads::resolve(&mut spec, &spans, None, Update::Nothing, downloader, &mut report).await;
+    resolved.inputs.missing_secrets = purpose.missing_secrets();
     Ok(complete(&spec, &spans, &resolved.inputs, report, Some(record))?)
 }
 
@@ -104,7 +120,16 @@ fn complete(
             report.extend(blueprint.warnings().clone());
             if !report.has_errors() {
                 let (site, previous) = previous.map(|record| (record.site(), record.spec_to_follow())).unzip();
-                return Ok(Loaded { blueprint, warnings: report, site, user_objects, files, previous });
+                let may_have_placeholders = inputs.missing_secrets != MissingSecrets::Refuse;
+                return Ok(Loaded {
+                    blueprint,
+                    warnings: report,
+                    site,
+                    user_objects,
+                    files,
+                    may_have_placeholders,
+                    previous,
+                });
             }
         }
         Err(faults) => report.extend(faults),

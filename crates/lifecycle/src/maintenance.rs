@@ -90,7 +90,8 @@ impl Cluster {
         may_delete_volumes: bool,
     ) -> Result<Applied> {
         let blueprint = if phases.has(Phase::ListedAddons) {
-            load::load_stored(&self.spec().state, &self.spec().name, &Downloader::of(&self.tools)).await?.blueprint
+            let downloader = Downloader::of(&self.tools);
+            load::load_stored(&self.spec().state, &self.spec().name, load::Purpose::Build, &downloader).await?.blueprint
         } else {
             self.blueprint_without_addons()?
         };

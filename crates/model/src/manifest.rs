@@ -1,7 +1,7 @@
 //! Reads users' manifests and Helm's output.
 
 use keelyard_spec::yaml::{self, Limits, Node, Repeats};
-use keelyard_spec::{Report, SourceFile, Span};
+use keelyard_spec::{Label, Report, SourceFile, Span};
 
 use crate::ledger;
 use crate::{Object, Origin};
@@ -35,6 +35,21 @@ fn read(name: &str, bytes: &[u8], repeats: Repeats) -> Result<(Vec<Object>, Repo
         true => Err(discreet(yaml::stray_line(&file).unwrap_or(report))),
         false => Ok((objects, discreet(report))),
     }
+}
+
+/// With the release's name, the name under which a chart's output is read.
+pub const RENDERED_PREFIX: &str = "helm template ";
+
+/// For a chart with secret values: findings give the number of a line of its output, and do not quote it.
+pub fn without_rendered_lines(mut report: Report) -> Report {
+    for finding in &mut report.findings {
+        let is_rendered = |label: &mut Label| label.file.name().starts_with(RENDERED_PREFIX);
+        let rendered: Vec<Label> = finding.labels.extract_if(.., is_rendered).collect();
+        if let Some(label) = rendered.first() {
+            finding.message += &format!(" (at {}:{})", label.file.name(), label.file.line(label.span));
+        }
+    }
+    report
 }
 
 fn without_lines(mut report: Report) -> Report {

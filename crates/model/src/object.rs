@@ -99,6 +99,13 @@ impl Object {
         containers.filter_map(|container| container["image"].as_str())
     }
 
+    /// From now on, findings give the number of its line and do not quote it.
+    pub fn hide_source(&mut self) {
+        if let Some(origin) = &mut self.origin {
+            origin.quotable = false;
+        }
+    }
+
     pub(crate) fn mark(&self, finding: &mut Finding, text: &str) {
         if let Some(origin) = &self.origin {
             origin.mark(finding, text);

@@ -13,6 +13,7 @@
 
 mod check;
 mod context;
+pub mod helm_values;
 mod read;
 pub mod release;
 mod report;

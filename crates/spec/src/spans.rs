@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
+use crate::yaml::Node;
 use crate::{Context, SourceFile, Span};
 
 /// One file of a spec.
@@ -24,13 +25,15 @@ pub struct Spans {
     /// Never empty.
     layers: Vec<Layer>,
     by_path: HashMap<String, Span>,
+    /// The fields whose content has no paths of its own, such as a chart's values.
+    trees: HashMap<String, Node>,
 }
 
 impl Spans {
     /// No places at all, for a spec that came from no file.
     pub fn none() -> Self {
         let nothing = Layer { file: SourceFile::new("", ""), folder: PathBuf::new(), start: 0 };
-        Self { layers: vec![nothing], by_path: HashMap::new() }
+        Self { layers: vec![nothing], by_path: HashMap::new(), trees: HashMap::new() }
     }
 
     /// For a spec's first file and the context's overlays, before any field is read.
@@ -42,7 +45,7 @@ impl Spans {
             layers.push(Layer { file: overlay.file.clone(), folder: overlay.folder.clone(), start });
             start += overlay.file.text().len() + 1;
         }
-        Self { layers, by_path: HashMap::new() }
+        Self { layers, by_path: HashMap::new(), trees: HashMap::new() }
     }
 
     /// The place that set the field, if a file has the field.
@@ -53,6 +56,15 @@ impl Spans {
     /// The place of the field, or else of its nearest parent that a file has.
     pub fn nearest(&self, path: &str) -> Option<(&SourceFile, Span)> {
         path_and_parents(path).find_map(|path| self.get(path))
+    }
+
+    /// The place that set a value inside a chart's values, such as `/db/password` in `addons[0].helm.values`.
+    pub fn within(&self, path: &str, pointer: &str) -> Option<(&SourceFile, Span)> {
+        Some(self.locate(self.trees.get(path)?.pointer(pointer)?.span))
+    }
+
+    pub(crate) fn insert_tree(&mut self, path: String, tree: Node) {
+        self.trees.insert(path, tree);
     }
 
     pub(crate) fn insert(&mut self, path: String, span: Span) {

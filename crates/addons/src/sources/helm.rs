@@ -9,11 +9,13 @@ use std::thread;
 use keelyard_kube::Kind;
 use keelyard_model::served_apis::ApiVersions;
 use keelyard_model::{Object, manifest};
-use keelyard_spec::{Helm, Locator, Version};
-use serde_json::{Map, Value, json};
+use keelyard_spec::yaml::{self, Limits, Repeats};
+use keelyard_spec::{Helm, Locator, Report, Version};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Downloads, Findings, dependencies, fill_namespace, values};
+use super::secret_values::{self, Resolved};
+use super::{Downloads, Findings, Inputs, dependencies, fill_namespace, taint, values};
 use crate::diff::differences;
 use crate::wanted::{fold_string_data, hooks};
 use crate::{ObjectRef, generated};
@@ -28,7 +30,7 @@ pub(super) struct Chart<'a> {
     namespace: &'a str,
     kubernetes: Version,
     path: PathBuf,
-    values: Map<String, Value>,
+    values: Resolved,
     /// Holds `path`, if the chart's own folder lacks dependencies.
     _stage: Option<TempDir>,
 }
@@ -36,12 +38,13 @@ pub(super) struct Chart<'a> {
 impl<'a> Chart<'a> {
     pub fn prepare(
         helm: &'a Helm,
-        program: &'a Path,
+        inputs: &'a Inputs,
         kubernetes: Version,
         downloads: &Downloads,
         found: &mut Findings<'a>,
     ) -> Option<Self> {
-        let values = values::merged(helm, found);
+        let program = inputs.helm.as_path();
+        let merged = values::merged(helm, found);
         let (path, _stage) = match &helm.chart {
             Locator::Remote(_) => (downloads.get(&helm.remote()?)?.clone(), None),
             // The reader has refused it.
@@ -59,16 +62,21 @@ impl<'a> Chart<'a> {
                 }
             },
         };
+        let values = secret_values::resolve(&merged, || default_values(program, &path), inputs.missing_secrets, found);
         let chart =
             Self { program, release: found.addon, namespace: &helm.namespace, kubernetes, path, values, _stage };
         (!found.report.has_errors()).then_some(chart)
     }
 
     pub fn render(&self, apis: &ApiVersions, found: &mut Findings<'_>) -> Vec<Object> {
+        taint::render(&self.values, |values, found| self.render_with(values, apis, found), found)
+    }
+
+    fn render_with(&self, values: &Value, apis: &ApiVersions, found: &mut Findings<'_>) -> Vec<Object> {
         // Whatever differs between two renderings is random.
         let (first, second) = thread::scope(|scope| {
-            let second = scope.spawn(|| template(self, apis));
-            (template(self, apis), second.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            let second = scope.spawn(|| template(self, values, apis));
+            (template(self, values, apis), second.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         });
         let (first, second) = match first.and_then(|first| Ok((first, second?))) {
             Ok(both) => both,
@@ -78,7 +86,7 @@ impl<'a> Chart<'a> {
             }
         };
 
-        let name = format!("helm template {}", self.release);
+        let name = format!("{}{}", manifest::RENDERED_PREFIX, self.release);
         let (mut objects, warnings) = found.keep(manifest::parse_rendered(&name, &first));
         found.report.extend(warnings);
         if first != second && !found.report.has_errors() {
@@ -121,7 +129,15 @@ fn with_dependencies(path: &Path, downloads: &Downloads) -> io::Result<(PathBuf,
     Ok((staged, Some(stage)))
 }
 
-fn template(chart: &Chart, apis: &ApiVersions) -> io::Result<Vec<u8>> {
+/// The chart's `values.yaml`. Null if it cannot be read, which the rendering then reports.
+fn default_values(program: &Path, chart: &Path) -> Value {
+    let output = Command::new(program).args(["show", "values", "--"]).arg(chart).stdin(Stdio::null()).output();
+    let file = output.ok().and_then(|output| yaml::decode("", &output.stdout, &Limits::SPEC).ok());
+    let documents = file.and_then(|file| yaml::parse_into(&file, &Limits::SPEC, Repeats::LastWins, &mut Report::new()));
+    documents.unwrap_or_default().first().map(yaml::Node::to_json).unwrap_or_default()
+}
+
+fn template(chart: &Chart, values: &Value, apis: &ApiVersions) -> io::Result<Vec<u8>> {
     let mut helm = Command::new(chart.program)
         .args(["template", "--include-crds", "--values=-"])
         .args([format!("--namespace={}", chart.namespace), format!("--kube-version={}", chart.kubernetes)])
@@ -134,7 +150,7 @@ fn template(chart: &Chart, apis: &ApiVersions) -> io::Result<Vec<u8>> {
         .spawn()
         .map_err(|error| io::Error::other(format!("cannot run {}: {error}", chart.program.display())))?;
     // Values may hold passwords, so they go neither in a file nor in the arguments.
-    let (values, stdin) = (serde_json::to_vec(&chart.values)?, helm.stdin.take());
+    let (values, stdin) = (serde_json::to_vec(values)?, helm.stdin.take());
     let output = thread::scope(|scope| {
         // Helm stops reading only when it fails, and then its own words say more than a broken pipe.
         scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(&values)));

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use keelyard_spec::{Addon, Locator, Remote};
 
-use super::{dependencies, kustomize};
+use super::{MissingSecrets, dependencies, kustomize};
 
 /// Where one add-on's downloads are on this machine.
 pub type Downloads = BTreeMap<Remote, PathBuf>;
@@ -17,6 +17,7 @@ pub struct Inputs {
     pub unavailable: BTreeSet<String>,
     pub helm: PathBuf,
     pub kustomize: Kustomize,
+    pub missing_secrets: MissingSecrets,
 }
 
 pub enum Kustomize {
@@ -32,6 +33,7 @@ impl Default for Inputs {
             unavailable: BTreeSet::new(),
             helm: "helm".into(),
             kustomize: Kustomize::InKubectl("kubectl".into()),
+            missing_secrets: MissingSecrets::Refuse,
         }
     }
 }

@@ -7,7 +7,10 @@ mod files;
 mod helm;
 mod inputs;
 mod kustomize;
+mod references;
+mod secret_values;
 mod staging;
+mod taint;
 mod values;
 
 use keelyard_kube::Kind;
@@ -16,6 +19,7 @@ use keelyard_spec::{Finding, Locator, Remote, Report, Spans, Spec};
 use serde_json::{Value, json};
 
 pub use self::inputs::{Downloads, Inputs, Kustomize, remotes};
+pub use self::secret_values::{MissingSecrets, learn_secret_values};
 use crate::hook::Role;
 use crate::kinds::Scopes;
 use crate::{Addon, ObjectRef};
@@ -42,7 +46,7 @@ pub fn read(spec: &Spec, spans: &Spans, inputs: &Inputs, report: &mut Report) ->
                 Some(kustomize::build(folder, &inputs.kustomize, downloads, &mut found))
             }
             (None, None, Some(helm)) => {
-                let chart = helm::Chart::prepare(helm, &inputs.helm, spec.kubernetes.version, downloads, &mut found);
+                let chart = helm::Chart::prepare(helm, inputs, spec.kubernetes.version, downloads, &mut found);
                 charts.extend(chart.map(|chart| (index, chart)));
                 None
             }

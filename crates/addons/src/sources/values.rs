@@ -1,14 +1,24 @@
 //! A chart's values: its files in order, then the spec's own.
 
-use keelyard_spec::Helm;
-use keelyard_spec::yaml::Limits;
+use std::path::Path;
+
+use keelyard_spec::yaml::{Limits, Node};
+use keelyard_spec::{Helm, Invalid, Report, Severity, SourceFile, Spans, helm_values};
 use serde_json::{Map, Value};
 
 use super::Findings;
 use super::files::documents;
+use super::references::Site;
 
-pub(super) fn merged(chart: &Helm, found: &mut Findings<'_>) -> Map<String, Value> {
-    let mut all = Map::new();
+/// The values with their references to secrets still in them.
+pub(super) struct Merged {
+    pub values: Map<String, Value>,
+    /// Each document of the values files in order, with its file's position in `valuesFiles`.
+    documents: Vec<(usize, SourceFile, Node)>,
+}
+
+pub(super) fn merged(chart: &Helm, found: &mut Findings<'_>) -> Merged {
+    let mut all = Merged { values: Map::new(), documents: Vec::new() };
     for (index, path) in chart.values_files.iter().enumerate() {
         let field = format!("helm.valuesFiles[{index}]");
         let (file, documents) = match documents(path, &Limits::SPEC) {
@@ -18,25 +28,47 @@ pub(super) fn merged(chart: &Helm, found: &mut Findings<'_>) -> Map<String, Valu
                 continue;
             }
         };
-        for document in documents.iter().filter(|document| !document.is_null()) {
-            if let Value::Object(values) = document.to_json() {
-                merge(&mut all, values);
+        let folder = path.parent().unwrap_or(Path::new("/"));
+        for document in documents.into_iter().filter(|document| !document.is_null()) {
+            if let Some(entries) = document.as_mapping() {
+                helm_values::merge(&mut all.values, helm_values::read(entries, &|_| folder.to_owned()));
+                all.documents.push((index, file.clone(), document));
             } else {
                 let message = format!("{}:{} is not a mapping of values", file.name(), file.line(document.span));
                 found.error(&field, message).fix("write `key: value` lines, as in a chart's values.yaml");
             }
         }
     }
-    merge(&mut all, chart.values.clone());
+    helm_values::merge(&mut all.values, chart.values.clone());
     all
 }
 
-/// As Helm merges `--values`: mappings key by key, and all else whole. A null stays, and removes the chart's default.
-fn merge(into: &mut Map<String, Value>, later: Map<String, Value>) {
-    for (key, value) in later {
-        match (into.get_mut(&key), value) {
-            (Some(Value::Object(earlier)), Value::Object(later)) => merge(earlier, later),
-            (_, value) => _ = into.insert(key, value),
+/// The values, without those of the files that cannot be read.
+pub(super) fn readable(chart: &Helm) -> Map<String, Value> {
+    merged(chart, &mut Findings { addon: "", index: 0, spans: &Spans::none(), report: Report::new() }).values
+}
+
+impl Merged {
+    /// Adds a finding that names the file and line that set a value.
+    pub fn note(&self, site: &Site, severity: Severity, problem: Invalid, found: &mut Findings<'_>) {
+        // Warnings must not fill the report, which would hide errors.
+        if found.report.findings.len() >= 100 && (severity == Severity::Warning || found.report.has_errors()) {
+            return;
         }
+        let in_spec = found.spans.within(&format!("addons[{}].helm.values", found.index), &site.pointer);
+        let mut documents = self.documents.iter().rev();
+        let in_file = documents.find_map(|(index, file, tree)| Some((index, file, tree.pointer(&site.pointer)?.span)));
+        let finding = match (in_spec, in_file) {
+            (Some((file, span)), _) => {
+                found.report.error(format!("add-on {}: {}", found.addon, problem.cause)).label(file, span, "")
+            }
+            // The line is not quoted, since a values file may hold passwords.
+            (None, Some((index, file, span))) => {
+                let message = format!("{} (at {}:{})", problem.cause, file.name(), file.line(span));
+                found.error(&format!("helm.valuesFiles[{index}]"), message)
+            }
+            (None, None) => found.error("helm.values", problem.cause),
+        };
+        finding.fix(problem.fix).severity = severity;
     }
 }

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use keelyard_lifecycle::{Applied, Cluster, Options, Purpose, require_node_programs};
+use keelyard_lifecycle::{Applied, Cluster, Options, require_node_programs};
 use keelyard_spec::Identity;
 
 use crate::arguments::{Common, Output, Part, Scope};
@@ -21,8 +21,9 @@ fn options(scope: Scope) -> Options {
 }
 
 pub async fn plan(scope: Scope, output: Output, exit_code: bool, common: &Common) -> Result<ExitCode> {
-    let loaded = Target::of(common).await?.load(Purpose::Build, common).await?;
-    let (tools, options) = (tools(common)?, options(scope));
+    let options = options(scope);
+    let loaded = Target::of(common).await?.load(options.purpose(), common).await?;
+    let tools = tools(common)?;
     if let Err(lack) = require_node_programs(&tools, &loaded, &options) {
         tools.observer.warn(&lack.to_string());
     }
@@ -32,8 +33,9 @@ pub async fn plan(scope: Scope, output: Output, exit_code: bool, common: &Common
 }
 
 pub async fn apply(scope: Scope, common: &Common) -> Result<()> {
-    let loaded = Target::of(common).await?.load(Purpose::Build, common).await?;
-    let (tools, options) = (asking_tools(common, "apply")?, options(scope));
+    let options = options(scope);
+    let loaded = Target::of(common).await?.load(options.purpose(), common).await?;
+    let tools = asking_tools(common, "apply")?;
     require_node_programs(&tools, &loaded, &options)?;
     let applied = keelyard_lifecycle::apply(&tools, &loaded, &options).await?;
     report(&loaded.blueprint.spec().name, &applied, common)?;

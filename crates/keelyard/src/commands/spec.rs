@@ -52,7 +52,7 @@ pub async fn render(what: Render, common: &Common) -> Result<()> {
 }
 
 async fn terraform(folder: &Path, inquiry: Inquiry, common: &Common) -> Result<()> {
-    let loaded = Target::of(common).await?.load(Purpose::Build, common).await?;
+    let loaded = Target::of(common).await?.load(Purpose::BuildWithoutAddons, common).await?;
     let tools = crate::surroundings::tools(common)?;
     let names = keelyard_lifecycle::render_terraform(&tools, &loaded, folder, inquiry).await?;
     names.iter().try_for_each(|name| terminal::print_line(folder.join(name).display()))
@@ -71,6 +71,7 @@ fn manifests(blueprint: &Blueprint, format: DocumentFormat) -> Result<()> {
         }
         addons.push(keelyard_addons::Addon::from_model(&Addon { release_files: &[], ..addon }, &[])?);
     }
+    addons.iter_mut().flat_map(|addon| &mut addon.objects).for_each(keelyard_addons::secrets::hide_fields);
     if let DocumentFormat::Json = format {
         let items: Vec<Value> = addons.iter().flat_map(keelyard_addons::Addon::installed_objects).cloned().collect();
         return terminal::print_json(&json!({"apiVersion": "v1", "kind": "List", "items": items}));

@@ -96,7 +96,7 @@ pub fn awaited() -> Vec<String> {
 impl Activity for Line {
     fn waiting_for(&self, reason: &str) {
         if let Some(step) = lock(&BOARD).steps.get_mut(&self.0) {
-            step.reason = one_line(reason);
+            step.reason = one_line(&keelyard_addons::secrets::redact(reason));
         }
     }
 }

@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::builder::styling::{AnsiColor, Style};
+use keelyard_addons::secrets::redact;
 use keelyard_spec::Report;
 use serde::Serialize;
 
@@ -46,8 +47,10 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 }
 
 /// Writes a line to standard error, above any progress bars. Work goes on if nobody reads it.
+///
+/// Errors, warnings, progress and the log all pass through here, so this is where secret values are taken out.
 pub fn say(text: impl std::fmt::Display) {
-    let line = format!("{text}\n");
+    let line = redact(&format!("{text}\n"));
     let _ = progress::suspend(|| io::stderr().write_all(line.as_bytes()));
 }
 

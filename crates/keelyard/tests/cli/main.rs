@@ -11,6 +11,7 @@ mod node;
 mod refusals;
 mod render;
 mod sandbox;
+mod secrets;
 mod sources;
 mod specs;
 mod suggestions;

@@ -14,6 +14,7 @@ mod orphans;
 mod phases;
 mod registries;
 mod rehearsal;
+mod secrets;
 mod settings;
 mod shop;
 mod terminal;

@@ -37,7 +37,7 @@ pub async fn try_all(job: &Job<'_>, original: &Blueprint, api: &Api, site: &Site
             }
         };
         let (verdict, detail) = tried.await.unwrap_or_else(|error| (Verdict::Failed, format!("{error:#}")));
-        checks.push(Check::new(name, verdict, detail));
+        checks.push(Check::new(name, verdict, keelyard_addons::secrets::redact(&detail)));
     }
 
     checks

@@ -95,7 +95,7 @@ fn helm(field: &Field, addon: &str, addon_namespace: Option<&str>) -> Helm {
             plain_http: fields.get("plainHTTP").switch().unwrap_or(false),
             namespace: namespace.with(syntax::short_name).unwrap_or_else(|| addon_namespace.unwrap_or(addon).into()),
             values_files: fields.get("valuesFiles").list(|item| item.path()).unwrap_or_default(),
-            values: fields.get("values").entries().iter().map(|entry| entry.to_json()).collect(),
+            values: fields.get("values").helm_values(),
         };
         if let Some(other) = addon_namespace.filter(|other| *other != helm.namespace) {
             namespace.refuse::<()>(format_args!("the add-on's own `namespace` is {other}"), "remove one of the two");

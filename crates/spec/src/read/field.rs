@@ -9,7 +9,7 @@ use super::unknown::{Advice, Section, without_indices};
 use crate::spans::path_and_parents;
 use crate::syntax::{self, Invalid, quoted};
 use crate::yaml::{self, Entry, Node, Value};
-use crate::{Context, Report, Span, Spans};
+use crate::{Context, Report, Span, Spans, helm_values};
 
 const LONGEST_LIST: usize = 5000;
 /// Each value under a key has that key in its path.
@@ -246,6 +246,16 @@ impl<'a> Field<'a> {
         let entries =
             self.node().and_then(|node| node.as_mapping().or_else(|| self.wrong_type(node, "a mapping", fix)));
         entries.unwrap_or_default()
+    }
+
+    /// A chart's values, in which any key may stand.
+    pub fn helm_values(&self) -> serde_json::Map<String, serde_json::Value> {
+        let entries = self.entries();
+        let spans = &mut self.reader.outcome.borrow_mut().spans;
+        if let Some(node) = self.node() {
+            spans.insert_tree(self.path.clone(), node.clone());
+        }
+        helm_values::read(entries, &|span| spans.layer(span).folder.clone())
     }
 
     /// A mapping whose keys the user chooses.

@@ -4,6 +4,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use crate::helm_values::is_reference;
 use crate::syntax::{choose, quoted};
 use crate::yaml::{Entry, Node, Value};
 use crate::{Finding, Report, Severity, Span, Spans, schema};
@@ -64,14 +65,18 @@ impl Merger<'_> {
         Some(Entry { value: self.value(path, earlier, later), ..later.clone() })
     }
 
-    fn value(&mut self, path: &str, earlier: Option<&Node>, later: &Entry) -> Node {
+    fn value(&mut self, path: &str, earlier: Option<&Node>, entry: &Entry) -> Node {
         if NAMED_LISTS.contains(&path) {
-            return self.named_list(path, earlier.map(items).unwrap_or_default(), later);
+            return self.named_list(path, earlier.map(items).unwrap_or_default(), entry);
         }
-        let later = &later.value;
+        let later = &entry.value;
         match (earlier, later.as_str()) {
             // `provider: hosts` stands for `provider: {hosts: {}}`, which keeps that provider's settings.
             (Some(earlier), Some(word)) if path == "provider" && earlier.get(word.trim()).is_some() => earlier.clone(),
+            // A reference to a secret counts as a single value.
+            (Some(earlier), _) if is_helm_value(path) && (is_reference(earlier) || is_reference(later)) => {
+                self.value(path, None, entry)
+            }
             // One mapping may stand for a list of one.
             _ if later.as_mapping().is_none() || schema::is_list(path) => later.clone(),
             _ => self.mappings(path, earlier.map(entries).unwrap_or_default(), later),

@@ -80,7 +80,7 @@ pub struct Helm {
     /// Files of values. A later one overrides an earlier one, and `values` overrides them all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub values_files: Vec<PathBuf>,
-    /// The chart's values, read as Helm reads them.
+    /// The chart's values, read as Helm reads them. `{fromEnv: NAME}` or `{fromFile: PATH}` stands for a secret one.
     pub values: serde_json::Map<String, serde_json::Value>,
 }
 

@@ -154,7 +154,11 @@ impl Node {
 
 impl Entry {
     pub(crate) fn to_json(&self) -> (String, serde_json::Value) {
+        (self.json_key(), self.value.to_json())
+    }
+
+    pub(crate) fn json_key(&self) -> String {
         let resolved = self.plain_key.then(|| scalar::resolve(&self.key)).flatten().filter(|key| !key.is_null());
-        (resolved.map_or_else(|| self.key.to_string(), |key| key.to_string()), self.value.to_json())
+        resolved.map_or_else(|| self.key.to_string(), |key| key.to_string())
     }
 }

@@ -83,6 +83,22 @@ fn a_charts_values_merge_as_for_helm() {
 }
 
 #[test]
+fn a_reference_to_a_secret_is_replaced_whole_and_knows_its_folder() {
+    let values = |values| format!("addons: [{{name: a, helm: {{chart: /c, values: {values}}}}}]");
+    let base = values("{a: {fromEnv: A}, b: {fromEnv: B}, c: {x: 1}, d: [{fromFile: d}], e: {fromFile: /e}}");
+    let spec = merged(&base, &values("{a: {fromFile: ./a}, b: {x: 1}, c: {fromEnv: C}}"));
+    let expected = json!({
+        "a": {"fromFile": "./a", "relativeTo": "/1"},
+        "b": {"x": 1},
+        "c": {"fromEnv": "C"},
+        "d": [{"fromFile": "d", "relativeTo": "/specs"}],
+        "e": {"fromFile": "/e"},
+    });
+    assert_eq!(json!(spec.addons[0].helm.as_ref().unwrap().values), expected);
+    assert_eq!(crate::read(keelyard_spec::yaml::to_string(&spec).unwrap()).unwrap().spec, spec);
+}
+
+#[test]
 fn fields_and_items_can_be_removed() {
     assert_merges("backups: {every: 1h, keep: 1}", "backups: {keep: null}", "backups: {every: 1h}");
     assert_merges("addons: [ingress]", "addons: ~", "");
