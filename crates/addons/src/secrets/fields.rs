@@ -110,13 +110,15 @@ pub(crate) fn pointers(old: &Value, new: &Value) -> Vec<String> {
     patterns.iter().flat_map(in_both).collect()
 }
 
-/// Makes an object fit to be shown.
-pub fn hide_fields(object: &mut Value) {
+/// The object as it may be shown.
+pub fn with_fields_hidden(object: &Value) -> Value {
+    let mut shown = object.clone();
     for pointer in own_pointers(object) {
-        if let Some(field) = object.pointer_mut(&pointer) {
+        if let Some(field) = shown.pointer_mut(&pointer) {
             *field = HIDDEN.into();
         }
     }
+    shown
 }
 
 /// Has the texts of the object's secret fields redacted from now on.
@@ -152,14 +154,12 @@ mod tests {
 
     #[test]
     fn only_what_depends_on_the_value_is_hidden() {
-        let mut object = marked("hunter2", "debug");
-        hide_fields(&mut object);
-        let text = object.to_string();
+        let text = with_fields_hidden(&marked("hunter2", "debug")).to_string();
         assert!(!text.contains("hunter2") && text.contains("debug") && text.contains("run"), "{text}");
 
         let mut unknown = pod("hunter2", "debug");
         mark(&mut unknown, None);
-        hide_fields(&mut unknown);
+        let unknown = with_fields_hidden(&unknown);
         assert!(!unknown.to_string().contains("hunter2") && unknown["metadata"]["name"] == "p", "{unknown}");
     }
 

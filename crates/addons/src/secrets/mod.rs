@@ -9,7 +9,7 @@ pub(crate) mod redaction;
 use futures::future::join_all;
 use keelyard_kube::Kind;
 
-pub use self::fields::hide_fields;
+pub use self::fields::with_fields_hidden;
 pub use self::redaction::redact;
 use crate::inventory::Inventory;
 use crate::{Manager, ObjectRef};

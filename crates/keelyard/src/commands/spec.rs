@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
+use keelyard_addons::secrets::with_fields_hidden;
 use keelyard_lifecycle::{Inquiry, Loaded, Purpose};
 use keelyard_model::{Addon, Blueprint, Site};
 use keelyard_spec::{ProviderKind, Role, yaml};
@@ -71,15 +72,15 @@ fn manifests(blueprint: &Blueprint, format: DocumentFormat) -> Result<()> {
         }
         addons.push(keelyard_addons::Addon::from_model(&Addon { release_files: &[], ..addon }, &[])?);
     }
-    addons.iter_mut().flat_map(|addon| &mut addon.objects).for_each(keelyard_addons::secrets::hide_fields);
     if let DocumentFormat::Json = format {
-        let items: Vec<Value> = addons.iter().flat_map(keelyard_addons::Addon::installed_objects).cloned().collect();
+        let items: Vec<Value> =
+            addons.iter().flat_map(keelyard_addons::Addon::installed_objects).map(with_fields_hidden).collect();
         return terminal::print_json(&json!({"apiVersion": "v1", "kind": "List", "items": items}));
     }
     let mut text = String::from("# The nodes' addresses and the image of keelyard-node are placeholders.\n");
     for addon in &addons {
         for object in addon.installed_objects() {
-            text += &format!("---\n# Add-on: {}\n{}", addon.name, yaml::to_string(object)?);
+            text += &format!("---\n# Add-on: {}\n{}", addon.name, yaml::to_string(&with_fields_hidden(object))?);
         }
     }
     terminal::print(text)
