@@ -1,5 +1,6 @@
 use serde_json::{Value, json};
 
+use crate::charts::Charts;
 use crate::harness::{Cluster, SEALED, TOOLBOX, pools};
 
 fn on_the_host_network(port: u16, image: &str) -> Value {
@@ -35,9 +36,13 @@ fn dead_webhook() -> Value {
 
 #[test]
 #[ignore = "needs root"]
-fn an_addon_rolls_out_changes_its_port_shows_drift_and_is_pruned() {
+fn addons_roll_out_run_their_hooks_show_drift_and_are_pruned() {
     let base = SEALED.to_owned() + &pools(1, 1);
-    let cluster = Cluster::new("addons", &format!("{base}addons: [{{name: mine, manifest: mine.yaml}}]"));
+    let mut cluster = Cluster::new("addons", &base);
+    let mut charts = Charts::publish(&mut cluster);
+    let write_spec =
+        |others: &str| cluster.write_spec(&format!("{base}addons: [{{name: mine, manifest: mine.yaml}}, {others}]"));
+    write_spec(&charts.addons("1.0.0"));
     let claim = json!({
         "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data", "namespace": "default"},
         "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}},
@@ -51,6 +56,8 @@ fn an_addon_rolls_out_changes_its_port_shows_drift_and_is_pruned() {
     write(9808, TOOLBOX);
     cluster.apply();
     assert!(listens(9808));
+    charts.assert_installed(&cluster);
+    charts.upgrade(&cluster, write_spec);
 
     write(9809, TOOLBOX);
     cluster.keelyard("plan").ok().says("9809");
@@ -80,4 +87,5 @@ fn an_addon_rolls_out_changes_its_port_shows_drift_and_is_pruned() {
     cluster.kubectl("create configmap probe");
     cluster.try_kubectl("get deployment/hook").exits(1);
     cluster.kubectl("get pvc/data");
+    charts.assert_removed(&cluster);
 }

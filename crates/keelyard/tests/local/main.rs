@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod addons;
+mod charts;
 mod crashes;
 mod dev_loop;
 mod etcd;
