@@ -89,7 +89,7 @@ pub fn may_be_deferred(addon: &keelyard_model::Addon) -> bool {
 }
 
 /// The same for two renderings that differ only in the order of objects and in random values.
-pub(crate) fn digests_of<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Vec<String> {
+fn digests_of<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Vec<String> {
     // A chart's namespace may be a copy of another add-on's.
     let own = objects.into_iter().filter(|object| !ObjectRef::of(object).is(&Kind::NAMESPACE));
     let mut digests: Vec<_> = own.map(|object| digest_of(generated::without_random_values(object))).collect();

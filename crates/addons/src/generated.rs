@@ -31,10 +31,14 @@ pub(crate) fn values(object: &Value) -> Values {
 /// The object as it is in every rendering.
 pub(crate) fn without_random_values(object: &Value) -> Value {
     let mut stable = object.clone();
-    for pointer in pointers(object) {
-        if let Some(field) = stable.pointer_mut(&pointer) {
+    blank(&mut stable, &pointers(object));
+    stable
+}
+
+pub(crate) fn blank(object: &mut Value, pointers: &[String]) {
+    for pointer in pointers {
+        if let Some(field) = object.pointer_mut(pointer) {
             *field = Value::Null;
         }
     }
-    stable
 }

@@ -20,12 +20,6 @@ pub(crate) fn is_marked(object: &Value) -> bool {
     object["metadata"]["labels"][MARK.0] == MARK.1
 }
 
-/// The events that a Helm hook is for; none for an ordinary object.
-pub(crate) fn hooks(object: &Value) -> Vec<&str> {
-    let events = text(&object["metadata"]["annotations"]["helm.sh/hook"]).split(',');
-    events.map(str::trim).filter(|event| !event.is_empty()).collect()
-}
-
 /// Objects of one stage are applied at once, after all those of the stages before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Stage {

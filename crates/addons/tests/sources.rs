@@ -266,3 +266,42 @@ fn a_kustomization_that_would_download_unpinned_content_is_refused() {
     let (_, report) = read("[{name: app, kustomize: chart}]", &[CHART]);
     assert_says(&report, &["is not a folder with a kustomization.yaml"]);
 }
+
+#[test]
+#[ignore = "needs helm"]
+fn a_chart_is_also_rendered_as_an_upgrade_if_that_differs() {
+    let addons = "[{name: db, helm: {chart: chart}}]";
+    let key = keelyard_model::upgrade_key("db");
+    let login = (
+        "chart/templates/login.yaml",
+        "apiVersion: v1\nkind: Secret\nmetadata: {name: login}\n\
+         stringData:\n  password: x{{ if .Release.IsInstall }}{{ randAlphaNum 20 }}{{ end }}\n",
+    );
+    let with = |value: &str| {
+        let text = format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: mode}}\ndata:\n  mode: {value}\n");
+        read(addons, &[CHART, login, ("chart/templates/mode.yaml", &text)])
+    };
+    assert!(!with("always").0.contains_key(&key));
+
+    let (objects, _) = with(r#"{{ ternary "join" "bootstrap" .Release.IsUpgrade }}"#);
+    assert_eq!(names(&objects, &key), ["Namespace db", "Secret db/login", "ConfigMap db/mode"]);
+    assert_eq!(objects["db"][2].value["data"]["mode"], "bootstrap");
+    assert_eq!(objects[&key][2].value["data"]["mode"], "join");
+    assert_eq!(objects[&key][1].value, objects["db"][1].value, "an upgrade would lose the password");
+
+    let (objects, report) = with(r#"x{{ if .Release.IsUpgrade }}{{ fail "give the password" }}{{ end }}"#);
+    assert!(!objects.contains_key(&key) && !report.has_errors(), "{report}");
+    assert_says(&report, &["warning", "its upgrades are rendered as installs"]);
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn a_hook_with_a_random_name_gets_a_fixed_one() {
+    let hook = "apiVersion: batch/v1\nkind: Job\nmetadata:\n  name: migrate-{{ randAlpha 12 | lower }}\n  \
+                annotations: {helm.sh/hook: pre-upgrade}\n\
+                spec:\n  template:\n    spec:\n      containers: [{name: job, image: job}]\n";
+    let (objects, report) = read("[{name: db, helm: {chart: chart}}]", &[CHART, ("chart/templates/a.yaml", hook)]);
+    assert!(report.is_empty(), "{report}");
+    assert_eq!(objects.keys().collect::<Vec<_>>(), ["db"]);
+    assert_eq!(names(&objects, "db"), ["Namespace db", "Job db/migrate-hook"]);
+}

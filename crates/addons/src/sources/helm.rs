@@ -15,13 +15,21 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::secret_values::{self, Resolved};
-use super::{Downloads, Findings, Inputs, dependencies, fill_namespace, taint, values};
+use super::{Downloads, Findings, Inputs, dependencies, fill_namespace, hook_names, taint, values};
 use crate::diff::differences;
-use crate::wanted::{fold_string_data, hooks};
+use crate::hook::Role;
+use crate::wanted::fold_string_data;
 use crate::{ObjectRef, generated};
 
 const NO_CHART: &str = "name a chart's folder or archive, relative to the spec's own folder; for a chart in a \
                         repository, write `repository: URL`, `chart: NAME` and `version`";
+
+/// What `.Release.IsInstall` and `.Release.IsUpgrade` say.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Rendering {
+    Install,
+    Upgrade,
+}
 
 /// A chart that is on this machine with all that it needs, and can be rendered any number of times.
 pub(super) struct Chart<'a> {
@@ -68,15 +76,33 @@ impl<'a> Chart<'a> {
         (!found.report.has_errors()).then_some(chart)
     }
 
-    pub fn render(&self, apis: &ApiVersions, found: &mut Findings<'_>) -> Vec<Object> {
-        taint::render(&self.values, |values, found| self.render_with(values, apis, found), found)
+    pub fn render(&self, apis: &ApiVersions, rendering: Rendering, found: &mut Findings<'_>) -> Vec<Object> {
+        taint::render(&self.values, |values, found| self.render_with(values, apis, rendering, found), found)
     }
 
-    fn render_with(&self, values: &Value, apis: &ApiVersions, found: &mut Findings<'_>) -> Vec<Object> {
+    /// One run of Helm, with no field marked as random or secret. It is only for comparing.
+    pub fn render_unmarked(&self, apis: &ApiVersions, rendering: Rendering) -> Option<Vec<Object>> {
+        let output = template(self, &self.values.values, apis, rendering).ok()?;
+        let (mut objects, _) = manifest::parse_rendered("", &output).ok()?;
+        objects.retain(|object| matches!(Role::of(&object.value), Role::Ordinary | Role::Hook(_)));
+        fill_namespace(&mut objects, self.namespace);
+        Some(objects)
+    }
+
+    fn render_with(
+        &self,
+        values: &Value,
+        apis: &ApiVersions,
+        rendering: Rendering,
+        found: &mut Findings<'_>,
+    ) -> Vec<Object> {
         // Whatever differs between two renderings is random.
         let (first, second) = thread::scope(|scope| {
-            let second = scope.spawn(|| template(self, values, apis));
-            (template(self, values, apis), second.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            let second = scope.spawn(|| template(self, values, apis, rendering));
+            (
+                template(self, values, apis, rendering),
+                second.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            )
         });
         let (first, second) = match first.and_then(|first| Ok((first, second?))) {
             Ok(both) => both,
@@ -90,7 +116,8 @@ impl<'a> Chart<'a> {
         let (mut objects, warnings) = found.keep(manifest::parse_rendered(&name, &first));
         found.report.extend(warnings);
         if first != second && !found.report.has_errors() {
-            let (again, _) = found.keep(manifest::parse_rendered(&name, &second));
+            let (mut again, _) = found.keep(manifest::parse_rendered(&name, &second));
+            hook_names::fix_random_names(&mut objects, &mut again);
             mark_generated(&mut objects, again, found);
         }
         objects.retain(|object| found.is_installed("helm", object));
@@ -137,11 +164,12 @@ fn default_values(program: &Path, chart: &Path) -> Value {
     documents.unwrap_or_default().first().map(yaml::Node::to_json).unwrap_or_default()
 }
 
-fn template(chart: &Chart, values: &Value, apis: &ApiVersions) -> io::Result<Vec<u8>> {
+fn template(chart: &Chart, values: &Value, apis: &ApiVersions, rendering: Rendering) -> io::Result<Vec<u8>> {
     let mut helm = Command::new(chart.program)
         .args(["template", "--include-crds", "--values=-"])
         .args([format!("--namespace={}", chart.namespace), format!("--kube-version={}", chart.kubernetes)])
         .args(apis.iter().map(|api| format!("--api-versions={api}")))
+        .args((rendering == Rendering::Upgrade).then_some("--is-upgrade"))
         .args(["--", chart.release])
         .arg(&chart.path)
         .stdin(Stdio::piped())
@@ -171,7 +199,7 @@ fn template(chart: &Chart, values: &Value, apis: &ApiVersions) -> io::Result<Vec
 
 fn mark_generated(objects: &mut [Object], mut again: Vec<Object>, found: &mut Findings<'_>) {
     // Test pods often have random names, and are left out anyway.
-    let is_test = |object: &Object| hooks(&object.value).iter().any(|event| event.starts_with("test"));
+    let is_test = |object: &Object| Role::of(&object.value) == Role::Unused;
     again.retain(|object| !is_test(object));
     let mut objects: Vec<_> = objects.iter_mut().filter(|object| !is_test(object)).collect();
     let names: HashSet<String> = again.iter().map(Object::to_string).collect();

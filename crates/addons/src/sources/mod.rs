@@ -5,16 +5,18 @@ mod capabilities;
 mod dependencies;
 mod files;
 mod helm;
+mod hook_names;
 mod inputs;
 mod kustomize;
 mod references;
 mod secret_values;
 mod staging;
 mod taint;
+mod upgrade;
 mod values;
 
 use keelyard_kube::Kind;
-use keelyard_model::{Object, UserObjects, manifest, schema, served_apis};
+use keelyard_model::{Object, UserObjects, manifest, schema, served_apis, upgrade_key};
 use keelyard_spec::{Finding, Locator, Remote, Report, Spans, Spec};
 use serde_json::{Value, json};
 
@@ -75,16 +77,22 @@ fn render_charts(
     let rendered = capabilities::render_all(charts.len(), &known, |position, apis| {
         let (index, chart) = &charts[position];
         let mut found = Findings::new(spec, *index, spans);
-        let objects = chart.render(apis, &mut found);
+        let objects = chart.render(apis, helm::Rendering::Install, &mut found);
         // It may have failed for want of its own CRDs.
         let serves = match found.report.has_errors() {
             true => served_apis::of_objects(&chart.crds()),
             false => served_apis::of_objects(&objects),
         };
-        ((objects, found), serves)
+        ((objects, found, apis.clone()), serves)
     });
     match rendered {
-        Ok(rendered) => rendered.into_iter().for_each(|(objects, found)| found.finish(Some(objects), all, report)),
+        Ok(rendered) => {
+            for ((_, chart), (objects, mut found, apis)) in charts.iter().zip(rendered) {
+                let for_upgrade = upgrade::render(chart, &apis, &objects, &mut found);
+                all.extend(for_upgrade.map(|objects| (upgrade_key(found.addon), objects)));
+                found.finish(Some(objects), all, report);
+            }
+        }
         Err(position) => {
             let mut found = Findings::new(spec, charts[position].0, spans);
             found
@@ -156,8 +164,11 @@ fn add_namespaces(spec: &Spec, all: &mut UserObjects) {
         let defines = |object: &Object| ObjectRef::of(&object.value).is(&Kind::NAMESPACE) && object.name() == name;
         let defined = all.values().flatten().find(|object| defines(object)).cloned();
         let bare = || json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}).into();
-        if let Some(objects) = all.get_mut(addon).filter(|objects| !objects.iter().any(defines)) {
-            objects.insert(0, defined.unwrap_or_else(bare));
+        let namespace = defined.unwrap_or_else(bare);
+        for key in [addon.clone(), upgrade_key(addon)] {
+            if let Some(objects) = all.get_mut(&key).filter(|objects| !objects.iter().any(defines)) {
+                objects.insert(0, namespace.clone());
+            }
         }
     }
 }
