@@ -3,6 +3,7 @@
 //! `KEELYARD_FLAG_VERSION` chooses another version of source `packages`, and `KEELYARD_FLAG_CASES` another number of
 //! random cases for each program.
 
+use std::cell::RefCell;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
 use std::process::Command;
@@ -118,7 +119,7 @@ fn what_check_refuses_the_programs_refuse() {
                     [" does not take ", " needs the flag "].iter().any(|part| checked.stderr.contains(part));
                 let words =
                     if is_about_several { vec!["command failed".to_owned(), "discovery".to_owned()] } else { words };
-                lab.assert_refuses(program, &lab.arguments(program, &flags), &words);
+                lab.expect_refusal(program, &lab.arguments(program, &flags), &words);
                 refused += 1;
             } else {
                 checked.exits(0);
@@ -134,7 +135,7 @@ fn what_check_refuses_the_programs_refuse() {
     for (program, flags, words) in COMBINATIONS {
         let flags: Value = flags.split(' ').filter_map(|flag| flag.split_once('=')).collect();
         lab.check(*program, &flags).exits(2);
-        lab.assert_refuses(*program, &lab.arguments(*program, &flags), &[(*words).to_owned()]);
+        lab.expect_refusal(*program, &lab.arguments(*program, &flags), &[(*words).to_owned()]);
     }
 
     let policy =
@@ -145,8 +146,10 @@ fn what_check_refuses_the_programs_refuse() {
             .write("cluster.yaml", "{name: demo, kubernetes: {audit: policy.yaml}}");
         lab.sandbox.run("check").exits(2).says(&["audit policy"]);
         let arguments = ["--audit-policy-file=policy.yaml".to_owned()];
-        lab.assert_refuses(Program::ApiServer, &arguments, &["loading audit policy".to_owned()]);
+        lab.expect_refusal(Program::ApiServer, &arguments, &["loading audit policy".to_owned()]);
     }
+    let disagreements = lab.disagreements.take();
+    assert!(disagreements.is_empty(), "only `check` refuses these:\n{}", disagreements.join("\n"));
 }
 
 /// A name, a value, and words of which the program's error must have one.
@@ -175,6 +178,8 @@ struct Lab {
     version: Version,
     programs: Vec<(Program, PathBuf)>,
     sandbox: Sandbox,
+    /// The flags that `check` refused, and the program did not.
+    disagreements: RefCell<Vec<String>>,
     /// Stands for the API server in the clients' kubeconfig, and never answers.
     _api: TcpListener,
 }
@@ -210,7 +215,7 @@ impl Lab {
         sandbox
             .write("sa.key", &ServiceAccountKey::generate().unwrap().key)
             .write("kubeconfig", kubeconfig.to_string());
-        Self { version, programs, sandbox, _api: api }
+        Self { version, programs, sandbox, disagreements: RefCell::default(), _api: api }
     }
 
     fn names_in_help(&self, program: Program) -> Vec<String> {
@@ -291,19 +296,15 @@ impl Lab {
     }
 
     /// The program must exit by itself, and for the reason in question.
-    #[track_caller]
-    fn assert_refuses(&self, program: Program, arguments: &[String], words: &[String]) {
+    fn expect_refusal(&self, program: Program, arguments: &[String], words: &[String]) {
         let ran = self.run(program, &[arguments, &self.confinement(program)].concat());
-        let markers = ["command failed", "Error:", "invalid ", "not defined", "failed to"];
+        let markers = ["command failed", "Error:", "invalid ", "Invalid ", "not defined", "failed to"];
         let mut errors = ran.stderr.lines().filter(|line| markers.iter().any(|marker| line.contains(marker)));
         let names_it = errors.any(|line| words.iter().any(|word| line.contains(word)));
         let is_beside_the_point = ran.stderr.contains("no-kubeconfig");
-        assert!(
-            matches!(ran.code, Some(1 | 2)) && names_it && !is_beside_the_point,
-            "`check` refuses {arguments:?}, and {} ended with {:?}:\n{}",
-            program.name(),
-            ran.code,
-            ran.stderr
-        );
+        if !matches!(ran.code, Some(1 | 2)) || !names_it || is_beside_the_point {
+            let text = format!("{} {arguments:?} ended with {:?}:\n{}", program.name(), ran.code, ran.stderr);
+            self.disagreements.borrow_mut().push(text);
+        }
     }
 }
