@@ -117,9 +117,13 @@ fn read(path: &Path, working_dir: &Path, is_one_of_several: bool) -> Result<Over
     })?;
     // A stream, as from `-f <(…)`, has no folder of its own.
     let is_stream = is_standard_input(path) || !path.is_file();
-    // A file may have nothing to override. An empty stream more likely comes from a program that failed.
-    if is_one_of_several && is_stream && bytes.trim_ascii().is_empty() && path != Path::new("/dev/null") {
-        return Err(refusal(format!("{name} is empty; if it is meant to change nothing, send `{{}}`")));
+    if is_one_of_several && bytes.trim_ascii().is_empty() && path != Path::new("/dev/null") {
+        // A file may have nothing to override yet. An empty stream more likely comes from a program that failed.
+        let message = format!("{name} is empty; if it is meant to change nothing, write `{{}}` in it");
+        if is_stream {
+            return Err(refusal(message));
+        }
+        terminal::warning(message);
     }
     let folder = path.parent().filter(|_| !is_stream).map_or_else(|| working_dir.into(), |own| working_dir.join(own));
     Ok(Overlay { file: yaml::decode(&name, &bytes, &Limits::SPEC)?, folder })

@@ -39,6 +39,8 @@ fn standard_input_can_be_one_of_the_files() {
     assert_eq!(run("-f - -f prod/cluster.yaml", "backups: {keep: 7}").json()["backups"]["keep"], 7);
     run("-f base/cluster.yaml -f -", "\nbackups: {keep: 0}").exits(2).says(&["standard input:2"]);
     run("-f base/cluster.yaml -f -", "").exits(2).says(&["standard input is empty"]);
+    sandbox.write("empty.yaml", "\n");
+    run("-f - -f empty.yaml", "name: a").exits(0).says(&["warning: empty.yaml is empty"]);
     run("-f - -f -", "name: a").exits(2).says(&["only once"]);
 }
 

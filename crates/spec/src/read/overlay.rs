@@ -49,6 +49,19 @@ impl Merger<'_> {
         let is_helm_value = is_helm_value(path);
         // Commenting out a section's last line must not remove what the earlier files put there.
         if is_blank(&later.value) && !is_helm_value {
+            // In place of a single value, it more likely comes from a template's variable that was not set.
+            if path != "provider"
+                && !schema::is_list(path)
+                && earlier.is_some_and(|entry| entry.value.as_str().is_some())
+            {
+                let message = format!("{} has no value here, so the earlier file's value stays", quoted(&later.key));
+                self.finding(
+                    Severity::Warning,
+                    later.key_span,
+                    message,
+                    "give it a value, or write `null` to remove it",
+                );
+            }
             return Some(earlier.unwrap_or(later).clone());
         }
         // Helm has to see a null, since that is how a chart's own default is removed.

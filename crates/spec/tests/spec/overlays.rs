@@ -118,9 +118,10 @@ fn lines_that_are_commented_out_remove_nothing() {
 }
 
 #[test]
-fn a_removal_that_removes_nothing_is_a_warning() {
+fn a_change_that_changes_nothing_is_a_warning() {
     for (overlay, words) in [
         ("adons: null", "no earlier file sets it"),
+        ("name:", "the earlier file's value stays"),
         ("addons: []", "write `addons: null`"),
         ("addons: [{name: ingres, $patch: delete}]", "did you mean `ingress`"),
     ] {
