@@ -53,7 +53,7 @@ impl Files {
                     fault(
                         &format!("extraFiles[{index}].from"),
                         error,
-                        "name a file, relative to the spec's own folder",
+                        "name a file, relative to the file that names it",
                     );
                 }
             }

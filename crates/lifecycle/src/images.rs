@@ -38,7 +38,7 @@ impl Archive {
 pub fn check(spec: &Spec, spans: &Spans, report: &mut Report) {
     for (index, path) in spec.images.iter().enumerate() {
         if let Err(error) = image_archive::require_tar(path, &path.display().to_string()) {
-            let fix = "name a file that `docker save -o FILE IMAGE` wrote, relative to the spec's own folder";
+            let fix = "name a file that `docker save -o FILE IMAGE` wrote, relative to the file that names it";
             report.error(format!("{error:#}")).field(spans, &format!("images[{index}]"), "").fix(fix);
         }
     }

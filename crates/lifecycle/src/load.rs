@@ -142,7 +142,7 @@ fn check_mounts(spec: &Spec, spans: &Spans, report: &mut Report) {
     for (index, mount) in spec.mounts().iter().enumerate().filter(|(_, mount)| mount.from.is_absolute()) {
         let field = format!("provider.local.mounts[{index}].from");
         if let Err(error) = keelyard_local::require_shareable(&mount.from) {
-            let fix = "name a directory of yours that exists, relative to the spec's own folder";
+            let fix = "name a directory of yours that exists, relative to the file that names it";
             report.error(format!("{error:#}")).field(spans, &field, "").fix(fix);
         } else if matches!(&spec.state, Location::Folder(state) if state.starts_with(&mount.from)) {
             let message = format!("{} holds the cluster's state, so pods can read its keys", mount.from.display());

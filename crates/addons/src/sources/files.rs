@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::Findings;
 
-const FIX: &str = "name a YAML or JSON file, or a folder of them, relative to the spec's own folder";
+const FIX: &str = "name a YAML or JSON file, or a folder of them, relative to the file that names it";
 
 pub(super) fn read(path: &Path, found: &mut Findings<'_>) -> Vec<Object> {
     if path.join("Chart.yaml").is_file() {
@@ -139,7 +139,7 @@ pub(super) fn documents(path: &Path, limits: &Limits) -> Result<(SourceFile, Vec
     };
     let bytes = contents(path).map_err(|error| Invalid {
         cause: error.to_string(),
-        fix: "name a YAML file, relative to the spec's own folder".to_owned(),
+        fix: "name a YAML file, relative to the file that names it".to_owned(),
     })?;
     let file = yaml::decode(&path.display().to_string(), &bytes, limits).map_err(|report| first_error(&report))?;
     let mut report = Report::new();

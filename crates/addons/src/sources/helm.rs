@@ -21,7 +21,7 @@ use crate::hook::Role;
 use crate::wanted::fold_string_data;
 use crate::{ObjectRef, generated};
 
-const NO_CHART: &str = "name a chart's folder or archive, relative to the spec's own folder; for a chart in a \
+const NO_CHART: &str = "name a chart's folder or archive, relative to the file that names it; for a chart in a \
                         repository, write `repository: URL`, `chart: NAME` and `version`";
 
 /// What `.Release.IsInstall` and `.Release.IsUpgrade` say.
