@@ -28,6 +28,7 @@ pub(crate) fn is_malformed(error: &Error) -> bool {
         // A port or an address may be held by an object that is about to change.
         (matches!(no.code, 400 | 413 | 422) && !no.message.contains("already allocated"))
             || no.message.contains("failed to create typed patch")
+            || no.message.contains("failed to convert new object")
     })
 }
 

@@ -48,8 +48,9 @@ impl Refusal {
 
     fn is_transient(&self) -> bool {
         // The server gives these the status of an internal error, although no retry helps.
-        const LASTING: [&str; 6] = [
+        const LASTING: [&str; 7] = [
             "failed to create typed",
+            "failed to convert new object",
             "more than one PodDisruptionBudget",
             "database space exceeded",
             "request is too large",

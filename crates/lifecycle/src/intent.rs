@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use keelyard_model::node_files::paths;
-use keelyard_model::{Blueprint, PoolPlan, Site};
+use keelyard_model::{Blueprint, Flow, PoolPlan, Site};
 use keelyard_protocol::{Phase, Selection, Trait};
 use keelyard_spec::{Cni, ManagedBy, Spec};
 
@@ -61,6 +61,8 @@ impl Intent {
 pub struct Desired {
     pub spec: Spec,
     pub pools: Vec<PoolPlan>,
+    /// The flows that the user's manifests and charts need.
+    pub addon_flows: Vec<Flow>,
     /// The phases that the command includes.
     pub phases: Selection,
     /// Whether the command installs a pod network, without which no node becomes Ready.
@@ -79,6 +81,7 @@ impl Desired {
         Self {
             spec: spec.clone(),
             pools: spec.pools.iter().filter_map(|pool| blueprint.pool(&pool.name)).cloned().collect(),
+            addon_flows: blueprint.addon_flows().to_vec(),
             phases,
             has_pod_network: has_cni && phases.covers_trait(Trait::NeededForPods),
             has_ordered_addons: phases.has(Phase::ListedAddons) && an_addon_is_ordered(blueprint),
@@ -95,6 +98,7 @@ impl Desired {
         Self {
             spec: spec.clone(),
             pools: Vec::new(),
+            addon_flows: Vec::new(),
             phases: Selection::default(),
             has_pod_network: false,
             has_ordered_addons: false,

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use keelyard_addons::sources::{Inputs, MissingSecrets};
 use keelyard_engine::{ClusterState, Store};
-use keelyard_model::{Blueprint, Site, UserObjects};
+use keelyard_model::{Blueprint, Options, Site, UserObjects};
 use keelyard_spec::{Context, Location, Parsed, Report, SourceFile, Spans, Spec};
 
 use crate::downloads::{self, Downloader, Lock, PinUpdate, Update};
@@ -115,7 +115,8 @@ fn complete(
     if !is_whole {
         return Err(report);
     }
-    match Blueprint::new(spec, spans, user_objects.clone()) {
+    let options = Options { cluster_exists: previous.is_some(), ..Options::default() };
+    match Blueprint::with_options(spec, spans, user_objects.clone(), options) {
         Ok(blueprint) => {
             report.extend(blueprint.warnings().clone());
             if !report.has_errors() {

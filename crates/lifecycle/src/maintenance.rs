@@ -75,7 +75,9 @@ impl Cluster {
 
     pub(crate) fn blueprint_without_addons(&self) -> Result<Blueprint> {
         let options = if self.record.rehearsal { Options::REHEARSAL } else { Options::default() };
-        Ok(Blueprint::with_options(&self.record.spec_for_repairs(), &Spans::none(), UserObjects::new(), options)?)
+        let spec = self.record.spec_for_repairs();
+        let blueprint = Blueprint::with_options(&spec, &Spans::none(), UserObjects::new(), options)?;
+        Ok(blueprint.with_addon_flows(&self.record.addon_flows))
     }
 
     pub(crate) async fn run(&self, intent: Intent, phases: Selection, question: Option<&str>) -> Result<Applied> {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
 use keelyard_engine::Document;
-use keelyard_model::{Guest, Site, SiteNode};
+use keelyard_model::{Flow, Guest, Site, SiteNode};
 use keelyard_protocol::identity::Identity;
 use keelyard_provider::Place;
 use keelyard_spec::{Role, Spec, Version};
@@ -53,6 +53,9 @@ pub struct Record {
     pub allows_unmanaged_nodes: bool,
     #[serde(rename = "guests")]
     pub unmanaged_nodes: Vec<Guest>,
+    /// What the manifests and charts of the latest `apply` need. Commands that do not read those keep these flows open.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub addon_flows: Vec<Flow>,
 }
 
 impl Document for Record {
@@ -121,6 +124,7 @@ impl Record {
             rehearsal: false,
             allows_unmanaged_nodes: false,
             unmanaged_nodes: Vec::new(),
+            addon_flows: Vec::new(),
         })
     }
 

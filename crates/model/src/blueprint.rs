@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use keelyard_spec::{Pool, PortRange, Provider, Report, Spans, Spec};
 
 use crate::catalog::{self, Addressing, Component, Entry, Metrics, PodNetwork};
+use crate::inventory::{self, Inventory};
 use crate::ledger::{self, Claim};
-use crate::{Flow, Listener, Object, PoolPlan, checks, cloud, flows, pools, ports};
+use crate::object_checks::{self, Findings};
+use crate::{Flow, Listener, Nodes, Object, PoolPlan, addon_flows, checks, cloud, flows, pools, ports};
 
 /// The objects of each add-on that has a manifest or a chart, by the add-on's name.
 pub type UserObjects = BTreeMap<String, Vec<Object>>;
@@ -16,11 +18,15 @@ pub type UserObjects = BTreeMap<String, Vec<Object>>;
 pub struct Options {
     /// Runs `builtin` in place of flannel, Cilium or Calico, on that CNI's tunnel port and under its flows.
     pub builtin_stands_in: bool,
+    /// For objects that were checked against another spec, whose version and pools may differ from this one's.
+    pub skips_object_checks: bool,
+    /// An object that may already exist in the cluster gets a warning for some faults that would refuse a new one.
+    pub cluster_exists: bool,
 }
 
 impl Options {
     /// For a [`crate::twin`].
-    pub const REHEARSAL: Self = Self { builtin_stands_in: true };
+    pub const REHEARSAL: Self = Self { builtin_stands_in: true, skips_object_checks: true, cluster_exists: false };
 }
 
 /// A spec that has passed every check, with its ledger and flows.
@@ -32,6 +38,7 @@ pub struct Blueprint {
     pools: Vec<PoolPlan>,
     node_ports: PortRange,
     flows: Vec<Flow>,
+    addon_flows: Vec<Flow>,
     claims: Vec<Claim>,
     warnings: Report,
 }
@@ -59,15 +66,41 @@ impl Blueprint {
             pools: pools::plan(spec),
             node_ports: checks::node_ports(spec, spans, &mut report),
             flows: Vec::new(),
+            addon_flows: Vec::new(),
             claims: Vec::new(),
             warnings: Report::new(),
         };
         blueprint.place_users_workloads();
-        blueprint.flows = flows::derive(&blueprint);
         checks::run(&blueprint, spans, &mut report);
         cloud::check(&blueprint, spans, &mut report);
-        blueprint.claims = ledger::build(&blueprint, &mut report);
-        if report.has_errors() { Err(report) } else { Ok(Self { warnings: report, ..blueprint }) }
+
+        let built_in = inventory::built_in_objects(&blueprint);
+        checks::objects_are_unique(&blueprint, &built_in, &mut report);
+        let inventory = Inventory::new(&blueprint, &built_in, &mut report);
+        let addon_flows = addon_flows::derive(&blueprint, &inventory);
+        let flows = flows::derive(&blueprint, &addon_flows);
+        let mut findings = Findings::new(spec, spans, &mut report);
+        let claims = ledger::build(&blueprint, &inventory, &mut findings);
+        if !options.skips_object_checks {
+            object_checks::run(&blueprint, &inventory, &flows, &mut findings);
+        }
+        if report.has_errors() {
+            return Err(report);
+        }
+        Ok(Self { flows, addon_flows, claims, warnings: report, ..blueprint })
+    }
+
+    /// The flows that the user's manifests and charts need. They are among [`Self::flows`].
+    pub fn addon_flows(&self) -> &[Flow] {
+        &self.addon_flows
+    }
+
+    /// For a blueprint that was made without the user's objects: gives it the flows that those were known to need.
+    pub fn with_addon_flows(mut self, known: &[Flow]) -> Self {
+        let has_destination = |flow: &&Flow| !matches!(&flow.to, Nodes::Pool(name) if self.pool(name).is_none());
+        self.addon_flows = known.iter().filter(has_destination).cloned().collect();
+        self.flows = flows::derive(&self, &self.addon_flows);
+        self
     }
 
     fn place_users_workloads(&mut self) {
@@ -187,6 +220,14 @@ impl Blueprint {
 
     pub(crate) fn upgrade_objects(&self, addon: &str) -> Option<&[Object]> {
         self.user_objects.get(&crate::upgrade_key(addon)).map(Vec::as_slice)
+    }
+
+    pub(crate) fn has_all_user_addons(&self) -> bool {
+        self.spec.addons.iter().all(|addon| addon.is_builtin() || self.user_objects.contains_key(&addon.name))
+    }
+
+    pub(crate) fn cluster_exists(&self) -> bool {
+        self.options.cluster_exists
     }
 
     /// The ports on which a pool's machines run sshd, as far as the spec tells.

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use keelyard_spec::{Cni, Peer, PortRange, Report, Role, Spans, Spec, suggest};
 
 use crate::addon::default_namespace;
-use crate::{Blueprint, Object, Site, catalog, ports};
+use crate::inventory::BuiltInObjects;
+use crate::{Blueprint, catalog, ports};
 
 pub(crate) fn run(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
     addon_names(blueprint, spans, report);
@@ -14,7 +15,6 @@ pub(crate) fn run(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
     own_network_has_a_rule(blueprint.spec(), spans, report);
     etcd_stays_closed(blueprint.spec(), spans, report);
     ingress_gets_an_address(blueprint.spec(), spans, report);
-    objects_are_unique(blueprint, report);
 }
 
 /// The NodePort range, which an argument of the API server can move.
@@ -131,12 +131,7 @@ fn etcd_stays_closed(spec: &Spec, spans: &Spans, report: &mut Report) {
 }
 
 /// Two add-ons that hold one object would undo each other's changes at every `apply`.
-fn objects_are_unique(blueprint: &Blueprint, report: &mut Report) {
-    let site = Site::default();
-    let own: Vec<(&str, Vec<Object>)> = blueprint
-        .entries(blueprint.network())
-        .map(|entry| (entry.name, (entry.objects)(blueprint, &site).into_iter().map(Object::from).collect()))
-        .collect();
+pub(crate) fn objects_are_unique(blueprint: &Blueprint, own: &BuiltInObjects, report: &mut Report) {
     let own = own.iter().map(|(name, objects)| (*name, "default", objects.as_slice()));
     let users =
         blueprint.user_addons().map(|(addon, objects)| (addon.name.as_str(), default_namespace(addon), objects));

@@ -38,11 +38,14 @@ impl ClassKind {
         }
     }
 
+    /// Whether a class of this kind is marked as the default.
+    pub(crate) fn is_default(self, class: &Value) -> bool {
+        self.annotations().iter().any(|key| class["metadata"]["annotations"][key] == "true")
+    }
+
     /// Whether the object is a default class of this kind, other than keelyard's own.
     pub fn is_other_default(self, object: &Value) -> bool {
-        let metadata = &object["metadata"];
-        let is_default = self.annotations().iter().any(|key| metadata["annotations"][key] == "true");
-        object["kind"] == self.type_meta().1 && metadata["name"] != self.own_name() && is_default
+        object["kind"] == self.type_meta().1 && object["metadata"]["name"] != self.own_name() && self.is_default(object)
     }
 
     /// keelyard's own class, without the fields of its kind.

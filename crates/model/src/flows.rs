@@ -5,12 +5,14 @@ use std::fmt;
 
 use ipnet::Ipv4Net;
 use keelyard_spec::{Peer, PortRange, Protocol, Provider, Role};
+use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Component, Placement, monitoring};
 use crate::{Blueprint, Client, PoolPlan, ports};
 
 /// Some of the cluster's nodes. As senders, they include their pods.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum Nodes {
     All,
     Role(Role),
@@ -38,7 +40,8 @@ impl fmt::Display for Nodes {
 }
 
 /// Where a flow starts.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum Sender {
     Nodes(Nodes),
     Range(Ipv4Net),
@@ -54,7 +57,7 @@ impl fmt::Display for Sender {
 }
 
 /// Traffic that is let in.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Flow {
     pub from: Sender,
     pub to: Nodes,
@@ -92,7 +95,8 @@ impl fmt::Display for Flow {
     }
 }
 
-pub(crate) fn derive(blueprint: &Blueprint) -> Vec<Flow> {
+/// `of_addons` are the flows that manifests and charts need.
+pub(crate) fn derive(blueprint: &Blueprint, of_addons: &[Flow]) -> Vec<Flow> {
     let firewall = &blueprint.spec().firewall;
     let mut list = List::new(blueprint.pools());
     if firewall.allow_all_in_cluster_traffic {
@@ -116,6 +120,11 @@ pub(crate) fn derive(blueprint: &Blueprint) -> Vec<Flow> {
     for rule in &firewall.rules {
         if let Sender::Nodes(to) = sender(&rule.to) {
             list.add(sender(&rule.from), to, Some(rule.protocol), rule.ports, format!("rule {}", rule.name));
+        }
+    }
+    for flow in of_addons {
+        for reason in &flow.reasons {
+            list.add(flow.from.clone(), flow.to.clone(), flow.protocol, flow.ports, reason.clone());
         }
     }
     list.flows

@@ -3,6 +3,7 @@
 //! Nothing here reads a clock, a disk or the network. Start at [`Blueprint::new`].
 
 mod addon;
+mod addon_flows;
 pub mod audit_policy;
 mod blueprint;
 pub mod catalog;
@@ -13,12 +14,14 @@ mod explain;
 pub mod firewall;
 pub mod flags;
 mod flows;
+mod inventory;
 mod ledger;
 mod listener;
 pub mod load_balancer;
 pub mod manifest;
 pub mod node_files;
 mod object;
+mod object_checks;
 mod pools;
 pub mod ports;
 mod reach;
@@ -37,7 +40,7 @@ pub use explain::{FirewallRow, PortRow};
 pub use flows::{Flow, Nodes, Sender};
 pub use ledger::Claim;
 pub use listener::{Bind, Client, Listener};
-pub use object::{GENERATED_ANNOTATION, Object, Origin};
+pub use object::{GENERATED_ANNOTATION, IGNORE_WARNINGS_ANNOTATION, Object, Origin};
 pub use pools::{CONTROL_PLANE_LABEL, POOL_LABEL, PoolPlan};
 pub use reach::{BadQuestion, Verdict, parse_port};
 pub use site::{Guest, Site, SiteNode};

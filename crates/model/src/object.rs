@@ -8,6 +8,9 @@ use serde_json::Value;
 /// Lists the fields of an object that differ on each run, as a JSON array of JSON pointers. The first values are kept.
 pub const GENERATED_ANNOTATION: &str = "keelyard.io/generated";
 
+/// Lists the warnings of `check` that an object is to get none of, with commas between them.
+pub const IGNORE_WARNINGS_ANNOTATION: &str = "keelyard.io/ignore-warnings";
+
 #[derive(Clone, PartialEq)]
 pub struct Object {
     pub value: Value,
@@ -92,11 +95,27 @@ impl Object {
         }
     }
 
+    /// The containers of its pods, init containers first.
+    pub(crate) fn containers(&self) -> impl Iterator<Item = &Value> {
+        let pods = self.pod_template().into_iter().map(|template| &template["spec"]);
+        pods.flat_map(|pod| items(&pod["initContainers"]).iter().chain(items(&pod["containers"])))
+    }
+
     /// The images of its pods.
     pub fn images(&self) -> impl Iterator<Item = &str> {
-        let pods = self.pod_template().into_iter().map(|template| &template["spec"]);
-        let containers = pods.flat_map(|pod| items(&pod["initContainers"]).iter().chain(items(&pod["containers"])));
-        containers.filter_map(|container| container["image"].as_str())
+        self.containers().filter_map(|container| container["image"].as_str())
+    }
+
+    /// The number of the port that its pods declare under this name.
+    pub(crate) fn named_port(&self, name: &str) -> Option<u64> {
+        let mut ports = self.containers().flat_map(|container| items(&container["ports"]));
+        ports.find(|port| port["name"] == name)?["containerPort"].as_u64()
+    }
+
+    /// False for a Helm hook that is only for an upgrade, a deletion or a test.
+    pub(crate) fn is_sent_at_install(&self) -> bool {
+        let events = self.value["metadata"]["annotations"]["helm.sh/hook"].as_str();
+        events.is_none_or(|events| events.contains("-install"))
     }
 
     /// From now on, findings give the number of its line and do not quote it.
@@ -128,6 +147,11 @@ impl fmt::Debug for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Object({self})")
     }
+}
+
+/// A string; empty for anything else.
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
 }
 
 /// A list's items; none for anything else.

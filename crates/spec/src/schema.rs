@@ -29,12 +29,13 @@ const REQUIRED: &[&str] = &[
     "pools[].hosts[].address",
     "addons[].name",
     "addons[].helm.chart",
+    "addons[].ignoreWarnings[].warning",
     "addons[].pins[].source",
     "addons[].pins[].digest",
 ];
 
 /// The mappings that may be written as one word.
-const SHORTHANDS: &[&str] = &["provider", "pools[].hosts[]", "addons[]"];
+const SHORTHANDS: &[&str] = &["provider", "pools[].hosts[]", "addons[]", "addons[].ignoreWarnings[]"];
 
 static SCHEMA: LazyLock<(Value, Vec<FieldInfo>)> = LazyLock::new(|| {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);

@@ -12,6 +12,7 @@ mod hooks;
 mod jobs;
 mod prune;
 mod rollout;
+mod schema;
 mod server;
 mod webhooks;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::harness::{Cluster, SEALED, WEB_PORT, eventually, http_get, pools, run};
+use crate::harness::{Cluster, SEALED, TOOLBOX, WEB_PORT, eventually, http_get, pools, run};
 
 const PROBE: &str = "/opt/keelyard/bin/keelyard-node probe";
 const PORTS: [&str; 8] = ["2379", "5432", "5432/udp", "5433", "6443", "10250", "10257", "31000"];
@@ -52,6 +52,29 @@ fn real_connections_agree_with_explain_reach_as_the_firewall_changes() {
     assert_eq!(cluster.plan()[0]["kind"], "firewall");
     cluster.apply();
     assert!(!open_ports(&cluster).contains(&"control>workers:5433".to_owned()));
+
+    cluster.write("gauge.yaml", &host_network_service(5433));
+    cluster.change_to(&format!("{}\naddons: [{{name: gauge, manifest: gauge.yaml}}]", spec("")));
+    // This command reads no manifest, and must leave the add-on's flow in place.
+    cluster.keelyard("phase run machine/firewall").ok();
+    let added: Vec<_> = open_ports(&cluster).into_iter().filter(|open| !by_default.contains(open)).collect();
+    assert_eq!(added, ["control>workers:5433"]);
+}
+
+/// A Service for a DaemonSet on the workers. The test's own listener answers in its place.
+fn host_network_service(port: u16) -> String {
+    format!(
+        "{{apiVersion: v1, kind: Service, metadata: {{name: gauge}}, spec: {{selector: {{app: gauge}}, ports: [{{port: {port}}}]}}}}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {{name: gauge}}
+spec:
+  selector: {{matchLabels: {{app: gauge}}}}
+  template:
+    metadata: {{labels: {{app: gauge}}}}
+    spec: {{hostNetwork: true, containers: [{{name: main, image: '{TOOLBOX}', command: [sleep, '900']}}]}}"
+    )
 }
 
 fn pod_reaches(cluster: &Cluster, port: u16) -> bool {

@@ -100,6 +100,7 @@ pub fn target(
 }
 
 fn note_attempt(record: &mut Record, desired: &Desired, machines: &Machines) {
+    record.addon_flows.clone_from(&desired.addon_flows);
     let mut spec = desired.spec.clone();
     spec.network.node_cidr = spec.network.node_cidr.or(record.spec.network.node_cidr).or(machines.survey.node_cidr);
     if !record.initialized {

@@ -142,6 +142,8 @@ pub(crate) struct Entry {
     pub hidden_images: &'static [&'static str],
     /// The API versions that it adds to the cluster, each with its kinds.
     pub apis: &'static [(&'static str, &'static [&'static str])],
+    /// Namespaces that `objects` does not have, because the release files or an operator make them.
+    pub hidden_namespaces: &'static [&'static str],
     /// Why a spec cannot have this add-on, if it cannot.
     pub unfit: fn(&Spec) -> Option<Unfit>,
     /// Set if it calls the cloud's API. Its Deployments do that, as the service account of the add-on's name.
@@ -162,6 +164,7 @@ impl Entry {
             release_files: &[],
             hidden_images: &[],
             apis: &[],
+            hidden_namespaces: &[],
             unfit: |_| None,
             rights: None,
             trial: None,

@@ -11,7 +11,7 @@ use super::selector::{HOSTNAME, NODE_NAME, Requirement, Scheduling};
 use crate::{Blueprint, PoolPlan};
 
 /// Nodes, by their number in the fleet.
-pub(super) struct NodeSet {
+pub(crate) struct NodeSet {
     /// In order, and none overlaps another. A pool is one run, so its size costs nothing.
     runs: Vec<Range<u32>>,
     /// The positions of the pools that it touches.
@@ -69,7 +69,7 @@ impl Group<'_> {
     }
 }
 
-pub(super) struct Fleet<'a> {
+pub(crate) struct Fleet<'a> {
     groups: Vec<Group<'a>>,
     is_cloud: bool,
     /// Most workloads of a cluster are placed in one of a few ways.

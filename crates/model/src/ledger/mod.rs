@@ -4,21 +4,22 @@ mod field;
 mod fleet;
 mod identity;
 mod selector;
-mod texts;
 mod workload;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use keelyard_spec::{PortRange, Protocol, Report, Role};
+use keelyard_spec::{ObjectWarning, PortRange, Protocol, Report, Role};
 
 use self::field::Flaw;
-use self::fleet::{Fleet, NodeSet};
-use self::workload::{Shape, Workload};
-use crate::addon::default_namespace;
+pub(crate) use self::fleet::{Fleet, NodeSet};
+pub(crate) use self::selector::LabelSelector;
+pub(crate) use self::workload::{HostPort, Shape, Workload};
 use crate::catalog::Placement;
+use crate::inventory::{Inventory, Item, Pods};
 use crate::object::items;
+use crate::object_checks::Findings;
 use crate::{Bind, Blueprint, Object, ports};
 
 /// Ports that one owner takes on some nodes.
@@ -36,11 +37,10 @@ pub struct Claim {
 /// What keeps the ledger from reading an object, or the API server from taking it.
 pub(crate) fn flaw(object: &Object) -> Option<Flaw> {
     // Most of Helm's hooks are never sent, and a chart's user could not mend them.
-    let hook = object.value["metadata"]["annotations"]["helm.sh/hook"].as_str();
-    if hook.is_some_and(|events| !events.contains("-install")) {
+    if !object.is_sent_at_install() {
         return Workload::read(object, "").err();
     }
-    identity::check(object).and_then(|()| Workload::read(object, "")).and_then(|_| texts::check(object)).err()
+    identity::check(object).and_then(|()| Workload::read(object, "")).err()
 }
 
 /// Whether a workload's host ports make it need more than one node, to run or to roll out.
@@ -50,30 +50,20 @@ pub(crate) fn needs_spare_nodes(object: &Object) -> bool {
         && matches!(shape, Shape::Replicas { count: 2.., .. } | Shape::Replicas { count: 1, surges_first: true })
 }
 
-pub(crate) fn build(blueprint: &Blueprint, report: &mut Report) -> Vec<Claim> {
+pub(crate) fn build(blueprint: &Blueprint, inventory: &Inventory, findings: &mut Findings) -> Vec<Claim> {
     let mut ledger = Ledger {
-        fleet: Fleet::new(blueprint),
-        report,
+        fleet: &inventory.fleet,
+        findings,
         entries: Vec::new(),
         by_port: HashMap::new(),
         ranges: Vec::new(),
         service_ports: HashMap::new(),
     };
     ledger.add_own(blueprint);
-    let mut seen = HashSet::new();
-    for (addon, objects) in blueprint.user_addons() {
-        for object in objects {
-            let namespace = object.namespace().unwrap_or(default_namespace(addon));
-            // An object that is given twice exists once.
-            if !seen.insert((object.group(), object.kind(), namespace, object.name())) {
-                continue;
-            }
-            let owner = || format!("{} {namespace}/{} (add-on {})", object.kind(), object.name(), addon.name);
-            match Workload::read(object, namespace) {
-                Ok(Some(workload)) => ledger.add_workload(&owner(), workload),
-                Ok(None) => ledger.add_service(object, blueprint.node_ports(), owner),
-                Err(flaw) => object.mark(ledger.report.error(format!("{}: {}", owner(), flaw.cause)).fix(flaw.fix), ""),
-            }
+    for item in inventory.users() {
+        match &item.pods {
+            Some(pods) => ledger.add_workload(item, pods),
+            None => ledger.add_service(item.object, blueprint.node_ports(), || item.full_name()),
         }
     }
     ledger.entries.into_iter().map(|entry| entry.claim).collect()
@@ -97,9 +87,9 @@ impl Entry<'_> {
     }
 }
 
-struct Ledger<'a> {
-    fleet: Fleet<'a>,
-    report: &'a mut Report,
+struct Ledger<'a, 'f> {
+    fleet: &'a Fleet<'a>,
+    findings: &'a mut Findings<'f>,
     entries: Vec<Entry<'a>>,
     /// A claim that clashes is not kept, so each list holds claims that share no node or no address, and stays short.
     by_port: HashMap<(Protocol, u16), Vec<usize>>,
@@ -107,7 +97,7 @@ struct Ledger<'a> {
     service_ports: HashMap<u64, &'a Object>,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> Ledger<'a, '_> {
     fn add_own(&mut self, blueprint: &Blueprint) {
         let everywhere = self.fleet.pools(|_| true);
         let control_plane = self.fleet.pools(|pool| pool.role == Role::ControlPlane);
@@ -142,16 +132,15 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    fn add_workload(&mut self, owner: &str, workload: Workload<'a>) {
+    fn add_workload(&mut self, item: &Item, Pods { workload, nodes }: &Pods<'a>) {
         if workload.ports.is_empty() || matches!(workload.shape, Shape::Replicas { count: 0, .. }) {
             return;
         }
-        let nodes = self.fleet.nodes_for(&workload.scheduling);
-        self.check_room(owner, &workload, &nodes);
-        let workload = Rc::new(workload);
+        self.check_room(item, workload, nodes);
+        let owner = item.full_name();
         for port in &workload.ports {
             let claim = Claim {
-                owner: owner.to_owned(),
+                owner: owner.clone(),
                 purpose: format!("{} of container {}", port.seen_as, port.container),
                 protocol: port.protocol,
                 ports: PortRange::single(port.number),
@@ -163,7 +152,7 @@ impl<'a> Ledger<'a> {
     }
 
     /// Refuses a workload whose own pods would meet on a node.
-    fn check_room(&mut self, owner: &str, workload: &Workload, nodes: &NodeSet) {
+    fn check_room(&mut self, item: &Item, workload: &Workload, nodes: &NodeSet) {
         let (named, rest) = workload.ports.split_at(workload.ports.len().min(5));
         let named: Vec<_> = named.iter().map(|port| format!("{}/{}", port.number, port.protocol)).collect();
         let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
@@ -184,11 +173,6 @@ impl<'a> Ledger<'a> {
                 "set updateStrategy.rollingUpdate to maxSurge: 0 and maxUnavailable: 1",
                 true,
             ),
-            _ if room == 0 => (
-                format!("fits no node of any pool, so {port} is not checked for clashes"),
-                "if it needs a label, give that to a pool",
-                false,
-            ),
             Shape::Replicas { count, surges_first } if (count > 1 || surges_first) && workload.may_share_a_node() => (
                 format!("declares no port, so two of its pods may land on one node and both take {port}"),
                 "list the port under the container's `ports`, which the scheduler reads",
@@ -196,9 +180,11 @@ impl<'a> Ledger<'a> {
             ),
             _ => return,
         };
-        let message = format!("{owner} {cause}");
-        let finding = if is_error { self.report.error(message) } else { self.report.warning(message) };
-        workload.object.mark(finding.fix(fix), "");
+        if is_error {
+            item.object.mark(self.findings.report.error(format!("{} {cause}", item.full_name())).fix(fix), "");
+        } else {
+            self.findings.warn(item, ObjectWarning::UndeclaredPort, cause, fix);
+        }
     }
 
     fn add(&mut self, entry: Entry<'a>) {
@@ -211,8 +197,8 @@ impl<'a> Ledger<'a> {
             candidates.map(|&index| &self.entries[index]).find(|other| entry.clashes_with(other))
         };
         if let Some(rival) = rival {
-            if !(self.report.is_full() && self.report.has_errors()) {
-                report_clash(&self.fleet, rival, &entry, self.report);
+            if !(self.findings.report.is_full() && self.findings.report.has_errors()) {
+                report_clash(self.fleet, rival, &entry, self.findings.report);
             }
             return;
         }
@@ -229,10 +215,12 @@ impl<'a> Ledger<'a> {
         let numbers = items(&object.value["spec"]["ports"]).iter().filter_map(|port| port["nodePort"].as_u64());
         for port in numbers.filter(|port| *port != 0).collect::<BTreeSet<_>>() {
             if !u16::try_from(port).is_ok_and(|port| range.contains(port)) {
-                let finding = self.report.error(format!("{} asks for nodePort {port}, outside {range}", owner()));
+                let finding =
+                    self.findings.report.error(format!("{} asks for nodePort {port}, outside {range}", owner()));
                 object.mark(finding.fix("choose a port in that range, or leave nodePort out"), "");
             } else if let Some(first) = self.service_ports.insert(port, object) {
-                let finding = self.report.error(format!("nodePort {port} is claimed by both {first} and {}", owner()));
+                let finding =
+                    self.findings.report.error(format!("nodePort {port} is claimed by both {first} and {}", owner()));
                 object.mark(finding.fix("choose another port for one, or leave nodePort out"), "");
                 first.mark(finding, "");
             }

@@ -1,12 +1,15 @@
-//! The scheduler's hard rules, as a pod states them.
+//! Label selectors, and the scheduler's hard rules as a pod states them.
 
 use keelyard_spec::{Taint, TaintEffect};
+use serde_json::Value;
 
 use super::field::{Field, Flaw};
 
 pub(super) const HOSTNAME: &str = "kubernetes.io/hostname";
 /// The only field that a node selector can match.
 pub(super) const NODE_NAME: &str = "metadata.name";
+/// Controllers put these on a workload's pods, though its template lacks them.
+const CONTROLLER_LABELS: [&str; 2] = ["statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index"];
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
 /// One condition on a label.
@@ -47,6 +50,55 @@ impl<'a> Requirement<'a> {
     }
 }
 
+/// Conditions on labels that must all hold.
+#[derive(Debug)]
+pub(crate) struct LabelSelector<'a>(Vec<Requirement<'a>>);
+
+impl<'a> LabelSelector<'a> {
+    /// From `matchLabels` and `matchExpressions`. `None` if it is absent or malformed.
+    pub fn read(selector: &'a Value) -> Option<Self> {
+        Self::from_field(&Field::root(selector)).ok().filter(|_| selector.is_object())
+    }
+
+    fn from_field(selector: &Field<'a>) -> Result<Self, Flaw> {
+        let mut requirements = Requirement::read_all(&selector.get("matchExpressions")?)?;
+        requirements.extend(selector.get("matchLabels")?.pairs()?.into_iter().map(Requirement::equal));
+        Ok(Self(requirements))
+    }
+
+    /// From a plain mapping of labels. `None` if it is absent, empty or malformed.
+    pub fn of_labels(labels: &'a Value) -> Option<Self> {
+        let pairs = Field::root(labels).pairs().ok().filter(|pairs| !pairs.is_empty())?;
+        Some(Self(pairs.into_iter().map(Requirement::equal).collect()))
+    }
+
+    /// Like [`Self::of_labels`], to be compared with pod templates. It matches a StatefulSet if it names one of its pods.
+    pub fn of_service(labels: &'a Value) -> Option<Self> {
+        let mut selector = Self::of_labels(labels)?;
+        selector.0.retain(|rule| !CONTROLLER_LABELS.contains(&rule.key));
+        Some(selector).filter(|selector| !selector.is_empty())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn matches(&self, labels: &[(&str, &str)]) -> bool {
+        self.first_unmet(labels).is_none()
+    }
+
+    /// The key of the first condition that these labels fail.
+    pub fn first_unmet(&self, labels: &[(&str, &str)]) -> Option<&'a str> {
+        let label = |key: &str| labels.iter().find(|(own, _)| *own == key).map(|(_, value)| *value);
+        self.0.iter().find(|rule| !rule.is_met_by(label(rule.key))).map(|rule| rule.key)
+    }
+
+    /// Each label that a match must have, with the values that it may have.
+    pub fn required_labels(&self) -> impl Iterator<Item = (&'a str, &[&'a str])> {
+        self.0.iter().filter(|rule| rule.operator == "In").map(|rule| (rule.key, rule.values.as_slice()))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Toleration<'a> {
     key: &'a str,
@@ -57,7 +109,7 @@ struct Toleration<'a> {
 
 /// Which nodes a pod may run on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Scheduling<'a> {
+pub(crate) struct Scheduling<'a> {
     /// All of these hold.
     selector: Vec<Requirement<'a>>,
     /// If there are any, all of one of these hold.
@@ -68,7 +120,7 @@ pub(super) struct Scheduling<'a> {
 }
 
 impl<'a> Scheduling<'a> {
-    pub fn read(pod: &Field<'a>) -> Result<Self, Flaw> {
+    pub(super) fn read(pod: &Field<'a>) -> Result<Self, Flaw> {
         let mut selector: Vec<_> = pod.get("nodeSelector")?.pairs()?.into_iter().map(Requirement::equal).collect();
         let node = pod.get("nodeName")?.text()?;
         if !node.is_empty() {
@@ -96,7 +148,7 @@ impl<'a> Scheduling<'a> {
         self.selector.iter().chain(self.terms.iter().flatten()).any(|rule| [HOSTNAME, NODE_NAME].contains(&rule.key))
     }
 
-    pub fn selects(&self, is_met: impl Fn(&Requirement) -> bool) -> bool {
+    pub(super) fn selects(&self, is_met: impl Fn(&Requirement) -> bool) -> bool {
         // A term with nothing in it selects no node.
         let holds = |term: &Vec<Requirement>| !term.is_empty() && term.iter().all(&is_met);
         self.selector.iter().all(&is_met) && (self.terms.is_empty() || self.terms.iter().any(holds))
@@ -121,7 +173,7 @@ impl<'a> Scheduling<'a> {
 pub(super) struct Aversion<'a> {
     /// `None` for every namespace.
     namespaces: Option<Vec<&'a str>>,
-    labels: Vec<Requirement<'a>>,
+    labels: LabelSelector<'a>,
 }
 
 impl<'a> Aversion<'a> {
@@ -134,8 +186,7 @@ impl<'a> Aversion<'a> {
             if term.get("topologyKey")?.text()? != HOSTNAME || !selector.is_set() || is_narrowed {
                 continue;
             }
-            let mut labels = Requirement::read_all(&selector.get("matchExpressions")?)?;
-            labels.extend(selector.get("matchLabels")?.pairs()?.into_iter().map(Requirement::equal));
+            let labels = LabelSelector::from_field(&selector)?;
             let listed = term.get("namespaces")?.texts()?;
             let namespaces = match term.get("namespaceSelector")?.value.as_object() {
                 Some(selector) if selector.is_empty() => None,
@@ -148,8 +199,6 @@ impl<'a> Aversion<'a> {
     }
 
     pub fn covers(&self, namespace: &str, labels: &[(&str, &str)]) -> bool {
-        let label = |key: &str| labels.iter().find(|(own, _)| *own == key).map(|(_, value)| *value);
-        self.namespaces.as_ref().is_none_or(|namespaces| namespaces.contains(&namespace))
-            && self.labels.iter().all(|rule| rule.is_met_by(label(rule.key)))
+        self.namespaces.as_ref().is_none_or(|namespaces| namespaces.contains(&namespace)) && self.labels.matches(labels)
     }
 }

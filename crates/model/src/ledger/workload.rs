@@ -11,18 +11,20 @@ use crate::{Bind, Object};
 
 const PROBE: &str = "probe port";
 
-pub(super) struct Workload<'a> {
+pub(crate) struct Workload<'a> {
     pub object: &'a Object,
     pub shape: Shape,
     pub ports: Vec<HostPort<'a>>,
     pub scheduling: Scheduling<'a>,
+    pub is_in_host_network: bool,
+    /// Those of its pods.
+    pub labels: Vec<(&'a str, &'a str)>,
     namespace: &'a str,
-    labels: Vec<(&'a str, &'a str)>,
     aversions: Vec<Aversion<'a>>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Shape {
+pub(crate) enum Shape {
     /// `surges_first`: a rollout stops no old pod before a new one is ready.
     Replicas {
         count: u64,
@@ -35,14 +37,14 @@ pub(super) enum Shape {
     Queue,
 }
 
-pub(super) struct HostPort<'a> {
+pub(crate) struct HostPort<'a> {
     pub number: u16,
     pub protocol: Protocol,
     pub bind: Bind,
     pub container: &'a str,
     pub seen_as: &'static str,
     /// Whether its container ends before the pod's others start.
-    is_brief: bool,
+    pub is_brief: bool,
 }
 
 /// One pod's ports, of which a media server has thousands.
@@ -77,6 +79,7 @@ impl<'a> Workload<'a> {
             shape: shape(object.kind(), &root.get("spec")?)?,
             ports: host_ports(&pod)?,
             scheduling: Scheduling::read(&pod)?,
+            is_in_host_network: pod.get("hostNetwork")?.flag()?,
             namespace,
             labels: template.at("metadata.labels")?.pairs()?,
             aversions: Aversion::read_all(&pod, namespace)?,

@@ -1,19 +1,20 @@
-//! What each minor version of Kubernetes serves.
+//! What each minor version of Kubernetes serves, and whether an object fits the schema of its kind.
+
+mod crd;
+mod scalars;
+mod table;
+mod validate;
 
 use std::collections::BTreeSet;
 
 use keelyard_spec::Version;
 
-const TABLES: &[(u32, &str)] = &[(31, include_str!("tables/1.31.txt")), (32, include_str!("tables/1.32.txt"))];
+pub(crate) use self::table::{Kind, NEWEST_FROM_SERVER, Table};
+pub(crate) use self::validate::{Fault, Validator};
 
 /// Every `group/version` and `group/version/Kind` that this version serves by default, as Helm takes them.
 pub fn api_versions(version: Version) -> Vec<String> {
-    let nearest = TABLES.iter().min_by_key(|(minor, _)| minor.abs_diff(version.minor));
-    let mut names = BTreeSet::new();
-    for line in nearest.into_iter().flat_map(|(_, table)| table.lines()) {
-        if let ["kind", api_version, kind, _, "on", _] = *line.split(' ').collect::<Vec<_>>() {
-            names.extend([api_version.to_owned(), format!("{api_version}/{kind}")]);
-        }
-    }
-    names.into_iter().collect()
+    let served = Table::of(version).kinds().filter(|kind| kind.is_on_by_default);
+    let names = served.flat_map(|kind| [kind.api_version.to_owned(), format!("{}/{}", kind.api_version, kind.name)]);
+    names.collect::<BTreeSet<_>>().into_iter().collect()
 }

@@ -1,5 +1,6 @@
 #![allow(clippy::unwrap_used)]
 
+mod addon_flows;
 mod addons;
 mod clouds;
 mod flags;
@@ -12,10 +13,12 @@ mod ledger;
 mod load_balancer;
 mod manifests;
 mod property;
+mod schema;
 mod storage_and_ingress;
 #[path = "../support/mod.rs"]
 mod support;
 mod twin;
+mod warnings;
 
 use keelyard_model::{Blueprint, Options};
 use keelyard_spec::Report;
@@ -39,12 +42,17 @@ fn workload(kind: &str, name: &str, spec: &str, pod: &str, container: &str) -> S
 apiVersion: apps/v1
 kind: {kind}
 metadata: {{name: {name}, namespace: default}}
-spec: {{template: {{
+spec: {{selector: {{matchLabels: {{app: {name}}}}}, template: {{
     metadata: {{labels: {{app: {name}}}}},
     spec: {{containers: [{{name: main, image: 'localhost/keelyard/toolbox:1', {container}}}], {pod}}}
   }}, {spec}}}
 "
     )
+}
+
+/// Any object in YAML. `fields` are in flow style.
+fn object(api_version: &str, kind: &str, name: &str, fields: &str) -> String {
+    format!("---\n{{apiVersion: {api_version}, kind: {kind}, metadata: {{name: {name}}}, {fields}}}\n")
 }
 
 /// A workload that takes one TCP port in the host network.
@@ -76,6 +84,19 @@ fn assert_refused<T>(result: Result<T, Report>, words: &[&str]) {
     let errors: Vec<_> = report.errors().collect();
     assert_eq!(errors.len(), 1, "{report}");
     assert_holds(format!("{} {}", errors[0].message, errors[0].fix.as_ref().unwrap()), words);
+}
+
+/// The words must be in the one warning's own message or fix.
+#[track_caller]
+fn assert_warns(spec: &str, objects: &str, words: &[&str]) {
+    let report = accepted(spec, objects).warnings().clone();
+    let [warning] = &report.findings[..] else { panic!("expected one warning:\n{report}") };
+    assert_holds(format!("{} {}", warning.message, warning.fix.as_ref().unwrap()), words);
+}
+
+#[track_caller]
+fn assert_quiet(spec: &str, objects: &str) {
+    assert_eq!(accepted(spec, objects).warnings().to_string(), "");
 }
 
 fn to_json(value: impl serde::Serialize) -> Value {

@@ -101,7 +101,7 @@ fn no_slip_hides_a_workload_from_the_ledger() {
         ("name: agent", "name: '${NAME}'", "metadata.name is not"),
         ("namespace: default", "namespace: “default”", "metadata.namespace is not"),
     ] {
-        assert_refused(parse("m.yaml", good.replace(from, to).as_bytes()), &[words]);
+        assert_refused(check("", &good.replace(from, to)), &[words]);
     }
     let others = "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: 'system:My Role'}}\n---\n\
                   {apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: a}}";
@@ -120,30 +120,34 @@ fn a_workload_may_have_thousands_of_ports() {
 fn a_malformed_manifest_is_refused_by_file_and_line() {
     let daemon = |pod, container| workload("DaemonSet", "agent", "", pod, container);
     for (text, place, cause) in [
-        (format!("{MAP}data: [1"), "m.yaml:4", "not valid YAML"),
-        (format!("{MAP}---\njust words"), "m.yaml:5", "not a Kubernetes object"),
-        (format!("{MAP}---\nkind: Pod"), "m.yaml:5", "no apiVersion"),
-        ("apiVersion: v1\nkind: Pod\nmetadata: {generateName: a}".to_owned(), "m.yaml:3", "no metadata.name"),
-        ("apiVersion: v1\nkind: Namespace\nmetadata: {name: 7}".to_owned(), "m.yaml:3", "not text"),
-        ("kind: List\nitems: 3".to_owned(), "m.yaml:2", "not a list"),
-        ("apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization".to_owned(), "m.yaml:1", "as `kustomize`"),
-        ("apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: a}".to_owned(), "m.yaml:1", "no containers"),
-        (daemon("", "ports: [{hostPort: 70000}]"), "m.yaml:7", "hostPort is not a port"),
-        (daemon("", "ports: [{containerPort: '80'}]"), "m.yaml:7", "containerPort is not a port"),
-        (daemon("", "ports: [{hostPort: 80}, {hostPort: 80}]"), "m.yaml:7", "has already"),
-        (daemon("", "ports: [{hostPort: 80, protocol: tcp}]"), "m.yaml:7", "not a protocol"),
-        (daemon("hostNetwork: 'true'", ""), "m.yaml:7", "not true or false"),
-        (daemon("", "env: [{name: PORT, value: 80}]"), "m.yaml:7", "env.0.value is not text"),
-        (daemon("", "args: [--port, 80]"), "m.yaml:7", "args.1 is not text"),
-        (format!("{MAP}data:\n  a: b\n  debug: on"), "m.yaml:6", "data.debug is not text"),
+        (format!("{MAP}data: [1"), "extra.yaml:4", "not valid YAML"),
+        (format!("{MAP}---\njust words"), "extra.yaml:5", "not a Kubernetes object"),
+        (format!("{MAP}---\nkind: Pod"), "extra.yaml:5", "no apiVersion"),
+        ("apiVersion: v1\nkind: Pod\nmetadata: {generateName: a}".to_owned(), "extra.yaml:3", "no metadata.name"),
+        ("apiVersion: v1\nkind: Namespace\nmetadata: {name: 7}".to_owned(), "extra.yaml:3", "not text"),
+        ("kind: List\nitems: 3".to_owned(), "extra.yaml:2", "not a list"),
+        (
+            "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization".to_owned(),
+            "extra.yaml:1",
+            "as `kustomize`",
+        ),
+        ("apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: a}".to_owned(), "extra.yaml:1", "no containers"),
+        (daemon("", "ports: [{hostPort: 70000}]"), "extra.yaml:7", "hostPort is not a port"),
+        (daemon("", "ports: [{containerPort: '80'}]"), "extra.yaml:7", "containerPort is not a port"),
+        (daemon("", "ports: [{hostPort: 80}, {hostPort: 80}]"), "extra.yaml:7", "has already"),
+        (daemon("", "ports: [{hostPort: 80, protocol: tcp}]"), "extra.yaml:7", "not a protocol"),
+        (daemon("hostNetwork: 'true'", ""), "extra.yaml:7", "not true or false"),
+        (daemon("", "env: [{name: PORT, value: 80}]"), "extra.yaml:7", "env.0.value is not text"),
+        (daemon("", "args: [--port, 80]"), "extra.yaml:7", "args.1 is not text"),
+        (format!("{MAP}data:\n  a: b\n  debug: on"), "extra.yaml:6", "data.debug is not text"),
         (
             MAP.replace("one}", "one, annotations: {\n  a: b,\n  prometheus.io/scrape: true}}"),
-            "m.yaml:5",
+            "extra.yaml:5",
             "annotations.prometheus.io/scrape is not text",
         ),
-        (daemon("nodeSelector: {gpu: yes}", ""), "m.yaml:7", "nodeSelector.gpu is not text"),
+        (daemon("nodeSelector: {gpu: yes}", ""), "extra.yaml:7", "nodeSelector.gpu is not text"),
     ] {
-        assert_holds(parse("m.yaml", text.as_bytes()).unwrap_err(), &[place, cause]);
+        assert_holds(check("", &text).unwrap_err(), &[place, cause]);
     }
 }
 

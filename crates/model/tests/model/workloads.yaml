@@ -3,6 +3,7 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata: {name: agent, namespace: default, labels: &labels {app.kubernetes.io/name: agent}}
 spec:
+  selector: {matchLabels: *labels}
   updateStrategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 0}}
   template:
     metadata: {labels: *labels}
@@ -25,6 +26,7 @@ kind: Deployment
 metadata: {name: gateway}
 spec:
   replicas: 1
+  selector: {matchLabels: {app: gateway}}
   strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 25%, maxUnavailable: 1}}
   template:
     metadata: {labels: {app: gateway}}
@@ -44,6 +46,21 @@ apiVersion: v1
 kind: List
 items:
   - {apiVersion: v1, kind: Service, metadata: {name: web}, spec: {ports: [{port: 80, nodePort: 30080}]}}
+  - apiVersion: v1
+    kind: Service
+    metadata: {name: agent}
+    spec: {selector: {app.kubernetes.io/name: agent}, ports: [{port: 443, targetPort: 9000}]}
+  - apiVersion: policy/v1
+    kind: PodDisruptionBudget
+    metadata: {name: gateway}
+    spec: {minAvailable: 50%, selector: {matchExpressions: [{key: app, operator: In, values: [gateway]}]}}
+  - apiVersion: admissionregistration.k8s.io/v1
+    kind: ValidatingWebhookConfiguration
+    metadata: {name: agent}
+    webhooks:
+      - name: agent.example.com
+        clientConfig: {service: {name: agent, namespace: default}}
+        rules: [{apiGroups: [""], operations: [CREATE], resources: [pods]}]
   - apiVersion: batch/v1
     kind: CronJob
     metadata: {name: nightly, annotations: {note: "1"}}

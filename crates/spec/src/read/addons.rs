@@ -4,7 +4,7 @@ use super::field::Field;
 use super::{grammar, monitoring};
 use crate::VersionRange;
 use crate::syntax::{self, Invalid, is_word, require};
-use crate::types::{Addon, Helm, Locator, Monitoring, OCI_SCHEME, Pin};
+use crate::types::{Addon, Helm, IgnoredWarning, Locator, Monitoring, OCI_SCHEME, Pin};
 
 pub(super) fn read(field: &Field) -> Addon {
     field.object_or_word(Some("name"), |fields| {
@@ -28,6 +28,7 @@ pub(super) fn read(field: &Field) -> Addon {
             pins: fields.get("pins").list(|item| pin(&item)).unwrap_or_default(),
             needs_cloud_credentials: needs.unwrap_or(!cloud_permissions.is_empty()),
             cloud_permissions,
+            ignore_warnings: fields.get("ignoreWarnings").list(|item| ignored_warning(&item)).unwrap_or_default(),
             options: None,
             name,
         };
@@ -50,6 +51,16 @@ pub(super) fn read(field: &Field) -> Addon {
             given.refuse::<()>("only the built-in add-on `monitoring` has options", "remove them");
         }
         addon
+    })
+}
+
+fn ignored_warning(field: &Field) -> Option<IgnoredWarning> {
+    field.object_or_word(Some("warning"), |fields| {
+        let warning = fields.required("warning", "blocks-drain").parse();
+        let kind = fields.get("kind").text();
+        let name = fields.get("name").text();
+        let namespace = fields.get("namespace").with(syntax::short_name);
+        Some(IgnoredWarning { warning: warning?, kind, name, namespace })
     })
 }
 

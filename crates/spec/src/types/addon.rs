@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Monitoring;
+use super::{IgnoredWarning, Monitoring};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -42,6 +42,9 @@ pub struct Addon {
     /// What its pods may do in the cloud, on any resource: IAM actions on AWS (`route53:List*`), permissions on GCE.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cloud_permissions: Vec<String>,
+    /// Warnings about its objects that `check` is to leave out. A warning's name alone holds for every object.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignore_warnings: Vec<IgnoredWarning>,
     /// The options of the built-in add-on `monitoring`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub options: Option<Monitoring>,

@@ -134,3 +134,19 @@ impl Protocol {
         }
     }
 }
+keywords!(
+    /// A sort of warning about an add-on's object.
+    ObjectWarning {
+        BlocksDrain = "blocks-drain",
+        ClosedPort = "closed-port",
+        MissingNamespace = "missing-namespace",
+        NoMetrics = "no-metrics",
+        NoStorageClass = "no-storage-class",
+        Schema = "schema",
+        UndeclaredPort = "undeclared-port",
+        UnknownKind = "unknown-kind",
+        UnmatchedSelector = "unmatched-selector",
+        Unschedulable = "unschedulable",
+        WebhookDeadlock = "webhook-deadlock",
+    }
+);

@@ -1,6 +1,7 @@
 //! The resolved spec. Doc comments on fields are also the JSON Schema's descriptions and the field reference.
 
 mod addon;
+mod ignored_warning;
 mod keywords;
 mod load_balancer;
 mod monitoring;
@@ -19,6 +20,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use addon::*;
+pub use ignored_warning::*;
 pub use keywords::*;
 pub use load_balancer::*;
 pub use monitoring::*;

@@ -51,6 +51,7 @@ addons:
   - {name: other, helm: {chart: ./chart, values: {debug: no, ratio: 1.5, tag: "1.30", list: [{a: ~}], text: "a\nb\n"}}}
   - {name: base, kustomize: ./base, namespace: base, dependsOn: [mine, metrics-server]}
   - name: shop
+    ignoreWarnings: [unknown-kind, {warning: blocks-drain, kind: PodDisruptionBudget, name: db, namespace: shop}]
     credentialsFile: ./login
     helm: {repository: "oci://registry.example.com/charts", chart: shop, version: 1.10, plainHTTP: true, valuesFiles: shop.yaml}
     pins:

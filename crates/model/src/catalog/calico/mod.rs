@@ -59,6 +59,7 @@ pub const NETWORK: PodNetwork = PodNetwork {
         release_files: RELEASE_FILES,
         hidden_images: IMAGES,
         apis: APIS,
+        hidden_namespaces: &["calico-system", "tigera-operator"],
         ..Entry::new("calico", COMPONENTS, objects)
     },
     tunnel: VXLAN,
