@@ -176,8 +176,10 @@ impl Inventory {
     }
 
     /// The transition of an add-on that has left the spec.
-    pub(crate) fn removal(&self) -> Result<Transition> {
-        let objects = if self.skips_delete_hooks { &[] } else { self.release.delete_hooks.as_slice() };
+    ///
+    /// If it `lives_on` under another name, its delete hooks would tear down what still runs, so it has none.
+    pub(crate) fn removal(&self, lives_on: bool) -> Result<Transition> {
+        let objects = if self.skips_delete_hooks || lives_on { &[] } else { self.release.delete_hooks.as_slice() };
         Ok(Transition {
             addon: self.addon.clone(),
             operation: Operation::Delete,

@@ -58,7 +58,16 @@ impl Survey {
     /// The deletion of each add-on that the cluster remembers and that was not asked for.
     pub(crate) fn removals(&self) -> Result<Vec<Transition>> {
         let removed = self.inventories.values().filter(|inventory| !self.is_asked_for(&inventory.addon));
-        removed.map(Inventory::removal).collect()
+        removed.map(|inventory| inventory.removal(self.lives_on(inventory))).collect()
+    }
+
+    /// Whether another add-on has taken over one of its workloads, or all of its objects, as after a rename.
+    fn lives_on(&self, removed: &Inventory) -> bool {
+        let wanted: BTreeSet<_> = self.wanted.iter().map(|one| one.id.identity()).collect();
+        let has_moved = |id: &ObjectRef| wanted.contains(&id.identity());
+        let own: Vec<_> = removed.objects.iter().filter(|id| !id.is(&Kind::NAMESPACE)).collect();
+        let have_all_moved = !own.is_empty() && own.iter().all(|id| has_moved(id));
+        have_all_moved || own.iter().any(|id| id.is_workload() && has_moved(id))
     }
 
     /// The inventories for the time of an apply, so that an interrupted one makes nothing that a prune does not know.

@@ -305,3 +305,28 @@ fn a_hook_with_a_random_name_gets_a_fixed_one() {
     assert_eq!(objects.keys().collect::<Vec<_>>(), ["db"]);
     assert_eq!(names(&objects, "db"), ["Namespace db", "Job db/migrate-hook"]);
 }
+
+#[test]
+#[ignore = "needs helm"]
+fn a_password_that_only_an_install_renders_outlives_an_upgrade() {
+    let secret = "{{ if .Release.IsInstall }}\napiVersion: v1\nkind: Secret\nmetadata: {name: login}\n\
+                  stringData: {password: x{{ randAlphaNum 16 }} }\n{{ end }}";
+    let settings = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata: {new: '{{ .Release.IsInstall }}'}";
+    let files = [CHART, ("chart/templates/secret.yaml", secret), ("chart/templates/settings.yaml", settings)];
+    let (objects, _) = read("[{name: shop, helm: {chart: chart}}]", &files);
+    assert!(names(&objects, &keelyard_model::upgrade_key("shop")).contains(&"Secret shop/login".to_owned()));
+}
+
+#[test]
+fn hooks_of_different_events_may_share_a_name_and_a_host_port() {
+    let job = |event: &str| {
+        let container = json!({"name": "job", "image": event, "ports": [{"containerPort": 9100}]});
+        let pod = json!({"hostNetwork": true, "restartPolicy": "Never", "containers": [container]});
+        let metadata = json!({"name": "migrate", "annotations": {"helm.sh/hook": event}});
+        json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": {"template": {"spec": pod}}})
+    };
+    let jobs = ["post-install", "pre-upgrade", "pre-delete", "post-delete"].map(|event| job(event).to_string());
+    let (objects, report) = read("[{name: mine, manifest: m.yaml}]", &[("m.yaml", &jobs.join("\n---\n"))]);
+    assert!(report.is_empty(), "{report}");
+    assert_eq!(objects["mine"].len(), 4);
+}

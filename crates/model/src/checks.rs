@@ -138,7 +138,9 @@ pub(crate) fn objects_are_unique(blueprint: &Blueprint, own: &BuiltInObjects, re
     let mut seen = HashMap::new();
     for (addon, namespace, objects) in own.chain(users) {
         for object in objects {
-            let identity = (object.group(), object.kind(), object.namespace().unwrap_or(namespace), object.name());
+            // Helm lets hooks for different events share a name, with each other and with an ordinary object.
+            let namespace = object.namespace().unwrap_or(namespace);
+            let identity = (object.group(), object.kind(), namespace, object.name(), object.hook_events());
             let Some((first_addon, first)) = seen.insert(identity, (addon, object)) else { continue };
             if first.value == object.value {
                 continue;

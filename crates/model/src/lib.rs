@@ -40,7 +40,9 @@ pub use explain::{FirewallRow, PortRow};
 pub use flows::{Flow, Nodes, Sender};
 pub use ledger::Claim;
 pub use listener::{Bind, Client, Listener};
-pub use object::{GENERATED_ANNOTATION, IGNORE_WARNINGS_ANNOTATION, Object, Origin};
+pub use object::{
+    GENERATED_ANNOTATION, IGNORE_WARNINGS_ANNOTATION, Object, Origin, SECRET_FIELDS_ANNOTATION, SECRET_PLACEHOLDER,
+};
 pub use pools::{CONTROL_PLANE_LABEL, POOL_LABEL, PoolPlan};
 pub use reach::{BadQuestion, Verdict, parse_port};
 pub use site::{Guest, Site, SiteNode};

@@ -11,6 +11,12 @@ pub const GENERATED_ANNOTATION: &str = "keelyard.io/generated";
 /// Lists the warnings of `check` that an object is to get none of, with commas between them.
 pub const IGNORE_WARNINGS_ANNOTATION: &str = "keelyard.io/ignore-warnings";
 
+/// Lists the fields of an object that a chart has made from a secret value.
+pub const SECRET_FIELDS_ANNOTATION: &str = "keelyard.io/secret-fields";
+
+/// What a chart gets for a secret value that is missing. Charts often ask for 32 letters and digits.
+pub const SECRET_PLACEHOLDER: &str = "PlaceholderForASecretValue012345";
+
 #[derive(Clone, PartialEq)]
 pub struct Object {
     pub value: Value,
@@ -114,8 +120,12 @@ impl Object {
 
     /// False for a Helm hook that is only for an upgrade, a deletion or a test.
     pub(crate) fn is_sent_at_install(&self) -> bool {
-        let events = self.value["metadata"]["annotations"]["helm.sh/hook"].as_str();
-        events.is_none_or(|events| events.contains("-install"))
+        self.hook_events().is_none_or(|events| events.contains("-install"))
+    }
+
+    /// The events of a Helm hook, as its annotation lists them.
+    pub(crate) fn hook_events(&self) -> Option<&str> {
+        self.value["metadata"]["annotations"]["helm.sh/hook"].as_str()
     }
 
     /// From now on, findings give the number of its line and do not quote it.

@@ -6,12 +6,12 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelyard_kube::Kind;
+use keelyard_model::SECRET_FIELDS_ANNOTATION as ANNOTATION;
 use serde_json::{Value, json};
 
 use super::redaction::{HIDDEN, remember_field};
 use crate::ObjectRef;
 
-const ANNOTATION: &str = "keelyard.io/secret-fields";
 /// What names an object. Plans show it, so it cannot be hidden.
 const IDENTITY: [&str; 4] = ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace"];
 

@@ -84,6 +84,7 @@ impl<'a> Chart<'a> {
     pub fn render_unmarked(&self, apis: &ApiVersions, rendering: Rendering) -> Option<Vec<Object>> {
         let output = template(self, &self.values.values, apis, rendering).ok()?;
         let (mut objects, _) = manifest::parse_rendered("", &output).ok()?;
+        hook_names::fix_timestamps(&mut objects);
         objects.retain(|object| matches!(Role::of(&object.value), Role::Ordinary | Role::Hook(_)));
         fill_namespace(&mut objects, self.namespace);
         Some(objects)
@@ -115,8 +116,10 @@ impl<'a> Chart<'a> {
         let name = format!("{}{}", manifest::RENDERED_PREFIX, self.release);
         let (mut objects, warnings) = found.keep(manifest::parse_rendered(&name, &first));
         found.report.extend(warnings);
+        hook_names::fix_timestamps(&mut objects);
         if first != second && !found.report.has_errors() {
             let (mut again, _) = found.keep(manifest::parse_rendered(&name, &second));
+            hook_names::fix_timestamps(&mut again);
             hook_names::fix_random_names(&mut objects, &mut again);
             mark_generated(&mut objects, again, found);
         }

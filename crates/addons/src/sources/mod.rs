@@ -109,16 +109,18 @@ struct Findings<'a> {
     index: usize,
     spans: &'a Spans,
     report: Report,
+    /// Whether it has only warnings, but could not be read all the same.
+    is_left_out: bool,
 }
 
 impl<'a> Findings<'a> {
     fn new(spec: &'a Spec, index: usize, spans: &'a Spans) -> Self {
-        Self { addon: &spec.addons[index].name, index, spans, report: Report::new() }
+        Self { addon: &spec.addons[index].name, index, spans, report: Report::new(), is_left_out: false }
     }
 
     /// Adds the findings to `report`, and the objects to `all` unless there are errors.
     fn finish(self, objects: Option<Vec<Object>>, all: &mut UserObjects, report: &mut Report) {
-        if let Some(objects) = objects.filter(|_| !self.report.has_errors()) {
+        if let Some(objects) = objects.filter(|_| !self.report.has_errors() && !self.is_left_out) {
             all.insert(self.addon.to_owned(), objects);
         }
         report.extend(self.report);

@@ -4,6 +4,7 @@ use std::env::{self, VarError};
 use std::io::{self, Read};
 use std::path::Path;
 
+use keelyard_model::SECRET_PLACEHOLDER;
 use keelyard_spec::helm_values::{FROM_ENV, FROM_FILE, LITERAL, RELATIVE_TO, SecretSource};
 use keelyard_spec::yaml::{self, Limits};
 use keelyard_spec::{Invalid, Severity, Spec};
@@ -17,8 +18,6 @@ use crate::secrets::redaction::remember_value;
 /// Kubernetes' limit for a whole Secret or ConfigMap.
 const MOST_BYTES: usize = 1 << 20;
 const MOST_BYTES_IN_ALL: usize = 16 << 20;
-/// Charts often ask for 32 letters and digits.
-const PLACEHOLDER: &str = "PlaceholderForASecretValue012345";
 
 /// What to do about a secret value that cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +68,7 @@ pub(super) fn resolve(
                     secrets.push((&site.pointer, secret));
                 }
                 Err(why) => {
-                    *value = PLACEHOLDER.into();
+                    *value = SECRET_PLACEHOLDER.into();
                     has_placeholder = true;
                     let (severity, problem) = unavailable(site, source, why, missing);
                     merged.note(site, severity, problem, found);

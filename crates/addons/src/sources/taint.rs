@@ -42,6 +42,7 @@ pub(super) fn render(
                 .fix("a placeholder may be the cause, so the add-on is left out; give its secret values to check it");
         }
         objects.clear();
+        found.is_left_out = true;
     }
     found.report.extend(report);
     objects

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::Findings;
 use super::helm::{Chart, Rendering};
+use crate::hook::Role;
 use crate::wanted::fold_string_data;
 use crate::{ObjectRef, generated};
 
@@ -43,14 +44,19 @@ pub(super) fn render(
 
 /// A chart that makes a password only at install counts on `lookup` to find it later, and `lookup` finds nothing here.
 /// So such an object stays as the install renders it.
-fn keep_random_fields(installed: &[Object], upgraded: &mut [Object]) {
+fn keep_random_fields(installed: &[Object], upgraded: &mut Vec<Object>) {
     for original in installed {
         let random = generated::pointers(&original.value);
         if random.is_empty() {
             continue;
         }
         let id = ObjectRef::of(&original.value);
-        let Some(object) = upgraded.iter_mut().find(|object| ObjectRef::of(&object.value) == id) else { continue };
+        let Some(object) = upgraded.iter_mut().find(|object| ObjectRef::of(&object.value) == id) else {
+            if !Role::of(&original.value).is_hook() {
+                upgraded.push(original.clone());
+            }
+            continue;
+        };
         let still_random = generated::pointers(&object.value);
         if !random.iter().all(|pointer| still_random.contains(pointer)) {
             object.clone_from(original);

@@ -45,7 +45,11 @@ pub(super) fn merged(chart: &Helm, found: &mut Findings<'_>) -> Merged {
 
 /// The values, without those of the files that cannot be read.
 pub(super) fn readable(chart: &Helm) -> Map<String, Value> {
-    merged(chart, &mut Findings { addon: "", index: 0, spans: &Spans::none(), report: Report::new() }).values
+    merged(
+        chart,
+        &mut Findings { addon: "", index: 0, spans: &Spans::none(), report: Report::new(), is_left_out: false },
+    )
+    .values
 }
 
 impl Merged {

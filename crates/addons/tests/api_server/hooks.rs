@@ -238,3 +238,13 @@ async fn what_the_first_release_applied_runs_hooks_only_once_it_changes() {
     assert_eq!(server.settle(&[]).await, ["drain [v1]", "forget []"]);
     assert_eq!((server.read(&migration("v1")).await, server.read(&account()).await), (None, None));
 }
+
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn a_renamed_add_on_runs_no_delete_hook() {
+    let server = Server::start().await;
+    let named = |name| [Addon::new(name, vec![web("v1"), hook(job("drain", "v1"), "pre-delete", 0, "")])];
+    assert_eq!(server.settle(&named("shop")).await, NO_JOBS);
+    assert_eq!(server.settle(&named("store")).await, NO_JOBS);
+    assert!(server.read(&web("v1")).await.is_some());
+}

@@ -134,3 +134,21 @@ fn what_only_looks_like_a_reference_gets_a_warning() {
     run(&sandbox, "check", Some(PASSWORD)).exits(0).says(&warnings);
     assert_eq!(settings(&sandbox, "", Some(PASSWORD))["plain"], "${DB_PASSWORD}");
 }
+
+#[test]
+#[ignore = "needs helm"]
+fn a_secret_that_a_chart_turns_into_keys_is_not_shown_as_an_unknown_field() {
+    let pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: web}\nspec:\n  containers:\n  - name: web\n    image: web\n    \
+               env:\n    - {name: PASSWORD, value: {{ .Values.password }} }\n";
+    let ran = run(&shop(FROM_ENV, pod), "check", Some("correct,horse42"));
+    assert!(ran.stderr.contains("env.0.(hidden) is an unknown field"), "{}", ran.stderr);
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn a_placeholder_where_a_number_belongs_is_no_fault_of_the_chart() {
+    let service =
+        "apiVersion: v1\nkind: Service\nmetadata: {name: db}\nspec:\n  ports:\n  - port: {{ .Values.password }}\n";
+    let ran = run(&shop(FROM_ENV, service), "check", None);
+    assert!(ran.stderr.contains("a placeholder is used") && !ran.stderr.contains("error"), "{}", ran.stderr);
+}

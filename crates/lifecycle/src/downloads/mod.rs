@@ -127,7 +127,17 @@ pub(crate) async fn resolve(
     {
         report.error(format!("{error:#}"));
     }
+    if let Some(lock) = lock.as_mut().filter(|_| needs.is_empty() && !uses_lock) {
+        // Only to drop the pins of add-ons that have left. A spec with no download must not fail on a damaged file.
+        let _ = lock.read();
+    }
     let lock = lock.as_deref();
+    for need in needs.iter().filter(|need| need.is_pinned_in_spec && update.covers(&spec.addons[need.index].name)) {
+        report
+            .warning(format!("add-on {}: {} stays as the spec pins it", spec.addons[need.index].name, need.remote))
+            .field(spans, &format!("addons[{}].pins", need.index), "")
+            .fix("remove `pins` from the spec's file, so that keelyard.lock holds them");
+    }
     for need in needs.iter_mut().filter(|need| !need.is_pinned_in_spec) {
         let addon = &spec.addons[need.index].name;
         need.pinned = lock.filter(|_| !update.covers(addon)).and_then(|lock| lock.find(addon, &need.remote)).cloned();

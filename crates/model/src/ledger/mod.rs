@@ -36,7 +36,7 @@ pub struct Claim {
 
 /// What keeps the ledger from reading an object, or the API server from taking it.
 pub(crate) fn flaw(object: &Object) -> Option<Flaw> {
-    // Most of Helm's hooks are never sent, and a chart's user could not mend them.
+    // A hook for an upgrade or a delete may never run, and a chart's user could not mend it.
     if !object.is_sent_at_install() {
         return Workload::read(object, "").err();
     }
@@ -134,6 +134,10 @@ impl<'a> Ledger<'a, '_> {
 
     fn add_workload(&mut self, item: &Item, Pods { workload, nodes }: &Pods<'a>) {
         if workload.ports.is_empty() || matches!(workload.shape, Shape::Replicas { count: 0, .. }) {
+            return;
+        }
+        // A hook for an upgrade or a delete may run only once the port's holder is gone.
+        if !item.object.is_sent_at_install() {
             return;
         }
         self.check_room(item, workload, nodes);

@@ -9,8 +9,8 @@ use super::Findings;
 use super::definitions::{Definition, Definitions};
 use crate::addon::default_namespace;
 use crate::inventory::{Inventory, Item};
-use crate::object::{items, text};
-use crate::schema::{Fault, Kind, NEWEST_FROM_SERVER, Table, Validator};
+use crate::object::{SECRET_PLACEHOLDER, items, text};
+use crate::schema::{Fault, Kind, NEWEST_FROM_SERVER, Table, Validator, secret_keys};
 use crate::{Blueprint, Object};
 
 pub(super) fn check<'a>(
@@ -24,7 +24,12 @@ pub(super) fn check<'a>(
         if findings.report.is_full() && findings.report.has_errors() {
             return;
         }
-        for (fault, is_certain) in faults(blueprint, definitions, &mutated_groups, item.object) {
+        for (mut fault, is_certain) in faults(blueprint, definitions, &mutated_groups, item.object) {
+            // The real value may well fit, and its absence has a warning of its own.
+            if item.object.value.pointer(&fault.pointer).is_some_and(|value| text(value).contains(SECRET_PLACEHOLDER)) {
+                continue;
+            }
+            secret_keys::hide(&mut fault, &item.object.value);
             if is_certain && is_sure_to_be_sent {
                 findings.refuse(item, &fault.pointer, &fault.cause, &fault.fix);
             } else {

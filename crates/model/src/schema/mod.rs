@@ -2,6 +2,7 @@
 
 mod crd;
 mod scalars;
+pub(crate) mod secret_keys;
 mod table;
 mod validate;
 

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::scalars::{is_base64, is_quantity};
 use super::table::{Kind, ListKey, Table, Type, Unique};
 
+pub(super) const UNKNOWN_FIELD: &str = "is an unknown field";
 /// More faults than this in one object say nothing new.
 const MOST_FAULTS: usize = 20;
 /// The fields of `metadata` that keelyard drops before it applies an object.
@@ -163,7 +164,7 @@ impl<'a> Validator<'a> {
             None if names.len() <= 12 => format!("the fields here are: {}", names.join(", ")),
             None => "check its indentation, or remove it".to_owned(),
         };
-        self.refuse("is an unknown field", &fix);
+        self.refuse(UNKNOWN_FIELD, &fix);
     }
 
     pub(super) fn not_a_mapping(&mut self) {
@@ -184,18 +185,22 @@ impl<'a> Validator<'a> {
 
     fn add_fault(&mut self, cause: &str, fix: &str, is_found_after_admission: bool) {
         let mut pointer = String::new();
-        let mut path = Vec::new();
         for step in &self.path {
             let key = match step {
                 Step::Key(key) => (*key).to_owned(),
                 Step::Index(index) => index.to_string(),
             };
             pointer += &format!("/{}", key.replace('~', "~0").replace('/', "~1"));
-            path.push(key.escape_debug().take(100).collect::<String>());
         }
-        let cause = format!("{} {cause}", path.join("."));
+        let cause = format!("{} {cause}", dotted_path(&pointer));
         self.faults.push(Fault { pointer, cause, fix: fix.to_owned(), is_found_after_admission });
     }
+}
+
+/// A JSON pointer as messages show it.
+pub(super) fn dotted_path(pointer: &str) -> String {
+    let shown = |step: &str| step.replace("~1", "/").replace("~0", "~").escape_debug().take(100).collect::<String>();
+    pointer.split('/').skip(1).map(shown).collect::<Vec<_>>().join(".")
 }
 
 fn key_value<'v>(item: &'v Value, key: &'v ListKey) -> &'v Value {
