@@ -112,7 +112,15 @@ fn without_secrets(spec: &Spec) -> (Spec, Vec<String>) {
         .flatten()
         .filter_map(|url| url.rsplit_once('@'))
         .map(|(login, _)| login.rsplit("://").next().unwrap_or(login));
-    let secrets = values.map(String::as_str).filter(|value| value.len() > 5).chain(logins).map(str::to_owned).collect();
+    let downloads = spec.addons.iter().flat_map(|addon| &addon.pins);
+    let queries = downloads.filter_map(|pin| Some(pin.source.split_once('?')?.1));
+    let secrets = values
+        .map(String::as_str)
+        .chain(queries)
+        .filter(|value| value.len() > 5)
+        .chain(logins)
+        .map(str::to_owned)
+        .collect();
     (spec, secrets)
 }
 

@@ -246,16 +246,19 @@ fn report_failure(addon: &Addon, need: &Need, error: &anyhow::Error, spans: &Spa
     let (cause, fix) = if let Some(Invalid { cause, fix }) = error.downcast_ref::<Invalid>() {
         (cause.clone(), fix.clone())
     } else if error.is::<DigestChanged>() {
-        let way = match need.is_pinned_in_spec {
-            true => format!(
-                "remove any `pins` of the add-on from the spec's file, run `keelyard addons update {name}`, and apply that file"
-            ),
-            false => format!("run `keelyard addons update {name}`"),
-        };
-        (error.to_string(), format!("find out why it was published again; if you trust the new content, {way}"))
+        let mut fix = format!("find out why it was published again; to trust it, run `keelyard addons update {name}`");
+        if need.is_pinned_in_spec {
+            fix += " on the spec's file, with no `pins` in it, and apply that file";
+        }
+        (error.to_string(), fix)
     } else {
-        let fix = "check the address and the network; with no network, `keelyard bundle import` an export of this spec";
-        (format!("{error:#}"), fix.to_owned())
+        let cause = format!("{error:#}");
+        let fix = if cause.contains("invalid peer certificate") {
+            "if the server has a private CA, add that to the system's trust store, or name it in SSL_CERT_FILE"
+        } else {
+            "check the address and the network; with no network, `keelyard bundle import` an export of this spec"
+        };
+        (cause, fix.to_owned())
     };
     let field = match (&addon.helm, &addon.kustomize) {
         (Some(_), _) => "helm.chart",
