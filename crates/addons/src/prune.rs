@@ -36,16 +36,16 @@ impl Manager {
         let mut changes = Vec::new();
         let waves = order::removal_waves(&recorded_dependencies(&survey));
         for wave in &waves {
-            let mut doomed = verdicts.doomed();
-            doomed.retain(|dropped| wave.contains(dropped.addon.as_str()) && !dropped.goes_last);
-            changes.extend(self.remove_wave(wave, &doomed, &survey, &removals, within).await?);
+            let mut to_delete = verdicts.to_delete();
+            to_delete.retain(|dropped| wave.contains(dropped.addon.as_str()) && !dropped.goes_last);
+            changes.extend(self.remove_wave(wave, &to_delete, &survey, &removals, within).await?);
         }
 
         // A hook may have put something into a namespace.
         let has_run_hooks = removals.iter().any(Transition::awaits_hooks);
         let revised = if has_run_hooks { Some(self.judge_dropped(&survey).await?) } else { None };
         let last_verdicts = revised.as_ref().unwrap_or(&verdicts);
-        let mut last = last_verdicts.doomed();
+        let mut last = last_verdicts.to_delete();
         last.retain(|dropped| dropped.goes_last);
         changes.extend(self.delete_all(&last, within).await?);
 
@@ -63,7 +63,7 @@ impl Manager {
     async fn remove_wave(
         &self,
         wave: &BTreeSet<&str>,
-        doomed: &[&Dropped],
+        to_delete: &[&Dropped],
         survey: &Survey,
         removals: &[Transition],
         within: Duration,
@@ -73,8 +73,8 @@ impl Manager {
             .map(|transition| HookRunner { manager: self, transition, network: working_network(), within })
             .collect();
         let mut changes = flatten(join_all(runners.iter().map(HookRunner::run_pre_hooks).collect::<Vec<_>>()).await)?;
-        changes.extend(self.delete_all(doomed, within).await?);
-        for dropped in doomed {
+        changes.extend(self.delete_all(to_delete, within).await?);
+        for dropped in to_delete {
             if must_be_gone(&dropped.addon, survey, removals) {
                 self.await_gone(dropped, within).await?;
                 self.await_pods_gone(dropped, within).await?;
@@ -95,20 +95,20 @@ impl Manager {
             return Ok(Vec::new());
         }
         let verdicts = self.judge_dropped(&self.survey(addons).await?).await?;
-        let mut doomed = verdicts.doomed();
-        doomed.retain(|dropped| dropped.addon == addon && !dropped.goes_last);
-        let changes = self.delete_all(&doomed, within).await?;
+        let mut to_delete = verdicts.to_delete();
+        to_delete.retain(|dropped| dropped.addon == addon && !dropped.goes_last);
+        let changes = self.delete_all(&to_delete, within).await?;
         let forget =
-            |inventory: &mut Inventory| inventory.dropped.retain(|id| doomed.iter().all(|gone| gone.id != *id));
+            |inventory: &mut Inventory| inventory.dropped.retain(|id| to_delete.iter().all(|gone| gone.id != *id));
         Inventory::update(&self.api, addon, forget).await?;
         Ok(changes)
     }
 
-    async fn delete_all(&self, doomed: &[&Dropped], within: Duration) -> Result<Vec<Change>> {
-        for stage in doomed.chunk_by(|a, b| Stage::of(&a.id) == Stage::of(&b.id)).collect::<Vec<_>>() {
+    async fn delete_all(&self, to_delete: &[&Dropped], within: Duration) -> Result<Vec<Change>> {
+        for stage in to_delete.chunk_by(|a, b| Stage::of(&a.id) == Stage::of(&b.id)).collect::<Vec<_>>() {
             try_join_all(stage.iter().map(|dropped| self.delete(dropped, within)).collect::<Vec<_>>()).await?;
         }
-        Ok(doomed.iter().filter_map(|dropped| dropped.deletion()).collect())
+        Ok(to_delete.iter().filter_map(|dropped| dropped.deletion()).collect())
     }
 
     async fn delete(&self, dropped: &Dropped, within: Duration) -> Result<()> {

@@ -27,11 +27,11 @@ pub(crate) struct Dropped {
     pub live: Value,
     /// Whether it is a namespace or a hook's object, which the add-on's post-delete hooks may still need.
     pub goes_last: bool,
-    fate: Fate,
+    action: PruneAction,
 }
 
 #[derive(PartialEq)]
-enum Fate {
+enum PruneAction {
     Delete,
     /// Reported once, and then no longer ours to watch.
     Keep(String),
@@ -58,13 +58,13 @@ pub(crate) enum InventoryChange {
 }
 
 impl Verdicts {
-    pub(crate) fn doomed(&self) -> Vec<&Dropped> {
-        self.0.iter().filter(|dropped| dropped.fate == Fate::Delete).collect()
+    pub(crate) fn to_delete(&self) -> Vec<&Dropped> {
+        self.0.iter().filter(|dropped| dropped.action == PruneAction::Delete).collect()
     }
 
     /// Each deletion that has not begun, with the object as the cluster has it.
     pub(crate) fn deletions(&self) -> Vec<(Change, &Value)> {
-        self.doomed().into_iter().filter_map(|dropped| Some((dropped.deletion()?, &dropped.live))).collect()
+        self.to_delete().into_iter().filter_map(|dropped| Some((dropped.deletion()?, &dropped.live))).collect()
     }
 
     pub(crate) fn inventory_changes(&self, survey: &Survey) -> Vec<InventoryChange> {
@@ -72,7 +72,8 @@ impl Verdicts {
         let existing: BTreeSet<_> = judged.chain(survey.wanted.iter().map(|wanted| wanted.id.identity())).collect();
         let mut changes = Vec::new();
         for (name, inventory) in &survey.inventories {
-            let undecided = self.0.iter().filter(|one| one.addon == *name && matches!(one.fate, Fate::Undecided(_)));
+            let undecided =
+                self.0.iter().filter(|one| one.addon == *name && matches!(one.action, PruneAction::Undecided(_)));
             let mut next = inventory.clone();
             next.dropped = undecided.map(|dropped| dropped.id.clone()).collect();
             if survey.is_asked_for(name) {
@@ -96,7 +97,7 @@ impl Verdicts {
     pub(crate) fn summary(&self) -> Changes {
         let mut kept = Vec::new();
         for dropped in &self.0 {
-            if let Fate::Keep(reason) | Fate::Undecided(reason) = &dropped.fate {
+            if let PruneAction::Keep(reason) | PruneAction::Undecided(reason) = &dropped.action {
                 kept.push(Kept { addon: dropped.addon.clone(), object: dropped.id.clone(), reason: reason.clone() });
             }
         }
@@ -113,24 +114,26 @@ impl Manager {
         let mut all: Vec<_> = try_join_all(lookups).await?.into_iter().flatten().collect();
         all.sort_by_key(|dropped| Reverse(Stage::of(&dropped.id)));
 
-        let doomed = all.iter().filter(|dropped| dropped.fate == Fate::Delete);
-        let doomed: BTreeSet<_> = doomed.map(|dropped| uid(&dropped.live).to_owned()).collect();
+        let to_delete = all.iter().filter(|dropped| dropped.action == PruneAction::Delete);
+        let to_delete: BTreeSet<_> = to_delete.map(|dropped| uid(&dropped.live).to_owned()).collect();
         let removals = survey.removals()?;
         for namespace in &mut all {
-            if !namespace.id.is(&Kind::NAMESPACE) || namespace.fate != Fate::Delete {
+            if !namespace.id.is(&Kind::NAMESPACE) || namespace.action != PruneAction::Delete {
                 continue;
             }
             let name = &namespace.id.name;
-            namespace.fate = if let Some(wanted) = survey.wanted.iter().find(|wanted| wanted.id.namespace == *name) {
-                Fate::Keep(format!("it holds {} of add-on {}", wanted.id, wanted.addon()))
+            namespace.action = if let Some(wanted) = survey.wanted.iter().find(|wanted| wanted.id.namespace == *name) {
+                PruneAction::Keep(format!("it holds {} of add-on {}", wanted.id, wanted.addon()))
             } else if let Some(hook) = lasting_hook_in(name, &removals) {
-                Fate::Keep(format!("it holds {hook}, a delete hook that its delete policy keeps"))
+                PruneAction::Keep(format!("it holds {hook}, a delete hook that its delete policy keeps"))
             } else {
-                match self.strangers_in(name, &doomed).await.as_deref() {
-                    Ok([]) => Fate::Delete,
-                    Ok([only]) => Fate::Keep(format!("it holds {only}")),
-                    Ok([first, others @ ..]) => Fate::Keep(format!("it holds {first} and {} more", others.len())),
-                    Err(error) => Fate::Undecided(format!("what it holds is unknown: {error:#}")),
+                match self.unmanaged_objects_in(name, &to_delete).await.as_deref() {
+                    Ok([]) => PruneAction::Delete,
+                    Ok([only]) => PruneAction::Keep(format!("it holds {only}")),
+                    Ok([first, others @ ..]) => {
+                        PruneAction::Keep(format!("it holds {first} and {} more", others.len()))
+                    }
+                    Err(error) => PruneAction::Undecided(format!("what it holds is unknown: {error:#}")),
                 }
             };
         }
@@ -140,13 +143,14 @@ impl Manager {
     async fn look_up(&self, addon: &str, id: ObjectRef, is_hook: bool) -> Result<Option<Dropped>> {
         let Some(kind) = served_in_any_version(&self.api, &id).await? else { return Ok(None) };
         let Some(live) = self.api.get(&kind, &id.namespace, &id.name).await? else { return Ok(None) };
-        let fate = reason_to_keep(&id, &live).map_or(Fate::Delete, |reason| Fate::Keep(reason.to_owned()));
+        let action =
+            reason_to_keep(&id, &live).map_or(PruneAction::Delete, |reason| PruneAction::Keep(reason.to_owned()));
         let goes_last = is_hook || id.is(&Kind::NAMESPACE);
-        Ok(Some(Dropped { addon: addon.to_owned(), id, kind, live, goes_last, fate }))
+        Ok(Some(Dropped { addon: addon.to_owned(), id, kind, live, goes_last, action }))
     }
 
     /// The objects that deleting a namespace would take with it, beyond those that are going anyway.
-    async fn strangers_in(&self, namespace: &str, doomed: &BTreeSet<String>) -> Result<Vec<ObjectRef>> {
+    async fn unmanaged_objects_in(&self, namespace: &str, to_delete: &BTreeSet<String>) -> Result<Vec<ObjectRef>> {
         // An aggregated API may be down for good, and the next prune looks again.
         let aggregated = aggregated_versions(&self.api).await?;
         let brief = self.api.with_retries_for(Duration::from_secs(2));
@@ -159,7 +163,12 @@ impl Manager {
 
         let scope = Scope::namespace(namespace);
         let objects = try_join_all(kinds.iter().map(|kind| api_for(&kind.api_version).list(kind, &scope))).await?;
-        Ok(objects.iter().flatten().filter(|object| is_stranger(object, doomed, &kinds)).map(ObjectRef::of).collect())
+        Ok(objects
+            .iter()
+            .flatten()
+            .filter(|object| is_unmanaged(object, to_delete, &kinds))
+            .map(ObjectRef::of)
+            .collect())
     }
 }
 
@@ -214,9 +223,9 @@ fn reason_to_keep(id: &ObjectRef, live: &Value) -> Option<&'static str> {
     }
 }
 
-fn is_stranger(object: &Value, doomed: &BTreeSet<String>, namespaced: &[Kind]) -> bool {
+fn is_unmanaged(object: &Value, to_delete: &BTreeSet<String>, namespaced: &[Kind]) -> bool {
     let id = ObjectRef::of(object);
-    if doomed.contains(uid(object)) || is_being_deleted(object) {
+    if to_delete.contains(uid(object)) || is_being_deleted(object) {
         return false;
     }
     let is_by_product = match (id.group(), id.kind.as_str()) {
@@ -230,7 +239,7 @@ fn is_stranger(object: &Value, doomed: &BTreeSet<String>, namespaced: &[Kind]) -
     // An owner in the same namespace is judged in its own right.
     let owners = items(&object["metadata"]["ownerReferences"]);
     let is_judged = |owner: &Value| {
-        doomed.contains(text(&owner["uid"])) || namespaced.iter().any(|kind| ObjectRef::of(owner).is(kind))
+        to_delete.contains(text(&owner["uid"])) || namespaced.iter().any(|kind| ObjectRef::of(owner).is(kind))
     };
     let follows_owners = !owners.is_empty() && owners.iter().all(is_judged) && !id.is(&Kind::PERSISTENT_VOLUME_CLAIM);
     !is_by_product && !follows_owners
@@ -248,9 +257,9 @@ mod tests {
             let owners: Vec<_> = owner.iter().map(|(api, kind)| json!({"apiVersion": api, "kind": kind})).collect();
             let metadata = json!({"name": name, "uid": name, "ownerReferences": owners});
             let object = json!({"apiVersion": "v1", "kind": kind, "metadata": metadata});
-            is_stranger(&object, &BTreeSet::from(["doomed".to_owned()]), &[Kind::STATEFUL_SET])
+            is_unmanaged(&object, &BTreeSet::from(["to_delete".to_owned()]), &[Kind::STATEFUL_SET])
         };
-        assert!(!counts("ConfigMap", "doomed", None));
+        assert!(!counts("ConfigMap", "to_delete", None));
         assert!(!counts("ConfigMap", "kube-root-ca.crt", None));
         assert!(!counts("Pod", "db-0", Some(("apps/v1", "StatefulSet"))));
         assert!(counts("PersistentVolumeClaim", "db-0", Some(("apps/v1", "StatefulSet"))));

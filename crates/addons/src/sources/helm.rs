@@ -144,7 +144,7 @@ fn fix_for(helms_words: &str) -> &'static str {
     } else if says("unable to load chart archive") || says("does not appear to be a gzipped archive") {
         "name an archive that `helm package` made; Helm refuses one with paths that lead outside the chart"
     } else {
-        "mend the chart, or the add-on's `values`"
+        "fix the chart, or the add-on's `values`"
     }
 }
 

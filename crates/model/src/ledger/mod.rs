@@ -36,7 +36,7 @@ pub struct Claim {
 
 /// What keeps the ledger from reading an object, or the API server from taking it.
 pub(crate) fn flaw(object: &Object) -> Option<Flaw> {
-    // A hook for an upgrade or a delete may never run, and a chart's user could not mend it.
+    // A hook for an upgrade or a delete may never run, and a chart's user could not fix it.
     if !object.is_sent_at_install() {
         return Workload::read(object, "").err();
     }
