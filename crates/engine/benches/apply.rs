@@ -1,6 +1,6 @@
 //! Times the engine's plan and apply for 100 and 1,000 single machines: `cargo bench --bench apply`.
 //!
-//! The cloud answers at once, so all of the time is the engine's own.
+//! The fake cloud responds at once, so the benchmark measures only the engine.
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -14,11 +14,12 @@ const OWNER: &str = "benchmark";
 const MACHINES: [usize; 2] = [100, 1000];
 const RULES: usize = 30;
 const RUNS: usize = 15;
-/// What ten times the machines may cost. Sorted maps add a logarithm, and a quadratic loop would give 100.
-const MOST_GROWTH: f64 = 15.0;
+/// The largest allowed slowdown for ten times as many machines. Sorted maps add a logarithmic factor, and a quadratic
+/// loop would give 100.
+const MAX_SLOWDOWN: f64 = 15.0;
 
 #[derive(Serialize)]
-struct Item {
+struct FakeResource {
     #[serde(skip)]
     key: Key,
     #[serde(skip)]
@@ -26,7 +27,7 @@ struct Item {
     image: u32,
 }
 
-impl Resource for Item {
+impl Resource for FakeResource {
     fn key(&self) -> Key {
         self.key.clone()
     }
@@ -49,19 +50,19 @@ struct InstantCloud;
 
 #[async_trait]
 impl Provider for InstantCloud {
-    type Resource = Item;
+    type Resource = FakeResource;
     type Outputs = ();
 
     async fn observe(&self) -> Result<Vec<Observed<()>>, Failure> {
         Ok(Vec::new())
     }
 
-    async fn create(&self, _: &Item, _: &Inputs<()>) -> Result<(), Failure> {
+    async fn create(&self, _: &FakeResource, _: &Inputs<()>) -> Result<(), Failure> {
         tokio::task::yield_now().await;
         Ok(())
     }
 
-    async fn update(&self, _: &Item, _: &Observed<()>, _: &Inputs<()>) -> Result<(), Failure> {
+    async fn update(&self, _: &FakeResource, _: &Observed<()>, _: &Inputs<()>) -> Result<(), Failure> {
         tokio::task::yield_now().await;
         Ok(())
     }
@@ -72,28 +73,33 @@ impl Provider for InstantCloud {
     }
 }
 
-/// Shaped as on OpenStack: each server has a port, which waits for the network and for every rule.
-fn cluster(machines: usize, image: u32) -> Vec<Item> {
+/// Models a cluster on OpenStack: each server has a port, which depends on the network and on every rule.
+fn cluster(machines: usize, image: u32) -> Vec<FakeResource> {
     let network = Key::new("network", "nodes");
-    let mut items = vec![Item { key: network.clone(), dependencies: Vec::new(), image: 0 }];
+    let mut items = vec![FakeResource { key: network.clone(), dependencies: Vec::new(), image: 0 }];
     for number in 0..RULES {
-        items.push(Item { key: Key::new("rule", number.to_string()), dependencies: vec![network.clone()], image: 0 });
+        items.push(FakeResource {
+            key: Key::new("rule", number.to_string()),
+            dependencies: vec![network.clone()],
+            image: 0,
+        });
     }
-    let shared = Vec::from_iter(items.iter().map(Item::key));
+    let shared = Vec::from_iter(items.iter().map(FakeResource::key));
     for number in 0..machines {
         let port = Key::new("port", format!("workers-{number}"));
-        items.push(Item { key: Key::new("server", &port.name), dependencies: vec![port.clone()], image });
-        items.push(Item { key: port, dependencies: shared.clone(), image: 0 });
+        items.push(FakeResource { key: Key::new("server", &port.name), dependencies: vec![port.clone()], image });
+        items.push(FakeResource { key: port, dependencies: shared.clone(), image: 0 });
     }
     items
 }
 
 /// The median times of the plan and of the apply that lead from `before` to `after`.
-async fn measure(before: &[Item], after: &[Item]) -> Result<[Duration; 2]> {
+async fn measure(before: &[FakeResource], after: &[FakeResource]) -> Result<[Duration; 2]> {
     let observed = before.iter().map(|item| Observed::of(item, Some(OWNER.to_owned()), ()));
     let observed = observed.collect::<Result<Vec<_>, _>>()?;
     let limits = Limits { concurrency: 16, ..Limits::default() };
-    let (mut plans, mut applies) = (Vec::new(), Vec::new());
+    let mut plans = Vec::new();
+    let mut applies = Vec::new();
     for _ in 0..RUNS {
         let started = Instant::now();
         let mut work = plan(after, &observed, OWNER)?;
@@ -125,18 +131,19 @@ async fn run() -> Result<ExitCode> {
             times.push(measure(&items(before), &items(after)).await?);
         }
         for (index, stage) in ["plan", "apply"].into_iter().enumerate() {
-            let (small, large) = (times[0][index], times[1][index]);
+            let small = times[0][index];
+            let large = times[1][index];
             let ratio = large.div_duration_f64(small);
             println!("{scenario:8} {stage:7} {small:>10.1?} {large:>10.1?} {ratio:6.1}");
-            is_linear &= ratio <= MOST_GROWTH;
+            is_linear &= ratio <= MAX_SLOWDOWN;
         }
     }
-    println!("The aim is a ratio of at most {MOST_GROWTH}: {}.", if is_linear { "met" } else { "missed" });
+    println!("The aim is a ratio of at most {MAX_SLOWDOWN}: {}.", if is_linear { "met" } else { "missed" });
     Ok(if is_linear { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn main() -> Result<ExitCode> {
-    // `cargo bench` passes this, and `cargo test --all-targets` does not.
+    // `cargo bench` passes `--bench`, and `cargo test --all-targets` does not.
     if !std::env::args().any(|argument| argument == "--bench") {
         return Ok(ExitCode::SUCCESS);
     }

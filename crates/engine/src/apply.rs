@@ -1,4 +1,4 @@
-//! Carrying out a plan, in parallel.
+//! Applies a plan's changes in parallel.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, PoisonError};
@@ -9,12 +9,12 @@ use futures::stream::{FuturesUnordered, StreamExt};
 use tokio::sync::Semaphore;
 
 use crate::order::{Operation, Step};
-use crate::plan::{compare, counterpart};
+use crate::plan::{compare, find_existing};
 use crate::retry::Retry;
-use crate::schedule::{Queue, Selection, select};
+use crate::schedule::{Selection, StepQueue, select};
 use crate::{Action, Change, Effect, Event, Failure, Inputs, Limits, Provider, Report, Resource, RetryWarning, Work};
 
-/// Makes every change that is not made yet, each as soon as what it needs is done.
+/// Applies every unfinished change, each as soon as its dependencies are done.
 #[must_use = "changes may have failed: call `into_result`"]
 pub async fn apply<P: Provider + ?Sized>(
     provider: &P,
@@ -25,38 +25,44 @@ pub async fn apply<P: Provider + ?Sized>(
     apply_only(provider, work, |_| true, limits, on_event).await
 }
 
-/// Like [`apply`], for the chosen changes alone. The same `work` can be given again for the others.
+/// Like [`apply`], but only for the changes that `is_selected` accepts. Pass the same `work` again for the others.
 ///
-/// Deletions come last, unless they make room for a replacement. When a creation fails, the deletions of its kind
-/// are skipped, since it may have been meant to take their place.
+/// Deletions run last, unless they make room for a replacement. When a creation fails, the deletions of the same kind
+/// are skipped, since the new resource may have been meant to take over from them.
 #[must_use = "changes may have failed: call `into_result`"]
 pub async fn apply_only<P: Provider + ?Sized>(
     provider: &P,
     work: &mut Work<'_, P::Resource, P::Outputs>,
-    chosen: impl Fn(&Change) -> bool + Send,
+    is_selected: impl Fn(&Change) -> bool + Send,
     limits: &Limits,
     on_event: impl FnMut(Event) + Send,
 ) -> Report {
-    let Selection { steps: mut waiting, deferred } = select(work, chosen);
+    let Selection { steps: mut waiting, deferred } = select(work, is_selected);
     let mut report = Report { deferred, ..Report::default() };
     let Work { owner, plan, steps, finished, outputs, .. } = work;
-    let (steps, changes) = (&*steps, &plan.changes);
+    let steps = &*steps;
+    let changes = &plan.changes;
 
     let on_event = Mutex::new(on_event);
     let emit = |event: Event| on_event.lock().unwrap_or_else(PoisonError::into_inner)(event);
-    let slots = Semaphore::new(limits.concurrency.clamp(1, Semaphore::MAX_PERMITS));
-    let runner = Runner { provider, limits, slots, emit: &emit, warnings: Mutex::default() };
-    let mut failed = BTreeSet::new();
+    let permits = Semaphore::new(limits.concurrency.clamp(1, Semaphore::MAX_PERMITS));
+    let runner = Runner { provider, limits, permits, emit: &emit, warnings: Mutex::default() };
+    let mut failed = BTreeSet::<usize>::new();
 
-    for late in [false, true] {
-        let lacking =
-            |&index: &usize| matches!(steps[index].operation, Operation::Create(_)) && !finished.contains(&index);
-        let lacking = waiting.iter().chain(&failed).copied().filter(|index| late && lacking(index));
-        let spared: BTreeSet<&str> = lacking.map(|index| changes[steps[index].change].kind.as_str()).collect();
-        let mut queue = Queue::default();
+    for is_late_pass in [false, true] {
+        let mut kinds_not_created = BTreeSet::new();
+        if is_late_pass {
+            for index in waiting.iter().chain(&failed) {
+                let step = &steps[*index];
+                if matches!(step.operation, Operation::Create(_)) && !finished.contains(index) {
+                    kinds_not_created.insert(changes[step.change].kind.as_str());
+                }
+            }
+        }
+        let mut queue = StepQueue::default();
         for &index in &waiting {
             let step = &steps[index];
-            if step.late == late && !spared.contains(changes[step.change].kind.as_str()) {
+            if step.is_late == is_late_pass && !kinds_not_created.contains(changes[step.change].kind.as_str()) {
                 queue.add(index, step.needs.iter().copied().filter(|need| !finished.contains(need)));
             }
         }
@@ -64,24 +70,28 @@ pub async fn apply_only<P: Provider + ?Sized>(
         loop {
             while let Some(index) = queue.pop() {
                 waiting.remove(&index);
-                let (step, runner) = (&steps[index], &runner);
-                let keys = step.operation.desired().map(Resource::depends_on).unwrap_or_default();
-                let dependencies = keys.into_iter().filter_map(|key| outputs.get(&key).cloned().map(|out| (key, out)));
-                let inputs = Inputs { owner: owner.clone(), dependencies: dependencies.collect() };
+                let step = &steps[index];
+                let mut inputs = Inputs { owner: owner.clone(), dependencies: BTreeMap::new() };
+                for key in step.operation.desired().map(Resource::depends_on).unwrap_or_default() {
+                    if let Some(of_dependency) = outputs.get(&key) {
+                        inputs.dependencies.insert(key, of_dependency.clone());
+                    }
+                }
+                let runner = &runner;
                 running.push(async move { (index, runner.run(step, &changes[step.change], inputs).await) });
             }
             let Some((index, result)) = running.next().await else { break };
             let change = &changes[steps[index].change];
             match result {
-                Ok(made) => {
+                Ok(new_outputs) => {
                     finished.insert(index);
                     queue.finish(index);
-                    if made.is_some() || change.action == Action::Delete {
+                    if new_outputs.is_some() || change.action == Action::Delete {
                         emit(Event::Finished(change));
                         report.done.push(change.clone());
                     }
-                    match made {
-                        Some(made) => outputs.insert(change.key(), made),
+                    match new_outputs {
+                        Some(new_outputs) => outputs.insert(change.key(), new_outputs),
                         None => outputs.remove(&change.key()),
                     };
                 }
@@ -105,44 +115,45 @@ pub async fn apply_only<P: Provider + ?Sized>(
 struct Runner<'a, P: ?Sized> {
     provider: &'a P,
     limits: &'a Limits,
-    slots: Semaphore,
+    permits: Semaphore,
     emit: &'a (dyn Fn(Event) + Sync),
-    /// By kind, so that a thousand machines that wait for one reason make one line.
+    /// Warnings are limited per resource kind, so that a thousand machines that wait for one reason print one line.
     warnings: Mutex<BTreeMap<String, RetryWarning>>,
 }
 
 impl<P: Provider + ?Sized> Runner<'_, P> {
-    /// The outputs of what was made, or none after a deletion.
+    /// Runs one step, with retries. Returns the resource's outputs, or `None` after a deletion.
     async fn run(
         &self,
         step: &Step<'_, P::Resource, P::Outputs>,
         change: &Change,
         inputs: Inputs<P::Outputs>,
     ) -> Result<Option<P::Outputs>> {
-        let mut slot = self.slots.acquire().await?;
+        let mut permit = self.permits.acquire().await?;
         if change.action != Action::Replace || step.operation.desired().is_none() {
             (self.emit)(Event::Started(change));
         }
         let mut retry = Retry::new(self.limits);
-        let mut uncertain = false;
+        let mut is_uncertain = false;
         loop {
-            let result = match uncertain {
-                false => retry.in_time(self.call(&step.operation, &inputs)).await?,
-                true => retry.in_time(self.look_then_call(&step.operation, &inputs)).await?,
+            let result = if is_uncertain {
+                retry.with_timeout(self.observe_then_call(&step.operation, &inputs)).await?
+            } else {
+                retry.with_timeout(self.call(&step.operation, &inputs)).await?
             };
             let failure = match result {
                 Ok(outputs) => return Ok(outputs),
                 Err(failure) => failure,
             };
-            uncertain |= matches!(failure, Failure::Uncertain(_));
-            let after = retry.pause_after(failure)?;
+            is_uncertain |= matches!(failure, Failure::Uncertain(_));
+            let after = retry.delay_after(failure)?;
             tracing::info!("retrying the change of {} {} in {after:.1?}", change.kind, change.name);
             self.warn_if_due(change, retry.elapsed(), &retry.last_seen);
             (self.emit)(Event::Retrying { change, reason: &retry.last_seen, after });
-            // What it waits for may itself be waiting for a slot.
-            drop(slot);
+            // Release the permit during the backoff, because this step may be waiting for another that needs one.
+            drop(permit);
             tokio::time::sleep(after).await;
-            slot = self.slots.acquire().await?;
+            permit = self.permits.acquire().await?;
         }
     }
 
@@ -163,8 +174,8 @@ impl<P: Provider + ?Sized> Runner<'_, P> {
         }
     }
 
-    /// Does what is left of an operation that may have happened.
-    async fn look_then_call(
+    /// Finishes an operation whose last attempt may have taken effect.
+    async fn observe_then_call(
         &self,
         operation: &Operation<'_, P::Resource, P::Outputs>,
         inputs: &Inputs<P::Outputs>,
@@ -173,16 +184,18 @@ impl<P: Provider + ?Sized> Runner<'_, P> {
         let desired = match *operation {
             Operation::Create(desired) | Operation::Update(desired, _) => desired,
             Operation::Delete(current) => {
-                let remains = observed.iter().any(|item| item.key == current.key && item.belongs_to(&inputs.owner));
-                return if remains { self.call(operation, inputs).await } else { Ok(None) };
+                let still_exists =
+                    observed.iter().any(|item| item.key == current.key && item.belongs_to(&inputs.owner));
+                return if still_exists { self.call(operation, inputs).await } else { Ok(None) };
             }
         };
-        let Some(current) = counterpart(desired, &observed, &inputs.owner)? else {
+        let Some(current) = find_existing(desired, &observed, &inputs.owner)? else {
             return self.call(operation, inputs).await;
         };
-        match (compare(desired, Some(&current.fields))?.0, operation) {
+        let (effect, _) = compare(desired, Some(&current.fields))?;
+        match (effect, operation) {
             (Effect::Nothing, Operation::Create(_)) => Ok(Some(current.outputs.clone())),
-            (Effect::Replace, _) => Err(anyhow!("it was left half made; the next run replaces it").into()),
+            (Effect::Replace, _) => Err(anyhow!("it was only partly created; the next run replaces it").into()),
             _ => self.call(&Operation::Update(desired, current), inputs).await,
         }
     }

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Key;
+use crate::key::Key;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
@@ -46,13 +46,13 @@ pub struct Change {
     pub name: String,
     #[serde(default)]
     pub fields: Vec<FieldChange>,
-    /// The nodes whose work it interrupts.
-    #[serde(default)]
+    /// The nodes whose workloads this change disrupts.
+    #[serde(default, rename = "disturbs")]
     pub disturbs: Vec<String>,
 }
 
 impl Change {
-    /// A change that lists no field and disturbs no node.
+    /// A change that lists no fields and disrupts no nodes.
     pub fn new(action: Action, kind: impl Into<String>, name: impl Into<String>) -> Self {
         Self { action, kind: kind.into(), name: name.into(), fields: Vec::new(), disturbs: Vec::new() }
     }
@@ -71,7 +71,7 @@ impl fmt::Display for Change {
 /// One field's old and new value. Null stands for absent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FieldChange {
-    /// Such as `disk.sizeGB`.
+    /// The field's dotted path, such as `disk.sizeGB`.
     pub path: String,
     pub from: Value,
     pub to: Value,
@@ -82,7 +82,7 @@ impl FieldChange {
         Self { path: path.into(), from: from.into(), to: to.into() }
     }
 
-    /// Hides both values, but not whether there was one.
+    /// Hides both values, but still shows whether each is set.
     pub fn redact(&mut self) {
         for value in [&mut self.from, &mut self.to].into_iter().filter(|value| !value.is_null()) {
             *value = "(secret)".into();
@@ -92,27 +92,28 @@ impl FieldChange {
 
 /// The fields that differ, in order of name.
 ///
-/// Objects are compared field by field, and lists as a whole, so keep a set sorted. Null, an empty list or object
-/// and a missing field are all the same.
+/// Objects are compared field by field and lists as a whole, so keep a list sorted if it represents a set. Null, an
+/// empty list, an empty object and a missing field are all equal.
 pub fn diff(from: &Value, to: &Value) -> Vec<FieldChange> {
-    let mut found = Vec::new();
-    compare("", from, to, &mut found);
-    found
+    let mut changes = Vec::new();
+    collect_changes("", from, to, &mut changes);
+    changes
 }
 
-fn compare(path: &str, from: &Value, to: &Value, found: &mut Vec<FieldChange>) {
+fn collect_changes(path: &str, from: &Value, to: &Value, changes: &mut Vec<FieldChange>) {
     let leaf = |value: &Value| match value {
         Value::Object(_) => Value::Null,
         Value::Array(items) if items.is_empty() => Value::Null,
         other => other.clone(),
     };
-    let (old, new) = (leaf(from), leaf(to));
+    let old = leaf(from);
+    let new = leaf(to);
     if old != new {
-        found.push(FieldChange::new(path, old, new));
+        changes.push(FieldChange::new(path, old, new));
     }
     let names: BTreeSet<_> = [from, to].into_iter().filter_map(Value::as_object).flat_map(|map| map.keys()).collect();
     for name in names {
         let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
-        compare(&path, &from[name], &to[name], found);
+        collect_changes(&path, &from[name], &to[name], changes);
     }
 }

@@ -1,11 +1,17 @@
-//! Resource graph, plan, parallel apply, and locked state.
+//! Plans and applies changes to a graph of resources, and stores each cluster's state behind a lock.
 //!
-//! A [`Provider`] says what exists ([`observe`]), [`plan`] compares that with what is wanted, without any I/O, and
-//! [`apply`] carries out the difference. The [`Store`] keeps what cannot be observed: the id, the spec and the keys.
+//! [`observe`] asks a [`Provider`] which resources exist. [`plan`] compares them with the desired resources, without
+//! any I/O, and [`apply`] makes the resulting changes in parallel. The [`Store`] keeps what cannot be observed: the
+//! cluster's id, its spec and its keys.
+//!
+//! Start reading at `resource.rs`, which has the traits that a provider implements, then `plan.rs` and `apply.rs`. For
+//! state, start at `state/store.rs`.
 
 mod apply;
 mod atomic;
 mod change;
+mod error;
+mod key;
 mod log;
 mod order;
 mod plan;
@@ -18,9 +24,11 @@ mod state;
 pub use apply::{apply, apply_only};
 pub use atomic::write_atomically;
 pub use change::{Action, Change, FieldChange, Plan, diff};
+pub use error::PlanError;
+pub use key::Key;
 pub use log::{log_request, log_retry};
-pub use plan::{Refusal, Work, plan};
+pub use plan::{Work, plan};
 pub use report::{Event, Report};
-pub use resource::{Effect, Failure, Inputs, Key, Observed, Provider, Resource};
+pub use resource::{Effect, Failure, Inputs, Observed, Provider, Resource};
 pub use retry::{Limits, RetryWarning, observe, retrying};
 pub use state::{Bucket, ClusterState, Damaged, Document, Holder, Lock, Locked, PassphraseError, Store};

@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-/// `call` is a method and an address without its query or login, since those may be secret.
-/// `status` is `None` if no answer came.
+/// Logs a finished request. `call` is its method and URL without the query or credentials, which may be secret.
+/// `status` is `None` if there was no response.
 pub fn log_request(call: &str, status: Option<u16>, started: Instant) {
     match status {
         Some(status) => tracing::debug!("{call}: {status} in {:.0?}", started.elapsed()),
@@ -11,7 +11,7 @@ pub fn log_request(call: &str, status: Option<u16>, started: Instant) {
     }
 }
 
-/// It gives no message of the server's, because that can quote the request.
+/// Logs a retry. The server's message is left out, because it can quote the request.
 pub fn log_retry(call: &str, status: Option<u16>) {
     match status {
         Some(status) => tracing::info!("retrying {call}: status {status}"),

@@ -1,11 +1,11 @@
-//! What has to happen before what.
+//! Orders a plan's steps by their dependencies.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use petgraph::algo::{has_path_connecting, kosaraju_scc};
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use crate::{Action, Change, Effect, Key, Observed, Refusal, Resource};
+use crate::{Action, Change, Effect, Key, Observed, PlanError, Resource};
 
 /// One call to the provider.
 pub(crate) enum Operation<'a, R, O> {
@@ -16,40 +16,46 @@ pub(crate) enum Operation<'a, R, O> {
 
 impl<'a, R, O> Operation<'a, R, O> {
     pub fn desired(&self) -> Option<&'a R> {
-        if let Self::Create(desired) | Self::Update(desired, _) = self { Some(desired) } else { None }
+        match self {
+            Self::Create(desired) | Self::Update(desired, _) => Some(desired),
+            Self::Delete(_) => None,
+        }
     }
 
     fn current(&self) -> Option<&'a Observed<O>> {
-        if let Self::Update(_, current) | Self::Delete(current) = self { Some(current) } else { None }
+        match self {
+            Self::Update(_, current) | Self::Delete(current) => Some(current),
+            Self::Create(_) => None,
+        }
     }
 }
 
-/// A change is one step, but a replacement is two.
+/// One operation of a plan. A replacement has two steps, and every other change has one.
 pub(crate) struct Step<'a, R, O> {
     /// An index into the plan's changes.
     pub change: usize,
     pub operation: Operation<'a, R, O>,
     /// The steps that must have succeeded first.
     pub needs: Vec<usize>,
-    /// A deletion that makes room for nothing, and so can wait until all is created.
-    pub late: bool,
+    /// Whether this is a deletion that no creation or update waits for, and so can run after all of them.
+    pub is_late: bool,
 }
 
 impl<'a, R, O> Step<'a, R, O> {
     pub fn new(change: usize, operation: Operation<'a, R, O>) -> Self {
-        Self { change, operation, needs: Vec::new(), late: false }
+        Self { change, operation, needs: Vec::new(), is_late: false }
     }
 }
 
-/// Nodes are indices into a list, and an edge leads to what must come earlier.
-struct Needs {
+/// A graph whose nodes are indices into a list. An edge points to what must come earlier.
+struct DependencyGraph {
     graph: DiGraph<(), ()>,
-    /// The graph itself finds an edge only by walking all of a node's.
+    /// The edges again, because petgraph finds an edge only by walking all the edges of a node.
     edges: HashSet<(usize, usize)>,
 }
 
-impl Needs {
-    fn among(count: usize) -> Self {
+impl DependencyGraph {
+    fn with_nodes(count: usize) -> Self {
         let mut graph = DiGraph::new();
         for _ in 0..count {
             graph.add_node(());
@@ -63,24 +69,25 @@ impl Needs {
         }
     }
 
-    /// What exists may well form a cycle, and must still be deleted.
+    /// Skips an edge that would close a cycle. Existing resources can form one, and must still be deletable.
     fn add_unless_cyclic(&mut self, later: usize, earlier: usize) {
         if !has_path_connecting(&self.graph, NodeIndex::new(earlier), NodeIndex::new(later), None) {
             self.add(later, earlier);
         }
     }
 
-    fn of(&self, index: usize) -> impl Iterator<Item = usize> {
+    fn dependencies_of(&self, index: usize) -> impl Iterator<Item = usize> {
         self.graph.neighbors(NodeIndex::new(index)).map(NodeIndex::index)
     }
 
-    /// All indices, earliest first and otherwise in the list's order, or else those of a cycle.
+    /// Sorts topologically, and keeps the list's order among equals. The error holds the indices of a cycle.
     fn sorted(&self) -> Result<Vec<usize>, BTreeSet<usize>> {
         let mut depth = vec![0; self.graph.node_count()];
         for group in kosaraju_scc(&self.graph) {
             match group[..] {
                 [only] if !self.graph.contains_edge(only, only) => {
-                    depth[only.index()] = self.of(only.index()).map(|earlier| depth[earlier] + 1).max().unwrap_or(0);
+                    depth[only.index()] =
+                        self.dependencies_of(only.index()).map(|earlier| depth[earlier] + 1).max().unwrap_or(0);
                 }
                 _ => return Err(group.into_iter().map(NodeIndex::index).collect()),
             }
@@ -91,33 +98,34 @@ impl Needs {
     }
 }
 
-pub(crate) fn dependencies_first<R: Resource>(desired: &[R]) -> Result<Vec<&R>, Refusal> {
+pub(crate) fn dependencies_first<R: Resource>(desired: &[R]) -> Result<Vec<&R>, PlanError> {
     let mut indices = BTreeMap::new();
     for (index, resource) in desired.iter().enumerate() {
         if indices.insert(resource.key(), index).is_some() {
-            return Err(Refusal::WantedTwice(resource.key()));
+            return Err(PlanError::DuplicateKey(resource.key()));
         }
     }
-    let mut needs = Needs::among(desired.len());
+    let mut needs = DependencyGraph::with_nodes(desired.len());
     for (index, resource) in desired.iter().enumerate() {
         for dependency in resource.depends_on() {
             match indices.get(&dependency) {
                 Some(&earlier) => needs.add(index, earlier),
-                None => return Err(Refusal::UnknownDependency { resource: resource.key(), dependency }),
+                None => return Err(PlanError::UnknownDependency { resource: resource.key(), dependency }),
             }
         }
     }
-    let order = needs.sorted().map_err(|cycle| Refusal::Cycle(cycle.iter().map(|&at| desired[at].key()).collect()))?;
+    let order =
+        needs.sorted().map_err(|cycle| PlanError::Cycle(cycle.iter().map(|&at| desired[at].key()).collect()))?;
     Ok(order.into_iter().map(|index| &desired[index]).collect())
 }
 
 pub(crate) fn dependants_first<O>(mut items: Vec<&Observed<O>>) -> Vec<&Observed<O>> {
     items.sort_by_key(|item| &item.key);
-    let mut needs = Needs::among(items.len());
+    let mut needs = DependencyGraph::with_nodes(items.len());
     for (dependant, item) in items.iter().enumerate() {
-        let places =
+        let positions_of =
             |key: &Key| items.partition_point(|item| item.key < *key)..items.partition_point(|item| item.key <= *key);
-        for dependency in BTreeSet::from_iter(item.depends_on.iter().flat_map(places)) {
+        for dependency in BTreeSet::from_iter(item.depends_on.iter().flat_map(positions_of)) {
             needs.add_unless_cyclic(dependency, dependant);
         }
     }
@@ -127,34 +135,39 @@ pub(crate) fn dependants_first<O>(mut items: Vec<&Observed<O>>) -> Vec<&Observed
     }
 }
 
-/// Fills in each step's `needs` and `late`.
+/// Fills in each step's `needs` and `is_late`.
 pub(crate) fn link<R: Resource, O>(
     steps: &mut [Step<R, O>],
     changes: &[Change],
     held: &BTreeSet<Key>,
-) -> Result<(), Refusal> {
-    let (mut makers, mut deleters) = (BTreeMap::new(), BTreeMap::<Key, Vec<usize>>::new());
+) -> Result<(), PlanError> {
+    let mut writers = BTreeMap::new();
+    let mut deleters = BTreeMap::<Key, Vec<usize>>::new();
     for (index, step) in steps.iter().enumerate() {
         let key = changes[step.change].key();
         match step.operation {
             Operation::Delete(_) => deleters.entry(key).or_default().push(index),
-            _ => makers.extend([(key, index)]),
+            Operation::Create(_) | Operation::Update(..) => {
+                writers.insert(key, index);
+            }
         }
     }
     let deleters_of = |key: &Key| deleters.get(key).into_iter().flatten().copied();
 
-    let mut needs = Needs::among(steps.len());
+    let mut needs = DependencyGraph::with_nodes(steps.len());
     let mut preferred = Vec::new();
     for (index, step) in steps.iter().enumerate() {
         let dependencies = step.operation.desired().map(Resource::depends_on).unwrap_or_default();
-        // What is held stays as it is, so nothing waits for it.
-        for maker in dependencies.iter().filter(|key| !held.contains(key)).filter_map(|key| makers.get(key)) {
-            needs.add(index, *maker);
+        // A resource whose replacement is held does not change, so no step waits for it.
+        for writer in dependencies.iter().filter(|key| !held.contains(key)).filter_map(|key| writers.get(key)) {
+            needs.add(index, *writer);
         }
         if let Operation::Create(resource) = step.operation {
-            deleters_of(&resource.key()).for_each(|deleter| needs.add(index, deleter));
+            for deleter in deleters_of(&resource.key()) {
+                needs.add(index, deleter);
+            }
         }
-        // A resource lets go of what it stops using before that is deleted.
+        // A resource must stop using a former dependency before that dependency is deleted.
         let used = step.operation.current().into_iter().flat_map(|current| &current.depends_on);
         for key in used.filter(|key| !dependencies.contains(key)) {
             for deleter in deleters_of(key) {
@@ -168,30 +181,30 @@ pub(crate) fn link<R: Resource, O>(
             }
         }
     }
-    // These resources can outlive what they let go of, so the order gives way where it must.
+    // These resources survive the deletion of their former dependency, so the edge is skipped if it forms a cycle.
     for (deleter, update) in preferred {
         needs.add_unless_cyclic(deleter, update);
     }
 
-    // Where it can, a replacement keeps the old resource until all that the new one needs is there.
+    // Where possible, a replacement keeps the old resource until all dependencies of the new one exist.
     for (index, step) in steps.iter().enumerate() {
         let Operation::Create(resource) = step.operation else { continue };
         for deleter in deleters_of(&resource.key()) {
-            for earlier in Vec::from_iter(needs.of(index)) {
+            for earlier in Vec::from_iter(needs.dependencies_of(index)) {
                 needs.add_unless_cyclic(deleter, earlier);
             }
         }
     }
 
     let keys = |cycle: BTreeSet<usize>| BTreeSet::from_iter(cycle.iter().map(|&at| changes[steps[at].change].key()));
-    let order = needs.sorted().map_err(|cycle| Refusal::Deadlock(Vec::from_iter(keys(cycle))))?;
-    let mut urgent = BTreeSet::new();
+    let order = needs.sorted().map_err(|cycle| PlanError::Deadlock(Vec::from_iter(keys(cycle))))?;
+    let mut needed_early = BTreeSet::new();
     for index in order.into_iter().rev() {
         let step = &mut steps[index];
-        step.needs = needs.of(index).collect();
-        step.late = changes[step.change].action == Action::Delete && !urgent.contains(&index);
-        if !step.late {
-            urgent.extend(needs.of(index));
+        step.needs = needs.dependencies_of(index).collect();
+        step.is_late = changes[step.change].action == Action::Delete && !needed_early.contains(&index);
+        if !step.is_late {
+            needed_early.extend(needs.dependencies_of(index));
         }
     }
     Ok(())

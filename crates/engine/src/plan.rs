@@ -1,45 +1,20 @@
-//! Comparing what is wanted with what exists. No I/O.
+//! Compares the desired resources with the observed ones. This file does no I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
 use crate::order::{self, Operation, Step};
-use crate::{Action, Change, Effect, FieldChange, Key, Observed, Plan, Resource, diff};
+use crate::{Action, Change, Effect, FieldChange, Key, Observed, Plan, PlanError, Resource, diff};
 
-/// Why there can be no plan.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
-    #[error("{0} is asked for twice; give each its own name")]
-    WantedTwice(Key),
-    #[error("{resource} depends on {dependency}, which is not part of the cluster")]
-    UnknownDependency { resource: Key, dependency: Key },
-    #[error("these depend on each other: {}", list(.0))]
-    Cycle(Vec<Key>),
-    #[error("the changes to these wait for each other: {}; make them in two separate runs", list(.0))]
-    Deadlock(Vec<Key>),
-    #[error("{0} exists but does not belong to this cluster; remove it, or use another name")]
-    NotOurs(Key),
-    #[error("{0} exists more than once; remove the one that is not in use")]
-    FoundTwice(Key),
-    #[error("{0} was not found; it is lent to the cluster, so it must exist already")]
-    LentMissing(Key),
-    #[error("the fields of {0} cannot be written as JSON: {1}")]
-    Unserializable(Key, String),
-}
-
-fn list(keys: &[Key]) -> String {
-    keys.iter().map(Key::to_string).collect::<Vec<_>>().join(", ")
-}
-
-/// A [`Plan`], with all that [`apply`](crate::apply) needs to carry it out, at once or part by part.
+/// A [`Plan`] with everything that [`apply`](crate::apply) needs to execute it, at once or in parts.
 pub struct Work<'a, R, O> {
     pub(crate) owner: String,
     pub(crate) plan: Plan,
     pub(crate) steps: Vec<Step<'a, R, O>>,
-    /// Replacements that are left to the lifecycle.
+    /// The replacements that wait for [`Self::release`].
     pub(crate) held: BTreeSet<Key>,
-    /// Indices into `steps`.
+    /// The finished steps, as indices into `steps`.
     pub(crate) finished: BTreeSet<usize>,
     pub(crate) outputs: BTreeMap<Key, O>,
 }
@@ -50,7 +25,7 @@ impl<R, O> Work<'_, R, O> {
         &self.plan
     }
 
-    /// The replacements in the plan that only the lifecycle may start.
+    /// The replacements in the plan that `lifecycle` must release first, such as after it has drained the node.
     pub fn held(&self) -> &BTreeSet<Key> {
         &self.held
     }
@@ -66,24 +41,31 @@ impl<R, O> Work<'_, R, O> {
     }
 }
 
-/// What it takes to get from `observed` to `desired`, touching only what carries the id `owner`.
+/// Plans the changes from `observed` to `desired`. Only resources that carry the cluster id `owner` are changed.
 ///
 /// With nothing desired, this is the plan that deletes the cluster.
 pub fn plan<'a, R: Resource, O: Clone>(
     desired: &'a [R],
     observed: &'a [Observed<O>],
     owner: &str,
-) -> Result<Work<'a, R, O>, Refusal> {
-    let (mut changes, mut steps) = (Vec::<Change>::new(), Vec::new());
-    let (mut held, mut outputs, mut actions) = (BTreeSet::new(), BTreeMap::new(), BTreeMap::new());
+) -> Result<Work<'a, R, O>, PlanError> {
+    let mut changes = Vec::<Change>::new();
+    let mut steps = Vec::new();
+    let mut held = BTreeSet::new();
+    let mut outputs = BTreeMap::new();
+    let mut actions = BTreeMap::new();
 
     let mut by_key = BTreeMap::<&Key, Vec<_>>::new();
-    observed.iter().for_each(|item| by_key.entry(&item.key).or_default().push(item));
+    for item in observed {
+        by_key.entry(&item.key).or_default().push(item);
+    }
 
     for resource in order::dependencies_first(desired)? {
         let key = resource.key();
-        let current = counterpart(resource, by_key.remove(&key).unwrap_or_default(), owner)?;
-        outputs.extend(current.map(|current| (key.clone(), current.outputs.clone())));
+        let current = find_existing(resource, by_key.remove(&key).unwrap_or_default(), owner)?;
+        if let Some(current) = current {
+            outputs.insert(key.clone(), current.outputs.clone());
+        }
         if resource.is_lent() {
             continue;
         }
@@ -91,8 +73,8 @@ pub fn plan<'a, R: Resource, O: Clone>(
         let (action, operations) = match current {
             None => (Action::Create, vec![Operation::Create(resource)]),
             Some(current) => {
-                for (dependency, consequence) in consequences(resource, current, &actions) {
-                    effect = effect.max(consequence);
+                for (dependency, dependency_effect) in dependency_effects(resource, current, &actions) {
+                    effect = effect.max(dependency_effect);
                     fields.push(FieldChange::new(format!("({dependency})"), "the old one", "its replacement"));
                 }
                 match effect {
@@ -115,10 +97,10 @@ pub fn plan<'a, R: Resource, O: Clone>(
         }
     }
 
-    let wanted: BTreeSet<Key> = desired.iter().map(Resource::key).collect();
-    let unwanted = observed.iter().filter(|item| item.belongs_to(owner) && !wanted.contains(&item.key));
-    let unwanted = unwanted.filter(|item| desired.is_empty() || !R::is_kept_when_unused(&item.key.kind));
-    for item in order::dependants_first(unwanted.collect()) {
+    let desired_keys: BTreeSet<Key> = desired.iter().map(Resource::key).collect();
+    let unused = observed.iter().filter(|item| item.belongs_to(owner) && !desired_keys.contains(&item.key));
+    let unused = unused.filter(|item| desired.is_empty() || !R::is_kept_when_unused(&item.key.kind));
+    for item in order::dependants_first(unused.collect()) {
         steps.push(Step::new(changes.len(), Operation::Delete(item)));
         let change = Change::new(Action::Delete, &item.key.kind, &item.key.name);
         changes.push(Change { disturbs: item.disturbs.clone(), ..change });
@@ -128,33 +110,33 @@ pub fn plan<'a, R: Resource, O: Clone>(
     Ok(Work { owner: owner.into(), plan: Plan { changes }, steps, held, finished: BTreeSet::new(), outputs })
 }
 
-/// The existing thing that `resource` stands for.
-pub(crate) fn counterpart<'a, O>(
+/// Finds the observed resource that corresponds to `resource`.
+pub(crate) fn find_existing<'a, O>(
     resource: &impl Resource,
     observed: impl IntoIterator<Item = &'a Observed<O>>,
     owner: &str,
-) -> Result<Option<&'a Observed<O>>, Refusal> {
+) -> Result<Option<&'a Observed<O>>, PlanError> {
     let key = resource.key();
-    let namesakes = observed.into_iter().filter(|item| item.key == key);
-    let (candidates, strangers): (Vec<_>, Vec<_>) =
-        namesakes.partition(|item| resource.is_lent() || item.belongs_to(owner));
+    let same_key = observed.into_iter().filter(|item| item.key == key);
+    let (candidates, foreign): (Vec<_>, Vec<_>) =
+        same_key.partition(|item| resource.is_lent() || item.belongs_to(owner));
     match candidates[..] {
         [only] => Ok(Some(only)),
-        [] if resource.is_lent() => Err(Refusal::LentMissing(key)),
-        [] if !strangers.is_empty() => Err(Refusal::NotOurs(key)),
+        [] if resource.is_lent() => Err(PlanError::PreExistingMissing(key)),
+        [] if !foreign.is_empty() => Err(PlanError::NotOwned(key)),
         [] => Ok(None),
-        _ => Err(Refusal::FoundTwice(key)),
+        _ => Err(PlanError::Ambiguous(key)),
     }
 }
 
-/// The differences that matter, with secrets hidden, and the most that any of them takes.
+/// Returns the strongest effect of any changed field, and the fields that have an effect, with secrets redacted.
 pub(crate) fn compare(
     resource: &impl Resource,
     current: Option<&Value>,
-) -> Result<(Effect, Vec<FieldChange>), Refusal> {
-    let wanted =
-        serde_json::to_value(resource).map_err(|error| Refusal::Unserializable(resource.key(), error.to_string()))?;
-    let mut fields = diff(current.unwrap_or(&Value::Null), &wanted);
+) -> Result<(Effect, Vec<FieldChange>), PlanError> {
+    let desired_value =
+        serde_json::to_value(resource).map_err(|error| PlanError::Unserializable(resource.key(), error.to_string()))?;
+    let mut fields = diff(current.unwrap_or(&Value::Null), &desired_value);
     fields.retain(|field| current.is_none() || resource.on_change(&field.path) != Effect::Nothing);
     for field in &mut fields {
         let parents = field.path.match_indices('.').map(|(end, _)| &field.path[..end]);
@@ -162,23 +144,24 @@ pub(crate) fn compare(
             field.redact();
         }
     }
-    Ok((fields.iter().map(|field| resource.on_change(&field.path)).max().unwrap_or(Effect::Nothing), fields))
+    let strongest = fields.iter().map(|field| resource.on_change(&field.path)).max();
+    Ok((strongest.unwrap_or(Effect::Nothing), fields))
 }
 
-/// What the actions on its dependencies do to a resource that exists.
-fn consequences<O>(
+/// The effects that the planned actions on its dependencies have on an existing resource.
+fn dependency_effects<O>(
     resource: &impl Resource,
     current: &Observed<O>,
     actions: &BTreeMap<Key, Action>,
 ) -> Vec<(Key, Effect)> {
-    let consequence = |dependency: Key| match (actions.get(&dependency)?, resource.on_replaced(&dependency)) {
+    let dependency_effect = |dependency: Key| match (actions.get(&dependency)?, resource.on_replaced(&dependency)) {
         (_, Effect::Nothing) => None,
         (Action::Replace, effect) => Some((dependency, effect)),
-        // It outlived its dependency, which is made again. That alone never costs it its life.
+        // The dependency was deleted and is created again. That alone can update the resource, but never replaces it.
         (Action::Create, Effect::Update) if current.depends_on.contains(&dependency) => {
             Some((dependency, Effect::Update))
         }
         _ => None,
     };
-    BTreeSet::from_iter(resource.depends_on()).into_iter().filter_map(consequence).collect()
+    BTreeSet::from_iter(resource.depends_on()).into_iter().filter_map(dependency_effect).collect()
 }

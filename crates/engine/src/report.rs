@@ -1,10 +1,11 @@
-//! What an apply tells its caller.
+//! The progress events and the result of an apply.
 
 use std::time::Duration;
 
 use crate::Change;
 
-/// Progress. A change that started ends as finished, failed or, if it is a half-made replacement, skipped.
+/// The progress of one change. A change that has started ends as finished or failed, or as skipped if it is a
+/// replacement that stopped after its deletion.
 #[derive(Clone, Copy, Debug)]
 pub enum Event<'a> {
     Started(&'a Change),
@@ -14,19 +15,19 @@ pub enum Event<'a> {
     Skipped(&'a Change),
 }
 
-/// What became of each change that was asked for.
+/// The result of each selected change.
 #[derive(Debug, Default)]
 pub struct Report {
     pub done: Vec<Change>,
     pub failed: Vec<(Change, anyhow::Error)>,
-    /// Not finished, because another failed.
+    /// The changes that did not finish because another one failed.
     pub skipped: Vec<Change>,
-    /// Not begun: replacements that are left to the lifecycle, and what needs one or a change that was not asked for.
+    /// The changes that were not started: held replacements, and changes that depend on a held or unselected change.
     pub deferred: Vec<Change>,
 }
 
 impl Report {
-    /// An error that names every failure, if there was one.
+    /// Returns an error that lists every failed change, if there is any.
     pub fn into_result(self) -> anyhow::Result<Self> {
         if self.failed.is_empty() {
             return Ok(self);
@@ -35,7 +36,7 @@ impl Report {
             self.failed.iter().map(|(change, error)| format!("cannot {change}: {error:#}")).collect();
         if !self.skipped.is_empty() {
             let skipped: Vec<_> = self.skipped.iter().map(Change::to_string).collect();
-            lines.push(format!("left undone because of that: {}", skipped.join(", ")));
+            lines.push(format!("skipped as a result: {}", skipped.join(", ")));
         }
         Err(anyhow::Error::msg(lines.join("\n")))
     }

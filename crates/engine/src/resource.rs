@@ -1,35 +1,16 @@
-//! What a provider implements.
+//! The traits that a provider implements, and the types that they use.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
 
-use crate::Action;
+use crate::{Action, Key};
 
-/// Names one resource of a cluster.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Key {
-    pub kind: String,
-    pub name: String,
-}
-
-impl Key {
-    pub fn new(kind: impl Into<String>, name: impl Into<String>) -> Self {
-        Self { kind: kind.into(), name: name.into() }
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind, self.name)
-    }
-}
-
-/// What a difference does to a resource that exists.
+/// What a changed field or a replaced dependency does to an existing resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Effect {
     Nothing,
@@ -37,20 +18,20 @@ pub enum Effect {
     Replace,
 }
 
-/// Something that should exist: usually an enum with `#[serde(untagged)]`, since what it serializes are its fields.
+/// A desired resource. Its serialized form is its set of fields, so an enum usually has `#[serde(untagged)]`.
 ///
-/// A field that refers to another resource holds its name, never its id, and is observed as absent when the resource
-/// that it was tied to is gone. That is how a run that was killed halfway through a replacement is finished.
+/// A field that refers to another resource holds that resource's name, never its id, and is observed as absent once
+/// that resource is gone. This lets the next run finish a replacement that was killed halfway.
 pub trait Resource: Serialize + Send + Sync {
     fn key(&self) -> Key;
 
-    /// What must exist before it, and outlast it.
+    /// The resources that must be created before this one, and deleted after it.
     fn depends_on(&self) -> Vec<Key>;
 
-    /// What it takes to change the field at this dotted path.
+    /// The effect of changing the field at this dotted path.
     fn on_change(&self, path: &str) -> Effect;
 
-    /// What happens to it when that dependency is replaced.
+    /// The effect on this resource when `dependency` is replaced.
     fn on_replaced(&self, dependency: &Key) -> Effect;
 
     /// Whether plans must hide this field, and all below it. A list counts as one field.
@@ -58,7 +39,7 @@ pub trait Resource: Serialize + Send + Sync {
         false
     }
 
-    /// Whether it is the user's own: it must exist already, and is never changed.
+    /// Whether the resource is pre-existing: the user has created it, and keelyard never changes it.
     fn is_lent(&self) -> bool {
         false
     }
@@ -68,44 +49,44 @@ pub trait Resource: Serialize + Send + Sync {
         false
     }
 
-    /// Whether its replacement is only reported, until [`Work::release`](crate::Work::release) allows it.
+    /// Whether the resource's replacement is held until [`Work::release`](crate::Work::release) is called.
     fn is_replaced_by_lifecycle(&self) -> bool {
         false
     }
 
-    /// The nodes that this action on it interrupts.
+    /// The nodes that this action on the resource disrupts.
     fn disturbs(&self, _action: Action) -> Vec<String> {
         Vec::new()
     }
 }
 
-/// Something that exists.
+/// A resource that exists.
 #[derive(Clone)]
 pub struct Observed<O> {
     pub key: Key,
-    /// The cluster id that it carries.
+    /// The cluster id that the resource is tagged with.
     pub owner: Option<String>,
-    /// In the shape in which its [`Resource`] serializes.
+    /// The resource's fields, in the form in which its [`Resource`] serializes.
     pub fields: Value,
     pub depends_on: Vec<Key>,
     pub outputs: O,
-    /// The user's own, and so never changed or deleted, whatever id it carries.
+    /// Whether the resource is pre-existing, and so is never changed or deleted, whatever its owner tag says.
     pub lent: bool,
-    /// The nodes that deleting it interrupts.
+    /// The nodes that deleting the resource disrupts.
     pub disturbs: Vec<String>,
 }
 
 impl<O> Observed<O> {
-    /// Describes what was found by the resource that would ask for exactly that.
-    pub fn of(found: &impl Resource, owner: Option<String>, outputs: O) -> serde_json::Result<Self> {
+    /// Describes an existing resource by the desired resource that matches it exactly.
+    pub fn of(resource: &impl Resource, owner: Option<String>, outputs: O) -> serde_json::Result<Self> {
         Ok(Self {
-            key: found.key(),
+            key: resource.key(),
             owner,
-            fields: serde_json::to_value(found)?,
-            depends_on: found.depends_on(),
+            fields: serde_json::to_value(resource)?,
+            depends_on: resource.depends_on(),
             outputs,
-            lent: found.is_lent(),
-            disturbs: found.disturbs(Action::Delete),
+            lent: resource.is_lent(),
+            disturbs: resource.disturbs(Action::Delete),
         })
     }
 
@@ -114,7 +95,7 @@ impl<O> Observed<O> {
     }
 }
 
-// The fields and outputs may hold secrets.
+// The fields and outputs are left out, because they may hold secrets.
 impl<O> fmt::Debug for Observed<O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Observed").field("key", &self.key).field("owner", &self.owner).finish_non_exhaustive()
@@ -123,7 +104,7 @@ impl<O> fmt::Debug for Observed<O> {
 
 /// What creating or updating a resource needs besides its own fields.
 pub struct Inputs<O> {
-    /// The cluster id, which the resource must carry from its first moment.
+    /// The cluster id. The call that creates the resource must already tag it with this.
     pub owner: String,
     pub dependencies: BTreeMap<Key, O>,
 }
@@ -135,16 +116,16 @@ impl<O> Inputs<O> {
     }
 }
 
-/// Why a call failed, which says whether to repeat it. `?` makes any error [`Fatal`](Self::Fatal).
+/// Why a call to the provider failed, which decides whether it is retried. `?` makes any error [`Fatal`](Self::Fatal).
 #[derive(Debug)]
 pub enum Failure {
-    /// Nothing happened, and it may work later: repeated until the deadline.
+    /// The call had no effect, and may succeed later. It is retried until the timeout.
     NotYet { last_seen: String },
-    /// Nothing happened: repeated after at least `retry_after`.
+    /// The call was rate-limited and had no effect. It is retried after at least `retry_after`.
     Throttled { retry_after: Duration, reason: String },
-    /// It may have happened: the engine observes before it repeats.
+    /// The call may have taken effect, so the engine observes before it retries.
     Uncertain(anyhow::Error),
-    /// What depends on it is skipped, and the rest is finished.
+    /// The call is not retried. The changes that depend on it are skipped, and the others continue.
     Fatal(anyhow::Error),
 }
 
@@ -161,14 +142,14 @@ pub trait Provider: Send + Sync {
     /// What is known only once a resource exists, such as its id.
     type Outputs: Clone + Send + Sync;
 
-    /// All that carries the cluster's id, even if half made, all that was lent, and whatever else holds a name that
-    /// the cluster needs.
+    /// Lists every resource that has the cluster's id, even if only partly created, the pre-existing resources, and any
+    /// other resource with a name that the cluster needs.
     async fn observe(&self) -> Result<Vec<Observed<Self::Outputs>>, Failure>;
 
-    /// Returns once what depends on it can be made.
+    /// Returns once the resource's dependants can be created.
     async fn create(&self, desired: &Self::Resource, inputs: &Inputs<Self::Outputs>) -> Result<Self::Outputs, Failure>;
 
-    /// Must be safe to repeat.
+    /// Must be idempotent.
     async fn update(
         &self,
         desired: &Self::Resource,
@@ -176,6 +157,6 @@ pub trait Provider: Send + Sync {
         inputs: &Inputs<Self::Outputs>,
     ) -> Result<Self::Outputs, Failure>;
 
-    /// Returns once it is gone, and succeeds if it was gone already.
+    /// Returns once the resource is gone, and succeeds if it was gone already.
     async fn delete(&self, current: &Observed<Self::Outputs>) -> Result<(), Failure>;
 }

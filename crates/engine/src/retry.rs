@@ -1,4 +1,4 @@
-//! Repeating a call for as long as its failure and the deadline allow.
+//! Retries calls that fail transiently, with exponential backoff, until a timeout.
 
 use std::time::Duration;
 
@@ -11,11 +11,11 @@ use crate::{Failure, Observed, Provider};
 pub struct Limits {
     /// How many calls to the provider run at once.
     pub concurrency: usize,
-    /// How long one creation, update or deletion may take, with all its repeats.
+    /// The timeout of one creation, update or deletion, including its retries.
     pub deadline: Duration,
-    /// The pause before the first repeat. It doubles up to `longest_pause`.
-    pub first_pause: Duration,
-    pub longest_pause: Duration,
+    /// The delay before the first retry. It doubles up to `max_backoff`.
+    pub initial_backoff: Duration,
+    pub max_backoff: Duration,
 }
 
 impl Default for Limits {
@@ -23,28 +23,28 @@ impl Default for Limits {
         Self {
             concurrency: 8,
             deadline: Duration::from_secs(600),
-            first_pause: Duration::from_millis(100),
-            longest_pause: Duration::from_secs(10),
+            initial_backoff: Duration::from_millis(100),
+            max_backoff: Duration::from_secs(10),
         }
     }
 }
 
-/// [`Provider::observe`], repeated while it fails in a way that may pass.
+/// Calls [`Provider::observe`], and retries transient failures.
 pub async fn observe<P: Provider + ?Sized>(provider: &P, limits: &Limits) -> Result<Vec<Observed<P::Outputs>>> {
     retrying(limits, || provider.observe()).await
 }
 
-/// Repeats a call that is safe to repeat, while it fails in a way that may pass.
+/// Makes an idempotent call, and retries transient failures.
 pub async fn retrying<T, F: Future<Output = Result<T, Failure>>>(limits: &Limits, call: impl Fn() -> F) -> Result<T> {
     let mut retry = Retry::new(limits);
     let mut warning = RetryWarning::default();
     loop {
-        let pause = match retry.in_time(call()).await? {
+        let delay = match retry.with_timeout(call()).await? {
             Ok(value) => return Ok(value),
-            Err(failure) => retry.pause_after(failure)?,
+            Err(failure) => retry.delay_after(failure)?,
         };
         warning.show_if_due("call the cloud", retry.elapsed(), &retry.last_seen);
-        sleep(pause).await;
+        sleep(delay).await;
     }
 }
 
@@ -58,7 +58,8 @@ impl RetryWarning {
     const FIRST_AFTER: Duration = Duration::from_secs(30);
     const INTERVAL: Duration = Duration::from_secs(120);
 
-    /// Call it after each failed attempt. `action` follows "still trying to", and `elapsed` counts from the first.
+    /// Call this after each failed attempt. `action` follows "still trying to", and `elapsed` counts from the first
+    /// attempt.
     pub fn show_if_due(&mut self, action: &str, elapsed: Duration, reason: &str) {
         let was_just_shown = self.last_shown.is_some_and(|shown| shown.elapsed() < Self::INTERVAL);
         if elapsed >= Self::FIRST_AFTER && !was_just_shown {
@@ -71,45 +72,50 @@ impl RetryWarning {
 pub(crate) struct Retry {
     limits: Limits,
     started: Instant,
-    pause: Duration,
+    backoff: Duration,
     pub last_seen: String,
 }
 
 impl Retry {
     pub fn new(limits: &Limits) -> Self {
-        Self { limits: *limits, started: Instant::now(), pause: limits.first_pause, last_seen: "no answer".into() }
+        Self {
+            limits: *limits,
+            started: Instant::now(),
+            backoff: limits.initial_backoff,
+            last_seen: "no answer".into(),
+        }
     }
 
-    /// Gives up on `call` at the deadline.
-    pub async fn in_time<T>(&self, call: impl Future<Output = T>) -> Result<T> {
-        timeout(self.left(), call).await.map_err(|_| self.overdue())
+    /// Fails if `call` has not finished when the timeout expires.
+    pub async fn with_timeout<T>(&self, call: impl Future<Output = T>) -> Result<T> {
+        timeout(self.remaining(), call).await.map_err(|_| self.timeout_error())
     }
 
-    /// How long to wait before the next try, if there is to be one.
-    pub fn pause_after(&mut self, failure: Failure) -> Result<Duration> {
-        let mut pause = self.pause;
-        self.pause = pause.saturating_mul(2).min(self.limits.longest_pause);
+    /// The delay before the next attempt. Fails if the failure is fatal, or if the timeout would expire first.
+    pub fn delay_after(&mut self, failure: Failure) -> Result<Duration> {
+        let mut delay = self.backoff;
+        self.backoff = delay.saturating_mul(2).min(self.limits.max_backoff);
         self.last_seen = match failure {
             Failure::Fatal(error) => return Err(error),
             Failure::NotYet { last_seen } => last_seen,
             Failure::Uncertain(error) => format!("{error:#}"),
             Failure::Throttled { retry_after, reason } => {
-                pause = pause.max(retry_after);
+                delay = delay.max(retry_after);
                 reason
             }
         };
-        if pause < self.left() { Ok(pause) } else { Err(self.overdue()) }
+        if delay < self.remaining() { Ok(delay) } else { Err(self.timeout_error()) }
     }
 
     pub fn elapsed(&self) -> Duration {
         self.started.elapsed()
     }
 
-    fn left(&self) -> Duration {
+    fn remaining(&self) -> Duration {
         self.limits.deadline.saturating_sub(self.started.elapsed())
     }
 
-    fn overdue(&self) -> anyhow::Error {
-        anyhow!("not done within {:?}; last seen: {}", self.limits.deadline, self.last_seen)
+    fn timeout_error(&self) -> anyhow::Error {
+        anyhow!("timed out after {:?}; last seen: {}", self.limits.deadline, self.last_seen)
     }
 }

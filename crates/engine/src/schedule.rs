@@ -1,22 +1,23 @@
-//! Which steps of a plan run, and when. Each step and each of its needs is visited a fixed number of times.
+//! Decides which steps of a plan run, and when. The cost is linear in the number of steps and dependencies.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{Change, Work};
 
-/// What an apply is to do.
+/// The part of a plan that one apply executes.
 pub(crate) struct Selection {
-    /// The unfinished steps of the chosen changes that can be made whole, so that no replacement stops at its deletion.
+    /// The unfinished steps of the selected changes that can run to completion. A replacement is never stopped after
+    /// its deletion.
     pub steps: BTreeSet<usize>,
-    /// The other chosen changes.
+    /// The selected changes that cannot run yet.
     pub deferred: Vec<Change>,
 }
 
-pub(crate) fn select<R, O>(work: &Work<R, O>, chosen: impl Fn(&Change) -> bool) -> Selection {
+pub(crate) fn select<R, O>(work: &Work<R, O>, is_selected: impl Fn(&Change) -> bool) -> Selection {
     let Work { plan, steps, finished, held, .. } = work;
     let unfinished = Vec::from_iter((0..steps.len()).filter(|step| !finished.contains(step)));
 
-    // By change, the changes that need it.
+    // For each change, the changes that depend on it.
     let mut dependants = vec![Vec::new(); plan.changes.len()];
     for step in unfinished.iter().map(|&step| &steps[step]) {
         for &need in step.needs.iter().filter(|need| !finished.contains(need)) {
@@ -24,36 +25,36 @@ pub(crate) fn select<R, O>(work: &Work<R, O>, chosen: impl Fn(&Change) -> bool) 
         }
     }
 
-    let mut asked = BTreeSet::from_iter(unfinished.iter().map(|&step| steps[step].change));
-    asked.retain(|&change| chosen(&plan.changes[change]));
-    let mut possible = asked.clone();
-    possible.retain(|&change| !held.contains(&plan.changes[change].key()));
+    let mut selected = BTreeSet::from_iter(unfinished.iter().map(|&step| steps[step].change));
+    selected.retain(|&change| is_selected(&plan.changes[change]));
+    let mut runnable = selected.clone();
+    runnable.retain(|&change| !held.contains(&plan.changes[change].key()));
 
-    let mut blocked = Vec::from_iter((0..plan.changes.len()).filter(|change| !possible.contains(change)));
+    let mut blocked = Vec::from_iter((0..plan.changes.len()).filter(|change| !runnable.contains(change)));
     while let Some(change) = blocked.pop() {
         for &dependant in &dependants[change] {
-            if possible.remove(&dependant) {
+            if runnable.remove(&dependant) {
                 blocked.push(dependant);
             }
         }
     }
     Selection {
-        steps: unfinished.into_iter().filter(|&step| possible.contains(&steps[step].change)).collect(),
-        deferred: asked.difference(&possible).map(|&change| plan.changes[change].clone()).collect(),
+        steps: unfinished.into_iter().filter(|&step| runnable.contains(&steps[step].change)).collect(),
+        deferred: selected.difference(&runnable).map(|&change| plan.changes[change].clone()).collect(),
     }
 }
 
-/// Releases each step once all that it needs has finished.
+/// Hands out each step once all of its dependencies have finished.
 #[derive(Default)]
-pub(crate) struct Queue {
-    /// By step, how many of its needs have not finished.
+pub(crate) struct StepQueue {
+    /// For each step, the number of its unfinished dependencies.
     unmet: BTreeMap<usize, usize>,
-    /// By step, the steps that need it.
+    /// For each step, the steps that depend on it.
     dependants: BTreeMap<usize, Vec<usize>>,
     ready: BTreeSet<usize>,
 }
 
-impl Queue {
+impl StepQueue {
     pub fn add(&mut self, step: usize, unmet_needs: impl IntoIterator<Item = usize>) {
         for need in unmet_needs {
             self.dependants.entry(need).or_default().push(step);

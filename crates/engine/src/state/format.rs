@@ -1,4 +1,4 @@
-//! A document as JSON, with its format's version around it.
+//! Encodes a document as JSON, in an envelope that has its format's version.
 
 use std::fmt::{self, Display};
 
@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Document, Envelope};
+use super::document::{Document, Envelope};
 
 /// The secret documents that were released before envelopes were marked as secret.
 const UNMARKED_SECRETS: [&str; 4] = ["keys.state.json", "files.state.json", "cloud.state.json", "backup-key.kept.json"];
@@ -40,29 +40,30 @@ pub(super) struct NewerFormat {
 
 pub(super) fn encode<D: Document>(document: &D) -> Result<Vec<u8>> {
     #[derive(Serialize)]
-    struct Marked<'a, D> {
+    struct MarkedEnvelope<'a, D> {
         version: u32,
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         secret: bool,
         data: &'a D,
     }
-    let mut bytes = serde_json::to_vec_pretty(&Marked { version: D::VERSION, secret: D::SECRET, data: document })?;
+    let mut bytes =
+        serde_json::to_vec_pretty(&MarkedEnvelope { version: D::VERSION, secret: D::SECRET, data: document })?;
     bytes.push(b'\n');
     Ok(bytes)
 }
 
 pub(super) fn decode<D: Document>(bytes: &[u8], address: &str) -> Result<D> {
     let damaged = |error: &dyn Display| {
-        // The parser's message may quote a value.
+        // The parser's message is hidden for a secret document, because it may quote a value.
         let cause = if D::SECRET { None } else { Some(format!("{error:#}")) };
         Damaged { address: address.to_owned(), cause }
     };
-    let whole: Value = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
-    let found = whole["version"].as_u64().unwrap_or_default();
+    let envelope: Value = serde_json::from_slice(bytes).map_err(|error| damaged(&error))?;
+    let found = envelope["version"].as_u64().unwrap_or_default();
     if found > D::VERSION.into() {
         return Err(NewerFormat { address: address.to_owned(), found, known: D::VERSION }.into());
     }
-    let Envelope::<Value> { version, mut data } = serde_json::from_value(whole).map_err(|error| damaged(&error))?;
+    let Envelope::<Value> { version, mut data } = serde_json::from_value(envelope).map_err(|error| damaged(&error))?;
     if version < D::VERSION {
         data = D::upgrade(version, data).map_err(|error| damaged(&error))?;
     }
@@ -75,12 +76,12 @@ struct Header {
     secret: bool,
 }
 
-/// Whether this is a document in the clear that is not cut short.
-pub(super) fn is_clear_document(bytes: &[u8]) -> bool {
+/// Whether the bytes are an unencrypted document that is not truncated.
+pub(super) fn is_plaintext_document(bytes: &[u8]) -> bool {
     serde_json::from_slice::<Header>(bytes).is_ok()
 }
 
-/// Whether a document in the clear is a secret one.
+/// Whether an unencrypted document is a secret one.
 pub(super) fn is_secret(file: &str, bytes: &[u8]) -> bool {
     UNMARKED_SECRETS.contains(&file) || serde_json::from_slice(bytes).is_ok_and(|header: Header| header.secret)
 }

@@ -8,17 +8,16 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Envelope;
+use super::document::Envelope;
 
-/// The file's name.
-pub(super) const LOCK: &str = "lock";
+pub(super) const LOCK_FILE: &str = "lock";
 const VERSION: u32 = 1;
 
 pub(super) fn encode(holder: &impl Serialize) -> Result<Vec<u8>> {
     Ok(serde_json::to_vec_pretty(&Envelope { version: VERSION, data: holder })?)
 }
 
-/// None if the file names nobody or is cut short, as when its writer was killed.
+/// Returns `None` if the file names no holder, or is truncated because its writer was killed.
 pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8], address: &str) -> Result<Option<T>> {
     let record: Value = serde_json::from_slice(bytes).unwrap_or_default();
     let is_known = record["version"].as_u64() <= Some(VERSION.into());
@@ -37,8 +36,8 @@ pub struct Holder {
 
 impl Holder {
     pub(super) fn this_process(command: &str) -> Self {
-        let named = |variable| std::env::var(variable).ok().filter(|name| !name.is_empty());
-        let user = ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(named);
+        let from_variable = |variable| std::env::var(variable).ok().filter(|name| !name.is_empty());
+        let user = ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(from_variable);
         Self {
             user: user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw())),
             host: this_host(),
@@ -69,7 +68,7 @@ impl fmt::Display for Holder {
 pub struct Locked {
     pub cluster: String,
     pub holder: Holder,
-    /// Whether the holder is known to be alive. One on another machine cannot be probed.
+    /// Whether the holder is known to be running. A holder on another machine cannot be probed.
     pub is_running_here: bool,
 }
 
@@ -77,16 +76,17 @@ impl fmt::Display for Locked {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { cluster, holder, is_running_here } = self;
         write!(f, "cluster {cluster} is locked by {holder}; ")?;
-        match is_running_here {
-            true => write!(f, "it is still running, so wait for it or stop it"),
-            false => write!(f, "wait for it or, if it is dead, run `keelyard unlock --name {cluster}`"),
+        if *is_running_here {
+            write!(f, "it is still running, so wait for it or stop it")
+        } else {
+            write!(f, "wait for it or, if it is dead, run `keelyard unlock --name {cluster}`")
         }
     }
 }
 
 impl std::error::Error for Locked {}
 
-/// Held until it is dropped.
+/// A cluster's lock, which is held until this is dropped.
 #[must_use = "the lock is released when this is dropped"]
 pub struct Lock {
     pub(super) _release_on_drop: Box<dyn Send + Sync>,

@@ -1,4 +1,4 @@
-//! Secret documents, in the age format.
+//! Encrypts secret documents with a passphrase, in the age format.
 
 use std::collections::BTreeMap;
 
@@ -6,10 +6,12 @@ use age::secrecy::{ExposeSecret, SecretString};
 use age::{DecryptError, scrypt};
 use anyhow::{Result, anyhow, ensure};
 
+use super::backend::blocking;
+use super::files;
 use super::format::{self, Damaged};
-use super::{ClusterState, blocking, copies};
+use super::store::ClusterState;
 
-/// scrypt takes 2 to this power KiB of memory: 64 MiB.
+/// scrypt uses 2 to the power of this many KiB of memory, which is 64 MiB.
 const WORK_FACTOR: u8 = 16;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -52,22 +54,22 @@ fn decrypt(encrypted: &[u8], passphrase: Option<SecretString>, address: String) 
 type FilesByContent = BTreeMap<Vec<u8>, Vec<String>>;
 
 impl ClusterState {
-    /// Whether there is a passphrase, and a secret document or a copy of one is in the clear.
+    /// Whether a passphrase is set, and a secret document or a copy of one is still unencrypted.
     pub async fn has_unencrypted_secrets(&self) -> Result<bool> {
         Ok(!self.secrets_to_encrypt().await?.is_empty())
     }
 
-    /// With a passphrase, encrypts every secret document and copy that is in the clear, and says whether there was any.
+    /// If a passphrase is set, encrypts every unencrypted secret document and copy, and returns whether there were any.
     /// Needs the lock. The error may be a [`PassphraseError`].
     pub async fn encrypt_secrets(&self) -> Result<bool> {
         let _access = self.access.lock().await;
-        let clear = self.secrets_to_encrypt().await?;
-        if clear.is_empty() {
+        let plaintext = self.secrets_to_encrypt().await?;
+        if plaintext.is_empty() {
             return Ok(false);
         }
         self.check_passphrase().await?;
-        for (content, files) in clear {
-            self.put(&files, self.encrypt(content).await?).await?;
+        for (content, names) in plaintext {
+            self.put(&names, self.encrypt(content).await?).await?;
         }
         if self.store.backend.may_keep_versions() {
             self.warn(&format!(
@@ -78,64 +80,68 @@ impl ClusterState {
         Ok(true)
     }
 
-    /// It decrypts nothing, and without a passphrase it reads nothing.
+    /// Finds the unencrypted secret files. This decrypts nothing, and without a passphrase it reads nothing.
     async fn secrets_to_encrypt(&self) -> Result<FilesByContent> {
-        let mut clear = FilesByContent::new();
+        let mut plaintext = FilesByContent::new();
         if self.store.passphrase.as_ref().is_none_or(|passphrase| passphrase.expose_secret().is_empty()) {
-            return Ok(clear);
+            return Ok(plaintext);
         }
         let listing = self.store.backend.files(&self.name).await?;
-        for document in copies::documents(&listing) {
-            let mut found = Vec::new();
-            for file in copies::all_files_of(document).into_iter().filter(|file| listing.contains(file)) {
-                found.extend(self.fetch(&file).await?.map(|content| (file, content)));
+        for document in files::documents(&listing) {
+            let mut contents = Vec::new();
+            for file in files::all_files_of(document).into_iter().filter(|file| listing.contains(file)) {
+                if let Some(content) = self.fetch(&file).await? {
+                    contents.push((file, content));
+                }
             }
-            // A file that is cut short has no readable mark, but another of the same document may.
+            // A truncated file has no readable `secret` flag, but another file of the same document may have one.
             let is_secret =
-                found.iter().any(|(_, content)| is_encrypted(content) || format::is_secret(document, content));
+                contents.iter().any(|(_, content)| is_encrypted(content) || format::is_secret(document, content));
             if !is_secret {
                 continue;
             }
-            for (file, content) in found.into_iter().filter(|(_, content)| !is_encrypted(content)) {
-                clear.entry(content).or_default().push(file);
+            for (file, content) in contents.into_iter().filter(|(_, content)| !is_encrypted(content)) {
+                plaintext.entry(content).or_default().push(file);
             }
         }
-        Ok(clear)
+        Ok(plaintext)
     }
 
-    /// Keeps a forgotten or mistyped passphrase from leaving secrets in the open, or under two passphrases.
+    /// Checks the passphrase against the encrypted files, so that a forgotten or mistyped one does not leave secrets
+    /// unencrypted, or encrypted with two different passphrases.
     pub(super) async fn check_passphrase(&self) -> Result<()> {
         let listing = self.store.backend.files(&self.name).await?;
-        for document in copies::documents(&listing) {
+        for document in files::documents(&listing) {
             let content = self.fetch(document).await?;
-            // The copy of a file that the user has decrypted by hand is still under the former passphrase.
-            if content.as_deref().is_some_and(format::is_clear_document) {
+            // If the user has decrypted the file by hand, its copy still has the former passphrase, so neither is
+            // checked.
+            if content.as_deref().is_some_and(format::is_plaintext_document) {
                 continue;
             }
-            let copy = copies::copy_of(document);
-            let mut refusal = None;
+            let copy = files::copy_of(document);
+            let mut first_error = None;
             for (file, content) in [(document, content), (&copy, self.fetch(&copy).await?)] {
                 let Some(content) = content.filter(|content| is_encrypted(content)) else { continue };
                 match self.decrypt(file, &content).await {
                     Ok(_) => return Ok(()),
                     Err(error) if error.is::<Damaged>() => {}
-                    Err(error) => refusal = refusal.or(Some(error)),
+                    Err(error) => first_error = first_error.or(Some(error)),
                 }
             }
-            if let Some(refusal) = refusal {
-                return Err(refusal);
+            if let Some(error) = first_error {
+                return Err(error);
             }
         }
         Ok(())
     }
 
-    /// Without a passphrase, the bytes stay as they are.
-    pub(super) async fn encrypt(&self, clear: Vec<u8>) -> Result<Vec<u8>> {
-        let Some(passphrase) = self.store.passphrase.clone() else { return Ok(clear) };
-        blocking(move || encrypt(&clear, passphrase)).await
+    /// Without a passphrase, returns the bytes unchanged.
+    pub(super) async fn encrypt(&self, plaintext: Vec<u8>) -> Result<Vec<u8>> {
+        let Some(passphrase) = self.store.passphrase.clone() else { return Ok(plaintext) };
+        blocking(move || encrypt(&plaintext, passphrase)).await
     }
 
-    /// Content that is not encrypted stays as it is.
+    /// Returns unencrypted content unchanged.
     pub(super) async fn decrypt(&self, file: &str, content: &[u8]) -> Result<Vec<u8>> {
         let content = content.to_vec();
         if !is_encrypted(&content) {

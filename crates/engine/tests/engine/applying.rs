@@ -13,28 +13,44 @@ fn not_yet(times: usize) -> impl Iterator<Item = Failure> {
 
 #[tokio::test(start_paused = true)]
 async fn work_is_parallel_up_to_the_limit() {
-    let desired = ["a", "b", "c", "d", "e", "f"].map(|name| thing(name, &[]));
+    let desired = ["a", "b", "c", "d", "e", "f"].map(|name| resource(name, &[]));
     for (concurrency, rounds) in [(1, 6), (3, 2), (8, 1)] {
-        let (desired, start) = (desired.clone(), Instant::now());
-        // Spawned, since callers need the future to be Send.
+        let desired = desired.clone();
+        let start = Instant::now();
+        // The apply is spawned, since callers need its future to be `Send`.
         let task = tokio::spawn(async move {
             let limits = Limits { concurrency, ..Limits::default() };
-            apply(&Fake::default(), &mut plan(&desired, &[], OWNER).unwrap(), &limits, |_| {}).await
+            apply(&FakeProvider::default(), &mut plan(&desired, &[], OWNER).unwrap(), &limits, |_| {}).await
         });
-        assert_eq!((task.await.unwrap().done.len(), start.elapsed()), (6, CALL * rounds));
+        assert_eq!((task.await.unwrap().done.len(), start.elapsed()), (6, CALL_DURATION * rounds));
     }
 }
 
-/// Six things, each perhaps absent, tied at random to those before it.
-fn any_cluster() -> impl Strategy<Value = Vec<Thing>> {
+/// Up to six resources, each with random dependencies on the earlier ones.
+fn any_cluster() -> impl Strategy<Value = Vec<FakeResource>> {
     prop::array::uniform6((0..5, 0..4u32, 0..2u32, prop::array::uniform6(0..5))).prop_map(|draws| {
-        let mut things: Vec<Thing> = Vec::new();
-        for (name, (present, image, size, ties)) in ["a", "b", "c", "d", "e", "f"].into_iter().zip(draws) {
-            let tied = |how| things.iter().zip(ties).filter(|(_, tie)| *tie == how).map(|(it, _)| it.name).collect();
-            let new = Thing { image: image / 3, size, inside: tied(0), uses: tied(1), ..thing(name, &[]) };
-            things.extend((present > 0).then_some(new));
+        let mut resources: Vec<FakeResource> = Vec::new();
+        for (name, (present, image, size, dependencies)) in ["a", "b", "c", "d", "e", "f"].into_iter().zip(draws) {
+            let depending = |how| {
+                resources
+                    .iter()
+                    .zip(dependencies)
+                    .filter(|(_, dependency)| *dependency == how)
+                    .map(|(it, _)| it.name)
+                    .collect()
+            };
+            let new = FakeResource {
+                image: image / 3,
+                size,
+                inside: depending(0),
+                uses: depending(1),
+                ..resource(name, &[])
+            };
+            if present > 0 {
+                resources.push(new);
+            }
         }
-        things
+        resources
     })
 }
 
@@ -44,11 +60,11 @@ async fn any_change_converges_after_a_crash_at_any_step() {
     for _ in 0..150 {
         let (before, after) = (any_cluster(), any_cluster()).new_tree(&mut runner).unwrap().current();
         for stop in 0.. {
-            let fake = Fake::with(&before).await;
-            let finished = timeout(CALL / 4 + CALL / 2 * stop, fake.run(&after)).await;
+            let fake = FakeProvider::with(&before).await;
+            let finished = timeout(CALL_DURATION / 4 + CALL_DURATION / 2 * stop, fake.run(&after)).await;
             let second = fake.run(&after).await.into_result().unwrap();
-            let mut found: Vec<Thing> = fake.state().items.values().map(|item| item.0.clone()).collect();
-            found.sort_by_key(|thing| thing.name);
+            let mut found: Vec<FakeResource> = fake.state().items.values().map(|item| item.0.clone()).collect();
+            found.sort_by_key(|resource| resource.name);
             assert_eq!(found, after, "from {before:?}, stopped at {stop}");
             assert_eq!(fake.plan(&after).await.unwrap(), [], "from {before:?}, stopped at {stop}");
             if let Ok(first) = finished {
@@ -62,7 +78,7 @@ async fn any_change_converges_after_a_crash_at_any_step() {
 
 #[tokio::test(start_paused = true)]
 async fn a_fatal_failure_skips_dependants_and_finishes_the_rest() {
-    let fake = Fake::with(&[thing("vm-old", &[]), thing("disk", &[]), thing("balancer", &[])]).await;
+    let fake = FakeProvider::with(&[resource("vm-old", &[]), resource("disk", &[]), resource("balancer", &[])]).await;
     fake.fail("create vm-1", [anyhow!("denied").into()]);
     let mut desired = cluster();
     desired[3].image = 1;
@@ -70,17 +86,19 @@ async fn a_fatal_failure_skips_dependants_and_finishes_the_rest() {
     assert_eq!(names(&report.done), ["create net", "create vm-2", "delete disk"]);
     assert_eq!(
         report.into_result().unwrap_err().to_string(),
-        "cannot create vm vm-1: denied\nleft undone because of that: replace balancer balancer, delete vm vm-old"
+        "cannot create vm vm-1: denied\nskipped as a result: replace balancer balancer, delete vm vm-old"
     );
     assert!(!fake.state().log.contains(&"delete balancer".into()));
 }
 
 #[tokio::test(start_paused = true)]
-async fn passing_failures_are_repeated_with_growing_pauses() {
-    let (fake, desired, mut events) = (Fake::default(), [thing("vm", &[])], Vec::new());
+async fn transient_failures_are_retried_with_exponential_backoff() {
+    let fake = FakeProvider::default();
+    let desired = [resource("vm", &[])];
+    let mut events = Vec::new();
     fake.fail(
         "create vm",
-        not_yet(2).chain([Failure::Throttled { retry_after: CALL * 30, reason: "slow down".into() }]),
+        not_yet(2).chain([Failure::Throttled { retry_after: CALL_DURATION * 30, reason: "slow down".into() }]),
     );
     let record = |event: Event| {
         events.push(match event {
@@ -95,21 +113,22 @@ async fn passing_failures_are_repeated_with_growing_pauses() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_missed_deadline_says_what_was_last_seen() {
-    let (fake, desired) = (Fake::default(), [thing("vm", &[])]);
+async fn a_timeout_reports_the_last_failure() {
+    let fake = FakeProvider::default();
+    let desired = [resource("vm", &[])];
     fake.fail("observe", not_yet(3));
     fake.fail("create vm", not_yet(1000));
     let error = fake.run(&desired).await.into_result().unwrap_err();
-    assert_eq!(error.to_string(), "cannot create vm vm: not done within 600s; last seen: pending");
+    assert_eq!(error.to_string(), "cannot create vm vm: timed out after 600s; last seen: pending");
 
-    let hasty = Limits { deadline: CALL / 4, ..Limits::default() };
-    let report = apply(&fake, &mut plan(&desired, &[], OWNER).unwrap(), &hasty, |_| {}).await;
-    assert_eq!(report.failed[0].1.to_string(), "not done within 250ms; last seen: no answer");
+    let short_timeout = Limits { deadline: CALL_DURATION / 4, ..Limits::default() };
+    let report = apply(&fake, &mut plan(&desired, &[], OWNER).unwrap(), &short_timeout, |_| {}).await;
+    assert_eq!(report.failed[0].1.to_string(), "timed out after 250ms; last seen: no answer");
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_uncertain_call_is_not_made_twice() {
-    let fake = Fake::default();
+    let fake = FakeProvider::default();
     for call in ["create net", "delete net"] {
         fake.fail(call, [Failure::Uncertain(anyhow!("connection reset"))]);
     }
@@ -120,8 +139,10 @@ async fn an_uncertain_call_is_not_made_twice() {
 
 #[tokio::test(start_paused = true)]
 async fn a_plan_can_be_applied_part_by_part() {
-    let fake = Fake::with(&[thing("old", &[])]).await;
-    let (desired, observed, limits) = (cluster(), fake.observe().await.unwrap(), Limits::default());
+    let fake = FakeProvider::with(&[resource("old", &[])]).await;
+    let desired = cluster();
+    let observed = fake.observe().await.unwrap();
+    let limits = Limits::default();
     let mut work = plan(&desired, &observed, OWNER).unwrap();
     let report = apply_only(&fake, &mut work, |change| change.name == "vm-1", &limits, |_| {}).await;
     assert_eq!((report.done.len(), names(&report.deferred)), (0, vec!["create vm-1".into()]));
@@ -132,10 +153,11 @@ async fn a_plan_can_be_applied_part_by_part() {
 
 #[tokio::test(start_paused = true)]
 async fn a_held_replacement_holds_back_those_that_need_it_until_released() {
-    let mut desired = [thing("net", &[]), thing("control", &["net"]), thing("vm", &["net"])];
-    let fake = Fake::with(&desired).await;
+    let mut desired = [resource("net", &[]), resource("control", &["net"]), resource("vm", &["net"])];
+    let fake = FakeProvider::with(&desired).await;
     desired[0].image = 1;
-    let (observed, limits) = (fake.observe().await.unwrap(), Limits::default());
+    let observed = fake.observe().await.unwrap();
+    let limits = Limits::default();
     let mut work = plan(&desired, &observed, OWNER).unwrap();
     let report = apply(&fake, &mut work, &limits, |_| {}).await;
     assert_eq!(names(&report.deferred), ["replace net", "replace control", "replace vm"]);

@@ -1,4 +1,4 @@
-//! State whose files are damaged, lost or left half written, and a passphrase that comes late.
+//! Tests state whose files are damaged, lost or partly written, and a passphrase that is set later.
 
 use std::fs;
 use std::path::PathBuf;
@@ -34,12 +34,12 @@ fn token() -> Token {
     Token("hunter2".into())
 }
 
-struct Folder {
+struct StateDirectory {
     root: TempDir,
     warnings: Arc<Mutex<Vec<String>>>,
 }
 
-impl Folder {
+impl StateDirectory {
     fn new() -> Self {
         Self { root: tempdir().unwrap(), warnings: Arc::default() }
     }
@@ -73,167 +73,167 @@ impl Folder {
 }
 
 #[tokio::test]
-async fn the_last_write_stands_in_for_a_damaged_file_and_only_the_locks_holder_repairs_it() {
+async fn the_copy_is_read_for_a_damaged_file_and_only_the_lock_holder_repairs_it() {
     for damage in ["", r#"{"version": 1, "da"#, r#"{"version": 1, "data": "a typo"}"#] {
-        let folder = Folder::new();
-        let state = folder.open(None);
+        let directory = StateDirectory::new();
+        let state = directory.open(None);
         state.write(&Nodes(1)).await.unwrap();
         state.write(&Nodes(2)).await.unwrap();
-        folder.write(NODES, damage);
+        directory.write(NODES, damage);
 
         drop(state.lock("apply").await.unwrap());
         assert_eq!(state.read().await.unwrap(), Some(Nodes(2)));
-        assert!(folder.take_warnings().contains("nodes.state.json is damaged"));
-        assert_eq!(folder.read(NODES), damage.as_bytes());
+        assert!(directory.take_warnings().contains("nodes.state.json is damaged"));
+        assert_eq!(directory.read(NODES), damage.as_bytes());
 
         let _lock = state.lock("apply").await.unwrap();
         assert_eq!(state.clone().read().await.unwrap(), Some(Nodes(2)));
-        assert!(folder.take_warnings().contains("has been restored"));
-        assert_eq!(folder.read(NODES), folder.read(NODES_COPY));
-        assert_eq!(folder.read("nodes.state.json.replaced"), damage.as_bytes());
+        assert!(directory.take_warnings().contains("has been restored"));
+        assert_eq!(directory.read(NODES), directory.read(NODES_COPY));
+        assert_eq!(directory.read("nodes.state.json.replaced"), damage.as_bytes());
     }
 }
 
 #[tokio::test]
 async fn a_lost_file_is_read_from_its_copy_and_the_lock_restores_it() {
-    let folder = Folder::new();
-    let state = folder.open(None);
+    let directory = StateDirectory::new();
+    let state = directory.open(None);
     state.write(&Nodes(1)).await.unwrap();
-    fs::remove_file(folder.path(NODES)).unwrap();
+    fs::remove_file(directory.path(NODES)).unwrap();
     assert!(state.exists().await.unwrap());
     assert_eq!(state.read().await.unwrap(), Some(Nodes(1)));
-    assert!(folder.take_warnings().contains("nodes.state.json is missing"));
+    assert!(directory.take_warnings().contains("nodes.state.json is missing"));
 
     let _lock = state.lock("apply").await.unwrap();
-    assert!(folder.take_warnings().contains("was missing"));
-    assert_eq!(folder.read(NODES), folder.read(NODES_COPY));
+    assert!(directory.take_warnings().contains("was missing"));
+    assert_eq!(directory.read(NODES), directory.read(NODES_COPY));
 }
 
 #[tokio::test]
 async fn a_copy_that_is_missing_or_behind_is_current_before_anyone_acts_on_the_file() {
-    let folder = Folder::new();
-    let state = folder.open(None);
+    let directory = StateDirectory::new();
+    let state = directory.open(None);
     state.write(&Nodes(1)).await.unwrap();
     state.write(&token()).await.unwrap();
-    let behind = folder.read(NODES_COPY);
-    folder.write(NODES, r#"{"version": 1, "data": 2}"#);
-    fs::remove_file(folder.path(TOKEN_COPY)).unwrap();
+    let behind = directory.read(NODES_COPY);
+    directory.write(NODES, r#"{"version": 1, "data": 2}"#);
+    fs::remove_file(directory.path(TOKEN_COPY)).unwrap();
 
     let _lock = state.lock("apply").await.unwrap();
-    assert_eq!(folder.read(TOKEN_COPY), folder.read(TOKEN));
+    assert_eq!(directory.read(TOKEN_COPY), directory.read(TOKEN));
     assert_eq!(state.read().await.unwrap(), Some(Nodes(2)));
-    assert_eq!(folder.read(NODES_COPY), folder.read(NODES));
-    assert_eq!(folder.read("nodes.state.json.replaced"), behind);
-    assert_eq!(folder.take_warnings(), "");
+    assert_eq!(directory.read(NODES_COPY), directory.read(NODES));
+    assert_eq!(directory.read("nodes.state.json.replaced"), behind);
+    assert_eq!(directory.take_warnings(), "");
 }
 
 #[tokio::test]
-async fn no_copy_stands_in_for_a_newer_format_or_an_unreadable_file() {
-    let folder = Folder::new();
-    let state = folder.open(None);
+async fn the_copy_is_not_used_for_a_newer_format_or_an_unreadable_file() {
+    let directory = StateDirectory::new();
+    let state = directory.open(None);
     state.write(&Nodes(1)).await.unwrap();
-    folder.write(NODES, r#"{"version": 2, "data": 2}"#);
+    directory.write(NODES, r#"{"version": 2, "data": 2}"#);
     assert!(state.read::<Nodes>().await.unwrap_err().to_string().contains("newer keelyard"));
-    fs::remove_file(folder.path(NODES)).unwrap();
-    fs::create_dir(folder.path(NODES)).unwrap();
+    fs::remove_file(directory.path(NODES)).unwrap();
+    fs::create_dir(directory.path(NODES)).unwrap();
     assert!(!state.read::<Nodes>().await.unwrap_err().is::<Damaged>());
-    assert_eq!(folder.take_warnings(), "");
+    assert_eq!(directory.take_warnings(), "");
 }
 
 #[tokio::test]
 async fn a_document_with_no_good_content_is_damaged_and_never_taken_for_unwritten() {
-    let folder = Folder::new();
-    let state = folder.open(None);
+    let directory = StateDirectory::new();
+    let state = directory.open(None);
     state.write(&Nodes(1)).await.unwrap();
-    folder.write(NODES, "{");
-    folder.write(NODES_COPY, "");
+    directory.write(NODES, "{");
+    directory.write(NODES_COPY, "");
     assert!(state.read::<Nodes>().await.unwrap_err().is::<Damaged>());
-    fs::remove_file(folder.path(NODES)).unwrap();
+    fs::remove_file(directory.path(NODES)).unwrap();
     assert!(state.read::<Nodes>().await.unwrap_err().is::<Damaged>());
 }
 
 #[tokio::test]
 async fn a_removal_that_stops_midway_leaves_no_lone_copy_and_the_next_leaves_nothing() {
-    let folder = Folder::new();
-    let state = folder.open(None);
+    let directory = StateDirectory::new();
+    let state = directory.open(None);
     state.write(&Nodes(1)).await.unwrap();
-    folder.write("nodes.state.json.replaced", "{");
-    // A folder in the copy's place stops the removal there.
-    fs::remove_file(folder.path(NODES_COPY)).unwrap();
-    fs::create_dir(folder.path(NODES_COPY)).unwrap();
+    directory.write("nodes.state.json.replaced", "{");
+    // A directory in the copy's place makes the removal fail at that point.
+    fs::remove_file(directory.path(NODES_COPY)).unwrap();
+    fs::create_dir(directory.path(NODES_COPY)).unwrap();
     state.remove::<Nodes>().await.unwrap_err();
-    fs::remove_dir(folder.path(NODES_COPY)).unwrap();
+    fs::remove_dir(directory.path(NODES_COPY)).unwrap();
 
     let lock = state.lock("delete").await.unwrap();
     assert_eq!(state.read().await.unwrap(), Some(Nodes(1)));
     state.remove::<Nodes>().await.unwrap();
     drop(lock);
-    assert_eq!(fs::read_dir(&folder.root).unwrap().count(), 0);
-    assert_eq!(folder.take_warnings(), "");
+    assert_eq!(fs::read_dir(&directory.root).unwrap().count(), 0);
+    assert_eq!(directory.take_warnings(), "");
 }
 
 #[tokio::test]
 async fn damage_to_an_encrypted_file_is_told_from_a_wrong_passphrase() {
-    let folder = Folder::new();
-    let state = folder.open(Some("right"));
+    let directory = StateDirectory::new();
+    let state = directory.open(Some("right"));
     state.write(&token()).await.unwrap();
-    let whole = folder.read(TOKEN);
+    let whole = directory.read(TOKEN);
     let mut other_salt = whole.clone();
     let salt = "age-encryption.org/v1\n-> scrypt ".len();
     other_salt[salt] = if whole[salt] == b'A' { b'B' } else { b'A' };
     for damaged in [&whole[..5], &whole[..40], &whole[..whole.len() - 1], &other_salt] {
-        folder.write(TOKEN, damaged);
+        directory.write(TOKEN, damaged);
         assert_eq!(state.read().await.unwrap(), Some(token()));
-        assert!(folder.take_warnings().contains("is damaged"));
-        assert!(folder.open(None).read::<Token>().await.unwrap_err().is::<PassphraseError>());
-        assert!(folder.open(None).write(&token()).await.unwrap_err().is::<PassphraseError>());
+        assert!(directory.take_warnings().contains("is damaged"));
+        assert!(directory.open(None).read::<Token>().await.unwrap_err().is::<PassphraseError>());
+        assert!(directory.open(None).write(&token()).await.unwrap_err().is::<PassphraseError>());
     }
-    assert!(folder.open(Some("wrong")).read::<Token>().await.unwrap_err().is::<PassphraseError>());
+    assert!(directory.open(Some("wrong")).read::<Token>().await.unwrap_err().is::<PassphraseError>());
     state.write(&token()).await.unwrap();
 }
 
 #[tokio::test]
 async fn a_late_passphrase_encrypts_every_secret_and_every_copy_of_one() {
-    let folder = Folder::new();
-    let clear = folder.open(None);
-    clear.write(&Nodes(1)).await.unwrap();
-    clear.write(&token()).await.unwrap();
-    folder.write("token.state.json.replaced", r#"{"version": 1, "data": "hunter2"#);
-    folder.write("keys.state.json", r#"{"version": 1, "data": "hunter2, from before secrets were marked"}"#);
-    for without in [clear, folder.open(Some(""))] {
+    let directory = StateDirectory::new();
+    let plaintext = directory.open(None);
+    plaintext.write(&Nodes(1)).await.unwrap();
+    plaintext.write(&token()).await.unwrap();
+    directory.write("token.state.json.replaced", r#"{"version": 1, "data": "hunter2"#);
+    directory.write("keys.state.json", r#"{"version": 1, "data": "hunter2, from before secrets were marked"}"#);
+    for without in [plaintext, directory.open(Some(""))] {
         assert!(!without.has_unencrypted_secrets().await.unwrap());
         assert!(!without.encrypt_secrets().await.unwrap());
     }
 
-    let state = folder.open(Some("right"));
+    let state = directory.open(Some("right"));
     let _lock = state.lock("apply").await.unwrap();
     assert!(state.has_unencrypted_secrets().await.unwrap());
-    assert_eq!(folder.files_with("hunter2"), 5);
+    assert_eq!(directory.files_with("hunter2"), 5);
     assert!(state.encrypt_secrets().await.unwrap());
-    assert_eq!(folder.files_with("hunter2"), 0);
+    assert_eq!(directory.files_with("hunter2"), 0);
     assert!(!state.has_unencrypted_secrets().await.unwrap());
     assert!(!state.encrypt_secrets().await.unwrap());
     assert_eq!(state.read().await.unwrap(), Some(token()));
-    assert_eq!(folder.open(None).read().await.unwrap(), Some(Nodes(1)));
+    assert_eq!(directory.open(None).read().await.unwrap(), Some(Nodes(1)));
 }
 
 #[tokio::test]
 async fn encryption_that_was_killed_is_finished_only_with_the_same_passphrase() {
-    let folder = Folder::new();
-    folder.open(None).write(&token()).await.unwrap();
-    let clear = folder.read(TOKEN);
-    let state = folder.open(Some("right"));
+    let directory = StateDirectory::new();
+    directory.open(None).write(&token()).await.unwrap();
+    let plaintext = directory.read(TOKEN);
+    let state = directory.open(Some("right"));
     state.encrypt_secrets().await.unwrap();
-    folder.write(TOKEN_COPY, &clear);
+    directory.write(TOKEN_COPY, &plaintext);
 
-    let wrong = folder.open(Some("wrong"));
+    let wrong = directory.open(Some("wrong"));
     assert!(wrong.read::<Token>().await.unwrap_err().is::<PassphraseError>());
     assert!(wrong.encrypt_secrets().await.unwrap_err().is::<PassphraseError>());
     assert!(state.encrypt_secrets().await.unwrap());
-    assert_eq!(folder.files_with("hunter2"), 0);
+    assert_eq!(directory.files_with("hunter2"), 0);
 
-    // Decrypting the file by hand is how a passphrase is taken away, or changed.
-    folder.write(TOKEN, &clear);
-    folder.open(None).write(&token()).await.unwrap();
-    assert_eq!(folder.files_with("hunter2"), 2);
+    // Users remove or change a passphrase by decrypting the file by hand.
+    directory.write(TOKEN, &plaintext);
+    directory.open(None).write(&token()).await.unwrap();
+    assert_eq!(directory.files_with("hunter2"), 2);
 }

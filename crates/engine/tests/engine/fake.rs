@@ -1,4 +1,4 @@
-//! A provider that keeps state, gives out ids, and is as strict about order as a cloud.
+//! A fake provider that keeps state, assigns ids, and is as strict about order as a cloud.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Mutex, MutexGuard};
@@ -10,11 +10,11 @@ use keelyard_engine::*;
 use serde::Serialize;
 
 pub const OWNER: &str = "ours";
-pub const CALL: Duration = Duration::from_secs(1);
+pub const CALL_DURATION: Duration = Duration::from_secs(1);
 
-/// It lives `inside` some things, and falls with them. It only `uses` others, and is detached when they go.
+/// A resource is replaced along with those that it is `inside`. It is only detached from those that it `uses`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Thing {
+pub struct FakeResource {
     #[serde(skip)]
     pub name: &'static str,
     pub image: u32,
@@ -24,15 +24,15 @@ pub struct Thing {
     pub uses: Vec<&'static str>,
 }
 
-pub fn thing(name: &'static str, inside: &[&'static str]) -> Thing {
-    Thing { name, inside: inside.into(), ..Thing::default() }
+pub fn resource(name: &'static str, inside: &[&'static str]) -> FakeResource {
+    FakeResource { name, inside: inside.into(), ..FakeResource::default() }
 }
 
 pub fn key(name: &str) -> Key {
     Key::new(name.split('-').next().unwrap(), name)
 }
 
-impl Resource for Thing {
+impl Resource for FakeResource {
     fn key(&self) -> Key {
         key(self.name)
     }
@@ -49,36 +49,36 @@ impl Resource for Thing {
         path == "login"
     }
     fn is_lent(&self) -> bool {
-        self.name == "lent"
+        self.name == "external"
     }
     fn is_replaced_by_lifecycle(&self) -> bool {
         self.name == "control"
     }
     fn disturbs(&self, action: Action) -> Vec<String> {
-        Vec::from_iter((action >= Action::Replace).then(|| self.name.into()))
+        if action >= Action::Replace { vec![self.name.into()] } else { Vec::new() }
     }
 }
 
 #[derive(Default)]
-pub struct State {
-    /// By id: the thing and its owner.
-    pub items: BTreeMap<usize, (Thing, String)>,
+pub struct FakeState {
+    /// Each resource and its owner, by id.
+    pub items: BTreeMap<usize, (FakeResource, String)>,
     pub log: Vec<String>,
-    /// By call. An uncertain failure comes after the effect.
+    /// The failures to inject, by call. An uncertain failure is returned after the call has taken effect.
     pub faults: BTreeMap<String, VecDeque<Failure>>,
 }
 
 #[derive(Default)]
-pub struct Fake(Mutex<State>);
+pub struct FakeProvider(Mutex<FakeState>);
 
-impl Fake {
-    pub async fn with(desired: &[Thing]) -> Self {
+impl FakeProvider {
+    pub async fn with(desired: &[FakeResource]) -> Self {
         let fake = Self::default();
         fake.run(desired).await.into_result().unwrap();
         fake
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, FakeState> {
         self.0.lock().unwrap()
     }
 
@@ -86,18 +86,18 @@ impl Fake {
         self.state().faults.insert(call.into(), failures.into_iter().collect());
     }
 
-    pub async fn run(&self, desired: &[Thing]) -> Report {
+    pub async fn run(&self, desired: &[FakeResource]) -> Report {
         let observed = observe(self, &Limits::default()).await.unwrap();
         apply(self, &mut plan(desired, &observed, OWNER).unwrap(), &Limits::default(), |_| {}).await
     }
 
-    pub async fn plan(&self, desired: &[Thing]) -> Result<Vec<Change>, Refusal> {
+    pub async fn plan(&self, desired: &[FakeResource]) -> Result<Vec<Change>, PlanError> {
         Ok(plan(desired, &self.observe().await.unwrap(), OWNER)?.plan().changes.clone())
     }
 
-    /// Takes effect halfway through, so that a crash can fall on either side.
-    async fn call(&self, call: String, effect: impl FnOnce(&mut State) -> usize) -> Result<usize, Failure> {
-        tokio::time::sleep(CALL / 2).await;
+    /// The call takes effect halfway through its duration, so that a crash can come before or after the effect.
+    async fn call(&self, call: String, effect: impl FnOnce(&mut FakeState) -> usize) -> Result<usize, Failure> {
+        tokio::time::sleep(CALL_DURATION / 2).await;
         let fault = self.state().faults.get_mut(&call).and_then(VecDeque::pop_front);
         let fault = match fault {
             None | Some(Failure::Uncertain(_)) => fault,
@@ -105,23 +105,27 @@ impl Fake {
         };
         self.state().log.push(call);
         let id = effect(&mut self.state());
-        tokio::time::sleep(CALL / 2).await;
+        tokio::time::sleep(CALL_DURATION / 2).await;
         fault.map_or(Ok(id), Err)
     }
 }
 
-impl State {
-    fn put(&mut self, id: usize, thing: &Thing, inputs: &Inputs<usize>) -> usize {
-        let ties: Vec<usize> = thing.depends_on().iter().map(|key| *inputs.get(key).unwrap()).collect();
-        assert!(ties.iter().all(|id| self.items.contains_key(id)), "{} is tied to something gone", thing.name);
-        self.items.insert(id, (thing.clone(), inputs.owner.clone()));
+impl FakeState {
+    fn put(&mut self, id: usize, resource: &FakeResource, inputs: &Inputs<usize>) -> usize {
+        let dependencies: Vec<usize> = resource.depends_on().iter().map(|key| *inputs.get(key).unwrap()).collect();
+        assert!(
+            dependencies.iter().all(|id| self.items.contains_key(id)),
+            "{} depends on a deleted resource",
+            resource.name
+        );
+        self.items.insert(id, (resource.clone(), inputs.owner.clone()));
         id
     }
 }
 
 #[async_trait]
-impl Provider for Fake {
-    type Resource = Thing;
+impl Provider for FakeProvider {
+    type Resource = FakeResource;
     type Outputs = usize;
 
     async fn observe(&self) -> Result<Vec<Observed<usize>>, Failure> {
@@ -132,25 +136,30 @@ impl Provider for Fake {
         Ok(state
             .items
             .iter()
-            .map(|(&id, (thing, owner))| Observed::of(thing, Some(owner.clone()), id).unwrap())
+            .map(|(&id, (resource, owner))| Observed::of(resource, Some(owner.clone()), id).unwrap())
             .collect())
     }
 
-    async fn create(&self, desired: &Thing, inputs: &Inputs<usize>) -> Result<usize, Failure> {
+    async fn create(&self, desired: &FakeResource, inputs: &Inputs<usize>) -> Result<usize, Failure> {
         self.call(format!("create {}", desired.name), |state| state.put(state.log.len(), desired, inputs)).await
     }
 
-    async fn update(&self, desired: &Thing, old: &Observed<usize>, inputs: &Inputs<usize>) -> Result<usize, Failure> {
+    async fn update(
+        &self,
+        desired: &FakeResource,
+        old: &Observed<usize>,
+        inputs: &Inputs<usize>,
+    ) -> Result<usize, Failure> {
         self.call(format!("update {}", desired.name), |state| state.put(old.outputs, desired, inputs)).await
     }
 
     async fn delete(&self, old: &Observed<usize>) -> Result<(), Failure> {
-        if self.state().items.values().any(|(thing, ..)| thing.inside.contains(&&*old.key.name)) {
+        if self.state().items.values().any(|(resource, ..)| resource.inside.contains(&&*old.key.name)) {
             return Err(anyhow!("it is not empty").into());
         }
-        let remove = |state: &mut State| {
+        let remove = |state: &mut FakeState| {
             state.items.remove(&old.outputs);
-            state.items.values_mut().for_each(|(thing, _)| thing.uses.retain(|name| *name != old.key.name));
+            state.items.values_mut().for_each(|(resource, _)| resource.uses.retain(|name| *name != old.key.name));
             old.outputs
         };
         self.call(format!("delete {}", old.key.name), remove).await.map(drop)
@@ -161,7 +170,7 @@ pub fn names(changes: &[Change]) -> Vec<String> {
     changes.iter().map(|change| format!("{} {}", change.action, change.name)).collect()
 }
 
-pub fn cluster() -> Vec<Thing> {
-    let balancer = Thing { uses: vec!["vm-1"], ..thing("balancer", &[]) };
-    vec![thing("net", &[]), thing("vm-1", &["net"]), thing("vm-2", &["net"]), balancer]
+pub fn cluster() -> Vec<FakeResource> {
+    let balancer = FakeResource { uses: vec!["vm-1"], ..resource("balancer", &[]) };
+    vec![resource("net", &[]), resource("vm-1", &["net"]), resource("vm-2", &["net"]), balancer]
 }

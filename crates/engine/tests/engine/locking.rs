@@ -12,13 +12,13 @@ fn holder(error: anyhow::Error) -> Holder {
 }
 
 #[tokio::test]
-async fn of_many_takers_one_wins_and_the_others_learn_who() {
+async fn one_of_many_concurrent_lockers_wins_and_the_others_see_the_holder() {
     let (root, state) = demo();
     let tries = futures::future::join_all((0..16).map(|_| state.lock("apply"))).await;
     let (won, lost): (Vec<_>, Vec<_>) = tries.into_iter().partition(Result::is_ok);
     assert_eq!(won.len(), 1);
-    for refusal in lost {
-        let holder = holder(refusal.unwrap_err());
+    for error in lost {
+        let holder = holder(error.unwrap_err());
         assert_eq!((holder.pid, &*holder.command), (std::process::id(), "apply"));
     }
     drop(won);
@@ -26,7 +26,7 @@ async fn of_many_takers_one_wins_and_the_others_learn_who() {
     assert_eq!(fs::read_dir(&root).unwrap().count(), 0);
 }
 
-/// Runs itself again as the holder, which starts a child that outlives it.
+/// The test runs its own binary again as the lock's holder, which starts a child that outlives it.
 #[tokio::test]
 async fn a_killed_holder_blocks_no_one_even_if_its_child_lives_on() {
     const ROOT: &str = "KEELYARD_TEST_LOCK_ROOT";
@@ -40,7 +40,8 @@ async fn a_killed_holder_blocks_no_one_even_if_its_child_lives_on() {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.arg("a_killed_holder").env(ROOT, root.path()).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut process = command.spawn().unwrap();
-        let (input, mut output) = (process.stdin.take(), BufReader::new(process.stdout.take().unwrap()));
+        let input = process.stdin.take();
+        let mut output = BufReader::new(process.stdout.take().unwrap());
         assert!(output.by_ref().lines().any(|line| line.unwrap().ends_with("holding")));
         assert_eq!(holder(state.lock("delete").await.unwrap_err()).pid, process.id());
         assert_eq!(holder(state.unlock().await.unwrap_err()).pid, process.id());
@@ -62,8 +63,9 @@ async fn a_foreign_lock_holds_until_it_is_broken() {
     let theirs = state.lock("apply").await.unwrap();
     let who =
         json!({"user": "ann", "host": "far.example", "pid": 7, "command": "apply", "since": "2026-01-01T00:00:00Z"});
-    let plant = || fs::write(root.path().join("demo/lock"), json!({"version": 1, "data": who}).to_string()).unwrap();
-    plant();
+    let write_foreign_lock =
+        || fs::write(root.path().join("demo/lock"), json!({"version": 1, "data": who}).to_string()).unwrap();
+    write_foreign_lock();
     assert_eq!(state.unlock().await.unwrap().unwrap().user, "ann");
     let ours = state.lock("delete").await.unwrap();
     drop(theirs);
@@ -71,7 +73,7 @@ async fn a_foreign_lock_holds_until_it_is_broken() {
     drop(ours);
 
     fs::create_dir(root.path().join("demo")).unwrap();
-    plant();
+    write_foreign_lock();
     assert_eq!(
         state.lock("delete").await.unwrap_err().to_string(),
         "cluster demo is locked by ann on far.example (`apply`, pid 7, since 2026-01-01T00:00:00Z); \

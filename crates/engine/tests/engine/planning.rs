@@ -17,8 +17,8 @@ fn a_diff_names_each_field() {
 
 #[tokio::test(start_paused = true)]
 async fn a_plan_shows_fields_and_hides_secrets() {
-    let fake = Fake::with(&[Thing { login: [("password", "old")].into(), ..thing("vm", &[]) }]).await;
-    let desired = [Thing { image: 1, login: [("password", "new")].into(), ..thing("vm", &[]) }];
+    let fake = FakeProvider::with(&[FakeResource { login: [("password", "old")].into(), ..resource("vm", &[]) }]).await;
+    let desired = [FakeResource { image: 1, login: [("password", "new")].into(), ..resource("vm", &[]) }];
     let fields = json!([
         {"path": "image", "from": 0, "to": 1},
         {"path": "login.password", "from": "(secret)", "to": "(secret)"},
@@ -27,12 +27,13 @@ async fn a_plan_shows_fields_and_hides_secrets() {
         json!(Plan { changes: fake.plan(&desired).await.unwrap() }),
         json!({"changes": [{"action": "replace", "kind": "vm", "name": "vm", "fields": fields, "disturbs": ["vm"]}]})
     );
-    assert!(!format!("{:?}", Fake::default().plan(&desired).await).contains("new"));
+    assert!(!format!("{:?}", FakeProvider::default().plan(&desired).await).contains("new"));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_replacement_reaches_its_dependants_and_an_update_does_not() {
-    let (fake, mut desired) = (Fake::with(&cluster()).await, cluster());
+    let fake = FakeProvider::with(&cluster()).await;
+    let mut desired = cluster();
     desired[0].size = 1;
     assert_eq!(names(&fake.plan(&desired).await.unwrap()), ["update net"]);
     desired[0].image = 1;
@@ -42,12 +43,13 @@ async fn a_replacement_reaches_its_dependants_and_an_update_does_not() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn what_is_lent_or_anothers_is_left_alone() {
-    let fake = Fake::default();
-    fake.state().items.insert(101, (thing("lent", &[]), OWNER.into()));
-    fake.state().items.insert(102, (thing("net", &[]), "theirs".into()));
-    assert_eq!(fake.plan(&cluster()).await, Err(Refusal::NotOurs(key("net"))));
-    let report = fake.run(&[Thing { image: 7, ..thing("lent", &[]) }, thing("vm", &["lent"])]).await;
+async fn pre_existing_and_foreign_resources_are_left_alone() {
+    let fake = FakeProvider::default();
+    fake.state().items.insert(101, (resource("external", &[]), OWNER.into()));
+    fake.state().items.insert(102, (resource("net", &[]), "theirs".into()));
+    assert_eq!(fake.plan(&cluster()).await, Err(PlanError::NotOwned(key("net"))));
+    let report =
+        fake.run(&[FakeResource { image: 7, ..resource("external", &[]) }, resource("vm", &["external"])]).await;
     assert_eq!(names(&report.done), ["create vm"]);
     assert_eq!(names(&fake.run(&[]).await.done), ["delete vm"]);
     assert_eq!(fake.state().items.len(), 2);
@@ -55,22 +57,22 @@ async fn what_is_lent_or_anothers_is_left_alone() {
 
 #[tokio::test]
 async fn a_bad_graph_is_refused() {
-    let refusal = async |desired: &[Thing]| Fake::default().plan(desired).await.unwrap_err();
-    let cycle = [thing("a", &["b"]), thing("b", &["a"]), thing("c", &["a"])];
-    assert_eq!(refusal(&cycle).await, Refusal::Cycle(vec![key("a"), key("b")]));
-    assert_eq!(refusal(&[thing("a", &["a"])]).await, Refusal::Cycle(vec![key("a")]));
-    assert_eq!(refusal(&cycle[..1]).await, Refusal::UnknownDependency { resource: key("a"), dependency: key("b") });
-    assert_eq!(refusal(&[thing("a", &[]), thing("a", &[])]).await, Refusal::WantedTwice(key("a")));
-    assert_eq!(refusal(&[thing("lent", &[])]).await, Refusal::LentMissing(key("lent")));
+    let error = async |desired: &[FakeResource]| FakeProvider::default().plan(desired).await.unwrap_err();
+    let cycle = [resource("a", &["b"]), resource("b", &["a"]), resource("c", &["a"])];
+    assert_eq!(error(&cycle).await, PlanError::Cycle(vec![key("a"), key("b")]));
+    assert_eq!(error(&[resource("a", &["a"])]).await, PlanError::Cycle(vec![key("a")]));
+    assert_eq!(error(&cycle[..1]).await, PlanError::UnknownDependency { resource: key("a"), dependency: key("b") });
+    assert_eq!(error(&[resource("a", &[]), resource("a", &[])]).await, PlanError::DuplicateKey(key("a")));
+    assert_eq!(error(&[resource("external", &[])]).await, PlanError::PreExistingMissing(key("external")));
 }
 
 #[tokio::test(start_paused = true)]
-async fn doubles_and_cycles_that_exist_can_still_be_deleted() {
-    let fake = Fake::default();
+async fn existing_duplicates_and_cycles_can_still_be_deleted() {
+    let fake = FakeProvider::default();
     for (id, name, used) in [(1, "a", "b"), (2, "b", "a"), (3, "b", "a")] {
-        fake.state().items.insert(id, (Thing { uses: vec![used], ..thing(name, &[]) }, OWNER.into()));
+        fake.state().items.insert(id, (FakeResource { uses: vec![used], ..resource(name, &[]) }, OWNER.into()));
     }
-    assert_eq!(fake.plan(&[thing("b", &[])]).await, Err(Refusal::FoundTwice(key("b"))));
+    assert_eq!(fake.plan(&[resource("b", &[])]).await, Err(PlanError::Ambiguous(key("b"))));
     assert_eq!(fake.run(&[]).await.done.len(), 3);
     assert!(fake.state().items.is_empty());
 }

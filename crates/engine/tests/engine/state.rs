@@ -51,7 +51,7 @@ async fn reading_creates_nothing() {
 }
 
 #[tokio::test]
-async fn documents_are_private_and_a_kept_one_is_no_cluster() {
+async fn documents_are_private_and_a_kept_one_is_not_listed_as_a_cluster() {
     let (root, state) = demo();
     fs::write(root.path().join("stray"), "").unwrap();
     state.write(&Nodes(vec![1])).await.unwrap();
@@ -85,7 +85,9 @@ async fn older_formats_are_upgraded_and_newer_or_damaged_ones_refused() {
 #[tokio::test]
 async fn a_passphrase_encrypts_from_the_next_write_on() {
     let (root, plain) = demo();
-    let with = |words: &str| Store::open(&root).unwrap().with_passphrase(Some(words.into())).cluster("demo").unwrap();
+    let with = |passphrase: &str| {
+        Store::open(&root).unwrap().with_passphrase(Some(passphrase.into())).cluster("demo").unwrap()
+    };
     let cause = |error: anyhow::Error| error.downcast::<PassphraseError>().unwrap();
     plain.write(&BackupKey(7)).await.unwrap();
     assert_eq!(cause(with("").write(&BackupKey(7)).await.unwrap_err()), PassphraseError::Empty);
@@ -108,12 +110,12 @@ fn bad_names_and_locations_are_refused() {
 
 #[test]
 fn an_atomic_write_sets_the_mode_and_leaves_nothing_else() {
-    let folder = tempdir().unwrap();
-    let path = folder.path().join("file");
+    let directory = tempdir().unwrap();
+    let path = directory.path().join("file");
     write_atomically(&path, "the old text", 0o600).unwrap();
     write_atomically(&path, "new", 0o666).unwrap();
     assert_eq!((fs::read_to_string(&path).unwrap().as_str(), mode(&path)), ("new", 0o666));
-    fs::create_dir(folder.path().join("taken")).unwrap();
-    assert!(write_atomically(folder.path().join("taken"), "x", 0o600).unwrap_err().to_string().contains("taken"));
-    assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
+    fs::create_dir(directory.path().join("taken")).unwrap();
+    assert!(write_atomically(directory.path().join("taken"), "x", 0o600).unwrap_err().to_string().contains("taken"));
+    assert_eq!(fs::read_dir(&directory).unwrap().count(), 2);
 }

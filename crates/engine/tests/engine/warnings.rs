@@ -1,4 +1,4 @@
-//! A retry that lasts tells the user its reason.
+//! Tests the warning that a long retry shows to the user.
 
 use std::fmt::Debug;
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -9,7 +9,7 @@ use tracing::subscriber::DefaultGuard;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use crate::fake::{CALL, Fake, thing};
+use crate::fake::{CALL_DURATION, FakeProvider, resource};
 
 struct Warnings(Sender<String>);
 
@@ -31,22 +31,22 @@ fn not_yet(times: usize) -> impl Iterator<Item = Failure> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_a_retry_that_lasts_is_shown_and_once_for_its_kind() {
+async fn only_a_long_retry_warns_and_only_once_per_kind() {
     // While a process has only one subscriber, tracing lets another test's thread decide that an event is unwanted.
     let _second_subscriber = tracing::Dispatch::new(tracing_subscriber::registry());
     let (_guard, warnings) = record_warnings();
 
-    let fake = Fake::default();
+    let fake = FakeProvider::default();
     fake.fail("create net", not_yet(5));
     fake.fail("create vm-1", not_yet(15));
     fake.fail("create vm-2", not_yet(15));
-    fake.run(&["net", "vm-1", "vm-2"].map(|name| thing(name, &[]))).await.into_result().unwrap();
+    fake.run(&["net", "vm-1", "vm-2"].map(|name| resource(name, &[]))).await.into_result().unwrap();
     let shown = Vec::from_iter(warnings.try_iter());
     assert_eq!(shown, ["still trying to create vm vm-1 after 37 s: the role is not known yet"]);
 
     fake.fail(
         "observe",
-        (0..4).map(|_| Failure::Throttled { retry_after: CALL * 60, reason: "read quota exceeded".into() }),
+        (0..4).map(|_| Failure::Throttled { retry_after: CALL_DURATION * 60, reason: "read quota exceeded".into() }),
     );
     observe(&fake, &Limits::default()).await.unwrap();
     let shown = Vec::from_iter(warnings.try_iter());

@@ -1,6 +1,6 @@
-//! State in a bucket: `<prefix>/<cluster>/<file>`. The store must honour conditional writes.
+//! Stores state in a bucket, as `<prefix>/<cluster>/<file>`. The object store must support conditional writes.
 
-mod claim;
+mod lock_object;
 mod objects;
 mod process;
 
@@ -14,38 +14,39 @@ use futures::future::try_join_all;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::Mutex;
 
-use self::claim::Claim;
+use self::lock_object::LockVersion;
 pub use self::objects::Bucket;
-use self::objects::Objects;
-use super::{Backend, Holder, Lock};
+use self::objects::BucketClient;
+use super::backend::Backend;
+use super::lock::{Holder, Lock};
 
-/// How long a command that has ended waits to give its lock back.
-const RELEASE_WITHIN: Duration = Duration::from_secs(20);
+/// How long a finished command may take to release its lock.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
-pub(super) struct InBucket {
-    objects: Arc<Objects>,
-    /// The locks that were taken through this store, by cluster. Changes take turns at it.
-    claims: Arc<Mutex<BTreeMap<String, Claim>>>,
+pub(super) struct BucketBackend {
+    objects: Arc<BucketClient>,
+    /// The locks that were acquired through this store, by cluster. The mutex also serializes writes.
+    held_locks: Arc<Mutex<BTreeMap<String, LockVersion>>>,
 }
 
-impl InBucket {
+impl BucketBackend {
     pub fn new(bucket: Box<dyn Bucket>) -> Result<Self> {
-        Ok(Self { objects: Arc::new(Objects::new(bucket)?), claims: Arc::default() })
+        Ok(Self { objects: Arc::new(BucketClient::new(bucket)?), held_locks: Arc::default() })
     }
 
-    async fn release(self, cluster: String, claim: Claim) {
-        let mut claims = self.claims.lock().await;
-        if claims.get(&cluster) == Some(&claim) {
-            claims.remove(&cluster);
+    async fn release(self, cluster: String, version: LockVersion) {
+        let mut held_locks = self.held_locks.lock().await;
+        if held_locks.get(&cluster) == Some(&version) {
+            held_locks.remove(&cluster);
         }
-        // A lock that stays behind is a dead holder's.
-        let _ = tokio::time::timeout(RELEASE_WITHIN, claim.release(&self.objects, &cluster)).await;
+        // A failure is ignored, because a lock that is left behind is treated like that of any dead holder.
+        let _ = tokio::time::timeout(RELEASE_TIMEOUT, version.release(&self.objects, &cluster)).await;
     }
 }
 
 #[async_trait]
-impl Backend for InBucket {
+impl Backend for BucketBackend {
     fn address(&self, cluster: &str, file: &str) -> String {
         self.objects.address(cluster, file)
     }
@@ -55,7 +56,7 @@ impl Backend for InBucket {
     }
 
     async fn names(&self) -> Result<Vec<String>> {
-        self.objects.folders().await
+        self.objects.directories().await
     }
 
     async fn files(&self, cluster: &str) -> Result<Vec<String>> {
@@ -63,19 +64,22 @@ impl Backend for InBucket {
     }
 
     async fn read(&self, cluster: &str, file: &str) -> Result<Option<Vec<u8>>> {
-        Ok(self.objects.get(cluster, file).await?.map(|found| found.bytes))
+        Ok(self.objects.get(cluster, file).await?.map(|stored| stored.bytes))
     }
 
-    /// The files' versions are read before the lock is checked. So a write that is held up on its way cannot undo one
-    /// by the lock's next holder.
+    /// The files' versions are read before the lock is checked, so a delayed write cannot overwrite one by the lock's
+    /// next holder.
     async fn write(&self, cluster: &str, files: &[String], bytes: Vec<u8>) -> Result<()> {
-        let claims = self.claims.lock().await;
+        let held_locks = self.held_locks.lock().await;
         let versions = try_join_all(files.iter().map(|file| self.objects.get(cluster, file))).await?;
-        if let Some(claim) = claims.get(cluster) {
-            claim.confirm(&self.objects, cluster).await?;
+        if let Some(version) = held_locks.get(cluster) {
+            version.ensure_held(&self.objects, cluster).await?;
         }
-        for (file, found) in files.iter().zip(versions) {
-            let written = self.objects.swap(cluster, file, found.map(|found| found.version), bytes.clone()).await?;
+        for (file, stored) in files.iter().zip(versions) {
+            let written = self
+                .objects
+                .compare_and_swap(cluster, file, stored.map(|stored| stored.version), bytes.clone())
+                .await?;
             let address = self.address(cluster, file);
             ensure!(written.is_some(), "another command has just changed {address}; run this again");
         }
@@ -83,41 +87,42 @@ impl Backend for InBucket {
     }
 
     async fn remove(&self, cluster: &str, file: &str) -> Result<()> {
-        let claims = self.claims.lock().await;
-        if let Some(claim) = claims.get(cluster) {
-            claim.confirm(&self.objects, cluster).await?;
+        let held_locks = self.held_locks.lock().await;
+        if let Some(version) = held_locks.get(cluster) {
+            version.ensure_held(&self.objects, cluster).await?;
         }
         self.objects.delete(cluster, file).await
     }
 
     async fn lock(&self, cluster: &str, holder: Holder) -> Result<Lock> {
-        let mut claims = self.claims.lock().await;
-        let Some(claim) = Claim::take(&self.objects, cluster, holder).await? else {
+        let mut held_locks = self.held_locks.lock().await;
+        let Some(version) = LockVersion::acquire(&self.objects, cluster, holder).await? else {
             bail!("other commands keep taking the lock of cluster {cluster}; try again");
         };
-        claims.insert(cluster.to_owned(), claim.clone());
-        let held = Held { store: self.clone(), cluster: cluster.to_owned(), claim, runtime: Handle::current() };
+        held_locks.insert(cluster.to_owned(), version.clone());
+        let held =
+            BucketLockGuard { store: self.clone(), cluster: cluster.to_owned(), version, runtime: Handle::current() };
         Ok(Lock { _release_on_drop: Box::new(held) })
     }
 
     async fn unlock(&self, cluster: &str) -> Result<Option<Holder>> {
-        claim::break_lock(&self.objects, cluster).await
+        lock_object::break_lock(&self.objects, cluster).await
     }
 }
 
-struct Held {
-    store: InBucket,
+struct BucketLockGuard {
+    store: BucketBackend,
     cluster: String,
-    claim: Claim,
+    version: LockVersion,
     runtime: Handle,
 }
 
-impl Drop for Held {
+impl Drop for BucketLockGuard {
     fn drop(&mut self) {
-        let release = self.store.clone().release(self.cluster.clone(), self.claim.clone());
+        let release = self.store.clone().release(self.cluster.clone(), self.version.clone());
         match self.runtime.runtime_flavor() {
             RuntimeFlavor::MultiThread => tokio::task::block_in_place(|| self.runtime.block_on(release)),
-            // Its only thread cannot wait for itself.
+            // A runtime with one thread cannot block on a task of its own.
             _ => drop(self.runtime.spawn(release)),
         }
     }

@@ -1,4 +1,4 @@
-//! The few calls that state needs of a bucket, with errors that say what to do.
+//! The bucket operations that state needs, with errors that name the fix.
 
 use std::sync::Arc;
 
@@ -8,34 +8,34 @@ use object_store::path::Path;
 use object_store::{Error, ListResult, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
 use tokio::sync::OnceCell;
 
-/// A place in one cloud's object storage.
+/// A bucket and prefix in one cloud's object storage.
 #[async_trait]
 pub trait Bucket: Send + Sync {
-    /// With the prefix, as in `s3://bucket/prefix`.
+    /// The URL with the prefix, such as `s3://bucket/prefix`.
     fn url(&self) -> &str;
 
     /// What to do when the cloud denies access.
     fn access_advice(&self) -> &str;
 
-    /// A client for the whole bucket. It is called on first use.
+    /// Creates a client for the whole bucket. This is called on first use.
     async fn connect(&self) -> Result<Arc<dyn ObjectStore>>;
 }
 
-pub(super) struct Objects {
+pub(super) struct BucketClient {
     bucket: Box<dyn Bucket>,
     prefix: Path,
     client: OnceCell<Arc<dyn ObjectStore>>,
 }
 
-pub(super) struct Found {
+pub(super) struct StoredObject {
     pub bytes: Vec<u8>,
     pub version: UpdateVersion,
 }
 
-/// How often a conditional write is sent whose fate is unknown.
-const TRIES: usize = 3;
+/// How often a conditional write is sent while its result is unknown.
+const MAX_WRITE_ATTEMPTS: usize = 3;
 
-impl Objects {
+impl BucketClient {
     pub fn new(bucket: Box<dyn Bucket>) -> Result<Self> {
         let url = bucket.url();
         let prefix = Path::parse(url.splitn(4, '/').nth(3).unwrap_or_default())
@@ -47,9 +47,9 @@ impl Objects {
         format!("{}/{cluster}/{file}", self.bucket.url())
     }
 
-    pub async fn folders(&self) -> Result<Vec<String>> {
-        let folders = self.list(self.prefix.clone()).await?.common_prefixes;
-        Ok(folders.iter().filter_map(|folder| folder.filename().map(str::to_owned)).collect())
+    pub async fn directories(&self) -> Result<Vec<String>> {
+        let directories = self.list(self.prefix.clone()).await?.common_prefixes;
+        Ok(directories.iter().filter_map(|directory| directory.filename().map(str::to_owned)).collect())
     }
 
     pub async fn files(&self, cluster: &str) -> Result<Vec<String>> {
@@ -57,43 +57,45 @@ impl Objects {
         Ok(objects.iter().filter_map(|object| object.location.filename().map(str::to_owned)).collect())
     }
 
-    pub async fn get(&self, cluster: &str, file: &str) -> Result<Option<Found>> {
+    pub async fn get(&self, cluster: &str, file: &str) -> Result<Option<StoredObject>> {
         let client = self.client().await?;
         let get = async {
             let object = client.get(&self.path(cluster, file)).await?;
             let version = UpdateVersion { e_tag: object.meta.e_tag.clone(), version: object.meta.version.clone() };
-            Ok::<_, Error>(Found { bytes: object.bytes().await?.into(), version })
+            Ok::<_, Error>(StoredObject { bytes: object.bytes().await?.into(), version })
         };
         match get.await {
-            Ok(found) => Ok(Some(found)),
+            Ok(stored) => Ok(Some(stored)),
             Err(error) if is_missing_object(&error) => Ok(None),
             Err(error) => Err(self.explain(&error).context(format!("cannot read {}", self.address(cluster, file)))),
         }
     }
 
-    /// Writes the file if it still has this version, or with `None` if there is none. Gives its new version, or `None`
-    /// if another was first.
-    pub async fn swap(
+    /// Writes the file if it still has the version `expected`, where `None` means that it must not exist. Returns the
+    /// new version, or `None` if another writer changed the file first.
+    pub async fn compare_and_swap(
         &self,
         cluster: &str,
         file: &str,
         expected: Option<UpdateVersion>,
         bytes: Vec<u8>,
     ) -> Result<Option<UpdateVersion>> {
-        let (client, path) = (self.client().await?, self.path(cluster, file));
-        let mut tries = 0;
+        let client = self.client().await?;
+        let path = self.path(cluster, file);
+        let mut attempts = 0;
         loop {
             let mode = expected.clone().map_or(PutMode::Create, PutMode::Update);
             let error = match client.put_opts(&path, bytes.clone().into(), mode.into()).await {
                 Ok(written) => return Ok(Some(written.into())),
                 Err(error) => error,
             };
-            tries += 1;
-            // The write may have arrived and its reply not. Sent again, it then fails on its own success.
+            attempts += 1;
+            // The write may have succeeded although its response was lost. A retry then fails its precondition, so read
+            // the file to find out.
             match self.get(cluster, file).await? {
-                Some(found) if found.bytes == bytes => return Ok(Some(found.version)),
-                found if found.as_ref().map(|found| &found.version) != expected.as_ref() => return Ok(None),
-                _ if tries < TRIES && !is_denial(&error) => {}
+                Some(stored) if stored.bytes == bytes => return Ok(Some(stored.version)),
+                stored if stored.as_ref().map(|stored| &stored.version) != expected.as_ref() => return Ok(None),
+                _ if attempts < MAX_WRITE_ATTEMPTS && !is_access_denied(&error) => {}
                 _ => return Err(self.explain(&error).context(format!("cannot write {}", self.address(cluster, file)))),
             }
         }
@@ -108,8 +110,8 @@ impl Objects {
         }
     }
 
-    async fn list(&self, folder: Path) -> Result<ListResult> {
-        let listing = self.client().await?.list_with_delimiter(Some(&folder)).await;
+    async fn list(&self, directory: Path) -> Result<ListResult> {
+        let listing = self.client().await?.list_with_delimiter(Some(&directory)).await;
         listing.map_err(|error| self.explain(&error).context(format!("cannot list {}", self.bucket.url())))
     }
 
@@ -122,7 +124,7 @@ impl Objects {
         self.prefix.clone().join(cluster).join(file)
     }
 
-    /// Of the cloud's reply only the code and message are kept: the rest may quote the request's session token.
+    /// Keeps only the code and the message of the cloud's response, because the rest may quote the session token.
     fn explain(&self, error: &Error) -> anyhow::Error {
         let text = error.to_string();
         let cause = match (element(&text, "Code"), element(&text, "Message")) {
@@ -130,7 +132,7 @@ impl Objects {
             (Some(code), message) => format!("{} ({code})", message.unwrap_or("refused").trim_end_matches('.')),
             (None, _) => text.clone(),
         };
-        if is_denial(error) { anyhow!("{cause}; {}", self.bucket.access_advice()) } else { anyhow!(cause) }
+        if is_access_denied(error) { anyhow!("{cause}; {}", self.bucket.access_advice()) } else { anyhow!(cause) }
     }
 }
 
@@ -138,8 +140,9 @@ fn is_missing_object(error: &Error) -> bool {
     matches!(error, Error::NotFound { .. }) && element(&error.to_string(), "Code") != Some("NoSuchBucket")
 }
 
-fn is_denial(error: &Error) -> bool {
-    // A listing's error has no kind, and S3 calls a stale token a bad request.
+fn is_access_denied(error: &Error) -> bool {
+    // The codes are needed because a failed listing has no error kind, and S3 reports an expired token as a bad
+    // request.
     const CODES: [&str; 6] = [
         "AccessDenied",
         "AuthenticationRequired",
