@@ -1,4 +1,4 @@
-//! Single requests, repeated while they fail for a transient reason.
+//! Single requests to the API server, with retries of transient failures.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,19 +13,19 @@ use serde_json::{Value, json};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::error::{Refusal, Unreachable, is_transient, loggable, unreachable_webhook};
+use crate::error::{ConnectionError, Refusal, is_transient, loggable_cause, unreachable_webhook};
 use crate::kind::{escape, root_path};
 use crate::object::{items, name, namespace, text};
-use crate::report::Reporter;
+use crate::waiting::WaitReporter;
 use crate::{Kind, Listener, Pod, Scope, Typed, Waiting, pod};
 
 /// A little over the 34 seconds that the server allows a write, its admission webhooks included.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
-const DEFAULT_RETRIES_FOR: Duration = Duration::from_secs(30);
-/// Long enough for a webhook's pod to restart. A webhook that is down for longer needs a person.
-const WEBHOOK_RETRIES_FOR: Duration = Duration::from_secs(30);
-/// Each request in flight needs a connection, and so a handshake, of its own.
-const MOST_IN_FLIGHT: usize = 12;
+const DEFAULT_RETRY_TIMEOUT: Duration = Duration::from_secs(30);
+/// Long enough for a webhook's pod to restart. A webhook that is down for longer needs an operator.
+const WEBHOOK_RETRY_TIMEOUT: Duration = Duration::from_secs(30);
+/// Each request in flight needs its own connection, and so its own TLS handshake.
+const MAX_IN_FLIGHT: usize = 12;
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const MERGE_PATCH: &str = "application/merge-patch+json";
 
@@ -38,31 +38,31 @@ pub enum Write {
 
 /// A connection to one cluster. Clones share their connections and what they have discovered.
 ///
-/// Any number of calls may be made at once; they take turns.
-/// Methods that take a namespace ignore it for kinds that have none.
+/// Any number of calls may be made at once; those over the concurrency limit are queued. Methods that take a namespace
+/// ignore it for cluster-scoped kinds.
 #[derive(Clone)]
 pub struct Api {
     pub(crate) client: kube::Client,
     pub(crate) server: Arc<str>,
-    retries_for: Duration,
-    webhook_retries_for: Duration,
-    reporter: Option<Arc<Reporter>>,
+    retry_timeout: Duration,
+    webhook_retry_timeout: Duration,
+    reporter: Option<Arc<WaitReporter>>,
     in_flight: Arc<Semaphore>,
     discovered: Arc<Mutex<BTreeMap<String, Vec<Kind>>>>,
 }
 
-/// A request's content type and content.
+/// A request's content type and body.
 type Payload<'a> = Option<(&'a str, &'a Value)>;
 
 impl Api {
-    pub(crate) fn over(client: kube::Client, server: &str) -> Self {
+    pub(crate) fn from_client(client: kube::Client, server: &str) -> Self {
         Self {
             client,
             server: server.into(),
-            retries_for: DEFAULT_RETRIES_FOR,
-            webhook_retries_for: WEBHOOK_RETRIES_FOR,
+            retry_timeout: DEFAULT_RETRY_TIMEOUT,
+            webhook_retry_timeout: WEBHOOK_RETRY_TIMEOUT,
             reporter: None,
-            in_flight: Arc::new(Semaphore::new(MOST_IN_FLIGHT)),
+            in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
             discovered: Arc::default(),
         }
     }
@@ -70,31 +70,31 @@ impl Api {
     /// A clone that retries transient failures for this long, in place of 30 seconds. Zero means one attempt.
     ///
     /// A webhook that cannot be called is retried for 30 seconds at most.
-    pub fn with_retries_for(&self, retries_for: Duration) -> Self {
-        Self { retries_for, ..self.clone() }
+    pub fn with_retries_for(&self, retry_timeout: Duration) -> Self {
+        Self { retry_timeout, ..self.clone() }
     }
 
     /// A clone that fails at once if a webhook cannot be called.
     pub fn without_webhook_retries(&self) -> Self {
-        Self { webhook_retries_for: Duration::ZERO, ..self.clone() }
+        Self { webhook_retry_timeout: Duration::ZERO, ..self.clone() }
     }
 
-    /// A clone whose waits and retries give their reasons to `listener`.
+    /// A clone whose waits and retries report their reasons to `listener`.
     pub fn reporting_to(&self, listener: Listener) -> Self {
-        Self { reporter: Some(Arc::new(Reporter::new(listener))), ..self.clone() }
+        Self { reporter: Some(Arc::new(WaitReporter::new(listener))), ..self.clone() }
     }
 
-    /// A clone for a caller that reports a better reason itself.
+    /// A clone that reports nothing, for a caller that reports a better reason itself.
     pub fn without_reporting(&self) -> Self {
         Self { reporter: None, ..self.clone() }
     }
 
-    /// Lets a wait of the caller's own report to the listener, if there is one.
+    /// Lets the caller report the reason for a wait of its own to the listener, if there is one.
     pub fn waiting(&self) -> Waiting {
         Waiting::begin(self.reporter.clone())
     }
 
-    /// Any path, such as `/readyz` or `/version`. An answer other than a success is a [`Refusal`].
+    /// Reads any path, such as `/readyz` or `/version`. A status other than success is a [`Refusal`].
     pub async fn get_raw(&self, path: &str) -> Result<String> {
         let body = self.send(Method::GET, path, None).await.with_context(|| format!("cannot read {path}"))?;
         Ok(String::from_utf8_lossy(&body).into_owned())
@@ -102,7 +102,7 @@ impl Api {
 
     pub async fn get(&self, kind: &Kind, namespace: &str, name: &str) -> Result<Option<Value>> {
         let object = self.json(Method::GET, &kind.object_path(namespace, name)?, None).await;
-        unless_missing(object).with_context(|| format!("cannot read {}", kind.describe(namespace, name)))
+        ignore_not_found(object).with_context(|| format!("cannot read {}", kind.describe(namespace, name)))
     }
 
     pub async fn get_typed<K: Typed>(&self, namespace: &str, name: &str) -> Result<Option<K>> {
@@ -124,8 +124,8 @@ impl Api {
             let url = format!("{}&limit=500&continue={}", scope.url(kind), escape(&token));
             let page = self.json(Method::GET, &url, None).await;
             let mut page = page.with_context(|| format!("cannot list {}", kind.plural))?;
-            if let Some(Value::Array(found)) = page.get_mut("items").map(Value::take) {
-                for object in found.into_iter().filter(Value::is_object) {
+            if let Some(Value::Array(listed)) = page.get_mut("items").map(Value::take) {
+                for object in listed.into_iter().filter(Value::is_object) {
                     objects.push(kind.decode(object)?);
                 }
             }
@@ -140,7 +140,8 @@ impl Api {
     /// Returns the object as the server has it, or would have it.
     pub async fn apply(&self, object: &Value, manager: &str, write: Write) -> Result<Value> {
         let kind = self.kind_of(object).await?;
-        let (namespace, name) = (namespace(object), name(object));
+        let namespace = namespace(object);
+        let name = name(object);
         let url = format!(
             "{}?fieldManager={}&force=true&fieldValidation=Strict{}",
             kind.object_path(namespace, name)?,
@@ -151,19 +152,22 @@ impl Api {
         applied.with_context(|| format!("cannot apply {}", kind.describe(namespace, name)))
     }
 
-    /// Fails with the reason `AlreadyExists` if the object is there, unless an earlier attempt of this call made it.
+    /// Fails with the reason `AlreadyExists` if the object exists, unless an earlier attempt of this call created it.
     pub async fn create(&self, object: &Value) -> Result<Value> {
         let kind = self.kind_of(object).await?;
-        let namespace = Some(namespace(object)).filter(|given| !given.is_empty()).unwrap_or("default");
+        let namespace = match namespace(object) {
+            "" => "default",
+            given => given,
+        };
         let url = format!("{}?fieldValidation=Strict", kind.collection_path(namespace));
         let mut attempts = 0;
-        let created = self.send_counting(Method::POST, &url, Some((JSON, object)), &mut attempts).await;
-        let exists = |error: &anyhow::Error| Refusal::of(error).is_some_and(|no| no.reason == "AlreadyExists");
-        // An attempt that timed out, or whose answer was lost, may have been stored all the same.
+        let created = self.send_counting_attempts(Method::POST, &url, Some((JSON, object)), &mut attempts).await;
+        let exists = |error: &anyhow::Error| Refusal::of(error).is_some_and(|status| status.reason == "AlreadyExists");
+        // An attempt that timed out, or whose response was lost, may still have been stored.
         if attempts > 1
             && created.as_ref().is_err_and(exists)
             && let Some(live) = self.get(&kind, namespace, name(object)).await?
-            && is_made_from(&live, object)
+            && matches_sent(&live, object)
         {
             return Ok(live);
         }
@@ -189,12 +193,12 @@ impl Api {
         patched.with_context(|| format!("cannot change {}", kind.describe(namespace, name)))
     }
 
-    /// Starts to delete an object and those it owns. One that is missing is fine.
+    /// Deletes an object and its dependents in the background. A missing object is not an error.
     pub async fn delete(&self, kind: &Kind, namespace: &str, name: &str) -> Result<()> {
         self.delete_with(kind, namespace, name, Value::Null).await
     }
 
-    /// Deletes an object that was read before, but not one that has since taken its name.
+    /// Deletes an object that was read before. The UID precondition protects a newer object of the same name.
     pub async fn delete_exactly(&self, object: &Value) -> Result<()> {
         let kind = self.kind_of(object).await?;
         self.delete_by_uid(&kind, namespace(object), name(object), object["metadata"]["uid"].as_str()).await
@@ -214,10 +218,10 @@ impl Api {
     }
 
     async fn delete_with(&self, kind: &Kind, namespace: &str, name: &str, preconditions: Value) -> Result<()> {
-        // Without a policy, a Job's pods would be left behind.
+        // Without a propagation policy, a Job's pods would be orphaned.
         let options = json!({"propagationPolicy": "Background", "preconditions": preconditions});
         let deleted = self.send(Method::DELETE, &kind.object_path(namespace, name)?, Some((JSON, &options))).await;
-        unless_missing(deleted).map(drop).with_context(|| format!("cannot delete {}", kind.describe(namespace, name)))
+        ignore_not_found(deleted).map(drop).with_context(|| format!("cannot delete {}", kind.describe(namespace, name)))
     }
 
     pub(crate) async fn evict(&self, pod: &Pod) -> Result<()> {
@@ -228,18 +232,19 @@ impl Api {
             "deleteOptions": {"preconditions": {"uid": pod.metadata.uid}},
         });
         let url = Kind::POD.object_path(pod::namespace(pod), pod::name(pod))? + "/eviction";
-        unless_missing(self.send(Method::POST, &url, Some((JSON, &eviction))).await).map(drop)
+        ignore_not_found(self.send(Method::POST, &url, Some((JSON, &eviction))).await).map(drop)
     }
 
     /// The last lines of a container's log. The container need not be named if the pod has only one.
     pub async fn logs(&self, namespace: &str, pod: &str, container: Option<&str>, lines: usize) -> Result<String> {
-        let (path, container) = (Kind::POD.object_path(namespace, pod)?, escape(container.unwrap_or_default()));
+        let path = Kind::POD.object_path(namespace, pod)?;
+        let container = escape(container.unwrap_or_default());
         let log = self.send(Method::GET, &format!("{path}/log?tailLines={lines}&container={container}"), None).await;
         let log = log.with_context(|| format!("cannot read the log of pod {namespace}/{pod}"))?;
         Ok(String::from_utf8_lossy(&log).into_owned())
     }
 
-    /// `None` if the server does not serve the kind now. Only kinds that were found are remembered.
+    /// Returns `None` if the server does not serve the kind now. Only kinds that were found are cached.
     pub async fn find_kind(&self, api_version: &str, kind: &str) -> Result<Option<Kind>> {
         if let Some(built_in) = Kind::built_in(api_version, kind) {
             return Ok(Some(built_in));
@@ -249,29 +254,35 @@ impl Api {
             return Ok(Some(known));
         }
         let kinds = self.kinds_in(api_version).await?;
-        let found = pick(&kinds);
+        let matching = pick(&kinds);
         self.discovered.lock().await.insert(api_version.to_owned(), kinds);
-        Ok(found)
+        Ok(matching)
     }
 
     pub(crate) async fn kind_of(&self, object: &Value) -> Result<Kind> {
-        let (api_version, kind) = (text(&object["apiVersion"]), text(&object["kind"]));
-        let found = self.find_kind(api_version, kind).await?;
-        found.with_context(|| format!("the cluster has no kind {kind:?} in {api_version:?}"))
+        let api_version = text(&object["apiVersion"]);
+        let kind = text(&object["kind"]);
+        let matching = self.find_kind(api_version, kind).await?;
+        matching.with_context(|| format!("the cluster has no kind {kind:?} in {api_version:?}"))
     }
 
-    /// The kinds that are stored under one `apiVersion`, fresh from the server.
+    /// The kinds that are stored under one `apiVersion`. This bypasses the discovery cache.
     pub async fn kinds_in(&self, api_version: &str) -> Result<Vec<Kind>> {
-        let list = unless_missing(self.json(Method::GET, &root_path(api_version), None).await);
+        let list = ignore_not_found(self.json(Method::GET, &root_path(api_version), None).await);
         let list = list.with_context(|| format!("cannot discover the kinds of {api_version}"))?;
-        Ok(list.as_ref().map(Kind::discovered).unwrap_or_default())
+        Ok(list.as_ref().map(Kind::from_discovery).unwrap_or_default())
     }
 
     /// Every `apiVersion` that the server serves, each group's preferred one first.
     pub async fn api_versions(&self) -> Result<Vec<String>> {
         let groups = self.json(Method::GET, "/apis", None).await.context("cannot discover the API's groups")?;
-        let versions = items(&groups["groups"]).iter().flat_map(|group| items(&group["versions"]));
-        Ok(["v1"].into_iter().chain(versions.map(|version| text(&version["groupVersion"]))).map(Into::into).collect())
+        let mut api_versions = vec!["v1".to_owned()];
+        for group in items(&groups["groups"]) {
+            for version in items(&group["versions"]) {
+                api_versions.push(text(&version["groupVersion"]).to_owned());
+            }
+        }
+        Ok(api_versions)
     }
 
     pub(crate) async fn json(&self, method: Method, url: &str, payload: Payload<'_>) -> Result<Value> {
@@ -279,10 +290,10 @@ impl Api {
     }
 
     async fn send(&self, method: Method, url: &str, payload: Payload<'_>) -> Result<Vec<u8>> {
-        self.send_counting(method, url, payload, &mut 0).await
+        self.send_counting_attempts(method, url, payload, &mut 0).await
     }
 
-    async fn send_counting(
+    async fn send_counting_attempts(
         &self,
         method: Method,
         url: &str,
@@ -291,33 +302,33 @@ impl Api {
     ) -> Result<Vec<u8>> {
         let waiting = self.waiting();
         let mut failing_since = None;
-        let mut logged = String::new();
+        let mut last_logged = String::new();
         loop {
-            let turn = self.in_flight.acquire().await?;
-            // The time spent in the queue is no part of the time for retries.
+            let permit = self.in_flight.acquire().await?;
+            // The time spent in the queue before the first attempt does not count towards the retry timeout.
             let started = *failing_since.get_or_insert_with(Instant::now);
             *attempts += 1;
-            let answer = timeout(REQUEST_TIMEOUT, self.attempt(method.clone(), url, payload)).await;
-            drop(turn);
-            let error = match answer.unwrap_or_else(|late| Err(self.unreachable(&late))) {
-                Err(error) if started.elapsed() < self.time_to_retry(&error) => error,
-                answer => return answer,
+            let response = timeout(REQUEST_TIMEOUT, self.attempt(method.clone(), url, payload)).await;
+            drop(permit);
+            let error = match response.unwrap_or_else(|elapsed| Err(self.unreachable(&elapsed))) {
+                Err(error) if started.elapsed() < self.retry_timeout_for(&error) => error,
+                response => return response,
             };
             waiting.report(&format!("{error:#}"));
-            let cause = loggable(&error);
-            if cause != logged {
+            let cause = loggable_cause(&error);
+            if cause != last_logged {
                 tracing::info!("retrying Kubernetes {method} {}: {cause}", url.split('?').next().unwrap_or_default());
-                logged = cause;
+                last_logged = cause;
             }
             sleep(retry_delay(started)).await;
         }
     }
 
-    fn time_to_retry(&self, error: &anyhow::Error) -> Duration {
+    fn retry_timeout_for(&self, error: &anyhow::Error) -> Duration {
         if is_transient(error) {
-            self.retries_for
+            self.retry_timeout
         } else if unreachable_webhook(error).is_some() {
-            self.retries_for.min(self.webhook_retries_for)
+            self.retry_timeout.min(self.webhook_retry_timeout)
         } else {
             Duration::ZERO
         }
@@ -338,7 +349,7 @@ impl Api {
     }
 
     pub(crate) fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> anyhow::Error {
-        Unreachable::new(&self.server, error).into()
+        ConnectionError::new(&self.server, error).into()
     }
 }
 
@@ -346,8 +357,8 @@ fn parse(body: &[u8]) -> Result<Value> {
     serde_json::from_slice(body).context("the API server's answer is not JSON")
 }
 
-/// Whether a stored object has all that was sent, so that it is not someone else's of the same name.
-fn is_made_from(live: &Value, sent: &Value) -> bool {
+/// Whether a stored object has every field that was sent, which shows that it is not someone else's of the same name.
+fn matches_sent(live: &Value, sent: &Value) -> bool {
     sent.as_object().into_iter().flatten().all(|(field, value)| match field.as_str() {
         "status" => true,
         "stringData" => {
@@ -358,7 +369,7 @@ fn is_made_from(live: &Value, sent: &Value) -> bool {
     })
 }
 
-/// The server adds defaults and list items, and leaves out empty values.
+/// Whether `live` contains `sent`, given that the server adds defaults and list items, and omits empty values.
 fn includes(live: &Value, sent: &Value) -> bool {
     match sent {
         Value::Null => true,
@@ -369,8 +380,8 @@ fn includes(live: &Value, sent: &Value) -> bool {
     }
 }
 
-/// JSON that also means the same as YAML, which is how the server reads an apply.
-/// YAML refuses some raw characters that JSON allows, and takes others for line breaks.
+/// Encodes JSON that has the same meaning as YAML, because the server parses a server-side apply as YAML. YAML rejects
+/// some raw characters that JSON allows, and treats others as line breaks.
 fn encode(value: &Value) -> String {
     let json = value.to_string();
     let mut encoded = String::with_capacity(json.len());
@@ -385,12 +396,12 @@ fn encode(value: &Value) -> String {
     encoded
 }
 
-/// A twentieth of the time lost so far, so that a server that is starting is found almost at once.
+/// The delay is a twentieth of the outage so far, so that a server that is starting is noticed almost at once.
 pub(crate) fn retry_delay(failing_since: Instant) -> Duration {
     (failing_since.elapsed() / 20).clamp(Duration::from_millis(20), Duration::from_secs(1))
 }
 
-fn unless_missing<T>(result: Result<T>) -> Result<Option<T>> {
+fn ignore_not_found<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if Refusal::has_code(&error, 404) => Ok(None),
         result => result.map(Some),
@@ -405,14 +416,14 @@ mod tests {
 
     use super::*;
 
-    /// A server that gives these answers in turn, and fails the test if it is asked once more.
-    fn answering(answers: Vec<(u16, Value)>) -> Api {
-        let mut answers = VecDeque::from(answers);
+    /// A server that returns these responses in order, and fails the test on any further request.
+    fn fake_server(responses: Vec<(u16, Value)>) -> Api {
+        let mut responses = VecDeque::from(responses);
         let service = tower::service_fn(move |_: Request<Body>| {
-            let (status, body) = answers.pop_front().expect("one request too many");
+            let (status, body) = responses.pop_front().expect("one request too many");
             std::future::ready(Response::builder().status(status).body(Body::from(body.to_string().into_bytes())))
         });
-        Api::over(kube::Client::new(service, "default"), "test")
+        Api::from_client(kube::Client::new(service, "default"), "test")
     }
 
     fn refusal(code: u16, reason: &str, message: &str) -> (u16, Value) {
@@ -429,14 +440,14 @@ mod tests {
         let exists = refusal(409, "AlreadyExists", "it exists");
         let sent = secret("stringData", "one");
 
-        let (sender, heard) = std::sync::mpsc::channel();
-        let api = answering(vec![timed_out.clone(), exists.clone(), (200, secret("data", "b25l"))]);
+        let (sender, received) = std::sync::mpsc::channel();
+        let api = fake_server(vec![timed_out.clone(), exists.clone(), (200, secret("data", "b25l"))]);
         let api = api.reporting_to(Arc::new(move |reason| sender.send(reason.to_owned()).unwrap()));
         assert_eq!(api.create(&sent).await.unwrap(), secret("data", "b25l"));
-        assert_eq!(heard.try_iter().collect::<Vec<_>>(), ["etcdserver: request timed out", ""]);
+        assert_eq!(received.try_iter().collect::<Vec<_>>(), ["etcdserver: request timed out", ""]);
 
-        let anothers = answering(vec![timed_out, exists.clone(), (200, secret("data", "dHdv"))]);
-        assert!(Refusal::has_code(&anothers.create(&sent).await.unwrap_err(), 409));
-        assert!(Refusal::has_code(&answering(vec![exists]).create(&sent).await.unwrap_err(), 409));
+        let foreign = fake_server(vec![timed_out, exists.clone(), (200, secret("data", "dHdv"))]);
+        assert!(Refusal::has_code(&foreign.create(&sent).await.unwrap_err(), 409));
+        assert!(Refusal::has_code(&fake_server(vec![exists]).create(&sent).await.unwrap_err(), 409));
     }
 }

@@ -1,7 +1,7 @@
 //! Waits until the volumes of a drained node are detached.
 //!
-//! If a machine ends while its kubelet still reports a volume as in use, Kubernetes waits six minutes before it lets
-//! another node attach that volume.
+//! If a machine is terminated while its kubelet still reports a volume as in use, Kubernetes waits six minutes before
+//! it lets another node attach that volume.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -23,23 +23,27 @@ impl Typed for VolumeAttachment {
 
 impl Api {
     /// The volumes of pods that a drain leaves on the node, such as DaemonSets', are not waited for.
-    pub async fn wait_for_detach(&self, node: &str, within: Duration) -> Result<()> {
+    pub async fn wait_for_detach(&self, node: &str, timeout: Duration) -> Result<()> {
         let in_use = self.volumes_of_pods_on(node).await?;
         let check = |attachments: &[VolumeAttachment]| {
             let pending = pending_detachments(attachments, node, &in_use);
             if pending.is_empty() { Ok(()) } else { Err(format!("still attached: {}", pending.join(", "))) }
         };
-        self.wait_for_typed(&Scope::all(), within, &format!("the volumes of node {node} to detach"), check).await
+        self.wait_for_typed(&Scope::all(), timeout, &format!("the volumes of node {node} to detach"), check).await
     }
 
-    /// The names of their PersistentVolumes.
+    /// The names of the PersistentVolumes that the node's remaining pods use.
     async fn volumes_of_pods_on(&self, node: &str) -> Result<BTreeSet<String>> {
         let pods = self.list_typed::<Pod>(&Scope::all().field("spec.nodeName", node)).await?;
         let mut volumes = BTreeSet::new();
         for pod in pods.iter().filter(|pod| !pod::is_being_deleted(pod)) {
             for name in claim_names(pod) {
                 let claim = self.get(&Kind::PERSISTENT_VOLUME_CLAIM, pod::namespace(pod), &name).await?;
-                volumes.extend(claim.and_then(|claim| Some(claim["spec"]["volumeName"].as_str()?.to_owned())));
+                if let Some(claim) = claim
+                    && let Some(volume) = claim["spec"]["volumeName"].as_str()
+                {
+                    volumes.insert(volume.to_owned());
+                }
             }
         }
         Ok(volumes)
@@ -58,11 +62,11 @@ fn claim_names(pod: &Pod) -> Vec<String> {
     names
 }
 
-/// Each volume that the node is yet to give up, with the driver's error if it has reported one.
+/// The volumes that the node has yet to detach, each with the CSI driver's error if there is one.
 fn pending_detachments(attachments: &[VolumeAttachment], node: &str, in_use: &BTreeSet<String>) -> Vec<String> {
     let mut pending = Vec::new();
     for attachment in attachments.iter().filter(|attachment| attachment.spec.node_name == node) {
-        // An inline volume has no PersistentVolume, and nothing tells which pod it belongs to.
+        // An inline volume has no PersistentVolume, so there is no way to tell which pod it belongs to.
         let Some(volume) = &attachment.spec.source.persistent_volume_name else { continue };
         if in_use.contains(volume) {
             continue;

@@ -1,4 +1,4 @@
-//! Builds the HTTP client. It never looks at proxy variables or at a kubeconfig.
+//! Builds the HTTP client. Proxy variables and kubeconfigs are never read.
 
 use std::time::{Duration, Instant};
 
@@ -16,7 +16,7 @@ use tower::{BoxError, ServiceBuilder};
 use crate::Api;
 use crate::api::REQUEST_TIMEOUT;
 
-/// Where an API server is, and the client certificate to show it. It holds a key, so it is not `Debug`.
+/// An API server's address, and the client certificate for it. This holds a private key, so it is not `Debug`.
 #[derive(Clone, Copy)]
 pub struct Access<'a> {
     /// Such as `https://10.0.0.2:6443`.
@@ -25,7 +25,7 @@ pub struct Access<'a> {
     pub ca_pem: &'a str,
     pub cert_pem: &'a str,
     pub key_pem: &'a str,
-    /// The name to expect in the server's certificate, when `server` is the near end of a tunnel.
+    /// The name to expect in the server's certificate, when `server` is the local end of a tunnel.
     pub tls_server_name: Option<&'a str>,
 }
 
@@ -46,7 +46,7 @@ impl Api {
         from_config(&config)
     }
 
-    /// Uses the pod's service account, and follows its token as that is renewed.
+    /// Uses the pod's service account, and reloads its token when that is rotated.
     ///
     /// `server`, a URL or `host:port`, replaces the `kubernetes` Service, which works only once kube-proxy does.
     pub fn in_pod(server: Option<&str>) -> Result<Self> {
@@ -68,14 +68,14 @@ fn parse_server(server: &str) -> Result<Uri> {
 }
 
 fn from_config(config: &Config) -> Result<Api> {
-    // An error only says that a provider is installed already.
+    // An error only means that a crypto provider is already installed.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
 
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(Duration::from_secs(5)));
-    // A quiet watch on a machine that has died is noticed only through keep-alives.
+    // An idle watch on a machine that has died is noticed only through TCP keep-alives.
     tcp.set_keepalive(Some(Duration::from_secs(5)));
     tcp.set_keepalive_interval(Some(Duration::from_secs(2)));
     tcp.set_keepalive_retries(Some(3));
@@ -89,14 +89,15 @@ fn from_config(config: &Config) -> Result<Api> {
         .service_fn(move |mut request: Request<Body>| {
             request.headers_mut().insert(USER_AGENT, HeaderValue::from_static("keelyard"));
             let summary = format!("Kubernetes {} {}", request.method(), loggable_path(request.uri()));
-            logged(summary, http.request(request))
+            await_and_log(summary, http.request(request))
         });
     let server = config.cluster_url.to_string();
-    Ok(Api::over(Client::new(service, "default"), server.trim_end_matches('/')))
+    Ok(Api::from_client(Client::new(service, "default"), server.trim_end_matches('/')))
 }
 
-/// Awaits the head of an answer. Every request passes here, also those of `kube`'s watcher, which sets no timeout.
-async fn logged<B>(
+/// Awaits the response's headers with a timeout, and logs the request. Every request passes through here, including
+/// those of `kube`'s watcher, which sets no timeout of its own.
+async fn await_and_log<B>(
     summary: String,
     response: impl Future<Output = Result<Response<B>, legacy::Error>>,
 ) -> Result<Response<B>, BoxError> {

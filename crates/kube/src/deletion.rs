@@ -1,4 +1,4 @@
-//! Ends a deletion that waits for someone who is done, or gone.
+//! Completes deletions that wait for a finalizer or for a dead kubelet.
 
 use anyhow::{Context, Result};
 use http::Method;
@@ -9,10 +9,11 @@ use crate::object::{items, name, namespace};
 use crate::{Api, Kind, Pod, Refusal, pod};
 
 impl Api {
-    /// Removes one finalizer of an object that was read before. It is fine if either is gone.
+    /// Removes one finalizer from an object that was read before. It is not an error if either is already gone.
     pub async fn remove_finalizer(&self, object: &Value, finalizer: &str) -> Result<()> {
         let kind = self.kind_of(object).await?;
-        let (namespace, name) = (namespace(object), name(object));
+        let namespace = namespace(object);
+        let name = name(object);
         let is_same = |current: &Value| current["metadata"]["uid"] == object["metadata"]["uid"];
         while let Some(current) = self.get(&kind, namespace, name).await?.filter(is_same) {
             let metadata = &current["metadata"];
@@ -23,7 +24,7 @@ impl Api {
             }
             let patch = json!({"metadata": {"resourceVersion": metadata["resourceVersion"], "finalizers": others}});
             match self.merge_patch(&kind, namespace, name, &patch).await {
-                Err(error) if is_outdated(&error) => {}
+                Err(error) if is_conflict_or_not_found(&error) => {}
                 patched => return patched.map(drop),
             }
         }
@@ -35,13 +36,13 @@ impl Api {
         let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.metadata.uid}});
         let url = Kind::POD.object_path(pod::namespace(pod), pod::name(pod))?;
         match self.json(Method::DELETE, &url, Some((JSON, &options))).await {
-            Err(error) if is_outdated(&error) => Ok(()),
+            Err(error) if is_conflict_or_not_found(&error) => Ok(()),
             deleted => deleted.map(drop).with_context(|| format!("cannot delete Pod {}", pod::full_name(pod))),
         }
     }
 }
 
 /// Whether the object has changed or gone since it was read.
-fn is_outdated(error: &anyhow::Error) -> bool {
+fn is_conflict_or_not_found(error: &anyhow::Error) -> bool {
     Refusal::has_code(error, 404) || Refusal::has_code(error, 409)
 }

@@ -17,7 +17,7 @@ pub struct DeprecatedApi {
 }
 
 impl Api {
-    /// What the one API server behind this client has been asked for since it started.
+    /// The deprecated APIs that were requested from this one API server since it started.
     pub async fn requested_deprecated_apis(&self) -> Result<Vec<DeprecatedApi>> {
         Ok(self.get_raw("/metrics").await?.lines().filter_map(parse).collect())
     }

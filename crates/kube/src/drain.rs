@@ -1,4 +1,4 @@
-//! Empties a node of its pods, and gives it back.
+//! Cordons, drains and uncordons nodes.
 
 use std::time::Duration;
 
@@ -12,66 +12,71 @@ use crate::node::{CORDON_ANNOTATION, is_cordoned, is_cordoned_by_keelyard};
 use crate::pod::{full_name, is_being_deleted, is_of_daemon_set, is_ready, name, namespace};
 use crate::{Api, Kind, Node, Pod, Refusal, Scope};
 
-const SHORTEST_EVICTION_PAUSE: Duration = Duration::from_millis(200);
+const MIN_EVICTION_RETRY_DELAY: Duration = Duration::from_millis(200);
 
 /// Whether the kubelet of a node that is being drained can still stop its pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kubelet {
-    /// Waits until the pods are gone.
+    /// The drain waits until the pods are gone.
     Alive,
-    /// Only marks the pods for deletion. Those that are not ready serve no one, so no budget holds them back.
+    /// The drain only marks the pods for deletion. Pods that are not ready serve no traffic, so they are deleted
+    /// regardless of their PodDisruptionBudgets.
     Dead,
 }
 
 impl Api {
-    /// Cordons a node and evicts its pods, other than DaemonSets' and static ones, honouring PodDisruptionBudgets.
+    /// Cordons a node and evicts its pods, except for DaemonSet pods and static pods. PodDisruptionBudgets are
+    /// honoured.
     ///
-    /// A node that does not exist is fine. After a failure the node stays cordoned.
-    pub async fn drain(&self, node: &str, within: Duration, kubelet: Kubelet) -> Result<()> {
-        let deadline = Instant::now() + within;
+    /// A node that does not exist is not an error. After a failure, the node stays cordoned.
+    pub async fn drain(&self, node: &str, timeout: Duration, kubelet: Kubelet) -> Result<()> {
+        let deadline = Instant::now() + timeout;
         self.cordon(node).await?;
         let on_node = Scope::all().field("spec.nodeName", node);
         let mut pods = self.list_typed::<Pod>(&on_node).await?;
-        pods.retain(must_leave);
+        pods.retain(needs_eviction);
 
-        let evictions = join_all(pods.iter().map(|pod| self.evict_by(pod, deadline, kubelet))).await;
+        let evictions = join_all(pods.iter().map(|pod| self.evict_before(pod, deadline, kubelet))).await;
         let blocked: Vec<_> = evictions.into_iter().filter_map(Result::err).collect();
-        ensure!(blocked.is_empty(), "cannot drain node {node} within {within:.0?}:\n  {}", blocked.join("\n  "));
+        ensure!(blocked.is_empty(), "cannot drain node {node} within {timeout:.0?}:\n  {}", blocked.join("\n  "));
         if kubelet == Kubelet::Dead || pods.is_empty() {
             return Ok(());
         }
 
-        let left = deadline.saturating_duration_since(Instant::now()).max(Duration::from_secs(1));
-        self.wait_for_typed(&on_node, left, &format!("evicted pods to leave node {node}"), |current: &[Pod]| {
-            let staying = current.iter().filter(|pod| pods.iter().any(|evicted| is_same(evicted, pod)));
-            let staying: Vec<_> = staying.map(full_name).collect();
-            if staying.is_empty() { Ok(()) } else { Err(format!("still terminating: {}", staying.join(", "))) }
+        let remaining = deadline.saturating_duration_since(Instant::now()).max(Duration::from_secs(1));
+        self.wait_for_typed(&on_node, remaining, &format!("evicted pods to leave node {node}"), |current: &[Pod]| {
+            let terminating = current.iter().filter(|pod| pods.iter().any(|evicted| has_same_uid(evicted, pod)));
+            let terminating: Vec<_> = terminating.map(full_name).collect();
+            if terminating.is_empty() { Ok(()) } else { Err(format!("still terminating: {}", terminating.join(", "))) }
         })
         .await
     }
 
-    /// The pods that a drain would end for good, since no controller makes them anew.
+    /// The pods that a drain would delete permanently, since no controller recreates them.
     pub async fn pods_without_controller(&self, node: &str) -> Result<Vec<String>> {
         let pods = self.list_typed::<Pod>(&Scope::all().field("spec.nodeName", node)).await?;
-        let is_bare = |pod: &&Pod| must_leave(pod) && pod.metadata.owner_references.as_ref().is_none_or(Vec::is_empty);
-        Ok(pods.iter().filter(is_bare).map(full_name).collect())
+        let is_unmanaged =
+            |pod: &&Pod| needs_eviction(pod) && pod.metadata.owner_references.as_ref().is_none_or(Vec::is_empty);
+        Ok(pods.iter().filter(is_unmanaged).map(full_name).collect())
     }
 
-    /// Keeps new pods off a node. An operator's cordon is left as theirs.
+    /// Marks a node as unschedulable. A node that an operator has cordoned is left alone, so that keelyard does not
+    /// uncordon it later.
     pub async fn cordon(&self, node: &str) -> Result<()> {
         self.patch_node_if(node, &cordon_patch(Some(true)), |node| !is_cordoned(node)).await
     }
 
-    /// Undoes a cordon of [`Api::cordon`] or [`Api::drain`], from this run or an earlier one, and no other.
+    /// Undoes a cordon by [`Api::cordon`] or [`Api::drain`], from this run or an earlier one. An operator's cordon
+    /// stays.
     pub async fn uncordon(&self, node: &str) -> Result<()> {
         self.patch_node_if(node, &cordon_patch(None), is_cordoned_by_keelyard).await
     }
 
-    /// The patch applies only to the version of the Node that `is_needed` has seen. A node that does not exist is fine.
+    /// Patches a Node if `is_needed` says so, and checks again after a conflict. A missing Node is not an error.
     pub(crate) async fn patch_node_if(&self, node: &str, patch: &Value, is_needed: fn(&Node) -> bool) -> Result<()> {
-        while let Some(seen) = self.get_typed::<Node>("", node).await?.filter(is_needed) {
+        while let Some(current) = self.get_typed::<Node>("", node).await?.filter(is_needed) {
             let mut patch = patch.clone();
-            patch["metadata"]["resourceVersion"] = json!(seen.metadata.resource_version);
+            patch["metadata"]["resourceVersion"] = json!(current.metadata.resource_version);
             match self.merge_patch(&Kind::NODE, "", node, &patch).await {
                 Err(error) if Refusal::has_code(&error, 409) => {}
                 patched => return patched.map(drop),
@@ -80,27 +85,27 @@ impl Api {
         Ok(())
     }
 
-    /// The error names the pod, and in the server's words the budget that holds it.
-    async fn evict_by(&self, pod: &Pod, deadline: Instant, kubelet: Kubelet) -> Result<(), String> {
-        // A budget refuses with 429, so this loop does all the retrying, against the drain's deadline.
+    /// Retries an eviction until the deadline. The error names the pod, and quotes the server on what blocks it.
+    async fn evict_before(&self, pod: &Pod, deadline: Instant, kubelet: Kubelet) -> Result<(), String> {
+        // A PodDisruptionBudget blocks with status 429, so only this loop retries, until the drain's deadline.
         let api = self.with_retries_for(Duration::ZERO);
         let started = Instant::now();
         let waiting = self.waiting();
-        let mut obstacle = format!("pod {}: no answer from the API server", full_name(pod));
+        let mut last_error = format!("pod {}: no answer from the API server", full_name(pod));
         let attempts = async {
             while let Err(error) = api.try_to_evict(pod, kubelet).await {
-                obstacle = format!("pod {}: {error:#}", full_name(pod));
-                waiting.report(&obstacle);
-                sleep(retry_delay(started).max(SHORTEST_EVICTION_PAUSE)).await;
+                last_error = format!("pod {}: {error:#}", full_name(pod));
+                waiting.report(&last_error);
+                sleep(retry_delay(started).max(MIN_EVICTION_RETRY_DELAY)).await;
             }
         };
         let evicted = timeout_at(deadline, attempts).await;
-        evicted.map_err(|_| obstacle)
+        evicted.map_err(|_| last_error)
     }
 
     async fn try_to_evict(&self, pod: &Pod, kubelet: Kubelet) -> Result<()> {
         let current = self.get_typed::<Pod>(namespace(pod), name(pod)).await?;
-        match current.filter(|current| is_same(current, pod) && !is_being_deleted(current)) {
+        match current.filter(|current| has_same_uid(current, pod) && !is_being_deleted(current)) {
             None => Ok(()),
             Some(pod) if kubelet == Kubelet::Dead && !is_ready(&pod) => {
                 self.delete_by_uid(&Kind::POD, namespace(&pod), name(&pod), pod.metadata.uid.as_deref()).await
@@ -117,11 +122,11 @@ fn cordon_patch(cordon: Option<bool>) -> Value {
     })
 }
 
-fn is_same(a: &Pod, b: &Pod) -> bool {
+fn has_same_uid(a: &Pod, b: &Pod) -> bool {
     a.metadata.uid == b.metadata.uid
 }
 
-fn must_leave(pod: &Pod) -> bool {
+fn needs_eviction(pod: &Pod) -> bool {
     let annotations = pod.metadata.annotations.as_ref();
     let is_static = annotations.is_some_and(|annotations| annotations.contains_key("kubernetes.io/config.mirror"));
     !is_static && !is_of_daemon_set(pod)

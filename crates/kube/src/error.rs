@@ -1,4 +1,4 @@
-//! Failures, and whether trying again can help.
+//! The errors of requests, and whether a retry can help.
 
 use std::fmt;
 
@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::object::{items, text};
 
-/// The API server answered, and said no. Find it in an error with [`Refusal::of`].
+/// The API server responded with an error status. Find it in an error with [`Refusal::of`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     /// The HTTP status.
@@ -14,7 +14,7 @@ pub struct Refusal {
     /// Such as `AlreadyExists` or `Invalid`; may be empty.
     pub reason: String,
     pub message: String,
-    /// Details that the message does not already give.
+    /// Details that are not already in the message.
     pub causes: Vec<String>,
 }
 
@@ -47,8 +47,8 @@ impl Refusal {
     }
 
     fn is_transient(&self) -> bool {
-        // The server gives these the status of an internal error, although no retry helps.
-        const LASTING: [&str; 7] = [
+        // The server reports these as internal errors, although a retry cannot help.
+        const PERMANENT_ERRORS: [&str; 7] = [
             "failed to create typed",
             "failed to convert new object",
             "more than one PodDisruptionBudget",
@@ -57,11 +57,13 @@ impl Refusal {
             "larger than max",
             "denied the request",
         ];
-        if self.unreachable_webhook().is_some() || LASTING.iter().any(|words| self.message.contains(words)) {
+        if self.unreachable_webhook().is_some()
+            || PERMANENT_ERRORS.iter().any(|fragment| self.message.contains(fragment))
+        {
             return false;
         }
         match self.code {
-            // Admission plugins say this until their caches are filled.
+            // Admission plugins return this until their caches have synced.
             403 => self.message.contains("not yet ready to handle request"),
             408 | 429 | 500 | 502.. => true,
             _ => false,
@@ -74,7 +76,7 @@ impl Refusal {
         }
         match self.message.split_once("failed calling webhook \"") {
             Some((_, rest)) => rest.split('"').next(),
-            // A conversion webhook has no name but that of the version that it converts.
+            // A conversion webhook has no name, so it is identified by the API version that it converts.
             None => self.message.split_once("conversion webhook for ")?.1.split(',').next(),
         }
     }
@@ -92,14 +94,14 @@ impl fmt::Display for Refusal {
 
 impl std::error::Error for Refusal {}
 
-/// No answer came.
+/// The API server could not be reached, or did not respond in time.
 #[derive(Debug)]
-pub(crate) struct Unreachable {
+pub(crate) struct ConnectionError {
     server: String,
     cause: String,
 }
 
-impl Unreachable {
+impl ConnectionError {
     pub(crate) fn new(server: &str, error: &(dyn std::error::Error + 'static)) -> Self {
         // The outer layers only repeat that a request failed.
         let cause = anyhow::Chain::new(error).last().map(ToString::to_string).unwrap_or_default();
@@ -107,17 +109,18 @@ impl Unreachable {
     }
 }
 
-impl fmt::Display for Unreachable {
+impl fmt::Display for ConnectionError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "no answer from the API server at {}: {}", self.server, self.cause)
     }
 }
 
-impl std::error::Error for Unreachable {}
+impl std::error::Error for ConnectionError {}
 
-/// Whether the same request may succeed later: the server was away, overloaded or without an etcd leader.
+/// Whether the same request may succeed later, because the server was unreachable, overloaded or without an etcd
+/// leader.
 pub fn is_transient(error: &anyhow::Error) -> bool {
-    match error.downcast_ref::<Unreachable>() {
+    match error.downcast_ref::<ConnectionError>() {
         Some(unreachable) => !unreachable.cause.contains("invalid peer certificate"),
         None => Refusal::of(error).is_some_and(Refusal::is_transient),
     }
@@ -129,8 +132,8 @@ pub fn unreachable_webhook(error: &anyhow::Error) -> Option<&str> {
 }
 
 /// The cause of a failure without the server's message, which can quote the object that was sent.
-pub(crate) fn loggable(error: &anyhow::Error) -> String {
-    if let Some(unreachable) = error.downcast_ref::<Unreachable>() {
+pub(crate) fn loggable_cause(error: &anyhow::Error) -> String {
+    if let Some(unreachable) = error.downcast_ref::<ConnectionError>() {
         return unreachable.cause.clone();
     }
     let Some(refusal) = Refusal::of(error) else { return "the answer is malformed".to_owned() };
@@ -147,12 +150,12 @@ mod tests {
 
     use super::*;
 
-    fn refused(code: u16, message: &str) -> anyhow::Error {
+    fn status_error(code: u16, message: &str) -> anyhow::Error {
         anyhow::Error::new(Refusal::from_status(code, &json!({"message": message}))).context("cannot apply")
     }
 
     #[test]
-    fn a_server_that_is_slow_or_away_is_transient() {
+    fn a_slow_or_unreachable_server_is_transient() {
         for (code, message) in [
             (500, "etcdserver: request timed out"),
             (500, "etcdserver: leader changed"),
@@ -161,30 +164,30 @@ mod tests {
             (504, "Timeout: request did not complete within requested timeout"),
             (403, "pods \"a\" is forbidden: not yet ready to handle request"),
         ] {
-            assert!(is_transient(&refused(code, message)), "{message}");
+            assert!(is_transient(&status_error(code, message)), "{message}");
         }
         let reset = std::io::Error::from(std::io::ErrorKind::ConnectionReset);
-        assert!(is_transient(&Unreachable::new("server", &reset).into()));
+        assert!(is_transient(&ConnectionError::new("server", &reset).into()));
     }
 
     #[test]
-    fn what_needs_a_person_is_not_transient() {
+    fn an_error_that_needs_an_operator_is_not_transient() {
         for (code, message) in [
             (500, "failed to create typed patch object: field not declared in schema"),
             (500, "etcdserver: mvcc: database space exceeded"),
             (500, "admission webhook \"a.io\" denied the request: no"),
             (403, "forbidden"),
         ] {
-            assert!(!is_transient(&refused(code, message)), "{message}");
+            assert!(!is_transient(&status_error(code, message)), "{message}");
         }
-        let dead = refused(500, "Internal error occurred: failed calling webhook \"a.io\": connection refused");
+        let dead = status_error(500, "Internal error occurred: failed calling webhook \"a.io\": connection refused");
         assert!(!is_transient(&dead));
         assert_eq!(unreachable_webhook(&dead), Some("a.io"));
     }
 
     #[test]
     fn the_log_does_not_quote_what_the_server_quotes() {
-        assert_eq!(loggable(&refused(500, "cannot store \"hunter2\"")), "status 500");
+        assert_eq!(loggable_cause(&status_error(500, "cannot store \"hunter2\"")), "status 500");
     }
 
     #[test]

@@ -6,10 +6,10 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_e
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::object::{items, text};
+use crate::object::{items, qualified_name, text};
 use crate::{Lease, Node, Pod};
 
-/// All that is needed to address the objects of one kind.
+/// Everything that is needed to build the URLs of one kind's objects.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Kind {
     pub api_version: Cow<'static, str>,
@@ -107,7 +107,7 @@ impl Kind {
     }
 
     /// The kinds of an APIResourceList that can be stored and listed.
-    pub(crate) fn discovered(list: &Value) -> Vec<Self> {
+    pub(crate) fn from_discovery(list: &Value) -> Vec<Self> {
         items(&list["resources"])
             .iter()
             .filter(|resource| !text(&resource["name"]).contains('/'))
@@ -122,16 +122,17 @@ impl Kind {
     }
 
     pub(crate) fn decode<K: DeserializeOwned>(&self, mut object: Value) -> anyhow::Result<K> {
-        anyhow::ensure!(object.is_object(), "the API server sent a {} that is no object", self.kind);
+        anyhow::ensure!(object.is_object(), "the API server sent a {} that is not a JSON object", self.kind);
         // The server leaves these two fields out of a list's items.
         object["apiVersion"] = json!(self.api_version);
         object["kind"] = json!(self.kind);
         serde_json::from_value(object).map_err(|error| anyhow::anyhow!("cannot read a {}: {error}", self.kind))
     }
 
-    /// An empty namespace stands for all of them.
+    /// An empty namespace means all namespaces.
     pub(crate) fn collection_path(&self, namespace: &str) -> String {
-        let (root, plural) = (root_path(&self.api_version), escape(&self.plural));
+        let root = root_path(&self.api_version);
+        let plural = escape(&self.plural);
         if self.namespaced && !namespace.is_empty() {
             format!("{root}/namespaces/{}/{plural}", escape(namespace))
         } else {
@@ -141,13 +142,14 @@ impl Kind {
 
     pub(crate) fn object_path(&self, namespace: &str, name: &str) -> anyhow::Result<String> {
         // With no name, the URL would mean every object of the kind.
-        anyhow::ensure!(!matches!(name, "" | "." | ".."), "{name:?} is not a name for a {}", self.kind);
+        anyhow::ensure!(!matches!(name, "" | "." | ".."), "{name:?} is not a valid name for a {}", self.kind);
         let namespace = if namespace.is_empty() { "default" } else { namespace };
         Ok(format!("{}/{}", self.collection_path(namespace), escape(name)))
     }
 
     pub(crate) fn describe(&self, namespace: &str, name: &str) -> String {
-        format!("{} {}", self.kind, crate::object::join(if self.namespaced { namespace } else { "" }, name))
+        let namespace = if self.namespaced { namespace } else { "" };
+        format!("{} {}", self.kind, qualified_name(namespace, name))
     }
 }
 

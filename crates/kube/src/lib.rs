@@ -1,7 +1,10 @@
-//! A client of the Kubernetes API that waits by watching.
+//! A client for the Kubernetes API, which retries transient failures and waits by watching.
 //!
-//! Nodes, Pods and Leases are `k8s-openapi`'s types. Objects of any other kind, such as those of users' manifests,
+//! Nodes, Pods and Leases use the types of `k8s-openapi`. Objects of any other kind, such as those in users' manifests,
 //! are plain [`serde_json::Value`]s.
+//!
+//! Start reading at `api.rs`, which defines [`Api`] and its single requests. The other files add methods to it, such as
+//! `watch.rs` for waits and `drain.rs` for drains.
 
 mod api;
 mod attachments;
@@ -15,9 +18,10 @@ mod load_balancers;
 pub mod node;
 pub mod object;
 pub mod pod;
-mod report;
+
 mod scope;
 mod stuck;
+mod waiting;
 mod watch;
 mod webhooks;
 
@@ -30,7 +34,7 @@ pub use k8s_openapi;
 pub use k8s_openapi::api::coordination::v1::Lease;
 pub use k8s_openapi::api::core::v1::{Node, Pod, Taint};
 pub use kind::{Kind, Typed};
-pub use report::{Listener, Waiting};
 pub use scope::{Scope, selector_text};
 pub use stuck::StuckPod;
+pub use waiting::{Listener, Waiting};
 pub use watch::Watch;

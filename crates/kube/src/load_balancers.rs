@@ -1,6 +1,6 @@
 //! Takes a node out of the load balancers of Services, and puts it back.
 //!
-//! A cordon does not do that. The clouds' controllers look only at the label [`EXCLUSION_LABEL`].
+//! A cordon does not do that, because cloud controller managers check only the label [`EXCLUSION_LABEL`].
 
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
@@ -10,7 +10,7 @@ use crate::node::{EXCLUSION_ANNOTATION, EXCLUSION_LABEL, excluded_since, is_excl
 use crate::{Api, Kind, Node, Scope};
 
 impl Api {
-    /// A node that has the label already is left as it is, so that an operator's label stays theirs.
+    /// A node that already has the label is left alone, so that keelyard does not remove an operator's label later.
     pub async fn exclude_from_load_balancers(&self, node: &str, now: Timestamp) -> Result<()> {
         let patch = exclusion_patch(Some(now));
         self.patch_node_if(node, &patch, |node| !is_excluded_from_load_balancers(node)).await
@@ -21,7 +21,7 @@ impl Api {
         self.patch_node_if(node, &exclusion_patch(None), |node: &Node| excluded_since(node).is_some()).await
     }
 
-    /// Whether any load balancer may send traffic to the nodes. That of an Ingress uses a NodePort Service.
+    /// Whether any load balancer may send traffic to the nodes. An Ingress's load balancer uses a NodePort Service.
     pub async fn has_node_ports(&self) -> Result<bool> {
         let services = self.list(&Kind::SERVICE, &Scope::all()).await?;
         Ok(services.iter().any(|service| matches!(service["spec"]["type"].as_str(), Some("LoadBalancer" | "NodePort"))))

@@ -7,11 +7,11 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::Node;
 
-/// The annotation that tells keelyard's cordon from an operator's, even in a later run.
+/// The annotation that distinguishes keelyard's cordon from an operator's, even in a later run.
 pub(crate) const CORDON_ANNOTATION: &str = "keelyard.io/cordoned";
 /// The label that keeps a node out of the load balancers of Services.
 pub const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
-/// Holds the time at which keelyard set [`EXCLUSION_LABEL`], which also tells its label from an operator's.
+/// The annotation with the time at which keelyard set [`EXCLUSION_LABEL`]. An operator's label does not have it.
 pub const EXCLUSION_ANNOTATION: &str = "keelyard.io/excluded-from-load-balancers";
 
 pub fn name(node: &Node) -> &str {
@@ -31,7 +31,7 @@ pub fn is_silent(node: &Node) -> bool {
     ready_condition(node).is_some_and(|ready| ready.status == "Unknown")
 }
 
-/// `None` for a node that is Ready.
+/// Why the node is not Ready, or `None` if it is.
 pub fn not_ready_reason(node: &Node) -> Option<String> {
     if is_ready(node) {
         return None;
@@ -41,7 +41,7 @@ pub fn not_ready_reason(node: &Node) -> Option<String> {
     Some(explanation.map_or_else(|| format!("Ready is {}", ready.status), str::to_owned))
 }
 
-/// Such as `1.34.3`, without the `v` or a suffix. `None` until the kubelet has reported.
+/// The kubelet's version, such as `1.34.3`, without the `v` or a suffix. `None` until the kubelet has reported it.
 pub fn kubelet_version(node: &Node) -> Option<&str> {
     let reported = &node.status.as_ref()?.node_info.as_ref()?.kubelet_version;
     reported.trim_start_matches('v').split(['-', '+']).next().filter(|version| !version.is_empty())
@@ -113,7 +113,7 @@ mod tests {
     }
 
     #[test]
-    fn only_an_unknown_ready_condition_is_silence() {
+    fn an_unknown_ready_condition_differs_from_a_false_one() {
         let with =
             |status: &str| with_status(json!({"conditions": [{"type": "Ready", "status": status, "message": "why"}]}));
         assert_eq!(not_ready_reason(&with("True")), None);

@@ -1,4 +1,4 @@
-//! Reads the fields that all objects share. What is missing reads as empty.
+//! Reads the fields that all objects share. A missing field reads as empty.
 
 use serde_json::Value;
 
@@ -20,21 +20,21 @@ pub fn namespace(object: &Value) -> &str {
 
 /// `namespace/name`, or the name alone.
 pub fn full_name(object: &Value) -> String {
-    join(namespace(object), name(object))
+    qualified_name(namespace(object), name(object))
 }
 
-pub(crate) fn join(namespace: &str, name: &str) -> String {
+pub(crate) fn qualified_name(namespace: &str, name: &str) -> String {
     if namespace.is_empty() { name.to_owned() } else { format!("{namespace}/{name}") }
 }
 
 /// The entry of `status.conditions` with this type.
-pub fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
-    items(&object["status"]["conditions"]).iter().find(|condition| condition["type"] == kind)
+pub fn condition<'a>(object: &'a Value, condition_type: &str) -> Option<&'a Value> {
+    items(&object["status"]["conditions"]).iter().find(|condition| condition["type"] == condition_type)
 }
 
 /// Whether a condition, such as `Ready`, is true.
-pub fn holds(object: &Value, kind: &str) -> bool {
-    condition(object, kind).is_some_and(|condition| condition["status"] == "True")
+pub fn holds(object: &Value, condition_type: &str) -> bool {
+    condition(object, condition_type).is_some_and(|condition| condition["status"] == "True")
 }
 
 pub fn is_being_deleted(object: &Value) -> bool {

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, PodCondition};
 
 use crate::Pod;
-use crate::object::join;
+use crate::object::qualified_name;
 
 pub fn name(pod: &Pod) -> &str {
     pod.metadata.name.as_deref().unwrap_or_default()
@@ -15,7 +15,7 @@ pub fn namespace(pod: &Pod) -> &str {
 
 /// `namespace/name`.
 pub fn full_name(pod: &Pod) -> String {
-    join(namespace(pod), name(pod))
+    qualified_name(namespace(pod), name(pod))
 }
 
 pub fn node_name(pod: &Pod) -> Option<&str> {
@@ -35,8 +35,8 @@ pub fn is_of_daemon_set(pod: &Pod) -> bool {
     owners.any(|owner| owner.kind == "DaemonSet" && owner.controller == Some(true))
 }
 
-fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
-    pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == kind)
+fn condition<'a>(pod: &'a Pod, condition_type: &str) -> Option<&'a PodCondition> {
+    pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == condition_type)
 }
 
 pub fn is_ready(pod: &Pod) -> bool {
@@ -65,7 +65,7 @@ pub fn unready_containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
     init.chain(main).filter(|container| !container.ready)
 }
 
-/// How the container ended, if it has not been started again.
+/// The container's terminated state, if it has not been restarted since.
 pub fn exit(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
     container.state.as_ref()?.terminated.as_ref()
 }

@@ -25,7 +25,9 @@ impl Scope {
 
     /// Narrows by a label selector, in `kubectl`'s syntax.
     pub fn labels(mut self, selector: &str) -> Self {
-        self.labels.extend((!selector.is_empty()).then(|| selector.to_owned()));
+        if !selector.is_empty() {
+            self.labels.push(selector.to_owned());
+        }
         self
     }
 
@@ -40,7 +42,7 @@ impl Scope {
         self.field("metadata.name", name)
     }
 
-    /// `None` if the scope covers all namespaces, or the kind has none.
+    /// Returns `None` if the scope covers all namespaces, or if the kind is cluster-scoped.
     pub(crate) fn namespace_for(&self, kind: &Kind) -> Option<&str> {
         (kind.namespaced && !self.namespace.is_empty()).then_some(&self.namespace)
     }
@@ -53,7 +55,7 @@ impl Scope {
         self.fields.join(",")
     }
 
-    /// Ends in a query, to which more can be added with `&`.
+    /// The URL of the list. It ends in a query, to which more parameters can be added with `&`.
     pub(crate) fn url(&self, kind: &Kind) -> String {
         let path = kind.collection_path(&self.namespace);
         format!(

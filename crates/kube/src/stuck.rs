@@ -16,9 +16,9 @@ use crate::pod::{
 };
 use crate::{Api, Kind, Pod, Scope};
 
-const MOST_PODS: usize = 5;
+const MAX_PODS: usize = 5;
 const LOG_LINES: usize = 10;
-/// Logs come through the pod's kubelet, which may be the very thing that is broken.
+/// Logs are served by the pod's kubelet, which may itself be broken.
 const DETAIL_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A pod that is not ready. It displays as one line, with the log indented below.
@@ -28,12 +28,12 @@ pub struct StuckPod {
     pub pod: String,
     pub node: Option<String>,
     pub reason: String,
-    /// The last lines of the container at fault, if it ever ran.
+    /// The last log lines of the failing container, if it ever ran.
     pub log: Vec<String>,
 }
 
 impl StuckPod {
-    /// One line, which ends with the last line of the log.
+    /// A one-line summary, which ends with the last line of the log.
     pub fn summary(&self) -> String {
         let headline = Self { log: Vec::new(), ..self.clone() };
         match self.log.iter().rfind(|line| !line.trim().is_empty()) {
@@ -45,8 +45,8 @@ impl StuckPod {
 
 impl fmt::Display for StuckPod {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let place = self.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
-        write!(f, "pod {}{place}: {}", self.pod, self.reason)?;
+        let on_node = self.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
+        write!(f, "pod {}{on_node}: {}", self.pod, self.reason)?;
         self.log.iter().try_for_each(|line| write!(f, "\n    {line}"))
     }
 }
@@ -56,10 +56,10 @@ impl Api {
     pub async fn why_pods_are_stuck(&self, scope: &Scope) -> Result<Vec<StuckPod>> {
         let api = self.with_retries_for(Duration::ZERO);
         let pods = api.list_typed::<Pod>(scope).await?;
-        Ok(join_all(pods.iter().filter(|pod| is_stuck(pod)).take(MOST_PODS).map(|pod| api.why_stuck(pod))).await)
+        Ok(join_all(pods.iter().filter(|pod| is_stuck(pod)).take(MAX_PODS).map(|pod| api.why_stuck(pod))).await)
     }
 
-    /// Explains one pod, with whatever events and log can be had in a few seconds.
+    /// Explains one pod, with the events and the log that can be fetched within a few seconds.
     pub async fn why_stuck(&self, pod: &Pod) -> StuckPod {
         let api = self.with_retries_for(Duration::ZERO);
         let (mut reason, container) = diagnose(pod);
@@ -88,7 +88,8 @@ impl Api {
         }
     }
 
-    /// The scheduler says that a claim is unbound, but neither which one nor why.
+    /// Describes the pod's pending PersistentVolumeClaim. The scheduler says that a claim is unbound, but not which or
+    /// why.
     async fn pending_claim(&self, pod: &Pod) -> Option<String> {
         if node_name(pod).is_some() {
             return None;
@@ -107,7 +108,7 @@ impl Api {
         None
     }
 
-    /// The message of an object's newest warning event, if one can be had in a few seconds.
+    /// The message of an object's newest warning event, if it can be fetched within a few seconds.
     pub async fn last_warning(&self, object: &Value) -> Option<String> {
         let events = events_of(object::namespace(object), text(&object["metadata"]["uid"]));
         self.newest_event(events.field("type", "Warning")).await
@@ -124,12 +125,12 @@ fn events_of(namespace: &str, uid: &str) -> Scope {
     Scope::namespace(namespace).field("involvedObject.uid", uid)
 }
 
-/// A container's output must not steer the user's terminal.
+/// Shortens a line and removes control characters, so that a container cannot send escape sequences to the terminal.
 fn printable(line: &str) -> String {
     line.chars().take(500).map(|character| if character.is_control() { ' ' } else { character }).collect()
 }
 
-/// The reason, and the container whose log may say more.
+/// Returns why the pod is not ready, and the container whose log may say more.
 fn diagnose(pod: &Pod) -> (String, Option<&str>) {
     if is_being_deleted(pod) {
         return ("still terminating".to_owned(), None);
@@ -140,10 +141,10 @@ fn diagnose(pod: &Pod) -> (String, Option<&str>) {
     if let Some(status) = pod.status.as_ref().filter(|status| status.reason.is_some()) {
         return (reason_and_message(&status.reason, &status.message), None);
     }
-    // A container that has exited says more than one that is only waiting for it.
-    let at_fault = unready_containers(pod).min_by_key(|container| container.restart_count == 0);
+    // A container that has restarted explains more than one that is only waiting for it.
+    let failing = unready_containers(pod).min_by_key(|container| container.restart_count == 0);
     let is_started = pod.status.as_ref().is_some_and(|status| status.container_statuses.is_some());
-    match at_fault {
+    match failing {
         Some(container) => diagnose_container(container),
         None if node_name(pod).is_none() => ("not scheduled yet".to_owned(), None),
         None if !is_started => ("its kubelet has not started it".to_owned(), None),
@@ -191,7 +192,7 @@ mod tests {
     }
 
     #[test]
-    fn an_unschedulable_pod_gives_the_schedulers_words() {
+    fn an_unschedulable_pod_quotes_the_scheduler() {
         let pod = json!({"status": {"conditions": [
             {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no free ports"},
         ]}});

@@ -9,39 +9,39 @@ use kube::api::{ApiResource, DynamicObject};
 use kube::runtime::watcher::{self, Event, watcher};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{self, Instant, sleep_until};
 
 use crate::api::retry_delay;
-use crate::error::loggable;
+use crate::error::loggable_cause;
 use crate::{Api, Kind, Refusal, Scope, Typed};
 
-/// The server is asked to end each watch after this long, so one that stays quiet for longer is dead.
-const WATCH_SECONDS: u32 = 50;
-/// Events that follow each other this closely are handed over together.
+/// The server is asked to close each watch after this long, so a watch that is idle for longer is dead.
+const WATCH_TIMEOUT_SECONDS: u32 = 50;
+/// Events that follow each other this closely are delivered as one batch.
 const BATCH_GAP: Duration = Duration::from_millis(2);
-const LONGEST_BATCH: Duration = Duration::from_millis(100);
+const MAX_BATCH_DURATION: Duration = Duration::from_millis(100);
 
-/// A watcher that lasts this long has ended an outage, so the next one is retried quickly again.
+/// A watcher that has run this long ends an outage, so the backoff starts again at the next failure.
 const HEALTHY_AFTER: Duration = Duration::from_secs(5);
 
 /// Namespace and name.
-type Key = (String, String);
+type ObjectKey = (String, String);
 
 /// The current objects of a scope, kept up to date across restarts of the API server.
 pub struct Watch<K = Value> {
-    source: Source,
-    /// Sorted, and in step with `objects`.
-    keys: Vec<Key>,
+    source: EventSource,
+    /// The sorted keys, each at the same index as its object in `objects`.
+    keys: Vec<ObjectKey>,
     objects: Vec<K>,
     /// The pages of a list that is not complete yet.
-    listed: Vec<(Key, K)>,
-    /// When the oldest change came that the caller has not seen.
+    listed: Vec<(ObjectKey, K)>,
+    /// The time of the oldest change that the caller has not seen yet.
     changed_at: Option<Instant>,
 }
 
 impl<K: DeserializeOwned> Watch<K> {
     fn new(api: &Api, kind: &Kind, scope: &Scope) -> Self {
-        let source = Source {
+        let source = EventSource {
             api: api.clone(),
             kind: kind.clone(),
             scope: scope.clone(),
@@ -50,7 +50,7 @@ impl<K: DeserializeOwned> Watch<K> {
             failing_since: None,
             listed_at: None,
             retry_at: None,
-            logged: String::new(),
+            last_logged: String::new(),
         };
         Self { source, keys: Vec::new(), objects: Vec::new(), listed: Vec::new(), changed_at: None }
     }
@@ -61,21 +61,22 @@ impl<K: DeserializeOwned> Watch<K> {
         self
     }
 
-    /// The whole set, sorted by namespace and name: at once on the first call, and then whenever it may have changed.
+    /// Returns all objects, sorted by namespace and name: after the initial list, and then whenever they may have
+    /// changed.
     ///
-    /// An error only reports an interruption: call again, and the watch reconnects after a short pause.
-    /// Dropping the future loses nothing, so it can be used in `select!`.
+    /// An error only reports an interruption. Call this again, and the watch reconnects after a short delay. The future
+    /// is cancellation-safe, so it can be used in `select!`.
     pub async fn next(&mut self) -> Result<&[K]> {
         loop {
             let event = match self.changed_at {
                 None => self.source.next().await,
-                Some(since) if since.elapsed() >= LONGEST_BATCH => break,
-                Some(_) => match timeout(BATCH_GAP, self.source.next()).await {
+                Some(since) if since.elapsed() >= MAX_BATCH_DURATION => break,
+                Some(_) => match time::timeout(BATCH_GAP, self.source.next()).await {
                     Ok(event) => event,
                     Err(_) => break,
                 },
             };
-            if let Err(error) = event.and_then(|event| self.take(event)) {
+            if let Err(error) = event.and_then(|event| self.handle_event(event)) {
                 self.source.restart_after(&error);
                 return Err(error);
             }
@@ -84,7 +85,7 @@ impl<K: DeserializeOwned> Watch<K> {
         Ok(&self.objects)
     }
 
-    fn take(&mut self, event: Event<DynamicObject>) -> Result<()> {
+    fn handle_event(&mut self, event: Event<DynamicObject>) -> Result<()> {
         match event {
             Event::Init => {
                 self.listed.clear();
@@ -121,7 +122,7 @@ impl<K: DeserializeOwned> Watch<K> {
     }
 }
 
-fn key(object: &DynamicObject) -> Key {
+fn key(object: &DynamicObject) -> ObjectKey {
     let metadata = &object.metadata;
     (metadata.namespace.clone().unwrap_or_default(), metadata.name.clone().unwrap_or_default())
 }
@@ -129,53 +130,55 @@ fn key(object: &DynamicObject) -> Key {
 /// `kube`'s watcher, with a backoff that is short enough to find a starting API server at once.
 ///
 /// It always yields dynamic objects, so that the watcher is compiled once for all kinds.
-struct Source {
+struct EventSource {
     api: Api,
     kind: Kind,
     scope: Scope,
     page_size: Option<u32>,
     events: Option<BoxStream<'static, watcher::Result<Event<DynamicObject>>>>,
-    /// When the present outage began.
+    /// When the current outage began.
     failing_since: Option<Instant>,
-    /// When the present watcher finished its list.
+    /// When the current watcher finished its initial list.
     listed_at: Option<Instant>,
     retry_at: Option<Instant>,
-    logged: String,
+    last_logged: String,
 }
 
-impl Source {
+impl EventSource {
     async fn next(&mut self) -> Result<Event<DynamicObject>> {
         if let Some(retry_at) = self.retry_at {
             sleep_until(retry_at).await;
             self.retry_at = None;
         }
-        let events = self.events.get_or_insert_with(|| start(&self.api, &self.kind, &self.scope, self.page_size));
+        let events =
+            self.events.get_or_insert_with(|| start_watcher(&self.api, &self.kind, &self.scope, self.page_size));
         let event = events.next().await.context("the watch has ended")?;
-        let event = event.map_err(|error| explain(&self.api, error));
+        let event = event.map_err(|error| convert_error(&self.api, error));
         if matches!(event, Ok(Event::InitDone)) {
             self.listed_at = Some(Instant::now());
         }
         event.with_context(|| format!("cannot watch {}", self.kind.plural))
     }
 
-    /// Starts again from a list, because a server that was restored does not know the last resource version.
+    /// Restarts with a new list, because a server that was restored from a backup does not know the last resource
+    /// version.
     fn restart_after(&mut self, error: &anyhow::Error) {
         if self.listed_at.take().is_some_and(|listed_at| listed_at.elapsed() >= HEALTHY_AFTER) {
             self.failing_since = None;
-            self.logged.clear();
+            self.last_logged.clear();
         }
         let failing_since = *self.failing_since.get_or_insert_with(Instant::now);
         self.retry_at = Some(Instant::now() + retry_delay(failing_since));
         self.events = None;
-        let cause = loggable(error);
-        if cause != self.logged {
+        let cause = loggable_cause(error);
+        if cause != self.last_logged {
             tracing::info!("retrying the watch of {}: {cause}", self.kind.plural);
-            self.logged = cause;
+            self.last_logged = cause;
         }
     }
 }
 
-fn start(
+fn start_watcher(
     api: &Api,
     kind: &Kind,
     scope: &Scope,
@@ -190,11 +193,11 @@ fn start(
     };
     let mut config = watcher::Config::default().labels(&scope.label_selector()).fields(&scope.field_selector());
     config.page_size = page_size.or(config.page_size);
-    watcher(objects, config.timeout(WATCH_SECONDS)).boxed()
+    watcher(objects, config.timeout(WATCH_TIMEOUT_SECONDS)).boxed()
 }
 
-/// Gives the watcher's errors the types that single requests have.
-fn explain(api: &Api, error: watcher::Error) -> anyhow::Error {
+/// Converts the watcher's errors to the types that single requests return.
+fn convert_error(api: &Api, error: watcher::Error) -> anyhow::Error {
     use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
 
     let status = match error {
@@ -225,28 +228,28 @@ impl Api {
         &self,
         kind: &Kind,
         scope: &Scope,
-        within: Duration,
+        timeout: Duration,
         what: &str,
         check: impl FnMut(&[Value]) -> Result<T, String>,
     ) -> Result<T> {
-        self.wait_on(self.watch(kind, scope), within, what, check).await
+        self.wait_on(self.watch(kind, scope), timeout, what, check).await
     }
 
-    /// As [`Api::wait_for`]. The objects are sorted by namespace and name.
+    /// Like [`Api::wait_for`], for typed objects. They are sorted by namespace and name.
     pub async fn wait_for_typed<K: Typed, T>(
         &self,
         scope: &Scope,
-        within: Duration,
+        timeout: Duration,
         what: &str,
         check: impl FnMut(&[K]) -> Result<T, String>,
     ) -> Result<T> {
-        self.wait_on(self.watch_typed(scope), within, what, check).await
+        self.wait_on(self.watch_typed(scope), timeout, what, check).await
     }
 
     async fn wait_on<K: DeserializeOwned, T>(
         &self,
         mut watch: Watch<K>,
-        within: Duration,
+        timeout: Duration,
         what: &str,
         mut check: impl FnMut(&[K]) -> Result<T, String>,
     ) -> Result<T> {
@@ -266,9 +269,9 @@ impl Api {
                 waiting.report(&last_seen);
             }
         };
-        if let Ok(done) = timeout(within, watching).await {
+        if let Ok(done) = time::timeout(timeout, watching).await {
             return Ok(done);
         }
-        bail!("gave up after {within:.0?} waiting for {what}: {last_seen}")
+        bail!("gave up after {timeout:.0?} waiting for {what}: {last_seen}")
     }
 }

@@ -1,4 +1,4 @@
-//! Finds admission webhooks that cannot be called, by writes that are not stored.
+//! Finds admission webhooks that cannot be called, by sending dry-run writes.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,13 +14,15 @@ use crate::object::{items, name};
 use crate::{Api, Kind, Refusal, Scope, is_transient, unreachable_webhook};
 
 /// The kinds that an upgrade writes.
-const PROBED: [Kind; 6] = [Kind::CONFIG_MAP, Kind::SECRET, Kind::DEPLOYMENT, Kind::DAEMON_SET, Kind::POD, Kind::NODE];
+const PROBED_KINDS: [Kind; 6] =
+    [Kind::CONFIG_MAP, Kind::SECRET, Kind::DEPLOYMENT, Kind::DAEMON_SET, Kind::POD, Kind::NODE];
 const PROBE_NAME: &str = "keelyard-webhook-check";
-/// An API server goes on calling a webhook for a moment after its configuration was changed or deleted.
+/// An API server keeps calling a webhook for a moment after its configuration was changed or deleted.
 const CONFIGURATION_LAG: Duration = Duration::from_secs(3);
 
 impl Api {
-    /// Fails if a webhook that an upgrade's writes need cannot be called. A webhook that denies them is working.
+    /// Fails if a webhook that an upgrade's writes need cannot be called. A webhook that denies a write counts as
+    /// working.
     pub async fn check_webhooks(&self) -> Result<()> {
         let started = Instant::now();
         let mut unreachable = self.unreachable_webhooks("kube-system").await?;
@@ -46,14 +48,14 @@ impl Api {
         bail!("{}", lines.join("\n"))
     }
 
-    /// The webhooks that keep workloads and their settings in a namespace, or Nodes, from being written.
-    /// The keys are their names, and the values are the server's messages.
+    /// The webhooks that block writes of Nodes, or of a namespace's workloads, ConfigMaps and Secrets. The keys are the
+    /// webhooks' names, and the values are the server's messages.
     pub async fn unreachable_webhooks(&self, namespace: &str) -> Result<BTreeMap<String, String>> {
         let api = self.without_webhook_retries();
-        let kinds = PROBED;
+        let kinds = PROBED_KINDS;
         let (creates, updates) = tokio::join!(
-            join_all(kinds.iter().map(|kind| api.try_create(kind, namespace))),
-            join_all(kinds.iter().map(|kind| api.try_update(kind, namespace))),
+            join_all(kinds.iter().map(|kind| api.dry_run_create(kind, namespace))),
+            join_all(kinds.iter().map(|kind| api.dry_run_update(kind, namespace))),
         );
         let mut unreachable = BTreeMap::new();
         for error in creates.into_iter().chain(updates).filter_map(Result::err) {
@@ -66,13 +68,13 @@ impl Api {
         Ok(unreachable)
     }
 
-    async fn try_create(&self, kind: &Kind, namespace: &str) -> Result<()> {
+    async fn dry_run_create(&self, kind: &Kind, namespace: &str) -> Result<()> {
         let url = format!("{}?dryRun=All", kind.collection_path(namespace));
-        self.json(Method::POST, &url, Some((JSON, &probe(kind)))).await.map(drop)
+        self.json(Method::POST, &url, Some((JSON, &probe_object(kind)))).await.map(drop)
     }
 
     /// A webhook may be registered for updates only, and an empty patch of any object reaches it.
-    async fn try_update(&self, kind: &Kind, namespace: &str) -> Result<()> {
+    async fn dry_run_update(&self, kind: &Kind, namespace: &str) -> Result<()> {
         let page = self.json(Method::GET, &format!("{}?limit=1", kind.collection_path(namespace)), None).await?;
         let Some(object) = items(&page["items"]).first() else { return Ok(()) };
         let url = format!("{}?dryRun=All", kind.object_path(namespace, name(object))?);
@@ -92,8 +94,8 @@ impl Api {
     }
 }
 
-/// The least object of its kind that is valid, since an invalid one never reaches validating webhooks.
-fn probe(kind: &Kind) -> Value {
+/// A minimal valid object of this kind. An invalid one would never reach the validating webhooks.
+fn probe_object(kind: &Kind) -> Value {
     let mut object = json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": PROBE_NAME}});
     let pod = json!({"containers": [{"name": "check", "image": "check"}]});
     if *kind == Kind::POD {

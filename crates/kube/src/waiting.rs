@@ -3,31 +3,31 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-const MOST_REASONS: usize = 3;
+const MAX_REASONS: usize = 3;
 
-/// Is called with the present reason whenever that changes, and with an empty one when nothing waits any longer.
+/// Receives the current reason whenever it changes, and an empty string once nothing is waiting.
 pub type Listener = Arc<dyn Fn(&str) + Send + Sync>;
 
-/// Joins the reasons of concurrent waits, so that they do not overwrite each other.
-pub(crate) struct Reporter {
+/// Combines the reasons of concurrent waits, so that they do not overwrite each other.
+pub(crate) struct WaitReporter {
     listener: Listener,
-    state: Mutex<State>,
+    state: Mutex<ActiveWaits>,
 }
 
 #[derive(Default)]
-struct State {
-    /// In the order in which the waits began.
+struct ActiveWaits {
+    /// The reasons by wait id, which is the order in which the waits began.
     reasons: BTreeMap<u64, String>,
     last_id: u64,
     reported: String,
 }
 
-impl Reporter {
+impl WaitReporter {
     pub(crate) fn new(listener: Listener) -> Self {
         Self { listener, state: Mutex::default() }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, ActiveWaits> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -52,20 +52,20 @@ fn summarize<'a>(reasons: impl Iterator<Item = &'a String>) -> String {
             distinct.push(reason);
         }
     }
-    if distinct.len() <= MOST_REASONS {
+    if distinct.len() <= MAX_REASONS {
         return distinct.join("; ");
     }
-    format!("{}; and {} more", distinct[..MOST_REASONS].join("; "), distinct.len() - MOST_REASONS)
+    format!("{}; and {} more", distinct[..MAX_REASONS].join("; "), distinct.len() - MAX_REASONS)
 }
 
 /// One wait, from [`crate::Api::waiting`]. Its reason is withdrawn when it is dropped.
 pub struct Waiting {
-    reporter: Option<Arc<Reporter>>,
+    reporter: Option<Arc<WaitReporter>>,
     id: u64,
 }
 
 impl Waiting {
-    pub(crate) fn begin(reporter: Option<Arc<Reporter>>) -> Self {
+    pub(crate) fn begin(reporter: Option<Arc<WaitReporter>>) -> Self {
         let id = reporter.as_ref().map_or(0, |reporter| {
             let mut state = reporter.state();
             state.last_id += 1;
@@ -95,8 +95,8 @@ mod tests {
 
     #[test]
     fn a_wait_that_ends_leaves_the_reasons_of_the_others() {
-        let (sender, heard) = std::sync::mpsc::channel();
-        let reporter = Arc::new(Reporter::new(Arc::new(move |reason| sender.send(reason.to_owned()).unwrap())));
+        let (sender, received) = std::sync::mpsc::channel();
+        let reporter = Arc::new(WaitReporter::new(Arc::new(move |reason| sender.send(reason.to_owned()).unwrap())));
         let first = Waiting::begin(Some(reporter.clone()));
         let second = Waiting::begin(Some(reporter));
         first.report("a");
@@ -104,6 +104,6 @@ mod tests {
         second.report("b");
         drop(first);
         drop(second);
-        assert_eq!(heard.iter().collect::<Vec<_>>(), ["a", "a; b", "b", ""]);
+        assert_eq!(received.iter().collect::<Vec<_>>(), ["a", "a; b", "b", ""]);
     }
 }
