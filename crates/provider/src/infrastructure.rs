@@ -19,28 +19,30 @@ pub struct Groups {
     pub sizes: BTreeMap<String, u32>,
 }
 
-/// A worker that a scaling group made. State does not record it: it comes and goes without keelyard.
+/// A worker that a scaling group created. State does not record it, because it comes and goes without keelyard.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Member {
     pub place: Place,
     pub provider_id: String,
     pub zone: Option<String>,
-    /// Made from another template than its group has now.
+    /// Whether the member was created from a different template than the group's current one.
     pub is_outdated: bool,
-    /// Its group no longer counts it.
+    /// Whether the member has been detached, so that its group no longer counts it.
     pub is_detached: bool,
 }
 
-/// All but [`Self::locate`] answer from the last look at the cloud, which that or a survey takes.
+/// A cloud's resources and scaling groups.
+///
+/// The synchronous methods read the last observation of the cloud, which [`Self::locate`] or a survey makes.
 #[async_trait]
 pub trait Infrastructure: Send + Sync {
-    /// Finds the machines, for a command that makes no survey. It connects to none.
+    /// Observes the machines without connecting to them, for a command that makes no survey.
     async fn locate(&self) -> Result<()>;
 
-    /// Makes the creations and updates of a survey, and waits for no machine.
+    /// Creates and updates the resources that a survey lists, without waiting for any machine.
     async fn build(&self, survey: &Survey, progress: Arc<dyn Progress>) -> Result<()>;
 
-    /// Deletes what the spec no longer needs, once the cluster does not either.
+    /// Deletes the resources that the spec no longer needs. Call this once the cluster has stopped using them.
     async fn tidy(&self, progress: Arc<dyn Progress>) -> Result<()>;
 
     fn site(&self) -> CloudSite;
@@ -48,23 +50,25 @@ pub trait Infrastructure: Send + Sync {
     /// A Node's `spec.providerID`, if its machine exists.
     fn provider_id(&self, node: &str) -> Option<String>;
 
-    /// The node that the spec calls by this name, such as `control-1`.
+    /// The name of the Node for a name from the spec, such as `control-1`.
     fn node_called(&self, name: &str) -> Option<String>;
 
-    /// Signs the join service's certificate. Workers' user data pins it. `None` where there are no groups.
+    /// The CA that signs the join service's certificate, and that workers' user data pins. `None` without scaling
+    /// groups.
     fn join_authority(&self) -> Option<Authority>;
 
     fn groups(&self) -> Groups;
 
-    /// Asks the cloud again.
+    /// Reads the scaling groups from the cloud again.
     async fn groups_now(&self) -> Result<Groups>;
 
-    /// Has the member's group start another, while this one goes on running.
+    /// Detaches a member, so that its group starts a replacement while the member keeps running.
     async fn detach(&self, member: &Member) -> Result<()>;
 
-    /// With `shrink`, its group starts no other.
+    /// Terminates a member. With `shrink`, its group starts no replacement.
     async fn terminate(&self, member: &Member, shrink: bool) -> Result<()>;
 
-    /// Lets this cluster use the volumes that the `former` one has left. Gives a warning for those that it must not take.
+    /// Lets this cluster use the volumes that the `former` one left. Returns warnings about those that it must not
+    /// take.
     async fn adopt_volumes(&self, former: Names<'_>) -> Result<Vec<String>>;
 }

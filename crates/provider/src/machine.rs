@@ -1,3 +1,5 @@
+//! Runs commands, uploads files and forwards ports on one machine.
+
 use std::any::Any;
 use std::fmt;
 use std::net::SocketAddr;
@@ -15,22 +17,22 @@ pub trait Machine: Send + Sync {
     /// The node's name.
     fn name(&self) -> &str;
 
-    /// A command that runs these words on the machine, as root and with root's usual `PATH`. No shell reads them.
-    /// Standard streams and the exit code pass through; `terminal` gives the program a terminal of its own.
-    fn command(&self, words: &[&str], terminal: bool) -> Command;
+    /// Builds a command that runs `args` on the machine, as root and with root's usual `PATH`. No shell interprets
+    /// them. Standard streams and the exit code pass through, and `terminal` allocates a pseudo-terminal.
+    fn command(&self, args: &[&str], terminal: bool) -> Command;
 
-    /// Puts a file there, whole or not at all, making its folder if need be. The machine must not write to it.
+    /// Uploads a file atomically, and creates its directory if needed. The machine must not write to the file.
     async fn put(&self, from: &Path, to: &str, mode: u32) -> Result<()>;
 
-    /// Leads a loopback port of this machine to a loopback port of that one.
+    /// Forwards a local loopback port to a loopback port of the machine.
     async fn forward(&self, port: u16) -> Result<Forward>;
 
-    /// Why a [`Self::command`] failed, if the fault was in getting there and not the program's.
+    /// Why a [`Self::command`] failed, if the connection failed and not the command itself.
     fn why_unreachable(&self, status: ExitStatus, stderr: &str) -> Option<String>;
 
-    /// Runs a program to its end, and gives its output. If the program itself failed, the error is an [`Exited`].
-    async fn run(&self, words: &[&str], input: &[u8]) -> Result<Vec<u8>> {
-        run_command(self, words, input).await
+    /// Runs a command and returns its standard output. If the command itself failed, the error is an [`Exited`].
+    async fn run(&self, args: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+        run_command(self, args, input).await
     }
 
     /// The error of a [`Self::command`] that did not succeed.
@@ -42,13 +44,13 @@ pub trait Machine: Send + Sync {
     }
 }
 
-/// [`Machine::run`] by way of [`Machine::command`].
-pub async fn run_command(machine: &(impl Machine + ?Sized), words: &[&str], input: &[u8]) -> Result<Vec<u8>> {
-    let mut command = machine.command(words, false);
+/// Implements [`Machine::run`] with [`Machine::command`].
+pub async fn run_command(machine: &(impl Machine + ?Sized), args: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+    let mut command = machine.command(args, false);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     let mut child = command.spawn().with_context(|| format!("cannot reach {}", machine.name()))?;
     let mut stdin = child.stdin.take().context("the command has no input")?;
-    // A program that ends without reading says why itself.
+    // A write error is ignored, because a command that exits without reading its input reports the cause itself.
     let (_, output) = tokio::join!(async move { stdin.write_all(input).await }, child.wait_with_output());
     let output = output?;
     if output.status.success() {
@@ -57,7 +59,7 @@ pub async fn run_command(machine: &(impl Machine + ?Sized), words: &[&str], inpu
     Err(machine.failure(output.status, &String::from_utf8_lossy(&output.stderr)))
 }
 
-/// A program on a machine failed.
+/// A command on a machine failed.
 #[derive(Debug)]
 pub struct Exited {
     pub node: String,
@@ -69,22 +71,22 @@ impl fmt::Display for Exited {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.said.as_str() {
             "" => write!(f, "on {}: a program failed ({})", self.node, self.status),
-            said => write!(f, "on {}: {said}", self.node),
+            stderr => write!(f, "on {}: {stderr}", self.node),
         }
     }
 }
 
 impl std::error::Error for Exited {}
 
-/// A port that leads to a machine until this is dropped.
+/// A port forward to a machine, which is open until this is dropped.
 pub struct Forward {
     pub address: SocketAddr,
-    _keeper: Box<dyn Any + Send + Sync>,
+    _guard: Box<dyn Any + Send + Sync>,
 }
 
 impl Forward {
-    /// Dropping `keeper` must close the port.
-    pub fn new(address: SocketAddr, keeper: impl Any + Send + Sync) -> Self {
-        Self { address, _keeper: Box::new(keeper) }
+    /// Dropping `guard` must close the port.
+    pub fn new(address: SocketAddr, guard: impl Any + Send + Sync) -> Self {
+        Self { address, _guard: Box::new(guard) }
     }
 }

@@ -1,11 +1,11 @@
-//! How one host is logged in to.
+//! The settings for logging in to one host.
 
 use std::fmt;
 use std::path::PathBuf;
 
 use keelyard_spec::{Host, HostsProvider};
 
-/// A host's entry with the provider's settings merged in. What is `None` is left to the user's SSH config.
+/// A host's settings, merged with the provider's. A setting that is `None` is left to the user's SSH config.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Route {
     pub address: String,
@@ -33,9 +33,16 @@ impl Route {
 
 impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.user.iter().try_for_each(|user| write!(f, "{user}@"))?;
+        if let Some(user) = &self.user {
+            write!(f, "{user}@")?;
+        }
         f.write_str(&self.address)?;
-        self.port.iter().try_for_each(|port| write!(f, " port {port}"))?;
-        self.jump.iter().try_for_each(|jump| write!(f, " through {jump}"))
+        if let Some(port) = self.port {
+            write!(f, " port {port}")?;
+        }
+        if let Some(jump) = &self.jump {
+            write!(f, " through {jump}")?;
+        }
+        Ok(())
     }
 }
