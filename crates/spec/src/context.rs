@@ -1,18 +1,18 @@
-//! What the reader needs to know about the machine, since it looks at nothing itself.
+//! What the reader needs to know about this machine, since the reader does no I/O itself.
 
 use std::path::{Path, PathBuf};
 
 use crate::syntax::{self, Invalid};
 use crate::{Arch, Location, SourceFile};
 
-/// The surroundings of a spec file. Its paths are absolute.
+/// The environment in which a spec is read. All of its paths are absolute.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Context {
-    /// The folder of the spec's first file, which that file's relative paths start from.
+    /// The directory of the spec's first file, which that file's relative paths start from.
     pub folder: PathBuf,
     /// The later files, in the order in which they override the first one.
     pub overlays: Vec<Overlay>,
-    /// The current folder, which a relative `$KEELYARD_STATE` starts from.
+    /// The current directory, which a relative `$KEELYARD_STATE` starts from.
     pub working_dir: PathBuf,
     /// What `~` stands for.
     pub home: Option<PathBuf>,
@@ -26,17 +26,17 @@ pub struct Context {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Overlay {
     pub file: SourceFile,
-    /// Where its own relative paths start from.
+    /// The directory that this file's relative paths start from.
     pub folder: PathBuf,
 }
 
 impl Context {
-    /// For a spec in the current folder on an amd64 machine, with no `$KEELYARD_STATE`.
-    pub fn new(folder: impl Into<PathBuf>, home: impl Into<PathBuf>) -> Self {
-        let folder = folder.into();
+    /// For a spec in the current directory on an amd64 machine, with no `$KEELYARD_STATE`.
+    pub fn new(directory: impl Into<PathBuf>, home: impl Into<PathBuf>) -> Self {
+        let directory = directory.into();
         Self {
-            working_dir: folder.clone(),
-            folder,
+            working_dir: directory.clone(),
+            folder: directory,
             overlays: Vec::new(),
             home: Some(home.into()),
             state_variable: None,
@@ -44,14 +44,14 @@ impl Context {
         }
     }
 
-    /// Where state is when no spec says.
+    /// The location of state when the spec names none.
     pub fn default_state(&self) -> Result<Location, Invalid> {
         match self.state_variable.as_deref().filter(|value| !value.is_empty()) {
             Some(value) => self
                 .location(value, &self.working_dir)
                 .map_err(|invalid| Invalid { cause: format!("KEELYARD_STATE: {}", invalid.cause), ..invalid }),
             None => self.location("~/.local/state/keelyard", &self.folder).map_err(|_| Invalid {
-                cause: "there is no usable home folder to keep state in".to_owned(),
+                cause: "there is no usable home directory to keep state in".to_owned(),
                 fix: "set HOME or KEELYARD_STATE, or `state` in the spec".to_owned(),
             }),
         }
@@ -69,7 +69,8 @@ impl Context {
         let refuse = |cause| Invalid::new(text, cause, "write the path in full");
         let path = match text.strip_prefix('~') {
             Some(rest) if rest.is_empty() || rest.starts_with('/') => {
-                let home = self.home.as_ref().ok_or_else(|| refuse("starts with `~`, but no home folder is known"))?;
+                let home =
+                    self.home.as_ref().ok_or_else(|| refuse("starts with `~`, but no home directory is known"))?;
                 home.join(rest.trim_start_matches('/'))
             }
             Some(_) => return Err(refuse("names another user's home, which is not looked up")),
@@ -81,6 +82,6 @@ impl Context {
         };
         // `..` stays, because after a symbolic link only the file system knows where it leads.
         let path: PathBuf = path.components().collect();
-        if path.to_str().is_some() { Ok(path) } else { Err(refuse("is in a folder whose name is not UTF-8")) }
+        if path.to_str().is_some() { Ok(path) } else { Err(refuse("is in a directory whose name is not UTF-8")) }
     }
 }

@@ -1,20 +1,21 @@
-//! Which disk types each machine series of Compute Engine takes. An unknown series or type is left to the cloud.
+//! The disk types that each Compute Engine machine series supports. An unknown series or type is left to the cloud.
 
 pub const PD_BALANCED: &str = "pd-balanced";
 pub const HYPERDISK_BALANCED: &str = "hyperdisk-balanced";
 
-/// These take no Persistent Disk at all.
+/// These series support no Persistent Disk at all.
 const HYPERDISK_ONLY: &[&str] = &["a4", "a4x", "c4", "c4a", "c4d", "g4", "h4d", "m4", "n4", "n4a", "n4d", "x4"];
-/// These take Persistent Disk, but not its standard type.
+/// These series support Persistent Disk, but not `pd-standard`.
 const NO_PD_STANDARD: &[&str] = &["a3", "c3", "c3d", "h3", "z3"];
-/// Users report that these refuse every Persistent Disk, while the table of Google's CSI driver gives them SSD ones.
+/// Users report that these series refuse every Persistent Disk, but the table in Google's CSI driver allows the SSD
+/// ones.
 const DISPUTED: &[&str] = &["c4a", "n4"];
 
 fn series(machine_type: &str) -> &str {
     machine_type.split_once('-').map_or(machine_type, |(series, _)| series)
 }
 
-/// Whether machines of this type take only Hyperdisk.
+/// Whether machines of this type support only Hyperdisk.
 pub fn needs_hyperdisk(machine_type: &str) -> bool {
     HYPERDISK_ONLY.contains(&series(machine_type))
 }
@@ -38,7 +39,7 @@ pub(crate) fn is_disputed(machine_type: &str, disk_type: &str) -> bool {
 }
 
 /// Whether a pool that names no disk type can keep the one that it has, when its machine type changes.
-pub(crate) fn survives_move(disk_type: &str, from: &str, to: &str) -> bool {
+pub(crate) fn survives_machine_change(disk_type: &str, from: &str, to: &str) -> bool {
     let leaves_hyperdisk = needs_hyperdisk(from) && !needs_hyperdisk(to);
     from == to || !(leaves_hyperdisk || is_refused(to, disk_type))
 }

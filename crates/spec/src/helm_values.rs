@@ -10,7 +10,8 @@ use crate::yaml::{self, Entry, Node};
 
 pub const FROM_ENV: &str = "fromEnv";
 pub const FROM_FILE: &str = "fromFile";
-/// Beside a relative [`FROM_FILE`]. The path itself stays as it was written, since the key may be the chart's own.
+/// The key that is added beside a relative [`FROM_FILE`]. The path itself stays as it was written, since `fromFile` may
+/// be a key of the chart's own.
 pub const RELATIVE_TO: &str = "relativeTo";
 /// `literal: true` marks a mapping that only looks like a reference.
 pub const LITERAL: &str = "literal";
@@ -19,19 +20,19 @@ pub const LITERAL: &str = "literal";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SecretSource {
     Env(String),
-    /// Absolute, or below `~`.
+    /// An absolute path, or one below `~`.
     File(PathBuf),
 }
 
 impl SecretSource {
-    /// `None` for any mapping but `{fromEnv: NAME}` and `{fromFile: PATH}`, as [`read`] gives them.
+    /// Returns `None` for any mapping but `{fromEnv: NAME}` and `{fromFile: PATH}`, in the form that [`read`] returns.
     pub fn of(mapping: &Map<String, Value>) -> Option<Self> {
         let text = |key| mapping.get(key)?.as_str().filter(|text| !text.is_empty());
         match (mapping.len(), text(FROM_ENV), text(FROM_FILE), text(RELATIVE_TO)) {
             (1, Some(name), ..) => Some(Self::Env(name.to_owned())),
             (1, _, Some(path), _) if !is_relative(path) => Some(Self::File(path.into())),
-            (2, _, Some(path), Some(folder)) => {
-                Some(Self::File(PathBuf::from(folder).join(path).components().collect()))
+            (2, _, Some(path), Some(directory)) => {
+                Some(Self::File(PathBuf::from(directory).join(path).components().collect()))
             }
             _ => None,
         }
@@ -47,20 +48,20 @@ impl fmt::Display for SecretSource {
     }
 }
 
-/// The values as Helm reads them. A `fromFile` with a relative path also gets the folder of the file that has it.
-pub fn read(entries: &[Entry], folder_of: &dyn Fn(Span) -> PathBuf) -> Map<String, Value> {
-    entries.iter().map(|entry| (entry.json_key(), read_value(&entry.value, folder_of))).collect()
+/// The values as Helm reads them. A `fromFile` with a relative path also gets the directory of the file that has it.
+pub fn read(entries: &[Entry], directory_of: &dyn Fn(Span) -> PathBuf) -> Map<String, Value> {
+    entries.iter().map(|entry| (entry.json_key(), read_value(&entry.value, directory_of))).collect()
 }
 
-fn read_value(node: &Node, folder_of: &dyn Fn(Span) -> PathBuf) -> Value {
+fn read_value(node: &Node, directory_of: &dyn Fn(Span) -> PathBuf) -> Value {
     match &node.value {
         yaml::Value::Scalar { .. } => node.to_json(),
-        yaml::Value::Sequence(items) => items.iter().map(|item| read_value(item, folder_of)).collect(),
+        yaml::Value::Sequence(items) => items.iter().map(|item| read_value(item, directory_of)).collect(),
         yaml::Value::Mapping(entries) => {
-            let mut mapping = read(entries, folder_of);
+            let mut mapping = read(entries, directory_of);
             let has_relative_path = mapping.get(FROM_FILE).and_then(Value::as_str).is_some_and(is_relative);
-            if let ([only], true) = (&**entries, has_relative_path) {
-                mapping.insert(RELATIVE_TO.to_owned(), folder_of(only.value.span).to_string_lossy().into());
+            if has_relative_path && let [only] = &**entries {
+                mapping.insert(RELATIVE_TO.to_owned(), directory_of(only.value.span).to_string_lossy().into());
             }
             mapping.into()
         }
@@ -75,7 +76,9 @@ pub fn merge(earlier: &mut Map<String, Value>, later: Map<String, Value>) {
             (Some(Value::Object(inner)), Value::Object(more)) if is_plain(inner) && is_plain(&more) => {
                 merge(inner, more)
             }
-            (_, value) => _ = earlier.insert(key, value),
+            (_, value) => {
+                earlier.insert(key, value);
+            }
         }
     }
 }

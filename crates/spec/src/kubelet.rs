@@ -1,37 +1,37 @@
 //! The fields of KubeletConfiguration (`kubelet.config.k8s.io/v1beta1`), which `pools[].kubelet` is checked against.
 
-use self::Type::*;
+use self::FieldType::*;
 
 /// What a field holds.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Type {
-    Switch,
+pub(crate) enum FieldType {
+    Boolean,
     /// A whole number between these bounds.
     Integer(i64, i64),
     Decimal,
     Text,
     Choice(&'static [&'static str]),
-    /// In Go's form, such as `1m30s`.
+    /// A duration in Go's syntax, such as `1m30s`.
     Duration,
-    /// Such as `500Mi`.
+    /// A resource quantity, such as `500Mi`.
     Quantity,
     /// A quantity or a percentage.
     Threshold,
-    List(&'static Type),
-    /// With these keys or, if there are none, with any.
-    Map(&'static [&'static str], &'static Type),
-    Object(&'static [(&'static str, Type)]),
-    /// Passed on as it is written.
+    List(&'static FieldType),
+    /// A map with these keys, or with any keys if the list is empty.
+    Map(&'static [&'static str], &'static FieldType),
+    Object(&'static [(&'static str, FieldType)]),
+    /// Any value, which is passed on unchecked.
     Any,
 }
 
-const COUNT: Type = Integer(0, i32::MAX as i64);
-const INT32: Type = Integer(i32::MIN as i64, i32::MAX as i64);
-const INT64: Type = Integer(i64::MIN, i64::MAX);
-const PERCENT: Type = Integer(0, 100);
-const TEXTS: Type = List(&Text);
-const OPTIONS: Type = Map(&[], &Text);
-const RESERVATION: Type = Map(&["cpu", "memory", "ephemeral-storage", "pid"], &Quantity);
+const COUNT: FieldType = Integer(0, i32::MAX as i64);
+const INT32: FieldType = Integer(i32::MIN as i64, i32::MAX as i64);
+const INT64: FieldType = Integer(i64::MIN, i64::MAX);
+const PERCENT: FieldType = Integer(0, 100);
+const STRINGS: FieldType = List(&Text);
+const OPTIONS: FieldType = Map(&[], &Text);
+const RESERVATION: FieldType = Map(&["cpu", "memory", "ephemeral-storage", "pid"], &Quantity);
 
 const EVICTION_SIGNALS: &[&str] = &[
     "memory.available",
@@ -45,7 +45,7 @@ const EVICTION_SIGNALS: &[&str] = &[
     "pid.available",
 ];
 
-const LOGGING: Type = Object(&[
+const LOGGING: FieldType = Object(&[
     ("format", Choice(&["text", "json"])),
     // A duration, or a number of nanoseconds.
     ("flushFrequency", Any),
@@ -58,32 +58,32 @@ const PULL_POLICIES: &[&str] =
     &["NeverVerify", "NeverVerifyPreloadedImages", "NeverVerifyAllowlistedImages", "AlwaysVerify"];
 
 /// The fields that a pool may set.
-pub(crate) const FIELDS: &[(&str, Type)] = &[
-    ("allowedUnsafeSysctls", TEXTS),
+pub(crate) const FIELDS: &[(&str, FieldType)] = &[
+    ("allowedUnsafeSysctls", STRINGS),
     ("cgroupRoot", Text),
-    ("cgroupsPerQOS", Switch),
-    ("clusterDNS", TEXTS),
+    ("cgroupsPerQOS", Boolean),
+    ("clusterDNS", STRINGS),
     ("configMapAndSecretChangeDetectionStrategy", Choice(&["Get", "Cache", "Watch"])),
     ("containerLogMaxFiles", Integer(2, i32::MAX as i64)),
     ("containerLogMaxSize", Quantity),
     ("containerLogMaxWorkers", COUNT),
     ("containerLogMonitorInterval", Duration),
     ("contentType", Text),
-    ("cpuCFSQuota", Switch),
+    ("cpuCFSQuota", Boolean),
     ("cpuCFSQuotaPeriod", Duration),
     ("cpuManagerPolicy", Choice(&["none", "static"])),
     ("cpuManagerPolicyOptions", OPTIONS),
     ("cpuManagerReconcilePeriod", Duration),
     ("crashLoopBackOff", Object(&[("maxContainerRestartPeriod", Duration)])),
     ("defaultPodSysctls", OPTIONS),
-    ("enableContentionProfiling", Switch),
-    ("enableControllerAttachDetach", Switch),
-    ("enableDebugFlagsHandler", Switch),
-    ("enableDebuggingHandlers", Switch),
-    ("enableProfilingHandler", Switch),
-    ("enableSystemLogHandler", Switch),
-    ("enableSystemLogQuery", Switch),
-    ("enforceNodeAllocatable", TEXTS),
+    ("enableContentionProfiling", Boolean),
+    ("enableControllerAttachDetach", Boolean),
+    ("enableDebugFlagsHandler", Boolean),
+    ("enableDebuggingHandlers", Boolean),
+    ("enableProfilingHandler", Boolean),
+    ("enableSystemLogHandler", Boolean),
+    ("enableSystemLogQuery", Boolean),
+    ("enforceNodeAllocatable", STRINGS),
     ("eventBurst", COUNT),
     ("eventRecordQPS", COUNT),
     ("evictionHard", Map(EVICTION_SIGNALS, &Threshold)),
@@ -92,9 +92,9 @@ pub(crate) const FIELDS: &[(&str, Type)] = &[
     ("evictionPressureTransitionPeriod", Duration),
     ("evictionSoft", Map(EVICTION_SIGNALS, &Threshold)),
     ("evictionSoftGracePeriod", Map(EVICTION_SIGNALS, &Duration)),
-    ("failCgroupV1", Switch),
-    ("failSwapOn", Switch),
-    ("featureGates", Map(&[], &Switch)),
+    ("failCgroupV1", Boolean),
+    ("failSwapOn", Boolean),
+    ("featureGates", Map(&[], &Boolean)),
     ("fileCheckFrequency", Duration),
     ("hairpinMode", Choice(&["promiscuous-bridge", "hairpin-veth", "none"])),
     ("httpCheckFrequency", Duration),
@@ -106,15 +106,15 @@ pub(crate) const FIELDS: &[(&str, Type)] = &[
     ("imageServiceEndpoint", Text),
     ("iptablesDropBit", Integer(0, 31)),
     ("iptablesMasqueradeBit", Integer(0, 31)),
-    ("kernelMemcgNotification", Switch),
+    ("kernelMemcgNotification", Boolean),
     ("kubeAPIBurst", COUNT),
     ("kubeAPIQPS", COUNT),
     ("kubeReserved", RESERVATION),
     ("kubeReservedCgroup", Text),
     ("kubeletCgroups", Text),
-    ("localStorageCapacityIsolation", Switch),
+    ("localStorageCapacityIsolation", Boolean),
     ("logging", LOGGING),
-    ("makeIPTablesUtilChains", Switch),
+    ("makeIPTablesUtilChains", Boolean),
     ("maxOpenFiles", Integer(0, i64::MAX)),
     ("maxParallelImagePulls", Integer(1, i32::MAX as i64)),
     ("maxPods", Integer(1, 64_000)),
@@ -122,7 +122,7 @@ pub(crate) const FIELDS: &[(&str, Type)] = &[
     ("memoryReservationPolicy", Choice(&["None", "TieredReservation"])),
     ("memorySwap", Object(&[("swapBehavior", Choice(&["NoSwap", "LimitedSwap"]))])),
     ("memoryThrottlingFactor", Decimal),
-    ("mergeDefaultEvictionSettings", Switch),
+    ("mergeDefaultEvictionSettings", Boolean),
     ("nodeLeaseDurationSeconds", COUNT),
     ("nodeStatusMaxImages", Integer(-1, i32::MAX as i64)),
     ("nodeStatusReportFrequency", Duration),
@@ -131,8 +131,8 @@ pub(crate) const FIELDS: &[(&str, Type)] = &[
     ("podLogsDir", Text),
     ("podPidsLimit", Integer(-1, i64::MAX)),
     ("podsPerCore", COUNT),
-    ("preloadedImagesVerificationAllowlist", TEXTS),
-    ("protectKernelDefaults", Switch),
+    ("preloadedImagesVerificationAllowlist", STRINGS),
+    ("protectKernelDefaults", Boolean),
     ("qosReserved", OPTIONS),
     ("registryBurst", COUNT),
     ("registryPullQPS", COUNT),
@@ -140,21 +140,21 @@ pub(crate) const FIELDS: &[(&str, Type)] = &[
     ("reservedSystemCPUs", Text),
     ("resolvConf", Text),
     ("runtimeRequestTimeout", Duration),
-    ("seccompDefault", Switch),
-    ("serializeImagePulls", Switch),
+    ("seccompDefault", Boolean),
+    ("serializeImagePulls", Boolean),
     ("showHiddenMetricsForVersion", Text),
     ("shutdownGracePeriod", Duration),
     ("shutdownGracePeriodByPodPriority", List(&Object(&[("priority", INT32), ("shutdownGracePeriodSeconds", INT64)]))),
     ("shutdownGracePeriodCriticalPods", Duration),
-    ("singleProcessOOMKill", Switch),
+    ("singleProcessOOMKill", Boolean),
     ("staticPodURL", Text),
-    ("staticPodURLHeader", Map(&[], &TEXTS)),
+    ("staticPodURLHeader", Map(&[], &STRINGS)),
     ("streamingConnectionIdleTimeout", Duration),
     ("syncFrequency", Duration),
     ("systemCgroups", Text),
     ("systemReserved", RESERVATION),
     ("systemReservedCgroup", Text),
-    ("tlsCipherSuites", TEXTS),
+    ("tlsCipherSuites", STRINGS),
     ("tlsCurvePreferences", List(&COUNT)),
     ("tlsMinVersion", Choice(&["VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13"])),
     ("topologyManagerPolicy", Choice(&["none", "best-effort", "restricted", "single-numa-node"])),
@@ -171,7 +171,7 @@ const PORTS: &str = "remove it; the firewall and the health checks follow from k
 const CERTIFICATES: &str = "remove it; keelyard issues and renews kubelet's certificates";
 
 /// The fields that only keelyard sets, each with the fix for a spec that has it.
-pub(crate) const OWNED_FIELDS: &[(&str, &str)] = &[
+pub(crate) const MANAGED_FIELDS: &[(&str, &str)] = &[
     ("address", PORTS),
     ("apiVersion", "remove it; only the settings go here"),
     ("authentication", REMOVE),
@@ -202,8 +202,8 @@ pub fn is_settable(field: &str) -> bool {
     FIELDS.iter().any(|(name, _)| *name == field)
 }
 
-/// The minor version that brought the field, unless every supported one has it.
-pub(crate) fn first_minor(field: &str) -> Option<u32> {
+/// The minor version that introduced the field, or `None` if every supported version has it.
+pub(crate) fn introduced_in_minor(field: &str) -> Option<u32> {
     match field {
         "crashLoopBackOff" | "singleProcessOOMKill" => Some(32),
         "imagePullCredentialsVerificationPolicy"
@@ -216,10 +216,10 @@ pub(crate) fn first_minor(field: &str) -> Option<u32> {
     }
 }
 
-/// Whether this flag of kubelet's sets the same thing as the field. A flag wins over the file.
+/// Whether this kubelet flag sets the same thing as the field. A flag overrides the config file.
 pub fn flag_sets_field(flag: &str, field: &str) -> bool {
     let flag = flag.replace('_', "-");
-    let meant = match flag.as_str() {
+    let equivalent = match flag.as_str() {
         "contention-profiling" => "enableContentionProfiling",
         "event-qps" => "eventRecordQPS",
         "kube-api-content-type" => "contentType",
@@ -233,5 +233,5 @@ pub fn flag_sets_field(flag: &str, field: &str) -> bool {
         "reserved-cpus" => "reservedSystemCPUs",
         other => return other.replace('-', "").eq_ignore_ascii_case(field),
     };
-    meant == field
+    equivalent == field
 }

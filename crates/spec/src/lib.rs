@@ -1,5 +1,8 @@
-//! The cluster spec: types, defaults, validation and JSON Schema. Nothing here reads a file, the clock or the
-//! environment.
+//! Reads a cluster's YAML files into a [`Spec`]: its types, defaults, validation and JSON Schema. Nothing here reads a
+//! file, the clock or the environment.
+//!
+//! Start reading at [`parse_draft`]. `yaml` turns text into a tree with source positions, `read` turns that tree into
+//! the types in `types`, and `check` applies the rules that span several fields.
 //!
 //! ```
 //! use keelyard_spec::{Context, parse, yaml};
@@ -21,6 +24,7 @@ mod read;
 pub mod release;
 mod report;
 mod schema;
+mod source_file;
 mod spans;
 mod syntax;
 mod template;
@@ -31,63 +35,63 @@ pub mod yaml;
 pub use context::{Context, Overlay};
 pub use ipnet::Ipv4Net;
 pub use passwords::mask_passwords;
-pub use report::{Finding, Label, Report, Severity, SourceFile, Span};
+pub use report::{Finding, Label, Report, Severity};
 pub use schema::{FieldInfo, fields, json_schema};
+pub use source_file::{SourceFile, Span};
 pub use spans::Spans;
 pub use syntax::{Invalid, cluster_name, format_duration, misspelling_of, parse_duration, quoted, suggest};
 pub use template::template;
 pub use types::*;
 pub use version_range::{VersionRange, newest_first};
 
-/// A spec with the places of its fields.
+/// A spec, with the source position of each field.
 #[derive(Clone, Debug)]
 pub struct Parsed {
     pub spec: Spec,
     pub spans: Spans,
-    /// What was found on the way: from [`parse`], only warnings.
+    /// The warnings, and from [`parse_draft`] also the errors.
     pub report: Report,
 }
 
 /// Reads and checks a spec, and fills in its defaults. The error holds everything that is wrong with it.
 ///
-/// The context's overlays are merged into `file` first.
-/// `previous` is the spec that was last applied. Defaults that a later keelyard might change are taken from it, and
-/// changes that cannot be made to it are refused.
+/// The context's overlays are merged into `file` first. `previous` is the spec that was last applied. Defaults that a
+/// later keelyard might change are taken from it, and changes to its immutable fields are refused.
 pub fn parse(file: &SourceFile, context: &Context, previous: Option<&Spec>) -> Result<Parsed, Report> {
     let parsed = parse_draft(file, context, previous)?;
     if parsed.report.has_errors() { Err(parsed.report) } else { Ok(parsed) }
 }
 
-/// Like [`parse`], but fails only if the file cannot be read as a spec at all, so that the caller can add errors
-/// of its own to the report. If the report has errors, the spec holds stand-ins and must not be acted on.
+/// Like [`parse`], but fails only if the file cannot be read as a spec at all, so that the caller can add errors of its
+/// own to the report. If the report has errors, the spec holds placeholders and must not be acted on.
 pub fn parse_draft(file: &SourceFile, context: &Context, previous: Option<&Spec>) -> Result<Parsed, Report> {
     let mut report = Report::new();
     let spans = Spans::new(file, context);
     let Some(document) = read::merged_document(&spans, &mut report) else { return Err(report) };
     let reader = read::Reader::new(spans, context, report);
     let spec = read::spec(&reader.root(&document), previous);
-    let mut outcome = reader.finish();
-    check::all(&spec, previous, context, &mut outcome);
-    Ok(Parsed { spec, spans: outcome.spans, report: outcome.report })
+    let mut read_state = reader.finish();
+    check::all(&spec, previous, context, &mut read_state);
+    Ok(Parsed { spec, spans: read_state.spans, report: read_state.report })
 }
 
-/// What it takes to find a cluster's state.
+/// The fields that locate a cluster's state.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub name: String,
     pub state: Location,
 }
 
-/// Reads only `name` and `state`, to find the previous spec for [`parse`]. Faults in other fields do not matter,
-/// but if these two cannot be read, the error holds everything that is wrong with the file.
+/// Reads only `name` and `state`, to find the previous spec for [`parse`]. Errors in other fields do not matter, but if
+/// these two cannot be read, the error holds everything that is wrong with the file.
 pub fn identify(file: &SourceFile, context: &Context) -> Result<Identity, Report> {
     let spans = Spans::new(file, context);
-    let found = read::merged_document(&spans, &mut Report::new()).and_then(|document| {
+    let identity = read::merged_document(&spans, &mut Report::new()).and_then(|document| {
         let reader = read::Reader::new(spans, context, Report::new());
         let (name, state) = reader.root(&document).object(read::name_and_state);
         Some(Identity { name: name?, state: state? })
     });
-    match found {
+    match identity {
         Some(identity) => Ok(identity),
         None => parse(file, context, None).map(|Parsed { spec, .. }| Identity { name: spec.name, state: spec.state }),
     }

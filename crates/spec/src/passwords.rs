@@ -1,6 +1,6 @@
-//! Keeps the passwords in URLs out of what is shown.
+//! Masks the passwords in URLs before text is shown.
 
-/// Puts a `*` in place of each byte of the password in every `user:password@host`, so that offsets hold.
+/// Replaces each byte of the password in every `user:password@host` with `*`, so that byte offsets stay valid.
 ///
 /// The URL's scheme may be missing, since that is the mistake which an error is likely to quote.
 pub fn mask_passwords(text: &str) -> String {
@@ -9,7 +9,7 @@ pub fn mask_passwords(text: &str) -> String {
     text.split_inclusive(is_boundary).map(|word| masked(word).unwrap_or_else(|| word.to_owned())).collect()
 }
 
-/// In an HTTP URL, a password may hold spaces and quotes, and a token may stand in place of the whole login.
+/// In an HTTP URL, a password may contain spaces and quotes, and the whole login may be a token.
 fn mask_http_logins(line: &str) -> String {
     let mut shown = String::new();
     for part in line.split_inclusive("://") {
@@ -26,7 +26,7 @@ fn mask_http_logins(line: &str) -> String {
     shown
 }
 
-/// An `@` may also bring a digest, or stand in a URL's path.
+/// An `@` may also introduce a digest, or be part of a URL's path.
 fn is_login(before: &str, after: &str) -> bool {
     !after.starts_with("sha256:") && (before.contains(':') || !before.contains('/'))
 }
@@ -35,7 +35,7 @@ fn masked(word: &str) -> Option<String> {
     let (before, host) = word.rsplit_once('@')?;
     let login = before.split_once("://").map_or(before, |(_, login)| login);
     let (user, password) = login.split_once(':')?;
-    // In `host:5000/chart@sha256:…`, the `@` brings a digest.
+    // In `host:5000/chart@sha256:…`, the `@` introduces a digest.
     let is_login = !user.contains('/') && !host.starts_with("sha256:");
     let kept = &before[..before.len() - password.len()];
     is_login.then(|| format!("{kept}{}@{host}", "*".repeat(password.len())))

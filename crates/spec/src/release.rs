@@ -1,6 +1,6 @@
-//! The Kubernetes versions that keelyard knows, and the parts that go with each.
+//! The Kubernetes versions that keelyard knows, and the versions of the components that go with each.
 
-use crate::{Arch, Source, Version};
+use crate::{Arch, ProviderKind, Source, Version};
 
 const PACKAGES: &[Version] =
     &[Version::new(1, 31, 4), Version::new(1, 32, 3), Version::new(1, 33, 4), Version::new(1, 34, 0), NEWEST_PACKAGES];
@@ -19,14 +19,15 @@ const NEWEST_UPSTREAM: Version = Version::new(1, 37, 3);
 
 /// Busybox, present on every node with either source.
 pub const TOOLBOX_IMAGE: &str = "localhost/keelyard/toolbox:1";
-/// What source `upstream` makes the toolbox from. A runtime that cannot import the bundle's images pulls this instead.
+/// The image from which source `upstream` builds the toolbox. A runtime that cannot import the bundle's images pulls
+/// this instead.
 pub const BUSYBOX_IMAGE: &str = "docker.io/library/busybox:1.37.0";
 
 /// Redis, which source `packages` builds for a cluster whose add-ons name it.
 pub const REDIS_IMAGE: &str = "localhost/keelyard/redis:7";
 pub const REDIS_VERSION: Version = Version::new(7, 4, 7);
 
-/// The program of the add-on `ingress`, with either source.
+/// The version of Traefik in the add-on `ingress`, with either source.
 pub const TRAEFIK_VERSION: Version = Version::new(3, 7, 1);
 
 pub fn traefik_image(source: Source) -> String {
@@ -97,6 +98,14 @@ pub fn arches(source: Source) -> &'static [Arch] {
     }
 }
 
+impl Source {
+    /// The source of a new cluster whose spec names none. Local nodes have this machine's architecture, `host_arch`.
+    pub fn default_for(provider: ProviderKind, host_arch: Arch) -> Self {
+        let has_packages = arches(Self::Packages).contains(&host_arch);
+        if provider == ProviderKind::Local && has_packages { Self::Packages } else { Self::Upstream }
+    }
+}
+
 /// A container image that every bundle holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Part {
@@ -122,7 +131,7 @@ impl Part {
         Self::Toolbox,
     ];
 
-    /// The last part of the image's name, which is also its program's.
+    /// The last segment of the image's name, which is also the name of its binary.
     pub fn name(self) -> &'static str {
         match self {
             Self::ApiServer => "kube-apiserver",
@@ -137,7 +146,7 @@ impl Part {
     }
 }
 
-/// The versions of everything in one bundle. With `packages`, Debian may ship a later patch of its parts.
+/// The versions of everything in one bundle. With `packages`, Debian may ship a later patch of a component.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Release {
     pub source: Source,
@@ -150,9 +159,9 @@ pub struct Release {
 }
 
 impl Release {
-    /// The parts that go with a version. The spec's reader has refused versions that are not [`is_supported`].
+    /// The components that go with a version. The spec's reader has refused versions that are not [`is_supported`].
     ///
-    /// State stores only the Kubernetes version. The parts of a released minor must therefore never change, or the
+    /// State stores only the Kubernetes version. The components of a released minor must therefore never change, or the
     /// next `apply` would restart etcd and containerd in clusters whose spec is unchanged.
     pub fn new(source: Source, kubernetes: Version) -> Self {
         let v = Version::new;
@@ -207,14 +216,7 @@ impl Release {
     }
 }
 
-impl crate::Spec {
-    /// The parts of the cluster's bundle.
-    pub fn release(&self) -> Release {
-        Release::new(self.kubernetes.source, self.kubernetes.version)
-    }
-}
-
-/// A program of the add-on `monitoring`.
+/// A component of the add-on `monitoring`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MonitoringPart {
     Prometheus,
@@ -226,26 +228,34 @@ impl MonitoringPart {
     pub const ALL: [Self; 3] = [Self::Prometheus, Self::NodeExporter, Self::BlackboxExporter];
 
     pub fn name(self) -> &'static str {
-        self.facts().0
+        match self {
+            Self::Prometheus => "prometheus",
+            Self::NodeExporter => "node-exporter",
+            Self::BlackboxExporter => "blackbox-exporter",
+        }
     }
 
-    /// Its file in the image's `/bin`.
+    /// The name of its binary in the image's `/bin`.
     pub fn program(self) -> &'static str {
-        self.facts().1
+        match self {
+            Self::Prometheus => "prometheus",
+            Self::NodeExporter => "node_exporter",
+            Self::BlackboxExporter => "blackbox_exporter",
+        }
     }
 
     pub fn image(self, source: Source) -> String {
         match source {
             Source::Packages => format!("localhost/keelyard/{}:trixie", self.name()),
-            Source::Upstream => format!("quay.io/prometheus/{}:{}", self.name(), self.facts().2),
+            Source::Upstream => format!("quay.io/prometheus/{}:{}", self.name(), self.upstream_tag()),
         }
     }
 
-    fn facts(self) -> (&'static str, &'static str, &'static str) {
+    fn upstream_tag(self) -> &'static str {
         match self {
-            Self::Prometheus => ("prometheus", "prometheus", "v3.5.0"),
-            Self::NodeExporter => ("node-exporter", "node_exporter", "v1.9.1"),
-            Self::BlackboxExporter => ("blackbox-exporter", "blackbox_exporter", "v0.27.0"),
+            Self::Prometheus => "v3.5.0",
+            Self::NodeExporter => "v1.9.1",
+            Self::BlackboxExporter => "v0.27.0",
         }
     }
 }

@@ -1,64 +1,10 @@
-//! Errors and warnings with their places in source files.
+//! Errors and warnings, with their positions in source files.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
-use crate::{Spans, mask_passwords};
-
-/// A file's name and decoded text. Clones share the text.
-#[derive(Clone)]
-pub struct SourceFile(Arc<Source>);
-
-struct Source {
-    name: String,
-    text: String,
-    line_ends: OnceLock<Vec<usize>>,
-}
-
-impl SourceFile {
-    /// For text that is already decoded; [`crate::yaml::decode`] takes bytes.
-    pub fn new(name: impl Into<String>, text: impl Into<String>) -> Self {
-        Self(Arc::new(Source { name: name.into(), text: text.into(), line_ends: OnceLock::new() }))
-    }
-
-    pub fn name(&self) -> &str {
-        &self.0.name
-    }
-
-    pub fn text(&self) -> &str {
-        &self.0.text
-    }
-
-    /// The line, from 1, on which a span starts.
-    pub fn line(&self, span: Span) -> usize {
-        let find = || self.text().match_indices('\n').map(|(offset, _)| offset).collect();
-        1 + self.0.line_ends.get_or_init(find).partition_point(|end| *end < span.start)
-    }
-}
-
-impl PartialEq for SourceFile {
-    fn eq(&self, other: &Self) -> bool {
-        (self.name(), self.text()) == (other.name(), other.text())
-    }
-}
-
-impl Eq for SourceFile {}
-
-// The text may hold a Secret.
-impl fmt::Debug for SourceFile {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SourceFile").field(&self.name()).finish()
-    }
-}
-
-/// A range of bytes in a [`SourceFile`]'s text.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Span {
-    pub start: usize,
-    pub end: usize,
-}
+use crate::{SourceFile, Span, mask_passwords};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
@@ -74,7 +20,7 @@ pub struct Label {
     pub text: String,
 }
 
-/// One error or warning. Its first label is the place at fault; others give context, in any file.
+/// One error or warning. Its first label marks the cause, and the others give context, in any file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
     pub severity: Severity,
@@ -90,23 +36,15 @@ impl Finding {
         self
     }
 
-    /// Marks a field of the spec, such as `addons[1].manifest`, or else the nearest parent that a file has.
-    pub fn field(&mut self, spans: &Spans, path: &str, text: impl Into<String>) -> &mut Self {
-        match spans.nearest(path) {
-            Some((file, span)) => self.label(file, span, text),
-            None => self,
-        }
-    }
-
-    /// Says what to do about it.
+    /// Sets the suggested fix.
     pub fn fix(&mut self, fix: impl Into<String>) -> &mut Self {
         self.fix = Some(fix.into());
         self
     }
 
-    /// Marks a check that earlier keelyards did not make: it refuses new clusters, and only warns if the cluster `exists`.
-    pub fn added_later(&mut self, exists: bool) -> &mut Self {
-        if exists {
+    /// For a check that earlier releases did not make: it refuses a new cluster, and only warns about an existing one.
+    pub fn downgrade_to_warning_if(&mut self, cluster_exists: bool) -> &mut Self {
+        if cluster_exists {
             self.severity = Severity::Warning;
         }
         self
@@ -119,9 +57,10 @@ impl Finding {
         };
         let mut group = Group::with_title(level.primary_title(self.message.as_str()));
         let mut kind = AnnotationKind::Primary;
-        // The renderer indexes every line that it is given, and a manifest can have a million.
+        // Distant labels get separate snippets, because the renderer indexes every line that it is given, and a
+        // manifest can have a million.
         let are_near =
-            |a: &Label, b: &Label| Arc::ptr_eq(&a.file.0, &b.file.0) && a.span.start.abs_diff(b.span.start) < 10_000;
+            |a: &Label, b: &Label| a.file.is_clone_of(&b.file) && a.span.start.abs_diff(b.span.start) < 10_000;
         for labels in self.labels.chunk_by(are_near) {
             let text = labels[0].file.text();
             let spans: Vec<Span> = labels.iter().map(|label| first_line(text, label.span)).collect();
@@ -160,7 +99,7 @@ fn first_line(text: &str, span: Span) -> Span {
     Span { start, end: text[start..end].find('\n').map_or(end, |newline| start + newline) }
 }
 
-/// Everything found wrong, in the order found. `Display` renders it without colour.
+/// All errors and warnings, in the order in which they were found. `Display` renders them without colour.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
     pub findings: Vec<Finding>,
@@ -168,7 +107,7 @@ pub struct Report {
 
 impl Report {
     /// How many findings are rendered; the rest are counted.
-    pub(crate) const SHOWN: usize = 100;
+    pub(crate) const MAX_SHOWN: usize = 100;
 
     pub fn new() -> Self {
         Self::default()
@@ -193,9 +132,9 @@ impl Report {
         self.findings.extend(other.findings);
     }
 
-    /// Whether there is so much wrong that looking for more would only cost time and memory.
+    /// Whether there are so many findings that looking for more would only cost time and memory.
     pub fn is_full(&self) -> bool {
-        self.findings.len() >= 10 * Self::SHOWN
+        self.findings.len() >= 10 * Self::MAX_SHOWN
     }
 
     pub fn is_empty(&self) -> bool {
@@ -217,10 +156,10 @@ impl Report {
     /// The findings with their source lines, errors first, and no final newline.
     pub fn render(&self, colour: bool) -> String {
         let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
-        let shown = self.errors().chain(self.warnings()).take(Self::SHOWN);
+        let shown = self.errors().chain(self.warnings()).take(Self::MAX_SHOWN);
         let mut parts: Vec<String> = shown.map(|finding| finding.render(&renderer)).collect();
-        if self.findings.len() > Self::SHOWN {
-            parts.push(format!("... and at least {} more", self.findings.len() - Self::SHOWN));
+        if self.findings.len() > Self::MAX_SHOWN {
+            parts.push(format!("... and at least {} more", self.findings.len() - Self::MAX_SHOWN));
         }
         parts.join("\n\n")
     }

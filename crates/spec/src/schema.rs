@@ -41,7 +41,7 @@ const REQUIRED: &[&str] = &[
     "addons[].pins[].digest",
 ];
 
-/// The mappings that may be written as one word.
+/// The mappings that may be written as a single scalar.
 const SHORTHANDS: &[&str] = &[
     "provider",
     "provider.aws.apiDNS",
@@ -57,7 +57,7 @@ static SCHEMA: LazyLock<(Value, Vec<FieldInfo>)> = LazyLock::new(|| {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
     let resolved = settings.into_generator().into_root_schema_for::<Spec>().to_value();
     let mut fields = Vec::new();
-    let mut schema = as_written(&resolved, "", &mut fields).0;
+    let mut schema = input_schema(&resolved, "", &mut fields).0;
     schema["$schema"] = resolved["$schema"].clone();
     schema["title"] = "keelyard cluster spec".into();
     schema["type"] = "object".into();
@@ -83,9 +83,9 @@ pub fn json_schema() -> Value {
 /// One field of the spec.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FieldInfo {
-    /// Such as `pools[].disk.type`; `*` stands for a key that the user chooses.
+    /// The field's path, such as `pools[].disk.type`. A `*` stands for a key that the user chooses.
     pub path: String,
-    /// What it holds, in words.
+    /// The field's type, as the reference shows it.
     pub kind: String,
     pub required: bool,
     pub description: String,
@@ -101,16 +101,16 @@ pub(crate) fn is_list(path: &str) -> bool {
     fields().iter().any(|field| field.path == path && field.kind.starts_with("list"))
 }
 
-/// Turns the schema of a resolved value into that of what may be written for it, and names its kind.
-fn as_written(resolved: &Value, path: &str, fields: &mut Vec<FieldInfo>) -> (Value, String) {
+/// Turns the schema of a resolved value into the schema of what a user may write for it. Also returns the type's name.
+fn input_schema(resolved: &Value, path: &str, fields: &mut Vec<FieldInfo>) -> (Value, String) {
     let has_type = |name: &str| resolved["type"] == name || resolved["type"][0] == name;
-    if let Some(words) = resolved["enum"].as_array() {
-        let names: Vec<String> = words.iter().filter_map(Value::as_str).map(|word| format!("`{word}`")).collect();
-        let mut words = words.clone();
+    if let Some(values) = resolved["enum"].as_array() {
+        let names: Vec<String> = values.iter().filter_map(Value::as_str).map(|value| format!("`{value}`")).collect();
+        let mut values = values.clone();
         if path.ends_with(".protocol") {
-            words.extend(words.clone().iter().filter_map(Value::as_str).map(|word| word.to_uppercase().into()));
+            values.extend(values.clone().iter().filter_map(Value::as_str).map(|value| value.to_uppercase().into()));
         }
-        (json!({"enum": words}), names.join(", "))
+        (json!({"enum": values}), names.join(", "))
     } else if let Some(variants) = resolved["oneOf"].as_array() {
         let mut properties = Map::new();
         for variant in variants {
@@ -125,19 +125,20 @@ fn as_written(resolved: &Value, path: &str, fields: &mut Vec<FieldInfo>) -> (Val
     } else if let Some(properties) = resolved["properties"].as_object() {
         (object(properties, path, fields), "mapping".to_owned())
     } else if has_type("array") {
-        let (item, kind) = as_written(&resolved["items"], &format!("{path}[]"), fields);
+        let (item, kind) = input_schema(&resolved["items"], &format!("{path}[]"), fields);
         let kind = if kind == "mapping" { "list".to_owned() } else { format!("list of {kind}") };
         (json!({"anyOf": [{"type": ["array", "null"], "items": item}, item]}), kind)
     } else if has_type("object") {
         let values = &resolved["additionalProperties"];
-        let values = if values.is_object() { as_written(values, &format!("{path}.*"), fields).0 } else { true.into() };
+        let values =
+            if values.is_object() { input_schema(values, &format!("{path}.*"), fields).0 } else { true.into() };
         (json!({"type": ["object", "null"], "additionalProperties": values}), "mapping".to_owned())
     } else if has_type("boolean") {
         (json!({"type": "boolean"}), "boolean".to_owned())
     } else if has_type("integer") {
         (json!({"type": "integer", "minimum": 0}), "number".to_owned())
     } else {
-        // An editor takes `1.30` and `no` for a number and a boolean; keelyard reads their text.
+        // An editor reads `1.30` as a number and `no` as a boolean, but keelyard reads their text.
         let kind = if resolved["anyOf"].is_array() { "boolean or text" } else { "text" };
         (json!({"type": ["string", "number", "boolean", "null"]}), kind.to_owned())
     }
@@ -149,11 +150,13 @@ fn object(resolved: &Map<String, Value>, path: &str, fields: &mut Vec<FieldInfo>
     for (name, resolved) in resolved {
         let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
         let description = resolved["description"].as_str().unwrap_or_default().replace('\n', " ");
-        let (mut schema, kind) = as_written(resolved, &path, fields);
+        let (mut schema, kind) = input_schema(resolved, &path, fields);
         schema["description"] = description.as_str().into();
         properties.insert(name.clone(), schema);
         let required = REQUIRED.contains(&path.as_str());
-        required_names.extend(required.then_some(name));
+        if required {
+            required_names.push(name);
+        }
         fields.push(FieldInfo { path, kind, required, description });
     }
     let types =

@@ -4,22 +4,22 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use crate::yaml::Node;
-use crate::{Context, SourceFile, Span};
+use crate::{Context, Finding, SourceFile, Span};
 
 /// One file of a spec.
 #[derive(Clone, Debug)]
 pub(crate) struct Layer {
     pub file: SourceFile,
-    /// Where its relative paths start from.
-    pub folder: PathBuf,
-    /// The offset of its text, if the texts of all the files are laid end to end.
+    /// The directory that the file's relative paths start from.
+    pub directory: PathBuf,
+    /// The offset of the file's text in the concatenation of all the files.
     pub start: usize,
 }
 
 /// Where each field of a spec was written, by a path such as `pools[1].labels.tier`.
 ///
-/// An index counts in the merged list. Inside this crate, a span counts in the files' texts laid end to end, so that
-/// a value remembers its file through a merge. [`Self::locate`] turns it back into a place in one file.
+/// A list index refers to the merged list. Inside this crate, a span is an offset into the files' concatenated texts,
+/// so that a value keeps its file through a merge. [`Self::locate`] turns it back into a position in one file.
 #[derive(Clone, Debug)]
 pub struct Spans {
     /// Never empty.
@@ -30,19 +30,19 @@ pub struct Spans {
 }
 
 impl Spans {
-    /// No places at all, for a spec that came from no file.
+    /// No positions at all, for a spec that did not come from a file.
     pub fn none() -> Self {
-        let nothing = Layer { file: SourceFile::new("", ""), folder: PathBuf::new(), start: 0 };
+        let nothing = Layer { file: SourceFile::new("", ""), directory: PathBuf::new(), start: 0 };
         Self { layers: vec![nothing], by_path: HashMap::new(), trees: HashMap::new() }
     }
 
     /// For a spec's first file and the context's overlays, before any field is read.
     pub(crate) fn new(file: &SourceFile, context: &Context) -> Self {
-        let mut layers = vec![Layer { file: file.clone(), folder: context.folder.clone(), start: 0 }];
+        let mut layers = vec![Layer { file: file.clone(), directory: context.folder.clone(), start: 0 }];
         // The gap of one byte keeps an empty span at a file's end out of the next file.
         let mut start = file.text().len() + 1;
         for overlay in &context.overlays {
-            layers.push(Layer { file: overlay.file.clone(), folder: overlay.folder.clone(), start });
+            layers.push(Layer { file: overlay.file.clone(), directory: overlay.folder.clone(), start });
             start += overlay.file.text().len() + 1;
         }
         Self { layers, by_path: HashMap::new(), trees: HashMap::new() }
@@ -82,6 +82,16 @@ impl Spans {
     pub(crate) fn locate(&self, span: Span) -> (&SourceFile, Span) {
         let Layer { file, start, .. } = self.layer(span);
         (file, Span { start: span.start - start, end: span.end.saturating_sub(*start) })
+    }
+}
+
+impl Finding {
+    /// Marks a field of the spec, such as `addons[1].manifest`, or else the nearest parent that a file has.
+    pub fn field(&mut self, spans: &Spans, path: &str, text: impl Into<String>) -> &mut Self {
+        match spans.nearest(path) {
+            Some((file, span)) => self.label(file, span, text),
+            None => self,
+        }
     }
 }
 

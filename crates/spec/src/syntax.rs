@@ -33,47 +33,47 @@ impl std::error::Error for Invalid {}
 
 /// Shows a user's text in a message: short, and with invisible characters spelt out.
 pub fn quoted(text: &str) -> String {
-    const LONGEST: usize = 80;
+    const MAX_LENGTH: usize = 80;
     let visible = |c: char| if matches!(c, '"' | '\'' | '\\') { c.to_string() } else { c.escape_debug().to_string() };
-    let shown: String = crate::mask_passwords(text).chars().take(LONGEST).map(visible).collect();
-    match text.chars().nth(LONGEST) {
+    let shown: String = crate::mask_passwords(text).chars().take(MAX_LENGTH).map(visible).collect();
+    match text.chars().nth(MAX_LENGTH) {
         _ if text.is_empty() => "an empty value".to_owned(),
         Some(_) => format!("`{shown}...`"),
         None => format!("`{shown}`"),
     }
 }
 
-/// Soft hyphens, zero-width blanks and marks of direction, which come along with copied text.
+/// Soft hyphens, zero-width spaces and direction marks, which often come with copied text.
 pub(crate) fn is_invisible(c: char) -> bool {
     matches!(c, '\u{AD}' | '\u{200B}' | '\u{200E}' | '\u{200F}' | '\u{202A}'..='\u{202E}' | '\u{2060}' | '\u{FEFF}')
 }
 
 /// The choice that `text` is most likely a misspelling of.
 pub fn suggest<'a>(text: &str, choices: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let text = fold(text);
+    let text = normalize(text);
     choices
         .into_iter()
-        .map(|choice| (strsim::jaro_winkler(&text, &fold(choice)), choice))
-        .filter(|(likeness, _)| *likeness > 0.8)
+        .map(|choice| (strsim::jaro_winkler(&text, &normalize(choice)), choice))
+        .filter(|(similarity, _)| *similarity > 0.8)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, choice)| choice)
 }
 
-/// The choice that differs from `text` only in case, punctuation or a slip of the keyboard.
+/// The choice that differs from `text` only in case, punctuation or a typo.
 ///
-/// It is stricter than [`suggest`], which also takes `rollout` for `role`, and `destroy` for `restore`.
+/// This is stricter than [`suggest`], which also matches `rollout` with `role`, and `destroy` with `restore`.
 pub fn misspelling_of<'a>(text: &str, choices: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let text = fold(text);
-    let most_slips = match text.len() {
+    let text = normalize(text);
+    let max_edits = match text.len() {
         0..=2 => 0,
         3..=7 => 1,
         _ => 2,
     };
-    let slips = choices.into_iter().map(|choice| (strsim::osa_distance(&text, &fold(choice)), choice));
-    slips.filter(|(slips, _)| *slips <= most_slips).min_by_key(|(slips, _)| *slips).map(|(_, choice)| choice)
+    let edits = choices.into_iter().map(|choice| (strsim::osa_distance(&text, &normalize(choice)), choice));
+    edits.filter(|(edits, _)| *edits <= max_edits).min_by_key(|(edits, _)| *edits).map(|(_, choice)| choice)
 }
 
-fn fold(word: &str) -> String {
+fn normalize(word: &str) -> String {
     word.chars().take(80).filter(|c| c.is_alphanumeric()).collect::<String>().to_lowercase()
 }
 
@@ -87,20 +87,20 @@ pub(crate) fn choose(text: &str, choices: &[&str]) -> String {
 }
 
 /// Whether `text` is ASCII letters and digits, with any of `inner` between them.
-pub(crate) fn is_word(text: &str, inner: &str) -> bool {
+pub(crate) fn is_alphanumeric_with(text: &str, inner: &str) -> bool {
     let plain = |c: char| c.is_ascii_alphanumeric();
     text.starts_with(plain) && text.ends_with(plain) && text.chars().all(|c| plain(c) || inner.contains(c))
 }
 
 pub(crate) fn is_dns_label(text: &str) -> bool {
-    text.len() <= 63 && is_word(text, "-") && !text.contains(char::is_uppercase)
+    text.len() <= 63 && is_alphanumeric_with(text, "-") && !text.contains(char::is_uppercase)
 }
 
 pub(crate) fn is_dns_name(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_dns_label)
 }
 
-/// Gives `text` back if `valid`, and else says that it is not `what`.
+/// Returns `text` if it is `valid`, and otherwise an error that says that it is not `what`.
 pub(crate) fn require(valid: bool, text: &str, what: &str, fix: &str) -> Result<String, Invalid> {
     if valid { Ok(text.to_owned()) } else { Err(Invalid::new(text, format_args!("is not {what}"), fix)) }
 }
@@ -108,7 +108,7 @@ pub(crate) fn require(valid: bool, text: &str, what: &str, fix: &str) -> Result<
 /// Checks a cluster's name, such as one given on the command line.
 pub fn cluster_name(text: &str) -> Result<String, Invalid> {
     let fix = "use lower-case letters, digits, `-` and `.`, with a letter or digit at each end of each part; \
-               at most 63 characters a part and 253 in all";
+               at most 63 characters per part and 253 in all";
     require(is_dns_name(text), text, "a valid DNS name", fix)
 }
 
@@ -118,14 +118,14 @@ pub(crate) fn short_name(text: &str) -> Result<String, Invalid> {
 }
 
 /// Refuses unquoted text that a word processor or a web page has changed.
-pub(crate) fn typed(text: &str) -> Result<(), Invalid> {
+pub(crate) fn reject_pasted_characters(text: &str) -> Result<(), Invalid> {
     if text.starts_with(['“', '”', '„', '‘', '’']) {
         return Err(Invalid::new(text, "is in curly quotes, which YAML takes for part of it", "use straight quotes"));
     }
-    match text.contains(is_invisible) {
-        true => Err(Invalid::new(text, "holds an invisible character", "type the value again")),
-        false => Ok(()),
+    if text.contains(is_invisible) {
+        return Err(Invalid::new(text, "holds an invisible character", "type the value again"));
     }
+    Ok(())
 }
 
 /// Any text on one line.
@@ -138,7 +138,7 @@ pub(crate) fn line(text: &str) -> Result<String, Invalid> {
 
 pub(crate) fn label_key(text: &str) -> Result<String, Invalid> {
     let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
-    let valid = prefix.is_none_or(is_dns_name) && name.len() <= 63 && is_word(name, "-_.");
+    let valid = prefix.is_none_or(is_dns_name) && name.len() <= 63 && is_alphanumeric_with(name, "-_.");
     let fix = "use up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end; \
                a prefix such as `example.com/` may come first";
     require(valid, text, "a valid label or taint key", fix)
@@ -146,16 +146,23 @@ pub(crate) fn label_key(text: &str) -> Result<String, Invalid> {
 
 pub(crate) fn label_value(text: &str) -> Result<String, Invalid> {
     let fix = "use up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
-    require(text.is_empty() || (text.len() <= 63 && is_word(text, "-_.")), text, "a valid label or taint value", fix)
+    require(
+        text.is_empty() || (text.len() <= 63 && is_alphanumeric_with(text, "-_.")),
+        text,
+        "a valid label or taint value",
+        fix,
+    )
 }
 
 pub(crate) fn port(text: &str) -> Result<u16, Invalid> {
-    let port = text.parse().ok().filter(|_| !text.starts_with('0') && !text.starts_with('+'));
-    port.ok_or_else(|| Invalid::new(text, "is not a port", "write a number from 1 to 65535"))
+    match text.parse() {
+        Ok(port) if !text.starts_with(['0', '+']) => Ok(port),
+        _ => Err(Invalid::new(text, "is not a port", "write a number from 1 to 65535")),
+    }
 }
 
 pub(crate) fn version_numbers(text: &str) -> Option<Vec<u32>> {
-    let number = |part: &str| part.parse().ok().filter(|_| !part.starts_with('+'));
+    let number = |part: &str| if part.starts_with('+') { None } else { part.parse().ok() };
     text.strip_prefix(['v', 'V']).unwrap_or(text).split('.').map(number).collect()
 }
 
@@ -189,7 +196,7 @@ pub(crate) fn address_or_range(text: &str) -> Result<Ipv4Net, Invalid> {
 
 const UNITS: [(char, u64); 4] = [('d', 86_400), ('h', 3_600), ('m', 60), ('s', 1)];
 
-/// Reads a length of time above zero, such as `90s`, `15m`, `1h30m` or `7d`.
+/// Parses a positive duration, such as `90s`, `15m`, `1h30m` or `7d`.
 pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
     let seconds = text.split_inclusive(char::is_alphabetic).try_fold(0u64, |sum, part| {
         let (number, unit) = UNITS.iter().find_map(|(name, unit)| Some((part.strip_suffix(*name)?, unit)))?;
@@ -197,7 +204,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
     });
     let fix = "write a whole number above zero and a unit (s, m, h, d), such as 15m or 1h30m";
     let seconds = seconds.filter(|seconds| (1..=u64::from(u32::MAX)).contains(seconds));
-    seconds.map(Duration::from_secs).ok_or_else(|| Invalid::new(text, "is not a length of time", fix))
+    seconds.map(Duration::from_secs).ok_or_else(|| Invalid::new(text, "is not a duration", fix))
 }
 
 /// Writes whole seconds as [`parse_duration`] reads them.

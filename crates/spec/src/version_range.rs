@@ -73,12 +73,13 @@ impl VersionRange {
         let Some(Bound { version, .. }) = Bound::parse(version) else { return false };
         self.alternatives.iter().any(|comparisons| {
             let takes_prereleases = comparisons.iter().any(|comparison| !comparison.bound.version.pre.is_empty());
-            (version.pre.is_empty() || takes_prereleases) && comparisons.iter().all(|one| one.accepts(&version))
+            (version.pre.is_empty() || takes_prereleases)
+                && comparisons.iter().all(|comparison| comparison.accepts(&version))
         })
     }
 }
 
-/// Leaves out what is no version, such as a registry's tag `latest`.
+/// Sorts versions, and leaves out text that is not a version, such as the tag `latest`.
 pub fn newest_first<'a>(versions: &[&'a str]) -> Vec<&'a str> {
     let parse = |text: &&'a str| Some((Bound::parse(text).filter(|bound| bound.numbers_given > 0)?.version, *text));
     let mut parsed: Vec<_> = versions.iter().filter_map(parse).collect();
@@ -108,18 +109,18 @@ impl FromStr for VersionRange {
 }
 
 fn comparisons(text: &str) -> Option<Vec<Comparison>> {
-    let mut words = text.split([' ', ',']).filter(|word| !word.is_empty());
+    let mut tokens = text.split([' ', ',']).filter(|token| !token.is_empty());
     let mut found: Vec<Comparison> = Vec::new();
-    while let Some(word) = words.next() {
-        let (operator, rest) = if word == "-" {
+    while let Some(token) = tokens.next() {
+        let (operator, rest) = if token == "-" {
             let lower = found.last_mut().filter(|lower| lower.operator == Operator::Equal)?;
             lower.operator = Operator::GreaterOrEqual;
             (Operator::LessOrEqual, "")
         } else {
-            let split = |(sign, operator): &(&str, Operator)| Some((*operator, word.strip_prefix(*sign)?));
-            OPERATORS.iter().find_map(split).unwrap_or((Operator::Equal, word))
+            let split = |(sign, operator): &(&str, Operator)| Some((*operator, token.strip_prefix(*sign)?));
+            OPERATORS.iter().find_map(split).unwrap_or((Operator::Equal, token))
         };
-        let bound = Bound::parse(if rest.is_empty() { words.next()? } else { rest })?;
+        let bound = Bound::parse(if rest.is_empty() { tokens.next()? } else { rest })?;
         found.push(Comparison { operator, bound });
     }
     (!found.is_empty()).then_some(found)
@@ -136,7 +137,7 @@ impl Bound {
             let number = numbers.get_mut(position)?;
             if !matches!(part, "x" | "X" | "*") {
                 let parsed = part.parse().ok()?;
-                // Whatever follows a wildcard is one too.
+                // Every number after a wildcard counts as a wildcard too.
                 if numbers_given == position {
                     *number = parsed;
                     numbers_given += 1;
@@ -144,7 +145,8 @@ impl Bound {
             }
         }
         let [major, minor, patch] = numbers;
-        let (pre, build) = (Prerelease::new(pre).ok()?, BuildMetadata::new(build).ok()?);
+        let pre = Prerelease::new(pre).ok()?;
+        let build = BuildMetadata::new(build).ok()?;
         Some(Self { version: Version { major, minor, patch, pre, build }, numbers_given })
     }
 }
@@ -152,7 +154,8 @@ impl Bound {
 impl Comparison {
     fn accepts(&self, version: &Version) -> bool {
         let numbers = |version: &Version| [version.major, version.minor, version.patch];
-        let (bound, given) = (numbers(&self.bound.version), self.bound.numbers_given);
+        let bound = numbers(&self.bound.version);
+        let given = self.bound.numbers_given;
         let shares = |count: usize| numbers(version)[..count.min(given)] == bound[..count.min(given)];
         let order = version.cmp_precedence(&self.bound.version);
         let is_equal = if given == 3 { order.is_eq() } else { shares(given) };

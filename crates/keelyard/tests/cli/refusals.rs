@@ -99,7 +99,7 @@ fn every_fault_in_the_options_of_monitoring_is_named() {
     Sandbox::with(&format!("addons: [{{name: monitoring, options: {options}}}]")).refuses(
         "check",
         &[
-            "is not a time",
+            "is not a duration",
             "is not a host and a port",
             "did you mean static_configs?",
             "has no `job_name`",

@@ -1,35 +1,35 @@
-//! Whether the version of Cilium fits Kubernetes, and the version that the cluster runs.
+//! Checks the Cilium version against the Kubernetes version, and against the Cilium that the cluster runs.
 
-use super::Checker;
+use super::checker::Checker;
 use crate::{CiliumVersion, Cni, Spec};
 
 const FIELD: &str = "network.ciliumVersion";
 
-pub fn check(check: &mut Checker, previous: Option<&Spec>) {
-    if check.spec.network.cni != Cni::Cilium {
+pub fn check(checker: &mut Checker, previous: Option<&Spec>) {
+    if checker.spec.network.cni != Cni::Cilium {
         return;
     }
     let running = previous.filter(|previous| previous.network.cni == Cni::Cilium);
     if let Some(running) = running {
-        one_minor_at_a_time(check, running.network.cilium());
+        one_minor_at_a_time(checker, running.network.cilium());
     }
-    tested_with_kubernetes(check, running.is_some());
+    tested_with_kubernetes(checker, running.is_some());
 }
 
 /// Cilium supports upgrades and rollbacks only between consecutive minor versions.
-fn one_minor_at_a_time(check: &mut Checker, was: CiliumVersion) {
-    let now = check.spec.network.cilium();
-    if was.release().minor.abs_diff(now.release().minor) > 1 {
-        check
-            .error(&[FIELD], format!("a change from Cilium {was} to {now} would skip a minor version"))
-            .fix(format!("apply `ciliumVersion: {}` first", next_step(was, now)));
+fn one_minor_at_a_time(checker: &mut Checker, old: CiliumVersion) {
+    let new = checker.spec.network.cilium();
+    if old.release().minor.abs_diff(new.release().minor) > 1 {
+        checker
+            .error(&[FIELD], format!("a change from Cilium {old} to {new} would skip a minor version"))
+            .fix(format!("apply `ciliumVersion: {}` first", next_step(old, new)));
     }
 }
 
 /// Warns only if keelyard offers a version that fits better.
-fn tested_with_kubernetes(check: &mut Checker, cluster_exists: bool) {
-    let cilium = check.spec.network.cilium();
-    let kubernetes = check.spec.kubernetes.version;
+fn tested_with_kubernetes(checker: &mut Checker, cluster_exists: bool) {
+    let cilium = checker.spec.network.cilium();
+    let kubernetes = checker.spec.kubernetes.version;
     let tested = cilium.tested_kubernetes_minors();
     let better = CiliumVersion::default_for(kubernetes);
     if tested.contains(&kubernetes.minor) || better == cilium {
@@ -46,10 +46,10 @@ fn tested_with_kubernetes(check: &mut Checker, cluster_exists: bool) {
     } else {
         format!("set {FIELD} to {better}")
     };
-    check.warning(&[FIELD, "network.cni", "kubernetes.version"], message).fix(fix);
+    checker.warning(&[FIELD, "network.cni", "kubernetes.version"], message).fix(fix);
 }
 
-/// The neighbour of `from` on the way to `to`.
+/// The next version after `from` on the way to `to`.
 fn next_step(from: CiliumVersion, to: CiliumVersion) -> CiliumVersion {
     let mut versions = CiliumVersion::ALL.iter().copied();
     let next = if to > from { versions.find(|other| *other > from) } else { versions.rfind(|other| *other < from) };

@@ -1,18 +1,18 @@
-//! Where `extraFiles` may go. Each is written with mode 0600, in place of whatever the node has at its path.
+//! Checks where `extraFiles` may go. Each is written with mode 0600, and replaces whatever the node has at its path.
 //!
-//! Only what cannot work is refused, so the lists name single files: users keep their own beside keelyard's, as in
-//! /etc/kubernetes/pki/oidc-ca.crt.
+//! Only paths that cannot work are refused, so the lists name single files. Users keep their own files beside
+//! keelyard's, such as /etc/kubernetes/pki/oidc-ca.crt.
 
 use std::path::Path;
 
-use super::Checker;
+use super::checker::Checker;
 use crate::{Audit, Spec};
 
-/// Folders in which everything is keelyard's.
-const MANAGED_FOLDERS: &[&str] =
+/// Directories whose whole content keelyard manages.
+const MANAGED_DIRECTORIES: &[&str] =
     &["/etc/kubernetes/manifests", "/opt/keelyard/store", "/var/lib/etcd", "/var/lib/keelyard-node/restore"];
 
-/// The files that keelyard writes on control-plane nodes, by folder.
+/// The files that keelyard writes on control-plane nodes, by directory.
 const MANAGED_FILES: &[(&str, &[&str])] = &[
     ("/etc/containerd", &["config.toml"]),
     (
@@ -97,14 +97,14 @@ const KEY_PAIRS: &[&str] = &[
     "scheduler",
 ];
 
-/// It is keelyard's only with `audit`.
+/// keelyard manages this file only if `audit` is on.
 const AUDIT_POLICY: &str = "/etc/kubernetes/audit-policy.yaml";
 
 /// No file can be created in these.
-const KERNEL_FOLDERS: &[&str] = &["/proc", "/sys"];
+const KERNEL_DIRECTORIES: &[&str] = &["/proc", "/sys"];
 
-/// A node cannot run, or be logged in to, without its own.
-const VITAL_FILES: &[&str] = &[
+/// A node needs its own version of these files to run, and to accept logins.
+const ESSENTIAL_FILES: &[&str] = &[
     "/dev/null",
     "/dev/random",
     "/dev/urandom",
@@ -116,12 +116,12 @@ const VITAL_FILES: &[&str] = &[
     "/run/containerd/containerd.sock",
 ];
 
-const PROGRAM_FOLDERS: &[&str] = &["/bin", "/sbin", "/usr/bin", "/usr/sbin"];
-/// An extra file is not executable, so it cannot take the place of one of these.
-const VITAL_PROGRAMS: &[&str] = &["bash", "env", "init", "ip", "mount", "nft", "sh", "sshd", "sudo", "systemctl"];
+const BINARY_DIRECTORIES: &[&str] = &["/bin", "/sbin", "/usr/bin", "/usr/sbin"];
+/// An extra file is not executable, so it cannot replace one of these binaries.
+const ESSENTIAL_BINARIES: &[&str] = &["bash", "env", "init", "ip", "mount", "nft", "sh", "sshd", "sudo", "systemctl"];
 
-/// Folders that nodes have, besides those above the paths in the other lists.
-const OTHER_FOLDERS: &[&str] = &[
+/// Directories that nodes have, besides the parents of the paths in the other lists.
+const OTHER_DIRECTORIES: &[&str] = &[
     "/etc/cni/net.d",
     "/etc/kubernetes/kubelet.conf.d",
     "/etc/pki",
@@ -156,12 +156,12 @@ pub(super) const SHARED_FILES: &[&str] = &[
 
 const FIX: &str = "put the file elsewhere, such as under /etc/kubernetes/extra";
 
-pub fn check(check: &mut Checker, previous: Option<&Spec>) {
-    let kubernetes = &check.spec.kubernetes;
+pub fn check(checker: &mut Checker, previous: Option<&Spec>) {
+    let kubernetes = &checker.spec.kubernetes;
     let field = |index: usize| format!("kubernetes.extraFiles[{index}].path");
     let paths = || kubernetes.extra_files.iter().map(|file| file.path.as_path()).enumerate();
     let fields = paths().map(|(index, path)| (path, field(index)));
-    check.unique(fields, |path| format!("the extra file {} is given twice", path.display()), "remove one");
+    checker.require_unique(fields, |path| format!("the extra file {} is given twice", path.display()), "remove one");
 
     for (index, path) in paths() {
         let shown = path.display();
@@ -169,36 +169,36 @@ pub fn check(check: &mut Checker, previous: Option<&Spec>) {
         if let Some(why) = why_unusable(path, kubernetes.audit != Audit::Off) {
             let applied = previous.map(|spec| spec.kubernetes.extra_files.as_slice()).unwrap_or_default();
             let was_applied = applied.iter().any(|file| file.path == path);
-            check.error(&[field(index)], format!("{shown} {why}")).fix(FIX).added_later(was_applied);
+            checker.error(&[field(index)], format!("{shown} {why}")).fix(FIX).downgrade_to_warning_if(was_applied);
         } else if let Some((inner_index, inner)) = inner {
-            let message = format!("{shown} cannot be both a file and the folder of {}", inner.display());
-            check.error(&[field(index), field(inner_index)], message).fix("give each file a path of its own");
+            let message = format!("{shown} cannot be both a file and the directory of {}", inner.display());
+            checker.error(&[field(index), field(inner_index)], message).fix("give each file a path of its own");
         } else if SHARED_FILES.iter().any(|shared| path == Path::new(shared)) {
             let message = format!("this replaces the nodes' own {shown}, and only root can read it then");
-            check.warning(&[field(index)], message).fix(format!("unless that is meant, {FIX}"));
+            checker.warning(&[field(index)], message).fix(format!("unless that is meant, {FIX}"));
         }
     }
 }
 
 pub(super) fn why_unusable(path: &Path, has_audit: bool) -> Option<&'static str> {
-    // A file can neither replace a folder nor lie below another file.
+    // A file can neither replace a directory nor lie below another file.
     let overlaps = |other: &Path| path.starts_with(other) || other.starts_with(path);
     let overlaps_any = |list: &[&str]| list.iter().any(|other| overlaps(Path::new(other)));
     let overlaps_any_in =
-        |folder: &str, names: &[&str]| names.iter().any(|name| overlaps(&Path::new(folder).join(name)));
+        |directory: &str, names: &[&str]| names.iter().any(|name| overlaps(&Path::new(directory).join(name)));
 
     let is_key_pair =
         KEY_PAIRS.iter().any(|stem| overlaps_any_in(PKI, &[&format!("{stem}.crt"), &format!("{stem}.key")]));
-    let is_managed_file = MANAGED_FILES.iter().any(|(folder, names)| overlaps_any_in(folder, names));
+    let is_managed_file = MANAGED_FILES.iter().any(|(directory, names)| overlaps_any_in(directory, names));
     let is_audit_policy = has_audit && overlaps(Path::new(AUDIT_POLICY));
-    if is_key_pair || is_managed_file || is_audit_policy || overlaps_any(MANAGED_FOLDERS) {
-        return Some("is a place that keelyard manages");
+    if is_key_pair || is_managed_file || is_audit_policy || overlaps_any(MANAGED_DIRECTORIES) {
+        return Some("is a path that keelyard manages");
     }
-    if OTHER_FOLDERS.iter().any(|folder| Path::new(folder).starts_with(path)) {
-        return Some("is a folder on the nodes");
+    if OTHER_DIRECTORIES.iter().any(|directory| Path::new(directory).starts_with(path)) {
+        return Some("is a directory on the nodes");
     }
-    let is_vital_program = PROGRAM_FOLDERS.iter().any(|folder| overlaps_any_in(folder, VITAL_PROGRAMS));
-    if is_vital_program || overlaps_any(VITAL_FILES) || overlaps_any(KERNEL_FOLDERS) {
+    let is_essential_binary = BINARY_DIRECTORIES.iter().any(|directory| overlaps_any_in(directory, ESSENTIAL_BINARIES));
+    if is_essential_binary || overlaps_any(ESSENTIAL_FILES) || overlaps_any(KERNEL_DIRECTORIES) {
         return Some("belongs to the nodes' operating system");
     }
     None

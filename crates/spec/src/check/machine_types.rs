@@ -1,6 +1,6 @@
-//! A pool's machine types, and the architecture that their names tell. A name that tells none is left to the cloud.
+//! Checks that a pool's machine types match its architecture. A name that does not show one is left to the cloud.
 
-use super::{Checker, pool_path};
+use super::checker::{Checker, pool_path};
 use crate::{Arch, Pool, ProviderKind};
 
 const GCE_ARM64: &[&str] = &["a4x", "c4a", "n4a", "t2a"];
@@ -9,40 +9,44 @@ const GCE_AMD64: &[&str] = &[
     "m4", "n1", "n2", "n2d", "n4", "n4d", "t2d", "x4", "z3",
 ];
 
-pub fn check(check: &mut Checker, index: usize, pool: &Pool) {
+pub fn check(checker: &mut Checker, index: usize, pool: &Pool) {
     let types = with_paths(index, pool);
     for (machine, path) in &types {
-        let told = match check.spec.provider.kind() {
-            ProviderKind::Aws => on_aws(machine),
-            ProviderKind::Gce => on_gce(machine),
+        let implied = match checker.spec.provider.kind() {
+            ProviderKind::Aws => arch_on_aws(machine),
+            ProviderKind::Gce => arch_on_gce(machine),
             _ => None,
         };
-        if let Some(arch) = told.filter(|arch| *arch != pool.arch) {
+        if let Some(arch) = implied.filter(|arch| *arch != pool.arch) {
             let message = format!("pool `{}` is {}, and its machine type {machine} is {arch}", pool.name, pool.arch);
-            check
+            checker
                 .error(&[path, &pool_path(index, "arch")], message)
                 .fix(format!("set `arch: {arch}`, or choose a machine type for {}", pool.arch));
         }
     }
-    check.unique(types, |machine| format!("the machine type {machine} is given twice"), "remove one");
-    if !pool.extra_machine_types.is_empty() && !pool.spot && check.spec.provider.kind().has_groups() {
+    checker.require_unique(types, |machine| format!("the machine type {machine} is given twice"), "remove one");
+    if !pool.extra_machine_types.is_empty() && !pool.spot && checker.spec.provider.kind().has_groups() {
         let paths = ["extraMachineTypes", "spot"].map(|field| pool_path(index, field));
-        check
+        checker
             .error(&paths, format!("pool `{}` has extraMachineTypes, which are for spot pools", pool.name))
-            .fix("set `spot: true`, or make a pool for each type");
+            .fix("set `spot: true`, or use a pool for each type");
     }
 }
 
 /// Each of a pool's machine types, with the path of its field.
 pub fn with_paths(index: usize, pool: &Pool) -> Vec<(&str, String)> {
-    let first = pool.machine_type.as_deref().map(|machine| (machine, pool_path(index, "machineType")));
-    let extra = pool.extra_machine_types.iter().enumerate();
-    let extra = extra.map(|(at, machine)| (machine.as_str(), pool_path(index, &format!("extraMachineTypes[{at}]"))));
-    first.into_iter().chain(extra).collect()
+    let mut types = Vec::new();
+    if let Some(machine) = &pool.machine_type {
+        types.push((machine.as_str(), pool_path(index, "machineType")));
+    }
+    for (position, machine) in pool.extra_machine_types.iter().enumerate() {
+        types.push((machine.as_str(), pool_path(index, &format!("extraMachineTypes[{position}]"))));
+    }
+    types
 }
 
 /// A `g` right after the generation stands for Graviton, as in `m7gd.large`. So `g4dn.xlarge` is not one.
-fn on_aws(machine: &str) -> Option<Arch> {
+fn arch_on_aws(machine: &str) -> Option<Arch> {
     let family = machine.split_once('.')?.0.trim_end_matches("-flex");
     let generation = family.trim_start_matches(|c: char| c.is_ascii_lowercase());
     let options = generation.trim_start_matches(|c: char| c.is_ascii_digit());
@@ -51,11 +55,15 @@ fn on_aws(machine: &str) -> Option<Arch> {
     is_regular.then_some(if family == "a1" || options.starts_with('g') { Arch::Arm64 } else { Arch::Amd64 })
 }
 
-fn on_gce(machine: &str) -> Option<Arch> {
+fn arch_on_gce(machine: &str) -> Option<Arch> {
     let series = machine.split_once('-')?.0;
-    [(GCE_ARM64, Arch::Arm64), (GCE_AMD64, Arch::Amd64)]
-        .into_iter()
-        .find_map(|(all, arch)| all.contains(&series).then_some(arch))
+    if GCE_ARM64.contains(&series) {
+        Some(Arch::Arm64)
+    } else if GCE_AMD64.contains(&series) {
+        Some(Arch::Amd64)
+    } else {
+        None
+    }
 }
 
 #[cfg(test)]
@@ -63,15 +71,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_tells_its_architecture_or_nothing() {
+    fn an_architecture_is_read_only_from_a_known_form_of_name() {
         for name in ["t4g.medium", "m7gd.large", "a1.large", "g5g.xlarge", "is4gen.large"] {
-            assert_eq!(on_aws(name), Some(Arch::Arm64), "{name}");
+            assert_eq!(arch_on_aws(name), Some(Arch::Arm64), "{name}");
         }
         for name in ["t3.medium", "g4dn.xlarge", "m7i-flex.large", "m6a.large"] {
-            assert_eq!(on_aws(name), Some(Arch::Amd64), "{name}");
+            assert_eq!(arch_on_aws(name), Some(Arch::Amd64), "{name}");
         }
-        assert_eq!(["p6e-gb200.36xlarge", "mac2.metal", "large"].map(on_aws), [None; 3]);
+        assert_eq!(["p6e-gb200.36xlarge", "mac2.metal", "large"].map(arch_on_aws), [None; 3]);
         let series = ["t2a-standard-1", "t2d-standard-1", "q9-standard-1"];
-        assert_eq!(series.map(on_gce), [Some(Arch::Arm64), Some(Arch::Amd64), None]);
+        assert_eq!(series.map(arch_on_gce), [Some(Arch::Arm64), Some(Arch::Amd64), None]);
     }
 }

@@ -1,11 +1,11 @@
-//! Where on a local node a directory of this machine may be mounted.
+//! Checks where a directory of this machine may be mounted on a local node.
 
 use std::path::Path;
 
-use super::Checker;
+use super::checker::Checker;
 use crate::Location;
 
-/// A node needs its own files in these, or keelyard writes there.
+/// A node needs its own files in these directories, or keelyard writes there.
 const RESERVED: &[&str] = &[
     "/bin",
     "/dev",
@@ -35,20 +35,21 @@ const RESERVED: &[&str] = &[
     "/var/log",
     "/var/run",
 ];
-/// A mount may lie inside these, but not cover them. systemd sets the modes of most of them at each boot.
+/// A mount may be inside these directories, but must not cover them. systemd sets the modes of most of them at each
+/// boot.
 const NOT_TO_COVER: &[&str] = &["/home", "/root", "/srv", "/tmp", "/usr/share", "/var/cache", "/var/tmp"];
 
-pub fn check(check: &mut Checker) {
-    let spec = check.spec;
+pub fn check(checker: &mut Checker) {
+    let spec = checker.spec;
     let mounts = spec.mounts();
     for (index, mount) in mounts.iter().enumerate() {
         let field = path_field(index);
         let shown = mount.path.display();
-        if !check.is_read(&field) {
+        if !checker.is_valid_field(&field) {
             continue;
         }
         if let Some(needed) = hidden_by(&mount.path) {
-            check
+            checker
                 .error(
                     &[&field],
                     format!("a mount at {shown} would take the place of the nodes' own files in {needed}"),
@@ -56,22 +57,24 @@ pub fn check(check: &mut Checker) {
                 .fix("use a directory of its own, such as /src or /mnt/data");
             continue;
         }
-        let is_read = |other: usize| check.is_read(&path_field(other));
-        if let Some(other) = (0..index).find(|&other| is_read(other) && overlap(&mounts[other].path, &mount.path)) {
+        let is_valid_field = |other: usize| checker.is_valid_field(&path_field(other));
+        if let Some(other) =
+            (0..index).find(|&other| is_valid_field(other) && overlap(&mounts[other].path, &mount.path))
+        {
             let message = format!("the mounts at {} and {shown} overlap", mounts[other].path.display());
-            check.error(&[&field, &path_field(other)], message).fix("give each a directory of its own");
+            checker.error(&[&field, &path_field(other)], message).fix("give each a directory of its own");
         }
         if let Location::Folder(backups) = &spec.backups.to
             && overlap(backups, &mount.path)
         {
             let message = format!("the mount at {shown} overlaps the backups in {}", backups.display());
-            check.error(&[field.as_str(), "backups.to"], message).fix("move one of them");
+            checker.error(&[field.as_str(), "backups.to"], message).fix("move one of them");
         }
         for (other, file) in spec.kubernetes.extra_files.iter().enumerate() {
             if overlap(&file.path, &mount.path) {
                 let message =
                     format!("the extra file {} would be written into the mount at {shown}", file.path.display());
-                check
+                checker
                     .error(&[&field, &format!("kubernetes.extraFiles[{other}].path")], message)
                     .fix("move one of them");
             }

@@ -1,10 +1,10 @@
-//! Address ranges and firewall rules.
+//! Checks the address ranges and the firewall rules.
 
 use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 
-use super::{Checker, pool_path};
+use super::checker::{Checker, pool_path};
 use crate::{Peer, Pool, ProviderKind, Report, Role, Rule, syntax};
 
 const PODS: &str = "network.podCIDR";
@@ -18,22 +18,22 @@ pub const RESERVED: [(Ipv4Net, &str); 4] = [
     (Ipv4Net::new_assert(Ipv4Addr::new(224, 0, 0, 0), 4), "multicast"),
 ];
 
-pub fn check(check: &mut Checker) {
-    disjoint_ranges(check);
-    range_sizes(check);
-    let firewall = &check.spec.firewall;
+pub fn check(checker: &mut Checker) {
+    disjoint_ranges(checker);
+    range_sizes(checker);
+    let firewall = &checker.spec.firewall;
     for (index, rule) in firewall.rules.iter().enumerate() {
-        if check.report.is_full() {
+        if checker.report.is_full() {
             break;
         }
         let path = |field| format!("firewall.rules[{index}].{field}");
-        peer(check, &rule.from, path("from"));
-        peer(check, &rule.to, path("to"));
-        ports(check, rule, [path("ports"), path("protocol")]);
+        peer(checker, &rule.from, path("from"));
+        peer(checker, &rule.to, path("to"));
+        ports(checker, rule, [path("ports"), path("protocol")]);
     }
-    let is_narrowed = !firewall.rules.is_empty() || check.spans.get("firewall.apiAccess").is_some();
-    if !firewall.enabled && is_narrowed && check.spans.get("firewall.enabled").is_none() {
-        check
+    let is_narrowed = !firewall.rules.is_empty() || checker.spans.get("firewall.apiAccess").is_some();
+    if !firewall.enabled && is_narrowed && checker.spans.get("firewall.enabled").is_none() {
+        checker
             .warning(&["firewall"], "the firewall is off by default on hosts, so these settings close nothing")
             .fix("set `enabled: true` under `firewall`");
     }
@@ -43,23 +43,25 @@ fn overlap(a: Ipv4Net, b: Ipv4Net) -> bool {
     a.contains(&b) || b.contains(&a)
 }
 
-fn disjoint_ranges(check: &mut Checker) {
-    let network = &check.spec.network;
+fn disjoint_ranges(checker: &mut Checker) {
+    let network = &checker.spec.network;
     let mut ranges = vec![(PODS, network.pod_cidr), (SERVICES, network.service_cidr)];
-    ranges.extend(network.node_cidr.map(|range| (NODES, range)));
-    let spans = check.spans;
+    if let Some(range) = network.node_cidr {
+        ranges.push((NODES, range));
+    }
+    let spans = checker.spans;
     let describe =
         |path, range| format!("{path} {range}{}", if spans.get(path).is_some() { "" } else { " (not set here)" });
     for (index, &(path, range)) in ranges.iter().enumerate() {
         if let Some((reserved, what)) = RESERVED.iter().find(|(reserved, _)| overlap(*reserved, range)) {
-            check
+            checker
                 .error(&[path], format!("{path} {range} overlaps the {what} addresses, {reserved}"))
                 .fix("use a part of 10.0.0.0/8, 172.16.0.0/12 or 192.168.0.0/16");
         }
         for &(other_path, other) in ranges[index + 1..].iter().filter(|(_, other)| overlap(range, *other)) {
             let mut candidates = (16..32).map(|second| Ipv4Net::new_assert(Ipv4Addr::new(172, second, 0, 0), 16));
             let free = candidates.find(|free| ranges.iter().all(|(_, taken)| !overlap(*free, *taken)));
-            check
+            checker
                 .error(
                     &[path, other_path],
                     format!("{} and {} overlap", describe(path, range), describe(other_path, other)),
@@ -74,72 +76,77 @@ fn prefix_for(needed: u64, block: u8) -> u8 {
     block.saturating_sub(needed.next_power_of_two().ilog2() as u8)
 }
 
-fn range_sizes(check: &mut Checker) {
-    let spec = check.spec;
-    let counted = spec.pools.iter().enumerate().filter(|(index, _)| check.is_read(&pool_path(*index, "count")));
+fn range_sizes(checker: &mut Checker) {
+    let spec = checker.spec;
+    let counted =
+        spec.pools.iter().enumerate().filter(|(index, _)| checker.is_valid_field(&pool_path(*index, "count")));
     let counted: Vec<&Pool> = counted.map(|(_, pool)| pool).collect();
     let nodes: u64 = counted.iter().map(|pool| u64::from(pool.max_nodes())).sum();
 
-    pod_range_size(check, &counted, nodes);
+    pod_range_size(checker, &counted, nodes);
 
     let services = spec.network.service_cidr;
     if !(12..=28).contains(&services.prefix_len()) {
         let size = if services.prefix_len() < 12 { "large" } else { "small" };
-        check.error(&[SERVICES], format!("{SERVICES} {services} is too {size}")).fix("use a range from a /12 to a /28");
+        checker
+            .error(&[SERVICES], format!("{SERVICES} {services} is too {size}"))
+            .fix("use a range from a /12 to a /28");
     }
 
-    // The network, gateway and broadcast addresses, and this machine's; AWS, the strictest cloud, keeps five.
-    let kept = if spec.provider.kind() == ProviderKind::Local { 4 } else { 5 };
-    let longest = prefix_for(nodes + kept, 32);
+    // On `local`, the network, gateway and broadcast addresses and this machine's are reserved. Elsewhere, assume five,
+    // as on AWS, which is the strictest cloud.
+    let reserved = if spec.provider.kind() == ProviderKind::Local { 4 } else { 5 };
+    let longest = prefix_for(nodes + reserved, 32);
     if let Some(range) = spec.network.node_cidr.filter(|range| range.prefix_len() > longest) {
-        check
+        checker
             .error(&[NODES], format!("{NODES} {range} is too small for {nodes} nodes"))
             .fix(format!("use a /{longest} or a larger range"));
     }
 }
 
-fn pod_range_size(check: &mut Checker, pools: &[&Pool], nodes: u64) {
-    let network = &check.spec.network;
-    let (pods, mask_size) = (network.pod_cidr, network.mask_size());
-    // A larger range counts as several of the smallest.
+fn pod_range_size(checker: &mut Checker, pools: &[&Pool], nodes: u64) {
+    let network = &checker.spec.network;
+    let pods = network.pod_cidr;
+    let mask_size = network.mask_size();
+    // A node's larger pod CIDR counts as several blocks of the default size.
     let blocks_in = |pool: &&Pool| u64::from(pool.max_nodes()) << (mask_size - network.prefix_length_for(pool));
     let blocks: u64 = pools.iter().map(blocks_in).sum();
     let longest = prefix_for(blocks, mask_size);
     if pods.prefix_len() > longest {
         let too_small = format!("{PODS} {pods} is too small for {nodes} nodes");
-        let room = mask_size.checked_sub(pods.prefix_len()).map_or(0, |bits| 1u32 << bits);
+        let capacity = mask_size.checked_sub(pods.prefix_len()).map_or(0, |bits| 1u32 << bits);
         let (message, takes) = if blocks == nodes {
-            (format!("{too_small}: it has room for {room}"), format!("a /{mask_size}"))
+            (format!("{too_small}: it has room for {capacity}"), format!("a /{mask_size}"))
         } else {
             (format!("{too_small} with their `maxPods`"), format!("a /{mask_size} or more"))
         };
         let fix = format!("each node takes {takes}, so use a /{longest} or a larger range");
-        check.error(&[PODS, "pools"], message).fix(fix);
+        checker.error(&[PODS, "pools"], message).fix(fix);
     } else if pods.prefix_len() < 8 || mask_size - pods.prefix_len() > 16 {
         let fix = format!("use at most a /{}", (mask_size - 16).max(8));
-        check.error(&[PODS], format!("{PODS} {pods} is larger than Kubernetes can divide")).fix(fix);
+        checker.error(&[PODS], format!("{PODS} {pods} is too large for Kubernetes to divide among nodes")).fix(fix);
     }
 }
 
-fn peer(check: &mut Checker, peer: &Peer, path: String) {
-    let pools = &check.spec.pools;
+fn peer(checker: &mut Checker, peer: &Peer, path: String) {
+    let pools = &checker.spec.pools;
     match peer {
-        // A pool whose name could not be read has an empty one, and may be the one meant.
+        // A pool with an invalid name has an empty one, and may be the pool that the rule refers to.
         Peer::Pool(name) if pools.iter().all(|pool| pool.name != *name && !pool.name.is_empty()) => {
-            // Among thousands of pools a suggestion is slow, so none is sought that would not be shown.
-            let shown = if check.report.errors().count() < Report::SHOWN { pools.as_slice() } else { &[] };
+            // Finding a suggestion among thousands of pools is slow, so skip it if the error will not be shown.
+            let shown = if checker.report.errors().count() < Report::MAX_SHOWN { pools.as_slice() } else { &[] };
             let names = shown.iter().map(|pool| pool.name.as_str()).chain(Role::ALL.iter().map(|role| role.as_str()));
             let fix = syntax::choose(name, &names.collect::<Vec<_>>());
-            if check.is_read("pools") {
+            if checker.is_valid_field("pools") {
                 let name = syntax::quoted(name);
-                check.error(&[&path], format!("{path}: there is no pool or role {name}")).fix(fix);
+                checker.error(&[&path], format!("{path}: there is no pool or role {name}")).fix(fix);
             }
         }
         Peer::Role(role)
-            if check.spec.pool(role.as_str()).is_some()
+            if checker.spec.pool(role.as_str()).is_some()
                 && pools.iter().any(|pool| (pool.role == *role) != (pool.name == role.as_str())) =>
         {
-            check
+            checker
                 .error(&[&path], format!("{path}: `{role}` is both a role and a pool, and their nodes differ"))
                 .fix("give the pool another name");
         }
@@ -147,14 +154,14 @@ fn peer(check: &mut Checker, peer: &Peer, path: String) {
     }
 }
 
-fn ports(check: &mut Checker, rule: &Rule, paths: [String; 2]) {
+fn ports(checker: &mut Checker, rule: &Rule, paths: [String; 2]) {
     let Rule { name, protocol, .. } = rule;
     match (protocol.has_ports(), rule.ports) {
-        (true, None) => check
+        (true, None) => checker
             .error(&paths, format!("the {protocol} rule `{name}` has no `ports`"))
             .fix("add `ports: 5432`, or `ports: 1-65535` for all"),
         (false, Some(_)) => {
-            check.error(&paths, format!("the rule `{name}` has ports, but {protocol} has none")).fix("remove `ports`")
+            checker.error(&paths, format!("the rule `{name}` has ports, but {protocol} has none")).fix("remove `ports`")
         }
         _ => return,
     };

@@ -1,11 +1,12 @@
-//! A pool's sysctls, kernel modules, files and packages, and the cluster's proxy.
+//! Checks a pool's sysctls, kernel modules, files and packages, and the cluster's proxy.
 
 use std::path::{Path, PathBuf};
 
-use super::{Checker, extra_files, pool_path};
+use super::checker::{Checker, pool_path};
+use super::extra_files;
 use crate::{Audit, KUBELET_SYSCTLS, NETWORK_SYSCTLS, Os, Pool, ProviderKind, Role, is_namespaced_sysctl, sysctl_path};
 
-/// kube-proxy writes these each time it starts, on a node that is no container.
+/// kube-proxy writes these each time it starts, unless the node is a container.
 const KUBE_PROXY_SYSCTLS: [&str; 4] = [
     "net/nf_conntrack_max",
     "net/netfilter/nf_conntrack_max",
@@ -13,61 +14,61 @@ const KUBE_PROXY_SYSCTLS: [&str; 4] = [
     "net/netfilter/nf_conntrack_tcp_timeout_established",
 ];
 
-pub fn check(check: &mut Checker) {
-    for (index, pool) in check.spec.pools.iter().enumerate() {
-        sysctls(check, index, pool);
-        kernel_modules(check, index, pool);
-        files(check, index, pool);
-        packages(check, index, pool);
+pub fn check(checker: &mut Checker) {
+    for (index, pool) in checker.spec.pools.iter().enumerate() {
+        sysctls(checker, index, pool);
+        kernel_modules(checker, index, pool);
+        files(checker, index, pool);
+        packages(checker, index, pool);
     }
-    proxy(check);
+    proxy(checker);
 }
 
-fn is_local(check: &Checker) -> bool {
-    check.is_read("provider") && check.spec.provider.kind() == ProviderKind::Local
+fn is_local(checker: &Checker) -> bool {
+    checker.is_valid_field("provider") && checker.spec.provider.kind() == ProviderKind::Local
 }
 
-fn sysctls(check: &mut Checker, index: usize, pool: &Pool) {
+fn sysctls(checker: &mut Checker, index: usize, pool: &Pool) {
     let field = |name: &str| pool_path(index, &format!("sysctls.{name}"));
     let paths = pool.sysctls.keys().map(|name| (sysctl_path(name), field(name)));
-    check.unique(paths, |path| format!("the sysctl {path} is given twice, in two spellings"), "remove one");
+    checker.require_unique(paths, |path| format!("the sysctl {path} is given twice, in two spellings"), "remove one");
     for (name, value) in &pool.sysctls {
         let path = sysctl_path(name);
         let kubelets_value = KUBELET_SYSCTLS.iter().find(|(known, _)| *known == path).map(|(_, value)| *value);
         if NETWORK_SYSCTLS.contains(&path.as_str()) && value != "1" {
-            check.error(&[field(name)], format!("the pod network needs {name} to be 1")).fix("remove it");
+            checker.error(&[field(name)], format!("the pod network needs {name} to be 1")).fix("remove it");
         } else if let Some(wanted) = kubelets_value.filter(|wanted| wanted != value) {
-            check
+            checker
                 .error(&[field(name)], format!("kubelet sets {name} to {wanted} each time it starts"))
                 .fix("remove it");
-        } else if is_local(check) && !is_namespaced_sysctl(name) {
+        } else if is_local(checker) && !is_namespaced_sysctl(name) {
             let message = format!("local nodes leave {name} as it is, since it would change this whole machine");
             let fix = format!("if the nodes need it, set it yourself: sudo sysctl -w '{name}={value}'");
-            check.warning(&[field(name)], message).fix(fix);
-        } else if !is_local(check) && KUBE_PROXY_SYSCTLS.contains(&path.as_str()) {
+            checker.warning(&[field(name)], message).fix(fix);
+        } else if !is_local(checker) && KUBE_PROXY_SYSCTLS.contains(&path.as_str()) {
             let message = format!("kube-proxy gives {name} a value of its own each time it starts");
-            check.warning(&[field(name)], message).fix("remove it, or run `keelyard apply` after each such start");
+            checker.warning(&[field(name)], message).fix("remove it, or run `keelyard apply` after each such start");
         }
     }
 }
 
-fn kernel_modules(check: &mut Checker, index: usize, pool: &Pool) {
-    if is_local(check) && !pool.kernel_modules.is_empty() {
+fn kernel_modules(checker: &mut Checker, index: usize, pool: &Pool) {
+    if is_local(checker) && !pool.kernel_modules.is_empty() {
         let message = "local nodes load no kernel module, since that would change this whole machine";
         let fix =
             format!("if the nodes need them, load them yourself: sudo modprobe -a {}", pool.kernel_modules.join(" "));
-        check.warning(&[pool_path(index, "kernelModules")], message).fix(fix);
+        checker.warning(&[pool_path(index, "kernelModules")], message).fix(fix);
     }
 }
 
-fn files(check: &mut Checker, index: usize, pool: &Pool) {
-    let spec = check.spec;
+fn files(checker: &mut Checker, index: usize, pool: &Pool) {
+    let spec = checker.spec;
     let field = |number: usize| pool_path(index, &format!("files[{number}].path"));
     let paths = || pool.files.iter().map(|file| file.path.as_path()).enumerate();
     let fields = paths().map(|(number, path)| (path, field(number)));
-    check.unique(fields, |path| format!("the file {} is given twice", path.display()), "remove one");
+    checker.require_unique(fields, |path| format!("the file {} is given twice", path.display()), "remove one");
 
-    // A path that could not be read is empty, and so would overlap every other.
+    // An invalid path is stored as an empty one, which would overlap every other.
     for (number, path) in paths().filter(|(_, path)| path.is_absolute()) {
         let shown = path.display();
         let overlaps = |other: &Path| other.is_absolute() && (path.starts_with(other) || other.starts_with(path));
@@ -76,7 +77,7 @@ fn files(check: &mut Checker, index: usize, pool: &Pool) {
         let message = if let Some(why) = extra_files::why_unusable(path, spec.kubernetes.audit != Audit::Off) {
             format!("{shown} {why}")
         } else if let Some((_, inner)) = inner {
-            format!("{shown} cannot be both a file and the folder of {}", inner.display())
+            format!("{shown} cannot be both a file and the directory of {}", inner.display())
         } else if is_extra_file && pool.role == Role::ControlPlane {
             format!("{shown} clashes with one of kubernetes.extraFiles")
         } else if spec.mounts().iter().any(|mount| overlaps(&mount.path)) {
@@ -88,11 +89,11 @@ fn files(check: &mut Checker, index: usize, pool: &Pool) {
         } else {
             if extra_files::SHARED_FILES.iter().any(|shared| path == Path::new(shared)) {
                 let message = format!("this replaces {shown} on all of the pool's nodes at once");
-                check.warning(&[field(number)], message).fix("unless that is meant, put the file elsewhere");
+                checker.warning(&[field(number)], message).fix("unless that is meant, put the file elsewhere");
             }
             continue;
         };
-        check.error(&[field(number)], message).fix("put the file elsewhere");
+        checker.error(&[field(number)], message).fix("put the file elsewhere");
     }
 }
 
@@ -102,29 +103,29 @@ fn is_named_after_keelyard(path: &Path) -> bool {
 }
 
 fn registry_file(registry: &str) -> PathBuf {
-    let folder = if registry == crate::ANY_REGISTRY { "_default" } else { registry };
-    Path::new("/etc/containerd/certs.d").join(folder).join("hosts.toml")
+    let directory = if registry == crate::ANY_REGISTRY { "_default" } else { registry };
+    Path::new("/etc/containerd/certs.d").join(directory).join("hosts.toml")
 }
 
-fn packages(check: &mut Checker, index: usize, pool: &Pool) {
+fn packages(checker: &mut Checker, index: usize, pool: &Pool) {
     if matches!(pool.os, Os::Flatcar | Os::FedoraCoreos) && !pool.packages.is_empty() {
         let paths = [pool_path(index, "packages"), pool_path(index, "os")];
         let message = format!("packages cannot be installed on {}, whose /usr is read-only", pool.os);
-        check.error(&paths, message).fix("remove `packages`, and use an image that has them");
+        checker.error(&paths, message).fix("remove `packages`, and use an image that has them");
     }
 }
 
-fn proxy(check: &mut Checker) {
-    let Some(proxy) = &check.spec.kubernetes.proxy else { return };
+fn proxy(checker: &mut Checker) {
+    let Some(proxy) = &checker.spec.kubernetes.proxy else { return };
     let [http, https, credentials] = ["http", "https", "credentialsFile"].map(|key| format!("kubernetes.proxy.{key}"));
     match (&proxy.http, &proxy.https) {
         (None, None) => {
             let fix = "add one, such as `https: http://proxy.example.com:3128`";
-            check.error(&[&http, &https], "kubernetes.proxy has neither `http` nor `https`").fix(fix);
+            checker.error(&[&http, &https], "kubernetes.proxy has neither `http` nor `https`").fix(fix);
         }
         (Some(_), None) => {
             let message = "images are pulled over HTTPS, and kubernetes.proxy has no `https`";
-            check.warning(&[&http, &https], message).fix("add `https`, most likely with the same URL");
+            checker.warning(&[&http, &https], message).fix("add `https`, most likely with the same URL");
         }
         (_, Some(_)) => {}
     }
@@ -133,17 +134,17 @@ fn proxy(check: &mut Checker) {
         let message = "a machine's first boot uses the proxy without its login, since user data holds no secret";
         let fix = "let the machines reach their package mirror without a login, \
                    or use an image that has curl, iptables, nftables and sudo";
-        check.warning(&["kubernetes.proxy"], message).fix(fix);
+        checker.warning(&["kubernetes.proxy"], message).fix(fix);
     }
     if has_login_in_url && proxy.credentials_file.is_some() {
         let message = "the proxy has a login both in its URL and in a file";
-        check.error(&[&credentials], message).fix("remove the one in the URL");
+        checker.error(&[&credentials], message).fix("remove the one in the URL");
     }
     for (path, url) in [(&http, &proxy.http), (&https, &proxy.https)] {
         let is_loopback = |url: &String| url.contains("://127.") || url.contains("://localhost");
-        if is_local(check) && url.as_ref().is_some_and(is_loopback) {
+        if is_local(checker) && url.as_ref().is_some_and(is_loopback) {
             let message = "a local node has a loopback address of its own, so this does not lead to your machine";
-            check.warning(&[path], message).fix("give another address of this machine, on which the proxy listens");
+            checker.warning(&[path], message).fix("give another address of this machine, on which the proxy listens");
         }
     }
 }

@@ -1,32 +1,32 @@
-//! The entries of `addons`.
+//! Reads the entries of `addons`.
 
 use super::field::Field;
 use super::{grammar, monitoring};
 use crate::VersionRange;
-use crate::syntax::{self, Invalid, is_word, require};
+use crate::syntax::{self, Invalid, is_alphanumeric_with, require};
 use crate::types::{Addon, Helm, IgnoredWarning, Locator, Monitoring, OCI_SCHEME, Pin};
 
 pub(super) fn read(field: &Field) -> Addon {
-    field.object_or_word(Some("name"), |fields| {
-        let name = fields.required("name", "metrics-server").with(syntax::short_name).unwrap_or_default();
+    field.object_or_scalar(Some("name"), |fields| {
+        let name = fields.required("name", "metrics-server").parse_with(syntax::short_name).unwrap_or_default();
         let manifest = fields.get("manifest");
         let kustomize = fields.get("kustomize");
         let chart = fields.get("helm");
         let namespace_field = fields.get("namespace");
-        let namespace = namespace_field.with(syntax::short_name);
+        let namespace = namespace_field.parse_with(syntax::short_name);
         let credentials_file = fields.get("credentialsFile");
-        let needs = fields.get("needsCloudCredentials").switch();
+        let needs_credentials = fields.get("needsCloudCredentials").boolean();
         let cloud_permissions = fields.get("cloudPermissions").list(|item| item.text()).unwrap_or_default();
         let mut addon = Addon {
-            // A source that is refused gets a stand-in, so that the add-on is not taken for a built-in one.
+            // An invalid source gets a placeholder, so that the add-on is not mistaken for a built-in one.
             manifest: manifest.node().map(|_| manifest_locator(&manifest).unwrap_or_default()),
             kustomize: kustomize.node().map(|_| kustomize.path().unwrap_or_default()),
             helm: chart.node().map(|_| helm(&chart, &name, namespace.as_deref())),
-            namespace: namespace.filter(|_| chart.node().is_none()),
-            depends_on: fields.get("dependsOn").list(|item| item.with(syntax::short_name)).unwrap_or_default(),
+            namespace: if chart.node().is_none() { namespace } else { None },
+            depends_on: fields.get("dependsOn").list(|item| item.parse_with(syntax::short_name)).unwrap_or_default(),
             credentials_file: credentials_file.path(),
             pins: fields.get("pins").list(|item| pin(&item)).unwrap_or_default(),
-            needs_cloud_credentials: needs.unwrap_or(!cloud_permissions.is_empty()),
+            needs_cloud_credentials: needs_credentials.unwrap_or(!cloud_permissions.is_empty()),
             cloud_permissions,
             ignore_warnings: fields.get("ignoreWarnings").list(|item| ignored_warning(&item)).unwrap_or_default(),
             options: None,
@@ -35,7 +35,7 @@ pub(super) fn read(field: &Field) -> Addon {
         if addon.is_builtin() && addon.namespace.is_some() {
             namespace_field.refuse::<()>(
                 "a built-in add-on has its own namespace",
-                "remove it, or give the add-on a `manifest`, a `kustomize` folder or a `helm` chart",
+                "remove it, or give the add-on a `manifest`, a `kustomize` directory or a `helm` chart",
             );
         }
         let is_remote = matches!(addon.manifest, Some(Locator::Remote(_)))
@@ -55,26 +55,26 @@ pub(super) fn read(field: &Field) -> Addon {
 }
 
 fn ignored_warning(field: &Field) -> Option<IgnoredWarning> {
-    field.object_or_word(Some("warning"), |fields| {
+    field.object_or_scalar(Some("warning"), |fields| {
         let warning = fields.required("warning", "blocks-drain").parse();
         let kind = fields.get("kind").text();
         let name = fields.get("name").text();
-        let namespace = fields.get("namespace").with(syntax::short_name);
+        let namespace = fields.get("namespace").parse_with(syntax::short_name);
         Some(IgnoredWarning { warning: warning?, kind, name, namespace })
     })
 }
 
-fn written<'a>(field: &Field<'a>) -> &'a str {
+fn raw_text<'a>(field: &Field<'a>) -> &'a str {
     field.node().and_then(|node| node.as_str()).unwrap_or_default().trim()
 }
 
 fn is_url(field: &Field) -> bool {
-    written(field).contains("://")
+    raw_text(field).contains("://")
 }
 
-/// A URL with one of these schemes. One that holds a password is refused without showing its line.
+/// Reads a URL with one of these schemes. A URL that holds a password is refused without showing its line.
 fn url(field: &Field, schemes: &[&str], fix: &str) -> Option<String> {
-    let (scheme, rest) = written(field).split_once("://").unwrap_or(("", written(field)));
+    let (scheme, rest) = raw_text(field).split_once("://").unwrap_or(("", raw_text(field)));
     let authority = rest.split('/').next().unwrap_or_default();
     let is_valid = schemes.contains(&scheme)
         && grammar::endpoint(authority).is_ok()
@@ -82,7 +82,7 @@ fn url(field: &Field, schemes: &[&str], fix: &str) -> Option<String> {
     let parse = |text: &str| require(is_valid, text, "a URL that keelyard can download from", fix);
     // An `@` further on is part of the path, as in `/project@v1/install.yaml`.
     let may_hold_login = authority.contains('@') || (!is_valid && rest.contains('@'));
-    if may_hold_login { field.url(parse) } else { field.with(parse) }
+    if may_hold_login { field.url(parse) } else { field.parse_with(parse) }
 }
 
 fn manifest_locator(field: &Field) -> Option<Locator> {
@@ -102,9 +102,11 @@ fn helm(field: &Field, addon: &str, addon_namespace: Option<&str>) -> Helm {
         let mut helm = Helm {
             chart: chart_locator(&chart, &repository).unwrap_or_default(),
             repository: repository_url(&repository),
-            version: version.with(|text| text.parse::<VersionRange>().map(|_| text.to_owned())),
-            plain_http: fields.get("plainHTTP").switch().unwrap_or(false),
-            namespace: namespace.with(syntax::short_name).unwrap_or_else(|| addon_namespace.unwrap_or(addon).into()),
+            version: version.parse_with(|text| text.parse::<VersionRange>().map(|_| text.to_owned())),
+            plain_http: fields.get("plainHTTP").boolean().unwrap_or(false),
+            namespace: namespace
+                .parse_with(syntax::short_name)
+                .unwrap_or_else(|| addon_namespace.unwrap_or(addon).into()),
             values_files: fields.get("valuesFiles").list(|item| item.path()).unwrap_or_default(),
             values: fields.get("values").helm_values(),
         };
@@ -112,13 +114,13 @@ fn helm(field: &Field, addon: &str, addon_namespace: Option<&str>) -> Helm {
             namespace.refuse::<()>(format_args!("the add-on's own `namespace` is {other}"), "remove one of the two");
         }
         move_tag_to_version(&mut helm, &version);
-        let has_versions = helm.repository.is_some() || written(&chart).starts_with(OCI_SCHEME);
+        let has_versions = helm.repository.is_some() || raw_text(&chart).starts_with(OCI_SCHEME);
         let is_repository_refused = repository.node().is_some() && helm.repository.is_none();
         let is_chart_refused = helm.chart == Locator::default();
         if is_repository_refused || is_chart_refused {
             helm.chart = Locator::default();
         } else if helm.version.is_some() && !has_versions {
-            refuse_needless_version(&version, &chart);
+            refuse_version_of_single_chart(&version, &chart);
             helm.chart = Locator::default();
         }
         helm
@@ -132,8 +134,8 @@ fn repository_url(field: &Field) -> Option<String> {
 
 fn chart_locator(chart: &Field, repository: &Field) -> Option<Locator> {
     if repository.node().is_some() {
-        let may_have_folders = written(repository).starts_with(OCI_SCHEME);
-        return chart.with(|text| chart_name(text, may_have_folders)).map(Locator::Remote);
+        let may_have_path = raw_text(repository).starts_with(OCI_SCHEME);
+        return chart.parse_with(|text| chart_name(text, may_have_path)).map(Locator::Remote);
     }
     if !is_url(chart) {
         return chart.path().map(Locator::Path);
@@ -153,9 +155,9 @@ fn chart_locator(chart: &Field, repository: &Field) -> Option<Locator> {
     }
 }
 
-fn chart_name(text: &str, may_have_folders: bool) -> Result<String, Invalid> {
-    let is_name = |part: &str| is_word(part, "-_.");
-    if is_name(text) || (may_have_folders && text.split('/').all(is_name)) {
+fn chart_name(text: &str, may_have_path: bool) -> Result<String, Invalid> {
+    let is_name = |part: &str| is_alphanumeric_with(part, "-_.");
+    if is_name(text) || (may_have_path && text.split('/').all(is_name)) {
         return Ok(text.to_owned());
     }
     let fix = match text.split_once('/') {
@@ -182,8 +184,8 @@ fn move_tag_to_version(helm: &mut Helm, version: &Field) {
     }
 }
 
-fn refuse_needless_version(version: &Field, chart: &Field) {
-    let name = written(chart).rsplit('/').next().filter(|name| is_word(name, "-_")).unwrap_or("NAME");
+fn refuse_version_of_single_chart(version: &Field, chart: &Field) {
+    let name = raw_text(chart).rsplit('/').next().filter(|name| is_alphanumeric_with(name, "-_")).unwrap_or("NAME");
     version.refuse::<()>(
         "only a chart in a repository or an OCI registry has versions to choose from",
         format!("for one in a repository, write `repository: URL` and `chart: {name}`; otherwise remove `version`"),
@@ -194,8 +196,8 @@ fn pin(field: &Field) -> Option<Pin> {
     field.object(|fields| {
         let source = fields.required("source", "https://example.com/install.yaml").text();
         let requested = fields.get("requested").text();
-        let version = fields.get("version").with(|text| text.parse::<VersionRange>().map(|_| text.to_owned()));
-        let digest = fields.required("digest", "sha256:…").with(|text| {
+        let version = fields.get("version").parse_with(|text| text.parse::<VersionRange>().map(|_| text.to_owned()));
+        let digest = fields.required("digest", "sha256:…").parse_with(|text| {
             require(Pin::is_digest(text), text, "a digest", "write `sha256:` and the 64 digits that sha256sum prints")
         });
         Some(Pin { source: source?, requested, version, digest: digest? })

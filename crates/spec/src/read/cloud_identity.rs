@@ -1,16 +1,16 @@
-//! IAM policies on AWS, and service accounts on GCE.
+//! Reads IAM policies on AWS, and service accounts on GCE.
 
 use serde_json::{Map, Value};
 
-use super::field::{Field, Object};
-use crate::syntax::{self, Invalid, is_dns_name, is_word, require};
+use super::field::{Field, Fields};
+use crate::syntax::{self, Invalid, is_alphanumeric_with, is_dns_name, require};
 use crate::types::*;
 
 /// IAM attaches at most this many managed policies to a role, even with a raised quota.
-const MOST_MANAGED_POLICIES: usize = 25;
-/// One CEL expression of the admission webhook lists them all, and the API server limits its length.
-const MOST_ROLES: usize = 250;
-/// Without this version, IAM takes a variable such as `${aws:username}` for plain text.
+const MAX_MANAGED_POLICIES: usize = 25;
+/// One CEL expression of the admission webhook lists all the roles, and the API server limits its length.
+const MAX_ROLES: usize = 250;
+/// Without this version, IAM treats a variable such as `${aws:username}` as plain text.
 const POLICY_VERSION: &str = "2012-10-17";
 
 pub fn extra_policies(field: &Field) -> ExtraPolicies {
@@ -21,30 +21,30 @@ pub fn extra_policies(field: &Field) -> ExtraPolicies {
 }
 
 pub fn service_account_roles(field: &Field) -> Vec<ServiceAccountRole> {
-    let role = |fields: &mut Object| ServiceAccountRole {
-        namespace: fields.required("namespace", "shop").with(syntax::short_name).unwrap_or_default(),
-        name: fields.required("name", "uploader").with(account_name).unwrap_or_default(),
+    let role = |fields: &mut Fields| ServiceAccountRole {
+        namespace: fields.required("namespace", "shop").parse_with(syntax::short_name).unwrap_or_default(),
+        name: fields.required("name", "uploader").parse_with(account_name).unwrap_or_default(),
         policies: policies(fields),
     };
-    field.list_up_to(MOST_ROLES, |item| Some(item.object(role))).unwrap_or_default()
+    field.list_up_to(MAX_ROLES, |item| Some(item.object(role))).unwrap_or_default()
 }
 
 pub fn service_accounts(field: &Field) -> ServiceAccounts {
     field.object(|fields| ServiceAccounts {
-        control_plane: fields.get("controlPlane").with(account_email),
-        workers: fields.get("workers").with(account_email),
+        control_plane: fields.get("controlPlane").parse_with(account_email),
+        workers: fields.get("workers").parse_with(account_email),
     })
 }
 
-fn policies(fields: &mut Object) -> IamPolicies {
-    let arns = fields.get("policyARNs").list_up_to(MOST_MANAGED_POLICIES, |item| item.with(policy_arn));
+fn policies(fields: &mut Fields) -> IamPolicies {
+    let arns = fields.get("policyARNs").list_up_to(MAX_MANAGED_POLICIES, |item| item.parse_with(policy_arn));
     IamPolicies { policy_arns: arns.unwrap_or_default(), policy: policy_document(&fields.get("policy")) }
 }
 
-/// A mapping, or JSON text as kOps and Terraform take it. The result has a `Version`, and a list for its `Statement`.
+/// Reads a mapping, or JSON text as in kOps and Terraform. The result has a `Version`, and its `Statement` is a list.
 fn policy_document(field: &Field) -> Map<String, Value> {
     let Some(node) = field.node() else { return Map::new() };
-    let written = if node.as_str().is_some() { field.with(json) } else { Some(node.to_json()) };
+    let written = if node.as_str().is_some() { field.parse_with(json) } else { Some(node.to_json()) };
     let mut document = match written {
         Some(Value::Object(document)) => document,
         Some(statements @ Value::Array(_)) => Map::from_iter([("Statement".to_owned(), statements)]),
@@ -78,7 +78,9 @@ pub fn policy_arn(text: &str) -> Result<String, Invalid> {
     };
     let valid = match text.split(':').collect::<Vec<_>>()[..] {
         ["arn", partition, "iam", "", account, resource] => {
-            is_word(partition, "-") && is_account(account) && resource.strip_prefix("policy/").is_some_and(is_path)
+            is_alphanumeric_with(partition, "-")
+                && is_account(account)
+                && resource.strip_prefix("policy/").is_some_and(is_path)
         }
         _ => false,
     };
@@ -94,7 +96,7 @@ fn account_name(text: &str) -> Result<String, Invalid> {
 fn account_email(text: &str) -> Result<String, Invalid> {
     let email = text.strip_prefix("serviceAccount:").unwrap_or(text).to_ascii_lowercase();
     let valid = email.split_once('@').is_some_and(|(name, domain)| {
-        is_word(name, "-._") && is_dns_name(domain) && domain.ends_with(".gserviceaccount.com")
+        is_alphanumeric_with(name, "-._") && is_dns_name(domain) && domain.ends_with(".gserviceaccount.com")
     });
     let fix = "write one such as nodes@my-project.iam.gserviceaccount.com";
     require(valid, text, "a service account's email address", fix).map(|_| email)

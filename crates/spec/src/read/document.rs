@@ -15,16 +15,16 @@ const OTHER_TOOLS: &[(&str, &str)] = &[
     ("cluster.x-k8s.io/", "a Cluster API file"),
 ];
 
-const START_AFRESH: &str = "`keelyard init NAME` prints a spec to start from";
+const INIT_HINT: &str = "`keelyard init NAME` prints a spec to start from";
 
-/// The documents of all the files as one, if each is a mapping that can be read as a spec.
+/// Merges the documents of all the files into one, if each is a mapping that can be read as a spec.
 pub(crate) fn merged_document(spans: &Spans, report: &mut Report) -> Option<Node> {
     let has_overlays = spans.layers().len() > 1;
     let mut documents = Vec::new();
     for layer in spans.layers() {
-        let mut found = Report::new();
-        documents.push(only_document(&layer.file, has_overlays, &mut found).map(|node| node.shifted(layer.start)));
-        report.extend(found);
+        let mut of_file = Report::new();
+        documents.push(only_document(&layer.file, has_overlays, &mut of_file).map(|node| node.shifted(layer.start)));
+        report.extend(of_file);
     }
     let documents: Vec<Node> = documents.into_iter().collect::<Option<_>>()?;
     documents.into_iter().reduce(|earlier, later| overlay::merge(&earlier, &later, spans, report))
@@ -32,9 +32,10 @@ pub(crate) fn merged_document(spans: &Spans, report: &mut Report) -> Option<Node
 
 fn only_document(file: &SourceFile, may_be_empty: bool, report: &mut Report) -> Option<Node> {
     let document = find(file, may_be_empty, report);
-    let is_doubtful = report.has_errors() || document.as_ref().is_none_or(|document| document.get("name").is_none());
-    if is_doubtful && let Some(stray) = yaml::stray_line(file) {
-        *report = stray;
+    let may_not_be_yaml =
+        report.has_errors() || document.as_ref().is_none_or(|document| document.get("name").is_none());
+    if may_not_be_yaml && let Some(non_yaml) = yaml::stray_line(file) {
+        *report = non_yaml;
         return None;
     }
     document
@@ -46,7 +47,7 @@ fn find(file: &SourceFile, may_be_empty: bool, report: &mut Report) -> Option<No
     for node in api_versions() {
         let text = node.as_str().unwrap_or_default();
         if let Some((_, what)) = OTHER_TOOLS.iter().find(|(prefix, _)| text.starts_with(prefix)) {
-            report.error(format!("this is {what}, not a keelyard spec")).label(file, node.span, "").fix(START_AFRESH);
+            report.error(format!("this is {what}, not a keelyard spec")).label(file, node.span, "").fix(INIT_HINT);
             return None;
         }
     }
@@ -57,7 +58,7 @@ fn find(file: &SourceFile, may_be_empty: bool, report: &mut Report) -> Option<No
         if may_be_empty {
             return Some(Node { span: Span::default(), value: Value::Mapping([].into()) });
         }
-        report.error(format!("{} is empty", file.name())).fix(format!("write `name: demo`; {START_AFRESH}"));
+        report.error(format!("{} is empty", file.name())).fix(format!("write `name: demo`; {INIT_HINT}"));
         return None;
     };
     let api_version = first.get("apiVersion").and_then(|node| Some((node.span, node.as_str()?)));

@@ -1,4 +1,4 @@
-//! A cursor over the YAML tree that reports what is wrong and carries on.
+//! A cursor over the YAML tree, which reports each error and continues.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
@@ -11,46 +11,46 @@ use crate::syntax::{self, Invalid, quoted};
 use crate::yaml::{self, Entry, Node, Value};
 use crate::{Context, Report, Span, Spans, helm_values};
 
-const LONGEST_LIST: usize = 5000;
-/// Each value under a key has that key in its path.
-const LONGEST_KEY: usize = 1024;
+const MAX_LIST_LENGTH: usize = 5000;
+/// Keys are limited in length, because the path of each value under a key repeats that key.
+const MAX_KEY_LENGTH: usize = 1024;
 
-/// The fields that could not be read. They hold stand-ins, about which nothing more should be said.
+/// The paths of the fields that could not be read. They hold placeholders, about which no further errors are reported.
 #[derive(Default)]
-pub(crate) struct Unread(HashSet<String>);
+pub(crate) struct InvalidFields(HashSet<String>);
 
-impl Unread {
+impl InvalidFields {
     pub fn covers(&self, path: &str) -> bool {
         path_and_parents(path).any(|path| self.0.contains(path))
     }
 }
 
-pub(crate) struct Outcome {
+pub(crate) struct ReadState {
     pub report: Report,
     pub spans: Spans,
-    pub unread: Unread,
+    pub invalid_fields: InvalidFields,
 }
 
 pub(crate) struct Reader<'a> {
     context: &'a Context,
-    outcome: RefCell<Outcome>,
+    state: RefCell<ReadState>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(spans: Spans, context: &'a Context, report: Report) -> Self {
-        Self { context, outcome: RefCell::new(Outcome { report, spans, unread: Unread::default() }) }
+        Self { context, state: RefCell::new(ReadState { report, spans, invalid_fields: InvalidFields::default() }) }
     }
 
     pub fn root(&'a self, document: &'a Node) -> Field<'a> {
         Field { reader: self, path: String::new(), written: Some(document) }
     }
 
-    pub fn finish(self) -> Outcome {
-        self.outcome.into_inner()
+    pub fn finish(self) -> ReadState {
+        self.state.into_inner()
     }
 }
 
-/// One place in the spec, which the file may have left out. Its readers give `None` if it is left out or wrong.
+/// One field of the spec, which the file may have left out. Its methods return `None` if it is absent or invalid.
 pub(crate) struct Field<'a> {
     reader: &'a Reader<'a>,
     path: String,
@@ -62,13 +62,13 @@ impl<'a> Field<'a> {
         self.reader.context
     }
 
-    /// Where a relative path in this field starts from: the folder of the file that set it.
-    pub fn folder(&self) -> PathBuf {
+    /// The directory that a relative path in this field starts from, which is that of the file that set it.
+    pub fn directory(&self) -> PathBuf {
         let span = self.written.map(|node| node.span).unwrap_or_default();
-        self.reader.outcome.borrow().spans.layer(span).folder.clone()
+        self.reader.state.borrow().spans.layer(span).directory.clone()
     }
 
-    /// The value; null counts as left out.
+    /// The field's value. Null counts as absent.
     pub fn node(&self) -> Option<&'a Node> {
         self.written.filter(|node| !node.is_null())
     }
@@ -84,7 +84,7 @@ impl<'a> Field<'a> {
 
     fn child(&self, path: String, written: Option<(Span, &'a Node)>) -> Self {
         if let Some((span, _)) = written {
-            self.reader.outcome.borrow_mut().spans.insert(path.clone(), span);
+            self.reader.state.borrow_mut().spans.insert(path.clone(), span);
         }
         Self { reader: self.reader, path, written: written.map(|(_, node)| node) }
     }
@@ -94,44 +94,44 @@ impl<'a> Field<'a> {
         self.child(self.path_to(&entry.key), Some((span, &entry.value)))
     }
 
-    fn mark_unread(&self, path: String) {
-        self.reader.outcome.borrow_mut().unread.0.insert(path);
+    fn mark_path_invalid(&self, path: String) {
+        self.reader.state.borrow_mut().invalid_fields.0.insert(path);
     }
 
     fn error_at(&self, span: Option<Span>, message: String, fix: String) {
-        let Outcome { report, spans, .. } = &mut *self.reader.outcome.borrow_mut();
+        let ReadState { report, spans, .. } = &mut *self.reader.state.borrow_mut();
         if report.is_full() {
             return;
         }
         let own = self.written.map(|node| spans.locate(node.span));
-        let place = span.map(|span| spans.locate(span)).or_else(|| spans.nearest(&self.path)).or(own);
+        let location = span.map(|span| spans.locate(span)).or_else(|| spans.nearest(&self.path)).or(own);
         let finding = report.error(message).fix(fix);
-        if let Some((file, span)) = place {
+        if let Some((file, span)) = location {
             finding.label(file, span, "");
         }
     }
 
-    /// Reports the field as wrong, unless it or a parent already is.
+    /// Reports the field as invalid, unless it or a parent already is.
     pub fn refuse<T>(&self, cause: impl std::fmt::Display, fix: impl Into<String>) -> Option<T> {
-        if !self.reader.outcome.borrow().unread.covers(&self.path) {
+        if !self.reader.state.borrow().invalid_fields.covers(&self.path) {
             self.error_at(None, format!("{}: {cause}", self.path.escape_debug()), fix.into());
-            self.give_up();
+            self.mark_invalid();
         }
         None
     }
 
-    /// Marks the field as unread, for a fault that was reported inside it.
-    pub fn give_up(&self) {
-        self.mark_unread(self.path.clone());
+    /// Marks the field as invalid without a report, for an error that was reported inside it.
+    pub fn mark_invalid(&self) {
+        self.mark_path_invalid(self.path.clone());
     }
 
-    /// The same place, as if the file had left it out.
-    pub fn left_out(&self) -> Self {
+    /// The same field, as if the file had left it out.
+    pub fn as_absent(&self) -> Self {
         self.child(self.path.clone(), None)
     }
 
     pub fn warn(&self, cause: &str, fix: &str) {
-        let Outcome { report, spans, .. } = &mut *self.reader.outcome.borrow_mut();
+        let ReadState { report, spans, .. } = &mut *self.reader.state.borrow_mut();
         report.warning(format!("{}: {cause}", self.path)).field(spans, &self.path, "").fix(fix);
     }
 
@@ -144,52 +144,57 @@ impl<'a> Field<'a> {
         self.refuse(format_args!("expected {wanted}, found {found}"), fix)
     }
 
-    /// A scalar exactly as written, so that `1.30`, `no` and `null` are all text.
-    pub fn exact<T>(&self, parse: impl FnOnce(&str) -> Result<T, Invalid>) -> Option<T> {
+    /// Parses a scalar exactly as it was written, so that `1.30`, `no` and `null` are all text.
+    pub fn parse_verbatim<T>(&self, parse: impl FnOnce(&str) -> Result<T, Invalid>) -> Option<T> {
         let node = self.written?;
         match &node.value {
             Value::Scalar { text, plain } => {
-                let parsed = if *plain { syntax::typed(text) } else { Ok(()) }.and_then(|()| parse(text));
-                parsed.map_or_else(|bad| self.refuse(bad.cause, bad.fix), Some)
+                if *plain && let Err(invalid) = syntax::reject_pasted_characters(text) {
+                    return self.refuse(invalid.cause, invalid.fix);
+                }
+                match parse(text) {
+                    Ok(value) => Some(value),
+                    Err(invalid) => self.refuse(invalid.cause, invalid.fix),
+                }
             }
             _ => self.wrong_type(node, "a single value", "give one value, in quotes if it holds brackets or `: `"),
         }
     }
 
-    /// A scalar without the blanks around it.
-    pub fn with<T>(&self, parse: impl FnOnce(&str) -> Result<T, Invalid>) -> Option<T> {
+    /// Parses a scalar, without the whitespace around it.
+    pub fn parse_with<T>(&self, parse: impl FnOnce(&str) -> Result<T, Invalid>) -> Option<T> {
         self.node()?;
-        self.exact(|text| parse(text.trim()))
+        self.parse_verbatim(|text| parse(text.trim()))
     }
 
     pub fn parse<T: FromStr<Err = Invalid>>(&self) -> Option<T> {
-        self.with(str::parse)
+        self.parse_with(str::parse)
     }
 
     pub fn text(&self) -> Option<String> {
-        self.with(syntax::line)
+        self.parse_with(syntax::line)
     }
 
     /// A path on this machine, made absolute.
     pub fn path(&self) -> Option<PathBuf> {
-        self.with(|text| self.context().path(text, &self.folder()))
+        self.parse_with(|text| self.context().path(text, &self.directory()))
     }
 
-    pub fn switch(&self) -> Option<bool> {
-        self.with(|text| {
+    pub fn boolean(&self) -> Option<bool> {
+        self.parse_with(|text| {
             yaml::boolean(&text.to_ascii_lowercase())
                 .ok_or_else(|| Invalid::new(text, "is neither true nor false", "write `true` or `false`"))
         })
     }
 
-    pub fn number(&self, least: u32, most: u32) -> Option<u32> {
-        self.with(|text| {
-            let fix = || format!("write a whole number from {least} to {most}");
-            match whole(text).replace('_', "").parse() {
-                Ok(_) if whole(text).len() > 1 && text.starts_with('0') => {
+    pub fn number(&self, min: u32, max: u32) -> Option<u32> {
+        self.parse_with(|text| {
+            let fix = || format!("write a whole number from {min} to {max}");
+            match without_zero_fraction(text).replace('_', "").parse() {
+                Ok(_) if without_zero_fraction(text).len() > 1 && text.starts_with('0') => {
                     Err(Invalid::new(text, "starts with a zero, so it may be meant as octal", "remove the zero"))
                 }
-                Ok(number) if (least..=most).contains(&number) => Ok(number),
+                Ok(number) if (min..=max).contains(&number) => Ok(number),
                 Ok(_) => Err(Invalid::new(text, "is out of range", fix())),
                 Err(_) => Err(Invalid::new(text, "is not a number that fits here", fix())),
             }
@@ -197,35 +202,35 @@ impl<'a> Field<'a> {
     }
 
     pub fn port(&self) -> Option<u16> {
-        self.with(|text| syntax::port(whole(text)))
+        self.parse_with(|text| syntax::port(without_zero_fraction(text)))
     }
 
-    /// Like [`Self::with`] for an address. One that holds a password is refused without showing its line.
+    /// Like [`Self::parse_with`], for a URL. A URL that holds a password is refused without showing its line.
     pub fn url(&self, parse: impl FnOnce(&str) -> Result<String, Invalid>) -> Option<String> {
         let node = self.node()?;
         if !node.as_str().is_some_and(|text| text.contains('@')) {
-            return self.with(parse);
+            return self.parse_with(parse);
         }
-        self.give_up();
-        let Outcome { report, spans, .. } = &mut *self.reader.outcome.borrow_mut();
+        self.mark_invalid();
+        let ReadState { report, spans, .. } = &mut *self.reader.state.borrow_mut();
         let (file, span) = spans.locate(node.span);
-        let place = format!("{}:{}", file.name(), file.line(span));
+        let location = format!("{}:{}", file.name(), file.line(span));
         report
-            .error(format!("{}: the address at {place} holds a user name or password", self.path))
+            .error(format!("{}: the address at {location} holds a user name or password", self.path))
             .fix("remove it, since specs are shown and stored; a registry's login goes in its `credentialsFile`");
         None
     }
 
-    /// A list, where one value stands for a list of one. `read` gives `None` for an item that it refused.
+    /// Reads a list. A single value counts as a list of one. `read` returns `None` for an item that it has refused.
     pub fn list<T>(&self, read: impl FnMut(Self) -> Option<T>) -> Option<Vec<T>> {
-        self.list_up_to(LONGEST_LIST, read)
+        self.list_up_to(MAX_LIST_LENGTH, read)
     }
 
-    pub fn list_up_to<T>(&self, most: usize, mut read: impl FnMut(Self) -> Option<T>) -> Option<Vec<T>> {
+    pub fn list_up_to<T>(&self, max: usize, mut read: impl FnMut(Self) -> Option<T>) -> Option<Vec<T>> {
         let node = self.node()?;
         let nodes = node.as_sequence().unwrap_or(std::slice::from_ref(node));
-        if nodes.len() > most {
-            return self.refuse(format_args!("the list is over the limit of {most} items"), "shorten it");
+        if nodes.len() > max {
+            return self.refuse(format_args!("the list is over the limit of {max} items"), "shorten it");
         }
         let mut items = Vec::new();
         for (index, node) in nodes.iter().enumerate() {
@@ -236,7 +241,7 @@ impl<'a> Field<'a> {
             items.extend(read(item));
         }
         if items.len() < nodes.len() {
-            self.give_up();
+            self.mark_invalid();
         }
         Some(items)
     }
@@ -248,14 +253,14 @@ impl<'a> Field<'a> {
         entries.unwrap_or_default()
     }
 
-    /// A chart's values, in which any key may stand.
+    /// Reads a chart's values, which may have any keys.
     pub fn helm_values(&self) -> serde_json::Map<String, serde_json::Value> {
         let entries = self.entries();
-        let spans = &mut self.reader.outcome.borrow_mut().spans;
+        let spans = &mut self.reader.state.borrow_mut().spans;
         if let Some(node) = self.node() {
             spans.insert_tree(self.path.clone(), node.clone());
         }
-        helm_values::read(entries, &|span| spans.layer(span).folder.clone())
+        helm_values::read(entries, &|span| spans.layer(span).directory.clone())
     }
 
     /// A mapping whose keys the user chooses.
@@ -267,8 +272,8 @@ impl<'a> Field<'a> {
         let mut map = BTreeMap::new();
         for entry in self.entries() {
             let refuse = |cause, fix| self.error_at(Some(entry.key_span), format!("{}: {cause}", self.path), fix);
-            if entry.key.len() > LONGEST_KEY {
-                refuse(format!("a key is over the limit of {LONGEST_KEY} bytes"), "shorten it".to_owned());
+            if entry.key.len() > MAX_KEY_LENGTH {
+                refuse(format!("a key is over the limit of {MAX_KEY_LENGTH} bytes"), "shorten it".to_owned());
                 continue;
             }
             match (parse_key(&entry.key), read(self.entry(entry))) {
@@ -276,54 +281,62 @@ impl<'a> Field<'a> {
                 (Ok(key), _) if map.contains_key(&key) => {
                     refuse(format!("{} is given twice, in two spellings", quoted(&key)), "remove one".to_owned());
                 }
-                (Ok(key), value) => map.extend(value.map(|value| (key, value))),
+                (Ok(key), Some(value)) => {
+                    map.insert(key, value);
+                }
+                (Ok(_), None) => {}
             }
         }
         map
     }
 
-    /// A mapping of the fields that `read` asks for; any other is refused. If left out, it reads as empty.
-    pub fn object<T>(&self, read: impl FnOnce(&mut Object<'_, 'a>) -> T) -> T {
-        self.object_or_word(None, read)
+    /// Reads a mapping of the fields that `read` asks for, and refuses any other. An absent mapping reads as empty.
+    pub fn object<T>(&self, read: impl FnOnce(&mut Fields<'_, 'a>) -> T) -> T {
+        self.object_or_scalar(None, read)
     }
 
-    /// Like [`Self::object`], but one word stands for a mapping with only the field `short`.
-    pub fn object_or_word<T>(&self, short: Option<&'static str>, read: impl FnOnce(&mut Object<'_, 'a>) -> T) -> T {
-        let short = short.filter(|_| self.node().and_then(Node::as_str).is_some());
-        let entries = if short.is_some() { &[] } else { self.entries() };
-        let mut object = Object { field: self, entries, short, known: Vec::new(), missing: Vec::new() };
+    /// Like [`Self::object`], but a scalar is shorthand for a mapping with only the field `shorthand_key`.
+    pub fn object_or_scalar<T>(
+        &self,
+        shorthand_key: Option<&'static str>,
+        read: impl FnOnce(&mut Fields<'_, 'a>) -> T,
+    ) -> T {
+        let is_scalar = self.node().and_then(Node::as_str).is_some();
+        let shorthand_key = if is_scalar { shorthand_key } else { None };
+        let entries = if shorthand_key.is_some() { &[] } else { self.entries() };
+        let mut object = Fields { field: self, entries, shorthand_key, known: Vec::new(), missing: Vec::new() };
         let value = read(&mut object);
         object.finish();
         value
     }
 }
 
-/// Programs that keep every number as a float write `3.0`. Not so `3.000`, which may mean thousands.
-fn whole(number: &str) -> &str {
+/// Strips the `.0` that tools write if they keep every number as a float. `3.000` is left alone, as it may mean 3000.
+fn without_zero_fraction(number: &str) -> &str {
     number.strip_suffix(".0").unwrap_or(number)
 }
 
-pub(crate) struct Object<'f, 'a> {
+pub(crate) struct Fields<'f, 'a> {
     field: &'f Field<'a>,
     entries: &'a [Entry],
-    short: Option<&'static str>,
+    shorthand_key: Option<&'static str>,
     known: Vec<&'static str>,
     missing: Vec<(&'static str, &'static str)>,
 }
 
-impl<'a> Object<'_, 'a> {
+impl<'a> Fields<'_, 'a> {
     pub fn get(&mut self, key: &'static str) -> Field<'a> {
         self.known.push(key);
         match self.entries.iter().find(|entry| &*entry.key == key) {
             Some(entry) => self.field.entry(entry),
             None => {
-                let word = self.field.node().filter(|_| self.short == Some(key));
-                self.field.child(self.field.path_to(key), word.map(|node| (node.span, node)))
+                let scalar = if self.shorthand_key == Some(key) { self.field.node() } else { None };
+                self.field.child(self.field.path_to(key), scalar.map(|node| (node.span, node)))
             }
         }
     }
 
-    /// A field that must be there; `example` is a value to suggest.
+    /// Returns a field that must be present. `example` is a value to suggest if it is not.
     pub fn required(&mut self, key: &'static str, example: &'static str) -> Field<'a> {
         let field = self.get(key);
         if field.node().is_none() {
@@ -335,28 +348,34 @@ impl<'a> Object<'_, 'a> {
     fn finish(self) {
         let field = self.field;
         let section = Section { path: without_indices(&field.path), known: &self.known, entries: self.entries };
-        let place = if field.path.is_empty() { "the spec".to_owned() } else { format!("`{}`", field.path) };
+        let location = if field.path.is_empty() { "the spec".to_owned() } else { format!("`{}`", field.path) };
         for entry in self.entries.iter().filter(|entry| !self.known.contains(&&*entry.key)) {
-            if field.reader.outcome.borrow().report.is_full() {
+            if field.reader.state.borrow().report.is_full() {
                 break;
             }
-            // A place for anchors, as in Compose files; and how a JSON file names its schema to an editor.
+            // `x-` keys hold YAML anchors, as in Compose files, and `$schema` tells an editor where the schema is.
             if field.path.is_empty() && (entry.key.starts_with("x-") || &*entry.key == "$schema") {
                 continue;
             }
-            let message = format!("unknown field {} in {place}", quoted(&entry.key));
-            let Advice { fix, meant } = section.advise(entry);
+            let message = format!("unknown field {} in {location}", quoted(&entry.key));
+            let Advice { fix, intended } = section.advise(entry);
             field.error_at(Some(entry.key_span), message, fix);
-            // The field that was meant holds a default, about which nothing should be said.
-            if let Some(meant) = meant.filter(|meant| self.entries.iter().all(|entry| &*entry.key != *meant)) {
-                field.mark_unread(field.path_to(meant));
+            // The intended field now holds its default, about which no errors should be reported.
+            if let Some(intended) =
+                intended.filter(|intended| self.entries.iter().all(|entry| &*entry.key != *intended))
+            {
+                field.mark_path_invalid(field.path_to(intended));
             }
         }
         for (key, example) in self.missing {
             let path = field.path_to(key);
-            if !field.reader.outcome.borrow().unread.covers(&path) {
-                field.error_at(None, format!("{place} has no `{key}`"), format!("add it, such as `{key}: {example}`"));
-                field.mark_unread(path);
+            if !field.reader.state.borrow().invalid_fields.covers(&path) {
+                field.error_at(
+                    None,
+                    format!("{location} has no `{key}`"),
+                    format!("add it, such as `{key}: {example}`"),
+                );
+                field.mark_path_invalid(path);
             }
         }
     }

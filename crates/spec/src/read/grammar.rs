@@ -3,13 +3,13 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Component, Path, PathBuf};
 
-use crate::syntax::{self, Invalid, is_dns_name, is_word, require};
+use crate::syntax::{self, Invalid, is_alphanumeric_with, is_dns_name, require};
 
 fn is_numeric(text: &str) -> bool {
     text.chars().all(|c| c.is_ascii_digit() || c == '.')
 }
 
-/// An IPv4 address or a DNS name. Digits and dots alone are a mistyped address.
+/// Whether this is an IPv4 address or a DNS name. Any other text of only digits and dots is a mistyped address.
 fn is_host(text: &str) -> bool {
     text.parse::<Ipv4Addr>().is_ok() || (!is_numeric(text) && is_dns_name(&text.to_ascii_lowercase()))
 }
@@ -49,11 +49,11 @@ pub fn registry_url(text: &str) -> Result<String, Invalid> {
 
 pub fn certificate_name(text: &str) -> Result<String, Invalid> {
     let valid = text.parse::<IpAddr>().is_ok() || is_host(text.strip_prefix("*.").unwrap_or(text));
-    let fix = "write one name or address an item, with no scheme or port";
+    let fix = "write one name or address per item, with no scheme or port";
     require(valid, text, "a DNS name or an IP address", fix).map(|text| text.to_ascii_lowercase())
 }
 
-/// A name with a domain, in lower case and without the root's dot.
+/// A fully qualified name, in lower case and without the trailing dot.
 pub fn full_dns_name(text: &str) -> Result<String, Invalid> {
     let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
     let valid = name.contains('.') && !is_numeric(&name) && is_dns_name(&name);
@@ -62,27 +62,31 @@ pub fn full_dns_name(text: &str) -> Result<String, Invalid> {
 }
 
 pub fn ssh_address(text: &str) -> Result<String, Invalid> {
-    let valid = text.parse::<IpAddr>().is_ok() || (!is_numeric(text) && is_word(text.trim_end_matches('.'), "-._"));
+    let valid = text.parse::<IpAddr>().is_ok()
+        || (!is_numeric(text) && is_alphanumeric_with(text.trim_end_matches('.'), "-._"));
     let fix = "give the host alone; a user goes in `user`, and a port in `port`";
     require(valid, text, "an IP address, a DNS name or an SSH alias", fix)
 }
 
 pub fn ssh_user(text: &str) -> Result<String, Invalid> {
-    let valid = is_word(text.trim_matches('_'), "-._@");
+    let valid = is_alphanumeric_with(text.trim_matches('_'), "-._@");
     require(valid, text, "a user name", "use letters, digits, `-`, `.`, `_` and `@`")
 }
 
 pub fn ssh_jump(text: &str) -> Result<String, Invalid> {
     let hops: Vec<&str> = text.split(',').map(str::trim).collect();
-    let is_hop = |hop: &&str| is_word(hop.trim_start_matches(['[', '_']).trim_end_matches(']'), "-._@:[]");
+    let is_hop = |hop: &&str| is_alphanumeric_with(hop.trim_start_matches(['[', '_']).trim_end_matches(']'), "-._@:[]");
     let fix = "write [user@]host[:port], with commas between several";
     require(hops.iter().all(is_hop), text, "a jump host", fix).map(|_| hops.join(","))
 }
 
 pub fn public_key(text: &str) -> Result<String, Invalid> {
     let is_key = text.split(' ').any(|word| word.starts_with("AAAA")) && !text.contains(char::is_control);
-    // The text is not repeated, in case it is a private key.
-    is_key.then(|| text.to_owned()).ok_or_else(|| Invalid {
+    if is_key {
+        return Ok(text.to_owned());
+    }
+    // The error does not quote the text, in case it is a private key.
+    Err(Invalid {
         cause: "this is not an SSH public key".to_owned(),
         fix: "paste the one line of the .pub file, such as `ssh-ed25519 AAAA...`".to_owned(),
     })
@@ -116,14 +120,14 @@ pub fn node_path(text: &str) -> Result<PathBuf, Invalid> {
 
 pub fn socket(text: &str) -> Result<String, Invalid> {
     let path = text.strip_prefix("unix://").unwrap_or(text);
-    let valid = path.strip_prefix('/').is_some_and(|path| is_word(path, "/-._@"));
+    let valid = path.strip_prefix('/').is_some_and(|path| is_alphanumeric_with(path, "/-._@"));
     let fix = "write one such as unix:///run/containerd/containerd.sock";
     require(valid, text, "a Unix socket's path", fix).map(|_| format!("unix://{path}"))
 }
 
 pub fn flag_name(text: &str) -> Result<String, Invalid> {
     let name = text.trim_start_matches('-');
-    require(is_word(name, "-_."), text, "a flag's name", "write `name: value`, such as `max-pods: 200`")
+    require(is_alphanumeric_with(name, "-_."), text, "a flag's name", "write `name: value`, such as `max-pods: 200`")
         .map(|_| name.to_owned())
 }
 
@@ -132,12 +136,17 @@ pub fn free_text(text: &str) -> Result<String, Invalid> {
     if text.is_empty() { Ok(String::new()) } else { syntax::line(text) }
 }
 
-/// A name that a cloud gave to something.
+/// The name or id of a cloud resource.
 pub fn identifier(text: &str) -> Result<String, Invalid> {
-    require(is_word(text, "-._:/"), text, "a valid identifier", "use letters, digits, `-`, `.`, `_`, `:` and `/`")
+    require(
+        is_alphanumeric_with(text, "-._:/"),
+        text,
+        "a valid identifier",
+        "use letters, digits, `-`, `.`, `_`, `:` and `/`",
+    )
 }
 
 pub fn rule_name(text: &str) -> Result<String, Invalid> {
     let fix = "use up to 63 letters, digits, spaces, `-`, `.` and `_`";
-    require(text.len() <= 63 && is_word(text, " -._"), text, "a valid rule name", fix)
+    require(text.len() <= 63 && is_alphanumeric_with(text, " -._"), text, "a valid rule name", fix)
 }

@@ -1,57 +1,63 @@
-//! `pools[].kubelet`. Each value gets the type that kubelet wants, so `cpu: 1` becomes the text that it expects.
+//! Reads `pools[].kubelet`. Each value gets the type that the kubelet expects, so `cpu: 1` becomes a string.
 
 use serde_json::{Map, Value};
 
-use super::field::{Field, Object};
+use super::field::{Field, Fields};
 use super::grammar;
-use crate::kubelet::{FIELDS, OWNED_FIELDS, Type};
+use crate::kubelet::{FIELDS, FieldType, MANAGED_FIELDS};
 use crate::syntax::{self, Invalid, require};
 
 pub fn read(field: &Field) -> Map<String, Value> {
     field.object(|fields| {
-        for (name, fix) in OWNED_FIELDS {
-            let owned = fields.get(name);
-            if owned.node().is_some() {
-                owned.refuse::<()>("keelyard sets this field, and the node depends on its value", *fix);
+        for (name, fix) in MANAGED_FIELDS {
+            let managed = fields.get(name);
+            if managed.node().is_some() {
+                managed.refuse::<()>("keelyard sets this field, and the node depends on its value", *fix);
             }
         }
-        members(fields, FIELDS)
+        known_fields(fields, FIELDS)
     })
 }
 
-fn members(fields: &mut Object, known: &'static [(&'static str, Type)]) -> Map<String, Value> {
-    known.iter().filter_map(|(name, kind)| Some(((*name).to_owned(), value(&fields.get(name), *kind)?))).collect()
+fn known_fields(fields: &mut Fields, known: &'static [(&'static str, FieldType)]) -> Map<String, Value> {
+    let mut values = Map::new();
+    for (name, kind) in known {
+        if let Some(value) = value(&fields.get(name), *kind) {
+            values.insert((*name).to_owned(), value);
+        }
+    }
+    values
 }
 
-fn value(field: &Field, kind: Type) -> Option<Value> {
+fn value(field: &Field, kind: FieldType) -> Option<Value> {
     let node = field.node()?;
     match kind {
-        Type::Switch => field.switch().map(Value::from),
-        Type::Integer(least, most) => field.with(|text| integer(text, least, most)).map(Value::from),
-        Type::Decimal => field.with(decimal).map(Value::from),
-        Type::Text => field.with(grammar::free_text).map(Value::from),
-        Type::Choice(choices) => field.with(|text| choice(text, choices)).map(Value::from),
-        Type::Duration => field.with(duration).map(Value::from),
-        Type::Quantity => field.with(quantity).map(Value::from),
-        Type::Threshold => field.with(threshold).map(Value::from),
-        Type::List(item) => field.list(|field| value(&field, *item)).map(Value::from),
-        Type::Map(keys, item) => {
+        FieldType::Boolean => field.boolean().map(Value::from),
+        FieldType::Integer(min, max) => field.parse_with(|text| integer(text, min, max)).map(Value::from),
+        FieldType::Decimal => field.parse_with(decimal).map(Value::from),
+        FieldType::Text => field.parse_with(grammar::free_text).map(Value::from),
+        FieldType::Choice(choices) => field.parse_with(|text| choice(text, choices)).map(Value::from),
+        FieldType::Duration => field.parse_with(duration).map(Value::from),
+        FieldType::Quantity => field.parse_with(quantity).map(Value::from),
+        FieldType::Threshold => field.parse_with(threshold).map(Value::from),
+        FieldType::List(item) => field.list(|field| value(&field, *item)).map(Value::from),
+        FieldType::Map(keys, item) => {
             let key = |text: &str| if keys.is_empty() { syntax::line(text) } else { choice(text, keys) };
             Some(field.map(key, |field| value(&field, *item)).into_iter().collect())
         }
-        Type::Object(known) => Some(field.object(|fields| members(fields, known)).into()),
-        Type::Any => Some(node.to_json()),
+        FieldType::Object(known) => Some(field.object(|fields| known_fields(fields, known)).into()),
+        FieldType::Any => Some(node.to_json()),
     }
 }
 
-fn integer(text: &str, least: i64, most: i64) -> Result<i64, Invalid> {
+fn integer(text: &str, min: i64, max: i64) -> Result<i64, Invalid> {
     let digits = text.strip_suffix(".0").unwrap_or(text).replace('_', "");
     if digits.len() > 1 && digits.starts_with('0') {
         return Err(Invalid::new(text, "starts with a zero, so it may be meant as octal", "remove the zero"));
     }
-    let fix = format!("write a whole number from {least} to {most}");
+    let fix = format!("write a whole number from {min} to {max}");
     match digits.parse() {
-        Ok(number) if (least..=most).contains(&number) => Ok(number),
+        Ok(number) if (min..=max).contains(&number) => Ok(number),
         Ok(_) => Err(Invalid::new(text, "is out of range", fix)),
         Err(_) => Err(Invalid::new(text, "is not a whole number", fix)),
     }

@@ -1,15 +1,15 @@
-//! `network.loadBalancer` and `provider.local.ports`.
+//! Reads `network.loadBalancer` and `provider.local.ports`.
 
 use super::field::Field;
 use crate::syntax::{self, Invalid};
 use crate::types::*;
 
-pub fn read(field: &Field, on: ProviderKind, previous: Option<&Network>) -> LoadBalancer {
+pub fn read(field: &Field, provider_kind: ProviderKind, previous: Option<&Network>) -> LoadBalancer {
     field.object(|fields| {
         let addresses = fields.get("addresses").list_up_to(64, |item| item.parse()).unwrap_or_default();
         let was_enabled = previous.is_none_or(|network| network.load_balancer.enabled);
-        let default = !addresses.is_empty() || (on == ProviderKind::Local && was_enabled);
-        LoadBalancer { enabled: fields.get("enabled").switch().unwrap_or(default), addresses }
+        let default = !addresses.is_empty() || (provider_kind == ProviderKind::Local && was_enabled);
+        LoadBalancer { enabled: fields.get("enabled").boolean().unwrap_or(default), addresses }
     })
 }
 
@@ -21,7 +21,7 @@ fn local_port(field: &Field) -> Option<LocalPort> {
     field.object(|fields| {
         let host = fields.required("host", "8080").port();
         let to = fields.required("to", "80").port();
-        let service = fields.get("service").with(service_name);
+        let service = fields.get("service").parse_with(service_name);
         Some(LocalPort { host: host?, to: to?, service })
     })
 }

@@ -1,4 +1,5 @@
-//! What the nodes do by themselves. It restarts the control plane, so only a new cluster gets it unasked.
+//! Reads `certificates` and `etcd`. Automatic maintenance restarts the control plane, so it is the default only for new
+//! clusters.
 
 use super::field::Field;
 use crate::types::{Certificates, Etcd, Lifetime, Spec};
@@ -7,12 +8,12 @@ pub(super) fn certificates(field: &Field, previous: Option<&Spec>) -> Certificat
     let for_new_cluster = Certificates { auto_renew: true, lifetime: Lifetime::default() };
     let defaults = previous.map_or(for_new_cluster, |spec| spec.certificates);
     field.object(|fields| Certificates {
-        auto_renew: fields.get("autoRenew").switch().unwrap_or(defaults.auto_renew),
+        auto_renew: fields.get("autoRenew").boolean().unwrap_or(defaults.auto_renew),
         lifetime: fields.get("lifetime").parse().unwrap_or(defaults.lifetime),
     })
 }
 
 pub(super) fn etcd(field: &Field, previous: Option<&Spec>) -> Etcd {
     let default = previous.is_none_or(|spec| spec.etcd.auto_defragment);
-    field.object(|fields| Etcd { auto_defragment: fields.get("autoDefragment").switch().unwrap_or(default) })
+    field.object(|fields| Etcd { auto_defragment: fields.get("autoDefragment").boolean().unwrap_or(default) })
 }

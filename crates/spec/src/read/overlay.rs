@@ -27,7 +27,7 @@ enum Patch {
     Delete,
 }
 
-/// `later` is a file's whole mapping, with its spans already counted as [`Spans`] counts them.
+/// `later` is a file's top-level mapping, whose spans are already shifted to the offsets that [`Spans`] uses.
 pub(super) fn merge(earlier: &Node, later: &Node, spans: &Spans, report: &mut Report) -> Node {
     let mut merger = Merger { spans, report };
     if let Some(patch) = later.get(PATCH) {
@@ -49,7 +49,7 @@ impl Merger<'_> {
         let is_helm_value = is_helm_value(path);
         // Commenting out a section's last line must not remove what the earlier files put there.
         if is_blank(&later.value) && !is_helm_value {
-            // In place of a single value, it more likely comes from a template's variable that was not set.
+            // An empty value in place of a scalar more likely comes from a template variable that was not set.
             if path != "provider"
                 && !schema::is_list(path)
                 && earlier.is_some_and(|entry| entry.value.as_str().is_some())
@@ -74,7 +74,7 @@ impl Merger<'_> {
             }
             return None;
         }
-        let earlier = earlier.filter(|_| patch == Patch::Merge).map(|entry| &entry.value);
+        let earlier = if patch == Patch::Merge { earlier.map(|entry| &entry.value) } else { None };
         Some(Entry { value: self.value(path, earlier, later), ..later.clone() })
     }
 
@@ -99,13 +99,13 @@ impl Merger<'_> {
     fn mappings(&mut self, path: &str, earlier: &[Entry], later: &Node) -> Node {
         let mut merged: Vec<Option<Entry>> = earlier.iter().cloned().map(Some).collect();
         let mut positions: HashMap<&str, usize> =
-            earlier.iter().enumerate().map(|(position, entry)| (plain_key(path, entry), position)).collect();
+            earlier.iter().enumerate().map(|(position, entry)| (normalized_key(path, entry), position)).collect();
         for entry in entries(later).iter().filter(|entry| &*entry.key != PATCH) {
-            // These hold anchors, which are already resolved.
+            // `x-` keys only hold anchors, which are already resolved.
             if path.is_empty() && entry.key.starts_with("x-") {
                 continue;
             }
-            let position = positions.remove(plain_key(path, entry));
+            let position = positions.remove(normalized_key(path, entry));
             let value = self.field(&path_to(path, &entry.key), position.map(|position| &earlier[position]), entry);
             match position {
                 Some(position) => merged[position] = value,
@@ -128,7 +128,8 @@ impl Merger<'_> {
         let mut merged: Vec<Option<Node>> = earlier.iter().cloned().map(Some).collect();
         let mut seen = HashSet::new();
         for item in items(&later.value) {
-            // An item with no name, or with one that this file gave before, is added for the reader to refuse.
+            // An item with no name, or with one that this file has already used, is added so that the reader refuses
+            // it.
             let position = name(item).filter(|name| seen.insert(*name)).and_then(|name| positions.get(name).copied());
             match (self.patch(item), position) {
                 (Patch::Delete, Some(position)) => merged[position] = None,
@@ -189,7 +190,7 @@ impl Merger<'_> {
         // Warnings must not fill the report, which would hide the errors that the reader finds.
         let has_room = match severity {
             Severity::Error => !self.report.is_full(),
-            Severity::Warning => self.report.findings.len() < Report::SHOWN,
+            Severity::Warning => self.report.findings.len() < Report::MAX_SHOWN,
         };
         if has_room {
             let (file, span) = self.spans.locate(span);
@@ -232,7 +233,7 @@ fn path_to(parent: &str, key: &str) -> String {
 }
 
 /// A flag is the same one with or without its dashes.
-fn plain_key<'a>(parent: &str, entry: &'a Entry) -> &'a str {
+fn normalized_key<'a>(parent: &str, entry: &'a Entry) -> &'a str {
     if parent.starts_with("kubernetes.extraArgs.") { entry.key.trim_start_matches('-') } else { &entry.key }
 }
 
@@ -242,9 +243,12 @@ fn is_displaced(parent: &str, key: &str, later: &Node) -> bool {
         return false;
     };
     // `hosts:` with no value chooses that provider.
-    let is_choice = |node: &Node| match node.is_null() {
-        true => parent == "provider" && is_blank(node),
-        false => node.get(PATCH).and_then(Node::as_str) != Some("delete"),
+    let is_choice = |node: &Node| {
+        if node.is_null() {
+            parent == "provider" && is_blank(node)
+        } else {
+            node.get(PATCH).and_then(Node::as_str) != Some("delete")
+        }
     };
     let is_chosen = |key: &str| later.get(key).is_some_and(is_choice);
     !is_chosen(key) && keys.iter().any(|other| is_chosen(other))

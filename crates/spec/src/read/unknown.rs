@@ -1,7 +1,7 @@
-//! What to tell someone who wrote a field that does not exist.
+//! Suggests a fix for an unknown field.
 //!
-//! A field of the same name elsewhere is named only if it can be the one that was meant. Moving a chart's `version`
-//! to `kubernetes`, say, would be accepted, and would do something else entirely.
+//! A field of the same name in another section is suggested only if it can be the intended one. For example, moving a
+//! chart's `version` to `kubernetes` would be accepted, and would do something else entirely.
 
 use super::overlay::PATCH;
 use crate::kubelet::flag_sets_field;
@@ -50,7 +50,7 @@ const FROM_OTHER_TOOLS: &[(&str, &[&str], &str)] = &[
     ("network", &["networkPolicy", "networkPolicies"], "`policies` says whether NetworkPolicies are enforced"),
     ("network", &["ipFamily", "ipv6", "dualStack"], "keelyard's clusters are IPv4 only"),
     ("provider.local", &["extraPortMappings"], "ports of this machine are listed in `ports`"),
-    ("provider.local", &["extraMounts", "volumes"], "folders of this machine are listed in `mounts`"),
+    ("provider.local", &["extraMounts", "volumes"], "directories of this machine are listed in `mounts`"),
     ("provider", &["azure", "docker", "hetzner", "vsphere"], "there is no such provider; `hosts` uses any machines"),
     ("provider", &["gcp", "google"], "Google Cloud's provider is `gce`"),
     ("provider.aws", &["additionalPolicies", "externalPolicies"], "the machines' policies go in `extraPolicies`"),
@@ -87,7 +87,7 @@ const FROM_OTHER_TOOLS: &[(&str, &[&str], &str)] = &[
     (
         "addons[]",
         &["enabled", "disabled", "remove", "delete"],
-        "an add-on has no switch; leave it out, or write `$patch: delete` for it in a later file",
+        "an add-on has no such field; leave it out, or write `$patch: delete` for it in a later file",
     ),
     ("addons[]", &["url", "path", "file"], "a manifest is named with `manifest`, and a chart under `helm`"),
     ("addons[]", &["needs", "after"], "the add-ons that come first are listed in `dependsOn`"),
@@ -103,7 +103,7 @@ const FROM_OTHER_TOOLS: &[(&str, &[&str], &str)] = &[
 
 /// A mapping that has an unknown field.
 pub(super) struct Section<'a> {
-    /// As the schema names it, such as `pools[].disk`.
+    /// The mapping's path in the schema's notation, such as `pools[].disk`.
     pub path: String,
     pub known: &'a [&'static str],
     pub entries: &'a [Entry],
@@ -112,44 +112,44 @@ pub(super) struct Section<'a> {
 pub(super) struct Advice {
     pub fix: String,
     /// The field of the same section that was misspelt.
-    pub meant: Option<&'static str>,
+    pub intended: Option<&'static str>,
 }
 
 impl Section<'_> {
     pub fn advise(&self, entry: &Entry) -> Advice {
         let key = &*entry.key;
-        if let Some(fix) = slip_in_syntax(key).or_else(|| self.equivalent(key)) {
-            return Advice { fix: fix.to_owned(), meant: None };
+        if let Some(fix) = syntax_fix(key).or_else(|| self.equivalent(key)) {
+            return Advice { fix: fix.to_owned(), intended: None };
         }
         if self.path == "pools[].kubelet" {
             return self.advise_on_kubelet(key);
         }
-        let namesakes: Vec<&FieldInfo> = schema::fields().iter().filter(|field| split(&field.path).1 == key).collect();
-        let is_unique = namesakes.len() == 1;
-        let homes = namesakes.iter().filter(|field| self.may_mean(field, &entry.value, is_unique));
-        let homes: Vec<&str> = homes.map(|field| split(&field.path).0).collect();
-        let meant = misspelling_of(key, self.known.iter().copied());
+        let same_name: Vec<&FieldInfo> = schema::fields().iter().filter(|field| split(&field.path).1 == key).collect();
+        let is_unique = same_name.len() == 1;
+        let parents = same_name.iter().filter(|field| self.may_be_intended(field, &entry.value, is_unique));
+        let parents: Vec<&str> = parents.map(|field| split(&field.path).0).collect();
+        let intended = misspelling_of(key, self.known.iter().copied());
         let known = self.known.join(", ");
-        let fix = match (meant, homes.as_slice()) {
-            (Some(meant), _) => format!("did you mean `{meant}`?"),
+        let fix = match (intended, parents.as_slice()) {
+            (Some(intended), _) => format!("did you mean `{intended}`?"),
             (None, [""]) => format!("`{key}` belongs at the top level; check the indentation"),
-            (None, [home]) => format!("`{key}` belongs under `{home}`"),
-            (None, _) if namesakes.is_empty() => format!("the fields here are: {known}"),
+            (None, [parent]) => format!("`{key}` belongs under `{parent}`"),
+            (None, _) if same_name.is_empty() => format!("the fields here are: {known}"),
             (None, _) => format!("keelyard has no `{key}` setting here; the fields here are: {known}"),
         };
-        Advice { fix, meant }
+        Advice { fix, intended }
     }
 
     /// KubeletConfiguration has too many fields to list.
     fn advise_on_kubelet(&self, key: &str) -> Advice {
         let known = || self.known.iter().copied();
-        let of_flag = known().find(|field| flag_sets_field(key, field));
-        let meant = of_flag.or_else(|| misspelling_of(key, known())).or_else(|| suggest(key, known()));
-        let fix = match meant {
-            Some(meant) => format!("did you mean `{meant}`?"),
+        let field_for_flag = known().find(|field| flag_sets_field(key, field));
+        let intended = field_for_flag.or_else(|| misspelling_of(key, known())).or_else(|| suggest(key, known()));
+        let fix = match intended {
+            Some(intended) => format!("did you mean `{intended}`?"),
             None => "use a field of KubeletConfiguration; flags go in `kubernetes.extraArgs.kubelet`".to_owned(),
         };
-        Advice { fix, meant }
+        Advice { fix, intended }
     }
 
     fn equivalent(&self, key: &str) -> Option<&'static str> {
@@ -158,32 +158,34 @@ impl Section<'_> {
     }
 
     /// Whether a field of the same name in another section can be the one that was meant.
-    fn may_mean(&self, field: &FieldInfo, value: &Node, is_unique: bool) -> bool {
-        let (home, key) = split(&field.path);
-        let (above_home, home_key) = split(home);
-        if above_home == self.path && !home.is_empty() && !home.ends_with("[]") {
-            // It is indented too little. `helm` and `options` are not for every add-on, so they must be there.
-            let has_home = self.entries.iter().any(|entry| &*entry.key == home_key);
-            return has_home || self.path != "addons[]" || key == "chart";
+    fn may_be_intended(&self, field: &FieldInfo, value: &Node, is_unique: bool) -> bool {
+        let (parent, key) = split(&field.path);
+        let (grandparent, parent_key) = split(parent);
+        if grandparent == self.path && !parent.is_empty() && !parent.ends_with("[]") {
+            // The field is indented too little. Not every add-on has `helm` or `options`, so this one must already have
+            // it.
+            let has_parent = self.entries.iter().any(|entry| &*entry.key == parent_key);
+            return has_parent || self.path != "addons[]" || key == "chart";
         }
-        if home == split(&self.path).0 && !self.path.is_empty() {
-            // It is indented too much. A section's own fields must fit, since `backups.storage` is not `storage`.
+        if parent == split(&self.path).0 && !self.path.is_empty() {
+            // The field is indented too much. A section's own fields must match, since `backups.storage` is not
+            // `storage`.
             let is_in_item = self.path.ends_with("[]");
-            let is_section = fits_section(field, value) && home != "provider" && !is_in_item;
-            let is_of_item = home.ends_with("[]") && !is_in_item && key != "name";
+            let is_section = fits_section(field, value) && parent != "provider" && !is_in_item;
+            let is_of_item = parent.ends_with("[]") && !is_in_item && key != "name";
             return is_section || is_of_item || matches!(field.path.as_str(), "pools" | "addons");
         }
         // A name such as `podCIDR` means one thing wherever it stands.
         let is_distinctive = is_unique && key.contains(char::is_uppercase);
         let is_broad = |path: &str| matches!(path, "" | "kubernetes" | "network" | "firewall");
-        let is_for_cluster = home == "pools[]" || !home.contains(['[', '*']);
-        let is_other_provider = self.path.starts_with("provider.") && home.starts_with("provider.");
+        let is_for_cluster = parent == "pools[]" || !parent.contains(['[', '*']);
+        let is_other_provider = self.path.starts_with("provider.") && parent.starts_with("provider.");
         let is_near = is_broad(&self.path) || self.path.starts_with("provider.");
         is_distinctive && is_for_cluster && is_near && !is_other_provider
     }
 }
 
-fn slip_in_syntax(key: &str) -> Option<&'static str> {
+fn syntax_fix(key: &str) -> Option<&'static str> {
     if key.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
         Some("use plain spaces; text copied from a web page often has no-break ones")
     } else if key.contains(':') {

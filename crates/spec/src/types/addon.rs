@@ -11,38 +11,41 @@ use super::{IgnoredWarning, Monitoring};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Addon {
-    /// A built-in add-on's name; with `manifest`, `kustomize` or `helm`, a name of your own.
+    /// The name of a built-in add-on. With `manifest`, `kustomize` or `helm`, any name that you choose.
     pub name: String,
-    /// A file of Kubernetes objects, a folder of such files, or the URL of one file.
+    /// A file of Kubernetes objects, a directory of such files, or the URL of one file.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub manifest: Option<Locator>,
-    /// A folder with a `kustomization.yaml`, in place of `manifest`.
+    /// A directory with a `kustomization.yaml`. Use it instead of `manifest`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kustomize: Option<PathBuf>,
-    /// A Helm chart, in place of `manifest`.
+    /// A Helm chart. Use it instead of `manifest`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub helm: Option<Helm>,
-    /// The namespace of the objects that name none. It is created if need be. Default: `default`, or a chart's
+    /// The namespace for objects that do not set one. It is created if it is missing. Default: `default`, or a chart's
     /// `helm.namespace`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
-    /// The add-ons of this list that must be rolled out before this one is applied.
+    /// The names of other add-ons that must finish rolling out before this one is applied.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub depends_on: Vec<String>,
-    /// The login for the server of its chart or manifest: a file with one line `user:password`, or the `config.json`
-    /// that `docker login` writes. Default: the logins that Helm and Docker have saved.
+    /// The credentials for the server that has the chart or manifest: a file with one line `user:password`, or the
+    /// `config.json` that `docker login` writes. Default: the credentials that Helm and Docker have saved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub credentials_file: Option<PathBuf>,
-    /// What its downloads must be. keelyard fills this in from `keelyard.lock`; a pin that is written here wins.
+    /// The digests that the add-on's downloads must match. keelyard fills these in from `keelyard.lock`, and a pin that
+    /// you write here takes precedence.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pins: Vec<Pin>,
-    /// Whether its pods call the cloud's API. Default: whether it has `cloudPermissions`.
+    /// Whether the add-on's pods call the cloud's API. Default: `true` if it has `cloudPermissions`.
     pub needs_cloud_credentials: bool,
-    /// What its pods may do in the cloud, on any resource: IAM actions on AWS (`route53:List*`), permissions on GCE.
+    /// The cloud permissions that the add-on's pods get, on all resources: IAM actions on AWS (`route53:List*`), or IAM
+    /// permissions on GCE.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cloud_permissions: Vec<String>,
-    /// Warnings about its objects that `check` is to leave out. A warning's name alone holds for every object.
+    /// The warnings about the add-on's objects that `check` should suppress. A warning's name alone suppresses it for
+    /// every object.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ignore_warnings: Vec<IgnoredWarning>,
     /// The options of the built-in add-on `monitoring`.
@@ -56,7 +59,7 @@ impl Addon {
         self.manifest.is_none() && self.kustomize.is_none() && self.helm.is_none()
     }
 
-    /// The namespace that the spec gives to the objects that name none.
+    /// The namespace for the add-on's objects that do not set one.
     pub fn target_namespace(&self) -> Option<&str> {
         self.helm.as_ref().map(|helm| helm.namespace.as_str()).or(self.namespace.as_deref())
     }
@@ -65,25 +68,28 @@ impl Addon {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Helm {
-    /// The chart's folder or archive, its name in `repository`, an `oci://` address, or the URL of an archive.
+    /// The chart: a local directory or archive, its name in `repository`, an `oci://` address, or the URL of an
+    /// archive.
     #[schemars(with = "String")]
     pub chart: Locator,
-    /// The URL of a chart repository, or the `oci://` address under which a registry has the chart.
+    /// The URL of the chart repository, or the `oci://` address under which a registry stores the chart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repository: Option<String>,
-    /// For a chart in a repository or registry: `1.2.0`, or a range such as `^1.2` or `>=1.2 <2`. Default: the newest
-    /// release when the chart is first pinned.
+    /// The version of a chart in a repository or registry: `1.2.0`, or a range such as `^1.2` or `>=1.2 <2`. Default:
+    /// the newest release at the time that the chart is first pinned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
-    /// Reaches an OCI registry without TLS. One on a loopback address needs no such setting. Default: `false`.
+    /// Whether to connect to an OCI registry without TLS. A registry on a loopback address does not need this. Default:
+    /// `false`.
     #[serde(rename = "plainHTTP", default, skip_serializing_if = "std::ops::Not::not")]
     pub plain_http: bool,
-    /// The release's namespace. Default: the add-on's `namespace`, else its name.
+    /// The Helm release's namespace. Default: the add-on's `namespace`, or else the add-on's name.
     pub namespace: String,
-    /// Files of values. A later one overrides an earlier one, and `values` overrides them all.
+    /// Helm values files. A later file overrides an earlier one, and `values` overrides them all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub values_files: Vec<PathBuf>,
-    /// The chart's values, read as Helm reads them. `{fromEnv: NAME}` or `{fromFile: PATH}` stands for a secret one.
+    /// The chart's values, as in a Helm values file. To keep a secret out of the spec, write `{fromEnv: NAME}` or
+    /// `{fromFile: PATH}` in its place.
     pub values: serde_json::Map<String, serde_json::Value>,
 }
 
@@ -109,7 +115,7 @@ const ANY_VERSION: &str = "*";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub enum Locator {
-    /// An absolute path on this machine. An empty one stands in for a value that the reader has refused.
+    /// An absolute path on this machine. An empty one is the placeholder for a value that the reader has refused.
     Path(PathBuf),
     /// A URL, or a chart's name in its repository.
     Remote(String),
@@ -148,7 +154,7 @@ pub enum Remote {
 }
 
 impl Remote {
-    /// As Helm has it, `repository` may also be the `oci://` address under which a registry has the chart.
+    /// As in Helm, `repository` may also be the `oci://` address under which a registry stores the chart.
     pub fn in_repository(repository: &str, name: &str, version: Option<&str>) -> Self {
         let repository = repository.trim_end_matches('/');
         let version = version.unwrap_or(ANY_VERSION).to_owned();
@@ -193,20 +199,21 @@ pub fn without_query(url: &str) -> &str {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Pin {
-    /// The URL of a file, or a chart's repository and name with `/` between them.
+    /// What is pinned: the URL of a file, or a chart's repository and name joined by `/`.
     pub source: String,
-    /// The version or range that was asked for.
+    /// The version or version range that the spec asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub requested: Option<String>,
-    /// The chart's version that was chosen.
+    /// The chart version that the request resolved to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
-    /// `sha256:` and the SHA-256 of the manifest, or of the chart's archive.
+    /// The digest of the manifest or of the chart's archive, as `sha256:` and 64 hexadecimal digits.
     pub digest: String,
 }
 
 impl Pin {
-    /// Whether the pin answers this request: it was made for the same range, or it has the very version asked for.
+    /// Whether the pin matches this request: it was created for the same range, or it has exactly the requested
+    /// version.
     pub fn fits(&self, remote: &Remote) -> bool {
         let requested = remote.requested_version();
         let has_version = requested.is_some() && self.version.as_deref() == requested;

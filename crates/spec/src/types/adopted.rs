@@ -1,11 +1,11 @@
-//! The parts that an adopted cluster brings along, in place of keelyard's own.
+//! The settings with which an adopted cluster keeps its own components, in place of keelyard's.
 
 use super::{Dns, KubeProxy, Kubernetes};
 
 // The defaults are not stored, so the specs in state, in backups and on nodes stay as they were before these fields.
 
 impl Dns {
-    pub(crate) fn usual() -> Self {
+    pub(crate) fn default_value() -> Self {
         Self::Builtin
     }
 
@@ -15,7 +15,7 @@ impl Dns {
 }
 
 impl KubeProxy {
-    pub(crate) fn usual() -> Self {
+    pub(crate) fn default_value() -> Self {
         Self::Builtin
     }
 

@@ -2,10 +2,10 @@
 
 use std::ops::RangeInclusive;
 
-use super::{CiliumVersion, Network, Version};
+use super::{CiliumVersion, Version};
 
 impl CiliumVersion {
-    /// The newest that does not need a later Kubernetes.
+    /// The newest Cilium that does not need a later Kubernetes.
     pub fn default_for(kubernetes: Version) -> Self {
         let fits = |cilium: &Self| *cilium.tested_kubernetes_minors().start() <= kubernetes.minor;
         Self::ALL.iter().copied().rfind(fits).unwrap_or(Self::V1_18)
@@ -27,12 +27,5 @@ impl CiliumVersion {
             Self::V1_19 => 31..=34,
             Self::V1_20 => 33..=36,
         }
-    }
-}
-
-impl Network {
-    /// The version of Cilium, if that is the pod network. A spec from before the field existed has 1.18.
-    pub fn cilium(&self) -> CiliumVersion {
-        self.cilium_version.unwrap_or(CiliumVersion::V1_18)
     }
 }

@@ -1,4 +1,4 @@
-//! The identities and rights that the user gives to a cloud's machines and to workloads.
+//! The identities and permissions that the user gives to a cloud's machines and to workloads.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -26,16 +26,16 @@ impl IamPolicies {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ExtraPolicies {
-    /// For the control plane, and so for every pod in its host network.
+    /// Policies for the control-plane machines' role. Every host-network pod on those machines can use them too.
     #[serde(default, skip_serializing_if = "IamPolicies::is_empty")]
     pub control_plane: IamPolicies,
-    /// For workers, and so for every pod in their host network.
+    /// Policies for the workers' role. Every host-network pod on the workers can use them too.
     #[serde(default, skip_serializing_if = "IamPolicies::is_empty")]
     pub workers: IamPolicies,
 }
 
 impl ExtraPolicies {
-    /// Those of the machines with this role.
+    /// The policies of the machines with this role.
     pub fn of(&self, role: Role) -> &IamPolicies {
         match role {
             Role::ControlPlane => &self.control_plane,
@@ -52,7 +52,7 @@ impl ExtraPolicies {
 pub struct ServiceAccountRole {
     /// The service account's namespace.
     pub namespace: String,
-    /// The service account's name. You or your chart make it, and it needs no annotation.
+    /// The service account's name. You or your chart create the service account, and it needs no annotation.
     pub name: String,
     #[serde(flatten)]
     pub policies: IamPolicies,
@@ -65,22 +65,24 @@ impl ServiceAccountRole {
     }
 }
 
-/// The second field of an ARN in this region.
+/// The AWS partition of a region, as it appears in an ARN.
 pub fn aws_partition(region: &str) -> &'static str {
-    match region {
-        _ if region.starts_with("cn-") => "aws-cn",
-        _ if region.starts_with("us-gov-") => "aws-us-gov",
-        _ => "aws",
+    if region.starts_with("cn-") {
+        "aws-cn"
+    } else if region.starts_with("us-gov-") {
+        "aws-us-gov"
+    } else {
+        "aws"
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ServiceAccounts {
-    /// The email address of the control plane's account.
+    /// The email address of the service account for the control-plane machines.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane: Option<String>,
-    /// The email address of the workers' account.
+    /// The email address of the service account for the workers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workers: Option<String>,
 }

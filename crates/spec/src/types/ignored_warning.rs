@@ -7,15 +7,15 @@ use super::ObjectWarning;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct IgnoredWarning {
-    /// The warning, as `check` names it.
+    /// The name of the warning, as `check` prints it.
     pub warning: ObjectWarning,
-    /// The object's kind. Default: any.
+    /// Suppresses the warning only for objects of this kind. Default: any kind.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<String>,
-    /// The object's name. Default: any.
+    /// Suppresses the warning only for objects with this name. Default: any name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
-    /// The object's namespace. Default: any.
+    /// Suppresses the warning only for objects in this namespace. Default: any namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
 }

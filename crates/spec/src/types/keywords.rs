@@ -1,4 +1,4 @@
-//! Values that are one word out of a fixed list.
+//! The enums of the spec.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::syntax::Invalid;
 
-/// Defines an enum that is written as a word, and read in any case or by another spelling in common use.
+/// Defines an enum that is written as a keyword. It is parsed case-insensitively, and also by its aliases.
 macro_rules! keywords {
     ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal $(| $alias:literal)*),+ $(,)? }) => {
         $(#[$doc])*
@@ -101,7 +101,7 @@ keywords!(
     TaintEffect { NoSchedule = "NoSchedule", PreferNoSchedule = "PreferNoSchedule", NoExecute = "NoExecute" }
 );
 keywords!(
-    /// Who makes a cluster's cloud resources.
+    /// Who creates a cluster's cloud resources.
     ManagedBy { Keelyard = "keelyard", Terraform = "terraform" }
 );
 
@@ -117,16 +117,8 @@ impl ProviderKind {
     }
 }
 
-impl Source {
-    /// The source of a new cluster whose spec names none. Local nodes have the architecture of the `machine`.
-    pub fn default_for(provider: ProviderKind, machine: Arch) -> Self {
-        let has_packages = crate::release::arches(Self::Packages).contains(&machine);
-        if provider == ProviderKind::Local && has_packages { Self::Packages } else { Self::Upstream }
-    }
-}
-
 impl Arch {
-    /// The architecture that this program was built for.
+    /// The architecture that this binary was built for.
     pub const NATIVE: Self = if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::Amd64 };
 }
 
@@ -148,7 +140,7 @@ impl Protocol {
     }
 }
 keywords!(
-    /// A sort of warning about an add-on's object.
+    /// A type of warning about an add-on's object.
     ObjectWarning {
         BlocksDrain = "blocks-drain",
         ClosedPort = "closed-port",

@@ -1,4 +1,4 @@
-//! Addresses for Services of type LoadBalancer, and the loopback ports that lead to them.
+//! Addresses for Services of type LoadBalancer, and the loopback ports that are forwarded to them.
 
 use std::fmt;
 use std::net::Ipv4Addr;
@@ -8,39 +8,28 @@ use ipnet::Ipv4Net;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Provider, Spec};
 use crate::syntax::{self, Invalid};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LoadBalancer {
-    /// Whether keelyard serves them. Default: `true` with `addresses`, and in a new cluster on `local`.
+    /// Whether keelyard gives addresses to Services of type LoadBalancer. Default: `true` if `addresses` is set, and
+    /// for a new cluster on `local`.
     pub enabled: bool,
-    /// Free addresses on the nodes' own network: ranges (`192.0.2.200-192.0.2.220`), CIDRs or single addresses.
-    /// Required on `hosts`. Default on `local`: the last quarter of `nodeCIDR`.
+    /// The addresses to give to Services, which must be unused and on the nodes' network: ranges
+    /// (`192.0.2.200-192.0.2.220`), CIDRs or single addresses. Required on `hosts`. Default on `local`: the last
+    /// quarter of `nodeCIDR`.
     pub addresses: Vec<AddressRange>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LocalPort {
-    /// The TCP port on 127.0.0.1.
+    /// The TCP port to listen on, at 127.0.0.1.
     pub host: u16,
-    /// The port of the LoadBalancer Service that it leads to.
+    /// The port of the LoadBalancer Service to forward to.
     pub to: u16,
-    /// That Service, as `namespace/name`. Default: the oldest that has the port.
+    /// The Service to forward to, as `namespace/name`. Default: the oldest LoadBalancer Service that has the port.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service: Option<String>,
-}
-
-impl Spec {
-    /// The address that the control-plane nodes share.
-    pub fn api_vip(&self) -> Option<Ipv4Addr> {
-        if let Provider::Hosts(hosts) = &self.provider { hosts.api_vip } else { None }
-    }
-
-    /// The ports of this machine that lead into a local cluster.
-    pub fn local_ports(&self) -> &[LocalPort] {
-        if let Provider::Local(local) = &self.provider { &local.ports } else { &[] }
-    }
 }
 
 /// Addresses from `first` to `last`, both included.

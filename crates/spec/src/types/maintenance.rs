@@ -1,4 +1,4 @@
-//! What the nodes do by themselves, with no keelyard running.
+//! The maintenance that nodes do automatically, while no keelyard command is running.
 
 use std::fmt;
 use std::str::FromStr;
@@ -9,15 +9,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::syntax::{self, Invalid};
 
-/// The default is what a cluster from before these fields has.
+/// `Default` gives the settings of a cluster that was created before these fields existed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Certificates {
-    /// Whether the nodes renew their certificates by themselves, at half their life. Default: `true` for a new
-    /// cluster, else what was last applied.
+    /// Whether the nodes renew their certificates automatically, halfway through their lifetime. Default: `true` for a
+    /// new cluster, otherwise the last applied value.
     pub auto_renew: bool,
-    /// How long the nodes' certificates last, from `2m` to `3650d`. Default: `365d` for a new cluster, else what was
-    /// last applied.
+    /// How long the nodes' certificates are valid, from `2m` to `3650d`. Default: `365d` for a new cluster, otherwise
+    /// the last applied value.
     pub lifetime: Lifetime,
 }
 
@@ -27,12 +27,12 @@ impl Certificates {
     }
 }
 
-/// The default is what a cluster from before this field has.
+/// `Default` gives the setting of a cluster that was created before this field existed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Etcd {
-    /// Whether the control-plane nodes defragment etcd when it needs it, one member at a time. Default: `true` for a
-    /// new cluster, else what was last applied.
+    /// Whether the control-plane nodes defragment etcd automatically when it needs it, one member at a time. Default:
+    /// `true` for a new cluster, otherwise the last applied value.
     pub auto_defragment: bool,
 }
 
@@ -47,10 +47,10 @@ impl Etcd {
 pub struct Lifetime(Duration);
 
 impl Lifetime {
-    /// Half of it leaves a node one minute to restart its control plane.
-    const SHORTEST: Duration = Duration::from_mins(2);
-    /// That of the CAs.
-    const LONGEST: Duration = Duration::from_hours(3650 * 24);
+    /// Renewal starts at half the lifetime, so this leaves a node one minute to restart its control plane.
+    const MIN: Duration = Duration::from_mins(2);
+    /// The lifetime of the CAs.
+    const MAX: Duration = Duration::from_hours(3650 * 24);
 
     pub fn duration(self) -> Duration {
         self.0
@@ -74,10 +74,10 @@ impl FromStr for Lifetime {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let duration = syntax::parse_duration(text)?;
-        if duration < Self::SHORTEST {
+        if duration < Self::MIN {
             return Err(Invalid::new(text, "leaves no time to renew a certificate", "write 2m or more"));
         }
-        if duration > Self::LONGEST {
+        if duration > Self::MAX {
             return Err(Invalid::new(text, "is longer than a CA lasts", "write 3650d or less"));
         }
         Ok(Self(duration))

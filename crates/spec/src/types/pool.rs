@@ -1,4 +1,4 @@
-//! Pools, and the nodes that they stand for.
+//! Node pools and their nodes.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -7,75 +7,75 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Arch, Os, PoolFile, Provider, Role, Rollout, Spec, Taint};
+use super::{Arch, Os, PoolFile, Role, Rollout, Taint};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Pool {
-    /// The pool's name: lower-case letters, digits and `-`. Local nodes are named `<pool>-<n>`, from 1.
+    /// The pool's name, in lower-case letters, digits and `-`. Local nodes are named `<pool>-<n>`, counting from 1.
     pub name: String,
-    /// What the nodes do. A cluster has 1, 3 or 5 control-plane nodes. Default: `worker`.
+    /// The nodes' role. A cluster has 1, 3 or 5 control-plane nodes. Default: `worker`.
     pub role: Role,
-    /// How many nodes. Default: 1 for the control plane, 2 for workers; on `hosts`, as many as are listed.
+    /// The number of nodes. Default: 1 for the control plane and 2 for workers; on `hosts`, the number of hosts listed.
     pub count: u32,
-    /// Clouds: the fewest nodes that the autoscaler leaves.
+    /// Clouds only. The minimum number of nodes for the autoscaler.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_count: Option<u32>,
-    /// Clouds: the most nodes that the autoscaler makes.
+    /// Clouds only. The maximum number of nodes for the autoscaler.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_count: Option<u32>,
-    /// How many of its workers an upgrade, a reboot or any other roll changes at once.
+    /// How many of the pool's workers are changed at once in an upgrade, a reboot or any other rolling update.
     #[serde(default, skip_serializing_if = "Rollout::is_default")]
     pub rollout: Rollout,
-    /// The processor architecture. Default: `amd64`; on `local`, this machine's.
+    /// The CPU architecture. Default: `amd64`; on `local`, that of this machine.
     pub arch: Arch,
-    /// The operating system; always `debian` on `local`. Default: `debian`.
+    /// The operating system. It is always `debian` on `local`. Default: `debian`.
     pub os: Os,
-    /// Labels on the nodes.
+    /// Labels to put on the Nodes.
     pub labels: BTreeMap<String, String>,
-    /// Taints on the nodes, each `key=value:Effect` or `key:Effect`.
+    /// Taints to put on the Nodes, each as `key=value:Effect` or `key:Effect`.
     pub taints: Vec<Taint>,
     /// Fields of KubeletConfiguration, such as `maxPods`. See [pools.md](pools.md).
     #[serde(default, skip_serializing_if = "serde_json::Map::is_empty")]
     pub kubelet: serde_json::Map<String, serde_json::Value>,
-    /// Kernel settings: a name such as `net.core.somaxconn`, and its value.
+    /// Sysctls to set on the nodes. Each is a name, such as `net.core.somaxconn`, with its value.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub sysctls: BTreeMap<String, String>,
-    /// Kernel modules to load, now and at each boot.
+    /// Kernel modules to load, immediately and at each boot.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kernel_modules: Vec<String>,
-    /// Files to put on the nodes.
+    /// Files to copy to the nodes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<PoolFile>,
     /// Packages to install with the nodes' own package manager.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub packages: Vec<String>,
-    /// Clouds: the instance type or flavor. AWS and GCE have a default for each `arch`.
+    /// Clouds only. The instance type, machine type or flavor. AWS and GCE have a default for each `arch`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub machine_type: Option<String>,
-    /// AWS and GCE: more machine types that a spot pool may launch. Give them the size of `machineType`, since the
-    /// autoscaler takes all of a pool's nodes to be alike.
+    /// AWS and GCE only. Additional machine types that a spot pool may launch. Choose the same size as `machineType`,
+    /// since the autoscaler assumes that all nodes of a pool are alike.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub extra_machine_types: Vec<String>,
-    /// Clouds: the machine image. Left out on AWS and GCE, the newest of `os` is meant.
+    /// Clouds only. The machine image. Default on AWS and GCE: the newest image of `os`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
-    /// Clouds: use spot machines, for workers only. Default: `false`.
+    /// AWS and GCE only. Whether to use spot machines, which is allowed only for workers. Default: `false`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub spot: bool,
-    /// Clouds: the zones of this pool. Default: all of the provider's.
+    /// Clouds only. The zones that the pool spans. Default: all of the provider's zones.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub zones: Vec<String>,
-    /// Clouds: more tags or labels on this pool's resources.
+    /// Clouds only. Additional tags or labels for this pool's resources.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub cloud_labels: BTreeMap<String, String>,
-    /// Clouds: the boot disk. On OpenStack it is a volume; left out, servers boot from their flavor's disk.
+    /// Clouds only. The boot disk. On OpenStack it is a volume, and without it servers boot from their flavor's disk.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disk: Option<Disk>,
-    /// GCE: hides the node's identity and metadata from pods. Default: `true`.
+    /// GCE only. Whether to hide the instance's identity and metadata from pods. Default: `true`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metadata_concealment: Option<bool>,
-    /// Provider `hosts`: the machines, in place of `count`.
+    /// Provider `hosts` only. The pool's machines. List them instead of setting `count`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<Host>,
 }
@@ -91,10 +91,10 @@ impl Pool {
         self.min_count.unwrap_or(self.count).min(self.count)..=self.max_nodes()
     }
 
-    /// The size that its scaling group should have: the one that it has now, as far as that is allowed.
-    pub fn size_from(&self, now: Option<u32>) -> u32 {
+    /// The size that its scaling group should have: the current size, clamped to the allowed range.
+    pub fn size_from(&self, current: Option<u32>) -> u32 {
         let range = self.size_range();
-        now.unwrap_or(self.count).clamp(*range.start(), *range.end())
+        current.unwrap_or(self.count).clamp(*range.start(), *range.end())
     }
 
     /// Every machine type that the pool may launch, with `machineType` first.
@@ -111,6 +111,11 @@ impl Pool {
         })
     }
 
+    /// `kubelet.maxPods`, if it is set.
+    pub fn max_pods(&self) -> Option<u64> {
+        self.kubelet.get("maxPods")?.as_u64()
+    }
+
     /// Whether the autoscaler may choose its size.
     pub fn is_autoscaled(&self) -> bool {
         self.min_count.or(self.max_count).is_some()
@@ -119,14 +124,14 @@ impl Pool {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Disk {
-    /// The volume type. Default: `gp3` on AWS, and the cloud's own on OpenStack. On GCE, `pd-balanced`, or
-    /// `hyperdisk-balanced` for a machine series that takes no Persistent Disk.
+    /// The volume type. Default: `gp3` on AWS, and the cloud's default on OpenStack. On GCE it is `pd-balanced`, or
+    /// `hyperdisk-balanced` for a machine series that does not support Persistent Disk.
     #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
     pub kind: Option<String>,
-    /// The size in GiB. Default: `30`.
+    /// The disk's size in GiB. Default: `30`.
     #[serde(rename = "sizeGB")]
     pub size_gb: u32,
-    /// Provisioned operations a second. Default: `3000` for `gp3`.
+    /// The provisioned IOPS. Default: `3000` for `gp3`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub iops: Option<u32>,
 }
@@ -134,26 +139,27 @@ pub struct Disk {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Host {
-    /// What SSH connects to: an IP address, a DNS name or an alias from your SSH config.
+    /// The address that SSH connects to: an IP address, a DNS name or an alias from your SSH config.
     pub address: String,
-    /// The node's name, in lower case. Default: `address`; for `192.0.2.11`, `host-192-0-2-11`.
+    /// The Node's name, in lower case. Default: `address`, where an IP address such as `192.0.2.11` becomes
+    /// `host-192-0-2-11`.
     pub name: String,
-    /// The login user, if not the provider's.
+    /// The SSH user for this host. Default: `provider.hosts.user`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
-    /// The SSH port, if not the provider's.
+    /// The SSH port of this host. Default: `provider.hosts.port`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
-    /// The private key, if not the provider's.
+    /// The SSH private key file for this host. Default: `provider.hosts.keyFile`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key_file: Option<PathBuf>,
-    /// The jump hosts, if not the provider's.
+    /// The jump hosts for this host. Default: `provider.hosts.jump`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub jump: Option<String>,
     /// The IPv4 address at which the other nodes reach this one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub internal_address: Option<Ipv4Addr>,
-    /// The container runtime's socket, as `unix:///path` or `/path`. Left out, it is detected.
+    /// The container runtime's socket, as `unix:///path` or `/path`. Default: detected on the host.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cri_socket: Option<String>,
 }
@@ -161,40 +167,13 @@ pub struct Host {
 /// One node that a spec asks for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Node {
-    /// Its name in Kubernetes.
+    /// The Node's name.
     pub name: String,
-    /// Its pool's name.
+    /// The name of the node's pool.
     pub pool: String,
     pub role: Role,
     pub arch: Arch,
-    /// Its entry on provider `hosts`. The provider's `user`, `port`, `keyFile` and `jump` are not merged in.
+    /// The node's entry, on the provider `hosts`. The provider's `user`, `port`, `keyFile` and `jump` are not merged
+    /// in.
     pub host: Option<Host>,
-}
-
-impl Spec {
-    /// Every node, in the order of the pools.
-    pub fn nodes(&self) -> Vec<Node> {
-        self.pools.iter().flat_map(Pool::nodes).collect()
-    }
-
-    /// The pool of this name.
-    pub fn pool(&self, name: &str) -> Option<&Pool> {
-        self.pools.iter().find(|pool| pool.name == name)
-    }
-
-    /// The address of the metadata server, if this pool's nodes conceal it from their pods.
-    pub fn concealed_metadata(&self, pool: &Pool) -> Option<Ipv4Addr> {
-        let Provider::Gce(gce) = &self.provider else { return None };
-        (pool.metadata_concealment == Some(true)).then_some(gce.metadata_address)
-    }
-
-    /// Whether any pool has workers, or may be scaled to have some.
-    pub fn has_workers(&self) -> bool {
-        self.pools.iter().any(|pool| pool.role == Role::Worker && pool.max_nodes() > 0)
-    }
-
-    /// How many nodes have this role.
-    pub fn count(&self, role: Role) -> u32 {
-        self.pools.iter().filter(|pool| pool.role == role).fold(0, |sum, pool| sum.saturating_add(pool.count))
-    }
 }

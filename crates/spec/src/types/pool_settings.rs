@@ -1,4 +1,4 @@
-//! What a pool puts on its machines, and the size of their pod ranges.
+//! A pool's files and sysctls, and the capacity of a node's pod CIDR.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -7,16 +7,15 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Cni, Network, Pool, Spec};
 use crate::syntax::Invalid;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PoolFile {
-    /// The file on this machine.
+    /// The file to copy, on the machine where keelyard runs.
     pub from: PathBuf,
-    /// The absolute path on the nodes.
+    /// The absolute path of the file on the nodes.
     pub path: PathBuf,
-    /// Its permissions, in octal. It belongs to root. Default: `"0644"`.
+    /// The file's mode, in octal. The file is owned by root. Default: `"0644"`.
     pub mode: FileMode,
 }
 
@@ -36,9 +35,11 @@ impl FromStr for FileMode {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let digits = text.strip_prefix("0o").unwrap_or(text);
         let has_right_form = (3..=4).contains(&digits.len()) && !digits.starts_with('+');
-        let bits = u32::from_str_radix(digits, 8).ok().filter(|_| has_right_form);
         let fix = "write three or four octal digits, as for chmod, such as \"0644\"";
-        bits.map(Self).ok_or_else(|| Invalid::new(text, "is not a file mode", fix))
+        match u32::from_str_radix(digits, 8) {
+            Ok(bits) if has_right_form => Ok(Self(bits)),
+            _ => Err(Invalid::new(text, "is not a file mode", fix)),
+        }
     }
 }
 
@@ -57,7 +58,7 @@ const KERNEL_WIDE_NET_SYSCTLS: &[&str] = &[
     "net/nf_conntrack_max",
 ];
 
-/// The beginnings of further ones, which exist only in the machine's own network namespace.
+/// The prefixes of more kernel-wide sysctls, which exist only in the initial network namespace.
 const KERNEL_WIDE_NET_PREFIXES: &[&str] = &[
     "net/ipv4/fib_sync_mem",
     "net/ipv4/inet_peer_",
@@ -70,7 +71,7 @@ const KERNEL_WIDE_NET_PREFIXES: &[&str] = &[
     "net/ipv6/neigh/default/",
 ];
 
-/// The only ones under `net/core` that belong to a network namespace.
+/// The only sysctls under `net/core` that belong to a network namespace.
 const NAMESPACED_CORE_SYSCTLS: &[&str] = &["somaxconn", "optmem_max", "txrehash", "rps_default_mask"];
 
 /// The sysctl's file below `/proc/sys`. As in sysctl.d(5), the first separator says how the others are read.
@@ -117,36 +118,4 @@ pub const NETWORK_SYSCTLS: [&str; 3] =
 pub fn pod_capacity(prefix_length: u8) -> u64 {
     let addresses = 1u64 << 32u8.saturating_sub(prefix_length);
     addresses.saturating_sub((addresses * 3 / 128).max(3))
-}
-
-impl Pool {
-    /// `kubelet.maxPods`, if it is set.
-    pub fn max_pods(&self) -> Option<u64> {
-        self.kubelet.get("maxPods")?.as_u64()
-    }
-}
-
-impl Network {
-    /// Kubernetes' own default for the prefix length of a node's pod range.
-    pub const DEFAULT_MASK_SIZE: u8 = 24;
-
-    /// The prefix length of the smallest pod range that a new node gets.
-    pub fn mask_size(&self) -> u8 {
-        self.pod_cidr_mask_size.unwrap_or(Self::DEFAULT_MASK_SIZE)
-    }
-
-    /// The prefix length of the pod range that a new node of this pool gets.
-    pub fn prefix_length_for(&self, pool: &Pool) -> u8 {
-        // Calico hands out blocks of its own, as many as a node needs.
-        let max_pods = pool.max_pods().filter(|_| self.cni != Cni::Calico);
-        let has_room = |length: &u8| max_pods.is_none_or(|pods| pod_capacity(*length) >= pods);
-        (0..=self.mask_size()).rev().find(has_room).unwrap_or(0)
-    }
-}
-
-impl Spec {
-    /// Like [`Network::prefix_length_for`], by the pool's name.
-    pub fn pod_prefix_length(&self, pool: &str) -> u8 {
-        self.pool(pool).map_or(self.network.mask_size(), |pool| self.network.prefix_length_for(pool))
-    }
 }

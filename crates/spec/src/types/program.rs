@@ -1,4 +1,4 @@
-//! The programs that the spec gives flags and feature gates to.
+//! The components that the spec passes flags and feature gates to.
 
 use super::{ExtraArgs, Flags};
 
@@ -14,7 +14,7 @@ pub enum Program {
 impl Program {
     pub const ALL: [Self; 5] = [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler, Self::Kubelet];
 
-    /// The name of its executable.
+    /// The name of the component's binary.
     pub fn name(self) -> &'static str {
         match self {
             Self::Etcd => "etcd",
@@ -58,8 +58,8 @@ impl Program {
 }
 
 impl ExtraArgs {
-    pub fn of(&self, program: Program) -> &Flags {
-        match program {
+    pub fn of(&self, component: Program) -> &Flags {
+        match component {
             Program::Etcd => &self.etcd,
             Program::ApiServer => &self.api_server,
             Program::ControllerManager => &self.controller_manager,
@@ -69,7 +69,8 @@ impl ExtraArgs {
     }
 
     pub(crate) fn has_list_flags(&self) -> bool {
-        let has_some = |program: Program| program.list_flags().iter().any(|name| self.of(program).contains_key(*name));
+        let has_some =
+            |component: Program| component.list_flags().iter().any(|name| self.of(component).contains_key(*name));
         Program::ALL.into_iter().any(has_some)
     }
 }

@@ -13,7 +13,7 @@ use super::{ExtraPolicies, LocalPort, ManagedBy, ProviderKind, Role, ServiceAcco
 pub enum Provider {
     /// Nodes are containers on this machine.
     Local(LocalProvider),
-    /// Nodes are machines of yours, reached by SSH.
+    /// Nodes are existing machines, which keelyard reaches over SSH.
     Hosts(HostsProvider),
     /// Nodes are Amazon EC2 instances.
     Aws(AwsProvider),
@@ -55,55 +55,17 @@ impl Provider {
     }
 }
 
-impl super::Spec {
-    /// The directories that local nodes share with this machine.
-    pub fn mounts(&self) -> &[Mount] {
-        if let Provider::Local(local) = &self.provider { &local.mounts } else { &[] }
-    }
-
-    /// Whether add-ons get IAM roles through their service accounts.
-    pub fn uses_irsa(&self) -> bool {
-        matches!(&self.provider, Provider::Aws(aws) if aws.irsa)
-    }
-
-    /// Whether kubelet logs in to the cloud's own registry, ECR or Artifact Registry, with its machine's identity.
-    pub fn pulls_from_cloud_registry(&self) -> bool {
-        match &self.provider {
-            Provider::Aws(aws) => aws.ecr,
-            Provider::Gce(gce) => gce.artifact_registry,
-            Provider::Local(_) | Provider::Hosts(_) | Provider::Openstack(_) => false,
-        }
-    }
-
-    /// Whether `backups.to` is a bucket of the cluster's own cloud, to which keelyard gives the control plane access.
-    pub fn backs_up_to_own_cloud(&self) -> bool {
-        matches!(
-            (&self.provider, &self.backups.to),
-            (Provider::Aws(_), super::Location::S3 { .. }) | (Provider::Gce(_), super::Location::Gs { .. })
-        )
-    }
-
-    /// The user's DNS name for a cloud cluster's API.
-    pub fn api_dns(&self) -> Option<&ApiDns> {
-        self.provider.cloud()?.api_dns.as_ref()
-    }
-
-    /// The IAM roles of the user's own workloads. Empty anywhere but on AWS.
-    pub fn service_account_roles(&self) -> &[ServiceAccountRole] {
-        if let Provider::Aws(aws) = &self.provider { &aws.service_account_roles } else { &[] }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LocalProvider {
-    /// Ports of this machine's loopback that lead to Services of type LoadBalancer.
+    /// Loopback ports of this machine that are forwarded to Services of type LoadBalancer.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ports: Vec<LocalPort>,
-    /// With `false`, nodes reach nothing but each other and this machine. Default: `true`.
+    /// Whether the nodes have outbound network access. With `false`, they reach only each other and this machine.
+    /// Default: `true`.
     pub uplink: bool,
     /// The MTU of the nodes' links, from 1280 to 9216. Default: `1500`.
     pub mtu: u32,
-    /// Directories of this machine that every node sees. A change restarts the nodes.
+    /// Directories of this machine to mount in every node. Changing them restarts the nodes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mounts: Vec<Mount>,
 }
@@ -121,35 +83,36 @@ pub struct Mount {
     pub from: PathBuf,
     /// The absolute path on the nodes, which a pod names in a `hostPath` volume.
     pub path: PathBuf,
-    /// Whether the nodes are kept from writing to it. Default: `false`.
+    /// Whether the mount is read-only. Default: `false`.
     pub read_only: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HostsProvider {
-    /// The login user: root, or one with sudo. Left out, your SSH config decides.
+    /// The SSH user: root, or a user with passwordless sudo. Default: from your SSH config.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
-    /// The SSH port. Left out, your SSH config decides.
+    /// The SSH port. Default: from your SSH config.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
-    /// The private key. Left out, your SSH config and agent decide.
+    /// The SSH private key file. Default: from your SSH config and agent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key_file: Option<PathBuf>,
-    /// The file that holds the hosts' public keys.
+    /// The `known_hosts` file with the hosts' public keys.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub known_hosts_file: Option<PathBuf>,
-    /// An SSH config file to use in place of `~/.ssh/config`.
+    /// An SSH config file to use instead of `~/.ssh/config`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ssh_config: Option<PathBuf>,
-    /// Jump hosts, as for `ssh -J`: `[user@]host[:port]`, with commas between.
+    /// Jump hosts, as for `ssh -J`: a comma-separated list of `[user@]host[:port]`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub jump: Option<String>,
-    /// `host` or `host:port` where clients reach the API, such as a load balancer of yours.
+    /// The `host` or `host:port` at which clients reach the API, such as your own load balancer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub api_endpoint: Option<String>,
-    /// A free address on the control-plane hosts' network. One of them holds it, and clients reach the API there.
+    /// A virtual IP for the API. It must be an unused address on the control-plane hosts' network, and one of those
+    /// hosts holds it at a time.
     #[serde(rename = "apiVIP", skip_serializing_if = "Option::is_none")]
     pub api_vip: Option<Ipv4Addr>,
 }
@@ -161,27 +124,28 @@ pub struct AwsProvider {
     pub region: String,
     /// The availability zones, such as `eu-west-1a`.
     pub zones: Vec<String>,
-    /// An existing VPC to use. It is never deleted.
+    /// An existing VPC to use. keelyard never deletes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vpc_id: Option<String>,
     /// Existing subnets of `vpcId` to use.
     pub subnet_ids: Vec<String>,
-    /// Gives add-ons IAM roles through their service accounts. Default: `false`.
+    /// Whether to enable IAM roles for service accounts (IRSA), through which add-ons then get their permissions.
+    /// Default: `false`.
     pub irsa: bool,
-    /// IAM roles for your own workloads, each for one service account. They need `irsa`.
+    /// IAM roles for your own workloads, each for one service account. They require `irsa`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub service_account_roles: Vec<ServiceAccountRole>,
-    /// Whether nodes pull from ECR with their machine's role, which gets read-only rights for that. A change restarts
-    /// every kubelet. Default: `true` for a new cluster, else what was last applied.
+    /// Whether nodes pull images from ECR with their instance role, which gets read-only access for that. Changing it
+    /// restarts every kubelet. Default: `true` for a new cluster, otherwise the last applied value.
     #[serde(default)]
     pub ecr: bool,
-    /// More rights for the machines' IAM roles.
+    /// Additional policies for the machines' IAM roles.
     #[serde(default, skip_serializing_if = "ExtraPolicies::is_empty")]
     pub extra_policies: ExtraPolicies,
-    /// The ARN of a managed policy that is the permissions boundary of every role that keelyard makes.
+    /// The ARN of a managed policy to set as the permissions boundary of every role that keelyard creates.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub permissions_boundary: Option<String>,
-    /// More security groups of `vpcId` for the machines, by id. Their rules are never changed.
+    /// The ids of additional security groups in `vpcId` to attach to the machines. keelyard never changes their rules.
     #[serde(default, skip_serializing_if = "SecurityGroups::is_empty")]
     pub security_groups: SecurityGroups,
     #[serde(flatten)]
@@ -197,23 +161,24 @@ pub struct GceProvider {
     pub region: String,
     /// The zones, such as `us-central1-a`.
     pub zones: Vec<String>,
-    /// An existing network to use. It is never deleted.
+    /// An existing network to use. keelyard never deletes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network: Option<String>,
-    /// An existing subnet of `network` to use, whose range is `network.nodeCIDR`. It is never deleted.
+    /// An existing subnet of `network` to use. Its range must be `network.nodeCIDR`. keelyard never deletes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub subnet: Option<String>,
-    /// Where machines find the metadata server. Only a stand-in needs another. Default: `169.254.169.254`.
+    /// The address of the metadata server. Change it only for an emulator. Default: `169.254.169.254`.
     pub metadata_address: Ipv4Addr,
-    /// Whether nodes pull from Artifact Registry with their machine's service account, which gets read-only rights in
-    /// the project for that. A change restarts every kubelet. Default: `true` for a new cluster, else what was last
-    /// applied.
+    /// Whether nodes pull images from Artifact Registry with their machine's service account, which gets read-only
+    /// access in the project for that. Changing it restarts every kubelet. Default: `true` for a new cluster, otherwise
+    /// the last applied value.
     #[serde(default)]
     pub artifact_registry: bool,
-    /// Existing service accounts for the machines, in place of those that keelyard makes. They are never deleted.
+    /// Existing service accounts for the machines, instead of those that keelyard would create. keelyard never deletes
+    /// them.
     #[serde(default, skip_serializing_if = "ServiceAccounts::is_empty")]
     pub service_accounts: ServiceAccounts,
-    /// Makes every machine a Shielded VM, with Secure Boot, a vTPM and integrity monitoring. Default: `false`.
+    /// Whether every machine is a Shielded VM, with Secure Boot, a vTPM and integrity monitoring. Default: `false`.
     #[serde(rename = "shieldedVM", default, skip_serializing_if = "std::ops::Not::not")]
     pub shielded_vm: bool,
     #[serde(flatten)]
@@ -223,36 +188,37 @@ pub struct GceProvider {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct OpenstackProvider {
-    /// The entry of `clouds.yaml`. Left out, the `OS_*` variables decide.
+    /// The name of the entry in `clouds.yaml`. Without it, the `OS_*` environment variables are used.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cloud: Option<String>,
-    /// The network that floating addresses come from.
+    /// The external network that floating IPs are allocated from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub external_network: Option<String>,
-    /// An existing network to use. It is never deleted.
+    /// An existing network to use. keelyard never deletes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network_id: Option<String>,
-    /// The subnet of `networkId` to use. Left out, its only IPv4 subnet.
+    /// The subnet of `networkId` to use. Default: the network's only IPv4 subnet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub subnet_id: Option<String>,
-    /// The DNS servers of the subnet that keelyard makes. Left out, the cloud's own.
+    /// The DNS servers of the subnet that keelyard creates. Default: the cloud's own.
     #[serde(default)]
     pub dns_servers: Vec<std::net::Ipv4Addr>,
-    /// Whether keelyard makes the security groups. Default: `true`.
+    /// Whether keelyard creates the security groups. Default: `true`.
     pub managed_security_groups: bool,
-    /// Existing security groups for the servers, by name or id. Their rules are never changed. Default: none, but
-    /// `default` without `managedSecurityGroups`.
+    /// Existing security groups to attach to the servers, by name or id. keelyard never changes their rules. Default:
+    /// none, or `default` if `managedSecurityGroups` is `false`.
     #[serde(default)]
     pub security_groups: SecurityGroups,
-    /// Octavia's settings, for the API's load balancer and those of Services. One word stands for its `provider`.
+    /// Octavia's settings, for the load balancers of the API and of Services. A single value is shorthand for
+    /// `provider`.
     #[serde(default, skip_serializing_if = "OctaviaSettings::is_default")]
     pub load_balancer: OctaviaSettings,
-    /// Whether servers get their user data on a config drive. Left out, they do on a subnet that has no router or no
+    /// Whether servers get their user data from a config drive. Default: `true` on a subnet that has no router or no
     /// DHCP.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub config_drive: Option<bool>,
-    /// Whether a Cinder volume is made in its node's zone, and then keeps its pod there. Left out, a new cluster does
-    /// so if each of its zones is also one of Cinder's.
+    /// Whether a Cinder volume is created in its node's zone, which then keeps its pod in that zone. Default: `true`
+    /// for a new cluster if Cinder has each of the cluster's zones.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volume_topology: Option<bool>,
     #[serde(flatten)]
@@ -261,14 +227,14 @@ pub struct OpenstackProvider {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct OctaviaSettings {
-    /// Octavia's provider, such as `amphora` or `ovn`, or `none` for no load balancers at all. Left out, keelyard
+    /// The Octavia provider, such as `amphora` or `ovn`, or `none` for no load balancers at all. By default, keelyard
     /// chooses from those that the cloud lists.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub provider: Option<String>,
-    /// Octavia's flavor, by name or id. Left out, the cloud's default.
+    /// The Octavia flavor, by name or id. Default: the cloud's default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flavor: Option<String>,
-    /// Octavia's availability zone. Left out, the cloud's default.
+    /// The Octavia availability zone. Default: the cloud's default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
 }
@@ -290,14 +256,14 @@ impl OctaviaSettings {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SecurityGroups {
-    /// For the control plane.
+    /// The security groups for the control-plane machines.
     pub control_plane: Vec<String>,
-    /// For workers.
+    /// The security groups for the workers.
     pub workers: Vec<String>,
 }
 
 impl SecurityGroups {
-    /// Those of the machines with this role.
+    /// The security groups of the machines with this role.
     pub fn of(&self, role: Role) -> &[String] {
         match role {
             Role::ControlPlane => &self.control_plane,
@@ -313,23 +279,23 @@ impl SecurityGroups {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CloudSettings {
-    /// Gives the API no public address. Default: `false`.
+    /// Whether the API has only a private address. Default: `false`.
     #[serde(rename = "privateAPI")]
     pub private_api: bool,
-    /// A DNS name of yours for the API, which its certificate and your kubeconfigs then have. One word stands for its
-    /// `name`.
+    /// Your own DNS name for the API. It is added to the API server's certificate and used in kubeconfigs. A single
+    /// value is shorthand for `name`.
     #[serde(rename = "apiDNS", skip_serializing_if = "Option::is_none")]
     pub api_dns: Option<ApiDns>,
-    /// Who makes the cloud resources. Default: `keelyard`.
+    /// Whether keelyard or Terraform creates the cloud resources. Default: `keelyard`.
     pub managed_by: ManagedBy,
-    /// How the machines are reached.
+    /// SSH access to the machines.
     pub ssh: CloudSsh,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CloudSsh {
-    /// Public keys that may log in, each a line as in `authorized_keys`.
+    /// The public keys that may log in, each as a line of `authorized_keys`.
     pub authorized_keys: Vec<String>,
     /// Jump hosts, as for `ssh -J`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -338,10 +304,10 @@ pub struct CloudSsh {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ApiDns {
-    /// The full name, such as `api.example.com`.
+    /// The fully qualified name, such as `api.example.com`.
     pub name: String,
-    /// The existing zone in which keelyard keeps the record: a Route 53 hosted zone's id, a Cloud DNS managed zone's
-    /// name, or a Designate zone's name or id. Left out, you make the record.
+    /// The existing DNS zone in which keelyard manages the record: a Route 53 hosted zone's id, a Cloud DNS managed
+    /// zone's name, or a Designate zone's name or id. Without it, you create the record yourself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
 }

@@ -1,4 +1,4 @@
-//! The HTTP proxy through which nodes reach the outside.
+//! The HTTP proxy for the nodes' outbound connections.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -9,30 +9,30 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Proxy {
-    /// The proxy's URL for `http://` requests. A `user:password@` in it is kept as a secret.
+    /// The proxy's URL for `http://` requests. A `user:password@` in the URL is stored as a secret.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub http: Option<String>,
     /// The proxy's URL for `https://` requests, such as image pulls. It usually starts with `http://` too.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub https: Option<String>,
-    /// Names, domains, addresses and ranges to reach directly. The cluster's own are added.
+    /// Host names, domains, addresses and ranges to reach without the proxy. keelyard adds the cluster's own.
     #[serde(default)]
     pub no_proxy: Vec<String>,
-    /// A file on this machine with one line `user:password`, which keeps the login out of the spec.
+    /// A local file with one line `user:password`, which keeps the proxy's credentials out of the spec.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub credentials_file: Option<PathBuf>,
-    /// Clouds: whether a machine's first boot needs the proxy too, which puts its address in user data.
-    /// Default: `true` for a cluster that is made with a proxy, else what was last applied.
+    /// Clouds only. Whether a machine also needs the proxy during its first boot, which puts the proxy's address in its
+    /// user data. Default: `true` for a cluster that is created with a proxy, otherwise the last applied value.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub at_first_boot: Option<bool>,
-    /// What was cut out of the two URLs. Only a spec that was read from a file has them.
+    /// The logins that were removed from the two URLs. Only a spec that was read from a file has them.
     #[serde(skip)]
     pub logins: ProxyLogins,
 }
 
-/// Each is `user:password` as a URL spells it.
+/// The proxy's logins, each as `user:password` in URL encoding.
 ///
-/// They are no part of the spec that is stored, shown or compared.
+/// They are not part of the spec that is stored, shown or compared.
 #[derive(Clone, Default)]
 pub struct ProxyLogins {
     pub http: Option<String>,

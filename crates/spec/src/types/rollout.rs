@@ -1,4 +1,4 @@
-//! How many nodes of a pool a roll may change at once.
+//! How many nodes of a pool a rolling update may change at once.
 
 use std::fmt;
 use std::str::FromStr;
@@ -11,12 +11,12 @@ use crate::syntax::Invalid;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Rollout {
-    /// How many workers may be out of service at once, those that are down included: a count, or a percentage of the
-    /// pool such as `25%`, rounded down to at least 1. Default: one at a time.
+    /// How many workers may be unavailable at once, including those that are already down. It is a number, or a
+    /// percentage of the pool such as `25%`, which is rounded down to at least 1. Default: one at a time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_unavailable: Option<CountOrPercent>,
-    /// AWS and GCE: how many new machines start before the ones that they replace are drained: a count, or a
-    /// percentage of the pool, rounded up. Default: `1`.
+    /// AWS and GCE only. How many new machines are started before the ones that they replace are drained. It is a
+    /// number, or a percentage of the pool, which is rounded up. Default: `1`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_surge: Option<CountOrPercent>,
 }
@@ -26,7 +26,7 @@ impl Rollout {
         *self == Self::default()
     }
 
-    /// How many nodes of a pool of this size may be out of service while they are restarted where they are.
+    /// How many nodes of a pool of this size may be unavailable while they are restarted in place.
     pub fn restart_budget(&self, pool_size: usize) -> usize {
         self.max_unavailable.map_or(1, |limit| limit.rounded_down(pool_size)).max(1)
     }
@@ -36,7 +36,7 @@ impl Rollout {
         self.max_surge.map_or(1, |limit| limit.rounded_up(pool_size))
     }
 
-    /// How many members of a scaling group of this size may be drained before their successors are Ready.
+    /// How many members of a scaling group of this size may be drained before their replacements are Ready.
     pub fn replacement_budget(&self, pool_size: usize) -> usize {
         let is_allowed = self.max_unavailable.is_some_and(|limit| !limit.is_zero());
         if is_allowed || self.surge(pool_size) == 0 { self.restart_budget(pool_size) } else { 0 }
@@ -87,7 +87,7 @@ impl FromStr for CountOrPercent {
         let refuse = |cause| Invalid::new(text, cause, fix);
         let percentage = text.strip_suffix('%').map(str::trim_end);
         let digits = percentage.unwrap_or(text);
-        // Programs that keep every number as a float write `3.0`.
+        // Tools that keep every number as a float write `3.0`.
         let digits = digits.strip_suffix(".0").unwrap_or(digits);
         let number: u32 = digits.parse().map_err(|_| refuse("is neither a count nor a percentage"))?;
         if digits.len() > 1 && digits.starts_with('0') {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LocalStorage {
-    /// Adds the StorageClass `local`, whose volumes are directories on the nodes. Not on clouds.
-    /// Default: `true` for a new cluster on `local` or `hosts`.
+    /// Whether to add the StorageClass `local`, whose volumes are directories on the nodes. It is not available on
+    /// clouds. Default: `true` for a new cluster on `local` or `hosts`.
     pub enabled: bool,
 }

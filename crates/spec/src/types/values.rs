@@ -154,7 +154,7 @@ impl FromStr for PortRange {
 pub enum Peer {
     Pool(String),
     Role(Role),
-    /// Never a rule's `to`.
+    /// An address range, which is allowed only in a rule's `from`.
     Cidr(Ipv4Net),
 }
 
@@ -179,7 +179,7 @@ impl FromStr for Peer {
     }
 }
 
-/// A place for state or backups. A prefix has no `/` at either end, and may be empty.
+/// Where state or backups are stored. A prefix has no `/` at either end, and may be empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Location {
     Folder(PathBuf),
@@ -202,13 +202,14 @@ impl FromStr for Location {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let refuse = |cause| Invalid::new(text, cause, "write a folder, s3://bucket/prefix or gs://bucket/prefix");
+        let refuse = |cause| Invalid::new(text, cause, "write a directory, s3://bucket/prefix or gs://bucket/prefix");
         let Some((scheme, rest)) = text.split_once("://") else {
             return syntax::line(text).map(|path| Self::Folder(path.into()));
         };
         let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-        let (bucket, prefix) = (bucket.to_owned(), prefix.trim_matches('/').to_owned());
-        let is_bucket = (3..=222).contains(&bucket.len()) && syntax::is_word(&bucket, "-._");
+        let bucket = bucket.to_owned();
+        let prefix = prefix.trim_matches('/').to_owned();
+        let is_bucket = (3..=222).contains(&bucket.len()) && syntax::is_alphanumeric_with(&bucket, "-._");
         match scheme.to_ascii_lowercase().as_str() {
             "s3" | "gs" if !is_bucket || rest.contains(char::is_control) => Err(refuse("names no valid bucket")),
             "s3" => Ok(Self::S3 { bucket, prefix }),
@@ -255,7 +256,7 @@ impl FromStr for Schedule {
 
 /// Whether the API server keeps an audit log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(from = "AuditText", into = "AuditText")]
+#[serde(from = "AuditField", into = "AuditField")]
 pub enum Audit {
     Off,
     /// With keelyard's policy.
@@ -266,31 +267,32 @@ pub enum Audit {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
-enum AuditText {
-    Switch(bool),
+enum AuditField {
+    Enabled(bool),
     Policy(PathBuf),
 }
 
-impl From<AuditText> for Audit {
-    fn from(text: AuditText) -> Self {
+impl From<AuditField> for Audit {
+    fn from(text: AuditField) -> Self {
         match text {
-            AuditText::Switch(false) => Self::Off,
-            AuditText::Switch(true) => Self::On,
-            AuditText::Policy(path) => Self::Policy(path),
+            AuditField::Enabled(false) => Self::Off,
+            AuditField::Enabled(true) => Self::On,
+            AuditField::Policy(path) => Self::Policy(path),
         }
     }
 }
 
-impl From<Audit> for AuditText {
+impl From<Audit> for AuditField {
     fn from(audit: Audit) -> Self {
         match audit {
             Audit::Policy(path) => Self::Policy(path),
-            switch => Self::Switch(switch == Audit::On),
+            Audit::On => Self::Enabled(true),
+            Audit::Off => Self::Enabled(false),
         }
     }
 }
 
-/// A program's extra flags: each name, without dashes, and its values. Several values repeat the flag.
+/// A component's extra flags: each name, without dashes, and its values. Several values repeat the flag.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Flags(pub BTreeMap<String, Vec<String>>);
 

@@ -7,9 +7,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::scalar;
 
-/// One block-style document, with fields in their own order and a final newline.
-/// Text that any reader could take for something else (`no`, `1.30`, `0644`, `12:30`) is quoted.
-/// It fails where JSON would, such as for a map whose keys are not text.
+/// Writes one block-style document, with fields in their own order and a final newline. Text that a reader could
+/// mistake for another type (`no`, `1.30`, `0644`, `12:30`) is quoted. This fails where JSON would, such as for a map
+/// whose keys are not strings.
 pub fn to_string<T: Serialize + ?Sized>(value: &T) -> Result<String, serde_json::Error> {
     let tree: Tree = serde_json::from_str(&serde_json::to_string(value)?)?;
     let mut out = String::new();

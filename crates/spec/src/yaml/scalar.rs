@@ -34,8 +34,11 @@ fn integer(text: &str) -> Option<Number> {
         Some(("0b" | "0B", digits)) => (2, digits),
         _ => (if unsigned.starts_with('0') { 8 } else { 10 }, unsigned),
     };
-    let size = i128::from(u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?);
-    Number::from_i128(if text.starts_with('-') { -size } else { size })
+    if digits.starts_with('+') {
+        return None;
+    }
+    let magnitude = i128::from(u64::from_str_radix(digits, radix).ok()?);
+    Number::from_i128(if text.starts_with('-') { -magnitude } else { magnitude })
 }
 
 fn float(text: &str) -> Option<Number> {

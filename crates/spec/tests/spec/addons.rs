@@ -1,14 +1,14 @@
 use keelyard_spec::{Addon, Locator, Remote, parse};
 
-use crate::{context, file, one_error, spec};
+use crate::{assert_one_error, context, file, spec};
 
 fn addon(fields: &str) -> Addon {
     spec(&format!("addons: [{{name: shop, {fields}}}]")).addons.remove(0)
 }
 
 #[track_caller]
-fn refused(addons: &str, words: &str) -> String {
-    one_error(parse(&file(&format!("addons: {addons}")), &context(), None), words).to_string()
+fn refused(addons: &str, expected_text: &str) -> String {
+    assert_one_error(parse(&file(&format!("addons: {addons}")), &context(), None), expected_text).to_string()
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn a_manifest_is_a_path_or_a_url_and_has_a_namespace() {
 
 #[test]
 fn a_wrong_source_gets_one_error() {
-    for (fields, words) in [
+    for (fields, expected_text) in [
         ("helm: {chart: myrepo/mini, version: 1.0.0}", "write `repository: URL` and `chart: mini`"),
         ("helm: {repository: 'https://r.test', chart: myrepo/mini}", "write `chart: mini`"),
         ("helm: {repository: myrepo, chart: mini, version: 1.0.0}", "helm repo list"),
@@ -49,11 +49,11 @@ fn a_wrong_source_gets_one_error() {
         ("helm: {chart: 'oci://r.test/a:1.0.0', version: 2.0.0}", "has the tag 1.0.0"),
         ("helm: {chart: c, namespace: a}, namespace: b", "remove one of the two"),
         ("manifest: 'oci://r.test/a', namespace: b", "a chart goes under `helm"),
-        ("manifest: a, kustomize: b", "both a manifest and a kustomize folder"),
+        ("manifest: a, kustomize: b", "both a manifest and a kustomize directory"),
         ("namespace: b", "a built-in add-on has its own namespace"),
         ("manifest: a, pins: [{source: a, digest: '12'}]", "is not a digest"),
     ] {
-        refused(&format!("[{{name: shop, {fields}}}]"), words);
+        refused(&format!("[{{name: shop, {fields}}}]"), expected_text);
     }
     for fields in ["manifest: 'https://ada:hunter2@r.test/a'", "manifest: 'https://ada:x/hunter2@r.test/a'"] {
         assert!(!refused(&format!("[{{name: shop, {fields}}}]"), "password").contains("hunter2"));

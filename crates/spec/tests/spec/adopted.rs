@@ -1,19 +1,19 @@
 use keelyard_spec::{Dns, KubeProxy, parse};
 use serde_json::json;
 
-use crate::{context, file, one_error, spec};
+use crate::{assert_one_error, context, file, spec};
 
 const ADOPTED: &str = "network: {dns: none, kubeProxy: kubeadm}\nkubernetes: {encryptSecrets: false}";
 
 #[test]
-fn what_an_adopted_cluster_brings_stays_when_the_file_leaves_it_out() {
+fn an_adopted_clusters_own_components_stay_when_the_file_omits_them() {
     let previous = spec(ADOPTED);
     assert_eq!((previous.network.dns, previous.network.kube_proxy), (Dns::None, KubeProxy::Kubeadm));
-    let again = |body: &str| parse(&file(body), &context(), Some(&previous)).map(|parsed| parsed.spec);
-    assert_eq!(again("").unwrap(), previous);
-    assert!(again("kubernetes: {encryptSecrets: true}").unwrap().kubernetes.encrypt_secrets);
-    one_error(again("network: {dns: builtin}"), "network.dns cannot change");
-    one_error(again("network: {kubeProxy: none}"), "network.kubeProxy cannot change");
+    let reapply = |body: &str| parse(&file(body), &context(), Some(&previous)).map(|parsed| parsed.spec);
+    assert_eq!(reapply("").unwrap(), previous);
+    assert!(reapply("kubernetes: {encryptSecrets: true}").unwrap().kubernetes.encrypt_secrets);
+    assert_one_error(reapply("network: {dns: builtin}"), "network.dns cannot change");
+    assert_one_error(reapply("network: {kubeProxy: none}"), "network.kubeProxy cannot change");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use keelyard_spec::{Parsed, Provider, Report, parse};
 use serde_json::json;
 
-use crate::{context, file, one_error, workers};
+use crate::{assert_one_error, context, file, workers};
 
 const AWS: &str = "aws: {region: eu-west-1, zones: [eu-west-1a, eu-west-1b], ";
 const GCE: &str = "gce: {project: p, region: us-central1, zones: us-central1-a, ";
@@ -23,10 +23,10 @@ fn role(fields: &str) -> String {
 }
 
 #[track_caller]
-fn assert_warns(result: Result<Parsed, Report>, words: &str) {
+fn assert_warns(result: Result<Parsed, Report>, expected_text: &str) {
     let report = result.unwrap_or_else(|report| panic!("{report}")).report;
     let warnings: Vec<_> = report.warnings().collect();
-    assert!(warnings.len() == 1 && warnings[0].message.contains(words), "no `{words}` in:\n{report}");
+    assert!(warnings.len() == 1 && warnings[0].message.contains(expected_text), "no `{expected_text}` in:\n{report}");
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn a_policy_reads_the_same_in_each_form_that_people_have_it_in() {
 
 #[test]
 fn a_policy_that_iam_would_refuse_is_refused_at_its_line() {
-    for (policy, words) in [
+    for (policy, expected_text) in [
         ("uploads", "policyARNs"),
         ("{Statement: []}", "no statement"),
         ("{statement: []}", "did you mean `Statement`"),
@@ -61,7 +61,7 @@ fn a_policy_that_iam_would_refuse_is_refused_at_its_line() {
         ("[{Effect: Allow, Action: '*', Resource: '*', Principal: '*'}]", "principal"),
         ("[{Effect: Deny, Action: '*', Resource: '*'}, 7]", "in statement 2"),
     ] {
-        let report = one_error(read(AWS, &role(&format!("policy: {policy}")), ""), words);
+        let report = assert_one_error(read(AWS, &role(&format!("policy: {policy}")), ""), expected_text);
         assert!(report.to_string().contains("cluster.yaml:4:"), "{report}");
     }
 }
@@ -70,7 +70,7 @@ fn a_policy_that_iam_would_refuse_is_refused_at_its_line() {
 fn what_aws_would_refuse_is_refused_first() {
     let entry = format!("{{namespace: shop, name: uploader, policyARNs: '{ARN}'}}");
     let groups = |count: usize| Vec::from_iter((0..count).map(|number| format!("sg-{number}"))).join(", ");
-    for (fields, words) in [
+    for (fields, expected_text) in [
         (role(""), "has no policy"),
         (format!("serviceAccountRoles: [{entry}]"), "irsa: true"),
         (format!("irsa: true, serviceAccountRoles: [{entry}, {entry}]"), "shop/uploader has two roles"),
@@ -86,35 +86,35 @@ fn what_aws_would_refuse_is_refused_first() {
         ("apiDNS: 192.0.2.1".to_owned(), "full DNS name"),
         ("apiDNS: {name: api.example.com, zone: example.com}".to_owned(), "hosted zone's id"),
     ] {
-        one_error(read(AWS, &fields, ""), words);
+        assert_one_error(read(AWS, &fields, ""), expected_text);
     }
-    one_error(read("aws: {region: eusc-de-east-1, zones: eusc-de-east-1a", "", ""), "partition");
+    assert_one_error(read("aws: {region: eusc-de-east-1, zones: eusc-de-east-1a", "", ""), "partition");
     assert_warns(read(AWS, &format!("vpcId: vpc-1, securityGroups: {{workers: [{}]}}", groups(2)), ""), "quota");
 }
 
 #[test]
 fn labels_on_aws_must_suit_every_service_that_gets_them() {
-    one_error(read(AWS, "", "cloudLabels: {team: R&D}"), "cloudLabels: IAM");
-    one_error(read(AWS, "", "cloudLabels: {'a,b': c}"), "`,`");
+    assert_one_error(read(AWS, "", "cloudLabels: {team: R&D}"), "cloudLabels: IAM");
+    assert_one_error(read(AWS, "", "cloudLabels: {'a,b': c}"), "`,`");
     read(AWS, "", "cloudLabels: {Kostenstelle: 'Büro 1/2 a@b.c:d=e+f_-'}").unwrap();
     // Only EC2 gets a pool's own labels.
     read(AWS, "", &workers("cloudLabels: {team: R&D}")).unwrap();
 
     let labels = |count: usize| Vec::from_iter((0..count).map(|number| format!("k{number}: v"))).join(", ");
     read(AWS, "", &workers(&format!("cloudLabels: {{{}}}", labels(45)))).unwrap();
-    one_error(read(AWS, "", &workers(&format!("cloudLabels: {{{}}}", labels(46)))), "at most 45");
+    assert_one_error(read(AWS, "", &workers(&format!("cloudLabels: {{{}}}", labels(46)))), "at most 45");
 }
 
 #[test]
 fn a_spot_pool_takes_several_machine_types_of_one_architecture() {
     let spec = read(AWS, "", &workers("spot: true, extraMachineTypes: [t3a.medium, m5.large]")).unwrap().spec;
     assert_eq!(Vec::from_iter(spec.pools[1].machine_types()), ["t3.medium", "t3a.medium", "m5.large"]);
-    for (fields, words) in [
+    for (fields, expected_text) in [
         ("extraMachineTypes: t3a.medium", "spot: true"),
         ("spot: true, extraMachineTypes: t4g.medium", "t4g.medium is arm64"),
         ("spot: true, extraMachineTypes: t3.medium", "given twice"),
     ] {
-        one_error(read(AWS, "", &workers(fields)), words);
+        assert_one_error(read(AWS, "", &workers(fields)), expected_text);
     }
 }
 
@@ -131,21 +131,21 @@ fn a_dns_name_and_its_zone_are_read_as_the_clouds_print_them() {
     assert_eq!(json!(read(AWS, fields, "").unwrap().spec.api_dns()), json!({"name": "api.example.com", "zone": "Z01"}));
     let spec = read(GCE, "apiDNS: api.example.com", "").unwrap().spec;
     assert_eq!(json!(spec.api_dns()), json!({"name": "api.example.com"}));
-    one_error(read(GCE, "apiDNS: {name: api.example.com, zone: example.com}", ""), "managed-zones list");
+    assert_one_error(read(GCE, "apiDNS: {name: api.example.com, zone: example.com}", ""), "managed-zones list");
 }
 
 #[test]
 fn settings_on_gce_are_checked() {
     const EMAIL: &str = "nodes@p.iam.gserviceaccount.com";
     assert!(read(GCE, &format!("serviceAccounts: {{workers: {EMAIL}}}"), "").unwrap().report.is_empty());
-    one_error(read(GCE, "serviceAccounts: {workers: nodes}", ""), "email address");
+    assert_one_error(read(GCE, "serviceAccounts: {workers: nodes}", ""), "email address");
     assert_warns(read(GCE, &format!("serviceAccounts: {{workers: {EMAIL}, controlPlane: {EMAIL}}}"), ""), "every pod");
     assert_warns(read(GCE, "shieldedVM: true", &workers("os: flatcar")), "Secure Boot");
     assert_warns(read(GCE, "", &workers("machineType: n4-standard-2, disk: {type: pd-ssd}")), "usually take no pd-ssd");
 }
 
 #[test]
-fn octavia_is_chosen_by_one_word_or_switched_off() {
+fn octavias_provider_is_chosen_by_shorthand_or_disabled() {
     let settings = |fields| {
         let Provider::Openstack(cloud) = read(OPENSTACK, fields, SERVERS).unwrap().spec.provider else { panic!() };
         cloud.load_balancer
@@ -153,6 +153,6 @@ fn octavia_is_chosen_by_one_word_or_switched_off() {
     assert_eq!(settings("loadBalancer: OVN").provider.as_deref(), Some("ovn"));
     assert!(settings("loadBalancer: none").is_disabled() && !settings("loadBalancer: {flavor: small}").is_disabled());
     assert_warns(read(OPENSTACK, "loadBalancer: none", SERVERS), "one control-plane node");
-    one_error(read(OPENSTACK, "loadBalancer: false", SERVERS), "write `none`");
-    one_error(read(OPENSTACK, "loadBalancer: {provider: none, flavor: small}", SERVERS), "no load balancers");
+    assert_one_error(read(OPENSTACK, "loadBalancer: false", SERVERS), "write `none`");
+    assert_one_error(read(OPENSTACK, "loadBalancer: {provider: none, flavor: small}", SERVERS), "no load balancers");
 }

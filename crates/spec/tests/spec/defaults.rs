@@ -4,10 +4,10 @@ use keelyard_spec::release::{Part, Release};
 use keelyard_spec::*;
 use serde_json::json;
 
-use crate::{AWS, GCE, context, file, one_error, read, spec, workers};
+use crate::{AWS, GCE, assert_one_error, context, file, read, spec, workers};
 
 #[test]
-fn a_name_is_a_whole_cluster() {
+fn a_spec_with_only_a_name_gets_every_default() {
     let pool = |name, role, count| json!({"name": name, "role": role, "count": count, "arch": "amd64", "os": "debian", "labels": {}, "taints": []});
     let expected = json!({
         "apiVersion": "keelyard/v1", "kind": "Cluster", "name": "demo", "state": "/home/ada/.local/state/keelyard",
@@ -70,14 +70,14 @@ fn some_defaults_follow_other_fields() {
 }
 
 #[test]
-fn paths_start_from_the_right_folder() {
+fn paths_start_from_the_right_directory() {
     let context = Context { working_dir: "/cwd".into(), state_variable: Some("st".into()), ..context() };
     let state = |body| identify(&file(body), &context).unwrap().state.to_string();
     assert_eq!(state("pools: wrong"), "/cwd/st");
     assert_eq!(state("state: ./a/"), "/specs/a");
     assert_eq!(state("state: ~/a"), "/home/ada/a");
     assert_eq!(identify(&file("state: ftp://a\npools: wrong"), &context).unwrap_err().errors().count(), 2);
-    one_error(parse(&file(""), &Context { home: None, ..crate::context() }, None), "KEELYARD_STATE");
+    assert_one_error(parse(&file(""), &Context { home: None, ..crate::context() }, None), "KEELYARD_STATE");
 }
 
 #[test]

@@ -1,11 +1,11 @@
 use keelyard_spec::{Report, SourceFile, Span, parse};
 
-use crate::{AWS, GCE, context, file, one_error, read, workers};
+use crate::{AWS, GCE, assert_one_error, context, file, read, workers};
 
 /// The one mistake in `body` gives one error, with a source line, and no others follow from it.
 #[track_caller]
-fn refused(body: &str, words: &str) {
-    let report = one_error(parse(&file(body), &context(), None), words);
+fn refused(body: &str, expected_text: &str) {
+    let report = assert_one_error(parse(&file(body), &context(), None), expected_text);
     assert!(report.render(false).contains("cluster.yaml:"), "{report}");
 }
 
@@ -66,9 +66,9 @@ fn a_flood_of_errors_is_cut_short() {
 
 #[test]
 fn fields_and_types() {
-    one_error(read("nmae: demo"), "did you mean `name`");
-    one_error(read("kind: Cluster"), "has no `name`");
-    one_error(read("name: Demo_1"), "lower-case");
+    assert_one_error(read("nmae: demo"), "did you mean `name`");
+    assert_one_error(read("kind: Cluster"), "has no `name`");
+    assert_one_error(read("name: Demo_1"), "lower-case");
     refused("podCIDR: 10.1.0.0/16", "belongs under `network`");
     refused("network: [a]", "expected a mapping, found a list");
     refused("network: {cni: flanel}", "did you mean `flannel`");
@@ -125,7 +125,7 @@ fn an_extra_file_cannot_replace_what_keelyard_or_the_system_needs() {
     for path in ["/etc/passwd", "/etc/shadow", "/proc/sys/vm/swappiness", "/usr/bin/sh", "/dev/null"] {
         refused(&extra_file(path), "operating system");
     }
-    refused(&extra_file("/etc/ssl/certs"), "is a folder");
+    refused(&extra_file("/etc/ssl/certs"), "is a directory");
     refused("kubernetes: {audit: true, extraFiles: {path: /etc/kubernetes/audit-policy.yaml, from: b}}", "manages");
     refused("kubernetes: {extraFiles: [{path: /srv/a, from: b}, {path: /srv/a/b, from: b}]}", "both a file and");
 }
@@ -149,7 +149,8 @@ fn an_extra_file_may_lie_beside_those_files() {
 
 #[test]
 fn a_password_in_a_url_is_not_shown() {
-    let report = one_error(read("name: a\nkubernetes: {mirrors: {files: 'https://u:hunter2@b'}}"), "cluster.yaml:2");
+    let report =
+        assert_one_error(read("name: a\nkubernetes: {mirrors: {files: 'https://u:hunter2@b'}}"), "cluster.yaml:2");
     assert!(!format!("{report} {report:?}").contains("hunter2"));
 }
 
@@ -187,7 +188,7 @@ fn pools() {
     refused("pools: {name: c}", "no control-plane node");
     refused("pools: {name: c, role: master}", "control-plane");
     refused("pools: [{name: c, role: control-plane}, {name: c}]", "twice");
-    for (fields, words) in [
+    for (fields, expected_text) in [
         ("count: -1", "whole number"),
         ("count: 010", "octal"),
         ("labels: {a b: c}", "key"),
@@ -200,7 +201,7 @@ fn pools() {
         ("machineType: big", "for clouds"),
         ("hosts: a", "for provider `hosts`"),
     ] {
-        refused(&workers(fields), words);
+        refused(&workers(fields), expected_text);
     }
 }
 
@@ -210,7 +211,7 @@ fn hosts() {
         format!("provider: hosts\npools:\n- {{name: c, role: control-plane, hosts: vm}}\n- {{name: w, {fields}}}")
     };
     refused("provider: hosts", "needs pools");
-    for (fields, words) in [
+    for (fields, expected_text) in [
         ("hosts: {address: 192.0.2.12, name: VM}", "same node name"),
         ("hosts: VM", "listed twice"),
         ("hosts: 10.244.3.7", "podCIDR"),
@@ -222,7 +223,7 @@ fn hosts() {
         ("hosts: a, count: 2", "remove `count`"),
         ("count: 2", "in place of `count`"),
     ] {
-        refused(&pools(fields), words);
+        refused(&pools(fields), expected_text);
     }
     assert_eq!(crate::spec(&pools("hosts: {address: vm, port: 2222, name: other}")).nodes().len(), 2);
 }
@@ -234,7 +235,7 @@ fn clouds() {
     refused(&AWS.replace("region: eu-west-1,", ""), "no `region`");
     refused(&format!("{AWS}network: {{cni: calico}}\n{}", workers("arch: arm64")), "flannel or cilium");
     refused(&format!("{GCE}cloudLabels: {{Team: a}}"), "lower-case");
-    for (fields, words) in [
+    for (fields, expected_text) in [
         ("disk: {iops: 100}", "from 3000 to 15000"),
         ("disk: {iops: 16000}", "from 3000 to 15000"),
         ("disk: {type: gp2, iops: 3000}", "no IOPS"),
@@ -243,6 +244,6 @@ fn clouds() {
         ("zones: eu-west-1c", "lacks"),
         ("metadataConcealment: true", "`gce`"),
     ] {
-        refused(&format!("{AWS}{}", workers(fields)), words);
+        refused(&format!("{AWS}{}", workers(fields)), expected_text);
     }
 }

@@ -1,4 +1,4 @@
-use crate::{one_error, read, spec, workers};
+use crate::{assert_one_error, read, spec, workers};
 
 const CLEAN: &str = "name: demo\n# café\nkubernetes:\n  version: 1.33.4\n";
 
@@ -11,6 +11,7 @@ fn encodings_and_markers_do_not_matter() {
         utf16(&windows, u16::to_be_bytes),
         utf16(CLEAN, u16::to_le_bytes),
         utf16(CLEAN, u16::to_be_bytes),
+        format!("\u{FEFF}{windows}").into(),
         windows.into(),
         CLEAN.replace('\n', "\r").into(),
         format!("---\n{CLEAN}---\n# the end\n").into(),
@@ -21,6 +22,29 @@ fn encodings_and_markers_do_not_matter() {
     ] {
         assert_eq!(read(&bytes).unwrap().spec, read(CLEAN).unwrap().spec);
     }
+}
+
+#[test]
+fn invalid_text_is_refused_at_its_line_and_never_replaced() {
+    let utf16 = |units: &[u16]| units.iter().copied().flat_map(u16::to_le_bytes).collect::<Vec<u8>>();
+    let two_lines: Vec<u16> = "\u{FEFF}name: a\n# ".encode_utf16().collect();
+    let unpaired_surrogate = [utf16(&two_lines), utf16(&[0xD800, 0x61])].concat();
+    let odd_length = [utf16(&two_lines), vec![0x61]].concat();
+    let after_a_replacement_character = ["name: a # \u{FFFD}\n# ".as_bytes(), b"\xE9\n"].concat();
+    for (bytes, expected_text) in [
+        (unpaired_surrogate, "not valid UTF-16"),
+        (odd_length, "not valid UTF-16"),
+        (after_a_replacement_character, "not valid UTF-8"),
+    ] {
+        let report = assert_one_error(read(bytes), expected_text);
+        assert!(report.to_string().contains("cluster.yaml:2:"), "{report}");
+    }
+}
+
+#[test]
+fn an_archive_is_refused() {
+    assert_one_error(read(b"\x1F\x8B\x08\0"), "archive");
+    assert_one_error(read(b"PK\x03\x04\x14\0"), "archive");
 }
 
 #[test]
@@ -58,7 +82,7 @@ fn labels_keep_their_text() {
 #[test]
 fn text_that_a_paste_has_changed_is_refused() {
     let flag = |value| format!("name: a\nkubernetes:\n  extraArgs:\n    etcd:\n      log-level: {value}");
-    for (text, line, words) in [
+    for (text, line, expected_text) in [
         (flag("“debug”"), 5, "curly quotes"),
         (flag("debug\u{200B}"), 5, "invisible"),
         (flag("\"C:\\keys\""), 5, "backslash"),
@@ -72,8 +96,8 @@ fn text_that_a_paste_has_changed_is_refused() {
     ] {
         let report = read(&text).unwrap_err();
         let first = report.errors().next().unwrap();
-        let said = format!("{} {}", first.message, first.fix.as_ref().unwrap());
-        assert!(said.contains(words) && first.labels[0].file.line(first.labels[0].span) == line, "{report}");
+        let output = format!("{} {}", first.message, first.fix.as_ref().unwrap());
+        assert!(output.contains(expected_text) && first.labels[0].file.line(first.labels[0].span) == line, "{report}");
     }
     let quoted = read(flag("'“debug”'")).unwrap().spec;
     assert_eq!(quoted.kubernetes.extra_args.etcd.to_args(), ["--log-level=“debug”"]);
@@ -88,8 +112,8 @@ fn hundreds_of_hosts_may_merge_one_anchor() {
 }
 
 #[test]
-fn files_that_are_no_spec_are_named() {
-    for (text, words) in [
+fn a_file_that_is_not_a_spec_is_identified() {
+    for (text, expected_text) in [
         ("apiVersion: kops.k8s.io/v1alpha2\nkind: Cluster\n---\nkind: InstanceGroup", "kOps"),
         ("apiVersion: kubelet.config.k8s.io/v1beta1\n---\napiVersion: kubeadm.k8s.io/v1beta4", "kubeadm"),
         ("apiVersion: v1\nkind: Pod\nmetadata: {}", "Kubernetes manifest"),
@@ -106,7 +130,7 @@ fn files_that_are_no_spec_are_named() {
         ("name: *a", "anchor"),
         ("name: a\0", "U+0000"),
     ] {
-        one_error(read(text), words);
+        assert_one_error(read(text), expected_text);
     }
-    assert!(one_error(read(b"name: a\n# caf\xE9\n"), "UTF-8").to_string().contains("cluster.yaml:2:"));
+    assert!(assert_one_error(read(b"name: a\n# caf\xE9\n"), "UTF-8").to_string().contains("cluster.yaml:2:"));
 }

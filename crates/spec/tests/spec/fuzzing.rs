@@ -16,7 +16,7 @@ const SAMPLES: [&str; 7] = [
      scrapeJobs: [{job_name: j}]\n    rules: [{name: r, rules: []}]\n",
 ];
 
-fn assert_helps(report: &Report) {
+fn assert_every_error_has_a_fix(report: &Report) {
     assert!(report.errors().all(|error| error.fix.is_some()), "{report}");
     assert!(report.to_string().starts_with("error: "), "{report}");
 }
@@ -25,7 +25,7 @@ fn assert_helps(report: &Report) {
 fn check(bytes: &[u8], previous: &Spec) {
     let spec = match read(bytes) {
         Ok(parsed) => parsed.spec,
-        Err(report) => return assert_helps(&report),
+        Err(report) => return assert_every_error_has_a_fix(&report),
     };
     let file = yaml::decode("cluster.yaml", bytes, &Limits::SPEC).unwrap();
     assert_eq!(identify(&file, &context()).unwrap().name, spec.name);
@@ -33,7 +33,7 @@ fn check(bytes: &[u8], previous: &Spec) {
     assert_eq!(serde_json::from_value::<Spec>(json!(spec)).unwrap(), spec);
     assert_eq!(parse(&file, &context(), Some(&spec)).unwrap().spec, spec);
     if let Err(report) = parse(&file, &context(), Some(previous)) {
-        assert_helps(&report);
+        assert_every_error_has_a_fix(&report);
     }
 }
 

@@ -1,6 +1,6 @@
 use keelyard_spec::{Spec, parse};
 
-use crate::{AWS, context, file, one_error, spec};
+use crate::{AWS, assert_one_error, context, file, spec};
 
 const POOLS: &str = "pools: {name: c, role: control-plane, hosts: 192.0.2.11}\n";
 
@@ -40,7 +40,7 @@ fn addresses_are_ranges_cidrs_or_single() {
 #[test]
 fn what_cannot_work_is_refused_at_its_line() {
     let ports = |list: &str| format!("provider: {{local: {{ports: [{list}]}}}}\n");
-    for (body, words) in [
+    for (body, expected_text) in [
         (hosts("enabled: true"), "need addresses"),
         (hosts("addresses: 192.0.2.200-220"), "both ends in full"),
         (hosts("addresses: 192.0.2.9-192.0.2.1"), "write 192.0.2.1-192.0.2.9"),
@@ -55,13 +55,13 @@ fn what_cannot_work_is_refused_at_its_line() {
         (local("10.3.0.5-10.3.0.9"), "the nodes, 10.3.0.0-10.3.0.5"),
         (local("10.4.0.0/28"), "outside network.nodeCIDR"),
         ("network: {loadBalancer: {addresses: 10.4.0.0/28}}".to_owned(), "set `network.nodeCIDR`"),
-        (format!("{AWS}network: {{loadBalancer: {{enabled: true}}}}"), "the cloud makes"),
+        (format!("{AWS}network: {{loadBalancer: {{enabled: true}}}}"), "the cloud provides"),
         (ports("{host: 8080, to: 80}, {host: 8080, to: 81}"), "listed twice"),
         (ports("{host: 8080}"), "has no `to`"),
         (ports("{host: 8080, to: 80, service: a/b/c}"), "namespace/name"),
         (ports("{host: 8080, to: 80}") + "network: {loadBalancer: {enabled: false}}", "which are off"),
     ] {
-        let report = one_error(parse(&file(&body), &context(), None), words);
+        let report = assert_one_error(parse(&file(&body), &context(), None), expected_text);
         assert!(report.render(false).contains("cluster.yaml:"), "{report}");
     }
 }

@@ -55,14 +55,14 @@ fn workers(fields: &str) -> String {
     format!("pools: [{CONTROL}, {{name: workers, {fields}}}]")
 }
 
-/// Asserts that there is one error, and that it has a fix and holds `words` outside its source lines.
+/// Asserts that there is one error, and that it has a fix and holds `expected_text` outside its source lines.
 #[track_caller]
-fn one_error<T: std::fmt::Debug>(result: Result<T, Report>, words: &str) -> Report {
-    let report = result.expect_err(words);
+fn assert_one_error<T: std::fmt::Debug>(result: Result<T, Report>, expected_text: &str) -> Report {
+    let report = result.expect_err(expected_text);
     assert_eq!(report.errors().count(), 1, "{report}");
     let error = report.errors().next().unwrap();
-    let said = format!("{} {}", error.message, error.fix.as_ref().unwrap());
-    assert!(said.contains(words), "no `{words}` in:\n{report}");
+    let output = format!("{} {}", error.message, error.fix.as_ref().unwrap());
+    assert!(output.contains(expected_text), "no `{expected_text}` in:\n{report}");
     assert!(report.render(false).starts_with("error: "));
     report
 }

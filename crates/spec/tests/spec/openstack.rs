@@ -1,6 +1,6 @@
 use keelyard_spec::{Provider, parse};
 
-use crate::{context, file, one_error, spec};
+use crate::{assert_one_error, context, file, spec};
 
 fn body(provider: &str, pool: &str) -> String {
     format!(
@@ -25,7 +25,7 @@ fn without_managed_groups_servers_get_the_default_group() {
 
 #[test]
 fn what_openstack_would_refuse_is_refused_first() {
-    for (provider, pool, words) in [
+    for (provider, pool, expected_text) in [
         ("subnetId: abc", "", "add `networkId`"),
         ("networkId: abc, dnsServers: 192.0.2.53", "", "set them on the subnet"),
         ("dnsServers: [192.0.2.53, 192.0.2.53]", "", "twice"),
@@ -34,8 +34,8 @@ fn what_openstack_would_refuse_is_refused_first() {
         ("", "cloudLabels: {example.org/team: a}", "only letters"),
         ("", "cloudLabels: {keelyard-pool: a}", "does not start with"),
     ] {
-        one_error(parse(&file(&body(provider, pool)), &context(), None), words);
+        assert_one_error(parse(&file(&body(provider, pool)), &context(), None), expected_text);
     }
     let before = spec(&body("", ""));
-    one_error(parse(&file(&body("networkId: abc", "")), &context(), Some(&before)), "cannot change");
+    assert_one_error(parse(&file(&body("networkId: abc", "")), &context(), Some(&before)), "cannot change");
 }

@@ -1,7 +1,7 @@
 use keelyard_spec::{Context, Finding, Overlay, Parsed, Report, SourceFile, Spec, identify, parse};
 use serde_json::json;
 
-use crate::{context, file, one_error, spec};
+use crate::{assert_one_error, context, file, spec};
 
 const POOLS: &str = "pools:\n- {name: control, role: control-plane}\n- {name: web, count: 1, labels: {a: b, c: d}}\n";
 
@@ -50,7 +50,7 @@ fn mappings_merge_deeply_and_the_last_file_wins() {
 fn only_one_of_the_files_needs_the_name() {
     let nameless = SourceFile::new("base.yaml", "backups: {keep: 1}");
     assert_eq!(parse(&nameless, &with(&["name: prod"]), None).unwrap().spec.name, "prod");
-    one_error(parse(&nameless, &with(&["{}"]), None), "has no `name`");
+    assert_one_error(parse(&nameless, &with(&["{}"]), None), "has no `name`");
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn a_charts_values_merge_as_for_helm() {
 }
 
 #[test]
-fn a_reference_to_a_secret_is_replaced_whole_and_knows_its_folder() {
+fn a_reference_to_a_secret_is_replaced_whole_and_knows_its_directory() {
     let values = |values| format!("addons: [{{name: a, helm: {{chart: /c, values: {values}}}}}]");
     let base = values("{a: {fromEnv: A}, b: {fromEnv: B}, c: {x: 1}, d: [{fromFile: d}], e: {fromFile: /e}}");
     let spec = merged(&base, &values("{a: {fromFile: ./a}, b: {x: 1}, c: {fromEnv: C}}"));
@@ -119,14 +119,14 @@ fn lines_that_are_commented_out_remove_nothing() {
 
 #[test]
 fn a_change_that_changes_nothing_is_a_warning() {
-    for (overlay, words) in [
+    for (overlay, expected_text) in [
         ("adons: null", "no earlier file sets it"),
         ("name:", "the earlier file's value stays"),
         ("addons: []", "write `addons: null`"),
         ("addons: [{name: ingres, $patch: delete}]", "did you mean `ingress`"),
     ] {
         let parsed = merge("addons: [ingress]", &[overlay]).unwrap();
-        assert!(parsed.report.to_string().contains(words), "{}", parsed.report);
+        assert!(parsed.report.to_string().contains(expected_text), "{}", parsed.report);
         assert_eq!(places(&parsed.report.findings[0]), ["1.yaml:1"]);
         assert_eq!(parsed.spec.addons.len(), 1);
     }
@@ -144,7 +144,7 @@ fn another_provider_or_source_takes_the_place_of_the_earlier_one() {
 }
 
 #[test]
-fn a_path_starts_from_the_folder_of_the_file_that_set_it() {
+fn a_path_starts_from_the_directory_of_the_file_that_set_it() {
     let base = "addons: [{name: a, helm: {chart: chart}}, {name: b, manifest: b.yaml}]";
     let overlays = ["state: kept\naddons: [{name: a, helm: {values: {}}}]", "addons: [{name: b, manifest: b.yaml}]"];
     let whole = "state: /1/kept\naddons: [{name: a, helm: {chart: /specs/chart}}, {name: b, manifest: /2/b.yaml}]";
@@ -154,7 +154,7 @@ fn a_path_starts_from_the_folder_of_the_file_that_set_it() {
 #[test]
 fn a_finding_names_the_file_and_line_that_set_each_value() {
     let base = format!("network:\n  serviceCIDR: 10.50.0.0/16\n{POOLS}");
-    for (overlay, words, expected) in [
+    for (overlay, expected_text, expected) in [
         ("# é\npools:\n- name: web\n  count: many", "not a number", &["1.yaml:4"][..]),
         ("\nnetwork: {cnii: none}", "did you mean `cni`", &["1.yaml:2"]),
         ("network: {podCIDR: 10.50.0.0/16}", "overlap", &["1.yaml:1", "cluster.yaml:3"]),
@@ -164,12 +164,13 @@ fn a_finding_names_the_file_and_line_that_set_each_value() {
         ("backups:\n\tkeep: 1", "tab", &["1.yaml:2"]),
         ("- name: web", "mapping of fields", &["1.yaml:1"]),
     ] {
-        let report = one_error(merge(&base, &[overlay, "deletionProtection: true"]), words);
+        let report = assert_one_error(merge(&base, &[overlay, "deletionProtection: true"]), expected_text);
         assert_eq!(places(report.errors().next().unwrap()), expected, "{report}");
     }
-    let report = one_error(merge("pools: {name: c, role: control-plane, os: bsd}", &["pools: {name: c}"]), "bsd");
+    let report =
+        assert_one_error(merge("pools: {name: c, role: control-plane, os: bsd}", &["pools: {name: c}"]), "bsd");
     assert_eq!(places(&report.findings[0]), ["cluster.yaml:2"]);
-    one_error(merge("kubernetes: {}", &["\nkubernetes: {mirrors: {files: 'https://u:p@b'}}"]), "1.yaml:2");
+    assert_one_error(merge("kubernetes: {}", &["\nkubernetes: {mirrors: {files: 'https://u:p@b'}}"]), "1.yaml:2");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 use keelyard_spec::{FileMode, Report, Spec, mask_passwords, parse};
 use serde_json::json;
 
-use crate::{AWS, context, file, one_error, spec, workers};
+use crate::{AWS, assert_one_error, context, file, spec, workers};
 
 fn read(body: &str, previous: Option<&Spec>) -> Result<Spec, Report> {
     parse(&file(body), &context(), previous).map(|parsed| parsed.spec)
@@ -22,7 +22,7 @@ fn values_get_the_types_that_their_readers_want() {
 
 #[test]
 fn a_setting_that_cannot_work_is_refused_at_its_line() {
-    for (fields, words) in [
+    for (fields, expected_text) in [
         ("kubelet: {max-pods: 5}", "did you mean `maxPods`"),
         ("kubelet: {maxPods: many}", "not a whole number"),
         ("kubelet: {staticPodPath: /a}", "keelyard sets this field"),
@@ -40,19 +40,19 @@ fn a_setting_that_cannot_work_is_refused_at_its_line() {
         ("files: [{from: a, path: /etc/keelyard/api-vip.json}]", "keelyard manages"),
         ("kubelet: {imageGCLowThresholdPercent: 90}", "is 85, and must be above"),
         ("files: [{from: a, path: /etc/a, mode: rwx}]", "file mode"),
-        ("files: [{from: a, path: /etc/a}, {from: a, path: /etc/a/b}]", "both a file and the folder"),
+        ("files: [{from: a, path: /etc/a}, {from: a, path: /etc/a/b}]", "both a file and the directory"),
     ] {
-        let report = one_error(read(&workers(fields), None), words);
+        let report = assert_one_error(read(&workers(fields), None), expected_text);
         assert!(report.to_string().contains("cluster.yaml:2:"), "{report}");
     }
-    one_error(read(&format!("{AWS}{}", workers("os: flatcar, packages: [jq]")), None), "read-only");
+    assert_one_error(read(&format!("{AWS}{}", workers("os: flatcar, packages: [jq]")), None), "read-only");
 }
 
 #[test]
 fn max_pods_cannot_outgrow_the_ranges_that_nodes_have() {
     let previous = spec(&workers("count: 2"));
     read(&workers("kubelet: {maxPods: 250}"), Some(&previous)).unwrap();
-    one_error(read(&workers("kubelet: {maxPods: 251}"), Some(&previous)), "add a pool of another name");
+    assert_one_error(read(&workers("kubelet: {maxPods: 251}"), Some(&previous)), "add a pool of another name");
     assert_eq!(spec(&workers("kubelet: {maxPods: 251}")).pod_prefix_length("workers"), 23);
 }
 
@@ -77,7 +77,8 @@ fn a_proxys_password_is_neither_stored_nor_shown() {
     assert_eq!(json!(spec.kubernetes.proxy), expected);
     assert!(!format!("{spec:?}").contains("hunter2"));
     for url in ["socks5://ada:hunter2@proxy", "http://ada:hunter2@proxy/path", "ada:hunter2@proxy:3128"] {
-        let report = one_error(read(&format!("kubernetes: {{proxy: {{https: '{url}'}}}}"), None), "not a proxy's URL");
+        let report =
+            assert_one_error(read(&format!("kubernetes: {{proxy: {{https: '{url}'}}}}"), None), "not a proxy's URL");
         assert!(!report.to_string().contains("hunter2"), "{report}");
     }
 }
@@ -86,20 +87,21 @@ fn a_proxys_password_is_neither_stored_nor_shown() {
 fn a_proxy_that_is_added_later_stays_out_of_user_data() {
     let with_proxy = format!("{AWS}kubernetes: {{proxy: {{https: 'http://proxy'}}}}");
     let at_first_boot = |previous| read(&with_proxy, previous).unwrap().kubernetes.proxy.unwrap().at_first_boot;
-    let (without, with) = (spec(AWS), spec(&with_proxy));
+    let without = spec(AWS);
+    let with = spec(&with_proxy);
     assert_eq!([None, Some(&without), Some(&with)].map(at_first_boot), [Some(true), Some(false), Some(true)]);
 }
 
 #[test]
 fn a_setting_that_may_do_harm_gets_a_warning() {
-    for (body, words) in [
+    for (body, expected_text) in [
         (workers("files: [{from: a, path: /etc/fstab}]"), "replaces /etc/fstab"),
         (workers("sysctls: {net.ipv4.neigh.default.gc_thresh3: 8192}"), "this whole machine"),
         ("network: {podCIDRMaskSize: 28}".to_owned(), "has room for 13"),
         (format!("{AWS}kubernetes: {{proxy: {{https: 'http://ada:pw@proxy'}}}}"), "without its login"),
     ] {
         let warnings = parse(&file(&body), &context(), None).unwrap().report.to_string();
-        assert!(warnings.contains(words), "{warnings}");
+        assert!(warnings.contains(expected_text), "{warnings}");
     }
 }
 

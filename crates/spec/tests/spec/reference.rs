@@ -22,7 +22,9 @@ fn the_schema_and_the_reader_know_the_same_fields() {
         let (parent, name) = field.path.rsplit_once('.').unwrap_or(("", &field.path));
         let (known, required) = sections.entry(parent).or_default();
         known.insert(name);
-        required.extend(field.required.then_some(name));
+        if field.required {
+            required.insert(name);
+        }
     }
     assert!(sections.contains_key("pools[].hosts[]") && sections.contains_key("provider.gce.ssh"));
     for (path, (known, required)) in sections {

@@ -1,6 +1,6 @@
 use keelyard_spec::{Rollout, parse};
 
-use crate::{AWS, context, file, one_error, spec, workers};
+use crate::{AWS, assert_one_error, context, file, spec, workers};
 
 fn on_aws(fields: &str) -> String {
     format!("{AWS}{}", workers(&format!("rollout: {{{fields}}}")))
@@ -37,7 +37,7 @@ fn a_scaling_group_loses_capacity_only_if_the_spec_allows_it() {
 
 #[test]
 fn a_limit_that_cannot_work_is_refused() {
-    for (body, words) in [
+    for (body, expected_text) in [
         (on_aws("maxUnavailable: -1"), "neither a count nor a percentage"),
         (on_aws("maxUnavailable: 0.25"), "such as `25%`"),
         (on_aws("maxUnavailable: 101%"), "more than the whole pool"),
@@ -47,7 +47,7 @@ fn a_limit_that_cannot_work_is_refused() {
         (workers("rollout: {maxSurge: 1}"), "pools[1].rollout.maxSurge is for clouds"),
         (workers("maxUnavailable: 2"), "belongs under `pools[].rollout`"),
     ] {
-        one_error(parse(&file(&body), &context(), None), words);
+        assert_one_error(parse(&file(&body), &context(), None), expected_text);
     }
 }
 
@@ -74,7 +74,10 @@ fn a_surge_on_openstack_is_warned_of() {
     assert!(!report("maxUnavailable: 2").contains("maxSurge"));
 
     // A spec that relies on the surge alone cannot be rolled at all.
-    one_error(parse(&on_openstack("maxSurge: 1, maxUnavailable: 0"), &context(), None), "could ever be restarted");
+    assert_one_error(
+        parse(&on_openstack("maxSurge: 1, maxUnavailable: 0"), &context(), None),
+        "could ever be restarted",
+    );
 }
 
 #[test]

@@ -26,8 +26,8 @@ fn a_misspelt_field_is_named() {
 }
 
 #[test]
-fn a_field_in_the_wrong_section_is_sent_to_its_own() {
-    for (body, words) in [
+fn the_fix_for_a_misplaced_field_names_its_section() {
+    for (body, expected_text) in [
         ("version: 1.34", "under `kubernetes`"),
         ("kubernetes: {podCIDR: a}", "under `network`"),
         ("kubernetes: {kubelet: {v: 2}}", "under `kubernetes.extraArgs`"),
@@ -39,12 +39,12 @@ fn a_field_in_the_wrong_section_is_sent_to_its_own() {
         (workers("addons: [ingress]").as_str(), "at the top level"),
     ] {
         let advice = advice(body);
-        assert!(advice.contains(words), "{body}: {advice}");
+        assert!(advice.contains(expected_text), "{body}: {advice}");
     }
 }
 
 #[test]
-fn a_feature_that_does_not_exist_is_sent_nowhere() {
+fn the_fix_for_an_unsupported_field_names_no_other_section() {
     for body in [
         "addons: [{name: ingress, version: 3}]",
         "addons: [{name: a, manifest: m, storage: {enabled: true}}]",
@@ -71,7 +71,7 @@ fn a_feature_that_does_not_exist_is_sent_nowhere() {
 
 #[test]
 fn another_tools_field_leads_to_its_equivalent() {
-    for (body, words) in [
+    for (body, expected_text) in [
         ("workers: 3", "`pools`"),
         ("extends: base.yaml", "-f base.yaml -f prod.yaml"),
         ("network: {podSubnet: a}", "`podCIDR`"),
@@ -79,12 +79,12 @@ fn another_tools_field_leads_to_its_equivalent() {
         (workers("replicas: 3").as_str(), "`count`"),
     ] {
         let advice = advice(body);
-        assert!(advice.contains(words), "{body}: {advice}");
+        assert!(advice.contains(expected_text), "{body}: {advice}");
     }
 }
 
 #[test]
-fn no_field_of_a_pool_or_an_add_on_is_sent_to_a_setting_of_the_whole_cluster() {
+fn the_fix_for_a_pool_or_add_on_field_never_names_a_cluster_wide_setting() {
     let names = fields().iter().filter_map(|field| field.path.rsplit('.').next());
     for name in names.filter(|name| !["pools", "addons"].contains(name)) {
         for (list, item) in [("pools", "{name: a, KEY: b}"), ("addons", "{name: a, helm: {chart: c, KEY: b}}")] {

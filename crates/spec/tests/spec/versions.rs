@@ -3,9 +3,9 @@
 use keelyard_spec::release::{self, Part, Release};
 use keelyard_spec::{Arch, CiliumVersion, Context, Parsed, Report, Source, Spec, Version, parse};
 
-use crate::{context, file, one_error, spec};
+use crate::{assert_one_error, context, file, spec};
 
-fn again(previous: &Spec, body: &str) -> Result<Parsed, Report> {
+fn reapply(previous: &Spec, body: &str) -> Result<Parsed, Report> {
     parse(&file(body), &context(), Some(previous))
 }
 
@@ -21,7 +21,7 @@ fn parts(version: Version) -> String {
 
 /// Add a row for a new minor, and never change one: clusters run these.
 #[test]
-fn the_parts_of_a_released_minor_never_change() {
+fn the_components_of_a_released_minor_never_change() {
     let released = [
         (31, "etcd:v3.5.31 coredns/coredns:v1.14.2 pause:3.10.1 2.3.4 1.4.3 1.7.1"),
         (32, "etcd:v3.5.31 coredns/coredns:v1.14.2 pause:3.10.1 2.3.4 1.4.3 1.7.1"),
@@ -41,7 +41,7 @@ fn the_parts_of_a_released_minor_never_change() {
 #[test]
 fn a_cluster_keeps_its_patch_until_the_spec_names_another() {
     let previous = spec("kubernetes: {source: upstream, version: 1.36.3}");
-    let version = |body| again(&previous, body).unwrap().spec.kubernetes.version.to_string();
+    let version = |body| reapply(&previous, body).unwrap().spec.kubernetes.version.to_string();
     assert_eq!(version(""), "1.36.3");
     assert_eq!(version("kubernetes: {version: 1.36}"), "1.36.3");
     assert_eq!(version("kubernetes: {version: 1.36.7}"), "1.36.7");
@@ -77,14 +77,14 @@ fn an_existing_cluster_keeps_its_cilium_and_changes_it_one_minor_at_a_time() {
     let mut previous = spec(&with_cilium("1.36.3", ""));
     previous.network.cilium_version = None;
 
-    let unchanged = again(&previous, &with_cilium("1.36.3", "")).unwrap();
+    let unchanged = reapply(&previous, &with_cilium("1.36.3", "")).unwrap();
     assert_eq!(unchanged.spec, previous);
     assert_eq!(unchanged.spec.network.cilium().release(), Version::new(1, 18, 12));
     let warning = unchanged.report.to_string();
     assert!(warning.contains("1.30 to 1.33") && warning.contains("to 1.19 and apply, then to 1.20"), "{warning}");
 
-    one_error(again(&previous, &with_cilium("1.36.3", "ciliumVersion: 1.20")), "`ciliumVersion: 1.19` first");
-    let raised = again(&previous, &with_cilium("1.36.3", "ciliumVersion: 1.19")).unwrap().spec;
-    let upgraded = again(&raised, &with_cilium("1.37", "")).unwrap().spec;
+    assert_one_error(reapply(&previous, &with_cilium("1.36.3", "ciliumVersion: 1.20")), "`ciliumVersion: 1.19` first");
+    let raised = reapply(&previous, &with_cilium("1.36.3", "ciliumVersion: 1.19")).unwrap().spec;
+    let upgraded = reapply(&raised, &with_cilium("1.37", "")).unwrap().spec;
     assert_eq!(upgraded.network.cilium(), CiliumVersion::V1_19);
 }

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use crate::{one_error, read};
+use crate::{assert_one_error, read};
 
 fn parse(text: &str) -> Result<Vec<Node>, Report> {
     yaml::parse(&SourceFile::new("m.yaml", text), &Limits::SPEC)
@@ -37,22 +37,22 @@ fn spans_are_in_bytes() {
 
 #[test]
 fn limits_are_named() {
-    one_error(read(vec![b' '; Limits::SPEC.bytes + 1]), "limit of 4 MiB");
-    one_error(parse(&"[".repeat(100_000)), "limit of 64");
-    one_error(parse(&"- ".repeat(100_000)), "limit of 64");
+    assert_one_error(read(vec![b' '; Limits::SPEC.bytes + 1]), "limit of 4 MiB");
+    assert_one_error(parse(&"[".repeat(100_000)), "limit of 64");
+    assert_one_error(parse(&"- ".repeat(100_000)), "limit of 64");
     let chain = |count, copies| -> String {
         (1..count).map(|n: u32| format!("- &a{n} [{}]\n", format!("*a{},", n - 1).repeat(copies))).collect()
     };
-    one_error(parse(&format!("- &a0 x\n{}", chain(10, 10))), "limit of 200000");
-    one_error(parse(&format!("- &a0 x\n{}", chain(100, 1))), "limit of 64");
-    one_error(parse(&format!("- &a0 {}\n{}", "x".repeat(20_000), chain(4, 10))), "limit of 16 MiB");
-    one_error(read(format!("name: a\naddons: [{}]", "a,".repeat(5001))), "limit of 5000");
-    one_error(read(format!("name: a\ncloudLabels: {{? {} : [a]}}", "a.".repeat(513))), "limit of 1024");
+    assert_one_error(parse(&format!("- &a0 x\n{}", chain(10, 10))), "limit of 200000");
+    assert_one_error(parse(&format!("- &a0 x\n{}", chain(100, 1))), "limit of 64");
+    assert_one_error(parse(&format!("- &a0 {}\n{}", "x".repeat(20_000), chain(4, 10))), "limit of 16 MiB");
+    assert_one_error(read(format!("name: a\naddons: [{}]", "a,".repeat(5001))), "limit of 5000");
+    assert_one_error(read(format!("name: a\ncloudLabels: {{? {} : [a]}}", "a.".repeat(513))), "limit of 1024");
     let zones = format!("{{region: r, zones: [{}]}}}}\nfirewall: {{sshAccess: 192.0.2.1}}", "ra,".repeat(65));
-    one_error(read(format!("name: a\nprovider: {{aws: {zones}")), "limit of 64");
-    one_error(parse("&a [*a]"), "cycle");
-    one_error(parse("a: !Ref b"), "tag");
-    one_error(parse("a: {{ b }}"), "template");
+    assert_one_error(read(format!("name: a\nprovider: {{aws: {zones}")), "limit of 64");
+    assert_one_error(parse("&a [*a]"), "cycle");
+    assert_one_error(parse("a: !Ref b"), "tag");
+    assert_one_error(parse("a: {{ b }}"), "template");
 }
 
 #[test]

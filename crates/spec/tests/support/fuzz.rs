@@ -9,7 +9,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::{Value, json};
 
-/// Calls `round` once with the same seed as always, or with new ones for `KEELYARD_FUZZ_SECONDS`.
+/// Calls `round` once with a fixed seed, or repeatedly with random seeds for `KEELYARD_FUZZ_SECONDS`.
 pub fn rounds(cases: u32, mut round: impl FnMut(TestRunner)) {
     let runner = |rng_seed| TestRunner::new(Config { cases, rng_seed, failure_persistence: None, ..Config::default() });
     let Ok(seconds) = std::env::var("KEELYARD_FUZZ_SECONDS") else { return round(runner(RngSeed::Fixed(1))) };
@@ -22,20 +22,20 @@ pub fn rounds(cases: u32, mut round: impl FnMut(TestRunner)) {
     eprintln!("{}: {tried} inputs", std::thread::current().name().unwrap_or_default());
 }
 
-/// `check` panics at a fault. The failure then shows the simplest input that has it.
+/// `check` panics if it finds a bug. The failure then shows the simplest input that triggers it.
 pub fn run<S: Strategy>(cases: u32, inputs: S, check: impl Fn(S::Value)) {
     rounds(cases, |runner| once(runner, &inputs, &check));
 }
 
 pub fn once<S: Strategy>(mut runner: TestRunner, inputs: S, check: impl Fn(S::Value)) {
-    let outcome = runner.run(&inputs, |input| {
+    let result = runner.run(&inputs, |input| {
         check(input);
         Ok(())
     });
-    outcome.unwrap_or_else(|failure| panic!("{failure}"));
+    result.unwrap_or_else(|failure| panic!("{failure}"));
 }
 
-/// Shown so that it can be pasted into a test.
+/// Bytes whose `Debug` form can be pasted into a test.
 #[derive(Clone)]
 pub struct Bytes(pub Vec<u8>);
 
@@ -92,21 +92,21 @@ pub const YAML_WORDS: &[&str] = &[
     "//",
 ];
 
-/// One of the samples, with up to three parts cut, changed, repeated, or replaced by one of the words.
-pub fn damaged(samples: Vec<Vec<u8>>, words: &'static [&'static str]) -> impl Strategy<Value = Bytes> {
-    let edit = (0..8u8, any::<Index>(), any::<Index>(), 0..24usize, select(words), any::<u8>());
+/// One of the samples, with up to three parts cut, changed, repeated, or replaced by one of the tokens.
+pub fn damaged(samples: Vec<Vec<u8>>, tokens: &'static [&'static str]) -> impl Strategy<Value = Bytes> {
+    let edit = (0..8u8, any::<Index>(), any::<Index>(), 0..24usize, select(tokens), any::<u8>());
     (select(samples), prop::collection::vec(edit, 1..4)).prop_map(|(mut bytes, edits)| {
-        for (way, to, from, length, word, byte) in edits {
+        for (edit_kind, to, from, length, token, byte) in edits {
             let [to, from] = [to, from].map(|place| place.index(bytes.len() + 1));
             let part = |start: usize| start..bytes.len().min(start + length);
-            let (old, new) = match way {
+            let (old, new) = match edit_kind {
                 0 => (part(to), Vec::new()),
                 1 => (to..bytes.len().min(to + 1), vec![byte]),
                 2 => (to..to, bytes[part(from)].to_vec()),
                 3 if length < 6 => (to..bytes.len(), Vec::new()),
-                3 => (to..to, word.repeat(length * length).into()),
-                4 => (part(to), word.into()),
-                _ => (to..to, word.into()),
+                3 => (to..to, token.repeat(length * length).into()),
+                4 => (part(to), token.into()),
+                _ => (to..to, token.into()),
             };
             bytes.splice(old, new);
         }
@@ -128,13 +128,13 @@ pub fn reshaped(samples: Vec<Value>) -> impl Strategy<Value = Value> {
         places.map(|(sample, at)| (last_step(&at).1.to_owned(), sample.pointer(&at).unwrap().clone())).collect();
     let edit = (0..6u8, any::<Index>(), any::<Index>());
     (select(samples), prop::collection::vec(edit, 1..4)).prop_map(move |(mut whole, edits)| {
-        for (way, place, choice) in edits {
+        for (edit_kind, place, choice) in edits {
             let all = pointers(&whole);
             let pointer = place.get(&all);
             let (parent, step) = last_step(pointer);
             let (key, part) = choice.get(&parts).clone();
             let alike: Vec<_> = parts.iter().filter(|(key, _)| key == step).collect();
-            let new = match (way, whole.pointer_mut(parent).unwrap()) {
+            let new = match (edit_kind, whole.pointer_mut(parent).unwrap()) {
                 (0, Value::Object(fields)) => {
                     fields.remove(step);
                     continue;
@@ -161,7 +161,7 @@ fn last_step(pointer: &str) -> (&str, &str) {
     pointer.rsplit_once('/').unwrap_or_default()
 }
 
-/// Those of the value itself and of all that is in it.
+/// The JSON pointers of the value itself and of everything in it.
 fn pointers(value: &Value) -> Vec<String> {
     let steps: Vec<(String, &Value)> = match value {
         Value::Array(items) => items.iter().enumerate().map(|(index, item)| (index.to_string(), item)).collect(),

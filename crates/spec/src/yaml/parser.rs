@@ -7,14 +7,35 @@ use std::sync::Arc;
 use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
 use serde::de::IgnoredAny;
 
-use super::{Entry, Limits, Node, Repeats, Value, decode};
+use super::limits::format_size;
+use super::{Entry, Limits, Node, Value};
 use crate::syntax::{is_invisible, quoted};
 use crate::{Report, SourceFile, Span};
 
-const TEMPLATE: &str = "if this is a template such as `{{ name }}`, fill it in first; if it is text, quote it";
-const COMMENT: &str = "remove the comment, or start it with `#`";
+const TEMPLATE_FIX: &str = "if this is a template such as `{{ name }}`, fill it in first; if it is text, quote it";
+const COMMENT_FIX: &str = "remove the comment, or start it with `#`";
 
-/// Like [`super::parse`], but still gives the documents after faults that leave their shape clear.
+/// How a duplicate key in a mapping is handled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Repeats {
+    Refused,
+    /// The duplicate is accepted if both values are the same.
+    IfAlike,
+    /// The last value wins, as in Helm and kubectl, with a warning if the values differ.
+    LastWins,
+}
+
+/// Reads every document that is not empty. Aliases and merge keys are resolved; a key given twice is an error.
+pub fn parse(file: &SourceFile, limits: &Limits) -> Result<Vec<Node>, Report> {
+    let mut report = Report::new();
+    let documents = parse_into(file, limits, Repeats::Refused, &mut report);
+    match documents {
+        Some(documents) if !report.has_errors() => Ok(documents),
+        _ => Err(report),
+    }
+}
+
+/// Like [`parse`], but still returns the documents after errors that leave their structure clear.
 pub fn parse_into(file: &SourceFile, limits: &Limits, repeats: Repeats, report: &mut Report) -> Option<Vec<Node>> {
     let options = granit_parser::options! {
         emit_comments: false,
@@ -23,7 +44,7 @@ pub fn parse_into(file: &SourceFile, limits: &Limits, repeats: Repeats, report: 
         // As Helm reads its values.
         block_scalar_eof_without_line_feed: true,
     };
-    let mut builder = Builder {
+    let mut builder = TreeBuilder {
         file,
         limits,
         repeats,
@@ -39,7 +60,7 @@ pub fn parse_into(file: &SourceFile, limits: &Limits, repeats: Repeats, report: 
             match event {
                 Ok((event, span)) => {
                     let range = span.byte_range().unwrap_or_default();
-                    builder.take(event, Span { start: start + range.start, end: start + range.end })?;
+                    builder.handle_event(event, Span { start: start + range.start, end: start + range.end })?;
                 }
                 Err(error) => return builder.syntax_error(&error, start),
             }
@@ -67,60 +88,60 @@ fn is_json(text: &str) -> bool {
     text.trim_ascii_start().starts_with('{')
 }
 
-/// What a node comes to with its aliases expanded. Aliases share memory here, but not in the callers.
+/// The size of a node with its aliases expanded. Aliases share memory here, but not in the callers.
 #[derive(Clone, Copy, Default)]
-struct Weight {
+struct ExpandedSize {
     nodes: usize,
     bytes: usize,
     depth: usize,
 }
 
 /// A list or mapping that has not ended yet. A mapping's children are its keys and values in turn.
-struct Open {
+struct OpenCollection {
     start: usize,
     anchor: usize,
     children: Vec<Node>,
-    weight: Weight,
+    size: ExpandedSize,
 }
 
-/// Its methods give `None` once reading cannot go on.
-struct Builder<'a> {
+/// Builds the tree. Its methods return `None` once reading cannot continue.
+struct TreeBuilder<'a> {
     file: &'a SourceFile,
     limits: &'a Limits,
     repeats: Repeats,
     report: &'a mut Report,
-    open: Vec<Open>,
-    anchors: HashMap<usize, (Value, Weight)>,
+    open: Vec<OpenCollection>,
+    anchors: HashMap<usize, (Value, ExpandedSize)>,
     documents: Vec<Node>,
     nodes: usize,
     alias_bytes: usize,
 }
 
-impl Builder<'_> {
-    fn take(&mut self, event: Event<'_>, span: Span) -> Option<()> {
+impl TreeBuilder<'_> {
+    fn handle_event(&mut self, event: Event<'_>, span: Span) -> Option<()> {
         match event {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
                 let plain = self.is_plain(tag.as_deref(), matches!(style, ScalarStyle::Plain { .. }), span);
-                let weight = Weight { nodes: 1, bytes: value.len(), depth: 0 };
-                self.spend(weight, span)?;
+                let size = ExpandedSize { nodes: 1, bytes: value.len(), depth: 0 };
+                self.count_against_limits(size, span)?;
                 let text = if matches!(style, ScalarStyle::Plain { implicit: true, .. }) { "" } else { &value };
-                self.add(Node { span, value: Value::Scalar { text: text.into(), plain } }, weight, anchor_id);
+                self.add(Node { span, value: Value::Scalar { text: text.into(), plain } }, size, anchor_id);
             }
             Event::SequenceStart { anchor_id, tag, .. } | Event::MappingStart { anchor_id, tag, .. } => {
                 self.is_plain(tag.as_deref(), false, span);
-                let weight = Weight { nodes: 1, bytes: 0, depth: 1 };
-                self.spend(weight, span)?;
-                self.open.push(Open { start: span.start, anchor: anchor_id, children: Vec::new(), weight });
+                let size = ExpandedSize { nodes: 1, bytes: 0, depth: 1 };
+                self.count_against_limits(size, span)?;
+                self.open.push(OpenCollection { start: span.start, anchor: anchor_id, children: Vec::new(), size });
             }
             Event::SequenceEnd { .. } => self.close(span, |_, children| Value::Sequence(children.into()))?,
             Event::MappingEnd { .. } => self.close(span, Self::mapping)?,
             Event::Alias { anchor_id, .. } => {
-                let Some((value, weight)) = self.anchors.get(&anchor_id).cloned() else {
+                let Some((value, size)) = self.anchors.get(&anchor_id).cloned() else {
                     return self.stop("this alias is inside the value that it stands for", span, "remove the cycle");
                 };
-                self.alias_bytes += weight.bytes;
-                self.spend(weight, span)?;
-                self.add(Node { span, value }, weight, 0);
+                self.alias_bytes += size.bytes;
+                self.count_against_limits(size, span)?;
+                self.add(Node { span, value }, size, 0);
             }
             _ => {}
         }
@@ -134,7 +155,7 @@ impl Builder<'_> {
             Some("str" | "timestamp" | "map" | "seq") => false,
             _ if tag.original() == "!" => false,
             _ => {
-                // It is not repeated, since it may be an unquoted password.
+                // The error does not quote the tag, since it may be an unquoted password.
                 let fix = "remove the tag, or quote a value that starts with `!`";
                 self.error("this value has a YAML tag that is not supported", span, fix);
                 false
@@ -142,41 +163,42 @@ impl Builder<'_> {
         }
     }
 
-    fn spend(&mut self, weight: Weight, span: Span) -> Option<()> {
-        self.nodes += weight.nodes;
-        let message = if self.open.len() + weight.depth > self.limits.depth {
+    fn count_against_limits(&mut self, size: ExpandedSize, span: Span) -> Option<()> {
+        self.nodes += size.nodes;
+        let message = if self.open.len() + size.depth > self.limits.depth {
             return self.too_deep(span);
         } else if self.nodes > self.limits.nodes {
             format!("with its aliases expanded, the file is over the limit of {} keys and values", self.limits.nodes)
         } else if self.alias_bytes > self.limits.alias_bytes {
-            format!("aliases repeat more text than the limit of {}", decode::size(self.limits.alias_bytes))
+            format!("aliases repeat more text than the limit of {}", format_size(self.limits.alias_bytes))
         } else {
             return Some(());
         };
         self.stop(message, span, "use fewer aliases, or move parts to other files")
     }
 
-    fn add(&mut self, node: Node, weight: Weight, anchor: usize) {
+    fn add(&mut self, node: Node, size: ExpandedSize, anchor: usize) {
         if anchor != 0 {
-            self.anchors.insert(anchor, (node.value.clone(), weight));
+            self.anchors.insert(anchor, (node.value.clone(), size));
         }
         if let Some(parent) = self.open.last_mut() {
             parent.children.push(node);
-            parent.weight.nodes += weight.nodes;
-            parent.weight.bytes += weight.bytes;
-            parent.weight.depth = parent.weight.depth.max(weight.depth + 1);
+            parent.size.nodes += size.nodes;
+            parent.size.bytes += size.bytes;
+            parent.size.depth = parent.size.depth.max(size.depth + 1);
         } else if !node.is_null() {
             self.documents.push(node);
         }
     }
 
     fn close(&mut self, end: Span, build: fn(&mut Self, Vec<Node>) -> Value) -> Option<()> {
-        let Open { start, anchor, children, weight } = self.open.pop()?;
-        // A block's end is marked where the next thing starts, which may be many comments later.
-        let last = children.last().filter(|_| end.start == end.end);
+        let OpenCollection { start, anchor, children, size } = self.open.pop()?;
+        // The parser puts a block's end where the next node starts, which may be many comments later.
+        let is_block = end.start == end.end;
+        let last = if is_block { children.last() } else { None };
         let span = Span { start, end: last.map_or(end.end, |last| last.span.end).max(start) };
         let value = build(self, children);
-        self.add(Node { span, value }, weight, anchor);
+        self.add(Node { span, value }, size, anchor);
         Some(())
     }
 
@@ -198,16 +220,16 @@ impl Builder<'_> {
                 break;
             }
             let Value::Scalar { text, plain } = &key.value else {
-                self.error("a list or a mapping cannot be a key", key.span, TEMPLATE);
+                self.error("a list or a mapping cannot be a key", key.span, TEMPLATE_FIX);
                 continue;
             };
             if *plain && &**text == "<<" {
                 merges.extend(value.as_sequence().unwrap_or(std::slice::from_ref(value)));
-            } else if !*plain || self.is_meant_as_key(text, key.span) {
+            } else if !*plain || self.check_plain_key(text, key.span) {
                 let entry = Entry { key: text.clone(), key_span: key.span, value: value.clone(), plain_key: *plain };
                 let position = *seen.entry(&**text).or_insert(entries.len());
                 match entries.get_mut(position) {
-                    Some(first) => self.repeat(first, entry),
+                    Some(first) => self.duplicate_key(first, entry),
                     None => entries.push(entry),
                 }
             }
@@ -218,27 +240,27 @@ impl Builder<'_> {
         Value::Mapping(entries.into())
     }
 
-    /// YAML takes an odd blank or a JSON comment for part of the key that follows, and so hides that key.
-    fn is_meant_as_key(&mut self, text: &str, span: Span) -> bool {
+    /// Refuses a key that starts with an unusual space or a JSON comment, which YAML would read as part of the key.
+    fn check_plain_key(&mut self, text: &str, span: Span) -> bool {
         let first = text.trim_start_matches('-').chars().next();
-        if let Some(blank) = first.filter(|c| is_invisible(*c) || c.is_whitespace() && !c.is_ascii()) {
+        if let Some(space) = first.filter(|c| is_invisible(*c) || (c.is_whitespace() && !c.is_ascii())) {
             let fix = "use plain spaces; text copied from a web page often has other blanks";
-            self.error(format!("this key starts with the blank U+{:04X}", u32::from(blank)), span, fix);
+            self.error(format!("this key starts with the blank U+{:04X}", u32::from(space)), span, fix);
         } else if starts_comment(text) && text.contains('"') {
-            self.error("this comment would be read as part of a key", span, COMMENT);
+            self.error("this comment would be read as part of a key", span, COMMENT_FIX);
         } else {
             return true;
         }
         false
     }
 
-    fn repeat(&mut self, first: &mut Entry, again: Entry) {
+    fn duplicate_key(&mut self, first: &mut Entry, again: Entry) {
         let is_wrong = self.repeats == Repeats::Refused || first.value.to_json() != again.value.to_json();
         let message = format!("duplicate key: {} is given twice", quoted(&again.key));
         let finding = match self.repeats {
             _ if !is_wrong => None,
             // Warnings must not fill the report, which would end the reading.
-            Repeats::LastWins if self.report.findings.len() >= Report::SHOWN => None,
+            Repeats::LastWins if self.report.findings.len() >= Report::MAX_SHOWN => None,
             Repeats::LastWins => Some(self.report.warning(message + ", and the last value counts")),
             Repeats::Refused | Repeats::IfAlike => Some(self.report.error(message)),
         };
@@ -267,15 +289,15 @@ impl Builder<'_> {
         let line_start = text[..start].rfind('\n').map_or(0, |newline| newline + 1);
         let mut indent = text[line_start..].char_indices().take_while(|(_, c)| c.is_whitespace() && *c != '\n');
         let is_json = is_json(text);
-        if let Some((offset, blank)) = indent.find(|(_, c)| *c != ' ' && !is_json) {
-            let what = if blank == '\t' { "a tab".to_owned() } else { format!("U+{:04X}", u32::from(blank)) };
-            let span = Span { start: line_start + offset, end: line_start + offset + blank.len_utf8() };
+        if let Some((offset, space)) = indent.find(|(_, c)| *c != ' ' && !is_json) {
+            let what = if space == '\t' { "a tab".to_owned() } else { format!("U+{:04X}", u32::from(space)) };
+            let span = Span { start: line_start + offset, end: line_start + offset + space.len_utf8() };
             return self.stop(format!("this line is indented with {what}"), span, "indent with plain spaces only");
         }
         // A key that lacks its `: ` is only noticed on the next line.
         let lines = [text[..line_start].lines().rfind(|line| !line.is_empty()), text[line_start..].lines().next()];
         let nearby = |holds: fn(&str) -> bool| lines.iter().flatten().any(|line| holds(line.trim_ascii()));
-        // An indented `---` at the top is read as text, and the fault shows only some lines on.
+        // An indented `---` at the top is read as text, and the error shows only some lines later.
         let starts_indented =
             text.trim_start_matches('\n').starts_with(' ') && text.trim_ascii_start().starts_with("---");
         let fix = match error.kind() {
@@ -284,8 +306,8 @@ impl Builder<'_> {
             _ if nearby(|line| line.contains(|c: char| c.is_whitespace() && !c.is_ascii())) => {
                 "replace the no-break space on this line or just above with a plain space"
             }
-            _ if nearby(starts_comment) => COMMENT,
-            _ if nearby(|line| line.contains("{{")) => TEMPLATE,
+            _ if nearby(starts_comment) => COMMENT_FIX,
+            _ if nearby(|line| line.contains("{{")) => TEMPLATE_FIX,
             _ if nearby(|line| line.starts_with(['–', '—', '•'])) => {
                 "start each item of a list with a plain `- `"
             }
