@@ -1,4 +1,4 @@
-//! Certificate authorities and what they issue.
+//! Certificate authorities and the certificates that they issue.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -20,11 +20,11 @@ pub const LEAF_LIFETIME: SignedDuration = SignedDuration::from_hours(365 * 24);
 /// Lets a machine whose clock is a little behind accept a new certificate.
 pub(crate) const BACKDATE: SignedDuration = SignedDuration::from_mins(5);
 
-/// What a certificate says about its holder.
+/// The subject, names, usages and lifetime of a certificate that is to be issued.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Profile {
     pub common_name: String,
-    /// Kubernetes reads these as the holder's groups.
+    /// Kubernetes reads these as the user's groups.
     pub organizations: Vec<String>,
     pub dns_names: Vec<String>,
     pub ips: Vec<IpAddr>,
@@ -33,7 +33,7 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// A client, for a year.
+    /// A client certificate that lasts a year.
     pub fn client(common_name: impl Into<String>, organizations: &[&str]) -> Self {
         Self {
             organizations: organizations.iter().map(ToString::to_string).collect(),
@@ -42,30 +42,40 @@ impl Profile {
         }
     }
 
-    /// A server, for a year.
+    /// A serving certificate that lasts a year.
     pub fn server(common_name: impl Into<String>, dns_names: Vec<String>, ips: Vec<IpAddr>) -> Self {
-        let (common_name, organizations) = (common_name.into(), Vec::new());
-        Self { common_name, organizations, dns_names, ips, usages: vec![Usage::Server], lifetime: LEAF_LIFETIME }
+        Self {
+            common_name: common_name.into(),
+            organizations: Vec::new(),
+            dns_names,
+            ips,
+            usages: vec![Usage::Server],
+            lifetime: LEAF_LIFETIME,
+        }
     }
 
-    /// A server that is also a client, as an etcd member is, for a year.
+    /// A certificate for both server and client authentication, as an etcd member needs. It lasts a year.
     pub fn peer(common_name: impl Into<String>, dns_names: Vec<String>, ips: Vec<IpAddr>) -> Self {
         Self { usages: vec![Usage::Server, Usage::Client], ..Self::server(common_name, dns_names, ips) }
     }
 
-    /// The same holder, for another lifetime.
+    /// The same profile with another lifetime.
     pub fn lasting(self, lifetime: Duration) -> Self {
         Self { lifetime: lifetime.try_into().unwrap_or(SignedDuration::MAX), ..self }
     }
 
     fn alternative_names(&self) -> Result<Vec<SanType>> {
-        let dns_names = self.dns_names.iter().map(|name| {
-            let ascii = name.to_ascii_lowercase().try_into().ok().filter(|_| !name.is_empty());
-            ascii.map(SanType::DnsName).with_context(|| format!("{name:?} is not a DNS name in ASCII"))
-        });
+        let mut candidates = Vec::new();
+        for name in &self.dns_names {
+            let invalid = || format!("{name:?} is not a DNS name in ASCII");
+            ensure!(!name.is_empty(), invalid());
+            let ascii = name.to_ascii_lowercase().try_into().ok().with_context(invalid)?;
+            candidates.push(SanType::DnsName(ascii));
+        }
+        candidates.extend(self.ips.iter().copied().map(SanType::IpAddress));
+
         let mut names = Vec::new();
-        for name in dns_names.chain(self.ips.iter().map(|&ip| Ok(SanType::IpAddress(ip)))) {
-            let name = name?;
+        for name in candidates {
             if !names.contains(&name) {
                 names.push(name);
             }
@@ -91,7 +101,7 @@ impl Authority {
         Ok(Self { cert: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
     }
 
-    /// Loads an authority. Of a bundle, it takes the certificate that belongs to the key.
+    /// Loads an authority. If `cert` is a bundle, the certificate that matches the key is used.
     pub fn from_pem(cert: &str, key: &str) -> Result<Self> {
         key::parse(key)?;
         let own = Certificate::bundle_from_pem(cert)?.into_iter().find(|cert| cert.matches_key(key));
@@ -104,21 +114,22 @@ impl Authority {
         Certificate::from_pem(&self.cert)
     }
 
-    /// A new key and a certificate for it, which ends no later than the authority does.
+    /// Generates a key and issues a certificate for it, which expires no later than the authority does.
     pub fn issue(&self, profile: &Profile, now: Timestamp) -> Result<KeyPair> {
         let key = key::generate()?;
         Ok(KeyPair { cert: self.certify(&key, profile, now)?, key: key.serialize_pem() })
     }
 
-    /// A certificate for the request's key. All else in it comes from the profile.
+    /// Issues a certificate for the request's key. Everything else in the certificate comes from the profile.
     pub fn issue_for(&self, request: &SigningRequest, profile: &Profile, now: Timestamp) -> Result<String> {
         self.certify(&request.key, profile, now)
     }
 
-    /// A certificate for another authority's name and key, signed by this one. A server that sends it after its own
-    /// is accepted by clients that trust only this authority.
+    /// Cross-signs another authority. A server that sends the result after its own certificate is accepted by clients
+    /// that trust only this authority.
     pub fn vouch_for(&self, other: &Authority, now: Timestamp) -> Result<String> {
-        let (own, theirs) = (self.certificate()?, other.certificate()?);
+        let own = self.certificate()?;
+        let theirs = other.certificate()?;
         let mut params = params(&theirs.common_name, now, theirs.not_after.min(own.not_after))?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages.extend([KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign]);
@@ -135,13 +146,13 @@ impl Authority {
         let ca = self.certificate()?;
         ensure!(now < ca.not_after, "the CA {:?} expired at {}; rotate it first", ca.common_name, ca.not_after);
         ensure!(ca.matches_key(&self.key), "the CA's key does not belong to its certificate");
-        ensure!(!profile.common_name.is_empty(), "the name is empty");
+        ensure!(!profile.common_name.is_empty(), "the common name is empty");
         ensure!(profile.lifetime.is_positive(), "the lifetime must be longer than zero");
-        // A certificate that names no usage is good for every one.
-        ensure!(!profile.usages.is_empty(), "it is for neither a server nor a client");
+        // A certificate without an extended key usage would be valid for every usage.
+        ensure!(!profile.usages.is_empty(), "the profile has neither the server usage nor the client usage");
 
-        let end = now.checked_add(profile.lifetime).map_or(ca.not_after, |end| end.min(ca.not_after));
-        let mut params = params(&profile.common_name, now, end)?;
+        let expiry = now.checked_add(profile.lifetime).map_or(ca.not_after, |expiry| expiry.min(ca.not_after));
+        let mut params = params(&profile.common_name, now, expiry)?;
         params.is_ca = IsCa::ExplicitNoCa;
         params.subject_alt_names = profile.alternative_names()?;
         for usage in &profile.usages {
@@ -163,21 +174,22 @@ impl fmt::Debug for Authority {
     }
 }
 
-fn params(common_name: &str, now: Timestamp, end: Timestamp) -> Result<CertificateParams> {
+fn params(common_name: &str, now: Timestamp, expiry: Timestamp) -> Result<CertificateParams> {
     let mut serial = random::bytes::<16>()?;
-    serial[0] = serial[0] & 0x7f | 0x40; // Positive, and with no leading zero.
+    // A serial number must be positive and have no leading zero byte.
+    serial[0] = serial[0] & 0x7f | 0x40;
     let mut params = CertificateParams::default();
     params.serial_number = Some(serial.to_vec().into());
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, common_name);
     params.not_before = time::OffsetDateTime::from_unix_timestamp(now.checked_sub(BACKDATE)?.as_second())?;
-    params.not_after = time::OffsetDateTime::from_unix_timestamp(end.as_second())?;
+    params.not_after = time::OffsetDateTime::from_unix_timestamp(expiry.as_second())?;
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     params.use_authority_key_identifier_extension = true;
     Ok(params)
 }
 
-/// Swaps in the whole subject and signs again: rcgen keeps one organization, and a user can be in many groups.
+/// Replaces the subject and signs again, because rcgen keeps only one organization and a user can be in many groups.
 fn with_subject(cert: &[u8], profile: &Profile, signer: &rcgen::KeyPair) -> Result<Vec<u8>> {
     const ORGANIZATION: &[u64] = &[2, 5, 4, 10];
     const COMMON_NAME: &[u64] = &[2, 5, 4, 3];
@@ -191,7 +203,7 @@ fn with_subject(cert: &[u8], profile: &Profile, signer: &rcgen::KeyPair) -> Resu
 
     let [body, algorithm, _] = elements(cert)?.try_into().ok().context("the certificate has an unknown shape")?;
     let mut fields = elements(&body)?;
-    // RFC 5280 4.1: version, serial number, algorithm, issuer, validity, subject.
+    // RFC 5280, section 4.1, orders the fields as version, serial number, algorithm, issuer, validity and subject.
     *fields.get_mut(5).context("the certificate has no subject")? = subject;
     let body = sequence(fields);
     let signature = signer.sign(&body)?;

@@ -1,4 +1,4 @@
-//! Reading certificates.
+//! Parses and verifies X.509 certificates.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -11,7 +11,7 @@ use x509_parser::prelude::{AttributeTypeAndValue, GeneralName, X509Certificate};
 
 use crate::key;
 
-/// Which end of a TLS connection a certificate may stand at.
+/// An extended key usage: the side of a TLS connection that a certificate may authenticate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Usage {
@@ -19,7 +19,7 @@ pub enum Usage {
     Client,
 }
 
-/// What an X.509 certificate says.
+/// A parsed X.509 certificate.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Certificate {
     pub common_name: String,
@@ -37,7 +37,7 @@ pub struct Certificate {
 }
 
 impl Certificate {
-    /// The first certificate of a PEM text. Keys in the same text are passed over.
+    /// The first certificate of a PEM text. Keys in the same text are ignored.
     pub fn from_pem(pem: &str) -> Result<Self> {
         Ok(Self::bundle_from_pem(pem)?.swap_remove(0))
     }
@@ -56,27 +56,36 @@ impl Certificate {
             Ok(text) => text.to_owned(),
             Err(_) => String::from_utf8_lossy(attribute.as_slice()).into_owned(),
         };
-        let (mut dns_names, mut ips) = (BTreeSet::new(), BTreeSet::new());
+        let mut dns_names = BTreeSet::new();
+        let mut ips = BTreeSet::new();
         for name in cert.subject_alternative_name()?.iter().flat_map(|names| &names.value.general_names) {
             match *name {
-                GeneralName::DNSName(name) => dns_names.extend([name.to_ascii_lowercase()]),
+                GeneralName::DNSName(name) => {
+                    dns_names.insert(name.to_ascii_lowercase());
+                }
                 GeneralName::IPAddress(bytes) => ips.extend(address(bytes)),
                 _ => {}
             }
         }
-        let usages = cert.extended_key_usage()?.into_iter().flat_map(|usage| {
-            [usage.value.server_auth.then_some(Usage::Server), usage.value.client_auth.then_some(Usage::Client)]
-        });
+        let mut usages = BTreeSet::new();
+        if let Some(extension) = cert.extended_key_usage()? {
+            if extension.value.server_auth {
+                usages.insert(Usage::Server);
+            }
+            if extension.value.client_auth {
+                usages.insert(Usage::Client);
+            }
+        }
         Ok(Self {
             common_name: cert.subject().iter_common_name().last().map(text).unwrap_or_default(),
             organizations: cert.subject().iter_organization().map(text).collect(),
             issuer: cert.issuer().iter_common_name().last().map(text).unwrap_or_default(),
             dns_names,
             ips,
-            usages: usages.flatten().collect(),
+            usages,
             is_ca: cert.is_ca(),
             not_before: Timestamp::from_second(cert.validity().not_before.timestamp())?,
-            // "Never" is written as the last second of 9999, which is just past the last timestamp.
+            // A certificate that never expires has the last second of 9999, which is just past the largest `Timestamp`.
             not_after: Timestamp::from_second(cert.validity().not_after.timestamp()).unwrap_or(Timestamp::MAX),
             der: der.to_vec(),
             public_key_info: cert.public_key().raw.to_vec(),
@@ -87,15 +96,17 @@ impl Certificate {
         key::encode(&pem::Pem::new("CERTIFICATE", self.der.as_slice()))
     }
 
-    /// Whether that authority's key made the signature. Dates are not looked at.
+    /// Whether `ca` signed this certificate. Validity dates are not checked.
     pub fn signed_by(&self, ca: &Certificate) -> bool {
-        let (Ok(cert), Ok(ca)) = (parse(&self.der), parse(&ca.der)) else { return false };
+        let Ok(cert) = parse(&self.der) else { return false };
+        let Ok(ca) = parse(&ca.der) else { return false };
         ca.is_ca() && cert.issuer() == ca.subject() && cert.verify_signature(Some(ca.public_key())).is_ok()
     }
 
     /// Whether the first private key of this PEM text is the certificate's own.
     pub fn matches_key(&self, key_pem: &str) -> bool {
-        let (Ok(cert), Ok(key)) = (parse(&self.der), key::parse(key_pem)) else { return false };
+        let Ok(cert) = parse(&self.der) else { return false };
+        let Ok(key) = key::parse(key_pem) else { return false };
         cert.public_key().subject_public_key.as_ref() == key.public_key_raw()
     }
 

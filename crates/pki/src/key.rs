@@ -41,7 +41,7 @@ pub struct ServiceAccountKey {
 }
 
 impl ServiceAccountKey {
-    /// RSA 2048, since those who verify these tokens outside the cluster all accept RS256.
+    /// Generates an RSA 2048 key, since every external verifier of service-account tokens accepts RS256.
     pub fn generate() -> Result<Self> {
         let key = rcgen::KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, rcgen::RsaKeySize::_2048)
             .context("cannot generate the service-account key")?;
@@ -70,9 +70,9 @@ pub(crate) fn encode(block: &pem::Pem) -> String {
 }
 
 pub(crate) fn certificate_blocks(pem: &str) -> Result<Vec<pem::Pem>> {
-    let found: Vec<_> = blocks(pem)?.into_iter().filter(|block| block.tag() == "CERTIFICATE").collect();
-    anyhow::ensure!(!found.is_empty(), "no PEM certificate was found");
-    Ok(found)
+    let certificates: Vec<_> = blocks(pem)?.into_iter().filter(|block| block.tag() == "CERTIFICATE").collect();
+    anyhow::ensure!(!certificates.is_empty(), "no PEM certificate was found");
+    Ok(certificates)
 }
 
 fn key_block(pem: &str) -> Result<pem::Pem> {
@@ -80,6 +80,6 @@ fn key_block(pem: &str) -> Result<pem::Pem> {
 }
 
 fn blocks(pem: &str) -> Result<Vec<pem::Pem>> {
-    // The parser's own message can quote a line of a key.
+    // The parser's own message is dropped, because it can quote a line of a key.
     pem::parse_many(pem).map_err(|_| anyhow!("the PEM text is damaged"))
 }

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::KeyPair;
 
-/// How the client knows the server.
+/// The CA against which the client verifies the server.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Trust {
     /// The PEM text of one CA or several.
@@ -14,11 +14,11 @@ pub enum Trust {
     File(String),
 }
 
-/// How the server knows the client.
+/// How the client authenticates to the server.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Credentials {
     Embedded(KeyPair),
-    /// Two paths, which may be the same.
+    /// The paths of the certificate and the key, which may be the same file.
     Files {
         cert: String,
         key: String,
@@ -35,7 +35,7 @@ pub struct Kubeconfig {
     pub cluster: String,
     pub server: String,
     pub ca: Trust,
-    /// The entry's name. Before a [`merge`](Self::merge), make it one that no other cluster uses.
+    /// The name of the user entry. For a [`merge`](Self::merge), no other cluster may use the same name.
     pub user: String,
     pub credentials: Credentials,
     pub context: String,
@@ -56,13 +56,13 @@ impl Kubeconfig {
     /// Reads the current context of a kubeconfig, or else its first cluster, with no user.
     pub fn parse(text: &str) -> Result<Self> {
         let document = Value::Object(read_document(text)?);
-        let word = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let context = word(&document["current-context"]);
+        let string = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let context = string(&document["current-context"]);
         let (cluster, user) = if context.is_empty() {
-            (word(&document["clusters"][0]["name"]), String::new())
+            (string(&document["clusters"][0]["name"]), String::new())
         } else {
             let names = entry(&document, "context", &context)?;
-            (word(&names["cluster"]), word(&names["user"]))
+            (string(&names["cluster"]), string(&names["user"]))
         };
         let endpoint = entry(&document, "cluster", &cluster)?;
         let server = endpoint["server"].as_str().context("the kubeconfig's cluster has no server")?.into();
@@ -83,7 +83,7 @@ impl Kubeconfig {
         if let Credentials::Embedded(pair) = &self.credentials { Some(pair) } else { None }
     }
 
-    /// The file's text.
+    /// Renders the kubeconfig as YAML.
     pub fn render(&self) -> String {
         let mut text = String::from("apiVersion: v1\nkind: Config\n");
         let entries = self.entries();
@@ -96,7 +96,7 @@ impl Kubeconfig {
         text
     }
 
-    /// Each entry, with the list that it belongs in.
+    /// The cluster, context and user entries, each with the name of the list that it belongs in.
     pub(crate) fn entries(&self) -> Vec<(&'static str, Value)> {
         let encode = |pem: &str| BASE64_STANDARD.encode(pem);
         let cluster = match &self.ca {
@@ -118,9 +118,9 @@ impl Kubeconfig {
 }
 
 pub(crate) fn read_document(text: &str) -> Result<Map<String, Value>> {
-    // The parser's own message quotes the text, which holds secrets.
+    // The parser's own message is dropped, because it quotes the text, which holds secrets.
     let document = serde_saphyr::from_str::<Option<Value>>(text).map_err(|error| match error.location() {
-        Some(place) => anyhow!("the kubeconfig is not valid YAML at line {}, column {}", place.line(), place.column()),
+        Some(at) => anyhow!("the kubeconfig is not valid YAML at line {}, column {}", at.line(), at.column()),
         None => anyhow!("the kubeconfig is not one valid YAML document"),
     })?;
     match document.unwrap_or_default() {
@@ -134,8 +134,10 @@ pub(crate) fn read_document(text: &str) -> Result<Map<String, Value>> {
 }
 
 fn entry<'a>(document: &'a Value, kind: &str, name: &str) -> Result<&'a Value> {
-    let found = document[format!("{kind}s")].as_array().into_iter().flatten().find(|entry| entry["name"] == name);
-    Ok(&found.with_context(|| format!("the kubeconfig has no {kind} named {name:?}"))?[kind])
+    let mut entries = document[format!("{kind}s")].as_array().into_iter().flatten();
+    let entry = entries.find(|entry| entry["name"] == name);
+    let entry = entry.with_context(|| format!("the kubeconfig has no {kind} named {name:?}"))?;
+    Ok(&entry[kind])
 }
 
 fn read_credentials(user: &Value) -> Result<Credentials> {
@@ -156,7 +158,7 @@ fn decode(fields: &Value, name: &str) -> Result<Option<String>> {
     text.map(Some).with_context(|| format!("the kubeconfig's {name} is not PEM text in base64"))
 }
 
-/// One of our own entries as an item of a block list.
+/// Renders one of [`Kubeconfig::entries`] as an item of a YAML block list.
 pub(crate) fn list_item(entry: &Value, indent: &str) -> String {
     let mut text = format!("{indent}- name: {}\n", scalar(&entry["name"]));
     for (section, fields) in entry.as_object().into_iter().flatten() {
@@ -167,19 +169,19 @@ pub(crate) fn list_item(entry: &Value, indent: &str) -> String {
     text
 }
 
-/// A value on one line. Text is bare only where every version of YAML reads it as that text.
+/// Renders a value on one line. A string is left unquoted only if every version of YAML reads it as that string.
 pub(crate) fn scalar(value: &Value) -> String {
     const KEYWORDS: [&str; 11] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null", "nan", "inf"];
-    let bare = |text: &&str| {
+    let is_safe_unquoted = |text: &&str| {
         text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '/')
             && text.chars().all(|c| c.is_ascii_alphanumeric() || "+-./:=@_".contains(c))
             && !text.ends_with(':')
             && !KEYWORDS.iter().any(|keyword| keyword.eq_ignore_ascii_case(text))
     };
-    if let Some(text) = value.as_str().filter(bare) {
+    if let Some(text) = value.as_str().filter(is_safe_unquoted) {
         return text.to_owned();
     }
-    // JSON is YAML, but for the characters that YAML forbids or takes for line breaks.
+    // JSON is valid YAML, except for the characters that YAML forbids or reads as line breaks.
     let escape = |c: char| if matches!(c, ' '..='~') { c.to_string() } else { format!("\\U{:08x}", u32::from(c)) };
     value.to_string().chars().map(escape).collect()
 }

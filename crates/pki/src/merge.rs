@@ -9,10 +9,10 @@ use crate::Kubeconfig;
 use crate::kubeconfig::{list_item, read_document, scalar};
 
 impl Kubeconfig {
-    /// `existing` with this cluster, user and context added in place of any of the same names, and made current.
+    /// Adds this cluster, user and context to `existing`, replacing entries of the same names, and selects the context.
     ///
     /// Every other value is kept, and so is the namespace that the user chose for this context. A file in the usual
-    /// block style keeps its layout and comments; any other is written anew. Text that does not parse is refused.
+    /// block style keeps its layout and comments, and any other is reformatted. Text that does not parse is refused.
     pub fn merge(&self, existing: &str) -> Result<String> {
         let mut document = read_document(existing)?;
         let mut lines: Vec<String> = existing.lines().map(|line| format!("{line}\n")).collect();
@@ -30,7 +30,9 @@ impl Kubeconfig {
             let index = items.iter().position(|item| item["name"] == entry["name"]);
             if let Some(index) = index {
                 let old = items.remove(index);
-                if let (Some(namespace), "contexts") = (old["context"].get("namespace"), list) {
+                if list == "contexts"
+                    && let Some(namespace) = old["context"].get("namespace")
+                {
                     entry["context"]["namespace"] = namespace.clone();
                 }
             }
@@ -39,14 +41,17 @@ impl Kubeconfig {
         }
         set(&mut document, &mut lines, "current-context", &self.context);
 
-        // Editing lines is a guess at the layout, so a text counts only if it reads back as the merged values.
-        let faithful = |text: &str| read_document(text).is_ok_and(|read| read == document);
+        // Editing lines is a guess at the layout, so a result is used only if it parses back to the merged values.
+        let round_trips = |text: &str| read_document(text).is_ok_and(|read| read == document);
         let edited = lines.concat();
-        if faithful(&edited) {
+        if round_trips(&edited) {
             return Ok(edited);
         }
         let rewritten = serde_saphyr::to_string(&document)?;
-        ensure!(faithful(&rewritten), "the kubeconfig cannot be rewritten without changing it; keep this one apart");
+        ensure!(
+            round_trips(&rewritten),
+            "the kubeconfig cannot be rewritten without changing its values; use a separate file for this cluster"
+        );
         Ok(rewritten)
     }
 }
@@ -65,20 +70,21 @@ fn put_item(lines: &mut Vec<String>, list: &str, index: Option<usize>, entry: &V
     let indent = content.first().map_or(0, |&at| lines[at].len() - lines[at].trim_start_matches(' ').len());
     let indent = " ".repeat(indent);
     if content.is_empty() {
-        lines[span.start] = format!("{list}:\n"); // It was `[]` or `null`.
+        // An empty list was written as `[]` or `null`, which cannot be followed by items.
+        lines[span.start] = format!("{list}:\n");
     }
     let dash = format!("{indent}-");
     let starts: Vec<usize> = content.iter().copied().filter(|&at| lines[at].starts_with(&dash)).collect();
     let end_before = |limit: usize| content.iter().rfind(|&&at| at < limit).unwrap_or(&span.start) + 1;
-    let place = match index.and_then(|index| starts.get(index..)) {
+    let replaced = match index.and_then(|index| starts.get(index..)) {
         Some([start, next, ..]) => *start..end_before(*next),
         Some([start]) => *start..end_before(span.end),
         _ => end_before(span.end)..end_before(span.end),
     };
-    let comments = lines[place.clone()].iter().filter(|line| !has_content(line)).cloned();
+    let comments = lines[replaced.clone()].iter().filter(|line| !has_content(line)).cloned();
     let item = list_item(entry, &indent);
     let new: Vec<String> = item.split_inclusive('\n').map(String::from).chain(comments).collect();
-    lines.splice(place, new);
+    lines.splice(replaced, new);
 }
 
 /// The lines of a top-level field, which is added at the end if it is missing.

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 pub fn bytes<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
-    aws_lc_rs::rand::fill(&mut bytes).context("the system gave no random bytes")?;
+    aws_lc_rs::rand::fill(&mut bytes).context("cannot read random bytes from the system")?;
     Ok(bytes)
 }
 

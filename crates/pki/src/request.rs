@@ -1,11 +1,11 @@
-//! Signing requests, by which a key gets a certificate and stays where it was made.
+//! Certificate signing requests, by which a key gets a certificate without leaving its machine.
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rcgen::{CertificateParams, CertificateSigningRequestParams, DistinguishedName, DnType, DnValue, PublicKeyData};
 
 use crate::key;
 
-/// A request whose signature holds. Whatever else it asks for is passed over: the signer decides that.
+/// A request whose signature is valid. Only its key and common name are read, since the signer decides the rest.
 pub struct SigningRequest {
     pub common_name: String,
     pub(crate) key: rcgen::PublicKey,

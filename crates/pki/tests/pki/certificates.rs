@@ -10,7 +10,7 @@ fn server() -> Profile {
 }
 
 #[test]
-fn a_certificate_says_what_its_profile_does() {
+fn a_certificate_matches_its_profile() {
     let ca = authority();
     let groups = vec!["a".into(), "b, CN=c".into(), "système".into()];
     let profile = Profile { organizations: groups, usages: vec![Usage::Server, Usage::Client], ..server() };
@@ -33,7 +33,7 @@ fn no_certificate_outlives_its_authority() {
 }
 
 #[test]
-fn senseless_profiles_are_refused() {
+fn invalid_profiles_are_refused() {
     for profile in [
         Profile { lifetime: SignedDuration::ZERO, ..server() },
         Profile { usages: vec![], ..server() },
@@ -46,7 +46,8 @@ fn senseless_profiles_are_refused() {
 
 #[test]
 fn bundles_and_combined_files_are_read() {
-    let (old, new) = (authority(), authority());
+    let old = authority();
+    let new = authority();
     assert_eq!(Authority::from_pem(&(old.cert.clone() + &new.cert), &new.key).unwrap(), new);
     assert!(Authority::from_pem(&old.cert, &new.key).is_err());
     let pair = new.issue(&server(), day(0)).unwrap();
@@ -68,27 +69,40 @@ fn each_reason_to_replace_is_found() {
     };
     let reordered = vec!["B.example".into(), "a.example".into(), "a.example".into()];
     assert_eq!(why(&good, Profile { dns_names: reordered, ..server() }, 344), None);
-    assert_eq!(why(&good, server(), 346), Some(Reason::ExpiresSoon));
-    assert_eq!(why(&good, server(), 376), Some(Reason::Expired));
-    assert_eq!(why(&good, server(), 9), Some(Reason::NotYetValid));
-    assert_eq!(why(&KeyPair { key: String::new(), ..good.clone() }, server(), 11), Some(Reason::Unreadable));
-    assert_eq!(why(&KeyPair { key: ca.key.clone(), ..good.clone() }, server(), 11), Some(Reason::KeyMismatch));
-    assert_eq!(why(&good, Profile { organizations: vec!["x".into()], ..server() }, 11), Some(Reason::OtherSubject));
-    assert_eq!(why(&good, Profile { ips: vec![], ..server() }, 11), Some(Reason::OtherNames));
-    assert_eq!(why(&good, Profile { usages: vec![Usage::Client], ..server() }, 11), Some(Reason::OtherUsages));
-    assert_eq!(why(&authority().issue(&server(), day(10)).unwrap(), server(), 11), Some(Reason::OtherAuthority));
+    assert_eq!(why(&good, server(), 346), Some(ReplacementReason::ExpiresSoon));
+    assert_eq!(why(&good, server(), 376), Some(ReplacementReason::Expired));
+    assert_eq!(why(&good, server(), 9), Some(ReplacementReason::NotYetValid));
+    assert_eq!(why(&KeyPair { key: String::new(), ..good.clone() }, server(), 11), Some(ReplacementReason::Unreadable));
+    assert_eq!(
+        why(&KeyPair { key: ca.key.clone(), ..good.clone() }, server(), 11),
+        Some(ReplacementReason::KeyMismatch)
+    );
+    assert_eq!(
+        why(&good, Profile { organizations: vec!["x".into()], ..server() }, 11),
+        Some(ReplacementReason::SubjectChanged)
+    );
+    assert_eq!(why(&good, Profile { ips: vec![], ..server() }, 11), Some(ReplacementReason::NamesChanged));
+    assert_eq!(
+        why(&good, Profile { usages: vec![Usage::Client], ..server() }, 11),
+        Some(ReplacementReason::UsagesChanged)
+    );
+    assert_eq!(
+        why(&authority().issue(&server(), day(10)).unwrap(), server(), 11),
+        Some(ReplacementReason::OtherAuthority)
+    );
 
     let short = ca.issue(&Profile { lifetime: SignedDuration::from_hours(24 * 10), ..server() }, day(0)).unwrap();
-    assert_eq!((why(&short, server(), 6), why(&short, server(), 7)), (None, Some(Reason::ExpiresSoon)));
+    assert_eq!(why(&short, server(), 6), None);
+    assert_eq!(why(&short, server(), 7), Some(ReplacementReason::ExpiresSoon));
     let last = ca.issue(&server(), day(3400)).unwrap();
-    assert_eq!(why(&last, server(), 3640), None, "a new one would end on the same day");
+    assert_eq!(why(&last, server(), 3640), None, "a new certificate would expire on the same day");
 }
 
 #[test]
-fn a_node_renews_at_half_of_a_certificates_life_and_twice_a_year_at_least() {
+fn a_node_renews_at_half_of_the_lifetime_and_at_least_twice_a_year() {
     let ca = authority();
     let days = |count: u64| Duration::from_hours(24 * count);
-    for (issued, life, configured, today, expected) in [
+    for (issued, lifetime, configured, today, expected) in [
         (0, 100, 100, 49, Urgency::NotDue),
         (0, 100, 100, 50, Urgency::Due),
         (0, 100, 100, 75, Urgency::Overdue),
@@ -99,22 +113,22 @@ fn a_node_renews_at_half_of_a_certificates_life_and_twice_a_year_at_least() {
         (0, 20, 100, 10, Urgency::Due),
         (0, 3650, 3650, 182, Urgency::NotDue),
         (0, 3650, 3650, 183, Urgency::Due),
-        // It ends with the CA, and so would its successor.
+        // This certificate expires with the CA, and so would a renewed one.
         (3640, 100, 100, 3649, Urgency::NotDue),
     ] {
-        let pair = ca.issue(&server().lasting(days(life)), day(issued)).unwrap();
+        let pair = ca.issue(&server().lasting(days(lifetime)), day(issued)).unwrap();
         let certificate = Certificate::from_pem(&pair.cert).unwrap();
-        let found = certificate.urgency(days(configured), &ca.certificate().unwrap(), day(today));
-        assert_eq!(found, expected, "{life} days from day {issued}, on day {today}");
+        let urgency = certificate.urgency(days(configured), &ca.certificate().unwrap(), day(today));
+        assert_eq!(urgency, expected, "{lifetime} days from day {issued}, on day {today}");
     }
 }
 
 #[test]
-fn a_certificate_of_minutes_is_not_near_its_end_when_it_is_new() {
+fn a_short_lived_certificate_expires_soon_only_in_its_last_third() {
     let pair = authority().issue(&server().lasting(Duration::from_mins(2)), day(0)).unwrap();
     let certificate = Certificate::from_pem(&pair.cert).unwrap();
-    let is_near = |seconds| certificate.near_its_end(day(0) + SignedDuration::from_secs(seconds));
-    assert_eq!([0, 79, 81].map(is_near), [false, false, true]);
+    let expires_soon_at = |seconds| certificate.near_its_end(day(0) + SignedDuration::from_secs(seconds));
+    assert_eq!([0, 79, 81].map(expires_soon_at), [false, false, true]);
 }
 
 #[test]
@@ -126,7 +140,7 @@ fn debug_shows_no_key() {
 }
 
 #[test]
-fn random_values_have_their_shape() {
+fn random_values_have_the_expected_format() {
     let token = random::bootstrap_token().unwrap();
     assert_eq!(token.replace(|c: char| c.is_ascii_lowercase() || c.is_ascii_digit(), "x"), "xxxxxx.xxxxxxxxxxxxxxxx");
     assert_ne!(token, random::bootstrap_token().unwrap());

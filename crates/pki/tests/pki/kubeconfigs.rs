@@ -9,7 +9,7 @@ fn admin(cluster: &str) -> Kubeconfig {
     Kubeconfig::embedded(cluster, "https://127.0.0.1:6443", &ca.cert, "admin", client)
 }
 
-const THEIRS: &str = "\
+const USER_KUBECONFIG: &str = "\
 # Mine.
 apiVersion: v1
 kind: Config
@@ -32,7 +32,7 @@ fn any_name_reads_back_as_written() {
     for name in ["demo", "no", "1.30", "a: b\n- c", "#x", "~", "\"'\\", "é\u{85}\u{2028}\u{7f}🙂", "a:"] {
         let config = admin(name);
         assert_eq!(Kubeconfig::parse(&config.render()).unwrap(), config);
-        assert_eq!(Kubeconfig::parse(&config.merge(THEIRS).unwrap()).unwrap(), config);
+        assert_eq!(Kubeconfig::parse(&config.merge(USER_KUBECONFIG).unwrap()).unwrap(), config);
     }
 }
 
@@ -51,11 +51,11 @@ fn credentials_can_stay_in_files_or_be_absent() {
 
 #[test]
 fn a_merge_keeps_the_other_lines_and_replaces_only_its_own_entries() {
-    let first = admin("demo").merge(THEIRS).unwrap();
+    let first = admin("demo").merge(USER_KUBECONFIG).unwrap();
     let first = first.replace("    user: admin\n", "    user: admin\n    namespace: mine\n");
     let config = admin("demo");
     let second = config.merge(&first).unwrap();
-    for line in THEIRS.lines().filter(|line| *line != "contexts: []").chain(["    namespace: mine"]) {
+    for line in USER_KUBECONFIG.lines().filter(|line| *line != "contexts: []").chain(["    namespace: mine"]) {
         assert!(second.lines().any(|kept| kept == line), "{line} is lost");
     }
     assert_eq!(second.lines().count(), first.lines().count());
@@ -70,8 +70,8 @@ fn a_merge_takes_empty_files_and_other_layouts() {
         assert_eq!(Kubeconfig::parse(&config.merge(text).unwrap()).unwrap(), config, "{text:?}");
     }
     let values = |text: &str| serde_saphyr::from_str::<Value>(text).unwrap();
-    let from_json = config.merge(&values(THEIRS).to_string()).unwrap();
-    assert_eq!(values(&from_json), values(&config.merge(THEIRS).unwrap()));
+    let from_json = config.merge(&values(USER_KUBECONFIG).to_string()).unwrap();
+    assert_eq!(values(&from_json), values(&config.merge(USER_KUBECONFIG).unwrap()));
 }
 
 #[test]
