@@ -1,4 +1,4 @@
-//! Checks streams that end with the SHA-256 of all before it, as etcd's snapshots and our archives do.
+//! Verifies streams that end with the SHA-256 of their content, as etcd's snapshots and keelyard's backups do.
 
 use std::io::{self, Write};
 
@@ -35,7 +35,7 @@ impl TrailingChecksum {
     }
 }
 
-/// Passes what is written on, and shows it to an observer.
+/// A writer that also passes everything that it writes to an observer, such as a digest.
 pub struct Tee<W, O> {
     pub inner: W,
     pub observer: O,
@@ -69,7 +69,7 @@ impl<W: Write, O: Observer> Write for Tee<W, O> {
     }
 }
 
-/// Copies a stream, and says whether its checksum holds.
+/// Copies a stream, and returns whether its trailing checksum is valid.
 pub fn copy_checked(mut from: impl io::Read, to: impl Write) -> io::Result<bool> {
     let mut tee = Tee { inner: to, observer: TrailingChecksum::new() };
     io::copy(&mut from, &mut tee)?;
@@ -86,7 +86,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn holds_however_the_stream_is_split_and_never_when_it_is_cut() {
+    fn a_checksum_is_valid_for_any_chunking_and_never_for_a_truncated_stream() {
         let stream = with_checksum(&[7; 70]);
         for size in 1..=stream.len() {
             let mut checksum = TrailingChecksum::new();

@@ -1,4 +1,4 @@
-//! What a node should have, and what it answers when it is asked to converge.
+//! A node's desired state, and its reply when it is asked to converge.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -21,30 +21,34 @@ pub const CONTAINERD_SOCKET: &str = "unix:///var/run/containerd/containerd.sock"
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mode {
-    /// Changes nothing, and reports what the others would.
+    /// Changes nothing, and reports what the other modes would change.
     Inspect,
     /// Does not wait for the control plane, which may need other nodes before it can be ready.
     Start,
-    /// Restarts one thing at a time, and puts the former files back if it does not get healthy within the timeout.
-    Roll { within: Duration },
+    /// Restarts one component at a time, and restores the previous files if it is not healthy within the timeout.
+    Roll {
+        #[serde(rename = "within")]
+        within: Duration,
+    },
 }
 
-/// All that one node should have.
+/// The desired state of one node.
 #[derive(Serialize, Deserialize)]
 pub struct Setup {
     pub node: NodeSettings,
-    /// The SHA-256 of each program, by name.
+    /// The SHA-256 of each binary, by name.
+    #[serde(rename = "programs")]
     pub programs: BTreeMap<String, String>,
     /// The SHA-256 of each image's archive, by reference.
     pub images: BTreeMap<String, String>,
-    /// Those that the spec lists under `images`.
+    /// The archives that the spec lists under `images`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub image_archives: Vec<ImageArchive>,
     pub runtime: RuntimeChoice,
     pub registries: BTreeMap<String, Registry>,
     #[serde(default, skip_serializing_if = "PoolSettings::is_empty")]
     pub pool: PoolSettings,
-    /// For the node's services and its package manager.
+    /// The HTTP proxy for the node's services and its package manager.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proxy: Option<ProxyEnvironment>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -52,27 +56,27 @@ pub struct Setup {
     /// The script for `nft`, unless the firewall is off.
     pub firewall: Option<String>,
     pub api_servers: Vec<Ipv4Addr>,
-    /// On control-plane nodes that share an address.
+    /// The API's virtual IP. It is set only on control-plane nodes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub api_vip: Option<Ipv4Addr>,
     /// The tunnel's port, when the pod network is `builtin`.
     pub builtin_port: Option<u16>,
     pub credentials: Vec<Credential>,
-    /// Certificates from before this moment are replaced.
+    /// Certificates that were issued before this time are replaced.
     pub issued_after: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Certificates::is_default")]
     pub certificates: Certificates,
     #[serde(default, skip_serializing_if = "Etcd::is_default")]
     pub etcd: Etcd,
-    /// What the API server reads besides credentials, in base64, by path.
+    /// The files that the API server reads besides credentials, in base64, by path.
     pub control_plane_files: BTreeMap<String, String>,
     pub backups: Option<Backups>,
-    /// On the control plane of a cloud with scaling groups.
+    /// The join service's settings. They are set only on the control plane of a cloud with scaling groups.
     pub join: Option<Join>,
 }
 
 impl Setup {
-    /// The SHA-256 of every archive of images, the bundle's and the spec's.
+    /// The SHA-256 of every image archive, from both the bundle and the spec.
     pub fn archives(&self) -> impl Iterator<Item = &String> {
         self.images.values().chain(self.image_archives.iter().map(|archive| &archive.sha256))
     }
@@ -90,7 +94,7 @@ pub struct Join {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum RuntimeChoice {
     Bundled,
-    /// The machine's own, or the bundle's if it has none.
+    /// The runtime that the machine already has, or the bundle's if it has none.
     Detect,
     Socket(String),
 }
@@ -111,13 +115,13 @@ pub struct Credential {
 
 #[derive(Serialize, Deserialize)]
 pub enum Form {
-    /// Written as it is.
+    /// A file that is written as it is.
     File {
         path: String,
         text: String,
         secret: bool,
     },
-    /// `stem.crt` and `stem.key`.
+    /// A certificate and its key, in `<stem>.crt` and `<stem>.key`.
     Pair {
         stem: String,
         leaf: Leaf,
@@ -136,12 +140,12 @@ pub enum Form {
     },
 }
 
-/// A fresh certificate, which the node takes only if the one that it has no longer fits.
+/// A newly issued certificate, which the node installs only if its current one must be replaced.
 #[derive(Serialize, Deserialize)]
 pub struct Leaf {
     pub pair: KeyPair,
     pub signer: String,
-    /// Sent after the certificate, for clients that still trust only a former CA.
+    /// The certificates that are sent after this one, for clients that still trust only a previous CA.
     pub chain: String,
 }
 
@@ -150,7 +154,7 @@ pub struct Backups {
     pub every: Option<Duration>,
     pub keep: u32,
     pub to: String,
-    /// The cluster's own, on AWS. An S3 bucket is first looked for there.
+    /// The cluster's region on AWS, where an S3 bucket is looked up first.
     pub aws_region: Option<String>,
     pub cluster: backup::Cluster,
     pub recipient: backup::Recipient,
@@ -160,15 +164,16 @@ pub struct Backups {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Outcome {
-    /// With the phase that makes each.
+    /// Each change, with the phase that makes it.
     pub changes: Vec<(Phase, Change)>,
     /// The SHA-256 of each blob that must be uploaded first.
     pub missing_blobs: Vec<String>,
     pub timings: Vec<(String, Duration)>,
     pub facts: Facts,
-    /// Why a roll failed, if the node has its former files back. The phases after that one did not run.
+    /// Why a roll failed, if the node has restored its previous files. The later phases did not run.
     ///
-    /// It also says whether the program is healthy with those files. A roll that had no file to put back fails instead.
+    /// The text also says whether the component is healthy with those files. A roll that had no file to restore returns
+    /// an error instead.
     pub rolled_back: Option<String>,
 }
 
@@ -179,24 +184,25 @@ pub struct Facts {
     pub no_resolver: bool,
     pub cpus: usize,
     pub memory_bytes: u64,
-    /// As [`ReadBootId`](crate::request::ReadBootId) gives it.
+    /// The same value that [`ReadBootId`](crate::request::ReadBootId) returns.
     #[serde(default)]
     pub boot_id: String,
     pub has_kubelet: bool,
-    /// Whether the installed kubelet is the program that the request's [`Setup`] names.
+    /// Whether the installed kubelet is the binary that the request's [`Setup`] names.
     pub has_wanted_kubelet: bool,
     pub has_etcd_data: bool,
     /// The version in the API server's manifest, if the node has one.
     pub api_server_version: Option<Version>,
-    /// Whether the runtime and kubelet run and kubelet answers. Only [`Mode::Inspect`] finds out this and the next two.
+    /// Whether the runtime and kubelet run and kubelet responds. Only [`Mode::Inspect`] sets this field and the next
+    /// two.
     pub kubelet_healthy: bool,
     pub etcd_ready: bool,
     pub control_plane_ready: bool,
-    /// Filled by [`Mode::Inspect`] if this node has a voting member of etcd that answers.
+    /// Set by [`Mode::Inspect`] if this node has a voting etcd member that responds.
     pub etcd: Option<EtcdHealth>,
-    /// As the run left it recorded.
+    /// The CRI socket that is recorded on the node after the run.
     pub cri_socket: Option<String>,
-    /// The directories of its local volumes. Only [`Mode::Inspect`] lists them.
+    /// The directories of the node's local volumes. Only [`Mode::Inspect`] lists them.
     #[serde(default)]
     pub volume_directories: Vec<VolumeDirectory>,
 }

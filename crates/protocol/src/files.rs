@@ -11,12 +11,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 
-/// How the name of a file starts while it is being written.
+/// The prefix of a file's name while it is being written.
 const PARTIAL_PREFIX: &str = ".keelyard-partial-";
 /// A partial file that was not written to for this long has no writer any more.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
-/// A file that appears under its name whole, or not at all.
+/// A file that is written under a temporary name, and renamed atomically when it is committed.
 pub struct Staged<'a> {
     pub file: NamedTempFile,
     path: &'a Path,
@@ -24,9 +24,9 @@ pub struct Staged<'a> {
 
 impl<'a> Staged<'a> {
     pub fn new(path: &'a Path, mode: u32) -> Result<Self> {
-        let folder = folder_of(path);
-        fs_err::create_dir_all(folder)?;
-        let file = tempfile::Builder::new().prefix(PARTIAL_PREFIX).tempfile_in(folder)?;
+        let directory = folder_of(path);
+        fs_err::create_dir_all(directory)?;
+        let file = tempfile::Builder::new().prefix(PARTIAL_PREFIX).tempfile_in(directory)?;
         file.as_file().set_permissions(Permissions::from_mode(mode))?;
         Ok(Self { file, path })
     }
@@ -39,9 +39,9 @@ impl<'a> Staged<'a> {
     }
 }
 
-/// Removes the partial files that killed writers left in a folder.
-pub fn remove_abandoned(folder: &Path) -> Result<()> {
-    for entry in unless_missing(fs_err::read_dir(folder))?.into_iter().flatten() {
+/// Removes the partial files that killed writers left in a directory.
+pub fn remove_abandoned(directory: &Path) -> Result<()> {
+    for entry in unless_missing(fs_err::read_dir(directory))?.into_iter().flatten() {
         let entry = entry?;
         let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
         if entry.file_name().to_string_lossy().starts_with(PARTIAL_PREFIX) && age() > Some(ABANDONED_AFTER) {
@@ -52,12 +52,12 @@ pub fn remove_abandoned(folder: &Path) -> Result<()> {
 }
 
 pub fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent().filter(|directory| !directory.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// Writes the file atomically unless it already has this content. Says whether it wrote.
+/// Writes the file atomically unless it already has this content. Returns whether it wrote the file.
 pub fn write_if_changed(path: &Path, content: &[u8], mode: u32) -> Result<bool> {
-    if fs_err::read(path).is_ok_and(|found| found == content) {
+    if fs_err::read(path).is_ok_and(|existing| existing == content) {
         return Ok(false);
     }
     let mut staged = Staged::new(path, mode)?;
@@ -74,7 +74,7 @@ pub fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Parses a JSON document that has a `version`. That is read first, since a newer format may have any shape.
+/// Parses a JSON document that has a `version`. The version is read first, since a newer format may have any shape.
 pub fn parse_versioned<T: DeserializeOwned>(json: &[u8], supported: u32) -> Result<T> {
     #[derive(Deserialize)]
     struct Versioned {

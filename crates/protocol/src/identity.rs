@@ -1,5 +1,5 @@
-//! What makes a machine a node: kubelet's credentials and the Node. They are the same whether keelyard sets the machine
-//! up or it joins by itself.
+//! A node's identity in the cluster: kubelet's credentials and the Node object. They are the same whether keelyard sets
+//! the machine up or it joins by itself.
 
 use std::net::Ipv4Addr;
 
@@ -17,7 +17,7 @@ pub struct Identity<'a> {
     pub address: Ipv4Addr,
 }
 
-/// The name under which a node's kubelet is known to the API.
+/// The user name with which a node's kubelet authenticates to the API.
 pub fn user(node: &str) -> String {
     format!("system:node:{node}")
 }
@@ -47,11 +47,11 @@ impl Identity<'_> {
         forms.into_iter().map(|(phase, form)| Credential { phase, form }).collect()
     }
 
-    /// The Node before its kubelet has reported, without a pod range or its pool's marks.
+    /// The Node before its kubelet has reported, without a pod range or its pool's labels and taints.
     pub fn bare_node(self, arch: Arch, cpus: usize, memory_bytes: u64) -> Value {
-        // Until it has reported the real figures, kubelet admits pods by these. With none, it would turn away its static
-        // pods for good.
-        let room = json!({"cpu": cpus.to_string(), "memory": memory_bytes.to_string(), "pods": "110"});
+        // kubelet admits pods by this capacity until it has reported the real one. With none, it would reject its
+        // static pods permanently.
+        let capacity = json!({"cpu": cpus.to_string(), "memory": memory_bytes.to_string(), "pods": "110"});
         let Self { name, address } = self;
         json!({
             "apiVersion": "v1",
@@ -63,8 +63,8 @@ impl Identity<'_> {
             },
             "spec": {},
             "status": {
-                "capacity": room,
-                "allocatable": room,
+                "capacity": capacity,
+                "allocatable": capacity,
                 "addresses": [{"type": "InternalIP", "address": address}, {"type": "Hostname", "address": name}],
                 "conditions": [{"type": "Ready", "status": "False", "reason": "KubeletNotReady", "message": "kubelet has not reported yet"}],
             },

@@ -16,18 +16,18 @@ const TAR_MAGIC_OFFSET: usize = 257;
 const LARGEST_INDEX_BYTES: u64 = 16 << 20;
 const READ_BUFFER_BYTES: usize = 256 << 10;
 
-/// One archive, as a node is told of it.
+/// One archive, as it is described to a node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ImageArchive {
-    /// Of the file as it is, compressed or not.
+    /// The digest of the file as it is, whether or not it is compressed.
     pub sha256: String,
-    /// What a plan calls it.
+    /// The name by which a plan shows the archive.
     pub file_name: String,
     /// The full names of its images.
     pub images: Vec<String>,
 }
 
-/// The archive as a plain tar stream. Its content tells how it is compressed, and its name does not matter.
+/// Opens the archive as a plain tar stream. The compression is detected from the content, not from the file's name.
 pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
     // Opening a pipe would hang.
     ensure!(fs_err::metadata(path)?.is_file(), "{} is not a regular file", path.display());
@@ -42,26 +42,28 @@ pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
     })
 }
 
-/// Reads only the start of the file, so it is quick for any size. `shown` is what an error calls the file.
-pub fn require_tar(path: &Path, shown: &str) -> Result<()> {
+/// Checks that the file is a tar archive by reading only its first header. Errors call the file `display_name`.
+pub fn require_tar(path: &Path, display_name: &str) -> Result<()> {
     let mut header = [0; TAR_HEADER_BYTES];
     let is_tar = open(path)?.read_exact(&mut header).is_ok() && header[TAR_MAGIC_OFFSET..].starts_with(b"ustar");
-    ensure!(is_tar, "{shown} is not a tar archive, plain or compressed with gzip or zstd");
+    ensure!(is_tar, "{display_name} is not a tar archive, plain or compressed with gzip or zstd");
     Ok(())
 }
 
-/// The full names of the archive's images. It reads the whole file, and so finds out if that was cut short.
-pub fn image_names(path: &Path, shown: &str) -> Result<Vec<String>> {
-    require_tar(path, shown)?;
-    let indexes = read_indexes(open(path)?).with_context(|| format!("{shown} is damaged or cut short"))?;
+/// The full names of the archive's images. This reads the whole file, and so also detects a truncated one.
+pub fn image_names(path: &Path, display_name: &str) -> Result<Vec<String>> {
+    require_tar(path, display_name)?;
+    let indexes = read_indexes(open(path)?).with_context(|| format!("{display_name} is damaged or cut short"))?;
     let mut names = match indexes {
         Indexes { oci: Some(index), .. } => oci_names(&index),
         Indexes { docker: Some(manifest), .. } => docker_names(&manifest),
-        _ => anyhow::bail!("{shown} is not an archive of images, since it has neither index.json nor manifest.json"),
+        _ => anyhow::bail!(
+            "{display_name} is not an archive of images, since it has neither index.json nor manifest.json"
+        ),
     };
     names.sort();
     names.dedup();
-    ensure!(!names.is_empty(), "{shown} holds no image with a name; save the image by its name and tag");
+    ensure!(!names.is_empty(), "{display_name} holds no image with a name; save the image by its name and tag");
     Ok(names)
 }
 
@@ -84,7 +86,7 @@ fn read_indexes(stream: impl Read) -> Result<Indexes> {
         };
         *index = Some(serde_json::from_reader(BufReader::new(entry.take(LARGEST_INDEX_BYTES)))?);
     }
-    // A compressed stream has its checksum at the very end.
+    // The rest is read too, because a compressed stream has its checksum at the very end.
     io::copy(&mut archive.into_inner(), &mut io::sink())?;
     Ok(indexes)
 }
@@ -160,7 +162,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_no_whole_archive_of_named_images_is_refused() {
+    fn a_truncated_or_unnamed_archive_is_refused() {
         let whole = tar_with("manifest.json", &json!([{"RepoTags": ["web:1"]}]));
         let compressed = gzip(&whole);
         for (bytes, cause) in [

@@ -1,4 +1,4 @@
-//! The join service's two files. Both hold keys.
+//! The join service's two files: its configuration, and what it offers to workers. Both hold private keys.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -30,11 +30,11 @@ pub struct Config {
     pub listen: SocketAddr,
     pub api_server: String,
     pub offer: PathBuf,
-    /// The folder that holds the offer's blobs.
+    /// The directory that holds the offer's blobs.
     pub store: PathBuf,
 }
 
-/// Who vouches for workers. It is no secret: a worker reads it to make its proof.
+/// The cloud whose instance identity workers authenticate with. It holds no secret, since workers read it too.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Cloud {
@@ -42,7 +42,7 @@ pub enum Cloud {
     Gce { project: String, metadata_address: Ipv4Addr },
 }
 
-/// What a worker gets now. The service reads it at each request, so a new one interrupts nobody.
+/// What a joining worker receives. The service reads it at each request, so a change needs no restart.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Offer {
@@ -52,9 +52,9 @@ pub struct Offer {
     pub signer: Authority,
     /// Every CA that nodes trust.
     pub trust: String,
-    /// What servers send after their own certificate.
+    /// The certificates that servers send after their own.
     pub chain: String,
-    /// The pod ranges of nodes that keelyard registers. The controller-manager takes them for free until it has.
+    /// The pod ranges of nodes that keelyard registers. The controller-manager considers them free until then.
     pub reserved_ranges: Vec<Ipv4Net>,
     pub pools: BTreeMap<String, PoolOffer>,
 }
@@ -68,13 +68,16 @@ pub struct PoolOffer {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub extra_groups: Vec<String>,
     pub arch: Arch,
-    /// The SHA-256 of its `keelyard-node`.
+    /// The SHA-256 of the pool's `keelyard-node` binary.
+    #[serde(rename = "program")]
     pub program: String,
-    /// The SHA-256 of each program and image archive, that one included.
+    /// The SHA-256 of each binary and image archive, including `keelyard-node`.
     pub blobs: BTreeSet<String>,
     /// A Node with only the pool's labels, annotations and taints.
+    #[serde(rename = "marks")]
     pub marks: Value,
-    /// A [`crate::Setup`] that lacks the worker's identity. Only `program` is sure to understand it.
+    /// A [`crate::Setup`] that lacks the worker's identity. Only the pool's own `keelyard-node` is sure to understand
+    /// it.
     pub setup: Value,
     /// Set if the pool's `maxPods` needs larger pod ranges than the controller-manager hands out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -90,15 +93,15 @@ pub struct LargeRanges {
 }
 
 impl Cloud {
-    pub fn of(spec: &Spec, site: &CloudSite) -> Result<Self> {
+    pub fn of(spec: &Spec, cloud: &CloudSite) -> Result<Self> {
         Ok(match &spec.provider {
             Provider::Aws(aws) => Self::Aws {
                 region: aws.region.clone(),
-                account: site.facts.get(fact::ACCOUNT).context("the AWS account is not known")?.clone(),
-                worker_role: Names::new(spec, &site.id).machine_role(Role::Worker),
+                account: cloud.facts.get(fact::ACCOUNT).context("the AWS account is not known")?.clone(),
+                worker_role: Names::new(spec, &cloud.id).machine_role(Role::Worker),
             },
             Provider::Gce(gce) => Self::Gce { project: gce.project.clone(), metadata_address: gce.metadata_address },
-            other => bail!("machines on `{}` cannot prove who they are", other.kind()),
+            other => bail!("machines on `{}` have no instance identity to authenticate with", other.kind()),
         })
     }
 }
@@ -120,11 +123,11 @@ impl Offer {
 }
 
 fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    // serde's own words may quote a key.
-    let discreet = |error: anyhow::Error| match error.downcast_ref::<serde_json::Error>() {
-        Some(error) => anyhow!("it is damaged at line {}; `keelyard apply` writes it anew", error.line()),
+    // serde's own message is dropped, because it may quote a private key.
+    let redact = |error: anyhow::Error| match error.downcast_ref::<serde_json::Error>() {
+        Some(error) => anyhow!("it is damaged at line {}; `keelyard apply` writes it again", error.line()),
         None => error,
     };
-    let parsed = parse_versioned(&fs_err::read(path)?, FORMAT_VERSION).map_err(discreet);
+    let parsed = parse_versioned(&fs_err::read(path)?, FORMAT_VERSION).map_err(redact);
     parsed.with_context(|| format!("cannot use {}", path.display()))
 }

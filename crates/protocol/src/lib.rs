@@ -1,4 +1,7 @@
 //! What keelyard and `keelyard-node` share: the phases, the requests with their replies, and the format of backups.
+//!
+//! Start at [`request`], which lists everything that keelyard can ask of a node. The main request is [`Converge`],
+//! which sends a node its [`Setup`] and a [`Selection`] of [`Phase`]s to run.
 
 pub mod backup;
 pub mod checksum;

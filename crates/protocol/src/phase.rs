@@ -41,19 +41,19 @@ pub enum Layer {
 /// A property that phases of several layers share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Trait {
-    /// `keelyard-node` carries it out, wholly or in part.
+    /// `keelyard-node` runs the phase, wholly or in part.
     RunsOnNode,
-    /// Without it, a new cluster has no API.
+    /// Without the phase, a new cluster has no API.
     NeededForApi,
-    /// Without it, no kubelet reports to the API.
+    /// Without the phase, no kubelet reports to the API.
     NeededForNodes,
-    /// Without it, pods have no network or cannot reach Services.
+    /// Without the phase, pods have no network or cannot reach Services.
     NeededForPods,
-    /// Its result depends on which other nodes there are.
+    /// The phase's result depends on which other nodes there are.
     FollowsMembership,
-    /// It also runs on a scaling group's node that is about to be replaced.
+    /// The phase also runs on a scaling group's node that is about to be replaced.
     KeepsOutdatedNodeWorking,
-    /// It changes the Node in the API.
+    /// The phase changes the Node in the API.
     WritesNodeObject,
 }
 
@@ -105,9 +105,9 @@ phases! {
         Machine [RunsOnNode];
     Firewall = "machine/firewall": "Load the node's firewall",
         Machine [RunsOnNode, FollowsMembership];
-    Metadata = "machine/metadata": "Lead pods' requests for GCE's metadata to the proxy",
+    Metadata = "machine/metadata": "Redirect pods' requests for GCE's metadata to the proxy",
         Machine [RunsOnNode];
-    ApiProxy = "machine/api-proxy": "Start the node's way to the API servers",
+    ApiProxy = "machine/api-proxy": "Start the node's local proxy to the API servers",
         Machine [RunsOnNode, NeededForApi, NeededForNodes, FollowsMembership, KeepsOutdatedNodeWorking];
     Runtime = "machine/runtime": "Configure and start containerd",
         Runtime [RunsOnNode, NeededForApi, NeededForNodes];
@@ -166,7 +166,7 @@ phases! {
         StaticPods [];
     EtcdLocal = "etcd/local": "Write the static pod of the node's member",
         StaticPods [RunsOnNode, NeededForApi, NeededForNodes];
-    Defragment = "etcd/defragment" Experimental: "Give the member's free space back to the disk",
+    Defragment = "etcd/defragment" Experimental: "Defragment the member's database to free disk space",
         StaticPods [RunsOnNode];
 
     ControlPlane = "control-plane": "Write the static pods of the control plane",
@@ -193,7 +193,7 @@ phases! {
         SystemObjects [];
     UploadKubelet = "upload-config/kubelet": "The settings for kubelets that join",
         SystemObjects [];
-    UploadRbac = "upload-config/rbac": "The rights of administrators and of the API server",
+    UploadRbac = "upload-config/rbac": "The permissions of administrators and of the API server",
         SystemObjects [];
 
     BootstrapToken = "bootstrap-token": "Let bootstrap tokens join nodes",
@@ -219,9 +219,9 @@ phases! {
         Addons [];
     MetadataProxy = "addons/metadata-proxy": "GCE's metadata proxy",
         Addons [];
-    CloudAddons = "addons/cloud": "Those of keelyard's that call a cloud's API",
+    CloudAddons = "addons/cloud": "The built-in add-ons that call a cloud's API",
         Addons [];
-    ListedAddons = "addons/listed": "The others that the spec lists",
+    ListedAddons = "addons/listed": "The other add-ons that the spec lists",
         Addons [];
 
     Backups = "backups": "Schedule backups",
@@ -230,7 +230,7 @@ phases! {
     JoinService = "join-service": "Offer the workers of scaling groups their bundle, settings and certificates",
         JoinService [RunsOnNode];
 
-    Tidy = "tidy" Hidden: "Remove programs and images of former versions",
+    Tidy = "tidy" Hidden: "Remove binaries and images of previous versions",
         Tidy [RunsOnNode];
 }
 
@@ -266,7 +266,7 @@ impl Phase {
         self.path().strip_prefix(group.path()).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 
-    /// Whether it has no sub-phases.
+    /// Whether the phase has no sub-phases.
     pub fn is_leaf(self) -> bool {
         Self::ALL.get(self as usize + 1).is_none_or(|next| !next.is_within(self))
     }
@@ -320,8 +320,8 @@ mod tests {
 
     #[test]
     fn an_unknown_phase_gets_a_suggestion() {
-        let refusal = |name: &str| name.parse::<Phase>().unwrap_err().to_string();
-        assert!(refusal("kubelet-strat").contains("`kubelet-start`"));
-        assert!(refusal("annotate-cri-socket").contains("`kubelet-finalize/annotate-cri-socket`"));
+        let error_for = |name: &str| name.parse::<Phase>().unwrap_err().to_string();
+        assert!(error_for("kubelet-strat").contains("`kubelet-start`"));
+        assert!(error_for("annotate-cri-socket").contains("`kubelet-finalize/annotate-cri-socket`"));
     }
 }

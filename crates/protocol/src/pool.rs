@@ -12,7 +12,7 @@ pub struct PoolSettings {
     pub kubelet: Map<String, Value>,
     pub sysctls: BTreeMap<String, String>,
     pub kernel_modules: Vec<String>,
-    /// By the path on the node.
+    /// The pool's files, by their path on the node.
     pub files: BTreeMap<String, PoolFile>,
     pub packages: Vec<String>,
 }
@@ -24,10 +24,10 @@ impl PoolSettings {
     }
 }
 
-/// It has no `Debug`, since it may hold a secret.
+/// A file that a pool puts on its nodes. It has no `Debug`, since it may hold a secret.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PoolFile {
-    /// In base64.
+    /// The content, in base64.
     pub content: String,
     pub mode: u32,
 }

@@ -10,10 +10,10 @@ use anyhow::{Context, Result, bail};
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpStream, UdpSocket};
-use tokio::time::timeout;
+use tokio::time;
 
-/// Stays well under the usual limit of 1024 open files.
-const AT_ONCE: usize = 512;
+/// How many probes run at once. This stays well under the usual limit of 1024 open files.
+const MAX_CONCURRENT_PROBES: usize = 512;
 const RESEND_EVERY: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -30,7 +30,7 @@ pub struct Port {
     pub protocol: Protocol,
 }
 
-/// A place to connect to. As text: `192.0.2.1:80` or `192.0.2.1:53/udp`.
+/// An address to connect to. As text: `192.0.2.1:80` or `192.0.2.1:53/udp`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Target {
     pub address: SocketAddr,
@@ -42,7 +42,7 @@ pub struct Target {
 pub enum Outcome {
     /// TCP: the handshake completed. UDP: a datagram came back.
     Answered,
-    /// The machine said that nothing listens there.
+    /// The machine replied that nothing listens on the port.
     Refused,
     /// Nothing came back: dropped by a firewall, or a UDP listener that does not echo.
     TimedOut,
@@ -50,17 +50,17 @@ pub enum Outcome {
     Failed(String),
 }
 
-/// What came of one [`Target`].
+/// The result of probing one [`Target`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Probed {
     pub target: Target,
     pub outcome: Outcome,
 }
 
-/// Tries the targets concurrently, each for at most `within`. The results are in the targets' order.
-pub async fn connect(targets: &[Target], within: Duration) -> Vec<Probed> {
+/// Probes the targets concurrently, each for at most `timeout`. The results are in the targets' order.
+pub async fn connect(targets: &[Target], timeout: Duration) -> Vec<Probed> {
     let probe = |(index, target)| async move {
-        let outcome = match timeout(within, reach(target)).await {
+        let outcome = match time::timeout(timeout, connect_once(target)).await {
             Ok(Ok(())) => Outcome::Answered,
             Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => Outcome::Refused,
             Ok(Err(error)) => Outcome::Failed(error.to_string()),
@@ -69,25 +69,25 @@ pub async fn connect(targets: &[Target], within: Duration) -> Vec<Probed> {
         (index, Probed { target, outcome })
     };
     let probes: Vec<_> = targets.iter().copied().enumerate().map(probe).collect();
-    let mut results: Vec<_> = futures::stream::iter(probes).buffer_unordered(AT_ONCE).collect().await;
+    let mut results: Vec<_> = futures::stream::iter(probes).buffer_unordered(MAX_CONCURRENT_PROBES).collect().await;
     results.sort_by_key(|(index, _)| *index);
     results.into_iter().map(|(_, probed)| probed).collect()
 }
 
-async fn reach(target: Target) -> io::Result<()> {
+async fn connect_once(target: Target) -> io::Result<()> {
     if target.protocol == Protocol::Tcp {
         return TcpStream::connect(target.address).await.map(drop);
     }
     let socket = udp_to(target.address).await?;
     loop {
         socket.send(b"keelyard probe").await?;
-        if let Ok(received) = timeout(RESEND_EVERY, receive(&socket, &mut [0; 64])).await {
+        if let Ok(received) = time::timeout(RESEND_EVERY, receive(&socket, &mut [0; 64])).await {
             return received.map(drop);
         }
     }
 }
 
-/// A socket on a fresh port that hears only `peer`, and the ICMP errors about it.
+/// A connected UDP socket, which receives only datagrams from `peer` and the ICMP errors about it.
 pub async fn udp_to(peer: SocketAddr) -> io::Result<UdpSocket> {
     let socket = match peer {
         SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?,
@@ -97,7 +97,7 @@ pub async fn udp_to(peer: SocketAddr) -> io::Result<UdpSocket> {
     Ok(socket)
 }
 
-/// Receives a datagram or an ICMP error. The latter does not make a socket readable.
+/// Receives a datagram or an ICMP error. An error is awaited separately, since it does not make a socket readable.
 pub async fn receive(socket: &UdpSocket, buffer: &mut [u8]) -> io::Result<usize> {
     tokio::select! {
         received = socket.recv(buffer) => received,
@@ -122,7 +122,8 @@ impl FromStr for Port {
     fn from_str(text: &str) -> Result<Self> {
         let (number, protocol) = split_protocol(text)?;
         let number = number.parse().ok().filter(|&number| number != 0);
-        Ok(Self { number: number.with_context(|| format!("{text:?} is not a port like 80 or 53/udp"))?, protocol })
+        let number = number.with_context(|| format!("{text:?} is not a port like 80 or 53/udp"))?;
+        Ok(Self { number, protocol })
     }
 }
 
@@ -138,7 +139,10 @@ impl FromStr for Target {
 
 impl fmt::Display for Protocol {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Tcp { "tcp" } else { "udp" })
+        f.write_str(match self {
+            Self::Tcp => "tcp",
+            Self::Udp => "udp",
+        })
     }
 }
 

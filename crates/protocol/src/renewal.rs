@@ -1,8 +1,8 @@
 //! How a worker, which holds no CA, gets new certificates from the control plane.
 //!
-//! It sends CertificateSigningRequests as a user who may do nothing else. That user's certificate lasts as long as the
-//! CA, so it still works when kubelet's have expired. It also holds the worker's name and address, so that a worker can
-//! ask for no other.
+//! A worker sends CertificateSigningRequests as a renewal user, which may do nothing else. That user's certificate
+//! lasts as long as the CA, so it still works when kubelet's have expired. It also holds the worker's name and address,
+//! so that a worker cannot request certificates for another node.
 
 use keelyard_model::node_files::paths;
 use keelyard_pki::{CA_LIFETIME, Profile};
@@ -10,16 +10,16 @@ use keelyard_pki::{CA_LIFETIME, Profile};
 use crate::identity::Identity;
 use crate::{Credential, Form, Leaf, Phase};
 
-/// The `signerName` of the requests. Kubernetes' own signers pass over them.
+/// The `signerName` of the requests. Kubernetes' own signers ignore them.
 pub const SIGNER_NAME: &str = "keelyard.io/kubelet";
 /// Marks a request that must not wait for its turn.
 pub const URGENT_ANNOTATION: &str = "keelyard.io/urgent";
-/// The group of all those users.
+/// The group of all renewal users.
 pub const GROUP: &str = "system:keelyard:renewal";
 const USER_PREFIX: &str = "system:keelyard:renewal:";
 const ADDRESS_PREFIX: &str = "system:keelyard:address:";
 
-/// Of the certificate with which this worker asks.
+/// The profile of the client certificate with which this worker sends its requests.
 pub fn profile(worker: Identity) -> Profile {
     let address = format!("{ADDRESS_PREFIX}{}", worker.address);
     Profile { lifetime: CA_LIFETIME, ..Profile::client(format!("{USER_PREFIX}{}", worker.name), &[GROUP, &address]) }
@@ -30,9 +30,12 @@ pub fn credential(leaf: Leaf) -> Credential {
     Credential { phase: Phase::KubeletCert, form: Form::Pair { stem, leaf } }
 }
 
-/// The worker behind a user that the API server has authenticated, if that is a worker.
+/// The worker that an authenticated user stands for, or `None` if the user is not a renewal user.
 pub fn worker_of<'a>(user: &'a str, groups: &[&str]) -> Option<Identity<'a>> {
-    let name = user.strip_prefix(USER_PREFIX).filter(|_| groups.contains(&GROUP))?;
+    if !groups.contains(&GROUP) {
+        return None;
+    }
+    let name = user.strip_prefix(USER_PREFIX)?;
     let address = groups.iter().find_map(|group| group.strip_prefix(ADDRESS_PREFIX))?.parse().ok()?;
     Some(Identity { name, address })
 }

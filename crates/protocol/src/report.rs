@@ -1,4 +1,4 @@
-//! What a node tells about its certificates and backups.
+//! A node's report on its certificates and backups.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -17,5 +17,6 @@ pub struct Report {
 pub struct Expiry {
     pub name: String,
     pub expires: Timestamp,
+    #[serde(rename = "near_its_end")]
     pub near_its_end: bool,
 }

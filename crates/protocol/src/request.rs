@@ -1,4 +1,4 @@
-//! What keelyard asks of `keelyard-node`, as JSON on standard input, and what it answers on standard output.
+//! The requests that `keelyard-node` reads as JSON on standard input, and its replies on standard output.
 //!
 //! Both ends always come from one build, so none of this is a stored format.
 
@@ -27,7 +27,7 @@ pub trait Call: Serialize {
     }
 }
 
-/// Answers one kind of request. [`Request::dispatch`] takes only a type that answers all of them.
+/// Handles one kind of request. [`Request::dispatch`] takes only a type that handles all of them.
 pub trait Handler<C: Call> {
     fn handle(&self, request: C) -> impl Future<Output = Result<C::Reply>>;
 }
@@ -110,30 +110,34 @@ pub struct Converge {
     pub setup: Setup,
     pub phases: Selection,
     pub mode: Mode,
-    /// For a member that has no data yet.
+    /// How etcd starts, if the node's member has no data yet.
     pub etcd: Option<EtcdStart>,
-    /// Looks for the runtime's socket again, although one is recorded.
+    /// Whether to detect the runtime's socket again, even if one is recorded.
+    #[serde(rename = "detect_afresh")]
     pub detect_afresh: bool,
 }
 
 /// Waits until the control plane on this node runs as its manifests say and is ready.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AwaitControlPlane {
+    #[serde(rename = "within")]
     pub within: Duration,
 }
 
-/// Waits until the runtime and kubelet run, and kubelet answers on the node.
+/// Waits until the runtime and kubelet run, and kubelet responds on the node.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AwaitKubelet {
+    #[serde(rename = "within")]
     pub within: Duration,
 }
 
-/// Waits until cluster DNS gives the expected address for the API's Service.
+/// Waits until cluster DNS resolves the API's Service to the expected address.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AwaitDns {
     pub server: Ipv4Addr,
     pub name: String,
     pub expected: Ipv4Addr,
+    #[serde(rename = "within")]
     pub within: Duration,
 }
 
@@ -148,29 +152,29 @@ impl AwaitDns {
     }
 }
 
-/// Asks why another request on this node is waiting, if one is. It is answered at once.
+/// Asks what another request on this node is waiting for, if any. The node replies at once.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CurrentWait;
 
-/// Starts the runtime and then kubelet as they are configured, each unless it answers. It changes no file.
+/// Restarts the runtime and then kubelet as they are configured, each only if it does not respond. No file changes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RestartKubelet;
 
-/// Asks for a text that is another after each boot of the node.
+/// Reads the node's boot id, which changes at each boot.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadBootId;
 
-/// Has systemd reboot the node, unless it has left this boot already. The shutdown may cut the reply off.
+/// Reboots the node through systemd, unless its boot id has already changed. The shutdown may cut the reply off.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reboot {
     pub boot_id: String,
 }
 
-/// Stops kubelet, and ends every pod gracefully but for those that [`StopSystemPods`] ends. It changes no file.
+/// Stops kubelet, and gracefully terminates every pod except those of [`StopSystemPods`]. No file changes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StopWorkloads;
 
-/// Ends cluster DNS and the API server, and then etcd gracefully. kubelet must be stopped. It changes no file.
+/// Gracefully terminates cluster DNS and the API server, and then etcd. kubelet must be stopped. No file changes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StopSystemPods;
 
@@ -178,31 +182,31 @@ pub struct StopSystemPods;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Members;
 
-/// Announces a learner, in place of any member that had its name or address and lost its data.
+/// Adds an etcd learner, replacing any member that had its name or address and lost its data.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AddMember {
     pub name: String,
     pub address: Ipv4Addr,
 }
 
-/// Gives the member its vote, if it has none.
+/// Promotes a learner to a voting member, unless it is one already.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PromoteMember {
     pub address: Ipv4Addr,
 }
 
-/// Takes a member out of etcd. It is asked of a member that stays.
+/// Removes a member from etcd. The request goes to a member that stays.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RemoveMember {
     pub name: String,
     pub address: Ipv4Addr,
 }
 
-/// Stops this node's API server gently, and hands etcd's leadership on.
+/// Stops this node's API server gracefully, and transfers etcd's leadership to another member.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StopApiServer;
 
-/// Stops the control plane and sets etcd's data aside.
+/// Stops the control plane, and moves etcd's data directory aside.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SetDataAside;
 
@@ -210,11 +214,11 @@ pub struct SetDataAside;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RestoreSnapshot(pub NodeSettings);
 
-/// Asks this node's member about quorum, alarms and size. It fails if the member does not answer.
+/// Asks this node's member about quorum, alarms and size. The request fails if the member does not respond.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadEtcdHealth;
 
-/// Asks how new a backup from this node's member would be.
+/// Asks how recent a backup from this node's member would be.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadEtcdFreshness;
 
@@ -222,7 +226,7 @@ pub struct ReadEtcdFreshness;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CompactEtcd;
 
-/// Gives the free space in this node's member back to the disk. The member serves nothing meanwhile.
+/// Defragments this node's member, which serves no requests meanwhile.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DefragmentEtcd;
 
@@ -230,7 +234,7 @@ pub struct DefragmentEtcd;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DisarmEtcdAlarms;
 
-/// Reads the last entry of the member's write-ahead log, whether or not etcd runs. There is none without data.
+/// Reads the last entry of the member's write-ahead log, whether or not etcd runs. A member without data has none.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadEtcdLog;
 
@@ -247,9 +251,9 @@ pub struct ForceNewEtcdCluster(pub NodeSettings);
 /// Keeps the node from starting a renewal or a defragmentation by itself. It replaces any earlier pause.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PauseMaintenance {
-    /// Zero ends the pause.
+    /// A duration of zero lifts the pause.
     pub duration: Duration,
-    /// Whether the answer waits until the work that has already begun is over.
+    /// Whether the node replies only after any running renewal or defragmentation has finished.
     pub awaits_current_work: bool,
 }
 
@@ -265,7 +269,7 @@ pub struct DownloadBackup {
     pub url: String,
 }
 
-/// Makes a backup now, as the schedule would, at this place. The reply is its location.
+/// Takes a backup now, as the schedule would, and stores it under `to`. The reply is the backup's location.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StoreBackup {
     pub to: String,

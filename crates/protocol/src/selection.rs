@@ -10,7 +10,7 @@ use crate::{Layer, Phase, Trait, UnknownPhase, Visibility};
 
 const _: () = assert!(Phase::ALL.len() <= u128::BITS as usize);
 
-/// The leaves within each phase, by the phase's position. A planner asks for them for every node.
+/// The leaves within each phase, by the phase's position. They are cached, since the planner needs them for every node.
 static LEAVES_WITHIN: LazyLock<Vec<Selection>> = LazyLock::new(|| {
     let leaves_within = |&group| Selection::of_leaves(leaves().filter(|leaf| leaf.is_within(group)));
     Phase::ALL.iter().map(leaves_within).collect()
@@ -56,7 +56,7 @@ impl Selection {
         groups.iter().map(|&group| LEAVES_WITHIN[group as usize]).fold(Self::default(), Self::union)
     }
 
-    /// All that is not experimental.
+    /// Every phase that is not experimental.
     pub fn all() -> Self {
         *BY_DEFAULT
     }
@@ -99,17 +99,17 @@ impl Selection {
         self.0 & other.0 != 0
     }
 
-    /// Whether it holds this phase or any of its sub-phases.
+    /// Whether the selection holds this phase or any of its sub-phases.
     pub fn has(self, group: Phase) -> bool {
         !self.only(&[group]).is_empty()
     }
 
-    /// Whether it leaves out nothing of these phases that runs by default.
+    /// Whether the selection holds every sub-phase of these groups that runs by default.
     pub fn covers(self, groups: &[Phase]) -> bool {
         Self::all().only(groups).minus(self).is_empty()
     }
 
-    /// Whether it leaves out nothing with this trait that runs by default.
+    /// Whether the selection holds every phase with this trait that runs by default.
     pub fn covers_trait(self, wanted: Trait) -> bool {
         Self::all().minus(self).with_trait(wanted).is_empty()
     }
@@ -124,7 +124,7 @@ impl Selection {
     }
 }
 
-/// A group brings its sub-phases, apart from the experimental ones.
+/// A group selects its sub-phases, apart from the experimental ones.
 impl FromIterator<Phase> for Selection {
     fn from_iter<I: IntoIterator<Item = Phase>>(phases: I) -> Self {
         let select = |phase: Phase| if phase.is_leaf() { Self(bit(phase)) } else { Self::all().only(&[phase]) };
@@ -172,7 +172,7 @@ mod tests {
     }
 
     #[test]
-    fn a_selection_travels_as_its_paths_in_running_order() {
+    fn a_selection_is_serialized_as_its_paths_in_running_order() {
         let kubelet = Selection::all().in_layers(&[Layer::Kubelet, Layer::Runtime]);
         let selection = kubelet.union(Selection::from_iter([Phase::Defragment]));
         let paths = json!(["machine/runtime", "etcd/defragment", "kubelet-start"]);

@@ -30,7 +30,7 @@ const VERSION: u32 = 1;
 pub const PREAMBLE_LIMIT: u64 = 4096;
 pub const DAMAGED: &str = "its checksum is wrong, so it was cut short or damaged";
 
-/// Takes the snapshot.
+/// The encrypting writer that [`begin`] returns, to which the caller writes etcd's snapshot.
 pub type Writer<W> = StreamWriter<Tee<W, digest::Context>>;
 
 pub fn begin<W: Write>(metadata: &Metadata, keys: &[u8], recipient: &Recipient, out: W) -> Result<Writer<W>> {
@@ -63,12 +63,12 @@ pub fn read_preamble(input: impl BufRead) -> Result<Metadata> {
     serde_json::from_slice(&lines.next().transpose()?.unwrap_or_default()).context("its description is damaged")
 }
 
-/// Reads what a backup says of itself. This needs no key, and proves nothing.
+/// Reads a backup's metadata. This needs no key, and does not verify the file.
 pub fn peek(file: &Path) -> Result<Metadata> {
     read_preamble(BufReader::new(File::open(file)?)).with_context(|| unusable(file))
 }
 
-/// Checks that a backup is whole. This needs no key.
+/// Verifies a backup's checksum. This needs no key.
 pub fn verify(file: &Path) -> Result<Metadata> {
     let metadata = peek(file)?;
     ensure!(copy_checked(File::open(file)?, io::sink())?, "{}: {DAMAGED}", unusable(file));
@@ -112,9 +112,10 @@ fn unpack(file: &Path, identity: &Identity, snapshot: impl Write) -> Result<Open
     })?);
     ensure!(read_preamble(&mut inner)? == metadata, "its description was changed after it was made");
 
-    let (mut length, mut keys) = ([0; 8], Vec::new());
-    inner.read_exact(&mut length)?;
-    (&mut inner).take(u64::from_be_bytes(length)).read_to_end(&mut keys)?;
+    let mut keys_length = [0; 8];
+    inner.read_exact(&mut keys_length)?;
+    let mut keys = Vec::new();
+    (&mut inner).take(u64::from_be_bytes(keys_length)).read_to_end(&mut keys)?;
     ensure!(copy_checked(inner, snapshot)?, "the snapshot in it is damaged");
     Ok(Opened { metadata, keys })
 }
@@ -143,9 +144,11 @@ mod tests {
     }
 
     #[test]
-    fn what_goes_in_comes_out_and_only_the_metadata_is_clear() {
-        let (identity, folder) = (Identity::generate(), tempfile::tempdir().unwrap());
-        let (file, out) = (folder.path().join("renamed"), folder.path().join("snapshot.db"));
+    fn a_backup_round_trips_and_only_its_metadata_is_unencrypted() {
+        let identity = Identity::generate();
+        let directory = tempfile::tempdir().unwrap();
+        let file = directory.path().join("renamed");
+        let out = directory.path().join("snapshot.db");
         let snapshot = with_checksum(&b"the secret data".repeat(5000));
         let bytes = archive(&identity, &snapshot);
         assert!(!String::from_utf8_lossy(&bytes).contains("the secret"));
@@ -159,30 +162,31 @@ mod tests {
 
     #[test]
     fn a_bad_file_is_refused_with_its_cause_and_unpacks_nothing() {
-        let (identity, folder) = (Identity::generate(), tempfile::tempdir().unwrap());
-        let file = folder.path().join("backup");
-        let refusal = |bytes: &[u8]| {
+        let identity = Identity::generate();
+        let directory = tempfile::tempdir().unwrap();
+        let file = directory.path().join("backup");
+        let error_for = |bytes: &[u8]| {
             fs_err::write(&file, bytes).unwrap();
-            let error = open(&file, &identity, Some(&folder.path().join("snapshot.db"))).unwrap_err();
-            assert_eq!(fs_err::read_dir(folder.path()).unwrap().count(), 1);
+            let error = open(&file, &identity, Some(&directory.path().join("snapshot.db"))).unwrap_err();
+            assert_eq!(fs_err::read_dir(directory.path()).unwrap().count(), 1);
             format!("{error:#}")
         };
         let good = archive(&identity, &with_checksum(b"data"));
         for position in (0..good.len()).step_by(7) {
             let mut flipped = good.clone();
             flipped[position] ^= 1;
-            refusal(&flipped);
-            refusal(&good[..position]);
+            error_for(&flipped);
+            error_for(&good[..position]);
         }
-        assert!(refusal(&good[..good.len() - 1]).contains("cut short"));
-        assert!(refusal(b"\x1f\x8b something else").contains("not a keelyard backup"));
-        assert!(refusal(b"keelyard-backup 2\n\xff").contains("newer keelyard"));
-        assert!(refusal(&archive(&Identity::generate(), b"")).contains("the key of the cluster demo"));
-        assert!(refusal(&archive(&identity, &[0; 99])).contains("snapshot in it is damaged"));
+        assert!(error_for(&good[..good.len() - 1]).contains("cut short"));
+        assert!(error_for(b"\x1f\x8b something else").contains("not a keelyard backup"));
+        assert!(error_for(b"keelyard-backup 2\n\xff").contains("newer keelyard"));
+        assert!(error_for(&archive(&Identity::generate(), b"")).contains("the key of the cluster demo"));
+        assert!(error_for(&archive(&identity, &[0; 99])).contains("snapshot in it is damaged"));
 
         let mut relabelled = good[..good.len() - checksum::LENGTH].to_vec();
         let id = relabelled.windows(6).position(|window| window == b"abc123").unwrap();
         relabelled[id] = b'f';
-        assert!(refusal(&with_checksum(&relabelled)).contains("changed after it was made"));
+        assert!(error_for(&with_checksum(&relabelled)).contains("changed after it was made"));
     }
 }

@@ -9,7 +9,7 @@ use age::x25519;
 use anyhow::{Error, Result, anyhow};
 use serde::{Deserialize, Serialize};
 
-/// The secret key, which opens backups. It parses from what [`expose`](Self::expose) gives.
+/// The secret key, which decrypts backups. It parses from the text that [`expose`](Self::expose) returns.
 #[derive(Clone)]
 pub struct Identity(pub(super) x25519::Identity);
 
@@ -42,7 +42,7 @@ impl fmt::Debug for Identity {
 impl FromStr for Identity {
     type Err = Error;
 
-    /// Also takes a key file with comments, as age-keygen writes it.
+    /// Also accepts a key file with comments, as age-keygen writes it.
     fn from_str(text: &str) -> Result<Self> {
         let key = text.lines().find_map(|line| line.trim().parse().ok());
         key.map(Self).ok_or_else(|| anyhow!("this is not a backup key, which starts with AGE-SECRET-KEY-1"))
@@ -83,7 +83,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn keys_survive_text_and_the_secret_shows_nowhere() {
+    fn keys_round_trip_through_text_and_no_message_shows_the_secret() {
         let identity = Identity::generate();
         let parsed: Identity = format!("# a comment\n{}\r\n", identity.expose()).parse().unwrap();
         assert_eq!(parsed.recipient(), identity.recipient().to_string().parse().unwrap());

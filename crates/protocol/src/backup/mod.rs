@@ -1,4 +1,4 @@
-//! The file that holds a backup of a cluster, the key that opens it, and a node's record of the backups that it made.
+//! The format of a backup file, the key that decrypts it, and a node's record of its scheduled backups.
 
 pub mod archive;
 mod key;
@@ -16,18 +16,18 @@ pub use status::{Failure, Status, Stored};
 pub const EXTENSION: &str = "kybackup";
 const TIME_FORMAT: &str = "%Y%m%dT%H%M%SZ";
 
-/// The name that a backup from this moment has under `backups.to`.
+/// The file name, under `backups.to`, of a backup that was created at this time.
 pub fn file_name(created: Timestamp) -> String {
     format!("{}.{EXTENSION}", created.strftime(TIME_FORMAT))
 }
 
-/// The moment in a name that [`file_name`] made.
+/// The inverse of [`file_name`].
 pub fn created_at(file_name: &str) -> Option<Timestamp> {
     let time = file_name.strip_suffix(EXTENSION)?.strip_suffix('.')?;
     TimeZone::UTC.to_timestamp(DateTime::strptime(TIME_FORMAT, time).ok()?).ok()
 }
 
-/// The cluster that a backup is of.
+/// The cluster that a backup was taken from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Cluster {
@@ -36,13 +36,13 @@ pub struct Cluster {
     pub kubernetes_version: String,
 }
 
-/// What a backup says of itself, also to those who lack the key.
+/// The unencrypted description of a backup, which can be read without the key.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Metadata {
     pub cluster: Cluster,
     pub created: Timestamp,
     pub etcd_version: String,
-    /// etcd's revision just before the snapshot, which holds at least that.
+    /// etcd's revision just before the snapshot. The snapshot holds at least this revision.
     pub revision: u64,
 }

@@ -10,7 +10,7 @@ use crate::files::{parse_versioned, unless_missing};
 
 const STATUS_VERSION: u32 = 1;
 
-/// A backup in a folder or a bucket.
+/// A backup in a directory or a bucket.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stored {
     /// The path or URL, as `restore` takes it.
@@ -19,7 +19,7 @@ pub struct Stored {
     pub bytes: u64,
 }
 
-/// How this node's attempts went. The cluster's latest backup is the latest success of any node.
+/// The results of this node's scheduled backups. The cluster's latest backup is the latest success of any node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {

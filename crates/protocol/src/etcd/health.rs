@@ -1,4 +1,4 @@
-//! Whether etcd can be read and written, and how far a member's data goes.
+//! Whether etcd can be read and written, and how recent a member's data is.
 
 use keelyard_spec::Flags;
 use serde::{Deserialize, Serialize};
@@ -30,7 +30,7 @@ pub struct EtcdHealth {
     pub quota: u64,
 }
 
-/// How new a snapshot of one member would be.
+/// How recent a snapshot of one member would be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Freshness {
     /// The member passed a linearizable read, so it has every acknowledged write.
@@ -47,11 +47,11 @@ pub struct LogPosition {
 
 /// The quota in bytes that etcd has with these extra flags.
 pub fn quota(extra_args: &Flags) -> u64 {
-    let given = extra_args.get("quota-backend-bytes").and_then(|values| values.last());
-    effective_quota(given.and_then(|text| parse_go_integer(text)).unwrap_or(0))
+    let configured = extra_args.get("quota-backend-bytes").and_then(|values| values.last());
+    effective_quota(configured.and_then(|text| parse_go_integer(text)).unwrap_or(0))
 }
 
-/// etcd takes zero for its default, and a negative number for no quota at all.
+/// etcd reads zero as its default, and a negative number as no quota at all.
 pub fn effective_quota(configured: i64) -> u64 {
     match u64::try_from(configured) {
         Ok(0) => DEFAULT_QUOTA,
@@ -60,14 +60,14 @@ pub fn effective_quota(configured: i64) -> u64 {
     }
 }
 
-/// Whether a database of this size takes another write.
+/// Whether a database of this size accepts another write.
 ///
 /// etcd raises NOSPACE when a write would cross the quota, so a full database is often a little under it.
 pub fn has_room(db_size: u64, quota: u64) -> bool {
     db_size.saturating_add(LARGEST_REQUEST) < quota
 }
 
-/// Go's flags take underscores, and a prefix for the base.
+/// Go's integer flags accept underscores, and a prefix for the base.
 fn parse_go_integer(text: &str) -> Option<i64> {
     let digits = text.replace('_', "").to_ascii_lowercase();
     let prefixes = [("0x", 16), ("0o", 8), ("0b", 2), ("0", 8)];

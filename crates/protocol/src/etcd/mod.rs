@@ -10,7 +10,7 @@ pub use health::{DEFAULT_QUOTA, EtcdHealth, Freshness, LogPosition, QUOTA_SETTIN
 pub use quorum::{Change, Refusal, quorum};
 use serde::{Deserialize, Serialize};
 
-/// Decimal in JSON, as the gateway has it; displayed in hexadecimal, as etcd's logs and etcdctl have it.
+/// A member's id. It is decimal in JSON, as in etcd's gateway, and is displayed in hexadecimal, as in etcdctl.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct MemberId(pub u64);
@@ -39,7 +39,7 @@ impl fmt::Display for MemberId {
 pub struct Member {
     #[serde(rename = "ID")]
     pub id: MemberId,
-    /// Empty until the member has started.
+    /// The name is empty until the member has started.
     #[serde(default)]
     pub name: String,
     #[serde(default, rename = "peerURLs")]

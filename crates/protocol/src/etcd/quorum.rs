@@ -1,4 +1,4 @@
-//! Whether etcd can do without a member.
+//! Decides whether an etcd member can be stopped or removed without losing quorum.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -7,7 +7,7 @@ use super::{Member, MemberId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// The member goes away for a while, and still counts.
+    /// The member is unavailable for a while, but still counts towards quorum.
     Stop,
     /// The member leaves the cluster.
     Remove,
@@ -27,8 +27,8 @@ impl std::error::Error for Refusal {}
 
 /// Refuses a change that would lose quorum, or that needs a quorum which is already lost.
 ///
-/// Stopping a member of a cluster of one or two always loses quorum. Whether that outage is acceptable, as it must
-/// be for an upgrade, is for the caller to say.
+/// Stopping a member of a cluster of one or two always loses quorum. The caller decides whether that outage is
+/// acceptable, as it must be for an upgrade.
 pub fn quorum(
     members: &[Member],
     healthy: &BTreeSet<MemberId>,
@@ -60,7 +60,8 @@ pub fn quorum(
     if voters_after == 0 {
         return refuse("it is the only one, and holds all of the cluster's data".to_owned());
     }
-    let (up_after, needed) = (up.iter().filter(|member| member.id != target).count(), majority(voters_after));
+    let up_after = up.iter().filter(|member| member.id != target).count();
+    let needed = majority(voters_after);
     if up_after < needed {
         let fix = if others_down.is_empty() {
             "Grow the control plane to three nodes first".to_owned()
@@ -82,13 +83,17 @@ fn majority(voters: usize) -> usize {
 mod tests {
     use super::*;
 
-    /// One letter a member: `u` is up, `d` is down and `l` is a learner. The first is the target.
-    fn verdict(cluster: &str, change: Change) -> Result<(), Refusal> {
-        let (mut members, mut healthy) = (Vec::new(), BTreeSet::new());
+    /// `cluster` has one letter for each member: `u` is up, `d` is down and `l` is a learner. The first is the target.
+    fn check(cluster: &str, change: Change) -> Result<(), Refusal> {
+        let mut members = Vec::new();
+        let mut healthy = BTreeSet::new();
         for (number, state) in (1..).zip(cluster.chars()) {
-            let (id, name) = (MemberId(number), format!("control-{number}"));
+            let id = MemberId(number);
+            let name = format!("control-{number}");
             members.push(Member { id, name, peer_urls: vec![], client_urls: vec![], is_learner: state == 'l' });
-            healthy.extend((state != 'd').then_some(id));
+            if state != 'd' {
+                healthy.insert(id);
+            }
         }
         quorum(&members, &healthy, MemberId(1), change)
     }
@@ -113,19 +118,19 @@ mod tests {
             ("duuud", true, true),
             ("", true, true),
         ] {
-            assert_eq!(verdict(cluster, Change::Stop).is_ok(), stop, "stop in {cluster}");
-            assert_eq!(verdict(cluster, Change::Remove).is_ok(), remove, "remove from {cluster}");
+            assert_eq!(check(cluster, Change::Stop).is_ok(), stop, "stop in {cluster}");
+            assert_eq!(check(cluster, Change::Remove).is_ok(), remove, "remove from {cluster}");
         }
     }
 
     #[test]
-    fn a_refusal_names_the_way_out() {
+    fn the_error_says_how_to_fix_it() {
         assert_eq!(
-            verdict("uud", Change::Stop).unwrap_err().0,
+            check("uud", Change::Stop).unwrap_err().0,
             "cannot stop the etcd member control-1: 1 of 3 members would be healthy, and quorum needs 2. \
              Repair or replace control-3 first"
         );
-        let lost = verdict("ddu", Change::Remove).unwrap_err().0;
+        let lost = check("ddu", Change::Remove).unwrap_err().0;
         assert!(lost.ends_with("control-1 or control-2. If they are lost for good, run `keelyard recover`"));
     }
 }
