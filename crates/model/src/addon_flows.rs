@@ -6,31 +6,31 @@ use keelyard_spec::{PortRange, Protocol, Role};
 use serde_json::Value;
 
 use crate::catalog::Placement;
-use crate::inventory::{Inventory, Item, Pods};
-use crate::ledger::Shape;
 use crate::object::{items, text};
+use crate::object_index::{AddonObject, ObjectIndex, WorkloadPods};
+use crate::workload::PodCount;
 use crate::{Blueprint, Flow, Nodes, Sender, ports};
 
 /// The port of a Service that a webhook or an APIService calls unless it names another.
 const DEFAULT_SERVICE_PORT: u64 = 443;
-/// Rights that are of use only to a client that calls kubelets directly.
+/// RBAC resources that are of use only to a client that calls kubelets directly.
 const KUBELET_RESOURCES: [&str; 2] = ["nodes/metrics", "nodes/stats"];
 const RBAC: &str = "rbac.authorization.k8s.io";
 
-/// A port on the nodes to which a Service leads, since its pods are in the host network.
+/// A node port behind a Service whose pods are in the host network.
 pub(crate) struct HostEndpoint<'i, 'a> {
     pub service_port: u64,
     pub protocol: Protocol,
     pub port: u16,
-    pub pods: &'i Pods<'a>,
+    pub pods: &'i WorkloadPods<'a>,
 }
 
-pub(crate) fn derive<'a>(blueprint: &Blueprint, inventory: &Inventory<'a>) -> Vec<Flow> {
-    let callers = control_plane_callers(inventory);
+pub(crate) fn derive<'a>(blueprint: &Blueprint, index: &ObjectIndex<'a>) -> Vec<Flow> {
+    let callers = control_plane_callers(index);
     let reserved = reserved_ports(blueprint);
     let mut flows = Vec::new();
-    for service in inventory.users_of_kind("", "Service") {
-        for HostEndpoint { service_port, protocol, port, pods } in host_endpoints(inventory, service) {
+    for service in index.user_objects_of_kind("", "Service") {
+        for HostEndpoint { service_port, protocol, port, pods } in host_endpoints(index, service) {
             // A Service's `targetPort` must not open one of keelyard's own ports, such as etcd's.
             if reserved.contains(&(protocol, port)) && !is_in_ledger(pods, protocol, port) {
                 continue;
@@ -47,7 +47,7 @@ pub(crate) fn derive<'a>(blueprint: &Blueprint, inventory: &Inventory<'a>) -> Ve
             }
         }
     }
-    let readers = kubelet_readers(inventory);
+    let readers = kubelet_readers(index);
     if !readers.is_empty() {
         flows.push(flow(Nodes::All, Nodes::All, ports::KUBELET.protocol, ports::KUBELET.port, readers));
     }
@@ -58,21 +58,24 @@ fn flow(from: Nodes, to: Nodes, protocol: Protocol, port: u16, reasons: Vec<Stri
     Flow { from: Sender::Nodes(from), to, protocol: Some(protocol), ports: Some(PortRange::single(port)), reasons }
 }
 
-pub(crate) fn host_endpoints<'i, 'a>(inventory: &'i Inventory<'a>, service: &Item<'a>) -> Vec<HostEndpoint<'i, 'a>> {
+pub(crate) fn host_endpoints<'i, 'a>(
+    index: &'i ObjectIndex<'a>,
+    service: &AddonObject<'a>,
+) -> Vec<HostEndpoint<'i, 'a>> {
     let mut endpoints = Vec::new();
-    for (backend, pods) in inventory.backends(service) {
+    for (backend, pods) in index.backends(service) {
         if backend.is_built_in || !pods.workload.is_in_host_network {
             continue;
         }
-        for entry in items(&service.object.value["spec"]["ports"]) {
-            let Ok(protocol) = entry["protocol"].as_str().unwrap_or("TCP").parse::<Protocol>() else { continue };
-            let Some(service_port) = entry["port"].as_u64() else { continue };
-            let target = match &entry["targetPort"] {
+        for port_spec in items(&service.object.value["spec"]["ports"]) {
+            let Ok(protocol) = port_spec["protocol"].as_str().unwrap_or("TCP").parse::<Protocol>() else { continue };
+            let Some(service_port) = port_spec["port"].as_u64() else { continue };
+            let target = match &port_spec["targetPort"] {
                 Value::String(name) if !name.is_empty() => backend.object.named_port(name),
                 number => number.as_u64().filter(|number| *number != 0).or(Some(service_port)),
             };
-            let port = target.and_then(|number| u16::try_from(number).ok());
-            if let Some(port) = port.filter(|port| *port != 0 && protocol.has_ports()) {
+            let Some(port) = target.and_then(|number| u16::try_from(number).ok()) else { continue };
+            if port != 0 && protocol.has_ports() {
                 endpoints.push(HostEndpoint { service_port, protocol, port, pods });
             }
         }
@@ -81,22 +84,25 @@ pub(crate) fn host_endpoints<'i, 'a>(inventory: &'i Inventory<'a>, service: &Ite
 }
 
 /// Whether the ledger has made sure that none of keelyard's components has this port on the workload's nodes.
-fn is_in_ledger(pods: &Pods, protocol: Protocol, port: u16) -> bool {
-    let is_scaled_to_zero = matches!(pods.workload.shape, Shape::Replicas { count: 0, .. });
+fn is_in_ledger(pods: &WorkloadPods, protocol: Protocol, port: u16) -> bool {
+    let is_scaled_to_zero = matches!(pods.workload.pod_count, PodCount::Replicas { count: 0, .. });
     !is_scaled_to_zero && pods.workload.ports.iter().any(|own| (own.protocol, own.number) == (protocol, port))
 }
 
 fn reserved_ports(blueprint: &Blueprint) -> HashSet<(Protocol, u16)> {
     let on_nodes = blueprint.components().filter(|component| blueprint.placement(component) != Placement::PodNetwork);
     let listeners = on_nodes.flat_map(|component| blueprint.listeners_of(component));
-    let ssh = blueprint.spec().pools.iter().flat_map(|pool| blueprint.ssh_ports(pool));
-    listeners.map(|listener| (listener.protocol, listener.port)).chain(ssh.map(|port| (Protocol::Tcp, port))).collect()
+    let mut reserved: HashSet<_> = listeners.map(|listener| (listener.protocol, listener.port)).collect();
+    for pool in &blueprint.spec().pools {
+        reserved.extend(blueprint.ssh_ports(pool).into_iter().map(|port| (Protocol::Tcp, port)));
+    }
+    reserved
 }
 
 /// Why the API server calls a Service, by the Service's namespace, name and port.
-fn control_plane_callers<'a>(inventory: &Inventory<'a>) -> HashMap<(&'a str, &'a str, u64), Vec<String>> {
+fn control_plane_callers<'a>(index: &ObjectIndex<'a>) -> HashMap<(&'a str, &'a str, u64), Vec<String>> {
     let mut callers: HashMap<_, Vec<String>> = HashMap::new();
-    let mut add = |item: &Item<'a>, service: &'a Value, what: String| {
+    let mut add = |item: &AddonObject<'a>, service: &'a Value, what: String| {
         if !service.is_object() {
             return;
         }
@@ -107,23 +113,23 @@ fn control_plane_callers<'a>(inventory: &Inventory<'a>) -> HashMap<(&'a str, &'a
             reasons.push(reason);
         }
     };
-    for item in inventory.webhook_configurations() {
+    for item in index.webhook_configurations() {
         for webhook in items(&item.object.value["webhooks"]) {
             add(item, &webhook["clientConfig"]["service"], format!("webhook {}", item.object.name().escape_debug()));
         }
     }
-    for item in inventory.users_of_kind("apiregistration.k8s.io", "APIService") {
+    for item in index.user_objects_of_kind("apiregistration.k8s.io", "APIService") {
         let what = format!("aggregated API {}", item.object.name().escape_debug());
         add(item, &item.object.value["spec"]["service"], what);
     }
-    for item in inventory.users_of_kind("apiextensions.k8s.io", "CustomResourceDefinition") {
+    for item in index.user_objects_of_kind("apiextensions.k8s.io", "CustomResourceDefinition") {
         let service = &item.object.value["spec"]["conversion"]["webhook"]["clientConfig"]["service"];
         add(item, service, "conversion webhook".to_owned());
     }
     callers
 }
 
-/// The fewest names for the pools at these positions, which are in order.
+/// The shortest description of the pools at these sorted positions: all nodes, whole roles or single pools.
 fn destinations(blueprint: &Blueprint, positions: &[usize]) -> Vec<Nodes> {
     let pools = &blueprint.spec().pools;
     let mut destinations = Vec::new();
@@ -141,15 +147,15 @@ fn destinations(blueprint: &Blueprint, positions: &[usize]) -> Vec<Nodes> {
 }
 
 /// A reason for each add-on that, like metrics-server, grants a ServiceAccount the right to read kubelets' metrics.
-fn kubelet_readers(inventory: &Inventory) -> Vec<String> {
-    let reads_kubelets = |role: &&Item| {
+fn kubelet_readers(index: &ObjectIndex) -> Vec<String> {
+    let reads_kubelets = |role: &&AddonObject| {
         let mut resources = items(&role.object.value["rules"]).iter().flat_map(|rule| items(&rule["resources"]));
         resources.any(|resource| KUBELET_RESOURCES.contains(&text(resource)))
     };
     let roles: HashSet<&str> =
-        inventory.users_of_kind(RBAC, "ClusterRole").filter(reads_kubelets).map(|role| role.object.name()).collect();
+        index.user_objects_of_kind(RBAC, "ClusterRole").filter(reads_kubelets).map(|role| role.object.name()).collect();
     let mut reasons = Vec::new();
-    for binding in inventory.users_of_kind(RBAC, "ClusterRoleBinding") {
+    for binding in index.user_objects_of_kind(RBAC, "ClusterRoleBinding") {
         let value = &binding.object.value;
         let is_for_pods = items(&value["subjects"]).iter().any(|subject| subject["kind"] == "ServiceAccount");
         if is_for_pods && roles.contains(text(&value["roleRef"]["name"])) {

@@ -20,25 +20,27 @@ const RULE_FIELDS: &[&str] = &[
 ];
 const RESOURCE_FIELDS: &[&str] = &["group", "resources", "resourceNames"];
 
-/// All that is wrong with the policy, at its lines. `None` if the file does not hold exactly one Policy.
+/// Reports every problem in the policy with its line. Returns `None` if the file does not hold exactly one Policy.
 pub fn check(file: &SourceFile) -> Option<Report> {
     let documents = match yaml::parse(file, &Limits::SPEC) {
         Ok(documents) => documents,
         Err(report) => return Some(report),
     };
     let [policy] = documents.as_slice() else { return None };
-    policy.get("kind").and_then(Node::as_str).filter(|kind| *kind == "Policy")?;
-    let mut checker = Checker { file, report: Report::new() };
+    if policy.get("kind").and_then(Node::as_str) != Some("Policy") {
+        return None;
+    }
+    let mut checker = PolicyChecker { file, report: Report::new() };
     checker.policy(policy);
     Some(checker.report)
 }
 
-struct Checker<'a> {
+struct PolicyChecker<'a> {
     file: &'a SourceFile,
     report: Report,
 }
 
-impl Checker<'_> {
+impl PolicyChecker<'_> {
     fn policy(&mut self, policy: &Node) {
         let api_version = policy.get("apiVersion");
         if api_version.and_then(Node::as_str) != Some(API_VERSION) {
@@ -63,14 +65,14 @@ impl Checker<'_> {
             None => self.error(rule.span, "this rule has no `level`", &format!("add one of: {}", LEVELS.join(", "))),
         }
         for key in ["users", "userGroups", "verbs"] {
-            self.texts(rule, key);
+            self.strings(rule, key);
         }
-        let namespaces = self.texts(rule, "namespaces");
+        let namespaces = self.strings(rule, "namespaces");
         let resources = self.list(rule, "resources");
         for resource in resources {
             self.resource(resource);
         }
-        let urls = self.texts(rule, "nonResourceURLs");
+        let urls = self.strings(rule, "nonResourceURLs");
         for url in urls {
             let text = url.as_str().unwrap_or_default();
             let path = text.strip_suffix('*').unwrap_or(text);
@@ -79,9 +81,9 @@ impl Checker<'_> {
             }
         }
         let is_for_resources = !resources.is_empty() || !namespaces.is_empty();
-        if let Some(url) = urls.first().filter(|_| is_for_resources) {
+        if is_for_resources && let Some(url) = urls.first() {
             let cause = "a rule cannot have nonResourceURLs together with resources or namespaces";
-            self.error(url.span, cause, "make two rules of it");
+            self.error(url.span, cause, "split it into two rules");
         }
     }
 
@@ -94,13 +96,14 @@ impl Checker<'_> {
         if let Some(group) = resource.get("group").filter(|group| group.as_str().is_some_and(is_invalid)) {
             self.error(group.span, "this is not an API group", "write the group without its version, such as `apps`");
         }
-        let has_resources = !self.texts(resource, "resources").is_empty();
-        if let Some(name) = self.texts(resource, "resourceNames").first().filter(|_| !has_resources) {
+        let has_resources = !self.strings(resource, "resources").is_empty();
+        let names = self.strings(resource, "resourceNames");
+        if !has_resources && let Some(name) = names.first() {
             self.error(name.span, "resourceNames need `resources`", "add the resources that have these names");
         }
     }
 
-    /// The fields that both a policy and a rule have.
+    /// Checks the fields that both a policy and a rule have.
     fn common_fields(&mut self, parent: &Node, known: &[&str]) {
         self.unknown_fields(parent, known);
         for stage in self.list(parent, "omitStages") {
@@ -112,14 +115,14 @@ impl Checker<'_> {
         }
     }
 
-    /// The API server starts in spite of them, and a rule then matches more than was meant.
+    /// Unknown fields get only a warning: the API server starts anyway, but a rule then matches more than was meant.
     fn unknown_fields(&mut self, parent: &Node, known: &[&str]) {
         for entry in parent.as_mapping().unwrap_or_default() {
             if !known.contains(&&*entry.key) && !self.report.is_full() {
                 self.report
                     .warning("audit policy: the API server ignores this field, which it does not know")
                     .label(self.file, entry.key_span, "")
-                    .fix(choose(&entry.key, known));
+                    .fix(suggest_fix(&entry.key, known));
             }
         }
     }
@@ -127,7 +130,7 @@ impl Checker<'_> {
     fn one_of(&mut self, node: &Node, what: &str, choices: &[&str]) {
         let text = node.as_str().unwrap_or_default();
         if !choices.contains(&text) {
-            self.error(node.span, &format!("this is not a known {what}"), &choose(text, choices));
+            self.error(node.span, &format!("this is not a known {what}"), &suggest_fix(text, choices));
         }
     }
 
@@ -139,7 +142,7 @@ impl Checker<'_> {
         node.as_sequence().unwrap_or_default()
     }
 
-    fn texts<'n>(&mut self, parent: &'n Node, key: &str) -> &'n [Node] {
+    fn strings<'n>(&mut self, parent: &'n Node, key: &str) -> &'n [Node] {
         let items = self.list(parent, key);
         for item in items.iter().filter(|item| !item.is_null() && !item.to_json().is_string()) {
             self.error(item.span, &format!("this item of `{key}` is not text"), "put it in quotes");
@@ -154,7 +157,7 @@ impl Checker<'_> {
     }
 }
 
-fn choose(text: &str, choices: &[&str]) -> String {
+fn suggest_fix(text: &str, choices: &[&str]) -> String {
     match suggest(text, choices.iter().copied()) {
         Some(meant) => format!("did you mean `{meant}`?"),
         None => format!("use one of: {}", choices.join(", ")),

@@ -1,18 +1,18 @@
-//! The checks of a spec that need the catalog. Those about host ports are the ledger's.
+//! The checks of a spec that need the catalog. Host ports are checked by the ledger.
 
 use std::collections::HashMap;
 
 use keelyard_spec::{Cni, Peer, PortRange, Report, Role, Spans, Spec, suggest};
 
 use crate::addon::default_namespace;
-use crate::inventory::BuiltInObjects;
+use crate::object_index::BuiltInObjects;
 use crate::{Blueprint, catalog, ports};
 
 pub(crate) fn run(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
     addon_names(blueprint, spans, report);
-    scrape_jobs_have_names_of_their_own(blueprint, spans, report);
-    addons_fit(blueprint, spans, report);
-    own_network_has_a_rule(blueprint.spec(), spans, report);
+    scrape_job_names_are_unique(blueprint, spans, report);
+    addons_are_supported(blueprint, spans, report);
+    custom_cni_has_a_rule(blueprint.spec(), spans, report);
     etcd_stays_closed(blueprint.spec(), spans, report);
     ingress_gets_an_address(blueprint.spec(), spans, report);
 }
@@ -32,7 +32,7 @@ pub(crate) fn node_ports(spec: &Spec, spans: &Spans, report: &mut Report) -> Por
     })
 }
 
-fn scrape_jobs_have_names_of_their_own(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
+fn scrape_job_names_are_unique(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
     for (index, addon) in blueprint.spec().addons.iter().enumerate() {
         let Some(options) = &addon.options else { continue };
         let mut taken = catalog::monitoring::job_names(blueprint);
@@ -49,14 +49,15 @@ fn scrape_jobs_have_names_of_their_own(blueprint: &Blueprint, spans: &Spans, rep
 }
 
 fn addon_names(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
-    let optional: Vec<&str> = catalog::OPTIONAL.iter().map(|entry| entry.name).collect();
-    let networks =
-        [blueprint.network(), blueprint.running_network()].into_iter().flatten().map(|network| &network.entry);
-    let of_provider = catalog::of_provider(blueprint.spec().provider.kind()).iter().copied();
-    let implied = networks.chain([catalog::KUBE_PROXY, &catalog::agent::ENTRY, catalog::DNS]).chain(of_provider);
-    let has_roles = !blueprint.spec().service_account_roles().is_empty();
-    let implied = implied.chain(has_roles.then_some(catalog::POD_IDENTITY_WEBHOOK));
-    let implied: Vec<&str> = implied.map(|entry| entry.name).collect();
+    let optional: Vec<&str> = catalog::OPTIONAL.iter().map(|builtin| builtin.name).collect();
+    let mut implied = vec![catalog::KUBE_PROXY.name, catalog::agent::ADDON.name, catalog::DNS.name];
+    for network in [blueprint.network(), blueprint.running_network()].into_iter().flatten() {
+        implied.push(network.addon.name);
+    }
+    implied.extend(catalog::of_provider(blueprint.spec().provider.kind()).iter().map(|builtin| builtin.name));
+    if !blueprint.spec().service_account_roles().is_empty() {
+        implied.push(catalog::POD_IDENTITY_WEBHOOK.name);
+    }
     for (index, addon) in blueprint.spec().addons.iter().enumerate() {
         let name = addon.name.as_str();
         let (message, fix) = if implied.contains(&name) {
@@ -76,20 +77,20 @@ fn addon_names(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
     }
 }
 
-fn addons_fit(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
-    for entry in blueprint.entries(blueprint.network()) {
-        if let Some(unfit) = (entry.unfit)(blueprint.spec()) {
-            let message = format!("this cluster cannot have {}: {}", entry.name, unfit.cause);
-            report.error(message).field(spans, unfit.field, "").fix(unfit.fix);
+fn addons_are_supported(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
+    for builtin in blueprint.builtin_addons(blueprint.network()) {
+        if let Some(unsupported) = (builtin.unsupported)(blueprint.spec()) {
+            let message = format!("this cluster cannot have {}: {}", builtin.name, unsupported.cause);
+            report.error(message).field(spans, unsupported.field, "").fix(unsupported.fix);
         }
     }
 }
 
-/// Only a warning, since the cluster may have a load balancer controller of the user's own.
+/// This is only a warning, since the cluster may have a load balancer controller of the user's own.
 fn ingress_gets_an_address(spec: &Spec, spans: &Spans, report: &mut Report) {
     let has_load_balancers = spec.network.load_balancer.enabled || spec.provider.kind().is_cloud();
     let position = spec.addons.iter().position(|addon| addon.is_builtin() && addon.name == catalog::ingress::NAME);
-    if let Some(index) = position.filter(|_| !has_load_balancers) {
+    if !has_load_balancers && let Some(index) = position {
         report
             .warning("the ingress gets no address, since this cluster serves no Service of type LoadBalancer")
             .field(spans, &format!("addons[{index}].name"), "")
@@ -97,7 +98,7 @@ fn ingress_gets_an_address(spec: &Spec, spans: &Spans, report: &mut Report) {
     }
 }
 
-fn own_network_has_a_rule(spec: &Spec, spans: &Spans, report: &mut Report) {
+fn custom_cni_has_a_rule(spec: &Spec, spans: &Spans, report: &mut Report) {
     let firewall = &spec.firewall;
     let is_closed = firewall.enabled && !firewall.allow_all_in_cluster_traffic && firewall.rules.is_empty();
     if spec.network.cni == Cni::None && is_closed {
@@ -132,13 +133,13 @@ fn etcd_stays_closed(spec: &Spec, spans: &Spans, report: &mut Report) {
     }
 }
 
-/// Two add-ons that hold one object would undo each other's changes at every `apply`.
-pub(crate) fn objects_are_unique(blueprint: &Blueprint, own: &BuiltInObjects, report: &mut Report) {
-    let own = own.iter().map(|(name, objects)| (*name, "default", objects.as_slice()));
-    let users =
+/// Two add-ons that define one object would undo each other's changes at every `apply`.
+pub(crate) fn objects_are_unique(blueprint: &Blueprint, built_in: &BuiltInObjects, report: &mut Report) {
+    let built_in = built_in.iter().map(|(name, objects)| (*name, "default", objects.as_slice()));
+    let from_user =
         blueprint.user_addons().map(|(addon, objects)| (addon.name.as_str(), default_namespace(addon), objects));
     let mut seen = HashMap::new();
-    for (addon, namespace, objects) in own.chain(users) {
+    for (addon, namespace, objects) in built_in.chain(from_user) {
         for object in objects {
             // Helm lets hooks for different events share a name, with each other and with an ordinary object.
             let namespace = object.namespace().unwrap_or(namespace);

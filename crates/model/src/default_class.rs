@@ -1,9 +1,7 @@
-//! A cluster has at most one default class of each kind, so keelyard's own gives way to any other.
+//! A cluster has at most one default class of each kind, so keelyard's class is the default only if no other is.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-
-use crate::{Blueprint, Site};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum ClassKind {
@@ -12,7 +10,7 @@ pub enum ClassKind {
 }
 
 impl ClassKind {
-    /// Its `apiVersion` and `kind`.
+    /// The `apiVersion` and `kind` of such a class.
     fn type_meta(self) -> (&'static str, &'static str) {
         match self {
             Self::StorageClass => ("storage.k8s.io/v1", "StorageClass"),
@@ -28,7 +26,7 @@ impl ClassKind {
         }
     }
 
-    /// Each marks a class as the default. The first is the current one.
+    /// The annotations that mark a class as the default. The first is the current one, and any other is deprecated.
     fn annotations(self) -> &'static [&'static str] {
         match self {
             Self::StorageClass => {
@@ -45,16 +43,14 @@ impl ClassKind {
 
     /// Whether the object is a default class of this kind, other than keelyard's own.
     pub fn is_other_default(self, object: &Value) -> bool {
-        object["kind"] == self.type_meta().1 && object["metadata"]["name"] != self.own_name() && self.is_default(object)
+        let (_, kind) = self.type_meta();
+        object["kind"] == kind && object["metadata"]["name"] != self.own_name() && self.is_default(object)
     }
 
     /// keelyard's own class, without the fields of its kind.
-    pub(crate) fn own_class(self, blueprint: &Blueprint, site: &Site) -> Value {
-        let mut users_objects = blueprint.user_addons().flat_map(|(_, objects)| objects);
-        let has_other = site.other_default_classes.contains(&self)
-            || users_objects.any(|object| self.is_other_default(&object.value));
+    pub(crate) fn own_class(self, is_default: bool) -> Value {
         let (api_version, kind) = self.type_meta();
-        let annotations = json!({self.annotations()[0]: (!has_other).to_string()});
+        let annotations = json!({self.annotations()[0]: is_default.to_string()});
         json!({
             "apiVersion": api_version,
             "kind": kind,

@@ -70,22 +70,26 @@ impl Blueprint {
         rows.collect()
     }
 
-    /// The flows as a Mermaid flowchart, with one arrow for each pair of ends.
+    /// The flows as a Mermaid flowchart, with one arrow for each pair of source and destination.
     pub fn explain_mermaid(&self) -> String {
-        let mut ends: BTreeMap<Sender, usize> = BTreeMap::new();
+        let mut numbers: BTreeMap<Sender, usize> = BTreeMap::new();
         let mut arrows: BTreeMap<(usize, usize), Vec<String>> = BTreeMap::new();
         let mut text = String::from("flowchart LR\n");
+        let mut number_of = |endpoint: Sender| {
+            if let Some(&number) = numbers.get(&endpoint) {
+                return number;
+            }
+            let number = numbers.len();
+            text += &match endpoint {
+                Sender::Nodes(_) => format!("  n{number}[\"{endpoint}\"]\n"),
+                Sender::Range(_) => format!("  n{number}([\"{endpoint}\"])\n"),
+            };
+            numbers.insert(endpoint, number);
+            number
+        };
         for flow in self.flows() {
-            let [from, to] = [flow.from.clone(), Sender::Nodes(flow.to.clone())].map(|end| {
-                let next = ends.len();
-                *ends.entry(end).or_insert_with_key(|end| {
-                    text += &match end {
-                        Sender::Nodes(_) => format!("  n{next}[\"{end}\"]\n"),
-                        Sender::Range(_) => format!("  n{next}([\"{end}\"])\n"),
-                    };
-                    next
-                })
-            });
+            let from = number_of(flow.from.clone());
+            let to = number_of(Sender::Nodes(flow.to.clone()));
             arrows.entry((from, to)).or_default().push(flow.traffic());
         }
         for ((from, to), traffic) in arrows {

@@ -1,13 +1,14 @@
 //! A node's firewall, as a script for `nft -f`.
 //!
-//! A connection is judged by who really opened it and where it really ends, on every node that it crosses:
+//! Every node that a connection crosses filters it by its real source and its final destination:
 //!
 //! - `prerouting` drops forged pod addresses, and outsiders' packets for pod and Service addresses.
 //! - `input` and `forward` run after kube-proxy has rewritten the destination, and before anything is masqueraded.
-//!   They check the port that the sender asked for (`asked`), and the node and port that it ends at (`to_*`). So each
-//!   node holds every pool's rules, and nobody gains a node's rights by being forwarded through it.
+//!   They check the port that the client asked for (chain `asked`), and the node and port that the connection ends at
+//!   (chains `to_*`). Each node therefore holds every pool's rules, and nobody gains a node's access by being forwarded
+//!   through it.
 //!
-//! The table has no named set and no map. Once nft 1.1.3 has made one, nft 1.0.6 crashes on reading the ruleset, and
+//! The table has no named set and no map. Once nft 1.1.3 has created one, nft 1.0.6 crashes on reading the ruleset, and
 //! that is the version in many official kube-proxy images.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -29,113 +30,123 @@ pub fn removal() -> String {
 }
 
 /// The script that gives `node` its table in one transaction, or removes the table when the firewall is off.
-pub fn nftables(blueprint: &Blueprint, site: &Site, node: &SiteNode) -> String {
+pub fn nftables(blueprint: &Blueprint, facts: &Site, node: &SiteNode) -> String {
     if !blueprint.spec().firewall.enabled {
         return removal();
     }
-    let table = Table::new(blueprint, site, node);
+    let table = NftTable::new(blueprint, facts, node);
     let mut chains = table.destinations();
-    chains.extend([table.asked(), table.prerouting(), table.input(), table.forward()]);
+    chains.extend([table.original_port_chain(), table.prerouting(), table.input(), table.forward()]);
     format!("{}{}table {TABLE} {{\n{}}}\n", table.variables(), removal(), chains.concat())
 }
 
-/// A node or a guest.
-struct Member<'a> {
-    /// Empty for a guest.
+/// A managed or an unmanaged node.
+struct FirewallNode<'a> {
+    /// Empty for an unmanaged node.
     pool: &'a str,
     role: Role,
     address: Ipv4Addr,
-    /// Its pods' addresses, where the CNI keeps to them.
+    /// The node's pod range, if the CNI allocates its pods' addresses from it.
     pods: Option<Ipv4Net>,
     ssh_ports: &'a [u16],
 }
 
-struct Table<'a> {
+struct NftTable<'a> {
     blueprint: &'a Blueprint,
     node: &'a SiteNode,
     network: Option<&'static PodNetwork>,
     pod_cidr: Ipv4Net,
     /// The addresses for Services of type LoadBalancer.
-    balanced: Vec<Ipv4Net>,
-    members: Vec<Member<'a>>,
+    load_balancer_ranges: Vec<Ipv4Net>,
+    /// The first is the node that the table is for.
+    nodes: Vec<FirewallNode<'a>>,
     /// Variables and chains are named by number, so that no name of the user's reaches nft.
-    senders: BTreeMap<&'a Sender, usize>,
-    groups: BTreeMap<(&'a str, Role), usize>,
+    source_numbers: BTreeMap<&'a Sender, usize>,
+    chain_numbers: BTreeMap<(&'a str, Role), usize>,
 }
 
-impl<'a> Table<'a> {
-    fn new(blueprint: &'a Blueprint, site: &'a Site, node: &'a SiteNode) -> Self {
+impl<'a> NftTable<'a> {
+    fn new(blueprint: &'a Blueprint, facts: &'a Site, node: &'a SiteNode) -> Self {
         let network = blueprint.running_network();
         let has_ranges = blueprint.knows_pod_ranges();
-        let others = site.nodes.iter().filter(|other| other.name != node.name);
-        let nodes = std::iter::once(node).chain(others).map(|node| Member {
+        let others = facts.nodes.iter().filter(|other| other.name != node.name);
+        let nodes = std::iter::once(node).chain(others).map(|node| FirewallNode {
             pool: &node.pool,
             role: node.role,
             address: node.address,
             pods: has_ranges.then_some(node.pod_range),
             ssh_ports: &node.ssh_ports,
         });
-        let guests = site.guests.iter().map(|guest| Member {
+        let unmanaged = facts.guests.iter().map(|node| FirewallNode {
             pool: "",
             role: Role::Worker,
-            address: guest.address,
-            pods: guest.pod_range.filter(|_| has_ranges),
+            address: node.address,
+            pods: if has_ranges { node.pod_range } else { None },
             ssh_ports: &[],
         });
-        let members: Vec<Member> = nodes.chain(guests).collect();
-        let balanced = blueprint.load_balancer_addresses(site);
+        let nodes: Vec<FirewallNode> = nodes.chain(unmanaged).collect();
+        let load_balancer_ranges = blueprint.load_balancer_addresses(facts);
         Self {
-            balanced: balanced.iter().flat_map(|range| Ipv4Subnets::new(range.first, range.last, 0)).collect(),
-            senders: numbered(blueprint.flows().iter().map(|flow| &flow.from)),
-            groups: numbered(members.iter().map(|member| (member.pool, member.role))),
+            load_balancer_ranges: load_balancer_ranges
+                .iter()
+                .flat_map(|range| Ipv4Subnets::new(range.first, range.last, 0))
+                .collect(),
+            source_numbers: numbered(blueprint.flows().iter().map(|flow| &flow.from)),
+            chain_numbers: numbered(nodes.iter().map(|node| (node.pool, node.role))),
             pod_cidr: blueprint.spec().network.pod_cidr,
             blueprint,
             node,
             network,
-            members,
+            nodes,
         }
     }
 
     /// The lists of addresses. nft makes an anonymous set of one wherever a rule uses it.
     fn variables(&self) -> String {
-        let cluster: Vec<Ipv4Net> =
-            self.members.iter().map(|member| member.address.into()).chain([self.pod_cidr]).collect();
-        let mut variables = define("cluster", &cluster) + &define("balanced", &self.balanced);
-        for (sender, number) in self.senders.iter().filter(|(sender, _)| fixed_source(sender).is_none()) {
-            variables += &define(&format!("from_{number}"), &self.ranges_of(sender));
+        let cluster: Vec<Ipv4Net> = self.nodes.iter().map(|node| node.address.into()).chain([self.pod_cidr]).collect();
+        let mut variables = define("cluster", &cluster) + &define("balanced", &self.load_balancer_ranges);
+        for (source, number) in self.source_numbers.iter().filter(|(source, _)| fixed_source(source).is_none()) {
+            variables += &define(&format!("from_{number}"), &self.ranges_of(source));
         }
         variables
     }
 
-    /// It is empty for a pool that has no nodes.
-    fn ranges_of(&self, sender: &Sender) -> Vec<Ipv4Net> {
-        let members = self.members.iter().filter(|member| sends(member, sender));
-        let mut ranges: Vec<Ipv4Net> =
-            members.flat_map(|member| member.pods.into_iter().chain([member.address.into()])).collect();
-        if let Sender::Range(range) = sender {
+    /// The addresses of a flow's source. There are none for a pool that has no nodes.
+    fn ranges_of(&self, source: &Sender) -> Vec<Ipv4Net> {
+        let mut ranges: Vec<Ipv4Net> = Vec::new();
+        for node in self.nodes.iter().filter(|node| is_source(node, source)) {
+            if let Some(pod_range) = node.pods {
+                ranges.push(pod_range);
+            }
+            ranges.push(node.address.into());
+        }
+        if let Sender::Range(range) = source {
             ranges.push(*range);
         }
         ranges
     }
 
-    /// One chain for each pool: it returns if a flow lets the packet reach that pool's nodes.
+    /// One chain for each pool, which returns if a flow lets the packet reach that pool's nodes.
     fn destinations(&self) -> Vec<String> {
-        let chains = self.groups.iter().map(|(&(pool, role), number)| {
-            // A pod that could write to the tunnel could put any source address in the packet inside.
-            let tunnel = self.blueprint.tunnel();
-            let guard = tunnel.map(|tunnel| format!("ip saddr {} udp dport {} drop", self.pod_cidr, tunnel.port));
-            let rules = guard.into_iter().chain(self.admissions(pool, role, "th dport"));
-            block(&format!("chain to_{number}"), rules)
-        });
-        chains.collect()
+        let mut chains = Vec::new();
+        for (&(pool, role), number) in &self.chain_numbers {
+            let mut rules = Vec::new();
+            // A pod that could write to the tunnel could put any source address in the inner packet.
+            if let Some(tunnel) = self.blueprint.tunnel() {
+                rules.push(format!("ip saddr {} udp dport {} drop", self.pod_cidr, tunnel.port));
+            }
+            rules.extend(self.allow_rules(pool, role, "th dport"));
+            chains.push(block(&format!("chain to_{number}"), rules));
+        }
+        chains
     }
 
-    /// Returns if a flow opens the port that the sender named, before a NodePort or hostPort was rewritten.
-    fn asked(&self) -> String {
-        block("chain asked", self.admissions(&self.node.pool, self.node.role, "ct original proto-dst"))
+    /// A chain that returns if a flow opens the original destination port, before a NodePort or hostPort was rewritten.
+    fn original_port_chain(&self) -> String {
+        block("chain asked", self.allow_rules(&self.node.pool, self.node.role, "ct original proto-dst"))
     }
 
-    fn admissions(&self, pool: &str, role: Role, port: &str) -> Vec<String> {
+    fn allow_rules(&self, pool: &str, role: Role, port: &str) -> Vec<String> {
         let mut rules = Vec::new();
         for flow in self.blueprint.flows().iter().filter(|flow| flow.to.include(pool, role)) {
             let ending = format!("{}return comment \"{}\"", traffic(flow, port), comment(&flow.reason()));
@@ -145,17 +156,17 @@ impl<'a> Table<'a> {
         rules
     }
 
-    fn sources(&self, sender: &Sender) -> Vec<String> {
-        if let Some(source) = fixed_source(sender) {
+    fn sources(&self, source: &Sender) -> Vec<String> {
+        if let Some(source) = fixed_source(source) {
             return vec![source.to_owned()];
         }
         let mut sources = Vec::new();
-        if matches!(sender, Sender::Range(_)) || self.members.iter().any(|member| sends(member, sender)) {
-            sources.push(format!("ip saddr $from_{}", self.senders[sender]));
+        if matches!(source, Sender::Range(_)) || self.nodes.iter().any(|node| is_source(node, source)) {
+            sources.push(format!("ip saddr $from_{}", self.source_numbers[source]));
         }
-        // Where addresses do not tell, the node still knows its own pods by their devices.
+        // With a CNI whose addresses do not identify a node, the node still recognizes its own pods by their devices.
         if let Some(network) = self.network.filter(|network| network.addressing == Addressing::Opaque)
-            && sends(&self.members[0], sender)
+            && is_source(&self.nodes[0], source)
         {
             sources.push(format!("iifname \"{}\" ip saddr {}", network.pod_device, self.pod_cidr));
         }
@@ -163,12 +174,13 @@ impl<'a> Table<'a> {
     }
 
     fn prerouting(&self) -> String {
-        let (pod_cidr, own_pods) = (self.pod_cidr, self.node.pod_range);
+        let pod_cidr = self.pod_cidr;
+        let own_pods = self.node.pod_range;
         let mut rules = vec![hook("prerouting", "dstnat - 10"), "iif \"lo\" accept".to_owned()];
         if let Some(network) = self.network.filter(|network| network.addressing == Addressing::Bridge) {
             rules.push(format!("iifname \"{}\" ip saddr != {own_pods} counter drop", network.pod_device));
         }
-        // A pod's answer to another node's own address comes by the nodes' network, not by the tunnel.
+        // A pod's reply to another node's own address arrives over the nodes' network, not through the tunnel.
         rules.push(ESTABLISHED.to_owned());
         if let Some(network) = self.network {
             let devices = network.tunnel_devices.iter().chain([&network.pod_device]);
@@ -183,7 +195,7 @@ impl<'a> Table<'a> {
 
     fn input(&self) -> String {
         let mut rules = vec![hook("input", "filter"), "iif \"lo\" accept".to_owned(), ESTABLISHED.to_owned()];
-        let ssh = self.ssh_ports(&self.members[0]);
+        let ssh = self.ssh_ports(&self.nodes[0]);
         if !ssh.is_empty() {
             rules.push(format!("tcp dport {} accept comment \"SSH, over IPv6 too\"", braced(ssh)));
         }
@@ -194,31 +206,34 @@ impl<'a> Table<'a> {
             }
         }
         if let Some(tunnel) = self.blueprint.tunnel() {
-            // The sender's node could not tell that a pod's packet to any other address was for this tunnel.
+            // The sending node could not tell that a pod's packet to any other address was meant for this tunnel.
             rules.push(format!("ip daddr != {} udp dport {} counter drop", self.node.address, tunnel.port));
         }
-        rules.extend(LINK_UPKEEP.map(str::to_owned));
+        rules.extend(LINK_MAINTENANCE.map(str::to_owned));
         rules.push(self.node_port_check());
-        rules.push(format!("jump to_{}", self.groups[&(self.node.pool.as_str(), self.node.role)]));
+        rules.push(format!("jump to_{}", self.chain_numbers[&(self.node.pool.as_str(), self.node.role)]));
         block("chain input", rules)
     }
 
-    /// Only what ends at a pod or a node, or came in by a NodePort, is judged. The rest is the host's own business.
+    /// Filters only traffic that ends at a pod or a node, or came in by a NodePort. The host's other forwarding is left
+    /// alone.
     fn forward(&self) -> String {
         let mut rules = vec![hook("forward", "filter"), ESTABLISHED.to_owned()];
-        let others = &self.members[1..];
-        let ssh: BTreeSet<String> = others
-            .iter()
-            .flat_map(|member| self.ssh_ports(member).into_iter().map(|port| format!("{} . {port}", member.address)))
-            .collect();
+        let others = &self.nodes[1..];
+        let mut ssh: BTreeSet<String> = BTreeSet::new();
+        for node in others {
+            for port in self.ssh_ports(node) {
+                ssh.insert(format!("{} . {port}", node.address));
+            }
+        }
         if !ssh.is_empty() {
             rules.push(format!("ip daddr . tcp dport {} accept comment \"SSH to another host\"", braced(ssh)));
         }
         rules.push(self.node_port_check());
-        // Inside the cluster any Service address is open, so only a node's own ports are asked about.
+        // Inside the cluster every Service address is open, so only connections to a node's own ports are checked.
         rules.push("ct status dnat ip daddr $cluster ct original ip daddr $cluster jump asked".to_owned());
         let from_outside = "ct status dnat ip daddr $cluster ip saddr != $cluster";
-        if self.balanced.is_empty() {
+        if self.load_balancer_ranges.is_empty() {
             rules.push(format!("{from_outside} jump asked"));
         } else {
             // kube-proxy rewrites exactly the addresses and ports that Services have, so no list of them is kept here.
@@ -226,40 +241,48 @@ impl<'a> Table<'a> {
             rules.push("ip daddr $balanced counter drop comment \"no Service has this address and port\"".to_owned());
         }
         if self.network.is_none() {
-            // Which pods are this node's cannot be told, so their traffic is judged where it arrives.
+            // Without a known CNI this node cannot recognize its own pods, so their traffic is filtered where it
+            // arrives.
             rules.push(format!("ip saddr {} ct original ip daddr != {} accept", self.pod_cidr, self.node.address));
         }
         let mut targets: BTreeMap<usize, BTreeSet<Ipv4Addr>> = BTreeMap::new();
-        for member in others {
-            let chain = self.groups[&(member.pool, member.role)];
-            targets.entry(chain).or_default().extend(self.addresses(member));
+        for node in others {
+            let chain = self.chain_numbers[&(node.pool, node.role)];
+            targets.entry(chain).or_default().extend(self.addresses(node));
         }
-        rules
-            .extend(targets.iter().map(|(chain, addresses)| format!("ip daddr {} jump to_{chain}", braced(addresses))));
+        for (chain, addresses) in targets {
+            rules.push(format!("ip daddr {} jump to_{chain}", braced(addresses)));
+        }
         block("chain forward", rules)
     }
 
     fn node_port_check(&self) -> String {
-        let (address, ports) = (self.node.address, self.blueprint.node_ports());
+        let address = self.node.address;
+        let ports = self.blueprint.node_ports();
         let checks = format!("ct original ip daddr {address} meta l4proto {{ tcp, udp, sctp }}");
         format!("ct status dnat {checks} ct original proto-dst {ports} jump asked")
     }
 
-    /// The addresses at which a member itself answers.
-    fn addresses(&self, member: &Member) -> Vec<Ipv4Addr> {
-        let bridged = self.network.is_some_and(|network| network.addressing == Addressing::Bridge);
-        let devices = member.pods.filter(|_| bridged).into_iter().flat_map(|range| {
+    /// The node's own addresses: those of its tunnel and its bridge, if it has them, and its node address.
+    fn addresses(&self, node: &FirewallNode) -> Vec<Ipv4Addr> {
+        let is_bridged = self.network.is_some_and(|network| network.addressing == Addressing::Bridge);
+        let mut addresses = Vec::new();
+        if is_bridged && let Some(range) = node.pods {
             let tunnel = u32::from(range.network());
-            [tunnel, tunnel.saturating_add(1)].map(Ipv4Addr::from)
-        });
-        devices.chain([member.address]).collect()
+            addresses.extend([tunnel, tunnel.saturating_add(1)].map(Ipv4Addr::from));
+        }
+        addresses.push(node.address);
+        addresses
     }
 
-    fn ssh_ports(&self, member: &Member) -> BTreeSet<u16> {
+    fn ssh_ports(&self, node: &FirewallNode) -> BTreeSet<u16> {
         let spec = self.blueprint.spec();
-        let pool = spec.pool(member.pool).filter(|_| spec.provider.kind() == ProviderKind::Hosts);
-        let mut ports = pool.map(|pool| self.blueprint.ssh_ports(pool)).unwrap_or_default();
-        ports.extend(member.ssh_ports);
+        let mut ports: BTreeSet<u16> = node.ssh_ports.iter().copied().collect();
+        if spec.provider.kind() == ProviderKind::Hosts
+            && let Some(pool) = spec.pool(node.pool)
+        {
+            ports.extend(self.blueprint.ssh_ports(pool));
+        }
         ports
     }
 }
@@ -267,23 +290,23 @@ impl<'a> Table<'a> {
 const ESTABLISHED: &str = "ct state established,related accept";
 
 /// What a node needs in order to keep its addresses. ICMP errors are `related`, and pass already.
-const LINK_UPKEEP: [&str; 4] = [
+const LINK_MAINTENANCE: [&str; 4] = [
     "meta nfproto ipv4 udp sport 67 udp dport 68 accept comment \"DHCP\"",
     "ip6 saddr fe80::/10 udp sport 547 udp dport 546 accept comment \"DHCPv6\"",
     "icmpv6 type { mld-listener-query, nd-router-advert, nd-neighbor-solicit, nd-neighbor-advert } accept",
     "ip protocol igmp accept",
 ];
 
-fn sends(member: &Member, sender: &Sender) -> bool {
-    match sender {
-        Sender::Nodes(nodes) => nodes.include(member.pool, member.role),
-        Sender::Range(range) => range.contains(&member.address),
+fn is_source(node: &FirewallNode, source: &Sender) -> bool {
+    match source {
+        Sender::Nodes(nodes) => nodes.include(node.pool, node.role),
+        Sender::Range(range) => range.contains(&node.address),
     }
 }
 
-/// The match for a sender that needs no set of its own.
-fn fixed_source(sender: &Sender) -> Option<&'static str> {
-    match sender {
+/// The match for a flow's source that needs no variable of its own.
+fn fixed_source(source: &Sender) -> Option<&'static str> {
+    match source {
         Sender::Nodes(Nodes::All) => Some("ip saddr $cluster"),
         Sender::Range(range) if range.prefix_len() == 0 => Some("meta nfproto ipv4"),
         _ => None,
@@ -291,7 +314,7 @@ fn fixed_source(sender: &Sender) -> Option<&'static str> {
 }
 
 fn traffic(flow: &Flow, port: &str) -> String {
-    // nft looks the name of IP in IP up in a file that an image may lack.
+    // IP in IP is given by number, because nft looks its name up in a file that an image may lack.
     let name = |protocol: Protocol| match protocol {
         Protocol::Ipip => protocol.number().to_string(),
         _ => protocol.to_string(),

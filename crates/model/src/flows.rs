@@ -1,104 +1,17 @@
-//! The one list of traffic that may reach a node. Every firewall is written from it.
+//! Derives the one list of traffic that may reach a node. Every firewall is written from it.
 
 use std::collections::HashMap;
-use std::fmt;
 
 use ipnet::Ipv4Net;
 use keelyard_spec::{Peer, PortRange, Protocol, Provider, Role};
-use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Component, Placement, monitoring};
-use crate::{Blueprint, Client, PoolPlan, ports};
+use crate::{Blueprint, Client, Flow, Nodes, PoolPlan, Sender, ports};
 
-/// Some of the cluster's nodes. As senders, they include their pods.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Nodes {
-    All,
-    Role(Role),
-    Pool(String),
-}
-
-impl Nodes {
-    pub fn include(&self, pool: &str, role: Role) -> bool {
-        match self {
-            Self::All => true,
-            Self::Role(own) => *own == role,
-            Self::Pool(own) => own == pool,
-        }
-    }
-}
-
-impl fmt::Display for Nodes {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::All => f.write_str("all nodes"),
-            Self::Role(role) => role.fmt(f),
-            Self::Pool(name) => name.fmt(f),
-        }
-    }
-}
-
-/// Where a flow starts.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Sender {
-    Nodes(Nodes),
-    Range(Ipv4Net),
-}
-
-impl fmt::Display for Sender {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Nodes(nodes) => nodes.fmt(f),
-            Self::Range(range) => range.fmt(f),
-        }
-    }
-}
-
-/// Traffic that is let in.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Flow {
-    pub from: Sender,
-    pub to: Nodes,
-    /// `None` for every protocol.
-    pub protocol: Option<Protocol>,
-    /// `None` for every port, and for a protocol that has none.
-    pub ports: Option<PortRange>,
-    /// Everything that asked for this flow.
-    pub reasons: Vec<String>,
-}
-
-impl Flow {
-    /// Whether it covers this port. The port is ignored for a protocol that has none.
-    pub fn carries(&self, protocol: Protocol, port: u16) -> bool {
-        self.protocol.is_none_or(|own| own == protocol) && self.ports.is_none_or(|ports| ports.contains(port))
-    }
-
-    pub fn reason(&self) -> String {
-        self.reasons.join("; ")
-    }
-
-    /// As in `6443/tcp`, `icmp` or `all traffic`.
-    pub fn traffic(&self) -> String {
-        match (self.protocol, self.ports) {
-            (Some(protocol), Some(ports)) => format!("{ports}/{protocol}"),
-            (Some(protocol), None) => protocol.to_string(),
-            (None, _) => "all traffic".to_owned(),
-        }
-    }
-}
-
-impl fmt::Display for Flow {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} from {} to {} ({})", self.traffic(), self.from, self.to, self.reason())
-    }
-}
-
-/// `of_addons` are the flows that manifests and charts need.
-pub(crate) fn derive(blueprint: &Blueprint, of_addons: &[Flow]) -> Vec<Flow> {
+/// `addon_flows` are the flows that manifests and charts need.
+pub(crate) fn derive(blueprint: &Blueprint, addon_flows: &[Flow]) -> Vec<Flow> {
     let firewall = &blueprint.spec().firewall;
-    let mut list = List::new(blueprint.pools());
+    let mut list = FlowList::new(blueprint.pools());
     if firewall.allow_all_in_cluster_traffic {
         list.add(Sender::Nodes(Nodes::All), Nodes::All, None, None, "firewall.allowAllInClusterTraffic".to_owned());
     }
@@ -110,11 +23,11 @@ pub(crate) fn derive(blueprint: &Blueprint, of_addons: &[Flow]) -> Vec<Flow> {
     add_ssh(blueprint, &mut list);
     add_octavia(blueprint, &mut list);
     for rule in &firewall.rules {
-        if let Sender::Nodes(to) = sender(&rule.to) {
-            list.add(sender(&rule.from), to, Some(rule.protocol), rule.ports, format!("rule {}", rule.name));
+        if let Sender::Nodes(to) = source_of(&rule.to) {
+            list.add(source_of(&rule.from), to, Some(rule.protocol), rule.ports, format!("rule {}", rule.name));
         }
     }
-    for flow in of_addons {
+    for flow in addon_flows {
         for reason in &flow.reasons {
             list.add(flow.from.clone(), flow.to.clone(), flow.protocol, flow.ports, reason.clone());
         }
@@ -122,7 +35,7 @@ pub(crate) fn derive(blueprint: &Blueprint, of_addons: &[Flow]) -> Vec<Flow> {
     list.flows
 }
 
-fn sender(peer: &Peer) -> Sender {
+fn source_of(peer: &Peer) -> Sender {
     match peer {
         Peer::Pool(name) => Sender::Nodes(Nodes::Pool(name.clone())),
         Peer::Role(role) => Sender::Nodes(Nodes::Role(*role)),
@@ -130,20 +43,21 @@ fn sender(peer: &Peer) -> Sender {
     }
 }
 
-fn add_scrapes(blueprint: &Blueprint, list: &mut List) {
+fn add_scrapes(blueprint: &Blueprint, list: &mut FlowList) {
     for (component, metrics) in blueprint.scraped() {
         let to = match blueprint.placement(component) {
             Placement::PodNetwork => continue,
             Placement::EveryNode => Nodes::All,
             Placement::ControlPlane | Placement::WithCredentials => Nodes::Role(Role::ControlPlane),
         };
-        let (from, listener) = (Sender::Nodes(monitoring::scrapers(blueprint.spec())), metrics.listener);
+        let from = Sender::Nodes(monitoring::prometheus_nodes(blueprint.spec()));
+        let listener = metrics.listener;
         let reason = format!("monitoring: the metrics of {}", component.name);
         list.add(from, to, Some(listener.protocol), Some(PortRange::single(listener.port)), reason);
     }
 }
 
-fn add_node_ports(blueprint: &Blueprint, list: &mut List) {
+fn add_node_ports(blueprint: &Blueprint, list: &mut FlowList) {
     let spec = blueprint.spec();
     let includes_control_plane = spec.firewall.control_plane_node_ports || !spec.has_workers();
     let exposed = if includes_control_plane { Nodes::All } else { Nodes::Role(Role::Worker) };
@@ -158,7 +72,7 @@ fn add_node_ports(blueprint: &Blueprint, list: &mut List) {
     }
 }
 
-fn add_ssh(blueprint: &Blueprint, list: &mut List) {
+fn add_ssh(blueprint: &Blueprint, list: &mut FlowList) {
     let spec = blueprint.spec();
     let mut open = |from, to, port, reason: &str| {
         list.add(from, to, Some(Protocol::Tcp), Some(PortRange::single(port)), reason.to_owned());
@@ -181,8 +95,8 @@ fn add_ssh(blueprint: &Blueprint, list: &mut List) {
     }
 }
 
-/// Octavia checks and forwards from addresses of the nodes' subnet. A lent subnet's range is not known offline.
-fn add_octavia(blueprint: &Blueprint, list: &mut List) {
+/// Octavia checks and forwards from addresses in the nodes' subnet. A pre-existing subnet's range is not known offline.
+fn add_octavia(blueprint: &Blueprint, list: &mut FlowList) {
     let spec = blueprint.spec();
     let Provider::Openstack(cloud) = &spec.provider else { return };
     if cloud.network_id.is_some() || cloud.load_balancer.is_disabled() {
@@ -190,29 +104,32 @@ fn add_octavia(blueprint: &Blueprint, list: &mut List) {
     }
     let is_closed = |subnet: &Ipv4Net| !spec.firewall.api_access.iter().any(|range| range.contains(subnet));
     if let Some(subnet) = spec.network.node_cidr.filter(is_closed) {
-        let (port, reason) = (PortRange::single(ports::API_SERVER.port), "the API's load balancer".to_owned());
+        let port = PortRange::single(ports::API_SERVER.port);
+        let reason = "the API's load balancer".to_owned();
         list.add(Sender::Range(subnet), Nodes::Role(Role::ControlPlane), Some(Protocol::Tcp), Some(port), reason);
     }
 }
 
-type Key = (Sender, Nodes, Option<Protocol>, Option<PortRange>);
+type FlowKey = (Sender, Nodes, Option<Protocol>, Option<PortRange>);
 
-/// Flows in the order first asked for, with duplicates collapsed.
-struct List {
+/// Flows in the order in which they were first added, with duplicates merged.
+struct FlowList {
     flows: Vec<Flow>,
-    index: HashMap<Key, usize>,
+    index: HashMap<FlowKey, usize>,
     /// A role's only pool is another name for the role.
     synonyms: HashMap<Nodes, Nodes>,
 }
 
-impl List {
+impl FlowList {
     fn new(pools: &[PoolPlan]) -> Self {
-        let synonyms = Role::ALL.iter().filter_map(|&role| {
-            let mut members = pools.iter().filter(|pool| pool.role == role);
-            let only = members.next().filter(|_| members.next().is_none())?;
-            Some((Nodes::Pool(only.name.clone()), Nodes::Role(role)))
-        });
-        Self { flows: Vec::new(), index: HashMap::new(), synonyms: synonyms.collect() }
+        let mut synonyms = HashMap::new();
+        for &role in Role::ALL {
+            let with_role: Vec<&PoolPlan> = pools.iter().filter(|pool| pool.role == role).collect();
+            if let [only] = with_role.as_slice() {
+                synonyms.insert(Nodes::Pool(only.name.clone()), Nodes::Role(role));
+            }
+        }
+        Self { flows: Vec::new(), index: HashMap::new(), synonyms }
     }
 
     fn add(&mut self, from: Sender, to: Nodes, protocol: Option<Protocol>, ports: Option<PortRange>, reason: String) {
@@ -232,10 +149,11 @@ impl List {
     fn add_component(&mut self, component: &Component, placement: Placement, api_access: &[Ipv4Net]) {
         let name = component.name;
         let control_plane = Nodes::Role(Role::ControlPlane);
-        let home = if placement == Placement::ControlPlane { control_plane.clone() } else { Nodes::All };
-        for call in component.calls {
-            let (ports, reason) = (call.port.map(PortRange::single), format!("{name}: {}", call.purpose));
-            self.add(Sender::Nodes(home.clone()), Nodes::All, Some(call.protocol), ports, reason);
+        let component_nodes = if placement == Placement::ControlPlane { control_plane.clone() } else { Nodes::All };
+        for egress in component.egress {
+            let ports = egress.port.map(PortRange::single);
+            let reason = format!("{name}: {}", egress.purpose);
+            self.add(Sender::Nodes(component_nodes.clone()), Nodes::All, Some(egress.protocol), ports, reason);
         }
         // A pod's own ports are reached through the pod network's tunnel.
         if placement == Placement::PodNetwork {
@@ -244,14 +162,22 @@ impl List {
         for listener in component.listeners {
             let mut open = |from, setting: &str| {
                 let reason = format!("{name}: {}{setting}", listener.purpose);
-                self.add(from, home.clone(), Some(listener.protocol), Some(PortRange::single(listener.port)), reason);
+                self.add(
+                    from,
+                    component_nodes.clone(),
+                    Some(listener.protocol),
+                    Some(PortRange::single(listener.port)),
+                    reason,
+                );
             };
             for client in listener.clients {
                 match client {
                     Client::AllNodes => open(Sender::Nodes(Nodes::All), ""),
                     Client::ControlPlane => open(Sender::Nodes(control_plane.clone()), ""),
                     Client::ApiUsers => {
-                        api_access.iter().for_each(|range| open(Sender::Range(*range), ", by firewall.apiAccess"));
+                        for range in api_access {
+                            open(Sender::Range(*range), ", by firewall.apiAccess");
+                        }
                     }
                 }
             }

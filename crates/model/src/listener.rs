@@ -18,7 +18,7 @@ pub enum Bind {
 impl Bind {
     pub const LOOPBACK: Self = Self::Address(IpAddr::V4(Ipv4Addr::LOCALHOST));
 
-    /// Whether two listeners on one port of one node may be in each other's way.
+    /// Whether two listeners on the same port of one node may conflict.
     pub fn overlaps(self, other: Self) -> bool {
         match (self, other) {
             (Self::Any, _) | (_, Self::Any) | (Self::NodeAddress, Self::NodeAddress) => true,
@@ -52,12 +52,12 @@ pub enum Client {
 /// A port that a component takes on each node where it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Listener {
-    /// What it serves, as `explain` prints it.
+    /// What the port serves, as `explain` prints it.
     pub purpose: &'static str,
     pub protocol: Protocol,
     pub port: u16,
     pub bind: Bind,
-    /// Empty when only the node's own processes use it.
+    /// The list is empty if only the node's own processes use the port.
     pub clients: &'static [Client],
 }
 

@@ -6,17 +6,17 @@ use ipnet::Ipv4Net;
 use keelyard_spec::AddressRange;
 use serde_json::Value;
 
-use crate::{Blueprint, Site, Verdict};
+use crate::{Blueprint, Site};
 
-/// The `loadBalancerClass` by which a Service asks for keelyard. One that names no class gets it too.
+/// The `loadBalancerClass` by which a Service asks for keelyard. A Service that names no class gets it too.
 pub const CLASS: &str = "keelyard.io/load-balancer";
 /// Requests an address, as `spec.loadBalancerIP` does, which Kubernetes has deprecated.
 pub const ADDRESS_ANNOTATION: &str = "keelyard.io/load-balancer-address";
 
-const OPENING: &str =
+pub(crate) const ACCESS_DESCRIPTION: &str =
     "open on the ports of the Service that has the address, to its loadBalancerSourceRanges or else to all";
 
-/// Whether this Service is keelyard's to serve, where load balancers are on.
+/// Whether keelyard serves this Service, provided that load balancers are enabled.
 pub fn serves(service: &Value) -> bool {
     let spec = &service["spec"];
     spec["type"] == "LoadBalancer" && spec["loadBalancerClass"].as_str().is_none_or(|class| class == CLASS)
@@ -24,7 +24,7 @@ pub fn serves(service: &Value) -> bool {
 
 impl Blueprint {
     /// The addresses for Services. Empty if load balancers are off.
-    pub fn load_balancer_addresses(&self, site: &Site) -> Vec<AddressRange> {
+    pub fn load_balancer_addresses(&self, facts: &Site) -> Vec<AddressRange> {
         let settings = &self.spec().network.load_balancer;
         if !settings.enabled {
             return Vec::new();
@@ -32,32 +32,30 @@ impl Blueprint {
         if !settings.addresses.is_empty() {
             return settings.addresses.clone();
         }
-        let highest_node = site.nodes.iter().map(|node| node.address).max();
-        site.node_range.and_then(|range| last_quarter(range, highest_node)).into_iter().collect()
+        let highest_node = facts.nodes.iter().map(|node| node.address).max();
+        let range = facts.node_range.and_then(|range| last_quarter(range, highest_node));
+        range.into_iter().collect()
     }
 
     /// What the firewall opens besides the flows, which all end at nodes.
-    pub fn explain_load_balancers(&self, site: Option<&Site>) -> Option<String> {
+    pub fn explain_load_balancers(&self, facts: Option<&Site>) -> Option<String> {
         if !self.spec().network.load_balancer.enabled {
             return None;
         }
-        let ranges: Vec<_> = self.known_addresses(site).iter().map(ToString::to_string).collect();
+        let ranges: Vec<_> = self.known_addresses(facts).iter().map(ToString::to_string).collect();
         let addresses =
             if ranges.is_empty() { "the last quarter of the node range".to_owned() } else { ranges.join(", ") };
-        Some(format!("Load balancers ({addresses}): {OPENING}."))
+        Some(format!("Load balancers ({addresses}): {ACCESS_DESCRIPTION}."))
     }
 
-    /// `None` unless the address is one for Services.
-    pub(crate) fn reach_load_balancer(&self, site: Option<&Site>, address: Ipv4Addr) -> Option<Verdict> {
-        let is_ours = self.known_addresses(site).iter().any(|range| range.contains(address));
-        is_ours
-            .then(|| Verdict { open: true, why: format!("{address} is for load balancers, so it is only {OPENING}") })
+    pub(crate) fn is_load_balancer_address(&self, facts: Option<&Site>, address: Ipv4Addr) -> bool {
+        self.known_addresses(facts).iter().any(|range| range.contains(address))
     }
 
-    /// Without a site, a range that the provider is yet to pick is left out.
-    fn known_addresses(&self, site: Option<&Site>) -> Vec<AddressRange> {
-        let unmade = Site { node_range: self.spec().network.node_cidr, ..Site::placeholder(self.spec()) };
-        self.load_balancer_addresses(site.unwrap_or(&unmade))
+    /// Before the cluster exists, a range that the provider is yet to pick is left out.
+    fn known_addresses(&self, facts: Option<&Site>) -> Vec<AddressRange> {
+        let placeholder = Site { node_range: self.spec().network.node_cidr, ..Site::placeholder(self.spec()) };
+        self.load_balancer_addresses(facts.unwrap_or(&placeholder))
     }
 }
 

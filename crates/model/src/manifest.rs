@@ -3,8 +3,7 @@
 use keelyard_spec::yaml::{self, Limits, Node, Repeats};
 use keelyard_spec::{Label, Report, SourceFile, Span};
 
-use crate::ledger;
-use crate::{Object, Origin};
+use crate::{Object, Origin, workload};
 
 /// Reads the objects of a YAML or JSON file, with lists flattened. The report holds every malformed one.
 ///
@@ -13,13 +12,13 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Object>, Report> {
     read(name, bytes, Repeats::IfAlike).map(|(objects, _)| objects)
 }
 
-/// Like [`parse`], for what a chart's author wrote and its user cannot mend: a key given twice is only a warning.
+/// Like [`parse`], for a chart's output. A duplicate key is only a warning, since the chart's user cannot fix it.
 pub fn parse_rendered(name: &str, bytes: &[u8]) -> Result<(Vec<Object>, Report), Report> {
     read(name, bytes, Repeats::LastWins)
 }
 
 fn read(name: &str, bytes: &[u8], repeats: Repeats) -> Result<(Vec<Object>, Report), Report> {
-    // The text ends at the fault, and kubectl writes a Secret's data before its kind.
+    // A decoding error quotes no line. The text ends at the error, and kubectl writes a Secret's data before its kind.
     let file = yaml::decode(name, bytes, &Limits::MANIFEST).map_err(without_lines)?;
     // kubectl ends the last line too, so a `|` block there keeps its line break however the file was saved.
     let file = if file.text().ends_with('\n') { file } else { SourceFile::new(name, [file.text(), "\n"].concat()) };
@@ -27,20 +26,22 @@ fn read(name: &str, bytes: &[u8], repeats: Repeats) -> Result<(Vec<Object>, Repo
     let mut reader = Reader { file, quotable, objects: Vec::new(), report: Report::new() };
     let documents = yaml::parse_into(&reader.file, &Limits::MANIFEST, repeats, &mut reader.report);
     if !reader.report.has_errors() {
-        documents.into_iter().flatten().for_each(|document| reader.read(&document, None));
+        for document in documents.into_iter().flatten() {
+            reader.read(&document, None);
+        }
     }
     let Reader { file, objects, report, .. } = reader;
-    let discreet = |report| if quotable { report } else { without_lines(report) };
-    match report.has_errors() {
-        true => Err(discreet(yaml::stray_line(&file).unwrap_or(report))),
-        false => Ok((objects, discreet(report))),
+    let redact = |report| if quotable { report } else { without_lines(report) };
+    if report.has_errors() {
+        return Err(redact(yaml::stray_line(&file).unwrap_or(report)));
     }
+    Ok((objects, redact(report)))
 }
 
-/// With the release's name, the name under which a chart's output is read.
+/// A chart's output is read under this prefix followed by the release's name.
 pub const RENDERED_PREFIX: &str = "helm template ";
 
-/// For a chart with secret values: findings give the number of a line of its output, and do not quote it.
+/// Makes findings give only the line number in a chart's output, for a chart that has secret values.
 pub fn without_rendered_lines(mut report: Report) -> Report {
     for finding in &mut report.findings {
         let is_rendered = |label: &mut Label| label.file.name().starts_with(RENDERED_PREFIX);
@@ -61,7 +62,7 @@ fn without_lines(mut report: Report) -> Report {
     report
 }
 
-/// Looks at the text, since a malformed file has no objects to look at.
+/// Searches the text, since a malformed file has no objects to inspect.
 fn may_hold_secret(text: &str) -> bool {
     text.match_indices("Secret").any(|(offset, word)| {
         let before = text[..offset].chars().next_back();
@@ -88,8 +89,9 @@ impl Reader {
             return self.refuse(node.span, "this is not a Kubernetes object".to_owned(), fix);
         }
         let is_list = node.get("kind").and_then(Node::as_str).is_some_and(|kind| {
-            kind == "List"
-                || kind.ends_with("List") && node.get("items").is_some() && node.pointer("/metadata/name").is_none()
+            let is_typed_list =
+                kind.ends_with("List") && node.get("items").is_some() && node.pointer("/metadata/name").is_none();
+            kind == "List" || is_typed_list
         });
         if is_list {
             return self.read_list(node);
@@ -101,14 +103,15 @@ impl Reader {
         if let (Some(version), Some(kind)) = (of_list("apiVersion"), of_list("kind").and_then(item_kind))
             && (object.value["apiVersion"].is_null() && object.value["kind"].is_null())
         {
-            (object.value["apiVersion"], object.value["kind"]) = (version.into(), kind.into());
+            object.value["apiVersion"] = version.into();
+            object.value["kind"] = kind.into();
         }
         if !self.is_identified(node, &object) {
             return;
         }
-        if let Some(flaw) = ledger::flaw(&object) {
-            let span = nearest(node, &flaw.pointer).span;
-            self.refuse(span, format!("{}: {}", object.to_string().escape_debug(), flaw.cause), flaw.fix);
+        if let Some(error) = workload::first_error(&object) {
+            let span = nearest(node, &error.pointer).span;
+            self.refuse(span, format!("{}: {}", object.to_string().escape_debug(), error.cause), error.fix);
         }
         self.objects.push(object);
     }
@@ -116,17 +119,21 @@ impl Reader {
     fn read_list(&mut self, list: &Node) {
         let Some(items) = list.get("items").filter(|items| !items.is_null()) else { return };
         match items.as_sequence() {
-            Some(items) => items.iter().filter(|item| !item.is_null()).for_each(|item| self.read(item, Some(list))),
+            Some(items) => {
+                for item in items.iter().filter(|item| !item.is_null()) {
+                    self.read(item, Some(list));
+                }
+            }
             None => self.refuse(items.span, "`items` is not a list".to_owned(), "start each object with `- `"),
         }
     }
 
     fn is_identified(&mut self, node: &Node, object: &Object) -> bool {
-        // kustomize needs no apiVersion.
+        // A kustomization may have no apiVersion.
         let is_bare = object.api_version().is_empty() && node.get("metadata").is_none();
         let lists_files = || node.get("resources").is_some_and(|files| files.as_sequence().is_some());
-        if object.group() == "kustomize.config.k8s.io" || is_bare && lists_files() {
-            let fix = "name its folder as `kustomize`, in place of `manifest`";
+        if object.group() == "kustomize.config.k8s.io" || (is_bare && lists_files()) {
+            let fix = "name its directory as `kustomize`, in place of `manifest`";
             self.refuse(node.span, "this is a kustomization, not a manifest".to_owned(), fix);
             return false;
         }

@@ -8,10 +8,10 @@ use serde_json::Value;
 /// Lists the fields of an object that differ on each run, as a JSON array of JSON pointers. The first values are kept.
 pub const GENERATED_ANNOTATION: &str = "keelyard.io/generated";
 
-/// Lists the warnings of `check` that an object is to get none of, with commas between them.
+/// Lists the warnings of `check` that are silenced for an object, separated by commas.
 pub const IGNORE_WARNINGS_ANNOTATION: &str = "keelyard.io/ignore-warnings";
 
-/// Lists the fields of an object that a chart has made from a secret value.
+/// Lists the fields of an object that a chart has rendered from a secret value.
 pub const SECRET_FIELDS_ANNOTATION: &str = "keelyard.io/secret-fields";
 
 /// What a chart gets for a secret value that is missing. Charts often ask for 32 letters and digits.
@@ -20,11 +20,11 @@ pub const SECRET_PLACEHOLDER: &str = "PlaceholderForASecretValue012345";
 #[derive(Clone, PartialEq)]
 pub struct Object {
     pub value: Value,
-    /// `None` for keelyard's own objects.
+    /// `None` for the objects of built-in add-ons.
     pub origin: Option<Origin>,
 }
 
-/// A place in a manifest.
+/// A location in a manifest.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Origin {
     pub file: SourceFile,
@@ -41,7 +41,7 @@ impl fmt::Display for Origin {
 }
 
 impl Origin {
-    /// Points a finding at this place.
+    /// Labels a finding with this location, or appends the line number if the line must not be quoted.
     pub fn mark(&self, finding: &mut Finding, text: &str) {
         if self.quotable {
             finding.label(&self.file, self.span, text);
@@ -79,12 +79,13 @@ impl Object {
         self.value["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty())
     }
 
-    /// The `metadata` and `spec` of the pods that this object makes, if it is one of Kubernetes' own workloads.
+    /// The `metadata` and `spec` of the pods that this object creates, if it is one of Kubernetes' own workloads.
     pub fn pod_template(&self) -> Option<&Value> {
-        Some(self.pod_template_path()?.iter().fold(&self.value, |value, key| &value[key]))
+        let path = self.pod_template_path()?;
+        Some(path.iter().fold(&self.value, |value, key| &value[key]))
     }
 
-    /// The `spec` of its pods.
+    /// The `spec` of the object's pods.
     pub(crate) fn pod_mut(&mut self) -> Option<&mut Value> {
         let mut path = self.pod_template_path()?.iter().chain(&["spec"]);
         path.try_fold(&mut self.value, |value, key| value.get_mut(*key)).filter(|pod| pod.is_object())
@@ -101,18 +102,18 @@ impl Object {
         }
     }
 
-    /// The containers of its pods, init containers first.
+    /// The containers of the object's pods, init containers first.
     pub(crate) fn containers(&self) -> impl Iterator<Item = &Value> {
         let pods = self.pod_template().into_iter().map(|template| &template["spec"]);
         pods.flat_map(|pod| items(&pod["initContainers"]).iter().chain(items(&pod["containers"])))
     }
 
-    /// The images of its pods.
+    /// The images of the object's pods.
     pub fn images(&self) -> impl Iterator<Item = &str> {
         self.containers().filter_map(|container| container["image"].as_str())
     }
 
-    /// The number of the port that its pods declare under this name.
+    /// The number of the port that the object's pods declare under this name.
     pub(crate) fn named_port(&self, name: &str) -> Option<u64> {
         let mut ports = self.containers().flat_map(|container| items(&container["ports"]));
         ports.find(|port| port["name"] == name)?["containerPort"].as_u64()
@@ -128,7 +129,7 @@ impl Object {
         self.value["metadata"]["annotations"]["helm.sh/hook"].as_str()
     }
 
-    /// From now on, findings give the number of its line and do not quote it.
+    /// Makes later findings give the number of the object's line without quoting it.
     pub fn hide_source(&mut self) {
         if let Some(origin) = &mut self.origin {
             origin.quotable = false;
@@ -142,7 +143,7 @@ impl Object {
     }
 }
 
-/// As in `DaemonSet default/exporter`.
+/// Shows the kind and name, as in `DaemonSet default/exporter`.
 impl fmt::Display for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.namespace() {
@@ -152,19 +153,19 @@ impl fmt::Display for Object {
     }
 }
 
-// The value may be a Secret.
+// `Debug` shows only the name, because the value may be a Secret.
 impl fmt::Debug for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Object({self})")
     }
 }
 
-/// A string; empty for anything else.
+/// The value as a string, which is empty if the value is anything else.
 pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// A list's items; none for anything else.
+/// The value's items. There are none if the value is not a list.
 pub(crate) fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }

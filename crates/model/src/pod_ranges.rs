@@ -5,11 +5,11 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 
-/// Where the search for a free range begins. Those who allocate at the same time each begin at another place.
+/// Where the search for a free range begins. Allocators that may run at the same time each begin at a different point.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SearchFrom {
     Start,
-    /// It goes on from the start when it has reached the end.
+    /// The search wraps around to the start when it has reached the end.
     Middle,
     End,
 }

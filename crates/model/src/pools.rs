@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cloud::METADATA_PROXY_LABEL;
 
-/// Names the pool on each of keelyard's nodes. Guests lack it.
+/// Names the pool on each of keelyard's nodes. Unmanaged nodes lack this label.
 pub const POOL_LABEL: &str = "keelyard.io/pool";
 /// The label of control-plane nodes, and the key of their taint.
 pub const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
@@ -27,7 +27,8 @@ pub(crate) fn plan(spec: &Spec) -> Vec<PoolPlan> {
     let has_workers = spec.has_workers();
     let reserved = Taint { key: CONTROL_PLANE_LABEL.to_owned(), value: String::new(), effect: TaintEffect::NoSchedule };
     let plans = spec.pools.iter().map(|pool| {
-        let (mut labels, mut taints) = (pool.labels.clone(), pool.taints.clone());
+        let mut labels = pool.labels.clone();
+        let mut taints = pool.taints.clone();
         labels.insert(POOL_LABEL.to_owned(), pool.name.clone());
         if spec.concealed_metadata(pool).is_some() {
             labels.insert(METADATA_PROXY_LABEL.to_owned(), true.to_string());

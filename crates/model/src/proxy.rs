@@ -18,7 +18,7 @@ const PRIVATE_RANGES: [Ipv4Net; 4] = [
     Ipv4Net::new_assert(Ipv4Addr::new(192, 168, 0, 0), 16),
 ];
 
-/// It has no `Debug`, since its URLs may hold a password.
+/// The proxy's environment variables. This type has no `Debug`, since its URLs may hold a password.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ProxyEnvironment {
@@ -67,9 +67,9 @@ impl ProxyEnvironment {
         self
     }
 
-    /// What the API server gets, which must reach every node directly.
+    /// The environment for the API server, which must reach every node directly.
     ///
-    /// A login would show in its mirror pod. So it gets one only if it cannot do without, to reach an OIDC issuer.
+    /// A login would show in its mirror pod, so it gets a proxy with a login only if it must reach an OIDC issuer.
     pub fn for_api_server(self, kubernetes: &Kubernetes, nodes: impl Iterator<Item = Ipv4Addr>) -> Option<Self> {
         let has_login = [&self.http, &self.https].into_iter().flatten().any(|url| url.contains('@'));
         let flags = &kubernetes.extra_args.api_server;
@@ -81,7 +81,7 @@ impl ProxyEnvironment {
         Some(self.except(ranges))
     }
 
-    /// Each in upper and in lower case, since programs disagree about which they read.
+    /// Each variable in upper and in lower case, since programs disagree about which they read.
     pub fn variables(&self) -> Vec<(String, String)> {
         let no_proxy = Some(self.no_proxy.join(","));
         let mut variables = Vec::new();
@@ -94,18 +94,18 @@ impl ProxyEnvironment {
         variables
     }
 
-    /// As lines of `NAME=value`. No value has a character that systemd or a shell would interpret.
+    /// The variables as lines of `NAME=value`. No value has a character that systemd or a shell would interpret.
     pub fn to_lines(&self) -> String {
         self.variables().iter().map(|(name, value)| format!("{name}={value}\n")).collect()
     }
 
-    /// As items of a container's `env`.
+    /// The variables as items of a container's `env`.
     pub fn to_container_env(&self) -> Vec<Value> {
         self.variables().into_iter().map(|(name, value)| json!({"name": name, "value": value})).collect()
     }
 }
 
-/// A list of single addresses would restart every API server whenever a node is added.
+/// A range is used because a list of single addresses would restart every API server whenever a node is added.
 fn surrounding_range(address: Ipv4Addr) -> Ipv4Net {
     let private = PRIVATE_RANGES.into_iter().find(|range| range.contains(&address));
     private.unwrap_or(Ipv4Net::new_assert(address, 24).trunc())

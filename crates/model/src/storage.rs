@@ -1,17 +1,17 @@
-//! What the agent that makes local volumes and the commands that wipe nodes agree on.
+//! The names on which the agent that creates local volumes and the commands that wipe nodes agree.
 
 use crate::node_files::paths;
 
 pub const CLASS: &str = "local";
 pub const PROVISIONER: &str = "keelyard.io/local";
-/// On a PersistentVolume, it names the node whose agent looks after it.
+/// On a PersistentVolume, this label names the node whose agent manages the volume.
 pub const NODE_LABEL: &str = "keelyard.io/node";
 /// Keeps a PersistentVolume until the agent has carried out its reclaim policy.
 pub const FINALIZER: &str = "keelyard.io/reclaim";
 /// The label of a Node by which a volume's node affinity selects it.
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
-/// The name of a directory that lies directly in [`paths::VOLUMES`]. It cannot lead anywhere else.
+/// The name of a directory that lies directly in [`paths::VOLUMES`]. It is validated, so it cannot point anywhere else.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Directory(String);
 
@@ -22,7 +22,7 @@ impl Directory {
         is_valid.then(|| Self(name.to_owned()))
     }
 
-    /// From a PersistentVolume's `spec.local.path`.
+    /// Parses a PersistentVolume's `spec.local.path`.
     pub fn at(path: &str) -> Option<Self> {
         Self::named(path.strip_prefix(paths::VOLUMES)?.strip_prefix('/')?)
     }
@@ -31,7 +31,7 @@ impl Directory {
         &self.0
     }
 
-    /// On the node.
+    /// The directory's path on the node.
     pub fn path(&self) -> String {
         format!("{}/{}", paths::VOLUMES, self.0)
     }

@@ -10,9 +10,9 @@ use crate::{CONTROL_PLANE_LABEL, POOL_LABEL, PoolPlan, catalog, pools};
 /// A local spec that behaves like another.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Twin {
-    /// Its blueprint takes [`crate::Options::REHEARSAL`]. Its `state` is still the original's.
+    /// The twin's spec, whose blueprint takes [`crate::Options::REHEARSAL`]. Its `state` is still the original's.
     pub spec: Spec,
-    /// Each way in which it differs that the user should know of.
+    /// Each difference from the original that the user should know of.
     pub notes: Vec<String>,
 }
 
@@ -22,7 +22,6 @@ pub struct Twin {
 pub fn twin(original: &Spec) -> Twin {
     let mut spec = original.clone();
     let mut notes = Vec::new();
-    let mut note = |applies: bool, text: String| notes.extend(applies.then_some(text));
 
     let stem = original.name.split('.').next().unwrap_or_default();
     spec.name = format!("{}-twin", stem.chars().take(40).collect::<String>().trim_end_matches('-'));
@@ -32,25 +31,44 @@ pub fn twin(original: &Spec) -> Twin {
     spec.network.node_cidr = None;
     spec.network.load_balancer.addresses.clear();
 
+    use_local_provider(original, &mut spec, &mut notes);
+    use_packaged_kubernetes(original, &mut spec, &mut notes);
+    shrink_pools(original, &mut spec, &mut notes);
+    remove_cloud_addons(original, &mut spec, &mut notes);
+    use_builtin_networking(&mut spec, &mut notes);
+    if !spec.firewall.enabled {
+        notes.push("the firewall is off, as in the spec".to_owned());
+    }
+    Twin { spec, notes }
+}
+
+fn use_local_provider(original: &Spec, spec: &mut Spec, notes: &mut Vec<String>) {
     let mtu = if let Provider::Local(local) = &original.provider { local.mtu } else { LocalProvider::default().mtu };
     let mounts = original.mounts().iter().map(|mount| Mount { read_only: true, ..mount.clone() }).collect();
     spec.provider = Provider::Local(LocalProvider { uplink: false, mtu, mounts, ..LocalProvider::default() });
-    note(original.mounts().iter().any(|mount| !mount.read_only), "every mount is read-only".to_owned());
-    note(true, format!("provider {}: nodes are containers on this machine, with no uplink", original.provider.kind()));
+    if original.mounts().iter().any(|mount| !mount.read_only) {
+        notes.push("every mount is read-only".to_owned());
+    }
+    notes.push(format!("provider {}: nodes are containers on this machine, with no uplink", original.provider.kind()));
+}
 
+fn use_packaged_kubernetes(original: &Spec, spec: &mut Spec, notes: &mut Vec<String>) {
     let kubernetes = &mut spec.kubernetes;
     kubernetes.source = Source::Packages;
     kubernetes.mirrors = Mirrors::default();
-    note(kubernetes.proxy.take().is_some(), "the nodes use no proxy".to_owned());
+    if kubernetes.proxy.take().is_some() {
+        notes.push("the nodes use no proxy".to_owned());
+    }
     kubernetes.version = nearest_packaged(kubernetes.version);
-    note(
-        (kubernetes.source, kubernetes.version) != (original.kubernetes.source, original.kubernetes.version),
-        format!(
+    if kubernetes.source != original.kubernetes.source || kubernetes.version != original.kubernetes.version {
+        notes.push(format!(
             "Kubernetes {} from {} runs as {} from packages",
             original.kubernetes.version, original.kubernetes.source, kubernetes.version
-        ),
-    );
+        ));
+    }
+}
 
+fn shrink_pools(original: &Spec, spec: &mut Spec, notes: &mut Vec<String>) {
     spec.pools = original.pools.iter().zip(pools::plan(original)).map(small_pool).collect();
     // etcd needs an odd number of members.
     if spec.count(Role::ControlPlane).is_multiple_of(2)
@@ -60,46 +78,51 @@ pub fn twin(original: &Spec) -> Twin {
     }
     for (real, small) in original.pools.iter().zip(&spec.pools) {
         let name = &real.name;
-        note(real.count != small.count, format!("pool {name}: {} of its {} nodes run", small.count, real.count));
-        note(!real.packages.is_empty(), format!("pool {name}: its packages are not installed"));
+        if real.count != small.count {
+            notes.push(format!("pool {name}: {} of its {} nodes run", small.count, real.count));
+        }
+        if !real.packages.is_empty() {
+            notes.push(format!("pool {name}: its packages are not installed"));
+        }
         let changes_kernel =
             !real.kernel_modules.is_empty() || !real.sysctls.keys().all(|name| is_namespaced_sysctl(name));
-        note(changes_kernel, format!("pool {name}: its modules and its sysctls of the whole kernel are left out"));
-        note(
-            (real.arch, real.os) != (small.arch, small.os),
-            format!("pool {name}: {} on {} runs as {} on {}", real.os, real.arch, small.os, small.arch),
-        );
+        if changes_kernel {
+            notes.push(format!("pool {name}: its modules and its sysctls of the whole kernel are left out"));
+        }
+        if real.arch != small.arch || real.os != small.os {
+            notes.push(format!("pool {name}: {} on {} runs as {} on {}", real.os, real.arch, small.os, small.arch));
+        }
     }
+}
 
-    // Their objects are for the original's provider, so they are tried from its blueprint.
-    let calls_cloud = |name: &str| catalog::OPTIONAL.iter().any(|entry| entry.name == name && entry.rights.is_some());
+/// These add-ons' objects are for the original's provider, so a rehearsal takes them from the original's blueprint.
+fn remove_cloud_addons(original: &Spec, spec: &mut Spec, notes: &mut Vec<String>) {
+    let calls_cloud = |name: &str| {
+        catalog::OPTIONAL.iter().any(|builtin| builtin.name == name && builtin.cloud_permissions.is_some())
+    };
     spec.addons.retain(|addon| !(addon.is_builtin() && calls_cloud(&addon.name)));
-    note(
-        original.provider.kind().is_cloud(),
-        "no pod has cloud credentials, and no controller of the cloud runs".to_owned(),
-    );
+    if original.provider.kind().is_cloud() {
+        spec.storage.enabled = true;
+        notes.push("no pod has cloud credentials, and no controller of the cloud runs".to_owned());
+        notes.push("the StorageClass local replaces the cloud's default".to_owned());
+    }
+}
 
-    spec.storage.enabled |= original.provider.kind().is_cloud();
-    note(original.provider.kind().is_cloud(), "the StorageClass local stands in for the cloud's default".to_owned());
-
-    note(
-        !spec.network.dns.is_builtin() || !spec.network.kube_proxy.is_builtin(),
-        "keelyard's DNS and kube-proxy stand in for the cluster's own".to_owned(),
-    );
+fn use_builtin_networking(spec: &mut Spec, notes: &mut Vec<String>) {
+    if !spec.network.dns.is_builtin() || !spec.network.kube_proxy.is_builtin() {
+        notes.push("keelyard's DNS and kube-proxy replace the cluster's own".to_owned());
+    }
     spec.network.dns = keelyard_spec::Dns::Builtin;
     spec.network.kube_proxy = keelyard_spec::KubeProxy::Builtin;
 
     let cni = spec.network.cni;
-    note(
-        !matches!(cni, Cni::Builtin | Cni::None),
-        format!("builtin stands in for {cni}, on its port and with its flows"),
-    );
-    note(!spec.firewall.enabled, "the firewall is off, as in the spec".to_owned());
-    Twin { spec, notes }
+    if !matches!(cni, Cni::Builtin | Cni::None) {
+        notes.push(format!("builtin replaces {cni}, on its port and with its flows"));
+    }
 }
 
 fn small_pool((pool, mut plan): (&Pool, PoolPlan)) -> Pool {
-    // The labels that a cloud brings must be spelled out. The twin gets these two by itself.
+    // The labels that a cloud would add are spelled out. These two are left out, since the twin adds them itself.
     plan.labels.retain(|key, _| ![POOL_LABEL, CONTROL_PLANE_LABEL].contains(&key.as_str()));
     Pool {
         name: pool.name.clone(),
@@ -139,10 +162,10 @@ fn nearest_packaged(wanted: Version) -> Version {
 }
 
 impl Twin {
-    /// Scales workloads that take a host port down to one replica, so that they have room on the twin. A rollout that
-    /// would need a second node replaces its pod instead.
+    /// Scales workloads that take a host port down to one replica, so that they fit on the twin. A rollout that would
+    /// need a second node replaces its pod instead.
     pub fn fit(&mut self, user_objects: &mut crate::UserObjects) {
-        for object in user_objects.values_mut().flatten().filter(|object| crate::ledger::needs_spare_nodes(object)) {
+        for object in user_objects.values_mut().flatten().filter(|object| crate::workload::needs_spare_nodes(object)) {
             self.notes.push(format!("{object} takes a host port, and runs as one pod with no surge"));
             object.value["spec"]["replicas"] = 1.into();
             if object.kind() == "Deployment" {

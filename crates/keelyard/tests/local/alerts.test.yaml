@@ -33,18 +33,25 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "Nodes that are not Ready: 2. `keelyard status` names them."}
+      - {alertname: CertificateExpiringSoon, eval_time: 9m}
+      - alertname: CertificateExpiringSoon
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, certificate: old.crt, node: a}
+            exp_annotations: {summary: "old.crt on a expires soon. `keelyard certs` says what renews it."}
+      # The same alert keeps firing under the first release's name, with the same labels.
       - {alertname: CertificateNearItsEnd, eval_time: 9m}
       - alertname: CertificateNearItsEnd
         eval_time: 25m
         exp_alerts:
           - exp_labels: {severity: warning, certificate: old.crt, node: a}
-            exp_annotations: {summary: "old.crt on a ends soon. `keelyard certs` says what renews it."}
-      - {alertname: CertificateAuthorityNearItsEnd, eval_time: 15m}
-      - alertname: CertificateAuthorityNearItsEnd
+            exp_annotations: {summary: "old.crt on a expires soon. `keelyard certs` says what renews it."}
+      - {alertname: CertificateAuthorityExpiringSoon, eval_time: 15m}
+      - alertname: CertificateAuthorityExpiringSoon
         eval_time: 25m
         exp_alerts:
           - exp_labels: {severity: warning}
-            exp_annotations: {summary: "A CA of the cluster ends within a year. `keelyard rotate ca` replaces the CAs."}
+            exp_annotations: {summary: "A CA of the cluster expires within a year. `keelyard rotate ca` replaces the CAs."}
       - {alertname: BackupOverdue, eval_time: 9m}
       - alertname: BackupOverdue
         eval_time: 25m

@@ -5,13 +5,13 @@ mod autoscaler;
 mod builtin;
 mod calico;
 mod cilium;
+mod cloud_common;
 mod cloud_controller;
-mod cloud_kit;
 mod coredns;
 mod csi;
 mod flannel;
 pub mod ingress;
-mod kit;
+mod k8s;
 mod kube_proxy;
 mod load_balancer_controller;
 mod metadata_proxy;
@@ -20,7 +20,7 @@ pub mod monitoring;
 mod pod_identity_webhook;
 mod system;
 mod termination_handler;
-mod webhook_kit;
+mod webhook_common;
 
 use keelyard_spec::{Cni, Protocol, ProviderKind, Spec};
 use serde_json::Value;
@@ -28,32 +28,32 @@ use serde_json::Value;
 use crate::cloud::{Names, Rights};
 use crate::{Blueprint, Listener, ReleaseFile, Site, Trial};
 
-pub(crate) use kit::{NAMESPACE, control_plane_tolerations, merged};
+pub(crate) use k8s::{NAMESPACE, control_plane_tolerations, merged};
 pub use system::SYSTEM;
 pub(crate) use system::{API_VIP, JOIN_SERVICE};
 
-pub(crate) const KUBE_PROXY: &Entry = &kube_proxy::ENTRY;
-pub(crate) const DNS: &Entry = &coredns::ENTRY;
-pub(crate) const POD_IDENTITY_WEBHOOK: &Entry = &pod_identity_webhook::ENTRY;
+pub(crate) const KUBE_PROXY: &BuiltinAddon = &kube_proxy::ADDON;
+pub(crate) const DNS: &BuiltinAddon = &coredns::ADDON;
+pub(crate) const POD_IDENTITY_WEBHOOK: &BuiltinAddon = &pod_identity_webhook::ADDON;
 pub(crate) const BUILTIN: &PodNetwork = &builtin::NETWORK;
 
 /// The add-ons that a spec chooses by name.
-pub(crate) const OPTIONAL: &[&Entry] = &[
-    &metrics_server::ENTRY,
-    &autoscaler::ENTRY,
-    &load_balancer_controller::ENTRY,
-    &termination_handler::ENTRY,
-    &monitoring::ENTRY,
-    &ingress::ENTRY,
+pub(crate) const OPTIONAL: &[&BuiltinAddon] = &[
+    &metrics_server::ADDON,
+    &autoscaler::ADDON,
+    &load_balancer_controller::ADDON,
+    &termination_handler::ADDON,
+    &monitoring::ADDON,
+    &ingress::ADDON,
 ];
 
 /// The add-ons that every cluster of a provider has.
-pub(crate) fn of_provider(provider: ProviderKind) -> &'static [&'static Entry] {
+pub(crate) fn of_provider(provider: ProviderKind) -> &'static [&'static BuiltinAddon] {
     match provider {
         ProviderKind::Local | ProviderKind::Hosts => &[],
-        ProviderKind::Aws => &[&cloud_controller::aws::ENTRY, &csi::ebs::ENTRY],
-        ProviderKind::Gce => &[&cloud_controller::gce::ENTRY, &csi::pd::ENTRY, &metadata_proxy::ENTRY],
-        ProviderKind::Openstack => &[&cloud_controller::openstack::ENTRY, &csi::cinder::ENTRY],
+        ProviderKind::Aws => &[&cloud_controller::aws::ADDON, &csi::ebs::ADDON],
+        ProviderKind::Gce => &[&cloud_controller::gce::ADDON, &csi::pd::ADDON, &metadata_proxy::ADDON],
+        ProviderKind::Openstack => &[&cloud_controller::openstack::ADDON, &csi::cinder::ADDON],
     }
 }
 
@@ -67,32 +67,32 @@ pub(crate) fn pod_network(cni: Cni) -> Option<&'static PodNetwork> {
     }
 }
 
-/// One program of a cluster.
+/// One process of a cluster, such as etcd or CoreDNS.
 #[derive(Debug)]
 pub struct Component {
     pub name: &'static str,
     pub placement: Placement,
     pub listeners: &'static [Listener],
-    /// What it must reach on every node, beyond what that listener's own `clients` allow.
-    pub calls: &'static [Call],
+    /// What the component must reach on every node, beyond what that listener's own `clients` allow.
+    pub egress: &'static [Egress],
     pub metrics: Option<Metrics>,
 }
 
 impl Component {
     pub(crate) const fn new(name: &'static str, placement: Placement, listeners: &'static [Listener]) -> Self {
-        Self { name, placement, listeners, calls: &[], metrics: None }
+        Self { name, placement, listeners, egress: &[], metrics: None }
     }
 
-    pub(crate) const fn calling(self, calls: &'static [Call]) -> Self {
-        Self { calls, ..self }
+    pub(crate) const fn with_egress(self, egress: &'static [Egress]) -> Self {
+        Self { egress, ..self }
     }
 
-    /// For one that runs on each node of its placement.
+    /// Declares the metrics of a component that runs on each node of its placement.
     pub(crate) const fn with_metrics(self, scheme: &'static str, listener: Listener) -> Self {
         Self { metrics: Some(Metrics { scheme, listener, pods: None }), ..self }
     }
 
-    /// For one whose pods, with this value of `k8s-app`, run wherever the scheduler puts them.
+    /// Declares the metrics of a component whose pods, with this value of `k8s-app`, may run on any node.
     pub(crate) const fn with_metrics_of_pods(self, app: &'static str, listener: Listener) -> Self {
         Self { metrics: Some(Metrics { scheme: "http", listener, pods: Some(app) }), ..self }
     }
@@ -105,21 +105,21 @@ pub enum Placement {
     EveryNode,
     /// In the host network of the control-plane nodes.
     ControlPlane,
-    /// In a pod with an address of its own, on any node. It takes no host port.
+    /// In a pod with an address of its own, on any node. Such a component takes no host port.
     PodNetwork,
-    /// Wherever it gets cloud credentials: see [`Blueprint::placement`].
+    /// Wherever the component gets cloud credentials: see [`Blueprint::placement`].
     WithCredentials,
 }
 
 /// Traffic that a component sends to every node.
 #[derive(Clone, Copy, Debug)]
-pub struct Call {
+pub struct Egress {
     pub purpose: &'static str,
     pub protocol: Protocol,
     pub port: Option<u16>,
 }
 
-impl Call {
+impl Egress {
     pub(crate) const fn to(listener: Listener, purpose: &'static str) -> Self {
         Self { purpose, protocol: listener.protocol, port: Some(listener.port) }
     }
@@ -130,33 +130,33 @@ impl Call {
 pub struct Metrics {
     pub scheme: &'static str,
     pub listener: Listener,
-    /// The value of its pods' label `k8s-app`, unless it is found by its nodes.
+    /// The value of the pods' label `k8s-app`, or `None` if the component is discovered through its nodes.
     pub pods: Option<&'static str>,
 }
 
-/// An add-on of keelyard's own.
+/// An add-on that keelyard itself defines.
 #[derive(Debug)]
-pub(crate) struct Entry {
+pub(crate) struct BuiltinAddon {
     pub name: &'static str,
     pub components: &'static [Component],
     pub objects: fn(&Blueprint, &Site) -> Vec<Value>,
     pub release_files: &'static [ReleaseFile],
     /// Images that `objects` does not name, because the release files or an operator do.
-    pub hidden_images: &'static [&'static str],
-    /// The API versions that it adds to the cluster, each with its kinds.
+    pub indirect_images: &'static [&'static str],
+    /// The API versions that the add-on adds to the cluster, each with its kinds.
     pub apis: &'static [(&'static str, &'static [&'static str])],
-    /// Namespaces that `objects` does not have, because the release files or an operator make them.
-    pub hidden_namespaces: &'static [&'static str],
+    /// Namespaces that `objects` does not have, because the release files or an operator create them.
+    pub indirect_namespaces: &'static [&'static str],
     /// Why a spec cannot have this add-on, if it cannot.
-    pub unfit: fn(&Spec) -> Option<Unfit>,
-    /// Set if it calls the cloud's API. Its Deployments do that, as the service account of the add-on's name.
-    pub rights: Option<fn(&Spec, Names) -> Vec<Rights>>,
-    /// Whether it serves admission webhooks, for which each run must bring a certificate.
+    pub unsupported: fn(&Spec) -> Option<Unsupported>,
+    /// Set if the add-on calls the cloud's API, which its Deployments do as the service account of the add-on's name.
+    pub cloud_permissions: Option<fn(&Spec, Names) -> Vec<Rights>>,
+    /// Whether the add-on serves admission webhooks, for which each run must supply a certificate.
     pub has_webhook: bool,
-    pub trial: Option<fn(&Blueprint) -> Option<Trial>>,
+    pub config_check: Option<fn(&Blueprint) -> Option<Trial>>,
 }
 
-impl Entry {
+impl BuiltinAddon {
     pub const fn new(
         name: &'static str,
         components: &'static [Component],
@@ -167,42 +167,42 @@ impl Entry {
             components,
             objects,
             release_files: &[],
-            hidden_images: &[],
+            indirect_images: &[],
             apis: &[],
-            hidden_namespaces: &[],
-            unfit: |_| None,
-            rights: None,
+            indirect_namespaces: &[],
+            unsupported: |_| None,
+            cloud_permissions: None,
             has_webhook: false,
-            trial: None,
+            config_check: None,
         }
     }
 }
 
-pub(crate) struct Unfit {
+/// Why a spec cannot have a built-in add-on.
+pub(crate) struct Unsupported {
     pub cause: &'static str,
     pub field: &'static str,
     pub fix: &'static str,
 }
 
-fn only_on_aws(spec: &Spec) -> Option<Unfit> {
-    (spec.provider.kind() != ProviderKind::Aws).then_some(Unfit {
-        cause: "it works only on aws",
-        field: "provider",
-        fix: "drop the add-on",
-    })
+fn only_on_aws(spec: &Spec) -> Option<Unsupported> {
+    if spec.provider.kind() == ProviderKind::Aws {
+        return None;
+    }
+    Some(Unsupported { cause: "it works only on aws", field: "provider", fix: "remove the add-on" })
 }
 
 /// A CNI, and what the firewall must know to tell its pods apart.
 #[derive(Debug)]
 pub(crate) struct PodNetwork {
-    pub entry: Entry,
+    pub addon: BuiltinAddon,
     pub tunnel: Listener,
     /// The devices on which traffic from other nodes' pods arrives. A final `*` matches any ending.
     pub tunnel_devices: &'static [&'static str],
     /// The device on which traffic from the node's own pods arrives.
     pub pod_device: &'static str,
     pub addressing: Addressing,
-    /// The mask and value of the packet mark by which it hands pods' traffic to a proxy on the node.
+    /// The mask and value of the packet mark by which the CNI hands pods' traffic to a proxy on the node.
     pub proxy_mark: Option<(u32, u32)>,
 }
 
@@ -213,6 +213,6 @@ pub(crate) enum Addressing {
     Bridge,
     /// Pods have the node's range, and the CNI checks their sources.
     NodeRange,
-    /// The CNI hands out addresses in its own way, so an address does not tell a pod's node.
+    /// The CNI allocates addresses in its own way, so an address does not identify a pod's node.
     Opaque,
 }

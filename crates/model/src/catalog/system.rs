@@ -19,8 +19,8 @@ pub const SYSTEM: &[Component] = &[
     Component::new("api-proxy", ControlPlane, &[API_PROXY_OWN]),
 ];
 
-/// On clouds whose workers are in scaling groups.
+/// Runs on clouds whose workers are in scaling groups.
 pub const JOIN_SERVICE: &Component = &Component::new("join-service", ControlPlane, &[JOIN]);
 
-/// On hosts with an `apiVIP`.
+/// Runs on hosts with an `apiVIP`.
 pub const API_VIP: &Component = &Component::new("api-vip", ControlPlane, &[crate::ports::API_VIP_HEARTBEATS]);

@@ -1,10 +1,10 @@
-//! Refuses credentials that could not be granted.
+//! Checks that the cloud credentials which a spec asks for can be granted.
 
 use std::collections::BTreeMap;
 
 use keelyard_spec::{Pool, Report, Role, Spans};
 
-use super::{AUTOSCALER, CloudSite, Holder, Rights, credentials, holder_name, iam};
+use super::{AUTOSCALER, CloudSite, Holder, Rights, credentials, iam, principal_name};
 use crate::Blueprint;
 use crate::addon::default_namespace;
 use crate::catalog::NAMESPACE;
@@ -18,13 +18,13 @@ pub(crate) fn run(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
             .fix("give a worker pool a `minCount` and a `maxCount`");
     }
     if spec.uses_irsa() {
-        accounts_are_their_own(blueprint, report);
+        no_workload_uses_the_default_account(blueprint, report);
         accounts_have_one_role(blueprint, spans, report);
     }
     policies_fit(blueprint, spans, report);
 }
 
-fn accounts_are_their_own(blueprint: &Blueprint, report: &mut Report) {
+fn no_workload_uses_the_default_account(blueprint: &Blueprint, report: &mut Report) {
     for (addon, objects) in blueprint.user_addons().filter(|(addon, _)| addon.needs_cloud_credentials) {
         for object in objects.iter().filter(|object| credentials::account(object) == Some("default")) {
             let message = format!(
@@ -38,25 +38,24 @@ fn accounts_are_their_own(blueprint: &Blueprint, report: &mut Report) {
 
 fn accounts_have_one_role(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
     let mut taken = BTreeMap::new();
-    for entry in blueprint.entries(blueprint.running_network()) {
-        let accounts = entry.components.iter().map(|component| component.name).chain([entry.name]);
-        taken.extend(accounts.map(|account| (credentials::subject(NAMESPACE, account), entry.name)));
+    for builtin in blueprint.builtin_addons(blueprint.running_network()) {
+        let accounts = builtin.components.iter().map(|component| component.name).chain([builtin.name]);
+        taken.extend(accounts.map(|account| (credentials::subject(NAMESPACE, account), builtin.name)));
     }
-    let users_addons = blueprint.user_addons().filter(|(addon, _)| addon.needs_cloud_credentials);
-    let users_subjects: BTreeMap<String, &str> = users_addons
-        .flat_map(|(addon, objects)| {
-            let subjects = credentials::subjects(objects, default_namespace(addon));
-            subjects.into_iter().map(|subject| (subject, addon.name.as_str()))
-        })
-        .collect();
+    let mut user_subjects: BTreeMap<String, &str> = BTreeMap::new();
+    for (addon, objects) in blueprint.user_addons().filter(|(addon, _)| addon.needs_cloud_credentials) {
+        for subject in credentials::subjects(objects, default_namespace(addon)) {
+            user_subjects.insert(subject, addon.name.as_str());
+        }
+    }
 
     for (index, role) in blueprint.spec().service_account_roles().iter().enumerate() {
         let subject = credentials::subject(&role.namespace, &role.name);
         let account = role.account();
         let (message, fix) = if let Some(addon) = taken.get(&subject) {
-            // Its pods would wait for the webhook, which may be waiting for them.
+            // The add-on's pods would wait for the webhook, which may itself be waiting for them.
             (format!("{account} is the service account of keelyard's add-on {addon}"), "remove this entry")
-        } else if let Some(addon) = users_subjects.get(&subject) {
+        } else if let Some(addon) = user_subjects.get(&subject) {
             let fix = "remove this entry, or the add-on's `needsCloudCredentials` and `cloudPermissions`";
             (format!("{account} has a role already, as a part of the add-on {addon}"), fix)
         } else {
@@ -73,11 +72,11 @@ fn policies_fit(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
             *sizes.entry(grant.holder).or_default() += document.to_string().len();
         }
     }
-    for (holder, size) in sizes.into_iter().filter(|(_, size)| *size > iam::ROLE_LIMIT) {
-        let (whose, path, fix) = source_of_policies(blueprint, &holder);
+    for (principal, size) in sizes.into_iter().filter(|(_, size)| *size > iam::ROLE_LIMIT) {
+        let (owner, path, fix) = source_of_policies(blueprint, &principal);
         report
             .error(format!(
-                "the policies of the {whose} role have {size} characters, and IAM takes {}",
+                "the policies of the {owner} role have {size} characters, but IAM allows only {}",
                 iam::ROLE_LIMIT
             ))
             .field(spans, &path, "")
@@ -85,11 +84,11 @@ fn policies_fit(blueprint: &Blueprint, spans: &Spans, report: &mut Report) {
     }
 }
 
-/// Whose role this is, the field that fills it, and how to make its inline policies shorter.
-fn source_of_policies(blueprint: &Blueprint, holder: &Holder) -> (String, String, &'static str) {
+/// The role's owner, the spec field that its policies come from, and how to make its inline policies shorter.
+fn source_of_policies(blueprint: &Blueprint, principal: &Holder) -> (String, String, &'static str) {
     const USE_MANAGED: &str = "move statements from `policy` to a managed policy, and list that in `policyARNs`";
     let spec = blueprint.spec();
-    match holder {
+    match principal {
         Holder::Machines(Role::Worker) => {
             (Role::Worker.to_string(), "provider.aws.extraPolicies.workers.policy".to_owned(), USE_MANAGED)
         }
@@ -101,7 +100,7 @@ fn source_of_policies(blueprint: &Blueprint, holder: &Holder) -> (String, String
         }
         Holder::Accounts { addon, .. } => {
             let mut roles = spec.service_account_roles().iter().enumerate();
-            match roles.find(|(_, role)| holder_name(role) == *addon) {
+            match roles.find(|(_, role)| principal_name(role) == *addon) {
                 Some((index, role)) => {
                     (role.account(), format!("provider.aws.serviceAccountRoles[{index}].policy"), USE_MANAGED)
                 }

@@ -1,7 +1,7 @@
 //! The one rule by which a workload gets cloud credentials.
 //!
-//! No pod with an address of its own reaches a machine's credentials. So a workload that needs some either runs in the
-//! control plane's host network or, under IRSA, trades its service account's token for a role of its own.
+//! No pod in the pod network can reach a machine's credentials. A workload that needs credentials therefore either runs
+//! in the control plane's host network or, under IRSA, exchanges its service account's token for a role of its own.
 
 use std::collections::BTreeSet;
 
@@ -14,14 +14,15 @@ use crate::object::items;
 use crate::{Blueprint, CONTROL_PLANE_LABEL, Object, ProxyEnvironment};
 
 const TOKEN_VOLUME: &str = "keelyard-aws-token";
-const TOKEN_FOLDER: &str = "/var/run/secrets/keelyard.io/aws";
+const TOKEN_DIR: &str = "/var/run/secrets/keelyard.io/aws";
 
-/// The issuers of service-account tokens, of which the first signs. AWS has both of its own whether or not IRSA is on,
-/// so that switching it leaves every token valid.
+/// The issuers of service-account tokens, of which the first signs. On AWS both issuers are listed whether or not IRSA
+/// is on, so that switching it leaves every token valid.
 pub fn issuers(spec: &Spec, id: &str) -> Vec<String> {
     let mut issuers = vec![spec.kubernetes.default_issuer()];
     if let Provider::Aws(aws) = &spec.provider {
-        issuers.insert(usize::from(!aws.irsa), Names::new(spec, id).issuer(&aws.region));
+        let position = if aws.irsa { 0 } else { 1 };
+        issuers.insert(position, Names::new(spec, id).issuer(&aws.region));
     }
     issuers
 }
@@ -44,8 +45,9 @@ pub(crate) fn account(object: &Object) -> Option<&str> {
 }
 
 pub(super) fn subjects(objects: &[Object], namespace: &str) -> Vec<String> {
-    let of = |object: &Object| Some(subject(object.namespace().unwrap_or(namespace), account(object)?));
-    objects.iter().filter_map(of).collect::<BTreeSet<_>>().into_iter().collect()
+    let subject_of = |object: &Object| Some(subject(object.namespace().unwrap_or(namespace), account(object)?));
+    let unique: BTreeSet<String> = objects.iter().filter_map(subject_of).collect();
+    unique.into_iter().collect()
 }
 
 impl Blueprint {
@@ -59,7 +61,7 @@ impl Blueprint {
         })
     }
 
-    /// Where a component runs in this cluster. Never [`Placement::WithCredentials`].
+    /// Where a component runs in this cluster. The result is never [`Placement::WithCredentials`].
     pub fn placement(&self, component: &Component) -> Placement {
         match component.placement {
             Placement::WithCredentials if self.spec().uses_irsa() => Placement::PodNetwork,
@@ -68,21 +70,22 @@ impl Blueprint {
         }
     }
 
-    /// The half of the rule that takes host ports, and so must precede the ledger.
-    pub(crate) fn move_to_credentials(&self, object: &mut Object) {
+    /// Without IRSA, moves a workload to the control plane's host network. It then takes host ports, so this must run
+    /// before the ledger is built.
+    pub(crate) fn move_to_control_plane(&self, object: &mut Object) {
         if !self.spec().provider.kind().is_cloud() || self.spec().uses_irsa() {
             return;
         }
         let Some(pod) = object.pod_mut() else { return };
         let mut changes = json!({"hostNetwork": true, "nodeSelector": {CONTROL_PLANE_LABEL: ""}});
-        // In the host network, `ClusterFirst` quietly means the node's resolver.
+        // In the host network, `ClusterFirst` silently falls back to the node's resolver.
         if !matches!(pod["dnsPolicy"].as_str(), Some("Default" | "None")) {
             changes["dnsPolicy"] = json!("ClusterFirstWithHostNet");
         }
         *pod = merged(pod.take(), changes);
         add_missing(pod, "tolerations", control_plane_tolerations(self));
 
-        // A surge pod would wait for ever for the ports of the pod that it is to replace.
+        // A surge pod would wait forever for the ports of the pod that it is to replace.
         let field = match object.kind() {
             "Deployment" => "strategy",
             "DaemonSet" => "updateStrategy",
@@ -94,19 +97,20 @@ impl Blueprint {
         }
     }
 
-    /// The half of the rule that names the cloud's resources.
-    pub(crate) fn point_to_credentials(&self, object: &mut Object, addon: &str, cloud: &CloudSite) {
-        let (Provider::Aws(aws), Some(pod)) = (&self.spec().provider, object.pod_mut()) else { return };
+    /// On AWS, gives a workload its region and, under IRSA, its role's ARN and a projected token.
+    pub(crate) fn inject_credentials(&self, object: &mut Object, addon: &str, cloud: &CloudSite) {
+        let Provider::Aws(aws) = &self.spec().provider else { return };
+        let Some(pod) = object.pod_mut() else { return };
         let mut variables = vec![json!({"name": "AWS_REGION", "value": aws.region})];
         let mut mounts = Vec::new();
         if aws.irsa {
             let role = role_arn(self.spec(), cloud, addon);
             variables.extend([
                 json!({"name": "AWS_ROLE_ARN", "value": role}),
-                json!({"name": "AWS_WEB_IDENTITY_TOKEN_FILE", "value": format!("{TOKEN_FOLDER}/token")}),
+                json!({"name": "AWS_WEB_IDENTITY_TOKEN_FILE", "value": format!("{TOKEN_DIR}/token")}),
                 json!({"name": "AWS_STS_REGIONAL_ENDPOINTS", "value": "regional"}),
             ]);
-            mounts.push(json!({"name": TOKEN_VOLUME, "mountPath": TOKEN_FOLDER, "readOnly": true}));
+            mounts.push(json!({"name": TOKEN_VOLUME, "mountPath": TOKEN_DIR, "readOnly": true}));
             let token = json!({"audience": STS_AUDIENCE, "expirationSeconds": 3600, "path": "token"});
             let volume = json!({"name": TOKEN_VOLUME, "projected": {"sources": [{"serviceAccountToken": token}]}});
             add_missing(pod, "volumes", vec![volume]);
@@ -119,21 +123,24 @@ impl Blueprint {
         }
     }
 
-    /// Lets a controller reach the cloud's API through the cluster's proxy. A login would show in the manifest.
-    pub(crate) fn point_to_proxy(&self, object: &mut Object) {
-        let (Some(proxy), Some(pod)) = (ProxyEnvironment::of(self.spec()), object.pod_mut()) else { return };
+    /// Lets a controller reach the cloud's API through the cluster's proxy. The proxy's login is left out, since it
+    /// would show in the manifest.
+    pub(crate) fn inject_proxy_env(&self, object: &mut Object) {
+        let Some(proxy) = ProxyEnvironment::of(self.spec()) else { return };
+        let Some(pod) = object.pod_mut() else { return };
         for container in pod.get_mut("containers").and_then(Value::as_array_mut).into_iter().flatten() {
             add_missing(container, "env", proxy.to_container_env());
         }
     }
 }
 
-/// Adds to a list each item that it lacks, by name if there is one. What is malformed is left for the API server to refuse.
-fn add_missing(parent: &mut Value, list: &str, mut more: Vec<Value>) {
+/// Adds each item that a list lacks, comparing by name if there is one. A malformed list is left for the API server to
+/// refuse.
+fn add_missing(parent: &mut Value, list: &str, mut extra: Vec<Value>) {
     let present = items(&parent[list]).to_vec();
-    let stands_for = |old: &Value, new: &Value| old == new || new["name"].is_string() && old["name"] == new["name"];
-    more.retain(|new| !present.iter().any(|old| stands_for(old, new)));
-    if !more.is_empty() && parent.is_object() && (parent[list].is_null() || parent[list].is_array()) {
-        parent[list] = Value::Array([present, more].concat());
+    let is_same = |old: &Value, new: &Value| old == new || (new["name"].is_string() && old["name"] == new["name"]);
+    extra.retain(|new| !present.iter().any(|old| is_same(old, new)));
+    if !extra.is_empty() && parent.is_object() && (parent[list].is_null() || parent[list].is_array()) {
+        parent[list] = Value::Array([present, extra].concat());
     }
 }

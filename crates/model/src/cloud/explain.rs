@@ -15,7 +15,7 @@ use crate::Blueprint;
 pub struct CredentialRow {
     pub owner: String,
     pub permissions: Vec<String>,
-    /// How it gets them.
+    /// How the owner gets its credentials.
     pub route: String,
 }
 
@@ -24,16 +24,16 @@ impl Blueprint {
     pub fn explain_credentials(&self) -> Vec<CredentialRow> {
         let grants = self.grants(CloudSite::PLACEHOLDER_ID);
         let row = |owner: &str, grant_name: &str, otherwise: &str| {
-            let own: Vec<&Grant> = grants.iter().filter(|grant| grant.purpose == grant_name).collect();
-            let route = match own.first().map(|grant| &grant.holder) {
+            let matching: Vec<&Grant> = grants.iter().filter(|grant| grant.purpose == grant_name).collect();
+            let route = match matching.first().map(|grant| &grant.holder) {
                 Some(Holder::Accounts { subjects, .. }) => {
                     format!("IRSA: in the pod network, with a role of its own for {}", subjects.join(" and "))
                 }
                 _ => otherwise.to_owned(),
             };
-            // Both roles of machines may hold the same grant.
+            // Control-plane and worker machines may have the same grant, so duplicates are dropped.
             let mut seen = HashSet::new();
-            let actions = own.iter().flat_map(|grant| grant.rights.actions());
+            let actions = matching.iter().flat_map(|grant| grant.rights.actions());
             let permissions = actions.filter(|action| seen.insert(action.clone())).collect();
             CredentialRow { owner: owner.to_owned(), permissions, route }
         };
@@ -45,24 +45,33 @@ impl Blueprint {
             }
             other => format!("none: provider {other} hands out no credentials"),
         };
-        let services = ["join", "backups"].map(|name| row(name, name, "a service on the control-plane machines"));
-        let pulls = row("kubelet", IMAGE_PULLS, "image pulls on every node, with its machine's identity");
-        let extra = Role::ALL.iter().map(|&role| {
+
+        let mut rows = Vec::new();
+        for service in ["join", "backups"] {
+            rows.push(row(service, service, "a service on the control-plane machines"));
+        }
+        rows.push(row("kubelet", IMAGE_PULLS, "image pulls on every node, with its machine's identity"));
+        for &role in Role::ALL {
             let purpose = machines_purpose(role);
-            row(&purpose, &purpose, "every process in the host network of those machines")
-        });
-        let of_machines = services.into_iter().chain([pulls]).chain(extra);
-        let workloads = self.spec().service_account_roles().iter().map(|role| role.account());
-        let own = self.entries(None).filter(|entry| entry.rights.is_some());
-        let users = self.spec().addons.iter().filter(|addon| addon.needs_cloud_credentials && !addon.is_builtin());
-        (of_machines.filter(|row| !row.permissions.is_empty()))
-            .chain(own.map(|entry| row(entry.name, entry.name, &for_pods)))
-            .chain(users.map(|addon| row(&addon.name, &user_grant_name(&addon.name), &for_pods)))
-            .chain(workloads.map(|account| row(&account, &account, &for_pods)))
-            .collect()
+            rows.push(row(&purpose, &purpose, "every process in the host network of those machines"));
+        }
+        rows.retain(|row| !row.permissions.is_empty());
+
+        // An add-on or a workload that asks for credentials is listed even if it gets no permission.
+        for builtin in self.builtin_addons(None).filter(|builtin| builtin.cloud_permissions.is_some()) {
+            rows.push(row(builtin.name, builtin.name, &for_pods));
+        }
+        for addon in self.spec().addons.iter().filter(|addon| addon.needs_cloud_credentials && !addon.is_builtin()) {
+            rows.push(row(&addon.name, &user_grant_name(&addon.name), &for_pods));
+        }
+        for role in self.spec().service_account_roles() {
+            let account = role.account();
+            rows.push(row(&account, &account, &for_pods));
+        }
+        rows
     }
 
-    /// What other pods can get, and what guards the ones that have credentials.
+    /// Notes on which credentials other pods can get, and on what protects the pods that have credentials.
     pub fn credential_notes(&self) -> Vec<&'static str> {
         const NO_POLICIES: &str = "Network policies do not apply to host-network pods.";
         const HOP_LIMIT: &str = "Every node requires IMDSv2 with hop limit 1, so no pod in the pod network gets a \

@@ -1,17 +1,14 @@
 //! AWS policy documents.
 
-use std::collections::BTreeSet;
-
 use keelyard_spec::{Provider, Spec};
 use serde_json::{Value, json};
 
 use super::{Rights, aws_partition};
-use crate::object::items;
 
 /// How many characters the inline policies of one role may have together.
 pub(crate) const ROLE_LIMIT: usize = 10_240;
 
-/// A service, and its actions with spaces between.
+/// A service, and its space-separated actions.
 pub(crate) type Actions<'a> = (&'a str, &'a str);
 
 pub(crate) struct Policy(Vec<Value>);
@@ -22,11 +19,11 @@ impl Policy {
     }
 
     pub fn allow(self, actions: &[Actions]) -> Self {
-        self.statement(spelled_out(actions), "*".to_owned())
+        self.statement(qualified_actions(actions), "*".to_owned())
     }
 
     pub fn allow_on(self, service: &str, actions: &str, resource: String) -> Self {
-        self.statement(spelled_out(&[(service, actions)]), resource)
+        self.statement(qualified_actions(&[(service, actions)]), resource)
     }
 
     pub fn statement(mut self, actions: Vec<String>, resource: String) -> Self {
@@ -34,7 +31,7 @@ impl Policy {
         self
     }
 
-    /// Limits the last statement.
+    /// Adds a condition to the last statement.
     pub fn when(mut self, condition: Value) -> Self {
         if let Some(last) = self.0.last_mut() {
             last["Condition"] = condition;
@@ -42,30 +39,30 @@ impl Policy {
         self
     }
 
-    /// Limits the last statement to what has this tag, with any value.
+    /// Limits the last statement to resources that have this tag, with any value.
     pub fn when_tagged(self, key: &str) -> Self {
         self.when(json!({"Null": {format!("aws:ResourceTag/{key}"): "false"}}))
     }
 
-    /// The use of KMS keys, but only by a service that acts for the caller, such as `s3.*` or `ec2.eu-west-1`.
+    /// Allows the use of KMS keys, but only by a service that acts for the caller, such as `s3.*` or `ec2.eu-west-1`.
     pub fn allow_keys_via(self, service: &str, actions: &str) -> Self {
         // This name ends in `amazonaws.com` in every partition.
         self.allow(&[("kms", actions)])
             .when(json!({"StringLike": {"kms:ViaService": format!("{service}.amazonaws.com")}}))
     }
 
-    /// The first load balancer of an account needs this role.
+    /// Allows creating the service-linked role that an account's first load balancer needs.
     pub fn allow_load_balancing_role(self) -> Self {
         self.allow(&[("iam", "CreateServiceLinkedRole")])
             .when(json!({"StringEquals": {"iam:AWSServiceName": "elasticloadbalancing.amazonaws.com"}}))
     }
 
-    /// Tags for what this action makes. A right to tag anything else would be a right to take it over.
+    /// Allows tagging only what this action creates. A caller that could tag other resources could take them over.
     pub fn allow_tags_at(self, ec2_action: &str) -> Self {
         self.allow(&[("ec2", "CreateTags")]).when(json!({"StringEquals": {"ec2:CreateAction": ec2_action}}))
     }
 
-    /// As [`Self::allow_tags_at`], for load balancers and their parts.
+    /// Like [`Self::allow_tags_at`], for load balancers and their parts.
     pub fn allow_tags_on_new_load_balancers(self) -> Self {
         self.allow(&[("elasticloadbalancing", "AddTags")])
             .when(json!({"Null": {"elasticloadbalancing:CreateAction": "false"}}))
@@ -78,36 +75,20 @@ impl From<Policy> for Rights {
     }
 }
 
-fn spelled_out(actions: &[Actions]) -> Vec<String> {
-    let each =
-        |&(service, names): &Actions| Vec::from_iter(names.split_whitespace().map(|name| format!("{service}:{name}")));
-    actions.iter().flat_map(each).collect()
-}
-
-/// The actions that a policy allows on at least one resource.
-pub(super) fn actions(document: &Value) -> Vec<String> {
-    let mut allowed = BTreeSet::new();
-    for statement in items(&document["Statement"]).iter().filter(|statement| statement["Effect"] == "Allow") {
-        allowed.extend(texts(&statement["Action"]).into_iter().map(str::to_owned));
-        let excepted = texts(&statement["NotAction"]);
-        if !excepted.is_empty() {
-            allowed.insert(format!("everything but {}", excepted.join(" and ")));
-        }
+fn qualified_actions(actions: &[Actions]) -> Vec<String> {
+    let mut qualified = Vec::new();
+    for (service, names) in actions {
+        qualified.extend(names.split_whitespace().map(|name| format!("{service}:{name}")));
     }
-    allowed.into_iter().collect()
+    qualified
 }
 
-/// IAM takes one text in place of a list.
-fn texts(value: &Value) -> Vec<&str> {
-    value.as_str().into_iter().chain(items(value).iter().filter_map(Value::as_str)).collect()
-}
-
-/// Text in which IAM finds no wildcard and no variable.
+/// Escapes text so that IAM finds no wildcard and no variable in it.
 pub(super) fn literal(text: &str) -> String {
     text.chars().map(|c| if "*?$".contains(c) { format!("${{{c}}}") } else { c.to_string() }).collect()
 }
 
-/// A resource in the cluster's region. The account is left open, since it is known only once the cloud has been asked.
+/// The ARN of a resource in the cluster's region. The account is a wildcard, since it is not known offline.
 pub(crate) fn arn(spec: &Spec, service: &str, resource: &str) -> String {
     let region = region(spec);
     format!("arn:{}:{service}:{region}:*:{resource}", aws_partition(region))

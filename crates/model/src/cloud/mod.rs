@@ -3,6 +3,7 @@
 mod checks;
 mod credentials;
 pub(crate) mod explain;
+mod grant;
 mod grants;
 pub(crate) mod iam;
 mod scaling;
@@ -18,11 +19,11 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::checks::run as check;
 pub use self::credentials::issuers;
 pub(crate) use self::credentials::role_arn;
-pub use self::grants::{Grant, Holder, Rights, gcs_condition};
+pub use self::grant::{Grant, Holder, Rights, gcs_condition};
 pub(crate) use self::grants::{compute_permissions, user_grant_name};
 pub(crate) use self::scaling::discovery_tag;
 pub use self::scaling::{autoscaler_env, autoscaler_tags, zone_share};
-pub(crate) use self::user_policies::holder_name;
+pub(crate) use self::user_policies::principal_name;
 
 /// The keys of [`CloudSite::facts`].
 pub mod fact {
@@ -40,7 +41,7 @@ pub mod fact {
     pub const AUTH_URL: &str = "authURL";
     /// OpenStack: the region, if one was chosen.
     pub const REGION: &str = "region";
-    /// OpenStack: which of the catalog's endpoints to use, such as `public`.
+    /// OpenStack: which interface of the catalog's endpoints to use, such as `public`.
     pub const INTERFACE: &str = "interface";
     /// OpenStack: the private CA of its endpoints as PEM, if they have one.
     pub const CA: &str = "ca";
@@ -56,7 +57,8 @@ pub mod fact {
     pub const TLS_INSECURE: &str = "tlsInsecure";
     /// OpenStack: `false` if it lacks Cinder.
     pub const VOLUMES: &str = "volumes";
-    /// OpenStack: `true` if the cluster was made in zones that Cinder has too. The spec's `volumeTopology` overrides it.
+    /// OpenStack: `true` if the cluster was created in zones that Cinder has too. The spec's `volumeTopology` overrides
+    /// it.
     pub const VOLUME_TOPOLOGY: &str = "volumeTopology";
 }
 
@@ -73,7 +75,7 @@ pub mod secret {
     pub const WEBHOOK_KEY: &str = "webhookKey";
     pub const WEBHOOK_CA: &str = "webhookCA";
 
-    /// The key of a secret that several add-ons have one each of.
+    /// The key of one add-on's copy of a secret that several add-ons have.
     pub fn of_addon(addon: &str, secret: &str) -> String {
         format!("{addon}/{secret}")
     }
@@ -85,11 +87,11 @@ pub const TERMINATION_HANDLER: &str = "node-termination-handler";
 pub const POD_IDENTITY_WEBHOOK: &str = "pod-identity-webhook";
 pub const METADATA_PROXY: &str = "metadata-proxy";
 
-/// Has the value `true` on nodes that conceal their metadata.
+/// This label has the value `true` on nodes that conceal their metadata.
 pub const METADATA_PROXY_LABEL: &str = "cloud.google.com/metadata-proxy-ready";
 /// The key of the taint that a new Node has until the cloud's controller has seen it.
 pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
-/// The audience of the tokens that pods trade for a role under IRSA.
+/// The audience of the tokens that pods exchange for a role under IRSA.
 pub const STS_AUDIENCE: &str = "sts.amazonaws.com";
 
 /// The tag that holds the cluster's id. On GCE, where a label has no dot or slash, [`GCE_CLUSTER_LABEL`].
@@ -102,8 +104,9 @@ pub const GCE_POOL_LABEL: &str = "keelyard-pool";
 /// What is known about a cluster's cloud only once its resources exist.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CloudSite {
-    /// The cluster's.
+    /// The cluster's id.
     pub id: String,
+    #[serde(rename = "facts")]
     pub facts: BTreeMap<String, String>,
     /// Credentials that were issued for add-ons.
     #[serde(skip)]
@@ -111,7 +114,7 @@ pub struct CloudSite {
 }
 
 impl CloudSite {
-    /// Stands for the id of a cluster that was never applied.
+    /// The id of a cluster that was never applied.
     pub const PLACEHOLDER_ID: &str = "000000000000";
 
     /// A fact, or a placeholder for one that is not known yet.
@@ -119,7 +122,7 @@ impl CloudSite {
         self.facts.get(key).cloned().unwrap_or_else(|| format!("{key}-placeholder"))
     }
 
-    /// As [`Self::fact`], for a secret.
+    /// A secret, or a placeholder for one that has not been issued yet.
     pub fn secret(&self, key: &str) -> String {
         self.secrets.get(key).cloned().unwrap_or_else(|| format!("{key}-placeholder"))
     }
@@ -131,7 +134,7 @@ impl fmt::Debug for CloudSite {
     }
 }
 
-/// Names that are unique to one cluster, even among clusters of one name.
+/// The names of a cluster's cloud resources. They are unique, even among clusters of the same name.
 #[derive(Clone, Copy, Debug)]
 pub struct Names<'a> {
     pub cluster: &'a str,
@@ -146,16 +149,16 @@ impl<'a> Names<'a> {
     /// `<cluster>-<part>-<id>` in at most `limit` characters, from 24 up: lower-case letters, digits and inner hyphens,
     /// with a letter first. A shortened name holds a hash of the part, and still ends in the id.
     pub fn of(&self, part: &str, limit: usize) -> String {
-        let plain = |text: &str| text.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-        let mut stem = plain(format!("{}-{part}", self.cluster).trim_end_matches('-'));
-        // AWS and Google keep these beginnings for themselves.
+        let sanitize = |text: &str| text.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        let mut stem = sanitize(format!("{}-{part}", self.cluster).trim_end_matches('-'));
+        // AWS and Google reserve these prefixes.
         let is_reserved = ["internal-", "sg-", "goog"].iter().any(|start| format!("{stem}-").starts_with(start));
         if is_reserved || !stem.starts_with(|c: char| c.is_ascii_alphabetic()) {
             stem.insert(0, 'k');
         }
-        let room = limit.saturating_sub(self.id.len() + 1);
-        if stem.len() > room || plain(part) != part {
-            stem.truncate(room.saturating_sub(7));
+        let max_stem_length = limit.saturating_sub(self.id.len() + 1);
+        if stem.len() > max_stem_length || sanitize(part) != part {
+            stem.truncate(max_stem_length.saturating_sub(7));
             stem = format!("{}-{}", stem.trim_end_matches('-'), short_hash(part));
         }
         format!("{stem}-{}", self.id)
@@ -166,7 +169,7 @@ impl<'a> Names<'a> {
         self.of("", 40)
     }
 
-    /// AWS: the key of the tag by which the controllers know what is the cluster's.
+    /// AWS: the key of the tag by which the controllers recognize the cluster's resources.
     pub fn controllers_tag(&self) -> String {
         format!("kubernetes.io/cluster/{}", self.for_controllers())
     }
@@ -181,7 +184,7 @@ impl<'a> Names<'a> {
         self.of(pool, 58)
     }
 
-    /// GCE: the group for one of a pool's `extraMachineTypes`. No pool's own can have this name, since none has a `_`.
+    /// GCE: the group for one of a pool's `extraMachineTypes`. The name is unique, since no pool's name has a `_`.
     pub fn extra_group(&self, pool: &str, machine_type: &str) -> String {
         self.group(&format!("{pool}_{machine_type}"))
     }
@@ -234,7 +237,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn names_fit_their_limit_and_stay_apart() {
+    fn names_fit_their_limit_and_stay_distinct() {
         let names = |cluster| Names { cluster, id: "0123456789ab" };
         assert_eq!(names("prod.example").of("api", 32), "prod-example-api-0123456789ab");
         assert_eq!(names("1st").for_controllers(), "k1st-0123456789ab");

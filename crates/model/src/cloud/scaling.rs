@@ -1,4 +1,4 @@
-//! What cluster-autoscaler reads from a group, to find it and to know its nodes while it has none.
+//! The tags and metadata by which cluster-autoscaler discovers a group, and knows its nodes while it is scaled to zero.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +8,7 @@ use super::Names;
 use crate::PoolPlan;
 
 const PREFIX: &str = "k8s.io/cluster-autoscaler";
+const MAX_TAG_KEY_LENGTH: usize = 128;
 
 /// The tag that marks this cluster's autoscaled groups.
 pub(crate) fn discovery_tag(names: Names) -> String {
@@ -16,21 +17,26 @@ pub(crate) fn discovery_tag(names: Names) -> String {
 
 /// AWS: the tags of an autoscaled pool's group. A label or taint that is too long for a tag is left out.
 pub fn autoscaler_tags(names: Names, plan: &PoolPlan, pool: &Pool) -> BTreeMap<String, String> {
-    let arch = ("kubernetes.io/arch".to_owned(), pool.arch.to_string());
-    let labels = plan.labels.clone().into_iter().chain([arch]);
-    let labels = labels.map(|(key, value)| (format!("{PREFIX}/node-template/label/{key}"), value));
-    let taints = plan.taints.iter().map(|taint| {
-        (format!("{PREFIX}/node-template/taint/{}", taint.key), format!("{}:{}", taint.value, taint.effect))
-    });
-    let marks = [(format!("{PREFIX}/enabled"), "true".to_owned()), (discovery_tag(names), "owned".to_owned())];
-    labels.chain(taints).chain(marks).filter(|(key, _)| key.len() <= 128).collect()
+    let mut tags = BTreeMap::new();
+    for (key, value) in &plan.labels {
+        tags.insert(format!("{PREFIX}/node-template/label/{key}"), value.clone());
+    }
+    tags.insert(format!("{PREFIX}/node-template/label/kubernetes.io/arch"), pool.arch.to_string());
+    for taint in &plan.taints {
+        tags.insert(format!("{PREFIX}/node-template/taint/{}", taint.key), format!("{}:{}", taint.value, taint.effect));
+    }
+    tags.insert(format!("{PREFIX}/enabled"), "true".to_owned());
+    tags.insert(discovery_tag(names), "owned".to_owned());
+    tags.retain(|key, _| key.len() <= MAX_TAG_KEY_LENGTH);
+    tags
 }
 
 /// GCE: the metadata `kube-env` of an autoscaled pool's template.
 pub fn autoscaler_env(plan: &PoolPlan, pool: &Pool) -> String {
     let labels: Vec<_> = plan.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-    let taints: Vec<_> = plan.taints.iter().map(|one| format!("{}={}:{}", one.key, one.value, one.effect)).collect();
-    // It knows two distributions, and uses them only to guess how much of the disk is free.
+    let taints: Vec<_> =
+        plan.taints.iter().map(|taint| format!("{}={}:{}", taint.key, taint.value, taint.effect)).collect();
+    // The autoscaler knows only two distributions, and uses the value only to estimate the free disk space.
     format!(
         "AUTOSCALER_ENV_VARS: os=linux;os_distribution=ubuntu;arch={};node_labels={};node_taints={}\n",
         pool.arch,

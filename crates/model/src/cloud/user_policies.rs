@@ -13,7 +13,7 @@ pub(super) fn grants(spec: &Spec) -> Vec<Grant> {
     }
     for role in &aws.service_account_roles {
         let subjects = vec![credentials::subject(&role.namespace, &role.name)];
-        let holder = Holder::Accounts { addon: holder_name(role), subjects };
+        let holder = Holder::Accounts { addon: principal_name(role), subjects };
         grants.extend(grants_of(&role.policies, &role.account(), &holder));
     }
     grants
@@ -24,10 +24,12 @@ pub(super) fn machines_purpose(role: Role) -> String {
     format!("extraPolicies of {role} machines")
 }
 
-/// What stands for an add-on's name in the name of a service account's role.
+/// The name that takes the place of an add-on's in [`Names::addon_role`](super::Names::addon_role) for a service
+/// account.
 ///
-/// It is short and plain, since it also goes into tags and Terraform addresses. The hash keeps `a-b/c` and `a/b-c` apart.
-pub(crate) fn holder_name(role: &ServiceAccountRole) -> String {
+/// The name is short and sanitized, since it also goes into tags and Terraform addresses. The hash keeps `a-b/c` and
+/// `a/b-c` distinct.
+pub(crate) fn principal_name(role: &ServiceAccountRole) -> String {
     const LONGEST_STEM: usize = 40;
     let account = role.account();
     let stem: String = account.replace(['/', '.'], "-").chars().take(LONGEST_STEM).collect();

@@ -1,10 +1,10 @@
-//! Flags that the program refuses together, or one without the other.
+//! Flags that a component refuses together, or one without the other.
 
 use keelyard_spec::{Program, quoted};
 
-use super::Checker;
+use super::FlagChecker;
 
-/// A flag, the flags that it excludes, and the fix. A final `*` stands for any rest of a name.
+/// A flag, the flags that it excludes, and the fix. A final `*` matches any suffix.
 const EXCLUSIVE: &[(Program, &str, &[&str], &str)] = &[
     (
         Program::ApiServer,
@@ -36,7 +36,7 @@ const EXCLUSIVE: &[(Program, &str, &[&str], &str)] = &[
 const MODES_WITH_FILES: [(&str, &str); 2] =
     [("Webhook", "authorization-webhook-config-file"), ("ABAC", "authorization-policy-file")];
 
-pub(super) fn check(checker: &mut Checker) {
+pub(super) fn check(checker: &mut FlagChecker) {
     exclusive_flags(checker);
     if checker.program == Program::ApiServer {
         oidc_is_complete(checker);
@@ -45,20 +45,24 @@ pub(super) fn check(checker: &mut Checker) {
     }
 }
 
-/// The first flag that the program is started with, and that fits the pattern.
-fn first_set(checker: &Checker, pattern: &str) -> Option<String> {
-    let fits = |name: &&String| pattern.strip_suffix('*').map_or(*name == pattern, |start| name.starts_with(start));
-    let own = checker.effective().keys().filter(|name| checker.own(name).is_some());
-    checker.given.keys().chain(own).filter(fits).find(|name| checker.is_set(name)).cloned()
+/// The first flag that the component is started with and that matches the pattern.
+fn first_set(checker: &FlagChecker, pattern: &str) -> Option<String> {
+    let matches = |name: &&String| match pattern.strip_suffix('*') {
+        Some(prefix) => name.starts_with(prefix),
+        None => *name == pattern,
+    };
+    let defaults = checker.effective().keys().filter(|name| checker.default_values(name).is_some());
+    checker.user_flags.keys().chain(defaults).filter(matches).find(|name| checker.is_set(name)).cloned()
 }
 
-fn exclusive_flags(checker: &mut Checker) {
-    let (program, spans) = (checker.program, checker.findings.spans);
+fn exclusive_flags(checker: &mut FlagChecker) {
+    let program = checker.program;
+    let spans = checker.findings.spans;
     for (_, pattern, excluded, fix) in EXCLUSIVE.iter().filter(|rule| rule.0 == program) {
         let Some(name) = first_set(checker, pattern) else { continue };
         let Some(other) = excluded.iter().find_map(|pattern| first_set(checker, pattern)) else { continue };
-        let (origin, other_field) = match checker.given.get(&other) {
-            Some(given) => ("", Some(given.field.clone())),
+        let (origin, other_field) = match checker.user_flags.get(&other) {
+            Some(flag) => ("", Some(flag.field.clone())),
             None if other.starts_with("oidc-") => (", which kubernetes.oidc sets", Some("kubernetes.oidc".to_owned())),
             None => (", which keelyard sets", None),
         };
@@ -70,15 +74,18 @@ fn exclusive_flags(checker: &mut Checker) {
     }
 }
 
-fn oidc_is_complete(checker: &mut Checker) {
-    let Some(name) = first_set(checker, "oidc-*").filter(|_| !checker.is_set("authentication-config")) else { return };
+fn oidc_is_complete(checker: &mut FlagChecker) {
+    if checker.is_set("authentication-config") {
+        return;
+    }
+    let Some(name) = first_set(checker, "oidc-*") else { return };
     if let Some(missing) = ["oidc-issuer-url", "oidc-client-id"].into_iter().find(|name| !checker.is_set(name)) {
         let message = format!("kube-apiserver does not take `{name}` without `{missing}`");
         checker.refuse(&name, message).fix("set `issuer` and `clientId` under kubernetes.oidc");
     }
 }
 
-fn authorizers_have_files(checker: &mut Checker) {
+fn authorizers_have_files(checker: &mut FlagChecker) {
     const MODE: &str = "authorization-mode";
     if checker.is_set("authorization-config") {
         return;
@@ -95,7 +102,7 @@ fn authorizers_have_files(checker: &mut Checker) {
     }
 }
 
-fn plugins_are_on_or_off(checker: &mut Checker) {
+fn plugins_are_on_or_off(checker: &mut FlagChecker) {
     const DISABLE: &str = "disable-admission-plugins";
     let enabled: std::collections::BTreeSet<_> = checker.items("enable-admission-plugins").into_iter().collect();
     if let Some(plugin) = checker.items(DISABLE).iter().find(|plugin| enabled.contains(*plugin)) {

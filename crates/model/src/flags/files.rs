@@ -1,18 +1,18 @@
-//! Flags that name a file which the program cannot reach.
+//! Flags that name a file which the component cannot read.
 
 use std::path::Path;
 
 use keelyard_spec::{Program, Role, quoted};
 
-use super::Checker;
+use super::FlagChecker;
 use super::values::ValueType;
 use crate::node_files::paths;
 
-/// The ends of the names of flags that take a file to read.
+/// The suffixes of flags that take a file to read.
 const FILE_SUFFIXES: [&str; 7] =
     ["file", "config", "-certificate", "-certificate-authority", "-client-key", "-cert-key", "-config-dir"];
 
-/// A program that cannot open one of these never starts. It opens the other files only in some configurations.
+/// A component that cannot open one of these files never starts. It opens the others only in some configurations.
 const OPENED_AT_START: &[(Program, &str)] = &[
     (Program::ApiServer, "admission-control-config-file"),
     (Program::ApiServer, "audit-policy-file"),
@@ -24,28 +24,17 @@ const OPENED_AT_START: &[(Program, &str)] = &[
     (Program::Scheduler, "config"),
 ];
 
-/// Every container has these.
-const KERNEL_FOLDERS: [&str; 2] = ["/dev", "/proc"];
+/// Every container has these directories.
+const KERNEL_DIRECTORIES: [&str; 2] = ["/dev", "/proc"];
 
-pub(super) fn check(checker: &mut Checker) {
-    for (name, given) in checker.given.clone() {
+pub(super) fn check(checker: &mut FlagChecker) {
+    for (name, flag) in checker.user_flags.clone() {
         let takes_text = checker.table.value_type(&name) == Some(ValueType::Text);
         let names_a_file = name != "runtime-config" && FILE_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
         if !takes_text || !names_a_file {
             continue;
         }
-        let mut files: Vec<&str> = given.values.last().map(String::as_str).into_iter().collect();
-        if name == "service-account-key-file" {
-            files = given.values.iter().map(String::as_str).collect();
-        } else if name == "tls-sni-cert-key" {
-            // Each value is `certificate,key`, and optionally a colon and names.
-            files = given
-                .values
-                .iter()
-                .filter_map(|value| value.split(':').next())
-                .flat_map(|pair| pair.split(','))
-                .collect();
-        }
+        let mut files = named_files(&name, &flag.values);
         files.retain(|file| !file.is_empty() && !is_in_every_container(file));
         match &checker.pod {
             Some(pod) => {
@@ -53,22 +42,39 @@ pub(super) fn check(checker: &mut Checker) {
                     not_mounted(checker, &name, file);
                 }
             }
-            None => files.iter().for_each(|file| missing_on_workers(checker, &name, file)),
+            None => {
+                for file in files {
+                    missing_on_workers(checker, &name, file);
+                }
+            }
         }
     }
     audit_log_is_kept(checker);
 }
 
-/// The programs start in `/`.
+/// The paths in a flag's values. For most flags only the last value counts.
+fn named_files<'a>(flag: &str, values: &'a [String]) -> Vec<&'a str> {
+    match flag {
+        "service-account-key-file" => values.iter().map(String::as_str).collect(),
+        "tls-sni-cert-key" => {
+            // Each value is `certificate,key`, optionally followed by a colon and names.
+            let pairs = values.iter().filter_map(|value| value.split(':').next());
+            pairs.flat_map(|pair| pair.split(',')).collect()
+        }
+        _ => values.last().map(String::as_str).into_iter().collect(),
+    }
+}
+
+/// Resolves a relative path as the components do, which start in `/`.
 fn from_root(file: &str) -> std::path::PathBuf {
     Path::new("/").join(file)
 }
 
 fn is_in_every_container(file: &str) -> bool {
-    KERNEL_FOLDERS.iter().any(|folder| Path::new(file).starts_with(folder))
+    KERNEL_DIRECTORIES.iter().any(|directory| Path::new(file).starts_with(directory))
 }
 
-fn not_mounted(checker: &mut Checker, name: &str, file: &str) {
+fn not_mounted(checker: &mut FlagChecker, name: &str, file: &str) {
     let program = checker.program;
     let message = format!("`{name}` names {}, which is not mounted in the pod of {}", quoted(file), program.name());
     let fix = if program == Program::Etcd {
@@ -83,7 +89,7 @@ fn not_mounted(checker: &mut Checker, name: &str, file: &str) {
     }
 }
 
-fn missing_on_workers(checker: &mut Checker, name: &str, file: &str) {
+fn missing_on_workers(checker: &mut FlagChecker, name: &str, file: &str) {
     let is_extra_file = checker.spec.kubernetes.extra_files.iter().any(|extra| extra.path == Path::new(file));
     let mut workers = checker.spec.pools.iter().filter(|pool| pool.role == Role::Worker && pool.max_nodes() > 0);
     let some_lack_it = workers.any(|pool| pool.files.iter().all(|own| own.path != Path::new(file)));
@@ -93,9 +99,10 @@ fn missing_on_workers(checker: &mut Checker, name: &str, file: &str) {
     }
 }
 
-fn audit_log_is_kept(checker: &mut Checker) {
+fn audit_log_is_kept(checker: &mut FlagChecker) {
     const NAME: &str = "audit-log-path";
-    let Some((file, pod)) = checker.value(NAME).zip(checker.pod.as_ref()) else { return };
+    let Some(file) = checker.value(NAME) else { return };
+    let Some(pod) = &checker.pod else { return };
     let is_a_file = !file.is_empty() && file != "-" && !is_in_every_container(&file);
     if is_a_file && checker.is_set("audit-policy-file") && !pod.can_write(&from_root(&file)) {
         let message = format!("the pod of kube-apiserver cannot write {} to the node's disk", quoted(&file));

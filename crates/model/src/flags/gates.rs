@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 
 use keelyard_spec::{Program, Spec, quoted};
 
-use super::Checker;
-use super::findings::{Findings, Unknown};
-use super::table::{Kind, Table};
+use super::FlagChecker;
+use super::findings::{FlagFindings, UnknownName};
+use super::table::{FlagTable, RowKind};
 use super::values::boolean;
 use crate::node_files::overrides::{FEATURE_GATES, KUBE_PREFIX, items};
 
-/// `kubernetes.featureGates`, and `featureGates` in the pools' kubelet settings.
-pub(super) fn check_field(spec: &Spec, findings: &mut Findings) {
-    let table = LazyCell::new(|| Table::feature_gates(&spec.release()));
+/// Checks `kubernetes.featureGates`, and `featureGates` in the pools' kubelet settings.
+pub(super) fn check_field(spec: &Spec, findings: &mut FlagFindings) {
+    let table = LazyCell::new(|| FlagTable::feature_gates(&spec.release()));
     for (name, value) in &spec.kubernetes.feature_gates {
         check_gate(&table, &format!("kubernetes.featureGates.{name}"), name, Some(*value), findings);
     }
@@ -25,17 +25,19 @@ pub(super) fn check_field(spec: &Spec, findings: &mut Findings) {
     }
 }
 
-/// One program's `feature-gates`. Those of etcd are its own, and have no table.
-pub(super) fn check_flag(checker: &mut Checker) {
-    let Some(given) = checker.given.get(FEATURE_GATES).filter(|_| checker.program != Program::Etcd).cloned() else {
+/// Checks one component's `feature-gates`. etcd has gates of its own, for which there is no table.
+pub(super) fn check_flag(checker: &mut FlagChecker) {
+    if checker.program == Program::Etcd {
         return;
-    };
-    let table = Table::feature_gates(&checker.spec.release());
-    // Of a gate that is given twice, the last value counts.
+    }
+    let Some(flag) = checker.user_flags.get(FEATURE_GATES).cloned() else { return };
+    let table = FlagTable::feature_gates(&checker.spec.release());
+    // If a gate is given twice, its last value counts.
     let mut gates = BTreeMap::new();
-    for item in items(&given.values) {
+    for item in items(&flag.values) {
         let item = item.trim();
-        let setting = item.strip_prefix(KUBE_PREFIX).filter(|_| checker.program != Program::Kubelet).unwrap_or(item);
+        let setting =
+            if checker.program == Program::Kubelet { item } else { item.strip_prefix(KUBE_PREFIX).unwrap_or(item) };
         let parsed = setting.split_once('=').and_then(|(name, value)| Some((name.trim(), boolean(value.trim())?)));
         let Some((name, value)) = parsed else {
             let message = format!("{} does not set a feature gate to true or false", quoted(item));
@@ -45,25 +47,30 @@ pub(super) fn check_flag(checker: &mut Checker) {
         };
         gates.insert(name, value);
     }
-    // A program that emulates an older version has that version's locks.
+    // A component that emulates an older version has that version's locks.
     let has_own_locks = !checker.is_set("emulated-version");
     for (name, value) in gates {
-        check_gate(&table, &given.field, name, has_own_locks.then_some(value), checker.findings);
+        check_gate(&table, &flag.field, name, has_own_locks.then_some(value), checker.findings);
     }
 }
 
 /// With no `value`, only the name is checked.
-fn check_gate(table: &Table, field: &str, name: &str, value: Option<bool>, findings: &mut Findings) {
+fn check_gate(table: &FlagTable, field: &str, name: &str, value: Option<bool>, findings: &mut FlagFindings) {
     if findings.is_full() {
         return;
     }
     let version = table.minor_text();
-    let known: Vec<_> = table.names(Kind::Gate).collect();
+    let known: Vec<_> = table.names(RowKind::Gate).collect();
     if !known.contains(&name) {
         let message = format!("Kubernetes {version} has no feature gate {}", quoted(name));
-        let otherwise = "remove it; a gate is deleted a few releases after its feature became stable or was dropped";
-        let unknown =
-            Unknown { kind: Kind::Gate, name, known: &known, otherwise: otherwise.into(), may_come_with_a_patch: true };
+        let fallback_fix = "remove it; a gate is deleted a few releases after its feature became stable or was dropped";
+        let unknown = UnknownName {
+            kind: RowKind::Gate,
+            name,
+            known: &known,
+            fallback_fix: fallback_fix.into(),
+            may_come_with_a_patch: true,
+        };
         findings.unknown(table, field, message, unknown);
     } else if let Some(locked) = table.locked_value(name).filter(|locked| value == Some(!locked)) {
         let message = format!("Kubernetes {version} has locked the feature gate `{name}` to {locked}");

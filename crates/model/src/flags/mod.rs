@@ -1,7 +1,7 @@
-//! Checks `kubernetes.extraArgs` and `kubernetes.featureGates` against what the programs of a version accept.
+//! Checks `kubernetes.extraArgs` and `kubernetes.featureGates` against what the components of a version accept.
 //!
-//! Only a spec from a file is checked. State may hold one whose flags were wrong, and the commands that repair or
-//! delete its cluster must go on working.
+//! Only a spec from a file is checked. State may hold a spec whose flags were wrong, and the commands that repair or
+//! delete its cluster must keep working.
 
 mod conflicts;
 mod files;
@@ -20,20 +20,20 @@ use std::net::Ipv4Addr;
 use ipnet::Ipv4Net;
 use keelyard_spec::{Finding, Flags, Program, Report, Role, Spans, Spec};
 
-use self::findings::Findings;
-use self::table::Table;
+use self::findings::FlagFindings;
+use self::table::FlagTable;
 use crate::node_files::{self, EtcdStart, NodeSettings, StaticPod, overrides};
 
-/// Adds all that is wrong with the flags to `report`. A table is read only for a program that has some.
+/// Adds every problem with the flags to `report`. A component's table is parsed only if the spec gives it flags.
 ///
-/// Fields that `report` already has an error for are passed over.
+/// Fields that `report` already has an error for are skipped.
 pub fn check(spec: &Spec, cluster_exists: bool, spans: &Spans, report: &mut Report) {
-    // A spec from state has no places.
+    // A spec from state has no spans.
     if spans.get("kubernetes").is_none() {
         return;
     }
-    let mut findings = Findings::new(spans, report);
-    // The version would be a stand-in, and so would every table.
+    let mut findings = FlagFindings::new(spans, report);
+    // After an error in either field the version is only a fallback, so every table would be the wrong one.
     if findings.has_error_at("kubernetes.version") || findings.has_error_at("kubernetes.source") {
         return;
     }
@@ -42,7 +42,7 @@ pub fn check(spec: &Spec, cluster_exists: bool, spans: &Spans, report: &mut Repo
         if spec.kubernetes.extra_args.of(program).is_empty() || findings.is_full() {
             continue;
         }
-        let mut checker = Checker::new(spec, cluster_exists, program, &mut findings);
+        let mut checker = FlagChecker::new(spec, cluster_exists, program, &mut findings);
         removed::check(&mut checker);
         names::check(&mut checker);
         gates::check_flag(&mut checker);
@@ -53,59 +53,59 @@ pub fn check(spec: &Spec, cluster_exists: bool, spans: &Spans, report: &mut Repo
     }
 }
 
-/// One program's flags, and what they are checked against.
-struct Checker<'a, 'r> {
+/// One component's flags, and what they are checked against.
+struct FlagChecker<'a, 'r> {
     spec: &'a Spec,
     cluster_exists: bool,
     program: Program,
-    table: Table,
-    /// The user's flags, by the names that the program reads. Those that it would not read are taken out once reported.
-    given: BTreeMap<String, Given>,
+    table: FlagTable,
+    /// The user's flags, by the names that the component reads. An invalid flag is removed once it has been reported.
+    user_flags: BTreeMap<String, UserFlag>,
     /// `None` for kubelet, which runs on the node itself.
     pod: Option<StaticPod>,
-    findings: &'a mut Findings<'r>,
+    findings: &'a mut FlagFindings<'r>,
 }
 
 #[derive(Clone)]
-struct Given {
-    /// Its path in the spec.
+struct UserFlag {
+    /// The flag's path in the spec.
     field: String,
     values: Vec<String>,
 }
 
-impl<'a, 'r> Checker<'a, 'r> {
-    fn new(spec: &'a Spec, cluster_exists: bool, program: Program, findings: &'a mut Findings<'r>) -> Self {
-        let mut given = BTreeMap::new();
+impl<'a, 'r> FlagChecker<'a, 'r> {
+    fn new(spec: &'a Spec, cluster_exists: bool, program: Program, findings: &'a mut FlagFindings<'r>) -> Self {
+        let mut user_flags = BTreeMap::new();
         for (name, values) in spec.kubernetes.extra_args.of(program).iter() {
             let field = findings.flag_field(program, name);
-            // Kubernetes' programs read an underscore in a flag's name as a dash.
+            // Kubernetes' components read an underscore in a flag's name as a dash.
             let name = if program == Program::Etcd { name.clone() } else { name.replace('_', "-") };
             if !findings.has_error_at(&field) {
-                given.insert(name, Given { field, values: values.clone() });
+                user_flags.insert(name, UserFlag { field, values: values.clone() });
             }
         }
-        let table = Table::flags_of(program, &spec.release());
-        Self { spec, cluster_exists, program, table, given, pod: sample_pod(spec, program), findings }
+        let table = FlagTable::flags_of(program, &spec.release());
+        Self { spec, cluster_exists, program, table, user_flags, pod: sample_pod(spec, program), findings }
     }
 
     /// The value that counts, if the user gives the flag.
     fn value(&self, name: &str) -> Option<String> {
-        self.given.get(name)?.values.last().cloned()
+        self.user_flags.get(name)?.values.last().cloned()
     }
 
     /// keelyard's own values for the flag.
-    fn own(&self, name: &str) -> Option<&Vec<String>> {
+    fn default_values(&self, name: &str) -> Option<&Vec<String>> {
         self.pod.as_ref()?.own_flags.get(name)
     }
 
-    /// All flags that the program is started with, but for those that keelyard gives kubelet.
+    /// All flags that the component is started with, except those that keelyard gives kubelet.
     fn effective(&self) -> &Flags {
         self.pod.as_ref().map_or(&self.spec.kubernetes.extra_args.kubelet, |pod| &pod.flags)
     }
 
-    /// The items of a list flag that the program is started with.
+    /// The items of a list flag that the component is started with.
     fn items(&self, name: &str) -> Vec<String> {
-        let values = self.effective().get(name).or(self.given.get(name).map(|given| &given.values));
+        let values = self.effective().get(name).or(self.user_flags.get(name).map(|flag| &flag.values));
         values.into_iter().flat_map(|values| overrides::items(values)).map(str::to_owned).collect()
     }
 
@@ -115,10 +115,10 @@ impl<'a, 'r> Checker<'a, 'r> {
 
     fn field(&self, name: &str) -> String {
         let parent = || format!("kubernetes.extraArgs.{}", self.program.key());
-        self.given.get(name).map_or_else(parent, |given| given.field.clone())
+        self.user_flags.get(name).map_or_else(parent, |flag| flag.field.clone())
     }
 
-    /// For a flag with which the program does not start.
+    /// Reports a flag with which the component does not start.
     fn refuse(&mut self, name: &str, message: String) -> &mut Finding {
         let field = self.field(name);
         self.findings.refuse(&self.table, &field, message)
@@ -130,7 +130,7 @@ impl<'a, 'r> Checker<'a, 'r> {
     }
 }
 
-/// The program's pod on a node that stands for any of the control plane.
+/// The component's static pod on a typical control-plane node.
 fn sample_pod(spec: &Spec, program: Program) -> Option<StaticPod> {
     let node = NodeSettings {
         name: "control-1".to_owned(),

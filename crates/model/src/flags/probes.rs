@@ -1,12 +1,12 @@
-//! Flags with which a program starts, but can no longer be reached by its probes or by the rest of the cluster.
+//! Flags with which a component starts, but can no longer be reached by its probes or by the rest of the cluster.
 
 use keelyard_spec::Program;
 
-use super::Checker;
+use super::FlagChecker;
 use super::values::{boolean, covers_loopback, integer, is_wildcard};
 use crate::ports;
 
-pub(super) fn check(checker: &mut Checker) {
+pub(super) fn check(checker: &mut FlagChecker) {
     match checker.program {
         Program::Etcd => etcd(checker),
         Program::ApiServer => api_server(checker),
@@ -15,13 +15,13 @@ pub(super) fn check(checker: &mut Checker) {
     }
 }
 
-fn fails_probes(checker: &mut Checker, name: &str, cause: &str, fix: &str) {
+fn fails_probes(checker: &mut FlagChecker, name: &str, cause: &str, fix: &str) {
     let program = checker.program.name();
     let message = format!("with this `{name}`, {program} fails its probes and is restarted again and again: {cause}");
     checker.warn(name, message).fix(fix);
 }
 
-fn api_server(checker: &mut Checker) {
+fn api_server(checker: &mut FlagChecker) {
     if checker.value("anonymous-auth").and_then(|value| boolean(&value)) == Some(false) {
         let fix = "remove it. To limit anonymous requests to /livez and /readyz, list those under \
                    `anonymous.conditions` in an `authentication-config` file";
@@ -40,7 +40,7 @@ fn api_server(checker: &mut Checker) {
 }
 
 /// The controller-manager and the scheduler are probed on 127.0.0.1, and scraped on the node's address.
-fn loopback_server(checker: &mut Checker) {
+fn loopback_server(checker: &mut FlagChecker) {
     const PATHS: &str = "authorization-always-allow-paths";
     if let Some(address) = checker.value("bind-address") {
         let fix = "remove it; the firewall decides who may reach the port";
@@ -51,21 +51,27 @@ fn loopback_server(checker: &mut Checker) {
             checker.warn("bind-address", message).fix(fix);
         }
     }
-    let Some(pod) = checker.pod.as_ref().filter(|_| checker.given.contains_key(PATHS)) else { return };
+    if !checker.user_flags.contains_key(PATHS) {
+        return;
+    }
+    let Some(pod) = &checker.pod else { return };
     let allowed = checker.items(PATHS);
     let covers = |pattern: &String, path: &str| {
-        let (pattern, path) = (pattern.trim_start_matches('/'), path.trim_start_matches('/'));
+        let pattern = pattern.trim_start_matches('/');
+        let path = path.trim_start_matches('/');
         pattern.strip_suffix('*').map_or(pattern == path, |start| path.starts_with(start))
     };
     // RBAC lets anonymous callers read the health paths too, but only while an API server answers.
-    if let Some(path) = pod.probe_paths().into_iter().find(|path| !allowed.iter().any(|one| covers(one, path))) {
-        let message = format!("the probe of {path} fails whenever the API server is away, since this list lacks it");
+    let is_allowed = |path: &str| allowed.iter().any(|pattern| covers(pattern, path));
+    if let Some(path) = pod.probe_paths().into_iter().find(|path| !is_allowed(path)) {
+        let message = format!("the probe of {path} fails whenever the API server is down, since this list lacks it");
         checker.warn(PATHS, message).fix("add /healthz, /livez and /readyz");
     }
 }
 
-fn etcd(checker: &mut Checker) {
-    let (metrics, client) = (ports::ETCD_METRICS.port, ports::ETCD_CLIENT.port);
+fn etcd(checker: &mut FlagChecker) {
+    let metrics = ports::ETCD_METRICS.port;
+    let client = ports::ETCD_CLIENT.port;
     if lacks_loopback_url(checker, "listen-metrics-urls", "http", metrics) {
         let fix =
             format!("keep http://127.0.0.1:{metrics} in the list; the add-on monitoring scrapes etcd with no flag");
@@ -77,7 +83,7 @@ fn etcd(checker: &mut Checker) {
     }
 }
 
-fn lacks_loopback_url(checker: &Checker, name: &str, scheme: &str, port: u16) -> bool {
+fn lacks_loopback_url(checker: &FlagChecker, name: &str, scheme: &str, port: u16) -> bool {
     let answers = |url: &str| {
         let host =
             url.trim().strip_prefix(&format!("{scheme}://")).and_then(|rest| rest.strip_suffix(&format!(":{port}")));
@@ -86,13 +92,13 @@ fn lacks_loopback_url(checker: &Checker, name: &str, scheme: &str, port: u16) ->
     checker.value(name).is_some_and(|urls| !urls.split(',').any(answers))
 }
 
-fn kubelet(checker: &mut Checker) {
+fn kubelet(checker: &mut FlagChecker) {
     let port = ports::KUBELET_HEALTH.port;
     let moves_port = checker.value("healthz-port").is_some_and(|value| integer(&value) != Some(port.into()));
     let moves_address = checker.value("healthz-bind-address").is_some_and(|address| !covers_loopback(&address));
     for (name, is_moved) in [("healthz-port", moves_port), ("healthz-bind-address", moves_address)] {
         if is_moved {
-            let message = format!("keelyard probes kubelet on 127.0.0.1:{port}, and would take every node for down");
+            let message = format!("keelyard probes kubelet on 127.0.0.1:{port}, and would consider every node down");
             checker.warn(name, message).fix(format!("remove `{name}`"));
         }
     }

@@ -3,20 +3,20 @@
 use keelyard_spec::release::Release;
 use keelyard_spec::{Program, quoted};
 
-use super::Checker;
+use super::FlagChecker;
 
 struct Removal {
     program: Program,
-    /// The first minor version of the program that refuses these flags.
+    /// The first minor version of the component that refuses these flags.
     minor: u32,
-    /// A final `*` stands for any ending.
+    /// The flags, separated by spaces. A final `*` matches any suffix.
     flags: &'static str,
     fix: &'static str,
 }
 
 const TAKE_IT_OUT: &str = "take it out of the spec";
 
-/// From Kubernetes' changelogs, and from the flags that etcd's source defines.
+/// These come from Kubernetes' changelogs, and from the flags that etcd's source defines.
 const REMOVALS: &[Removal] = &[
     Removal {
         program: Program::Kubelet,
@@ -45,7 +45,7 @@ impl Removal {
     }
 }
 
-/// The removal that keeps this release's program from starting with the flag, and the version that made it.
+/// The removal that keeps this release's component from starting with the flag, and the version that removed it.
 fn find(program: Program, release: &Release, name: &str) -> Option<(String, &'static Removal)> {
     let version = if program == Program::Etcd { release.etcd } else { release.kubernetes };
     let removal = REMOVALS
@@ -54,13 +54,13 @@ fn find(program: Program, release: &Release, name: &str) -> Option<(String, &'st
     Some((format!("{}.{}", version.major, removal.minor), removal))
 }
 
-pub(super) fn check(checker: &mut Checker) {
+pub(super) fn check(checker: &mut FlagChecker) {
     let release = checker.spec.release();
-    for (name, given) in checker.given.clone() {
+    for (name, flag) in checker.user_flags.clone() {
         let Some((version, removal)) = find(checker.program, &release, &name) else { continue };
         let message = format!("{} {version} removed the flag {}", checker.program.name(), quoted(&name));
-        checker.findings.error(&given.field, message).fix(removal.fix);
-        checker.given.remove(&name);
+        checker.findings.error(&flag.field, message).fix(removal.fix);
+        checker.user_flags.remove(&name);
     }
 }
 
@@ -69,7 +69,7 @@ mod tests {
     use keelyard_spec::{Context, Source, SourceFile, release};
 
     use super::super::sample_pod;
-    use super::super::table::Table;
+    use super::super::table::FlagTable;
     use super::*;
 
     /// etcd 3.6 added these. There is no table of it, so they were looked up in the source of 3.6 and 3.7.
@@ -85,7 +85,7 @@ mod tests {
             let release = spec.release();
             for program in Program::ALL {
                 let Some(pod) = sample_pod(&spec, program) else { continue };
-                let table = Table::flags_of(program, &release);
+                let table = FlagTable::flags_of(program, &release);
                 let has_newer_flags = program == Program::Etcd && release.etcd.minor >= 6;
                 for (name, _) in pod.own_flags.iter() {
                     let is_newer = has_newer_flags && NEWER_THAN_THE_TABLE.contains(&name.as_str());

@@ -2,7 +2,7 @@
 
 use keelyard_spec::{Audit, Program, pod_capacity};
 
-use super::Checker;
+use super::FlagChecker;
 use super::values::{boolean, integer};
 use crate::catalog::{self, Addressing};
 use crate::node_files::overrides::missing_items;
@@ -13,19 +13,19 @@ const NEVER_REGISTERS: &str = "has no effect, since keelyard registers the Nodes
 const FIXED_POD_RANGE: &str = "has no effect on the pod ranges of keelyard's nodes";
 const POD_RANGE_FIX: &str =
     "remove it; they follow from network.podCIDR, network.podCIDRMaskSize and each pool's `maxPods`";
-const ONE_FOR_ALL: &str = "gives every node the same value, in place of its own";
+const SAME_FOR_EVERY_NODE: &str = "gives every node the same value, in place of its own";
 const ADDRESS_FIX: &str = "remove it; on hosts, a node's address is pools[].hosts[].internalAddress";
-const OWN_FILE: &str = "replaces a file that keelyard writes and keeps current";
-const OWN_FOLDER: &str = "moves files that keelyard expects in their usual place";
+const MANAGED_FILE: &str = "replaces a file that keelyard writes and keeps current";
+const MANAGED_DIRECTORY: &str = "moves files that keelyard expects in their usual place";
 
-/// A flag, what it does to a cluster of keelyard's, and the fix.
+/// A flag, its effect on a keelyard cluster, and the fix.
 const EFFECTS: &[(Program, &str, &str, &str)] = &[
     (Program::Kubelet, "node-labels", NEVER_REGISTERS, "set `labels` under pools[]"),
     (Program::Kubelet, "register-with-taints", NEVER_REGISTERS, "set `taints` under pools[]"),
     (Program::Kubelet, "register-schedulable", NEVER_REGISTERS, "set `taints` under pools[]"),
     (Program::Kubelet, "pod-cidr", FIXED_POD_RANGE, POD_RANGE_FIX),
-    (Program::Kubelet, "node-ip", ONE_FOR_ALL, ADDRESS_FIX),
-    (Program::Kubelet, "provider-id", ONE_FOR_ALL, REMOVE),
+    (Program::Kubelet, "node-ip", SAME_FOR_EVERY_NODE, ADDRESS_FIX),
+    (Program::Kubelet, "provider-id", SAME_FOR_EVERY_NODE, REMOVE),
     (
         Program::Kubelet,
         "container-runtime-endpoint",
@@ -38,25 +38,25 @@ const EFFECTS: &[(Program, &str, &str, &str)] = &[
         "overrides a driver that keelyard chooses for each node, for kubelet and containerd alike",
         REMOVE,
     ),
-    (Program::Kubelet, "config", OWN_FILE, "put your settings in /etc/kubernetes/kubelet.conf.d on the nodes"),
-    (Program::Kubelet, "kubeconfig", OWN_FILE, REMOVE),
-    (Program::Kubelet, "client-ca-file", OWN_FILE, REMOVE),
-    (Program::Kubelet, "tls-cert-file", OWN_FILE, REMOVE),
-    (Program::Kubelet, "tls-private-key-file", OWN_FILE, REMOVE),
-    (Program::Kubelet, "pod-manifest-path", OWN_FOLDER, REMOVE),
-    (Program::Kubelet, "cert-dir", OWN_FOLDER, REMOVE),
-    (Program::Kubelet, "root-dir", OWN_FOLDER, REMOVE),
+    (Program::Kubelet, "config", MANAGED_FILE, "put your settings in /etc/kubernetes/kubelet.conf.d on the nodes"),
+    (Program::Kubelet, "kubeconfig", MANAGED_FILE, REMOVE),
+    (Program::Kubelet, "client-ca-file", MANAGED_FILE, REMOVE),
+    (Program::Kubelet, "tls-cert-file", MANAGED_FILE, REMOVE),
+    (Program::Kubelet, "tls-private-key-file", MANAGED_FILE, REMOVE),
+    (Program::Kubelet, "pod-manifest-path", MANAGED_DIRECTORY, REMOVE),
+    (Program::Kubelet, "cert-dir", MANAGED_DIRECTORY, REMOVE),
+    (Program::Kubelet, "root-dir", MANAGED_DIRECTORY, REMOVE),
     (Program::ControllerManager, "node-cidr-mask-size", FIXED_POD_RANGE, POD_RANGE_FIX),
     (Program::ControllerManager, "node-cidr-mask-size-ipv4", FIXED_POD_RANGE, POD_RANGE_FIX),
     (Program::ControllerManager, "allocate-node-cidrs", FIXED_POD_RANGE, POD_RANGE_FIX),
     (
         Program::ApiServer,
         "advertise-address",
-        ONE_FOR_ALL,
+        SAME_FOR_EVERY_NODE,
         "remove it; on hosts, provider.hosts.apiVIP gives the API one address",
     ),
-    (Program::ApiServer, "etcd-servers", "leads away from the etcd that keelyard runs and backs up", REMOVE),
-    (Program::ApiServer, "tls-cert-file", OWN_FILE, "add names with kubernetes.apiSANs, or use `tls-sni-cert-key`"),
+    (Program::ApiServer, "etcd-servers", "bypasses the etcd that keelyard runs and backs up", REMOVE),
+    (Program::ApiServer, "tls-cert-file", MANAGED_FILE, "add names with kubernetes.apiSANs, or use `tls-sni-cert-key`"),
     (
         Program::ApiServer,
         "encryption-provider-config",
@@ -65,9 +65,9 @@ const EFFECTS: &[(Program, &str, &str, &str)] = &[
     ),
     (Program::Etcd, "config-file", "makes etcd ignore every other flag, keelyard's among them", "give flags instead"),
     (Program::Etcd, "force-new-cluster", "drops all other members at each start", "use `keelyard recover` instead"),
-    (Program::Etcd, "initial-cluster-state", ONE_FOR_ALL, REMOVE),
-    (Program::Etcd, "initial-advertise-peer-urls", ONE_FOR_ALL, ADDRESS_FIX),
-    (Program::Etcd, "advertise-client-urls", ONE_FOR_ALL, ADDRESS_FIX),
+    (Program::Etcd, "initial-cluster-state", SAME_FOR_EVERY_NODE, REMOVE),
+    (Program::Etcd, "initial-advertise-peer-urls", SAME_FOR_EVERY_NODE, ADDRESS_FIX),
+    (Program::Etcd, "advertise-client-urls", SAME_FOR_EVERY_NODE, ADDRESS_FIX),
 ];
 
 /// What keelyard's kubelet uses when no flag says otherwise.
@@ -82,8 +82,8 @@ const KUBELET_PATHS: &[(&str, &str)] = &[
     ("root-dir", paths::KUBELET_DATA),
 ];
 
-pub(super) fn check(checker: &mut Checker) {
-    for name in checker.given.keys().cloned().collect::<Vec<_>>() {
+pub(super) fn check(checker: &mut FlagChecker) {
+    for name in checker.user_flags.keys().cloned().collect::<Vec<_>>() {
         if checker.program.list_flags().contains(&name.as_str()) {
             replaced_list(checker, &name);
         } else if let Some((effect, fix)) = effect(checker, &name) {
@@ -100,9 +100,9 @@ pub(super) fn check(checker: &mut Checker) {
     }
 }
 
-fn effect(checker: &Checker, name: &str) -> Option<(&'static str, &'static str)> {
+fn effect(checker: &FlagChecker, name: &str) -> Option<(&'static str, &'static str)> {
     let value = checker.value(name)?;
-    let own = checker.own(name).and_then(|values| values.last());
+    let own = checker.default_values(name).and_then(|values| values.last());
     let is_usual_path = checker.program == Program::Kubelet && KUBELET_PATHS.contains(&(name, value.as_str()));
     let stays_off = own.is_none() && boolean(&value) == Some(false);
     if own == Some(&value) || is_usual_path || stays_off {
@@ -127,17 +127,20 @@ fn effect(checker: &Checker, name: &str) -> Option<(&'static str, &'static str)>
             Some(("overrides what kubernetes.oidc says", "remove it, and set the value under kubernetes.oidc"))
         }
         "cloud-provider" if checker.spec.provider.kind().is_cloud() && value != "external" => {
-            Some(("shuts out the cloud's controller, which initializes the Nodes", REMOVE))
+            Some(("disables the cloud's controller, which initializes the Nodes", REMOVE))
         }
-        _ if own.is_some_and(|own| own.starts_with(paths::KUBERNETES)) => Some((OWN_FILE, REMOVE)),
+        _ if own.is_some_and(|own| own.starts_with(paths::KUBERNETES)) => Some((MANAGED_FILE, REMOVE)),
         _ => None,
     }
 }
 
-/// For a cluster that the first release made with such a flag. `mergeListFlags: false` says that it is meant.
-fn replaced_list(checker: &mut Checker, name: &str) {
-    let lists = checker.own(name).zip(checker.effective().get(name));
-    let Some((own, effective)) = lists.filter(|_| checker.spec.kubernetes.merge_list_flags.is_none()) else { return };
+/// Warns in a cluster that the first release created with a list flag. `mergeListFlags: false` silences the warning.
+fn replaced_list(checker: &mut FlagChecker, name: &str) {
+    if checker.spec.kubernetes.merge_list_flags.is_some() {
+        return;
+    }
+    let Some(own) = checker.default_values(name) else { return };
+    let Some(effective) = checker.effective().get(name) else { return };
     let dropped = missing_items(own, effective).join(", ");
     if !dropped.is_empty() {
         let message = format!("in this cluster `{name}` replaces keelyard's own list, and so drops {dropped}");
@@ -146,7 +149,7 @@ fn replaced_list(checker: &mut Checker, name: &str) {
     }
 }
 
-fn node_restriction(checker: &mut Checker) {
+fn node_restriction(checker: &mut FlagChecker) {
     const NAME: &str = "disable-admission-plugins";
     if checker.items(NAME).iter().any(|plugin| plugin == "NodeRestriction") {
         let message = "without NodeRestriction, each kubelet may change every Node and pod";
@@ -154,10 +157,10 @@ fn node_restriction(checker: &mut Checker) {
     }
 }
 
-fn cluster_dns(checker: &mut Checker) {
+fn cluster_dns(checker: &mut FlagChecker) {
     let spec = checker.spec;
     let domain = &spec.kubernetes.cluster_domain;
-    let differs = |given: &String| !given.trim_end_matches('.').eq_ignore_ascii_case(domain);
+    let differs = |flag: &String| !flag.trim_end_matches('.').eq_ignore_ascii_case(domain);
     if checker.value("cluster-domain").as_ref().is_some_and(differs) {
         let message = format!("`cluster-domain` changes only what pods search for, and CoreDNS still serves {domain}");
         let fix = if checker.cluster_exists {
@@ -168,25 +171,29 @@ fn cluster_dns(checker: &mut Checker) {
         checker.warn("cluster-domain", message).fix(fix);
     }
     let address = spec.network.dns_address().to_string();
-    if checker.given.contains_key("cluster-dns") && !checker.items("cluster-dns").contains(&address) {
-        let message = format!("`cluster-dns` leads pods away from CoreDNS, which is at {address}");
+    if checker.user_flags.contains_key("cluster-dns") && !checker.items("cluster-dns").contains(&address) {
+        let message = format!("`cluster-dns` points pods away from CoreDNS, which is at {address}");
         let fix = "remove it, unless you run a DNS server there; CoreDNS's address follows from network.serviceCIDR";
         checker.warn("cluster-dns", message).fix(fix);
     }
 }
 
-fn max_pods(checker: &mut Checker) {
+fn max_pods(checker: &mut FlagChecker) {
     let network = catalog::pod_network(checker.spec.network.cni);
     let uses_node_range = network.is_some_and(|network| network.addressing != Addressing::Opaque);
-    let most = checker.value("max-pods").and_then(|value| integer(&value));
+    let max_pods = checker.value("max-pods").and_then(|value| integer(&value));
     let mask_size = checker.spec.network.mask_size();
-    // A range's first and last addresses are no pod's.
+    // No pod gets a range's first or last address.
     let addresses = (1i128 << (32 - mask_size)) - 2;
-    if let Some(most) = most.filter(|most| uses_node_range && *most > addresses) {
-        let room = pod_capacity(mask_size);
+    if uses_node_range
+        && let Some(max_pods) = max_pods
+        && max_pods > addresses
+    {
+        let capacity = pod_capacity(mask_size);
         let message =
-            format!("`max-pods` is {most}, but a node's /{mask_size} has addresses for only about {room} pods");
-        let fix = format!("lower it to {room}, or set `kubelet.maxPods` in a new pool, whose nodes get larger ranges");
+            format!("`max-pods` is {max_pods}, but a node's /{mask_size} has addresses for only about {capacity} pods");
+        let fix =
+            format!("lower it to {capacity}, or set `kubelet.maxPods` in a new pool, whose nodes get larger ranges");
         checker.warn("max-pods", message).fix(fix);
     }
 }

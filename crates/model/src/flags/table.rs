@@ -1,4 +1,4 @@
-//! What one version of a program accepts, from the tables that `scripts/flag-tables` writes.
+//! The flags and gates that one version of a component accepts, from the tables that `scripts/flag-tables` writes.
 
 use keelyard_spec::release::Release;
 use keelyard_spec::{Program, Version};
@@ -6,7 +6,7 @@ use keelyard_spec::{Program, Version};
 use super::values::{ValueType, boolean};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum RowKind {
     Flag,
     Choice,
     Gate,
@@ -23,22 +23,22 @@ pub(super) enum Fit {
 }
 
 struct Row {
-    kind: Kind,
+    kind: RowKind,
     name: &'static str,
     detail: &'static str,
     minors: Vec<u32>,
 }
 
-pub(super) struct Table {
-    /// Of the program that the table was made from.
+pub(super) struct FlagTable {
+    /// The version that the table was generated from.
     pub version: Version,
-    /// Of the program that the cluster runs.
+    /// The version that the cluster runs.
     pub wanted: Version,
-    /// Those of every version.
+    /// The rows of every version.
     rows: Vec<Row>,
 }
 
-impl Table {
+impl FlagTable {
     pub fn flags_of(program: Program, release: &Release) -> Self {
         match program {
             Program::Etcd => Self::parse(include_str!("tables/etcd.txt"), release.etcd),
@@ -51,14 +51,14 @@ impl Table {
         }
     }
 
-    /// All of Kubernetes' programs have the same gates, which the script verifies.
+    /// All of Kubernetes' components have the same gates, which the script verifies.
     pub fn feature_gates(release: &Release) -> Self {
         Self::parse(include_str!("tables/feature-gates.txt"), release.kubernetes)
     }
 
     fn parse(text: &'static str, wanted: Version) -> Self {
         let header = text.lines().find_map(|line| line.strip_prefix("versions ")).unwrap_or_default();
-        let versions = header.split(' ').filter_map(|word| word.parse::<Version>().ok());
+        let versions = header.split(' ').filter_map(|column| column.parse::<Version>().ok());
         let version = versions.min_by_key(|version| version.minor.abs_diff(wanted.minor)).unwrap_or(wanted);
         Self { version, wanted, rows: text.lines().filter_map(Row::parse).collect() }
     }
@@ -73,53 +73,55 @@ impl Table {
         }
     }
 
-    /// As in `1.34`.
+    /// The table's minor version, as in `1.34`.
     pub fn minor_text(&self) -> String {
         format!("{}.{}", self.version.major, self.version.minor)
     }
 
-    fn current(&self, kind: Kind) -> impl Iterator<Item = &Row> {
+    fn current(&self, kind: RowKind) -> impl Iterator<Item = &Row> {
         self.rows.iter().filter(move |row| row.kind == kind && row.minors.contains(&self.version.minor))
     }
 
-    pub fn names(&self, kind: Kind) -> impl Iterator<Item = &'static str> {
+    pub fn names(&self, kind: RowKind) -> impl Iterator<Item = &'static str> {
         self.current(kind).map(|row| row.name)
     }
 
     pub fn value_type(&self, flag: &str) -> Option<ValueType> {
-        self.current(Kind::Flag).find(|row| row.name == flag).map(|row| ValueType::named(row.detail))
+        self.current(RowKind::Flag).find(|row| row.name == flag).map(|row| ValueType::named(row.detail))
     }
 
-    /// Empty unless the flag takes only certain values.
+    /// The values that the flag accepts. There are none if it accepts any value of its type.
     pub fn choices(&self, flag: &str) -> Vec<&'static str> {
-        self.current(Kind::Choice).filter(|row| row.name == flag).map(|row| row.detail).collect()
+        self.current(RowKind::Choice).filter(|row| row.name == flag).map(|row| row.detail).collect()
     }
 
     /// The only value that a feature gate can be given.
     pub fn locked_value(&self, gate: &str) -> Option<bool> {
-        boolean(self.current(Kind::Gate).find(|row| row.name == gate)?.detail)
+        boolean(self.current(RowKind::Gate).find(|row| row.name == gate)?.detail)
     }
 
     /// The minor versions that have a flag or gate of this name, or an admission plugin or other choice of it.
-    pub fn minors_with(&self, kind: Kind, name: &str) -> Vec<u32> {
-        let is_named =
-            |row: &&Row| row.kind == kind && name == if kind == Kind::Choice { row.detail } else { row.name };
+    pub fn minors_with(&self, kind: RowKind, name: &str) -> Vec<u32> {
+        let is_named = |row: &&Row| {
+            let row_name = if kind == RowKind::Choice { row.detail } else { row.name };
+            row.kind == kind && row_name == name
+        };
         self.rows.iter().filter(is_named).flat_map(|row| row.minors.iter().copied()).collect()
     }
 }
 
 impl Row {
     fn parse(line: &'static str) -> Option<Self> {
-        let mut words = line.split(' ');
-        let kind = match words.next()? {
-            "flag" => Kind::Flag,
-            "choice" => Kind::Choice,
-            "gate" => Kind::Gate,
+        let mut columns = line.split(' ');
+        let kind = match columns.next()? {
+            "flag" => RowKind::Flag,
+            "choice" => RowKind::Choice,
+            "gate" => RowKind::Gate,
             _ => return None,
         };
-        let name = words.next()?;
-        let detail = words.next()?;
-        Some(Self { kind, name, detail, minors: words.filter_map(|word| word.parse().ok()).collect() })
+        let name = columns.next()?;
+        let detail = columns.next()?;
+        Some(Self { kind, name, detail, minors: columns.filter_map(|column| column.parse().ok()).collect() })
     }
 }
 
@@ -133,8 +135,8 @@ mod tests {
     fn every_packaged_version_has_tables_of_its_own() {
         for &version in release::known(Source::Packages) {
             let release = Release::new(Source::Packages, version);
-            let flags = Program::ALL.map(|program| (Table::flags_of(program, &release), Kind::Flag));
-            for (table, kind) in flags.iter().chain([&(Table::feature_gates(&release), Kind::Gate)]) {
+            let flags = Program::ALL.map(|program| (FlagTable::flags_of(program, &release), RowKind::Flag));
+            for (table, kind) in flags.iter().chain([&(FlagTable::feature_gates(&release), RowKind::Gate)]) {
                 assert_eq!(table.fit(), Fit::Exact, "run scripts/flag-tables for {version}");
                 assert!(table.names(*kind).count() > 40);
             }

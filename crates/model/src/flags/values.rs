@@ -1,6 +1,6 @@
-//! The types of flags' values, read as the programs' Go libraries read them.
+//! The types of flags' values, parsed as the components' Go libraries parse them.
 //!
-//! Where Go takes rare spellings, these readers take more than Go does, so that no working value is refused.
+//! Where Go accepts rare spellings, these parsers accept more than Go does, so that no working value is refused.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -8,8 +8,8 @@ use std::net::{IpAddr, Ipv4Addr};
 pub(super) enum ValueType {
     Boolean,
     Integer {
-        least: i128,
-        most: i128,
+        min: i128,
+        max: i128,
     },
     Float,
     Duration,
@@ -23,9 +23,9 @@ pub(super) enum ValueType {
 }
 
 impl ValueType {
-    /// From the name that the program's help gives the type.
+    /// The type that the component's help calls by this name.
     pub fn named(name: &str) -> Self {
-        let integer = |least: i128, most: i128| Self::Integer { least, most };
+        let integer = |min: i128, max: i128| Self::Integer { min, max };
         match name {
             "bool" => Self::Boolean,
             "int" | "int64" => integer(i64::MIN.into(), i64::MAX.into()),
@@ -45,7 +45,7 @@ impl ValueType {
     pub fn accepts(self, text: &str) -> bool {
         match self {
             Self::Boolean => boolean(text).is_some(),
-            Self::Integer { least, most } => integer(text).is_some_and(|number| (least..=most).contains(&number)),
+            Self::Integer { min, max } => integer(text).is_some_and(|number| (min..=max).contains(&number)),
             Self::Float => is_float(text),
             Self::Duration => is_duration(text),
             Self::Address => text.trim().is_empty() || text.trim().parse::<IpAddr>().is_ok(),
@@ -55,7 +55,7 @@ impl ValueType {
         }
     }
 
-    /// Completes "it takes ...".
+    /// The type as it reads after "the flag takes".
     pub fn description(self) -> &'static str {
         match self {
             Self::Boolean => "`true` or `false`",
@@ -80,7 +80,7 @@ impl ValueType {
                 }
                 _ => "write `true` or `false`".to_owned(),
             },
-            Self::Integer { least, most } if integer(text).is_some() => format!("write one from {least} to {most}"),
+            Self::Integer { min, max } if integer(text).is_some() => format!("write one from {min} to {max}"),
             Self::Integer { .. } => "write the number in full, with no unit or fraction".to_owned(),
             Self::Float => "write one such as `50` or `0.5`".to_owned(),
             Self::Duration => "write a number and a unit (ms, s, m or h), such as `90s` or `1h30m`".to_owned(),
@@ -99,7 +99,7 @@ pub(super) fn boolean(text: &str) -> Option<bool> {
     }
 }
 
-/// Go takes underscores and the prefixes `0x`, `0o` and `0b`, and reads a leading zero as octal.
+/// Go accepts underscores and the prefixes `0x`, `0o` and `0b`, and reads a leading zero as octal.
 pub(super) fn integer(text: &str) -> Option<i128> {
     let digits = text.strip_prefix(['+', '-']).unwrap_or(text).replace('_', "").to_ascii_lowercase();
     let (radix, digits) = match digits.split_at_checked(2) {
@@ -118,7 +118,7 @@ fn is_float(text: &str) -> bool {
     is_hexadecimal || text.replace('_', "").parse::<f64>().is_ok()
 }
 
-/// One or more numbers, each with a unit. Only `0` needs none.
+/// A Go duration is one or more numbers, each with a unit. Only `0` needs no unit.
 fn is_duration(text: &str) -> bool {
     const UNITS: [&str; 8] = ["ns", "us", "µs", "μs", "ms", "s", "m", "h"];
     let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
@@ -127,7 +127,7 @@ fn is_duration(text: &str) -> bool {
     let mut units = text.split(is_numeric).filter(|part| !part.is_empty());
     let has_both_ends = text.starts_with(is_numeric) && !text.ends_with(is_numeric);
     let is_well_formed = numbers.all(|number| number.parse::<f64>().is_ok()) && units.all(|unit| UNITS.contains(&unit));
-    text == "0" || has_both_ends && is_well_formed
+    text == "0" || (has_both_ends && is_well_formed)
 }
 
 /// Whether a server that binds this host listens on every address.
@@ -156,8 +156,12 @@ mod tests {
         ];
         for (name, accepted, refused) in cases {
             let value_type = ValueType::named(name);
-            accepted.iter().for_each(|text| assert!(value_type.accepts(text), "{name} {text}"));
-            refused.iter().for_each(|text| assert!(!value_type.accepts(text), "{name} {text}"));
+            for text in accepted {
+                assert!(value_type.accepts(text), "{name} {text}");
+            }
+            for text in refused {
+                assert!(!value_type.accepts(text), "{name} {text}");
+            }
         }
     }
 }

@@ -1,3 +1,5 @@
+//! The static pods of the API server, the controller-manager and the scheduler.
+
 use std::path::Path;
 
 use keelyard_spec::release::Part;
@@ -9,7 +11,7 @@ use super::static_pod::Probe;
 use super::{Component, NodeSettings, StaticPod, hardening};
 use crate::{Listener, ports};
 
-/// Who did what, without bodies, so that no Secret or token reaches the log.
+/// Logs who did what, without bodies, so that no Secret or token reaches the log.
 pub const DEFAULT_AUDIT_POLICY: &str = "\
 apiVersion: audit.k8s.io/v1
 kind: Policy
@@ -38,12 +40,13 @@ pub fn encryption_config(key: &str) -> Value {
 }
 
 pub fn api_server(node: &NodeSettings) -> StaticPod {
-    let (kubernetes, port) = (&node.kubernetes, ports::API_SERVER.port);
+    let kubernetes = &node.kubernetes;
+    let port = ports::API_SERVER.port;
     let probe = Probe { host: node.address.to_string(), port, https: true, live: "/livez", ready: "/readyz" };
     let mut pod = StaticPod::new(Component::ApiServer, node.release().image(Part::ApiServer), "250m", probe);
     pod.annotations
         .insert("kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint", format!("{}:{port}", node.address));
-    pod.folder(paths::PKI, false).file(paths::ENCRYPTION_CONFIG);
+    pod.mount_directory(paths::PKI, false).mount_file(paths::ENCRYPTION_CONFIG);
     pod.flag("advertise-address", node.address)
         .flag("secure-port", port)
         .flag("allow-privileged", true)
@@ -52,35 +55,36 @@ pub fn api_server(node: &NodeSettings) -> StaticPod {
         .flag("enable-bootstrap-token-auth", true)
         .flag("profiling", false)
         .flag("service-cluster-ip-range", node.network.service_cidr)
-        .input("client-ca-file", paths::CA)
-        .input("encryption-provider-config", paths::ENCRYPTION_CONFIG)
-        // The server follows changes to these two, so a new name needs no restart.
+        .file_flag("client-ca-file", paths::CA)
+        .file_flag("encryption-provider-config", paths::ENCRYPTION_CONFIG)
+        // The server reloads these two files, so a new name in the certificate needs no restart.
         .flag("tls-cert-file", pki("apiserver.crt"))
         .flag("tls-private-key-file", pki("apiserver.key"))
         .flag("etcd-servers", format!("https://127.0.0.1:{}", ports::ETCD_CLIENT.port))
-        .input("etcd-cafile", pki("etcd/ca.crt"))
-        .input("etcd-certfile", pki("apiserver-etcd-client.crt"))
-        .input("etcd-keyfile", pki("apiserver-etcd-client.key"))
+        .file_flag("etcd-cafile", pki("etcd/ca.crt"))
+        .file_flag("etcd-certfile", pki("apiserver-etcd-client.crt"))
+        .file_flag("etcd-keyfile", pki("apiserver-etcd-client.key"))
         .flag("kubelet-preferred-address-types", "InternalIP,ExternalIP,Hostname")
-        .input("kubelet-certificate-authority", paths::CA)
-        .input("kubelet-client-certificate", pki("apiserver-kubelet-client.crt"))
-        .input("kubelet-client-key", pki("apiserver-kubelet-client.key"))
+        .file_flag("kubelet-certificate-authority", paths::CA)
+        .file_flag("kubelet-client-certificate", pki("apiserver-kubelet-client.crt"))
+        .file_flag("kubelet-client-key", pki("apiserver-kubelet-client.key"))
         .flag("service-account-issuer", kubernetes.default_issuer())
-        .input("service-account-key-file", pki("sa.pub"))
-        .input("service-account-signing-key-file", pki("sa.key"))
-        // Two seconds are enough for every node's proxy and the `kubernetes` Service to turn away from a server that stops.
+        .file_flag("service-account-key-file", pki("sa.pub"))
+        .file_flag("service-account-signing-key-file", pki("sa.key"))
+        // Two seconds are enough for every node's proxy and the `kubernetes` Service to stop using a terminating
+        // server.
         .flag("shutdown-delay-duration", format!("{}s", kubernetes.api_shutdown_seconds.unwrap_or(2)))
         .flag("shutdown-send-retry-after", true)
         .flag("shutdown-watch-termination-grace-period", "2s");
     if let Some(cloud) = node.cloud.as_ref().filter(|cloud| !cloud.issuers.is_empty()) {
         pod.own_flags.0.insert("service-account-issuer".to_owned(), cloud.issuers.clone());
-        // By default it is the first issuer, and a change of that would void every pod's token.
+        // The audience defaults to the first issuer, and a change of audience would invalidate every pod's token.
         pod.flag("api-audiences", kubernetes.default_issuer());
     }
     if kubernetes.aggregation {
-        pod.input("requestheader-client-ca-file", pki("front-proxy-ca.crt"))
-            .input("proxy-client-cert-file", pki("front-proxy-client.crt"))
-            .input("proxy-client-key-file", pki("front-proxy-client.key"))
+        pod.file_flag("requestheader-client-ca-file", pki("front-proxy-ca.crt"))
+            .file_flag("proxy-client-cert-file", pki("front-proxy-client.crt"))
+            .file_flag("proxy-client-key-file", pki("front-proxy-client.key"))
             .flag("requestheader-allowed-names", "front-proxy-client")
             .flag("requestheader-username-headers", "X-Remote-User")
             .flag("requestheader-group-headers", "X-Remote-Group")
@@ -88,9 +92,9 @@ pub fn api_server(node: &NodeSettings) -> StaticPod {
             .flag("enable-aggregator-routing", true);
     }
     if kubernetes.audit != Audit::Off {
-        pod.file(paths::AUDIT_POLICY)
-            .folder(paths::AUDIT_LOGS, true)
-            .input("audit-policy-file", paths::AUDIT_POLICY)
+        pod.mount_file(paths::AUDIT_POLICY)
+            .mount_directory(paths::AUDIT_LOGS, true)
+            .file_flag("audit-policy-file", paths::AUDIT_POLICY)
             .flag("audit-log-path", format!("{}/audit.log", paths::AUDIT_LOGS))
             .flag("audit-log-maxage", 30)
             .flag("audit-log-maxbackup", 10)
@@ -120,20 +124,20 @@ pub fn controller_manager(node: &NodeSettings) -> StaticPod {
     let mut pod = StaticPod::new(Component::ControllerManager, image, "200m", probe);
     as_api_client(&mut pod, "controller-manager");
     for file in ["signing-ca.crt", "ca.key", "sa.key"] {
-        pod.file(&pki(file));
+        pod.mount_file(&pki(file));
     }
     pod.flag("controllers", "*,bootstrapsigner,tokencleaner")
         .flag("use-service-account-credentials", true)
-        // keelyard's own nodes come with their range; this gives one to those that `kubeadm join` adds.
+        // keelyard's own nodes are registered with their range. This allocates one to nodes that `kubeadm join` adds.
         .flag("allocate-node-cidrs", true)
         .flag("cluster-cidr", node.network.pod_cidr)
         .flag("service-cluster-ip-range", node.network.service_cidr)
         .flag("cluster-signing-duration", "8760h")
-        .input("cluster-signing-cert-file", pki("signing-ca.crt"))
-        .input("cluster-signing-key-file", pki("ca.key"))
-        .input("root-ca-file", paths::CA)
-        .input("service-account-private-key-file", pki("sa.key"))
-        // The API server's own fairness rules protect it; the default of 20 only slows every rollout.
+        .file_flag("cluster-signing-cert-file", pki("signing-ca.crt"))
+        .file_flag("cluster-signing-key-file", pki("ca.key"))
+        .file_flag("root-ca-file", paths::CA)
+        .file_flag("service-account-private-key-file", pki("sa.key"))
+        // Priority and fairness protect the API server, so the default of 20 would only slow every rollout.
         .flag("kube-api-qps", 100)
         .flag("kube-api-burst", 200);
     if node.cloud.is_some() {
@@ -171,37 +175,40 @@ fn loopback_probe(listener: &Listener, live: &'static str, ready: &'static str) 
     Probe { host: "127.0.0.1".into(), port: listener.port, https: true, live, ready }
 }
 
-/// Serves only HTTPS, asks the API server who may call, and sees no key but its own.
+/// Sets up a component that serves only HTTPS, delegates authentication to the API server, and mounts only its own key.
 fn as_api_client(pod: &mut StaticPod, user: &str) {
-    let (kubeconfig, cert, key) = (paths::kubeconfig(user), pki(&format!("{user}.crt")), pki(&format!("{user}.key")));
+    let kubeconfig = paths::kubeconfig(user);
+    let cert = pki(&format!("{user}.crt"));
+    let key = pki(&format!("{user}.key"));
     let port = pod.probe.port;
-    pod.file(&kubeconfig).file(&cert).file(&key).file(paths::CA);
-    pod.input("kubeconfig", &kubeconfig)
+    pod.mount_file(&kubeconfig).mount_file(&cert).mount_file(&key).mount_file(paths::CA);
+    pod.file_flag("kubeconfig", &kubeconfig)
         .flag("authentication-kubeconfig", &kubeconfig)
         .flag("authorization-kubeconfig", &kubeconfig)
         .flag("authentication-skip-lookup", true)
-        .input("client-ca-file", paths::CA)
-        .input("tls-cert-file", cert)
-        .input("tls-private-key-file", key)
+        .file_flag("client-ca-file", paths::CA)
+        .file_flag("tls-cert-file", cert)
+        .file_flag("tls-private-key-file", key)
         .flag("secure-port", port)
         .flag("leader-elect", true)
         .flag("profiling", false);
 }
 
 fn with_host_files(mut pod: StaticPod, node: &NodeSettings) -> StaticPod {
-    pod.folder("/etc/ssl/certs", false);
-    for folder in hardening::pki_folders(&node.kubernetes) {
-        pod.folder(folder, false);
+    pod.mount_directory("/etc/ssl/certs", false);
+    for directory in hardening::pki_directories(&node.kubernetes) {
+        pod.mount_directory(directory, false);
     }
     for extra in &node.kubernetes.extra_files {
         let path = extra.path.to_string_lossy();
-        pod.file(&path).inputs.push(path.into_owned());
+        pod.mount_file(&path);
+        pod.inputs.push(path.into_owned());
     }
-    // A flag may name a file in the rest of /etc/pki. Some take several, with commas or a colon between them.
+    // A flag may name a file in the rest of /etc/pki. Some flags take several, with commas or a colon between them.
     let values = node.kubernetes.extra_args.of(pod.component.program()).values().flatten();
     for path in values.flat_map(|value| value.split([',', ':'])) {
         if path.starts_with("/etc/pki/") && !path.contains("..") && !pod.can_read(Path::new(path)) {
-            pod.host_path(path);
+            pod.mount_host_path(path);
         }
     }
     pod

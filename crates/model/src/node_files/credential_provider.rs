@@ -1,4 +1,4 @@
-//! The settings with which kubelet gets logins for the cloud's own registry from `keelyard-node`.
+//! The configuration with which kubelet gets credentials for the cloud's own registry from `keelyard-node`.
 
 use std::net::Ipv4Addr;
 
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::NodeSettings;
 
-/// Of the requests and responses between kubelet and a provider.
+/// The API version of the requests and responses between kubelet and a credential provider.
 pub const API_VERSION: &str = "credentialprovider.kubelet.k8s.io/v1";
 
 /// In these patterns `*` stands for one label of a host's name.
@@ -28,7 +28,7 @@ pub enum CloudRegistry {
 }
 
 impl CloudRegistry {
-    /// The one that the spec's nodes pull from with their machines' identity.
+    /// The registry that the spec's nodes pull from with their instance identity.
     pub fn of(spec: &Spec) -> Option<Self> {
         if !spec.pulls_from_cloud_registry() {
             return None;
@@ -44,7 +44,7 @@ impl CloudRegistry {
         node.cloud.as_ref()?.registry
     }
 
-    /// kubelet's `CredentialProviderConfig`. A provider's name is that of its program.
+    /// kubelet's `CredentialProviderConfig`. A provider's name is that of its binary.
     pub fn kubelet_config(self) -> Value {
         let (hosts, arguments) = match self {
             Self::Ecr => (&ECR_HOSTS[..], json!(["credential-provider", "ecr"])),
@@ -58,7 +58,7 @@ impl CloudRegistry {
             "apiVersion": API_VERSION,
             "matchImages": hosts,
             "args": arguments,
-            // kubelet requires the field. Each response says how long it holds.
+            // kubelet requires the field, but each response has its own cache duration.
             "defaultCacheDuration": "0s",
         });
         json!({"apiVersion": "kubelet.config.k8s.io/v1", "kind": "CredentialProviderConfig", "providers": [provider]})

@@ -1,3 +1,5 @@
+//! etcd's static pod, and the pod that restores a snapshot.
+
 use std::net::Ipv4Addr;
 
 use keelyard_spec::release::Part;
@@ -32,12 +34,13 @@ pub fn etcd_client_url(address: Ipv4Addr) -> String {
 
 pub fn etcd(node: &NodeSettings, start: &EtcdStart) -> StaticPod {
     let release = node.release();
-    let (peer, client) = (etcd_peer_url(node.address), etcd_client_url(node.address));
+    let peer = etcd_peer_url(node.address);
+    let client = etcd_client_url(node.address);
     let port = ports::ETCD_METRICS.port;
     let probe = Probe { host: "127.0.0.1".into(), port, https: false, live: "/livez", ready: "/readyz" };
     let mut pod = StaticPod::new(Component::Etcd, release.image(Part::Etcd), "100m", probe);
     pod.annotations.insert("kubeadm.kubernetes.io/etcd.advertise-client-urls", client.clone());
-    pod.folder(paths::ETCD_DATA, true).folder(paths::ETCD_PKI, false);
+    pod.mount_directory(paths::ETCD_DATA, true).mount_directory(paths::ETCD_PKI, false);
     pod.flag("name", &node.name)
         .flag("data-dir", paths::ETCD_DATA)
         .flag("initial-cluster", &start.initial_cluster)
@@ -53,12 +56,12 @@ pub fn etcd(node: &NodeSettings, start: &EtcdStart) -> StaticPod {
         .flag("snapshot-count", 10_000)
         .flag("client-cert-auth", true)
         .flag("peer-client-cert-auth", true)
-        .input("trusted-ca-file", pki("etcd/ca.crt"))
+        .file_flag("trusted-ca-file", pki("etcd/ca.crt"))
         .flag("peer-trusted-ca-file", paths::ETCD_GUARD)
-        .input("cert-file", pki("etcd/server.crt"))
-        .input("key-file", pki("etcd/server.key"))
-        .input("peer-cert-file", pki("etcd/peer.crt"))
-        .input("peer-key-file", pki("etcd/peer.key"));
+        .file_flag("cert-file", pki("etcd/server.crt"))
+        .file_flag("key-file", pki("etcd/server.key"))
+        .file_flag("peer-cert-file", pki("etcd/peer.crt"))
+        .file_flag("peer-key-file", pki("etcd/peer.key"));
     if release.etcd.minor >= 6 {
         pod.flag("feature-gates", "InitialCorruptCheck=true").flag("watch-progress-notify-interval", "5s");
     } else {
@@ -69,10 +72,10 @@ pub fn etcd(node: &NodeSettings, start: &EtcdStart) -> StaticPod {
     pod
 }
 
-/// A pod that turns the snapshot in [`paths::RESTORE`] into the folder `data` beside it, and then makes `done`.
+/// A pod that restores the snapshot in [`paths::RESTORE`] to the directory `data` beside it, and then creates `done`.
 ///
-/// `run` makes the pod a new one to kubelet, which would not start a finished one, or its namesake, again.
-/// `toolbox` is the name by which the node's runtime can get busybox.
+/// `run` gives the pod a new name, because kubelet would not start a finished pod of the same name again. `toolbox` is
+/// the image by which the node's runtime can get busybox.
 pub fn etcd_restore(node: &NodeSettings, run: i64, toolbox: &str) -> Value {
     let mounts = json!([{"name": "restore", "mountPath": paths::RESTORE}]);
     json!({
@@ -93,7 +96,7 @@ pub fn etcd_restore(node: &NodeSettings, run: i64, toolbox: &str) -> Value {
                     format!("--name={}", node.name),
                     format!("--initial-cluster={}", EtcdStart::alone(node).initial_cluster),
                     format!("--initial-advertise-peer-urls={}", etcd_peer_url(node.address)),
-                    // Revisions must never go back, or every watcher keeps what it saw after the backup.
+                    // Revisions must never go back, because watchers would keep what they saw after the backup.
                     "--bump-revision=1000000000", "--mark-compacted",
                 ],
                 "volumeMounts": mounts,

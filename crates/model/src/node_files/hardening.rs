@@ -14,24 +14,24 @@ pub(super) const CIPHER_SUITES: [&str; 6] = [
     "TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305",
 ];
 
-/// Processes and threads in one pod. It stops a fork bomb, and leaves room for a large JVM.
+/// The limit on processes and threads in one pod. It stops a fork bomb, and leaves room for a large JVM.
 pub(super) const POD_PIDS_LIMIT: u32 = 16_384;
 
-/// How many pods that have ended are kept before the oldest are deleted.
+/// How many terminated pods are kept before the oldest are deleted.
 pub(super) const TERMINATED_PODS_KEPT: u32 = 1000;
 
 /// Where Fedora and its relatives keep their trusted roots. The rest of `/etc/pki` holds the host's private keys.
 pub const PUBLIC_PKI_FOLDERS: [&str; 2] = ["/etc/pki/ca-trust", "/etc/pki/tls/certs"];
 
 /// The parts of `/etc/pki` that pods mount, since `/etc/ssl/certs` may link into them.
-pub(crate) fn pki_folders(kubernetes: &Kubernetes) -> &'static [&'static str] {
+pub(crate) fn pki_directories(kubernetes: &Kubernetes) -> &'static [&'static str] {
     if kubernetes.hardening { &PUBLIC_PKI_FOLDERS } else { &["/etc/pki"] }
 }
 
-/// Whether this listener is the scheduler's or the controller-manager's, and other nodes are kept from it.
+/// Whether this listener is the scheduler's or the controller-manager's, and hardening binds it to loopback.
 pub(crate) fn keeps_on_loopback(listener: &Listener, kubernetes: &Kubernetes, is_scraped: bool) -> bool {
     let owners = [(ports::CONTROLLER_MANAGER, Program::ControllerManager), (ports::SCHEDULER, Program::Scheduler)];
     let Some((_, program)) = owners.into_iter().find(|(known, _)| known == listener) else { return false };
-    let has_users_address = kubernetes.extra_args.of(program).contains_key("bind-address");
-    kubernetes.hardening && !is_scraped && !has_users_address
+    let has_user_address = kubernetes.extra_args.of(program).contains_key("bind-address");
+    kubernetes.hardening && !is_scraped && !has_user_address
 }

@@ -1,3 +1,5 @@
+//! kubelet's configuration file.
+
 use keelyard_spec::{Kubernetes, Network};
 use serde_json::{Value, json};
 
@@ -42,7 +44,7 @@ pub fn shared_kubelet_config(kubernetes: &Kubernetes, network: &Network, conditi
         config["oomScoreAdj"] = json!(0);
     }
     if conditions.in_container {
-        // The disk and the swap are the outer machine's: how full they are says nothing about this node.
+        // The disk and the swap belong to the outer machine, so their usage says nothing about this node.
         config["failSwapOn"] = json!(false);
         config["imageGCHighThresholdPercent"] = json!(100);
         config["evictionHard"] =

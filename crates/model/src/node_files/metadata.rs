@@ -1,6 +1,6 @@
-//! The rules that lead pods' requests for GCE's metadata to the proxy.
+//! The nftables rules that redirect pods' requests for GCE's metadata to the proxy.
 //!
-//! They are the node's and not the proxy's, so while no proxy listens a pod's connection is refused.
+//! The node loads them, not the proxy, so that a pod's connection is refused while no proxy listens.
 
 use std::net::Ipv4Addr;
 
@@ -10,7 +10,7 @@ use crate::ports;
 /// The table's family and name.
 pub const TABLE: &str = "ip keelyard-metadata";
 
-/// The same address is the DNS resolver, so nothing else is taken.
+/// Only these ports are redirected, because the same address is also the DNS resolver.
 const SERVED: &str = "tcp dport { 80, 8080 }";
 
 /// The script that removes the table, whether or not it exists.
@@ -20,12 +20,14 @@ pub fn removal() -> String {
 
 /// The script for `nft -f`, on a node that conceals its metadata.
 pub fn of(node: &NodeSettings) -> Option<String> {
-    Some(redirect(node.cloud.as_ref()?.concealed_metadata?, node.address))
+    let metadata_server = node.cloud.as_ref()?.concealed_metadata?;
+    Some(redirect(metadata_server, node.address))
 }
 
 /// The node's own processes never pass `prerouting` or `forward`, and so reach the server itself.
 pub fn redirect(server: Ipv4Addr, node: Ipv4Addr) -> String {
-    let (removal, port) = (removal(), ports::METADATA_PROXY.port);
+    let removal = removal();
+    let port = ports::METADATA_PROXY.port;
     format!(
         "{removal}table {TABLE} {{
     chain prerouting {{

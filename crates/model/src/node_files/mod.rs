@@ -28,7 +28,7 @@ pub use pool_kubelet::with_pool_settings;
 pub use reservations::Capacity;
 pub use static_pod::{Component, StaticPod};
 
-/// What the spec and the site say about one node.
+/// What the spec and the cluster's facts say about one node.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeSettings {
     pub name: String,
@@ -40,7 +40,7 @@ pub struct NodeSettings {
     /// `None` on `local` and `hosts`.
     pub cloud: Option<CloudNode>,
     /// Whether the cluster has the add-on `monitoring`.
-    #[serde(default)]
+    #[serde(default, rename = "shows_metrics")]
     pub shows_metrics: bool,
 }
 
@@ -48,12 +48,12 @@ pub struct NodeSettings {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CloudNode {
     pub provider_id: String,
-    /// Of service-account tokens: the first signs, and all are accepted.
+    /// The issuers of service-account tokens. The first signs, and all are accepted.
     pub issuers: Vec<String>,
     /// The address of the metadata server, if pods may reach it only through the proxy.
     #[serde(default)]
     pub concealed_metadata: Option<Ipv4Addr>,
-    /// The registry for which kubelet gets logins with the machine's identity.
+    /// The registry for which kubelet gets credentials with the machine's instance identity.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub registry: Option<credential_provider::CloudRegistry>,
 }
@@ -64,7 +64,7 @@ impl NodeSettings {
     }
 }
 
-/// What a machine is found to be like. The default is an ordinary one.
+/// The traits of a machine that change its configuration. The default is an ordinary machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Conditions {
     pub in_container: bool,
@@ -74,12 +74,12 @@ pub struct Conditions {
     pub lacks_hugetlb: bool,
 }
 
-/// `GOGC` for programs on nodes that are containers. Those share their processors and hold small heaps, on which Go's
-/// default spends a tenth of a cluster's start.
+/// `GOGC` for components on nodes that are containers. Such nodes share their processors and hold small heaps, on which
+/// Go's default spends a tenth of a cluster's start.
 pub const GC_PERCENT_IN_CONTAINERS: &str = "300";
 
 impl Conditions {
-    /// Kubernetes' programs get this as `GOGC`.
+    /// Kubernetes' components get this as `GOGC`.
     pub fn gc_percent(&self) -> Option<&'static str> {
         self.in_container.then_some(GC_PERCENT_IN_CONTAINERS)
     }

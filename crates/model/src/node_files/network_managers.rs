@@ -1,10 +1,10 @@
-//! Settings that keep systemd-networkd and NetworkManager away from what the pod network makes.
+//! Settings that keep systemd-networkd and NetworkManager away from the pod network's devices and routes.
 
 use keelyard_spec::Cni;
 
 use crate::catalog;
 
-/// When networkd starts, it removes the routing rules and the routes without a link that it did not make itself.
+/// When networkd starts, it removes foreign routing rules, and foreign routes that have no link.
 ///
 /// Cilium has such rules, and Calico such routes. The other networks have only routes over links of their own.
 pub fn networkd(cni: Cni) -> Option<&'static str> {
@@ -29,6 +29,8 @@ mod tests {
         let calico = network_manager(Cni::Calico).unwrap();
         assert!(calico.ends_with("unmanaged-devices+=interface-name:vxlan.calico;interface-name:cali*\n"), "{calico}");
         assert!(networkd(Cni::Cilium).is_some());
-        assert_eq!((networkd(Cni::Builtin), networkd(Cni::None), network_manager(Cni::None)), (None, None, None));
+        assert_eq!(networkd(Cni::Builtin), None);
+        assert_eq!(networkd(Cni::None), None);
+        assert_eq!(network_manager(Cni::None), None);
     }
 }

@@ -10,8 +10,8 @@ pub const AUDIT_POLICY: &str = "/etc/kubernetes/audit-policy.yaml";
 pub const AUDIT_LOGS: &str = "/var/log/kubernetes/audit";
 pub const ETCD_DATA: &str = "/var/lib/etcd";
 
-/// A link to etcd's CA that lives and dies with the member's data. etcd cannot start without it, so a member that has
-/// lost its data never founds an empty cluster.
+/// A link to etcd's CA that is kept inside the member's data. etcd cannot start without it, so a member that has lost
+/// its data never bootstraps an empty cluster.
 pub const ETCD_GUARD: &str = "/var/lib/etcd/member/ca-link-kept-with-the-data.crt";
 
 pub const KUBELET_DATA: &str = "/var/lib/kubelet";
@@ -27,7 +27,7 @@ pub const KUBELET_KEY: &str = "/var/lib/kubelet/pki/kubelet.key";
 pub const KUBELET_CLIENT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 pub const KUBELET_FIRST_CLIENT: &str = "/var/lib/kubelet/pki/kubelet-client-issued.pem";
 pub const KUBELET_RENEWED_CLIENT: &str = "/var/lib/kubelet/pki/kubelet-client-renewed.pem";
-/// With these two, a worker asks for new certificates, even after the others have expired.
+/// With this certificate and key, a worker requests new certificates, even after the others have expired.
 pub const RENEWAL_CERT: &str = "/var/lib/kubelet/pki/renewal-client.crt";
 pub const RENEWAL_KEY: &str = "/var/lib/kubelet/pki/renewal-client.key";
 /// The machine's resolv.conf without its loopback servers, when it has any.
@@ -35,7 +35,7 @@ pub const POD_RESOLV_CONF: &str = "/etc/kubernetes/resolv.conf";
 
 pub const INSTALL: &str = "/opt/keelyard";
 pub const BIN: &str = "/opt/keelyard/bin";
-/// Programs and image archives, each named by its SHA-256.
+/// Binaries and image archives, each named by its SHA-256.
 pub const STORE: &str = "/opt/keelyard/store";
 pub const NODE_PROGRAM: &str = "/opt/keelyard/bin/keelyard-node";
 pub const LOAD_BALANCERS: &str = "/opt/keelyard/load-balancers";
@@ -57,7 +57,7 @@ pub const JOIN_OFFER: &str = "/etc/keelyard/join-offer.json";
 pub const MAINTENANCE_CONFIG: &str = "/etc/keelyard/maintenance.json";
 pub const BACKUP_CONFIG: &str = "/etc/keelyard/backup.json";
 pub const BACKUP_KEYS: &str = "/etc/keelyard/backup-keys.json";
-/// The user's own, with credentials for a bucket.
+/// The user's own environment file, with credentials for a bucket.
 pub const BACKUP_ENVIRONMENT: &str = "/etc/keelyard/backup.env";
 
 /// The variables that name the cluster's HTTP proxy.
@@ -68,12 +68,12 @@ pub const POOL_MODULES: &str = "/etc/modules-load.d/keelyard-pool.conf";
 /// What the pool's settings have changed on the node.
 pub const POOL_RECORD: &str = "/var/lib/keelyard-node/pool.json";
 
-/// It sorts early, so that a higher limit in any file of the machine's own wins.
+/// This file sorts early, so that a higher limit in any file of the machine's own wins.
 pub const INOTIFY_SYSCTLS: &str = "/etc/sysctl.d/10-keelyard-inotify.conf";
-/// It sorts after the files in which distributions turn forwarding off, and before the pool's.
+/// This file sorts after those in which distributions turn forwarding off, and before the pool's.
 pub const FORWARDING_SYSCTLS: &str = "/etc/sysctl.d/99-keelyard-forwarding.conf";
 pub const NETWORKD_CONFIG: &str = "/etc/systemd/networkd.conf.d/keelyard.conf";
-/// It sorts last, since it adds to a list that an earlier file may set.
+/// This file sorts last, since it adds to a list that an earlier file may set.
 pub const NETWORK_MANAGER_CONFIG: &str = "/etc/NetworkManager/conf.d/zz-keelyard.conf";
 
 /// Holds a directory for each volume of the StorageClass `local`.

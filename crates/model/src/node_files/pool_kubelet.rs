@@ -21,12 +21,13 @@ pub fn with_pool_settings(
         // kubelet does not start unless `reservedMemory` adds up to exactly the memory that is reserved.
         let has_flag = kubernetes.extra_args.kubelet.keys().any(|flag| flag_sets_field(flag, "reservedMemory"));
         let user_reserves_memory = has_flag || pool.contains_key("reservedMemory");
-        for (field, reserved) in ["kubeReserved", "systemReserved"].into_iter().zip(reservations::of(capacity)) {
+        let [for_kubernetes, for_system] = reservations::of(capacity);
+        for (field, reserved) in [("kubeReserved", for_kubernetes), ("systemReserved", for_system)] {
             config[field] = if user_reserves_memory { json!({"cpu": reserved["cpu"]}) } else { reserved };
         }
     }
 
-    // Given one threshold, kubelet would switch off all the others.
+    // The defaults are spelled out, because setting one threshold makes kubelet switch off all the others.
     let drops_defaults = pool.get("mergeDefaultEvictionSettings") == Some(&Value::Bool(false));
     if pool.contains_key("evictionHard") && config["evictionHard"].is_null() && !drops_defaults {
         config["evictionHard"] = json!({

@@ -1,4 +1,4 @@
-//! What a node keeps from its pods, for kubelet and the runtime and for the rest of the system.
+//! The CPU and memory that a node reserves for kubelet and the runtime, and for the rest of the system.
 
 use serde_json::{Value, json};
 
@@ -14,10 +14,10 @@ impl Capacity {
     pub(super) const OF_A_CONTAINER: Self = Self { cpus: 1, memory_bytes: 2 << 30 };
 }
 
-/// Up to so many processors, the millicores for Kubernetes and for the system.
+/// For machines of up to so many processors, the millicores that are reserved for Kubernetes and for the system.
 const CPU: [(u64, [u32; 2]); 4] = [(1, [30, 20]), (4, [70, 30]), (16, [140, 60]), (u64::MAX, [280, 120])];
 
-/// Up to so many MiB of memory, the MiB for Kubernetes and for the system.
+/// For machines of up to so many MiB of memory, the MiB that are reserved for Kubernetes and for the system.
 ///
 /// These are steps, since the size that a kernel reports differs a little from one boot to the next, and a formula
 /// would then restart kubelet.

@@ -1,3 +1,5 @@
+//! Builds the manifest of one control-plane component's static pod.
+
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -8,7 +10,7 @@ use serde_json::{Value, json};
 use super::{overrides, paths};
 use crate::ProxyEnvironment;
 
-/// A program of the control plane.
+/// A component that runs as a static pod on the control plane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Component {
     Etcd,
@@ -18,7 +20,7 @@ pub enum Component {
 }
 
 impl Component {
-    /// In the order in which they depend on each other.
+    /// Every component, each after those that it depends on.
     pub const ALL: [Self; 4] = [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler];
 
     pub fn program(self) -> Program {
@@ -44,13 +46,13 @@ impl Component {
 pub struct StaticPod {
     pub component: Component,
     pub image: String,
-    /// The files that the program reads only when it starts, so that a change to one must restart it.
+    /// The files that the component reads only when it starts, so that a change to one must restart it.
     pub inputs: Vec<String>,
     pub gc_percent: Option<&'static str>,
     pub proxy: Option<ProxyEnvironment>,
-    /// The flags that keelyard gives it.
+    /// The flags that keelyard sets.
     pub(crate) own_flags: Flags,
-    /// Those, combined with the user's.
+    /// keelyard's flags combined with the user's.
     pub(crate) flags: Flags,
     pub(super) mounts: Vec<Mount>,
     pub(super) annotations: BTreeMap<&'static str, String>,
@@ -80,12 +82,23 @@ impl StaticPod {
     pub const FINGERPRINT_VARIABLE: &str = "KEELYARD_FINGERPRINT";
 
     pub(super) fn new(component: Component, image: String, cpu: &'static str, probe: Probe) -> Self {
-        let (inputs, own_flags, flags, mounts, annotations) = Default::default();
-        let (gc_percent, proxy, memory) = Default::default();
-        Self { component, image, inputs, gc_percent, proxy, own_flags, flags, mounts, annotations, cpu, memory, probe }
+        Self {
+            component,
+            image,
+            inputs: Vec::new(),
+            gc_percent: None,
+            proxy: None,
+            own_flags: Flags::default(),
+            flags: Flags::default(),
+            mounts: Vec::new(),
+            annotations: BTreeMap::new(),
+            cpu,
+            memory: None,
+            probe,
+        }
     }
 
-    /// It gets no limit, since the kernel would end it when the cluster needs it most.
+    /// Sets a request but no limit, since the kernel would kill the component when the cluster needs it most.
     pub(super) fn request_memory(&mut self, kubernetes: &Kubernetes, memory: &'static str) {
         self.memory = kubernetes.reserve_resources.then_some(memory);
     }
@@ -95,13 +108,13 @@ impl StaticPod {
         self
     }
 
-    /// A flag that names a file which is read once.
-    pub(super) fn input(&mut self, name: &str, path: impl ToString) -> &mut Self {
+    /// Sets a flag that names a file which is read only at startup.
+    pub(super) fn file_flag(&mut self, name: &str, path: impl ToString) -> &mut Self {
         self.inputs.push(path.to_string());
         self.flag(name, path)
     }
 
-    /// Adds the spec's feature gates and `extraArgs`. It comes after the last of keelyard's own flags.
+    /// Adds the spec's feature gates and `extraArgs`. Call it after the last of keelyard's own flags is set.
     pub(super) fn finish_flags(&mut self, kubernetes: &Kubernetes) {
         if self.component != Component::Etcd && !kubernetes.feature_gates.is_empty() {
             let gates: Vec<_> = kubernetes.feature_gates.iter().map(|(name, on)| format!("{name}={on}")).collect();
@@ -114,36 +127,40 @@ impl StaticPod {
         [self.probe.live, self.probe.ready]
     }
 
-    /// Whether the program can read the node's file at this path.
+    /// Whether the component can read the node's file at this path.
     pub(crate) fn can_read(&self, path: &Path) -> bool {
         self.mounts.iter().any(|mount| path.starts_with(&mount.path))
     }
 
-    /// Whether what the program writes at this path reaches the node's disk.
+    /// Whether what the component writes at this path reaches the node's disk.
     pub(crate) fn can_write(&self, path: &Path) -> bool {
         self.mounts.iter().any(|mount| mount.writable && path.starts_with(&mount.path))
     }
 
-    pub fn folder(&mut self, path: &str, writable: bool) -> &mut Self {
+    pub fn mount_directory(&mut self, path: &str, writable: bool) -> &mut Self {
         self.mounts.push(Mount { path: path.to_owned(), kind: "DirectoryOrCreate", writable });
         self
     }
 
-    pub(super) fn file(&mut self, path: &str) -> &mut Self {
+    pub(super) fn mount_file(&mut self, path: &str) -> &mut Self {
         self.mounts.push(Mount { path: path.to_owned(), kind: "File", writable: false });
         self
     }
 
-    /// A file or a folder of the machine's owner.
-    pub(super) fn host_path(&mut self, path: &str) {
+    /// Mounts a path that the machine's owner manages, and that may be a file or a directory.
+    pub(super) fn mount_host_path(&mut self, path: &str) {
         self.mounts.push(Mount { path: path.to_owned(), kind: "", writable: false });
     }
 
     pub fn command(&self) -> Vec<String> {
-        let flags = self.flags.iter().flat_map(|(name, values)| values.iter().map(move |value| (name, value)));
-        // kubelet would expand `$(NAME)`, and reads `$$` as `$`.
-        let flags = flags.map(|(name, value)| format!("--{name}={}", value.replace('$', "$$")));
-        [self.component.name().to_owned()].into_iter().chain(flags).collect()
+        let mut command = vec![self.component.name().to_owned()];
+        for (name, values) in self.flags.iter() {
+            for value in values {
+                // kubelet would expand `$(NAME)`, and reads `$$` as `$`.
+                command.push(format!("--{name}={}", value.replace('$', "$$")));
+            }
+        }
+        command
     }
 
     /// The manifest. `fingerprint` stands for the [`inputs`](Self::inputs) and for all else in it.
@@ -157,13 +174,18 @@ impl StaticPod {
             })
         };
         let mut variables = vec![json!({"name": Self::FINGERPRINT_VARIABLE, "value": format!("{name}:{fingerprint}")})];
-        variables.extend(self.gc_percent.map(|percent| json!({"name": "GOGC", "value": percent})));
-        variables.extend(self.proxy.iter().flat_map(ProxyEnvironment::to_container_env));
+        if let Some(percent) = self.gc_percent {
+            variables.push(json!({"name": "GOGC", "value": percent}));
+        }
+        if let Some(proxy) = &self.proxy {
+            variables.extend(proxy.to_container_env());
+        }
         let mut requests = json!({"cpu": self.cpu});
         if let Some(memory) = self.memory {
             requests["memory"] = json!(memory);
         }
-        let (mut mounts, mut volumes) = (Vec::new(), Vec::new());
+        let mut mounts = Vec::new();
+        let mut volumes = Vec::new();
         for (index, Mount { path, kind, writable }) in self.mounts.iter().enumerate() {
             let name = format!("host-{index}");
             mounts.push(json!({"name": name, "mountPath": path, "readOnly": !writable}));

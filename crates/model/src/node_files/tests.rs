@@ -97,7 +97,8 @@ fn on_a_cloud_every_issuer_is_accepted_and_the_audience_stays() {
     let issuers = vec!["https://first.example".to_owned(), node("").kubernetes.default_issuer()];
     let cloud =
         CloudNode { provider_id: "aws:///eu-west-1a/i-1".into(), issuers, concealed_metadata: None, registry: None };
-    let (plain, node) = (node(""), NodeSettings { cloud: Some(cloud), ..node("") });
+    let plain = node("");
+    let node = NodeSettings { cloud: Some(cloud), ..node("") };
     let mut flags = api_server(&node).command();
     flags.retain(|flag| flag.contains("issuer") || flag.contains("audiences"));
     let expected = [
@@ -112,7 +113,7 @@ fn on_a_cloud_every_issuer_is_accepted_and_the_audience_stays() {
     assert!(is_external(&node) && !is_external(&plain));
 }
 
-/// The values that the pod's program gets for a flag.
+/// The values that the pod's component gets for a flag.
 fn values(pod: &StaticPod, name: &str) -> String {
     pod.flags.get(name).map(|values| values.join(" ")).unwrap_or_default()
 }
@@ -142,7 +143,7 @@ fn list_flags_add_to_keelyards_own() {
 }
 
 #[test]
-fn feature_gates_reach_every_program_but_etcd_and_a_flag_overrides_them_by_name() {
+fn feature_gates_reach_every_component_but_etcd_and_a_flag_overrides_them_by_name() {
     let node =
         node("kubernetes: {featureGates: {A: true, B: true}, extraArgs: {scheduler: {feature-gates: 'kube:B=false'}}}");
     for pod in [api_server(&node), controller_manager(&node)] {

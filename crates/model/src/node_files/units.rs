@@ -30,16 +30,20 @@ pub fn kubelet(node: &NodeSettings, conditions: &Conditions) -> String {
         format!("--hostname-override={}", node.name),
         format!("--node-ip={}", node.address),
     ];
-    flags.extend(node.cloud.as_ref().map(|_| "--cloud-provider=external".to_owned()));
+    if node.cloud.is_some() {
+        flags.push("--cloud-provider=external".to_owned());
+    }
     if CloudRegistry::of_node(node).is_some() {
         flags.push(format!("--image-credential-provider-config={}", paths::CREDENTIAL_PROVIDER_CONFIG));
         flags.push(format!("--image-credential-provider-bin-dir={}", paths::BIN));
     }
     flags.extend(node.kubernetes.extra_args.kubelet.to_args());
     let flags: Vec<_> = flags.iter().map(|flag| quoted(flag)).collect();
-    // No pod starts without these rules, not even after a reboot.
-    let conceal = super::metadata::of(node).map(|_| format!("ExecStartPre=nft -f {}\n", paths::METADATA_REDIRECT));
-    let conceal = conceal.unwrap_or_default();
+    // kubelet loads the metadata redirect first, so that no pod starts without it, not even after a reboot.
+    let conceal = match super::metadata::of(node) {
+        Some(_) => format!("ExecStartPre=nft -f {}\n", paths::METADATA_REDIRECT),
+        None => String::new(),
+    };
     let service = format!(
         "{}EnvironmentFile=-/etc/default/kubelet\n\
          {conceal}ExecStartPre={} prepare-kubelet\n\
@@ -149,7 +153,7 @@ fn unit(description: &str, order: &str, service: &str) -> String {
     )
 }
 
-/// One argument of a command line, in which systemd finds nothing to expand or split.
+/// Quotes one argument of a command line, so that systemd neither expands nor splits it.
 fn quoted(argument: &str) -> String {
     let mut text = String::from('"');
     for character in argument.chars() {

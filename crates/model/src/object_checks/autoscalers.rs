@@ -5,25 +5,25 @@ use std::collections::HashSet;
 use keelyard_spec::ObjectWarning;
 use serde_json::Value;
 
-use super::Findings;
-use crate::inventory::{Inventory, Item};
 use crate::object::{items, text};
+use crate::object_findings::ObjectFindings;
+use crate::object_index::{AddonObject, ObjectIndex};
 
 const RESOURCE_METRICS: &str = "metrics.k8s.io";
 
-pub(super) fn check<'a>(inventory: &Inventory<'a>, findings: &mut Findings) {
-    let services = inventory.of_kind("apiregistration.k8s.io", "APIService");
+pub(super) fn check<'a>(index: &ObjectIndex<'a>, findings: &mut ObjectFindings) {
+    let services = index.of_kind("apiregistration.k8s.io", "APIService");
     let served: HashSet<&str> = services.map(|item| text(&item.object.value["spec"]["group"])).collect();
     // A LimitRange may give containers the requests that they lack.
-    let with_defaults: HashSet<&str> = inventory.of_kind("", "LimitRange").map(|item| item.namespace).collect();
+    let with_defaults: HashSet<&str> = index.of_kind("", "LimitRange").map(|item| item.namespace).collect();
 
     let mut unserved = Vec::new();
-    for autoscaler in inventory.users_of_kind("autoscaling", "HorizontalPodAutoscaler") {
+    for autoscaler in index.user_objects_of_kind("autoscaling", "HorizontalPodAutoscaler") {
         let metrics = items(&autoscaler.object.value["spec"]["metrics"]);
         if let Some(group) = metrics_apis(metrics).into_iter().find(|group| !served.contains(group)) {
             unserved.push((autoscaler, group));
-        } else if let Some(target) =
-            target(inventory, autoscaler).filter(|_| !with_defaults.contains(autoscaler.namespace))
+        } else if !with_defaults.contains(autoscaler.namespace)
+            && let Some(target) = target(index, autoscaler)
             && let Some(resource) = utilized_resources(metrics).into_iter().find(|name| lacks_request(target, name))
         {
             let resource = resource.escape_debug();
@@ -43,12 +43,12 @@ pub(super) fn check<'a>(inventory: &Inventory<'a>, findings: &mut Findings) {
 }
 
 /// The workload that an autoscaler scales.
-pub(super) fn target<'i, 'a>(inventory: &'i Inventory<'a>, autoscaler: &Item<'a>) -> Option<&'i Item<'a>> {
+pub(super) fn target<'i, 'a>(index: &'i ObjectIndex<'a>, autoscaler: &AddonObject<'a>) -> Option<&'i AddonObject<'a>> {
     let reference = &autoscaler.object.value["spec"]["scaleTargetRef"];
-    inventory.find("apps", text(&reference["kind"]), autoscaler.namespace, text(&reference["name"]))
+    index.find("apps", text(&reference["kind"]), autoscaler.namespace, text(&reference["name"]))
 }
 
-/// An autoscaler that lists no metrics scales by the utilization of the processor.
+/// An autoscaler that lists no metrics scales by CPU utilization.
 fn metrics_apis(metrics: &[Value]) -> Vec<&'static str> {
     let api = |metric: &Value| match text(&metric["type"]) {
         "Pods" | "Object" => "custom.metrics.k8s.io",
@@ -64,8 +64,8 @@ fn utilized_resources(metrics: &[Value]) -> Vec<&str> {
     if metrics.is_empty() { vec!["cpu"] } else { utilized.map(|resource| text(&resource["name"])).collect() }
 }
 
-/// A request defaults to the limit.
-fn lacks_request(workload: &Item, resource: &str) -> bool {
+/// A limit counts too, because a request defaults to the limit.
+fn lacks_request(workload: &AddonObject, resource: &str) -> bool {
     let Some(pod) = workload.object.pod_template().map(|template| &template["spec"]) else { return false };
     let lacks = |owner: &Value| ["requests", "limits"].iter().all(|list| owner["resources"][list][resource].is_null());
     lacks(pod) && items(&pod["containers"]).iter().any(lacks)

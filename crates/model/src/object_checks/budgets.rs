@@ -5,30 +5,34 @@ use std::collections::HashMap;
 use keelyard_spec::ObjectWarning;
 use serde_json::Value;
 
-use super::{Findings, autoscalers};
-use crate::inventory::{Inventory, Item};
-use crate::ledger::{LabelSelector, Shape};
+use super::autoscalers;
+use crate::object_findings::ObjectFindings;
+use crate::object_index::{AddonObject, ObjectIndex};
+use crate::workload::{LabelSelector, PodCount};
 
-pub(super) fn check<'a>(inventory: &Inventory<'a>, findings: &mut Findings) {
-    let identity = |item: &Item<'a>| (item.object.kind(), item.namespace, item.object.name());
+pub(super) fn check<'a>(index: &ObjectIndex<'a>, findings: &mut ObjectFindings) {
+    let identity = |item: &AddonObject<'a>| (item.object.kind(), item.namespace, item.object.name());
     let mut autoscaled_minimum = HashMap::new();
-    for autoscaler in inventory.of_kind("autoscaling", "HorizontalPodAutoscaler") {
+    for autoscaler in index.of_kind("autoscaling", "HorizontalPodAutoscaler") {
         let minimum = autoscaler.object.value["spec"]["minReplicas"].as_u64().unwrap_or(1);
-        autoscaled_minimum.extend(autoscalers::target(inventory, autoscaler).map(|target| (identity(target), minimum)));
+        if let Some(target) = autoscalers::target(index, autoscaler) {
+            autoscaled_minimum.insert(identity(target), minimum);
+        }
     }
 
     let mut first_budget = HashMap::new();
-    for budget in inventory.of_kind("policy", "PodDisruptionBudget") {
+    for budget in index.of_kind("policy", "PodDisruptionBudget") {
         let spec = &budget.object.value["spec"];
         let Some(selector) = LabelSelector::read(&spec["selector"]) else { continue };
-        let selected = inventory.selected(budget.namespace, &selector);
+        let selected = index.selected(budget.namespace, &selector);
         let mut replicas: u64 = 0;
-        let mut rival = None;
+        let mut other_budget = None;
         for (item, pods) in &selected {
-            // A drain leaves a DaemonSet's pods alone, and a Job's end by themselves.
-            let Shape::Replicas { count, .. } = pods.workload.shape else { continue };
+            // A drain leaves a DaemonSet's pods alone, and a Job's pods finish by themselves.
+            let PodCount::Replicas { count, .. } = pods.workload.pod_count else { continue };
             replicas = replicas.saturating_add(autoscaled_minimum.get(&identity(item)).copied().unwrap_or(count));
-            rival = rival.or(first_budget.insert(identity(item), budget.object));
+            let earlier_budget = first_budget.insert(identity(item), budget.object);
+            other_budget = other_budget.or(earlier_budget);
         }
         if budget.is_built_in {
             continue;
@@ -41,8 +45,10 @@ pub(super) fn check<'a>(inventory: &Inventory<'a>, findings: &mut Findings) {
             (cause, "set `maxUnavailable: 1`, or add a replica above `minAvailable`")
         } else if selected.is_empty() && blocks_any_count {
             ("allows no eviction of the pods that it selects".to_owned(), "set `maxUnavailable: 1`")
-        } else if let Some(rival) = rival.filter(|_| replicas > 0) {
-            let cause = format!("selects the same pods as {rival}, and pods with two budgets cannot be evicted");
+        } else if replicas > 0
+            && let Some(other_budget) = other_budget
+        {
+            let cause = format!("selects the same pods as {other_budget}, and pods with two budgets cannot be evicted");
             (cause, "remove one, or narrow its selector")
         } else {
             continue;
@@ -52,7 +58,7 @@ pub(super) fn check<'a>(inventory: &Inventory<'a>, findings: &mut Findings) {
     }
 }
 
-/// While all replicas are healthy. `None` if the budget sets no limit that can be read.
+/// How many pods may be evicted while all replicas are healthy. Returns `None` if the budget has no valid limit.
 fn allowed_evictions(spec: &Value, replicas: u64) -> Option<u64> {
     // Kubernetes rounds both percentages up.
     let pods = |limit: &Value| match limit.as_str() {

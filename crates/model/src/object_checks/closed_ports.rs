@@ -4,37 +4,37 @@ use std::collections::{HashMap, HashSet};
 
 use keelyard_spec::{ObjectWarning, Protocol};
 
-use super::Findings;
 use crate::addon_flows::host_endpoints;
-use crate::inventory::{Inventory, Item, Pods};
-use crate::ledger::{HostPort, Shape};
 use crate::object::items;
+use crate::object_findings::ObjectFindings;
+use crate::object_index::{AddonObject, ObjectIndex, WorkloadPods};
+use crate::workload::{HostPort, PodCount};
 use crate::{Bind, Blueprint, Flow, Object, Sender};
 
 /// How many ports a message names.
-const MOST_NAMED: usize = 5;
+const MAX_NAMED_PORTS: usize = 5;
 
-pub(super) fn check<'a>(blueprint: &Blueprint, inventory: &Inventory<'a>, flows: &[Flow], findings: &mut Findings) {
+pub(super) fn check<'a>(blueprint: &Blueprint, index: &ObjectIndex<'a>, flows: &[Flow], findings: &mut ObjectFindings) {
     if !blueprint.spec().firewall.enabled {
         return;
     }
     let firewall = Firewall::new(blueprint, flows);
-    for item in inventory.users() {
+    for item in index.user_objects() {
         if let Some(pods) = &item.pods {
             check_workload(&firewall, item, pods, findings);
         }
     }
     // A cloud's firewall sees only the NodePort, not the port behind it.
     if !blueprint.spec().provider.kind().is_cloud() {
-        for service in inventory.users_of_kind("", "Service") {
-            check_service(&firewall, inventory, service, findings);
+        for service in index.user_objects_of_kind("", "Service") {
+            check_service(&firewall, index, service, findings);
         }
     }
 }
 
-fn check_workload(firewall: &Firewall, item: &Item, pods: &Pods, findings: &mut Findings) {
+fn check_workload(firewall: &Firewall, item: &AddonObject, pods: &WorkloadPods, findings: &mut ObjectFindings) {
     let workload = &pods.workload;
-    let runs_nowhere = pods.nodes.pools.is_empty() || matches!(workload.shape, Shape::Replicas { count: 0, .. });
+    let runs_nowhere = pods.nodes.pools.is_empty() || matches!(workload.pod_count, PodCount::Replicas { count: 0, .. });
     if workload.ports.is_empty() || runs_nowhere {
         return;
     }
@@ -47,14 +47,15 @@ fn check_workload(firewall: &Firewall, item: &Item, pods: &Pods, findings: &mut 
         let counts = |flow: &Flow| workload.is_in_host_network || flow.ports.is_some();
         !is_local
             && !is_for_probes
-            && !port.is_brief
+            && !port.is_init_only
             && !firewall.flows_to(pods, port.protocol, port.number).any(counts)
     };
     let closed: Vec<_> = workload.ports.iter().filter(is_closed).map(|port| (port.number, port.protocol)).collect();
     let Some(&first) = closed.first() else { return };
-    let clients = match firewall.blueprint.spec().firewall.allow_all_in_cluster_traffic {
-        true => "clients outside the cluster",
-        false => "other nodes and to clients outside the cluster",
+    let clients = if firewall.blueprint.spec().firewall.allow_all_in_cluster_traffic {
+        "clients outside the cluster"
+    } else {
+        "other nodes and to clients outside the cluster"
     };
     let what = if workload.is_in_host_network { "host-network port" } else { "hostPort" };
     let predicate = format!("takes {what} {}, which the firewall closes to {clients}", port_list(&closed));
@@ -62,12 +63,17 @@ fn check_workload(firewall: &Firewall, item: &Item, pods: &Pods, findings: &mut 
 }
 
 /// A client that comes in by a NodePort or a load balancer needs a flow to the endpoint's own port too.
-fn check_service<'a>(firewall: &Firewall, inventory: &Inventory<'a>, service: &Item<'a>, findings: &mut Findings) {
+fn check_service<'a>(
+    firewall: &Firewall,
+    index: &ObjectIndex<'a>,
+    service: &AddonObject<'a>,
+    findings: &mut ObjectFindings,
+) {
     let service_type = &service.object.value["spec"]["type"];
     if service_type != "NodePort" && service_type != "LoadBalancer" {
         return;
     }
-    let mut endpoints = host_endpoints(inventory, service);
+    let mut endpoints = host_endpoints(index, service);
     endpoints.retain(|endpoint| {
         let mut flows = firewall.flows_to(endpoint.pods, endpoint.protocol, endpoint.port);
         !endpoint.pods.nodes.pools.is_empty() && !flows.any(|flow| matches!(flow.from, Sender::Range(_)))
@@ -98,7 +104,7 @@ fn probed_ports(workload: &Object) -> HashSet<u64> {
 }
 
 fn port_list(ports: &[(u16, Protocol)]) -> String {
-    let (named, rest) = ports.split_at(ports.len().min(MOST_NAMED));
+    let (named, rest) = ports.split_at(ports.len().min(MAX_NAMED_PORTS));
     let named: Vec<_> = named.iter().map(|(number, protocol)| format!("{number}/{protocol}")).collect();
     let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
     named.join(", ") + &more
@@ -108,7 +114,7 @@ fn port_list(ports: &[(u16, Protocol)]) -> String {
 struct Firewall<'a> {
     blueprint: &'a Blueprint,
     by_port: HashMap<u16, Vec<&'a Flow>>,
-    /// Those for a range of ports, or for all.
+    /// The flows for a range of ports, or for all ports.
     wide: Vec<&'a Flow>,
 }
 
@@ -125,7 +131,7 @@ impl<'a> Firewall<'a> {
     }
 
     /// The flows that open a port on any of a workload's nodes.
-    fn flows_to(&self, pods: &Pods, protocol: Protocol, port: u16) -> impl Iterator<Item = &'a Flow> {
+    fn flows_to(&self, pods: &WorkloadPods, protocol: Protocol, port: u16) -> impl Iterator<Item = &'a Flow> {
         let candidates = self.by_port.get(&port).into_iter().flatten().chain(&self.wide).copied();
         candidates.filter(move |flow| {
             let mut pools = pods.nodes.pools.iter().map(|&index| &self.blueprint.pools()[index]);
@@ -133,7 +139,7 @@ impl<'a> Firewall<'a> {
         })
     }
 
-    fn fix(&self, pods: &Pods, (port, protocol): (u16, Protocol)) -> String {
+    fn fix(&self, pods: &WorkloadPods, (port, protocol): (u16, Protocol)) -> String {
         let pools = self.blueprint.pools();
         let to = match *pods.nodes.pools {
             [only] => pools[only].name.as_str(),

@@ -1,22 +1,22 @@
-//! Who defines each kind: Kubernetes, a CustomResourceDefinition, or a program that an add-on runs.
+//! Who defines each kind: Kubernetes, a CustomResourceDefinition, or a controller that an add-on runs.
 
 use std::collections::{HashMap, HashSet};
 
 use keelyard_spec::{ObjectWarning, Version, suggest};
 use serde_json::Value;
 
-use super::Findings;
-use crate::inventory::Inventory;
 use crate::object::{items, text};
-use crate::schema::Table;
+use crate::object_findings::ObjectFindings;
+use crate::object_index::ObjectIndex;
+use crate::schema::SchemaTable;
 use crate::{Blueprint, Object};
 
 pub(super) enum Definition<'a> {
-    /// Its API group is Kubernetes' own, though the version or the kind may not exist.
+    /// The API group is Kubernetes' own, though the version or the kind may not exist.
     Kubernetes,
-    /// The `spec` of its CustomResourceDefinition.
+    /// The `spec` of the kind's CustomResourceDefinition.
     Custom(&'a Value),
-    /// An aggregated API or an operator serves its group, with kinds that cannot be known ahead.
+    /// An aggregated API or an operator serves the group, with kinds that cannot be known in advance.
     AtRunTime,
     Unknown,
 }
@@ -30,22 +30,24 @@ pub(super) struct Definitions<'a> {
 }
 
 impl<'a> Definitions<'a> {
-    pub fn new(blueprint: &'a Blueprint, inventory: &Inventory<'a>) -> Self {
+    pub fn new(blueprint: &'a Blueprint, index: &ObjectIndex<'a>) -> Self {
         let version = blueprint.spec().kubernetes.version;
-        // A spec with no objects of its own does not pay for the table.
-        let table = inventory.users().next().map(|_| Table::of(version));
-        let built_in_groups = table.into_iter().flat_map(Table::kinds).map(|kind| kind.group()).collect();
+        let mut built_in_groups = HashSet::new();
+        // The table is parsed only if the spec has objects of its own.
+        if index.user_objects().next().is_some() {
+            built_in_groups.extend(SchemaTable::of(version).kinds().map(|kind| kind.group()));
+        }
 
-        let specs = |group, kind| inventory.of_kind(group, kind).map(|item| &item.object.value["spec"]);
+        let specs = |group, kind| index.of_kind(group, kind).map(|item| &item.object.value["spec"]);
         let custom = specs("apiextensions.k8s.io", "CustomResourceDefinition")
             .map(|spec| ((text(&spec["group"]), text(&spec["names"]["kind"])), spec))
             .collect();
 
         let aggregated = specs("apiregistration.k8s.io", "APIService").filter(|spec| spec["service"].is_object());
         let mut run_time_groups: HashSet<&str> = aggregated.map(|spec| text(&spec["group"])).collect();
-        let of_built_in_addons = blueprint.entries(blueprint.network()).flat_map(|entry| entry.apis);
+        let of_built_in_addons = blueprint.builtin_addons(blueprint.network()).flat_map(|builtin| builtin.apis);
         run_time_groups.extend(of_built_in_addons.filter_map(|(api_version, _)| api_version.split('/').next()));
-        for role in inventory.users_of_kind("rbac.authorization.k8s.io", "ClusterRole") {
+        for role in index.user_objects_of_kind("rbac.authorization.k8s.io", "ClusterRole") {
             run_time_groups.extend(groups_of_operator(role.object));
         }
         Self { version, built_in_groups, custom, run_time_groups }
@@ -68,16 +70,16 @@ impl<'a> Definitions<'a> {
     /// Whether the object is known to live in a namespace.
     pub fn is_namespaced(&self, object: &Object) -> bool {
         match self.of(object) {
-            Definition::Kubernetes => {
-                Table::of(self.version).kind(object.api_version(), object.kind()).is_some_and(|kind| kind.is_namespaced)
-            }
+            Definition::Kubernetes => SchemaTable::of(self.version)
+                .kind(object.api_version(), object.kind())
+                .is_some_and(|kind| kind.is_namespaced),
             Definition::Custom(spec) => spec["scope"] == "Namespaced",
             Definition::AtRunTime | Definition::Unknown => false,
         }
     }
 
-    pub fn warn_of_unknown_kinds(&self, inventory: &Inventory<'a>, findings: &mut Findings) {
-        let unknown = inventory.users().filter(|item| matches!(self.of(item.object), Definition::Unknown));
+    pub fn warn_of_unknown_kinds(&self, index: &ObjectIndex<'a>, findings: &mut ObjectFindings) {
+        let unknown = index.user_objects().filter(|item| matches!(self.of(item.object), Definition::Unknown));
         let cases = unknown.map(|item| (item, (item.object.group(), item.object.kind())));
         findings.warn_once_each(ObjectWarning::UnknownKind, cases, |(group, kind)| {
             let mut siblings: Vec<&str> =
@@ -92,12 +94,15 @@ impl<'a> Definitions<'a> {
     }
 }
 
-/// An operator that may create CustomResourceDefinitions is taken to install those of the groups in its role.
-fn groups_of_operator(role: &Object) -> impl Iterator<Item = &str> {
+/// The groups in an operator's role, whose CRDs the operator is assumed to install if the role may create CRDs.
+fn groups_of_operator(role: &Object) -> Vec<&str> {
     let rules = items(&role.value["rules"]);
     let creates_definitions = rules.iter().any(|rule| {
         items(&rule["resources"]).iter().any(|resource| resource == "customresourcedefinitions")
             && items(&rule["verbs"]).iter().any(|verb| verb == "create" || verb == "*")
     });
-    rules.iter().filter(move |_| creates_definitions).flat_map(|rule| items(&rule["apiGroups"])).map(text)
+    if !creates_definitions {
+        return Vec::new();
+    }
+    rules.iter().flat_map(|rule| items(&rule["apiGroups"])).map(text).collect()
 }

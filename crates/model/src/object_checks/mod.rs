@@ -4,8 +4,6 @@ mod autoscalers;
 mod budgets;
 mod closed_ports;
 mod definitions;
-mod findings;
-mod locate;
 mod namespaces;
 mod scheduling;
 mod schemas;
@@ -14,25 +12,30 @@ mod storage;
 mod webhooks;
 
 use self::definitions::Definitions;
-pub(crate) use self::findings::Findings;
-use crate::inventory::Inventory;
+use crate::object_findings::ObjectFindings;
+use crate::object_index::ObjectIndex;
 use crate::{Blueprint, Flow};
 
-pub(crate) fn run<'a>(blueprint: &'a Blueprint, inventory: &Inventory<'a>, flows: &[Flow], findings: &mut Findings) {
-    let definitions = Definitions::new(blueprint, inventory);
-    schemas::check(blueprint, inventory, &definitions, findings);
-    selectors::check_workloads(inventory, findings);
-    scheduling::check(inventory, findings);
-    // An add-on that could not be read may hold just what another one seems to lack.
+pub(crate) fn run<'a>(
+    blueprint: &'a Blueprint,
+    index: &ObjectIndex<'a>,
+    flows: &[Flow],
+    findings: &mut ObjectFindings,
+) {
+    let definitions = Definitions::new(blueprint, index);
+    schemas::check(blueprint, index, &definitions, findings);
+    selectors::check_workloads(index, findings);
+    scheduling::check(index, findings);
+    // The remaining checks report what is missing, and an add-on that could not be read may hold exactly that.
     if !blueprint.has_all_user_addons() {
         return;
     }
-    definitions.warn_of_unknown_kinds(inventory, findings);
-    namespaces::check(blueprint, inventory, &definitions, findings);
-    selectors::check_services(inventory, &definitions, findings);
-    storage::check(inventory, findings);
-    autoscalers::check(inventory, findings);
-    budgets::check(inventory, findings);
-    webhooks::check(inventory, findings);
-    closed_ports::check(blueprint, inventory, flows, findings);
+    definitions.warn_of_unknown_kinds(index, findings);
+    namespaces::check(blueprint, index, &definitions, findings);
+    selectors::check_services(index, &definitions, findings);
+    storage::check(index, findings);
+    autoscalers::check(index, findings);
+    budgets::check(index, findings);
+    webhooks::check(index, findings);
+    closed_ports::check(blueprint, index, flows, findings);
 }

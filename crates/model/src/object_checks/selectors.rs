@@ -4,16 +4,16 @@ use std::collections::HashSet;
 
 use keelyard_spec::ObjectWarning;
 
-use super::Findings;
 use super::definitions::{Definition, Definitions};
-use crate::inventory::Inventory;
-use crate::ledger::LabelSelector;
+use crate::object_findings::ObjectFindings;
+use crate::object_index::ObjectIndex;
+use crate::workload::LabelSelector;
 
 const POINTER: &str = "/spec/selector";
 
 /// The API server refuses a workload whose selector does not match its own pod template.
-pub(super) fn check_workloads(inventory: &Inventory, findings: &mut Findings) {
-    for item in inventory.users() {
+pub(super) fn check_workloads(index: &ObjectIndex, findings: &mut ObjectFindings) {
+    for item in index.user_objects() {
         let Some(pods) = &item.pods else { continue };
         let spec = &item.object.value["spec"];
         let is_required = item.object.group() == "apps";
@@ -40,29 +40,25 @@ pub(super) fn check_workloads(inventory: &Inventory, findings: &mut Findings) {
     }
 }
 
-/// Warns only of a near miss, since operators make pods, and programs add labels to their own.
-pub(super) fn check_services(inventory: &Inventory, definitions: &Definitions, findings: &mut Findings) {
+/// Warns only of a near miss, since operators create pods, and some applications add labels to their own pods.
+pub(super) fn check_services(index: &ObjectIndex, definitions: &Definitions, findings: &mut ObjectFindings) {
     let mut label_keys = HashSet::new();
     let mut addons_with_custom_resources = HashSet::new();
-    for item in inventory.users() {
+    for item in index.user_objects() {
         let labels = item.pods.iter().flat_map(|pods| &pods.workload.labels);
         label_keys.extend(labels.map(|(key, _)| (item.addon, item.namespace, *key)));
         if !matches!(definitions.of(item.object), Definition::Kubernetes) {
             addons_with_custom_resources.insert(item.addon);
         }
     }
-    for service in inventory.users_of_kind("", "Service") {
+    for service in index.user_objects_of_kind("", "Service") {
         let spec = &service.object.value["spec"];
         let Some(selector) = spec["selector"].as_object().filter(|selector| !selector.is_empty()) else { continue };
         let is_near = selector.keys().all(|key| label_keys.contains(&(service.addon, service.namespace, key.as_str())));
         // The control plane's static pods are in kube-system.
         let may_select_unseen_pods =
             service.namespace == "kube-system" || addons_with_custom_resources.contains(service.addon);
-        if is_near
-            && !may_select_unseen_pods
-            && spec["type"] != "ExternalName"
-            && inventory.backends(service).is_empty()
-        {
+        if is_near && !may_select_unseen_pods && spec["type"] != "ExternalName" && index.backends(service).is_empty() {
             let cause = "spec.selector matches the pods of no add-on, so the Service has no endpoints";
             let fix = "compare it with the labels in the workload's pod template";
             findings.warn_at(service, ObjectWarning::UnmatchedSelector, POINTER, cause, fix);

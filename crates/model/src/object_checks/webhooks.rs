@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use keelyard_spec::ObjectWarning;
 use serde_json::Value;
 
-use super::Findings;
-use crate::inventory::Inventory;
-use crate::ledger::LabelSelector;
 use crate::object::{items, text};
+use crate::object_findings::ObjectFindings;
+use crate::object_index::ObjectIndex;
+use crate::workload::LabelSelector;
 
 const SYSTEM_NAMESPACE: &str = "kube-system";
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
@@ -26,13 +26,13 @@ const SYSTEM_RESOURCES: &[(&str, &str)] = &[
 
 type Labels<'a> = Vec<(&'a str, &'a str)>;
 
-pub(super) fn check<'a>(inventory: &Inventory<'a>, findings: &mut Findings) {
-    let namespaces = inventory.of_kind("", "Namespace").map(|item| (item.object.name(), &item.object.value));
-    let scope = Scope { inventory, namespaces: namespaces.collect() };
-    for configuration in inventory.webhook_configurations() {
+pub(super) fn check<'a>(index: &ObjectIndex<'a>, findings: &mut ObjectFindings) {
+    let namespaces = index.of_kind("", "Namespace").map(|item| (item.object.name(), &item.object.value));
+    let scope = WebhookScope { index, namespaces: namespaces.collect() };
+    for configuration in index.webhook_configurations() {
         let webhooks = items(&configuration.object.value["webhooks"]).iter().filter(|webhook| is_fail_closed(webhook));
-        let mut traps = webhooks.filter_map(|webhook| Some((webhook, scope.trap(webhook)?)));
-        let Some((webhook, (what, namespace))) = traps.next() else { continue };
+        let mut deadlocks = webhooks.filter_map(|webhook| Some((webhook, scope.deadlock(webhook)?)));
+        let Some((webhook, (what, namespace))) = deadlocks.next() else { continue };
         let name = text(&webhook["name"]).escape_debug();
         let predicate = format!("has the fail-closed webhook {name}. While that is down, {what}");
         let fix = format!(
@@ -43,20 +43,20 @@ pub(super) fn check<'a>(inventory: &Inventory<'a>, findings: &mut Findings) {
     }
 }
 
-/// `matchConditions` may exempt anything, and are not evaluated.
+/// A webhook with `matchConditions` is not reported, since they may exempt anything and are not evaluated here.
 fn is_fail_closed(webhook: &Value) -> bool {
     webhook["failurePolicy"] != "Ignore" && items(&webhook["matchConditions"]).is_empty()
 }
 
-struct Scope<'i, 'a> {
-    inventory: &'i Inventory<'a>,
+struct WebhookScope<'i, 'a> {
+    index: &'i ObjectIndex<'a>,
     /// The Namespace objects, by name.
     namespaces: HashMap<&'a str, &'a Value>,
 }
 
-impl<'a> Scope<'_, 'a> {
+impl<'a> WebhookScope<'_, 'a> {
     /// What the webhook blocks while it is down, and in which namespace.
-    fn trap(&self, webhook: &'a Value) -> Option<(String, &'a str)> {
+    fn deadlock(&self, webhook: &'a Value) -> Option<(String, &'a str)> {
         if let Some(namespace) = self.blocked_own_namespace(webhook) {
             return Some(("its own pods cannot be created, so it stays down".to_owned(), namespace));
         }
@@ -75,8 +75,8 @@ impl<'a> Scope<'_, 'a> {
         if !guards_creation(webhook, "", "pods") || !self.selects_namespace(webhook, namespace) {
             return None;
         }
-        let service = self.inventory.referenced_service(reference);
-        let backends = service.map(|service| self.inventory.backends(service)).unwrap_or_default();
+        let service = self.index.referenced_service(reference);
+        let backends = service.map(|service| self.index.backends(service)).unwrap_or_default();
         let selector = &webhook["objectSelector"];
         let selects_every_pod = LabelSelector::read(selector).is_none_or(|selector| selector.is_empty());
         let selects_backend = backends.iter().any(|(_, pods)| selects(selector, &pods.workload.labels));

@@ -11,7 +11,7 @@ use crate::object::items;
 const OBJECT_META: Type = Type::Named("meta.v1.ObjectMeta");
 
 impl<'a> Validator<'a> {
-    /// `is_open` says that a parent has `x-kubernetes-preserve-unknown-fields`, which server-side apply hands down.
+    /// `is_open` is set if a parent has `x-kubernetes-preserve-unknown-fields`, which server-side apply inherits.
     pub(super) fn check_custom(&mut self, value: &'a Value, schema: &'a Value, is_open: bool) {
         let is_open = is_open || schema["x-kubernetes-preserve-unknown-fields"] == true;
         let type_name = schema["type"].as_str().unwrap_or_default();
@@ -77,11 +77,11 @@ impl<'a> Validator<'a> {
             self.refuse_after_admission("is not an allowed value", &format!("use one of: {}", names.join(", ")));
         }
         let Some(number) = value.as_f64() else { return };
-        if let Some(least) = schema["minimum"].as_f64().filter(|least| number < *least) {
-            self.refuse_after_admission("is too small", &format!("the minimum is {least}"));
+        if let Some(minimum) = schema["minimum"].as_f64().filter(|minimum| number < *minimum) {
+            self.refuse_after_admission("is too small", &format!("the minimum is {minimum}"));
         }
-        if let Some(most) = schema["maximum"].as_f64().filter(|most| number > *most) {
-            self.refuse_after_admission("is too large", &format!("the maximum is {most}"));
+        if let Some(maximum) = schema["maximum"].as_f64().filter(|maximum| number > *maximum) {
+            self.refuse_after_admission("is too large", &format!("the maximum is {maximum}"));
         }
     }
 }

@@ -3,7 +3,7 @@
 const QUANTITY_SUFFIXES: &[&str] =
     &["", "n", "u", "m", "k", "M", "G", "T", "P", "E", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 
-/// As in `500m`, `1.5Gi` or `1e3`.
+/// Whether the text is a Kubernetes quantity, such as `500m`, `1.5Gi` or `1e3`.
 pub(super) fn is_quantity(text: &str) -> bool {
     let text = text.trim();
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);

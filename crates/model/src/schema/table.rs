@@ -18,7 +18,7 @@ use keelyard_spec::Version;
 struct Source {
     minor: u32,
     text: &'static str,
-    parsed: OnceLock<Table>,
+    parsed: OnceLock<SchemaTable>,
 }
 
 macro_rules! sources {
@@ -68,7 +68,7 @@ pub(crate) struct ListKey<'a> {
 }
 
 #[derive(Debug)]
-pub(crate) struct Kind {
+pub(crate) struct ResourceKind {
     pub api_version: &'static str,
     pub name: &'static str,
     pub is_namespaced: bool,
@@ -76,20 +76,20 @@ pub(crate) struct Kind {
     pub schema: Type,
 }
 
-impl Kind {
+impl ResourceKind {
     pub fn group(&self) -> &'static str {
         self.api_version.split_once('/').map_or("", |(group, _)| group)
     }
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Table {
+pub(crate) struct SchemaTable {
     /// By `apiVersion` and name.
-    kinds: BTreeMap<(&'static str, &'static str), Kind>,
+    kinds: BTreeMap<(&'static str, &'static str), ResourceKind>,
     types: HashMap<&'static str, Fields>,
 }
 
-impl Table {
+impl SchemaTable {
     /// The table of the nearest minor version. It is parsed on first use.
     pub fn of(version: Version) -> &'static Self {
         let nearest = SOURCES.iter().min_by_key(|source| source.minor.abs_diff(version.minor)).unwrap_or(&SOURCES[0]);
@@ -103,7 +103,13 @@ impl Table {
                 ["kind", api_version, name, scope, served, schema] => {
                     let is_namespaced = scope == "namespaced";
                     let is_on_by_default = served == "on";
-                    let kind = Kind { api_version, name, is_namespaced, is_on_by_default, schema: Type::Named(schema) };
+                    let kind = ResourceKind {
+                        api_version,
+                        name,
+                        is_namespaced,
+                        is_on_by_default,
+                        schema: Type::Named(schema),
+                    };
                     table.kinds.insert((api_version, name), kind);
                 }
                 ["type", name, ref fields @ ..] => {
@@ -116,12 +122,12 @@ impl Table {
         table
     }
 
-    pub fn kinds(&self) -> impl Iterator<Item = &Kind> {
+    pub fn kinds(&self) -> impl Iterator<Item = &ResourceKind> {
         self.kinds.values()
     }
 
-    pub fn kind<'a>(&'a self, api_version: &'a str, name: &'a str) -> Option<&'a Kind> {
-        let kinds: &BTreeMap<(&'a str, &'a str), Kind> = &self.kinds;
+    pub fn kind<'a>(&'a self, api_version: &'a str, name: &'a str) -> Option<&'a ResourceKind> {
+        let kinds: &BTreeMap<(&'a str, &'a str), ResourceKind> = &self.kinds;
         kinds.get(&(api_version, name))
     }
 
@@ -179,7 +185,7 @@ mod tests {
     #[test]
     fn a_table_defines_every_type_that_it_names() {
         for source in &SOURCES {
-            let table = Table::parse(source.text);
+            let table = SchemaTable::parse(source.text);
             let is_from_server = source.text.lines().next().unwrap().contains("kube-apiserver");
             assert_eq!(is_from_server, source.minor <= NEWEST_FROM_SERVER.minor);
             let roots = table.kinds().map(|kind| &kind.schema);

@@ -8,17 +8,17 @@ use keelyard_spec::suggest;
 use serde_json::Value;
 
 use super::scalars::{is_base64, is_quantity};
-use super::table::{Kind, ListKey, Table, Type, Unique};
+use super::table::{ListKey, ResourceKind, SchemaTable, Type, Unique};
 
 pub(super) const UNKNOWN_FIELD: &str = "is an unknown field";
-/// More faults than this in one object say nothing new.
-const MOST_FAULTS: usize = 20;
+/// More errors than this in one object say nothing new.
+const MAX_ERRORS: usize = 20;
 /// The fields of `metadata` that keelyard drops before it applies an object.
 const DROPPED_METADATA: &[&str] = &["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields"];
 
 /// A field that the API server refuses.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Fault {
+pub(crate) struct SchemaError {
     /// A JSON pointer into the object.
     pub pointer: String,
     pub cause: String,
@@ -34,26 +34,26 @@ pub(super) enum Step<'a> {
 }
 
 pub(crate) struct Validator<'a> {
-    table: &'static Table,
+    table: &'static SchemaTable,
     path: Vec<Step<'a>>,
-    faults: Vec<Fault>,
+    errors: Vec<SchemaError>,
 }
 
 impl<'a> Validator<'a> {
-    /// The faults of an object of one of Kubernetes' own kinds.
-    pub fn built_in(table: &'static Table, kind: &Kind, object: &'a Value) -> Vec<Fault> {
+    /// The errors in an object of one of Kubernetes' own kinds.
+    pub fn built_in(table: &'static SchemaTable, kind: &ResourceKind, object: &'a Value) -> Vec<SchemaError> {
         Self::run(table, |validator| validator.check(object, &kind.schema))
     }
 
-    /// The faults of a custom resource, given the `openAPIV3Schema` of its version.
-    pub fn custom_resource(table: &'static Table, schema: &'a Value, object: &'a Value) -> Vec<Fault> {
+    /// The errors in a custom resource, given the `openAPIV3Schema` of its version.
+    pub fn custom_resource(table: &'static SchemaTable, schema: &'a Value, object: &'a Value) -> Vec<SchemaError> {
         Self::run(table, |validator| validator.check_custom(object, schema, false))
     }
 
-    fn run(table: &'static Table, check: impl FnOnce(&mut Self)) -> Vec<Fault> {
-        let mut validator = Self { table, path: Vec::new(), faults: Vec::new() };
+    fn run(table: &'static SchemaTable, check: impl FnOnce(&mut Self)) -> Vec<SchemaError> {
+        let mut validator = Self { table, path: Vec::new(), errors: Vec::new() };
         check(&mut validator);
-        validator.faults
+        validator.errors
     }
 
     /// Null stands for an absent value, whatever the type.
@@ -110,7 +110,8 @@ impl<'a> Validator<'a> {
         self.refuse(cause, fix);
     }
 
-    /// `helm install` and `kubectl create` take a list with two items of one key. Server-side apply does not.
+    /// Server-side apply refuses a list with two items of the same key, although `helm install` and `kubectl create` do
+    /// not.
     pub(super) fn check_unique(&mut self, items: &[Value], unique: &Unique) {
         let mut seen = HashSet::new();
         for (index, item) in items.iter().enumerate() {
@@ -147,7 +148,7 @@ impl<'a> Validator<'a> {
             [Step::Key("metadata"), Step::Key(key)] => DROPPED_METADATA.contains(&key),
             _ => false,
         };
-        if !is_dropped && self.faults.len() < MOST_FAULTS {
+        if !is_dropped && self.errors.len() < MAX_ERRORS {
             check(self);
         }
         self.path.pop();
@@ -176,14 +177,14 @@ impl<'a> Validator<'a> {
     }
 
     fn refuse(&mut self, cause: &str, fix: &str) {
-        self.add_fault(cause, fix, false);
+        self.add_error(cause, fix, false);
     }
 
     pub(super) fn refuse_after_admission(&mut self, cause: &str, fix: &str) {
-        self.add_fault(cause, fix, true);
+        self.add_error(cause, fix, true);
     }
 
-    fn add_fault(&mut self, cause: &str, fix: &str, is_found_after_admission: bool) {
+    fn add_error(&mut self, cause: &str, fix: &str, is_found_after_admission: bool) {
         let mut pointer = String::new();
         for step in &self.path {
             let key = match step {
@@ -193,7 +194,7 @@ impl<'a> Validator<'a> {
             pointer += &format!("/{}", key.replace('~', "~0").replace('/', "~1"));
         }
         let cause = format!("{} {cause}", dotted_path(&pointer));
-        self.faults.push(Fault { pointer, cause, fix: fix.to_owned(), is_found_after_admission });
+        self.errors.push(SchemaError { pointer, cause, fix: fix.to_owned(), is_found_after_admission });
     }
 }
 

@@ -1,11 +1,12 @@
-//! Debian and Ubuntu.
+//! User data for Debian and Ubuntu, as cloud-init reads it.
 
 use keelyard_spec::yaml;
 use serde_json::json;
 
 use super::{JOIN_UNIT, UserData, login_user};
 
-/// Not cloud-init's own `packages`, which asks the mirror even if nothing is missing, and only once.
+/// A script is used because cloud-init's own `packages` contacts the mirror even if nothing is missing, and never
+/// retries.
 const PACKAGES: &str = include_str!("packages.sh");
 const PACKAGES_PATH: &str = "/etc/keelyard/packages.sh";
 
@@ -13,7 +14,7 @@ pub fn render(data: &UserData) -> String {
     let file = |(path, content): (&str, &str)| json!({"path": path, "permissions": "0644", "content": content});
     let variables = data.proxy.iter().flat_map(|proxy| proxy.variables());
     let exports: String = variables.map(|(name, value)| format!("export {name}={value}\n")).collect();
-    // They go after the script's first line.
+    // The exports go after the script's first line.
     let packages = PACKAGES.replacen('\n', &format!("\n{exports}"), 1);
     let mut files = vec![file((PACKAGES_PATH, &packages))];
     let commands = match &data.join {

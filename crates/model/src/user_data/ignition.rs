@@ -1,4 +1,4 @@
-//! Flatcar and Fedora CoreOS.
+//! User data for Flatcar and Fedora CoreOS, as Ignition reads it.
 
 use keelyard_spec::Os;
 use serde_json::{Value, json};
@@ -9,7 +9,7 @@ use super::{JOIN_UNIT, UserData, login_user};
 const VERSION: &str = "3.3.0";
 
 pub fn render(data: &UserData) -> String {
-    // The first of each reboots after an update, whatever etcd's other members do. Docker would bring the system's
+    // locksmithd and zincati reboot after an update, whatever etcd's other members do. Docker would bring the system's
     // containerd, and a FORWARD chain that drops pods' traffic.
     let (masked, hidden): (&[&str], &[&str]) = match data.pool.os {
         Os::Flatcar => {
@@ -37,9 +37,9 @@ pub fn render(data: &UserData) -> String {
 }
 
 fn file((path, text): (&str, &str)) -> Value {
-    let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("%{byte:02X}"),
+    let escape = |byte: u8| {
+        let is_unreserved = byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+        if is_unreserved { char::from(byte).to_string() } else { format!("%{byte:02X}") }
     };
     let source = format!("data:,{}", text.bytes().map(escape).collect::<String>());
     json!({"path": path, "mode": 0o644, "overwrite": true, "contents": {"source": source}})

@@ -1,7 +1,7 @@
-//! What a cloud machine is told at its first boot. It holds no secret.
+//! The user data that a cloud machine gets at its first boot. It holds no secret.
 //!
-//! A change to a worker's text rolls every pool of every cluster. So it holds only what leads to the join service, and
-//! all that may change between releases comes from there.
+//! A change to a worker's user data rolls every pool of every cluster. It therefore holds only what is needed to reach
+//! the join service, which supplies everything that may change between releases.
 
 mod cloud_init;
 mod ignition;
@@ -10,16 +10,16 @@ use keelyard_spec::{Os, Pool, Spec};
 
 use crate::{ProxyEnvironment, ports};
 
-/// The name in the join service's certificate, whatever name or address leads to it.
+/// The name in the join service's certificate, whatever name or address a worker reaches it by.
 pub const JOIN_SERVER_NAME: &str = "join.keelyard.invalid";
-/// Served for good, as `/v1/loader`. Another loader needs another path.
+/// The script at `/v1/loader`. It must never change, so another loader needs another path.
 pub const LOADER: &str = include_str!("loader-1.sh");
 pub const LOADER_SHA256: &str = "3b11094987b6d28d5dea167adf15ec2dc713c7ce0fbe21ec095a23e11777b00a";
-/// Fetches and checks the loader. It finds the join CA beside itself, as `ca.crt`.
+/// The script that fetches and verifies the loader. It finds the join CA beside itself, as `ca.crt`.
 pub const START: &str = include_str!("start.sh");
 
 pub const JOIN_UNIT: &str = "keelyard-join.service";
-/// A worker that has joined leaves this file in the folder in which the loader runs.
+/// A worker that has joined leaves this file in the directory in which the loader runs.
 pub const JOINED: &str = "done";
 
 const START_PATH: &str = "/etc/keelyard/join/start.sh";
@@ -28,16 +28,16 @@ const CA_PATH: &str = "/etc/keelyard/join/ca.crt";
 pub struct UserData<'a> {
     pub pool: &'a Pool,
     pub authorized_keys: &'a [String],
-    /// For a worker in a scaling group.
+    /// Set for a worker in a scaling group.
     pub join: Option<Join<'a>>,
-    /// From [`first_boot_proxy`].
+    /// The result of [`first_boot_proxy`].
     pub proxy: Option<ProxyEnvironment>,
 }
 
 /// The proxy, without its login, through which a machine installs what its image lacks.
 pub fn first_boot_proxy(spec: &Spec) -> Option<ProxyEnvironment> {
     let is_needed = spec.kubernetes.proxy.as_ref()?.at_first_boot == Some(true);
-    ProxyEnvironment::of(spec).filter(|_| is_needed)
+    if is_needed { ProxyEnvironment::of(spec) } else { None }
 }
 
 pub struct Join<'a> {
@@ -48,7 +48,7 @@ pub struct Join<'a> {
     pub ca: &'a str,
 }
 
-/// The user as whom keelyard logs in. cloud-init makes it where the image has another.
+/// The user as whom keelyard logs in. cloud-init creates that user if the image has another.
 pub fn login_user(os: Os) -> &'static str {
     match os {
         Os::Debian => "debian",
@@ -65,10 +65,15 @@ pub fn render(data: &UserData) -> String {
 }
 
 impl UserData<'_> {
-    /// Ignition refuses a key that is given twice.
+    /// The authorized keys without duplicates, since Ignition refuses a key that is given twice.
     fn keys(&self) -> Vec<&String> {
-        let all = self.authorized_keys.iter().enumerate();
-        all.filter(|(index, key)| !self.authorized_keys[..*index].contains(key)).map(|(_, key)| key).collect()
+        let mut unique = Vec::new();
+        for key in self.authorized_keys {
+            if !unique.contains(&key) {
+                unique.push(key);
+            }
+        }
+        unique
     }
 }
 
@@ -78,7 +83,7 @@ impl Join<'_> {
         [(CA_PATH, self.ca), (START_PATH, START)]
     }
 
-    /// It is no oneshot, which would hold up the boot for as long as the control plane is not there.
+    /// The unit is not a oneshot, which would hold up the boot for as long as the control plane is unreachable.
     fn unit(&self, pool: &Pool, script_before: Option<&str>) -> String {
         let Self { cluster_id, host, .. } = self;
         let before = script_before.map(|path| format!("ExecStartPre=/bin/sh {path}\n")).unwrap_or_default();

@@ -1,4 +1,5 @@
-//! A cluster's network without Kubernetes: nodes on a switch, a pod on each, VXLAN between them, and outsiders.
+//! A cluster's network without Kubernetes: nodes on a switch, a pod on each, VXLAN between them, and two external
+//! hosts.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::time::Duration;
@@ -7,36 +8,36 @@ use keelyard_model::{Blueprint, Site, SiteNode, firewall};
 
 use crate::namespace::Namespace;
 
-pub const STRANGER: &str = "203.0.113.9";
-pub const FRIEND: &str = "198.51.100.7";
+pub const UNTRUSTED_ADDRESS: &str = "203.0.113.9";
+pub const ALLOWED_ADDRESS: &str = "198.51.100.7";
 /// The kernel answers an open port with no process involved, so only a closed one takes this long.
-const PATIENCE: Duration = Duration::from_millis(1500);
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub struct Node {
-    pub site: SiteNode,
+    pub facts: SiteNode,
     pub host: Namespace,
     pub pod: Namespace,
 }
 
 impl Node {
-    /// An address in its pod range: 0 is the tunnel's, 1 the bridge's and 2 the pod's.
-    pub fn inner(&self, offset: u32) -> Ipv4Addr {
-        (u32::from(self.site.pod_range.network()) + offset).into()
+    /// An address in the node's pod range: 0 is the tunnel's, 1 the bridge's and 2 the pod's.
+    pub fn pod_range_address(&self, offset: u32) -> Ipv4Addr {
+        (u32::from(self.facts.pod_range.network()) + offset).into()
     }
 }
 
 pub struct Lab {
-    pub site: Site,
+    pub facts: Site,
     pub nodes: Vec<Node>,
-    pub stranger: Namespace,
-    pub friend: Namespace,
+    pub untrusted: Namespace,
+    pub allowed: Namespace,
     _switch: Namespace,
 }
 
 impl Lab {
     /// `devices` are the names of the pods' bridge and of the tunnel.
     pub fn new(blueprint: &Blueprint, devices: [&str; 2]) -> Self {
-        let site = Site::placeholder(blueprint.spec());
+        let facts = Site::placeholder(blueprint.spec());
         let switch = Namespace::new();
         switch.ip("link add switch up type bridge");
         let plug = |address: &str| {
@@ -44,61 +45,65 @@ impl Lab {
             let pid = host.pid();
             switch.ip(&format!("link add p{pid} up master switch type veth peer name eth0 netns {pid}"));
             host.ip(&format!("link set eth0 up\naddress add {address}/32 dev eth0\nroute add default dev eth0"));
-            // Only the firewall may be what stops a forged source.
+            // Reverse-path filtering is off, so that only the firewall can stop a forged source.
             for scope in ["all", "default", "eth0"] {
                 host.set(&format!("ipv4/conf/{scope}/rp_filter"), "0");
             }
             host
         };
-        let node =
-            |site: &SiteNode| Node { site: site.clone(), host: plug(&site.address.to_string()), pod: Namespace::new() };
-        let nodes: Vec<Node> = site.nodes.iter().map(node).collect();
-        nodes.iter().for_each(|node| wire(node, &nodes, blueprint, devices));
-        Self { site, nodes, stranger: plug(STRANGER), friend: plug(FRIEND), _switch: switch }
+        let node = |facts: &SiteNode| Node {
+            facts: facts.clone(),
+            host: plug(&facts.address.to_string()),
+            pod: Namespace::new(),
+        };
+        let nodes: Vec<Node> = facts.nodes.iter().map(node).collect();
+        for node in &nodes {
+            wire(node, &nodes, blueprint, devices);
+        }
+        Self { facts, nodes, untrusted: plug(UNTRUSTED_ADDRESS), allowed: plug(ALLOWED_ADDRESS), _switch: switch }
     }
 
     pub fn node(&self, name: &str) -> &Node {
-        self.nodes.iter().find(|node| node.site.name == name).unwrap()
+        self.nodes.iter().find(|node| node.facts.name == name).unwrap()
     }
 
     pub fn enforce(&self, blueprint: &Blueprint) {
         for node in &self.nodes {
-            node.host.nft(&firewall::nftables(blueprint, &self.site, &node.site));
+            node.host.nft(&firewall::nftables(blueprint, &self.facts, &node.facts));
         }
     }
 }
 
 fn wire(node: &Node, all: &[Node], blueprint: &Blueprint, [bridge, tunnel]: [&str; 2]) {
-    let mac = |node: &Node| format!("02:00:00:00:00:{:02x}", node.inner(0).octets()[2]);
-    let (port, address) = (blueprint.tunnel().map_or(8472, |tunnel| tunnel.port), node.site.address);
+    let mac = |node: &Node| format!("02:00:00:00:00:{:02x}", node.pod_range_address(0).octets()[2]);
+    let port = blueprint.tunnel().map_or(8472, |tunnel| tunnel.port);
+    let address = node.facts.address;
     let mut commands = vec![
         format!("link add {bridge} up type bridge"),
-        format!("address add {}/24 dev {bridge}", node.inner(1)),
+        format!("address add {}/24 dev {bridge}", node.pod_range_address(1)),
         format!("link add pod up master {bridge} type veth peer name eth0 netns {}", node.pod.pid()),
         format!("link add {tunnel} address {} up type vxlan id 1 dstport {port} local {address} nolearning", mac(node)),
-        format!("address add {}/32 dev {tunnel}", node.inner(0)),
+        format!("address add {}/32 dev {tunnel}", node.pod_range_address(0)),
     ];
-    for other in all.iter().filter(|other| other.site.name != node.site.name) {
-        let (mac, gateway) = (mac(other), other.inner(0));
+    let mut forwarding_entries = String::new();
+    for other in all.iter().filter(|other| other.facts.name != node.facts.name) {
+        let mac = mac(other);
+        let gateway = other.pod_range_address(0);
+        forwarding_entries += &format!("fdb add {mac} dev {tunnel} dst {}\n", other.facts.address);
         commands.push(format!("neighbor add {gateway} lladdr {mac} dev {tunnel}"));
-        commands.push(format!("route add {} via {gateway} dev {tunnel} onlink", other.site.pod_range));
+        commands.push(format!("route add {} via {gateway} dev {tunnel} onlink", other.facts.pod_range));
     }
     node.host.ip(&commands.join("\n"));
-    let others = all.iter().filter(|other| other.site.name != node.site.name);
-    node.host.bridge(
-        &others
-            .map(|other| format!("fdb add {} dev {tunnel} dst {}\n", mac(other), other.site.address))
-            .collect::<String>(),
-    );
+    node.host.bridge(&forwarding_entries);
     node.host.set("ipv4/ip_forward", "1");
     node.host.set("ipv4/conf/all/send_redirects", "0");
     node.host.set("ipv4/conf/eth0/send_redirects", "0");
     node.pod.ip(&format!(
         "link set eth0 up\naddress add {}/24 dev eth0\nroute add default via {}",
-        node.inner(2),
-        node.inner(1)
+        node.pod_range_address(2),
+        node.pod_range_address(1)
     ));
-    // As a CNI and kube-proxy do: pods are masqueraded on their way out, and so is all that comes by a NodePort.
+    // These rules masquerade as a CNI and kube-proxy do: pods' outgoing traffic, and all that comes in by a NodePort.
     let pods = blueprint.spec().network.pod_cidr;
     node.host.nft(&format!(
         "table ip lab {{
@@ -124,23 +129,23 @@ pub fn listen(namespace: &Namespace, ports: &[u16]) -> Vec<TcpListener> {
 }
 
 /// One connection to try, and whether it should succeed.
-pub struct Try<'a> {
+pub struct Attempt<'a> {
     pub what: String,
     pub from: &'a Namespace,
     pub to: SocketAddr,
     pub open: bool,
 }
 
-pub fn attempt<'a>(what: &str, from: &'a Namespace, to: (impl Into<IpAddr>, u16), open: bool) -> Try<'a> {
-    Try { what: what.to_owned(), from, to: to.into(), open }
+pub fn attempt<'a>(what: &str, from: &'a Namespace, to: (impl Into<IpAddr>, u16), open: bool) -> Attempt<'a> {
+    Attempt { what: what.to_owned(), from, to: to.into(), open }
 }
 
-/// Makes all the connections at once.
+/// Tries all the connections at once.
 #[track_caller]
-pub fn assert_connections(tries: &[Try]) {
-    let connects = |one: &Try| one.from.enter(|| TcpStream::connect_timeout(&one.to, PATIENCE).is_ok());
+pub fn assert_connections(attempts: &[Attempt]) {
+    let connects = |one: &Attempt| one.from.enter(|| TcpStream::connect_timeout(&one.to, CONNECT_TIMEOUT).is_ok());
     let wrong: Vec<String> = std::thread::scope(|scope| {
-        let running: Vec<_> = tries.iter().map(|one| (one, scope.spawn(move || connects(one)))).collect();
+        let running: Vec<_> = attempts.iter().map(|one| (one, scope.spawn(move || connects(one)))).collect();
         let results = running.into_iter().map(|(one, thread)| (one, thread.join().unwrap()));
         results
             .filter(|(one, open)| one.open != *open)
@@ -150,7 +155,7 @@ pub fn assert_connections(tries: &[Try]) {
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
 
-/// Whether a datagram that `from` sends to `to` comes out in `receiver` on `port`. No answer is needed.
+/// Whether a datagram that `from` sends to `to` arrives in `receiver` on `port`. No reply is needed.
 pub fn arrives(
     from: (&Namespace, Ipv4Addr),
     to: (Ipv4Addr, u16),
@@ -159,7 +164,7 @@ pub fn arrives(
     port: u16,
 ) -> bool {
     let inbox = receiver.enter(|| UdpSocket::bind((Ipv4Addr::UNSPECIFIED, port)).unwrap());
-    inbox.set_read_timeout(Some(PATIENCE / 3)).unwrap();
+    inbox.set_read_timeout(Some(CONNECT_TIMEOUT / 3)).unwrap();
     from.0.enter(|| UdpSocket::bind((from.1, 0)).unwrap().send_to(payload, to).unwrap());
     inbox.recv(&mut [0; 64]).is_ok()
 }

@@ -11,7 +11,9 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use keelyard_model::{Blueprint, Guest, Site, firewall};
 use keelyard_spec::{Cni, Protocol};
 
-use crate::lab::{FRIEND, Lab, STRANGER, Try, arrives, assert_connections, attempt, listen, translate};
+use crate::lab::{
+    ALLOWED_ADDRESS, Attempt, Lab, UNTRUSTED_ADDRESS, arrives, assert_connections, attempt, listen, translate,
+};
 use crate::namespace::Namespace;
 use crate::support::blueprint;
 
@@ -27,32 +29,32 @@ fn with_firewall(settings: &str) -> Blueprint {
     blueprint(&format!("{POOLS}firewall: {{{settings}}}"))
 }
 
-/// From every node, pod and outsider, to one node of each pool.
+/// Connects from every node, pod and external host to one node of each pool.
 fn assert_agrees_with_reach(lab: &Lab, blueprint: &Blueprint, ports: &[u16]) {
     lab.enforce(blueprint);
-    let mut callers = vec![(STRANGER, "outside", &lab.stranger), (FRIEND, "outside", &lab.friend)];
+    let mut callers = vec![(UNTRUSTED_ADDRESS, "outside", &lab.untrusted), (ALLOWED_ADDRESS, "outside", &lab.allowed)];
     for node in ["control-2", "web-1", "db-1"].map(|name| lab.node(name)) {
-        callers.extend([(node.site.pool.as_str(), "node", &node.host), (node.site.pool.as_str(), "pod", &node.pod)]);
+        callers.extend([(node.facts.pool.as_str(), "node", &node.host), (node.facts.pool.as_str(), "pod", &node.pod)]);
     }
-    let mut tries = Vec::new();
+    let mut attempts = Vec::new();
     for target in ["control-1", "web-1", "db-1"].map(|name| lab.node(name)) {
         for (from, kind, namespace) in callers.iter().filter(|caller| caller.2.pid() != target.host.pid()) {
-            tries.extend(ports.iter().map(|&port| {
-                let open = blueprint.reach(from, &target.site.pool, port, Protocol::Tcp).unwrap().open;
-                attempt(&format!("{from} ({kind})"), namespace, (target.site.address, port), open)
+            attempts.extend(ports.iter().map(|&port| {
+                let open = blueprint.reach(from, &target.facts.pool, port, Protocol::Tcp).unwrap().open;
+                attempt(&format!("{from} ({kind})"), namespace, (target.facts.address, port), open)
             }));
         }
     }
-    assert_connections(&tries);
+    assert_connections(&attempts);
 }
 
-/// With no firewall each path must work, or its being closed would prove nothing.
-fn assert_paths(lab: &Lab, blueprint: &Blueprint, tries: &[Try]) {
+/// Each path must first work with no firewall, since otherwise its being closed would prove nothing.
+fn assert_paths(lab: &Lab, blueprint: &Blueprint, attempts: &[Attempt]) {
     let all_open: Vec<_> =
-        tries.iter().map(|one| Try { what: format!("unguarded, {}", one.what), open: true, ..*one }).collect();
+        attempts.iter().map(|one| Attempt { what: format!("unguarded, {}", one.what), open: true, ..*one }).collect();
     assert_connections(&all_open);
     lab.enforce(blueprint);
-    assert_connections(tries);
+    assert_connections(attempts);
 }
 
 #[test]
@@ -77,7 +79,12 @@ fn a_pool_includes_its_pods_with_each_way_of_addressing_them() {
         let _listeners: Vec<_> =
             lab.nodes.iter().map(|node| [listen(&node.host, &ports), listen(&node.pod, &[80])]).collect();
         assert_agrees_with_reach(&lab, &blueprint, &ports);
-        assert_connections(&[attempt("pod to pod", &lab.node("web-1").pod, (lab.node("db-1").inner(2), 80), true)]);
+        assert_connections(&[attempt(
+            "pod to pod",
+            &lab.node("web-1").pod,
+            (lab.node("db-1").pod_range_address(2), 80),
+            true,
+        )]);
     }
     let blueprint = blueprint(&format!("{POOLS}network: {{cni: none}}\nfirewall: {{{RULES}}}"));
     let lab = Lab::new(&blueprint, ["any0", "any1"]);
@@ -93,64 +100,65 @@ fn services_and_pods_are_no_way_round_a_rule() {
     let [control, second, web, db] = ["control-1", "control-2", "web-1", "db-1"].map(|name| lab.node(name));
     let _listeners: Vec<_> =
         lab.nodes.iter().map(|node| [listen(&node.host, &[2379, 5432, 6443]), listen(&node.pod, &[80])]).collect();
-    let address = |node: &lab::Node, port| (node.site.address, port);
+    let address = |node: &lab::Node, port| (node.facts.address, port);
     let service = |last| (Ipv4Addr::new(10, 96, 0, last), 80);
     let balancer = (Ipv4Addr::new(192, 0, 2, 200), 80);
     for node in &lab.nodes {
-        translate(node, address(node, 30080), (db.inner(2), 80));
+        translate(node, address(node, 30080), (db.pod_range_address(2), 80));
         translate(node, address(node, 30081), address(second, 2379));
-        translate(node, address(node, 30082), (second.inner(1), 2379));
+        translate(node, address(node, 30082), (second.pod_range_address(1), 2379));
         translate(node, address(node, 30083), address(db, 5432));
         translate(node, address(node, 30084), address(control, 6443));
         translate(node, service(1), address(control, 6443));
-        translate(node, service(2), (db.inner(2), 80));
+        translate(node, service(2), (db.pod_range_address(2), 80));
         translate(node, service(3), address(second, 2379));
-        translate(node, balancer, (db.inner(2), 80));
+        translate(node, balancer, (db.pod_range_address(2), 80));
     }
     for host_port in [8005, 9000] {
-        translate(web, address(web, host_port), (web.inner(2), 80));
+        translate(web, address(web, host_port), (web.pod_range_address(2), 80));
     }
-    let via = |range: &str, node: &lab::Node| format!("route add {range} via {} dev eth0 onlink\n", node.site.address);
-    lab.stranger.ip(&["10.244.0.0/16", "10.96.0.0/12", "192.0.2.200"].map(|range| via(range, control)).concat());
+    let via = |range: &str, node: &lab::Node| format!("route add {range} via {} dev eth0 onlink\n", node.facts.address);
+    lab.untrusted.ip(&["10.244.0.0/16", "10.96.0.0/12", "192.0.2.200"].map(|range| via(range, control)).concat());
     web.host.ip(&via("10.96.0.0/12", control));
 
-    let (stranger, friend) = (&lab.stranger, &lab.friend);
-    let tries = [
-        attempt("pod to pod", &web.pod, (db.inner(2), 80), true),
-        attempt("API server to pod", &control.host, (db.inner(2), 80), true),
-        attempt("node to its own pod", &db.host, (db.inner(2), 80), true),
+    let untrusted = &lab.untrusted;
+    let allowed = &lab.allowed;
+    let attempts = [
+        attempt("pod to pod", &web.pod, (db.pod_range_address(2), 80), true),
+        attempt("API server to pod", &control.host, (db.pod_range_address(2), 80), true),
+        attempt("node to its own pod", &db.host, (db.pod_range_address(2), 80), true),
         attempt("pod to Service", &web.pod, service(2), true),
         attempt("pod to the API's Service", &web.pod, service(1), true),
         attempt("pod to the API's Service on its node", &control.pod, service(1), true),
         attempt("pod to a load balancer", &web.pod, balancer, true),
         attempt("pod to NodePort", &web.pod, address(control, 30080), true),
-        attempt("control-plane pod to etcd by the bridge", &control.pod, (second.inner(1), 2379), true),
-        attempt("pod to its rule by the bridge", &web.pod, (db.inner(1), 5432), true),
-        attempt("NodePort within nodePortAccess", friend, address(web, 30080), true),
-        attempt("hostPort with a rule", friend, address(web, 8005), true),
-        attempt("NodePort", stranger, address(web, 30080), false),
-        attempt("NodePort on the pod's node", stranger, address(db, 30080), false),
-        attempt("NodePort to an open port of the node", stranger, address(control, 30084), false),
-        attempt("NodePort to an open port of another node", stranger, address(web, 30084), false),
-        attempt("hostPort with another's rule", stranger, address(web, 8005), false),
-        attempt("hostPort with no rule", friend, address(web, 9000), false),
+        attempt("control-plane pod to etcd by the bridge", &control.pod, (second.pod_range_address(1), 2379), true),
+        attempt("pod to its rule by the bridge", &web.pod, (db.pod_range_address(1), 5432), true),
+        attempt("NodePort within nodePortAccess", allowed, address(web, 30080), true),
+        attempt("hostPort with a rule", allowed, address(web, 8005), true),
+        attempt("NodePort", untrusted, address(web, 30080), false),
+        attempt("NodePort on the pod's node", untrusted, address(db, 30080), false),
+        attempt("NodePort to an open port of the node", untrusted, address(control, 30084), false),
+        attempt("NodePort to an open port of another node", untrusted, address(web, 30084), false),
+        attempt("hostPort with another's rule", untrusted, address(web, 8005), false),
+        attempt("hostPort with no rule", allowed, address(web, 9000), false),
         attempt("hostPort with no rule, from inside", &db.pod, address(web, 9000), false),
-        attempt("load balancer with no rule", stranger, balancer, false),
-        attempt("routed to a pod", stranger, (control.inner(2), 80), false),
-        attempt("routed to a Service", stranger, service(2), false),
-        attempt("routed to the API's Service", stranger, service(1), false),
-        attempt("etcd by the bridge", &web.pod, (control.inner(1), 2379), false),
-        attempt("etcd by the tunnel", &web.pod, (control.inner(0), 2379), false),
+        attempt("load balancer with no rule", untrusted, balancer, false),
+        attempt("routed to a pod", untrusted, (control.pod_range_address(2), 80), false),
+        attempt("routed to a Service", untrusted, service(2), false),
+        attempt("routed to the API's Service", untrusted, service(1), false),
+        attempt("etcd by the bridge", &web.pod, (control.pod_range_address(1), 2379), false),
+        attempt("etcd by the tunnel", &web.pod, (control.pod_range_address(0), 2379), false),
         attempt("etcd by a Service", &web.pod, service(3), false),
         attempt("etcd by a Service routed through its peer", &web.host, service(3), false),
         attempt("etcd by its peer's NodePort", &web.pod, address(control, 30081), false),
         attempt("etcd by its own NodePort", &web.pod, address(second, 30081), false),
         attempt("etcd's bridge by its peer's NodePort", &web.pod, address(control, 30082), false),
-        attempt("etcd by a NodePort, from outside", friend, address(control, 30081), false),
+        attempt("etcd by a NodePort, from outside", allowed, address(control, 30081), false),
         attempt("another pool's rule by its NodePort", &control.pod, address(web, 30083), false),
-        attempt("another pool's rule by the bridge", &control.pod, (db.inner(1), 5432), false),
+        attempt("another pool's rule by the bridge", &control.pod, (db.pod_range_address(1), 5432), false),
     ];
-    assert_paths(&lab, &blueprint, &tries);
+    assert_paths(&lab, &blueprint, &attempts);
 }
 
 #[test]
@@ -159,42 +167,46 @@ fn forged_sources_are_dropped() {
     let blueprint = with_firewall(RULES);
     let lab = Lab::new(&blueprint, BUILTIN);
     let [control, web, db] = ["control-1", "web-1", "db-1"].map(|name| lab.node(name));
-    let forged = web.inner(77);
-    for namespace in [&lab.stranger, &control.pod] {
+    let forged = web.pod_range_address(77);
+    for namespace in [&lab.untrusted, &control.pod] {
         namespace.ip(&format!("address add {forged}/32 dev lo"));
     }
-    // A tunnel of the pod's own, in which it can write any source.
-    let (mac, target) = (format!("02:00:00:00:00:{:02x}", db.inner(0).octets()[2]), db.inner(0));
+    // The pod gets a tunnel of its own, in which it can write any source.
+    let target = db.pod_range_address(0);
+    let mac = format!("02:00:00:00:00:{:02x}", target.octets()[2]);
     control.pod.ip(&format!(
         "link add own up type vxlan id 1 dstport 8472 remote {}\nneighbor add {target} lladdr {mac} dev own\n\
          route add {target} dev own",
-        db.site.address
+        db.facts.address
     ));
     let sends = |namespace, source, to| arrives((namespace, source), (to, 514), b"log", &db.host, 514);
     let forgeries = || {
         [
-            sends(&lab.stranger, forged, db.site.address),
-            sends(&control.pod, forged, db.inner(1)),
+            sends(&lab.untrusted, forged, db.facts.address),
+            sends(&control.pod, forged, db.pod_range_address(1)),
             sends(&control.pod, forged, target),
         ]
     };
     assert_eq!(forgeries(), [true; 3]);
     lab.enforce(&blueprint);
     assert_eq!(forgeries(), [false; 3]);
-    assert!(sends(&web.pod, web.inner(2), db.inner(1)) && sends(&web.pod, web.inner(2), db.site.address));
+    assert!(
+        sends(&web.pod, web.pod_range_address(2), db.pod_range_address(1))
+            && sends(&web.pod, web.pod_range_address(2), db.facts.address)
+    );
 }
 
 #[test]
 #[ignore = "needs root, nft and ip"]
-fn a_host_keeps_ssh_and_its_other_business() {
+fn a_host_keeps_ssh_and_its_other_forwarding() {
     let blueprint = blueprint(
         "provider: {hosts: {}}\nfirewall: {enabled: true, apiAccess: []}\npools:
   - {name: control, role: control-plane, hosts: [{address: 192.0.2.11, name: one}]}
   - {name: workers, hosts: [{address: 192.0.2.12, name: two, port: 2222}]}",
     );
     let mut lab = Lab::new(&blueprint, BUILTIN);
-    lab.site.nodes[0].ssh_ports.push(2200);
-    lab.nodes[0].site.ssh_ports.push(2200);
+    lab.facts.nodes[0].ssh_ports.push(2200);
+    lab.nodes[0].facts.ssh_ports.push(2200);
     let [one, two] = ["one", "two"].map(|name| lab.node(name));
     let container = Namespace::new();
     one.host.ip(&format!(
@@ -204,9 +216,9 @@ fn a_host_keeps_ssh_and_its_other_business() {
     container.ip("link set eth0 up\naddress add 172.17.0.2/16 dev eth0\nroute add default via 172.17.0.1");
     one.host.nft("add rule ip lab leaving ip saddr 172.17.0.0/16 masquerade\n");
     let contained = Ipv4Addr::new(172, 17, 0, 2);
-    translate(one, (one.site.address, 8080), (contained, 80));
-    translate(one, (one.site.address, 2202), (two.site.address, 2222));
-    lab.stranger
+    translate(one, (one.facts.address, 8080), (contained, 80));
+    translate(one, (one.facts.address, 2202), (two.facts.address, 2222));
+    lab.untrusted
         .ip("route add 172.17.0.0/16 via 192.0.2.11 dev eth0 onlink\naddress add 2001:db8::9/64 dev eth0 nodad");
     one.host.ip("address add 2001:db8::11/64 dev eth0 nodad");
     let ipv6: Ipv6Addr = "2001:db8::11".parse().unwrap();
@@ -214,27 +226,29 @@ fn a_host_keeps_ssh_and_its_other_business() {
         listen(&one.host, &[22, 2200, 2379]),
         listen(&two.host, &[22, 2222]),
         listen(&container, &[80]),
-        listen(&lab.friend, &[80]),
+        listen(&lab.allowed, &[80]),
     ];
 
-    let stranger = &lab.stranger;
-    let tries = [
-        attempt("SSH", stranger, (one.site.address, 22), true),
-        attempt("SSH on a port that only the site knows", stranger, (one.site.address, 2200), true),
-        attempt("SSH on the host's own port", stranger, (two.site.address, 2222), true),
-        attempt("SSH forwarded by another host", stranger, (one.site.address, 2202), true),
-        attempt("SSH over IPv6", stranger, (ipv6, 22), true),
-        attempt("a container's published port", stranger, (one.site.address, 8080), true),
-        attempt("routed through the host", stranger, (contained, 80), true),
-        attempt("a container going out", &container, (FRIEND.parse::<Ipv4Addr>().unwrap(), 80), true),
+    let untrusted = &lab.untrusted;
+    let attempts = [
+        attempt("SSH", untrusted, (one.facts.address, 22), true),
+        attempt("SSH on a port that the spec does not name", untrusted, (one.facts.address, 2200), true),
+        attempt("SSH on the host's own port", untrusted, (two.facts.address, 2222), true),
+        attempt("SSH forwarded by another host", untrusted, (one.facts.address, 2202), true),
+        attempt("SSH over IPv6", untrusted, (ipv6, 22), true),
+        attempt("a container's published port", untrusted, (one.facts.address, 8080), true),
+        attempt("routed through the host", untrusted, (contained, 80), true),
+        attempt("a container going out", &container, (ALLOWED_ADDRESS.parse::<Ipv4Addr>().unwrap(), 80), true),
         attempt("loopback", &one.host, (Ipv4Addr::LOCALHOST, 2379), true),
-        attempt("another host's SSH port", stranger, (two.site.address, 22), false),
-        attempt("etcd over IPv6", stranger, (ipv6, 2379), false),
+        attempt("another host's SSH port", untrusted, (two.facts.address, 22), false),
+        attempt("etcd over IPv6", untrusted, (ipv6, 2379), false),
     ];
-    assert_paths(&lab, &blueprint, &tries);
+    assert_paths(&lab, &blueprint, &attempts);
     // Neighbours must be found again with the firewall up.
-    [stranger, &one.host].iter().for_each(|namespace| namespace.ip("neighbor flush dev eth0"));
-    assert_connections(&tries);
+    for namespace in [untrusted, &one.host] {
+        namespace.ip("neighbor flush dev eth0");
+    }
+    assert_connections(&attempts);
 }
 
 #[test]
@@ -243,7 +257,7 @@ fn pods_lose_each_other_without_the_tunnels_flow() {
     let blueprint = blueprint("");
     let lab = Lab::new(&blueprint, BUILTIN);
     let _listener = listen(&lab.nodes[1].pod, &[80]);
-    let pod_to_pod = |open| [attempt("pod to pod", &lab.nodes[2].pod, (lab.nodes[1].inner(2), 80), open)];
+    let pod_to_pod = |open| [attempt("pod to pod", &lab.nodes[2].pod, (lab.nodes[1].pod_range_address(2), 80), open)];
     assert_connections(&pod_to_pod(true));
 
     // The usual rules, but with the tunnel's flow on a port that nothing uses.
@@ -262,12 +276,11 @@ fn nft_takes_the_script_for_every_cni_and_kind_of_rule() {
     for cni in Cni::ALL {
         let pools = "pools: [{name: control, role: control-plane}, {name: idle, count: 0}]";
         let blueprint = blueprint(&format!("{pools}\nnetwork: {{cni: {cni}}}\nfirewall: {{{rules}}}"));
-        let mut site = Site::placeholder(blueprint.spec());
-        for guests in
-            [vec![], vec![Guest { address: Ipv4Addr::new(192, 0, 2, 50), pod_range: "10.244.9.0/24".parse().ok() }]]
-        {
-            site.guests = guests;
-            namespace.nft(&firewall::nftables(&blueprint, &site, &site.nodes[0]));
+        let mut facts = Site::placeholder(blueprint.spec());
+        let unmanaged = Guest { address: Ipv4Addr::new(192, 0, 2, 50), pod_range: "10.244.9.0/24".parse().ok() };
+        for unmanaged_nodes in [vec![], vec![unmanaged]] {
+            facts.guests = unmanaged_nodes;
+            namespace.nft(&firewall::nftables(&blueprint, &facts, &facts.nodes[0]));
         }
         assert!(namespace.nft("list ruleset\n").contains("192.0.2.50"));
     }
@@ -281,28 +294,28 @@ fn a_load_balancers_address_is_open_on_its_services_ports_only() {
     let blueprint = with_firewall("nodePortAccess: []");
     let lab = Lab::new(&blueprint, BUILTIN);
     let [control, web, db] = ["control-1", "web-1", "db-1"].map(|name| lab.node(name));
-    let balancer = blueprint.load_balancer_addresses(&lab.site)[0].first;
+    let balancer = blueprint.load_balancer_addresses(&lab.facts)[0].first;
     let outside_the_range = Ipv4Addr::from(u32::from(balancer) - 1);
-    translate(web, (balancer, 80), (db.inner(2), 80));
-    translate(web, (balancer, 81), (web.inner(2), 80));
-    translate(web, (balancer, 82), (control.site.address, 2379));
-    translate(web, (balancer, 83), (web.site.address, 2379));
-    translate(web, (outside_the_range, 80), (db.inner(2), 80));
+    translate(web, (balancer, 80), (db.pod_range_address(2), 80));
+    translate(web, (balancer, 81), (web.pod_range_address(2), 80));
+    translate(web, (balancer, 82), (control.facts.address, 2379));
+    translate(web, (balancer, 83), (web.facts.address, 2379));
+    translate(web, (outside_the_range, 80), (db.pod_range_address(2), 80));
     // Another machine has the address too, so that a packet which is passed on unchanged is answered.
-    lab.friend.ip(&format!("address add {balancer}/32 dev eth0"));
-    lab.stranger.ip(&format!("route add 198.18.0.128/25 via {} dev eth0 onlink", web.site.address));
+    lab.allowed.ip(&format!("address add {balancer}/32 dev eth0"));
+    lab.untrusted.ip(&format!("route add 198.18.0.128/25 via {} dev eth0 onlink", web.facts.address));
     let mut listeners: Vec<_> =
         lab.nodes.iter().flat_map(|node| [listen(&node.host, &[2379]), listen(&node.pod, &[80])]).collect();
-    listeners.push(listen(&lab.friend, &[84]));
+    listeners.push(listen(&lab.allowed, &[84]));
 
-    let stranger = &lab.stranger;
-    let tries = [
-        attempt("to a pod on another node", stranger, (balancer, 80), true),
-        attempt("to a pod on the holder", stranger, (balancer, 81), true),
-        attempt("to a closed port of another node", stranger, (balancer, 82), false),
-        attempt("to a closed port of the holder", stranger, (balancer, 83), false),
-        attempt("a port that no Service has", stranger, (balancer, 84), false),
-        attempt("an address outside the range", stranger, (outside_the_range, 80), false),
+    let untrusted = &lab.untrusted;
+    let attempts = [
+        attempt("to a pod on another node", untrusted, (balancer, 80), true),
+        attempt("to a pod on the holder", untrusted, (balancer, 81), true),
+        attempt("to a closed port of another node", untrusted, (balancer, 82), false),
+        attempt("to a closed port of the holder", untrusted, (balancer, 83), false),
+        attempt("a port that no Service has", untrusted, (balancer, 84), false),
+        attempt("an address outside the range", untrusted, (outside_the_range, 80), false),
     ];
-    assert_paths(&lab, &blueprint, &tries);
+    assert_paths(&lab, &blueprint, &attempts);
 }

@@ -1,4 +1,4 @@
-//! Network namespaces that end with the test, even a killed one.
+//! Network namespaces that are removed when the test exits, even if it is killed.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-/// Held by a process that waits for its input to end.
+/// A namespace that is held by a process which waits for its standard input to close.
 pub struct Namespace(Child);
 
 impl Namespace {
@@ -23,7 +23,7 @@ impl Namespace {
         self.0.id()
     }
 
-    /// Runs a function in the namespace. Sockets that it makes stay there.
+    /// Runs a function in the namespace. Sockets that the function creates stay there.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         let file = File::open(format!("/proc/{}/ns/net", self.pid())).unwrap();
         let inside = || {
@@ -33,11 +33,11 @@ impl Namespace {
         std::thread::scope(|scope| scope.spawn(inside).join().unwrap())
     }
 
-    fn feed(&self, program: &str, args: &[&str], input: &str) -> String {
+    fn run_with_input(&self, binary: &str, args: &[&str], input: &str) -> String {
         let output = self.enter(|| {
-            let mut command = Command::new(program);
+            let mut command = Command::new(binary);
             command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-            let mut child = command.spawn().unwrap_or_else(|error| panic!("needs {program}: {error}"));
+            let mut child = command.spawn().unwrap_or_else(|error| panic!("needs {binary}: {error}"));
             child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
             child.wait_with_output().unwrap()
         });
@@ -47,15 +47,15 @@ impl Namespace {
 
     /// Runs `ip` commands, one a line.
     pub fn ip(&self, commands: &str) {
-        self.feed("ip", &["-batch", "-"], &format!("{commands}\n"));
+        self.run_with_input("ip", &["-batch", "-"], &format!("{commands}\n"));
     }
 
     pub fn bridge(&self, commands: &str) {
-        self.feed("bridge", &["-batch", "-"], commands);
+        self.run_with_input("bridge", &["-batch", "-"], commands);
     }
 
     pub fn nft(&self, script: &str) -> String {
-        self.feed("nft", &["-f", "-"], script)
+        self.run_with_input("nft", &["-f", "-"], script)
     }
 
     /// Sets one of this namespace's own settings under `/proc/sys/net`.

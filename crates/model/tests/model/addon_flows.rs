@@ -2,7 +2,7 @@ use keelyard_model::{Blueprint, Nodes, Sender};
 use keelyard_spec::Protocol;
 
 use crate::support::blueprint;
-use crate::{accepted, assert_holds, assert_quiet, assert_warns, object, on_host, workload};
+use crate::{accepted, assert_contains, assert_no_warnings, assert_warns, object, on_host, workload};
 
 const OUTSIDE: &str = "203.0.113.9";
 const TIERS: &str = "pools: [{name: control, role: control-plane}, {name: web, count: 2}, {name: db, count: 2}]";
@@ -39,8 +39,8 @@ fn what_the_api_server_calls_in_the_host_network_is_open_to_the_control_plane_al
         let open = ["control", "workers", OUTSIDE].map(|from| is_open(&blueprint, from, "workers", 9443));
         assert_eq!(open, [true, false, false], "{reason}");
         assert!(!is_open(&blueprint, "control", "control", 9443));
-        assert_holds(reasons(&blueprint, "9443"), &["add-on extra", reason]);
-        assert_quiet("", &objects);
+        assert_contains(reasons(&blueprint, "9443"), &["add-on extra", reason]);
+        assert_no_warnings("", &objects);
     }
 }
 
@@ -50,7 +50,7 @@ fn a_service_in_the_host_network_is_open_to_the_cluster_on_its_own_pools() {
     let on_db = accepted(TIERS, &gauge("nodeSelector: {keelyard.io/pool: db}"));
     assert!(is_open(&on_db, "web", "db", 9100) && is_open(&on_db, "control", "db", 9100));
     assert!(!is_open(&on_db, "db", "web", 9100) && !is_open(&on_db, OUTSIDE, "db", 9100));
-    assert_holds(reasons(&on_db, "9100"), &["add-on extra", "Service default/gauge"]);
+    assert_contains(reasons(&on_db, "9100"), &["add-on extra", "Service default/gauge"]);
 
     let everywhere = accepted(TIERS, &gauge("tolerations: [{operator: Exists}]"));
     assert_eq!(everywhere.addon_flows().iter().map(|flow| &flow.to).collect::<Vec<_>>(), [&Nodes::All]);
@@ -101,7 +101,7 @@ fn a_node_port_or_load_balancer_opens_nothing_to_the_outside_and_gets_a_warning(
         + &service("gateway", "type: LoadBalancer, ports: [{port: 8443}]");
     assert!(accepted("", &objects).addon_flows().iter().all(|flow| matches!(flow.from, Sender::Nodes(_))));
     assert_warns("", &objects, &["Service gateway", "8443/tcp", "outside the cluster"]);
-    assert_quiet("firewall: {rules: [{from: 0.0.0.0/0, to: workers, ports: 8443}]}", &objects);
+    assert_no_warnings("firewall: {rules: [{from: 0.0.0.0/0, to: workers, ports: 8443}]}", &objects);
 }
 
 #[test]
@@ -113,9 +113,9 @@ fn a_host_port_that_the_firewall_closes_gets_a_warning() {
     assert!(!is_open(&accepted("", &web("")), OUTSIDE, "workers", 80));
     assert_warns("firewall: {allowAllInClusterTraffic: true}", &web(""), &["closes to clients outside"]);
     assert_warns("firewall: {rules: [{from: 0.0.0.0/0, to: control, ports: 80}]}", &web(""), &["hostPort 80/tcp"]);
-    assert_quiet("firewall: {rules: [{from: 0.0.0.0/0, to: workers, ports: 80-90}]}", &web(""));
-    assert_quiet("firewall: {enabled: false}", &web(""));
-    assert_quiet("", &web("hostIP: 127.0.0.1"));
+    assert_no_warnings("firewall: {rules: [{from: 0.0.0.0/0, to: workers, ports: 80-90}]}", &web(""));
+    assert_no_warnings("firewall: {enabled: false}", &web(""));
+    assert_no_warnings("", &web("hostIP: 127.0.0.1"));
 }
 
 #[test]
@@ -123,8 +123,11 @@ fn a_closed_port_in_the_host_network_gets_a_warning_unless_it_is_for_probes() {
     let speaker = |container| workload("DaemonSet", "speaker", "", "hostNetwork: true", container);
     let gossip = speaker("ports: [{containerPort: 7946}]");
     assert_warns("", &gossip, &["host-network port 7946/tcp", "other nodes"]);
-    assert_quiet("firewall: {allowAllInClusterTraffic: true}", &gossip);
-    assert_quiet("", &speaker("ports: [{name: health, containerPort: 81}], livenessProbe: {httpGet: {port: health}}"));
+    assert_no_warnings("firewall: {allowAllInClusterTraffic: true}", &gossip);
+    assert_no_warnings(
+        "",
+        &speaker("ports: [{name: health, containerPort: 81}], livenessProbe: {httpGet: {port: health}}"),
+    );
 }
 
 #[test]

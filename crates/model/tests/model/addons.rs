@@ -3,13 +3,13 @@ use keelyard_spec::{Cni, Spans};
 use serde_json::{Value, json};
 
 use crate::support::{blueprint, build};
-use crate::{accepted, assert_holds, assert_refused, on_host};
+use crate::{accepted, assert_contains, assert_refused, on_host};
 
 pub fn addons(spec: &str, change: impl Fn(&mut Site)) -> Vec<Addon> {
     let blueprint = blueprint(spec);
-    let mut site = Site::placeholder(blueprint.spec());
-    change(&mut site);
-    blueprint.addons(&site)
+    let mut facts = Site::placeholder(blueprint.spec());
+    change(&mut facts);
+    blueprint.addons(&facts)
 }
 
 pub fn find(addons: &[Addon], kind: &str, name: &str) -> Value {
@@ -57,7 +57,7 @@ fn add_on_names_are_checked() {
     assert_refused(named("coredns", strict), &["already"]);
     assert_refused(named("kube-proxy, manifest: m.yaml", strict), &["another name"]);
     assert_refused(named("monitorin", strict), &["did you mean monitoring"]);
-    assert_holds(named("monitorin", strict).unwrap_err(), &["cluster.yaml:2"]);
+    assert_contains(named("monitorin", strict).unwrap_err(), &["cluster.yaml:2"]);
     assert!(named("monitoring, manifest: m.yaml", strict).unwrap().spec().monitoring().is_none());
 }
 
@@ -72,29 +72,33 @@ fn metrics_server_needs_aggregation_and_verifies_kubelets() {
 }
 
 #[test]
-fn kube_proxy_is_tamed_only_in_containers_and_rolls_with_its_settings() {
-    let [container, machine] = [true, false].map(|contained| addons("", |site| site.nodes_are_containers = contained));
-    let [tamed, normal] = [&container, &machine].map(|addons| proxy_file(addons, "kube-proxy", "config.conf"));
-    assert_eq!((&tamed["conntrack"]["maxPerCore"], &normal["conntrack"]), (&json!(0), &Value::Null));
+fn kube_proxy_leaves_conntrack_alone_only_in_containers_and_rolls_with_its_settings() {
+    let container = addons("", |facts| facts.nodes_are_containers = true);
+    let machine = addons("", |facts| facts.nodes_are_containers = false);
+    let restricted = proxy_file(&container, "kube-proxy", "config.conf");
+    let normal = proxy_file(&machine, "kube-proxy", "config.conf");
+    assert_eq!(restricted["conntrack"]["maxPerCore"], json!(0));
+    assert_eq!(normal["conntrack"], Value::Null);
     assert_eq!(normal["mode"], "nftables");
     let annotations =
         |addons| find(addons, "DaemonSet", "kube-proxy")["spec"]["template"]["metadata"]["annotations"].clone();
     assert_ne!(annotations(&container), annotations(&machine));
-    assert_holds(proxy_file(&machine, "kube-proxy", "kubeconfig.conf"), &["https://127.0.0.1:6444"]);
-    assert_holds(
+    assert_contains(proxy_file(&machine, "kube-proxy", "kubeconfig.conf"), &["https://127.0.0.1:6444"]);
+    assert_contains(
         find(&machine, "DaemonSet", "kube-proxy"),
         &["/etc/ssl/certs", "/etc/pki/ca-trust", "/etc/pki/tls/certs"],
     );
 }
 
 #[test]
-fn guests_get_a_kube_proxy_of_their_own_and_disturb_nobody() {
-    let [closed, open] = [false, true].map(|invited| addons("", |site| site.guests_invited = invited));
-    assert_holds(proxy_file(&open, "kube-proxy-guests", "kubeconfig.conf"), &["https://kubernetes:6443"]);
+fn unmanaged_nodes_get_their_own_kube_proxy_and_the_usual_one_is_unchanged() {
+    let closed = addons("", |facts| facts.guests_invited = false);
+    let open = addons("", |facts| facts.guests_invited = true);
+    assert_contains(proxy_file(&open, "kube-proxy-guests", "kubeconfig.conf"), &["https://kubernetes:6443"]);
     assert_eq!(find(&closed, "DaemonSet", "kube-proxy"), find(&open, "DaemonSet", "kube-proxy"));
     let pod = &find(&open, "DaemonSet", "kube-proxy-guests")["spec"]["template"]["spec"];
     assert_eq!(pod["hostAliases"], json!([{"ip": "198.18.0.2", "hostnames": ["kubernetes"]}]));
-    assert_holds(&pod["affinity"], &["keelyard.io/pool", "DoesNotExist"]);
+    assert_contains(&pod["affinity"], &["keelyard.io/pool", "DoesNotExist"]);
 }
 
 #[test]
@@ -104,14 +108,14 @@ fn dns_fits_the_cluster() {
     let moved = addons("network: {serviceCIDR: 172.20.0.0/16}", |_| ());
     assert_eq!(find(&moved, "Service", "kube-dns")["spec"]["clusterIP"], "172.20.0.10");
     let forwards = |addons: Vec<Addon>| find(&addons, "ConfigMap", "coredns").to_string().contains("forward");
-    assert!(forwards(moved) && !forwards(addons("", |site| site.no_resolver = true)));
+    assert!(forwards(moved) && !forwards(addons("", |facts| facts.no_resolver = true)));
     assert!(!forwards(addons("provider: {local: {uplink: false}}", |_| ())));
     let tainted = addons("pools: [{name: solo, role: control-plane, taints: ['only=me:NoExecute']}]", |_| ());
-    assert_holds(&find(&tainted, "Deployment", "coredns")["spec"]["template"]["spec"]["tolerations"], &["only"]);
+    assert_contains(&find(&tainted, "Deployment", "coredns")["spec"]["template"]["spec"]["tolerations"], &["only"]);
 }
 
 #[test]
-fn calico_is_its_makers_release_and_one_installation() {
+fn calico_is_its_upstream_release_and_one_installation() {
     let calico = addons("network: {cni: calico, podCIDR: 10.32.0.0/16}", |_| ()).swap_remove(1);
     let paths: Vec<_> = calico.release_files.iter().map(|file| file.path).collect();
     assert_eq!(paths, ["manifests/operator-crds.yaml", "manifests/tigera-operator.yaml"]);
@@ -119,7 +123,7 @@ fn calico_is_its_makers_release_and_one_installation() {
     assert!(!calico.runs_from_bundle);
 }
 
-/// Reads keelyard's own manifests as a user's, to see which ports they really take.
+/// Reads the built-in manifests as if they were a user's, to see which ports they really take.
 #[test]
 fn manifests_take_only_ports_that_the_catalog_declares() {
     let mut seen = 0;
@@ -134,7 +138,8 @@ fn manifests_take_only_ports_that_the_catalog_declares() {
         );
         let declared = blueprint(&format!("network: {{cni: {cni}}}"));
         for claim in as_users.claims().iter().filter(|claim| claim.owner.contains("add-on")) {
-            let place = |claim: &keelyard_model::Claim| (claim.ports, claim.protocol, claim.bind, claim.pools.clone());
+            let place =
+                |claim: &keelyard_model::PortClaim| (claim.ports, claim.protocol, claim.bind, claim.pools.clone());
             assert!(declared.claims().iter().any(|own| place(own) == place(claim)), "{claim:?}");
             seen += 1;
         }
@@ -162,5 +167,5 @@ fn credentials_list_only_who_asks_for_them() {
     let mut spec = blueprint("addons: [{name: mine, manifest: m.yaml}]").spec().clone();
     spec.addons[0].needs_cloud_credentials = true;
     let rows = Blueprint::new(&spec, &Spans::none(), UserObjects::new()).unwrap().explain_credentials();
-    assert_holds(json!(rows), &["mine", "provider local"]);
+    assert_contains(json!(rows), &["mine", "provider local"]);
 }

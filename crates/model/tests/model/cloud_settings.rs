@@ -6,16 +6,16 @@ use keelyard_model::{Addon, Site};
 use serde_json::{Value, json};
 
 use crate::addons::{addons, find};
-use crate::clouds::with_own;
-use crate::{AWS, GCE, OPENSTACK, assert_holds, object};
+use crate::clouds::with_user_addon;
+use crate::{AWS, GCE, OPENSTACK, assert_contains, object};
 
 const CONTROLLER: &str = "openstack-cloud-controller-manager";
 
-fn on_openstack(fields: &str, facts: &[(&str, &str)]) -> Vec<Addon> {
+fn on_openstack(fields: &str, known: &[(&str, &str)]) -> Vec<Addon> {
     let spec = OPENSTACK.replace("provider: openstack", &format!("provider: {{openstack: {{{fields}}}}}"));
-    addons(&spec, |site| {
-        site.cloud.facts.insert(fact::LOAD_BALANCERS.to_owned(), "true".to_owned());
-        site.cloud.facts.extend(facts.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned())));
+    addons(&spec, |facts| {
+        facts.cloud.facts.insert(fact::LOAD_BALANCERS.to_owned(), "true".to_owned());
+        facts.cloud.facts.extend(known.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned())));
     })
 }
 
@@ -40,11 +40,14 @@ fn classes(all: &[Addon]) -> Vec<String> {
 fn services_get_the_same_kind_of_load_balancer_as_the_api() {
     let settings = |fields, facts: &[(&str, &str)]| secret_file(&on_openstack(fields, facts), CONTROLLER, "cloud.conf");
     let ovn = settings("", &[(fact::LOAD_BALANCER_PROVIDER, "ovn")]);
-    assert_holds(ovn, &[r#"enabled = "true""#, r#"lb-provider = "ovn""#, r#"lb-method = "SOURCE_IP_PORT""#]);
+    assert_contains(ovn, &[r#"enabled = "true""#, r#"lb-provider = "ovn""#, r#"lb-method = "SOURCE_IP_PORT""#]);
 
     let chosen = "loadBalancer: {provider: amphorav2, flavor: small, zone: east}";
     let amphora = settings(chosen, &[(fact::LOAD_BALANCER_FLAVOR, "f-1")]);
-    assert_holds(&amphora, &[r#"lb-provider = "amphorav2""#, r#"flavor-id = "f-1""#, r#"availability-zone = "east""#]);
+    assert_contains(
+        &amphora,
+        &[r#"lb-provider = "amphorav2""#, r#"flavor-id = "f-1""#, r#"availability-zone = "east""#],
+    );
     assert!(!amphora.contains("lb-method"));
 
     let none = settings("loadBalancer: none", &[]);
@@ -53,14 +56,14 @@ fn services_get_the_same_kind_of_load_balancer_as_the_api() {
 
 #[test]
 fn openstacks_add_ons_get_the_operators_tls_settings() {
-    let all = addons(OPENSTACK, |site| {
-        site.cloud.facts.insert(fact::TLS_INSECURE.to_owned(), "true".to_owned());
-        site.cloud.secrets.insert(secret::CLIENT_CERT.to_owned(), "the certificate".to_owned());
-        site.cloud.secrets.insert(secret::CLIENT_KEY.to_owned(), "the key".to_owned());
+    let all = addons(OPENSTACK, |facts| {
+        facts.cloud.facts.insert(fact::TLS_INSECURE.to_owned(), "true".to_owned());
+        facts.cloud.secrets.insert(secret::CLIENT_CERT.to_owned(), "the certificate".to_owned());
+        facts.cloud.secrets.insert(secret::CLIENT_KEY.to_owned(), "the key".to_owned());
     });
     for name in [CONTROLLER, "cinder-csi"] {
         let expected = [r#"tls-insecure = "true""#, r#"key-file = "/etc/cloud/client.key""#, "/etc/cloud/client.crt"];
-        assert_holds(secret_file(&all, name, "cloud.conf"), &expected);
+        assert_contains(secret_file(&all, name, "cloud.conf"), &expected);
         assert_eq!(secret_file(&all, name, "client.key"), "the key");
     }
     let usual = secret_file(&addons(OPENSTACK, |_| ()), CONTROLLER, "cloud.conf");
@@ -78,7 +81,7 @@ fn cinder_knows_zones_where_they_match_unless_the_spec_says_otherwise() {
     ] {
         let all = on_openstack(fields, facts);
         for (kind, name) in [("Deployment", "cinder-csi"), ("DaemonSet", "cinder-csi-node")] {
-            assert_holds(&driver(&all, kind, name)["args"], &[&format!("--with-topology={expected}")]);
+            assert_contains(&driver(&all, kind, name)["args"], &[&format!("--with-topology={expected}")]);
         }
     }
 }
@@ -96,7 +99,7 @@ fn the_default_class_on_gce_is_one_that_the_workers_can_attach() {
     assert_eq!(of("n4", "{name: w}"), ["pd-balanced*", "hyperdisk-balanced"]);
 
     let beside = |name: &str, is_default| {
-        let made_by_hand = |site: &mut Site| site.unmanaged_storage_classes.extend([(name.to_owned(), is_default)]);
+        let made_by_hand = |facts: &mut Site| facts.unmanaged_storage_classes.extend([(name.to_owned(), is_default)]);
         classes(&addons(&spec("e2", n4), made_by_hand))
     };
     assert_eq!(beside("hyperdisk-balanced", true), ["pd-balanced*"]);
@@ -104,18 +107,18 @@ fn the_default_class_on_gce_is_one_that_the_workers_can_attach() {
     assert_eq!(beside("mine", false), ["hyperdisk-balanced*", "pd-balanced"]);
 
     let class = object("storage.k8s.io/v1", "StorageClass", "hyperdisk-balanced", "provisioner: pd.csi.storage.gke.io");
-    let own = with_own(&spec("e2", n4), "", &class).unwrap();
+    let own = with_user_addon(&spec("e2", n4), "", &class).unwrap();
     assert_eq!(classes(&own.addons(&Site::placeholder(own.spec()))), ["pd-balanced*", "hyperdisk-balanced"]);
 }
 
 #[test]
-fn node_plugins_get_what_their_makers_give_them() {
+fn node_plugins_get_their_upstream_arguments_and_hooks() {
     let gce = driver(&addons(GCE, |_| ()), "DaemonSet", "pd-csi-node");
-    assert_holds(&gce["args"], &[r#""--node-name=$(CSI_NODE_NAME)""#]);
+    assert_contains(&gce["args"], &[r#""--node-name=$(CSI_NODE_NAME)""#]);
     assert_eq!(gce["env"][0]["name"], "CSI_NODE_NAME");
 
     let aws = addons(AWS, |_| ());
-    assert_holds(&driver(&aws, "DaemonSet", "ebs-csi-node")["lifecycle"]["preStop"], &["pre-stop-hook"]);
+    assert_contains(&driver(&aws, "DaemonSet", "ebs-csi-node")["lifecycle"]["preStop"], &["pre-stop-hook"]);
     let rules = find(&aws, "ClusterRole", "keelyard:ebs-csi-node")["rules"].to_string();
     assert!(rules.contains("volumeattachments") && !rules.contains("patch"), "{rules}");
 }

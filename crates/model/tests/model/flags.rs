@@ -1,9 +1,9 @@
-//! `extraArgs`, `featureGates` and the audit policy: each fault, and its right value.
+//! `extraArgs`, `featureGates` and the audit policy: each mistake, and its right value.
 
 use keelyard_model::{audit_policy, flags};
 use keelyard_spec::{Parsed, Report, Severity, SourceFile};
 
-use crate::{assert_holds, support};
+use crate::{assert_contains, support};
 
 fn findings(kubernetes: &str) -> Report {
     let Parsed { spec, spans, mut report } = support::parsed(&format!("kubernetes: {{{kubernetes}}}")).unwrap();
@@ -16,10 +16,10 @@ fn args(program: &str, flags: &str) -> String {
 }
 
 #[track_caller]
-fn assert_only(report: &Report, severity: Severity, words: &str) {
-    let [finding] = report.findings.as_slice() else { panic!("not one finding with {words:?}:\n{report}") };
+fn assert_only(report: &Report, severity: Severity, fragments: &str) {
+    let [finding] = report.findings.as_slice() else { panic!("not one finding with {fragments:?}:\n{report}") };
     assert!(finding.severity == severity && !finding.labels.is_empty(), "{report}");
-    assert_holds(format!("{} {}", finding.message, finding.fix.as_ref().unwrap()), &[words]);
+    assert_contains(format!("{} {}", finding.message, finding.fix.as_ref().unwrap()), &[fragments]);
 }
 
 #[track_caller]
@@ -28,17 +28,17 @@ fn assert_clean(kubernetes: &str) {
     assert!(report.is_empty(), "{report}");
 }
 
-/// Each row has a program, its wrong flags, words of the finding, and the right flags.
+/// Each row has a component, its wrong flags, a fragment of the finding, and the right flags.
 #[track_caller]
 fn assert_rows(severity: Severity, rows: &[(&str, &str, &str, &str)]) {
-    for (program, wrong, words, right) in rows {
-        assert_only(&findings(&args(program, wrong)), severity, words);
+    for (program, wrong, fragments, right) in rows {
+        assert_only(&findings(&args(program, wrong)), severity, fragments);
         assert_clean(&args(program, right));
     }
 }
 
 #[test]
-fn names_and_values_that_a_program_refuses() {
+fn names_and_values_that_a_component_refuses() {
     let metrics = "listen-metrics-urls: 'http://0.0.0.0:2381'";
     assert_rows(
         Severity::Error,
@@ -92,14 +92,14 @@ fn a_flag_that_the_next_version_removes_passes_until_the_upgrade() {
 
 #[test]
 fn a_flag_that_was_removed_after_the_newest_table_is_refused_from_that_version_on() {
-    for (program, flag, last, first_without, words) in [
+    for (program, flag, last, first_without, fragments) in [
         ("kubelet", "storage_driver_db: metrics", "1.36", "1.37", "kubelet 1.37 removed"),
         ("etcd", "enable-v2: false", "1.33", "1.34", "etcd 3.6 removed"),
         ("etcd", "experimental-compaction-batch-limit: 500", "1.36", "1.37", "etcd 3.7 removed"),
     ] {
         let at = |version: &str| format!("source: upstream, version: {version}, {}", args(program, flag));
         assert_clean(&at(last));
-        assert_only(&findings(&at(first_without)), Severity::Error, words);
+        assert_only(&findings(&at(first_without)), Severity::Error, fragments);
     }
     assert_clean(&format!("source: upstream, version: 1.37, {}", args("kubelet", "housekeeping-interval: 20s")));
 }
@@ -112,7 +112,7 @@ fn a_version_with_no_table_gets_only_warnings() {
     }
     assert_only(&upstream("1.34", &args("etcd", "max-learners: 2")), Severity::Warning, "nearest table is of 3.5");
     assert!(upstream("1.34", &args("etcd", "feature-gates: CompactHashCheck=true")).is_empty());
-    // A later patch may bring a gate, but no flag of Kubernetes.
+    // A later patch of Kubernetes may add a gate, but never a flag.
     assert_only(&upstream("1.33", "featureGates: {Novel: true}"), Severity::Warning, "may differ");
     assert_only(&upstream("1.33", &args("kubelet", "novel: 5")), Severity::Error, "has no flag");
 }
@@ -153,8 +153,8 @@ fn a_file_must_be_mounted() {
     assert_only(&findings(&log("/var/log/audit.log")), Severity::Warning, "cannot write");
     assert_clean(&log("-"));
     assert_clean(&log("/var/log/kubernetes/audit/mine.log"));
-    let (outside, inside) =
-        ("tls-sni-cert-key: '/a.crt,/a.key:a'", "tls-sni-cert-key: '/etc/pki/a.crt,/etc/pki/a.key:a'");
+    let outside = "tls-sni-cert-key: '/a.crt,/a.key:a'";
+    let inside = "tls-sni-cert-key: '/etc/pki/a.crt,/etc/pki/a.key:a'";
     assert_rows(
         Severity::Warning,
         &[
@@ -211,7 +211,7 @@ fn an_audit_policy_is_read_as_the_api_server_reads_it() {
     let policy = |rule: &str| check(format!("{{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{rule}]}}"));
     let old = "{apiVersion: audit.k8s.io/v1beta1, kind: Policy, rules: [{level: None}]}";
     assert_only(&check(old.into()), Severity::Error, "apiVersion: audit.k8s.io/v1");
-    for (rule, words) in [
+    for (rule, fragments) in [
         ("", "no rules"),
         ("{level: metadata}", "did you mean `Metadata`"),
         ("{verbs: [get]}", "no `level`"),
@@ -222,7 +222,7 @@ fn an_audit_policy_is_read_as_the_api_server_reads_it() {
         ("{level: None, resources: [{group: apps/v1}]}", "without its version"),
         ("{level: None, resources: [{resourceNames: [a]}]}", "need `resources`"),
     ] {
-        assert_only(&policy(rule), Severity::Error, words);
+        assert_only(&policy(rule), Severity::Error, fragments);
     }
     assert_only(&policy("{level: None, user: [a]}"), Severity::Warning, "did you mean `users`");
     assert!(policy("{level: None, nonResourceURLs: ['*', '/a*'], omitManagedFields: yes, users: ~}").is_empty());

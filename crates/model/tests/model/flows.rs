@@ -3,7 +3,7 @@ use keelyard_spec::Protocol;
 use serde_json::json;
 
 use crate::support::blueprint;
-use crate::{AWS, assert_holds, to_json};
+use crate::{AWS, assert_contains, to_json};
 
 const OUTSIDE: &str = "203.0.113.9";
 const TWICE: &str = "firewall:
@@ -52,7 +52,7 @@ fn a_rule_opens_its_port_one_way() {
 fn workers_cannot_reach_etcd() {
     assert_reach(TWICE, "workers", "control", "6443 8472/udp", "2379 2380 2381 10250 10257 10259 22 icmp");
     assert_reach(TWICE, "control", "control", "2379 2380 10250", "2381");
-    assert_holds(ask(&blueprint(""), "workers", "control", "2379").why, &["open only to control-plane", "etcd"]);
+    assert_contains(ask(&blueprint(""), "workers", "control", "2379").why, &["open only to control-plane", "etcd"]);
 }
 
 #[test]
@@ -64,7 +64,10 @@ fn only_the_api_and_node_ports_are_open_from_outside() {
 #[test]
 fn all_traffic_inside_opens_nothing_more_from_outside() {
     assert_reach(ALL_INSIDE, "workers", "control", "6081/udp 2379 ipip", "");
-    assert_holds(ask(&blueprint(ALL_INSIDE), "workers", "control", "6081/udp"), &["open", "allowAllInClusterTraffic"]);
+    assert_contains(
+        ask(&blueprint(ALL_INSIDE), "workers", "control", "6081/udp"),
+        &["open", "allowAllInClusterTraffic"],
+    );
     assert_reach(ALL_INSIDE, OUTSIDE, "workers", "30080", "6081/udp icmp");
 }
 
@@ -138,39 +141,39 @@ fn hosts_keep_ssh_and_are_known_by_address() {
 }
 
 #[test]
-fn a_site_tells_whose_an_address_is() {
+fn cluster_facts_tell_which_node_an_address_belongs_to() {
     for (cni, pods_are_known) in [("builtin", true), ("calico", false)] {
         let blueprint = blueprint(&format!("network: {{cni: {cni}}}"));
-        let site = Site::placeholder(blueprint.spec());
-        let is_open = |from: &str| blueprint.reach_at(Some(&site), from, "control", 2379, Protocol::Tcp).unwrap().open;
-        assert!(is_open(&site.nodes[0].address.to_string()) && !is_open(&site.nodes[1].address.to_string()));
+        let facts = Site::placeholder(blueprint.spec());
+        let is_open = |from: &str| blueprint.reach_at(Some(&facts), from, "control", 2379, Protocol::Tcp).unwrap().open;
+        assert!(is_open(&facts.nodes[0].address.to_string()) && !is_open(&facts.nodes[1].address.to_string()));
         assert_eq!((is_open("10.244.0.9"), is_open("10.244.1.9")), (pods_are_known, false));
     }
 }
 
 #[test]
-fn a_bad_question_is_told_why() {
+fn an_invalid_query_is_explained() {
     let refusal = |from, to| blueprint("").reach(from, to, 80, Protocol::Tcp).unwrap_err();
-    assert_holds(refusal("workres", "control"), &["did you mean workers"]);
-    assert_holds(refusal("workers", OUTSIDE), &["the pools are control, workers"]);
-    assert_holds(refusal("2001:db8::1", "control"), &["IPv4"]);
+    assert_contains(refusal("workres", "control"), &["did you mean workers"]);
+    assert_contains(refusal("workers", OUTSIDE), &["the pools are control, workers"]);
+    assert_contains(refusal("2001:db8::1", "control"), &["IPv4"]);
     for port in ["0", "65536", "http", "80/icmp", "tcp", ""] {
-        assert_holds(parse_port(port).unwrap_err(), &["not a port"]);
+        assert_contains(parse_port(port).unwrap_err(), &["not a port"]);
     }
 }
 
 #[test]
 fn risky_firewalls_get_a_warning() {
-    assert_holds(blueprint("network: {cni: none}").warnings(), &["cni: none", "allowAllInClusterTraffic"]);
+    assert_contains(blueprint("network: {cni: none}").warnings(), &["cni: none", "allowAllInClusterTraffic"]);
     let wide = "firewall: {rules: [{name: wide, from: workers, to: control, ports: 1000-3000}]}";
-    assert_holds(blueprint(wide).warnings(), &["wide", "etcd"]);
+    assert_contains(blueprint(wide).warnings(), &["wide", "etcd"]);
     for spec in ["", TWICE, ALL_INSIDE] {
         assert!(blueprint(spec).warnings().is_empty());
     }
 }
 
 #[test]
-fn the_picture_has_an_arrow_for_each_pair() {
+fn the_mermaid_chart_has_an_arrow_for_each_pair() {
     let expected = r#"flowchart LR
   n0["all nodes"]
   n1["control-plane"]
@@ -188,17 +191,17 @@ fn the_picture_has_an_arrow_for_each_pair() {
 #[test]
 fn a_firewall_that_is_off_removes_its_table() {
     let blueprint = blueprint("firewall: {enabled: false}");
-    let site = Site::placeholder(blueprint.spec());
-    assert_eq!(firewall::nftables(&blueprint, &site, &site.nodes[0]), firewall::removal());
+    let facts = Site::placeholder(blueprint.spec());
+    assert_eq!(firewall::nftables(&blueprint, &facts, &facts.nodes[0]), firewall::removal());
 }
 
-/// nft 1.0.6, which many kube-proxy images have, crashes on either of them once nft 1.1.3 has made it.
+/// nft 1.0.6, which many kube-proxy images have, crashes on a named set or a map that nft 1.1.3 has created.
 #[test]
 fn the_firewall_has_no_named_set_and_no_map() {
     let blueprint = blueprint(TWICE);
-    let site = Site::placeholder(blueprint.spec());
-    for node in &site.nodes {
-        let script = firewall::nftables(&blueprint, &site, node);
+    let facts = Site::placeholder(blueprint.spec());
+    for node in &facts.nodes {
+        let script = firewall::nftables(&blueprint, &facts, node);
         assert!(script.contains("ip saddr $cluster") && script.contains("} jump to_"), "{script}");
         assert!(!script.split_whitespace().any(|word| ["set", "map", "vmap"].contains(&word)), "{script}");
     }
@@ -209,8 +212,8 @@ fn no_name_can_leave_its_comment() {
     let mut spec = blueprint(TWICE).spec().clone();
     spec.firewall.rules[0].name = format!("\"\n}} flush ruleset $x \\ {}", "é".repeat(200));
     let blueprint = Blueprint::new(&spec, &keelyard_spec::Spans::none(), Default::default()).unwrap();
-    let site = Site::placeholder(&spec);
-    let script = firewall::nftables(&blueprint, &site, &site.nodes[0]);
+    let facts = Site::placeholder(&spec);
+    let script = firewall::nftables(&blueprint, &facts, &facts.nodes[0]);
     let comment = script.lines().find(|line| line.contains("flush")).unwrap().split_once("comment ").unwrap().1;
     assert!(comment.len() == 130 && comment.matches('"').count() == 2 && !comment.contains(['$', '\\']), "{comment}");
 }

@@ -13,18 +13,18 @@ fn clusters() -> [Parsed; 3] {
         .map(|text| support::parsed(&text).unwrap())
 }
 
-fn assert_helps(report: &Report) {
+fn assert_has_location_and_fix(report: &Report) {
     for error in report.errors() {
         assert!(error.fix.is_some() && (!error.labels.is_empty() || error.message.contains("m.yaml")), "{report}");
     }
     assert!(report.to_string().starts_with("error: "), "{report}");
 }
 
-/// A manifest is refused with a place and a fix, or else it reads back, and the ledger holds it without a clash.
+/// A manifest is refused with a location and a fix, or else it round-trips and the ledger holds it without a clash.
 fn check(bytes: &[u8], cluster: &Parsed) {
     let objects = match manifest::parse("m.yaml", bytes) {
         Ok(objects) => objects,
-        Err(report) => return assert_helps(&report),
+        Err(report) => return assert_has_location_and_fix(&report),
     };
     for object in &objects {
         let again = manifest::parse("m.yaml", yaml::to_string(&object.value).unwrap().as_bytes()).unwrap();
@@ -37,12 +37,12 @@ fn check(bytes: &[u8], cluster: &Parsed) {
             assert_eq!(addons.last().unwrap().objects.len(), count);
             assert!(!blueprint.explain_ports().is_empty());
         }
-        Err(report) => assert_helps(&report),
+        Err(report) => assert_has_location_and_fix(&report),
     }
 }
 
 #[test]
-fn the_sample_is_sound() {
+fn the_sample_is_valid() {
     let blueprint = crate::accepted("", WORKLOADS);
     let own = blueprint.claims().iter().filter(|claim| claim.owner.contains("add-on extra"));
     assert_eq!(own.map(|claim| claim.ports.start).collect::<Vec<_>>(), [9000, 9001, 9002, 8443, 7000]);
@@ -69,12 +69,13 @@ fn odd_values_are_refused_or_reach_the_ledger() {
 #[test]
 fn no_damage_brings_a_secrets_value_into_a_message() {
     const PASSWORD: &str = "hunter2";
-    // Only the part that holds the value is damaged, since a file that no longer says `Secret` is not known for one.
+    // Only the part that holds the value is damaged, since a file that no longer says `Secret` is not recognized as
+    // one.
     let samples = ["hunter2\n  b: |\n    hunter2\n", "'hunter2'\n", "[hunter2]\n"];
     fuzz::run(300, fuzz::damaged(samples.map(Vec::from).into(), fuzz::YAML_WORDS), |value| {
         let text = [b"apiVersion: v1\ndata:\n  a: ", &value.0[..], b"\nkind: Secret\nmetadata: {name: a}\n"].concat();
         let Err(report) = manifest::parse("m.yaml", &text) else { return };
-        // Keys are named, and damage can make one of a value.
+        // Messages name keys, and damage can turn a value into a key.
         let names_key = |message: &str| message.contains("duplicate key") || message.contains(": data.");
         assert!(report.findings.iter().all(|finding| finding.labels.is_empty()), "{report}");
         assert!(

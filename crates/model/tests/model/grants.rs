@@ -2,14 +2,14 @@ use keelyard_model::cloud::{Grant, Holder, Names, Rights, autoscaler_env, autosc
 use keelyard_spec::Role;
 use serde_json::json;
 
-use crate::clouds::with_own;
+use crate::clouds::with_user_addon;
 use crate::support::{blueprint, parsed};
-use crate::{AWS, EVERY_AWS_ADDON, GCE, IRSA, OPENSTACK, assert_holds, assert_refused, workload};
+use crate::{AWS, EVERY_AWS_ADDON, GCE, IRSA, OPENSTACK, assert_contains, assert_refused, workload};
 
 const ID: &str = "0123456789ab";
 const CONTROL_PLANE: Holder = Holder::Machines(Role::ControlPlane);
 
-/// All but those for image pulls, which both roles of machines have.
+/// Every grant except those for image pulls, which all machines have.
 fn grants(spec: &str) -> Vec<Grant> {
     blueprint(spec).grants(ID).into_iter().filter(|grant| grant.name != "image-pulls").collect()
 }
@@ -30,7 +30,7 @@ fn every_node_may_pull_from_the_clouds_registry_and_workers_may_do_nothing_else(
         [(AWS, "ecr", &ecr[..]), (GCE, "artifactRegistry", &["artifactregistry.repositories.downloadArtifacts"])]
     {
         assert_eq!(held(spec, Role::Worker), actions);
-        assert_holds(json!(held(spec, Role::ControlPlane)), actions);
+        assert_contains(json!(held(spec, Role::ControlPlane)), actions);
         let rows = blueprint(spec).explain_credentials();
         assert_eq!(rows.iter().find(|row| row.owner == "kubelet").unwrap().permissions, actions);
         assert!(held(&spec.replace("region:", &format!("{switch}: false, region:")), Role::Worker).is_empty());
@@ -55,7 +55,7 @@ fn kms_keys_are_used_only_through_ebs_and_s3() {
 }
 
 #[test]
-fn irsa_moves_each_add_ons_rights_from_the_control_plane_to_its_account() {
+fn irsa_moves_each_add_ons_permissions_from_the_control_plane_to_its_account() {
     let [shared, apart] = [AWS, IRSA].map(|provider| grants(&format!("{provider}{EVERY_AWS_ADDON}")));
     assert!(shared.len() == 6 && shared.iter().all(|grant| grant.holder == CONTROL_PLANE));
     for (before, after) in shared.iter().zip(&apart) {
@@ -74,33 +74,33 @@ fn nothing_is_deleted_or_changed_without_the_clusters_tag() {
         for statement in document["Statement"].as_array().unwrap() {
             let verbs = [":Delete", ":Modify", ":Terminate", ":Authorize", ":Attach", ":Detach", ":SetDesired"];
             if verbs.iter().any(|verb| statement["Action"].to_string().contains(verb)) {
-                assert_holds(json!([statement["Condition"], statement["Resource"]]), &[ID]);
+                assert_contains(json!([statement["Condition"], statement["Resource"]]), &[ID]);
             }
         }
     }
 }
 
 #[test]
-fn backups_open_only_the_clusters_own_folder_and_never_its_state() {
+fn backups_open_only_the_clusters_own_prefix_and_never_its_state() {
     let of = |spec: String| grants(&spec).into_iter().find(|grant| grant.name == "backups").map(|grant| grant.rights);
     let Some(Rights::Iam(policy)) = of(format!("{AWS}state: s3://bucket/a*b")) else { panic!("there is no policy") };
     assert_eq!(policy["Statement"][0]["Resource"], "arn:aws:s3:::bucket/a${*}b/_backups/demo-0123456789ab/*");
     assert_eq!(policy["Statement"][1]["Condition"]["StringLike"]["s3:prefix"], "a${*}b/_backups/demo-0123456789ab/*");
     let objects = Rights::Objects { bucket: "bucket".into(), prefix: "demo-0123456789ab/".into() };
     assert_eq!(of(format!("{GCE}backups: {{to: 'gs://bucket'}}")), Some(objects));
-    assert_holds(gcs_condition("b", "\"/"), &[r#"startsWith("projects/_/buckets/b/objects/\"/")"#]);
+    assert_contains(gcs_condition("b", "\"/"), &[r#"startsWith("projects/_/buckets/b/objects/\"/")"#]);
     assert_eq!([of(AWS.to_owned()), of(format!("{GCE}state: s3://bucket"))], [None, None]);
 }
 
 #[test]
 fn a_users_permissions_are_granted_checked_and_explained() {
     let objects = workload("Deployment", "dns", "", "serviceAccountName: dns", "");
-    let with = |spec, permissions: &str| with_own(spec, &format!("cloudPermissions: [{permissions}]"), &objects);
+    let with = |spec, permissions: &str| with_user_addon(spec, &format!("cloudPermissions: [{permissions}]"), &objects);
     let mine = with(IRSA, "'route53:List*'").unwrap();
     let grant = mine.grants(ID).pop().unwrap();
     let subjects = vec!["system:serviceaccount:default:dns".to_owned()];
     assert_eq!(grant.holder, Holder::Accounts { addon: "mine".into(), subjects });
-    assert_holds(json!(mine.explain_credentials().pop()), &["route53:List*", "IRSA", "default:dns"]);
+    assert_contains(json!(mine.explain_credentials().pop()), &["route53:List*", "IRSA", "default:dns"]);
     assert_eq!(
         with(GCE, "dns.changes.create").unwrap().grants(ID).pop().unwrap().rights.actions(),
         ["dns.changes.create"]
@@ -131,12 +131,13 @@ fn aws_accepts_both_issuers_and_irsa_decides_which_signs() {
 fn the_autoscaler_learns_an_empty_pools_labels_and_taints() {
     let pools = "pools: [{name: c, role: control-plane}, {name: w, arch: arm64, taints: ['gpu=yes:NoSchedule']}]";
     let blueprint = blueprint(&format!("{AWS}{pools}"));
-    let (plan, pool) = (&blueprint.pools()[1], &blueprint.spec().pools[1]);
+    let plan = &blueprint.pools()[1];
+    let pool = &blueprint.spec().pools[1];
     let tags = autoscaler_tags(Names::new(blueprint.spec(), ID), plan, pool);
     let tag = |key: &str| tags[&format!("k8s.io/cluster-autoscaler/{key}")].as_str();
     let keys = ["demo-0123456789ab", "node-template/taint/gpu", "node-template/label/kubernetes.io/arch"];
     assert_eq!(keys.map(tag), ["owned", "yes:NoSchedule", "arm64"]);
-    assert_holds(
+    assert_contains(
         autoscaler_env(plan, pool),
         &["arch=arm64;node_labels=keelyard.io/pool=w;node_taints=gpu=yes:NoSchedule"],
     );

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use crate::support::blueprint;
-use crate::{AWS, accepted, assert_holds, assert_refused, check, on_host, to_json, workload};
+use crate::{AWS, accepted, assert_contains, assert_refused, check, on_host, to_json, workload};
 
 const TIERS: &str = "pools:
   - {name: control, role: control-plane, count: 1}
@@ -32,7 +32,7 @@ fn pools_of(pod: &str) -> Vec<String> {
 fn two_daemons_on_one_port_are_both_named_with_their_lines() {
     let objects = daemon("files-driver", 9808, "") + &daemon("disks-driver", 9808, "");
     assert_refused(check("", &objects), &["9808", "files-driver", "disks-driver", "pool workers", "nodeSelector"]);
-    assert_holds(check("", &objects).unwrap_err(), &["extra.yaml:12", " 4 | metadata"]);
+    assert_contains(check("", &objects).unwrap_err(), &["extra.yaml:12", " 4 | metadata"]);
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn one_port_on_separate_pools_is_listed_for_each() {
         "address": "0.0.0.0", "purpose": "host-network port of container main",
     });
     assert_eq!(to_json(&rows[0]), expected);
-    assert_holds(&rows[1].owner, &["disks-driver"]);
+    assert_contains(&rows[1].owner, &["disks-driver"]);
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn a_probe_in_the_host_network_shows_a_port() {
     .unwrap();
 
     let undeclared = workload("Deployment", "shy", "", "hostNetwork: true", "livenessProbe: {grpc: {port: 81}}");
-    assert_holds(accepted("", &undeclared).warnings(), &["shy", "declares no port"]);
+    assert_contains(accepted("", &undeclared).warnings(), &["shy", "declares no port"]);
 }
 
 #[test]
@@ -153,7 +153,7 @@ fn placement_follows_selectors_affinity_and_taints() {
 
 #[test]
 fn a_daemon_that_fits_no_node_gets_a_warning() {
-    assert_holds(accepted("", &daemon("agent", 10250, "nodeSelector: {gpu: found}")).warnings(), &["fits no node"]);
+    assert_contains(accepted("", &daemon("agent", 10250, "nodeSelector: {gpu: found}")).warnings(), &["fits no node"]);
 }
 
 #[test]
@@ -172,11 +172,11 @@ fn single_nodes_of_one_pool_are_told_apart() {
 #[test]
 fn anti_affinity_keeps_deployments_apart() {
     let deployment = |name, pod| on_host("Deployment", name, 8443, "strategy: {type: Recreate}", pod);
-    let shuns_other = "affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: \
+    let avoids_other = "affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: \
                        [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: other}}}]}}";
-    accepted("", &(deployment("one", shuns_other) + &deployment("other", "")));
-    assert_refused(check("", &(deployment("one", shuns_other) + &deployment("third", ""))), &["one", "third"]);
-    assert_refused(check("", &(deployment("one", shuns_other) + &daemon("other", 8443, ""))), &["one", "other"]);
+    accepted("", &(deployment("one", avoids_other) + &deployment("other", "")));
+    assert_refused(check("", &(deployment("one", avoids_other) + &deployment("third", ""))), &["one", "third"]);
+    assert_refused(check("", &(deployment("one", avoids_other) + &daemon("other", 8443, ""))), &["one", "other"]);
 }
 
 #[test]

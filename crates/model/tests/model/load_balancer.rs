@@ -9,7 +9,8 @@ const SHARED: &str = "provider: {hosts: {apiVIP: 192.0.2.10}}\nnetwork: {loadBal
 
 #[test]
 fn heartbeats_are_open_only_between_the_nodes_that_share_an_address() {
-    let (on, off) = (blueprint(&format!("{HOSTS}{SHARED}")), blueprint(&format!("{HOSTS}provider: hosts")));
+    let on = blueprint(&format!("{HOSTS}{SHARED}"));
+    let off = blueprint(&format!("{HOSTS}provider: hosts"));
     for (from, to, port, is_open) in [
         ("web", "control", 6450, true),
         ("198.51.100.7", "web", 6450, false),
@@ -37,8 +38,8 @@ fn explain_knows_the_shared_addresses() {
 fn the_agent_gets_the_last_quarter_of_the_range_that_was_picked_with_any_pod_network() {
     for cni in ["builtin", "flannel", "none"] {
         let blueprint = blueprint(&format!("network: {{cni: {cni}}}"));
-        let site = Site { node_range: "10.200.7.0/24".parse().ok(), ..Site::default() };
-        let objects = blueprint.addons(&site).into_iter().flat_map(|addon| addon.objects);
+        let facts = Site { node_range: "10.200.7.0/24".parse().ok(), ..Site::default() };
+        let objects = blueprint.addons(&facts).into_iter().flat_map(|addon| addon.objects);
         let flag = "--load-balancer-addresses=10.200.7.192-10.200.7.254";
         assert_eq!(objects.filter(|object| object.value.to_string().contains(flag)).count(), 1, "{cni}");
     }

@@ -74,32 +74,32 @@ fn accepted(spec: &str, objects: &str) -> Blueprint {
 }
 
 #[track_caller]
-fn assert_holds(text: impl ToString, words: &[&str]) {
+fn assert_contains(text: impl ToString, fragments: &[&str]) {
     let text = text.to_string();
-    for word in words {
-        assert!(text.contains(word), "{word:?} is not in:\n{text}");
+    for fragment in fragments {
+        assert!(text.contains(fragment), "{fragment:?} is not in:\n{text}");
     }
 }
 
-/// The words must be in the one error's own message or fix, and not only in the lines that it quotes.
+/// The fragments must be in the only error's own message or fix, and not only in the lines that it quotes.
 #[track_caller]
-fn assert_refused<T>(result: Result<T, Report>, words: &[&str]) {
+fn assert_refused<T>(result: Result<T, Report>, fragments: &[&str]) {
     let Err(report) = result else { panic!("it was accepted") };
     let errors: Vec<_> = report.errors().collect();
     assert_eq!(errors.len(), 1, "{report}");
-    assert_holds(format!("{} {}", errors[0].message, errors[0].fix.as_ref().unwrap()), words);
+    assert_contains(format!("{} {}", errors[0].message, errors[0].fix.as_ref().unwrap()), fragments);
 }
 
-/// The words must be in the one warning's own message or fix.
+/// The fragments must be in the only warning's own message or fix.
 #[track_caller]
-fn assert_warns(spec: &str, objects: &str, words: &[&str]) {
+fn assert_warns(spec: &str, objects: &str, fragments: &[&str]) {
     let report = accepted(spec, objects).warnings().clone();
     let [warning] = &report.findings[..] else { panic!("expected one warning:\n{report}") };
-    assert_holds(format!("{} {}", warning.message, warning.fix.as_ref().unwrap()), words);
+    assert_contains(format!("{} {}", warning.message, warning.fix.as_ref().unwrap()), fragments);
 }
 
 #[track_caller]
-fn assert_quiet(spec: &str, objects: &str) {
+fn assert_no_warnings(spec: &str, objects: &str) {
     assert_eq!(accepted(spec, objects).warnings().to_string(), "");
 }
 

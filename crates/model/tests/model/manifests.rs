@@ -1,7 +1,7 @@
 use keelyard_model::manifest::{parse, parse_rendered};
 use serde_json::json;
 
-use crate::{assert_holds, assert_refused, check, workload};
+use crate::{assert_contains, assert_refused, check, workload};
 
 const MAP: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: one}\n";
 
@@ -42,7 +42,10 @@ fn what_jq_kubectl_and_the_api_server_print_is_read() {
         names(stream.as_bytes()),
         ["ConfigMap a at m.yaml:1", "ConfigMap b at m.yaml:6", "ConfigMap c at m.yaml:8"]
     );
-    assert_holds(parse("m.yaml", format!("{stream}{{\"kind\": ]").as_bytes()).unwrap_err(), &["m.yaml:9", "not valid"]);
+    assert_contains(
+        parse("m.yaml", format!("{stream}{{\"kind\": ]").as_bytes()).unwrap_err(),
+        &["m.yaml:9", "not valid"],
+    );
     let typed = br#"{"apiVersion": "v1", "kind": "ConfigMapList", "items": [{"metadata": {"name": "a"}}]}"#;
     assert_eq!(parse("m.yaml", typed).unwrap()[0].value, map("a"));
 }
@@ -54,7 +57,7 @@ fn files_that_were_joined_are_read_or_asked_for_their_separator() {
     assert_eq!(names(marked.as_bytes()), ["ConfigMap one at m.yaml:3", "ConfigMap two at m.yaml:7"]);
     let joined = format!("{MAP}{other}{MAP}");
     assert_refused(parse("m.yaml", joined.as_bytes()), &["a second object", "`---`"]);
-    assert_holds(parse_rendered("m.yaml", joined.as_bytes()).unwrap_err(), &["m.yaml:4"]);
+    assert_contains(parse_rendered("m.yaml", joined.as_bytes()).unwrap_err(), &["m.yaml:4"]);
 }
 
 #[test]
@@ -64,12 +67,12 @@ fn a_key_may_be_repeated_with_the_same_value_and_in_a_chart_with_any() {
     assert_refused(parse("m.yaml", &data("a: b, a: c")), &["`a` is given twice"]);
     let (objects, warnings) = parse_rendered("m.yaml", &data(&"a: b, a: c, ".repeat(1000))).unwrap();
     assert_eq!(objects[0].value["data"], json!({"a": "c"}));
-    assert_holds(warnings, &["warning: duplicate key", "the last value counts"]);
+    assert_contains(warnings, &["warning: duplicate key", "the last value counts"]);
 }
 
 #[test]
-fn what_is_no_manifest_is_named() {
-    for (text, words) in [
+fn a_file_that_is_not_a_manifest_is_identified() {
+    for (text, fragments) in [
         ("\n\n<!DOCTYPE html>\n<html lang=\"en\">".to_owned(), "web page"),
         ("404: Not Found".to_owned(), "web server's error"),
         ("PK\x03\x04".to_owned(), "archive"),
@@ -81,16 +84,16 @@ fn what_is_no_manifest_is_named() {
         (format!("{MAP}```\n"), "Markdown"),
         ("  kind: Pod\n  ---\n  kind: Pod".to_owned(), "must not be indented"),
     ] {
-        assert_refused(parse("m.yaml", text.as_bytes()), &[words]);
+        assert_refused(parse("m.yaml", text.as_bytes()), &[fragments]);
     }
     let script = format!("{MAP}data:\n  a: |\n    ```\n    $ ls\n    {{{{ x }}}}\n");
     assert_eq!(parse("m.yaml", script.as_bytes()).unwrap()[0].value["data"]["a"], "```\n$ ls\n{{ x }}\n");
 }
 
 #[test]
-fn no_slip_hides_a_workload_from_the_ledger() {
+fn no_typo_hides_a_workload_from_the_ledger() {
     let good = workload("DaemonSet", "agent", "", "hostNetwork: true", "");
-    for (from, to, words) in [
+    for (from, to, fragments) in [
         ("hostNetwork", "\u{A0}hostNetwork", "U+00A0"),
         ("hostNetwork", "\u{200B}hostNetwork", "U+200B"),
         ("hostNetwork", "// on the node\n      \"hostNetwork\"", "comment"),
@@ -101,7 +104,7 @@ fn no_slip_hides_a_workload_from_the_ledger() {
         ("name: agent", "name: '${NAME}'", "metadata.name is not"),
         ("namespace: default", "namespace: “default”", "metadata.namespace is not"),
     ] {
-        assert_refused(check("", &good.replace(from, to)), &[words]);
+        assert_refused(check("", &good.replace(from, to)), &[fragments]);
     }
     let others = "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: 'system:My Role'}}\n---\n\
                   {apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: a}}";
@@ -147,7 +150,7 @@ fn a_malformed_manifest_is_refused_by_file_and_line() {
         ),
         (daemon("nodeSelector: {gpu: yes}", ""), "extra.yaml:7", "nodeSelector.gpu is not text"),
     ] {
-        assert_holds(check("", &text).unwrap_err(), &[place, cause]);
+        assert_contains(check("", &text).unwrap_err(), &[place, cause]);
     }
 }
 

@@ -9,7 +9,7 @@ use keelyard_spec::{ProxyLogins, Role, Spec};
 use serde_json::{Value, json};
 
 use crate::support::{blueprint, parsed};
-use crate::{AWS, assert_holds};
+use crate::{AWS, assert_contains};
 
 const SMALL: Capacity = Capacity { cpus: 1, memory_bytes: 1900 << 20 };
 const LARGE: Capacity = Capacity { cpus: 64, memory_bytes: 256 << 30 };
@@ -40,7 +40,8 @@ fn static_pods(text: &str) -> [StaticPod; 4] {
 }
 
 fn kubelet(text: &str, in_container: bool, capacity: Capacity) -> Value {
-    let (spec, conditions) = (spec(text), Conditions { in_container, ..Conditions::default() });
+    let spec = spec(text);
+    let conditions = Conditions { in_container, ..Conditions::default() };
     let config = node_files::kubelet_config(&node(&spec), &conditions, "unix:///s", "/r");
     node_files::with_pool_settings(config, &spec.kubernetes, &spec.pools[0].kubelet, &conditions, capacity)
 }
@@ -93,9 +94,11 @@ fn a_pools_maps_are_merged_key_by_key() {
 #[test]
 fn a_cluster_that_has_not_opted_in_gets_none_of_it() {
     let all = |text| format!("{} {:?}", kubelet(text, false, LARGE), static_pods(text).map(|pod| pod.manifest("")));
-    let (new, released) = (all(""), all(AS_RELEASED));
-    for word in ["Reserved", "\"memory\"", "TLS_ECDHE", "podPidsLimit", "bind-address", "extend-token", "ca-trust"] {
-        assert!(new.contains(word) && !released.contains(word), "{word}");
+    let new = all("");
+    let released = all(AS_RELEASED);
+    for fragment in ["Reserved", "\"memory\"", "TLS_ECDHE", "podPidsLimit", "bind-address", "extend-token", "ca-trust"]
+    {
+        assert!(new.contains(fragment) && !released.contains(fragment), "{fragment}");
     }
     assert!(released.contains("\"/etc/pki\"") && !new.contains("\"/etc/pki\""));
 }
@@ -105,7 +108,7 @@ fn the_scheduler_leaves_loopback_for_monitoring_and_a_flag_brings_its_file_from_
     let scheduler = |text| static_pods(text)[3].manifest("").to_string();
     assert!(!scheduler("addons: [monitoring]").contains("bind-address"));
     let flags = "kubernetes: {extraArgs: {scheduler: {bind-address: 0.0.0.0, config: /etc/pki/mine/config.yaml}}}";
-    assert_holds(scheduler(flags), &["--bind-address=0.0.0.0", "\"mountPath\":\"/etc/pki/mine/config.yaml\""]);
+    assert_contains(scheduler(flags), &["--bind-address=0.0.0.0", "\"mountPath\":\"/etc/pki/mine/config.yaml\""]);
 }
 
 #[test]
@@ -113,13 +116,16 @@ fn the_clusters_own_ranges_are_reached_directly() {
     let spec = spec(&format!("{AWS}{PROXY}"));
     let own = "localhost,127.0.0.1,.svc,.cluster.local,10.244.0.0/16,10.96.0.0/12,10.0.0.0/16,169.254.169.254";
     let proxy = ProxyEnvironment::of(&spec).unwrap();
-    assert_holds(proxy.to_lines(), &["\nhttps_proxy=http://proxy.example:3128\n", &format!("=.corp.example,{own}\n")]);
+    assert_contains(
+        proxy.to_lines(),
+        &["\nhttps_proxy=http://proxy.example:3128\n", &format!("=.corp.example,{own}\n")],
+    );
 
     let nodes = || [[10, 1, 2, 3], [203, 0, 113, 7], [203, 0, 113, 8]].into_iter().map(Ipv4Addr::from);
     let of_api_server = proxy.clone().for_api_server(&spec.kubernetes, nodes()).unwrap();
-    assert_holds(of_api_server.to_lines(), &[&format!("{own},10.0.0.0/8,203.0.113.0/24\n")]);
+    assert_contains(of_api_server.to_lines(), &[&format!("{own},10.0.0.0/8,203.0.113.0/24\n")]);
     let with_login = proxy.with_logins(&ProxyLogins { http: None, https: Some("ada:secret".into()) });
-    assert_holds(with_login.to_lines(), &["HTTPS_PROXY=http://ada:secret@proxy.example:3128\n"]);
+    assert_contains(with_login.to_lines(), &["HTTPS_PROXY=http://ada:secret@proxy.example:3128\n"]);
     assert!(with_login.for_api_server(&spec.kubernetes, nodes()).is_none());
 }
 
@@ -131,7 +137,7 @@ fn a_cloud_gets_the_proxy_at_first_boot_and_in_its_controllers_but_no_login() {
         user_data::render(&UserData { pool: &spec.pools[0], authorized_keys: &[], join: None, proxy })
     };
     let with_login = PROXY.replace("://", "://ada:secret@");
-    assert_holds(rendered(&with_login), &["export https_proxy=http://proxy.example:3128"]);
+    assert_contains(rendered(&with_login), &["export https_proxy=http://proxy.example:3128"]);
     assert_eq!(rendered(&PROXY.replace("noProxy", "atFirstBoot: false, noProxy")), rendered(""));
 
     let blueprint = blueprint(&format!("{AWS}{with_login}"));
@@ -140,6 +146,6 @@ fn a_cloud_gets_the_proxy_at_first_boot_and_in_its_controllers_but_no_login() {
     let controllers: Vec<_> = controllers.filter(|object| object.kind() == "Deployment").collect();
     assert!(!controllers.is_empty());
     for controller in controllers {
-        assert_holds(&controller.value, &["HTTPS_PROXY", "\"http://proxy.example:3128\""]);
+        assert_contains(&controller.value, &["HTTPS_PROXY", "\"http://proxy.example:3128\""]);
     }
 }

@@ -72,13 +72,17 @@ proptest! {
             let runs_on = |role| component.placement != Placement::ControlPlane || role == Role::ControlPlane;
             for (from, to) in pairs() {
                 let reaches = |port, protocol| is_open(&blueprint, &from.name, &to.name, port, protocol);
-                for listener in component.listeners.iter().filter(|_| runs_on(to.role)) {
+                if runs_on(to.role) {
+                for listener in component.listeners {
                     let is_needed = listener.clients.contains(&Client::AllNodes)
                         || listener.clients.contains(&Client::ControlPlane) && from.role == Role::ControlPlane;
                     prop_assert!(!is_needed || reaches(listener.port, listener.protocol), "{listener:?} from {from:?}");
                 }
-                for call in component.calls.iter().filter(|_| runs_on(from.role)) {
-                    prop_assert!(reaches(call.port.unwrap_or(0), call.protocol), "{call:?} from {from:?}");
+                }
+                if runs_on(from.role) {
+                for egress in component.egress {
+                    prop_assert!(reaches(egress.port.unwrap_or(0), egress.protocol), "{egress:?} from {from:?}");
+                }
                 }
             }
         }

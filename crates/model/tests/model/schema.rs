@@ -2,7 +2,9 @@ use keelyard_model::schema::api_versions;
 use keelyard_model::{Blueprint, Options, manifest, upgrade_key};
 use keelyard_spec::Version;
 
-use crate::{accepted, assert_holds, assert_quiet, assert_refused, assert_warns, check, object, support, workload};
+use crate::{
+    accepted, assert_contains, assert_no_warnings, assert_refused, assert_warns, check, object, support, workload,
+};
 
 const NEWEST: &str = "kubernetes: {source: upstream, version: '1.37'}";
 
@@ -28,13 +30,13 @@ fn charts_are_told_what_a_version_serves_by_default() {
 #[test]
 fn an_unknown_field_is_refused_at_its_line_with_the_right_name() {
     let misspelt = web("", "resource: {limits: {memory: 64Mi}}");
-    let words = ["Deployment default/web", "containers.0.resource is an unknown field", "`resources`"];
-    assert_refused(check("", &misspelt), &words);
-    assert_holds(check("", &misspelt).unwrap_err(), &["extra.yaml:7"]);
-    assert_quiet("", &web("", "resources: {limits: {memory: 64Mi}}"));
+    let fragments = ["Deployment default/web", "containers.0.resource is an unknown field", "`resources`"];
+    assert_refused(check("", &misspelt), &fragments);
+    assert_contains(check("", &misspelt).unwrap_err(), &["extra.yaml:7"]);
+    assert_no_warnings("", &web("", "resources: {limits: {memory: 64Mi}}"));
 
     let list = "kind: List\nitems:\n- apiVersion: v1\n  kind: ConfigMap\n  metadata: {name: a}\n  dta:\n    a: b\n";
-    assert_holds(check("", list).unwrap_err(), &["extra.yaml:6", "`data`"]);
+    assert_contains(check("", list).unwrap_err(), &["extra.yaml:6", "`data`"]);
 }
 
 #[test]
@@ -54,15 +56,15 @@ fn a_value_of_the_wrong_type_is_refused() {
         (secret("data: {key: not base64}"), "data.key is not base64", secret("data: {key: \"aGVs\\nbG8=\\n\"}")),
     ] {
         assert_refused(check("", &wrong), &[cause]);
-        assert_quiet("", &right);
+        assert_no_warnings("", &right);
     }
 }
 
 #[test]
-fn nulls_and_what_keelyard_drops_are_no_faults() {
-    assert_quiet("", &web("securityContext: null, volumes: null", "env: null, workingDir: null"));
+fn nulls_and_the_fields_that_keelyard_drops_are_accepted() {
+    assert_no_warnings("", &web("securityContext: null, volumes: null", "env: null, workingDir: null"));
     let exported = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, resourceVersion: 7}, status: {any: thing}}";
-    assert_quiet("", exported);
+    assert_no_warnings("", exported);
     assert_refused(check("", &web("", "resource: null")), &["unknown field"]);
 }
 
@@ -72,7 +74,7 @@ fn list_items_that_server_side_apply_cannot_tell_apart_are_refused() {
     let ports =
         |protocol| web("", &format!("ports: [{{containerPort: 53}}, {{containerPort: 53, protocol: {protocol}}}]"));
     assert_refused(check("", &ports("TCP")), &["the same containerPort and protocol"]);
-    assert_quiet("", &ports("UDP"));
+    assert_no_warnings("", &ports("UDP"));
     assert_refused(check("", &web("", "env: [null]")), &["env.0 is an empty item"]);
 }
 
@@ -90,18 +92,18 @@ fn a_removed_api_version_is_refused_with_its_replacement() {
             assert_refused(check(spec, &object(removed, kind, "a", "")), &[replacement]);
         }
     }
-    assert_quiet("", &object("policy/v1", "PodDisruptionBudget", "a", ""));
+    assert_no_warnings("", &object("policy/v1", "PodDisruptionBudget", "a", ""));
 }
 
 #[test]
 fn the_schema_is_that_of_the_specs_version() {
     let flow_schema = object("flowcontrol.apiserver.k8s.io/v1beta3", "FlowSchema", "a", "");
-    assert_quiet(&version(31), &flow_schema);
+    assert_no_warnings(&version(31), &flow_schema);
     assert_refused(check(&version(32), &flow_schema), &["Kubernetes 1.32", "flowcontrol.apiserver.k8s.io/v1`"]);
 
     let renamed_host = web("hostnameOverride: a", "");
     assert_refused(check(&version(33), &renamed_host), &["hostnameOverride"]);
-    assert_quiet(&version(34), &renamed_host);
+    assert_no_warnings(&version(34), &renamed_host);
 }
 
 #[test]
@@ -109,14 +111,14 @@ fn an_api_that_is_off_by_default_needs_its_flag() {
     let policy = object("admissionregistration.k8s.io/v1beta1", "MutatingAdmissionPolicy", "a", "");
     assert_refused(check("", &policy), &["by default", "runtime-config"]);
     let flag = "kubernetes: {extraArgs: {apiServer: {runtime-config: admissionregistration.k8s.io/v1beta1=true}}}";
-    assert_quiet(flag, &policy);
+    assert_no_warnings(flag, &policy);
 }
 
 #[test]
 fn a_version_with_no_api_server_at_hand_refuses_only_what_a_real_one_does_too() {
     assert_refused(check(NEWEST, &web("", "resource: {}")), &["`resources`"]);
     let policy = |fields| object("admissionregistration.k8s.io/v1", "MutatingAdmissionPolicy", "a", fields);
-    assert_quiet(NEWEST, &policy("spec: {mutations: []}"));
+    assert_no_warnings(NEWEST, &policy("spec: {mutations: []}"));
     assert_warns(NEWEST, &policy("spec: {mutation: []}"), &["unknown field", "`mutations`", "warning: schema"]);
 }
 
@@ -136,7 +138,7 @@ fn what_a_chart_renders_only_for_an_upgrade_gets_a_warning() {
     let parsed = support::parsed("addons: [{name: shop, helm: {chart: ./chart}}]").unwrap();
     let map = |fields| manifest::parse("chart", object("v1", "ConfigMap", "a", fields).as_bytes()).unwrap();
     let objects = [("shop".to_owned(), map("data: {}")), (upgrade_key("shop"), map("dta: {}"))];
-    assert_holds(Blueprint::new(&parsed.spec, &parsed.spans, objects.into()).unwrap().warnings(), &["dta"]);
+    assert_contains(Blueprint::new(&parsed.spec, &parsed.spans, objects.into()).unwrap().warnings(), &["dta"]);
 }
 
 #[test]
@@ -145,7 +147,7 @@ fn a_workloads_selector_must_match_its_pods() {
     assert_refused(check("", &with_selector("{matchLabels: {app: wbe}}")), &["spec.selector", "`app`"]);
     let expression = with_selector("{matchExpressions: [{key: tier, operator: Exists}]}");
     assert_refused(check("", &expression), &["spec.selector", "`tier`"]);
-    assert_quiet("", &expression.replace("Exists", "DoesNotExist"));
+    assert_no_warnings("", &expression.replace("Exists", "DoesNotExist"));
     assert_warns("", &with_selector("null"), &["has no selector"]);
 }
 
@@ -184,8 +186,8 @@ fn widget(spec: &str) -> String {
 
 #[test]
 fn a_custom_resource_is_checked_against_its_definition() {
-    assert_quiet("", &widget("size: 1, colour: blue, port: http, tags: {a: b}, config: {any: [thing]}"));
-    for (spec, words) in [
+    assert_no_warnings("", &widget("size: 1, colour: blue, port: http, tags: {a: b}, config: {any: [thing]}"));
+    for (spec, fragments) in [
         ("size: 1, color: red", ["spec.color is an unknown field", "`colour`"]),
         ("size: big", ["spec.size", "whole number"]),
         ("size: 0", ["spec.size", "minimum is 1"]),
@@ -194,7 +196,7 @@ fn a_custom_resource_is_checked_against_its_definition() {
         ("size: 1, note: null", ["spec.note", "no value"]),
         ("size: 1, tags: {a: 1}", ["spec.tags.a", "not text"]),
     ] {
-        assert_refused(check("", &widget(spec)), &words);
+        assert_refused(check("", &widget(spec)), &fragments);
     }
     let retired = widget("size: 1").replace("example.com/v1", "example.com/v1beta1");
     assert_refused(check("", &retired), &["does not serve", "`apiVersion: example.com/v1`"]);
@@ -208,11 +210,11 @@ fn what_a_webhook_or_the_live_object_may_complete_only_gets_a_warning() {
     assert_refused(check("", &(widget("size: big") + &defaulter)), &["whole number"]);
 
     let exists = Options { cluster_exists: true, ..Options::default() };
-    assert_holds(support::build("", Some(&widget("")), exists).unwrap().warnings(), &["spec.size is required"]);
+    assert_contains(support::build("", Some(&widget("")), exists).unwrap().warnings(), &["spec.size is required"]);
 }
 
 #[test]
-fn no_fault_shows_a_secrets_value() {
+fn no_error_shows_a_secrets_value() {
     for fields in ["data: {key: hunter2}", "stringData: {key: [hunter2]}", "strinData: {key: hunter2}"] {
         let shown = check("", &object("v1", "Secret", "a", fields)).unwrap_err().to_string();
         assert!(shown.contains("extra.yaml:2") && !shown.contains("hunter2"), "{shown}");
@@ -221,8 +223,9 @@ fn no_fault_shows_a_secrets_value() {
 
 #[test]
 fn warnings_do_not_crowd_out_an_error() {
-    let homeless = (0..1100).map(|index| workload("Deployment", &format!("w{index}"), "", "nodeSelector: {a: b}", ""));
-    let homeless: String = homeless.collect();
-    assert_eq!(accepted("", &homeless).warnings().warnings().count(), 1000);
-    assert_refused(check("", &(homeless + &object("v1", "ConfigMap", "a", "dta: {}"))), &["dta"]);
+    let unschedulable =
+        (0..1100).map(|index| workload("Deployment", &format!("w{index}"), "", "nodeSelector: {a: b}", ""));
+    let unschedulable: String = unschedulable.collect();
+    assert_eq!(accepted("", &unschedulable).warnings().warnings().count(), 1000);
+    assert_refused(check("", &(unschedulable + &object("v1", "ConfigMap", "a", "dta: {}"))), &["dta"]);
 }

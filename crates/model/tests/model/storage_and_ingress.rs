@@ -4,9 +4,9 @@ use serde_json::Value;
 
 use crate::addons::{addons, find};
 use crate::support::blueprint;
-use crate::{accepted, assert_holds, on_host};
+use crate::{accepted, assert_contains, on_host};
 
-/// Without the agent's other parts, which need no storage to be on.
+/// On hosts the agent's load balancer is off, so storage is its only feature.
 const FLANNEL: &str = "provider: hosts
 pools: [{name: control, role: control-plane, hosts: [192.0.2.1]}]
 network: {cni: flannel}
@@ -22,15 +22,15 @@ fn is_default(class: &Value) -> bool {
 }
 
 #[test]
-fn storage_adds_no_pod_to_builtin_and_leaves_no_right_or_mount_when_it_is_off() {
+fn storage_adds_no_pod_to_builtin_and_leaves_no_permission_or_mount_when_it_is_off() {
     let on = addons("", |_| ());
     let off = addons("storage: {enabled: false}", |_| ());
     assert_eq!(names(&on), names(&off));
-    assert_holds(
+    assert_contains(
         find(&on, "DaemonSet", "keelyard-network"),
         &["--pod-cidr=", "--volumes=/host/var/lib/keelyard-volumes"],
     );
-    assert_holds(find(&on, "StorageClass", "local"), &["keelyard.io/local", "WaitForFirstConsumer"]);
+    assert_contains(find(&on, "StorageClass", "local"), &["keelyard.io/local", "WaitForFirstConsumer"]);
     for object in off.iter().flat_map(|addon| &addon.objects) {
         let text = object.value.to_string();
         assert!(!text.contains("keelyard-volumes") && !text.contains("persistentvolume"), "{text}");
@@ -38,7 +38,7 @@ fn storage_adds_no_pod_to_builtin_and_leaves_no_right_or_mount_when_it_is_off() 
 }
 
 #[test]
-fn with_another_cni_the_agent_runs_alone_and_only_while_a_part_is_on() {
+fn with_another_cni_the_agent_runs_alone_and_only_while_a_feature_is_enabled() {
     let on = addons(FLANNEL, |_| ());
     assert_eq!(names(&on), ["kube-proxy", "flannel", "keelyard-agent", "coredns"]);
     let agent = find(&on, "DaemonSet", "keelyard-agent").to_string();
@@ -50,11 +50,11 @@ fn with_another_cni_the_agent_runs_alone_and_only_while_a_part_is_on() {
 }
 
 #[test]
-fn a_default_class_gives_way_to_one_in_the_cluster_or_in_an_add_on() {
+fn the_builtin_class_is_not_the_default_if_the_cluster_or_an_add_on_has_one() {
     let defaults = |addons: &[Addon]| {
         [find(addons, "StorageClass", "local"), find(addons, "IngressClass", "traefik")].map(|class| is_default(&class))
     };
-    let beside = |kind| addons("addons: [ingress]", |site| site.other_default_classes.extend([kind]));
+    let beside = |kind| addons("addons: [ingress]", |facts| facts.other_default_classes.extend([kind]));
     assert_eq!(defaults(&addons("addons: [ingress]", |_| ())), [true, true]);
     assert_eq!(defaults(&beside(ClassKind::StorageClass)), [false, true]);
     assert_eq!(defaults(&beside(ClassKind::IngressClass)), [true, false]);
@@ -97,7 +97,7 @@ fn the_ingress_runs_on_the_control_plane_only_if_no_worker_takes_it() {
 #[test]
 fn an_ingress_without_load_balancers_gets_a_warning() {
     assert!(blueprint("addons: [ingress]").warnings().is_empty());
-    assert_holds(blueprint(&format!("{FLANNEL}addons: [ingress]")).warnings(), &["the ingress gets no address"]);
+    assert_contains(blueprint(&format!("{FLANNEL}addons: [ingress]")).warnings(), &["the ingress gets no address"]);
 }
 
 #[test]

@@ -2,7 +2,7 @@ use keelyard_model::{Blueprint, Options, Site, UserObjects, manifest, twin};
 use keelyard_spec::{Role, Spans, Version};
 
 use crate::support::{blueprint, parsed};
-use crate::{AWS, assert_holds, on_host};
+use crate::{AWS, assert_contains, on_host};
 
 const BIG: &str = "network: {cni: calico}
 pools:
@@ -25,7 +25,7 @@ fn a_twin_is_a_valid_local_spec_with_the_same_pools_and_firewall() {
     assert_eq!((twin.spec.name.as_str(), twin.spec.nodes().len()), ("demo-twin", 2));
     assert_eq!(twin.spec.firewall, original.spec().firewall);
     assert_eq!(rehearsal(&format!("{AWS}{BIG}")).pools(), original.pools());
-    assert_holds(twin.notes.join("\n"), &["aws", "1.37.3", "1.34.3", "1 of its 20", "flatcar", "stands in for calico"]);
+    assert_contains(twin.notes.join("\n"), &["aws", "1.37.3", "1.34.3", "1 of its 20", "flatcar", "replaces calico"]);
 }
 
 #[test]
@@ -44,14 +44,14 @@ fn two_control_plane_pools_keep_a_quorum() {
 }
 
 #[test]
-fn builtin_stands_in_on_the_cnis_port_and_under_its_flows() {
+fn builtin_replaces_the_cni_on_its_port_and_with_its_flows() {
     let blueprint = rehearsal("network: {cni: calico}");
-    let site = Site::placeholder(blueprint.spec());
-    let network = blueprint.addons(&site).swap_remove(1);
-    assert_holds(&network.objects.last().unwrap().value, &["keelyard-network", "--port=4789"]);
+    let facts = Site::placeholder(blueprint.spec());
+    let network = blueprint.addons(&facts).swap_remove(1);
+    assert_contains(&network.objects.last().unwrap().value, &["keelyard-network", "--port=4789"]);
     assert_eq!(blueprint.flows(), crate::support::blueprint("network: {cni: calico}").flows());
-    assert_eq!(blueprint.replaced_cni(&site).unwrap().name, "calico");
-    assert!(blueprint.release_files().is_empty() && rehearsal("").replaced_cni(&site).is_none());
+    assert_eq!(blueprint.replaced_cni(&facts).unwrap().name, "calico");
+    assert!(blueprint.release_files().is_empty() && rehearsal("").replaced_cni(&facts).is_none());
 }
 
 #[test]
@@ -64,5 +64,5 @@ fn workloads_are_scaled_down_to_fit_the_twin() {
     assert!(Blueprint::new(&twin.spec, &Spans::none(), objects.clone()).is_err());
     twin.fit(&mut objects);
     Blueprint::new(&twin.spec, &Spans::none(), objects).unwrap();
-    assert_holds(twin.notes.join("\n"), &["gateway"]);
+    assert_contains(twin.notes.join("\n"), &["gateway"]);
 }

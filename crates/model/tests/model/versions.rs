@@ -2,7 +2,7 @@
 
 use keelyard_model::Site;
 
-use crate::{AWS, OPENSTACK, assert_holds, support};
+use crate::{AWS, OPENSTACK, assert_contains, support};
 
 /// The objects of every add-on, as JSON.
 fn objects(spec: &str) -> String {
@@ -18,19 +18,19 @@ fn the_clouds_controllers_follow_the_minor_version_and_those_of_a_released_one_s
     {
         let kubernetes = format!("kubernetes: {{version: {minor}}}\n");
         let on_aws = objects(&format!("{AWS}{kubernetes}addons: [cluster-autoscaler]"));
-        assert_holds(&on_aws, &[&format!("/cluster-autoscaler:{autoscaler}")]);
-        assert_holds(&on_aws, &[&format!("/cloud-controller-manager:{aws}")]);
-        assert_holds(objects(&format!("{OPENSTACK}{kubernetes}")), &[&format!("-controller-manager:{openstack}")]);
+        assert_contains(&on_aws, &[&format!("/cluster-autoscaler:{autoscaler}")]);
+        assert_contains(&on_aws, &[&format!("/cloud-controller-manager:{aws}")]);
+        assert_contains(objects(&format!("{OPENSTACK}{kubernetes}")), &[&format!("-controller-manager:{openstack}")]);
     }
 }
 
 #[test]
-fn each_version_of_cilium_gets_its_images_and_only_the_rights_that_it_needs() {
+fn each_version_of_cilium_gets_its_images_and_only_the_permissions_that_it_needs() {
     for (minor, release, ztunnel, datapath_plugins) in
         [("1.18", "1.18.12", false, false), ("1.19", "1.19.8", true, false), ("1.20", "1.20.3", true, true)]
     {
         let objects = objects(&format!("network: {{cni: cilium, ciliumVersion: {minor}}}"));
-        assert_holds(&objects, &[&format!("/cilium:v{release}"), &format!("/operator-generic:v{release}")]);
+        assert_contains(&objects, &[&format!("/cilium:v{release}"), &format!("/operator-generic:v{release}")]);
         assert_eq!(objects.matches("quay.io/cilium/").count(), objects.matches(&format!(":v{release}")).count());
         assert_eq!(objects.contains("keelyard:cilium-ztunnel"), ztunnel, "{minor}");
         assert_eq!(objects.contains("ciliumdatapathplugins.cilium.io"), datapath_plugins, "{minor}");

@@ -6,9 +6,9 @@ use keelyard_spec::Role;
 use serde_json::{Value, json};
 
 use crate::addons::{addons, find};
-use crate::clouds::with_own;
+use crate::clouds::with_user_addon;
 use crate::support::{blueprint, build};
-use crate::{AWS, IRSA, assert_holds, assert_refused, workload};
+use crate::{AWS, IRSA, assert_contains, assert_refused, workload};
 
 const ID: &str = "000000000000";
 const ARN: &str = "arn:aws:iam::aws:policy/ReadOnlyAccess";
@@ -39,7 +39,8 @@ fn a_service_account_gets_a_role_with_the_users_policies_and_the_webhook_names_t
     assert_eq!((&managed.holder, &managed.rights), (&inline.holder, &Rights::Managed(ARN.to_owned())));
     assert_eq!(blueprint(&spec).explain_credentials().pop().unwrap().permissions, ["s3:PutObject", ARN]);
 
-    let all = addons(&spec, |site| drop(site.cloud.facts.insert(fact::ACCOUNT.to_owned(), "123456789012".to_owned())));
+    let all =
+        addons(&spec, |facts| drop(facts.cloud.facts.insert(fact::ACCOUNT.to_owned(), "123456789012".to_owned())));
     let config = find(&all, "ConfigMap", "pod-identity-webhook")["data"]["config"].take();
     let config: Value = serde_json::from_str(config.as_str().unwrap()).unwrap();
     let arn = format!("arn:aws:iam::123456789012:role/{}", Names { cluster: "demo", id: ID }.addon_role(addon));
@@ -78,8 +79,8 @@ fn a_role_that_could_not_work_is_refused() {
 
     let objects = workload("Deployment", "dns", "", "serviceAccountName: dns", "");
     let spec = with_managed(&["default/dns"]);
-    assert_refused(with_own(&spec, "needsCloudCredentials: true", &objects), &["has a role already"]);
-    with_own(&spec, "needsCloudCredentials: false", &objects).unwrap();
+    assert_refused(with_user_addon(&spec, "needsCloudCredentials: true", &objects), &["has a role already"]);
+    with_user_addon(&spec, "needsCloudCredentials: false", &objects).unwrap();
 
     let many = Vec::from_iter((0..600).map(|number| format!("'service:LongAction{number}'"))).join(", ");
     let large = format!("policy: [{{Effect: Allow, Action: [{many}], Resource: '*'}}]");
@@ -92,7 +93,7 @@ fn extra_policies_go_to_their_machines_under_names_that_outlast_a_reordering() {
     let named = |first: &str, second: &str| {
         let field = format!("extraPolicies: {{workers: {{policyARNs: ['{first}', '{second}'], policy: {POLICY}}}}}");
         let spec = AWS.replace("region:", &format!("{field}, region:"));
-        assert_holds(json!(blueprint(&spec).explain_credentials()), &["extraPolicies of worker machines", other]);
+        assert_contains(json!(blueprint(&spec).explain_credentials()), &["extraPolicies of worker machines", other]);
         let mut grants = grants_for(&spec, "extraPolicies");
         grants.sort_by_key(|grant| grant.name.clone());
         grants
@@ -105,7 +106,7 @@ fn extra_policies_go_to_their_machines_under_names_that_outlast_a_reordering() {
 #[test]
 fn an_add_on_that_uses_a_role_waits_for_the_webhook() {
     let dependencies = |objects: &str| {
-        let blueprint = with_own(&with_managed(&["default/uploader"]), "", objects).unwrap();
+        let blueprint = with_user_addon(&with_managed(&["default/uploader"]), "", objects).unwrap();
         blueprint.addons(&Site::placeholder(blueprint.spec())).pop().unwrap().depends_on
     };
     let pod = |account: &str| {

@@ -1,4 +1,4 @@
-//! Makes blueprints from text.
+//! Builds blueprints from text.
 
 use keelyard_model::{Blueprint, Options, UserObjects, manifest};
 use keelyard_spec::{Arch, Context, Parsed, Report, SourceFile};

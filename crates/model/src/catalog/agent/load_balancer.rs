@@ -1,34 +1,34 @@
-//! The agent's part that serves Services of type LoadBalancer.
+//! The agent's feature that serves Services of type LoadBalancer.
 
-use super::{Needs, Part};
-use crate::catalog::{Component, Placement, kit};
+use super::{Feature, Requirements};
+use crate::catalog::{Component, Placement, k8s};
 use crate::node_files::paths;
 use crate::ports::LOAD_BALANCER_HEARTBEATS;
 use crate::{Blueprint, Site};
 
-pub const PART: Part = Part {
-    is_on: |blueprint| blueprint.spec().network.load_balancer.enabled,
+pub const FEATURE: Feature = Feature {
+    is_enabled: |blueprint| blueprint.spec().network.load_balancer.enabled,
     components: &[Component::new("load-balancer", Placement::EveryNode, &[LOAD_BALANCER_HEARTBEATS])],
-    needs,
+    requirements,
 };
 
-fn needs(blueprint: &Blueprint, site: &Site) -> Needs {
-    let ranges = blueprint.load_balancer_addresses(site);
-    let mut needs = Needs {
+fn requirements(blueprint: &Blueprint, facts: &Site) -> Requirements {
+    let ranges = blueprint.load_balancer_addresses(facts);
+    let mut requirements = Requirements {
         args: vec!["--load-balancer".to_owned()],
         rules: vec![
-            kit::allow("", &["nodes", "services"], kit::WATCH),
-            kit::allow("", &["services/status"], &["patch"]),
-            kit::allow("", &["events"], &["create"]),
-            kit::allow("discovery.k8s.io", &["endpointslices"], kit::WATCH),
+            k8s::rule("", &["nodes", "services"], k8s::WATCH),
+            k8s::rule("", &["services/status"], &["patch"]),
+            k8s::rule("", &["events"], &["create"]),
+            k8s::rule("discovery.k8s.io", &["endpointslices"], k8s::WATCH),
         ],
-        ..Needs::default()
+        ..Requirements::default()
     };
-    needs.args.extend(ranges.iter().map(|range| format!("--load-balancer-addresses={range}")));
+    requirements.args.extend(ranges.iter().map(|range| format!("--load-balancer-addresses={range}")));
     if !blueprint.spec().local_ports().is_empty() {
-        needs.args.push(format!("--load-balancer-table={}", paths::LOAD_BALANCER_TABLE));
-        needs.mounts.push(kit::mount("load-balancers", paths::LOAD_BALANCERS));
-        needs.volumes.push(kit::host_folder("load-balancers", paths::LOAD_BALANCERS));
+        requirements.args.push(format!("--load-balancer-table={}", paths::LOAD_BALANCER_TABLE));
+        requirements.mounts.push(k8s::mount("load-balancers", paths::LOAD_BALANCERS));
+        requirements.volumes.push(k8s::host_directory("load-balancers", paths::LOAD_BALANCERS));
     }
-    needs
+    requirements
 }

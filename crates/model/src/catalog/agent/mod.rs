@@ -1,92 +1,96 @@
-//! The node agent: one process on every node, which runs each part that the spec switches on.
+//! The node agent: one process on every node, which runs each feature that the spec enables.
 //!
 //! With the `builtin` pod network, the agent is that network's DaemonSet. With any other, it is a DaemonSet of its own,
-//! which exists only while some part is on.
+//! which exists only while some feature is enabled.
 
 mod load_balancer;
 mod storage;
 
 use serde_json::{Value, json};
 
-use super::{Component, Entry, Placement, kit};
+use super::{BuiltinAddon, Component, Placement, k8s};
 use crate::ports::{API_PROXY, BUILTIN_READY};
 use crate::{Blueprint, Listener, Site};
 
 const NAME: &str = "keelyard-agent";
 
-/// The parts besides the pod network.
-const PARTS: &[&Part] = &[&storage::PART, &load_balancer::PART];
+/// The features besides the pod network.
+const FEATURES: &[&Feature] = &[&storage::FEATURE, &load_balancer::FEATURE];
 
 pub const METRICS: Listener = Listener::tcp(6449, "metrics");
 
 /// The agent without the pod network.
-pub const ENTRY: Entry = Entry::new(
+pub const ADDON: BuiltinAddon = BuiltinAddon::new(
     NAME,
     &[Component::new(NAME, Placement::EveryNode, &[BUILTIN_READY]).with_metrics("http", METRICS)],
-    |blueprint, site| objects(NAME, None, blueprint, site),
+    |blueprint, facts| objects(NAME, None, blueprint, facts),
 );
 
-/// One job of the agent.
-pub struct Part {
-    pub is_on: fn(&Blueprint) -> bool,
-    /// Declares the ports that it takes besides the agent's own.
+/// One feature of the agent, such as local storage.
+pub struct Feature {
+    pub is_enabled: fn(&Blueprint) -> bool,
+    /// Declares the ports that the feature takes besides the agent's own.
     pub components: &'static [Component],
-    pub needs: fn(&Blueprint, &Site) -> Needs,
+    pub requirements: fn(&Blueprint, &Site) -> Requirements,
 }
 
-/// What a part adds to the agent's manifests.
+/// What a feature adds to the agent's manifests.
 #[derive(Default)]
-pub struct Needs {
-    /// The flags of `keelyard-node agent` that switch the part on and configure it.
+pub struct Requirements {
+    /// The flags of `keelyard-node agent` that enable and configure the feature.
     pub args: Vec<String>,
     /// Rules of the agent's ClusterRole.
     pub rules: Vec<Value>,
     pub mounts: Vec<Value>,
     pub volumes: Vec<Value>,
-    /// Other objects that exist while the part is on.
+    /// Other objects that exist while the feature is enabled.
     pub objects: Vec<Value>,
 }
 
-/// The parts that are on, besides the pod network.
-pub fn parts(blueprint: &Blueprint) -> impl Iterator<Item = &'static Part> {
-    PARTS.iter().copied().filter(|part| (part.is_on)(blueprint))
+/// The enabled features, besides the pod network.
+pub fn enabled_features(blueprint: &Blueprint) -> impl Iterator<Item = &'static Feature> {
+    FEATURES.iter().copied().filter(|feature| (feature.is_enabled)(blueprint))
 }
 
-/// The agent's account and DaemonSet, both called `name`, and its parts' objects.
-pub fn objects(name: &str, network: Option<&Part>, blueprint: &Blueprint, site: &Site) -> Vec<Value> {
-    let mut all = Needs::default();
-    let mut add = |part: &Part| {
-        let needs = (part.needs)(blueprint, site);
-        all.args.extend(needs.args);
-        all.rules.extend(needs.rules);
-        all.mounts.extend(needs.mounts);
-        all.volumes.extend(needs.volumes);
-        all.objects.extend(needs.objects);
-    };
-    network.into_iter().for_each(&mut add);
-    parts(blueprint).for_each(&mut add);
+/// The agent's ServiceAccount and DaemonSet, both called `name`, and its features' objects.
+pub fn objects(name: &str, network: Option<&Feature>, blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
+    let mut all = Requirements::default();
+    let mut features: Vec<&Feature> = network.into_iter().collect();
+    for feature in enabled_features(blueprint) {
+        features.push(feature);
+    }
+    for feature in features {
+        let requirements = (feature.requirements)(blueprint, facts);
+        all.args.extend(requirements.args);
+        all.rules.extend(requirements.rules);
+        all.mounts.extend(requirements.mounts);
+        all.volumes.extend(requirements.volumes);
+        all.objects.extend(requirements.objects);
+    }
 
-    let daemon_set = kit::node_agent(name, pod(name, &all, blueprint, site));
-    let mut objects = kit::account_with(name, &all.rules);
+    let daemon_set = k8s::node_daemon_set(name, pod(name, &all, blueprint, facts));
+    let mut objects = k8s::account_with_rules(name, &all.rules);
     objects.extend(all.objects);
     objects.push(daemon_set);
     objects
 }
 
-fn pod(name: &str, needs: &Needs, blueprint: &Blueprint, site: &Site) -> Value {
-    // On a guest nothing listens there, and the agent uses the `kubernetes` Service.
+fn pod(name: &str, requirements: &Requirements, blueprint: &Blueprint, facts: &Site) -> Value {
+    // An unmanaged node has no API proxy, so the agent falls back to the `kubernetes` Service there.
     let mut args = vec!["agent".to_owned(), format!("--api={}", API_PROXY.socket())];
-    args.extend(needs.args.iter().cloned());
+    args.extend(requirements.args.iter().cloned());
 
-    let mut variables = vec![kit::field_env("NODE_NAME", "spec.nodeName")];
+    let mut variables = vec![k8s::field_env("NODE_NAME", "spec.nodeName")];
     let is_scraped = blueprint.scraped().any(|(_, metrics)| metrics.listener == METRICS);
-    variables.extend(is_scraped.then(|| json!({"name": "METRICS_ADDRESS", "value": METRICS.socket()})));
+    if is_scraped {
+        variables.push(json!({"name": "METRICS_ADDRESS", "value": METRICS.socket()}));
+    }
     json!({
         "serviceAccountName": name,
         "terminationGracePeriodSeconds": 5,
         "containers": [{
             "name": "agent",
-            "image": site.node_image,
+            "image": facts.node_image,
             "imagePullPolicy": "Never",
             "args": args,
             "env": variables,
@@ -98,8 +102,8 @@ fn pod(name: &str, needs: &Needs, blueprint: &Blueprint, site: &Site) -> Value {
             // Only a privileged container may write the node's sysctls and, under SELinux, its files.
             "securityContext": {"privileged": true},
             "resources": {"requests": {"cpu": "10m", "memory": "16Mi"}},
-            "volumeMounts": needs.mounts,
+            "volumeMounts": requirements.mounts,
         }],
-        "volumes": needs.volumes,
+        "volumes": requirements.volumes,
     })
 }

@@ -1,38 +1,39 @@
-//! The StorageClass `local`, and the part of the agent that makes and deletes its volumes.
+//! The StorageClass `local`, and the agent's feature that creates and deletes its volumes.
 
 use serde_json::json;
 
-use super::{Needs, Part};
-use crate::catalog::kit;
+use super::{Feature, Requirements};
+use crate::catalog::k8s;
 use crate::node_files::paths;
 use crate::storage::PROVISIONER;
 use crate::{Blueprint, ClassKind, Site};
 
-pub const PART: Part = Part { is_on: |blueprint| blueprint.spec().storage.enabled, components: &[], needs };
+pub const FEATURE: Feature =
+    Feature { is_enabled: |blueprint| blueprint.spec().storage.enabled, components: &[], requirements };
 
-fn needs(blueprint: &Blueprint, site: &Site) -> Needs {
+fn requirements(blueprint: &Blueprint, facts: &Site) -> Requirements {
     let in_pod = format!("/host{}", paths::VOLUMES);
     let class = json!({
         "provisioner": PROVISIONER,
         "reclaimPolicy": "Delete",
-        // The scheduler chooses the node, and only then is there a place for the volume.
+        // A volume can be created only after the scheduler has chosen its node.
         "volumeBindingMode": "WaitForFirstConsumer",
     });
-    let class = kit::merged(ClassKind::StorageClass.own_class(blueprint, site), class);
-    // A spec from before keelyard had storage may bring a class of this name, and must go on working.
-    let mut users_objects = blueprint.user_addons().flat_map(|(_, objects)| objects);
-    let is_name_taken =
-        users_objects.any(|object| object.kind() == "StorageClass" && object.name() == crate::storage::CLASS);
-    Needs {
+    let class = k8s::merged(k8s::default_class(ClassKind::StorageClass, blueprint, facts), class);
+    // A spec from before keelyard had storage may define a class of this name, and must keep working.
+    let is_name_taken = blueprint
+        .user_objects()
+        .any(|object| object.kind() == "StorageClass" && object.name() == crate::storage::CLASS);
+    Requirements {
         args: vec![format!("--volumes={in_pod}")],
         rules: vec![
-            kit::allow("", &["persistentvolumeclaims"], kit::READ),
-            kit::allow("", &["persistentvolumes"], &["get", "list", "watch", "create", "patch", "delete"]),
-            kit::allow("storage.k8s.io", &["storageclasses"], &["get"]),
-            kit::allow("", &["events"], &["create"]),
+            k8s::rule("", &["persistentvolumeclaims"], k8s::READ),
+            k8s::rule("", &["persistentvolumes"], &["get", "list", "watch", "create", "patch", "delete"]),
+            k8s::rule("storage.k8s.io", &["storageclasses"], &["get"]),
+            k8s::rule("", &["events"], &["create"]),
         ],
-        mounts: vec![kit::mount("volumes", &in_pod)],
-        volumes: vec![kit::host_folder("volumes", paths::VOLUMES)],
-        objects: Vec::from_iter((!is_name_taken).then_some(class)),
+        mounts: vec![k8s::mount("volumes", &in_pod)],
+        volumes: vec![k8s::host_directory("volumes", paths::VOLUMES)],
+        objects: if is_name_taken { Vec::new() } else { vec![class] },
     }
 }

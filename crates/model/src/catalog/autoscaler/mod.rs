@@ -3,8 +3,8 @@
 use keelyard_spec::{Provider, Spec};
 use serde_json::{Value, json};
 
-use super::kit::{self, READ};
-use super::{Component, Entry, Placement, Unfit, cloud_kit};
+use super::k8s::{self, READ};
+use super::{BuiltinAddon, Component, Placement, Unsupported, cloud_common};
 use crate::cloud::iam::Policy;
 use crate::cloud::{AUTOSCALER as NAME, Names, Rights, compute_permissions, discovery_tag, zone_share};
 use crate::{Blueprint, Listener, Site};
@@ -13,19 +13,23 @@ const HEALTH: Listener = Listener::tcp(8085, "health and metrics");
 
 const COMPONENTS: &[Component] = &[Component::new(NAME, Placement::WithCredentials, &[HEALTH])];
 
-pub const ENTRY: Entry = Entry { unfit, rights: Some(rights), ..Entry::new(NAME, COMPONENTS, objects) };
+pub const ADDON: BuiltinAddon =
+    BuiltinAddon { unsupported, cloud_permissions: Some(permissions), ..BuiltinAddon::new(NAME, COMPONENTS, objects) };
 
-fn unfit(spec: &Spec) -> Option<Unfit> {
-    (!spec.provider.kind().has_groups()).then_some(Unfit {
+fn unsupported(spec: &Spec) -> Option<Unsupported> {
+    if spec.provider.kind().has_groups() {
+        return None;
+    }
+    Some(Unsupported {
         cause: "only aws and gce have scaling groups",
         field: "provider",
-        fix: "drop the add-on, and set each pool's `count`",
+        fix: "remove the add-on, and set each pool's `count`",
     })
 }
 
-fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
+fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
     let spec = blueprint.spec();
-    // It holds a copy of the scheduler, so its minor must be the cluster's.
+    // The autoscaler embeds the scheduler, so its minor version must be the cluster's.
     let version = match spec.kubernetes.version.minor {
         ..=31 => "1.31.5",
         32 => "1.32.7",
@@ -42,28 +46,27 @@ fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
         "--balance-similar-node-groups".to_owned(),
         "--cordon-node-before-terminating".to_owned(),
     ];
-    args.extend(groups(spec, Names::new(spec, &site.cloud.id)));
-    let more = json!({
+    args.extend(node_group_flags(spec, Names::new(spec, &facts.cloud.id)));
+    let extra = json!({
         "command": ["./cluster-autoscaler"],
-        "ports": [kit::container_port("http", HEALTH)],
-        "readinessProbe": kit::probe(HEALTH, "/health-check", 5, 3),
-        "livenessProbe": kit::probe(HEALTH, "/health-check", 10, 9),
+        "ports": [k8s::container_port("http", HEALTH)],
+        "readinessProbe": k8s::probe(HEALTH, "/health-check", 5, 3),
+        "livenessProbe": k8s::probe(HEALTH, "/health-check", 10, 9),
         "resources": {"requests": {"cpu": "50m", "memory": "300Mi"}},
     });
     let image = format!("registry.k8s.io/autoscaling/{NAME}:v{version}");
-    let pod = json!({"containers": [cloud_kit::container(NAME, &image, &args, more)]});
+    let pod = json!({"containers": [cloud_common::container(NAME, &image, &args, extra)]});
 
-    let status = kit::allow("", &["configmaps"], &["delete", "update"]);
-    let status = kit::merged(status, json!({"resourceNames": ["cluster-autoscaler-status"]}));
-    let settings = kit::allow("", &["configmaps"], &["create", "get", "list", "watch"]);
-    let mut objects = kit::account_with(NAME, &rules());
-    objects.extend(cloud_kit::local_rights(NAME, &[settings, status]));
-    objects.push(cloud_kit::controller(blueprint, NAME, pod));
+    let status = k8s::rule("", &["configmaps"], &["delete", "update"]);
+    let status = k8s::merged(status, json!({"resourceNames": ["cluster-autoscaler-status"]}));
+    let settings = k8s::rule("", &["configmaps"], &["create", "get", "list", "watch"]);
+    let mut objects = k8s::account_with_rules(NAME, &rules());
+    objects.extend(cloud_common::namespaced_rbac(NAME, &[settings, status]));
+    objects.push(cloud_common::controller(blueprint, NAME, pod));
     objects
 }
 
-/// The flags that name its groups.
-fn groups(spec: &Spec, names: Names) -> Vec<String> {
+fn node_group_flags(spec: &Spec, names: Names) -> Vec<String> {
     let Provider::Gce(gce) = &spec.provider else {
         return vec![format!("--node-group-auto-discovery=asg:tag={}", discovery_tag(names))];
     };
@@ -72,12 +75,12 @@ fn groups(spec: &Spec, names: Names) -> Vec<String> {
     for pool in spec.pools.iter().filter(|pool| pool.is_autoscaled()) {
         let groups = names.zonal_groups(pool);
         for (index, (zone, name)) in groups.iter().enumerate() {
-            let [min, max] =
-                [*pool.size_range().start(), pool.max_nodes()].map(|all| zone_share(all, groups.len(), index));
+            let min = zone_share(*pool.size_range().start(), groups.len(), index);
+            let max = zone_share(pool.max_nodes(), groups.len(), index);
             let group = format!("projects/{}/zones/{zone}/instanceGroups/{name}", gce.project);
-            flags.extend(
-                (max > 0).then(|| format!("--nodes={min}:{max}:https://www.googleapis.com/compute/v1/{group}")),
-            );
+            if max > 0 {
+                flags.push(format!("--nodes={min}:{max}:https://www.googleapis.com/compute/v1/{group}"));
+            }
         }
     }
     flags
@@ -88,20 +91,20 @@ fn rules() -> Vec<Value> {
         ["namespaces", "persistentvolumeclaims", "persistentvolumes", "pods", "replicationcontrollers", "services"];
     let storage = ["csidrivers", "csinodes", "csistoragecapacities", "storageclasses", "volumeattachments"];
     vec![
-        kit::allow("", &["nodes"], &["get", "list", "watch", "update", "patch"]),
-        kit::allow("", &["pods/eviction"], &["create"]),
-        kit::allow("", &["pods/status"], &["update"]),
-        kit::allow("", &core, READ),
-        kit::allow("apps", &["daemonsets", "replicasets", "statefulsets"], READ),
-        kit::allow("batch", &["cronjobs", "jobs"], READ),
-        kit::allow("policy", &["poddisruptionbudgets"], READ),
-        kit::allow("resource.k8s.io", &["deviceclasses", "resourceclaims", "resourceslices"], READ),
-        kit::allow("storage.k8s.io", &storage, READ),
-        cloud_kit::record_events(),
+        k8s::rule("", &["nodes"], &["get", "list", "watch", "update", "patch"]),
+        k8s::rule("", &["pods/eviction"], &["create"]),
+        k8s::rule("", &["pods/status"], &["update"]),
+        k8s::rule("", &core, READ),
+        k8s::rule("apps", &["daemonsets", "replicasets", "statefulsets"], READ),
+        k8s::rule("batch", &["cronjobs", "jobs"], READ),
+        k8s::rule("policy", &["poddisruptionbudgets"], READ),
+        k8s::rule("resource.k8s.io", &["deviceclasses", "resourceclaims", "resourceslices"], READ),
+        k8s::rule("storage.k8s.io", &storage, READ),
+        cloud_common::events_rule(),
     ]
 }
 
-fn rights(spec: &Spec, names: Names) -> Vec<Rights> {
+fn permissions(spec: &Spec, names: Names) -> Vec<Rights> {
     if let Provider::Gce(_) = spec.provider {
         return vec![compute_permissions(&[
             ("diskTypes", "list"),

@@ -1,7 +1,7 @@
-//! The `builtin` pod network: a bridge on each node, and a part of the agent that keeps VXLAN routes between them.
+//! The `builtin` pod network: a bridge on each node, and a feature of the agent that keeps VXLAN routes between them.
 
-use super::agent::{self, Needs, Part};
-use super::{Addressing, Component, Entry, Placement, PodNetwork, kit};
+use super::agent::{self, Feature, Requirements};
+use super::{Addressing, BuiltinAddon, Component, Placement, PodNetwork, k8s};
 use crate::ports::{BUILTIN_READY, BUILTIN_VXLAN};
 use crate::{Blueprint, Site};
 
@@ -10,10 +10,12 @@ const NAME: &str = "keelyard-network";
 const COMPONENTS: &[Component] =
     &[Component::new(NAME, Placement::EveryNode, &[BUILTIN_VXLAN, BUILTIN_READY]).with_metrics("http", agent::METRICS)];
 
-const PART: Part = Part { is_on: |_| true, components: &[], needs };
+const FEATURE: Feature = Feature { is_enabled: |_| true, components: &[], requirements };
 
 pub const NETWORK: PodNetwork = PodNetwork {
-    entry: Entry::new(NAME, COMPONENTS, |blueprint, site| agent::objects(NAME, Some(&PART), blueprint, site)),
+    addon: BuiltinAddon::new(NAME, COMPONENTS, |blueprint, facts| {
+        agent::objects(NAME, Some(&FEATURE), blueprint, facts)
+    }),
     tunnel: BUILTIN_VXLAN,
     tunnel_devices: &["keelyard.vx"],
     pod_device: "cni0",
@@ -21,31 +23,31 @@ pub const NETWORK: PodNetwork = PodNetwork {
     proxy_mark: None,
 };
 
-fn needs(blueprint: &Blueprint, _: &Site) -> Needs {
+fn requirements(blueprint: &Blueprint, _: &Site) -> Requirements {
     let network = &blueprint.spec().network;
-    // When it stands in for another CNI, it takes that one's port.
+    // When `builtin` replaces another CNI in a rehearsal, it takes that CNI's port.
     let tunnel = blueprint.tunnel().unwrap_or(BUILTIN_VXLAN);
-    let mut needs = Needs {
+    let mut requirements = Requirements {
         args: vec![
             format!("--pod-cidr={}", network.pod_cidr),
             format!("--service-cidr={}", network.service_cidr),
             format!("--port={}", tunnel.port),
         ],
-        rules: vec![kit::allow("", &["nodes"], kit::READ)],
-        mounts: vec![kit::mount("cni-config", "/host/etc/cni/net.d"), kit::mount("cni-plugins", "/host/opt/cni/bin")],
+        rules: vec![k8s::rule("", &["nodes"], k8s::READ)],
+        mounts: vec![k8s::mount("cni-config", "/host/etc/cni/net.d"), k8s::mount("cni-plugins", "/host/opt/cni/bin")],
         volumes: vec![
-            kit::host_folder("cni-config", "/etc/cni/net.d"),
-            kit::host_folder("cni-plugins", "/opt/cni/bin"),
+            k8s::host_directory("cni-config", "/etc/cni/net.d"),
+            k8s::host_directory("cni-plugins", "/opt/cni/bin"),
         ],
-        ..Needs::default()
+        ..Requirements::default()
     };
     if network.enforces_policies() {
-        needs.args.push("--network-policies".to_owned());
-        needs.rules.push(kit::allow("", &["namespaces", "pods"], kit::WATCH));
-        needs.rules.push(kit::allow("networking.k8s.io", &["networkpolicies"], kit::WATCH));
+        requirements.args.push("--network-policies".to_owned());
+        requirements.rules.push(k8s::rule("", &["namespaces", "pods"], k8s::WATCH));
+        requirements.rules.push(k8s::rule("networking.k8s.io", &["networkpolicies"], k8s::WATCH));
         // The container runtime records there which pod has which address.
-        needs.mounts.push(kit::mount_read_only("cni-results", "/host/var/lib/cni/results"));
-        needs.volumes.push(kit::host_folder("cni-results", "/var/lib/cni/results"));
+        requirements.mounts.push(k8s::mount_read_only("cni-results", "/host/var/lib/cni/results"));
+        requirements.volumes.push(k8s::host_directory("cni-results", "/var/lib/cni/results"));
     }
-    needs
+    requirements
 }

@@ -1,9 +1,9 @@
-//! Calico over VXLAN, installed by its makers' operator. The operator hides the ports, so they are declared here.
+//! Calico over VXLAN, installed by the Tigera operator. No manifest shows its ports, so they are declared here.
 
 use serde_json::{Value, json};
 
-use super::kit;
-use super::{Addressing, Component, Entry, Placement, PodNetwork};
+use super::k8s;
+use super::{Addressing, BuiltinAddon, Component, Placement, PodNetwork};
 use crate::{Blueprint, Client, Listener, ReleaseFile, Site};
 
 const VXLAN: Listener = Listener::udp(4789, "the pod network's VXLAN").reached_by(&[Client::AllNodes]);
@@ -55,12 +55,12 @@ const APIS: &[(&str, &[&str])] = &[
 ];
 
 pub const NETWORK: PodNetwork = PodNetwork {
-    entry: Entry {
+    addon: BuiltinAddon {
         release_files: RELEASE_FILES,
-        hidden_images: IMAGES,
+        indirect_images: IMAGES,
         apis: APIS,
-        hidden_namespaces: &["calico-system", "tigera-operator"],
-        ..Entry::new("calico", COMPONENTS, objects)
+        indirect_namespaces: &["calico-system", "tigera-operator"],
+        ..BuiltinAddon::new("calico", COMPONENTS, objects)
     },
     tunnel: VXLAN,
     tunnel_devices: &["vxlan.calico"],
@@ -92,5 +92,5 @@ fn objects(blueprint: &Blueprint, _: &Site) -> Vec<Value> {
     if blueprint.spec().monitoring().is_some() {
         installation["spec"]["nodeMetricsPort"] = json!(FELIX_METRICS.port);
     }
-    vec![kit::cluster_object("operator.tigera.io/v1", "Installation", "default", installation)]
+    vec![k8s::cluster_object("operator.tigera.io/v1", "Installation", "default", installation)]
 }

@@ -4,8 +4,7 @@ use keelyard_spec::CiliumVersion;
 use serde_json::{Value, json};
 
 use super::{
-    AGENT, AGENT_GOPS, AGENT_HEALTH, AGENT_METRICS, BPF_ROOT, CGROUP_ROOT, CONFIG, CONFIG_FOLDER, identity_env, image,
-    kit,
+    AGENT, AGENT_GOPS, AGENT_HEALTH, AGENT_METRICS, BPF_ROOT, CGROUP_ROOT, CONFIG, CONFIG_DIR, identity_env, image, k8s,
 };
 
 const PLUGINS: &str = "/opt/cni/bin";
@@ -13,8 +12,8 @@ const PLUGINS: &str = "/opt/cni/bin";
 pub fn pod(version: CiliumVersion) -> Value {
     let image = image(AGENT, version);
     let propagated =
-        |name, path, direction: &str| kit::merged(kit::mount(name, path), json!({"mountPropagation": direction}));
-    let plugins = kit::mount("cni-plugins", &format!("/host{PLUGINS}"));
+        |name, path, direction: &str| k8s::merged(k8s::mount(name, path), json!({"mountPropagation": direction}));
+    let plugins = k8s::mount("cni-plugins", &format!("/host{PLUGINS}"));
     let bpf = propagated("bpf", BPF_ROOT, "Bidirectional");
     let mount_bpf = format!("grep -q ' {BPF_ROOT} bpf ' /proc/mounts || mount -t bpf bpf {BPF_ROOT}");
     json!({
@@ -31,48 +30,48 @@ pub fn pod(version: CiliumVersion) -> Value {
             "image": image,
             "command": [
                 "cilium-agent",
-                format!("--config-dir={CONFIG_FOLDER}"),
+                format!("--config-dir={CONFIG_DIR}"),
                 format!("--gops-port={}", AGENT_GOPS.port),
             ],
             "env": identity_env(),
-            "ports": [kit::container_port("metrics", AGENT_METRICS)],
+            "ports": [k8s::container_port("metrics", AGENT_METRICS)],
             "startupProbe": health(2, 300),
             "readinessProbe": health(5, 3),
             "livenessProbe": health(30, 10),
             "securityContext": {"privileged": true},
             "resources": {"requests": {"cpu": "50m", "memory": "128Mi"}},
             "volumeMounts": [
-                kit::mount_read_only("config", CONFIG_FOLDER),
+                k8s::mount_read_only("config", CONFIG_DIR),
                 propagated("bpf", BPF_ROOT, "HostToContainer"),
                 propagated("cgroup", CGROUP_ROOT, "HostToContainer"),
-                kit::mount("run", "/var/run/cilium"),
+                k8s::mount("run", "/var/run/cilium"),
                 propagated("netns", "/var/run/cilium/netns", "HostToContainer"),
-                kit::mount("cni-config", "/host/etc/cni/net.d"),
-                kit::mount_read_only("modules", "/lib/modules"),
-                kit::mount("xtables-lock", kit::XTABLES_LOCK),
+                k8s::mount("cni-config", "/host/etc/cni/net.d"),
+                k8s::mount_read_only("modules", "/lib/modules"),
+                k8s::mount("xtables-lock", k8s::XTABLES_LOCK),
             ],
         }],
         "volumes": [
             {"name": "config", "configMap": {"name": CONFIG}},
-            kit::host_path("proc", "/proc", "Directory"),
-            kit::host_folder("bpf", BPF_ROOT),
-            kit::host_folder("cgroup", CGROUP_ROOT),
-            kit::host_folder("run", "/var/run/cilium"),
-            kit::host_folder("netns", "/var/run/netns"),
-            kit::host_folder("cni-plugins", PLUGINS),
-            kit::host_folder("cni-config", "/etc/cni/net.d"),
-            kit::kernel_modules(),
-            kit::xtables_lock(),
+            k8s::host_path("proc", "/proc", "Directory"),
+            k8s::host_directory("bpf", BPF_ROOT),
+            k8s::host_directory("cgroup", CGROUP_ROOT),
+            k8s::host_directory("run", "/var/run/cilium"),
+            k8s::host_directory("netns", "/var/run/netns"),
+            k8s::host_directory("cni-plugins", PLUGINS),
+            k8s::host_directory("cni-config", "/etc/cni/net.d"),
+            k8s::kernel_modules(),
+            k8s::xtables_lock(),
         ],
     })
 }
 
-/// Runs one of the image's static tools in the namespaces of the host's init, by way of the plugin folder.
+/// Runs one of the image's static tools in the namespaces of the host's init, by copying it to the plugin directory.
 fn on_host(version: CiliumVersion, name: &str, tool: &str, argument: &str, plugins: &Value) -> Value {
     let enter = "nsenter --cgroup=/host/proc/1/ns/cgroup --mount=/host/proc/1/ns/mnt";
     let path = format!("{PLUGINS}/{tool}");
     let script = format!("trap 'rm -f /host{path}' EXIT\ncp /usr/bin/{tool} /host{path}\n{enter} {path} {argument}");
-    privileged(version, name, script.trim_end(), json!([kit::mount("proc", "/host/proc"), plugins]))
+    privileged(version, name, script.trim_end(), json!([k8s::mount("proc", "/host/proc"), plugins]))
 }
 
 fn privileged(version: CiliumVersion, name: &str, script: &str, mounts: Value) -> Value {
@@ -89,5 +88,5 @@ fn privileged(version: CiliumVersion, name: &str, script: &str, mounts: Value) -
 
 fn health(period: u32, failures: u32) -> Value {
     let brief = json!({"httpGet": {"httpHeaders": [{"name": "brief", "value": "true"}]}});
-    kit::merged(kit::probe(AGENT_HEALTH, "/healthz", period, failures), brief)
+    k8s::merged(k8s::probe(AGENT_HEALTH, "/healthz", period, failures), brief)
 }

@@ -6,8 +6,8 @@ mod rbac;
 use keelyard_spec::{CiliumVersion, Protocol};
 use serde_json::{Value, json};
 
-use super::kit;
-use super::{Addressing, Call, Component, Entry, Placement, PodNetwork};
+use super::k8s;
+use super::{Addressing, BuiltinAddon, Component, Egress, Placement, PodNetwork};
 use crate::pools::CONTROL_PLANE_LABEL;
 use crate::{Blueprint, Client, Listener, Site};
 
@@ -15,7 +15,7 @@ const AGENT: &str = "cilium";
 const OPERATOR: &str = "cilium-operator";
 /// Cilium looks its ConfigMap up by this name.
 const CONFIG: &str = "cilium-config";
-const CONFIG_FOLDER: &str = "/tmp/cilium/config-map";
+const CONFIG_DIR: &str = "/tmp/cilium/config-map";
 const CGROUP_ROOT: &str = "/run/cilium/cgroupv2";
 const BPF_ROOT: &str = "/sys/fs/bpf";
 
@@ -30,20 +30,20 @@ const OPERATOR_METRICS: Listener = Listener::tcp(9963, "metrics");
 
 const COMPONENTS: &[Component] = &[
     Component::new(AGENT, Placement::EveryNode, &[VXLAN, CLUSTER_HEALTH, AGENT_HEALTH, AGENT_GOPS, AGENT_METRICS])
-        .calling(&[Call { purpose: "health checks between nodes", protocol: Protocol::Icmp, port: None }])
+        .with_egress(&[Egress { purpose: "health checks between nodes", protocol: Protocol::Icmp, port: None }])
         .with_metrics("http", AGENT_METRICS),
     Component::new(OPERATOR, Placement::ControlPlane, &[OPERATOR_HEALTH, OPERATOR_GOPS, OPERATOR_METRICS])
         .with_metrics_of_pods(OPERATOR, OPERATOR_METRICS),
 ];
 
-/// The operator makes these CRDs whatever its settings.
+/// The operator creates these CRDs whatever its settings.
 const APIS: &[(&str, &[&str])] = &[(
     "cilium.io/v2",
     &["CiliumClusterwideNetworkPolicy", "CiliumEndpoint", "CiliumIdentity", "CiliumNetworkPolicy", "CiliumNode"],
 )];
 
 pub const NETWORK: PodNetwork = PodNetwork {
-    entry: Entry { apis: APIS, ..Entry::new(AGENT, COMPONENTS, objects) },
+    addon: BuiltinAddon { apis: APIS, ..BuiltinAddon::new(AGENT, COMPONENTS, objects) },
     tunnel: VXLAN,
     tunnel_devices: &["cilium_*"],
     pod_device: "lxc*",
@@ -53,15 +53,15 @@ pub const NETWORK: PodNetwork = PodNetwork {
 
 fn objects(blueprint: &Blueprint, _: &Site) -> Vec<Value> {
     let version = blueprint.spec().network.cilium();
-    let config_map = kit::config_map(CONFIG, settings());
-    // A second operator waits on another control-plane node. A surge pod would find its ports taken.
+    let config_map = k8s::config_map(CONFIG, settings());
+    // A second operator stands by on another control-plane node. There is no surge, since its ports would be taken.
     let replicas = blueprint.spec().count(keelyard_spec::Role::ControlPlane).min(2);
     let rollout = json!({"replicas": replicas, "strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}});
     let workloads = [
-        kit::node_agent(AGENT, agent::pod(version)),
-        kit::deployment(OPERATOR, OPERATOR, operator(blueprint), rollout),
+        k8s::node_daemon_set(AGENT, agent::pod(version)),
+        k8s::deployment(OPERATOR, OPERATOR, operator(blueprint), rollout),
     ]
-    .map(|workload| kit::rolled_by(&config_map, workload));
+    .map(|workload| k8s::with_config_hash(&config_map, workload));
 
     let mut objects = rbac::objects(version);
     objects.push(config_map);
@@ -117,16 +117,17 @@ fn settings() -> Value {
 
 fn identity_env() -> Value {
     json!([
-        kit::field_env("K8S_NODE_NAME", "spec.nodeName"),
-        kit::field_env("CILIUM_K8S_NAMESPACE", "metadata.namespace")
+        k8s::field_env("K8S_NODE_NAME", "spec.nodeName"),
+        k8s::field_env("CILIUM_K8S_NAMESPACE", "metadata.namespace")
     ])
 }
 
 fn operator(blueprint: &Blueprint) -> Value {
-    // No node is ready before the operator has made Cilium's CRDs. A cordon is not tolerated, or a drain never ends.
-    let mut tolerations = kit::control_plane_tolerations(blueprint);
-    let early = ["node.kubernetes.io/not-ready", crate::cloud::UNINITIALIZED];
-    tolerations.extend(early.map(|key| json!({"key": key, "operator": "Exists"})));
+    // No node is ready before the operator has created Cilium's CRDs. A cordon is not tolerated, because a drain would
+    // then never finish.
+    let mut tolerations = k8s::control_plane_tolerations(blueprint);
+    let startup_taints = ["node.kubernetes.io/not-ready", crate::cloud::UNINITIALIZED];
+    tolerations.extend(startup_taints.map(|key| json!({"key": key, "operator": "Exists"})));
     json!({
         "serviceAccountName": OPERATOR,
         "hostNetwork": true,
@@ -137,16 +138,16 @@ fn operator(blueprint: &Blueprint) -> Value {
             "image": image("operator-generic", blueprint.spec().network.cilium()),
             "command": [
                 "cilium-operator-generic",
-                format!("--config-dir={CONFIG_FOLDER}"),
+                format!("--config-dir={CONFIG_DIR}"),
                 format!("--gops-port={}", OPERATOR_GOPS.port),
             ],
             "env": identity_env(),
-            "ports": [kit::container_port("metrics", OPERATOR_METRICS)],
-            "readinessProbe": kit::probe(OPERATOR_HEALTH, "/healthz", 2, 5),
-            "livenessProbe": kit::probe(OPERATOR_HEALTH, "/healthz", 10, 9),
+            "ports": [k8s::container_port("metrics", OPERATOR_METRICS)],
+            "readinessProbe": k8s::probe(OPERATOR_HEALTH, "/healthz", 2, 5),
+            "livenessProbe": k8s::probe(OPERATOR_HEALTH, "/healthz", 10, 9),
             "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
             "resources": {"requests": {"cpu": "25m", "memory": "128Mi"}},
-            "volumeMounts": [kit::mount_read_only("config", CONFIG_FOLDER)],
+            "volumeMounts": [k8s::mount_read_only("config", CONFIG_DIR)],
         }],
         "volumes": [{"name": "config", "configMap": {"name": CONFIG}}],
     })

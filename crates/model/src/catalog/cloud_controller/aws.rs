@@ -1,18 +1,21 @@
+//! The cloud controller manager for AWS.
+
 use keelyard_spec::{Provider, Spec};
 use serde_json::Value;
 
 use super::{Controller, component};
-use crate::catalog::Entry;
-use crate::catalog::cloud_kit::{Settings, ini_section};
+use crate::catalog::BuiltinAddon;
+use crate::catalog::cloud_common::{CloudConfig, ini_section};
 use crate::cloud::iam::Policy;
 use crate::cloud::{Names, Rights, fact};
 use crate::{Blueprint, Site};
 
 const NAME: &str = "aws-cloud-controller-manager";
 
-pub const ENTRY: Entry = Entry { rights: Some(rights), ..Entry::new(NAME, &[component(NAME)], objects) };
+pub const ADDON: BuiltinAddon =
+    BuiltinAddon { cloud_permissions: Some(permissions), ..BuiltinAddon::new(NAME, &[component(NAME)], objects) };
 
-fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
+fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
     let spec = blueprint.spec();
     let Provider::Aws(aws) = &spec.provider else { return Vec::new() };
     let version = match spec.kubernetes.version.minor {
@@ -24,26 +27,26 @@ fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
         36 => "1.36.1",
         _ => "1.37.0",
     };
-    // With all four it never asks instance metadata, which it cannot reach under IRSA.
+    // With all four settings the controller never queries instance metadata, which it cannot reach under IRSA.
     let settings = [
         ("Region", aws.region.clone()),
-        ("VPC", site.cloud.fact(fact::NETWORK)),
-        ("SubnetID", site.cloud.fact(fact::SUBNET)),
-        ("KubernetesClusterID", Names::new(spec, &site.cloud.id).for_controllers()),
+        ("VPC", facts.cloud.fact(fact::NETWORK)),
+        ("SubnetID", facts.cloud.fact(fact::SUBNET)),
+        ("KubernetesClusterID", Names::new(spec, &facts.cloud.id).for_controllers()),
     ];
     let controller = Controller {
         name: NAME,
         provider: "aws",
         image: format!("registry.k8s.io/provider-aws/cloud-controller-manager:v{version}"),
         command: None,
-        settings: Settings::public(ini_section("Global", &settings)),
-        local_rules: Vec::new(),
+        settings: CloudConfig::public(ini_section("Global", &settings)),
+        namespaced_rules: Vec::new(),
     };
-    controller.objects(blueprint, site)
+    controller.objects(blueprint, facts)
 }
 
-/// Its makers' policy without routes and volumes, and with every change limited to what has the cluster's tag.
-fn rights(_: &Spec, names: Names) -> Vec<Rights> {
+/// The upstream policy without routes and volumes, and with every change limited to resources with the cluster's tag.
+fn permissions(_: &Spec, names: Names) -> Vec<Rights> {
     let anywhere = [
         (
             "ec2",
@@ -52,7 +55,7 @@ fn rights(_: &Spec, names: Names) -> Vec<Rights> {
         ),
         ("elasticloadbalancing", "CreateLoadBalancer CreateTargetGroup Describe*"),
     ];
-    let on_its_own = [
+    let on_tagged_resources = [
         ("ec2", "AuthorizeSecurityGroupIngress CreateTags DeleteSecurityGroup RevokeSecurityGroupIngress"),
         (
             "elasticloadbalancing",
@@ -64,12 +67,12 @@ fn rights(_: &Spec, names: Names) -> Vec<Rights> {
              SetLoadBalancerPoliciesForBackendServer SetLoadBalancerPoliciesOfListener",
         ),
     ];
-    let policy = Policy::new().allow(&anywhere).allow(&on_its_own).when_tagged(&names.controllers_tag());
-    vec![
-        policy
-            .allow_tags_at("CreateSecurityGroup")
-            .allow_tags_on_new_load_balancers()
-            .allow_load_balancing_role()
-            .into(),
-    ]
+    let policy = Policy::new()
+        .allow(&anywhere)
+        .allow(&on_tagged_resources)
+        .when_tagged(&names.controllers_tag())
+        .allow_tags_at("CreateSecurityGroup")
+        .allow_tags_on_new_load_balancers()
+        .allow_load_balancing_role();
+    vec![policy.into()]
 }

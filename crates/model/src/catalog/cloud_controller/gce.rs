@@ -1,24 +1,27 @@
+//! The cloud controller manager for GCE.
+
 use keelyard_spec::{Provider, Spec};
 use serde_json::Value;
 
 use super::{Controller, component};
-use crate::catalog::cloud_kit::{Settings, ini_section};
-use crate::catalog::{Entry, kit};
+use crate::catalog::cloud_common::{CloudConfig, ini_section};
+use crate::catalog::{BuiltinAddon, k8s};
 use crate::cloud::{Names, Rights, compute_permissions, fact};
 use crate::{Blueprint, Site};
 
 const NAME: &str = "gce-cloud-controller-manager";
 const IMAGE: &str = "registry.k8s.io/cloud-provider-gcp/cloud-controller-manager:v35.0.0";
 
-pub const ENTRY: Entry = Entry { rights: Some(rights), ..Entry::new(NAME, &[component(NAME)], objects) };
+pub const ADDON: BuiltinAddon =
+    BuiltinAddon { cloud_permissions: Some(permissions), ..BuiltinAddon::new(NAME, &[component(NAME)], objects) };
 
-fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
+fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
     let Provider::Gce(gce) = &blueprint.spec().provider else { return Vec::new() };
     let settings = [
         ("project-id", gce.project.clone()),
-        ("network-name", site.cloud.fact(fact::NETWORK)),
-        ("subnetwork-name", site.cloud.fact(fact::SUBNET)),
-        ("node-tags", Names::new(blueprint.spec(), &site.cloud.id).for_controllers()),
+        ("network-name", facts.cloud.fact(fact::NETWORK)),
+        ("subnetwork-name", facts.cloud.fact(fact::SUBNET)),
+        ("node-tags", Names::new(blueprint.spec(), &facts.cloud.id).for_controllers()),
         ("multizone", true.to_string()),
     ];
     let controller = Controller {
@@ -26,14 +29,14 @@ fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
         provider: "gce",
         image: IMAGE.to_owned(),
         command: None,
-        settings: Settings::public(ini_section("Global", &settings)),
-        // It keeps the id that its load balancers' names end in as the ConfigMap `ingress-uid`.
-        local_rules: vec![kit::allow("", &["configmaps"], &["create", "get", "list", "watch", "update", "patch"])],
+        settings: CloudConfig::public(ini_section("Global", &settings)),
+        // The controller stores the suffix of its load balancers' names in the ConfigMap `ingress-uid`.
+        namespaced_rules: vec![k8s::rule("", &["configmaps"], &["create", "get", "list", "watch", "update", "patch"])],
     };
-    controller.objects(blueprint, site)
+    controller.objects(blueprint, facts)
 }
 
-fn rights(_: &Spec, _: Names) -> Vec<Rights> {
+fn permissions(_: &Spec, _: Names) -> Vec<Rights> {
     vec![compute_permissions(&[
         ("addresses", "create createInternal delete deleteInternal get list use useInternal"),
         ("firewalls", "create delete get update"),

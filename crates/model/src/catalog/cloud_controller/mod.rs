@@ -1,4 +1,4 @@
-//! Each cloud's controller-manager, which initialises Nodes and makes load balancers for Services.
+//! Each cloud's controller manager, which initializes Nodes and creates load balancers for Services.
 
 pub mod aws;
 pub mod gce;
@@ -6,8 +6,8 @@ pub mod openstack;
 
 use serde_json::{Value, json};
 
-use super::cloud_kit::{self, Settings};
-use super::{Component, Placement, kit};
+use super::cloud_common::{self, CloudConfig};
+use super::{Component, Placement, k8s};
 use crate::cloud::{Names, UNINITIALIZED};
 use crate::{Blueprint, CONTROL_PLANE_LABEL, Listener, Site};
 
@@ -21,39 +21,39 @@ struct Controller {
     name: &'static str,
     provider: &'static str,
     image: String,
-    /// For an image that has no entry point.
+    /// The command, if the image has no entry point.
     command: Option<&'static str>,
-    settings: Settings,
-    /// What it needs besides in its own namespace.
-    local_rules: Vec<Value>,
+    settings: CloudConfig,
+    /// The extra RBAC rules that the controller needs in its own namespace.
+    namespaced_rules: Vec<Value>,
 }
 
 impl Controller {
-    fn objects(self, blueprint: &Blueprint, site: &Site) -> Vec<Value> {
+    fn objects(self, blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
         let name = self.name;
         let rules = [
-            kit::allow("", &["nodes"], &["get", "list", "watch", "update", "patch", "delete"]),
-            kit::allow("", &["services"], &["get", "list", "watch", "update", "patch"]),
-            kit::allow("", &["nodes/status", "services/status"], &["update", "patch"]),
-            cloud_kit::record_events(),
+            k8s::rule("", &["nodes"], &["get", "list", "watch", "update", "patch", "delete"]),
+            k8s::rule("", &["services"], &["get", "list", "watch", "update", "patch"]),
+            k8s::rule("", &["nodes/status", "services/status"], &["update", "patch"]),
+            cloud_common::events_rule(),
         ];
         let (settings, volume) = self.settings.object_and_volume(name);
-        let deployment = cloud_kit::controller(blueprint, name, self.pod(blueprint, site, volume));
+        let deployment = cloud_common::controller(blueprint, name, self.pod(blueprint, facts, volume));
 
-        let mut objects = kit::account_with(name, &rules);
-        objects.extend(cloud_kit::local_rights(name, &self.local_rules));
-        objects.extend(kit::delegated_authentication(name));
-        objects.extend([kit::rolled_by(&settings, deployment), settings]);
+        let mut objects = k8s::account_with_rules(name, &rules);
+        objects.extend(cloud_common::namespaced_rbac(name, &self.namespaced_rules));
+        objects.extend(k8s::delegated_authentication(name));
+        objects.extend([k8s::with_config_hash(&settings, deployment), settings]);
         objects
     }
 
-    fn pod(&self, blueprint: &Blueprint, site: &Site, settings: Value) -> Value {
+    fn pod(&self, blueprint: &Blueprint, facts: &Site, settings: Value) -> Value {
         let args = [
             format!("--cloud-provider={}", self.provider),
-            Settings::flag(),
-            format!("--cluster-name={}", Names::new(blueprint.spec(), &site.cloud.id).for_controllers()),
+            CloudConfig::flag(),
+            format!("--cluster-name={}", Names::new(blueprint.spec(), &facts.cloud.id).for_controllers()),
             "--controllers=cloud-node-controller,cloud-node-lifecycle-controller,service-lb-controller".to_owned(),
-            // The pod network has its own tunnels, and keelyard gives out the ranges.
+            // The pod network has its own tunnels, and keelyard allocates the pod ranges.
             "--configure-cloud-routes=false".to_owned(),
             "--allocate-node-cidrs=false".to_owned(),
             format!("--secure-port={}", HEALTH.port),
@@ -61,24 +61,24 @@ impl Controller {
             "--leader-elect=true".to_owned(),
             "--profiling=false".to_owned(),
         ];
-        let mut more = json!({
-            "ports": [kit::container_port("https", HEALTH)],
-            "readinessProbe": kit::https_probe(HEALTH, "/healthz", 2, 3),
-            "livenessProbe": kit::https_probe(HEALTH, "/healthz", 10, 9),
+        let mut extra = json!({
+            "ports": [k8s::container_port("https", HEALTH)],
+            "readinessProbe": k8s::https_probe(HEALTH, "/healthz", 2, 3),
+            "livenessProbe": k8s::https_probe(HEALTH, "/healthz", 10, 9),
             "resources": {"requests": {"cpu": "50m", "memory": "64Mi"}},
-            "volumeMounts": [Settings::mount()],
+            "volumeMounts": [CloudConfig::mount()],
         });
         if let Some(command) = self.command {
-            more["command"] = json!([command]);
+            extra["command"] = json!([command]);
         }
-        // Until it has run, every node has the first taint.
-        let early = [UNINITIALIZED, "node.kubernetes.io/not-ready"];
-        let mut tolerations = kit::control_plane_tolerations(blueprint);
-        tolerations.extend(early.map(|key| json!({"key": key, "operator": "Exists", "effect": "NoSchedule"})));
+        // Every node has the `uninitialized` taint until this controller has run.
+        let startup_taints = [UNINITIALIZED, "node.kubernetes.io/not-ready"];
+        let mut tolerations = k8s::control_plane_tolerations(blueprint);
+        tolerations.extend(startup_taints.map(|key| json!({"key": key, "operator": "Exists", "effect": "NoSchedule"})));
         json!({
             "nodeSelector": {CONTROL_PLANE_LABEL: ""},
             "tolerations": tolerations,
-            "containers": [cloud_kit::container("controller", &self.image, &args, more)],
+            "containers": [cloud_common::container("controller", &self.image, &args, extra)],
             "volumes": [settings],
         })
     }

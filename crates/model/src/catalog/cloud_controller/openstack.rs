@@ -1,9 +1,11 @@
+//! The cloud controller manager for OpenStack.
+
 use keelyard_spec::{OpenstackProvider, Provider, Version};
 use serde_json::Value;
 
 use super::{Controller, component};
-use crate::catalog::cloud_kit::{SETTINGS_FILE, SETTINGS_FOLDER, Settings, ini_section};
-use crate::catalog::{Entry, kit};
+use crate::catalog::cloud_common::{CLOUD_CONFIG_DIR, CLOUD_CONFIG_FILE, CloudConfig, ini_section};
+use crate::catalog::{BuiltinAddon, k8s};
 use crate::cloud::{CloudSite, fact, secret};
 use crate::{Blueprint, Site};
 
@@ -12,11 +14,12 @@ const CA_FILE: &str = "ca.crt";
 const CLIENT_CERT_FILE: &str = "client.crt";
 const CLIENT_KEY_FILE: &str = "client.key";
 
-/// Its rights are those of the application credential.
-pub const ENTRY: Entry = Entry { rights: Some(|_, _| Vec::new()), ..Entry::new(NAME, &[component(NAME)], objects) };
+/// The controller has the permissions of the application credential, so it needs no grant.
+pub const ADDON: BuiltinAddon =
+    BuiltinAddon { cloud_permissions: Some(|_, _| Vec::new()), ..BuiltinAddon::new(NAME, &[component(NAME)], objects) };
 
-/// How to log in, and `more` sections.
-pub fn settings(cloud: &CloudSite, more: &str) -> Settings {
+/// A `cloud.conf` with the credentials for Keystone, followed by the sections in `extra`.
+pub fn settings(cloud: &CloudSite, extra: &str) -> CloudConfig {
     let mut global = vec![
         ("auth-url", cloud.fact(fact::AUTH_URL)),
         ("application-credential-id", cloud.secret(secret::CREDENTIAL_ID)),
@@ -25,28 +28,29 @@ pub fn settings(cloud: &CloudSite, more: &str) -> Settings {
     global.extend(known(cloud, [("region", fact::REGION), ("os-endpoint-type", fact::INTERFACE)]));
     let mut files = Vec::new();
     if let Some(ca) = cloud.facts.get(fact::CA) {
-        global.push(("ca-file", format!("{SETTINGS_FOLDER}/{CA_FILE}")));
+        global.push(("ca-file", format!("{CLOUD_CONFIG_DIR}/{CA_FILE}")));
         files.push((CA_FILE, ca.clone()));
     }
     if cloud.fact(fact::TLS_INSECURE) == "true" {
         global.push(("tls-insecure", true.to_string()));
     }
     if let (Some(cert), Some(key)) = (cloud.secrets.get(secret::CLIENT_CERT), cloud.secrets.get(secret::CLIENT_KEY)) {
-        global.push(("cert-file", format!("{SETTINGS_FOLDER}/{CLIENT_CERT_FILE}")));
-        global.push(("key-file", format!("{SETTINGS_FOLDER}/{CLIENT_KEY_FILE}")));
+        global.push(("cert-file", format!("{CLOUD_CONFIG_DIR}/{CLIENT_CERT_FILE}")));
+        global.push(("key-file", format!("{CLOUD_CONFIG_DIR}/{CLIENT_KEY_FILE}")));
         files.extend([(CLIENT_CERT_FILE, cert.clone()), (CLIENT_KEY_FILE, key.clone())]);
     }
-    files.push((SETTINGS_FILE, ini_section("Global", &global) + more));
-    Settings { files, are_secret: true }
+    files.push((CLOUD_CONFIG_FILE, ini_section("Global", &global) + extra));
+    CloudConfig { files, are_secret: true }
 }
 
-/// The settings whose facts this cloud has.
+/// Pairs each setting with the value of its fact, and leaves out those whose fact this cloud lacks.
 fn known<const N: usize>(cloud: &CloudSite, settings: [(&'static str, &str); N]) -> Vec<(&'static str, String)> {
     settings.into_iter().filter_map(|(name, key)| Some((name, cloud.facts.get(key)?.clone()))).collect()
 }
 
-fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
-    let (spec, cloud) = (blueprint.spec(), &site.cloud);
+fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
+    let spec = blueprint.spec();
+    let cloud = &facts.cloud;
     let Provider::Openstack(openstack) = &spec.provider else { return Vec::new() };
     let controller = Controller {
         name: NAME,
@@ -54,9 +58,9 @@ fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
         image: format!("registry.k8s.io/provider-os/{NAME}:v{}", version(spec.kubernetes.version)),
         command: Some("/bin/openstack-cloud-controller-manager"),
         settings: settings(cloud, &ini_section("LoadBalancer", &load_balancer_settings(openstack, cloud))),
-        local_rules: vec![kit::allow("", &["configmaps"], kit::READ)],
+        namespaced_rules: vec![k8s::rule("", &["configmaps"], k8s::READ)],
     };
-    controller.objects(blueprint, site)
+    controller.objects(blueprint, facts)
 }
 
 fn load_balancer_settings(openstack: &OpenstackProvider, cloud: &CloudSite) -> Vec<(&'static str, String)> {
@@ -66,7 +70,7 @@ fn load_balancer_settings(openstack: &OpenstackProvider, cloud: &CloudSite) -> V
         ("enabled", is_enabled.to_string()),
         ("subnet-id", cloud.fact(fact::SUBNET)),
         ("manage-security-groups", openstack.managed_security_groups.to_string()),
-        // Without one, `externalTrafficPolicy: Local` sends traffic to nodes that have no pod.
+        // Without a health monitor, `externalTrafficPolicy: Local` sends traffic to nodes that have no pod.
         ("create-monitor", true.to_string()),
     ];
     settings.extend(known(cloud, [("floating-network-id", fact::EXTERNAL_NETWORK)]));
@@ -82,7 +86,9 @@ fn load_balancer_settings(openstack: &OpenstackProvider, cloud: &CloudSite) -> V
         }
     }
     settings.extend(known(cloud, [("flavor-id", fact::LOAD_BALANCER_FLAVOR)]));
-    settings.extend(chosen.zone.clone().map(|zone| ("availability-zone", zone)));
+    if let Some(zone) = &chosen.zone {
+        settings.push(("availability-zone", zone.clone()));
+    }
     settings
 }
 

@@ -1,43 +1,52 @@
+//! The CSI driver for OpenStack's Cinder.
+
 use keelyard_spec::Provider;
 use serde_json::{Value, json};
 
 use super::{Class, Driver, components};
-use crate::catalog::Entry;
+use crate::catalog::BuiltinAddon;
+use crate::catalog::cloud_common::CloudConfig;
 use crate::catalog::cloud_controller::openstack;
-use crate::catalog::cloud_kit::Settings;
 use crate::cloud::{Names, fact};
 use crate::{Blueprint, Site};
 
 const NAME: &str = "cinder-csi";
 const NODE: &str = "cinder-csi-node";
 
-/// Its rights are those of the application credential.
-pub const ENTRY: Entry =
-    Entry { rights: Some(|_, _| Vec::new()), ..Entry::new(NAME, &components(NAME, NODE), objects) };
+/// The driver has the permissions of the application credential, so it needs no grant.
+pub const ADDON: BuiltinAddon = BuiltinAddon {
+    cloud_permissions: Some(|_, _| Vec::new()),
+    ..BuiltinAddon::new(NAME, &components(NAME, NODE), objects)
+};
 
-fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
-    // On a cloud without Cinder the driver would never start, and the cluster never be Ready.
-    if site.cloud.fact(fact::VOLUMES) == "false" {
+fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
+    // On a cloud without Cinder the driver would never start, and the cluster would never be ready.
+    if facts.cloud.fact(fact::VOLUMES) == "false" {
         return Vec::new();
     }
     let Provider::Openstack(settings) = &blueprint.spec().provider else { return Vec::new() };
-    // With topology, a volume is asked for in its node's zone, which fails where Cinder's zones have other names.
-    let zones_match = site.cloud.fact(fact::VOLUME_TOPOLOGY) == "true";
+    // With topology, a volume is requested in its node's zone, which fails where Cinder's zones have other names.
+    let zones_match = facts.cloud.fact(fact::VOLUME_TOPOLOGY) == "true";
     let topology = format!("--with-topology={}", settings.volume_topology.unwrap_or(zones_match));
-    let cluster = format!("--cluster={}", Names::new(blueprint.spec(), &site.cloud.id).for_controllers());
+    let cluster = format!("--cluster={}", Names::new(blueprint.spec(), &facts.cloud.id).for_controllers());
     let driver = Driver {
         provisioner: "cinder.csi.openstack.org",
         controller: NAME,
         node: NODE,
-        // One version for every Kubernetes: the older node plugins want a credential.
+        // Every Kubernetes version gets this image, because older node plugins need a credential.
         image: "registry.k8s.io/provider-os/cinder-csi-plugin:v1.35.0",
         command: Some("/bin/cinder-csi-plugin"),
-        controller_args: vec!["--provide-node-service=false".to_owned(), Settings::flag(), cluster, topology.clone()],
+        controller_args: vec![
+            "--provide-node-service=false".to_owned(),
+            CloudConfig::flag(),
+            cluster,
+            topology.clone(),
+        ],
         node_args: vec!["--provide-controller-service=false".to_owned(), topology],
         node_name_flag: None,
         pre_stop: &[],
-        settings: Some(openstack::settings(&site.cloud, "")),
-        host_folders: &[],
+        settings: Some(openstack::settings(&facts.cloud, "")),
+        host_directories: &[],
         classes: vec![Class { name: "cinder", fields: json!({}) }],
     };
     driver.objects(blueprint)

@@ -1,8 +1,10 @@
+//! The CSI driver for AWS's Elastic Block Store.
+
 use keelyard_spec::Spec;
 use serde_json::{Value, json};
 
 use super::{Class, Driver, components};
-use crate::catalog::{Entry, cloud_kit};
+use crate::catalog::{BuiltinAddon, cloud_common};
 use crate::cloud::iam::{self, Policy};
 use crate::cloud::{Names, Rights};
 use crate::{Blueprint, Site};
@@ -10,12 +12,13 @@ use crate::{Blueprint, Site};
 const NAME: &str = "ebs-csi";
 const NODE: &str = "ebs-csi-node";
 
-pub const ENTRY: Entry = Entry { rights: Some(rights), ..Entry::new(NAME, &components(NAME, NODE), objects) };
+pub const ADDON: BuiltinAddon =
+    BuiltinAddon { cloud_permissions: Some(permissions), ..BuiltinAddon::new(NAME, &components(NAME, NODE), objects) };
 
-fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
-    let cluster = Names::new(blueprint.spec(), &site.cloud.id).for_controllers();
+fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
+    let cluster = Names::new(blueprint.spec(), &facts.cloud.id).for_controllers();
     let mut controller_args = vec!["controller".to_owned(), format!("--k8s-tag-cluster-id={cluster}")];
-    let labels = cloud_kit::label_list(blueprint.spec());
+    let labels = cloud_common::label_list(blueprint.spec());
     if !labels.is_empty() {
         controller_args.extend([format!("--extra-tags={}", labels.join(",")), "--warn-on-invalid-tag".to_owned()]);
     }
@@ -30,19 +33,19 @@ fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
         node_name_flag: None,
         pre_stop: &["/bin/aws-ebs-csi-driver", "pre-stop-hook"],
         settings: None,
-        host_folders: &[],
+        host_directories: &[],
         classes: vec![Class { name: "gp3", fields: json!({"parameters": {"type": "gp3", "encrypted": "true"}}) }],
     };
     driver.objects(blueprint)
 }
 
-/// Its makers' policy without snapshots and clones, and with every change limited to what has the cluster's tag.
-fn rights(spec: &Spec, names: Names) -> Vec<Rights> {
+/// The upstream policy without snapshots and clones, and with every change limited to resources with the cluster's tag.
+fn permissions(spec: &Spec, names: Names) -> Vec<Rights> {
     let read = "DescribeAvailabilityZones DescribeInstances DescribeInstanceTypes DescribeSnapshots DescribeTags \
                 DescribeVolumes DescribeVolumesModifications DescribeVolumeStatus";
     let policy = Policy::new()
         .allow(&[("ec2", read)])
-        // Not on snapshots, or it could read any of the account's.
+        // CreateVolume is not allowed on snapshots, because the driver could then read any snapshot in the account.
         .allow_on("ec2", "CreateVolume", iam::arn(spec, "ec2", "volume/*"))
         .allow_tags_at("CreateVolume")
         .allow(&[("ec2", "AttachVolume DeleteVolume DetachVolume ModifyVolume")])

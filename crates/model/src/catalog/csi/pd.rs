@@ -1,20 +1,23 @@
+//! The CSI driver for GCE's persistent disks.
+
 use keelyard_spec::gce_disks::{HYPERDISK_BALANCED, PD_BALANCED, needs_hyperdisk};
 use keelyard_spec::{Pool, Role, Spec};
 use serde_json::{Value, json};
 
 use super::{Class, Driver, components};
-use crate::catalog::{Entry, cloud_kit};
+use crate::catalog::{BuiltinAddon, cloud_common};
 use crate::cloud::{GCE_CLUSTER_LABEL, Names, Rights, compute_permissions};
 use crate::{Blueprint, ClassKind, Site};
 
 const NAME: &str = "pd-csi";
 const NODE: &str = "pd-csi-node";
 
-pub const ENTRY: Entry = Entry { rights: Some(rights), ..Entry::new(NAME, &components(NAME, NODE), objects) };
+pub const ADDON: BuiltinAddon =
+    BuiltinAddon { cloud_permissions: Some(permissions), ..BuiltinAddon::new(NAME, &components(NAME, NODE), objects) };
 
-fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
-    let mut labels = cloud_kit::label_list(blueprint.spec());
-    labels.push(format!("{GCE_CLUSTER_LABEL}={}", site.cloud.id));
+fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
+    let mut labels = cloud_common::label_list(blueprint.spec());
+    labels.push(format!("{GCE_CLUSTER_LABEL}={}", facts.cloud.id));
     let driver = Driver {
         provisioner: "pd.csi.storage.gke.io",
         controller: NAME,
@@ -26,27 +29,27 @@ fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
         node_name_flag: Some("--node-name"),
         pre_stop: &[],
         settings: None,
-        // It has udev name a disk whose link is missing.
-        host_folders: &["/etc/udev", "/lib/udev", "/run/udev", "/sys"],
-        classes: classes(blueprint, site),
+        // The driver triggers udev when a disk's device link is missing.
+        host_directories: &["/etc/udev", "/lib/udev", "/run/udev", "/sys"],
+        classes: classes(blueprint, facts),
     };
     driver.objects(blueprint)
 }
 
-/// Hyperdisk gets a class if some pool takes nothing else, and is the default if that holds wherever pods run.
-fn classes(blueprint: &Blueprint, site: &Site) -> Vec<Class> {
+/// Hyperdisk gets a class if some pool can attach nothing else. It is the default if no pool that runs pods can.
+fn classes(blueprint: &Blueprint, facts: &Site) -> Vec<Class> {
     let spec = blueprint.spec();
     let is_hyperdisk_only = |pool: &Pool| pool.machine_types().any(needs_hyperdisk);
     let runs_pods = |pool: &&Pool| pool.max_nodes() > 0 && (pool.role == Role::Worker || !spec.has_workers());
-    // The user may have made such a class, or another default, before keelyard had one.
-    let mut users_classes = site.unmanaged_storage_classes.clone();
-    for object in blueprint.user_addons().flat_map(|(_, objects)| objects) {
+    // The user may have created such a class, or another default, before keelyard had one.
+    let mut user_classes = facts.unmanaged_storage_classes.clone();
+    for object in blueprint.user_objects() {
         if object.kind() == "StorageClass" {
-            users_classes.insert(object.name().to_owned(), ClassKind::StorageClass.is_default(&object.value));
+            user_classes.insert(object.name().to_owned(), ClassKind::StorageClass.is_default(&object.value));
         }
     }
-    let has_other_default = users_classes.values().any(|is_default| *is_default);
-    let needs_class = spec.pools.iter().any(is_hyperdisk_only) && !users_classes.contains_key(HYPERDISK_BALANCED);
+    let has_other_default = user_classes.values().any(|is_default| *is_default);
+    let needs_class = spec.pools.iter().any(is_hyperdisk_only) && !user_classes.contains_key(HYPERDISK_BALANCED);
 
     let types: &[&'static str] = if !needs_class {
         &[PD_BALANCED]
@@ -58,7 +61,7 @@ fn classes(blueprint: &Blueprint, site: &Site) -> Vec<Class> {
     types.iter().map(|&name| Class { name, fields: json!({"parameters": {"type": name}}) }).collect()
 }
 
-fn rights(_: &Spec, _: Names) -> Vec<Rights> {
+fn permissions(_: &Spec, _: Names) -> Vec<Rights> {
     let permissions = compute_permissions(&[
         ("disks", "create delete get list resize setLabels update use useReadOnly"),
         ("instances", "attachDisk detachDisk get list"),

@@ -2,20 +2,20 @@
 
 use serde_json::{Value, json};
 
-use super::kit;
-use super::{Addressing, Component, Entry, Placement, PodNetwork};
+use super::k8s;
+use super::{Addressing, BuiltinAddon, Component, Placement, PodNetwork};
 use crate::{Blueprint, Client, Listener, Site};
 
 const NAME: &str = "flannel";
 const IMAGE: &str = "ghcr.io/flannel-io/flannel:v0.28.9";
 const PLUGIN_IMAGE: &str = "ghcr.io/flannel-io/flannel-cni-plugin:v1.9.1-flannel3";
-const CONFIG_FOLDER: &str = "/etc/kube-flannel";
+const CONFIG_DIR: &str = "/etc/kube-flannel";
 
 const VXLAN: Listener = Listener::udp(8472, "the pod network's VXLAN").reached_by(&[Client::AllNodes]);
 const HEALTH: Listener = Listener::tcp(8081, "health").on_loopback();
 
 pub const NETWORK: PodNetwork = PodNetwork {
-    entry: Entry::new(NAME, &[Component::new(NAME, Placement::EveryNode, &[VXLAN, HEALTH])], objects),
+    addon: BuiltinAddon::new(NAME, &[Component::new(NAME, Placement::EveryNode, &[VXLAN, HEALTH])], objects),
     tunnel: VXLAN,
     tunnel_devices: &["flannel.1"],
     pod_device: "cni0",
@@ -31,21 +31,21 @@ fn objects(blueprint: &Blueprint, _: &Site) -> Vec<Value> {
         {"type": "portmap", "capabilities": {"portMappings": true}},
     ]});
     let files = json!({"net-conf.json": format!("{network:#}\n"), "cni-conf.json": format!("{plugins:#}\n")});
-    let config_map = kit::config_map(NAME, files);
-    let daemon_set = kit::rolled_by(&config_map, kit::node_agent(NAME, pod()));
+    let config_map = k8s::config_map(NAME, files);
+    let daemon_set = k8s::with_config_hash(&config_map, k8s::node_daemon_set(NAME, pod()));
 
     let rules = [
-        kit::allow("", &["pods"], &["get"]),
-        kit::allow("", &["nodes"], kit::READ),
-        kit::allow("", &["nodes/status"], &["patch"]),
+        k8s::rule("", &["pods"], &["get"]),
+        k8s::rule("", &["nodes"], k8s::READ),
+        k8s::rule("", &["nodes/status"], &["patch"]),
     ];
-    let mut objects = kit::account_with(NAME, &rules);
+    let mut objects = k8s::account_with_rules(NAME, &rules);
     objects.extend([config_map, daemon_set]);
     objects
 }
 
 fn pod() -> Value {
-    let config = kit::mount_read_only("config", CONFIG_FOLDER);
+    let config = k8s::mount_read_only("config", CONFIG_DIR);
     json!({
         "serviceAccountName": NAME,
         "initContainers": [
@@ -53,17 +53,17 @@ fn pod() -> Value {
                 "name": "plugin",
                 "image": PLUGIN_IMAGE,
                 "command": ["cp", "-f", "/flannel", "/opt/cni/bin/flannel"],
-                "volumeMounts": [kit::mount("cni-plugins", "/opt/cni/bin")],
+                "volumeMounts": [k8s::mount("cni-plugins", "/opt/cni/bin")],
             },
             {
                 "name": "config",
                 "image": IMAGE,
                 "command": [
                     "/opt/bin/install-conf",
-                    format!("{CONFIG_FOLDER}/cni-conf.json"),
+                    format!("{CONFIG_DIR}/cni-conf.json"),
                     "/etc/cni/net.d/10-flannel.conflist",
                 ],
-                "volumeMounts": [kit::mount("cni-config", "/etc/cni/net.d"), config],
+                "volumeMounts": [k8s::mount("cni-config", "/etc/cni/net.d"), config],
             },
         ],
         "containers": [{
@@ -79,24 +79,24 @@ fn pod() -> Value {
                 format!("--healthz-port={}", HEALTH.port),
             ],
             "env": [
-                kit::field_env("POD_NAME", "metadata.name"),
-                kit::field_env("POD_NAMESPACE", "metadata.namespace"),
-                kit::field_env("NODE_ADDRESS", "status.hostIP"),
+                k8s::field_env("POD_NAME", "metadata.name"),
+                k8s::field_env("POD_NAMESPACE", "metadata.namespace"),
+                k8s::field_env("NODE_ADDRESS", "status.hostIP"),
                 {"name": "EVENT_QUEUE_DEPTH", "value": "5000"},
                 {"name": "CONT_WHEN_CACHE_NOT_READY", "value": "false"},
             ],
-            "readinessProbe": kit::probe(HEALTH, "/readyz", 2, 3),
-            "livenessProbe": kit::probe(HEALTH, "/healthz", 30, 5),
+            "readinessProbe": k8s::probe(HEALTH, "/readyz", 2, 3),
+            "livenessProbe": k8s::probe(HEALTH, "/healthz", 30, 5),
             "securityContext": {"capabilities": {"add": ["NET_ADMIN", "NET_RAW"]}},
             "resources": {"requests": {"cpu": "100m", "memory": "50Mi"}},
-            "volumeMounts": [kit::mount("run", "/run/flannel"), config, kit::mount("xtables-lock", kit::XTABLES_LOCK)],
+            "volumeMounts": [k8s::mount("run", "/run/flannel"), config, k8s::mount("xtables-lock", k8s::XTABLES_LOCK)],
         }],
         "volumes": [
             {"name": "config", "configMap": {"name": NAME}},
-            kit::host_folder("run", "/run/flannel"),
-            kit::host_folder("cni-plugins", "/opt/cni/bin"),
-            kit::host_folder("cni-config", "/etc/cni/net.d"),
-            kit::xtables_lock(),
+            k8s::host_directory("run", "/run/flannel"),
+            k8s::host_directory("cni-plugins", "/opt/cni/bin"),
+            k8s::host_directory("cni-config", "/etc/cni/net.d"),
+            k8s::xtables_lock(),
         ],
     })
 }

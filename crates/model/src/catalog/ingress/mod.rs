@@ -3,8 +3,8 @@
 use keelyard_spec::{Pool, Role, Spec, release};
 use serde_json::{Value, json};
 
-use super::kit::{self, READ};
-use super::{Component, Entry, Placement};
+use super::k8s::{self, READ};
+use super::{BuiltinAddon, Component, Placement};
 use crate::{Blueprint, ClassKind, Listener, Site};
 
 pub const NAME: &str = "ingress";
@@ -16,14 +16,14 @@ const STATUS: Listener = Listener::tcp(9100, "health and metrics");
 const COMPONENTS: &[Component] =
     &[Component::new(NAME, Placement::PodNetwork, &[HTTP, HTTPS, STATUS]).with_metrics_of_pods(NAME, STATUS)];
 
-pub(crate) const ENTRY: Entry = Entry::new(NAME, COMPONENTS, objects);
+pub(crate) const ADDON: BuiltinAddon = BuiltinAddon::new(NAME, COMPONENTS, objects);
 
-fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
+fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
     let rules = [
-        kit::allow("", &["nodes", "secrets", "services"], READ),
-        kit::allow("discovery.k8s.io", &["endpointslices"], kit::WATCH),
-        kit::allow("networking.k8s.io", &["ingressclasses", "ingresses"], READ),
-        kit::allow("networking.k8s.io", &["ingresses/status"], &["update"]),
+        k8s::rule("", &["nodes", "secrets", "services"], READ),
+        k8s::rule("discovery.k8s.io", &["endpointslices"], k8s::WATCH),
+        k8s::rule("networking.k8s.io", &["ingressclasses", "ingresses"], READ),
+        k8s::rule("networking.k8s.io", &["ingresses/status"], &["update"]),
     ];
     let controller = json!({"spec": {"controller": "traefik.io/ingress-controller"}});
     let rollout = json!({
@@ -36,12 +36,12 @@ fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
         "selector": {"matchLabels": {"k8s-app": NAME}},
     }});
 
-    let mut objects = kit::account_with(NAME, &rules);
+    let mut objects = k8s::account_with_rules(NAME, &rules);
     objects.extend([
-        kit::merged(ClassKind::IngressClass.own_class(blueprint, site), controller),
+        k8s::merged(k8s::default_class(ClassKind::IngressClass, blueprint, facts), controller),
         service(),
-        kit::deployment(NAME, NAME, pod(blueprint), rollout),
-        kit::object("policy/v1", "PodDisruptionBudget", NAME, budget),
+        k8s::deployment(NAME, NAME, pod(blueprint), rollout),
+        k8s::object("policy/v1", "PodDisruptionBudget", NAME, budget),
     ]);
     objects
 }
@@ -50,13 +50,13 @@ fn service() -> Value {
     let port = |name: &str, port: u16, target: Listener| json!({"name": name, "port": port, "targetPort": target.port, "protocol": "TCP"});
     let ports = [port("http", 80, HTTP), port("https", 443, HTTPS)];
     let spec = json!({"type": "LoadBalancer", "selector": {"k8s-app": NAME}, "ports": ports});
-    kit::object("v1", "Service", NAME, json!({"spec": spec}))
+    k8s::object("v1", "Service", NAME, json!({"spec": spec}))
 }
 
-/// How many workers take any pod.
+/// The number of workers without taints.
 fn untainted_workers(spec: &Spec) -> u64 {
-    let is_open = |pool: &&Pool| pool.role == Role::Worker && pool.taints.is_empty();
-    spec.pools.iter().filter(is_open).map(|pool| u64::from(pool.count)).sum()
+    let is_untainted = |pool: &&Pool| pool.role == Role::Worker && pool.taints.is_empty();
+    spec.pools.iter().filter(is_untainted).map(|pool| u64::from(pool.count)).sum()
 }
 
 fn replicas(spec: &Spec) -> u64 {
@@ -70,13 +70,13 @@ fn arguments() -> Vec<String> {
             format!("--entrypoints.{name}.address=:{}", listener.port),
             // Otherwise an Ingress would also be served on the port for metrics.
             format!("--entrypoints.{name}.asdefault=true"),
-            // A pod that is stopping serves on until every node's kube-proxy has turned away from it.
+            // A terminating pod keeps serving until every node's kube-proxy has stopped sending it traffic.
             format!("--entrypoints.{name}.transport.lifecycle.requestacceptgracetimeout=5s"),
         ]);
     }
     arguments.extend([
         format!("--entrypoints.status.address=:{}", STATUS.port),
-        format!("--providers.kubernetesingress.ingressendpoint.publishedservice={}/{NAME}", kit::NAMESPACE),
+        format!("--providers.kubernetesingress.ingressendpoint.publishedservice={}/{NAME}", k8s::NAMESPACE),
     ]);
     let fixed = [
         "--entrypoints.websecure.http.tls=true",
@@ -109,17 +109,17 @@ fn pod(blueprint: &Blueprint) -> Value {
             "name": "traefik",
             "image": release::traefik_image(spec.kubernetes.source),
             "args": arguments(),
-            "ports": ports.map(|(name, listener)| kit::container_port(name, listener)),
-            "readinessProbe": kit::probe(STATUS, "/ping", 1, 3),
-            "livenessProbe": kit::probe(STATUS, "/ping", 10, 9),
-            "securityContext": kit::unprivileged(&[]),
+            "ports": ports.map(|(name, listener)| k8s::container_port(name, listener)),
+            "readinessProbe": k8s::probe(STATUS, "/ping", 1, 3),
+            "livenessProbe": k8s::probe(STATUS, "/ping", 10, 9),
+            "securityContext": k8s::unprivileged(&[]),
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "resources": {"requests": {"cpu": "50m", "memory": "64Mi"}},
         }],
     });
-    // It faces the outside, so it runs on the control plane only if it has no other place.
+    // The controller faces outside traffic, so it runs on the control plane only if no worker can take it.
     if untainted_workers(spec) == 0 {
-        pod["tolerations"] = kit::control_plane_tolerations(blueprint).into();
+        pod["tolerations"] = k8s::control_plane_tolerations(blueprint).into();
     }
     pod
 }

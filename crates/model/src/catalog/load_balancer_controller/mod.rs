@@ -1,12 +1,12 @@
 //! AWS's load balancer controller: an ALB for an Ingress, and an NLB for a Service.
 
-mod rights;
+mod permissions;
 mod webhooks;
 
 use keelyard_spec::Provider;
 use serde_json::{Value, json};
 
-use super::{Component, Entry, Placement, cloud_kit, kit, only_on_aws};
+use super::{BuiltinAddon, Component, Placement, cloud_common, k8s, only_on_aws};
 use crate::cloud::{LOAD_BALANCER_CONTROLLER as NAME, Names, fact};
 use crate::{Blueprint, Client, Listener, ReleaseFile, Site};
 
@@ -25,22 +25,22 @@ const DEFINITIONS: ReleaseFile = ReleaseFile {
     sha256: "cb00e9a8ee22cc51307bbed799faff306ab4d23a9fd201d26fcd53ab035777d9",
 };
 
-pub const ENTRY: Entry = Entry {
+pub const ADDON: BuiltinAddon = BuiltinAddon {
     release_files: &[DEFINITIONS],
     apis: &[("elbv2.k8s.aws/v1beta1", &["IngressClassParams", "TargetGroupBinding"])],
-    unfit: only_on_aws,
-    rights: Some(rights::on_aws),
+    unsupported: only_on_aws,
+    cloud_permissions: Some(permissions::iam_policy),
     has_webhook: true,
-    ..Entry::new(NAME, COMPONENTS, objects)
+    ..BuiltinAddon::new(NAME, COMPONENTS, objects)
 };
 
-fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
+fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
     let spec = blueprint.spec();
     let Provider::Aws(aws) = &spec.provider else { return Vec::new() };
     let mut args = vec![
-        format!("--cluster-name={}", Names::new(spec, &site.cloud.id).for_controllers()),
+        format!("--cluster-name={}", Names::new(spec, &facts.cloud.id).for_controllers()),
         format!("--aws-region={}", aws.region),
-        format!("--aws-vpc-id={}", site.cloud.fact(fact::NETWORK)),
+        format!("--aws-vpc-id={}", facts.cloud.fact(fact::NETWORK)),
         format!("--webhook-bind-port={}", WEBHOOKS.port),
         format!("--metrics-bind-addr={}", METRICS.socket()),
         format!("--health-probe-bind-addr={}", HEALTH.socket()),
@@ -51,26 +51,28 @@ fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
         // The VPC knows no pod's address, and the Gateway API's definitions are not installed.
         "--feature-gates=EnableIPTargetType=false,ALBGatewayAPI=false,NLBGatewayAPI=false".to_owned(),
     ];
-    let labels = cloud_kit::label_list(spec);
-    args.extend((!labels.is_empty()).then(|| format!("--default-tags={}", labels.join(","))));
+    let labels = cloud_common::label_list(spec);
+    if !labels.is_empty() {
+        args.push(format!("--default-tags={}", labels.join(",")));
+    }
     let ports = [("webhooks", WEBHOOKS), ("metrics", METRICS), ("health", HEALTH)];
-    let more = json!({
-        "ports": ports.map(|(name, listener)| kit::container_port(name, listener)),
-        "readinessProbe": kit::probe(HEALTH, "/readyz", 2, 3),
-        "livenessProbe": kit::probe(HEALTH, "/healthz", 10, 9),
+    let extra = json!({
+        "ports": ports.map(|(name, listener)| k8s::container_port(name, listener)),
+        "readinessProbe": k8s::probe(HEALTH, "/readyz", 2, 3),
+        "livenessProbe": k8s::probe(HEALTH, "/healthz", 10, 9),
         "resources": {"requests": {"cpu": "50m", "memory": "200Mi"}},
-        "volumeMounts": [kit::mount_read_only("certificate", "/etc/webhook")],
+        "volumeMounts": [k8s::mount_read_only("certificate", "/etc/webhook")],
     });
     let pod = json!({
-        "containers": [cloud_kit::container("controller", &format!("public.ecr.aws/eks/{NAME}:{VERSION}"), &args, more)],
+        "containers": [cloud_common::container("controller", &format!("public.ecr.aws/eks/{NAME}:{VERSION}"), &args, extra)],
         "volumes": [{"name": "certificate", "secret": {"secretName": NAME}}],
     });
     let class = json!({"spec": {"controller": "ingress.k8s.aws/alb"}});
 
-    let mut objects = kit::account_with(NAME, &rights::in_cluster());
-    objects.extend(cloud_kit::local_rights(NAME, &[]));
-    objects.extend(webhooks::objects(&site.cloud));
-    objects.push(kit::cluster_object("networking.k8s.io/v1", "IngressClass", "alb", class));
-    objects.push(cloud_kit::controller(blueprint, NAME, pod));
+    let mut objects = k8s::account_with_rules(NAME, &permissions::rbac_rules());
+    objects.extend(cloud_common::namespaced_rbac(NAME, &[]));
+    objects.extend(webhooks::objects(&facts.cloud));
+    objects.push(k8s::cluster_object("networking.k8s.io/v1", "IngressClass", "alb", class));
+    objects.push(cloud_common::controller(blueprint, NAME, pod));
     objects
 }

@@ -1,7 +1,9 @@
+//! The load balancer controller's admission webhooks.
+
 use serde_json::{Value, json};
 
 use super::{NAME, WEBHOOKS};
-use crate::catalog::webhook_kit;
+use crate::catalog::webhook_common;
 use crate::cloud::CloudSite;
 
 struct Hook {
@@ -11,20 +13,20 @@ struct Hook {
     resource: &'static str,
 }
 
-const fn own(path: &'static str, resource: &'static str) -> Hook {
+const fn elbv2_hook(path: &'static str, resource: &'static str) -> Hook {
     Hook { path, group: "elbv2.k8s.aws", version: "v1beta1", resource }
 }
 
-/// Without the one for Services, so that none changes hands when the add-on comes or goes.
-const MUTATING: &[Hook] = &[own("mutate-elbv2-k8s-aws-v1beta1-targetgroupbinding", "targetgroupbindings")];
+/// The webhook for Services is left out, so that no Service changes its controller when the add-on is added or removed.
+const MUTATING: &[Hook] = &[elbv2_hook("mutate-elbv2-k8s-aws-v1beta1-targetgroupbinding", "targetgroupbindings")];
 const VALIDATING: &[Hook] = &[
-    own("validate-elbv2-k8s-aws-v1beta1-targetgroupbinding", "targetgroupbindings"),
-    own("validate-elbv2-k8s-aws-v1beta1-ingressclassparams", "ingressclassparams"),
+    elbv2_hook("validate-elbv2-k8s-aws-v1beta1-targetgroupbinding", "targetgroupbindings"),
+    elbv2_hook("validate-elbv2-k8s-aws-v1beta1-ingressclassparams", "ingressclassparams"),
     Hook { path: "validate-networking-v1-ingress", group: "networking.k8s.io", version: "v1", resource: "ingresses" },
 ];
 
 pub fn objects(cloud: &CloudSite) -> [Value; 4] {
-    let [secret, service] = webhook_kit::backend(NAME, WEBHOOKS, cloud);
+    let [secret, service] = webhook_common::backend(NAME, WEBHOOKS, cloud);
     [
         secret,
         service,
@@ -38,7 +40,7 @@ fn configuration(kind: &str, hooks: &[Hook], cloud: &CloudSite) -> Value {
         json!({
             "name": format!("{}.elbv2.k8s.aws", hook.resource),
             "admissionReviewVersions": ["v1"],
-            "clientConfig": webhook_kit::client_config(NAME, &format!("/{}", hook.path), cloud),
+            "clientConfig": webhook_common::client_config(NAME, &format!("/{}", hook.path), cloud),
             "sideEffects": "None",
             "rules": [{
                 "apiGroups": [hook.group],
@@ -49,5 +51,6 @@ fn configuration(kind: &str, hooks: &[Hook], cloud: &CloudSite) -> Value {
             }],
         })
     };
-    webhook_kit::configuration(kind, NAME, &Vec::from_iter(hooks.iter().map(webhook)))
+    let webhooks: Vec<Value> = hooks.iter().map(webhook).collect();
+    webhook_common::configuration(kind, NAME, &webhooks)
 }

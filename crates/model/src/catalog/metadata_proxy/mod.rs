@@ -1,16 +1,17 @@
-//! The proxy that hides a GCE node's identity and settings from its pods. It idles where no node has its label.
+//! The proxy that hides a GCE node's identity and settings from its pods. It runs only on nodes that have its label.
 
 use keelyard_spec::Provider;
 use serde_json::{Value, json};
 
-use super::{Component, Entry, Placement, kit};
+use super::{BuiltinAddon, Component, Placement, k8s};
 use crate::cloud::{METADATA_PROXY as NAME, METADATA_PROXY_LABEL};
 use crate::ports::METADATA_PROXY;
 use crate::{Blueprint, Site};
 
-pub const ENTRY: Entry = Entry::new(NAME, &[Component::new(NAME, Placement::EveryNode, &[METADATA_PROXY])], objects);
+pub const ADDON: BuiltinAddon =
+    BuiltinAddon::new(NAME, &[Component::new(NAME, Placement::EveryNode, &[METADATA_PROXY])], objects);
 
-fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
+fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
     let Provider::Gce(gce) = &blueprint.spec().provider else { return Vec::new() };
     let pod = json!({
         "nodeSelector": {METADATA_PROXY_LABEL: "true"},
@@ -18,18 +19,18 @@ fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
         "terminationGracePeriodSeconds": 5,
         "containers": [{
             "name": "proxy",
-            "image": site.node_image,
+            "image": facts.node_image,
             "imagePullPolicy": "Never",
             "args": [
                 NAME,
                 "--listen", format!("$(HOST_IP):{}", METADATA_PROXY.port),
                 "--upstream", format!("http://{}", gce.metadata_address),
             ],
-            "env": [kit::field_env("HOST_IP", "status.hostIP")],
+            "env": [k8s::field_env("HOST_IP", "status.hostIP")],
             "readinessProbe": {"tcpSocket": {"port": METADATA_PROXY.port}, "periodSeconds": 2, "timeoutSeconds": 5},
-            "securityContext": kit::unprivileged(&[]),
+            "securityContext": k8s::unprivileged(&[]),
             "resources": {"requests": {"cpu": "10m", "memory": "16Mi"}},
         }],
     });
-    vec![kit::node_agent(NAME, pod)]
+    vec![k8s::node_daemon_set(NAME, pod)]
 }

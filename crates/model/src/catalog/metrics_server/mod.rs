@@ -3,8 +3,8 @@
 use keelyard_spec::Spec;
 use serde_json::{Value, json};
 
-use super::kit::{self, RBAC, READ};
-use super::{Call, Component, Entry, Placement, Unfit};
+use super::k8s::{self, RBAC, READ};
+use super::{BuiltinAddon, Component, Egress, Placement, Unsupported};
 use crate::ports::KUBELET;
 use crate::{Blueprint, Listener, Site};
 
@@ -15,27 +15,29 @@ const VERSION: &str = "v1beta1";
 
 const API: Listener = Listener::tcp(10250, "the metrics API");
 
-const COMPONENTS: &[Component] =
-    &[Component::new(NAME, Placement::PodNetwork, &[API])
-        .calling(&[Call::to(KUBELET, "reads each kubelet's metrics")])];
+const COMPONENTS: &[Component] = &[Component::new(NAME, Placement::PodNetwork, &[API])
+    .with_egress(&[Egress::to(KUBELET, "reads each kubelet's metrics")])];
 
-pub const ENTRY: Entry = Entry {
-    unfit,
+pub const ADDON: BuiltinAddon = BuiltinAddon {
+    unsupported,
     apis: &[("metrics.k8s.io/v1beta1", &["NodeMetrics", "PodMetrics"])],
-    ..Entry::new(NAME, COMPONENTS, objects)
+    ..BuiltinAddon::new(NAME, COMPONENTS, objects)
 };
 
-fn unfit(spec: &Spec) -> Option<Unfit> {
-    (!spec.kubernetes.aggregation).then_some(Unfit {
+fn unsupported(spec: &Spec) -> Option<Unsupported> {
+    if spec.kubernetes.aggregation {
+        return None;
+    }
+    Some(Unsupported {
         cause: "it is served through the aggregation layer, which is off",
         field: "kubernetes.aggregation",
-        fix: "set kubernetes.aggregation to true, or drop the add-on",
+        fix: "set kubernetes.aggregation to true, or remove the add-on",
     })
 }
 
 fn objects(blueprint: &Blueprint, _: &Site) -> Vec<Value> {
-    let rules = [kit::allow("", &["nodes/metrics"], &["get"]), kit::allow("", &["nodes", "pods"], READ)];
-    let mut readers = kit::cluster_role("keelyard:metrics-reader", &[kit::allow(GROUP, &["nodes", "pods"], READ)]);
+    let rules = [k8s::rule("", &["nodes/metrics"], &["get"]), k8s::rule("", &["nodes", "pods"], READ)];
+    let mut readers = k8s::cluster_role("keelyard:metrics-reader", &[k8s::rule(GROUP, &["nodes", "pods"], READ)]);
     for role in ["admin", "edit", "view"] {
         readers["metadata"]["labels"][format!("{RBAC}/aggregate-to-{role}")] = json!("true");
     }
@@ -43,21 +45,21 @@ fn objects(blueprint: &Blueprint, _: &Site) -> Vec<Value> {
     let api_service = json!({"spec": {
         "group": GROUP,
         "version": VERSION,
-        "service": {"name": NAME, "namespace": kit::NAMESPACE},
+        "service": {"name": NAME, "namespace": k8s::NAMESPACE},
         "groupPriorityMinimum": 100,
         "versionPriority": 100,
-        // It makes its own serving certificate at each start.
+        // metrics-server generates a self-signed serving certificate at each start.
         "insecureSkipTLSVerify": true,
     }});
     let rollout = json!({"replicas": 1, "strategy": {"rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}}});
 
-    let mut objects = kit::account_with(NAME, &rules);
-    objects.extend(kit::delegated_authentication(NAME));
+    let mut objects = k8s::account_with_rules(NAME, &rules);
+    objects.extend(k8s::delegated_authentication(NAME));
     objects.extend([
         readers,
-        kit::object("v1", "Service", NAME, json!({"spec": {"selector": {"k8s-app": NAME}, "ports": [port]}})),
-        kit::deployment(NAME, NAME, pod(blueprint), rollout),
-        kit::cluster_object("apiregistration.k8s.io/v1", "APIService", &format!("{VERSION}.{GROUP}"), api_service),
+        k8s::object("v1", "Service", NAME, json!({"spec": {"selector": {"k8s-app": NAME}, "ports": [port]}})),
+        k8s::deployment(NAME, NAME, pod(blueprint), rollout),
+        k8s::cluster_object("apiregistration.k8s.io/v1", "APIService", &format!("{VERSION}.{GROUP}"), api_service),
     ]);
     objects
 }
@@ -65,7 +67,7 @@ fn objects(blueprint: &Blueprint, _: &Site) -> Vec<Value> {
 fn pod(blueprint: &Blueprint) -> Value {
     json!({
         "serviceAccountName": NAME,
-        "tolerations": kit::control_plane_tolerations(blueprint),
+        "tolerations": k8s::control_plane_tolerations(blueprint),
         "containers": [{
             "name": NAME,
             "image": IMAGE,
@@ -77,12 +79,12 @@ fn pod(blueprint: &Blueprint) -> Value {
                 "--kubelet-certificate-authority=/var/run/secrets/kubernetes.io/serviceaccount/ca.crt",
                 "--metric-resolution=15s",
             ],
-            "ports": [kit::container_port("https", API)],
-            "readinessProbe": kit::https_probe(API, "/readyz", 2, 5),
-            "livenessProbe": kit::https_probe(API, "/livez", 10, 6),
-            "securityContext": kit::unprivileged(&[]),
+            "ports": [k8s::container_port("https", API)],
+            "readinessProbe": k8s::https_probe(API, "/readyz", 2, 5),
+            "livenessProbe": k8s::https_probe(API, "/livez", 10, 6),
+            "securityContext": k8s::unprivileged(&[]),
             "resources": {"requests": {"cpu": "100m", "memory": "200Mi"}},
-            "volumeMounts": [kit::mount("tmp", "/tmp")],
+            "volumeMounts": [k8s::mount("tmp", "/tmp")],
         }],
         "volumes": [{"name": "tmp", "emptyDir": {}}],
     })

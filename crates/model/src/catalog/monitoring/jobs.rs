@@ -4,7 +4,7 @@ use keelyard_spec::Source;
 use serde_json::{Value, json};
 
 use super::exporters::PROBE_MODULE;
-use super::{BLACKBOX_EXPORTER, NAMESPACE, PROBES, kit};
+use super::{BLACKBOX_EXPORTER, NAMESPACE, PROBES, k8s};
 use crate::catalog::{Component, Metrics, Placement};
 use crate::ports::KUBELET;
 use crate::{Blueprint, CONTROL_PLANE_LABEL};
@@ -19,9 +19,10 @@ pub fn all(blueprint: &Blueprint) -> Vec<Value> {
     let mut jobs = Vec::new();
     for (component, metrics) in blueprint.scraped() {
         let job = of_component(blueprint, component, metrics);
-        let containers = json!({"job_name": "cadvisor", "metrics_path": "/metrics/cadvisor"});
-        let containers = (metrics.listener == KUBELET).then(|| kit::merged(job.clone(), containers));
-        jobs.extend([job].into_iter().chain(containers));
+        jobs.push(job.clone());
+        if metrics.listener == KUBELET {
+            jobs.push(k8s::merged(job, json!({"job_name": "cadvisor", "metrics_path": "/metrics/cadvisor"})));
+        }
     }
     let source = blueprint.spec().kubernetes.source;
     jobs.extend([service_endpoints(), pods()].map(|job| with_fallback_protocol(job, source)));
@@ -34,11 +35,11 @@ pub fn all(blueprint: &Blueprint) -> Vec<Value> {
 fn with_fallback_protocol(job: Value, source: Source) -> Value {
     match source {
         Source::Packages => job,
-        Source::Upstream => kit::merged(job, json!({"fallback_scrape_protocol": "PrometheusText0.0.4"})),
+        Source::Upstream => k8s::merged(job, json!({"fallback_scrape_protocol": "PrometheusText0.0.4"})),
     }
 }
 
-pub fn own_names(blueprint: &Blueprint) -> Vec<Value> {
+pub fn job_names(blueprint: &Blueprint) -> Vec<Value> {
     all(blueprint).into_iter().map(|mut job| job["job_name"].take()).collect()
 }
 
@@ -54,7 +55,7 @@ fn keep(label: String, pattern: &str) -> Value {
     json!({"action": "keep", "source_labels": [label], "regex": pattern})
 }
 
-/// Where the labels, with `;` between them, match the pattern.
+/// A relabeling step that sets `target` where the labels, joined by `;`, match the pattern.
 fn set(target: &str, labels: &[&str], pattern: &str, replacement: &str) -> Value {
     json!({"source_labels": labels, "regex": pattern, "target_label": target, "replacement": replacement})
 }
@@ -76,21 +77,22 @@ fn of_component(blueprint: &Blueprint, component: &Component, metrics: Metrics) 
     let at = |address: &str| set(ADDRESS, &[&meta(address)], "(.+)", &format!("$1:{}", metrics.listener.port));
     let job = match metrics.pods {
         Some(app) => {
-            let own = [
-                keep(meta("namespace"), &format!("{}|{NAMESPACE}", kit::NAMESPACE)),
+            let mut steps = vec![
+                keep(meta("namespace"), &format!("{}|{NAMESPACE}", k8s::NAMESPACE)),
                 keep(meta("pod_label_k8s_app"), app),
             ];
-            job(component.name, "pod", own.into_iter().chain(running_pods()).chain([at("pod_ip")]).collect())
+            steps.extend(running_pods());
+            steps.push(at("pod_ip"));
+            job(component.name, "pod", steps)
         }
-        // By nodes, so that one that does not run is a target that is down, and not one less.
+        // The component is discovered through its nodes, so that a missing pod shows as a target that is down.
         None => {
-            let only = blueprint.placement(component) == Placement::ControlPlane;
-            let only = only.then(|| keep(meta(&format!("node_labelpresent_{CONTROL_PLANE_LABEL}")), "true"));
-            job(
-                component.name,
-                "node",
-                only.into_iter().chain([at("node_address_InternalIP"), copy("node_name", "node")]).collect(),
-            )
+            let mut steps = Vec::new();
+            if blueprint.placement(component) == Placement::ControlPlane {
+                steps.push(keep(meta(&format!("node_labelpresent_{CONTROL_PLANE_LABEL}")), "true"));
+            }
+            steps.extend([at("node_address_InternalIP"), copy("node_name", "node")]);
+            job(component.name, "node", steps)
         }
     };
     let secure = json!({
@@ -98,49 +100,51 @@ fn of_component(blueprint: &Blueprint, component: &Component, metrics: Metrics) 
         "tls_config": {"ca_file": format!("{ACCOUNT}/ca.crt")},
         "authorization": {"credentials_file": format!("{ACCOUNT}/token")},
     });
-    if metrics.scheme == "https" { kit::merged(job, secure) } else { job }
+    if metrics.scheme == "https" { k8s::merged(job, secure) } else { job }
 }
 
-/// What `scrape`, `port`, `path`, `scheme` and `param` on this kind of object say. No token goes to such a target.
-fn as_annotated(on: &str) -> Vec<Value> {
+/// The relabeling steps for the annotations `scrape`, `port`, `path`, `scheme` and `param`. Such a target gets no
+/// token.
+fn annotation_steps(on: &str) -> Vec<Value> {
     let mut steps = vec![
         keep(annotation(on, "scrape"), TRUE),
         set(ADDRESS, &[ADDRESS, &annotation(on, "port")], r"([^:;]+)(?::\d+)?;\s*(\d+)\s*", "$1:$2"),
         set("__metrics_path__", &[&annotation(on, "path")], "/?(.+)", "/$1"),
         set("__scheme__", &[&annotation(on, "scheme")], "(?i)https", "https"),
     ];
-    let parameter = |before| format!("(?:[^&]*&){{{before}}}([^=&]+)=([^&]*)(?:&.*)?");
-    steps
-        .extend((0..PARAMETERS).map(|before| set("__param_$1", &[&annotation(on, "param")], &parameter(before), "$2")));
+    for preceding in 0..PARAMETERS {
+        let pattern = format!("(?:[^&]*&){{{preceding}}}([^=&]+)=([^&]*)(?:&.*)?");
+        steps.push(set("__param_$1", &[&annotation(on, "param")], &pattern, "$2"));
+    }
     steps
 }
 
 fn service_endpoints() -> Value {
-    // Discovery adds the ports of the pods that the Service does not have.
-    let own_ports = keep(meta("endpointslice_port"), ".+");
-    let names = [copy("namespace", "namespace"), copy("service_name", "service"), copy("pod_name", "pod")];
-    job(
-        "annotated-services",
-        "endpointslice",
-        as_annotated("service").into_iter().chain([own_ports]).chain(names).collect(),
-    )
+    let mut steps = annotation_steps("service");
+    // Discovery also lists pod ports that the Service does not have, which this step drops.
+    steps.push(keep(meta("endpointslice_port"), ".+"));
+    steps.extend([copy("namespace", "namespace"), copy("service_name", "service"), copy("pod_name", "pod")]);
+    job("annotated-services", "endpointslice", steps)
 }
 
 fn pods() -> Value {
-    let no_init = keep(meta("pod_container_init"), "false|");
-    job("annotated-pods", "pod", as_annotated("pod").into_iter().chain([no_init]).chain(running_pods()).collect())
+    let mut steps = annotation_steps("pod");
+    steps.push(keep(meta("pod_container_init"), "false|"));
+    steps.extend(running_pods());
+    job("annotated-pods", "pod", steps)
 }
 
 fn probes(name: &str, on: &str, target: Vec<Value>) -> Value {
     let exporter = format!("{BLACKBOX_EXPORTER}.{NAMESPACE}.svc:{}", PROBES.port);
-    let onward = [
+    let mut steps = vec![keep(annotation(on, "probe"), TRUE)];
+    steps.extend(target);
+    steps.extend([
         set("instance", &["__param_target"], "(.+)", "$1"),
         json!({"target_label": ADDRESS, "replacement": exporter}),
         copy("namespace", "namespace"),
         copy(&format!("{on}_name"), on),
-    ];
-    let steps = [keep(annotation(on, "probe"), TRUE)].into_iter().chain(target).chain(onward).collect();
-    kit::merged(job(name, on, steps), json!({"metrics_path": "/probe", "params": {"module": [PROBE_MODULE]}}))
+    ]);
+    k8s::merged(job(name, on, steps), json!({"metrics_path": "/probe", "params": {"module": [PROBE_MODULE]}}))
 }
 
 fn service_probes() -> Value {
@@ -149,7 +153,7 @@ fn service_probes() -> Value {
 }
 
 fn ingress_probes() -> Value {
-    // A rule for any host names none to ask.
+    // A rule with a wildcard host is dropped, since it names no host to probe.
     let parts = [&meta("ingress_scheme"), ADDRESS, &meta("ingress_path")];
     let target =
         vec![keep(ADDRESS.to_owned(), "[^*]+"), set("__param_target", &parts, "([^;]+);([^;]+);(.*)", "$1://$2$3")];

@@ -1,4 +1,5 @@
-//! Prometheus and its exporters. What it scrapes, and the flows for that, follow from the components' declarations.
+//! Prometheus and its exporters. The scrape jobs, and the flows that they need, follow from the components'
+//! declarations.
 
 mod alerts;
 mod exporters;
@@ -9,8 +10,8 @@ use keelyard_spec::release::MonitoringPart;
 use keelyard_spec::{Monitoring, Role, Spec};
 use serde_json::{Value, json};
 
-pub(crate) use self::jobs::own_names as job_names;
-use super::{Component, Entry, Placement, kit};
+pub(crate) use self::jobs::job_names;
+use super::{BuiltinAddon, Component, Placement, k8s};
 use crate::{Bind, Blueprint, Listener, Nodes, Site};
 
 pub const NAMESPACE: &str = Monitoring::NAME;
@@ -28,62 +29,68 @@ const COMPONENTS: &[Component] = &[
     Component::new(NODE_EXPORTER, Placement::EveryNode, &[MACHINE_METRICS]).with_metrics("http", MACHINE_METRICS),
 ];
 
-pub(crate) const ENTRY: Entry =
-    Entry { trial: Some(prometheus::trial), ..Entry::new(Monitoring::NAME, COMPONENTS, objects) };
+pub(crate) const ADDON: BuiltinAddon = BuiltinAddon {
+    config_check: Some(prometheus::config_check),
+    ..BuiltinAddon::new(Monitoring::NAME, COMPONENTS, objects)
+};
 
-fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
+fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
     let Some(options) = blueprint.spec().monitoring() else { return Vec::new() };
     // node-exporter needs the host's network and files.
     let labels = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "privileged"}}});
-    let mut objects = prometheus::objects(blueprint, site, options);
+    let mut objects = prometheus::objects(blueprint, facts, options);
     objects.push(exporters::node_exporter(blueprint.spec()));
-    objects.extend(options.blackbox_exporter.then(|| exporters::blackbox(blueprint)).into_iter().flatten());
-    [kit::cluster_object("v1", "Namespace", NAMESPACE, labels)]
-        .into_iter()
-        .chain(objects.into_iter().map(moved))
-        .collect()
+    if options.blackbox_exporter {
+        objects.extend(exporters::blackbox(blueprint));
+    }
+
+    let mut all = vec![k8s::cluster_object("v1", "Namespace", NAMESPACE, labels)];
+    all.extend(objects.into_iter().map(in_monitoring_namespace));
+    all
 }
 
-/// The kit makes all for `kube-system`, and critical.
-fn moved(mut object: Value) -> Value {
+/// Moves an object from `kube-system`, where the builders put it, to this add-on's namespace, and drops its priority.
+fn in_monitoring_namespace(mut object: Value) -> Value {
     for pointer in ["/metadata/namespace", "/subjects/0/namespace"] {
-        object.pointer_mut(pointer).into_iter().for_each(|namespace| *namespace = json!(NAMESPACE));
+        if let Some(namespace) = object.pointer_mut(pointer) {
+            *namespace = json!(NAMESPACE);
+        }
     }
-    object.pointer_mut("/spec/template/spec").and_then(Value::as_object_mut).map(|pod| pod.remove("priorityClassName"));
+    if let Some(pod) = object.pointer_mut("/spec/template/spec").and_then(Value::as_object_mut) {
+        pod.remove("priorityClassName");
+    }
     object
 }
 
-/// Where Prometheus may run: on workers, unless the cluster may have none that takes any pod.
-pub(crate) fn scrapers(spec: &Spec) -> Nodes {
+/// The nodes on which Prometheus may run: the workers, unless the cluster may have no untainted worker.
+pub(crate) fn prometheus_nodes(spec: &Spec) -> Nodes {
     let mut workers = spec.pools.iter().filter(|pool| pool.role == Role::Worker);
-    match workers.any(|pool| pool.count > 0 && pool.taints.is_empty()) {
-        true => Nodes::Role(Role::Worker),
-        false => Nodes::All,
-    }
+    let has_untainted_worker = workers.any(|pool| pool.count > 0 && pool.taints.is_empty());
+    if has_untainted_worker { Nodes::Role(Role::Worker) } else { Nodes::All }
 }
 
-/// A pod's settings for running there.
-fn on_scrapers(blueprint: &Blueprint) -> Value {
-    if scrapers(blueprint.spec()) == Nodes::All {
-        return json!({"tolerations": kit::control_plane_tolerations(blueprint)});
+/// The tolerations or affinity that put a pod on [`prometheus_nodes`].
+fn scheduling_constraints(blueprint: &Blueprint) -> Value {
+    if prometheus_nodes(blueprint.spec()) == Nodes::All {
+        return json!({"tolerations": k8s::control_plane_tolerations(blueprint)});
     }
     let term = json!({"matchExpressions": [{"key": crate::CONTROL_PLANE_LABEL, "operator": "DoesNotExist"}]});
     json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}})
 }
 
-fn container(spec: &Spec, name: &str, part: MonitoringPart, more: Value) -> Value {
+fn container(spec: &Spec, name: &str, part: MonitoringPart, extra: Value) -> Value {
     let base = json!({
         "name": name,
         "image": part.image(spec.kubernetes.source),
         "command": [format!("/bin/{}", part.program())],
-        "securityContext": kit::unprivileged(&[]),
+        "securityContext": k8s::unprivileged(&[]),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "resources": {"requests": {"cpu": "10m", "memory": "24Mi"}},
     });
-    kit::merged(base, more)
+    k8s::merged(base, extra)
 }
 
 fn service(name: &str, listener: Listener) -> Value {
     let port = json!({"name": "http", "port": listener.port, "targetPort": listener.port, "protocol": "TCP"});
-    kit::object("v1", "Service", name, json!({"spec": {"selector": {"k8s-app": name}, "ports": [port]}}))
+    k8s::object("v1", "Service", name, json!({"spec": {"selector": {"k8s-app": name}, "ports": [port]}}))
 }

@@ -1,24 +1,28 @@
-//! AWS's node termination handler, which drains a node when its queue says that the machine will end.
+//! AWS's node termination handler, which drains a node when its queue announces that the instance will be terminated.
 
 use keelyard_spec::Spec;
 use serde_json::{Value, json};
 
-use super::{Component, Entry, Placement, cloud_kit, kit, only_on_aws};
+use super::{BuiltinAddon, Component, Placement, cloud_common, k8s, only_on_aws};
 use crate::cloud::iam::{self, Policy};
 use crate::cloud::{Names, Rights, TERMINATION_HANDLER as NAME, fact};
 use crate::{Blueprint, Listener, Site};
 
 const IMAGE: &str = "public.ecr.aws/aws-ec2/aws-node-termination-handler:v1.25.5";
 
-/// Its makers' 8080 is too common a port to take on a host.
+/// The upstream default, 8080, is too common a port to take on a host.
 const HEALTH: Listener = Listener::tcp(8086, "health");
 
 const COMPONENTS: &[Component] = &[Component::new(NAME, Placement::WithCredentials, &[HEALTH])];
 
-pub const ENTRY: Entry = Entry { unfit: only_on_aws, rights: Some(rights), ..Entry::new(NAME, COMPONENTS, objects) };
+pub const ADDON: BuiltinAddon = BuiltinAddon {
+    unsupported: only_on_aws,
+    cloud_permissions: Some(permissions),
+    ..BuiltinAddon::new(NAME, COMPONENTS, objects)
+};
 
-fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
-    let switched_on = [
+fn objects(blueprint: &Blueprint, facts: &Site) -> Vec<Value> {
+    let enabled = [
         "ENABLE_SQS_TERMINATION_DRAINING",
         "CHECK_TAG_BEFORE_DRAINING",
         "USE_PROVIDER_ID",
@@ -27,35 +31,35 @@ fn objects(blueprint: &Blueprint, site: &Site) -> Vec<Value> {
         "EMIT_KUBERNETES_EVENTS",
         "ENABLE_PROBES_SERVER",
     ];
-    let settings = switched_on.into_iter().map(|name| (name, true.to_string())).chain([
-        ("QUEUE_URL", site.cloud.fact(fact::QUEUE)),
-        ("MANAGED_TAG", Names::new(blueprint.spec(), &site.cloud.id).controllers_tag()),
+    let settings = enabled.into_iter().map(|name| (name, true.to_string())).chain([
+        ("QUEUE_URL", facts.cloud.fact(fact::QUEUE)),
+        ("MANAGED_TAG", Names::new(blueprint.spec(), &facts.cloud.id).controllers_tag()),
         ("PROBES_SERVER_PORT", HEALTH.port.to_string()),
         ("LOG_FORMAT_VERSION", 2.to_string()),
     ]);
     let fields = [("NODE_NAME", "spec.nodeName"), ("POD_NAME", "metadata.name"), ("NAMESPACE", "metadata.namespace")];
-    let mut variables = Vec::from(fields.map(|(name, path)| kit::field_env(name, path)));
+    let mut variables = Vec::from(fields.map(|(name, path)| k8s::field_env(name, path)));
     variables.extend(settings.map(|(name, value)| json!({"name": name, "value": value})));
-    let more = json!({
+    let extra = json!({
         "env": variables,
-        "ports": [kit::container_port("health", HEALTH)],
-        "readinessProbe": kit::probe(HEALTH, "/healthz", 5, 3),
-        "livenessProbe": kit::probe(HEALTH, "/healthz", 10, 9),
+        "ports": [k8s::container_port("health", HEALTH)],
+        "readinessProbe": k8s::probe(HEALTH, "/healthz", 5, 3),
+        "livenessProbe": k8s::probe(HEALTH, "/healthz", 10, 9),
     });
-    let pod = json!({"containers": [cloud_kit::container("handler", IMAGE, &[], more)]});
+    let pod = json!({"containers": [cloud_common::container("handler", IMAGE, &[], extra)]});
     let rules = [
-        kit::allow("", &["nodes"], &["get", "list", "patch", "update"]),
-        kit::allow("", &["pods"], &["get", "list"]),
-        kit::allow("", &["pods/eviction"], &["create"]),
-        kit::allow("apps", &["daemonsets"], &["get"]),
-        cloud_kit::record_events(),
+        k8s::rule("", &["nodes"], &["get", "list", "patch", "update"]),
+        k8s::rule("", &["pods"], &["get", "list"]),
+        k8s::rule("", &["pods/eviction"], &["create"]),
+        k8s::rule("apps", &["daemonsets"], &["get"]),
+        cloud_common::events_rule(),
     ];
-    let mut objects = kit::account_with(NAME, &rules);
-    objects.push(cloud_kit::controller(blueprint, NAME, pod));
+    let mut objects = k8s::account_with_rules(NAME, &rules);
+    objects.push(cloud_common::controller(blueprint, NAME, pod));
     objects
 }
 
-fn rights(spec: &Spec, names: Names) -> Vec<Rights> {
+fn permissions(spec: &Spec, names: Names) -> Vec<Rights> {
     let policy = Policy::new()
         .allow(&[("autoscaling", "DescribeAutoScalingInstances DescribeTags"), ("ec2", "DescribeInstances")])
         .allow_on("sqs", "DeleteMessage ReceiveMessage", iam::arn(spec, "sqs", &names.queue()))

@@ -1,26 +1,28 @@
 //! Reports errors and warnings about objects, and leaves out the warnings that the user has silenced.
 
+mod locate;
+
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::hash::Hash;
 
 use keelyard_spec::{IgnoredWarning, ObjectWarning, Report, Spans, Spec};
 
-use super::locate::Locator;
-use crate::inventory::Item;
+use self::locate::Locator;
 use crate::object::text;
+use crate::object_index::AddonObject;
 use crate::{IGNORE_WARNINGS_ANNOTATION, Origin};
 
-pub(crate) struct Findings<'a> {
+pub(crate) struct ObjectFindings<'a> {
     pub report: &'a mut Report,
     spec: &'a Spec,
     spans: &'a Spans,
-    /// By the add-on, and the object's name if the entry gives one.
+    /// The `ignoreWarnings` entries, by the add-on and by the object's name if the entry gives one.
     ignored: HashMap<(&'a str, Option<&'a str>), Vec<&'a IgnoredWarning>>,
     locator: Locator,
 }
 
-impl<'a> Findings<'a> {
+impl<'a> ObjectFindings<'a> {
     pub fn new(spec: &'a Spec, spans: &'a Spans, report: &'a mut Report) -> Self {
         let mut ignored: HashMap<_, Vec<_>> = HashMap::new();
         for addon in &spec.addons {
@@ -32,36 +34,46 @@ impl<'a> Findings<'a> {
     }
 
     /// Refuses the field of an object at a JSON pointer.
-    pub fn refuse(&mut self, item: &Item, pointer: &str, cause: impl Display, fix: &str) {
-        // Warnings alone must not fill the report, or a spec with an error would pass.
+    pub fn refuse(&mut self, item: &AddonObject, pointer: &str, cause: impl Display, fix: &str) {
+        // A report that is full of warnings must still take one error, or an invalid spec would pass.
         if self.report.is_full() && self.report.has_errors() {
             return;
         }
-        let place = self.locator.find(item.object, pointer);
+        let origin = self.locator.find(item.object, pointer);
         let finding = self.report.error(format!("{item}: {cause}")).fix(fix);
-        place.inspect(|place| place.mark(finding, ""));
+        if let Some(origin) = origin {
+            origin.mark(finding, "");
+        }
     }
 
     /// Warns about the field of an object at a JSON pointer.
-    pub fn warn_at(&mut self, item: &Item, warning: ObjectWarning, pointer: &str, cause: impl Display, fix: &str) {
+    pub fn warn_at(
+        &mut self,
+        item: &AddonObject,
+        warning: ObjectWarning,
+        pointer: &str,
+        cause: impl Display,
+        fix: &str,
+    ) {
         if self.wants(item, warning) {
-            let place = self.locator.find(item.object, pointer);
-            self.add_warning(item, warning, place.as_ref(), format!("{item}: {cause}"), fix);
+            let origin = self.locator.find(item.object, pointer);
+            self.add_warning(item, warning, origin.as_ref(), format!("{item}: {cause}"), fix);
         }
     }
 
     /// Warns about a whole object. The message is its name, followed by `predicate`.
-    pub fn warn(&mut self, item: &Item, warning: ObjectWarning, predicate: impl Display, fix: &str) {
+    pub fn warn(&mut self, item: &AddonObject, warning: ObjectWarning, predicate: impl Display, fix: &str) {
         if self.wants(item, warning) {
             self.add_warning(item, warning, item.object.origin.as_ref(), format!("{item} {predicate}"), fix);
         }
     }
 
-    /// Warns once for all of an add-on's objects that lack the same thing. `describe` gives the predicate and the fix.
+    /// Warns once for all of an add-on's objects that lack the same thing. `describe` returns the predicate and the
+    /// fix.
     pub fn warn_once_each<'i, 'o: 'i, Missing: Copy + Eq + Hash>(
         &mut self,
         warning: ObjectWarning,
-        cases: impl IntoIterator<Item = (&'i Item<'o>, Missing)>,
+        cases: impl IntoIterator<Item = (&'i AddonObject<'o>, Missing)>,
         describe: impl Fn(Missing) -> (String, String),
     ) {
         let mut firsts = Vec::new();
@@ -85,11 +97,11 @@ impl<'a> Findings<'a> {
         }
     }
 
-    fn wants(&self, item: &Item, warning: ObjectWarning) -> bool {
+    fn wants(&self, item: &AddonObject, warning: ObjectWarning) -> bool {
         !self.report.is_full() && !self.is_silenced(item, warning)
     }
 
-    fn is_silenced(&self, item: &Item, warning: ObjectWarning) -> bool {
+    fn is_silenced(&self, item: &AddonObject, warning: ObjectWarning) -> bool {
         let annotation = text(&item.object.value["metadata"]["annotations"][IGNORE_WARNINGS_ANNOTATION]);
         let is_annotated = annotation.split(',').any(|name| name.trim() == warning.as_str());
         let names = [None, Some(item.object.name())];
@@ -102,15 +114,22 @@ impl<'a> Findings<'a> {
             })
     }
 
-    fn add_warning(&mut self, item: &Item, warning: ObjectWarning, place: Option<&Origin>, message: String, fix: &str) {
+    fn add_warning(
+        &mut self,
+        item: &AddonObject,
+        warning: ObjectWarning,
+        origin: Option<&Origin>,
+        message: String,
+        fix: &str,
+    ) {
         let object = item.object;
         let is_plain = object.name().chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
         let name = if is_plain { object.name().to_owned() } else { format!("{:?}", object.name()) };
         let entry = format!("{{warning: {warning}, kind: {}, name: {name}}}", object.kind().escape_debug());
         let finding = self.report.warning(message);
         finding.fix(format!("{fix}\nif it is meant, add `{entry}` to the add-on's `ignoreWarnings`"));
-        if let Some(place) = place {
-            place.mark(finding, "");
+        if let Some(origin) = origin {
+            origin.mark(finding, "");
         } else if let Some(index) = self.spec.addons.iter().position(|addon| addon.name == item.addon) {
             finding.field(self.spans, &format!("addons[{index}].name"), "");
         }

@@ -3,7 +3,7 @@
 use keelyard_spec::{Taint, TaintEffect};
 use serde_json::Value;
 
-use super::field::{Field, Flaw};
+use super::field::{Field, FieldError};
 
 pub(super) const HOSTNAME: &str = "kubernetes.io/hostname";
 /// The only field that a node selector can match.
@@ -25,11 +25,11 @@ impl<'a> Requirement<'a> {
         Self { key, operator: "In", values: vec![value] }
     }
 
-    fn read_all(list: &Field<'a>) -> Result<Vec<Self>, Flaw> {
+    fn read_all(list: &Field<'a>) -> Result<Vec<Self>, FieldError> {
         let read = |field: &Field<'a>| {
             let operator = field.get("operator")?.text()?;
             if !["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"].contains(&operator) {
-                return Err(field.flaw("has no valid operator", "write In, NotIn, Exists, DoesNotExist, Gt or Lt"));
+                return Err(field.error("has no valid operator", "write In, NotIn, Exists, DoesNotExist, Gt or Lt"));
             }
             Ok(Self { key: field.get("key")?.text()?, operator, values: field.get("values")?.texts()? })
         };
@@ -55,28 +55,32 @@ impl<'a> Requirement<'a> {
 pub(crate) struct LabelSelector<'a>(Vec<Requirement<'a>>);
 
 impl<'a> LabelSelector<'a> {
-    /// From `matchLabels` and `matchExpressions`. `None` if it is absent or malformed.
+    /// Reads `matchLabels` and `matchExpressions`. Returns `None` if the selector is absent or malformed.
     pub fn read(selector: &'a Value) -> Option<Self> {
-        Self::from_field(&Field::root(selector)).ok().filter(|_| selector.is_object())
+        if !selector.is_object() {
+            return None;
+        }
+        Self::from_field(&Field::root(selector)).ok()
     }
 
-    fn from_field(selector: &Field<'a>) -> Result<Self, Flaw> {
+    fn from_field(selector: &Field<'a>) -> Result<Self, FieldError> {
         let mut requirements = Requirement::read_all(&selector.get("matchExpressions")?)?;
         requirements.extend(selector.get("matchLabels")?.pairs()?.into_iter().map(Requirement::equal));
         Ok(Self(requirements))
     }
 
-    /// From a plain mapping of labels. `None` if it is absent, empty or malformed.
+    /// Reads a plain mapping of labels. Returns `None` if it is absent, empty or malformed.
     pub fn of_labels(labels: &'a Value) -> Option<Self> {
         let pairs = Field::root(labels).pairs().ok().filter(|pairs| !pairs.is_empty())?;
         Some(Self(pairs.into_iter().map(Requirement::equal).collect()))
     }
 
-    /// Like [`Self::of_labels`], to be compared with pod templates. It matches a StatefulSet if it names one of its pods.
+    /// Reads a Service's selector for comparison with pod templates. Selecting one pod of a StatefulSet matches the
+    /// set.
     pub fn of_service(labels: &'a Value) -> Option<Self> {
         let mut selector = Self::of_labels(labels)?;
         selector.0.retain(|rule| !CONTROLLER_LABELS.contains(&rule.key));
-        Some(selector).filter(|selector| !selector.is_empty())
+        if selector.is_empty() { None } else { Some(selector) }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -110,17 +114,17 @@ struct Toleration<'a> {
 /// Which nodes a pod may run on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Scheduling<'a> {
-    /// All of these hold.
+    /// A node must meet all of these requirements.
     selector: Vec<Requirement<'a>>,
-    /// If there are any, all of one of these hold.
+    /// If there are any terms, a node must meet all requirements of at least one.
     terms: Vec<Vec<Requirement<'a>>>,
     tolerations: Vec<Toleration<'a>>,
-    /// Whether `nodeName` takes it past the scheduler.
+    /// Whether the pod has a `nodeName`, and so bypasses the scheduler.
     is_bound: bool,
 }
 
 impl<'a> Scheduling<'a> {
-    pub(super) fn read(pod: &Field<'a>) -> Result<Self, Flaw> {
+    pub(super) fn read(pod: &Field<'a>) -> Result<Self, FieldError> {
         let mut selector: Vec<_> = pod.get("nodeSelector")?.pairs()?.into_iter().map(Requirement::equal).collect();
         let node = pod.get("nodeName")?.text()?;
         if !node.is_empty() {
@@ -134,10 +138,10 @@ impl<'a> Scheduling<'a> {
         let mut tolerations = Vec::new();
         for field in pod.get("tolerations")?.items()? {
             let is_exact = field.get("operator")?.text()? != "Exists";
-            let value = Some(field.get("value")?.text()?).filter(|_| is_exact);
+            let value = field.get("value")?.text()?;
             tolerations.push(Toleration {
                 key: field.get("key")?.text()?,
-                value,
+                value: is_exact.then_some(value),
                 effect: field.get("effect")?.text()?,
             });
         }
@@ -168,18 +172,18 @@ impl<'a> Scheduling<'a> {
     }
 }
 
-/// Pods with which a pod never shares a node.
+/// A required pod anti-affinity term: the pods with which a pod never shares a node.
 #[derive(Debug)]
-pub(super) struct Aversion<'a> {
+pub(super) struct AntiAffinityTerm<'a> {
     /// `None` for every namespace.
     namespaces: Option<Vec<&'a str>>,
     labels: LabelSelector<'a>,
 }
 
-impl<'a> Aversion<'a> {
+impl<'a> AntiAffinityTerm<'a> {
     /// Keeps only the terms that are sure to hold on every node.
-    pub fn read_all(pod: &Field<'a>, namespace: &'a str) -> Result<Vec<Self>, Flaw> {
-        let mut aversions = Vec::new();
+    pub fn read_all(pod: &Field<'a>, namespace: &'a str) -> Result<Vec<Self>, FieldError> {
+        let mut anti_affinity = Vec::new();
         for term in pod.at("affinity.podAntiAffinity")?.get(REQUIRED)?.items()? {
             let selector = term.get("labelSelector")?;
             let is_narrowed = term.get("matchLabelKeys")?.is_set() || term.get("mismatchLabelKeys")?.is_set();
@@ -193,9 +197,9 @@ impl<'a> Aversion<'a> {
                 None if listed.is_empty() => Some(vec![namespace]),
                 _ => Some(listed),
             };
-            aversions.push(Self { namespaces, labels });
+            anti_affinity.push(Self { namespaces, labels });
         }
-        Ok(aversions)
+        Ok(anti_affinity)
     }
 
     pub fn covers(&self, namespace: &str, labels: &[(&str, &str)]) -> bool {

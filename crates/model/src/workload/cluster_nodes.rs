@@ -10,17 +10,18 @@ use keelyard_spec::Pool;
 use super::selector::{HOSTNAME, NODE_NAME, Requirement, Scheduling};
 use crate::{Blueprint, PoolPlan};
 
-/// Nodes, by their number in the fleet.
+/// A set of nodes, by their numbers in [`ClusterNodes`].
 pub(crate) struct NodeSet {
-    /// In order, and none overlaps another. A pool is one run, so its size costs nothing.
+    /// Sorted ranges that do not overlap. A whole pool is one range, so its size costs nothing.
     runs: Vec<Range<u32>>,
-    /// The positions of the pools that it touches.
+    /// The positions of the pools that these nodes are in.
     pub pools: Arc<[usize]>,
 }
 
 impl NodeSet {
     fn new(parts: impl Iterator<Item = (usize, Range<u32>)>) -> Rc<Self> {
-        let (mut runs, mut pools) = (Vec::<Range<u32>>::new(), Vec::new());
+        let mut runs = Vec::<Range<u32>>::new();
+        let mut pools = Vec::new();
         for (pool, nodes) in parts.filter(|(_, nodes)| !nodes.is_empty()) {
             pools.push(pool);
             match runs.last_mut() {
@@ -44,15 +45,15 @@ impl NodeSet {
     }
 }
 
-struct Group<'a> {
+struct PoolNodes<'a> {
     pool: &'a Pool,
     plan: &'a PoolPlan,
     nodes: Range<u32>,
-    /// Empty on a cloud, which names its machines itself.
+    /// The nodes' names. There are none on a cloud, which names its machines itself.
     names: Vec<String>,
 }
 
-impl Group<'_> {
+impl PoolNodes<'_> {
     fn meets(&self, rule: &Requirement, node: Option<&str>, is_cloud: bool) -> bool {
         let label = match rule.key {
             HOSTNAME | NODE_NAME => node,
@@ -63,69 +64,72 @@ impl Group<'_> {
             _ => None,
         };
         let label = label.or_else(|| self.plan.labels.get(rule.key).map(String::as_str));
-        // What a cloud decides later may turn out either way, so the ledger reckons with a match.
+        // A label that a cloud sets later may have any value, so the ledger assumes that it matches.
         let is_undecided = || [HOSTNAME, NODE_NAME].contains(&rule.key) || rule.key.starts_with("topology.");
         (is_cloud && label.is_none() && is_undecided()) || rule.is_met_by(label)
     }
 }
 
-pub(crate) struct Fleet<'a> {
-    groups: Vec<Group<'a>>,
+pub(crate) struct ClusterNodes<'a> {
+    pools: Vec<PoolNodes<'a>>,
     is_cloud: bool,
-    /// Most workloads of a cluster are placed in one of a few ways.
-    placed: HashMap<Scheduling<'a>, Rc<NodeSet>>,
+    /// A cache, since most workloads of a cluster have one of a few sets of scheduling constraints.
+    by_scheduling: HashMap<Scheduling<'a>, Rc<NodeSet>>,
 }
 
-impl<'a> Fleet<'a> {
+impl<'a> ClusterNodes<'a> {
     pub fn new(blueprint: &'a Blueprint) -> Self {
         let is_cloud = blueprint.spec().provider.kind().is_cloud();
-        // A draft spec may ask for any count. No pod range has room for more nodes than this.
-        let most = 1 << 16;
+        // An unvalidated spec may ask for any count, but no pod range has room for more nodes than this.
+        let max_nodes = 1 << 16;
         let mut next: u32 = 0;
-        let groups = blueprint.spec().pools.iter().zip(blueprint.pools()).map(|(pool, plan)| {
-            let nodes = next..next.saturating_add(pool.max_nodes()).min(most);
+        let mut pools = Vec::new();
+        for (pool, plan) in blueprint.spec().pools.iter().zip(blueprint.pools()) {
+            let nodes = next..next.saturating_add(pool.max_nodes()).min(max_nodes);
             next = nodes.end;
-            let names = pool.nodes().take(if is_cloud { 0 } else { nodes.len() }).map(|node| node.name).collect();
-            Group { pool, plan, nodes, names }
-        });
-        Self { groups: groups.collect(), is_cloud, placed: HashMap::new() }
+            let names =
+                if is_cloud { Vec::new() } else { pool.nodes().take(nodes.len()).map(|node| node.name).collect() };
+            pools.push(PoolNodes { pool, plan, nodes, names });
+        }
+        Self { pools, is_cloud, by_scheduling: HashMap::new() }
     }
 
     /// Every node of some pools.
     pub fn pools(&self, wanted: impl Fn(&Pool) -> bool) -> Rc<NodeSet> {
-        self.pools_at((0..self.groups.len()).filter(|&index| wanted(self.groups[index].pool)))
+        self.pools_at((0..self.pools.len()).filter(|&index| wanted(self.pools[index].pool)))
     }
 
-    /// Every node of the pools at these positions, which are in order.
+    /// Every node of the pools at these sorted positions.
     pub fn pools_at(&self, positions: impl IntoIterator<Item = usize>) -> Rc<NodeSet> {
-        NodeSet::new(positions.into_iter().map(|index| (index, self.groups[index].nodes.clone())))
+        NodeSet::new(positions.into_iter().map(|index| (index, self.pools[index].nodes.clone())))
     }
 
     pub fn nodes_for(&mut self, scheduling: &Scheduling<'a>) -> Rc<NodeSet> {
-        if let Some(nodes) = self.placed.get(scheduling) {
+        if let Some(nodes) = self.by_scheduling.get(scheduling) {
             return nodes.clone();
         }
         let by_name = scheduling.names_nodes() && !self.is_cloud;
         let mut parts = Vec::new();
-        for (index, group) in self.groups.iter().enumerate() {
-            let fits = |node| scheduling.selects(|rule| group.meets(rule, node, self.is_cloud));
-            if !group.plan.taints.iter().all(|taint| scheduling.tolerates(taint)) {
+        for (index, pool_nodes) in self.pools.iter().enumerate() {
+            let fits = |node| scheduling.selects(|rule| pool_nodes.meets(rule, node, self.is_cloud));
+            if !pool_nodes.plan.taints.iter().all(|taint| scheduling.tolerates(taint)) {
                 continue;
             }
             if by_name {
-                let fitting = group.nodes.clone().zip(&group.names).filter(|(_, name)| fits(Some(name.as_str())));
+                let fitting =
+                    pool_nodes.nodes.clone().zip(&pool_nodes.names).filter(|(_, name)| fits(Some(name.as_str())));
                 parts.extend(fitting.map(|(node, _)| (index, node..node + 1)));
             } else if fits(None) {
-                parts.push((index, group.nodes.clone()));
+                parts.push((index, pool_nodes.nodes.clone()));
             }
         }
         let nodes = NodeSet::new(parts.into_iter());
-        self.placed.insert(scheduling.clone(), nodes.clone());
+        self.by_scheduling.insert(scheduling.clone(), nodes.clone());
         nodes
     }
 
     pub fn pool_of(&self, node: u32) -> &'a str {
-        let group = self.groups.get(self.groups.partition_point(|group| group.nodes.end <= node));
-        group.map_or("", |group| &group.pool.name)
+        let pool_nodes = self.pools.get(self.pools.partition_point(|pool_nodes| pool_nodes.nodes.end <= node));
+        pool_nodes.map_or("", |pool_nodes| &pool_nodes.pool.name)
     }
 }

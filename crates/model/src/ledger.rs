@@ -1,66 +1,28 @@
 //! The host-port ledger: who takes which port on which nodes, and where two would collide.
 
-mod field;
-mod fleet;
-mod identity;
-mod selector;
-mod workload;
-
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
-use std::sync::Arc;
 
 use keelyard_spec::{ObjectWarning, PortRange, Protocol, Report, Role};
 
-use self::field::Flaw;
-pub(crate) use self::fleet::{Fleet, NodeSet};
-pub(crate) use self::selector::LabelSelector;
-pub(crate) use self::workload::{HostPort, Shape, Workload};
 use crate::catalog::Placement;
-use crate::inventory::{Inventory, Item, Pods};
 use crate::object::items;
-use crate::object_checks::Findings;
-use crate::{Bind, Blueprint, Object, ports};
+use crate::object_findings::ObjectFindings;
+use crate::object_index::{AddonObject, ObjectIndex, WorkloadPods};
+use crate::workload::{ClusterNodes, NodeSet, PodCount, Workload};
+use crate::{Bind, Blueprint, Object, PortClaim, ports};
 
-/// Ports that one owner takes on some nodes.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Claim {
-    pub owner: String,
-    pub purpose: String,
-    pub protocol: Protocol,
-    pub ports: PortRange,
-    pub bind: Bind,
-    /// The pools that those nodes are in, as positions in [`Blueprint::pools`].
-    pub pools: Arc<[usize]>,
-}
-
-/// What keeps the ledger from reading an object, or the API server from taking it.
-pub(crate) fn flaw(object: &Object) -> Option<Flaw> {
-    // A hook for an upgrade or a delete may never run, and a chart's user could not fix it.
-    if !object.is_sent_at_install() {
-        return Workload::read(object, "").err();
-    }
-    identity::check(object).and_then(|()| Workload::read(object, "")).err()
-}
-
-/// Whether a workload's host ports make it need more than one node, to run or to roll out.
-pub(crate) fn needs_spare_nodes(object: &Object) -> bool {
-    let Ok(Some(Workload { shape, ports, .. })) = Workload::read(object, "") else { return false };
-    !ports.is_empty()
-        && matches!(shape, Shape::Replicas { count: 2.., .. } | Shape::Replicas { count: 1, surges_first: true })
-}
-
-pub(crate) fn build(blueprint: &Blueprint, inventory: &Inventory, findings: &mut Findings) -> Vec<Claim> {
+pub(crate) fn build(blueprint: &Blueprint, index: &ObjectIndex, findings: &mut ObjectFindings) -> Vec<PortClaim> {
     let mut ledger = Ledger {
-        fleet: &inventory.fleet,
+        cluster_nodes: &index.cluster_nodes,
         findings,
         entries: Vec::new(),
         by_port: HashMap::new(),
         ranges: Vec::new(),
         service_ports: HashMap::new(),
     };
-    ledger.add_own(blueprint);
-    for item in inventory.users() {
+    ledger.add_builtin_components(blueprint);
+    for item in index.user_objects() {
         match &item.pods {
             Some(pods) => ledger.add_workload(item, pods),
             None => ledger.add_service(item.object, blueprint.node_ports(), || item.full_name()),
@@ -69,14 +31,14 @@ pub(crate) fn build(blueprint: &Blueprint, inventory: &Inventory, findings: &mut
     ledger.entries.into_iter().map(|entry| entry.claim).collect()
 }
 
-struct Entry<'a> {
-    claim: Claim,
+struct LedgerEntry<'a> {
+    claim: PortClaim,
     nodes: Rc<NodeSet>,
-    /// `None` for keelyard's own.
+    /// `None` for a built-in component.
     workload: Option<Rc<Workload<'a>>>,
 }
 
-impl Entry<'_> {
+impl LedgerEntry<'_> {
     fn clashes_with(&self, other: &Self) -> bool {
         let workloads = self.workload.as_ref().zip(other.workload.as_ref());
         self.claim.protocol == other.claim.protocol
@@ -88,9 +50,9 @@ impl Entry<'_> {
 }
 
 struct Ledger<'a, 'f> {
-    fleet: &'a Fleet<'a>,
-    findings: &'a mut Findings<'f>,
-    entries: Vec<Entry<'a>>,
+    cluster_nodes: &'a ClusterNodes<'a>,
+    findings: &'a mut ObjectFindings<'f>,
+    entries: Vec<LedgerEntry<'a>>,
     /// A claim that clashes is not kept, so each list holds claims that share no node or no address, and stays short.
     by_port: HashMap<(Protocol, u16), Vec<usize>>,
     ranges: Vec<usize>,
@@ -98,19 +60,27 @@ struct Ledger<'a, 'f> {
 }
 
 impl<'a> Ledger<'a, '_> {
-    fn add_own(&mut self, blueprint: &Blueprint) {
-        let everywhere = self.fleet.pools(|_| true);
-        let control_plane = self.fleet.pools(|pool| pool.role == Role::ControlPlane);
+    fn add_builtin_components(&mut self, blueprint: &Blueprint) {
+        let everywhere = self.cluster_nodes.pools(|_| true);
+        let control_plane = self.cluster_nodes.pools(|pool| pool.role == Role::ControlPlane);
         let mut ssh: BTreeMap<u16, Vec<usize>> = BTreeMap::new();
         for (index, pool) in blueprint.spec().pools.iter().enumerate() {
-            blueprint.ssh_ports(pool).into_iter().for_each(|port| ssh.entry(port).or_default().push(index));
+            for port in blueprint.ssh_ports(pool) {
+                ssh.entry(port).or_default().push(index);
+            }
         }
-        let ssh: Vec<_> = ssh.into_iter().map(|(port, pools)| (port, self.fleet.pools_at(pools))).collect();
+        let ssh: Vec<_> = ssh.into_iter().map(|(port, pools)| (port, self.cluster_nodes.pools_at(pools))).collect();
 
         let mut add = |owner: &str, purpose: &str, protocol, ports, bind, nodes: &Rc<NodeSet>| {
-            let (owner, purpose, pools) = (owner.to_owned(), purpose.to_owned(), nodes.pools.clone());
-            let claim = Claim { owner, purpose, protocol, ports, bind, pools };
-            self.add(Entry { claim, nodes: nodes.clone(), workload: None });
+            let claim = PortClaim {
+                owner: owner.to_owned(),
+                purpose: purpose.to_owned(),
+                protocol,
+                ports,
+                bind,
+                pools: nodes.pools.clone(),
+            };
+            self.add(LedgerEntry { claim, nodes: nodes.clone(), workload: None });
         };
         for component in blueprint.components() {
             let nodes = match blueprint.placement(component) {
@@ -123,7 +93,7 @@ impl<'a> Ledger<'a, '_> {
                 add(component.name, listener.purpose, listener.protocol, ports, listener.bind, nodes);
             }
         }
-        // A spec's SSH port may be a router's, which forwards it: so one in the NodePort range is not refused.
+        // An SSH port in the NodePort range is not refused, because it may belong to a router that forwards it.
         for (port, nodes) in ssh.iter().filter(|(port, _)| !blueprint.node_ports().contains(*port)) {
             add("sshd", ports::SSH.purpose, Protocol::Tcp, PortRange::single(*port), Bind::Any, nodes);
         }
@@ -132,56 +102,63 @@ impl<'a> Ledger<'a, '_> {
         }
     }
 
-    fn add_workload(&mut self, item: &Item, Pods { workload, nodes }: &Pods<'a>) {
-        if workload.ports.is_empty() || matches!(workload.shape, Shape::Replicas { count: 0, .. }) {
+    fn add_workload(&mut self, item: &AddonObject, WorkloadPods { workload, nodes }: &WorkloadPods<'a>) {
+        if workload.ports.is_empty() || matches!(workload.pod_count, PodCount::Replicas { count: 0, .. }) {
             return;
         }
-        // A hook for an upgrade or a delete may run only once the port's holder is gone.
+        // A hook for an upgrade or a delete may run only once the port's other user is gone.
         if !item.object.is_sent_at_install() {
             return;
         }
-        self.check_room(item, workload, nodes);
+        self.check_own_pods(item, workload, nodes);
         let owner = item.full_name();
         for port in &workload.ports {
-            let claim = Claim {
+            let claim = PortClaim {
                 owner: owner.clone(),
-                purpose: format!("{} of container {}", port.seen_as, port.container),
+                purpose: format!("{} of container {}", port.declared_as, port.container),
                 protocol: port.protocol,
                 ports: PortRange::single(port.number),
                 bind: port.bind,
                 pools: nodes.pools.clone(),
             };
-            self.add(Entry { claim, nodes: nodes.clone(), workload: Some(workload.clone()) });
+            self.add(LedgerEntry { claim, nodes: nodes.clone(), workload: Some(workload.clone()) });
         }
     }
 
-    /// Refuses a workload whose own pods would meet on a node.
-    fn check_room(&mut self, item: &Item, workload: &Workload, nodes: &NodeSet) {
+    /// Refuses a workload whose own pods would need the same port on one node.
+    fn check_own_pods(&mut self, item: &AddonObject, workload: &Workload, nodes: &NodeSet) {
         let (named, rest) = workload.ports.split_at(workload.ports.len().min(5));
         let named: Vec<_> = named.iter().map(|port| format!("{}/{}", port.number, port.protocol)).collect();
         let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
-        let (port, room) = (named.join(", ") + &more, u64::from(nodes.len()));
-        let (cause, fix, is_error) = match workload.shape {
-            Shape::Replicas { count, .. } if count > room => (
-                format!("has more replicas ({count}) than nodes to run on ({room}), and each takes {port} on its node"),
+        let port = named.join(", ") + &more;
+        let node_count = u64::from(nodes.len());
+        let (cause, fix, is_error) = match workload.pod_count {
+            PodCount::Replicas { count, .. } if count > node_count => (
+                format!(
+                    "has more replicas ({count}) than nodes to run on ({node_count}), and each takes {port} on its node"
+                ),
                 "lower replicas, add nodes, widen its selectors and tolerations, or use a Service and no host port",
                 true,
             ),
-            Shape::Replicas { count, surges_first: true } if count == room => (
+            PodCount::Replicas { count, surges_first: true } if count == node_count => (
                 format!("could never roll out: its surge pod needs {port}, which an old pod holds on every node"),
                 "set strategy.rollingUpdate to maxSurge: 0 and maxUnavailable: 1, or strategy.type to Recreate",
                 true,
             ),
-            Shape::EveryNode { surges: true } => (
+            PodCount::EveryNode { surges: true } => (
                 format!("could never roll out: its surge pod needs {port}, which the old pod holds"),
                 "set updateStrategy.rollingUpdate to maxSurge: 0 and maxUnavailable: 1",
                 true,
             ),
-            Shape::Replicas { count, surges_first } if (count > 1 || surges_first) && workload.may_share_a_node() => (
-                format!("declares no port, so two of its pods may land on one node and both take {port}"),
-                "list the port under the container's `ports`, which the scheduler reads",
-                false,
-            ),
+            PodCount::Replicas { count, surges_first }
+                if (count > 1 || surges_first) && workload.may_share_a_node() =>
+            {
+                (
+                    format!("declares no port, so two of its pods may land on one node and both take {port}"),
+                    "list the port under the container's `ports`, which the scheduler reads",
+                    false,
+                )
+            }
             _ => return,
         };
         if is_error {
@@ -191,18 +168,19 @@ impl<'a> Ledger<'a, '_> {
         }
     }
 
-    fn add(&mut self, entry: Entry<'a>) {
-        let Claim { protocol, ports, .. } = entry.claim;
+    fn add(&mut self, entry: LedgerEntry<'a>) {
+        let PortClaim { protocol, ports, .. } = entry.claim;
         let is_range = ports.start != ports.end;
-        let rival = if is_range {
+        let conflicting = if is_range {
             self.entries.iter().find(|other| entry.clashes_with(other))
         } else {
             let candidates = self.by_port.get(&(protocol, ports.start)).into_iter().flatten().chain(&self.ranges);
             candidates.map(|&index| &self.entries[index]).find(|other| entry.clashes_with(other))
         };
-        if let Some(rival) = rival {
-            if !(self.findings.report.is_full() && self.findings.report.has_errors()) {
-                report_clash(self.fleet, rival, &entry, self.findings.report);
+        if let Some(conflicting) = conflicting {
+            let can_report = !self.findings.report.is_full() || !self.findings.report.has_errors();
+            if can_report {
+                report_clash(self.cluster_nodes, conflicting, &entry, self.findings.report);
             }
             return;
         }
@@ -232,9 +210,10 @@ impl<'a> Ledger<'a, '_> {
     }
 }
 
-fn report_clash(fleet: &Fleet, first: &Entry, second: &Entry, report: &mut Report) {
-    let (port, protocol) = (first.claim.ports.start.max(second.claim.ports.start), second.claim.protocol);
-    let pool = first.nodes.first_shared(&second.nodes).map_or("", |node| fleet.pool_of(node));
+fn report_clash(cluster_nodes: &ClusterNodes, first: &LedgerEntry, second: &LedgerEntry, report: &mut Report) {
+    let port = first.claim.ports.start.max(second.claim.ports.start);
+    let protocol = second.claim.protocol;
+    let pool = first.nodes.first_shared(&second.nodes).map_or("", |node| cluster_nodes.pool_of(node));
     let [one, other] = [first, second].map(|entry| match entry.claim.ports {
         PortRange { start, end } if start == end => entry.claim.owner.clone(),
         range => format!("the {} {range}", entry.claim.owner),

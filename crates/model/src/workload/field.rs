@@ -1,10 +1,10 @@
-//! Typed reading of an object's fields, which remembers where each is.
+//! Typed access to an object's fields, which remembers each field's path for error messages.
 
 use serde_json::Value;
 
-/// A field that is not what Kubernetes takes.
+/// A field whose value Kubernetes does not accept.
 #[derive(Debug)]
-pub(crate) struct Flaw {
+pub(crate) struct FieldError {
     /// A JSON pointer into the object.
     pub pointer: String,
     pub cause: String,
@@ -15,7 +15,8 @@ pub(crate) struct Flaw {
 #[derive(Clone)]
 pub(super) struct Field<'a> {
     pub value: &'a Value,
-    /// Empty for the root, and for an absent field: most are, and none is ever at fault.
+    /// The field's JSON pointer. It is left empty for an absent field, since most are absent and none of those is an
+    /// error.
     pointer: String,
 }
 
@@ -24,7 +25,7 @@ impl<'a> Field<'a> {
         Self { value, pointer: String::new() }
     }
 
-    pub fn get(&self, key: &str) -> Result<Self, Flaw> {
+    pub fn get(&self, key: &str) -> Result<Self, FieldError> {
         if self.is_set() && !self.value.is_object() {
             return Err(self.not_a_mapping());
         }
@@ -38,7 +39,7 @@ impl<'a> Field<'a> {
     }
 
     /// The field at a path such as `spec.template`.
-    pub fn at(&self, path: &str) -> Result<Self, Flaw> {
+    pub fn at(&self, path: &str) -> Result<Self, FieldError> {
         path.split('.').try_fold(self.clone(), |field, key| field.get(key))
     }
 
@@ -46,21 +47,21 @@ impl<'a> Field<'a> {
         !self.value.is_null()
     }
 
-    pub fn items(&self) -> Result<Vec<Self>, Flaw> {
+    pub fn items(&self) -> Result<Vec<Self>, FieldError> {
         let item = |(index, value)| Self { value, pointer: format!("{}/{index}", self.pointer) };
         match self.value {
             Value::Null => Ok(Vec::new()),
             Value::Array(items) => Ok(items.iter().enumerate().map(item).collect()),
-            _ => Err(self.flaw("is not a list", "start each item with `- `")),
+            _ => Err(self.error("is not a list", "start each item with `- `")),
         }
     }
 
-    pub fn texts(&self) -> Result<Vec<&'a str>, Flaw> {
+    pub fn texts(&self) -> Result<Vec<&'a str>, FieldError> {
         self.items()?.iter().map(Self::text).collect()
     }
 
-    /// A mapping of text to text, such as labels.
-    pub fn pairs(&self) -> Result<Vec<(&'a str, &'a str)>, Flaw> {
+    /// A mapping of strings to strings, such as labels.
+    pub fn pairs(&self) -> Result<Vec<(&'a str, &'a str)>, FieldError> {
         match self.value {
             Value::Null => Ok(Vec::new()),
             Value::Object(fields) => fields.keys().map(|key| Ok((key.as_str(), self.get(key)?.text()?))).collect(),
@@ -68,21 +69,21 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// Empty when absent.
-    pub fn text(&self) -> Result<&'a str, Flaw> {
+    /// A string, which is empty if the field is absent.
+    pub fn text(&self) -> Result<&'a str, FieldError> {
         Ok(self.typed(Value::as_str, "is not text", "put it in quotes")?.unwrap_or_default())
     }
 
-    pub fn flag(&self) -> Result<bool, Flaw> {
+    pub fn boolean(&self) -> Result<bool, FieldError> {
         Ok(self.typed(Value::as_bool, "is not true or false", "write it without quotes")?.unwrap_or_default())
     }
 
-    pub fn count(&self) -> Result<Option<u64>, Flaw> {
+    pub fn count(&self) -> Result<Option<u64>, FieldError> {
         self.typed(Value::as_u64, "is not a whole number", "write a number from 0 up, without quotes")
     }
 
-    /// `None` when absent or 0, which Kubernetes takes to mean the same.
-    pub fn port(&self) -> Result<Option<u16>, Flaw> {
+    /// A port number. It is `None` if the field is absent or 0, which mean the same to Kubernetes.
+    pub fn port(&self) -> Result<Option<u16>, FieldError> {
         let read = |value: &Value| u16::try_from(value.as_u64()?).ok();
         let port = self.typed(read, "is not a port", "write a number from 1 to 65535, without quotes")?;
         Ok(port.filter(|port| *port != 0))
@@ -93,17 +94,23 @@ impl<'a> Field<'a> {
         read: impl Fn(&'a Value) -> Option<T>,
         cause: &str,
         fix: &'static str,
-    ) -> Result<Option<T>, Flaw> {
-        self.is_set().then(|| read(self.value).ok_or_else(|| self.flaw(cause, fix))).transpose()
+    ) -> Result<Option<T>, FieldError> {
+        if !self.is_set() {
+            return Ok(None);
+        }
+        match read(self.value) {
+            Some(value) => Ok(Some(value)),
+            None => Err(self.error(cause, fix)),
+        }
     }
 
-    fn not_a_mapping(&self) -> Flaw {
-        self.flaw("is not a mapping", "write `key: value` lines under it")
+    fn not_a_mapping(&self) -> FieldError {
+        self.error("is not a mapping", "write `key: value` lines under it")
     }
 
-    pub fn flaw(&self, cause: &str, fix: &'static str) -> Flaw {
+    pub fn error(&self, cause: &str, fix: &'static str) -> FieldError {
         let dotted = |path: &str| path.replace('/', ".").replace("~1", "/").replace("~0", "~");
         let path = self.pointer.strip_prefix('/').map_or_else(|| "it".to_owned(), dotted);
-        Flaw { pointer: self.pointer.clone(), cause: format!("{path} {cause}"), fix }
+        FieldError { pointer: self.pointer.clone(), cause: format!("{path} {cause}"), fix }
     }
 }

@@ -7,54 +7,56 @@ use std::rc::Rc;
 use keelyard_spec::Report;
 
 use crate::addon::default_namespace;
-use crate::ledger::{Fleet, LabelSelector, NodeSet, Workload};
+use crate::workload::{ClusterNodes, LabelSelector, NodeSet, Workload};
 use crate::{Blueprint, Object, Site};
 
-/// The objects of keelyard's own add-ons, by the add-on's name.
+/// The objects of the built-in add-ons, by the add-on's name.
 pub(crate) type BuiltInObjects = Vec<(&'static str, Vec<Object>)>;
 
 pub(crate) fn built_in_objects(blueprint: &Blueprint) -> BuiltInObjects {
-    let site = Site::default();
-    let entries = blueprint.entries(blueprint.network());
-    entries
-        .map(|entry| (entry.name, (entry.objects)(blueprint, &site).into_iter().map(Object::from).collect()))
-        .collect()
+    let facts = Site::default();
+    let mut built_in = Vec::new();
+    for builtin in blueprint.builtin_addons(blueprint.network()) {
+        let values = (builtin.objects)(blueprint, &facts);
+        built_in.push((builtin.name, values.into_iter().map(Object::from).collect()));
+    }
+    built_in
 }
 
 /// One object of an add-on.
-pub(crate) struct Item<'a> {
+pub(crate) struct AddonObject<'a> {
     pub addon: &'a str,
     pub is_built_in: bool,
     pub object: &'a Object,
-    /// Its own, or else its add-on's. It means nothing for a cluster-scoped kind.
+    /// The object's own namespace, or else its add-on's. It means nothing for a cluster-scoped kind.
     pub namespace: &'a str,
-    pub pods: Option<Pods<'a>>,
+    pub pods: Option<WorkloadPods<'a>>,
 }
 
 /// What a workload runs, and the nodes that may run it.
-pub(crate) struct Pods<'a> {
+pub(crate) struct WorkloadPods<'a> {
     pub workload: Rc<Workload<'a>>,
     pub nodes: Rc<NodeSet>,
 }
 
-impl Item<'_> {
-    /// As in `Service shop/web (add-on shop)`.
+impl AddonObject<'_> {
+    /// The object's name, as in `Service shop/web (add-on shop)`.
     pub fn full_name(&self) -> String {
         format!("{} {}/{} (add-on {})", self.object.kind(), self.namespace, self.object.name(), self.addon)
     }
 }
 
-/// Like [`Item::full_name`], with the namespace only if the object names one.
-impl fmt::Display for Item<'_> {
+/// Like [`AddonObject::full_name`], with the namespace only if the object names one.
+impl fmt::Display for AddonObject<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} (add-on {})", self.object.to_string().escape_debug(), self.addon)
     }
 }
 
-/// The indexes hold positions in `items`.
-pub(crate) struct Inventory<'a> {
-    pub fleet: Fleet<'a>,
-    items: Vec<Item<'a>>,
+/// All objects, with indexes that hold positions in `items`.
+pub(crate) struct ObjectIndex<'a> {
+    pub cluster_nodes: ClusterNodes<'a>,
+    items: Vec<AddonObject<'a>>,
     /// By group and kind.
     by_kind: HashMap<(&'a str, &'a str), Vec<usize>>,
     /// By group, kind, namespace and name.
@@ -64,10 +66,10 @@ pub(crate) struct Inventory<'a> {
     workloads_by_label: HashMap<(&'a str, &'a str, &'a str), Vec<usize>>,
 }
 
-impl<'a> Inventory<'a> {
+impl<'a> ObjectIndex<'a> {
     pub fn new(blueprint: &'a Blueprint, built_in: &'a BuiltInObjects, report: &mut Report) -> Self {
-        let mut inventory = Self {
-            fleet: Fleet::new(blueprint),
+        let mut index = Self {
+            cluster_nodes: ClusterNodes::new(blueprint),
             items: Vec::new(),
             by_kind: HashMap::new(),
             by_identity: HashMap::new(),
@@ -77,20 +79,21 @@ impl<'a> Inventory<'a> {
         for (addon, objects) in built_in {
             for object in objects {
                 let namespace = object.namespace().unwrap_or("kube-system");
-                inventory.add(Item { addon, is_built_in: true, object, namespace, pods: None }, report);
+                index.add(AddonObject { addon, is_built_in: true, object, namespace, pods: None }, report);
             }
         }
         for (addon, objects) in blueprint.user_addons() {
             for object in objects {
                 let namespace = object.namespace().unwrap_or(default_namespace(addon));
-                inventory.add(Item { addon: &addon.name, is_built_in: false, object, namespace, pods: None }, report);
+                index
+                    .add(AddonObject { addon: &addon.name, is_built_in: false, object, namespace, pods: None }, report);
             }
         }
-        inventory
+        index
     }
 
-    fn add(&mut self, mut item: Item<'a>, report: &mut Report) {
-        let Item { object, namespace, .. } = item;
+    fn add(&mut self, mut item: AddonObject<'a>, report: &mut Report) {
+        let AddonObject { object, namespace, .. } = item;
         let position = self.items.len();
         let identity = (object.group(), object.kind(), namespace, object.name());
         // An object that is given twice exists once.
@@ -105,44 +108,52 @@ impl<'a> Inventory<'a> {
                 for &(key, value) in &workload.labels {
                     self.workloads_by_label.entry((namespace, key, value)).or_default().push(position);
                 }
-                let nodes = self.fleet.nodes_for(&workload.scheduling);
-                item.pods = Some(Pods { workload: Rc::new(workload), nodes });
+                let nodes = self.cluster_nodes.nodes_for(&workload.scheduling);
+                item.pods = Some(WorkloadPods { workload: Rc::new(workload), nodes });
             }
-            Err(flaw) => object.mark(report.error(format!("{}: {}", item.full_name(), flaw.cause)).fix(flaw.fix), ""),
+            Err(error) => {
+                let finding = report.error(format!("{}: {}", item.full_name(), error.cause));
+                object.mark(finding.fix(error.fix), "");
+            }
         }
         self.items.push(item);
     }
 
-    /// The objects of every add-on, keelyard's own first.
-    pub fn all(&self) -> impl Iterator<Item = &Item<'a>> {
+    /// The objects of every add-on, with the built-in add-ons first.
+    pub fn all(&self) -> impl Iterator<Item = &AddonObject<'a>> {
         self.items.iter()
     }
 
-    /// The objects of manifests and charts.
-    pub fn users(&self) -> impl Iterator<Item = &Item<'a>> {
+    /// The objects of the user's manifests and charts.
+    pub fn user_objects(&self) -> impl Iterator<Item = &AddonObject<'a>> {
         self.all().filter(|item| !item.is_built_in)
     }
 
-    pub fn of_kind(&self, group: &'a str, kind: &'a str) -> impl Iterator<Item = &Item<'a>> {
+    pub fn of_kind(&self, group: &'a str, kind: &'a str) -> impl Iterator<Item = &AddonObject<'a>> {
         self.by_kind.get(&(group, kind)).into_iter().flatten().map(|&position| &self.items[position])
     }
 
-    pub fn users_of_kind(&self, group: &'a str, kind: &'a str) -> impl Iterator<Item = &Item<'a>> {
+    pub fn user_objects_of_kind(&self, group: &'a str, kind: &'a str) -> impl Iterator<Item = &AddonObject<'a>> {
         self.of_kind(group, kind).filter(|item| !item.is_built_in)
     }
 
-    /// An object of a kind that has namespaces.
-    pub fn find(&self, group: &'a str, kind: &'a str, namespace: &'a str, name: &'a str) -> Option<&Item<'a>> {
+    /// Finds an object of a namespaced kind.
+    pub fn find(&self, group: &'a str, kind: &'a str, namespace: &'a str, name: &'a str) -> Option<&AddonObject<'a>> {
         self.by_identity.get(&(group, kind, namespace, name)).map(|&position| &self.items[position])
     }
 
     /// The workloads in a namespace whose pods a selector matches.
-    pub fn selected(&self, namespace: &'a str, selector: &LabelSelector<'a>) -> Vec<(&Item<'a>, &Pods<'a>)> {
+    pub fn selected(
+        &self,
+        namespace: &'a str,
+        selector: &LabelSelector<'a>,
+    ) -> Vec<(&AddonObject<'a>, &WorkloadPods<'a>)> {
         let with_label = |(key, values): (&'a str, &[&'a str])| -> Vec<&Vec<usize>> {
             let values: HashSet<&str> = values.iter().copied().collect();
             values.into_iter().filter_map(|value| self.workloads_by_label.get(&(namespace, key, value))).collect()
         };
         let size = |lists: &Vec<&Vec<usize>>| lists.iter().map(|list| list.len()).sum::<usize>();
+        // Only the workloads that have the selector's rarest label need to be compared with it.
         let rarest = selector.required_labels().map(with_label).min_by_key(size);
         let lists = rarest.unwrap_or_else(|| Vec::from_iter(self.workloads_by_namespace.get(namespace)));
         let mut positions: Vec<usize> = lists.into_iter().flatten().copied().collect();
@@ -153,7 +164,7 @@ impl<'a> Inventory<'a> {
     }
 
     /// The workloads behind a Service.
-    pub fn backends(&self, service: &Item<'a>) -> Vec<(&Item<'a>, &Pods<'a>)> {
+    pub fn backends(&self, service: &AddonObject<'a>) -> Vec<(&AddonObject<'a>, &WorkloadPods<'a>)> {
         let spec = &service.object.value["spec"];
         match LabelSelector::of_service(&spec["selector"]) {
             Some(selector) if spec["type"] != "ExternalName" => self.selected(service.namespace, &selector),
@@ -162,13 +173,13 @@ impl<'a> Inventory<'a> {
     }
 
     /// The Service that a webhook or an APIService names as `{namespace, name}`.
-    pub fn referenced_service(&self, reference: &'a serde_json::Value) -> Option<&Item<'a>> {
+    pub fn referenced_service(&self, reference: &'a serde_json::Value) -> Option<&AddonObject<'a>> {
         self.find("", "Service", reference["namespace"].as_str()?, reference["name"].as_str()?)
     }
 
     /// The mutating and validating webhook configurations of manifests and charts.
-    pub fn webhook_configurations(&self) -> impl Iterator<Item = &Item<'a>> {
+    pub fn webhook_configurations(&self) -> impl Iterator<Item = &AddonObject<'a>> {
         let kinds = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
-        kinds.into_iter().flat_map(|kind| self.users_of_kind("admissionregistration.k8s.io", kind))
+        kinds.into_iter().flat_map(|kind| self.user_objects_of_kind("admissionregistration.k8s.io", kind))
     }
 }

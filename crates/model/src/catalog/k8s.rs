@@ -1,20 +1,20 @@
-//! The pieces that keelyard's own manifests are made of.
+//! Builders for the Kubernetes objects in the built-in add-ons' manifests.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelyard_spec::Role;
 use serde_json::{Value, json};
 
 use crate::pools::CONTROL_PLANE_LABEL;
-use crate::{Blueprint, Listener};
+use crate::{Blueprint, ClassKind, Listener, Site};
 
 pub const NAMESPACE: &str = "kube-system";
 pub const RBAC: &str = "rbac.authorization.k8s.io";
 pub const READ: &[&str] = &["get", "list", "watch"];
 pub const WATCH: &[&str] = &["list", "watch"];
 
-/// Adds the fields of `more` to `base`, at any depth.
-pub fn merged(mut base: Value, more: Value) -> Value {
-    let (Value::Object(fields), Value::Object(new_fields)) = (&mut base, &more) else { return more };
+/// Adds the fields of `extra` to `base`, at any depth.
+pub fn merged(mut base: Value, extra: Value) -> Value {
+    let (Value::Object(fields), Value::Object(new_fields)) = (&mut base, &extra) else { return extra };
     for (key, value) in new_fields {
         let field = fields.entry(key).or_insert(Value::Null);
         *field = merged(field.take(), value.clone());
@@ -43,7 +43,8 @@ pub fn secret(name: &str, files: &[(&str, String)]) -> Value {
     object("v1", "Secret", name, json!({"data": data}))
 }
 
-pub fn allow(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
+/// An RBAC policy rule.
+pub fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
     json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
 }
 
@@ -52,27 +53,27 @@ pub fn cluster_role(name: &str, rules: &[Value]) -> Value {
 }
 
 pub fn cluster_role_binding(name: &str, role: &str, account: &str) -> Value {
-    cluster_object(&format!("{RBAC}/v1"), "ClusterRoleBinding", name, grant("ClusterRole", role, account))
+    cluster_object(&format!("{RBAC}/v1"), "ClusterRoleBinding", name, binding("ClusterRole", role, account))
 }
 
 pub fn role_binding(name: &str, role: &str, account: &str) -> Value {
-    object(&format!("{RBAC}/v1"), "RoleBinding", name, grant("Role", role, account))
+    object(&format!("{RBAC}/v1"), "RoleBinding", name, binding("Role", role, account))
 }
 
-fn grant(kind: &str, role: &str, account: &str) -> Value {
+fn binding(kind: &str, role: &str, account: &str) -> Value {
     json!({
         "roleRef": {"apiGroup": RBAC, "kind": kind, "name": role},
         "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": NAMESPACE}],
     })
 }
 
-/// A service account with rights in the whole cluster.
-pub fn account_with(name: &str, rules: &[Value]) -> Vec<Value> {
+/// A ServiceAccount, a ClusterRole with these rules, and the binding between them.
+pub fn account_with_rules(name: &str, rules: &[Value]) -> Vec<Value> {
     let role = format!("keelyard:{name}");
     vec![service_account(name), cluster_role(&role, rules), cluster_role_binding(&role, &role, name)]
 }
 
-/// Lets a server that runs as this account ask the API who its callers are.
+/// Lets a server that runs as this account delegate authentication and authorization to the API server.
 pub fn delegated_authentication(account: &str) -> [Value; 2] {
     let reader = "extension-apiserver-authentication-reader";
     [
@@ -89,8 +90,8 @@ fn workload(kind: &str, name: &str, app: &str, pod: Value) -> Value {
     object("apps/v1", kind, name, json!({"metadata": {"labels": labels}, "spec": spec}))
 }
 
-/// A DaemonSet in the host network, which no taint keeps off a node.
-pub fn node_agent(name: &str, pod: Value) -> Value {
+/// A DaemonSet in the host network that tolerates every taint.
+pub fn node_daemon_set(name: &str, pod: Value) -> Value {
     let base = json!({
         "hostNetwork": true,
         "priorityClassName": "system-node-critical",
@@ -105,16 +106,23 @@ pub fn deployment(name: &str, app: &str, pod: Value, spec: Value) -> Value {
     merged(workload("Deployment", name, app, pod), json!({"spec": spec}))
 }
 
+/// keelyard's class of this kind, without the kind's own fields. It is the default unless the cluster has another.
+pub fn default_class(class_kind: ClassKind, blueprint: &Blueprint, facts: &Site) -> Value {
+    let has_other_default = facts.other_default_classes.contains(&class_kind)
+        || blueprint.user_objects().any(|object| class_kind.is_other_default(&object.value));
+    class_kind.own_class(!has_other_default)
+}
+
 /// Makes a workload's pods roll when the ConfigMap or Secret changes.
-pub fn rolled_by(config_map: &Value, workload: Value) -> Value {
-    // FNV-1a: it only has to notice a change, and to stay the same from one build to the next.
+pub fn with_config_hash(config_map: &Value, workload: Value) -> Value {
+    // The hash is FNV-1a, since it only has to notice a change and to stay the same from one build to the next.
     let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
     let hash = config_map["data"].to_string().bytes().fold(0xcbf2_9ce4_8422_2325, step);
     let annotations = json!({"keelyard.io/config-hash": format!("{hash:016x}")});
     merged(workload, json!({"spec": {"template": {"metadata": {"annotations": annotations}}}}))
 }
 
-/// Lets a pod run on the control plane, so that it has a place even when every worker is tainted.
+/// Lets a pod run on the control plane, so that it can be scheduled even when every worker is tainted.
 pub fn control_plane_tolerations(blueprint: &Blueprint) -> Vec<Value> {
     let pools = blueprint.pools().iter().filter(|pool| pool.role == Role::ControlPlane);
     let mut keys: Vec<&str> = pools.flat_map(|pool| &pool.taints).map(|taint| taint.key.as_str()).collect();
@@ -149,7 +157,7 @@ pub fn host_path(name: &str, path: &str, kind: &str) -> Value {
     json!({"name": name, "hostPath": {"path": path, "type": kind}})
 }
 
-pub fn host_folder(name: &str, path: &str) -> Value {
+pub fn host_directory(name: &str, path: &str) -> Value {
     host_path(name, path, "DirectoryOrCreate")
 }
 
@@ -160,7 +168,7 @@ pub fn xtables_lock() -> Value {
     host_path("xtables-lock", XTABLES_LOCK, "FileOrCreate")
 }
 
-/// A host may have no modules, and a read-only `/lib`: so this volume has no type that would be checked or made.
+/// This volume has no `type` to be checked or created, since a host may have no modules and a read-only `/lib`.
 pub fn kernel_modules() -> Value {
     json!({"name": "modules", "hostPath": {"path": "/lib/modules"}})
 }
@@ -173,7 +181,7 @@ pub fn mount_read_only(name: &str, path: &str) -> Value {
     json!({"name": name, "mountPath": path, "readOnly": true})
 }
 
-/// A container's settings for running with no rights but `capabilities`.
+/// A `securityContext` for a container that runs as non-root with only these capabilities.
 pub fn unprivileged(capabilities: &[&str]) -> Value {
     let mut context = json!({
         "runAsNonRoot": true,

@@ -1,34 +1,36 @@
+//! The load balancer controller's RBAC rules and IAM policy.
+
 use keelyard_spec::Spec;
 use serde_json::{Value, json};
 
-use crate::catalog::cloud_kit;
-use crate::catalog::kit::{self, READ};
+use crate::catalog::cloud_common;
+use crate::catalog::k8s::{self, READ};
 use crate::cloud::iam::Policy;
 use crate::cloud::{Names, Rights};
 
 const EDIT: &[&str] = &["get", "list", "watch", "patch", "update"];
 const WRITE: &[&str] = &["patch", "update"];
-const OWN_GROUP: &str = "elbv2.k8s.aws";
+const ELBV2_GROUP: &str = "elbv2.k8s.aws";
 
-pub fn in_cluster() -> Vec<Value> {
+pub fn rbac_rules() -> Vec<Value> {
     vec![
-        kit::allow("", &["endpoints", "namespaces", "nodes", "pods"], READ),
-        kit::allow("", &["configmaps"], &["create", "delete", "get", "update"]),
-        kit::allow("", &["services"], EDIT),
-        kit::allow("", &["pods/status", "services/status"], WRITE),
-        kit::allow("discovery.k8s.io", &["endpointslices"], READ),
-        kit::allow("networking.k8s.io", &["ingressclasses"], READ),
-        kit::allow("networking.k8s.io", &["ingresses"], EDIT),
-        kit::allow("networking.k8s.io", &["ingresses/status"], WRITE),
-        kit::allow(OWN_GROUP, &["ingressclassparams"], READ),
-        kit::allow(OWN_GROUP, &["targetgroupbindings"], &[EDIT, &["create", "delete"]].concat()),
-        kit::allow(OWN_GROUP, &["targetgroupbindings/status"], WRITE),
-        cloud_kit::record_events(),
+        k8s::rule("", &["endpoints", "namespaces", "nodes", "pods"], READ),
+        k8s::rule("", &["configmaps"], &["create", "delete", "get", "update"]),
+        k8s::rule("", &["services"], EDIT),
+        k8s::rule("", &["pods/status", "services/status"], WRITE),
+        k8s::rule("discovery.k8s.io", &["endpointslices"], READ),
+        k8s::rule("networking.k8s.io", &["ingressclasses"], READ),
+        k8s::rule("networking.k8s.io", &["ingresses"], EDIT),
+        k8s::rule("networking.k8s.io", &["ingresses/status"], WRITE),
+        k8s::rule(ELBV2_GROUP, &["ingressclassparams"], READ),
+        k8s::rule(ELBV2_GROUP, &["targetgroupbindings"], &[EDIT, &["create", "delete"]].concat()),
+        k8s::rule(ELBV2_GROUP, &["targetgroupbindings/status"], WRITE),
+        cloud_common::events_rule(),
     ]
 }
 
-/// Its makers' policy without WAF Classic, Shield and Outposts, and with every change limited to this cluster's.
-pub fn on_aws(_: &Spec, names: Names) -> Vec<Rights> {
+/// The upstream policy without WAF Classic, Shield and Outposts. Every change is limited to this cluster's resources.
+pub fn iam_policy(_: &Spec, names: Names) -> Vec<Rights> {
     let anywhere = [
         ("acm", "DescribeCertificate ListCertificates"),
         ("cognito-idp", "DescribeUserPoolClient"),
@@ -39,13 +41,13 @@ pub fn on_aws(_: &Spec, names: Names) -> Vec<Rights> {
              DescribeSecurityGroups DescribeSubnets DescribeTags DescribeVpcPeeringConnections DescribeVpcs \
              GetSecurityGroupsForVpc",
         ),
-        // The last two take no condition on a tag.
+        // The last two actions accept no condition on a tag.
         ("elasticloadbalancing", "CreateLoadBalancer CreateTargetGroup Describe* SetRulePriorities SetWebAcl"),
         ("iam", "GetServerCertificate ListServerCertificates"),
         ("wafv2", "AssociateWebACL DisassociateWebACL GetWebACL GetWebACLForResource"),
     ];
     let rules = ("ec2", "AuthorizeSecurityGroupIngress RevokeSecurityGroupIngress");
-    let on_its_own = [
+    let on_tagged_resources = [
         rules,
         ("ec2", "CreateTags DeleteSecurityGroup DeleteTags"),
         (
@@ -59,9 +61,9 @@ pub fn on_aws(_: &Spec, names: Names) -> Vec<Rights> {
     ];
     let policy = Policy::new()
         .allow(&anywhere)
-        .allow(&on_its_own)
-        .when(json!({"StringEquals": {format!("aws:ResourceTag/{OWN_GROUP}/cluster"): names.for_controllers()}}))
-        // The group on the nodes that keelyard leaves to the controllers.
+        .allow(&on_tagged_resources)
+        .when(json!({"StringEquals": {format!("aws:ResourceTag/{ELBV2_GROUP}/cluster"): names.for_controllers()}}))
+        // This statement covers the nodes' security group that keelyard leaves to the controllers.
         .allow(&[rules])
         .when_tagged(&names.controllers_tag())
         .allow_tags_at("CreateSecurityGroup")

@@ -1,6 +1,6 @@
 //! Finds the line of one field of an object.
 //!
-//! An object remembers only where its name is, which saves memory. So a file with a fault is parsed a second time.
+//! To save memory, an object remembers only where its name is. A file with an error is therefore parsed a second time.
 
 use std::collections::HashMap;
 
@@ -11,13 +11,13 @@ use crate::{Object, Origin};
 
 #[derive(Default)]
 pub(super) struct Locator {
-    /// The file that was last asked about, and its objects by the place of their names. Checks go through the objects
-    /// in order, so one file is enough.
+    /// The file that was last asked about, and its objects by the spans of their names. Checks go through the objects
+    /// in order, so caching one file is enough.
     parsed: Option<(SourceFile, HashMap<Span, Node>)>,
 }
 
 impl Locator {
-    /// The place of the field at a JSON pointer, or else of its nearest parent.
+    /// The location of the field at a JSON pointer, or else of its nearest parent.
     pub fn find(&mut self, object: &Object, pointer: &str) -> Option<Origin> {
         let origin = object.origin.as_ref()?;
         self.parsed.take_if(|(file, _)| !std::ptr::eq(file.text(), origin.file.text()));

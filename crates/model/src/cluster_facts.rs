@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 use crate::cloud::CloudSite;
 use crate::{ClassKind, PodRangeAllocator, SearchFrom};
 
-/// The nodes as they exist.
+/// The cluster's nodes, addresses and cloud resources as they exist.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Site {
-    /// Every node of keelyard's. One that is being removed belongs here until it is gone, or the firewall cuts it off.
+    /// Every managed node. A node that is being removed stays here until it is gone, so that the firewall still admits
+    /// it.
     pub nodes: Vec<SiteNode>,
     /// `network.nodeCIDR`, or the range that the provider picked in its place.
     #[serde(default)]
@@ -27,9 +28,10 @@ pub struct Site {
     #[serde(default)]
     pub has_other_runtime: bool,
     /// Whether nodes may be added by `kubeadm join`.
+    #[serde(rename = "guestsInvited")]
     pub guests_invited: bool,
-    /// The guests that have joined. The firewall gives them a worker's rights.
-    #[serde(default)]
+    /// The unmanaged nodes that have joined. The firewall treats them as workers.
+    #[serde(default, rename = "guests")]
     pub guests: Vec<Guest>,
     /// Whether the nodes' resolv.conf for pods names no server, so that cluster DNS has nowhere to forward to.
     #[serde(default)]
@@ -37,7 +39,7 @@ pub struct Site {
     /// The kinds of which the cluster has a default class that is not keelyard's.
     #[serde(default)]
     pub other_default_classes: BTreeSet<ClassKind>,
-    /// On GCE, the StorageClasses that no add-on made, and whether each is a default.
+    /// On GCE, the StorageClasses that no add-on created, and whether each is a default.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unmanaged_storage_classes: BTreeMap<String, bool>,
     /// Empty on `local` and `hosts`.
@@ -51,15 +53,15 @@ pub struct SiteNode {
     pub name: String,
     pub pool: String,
     pub role: Role,
-    /// The address by which the other nodes know it.
+    /// The address by which the other nodes reach this one.
     pub address: Ipv4Addr,
     pub pod_range: Ipv4Net,
-    /// Ports on which its sshd is known to listen, besides the spec's. The firewall opens them to all.
+    /// Ports on which the node's sshd is known to listen, besides the spec's. The firewall opens them to all.
     #[serde(default)]
     pub ssh_ports: Vec<u16>,
 }
 
-/// A node that `kubeadm join` added.
+/// An unmanaged node, which `kubeadm join` added.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Guest {
@@ -68,9 +70,9 @@ pub struct Guest {
 }
 
 impl Site {
-    /// A made-up site, for rendering a spec that was never applied.
+    /// Made-up facts, for rendering a spec that was never applied.
     pub fn placeholder(spec: &Spec) -> Self {
-        // A range that is set aside for benchmarks, and so is nobody's.
+        // This range is reserved for benchmarks, so no real network has it.
         let node_range = spec.network.node_cidr.unwrap_or(Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 24));
         let first = node_range.network();
         let pods = spec.network.pod_cidr;

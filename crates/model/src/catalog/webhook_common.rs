@@ -1,11 +1,11 @@
-//! The pieces that keelyard's own admission webhooks share.
+//! Builders for the objects that the built-in admission webhooks share.
 //!
-//! Each run brings a new certificate, and the cluster keeps the first.
+//! Each run generates a new certificate, but the cluster keeps the first one.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::kit;
+use super::k8s;
 use crate::cloud::{CloudSite, secret};
 use crate::{GENERATED_ANNOTATION, Listener};
 
@@ -15,23 +15,23 @@ pub fn backend(addon: &str, listener: Listener, cloud: &CloudSite) -> [Value; 2]
     let files = [("tls.crt", pem(secret::WEBHOOK_CERT)), ("tls.key", pem(secret::WEBHOOK_KEY))];
     let port = json!({"name": "https", "port": 443, "targetPort": listener.port, "protocol": "TCP"});
     [
-        generated(kit::secret(addon, &files), files.iter().map(|(file, _)| format!("/data/{file}")).collect()),
-        kit::object("v1", "Service", addon, json!({"spec": {"selector": {"k8s-app": addon}, "ports": [port]}})),
+        generated(k8s::secret(addon, &files), files.iter().map(|(file, _)| format!("/data/{file}")).collect()),
+        k8s::object("v1", "Service", addon, json!({"spec": {"selector": {"k8s-app": addon}, "ports": [port]}})),
     ]
 }
 
 pub fn client_config(addon: &str, path: &str, cloud: &CloudSite) -> Value {
     let ca = cloud.secret(&secret::of_addon(addon, secret::WEBHOOK_CA));
-    let service = json!({"name": addon, "namespace": kit::NAMESPACE, "path": path});
+    let service = json!({"name": addon, "namespace": k8s::NAMESPACE, "path": path});
     json!({"service": service, "caBundle": BASE64_STANDARD.encode(ca)})
 }
 
 pub fn configuration(kind: &str, addon: &str, webhooks: &[Value]) -> Value {
     let pointers = (0..webhooks.len()).map(|index| format!("/webhooks/{index}/clientConfig/caBundle")).collect();
     let body = json!({"webhooks": webhooks});
-    generated(kit::cluster_object("admissionregistration.k8s.io/v1", kind, addon, body), pointers)
+    generated(k8s::cluster_object("admissionregistration.k8s.io/v1", kind, addon, body), pointers)
 }
 
 fn generated(object: Value, pointers: Vec<String>) -> Value {
-    kit::merged(object, json!({"metadata": {"annotations": {GENERATED_ANNOTATION: json!(pointers).to_string()}}}))
+    k8s::merged(object, json!({"metadata": {"annotations": {GENERATED_ANNOTATION: json!(pointers).to_string()}}}))
 }

@@ -1,0 +1,54 @@
+//! kube-proxy cannot use a Service to reach the API, so managed and unmanaged nodes each need their own DaemonSet.
+
+use keelyard_spec::Role;
+use serde_json::{Value, json};
+
+use crate::ports::{API_PROXY, API_SERVER};
+use crate::{POOL_LABEL, Site};
+
+/// A name in every API server's certificate. On unmanaged nodes, the pods resolve it to the control-plane addresses.
+const API_NAME: &str = "kubernetes";
+
+/// The nodes that a DaemonSet is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum NodeKind {
+    Managed,
+    /// Nodes that `kubeadm join` added. They have no api-proxy.
+    Unmanaged,
+}
+
+impl NodeKind {
+    pub fn all(facts: &Site) -> &'static [Self] {
+        if facts.guests_invited { &[Self::Managed, Self::Unmanaged] } else { &[Self::Managed] }
+    }
+
+    pub fn name(self, base: &str) -> String {
+        match self {
+            Self::Managed => base.to_owned(),
+            Self::Unmanaged => format!("{base}-guests"),
+        }
+    }
+
+    /// The API's `host:port`.
+    pub fn api(self) -> String {
+        match self {
+            Self::Managed => API_PROXY.socket(),
+            Self::Unmanaged => format!("{API_NAME}:{}", API_SERVER.port),
+        }
+    }
+
+    /// The pod's fields that select its nodes and let it resolve the API's name.
+    pub fn pod(self, facts: &Site) -> Value {
+        let operator = match self {
+            Self::Managed => "Exists",
+            Self::Unmanaged => "DoesNotExist",
+        };
+        let terms = json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": POOL_LABEL, "operator": operator}]}]});
+        let mut pod = json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}});
+        if self == Self::Unmanaged {
+            let servers = facts.nodes.iter().filter(|node| node.role == Role::ControlPlane);
+            pod["hostAliases"] = servers.map(|node| json!({"ip": node.address, "hostnames": [API_NAME]})).collect();
+        }
+        pod
+    }
+}
