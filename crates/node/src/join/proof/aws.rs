@@ -13,7 +13,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 
-use super::xml::Element;
+use super::aws_responses::{DescribeInstancesResponse, InstanceDescription, StsResponse};
 use super::{Environment, Group, Member, Proof, is_label};
 use crate::cloud::aws::{Instance, configured_endpoint, domain};
 use crate::cloud::web::send;
@@ -72,23 +72,25 @@ impl Aws {
         let query = parameters.map(|(name, value)| format!("&X-Amz-{name}={}", utf8_percent_encode(value, RESERVED)));
         let request = self.instance.web.request(Method::GET, &format!("{}/?{ACTION}{}", self.sts, query.concat()))?;
         let answer = send("STS", request.header(BINDING_HEADER, binding)).await?;
-        let document = Element::parse(&answer.text).unwrap_or_default();
-        // Only the code, since the message may quote the session token.
-        let (status, code) = (answer.status, document.text("Error/Code"));
+        let document: StsResponse = quick_xml::de::from_str(&answer.text).unwrap_or_default();
+        let status = answer.status;
+        let code = document.error.code;
         if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS || code.starts_with("Throttling") {
             return Err(anyhow!("STS answers {status} {code}").into());
         }
         require!(status.is_success(), "STS does not accept the proof: {status} {code}");
-        Ok(document.text("GetCallerIdentityResult/Arn").to_owned())
+        Ok(document.get_caller_identity_result.arn)
     }
 
-    async fn describe(&self, id: &str) -> Result<Element, Denial> {
+    async fn describe(&self, id: &str) -> Result<InstanceDescription, Denial> {
         let form = [("content-type", "application/x-www-form-urlencoded")];
         let body = format!("Action=DescribeInstances&Version=2016-11-15&InstanceId.1={id}");
         let request = self.instance.signed_post("ec2", &self.ec2, &form, body).await?;
         let answer = send("EC2", request).await?;
         require!(answer.status.is_success() || !answer.text.contains("InvalidInstanceID"), "EC2 does not know {id}");
-        Ok(Element::parse(&answer.success()?).context("cannot read the answer of EC2")?)
+        let document: DescribeInstancesResponse =
+            quick_xml::de::from_str(&answer.success()?).context("cannot parse EC2's response")?;
+        document.into_instance(id).ok_or_else(|| Denial::Refused(format!("EC2 does not know {id}")))
     }
 }
 
@@ -119,21 +121,17 @@ impl Proof for Aws {
         let id = arn.strip_prefix(&self.worker_arn).unwrap_or_default();
         require!(id.starts_with("i-") && is_label(id), "{arn:?} is not an instance with the workers' role");
 
-        let described = self.describe(id).await?;
-        let instances = described.all("reservationSet/item/instancesSet/item");
-        let instance = instances.into_iter().find(|instance| instance.text("instanceId") == id);
-        let instance = instance.ok_or_else(|| Denial::Refused(format!("EC2 does not know {id}")))?;
-        let state = instance.text("instanceState/name");
+        let instance = self.describe(id).await?;
+        let state = instance.instance_state.name.as_str();
         require!(matches!(state, "pending" | "running"), "{id} is {state}");
         for (key, value) in [(CLUSTER_TAG, group.cluster_id), (POOL_TAG, group.pool), (GROUP_TAG, group.name)] {
-            let is_it = |tag: &&Element| tag.text("key") == key && tag.text("value") == value;
-            require!(instance.all("tagSet/item").iter().any(is_it), "{id} lacks the tag {key}={value}");
+            require!(instance.has_tag(key, value), "{id} lacks the tag {key}={value}");
         }
         Ok(Member {
             id: id.to_owned(),
             name: id.to_owned(),
-            address: instance.text("privateIpAddress").parse().with_context(|| format!("{id} has no address"))?,
-            provider_id: format!("aws:///{}/{id}", instance.text("placement/availabilityZone")),
+            address: instance.private_ip_address.parse().with_context(|| format!("{id} has no address"))?,
+            provider_id: format!("aws:///{}/{id}", instance.placement.availability_zone),
         })
     }
 }

@@ -1,8 +1,8 @@
 //! How a cloud vouches for one of its machines. A new cloud is one implementation of [`Proof`].
 
 mod aws;
+mod aws_responses;
 mod gce;
-mod xml;
 
 use std::net::Ipv4Addr;
 
