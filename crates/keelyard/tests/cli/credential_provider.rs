@@ -58,10 +58,10 @@ fn an_instances_role_gets_a_login_in_the_registrys_region() {
 #[test]
 fn a_refusal_and_a_host_that_is_not_ecrs_are_named() {
     let cloud = aws(|_| Reply::new(400, r#"{"__type": "AccessDeniedException"}"#));
-    ask(CloudRegistry::Ecr, &cloud, ECR).exits(1).says(&["gets no login for ECR", "AccessDeniedException"]);
+    ask(CloudRegistry::Ecr, &cloud, ECR).exits(1).says(&["cannot log in to ECR", "AccessDeniedException"]);
     ask(CloudRegistry::Ecr, &cloud, "registry.example.com")
         .exits(1)
-        .says(&["registry.example.com", "no registry of ECR"]);
+        .says(&["registry.example.com", "not an ECR registry"]);
 }
 
 #[test]

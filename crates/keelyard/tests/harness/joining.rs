@@ -54,7 +54,7 @@ impl Applicant {
     /// `prove` makes this worker's own proof for a binding. `other` is another worker's name.
     pub fn gets_only_its_own_name_and_only_once(&self, prove: impl Fn(&str) -> String, other: &str) {
         let theirs = self.claim(other);
-        self.is_refused(&theirs, &prove(&self.binding(&theirs)), "asks for another's name");
+        self.is_refused(&theirs, &prove(&self.binding(&theirs)), "requested a certificate for another node");
 
         let own = self.claim(&self.name);
         let proof = prove(&self.binding(&own));

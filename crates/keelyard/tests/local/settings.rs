@@ -55,7 +55,7 @@ fn settings_converge_with_the_least_disturbance_and_bad_ones_stop_the_roll() {
     cluster.write_spec(&spec("extraArgs: {apiServer: {max-requests-inflight: -1}}", ""));
     // The timeout is the default's five minutes, so it is the crash loop that ends the wait.
     let failed = cluster.keelyard("apply --yes").exits(1).says("keeps exiting");
-    failed.says("max-requests-inflight can not be negative").says("former manifests back");
+    failed.says("max-requests-inflight can not be negative").says("rolled back to its previous manifests");
     cluster.kubectl("get nodes");
     cluster.keelyard("status").says("the last `apply` did not finish");
 
@@ -66,7 +66,7 @@ fn settings_converge_with_the_least_disturbance_and_bad_ones_stop_the_roll() {
         .says("--event-burst: (none) -> \"-1\"")
         .says("Restarted: control-1, workers-1, workers-2");
     let failed = cluster.keelyard("apply --yes").exits(1).says("(--event-burst) -1 must not be a negative number");
-    failed.says("former settings back, and is healthy").says("the roll stops here");
+    failed.says("previous settings, and is healthy").says("the roll stops here");
     assert_eq!(cluster.running(&NODES[1..]), workers);
     cluster.change_to(&spec("extraArgs: {scheduler: {v: 2}, kubelet: {max-pods: 50}}", ""));
     cluster.assert_ready(&NODES);
@@ -103,7 +103,7 @@ kubernetes:
     cluster.kubectl("create configmap precious");
     cluster.write_spec(&spec("1.34.3", "leader-elect-retry-period: -1s"));
     cluster.keelyard("apply --yes --skip-phases control-plane").exits(2).says("during an upgrade");
-    let failed = cluster.keelyard("apply --yes").exits(1).says("former manifests back");
+    let failed = cluster.keelyard("apply --yes").exits(1).says("rolled back to its previous manifests");
     cluster.change_to(&spec("1.33.4", ""));
     cluster.try_kubectl("get --raw /version").ok().says("v1.33.4");
 

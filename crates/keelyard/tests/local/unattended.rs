@@ -104,7 +104,7 @@ fn apply_slowly(cluster: &Cluster, spec: &str) {
     cluster.write_spec(&format!("{spec}\naddons: [{{name: gate, manifest: ./gate.yaml}}]"));
     std::thread::scope(|scope| {
         let apply = scope.spawn(|| cluster.keelyard("apply --yes --timeout 3m"));
-        await_log(cluster, "control-1", "renewal waits: a keelyard command");
+        await_log(cluster, "control-1", "renewal is postponed: a keelyard command");
         assert!(logged_at(cluster, "control-1", "renewing").is_err());
         eventually_ok("the gate opens", || cluster.in_pod("deployment/gate", "mkdir -p /tmp; touch /tmp/open"));
         apply.join().unwrap().ok();
@@ -201,7 +201,7 @@ fn long_control_plane_nodes_take_turns_and_wait_for_a_missing_member() {
     eventually_ok("the API takes writes", || cluster.try_kubectl("annotate --overwrite namespace default cut=yes"));
     fragment_etcd(&cluster);
     for node in &NODES[..2] {
-        await_log(&cluster, node, "defragmentation waits: the etcd member control-3 is not healthy");
+        await_log(&cluster, node, "defragmentation is postponed: the etcd member control-3 is not healthy");
         assert!(database_bytes(&cluster, node) > 9_000_000);
     }
     cluster.on("control-3", "nft delete table inet cut");

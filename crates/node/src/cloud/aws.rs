@@ -15,17 +15,17 @@ use super::web::{Answer, Web, send};
 
 const METADATA: &str = "the instance metadata service";
 
-/// Where the names of this region's services end.
+/// Returns the DNS suffix of the service endpoints in this region.
 pub fn domain(region: &str) -> &'static str {
     if aws_partition(region) == "aws-cn" { "amazonaws.com.cn" } else { "amazonaws.com" }
 }
 
-/// The endpoint that the environment gives this service, as AWS's own tools read it.
+/// Returns the endpoint override for this service, from the same variables that AWS's own tools read.
 pub fn configured_endpoint(service: &str, environment: &Environment) -> Option<String> {
     environment.first(&[&format!("AWS_ENDPOINT_URL_{}", service.to_uppercase()), "AWS_ENDPOINT_URL"])
 }
 
-/// This machine, as a caller of one region's services.
+/// The EC2 instance that this process runs on, as a client of one region's services.
 pub struct Instance {
     pub web: Web,
     region: String,
@@ -35,29 +35,30 @@ pub struct Instance {
 impl Instance {
     pub fn new(region: &str, environment: &Environment) -> Result<Self> {
         let metadata = environment.first(&["AWS_EC2_METADATA_SERVICE_ENDPOINT"]);
-        let is_off =
-            environment.first(&["AWS_EC2_METADATA_DISABLED"]).is_some_and(|on| on.eq_ignore_ascii_case("true"));
-        ensure!(metadata.is_some() || !is_off, "a node needs {METADATA}; unset AWS_EC2_METADATA_DISABLED");
+        let is_disabled =
+            environment.first(&["AWS_EC2_METADATA_DISABLED"]).is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        ensure!(metadata.is_some() || !is_disabled, "a node needs {METADATA}; unset AWS_EC2_METADATA_DISABLED");
         let metadata = metadata.unwrap_or_else(|| "http://169.254.169.254".to_owned());
         Ok(Self { web: Web::new()?, region: region.to_owned(), metadata })
     }
 
     pub async fn ask_metadata(&self, path: &str) -> Result<Answer> {
-        let opening = self.web.request(Method::PUT, &format!("{}/latest/api/token", self.metadata))?;
-        let opening = opening.header("x-aws-ec2-metadata-token-ttl-seconds", "60").header("content-length", "0");
-        let token = send(METADATA, opening).await?.success()?;
+        let token_request = self.web.request(Method::PUT, &format!("{}/latest/api/token", self.metadata))?;
+        let token_request =
+            token_request.header("x-aws-ec2-metadata-token-ttl-seconds", "60").header("content-length", "0");
+        let token = send(METADATA, token_request).await?.success()?;
         let request = self.web.request(Method::GET, &format!("{}/latest/meta-data/{path}", self.metadata))?;
         send(METADATA, request.header("x-aws-ec2-metadata-token", token.trim())).await
     }
 
-    /// Those of the instance's own role, and never any from the environment.
+    /// Returns the credentials of the instance's role. Credentials in the environment are never used.
     async fn credentials(&self) -> Result<Credentials> {
         let roles = self.ask_metadata("iam/security-credentials/").await?.success();
         let roles = roles.context("the instance has no role yet")?;
         let role = roles.lines().next().unwrap_or_default();
-        let found = self.ask_metadata(&format!("iam/security-credentials/{role}")).await?.json()?;
-        let [id, secret, token] = ["AccessKeyId", "SecretAccessKey", "Token"].map(|field| text(&found[field]));
-        ensure!(!id.is_empty(), "{METADATA} has no credentials for the role {role}: {}", found["Code"]);
+        let document = self.ask_metadata(&format!("iam/security-credentials/{role}")).await?.json()?;
+        let [id, secret, token] = ["AccessKeyId", "SecretAccessKey", "Token"].map(|field| text(&document[field]));
+        ensure!(!id.is_empty(), "{METADATA} has no credentials for the role {role}: {}", document["Code"]);
         Ok(Credentials::new(id, secret, Some(token.to_owned()), None, "instance"))
     }
 

@@ -1,4 +1,4 @@
-//! Requests to a cloud's services.
+//! The HTTP client for a cloud's APIs and its metadata service.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -11,9 +11,9 @@ use serde_json::Value;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Web {
-    /// For `http://`, which is the metadata service: it is never behind a proxy.
+    /// The client for `http://` URLs. Only the metadata service has one, and it is never behind a proxy.
     plain: Client,
-    /// Made on first use, since it needs the machine's trusted CAs.
+    /// The HTTPS client. It is created on first use, because it needs the machine's trusted CAs.
     secure: OnceLock<Client>,
 }
 
@@ -33,8 +33,10 @@ impl Web {
     }
 
     pub fn request(&self, method: Method, url: &str) -> Result<RequestBuilder> {
+        if url.starts_with("http://") {
+            return Ok(self.plain.request(method, url));
+        }
         let client = match self.secure.get() {
-            _ if url.starts_with("http://") => &self.plain,
             Some(client) => client,
             None => {
                 let client = builder().build().context("cannot load this machine's trusted CAs")?;
@@ -45,7 +47,7 @@ impl Web {
     }
 }
 
-/// Its errors leave out the URL, which may hold a session token.
+/// Sends a request. Errors leave out the URL, because it may hold a session token.
 pub async fn send(service: &'static str, request: RequestBuilder) -> Result<Answer> {
     let exchange = async {
         let response = request.send().await?;
@@ -57,12 +59,12 @@ pub async fn send(service: &'static str, request: RequestBuilder) -> Result<Answ
 impl Answer {
     pub fn success(self) -> Result<String> {
         let Self { status, text, service } = self;
-        ensure!(status.is_success(), "{service} answers {status}: {:?}", text.chars().take(400).collect::<String>());
+        ensure!(status.is_success(), "{service} returned {status}: {:?}", text.chars().take(400).collect::<String>());
         Ok(text)
     }
 
     pub fn json(self) -> Result<Value> {
         let service = self.service;
-        serde_json::from_str(&self.success()?).with_context(|| format!("the answer of {service} is not JSON"))
+        serde_json::from_str(&self.success()?).with_context(|| format!("the response from {service} is not JSON"))
     }
 }

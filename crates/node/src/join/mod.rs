@@ -1,8 +1,8 @@
-//! How a worker in a scaling group becomes a node, with no secret to start from.
+//! Lets a worker in a scaling group join the cluster without any secret in its user data.
 //!
-//! The [`worker`] sends an [`Application`] with a [`proof`] from its cloud. The [`service`], on a control-plane node,
-//! answers with a [`Grant`]. The two may come from different releases, so what passes between them is versioned by its
-//! path, `/v1`.
+//! The [`worker`] sends an [`Application`] with a [`proof`] of its instance identity. The [`service`], on a
+//! control-plane node, responds with a [`Grant`]. The two may come from different releases, so their protocol is
+//! versioned by its path, `/v1`.
 
 pub mod proof;
 pub mod service;
@@ -23,14 +23,14 @@ pub use keelyard_protocol::join::{Cloud, Config, FORMAT_VERSION, LargeRanges, Of
 #[serde(rename_all = "camelCase")]
 pub struct Application {
     pub claim: Claim,
-    /// The cloud's word on who sent the claim, bound to [`Claim::binding`].
+    /// The sender's instance identity, signed by its cloud and bound to [`Claim::binding`].
     pub proof: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Claim {
-    /// Each attempt is later than the one before, which tells it from a replay.
+    /// When the claim was created. Each attempt is later than the one before, which distinguishes it from a replay.
     pub made_at: Timestamp,
     /// Signing requests for kubelet's two keys, as PEM.
     pub client_request: String,
@@ -40,7 +40,7 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// What the cloud is asked to vouch for. It fits no other claim, pool or cluster.
+    /// Returns the value that the identity proof must sign. It matches no other claim, pool or cluster.
     pub fn binding(&self, cluster_id: &str, pool: &str) -> String {
         let Self { made_at, client_request, serving_request, cpus, memory_bytes } = self;
         let all = json!([pool, made_at.as_millisecond(), client_request, serving_request, cpus, memory_bytes]);
@@ -48,7 +48,7 @@ impl Claim {
     }
 }
 
-/// What a proven worker gets. It may hold registry passwords.
+/// The response to an authenticated worker. It may hold registry passwords.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Grant {
@@ -58,26 +58,26 @@ pub struct Grant {
     pub pod_range: Ipv4Net,
     pub client_certificate: String,
     pub serving_certificate: String,
-    /// For the client's key, if the cluster's nodes renew their certificates by themselves.
+    /// A certificate for the client key, if the cluster's nodes renew their own certificates.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub renewal_certificate: Option<String>,
-    /// The certificate of the CA that signed them.
+    /// The certificate of the CA that signed the certificates above.
     pub signer: String,
-    /// These three are the [`Offer`]'s.
+    /// This field and the next two are copied from the [`Offer`].
     pub cluster_name: String,
     pub trust: String,
     pub chain: String,
-    /// These two are the [`PoolOffer`]'s.
+    /// This field and the next are copied from the [`PoolOffer`].
     pub program: String,
     pub setup: Value,
 }
 
-/// Why a worker does not join.
+/// The reason why a join request failed.
 #[derive(Debug)]
 pub enum Denial {
-    /// The fault is the caller's, and it is told why.
+    /// The request is invalid, and the response tells the caller why.
     Refused(String),
-    /// The fault is on this side. Only the log has the cause.
+    /// The service itself failed. The cause is logged, and not sent to the caller.
     Trouble(anyhow::Error),
 }
 
@@ -87,7 +87,7 @@ impl<E: Into<anyhow::Error>> From<E> for Denial {
     }
 }
 
-/// Refuses the caller, with this reason, unless the condition holds.
+/// Denies the request with this reason, unless the condition is true.
 macro_rules! require {
     ($condition:expr, $($reason:tt)+) => {
         let holds: bool = $condition;

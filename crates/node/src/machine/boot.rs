@@ -1,11 +1,12 @@
-//! Tells one boot of the node from another.
+//! Identifies the node's current boot.
 
 use anyhow::{Context, Result};
 
-/// In /proc/PID/stat, counted from the field after the program's name.
+/// The index of the start time in `/proc/PID/stat`, counted from the field after the process name.
 const START_TIME_FIELD: usize = 19;
 
-/// The kernel's boot id, and when the first process started. A container shares the former, and boots with the latter.
+/// Returns the kernel's boot ID and the start time of PID 1. A container shares its host's boot ID, so only the start
+/// time shows that it has rebooted.
 pub fn id() -> Result<String> {
     let kernel = fs_err::read_to_string("/proc/sys/kernel/random/boot_id")?;
     let stat = fs_err::read_to_string("/proc/1/stat")?;
@@ -13,7 +14,7 @@ pub fn id() -> Result<String> {
     Ok(format!("{}/{started}", kernel.trim()))
 }
 
-/// The name may hold spaces and parentheses.
+/// The process name may contain spaces and parentheses, so fields are counted from the last parenthesis.
 fn start_time(stat: &str) -> Option<&str> {
     let (_, after_name) = stat.rsplit_once(')')?;
     after_name.split_whitespace().nth(START_TIME_FIELD)

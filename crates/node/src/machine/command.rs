@@ -1,3 +1,5 @@
+//! Runs external commands, each with a timeout.
+
 use std::io::Read;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
@@ -8,15 +10,15 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::gate::Permit;
 
-/// Enough to import a large image on a slow disk.
+/// This is long enough to import a large image on a slow disk.
 const TIMEOUT: Duration = Duration::from_secs(900);
 
-/// Runs a program to its end, and gives its output. A failure carries the program's own words.
+/// Runs a command until it exits, and returns its stdout. The error of a failed command includes its stderr.
 pub fn run(_: Permit, program: &str, arguments: &[&str]) -> Result<String> {
     run_within(TIMEOUT, program, arguments)
 }
 
-/// Like [`run`], with this stream as the program's input.
+/// Like [`run`], with this stream as the command's stdin.
 pub fn run_with_input(
     _: Permit,
     program: &str,
@@ -24,12 +26,12 @@ pub fn run_with_input(
     mut input: impl Read + Send + 'static,
 ) -> Result<String> {
     let (reader, mut writer) = std::io::pipe()?;
-    // If the stream fails, the program finds its input cut short and says so.
+    // If the stream fails, the command sees truncated input and reports the error itself.
     std::thread::spawn(move || std::io::copy(&mut input, &mut writer));
     run_fed(TIMEOUT, program, arguments, &[], reader.into())
 }
 
-/// Like [`run`], with more variables in the program's environment. No error shows them.
+/// Like [`run`], with extra environment variables. They never appear in an error.
 pub fn run_with_environment(
     _: Permit,
     program: &str,
@@ -49,7 +51,7 @@ pub fn is_installed(program: &str) -> bool {
     std::env::split_paths(&folders).any(|folder| folder.join(program).exists())
 }
 
-/// The output, or why there is none, for a person to read.
+/// Returns the command's stdout or its error message, for diagnostics.
 pub fn transcript(program: &str, arguments: &[&str]) -> String {
     run_within(Duration::from_secs(20), program, arguments).unwrap_or_else(|error| format!("{error:#}"))
 }
@@ -69,12 +71,13 @@ fn run_fed(
     command.args(arguments).envs(environment.iter().copied());
     command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped());
     let child = command.spawn().with_context(|| format!("cannot run {program}"))?;
-    let (id, (ended, end)) = (Pid::from_child(&child), mpsc::channel());
-    std::thread::spawn(move || ended.send(child.wait_with_output()));
+    let pid = Pid::from_child(&child);
+    let (sender, receiver) = mpsc::channel();
+    std::thread::spawn(move || sender.send(child.wait_with_output()));
     let line = format!("{program} {}", arguments.join(" "));
-    let Ok(output) = end.recv_timeout(timeout) else {
-        let _ = kill_process(id, Signal::KILL);
-        bail!("`{line}` has not ended after {timeout:?}");
+    let Ok(output) = receiver.recv_timeout(timeout) else {
+        let _ = kill_process(pid, Signal::KILL);
+        bail!("`{line}` timed out after {timeout:?}");
     };
     let output = output?;
     if !output.status.success() {
@@ -88,8 +91,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_program_that_hangs_is_named() {
+    fn a_timeout_names_the_command() {
         let error = run_within(Duration::from_millis(50), "sleep", &["600"]).unwrap_err();
-        assert!(error.to_string().contains("`sleep 600` has not ended"));
+        assert!(error.to_string().contains("`sleep 600` timed out"));
     }
 }

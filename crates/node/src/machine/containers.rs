@@ -1,4 +1,4 @@
-//! The containers that run on the node, and how each is asked to end. It needs no kubelet.
+//! Lists and stops the node's containers through containerd, without kubelet.
 
 use std::time::{Duration, Instant};
 
@@ -11,9 +11,9 @@ use serde_json::Value;
 use super::gate::Permit;
 use super::runtime::Containerd;
 
-/// Each is a process of `ctr`.
+/// Each call starts a `ctr` process.
 const CALLS_AT_ONCE: usize = 8;
-/// As `docker stop` gives. A pod's own grace period counts if it is shorter.
+/// This is the default of `docker stop`. A pod's own grace period applies if it is shorter.
 const LONGEST_GRACE: Duration = Duration::from_secs(10);
 const SIGTERM: &str = "SIGTERM";
 const SIGTERM_BIT: u64 = 1 << 14;
@@ -31,13 +31,13 @@ pub struct Container {
     grace: Duration,
 }
 
-/// All but the pods' sandboxes.
+/// Lists the running containers, without the pods' sandboxes.
 pub fn running(containerd: &Containerd) -> Result<Vec<Container>> {
     let filter = r#"labels."io.cri-containerd.kind"==container"#;
     let wanted = containerd.query(&["containers", "list", "--quiet", filter])?;
     let table = containerd.query(&["tasks", "list"])?;
     let tasks: Vec<_> = running_tasks(&table).filter(|(id, _)| wanted.lines().any(|line| line == *id)).collect();
-    // A container may end, and be removed, between the calls.
+    // A container may exit, and be removed, between the calls.
     let inspect = |(id, pid): &(&str, i32)| {
         let info = containerd.query(&["containers", "info", id]).ok()?;
         Some(Container::parse(id, *pid, &serde_json::from_str(&info).ok()?))
@@ -45,10 +45,10 @@ pub fn running(containerd: &Containerd) -> Result<Vec<Container>> {
     Ok(in_batches(&tasks, inspect).into_iter().flatten().collect())
 }
 
-/// Sends each its stop signal, and kills those that outlast their grace period.
+/// Sends each container its stop signal, and kills those that outlast their grace period.
 pub fn stop(permit: Permit, containerd: &Containerd, containers: &[Container]) {
     let began = Instant::now();
-    // One that has just ended is no fault, and one that the signal does not reach is killed.
+    // Errors are ignored: a container may have just exited, and one that misses the signal is killed below.
     in_batches(containers, |container| match container.stop_signal.as_str() {
         SIGTERM => container.send(Signal::TERM),
         other => _ = containerd.ctr(permit, &["tasks", "kill", "--signal", other, &container.id]),
@@ -76,7 +76,7 @@ impl Container {
         let stop_signal = metadata["StopSignal"].as_str().filter(|name| !name.is_empty()).unwrap_or(SIGTERM);
         let namespace = label("io.kubernetes.pod.namespace");
         let name = label("io.kubernetes.container.name");
-        // It goes on serving until a cloud's load balancer has turned away from it, which may take longer.
+        // The API server keeps serving until a cloud's load balancer has deregistered it, which may take longer.
         let is_api_server = namespace == "kube-system" && name == Component::ApiServer.name();
         Self {
             id: id.to_owned(),
@@ -92,9 +92,10 @@ impl Container {
         self.send(Signal::KILL);
     }
 
-    /// Whether the kernel would discard its stop signal, so that waiting for it is of no use.
+    /// Returns whether the kernel would discard the container's stop signal, so that waiting is pointless.
     pub fn ignores_stop_signal(&self) -> bool {
-        // The call is read on both sides of the masks, since it unblocks the signals that it waits for.
+        // The current system call is read before and after the signal masks, because `rt_sigtimedwait` unblocks the
+        // signals that it waits for.
         let call_before = self.read("syscall");
         let status = self.read("status");
         let call_after = self.read("syscall");
@@ -102,7 +103,9 @@ impl Container {
     }
 
     fn send(&self, signal: Signal) {
-        let _ = Pid::from_raw(self.pid).map(|pid| kill_process(pid, signal));
+        if let Some(pid) = Pid::from_raw(self.pid) {
+            let _ = kill_process(pid, signal);
+        }
     }
 
     fn is_alive(&self) -> bool {
@@ -114,7 +117,7 @@ impl Container {
     }
 }
 
-/// The columns are id, process id and status.
+/// Parses `ctr tasks list`, whose columns are the container ID, the PID and the status.
 fn running_tasks(table: &str) -> impl Iterator<Item = (&str, i32)> {
     table.lines().filter_map(|row| match row.split_whitespace().collect::<Vec<_>>()[..] {
         [id, pid, "RUNNING"] => Some((id, pid.parse().ok().filter(|pid| *pid > 1)?)),
@@ -126,10 +129,10 @@ fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
     status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
 }
 
-/// The first process of a PID namespace gets no signal that it neither catches, blocks nor waits for.
-/// What cannot be read counts as a process that does get it.
+/// PID 1 of a namespace receives only the signals that it catches, blocks or waits for. A process whose state cannot be
+/// read is assumed to receive SIGTERM.
 fn ignores_sigterm(status: &str, calls: [&str; 2]) -> bool {
-    let is_first = field(status, "NSpid").is_some_and(|ids| ids.split_whitespace().last() == Some("1"));
+    let is_pid_1 = field(status, "NSpid").is_some_and(|ids| ids.split_whitespace().last() == Some("1"));
     let lacks_sigterm = |name: &str| {
         let mask = field(status, name).and_then(|digits| u64::from_str_radix(digits, 16).ok());
         mask.is_some_and(|mask| mask & SIGTERM_BIT == 0)
@@ -138,7 +141,7 @@ fn ignores_sigterm(status: &str, calls: [&str; 2]) -> bool {
         let number = call.split(' ').next().unwrap_or_default();
         number.parse::<u32>().is_ok() && number != RT_SIGTIMEDWAIT
     };
-    is_first && lacks_sigterm("SigCgt") && lacks_sigterm("SigBlk") && calls.iter().all(is_other_call)
+    is_pid_1 && lacks_sigterm("SigCgt") && lacks_sigterm("SigBlk") && calls.iter().all(is_other_call)
 }
 
 fn in_batches<I: Sync, T: Send>(items: &[I], work: impl Fn(&I) -> T + Sync) -> Vec<T> {
@@ -192,7 +195,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_first_process_that_surely_takes_no_sigterm_ignores_it() {
+    fn only_a_pid_1_that_certainly_does_not_handle_sigterm_ignores_it() {
         let status = |ids: &str, blocked: u64, caught: u64| {
             format!("NSpid:\t{ids}\nSigBlk:\t{blocked:016x}\nSigCgt:\t{caught:016x}\n")
         };

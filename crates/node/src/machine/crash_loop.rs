@@ -1,13 +1,13 @@
-//! Decides from what a wait observes whether a program keeps exiting. Times count from the start of the wait.
+//! Detects crash loops from what a wait observes. Times count from the start of the wait.
 
 use std::time::Duration;
 
 use super::error_line;
 
 const RESTARTS_IN_A_LOOP: u32 = 3;
-/// kubelet also exits after some minutes without an API server, which is no crash loop.
+/// Older restarts do not count, because kubelet also exits after some minutes without an API server.
 const RESTART_WINDOW: Duration = Duration::from_secs(60);
-/// kubelet restarts a container at once, and again after ten seconds. So one that failed by chance is back by then.
+/// kubelet restarts a container at once, and again after ten seconds. After a transient failure it is back by then.
 const CONTAINER_GRACE: Duration = Duration::from_secs(12);
 
 /// Follows systemd's count of a unit's automatic restarts.
@@ -17,31 +17,31 @@ pub struct UnitRestarts {
 }
 
 impl UnitRestarts {
-    /// Takes the present count, and says whether the unit is in a crash loop.
+    /// Records the current count, and returns whether the unit is in a crash loop.
     pub fn observe(&mut self, now: Duration, count: u32) -> bool {
-        // A restart by hand sets the count back.
+        // A manual restart resets the count.
         self.samples.retain(|&(at, earlier)| now.saturating_sub(at) <= RESTART_WINDOW && earlier <= count);
         self.samples.push((now, count));
         self.samples.first().is_some_and(|&(_, first)| count - first >= RESTARTS_IN_A_LOOP)
     }
 }
 
-/// How the latest container of a static pod ended.
+/// How the latest container of a static pod exited.
 pub struct ContainerExit {
     pub restart_count: u32,
-    /// There is none if it was killed, as by a failed probe on a slow machine.
+    /// This is `None` if the container was killed, for example after a failed probe on a slow machine.
     pub fatal_line: Option<String>,
 }
 
 /// Follows the exits of a static pod's container.
 #[derive(Default)]
 pub struct ContainerExits {
-    /// Since when every exit was the program's own fault.
+    /// The start of the current series of exits that no dependency caused.
     failing_since: Option<Duration>,
 }
 
 impl ContainerExits {
-    /// Takes the latest exit of a container that is not running. Gives its error line if it is in a crash loop.
+    /// Records the latest exit of a container that is not running, and returns its error line if it is in a crash loop.
     pub fn observe(&mut self, now: Duration, exit: ContainerExit) -> Option<String> {
         let Some(line) = exit.fatal_line.filter(|line| !error_line::blames_dependency(line)) else {
             self.failing_since = None;
@@ -59,7 +59,7 @@ mod tests {
 
     const BAD_FLAG: &str = "Error: unknown flag: --no-such-flag";
 
-    /// The second at which these samples of (second, count) show a crash loop.
+    /// Returns the second at which these samples of (second, count) show a crash loop.
     fn unit_loop_at(samples: &[(u64, u32)]) -> Option<u64> {
         let mut restarts = UnitRestarts::default();
         let found = samples.iter().find(|&&(second, count)| restarts.observe(Duration::from_secs(second), count));

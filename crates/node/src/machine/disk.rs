@@ -1,4 +1,4 @@
-//! The node's files, changed only where they differ. A dry run takes the same path and keeps its writes in memory.
+//! Writes the node's files only where they differ. A dry run takes the same path, and keeps its writes in memory.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
@@ -20,10 +20,10 @@ pub const SECRET: u32 = 0o600;
 
 pub struct Disk {
     pub journal: Journal,
-    /// While it is set, it saves each file before that changes.
+    /// While this is set, each file is saved in it before the file changes.
     pub undo_log: Option<UndoLog>,
     gate: Gate,
-    /// In a dry run: what would have been written, or removed.
+    /// The content that a dry run would have written. `None` stands for a removed file.
     pretended: BTreeMap<PathBuf, Option<Vec<u8>>>,
 }
 
@@ -47,7 +47,7 @@ impl Disk {
         Ok(self.read(path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     }
 
-    /// Stands for the content of these files, and for the target of those that are links into the store.
+    /// Returns a digest of these files' content. A link into the store contributes its target instead.
     pub fn fingerprint(&self, files: &[impl AsRef<str>]) -> Result<String> {
         let content = |path: &str| match self.pretended.get(Path::new(path)) {
             None if path.starts_with(paths::BIN) => Ok(link_target(path).map(String::into_bytes)),
@@ -57,12 +57,13 @@ impl Disk {
         Ok(fingerprint(parts?))
     }
 
-    /// Says what it took, if anything.
+    /// Writes a file if its content or mode differs, and returns the action that this took.
     pub fn put(&mut self, path: impl AsRef<Path>, content: impl AsRef<[u8]>, mode: u32) -> Result<Option<Action>> {
-        let (path, content) = (path.as_ref(), content.as_ref());
+        let path = path.as_ref();
+        let content = content.as_ref();
         let old = self.read(path)?;
-        let mode_fits = fs_err::metadata(path).map_or(true, |found| found.permissions().mode() & 0o7777 == mode);
-        if old.as_deref() == Some(content) && mode_fits {
+        let has_mode = fs_err::metadata(path).map_or(true, |metadata| metadata.permissions().mode() & 0o7777 == mode);
+        if old.as_deref() == Some(content) && has_mode {
             return Ok(None);
         }
         if !self.pretend(path, Some(content)) {
@@ -107,10 +108,10 @@ impl Disk {
         Ok(())
     }
 
-    /// Copies a file that is too large to compare. The copy gets its name only once it is whole.
+    /// Copies a file that is too large to compare. The copy gets its name only once it is complete.
     pub fn copy(&mut self, from: &str, to: &str) -> Result<()> {
         if self.gate.permit().is_some() {
-            let (folder, name) = to.rsplit_once('/').with_context(|| format!("{to} is in no folder"))?;
+            let (folder, name) = to.rsplit_once('/').with_context(|| format!("{to} has no parent directory"))?;
             let unfinished = format!("{folder}/.{name}.unfinished");
             self.make_room(Path::new(to))?;
             fs_err::copy(from, &unfinished)?;
@@ -127,7 +128,7 @@ impl Disk {
         Ok(())
     }
 
-    /// Makes a link, and its folder, in a place that a reset empties anyway.
+    /// Creates a link and its directory without a journal entry, in a place that a reset empties anyway.
     pub fn link_unjournaled(&mut self, path: &str, target: &str) -> Result<()> {
         if self.gate.permit().is_some() {
             fs_err::create_dir_all(folder_of(Path::new(path)))?;
@@ -172,10 +173,10 @@ pub fn link_target(path: impl AsRef<Path>) -> Option<String> {
     Some(std::fs::read_link(path).ok()?.to_string_lossy().into_owned())
 }
 
-/// The entries of a folder, in order of name. None if it cannot be read.
+/// Returns the entries of a directory, sorted by name. The list is empty if the directory cannot be read.
 pub fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
-    let mut found: Vec<_> =
-        std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    found.sort();
-    found
+    let Ok(listing) = std::fs::read_dir(folder) else { return Vec::new() };
+    let mut paths: Vec<_> = listing.flatten().map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
 }

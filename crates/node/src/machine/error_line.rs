@@ -1,9 +1,9 @@
-//! Picks from a program's log the line that says why it exited, and tells whose fault that was.
+//! Finds the line in a program's log that says why it exited, and tells whether a dependency caused that.
 
-/// A longer line is cut.
+/// A longer line is truncated.
 const MAX_CHARACTERS: usize = 600;
 
-/// The program refused its command line.
+/// These markers mean that the program rejected its command line.
 const USAGE_ERRORS: [&str; 5] = [
     "unknown flag",
     "flag provided but not defined",
@@ -12,7 +12,7 @@ const USAGE_ERRORS: [&str; 5] = [
     "\" for flag -",
 ];
 
-/// What Go programs, containerd and the container's start print last.
+/// Go programs, containerd and a failed container start print these prefixes before they exit.
 const FATAL_PREFIXES: [&str; 5] = ["Error: ", "panic: ", "fatal error: ", "containerd: ", "exec /"];
 
 const FATAL_MARKERS: [&str; 7] = [
@@ -25,7 +25,7 @@ const FATAL_MARKERS: [&str; 7] = [
     "Failed at step ",
 ];
 
-/// Another program was absent or slow. They are in lower case.
+/// These markers mean that a dependency was absent or slow. They are in lower case.
 const DEPENDENCY_MARKERS: [&str; 24] = [
     "connection refused",
     "connection reset",
@@ -53,18 +53,18 @@ const DEPENDENCY_MARKERS: [&str; 24] = [
     "not initialized yet",
 ];
 
-/// The last line with which the program gave up, if there is one.
+/// Returns the last fatal error in the log.
 pub fn fatal(log: &str) -> Option<String> {
     last_matching(log, is_fatal)
 }
 
-/// The fatal line or, without one, the last error or else the last line that the program wrote.
+/// Returns the fatal error. Without one it returns the last error, or else the last line that the program wrote.
 pub fn best(log: &str) -> Option<String> {
     let is_own_output = |line: &str| !line.trim().is_empty() && !is_from_systemd(line);
     fatal(log).or_else(|| last_matching(log, is_error)).or_else(|| last_matching(log, is_own_output))
 }
 
-/// Whether the program gave up on something that it depends on, so that a later start may succeed.
+/// Returns whether the program exited because of a dependency, so that a later start may succeed.
 pub fn blames_dependency(line: &str) -> bool {
     let lower_case = line.to_lowercase();
     !is_usage_error(line) && DEPENDENCY_MARKERS.iter().any(|marker| lower_case.contains(marker))
@@ -144,7 +144,7 @@ mod tests {
     }
 
     #[test]
-    fn the_usage_text_after_an_error_is_passed_over() {
+    fn the_usage_text_after_an_error_is_skipped() {
         let log = "flag provided but not defined: -x\nUsage:\n\n  etcd [flags]\n    An unknown flag is an error.\n";
         assert_eq!(fatal(log).unwrap(), "flag provided but not defined: -x");
     }
@@ -167,7 +167,7 @@ mod tests {
     }
 
     #[test]
-    fn waiting_in_vain_for_another_program_is_no_fault_of_ones_own() {
+    fn a_dependencys_failure_is_told_from_the_programs_own() {
         for line in [
             "Error creating leases: error creating storage factory: context deadline exceeded",
             "PostStartHook \"rbac/bootstrap-roles\" failed: unable to initialize roles",

@@ -1,7 +1,7 @@
 //! The one place that enforces a dry run.
 //!
-//! Every function that changes the machine takes a [`Permit`], and a dry run's [`Gate`] gives none. So a phase that
-//! forgets about dry runs does not compile. `Disk` and `Journal` hold the gate, and ask it themselves.
+//! Every function that changes the machine takes a [`Permit`], and a dry run's [`Gate`] issues none. So a phase that
+//! forgets about dry runs does not compile. `Disk` and `Journal` hold the gate, and check it themselves.
 
 use keelyard_protocol::Mode;
 
@@ -32,7 +32,7 @@ impl Gate {
 }
 
 impl Permit {
-    /// For a request that has no dry run. Phases must ask their gate instead.
+    /// Issues a permit for a request that has no dry run. Phases must get theirs from the gate.
     pub fn for_task() -> Self {
         Self(())
     }

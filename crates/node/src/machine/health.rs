@@ -1,4 +1,4 @@
-//! Whether the runtime and kubelet answer. Asking starts no process and needs no API server.
+//! Health checks of the container runtime and kubelet. They start no process and need no API server.
 
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -15,7 +15,7 @@ use super::runtime::{self, CONTAINERD_SOCKET};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// A program under systemd that pods depend on.
+/// A systemd service that pods depend on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {
     Containerd,
@@ -40,9 +40,9 @@ impl Service {
     }
 }
 
-/// The lowest program that does not answer.
+/// The first service that fails its health check. The runtime is checked before kubelet.
 pub struct Down {
-    /// There is none for a runtime that keelyard does not manage.
+    /// This is `None` for a runtime that keelyard does not manage.
     pub service: Option<Service>,
     pub reason: String,
 }
@@ -72,9 +72,9 @@ impl HealthCheck {
             return Ok(());
         }
         let loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
-        let asking = ask_kubelet(loopback(ports::KUBELET_HEALTH.port), loopback(ports::KUBELET.port));
-        let answer = tokio::time::timeout(ANSWER_TIMEOUT, asking).await.context("it takes too long").and_then(|it| it);
-        answer.map_err(|error| Down {
+        let check = ask_kubelet(loopback(ports::KUBELET_HEALTH.port), loopback(ports::KUBELET.port));
+        let result = tokio::time::timeout(ANSWER_TIMEOUT, check).await.context("the health check timed out").flatten();
+        result.map_err(|error| Down {
             service: Some(Service::Kubelet),
             reason: format!("kubelet does not answer: {error:#}"),
         })
@@ -98,7 +98,7 @@ async fn ask_kubelet(health: SocketAddr, api: SocketAddr) -> Result<()> {
     stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await?;
     let mut status = String::new();
     BufReader::new(stream).read_line(&mut status).await?;
-    ensure!(status.split(' ').nth(1) == Some("200"), "its health check says `{}`", status.trim());
+    ensure!(status.split(' ').nth(1) == Some("200"), "its health check returned `{}`", status.trim());
     Ok(())
 }
 

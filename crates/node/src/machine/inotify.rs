@@ -1,6 +1,6 @@
 //! The kernel's inotify limits, which keelyard raises and never lowers.
 //!
-//! On cgroup v2, containerd takes an instance for each container. The usual limit of 128 ends at about 50 pods.
+//! On cgroup v2, containerd takes an instance for each container. The usual limit of 128 allows about 50 pods.
 
 use anyhow::Result;
 use keelyard_model::node_files::paths;
@@ -22,7 +22,7 @@ pub struct Limit {
 }
 
 impl Limit {
-    /// No namespace keeps this from the whole kernel, so a node that is a container must not call it.
+    /// Raises the limit for the whole kernel. It is not namespaced, so a node that is a container must not call this.
     pub fn raise(self, _: Permit, journal: &mut Journal) -> Result<()> {
         kernel::set(journal, &self.name.replace('.', "/"), &self.minimum.to_string())
     }
@@ -32,16 +32,17 @@ impl Limit {
         text.trim().parse().ok()
     }
 
-    /// Whether the text of a file in sysctl.d sets it.
+    /// Returns whether the text of a file in `sysctl.d` sets this limit.
     fn is_set_in(self, file: &str) -> bool {
         let mut keys = file.lines().filter_map(|line| Some(line.split_once('=')?.0));
         keys.any(|key| key.trim().trim_start_matches('-').replace('/', ".") == self.name)
     }
 }
 
-/// A limit that the pool's `sysctls` name is the user's choice, even if it is lower.
+/// Returns the limits to raise. One that the pool's `sysctls` set is the user's choice, even if it is lower.
 pub fn too_low(disk: &Disk) -> Result<Vec<Limit>> {
-    Ok(select_too_low(Limit::current, &disk.text(paths::POOL_SYSCTLS)?.unwrap_or_default()))
+    let pool_sysctls = disk.text(paths::POOL_SYSCTLS)?.unwrap_or_default();
+    Ok(select_too_low(Limit::current, &pool_sysctls))
 }
 
 fn select_too_low(current: impl Fn(Limit) -> Option<u64>, pool_sysctls: &str) -> Vec<Limit> {
@@ -49,9 +50,9 @@ fn select_too_low(current: impl Fn(Limit) -> Option<u64>, pool_sysctls: &str) ->
     LIMITS.into_iter().filter(is_low).filter(|limit| !limit.is_set_in(pool_sysctls)).collect()
 }
 
-/// The file for sysctl.d, with the limits that are too low now or that the `former` file has raised.
+/// Renders the file for `sysctl.d`, with the limits that are too low now or that the `former` file has raised.
 ///
-/// It names no other, since the kernel's default may be higher: that of watches grows with the machine's memory.
+/// Other limits are left out, because the kernel's default may be higher: the limit on watches grows with memory.
 pub fn sysctl_file(too_low: &[Limit], former: &str) -> Option<String> {
     let raised = LIMITS.into_iter().filter(|limit| too_low.contains(limit) || limit.is_set_in(former));
     let lines: String = raised.map(|limit| format!("{} = {}\n", limit.name, limit.minimum)).collect();

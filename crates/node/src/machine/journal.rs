@@ -1,4 +1,4 @@
-//! What keelyard did to this machine, written before it is done, so that a reset undoes that and nothing else.
+//! A write-ahead record of keelyard's changes to this machine, so that a reset undoes those and nothing else.
 
 use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -16,19 +16,21 @@ const VERSION: u32 = 1;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Entry {
-    /// The first line.
+    /// The format's version, which is the first line.
     Version(u32),
     /// A file, link or folder that was not there.
     Created(PathBuf),
-    /// A folder of the machine's own that was empty, such as a disk mounted for the purpose.
+    /// A pre-existing directory that was empty, such as a disk mounted for the purpose.
+    #[serde(rename = "vacant")]
     Vacant(PathBuf),
-    /// A file of the machine's own, as it was.
+    /// A pre-existing file, with its original content and mode.
     Replaced { path: PathBuf, hex: String, mode: u32 },
-    /// A link of the machine's own, as it was.
+    /// A pre-existing link, with its original target.
     Relinked { path: PathBuf, target: PathBuf },
-    /// A kernel setting, as it was.
+    /// A sysctl, with its original value.
     Sysctl { path: PathBuf, value: String },
-    /// A unit of the machine's own, as it was.
+    /// A pre-existing systemd unit, and whether it was active.
+    #[serde(rename = "borrowed")]
     Borrowed { unit: String, active: bool },
 }
 
@@ -55,7 +57,7 @@ impl Journal {
     pub fn open(folder: &Path, gate: Gate) -> Result<Self> {
         let file = folder.join("journal");
         let text = unless_missing(fs_err::read_to_string(&file))?.unwrap_or_default();
-        // A line that a crash cut short announced something that never happened.
+        // A line that a crash truncated is skipped, because the change that it announced never happened.
         let entries: Vec<Entry> = text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
         if let Some(Entry::Version(version)) = entries.first() {
             ensure!(
@@ -72,10 +74,10 @@ impl Journal {
     }
 
     pub fn created(&self, path: impl AsRef<Path>) -> bool {
-        self.entries.iter().any(|entry| matches!(entry, Entry::Created(made) if made == path.as_ref()))
+        self.entries.iter().any(|entry| matches!(entry, Entry::Created(created) if created == path.as_ref()))
     }
 
-    /// Whether all that is in this folder came after keelyard.
+    /// Returns whether the directory was missing or empty before keelyard, so that all its content is the cluster's.
     pub fn filled(&self, folder: &str) -> bool {
         self.created(folder) || self.entries.contains(&Entry::Vacant(folder.into()))
     }
@@ -85,7 +87,7 @@ impl Journal {
         self.entries.iter().any(|entry| entry.path() == Some(path.as_ref()))
     }
 
-    /// The text that the file had before keelyard came, if it existed.
+    /// Returns the text that the file had before keelyard first changed it, if the file existed.
     pub fn original(&self, file: &str) -> Result<Option<String>> {
         Ok(match self.entries.iter().find(|entry| entry.path() == Some(Path::new(file))) {
             Some(Entry::Replaced { hex, .. }) => Some(String::from_utf8(hex::decode(hex)?)?),
@@ -95,35 +97,36 @@ impl Journal {
         })
     }
 
-    /// A dry run records nothing.
+    /// Appends an entry and syncs it to disk. A dry run records nothing.
     pub fn add(&mut self, entry: Entry) -> Result<()> {
         if self.gate.permit().is_none() {
             return Ok(());
         }
-        let mut fresh = vec![entry];
+        let mut new_entries = vec![entry];
         if self.entries.is_empty() {
-            fresh.insert(0, Entry::Version(VERSION));
+            new_entries.insert(0, Entry::Version(VERSION));
             if let Some(folder) = self.file.parent() {
                 std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
             }
         }
         let mut file = fs_err::OpenOptions::new().append(true).create(true).mode(0o600).open(&self.file)?;
-        for entry in fresh {
+        for entry in new_entries {
             file.write_all(format!("\n{}", serde_json::to_string(&entry)?).as_bytes())?;
             self.entries.push(entry);
         }
-        // Otherwise a power cut could keep the change and lose its entry, and a reset would leave the change behind.
+        // Without a sync, a power cut could keep the change and lose its entry, and a reset would leave the change
+        // behind.
         Ok(file.sync_data()?)
     }
 
-    /// Drops what it knows of a path that has been put back, so that a reset leaves alone what is there by then.
+    /// Drops the entries of a path that has been restored, so that a reset leaves alone whatever is there by then.
     pub fn forget(&mut self, _: Permit, path: &Path) -> Result<()> {
         self.entries.retain(|entry| entry.path() != Some(path));
         let lines: serde_json::Result<Vec<_>> = self.entries.iter().map(serde_json::to_string).collect();
         keelyard_engine::write_atomically(&self.file, lines?.join("\n"), 0o600)
     }
 
-    /// Notes what is at `path` now, unless keelyard has been there before.
+    /// Records what is at `path` now, unless the journal already has an entry for it.
     pub fn before_writing(&mut self, path: &Path) -> Result<()> {
         if self.knows(path) || self.gate.permit().is_none() {
             return Ok(());
@@ -131,21 +134,25 @@ impl Journal {
         let path = path.to_owned();
         match unless_missing(fs_err::symlink_metadata(&path))? {
             None => self.add(Entry::Created(path)),
-            Some(found) if found.is_symlink() => self.add(Entry::Relinked { target: fs_err::read_link(&path)?, path }),
-            Some(found) if found.is_file() => {
-                self.add(Entry::Replaced { hex: hex::encode(fs_err::read(&path)?), mode: found.mode() & 0o7777, path })
+            Some(metadata) if metadata.is_symlink() => {
+                self.add(Entry::Relinked { target: fs_err::read_link(&path)?, path })
             }
+            Some(metadata) if metadata.is_file() => self.add(Entry::Replaced {
+                hex: hex::encode(fs_err::read(&path)?),
+                mode: metadata.mode() & 0o7777,
+                path,
+            }),
             Some(_) => Ok(()),
         }
     }
 
-    /// Notes each folder of `path` that does not exist yet, outermost first.
+    /// Records each folder of `path` that does not exist yet, outermost first.
     pub fn before_making(&mut self, path: &Path) -> Result<()> {
         let missing: Vec<_> = path.ancestors().take_while(|folder| !folder.exists()).collect();
         missing.into_iter().rev().try_for_each(|folder| self.before_writing(folder))
     }
 
-    /// Notes a folder that a program of keelyard's will fill, unless it holds something already.
+    /// Records a folder that a program of keelyard's will fill, unless it holds something already.
     pub fn before_filling(&mut self, folder: &Path) -> Result<()> {
         self.before_making(folder)?;
         if !self.knows(folder) && entries(folder).iter().all(|entry| entry.ends_with("lost+found")) {
@@ -154,9 +161,9 @@ impl Journal {
         Ok(())
     }
 
-    /// Puts back every file, and removes what was created. A folder that holds something else stays.
-    pub fn undo_files(&self, _: Permit, chosen: impl Fn(&Path) -> bool) -> Result<()> {
-        for entry in self.entries.iter().rev().filter(|entry| entry.path().is_some_and(&chosen)) {
+    /// Restores the selected files, and removes those that keelyard created. A directory with other content stays.
+    pub fn undo_files(&self, _: Permit, is_selected: impl Fn(&Path) -> bool) -> Result<()> {
+        for entry in self.entries.iter().rev().filter(|entry| entry.path().is_some_and(&is_selected)) {
             match entry {
                 Entry::Created(path) if path.is_dir() && !path.is_symlink() => drop(fs_err::remove_dir(path)),
                 Entry::Created(path) => drop(unless_missing(fs_err::remove_file(path))?),
@@ -167,7 +174,8 @@ impl Journal {
                     unless_missing(fs_err::remove_file(path))?;
                     fs_err::os::unix::fs::symlink(target, path)?;
                 }
-                // Some, such as kernel.modules_disabled, go back only at the next boot.
+                // Errors are ignored, because some sysctls, such as `kernel.modules_disabled`, revert only at the next
+                // boot.
                 Entry::Sysctl { path, value } => drop(fs_err::write(path, value)),
                 Entry::Version(_) | Entry::Vacant(_) | Entry::Borrowed { .. } => {}
             }
@@ -183,23 +191,25 @@ mod tests {
     #[test]
     fn undoing_restores_the_first_state_and_spares_what_others_added() {
         let root = tempfile::tempdir().unwrap();
-        let (state, own, made) = (root.path().join("state"), root.path().join("own"), root.path().join("a/b"));
+        let state = root.path().join("state");
+        let own = root.path().join("own");
+        let created = root.path().join("a/b");
         fs_err::write(&own, "original").unwrap();
         for text in ["first", "second"] {
             let mut journal = Journal::open(&state, Gate::Open).unwrap();
             journal.before_writing(&own).unwrap();
             fs_err::write(&own, text).unwrap();
-            journal.before_making(&made).unwrap();
-            fs_err::create_dir_all(&made).unwrap();
+            journal.before_making(&created).unwrap();
+            fs_err::create_dir_all(&created).unwrap();
         }
         fs_err::write(root.path().join("a/theirs"), "").unwrap();
         Journal::open(&state, Gate::Open).unwrap().undo_files(Permit::for_task(), |_| true).unwrap();
         assert_eq!(fs_err::read_to_string(&own).unwrap(), "original");
-        assert!(!made.exists() && root.path().join("a/theirs").exists());
+        assert!(!created.exists() && root.path().join("a/theirs").exists());
     }
 
     #[test]
-    fn only_a_folder_that_was_missing_or_empty_counts_as_filled() {
+    fn only_a_folder_that_was_missing_or_empty_has_only_our_content() {
         let root = tempfile::tempdir().unwrap();
         fs_err::create_dir_all(root.path().join("disk/lost+found")).unwrap();
         fs_err::create_dir_all(root.path().join("used/theirs")).unwrap();

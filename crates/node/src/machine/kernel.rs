@@ -1,4 +1,4 @@
-//! What the kernel offers this machine, and the settings that kubelet needs of it.
+//! Detects the kernel's features, and applies the settings that kubelet needs.
 
 use std::path::Path;
 
@@ -14,24 +14,29 @@ use super::{command, inotify};
 
 const CAP_SYS_RESOURCE: u32 = 24;
 
-/// What [`allow_forwarding`] sets, for sysctl.d. The dash excuses a setting whose module is not loaded yet.
+/// The settings of [`allow_forwarding`], for `sysctl.d`. The dash ignores a setting whose module is not loaded yet.
 pub const FORWARDING_SYSCTLS: &str =
     "# Written by keelyard.\nnet.ipv4.ip_forward = 1\n-net.bridge.bridge-nf-call-iptables = 1\n";
 
 pub fn conditions() -> Result<Conditions> {
-    let first_environment = std::fs::read("/proc/1/environ").unwrap_or_default();
-    let in_container = first_environment.split(|byte| *byte == 0).any(|entry| entry.starts_with(b"container="))
-        || ["/run/systemd/container", "/.dockerenv", "/run/.containerenv"].iter().any(|mark| Path::new(mark).exists());
+    let init_environment = std::fs::read("/proc/1/environ").unwrap_or_default();
+    let has_container_variable =
+        init_environment.split(|byte| *byte == 0).any(|entry| entry.starts_with(b"container="));
+    let marker_files = ["/run/systemd/container", "/.dockerenv", "/run/.containerenv"];
+    let in_container = has_container_variable || marker_files.iter().any(|file| Path::new(file).exists());
     let status = fs_err::read_to_string("/proc/1/status")?;
     let capabilities =
         status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("CapBnd:")?.trim(), 16).ok());
     let controllers = std::fs::read_to_string("/sys/fs/cgroup/cgroup.controllers").ok();
+    let has_hugetlb = match &controllers {
+        Some(controllers) => controllers.contains("hugetlb"),
+        None => Path::new("/sys/fs/cgroup/hugetlb").exists(),
+    };
     Ok(Conditions {
         in_container,
         cgroup_v1: controllers.is_none(),
         lacks_sys_resource: capabilities.is_some_and(|set| set & (1 << CAP_SYS_RESOURCE) == 0),
-        lacks_hugetlb: !controllers
-            .map_or_else(|| Path::new("/sys/fs/cgroup/hugetlb").exists(), |all| all.contains("hugetlb")),
+        lacks_hugetlb: !has_hugetlb,
     })
 }
 
@@ -59,13 +64,14 @@ pub fn prepare_kubelet() -> Result<()> {
 
 pub fn allow_forwarding(permit: Permit, journal: &mut Journal) -> Result<()> {
     if !conditions()?.in_container {
-        // They may be built in; what is really missing shows when it is used.
+        // The error is ignored, because the modules may be built in. One that is really missing fails when it is used.
         let _ = command::run(permit, "modprobe", &["-a", "overlay", "br_netfilter"]);
     }
     set(journal, "net/ipv4/ip_forward", "1")?;
     set(journal, "net/bridge/bridge-nf-call-iptables", "1")
 }
 
+/// Sets a sysctl if it exists and differs, and records its original value in the journal.
 pub(super) fn set(journal: &mut Journal, name: &str, wanted: &str) -> Result<()> {
     let path = Path::new("/proc/sys").join(name);
     if let Ok(value) = std::fs::read_to_string(&path)
@@ -79,17 +85,17 @@ pub(super) fn set(journal: &mut Journal, name: &str, wanted: &str) -> Result<()>
     Ok(())
 }
 
-/// Where stand-ins for kernel settings are kept.
+/// The directory of the files that are bind-mounted over sysctls in a container.
 pub const STAND_INS: &str = "/run/keelyard-sysctl";
 
-/// Shows kubelet the value that it wants, and leaves the outer machine's as it is.
+/// Bind-mounts a file over a sysctl, so that kubelet reads the value that it wants and the host's value is unchanged.
 fn stand_in(name: &str, value: &str) -> Result<()> {
     let real = format!("/proc/sys/{name}");
-    if std::fs::read_to_string(&real).is_ok_and(|found| found.trim() != value) {
+    if std::fs::read_to_string(&real).is_ok_and(|current| current.trim() != value) {
         let file = format!("{STAND_INS}/{}", name.replace('/', "."));
         fs_err::create_dir_all(STAND_INS)?;
         fs_err::write(&file, format!("{value}\n"))?;
-        mount_bind(&file, &real).with_context(|| format!("cannot cover {real}"))?;
+        mount_bind(&file, &real).with_context(|| format!("cannot bind-mount a file over {real}"))?;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! What kubeadm has set up on an adopted node.
+//! Inspects and removes what kubeadm has set up on an adopted node.
 
 use std::path::{Path, PathBuf};
 
@@ -15,13 +15,13 @@ const KUBELET_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
 const KUBECONFIGS: [&str; 6] =
     ["admin", "super-admin", "kubelet", "bootstrap-kubelet", "controller-manager", "scheduler"];
 
-/// Whether the machine was a node before keelyard came. Preflight lets in no such machine but an adopted one.
+/// Returns whether the machine was a node before keelyard. Preflight accepts such a machine only if it is adopted.
 pub fn is_adopted(journal: &Journal) -> bool {
     let had_config = journal.knows(paths::KUBELET_CONFIG) || Path::new(paths::KUBELET_CONFIG).exists();
     had_config && !journal.created(paths::KUBELET_CONFIG)
 }
 
-/// The runtime's socket, where kubeadm keeps it outside kubelet's config: a flag up to 1.33, and then a file.
+/// Returns the CRI socket, which kubeadm keeps outside kubelet's config: in a flag up to 1.33, and then in a file.
 pub fn runtime_socket() -> Option<String> {
     let from_flag = std::fs::read_to_string(KUBELET_FLAGS).ok().and_then(|text| socket_in_flags(&text));
     from_flag.or_else(|| {
@@ -47,11 +47,11 @@ pub fn is_running(component: Component) -> bool {
     entries("/proc").iter().any(is_its_process)
 }
 
-/// `command` has a zero byte after each word.
+/// `command` is the content of `/proc/PID/cmdline`, with a NUL after each argument.
 fn is_command_of(component: Component, command: &str) -> bool {
-    let mut words = command.split('\0');
-    let program = words.next().and_then(|path| path.rsplit('/').next());
-    program == Some(component.name()) && words.any(|word| word.contains("=/etc/kubernetes/"))
+    let mut args = command.split('\0');
+    let program = args.next().and_then(|path| path.rsplit('/').next());
+    program == Some(component.name()) && args.any(|arg| arg.contains("=/etc/kubernetes/"))
 }
 
 /// The probe that tells whether kubeadm's container is ready, with its port as a number.
@@ -71,8 +71,8 @@ pub fn readiness_probe(component: Component, container: &Value) -> Option<Value>
 
 /// Whether the file made the machine a node of the adopted cluster. A reset must not bring such a file back.
 pub fn is_cluster_file(path: &Path) -> bool {
-    let is_below = [paths::KUBELET_DATA, paths::PKI].iter().any(|folder| path.starts_with(folder));
-    is_below || single_files().any(|file| path == Path::new(&file))
+    let is_in_cluster_directory = [paths::KUBELET_DATA, paths::PKI].iter().any(|folder| path.starts_with(folder));
+    is_in_cluster_directory || single_files().any(|file| path == Path::new(&file))
 }
 
 /// Removes the keys, kubeconfigs and manifests, as `kubeadm reset` does.

@@ -1,4 +1,4 @@
-//! The machine that this process runs on.
+//! The machine that this process runs on: its files, kernel, systemd units and container runtime.
 
 pub mod boot;
 pub mod command;

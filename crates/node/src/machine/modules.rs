@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::command;
 use super::gate::Permit;
 
-/// The kernel unloads these even while a runtime or a bridge depends on them.
+/// The kernel would unload these modules even while a runtime or a bridge depends on them.
 const NEVER_UNLOADED: [&str; 2] = ["br_netfilter", "overlay"];
 
 fn canonical(name: &str) -> String {

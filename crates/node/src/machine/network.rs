@@ -9,7 +9,7 @@ use super::journal::Journal;
 use super::{command, kernel};
 use crate::services::pod_network::{self, Network, Peer};
 
-/// The table as `nft` prints it, if the kernel has it.
+/// Returns the table as `nft` prints it, if the kernel has it.
 pub fn loaded_table(table: &str) -> Option<String> {
     command::query("nft", &["--stateless", &format!("list table {table}")]).ok()
 }

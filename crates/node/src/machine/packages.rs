@@ -1,4 +1,4 @@
-//! The machine's own package manager.
+//! Installs and removes packages with the machine's package manager.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -16,9 +16,9 @@ const APT_OPTIONS: [&str; 7] = [
     "--option=APT::Install-Recommends=false",
     // Unattended upgrades may hold the lock for a while.
     "--option=DPkg::Lock::Timeout=300",
-    // Otherwise a name with a dot that no package has is taken for a regular expression.
+    // Without this, apt treats an unknown name that contains a dot as a regular expression.
     "--option=APT::Cmd::Pattern-Only=true",
-    // The pool's `files` come first, and stay.
+    // The pool's `files` are written before packages are installed, and must not be replaced.
     "--option=DPkg::Options::=--force-confold",
     "--option=APT::Get::AutomaticRemove=false",
 ];
@@ -35,13 +35,13 @@ pub enum PackageManager {
     Dnf,
 }
 
-/// What keelyard has installed for the pool. Packages that the machine had before are never in it.
+/// The packages that keelyard has installed for the pool. Pre-existing packages are never listed.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct InstalledByPool {
-    /// As the spec names them.
+    /// The packages as the spec names them.
     pub requested: BTreeSet<String>,
-    /// Those and their dependencies.
+    /// The requested packages and their dependencies.
     added: BTreeSet<String>,
 }
 
@@ -50,7 +50,7 @@ impl InstalledByPool {
         self.requested.is_empty() && self.added.is_empty()
     }
 
-    /// Notes an installation that is about to begin.
+    /// Records an installation that is about to begin.
     pub fn note(&mut self, requested: &[&str], added: Vec<String>) {
         self.requested.extend(requested.iter().map(|name| (*name).to_owned()));
         self.added.extend(added);
@@ -62,7 +62,7 @@ impl InstalledByPool {
         self.added.retain(|name| now.present.contains(name));
     }
 
-    /// Kernels are never among these, since the machine may have no other left to boot.
+    /// Returns the packages to remove. Kernels are kept, because the machine may have no other one to boot.
     fn unwanted(&self, now: &Inventory, wanted: &[String]) -> Vec<&str> {
         let is_kernel = |name: &str| KERNEL_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
         let present = self.added.iter().map(String::as_str).filter(|name| now.present.contains(*name));
@@ -72,9 +72,9 @@ impl InstalledByPool {
 
 #[derive(Debug, Default)]
 pub struct Inventory {
-    /// By the name of each installed package, all the names that it answers to.
+    /// Each installed package, with all the names that it provides.
     installed: BTreeMap<String, BTreeSet<String>>,
-    /// Those, and the packages whose installation has not finished.
+    /// The installed packages, and those whose installation has not finished.
     present: BTreeSet<String>,
 }
 
@@ -131,16 +131,18 @@ impl PackageManager {
         Ok(Inventory::parse(&listing?))
     }
 
-    /// Refreshes the lists of packages, and names all that an installation would add. `proxy` holds variables.
+    /// Refreshes the package lists, and returns all packages that an installation would add. `proxy` holds the proxy's
+    /// environment variables.
     pub fn resolve(self, permit: Permit, names: &[&str], proxy: &[(String, String)]) -> Result<Vec<String>> {
         if self == Self::Dnf {
-            // dnf itself removes the dependencies that it brought.
+            // dnf itself removes the dependencies that it installed.
             return Ok(names.iter().map(|name| (*name).to_owned()).collect());
         }
         finish_interrupted_dpkg(permit);
         // One broken repository fails the refresh, and the packages may be in another.
         let refreshed = self.run(permit, &["update"], &[], proxy);
-        match (self.run(permit, &["install", "--no-remove", "--simulate"], names, proxy), refreshed) {
+        let simulated = self.run(permit, &["install", "--no-remove", "--simulate"], names, proxy);
+        match (simulated, refreshed) {
             (Ok(simulation), _) => Ok(new_in_simulation(&simulation)),
             (Err(error), Ok(_)) => Err(error),
             (Err(error), Err(first)) => bail!("{error:#}\nBefore that, {first:#}"),
@@ -155,7 +157,7 @@ impl PackageManager {
         self.run(permit, verb, names, proxy).map(drop)
     }
 
-    /// Removes what the pool brought, but for `wanted` and for whatever another package depends on.
+    /// Removes the pool's packages, except `wanted` and those that another package depends on.
     ///
     /// Nothing is purged, since purging a package such as a database deletes its data.
     pub fn remove_unwanted(self, permit: Permit, ours: &mut InstalledByPool, wanted: &[String]) -> Result<()> {
@@ -172,7 +174,7 @@ impl PackageManager {
         Ok(())
     }
 
-    /// Whether no package that stays depends on these. apt and dnf would remove such a package too.
+    /// Returns whether no remaining package depends on these. apt and dnf would remove such a package too.
     fn can_remove(self, names: &[&str]) -> bool {
         let (program, options) = match self {
             Self::Apt => ("dpkg", ["--dry-run", "--remove"]),
@@ -192,16 +194,16 @@ impl PackageManager {
     }
 }
 
-/// After a power cut in an installation, apt refuses all work until this is done.
+/// Finishes an installation that a power cut interrupted. Until then, apt refuses to run.
 fn finish_interrupted_dpkg(permit: Permit) {
     if !entries("/var/lib/dpkg/updates").is_empty() {
-        // If another dpkg is still at work, this fails, and apt waits for it.
+        // If another dpkg is still running, this fails, and apt waits for it.
         let arguments = ["--force-confold", "--configure", "--pending"];
         let _ = command::run_with_environment(permit, "dpkg", &arguments, &ENVIRONMENT);
     }
 }
 
-/// In the line of a package that is only upgraded, its present version follows its name, in brackets.
+/// Returns the new packages in apt's simulation. An upgrade's line has the current version in brackets after the name.
 fn new_in_simulation(simulation: &str) -> Vec<String> {
     let installed = simulation.lines().filter_map(|line| line.strip_prefix("Inst ")?.split_once(' '));
     installed.filter(|(_, rest)| rest.starts_with('(')).map(|(name, _)| name.to_owned()).collect()

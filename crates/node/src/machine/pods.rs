@@ -1,4 +1,4 @@
-//! The control plane's pods as they really run, seen without the API server or a particular runtime.
+//! Observes and stops the control plane's static pods, without the API server or a particular runtime.
 
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -16,28 +16,31 @@ use super::health::Service;
 use super::wait::Wait;
 use super::{error_line, kubeadm, systemd};
 
-/// Enough to reach an error that is followed by the program's usage text or by a stack trace.
+/// This many lines reach an error that is followed by the program's usage text or by a stack trace.
 const LINES_SEARCHED: usize = 1000;
 
 pub fn parse_yaml(text: &str) -> Option<Value> {
     Some(yaml::parse(&SourceFile::new("", text), &yaml::Limits::SPEC).ok()?.first()?.to_json())
 }
 
-/// Stands for the files that a pod reads at its start, and for its manifest, which must have an empty fingerprint.
+/// Combines the fingerprint of a pod's input files with its manifest, whose own fingerprint must be empty.
 pub fn fingerprint(of_inputs: String, manifest: &Value) -> String {
     super::fingerprint([of_inputs, manifest.to_string()])
 }
 
-/// The fingerprint of each running process of the component. That of kubeadm's process is empty.
+/// Returns the fingerprint of each running process of the component. A process that kubeadm started has an empty one.
 fn running(component: Component) -> Vec<String> {
     let prefix = format!("{}={}:", StaticPod::FINGERPRINT_VARIABLE, component.name());
     let fingerprint = |process: PathBuf| {
         let environment = std::fs::read(process.join("environ")).ok()?;
-        let found = environment.split(|byte| *byte == 0).find_map(|entry| entry.strip_prefix(prefix.as_bytes()))?;
-        Some(format!("{}:{}", component.name(), String::from_utf8_lossy(found)))
+        let value = environment.split(|byte| *byte == 0).find_map(|entry| entry.strip_prefix(prefix.as_bytes()))?;
+        Some(format!("{}:{}", component.name(), String::from_utf8_lossy(value)))
     };
-    let found: Vec<_> = entries("/proc").into_iter().filter_map(fingerprint).collect();
-    if found.is_empty() && kubeadm::is_running(component) { vec![String::new()] } else { found }
+    let fingerprints: Vec<_> = entries("/proc").into_iter().filter_map(fingerprint).collect();
+    if fingerprints.is_empty() && kubeadm::is_running(component) {
+        return vec![String::new()];
+    }
+    fingerprints
 }
 
 /// Succeeds if the component runs as its manifest says, and is ready.
@@ -48,9 +51,10 @@ pub async fn check(component: Component) -> Result<()> {
     let running = running(component);
     ensure!(!running.is_empty(), "it is not running");
     let variable = &container["env"][0];
-    let fingerprint = variable["value"].as_str().filter(|_| variable["name"] == StaticPod::FINGERPRINT_VARIABLE);
-    let is_current = |found: &String| found == fingerprint.unwrap_or_default();
-    ensure!(running.iter().all(is_current), "its former process is still running");
+    let has_fingerprint = variable["name"] == StaticPod::FINGERPRINT_VARIABLE;
+    let fingerprint = if has_fingerprint { variable["value"].as_str() } else { None };
+    let is_current = |actual: &String| actual == fingerprint.unwrap_or_default();
+    ensure!(running.iter().all(is_current), "its old process is still running");
 
     let probe = match fingerprint {
         Some(_) => Some(container["readinessProbe"]["httpGet"].clone()),
@@ -65,9 +69,10 @@ pub async fn check(component: Component) -> Result<()> {
     if answer.status().is_success() {
         return Ok(());
     }
-    let (status, said) = (answer.status(), answer.text().await.unwrap_or_default());
-    let failing: Vec<_> = said.lines().filter(|line| line.starts_with("[-]")).take(3).collect();
-    bail!("it answers {status} {}", failing.join("; "))
+    let status = answer.status();
+    let body = answer.text().await.unwrap_or_default();
+    let failing: Vec<_> = body.lines().filter(|line| line.starts_with("[-]")).take(3).collect();
+    bail!("its readiness check returned {status} {}", failing.join("; "))
 }
 
 /// Waits for each component in the order in which they depend on each other.
@@ -102,7 +107,7 @@ pub async fn await_ready(component: Component, within: Duration) -> Result<()> {
     }
 }
 
-/// How the container ended, unless it runs or has not run yet with this manifest and this kubelet.
+/// Returns how the container last exited, unless it is running or has not run yet with this manifest and this kubelet.
 fn latest_exit(component: Component) -> Option<ContainerExit> {
     let is_its_own = |log: &PathBuf| log.parent().is_some_and(|folder| folder.ends_with(component.name()));
     let log = logs_of(component.name()).into_iter().rfind(is_its_own)?;
@@ -110,7 +115,7 @@ fn latest_exit(component: Component) -> Option<ContainerExit> {
     // Logs outlast their pod and a reboot, and a kubelet that has just started tries again at once.
     let manifest_written = modified(Path::new(&component.manifest_path()))?;
     let relevant_since = manifest_written.max(systemd::started_at(units::KUBELET)?);
-    // The runtime makes the log a moment before it starts the process.
+    // The runtime creates the log a moment before it starts the process.
     let is_starting = log.metadata().ok()?.len() == 0;
     if is_starting || modified(&log)? < relevant_since || !running(component).is_empty() {
         return None;
@@ -120,14 +125,14 @@ fn latest_exit(component: Component) -> Option<ContainerExit> {
     Some(ContainerExit { restart_count, fatal_line: error_line::fatal(&tail(&log, LINES_SEARCHED)) })
 }
 
-/// Takes the manifest away, and waits until kubelet has stopped the process.
+/// Removes the manifest, and waits until kubelet has stopped the process.
 pub async fn stop(_: Permit, component: Component) -> Result<()> {
     unless_missing(fs_err::remove_file(component.manifest_path()))?;
     await_stopped(component).await
 }
 
-/// Like [`stop`], but also has kubelet forget the pod. While it knows one, it starts no other of that name, and then
-/// only after a pause of up to 15 seconds.
+/// Like [`stop`], but also waits until kubelet has forgotten the pod. Otherwise kubelet would start the next pod of
+/// that name only after a pause of up to 15 seconds.
 pub async fn make_way(permit: Permit, component: Component) -> Result<()> {
     stop(permit, component).await?;
     let is_its_folder = |folder: &PathBuf| {
@@ -156,18 +161,18 @@ pub async fn await_stopped(component: Component) -> Result<()> {
     Ok(())
 }
 
-/// The log files of the `kube-system` pods whose names start so, oldest first.
+/// Returns the log files of the `kube-system` pods whose names start with `pod`, oldest first.
 pub fn logs_of(pod: &str) -> Vec<PathBuf> {
     let is_wanted =
         |folder: &PathBuf| folder.to_string_lossy().starts_with(&format!("/var/log/pods/kube-system_{pod}"));
     let mut logs: Vec<_> =
         entries("/var/log/pods").into_iter().filter(is_wanted).flat_map(entries).flat_map(entries).collect();
     logs.retain(|log| log.extension().is_some_and(|extension| extension == "log"));
-    logs.sort_by_key(|log| log.metadata().and_then(|found| found.modified()).ok());
+    logs.sort_by_key(|log| log.metadata().and_then(|metadata| metadata.modified()).ok());
     logs
 }
 
-/// The pod's fatal error or its last lines. If it never ran, they are kubelet's.
+/// Returns the pod's fatal error or the end of its log. If the pod never ran, it returns the end of kubelet's log.
 pub fn last_words(pod: &str) -> String {
     match logs_of(pod).last() {
         Some(log) => error_line::fatal(&tail(log, LINES_SEARCHED)).unwrap_or_else(|| tail(log, 12)),

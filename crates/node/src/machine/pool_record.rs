@@ -1,4 +1,5 @@
-//! What the pool's settings have changed on this machine, so that a setting which leaves the spec can be undone.
+//! Records what the pool's settings have changed on this machine, so that a setting which leaves the spec can be
+//! undone.
 //!
 //! Each change is recorded before it is made.
 
@@ -22,12 +23,12 @@ const VERSION: u32 = 1;
 #[serde(rename_all = "camelCase")]
 pub struct PoolRecord {
     version: u32,
-    /// By path, the owner of the file that was there. The journal has the rest of that file.
+    /// The owner of the pre-existing file at each path. The journal has that file's content and mode.
     pub files: BTreeMap<String, Option<Owner>>,
     pub packages: InstalledByPool,
-    /// Those that were not loaded before.
+    /// The kernel modules that were not loaded before.
     pub modules: BTreeSet<String>,
-    /// By the path below `/proc/sys`.
+    /// The sysctls, by their path below `/proc/sys`.
     pub sysctls: BTreeMap<String, SysctlRecord>,
 }
 
@@ -42,7 +43,7 @@ pub struct Owner {
 pub struct SysctlRecord {
     /// The value before the pool set it, unless it cannot be read.
     pub former: Option<String>,
-    /// There is none until the kernel has taken a value.
+    /// The value that was written. It is `None` until the kernel has accepted one.
     pub written: Option<String>,
     /// How the kernel spells the written value, such as `1-3` for `1,2,3`.
     pub read_back: Option<String>,
@@ -50,8 +51,8 @@ pub struct SysctlRecord {
 
 impl Owner {
     pub fn of(path: &str) -> Option<Self> {
-        let found = fs_err::symlink_metadata(path).ok()?;
-        Some(Self { user: found.uid(), group: found.gid() })
+        let metadata = fs_err::symlink_metadata(path).ok()?;
+        Some(Self { user: metadata.uid(), group: metadata.gid() })
     }
 }
 
@@ -67,7 +68,7 @@ impl PoolRecord {
         disk.put(paths::POOL_RECORD, serde_json::to_vec_pretty(self)?, SECRET).map(drop)
     }
 
-    /// Puts back what was at `path` before the pool's file. From then on the path is no longer keelyard's.
+    /// Restores what was at `path` before the pool's file. From then on keelyard no longer manages the path.
     pub fn restore_file(&mut self, permit: Permit, disk: &mut Disk, path: &str) -> Result<()> {
         if disk.journal.knows(path) {
             disk.journal.undo_files(permit, |known| known == Path::new(path))?;
@@ -83,7 +84,7 @@ impl PoolRecord {
     }
 }
 
-/// The part of a reset that the journal cannot do. The journal puts the sysctls back.
+/// Does the part of a reset that the journal cannot do. The journal restores the sysctls.
 pub fn undo(permit: Permit, disk: &mut Disk) -> Result<()> {
     let mut record = PoolRecord::read(disk)?;
     if !record.packages.is_empty() {
@@ -106,7 +107,7 @@ pub fn reapply_sysctls(permit: Permit, disk: &Disk) -> Result<()> {
             && sysctl::read(&path) != setting.read_back
             && let Err(error) = sysctl::write(permit, &path, value)
         {
-            // The next plan shows it. A node that stays down would be worse.
+            // The next plan shows the difference. Failing here would keep kubelet from starting.
             eprintln!("{error:#}");
         }
     }

@@ -1,4 +1,4 @@
-//! Which resolv.conf pods get. A loopback server would be the pod's own, and send CoreDNS into a loop.
+//! Chooses the `resolv.conf` for pods. A loopback nameserver would point at the pod itself, and make CoreDNS loop.
 
 use std::net::IpAddr;
 
@@ -10,7 +10,7 @@ const RESOLVED: &str = "/run/systemd/resolve/resolv.conf";
 #[derive(Debug, PartialEq, Eq)]
 pub struct Resolver {
     pub path: &'static str,
-    /// What must be written there, when the machine has no fitting file.
+    /// The text to write to `path`, if the machine has no suitable file.
     pub text: Option<String>,
     pub has_server: bool,
 }
@@ -30,7 +30,7 @@ fn choose(system: &str, resolved: Option<&str>) -> Resolver {
     if usable(text) && kept.len() == text.lines().count() {
         return Resolver { path, text: None, has_server: true };
     }
-    // Given nothing at all, containerd copies the machine's file after all.
+    // The file is never empty, because containerd would then copy the machine's own file.
     let text = format!("options ndots:1\n{}\n", kept.join("\n"));
     Resolver { path: paths::POD_RESOLV_CONF, has_server: usable(&text), text: Some(text) }
 }

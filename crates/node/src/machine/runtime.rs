@@ -27,7 +27,7 @@ pub fn listening() -> Vec<&'static str> {
     KNOWN_SOCKETS.into_iter().filter(|socket| answers(socket)).collect()
 }
 
-/// The one socket among those found.
+/// Returns the only socket that was found. It fails if there are none or several.
 pub fn only(found: &[&str]) -> Result<String> {
     match found {
         [socket] => Ok((*socket).to_owned()),
@@ -47,7 +47,7 @@ pub fn is_system_containerd(socket: &str) -> bool {
     path_of(socket).trim_start_matches("/var") == "/run/containerd/containerd.sock"
 }
 
-/// The columns are type, id, platforms and status.
+/// Parses `ctr plugins list`, whose columns are the type, ID, platforms and status.
 fn lists_failed_cri(plugins: &str) -> bool {
     plugins.lines().any(|row| {
         let columns: Vec<_> = row.split_whitespace().collect();
@@ -55,14 +55,14 @@ fn lists_failed_cri(plugins: &str) -> bool {
     })
 }
 
-/// The first column is the name, and the last has the labels as in `a=1,b=2`. Names that are image ids are left out.
+/// Parses `ctr images list`. The first column is the name, and the last has the labels as in `a=1,b=2`. Names that are
+/// image IDs are left out.
 fn label_values(table: &str, label: &str) -> BTreeMap<String, String> {
     let row = |line: &str| {
         let mut columns = line.split_whitespace();
         let name = columns.next().filter(|name| !name.starts_with("sha256:"))?;
-        let value = columns
-            .flat_map(|column| column.split(','))
-            .find_map(|pair| pair.strip_prefix(label)?.strip_prefix('='))?;
+        let mut pairs = columns.flat_map(|column| column.split(','));
+        let value = pairs.find_map(|pair| pair.strip_prefix(label)?.strip_prefix('='))?;
         Some((name.to_owned(), value.to_owned()))
     };
     table.lines().filter_map(row).collect()
@@ -73,17 +73,17 @@ fn ctr_program() -> String {
     if Path::new(&own).exists() { own } else { "ctr".to_owned() }
 }
 
-/// containerd's part that Kubernetes uses.
+/// A client of containerd's `k8s.io` namespace, through `ctr`.
 pub struct Containerd {
     socket: String,
 }
 
 impl Containerd {
     const PINNED: &str = "io.cri-containerd.pinned";
-    /// Says why keelyard imported an image: `bundle` or `user`.
+    /// The label that says why keelyard imported an image: `bundle` or `user`.
     pub const ORIGIN: &str = "keelyard.io/origin";
 
-    /// `None` for another runtime.
+    /// Returns `None` if the socket belongs to another runtime.
     pub fn at(socket: &str) -> Option<Self> {
         socket.contains("containerd").then(|| Self { socket: path_of(socket).to_owned() })
     }
@@ -123,7 +123,7 @@ impl Containerd {
         self.images(&[&format!("labels.\"{}\"=={origin}", Self::ORIGIN)])
     }
 
-    /// The references that keelyard has imported from bundles. Quicker than [`Self::images_from`].
+    /// Returns the references of the images that were imported from bundles. It is faster than [`Self::images_from`].
     pub fn bundled(&self) -> Result<Vec<String>> {
         let list = self.query(&["images", "list", "--quiet", &format!("labels.\"{}\"==bundle", Self::ORIGIN)])?;
         Ok(list.lines().map(str::to_owned).collect())
@@ -138,17 +138,17 @@ impl Containerd {
     /// They are pinned, since no registry may be able to serve them again.
     pub fn import(&self, permit: Permit, archive: &str, origin: &str) -> Result<Vec<String>> {
         let arguments = self.addressed(&["images", "import", "--local", "-"]);
-        let said = command::run_with_input(permit, &ctr_program(), &arguments, image_archive::open(archive.as_ref())?)?;
+        let input = image_archive::open(archive.as_ref())?;
+        let output = command::run_with_input(permit, &ctr_program(), &arguments, input)?;
         let names: Vec<_> =
-            said.lines().filter_map(|line| line.strip_prefix("unpacking ")?.split(' ').next()).collect();
+            output.lines().filter_map(|line| line.strip_prefix("unpacking ")?.split(' ').next()).collect();
         if names.is_empty() {
             bail!("the archive holds no image with a name; save the image by its name and tag");
         }
+        let pinned_label = format!("{}=pinned", Self::PINNED);
+        let origin_label = format!("{}={origin}", Self::ORIGIN);
         for name in &names {
-            self.ctr(
-                permit,
-                &["images", "label", name, &format!("{}=pinned", Self::PINNED), &format!("{}={origin}", Self::ORIGIN)],
-            )?;
+            self.ctr(permit, &["images", "label", name, &pinned_label, &origin_label])?;
         }
         Ok(names.into_iter().map(str::to_owned).collect())
     }
@@ -163,8 +163,8 @@ impl Containerd {
         let has_digest = |list: &[(String, String)], digest: &str| list.iter().any(|(_, other)| other == digest);
         let is_alias = |name: &str| name.starts_with("sha256:") || name.contains("@sha256:");
         for image @ (name, digest) in &self.images(&[])? {
-            if unwanted.contains(image) || (is_alias(name) && has_digest(unwanted, digest) && !has_digest(kept, digest))
-            {
+            let is_unwanted_alias = is_alias(name) && has_digest(unwanted, digest) && !has_digest(kept, digest);
+            if unwanted.contains(image) || is_unwanted_alias {
                 self.ctr(permit, &["images", "remove", name])?;
             }
         }

@@ -1,4 +1,4 @@
-//! Where SELinux enforces, systemd starts no program that carries the label of `/opt` or `/var`.
+//! Labels keelyard's binaries. When SELinux is enforcing, systemd starts no binary with the label of `/opt` or `/var`.
 
 use std::io::Write;
 
@@ -11,14 +11,14 @@ const ATTRIBUTE: &str = "security.selinux";
 const PROGRAM: &str = "system_u:object_r:bin_t:s0";
 const RUNTIME: &str = "system_u:object_r:container_runtime_exec_t:s0";
 
-/// The directories that `fixfiles` skips. It is what relabels a machine at boot.
+/// The directories that `fixfiles` skips. That tool relabels a machine at boot.
 pub const RELABEL_EXCLUSIONS: &str = "/etc/selinux/fixfiles_exclude_dirs";
 
 pub fn is_enforcing() -> bool {
     std::fs::read_to_string("/sys/fs/selinux/enforce").is_ok_and(|mode| mode.trim() == "1")
 }
 
-/// The text of [`RELABEL_EXCLUSIONS`] with `folder` added. `None` if it is there already.
+/// Returns the text of [`RELABEL_EXCLUSIONS`] with `folder` added, or `None` if it is already listed.
 pub fn excluding(exclusions: &str, folder: &str) -> Option<String> {
     if exclusions.lines().any(|line| line.trim() == folder) {
         return None;
@@ -26,7 +26,7 @@ pub fn excluding(exclusions: &str, folder: &str) -> Option<String> {
     Some(exclusions.lines().chain([folder]).flat_map(|line| [line, "\n"]).collect())
 }
 
-/// Each of a program's link and file that lacks its label, with that label.
+/// Returns those of a binary's link and file that lack their label, each with the label that it needs.
 pub fn unlabelled<'a>(program: &str, link: &'a str, file: &'a str) -> Vec<(&'a str, &'static str)> {
     if !is_enforcing() {
         return Vec::new();
@@ -40,22 +40,23 @@ pub fn label(_: Permit, path: &str, label: &str) -> Result<()> {
         .with_context(|| format!("cannot give {path} the SELinux label {label}"))
 }
 
-/// The runtime gets what the distribution's own has, so that its files and containers are labelled as the policy expects.
+/// The runtime gets the same label as the distribution's package, so that its files and containers are labelled as the
+/// policy expects.
 fn label_of(program: &str, is_known: impl Fn(&str) -> bool) -> &'static str {
     let is_runtime = program.starts_with("containerd") || program == "runc";
     if is_runtime && is_known(RUNTIME) { RUNTIME } else { PROGRAM }
 }
 
-/// The kernel refuses this write for a label that the policy lacks.
+/// Returns whether the policy defines the label. The kernel rejects this write for one that it does not.
 fn is_known(label: &str) -> bool {
-    let judge = std::fs::File::options().write(true).open("/sys/fs/selinux/context");
-    judge.and_then(|mut judge| judge.write(label.as_bytes())).is_ok()
+    let opened = std::fs::File::options().write(true).open("/sys/fs/selinux/context");
+    opened.and_then(|mut file| file.write(label.as_bytes())).is_ok()
 }
 
 fn has(path: &str, label: &str) -> bool {
-    let mut found = [0; 256];
-    let length = lgetxattr(path, ATTRIBUTE, &mut found[..]).unwrap_or_default();
-    String::from_utf8_lossy(&found[..length]).trim_end_matches('\0') == label
+    let mut buffer = [0; 256];
+    let length = lgetxattr(path, ATTRIBUTE, &mut buffer[..]).unwrap_or_default();
+    String::from_utf8_lossy(&buffer[..length]).trim_end_matches('\0') == label
 }
 
 #[cfg(test)]

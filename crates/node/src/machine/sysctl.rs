@@ -11,7 +11,7 @@ pub fn file(path: &str) -> PathBuf {
     Path::new("/proc/sys").join(path)
 }
 
-/// With one space between its words. There is none if the setting does not exist, or can only be written.
+/// Returns the value with normalized whitespace, or `None` if the sysctl does not exist or is write-only.
 pub fn read(path: &str) -> Option<String> {
     std::fs::read_to_string(file(path)).ok().as_deref().map(normalized)
 }
@@ -22,7 +22,7 @@ pub fn normalized(value: &str) -> String {
 
 pub fn write(_: Permit, path: &str, value: &str) -> Result<()> {
     let opened = std::fs::File::options().write(true).open(file(path));
-    // Without the line's end, an empty value would be no write at all.
+    // Without the newline, an empty value would be no write at all.
     let written = opened.and_then(|mut setting| setting.write_all(format!("{value}\n").as_bytes()));
-    written.with_context(|| format!("the kernel does not take `{value}` for {}", file(path).display()))
+    written.with_context(|| format!("the kernel does not accept `{value}` for {}", file(path).display()))
 }

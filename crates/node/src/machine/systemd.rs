@@ -1,3 +1,5 @@
+//! Queries and controls systemd units, and reads their logs.
+
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -24,7 +26,7 @@ pub fn enabling_link(unit: &str) -> String {
     format!("{UNITS}/multi-user.target.wants/{unit}")
 }
 
-/// Where the machine's own packages or its owner have put this unit.
+/// Returns the path of the unit's file, wherever a package or the administrator has installed it.
 pub fn installed(unit: &str) -> Option<String> {
     [UNITS, "/run/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"]
         .iter()
@@ -62,7 +64,7 @@ pub fn launch(permit: Permit, verb: &str, unit: &str) -> Result<()> {
     control(permit, verb, unit)
 }
 
-/// Has systemd read a drop-in of `unit` that was just written, unless it has done so by itself.
+/// Reloads systemd for a drop-in of `unit` that was just written, unless systemd has already loaded it.
 pub fn load_drop_in(permit: Permit, unit: &str, path: &str) -> Result<()> {
     let state = properties(unit, "LoadState,DropInPaths,NeedDaemonReload");
     let is_read = state.contains(path) && property(&state, "NeedDaemonReload") == Some("no");
@@ -81,7 +83,7 @@ pub fn log(unit: &str, lines: usize) -> String {
 
 /// When the unit's present run began, if it runs.
 pub fn started_at(unit: &str) -> Option<SystemTime> {
-    // systemd makes this link anew for each run, which saves asking it.
+    // systemd recreates this link for each invocation, which saves a call to systemctl.
     std::fs::symlink_metadata(format!("/run/systemd/units/invocation:{unit}")).ok()?.modified().ok()
 }
 
@@ -94,11 +96,11 @@ pub struct UnitState {
 
 pub fn state(unit: &str) -> UnitState {
     let properties = properties(unit, "NRestarts,SubState,Job");
-    let has_job = property(&properties, "Job").is_some_and(|job| !job.is_empty());
+
     let has_failed = property(&properties, "SubState") == Some("failed");
     UnitState {
         restarts: property(&properties, "NRestarts").and_then(|count| count.parse().ok()).unwrap_or_default(),
-        has_failed: has_failed && !has_job,
+        has_failed: has_failed && !has_job(&properties),
     }
 }
 
@@ -114,9 +116,7 @@ pub fn is_wanted_running(unit: &str) -> bool {
         return true;
     }
     let state = properties(unit, "ActiveState,Job");
-    state
-        .lines()
-        .any(|line| line == "ActiveState=active" || line.strip_prefix("Job=").is_some_and(|job| !job.is_empty()))
+    property(&state, "ActiveState") == Some("active") || has_job(&state)
 }
 
 /// Waits until systemd has carried out a start that it has queued. It starts nothing itself.
@@ -131,9 +131,12 @@ pub fn await_start(unit: &str) {
 
 /// A unit that keeps exiting has a job again and again, so only a first start counts.
 fn is_starting(properties: &str) -> bool {
-    let has_job = property(properties, "Job").is_some_and(|job| !job.is_empty());
     let has_exited = property(properties, "NRestarts").is_some_and(|count| count != "0");
-    has_job && !has_exited
+    has_job(properties) && !has_exited
+}
+
+fn has_job(properties: &str) -> bool {
+    property(properties, "Job").is_some_and(|job| !job.is_empty())
 }
 
 fn property<'a>(properties: &'a str, name: &str) -> Option<&'a str> {

@@ -1,6 +1,6 @@
-//! The files that a roll has replaced, as they were. Each is saved before it changes, so the log outlasts a kill.
+//! Keeps the files that a roll replaces. Each is saved before it changes, so the log survives a kill.
 //!
-//! The journal keeps what the machine had before keelyard. This keeps what it had before one roll.
+//! The journal keeps what the machine had before keelyard. The undo log keeps what it had before one roll.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
@@ -30,14 +30,14 @@ struct Saved {
     files: BTreeMap<String, Former>,
 }
 
-/// Its file exists from a roll's first change until the roll has succeeded or has been undone.
+/// The log's file exists from a roll's first change until the roll has succeeded or has been rolled back.
 pub struct UndoLog {
     file: PathBuf,
     saved: Saved,
 }
 
 impl UndoLog {
-    /// Goes on with the log of an interrupted roll, if there is one.
+    /// Continues the log of an interrupted roll, if there is one.
     pub fn open(file: impl Into<PathBuf>) -> Result<Self> {
         let file = file.into();
         let saved = match unless_missing(fs_err::read(&file))? {
@@ -51,7 +51,7 @@ impl UndoLog {
         self.saved.files.is_empty()
     }
 
-    /// The programs that the former links lead to, which must stay in the store.
+    /// Returns the binaries that the previous links point to, which must stay in the store.
     pub fn link_targets(&self) -> impl Iterator<Item = String> {
         self.saved.files.values().filter_map(|former| match former {
             Former::Link { target } => Some(target.clone()),
@@ -67,10 +67,10 @@ impl UndoLog {
         }
         let former = match unless_missing(fs_err::symlink_metadata(path))? {
             None => Former::Absent,
-            Some(found) if found.is_symlink() => {
+            Some(metadata) if metadata.is_symlink() => {
                 Former::Link { target: fs_err::read_link(path)?.to_string_lossy().into_owned() }
             }
-            Some(found) => Former::File { hex: hex::encode(fs_err::read(path)?), mode: found.mode() & 0o7777 },
+            Some(metadata) => Former::File { hex: hex::encode(fs_err::read(path)?), mode: metadata.mode() & 0o7777 },
         };
         self.saved.files.insert(name, former);
         write_atomically(&self.file, serde_json::to_vec(&self.saved)?, SECRET)

@@ -1,4 +1,4 @@
-//! What all waits on a node share: they publish their reason, and end when the runtime or kubelet keeps exiting.
+//! The common part of all waits on a node: they publish their reason, and fail if the runtime or kubelet crash-loops.
 
 use std::time::{Duration, Instant};
 
@@ -19,7 +19,7 @@ const POLL_HEALTH_EVERY: Duration = Duration::from_millis(25);
 
 pub struct Wait {
     started: Instant,
-    /// The same moment by the journal's clock.
+    /// The start by the wall clock, which journald uses.
     started_at: Timestamp,
     reason: WaitReason,
     health: HealthCheck,
@@ -29,7 +29,7 @@ pub struct Wait {
 }
 
 impl Wait {
-    /// For something that needs this service, and those below it.
+    /// Starts a wait for something that needs this service and its dependencies.
     pub fn depending_on(service: Service) -> Self {
         Self {
             started: Instant::now(),
@@ -46,7 +46,7 @@ impl Wait {
         self.started.elapsed()
     }
 
-    /// Says why the wait goes on. It fails if going on is pointless.
+    /// Publishes why the wait continues. It fails if a service that the wait depends on is in a crash loop.
     pub async fn still_waiting(&mut self, reason: &str) -> Result<()> {
         if self.elapsed() < self.next_check {
             return Ok(());
@@ -57,7 +57,7 @@ impl Wait {
                 self.next_check = self.elapsed() + CHECK_EVERY;
             }
             Err(down) => {
-                // It is the deeper cause.
+                // The unhealthy service is the root cause, so its reason replaces the caller's.
                 self.reason.publish(&down.reason);
                 self.fail_on_crash_loop(&down)?;
                 self.next_check = self.elapsed() + ASK_SYSTEMD_EVERY;
@@ -116,7 +116,7 @@ pub async fn until_healthy(service: Service, within: Duration, stable_for: Durat
     }
 }
 
-/// Runs work that has a deadline of its own, and needs pods to run.
+/// Runs work that has its own timeout and needs running pods. It fails early if the runtime or kubelet crash-loops.
 pub async fn during<T>(reason: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
     let watch = async {
         let mut wait = Wait::depending_on(Service::Kubelet);

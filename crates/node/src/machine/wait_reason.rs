@@ -1,6 +1,6 @@
 //! Lets a waiting request tell other processes why it waits.
 //!
-//! Each has a file, which it keeps locked. The kernel drops the lock when the process dies, however that happens.
+//! Each request has a file, which it keeps locked. The kernel drops the lock when the process dies for any reason.
 
 use std::fs::{File, TryLockError};
 use std::io::{self, Write};
@@ -19,15 +19,15 @@ pub struct WaitReason {
 }
 
 impl WaitReason {
-    /// It writes nothing until there is a reason.
+    /// No file is written until a reason is published.
     pub fn new(folder: impl AsRef<Path>) -> Self {
         Self { path: folder.as_ref().join(std::process::id().to_string()), published: None }
     }
 
     /// A failure is ignored, since the wait matters more than its description.
     pub fn publish(&mut self, reason: &str) {
-        let is_news = self.published.as_ref().is_none_or(|(text, _)| text != reason);
-        if is_news && let Ok(file) = self.write(reason) {
+        let has_changed = self.published.as_ref().is_none_or(|(text, _)| text != reason);
+        if has_changed && let Ok(file) = self.write(reason) {
             self.published = Some((reason.to_owned(), file));
         }
     }

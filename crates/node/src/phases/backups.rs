@@ -1,3 +1,5 @@
+//! Sets up scheduled backups on a control-plane node.
+
 use std::num::NonZeroUsize;
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! The container runtime and its images.
+//! Installs and configures containerd, and imports the node's images.
 
 use anyhow::{Result, bail};
 use keelyard_engine::Action;
@@ -50,12 +50,12 @@ pub async fn runtime(run: &mut Run<'_>) -> Result<()> {
 }
 
 fn write_files(run: &mut Run) -> Result<Vec<String>> {
-    let own_unit = systemd::installed(units::CONTAINERD).filter(|_| !is_bundled(run));
+    let own_unit = if is_bundled(run) { None } else { systemd::installed(units::CONTAINERD) };
     let mut inputs = vec![CONFIG.to_owned()];
     match &own_unit {
         Some(path) => {
-            let is_noted = |entry: &Entry| matches!(entry, Entry::Borrowed { .. });
-            if !run.disk.journal.entries().iter().any(is_noted) {
+            let is_unit_entry = |entry: &Entry| matches!(entry, Entry::Borrowed { .. });
+            if !run.disk.journal.entries().iter().any(is_unit_entry) {
                 let active = systemd::is_active(units::CONTAINERD);
                 run.disk.journal.add(Entry::Borrowed { unit: units::CONTAINERD.into(), active })?;
             }
@@ -65,7 +65,7 @@ fn write_files(run: &mut Run) -> Result<Vec<String>> {
             for folder in ["/var/lib/containerd", "/run/containerd", "/opt/containerd"] {
                 run.disk.journal.before_filling(folder.as_ref())?;
             }
-            // containerd makes it when it starts.
+            // containerd creates this directory when it starts.
             run.disk.journal.before_making(paths::CNI_CONFIG.as_ref())?;
             for program in ["containerd", "containerd-shim-runc-v2", "runc"] {
                 inputs.push(install::link(run, program)?);
@@ -84,7 +84,7 @@ fn write_files(run: &mut Run) -> Result<Vec<String>> {
     Ok(inputs)
 }
 
-/// Gives the config's text and the owner's folder of registries, and sees to it that the unit reads that config.
+/// Returns the config's text and the host's own registry directory, and makes sure that the unit reads that config.
 fn prepare_config(run: &mut Run, own_unit: Option<&str>, inputs: &mut Vec<String>) -> Result<(String, Option<String>)> {
     let release = run.setup.node.release();
     let conditions = run.outcome.facts.conditions.clone();
@@ -96,13 +96,13 @@ fn prepare_config(run: &mut Run, own_unit: Option<&str>, inputs: &mut Vec<String
         uses_bin_dirs: false,
     };
     let (mut before, version) = match own_unit {
-        // From the owner's file each time, so that a setting which the spec drops goes away.
+        // Each run starts from the host's original file, so that a setting which leaves the spec disappears.
         Some(_) => (run.disk.journal.original(CONFIG)?.unwrap_or_default(), 2),
         None => (String::new(), if release.containerd.major >= 2 { 3 } else { 2 }),
     };
 
-    // A node keeps the config that an earlier keelyard gave it until containerd must restart anyway, or else a new
-    // keelyard would roll it. But a unit that reads another file ignores `registries`, and that is repaired.
+    // A node keeps the config of an earlier keelyard until containerd must restart anyway, so that upgrading keelyard
+    // rolls no node. The exception is a unit that reads another file, because it ignores `registries`.
     let may_be_ignoring_registries = own_unit.is_some() && !setup.registries.is_empty();
     if unit::was_ever_started(run, units::CONTAINERD)?
         && run.disk.read(DROP_IN)?.is_none()
@@ -114,9 +114,14 @@ fn prepare_config(run: &mut Run, own_unit: Option<&str>, inputs: &mut Vec<String
     }
 
     wanted.uses_bin_dirs = own_unit.is_none() && release.containerd >= HAS_BIN_DIRS;
-    match own_unit.map(containerd_unit::other_config).transpose()?.flatten() {
+    let other_config = match own_unit {
+        Some(unit_path) => containerd_unit::other_config(unit_path)?,
+        None => None,
+    };
+    match other_config {
         Some(other) => {
-            before = containerd_config::moved_from(&other.path, &run.disk.text(&other.path)?.unwrap_or_default())?;
+            let text = run.disk.text(&other.path)?.unwrap_or_default();
+            before = containerd_config::moved_from(&other.path, &text)?;
             containerd_unit::redirect(run, &other)?;
             inputs.push(DROP_IN.to_owned());
         }
@@ -128,21 +133,18 @@ fn prepare_config(run: &mut Run, own_unit: Option<&str>, inputs: &mut Vec<String
 
 /// containerd reads these files at each pull, so they need no restart.
 fn registries(run: &mut Run, folder: &str) -> Result<()> {
-    let files: Vec<_> = run
-        .setup
-        .registries
-        .iter()
-        .flat_map(|(host, registry)| containerd_config::host_files(folder, host, registry))
-        .collect();
-    let dropped: Vec<_> = (run.disk.journal.entries().iter().filter_map(Entry::path))
-        .filter(|path| {
-            path.starts_with(folder)
-                && path.is_file()
-                && !files.iter().any(|(kept, _)| path.as_os_str() == kept.as_str())
-        })
-        .map(|path| path.to_string_lossy().into_owned())
-        .filter(|path| !run.setup.pool.files.contains_key(path))
-        .collect();
+    let mut files = Vec::new();
+    for (host, registry) in &run.setup.registries {
+        files.extend(containerd_config::host_files(folder, host, registry));
+    }
+    let mut dropped = Vec::new();
+    for path in run.disk.journal.entries().iter().filter_map(Entry::path) {
+        let name = path.to_string_lossy().into_owned();
+        let is_wanted = files.iter().any(|(kept, _)| *kept == name) || run.setup.pool.files.contains_key(&name);
+        if path.starts_with(folder) && path.is_file() && !is_wanted {
+            dropped.push(name);
+        }
+    }
     for path in dropped {
         match run.disk.journal.original(&path)? {
             Some(text) => put_host_file(run, &path, &text)?,
@@ -177,7 +179,7 @@ pub fn images(run: &mut Run) -> Result<()> {
         return Ok(());
     };
     if !runtime::answers(&socket) {
-        // On a machine that is still booting, systemd is about to start it.
+        // On a machine that is still booting, systemd is about to start containerd.
         systemd::await_start(units::CONTAINERD);
     }
     let is_running = containerd.answers();
@@ -205,7 +207,7 @@ pub fn images(run: &mut Run) -> Result<()> {
 }
 
 pub fn remove_former_images(run: &mut Run) -> Result<()> {
-    // Housekeeping is no change to plan, and needs no runtime where there is none.
+    // This cleanup is not shown in a plan, and is skipped if no runtime is running.
     let Some(permit) = run.permit() else { return Ok(()) };
     let socket = socket(run).ok().filter(|socket| runtime::answers(socket));
     let Some(containerd) = socket.as_deref().and_then(Containerd::at) else { return Ok(()) };

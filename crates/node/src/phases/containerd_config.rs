@@ -1,4 +1,4 @@
-//! containerd's settings for Kubernetes, laid over whatever its owner has set.
+//! Edits containerd's `config.toml` for Kubernetes, and keeps the host's other settings.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -21,7 +21,8 @@ pub struct Wanted<'a> {
     pub uses_bin_dirs: bool,
 }
 
-/// The new text, and the owner's own folder of registries if there is one. `version` is for a file that names none.
+/// Returns the new text, and the host's own registry directory if the file names one. `version` applies to a file that
+/// names no version.
 pub fn edit(before: &str, version: i64, wanted: &Wanted) -> Result<(String, Option<String>)> {
     let mut config: DocumentMut = before.parse().context("containerd's config.toml is not TOML")?;
     let version = match config.get("version").and_then(Item::as_integer) {
@@ -75,15 +76,15 @@ pub fn edit(before: &str, version: i64, wanted: &Wanted) -> Result<(String, Opti
     }
     for (host, registry) in wanted.registries {
         if let Some((user, password)) = &registry.login {
-            let asked = &login_host(host, registry);
-            set(&[images, "registry", "configs", asked, "auth", "username"], user.as_str().into())?;
-            set(&[images, "registry", "configs", asked, "auth", "password"], password.as_str().into())?;
+            let server = &login_host(host, registry);
+            set(&[images, "registry", "configs", server, "auth", "username"], user.as_str().into())?;
+            set(&[images, "registry", "configs", server, "auth", "password"], password.as_str().into())?;
         }
     }
     Ok((config.to_string(), own_folder))
 }
 
-/// The text of the config at `path`, for use in another folder: its imports are relative to its own.
+/// Returns the config at `path` with absolute imports, so that it also works from another directory.
 pub fn moved_from(path: &str, text: &str) -> Result<String> {
     let mut config: DocumentMut = text.parse().with_context(|| format!("containerd's config {path} is not TOML"))?;
     let folder = Path::new(path).parent().unwrap_or(Path::new("/"));
@@ -100,7 +101,7 @@ pub fn login_host(host: &str, registry: &Registry) -> String {
     server.split("://").last().and_then(|rest| rest.split('/').next()).unwrap_or(host).to_owned()
 }
 
-/// The path and text of each file that tells containerd how to reach one registry.
+/// Returns the path and text of each file that tells containerd how to reach one registry.
 pub fn host_files(folder: &str, host: &str, registry: &Registry) -> Vec<(String, String)> {
     let quoted = |text: &str| Value::from(text).to_string();
     let name = if host == ANY_REGISTRY { DEFAULT_FOLDER } else { host };
@@ -116,12 +117,17 @@ pub fn host_files(folder: &str, host: &str, registry: &Registry) -> Vec<(String,
             hosts += "override_path = true\n";
         }
     }
-    let ca_file = registry.ca.clone().map(|pem| (ca_path, pem));
-    ca_file.into_iter().chain([(format!("{folder}/{name}/hosts.toml"), hosts)]).collect()
+    let mut files = Vec::new();
+    if let Some(pem) = &registry.ca {
+        files.push((ca_path, pem.clone()));
+    }
+    files.push((format!("{folder}/{name}/hosts.toml"), hosts));
+    files
 }
 
 fn server_url(host: &str) -> String {
-    format!("https://{}", if host == "docker.io" { "registry-1.docker.io" } else { host })
+    let server = if host == "docker.io" { "registry-1.docker.io" } else { host };
+    format!("https://{server}")
 }
 
 fn lookup<'a>(config: &'a DocumentMut, path: &[&str]) -> Option<&'a Item> {

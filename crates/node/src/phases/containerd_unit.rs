@@ -1,6 +1,6 @@
-//! A machine's own `containerd.service` that reads another config than the usual one, as Flatcar's does.
+//! Handles a pre-existing `containerd.service` that reads its config from an unusual path, as Flatcar's does.
 //!
-//! That file may be read-only. So keelyard starts from it, writes the usual one, and points the unit there.
+//! That file may be read-only. So keelyard writes an edited copy to the usual path, and points the unit there.
 
 use std::collections::BTreeMap;
 
@@ -12,21 +12,21 @@ use crate::machine::disk::PUBLIC;
 use crate::machine::systemd;
 
 pub const CONFIG: &str = "/etc/containerd/config.toml";
-/// Drop-ins apply in the order of their names, and this one must come after the owner's `override.conf`.
+/// Drop-ins apply in the order of their names, and this one must come after the host's `override.conf`.
 pub const DROP_IN: &str = "/etc/systemd/system/containerd.service.d/zz-keelyard-config.conf";
 
 #[derive(Debug, PartialEq)]
 pub struct OtherConfig {
-    /// The file that the owner's unit names.
+    /// The file that the host's unit names.
     pub path: String,
-    /// The owner's `ExecStart`, with [`CONFIG`] in that file's place.
+    /// The host's `ExecStart`, with [`CONFIG`] in that file's place.
     command: String,
 }
 
-/// `None` if the unit at `unit_path`, with its owner's drop-ins, reads [`CONFIG`].
+/// Returns `None` if the unit at `unit_path`, with the host's drop-ins, reads [`CONFIG`].
 pub fn other_config(unit_path: &str) -> Result<Option<OtherConfig>> {
     let mut text = std::fs::read_to_string(unit_path).with_context(|| format!("cannot read {unit_path}"))?;
-    // Those that keelyard writes itself come and go within a run.
+    // keelyard's own drop-in is skipped, because it hides the original command.
     for path in systemd::drop_ins(units::CONTAINERD).iter().filter(|path| *path != DROP_IN) {
         text += "\n";
         text += &std::fs::read_to_string(path).unwrap_or_default();
@@ -34,7 +34,7 @@ pub fn other_config(unit_path: &str) -> Result<Option<OtherConfig>> {
     find_in(&text, |path| std::fs::read_to_string(path).ok())
 }
 
-/// Has the unit read [`CONFIG`] from its next start on.
+/// Makes the unit read [`CONFIG`] from its next start on.
 pub fn redirect(run: &mut Run, other: &OtherConfig) -> Result<()> {
     run.put_showing(DROP_IN, &format!("[Service]\nExecStart=\nExecStart={}\n", other.command), PUBLIC)?;
     // Not every version of systemd notices a new folder of drop-ins by itself.
@@ -62,15 +62,15 @@ fn find_in(unit: &str, read: impl Fn(&str) -> Option<String>) -> Result<Option<O
     }
     let variables: BTreeMap<_, _> = assignments.iter().filter_map(|line| unquoted(line).split_once('=')).collect();
 
-    let mut words: Vec<_> = command.split_whitespace().map(str::to_owned).collect();
+    let mut args: Vec<_> = command.split_whitespace().map(str::to_owned).collect();
     let is_flag = |word: &str| ["--config", "-config", "-c"].contains(&word.split('=').next().unwrap_or_default());
-    let Some(flag) = words.iter().rposition(|word| is_flag(unquoted(word))) else { return Ok(None) };
-    let value = match words[flag].split_once('=') {
+    let Some(flag) = args.iter().rposition(|word| is_flag(unquoted(word))) else { return Ok(None) };
+    let value = match args[flag].split_once('=') {
         Some((_, value)) => value.to_owned(),
-        None if flag + 1 < words.len() => words.remove(flag + 1),
+        None if flag + 1 < args.len() => args.remove(flag + 1),
         None => return Ok(None),
     };
-    words[flag] = format!("--config {CONFIG}");
+    args[flag] = format!("--config {CONFIG}");
 
     let value = unquoted(&value);
     let path = match value.strip_prefix('$') {
@@ -79,10 +79,10 @@ fn find_in(unit: &str, read: impl Fn(&str) -> Option<String>) -> Result<Option<O
         })?,
         None => value,
     };
-    Ok((path != CONFIG).then(|| OtherConfig { path: path.to_owned(), command: words.join(" ") }))
+    Ok((path != CONFIG).then(|| OtherConfig { path: path.to_owned(), command: args.join(" ") }))
 }
 
-/// The values that are in force. An empty one drops those before it.
+/// Returns the effective values of a key. As in systemd, an empty value resets those before it.
 fn values_of<'a>(unit: &'a str, key: &str) -> Vec<&'a str> {
     let mut values = Vec::new();
     for (_, value) in unit.lines().filter_map(|line| line.split_once('=')).filter(|(name, _)| name.trim() == key) {

@@ -1,4 +1,4 @@
-//! Certificates and kubeconfigs. One that still fits is kept, so that nothing restarts.
+//! Writes certificates and kubeconfigs. A certificate that is still valid is kept, so that nothing restarts.
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -13,12 +13,13 @@ use crate::machine::disk::{PUBLIC, SECRET};
 pub fn write(run: &mut Run, group: Phase) -> Result<()> {
     let setup = run.setup;
     let phases = run.phases.only(&[group]);
-    for credential in setup.credentials.iter().filter(|one| phases.has(one.phase)) {
+    for credential in setup.credentials.iter().filter(|credential| phases.has(credential.phase)) {
         run.phase = credential.phase;
         match &credential.form {
             Form::File { path, text, secret } => run.put(path, text, if *secret { SECRET } else { PUBLIC })?,
             Form::Pair { stem, leaf } => {
-                let (cert_path, key_path) = (format!("{stem}.crt"), format!("{stem}.key"));
+                let cert_path = format!("{stem}.crt");
+                let key_path = format!("{stem}.key");
                 let existing = run.disk.text(&cert_path)?.zip(run.disk.text(&key_path)?);
                 let (pair, why) = choose(run, existing.map(|(cert, key)| KeyPair { cert, key }), leaf);
                 let cert = Certificate::from_pem(&pair.cert)?.to_pem() + &leaf.chain;
@@ -29,8 +30,8 @@ pub fn write(run: &mut Run, group: Phase) -> Result<()> {
             Form::Kubeconfig { path, cluster, server, user, trust, leaf } => {
                 let existing = run.disk.text(path)?.and_then(|text| Kubeconfig::parse(&text).ok());
                 let (pair, why) = choose(run, existing.and_then(|file| file.embedded_client().cloned()), leaf);
-                let action =
-                    run.disk.put(path, Kubeconfig::embedded(cluster, server, trust, user, pair).render(), SECRET)?;
+                let kubeconfig = Kubeconfig::embedded(cluster, server, trust, user, pair);
+                let action = run.disk.put(path, kubeconfig.render(), SECRET)?;
                 run.note(action, "kubeconfig", path, why);
             }
             Form::KubeletClient { leaf } => {
@@ -48,14 +49,15 @@ pub fn write(run: &mut Run, group: Phase) -> Result<()> {
     Ok(())
 }
 
-/// The pair to use and, if that is the fresh one, why the existing one had to go.
+/// Returns the pair to use and, if that is the new one, the reason for replacing the existing one.
 fn choose(run: &Run, existing: Option<KeyPair>, fresh: &Leaf) -> (KeyPair, Vec<FieldChange>) {
     let Some(existing) = existing else { return (fresh.pair.clone(), Vec::new()) };
-    let unfit = why_replace(&existing, &fresh.pair, &fresh.signer, Timestamp::now()).map(|reason| reason.to_string());
     let issued = Certificate::from_pem(&existing.cert).ok().map(|cert| cert.issued());
     let is_rotated = issued.zip(run.setup.issued_after).is_some_and(|(issued, limit)| issued < limit);
-    match unfit.or_else(|| is_rotated.then(|| "due for rotation".to_owned())) {
-        Some(why) => (fresh.pair.clone(), vec![FieldChange::new("certificate", why, "renewed")]),
-        None => (existing, Vec::new()),
-    }
+    let why = match why_replace(&existing, &fresh.pair, &fresh.signer, Timestamp::now()) {
+        Some(reason) => reason.to_string(),
+        None if is_rotated => "due for rotation".to_owned(),
+        None => return (existing, Vec::new()),
+    };
+    (fresh.pair.clone(), vec![FieldChange::new("certificate", why, "renewed")])
 }

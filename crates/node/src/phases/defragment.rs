@@ -1,4 +1,4 @@
-//! Gives the free space of this node's etcd member back to the disk.
+//! Defragments this node's etcd member.
 
 use anyhow::Result;
 use keelyard_engine::{Action, FieldChange};
@@ -6,7 +6,7 @@ use keelyard_engine::{Action, FieldChange};
 use super::Run;
 use crate::tasks::members;
 
-/// The member serves nothing meanwhile, so the change disturbs the node.
+/// The member serves no requests meanwhile, so the change is reported as disruptive.
 pub async fn own_member(run: &mut Run<'_>) -> Result<()> {
     if let Some(permit) = run.permit() {
         members::defragment(permit).await?;

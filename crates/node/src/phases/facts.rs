@@ -51,8 +51,9 @@ async fn inspect_control_plane(facts: &mut Facts) {
     let (checks, health) = tokio::join!(futures::future::join_all(Component::ALL.map(pods::check)), members::health());
     facts.etcd = health.ok();
     facts.control_plane_ready = checks.iter().all(Result::is_ok);
-    let passes_probe = Component::ALL.iter().zip(&checks).any(|(one, check)| *one == Component::Etcd && check.is_ok());
-    // A member whose certificates have expired still calls itself ready, and lets nobody in.
+    let passes_probe =
+        Component::ALL.iter().zip(&checks).any(|(component, check)| *component == Component::Etcd && check.is_ok());
+    // A member whose certificates have expired still reports that it is ready, but rejects every client.
     facts.etcd_ready = passes_probe && (facts.control_plane_ready || facts.etcd.is_some());
 }
 

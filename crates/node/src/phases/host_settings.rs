@@ -1,4 +1,4 @@
-//! What pods need of the host, whichever network they use: kernel limits, forwarding, and a way past its firewall.
+//! Host settings that every pod network needs: kernel limits, IP forwarding, and rules in the host's firewall.
 
 use std::path::Path;
 
@@ -39,14 +39,16 @@ pub fn raise_inotify_limits(run: &mut Run) -> Result<()> {
 
 fn configure_network_managers(run: &mut Run) -> Result<()> {
     let cni = run.setup.node.network.cni;
-    // networkd needs no reload, since it reads the file at the moment when it would do the harm.
+    // networkd needs no reload, because it reads the file whenever it would otherwise remove routes or rules.
     if let Some(text) = network_managers::networkd(cni) {
         run.put_showing(paths::NETWORKD_CONFIG, text, PUBLIC)?;
     }
-    let is_installed = Path::new("/etc/NetworkManager").is_dir();
-    let Some(text) = network_managers::network_manager(cni).filter(|_| is_installed) else { return Ok(()) };
+    if !Path::new("/etc/NetworkManager").is_dir() {
+        return Ok(());
+    }
+    let Some(text) = network_managers::network_manager(cni) else { return Ok(()) };
     run.put_showing(paths::NETWORK_MANAGER_CONFIG, &text, PUBLIC)?;
-    // On a node that runs pods, the file waits for NetworkManager's next start, so that no device in use changes hands.
+    // On a node that runs pods, the file applies at NetworkManager's next start, so that no device in use is disturbed.
     if let Some(permit) = run.permit()
         && !unit::was_ever_started(run, units::KUBELET)?
         && systemd::is_active(NETWORK_MANAGER)

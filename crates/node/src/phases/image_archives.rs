@@ -1,4 +1,4 @@
-//! The archives that the spec lists under `images`.
+//! Imports the archives that the spec lists under `images`.
 //!
 //! Each image of an archive is labelled with the archive's digest and its number of images. So containerd itself
 //! knows whether an archive has been imported, and whether all of it is still there.

@@ -1,4 +1,4 @@
-//! Programs: each is a link into the store, so that a new version takes one atomic step.
+//! Installs the node's binaries. Each is a link into the store, so that a new version is switched in atomically.
 
 use std::path::Path;
 
@@ -23,7 +23,7 @@ pub fn programs(run: &mut Run) -> Result<()> {
     if is_writable && !Path::new(KUBECTL).exists() {
         run.disk.link(KUBECTL, &kubectl)?;
     }
-    // Copies, since other networks' installers write over them. A plugin that is there is its owner's choice.
+    // CNI plugins are copied, because other networks' installers overwrite them. A pre-existing plugin is kept.
     for plugin in CNI_PLUGINS {
         let path = format!("{}/{plugin}", paths::CNI_BIN);
         if !Path::new(&path).exists() {
@@ -35,7 +35,7 @@ pub fn programs(run: &mut Run) -> Result<()> {
     Ok(())
 }
 
-/// The policy does not know the programs' labels, so a relabel would take them away and no service would start.
+/// The SELinux policy does not know the binaries' labels, so a relabel would remove them and no service would start.
 fn exclude_from_relabelling(run: &mut Run) -> Result<()> {
     if !selinux::is_enforcing() {
         return Ok(());
@@ -49,18 +49,22 @@ fn exclude_from_relabelling(run: &mut Run) -> Result<()> {
 
 fn stored(run: &mut Run, program: &str) -> Result<String> {
     let setup = run.setup;
-    run.blob(setup.programs.get(program).with_context(|| format!("the bundle has no {program}"))?)
+    let sha256 = setup.programs.get(program).with_context(|| format!("the bundle has no {program}"))?;
+    run.blob(sha256)
 }
 
-/// Gives the link's path.
+/// Links a binary from the store into keelyard's `bin` directory, and returns the link's path.
 pub fn link(run: &mut Run, program: &str) -> Result<String> {
-    let (path, target) = (format!("{}/{program}", paths::BIN), stored(run, program)?);
-    let action = run.disk.link(&path, &target)?;
+    let path = format!("{}/{program}", paths::BIN);
+    let target = stored(run, program)?;
+    let mut action = run.disk.link(&path, &target)?;
     let unlabelled = selinux::unlabelled(program, &path, &target);
     if let Some(permit) = run.permit() {
         unlabelled.iter().try_for_each(|(path, label)| selinux::label(permit, path, label))?;
     }
-    let action = action.or((!unlabelled.is_empty()).then_some(Action::Update));
+    if action.is_none() && !unlabelled.is_empty() {
+        action = Some(Action::Update);
+    }
     run.note(action, "program", program, Vec::new());
     Ok(path)
 }
@@ -68,7 +72,7 @@ pub fn link(run: &mut Run, program: &str) -> Result<String> {
 pub fn tidy(run: &mut Run) -> Result<()> {
     let mut linked: Vec<_> = entries(paths::BIN).into_iter().filter_map(link_target).collect();
     for service in Service::ALL {
-        // An interrupted roll may still go back to these.
+        // An interrupted roll may still roll back to these binaries.
         linked.extend(service_roll::undo_log(service)?.link_targets());
     }
     let offered = join_service::offered_blobs(run);
@@ -76,7 +80,7 @@ pub fn tidy(run: &mut Run) -> Result<()> {
     let wanted: Vec<_> = wanted.map(|blob| paths::stored(blob)).collect();
     for blob in entries(paths::STORE) {
         let blob = blob.to_string_lossy().into_owned();
-        // Uploads are none of the cluster's settings, so removing them is no change to plan.
+        // Uploaded blobs are not part of the cluster's settings, so a plan does not show their removal.
         if !linked.contains(&blob) && !wanted.contains(&blob) {
             run.disk.remove_unjournaled(blob)?;
         }

@@ -1,3 +1,5 @@
+//! Sets up the join service on a control-plane node.
+
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::path::Path;
@@ -29,7 +31,8 @@ pub fn serve(run: &mut Run) -> Result<()> {
         cluster_id: join.cluster_id.clone(),
         authority: join.authority.clone(),
         cloud: join.cloud.clone(),
-        // GCE's load balancer sends packets on under its own address.
+        // The service listens on every address, because GCE's load balancer forwards packets with its own as the
+        // destination.
         listen: (Ipv4Addr::UNSPECIFIED, ports::JOIN.port).into(),
         api_server: format!("https://{}:{}", Ipv4Addr::LOCALHOST, ports::API_PROXY.port),
         offer: paths::JOIN_OFFER.into(),
@@ -43,7 +46,7 @@ pub fn serve(run: &mut Run) -> Result<()> {
     unit::start_if_needed(run, units::JOIN_SERVICE, &inputs, false).map(drop)
 }
 
-/// What the store must keep for workers: the blobs on offer now, and those that are about to be.
+/// Returns the blobs that the store must keep for workers: those in the current offer, and those in the next.
 pub fn offered_blobs(run: &Run) -> BTreeSet<String> {
     let present = Offer::read(Path::new(paths::JOIN_OFFER)).ok();
     let offers = present.iter().chain(run.setup.join.as_ref().map(|join| &join.offer));

@@ -1,3 +1,5 @@
+//! Writes kubelet's configuration and unit, and starts it.
+
 use anyhow::Result;
 use keelyard_engine::{FieldChange, diff};
 use keelyard_model::node_files::credential_provider::CloudRegistry;
@@ -13,7 +15,7 @@ use crate::machine::journal::Entry;
 use crate::machine::pods::parse_yaml;
 use crate::machine::{resolver, runtime, systemd};
 
-/// Folders that kubelet and the pods of the control plane make when they are missing.
+/// Folders that kubelet and the pods of the control plane create when they are missing.
 const MADE_BY_KUBELET: [&str; 6] =
     ["/etc/pki", "/etc/ssl/certs", "/var/log/pods", "/var/log/containers", "/var/lib/cni", paths::AUDIT_LOGS];
 
@@ -36,8 +38,9 @@ fn write_files(run: &mut Run) -> Result<Vec<String>> {
     }
     run.disk.folder(paths::MANIFESTS)?;
     run.disk.folder(paths::KUBELET_DROP_INS)?;
-    let mut made = MADE_BY_KUBELET.iter().chain(&hardening::PUBLIC_PKI_FOLDERS);
-    made.try_for_each(|folder| run.disk.journal.before_making(folder.as_ref()))?;
+    for folder in MADE_BY_KUBELET.iter().chain(&hardening::PUBLIC_PKI_FOLDERS) {
+        run.disk.journal.before_making(folder.as_ref())?;
+    }
     let mode = if node.kubernetes.hardening { SECRET } else { PUBLIC };
     let config = config(run, resolver.path)?;
     remove_stale_checkpoints(run, &config)?;
@@ -61,25 +64,28 @@ fn write_files(run: &mut Run) -> Result<Vec<String>> {
         // The node replaces this file when it renews, which must not look like a change that still needs a restart.
         inputs.retain(|path| path != paths::KUBELET_CERT);
     }
-    inputs.extend(registry.map(|_| paths::CREDENTIAL_PROVIDER_CONFIG.to_owned()));
+    if registry.is_some() {
+        inputs.push(paths::CREDENTIAL_PROVIDER_CONFIG.to_owned());
+    }
     inputs.extend(proxy::configure(run, units::KUBELET)?);
     Ok(inputs)
 }
 
 fn config(run: &Run, resolv_conf: &str) -> Result<Value> {
-    let (node, facts) = (&run.setup.node, &run.outcome.facts);
+    let node = &run.setup.node;
+    let facts = &run.outcome.facts;
     let config = node_files::kubelet_config(node, &facts.conditions, &containerd::socket(run)?, resolv_conf);
     let capacity = Capacity { cpus: facts.cpus, memory_bytes: facts.memory_bytes };
     Ok(node_files::with_pool_settings(config, &node.kubernetes, &run.setup.pool.kubelet, &facts.conditions, capacity))
 }
 
-/// It comes before the new configuration is written, so that a run which is killed in between does it again.
+/// This must run before the new configuration is written, so that a run which is killed in between repeats it.
 fn remove_stale_checkpoints(run: &mut Run, config: &Value) -> Result<()> {
     let Some(before) = run.disk.text(paths::KUBELET_CONFIG)?.as_deref().and_then(parse_yaml) else { return Ok(()) };
     for (file, fields) in CHECKPOINTS {
         if fields.iter().any(|field| before[*field] != config[*field]) {
             let path = format!("{}/{file}", paths::KUBELET_DATA);
-            // It is kubelet's file, which a reset must not bring back.
+            // The checkpoint is journaled as created, so that a reset does not restore it.
             if !run.disk.journal.knows(&path) {
                 run.disk.journal.add(Entry::Created(path.clone().into()))?;
             }

@@ -1,5 +1,7 @@
 //! Sets up the service by which a node renews its certificates and defragments etcd.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use keelyard_model::node_files::{self, paths, units};
 use keelyard_protocol::{Setup, etcd};
@@ -30,8 +32,12 @@ pub fn install(run: &mut Run) -> Result<()> {
 fn config(setup: &Setup) -> Config {
     let node = &setup.node;
     let is_control_plane = node.role == Role::ControlPlane;
-    let restarted = [node_files::api_server, node_files::controller_manager, node_files::scheduler];
-    let pods = restarted.into_iter().filter(|_| is_control_plane).map(|pod_of| pod_of(node));
+    let mut static_pod_inputs = BTreeMap::new();
+    if is_control_plane {
+        for pod in [node_files::api_server(node), node_files::controller_manager(node), node_files::scheduler(node)] {
+            static_pod_inputs.insert(pod.component, pod.inputs);
+        }
+    }
     let defragments = is_control_plane && setup.etcd.auto_defragment;
     Config {
         version: FORMAT_VERSION,
@@ -39,6 +45,6 @@ fn config(setup: &Setup) -> Config {
         role: node.role,
         lifetime: setup.certificates.auto_renew.then_some(setup.certificates.lifetime),
         etcd_quota: defragments.then(|| etcd::quota(&node.kubernetes.extra_args.etcd)),
-        static_pod_inputs: pods.map(|pod| (pod.component, pod.inputs)).collect(),
+        static_pod_inputs,
     }
 }

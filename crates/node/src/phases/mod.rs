@@ -1,4 +1,4 @@
-//! The phases that change a node itself. Each looks at what is there, and changes only the difference.
+//! The phases that change a node. Each observes what is there, and changes only the difference.
 
 mod backups;
 mod containerd;
@@ -75,7 +75,7 @@ pub async fn converge(request: Converge) -> Result<Outcome> {
     Ok(run.outcome)
 }
 
-/// The selected phases that a node of this role runs, in order. Those that run as one are named by their group.
+/// Returns the selected phases that a node of this role runs, in order. Phases that run together appear as their group.
 fn steps(phases: Selection, role: Role) -> Vec<Phase> {
     let mut phases = phases.with_trait(Trait::RunsOnNode);
     if role != Role::ControlPlane {
@@ -97,7 +97,7 @@ fn is_static_pod(step: &Phase) -> bool {
 
 /// Static pods cannot roll without a kubelet, so a broken one is repaired first.
 ///
-/// A healthy one comes after them, since it must never be newer than the API server.
+/// A healthy kubelet is rolled after them, because it must never be newer than the API server.
 fn move_kubelet_before_static_pods(steps: &mut [Phase]) {
     let first_pod = steps.iter().position(is_static_pod);
     let kubelet = steps.iter().position(|step| *step == Phase::KubeletStart);
@@ -112,7 +112,7 @@ pub(crate) fn has_etcd_data() -> bool {
     !entries(format!("{}/member/wal", paths::ETCD_DATA)).is_empty()
 }
 
-/// The lines that go and those that come.
+/// Describes a change by the lines that are removed and those that are added.
 fn changed_lines(old: &str, new: &str) -> FieldChange {
     let only_in = |one: &str, other: &str| -> Vec<String> {
         let known: HashSet<_> = other.lines().collect();
@@ -138,7 +138,7 @@ struct Run<'a> {
     detect_afresh: bool,
     disk: Disk,
     outcome: Outcome,
-    /// The one that is running.
+    /// The phase that is running.
     phase: Phase,
 }
 
@@ -175,12 +175,13 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// What every change outside [`Self::disk`] needs. A dry run gets none.
+    /// Returns the permit that every change outside [`Self::disk`] needs. A dry run gets none.
     fn permit(&self) -> Option<Permit> {
         Gate::of(self.mode).permit()
     }
 
-    /// For what a dry run must assume, since earlier phases have not really run. It guards no change.
+    /// Tells a phase to assume the effects of earlier phases, which a dry run has not applied. Use [`Self::permit`] to
+    /// guard a change.
     fn is_dry_run(&self) -> bool {
         self.permit().is_none()
     }
@@ -198,7 +199,7 @@ impl Run<'_> {
         self.outcome.changes.last_mut().map(|(_, change)| change)
     }
 
-    /// Reports that a program starts or, which disturbs the node, starts anew.
+    /// Reports that a service or pod starts or restarts. A restart is disruptive for the node.
     fn note_start(&mut self, action: Action, kind: &str, name: &str, fields: Vec<FieldChange>) {
         let node = self.setup.node.name.clone();
         if let Some(change) = self.note(Some(action), kind, name, fields)
@@ -215,12 +216,12 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Writes a file, and reports the lines that go and come.
+    /// Writes a file, and reports the removed and added lines.
     fn put_showing(&mut self, path: &str, text: &str, mode: u32) -> Result<()> {
         self.put_describing(path, text, mode, |old| old.map(|old| changed_lines(old, text)).into_iter().collect())
     }
 
-    /// Writes a file. If that is a change, `describe` makes its fields from the former text.
+    /// Writes a file. If that is a change, `describe` builds its fields from the previous text.
     fn put_describing(
         &mut self,
         path: &str,
@@ -241,7 +242,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// The path of a blob in the store. A dry run asks for one that is missing.
+    /// Returns the path of a blob in the store. A dry run reports a missing blob, so that keelyard uploads it.
     fn blob(&mut self, sha256: &str) -> Result<String> {
         let path = paths::stored(sha256);
         if !Path::new(&path).exists() {

@@ -1,3 +1,5 @@
+//! Sets up the node's firewall, metadata redirect, API proxy, API VIP and pod network.
+
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::Result;
@@ -28,7 +30,7 @@ pub fn firewall(run: &mut Run) -> Result<()> {
     keep_loaded(run, "firewall", firewall::TABLE, paths::FIREWALL, script)
 }
 
-/// kubelet's unit loads it too, before each start.
+/// Loads the rules that redirect pods' metadata requests. kubelet's unit also loads them before each start.
 pub fn metadata_redirect(run: &mut Run) -> Result<()> {
     let Some(script) = metadata::of(&run.setup.node) else {
         run.remove(&drop_in_path("redirect"))?;
@@ -47,13 +49,15 @@ fn drop_in_path(kind: &str) -> String {
     format!("{}.d/keelyard-{kind}.conf", systemd::unit_path(units::NFTABLES))
 }
 
-/// Loads the script in `file`, unless the kernel's table is as that left it. nftables.service is made to load it too.
+/// Loads the script in `file`, unless the kernel's table is unchanged since the last load. A drop-in makes
+/// nftables.service load it too.
 fn keep_loaded(run: &mut Run, kind: &str, table: &str, file: &str, script: &str) -> Result<()> {
-    let (drop_in_path, drop_in) = (drop_in_path(kind), units::nftables_drop_in(file));
+    let drop_in_path = drop_in_path(kind);
+    let drop_in = units::nftables_drop_in(file);
     let drop_in_is_new = run.disk.text(&drop_in_path)?.as_ref() != Some(&drop_in);
     run.put_showing(&drop_in_path, &drop_in, PUBLIC)?;
     let as_loaded = format!("{}/{kind}-as-loaded", paths::NODE_STATE);
-    // nft words a table in its own way, so a change by hand shows only against what it said after loading.
+    // nft prints a table in its own format, so drift shows only against the listing taken just after loading.
     let state = || format!("{script}{drop_in}{}", network::loaded_table(table).unwrap_or_default());
     let before = run.disk.text(&as_loaded)?;
     if drop_in_is_new || before.as_ref().is_none_or(|before| *before != state()) {
@@ -90,7 +94,7 @@ pub fn api_proxy(run: &mut Run) -> Result<()> {
     api_vip(run)
 }
 
-/// A service of its own, since the proxy runs without any capability.
+/// The VIP has its own service, because the API proxy runs without any capability.
 fn api_vip(run: &mut Run) -> Result<()> {
     let Some(address) = run.setup.api_vip else {
         unit::remove(run, units::API_VIP)?;
@@ -110,7 +114,7 @@ fn api_vip(run: &mut Run) -> Result<()> {
     unit::keep_running(run, units::API_VIP, &[paths::NODE_PROGRAM])
 }
 
-/// Lets the node be Ready as soon as kubelet starts. From then on the agent keeps the network.
+/// Sets up the pod network, so that the node is Ready as soon as kubelet starts. From then on the agent maintains it.
 pub async fn pod_network(run: &mut Run<'_>) -> Result<()> {
     host_settings::converge(run)?;
     run.disk.folder(paths::CNI_CONFIG)?;

@@ -1,4 +1,4 @@
-//! The pool's `files`. No plan shows their content, which may be secret.
+//! Writes the pool's `files`. No plan shows their content, which may be secret.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -37,14 +37,14 @@ fn put(run: &mut Run, record: &mut PoolRecord, path: &str, file: &PoolFile) -> R
     let content = BASE64_STANDARD.decode(&file.content)?;
     let present = match run.disk.read(path) {
         Ok(present) => present,
-        // A folder may be in the way. An inspection that failed would make `apply` pass over the node.
+        // A directory may be in the way. If the inspection failed, `apply` would skip the node.
         Err(_) if run.is_dry_run() => {
             run.note(Some(Action::Update), "file", path, Vec::new());
             return Ok(());
         }
         Err(error) => return Err(error),
     };
-    let mode = Path::new(path).metadata().ok().map(|found| found.permissions().mode() & 0o7777);
+    let mode = Path::new(path).metadata().ok().map(|metadata| metadata.permissions().mode() & 0o7777);
     if present.as_ref() == Some(&content) && mode == Some(file.mode) {
         return Ok(());
     }

@@ -1,4 +1,4 @@
-//! The pool's `kernelModules` and `sysctls`. Each takes effect at once, and a file makes it outlast a reboot.
+//! Applies the pool's `kernelModules` and `sysctls`. Each takes effect at once, and a file makes it outlast a reboot.
 //!
 //! A node that is a container shares its kernel. It loads no module, and sets only the sysctls of its own namespace.
 
@@ -53,12 +53,11 @@ pub fn set_sysctls(run: &mut Run) -> Result<()> {
         set(run, &mut record, path, name, value)?;
     }
 
-    let line = |(name, value): (&String, &String)| match can_set(name) {
-        true => format!("{name} = {value}"),
-        false => format!("{SKIPPED} {name} = {value}"),
+    let line = |(name, value): (&String, &String)| {
+        if can_set(name) { format!("{name} = {value}") } else { format!("{SKIPPED} {name} = {value}") }
     };
     put_lines(run, paths::POOL_SYSCTLS, &Vec::from_iter(all.iter().map(line)))?;
-    // A limit that the pool no longer sets is keelyard's to raise again.
+    // keelyard raises a limit again once the pool no longer sets it.
     if dropped.iter().any(|path| path.starts_with("fs/inotify/")) {
         host_settings::raise_inotify_limits(run)?;
     }
@@ -91,7 +90,9 @@ fn write(
     present: Option<String>,
 ) -> Result<()> {
     let file = sysctl::file(path);
-    if let Some(present) = present.as_ref().filter(|_| !run.disk.journal.knows(&file)) {
+    if let Some(present) = &present
+        && !run.disk.journal.knows(&file)
+    {
         run.disk.journal.add(Entry::Sysctl { path: file, value: format!("{present}\n") })?;
     }
     let unchanged = SysctlRecord { former: present, written: None, read_back: None };
@@ -104,22 +105,27 @@ fn write(
     record.save(&mut run.disk)
 }
 
-/// Gives a sysctl that has left the spec the value that it had before, unless Kubernetes needs the present one.
+/// Restores the original value of a sysctl that has left the spec, unless Kubernetes needs the current one.
 fn restore(run: &mut Run, record: &mut PoolRecord, path: &str) -> Result<()> {
     let is_needed = NETWORK_SYSCTLS.contains(&path) || KUBELET_SYSCTLS.iter().any(|(needed, _)| *needed == path);
-    let former = record.sysctls.remove(path).and_then(|known| known.former).filter(|_| !is_needed);
-    if let Some((former, present)) = former.zip(sysctl::read(path)).filter(|(former, present)| former != present) {
+    let former = record.sysctls.remove(path).and_then(|known| known.former);
+    if !is_needed
+        && let Some(former) = former
+        && let Some(present) = sysctl::read(path)
+        && former != present
+    {
         let fields = vec![FieldChange::new("value", present, former.as_str())];
         run.note(Some(Action::Update), "sysctl", &path.replace('/', "."), fields);
         if let Some(permit) = run.permit() {
-            // Some, such as kernel.modules_disabled, go back only at the next boot.
+            // The error is ignored, because some sysctls, such as `kernel.modules_disabled`, revert only at the next
+            // boot.
             let _ = sysctl::write(permit, path, &former);
         }
     }
     record.save(&mut run.disk)
 }
 
-/// Without lines there is no file.
+/// Writes the lines to a file, or removes the file if there are none.
 fn put_lines(run: &mut Run, path: &str, lines: &[String]) -> Result<()> {
     if lines.is_empty() {
         return run.remove(path);

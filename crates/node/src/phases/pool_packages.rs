@@ -1,4 +1,4 @@
-//! The pool's `packages`. They are installed if they are missing, and never upgraded.
+//! Installs the pool's `packages` if they are missing. They are never upgraded.
 
 use anyhow::{Context, Result, bail};
 use keelyard_engine::Action;
@@ -33,7 +33,7 @@ pub fn converge(run: &mut Run) -> Result<()> {
 
     let Some(permit) = run.permit() else { return Ok(()) };
     let manager = manager?;
-    // First, since a new package may conflict with the one that it replaces.
+    // Removal comes first, because a new package may conflict with the one that it replaces.
     if has_dropped {
         manager.remove_unwanted(permit, &mut record.packages, wanted)?;
         record.save(&mut run.disk)?;
@@ -42,7 +42,10 @@ pub fn converge(run: &mut Run) -> Result<()> {
         return Ok(());
     }
     install(run, permit, manager, &mut record, &missing).with_context(|| {
-        format!("cannot install {}; check the pool's `packages`, and the way to the mirror", missing.join(", "))
+        format!(
+            "cannot install {}; check the pool's `packages`, and that the node can reach its package mirror",
+            missing.join(", ")
+        )
     })
 }
 

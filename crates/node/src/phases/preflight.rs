@@ -1,3 +1,5 @@
+//! Checks that the machine can be a node.
+
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -10,19 +12,19 @@ use crate::machine::{is_installed, runtime};
 
 const CONTROLLERS: [&str; 4] = ["cpu", "cpuset", "memory", "pids"];
 const FIRST_BOOT_ADVICE: &str = "The machine should have installed that at its first boot; \
-    /var/log/cloud-init-output.log says why it did not. It needs a way out and a DNS server, which on OpenStack may \
+    /var/log/cloud-init-output.log says why it did not. It needs egress and a DNS server, which on OpenStack may \
     have to be named in `provider.openstack.dnsServers`.";
 
-/// What only the running machine can tell. Providers check the rest before they make anything.
+/// Checks what only the running machine can tell. Providers check the rest before they create anything.
 pub async fn check(run: &mut Run<'_>) -> Result<()> {
-    // A local node is asked within milliseconds of its boot.
+    // A local node gets its first request within milliseconds of its boot, when systemd may not be up yet.
     let deadline = Instant::now() + Duration::from_secs(30);
     while !run.is_dry_run() && !runtime::answers("/run/systemd/private") {
         ensure!(Instant::now() < deadline, "systemd is not running; a node needs it as its first process");
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
 
-    let mut faults = Vec::new();
+    let mut problems = Vec::new();
     let delegated = std::fs::read_to_string("/sys/fs/cgroup/cgroup.controllers").ok();
     for controller in CONTROLLERS {
         let present = match &delegated {
@@ -30,7 +32,7 @@ pub async fn check(run: &mut Run<'_>) -> Result<()> {
             None => Path::new("/sys/fs/cgroup").join(controller).exists(),
         };
         if !present {
-            faults.push(format!(
+            problems.push(format!(
                 "the cgroup controller `{controller}` is missing; turn it on in the kernel's command line"
             ));
         }
@@ -43,14 +45,15 @@ pub async fn check(run: &mut Run<'_>) -> Result<()> {
         tools.push(("iptables", "iptables"));
     }
     tools.retain(|(tool, _)| !is_installed(tool));
-    faults.extend(tools.iter().map(|(tool, package)| format!("`{tool}` is missing; install the package {package}")));
+    problems.extend(tools.iter().map(|(tool, package)| format!("`{tool}` is missing; install the package {package}")));
     if !tools.is_empty() && run.setup.node.cloud.is_some() {
-        faults.push(FIRST_BOOT_ADVICE.to_owned());
+        problems.push(FIRST_BOOT_ADVICE.to_owned());
     }
     let address = run.setup.node.address;
     if std::net::UdpSocket::bind((address, 0)).is_err() {
-        faults.push(format!("no link has the node's address {address}; give the host's `internalAddress`"));
+        problems
+            .push(format!("no network interface has the node's address {address}; give the host's `internalAddress`"));
     }
-    ensure!(faults.is_empty(), "{}", faults.join("\n"));
+    ensure!(problems.is_empty(), "{}", problems.join("\n"));
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Gives services the cluster's HTTP proxy.
+//! Configures services to use the cluster's HTTP proxy.
 //!
 //! The variables are in a file that only root reads, since `systemctl show` tells anyone a unit's `Environment`.
 
@@ -16,12 +16,12 @@ pub fn environment(run: &Run) -> Option<ProxyEnvironment> {
     Some(run.setup.proxy.clone()?.except([run.setup.node.address]))
 }
 
-/// Gives the paths whose change must restart the service. Without a proxy there are none.
+/// Configures a unit, and returns the paths whose change must restart it. Without a proxy there are none.
 pub fn configure(run: &mut Run, unit: &str) -> Result<Vec<String>> {
     let drop_in = systemd::proxy_drop_in(unit);
     let Some(proxy) = environment(run) else {
         run.remove(&drop_in)?;
-        // An inspection lists it once, and not for each service.
+        // This check makes a plan list the removal once, and not for each service.
         if run.disk.read(paths::PROXY_ENVIRONMENT)?.is_some() {
             run.remove(paths::PROXY_ENVIRONMENT)?;
         }

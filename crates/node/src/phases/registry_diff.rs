@@ -11,7 +11,7 @@ use toml_edit::{DocumentMut, Item};
 use super::containerd_config::{DEFAULT_FOLDER, login_host};
 use crate::machine::fingerprint;
 
-/// For a file in a registry's own folder. `None` stands for a file that does not exist.
+/// Describes a change to a file in a registry's directory. `None` stands for a file that does not exist.
 pub fn of_host_file(path: &str, old: Option<&str>, new: Option<&str>) -> Vec<FieldChange> {
     let path = Path::new(path);
     let folder = path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
@@ -43,7 +43,7 @@ fn without_login(url: &str) -> String {
     }
 }
 
-/// For `config.toml`. A login that the spec no longer has is named by the server that it was for.
+/// Describes the changed logins in `config.toml`. A login that the spec no longer has is named by its server.
 pub fn of_logins(old: &str, new: &str, registries: &BTreeMap<String, Registry>) -> Vec<FieldChange> {
     let old = logins(old);
     let new = logins(new);
@@ -59,7 +59,7 @@ pub fn of_logins(old: &str, new: &str, registries: &BTreeMap<String, Registry>) 
     servers.into_iter().filter(|server| old.get(*server) != new.get(*server)).map(describe).collect()
 }
 
-/// User name and password, by server.
+/// Returns the user name and password for each server.
 fn logins(config: &str) -> BTreeMap<String, [Option<String>; 2]> {
     let config: DocumentMut = config.parse().unwrap_or_default();
     let mut logins = BTreeMap::new();

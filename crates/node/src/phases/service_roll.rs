@@ -1,8 +1,9 @@
-//! Gives containerd or kubelet its new files. In a roll, one that does not become healthy gets the former ones back.
+//! Updates containerd or kubelet. In a roll, a service that does not become healthy is rolled back to its previous
+//! files.
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 use keelyard_model::node_files::paths;
 use keelyard_protocol::Mode;
@@ -16,7 +17,7 @@ use crate::machine::{error_line, systemd, wait};
 /// kubelet answers before it has started its container manager, which may still refuse the settings.
 const KUBELET_STABLE_FOR: Duration = Duration::from_secs(3);
 
-/// Writes a service's files. It gives the paths, besides the unit's, whose change needs a restart.
+/// Writes a service's files. It returns the paths, besides the unit's, whose change needs a restart.
 type WriteFiles = fn(&mut Run) -> Result<Vec<String>>;
 
 pub fn undo_log(service: Service) -> Result<UndoLog> {
@@ -33,7 +34,7 @@ pub async fn converge(run: &mut Run<'_>, service: Service, write_files: WriteFil
         return log.close(&mut run.disk);
     };
 
-    // A program that has never run has no former files to go back to.
+    // A service that has never run has no previous files to roll back to.
     if unit::was_ever_started(run, service.unit())? || super::takeover::is_adopted(run) {
         run.disk.undo_log = Some(log);
     }
@@ -57,8 +58,8 @@ pub async fn converge(run: &mut Run<'_>, service: Service, write_files: WriteFil
             log.restore(&mut run.disk)?;
             let name = service.name();
             let result = match start_and_await(run, service, &inputs, true, within).await {
-                Ok(()) => format!("{name} has its former settings back, and is healthy."),
-                Err(second) => format!("{name} has its former settings back, but {second:#}"),
+                Ok(()) => format!("{name} was rolled back to its previous settings, and is healthy."),
+                Err(second) => format!("{name} was rolled back to its previous settings, but {second:#}"),
             };
             run.outcome.rolled_back = Some(format!("{error:#}\n{result}"));
         }
@@ -77,7 +78,10 @@ async fn start_and_await(
     let fatal_line = || error_line::fatal(&systemd::log_since(service.unit(), began));
     let was_started = match unit::start_if_needed(run, service.unit(), inputs, must_restart) {
         Ok(was_started) => was_started,
-        Err(error) => return Err(fatal_line().map_or(error, |line| anyhow!("{} cannot start: {line}", service.name()))),
+        Err(error) => match fatal_line() {
+            Some(line) => bail!("{} cannot start: {line}", service.name()),
+            None => return Err(error),
+        },
     };
     let stable_for = match service {
         Service::Kubelet if was_started => KUBELET_STABLE_FOR,

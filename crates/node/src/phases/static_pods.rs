@@ -1,10 +1,10 @@
-//! etcd and the control plane: writes their manifests and, on a live node, rolls them one at a time.
+//! Writes the manifests of etcd and the control plane. On a live node it rolls them one at a time.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelyard_engine::{Action, diff};
 use keelyard_model::node_files::{self, Component, EtcdStart, StaticPod, paths, units};
@@ -19,7 +19,7 @@ use crate::machine::pods::{self, parse_yaml};
 use crate::machine::systemd;
 use crate::tasks::members;
 
-/// The files of the control plane as they last were ready. It exists only during a roll, and outlasts a kill.
+/// The control plane's files from when it was last ready. The record exists only during a roll, and survives a kill.
 #[derive(Serialize, Deserialize)]
 struct LastGood {
     version: u32,
@@ -31,17 +31,18 @@ const LAST_GOOD: &str = "/var/lib/keelyard-node/last-good.json";
 pub async fn write(run: &mut Run<'_>) -> Result<()> {
     let Mode::Roll { within } = run.mode else {
         put_all(run, None).await?;
-        // A plan shows this, so an interrupted roll is finished. Otherwise a later one would go back too far.
+        // A plan shows this removal, so an interrupted roll gets finished. A stale record would make a later roll go
+        // back too far.
         return run.remove(LAST_GOOD);
     };
     let last_good = remember(run)?;
     if let Err(error) = put_all(run, Some(within)).await {
         put_back(run, &last_good)
             .await
-            .with_context(|| format!("{error:#}\nThe former manifests cannot be put back"))?;
+            .with_context(|| format!("{error:#}\nThe previous manifests cannot be restored"))?;
         let result = match pods::await_all_ready(within).await {
-            Ok(()) => "The node has its former manifests back, and its control plane is ready.".to_owned(),
-            Err(second) => format!("The node has its former manifests back, but {second:#}"),
+            Ok(()) => "The node was rolled back to its previous manifests, and its control plane is ready.".to_owned(),
+            Err(second) => format!("The node was rolled back to its previous manifests, but {second:#}"),
         };
         run.outcome.rolled_back = Some(format!("{error:#}\n{result}"));
     }
@@ -53,13 +54,11 @@ async fn put_all(run: &mut Run<'_>, wait: Option<Duration>) -> Result<()> {
     if run.phases.has(Phase::EtcdLocal) {
         run.phase = Phase::EtcdLocal;
         let pod = etcd_pod(run)?;
-        let is_restart = run
-            .disk
-            .text(Component::Etcd.manifest_path())?
-            .is_some_and(|old| render(run, &pod).is_ok_and(|new| new != old));
+        let current = run.disk.text(Component::Etcd.manifest_path())?;
+        let is_restart = current.is_some_and(|old| render(run, &pod).is_ok_and(|new| new != old));
         let stops_api_server = is_restart && wait.is_some() && run.phases.has(Phase::ApiServer);
         if stops_api_server && let Some(permit) = run.permit() {
-            // The API server knows only this member, so its clients must have left before that stops.
+            // The API server uses only this member, so its clients must have moved before the member stops.
             members::stand_down(permit).await?;
         }
         run.disk.folder(paths::ETCD_DATA)?;
@@ -97,22 +96,24 @@ fn etcd_pod(run: &Run) -> Result<StaticPod> {
         let initial_cluster = flags["initial-cluster"].as_str()?.to_owned();
         Some(EtcdStart { initial_cluster, joins: flags["initial-cluster-state"] == "existing" })
     });
-    // A member that has data ignores these flags. One that has none must never start a cluster of its own by chance.
-    let with_data = || {
-        (run.outcome.facts.has_etcd_data || run.is_dry_run())
-            .then(|| EtcdStart { joins: true, ..EtcdStart::alone(node) })
+    // A member that has data ignores these flags. One without data must never bootstrap a new cluster by accident.
+    let start = match run.etcd.clone().or(first_start) {
+        Some(start) => start,
+        None if run.outcome.facts.has_etcd_data || run.is_dry_run() => {
+            EtcdStart { joins: true, ..EtcdStart::alone(node) }
+        }
+        None => bail!("this node is not an etcd member yet; run `keelyard apply` to add it"),
     };
-    let start = run.etcd.clone().or(first_start).or_else(with_data);
-    let start = start.context("this node is no member of etcd yet; `keelyard apply` makes it one")?;
     let mut pod = node_files::etcd(node, &start);
     if run.setup.certificates.auto_renew {
-        // etcd reads its own certificates at each handshake, so it runs on through a renewal. Its CA it reads once.
+        // etcd reloads its own certificates at each handshake, so a renewal needs no restart. It reads its CA only
+        // once.
         let own_pairs = ["server.crt", "server.key", "peer.crt", "peer.key"];
         pod.inputs.retain(|path| !own_pairs.iter().any(|file| path.ends_with(file)));
     }
-    // After an upgrade that was taken back, the data may be such as an older minor version refuses.
-    if let Some(present) =
-        existing.as_ref().map(image_of).filter(|present| etcd_minor(present) > etcd_minor(&pod.image))
+    // etcd is never downgraded, because after a rolled-back upgrade an older minor version may reject the data.
+    if let Some(present) = existing.as_ref().map(image_of)
+        && etcd_minor(present) > etcd_minor(&pod.image)
     {
         present.clone_into(&mut pod.image);
     }
@@ -127,7 +128,8 @@ fn render(run: &Run, pod: &StaticPod) -> Result<String> {
 }
 
 async fn put(run: &mut Run<'_>, pod: &StaticPod, wait: Option<Duration>) -> Result<()> {
-    let (path, text) = (pod.component.manifest_path(), render(run, pod)?);
+    let path = pod.component.manifest_path();
+    let text = render(run, pod)?;
     let present = run.disk.text(&path)?;
     let replaces_a_pod = present.as_ref() != Some(&text) && run.outcome.facts.has_kubelet;
     if replaces_a_pod
@@ -141,12 +143,8 @@ async fn put(run: &mut Run<'_>, pod: &StaticPod, wait: Option<Duration>) -> Resu
         let mut fields = before.map(|old| diff(&summary(&old), &summary(&pod.manifest("")))).unwrap_or_default();
         redact_secrets(&mut fields);
         proxy::hide_logins(&mut fields);
-        run.note_start(
-            if present.is_some() { Action::Update } else { Action::Create },
-            "static-pod",
-            pod.component.name(),
-            fields,
-        );
+        let action = if present.is_some() { Action::Update } else { Action::Create };
+        run.note_start(action, "static-pod", pod.component.name(), fields);
     }
     match wait {
         Some(within) => pods::await_ready(pod.component, within).await,
@@ -154,7 +152,7 @@ async fn put(run: &mut Run<'_>, pod: &StaticPod, wait: Option<Duration>) -> Resu
     }
 }
 
-/// What a person wants to know of a manifest.
+/// Returns the parts of a manifest that a plan shows.
 fn summary(manifest: &Value) -> Value {
     let container = &manifest["spec"]["containers"][0];
     let mut flags = BTreeMap::<&str, String>::new();
@@ -177,7 +175,9 @@ fn remember(run: &mut Run) -> Result<LastGood> {
     }
     let mut files = BTreeMap::new();
     for path in Component::ALL.map(Component::manifest_path).iter().chain(run.setup.control_plane_files.keys()) {
-        files.extend(run.disk.read(path)?.map(|content| (path.clone(), BASE64_STANDARD.encode(content))));
+        if let Some(content) = run.disk.read(path)? {
+            files.insert(path.clone(), BASE64_STANDARD.encode(content));
+        }
     }
     let last_good = LastGood { version: 1, files };
     run.disk.put(LAST_GOOD, serde_json::to_vec(&last_good)?, SECRET)?;
@@ -189,15 +189,16 @@ async fn put_back(run: &mut Run<'_>, last_good: &LastGood) -> Result<()> {
     for (path, content) in &last_good.files {
         let content = BASE64_STANDARD.decode(content)?;
         let present = run.disk.text(path)?.unwrap_or_default();
-        // A newer minor version may already have changed the data.
+        // etcd is not rolled back to an older minor version, because the newer one may already have changed the data.
         let minor = |text: &str| etcd_minor(image_of(&parse_yaml(text)?));
         if *path != etcd || minor(&present) <= minor(&String::from_utf8_lossy(&content)) {
-            let replaced =
-                Component::ALL.into_iter().find(|one| one.manifest_path() == *path && present.as_bytes() != content);
+            let replaced = Component::ALL
+                .into_iter()
+                .find(|component| component.manifest_path() == *path && present.as_bytes() != content);
             if let Some(component) = replaced
                 && let Some(permit) = run.permit()
             {
-                // If kubelet cannot stop it, the wait that follows says so.
+                // If kubelet cannot stop the pod, the wait that follows says so.
                 let _ = pods::make_way(permit, component).await;
             }
             run.disk.put(path, content, SECRET)?;

@@ -1,4 +1,4 @@
-//! Where the phases treat an adopted node differently.
+//! The steps in which the phases treat a node adopted from kubeadm differently.
 
 use anyhow::Result;
 use keelyard_model::node_files::units;
@@ -8,7 +8,7 @@ use super::Run;
 use crate::machine::disk::{PUBLIC, entries};
 use crate::machine::{kubeadm, systemd};
 
-/// In the order in which systemd prefers them.
+/// The directories of units, in systemd's order of precedence.
 const UNIT_FOLDERS: [&str; 4] =
     [systemd::UNITS, "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"];
 const MASK: &str = "# Written by keelyard. It hides a drop-in of this name, which started kubelet for kubeadm.\n";
@@ -40,7 +40,7 @@ fn sets_command(drop_in: &str) -> bool {
     drop_in.lines().filter_map(|line| line.split_once('=')).any(|(key, _)| key.trim() == "ExecStart")
 }
 
-/// The cluster's own pod network has put its plugins and its settings where the owner's config says.
+/// Keeps an adopted node's CNI directories, because its pod network has put its plugins and settings there.
 pub fn keep_cni_folders(run: &Run, original: &str, edited: String) -> Result<String> {
     if is_adopted(run) { with_cni_section_of(original, &edited) } else { Ok(edited) }
 }

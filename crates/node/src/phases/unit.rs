@@ -8,13 +8,13 @@ use super::Run;
 use crate::machine::disk::{PUBLIC, link_target};
 use crate::machine::systemd;
 
-/// Holds the fingerprint of what the service was last started with, so that a run which was killed between writing
-/// a file and restarting the service is finished by the next.
+/// Returns the file with the fingerprint that the service was last started with. If a run is killed between writing a
+/// file and restarting the service, the next run sees the difference and restarts it.
 fn stamp(unit: &str) -> String {
     format!("{}/started/{unit}", paths::NODE_STATE)
 }
 
-/// Writes the unit, and has it start at boot.
+/// Writes the unit, and enables it.
 pub fn install(run: &mut Run, unit: &str, text: &str) -> Result<()> {
     let path = systemd::unit_path(unit);
     run.put_showing(&path, text, PUBLIC)?;
@@ -51,7 +51,7 @@ pub fn start_if_needed(run: &mut Run, unit: &str, inputs: &[impl AsRef<str>], mu
         return Ok(false);
     }
     // On an adopted node, a service may run that keelyard has never started.
-    let has_run = started_with.is_some() || super::takeover::is_adopted(run) && systemd::is_wanted_running(unit);
+    let has_run = started_with.is_some() || (super::takeover::is_adopted(run) && systemd::is_wanted_running(unit));
     let action = if has_run && !is_current { Action::Update } else { Action::Create };
     run.note_start(action, "service", unit, Vec::new());
     if let Some(permit) = run.permit() {

@@ -9,7 +9,7 @@ use super::{changed_lines, redact_secrets};
 
 const COMMAND: &str = "ExecStart=";
 
-/// One field for each flag that differs, and one for any other lines that do.
+/// Returns one field for each flag that differs, and one for all other lines that differ.
 pub fn by_flags(old: &str, new: &str) -> Vec<FieldChange> {
     let mut fields = diff(&json!(flags(old)), &json!(flags(new)));
     redact_secrets(&mut fields);

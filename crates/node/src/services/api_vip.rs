@@ -1,6 +1,6 @@
-//! Keeps `apiVIP` on one control-plane node whose API server is ready. It asks the API nothing but that.
+//! Keeps `apiVIP` on one control-plane node whose API server is ready. Readiness is all that it asks of the API.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -29,7 +29,7 @@ const FAILURE_GRACE: Duration = Duration::from_millis(1400);
 const LIFETIME_SECONDS: u32 = 3;
 const RENEWAL_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Stored as JSON.
+/// The service's configuration, stored as JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Config {
@@ -50,21 +50,24 @@ impl Config {
     }
 
     fn candidacy(&self, health: Health) -> Candidacy {
-        let rank = rank(self.address, self.own, self.members.iter().copied());
+        let mut ranks = BTreeMap::new();
+        if health != Health::NeverReady {
+            ranks.insert(self.address, rank(self.address, self.own, self.members.iter().copied()));
+        }
         Candidacy {
             peers: self.members.iter().copied().filter(|member| *member != self.own).collect(),
             is_degraded: health != Health::Ready,
-            ranks: (health != Health::NeverReady).then_some((self.address, rank)).into_iter().collect(),
+            ranks,
         }
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Health {
-    /// Such as on a node that is still joining, of which the holder may not know yet.
+    /// The node claims nothing. It may still be joining, and then the holder does not know of it yet.
     NeverReady,
     Ready,
-    /// It keeps the address while no other server is ready, so that clients get errors and not silence.
+    /// The node keeps the address while no other server is ready, so that clients get errors and not timeouts.
     NotReady,
 }
 
@@ -95,7 +98,8 @@ pub async fn serve(config_file: &Path, stop: impl Future<Output = ()>) -> Result
 
 async fn keep_checking(config_file: &Path, latest: &watch::Sender<(Config, Health)>) -> Infallible {
     let mut readiness = Readiness::default();
-    let (mut file_errors, mut check_errors) = (ErrorLog::default(), ErrorLog::default());
+    let mut file_errors = ErrorLog::default();
+    let mut check_errors = ErrorLog::default();
     let mut ready_at = None;
     loop {
         let former = latest.borrow().0.clone();
@@ -123,8 +127,11 @@ async fn keep_electing(
     loop {
         let (config, health) = latest.borrow().clone();
         speaker.step(&config.candidacy(health));
-        let interface = speaker.interface_of(config.address).filter(|_| speaker.holds(config.address));
-        errors.note(assignment.set(interface.map(|interface| (config.address, interface))).await);
+        let wanted = match speaker.interface_of(config.address) {
+            Some(interface) if speaker.holds(config.address) => Some((config.address, interface)),
+            _ => None,
+        };
+        errors.note(assignment.set(wanted).await);
         speaker.pause().await;
     }
 }
@@ -157,9 +164,9 @@ impl Assignment {
     }
 
     async fn remove(&self, address: Ipv4Addr) -> Result<()> {
-        for found in self.netlink.addresses().await? {
-            if found.address == address && found.message.header.prefix_len == 32 {
-                let removed = self.netlink.handle.address().del(found.message).execute().await;
+        for assigned in self.netlink.addresses().await? {
+            if assigned.address == address && assigned.message.header.prefix_len == 32 {
+                let removed = self.netlink.handle.address().del(assigned.message).execute().await;
                 removed.with_context(|| format!("cannot remove the address {address}"))?;
             }
         }

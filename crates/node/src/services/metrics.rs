@@ -1,4 +1,4 @@
-//! What a node tells Prometheus: files for node-exporter, and the agent's page.
+//! A node's Prometheus metrics: text files for node-exporter, and the agent's `/metrics` page.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -14,24 +14,26 @@ fn family(name: &str, kind: &str, help: &str, samples: impl IntoIterator<Item = 
     format!("# HELP {name} {help}\n# TYPE {name} {kind}\n{}", String::from_iter(lines))
 }
 
-/// Metrics are no reason to fail at what they tell of.
+/// A failure is only logged, so that it does not fail the operation that the metric describes.
 fn publish(folder: &Path, file: &str, text: &str) {
     if let Err(error) = write_if_changed(&folder.join(file), text.as_bytes(), 0o644) {
         eprintln!("{error:#}");
     }
 }
 
-pub fn publish_backup(folder: &Path, made: Timestamp) {
-    let (name, help) = ("keelyard_backup_last_success_timestamp_seconds", "When this node last stored a backup.");
-    publish(folder, "backup.prom", &family(name, "gauge", help, [(String::new(), made.as_second())]));
+pub fn publish_backup(folder: &Path, created: Timestamp) {
+    let name = "keelyard_backup_last_success_timestamp_seconds";
+    let help = "When this node last stored a backup.";
+    publish(folder, "backup.prom", &family(name, "gauge", help, [(String::new(), created.as_second())]));
 }
 
 pub fn publish_certificates(folder: &Path, all: &[Expiry]) {
-    // kubelet renews this one by itself, after this file is written.
-    let issued = all.iter().filter(|one| !one.name.starts_with("kubelet-client"));
-    let samples =
-        issued.map(|one| (format!("{{certificate={}}}", serde_json::json!(one.name)), one.expires.as_second()));
-    let (name, help) = ("keelyard_certificate_expiry_timestamp_seconds", "When a certificate on this node ends.");
+    // kubelet renews its client certificate by itself, after this file is written.
+    let issued = all.iter().filter(|expiry| !expiry.name.starts_with("kubelet-client"));
+    let samples = issued
+        .map(|expiry| (format!("{{certificate={}}}", serde_json::json!(expiry.name)), expiry.expires.as_second()));
+    let name = "keelyard_certificate_expiry_timestamp_seconds";
+    let help = "When a certificate on this node ends.";
     publish(folder, "certificates.prom", &family(name, "gauge", help, samples));
 }
 
@@ -49,7 +51,7 @@ impl NetworkCounts {
     }
 }
 
-/// A metric that has no labels.
+/// Renders a metric that has no labels.
 pub fn single(name: &str, kind: &str, help: &str, value: &AtomicU64) -> String {
     family(name, kind, help, [(String::new(), value.load(Ordering::Relaxed).cast_signed())])
 }

@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 use super::agent::ErrorLog;
 use super::load_balancer::Table;
 
-/// Outlasts a takeover of the address.
+/// This is longer than a failover of the address takes.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
@@ -35,7 +35,8 @@ impl FromStr for Forward {
     fn from_str(text: &str) -> Result<Self, String> {
         let mut parts = text.splitn(3, ':');
         let mut port = || parts.next().and_then(|port| port.parse().ok()).ok_or("write two ports, as in 8080:80");
-        let (host, to) = (port()?, port()?);
+        let host = port()?;
+        let to = port()?;
         Ok(Self { host, to, service: parts.next().map(str::to_owned) })
     }
 }
@@ -46,9 +47,10 @@ pub async fn run(forwards: Vec<Forward>, nodes: &Path) -> Result<()> {
     for forward in forwards {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, forward.host));
         let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
-        servers.push(serve(listener, Arc::new(Route { forward, nodes: nodes.to_owned(), errors: Mutex::default() })));
+        let route = Route { forward, nodes: nodes.to_owned(), errors: Mutex::default() };
+        servers.push(serve(listener, Arc::new(route)));
     }
-    // keelyard waits for this word.
+    // keelyard waits for this line.
     eprintln!("listening");
     join_all(servers).await;
     Ok(())
@@ -58,7 +60,7 @@ async fn serve(listener: TcpListener, route: Arc<Route>) -> Infallible {
     loop {
         match listener.accept().await {
             Ok((client, _)) => drop(tokio::spawn(route.clone().carry(client))),
-            // Out of descriptors, most likely. Clients wait in the kernel's queue until some are free.
+            // The likely cause is a lack of file descriptors. Clients wait in the kernel's queue until some are free.
             Err(_) => sleep(RETRY_AFTER).await,
         }
     }
@@ -77,7 +79,7 @@ impl Route {
         let Some(mut server) = server else { return reset(&client) };
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
-        // Ends a quiet connection whose node has gone.
+        // Keepalives close an idle connection whose node has gone.
         sockopt::set_socket_keepalive(&server, true)?;
         sockopt::set_tcp_keepidle(&server, Duration::from_secs(30))?;
         match tokio::io::copy_bidirectional(&mut client, &mut server).await {
@@ -94,7 +96,7 @@ impl Route {
             .with_context(|| format!("cannot reach {target}"))
     }
 
-    /// Looked up for each connection, since Services come and go.
+    /// The target is looked up for each connection, because Services come and go.
     fn target(&self) -> Result<SocketAddr> {
         let Forward { to, service, .. } = &self.forward;
         let table = Table::read(&newest_table(&self.nodes)?)?;

@@ -14,7 +14,7 @@ use crate::services::backup::{self, Config, Outcome, Stored};
 use crate::services::etcd::Client;
 
 const RETRY_AFTER: Duration = Duration::from_secs(60);
-/// One fixed name, so that interrupted downloads do not pile up.
+/// The name is fixed, so that interrupted downloads do not pile up.
 const DOWNLOAD: &str = "/var/lib/keelyard-node/download.kybackup";
 
 /// Streams a backup to `out`. Unless `allow_stale` is set, the member must be able to read with a quorum.
@@ -25,7 +25,7 @@ pub async fn stream(config: &Path, allow_stale: bool, out: impl Write) -> Result
     if !allow_stale {
         etcd.catch_up().await?;
     }
-    backup::write(&etcd, &config.cluster, &keys, &config.recipient, out).await.map(drop)
+    backup::write_backup(&etcd, &config.cluster, &keys, &config.recipient, out).await.map(drop)
 }
 
 impl Handler<request::ListBackups> for ThisNode {
@@ -37,17 +37,23 @@ impl Handler<request::ListBackups> for ThisNode {
 
 impl Handler<request::DownloadBackup> for ThisNode {
     async fn handle(&self, request: request::DownloadBackup) -> Result<String> {
-        ensure!(!request.url.starts_with('/') && request.url.contains("://"), "{} is in no bucket", request.url);
-        // A node that has never been set up to the end has no settings, and may still have the credentials.
+        ensure!(
+            !request.url.starts_with('/') && request.url.contains("://"),
+            "{} is not the URL of an object in a bucket",
+            request.url
+        );
+        // A node whose setup never finished has no backup configuration, but may still have the credentials.
         let aws_region = Config::read(Path::new(paths::BACKUP_CONFIG)).ok().and_then(|config| config.aws_region);
         backup::fetch(&request.url, Path::new(DOWNLOAD), aws_region.as_deref()).await?;
         Ok(DOWNLOAD.to_owned())
     }
 }
 
-/// Gives the backup's location.
+/// Takes a backup, stores it at `to`, and returns its location.
 pub async fn store_now(to: String) -> Result<String> {
-    Ok(backup::run_now(&Config { to, ..Config::read(Path::new(paths::BACKUP_CONFIG))? }).await?.location)
+    let config = Config::read(Path::new(paths::BACKUP_CONFIG))?;
+    let stored = backup::run_now(&Config { to, ..config }).await?;
+    Ok(stored.location)
 }
 
 /// Runs at each multiple of `every` on the clock, so that all nodes ask who leads at the same moment.
@@ -57,8 +63,9 @@ pub async fn schedule(config: &Path, every: Duration) -> Result<()> {
     loop {
         let into_period = Timestamp::now().as_millisecond().unsigned_abs() % period;
         let until_next = Duration::from_millis(period - into_period);
-        // Or a restart of etcd at the wrong moment would cost a whole period's backup.
-        tokio::time::sleep(if has_failed { until_next.min(RETRY_AFTER) } else { until_next }).await;
+        // A failed backup is retried early, so that a restart of etcd at the wrong moment does not cost a whole period.
+        let delay = if has_failed { until_next.min(RETRY_AFTER) } else { until_next };
+        tokio::time::sleep(delay).await;
         let outcome = backup::run_scheduled(&Config::read(config)?).await;
         has_failed = outcome.is_err();
         match outcome {

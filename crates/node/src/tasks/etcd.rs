@@ -1,4 +1,4 @@
-//! Answers the requests about etcd's health, its space and its recovery.
+//! Handles the requests about etcd's health, its space and its recovery.
 
 use anyhow::Result;
 use keelyard_protocol::etcd::{EtcdHealth, Freshness, LogPosition};

@@ -1,4 +1,4 @@
-//! Answers the requests that start kubelet or wait for it.
+//! Handles the requests that start kubelet or wait for it.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ impl Handler<request::AwaitKubelet> for ThisNode {
 }
 
 impl Handler<request::RestartKubelet> for ThisNode {
-    /// It goes from the bottom up, and leaves alone a program that answers.
+    /// Restarts containerd and then kubelet, but only a service that fails its health check.
     async fn handle(&self, _: request::RestartKubelet) -> Result<()> {
         let _turn = turn::take()?;
         let health = HealthCheck::of(Service::Kubelet);
@@ -31,7 +31,7 @@ impl Handler<request::RestartKubelet> for ThisNode {
 }
 
 fn start(permit: Permit, unit: &str) -> Result<()> {
-    // During a boot, `start` joins the job that systemd has queued. A program that hangs needs `restart`.
+    // During a boot, `start` joins the job that systemd has queued. A service that hangs needs `restart`.
     let verb = if systemd::is_active(unit) { "restart" } else { "start" };
     systemd::launch(permit, verb, unit)
 }

@@ -1,4 +1,4 @@
-//! Changes to etcd's membership, made from a control-plane node through its own member.
+//! Changes etcd's membership and leadership from a control-plane node, through the node's own member.
 
 use std::net::Ipv4Addr;
 use std::path::Path;
@@ -10,9 +10,9 @@ use keelyard_model::node_files::{Component, EtcdStart, etcd_client_url, etcd_pee
 use crate::machine::gate::Permit;
 use crate::machine::{pods, wait};
 use crate::services::etcd::{Access, Change, Client, quorum};
-use keelyard_protocol::etcd::{EtcdHealth, Membership};
+use keelyard_protocol::etcd::{EtcdHealth, Member, Membership};
 
-pub(super) const TIMEOUT: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub fn own_access() -> Access {
     Access::from_pki(vec![etcd_client_url(Ipv4Addr::LOCALHOST)], Path::new(paths::ETCD_PKI))
@@ -34,14 +34,11 @@ pub async fn health() -> Result<EtcdHealth> {
 
 pub async fn add(permit: Permit, name: &str, address: Ipv4Addr) -> Result<EtcdStart> {
     pods::await_ready(Component::Etcd, TIMEOUT).await?;
-    let (client, url) = (client()?, etcd_peer_url(address));
-    // One that has started has a name. Its machine has lost the data, so it can only come back as a new member.
-    if client
-        .members()
-        .await?
-        .iter()
-        .any(|member| member.name == name || (member.has_peer_url(&url) && !member.name.is_empty()))
-    {
+    let client = client()?;
+    let url = etcd_peer_url(address);
+    // A member that has started has a name. Its machine has lost the data, so it can only come back as a new member.
+    let is_stale = |member: &Member| member.name == name || (member.has_peer_url(&url) && !member.name.is_empty());
+    if client.members().await?.iter().any(is_stale) {
         remove(permit, name, address).await?;
     }
     let joined = client.add_learner(&url, TIMEOUT).await?;
@@ -49,12 +46,13 @@ pub async fn add(permit: Permit, name: &str, address: Ipv4Addr) -> Result<EtcdSt
 }
 
 pub async fn promote(_: Permit, address: Ipv4Addr) -> Result<()> {
-    let (client, url) = (client()?, etcd_peer_url(address));
+    let client = client()?;
+    let url = etcd_peer_url(address);
     let members = client.members().await?;
     let member = members
         .iter()
         .find(|member| member.has_peer_url(&url))
-        .with_context(|| format!("{url} is no member of etcd"))?;
+        .with_context(|| format!("{url} is not an etcd member"))?;
     let reason = format!("the etcd learner at {address} has not caught up with the leader");
     wait::during(&reason, client.promote(member.id, TIMEOUT)).await
 }
@@ -68,21 +66,20 @@ pub async fn remove(_: Permit, name: &str, address: Ipv4Addr) -> Result<()> {
     Ok(())
 }
 
-/// Makes it harmless for this node's etcd to stop.
+/// Stops this node's API server and moves etcd's leadership away, so that stopping the member disrupts no client.
 pub async fn stand_down(permit: Permit) -> Result<()> {
     pods::stop(permit, Component::ApiServer).await?;
     hand_over_leadership(permit).await
 }
 
-/// Does nothing unless this node's member leads, and another is healthy.
+/// Moves etcd's leadership to another healthy member, if this node's member is the leader.
 pub async fn hand_over_leadership(_: Permit) -> Result<()> {
     let client = client()?;
     let Ok(own) = client.status(client.endpoint()).await else { return Ok(()) };
     if own.is_leader() {
         let Membership { members, healthy } = list().await?;
-        if let Some(next) =
-            members.iter().find(|member| member.id != own.id && !member.is_learner && healthy.contains(&member.id))
-        {
+        let can_lead = |member: &&Member| member.id != own.id && !member.is_learner && healthy.contains(&member.id);
+        if let Some(next) = members.iter().find(can_lead) {
             client.move_leader(next.id, Duration::from_secs(15)).await?;
         }
     }

@@ -1,4 +1,4 @@
-//! What keelyard asks of a node besides its phases.
+//! Handles the requests that keelyard sends to a node.
 
 pub mod backup;
 mod etcd;
@@ -34,12 +34,12 @@ pub async fn answer(request: Request) -> Result<Value> {
     request.dispatch(&ThisNode).await
 }
 
-/// Answers requests. Those that change the node take their turn first, so that only one runs at a time.
+/// The handler of all requests. Those that change the node take the node lock, so that only one runs at a time.
 struct ThisNode;
 
 impl Handler<request::Converge> for ThisNode {
     async fn handle(&self, request: request::Converge) -> Result<Outcome> {
-        // An inspection takes its turn too, since what it finds in the middle of a roll is untrue a moment later.
+        // An inspection also takes the lock, because what it observes in the middle of a roll is stale a moment later.
         let _turn = turn::take()?;
         phases::converge(request).await
     }
@@ -151,14 +151,16 @@ impl Handler<request::Logs> for ThisNode {
     }
 }
 
-fn containerd() -> Result<Option<Containerd>> {
-    Ok(Containerd::at(recorded_cri_socket(&Disk::open(Gate::DryRun)?)?.as_deref().unwrap_or(CONTAINERD_SOCKET)))
+/// Returns this node's containerd, or `None` if the node uses another runtime.
+pub fn node_containerd() -> Result<Option<Containerd>> {
+    let recorded = recorded_cri_socket(&Disk::open(Gate::DryRun)?)?;
+    Ok(Containerd::at(recorded.as_deref().unwrap_or(CONTAINERD_SOCKET)))
 }
 
 fn load_images(sha256: &str) -> Result<()> {
     let archive = paths::stored(sha256);
-    let imported =
-        containerd()?.context("only containerd can load an archive")?.import(Permit::for_task(), &archive, "user");
+    let containerd = node_containerd()?.context("only containerd can load an archive")?;
+    let imported = containerd.import(Permit::for_task(), &archive, "user");
     fs_err::remove_file(archive)?;
     imported.map(drop)
 }

@@ -1,4 +1,4 @@
-//! Answers the requests of `keelyard reboot`. They change no file.
+//! Handles the requests of `keelyard reboot`. They change no file.
 
 use anyhow::Result;
 use keelyard_model::node_files::{Component, units};
@@ -25,29 +25,31 @@ impl Handler<request::Reboot> for ThisNode {
         }
         let permit = Permit::for_task();
         if has_etcd_data() {
-            // A node may be rebooted because its runtime is broken, and the shutdown ends these two in any case.
+            // A node may be rebooted because its runtime is broken, and the shutdown stops these two in any case.
             let _ = stop_api_server_and_etcd(permit);
         }
         let requested = command::run(permit, "systemctl", &["reboot"]);
         if requested.is_err() {
-            // For a node that stays up, as under an inhibitor lock. During a shutdown, systemd refuses this.
+            // kubelet is started again in case the node stays up, as under an inhibitor lock. During a shutdown,
+            // systemd refuses this.
             let _ = systemd::control(permit, "start", units::KUBELET);
         }
         requested.map(drop)
     }
 }
 
-/// systemd would end both at once, so the API server would fail its last requests, and then wait for etcd in vain.
-/// An etcd leader that is asked to end hands its leadership on.
+/// Stops the API server before etcd. systemd would stop both at once, so the API server would fail its last requests
+/// and then wait for etcd in vain. An etcd leader that is stopped gracefully transfers its leadership.
 fn stop_api_server_and_etcd(permit: Permit) -> Result<()> {
     let Some(containerd) = running_containerd()? else { return Ok(()) };
     let running = containers::running(&containerd)?;
     // kubelet would start each container again.
     systemd::control(permit, "stop", units::KUBELET)?;
     for component in [Component::ApiServer, Component::Etcd] {
-        let is_its =
+        let is_component =
             |container: &&Container| container.namespace == "kube-system" && container.name == component.name();
-        containers::stop(permit, &containerd, &running.iter().filter(is_its).cloned().collect::<Vec<_>>());
+        let selected: Vec<_> = running.iter().filter(is_component).cloned().collect();
+        containers::stop(permit, &containerd, &selected);
     }
     Ok(())
 }

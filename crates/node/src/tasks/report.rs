@@ -1,4 +1,4 @@
-//! What a node can tell about itself. None of it is secret.
+//! Collects a node's status and diagnostics. None of it is secret.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -10,6 +10,7 @@ use keelyard_model::user_data::JOIN_UNIT;
 use keelyard_pki::{Certificate, Kubeconfig};
 use keelyard_protocol::{Expiry, Report};
 
+use super::members;
 use crate::machine::disk::entries;
 use crate::machine::gate::Permit;
 use crate::machine::{command, pods, systemd};
@@ -23,7 +24,7 @@ pub fn report() -> Result<Report> {
     })
 }
 
-/// Writes their expiry dates where node-exporter finds them.
+/// Writes the certificates' expiry dates where node-exporter reads them.
 pub fn publish_certificates(_: Permit) {
     metrics::publish_certificates(Path::new(paths::METRICS), &certificates());
 }
@@ -39,18 +40,17 @@ fn certificates() -> Vec<Expiry> {
             _ => return None,
         };
         let certificate = Certificate::from_pem(&pem).ok()?;
-        let name = file
-            .strip_prefix(paths::PKI)
-            .ok()
-            .or_else(|| file.file_name().map(Path::new))?
-            .to_string_lossy()
-            .into_owned();
+        let short_path = match file.strip_prefix(paths::PKI) {
+            Ok(relative) => relative,
+            Err(_) => Path::new(file.file_name()?),
+        };
+        let name = short_path.to_string_lossy().into_owned();
         Some(Expiry { name, expires: certificate.not_after, near_its_end: certificate.near_its_end(Timestamp::now()) })
     };
     files.filter_map(expiry).collect()
 }
 
-/// Logs and state, but no file of settings: those may hold keys.
+/// Collects logs and state. It includes no configuration file, because those may hold keys.
 pub async fn diagnose() -> BTreeMap<String, String> {
     let mut files = BTreeMap::new();
     let own = [units::API_PROXY, units::API_VIP, units::FIREWALL, units::BACKUP, units::JOIN_SERVICE, JOIN_UNIT];
@@ -76,13 +76,17 @@ pub async fn diagnose() -> BTreeMap<String, String> {
     if Path::new(paths::ETCD_PKI).exists() {
         let mut health = String::new();
         for component in Component::ALL {
-            let verdict =
-                pods::check(component).await.map_or_else(|error| format!("{error:#}"), |()| "ready".to_owned());
-            health += &format!("{}: {verdict}\n", component.name());
+            let status = match pods::check(component).await {
+                Ok(()) => "ready".to_owned(),
+                Err(error) => format!("{error:#}"),
+            };
+            health += &format!("{}: {status}\n", component.name());
         }
-        let members =
-            super::members::list().await.map_or_else(|error| format!("{error:#}"), |list| format!("{list:#?}"));
-        files.insert("control-plane.txt".into(), health + &members);
+        let membership = match members::list().await {
+            Ok(list) => format!("{list:#?}"),
+            Err(error) => format!("{error:#}"),
+        };
+        files.insert("control-plane.txt".into(), health + &membership);
     }
     files
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use keelyard_model::node_files::{paths, units};
 use rustix::mount::{UnmountFlags, unmount};
 
-use super::reset_network;
+use super::{reset_network, turn};
 use crate::machine::disk::{Disk, entries, unless_missing};
 use crate::machine::gate::{Gate, Permit};
 use crate::machine::journal::{Entry, Journal};
@@ -15,75 +15,83 @@ use crate::machine::runtime::{self, CONTAINERD_SOCKET, Containerd};
 use crate::machine::{command, kubeadm, pool_record, systemd, wait_reason};
 use crate::phases::recorded_cri_socket;
 
-/// Kubernetes fills these, and preflight has seen that no other cluster did.
+/// keelyard's units, in the order in which they are stopped.
+const UNITS_TO_STOP: [&str; 8] = [
+    units::MAINTENANCE,
+    units::API_VIP,
+    units::KUBELET,
+    units::BACKUP,
+    units::JOIN_SERVICE,
+    units::API_PROXY,
+    units::FIREWALL,
+    units::NETFILTER,
+];
+
+/// The directories that Kubernetes fills. Preflight has checked that no other cluster used them.
 const KUBERNETES_DATA: [&str; 5] =
     [paths::KUBELET_DATA, paths::ETCD_DATA, "/var/log/pods", "/var/log/containers", paths::AUDIT_LOGS];
 
-/// With `cluster`, a machine that belongs to another is refused.
+/// Resets the node. If `cluster` is given, a machine that belongs to another cluster is refused.
 pub async fn reset(cluster: Option<&str>) -> Result<()> {
-    if let (Some(cluster), Some(owner)) = (cluster, unless_missing(fs_err::read_to_string(paths::OWNER))?) {
+    let owner = unless_missing(fs_err::read_to_string(paths::OWNER))?;
+    if let Some(cluster) = cluster
+        && let Some(owner) = owner
+    {
         ensure!(owner.trim() == cluster, "this machine belongs to another cluster, whose id is {}", owner.trim());
     }
-    let _turn = super::turn::seize()?;
+    let _turn = turn::seize()?;
     let permit = Permit::for_task();
     let disk = Disk::open(Gate::Open)?;
     let socket = recorded_cri_socket(&disk)?.unwrap_or_else(|| CONTAINERD_SOCKET.to_owned());
     let journal = disk.journal;
-    let is_ours =
-        |unit: &&str| journal.knows(systemd::unit_path(unit)) && Path::new(&systemd::unit_path(unit)).exists();
+    let is_ours = |unit: &str| journal.knows(systemd::unit_path(unit)) && Path::new(&systemd::unit_path(unit)).exists();
     let ran_kubelet = journal.knows(systemd::unit_path(units::KUBELET)) && !is_still_kubeadms(&journal)?;
     let was_taken_over = ran_kubelet && kubeadm::is_adopted(&journal);
 
-    for unit in [
-        units::MAINTENANCE,
-        units::API_VIP,
-        units::KUBELET,
-        units::BACKUP,
-        units::JOIN_SERVICE,
-        units::API_PROXY,
-        units::FIREWALL,
-    ]
-    .into_iter()
-    .filter(is_ours)
-    .filter(|unit| ran_kubelet || *unit != units::KUBELET)
-    {
-        systemd::control(permit, "stop", unit)?;
-    }
-    if is_ours(&units::NETFILTER) {
-        systemd::control(permit, "stop", units::NETFILTER)?;
+    for unit in UNITS_TO_STOP {
+        let belongs_to_kubeadm = unit == units::KUBELET && !ran_kubelet;
+        if is_ours(unit) && !belongs_to_kubeadm {
+            systemd::control(permit, "stop", unit)?;
+        }
     }
     if ran_kubelet {
         remove_pods(permit, &socket)?;
     }
-    if let Some(containerd) =
-        Containerd::at(&socket).filter(|_| runtime::answers(&socket) && Path::new(paths::BIN).exists())
+    if let Some(containerd) = Containerd::at(&socket)
+        && runtime::answers(&socket)
+        && Path::new(paths::BIN).exists()
     {
-        containerd.remove_images(permit, &containerd.images(&[&format!("labels.\"{}\"", Containerd::ORIGIN)])?, &[])?;
+        let imported = containerd.images(&[&format!("labels.\"{}\"", Containerd::ORIGIN)])?;
+        containerd.remove_images(permit, &imported, &[])?;
     }
-    let runtime_was_ours = is_ours(&units::CONTAINERD);
-    if runtime_was_ours {
+    if is_ours(units::CONTAINERD) {
         systemd::control(permit, "stop", units::CONTAINERD)?;
     }
     reset_network::remove(permit, &journal, ran_kubelet).await?;
 
-    let made = ["/var/lib/cni", "/var/lib/containerd", "/run/containerd", "/opt/containerd"];
-    let made = made.into_iter().filter(|folder| journal.filled(folder));
-    for folder in KUBERNETES_DATA.into_iter().filter(|_| ran_kubelet).chain(made) {
-        empty(folder)?;
+    if ran_kubelet {
+        for folder in KUBERNETES_DATA {
+            empty(folder)?;
+        }
+    }
+    for folder in ["/var/lib/cni", "/var/lib/containerd", "/run/containerd", "/opt/containerd"] {
+        if journal.filled(folder) {
+            empty(folder)?;
+        }
     }
     if ran_kubelet {
         empty(paths::VOLUMES)?;
-        // It stays if the user has mounted a disk there.
+        // The directory stays if the user has mounted a disk there.
         let _ = std::fs::remove_dir(paths::VOLUMES);
     }
-    for stand_in in entries(STAND_INS) {
-        let setting = stand_in.file_name().unwrap_or_default().to_string_lossy().replace('.', "/");
+    for file in entries(STAND_INS) {
+        let setting = file.file_name().unwrap_or_default().to_string_lossy().replace('.', "/");
         let _ = unmount(format!("/proc/sys/{setting}"), UnmountFlags::DETACH);
     }
     let mut disk = Disk::open(Gate::Open)?;
     pool_record::undo(permit, &mut disk)?;
     let journal = disk.journal;
-    // The link to this program goes last, so that a reset that is cut short can be run again.
+    // The link to this binary goes last, so that an interrupted reset can be run again.
     let is_of_adopted_cluster = |path: &Path| was_taken_over && kubeadm::is_cluster_file(path);
     let is_left_alone = |path: &Path| reset_network::must_stay(path) || is_of_adopted_cluster(path);
     journal.undo_files(permit, |path| !path.starts_with(paths::INSTALL) && !is_left_alone(path))?;
@@ -93,20 +101,21 @@ pub async fn reset(cluster: Option<&str>) -> Result<()> {
     systemd::reload(permit)?;
     for entry in journal.entries() {
         if let Entry::Borrowed { unit, active } = entry {
-            systemd::control(permit, if *active { "restart" } else { "stop" }, unit)?;
+            let verb = if *active { "restart" } else { "stop" };
+            systemd::control(permit, verb, unit)?;
         }
     }
     for folder in [STAND_INS, wait_reason::FOLDER, paths::NODE_STATE, paths::INSTALL] {
         unless_missing(fs_err::remove_dir_all(folder))?;
     }
-    Ok(fs_err::remove_file(super::turn::FILE)?)
+    Ok(fs_err::remove_file(turn::FILE)?)
 }
 
 /// A takeover that failed has put kubeadm's files back, and the node's pods and data must then stay.
 fn is_still_kubeadms(journal: &Journal) -> Result<bool> {
     let unit = unless_missing(fs_err::read_to_string(systemd::unit_path(units::KUBELET)))?;
     let has_our_unit = unit.is_some_and(|text| units::is_keelyards(&text));
-    // A reset that was cut short has removed kubelet's configuration before the unit, and must still finish.
+    // An interrupted reset has removed kubelet's configuration before the unit, and must still finish.
     Ok(kubeadm::is_adopted(journal) && !has_our_unit && Path::new(paths::KUBELET_CONFIG).exists())
 }
 
@@ -120,7 +129,7 @@ fn remove_pods(permit: Permit, socket: &str) -> Result<()> {
     let containers = containerd.ctr(permit, &["containers", "list", "--quiet"])?;
     std::thread::scope(|scope| {
         for id in containers.lines() {
-            // A container that has ended has no task, and containerd may remove the task of a killed one first.
+            // A container that has exited has no task, and containerd may remove the task of a killed one first.
             scope.spawn(|| containerd.ctr(permit, &["tasks", "delete", "--force", id]).ok());
         }
     });
@@ -132,7 +141,7 @@ fn remove_pods(permit: Permit, socket: &str) -> Result<()> {
         let _ = unmount(&namespace, UnmountFlags::DETACH);
         fs_err::remove_file(namespace)?;
     }
-    // Only the kubelet that ran makes these cgroups, and they are empty now.
+    // Only the kubelet that ran creates these cgroups, and they are empty now.
     for hierarchy in entries("/sys/fs/cgroup").into_iter().chain(["/sys/fs/cgroup".into()]) {
         remove_cgroup(&hierarchy.join("kubepods"));
     }
@@ -150,7 +159,11 @@ fn empty(folder: &str) -> Result<()> {
     let Some(folder) = unless_missing(fs_err::canonicalize(folder))? else { return Ok(()) };
     unmount_below(&folder.to_string_lossy())?;
     for entry in entries(folder).into_iter().filter(|entry| !entry.ends_with("lost+found")) {
-        if entry.is_dir() && !entry.is_symlink() { fs_err::remove_dir_all(entry) } else { fs_err::remove_file(entry) }?;
+        if entry.is_dir() && !entry.is_symlink() {
+            fs_err::remove_dir_all(entry)?;
+        } else {
+            fs_err::remove_file(entry)?;
+        }
     }
     Ok(())
 }

@@ -14,19 +14,19 @@ use crate::machine::{command, systemd};
 use crate::services::netfilter::forward_chain;
 use crate::services::pod_network;
 
-/// How the iptables chains of kubelet, kube-proxy and the port-mapping plugin begin.
+/// The prefixes of the iptables chains of kubelet, kube-proxy and the port-mapping plugin.
 const KUBERNETES_CHAINS: &[&str] = &["KUBE-", "CNI-HOSTPORT-", "CNI-DN-"];
 
 /// What a pod network leaves when its pods are gone.
 struct Leftovers {
     /// A part of the name of its CNI configuration.
     name: &'static str,
-    /// A tunnel would keep its port, so that preflight would refuse the machine.
+    /// The links to delete. A tunnel would keep its port, so that preflight would refuse the machine.
     links: &'static [&'static str],
     /// Arguments of `ip`, for routes and rules that do not go with a link. They would hide the next cluster's pods.
     routing: &'static [&'static str],
     nft_tables: &'static [&'static str],
-    /// How its iptables chains begin.
+    /// The prefixes of its iptables chains.
     chains: &'static [&'static str],
 }
 
@@ -94,7 +94,8 @@ pub fn must_stay(setting: &Path) -> bool {
 }
 
 impl Leftovers {
-    /// Any of them may be missing. The configuration goes last, since it tells a second run that there is work to do.
+    /// Removes the leftovers, any of which may be missing. The configuration goes last, because it tells a second run
+    /// that there is work to do.
     fn remove(&self, permit: Permit) -> Result<()> {
         let mut configurations = entries(paths::CNI_CONFIG);
         configurations.retain(|file| file.to_string_lossy().contains(self.name));
@@ -137,19 +138,19 @@ fn chain_removals(listing: &str, prefixes: &[&str]) -> String {
     let chains: Vec<_> =
         listing.lines().filter_map(|line| line.strip_prefix("-N ")).filter(|name| is_ours(name)).collect();
     let leads_to_ours = |rule: &&str| {
-        let words: Vec<_> = rule.split(' ').collect();
-        !is_ours(words[0]) && words.windows(2).any(|pair| ["-j", "-g"].contains(&pair[0]) && is_ours(pair[1]))
+        let args: Vec<_> = rule.split(' ').collect();
+        !is_ours(args[0]) && args.windows(2).any(|pair| ["-j", "-g"].contains(&pair[0]) && is_ours(pair[1]))
     };
     let jumps = listing.lines().filter_map(|line| line.strip_prefix("-A ")).filter(leads_to_ours);
 
     let mut commands: String = jumps.map(|rule| format!("-D {rule}\n")).collect();
-    // All are emptied first, since a chain that another still leads to cannot be deleted.
+    // All chains are flushed first, since a chain that another still jumps to cannot be deleted.
     commands.extend(chains.iter().map(|chain| format!("-F {chain}\n")));
     commands.extend(chains.iter().map(|chain| format!("-X {chain}\n")));
     commands
 }
 
-/// iptables makes a table in nftables on first use, and never removes it.
+/// iptables creates a table in nftables on first use, and never removes it.
 fn remove_table_if_empty(permit: Permit, family: &str, table: &str) {
     let is_frame = |line: &str| {
         let line = line.trim();
@@ -157,7 +158,8 @@ fn remove_table_if_empty(permit: Permit, family: &str, table: &str) {
             || line.is_empty()
             || line.ends_with("policy accept;")
     };
-    if command::run(permit, "nft", &["list", "table", family, table]).is_ok_and(|listed| listed.lines().all(is_frame)) {
+    let listing = command::run(permit, "nft", &["list", "table", family, table]);
+    if listing.is_ok_and(|listed| listed.lines().all(is_frame)) {
         let _ = command::run(permit, "nft", &["delete", "table", family, table]);
     }
 }

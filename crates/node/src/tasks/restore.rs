@@ -12,7 +12,7 @@ use keelyard_spec::yaml;
 
 use crate::machine::disk::{SECRET, unless_missing};
 use crate::machine::gate::Permit;
-use crate::machine::{command, pods, systemd, wait};
+use crate::machine::{command, pods, runtime, systemd, wait};
 use crate::phases::has_etcd_data;
 use crate::services::etcd::Wal;
 
@@ -24,14 +24,15 @@ pub async fn stop_control_plane(permit: Permit) -> Result<()> {
     for component in Component::ALL {
         pods::await_stopped(component).await?;
     }
-    // Or it would try to delete their mirror pods, for ten seconds each, between any two things that it does.
+    // kubelet is restarted so that it forgets the mirror pods. Otherwise it would keep trying to delete them, for ten
+    // seconds each, between any two of its other tasks.
     if had_pods {
         systemd::control(permit, "try-restart", units::KUBELET)?;
     }
     Ok(())
 }
 
-/// Keeps what was there, in case the wrong backup was restored.
+/// Moves etcd's data aside, and keeps it in case the wrong backup is restored.
 pub async fn set_data_aside(permit: Permit) -> Result<()> {
     stop_control_plane(permit).await?;
     let member = format!("{}/member", paths::ETCD_DATA);
@@ -44,12 +45,13 @@ pub async fn set_data_aside(permit: Permit) -> Result<()> {
 
 /// kubelet runs etcd's own tool from etcd's own image, so this works with any runtime.
 pub async fn from_snapshot(permit: Permit, node: &NodeSettings) -> Result<()> {
-    let (data, done) = (format!("{}/data", paths::RESTORE), format!("{}/done", paths::RESTORE));
+    let data = format!("{}/data", paths::RESTORE);
+    let done = format!("{}/done", paths::RESTORE);
     let manifest = format!("{}/etcd-restore.yaml", paths::MANIFESTS);
     unless_missing(fs_err::remove_dir_all(&data))?;
     unless_missing(fs_err::remove_file(&done))?;
     // Only containerd has imported the bundle's images. Another runtime pulls them, and no registry has the toolbox.
-    let toolbox = if super::containerd()?.is_some() { TOOLBOX_IMAGE } else { BUSYBOX_IMAGE };
+    let toolbox = if runtime::node_containerd()?.is_some() { TOOLBOX_IMAGE } else { BUSYBOX_IMAGE };
     let pod = etcd_restore(node, Timestamp::now().as_millisecond(), toolbox);
     write_atomically(&manifest, yaml::to_string(&pod)?, SECRET)?;
     let deadline = Instant::now() + Duration::from_secs(600);
@@ -87,7 +89,7 @@ pub async fn force_new_cluster(permit: Permit, name: &str) -> Result<()> {
     log.append(new_cluster).with_context(failed)
 }
 
-/// The copy gets its name only once it is whole.
+/// Copies etcd's data. The copy gets its final name only once it is complete.
 fn copy_data(permit: Permit) -> Result<()> {
     let member = format!("{}/member", paths::ETCD_DATA);
     let unfinished = format!("{member}-copying");

@@ -1,13 +1,13 @@
-//! Answers the requests that end a node's pods before it is powered off. They change no file, so a boot undoes them.
+//! Handles the requests that stop a node's pods before it is powered off. They change no file, so a boot undoes them.
 
 use anyhow::Result;
 use keelyard_model::node_files::{Component, units};
 use keelyard_protocol::request::{self, Handler};
 
-use super::{ThisNode, containerd, turn};
+use super::{ThisNode, turn};
 use crate::machine::containers::{self, Container};
 use crate::machine::gate::Permit;
-use crate::machine::runtime::Containerd;
+use crate::machine::runtime::running_containerd;
 use crate::machine::systemd;
 
 impl Handler<request::StopWorkloads> for ThisNode {
@@ -34,22 +34,22 @@ impl Handler<request::StopSystemPods> for ThisNode {
         let _turn = turn::take()?;
         let permit = Permit::for_task();
         let Some(containerd) = running_containerd()? else { return Ok(()) };
-        let (etcd, stateless): (Vec<_>, Vec<_>) = containers::running(&containerd)?
-            .into_iter()
-            .filter(serves_workloads)
-            .partition(|container| container.name == Component::Etcd.name());
-        // They keep no data, and would only wait for their clients to move to another replica.
+        let system_containers = containers::running(&containerd)?.into_iter().filter(serves_workloads);
+        let (etcd, stateless): (Vec<_>, Vec<_>) =
+            system_containers.partition(|container| container.name == Component::Etcd.name());
+        // These are killed, because they keep no data and would only wait for their clients to move to another replica.
         stateless.iter().for_each(|container| container.kill(permit));
         containers::stop(permit, &containerd, &etcd);
         Ok(())
     }
 }
 
-pub(super) fn running_containerd() -> Result<Option<Containerd>> {
-    Ok(containerd()?.filter(Containerd::answers))
+/// Like [`node_containerd`], but also returns `None` if containerd is not running.
+pub fn running_containerd() -> Result<Option<Containerd>> {
+    Ok(node_containerd()?.filter(Containerd::answers))
 }
 
-/// Other pods may need these while they end.
+/// Returns whether other pods may need this container while they terminate.
 fn serves_workloads(container: &Container) -> bool {
     let names = ["coredns", Component::ApiServer.name(), Component::Etcd.name()];
     container.namespace == "kube-system" && names.contains(&container.name.as_str())

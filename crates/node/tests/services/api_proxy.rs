@@ -68,7 +68,8 @@ async fn echoes(stream: &mut TcpStream) -> bool {
 
 fn two_ready() -> (Authority, FakeApi, FakeApi) {
     let ca = authority();
-    let (a, b) = (FakeApi::start(b'a', &ca, READY), FakeApi::start(b'b', &ca, Mood::Answers(401)));
+    let a = FakeApi::start(b'a', &ca, READY);
+    let b = FakeApi::start(b'b', &ca, Mood::Answers(401));
     (ca, a, b)
 }
 
@@ -76,7 +77,8 @@ fn two_ready() -> (Authority, FakeApi, FakeApi) {
 async fn connections_spread_and_may_be_half_closed() {
     let (ca, a, b) = two_ready();
     let proxy = Proxy::start(&ca, &[&a, &b], None).await;
-    let ((mut stream, first), (_, second)) = (proxy.connect().await, proxy.connect().await);
+    let (mut stream, first) = proxy.connect().await;
+    let (_, second) = proxy.connect().await;
     assert_ne!(first, second);
     stream.shutdown().await.unwrap();
     let mut rest = String::new();
@@ -87,7 +89,8 @@ async fn connections_spread_and_may_be_half_closed() {
 #[tokio::test]
 async fn connections_are_held_until_a_backend_is_ready() {
     let ca = authority();
-    let (a, b) = (FakeApi::start(b'a', &ca, NOT_READY), FakeApi::start(b'b', &ca, Mood::Answers(403)));
+    let a = FakeApi::start(b'a', &ca, NOT_READY);
+    let b = FakeApi::start(b'b', &ca, Mood::Answers(403));
     let proxy = Proxy::start(&ca, &[&a, &b], Some(&a)).await;
     let ((_, reached), _) = tokio::join!(proxy.connect(), async {
         b.checked().await;
@@ -97,7 +100,7 @@ async fn connections_are_held_until_a_backend_is_ready() {
 }
 
 #[tokio::test]
-async fn with_none_ready_any_backend_will_do_in_the_end() {
+async fn an_unready_backend_is_used_if_none_becomes_ready() {
     let ca = authority();
     let a = FakeApi::start(b'a', &ca, NOT_READY);
     assert_eq!(Proxy::start(&ca, &[&a], None).await.connect().await.1, b'a');
@@ -105,7 +108,8 @@ async fn with_none_ready_any_backend_will_do_in_the_end() {
 
 #[tokio::test]
 async fn once_its_own_server_is_long_gone_a_node_refuses_in_tls_and_later_serves_again() {
-    let (ca, own_process) = (authority(), tokio::runtime::Runtime::new().unwrap());
+    let ca = authority();
+    let own_process = tokio::runtime::Runtime::new().unwrap();
     let a = {
         let _inside = own_process.enter();
         FakeApi::start(b'a', &ca, READY)
@@ -129,7 +133,8 @@ async fn once_its_own_server_is_long_gone_a_node_refuses_in_tls_and_later_serves
 async fn a_backend_that_shuts_down_keeps_its_connections_for_a_while() {
     let (ca, a, b) = two_ready();
     let proxy = Proxy::start(&ca, &[&a, &b], Some(&a)).await;
-    let ((mut stream, first), (_, second)) = (proxy.connect().await, proxy.connect().await);
+    let (mut stream, first) = proxy.connect().await;
+    let (_, second) = proxy.connect().await;
     assert_eq!([first, second], *b"aa");
     a.mood.send_replace(NOT_READY);
     a.checked().await;
@@ -170,8 +175,10 @@ async fn a_slow_lone_backend_keeps_serving() {
 
 #[tokio::test]
 async fn new_files_apply_without_dropping_connections() {
-    let (old_ca, new_ca) = (authority(), authority());
-    let (a, b) = (FakeApi::start(b'a', &old_ca, READY), FakeApi::start(b'b', &new_ca, READY));
+    let old_ca = authority();
+    let new_ca = authority();
+    let a = FakeApi::start(b'a', &old_ca, READY);
+    let b = FakeApi::start(b'b', &new_ca, READY);
     let proxy = Proxy::start(&old_ca, &[&a], Some(&b)).await;
     let (mut stream, reached) = proxy.connect().await;
     assert_eq!(reached, b'a', "b is not trusted yet");
@@ -203,21 +210,21 @@ async fn running_out_of_descriptors_is_survived() {
     let child = Process(this_test_again().env("PROXY_CONFIG", proxy.folder.path().join("proxy.json")).spawn().unwrap());
     a.checked().await;
     let (mut early, _) = proxy.connect().await;
-    let mut crowd = Vec::new();
+    let mut flood = Vec::new();
     for _ in 0..LIMIT {
-        crowd.push(TcpStream::connect(proxy.address).await.unwrap());
+        flood.push(TcpStream::connect(proxy.address).await.unwrap());
     }
-    // It may also have inherited some above the limit.
+    // The proxy may also have inherited descriptors above the limit.
     let is_open = |descriptor| Path::new(&format!("/proc/{}/fd/{descriptor}", child.0.id())).is_symlink();
     let is_full = async || (0..LIMIT).filter(|descriptor| !is_open(*descriptor)).count() < 2;
     eventually("no room for another connection", is_full).await;
     a.checked().await;
     assert!(echoes(&mut early).await);
-    drop(crowd);
+    drop(flood);
     let is_served = async || {
         let mut stream = TcpStream::connect(proxy.address).await.unwrap();
         stream.write_u8(b'.').await.is_ok() && stream.read_u8().await.is_ok_and(|name| name == b'a')
     };
-    // Sooner than waiting clients would give up by themselves.
+    // The proxy must recover sooner than waiting clients would give up by themselves.
     timeout(Duration::from_secs(25), eventually("service again", is_served)).await.unwrap();
 }

@@ -22,8 +22,8 @@ fn config(etcd: &Etcd, server: &Server, identity: &Identity, to: &str) -> Config
     }
 }
 
-/// Makes a backup, in a later second than the one before.
-async fn another(config: &Config) -> Stored {
+/// Takes a backup, in a later second than the one before.
+async fn take_backup(config: &Config) -> Stored {
     if let Some(last) = Status::read(&config.status_file).unwrap().last_success {
         eventually("the next second", async || jiff::Timestamp::now().as_second() > last.created.as_second()).await;
     }
@@ -44,7 +44,8 @@ fn assert_restores(etcd: &Etcd, file: &Path, identity: &Identity, value: &[u8]) 
 #[tokio::test]
 #[ignore = "needs the bundle's etcd"]
 async fn only_the_leader_backs_up_and_only_its_own_old_backups_go() {
-    let ((etcd, first), identity) = (Etcd::start().await, Identity::generate());
+    let (etcd, first) = Etcd::start().await;
+    let identity = Identity::generate();
     let client = etcd.client(&[&first]);
     let second = etcd.join(&client, "second").await;
     let to = etcd.folder.path().join("backups");
@@ -54,27 +55,29 @@ async fn only_the_leader_backs_up_and_only_its_own_old_backups_go() {
 
     let folder = to.join("demo-abc123");
     fs_err::create_dir_all(&folder).unwrap();
-    let strangers =
+    let foreign_files =
         ["20010101T000000Z.kybackup", "20020101T000000Z.kybackup", "notes.txt"].map(|name| folder.join(name));
-    strangers.iter().for_each(|file| fs_err::write(file, "not a backup").unwrap());
+    foreign_files.iter().for_each(|file| fs_err::write(file, "not a backup").unwrap());
     let other = Cluster { id: "another".into(), ..leader.cluster.clone() };
-    backup::write(&client, &other, b"", &leader.recipient, fs_err::File::create(&strangers[0]).unwrap()).await.unwrap();
-    let torso = folder.join(".keelyard-partial-killed");
-    std::fs::File::create(&torso).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    backup::write_backup(&client, &other, b"", &leader.recipient, fs_err::File::create(&foreign_files[0]).unwrap())
+        .await
+        .unwrap();
+    let partial = folder.join(".keelyard-partial-killed");
+    std::fs::File::create(&partial).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
 
     etcd.put(&first, "key", b"precious value").await;
-    let made = [another(&leader).await, another(&leader).await, another(&leader).await];
+    let backups = [take_backup(&leader).await, take_backup(&leader).await, take_backup(&leader).await];
     let store = leader.store().await.unwrap();
-    assert_eq!(store.list().await.unwrap()[2..], made[1..]);
-    assert!(strangers.iter().all(|file| file.exists()) && !torso.exists());
-    assert_restores(&etcd, Path::new(&made[2].location), &identity, b"precious value");
+    assert_eq!(store.list().await.unwrap()[2..], backups[1..]);
+    assert!(foreign_files.iter().all(|file| file.exists()) && !partial.exists());
+    assert_restores(&etcd, Path::new(&backups[2].location), &identity, b"precious value");
 
     drop(first);
     let stricter = Config { keep: 1.try_into().unwrap(), ..leader };
     backup::run_scheduled(&stricter).await.unwrap_err();
-    assert_eq!(store.list().await.unwrap()[2..], made[1..]);
+    assert_eq!(store.list().await.unwrap()[2..], backups[1..]);
     let status = Status::read(&stricter.status_file).unwrap();
-    assert_eq!(status.last_success.as_ref(), made.last());
+    assert_eq!(status.last_success.as_ref(), backups.last());
     assert!(status.last_failure.unwrap().error.contains("does not answer"));
 }
 
@@ -84,28 +87,29 @@ async fn backups_go_to_s3_and_come_back() {
     if std::env::var_os("S3_IS_UP").is_none() {
         return with_s3_server().await;
     }
-    let ((etcd, server), identity) = (Etcd::start().await, Identity::generate());
+    let (etcd, server) = Etcd::start().await;
+    let identity = Identity::generate();
     let config = config(&etcd, &server, &identity, "s3://backups/some prefix/");
     etcd.put(&server, "key", b"precious value").await;
-    let mut made = vec![another(&config).await, another(&config).await];
+    let mut backups = vec![take_backup(&config).await, take_backup(&config).await];
     for part in 0..6 {
         etcd.put(&server, &format!("large-{part}"), &vec![1; 1 << 20]).await;
     }
-    made.push(another(&config).await);
-    assert!(made[2].bytes > 5 << 20, "too small for an upload in parts");
-    assert!(made[2].location.starts_with("s3://backups/some prefix/demo-abc123/"));
-    assert_eq!(config.store().await.unwrap().list().await.unwrap(), made[1..]);
+    backups.push(take_backup(&config).await);
+    assert!(backups[2].bytes > 5 << 20, "too small for an upload in parts");
+    assert!(backups[2].location.starts_with("s3://backups/some prefix/demo-abc123/"));
+    assert_eq!(config.store().await.unwrap().list().await.unwrap(), backups[1..]);
     let beside_status = fs_err::read_dir(config.status_file.parent().unwrap()).unwrap();
     let mut left: Vec<_> = beside_status.map(|entry| entry.unwrap().file_name()).collect();
     left.sort();
     assert_eq!(left, ["metrics", "status.json"]);
 
     let download = etcd.folder.path().join("download");
-    let gone = backup::fetch(&made[0].location, &download, None).await.unwrap_err();
-    assert!(gone.to_string().contains(&made[0].location) && !download.exists());
+    let gone = backup::fetch(&backups[0].location, &download, None).await.unwrap_err();
+    assert!(gone.to_string().contains(&backups[0].location) && !download.exists());
     assert_restores(
         &etcd,
-        &backup::fetch(&made[1].location, &download, None).await.unwrap(),
+        &backup::fetch(&backups[1].location, &download, None).await.unwrap(),
         &identity,
         b"precious value",
     );

@@ -34,10 +34,11 @@ impl Server {
 }
 
 impl Etcd {
-    /// With one member, which is healthy.
+    /// Starts a cluster with one healthy member.
     pub async fn start() -> (Self, Server) {
         let etcd = Self { folder: TempDir::new().unwrap(), programs: node_root().await.join("usr/bin") };
-        let (ca, folder) = (authority(), etcd.folder.path());
+        let ca = authority();
+        let folder = etcd.folder.path();
         fs_err::write(folder.join("ca.crt"), ca.certificate().unwrap().to_pem()).unwrap();
         let member = Profile::peer("member", vec![], vec![[127, 0, 0, 1].into()]);
         for (name, profile) in [("member", member), ("healthcheck-client", Profile::client("client", &[]))] {
@@ -144,7 +145,7 @@ impl Etcd {
         }
     }
 
-    /// Has etcd's own tool, which checks the hash, restore a snapshot. Gives the database that it made.
+    /// Restores a snapshot with `etcdutl`, which checks the hash, and returns the resulting database.
     pub fn restore(&self, snapshot: &Path) -> Vec<u8> {
         let data = self.folder.path().join("restored");
         let mut command = Command::new(self.programs.join("etcdutl"));
@@ -166,7 +167,8 @@ async fn a_cluster_grows_to_three_loses_a_member_and_shrinks() {
     client.remove(absent, PATIENCE).await.unwrap();
     assert!(format!("{:#}", client.promote(absent, PATIENCE).await.unwrap_err()).contains("no such member"));
 
-    let (second, third) = (etcd.join(&client, "second").await, etcd.join(&client, "third").await);
+    let second = etcd.join(&client, "second").await;
+    let third = etcd.join(&client, "third").await;
     let members = client.members().await.unwrap();
     let id = |name: &str| members.iter().find(|member| member.name == name).unwrap().id;
     assert!(members.iter().all(|member| !member.is_learner));
@@ -216,10 +218,10 @@ async fn a_survivor_keeps_the_entries_that_it_did_not_know_to_be_committed() {
         () = eventually("the entry", async || etcd.log(&first).position() > before) => {}
     }
 
-    let asked = Instant::now();
+    let started = Instant::now();
     let health = client.health().await.unwrap();
     assert!(!health.has_quorum && health.membership.healthy.is_empty());
-    assert!(asked.elapsed() < Duration::from_secs(5), "{:?}", asked.elapsed());
+    assert!(started.elapsed() < Duration::from_secs(5), "{:?}", started.elapsed());
     let (freshness, caught_up) = tokio::join!(client.freshness(), client.catch_up());
     assert!(!freshness.unwrap().has_quorum);
     assert!(caught_up.unwrap_err().to_string().contains("`keelyard recover`"));
@@ -263,8 +265,8 @@ async fn nospace_is_disarmed_only_once_there_is_room() {
     let health = client.health().await.unwrap();
     assert!(health.has_quorum && health.is_out_of_space && health.other_alarms.is_empty(), "{health:?}");
     assert_eq!((health.quota, health.membership.healthy.len()), (4_000_000, 1));
-    let refusal = format!("{:#}", client.disarm_nospace(PATIENCE).await.unwrap_err());
-    assert!(refusal.contains("of 3.8 MiB") && refusal.contains("quota-backend-bytes"), "{refusal}");
+    let error = format!("{:#}", client.disarm_nospace(PATIENCE).await.unwrap_err());
+    assert!(error.contains("of 3.8 MiB") && error.contains("quota-backend-bytes"), "{error}");
 
     for _ in 0..2 {
         client.compact(PATIENCE).await.unwrap();

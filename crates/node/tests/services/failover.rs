@@ -69,7 +69,7 @@ impl Lan {
     }
 
     /// The node that answers a new request.
-    fn ask(&self, address: Ipv4Addr) -> Option<usize> {
+    fn arp_lookup(&self, address: Ipv4Addr) -> Option<usize> {
         self.client.sh(&format!("ip neighbour flush to {address}"));
         self.client.enter(|| UdpSocket::bind("0.0.0.0:0").unwrap().send_to(b"", (address, 9)).unwrap());
         sleep(Duration::from_millis(100));
@@ -136,7 +136,8 @@ impl Server {
     }
 
     fn create_service(&self, name: &str, mut spec: Value) {
-        (spec["type"], spec["ports"]) = (json!("LoadBalancer"), json!([{"port": 80}]));
+        spec["type"] = json!("LoadBalancer");
+        spec["ports"] = json!([{"port": 80}]);
         let metadata = json!({"namespace": "shop", "name": name});
         self.create(json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}));
     }
@@ -180,6 +181,10 @@ fn services_get_addresses_which_move_without_the_api() {
     let agents = NODES
         .map(|node| LoadBalancer::new(format!("node-{node}"), vec!["192.0.2.253-192.0.2.255".parse().unwrap()], None));
     let holders = || NODES.into_iter().filter(|node| agents[*node].metrics().contains("held_addresses 1")).count();
+    let sole_holder = |address| {
+        let node = lan.arp_lookup(address)?;
+        (holders() == 1).then_some(node)
+    };
     scope(|threads| {
         let _running = NODES.map(|node| {
             let (agent, processes) = (&agents[node], &server.processes);
@@ -190,29 +195,29 @@ fn services_get_addresses_which_move_without_the_api() {
         server.create_service("web", json!({"loadBalancerIP": "192.0.2.254"}));
         let web = eventually("the requested address", || server.address_of("web"));
         assert_eq!(web, address(254));
-        let first = eventually("one holder", || lan.ask(web).filter(|_| holders() == 1));
-        assert_eq!(lan.ask(address(253)), None);
+        let first = eventually("one holder", || sole_holder(web));
+        assert_eq!(lan.arp_lookup(address(253)), None);
 
         server.is_reachable.send_replace(false);
         lan.set_cut(first, true);
         eventually("an announcement of the takeover", || lan.cached(web).filter(|node| *node != first));
         lan.set_cut(first, false);
-        let holder = eventually("one holder after the partition", || lan.ask(web).filter(|_| holders() == 1));
+        let holder = eventually("one holder after the partition", || sole_holder(web));
         server.is_reachable.send_replace(true);
 
         server.patch(&Kind::NODE, &format!("node-{holder}"), json!({"spec": {"unschedulable": true}}));
-        eventually("a cordoned node giving way", || lan.ask(web).filter(|node| *node != holder));
+        eventually("a cordoned node giving way", || lan.arp_lookup(web).filter(|node| *node != holder));
 
         server.create_service("local", json!({"externalTrafficPolicy": "Local"}));
         let local = eventually("the free address", || server.address_of("local"));
-        assert_eq!((local, lan.ask(local)), (address(253), None));
+        assert_eq!((local, lan.arp_lookup(local)), (address(253), None));
         let metadata = json!({"namespace": "shop", "name": "pods", "labels": {"kubernetes.io/service-name": "local"}});
         let version = "discovery.k8s.io/v1";
         server.create(json!({"apiVersion": version, "kind": "EndpointSlice", "metadata": metadata, "addressType": "IPv4", "endpoints": []}));
         for node in NODES {
             let endpoints = json!([{"addresses": ["10.244.0.2"], "nodeName": format!("node-{node}")}]);
             server.patch(&Kind::ENDPOINT_SLICE, "pods", json!({"endpoints": endpoints}));
-            eventually("the address following its endpoint", || lan.ask(local).filter(|holder| *holder == node));
+            eventually("the address following its endpoint", || lan.arp_lookup(local).filter(|holder| *holder == node));
         }
 
         server.create_service("late", json!({}));
@@ -228,27 +233,37 @@ fn services_get_addresses_which_move_without_the_api() {
 #[test]
 #[ignore = "needs root"]
 fn the_apis_address_is_on_one_node_whose_server_is_ready() {
-    let (lan, ca, folder) = (Lan::new(), authority(), tempfile::tempdir().unwrap());
+    let lan = Lan::new();
+    let ca = authority();
+    let folder = tempfile::tempdir().unwrap();
     let vip = address(10);
     let ca_file = folder.path().join("ca.crt");
     std::fs::write(&ca_file, &ca.cert).unwrap();
     let has_it = |node: &usize| lan.nodes[*node].sh("ip address").contains("192.0.2.10/32");
     let only_holder = || {
         let holders: Vec<_> = NODES.into_iter().filter(has_it).collect();
-        lan.ask(vip).filter(|node| holders == [*node])
+        lan.arp_lookup(vip).filter(|node| holders == [*node])
     };
     scope(|threads| {
-        let (mut servers, mut stops, mut alive) = (Vec::new(), Vec::new(), Vec::new());
+        let mut servers = Vec::new();
+        let mut stops = Vec::new();
+        let mut alive = Vec::new();
         for node in NODES {
-            let (file, ca_file, ca) = (folder.path().join(node.to_string()), ca_file.clone(), &ca);
+            let file = folder.path().join(node.to_string());
+            let ca_file = ca_file.clone();
+            let ca = &ca;
             let (started, server) = std::sync::mpsc::channel();
             let (stop, stopped) = oneshot::channel::<()>();
             let run = async move || {
                 let server = FakeApi::start(0, ca, Mood::Answers(200));
-                let (version, own, members) =
-                    (api_vip::CONFIG_VERSION, node_address(node), NODES.map(node_address).into());
-                let config =
-                    api_vip::Config { version, address: vip, api_server: server.address, ca_file, own, members };
+                let config = api_vip::Config {
+                    version: api_vip::CONFIG_VERSION,
+                    address: vip,
+                    api_server: server.address,
+                    ca_file,
+                    own: node_address(node),
+                    members: NODES.map(node_address).into(),
+                };
                 std::fs::write(&file, serde_json::to_vec(&config).unwrap()).unwrap();
                 started.send(server).unwrap();
                 api_vip::serve(&file, async { stopped.await.unwrap_or_default() }).await.unwrap();

@@ -1,4 +1,4 @@
-//! Stands in for an API server. Over TLS it serves `/readyz` and Nodes; without, it sends its name and echoes.
+//! A fake API server. Over TLS it serves `/readyz` and Nodes; without, it sends its name and echoes.
 
 use std::io;
 use std::net::SocketAddr;
@@ -18,9 +18,9 @@ use tokio_rustls::rustls::{ServerConfig, crypto};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mood {
     Answers(u16),
-    /// Accepts connections, but answers no request.
+    /// The server accepts connections, but responds to no request.
     Hangs,
-    /// Accepts none either.
+    /// The server accepts no connections.
     Dead,
 }
 
@@ -79,7 +79,7 @@ impl FakeApi {
         queued
     }
 
-    /// Returns once the proxy has certainly digested an answer given after this call.
+    /// Returns once the proxy has certainly processed a response sent after this call.
     pub async fn checked(&self) {
         let before = *self.checks.borrow();
         let mut checks = self.checks.subscribe();
@@ -120,8 +120,8 @@ impl FakeApi {
         assert!(request.starts_with("GET /api/v1/nodes?"), "the agent may only read Nodes: {request}");
         let version = |nodes: &[Value]| hex::encode(json!(nodes).to_string());
         if request.contains("watch=true") {
-            let is_news = |nodes: &Vec<Value>| !request.contains(&format!("resourceVersion={} ", version(nodes)));
-            self.nodes.subscribe().wait_for(is_news).await.unwrap();
+            let has_changed = |nodes: &Vec<Value>| !request.contains(&format!("resourceVersion={} ", version(nodes)));
+            self.nodes.subscribe().wait_for(has_changed).await.unwrap();
             return (200, format!("{}\n", json!({"type": "ERROR", "object": {"code": 410, "message": "too old"}})));
         }
         let nodes = self.nodes.borrow();

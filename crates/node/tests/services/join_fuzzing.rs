@@ -1,4 +1,4 @@
-//! Damaged requests and proofs, against a join service and a stand-in cloud on loopback.
+//! Damaged requests and proofs, against a join service and a fake cloud on loopback.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
@@ -62,10 +62,10 @@ const GROUP: Group = Group { cluster_id: "c1", pool: "workers", name: "group", e
 const JOIN: &str = "/v1/clusters/c1/pools/workers/join";
 const INSTANCE: &str = "/compute/projects/p/zones/z/instances/node-1";
 const BLOB: &[u8] = b"0123456789";
-/// What the service says once it believes a proof, since the samples ask for another name than the instance's.
-const BELIEVED: &str = "asks for another's name";
+/// The response once the service has accepted a proof, because the samples request another name than the instance's.
+const BELIEVED: &str = "requested a certificate for another node";
 
-/// Knows one instance on GCE, and accepts no proof on AWS.
+/// A cloud that knows one instance on GCE, and accepts no proof on AWS.
 struct StandIn {
     runtime: Runtime,
     key: RsaKeyPair,
@@ -76,7 +76,8 @@ struct StandIn {
 
 impl StandIn {
     fn start() -> Self {
-        let (runtime, key) = (Runtime::new().unwrap(), RsaKeyPair::generate(KeySize::Rsa2048).unwrap());
+        let runtime = Runtime::new().unwrap();
+        let key = RsaKeyPair::generate(KeySize::Rsa2048).unwrap();
         let RsaPublicKeyComponents::<Vec<u8>> { n, e } = key.public_key().into();
         let [n, e] = [n, e].map(|number| BASE64_URL_SAFE_NO_PAD.encode(number));
         let answers = json!({
@@ -126,10 +127,10 @@ impl StandIn {
         format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature))
     }
 
-    /// Gives the machine that a proof for the binding `b` is taken for. No proof may pass for trouble on this side.
+    /// Returns a function that verifies a proof for the binding `b`. No proof may cause an internal error.
     fn checker(&self, cloud: &Cloud) -> impl Fn(&str) -> Option<Member> + use<'_> {
         let proof = self.proof(cloud);
-        move |text| match self.runtime.block_on(proof.check(text, "b", GROUP)) {
+        move |text| match self.runtime.block_on(proof.verify(text, "b", GROUP)) {
             Ok(member) => Some(member),
             Err(Denial::Refused(reason)) => {
                 assert!(!reason.contains(char::is_control), "{reason:?} would forge a line of the journal");
@@ -167,7 +168,9 @@ struct Running {
 
 impl Running {
     fn start() -> Self {
-        let (cloud, ca, folder) = (StandIn::start(), authority(), TempDir::new().unwrap());
+        let cloud = StandIn::start();
+        let ca = authority();
+        let folder = TempDir::new().unwrap();
         let program = sha256(BLOB);
         fs_err::write(folder.path().join(&program), BLOB).unwrap();
         let pool = PoolOffer {
@@ -200,7 +203,7 @@ impl Running {
             authority: ca,
             cloud: gce(),
             listen: address,
-            // No application gets as far as to need one.
+            // No join request gets far enough to need an API server.
             api_server: format!("https://{address}"),
             offer: folder.path().join("offer"),
             store: folder.path().into(),
@@ -212,7 +215,7 @@ impl Running {
         Self { cloud, address, tls: tls.into(), _folder: folder }
     }
 
-    /// The status and the body. A service that panics gives no answer, which fails.
+    /// Returns the response's status and body. A service that panics sends no response, which fails the test.
     fn ask(&self, head: &[u8], body: &[u8]) -> (u16, String) {
         let socket = TcpStream::connect(self.address).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -230,27 +233,28 @@ impl Running {
         (head[9..12].parse().unwrap(), body.to_owned())
     }
 
-    fn apply(&self, body: &[u8]) -> (u16, String) {
+    fn join(&self, body: &[u8]) -> (u16, String) {
         self.ask(format!("POST {JOIN} HTTP/1.1").as_bytes(), body)
     }
 }
 
 #[test]
-fn only_an_intact_application_is_believed() {
+fn only_an_intact_join_request_is_authenticated() {
     let service = Running::start();
-    // Each round makes its own, since a claim goes stale.
+    // Each round creates its own sample, since a claim goes stale.
     fuzz::rounds(150, |runner| {
-        let [client_request, serving_request] = [signing_request(), signing_request()];
+        let client_request = signing_request();
+        let serving_request = signing_request();
         let claim =
             Claim { made_at: Timestamp::now(), client_request, serving_request, cpus: 2, memory_bytes: 1 << 30 };
         let binding = claim.binding(GROUP.cluster_id, GROUP.pool);
         let sample = json!(Application { claim, proof: service.cloud.sign(&claims(&binding)) });
-        assert!(service.apply(sample.to_string().as_bytes()).1.contains(BELIEVED));
+        assert!(service.join(sample.to_string().as_bytes()).1.contains(BELIEVED));
         let reshaped = fuzz::reshaped(vec![sample.clone()]).prop_map(|value| Bytes(value.to_string().into()));
         fuzz::once(runner, prop_oneof![fuzz::damaged(vec![sample.to_string().into()], WORDS), reshaped], |body| {
-            let (status, words) = service.apply(&body.0);
-            assert!([400, 403].contains(&status) && !words.contains(char::is_control), "{status} {words}");
-            if words.contains(BELIEVED) {
+            let (status, message) = service.join(&body.0);
+            assert!([400, 403].contains(&status) && !message.contains(char::is_control), "{status} {message}");
+            if message.contains(BELIEVED) {
                 let Application { claim, proof } = serde_json::from_slice(&body.0).unwrap();
                 assert_eq!(claim.binding(GROUP.cluster_id, GROUP.pool), binding);
                 assert_eq!(proof.trim_end_matches('='), sample["proof"]);
@@ -261,7 +265,8 @@ fn only_an_intact_application_is_believed() {
 
 #[test]
 fn a_damaged_path_or_range_gets_only_what_is_public() {
-    let (service, digest) = (Running::start(), sha256(BLOB));
+    let service = Running::start();
+    let digest = sha256(BLOB);
     let blob = format!("/v1/blobs/{digest}");
     let paths = [&blob, "/v1/blobs/offer", "/v1/blobs/../offer", JOIN, "/v1/clusters/c1/pools/workers/program"];
     let paths = prop_oneof![Just(Bytes(blob.clone().into())), fuzz::damaged(paths.map(Vec::from).into(), WORDS)];
@@ -282,10 +287,10 @@ fn a_damaged_path_or_range_gets_only_what_is_public() {
 fn a_request_that_cannot_be_read_is_told_why() {
     let service = Running::start();
     assert_eq!(
-        service.apply(b"{\n\"proof\": 1}"),
-        (400, "the request is no application: see line 2, column 10".into())
+        service.join(b"{\n\"proof\": 1}"),
+        (400, "the body is not a valid join request: see line 2, column 10".into())
     );
-    assert_eq!(service.apply(&[b' '; 32 << 10]).0, 400);
+    assert_eq!(service.join(&[b' '; 32 << 10]).0, 400);
     let past = format!("POST {JOIN} HTTP/1.1\r\ncontent-length: {}\r\n\r\n", (32 << 10) + 1);
     assert_eq!(service.ask(past.as_bytes(), b""), (413, "the request is over the limit of 32 KiB".into()));
 }
@@ -307,7 +312,8 @@ fn a_damaged_signing_request_is_refused_or_says_the_same() {
 #[test]
 fn a_token_with_odd_claims_proves_no_other_machine() {
     let cloud = StandIn::start();
-    let (check, sample) = (cloud.checker(&gce()), claims("b"));
+    let check = cloud.checker(&gce());
+    let sample = claims("b");
     assert_eq!(check(&cloud.sign(&sample)).unwrap().provider_id, "gce://p/z/node-1");
     fuzz::run(200, fuzz::reshaped(vec![sample.clone()]), |claims| {
         if check(&cloud.sign(&claims)).is_some() {

@@ -73,8 +73,9 @@ fn decoded(text: &str, times: usize) -> String {
     (0..times).fold(text.to_owned(), |text, _| percent_decode_str(&text).decode_utf8_lossy().into_owned())
 }
 
-/// What a server finds that decodes so often before it splits the target, and so often after.
-/// A lax one also ignores case, `;parameters`, final dots and blanks, and how the words of a folder's name are joined.
+/// Returns whether a server would reveal something concealed, if it decodes the target `before` times before it splits
+/// it and `after` times afterwards. A lax server also ignores case, `;parameters`, trailing dots and blanks, and the
+/// separators in a directory's name.
 fn reveals(target: &str, before: usize, after: usize, is_lax: bool) -> bool {
     let target = decoded(target, before);
     let (path, query) = target.split_once('?').unwrap_or((&target, ""));
@@ -82,7 +83,8 @@ fn reveals(target: &str, before: usize, after: usize, is_lax: bool) -> bool {
     let mut steps = Vec::new();
     for step in path.split(['\0', '#']).next().unwrap().split(['/', '\\']) {
         let lax = || step.split(';').next().unwrap().trim_end_matches(['.', ' ']).to_lowercase();
-        match if is_lax && step != ".." { lax() } else { step.to_owned() } {
+        let normalized = if is_lax && step != ".." { lax() } else { step.to_owned() };
+        match normalized {
             step if step == ".." => drop(steps.pop()),
             step if step.is_empty() || step == "." => {}
             step => steps.push(step),
@@ -103,7 +105,7 @@ fn reveals(target: &str, before: usize, after: usize, is_lax: bool) -> bool {
         .split(['&', ';', '?'])
         .any(|pair| decoded(pair.split('=').next().unwrap(), after).trim().eq_ignore_ascii_case("recursive"));
     let is_one_account = inside.len() == 3 && is_under("instance/service-accounts/*");
-    CONCEALED.into_iter().any(is_under) || is_recursive && !is_one_account
+    CONCEALED.into_iter().any(is_under) || (is_recursive && !is_one_account)
 }
 
 fn can_reveal(target: &str) -> bool {
@@ -163,7 +165,7 @@ fn nothing_that_is_passed_on_can_be_read_as_concealed() {
 
 #[test]
 fn spellings_that_only_a_lax_server_would_follow_are_refused() {
-    for (target, refusal) in [
+    for (target, reason) in [
         ("?alt=%26recursive%3Dtrue", Refusal::Query),
         ("?alt=text;recursive=true", Refusal::Query),
         ("?alt=%2526recursive", Refusal::Query),
@@ -176,7 +178,7 @@ fn spellings_that_only_a_lax_server_would_follow_are_refused() {
     ] {
         let target = format!("/computeMetadata/v1/instance/{target}");
         assert!(can_reveal(&target), "{target}");
-        assert_eq!(passed_on(&target), Err(refusal), "{target}");
+        assert_eq!(passed_on(&target), Err(reason), "{target}");
     }
     let token = "/computeMetadata/v1/instance/service-accounts/a@p.iam.gserviceaccount.com/token";
     let passed = passed_on(&format!("{token}?scopes=https://a.test/b,c+d"));

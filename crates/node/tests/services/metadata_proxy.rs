@@ -43,7 +43,7 @@ fn serve(runtime: &Runtime, at: SocketAddr, router: Router) -> SocketAddr {
     address
 }
 
-/// By hand, since a client library would tidy the path.
+/// Writes the request by hand, because a client library would normalize the path.
 fn ask(address: SocketAddr, line: &str, header: &str, patience: Duration) -> std::io::Result<String> {
     let mut stream = TcpStream::connect_timeout(&address, patience)?;
     stream.set_read_timeout(Some(PATIENCE))?;
@@ -55,7 +55,8 @@ fn ask(address: SocketAddr, line: &str, header: &str, patience: Duration) -> std
 
 #[test]
 fn only_what_is_allowed_reaches_the_server() {
-    let (runtime, seen) = (Runtime::new().unwrap(), Arc::default());
+    let runtime = Runtime::new().unwrap();
+    let seen = Arc::default();
     let any = SocketAddr::from(([127, 0, 0, 1], 0));
     let upstream = serve(&runtime, any, stand_in(Arc::clone(&seen)));
     let proxy = serve(&runtime, any, metadata_proxy::router(&format!("http://{upstream}")).unwrap());
@@ -85,7 +86,7 @@ fn only_what_is_allowed_reaches_the_server() {
 }
 
 #[test]
-fn an_upstream_that_is_no_plain_address_is_refused() {
+fn an_upstream_that_is_not_a_plain_address_is_refused() {
     for upstream in ["192.0.2.254", "https://192.0.2.254", "http://192.0.2.254/v1", "http://me@192.0.2.254"] {
         assert!(metadata_proxy::router(upstream).unwrap_err().to_string().contains("http://HOST"), "{upstream}");
     }
@@ -134,7 +135,8 @@ proptest! {
 #[test]
 #[ignore = "needs root, iproute2 and nft"]
 fn pods_reach_the_proxy_or_nothing() {
-    let (server, node_address) = (Ipv4Addr::new(192, 0, 2, 254), Ipv4Addr::new(192, 0, 2, 1));
+    let server = Ipv4Addr::new(192, 0, 2, 254);
+    let node_address = Ipv4Addr::new(192, 0, 2, 1);
     let [cloud, node, pod] = [(); 3].map(|()| Namespace::new());
     node.sh(&format!(
         "ip link add eth0 type veth peer name eth0 netns {}; ip link add pod type veth peer name eth0 netns {}

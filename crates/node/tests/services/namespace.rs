@@ -28,7 +28,7 @@ impl Namespace {
         format!("/proc/{}/ns/net", self.pid())
     }
 
-    /// Runs `work` on a thread inside. Sockets that it makes stay inside.
+    /// Runs `work` on a thread inside. Sockets that it creates stay inside.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         let namespace = std::fs::File::open(self.path()).unwrap();
         let inside = || {
@@ -42,7 +42,7 @@ impl Namespace {
         self.enter(|| tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work()))
     }
 
-    /// Runs a script inside, and gives its output.
+    /// Runs a script inside, and returns its output.
     pub fn sh(&self, script: &str) -> String {
         let output = self.enter(|| Command::new("sh").args(["-ec", script]).output().unwrap());
         assert!(output.status.success(), "{script}: {output:?}");

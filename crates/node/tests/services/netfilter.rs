@@ -31,10 +31,13 @@ fn the_clusters_traffic_passes_a_drop_policy_and_nothing_else_does() {
     let plugins = plugins();
     for iptables in ["iptables-nft", "iptables-legacy"] {
         let outside = outside();
-        let (a, b) = (Node::new(&outside, 1), Node::new(&outside, 2));
+        let a = Node::new(&outside, 1);
+        let b = Node::new(&outside, 2);
         a.prepare(&[b.own]);
         b.prepare(&[a.own]);
-        let (a2, a3, b2) = (a.add_pod(&plugins), a.add_pod(&plugins), b.add_pod(&plugins));
+        let a2 = a.add_pod(&plugins);
+        let a3 = a.add_pod(&plugins);
+        let b2 = b.add_pod(&plugins);
         a.net.sh(SERVICES);
         outside.sh("ip route add 198.18.0.0/24 via 192.0.2.1; ip route add 10.244.1.0/24 via 192.0.2.1");
         let assert_traffic_passes = || {

@@ -66,11 +66,12 @@ impl Node {
         pod
     }
 
-    /// Runs the real bridge plugin with the configuration that was written, as a runtime would, and gives its result.
+    /// Runs the real bridge plugin with the configuration that was written, as a runtime would, and returns its result.
     pub fn run_bridge_plugin(&self, plugins: &Path, pod: &Namespace, variables: &str) -> String {
         let list: Value = serde_json::from_slice(&fs_err::read(self.root.path().join(CONFLIST)).unwrap()).unwrap();
         let mut config = list["plugins"][0].clone();
-        (config["name"], config["cniVersion"]) = (list["name"].clone(), list["cniVersion"].clone());
+        config["name"] = list["name"].clone();
+        config["cniVersion"] = list["cniVersion"].clone();
         config["ipam"]["dataDir"] = json!(self.root.path().join("leases"));
         self.net.sh(&format!(
             "export {variables} CNI_CONTAINERID={} CNI_NETNS={} CNI_IFNAME=eth0 CNI_PATH='{}'
@@ -104,13 +105,17 @@ pub fn source_seen(from: &Namespace, to: &Namespace, address: &str) -> String {
 #[test]
 #[ignore = "needs root, nft and the bundle's CNI plugins"]
 fn pods_reach_each_other_and_the_outside() {
-    let (plugins, outside) = (plugins(), outside());
-    let (a, b) = (Node::new(&outside, 1), Node::new(&outside, 2));
+    let plugins = plugins();
+    let outside = outside();
+    let a = Node::new(&outside, 1);
+    let b = Node::new(&outside, 2);
     for node in [&a, &b] {
         assert!(!node.prepare(&[a.own, b.own]).is_empty());
         assert_eq!(node.prepare(&[a.own, b.own]), [""; 0]);
     }
-    let (a2, a3, b2) = (a.add_pod(&plugins), a.add_pod(&plugins), b.add_pod(&plugins));
+    let a2 = a.add_pod(&plugins);
+    let a3 = a.add_pod(&plugins);
+    let b2 = b.add_pod(&plugins);
 
     assert_eq!(source_seen(&a2, &a3, "10.244.1.3"), "10.244.1.2");
     assert_eq!(source_seen(&a2, &b2, "10.244.2.2"), "10.244.1.2");
@@ -157,7 +162,8 @@ fn pods_reach_each_other_and_the_outside() {
 #[test]
 #[ignore = "needs root, nft and the bundle's CNI plugins"]
 fn the_tunnel_takes_packets_from_peers_only() {
-    let (plugins, outside) = (plugins(), outside());
+    let plugins = plugins();
+    let outside = outside();
     let [a, b, stranger] = [1, 2, 3].map(|number| Node::new(&outside, number));
     a.prepare(&[b.own]);
     b.prepare(&[a.own]);
@@ -192,7 +198,8 @@ fn the_tunnel_takes_packets_from_peers_only() {
 #[ignore = "needs root and nft"]
 fn drift_and_changed_settings_are_repaired() {
     let outside = outside();
-    let (a, b) = (Node::new(&outside, 1), Node::new(&outside, 2));
+    let a = Node::new(&outside, 1);
+    let b = Node::new(&outside, 2);
     b.prepare(&[a.own]);
     a.prepare(&[b.own]);
     for damage in [
@@ -214,14 +221,15 @@ fn drift_and_changed_settings_are_repaired() {
         assert_eq!(a.prepare(&[b.own]), [""; 0], "{damage}");
         assert_eq!(source_seen(&a.net, &b.net, "10.244.2.0"), "10.244.1.0", "{damage}");
     }
-    let refusal = a.net.block_on(async || pod_network::prepare(peer(3), &[], &network(), a.root.path()).await);
-    assert_eq!(refusal.unwrap_err().to_string(), "no link of this machine has the node's address 192.0.2.3");
+    let result = a.net.block_on(async || pod_network::prepare(peer(3), &[], &network(), a.root.path()).await);
+    assert_eq!(result.unwrap_err().to_string(), "no network interface has the node's address 192.0.2.3");
 }
 
 #[test]
 #[ignore = "needs root, nft and the bundle's CNI plugins"]
 fn the_agent_takes_over_and_follows_the_nodes() {
-    let (plugins, outside) = (plugins(), outside());
+    let plugins = plugins();
+    let outside = outside();
     let a = Node::new(&outside, 1);
     a.prepare(&[peer(2), peer(3)]);
     let prepared = a.state();
@@ -251,7 +259,7 @@ fn the_agent_takes_over_and_follows_the_nodes() {
         let api = Api::new(access).unwrap();
         // No kubelet has reported an address, and the third has not even registered.
         server.nodes.send_replace(vec![object(1, None), object(2, None)]);
-        let story = async {
+        let scenario = async {
             eventually("readiness", async || std::net::TcpStream::connect(options.ready_at).is_ok()).await;
             assert_eq!(a.state(), prepared);
             assert!(a.root.path().join("opt/cni/bin/portmap").exists());
@@ -268,8 +276,8 @@ fn the_agent_takes_over_and_follows_the_nodes() {
             eventually("the repair", async || a.state().contains("10.244.4.0/24 via")).await;
         };
         tokio::select! {
-            ended = pod_network::follow(&api, &options) => panic!("{ended:?}"),
-            () = story => {}
+            result = pod_network::follow(&api, &options) => panic!("{result:?}"),
+            () = scenario => {}
         }
     });
 }

@@ -12,12 +12,13 @@ async fn dns_does_not_wait_for_lost_or_wrong_answers() {
     let server = socket.local_addr().unwrap();
     tokio::spawn(async move {
         let mut query = [0; 512];
-        for turn in 0.. {
+        for attempt in 0.. {
             let (length, client) = socket.recv_from(&mut query).await.unwrap();
             let mut response = query[..length].to_vec();
-            (response[2], response[7]) = (0x81, 1);
-            response.extend([0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 9, 0, 4, 10, 96, 0, u8::from(turn > 3)]);
-            if turn > 1 {
+            response[2] = 0x81;
+            response[7] = 1;
+            response.extend([0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 9, 0, 4, 10, 96, 0, u8::from(attempt > 3)]);
+            if attempt > 1 {
                 socket.send_to(&response, client).await.unwrap();
             }
         }
@@ -29,7 +30,9 @@ async fn dns_does_not_wait_for_lost_or_wrong_answers() {
 
 #[tokio::test]
 async fn each_kind_of_port_is_told_apart() {
-    let (open, closed, taken) = (free_address(), free_address(), free_address());
+    let open = free_address();
+    let closed = free_address();
+    let taken = free_address();
     let _owners = (TcpListener::bind(taken).await.unwrap(), UdpSocket::bind(taken).await.unwrap());
     let both = |port: u16| [format!("{port}").parse::<Port>().unwrap(), format!("{port}/UDP").parse().unwrap()];
     let listening = probe::listen(open.ip(), &[both(open.port()), both(taken.port())].concat()).await.unwrap();
@@ -49,7 +52,7 @@ async fn each_kind_of_port_is_told_apart() {
 }
 
 #[test]
-fn what_is_no_port_or_target_is_refused() {
+fn an_invalid_port_or_target_is_rejected() {
     for text in ["", "0", "65536", "80/sctp", "http"] {
         assert!(text.parse::<Port>().is_err(), "{text}");
     }

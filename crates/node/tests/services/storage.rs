@@ -1,4 +1,4 @@
-//! The provisioner against a real API server. The test stands in for the scheduler and the controller-manager.
+//! The provisioner against a real API server. The test plays the part of the scheduler and the controller-manager.
 
 use std::path::Path;
 
@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use crate::support::eventually;
 
-/// Gives the name that its volume would have.
+/// Creates a claim, and returns the name that its volume would have.
 async fn create_claim(api: &Api, name: &str, node: &str, access_mode: &str) -> String {
     let annotations =
         json!({"volume.kubernetes.io/storage-provisioner": PROVISIONER, "volume.kubernetes.io/selected-node": node});
@@ -40,16 +40,16 @@ async fn await_event(api: &Api, about: &str, reason: &str) {
     eventually(reason, async || !api.list(&Kind::EVENT, &scope).await.unwrap().is_empty()).await;
 }
 
-async fn story(api: &Api, root: &Path, outside: &Path) {
+async fn scenario(api: &Api, root: &Path, outside: &Path) {
     create_claim(api, "elsewhere", "other", "ReadWriteOnce").await;
     create_claim(api, "shared", "own", "ReadWriteMany").await;
-    let made = create_claim(api, "data", "own", "ReadWriteOnce").await;
+    let volume_name = create_claim(api, "data", "own", "ReadWriteOnce").await;
     await_event(api, "shared", "ProvisioningFailed").await;
-    eventually("the volume", async || volume_named(api, &made).await.is_some()).await;
+    eventually("the volume", async || volume_named(api, &volume_name).await.is_some()).await;
     let volumes = api.list(&Kind::PERSISTENT_VOLUME, &Scope::all()).await.unwrap();
     let [volume] = &volumes[..] else { panic!("{volumes:?}") };
     assert_eq!(volume["spec"]["capacity"]["storage"], "1Gi");
-    fs_err::write(root.join(&made).join("row"), "one").unwrap();
+    fs_err::write(root.join(&volume_name).join("row"), "one").unwrap();
 
     let foreign_paths = [outside.display().to_string(), text(&volume["spec"]["local"]["path"]).to_owned()];
     for (number, path) in foreign_paths.iter().enumerate() {
@@ -63,18 +63,18 @@ async fn story(api: &Api, root: &Path, outside: &Path) {
         set_phase(api, &api.create(&foreign).await.unwrap(), "Released").await;
         await_event(api, name(&foreign), "VolumeFailedDelete").await;
     }
-    assert!(outside.exists() && root.join(&made).join("row").exists());
+    assert!(outside.exists() && root.join(&volume_name).join("row").exists());
 
     let aside = outside.join("aside");
-    fs_err::rename(root.join(&made), &aside).unwrap();
+    fs_err::rename(root.join(&volume_name), &aside).unwrap();
     set_phase(api, volume, "Bound").await;
     await_event(api, "data", "VolumeMissing").await;
-    fs_err::rename(&aside, root.join(&made)).unwrap();
+    fs_err::rename(&aside, root.join(&volume_name)).unwrap();
 
     // Only the controller-manager would remove this one.
     api.remove_finalizer(volume, "kubernetes.io/pv-protection").await.unwrap();
     set_phase(api, volume, "Released").await;
-    eventually("the volume's deletion", async || volume_named(api, &made).await.is_none()).await;
+    eventually("the volume's deletion", async || volume_named(api, &volume_name).await.is_none()).await;
     let left: Vec<_> = fs_err::read_dir(root).unwrap().map(|entry| entry.unwrap().file_name()).collect();
     assert_eq!(left, ["pvc-from-before-a-restore"]);
 }
@@ -95,11 +95,12 @@ async fn only_the_directory_of_a_released_volume_is_ever_deleted() {
     });
     api.create(&class).await.unwrap();
 
-    let (root, outside) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let root = TempDir::new().unwrap();
+    let outside = TempDir::new().unwrap();
     fs_err::create_dir(root.path().join("pvc-from-before-a-restore")).unwrap();
     let storage = Storage::new("own".to_owned(), root.path().into());
     tokio::select! {
-        ended = storage.run(&api) => panic!("{ended:?}"),
-        () = story(&api, root.path(), outside.path()) => {}
+        result = storage.run(&api) => panic!("{result:?}"),
+        () = scenario(&api, root.path(), outside.path()) => {}
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use keelyard_bundle::{Cache, Silent};
 
-/// Far more than anything needs: it only turns a hang into a failure.
+/// This is far longer than anything needs, and only turns a hang into a failure.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
@@ -27,7 +27,7 @@ pub fn free_address() -> SocketAddr {
     std::iter::repeat_with(next).find(|address| TcpListener::bind(address).is_ok()).unwrap()
 }
 
-/// Killed when dropped.
+/// A child process that is killed when this is dropped.
 pub struct Process(pub Child);
 
 impl Drop for Process {

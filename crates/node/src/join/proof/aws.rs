@@ -1,7 +1,7 @@
 //! AWS: the worker signs an STS `GetCallerIdentity` request, and the service sends it.
 //!
-//! Only the signature travels. The service builds the request itself, so a caller chooses neither its host nor its
-//! action, and STS accepts it only if the worker signed the same binding.
+//! The worker sends only the signature. The service builds the request itself, so a caller chooses neither its host nor
+//! its action, and STS accepts it only if the worker signed the same binding.
 
 use std::time::Duration;
 
@@ -22,14 +22,14 @@ use crate::join::{Denial, require};
 const ACTION: &str = "Action=GetCallerIdentity&Version=2011-06-15";
 const BINDING_HEADER: &str = "x-keelyard-join";
 const VALID_FOR: Duration = Duration::from_secs(300);
-/// Auto Scaling sets it, and nobody else may set a tag that starts with `aws:`.
+/// Auto Scaling sets this tag, and nobody else may set one that starts with `aws:`.
 const GROUP_TAG: &str = "aws:autoscaling:groupName";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub struct Aws {
     instance: Instance,
-    /// An instance's ARN is this and its id.
-    worker_arn: String,
+    /// A worker's ARN is this prefix followed by its instance ID.
+    worker_arn_prefix: String,
     sts: String,
     ec2: String,
 }
@@ -52,14 +52,14 @@ impl Aws {
         };
         Ok(Self {
             instance: Instance::new(region, environment)?,
-            worker_arn: format!("arn:{partition}:sts::{account}:assumed-role/{worker_role}/"),
+            worker_arn_prefix: format!("arn:{partition}:sts::{account}:assumed-role/{worker_role}/"),
             sts: endpoint("sts"),
             ec2: endpoint("ec2"),
         })
     }
 
-    /// The ARN of whoever signed.
-    async fn signer(&self, presigned: &Presigned, binding: &str) -> Result<String, Denial> {
+    /// Sends the presigned request to STS, and returns the ARN of the identity that signed it.
+    async fn caller_arn(&self, presigned: &Presigned, binding: &str) -> Result<String, Denial> {
         let parameters = [
             ("Algorithm", "AWS4-HMAC-SHA256"),
             ("Credential", &presigned.credential),
@@ -76,7 +76,7 @@ impl Aws {
         let status = answer.status;
         let code = document.error.code;
         if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS || code.starts_with("Throttling") {
-            return Err(anyhow!("STS answers {status} {code}").into());
+            return Err(anyhow!("STS returned {status} {code}").into());
         }
         require!(status.is_success(), "STS does not accept the proof: {status} {code}");
         Ok(document.get_caller_identity_result.arn)
@@ -101,24 +101,26 @@ impl Proof for Aws {
     }
 
     async fn make(&self, binding: &str) -> Result<String> {
-        let (url, headers) = (format!("{}/?{ACTION}", self.sts), [(BINDING_HEADER, binding)]);
+        let url = format!("{}/?{ACTION}", self.sts);
+        let headers = [(BINDING_HEADER, binding)];
         let signable = SignableRequest::new("GET", &url, headers.into_iter(), SignableBody::Bytes(&[]))?;
         let mut settings = SigningSettings::default();
-        (settings.signature_location, settings.expires_in) = (SignatureLocation::QueryParams, Some(VALID_FOR));
+        settings.signature_location = SignatureLocation::QueryParams;
+        settings.expires_in = Some(VALID_FOR);
         let signed = self.instance.sign("sts", signable, settings).await?;
         let [credential, date, token, signature] = ["Credential", "Date", "Security-Token", "Signature"].map(|name| {
-            let found = signed.params().iter().find(|(key, _)| key.strip_prefix("X-Amz-") == Some(name));
-            found.map(|(_, value)| value.to_string()).unwrap_or_default()
+            let parameter = signed.params().iter().find(|(key, _)| key.strip_prefix("X-Amz-") == Some(name));
+            parameter.map(|(_, value)| value.to_string()).unwrap_or_default()
         });
         Ok(serde_json::to_string(&Presigned { credential, date, token, signature })?)
     }
 
-    async fn check(&self, proof: &str, binding: &str, group: Group<'_>) -> Result<Member, Denial> {
+    async fn verify(&self, proof: &str, binding: &str, group: Group<'_>) -> Result<Member, Denial> {
         let presigned =
-            serde_json::from_str(proof).map_err(|_| Denial::Refused("the proof is no signed STS request".into()))?;
-        let arn = self.signer(&presigned, binding).await?;
+            serde_json::from_str(proof).map_err(|_| Denial::Refused("the proof is not a signed STS request".into()))?;
+        let arn = self.caller_arn(&presigned, binding).await?;
         // Only EC2 may assume the role, and it names each session after its instance.
-        let id = arn.strip_prefix(&self.worker_arn).unwrap_or_default();
+        let id = arn.strip_prefix(&self.worker_arn_prefix).unwrap_or_default();
         require!(id.starts_with("i-") && is_label(id), "{arn:?} is not an instance with the workers' role");
 
         let instance = self.describe(id).await?;

@@ -1,4 +1,4 @@
-//! GCE: the worker shows an instance identity token, which Google has signed for this one claim.
+//! GCE: the worker presents an instance identity token, which Google has signed for this one claim.
 
 use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
@@ -22,7 +22,7 @@ use crate::join::{Denial, require};
 const ISSUER: &str = "https://accounts.google.com";
 const COMPUTE: &str = "the Compute API";
 const KEYS_KEPT_FOR: Duration = Duration::from_secs(3600);
-/// A key that is not known may be new. Callers must not be able to make the service ask more often than this.
+/// An unknown key ID causes a refetch, because the key may be new. This limits how often callers can cause one.
 const KEYS_ASKED_EVERY: Duration = Duration::from_secs(10);
 
 pub struct Gce {
@@ -47,7 +47,7 @@ fn decode_json(part: &str) -> Value {
     serde_json::from_slice(&decode(part)).unwrap_or_default()
 }
 
-/// The base URLs of the services that vouch for an instance.
+/// The base URLs of the services that confirm an instance's identity.
 pub struct GceEndpoints {
     pub metadata: String,
     pub compute: String,
@@ -56,7 +56,7 @@ pub struct GceEndpoints {
 }
 
 impl GceEndpoints {
-    /// Google's own variables may move the first two. Nothing moves the keys.
+    /// Google's standard variables may override the metadata and Compute endpoints. The keys' URL is fixed.
     pub fn new(metadata_address: Ipv4Addr, environment: &Environment) -> Self {
         let setting = |name, default: &str| environment.first(&[name]).unwrap_or_else(|| default.to_owned());
         Self {
@@ -89,30 +89,32 @@ impl Gce {
             let key = items(&keys["keys"]).iter().find(|key| key["kid"] == id)?;
             Some(RsaPublicKeyComponents { n: decode(text(&key["n"])), e: decode(text(&key["e"])) })
         };
-        let mut known = self.keys.lock().await;
-        if let Some((fetched, keys)) = &*known {
-            let found = find(keys);
-            if fetched.elapsed() < if found.is_some() { KEYS_KEPT_FOR } else { KEYS_ASKED_EVERY } {
-                return Ok(found);
+        let mut cache = self.keys.lock().await;
+        if let Some((fetched_at, keys)) = &*cache {
+            let key = find(keys);
+            let max_age = if key.is_some() { KEYS_KEPT_FOR } else { KEYS_ASKED_EVERY };
+            if fetched_at.elapsed() < max_age {
+                return Ok(key);
             }
         }
-        let keys = send("Google's list of keys", self.web.request(Method::GET, &self.keys_url)?).await?.json()?;
-        Ok(find(&known.insert((Instant::now(), keys)).1))
+        let request = self.web.request(Method::GET, &self.keys_url)?;
+        let keys = send("Google's list of keys", request).await?.json()?;
+        let key = find(&keys);
+        *cache = Some((Instant::now(), keys));
+        Ok(key)
     }
 
-    /// What a token says, if Google signed it for this binding and it still holds.
-    async fn verify(&self, token: &str, binding: &str) -> Result<Value, Denial> {
+    /// Returns the token's claims, if Google signed it for this binding and it has not expired.
+    async fn verify_token(&self, token: &str, binding: &str) -> Result<Value, Denial> {
         let (signed, signature) = token.rsplit_once('.').unwrap_or_default();
         let (header, claims) = signed.split_once('.').unwrap_or_default();
         let header = decode_json(header);
-        require!(header["alg"] == "RS256", "the proof is no token that is signed with RS256");
+        require!(header["alg"] == "RS256", "the proof is not a token signed with RS256");
         let key = self.key(text(&header["kid"])).await?;
-        require!(
-            key.is_some_and(|key| key
-                .verify(&RSA_PKCS1_2048_8192_SHA256, signed.as_bytes(), &decode(signature))
-                .is_ok()),
-            "the token's signature is not Google's"
-        );
+        let signature = decode(signature);
+        let is_valid =
+            key.is_some_and(|key| key.verify(&RSA_PKCS1_2048_8192_SHA256, signed.as_bytes(), &signature).is_ok());
+        require!(is_valid, "the token's signature is not Google's");
         let claims = decode_json(claims);
         require!(claims["iss"] == ISSUER, "the token has another issuer");
         require!(claims["aud"] == audience(binding), "the token is for another audience");
@@ -121,19 +123,19 @@ impl Gce {
     }
 
     fn compute(&self, method: Method, path: &str, access_token: &str) -> Result<RequestBuilder> {
-        Ok(self
-            .web
-            .request(method, &format!("{}/projects/{}/{path}", self.compute, self.project))?
-            .bearer_auth(access_token))
+        let url = format!("{}/projects/{}/{path}", self.compute, self.project);
+        Ok(self.web.request(method, &url)?.bearer_auth(access_token))
     }
 
-    /// An instance's own labels and metadata are set by whoever makes it, so the group is asked.
+    /// Membership is read from the group, because whoever creates an instance can set its labels and metadata.
     async fn is_in_group(&self, id: &str, zone: &str, group: &str, access_token: &str) -> Result<bool> {
         let path = format!("zones/{zone}/instanceGroupManagers/{group}/listManagedInstances");
         let mut page_token = String::new();
         loop {
-            let request = self.compute(Method::POST, &path, access_token)?.header("content-length", "0");
-            let request = if page_token.is_empty() { request } else { request.query(&[("pageToken", &page_token)]) };
+            let mut request = self.compute(Method::POST, &path, access_token)?.header("content-length", "0");
+            if !page_token.is_empty() {
+                request = request.query(&[("pageToken", &page_token)]);
+            }
             let answer = send(COMPUTE, request).await?;
             if answer.status == StatusCode::NOT_FOUND {
                 return Ok(false);
@@ -160,11 +162,11 @@ impl Proof for Gce {
         Ok(self.ask_metadata("service-accounts/default/identity", &query).await?.success()?.trim().to_owned())
     }
 
-    async fn check(&self, proof: &str, binding: &str, group: Group<'_>) -> Result<Member, Denial> {
-        let claims = self.verify(proof, binding).await?;
+    async fn verify(&self, proof: &str, binding: &str, group: Group<'_>) -> Result<Member, Denial> {
+        let claims = self.verify_token(proof, binding).await?;
         let [project, zone, name, id] = ["project_id", "zone", "instance_name", "instance_id"]
             .map(|field| text(&claims["google"]["compute_engine"][field]));
-        require!([zone, name, id].into_iter().all(is_label), "the token is not an instance's");
+        require!([zone, name, id].into_iter().all(is_label), "the token does not identify an instance");
         require!(project == self.project, "the token is from another project, {project:?}");
 
         let access = self.ask_metadata("service-accounts/default/token", &[]).await?.json()?;
@@ -177,7 +179,7 @@ impl Proof for Gce {
         for (key, value) in [(GCE_CLUSTER_LABEL, group.cluster_id), (GCE_POOL_LABEL, group.pool)] {
             require!(instance["labels"][key] == value, "{name} lacks the label {key}={value}");
         }
-        // A member's name starts with its group's. That only picks which of the pool's groups to ask.
+        // An instance's name starts with its group's name. The prefix only selects which of the pool's groups to query.
         let extra_name = group.extra_names.iter().find(|extra| name.starts_with(extra.as_str()));
         let group_name = extra_name.map_or(group.name, String::as_str);
         require!(self.is_in_group(id, zone, group_name, access_token).await?, "{name} is not in {group_name}");

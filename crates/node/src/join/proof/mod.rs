@@ -1,4 +1,4 @@
-//! How a cloud vouches for one of its machines. A new cloud is one implementation of [`Proof`].
+//! Authenticates workers by their instance identity. Each cloud has one implementation of [`Proof`].
 
 mod aws;
 mod aws_responses;
@@ -16,14 +16,15 @@ use crate::cloud::web;
 
 #[async_trait]
 pub trait Proof: Send + Sync {
-    /// On a worker: the name that its Node must have.
+    /// Runs on a worker, and returns the name that its Node must have.
     async fn own_name(&self) -> Result<String>;
 
-    /// On a worker: a proof that this machine sent what `binding` stands for.
+    /// Runs on a worker, and returns a proof that this instance sent the claim that `binding` identifies.
     async fn make(&self, binding: &str) -> Result<String>;
 
-    /// On the control plane: the machine that made this proof, if it is in the group. `proof` is anybody's text.
-    async fn check(&self, proof: &str, binding: &str, group: Group<'_>) -> Result<Member, Denial>;
+    /// Runs on the control plane, and returns the instance that created the proof, if it is in the group. `proof` is
+    /// untrusted input.
+    async fn verify(&self, proof: &str, binding: &str, group: Group<'_>) -> Result<Member, Denial>;
 }
 
 #[derive(Clone, Copy)]
@@ -31,13 +32,13 @@ pub struct Group<'a> {
     pub cluster_id: &'a str,
     pub pool: &'a str,
     pub name: &'a str,
-    /// GCE: the groups for the pool's other machine types.
+    /// On GCE, the groups for the pool's other machine types.
     pub extra_names: &'a [String],
 }
 
-/// A machine as its cloud describes it.
+/// An authenticated instance, as its cloud describes it.
 pub struct Member {
-    /// Never given to another machine, as the name may be.
+    /// The cloud never reuses an instance's ID, although it may reuse its name.
     pub id: String,
     pub name: String,
     pub address: Ipv4Addr,
@@ -55,7 +56,7 @@ pub fn of(cloud: &Cloud, environment: &Environment) -> Result<Box<dyn Proof>> {
     })
 }
 
-/// Whether this can be a Node's name and a part of a URL's path.
+/// Returns whether the text is safe as a Node's name and as a segment of a URL's path.
 fn is_label(text: &str) -> bool {
     (1..=63).contains(&text.len()) && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }

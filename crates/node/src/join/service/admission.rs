@@ -1,4 +1,4 @@
-//! Decides on one application.
+//! Authenticates a join request, registers the worker's Node and issues its certificates.
 
 use std::time::Duration;
 
@@ -17,9 +17,9 @@ use super::record::{self, Entry, RangeRules};
 use crate::join::proof::{Group, Member};
 use crate::join::{Application, Claim, Denial, Grant, Offer, PoolOffer, require, sha256};
 
-/// How far a claim's time may be from this machine's.
+/// How far a claim's timestamp may differ from this machine's clock.
 const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_mins(5);
-/// For the cloud's word, with the wait for a turn to ask it.
+/// The time to verify an instance's identity, including the wait for a free slot.
 const TO_CHECK: Duration = Duration::from_secs(30);
 const TO_REGISTER: Duration = Duration::from_secs(45);
 
@@ -38,23 +38,28 @@ impl Service {
             claim.made_at
         );
         let read = |pem| SigningRequest::from_pem(pem).map_err(|error| Denial::Refused(error.to_string()));
-        let (client, serving) = (read(&claim.client_request)?, read(&claim.serving_request)?);
+        let client = read(&claim.client_request)?;
+        let serving = read(&claim.serving_request)?;
 
         let cluster_id = &self.config.cluster_id;
-        let checked = timeout(TO_CHECK, async {
-            let _turn = self.checks.acquire().await?;
+        let verified = timeout(TO_CHECK, async {
+            let _slot = self.checks.acquire().await?;
             let group = Group { cluster_id, pool, name: &offered.group, extra_names: &offered.extra_groups };
-            self.proof.check(proof, &claim.binding(cluster_id, pool), group).await
+            self.proof.verify(proof, &claim.binding(cluster_id, pool), group).await
         });
-        let member = checked.await.context("the cloud has not confirmed the proof in time")??;
+        let member = verified.await.context("the cloud has not confirmed the proof in time")??;
         let Member { name, address, .. } = &member;
-        for asked in [&client.common_name, &serving.common_name] {
-            require!(*asked == identity::user(name), "{name} asks for another's name, {asked:?}");
+        for requested in [&client.common_name, &serving.common_name] {
+            require!(
+                *requested == identity::user(name),
+                "{name} requested a certificate for another node, {requested:?}"
+            );
         }
 
         let keys = sha256(&[client.public_key(), serving.public_key()].concat());
         let entry = Entry::new(&member.id, keys, claim.made_at);
-        let (api, node) = (self.api(offer)?, node(&member, claim, offered));
+        let api = self.api(offer)?;
+        let node = node_object(&member, claim, offered);
         let rules = RangeRules {
             reserved: &offer.reserved_ranges,
             large: offered.large_ranges,
@@ -86,7 +91,8 @@ impl Service {
         Ok(grant)
     }
 
-    /// A role would guard nothing from a process that holds the CA's key, and could be missing when it is needed.
+    /// Connects as `system:masters`. A narrower role would protect nothing from a process that holds the CA's key, and
+    /// could be missing when it is needed.
     fn api(&self, offer: &Offer) -> Result<Api> {
         let profile = Profile::client("keelyard:join-service", &["system:masters"]);
         let profile = Profile { lifetime: SignedDuration::from_mins(10), ..profile };
@@ -102,7 +108,7 @@ impl Service {
     }
 }
 
-fn node(member: &Member, claim: &Claim, offered: &PoolOffer) -> Value {
+fn node_object(member: &Member, claim: &Claim, offered: &PoolOffer) -> Value {
     let identity = Identity { name: &member.name, address: member.address };
     let mut node = identity.bare_node(offered.arch, claim.cpus, claim.memory_bytes);
     for part in ["labels", "annotations"] {

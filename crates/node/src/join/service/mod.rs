@@ -1,6 +1,6 @@
-//! The join service, on each control-plane node. It keeps no state: the Nodes are its record.
+//! The join service, which runs on each control-plane node. It is stateless, and records joins on the Nodes.
 //!
-//! Any node or pod can reach it, so all that a caller can hold is bounded.
+//! Any node or pod can reach the service, so every resource that a caller can hold is limited.
 
 mod admission;
 pub mod record;
@@ -31,14 +31,14 @@ use tokio_rustls::rustls::{ServerConfig, crypto};
 use super::Config;
 use super::proof::{self, Environment, Proof};
 
-/// With a file open for each, this stays under the usual limit of 1024 descriptors.
+/// Even with one open file per connection, the service stays under the usual limit of 1024 descriptors.
 const MOST_CONNECTIONS: usize = 256;
 const MOST_FROM_ONE_ADDRESS: usize = 32;
-/// Each check calls the cloud, whose rate limits the cluster's controllers share.
+/// Each verification calls the cloud's API, whose rate limits the cluster's controllers share.
 const MOST_CHECKS: usize = 8;
-/// For each of the handshake, the request's head and its body.
+/// This applies separately to the TLS handshake, the request's headers and its body.
 const TO_SEND: Duration = Duration::from_secs(10);
-/// A download that takes longer goes on where it stopped.
+/// A download that takes longer is resumed on a new connection.
 const LONGEST_CONNECTION: Duration = Duration::from_secs(300);
 const MOST_HEAD_BYTES: usize = 16 << 10;
 
@@ -65,7 +65,7 @@ impl Service {
 
     pub async fn serve(self, listener: TcpListener) -> Infallible {
         let service = Arc::new(self);
-        // Each connection holds a reference to its caller's entry.
+        // Each connection holds an `Arc` of its caller's entry, so the reference count is the number of connections.
         let mut callers: HashMap<IpAddr, Weak<()>> = HashMap::new();
         loop {
             let (stream, peer) = match listener.accept().await {
@@ -85,7 +85,7 @@ impl Service {
             callers.insert(peer.ip(), Arc::downgrade(&held));
             let service = service.clone();
             tokio::spawn(async move {
-                // Health checks and callers that hang up are not worth a line.
+                // Errors are not logged, because most come from health checks and from callers that disconnect.
                 let _ = timeout(LONGEST_CONNECTION, service.converse(stream, peer)).await;
                 drop(held);
             });
@@ -95,10 +95,10 @@ impl Service {
     async fn converse(&self, stream: TcpStream, peer: SocketAddr) -> Result<()> {
         stream.set_nodelay(true)?;
         let stream = timeout(TO_SEND, self.tls.accept(stream)).await??;
-        let answer = service_fn(|request| async move { Ok::<_, Infallible>(self.answer(request, peer).await) });
+        let handler = service_fn(|request| async move { Ok::<_, Infallible>(self.answer(request, peer).await) });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(TO_SEND).keep_alive(false).max_buf_size(MOST_HEAD_BYTES);
-        Ok(http.serve_connection(TokioIo::new(stream), answer).await?)
+        Ok(http.serve_connection(TokioIo::new(stream), handler).await?)
     }
 }
 
@@ -109,5 +109,6 @@ fn tls(authority: &Authority) -> Result<TlsAcceptor> {
     let chain = vec![CertificateDer::from_pem_slice(pair.cert.as_bytes())?];
     let config = ServerConfig::builder_with_provider(crypto::aws_lc_rs::default_provider().into());
     let config = config.with_safe_default_protocol_versions()?.with_no_client_auth();
-    Ok(Arc::new(config.with_single_cert(chain, PrivateKeyDer::from_pem_slice(pair.key.as_bytes())?)?).into())
+    let key = PrivateKeyDer::from_pem_slice(pair.key.as_bytes())?;
+    Ok(Arc::new(config.with_single_cert(chain, key)?).into())
 }

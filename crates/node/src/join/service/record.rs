@@ -1,5 +1,6 @@
-//! A worker's Node, which also records who joined under its name. Every write is conditional, so the services of all
-//! control-plane nodes decide as one.
+//! Registers a worker's Node, whose annotation records which instance joined under that name.
+//!
+//! Every write is conditional, so the join services of all control-plane nodes reach the same decision.
 
 use std::time::Duration;
 
@@ -21,15 +22,15 @@ const VERSION: u32 = 1;
 const TO_GET_A_RANGE: Duration = Duration::from_secs(30);
 const MOST_CONFLICTS: usize = 10;
 
-/// Workers that join through this service at the same moment would all pick the same range.
+/// Without this lock, workers that join through this service at the same moment would all get the same range.
 static PICKING_A_RANGE: Mutex<()> = Mutex::const_new(());
 
 /// How a worker gets its pod range.
 #[derive(Clone, Copy)]
 pub struct RangeRules<'a> {
-    /// Those of the nodes that keelyard registers.
+    /// The pod ranges of the nodes that keelyard registers itself.
     pub reserved: &'a [Ipv4Net],
-    /// Without it, the controller-manager picks the range.
+    /// If this is `None`, the controller-manager allocates the range.
     pub large: Option<LargeRanges>,
     /// Whether join services pick ranges for any pool, so that two Nodes may come to overlap.
     pub has_two_allocators: bool,
@@ -39,11 +40,11 @@ pub struct RangeRules<'a> {
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
     version: u32,
-    /// The cloud's id for it.
+    /// The cloud's ID of the instance.
     machine: String,
-    /// A digest of its public keys.
+    /// A digest of the worker's public keys.
     keys: String,
-    /// Of its latest claim. In milliseconds, since that is all that a proof binds.
+    /// The time of the worker's latest claim. It is in milliseconds, which is the precision that a proof binds.
     made_at: i64,
 }
 
@@ -53,28 +54,30 @@ impl Entry {
     }
 }
 
-/// Makes the Node, or finds that this machine has made it before, and gives its pod range.
+/// Creates the Node, unless this instance has done so before, and returns its pod range.
 pub async fn register(api: &Api, mut node: Value, entry: &Entry, rules: RangeRules<'_>) -> Result<Ipv4Net, Denial> {
     node["metadata"]["annotations"][ANNOTATION] = json!(entry).to_string().into();
-    let (name, scope) = (name(&node), Scope::all().named(name(&node)));
+    let name = name(&node);
+    let scope = Scope::all().named(name);
     let awaited = format!("the controller-manager to give {name} a pod range");
     loop {
         match rules.large {
             Some(large) => claim_with_range(api, node.clone(), entry, large, rules.reserved).await?,
             None => claim(api, &node, entry).await?,
         }
-        let has_range = |found: &[Value]| {
-            let live = found.first().ok_or("the Node is gone")?;
+        let has_range = |nodes: &[Value]| {
+            let live = nodes.first().ok_or("the Node is gone")?;
             let range = text(&live["spec"]["podCIDR"]).parse::<Ipv4Net>();
             Ok((range.map_err(|_| "it has none; is network.podCIDR used up?")?, live.clone()))
         };
         let (range, live) = api.wait_for(&Kind::NODE, &scope, TO_GET_A_RANGE, &awaited, has_range).await?;
-        // Of two Nodes that overlap, at least the later sees the other here.
+        // If two Nodes get overlapping ranges, at least the later one sees the other here.
         let others = if rules.has_two_allocators { ranges_of_others(api, name).await? } else { Vec::new() };
-        if !rules.reserved.iter().chain(&others).any(|taken| taken.contains(&range) || range.contains(taken)) {
+        let overlaps = |taken: &Ipv4Net| taken.contains(&range) || range.contains(taken);
+        if !rules.reserved.iter().chain(&others).any(overlaps) {
             return Ok(range);
         }
-        // A range cannot be changed. The controller-manager hands them out in turn, so the next Node gets another.
+        // A Node's range is immutable. The controller-manager allocates in sequence, so a new Node gets another range.
         api.delete_exactly(&live).await?;
     }
 }
@@ -86,9 +89,10 @@ async fn claim_with_range(
     LargeRanges { pod_cidr, prefix_length }: LargeRanges,
     reserved: &[Ipv4Net],
 ) -> Result<(), Denial> {
-    let _turn = PICKING_A_RANGE.lock().await;
+    let _guard = PICKING_A_RANGE.lock().await;
     let in_use = ranges_of_others(api, name(&node)).await?.into_iter().chain(reserved.iter().copied());
-    // The controller-manager begins at the start, and keelyard at the end.
+    // The search starts in the middle, because the controller-manager allocates from the start and keelyard from the
+    // end.
     let range = PodRangeAllocator::new(pod_cidr, SearchFrom::Middle, in_use).allocate(prefix_length);
     let range = range.with_context(|| format!("network.podCIDR {pod_cidr} has no /{prefix_length} left"))?;
     node["spec"]["podCIDR"] = json!(range);
@@ -111,13 +115,13 @@ async fn claim(api: &Api, node: &Value, entry: &Entry) -> Result<(), Denial> {
                 let recorded = text(&live["metadata"]["annotations"][ANNOTATION]);
                 require!(!recorded.is_empty(), "the name {name} belongs to a node that did not join this way");
                 let recorded: Entry = parse_versioned(recorded.as_bytes(), VERSION)?;
-                // The cloud has just said whose the name is, so the Node is that of a machine which is gone.
+                // The cloud has just confirmed which instance has this name, so the Node belongs to one that is gone.
                 if recorded.machine != entry.machine {
                     api.delete_exactly(&live).await?;
                     continue;
                 }
                 require!(recorded.keys == entry.keys, "{name} has joined already, with other keys");
-                require!(recorded.made_at < entry.made_at, "this request of {name} is a replay");
+                require!(recorded.made_at < entry.made_at, "this request from {name} is a replay");
                 let metadata = json!({
                     "resourceVersion": live["metadata"]["resourceVersion"],
                     "annotations": {ANNOTATION: node["metadata"]["annotations"][ANNOTATION]},
@@ -130,5 +134,6 @@ async fn claim(api: &Api, node: &Value, entry: &Entry) -> Result<(), Denial> {
             written => return Ok(written.map(drop)?),
         }
     }
-    Err(anyhow!("the Node {name} keeps changing, or a finalizer holds a former one").into())
+    Err(anyhow!("the Node {name} keeps changing, or a finalizer blocks the deletion of an old Node of that name")
+        .into())
 }

@@ -1,4 +1,4 @@
-//! The service's paths. All but `join` answer anybody.
+//! The service's HTTP routes. Only `join` authenticates its caller.
 
 use std::io::SeekFrom;
 use std::net::SocketAddr;
@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use super::{Service, TO_SEND};
 use crate::join::{Application, Denial, Offer};
 
-/// Several times what a session token and two signing requests take.
+/// The limit is several times the size of a session token and two signing requests.
 const MOST_BODY_BYTES: usize = 32 << 10;
 const CHUNK_BYTES: usize = 256 << 10;
 
@@ -34,8 +34,8 @@ impl Service {
             }
             Err(Denial::Trouble(error)) => {
                 eprintln!("cannot serve {}: {error:#}", peer.ip());
-                let words = "the join service cannot do this now; its journal on the control plane says why";
-                (StatusCode::SERVICE_UNAVAILABLE, words).into_response()
+                let message = "the join service failed; see its journal on the control plane for the cause";
+                (StatusCode::SERVICE_UNAVAILABLE, message).into_response()
             }
         }
     }
@@ -47,27 +47,30 @@ impl Service {
             ("GET", ["healthz"]) => return Ok("ok".into_response()),
             ("GET", ["v1", "loader"]) => return Ok(LOADER.into_response()),
             ("GET", ["v1", "blobs", sha256]) => {
-                return Ok(self.blob(sha256, head.headers.get(RANGE).and_then(|range| range.to_str().ok())).await?);
+                let range = head.headers.get(RANGE).and_then(|range| range.to_str().ok());
+                return Ok(self.blob(sha256, range).await?);
             }
             (_, ["v1", "clusters", cluster, "pools", pool, leaf]) => (*cluster, *pool, *leaf),
             _ => return Ok(missing("path")),
         };
         let offer = Offer::read(&self.config.offer)?;
-        let Some(offered) = offer.pools.get(pool).filter(|_| cluster == self.config.cluster_id) else {
-            return Ok(missing("cluster or pool"));
+        let offered = match offer.pools.get(pool) {
+            Some(offered) if cluster == self.config.cluster_id => offered,
+            _ => return Ok(missing("cluster or pool")),
         };
         Ok(match (head.method.as_str(), leaf) {
             ("GET", "program") => offered.program.clone().into_response(),
             ("GET", "cloud") => Json(&self.config.cloud).into_response(),
-            ("POST", "join") => match application(body).await {
-                Ok(application) => Json(self.admit(&application, &offer, pool, offered).await?).into_response(),
-                Err(fault) => fault.into_response(),
+            ("POST", "join") => match read_join_request(body).await {
+                Ok(request) => Json(self.admit(&request, &offer, pool, offered).await?).into_response(),
+                Err(rejection) => rejection.into_response(),
             },
             _ => missing("path"),
         })
     }
 
-    /// Only a proven worker learns any digest but that of `keelyard-node`. Of ranges, only `bytes=N-` is honoured.
+    /// Serves a blob by its digest. Only an authenticated worker learns any digest but that of `keelyard-node`. The
+    /// only supported form of the `Range` header is `bytes=N-`.
     async fn blob(&self, sha256: &str, range: Option<&str>) -> Result<Response> {
         if !Offer::read(&self.config.offer)?.blobs().contains(sha256) {
             return Ok(missing("blob"));
@@ -93,7 +96,7 @@ impl Service {
     }
 }
 
-async fn application(body: Incoming) -> Result<Application, (StatusCode, String)> {
+async fn read_join_request(body: Incoming) -> Result<Application, (StatusCode, String)> {
     let limit = format!("the limit of {} KiB", MOST_BODY_BYTES >> 10);
     if body.size_hint().lower() > MOST_BODY_BYTES as u64 {
         return Err((StatusCode::PAYLOAD_TOO_LARGE, format!("the request is over {limit}")));
@@ -101,10 +104,10 @@ async fn application(body: Incoming) -> Result<Application, (StatusCode, String)
     let bytes = timeout(TO_SEND, to_bytes(Body::new(body), MOST_BODY_BYTES))
         .await
         .map_err(|_| (StatusCode::REQUEST_TIMEOUT, format!("the request took over {} s", TO_SEND.as_secs())))?
-        .map_err(|_| (StatusCode::BAD_REQUEST, format!("the request is cut short, or over {limit}")))?;
-    // serde's own words may quote a token.
+        .map_err(|_| (StatusCode::BAD_REQUEST, format!("the request is truncated, or over {limit}")))?;
+    // serde's error message is left out, because it may quote a token.
     serde_json::from_slice(&bytes).map_err(|error| {
-        let place = format!("line {}, column {}", error.line(), error.column());
-        (StatusCode::BAD_REQUEST, format!("the request is no application: see {place}"))
+        let position = format!("line {}, column {}", error.line(), error.column());
+        (StatusCode::BAD_REQUEST, format!("the body is not a valid join request: see {position}"))
     })
 }

@@ -1,4 +1,4 @@
-//! Talks to the join service, and to nobody whom the join CA has not signed.
+//! The client of the join service. It trusts only servers that the join CA has signed.
 
 use std::fs::Permissions;
 use std::io::{self, Write};
@@ -17,7 +17,7 @@ use reqwest::{Certificate, RequestBuilder, Response, StatusCode};
 use crate::join::{Application, Claim, Cloud, Grant};
 
 pub(super) const EXECUTABLE: u32 = 0o555;
-/// Longer than the service takes to decide.
+/// This is longer than the service may take to admit a worker.
 const SILENCE: Duration = Duration::from_secs(90);
 const MOST_FRUITLESS_ATTEMPTS: u32 = 5;
 
@@ -32,8 +32,8 @@ pub struct Client {
 impl Client {
     /// `endpoint` is `host:port`.
     pub async fn new(ca_pem: &[u8], endpoint: &str, cluster_id: &str, pool: &str) -> Result<Self> {
-        let found = tokio::net::lookup_host(endpoint).await.with_context(|| format!("cannot find {endpoint}"))?;
-        let addresses: Vec<_> = found.collect();
+        let resolved = tokio::net::lookup_host(endpoint).await.with_context(|| format!("cannot resolve {endpoint}"))?;
+        let addresses: Vec<_> = resolved.collect();
         let port = addresses.first().with_context(|| format!("{endpoint} has no address"))?.port();
         let authorities = Certificate::from_pem_bundle(ca_pem).unwrap_or_default();
         ensure!(!authorities.is_empty(), "the join CA's file holds no certificate");
@@ -56,20 +56,23 @@ impl Client {
         Ok(self.send(self.http.get(self.of_pool("cloud"))).await?.json().await?)
     }
 
-    pub async fn apply(&self, application: &Application) -> Result<Grant> {
-        let answer = self.send(self.http.post(self.of_pool("join")).json(application)).await?.bytes().await?;
-        // serde's own words may quote a password.
-        serde_json::from_slice(&answer).ok().context("cannot read the join service's answer")
+    pub async fn join(&self, request: &Application) -> Result<Grant> {
+        let response = self.send(self.http.post(self.of_pool("join")).json(request)).await?;
+        let body = response.bytes().await?;
+        // serde's error message is left out, because it may quote a password.
+        serde_json::from_slice(&body).ok().context("cannot parse the join service's response")
     }
 
-    /// Makes `store/<sha256>` that blob. What an earlier attempt fetched is kept.
+    /// Downloads a blob to `store/<sha256>`. It resumes the download of an earlier attempt.
     pub async fn download(&self, sha256: &str, store: &Path) -> Result<()> {
-        let (path, partial) = (store.join(sha256), store.join(format!(".{sha256}.partial")));
+        let path = store.join(sha256);
+        let partial = store.join(format!(".{sha256}.partial"));
         if path.exists() {
             return Ok(());
         }
         let mut file = fs_err::OpenOptions::new().create(true).append(true).open(&partial)?;
-        let (mut fruitless, mut length) = (0, file.metadata()?.len());
+        let mut fruitless = 0;
+        let mut length = file.metadata()?.len();
         while let Err(error) = self.fetch_from(length, sha256, &mut file).await {
             let before = std::mem::replace(&mut length, file.metadata()?.len());
             fruitless = if length > before { 0 } else { fruitless + 1 };
@@ -82,7 +85,7 @@ impl Client {
         io::copy(&mut io::BufReader::with_capacity(1 << 20, fs_err::File::open(&partial)?), &mut hashed)?;
         if hex::encode(hashed.observer.finish()) != sha256 {
             fs_err::remove_file(&partial)?;
-            bail!("what was downloaded does not have the digest {sha256}");
+            bail!("the downloaded file does not have the digest {sha256}");
         }
         file.set_permissions(Permissions::from_mode(EXECUTABLE))?;
         file.sync_all()?;
@@ -109,9 +112,9 @@ impl Client {
         let response = request.send().await.map_err(reqwest::Error::without_url);
         let response = response.with_context(|| format!("{service} does not answer"))?;
         match response.status() {
-            // The second means that nothing is left to fetch.
+            // "Range not satisfiable" means that nothing is left to download.
             status if status.is_success() || status == StatusCode::RANGE_NOT_SATISFIABLE => Ok(response),
-            status => bail!("{service} answers {status}: {}", response.text().await.unwrap_or_default()),
+            status => bail!("{service} returned {status}: {}", response.text().await.unwrap_or_default()),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The worker's side. It makes one attempt: its unit starts it again until it succeeds.
+//! The worker's side of a join. It tries once, and its systemd unit restarts it until it succeeds.
 
 mod client;
 
@@ -23,18 +23,18 @@ use crate::tasks::turn;
 
 const CLIENT_KEY: &str = "client.key";
 const SERVING_KEY: &str = "serving.key";
-/// Where the loader leaves this program.
+/// The file name under which the loader script stores this binary.
 const PROGRAM: &str = "keelyard-node";
 
-/// `folder` is the loader's, which only root can read.
+/// Joins the cluster. `folder` is the loader's working directory, which only root can read.
 pub async fn run(client: Client, folder: &Path) -> Result<()> {
-    // Whoever finds the Node and logs in waits until it is set up.
+    // A keelyard command that finds the new Node and logs in must wait until the node is set up.
     let _turn = turn::take()?;
-    // The last thing that the phases write. keelyard may have finished an earlier attempt over SSH.
+    // The phases write this file last. It exists if keelyard has finished an earlier attempt over SSH.
     if !Path::new(paths::KUBELET_INSTANCE_CONFIG).exists() {
         let worker = Worker { client, folder: folder.to_owned(), environment: Environment::of_this_process() };
-        let grant = worker.client.apply(&worker.application().await?).await?;
-        worker.adopt_program(&grant.program)?;
+        let grant = worker.client.join(&worker.join_request().await?).await?;
+        worker.store_own_binary(&grant.program)?;
         let setup = worker.setup(grant)?;
         for sha256 in setup.programs.values().chain(setup.archives()) {
             worker.client.download(sha256, Path::new(paths::STORE)).await?;
@@ -52,13 +52,13 @@ pub async fn run(client: Client, folder: &Path) -> Result<()> {
 
 pub struct Worker {
     pub client: Client,
-    /// Keeps the keys between attempts, since a name stays with the keys that first claimed it.
+    /// This keeps the keys between attempts, because a Node's name stays bound to the keys that first claimed it.
     pub folder: PathBuf,
     pub environment: Environment,
 }
 
 impl Worker {
-    pub async fn application(&self) -> Result<Application> {
+    pub async fn join_request(&self) -> Result<Application> {
         let prover = proof::of(&self.client.cloud().await?, &self.environment)?;
         let user = identity::user(&prover.own_name().await?);
         let claim = Claim {
@@ -72,9 +72,9 @@ impl Worker {
         Ok(Application { claim, proof })
     }
 
-    /// All that keelyard would send this node.
+    /// Builds the same setup that keelyard would send to this node over SSH.
     pub fn setup(&self, grant: Grant) -> Result<Setup> {
-        // serde's own words may quote a password.
+        // serde's error message is left out, because it may quote a password.
         let mut setup: Setup =
             serde_json::from_value(grant.setup).map_err(|_| anyhow!("cannot read the pool's settings"))?;
         let leaf = |cert, key, chain| {
@@ -88,8 +88,10 @@ impl Worker {
             setup.credentials.push(renewal::credential(leaf(certificate, CLIENT_KEY, String::new())?));
         }
         let node = &mut setup.node;
-        (node.name, node.address, node.pod_range) = (grant.name, grant.address, grant.pod_range);
-        node.cloud.as_mut().context("the pool's settings are for no cloud")?.provider_id = grant.provider_id;
+        node.name = grant.name;
+        node.address = grant.address;
+        node.pod_range = grant.pod_range;
+        node.cloud.as_mut().context("the pool's settings do not name a cloud")?.provider_id = grant.provider_id;
         Ok(setup)
     }
 
@@ -101,14 +103,15 @@ impl Worker {
         Ok(fs_err::read_to_string(path)?)
     }
 
-    /// Puts this program into the store. During an upgrade, the loader may have met another node's offer.
-    fn adopt_program(&self, sha256: &str) -> Result<()> {
-        let program = fs_err::read(self.folder.join(PROGRAM))?;
+    /// Copies this binary into the store. During an upgrade, the loader may have downloaded another version from
+    /// another control-plane node.
+    fn store_own_binary(&self, sha256: &str) -> Result<()> {
+        let binary = fs_err::read(self.folder.join(PROGRAM))?;
         ensure!(
-            super::sha256(&program) == sha256,
-            "the settings are for another keelyard-node, which the next attempt fetches"
+            super::sha256(&binary) == sha256,
+            "the pool's settings need another version of keelyard-node; the next attempt will download it"
         );
         fs_err::create_dir_all(paths::STORE)?;
-        write_atomically(Path::new(&paths::stored(sha256)), program, client::EXECUTABLE)
+        write_atomically(Path::new(&paths::stored(sha256)), binary, client::EXECUTABLE)
     }
 }

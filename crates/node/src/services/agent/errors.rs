@@ -9,22 +9,24 @@ use tokio::time::Instant;
 /// An API server that has just started may refuse a good token for a moment.
 const UNAUTHORIZED_LIMIT: Duration = Duration::from_secs(30);
 
-/// Logs an error once, not at every retry.
+/// Logs an error when it first appears, and not at every retry.
 #[derive(Default)]
 pub struct ErrorLog(Option<String>);
 
 impl ErrorLog {
     pub fn note<T>(&mut self, result: Result<T>) -> Option<T> {
         let latest = result.as_ref().err().map(|error| format!("{error:#}"));
-        if let Some(words) = latest.as_ref().filter(|_| latest != self.0) {
-            eprintln!("{words}");
+        if let Some(message) = &latest
+            && latest != self.0
+        {
+            eprintln!("{message}");
         }
         self.0 = latest;
         result.ok()
     }
 }
 
-/// The interruptions of one watch.
+/// Tracks the errors of one watch.
 #[derive(Default)]
 pub struct WatchErrors {
     log: ErrorLog,
@@ -42,12 +44,12 @@ impl WatchErrors {
     }
 }
 
-/// Since when every answer of the API has been 401.
+/// The time since which every response of the API has been 401.
 #[derive(Default)]
 struct Unauthorized(Option<Instant>);
 
 impl Unauthorized {
-    /// Takes the latest request's error, if it had one.
+    /// Records the latest request's error, if it had one, and returns whether 401 has lasted too long.
     fn persists(&mut self, error: Option<&anyhow::Error>, now: Instant) -> bool {
         let is_refused = error.and_then(Refusal::of).is_some_and(|refusal| refusal.code == 401);
         if !is_refused {
@@ -76,7 +78,7 @@ mod tests {
     }
 
     #[test]
-    fn only_an_unbroken_run_of_401_ends_the_agent() {
+    fn only_an_unbroken_run_of_401_stops_the_agent() {
         assert!(exits_after(&[200, 401, 401, 401]));
         assert!(!exits_after(&[401, 401, 200, 401, 401]));
         assert!(!exits_after(&[401, 503, 503, 503, 401]));

@@ -19,19 +19,20 @@ pub use errors::{ErrorLog, WatchErrors};
 
 use super::metrics;
 
-/// The pod's readiness probe connects to this.
+/// The address that the pod's readiness probe connects to.
 pub const READY_AT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), ports::BUILTIN_READY.port);
 
 /// One job of the agent. All parts share one thread, so work that blocks belongs in `spawn_blocking`.
 #[async_trait(?Send)]
 pub trait Part: Send + Sync {
-    /// Runs until the agent is stopped. An error ends the whole agent, and kubelet restarts it.
+    /// Runs until the agent is stopped. An error stops the whole agent, and kubelet restarts it.
     async fn run(&self, api: &Api) -> Result<()>;
 
-    /// Its share of the metrics page, in Prometheus's text format.
+    /// Returns this part's metrics, in Prometheus's text format.
     fn metrics(&self) -> String;
 
-    /// Whether it opens [`READY_AT`] itself once it is ready. If no part does, the agent is ready at once.
+    /// Returns whether the part listens on [`READY_AT`] itself once it is ready. If no part does, the agent is ready at
+    /// once.
     fn reports_readiness(&self) -> bool {
         false
     }
@@ -41,14 +42,14 @@ pub trait Part: Send + Sync {
 ///
 /// `proxy` is the node's API proxy, as `host:port`. Where nothing listens there, the `kubernetes` Service is used.
 pub async fn run(parts: Vec<Arc<dyn Part>>, proxy: Option<&str>, metrics_at: Option<SocketAddr>) -> Result<()> {
-    ensure!(!parts.is_empty(), "no part of the agent is switched on; see `keelyard-node agent --help`");
+    ensure!(!parts.is_empty(), "no part of the agent is enabled; see `keelyard-node agent --help`");
     if let Some(address) = metrics_at {
         let parts = parts.clone();
         let served = metrics::serve(address, move || parts.iter().map(|part| part.metrics()).collect());
-        // The parts matter more than their metrics.
+        // A failure to serve metrics is only logged, because the parts must keep running.
         tokio::spawn(async { served.await.map_err(|error| eprintln!("{error:#}")) });
     }
-    // The first process of a container is not ended by a signal that it does not handle.
+    // PID 1 of a container ignores SIGTERM unless it handles the signal.
     let mut terminated = signal(SignalKind::terminate())?;
     let api = connect(proxy).await?;
     if !parts.iter().any(|part| part.reports_readiness()) {
@@ -56,7 +57,7 @@ pub async fn run(parts: Vec<Arc<dyn Part>>, proxy: Option<&str>, metrics_at: Opt
         tokio::spawn(async move { while listener.accept().await.is_ok() {} });
     }
     tokio::select! {
-        ended = try_join_all(parts.iter().map(|part| part.run(&api))) => ended.map(drop),
+        result = try_join_all(parts.iter().map(|part| part.run(&api))) => result.map(drop),
         _ = terminated.recv() => Ok(()),
     }
 }

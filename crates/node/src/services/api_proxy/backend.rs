@@ -1,4 +1,4 @@
-//! What is known about one API server.
+//! The health of one API server.
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,32 +7,33 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-/// How long a backend that is there, but not ready, may finish its requests.
+/// How long a backend that is reachable, but not ready, has to finish its requests.
 const DRAIN: Duration = Duration::from_secs(4);
-/// How long a backend may be away before nobody waits for it.
+/// How long connections wait for a backend that was ready before.
 const RESTART: Duration = Duration::from_secs(10);
-/// The same for one that has never been ready. A client that is turned away backs off, which would slow a first start.
+/// How long they wait for a backend that has never been ready. A refused client backs off, which would slow a
+/// bootstrap.
 pub const FIRST_START: Duration = Duration::from_secs(30);
-/// The same after a reboot, when kubelet starts the API server again only once its own requests have failed.
+/// How long they wait after a reboot, when kubelet starts the API server only once its own requests have failed.
 pub const AFTER_REBOOT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
     Ready,
-    /// It was ready and its machine answers, but the latest check is overdue.
+    /// The backend was ready and its machine is reachable, but the latest check is overdue.
     Slow,
-    /// It says so, refuses connections or fails TLS.
+    /// The backend reports that it is not ready, refuses connections or fails the TLS handshake.
     NotReady,
-    /// Its machine does not answer, so nothing will ever close its connections.
+    /// The backend's machine does not respond, so nothing will ever close its connections.
     Silent,
 }
 
 pub struct Backend {
     pub address: SocketAddr,
-    /// The health, and since when it is or is not `Ready`.
+    /// The health, and when it last changed to or from `Ready`.
     state: watch::Sender<(Health, Instant)>,
     was_ready: AtomicBool,
-    /// How long it is awaited if it has never been ready.
+    /// How long connections wait for the backend if it has never been ready.
     first_wait: Duration,
 }
 
@@ -46,7 +47,7 @@ impl Backend {
         self.state.borrow().0
     }
 
-    /// Says whether that was news.
+    /// Returns whether the health has changed.
     pub fn set_health(&self, latest: Health) -> bool {
         self.was_ready.fetch_or(latest == Health::Ready, Ordering::Relaxed);
         self.state.send_if_modified(|(health, since)| {
@@ -57,12 +58,14 @@ impl Backend {
         })
     }
 
-    /// Until when it may be expected back at any moment, given that it is not ready.
+    /// Returns until when connections should wait for this backend, given that it is not ready.
     pub fn awaited_until(&self) -> Instant {
-        self.state.borrow().1 + if self.was_ready.load(Ordering::Relaxed) { RESTART } else { self.first_wait }
+        let (_, since) = *self.state.borrow();
+        let wait = if self.was_ready.load(Ordering::Relaxed) { RESTART } else { self.first_wait };
+        since + wait
     }
 
-    /// When a connection made at `opened` is to be cut, given that another backend is ready.
+    /// Returns when to close a connection that was opened at `opened`, given that another backend is ready.
     pub fn cut_at(&self, opened: Instant) -> Option<Instant> {
         match *self.state.borrow() {
             (Health::Ready, _) => None,

@@ -1,4 +1,4 @@
-//! Asks an API server whether it is ready.
+//! Checks the readiness of API servers.
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
@@ -18,7 +18,7 @@ use super::backend::{Backend, Health};
 
 /// Every API server's certificate holds this name, whatever its address.
 const SERVER_NAME: &str = "kubernetes";
-/// After this long without an answer, find out whether the machine is still there.
+/// After this long without a response, the check tests whether the machine is still reachable.
 const OVERDUE: Duration = Duration::from_millis(500);
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(700);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
@@ -45,28 +45,28 @@ impl Checker {
             Ok(client) => client,
             Err(error) => return self.report(backend, Health::NotReady, &format!("not checked: {error:#}")),
         };
-        let mut asked = pin!(ask(&client, backend.address));
+        let mut request = pin!(ask(&client, backend.address));
         let answer = tokio::select! {
             biased;
-            answer = &mut asked => answer,
-            there = async { sleep(OVERDUE).await; machine_answers(backend.address).await } => {
-                if !there {
+            answer = &mut request => answer,
+            is_up = async { sleep(OVERDUE).await; machine_answers(backend.address).await } => {
+                if !is_up {
                     return self.report(backend, Health::Silent, "not answering");
                 }
-                match timeout(OVERDUE, &mut asked).await {
+                match timeout(OVERDUE, &mut request).await {
                     Ok(answer) => answer,
                     Err(_) => {
                         if backend.health() == Health::Ready {
                             self.report(backend, Health::Slow, "slow");
                         }
-                        asked.await
+                        request.await
                     }
                 }
             }
         };
         match answer {
             Ok(status) if means_ready(status) => self.report(backend, Health::Ready, "ready"),
-            Ok(status) => self.report(backend, Health::NotReady, &format!("not ready: /readyz answers {status}")),
+            Ok(status) => self.report(backend, Health::NotReady, &format!("not ready: /readyz returned {status}")),
             Err(error) if error.is_timeout() && backend.health() == Health::Slow => {}
             Err(error) => {
                 let error = anyhow::Error::from(error);
@@ -80,20 +80,20 @@ impl Checker {
         }
     }
 
-    fn report(&mut self, backend: &Backend, health: Health, words: &str) {
+    fn report(&mut self, backend: &Backend, health: Health, message: &str) {
         if backend.set_health(health) {
             self.shared.changed.send_replace(());
         }
-        // TLS errors quote the time, so only the start of the words tells whether they are news.
-        let gist: String = words.chars().take(48).collect();
-        if self.logged != gist {
-            eprintln!("{} is {words}", backend.address);
-            self.logged = gist;
+        // TLS errors quote the time, so only the start of a message tells whether it has changed.
+        let prefix: String = message.chars().take(48).collect();
+        if self.logged != prefix {
+            eprintln!("{} is {message}", backend.address);
+            self.logged = prefix;
         }
     }
 }
 
-/// Asks one API server.
+/// Checks `/readyz` of one API server.
 #[derive(Default)]
 pub struct Readiness {
     /// The content of the CA file, and a client that trusts it.
@@ -104,25 +104,33 @@ impl Readiness {
     /// Fails unless the server is ready.
     pub async fn check(&mut self, address: SocketAddr, ca_file: &Path) -> Result<()> {
         let status = ask(&self.client(ca_file, address)?, address).await?;
-        ensure!(means_ready(status), "/readyz answers {status}");
+        ensure!(means_ready(status), "/readyz returned {status}");
         Ok(())
     }
 
-    /// Follows the CA file. While that is unreadable or half written, the last good content holds.
+    /// Returns a client that trusts the current CA file. While the file is unreadable or half written, its last good
+    /// content is used.
     fn client(&mut self, ca_file: &Path, address: SocketAddr) -> Result<Client> {
-        let reloaded = fs_err::read(ca_file).map_err(anyhow::Error::from).and_then(|pem| match &self.trusted {
-            Some((known, client)) if *known == pem => Ok(client.clone()),
-            _ => {
-                let client = trusting(&pem, address).with_context(|| format!("cannot use {}", ca_file.display()))?;
-                self.trusted = Some((pem, client.clone()));
-                Ok(client)
-            }
-        });
-        reloaded.or_else(|error| self.trusted.as_ref().map(|(_, client)| client.clone()).ok_or(error))
+        match (self.reload(ca_file, address), &self.trusted) {
+            (Err(_), Some((_, last_good))) => Ok(last_good.clone()),
+            (reloaded, _) => reloaded,
+        }
+    }
+
+    fn reload(&mut self, ca_file: &Path, address: SocketAddr) -> Result<Client> {
+        let pem = fs_err::read(ca_file)?;
+        if let Some((known, client)) = &self.trusted
+            && *known == pem
+        {
+            return Ok(client.clone());
+        }
+        let client = trusting(&pem, address).with_context(|| format!("cannot use {}", ca_file.display()))?;
+        self.trusted = Some((pem, client.clone()));
+        Ok(client)
     }
 }
 
-/// With anonymous requests turned off, being turned away is all that can be learnt.
+/// 401 counts as ready, because a server with anonymous authentication disabled reveals nothing more.
 fn means_ready(status: StatusCode) -> bool {
     matches!(status, StatusCode::OK | StatusCode::UNAUTHORIZED)
 }

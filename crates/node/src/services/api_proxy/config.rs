@@ -16,18 +16,18 @@ pub const CONFIG_VERSION: u32 = 1;
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Config {
     pub version: u32,
-    /// The PEM certificates that API servers are verified by. The file may appear late, and may change.
+    /// The PEM certificates that verify the API servers. The file may appear late, and may change.
     pub ca_file: PathBuf,
     pub listeners: Vec<Listener>,
 }
 
-/// One address to serve, and where it leads.
+/// One address to listen on, with its backends.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Listener {
     pub address: SocketAddr,
     pub backends: Vec<SocketAddr>,
-    /// Gets every new connection while it is ready. It need not be repeated in `backends`.
+    /// The backend that gets every new connection while it is ready. It need not be repeated in `backends`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preferred: Option<SocketAddr>,
 }
@@ -53,7 +53,8 @@ impl Config {
         let config: Self = parse_versioned(json, CONFIG_VERSION)?;
         let mut addresses = BTreeSet::new();
         for listener in &config.listeners {
-            let (address, backends) = (listener.address, listener.all_backends());
+            let address = listener.address;
+            let backends = listener.all_backends();
             ensure!(addresses.insert(address), "the listener {address} appears twice: remove one");
             ensure!(!backends.is_empty(), "the listener {address} has no backend: name an API server");
             if let Some(own) = config.listeners.iter().find(|other| backends.contains(&other.address)) {

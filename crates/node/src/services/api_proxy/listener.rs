@@ -1,4 +1,4 @@
-//! Accepts connections, finds each a backend and carries its bytes.
+//! Accepts connections, and forwards each to a backend.
 
 use std::io;
 use std::net::SocketAddr;
@@ -17,16 +17,16 @@ use super::check::is_our_shortage;
 
 /// How long a connection waits for a ready backend. Kubernetes' clients give a TLS handshake ten seconds.
 const HOLD: Duration = Duration::from_secs(8);
-/// By now the client has given up.
+/// After this long the client has certainly given up.
 const GIVE_UP: Duration = Duration::from_secs(30);
-/// Long enough for one lost SYN.
+/// This allows for one lost SYN.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(1500);
 const RETRY: Duration = Duration::from_millis(100);
 /// A fatal TLS alert, "internal error". Kubernetes' clients give up on it at once, while after a close or a reset they
 /// try again for ten seconds.
 const REFUSAL: [u8; 7] = [21, 3, 3, 0, 2, 2, 80];
 
-/// Where one listener leads.
+/// The backends of one listener.
 #[derive(Clone, Default)]
 pub struct Route {
     pub backends: Vec<Arc<Backend>>,
@@ -42,18 +42,26 @@ impl Route {
         self.backends.iter().any(|backend| backend.health() == Health::Ready)
     }
 
-    /// From when on connections are no longer held. While a kubelet waits for an answer about a mirror pod, it starts
-    /// and stops no static pod, so on the control plane holding would prolong the outage. Elsewhere it harms nobody.
+    /// Returns when connections stop being held, or `None` for no limit.
+    ///
+    /// While a kubelet waits for a response about a mirror pod, it starts and stops no static pod. So on a
+    /// control-plane node, holding connections would prolong the outage. On a worker it does no harm.
     fn holds_until(&self) -> Option<Instant> {
         let is_own_outage = self.preferred.is_some() && !self.has_ready();
-        self.backends.iter().map(|backend| backend.awaited_until()).max().filter(|_| is_own_outage)
+        if !is_own_outage {
+            return None;
+        }
+        self.backends.iter().map(|backend| backend.awaited_until()).max()
     }
 
-    /// The backends to try, best first. `turn` spreads connections among equals.
+    /// Returns the backends to try, best first. `turn` spreads connections among those of equal health.
     fn candidates(&self, turn: usize, settle_for_any: bool) -> Vec<Arc<Backend>> {
-        let order = [Health::Ready, Health::Slow, Health::NotReady, Health::Silent];
+        let mut order = vec![Health::Ready, Health::Slow];
+        if settle_for_any {
+            order.extend([Health::NotReady, Health::Silent]);
+        }
         let mut candidates = Vec::new();
-        for &health in if settle_for_any { &order[..] } else { &order[..2] } {
+        for health in order {
             let mut equals: Vec<_> = self.backends.iter().filter(|backend| backend.health() == health).collect();
             let first = turn.checked_rem(equals.len()).unwrap_or(0);
             equals.rotate_left(first);
@@ -75,11 +83,12 @@ pub async fn serve(socket: TcpListener, address: SocketAddr, shared: Arc<Shared>
                 turn = turn.wrapping_add(1);
                 tokio::spawn(Connection { shared: shared.clone(), listener: address, turn }.carry(client));
             }
-            // Out of descriptors, most likely. Clients wait in the kernel's queue until some are free.
+            // The likely cause is a lack of file descriptors. Clients wait in the kernel's queue until some are free.
             Err(error) => {
-                if !std::mem::replace(&mut failing, true) {
+                if !failing {
                     eprintln!("cannot accept on {address}: {error}");
                 }
+                failing = true;
                 sleep(RETRY).await;
             }
         }
@@ -95,12 +104,12 @@ struct Connection {
 impl Connection {
     async fn carry(self, mut client: TcpStream) -> io::Result<()> {
         self.shared.held.fetch_add(1, Ordering::Relaxed);
-        let found = timeout(GIVE_UP, self.find_backend()).await;
+        let connected = timeout(GIVE_UP, self.find_backend()).await;
         self.shared.held.fetch_sub(1, Ordering::Relaxed);
-        let Some((backend, mut server)) = found?? else { return refuse(client).await };
+        let Some((backend, mut server)) = connected?? else { return refuse(client).await };
         for stream in [&client, &server] {
             stream.set_nodelay(true)?;
-            // Ends connections to a dead machine when there is no other backend to prefer.
+            // Keepalives close connections to a dead machine when there is no other backend to move to.
             sockopt::set_socket_keepalive(stream, true)?;
             sockopt::set_tcp_keepidle(stream, Duration::from_secs(30))?;
             sockopt::set_tcp_keepintvl(stream, Duration::from_secs(10))?;
@@ -121,12 +130,13 @@ impl Connection {
         self.shared.routes.borrow().get(&self.listener).cloned().unwrap_or_default()
     }
 
-    /// `None` if no backend takes the connection, and none is worth waiting for.
+    /// Returns `None` if no backend accepts the connection, and none is worth waiting for.
     async fn find_backend(&self) -> io::Result<Option<(Arc<Backend>, TcpStream)>> {
         let longest_hold = Instant::now() + HOLD;
         let mut changed = self.shared.changed.subscribe();
         loop {
-            let (route, now) = (self.route(), Instant::now());
+            let route = self.route();
+            let now = Instant::now();
             let last_hold = route.holds_until();
             let hold_until = last_hold.map_or(longest_hold, |last| last.min(longest_hold));
             let settle_for_any = now >= hold_until;
@@ -137,7 +147,7 @@ impl Connection {
                     biased;
                     connected = timeout(CONNECT_TIMEOUT, TcpStream::connect(backend.address)) => match connected {
                         Ok(Ok(server)) => return Ok(Some((backend, server))),
-                        // If waiting clients hold every descriptor, none can go on until one is turned away.
+                        // If waiting clients hold every descriptor, none can go on until one is dropped.
                         Ok(Err(error)) if is_our_shortage(&error) => return Err(error),
                         _ => {}
                     },
@@ -159,7 +169,7 @@ impl Connection {
         let opened = Instant::now();
         let mut changed = self.shared.changed.subscribe();
         loop {
-            let cut_at = backend.cut_at(opened).filter(|_| self.route().has_ready());
+            let cut_at = if self.route().has_ready() { backend.cut_at(opened) } else { None };
             tokio::select! {
                 biased;
                 _ = changed.changed() => {}
@@ -172,6 +182,6 @@ impl Connection {
 async fn refuse(mut client: TcpStream) -> io::Result<()> {
     client.write_all(&REFUSAL).await?;
     client.shutdown().await?;
-    // Closing with its greeting unread would send a reset, which may overtake the alert.
+    // Closing with the ClientHello unread would send a reset, which may overtake the alert.
     timeout(CONNECT_TIMEOUT, tokio::io::copy(&mut client, &mut tokio::io::sink())).await?.map(drop)
 }

@@ -1,4 +1,4 @@
-//! A TCP proxy on every node that leads to a ready API server, so that no outside load balancer is needed.
+//! A TCP proxy on every node that forwards to a ready API server, so that no external load balancer is needed.
 
 mod backend;
 mod check;
@@ -29,31 +29,31 @@ const RELOAD_EVERY: Duration = Duration::from_millis(500);
 
 /// Serves the listeners of the [`Config`] in `config_file`, and follows changes to that file.
 ///
-/// Returns only if the file cannot be used at the start. Later, a bad file is logged and the last good one holds.
+/// Returns only if the file cannot be used at the start. Later, a bad file is logged and the last good one is used.
 pub async fn run(config_file: &Path) -> Result<()> {
     let mut applied = Config::read(config_file)?;
     let first_wait = if has_etcd_data() { backend::AFTER_REBOOT } else { backend::FIRST_START };
     let mut proxy = Proxy::new(first_wait);
     proxy.apply(&applied).await?;
-    let mut complaint = None;
+    let mut last_error = None;
     loop {
         sleep(RELOAD_EVERY).await;
         let outcome = match Config::read(config_file) {
-            Ok(config) if config == applied && complaint.is_none() => continue,
+            Ok(config) if config == applied && last_error.is_none() => continue,
             Ok(config) => proxy.apply(&config).await.map(|()| applied = config),
             Err(error) => Err(error),
         };
         let latest = outcome.err().map(|error| format!("{error:#}"));
         match &latest {
             None => eprintln!("applied {}", config_file.display()),
-            Some(words) if latest != complaint => eprintln!("{words}"),
+            Some(message) if latest != last_error => eprintln!("{message}"),
             Some(_) => {}
         }
-        complaint = latest;
+        last_error = latest;
     }
 }
 
-/// What the checks, the listeners and the connections all look at.
+/// The state that the health checks, the listeners and the connections share.
 struct Shared {
     started: Instant,
     ca_file: watch::Sender<PathBuf>,
@@ -65,10 +65,12 @@ struct Shared {
 }
 
 impl Shared {
-    /// How long to leave `backend` alone between two checks.
+    /// Returns the time between two checks of `backend`. It is shorter while clients may be waiting for it.
     fn check_interval(&self, backend: SocketAddr) -> Duration {
         let awaited = self.routes.borrow().values().any(|route| route.includes(backend) && !route.has_ready());
-        if awaited && (self.started.elapsed() < Duration::from_secs(60) || self.held.load(Ordering::Relaxed) > 0) {
+        let is_starting = self.started.elapsed() < Duration::from_secs(60);
+        let has_held_connections = self.held.load(Ordering::Relaxed) > 0;
+        if awaited && (is_starting || has_held_connections) {
             Duration::from_millis(100)
         } else {
             Duration::from_millis(500)
@@ -121,7 +123,8 @@ impl Proxy {
         for &Listener { address, .. } in &config.listeners {
             if !self.listening.contains_key(&address) {
                 let socket = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
-                self.listening.insert(address, self.tasks.spawn(listener::serve(socket, address, self.shared.clone())));
+                let task = self.tasks.spawn(listener::serve(socket, address, self.shared.clone()));
+                self.listening.insert(address, task);
             }
         }
         Ok(())

@@ -1,4 +1,6 @@
-//! S3 and Google Cloud Storage, with credentials from the node's file of settings, the environment or the machine's own identity.
+//! Stores backups in S3 or Google Cloud Storage.
+//!
+//! Credentials come from the node's environment file, the process's environment or the instance identity.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -26,20 +28,24 @@ const PART_SIZE: usize = 5 << 20;
 /// The default of 30 seconds is too short for a large download.
 const REQUEST_TIMEOUT: &str = "10m";
 
-/// Its methods take whole URLs, which errors then name.
+/// An object store. Its methods take whole URLs, so that errors can name them.
 pub struct Bucket(Arc<dyn ObjectStore>);
 
 impl Bucket {
-    /// The bucket of a URL, or `None` for a path. `aws_region` is the cluster's own, which the bucket need not be in.
+    /// Connects to the bucket of a URL, or returns `None` for a path. `aws_region` is the cluster's region, which the
+    /// bucket need not be in.
     pub async fn of(url: &str, aws_region: Option<&str>) -> Result<Option<Self>> {
-        let Some((scheme, rest)) = url.split_once("://").filter(|_| !url.starts_with('/')) else { return Ok(None) };
+        if url.starts_with('/') {
+            return Ok(None);
+        }
+        let Some((scheme, rest)) = url.split_once("://") else { return Ok(None) };
         let name = rest.split('/').next().unwrap_or_default();
-        let plain =
+        let is_valid =
             !name.is_empty() && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-._".contains(letter));
-        ensure!(plain, "a URL for backups starts with the name of a bucket, as in s3://bucket/prefix");
+        ensure!(is_valid, "a URL for backups starts with the name of a bucket, as in s3://bucket/prefix");
         let read = |file| anyhow::Ok(unless_missing(fs_err::read_to_string(file))?.unwrap_or_default());
-        let settings =
-            settings(&(proxy_settings(&read(paths::PROXY_ENVIRONMENT)?) + &read(paths::BACKUP_ENVIRONMENT)?));
+        let lines = proxy_settings(&read(paths::PROXY_ENVIRONMENT)?) + &read(paths::BACKUP_ENVIRONMENT)?;
+        let settings = settings(&lines);
         Self::connect(scheme, name, aws_region, &settings).await.map(Some)
     }
 
@@ -56,14 +62,14 @@ impl Bucket {
                 Arc::new(builder.with_bucket_name(name).with_retry(retry).build()?)
             }
             "gs" => {
-                let builder = options(settings, "GOOGLE_")
-                    .fold(GoogleCloudStorageBuilder::new(), |builder, (key, value)| builder.with_config(key, value));
-                let builder = builder.with_bucket_name(name).with_retry(retry);
-                Arc::new(
-                    builder.with_config(GoogleConfigKey::Client(ClientConfigKey::Timeout), REQUEST_TIMEOUT).build()?,
-                )
+                let mut builder = GoogleCloudStorageBuilder::new();
+                for (key, value) in options(settings, "GOOGLE_") {
+                    builder = builder.with_config(key, value);
+                }
+                builder = builder.with_config(GoogleConfigKey::Client(ClientConfigKey::Timeout), REQUEST_TIMEOUT);
+                Arc::new(builder.with_bucket_name(name).with_retry(retry).build()?)
             }
-            _ => bail!("backups cannot be kept at {scheme}://: use a folder, s3:// or gs://"),
+            _ => bail!("backups cannot be kept at {scheme}://: use a directory, s3:// or gs://"),
         };
         Ok(Self(store))
     }
@@ -106,7 +112,7 @@ impl Bucket {
         Ok(())
     }
 
-    /// Says whether the object's checksum holds.
+    /// Downloads an object, and returns whether its checksum is valid.
     async fn download(&self, url: &str, mut to: impl Write) -> Result<bool> {
         let failed = || format!("cannot download {url}");
         let mut chunks = self.0.get(&key(url)?).await.with_context(failed)?.into_stream();
@@ -123,7 +129,7 @@ fn key(url: &str) -> Result<Key> {
     Key::parse(url.splitn(4, '/').nth(3).unwrap_or_default()).with_context(|| format!("{url} names no valid object"))
 }
 
-/// The cluster's proxy as lines of object_store's settings, since a request that comes by SSH has no such variables.
+/// Renders the cluster's proxy as object_store settings, because a request over SSH has no proxy variables.
 fn proxy_settings(proxy_file: &str) -> String {
     let value = |name: &str| proxy_file.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
     let Some((url, exceptions)) = value("HTTPS_PROXY").zip(value("NO_PROXY")) else { return String::new() };
@@ -131,16 +137,16 @@ fn proxy_settings(proxy_file: &str) -> String {
     lines("AWS") + &lines("GOOGLE")
 }
 
-/// The environment, and over it the `NAME=value` lines of the file.
+/// Returns the process's environment, overridden by the `NAME=value` lines of the file.
 fn settings(file: &str) -> BTreeMap<String, String> {
     let inherited =
         std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let lines = file.lines().filter_map(|line| line.trim().trim_start_matches("export ").split_once('='));
-    inherited
-        .chain(lines.map(|(name, value)| (name.trim().into(), value.trim().trim_matches(['"', '\'']).into())))
-        .collect()
+    let overrides = lines.map(|(name, value)| (name.trim().into(), value.trim().trim_matches(['"', '\'']).into()));
+    inherited.chain(overrides).collect()
 }
 
+/// Returns the settings with this prefix that object_store knows, with its keys.
 pub(super) fn options<K: std::str::FromStr>(
     settings: &BTreeMap<String, String>,
     prefix: &str,
@@ -149,7 +155,7 @@ pub(super) fn options<K: std::str::FromStr>(
     named.filter_map(|(name, value)| Some((name.to_ascii_lowercase().parse().ok()?, value.clone())))
 }
 
-/// Adds some habits of AWS's own tools that object_store lacks.
+/// Configures the S3 client, including some variables of AWS's own tools that object_store does not read.
 fn s3(settings: &BTreeMap<String, String>) -> Result<AmazonS3Builder> {
     let variable = |name: &str| settings.get(name).cloned().unwrap_or_default();
     let sources = [
@@ -158,14 +164,17 @@ fn s3(settings: &BTreeMap<String, String>) -> Result<AmazonS3Builder> {
         "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
         "AWS_CONTAINER_CREDENTIALS_FULL_URI",
     ];
+    let has_metadata_service = !variable("AWS_EC2_METADATA_DISABLED").eq_ignore_ascii_case("true");
+    let has_other_source = sources.into_iter().any(|name| !variable(name).is_empty());
     ensure!(
-        !variable("AWS_EC2_METADATA_DISABLED").eq_ignore_ascii_case("true")
-            || sources.into_iter().any(|name| !variable(name).is_empty()),
+        has_metadata_service || has_other_source,
         "there are no credentials for S3: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in {}",
         paths::BACKUP_ENVIRONMENT
     );
-    let mut builder =
-        options(settings, "AWS_").fold(AmazonS3Builder::new(), |builder, (key, value)| builder.with_config(key, value));
+    let mut builder = AmazonS3Builder::new();
+    for (key, value) in options(settings, "AWS_") {
+        builder = builder.with_config(key, value);
+    }
     let endpoints = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
     if endpoints.into_iter().any(|name| variable(name).starts_with("http://")) {
         builder = builder.with_allow_http(true);

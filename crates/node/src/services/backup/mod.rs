@@ -12,19 +12,18 @@ use std::io::Write;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
-use keelyard_protocol::backup::archive;
-pub use keelyard_protocol::backup::{
-    Cluster, EXTENSION, Failure, Identity, Metadata, Opened, Recipient, Status, Stored, open, peek, verify,
-};
+pub use keelyard_protocol::backup::{Cluster, Identity, Status, Stored, open};
+use keelyard_protocol::backup::{Metadata, Recipient, archive};
 pub use schedule::{CONFIG_VERSION, Config, Outcome, run_now, run_scheduled};
 pub use store::{Store, fetch};
 
 use super::etcd;
 
-/// Streams a backup of the client's first endpoint to `out`. `keys` is stored as it is, for [`open`] to return.
+/// Streams a backup of the client's first endpoint to `out`. `keys` is stored as it is, and opening the backup returns
+/// it.
 ///
-/// After a failure `out` holds a torso, which [`verify`] and [`open`] refuse.
-pub async fn write(
+/// After a failure `out` holds a truncated backup, which fails verification.
+pub async fn write_backup(
     etcd: &etcd::Client,
     cluster: &Cluster,
     keys: &[u8],

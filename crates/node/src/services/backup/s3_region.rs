@@ -18,7 +18,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Points the client at the bucket's region, unless the user's settings name one.
 ///
-/// The question goes to the `cluster_region` if there is one, since each partition of AWS knows only its own buckets.
+/// The lookup goes to the `cluster_region` if there is one, since each partition of AWS knows only its own buckets.
 pub async fn locate(
     builder: AmazonS3Builder,
     bucket: &str,
@@ -29,7 +29,7 @@ pub async fn locate(
     let own_endpoint = setting(AmazonS3ConfigKey::S3Endpoint).or(setting(AmazonS3ConfigKey::Endpoint));
     let region = match (setting(AmazonS3ConfigKey::Region), &own_endpoint) {
         (Some(region), _) => region,
-        // A store that only speaks S3's protocol may name no region, and then takes S3's first.
+        // An S3-compatible store may report no region, and then accepts S3's default.
         (None, Some(endpoint)) => ask(endpoint, bucket, settings).await.unwrap_or_else(|| FIRST_REGION.to_owned()),
         (None, None) => {
             let nearest = cluster_region.unwrap_or(FIRST_REGION);
@@ -46,7 +46,7 @@ fn public_endpoint(region: &str) -> String {
     format!("https://s3.{region}.{}", domain(region))
 }
 
-/// S3 tells anyone where a bucket is, even as it refuses them. If this fails, the first real call says why.
+/// S3 reports a bucket's region even when it denies the request. If this lookup fails, the first real call shows why.
 async fn ask(endpoint: &str, bucket: &str, settings: &BTreeMap<String, String>) -> Option<String> {
     let url = format!("{}/{bucket}", endpoint.trim_end_matches('/'));
     for _ in 0..ATTEMPTS {

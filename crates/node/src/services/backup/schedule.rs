@@ -1,4 +1,4 @@
-//! The backup that every control-plane node's timer asks for, and only the one with etcd's leader makes.
+//! Scheduled backups. Every control-plane node runs the schedule, and only the one with etcd's leader takes the backup.
 
 use std::io::BufWriter;
 use std::num::NonZeroUsize;
@@ -9,8 +9,10 @@ use jiff::Timestamp;
 use keelyard_protocol::files::{folder_of, parse_versioned, write_if_changed};
 use serde::{Deserialize, Serialize};
 
-use super::{Cluster, Failure, Recipient, Status, Store, Stored};
+use super::Store;
+use super::write_backup;
 use crate::services::etcd;
+use keelyard_protocol::backup::{Cluster, Failure, Recipient, Status, Stored};
 
 /// The newest format of [`Config`].
 pub const CONFIG_VERSION: u32 = 1;
@@ -24,11 +26,11 @@ pub struct Config {
     /// The first endpoint is this node's own member.
     pub etcd: etcd::Access,
     pub recipient: Recipient,
-    /// Holds the keys document that goes into each backup.
+    /// The file with the keys that go into each backup.
     pub keys_file: PathBuf,
     /// An absolute path, `s3://bucket/prefix` or `gs://bucket/prefix`.
     pub to: String,
-    /// The cluster's own, on AWS. An S3 bucket is first looked for there.
+    /// The cluster's region, on AWS. An S3 bucket is first looked for there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aws_region: Option<String>,
     pub keep: NonZeroUsize,
@@ -48,12 +50,12 @@ impl Config {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
-    /// Another node makes this backup.
+    /// Another node takes this backup.
     NotLeader,
     Written(Stored),
 }
 
-/// Makes, verifies and stores one backup if this node's member leads etcd, then applies `keep`.
+/// Takes, verifies and stores one backup if this node's member leads etcd, then applies `keep`.
 pub async fn run_scheduled(config: &Config) -> Result<Outcome> {
     // An unreadable record of earlier backups is no reason to go without this one.
     let mut status = Status::read(&config.status_file).unwrap_or_else(|_| Status::empty());
@@ -61,16 +63,18 @@ pub async fn run_scheduled(config: &Config) -> Result<Outcome> {
     status.last_failure =
         outcome.as_ref().err().map(|error| Failure { at: Timestamp::now(), error: format!("{error:#}") });
     let recorded = write_if_changed(&config.status_file, &serde_json::to_vec_pretty(&status)?, 0o644);
-    outcome.and_then(|outcome| recorded.map(|_| outcome))
+    let outcome = outcome?;
+    recorded?;
+    Ok(outcome)
 }
 
-/// Makes, verifies and stores one backup, whoever leads etcd. It fails rather than store stale data.
+/// Takes, verifies and stores one backup, whoever leads etcd. It fails rather than store stale data.
 pub async fn run_now(config: &Config) -> Result<Stored> {
     let etcd = etcd::Client::new(&config.etcd)?;
     let keys = fs_err::read(&config.keys_file)?;
     etcd.catch_up().await?;
     let write = async |file: &mut std::fs::File| {
-        super::write(&etcd, &config.cluster, &keys, &config.recipient, BufWriter::new(file)).await
+        write_backup(&etcd, &config.cluster, &keys, &config.recipient, BufWriter::new(file)).await
     };
     config.store().await?.add(folder_of(&config.status_file), write).await
 }

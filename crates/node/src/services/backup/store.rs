@@ -1,4 +1,4 @@
-//! Where scheduled backups go: a folder, or a bucket. Each cluster has a folder of its own there.
+//! The destination of scheduled backups: a directory or a bucket. Each cluster has its own directory there.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use keelyard_protocol::backup::{created_at, file_name};
 use keelyard_protocol::files::{Staged, remove_abandoned, unless_missing};
 
 use super::bucket::Bucket;
-use super::{Cluster, Metadata, Stored, archive};
+use keelyard_protocol::backup::{Cluster, Metadata, Stored, archive};
 
 /// One cluster's backups at a destination.
 pub struct Store {
@@ -23,13 +23,13 @@ impl Store {
     /// `to` is an absolute path, `s3://bucket/prefix` or `gs://bucket/prefix`. Nothing is changed yet.
     pub async fn open(to: &str, cluster: &Cluster, aws_region: Option<&str>) -> Result<Self> {
         let folder = format!("{}-{}", cluster.name, cluster.id);
-        ensure!(!folder.contains('/'), "{folder:?} cannot be the name of a folder");
+        ensure!(!folder.contains('/'), "{folder:?} cannot be the name of a directory");
         let bucket = Bucket::of(to, aws_region).await?;
         ensure!(bucket.is_some() || to.starts_with('/'), "backups cannot go to {to:?}: give an absolute path");
         Ok(Self { cluster_id: cluster.id.clone(), location: format!("{}/{folder}", to.trim_end_matches('/')), bucket })
     }
 
-    /// The files that are named as this store names backups, oldest first.
+    /// Lists the files whose names are those of backups, oldest first.
     pub async fn list(&self) -> Result<Vec<Stored>> {
         let files = match &self.bucket {
             Some(bucket) => bucket.list(&self.location).await?,
@@ -44,7 +44,7 @@ impl Store {
         Ok(backups)
     }
 
-    /// Stores what `write` produces, once it has been read back whole. A bucket's is staged in `scratch`.
+    /// Stores what `write` produces, after verifying it. A backup for a bucket is staged in `scratch`.
     pub(super) async fn add(
         &self,
         scratch: &Path,
@@ -59,7 +59,7 @@ impl Store {
         let mut staged = Staged::new(&path, 0o600)?;
         write(staged.file.as_file_mut())
             .await
-            .with_context(|| format!("cannot make a backup in {}", folder.display()))?;
+            .with_context(|| format!("cannot create a backup in {}", folder.display()))?;
         archive::verify(staged.file.path())?;
         let bytes = staged.file.as_file().metadata()?.len();
         match &self.bucket {
@@ -92,7 +92,7 @@ impl Store {
         Ok(())
     }
 
-    /// A name proves nothing: the file itself must say that it is this cluster's.
+    /// Returns whether the backup's own metadata names this cluster. Its file name proves nothing.
     async fn owns(&self, backup: &Stored) -> Result<bool> {
         let metadata = match &self.bucket {
             Some(_) if backup.bytes == 0 => return Ok(false),
@@ -111,7 +111,9 @@ fn list_folder(folder: &Path) -> Result<Vec<(String, u64)>> {
     for entry in unless_missing(fs_err::read_dir(folder))?.into_iter().flatten() {
         let entry = entry?;
         match entry.metadata() {
-            Ok(found) if found.is_file() => files.push((entry.file_name().to_string_lossy().into(), found.len())),
+            Ok(metadata) if metadata.is_file() => {
+                files.push((entry.file_name().to_string_lossy().into(), metadata.len()))
+            }
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
             _ => {}
         }
@@ -119,7 +121,7 @@ fn list_folder(folder: &Path) -> Result<Vec<(String, u64)>> {
     Ok(files)
 }
 
-/// Gives the path of the backup at `location`: a file's own, or `download_to` once an object has been put there.
+/// Returns a local path for the backup at `location`. An object in a bucket is first downloaded to `download_to`.
 pub async fn fetch(location: &str, download_to: &Path, aws_region: Option<&str>) -> Result<PathBuf> {
     let Some(bucket) = Bucket::of(location, aws_region).await? else { return Ok(location.into()) };
     let mut staged = Staged::new(download_to, 0o600)?;

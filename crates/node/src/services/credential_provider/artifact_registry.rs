@@ -23,8 +23,8 @@ pub async fn login(metadata_address: Ipv4Addr, environment: &Environment) -> Res
     let url = format!("http://{host}/computeMetadata/v1/instance/service-accounts/default/token");
     let request = Web::new()?.request(Method::GET, &url)?.header("metadata-flavor", "Google");
     let reply = send("the metadata server", request).await?.success()?;
-    // serde's own words may quote the token.
-    let token: Token = serde_json::from_str(&reply).ok().context("the metadata server's answer holds no token")?;
+    // serde's error message is left out, because it may quote the token.
+    let token: Token = serde_json::from_str(&reply).ok().context("the metadata server's response contains no token")?;
     Ok(Login {
         username: USERNAME.to_owned(),
         password: token.access_token,

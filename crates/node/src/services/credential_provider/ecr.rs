@@ -32,11 +32,11 @@ struct Authorization {
 }
 
 pub async fn login(registry: &str, environment: &Environment) -> Result<Login> {
-    let (region, endpoint) = api_of(registry).with_context(|| format!("{registry:?} is no registry of ECR"))?;
+    let (region, endpoint) = api_of(registry).with_context(|| format!("{registry:?} is not an ECR registry"))?;
     let endpoint = configured_endpoint("ecr", environment).unwrap_or(endpoint);
     let request = Instance::new(region, environment)?.signed_post("ecr", &endpoint, &HEADERS, "{}".to_owned()).await?;
-    let reply = send("ECR", request).await?.success().context("the instance's role gets no login for ECR")?;
-    parse(&reply, Timestamp::now()).context("the answer of ECR holds no login")
+    let reply = send("ECR", request).await?.success().context("cannot log in to ECR with the instance's role")?;
+    parse(&reply, Timestamp::now()).context("ECR's response contains no login")
 }
 
 /// The region of a registry, and the endpoint that issues its logins.
@@ -54,7 +54,7 @@ fn api_of(registry: &str) -> Option<(&str, String)> {
     (is_account && is_region).then(|| (region, format!("https://{service}.{region}.{}", domain(region))))
 }
 
-/// It gives no cause, since that might quote the token.
+/// Parses ECR's response. It returns no error, because a parser's message might quote the token.
 fn parse(reply: &str, now: Timestamp) -> Option<Login> {
     let reply: Reply = serde_json::from_str(reply).ok()?;
     let authorization = reply.authorization_data.first()?;

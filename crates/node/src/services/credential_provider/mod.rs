@@ -1,6 +1,6 @@
 //! kubelet's image credential provider: it turns the machine's cloud identity into a login for the cloud's registry.
 //!
-//! kubelet runs it before a pull, with a `CredentialProviderRequest` on standard input, and caches its answer.
+//! kubelet runs it before a pull, with a `CredentialProviderRequest` on standard input, and caches its response.
 
 pub mod artifact_registry;
 pub mod ecr;
@@ -27,7 +27,7 @@ pub struct Login {
 
 /// The host of the registry that kubelet's request is about.
 pub fn requested_registry(request: &[u8]) -> Result<String> {
-    let Request { image } = serde_json::from_slice(request).context("the input is no CredentialProviderRequest")?;
+    let Request { image } = serde_json::from_slice(request).context("the input is not a CredentialProviderRequest")?;
     Ok(image.split('/').next().unwrap_or_default().to_owned())
 }
 

@@ -1,4 +1,4 @@
-//! Requests to the gateway, and which of their failures will pass.
+//! Sends requests to etcd's JSON gateway, and tells transient errors from permanent ones.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -16,7 +16,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// gRPC's codes for cancelled, deadline exceeded and unavailable.
 const PASSING_CODES: [i32; 3] = [1, 4, 14];
-/// Refusals that waiting cures, or that mean an earlier attempt got through: the next one will see that.
+/// Errors that waiting resolves, or that mean that an earlier attempt succeeded, which the next attempt will see.
 const PASSING_MESSAGES: [&str; 11] = [
     "unhealthy cluster",
     "not enough started members",
@@ -43,7 +43,7 @@ pub struct Access {
 }
 
 impl Access {
-    /// With the health check's certificate, in a folder laid out like `/etc/kubernetes/pki/etcd`.
+    /// Uses the health check's client certificate, from a directory laid out like `/etc/kubernetes/pki/etcd`.
     pub fn from_pki(endpoints: Vec<String>, folder: &Path) -> Self {
         Self {
             endpoints,
@@ -72,7 +72,7 @@ impl fmt::Display for NotYet {
 
 impl std::error::Error for NotYet {}
 
-/// How the gateway words a gRPC error.
+/// A gRPC error, in the gateway's JSON form.
 #[derive(Deserialize)]
 pub struct Failure {
     #[serde(default)]
@@ -81,7 +81,7 @@ pub struct Failure {
 }
 
 impl Client {
-    /// Reads the certificates. It contacts nobody yet.
+    /// Reads the certificates. It does not connect yet.
     pub fn new(access: &Access) -> Result<Self> {
         ensure!(!access.endpoints.is_empty(), "no etcd endpoint was given");
         let authorities = Certificate::from_pem_bundle(&fs_err::read(&access.ca_file)?).unwrap_or_default();
@@ -150,14 +150,14 @@ pub async fn send(endpoint: &str, request: RequestBuilder) -> Result<Response> {
     let body = response.text().await.map_err(|error| unanswered(endpoint, error))?;
     let Failure { code, message } = serde_json::from_str(&body)
         .unwrap_or_else(|_| Failure { code: 0, message: format!("{status}: {:.200}", body.trim()) });
-    let words = format!("etcd at {endpoint} says: {message}");
-    let passing = PASSING_CODES.contains(&code) || PASSING_MESSAGES.iter().any(|known| message.contains(known));
-    Err(if passing { NotYet(words).into() } else { anyhow!(words) })
+    let is_transient = PASSING_CODES.contains(&code) || PASSING_MESSAGES.iter().any(|known| message.contains(known));
+    let message = format!("etcd at {endpoint} says: {message}");
+    if is_transient { Err(NotYet(message).into()) } else { Err(anyhow!(message)) }
 }
 
 async fn decode<T: DeserializeOwned>(endpoint: &str, response: Response) -> Result<T> {
     let body = response.bytes().await.map_err(|error| unanswered(endpoint, error))?;
-    serde_json::from_slice(&body).with_context(|| format!("{endpoint} does not answer as etcd does"))
+    serde_json::from_slice(&body).with_context(|| format!("{endpoint} returned a response that is not etcd's"))
 }
 
 pub fn unanswered(endpoint: &str, error: reqwest::Error) -> anyhow::Error {

@@ -1,4 +1,4 @@
-//! Whether members can read with a quorum.
+//! Checks whether etcd's members can read with a quorum.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -12,11 +12,11 @@ use tokio::time::{Instant, timeout_at};
 use super::Client;
 use super::types::Answer;
 
-/// How long a look at etcd's health may take. It is enough for an election, which takes one or two seconds.
+/// The time for a health check. It allows for an election, which takes one or two seconds.
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl Client {
-    /// Makes a linearizable read at `endpoint`, and gives the revision.
+    /// Performs a linearizable read at `endpoint`, and returns the revision.
     ///
     /// The member then has every write that was acknowledged before. Unlike `/health`, this ignores alarms.
     pub async fn read_with_quorum(&self, endpoint: &str) -> Result<u64> {
@@ -29,12 +29,13 @@ impl Client {
         }
     }
 
-    /// The members that can read with a quorum, as [`quorum`](super::quorum) needs them. A learner never can.
+    /// Returns the members that can read with a quorum, which the quorum check needs. A learner never can.
     pub async fn healthy(&self, members: &[Member]) -> BTreeSet<MemberId> {
         self.healthy_by(Instant::now() + HEALTH_TIMEOUT, members).await
     }
 
-    /// etcd as the first endpoint's member sees it. It fails if that member does not answer, or is a learner.
+    /// Returns etcd's health as the first endpoint's member sees it. It fails if that member does not respond, or is a
+    /// learner.
     pub async fn health(&self) -> Result<EtcdHealth> {
         let own = self.endpoint();
         let deadline = Instant::now() + HEALTH_TIMEOUT;
@@ -66,7 +67,7 @@ impl Client {
         })
     }
 
-    /// How new a snapshot of the first endpoint's member would be.
+    /// Returns how recent a snapshot of the first endpoint's member would be.
     pub async fn freshness(&self) -> Result<Freshness> {
         let own = self.endpoint();
         let deadline = Instant::now() + HEALTH_TIMEOUT;
@@ -96,7 +97,7 @@ impl Client {
 
     /// A member that has had no quorum since it started accepts connections, but answers nothing.
     async fn answer_by<T>(&self, deadline: Instant, request: impl Future<Output = Result<T>>) -> Result<T> {
-        let silent = |_| anyhow!("etcd at {} does not answer within {HEALTH_TIMEOUT:?}", self.endpoint());
-        timeout_at(deadline, request).await.map_err(silent)?
+        let timed_out = |_| anyhow!("etcd at {} does not answer within {HEALTH_TIMEOUT:?}", self.endpoint());
+        timeout_at(deadline, request).await.map_err(timed_out)?
     }
 }

@@ -1,4 +1,4 @@
-//! A lock in etcd, by which one control-plane node at a time does what interrupts its service.
+//! A lock in etcd, which lets only one control-plane node at a time do disruptive maintenance.
 
 use std::time::Duration;
 
@@ -10,11 +10,11 @@ use serde_json::json;
 
 use super::{Client, retry};
 
-/// Outside `/registry`, which is the API server's.
+/// The key is outside `/registry`, which belongs to the API server.
 const KEY: &str = "/keelyard/maintenance-lock";
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// The id of the lease that keeps the key.
+/// A held lock, identified by the lease that keeps its key alive.
 #[derive(Debug, Deserialize)]
 pub struct Lock {
     #[serde(rename = "ID")]
@@ -71,7 +71,7 @@ impl Client {
         }
     }
 
-    /// It leaves the lock alone if that has expired and another node has taken it.
+    /// Releases the lock. It does nothing if the lease has expired and another node has taken the lock.
     pub async fn unlock(&self, lock: Lock) -> Result<()> {
         let request = json!({"ID": lock.lease});
         retry("release the maintenance lock", RELEASE_TIMEOUT, || async {

@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use gateway::NotYet;
 pub use gateway::{Access, Client};
-pub use keelyard_protocol::etcd::{Change, Member, MemberId, Refusal, quorum};
+pub use keelyard_protocol::etcd::{Change, Member, MemberId, quorum};
 pub use lock::{Lock, LockAttempt};
 pub use types::{Joined, Status};
 pub use wal::{NewCluster, Wal};
@@ -32,7 +32,7 @@ struct Members {
     members: Vec<Member>,
 }
 
-/// Changes retry until their deadline, and succeed if they find their work already done.
+/// Membership changes retry until their timeout, and succeed if they are already done.
 impl Client {
     /// The members, as the first endpoint that answers knows them. This needs no quorum.
     pub async fn members(&self) -> Result<Vec<Member>> {
@@ -43,7 +43,7 @@ impl Client {
         Ok(self.call_any::<Members>("cluster/member/list", &json!({"linearizable": true})).await?.members)
     }
 
-    /// Announces a learner that will listen on `peer_url`, or finds the member that has this URL.
+    /// Adds a learner that will listen on `peer_url`, or finds the member that has this URL.
     pub async fn add_learner(&self, peer_url: &str, deadline: Duration) -> Result<Joined> {
         retry(&format!("add {peer_url} to etcd"), deadline, || async {
             let mut members = self.agreed_members().await?;
@@ -57,11 +57,12 @@ impl Client {
         .await
     }
 
-    /// Gives a learner its vote, as soon as it has caught up with the leader.
+    /// Promotes a learner to a voting member, as soon as it has caught up with the leader.
     pub async fn promote(&self, id: MemberId, deadline: Duration) -> Result<()> {
         retry(&format!("promote the etcd member {id}"), deadline, || async {
             let members = self.agreed_members().await?;
-            if members.iter().find(|member| member.id == id).context("there is no such member")?.is_learner {
+            let member = members.iter().find(|member| member.id == id).context("there is no such member")?;
+            if member.is_learner {
                 self.call_any::<IgnoredAny>("cluster/member/promote", &json!({"ID": id})).await?;
             }
             Ok(())
@@ -69,7 +70,7 @@ impl Client {
         .await
     }
 
-    /// Takes a member out of the cluster. Ask [`quorum`] first, and give the client an endpoint that stays.
+    /// Removes a member. The caller must check [`quorum`] first, and the client needs an endpoint that stays.
     pub async fn remove(&self, id: MemberId, deadline: Duration) -> Result<()> {
         retry(&format!("remove the etcd member {id}"), deadline, || async {
             if self.agreed_members().await?.iter().any(|member| member.id == id) {
@@ -89,7 +90,7 @@ impl Client {
             }
             let leader = self.call_any::<Status>("maintenance/status", &json!({})).await?.leader;
             if leader != Some(target) {
-                // Only the leader takes this request.
+                // Only the leader accepts this request.
                 let url = members.iter().find(|member| Some(member.id) == leader).and_then(Member::client_url);
                 let url = url.ok_or_else(|| NotYet("there is no leader".to_owned()))?;
                 self.call::<IgnoredAny>(url, "maintenance/transfer-leadership", &json!({"targetID": target})).await?;
@@ -99,17 +100,22 @@ impl Client {
         .await
     }
 
-    /// What the member at `endpoint` says of itself. Learners answer too.
+    /// Returns the status of the member at `endpoint`. Learners respond too.
     pub async fn status(&self, endpoint: &str) -> Result<Status> {
         self.call(endpoint, "maintenance/status", &json!({})).await
     }
 }
 
-async fn retry<T, F: Future<Output = Result<T>>>(goal: &str, deadline: Duration, attempt: impl Fn() -> F) -> Result<T> {
-    let end = Instant::now() + deadline;
+/// Repeats `attempt` while it fails with a transient error, until the timeout.
+pub async fn retry<T, F: Future<Output = Result<T>>>(
+    goal: &str,
+    deadline: Duration,
+    attempt: impl Fn() -> F,
+) -> Result<T> {
+    let expires_at = Instant::now() + deadline;
     let mut last_seen = "no answer".to_owned();
-    while Instant::now() < end {
-        match timeout_at(end, attempt()).await {
+    while Instant::now() < expires_at {
+        match timeout_at(expires_at, attempt()).await {
             Ok(Err(error)) if error.is::<NotYet>() => last_seen = error.to_string(),
             Ok(outcome) => return outcome.with_context(|| format!("cannot {goal}")),
             Err(_) => break,

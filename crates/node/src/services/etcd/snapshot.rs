@@ -100,7 +100,8 @@ mod tests {
     }
 
     fn decoded(stream: &str) -> Result<Vec<u8>> {
-        let (mut decoder, mut out) = (Decoder::new(), Vec::new());
+        let mut decoder = Decoder::new();
+        let mut out = Vec::new();
         stream.as_bytes().chunks(7).try_for_each(|chunk| decoder.feed(chunk, &mut out))?;
         decoder.finish().map(|_| out)
     }

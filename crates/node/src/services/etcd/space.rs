@@ -15,7 +15,7 @@ use super::{Client, retry};
 pub const NOSPACE: &str = "NOSPACE";
 /// Only etcd 3.6 has the quota in its status, but 3.5 has this metric too.
 const QUOTA_METRIC: &str = "etcd_server_quota_backend_bytes ";
-/// Enough to rewrite a full database on a slow disk.
+/// This is long enough to rewrite a full database on a slow disk.
 const MAINTENANCE_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Deserialize)]
@@ -49,7 +49,7 @@ impl Client {
     pub async fn compact(&self, deadline: Duration) -> Result<()> {
         let own = self.endpoint();
         let revision = retry("read etcd's revision", deadline, || self.read_with_quorum(own)).await?;
-        // `physical` delays the answer until the space is free, so that defragmenting can give it back.
+        // `physical` delays the response until the space is free, so that defragmenting can give it back.
         let request = json!({"revision": revision.to_string(), "physical": true});
         retry("compact etcd", MAINTENANCE_TIMEOUT, || async {
             match self.call_within::<IgnoredAny>(MAINTENANCE_TIMEOUT, own, "kv/compaction", &request).await {
@@ -60,7 +60,7 @@ impl Client {
         .await
     }
 
-    /// Gives the first endpoint's free space back to the disk. The member serves nothing meanwhile.
+    /// Defragments the first endpoint's member, which serves no requests meanwhile.
     pub async fn defragment(&self) -> Result<()> {
         let request = json!({});
         self.call_within::<IgnoredAny>(MAINTENANCE_TIMEOUT, self.endpoint(), "maintenance/defragment", &request)

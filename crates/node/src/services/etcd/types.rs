@@ -1,11 +1,11 @@
-//! What etcd says of its members. The gateway writes 64-bit numbers as strings, and leaves out zeros.
+//! etcd's responses about its members. The gateway writes 64-bit numbers as strings, and leaves out zeros.
 
 use std::collections::BTreeSet;
 
 use keelyard_protocol::etcd::{Member, MemberId};
 use serde::{Deserialize, Serialize};
 
-/// A member that was announced, and the cluster with it.
+/// A member that was added, with the cluster's new member list.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Joined {
     pub member: Member,
@@ -23,7 +23,7 @@ impl Joined {
     }
 }
 
-/// One member's account of itself.
+/// The status that one member reports.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "WireStatus")]
 pub struct Status {
@@ -43,14 +43,14 @@ impl Status {
         self.leader == Some(self.id)
     }
 
-    /// The names of the alarms on any member. etcd words each as `memberID:1 alarm:NOSPACE`.
+    /// The names of the alarms on any member. etcd formats each as `memberID:1 alarm:NOSPACE`.
     pub fn alarms(&self) -> BTreeSet<&str> {
-        let words = self.errors.iter().flat_map(|error| error.split_whitespace());
-        words.filter_map(|word| word.strip_prefix("alarm:")).collect()
+        let fields = self.errors.iter().flat_map(|error| error.split_whitespace());
+        fields.filter_map(|field| field.strip_prefix("alarm:")).collect()
     }
 }
 
-/// Any answer of which only the header matters.
+/// Any response of which only the header matters.
 #[derive(Deserialize)]
 pub struct Answer {
     header: WireHeader,

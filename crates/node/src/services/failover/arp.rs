@@ -22,7 +22,7 @@ const SHORTEST_FRAME: usize = 60;
 /// The kernel's packet type of a frame that is for another machine or another VLAN.
 const OTHER_HOST: u8 = 3;
 
-/// A neighbour's question.
+/// An ARP request from a neighbour.
 pub struct Request {
     sender_mac: Mac,
     sender: Ipv4Addr,
@@ -48,7 +48,8 @@ fn frame(destination: Mac, operation: [u8; 2], sender: (Mac, Ipv4Addr), target: 
     frame
 }
 
-/// Receives from every interface. Tokio has no type for a packet socket, and this one only tells when it is readable.
+/// A packet socket that receives from every interface. Tokio has no type for one, so `UdpSocket` only signals
+/// readability.
 pub struct ArpSocket(UdpSocket);
 
 impl ArpSocket {
@@ -58,7 +59,7 @@ impl ArpSocket {
         Ok(Self(UdpSocket::from_std(socket.into())?))
     }
 
-    /// Waits for one frame. If that is a request, gives it with the index of its interface.
+    /// Waits for one frame. If that is a request, returns it with the index of its interface.
     pub async fn receive(&self) -> io::Result<Option<(Request, usize)>> {
         let mut frame = [0; SHORTEST_FRAME];
         let read = || Ok(recvfrom::<LinkAddr>(self.0.as_raw_fd(), &mut frame)?);
@@ -72,7 +73,7 @@ impl ArpSocket {
         self.send(link, &frame(request.sender_mac, REPLY, (link.mac, request.target), asker));
     }
 
-    /// Gratuitous ARP in both forms, since some devices heed only one.
+    /// Sends gratuitous ARP as both a request and a reply, because some devices honour only one form.
     pub fn announce(&self, link: &Link, address: Ipv4Addr) {
         let own = (link.mac, address);
         self.send(link, &frame(BROADCAST, REQUEST, own, ([0; 6], address)));

@@ -15,16 +15,16 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(400);
 const PEER_TIMEOUT: Duration = Duration::from_secs(2);
 /// A node that has just arrived listens for this long before it claims anything.
 const LISTEN_FIRST: Duration = Duration::from_millis(1000);
-/// Between the claims of two ranks.
+/// The delay between the claims of two consecutive ranks.
 const RANK_DELAY: Duration = Duration::from_millis(250);
 /// All later ranks claim together with this one, which bounds a takeover however many nodes are down.
 const LAST_RANK: u32 = 4;
 /// After a takeover or a conflict, an address is announced with every heartbeat for this long.
 const ANNOUNCEMENT_BURST: Duration = Duration::from_secs(2);
-/// Corrects a neighbour that missed the burst.
+/// Periodic announcements correct a neighbour that missed the burst.
 const ANNOUNCEMENT_INTERVAL: Duration = Duration::from_secs(10);
 
-/// What this node stands for.
+/// The addresses that this node is a candidate for, and the peers that it competes with.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Candidacy {
     /// The other nodes.
@@ -44,16 +44,16 @@ pub fn rank(address: Ipv4Addr, own: Ipv4Addr, candidates: impl Iterator<Item = I
 /// Nodes of different releases must agree on this. Each step is reversible, so no two nodes have the same score.
 fn score(address: Ipv4Addr, node: Ipv4Addr) -> u64 {
     let pair = (u64::from(address.to_bits()) << 32) | u64::from(node.to_bits());
-    let stir = |value: u64| (value ^ (value >> 31)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    stir(stir(stir(pair)))
+    let mix = |value: u64| (value ^ (value >> 31)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    mix(mix(mix(pair)))
 }
 
 /// What to send now.
 #[derive(Debug, Default)]
 pub struct Outbox {
-    /// To every peer.
+    /// The heartbeat for every peer.
     pub heartbeat: Option<Heartbeat>,
-    /// By gratuitous ARP.
+    /// The addresses to announce by gratuitous ARP.
     pub announcements: Vec<Ipv4Addr>,
 }
 
@@ -84,7 +84,7 @@ impl Election {
         }
     }
 
-    /// For a node that may have missed heartbeats.
+    /// Delays new claims, for a node that may have missed heartbeats.
     pub fn listen_again(&mut self, now: Instant) {
         self.listening_until = now + LISTEN_FIRST;
     }
@@ -133,14 +133,15 @@ impl Election {
     }
 
     fn claim_if_vacant(&mut self, address: Ipv4Addr, rank: u32, is_degraded: bool, now: Instant) {
-        let is_in_good_hands = self.rivals(address).any(|(_, is_rival_degraded)| is_degraded || !is_rival_degraded);
-        if is_in_good_hands || now < self.listening_until {
+        let has_suitable_holder = self.rivals(address).any(|(_, is_rival_degraded)| is_degraded || !is_rival_degraded);
+        if has_suitable_holder || now < self.listening_until {
             self.vacant_since.remove(&address);
             return;
         }
-        let turn = rank.min(LAST_RANK) + if is_degraded { LAST_RANK } else { 0 };
+        let penalty = if is_degraded { LAST_RANK } else { 0 };
+        let position = rank.min(LAST_RANK) + penalty;
         let vacant_since = *self.vacant_since.entry(address).or_insert(now);
-        if now >= vacant_since + RANK_DELAY * turn {
+        if now >= vacant_since + RANK_DELAY * position {
             self.vacant_since.remove(&address);
             self.hold(address, now);
         }
@@ -154,9 +155,9 @@ impl Election {
         let heartbeat = Heartbeat { is_degraded, addresses: self.held().collect() };
         let (last, sent_at) = &self.sent;
         // A shorter list hands addresses over at once, without the timeout.
-        let is_news = heartbeat.addresses != last.addresses;
+        let has_changed = heartbeat.addresses != last.addresses;
         let is_due = !heartbeat.addresses.is_empty() && now >= *sent_at + HEARTBEAT_INTERVAL;
-        if !is_news && !is_due {
+        if !has_changed && !is_due {
             return Outbox::default();
         }
         self.sent = (heartbeat.clone(), now);
@@ -193,7 +194,7 @@ mod tests {
     }
 
     impl Link {
-        fn settled(count: u8) -> Self {
+        fn converged(count: u8) -> Self {
             let now = Instant::now();
             let mut nodes: Vec<_> = (1..=count).map(|last| Ipv4Addr::new(192, 0, 2, last)).collect();
             nodes.sort_by_key(|node| Reverse(score(ADDRESS, *node)));
@@ -241,7 +242,7 @@ mod tests {
     #[test]
     fn one_node_takes_over_within_four_seconds_however_many_are_lost() {
         for lost in 1..8 {
-            let mut link = Link::settled(10);
+            let mut link = Link::converged(10);
             link.members[..lost].iter_mut().for_each(|member| member.segment = 1);
             link.run_for(4000);
             link.assert_holder(lost);
@@ -250,7 +251,7 @@ mod tests {
 
     #[test]
     fn a_node_that_restarts_leaves_the_address_where_it_is() {
-        let mut link = Link::settled(3);
+        let mut link = Link::converged(3);
         link.members[0].segment = 1;
         link.run_for(4000);
         link.members[0].segment = 0;
@@ -262,7 +263,7 @@ mod tests {
     #[test]
     fn after_a_partition_one_holder_remains_and_the_client_follows_it() {
         for isolated in 0..3 {
-            let mut link = Link::settled(3);
+            let mut link = Link::converged(3);
             link.members[isolated].segment = 1;
             link.run_for(7000);
             assert!(link.members[isolated].election.holds(ADDRESS));
@@ -274,7 +275,7 @@ mod tests {
 
     #[test]
     fn a_holder_that_withdraws_hands_over_without_the_timeout() {
-        let mut link = Link::settled(3);
+        let mut link = Link::converged(3);
         link.members[0].candidacy.ranks.clear();
         link.run_for(700);
         link.assert_holder(1);
@@ -282,7 +283,7 @@ mod tests {
 
     #[test]
     fn a_degraded_node_gives_way_only_to_a_healthy_one() {
-        let mut link = Link::settled(3);
+        let mut link = Link::converged(3);
         link.members.iter_mut().for_each(|member| member.candidacy.is_degraded = true);
         link.run_for(10_000);
         link.assert_holder(0);
@@ -293,7 +294,7 @@ mod tests {
 
     #[test]
     fn a_claim_from_outside_the_cluster_is_ignored() {
-        let mut link = Link::settled(2);
+        let mut link = Link::converged(2);
         link.members.iter_mut().for_each(|member| member.candidacy.is_degraded = true);
         let claim = Heartbeat { is_degraded: false, addresses: [ADDRESS].into() };
         link.members[0].election.hear([192, 0, 2, 99].into(), claim, link.now);

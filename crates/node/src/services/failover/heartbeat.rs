@@ -10,15 +10,16 @@ use nix::sys::socket::{ControlMessageOwned, MsgFlags, SockaddrIn, recvmsg, setso
 /// Names the format and its version. A byte of flags follows, and then four bytes for each address.
 const MAGIC: &[u8] = b"kyh1";
 const DEGRADED: u8 = 1;
-/// Every router lowers this. A pod's packet is masqueraded to its node's address, but it is routed, so it cannot claim.
+/// Every router lowers the TTL. A pod's packet is masqueraded to its node's address, but it is routed, so it cannot
+/// claim an address.
 const TTL: u8 = u8::MAX;
-/// Keeps a flood from delaying this node's own heartbeats.
+/// This limit keeps a flood from delaying this node's own heartbeats.
 const MOST_AT_ONCE: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Heartbeat {
     pub is_degraded: bool,
-    /// All that the sender holds.
+    /// All addresses that the sender holds.
     pub addresses: BTreeSet<Ipv4Addr>,
 }
 
@@ -40,7 +41,7 @@ impl Heartbeat {
     }
 }
 
-/// Never blocks.
+/// A non-blocking socket for heartbeats.
 pub struct HeartbeatSocket {
     socket: UdpSocket,
     port: u16,
@@ -69,14 +70,17 @@ impl HeartbeatSocket {
         (0..MOST_AT_ONCE).map_while(|_| self.receive().ok()).flatten().collect()
     }
 
-    /// `None` for a datagram that is no heartbeat from this link.
+    /// Returns `None` for a datagram that is not a heartbeat from this link.
     fn receive(&mut self) -> nix::Result<Option<(Ipv4Addr, Heartbeat)>> {
         let mut control = nix::cmsg_space!(i32);
         let mut parts = [IoSliceMut::new(&mut self.buffer)];
         let message =
             recvmsg::<SockaddrIn>(self.socket.as_raw_fd(), &mut parts, Some(&mut control), MsgFlags::empty())?;
         let is_unrouted = message.cmsgs()?.any(|control| control == ControlMessageOwned::Ipv4Ttl(TTL.into()));
-        let sender = message.address.filter(|_| is_unrouted).map(|sender| sender.ip());
+        if !is_unrouted {
+            return Ok(None);
+        }
+        let sender = message.address.map(|sender| sender.ip());
         let length = message.bytes;
         Ok(sender.zip(self.buffer.get(..length).and_then(Heartbeat::decode)))
     }

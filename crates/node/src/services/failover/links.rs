@@ -44,7 +44,7 @@ fn link(entry: &InterfaceAddress, all: &[InterfaceAddress]) -> Option<Link> {
     let network = Ipv4Net::with_netmask(address, netmask).ok().filter(|network| network.prefix_len() < 31)?;
     // An address may have a label, such as `eth0:1`.
     let name = entry.interface_name.split(':').next()?;
-    let mut namesakes = all.iter().filter(|other| other.interface_name == name);
-    let interface = namesakes.find_map(|other| other.address?.as_link_addr().copied())?;
+    let mut same_interface = all.iter().filter(|other| other.interface_name == name);
+    let interface = same_interface.find_map(|other| other.address?.as_link_addr().copied())?;
     Some(Link { network, interface, mac: interface.addr()? })
 }

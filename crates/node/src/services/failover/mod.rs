@@ -1,4 +1,4 @@
-//! Addresses that one node of several holds at a time. Moving one needs nothing but the link between the nodes.
+//! Floating addresses, each held by one node at a time. Moving one needs only the link between the nodes.
 
 mod arp;
 mod election;
@@ -22,18 +22,18 @@ pub use links::Links;
 pub const LEADERSHIP: Ipv4Addr = Ipv4Addr::UNSPECIFIED;
 
 const TICK: Duration = Duration::from_millis(100);
-/// With nothing to stand for, a node only keeps up with the heartbeats.
+/// A node that is a candidate for no address only needs to keep up with the heartbeats.
 const IDLE_TICK: Duration = Duration::from_millis(400);
 const LINKS_INTERVAL: Duration = Duration::from_secs(2);
 
-/// This node's part in the election. Call [`Self::step`] and then one of the pauses, over and over.
+/// This node's part in the election. Call [`Self::step`] and then one of the `pause` methods, in a loop.
 pub struct Speaker {
     election: Election,
     heartbeats: HeartbeatSocket,
     arp: ArpSocket,
     links: Links,
     links_read_at: Instant,
-    /// The addresses that this node would stand for if it had a working link to their network.
+    /// The addresses that this node would be a candidate for if it had a working link to their network.
     detached: BTreeSet<Ipv4Addr>,
     next_step: Instant,
 }
@@ -58,7 +58,7 @@ impl Speaker {
         self.election.holds(address)
     }
 
-    /// Without [`LEADERSHIP`].
+    /// Returns the held addresses, without [`LEADERSHIP`].
     pub fn held(&self) -> BTreeSet<Ipv4Addr> {
         self.election.held().filter(|address| *address != LEADERSHIP).collect()
     }
@@ -71,8 +71,9 @@ impl Speaker {
     /// Takes and gives up addresses, and tells the peers and the neighbours.
     pub fn step(&mut self, candidacy: &Candidacy) {
         let now = Instant::now();
-        self.next_step = now + if candidacy.ranks.is_empty() { IDLE_TICK } else { TICK };
-        // First, so that a node which was stalled does not take its peers for silent.
+        let tick = if candidacy.ranks.is_empty() { IDLE_TICK } else { TICK };
+        self.next_step = now + tick;
+        // Heartbeats are read first, so that a node which was stalled does not conclude that its peers are down.
         for (sender, heartbeat) in self.heartbeats.drain() {
             self.election.hear(sender, heartbeat, now);
         }
@@ -114,7 +115,7 @@ impl Speaker {
         candidacy
     }
 
-    /// Waits until the next step is due. For addresses that the kernel has, and so answers for.
+    /// Waits until the next step is due. Use this if the addresses are on an interface, so that the kernel answers ARP.
     pub async fn pause(&self) {
         sleep_until(self.next_step.into()).await;
     }

@@ -11,7 +11,7 @@ use super::objects::{Service, ours_by_age};
 /// The addresses that may be given out.
 pub struct Pool<'a> {
     pub ranges: &'a [AddressRange],
-    /// Left out of the ranges.
+    /// The addresses in the ranges that are never allocated.
     pub reserved: BTreeSet<Ipv4Addr>,
 }
 
@@ -38,7 +38,7 @@ impl fmt::Display for Pool<'_> {
 pub enum Action {
     /// Writes the status. `None` takes away an address that the Service may not keep.
     SetAddress(Option<Ipv4Addr>),
-    /// Makes an Event.
+    /// Creates an Event.
     Warn { reason: &'static str, message: String },
 }
 
@@ -49,7 +49,9 @@ pub fn decide<'a>(services: &'a [Service], pool: &Pool) -> Vec<(&'a Service, Act
     let mut ours = Vec::new();
     for service in ours_by_age(services) {
         let kept = service.address.filter(|address| pool.contains(*address) && !owners.contains_key(address));
-        owners.extend(kept.map(|address| (address, service)));
+        if let Some(address) = kept {
+            owners.insert(address, service);
+        }
         ours.push((service, kept));
     }
     // Requests go first, so that no other Service is given an address that one of them names.
@@ -63,11 +65,15 @@ pub fn decide<'a>(services: &'a [Service], pool: &Pool) -> Vec<(&'a Service, Act
             (None, None) => first_free(pool, &owners),
         };
         let address = outcome.as_ref().ok().copied().or(kept);
-        owners.extend(address.map(|address| (address, service)));
+        if let Some(address) = address {
+            owners.insert(address, service);
+        }
         if address != service.address {
             actions.push((service, Action::SetAddress(address)));
         }
-        actions.extend(outcome.err().map(|warning| (service, warning)));
+        if let Err(warning) = outcome {
+            actions.push((service, warning));
+        }
     }
     actions
 }
@@ -78,7 +84,7 @@ fn grant(request: &str, service: &Service, pool: &Pool, owners: &Owners) -> Resu
     let refuse = |message| Err(Action::Warn { reason: "AddressUnavailable", message });
     let Ok(address) = request.trim().parse() else {
         let shown: String = request.chars().take(64).collect();
-        return refuse(format!("the requested address {shown:?} is no IPv4 address; request one of {pool}"));
+        return refuse(format!("the requested address {shown:?} is not an IPv4 address; request one of {pool}"));
     };
     if !pool.contains(address) {
         return refuse(format!("the requested address {address} is not a usable part of {pool}; request another"));
@@ -103,7 +109,7 @@ fn first_free(pool: &Pool, owners: &Owners) -> Result<Ipv4Addr, Action> {
 mod tests {
     use super::*;
 
-    /// Services are as old as their names are early in the alphabet.
+    /// A Service whose name sorts earlier is older.
     fn service(name: &str, address: Option<u8>, requested: Option<&str>) -> Service {
         Service {
             namespace: "shop".into(),
@@ -117,7 +123,7 @@ mod tests {
         }
     }
 
-    /// With the three usable addresses from 192.0.2.1.
+    /// Decides with a pool of three usable addresses, from 192.0.2.1.
     fn decided(services: &[Service]) -> Vec<String> {
         let pool = Pool { ranges: &["192.0.2.0/30".parse().unwrap()], reserved: [[192, 0, 2, 0].into()].into() };
         let line = |(service, action): (&Service, Action)| match action {

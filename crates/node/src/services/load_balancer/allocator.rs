@@ -21,9 +21,9 @@ use crate::services::agent::ErrorLog;
 use crate::services::failover::Links;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-/// Limits the writes, should another controller keep undoing them.
+/// This pause limits the rate of writes if another controller keeps undoing them.
 const PAUSE: Duration = Duration::from_millis(100);
-/// The API server deletes an Event after an hour, so one that still applies is made again.
+/// The API server deletes an Event after an hour, so one that still applies is created again.
 const REMINDER_INTERVAL: Duration = Duration::from_secs(300);
 
 pub async fn run(api: &Api, ranges: &[AddressRange], mut view: watch::Receiver<View>) -> Infallible {
@@ -48,7 +48,7 @@ pub async fn run(api: &Api, ranges: &[AddressRange], mut view: watch::Receiver<V
 struct Allocator<'a> {
     api: &'a Api,
     ranges: &'a [AddressRange],
-    /// The names of the Events that were made lately.
+    /// The names of the Events that were created recently.
     warned: BTreeSet<String>,
 }
 
@@ -89,8 +89,8 @@ impl Allocator<'_> {
         });
         self.api.merge_patch_subresource(&object, "status", &patch).await?;
         match address {
-            Some(address) => eprintln!("gave {address} to the Service {}", service.full_name()),
-            None => eprintln!("took the address of the Service {} away", service.full_name()),
+            Some(address) => eprintln!("assigned {address} to the Service {}", service.full_name()),
+            None => eprintln!("removed the address of the Service {}", service.full_name()),
         }
         Ok(())
     }
@@ -126,7 +126,7 @@ impl Allocator<'_> {
     }
 }
 
-/// The same on every node, so that a new leader repeats no Event.
+/// The name is the same on every node, so that a new leader repeats no Event.
 fn event_name(service: &Service, action: &Action) -> String {
     let mut hasher = DefaultHasher::new();
     (&service.uid, action).hash(&mut hasher);

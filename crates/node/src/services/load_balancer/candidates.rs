@@ -12,12 +12,12 @@ use crate::services::failover::{Candidacy, LEADERSHIP, rank};
 pub struct Objects {
     pub services: Vec<Service>,
     pub nodes: Vec<Node>,
-    /// Only of the Services that are `Local`.
+    /// The EndpointSlices of the Services whose `externalTrafficPolicy` is `Local`.
     pub slices: Vec<EndpointSlice>,
 }
 
 impl Objects {
-    /// This node's address and candidacy. `None` until its Node has an address.
+    /// Returns this node's address and candidacy, or `None` until its Node has an address.
     pub fn candidacy(&self, node_name: &str, ranges: &[AddressRange]) -> Option<(Ipv4Addr, Candidacy)> {
         let own_node = self.nodes.iter().find(|node| node.name == node_name)?;
         let own = own_node.address?;
@@ -82,8 +82,9 @@ mod tests {
             nodes: vec![node("a", 1), node("b", 2)],
             slices: vec![slice.into()],
         };
-        let stands = |name: &&str| objects.candidacy(name, &[ADDRESS.into()]).unwrap().1.ranks.contains_key(&ADDRESS);
-        ["a", "b"].into_iter().filter(stands).collect()
+        let is_candidate =
+            |name: &&str| objects.candidacy(name, &[ADDRESS.into()]).unwrap().1.ranks.contains_key(&ADDRESS);
+        ["a", "b"].into_iter().filter(is_candidate).collect()
     }
 
     #[test]

@@ -43,7 +43,7 @@ pub struct LoadBalancer {
     pending: AtomicU64,
 }
 
-/// What the allocator acts on.
+/// The state that the allocator acts on.
 #[derive(Clone, Default)]
 struct View {
     services: Vec<Service>,
@@ -64,7 +64,7 @@ impl Part for LoadBalancer {
         let view = watch::Sender::<View>::default();
         // The election waits for neither of the others, so addresses move while the API is down.
         tokio::select! {
-            failed = self.follow(api, &standing, &view) => failed,
+            failed = self.watch_objects(api, &standing, &view) => failed,
             never = self.speak(&standing, &view) => match never {},
             never = allocator::run(api, &self.ranges, view.subscribe()) => match never {},
         }
@@ -83,11 +83,13 @@ impl LoadBalancer {
         Self { node_name, ranges, table, held: AtomicU64::default(), pending: AtomicU64::default() }
     }
 
-    async fn follow(&self, api: &Api, standing: &Standing, view: &watch::Sender<View>) -> Result<()> {
+    async fn watch_objects(&self, api: &Api, standing: &Standing, view: &watch::Sender<View>) -> Result<()> {
         let mut services = api.watch_typed::<Service>(&load_balancers());
         let mut nodes = api.watch_typed::<Node>(&Scope::all());
         let mut slices = Slices::default();
-        let [mut service_errors, mut node_errors, mut slice_errors] = <[WatchErrors; 3]>::default();
+        let mut service_errors = WatchErrors::default();
+        let mut node_errors = WatchErrors::default();
+        let mut slice_errors = WatchErrors::default();
         let mut table_errors = ErrorLog::default();
         let mut objects = Objects::default();
         loop {

@@ -19,13 +19,13 @@ pub struct Service {
     pub name: String,
     pub uid: String,
     pub resource_version: String,
-    /// RFC 3339, which sorts as text.
+    /// The creation time in RFC 3339, which sorts as text.
     pub created: String,
-    /// Whether it is of keelyard's class, or of none.
+    /// Whether the Service has keelyard's `loadBalancerClass`, or none.
     pub is_ours: bool,
-    /// As the user wrote it.
+    /// The requested address, as the user wrote it.
     pub requested: Option<String>,
-    /// From its status.
+    /// The address in the Service's status.
     pub address: Option<Ipv4Addr>,
     /// Whether `externalTrafficPolicy` is `Local`.
     pub is_local: bool,
@@ -47,7 +47,8 @@ pub fn ours_by_age(services: &[Service]) -> Vec<&Service> {
 
 impl From<Value> for Service {
     fn from(object: Value) -> Self {
-        let (metadata, spec) = (&object["metadata"], &object["spec"]);
+        let metadata = &object["metadata"];
+        let spec = &object["spec"];
         let requests = [&metadata["annotations"][ADDRESS_ANNOTATION], &spec["loadBalancerIP"]].map(text);
         let ingress = items(&object["status"]["loadBalancer"]["ingress"]);
         let tcp_ports = items(&spec["ports"]).iter().filter(|port| port["protocol"] == "TCP");
@@ -70,9 +71,9 @@ impl From<Value> for Service {
 #[serde(from = "Value")]
 pub struct Node {
     pub name: String,
-    /// Its InternalIP.
+    /// The Node's InternalIP.
     pub address: Option<Ipv4Addr>,
-    /// Not Ready, cordoned, or labelled to be left out of load balancers.
+    /// Whether the Node is not Ready, is cordoned, or is labelled to be excluded from load balancers.
     pub is_degraded: bool,
 }
 
@@ -92,7 +93,7 @@ impl From<Value> for Node {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Value")]
 pub struct EndpointSlice {
-    /// As `namespace/name`.
+    /// The Service, as `namespace/name`.
     pub service: String,
     /// The nodes that have a ready endpoint.
     pub ready: BTreeSet<String>,

@@ -14,14 +14,14 @@ const VERSION: u32 = 1;
 #[derive(Serialize, Deserialize)]
 pub struct Table {
     version: u32,
-    /// The oldest first.
+    /// The Services, oldest first.
     services: Vec<Row>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Row {
-    /// As `namespace/name`.
+    /// The Service, as `namespace/name`.
     name: String,
     address: Ipv4Addr,
     tcp_ports: Vec<u16>,

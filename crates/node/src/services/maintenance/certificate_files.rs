@@ -25,7 +25,7 @@ impl CertificateFile {
         Self::Pair(paths::KUBELET_CERT.trim_end_matches(".crt").to_owned())
     }
 
-    /// `None` if it is missing or damaged. Only `keelyard apply` knows what it should say then.
+    /// Returns `None` if the file is missing or damaged. Only `keelyard apply` can recreate it then.
     pub fn read(&self) -> Option<Installed> {
         let text = |path: &str| std::fs::read_to_string(path).ok();
         let pair = match self {
@@ -40,7 +40,8 @@ impl CertificateFile {
         Some(Installed { has_its_key: certificate.matches_key(&pair.key), certificate })
     }
 
-    /// All else in the file stays as it is, so that a later `plan` finds no difference.
+    /// Replaces the certificate and key. The rest of the file stays as it is, so that a later `plan` finds no
+    /// difference.
     pub fn replace(&self, disk: &mut Disk, pair: KeyPair) -> Result<()> {
         match self {
             Self::Pair(stem) => {
@@ -69,7 +70,7 @@ impl CertificateFile {
 
 pub struct Installed {
     pub certificate: Certificate,
-    /// It has not if the power was cut between writing the two.
+    /// This is false if the power was cut between writing the key and the certificate.
     has_its_key: bool,
 }
 

@@ -43,7 +43,8 @@ struct Family {
 fn read_families() -> Result<Vec<Family>> {
     let mut families = Vec::new();
     for (stem, files) in files_by_ca() {
-        let members: Vec<_> = files.into_iter().filter_map(|file| file.read().map(|found| (file, found))).collect();
+        let members: Vec<_> =
+            files.into_iter().filter_map(|file| file.read().map(|installed| (file, installed))).collect();
         if !members.is_empty() {
             let authority = read_authority(stem)?;
             families.push(Family { ca: authority.certificate()?, authority, members });
@@ -54,25 +55,28 @@ fn read_families() -> Result<Vec<Family>> {
 
 fn most_urgent(families: &[Family], lifetime: Duration) -> Urgency {
     let now = Timestamp::now();
-    let all = families
-        .iter()
-        .flat_map(|family| family.members.iter().map(move |(_, found)| found.urgency(lifetime, &family.ca, now)));
-    all.max().unwrap_or(Urgency::NotDue)
+    let mut urgency = Urgency::NotDue;
+    for family in families {
+        for (_, installed) in &family.members {
+            urgency = urgency.max(installed.urgency(lifetime, &family.ca, now));
+        }
+    }
+    urgency
 }
 
-/// When one certificate is due it renews all, so that each program restarts once.
+/// Renews all certificates as soon as one is due, so that each component restarts only once.
 pub async fn renew(config: &Config, lifetime: Duration) -> Result<Outcome> {
     restart::put_back_missing_manifest()?;
     let mut urgency = most_urgent(&read_families()?, lifetime);
     if State::read().has_restarts() {
-        // The programs still hold the former certificates, whose age nothing records.
+        // The components still use the old certificates, whose age is not recorded.
         urgency = urgency.max(Urgency::Overdue);
     }
     if urgency == Urgency::NotDue {
         return Ok(Outcome::NothingDue);
     }
     let work = async |permit| {
-        // keelyard may have renewed them while this service waited for its turn.
+        // keelyard may have renewed them while this service waited for the lock.
         let families = read_families()?;
         if most_urgent(&families, lifetime) != Urgency::NotDue {
             eprintln!("renewing this node's certificates");
@@ -97,9 +101,9 @@ fn replace_all(permit: Permit, families: &[Family], lifetime: Duration) -> Resul
     let now = Timestamp::now();
     let mut renewed = Vec::new();
     for Family { authority, ca, members } in families {
-        ensure!(now >= ca.not_before, "this machine's clock shows a time before the CA was made; correct the clock");
-        for (file, found) in members {
-            renewed.push((file, authority.issue(&found.certificate.profile().lasting(lifetime), now)?));
+        ensure!(now >= ca.not_before, "this machine's clock shows a time before the CA was created; correct the clock");
+        for (file, installed) in members {
+            renewed.push((file, authority.issue(&installed.certificate.profile().lasting(lifetime), now)?));
         }
     }
     State::update(|state| {

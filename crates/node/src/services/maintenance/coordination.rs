@@ -20,7 +20,7 @@ use crate::services::api_proxy;
 use crate::services::etcd::LockAttempt;
 use crate::tasks::{members, turn};
 
-/// Longer than the timeouts of any job add up to.
+/// The lock expires only after the sum of any job's timeouts.
 const LOCK_EXPIRY: Duration = Duration::from_mins(20);
 const PAUSED: &str = "a keelyard command is changing the cluster";
 
@@ -33,12 +33,13 @@ struct Pause {
 
 impl Pause {
     /// A pause that lies in the future was written by a clock that has since been set back.
-    fn holds_at(&self, now: Timestamp) -> bool {
+    fn is_active_at(&self, now: Timestamp) -> bool {
         (self.from..self.until).contains(&now)
     }
 }
 
-/// It outlasts a reboot, which the command that asks for it may cause. Zero ends it.
+/// Pauses maintenance, or resumes it if `duration` is zero. The pause survives a reboot, which the command that asks
+/// for it may cause.
 pub fn pause(duration: Duration) -> Result<()> {
     // A machine that has been reset must not get the folder back.
     if duration.is_zero() || !Path::new(paths::NODE_STATE).exists() {
@@ -53,16 +54,16 @@ pub fn pause(duration: Duration) -> Result<()> {
 pub fn is_paused() -> bool {
     let content = std::fs::read(paths::MAINTENANCE_PAUSE).ok();
     let pause = content.and_then(|json| parse_versioned::<Pause>(&json, FORMAT_VERSION).ok());
-    pause.is_some_and(|pause| pause.holds_at(Timestamp::now()))
+    pause.is_some_and(|pause| pause.is_active_at(Timestamp::now()))
 }
 
-/// One for each control-plane node that the cluster should have. keelyard keeps the proxy's list up to date.
+/// Returns the API server of each control-plane node that the cluster should have, from the proxy's configuration.
 pub fn api_servers() -> Result<BTreeSet<SocketAddr>> {
     let proxy = api_proxy::Config::read(Path::new(paths::API_PROXY_CONFIG))?;
     Ok(proxy.listeners.into_iter().flat_map(|listener| listener.backends).collect())
 }
 
-/// Runs `work` if no keelyard command and no other node is at work, and `require_health` passes.
+/// Runs `work` if no keelyard command and no other node is making changes, and `require_health` passes.
 ///
 /// The more urgent the work, the less it waits for. When it is overdue, it goes on in a cluster that is not healthy.
 /// When a certificate is invalid, the node serves nobody and cannot reach the lock, so it waits for nothing.
@@ -77,7 +78,7 @@ pub async fn exclusively(
         return work(Permit::for_task()).await;
     }
     let is_overdue = urgency == Urgency::Overdue;
-    let obstacle = async || {
+    let reason_to_wait = async || {
         if is_paused() {
             return Some(PAUSED.to_owned());
         }
@@ -86,12 +87,13 @@ pub async fn exclusively(
         }
         require_health().await.err().map(|error| format!("{error:#}"))
     };
-    // This first look spares a cluster that stays unhealthy a write to etcd at every check.
-    if let Some(reason) = obstacle().await {
+    // This first check spares a cluster that stays unhealthy a write to etcd at every check.
+    if let Some(reason) = reason_to_wait().await {
         return Ok(Outcome::Postponed(reason));
     }
 
-    // keelyard writes its pause and then waits for this turn, so either it waits or the second look sees the pause.
+    // keelyard writes its pause and then waits for this lock, so either keelyard waits or the second check sees the
+    // pause.
     let _turn = turn::take()?;
     let attempt = async { members::client()?.try_lock(node, LOCK_EXPIRY).await };
     let lock = match attempt.await {
@@ -100,7 +102,7 @@ pub async fn exclusively(
         Err(_) if is_overdue => None,
         Err(error) => return Ok(Outcome::Postponed(format!("the lock cannot be taken: {error:#}"))),
     };
-    let outcome = match obstacle().await {
+    let outcome = match reason_to_wait().await {
         Some(reason) => Ok(Outcome::Postponed(reason)),
         None => work(Permit::for_task()).await,
     };
@@ -122,6 +124,6 @@ mod tests {
     fn a_pause_ends_by_itself_and_with_a_clock_that_is_set_back() {
         let at = |second| Timestamp::from_second(second).unwrap();
         let pause = Pause { version: FORMAT_VERSION, from: at(1000), until: at(1180) };
-        assert_eq!([0, 1000, 1179, 1180].map(|second| pause.holds_at(at(second))), [false, true, true, false]);
+        assert_eq!([0, 1000, 1179, 1180].map(|second| pause.is_active_at(at(second))), [false, true, true, false]);
     }
 }

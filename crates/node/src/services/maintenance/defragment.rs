@@ -10,7 +10,7 @@ use keelyard_protocol::etcd::Membership;
 use super::{Outcome, coordination};
 use crate::tasks::members;
 
-/// Less is not worth an interruption, unless the quota is small.
+/// Freeing less than this is not worth an interruption, unless the quota is small.
 const WORTHWHILE_BYTES: u64 = 100 << 20;
 /// A busy cluster frees much space at every compaction, and fills it again by itself.
 const SHORTEST_GAP: Duration = Duration::from_hours(1);
@@ -37,15 +37,16 @@ impl Defragmenter {
             members::hand_over_leadership(permit).await?;
             members::defragment(permit).await?;
             let after = client.status(client.endpoint()).await?;
-            let (from, to) = (Size(before.database_bytes), Size(after.database_bytes));
+            let from = Size(before.database_bytes);
+            let to = Size(after.database_bytes);
             Ok(Outcome::Done(format!("defragmented etcd from {from} to {to}")))
         };
-        // It never becomes so urgent that it may risk the quorum.
+        // Defragmentation is never urgent enough to risk the quorum.
         coordination::exclusively(node, Urgency::Due, require_health, work).await
     }
 }
 
-/// All in bytes. The quota limits the file's size, whatever part of that is in use.
+/// All sizes are in bytes. The quota limits the size of the file, however much of it is in use.
 fn is_needed(size: u64, in_use: u64, quota: u64) -> bool {
     let free = size.saturating_sub(in_use);
     let is_worthwhile = free >= WORTHWHILE_BYTES.min(quota / 10);
@@ -95,7 +96,9 @@ mod tests {
                 let is_learner = state == 'l';
                 let member = Member { id, name: String::new(), peer_urls: vec![], client_urls: vec![], is_learner };
                 membership.members.push(member);
-                membership.healthy.extend((state != 'd').then_some(id));
+                if state != 'd' {
+                    membership.healthy.insert(id);
+                }
             }
             require_every_member(&membership, expected).is_ok()
         };

@@ -41,34 +41,34 @@ pub struct Config {
     pub version: u32,
     pub node: String,
     pub role: Role,
-    /// Of the certificates. Without it, the node renews none.
+    /// The lifetime of the certificates. If it is `None`, the node renews none.
     pub lifetime: Option<Lifetime>,
-    /// In bytes. Without it, the node does not defragment.
+    /// etcd's quota in bytes. If it is `None`, the node does not defragment.
     pub etcd_quota: Option<u64>,
-    /// The static pods that a renewal restarts, each with the files that its fingerprint stands for.
+    /// The static pods that a renewal restarts, each with the files that its fingerprint covers.
     pub static_pod_inputs: BTreeMap<Component, Vec<String>>,
 }
 
 impl Config {
-    fn read(path: &Path) -> Result<Self> {
+    pub(super) fn read(path: &Path) -> Result<Self> {
         parse_versioned(&fs_err::read(path)?, FORMAT_VERSION).with_context(|| format!("cannot use {}", path.display()))
     }
 
-    fn check_interval(&self) -> Duration {
+    pub(super) fn check_interval(&self) -> Duration {
         self.lifetime.map_or(LONGEST_CHECK_INTERVAL, |lifetime| LONGEST_CHECK_INTERVAL.min(lifetime.duration() / 24))
     }
 }
 
-/// How one check of one job ended.
+/// The result of one run of a maintenance job.
 enum Outcome {
     NothingDue,
-    /// With the reason.
+    /// The job has to wait, for this reason.
     Postponed(String),
-    /// With what was done.
+    /// The job has done what this message says.
     Done(String),
 }
 
-/// Returns only if its settings cannot be read.
+/// Runs the maintenance service. It returns only if its settings cannot be read.
 pub async fn run(config_file: &Path) -> Result<()> {
     let mut log = Log::default();
     let mut defragmenter = Defragmenter::default();
@@ -81,7 +81,9 @@ pub async fn run(config_file: &Path) -> Result<()> {
         tokio::time::sleep(config.check_interval()).await;
 
         let config = Config::read(config_file)?;
-        if let Some(lifetime) = config.lifetime.filter(|_| config.role == Role::ControlPlane) {
+        if let Some(lifetime) = config.lifetime
+            && config.role == Role::ControlPlane
+        {
             log.report("signing", signer::answer_requests(lifetime.duration()).await);
         }
         if let Some(quota) = config.etcd_quota {
@@ -102,10 +104,12 @@ async fn renew(config: &Config, lifetime: Duration) -> Result<Outcome> {
     };
     let failure = outcome.as_ref().err().map(|error| format!("{error:#}"));
     let recorded = State::update(|state| state.failure = failure);
-    outcome.and_then(|outcome| recorded.map(|()| outcome))
+    let outcome = outcome?;
+    recorded?;
+    Ok(outcome)
 }
 
-/// Through this node's proxy, to any API server that is ready.
+/// Connects to any ready API server, through this node's proxy.
 fn connect(client: &KeyPair) -> Result<Api> {
     Api::new(Access {
         server: &format!("https://{}:{}", Ipv4Addr::LOCALHOST, ports::API_PROXY.port),
@@ -116,22 +120,22 @@ fn connect(client: &KeyPair) -> Result<Api> {
     })
 }
 
-/// The last complaint of each job. One that repeats at every check is logged once.
+/// The last problem of each job. A problem that repeats at every check is logged once.
 #[derive(Default)]
 struct Log(BTreeMap<&'static str, String>);
 
 impl Log {
     fn report(&mut self, job: &'static str, outcome: Result<Outcome>) {
         let previous = self.0.remove(job);
-        let complaint = match outcome {
+        let problem = match outcome {
             Ok(Outcome::NothingDue) => return,
             Ok(Outcome::Done(what)) => return eprintln!("{what}"),
-            Ok(Outcome::Postponed(reason)) => format!("{job} waits: {reason}"),
+            Ok(Outcome::Postponed(reason)) => format!("{job} is postponed: {reason}"),
             Err(error) => format!("{job} failed: {error:#}"),
         };
-        if previous.as_ref() != Some(&complaint) {
-            eprintln!("{complaint}");
+        if previous.as_ref() != Some(&problem) {
+            eprintln!("{problem}");
         }
-        self.0.insert(job, complaint);
+        self.0.insert(job, problem);
     }
 }

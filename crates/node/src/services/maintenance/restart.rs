@@ -1,4 +1,4 @@
-//! Restarts the programs that read their certificates only when they start. etcd is not one of them.
+//! Restarts the components that read their certificates only when they start. etcd is not one of them.
 
 use std::path::Path;
 use std::time::Duration;
@@ -18,7 +18,8 @@ use crate::tasks::turn;
 
 const READY_TIMEOUT: Duration = Duration::from_mins(3);
 
-/// Needs the turn. After a failure, the next call goes on with the next program.
+/// Performs the pending restarts. The caller must hold the node lock. After a failure, the next call continues with the
+/// next component.
 pub async fn all_that_is_pending(permit: Permit, config: &Config) -> Result<()> {
     let state = State::read();
     if state.must_restart_static_pods {
@@ -59,7 +60,7 @@ async fn static_pod(permit: Permit, component: Component, inputs: &[String]) -> 
     pods::await_ready(component, READY_TIMEOUT).await
 }
 
-/// Finishes a restart that was cut off while the pod had no manifest.
+/// Finishes a restart that was interrupted while the pod had no manifest.
 pub fn put_back_missing_manifest() -> Result<()> {
     let Some((component, text)) = State::read().next_manifest else { return Ok(()) };
     let _turn = turn::take()?;
@@ -70,7 +71,7 @@ pub fn put_back_missing_manifest() -> Result<()> {
     State::update(|state| state.next_manifest = None)
 }
 
-/// The manifest as the phases would write it for inputs that have this fingerprint. Nothing else in it changes.
+/// Returns the manifest as the phases would write it for inputs with this fingerprint. Nothing else in it changes.
 fn with_fingerprint(text: &str, component: Component, of_inputs: String) -> Option<String> {
     let prefix = format!("{}:", component.name());
     let mut manifest = pods::parse_yaml(text)?;

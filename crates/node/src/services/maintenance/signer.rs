@@ -1,6 +1,6 @@
-//! Answers the workers' CertificateSigningRequests, on a control-plane node.
+//! Approves and signs the workers' CertificateSigningRequests, on a control-plane node.
 //!
-//! Of a request it takes only the key and the usage. The name and the address are those of the authenticated sender.
+//! Only the key and the usage are taken from a request. The name and the address are those of the authenticated sender.
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
@@ -24,7 +24,7 @@ pub const SERVER_AUTH: &str = "server auth";
 
 pub async fn answer_requests(lifetime: Duration) -> Result<Outcome> {
     let authority = read_authority(CLUSTER_CA)?;
-    // A role would guard nothing from a process that holds the CA's key.
+    // A narrower role would protect nothing from a process that holds the CA's key.
     let own = Profile::client("keelyard:maintenance", &["system:masters"]).lasting(Duration::from_hours(1));
     let api = connect(&authority.issue(&own, Timestamp::now())?)?.with_retries_for(Duration::ZERO);
     let scope = Scope::all().field("spec.signerName", renewal::SIGNER_NAME);
@@ -38,13 +38,18 @@ pub async fn answer_requests(lifetime: Duration) -> Result<Outcome> {
     let mut lines = BTreeSet::new();
     for request in choose(&pending, serves_the_queue) {
         match answer(&api, &authority, request, lifetime).await {
-            Ok(line) => lines.extend([line]),
+            Ok(line) => {
+                lines.insert(line);
+            }
             // Another control-plane node was faster.
             Err(error) if Refusal::has_code(&error, 409) => {}
             Err(error) => return Err(error),
         }
     }
-    Ok(if lines.is_empty() { Outcome::NothingDue } else { Outcome::Done(Vec::from_iter(lines).join("\n")) })
+    if lines.is_empty() {
+        return Ok(Outcome::NothingDue);
+    }
+    Ok(Outcome::Done(Vec::from_iter(lines).join("\n")))
 }
 
 async fn leads_etcd() -> bool {
@@ -63,15 +68,15 @@ fn sender(request: &Value) -> &str {
 
 /// The urgent requests and, if this node serves the queue, those of the worker that has waited longest.
 ///
-/// A worker restarts its kubelet once it has its answer, and the workers must not all do that at once.
+/// A worker restarts its kubelet once it has its certificates, and the workers must not all do that at once.
 fn choose(pending: &[Value], serves_the_queue: bool) -> Vec<&Value> {
     let oldest = pending.iter().min_by_key(|request| text(&request["metadata"]["creationTimestamp"]));
-    let next_sender = oldest.filter(|_| serves_the_queue).map(sender);
+    let next_sender = if serves_the_queue { oldest.map(sender) } else { None };
     let is_urgent = |request: &Value| request["metadata"]["annotations"][renewal::URGENT_ANNOTATION] == "true";
     pending.iter().filter(|request| is_urgent(request) || Some(sender(request)) == next_sender).collect()
 }
 
-/// What a valid request gets a certificate for.
+/// The subject and key that a valid request gets a certificate for.
 struct Order<'a> {
     node: &'a str,
     address: Ipv4Addr,
@@ -79,7 +84,7 @@ struct Order<'a> {
     profile: Profile,
 }
 
-/// The error is the reason for a denial.
+/// Validates a request. The error is the reason for denying it.
 fn read_order(request: &Value) -> Result<Order<'_>, String> {
     let spec = &request["spec"];
     let groups: Vec<_> = items(&spec["groups"]).iter().map(text).collect();
@@ -96,7 +101,7 @@ fn read_order(request: &Value) -> Result<Order<'_>, String> {
     Ok(Order { node: worker.name, address: worker.address, key, profile })
 }
 
-/// Gives a line for the log.
+/// Signs or denies a request, and returns a line for the log.
 async fn answer(api: &Api, authority: &Authority, request: &Value, lifetime: Duration) -> Result<String> {
     let order = match read_order(request) {
         Ok(order) => order,
@@ -123,7 +128,7 @@ async fn deny(api: &Api, request: &Value, reason: &str) -> Result<String> {
     } else {
         decide(api, request, "Denied", reason).await?;
     }
-    Ok(format!("denied a request of {:?}: {reason}", sender(request)))
+    Ok(format!("denied a request from {:?}: {reason}", sender(request)))
 }
 
 async fn decide(api: &Api, request: &Value, kind: &str, message: &str) -> Result<Value> {
@@ -134,7 +139,7 @@ fn verdict(kind: &str, message: &str) -> Value {
     json!({"type": kind, "status": "True", "reason": "KeelyardRenewal", "message": message})
 }
 
-/// It fails with code 409 if the request has changed since it was read.
+/// Patches the request's status. It fails with code 409 if the request has changed since it was read.
 async fn set_status(api: &Api, request: &Value, subresource: &str, status: Value) -> Result<Value> {
     let patch = json!({"metadata": {"resourceVersion": request["metadata"]["resourceVersion"]}, "status": status});
     api.merge_patch_subresource(request, subresource, &patch).await
@@ -150,7 +155,7 @@ mod tests {
         Identity { name, address: [192, 0, 2, 7].into() }
     }
 
-    /// It asks for another's name.
+    /// Returns a request whose subject names another node.
     fn request(from: &Profile, usages: &[&str]) -> Value {
         let pem = SigningRequest::write(&SigningRequest::generate_key().unwrap(), "system:node:another").unwrap();
         let request = BASE64_STANDARD.encode(pem);

@@ -15,7 +15,7 @@ pub struct State {
     version: u32,
     pub must_restart_static_pods: bool,
     pub must_restart_kubelet: bool,
-    /// The next manifest of a pod whose present one has been taken away.
+    /// The next manifest of a pod whose current manifest has been removed.
     pub next_manifest: Option<(Component, String)>,
     /// Why the last attempt failed.
     pub failure: Option<String>,
@@ -28,7 +28,7 @@ impl State {
         content.and_then(|json| parse_versioned(&json, FORMAT_VERSION).ok()).unwrap_or_default()
     }
 
-    /// Writes only if that changes something.
+    /// Applies a change, and writes the file only if the state differs afterwards.
     pub fn update(change: impl FnOnce(&mut Self)) -> Result<()> {
         let before = Self::read();
         let mut after = before.clone();

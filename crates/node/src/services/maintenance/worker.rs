@@ -20,7 +20,7 @@ use crate::machine::disk::Disk;
 use crate::machine::gate::{Gate, Permit};
 use crate::tasks::{report, turn};
 
-/// After this, the worker asks again.
+/// After this long, the worker sends a new request.
 const LONGEST_WAIT: Duration = Duration::from_hours(1);
 /// The control plane may be booting too.
 const API_RETRIES_FOR: Duration = Duration::from_mins(5);
@@ -33,9 +33,9 @@ pub async fn renew(config: &Config, lifetime: Duration) -> Result<Outcome> {
     }
     let files = [CertificateFile::kubelet_serving(), CertificateFile::KubeletClient];
     let mut urgency = Urgency::NotDue;
-    for found in files.iter().filter_map(CertificateFile::read) {
+    for installed in files.iter().filter_map(CertificateFile::read) {
         let ca = Certificate::from_pem(&fs_err::read_to_string(paths::CA)?)?;
-        urgency = urgency.max(found.urgency(lifetime, &ca, Timestamp::now()));
+        urgency = urgency.max(installed.urgency(lifetime, &ca, Timestamp::now()));
     }
     if urgency == Urgency::NotDue {
         return Ok(Outcome::NothingDue);
@@ -44,7 +44,7 @@ pub async fn renew(config: &Config, lifetime: Duration) -> Result<Outcome> {
     let is_urgent = urgency > Urgency::Due;
     let pairs = match obtain(&config.node, is_urgent, LONGEST_WAIT.min(lifetime / 4)).await {
         Ok(pairs) => pairs,
-        // The control plane serves one worker at a time, so a long wait is no failure yet.
+        // The control plane serves one worker at a time, so a long wait is not a failure yet.
         Err(error) if !is_urgent => return Ok(Outcome::Postponed(format!("{error:#}"))),
         Err(error) => return Err(error),
     };
@@ -71,8 +71,8 @@ async fn obtain(node: &str, is_urgent: bool, within: Duration) -> Result<[KeyPai
         key: fs_err::read_to_string(paths::RENEWAL_KEY)?,
     };
     let api = connect(&own)?.with_retries_for(API_RETRIES_FOR.min(within));
-    let ask = |usage| request_certificate(&api, node, usage, is_urgent, within);
-    Ok(tokio::try_join!(ask(SERVER_AUTH), ask(CLIENT_AUTH))?.into())
+    let request = |usage| request_certificate(&api, node, usage, is_urgent, within);
+    Ok(tokio::try_join!(request(SERVER_AUTH), request(CLIENT_AUTH))?.into())
 }
 
 async fn request_certificate(api: &Api, node: &str, usage: &str, is_urgent: bool, within: Duration) -> Result<KeyPair> {
@@ -92,13 +92,13 @@ async fn request_certificate(api: &Api, node: &str, usage: &str, is_urgent: bool
     });
     let scope = Scope::all().named(name(&api.create(&request).await?));
     let what = "the control plane to sign a certificate";
-    let answer = api.wait_for(&Kind::CERTIFICATE_SIGNING_REQUEST, &scope, within, what, |found| {
-        found.first().and_then(answer_in).ok_or_else(|| "the request is pending".to_owned())
+    let answer = api.wait_for(&Kind::CERTIFICATE_SIGNING_REQUEST, &scope, within, what, |requests| {
+        requests.first().and_then(answer_in).ok_or_else(|| "the request is pending".to_owned())
     });
     Ok(KeyPair { cert: answer.await??, key })
 }
 
-/// The certificate, or why there will be none. `None` while the request is pending.
+/// Returns the certificate or the reason for a denial, or `None` while the request is pending.
 fn answer_in(request: &Value) -> Option<Result<String>> {
     if let Some(denial) = condition(request, "Denied") {
         return Some(Err(anyhow!("the control plane denied the request: {}", text(&denial["message"]))));
@@ -107,7 +107,7 @@ fn answer_in(request: &Value) -> Option<Result<String>> {
     Some(decoded.and_then(|bytes| String::from_utf8(bytes).ok()).context("the certificate cannot be read"))
 }
 
-/// One that is due as soon as it arrives would restart kubelet at every check.
+/// Rejects an unusable certificate. One that is due as soon as it arrives would restart kubelet at every check.
 fn require_usable(pair: &KeyPair, trusted: &[Certificate], lifetime: Duration, now: Timestamp) -> Result<()> {
     let certificate = Certificate::from_pem(&pair.cert)?;
     let ca = trusted.iter().find(|ca| certificate.signed_by(ca));

@@ -1,4 +1,4 @@
-//! Stands between pods and GCE's metadata server, and keeps the machine's identity and settings from them.
+//! A proxy between pods and GCE's metadata server, which conceals the instance's identity and settings from them.
 
 mod policy;
 
@@ -32,12 +32,12 @@ pub async fn run(listen: SocketAddr, upstream: &str) -> Result<()> {
 }
 
 pub fn router(upstream: &str) -> Result<Router> {
-    let fault = || format!("the upstream `{upstream}` is not of the form http://HOST or http://HOST:PORT");
-    let url = Url::parse(upstream).with_context(fault)?;
+    let invalid = || format!("the upstream `{upstream}` is not of the form http://HOST or http://HOST:PORT");
+    let url = Url::parse(upstream).with_context(invalid)?;
     let origin = url.origin().ascii_serialization();
-    ensure!(url.scheme() == "http" && url.as_str() == format!("{origin}/"), fault());
-    // No limit on the answer: with `wait_for_change` it may take hours. A redirect goes back to the pod, whose next
-    // request is judged like any other.
+    ensure!(url.scheme() == "http" && url.as_str() == format!("{origin}/"), invalid());
+    // The response has no timeout, because with `wait_for_change` it may take hours. A redirect goes back to the pod,
+    // whose next request is checked like any other.
     let client = Client::builder().no_proxy().tls_certs_only([]).redirect(reqwest::redirect::Policy::none());
     let client = client.connect_timeout(Duration::from_secs(5)).build()?;
     Ok(Router::new().fallback(answer).with_state(Upstream { client, origin }))
@@ -47,15 +47,16 @@ async fn answer(State(upstream): State<Upstream>, request: Request) -> Response 
     let (request, _) = request.into_parts();
     let target = match allowed(&request.method, &request.uri, &request.headers) {
         Ok(target) => target,
-        Err(refusal) => return (StatusCode::FORBIDDEN, format!("{refusal}\n")).into_response(),
+        Err(reason) => return (StatusCode::FORBIDDEN, format!("{reason}\n")).into_response(),
     };
-    let mut onward = upstream.client.request(request.method, format!("{}{target}", upstream.origin));
+    let mut forwarded = upstream.client.request(request.method, format!("{}{target}", upstream.origin));
     for (name, value) in request.headers.iter().filter(|(name, _)| PASSED_ON.contains(&name.as_str())) {
-        onward = onward.header(name, value);
+        forwarded = forwarded.header(name, value);
     }
-    match onward.send().await {
+    match forwarded.send().await {
         Ok(reply) => {
-            let (status, mut headers) = (reply.status(), reply.headers().clone());
+            let status = reply.status();
+            let mut headers = reply.headers().clone();
             for name in HOP_BY_HOP {
                 headers.remove(name);
             }

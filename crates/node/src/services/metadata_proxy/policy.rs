@@ -1,4 +1,4 @@
-//! Which requests a pod may make of GCE's metadata server.
+//! Decides which requests a pod may send to GCE's metadata server.
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
@@ -16,7 +16,7 @@ const QUERY_KEYS: [&str; 11] = [
     "wait_for_change",
 ];
 
-/// An attribute is hidden if its name holds one of these, which also covers such as `startup-script-url`.
+/// An attribute is hidden if its name contains one of these, which also covers names such as `startup-script-url`.
 const HIDDEN_ATTRIBUTES: [&str; 7] =
     ["kube-env", "kubeconfig", "user-data", "startup-script", "shutdown-script", "ssh-keys", "sshkeys"];
 
@@ -26,7 +26,7 @@ const HIDDEN_FOLDERS: [&str; 4] = ["credentials", "gceworkloadcertificates", "gu
 /// The position of such a folder, after `computeMetadata/v1/instance`.
 const FOLDER: usize = 3;
 
-/// The words repeat nothing of the request.
+/// The reason why a request is denied. The messages quote nothing from the request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("only GET and HEAD reach the metadata server")]
@@ -45,8 +45,8 @@ pub enum Refusal {
     OtherApi,
 }
 
-/// The path and query to send upstream. They are rebuilt from what was judged, so the server cannot read them
-/// otherwise than this did.
+/// Checks a request, and returns the path and query to send upstream. They are rebuilt from the checked parts, so the
+/// server cannot interpret them differently.
 pub fn judge(path: &str, query: Option<&str>) -> Result<String, Refusal> {
     let path = percent_decode_str(path).decode_utf8().map_err(|_| Refusal::Spelling)?;
     if !path.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.@".contains(c)) {
@@ -69,10 +69,9 @@ pub fn judge(path: &str, query: Option<&str>) -> Result<String, Refusal> {
     if is_concealed(inside) {
         return Err(Refusal::Concealed);
     }
+    let is_service_account = matches!(steps[..], [_, _, "instance", "service-accounts", _]);
     // Google's client libraries read an account's address and scopes in one request.
-    if parameters.iter().any(|(key, _)| *key == "recursive")
-        && !matches!(steps[..], [_, _, "instance", "service-accounts", _])
-    {
+    if parameters.iter().any(|(key, _)| *key == "recursive") && !is_service_account {
         return Err(Refusal::Recursive);
     }
 
@@ -81,7 +80,8 @@ pub fn judge(path: &str, query: Option<&str>) -> Result<String, Refusal> {
         target.push('/');
     }
     for (index, (key, value)) in parameters.iter().enumerate() {
-        target += &format!("{}{key}={value}", if index == 0 { '?' } else { '&' });
+        let separator = if index == 0 { '?' } else { '&' };
+        target += &format!("{separator}{key}={value}");
     }
     Ok(target)
 }
@@ -98,7 +98,8 @@ fn cleaned(path: &str) -> Vec<&str> {
     steps
 }
 
-/// In lower case. The server's own JSON has `serviceAccounts` for `service-accounts`, so a folder's words are joined.
+/// Normalizes the segments to lower case. A directory's name also loses its separators, because the server's JSON has
+/// `serviceAccounts` for `service-accounts`.
 fn folded(steps: &[&str]) -> Vec<String> {
     let fold = |(index, step): (usize, &&str)| match index {
         FOLDER => step.replace(['-', '_'], "").to_ascii_lowercase(),
@@ -107,7 +108,7 @@ fn folded(steps: &[&str]) -> Vec<String> {
     steps.iter().enumerate().map(fold).collect()
 }
 
-/// Each key, with its value encoded afresh.
+/// Returns each query key, with its value re-encoded.
 fn parameters(query: &str) -> Result<Vec<(&'static str, String)>, Refusal> {
     let decoded = |text: &str| percent_decode_str(&text.replace('+', " ")).collect::<Vec<u8>>();
     let pairs = query.split('&').filter(|pair| !pair.is_empty()).map(|pair| {

@@ -17,7 +17,7 @@ pub const CHAIN: &str = "KEELYARD-FORWARD";
 /// The targets that, without a match, stand for the chain's default. ufw logs a packet as blocked before it drops it.
 const DEFAULT_TARGETS: [&str; 3] = ["DROP", "REJECT", "ufw-after-logging-forward"];
 
-/// Writes the chain wherever it differs, and names the programs with which it did.
+/// Writes the chain in each iptables backend where it differs, and returns the binaries that wrote it.
 ///
 /// It does so even while nothing drops, so that no packet is lost when Docker or ufw starts later.
 pub fn ensure(pod_cidr: Ipv4Net) -> Result<Vec<&'static str>> {
@@ -55,13 +55,15 @@ fn change_each_backend(
 /// A backend without one is left alone, since other programs choose theirs by where they find rules.
 fn programs(nft_tables: Option<&str>) -> Vec<&'static str> {
     let legacy_tables = std::fs::read_to_string("/proc/thread-self/net/ip_tables_names").unwrap_or_default();
-    let candidates = [
-        ("iptables", true),
-        ("iptables-legacy", legacy_tables.lines().any(|table| table == "filter")),
-        ("iptables-nft", nft_tables.is_some_and(|tables| has_table(tables, "ip filter"))),
-    ];
-    let in_use = candidates.into_iter().filter(|(_, is_in_use)| *is_in_use);
-    in_use.map(|(program, _)| program).filter(|program| command::is_installed(program)).collect()
+    let mut programs = vec!["iptables"];
+    if legacy_tables.lines().any(|table| table == "filter") {
+        programs.push("iptables-legacy");
+    }
+    if nft_tables.is_some_and(|tables| has_table(tables, "ip filter")) {
+        programs.push("iptables-nft");
+    }
+    programs.retain(|program| command::is_installed(program));
+    programs
 }
 
 fn change(program: &str, commands: impl Fn(&str) -> Option<String>) -> Result<bool> {
@@ -72,7 +74,7 @@ fn change(program: &str, commands: impl Fn(&str) -> Option<String>) -> Result<bo
     Ok(true)
 }
 
-/// They are worded as iptables lists them.
+/// Returns the chain's rules, exactly as iptables lists them.
 fn rules(pod_cidr: Ipv4Net) -> [String; 4] {
     let pods = pod_cidr.trunc();
     [
@@ -113,14 +115,14 @@ fn repair(listing: &str, pod_cidr: Ipv4Net) -> Option<String> {
         return None;
     }
 
-    // Declaring the chain makes it, or empties it.
+    // Declaring the chain creates it, or flushes it.
     let mut commands = format!(":{CHAIN} - [0:0]\n");
     commands.extend(rules.iter().map(|rule| format!("-A {CHAIN} {rule}\n")));
     commands += &jump_removals(listing);
-    commands += &match first_default {
-        Some(index) => format!("-I FORWARD {} {jump}\n", index + 1),
-        None => format!("-A FORWARD {jump}\n"),
-    };
+    match first_default {
+        Some(index) => commands += &format!("-I FORWARD {} {jump}\n", index + 1),
+        None => commands += &format!("-A FORWARD {jump}\n"),
+    }
     Some(commands)
 }
 

@@ -5,17 +5,17 @@
 use anyhow::{Context, Result};
 
 use super::has_table;
-use crate::machine::containers;
 use crate::machine::disk::Disk;
 use crate::machine::gate::{Gate, Permit};
 use crate::machine::runtime::{CONTAINERD_SOCKET, Containerd};
+use crate::machine::{containers, runtime};
 use crate::phases::recorded_cri_socket;
 
 const TABLE: &str = "ip kube-proxy";
 
 #[derive(Default)]
 pub struct Watchdog {
-    /// Whether the table has been seen since kube-proxy was last restarted. One that never had it is left to start.
+    /// Whether the table has been seen since kube-proxy was last restarted. Until then, it may be starting.
     has_seen_table: bool,
 }
 
@@ -34,12 +34,10 @@ impl Watchdog {
     }
 }
 
-/// kubelet starts it again.
+/// Stops kube-proxy's container, which kubelet then restarts.
 fn stop_container() -> Result<()> {
-    let recorded = recorded_cri_socket(&Disk::open(Gate::DryRun)?)?;
-    let socket = recorded.unwrap_or_else(|| CONTAINERD_SOCKET.to_owned());
     let containerd =
-        Containerd::at(&socket).context("the runtime is not containerd; delete this node's kube-proxy pod")?;
+        runtime::node_containerd()?.context("the runtime is not containerd; delete this node's kube-proxy pod")?;
     let mut running = containers::running(&containerd)?;
     running.retain(|container| container.namespace == "kube-system" && container.name == "kube-proxy");
     containers::stop(Permit::for_task(), &containerd, &running);

@@ -37,14 +37,14 @@ pub struct Options {
     pub root: PathBuf,
     /// The plugins to copy to a host that lacks them.
     pub plugins: PathBuf,
-    /// Takes connections once the routes are set and the policies are enforced.
+    /// The address that accepts connections once the routes are set and the policies are enforced.
     pub ready_at: SocketAddr,
     pub repair_every: Duration,
     pub counts: Arc<NetworkCounts>,
 }
 
 impl Options {
-    /// With the paths of the DaemonSet's pod.
+    /// Returns the default options, with the paths of the DaemonSet's pod.
     pub fn new(node_name: String, network: Network) -> Self {
         Self {
             node_name,
@@ -74,7 +74,7 @@ impl Part for Options {
     }
 }
 
-/// Keeps the network. Only a failure at the start ends it, or an API that keeps refusing its token.
+/// Maintains the network. It returns only after a failure at startup, or if the API keeps rejecting its token.
 pub async fn follow(api: &Api, options: &Options) -> Result<()> {
     for plugin in cni::install_plugins(&options.plugins, &options.root)? {
         eprintln!("installed the plugin {plugin}");
@@ -105,29 +105,36 @@ async fn follow_nodes(
         readiness: JoinSet::new(),
     };
     let mut nodes = api.watch(&Kind::NODE, &Scope::all());
-    let (mut members, mut due) = (None, Instant::now());
-    let (mut watching, mut converging) = (WatchErrors::default(), ErrorLog::default());
+    let mut members = None;
+    let mut due = Instant::now();
+    let mut watch_errors = WatchErrors::default();
+    let mut converge_errors = ErrorLog::default();
     loop {
         tokio::select! {
             listed = nodes.next() => {
-                let latest = watching.check(listed)?.map(|nodes| Members::of(nodes, &options.node_name, &options.network));
-                if latest.is_none() || latest == members {
+                let Some(listed) = watch_errors.check(listed)? else { continue };
+                let latest = Members::of(listed, &options.node_name, &options.network);
+                if members.as_ref() == Some(&latest) {
                     continue;
                 }
-                for name in latest.iter().flat_map(|latest| &latest.ignored) {
-                    eprintln!("ignoring the node {name}: its podCIDR is no part of {}", options.network.pod_cidr);
+                for name in &latest.ignored {
+                    eprintln!("ignoring the node {name}: its podCIDR is not within {}", options.network.pod_cidr);
                 }
-                members = latest;
+                members = Some(latest);
                 publish_members.send_replace(members.clone());
             }
             Ok(()) = agent.policies_are_ready.changed() => {}
             () = sleep_until(due), if members.is_some() => {}
         }
         if let Some(members) = &members {
-            let succeeded = converging.note(agent.converge(members).await).is_some();
+            let succeeded = converge_errors.note(agent.converge(members).await).is_some();
             options.counts.peers.store(members.others.len() as u64, Ordering::Relaxed);
-            options.counts.failures.fetch_add(u64::from(!succeeded), Ordering::Relaxed);
-            due = Instant::now() + if succeeded { options.repair_every } else { RETRY_AFTER };
+            if succeeded {
+                due = Instant::now() + options.repair_every;
+            } else {
+                options.counts.failures.fetch_add(1, Ordering::Relaxed);
+                due = Instant::now() + RETRY_AFTER;
+            }
         }
     }
 }
@@ -159,9 +166,9 @@ impl Agent<'_> {
                 && network.can_assign(range)
                 && (members.others.contains_key(&range) || may_yet_register(range))
         };
-        for change in
-            converge(&self.netlink, Peer { address, pod_cidr }, &members.peers(), spare, network, root).await?
-        {
+        let own = Peer { address, pod_cidr };
+        let changes = converge(&self.netlink, own, &members.peers(), spare, network, root).await?;
+        for change in changes {
             eprintln!("{change}");
         }
         if self.readiness.is_empty() && *self.policies_are_ready.borrow() {

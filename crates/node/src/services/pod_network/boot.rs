@@ -1,4 +1,4 @@
-//! The rules that must be back after a reboot before kubelet starts any pod, and so before the agent runs.
+//! Sets up what pods need before the agent runs: on a new node, and after a reboot before kubelet starts any pod.
 
 use anyhow::{Context, Result, ensure};
 use keelyard_model::node_files::paths;

@@ -13,10 +13,10 @@ const CONFIG_FILE: &str = "etc/cni/net.d/10-keelyard.conflist";
 const PLUGIN_FOLDER: &str = "opt/cni/bin";
 /// containerd runs `loopback` of its own accord.
 const PLUGINS: [&str; 4] = ["bridge", "host-local", "loopback", "portmap"];
-/// Under /run, so that the addresses of pods that a reboot ended are free again.
+/// The leases are under `/run`, so that a reboot frees the addresses of the pods that it stopped.
 const LEASE_FOLDER: &str = "run/keelyard-network";
 
-/// Says whether the file changed.
+/// Writes the CNI configuration, and returns whether the file changed.
 pub fn write_config(root: &Path, pod_cidr: Ipv4Net, mtu: u32) -> Result<bool> {
     let config = json!({
         "cniVersion": "1.0.0",
@@ -36,14 +36,14 @@ pub fn write_config(root: &Path, pod_cidr: Ipv4Net, mtu: u32) -> Result<bool> {
                     "ranges": [[{"subnet": pod_cidr}]],
                 },
             },
-            // Runs the host's `iptables`, and only for pods that have a hostPort.
+            // portmap runs the host's `iptables`, and only for pods that have a hostPort.
             {"type": "portmap", "capabilities": {"portMappings": true}},
         ],
     });
     write_if_changed(&root.join(CONFIG_FILE), format!("{config:#}\n").as_bytes(), 0o600)
 }
 
-/// Copies the plugins that the host lacks, and names them. Those it has are its owner's choice.
+/// Copies the plugins that the host lacks, and returns their names. Pre-existing plugins are kept.
 pub fn install_plugins(source: &Path, root: &Path) -> Result<Vec<&'static str>> {
     let mut installed = Vec::new();
     for plugin in PLUGINS {
@@ -73,7 +73,8 @@ mod tests {
 
     #[test]
     fn only_missing_plugins_are_copied() {
-        let (source, root) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let source = tempfile::tempdir().unwrap();
+        let root = tempfile::tempdir().unwrap();
         let folder = root.path().join(PLUGIN_FOLDER);
         fs_err::create_dir_all(&folder).unwrap();
         fs_err::write(folder.join("bridge"), "theirs").unwrap();

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Network, Peer};
 
-/// The few facts that matter of all the Nodes, so that a heartbeat compares equal.
+/// The pod ranges and addresses of all Nodes. It holds nothing else, so a Node's heartbeat does not change it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Members {
     pub own_range: Option<Ipv4Net>,
@@ -31,7 +31,8 @@ impl Members {
             if !network.can_assign(range) {
                 members.ignored.insert(name(node).to_owned());
             } else if name(node) == own_name {
-                (members.own_range, members.own_address) = (Some(range), address);
+                members.own_range = Some(range);
+                members.own_address = address;
             } else {
                 let known = members.others.entry(range).or_default();
                 *known = known.or(address);

@@ -38,9 +38,9 @@ pub struct Network {
 /// A node, as the pod network sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Peer {
-    /// Its InternalIP.
+    /// The node's InternalIP.
     pub address: Ipv4Addr,
-    /// Its share of the pod range.
+    /// The node's own pod range.
     pub pod_cidr: Ipv4Net,
 }
 
@@ -52,7 +52,7 @@ pub async fn prepare(own: Peer, peers: &[Peer], network: &Network, root: &Path) 
     converge(&Netlink::open()?, own, peers, |_| true, network, root).await
 }
 
-/// Takes away all that [`prepare`], the agent and the bridge plugin made, except the plugins themselves.
+/// Removes all that [`prepare`], the agent and the bridge plugin created, except the plugins themselves.
 pub async fn remove(root: &Path) -> Result<()> {
     cni::remove(root)?;
     let netlink = Netlink::open()?;
@@ -65,7 +65,7 @@ pub async fn remove(root: &Path) -> Result<()> {
     rules::remove().await
 }
 
-/// Changes what differs, and lists it. `spare` picks the ranges whose routes stay although they are no peer's.
+/// Changes what differs, and lists the changes. `spare` selects the ranges whose routes stay although no peer has them.
 async fn converge(
     netlink: &Netlink,
     own: Peer,
@@ -77,7 +77,7 @@ async fn converge(
     for Peer { address, pod_cidr } in peers.iter().chain([&own]) {
         ensure!(
             network.can_assign(*pod_cidr),
-            "{pod_cidr}, the range of {address}, is no part of {}",
+            "{pod_cidr}, the range of {address}, is not within {}",
             network.pod_cidr
         );
     }
@@ -94,14 +94,14 @@ async fn converge(
         changes.push(format!("wrote the nftables table {}", rules::TABLE));
     }
     let others: Vec<_> = peers.iter().copied().filter(|peer| peer.pod_cidr != own.pod_cidr).collect();
-    // Before the device exists, so that its port is never open to everybody.
+    // The filter is written before the device exists, so that its port is never open to everybody.
     let senders = tunnel::senders(netlink, &others, &spare).await?;
     if rules::ensure_tunnel_filter(own.address, &senders, network.port).await? {
         changes.push(format!("wrote the nftables table {}", rules::TUNNEL_TABLE));
     }
     let device = tunnel::ensure_device(netlink, own, network.port, &mut changes).await?;
     tunnel::ensure_peers(netlink, device.index, &others, spare, &mut changes).await?;
-    // Last, since this is what makes the node Ready.
+    // The CNI configuration is written last, because it makes the node Ready.
     if cni::write_config(root, own.pod_cidr, device.mtu)? {
         changes.push("wrote the CNI configuration".to_owned());
     }
@@ -110,7 +110,7 @@ async fn converge(
 
 impl Network {
     /// Whether a node can have this range: there must be room for the tunnel, the bridge and a pod.
-    fn can_assign(&self, range: Ipv4Net) -> bool {
+    pub(super) fn can_assign(&self, range: Ipv4Net) -> bool {
         self.pod_cidr.contains(&range) && range == range.trunc() && range.prefix_len() <= 30
     }
 }
@@ -118,9 +118,9 @@ impl Network {
 /// Sets a sysctl of this network namespace to 1. It reads first, because /proc/sys is read-only in most containers.
 pub(crate) fn turn_on(sysctl: &str) -> std::io::Result<bool> {
     let path = Path::new("/proc/sys").join(sysctl);
-    let off = fs_err::read_to_string(&path)?.trim() != "1";
-    if off {
+    let was_off = fs_err::read_to_string(&path)?.trim() != "1";
+    if was_off {
         fs_err::write(&path, "1")?;
     }
-    Ok(off)
+    Ok(was_off)
 }

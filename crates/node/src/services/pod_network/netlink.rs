@@ -27,7 +27,7 @@ pub struct Link {
     pub mtu: u32,
     pub up: bool,
     pub mac: Vec<u8>,
-    /// Empty for other kinds of link.
+    /// The VXLAN settings, which are empty for other kinds of link.
     pub vxlan: Vec<InfoVxlan>,
 }
 
@@ -105,7 +105,7 @@ async fn find_link(request: LinkGetRequest) -> Result<Option<Link>> {
         Err(rtnetlink::Error::NetlinkError(error)) if Errno::from_io_error(&error.to_io()) == Some(Errno::NODEV) => {
             Ok(None)
         }
-        found => Ok(found.context("cannot read a link")?.pop().map(parse_link)),
+        links => Ok(links.context("cannot read a link")?.pop().map(parse_link)),
     }
 }
 
@@ -133,7 +133,8 @@ fn parse_route(message: RouteMessage, link: u32) -> Option<Route> {
     if message.header.table != RouteHeader::RT_TABLE_MAIN || !message.attributes.contains(&RouteAttribute::Oif(link)) {
         return None;
     }
-    let (mut destination, mut gateway) = (Ipv4Addr::UNSPECIFIED, None);
+    let mut destination = Ipv4Addr::UNSPECIFIED;
+    let mut gateway = None;
     for attribute in &message.attributes {
         match attribute {
             RouteAttribute::Destination(RouteAddress::Inet(address)) => destination = *address,
@@ -146,15 +147,16 @@ fn parse_route(message: RouteMessage, link: u32) -> Option<Route> {
 }
 
 fn parse_neighbour(message: NeighbourMessage) -> Neighbour {
-    let (mut address, mut mac) = (None, Vec::new());
+    let mut address = None;
+    let mut mac = Vec::new();
     for attribute in &message.attributes {
         match attribute {
-            NeighbourAttribute::Destination(NeighbourAddress::Inet(found)) => address = Some(*found),
+            NeighbourAttribute::Destination(NeighbourAddress::Inet(value)) => address = Some(*value),
             // A forwarding entry does not say which family its address has.
             NeighbourAttribute::Destination(NeighbourAddress::Other(bytes)) => {
                 address = <[u8; 4]>::try_from(bytes.as_slice()).ok().map(Ipv4Addr::from);
             }
-            NeighbourAttribute::LinkLayerAddress(found) => mac.clone_from(found),
+            NeighbourAttribute::LinkLayerAddress(value) => mac.clone_from(value),
             _ => {}
         }
     }

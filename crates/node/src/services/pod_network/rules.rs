@@ -13,14 +13,15 @@ use tokio::process::Command;
 use super::{BRIDGE, DEVICE, Network};
 
 pub const TABLE: &str = "ip keelyard-network";
-/// A table of its own, since it changes whenever a node comes or goes.
+/// The tunnel's filter has its own table, because it changes whenever a node joins or leaves.
 pub const TUNNEL_TABLE: &str = "ip keelyard-tunnel";
 
 /// A base chain: its hook, type, priority and rules.
 type Chain = (&'static str, &'static str, i32, Vec<String>);
 
 fn network_chains(network: &Network, bridge_is_filtered: bool) -> [Chain; 2] {
-    let (pods, services) = (network.pod_cidr.trunc(), network.service_cidr.trunc());
+    let pods = network.pod_cidr.trunc();
+    let services = network.service_cidr.trunc();
     // A packet dropped here leaves no conntrack entry, so its retransmission gets a fresh chance.
     let forward = vec![
         // kube-proxy has no rule for it yet.
@@ -38,7 +39,7 @@ fn network_chains(network: &Network, bridge_is_filtered: bool) -> [Chain; 2] {
         // A reply from a Service's pod on the same bridge would pass conntrack by, and keep the pod's address.
         postrouting.push(format!(r#"iifname "{BRIDGE}" oifname "{BRIDGE}" ct status dnat masquerade"#));
     }
-    // After kube-proxy, whose masquerading also clears its packet mark.
+    // Priority 110 runs after kube-proxy, whose masquerading also clears its packet mark.
     [("forward", "filter", 0, forward), ("postrouting", "nat", 110, postrouting)]
 }
 
@@ -48,7 +49,7 @@ fn tunnel_chains(own: Ipv4Addr, senders: &BTreeSet<Ipv4Addr>, port: u16) -> [Cha
     let mut input = Vec::new();
     let mut forward = Vec::new();
     if !senders.is_empty() {
-        // An anonymous set, since a named one from the host's nft may crash the older nft of kube-proxy.
+        // The set is anonymous, because a named one from the host's nft may crash kube-proxy's older nft.
         let senders: Vec<_> = senders.iter().map(Ipv4Addr::to_string).collect();
         let senders = format!("{{ {} }}", senders.join(", "));
         input.push(format!("{to_tunnel} ip daddr {own} ip saddr {senders} accept"));
@@ -59,16 +60,16 @@ fn tunnel_chains(own: Ipv4Addr, senders: &BTreeSet<Ipv4Addr>, port: u16) -> [Cha
     [("input", "filter", 0, input), ("forward", "filter", 0, forward)]
 }
 
-/// The table as `nft` reads it, and the mark that each of its rules carries.
+/// Returns the table as `nft` reads it, and the digest that each of its rules carries as a comment.
 fn table(name: &str, chains: &[Chain]) -> (String, String) {
-    let mark = hex::encode(&digest(&SHA256, format!("{chains:?}").as_bytes()).as_ref()[..6]);
+    let checksum = hex::encode(&digest(&SHA256, format!("{chains:?}").as_bytes()).as_ref()[..6]);
     let mut table = format!("table {name} {{\n");
     for (hook, kind, priority, rules) in chains {
         table += &format!("chain {hook} {{\ntype {kind} hook {hook} priority {priority}; policy accept;\n");
-        table.extend(rules.iter().map(|rule| format!("{rule} comment \"{mark}\"\n")));
+        table.extend(rules.iter().map(|rule| format!("{rule} comment \"{checksum}\"\n")));
         table += "}\n";
     }
-    (table + "}\n", mark)
+    (table + "}\n", checksum)
 }
 
 /// Says whether [`TABLE`] had to be written.
@@ -83,11 +84,11 @@ pub async fn ensure_tunnel_filter(own: Ipv4Addr, senders: &BTreeSet<Ipv4Addr>, p
 
 /// Replaces the table in one transaction unless it is as it should be. Says whether it did.
 async fn ensure_table(name: &str, chains: &[Chain]) -> Result<bool> {
-    let (wanted, mark) = table(name, chains);
-    // Each version of nft words a listing differently, but the lines and their marks stay.
+    let (wanted, checksum) = table(name, chains);
+    // Each version of nft formats a listing differently, but the lines and their comments stay the same.
     let outline = |text: &str| -> Vec<_> {
         let lines = text.lines().filter(|line| !line.trim().is_empty());
-        lines.map(|line| (line.contains(&mark), line.contains("policy accept"))).collect()
+        lines.map(|line| (line.contains(&checksum), line.contains("policy accept"))).collect()
     };
     let listed = nft(&format!("list table {name}\n")).await.context(CANNOT_RUN)?;
     if outline(&String::from_utf8_lossy(&listed.stdout)) == outline(&wanted) {

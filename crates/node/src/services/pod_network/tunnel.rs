@@ -22,12 +22,12 @@ const OVERHEAD: u32 = 50;
 /// No IPv4 packet is larger, whatever the link allows.
 const LARGEST_PACKET: u32 = 65535;
 
-/// Locally administered, and as unique as the range.
+/// Derives a locally administered MAC address, which is as unique as the range.
 fn mac(range: Ipv4Net) -> Vec<u8> {
     [0x02, 0x6b].into_iter().chain(range.network().octets()).collect()
 }
 
-/// The node address that the device was made with, if there is a device.
+/// The node address that the device was created with, if there is a device.
 pub async fn local_address(netlink: &Netlink) -> Result<Option<Ipv4Addr>> {
     let settings = netlink.link_named(DEVICE).await?.map(|device| device.vxlan).unwrap_or_default();
     Ok(settings.iter().find_map(|setting| if let InfoVxlan::Local(address) = setting { Some(*address) } else { None }))
@@ -47,24 +47,24 @@ pub async fn senders(netlink: &Netlink, peers: &[Peer], spare: impl Fn(Ipv4Net) 
 
 pub async fn ensure_device(netlink: &Netlink, own: Peer, port: u16, changes: &mut Vec<String>) -> Result<Link> {
     let addresses = netlink.addresses().await?;
-    let underlay = match addresses.iter().find(|found| found.address == own.address) {
-        Some(found) => netlink.link_at(found.link).await?,
+    let underlay = match addresses.iter().find(|assigned| assigned.address == own.address) {
+        Some(assigned) => netlink.link_at(assigned.link).await?,
         None => None,
     };
-    let underlay =
-        underlay.with_context(|| format!("no link of this machine has the node's address {}", own.address))?;
-    let (mtu, mac) = (underlay.mtu.min(LARGEST_PACKET).saturating_sub(OVERHEAD), mac(own.pod_cidr));
+    let underlay = underlay.with_context(|| format!("no network interface has the node's address {}", own.address))?;
+    let mtu = underlay.mtu.min(LARGEST_PACKET).saturating_sub(OVERHEAD);
+    let mac = mac(own.pod_cidr);
 
     let fixed =
         [InfoVxlan::Id(NETWORK_ID), InfoVxlan::Local(own.address), InfoVxlan::Port(port), InfoVxlan::Learning(false)];
     let mut device = match netlink.link_named(DEVICE).await? {
         Some(device) if fixed.iter().all(|setting| device.vxlan.contains(setting)) => device,
-        unfit => {
-            if let Some(device) = unfit {
+        outdated => {
+            if let Some(device) = outdated {
                 netlink.delete_link(&device).await?;
             }
             let message = LinkVxlan::new(DEVICE, NETWORK_ID).local(own.address).port(port).learning(false);
-            // Given at creation, the MAC is safe from udev's own ideas.
+            // The MAC is set at creation, so that udev does not assign its own.
             let created = netlink.handle.link().add(message.address(mac.clone()).mtu(mtu).build()).execute().await;
             created.with_context(|| {
                 format!("cannot create {DEVICE}: it needs VXLAN in the kernel, and no other tunnel on port {port}")
@@ -82,17 +82,19 @@ pub async fn ensure_device(netlink: &Netlink, own: Peer, port: u16, changes: &mu
     }
 
     let wanted = own.pod_cidr.network();
-    let (right, wrong): (Vec<_>, Vec<_>) =
-        addresses.into_iter().filter(|found| found.link == device.index).partition(|found| found.address == wanted);
-    if right.is_empty() {
+    let (current, stale): (Vec<_>, Vec<_>) = addresses
+        .into_iter()
+        .filter(|assigned| assigned.link == device.index)
+        .partition(|assigned| assigned.address == wanted);
+    if current.is_empty() {
         let added = netlink.handle.address().add(device.index, wanted.into(), 32).replace().execute().await;
-        added.with_context(|| format!("cannot give {DEVICE} the address {wanted}"))?;
-        changes.push(format!("gave {DEVICE} the address {wanted}"));
+        added.with_context(|| format!("cannot add the address {wanted} to {DEVICE}"))?;
+        changes.push(format!("added the address {wanted} to {DEVICE}"));
     }
-    for found in wrong {
-        let removed = netlink.handle.address().del(found.message).execute().await;
-        removed.with_context(|| format!("cannot take the address {} from {DEVICE}", found.address))?;
-        changes.push(format!("took the address {} from {DEVICE}", found.address));
+    for assigned in stale {
+        let removed = netlink.handle.address().del(assigned.message).execute().await;
+        removed.with_context(|| format!("cannot remove the address {} from {DEVICE}", assigned.address))?;
+        changes.push(format!("removed the address {} from {DEVICE}", assigned.address));
     }
     Ok(device)
 }
@@ -110,7 +112,8 @@ pub async fn ensure_peers(
     let wanted: BTreeMap<_, _> = peers.iter().map(|peer| (peer.pod_cidr, peer.address)).collect();
 
     for (&range, &address) in &wanted {
-        let (gateway, mac) = (range.network(), mac(range));
+        let gateway = range.network();
+        let mac = mac(range);
         let routed = routes.iter().any(|route| route.destination == range && route.gateway == Some(gateway));
         let resolved = arp.iter().any(|entry| entry.address == Some(gateway) && entry.mac == mac && entry.permanent);
         let forwarded = forwarding.iter().any(|entry| entry.address == Some(address) && entry.mac == mac);
@@ -146,16 +149,13 @@ pub async fn ensure_peers(
 
 /// The route comes last, so that no packet finds half a path.
 async fn add_peer(netlink: &Netlink, device: u32, range: Ipv4Net, address: Ipv4Addr) -> Result<(), rtnetlink::Error> {
-    let (gateway, mac, neighbours) = (range.network(), mac(range), netlink.handle.neighbours());
+    let gateway = range.network();
+    let mac = mac(range);
+    let neighbours = netlink.handle.neighbours();
     let forwarding = neighbours.add_bridge(device, &mac).flags(NeighbourFlags::Own).destination(address.into());
     forwarding.replace().execute().await?;
     neighbours.add(device, gateway.into()).link_layer_address(&mac).replace().execute().await?;
     let route = RouteMessageBuilder::<Ipv4Addr>::new().destination_prefix(gateway, range.prefix_len());
-    netlink
-        .handle
-        .route()
-        .add(route.gateway(gateway).output_interface(device).onlink().build())
-        .replace()
-        .execute()
-        .await
+    let route = route.gateway(gateway).output_interface(device).onlink().build();
+    netlink.handle.route().add(route).replace().execute().await
 }

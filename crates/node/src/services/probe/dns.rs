@@ -62,7 +62,7 @@ fn query(name: &str) -> Result<Vec<u8>> {
 }
 
 fn addresses(query: &[u8], response: &[u8]) -> Result<Vec<Ipv4Addr>> {
-    let (head, mut records) = response.split_at_checked(query.len()).context("a response that is cut short")?;
+    let (head, mut records) = response.split_at_checked(query.len()).context("a truncated response")?;
     let same_question = head[HEADER_LENGTH..].eq_ignore_ascii_case(&query[HEADER_LENGTH..]);
     ensure!(head[..2] == query[..2] && head[2] & 0x80 != 0 && same_question, "a response to another query");
     match head[3] & 0x0f {
@@ -72,14 +72,16 @@ fn addresses(query: &[u8], response: &[u8]) -> Result<Vec<Ipv4Addr>> {
         5 => bail!("REFUSED"),
         code => bail!("response code {code}"),
     }
-    let mut found = Vec::new();
+    let mut addresses = Vec::new();
     for _ in 0..u16::from_be_bytes([head[6], head[7]]) {
-        found.extend(next_record(&mut records).context("a malformed response")?);
+        if let Some(address) = next_record(&mut records).context("a malformed response")? {
+            addresses.push(address);
+        }
     }
-    Ok(found)
+    Ok(addresses)
 }
 
-/// Consumes one record, and gives its address if it has one.
+/// Consumes one record, and returns its address if it has one.
 fn next_record(rest: &mut &[u8]) -> Option<Option<Ipv4Addr>> {
     loop {
         match *rest.split_off_first()? {
@@ -94,7 +96,10 @@ fn next_record(rest: &mut &[u8]) -> Option<Option<Ipv4Addr>> {
     }
     let fields = rest.split_off(..10)?;
     let data = rest.split_off(..usize::from(u16::from_be_bytes([fields[8], fields[9]])))?;
-    Some(<[u8; 4]>::try_from(data).ok().filter(|_| fields[..4] == ADDRESS_RECORD).map(Ipv4Addr::from))
+    if fields[..4] != ADDRESS_RECORD {
+        return Some(None);
+    }
+    Some(<[u8; 4]>::try_from(data).ok().map(Ipv4Addr::from))
 }
 
 #[cfg(test)]
@@ -102,10 +107,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn aliases_are_skipped_and_no_cut_of_a_response_is_accepted() {
+    fn aliases_are_skipped_and_a_truncated_response_is_rejected() {
         let query = query("a.example.").unwrap();
         let mut response = query.clone();
-        (response[2], response[7]) = (0x81, 2);
+        response[2] = 0x81;
+        response[7] = 2;
         response.extend([0xc0, 12, 0, 5, 0, 1, 0, 0, 0, 9, 0, 4, 1, b'b', 0xc0, 14]);
         response.extend([1, b'b', 0xc0, 14, 0, 1, 0, 1, 0, 0, 0, 9, 0, 4, 10, 96, 0, 1]);
         assert_eq!(addresses(&query, &response).unwrap(), [Ipv4Addr::new(10, 96, 0, 1)]);
@@ -115,7 +121,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_no_name_is_refused() {
+    fn an_invalid_name_is_rejected() {
         for name in ["", "a..b", &"x".repeat(64)] {
             assert!(query(name).is_err(), "{name}");
         }

@@ -25,7 +25,7 @@ pub enum Until {
 #[serde(rename_all = "camelCase")]
 pub struct Listening {
     pub bound: Vec<Port>,
-    /// Left to the programs that have them.
+    /// The ports that other processes already listen on.
     pub in_use: Vec<Port>,
     #[serde(skip)]
     tasks: JoinSet<()>,

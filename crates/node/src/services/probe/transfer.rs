@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 const MEGABYTE: usize = 1 << 20;
 
-/// Its period is a prime, so a lost or repeated packet changes what follows.
+/// Returns test data whose period is a prime, so that a lost or repeated packet changes what follows.
 fn pattern() -> Vec<u8> {
     (0..=250).cycle().take(MEGABYTE).collect()
 }

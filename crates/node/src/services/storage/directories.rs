@@ -11,12 +11,12 @@ use keelyard_protocol::VolumeDirectory;
 
 use crate::machine::disk::unless_missing;
 
-/// Keeps the node's own users away from the volumes. Pods reach theirs through a mount.
+/// This mode keeps the node's own users out of the volumes. Pods reach theirs through a mount.
 const ROOT_MODE: u32 = 0o700;
-/// Lets a pod of any user write, with or without `fsGroup`.
+/// This mode lets a pod of any user write, with or without `fsGroup`.
 const VOLUME_MODE: u32 = 0o777;
 
-/// Makes the directory, durably. One that exists keeps its content.
+/// Creates the directory and syncs it to disk. An existing one keeps its content.
 pub fn create(root: &Path, directory: &Directory) -> Result<()> {
     fs_err::set_permissions(root, Permissions::from_mode(ROOT_MODE))?;
     let path = root.join(directory.name());
@@ -47,17 +47,17 @@ fn has_mount_within(mount_table: &str, path: &Path) -> bool {
 
 /// Every directory in `root`, whether or not a PersistentVolume names it.
 pub fn list(root: &Path) -> Result<Vec<VolumeDirectory>> {
-    let mut found = Vec::new();
+    let mut directories = Vec::new();
     for entry in unless_missing(fs_err::read_dir(root))?.into_iter().flatten() {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
         if name != "lost+found" && entry.path().is_dir() {
             let is_empty = std::fs::read_dir(entry.path()).is_ok_and(|mut content| content.next().is_none());
-            found.push(VolumeDirectory { name, is_empty });
+            directories.push(VolumeDirectory { name, is_empty });
         }
     }
-    found.sort_by(|one, other| one.name.cmp(&other.name));
-    Ok(found)
+    directories.sort_by(|one, other| one.name.cmp(&other.name));
+    Ok(directories)
 }
 
 #[cfg(test)]
@@ -73,7 +73,7 @@ mod tests {
     }
 
     #[test]
-    fn a_directory_is_open_to_its_pods_and_making_it_again_keeps_its_data() {
+    fn a_directory_is_open_to_its_pods_and_creating_it_again_keeps_its_data() {
         let root = TempDir::new().unwrap();
         let root = root.path();
         for name in ["pvc-1", "pvc-2"] {
@@ -91,7 +91,8 @@ mod tests {
 
     #[test]
     fn no_link_is_followed_out_of_the_root() {
-        let (root, outside) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+        let root = TempDir::new().unwrap();
+        let outside = TempDir::new().unwrap();
         let root = root.path();
         fs_err::write(outside.path().join("precious"), "").unwrap();
         create(root, &named("pvc-1")).unwrap();

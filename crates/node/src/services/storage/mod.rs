@@ -20,7 +20,7 @@ pub use directories::list as list_directories;
 use super::agent::Part;
 use super::metrics;
 
-/// On a PersistentVolume, it tells Kubernetes who carries out the reclaim policy.
+/// This annotation on a PersistentVolume tells Kubernetes who carries out the reclaim policy.
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 
 #[derive(Debug)]
@@ -47,7 +47,7 @@ impl Storage {
 #[async_trait(?Send)]
 impl Part for Storage {
     async fn run(&self, api: &Api) -> Result<()> {
-        // Side by side, so that deleting a large volume holds up no new claim.
+        // Both run concurrently, so that deleting a large volume delays no new claim.
         tokio::try_join!(provision::follow(self, api), reclaim::follow(self, api)).map(drop)
     }
 

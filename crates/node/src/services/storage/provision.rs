@@ -1,4 +1,4 @@
-//! Makes a volume for each claim that the scheduler has placed on this node.
+//! Provisions a volume for each claim that the scheduler has placed on this node.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -92,7 +92,7 @@ pub async fn follow(storage: &Storage, api: &Api) -> Result<()> {
     }
 }
 
-/// Tells the claim's owner of any failure. The error is only that the claim could not be read.
+/// Provisions one claim, and reports a failure as an Event. It returns an error only if the claim cannot be read.
 async fn serve(storage: &Storage, api: &Api, seen: &Claim) -> Result<()> {
     let Some(object) = api.get(&Claim::KIND, &seen.metadata.namespace, &seen.metadata.name).await? else {
         return Ok(());
@@ -119,7 +119,7 @@ async fn provision(storage: &Storage, api: &Api, claim: &Value, has_node: bool) 
         return Ok(());
     }
 
-    // The name follows from the claim, so an attempt that was cut off is finished by the next.
+    // The name follows from the claim, so an attempt that was interrupted is finished by the next.
     let directory = Directory::named(&format!("pvc-{}", text(&claim["metadata"]["uid"])));
     let directory = directory.context("the claim's UID cannot name a directory")?;
     if api.get(&Kind::PERSISTENT_VOLUME, "", directory.name()).await?.is_some() {
@@ -129,7 +129,7 @@ async fn provision(storage: &Storage, api: &Api, claim: &Value, has_node: bool) 
     let root = storage.root.clone();
     spawn_blocking(move || directories::create(&root, &directory)).await??;
     api.create(&volume).await?;
-    eprintln!("made the volume {} for the claim {}", name(&volume), full_name(claim));
+    eprintln!("created the volume {} for the claim {}", name(&volume), full_name(claim));
     Ok(())
 }
 
@@ -224,14 +224,14 @@ mod tests {
     #[test]
     fn what_a_directory_cannot_offer_is_refused_with_the_reason() {
         check_claim(&json!({"spec": {"accessModes": ["ReadWriteOncePod"], "volumeMode": "Filesystem"}})).unwrap();
-        for (spec, words) in [
+        for (spec, reason) in [
             (json!({"volumeMode": "Block"}), "Filesystem"),
             (json!({"accessModes": ["ReadWriteOnce", "ReadWriteMany"]}), "cannot be ReadWriteMany"),
             (json!({"dataSource": {"kind": "PersistentVolumeClaim", "name": "old"}}), "data source"),
             (json!({"selector": {"matchLabels": {"a": "b"}}}), "selector"),
         ] {
             let error = check_claim(&json!({"spec": spec})).unwrap_err().to_string();
-            assert!(error.contains(words), "{error}");
+            assert!(error.contains(reason), "{error}");
         }
 
         let mut class = json!({"provisioner": PROVISIONER, "volumeBindingMode": "Immediate"});

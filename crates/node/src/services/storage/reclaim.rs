@@ -14,18 +14,18 @@ use tokio::time::{Instant, sleep_until};
 use super::{PROVISIONED_BY, Storage, directories, events};
 use crate::services::agent::WatchErrors;
 
-/// Also how soon a failed deletion is tried again.
+/// This is also how soon a failed deletion is retried.
 const CHECK_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Debug, PartialEq, Eq)]
 enum Action {
     Keep,
-    /// It is bound, so its directory must exist.
+    /// The volume is bound, so its directory must exist.
     ExpectDirectory(Directory),
     DeleteWithData(Directory),
     /// Someone has deleted the object, and its data stays.
     RemoveFinalizer,
-    /// It is due for deletion, but its path is not the one that its name gives.
+    /// The volume is due for deletion, but its path does not match its name.
     RefuseForeignPath,
 }
 
@@ -67,7 +67,9 @@ pub async fn follow(storage: &Storage, api: &Api) -> Result<()> {
         let mut missing = 0;
         for (volume, action) in &actions {
             if let Action::ExpectDirectory(directory) = action {
-                missing += u64::from(report_if_missing(storage, api, volume, directory).await);
+                if report_if_missing(storage, api, volume, directory).await {
+                    missing += 1;
+                }
             } else if let Err(error) = reclaim(storage, api, volume, action).await {
                 storage.counts.failures.fetch_add(1, Ordering::Relaxed);
                 events::warn(api, &events::reference(volume), "VolumeFailedDelete", &format!("{error:#}")).await;
@@ -79,7 +81,7 @@ pub async fn follow(storage: &Storage, api: &Api) -> Result<()> {
     }
 }
 
-/// The directory is never made again, since a pod would take an empty one for its data.
+/// The directory is never recreated, since a pod would mistake an empty one for its data.
 async fn report_if_missing(storage: &Storage, api: &Api, volume: &Value, directory: &Directory) -> bool {
     let is_missing = !storage.root.join(directory.name()).exists();
     if is_missing {
@@ -169,8 +171,8 @@ mod tests {
             assert_eq!(action_for(&volume), Action::RefuseForeignPath, "{path}");
             assert_eq!(action_for(&deleted(volume)), Action::RemoveFinalizer, "{path}");
         }
-        let mut anothers = volume("Released", "Delete");
-        anothers["metadata"]["annotations"] = json!({});
-        assert_eq!(action_for(&anothers), Action::Keep);
+        let mut foreign = volume("Released", "Delete");
+        foreign["metadata"]["annotations"] = json!({});
+        assert_eq!(action_for(&foreign), Action::Keep);
     }
 }

@@ -57,7 +57,7 @@ impl Cluster {
         self.node.net.sh("nft list tables").contains("keelyard-policy")
     }
 
-    /// Starts an agent, runs `work` once that is ready, and ends it.
+    /// Starts an agent, runs `work` once that is ready, and stops it.
     fn with_agent<T>(&self, policies: bool, repair_every: Duration, work: impl FnOnce() -> T) -> T {
         let options = Options {
             root: self.node.root.path().into(),
@@ -72,7 +72,7 @@ impl Cluster {
             scope.spawn(move || {
                 self.call(async |api| {
                     tokio::select! {
-                        ended = pod_network::follow(&api, options) => ended,
+                        result = pod_network::follow(&api, options) => result,
                         _ = stop => Ok(()),
                     }
                 });
@@ -106,10 +106,11 @@ fn wait_until_reaches(from: &Pod, to: &Pod) {
 #[test]
 #[ignore = "needs root, nft and the bundle"]
 fn policies_hold_through_changes_restarts_and_reused_addresses() {
-    // So long that only a watch can bring a change in time.
+    // This is so long that only a watch can deliver a change in time.
     const NEVER: Duration = Duration::from_secs(3600);
 
-    let (plugins, outside) = (plugins(), outside());
+    let plugins = plugins();
+    let outside = outside();
     let bundle = keelyard_testbed::bundle(Version::new(1, 34, 3)).unwrap();
     let node = Node::new(&outside, 1);
     node.prepare(&[]);
@@ -150,11 +151,11 @@ fn policies_hold_through_changes_restarts_and_reused_addresses() {
     assert_reaches(&stranger.net, &short_lived);
     flooding(&stranger.net, (short_lived.address, Trap::PORT).into(), || {
         short_lived.detach(&cluster.node, &cluster.plugins);
-        let (heir, trap) = cluster.start_pod("heir", "db", 5);
+        let (successor, trap) = cluster.start_pod("successor", "db", 5);
         stranger.net.sh("ip neighbour flush all");
-        assert_kept_from(&stranger.net, &heir);
-        assert_kept_from(&heir.net, &stranger);
-        cluster.with_agent(true, NEVER, || assert_reaches(&web.net, &heir));
+        assert_kept_from(&stranger.net, &successor);
+        assert_kept_from(&successor.net, &stranger);
+        cluster.with_agent(true, NEVER, || assert_reaches(&web.net, &successor));
         trap.assert_empty();
     });
 

@@ -33,8 +33,8 @@ pub fn allows(objects: &Objects, connection: &Connection) -> bool {
             && side_allows(objects, connection, to, from, ["Ingress", "ingress", "from"]))
 }
 
-fn side_allows(objects: &Objects, connection: &Connection, own: End, other: End, words: [&str; 3]) -> bool {
-    let [policy_type, rules, peers] = words;
+fn side_allows(objects: &Objects, connection: &Connection, own: End, other: End, keys: [&str; 3]) -> bool {
+    let [policy_type, rules, peers] = keys;
     let Some(pod) = own.pod else { return true };
     let applies = |policy: &&Value| {
         namespace(policy) == namespace(pod)
@@ -43,7 +43,8 @@ fn side_allows(objects: &Objects, connection: &Connection, own: End, other: End,
     };
     let policies: Vec<_> = objects.policies.iter().filter(applies).collect();
     let rule_allows = |rule: &Value| {
-        let (peers, ports) = (list(&rule[peers]), list(&rule["ports"]));
+        let peers = list(&rule[peers]);
+        let ports = list(&rule["ports"]);
         (peers.is_empty() || peers.iter().any(|peer| is_peer(objects, namespace(pod), peer, other)))
             && (ports.is_empty() || ports.iter().any(|port| is_port(port, connection)))
     };

@@ -111,7 +111,7 @@ pub fn records(node: &Node) -> PathBuf {
     folder
 }
 
-/// Two nodes, of which the second does as if it lacked br_netfilter. The outside has routes to their pods.
+/// Two nodes, of which the second behaves as if it lacked br_netfilter. The outside has routes to their pods.
 pub fn two_nodes(outside: &Namespace) -> [Node; 2] {
     let nodes = [Node::new(outside, 1), Node::new(outside, 2)];
     for node in &nodes {
@@ -127,7 +127,9 @@ pub fn add_services(node: &Node, pods: &[&Pod]) {
     let masquerade = "meta mark set meta mark | 0x4000";
     let mut rewrites = String::new();
     for pod in pods {
-        let (address, service, load_balancer) = (pod.address, pod.service(), pod.load_balancer());
+        let address = pod.address;
+        let service = pod.service();
+        let load_balancer = pod.load_balancer();
         rewrites += &format!(
             "ip daddr {service} ip saddr {address} {masquerade}
              ip daddr {service} dnat to {address}
@@ -209,7 +211,7 @@ impl Attempt {
     }
 }
 
-/// Tries all probes at once, and returns the places of those that did not end as they should.
+/// Tries all probes at once, and returns the indexes of those that did not end as they should.
 ///
 /// One that should pass must be answered. A datagram that should not pass must not even arrive.
 pub fn failures(probes: &[Probe]) -> Vec<usize> {
@@ -232,9 +234,9 @@ pub fn failures(probes: &[Probe]) -> Vec<usize> {
         serve_after(Duration::from_millis(2));
     }
     serve_after(GRACE);
-    let has_failed = |&index: &usize| match probes[index].should_pass {
-        true => !attempts[index].is_answered(),
-        false => attempts[index].is_answered() || arrived.contains(&name(index)),
+    let has_failed = |&index: &usize| {
+        let is_answered = attempts[index].is_answered();
+        if probes[index].should_pass { !is_answered } else { is_answered || arrived.contains(&name(index)) }
     };
     (0..probes.len()).filter(has_failed).collect()
 }
@@ -289,7 +291,7 @@ impl Trap {
         assert!(caught.is_err(), "a datagram came: {caught:?}");
     }
 
-    /// Takes all that have come.
+    /// Asserts that a datagram has come, and drains the socket.
     #[track_caller]
     pub fn assert_sprung(&self) {
         self.0.set_read_timeout(Some(PATIENCE)).unwrap();

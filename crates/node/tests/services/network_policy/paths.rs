@@ -49,7 +49,8 @@ fn send_over_ipv6(from: &Pod, to: &Pod) {
 #[test]
 #[ignore = "needs root, nft and the bundle's CNI plugins"]
 fn a_neighbour_gets_in_neither_by_broadcast_nor_by_ipv6_nor_with_an_allowed_address() {
-    let (plugins, outside) = (plugins(), outside());
+    let plugins = plugins();
+    let outside = outside();
     let nodes = two_nodes(&outside);
     for node in &nodes {
         let [db, web, stranger] = [2, 3, 4].map(|host| Pod::attach(node, &plugins, host));
@@ -89,7 +90,8 @@ fn a_neighbour_gets_in_neither_by_broadcast_nor_by_ipv6_nor_with_an_allowed_addr
 #[test]
 #[ignore = "needs root, nft and the bundle's CNI plugins"]
 fn an_outside_client_counts_as_itself_on_the_pods_node_and_as_the_node_that_forwards_it() {
-    let (plugins, outside) = (plugins(), outside());
+    let plugins = plugins();
+    let outside = outside();
     let nodes = two_nodes(&outside);
     let db = Pod::attach(&nodes[0], &plugins, 2);
     nodes.iter().for_each(|node| add_services(node, &[&db]));
@@ -105,15 +107,17 @@ fn an_outside_client_counts_as_itself_on_the_pods_node_and_as_the_node_that_forw
 
 #[test]
 #[ignore = "needs root, nft and the bundle's CNI plugins"]
-fn sctp_is_judged_by_its_port() {
-    let (plugins, outside) = (plugins(), outside());
+fn sctp_is_filtered_by_its_port() {
+    let plugins = plugins();
+    let outside = outside();
     let nodes = two_nodes(&outside);
     let [db, web] = nodes.each_ref().map(|node| Pod::attach(node, &plugins, 2));
     objects(&[(&db, "db"), (&web, "web")], json!({"ports": [{"protocol": "SCTP", "port": 81}]})).enforce(&nodes);
 
     // Raw sockets, since many kernels have no SCTP of their own.
     let open = || rustix::net::socket(AddressFamily::INET, SocketType::RAW, Some(ipproto::SCTP)).unwrap();
-    let (sender, receiver) = (UdpSocket::from(web.net.enter(open)), UdpSocket::from(db.net.enter(open)));
+    let sender = UdpSocket::from(web.net.enter(open));
+    let receiver = UdpSocket::from(db.net.enter(open));
     for port in [80, 81] {
         sender.send_to(&[0, 99, 0, port, 0, 0, 0, 0, 0, 0, 0, 0], (db.address, 0)).unwrap();
     }
@@ -128,7 +132,8 @@ fn sctp_is_judged_by_its_port() {
 #[test]
 #[ignore = "needs root, nft and the bundle's CNI plugins"]
 fn swaps_let_nothing_in_and_keep_open_connections() {
-    let (plugins, outside) = (plugins(), outside());
+    let plugins = plugins();
+    let outside = outside();
     let nodes = two_nodes(&outside);
     let [db, stranger] = [2, 3].map(|host| Pod::attach(&nodes[0], &plugins, host));
     let web = Pod::attach(&nodes[1], &plugins, 2);
@@ -156,7 +161,8 @@ fn swaps_let_nothing_in_and_keep_open_connections() {
 #[test]
 #[ignore = "needs root, nft and the bundle's CNI plugins"]
 fn a_pod_does_not_get_the_rights_of_one_whose_status_still_names_its_address() {
-    let (plugins, outside) = (plugins(), outside());
+    let plugins = plugins();
+    let outside = outside();
     let nodes = two_nodes(&outside);
     let [db, stranger] = nodes.each_ref().map(|node| Pod::attach(node, &plugins, 2));
     let mut objects = objects(&[(&db, "db"), (&stranger, "stranger")], from_web());
@@ -171,7 +177,8 @@ fn a_pod_does_not_get_the_rights_of_one_whose_status_still_names_its_address() {
 #[test]
 #[ignore = "needs root, nft and the bundle's CNI plugins"]
 fn a_node_that_has_just_booted_is_closed_until_the_policies_are_known() {
-    let (plugins, outside) = (plugins(), outside());
+    let plugins = plugins();
+    let outside = outside();
     let node = Node::new(&outside, 1);
     let prepare_kubelet = || node.net.block_on(async || policy::close_if_unused(network().pod_cidr).await.unwrap());
     prepare_kubelet();

@@ -76,7 +76,8 @@ impl Generator {
     }
 
     fn port(&mut self) -> Value {
-        let (protocol, number) = (self.pick(&PROTOCOLS), self.0.u16(79..=82));
+        let protocol = self.pick(&PROTOCOLS);
+        let number = self.0.u16(79..=82);
         match self.0.u8(..6) {
             0 => json!({"protocol": protocol}),
             1 => json!({"port": number}),
@@ -137,7 +138,8 @@ struct Party<'a> {
 #[test]
 #[ignore = "needs root, nft and the bundle's CNI plugins"]
 fn real_connections_agree_with_the_evaluator() {
-    let (plugins, outside) = (plugins(), outside());
+    let plugins = plugins();
+    let outside = outside();
     let nodes = two_nodes(&outside);
     let pods = Vec::from_iter(nodes.iter().flat_map(|node| [2, 3, 4].map(|host| Pod::attach(node, &plugins, host))));
     nodes.iter().for_each(|node| add_services(node, &Vec::from_iter(&pods)));
@@ -180,7 +182,7 @@ fn real_connections_agree_with_the_evaluator() {
     assert!((10..=90).contains(&(100 * denied / verdicts.len())), "the cases are too one-sided to show much");
 }
 
-/// Every port between every two parties of which one is a pod, each by one of its addresses. Also gives the senders.
+/// Every port between every two parties of which one is a pod, each by one of its addresses. Also returns the senders.
 fn probes<'a>(parties: &[Party<'a>], objects: &Objects, random: &mut Generator) -> (Vec<Probe<'a>>, Vec<Ipv4Addr>) {
     let pairs = parties.iter().flat_map(|from| parties.iter().map(move |to| (from, to)));
     let mut probes = Vec::new();

@@ -1,4 +1,4 @@
-//! etcd's write-ahead log on disk: how far it goes, and how its member becomes a cluster of one.
+//! Reads etcd's write-ahead log, and appends the entries that make its member a single-member cluster.
 //!
 //! etcd's `--force-new-cluster` appends entries that remove the other members. But first it discards the entries that
 //! this member did not know to be committed, which the lost leader may have acknowledged. Before 3.5.25 and 3.6.6 it
@@ -57,7 +57,7 @@ impl Wal {
         self.log.position()
     }
 
-    /// `None` if the member already is the only one, with all of its log committed.
+    /// Returns `None` if the member already is the only one, with all of its log committed.
     pub fn plan_new_cluster(&self) -> Result<Option<NewCluster>> {
         self.log.plan_new_cluster()
     }
@@ -71,7 +71,7 @@ impl Wal {
     }
 }
 
-/// What the records amount to.
+/// The Raft state that results from replaying the records.
 #[derive(Default)]
 struct Log {
     own_id: u64,
@@ -138,7 +138,8 @@ impl Log {
 
     /// The members once the whole log is applied.
     ///
-    /// It may hold one whose addition etcd rejected. That is harmless, since etcd then rejects the removal too.
+    /// The result may include a member whose addition etcd rejected. That is harmless, because etcd then rejects its
+    /// removal too.
     fn members(&self) -> BTreeMap<u64, Role> {
         let mut members = self.snapshot.members.clone();
         let applied = self.entries.values().filter(|entry| !self.is_pending_own_removal(entry));

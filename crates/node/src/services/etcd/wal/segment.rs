@@ -26,7 +26,7 @@ pub enum Kind {
     Metadata = 1,
     Entry = 2,
     HardState = 3,
-    /// Opens each file, with the checksum that the file before ended on.
+    /// This record starts each file, with the checksum that the previous file ended on.
     Checksum = 4,
     Snapshot = 5,
 }
@@ -49,7 +49,7 @@ pub struct Record {
 pub struct End {
     pub offset: u64,
     pub checksum: u32,
-    /// A write that was cut off follows. It was never synced, so nobody relied on it.
+    /// Whether a torn write follows. It was never synced, so nothing relied on it.
     pub is_torn: bool,
 }
 

@@ -130,11 +130,11 @@ fn a_pending_removal_of_this_member_is_cancelled_and_later_writes_stay() {
 
 #[test]
 fn a_log_that_cannot_carry_a_cluster_is_refused() {
-    let refusal = |records: &[Record]| Disk::with(&[records]).read().plan_new_cluster().err().unwrap().to_string();
+    let error = |records: &[Record]| Disk::with(&[records]).read().plan_new_cluster().err().unwrap().to_string();
     let base = snapshot(1, 5, &[OWN, 2], &[]);
-    assert!(refusal(&[base.clone(), change(1, 6, Remove(OWN)), commit(1, 6)]).contains("it was removed"));
-    assert!(refusal(&[change(1, 1, AddVoter(2)), commit(1, 1)]).contains("had not finished joining"));
-    assert!(refusal(&[base, write(1, 9, b"after a gap")]).contains("entries are missing"));
+    assert!(error(&[base.clone(), change(1, 6, Remove(OWN)), commit(1, 6)]).contains("it was removed"));
+    assert!(error(&[change(1, 1, AddVoter(2)), commit(1, 1)]).contains("had not finished joining"));
+    assert!(error(&[base, write(1, 9, b"after a gap")]).contains("entries are missing"));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Which pod has which address and bridge port on this node.
+//! Reads which pod has which address and bridge port on this node.
 //!
 //! The container runtime's CNI library records that before a pod's first container starts. A Pod's status tells the
 //! address only afterwards, and may go on naming it when another pod has it.
@@ -17,7 +17,7 @@ use tokio::net::unix::pipe::Receiver;
 
 use crate::services::pod_network::BRIDGE;
 
-/// Below the host's root.
+/// The CNI result cache, relative to the host's root.
 const FOLDER: &str = "var/lib/cni/results";
 /// A record's name starts with that of its CNI network.
 const PREFIX: &str = "keelyard-";
@@ -86,7 +86,7 @@ struct CniResult {
 #[derive(Deserialize)]
 struct Interface {
     name: String,
-    /// Empty on the node.
+    /// The network namespace, which is empty for an interface on the node.
     #[serde(default)]
     sandbox: String,
 }
@@ -105,13 +105,13 @@ impl Changes {
         let open = || -> std::io::Result<_> {
             let events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
             inotify::add_watch(&events, &folder, WatchFlags::CLOSE_WRITE | WatchFlags::MOVED_TO | WatchFlags::DELETE)?;
-            // It is no pipe, but reads like one, and tokio has no other safe way to wait for a descriptor.
+            // The descriptor is not a pipe, but reads like one, and tokio has no other safe way to wait for it.
             Receiver::from_owned_fd_unchecked(events)
         };
         open().map(Self).with_context(|| format!("cannot watch {} with inotify", folder.display()))
     }
 
-    /// Dropping the future loses nothing.
+    /// Waits for the next change. It is cancel-safe.
     pub async fn next(&self) -> Result<()> {
         loop {
             self.0.readable().await?;

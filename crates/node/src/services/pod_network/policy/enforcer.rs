@@ -1,4 +1,4 @@
-//! Joins what the API says with what this node has, and loads the result.
+//! Combines the API's objects with this node's pods, and loads the resulting rules.
 
 use std::path::{Path, PathBuf};
 
@@ -12,10 +12,10 @@ use super::tables::{self, Bridge};
 use crate::services::pod_network::BRIDGE;
 use crate::services::pod_network::netlink::Netlink;
 
-/// It is missing without the module br_netfilter.
+/// This sysctl is missing without the module br_netfilter.
 const BRIDGE_FILTER: &str = "/proc/sys/net/bridge/bridge-nf-call-iptables";
 
-/// Keeps the rules of the network namespace in which it was made. They stay when it is dropped.
+/// Keeps the rules of the network namespace in which it was created. They stay when it is dropped.
 pub struct Enforcer {
     root: PathBuf,
     netlink: Netlink,
@@ -39,7 +39,7 @@ impl Enforcer {
         Ok(permissions.devices.len())
     }
 
-    /// For the time between the cluster's first policy and the list of its pods. Rules that exist already do this.
+    /// Blocks new pods between the cluster's first policy and the first list of pods. Existing rules already do that.
     pub async fn hold_back_new_pods(&mut self, own_range: Ipv4Net) -> Result<()> {
         if !self.loader.has_loaded_nothing() {
             return Ok(());

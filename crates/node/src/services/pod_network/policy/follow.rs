@@ -18,12 +18,12 @@ use crate::services::pod_network::members::Members;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// A page is held whole while it is parsed, and whole Pods are large.
 const PAGE_SIZE: u32 = 50;
-/// Long enough to take a policy that has arrived together with a pod.
+/// This short wait picks up a policy that has arrived together with a pod.
 const POLICY_GRACE: Duration = Duration::from_millis(5);
-/// How often attachments are read where inotify is not to be had.
+/// How often attachments are read where inotify is unavailable.
 const POLL_EVERY: Duration = Duration::from_millis(500);
 
-/// Sets `is_enforcing` once the first rules are loaded. Only an API that keeps refusing the agent's token ends it.
+/// Sets `is_enforcing` once the first rules are loaded. It returns only if the API keeps rejecting the token.
 pub async fn follow(
     api: &Api,
     options: &Options,
@@ -100,7 +100,7 @@ async fn update(
     Ok(Some(format!("network policies: {}; pods of this node in their rules: {known_pods}", policies.len())))
 }
 
-/// What policies select.
+/// The objects that policies select.
 struct Workloads {
     pods: Followed<Pod>,
     namespaces: Followed<Namespace>,
@@ -137,9 +137,9 @@ impl Workloads {
 struct Followed<K> {
     watch: Watch<K>,
     errors: WatchErrors,
-    /// `None` until the first list is complete.
+    /// This is `None` until the first list is complete.
     objects: Option<Vec<K>>,
-    /// False while the watch is interrupted.
+    /// This is false while the watch is interrupted.
     is_current: bool,
 }
 
@@ -149,7 +149,7 @@ impl<K: Typed + Clone + PartialEq> Followed<K> {
         Self { watch, errors: WatchErrors::default(), objects: None, is_current: false }
     }
 
-    /// Returns when `objects` or `is_current` has changed. Dropping the future loses nothing.
+    /// Returns when `objects` or `is_current` has changed. It is cancel-safe.
     async fn changed(&mut self) -> Result<()> {
         loop {
             let latest = self.errors.check(self.watch.next().await)?;

@@ -1,4 +1,4 @@
-//! Brings the kernel's tables to what is wanted, in one transaction.
+//! Updates the kernel's tables to the desired state, in one transaction.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
@@ -16,7 +16,7 @@ type Listings = BTreeMap<&'static str, String>;
 pub struct Loader {
     /// What was last loaded, and how the kernel listed it then.
     loaded: Option<(Vec<Table>, Listings)>,
-    /// Nothing that the kernel has can be built on, since it was changed from outside or a load failed.
+    /// Whether the kernel's tables must be replaced whole, because they were changed from outside or a load failed.
     must_rebuild: bool,
     lacks_bridge_family: bool,
 }
@@ -43,7 +43,7 @@ impl Loader {
         Ok(())
     }
 
-    /// Makes the next load start afresh if the tables were changed from outside. Says whether they were.
+    /// Returns whether the tables were changed from outside. If so, the next load replaces them whole.
     pub async fn detect_drift(&mut self) -> Result<bool> {
         let Some((_, as_loaded)) = &self.loaded else { return Ok(false) };
         let has_drifted = list().await? != *as_loaded;
@@ -100,8 +100,8 @@ fn transaction(wanted: &[&Table], present: &Listings, rebuild: bool) -> String {
 
 async fn list() -> Result<Listings> {
     let (ip, bridge) = tokio::try_join!(list_table(IP_TABLE), list_table(BRIDGE_TABLE))?;
-    let found = [(IP_TABLE, ip), (BRIDGE_TABLE, bridge)];
-    Ok(found.into_iter().filter_map(|(name, listing)| Some((name, listing?))).collect())
+    let listings = [(IP_TABLE, ip), (BRIDGE_TABLE, bridge)];
+    Ok(listings.into_iter().filter_map(|(name, listing)| Some((name, listing?))).collect())
 }
 
 async fn list_table(name: &str) -> Result<Option<String>> {

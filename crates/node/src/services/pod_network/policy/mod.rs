@@ -1,6 +1,6 @@
 //! NetworkPolicy, enforced by nftables on the node of each pod that a policy selects.
 //!
-//! `resolve` decides what this node's pods may do, `tables` words that for nft, and `loader` gives it to the kernel.
+//! `resolve` decides what this node's pods may do, `tables` renders that for nft, and `loader` gives it to the kernel.
 //! The rules name what is allowed, so a pod that they do not know yet has no network.
 
 mod attachments;

@@ -42,7 +42,7 @@ pub enum Direction {
 }
 
 impl PolicySpec {
-    /// `None` if the policy does not isolate its pods in this direction.
+    /// Returns `None` if the policy does not isolate its pods in this direction.
     pub fn rules(&self, direction: Direction) -> Option<&[Rule]> {
         let (name, rules, by_default) = match direction {
             Direction::Ingress => ("Ingress", &self.ingress, true),
@@ -57,10 +57,10 @@ impl PolicySpec {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Rule {
-    /// Empty for everybody.
+    /// An empty list matches every peer.
     #[serde(alias = "from", alias = "to")]
     pub peers: Vec<PolicyPeer>,
-    /// Empty for all traffic.
+    /// An empty list matches all traffic.
     pub ports: Vec<PolicyPort>,
 }
 
@@ -83,7 +83,7 @@ pub struct IpBlock {
 #[serde(default, rename_all = "camelCase")]
 pub struct PolicyPort {
     pub protocol: Protocol,
-    /// `None` for every port of the protocol.
+    /// `None` matches every port of the protocol.
     pub port: Option<Port>,
     pub end_port: Option<u16>,
 }
@@ -170,11 +170,11 @@ pub struct NamespaceMetadata {
 #[serde(from = "PodObject")]
 pub struct Pod {
     pub uid: String,
-    /// What the container runtime knows a static pod by, in place of `uid`.
+    /// The UID by which the container runtime knows a static pod, in place of `uid`.
     pub static_uid: Option<String>,
     pub namespace: String,
     pub labels: Labels,
-    /// What its status says. `None` in the host network, and once it has ended and given the address back.
+    /// The address in the Pod's status. It is `None` in the host network, and once the pod has terminated.
     pub address: Option<Ipv4Addr>,
     named_ports: Vec<ContainerPort>,
 }
@@ -189,7 +189,8 @@ impl Pod {
 
 impl From<PodObject> for Pod {
     fn from(PodObject { mut metadata, spec, status }: PodObject) -> Self {
-        let has_ended = matches!(status.phase.as_str(), "Succeeded" | "Failed");
+        let is_terminated = matches!(status.phase.as_str(), "Succeeded" | "Failed");
+        let has_own_address = !is_terminated && !spec.host_network;
         let sidecars = spec.init_containers.into_iter().filter(|container| container.restart_policy == "Always");
         let ports = spec.containers.into_iter().chain(sidecars).flat_map(|container| container.ports);
         Self {
@@ -197,7 +198,7 @@ impl From<PodObject> for Pod {
             static_uid: metadata.annotations.remove(MIRROR_ANNOTATION),
             namespace: metadata.namespace,
             labels: metadata.labels,
-            address: status.pod_ip.parse().ok().filter(|_| !has_ended && !spec.host_network),
+            address: if has_own_address { status.pod_ip.parse().ok() } else { None },
             named_ports: ports.filter(|port| !port.name.is_empty()).collect(),
         }
     }

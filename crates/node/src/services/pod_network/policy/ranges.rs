@@ -63,7 +63,9 @@ impl Ranges {
             }
             next = last.checked_add(1);
         }
-        gaps.extend(next.map(|start| (start, u32::MAX)));
+        if let Some(start) = next {
+            gaps.push((start, u32::MAX));
+        }
         Self(gaps)
     }
 }

@@ -10,7 +10,7 @@ use super::objects::{Direction, IpBlock, Namespace, NetworkPolicy, Pod, PolicyPe
 use super::ranges::{Ranges, one_address, whole_network};
 use crate::services::pod_network::Peer;
 
-/// What the API says, as one node sees it.
+/// The API's objects, as one node sees them.
 #[derive(Clone, Copy)]
 pub struct Cluster<'a> {
     pub policies: &'a [NetworkPolicy],
@@ -43,7 +43,7 @@ pub struct Allowed {
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Grant {
     pub peers: Ranges,
-    /// `None` for all traffic, of any protocol.
+    /// `None` matches all traffic, of any protocol.
     pub ports: Option<(Protocol, Ranges)>,
 }
 
@@ -263,7 +263,7 @@ fn grant_numbered_ports(allowed: &mut Allowed, subjects: &[Endpoint], peers: &Ra
     }
 }
 
-/// `None` unless all of the block is IPv4.
+/// Returns the addresses of an `ipBlock`, or `None` unless all of it is IPv4.
 ///
 /// A node reaches other nodes' pods from its end of the tunnel. That address, and the bridge's which follows it, are in
 /// the block exactly if the node's own address is.

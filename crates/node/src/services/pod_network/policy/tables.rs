@@ -1,6 +1,6 @@
-//! Words permissions for nft. Only numbers and device names reach it, and none of a user's text.
+//! Renders permissions for nft. Only numbers and device names reach it, and none of a user's text.
 //!
-//! The `ip` table judges a connection in `forward`: after kube-proxy has chosen the endpoint, and before anything is
+//! The `ip` table filters a connection in `forward`: after kube-proxy has chosen the endpoint, and before anything is
 //! masqueraded. Traffic between a pod and its own node does not pass there, and Kubernetes always allows it.
 //!
 //! The `bridge` table ties each address to its pod's port, so that no other pod gets that address's rules.
@@ -33,7 +33,7 @@ pub struct Table {
 
 #[derive(Clone, Debug, PartialEq)]
 struct Chain {
-    /// For a base chain, also its hook.
+    /// The chain's name. A base chain is named after its hook.
     name: &'static str,
     is_base: bool,
     rules: Vec<String>,
@@ -48,7 +48,7 @@ impl Chain {
 /// What the rules must know about this node's bridge.
 pub struct Bridge {
     pub range: Ipv4Net,
-    /// Its MAC address, if it passes traffic between pods without showing it to `ip` tables: without br_netfilter.
+    /// The bridge's MAC address, if br_netfilter is missing, so that bridged traffic bypasses `ip` tables.
     pub unfiltered_at: Option<Vec<u8>>,
 }
 
@@ -67,7 +67,7 @@ pub fn enforcing(permissions: &Permissions, bridge: &Bridge) -> Vec<Table> {
 fn ip_table(permissions: &Permissions) -> Table {
     let to_other_node = format!("iifname \"{BRIDGE}\" oifname \"{DEVICE}\"");
     let mut forward = vec![
-        // Each SYN and each datagram is judged, since conntrack may remember the former owner of an address.
+        // Each SYN and each datagram is checked, since conntrack may remember the former owner of an address.
         "ct state established tcp flags & syn == 0 accept".to_owned(),
         "ct direction reply accept".to_owned(),
         "ct state related accept".to_owned(),
@@ -111,7 +111,7 @@ fn direction_rules(allowed: &Allowed, own: &str, peer: &str, sets: &mut BTreeMap
     rules
 }
 
-/// `None` if no packet can match.
+/// Returns `None` if no packet can match.
 fn port_match(grant: &Grant) -> Option<String> {
     let Some((protocol, numbers)) = &grant.ports else { return Some(String::new()) };
     let numbers = braced(numbers.iter().map(|(first, last)| interval(first, last)))?;
@@ -146,7 +146,7 @@ fn bridge_table(devices: &BTreeMap<Ipv4Addr, String>, bridge: &Bridge) -> Table 
         forward.push(format!("oifname {ports} ether type != arp {DROP}"));
     }
     if let Some(mac) = &bridge.unfiltered_at {
-        // The node then routes the packet to the other pod, and so judges it.
+        // The node then routes the packet to the other pod, and so filters it.
         let mac = mac.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":");
         prerouting.push(format!("ip saddr {range} ip daddr {range} meta pkttype set host ether daddr set {mac}"));
     }
@@ -184,7 +184,7 @@ fn interval<T: Display + PartialEq>(first: T, last: T) -> String {
     if first == last { first.to_string() } else { format!("{first}-{last}") }
 }
 
-/// `None` for no items, since nft has no way to write an empty set.
+/// Returns `None` if there are no items, because nft has no syntax for an empty set.
 fn braced(items: impl IntoIterator<Item = impl Display>) -> Option<String> {
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     (!items.is_empty()).then(|| format!("{{ {} }}", items.join(", ")))

@@ -68,9 +68,9 @@ fn only_a_pod_that_holds_its_address_is_a_peer() {
     assert!(!admits(&[pod("web", REMOTE), pod("stranger", REMOTE)], web(), REMOTE));
     assert!(!admits(&[pod("web", "10.244.1.9")], web(), "10.244.1.9"));
 
-    let mut ended = pod("web", REMOTE);
-    ended["status"]["phase"] = json!("Succeeded");
-    assert!(!admits(&[ended], web(), REMOTE));
+    let mut terminated = pod("web", REMOTE);
+    terminated["status"]["phase"] = json!("Succeeded");
+    assert!(!admits(&[terminated], web(), REMOTE));
     let mut on_host = pod("web", "192.0.2.2");
     on_host["spec"] = json!({"hostNetwork": true});
     assert!(!admits(&[on_host], web(), "192.0.2.2"));
