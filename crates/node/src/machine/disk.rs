@@ -7,16 +7,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use keelyard_engine::{Action, write_atomically};
 use keelyard_model::node_files::paths;
-use keelyard_protocol::files::folder_of;
-pub use keelyard_protocol::files::unless_missing;
+use keelyard_protocol::files::{folder_of, unless_missing};
 
+use super::files::link_target;
 use super::fingerprint;
 use super::gate::Gate;
 use super::journal::Journal;
-use super::undo::UndoLog;
-
-pub const PUBLIC: u32 = 0o644;
-pub const SECRET: u32 = 0o600;
+use super::undo::{Former, UndoLog};
 
 pub struct Disk {
     pub journal: Journal,
@@ -145,6 +142,22 @@ impl Disk {
         Ok(())
     }
 
+    /// Restores every file in an undo log. The log stays until [`Self::close_undo_log`].
+    pub fn roll_back(&mut self, log: &UndoLog) -> Result<()> {
+        for (path, former) in log.files() {
+            match former {
+                Former::Absent => self.remove(path)?,
+                Former::File { hex, mode } => self.put(path, hex::decode(hex)?, *mode)?,
+                Former::Link { target } => self.link(path, target)?,
+            };
+        }
+        Ok(())
+    }
+
+    pub fn close_undo_log(&mut self, log: UndoLog) -> Result<()> {
+        self.remove_unjournaled(log.path())
+    }
+
     /// In a dry run, keeps the change in memory and returns true.
     fn pretend(&mut self, path: &Path, content: Option<&[u8]>) -> bool {
         if self.gate.permit().is_some() {
@@ -167,16 +180,4 @@ impl Disk {
         }
         self.journal.before_writing(path)
     }
-}
-
-pub fn link_target(path: impl AsRef<Path>) -> Option<String> {
-    Some(std::fs::read_link(path).ok()?.to_string_lossy().into_owned())
-}
-
-/// Returns the entries of a directory, sorted by name. The list is empty if the directory cannot be read.
-pub fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
-    let Ok(listing) = std::fs::read_dir(folder) else { return Vec::new() };
-    let mut paths: Vec<_> = listing.flatten().map(|entry| entry.path()).collect();
-    paths.sort();
-    paths
 }

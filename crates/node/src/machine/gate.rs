@@ -46,7 +46,8 @@ mod tests {
     use keelyard_engine::Action;
 
     use super::*;
-    use crate::machine::disk::{Disk, PUBLIC, SECRET, entries};
+    use crate::machine::disk::Disk;
+    use crate::machine::files::{PUBLIC, SECRET, entries};
 
     #[test]
     fn only_an_inspection_gets_no_permit() {

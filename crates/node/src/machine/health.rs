@@ -10,7 +10,7 @@ use keelyard_model::ports;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
-use super::pods::parse_yaml;
+use super::files::parse_yaml;
 use super::runtime::{self, CONTAINERD_SOCKET};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);

@@ -8,7 +8,7 @@ use keelyard_model::node_files::paths;
 use super::disk::Disk;
 use super::gate::Permit;
 use super::journal::Journal;
-use super::kernel;
+use super::sysctl;
 
 const LIMITS: [Limit; 2] = [
     Limit { name: "fs.inotify.max_user_instances", minimum: 8192 },
@@ -24,7 +24,7 @@ pub struct Limit {
 impl Limit {
     /// Raises the limit for the whole kernel. It is not namespaced, so a node that is a container must not call this.
     pub fn raise(self, _: Permit, journal: &mut Journal) -> Result<()> {
-        kernel::set(journal, &self.name.replace('.', "/"), &self.minimum.to_string())
+        sysctl::set_journaled(journal, &self.name.replace('.', "/"), &self.minimum.to_string())
     }
 
     fn current(self) -> Option<u64> {

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use fs_err::os::unix::fs::OpenOptionsExt;
+use keelyard_protocol::files::unless_missing;
 use serde::{Deserialize, Serialize};
 
-use super::disk::{entries, unless_missing};
+use super::files::entries;
 use super::gate::{Gate, Permit};
 
 const VERSION: u32 = 1;

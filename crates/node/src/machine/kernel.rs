@@ -9,8 +9,8 @@ use rustix::mount::{MountPropagationFlags, mount_bind, mount_change};
 
 use super::disk::Disk;
 use super::gate::{Gate, Permit};
-use super::journal::{Entry, Journal};
-use super::{command, inotify};
+use super::journal::Journal;
+use super::{command, inotify, sysctl};
 
 const CAP_SYS_RESOURCE: u32 = 24;
 
@@ -53,7 +53,7 @@ pub fn prepare_kubelet() -> Result<()> {
         mount_change("/", MountPropagationFlags::SHARED | MountPropagationFlags::REC).context("cannot share mounts")?;
         KUBELET_SYSCTLS.iter().try_for_each(|(name, value)| stand_in(name, value))?;
     } else {
-        KUBELET_SYSCTLS.iter().try_for_each(|(name, value)| set(&mut disk.journal, name, value))?;
+        KUBELET_SYSCTLS.iter().try_for_each(|(name, value)| sysctl::set_journaled(&mut disk.journal, name, value))?;
         for limit in inotify::too_low(&disk)? {
             limit.raise(permit, &mut disk.journal)?;
         }
@@ -67,22 +67,8 @@ pub fn allow_forwarding(permit: Permit, journal: &mut Journal) -> Result<()> {
         // The error is ignored, because the modules may be built in. One that is really missing fails when it is used.
         let _ = command::run(permit, "modprobe", &["-a", "overlay", "br_netfilter"]);
     }
-    set(journal, "net/ipv4/ip_forward", "1")?;
-    set(journal, "net/bridge/bridge-nf-call-iptables", "1")
-}
-
-/// Sets a sysctl if it exists and differs, and records its original value in the journal.
-pub(super) fn set(journal: &mut Journal, name: &str, wanted: &str) -> Result<()> {
-    let path = Path::new("/proc/sys").join(name);
-    if let Ok(value) = std::fs::read_to_string(&path)
-        && value.trim() != wanted
-    {
-        if !journal.knows(&path) {
-            journal.add(Entry::Sysctl { path: path.clone(), value })?;
-        }
-        fs_err::write(&path, wanted)?;
-    }
-    Ok(())
+    sysctl::set_journaled(journal, "net/ipv4/ip_forward", "1")?;
+    sysctl::set_journaled(journal, "net/bridge/bridge-nf-call-iptables", "1")
 }
 
 /// The directory of the files that are bind-mounted over sysctls in a container.

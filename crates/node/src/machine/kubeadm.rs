@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use keelyard_model::node_files::{Component, paths};
+use keelyard_protocol::files::unless_missing;
 use serde_json::Value;
 
-use super::disk::{entries, unless_missing};
+use super::files::{entries, parse_yaml};
 use super::gate::Permit;
 use super::journal::Journal;
-use super::pods::parse_yaml;
 
 const KUBELET_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
 const KUBECONFIGS: [&str; 6] =

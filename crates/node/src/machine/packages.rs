@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::command;
-use super::disk::entries;
+use super::files::entries;
 use super::gate::Permit;
 
 const APT_OPTIONS: [&str; 7] = [

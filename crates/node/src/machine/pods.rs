@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use keelyard_model::node_files::{Component, StaticPod, paths, units};
-use keelyard_spec::{SourceFile, yaml};
+use keelyard_protocol::files::unless_missing;
 use serde_json::Value;
 
 use super::crash_loop::{ContainerExit, ContainerExits};
-use super::disk::{entries, unless_missing};
+use super::files::{entries, parse_yaml};
 use super::gate::Permit;
 use super::health::Service;
 use super::wait::Wait;
@@ -18,10 +18,6 @@ use super::{error_line, kubeadm, systemd};
 
 /// This many lines reach an error that is followed by the program's usage text or by a stack trace.
 const LINES_SEARCHED: usize = 1000;
-
-pub fn parse_yaml(text: &str) -> Option<Value> {
-    Some(yaml::parse(&SourceFile::new("", text), &yaml::Limits::SPEC).ok()?.first()?.to_json())
-}
 
 /// Combines the fingerprint of a pod's input files with its manifest, whose own fingerprint must be empty.
 pub fn fingerprint(of_inputs: String, manifest: &Value) -> String {

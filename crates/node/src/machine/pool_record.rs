@@ -12,7 +12,8 @@ use keelyard_model::node_files::paths;
 use keelyard_protocol::files::parse_versioned;
 use serde::{Deserialize, Serialize};
 
-use super::disk::{Disk, SECRET};
+use super::disk::Disk;
+use super::files::SECRET;
 use super::gate::Permit;
 use super::packages::{InstalledByPool, PackageManager};
 use super::{modules, sysctl};

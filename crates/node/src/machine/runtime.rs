@@ -10,7 +10,9 @@ pub use keelyard_protocol::CONTAINERD_SOCKET;
 use keelyard_protocol::image_archive;
 
 use super::command;
-use super::gate::Permit;
+use super::disk::Disk;
+use super::files::parse_yaml;
+use super::gate::{Gate, Permit};
 
 const KNOWN_SOCKETS: [&str; 3] =
     [CONTAINERD_SOCKET, "unix:///var/run/crio/crio.sock", "unix:///var/run/cri-dockerd.sock"];
@@ -170,6 +172,22 @@ impl Containerd {
         }
         Ok(())
     }
+}
+
+pub fn recorded_cri_socket(disk: &Disk) -> Result<Option<String>> {
+    let config = disk.text(paths::KUBELET_INSTANCE_CONFIG)?.as_deref().and_then(parse_yaml);
+    Ok(config.and_then(|config| Some(config["containerRuntimeEndpoint"].as_str()?.to_owned())))
+}
+
+/// Returns this node's containerd, or `None` if the node uses another runtime.
+pub fn node_containerd() -> Result<Option<Containerd>> {
+    let recorded = recorded_cri_socket(&Disk::open(Gate::DryRun)?)?;
+    Ok(Containerd::at(recorded.as_deref().unwrap_or(CONTAINERD_SOCKET)))
+}
+
+/// Like [`node_containerd`], but also returns `None` if containerd is not running.
+pub fn running_containerd() -> Result<Option<Containerd>> {
+    Ok(node_containerd()?.filter(Containerd::answers))
 }
 
 #[cfg(test)]

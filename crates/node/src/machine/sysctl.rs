@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::gate::Permit;
+use super::journal::{Entry, Journal};
 
 pub fn file(path: &str) -> PathBuf {
     Path::new("/proc/sys").join(path)
@@ -25,4 +26,18 @@ pub fn write(_: Permit, path: &str, value: &str) -> Result<()> {
     // Without the newline, an empty value would be no write at all.
     let written = opened.and_then(|mut setting| setting.write_all(format!("{value}\n").as_bytes()));
     written.with_context(|| format!("the kernel does not accept `{value}` for {}", file(path).display()))
+}
+
+/// Sets a sysctl if it exists and differs, and records its original value in the journal.
+pub fn set_journaled(journal: &mut Journal, name: &str, wanted: &str) -> Result<()> {
+    let path = Path::new("/proc/sys").join(name);
+    if let Ok(value) = std::fs::read_to_string(&path)
+        && value.trim() != wanted
+    {
+        if !journal.knows(&path) {
+            journal.add(Entry::Sysctl { path: path.clone(), value })?;
+        }
+        fs_err::write(&path, wanted)?;
+    }
+    Ok(())
 }

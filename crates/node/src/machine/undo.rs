@@ -8,17 +8,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use keelyard_engine::write_atomically;
-use keelyard_protocol::files::parse_versioned;
+use keelyard_protocol::files::{parse_versioned, unless_missing};
 use serde::{Deserialize, Serialize};
 
-use super::disk::{Disk, SECRET, unless_missing};
+use super::files::SECRET;
 use super::gate::Permit;
 
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-enum Former {
+pub enum Former {
     Absent,
     File { hex: String, mode: u32 },
     Link { target: String },
@@ -76,27 +76,21 @@ impl UndoLog {
         write_atomically(&self.file, serde_json::to_vec(&self.saved)?, SECRET)
     }
 
-    /// Puts every file back. The log stays until [`Self::close`].
-    pub fn restore(&self, disk: &mut Disk) -> Result<()> {
-        for (path, former) in &self.saved.files {
-            match former {
-                Former::Absent => disk.remove(path)?,
-                Former::File { hex, mode } => disk.put(path, hex::decode(hex)?, *mode)?,
-                Former::Link { target } => disk.link(path, target)?,
-            };
-        }
-        Ok(())
+    /// Returns each changed path, with what was there before the roll.
+    pub fn files(&self) -> &BTreeMap<String, Former> {
+        &self.saved.files
     }
 
-    pub fn close(self, disk: &mut Disk) -> Result<()> {
-        disk.remove_unjournaled(self.file)
+    /// Returns the path of the log's own file.
+    pub fn path(&self) -> &Path {
+        &self.file
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::machine::disk::{PUBLIC, link_target};
+    use crate::machine::disk::Disk;
     use crate::machine::gate::Gate;
 
     #[test]
@@ -121,8 +115,8 @@ mod tests {
         let log = UndoLog::open(path("undo")).unwrap();
         assert_eq!(log.link_targets().collect::<Vec<_>>(), ["store/good"]);
         let mut disk = open_disk();
-        log.restore(&mut disk).unwrap();
-        log.close(&mut disk).unwrap();
+        disk.roll_back(&log).unwrap();
+        disk.close_undo_log(log).unwrap();
         assert_eq!(disk.put(path("config"), "good", SECRET).unwrap(), None);
         assert_eq!(disk.put(path("dropped"), "good", PUBLIC).unwrap(), None);
         assert_eq!(link_target(path("program")).as_deref(), Some("store/good"));

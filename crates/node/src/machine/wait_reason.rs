@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use super::disk::entries;
+use super::files::entries;
 
 pub const FOLDER: &str = "/run/keelyard-node.waits";
 

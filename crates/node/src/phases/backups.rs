@@ -6,17 +6,18 @@ use std::path::Path;
 use anyhow::Result;
 use keelyard_model::node_files::{paths, units};
 
-use super::{Run, unit};
-use crate::machine::disk::SECRET;
+use super::run::Run;
+use super::unit;
+use crate::machine::files::SECRET;
 use crate::services::backup::{CONFIG_VERSION, Config};
-use crate::tasks::members;
+use crate::services::etcd_members;
 
 pub fn schedule(run: &mut Run) -> Result<()> {
     let Some(backups) = &run.setup.backups else { return Ok(()) };
     let config = Config {
         version: CONFIG_VERSION,
         cluster: backups.cluster.clone(),
-        etcd: members::own_access(),
+        etcd: etcd_members::own_access(),
         recipient: backups.recipient.clone(),
         keys_file: Path::new(paths::BACKUP_KEYS).to_owned(),
         to: backups.to.clone(),

@@ -9,8 +9,9 @@ use keelyard_spec::{Source, Version};
 
 use super::containerd_config::{self, REGISTRIES, Wanted};
 use super::containerd_unit::{self, CONFIG, DROP_IN};
-use super::{Run, image_archives, install, join_service, kubelet, proxy, registry_diff, service_roll, unit};
-use crate::machine::disk::{PUBLIC, SECRET};
+use super::run::Run;
+use super::{image_archives, install, join_service, proxy, registry_diff, service_roll, unit};
+use crate::machine::files::{PUBLIC, SECRET};
 use crate::machine::health::Service;
 use crate::machine::journal::Entry;
 use crate::machine::runtime::{self, CONTAINERD_SOCKET, Containerd};
@@ -29,7 +30,7 @@ pub fn socket(run: &Run) -> Result<String> {
     if let RuntimeChoice::Socket(socket) = &run.setup.runtime {
         return Ok(socket.clone());
     }
-    if let Some(recorded) = kubelet::recorded_cri_socket(&run.disk)? {
+    if let Some(recorded) = runtime::recorded_cri_socket(&run.disk)? {
         return Ok(recorded);
     }
     match runtime::listening().as_slice() {

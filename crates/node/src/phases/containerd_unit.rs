@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use keelyard_model::node_files::units;
 
-use super::Run;
-use crate::machine::disk::PUBLIC;
+use super::run::Run;
+use crate::machine::files::PUBLIC;
 use crate::machine::systemd;
 
 pub const CONFIG: &str = "/etc/containerd/config.toml";

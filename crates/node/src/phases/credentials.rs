@@ -7,8 +7,8 @@ use keelyard_model::node_files::paths;
 use keelyard_pki::{Certificate, KeyPair, Kubeconfig, why_replace};
 use keelyard_protocol::{Form, Leaf, Phase};
 
-use super::Run;
-use crate::machine::disk::{PUBLIC, SECRET};
+use super::run::Run;
+use crate::machine::files::{PUBLIC, SECRET};
 
 pub fn write(run: &mut Run, group: Phase) -> Result<()> {
     let setup = run.setup;

@@ -3,13 +3,13 @@
 use anyhow::Result;
 use keelyard_engine::{Action, FieldChange};
 
-use super::Run;
-use crate::tasks::members;
+use super::run::Run;
+use crate::services::etcd_members;
 
 /// The member serves no requests meanwhile, so the change is reported as disruptive.
 pub async fn own_member(run: &mut Run<'_>) -> Result<()> {
     if let Some(permit) = run.permit() {
-        members::defragment(permit).await?;
+        etcd_members::defragment(permit).await?;
     }
     let fields = vec![FieldChange::new("database", "fragmented", "defragmented")];
     run.note_start(Action::Update, "etcd-member", "etcd", fields);

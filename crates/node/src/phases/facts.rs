@@ -8,13 +8,11 @@ use keelyard_model::node_files::{Component, paths, units};
 use keelyard_protocol::{Facts, Mode, Setup};
 use keelyard_spec::{Role, Version};
 
-use super::has_etcd_data;
 use super::static_pods::image_of;
-use crate::machine::disk::link_target;
+use crate::machine::files::{has_etcd_data, link_target, parse_yaml};
 use crate::machine::health::{HealthCheck, Service};
 use crate::machine::{boot, kernel, pods, resolver, systemd};
-use crate::services::storage;
-use crate::tasks::members;
+use crate::services::{etcd_members, storage};
 
 /// A kubelet in a crash loop may answer for a moment after each start.
 const RECENT_CRASH: Duration = Duration::from_secs(3);
@@ -48,7 +46,8 @@ pub async fn is_kubelet_healthy() -> bool {
 }
 
 async fn inspect_control_plane(facts: &mut Facts) {
-    let (checks, health) = tokio::join!(futures::future::join_all(Component::ALL.map(pods::check)), members::health());
+    let (checks, health) =
+        tokio::join!(futures::future::join_all(Component::ALL.map(pods::check)), etcd_members::health());
     facts.etcd = health.ok();
     facts.control_plane_ready = checks.iter().all(Result::is_ok);
     let passes_probe =
@@ -64,7 +63,7 @@ fn has_wanted_kubelet(setup: &Setup) -> bool {
 
 fn api_server_version() -> Option<Version> {
     let manifest = std::fs::read_to_string(Component::ApiServer.manifest_path()).ok()?;
-    version_of(image_of(&pods::parse_yaml(&manifest)?))
+    version_of(image_of(&parse_yaml(&manifest)?))
 }
 
 fn version_of(image: &str) -> Option<Version> {

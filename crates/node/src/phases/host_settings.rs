@@ -7,8 +7,9 @@ use keelyard_engine::Action;
 use keelyard_model::node_files::{network_managers, paths, units};
 use keelyard_spec::Cni;
 
-use super::{Run, unit};
-use crate::machine::disk::PUBLIC;
+use super::run::Run;
+use super::unit;
+use crate::machine::files::PUBLIC;
 use crate::machine::{inotify, kernel, systemd};
 
 const NETWORK_MANAGER: &str = "NetworkManager.service";

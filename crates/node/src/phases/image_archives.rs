@@ -9,7 +9,7 @@ use anyhow::Result;
 use keelyard_engine::{Action, FieldChange};
 use keelyard_protocol::image_archive::ImageArchive;
 
-use super::Run;
+use super::run::Run;
 use crate::machine::runtime::Containerd;
 
 const LABEL: &str = "keelyard.io/archive";

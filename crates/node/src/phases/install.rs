@@ -6,9 +6,8 @@ use anyhow::{Context, Result};
 use keelyard_engine::Action;
 use keelyard_model::node_files::paths;
 
-use super::{Run, containerd, join_service, service_roll};
-use crate::machine::disk::{PUBLIC, entries, link_target};
-use crate::machine::health::Service;
+use super::run::Run;
+use crate::machine::files::PUBLIC;
 use crate::machine::selinux;
 
 const CNI_PLUGINS: [&str; 4] = ["bridge", "host-local", "portmap", "loopback"];
@@ -67,23 +66,4 @@ pub fn link(run: &mut Run, program: &str) -> Result<String> {
     }
     run.note(action, "program", program, Vec::new());
     Ok(path)
-}
-
-pub fn tidy(run: &mut Run) -> Result<()> {
-    let mut linked: Vec<_> = entries(paths::BIN).into_iter().filter_map(link_target).collect();
-    for service in Service::ALL {
-        // An interrupted roll may still roll back to these binaries.
-        linked.extend(service_roll::undo_log(service)?.link_targets());
-    }
-    let offered = join_service::offered_blobs(run);
-    let wanted = run.setup.programs.values().chain(run.setup.archives()).chain(&offered);
-    let wanted: Vec<_> = wanted.map(|blob| paths::stored(blob)).collect();
-    for blob in entries(paths::STORE) {
-        let blob = blob.to_string_lossy().into_owned();
-        // Uploaded blobs are not part of the cluster's settings, so a plan does not show their removal.
-        if !linked.contains(&blob) && !wanted.contains(&blob) {
-            run.disk.remove_unjournaled(blob)?;
-        }
-    }
-    containerd::remove_former_images(run)
 }

@@ -8,10 +8,11 @@ use anyhow::Result;
 use keelyard_engine::Action;
 use keelyard_model::node_files::{paths, units};
 use keelyard_model::ports;
+use keelyard_protocol::join::{Config, FORMAT_VERSION, Offer};
 
-use super::{Run, proxy, unit};
-use crate::join::{Config, FORMAT_VERSION, Offer};
-use crate::machine::disk::SECRET;
+use super::run::Run;
+use super::{proxy, unit};
+use crate::machine::files::SECRET;
 
 pub fn serve(run: &mut Run) -> Result<()> {
     let setup = run.setup;

@@ -8,11 +8,11 @@ use keelyard_protocol::RuntimeChoice;
 use keelyard_spec::yaml;
 use serde_json::{Value, json};
 
-use super::{Run, containerd, install, proxy, service_roll, unit, unit_diff};
-use crate::machine::disk::{Disk, PUBLIC, SECRET};
+use super::run::Run;
+use super::{containerd, install, proxy, service_roll, unit, unit_diff};
+use crate::machine::files::{PUBLIC, SECRET, parse_yaml};
 use crate::machine::health::Service;
 use crate::machine::journal::Entry;
-use crate::machine::pods::parse_yaml;
 use crate::machine::{resolver, runtime, systemd};
 
 /// Folders that kubelet and the pods of the control plane create when they are missing.
@@ -104,11 +104,6 @@ pub fn record_cri_socket(run: &mut Run) -> Result<()> {
     let config =
         json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": kind, "containerRuntimeEndpoint": socket});
     put_settings(run, paths::KUBELET_INSTANCE_CONFIG, &config, PUBLIC)
-}
-
-pub fn recorded_cri_socket(disk: &Disk) -> Result<Option<String>> {
-    let config = disk.text(paths::KUBELET_INSTANCE_CONFIG)?.as_deref().and_then(parse_yaml);
-    Ok(config.and_then(|config| Some(config["containerRuntimeEndpoint"].as_str()?.to_owned())))
 }
 
 fn put_settings(run: &mut Run, path: &str, settings: &Value, mode: u32) -> Result<()> {

@@ -7,8 +7,9 @@ use keelyard_model::node_files::{self, paths, units};
 use keelyard_protocol::{Setup, etcd};
 use keelyard_spec::Role;
 
-use super::{Run, unit};
-use crate::machine::disk::SECRET;
+use super::run::Run;
+use super::unit;
+use crate::machine::files::SECRET;
 use crate::services::maintenance::{Config, FORMAT_VERSION};
 
 pub fn install(run: &mut Run) -> Result<()> {

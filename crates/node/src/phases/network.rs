@@ -8,8 +8,9 @@ use keelyard_model::node_files::{metadata, paths, units};
 use keelyard_model::{firewall, ports};
 use keelyard_spec::Role;
 
-use super::{Run, host_settings, unit};
-use crate::machine::disk::{PUBLIC, entries};
+use super::run::Run;
+use super::{host_settings, unit};
+use crate::machine::files::{PUBLIC, entries};
 use crate::machine::{network, systemd};
 use crate::services::{api_proxy, api_vip, pod_network};
 
@@ -134,7 +135,7 @@ pub async fn pod_network(run: &mut Run<'_>) -> Result<()> {
     if let Some(permit) = run.permit() {
         let node = &run.setup.node;
         let own = pod_network::Peer { address: node.address, pod_cidr: node.pod_range };
-        network::prepare_pod_network(permit, &mut run.disk.journal, own, &network, enforces_policies).await?;
+        pod_network::set_up_node(permit, &mut run.disk.journal, own, &network, enforces_policies).await?;
     }
     run.note(Some(Action::Create), "pod-network", pod_network::DEVICE, Vec::new());
     Ok(())

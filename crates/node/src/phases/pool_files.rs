@@ -9,7 +9,7 @@ use keelyard_engine::{Action, FieldChange};
 use keelyard_protocol::PoolFile;
 use keelyard_spec::FileMode;
 
-use super::Run;
+use super::run::Run;
 use crate::machine::pool_record::{Owner, PoolRecord};
 
 pub fn converge(run: &mut Run) -> Result<()> {

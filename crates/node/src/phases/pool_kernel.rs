@@ -10,8 +10,9 @@ use keelyard_model::node_files::paths;
 use keelyard_spec::{KUBELET_SYSCTLS, NETWORK_SYSCTLS, is_namespaced_sysctl, sysctl_path};
 use serde_json::Value;
 
-use super::{Run, changed_lines, host_settings};
-use crate::machine::disk::PUBLIC;
+use super::host_settings;
+use super::run::{Run, changed_lines};
+use crate::machine::files::PUBLIC;
 use crate::machine::gate::Permit;
 use crate::machine::journal::Entry;
 use crate::machine::pool_record::{PoolRecord, SysctlRecord};

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, bail};
 use keelyard_engine::Action;
 
-use super::{Run, proxy};
+use super::proxy;
+use super::run::Run;
 use crate::machine::gate::Permit;
 use crate::machine::packages::{Inventory, PackageManager};
 use crate::machine::pool_record::PoolRecord;

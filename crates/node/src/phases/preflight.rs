@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use keelyard_model::node_files::metadata;
 use keelyard_spec::Cni;
 
-use super::Run;
+use super::run::Run;
 use crate::machine::{is_installed, runtime};
 
 const CONTROLLERS: [&str; 4] = ["cpu", "cpuset", "memory", "pids"];

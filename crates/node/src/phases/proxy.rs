@@ -8,8 +8,8 @@ use keelyard_model::ProxyEnvironment;
 use keelyard_model::node_files::paths;
 use serde_json::Value;
 
-use super::Run;
-use crate::machine::disk::{PUBLIC, SECRET};
+use super::run::Run;
+use crate::machine::files::{PUBLIC, SECRET};
 use crate::machine::systemd;
 
 pub fn environment(run: &Run) -> Option<ProxyEnvironment> {

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use keelyard_model::node_files::paths;
 use keelyard_protocol::Mode;
 
-use super::{Run, unit};
+use super::run::Run;
+use super::unit;
 use crate::machine::health::Service;
 use crate::machine::runtime::{CONTAINERD_SOCKET, Containerd};
 use crate::machine::undo::UndoLog;
@@ -31,7 +32,7 @@ pub async fn converge(run: &mut Run<'_>, service: Service, write_files: WriteFil
     let Mode::Roll { within } = run.mode else {
         let inputs = write_files(run)?;
         unit::start_if_needed(run, service.unit(), &inputs, was_interrupted)?;
-        return log.close(&mut run.disk);
+        return run.disk.close_undo_log(log);
     };
 
     // A service that has never run has no previous files to roll back to.
@@ -45,8 +46,8 @@ pub async fn converge(run: &mut Run<'_>, service: Service, write_files: WriteFil
         Ok(inputs) => inputs,
         Err(error) if was_interrupted => return Err(error),
         Err(error) => {
-            log.restore(&mut run.disk)?;
-            log.close(&mut run.disk)?;
+            run.disk.roll_back(&log)?;
+            run.disk.close_undo_log(log)?;
             return Err(error);
         }
     };
@@ -55,7 +56,7 @@ pub async fn converge(run: &mut Run<'_>, service: Service, write_files: WriteFil
         Ok(()) => {}
         Err(error) if log.is_empty() => return Err(error),
         Err(error) => {
-            log.restore(&mut run.disk)?;
+            run.disk.roll_back(&log)?;
             let name = service.name();
             let result = match start_and_await(run, service, &inputs, true, within).await {
                 Ok(()) => format!("{name} was rolled back to its previous settings, and is healthy."),
@@ -64,7 +65,7 @@ pub async fn converge(run: &mut Run<'_>, service: Service, write_files: WriteFil
             run.outcome.rolled_back = Some(format!("{error:#}\n{result}"));
         }
     }
-    log.close(&mut run.disk)
+    run.disk.close_undo_log(log)
 }
 
 async fn start_and_await(

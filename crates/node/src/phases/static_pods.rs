@@ -13,11 +13,11 @@ use keelyard_spec::yaml;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Run, proxy, redact_secrets};
-use crate::machine::disk::SECRET;
-use crate::machine::pods::{self, parse_yaml};
-use crate::machine::systemd;
-use crate::tasks::members;
+use super::proxy;
+use super::run::{Run, redact_secrets};
+use crate::machine::files::{SECRET, parse_yaml};
+use crate::machine::{pods, systemd};
+use crate::services::etcd_members;
 
 /// The control plane's files from when it was last ready. The record exists only during a roll, and survives a kill.
 #[derive(Serialize, Deserialize)]
@@ -59,7 +59,7 @@ async fn put_all(run: &mut Run<'_>, wait: Option<Duration>) -> Result<()> {
         let stops_api_server = is_restart && wait.is_some() && run.phases.has(Phase::ApiServer);
         if stops_api_server && let Some(permit) = run.permit() {
             // The API server uses only this member, so its clients must have moved before the member stops.
-            members::stand_down(permit).await?;
+            etcd_members::stand_down(permit).await?;
         }
         run.disk.folder(paths::ETCD_DATA)?;
         run.disk.set_mode(paths::ETCD_DATA, 0o700)?;

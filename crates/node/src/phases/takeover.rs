@@ -4,8 +4,8 @@ use anyhow::Result;
 use keelyard_model::node_files::units;
 use toml_edit::{DocumentMut, Item};
 
-use super::Run;
-use crate::machine::disk::{PUBLIC, entries};
+use super::run::Run;
+use crate::machine::files::{PUBLIC, entries};
 use crate::machine::{kubeadm, systemd};
 
 /// The directories of units, in systemd's order of precedence.

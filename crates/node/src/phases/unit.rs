@@ -4,8 +4,8 @@ use anyhow::Result;
 use keelyard_engine::Action;
 use keelyard_model::node_files::paths;
 
-use super::Run;
-use crate::machine::disk::{PUBLIC, link_target};
+use super::run::Run;
+use crate::machine::files::{PUBLIC, link_target};
 use crate::machine::systemd;
 
 /// Returns the file with the fingerprint that the service was last started with. If a run is killed between writing a

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use keelyard_engine::{FieldChange, diff};
 use serde_json::json;
 
-use super::{changed_lines, redact_secrets};
+use super::run::{changed_lines, redact_secrets};
 
 const COMMAND: &str = "ExecStart=";
 

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use keelyard_model::node_files::paths;
 use keelyard_protocol::request::{self, Handler};
 
-use super::ThisNode;
+use super::this_node::ThisNode;
 use crate::services::backup::{self, Config, Outcome, Stored};
 use crate::services::etcd::Client;
 

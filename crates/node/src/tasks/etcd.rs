@@ -4,13 +4,15 @@ use anyhow::Result;
 use keelyard_protocol::etcd::{EtcdHealth, Freshness, LogPosition};
 use keelyard_protocol::request::{self, Handler};
 
-use super::members::{self, TIMEOUT, client};
-use super::{ThisNode, restore, turn};
+use super::restore;
+use super::this_node::ThisNode;
 use crate::machine::gate::Permit;
+use crate::machine::node_lock;
+use crate::services::etcd_members::{self, TIMEOUT, client};
 
 impl Handler<request::ReadEtcdHealth> for ThisNode {
     async fn handle(&self, _: request::ReadEtcdHealth) -> Result<EtcdHealth> {
-        members::health().await
+        etcd_members::health().await
     }
 }
 
@@ -28,8 +30,8 @@ impl Handler<request::CompactEtcd> for ThisNode {
 
 impl Handler<request::DefragmentEtcd> for ThisNode {
     async fn handle(&self, _: request::DefragmentEtcd) -> Result<()> {
-        let _turn = turn::take()?;
-        members::defragment(Permit::for_task()).await
+        let _lock = node_lock::acquire()?;
+        etcd_members::defragment(Permit::for_task()).await
     }
 }
 
@@ -47,14 +49,14 @@ impl Handler<request::ReadEtcdLog> for ThisNode {
 
 impl Handler<request::StopControlPlane> for ThisNode {
     async fn handle(&self, _: request::StopControlPlane) -> Result<()> {
-        let _turn = turn::take()?;
+        let _lock = node_lock::acquire()?;
         restore::stop_control_plane(Permit::for_task()).await
     }
 }
 
 impl Handler<request::ForceNewEtcdCluster> for ThisNode {
     async fn handle(&self, request: request::ForceNewEtcdCluster) -> Result<()> {
-        let _turn = turn::take()?;
+        let _lock = node_lock::acquire()?;
         restore::force_new_cluster(Permit::for_task(), &request.0.name).await
     }
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::Result;
 use keelyard_protocol::request::{self, Handler};
 
-use super::{ThisNode, turn};
+use super::this_node::ThisNode;
 use crate::machine::gate::Permit;
 use crate::machine::health::{HealthCheck, Service};
-use crate::machine::{systemd, wait};
+use crate::machine::{node_lock, systemd, wait};
 
 impl Handler<request::AwaitKubelet> for ThisNode {
     async fn handle(&self, request: request::AwaitKubelet) -> Result<()> {
@@ -19,7 +19,7 @@ impl Handler<request::AwaitKubelet> for ThisNode {
 impl Handler<request::RestartKubelet> for ThisNode {
     /// Restarts containerd and then kubelet, but only a service that fails its health check.
     async fn handle(&self, _: request::RestartKubelet) -> Result<()> {
-        let _turn = turn::take()?;
+        let _lock = node_lock::acquire()?;
         let health = HealthCheck::of(Service::Kubelet);
         for service in Service::ALL {
             if health.run().await.is_err_and(|down| down.service == Some(service)) {

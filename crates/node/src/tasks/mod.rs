@@ -3,14 +3,13 @@
 pub mod backup;
 mod etcd;
 mod kubelet;
-pub(crate) mod members;
 mod reboot;
-pub(crate) mod report;
+mod report;
 mod reset;
 mod reset_network;
 mod restore;
 mod shutdown;
-pub(crate) mod turn;
+mod this_node;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -20,27 +19,24 @@ use keelyard_model::node_files::{EtcdStart, paths, units};
 use keelyard_protocol::etcd::Membership;
 use keelyard_protocol::request::{self, Handler, Request};
 use keelyard_protocol::{Outcome, Report};
-pub use reset::reset;
 use serde_json::Value;
 
-use crate::machine::disk::Disk;
-use crate::machine::gate::{Gate, Permit};
-use crate::machine::runtime::{CONTAINERD_SOCKET, Containerd};
-use crate::machine::{pods, systemd, wait, wait_reason};
-use crate::phases::{self, recorded_cri_socket};
-use crate::services::{maintenance, probe};
+pub use self::reset::reset;
+use self::this_node::ThisNode;
+use crate::machine::gate::Permit;
+use crate::machine::runtime::node_containerd;
+use crate::machine::{node_lock, pods, systemd, wait, wait_reason};
+use crate::phases;
+use crate::services::{etcd_members, maintenance, probe};
 
 pub async fn answer(request: Request) -> Result<Value> {
     request.dispatch(&ThisNode).await
 }
 
-/// The handler of all requests. Those that change the node take the node lock, so that only one runs at a time.
-struct ThisNode;
-
 impl Handler<request::Converge> for ThisNode {
     async fn handle(&self, request: request::Converge) -> Result<Outcome> {
         // An inspection also takes the lock, because what it observes in the middle of a roll is stale a moment later.
-        let _turn = turn::take()?;
+        let _lock = node_lock::acquire()?;
         phases::converge(request).await
     }
 }
@@ -67,45 +63,45 @@ impl Handler<request::CurrentWait> for ThisNode {
 
 impl Handler<request::Members> for ThisNode {
     async fn handle(&self, _: request::Members) -> Result<Membership> {
-        members::list().await
+        etcd_members::list().await
     }
 }
 
 impl Handler<request::AddMember> for ThisNode {
     async fn handle(&self, request: request::AddMember) -> Result<EtcdStart> {
-        members::add(Permit::for_task(), &request.name, request.address).await
+        etcd_members::add(Permit::for_task(), &request.name, request.address).await
     }
 }
 
 impl Handler<request::PromoteMember> for ThisNode {
     async fn handle(&self, request: request::PromoteMember) -> Result<()> {
-        members::promote(Permit::for_task(), request.address).await
+        etcd_members::promote(Permit::for_task(), request.address).await
     }
 }
 
 impl Handler<request::RemoveMember> for ThisNode {
     async fn handle(&self, request: request::RemoveMember) -> Result<()> {
-        members::remove(Permit::for_task(), &request.name, request.address).await
+        etcd_members::remove(Permit::for_task(), &request.name, request.address).await
     }
 }
 
 impl Handler<request::StopApiServer> for ThisNode {
     async fn handle(&self, _: request::StopApiServer) -> Result<()> {
-        let _turn = turn::take()?;
-        members::stand_down(Permit::for_task()).await
+        let _lock = node_lock::acquire()?;
+        etcd_members::stand_down(Permit::for_task()).await
     }
 }
 
 impl Handler<request::SetDataAside> for ThisNode {
     async fn handle(&self, _: request::SetDataAside) -> Result<()> {
-        let _turn = turn::take()?;
+        let _lock = node_lock::acquire()?;
         restore::set_data_aside(Permit::for_task()).await
     }
 }
 
 impl Handler<request::RestoreSnapshot> for ThisNode {
     async fn handle(&self, request: request::RestoreSnapshot) -> Result<()> {
-        let _turn = turn::take()?;
+        let _lock = node_lock::acquire()?;
         restore::from_snapshot(Permit::for_task(), &request.0).await
     }
 }
@@ -114,7 +110,7 @@ impl Handler<request::PauseMaintenance> for ThisNode {
     async fn handle(&self, request: request::PauseMaintenance) -> Result<()> {
         maintenance::pause(request.duration)?;
         if request.awaits_current_work {
-            turn::take()?;
+            node_lock::acquire()?;
         }
         Ok(())
     }
@@ -140,7 +136,7 @@ impl Handler<request::Diagnose> for ThisNode {
 
 impl Handler<request::LoadImages> for ThisNode {
     async fn handle(&self, request: request::LoadImages) -> Result<()> {
-        let _turn = turn::take()?;
+        let _lock = node_lock::acquire()?;
         load_images(&request.sha256)
     }
 }
@@ -149,12 +145,6 @@ impl Handler<request::Logs> for ThisNode {
     async fn handle(&self, _: request::Logs) -> Result<String> {
         Ok([units::KUBELET, units::CONTAINERD].map(|unit| systemd::log(unit, 8)).join(""))
     }
-}
-
-/// Returns this node's containerd, or `None` if the node uses another runtime.
-pub fn node_containerd() -> Result<Option<Containerd>> {
-    let recorded = recorded_cri_socket(&Disk::open(Gate::DryRun)?)?;
-    Ok(Containerd::at(recorded.as_deref().unwrap_or(CONTAINERD_SOCKET)))
 }
 
 fn load_images(sha256: &str) -> Result<()> {

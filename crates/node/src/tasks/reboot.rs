@@ -4,12 +4,12 @@ use anyhow::Result;
 use keelyard_model::node_files::{Component, units};
 use keelyard_protocol::request::{self, Handler};
 
-use super::shutdown::running_containerd;
-use super::{ThisNode, turn};
+use super::this_node::ThisNode;
 use crate::machine::containers::{self, Container};
+use crate::machine::files::has_etcd_data;
 use crate::machine::gate::Permit;
-use crate::machine::{boot, command, systemd};
-use crate::phases::has_etcd_data;
+use crate::machine::runtime::running_containerd;
+use crate::machine::{boot, command, node_lock, systemd};
 
 impl Handler<request::ReadBootId> for ThisNode {
     async fn handle(&self, _: request::ReadBootId) -> Result<String> {
@@ -19,7 +19,7 @@ impl Handler<request::ReadBootId> for ThisNode {
 
 impl Handler<request::Reboot> for ThisNode {
     async fn handle(&self, request: request::Reboot) -> Result<()> {
-        let _turn = turn::take()?;
+        let _lock = node_lock::acquire()?;
         if boot::id()? != request.boot_id {
             return Ok(());
         }

@@ -4,50 +4,19 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
-use jiff::Timestamp;
 use keelyard_model::node_files::{Component, paths, units};
 use keelyard_model::user_data::JOIN_UNIT;
-use keelyard_pki::{Certificate, Kubeconfig};
-use keelyard_protocol::{Expiry, Report};
+use keelyard_protocol::Report;
 
-use super::members;
-use crate::machine::disk::entries;
-use crate::machine::gate::Permit;
 use crate::machine::{command, pods, systemd};
-use crate::services::{backup, maintenance, metrics};
+use crate::services::{backup, certificate_expiry, etcd_members, maintenance};
 
 pub fn report() -> Result<Report> {
     Ok(Report {
-        certificates: certificates(),
+        certificates: certificate_expiry::list(),
         backups: backup::Status::read(Path::new(paths::BACKUP_STATUS))?,
         renewal_failure: maintenance::renewal_failure(),
     })
-}
-
-/// Writes the certificates' expiry dates where node-exporter reads them.
-pub fn publish_certificates(_: Permit) {
-    metrics::publish_certificates(Path::new(paths::METRICS), &certificates());
-}
-
-fn certificates() -> Vec<Expiry> {
-    let folders = [paths::PKI, paths::ETCD_PKI, paths::KUBERNETES].into_iter().flat_map(entries);
-    let files = folders.chain([paths::KUBELET_CERT.into(), paths::KUBELET_CLIENT.into(), paths::RENEWAL_CERT.into()]);
-    let expiry = |file: std::path::PathBuf| {
-        let text = std::fs::read_to_string(&file).ok()?;
-        let pem = match file.extension()?.to_str()? {
-            "crt" | "pem" => text,
-            "conf" => Kubeconfig::parse(&text).ok()?.embedded_client()?.cert.clone(),
-            _ => return None,
-        };
-        let certificate = Certificate::from_pem(&pem).ok()?;
-        let short_path = match file.strip_prefix(paths::PKI) {
-            Ok(relative) => relative,
-            Err(_) => Path::new(file.file_name()?),
-        };
-        let name = short_path.to_string_lossy().into_owned();
-        Some(Expiry { name, expires: certificate.not_after, near_its_end: certificate.near_its_end(Timestamp::now()) })
-    };
-    files.filter_map(expiry).collect()
 }
 
 /// Collects logs and state. It includes no configuration file, because those may hold keys.
@@ -82,7 +51,7 @@ pub async fn diagnose() -> BTreeMap<String, String> {
             };
             health += &format!("{}: {status}\n", component.name());
         }
-        let membership = match members::list().await {
+        let membership = match etcd_members::list().await {
             Ok(list) => format!("{list:#?}"),
             Err(error) => format!("{error:#}"),
         };

@@ -4,16 +4,17 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use keelyard_model::node_files::{paths, units};
+use keelyard_protocol::files::unless_missing;
 use rustix::mount::{UnmountFlags, unmount};
 
-use super::{reset_network, turn};
-use crate::machine::disk::{Disk, entries, unless_missing};
+use super::reset_network;
+use crate::machine::disk::Disk;
+use crate::machine::files::entries;
 use crate::machine::gate::{Gate, Permit};
 use crate::machine::journal::{Entry, Journal};
 use crate::machine::kernel::STAND_INS;
-use crate::machine::runtime::{self, CONTAINERD_SOCKET, Containerd};
-use crate::machine::{command, kubeadm, pool_record, systemd, wait_reason};
-use crate::phases::recorded_cri_socket;
+use crate::machine::runtime::{self, CONTAINERD_SOCKET, Containerd, recorded_cri_socket};
+use crate::machine::{command, kubeadm, node_lock, pool_record, systemd, wait_reason};
 
 /// keelyard's units, in the order in which they are stopped.
 const UNITS_TO_STOP: [&str; 8] = [
@@ -39,7 +40,7 @@ pub async fn reset(cluster: Option<&str>) -> Result<()> {
     {
         ensure!(owner.trim() == cluster, "this machine belongs to another cluster, whose id is {}", owner.trim());
     }
-    let _turn = turn::seize()?;
+    let _lock = node_lock::acquire_by_force()?;
     let permit = Permit::for_task();
     let disk = Disk::open(Gate::Open)?;
     let socket = recorded_cri_socket(&disk)?.unwrap_or_else(|| CONTAINERD_SOCKET.to_owned());
@@ -108,7 +109,7 @@ pub async fn reset(cluster: Option<&str>) -> Result<()> {
     for folder in [STAND_INS, wait_reason::FOLDER, paths::NODE_STATE, paths::INSTALL] {
         unless_missing(fs_err::remove_dir_all(folder))?;
     }
-    Ok(fs_err::remove_file(turn::FILE)?)
+    Ok(fs_err::remove_file(node_lock::FILE)?)
 }
 
 /// A takeover that failed has put kubeadm's files back, and the node's pods and data must then stay.

@@ -7,7 +7,7 @@ use anyhow::Result;
 use keelyard_model::firewall;
 use keelyard_model::node_files::{metadata, paths, units};
 
-use crate::machine::disk::entries;
+use crate::machine::files::entries;
 use crate::machine::gate::Permit;
 use crate::machine::journal::Journal;
 use crate::machine::{command, systemd};

@@ -7,13 +7,13 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use keelyard_engine::write_atomically;
 use keelyard_model::node_files::{Component, NodeSettings, etcd_restore, paths, units};
+use keelyard_protocol::files::unless_missing;
 use keelyard_spec::release::{BUSYBOX_IMAGE, TOOLBOX_IMAGE};
 use keelyard_spec::yaml;
 
-use crate::machine::disk::{SECRET, unless_missing};
+use crate::machine::files::{SECRET, has_etcd_data};
 use crate::machine::gate::Permit;
 use crate::machine::{command, pods, runtime, systemd, wait};
-use crate::phases::has_etcd_data;
 use crate::services::etcd::Wal;
 
 pub async fn stop_control_plane(permit: Permit) -> Result<()> {

@@ -4,15 +4,15 @@ use anyhow::Result;
 use keelyard_model::node_files::{Component, units};
 use keelyard_protocol::request::{self, Handler};
 
-use super::{ThisNode, turn};
+use super::this_node::ThisNode;
 use crate::machine::containers::{self, Container};
 use crate::machine::gate::Permit;
 use crate::machine::runtime::running_containerd;
-use crate::machine::systemd;
+use crate::machine::{node_lock, systemd};
 
 impl Handler<request::StopWorkloads> for ThisNode {
     async fn handle(&self, _: request::StopWorkloads) -> Result<()> {
-        let _turn = turn::take()?;
+        let _lock = node_lock::acquire()?;
         let permit = Permit::for_task();
         // kubelet would start each container again.
         if systemd::is_wanted_running(units::KUBELET) {
@@ -31,7 +31,7 @@ impl Handler<request::StopWorkloads> for ThisNode {
 
 impl Handler<request::StopSystemPods> for ThisNode {
     async fn handle(&self, _: request::StopSystemPods) -> Result<()> {
-        let _turn = turn::take()?;
+        let _lock = node_lock::acquire()?;
         let permit = Permit::for_task();
         let Some(containerd) = running_containerd()? else { return Ok(()) };
         let system_containers = containers::running(&containerd)?.into_iter().filter(serves_workloads);
@@ -42,11 +42,6 @@ impl Handler<request::StopSystemPods> for ThisNode {
         containers::stop(permit, &containerd, &etcd);
         Ok(())
     }
-}
-
-/// Like [`node_containerd`], but also returns `None` if containerd is not running.
-pub fn running_containerd() -> Result<Option<Containerd>> {
-    Ok(node_containerd()?.filter(Containerd::answers))
 }
 
 /// Returns whether other pods may need this container while they terminate.

@@ -14,7 +14,8 @@ use reqwest::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 
 use super::aws_responses::{DescribeInstancesResponse, InstanceDescription, StsResponse};
-use super::{Environment, Group, Member, Proof, is_label};
+use super::identity::{Group, Member, Proof, is_label};
+use crate::cloud::Environment;
 use crate::cloud::aws::{Instance, configured_endpoint, domain};
 use crate::cloud::web::send;
 use crate::join::{Denial, require};

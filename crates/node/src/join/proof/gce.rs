@@ -15,8 +15,9 @@ use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::web::{Answer, Web, send};
-use super::{Environment, Group, Member, Proof, is_label};
+use super::identity::{Group, Member, Proof, is_label};
+use crate::cloud::Environment;
+use crate::cloud::web::{Answer, Web, send};
 use crate::join::{Denial, require};
 
 const ISSUER: &str = "https://accounts.google.com";

@@ -3,47 +3,14 @@
 mod aws;
 mod aws_responses;
 mod gce;
-
-use std::net::Ipv4Addr;
+mod identity;
 
 use anyhow::Result;
-use async_trait::async_trait;
 
 pub use self::gce::{Gce, GceEndpoints};
-use super::{Cloud, Denial};
+pub use self::identity::{Group, Member, Proof};
+use super::Cloud;
 pub use crate::cloud::Environment;
-use crate::cloud::web;
-
-#[async_trait]
-pub trait Proof: Send + Sync {
-    /// Runs on a worker, and returns the name that its Node must have.
-    async fn own_name(&self) -> Result<String>;
-
-    /// Runs on a worker, and returns a proof that this instance sent the claim that `binding` identifies.
-    async fn make(&self, binding: &str) -> Result<String>;
-
-    /// Runs on the control plane, and returns the instance that created the proof, if it is in the group. `proof` is
-    /// untrusted input.
-    async fn verify(&self, proof: &str, binding: &str, group: Group<'_>) -> Result<Member, Denial>;
-}
-
-#[derive(Clone, Copy)]
-pub struct Group<'a> {
-    pub cluster_id: &'a str,
-    pub pool: &'a str,
-    pub name: &'a str,
-    /// On GCE, the groups for the pool's other machine types.
-    pub extra_names: &'a [String],
-}
-
-/// An authenticated instance, as its cloud describes it.
-pub struct Member {
-    /// The cloud never reuses an instance's ID, although it may reuse its name.
-    pub id: String,
-    pub name: String,
-    pub address: Ipv4Addr,
-    pub provider_id: String,
-}
 
 pub fn of(cloud: &Cloud, environment: &Environment) -> Result<Box<dyn Proof>> {
     Ok(match cloud {
@@ -54,9 +21,4 @@ pub fn of(cloud: &Cloud, environment: &Environment) -> Result<Box<dyn Proof>> {
             Box::new(Gce::new(project, GceEndpoints::new(*metadata_address, environment))?)
         }
     })
-}
-
-/// Returns whether the text is safe as a Node's name and as a segment of a URL's path.
-fn is_label(text: &str) -> bool {
-    (1..=63).contains(&text.len()) && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }

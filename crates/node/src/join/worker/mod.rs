@@ -10,16 +10,16 @@ use keelyard_engine::write_atomically;
 use keelyard_model::node_files::paths;
 use keelyard_model::user_data::JOINED;
 use keelyard_pki::{KeyPair, SigningRequest};
+use keelyard_protocol::files::unless_missing;
 use keelyard_protocol::identity::{self, Identity};
 use keelyard_protocol::{Converge, Leaf, Mode, Phase, Selection, Setup, renewal};
 
 pub use self::client::Client;
 use super::proof::{self, Environment};
 use super::{Application, Claim, Grant};
-use crate::machine::disk::{PUBLIC, SECRET, unless_missing};
-use crate::machine::kernel;
+use crate::machine::files::{PUBLIC, SECRET};
+use crate::machine::{kernel, node_lock};
 use crate::phases;
-use crate::tasks::turn;
 
 const CLIENT_KEY: &str = "client.key";
 const SERVING_KEY: &str = "serving.key";
@@ -29,7 +29,7 @@ const PROGRAM: &str = "keelyard-node";
 /// Joins the cluster. `folder` is the loader's working directory, which only root can read.
 pub async fn run(client: Client, folder: &Path) -> Result<()> {
     // A keelyard command that finds the new Node and logs in must wait until the node is set up.
-    let _turn = turn::take()?;
+    let _lock = node_lock::acquire()?;
     // The phases write this file last. It exists if keelyard has finished an earlier attempt over SSH.
     if !Path::new(paths::KUBELET_INSTANCE_CONFIG).exists() {
         let worker = Worker { client, folder: folder.to_owned(), environment: Environment::of_this_process() };

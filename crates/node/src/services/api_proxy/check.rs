@@ -13,8 +13,8 @@ use rustix::io::Errno;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use super::Shared;
 use super::backend::{Backend, Health};
+use super::state::Shared;
 
 /// Every API server's certificate holds this name, whatever its address.
 const SERVER_NAME: &str = "kubernetes";

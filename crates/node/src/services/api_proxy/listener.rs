@@ -11,9 +11,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::Shared;
-use super::backend::{Backend, Health};
+use super::backend::Backend;
 use super::check::is_our_shortage;
+use super::state::{Route, Shared};
 
 /// How long a connection waits for a ready backend. Kubernetes' clients give a TLS handshake ten seconds.
 const HOLD: Duration = Duration::from_secs(8);
@@ -25,52 +25,6 @@ const RETRY: Duration = Duration::from_millis(100);
 /// A fatal TLS alert, "internal error". Kubernetes' clients give up on it at once, while after a close or a reset they
 /// try again for ten seconds.
 const REFUSAL: [u8; 7] = [21, 3, 3, 0, 2, 2, 80];
-
-/// The backends of one listener.
-#[derive(Clone, Default)]
-pub struct Route {
-    pub backends: Vec<Arc<Backend>>,
-    pub preferred: Option<SocketAddr>,
-}
-
-impl Route {
-    pub fn includes(&self, address: SocketAddr) -> bool {
-        self.backends.iter().any(|backend| backend.address == address)
-    }
-
-    pub fn has_ready(&self) -> bool {
-        self.backends.iter().any(|backend| backend.health() == Health::Ready)
-    }
-
-    /// Returns when connections stop being held, or `None` for no limit.
-    ///
-    /// While a kubelet waits for a response about a mirror pod, it starts and stops no static pod. So on a
-    /// control-plane node, holding connections would prolong the outage. On a worker it does no harm.
-    fn holds_until(&self) -> Option<Instant> {
-        let is_own_outage = self.preferred.is_some() && !self.has_ready();
-        if !is_own_outage {
-            return None;
-        }
-        self.backends.iter().map(|backend| backend.awaited_until()).max()
-    }
-
-    /// Returns the backends to try, best first. `turn` spreads connections among those of equal health.
-    fn candidates(&self, turn: usize, settle_for_any: bool) -> Vec<Arc<Backend>> {
-        let mut order = vec![Health::Ready, Health::Slow];
-        if settle_for_any {
-            order.extend([Health::NotReady, Health::Silent]);
-        }
-        let mut candidates = Vec::new();
-        for health in order {
-            let mut equals: Vec<_> = self.backends.iter().filter(|backend| backend.health() == health).collect();
-            let first = turn.checked_rem(equals.len()).unwrap_or(0);
-            equals.rotate_left(first);
-            equals.sort_by_key(|backend| Some(backend.address) != self.preferred);
-            candidates.extend(equals.into_iter().cloned());
-        }
-        candidates
-    }
-}
 
 pub async fn serve(socket: TcpListener, address: SocketAddr, shared: Arc<Shared>) {
     // A kubelet opens one connection, so nodes must not all start with the same backend.

@@ -4,11 +4,12 @@ mod backend;
 mod check;
 mod config;
 mod listener;
+mod state;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::path::Path;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -18,12 +19,11 @@ use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep};
 
-use backend::Backend;
-pub(super) use check::Readiness;
-pub use config::{CONFIG_VERSION, Config, Listener};
-use listener::Route;
-
-use crate::phases::has_etcd_data;
+use self::backend::Backend;
+pub(super) use self::check::Readiness;
+pub use self::config::{CONFIG_VERSION, Config, Listener};
+use self::state::{Route, Shared};
+use crate::machine::files::has_etcd_data;
 
 const RELOAD_EVERY: Duration = Duration::from_millis(500);
 
@@ -50,31 +50,6 @@ pub async fn run(config_file: &Path) -> Result<()> {
             Some(_) => {}
         }
         last_error = latest;
-    }
-}
-
-/// The state that the health checks, the listeners and the connections share.
-struct Shared {
-    started: Instant,
-    ca_file: watch::Sender<PathBuf>,
-    routes: watch::Sender<BTreeMap<SocketAddr, Route>>,
-    /// Signalled whenever a route or the health of a backend changes.
-    changed: watch::Sender<()>,
-    /// How many connections wait for a backend.
-    held: AtomicUsize,
-}
-
-impl Shared {
-    /// Returns the time between two checks of `backend`. It is shorter while clients may be waiting for it.
-    fn check_interval(&self, backend: SocketAddr) -> Duration {
-        let awaited = self.routes.borrow().values().any(|route| route.includes(backend) && !route.has_ready());
-        let is_starting = self.started.elapsed() < Duration::from_secs(60);
-        let has_held_connections = self.held.load(Ordering::Relaxed) > 0;
-        if awaited && (is_starting || has_held_connections) {
-            Duration::from_millis(100)
-        } else {
-            Duration::from_millis(500)
-        }
     }
 }
 

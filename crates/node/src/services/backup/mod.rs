@@ -3,37 +3,14 @@
 //! Nodes hold only the public key. They can make a backup and check that it is whole, but cannot read one.
 
 mod bucket;
+mod environment;
 mod s3_region;
 mod schedule;
 mod store;
-
-use std::io::Write;
-
-use anyhow::{Context, Result};
-use jiff::Timestamp;
+mod writer;
 
 pub use keelyard_protocol::backup::{Cluster, Identity, Status, Stored, open};
-use keelyard_protocol::backup::{Metadata, Recipient, archive};
-pub use schedule::{CONFIG_VERSION, Config, Outcome, run_now, run_scheduled};
-pub use store::{Store, fetch};
 
-use super::etcd;
-
-/// Streams a backup of the client's first endpoint to `out`. `keys` is stored as it is, and opening the backup returns
-/// it.
-///
-/// After a failure `out` holds a truncated backup, which fails verification.
-pub async fn write_backup(
-    etcd: &etcd::Client,
-    cluster: &Cluster,
-    keys: &[u8],
-    recipient: &Recipient,
-    out: impl Write,
-) -> Result<Metadata> {
-    let etcd::Status { version, revision, .. } = etcd.status(etcd.endpoint()).await?;
-    let metadata = Metadata { cluster: cluster.clone(), created: Timestamp::now(), etcd_version: version, revision };
-    let mut writer = archive::begin(&metadata, keys, recipient, out).context("cannot write the backup")?;
-    etcd.snapshot(etcd.endpoint(), &mut writer).await?;
-    archive::finish(writer).context("cannot write the backup")?;
-    Ok(metadata)
-}
+pub use self::schedule::{CONFIG_VERSION, Config, Outcome, run_now, run_scheduled};
+pub use self::store::{Store, fetch};
+pub use self::writer::write_backup;

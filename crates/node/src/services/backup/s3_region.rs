@@ -9,7 +9,7 @@ use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::client::{HttpConnector, HttpRequest, HttpRequestBody, ReqwestConnector};
 use reqwest::Method;
 
-use super::bucket::options;
+use super::environment::options;
 use crate::cloud::aws::domain;
 
 const FIRST_REGION: &str = "us-east-1";

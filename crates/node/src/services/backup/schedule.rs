@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use keelyard_protocol::backup::{Cluster, Failure, Recipient, Status, Stored};
 use keelyard_protocol::files::{folder_of, parse_versioned, write_if_changed};
 use serde::{Deserialize, Serialize};
 
-use super::Store;
-use super::write_backup;
+use super::store::Store;
+use super::writer::write_backup;
 use crate::services::etcd;
-use keelyard_protocol::backup::{Cluster, Failure, Recipient, Status, Stored};
 
 /// The newest format of [`Config`].
 pub const CONFIG_VERSION: u32 = 1;

@@ -4,15 +4,18 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use reqwest::{Certificate, Identity, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tokio::time::{Instant, sleep, timeout_at};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// A little over the time after which etcd gives up on a request itself.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
+/// etcd refuses membership changes for some seconds after a member connects, and gives no sign when that ends.
+const RETRY_EVERY: Duration = Duration::from_millis(50);
 
 /// gRPC's codes for cancelled, deadline exceeded and unavailable.
 const PASSING_CODES: [i32; 3] = [1, 4, 14];
@@ -165,4 +168,23 @@ pub fn unanswered(endpoint: &str, error: reqwest::Error) -> anyhow::Error {
         return anyhow!("{endpoint:?} is not an etcd endpoint like https://127.0.0.1:2379");
     }
     NotYet(format!("etcd at {endpoint} does not answer: {}", anyhow::Error::from(error).root_cause())).into()
+}
+
+/// Repeats `attempt` while it fails with a transient error, until the timeout.
+pub async fn retry<T, F: Future<Output = Result<T>>>(
+    goal: &str,
+    deadline: Duration,
+    attempt: impl Fn() -> F,
+) -> Result<T> {
+    let expires_at = Instant::now() + deadline;
+    let mut last_seen = "no answer".to_owned();
+    while Instant::now() < expires_at {
+        match timeout_at(expires_at, attempt()).await {
+            Ok(Err(error)) if error.is::<NotYet>() => last_seen = error.to_string(),
+            Ok(outcome) => return outcome.with_context(|| format!("cannot {goal}")),
+            Err(_) => break,
+        }
+        sleep(RETRY_EVERY).await;
+    }
+    bail!("cannot {goal} within {deadline:?}; last seen: {last_seen}")
 }

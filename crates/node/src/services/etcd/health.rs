@@ -9,7 +9,7 @@ use keelyard_protocol::etcd::{EtcdHealth, Freshness, Member, MemberId, Membershi
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
-use super::Client;
+use super::gateway::Client;
 use super::types::Answer;
 
 /// The time for a health check. It allows for an election, which takes one or two seconds.

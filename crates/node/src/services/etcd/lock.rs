@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::{Client, retry};
+use super::gateway::{Client, retry};
 
 /// The key is outside `/registry`, which belongs to the API server.
 const KEY: &str = "/keelyard/maintenance-lock";

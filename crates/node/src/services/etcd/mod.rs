@@ -11,20 +11,16 @@ mod wal;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+pub use keelyard_protocol::etcd::{Change, Member, MemberId, quorum};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
-use tokio::time::{Instant, sleep, timeout_at};
 
-use gateway::NotYet;
-pub use gateway::{Access, Client};
-pub use keelyard_protocol::etcd::{Change, Member, MemberId, quorum};
-pub use lock::{Lock, LockAttempt};
-pub use types::{Joined, Status};
-pub use wal::{NewCluster, Wal};
-
-/// etcd refuses membership changes for some seconds after a member connects, and gives no sign when that ends.
-const RETRY_EVERY: Duration = Duration::from_millis(50);
+pub use self::gateway::{Access, Client};
+use self::gateway::{NotYet, retry};
+pub use self::lock::{Lock, LockAttempt};
+pub use self::types::{Joined, Status};
+pub use self::wal::{NewCluster, Wal};
 
 #[derive(Deserialize)]
 struct Members {
@@ -104,23 +100,4 @@ impl Client {
     pub async fn status(&self, endpoint: &str) -> Result<Status> {
         self.call(endpoint, "maintenance/status", &json!({})).await
     }
-}
-
-/// Repeats `attempt` while it fails with a transient error, until the timeout.
-pub async fn retry<T, F: Future<Output = Result<T>>>(
-    goal: &str,
-    deadline: Duration,
-    attempt: impl Fn() -> F,
-) -> Result<T> {
-    let expires_at = Instant::now() + deadline;
-    let mut last_seen = "no answer".to_owned();
-    while Instant::now() < expires_at {
-        match timeout_at(expires_at, attempt()).await {
-            Ok(Err(error)) if error.is::<NotYet>() => last_seen = error.to_string(),
-            Ok(outcome) => return outcome.with_context(|| format!("cannot {goal}")),
-            Err(_) => break,
-        }
-        sleep(RETRY_EVERY).await;
-    }
-    bail!("cannot {goal} within {deadline:?}; last seen: {last_seen}")
 }

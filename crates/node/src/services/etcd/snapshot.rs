@@ -9,8 +9,7 @@ use keelyard_protocol::checksum::TrailingChecksum;
 use serde::Deserialize;
 use tokio::time::timeout;
 
-use super::Client;
-use super::gateway::{Failure, send, unanswered};
+use super::gateway::{Client, Failure, send, unanswered};
 
 /// A snapshot may take long, but may not stall.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);

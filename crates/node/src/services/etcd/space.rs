@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::{Client, retry};
+use super::gateway::{Client, retry};
 
 pub const NOSPACE: &str = "NOSPACE";
 /// Only etcd 3.6 has the quota in its status, but 3.5 has this metric too.

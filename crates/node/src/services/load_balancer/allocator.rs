@@ -15,8 +15,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::allocation::{Action, Pool, decide};
-use super::objects::Service;
-use super::{View, load_balancers};
+use super::objects::{Service, load_balancers};
 use crate::services::agent::ErrorLog;
 use crate::services::failover::Links;
 
@@ -131,4 +130,11 @@ fn event_name(service: &Service, action: &Action) -> String {
     let mut hasher = DefaultHasher::new();
     (&service.uid, action).hash(&mut hasher);
     format!("{}.{:016x}", service.name, hasher.finish())
+}
+
+/// The state that the allocator acts on.
+#[derive(Clone, Default)]
+pub struct View {
+    pub services: Vec<Service>,
+    pub is_leader: bool,
 }

@@ -24,10 +24,10 @@ use keelyard_spec::AddressRange;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use candidates::Objects;
-use objects::{EndpointSlice, Node, SERVICE_NAME_LABEL, Service};
-pub use table::Table;
-
+use self::allocator::View;
+use self::candidates::Objects;
+use self::objects::{EndpointSlice, Node, SERVICE_NAME_LABEL, Service, load_balancers};
+pub use self::table::Table;
 use super::agent::{ErrorLog, Part, WatchErrors};
 use super::failover::{Candidacy, LEADERSHIP, Speaker};
 use super::metrics;
@@ -43,19 +43,8 @@ pub struct LoadBalancer {
     pending: AtomicU64,
 }
 
-/// The state that the allocator acts on.
-#[derive(Clone, Default)]
-struct View {
-    services: Vec<Service>,
-    is_leader: bool,
-}
-
 /// This node's address and candidacy, once they are known.
 type Standing = watch::Sender<Option<(Ipv4Addr, Candidacy)>>;
-
-fn load_balancers() -> Scope {
-    Scope::all().field("spec.type", "LoadBalancer")
-}
 
 #[async_trait(?Send)]
 impl Part for LoadBalancer {

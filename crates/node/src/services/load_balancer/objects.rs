@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use keelyard_kube::object::{holds, items, name, namespace, text};
-use keelyard_kube::{Kind, Typed};
+use keelyard_kube::{Kind, Scope, Typed};
 use keelyard_model::load_balancer::{ADDRESS_ANNOTATION, serves};
 use serde::Deserialize;
 use serde_json::Value;
@@ -124,4 +124,8 @@ impl Typed for Node {
 
 impl Typed for EndpointSlice {
     const KIND: Kind = Kind::ENDPOINT_SLICE;
+}
+
+pub fn load_balancers() -> Scope {
+    Scope::all().field("spec.type", "LoadBalancer")
 }

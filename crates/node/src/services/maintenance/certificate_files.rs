@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use keelyard_model::node_files::paths;
 use keelyard_pki::{Certificate, Credentials, KeyPair, Kubeconfig, Urgency};
 
-use crate::machine::disk::{Disk, SECRET};
+use crate::machine::disk::Disk;
+use crate::machine::files::SECRET;
 
 const END_OF_CERTIFICATE: &str = "-----END CERTIFICATE-----\n";
 

@@ -8,12 +8,14 @@ use keelyard_model::node_files::paths::{self, pki};
 use keelyard_pki::{Authority, Certificate, Urgency};
 
 use super::certificate_files::{CertificateFile, Installed};
+use super::config::Config;
+use super::job::Outcome;
 use super::state::State;
-use super::{Config, Outcome, coordination, restart};
+use super::{coordination, restart};
 use crate::machine::disk::Disk;
 use crate::machine::gate::{Gate, Permit};
 use crate::services::api_proxy::Readiness;
-use crate::tasks::report;
+use crate::services::certificate_expiry;
 
 pub const CLUSTER_CA: &str = "ca";
 
@@ -114,6 +116,6 @@ fn replace_all(permit: Permit, families: &[Family], lifetime: Duration) -> Resul
     for (file, pair) in renewed {
         file.replace(&mut disk, pair)?;
     }
-    report::publish_certificates(permit);
+    certificate_expiry::publish(permit);
     Ok(())
 }

@@ -13,12 +13,13 @@ use keelyard_pki::Urgency;
 use keelyard_protocol::files::{parse_versioned, unless_missing};
 use serde::{Deserialize, Serialize};
 
-use super::{FORMAT_VERSION, Outcome};
-use crate::machine::disk::PUBLIC;
+use super::config::FORMAT_VERSION;
+use super::job::Outcome;
+use crate::machine::files::PUBLIC;
 use crate::machine::gate::Permit;
-use crate::services::api_proxy;
+use crate::machine::node_lock;
 use crate::services::etcd::LockAttempt;
-use crate::tasks::{members, turn};
+use crate::services::{api_proxy, etcd_members};
 
 /// The lock expires only after the sum of any job's timeouts.
 const LOCK_EXPIRY: Duration = Duration::from_mins(20);
@@ -74,7 +75,7 @@ pub async fn exclusively(
     work: impl AsyncFnOnce(Permit) -> Result<Outcome>,
 ) -> Result<Outcome> {
     if urgency == Urgency::Invalid {
-        let _turn = turn::take()?;
+        let _node_lock = node_lock::acquire()?;
         return work(Permit::for_task()).await;
     }
     let is_overdue = urgency == Urgency::Overdue;
@@ -94,8 +95,8 @@ pub async fn exclusively(
 
     // keelyard writes its pause and then waits for this lock, so either keelyard waits or the second check sees the
     // pause.
-    let _turn = turn::take()?;
-    let attempt = async { members::client()?.try_lock(node, LOCK_EXPIRY).await };
+    let _node_lock = node_lock::acquire()?;
+    let attempt = async { etcd_members::client()?.try_lock(node, LOCK_EXPIRY).await };
     let lock = match attempt.await {
         Ok(LockAttempt::Taken(lock)) => Some(lock),
         Ok(LockAttempt::HeldBy(other)) => return Ok(Outcome::Postponed(format!("{other} holds the lock"))),
@@ -108,7 +109,7 @@ pub async fn exclusively(
     };
     if let Some(lock) = lock {
         // This is a new client, since the work may have replaced the certificate of the first.
-        let release = async { members::client()?.unlock(lock).await };
+        let release = async { etcd_members::client()?.unlock(lock).await };
         if let Err(error) = release.await {
             eprintln!("the lock stays until it expires: {error:#}");
         }

@@ -7,8 +7,9 @@ use keelyard_pki::Urgency;
 use keelyard_protocol::Size;
 use keelyard_protocol::etcd::Membership;
 
-use super::{Outcome, coordination};
-use crate::tasks::members;
+use super::coordination;
+use super::job::Outcome;
+use crate::services::etcd_members;
 
 /// Freeing less than this is not worth an interruption, unless the quota is small.
 const WORTHWHILE_BYTES: u64 = 100 << 20;
@@ -25,17 +26,18 @@ impl Defragmenter {
         if self.last_attempt.is_some_and(|last| last.elapsed() < SHORTEST_GAP) {
             return Ok(Outcome::NothingDue);
         }
-        let client = members::client()?;
+        let client = etcd_members::client()?;
         let before = client.status(client.endpoint()).await?;
         if !is_needed(before.database_bytes, before.database_bytes_in_use, quota) {
             return Ok(Outcome::NothingDue);
         }
-        let require_health = async || require_every_member(&members::list().await?, coordination::api_servers()?.len());
+        let require_health =
+            async || require_every_member(&etcd_members::list().await?, coordination::api_servers()?.len());
         let work = async |permit| {
             self.last_attempt = Some(Instant::now());
             eprintln!("defragmenting etcd");
-            members::hand_over_leadership(permit).await?;
-            members::defragment(permit).await?;
+            etcd_members::hand_over_leadership(permit).await?;
+            etcd_members::defragment(permit).await?;
             let after = client.status(client.endpoint()).await?;
             let from = Size(before.database_bytes);
             let to = Size(after.database_bytes);

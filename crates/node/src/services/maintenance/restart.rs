@@ -8,13 +8,13 @@ use keelyard_engine::write_atomically;
 use keelyard_model::node_files::{Component, units};
 use serde_json::json;
 
-use super::Config;
+use super::config::Config;
 use super::state::State;
-use crate::machine::disk::{Disk, SECRET};
+use crate::machine::disk::Disk;
+use crate::machine::files::{SECRET, parse_yaml};
 use crate::machine::gate::{Gate, Permit};
 use crate::machine::health::Service;
-use crate::machine::{pods, systemd, wait};
-use crate::tasks::turn;
+use crate::machine::{node_lock, pods, systemd, wait};
 
 const READY_TIMEOUT: Duration = Duration::from_mins(3);
 
@@ -63,7 +63,7 @@ async fn static_pod(permit: Permit, component: Component, inputs: &[String]) -> 
 /// Finishes a restart that was interrupted while the pod had no manifest.
 pub fn put_back_missing_manifest() -> Result<()> {
     let Some((component, text)) = State::read().next_manifest else { return Ok(()) };
-    let _turn = turn::take()?;
+    let _lock = node_lock::acquire()?;
     let path = component.manifest_path();
     if !Path::new(&path).exists() {
         write_atomically(&path, text, SECRET)?;
@@ -74,7 +74,7 @@ pub fn put_back_missing_manifest() -> Result<()> {
 /// Returns the manifest as the phases would write it for inputs with this fingerprint. Nothing else in it changes.
 fn with_fingerprint(text: &str, component: Component, of_inputs: String) -> Option<String> {
     let prefix = format!("{}:", component.name());
-    let mut manifest = pods::parse_yaml(text)?;
+    let mut manifest = parse_yaml(text)?;
     let variable = manifest.pointer_mut("/spec/containers/0/env/0/value")?;
     let present = variable.as_str().filter(|value| value.starts_with(&prefix))?.to_owned();
     *variable = json!(prefix);

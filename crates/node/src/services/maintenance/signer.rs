@@ -16,8 +16,9 @@ use keelyard_protocol::renewal;
 use serde_json::{Value, json};
 
 use super::control_plane::{CLUSTER_CA, read_authority};
-use super::{Outcome, connect, coordination};
-use crate::tasks::members;
+use super::coordination;
+use super::job::{Outcome, connect};
+use crate::services::etcd_members;
 
 pub const CLIENT_AUTH: &str = "client auth";
 pub const SERVER_AUTH: &str = "server auth";
@@ -53,7 +54,7 @@ pub async fn answer_requests(lifetime: Duration) -> Result<Outcome> {
 }
 
 async fn leads_etcd() -> bool {
-    let Ok(client) = members::client() else { return false };
+    let Ok(client) = etcd_members::client() else { return false };
     client.status(client.endpoint()).await.is_ok_and(|status| status.is_leader())
 }
 

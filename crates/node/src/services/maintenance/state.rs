@@ -6,8 +6,8 @@ use keelyard_model::node_files::{Component, paths};
 use keelyard_protocol::files::parse_versioned;
 use serde::{Deserialize, Serialize};
 
-use super::FORMAT_VERSION;
-use crate::machine::disk::SECRET;
+use super::config::FORMAT_VERSION;
+use crate::machine::files::SECRET;
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

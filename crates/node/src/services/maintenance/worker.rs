@@ -13,12 +13,15 @@ use keelyard_protocol::{identity, renewal};
 use serde_json::{Value, json};
 
 use super::certificate_files::CertificateFile;
+use super::config::Config;
+use super::job::{Outcome, connect};
+use super::restart;
 use super::signer::{CLIENT_AUTH, SERVER_AUTH};
 use super::state::State;
-use super::{Config, Outcome, connect, restart};
 use crate::machine::disk::Disk;
 use crate::machine::gate::{Gate, Permit};
-use crate::tasks::{report, turn};
+use crate::machine::node_lock;
+use crate::services::certificate_expiry;
 
 /// After this long, the worker sends a new request.
 const LONGEST_WAIT: Duration = Duration::from_hours(1);
@@ -28,7 +31,7 @@ const API_RETRIES_FOR: Duration = Duration::from_mins(5);
 pub async fn renew(config: &Config, lifetime: Duration) -> Result<Outcome> {
     let permit = Permit::for_task();
     if State::read().has_restarts() {
-        let _turn = turn::take()?;
+        let _lock = node_lock::acquire()?;
         restart::all_that_is_pending(permit, config).await?;
     }
     let files = [CertificateFile::kubelet_serving(), CertificateFile::KubeletClient];
@@ -48,7 +51,7 @@ pub async fn renew(config: &Config, lifetime: Duration) -> Result<Outcome> {
         Err(error) if !is_urgent => return Ok(Outcome::Postponed(format!("{error:#}"))),
         Err(error) => return Err(error),
     };
-    let _turn = turn::take()?;
+    let _lock = node_lock::acquire()?;
     // keelyard may have rotated the CAs during the wait.
     let trusted = Certificate::bundle_from_pem(&fs_err::read_to_string(paths::CA)?)?;
     for pair in &pairs {
@@ -59,7 +62,7 @@ pub async fn renew(config: &Config, lifetime: Duration) -> Result<Outcome> {
     for (file, pair) in files.iter().zip(pairs) {
         file.replace(&mut disk, pair)?;
     }
-    report::publish_certificates(permit);
+    certificate_expiry::publish(permit);
     restart::all_that_is_pending(permit, config).await?;
     Ok(Outcome::Done("renewed this node's certificates".to_owned()))
 }

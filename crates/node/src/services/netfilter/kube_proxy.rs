@@ -5,11 +5,8 @@
 use anyhow::{Context, Result};
 
 use super::has_table;
-use crate::machine::disk::Disk;
-use crate::machine::gate::{Gate, Permit};
-use crate::machine::runtime::{CONTAINERD_SOCKET, Containerd};
+use crate::machine::gate::Permit;
 use crate::machine::{containers, runtime};
-use crate::phases::recorded_cri_socket;
 
 const TABLE: &str = "ip kube-proxy";
 

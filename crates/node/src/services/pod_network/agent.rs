@@ -1,9 +1,6 @@
 //! The part of the agent that keeps the network in step with the Node objects.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -18,46 +15,15 @@ use tokio::time::{Instant, sleep_until};
 
 use super::members::Members;
 use super::netlink::Netlink;
-use super::{Network, Peer, cni, converge, policy, tunnel};
-
-use crate::services::agent::{ErrorLog, Part, READY_AT, WatchErrors};
-use crate::services::metrics::NetworkCounts;
+use super::options::Options;
+use super::settings::Peer;
+use super::setup::converge;
+use super::{cni, policy, tunnel};
+use crate::services::agent::{ErrorLog, Part, WatchErrors};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// How long a peer that was prepared on the host has for its Node to appear.
 const TIME_TO_REGISTER: Duration = Duration::from_secs(300);
-
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub node_name: String,
-    pub network: Network,
-    /// Whether NetworkPolicies are enforced.
-    pub policies: bool,
-    /// Where the host's `etc/cni/net.d`, `opt/cni/bin` and `var/lib/cni/results` are mounted.
-    pub root: PathBuf,
-    /// The plugins to copy to a host that lacks them.
-    pub plugins: PathBuf,
-    /// The address that accepts connections once the routes are set and the policies are enforced.
-    pub ready_at: SocketAddr,
-    pub repair_every: Duration,
-    pub counts: Arc<NetworkCounts>,
-}
-
-impl Options {
-    /// Returns the default options, with the paths of the DaemonSet's pod.
-    pub fn new(node_name: String, network: Network) -> Self {
-        Self {
-            node_name,
-            network,
-            policies: false,
-            root: "/host".into(),
-            plugins: "/opt/cni/bin".into(),
-            ready_at: READY_AT,
-            repair_every: Duration::from_secs(30),
-            counts: Arc::default(),
-        }
-    }
-}
 
 #[async_trait(?Send)]
 impl Part for Options {

@@ -1,12 +1,19 @@
 //! Sets up what pods need before the agent runs: on a new node, and after a reboot before kubelet starts any pod.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, ensure};
 use keelyard_model::node_files::paths;
 use keelyard_protocol::files::unless_missing;
 use serde::{Deserialize, Serialize};
 
 use super::netlink::Netlink;
-use super::{BRIDGE_FILTER, DEVICE, Network, policy, rules, turn_on};
+use super::settings::{BRIDGE_FILTER, DEVICE, Network, Peer, turn_on};
+use super::setup::prepare;
+use super::{policy, rules};
+use crate::machine::gate::Permit;
+use crate::machine::journal::Journal;
+use crate::machine::kernel;
 
 const VERSION: u32 = 1;
 
@@ -37,5 +44,21 @@ pub async fn restore_after_boot() -> Result<()> {
     let config: BootConfig = serde_json::from_str(&text).with_context(advice)?;
     ensure!(config.version == VERSION, "{} has version {}, not {VERSION}", paths::POD_NETWORK, config.version);
     rules::ensure(&config.network, turn_on(BRIDGE_FILTER).is_ok()).await?;
+    Ok(())
+}
+
+/// Sets up a new node, so that it is Ready as soon as kubelet starts.
+pub async fn set_up_node(
+    permit: Permit,
+    journal: &mut Journal,
+    own: Peer,
+    network: &Network,
+    enforces_policies: bool,
+) -> Result<()> {
+    kernel::allow_forwarding(permit, journal)?;
+    if enforces_policies {
+        policy::close_if_unused(network.pod_cidr).await?;
+    }
+    prepare(own, &[], network, Path::new("/")).await?;
     Ok(())
 }

@@ -7,7 +7,7 @@ use ipnet::Ipv4Net;
 use keelyard_protocol::files::{Staged, unless_missing, write_if_changed};
 use serde_json::json;
 
-use super::BRIDGE;
+use super::settings::BRIDGE;
 
 const CONFIG_FILE: &str = "etc/cni/net.d/10-keelyard.conflist";
 const PLUGIN_FOLDER: &str = "opt/cni/bin";

@@ -7,7 +7,7 @@ use ipnet::Ipv4Net;
 use keelyard_kube::object::{items, name, text};
 use serde_json::Value;
 
-use super::{Network, Peer};
+use super::settings::{Network, Peer};
 
 /// The pod ranges and addresses of all Nodes. It holds nothing else, so a Node's heartbeat does not change it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use super::{BRIDGE, DEVICE, Network};
+use super::settings::{BRIDGE, DEVICE, Network};
 
 pub const TABLE: &str = "ip keelyard-network";
 /// The tunnel's filter has its own table, because it changes whenever a node joins or leaves.

@@ -14,7 +14,7 @@ use rtnetlink::packet_route::neighbour::NeighbourFlags;
 use rtnetlink::{LinkUnspec, LinkVxlan, RouteMessageBuilder};
 
 use super::netlink::{Link, Netlink, Route};
-use super::{DEVICE, Peer};
+use super::settings::{DEVICE, Peer};
 
 const NETWORK_ID: u32 = 1;
 /// The outer IPv4, UDP and VXLAN headers, and the inner Ethernet header.

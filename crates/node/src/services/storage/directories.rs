@@ -8,8 +8,7 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use keelyard_model::storage::Directory;
 use keelyard_protocol::VolumeDirectory;
-
-use crate::machine::disk::unless_missing;
+use keelyard_protocol::files::unless_missing;
 
 /// This mode keeps the node's own users out of the volumes. Pods reach theirs through a mount.
 const ROOT_MODE: u32 = 0o700;

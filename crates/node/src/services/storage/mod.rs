@@ -7,42 +7,17 @@ mod directories;
 mod events;
 mod provision;
 mod reclaim;
-
-use std::path::PathBuf;
-use std::sync::atomic::AtomicU64;
+mod state;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use keelyard_kube::Api;
 
-pub use directories::list as list_directories;
-
+pub use self::directories::list as list_directories;
+use self::state::Counts;
+pub use self::state::Storage;
 use super::agent::Part;
 use super::metrics;
-
-/// This annotation on a PersistentVolume tells Kubernetes who carries out the reclaim policy.
-const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
-
-#[derive(Debug)]
-pub struct Storage {
-    node_name: String,
-    /// Where the node's directory of volumes is mounted.
-    root: PathBuf,
-    counts: Counts,
-}
-
-#[derive(Debug, Default)]
-struct Counts {
-    volumes: AtomicU64,
-    missing: AtomicU64,
-    failures: AtomicU64,
-}
-
-impl Storage {
-    pub fn new(node_name: String, root: PathBuf) -> Self {
-        Self { node_name, root, counts: Counts::default() }
-    }
-}
 
 #[async_trait(?Send)]
 impl Part for Storage {

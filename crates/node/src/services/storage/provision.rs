@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep_until};
 
-use super::{PROVISIONED_BY, Storage, directories, events};
+use super::state::{PROVISIONED_BY, Storage};
+use super::{directories, events};
 use crate::services::agent::{ErrorLog, WatchErrors};
 
 const RETRY_AFTER: Duration = Duration::from_secs(10);

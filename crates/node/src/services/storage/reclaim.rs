@@ -11,7 +11,8 @@ use serde_json::Value;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep_until};
 
-use super::{PROVISIONED_BY, Storage, directories, events};
+use super::state::{PROVISIONED_BY, Storage};
+use super::{directories, events};
 use crate::services::agent::WatchErrors;
 
 /// This is also how soon a failed deletion is retried.

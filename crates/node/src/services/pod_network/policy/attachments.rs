@@ -15,7 +15,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, netdevice};
 use serde::Deserialize;
 use tokio::net::unix::pipe::Receiver;
 
-use crate::services::pod_network::BRIDGE;
+use crate::services::pod_network::settings::BRIDGE;
 
 /// The CNI result cache, relative to the host's root.
 const FOLDER: &str = "var/lib/cni/results";

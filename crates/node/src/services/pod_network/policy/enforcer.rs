@@ -9,8 +9,8 @@ use super::attachments;
 use super::loader::Loader;
 use super::resolve::{Cluster, Permissions, resolve};
 use super::tables::{self, Bridge};
-use crate::services::pod_network::BRIDGE;
 use crate::services::pod_network::netlink::Netlink;
+use crate::services::pod_network::settings::BRIDGE;
 
 /// This sysctl is missing without the module br_netfilter.
 const BRIDGE_FILTER: &str = "/proc/sys/net/bridge/bridge-nf-call-iptables";

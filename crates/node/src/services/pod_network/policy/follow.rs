@@ -10,10 +10,12 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::attachments::Changes;
-use super::{Cluster, Enforcer, Namespace, NetworkPolicy, Pod};
+use super::enforcer::Enforcer;
+use super::objects::{Namespace, NetworkPolicy, Pod};
+use super::resolve::Cluster;
 use crate::services::agent::{ErrorLog, WatchErrors};
-use crate::services::pod_network::Options;
 use crate::services::pod_network::members::Members;
+use crate::services::pod_network::options::Options;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// A page is held whole while it is parsed, and whole Pods are large.

@@ -17,14 +17,13 @@ use ipnet::Ipv4Net;
 use keelyard_model::node_files::paths;
 use keelyard_protocol::files::unless_missing;
 
-pub use enforcer::Enforcer;
-pub(super) use follow::follow;
-pub use objects::{Namespace, NetworkPolicy, Pod};
-pub use resolve::Cluster;
-
+pub use self::enforcer::Enforcer;
+pub(super) use self::follow::follow;
 use self::loader::Loader;
+pub use self::objects::{Namespace, NetworkPolicy, Pod};
+pub use self::resolve::Cluster;
 use super::netlink::Netlink;
-use super::{BRIDGE, DEVICE};
+use super::settings::{BRIDGE, DEVICE};
 
 /// Runs before each start of kubelet, which after a reboot starts pods as soon as it starts the agent.
 pub(super) async fn close_after_boot() -> Result<()> {

@@ -8,7 +8,7 @@ use ipnet::Ipv4Net;
 use super::attachments::Attachment;
 use super::objects::{Direction, IpBlock, Namespace, NetworkPolicy, Pod, PolicyPeer, Port, Protocol, Rule};
 use super::ranges::{Ranges, one_address, whole_network};
-use crate::services::pod_network::Peer;
+use crate::services::pod_network::settings::Peer;
 
 /// The API's objects, as one node sees them.
 #[derive(Clone, Copy)]

@@ -14,7 +14,7 @@ use ipnet::Ipv4Net;
 
 use super::ranges::Ranges;
 use super::resolve::{Allowed, Grant, Permissions};
-use crate::services::pod_network::{BRIDGE, DEVICE};
+use crate::services::pod_network::settings::{BRIDGE, DEVICE};
 
 pub const IP_TABLE: &str = "ip keelyard-policy";
 pub const BRIDGE_TABLE: &str = "bridge keelyard-policy";

@@ -9,24 +9,24 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::machine::disk::entries;
-use crate::machine::wait_reason::{self, WaitReason};
+use super::files::entries;
+use super::wait_reason::{self, WaitReason};
 
 /// The lock file, which contains the PID of its holder.
 pub const FILE: &str = "/run/keelyard-node.lock";
 const LONGEST: Duration = Duration::from_secs(1200);
 
 /// Waits for the lock. It is released when the file is dropped.
-pub fn take() -> Result<File> {
-    wait_for_it(|_| {})
+pub fn acquire() -> Result<File> {
+    wait_for_lock(|_| {})
 }
 
 /// Kills the lock's holder and takes the lock. This is for a reset, which would undo the holder's work anyway.
-pub fn seize() -> Result<File> {
-    wait_for_it(|holder| _ = kill_process(holder, Signal::KILL))
+pub fn acquire_by_force() -> Result<File> {
+    wait_for_lock(|holder| _ = kill_process(holder, Signal::KILL))
 }
 
-fn wait_for_it(on_holder: impl Fn(Pid)) -> Result<File> {
+fn wait_for_lock(on_holder: impl Fn(Pid)) -> Result<File> {
     let opened = File::options().create(true).append(true).open(FILE);
     let mut file = opened.with_context(|| format!("cannot open {FILE}"))?;
     let deadline = Instant::now() + LONGEST;

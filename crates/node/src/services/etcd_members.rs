@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use keelyard_model::node_files::{Component, EtcdStart, etcd_client_url, etcd_peer_url, paths};
+use keelyard_protocol::etcd::{EtcdHealth, Member, Membership};
 
+use super::etcd::{Access, Change, Client, quorum};
 use crate::machine::gate::Permit;
 use crate::machine::{pods, wait};
-use crate::services::etcd::{Access, Change, Client, quorum};
-use keelyard_protocol::etcd::{EtcdHealth, Member, Membership};
 
 pub const TIMEOUT: Duration = Duration::from_secs(120);
 

@@ -1,0 +1,42 @@
+//! The options of the agent's pod network part.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::settings::Network;
+use crate::services::agent::READY_AT;
+use crate::services::metrics::NetworkCounts;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub node_name: String,
+    pub network: Network,
+    /// Whether NetworkPolicies are enforced.
+    pub policies: bool,
+    /// Where the host's `etc/cni/net.d`, `opt/cni/bin` and `var/lib/cni/results` are mounted.
+    pub root: PathBuf,
+    /// The plugins to copy to a host that lacks them.
+    pub plugins: PathBuf,
+    /// The address that accepts connections once the routes are set and the policies are enforced.
+    pub ready_at: SocketAddr,
+    pub repair_every: Duration,
+    pub counts: Arc<NetworkCounts>,
+}
+
+impl Options {
+    /// Returns the default options, with the paths of the DaemonSet's pod.
+    pub fn new(node_name: String, network: Network) -> Self {
+        Self {
+            node_name,
+            network,
+            policies: false,
+            root: "/host".into(),
+            plugins: "/opt/cni/bin".into(),
+            ready_at: READY_AT,
+            repair_every: Duration::from_secs(30),
+            counts: Arc::default(),
+        }
+    }
+}
