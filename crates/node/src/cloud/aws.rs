@@ -11,7 +11,7 @@ use keelyard_model::cloud::aws_partition;
 use reqwest::{Method, RequestBuilder};
 
 use super::Environment;
-use super::web::{Answer, Web, send};
+use super::http::{HttpClient, HttpResponse, send};
 
 const METADATA: &str = "the instance metadata service";
 
@@ -26,37 +26,37 @@ pub fn configured_endpoint(service: &str, environment: &Environment) -> Option<S
 }
 
 /// The EC2 instance that this process runs on, as a client of one region's services.
-pub struct Instance {
-    pub web: Web,
+pub struct Ec2Instance {
+    pub http: HttpClient,
     region: String,
     metadata: String,
 }
 
-impl Instance {
+impl Ec2Instance {
     pub fn new(region: &str, environment: &Environment) -> Result<Self> {
         let metadata = environment.first(&["AWS_EC2_METADATA_SERVICE_ENDPOINT"]);
         let is_disabled =
             environment.first(&["AWS_EC2_METADATA_DISABLED"]).is_some_and(|value| value.eq_ignore_ascii_case("true"));
         ensure!(metadata.is_some() || !is_disabled, "a node needs {METADATA}; unset AWS_EC2_METADATA_DISABLED");
         let metadata = metadata.unwrap_or_else(|| "http://169.254.169.254".to_owned());
-        Ok(Self { web: Web::new()?, region: region.to_owned(), metadata })
+        Ok(Self { http: HttpClient::new()?, region: region.to_owned(), metadata })
     }
 
-    pub async fn ask_metadata(&self, path: &str) -> Result<Answer> {
-        let token_request = self.web.request(Method::PUT, &format!("{}/latest/api/token", self.metadata))?;
+    pub async fn get_metadata(&self, path: &str) -> Result<HttpResponse> {
+        let token_request = self.http.request(Method::PUT, &format!("{}/latest/api/token", self.metadata))?;
         let token_request =
             token_request.header("x-aws-ec2-metadata-token-ttl-seconds", "60").header("content-length", "0");
         let token = send(METADATA, token_request).await?.success()?;
-        let request = self.web.request(Method::GET, &format!("{}/latest/meta-data/{path}", self.metadata))?;
+        let request = self.http.request(Method::GET, &format!("{}/latest/meta-data/{path}", self.metadata))?;
         send(METADATA, request.header("x-aws-ec2-metadata-token", token.trim())).await
     }
 
     /// Returns the credentials of the instance's role. Credentials in the environment are never used.
     async fn credentials(&self) -> Result<Credentials> {
-        let roles = self.ask_metadata("iam/security-credentials/").await?.success();
+        let roles = self.get_metadata("iam/security-credentials/").await?.success();
         let roles = roles.context("the instance has no role yet")?;
         let role = roles.lines().next().unwrap_or_default();
-        let document = self.ask_metadata(&format!("iam/security-credentials/{role}")).await?.json()?;
+        let document = self.get_metadata(&format!("iam/security-credentials/{role}")).await?.json()?;
         let [id, secret, token] = ["AccessKeyId", "SecretAccessKey", "Token"].map(|field| text(&document[field]));
         ensure!(!id.is_empty(), "{METADATA} has no credentials for the role {role}: {}", document["Code"]);
         Ok(Credentials::new(id, secret, Some(token.to_owned()), None, "instance"))
@@ -85,7 +85,7 @@ impl Instance {
         let signable =
             SignableRequest::new("POST", &url, headers.iter().copied(), SignableBody::Bytes(body.as_bytes()))?;
         let signed = self.sign(service, signable, SigningSettings::default()).await?;
-        let mut request = self.web.request(Method::POST, &url)?.body(body);
+        let mut request = self.http.request(Method::POST, &url)?.body(body);
         for (name, value) in headers.iter().copied().chain(signed.headers()) {
             request = request.header(name, value);
         }

@@ -1,7 +1,7 @@
 //! Calls a cloud's APIs with the instance's own identity.
 
 pub mod aws;
-pub mod web;
+pub mod http;
 
 use std::collections::BTreeMap;
 

@@ -68,22 +68,23 @@ pub struct Grant {
     pub trust: String,
     pub chain: String,
     /// This field and the next are copied from the [`PoolOffer`].
-    pub program: String,
+    #[serde(rename = "program")]
+    pub binary_digest: String,
     pub setup: Value,
 }
 
 /// The reason why a join request failed.
 #[derive(Debug)]
-pub enum Denial {
+pub enum JoinError {
     /// The request is invalid, and the response tells the caller why.
-    Refused(String),
+    Denied(String),
     /// The service itself failed. The cause is logged, and not sent to the caller.
-    Trouble(anyhow::Error),
+    Internal(anyhow::Error),
 }
 
-impl<E: Into<anyhow::Error>> From<E> for Denial {
+impl<E: Into<anyhow::Error>> From<E> for JoinError {
     fn from(error: E) -> Self {
-        Self::Trouble(error.into())
+        Self::Internal(error.into())
     }
 }
 
@@ -92,7 +93,7 @@ macro_rules! require {
     ($condition:expr, $($reason:tt)+) => {
         let holds: bool = $condition;
         if !holds {
-            return Err($crate::join::Denial::Refused(format!($($reason)+)));
+            return Err($crate::join::JoinError::Denied(format!($($reason)+)));
         }
     };
 }

@@ -12,9 +12,9 @@ use super::gate::Permit;
 use super::runtime::Containerd;
 
 /// Each call starts a `ctr` process.
-const CALLS_AT_ONCE: usize = 8;
+const MAX_CONCURRENT_CALLS: usize = 8;
 /// This is the default of `docker stop`. A pod's own grace period applies if it is shorter.
-const LONGEST_GRACE: Duration = Duration::from_secs(10);
+const MAX_GRACE_PERIOD: Duration = Duration::from_secs(10);
 const SIGTERM: &str = "SIGTERM";
 const SIGTERM_BIT: u64 = 1 << 14;
 /// The number of the system call in which a program waits for a signal without a handler.
@@ -72,7 +72,7 @@ impl Container {
         let extension: Value = serde_json::from_slice(&decoded).unwrap_or_default();
         let metadata = &extension["Metadata"];
         let seconds = metadata["Config"]["annotations"]["io.kubernetes.pod.terminationGracePeriod"].as_str();
-        let grace = seconds.and_then(|text| text.parse().ok()).map_or(LONGEST_GRACE, Duration::from_secs);
+        let grace = seconds.and_then(|text| text.parse().ok()).map_or(MAX_GRACE_PERIOD, Duration::from_secs);
         let stop_signal = metadata["StopSignal"].as_str().filter(|name| !name.is_empty()).unwrap_or(SIGTERM);
         let namespace = label("io.kubernetes.pod.namespace");
         let name = label("io.kubernetes.container.name");
@@ -84,7 +84,7 @@ impl Container {
             namespace,
             name,
             stop_signal: stop_signal.to_owned(),
-            grace: if is_api_server { grace } else { grace.min(LONGEST_GRACE) },
+            grace: if is_api_server { grace } else { grace.min(MAX_GRACE_PERIOD) },
         }
     }
 
@@ -151,7 +151,7 @@ fn in_batches<I: Sync, T: Send>(items: &[I], work: impl Fn(&I) -> T + Sync) -> V
             threads.into_iter().filter_map(|thread| thread.join().ok()).collect::<Vec<_>>()
         })
     };
-    items.chunks(CALLS_AT_ONCE).flat_map(run_batch).collect()
+    items.chunks(MAX_CONCURRENT_CALLS).flat_map(run_batch).collect()
 }
 
 #[cfg(test)]
@@ -172,9 +172,9 @@ mod tests {
             container(&json!({"StopSignal": "SIGINT", "Config": {"annotations": annotations}}))
         };
         assert_eq!(with_grace("3").stop_signal, "SIGINT");
-        assert_eq!([with_grace("3").grace, with_grace("3600").grace], [Duration::from_secs(3), LONGEST_GRACE]);
+        assert_eq!([with_grace("3").grace, with_grace("3600").grace], [Duration::from_secs(3), MAX_GRACE_PERIOD]);
         let plain = container(&json!({"StopSignal": ""}));
-        assert_eq!((plain.stop_signal.as_str(), plain.grace), (SIGTERM, LONGEST_GRACE));
+        assert_eq!((plain.stop_signal.as_str(), plain.grace), (SIGTERM, MAX_GRACE_PERIOD));
     }
 
     #[test]

@@ -43,7 +43,7 @@ pub struct ContainerExits {
 impl ContainerExits {
     /// Records the latest exit of a container that is not running, and returns its error line if it is in a crash loop.
     pub fn observe(&mut self, now: Duration, exit: ContainerExit) -> Option<String> {
-        let Some(line) = exit.fatal_line.filter(|line| !error_line::blames_dependency(line)) else {
+        let Some(line) = exit.fatal_line.filter(|line| !error_line::is_dependency_failure(line)) else {
             self.failing_since = None;
             return None;
         };

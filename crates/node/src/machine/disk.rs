@@ -13,7 +13,7 @@ use super::files::link_target;
 use super::fingerprint;
 use super::gate::Gate;
 use super::journal::Journal;
-use super::undo::{Former, UndoLog};
+use super::undo::{PreviousFile, UndoLog};
 
 pub struct Disk {
     pub journal: Journal,
@@ -21,7 +21,7 @@ pub struct Disk {
     pub undo_log: Option<UndoLog>,
     gate: Gate,
     /// The content that a dry run would have written. `None` stands for a removed file.
-    pretended: BTreeMap<PathBuf, Option<Vec<u8>>>,
+    dry_run_writes: BTreeMap<PathBuf, Option<Vec<u8>>>,
 }
 
 impl Disk {
@@ -29,12 +29,12 @@ impl Disk {
         Self::with_state_in(Path::new(paths::NODE_STATE), gate)
     }
 
-    pub fn with_state_in(folder: &Path, gate: Gate) -> Result<Self> {
-        Ok(Self { journal: Journal::open(folder, gate)?, undo_log: None, gate, pretended: BTreeMap::new() })
+    pub fn with_state_in(directory: &Path, gate: Gate) -> Result<Self> {
+        Ok(Self { journal: Journal::open(directory, gate)?, undo_log: None, gate, dry_run_writes: BTreeMap::new() })
     }
 
     pub fn read(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
-        match self.pretended.get(path.as_ref()) {
+        match self.dry_run_writes.get(path.as_ref()) {
             Some(content) => Ok(content.clone()),
             None => Ok(unless_missing(fs_err::read(path.as_ref()))?),
         }
@@ -46,7 +46,7 @@ impl Disk {
 
     /// Returns a digest of these files' content. A link into the store contributes its target instead.
     pub fn fingerprint(&self, files: &[impl AsRef<str>]) -> Result<String> {
-        let content = |path: &str| match self.pretended.get(Path::new(path)) {
+        let content = |path: &str| match self.dry_run_writes.get(Path::new(path)) {
             None if path.starts_with(paths::BIN) => Ok(link_target(path).map(String::into_bytes)),
             _ => self.read(path),
         };
@@ -63,8 +63,8 @@ impl Disk {
         if old.as_deref() == Some(content) && has_mode {
             return Ok(None);
         }
-        if !self.pretend(path, Some(content)) {
-            self.make_room(path)?;
+        if !self.record_if_dry_run(path, Some(content)) {
+            self.prepare_write(path)?;
             write_atomically(path, content, mode)?;
         }
         Ok(Some(if old.is_some() { Action::Update } else { Action::Create }))
@@ -75,12 +75,12 @@ impl Disk {
         if old.as_deref() == Some(target) {
             return Ok(None);
         }
-        if !self.pretend(Path::new(path), Some(target.as_bytes())) {
-            self.make_room(Path::new(path))?;
-            let unfinished = format!("{path}.keelyard-unfinished");
-            unless_missing(fs_err::remove_file(&unfinished))?;
-            fs_err::os::unix::fs::symlink(target, &unfinished)?;
-            fs_err::rename(&unfinished, path)?;
+        if !self.record_if_dry_run(Path::new(path), Some(target.as_bytes())) {
+            self.prepare_write(Path::new(path))?;
+            let temporary = format!("{path}.keelyard-unfinished");
+            unless_missing(fs_err::remove_file(&temporary))?;
+            fs_err::os::unix::fs::symlink(target, &temporary)?;
+            fs_err::rename(&temporary, path)?;
         }
         Ok(Some(if old.is_some() { Action::Update } else { Action::Create }))
     }
@@ -90,16 +90,16 @@ impl Disk {
         if unless_missing(fs_err::symlink_metadata(path))?.is_none() {
             return Ok(None);
         }
-        if !self.pretend(path, None) {
+        if !self.record_if_dry_run(path, None) {
             self.before_writing(path)?;
             fs_err::remove_file(path)?;
         }
         Ok(Some(Action::Delete))
     }
 
-    pub fn folder(&mut self, path: impl AsRef<Path>) -> Result<()> {
+    pub fn create_directory(&mut self, path: impl AsRef<Path>) -> Result<()> {
         if self.gate.permit().is_some() {
-            self.journal.before_making(path.as_ref())?;
+            self.journal.before_creating(path.as_ref())?;
             fs_err::create_dir_all(path.as_ref())?;
         }
         Ok(())
@@ -108,12 +108,12 @@ impl Disk {
     /// Copies a file that is too large to compare. The copy gets its name only once it is complete.
     pub fn copy(&mut self, from: &str, to: &str) -> Result<()> {
         if self.gate.permit().is_some() {
-            let (folder, name) = to.rsplit_once('/').with_context(|| format!("{to} has no parent directory"))?;
-            let unfinished = format!("{folder}/.{name}.unfinished");
-            self.make_room(Path::new(to))?;
-            fs_err::copy(from, &unfinished)?;
-            fs_err::File::open(&unfinished)?.sync_all()?;
-            fs_err::rename(unfinished, to)?;
+            let (directory, name) = to.rsplit_once('/').with_context(|| format!("{to} has no parent directory"))?;
+            let temporary = format!("{directory}/.{name}.unfinished");
+            self.prepare_write(Path::new(to))?;
+            fs_err::copy(from, &temporary)?;
+            fs_err::File::open(&temporary)?.sync_all()?;
+            fs_err::rename(temporary, to)?;
         }
         Ok(())
     }
@@ -144,11 +144,11 @@ impl Disk {
 
     /// Restores every file in an undo log. The log stays until [`Self::close_undo_log`].
     pub fn roll_back(&mut self, log: &UndoLog) -> Result<()> {
-        for (path, former) in log.files() {
-            match former {
-                Former::Absent => self.remove(path)?,
-                Former::File { hex, mode } => self.put(path, hex::decode(hex)?, *mode)?,
-                Former::Link { target } => self.link(path, target)?,
+        for (path, previous) in log.files() {
+            match previous {
+                PreviousFile::Absent => self.remove(path)?,
+                PreviousFile::File { hex, mode } => self.put(path, hex::decode(hex)?, *mode)?,
+                PreviousFile::Link { target } => self.link(path, target)?,
             };
         }
         Ok(())
@@ -159,16 +159,16 @@ impl Disk {
     }
 
     /// In a dry run, keeps the change in memory and returns true.
-    fn pretend(&mut self, path: &Path, content: Option<&[u8]>) -> bool {
+    fn record_if_dry_run(&mut self, path: &Path, content: Option<&[u8]>) -> bool {
         if self.gate.permit().is_some() {
             return false;
         }
-        self.pretended.insert(path.to_owned(), content.map(<[u8]>::to_vec));
+        self.dry_run_writes.insert(path.to_owned(), content.map(<[u8]>::to_vec));
         true
     }
 
-    fn make_room(&mut self, path: &Path) -> Result<()> {
-        self.folder(path.parent().with_context(|| format!("{} names no file", path.display()))?)?;
+    fn prepare_write(&mut self, path: &Path) -> Result<()> {
+        self.create_directory(path.parent().with_context(|| format!("{} names no file", path.display()))?)?;
         self.before_writing(path)
     }
 

@@ -59,13 +59,13 @@ pub fn fatal(log: &str) -> Option<String> {
 }
 
 /// Returns the fatal error. Without one it returns the last error, or else the last line that the program wrote.
-pub fn best(log: &str) -> Option<String> {
+pub fn most_relevant(log: &str) -> Option<String> {
     let is_own_output = |line: &str| !line.trim().is_empty() && !is_from_systemd(line);
     fatal(log).or_else(|| last_matching(log, is_error)).or_else(|| last_matching(log, is_own_output))
 }
 
 /// Returns whether the program exited because of a dependency, so that a later start may succeed.
-pub fn blames_dependency(line: &str) -> bool {
+pub fn is_dependency_failure(line: &str) -> bool {
     let lower_case = line.to_lowercase();
     !is_usage_error(line) && DEPENDENCY_MARKERS.iter().any(|marker| lower_case.contains(marker))
 }
@@ -140,7 +140,7 @@ mod tests {
             kubelet.service: Main process exited, code=exited, status=1/FAILURE\n\
             Started kubelet.service - Kubernetes node agent.\n\
             E0102 15:04:06.000000 8 reflector.go:1] \"Failed to watch\" err=\"connection refused\"\n";
-        assert_eq!(best(log).unwrap(), "\"command failed\" err=\"unknown flag: --no-such-flag\"");
+        assert_eq!(most_relevant(log).unwrap(), "\"command failed\" err=\"unknown flag: --no-such-flag\"");
     }
 
     #[test]
@@ -161,9 +161,9 @@ mod tests {
     fn a_program_that_was_killed_has_no_fatal_line() {
         let log = "E0102 15:04:05.0 1 a.go:1] slow\nI0102 15:04:06.0 1 a.go:2] serving\n";
         assert_eq!(fatal(log), None);
-        assert_eq!(best(log).unwrap(), "slow");
-        assert_eq!(best("cannot share mounts\nkubelet.service: Failed.\n").unwrap(), "cannot share mounts");
-        assert_eq!(best("Started kubelet.service.\n"), None);
+        assert_eq!(most_relevant(log).unwrap(), "slow");
+        assert_eq!(most_relevant("cannot share mounts\nkubelet.service: Failed.\n").unwrap(), "cannot share mounts");
+        assert_eq!(most_relevant("Started kubelet.service.\n"), None);
     }
 
     #[test]
@@ -176,7 +176,7 @@ mod tests {
             r#"{"level":"fatal","msg":"discovery failed","error":"cannot fetch cluster info from peer urls"}"#,
             "\"command failed\" err=\"validate CRI v1 runtime API: server is not initialized yet\"",
         ] {
-            assert!(blames_dependency(line), "{line}");
+            assert!(is_dependency_failure(line), "{line}");
         }
         for line in [
             "Error: unknown flag: --leader-elect-timeout",
@@ -186,7 +186,7 @@ mod tests {
             "containerd: failed to load TOML from /etc/containerd/config.toml",
         ] {
             assert_eq!(fatal(line).as_deref(), Some(line));
-            assert!(!blames_dependency(line), "{line}");
+            assert!(!is_dependency_failure(line), "{line}");
         }
     }
 }

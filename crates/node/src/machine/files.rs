@@ -15,8 +15,8 @@ pub fn link_target(path: impl AsRef<Path>) -> Option<String> {
 }
 
 /// Returns the entries of a directory, sorted by name. The list is empty if the directory cannot be read.
-pub fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
-    let Ok(listing) = std::fs::read_dir(folder) else { return Vec::new() };
+pub fn list_directory(directory: impl AsRef<Path>) -> Vec<PathBuf> {
+    let Ok(listing) = std::fs::read_dir(directory) else { return Vec::new() };
     let mut paths: Vec<_> = listing.flatten().map(|entry| entry.path()).collect();
     paths.sort();
     paths
@@ -27,5 +27,5 @@ pub fn parse_yaml(text: &str) -> Option<Value> {
 }
 
 pub fn has_etcd_data() -> bool {
-    !entries(format!("{}/member/wal", paths::ETCD_DATA)).is_empty()
+    !list_directory(format!("{}/member/wal", paths::ETCD_DATA)).is_empty()
 }

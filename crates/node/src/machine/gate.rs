@@ -47,7 +47,7 @@ mod tests {
 
     use super::*;
     use crate::machine::disk::Disk;
-    use crate::machine::files::{PUBLIC, SECRET, entries};
+    use crate::machine::files::{PUBLIC, SECRET, list_directory};
 
     #[test]
     fn only_an_inspection_gets_no_permit() {
@@ -56,13 +56,13 @@ mod tests {
         assert!(Gate::of(Mode::Roll { within: Duration::ZERO }).permit().is_some());
     }
 
-    fn listing(folder: &Path) -> Vec<(PathBuf, std::fs::Permissions, Vec<u8>)> {
+    fn listing(directory: &Path) -> Vec<(PathBuf, std::fs::Permissions, Vec<u8>)> {
         let describe = |path: PathBuf| {
             let permissions = path.symlink_metadata().unwrap().permissions();
             let content = std::fs::read(&path).unwrap_or_default();
             (path, permissions, content)
         };
-        entries(folder).into_iter().map(describe).collect()
+        list_directory(directory).into_iter().map(describe).collect()
     }
 
     #[test]
@@ -76,15 +76,15 @@ mod tests {
 
         let mut disk = Disk::with_state_in(Path::new(&path("state")), Gate::DryRun).unwrap();
         assert_eq!(disk.put(path("changed"), "new", PUBLIC).unwrap(), Some(Action::Update));
-        assert_eq!(disk.put(path("folder/created"), "new", PUBLIC).unwrap(), Some(Action::Create));
+        assert_eq!(disk.put(path("directory/created"), "new", PUBLIC).unwrap(), Some(Action::Create));
         assert_eq!(disk.link(&path("link"), "kept").unwrap(), Some(Action::Create));
         assert_eq!(disk.remove(path("removed")).unwrap(), Some(Action::Delete));
-        disk.folder(path("folder")).unwrap();
+        disk.create_directory(path("directory")).unwrap();
         disk.copy(&path("kept"), &path("copy")).unwrap();
         disk.set_mode(&path("kept"), SECRET).unwrap();
         disk.link_unjournaled(&path("data/link"), "kept").unwrap();
         disk.remove_unjournaled(path("kept")).unwrap();
-        disk.journal.before_filling(Path::new(&path("filled"))).unwrap();
+        disk.journal.before_populating(Path::new(&path("filled"))).unwrap();
 
         assert_eq!(disk.text(path("changed")).unwrap().as_deref(), Some("new"));
         assert_eq!(listing(root.path()), before);
@@ -108,7 +108,7 @@ mod tests {
             "Gate::Open",
             "Permit::",
         ];
-        let files = entries(concat!(env!("CARGO_MANIFEST_DIR"), "/src/phases"));
+        let files = list_directory(concat!(env!("CARGO_MANIFEST_DIR"), "/src/phases"));
         assert!(!files.is_empty());
         for file in files {
             let source = std::fs::read_to_string(&file).unwrap().replace("std::fs::read", "");

@@ -13,16 +13,16 @@ use tokio::net::TcpStream;
 use super::files::parse_yaml;
 use super::runtime::{self, CONTAINERD_SOCKET};
 
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A systemd service that pods depend on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Service {
+pub enum SystemService {
     Containerd,
     Kubelet,
 }
 
-impl Service {
+impl SystemService {
     pub const ALL: [Self; 2] = [Self::Containerd, Self::Kubelet];
 
     pub fn name(self) -> &'static str {
@@ -41,41 +41,41 @@ impl Service {
 }
 
 /// The first service that fails its health check. The runtime is checked before kubelet.
-pub struct Down {
+pub struct Unhealthy {
     /// This is `None` for a runtime that keelyard does not manage.
-    pub service: Option<Service>,
+    pub service: Option<SystemService>,
     pub reason: String,
 }
 
 /// Checks a service and what it depends on.
 pub struct HealthCheck {
-    service: Service,
+    service: SystemService,
     runtime_socket: String,
 }
 
 impl HealthCheck {
-    pub fn of(service: Service) -> Self {
+    pub fn of(service: SystemService) -> Self {
         let configured = match service {
-            Service::Containerd => None,
-            Service::Kubelet => kubelets_runtime_socket(),
+            SystemService::Containerd => None,
+            SystemService::Kubelet => kubelets_runtime_socket(),
         };
         Self { service, runtime_socket: configured.unwrap_or_else(|| CONTAINERD_SOCKET.to_owned()) }
     }
 
-    pub async fn run(&self) -> Result<(), Down> {
+    pub async fn run(&self) -> Result<(), Unhealthy> {
         let socket = &self.runtime_socket;
-        if !runtime::answers(socket) {
-            let service = runtime::is_system_containerd(socket).then_some(Service::Containerd);
-            return Err(Down { service, reason: format!("the container runtime does not answer at {socket}") });
+        if !runtime::is_listening(socket) {
+            let service = runtime::is_system_containerd(socket).then_some(SystemService::Containerd);
+            return Err(Unhealthy { service, reason: format!("the container runtime does not answer at {socket}") });
         }
-        if self.service == Service::Containerd {
+        if self.service == SystemService::Containerd {
             return Ok(());
         }
         let loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
-        let check = ask_kubelet(loopback(ports::KUBELET_HEALTH.port), loopback(ports::KUBELET.port));
-        let result = tokio::time::timeout(ANSWER_TIMEOUT, check).await.context("the health check timed out").flatten();
-        result.map_err(|error| Down {
-            service: Some(Service::Kubelet),
+        let check = check_kubelet(loopback(ports::KUBELET_HEALTH.port), loopback(ports::KUBELET.port));
+        let result = tokio::time::timeout(CHECK_TIMEOUT, check).await.context("the health check timed out").flatten();
+        result.map_err(|error| Unhealthy {
+            service: Some(SystemService::Kubelet),
             reason: format!("kubelet does not answer: {error:#}"),
         })
     }
@@ -87,7 +87,7 @@ fn kubelets_runtime_socket() -> Option<String> {
     configured.map(str::to_owned).or_else(super::kubeadm::runtime_socket)
 }
 
-async fn ask_kubelet(health: SocketAddr, api: SocketAddr) -> Result<()> {
+async fn check_kubelet(health: SocketAddr, api: SocketAddr) -> Result<()> {
     let mut stream = match TcpStream::connect(health).await {
         // A user may move the health port or turn it off, but not the port of kubelet's API.
         Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
@@ -109,13 +109,13 @@ mod tests {
 
     use super::*;
 
-    async fn serve_once(answer: &'static str) -> SocketAddr {
+    async fn serve_once(response: &'static str) -> SocketAddr {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
         let address = listener.local_addr().unwrap();
         tokio::spawn(async move {
             let (mut stream, _) = listener.accept().await.unwrap();
             if stream.read(&mut [0; 64]).await.unwrap() > 0 {
-                stream.write_all(answer.as_bytes()).await.unwrap();
+                stream.write_all(response.as_bytes()).await.unwrap();
             }
         });
         address
@@ -126,9 +126,9 @@ mod tests {
         let reserved = TcpSocket::new_v4().unwrap();
         reserved.bind((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
         let closed = reserved.local_addr().unwrap();
-        assert!(ask_kubelet(serve_once("HTTP/1.0 200 OK\r\n\r\nok").await, closed).await.is_ok());
-        assert!(ask_kubelet(serve_once("HTTP/1.0 500 Oops\r\n\r\n").await, serve_once("").await).await.is_err());
-        assert!(ask_kubelet(closed, serve_once("").await).await.is_ok());
-        assert!(ask_kubelet(closed, closed).await.is_err());
+        assert!(check_kubelet(serve_once("HTTP/1.0 200 OK\r\n\r\nok").await, closed).await.is_ok());
+        assert!(check_kubelet(serve_once("HTTP/1.0 500 Oops\r\n\r\n").await, serve_once("").await).await.is_err());
+        assert!(check_kubelet(closed, serve_once("").await).await.is_ok());
+        assert!(check_kubelet(closed, closed).await.is_err());
     }
 }

@@ -50,11 +50,11 @@ fn select_too_low(current: impl Fn(Limit) -> Option<u64>, pool_sysctls: &str) ->
     LIMITS.into_iter().filter(is_low).filter(|limit| !limit.is_set_in(pool_sysctls)).collect()
 }
 
-/// Renders the file for `sysctl.d`, with the limits that are too low now or that the `former` file has raised.
+/// Renders the file for `sysctl.d`, with the limits that are too low now or that the `previous` file has raised.
 ///
 /// Other limits are left out, because the kernel's default may be higher: the limit on watches grows with memory.
-pub fn sysctl_file(too_low: &[Limit], former: &str) -> Option<String> {
-    let raised = LIMITS.into_iter().filter(|limit| too_low.contains(limit) || limit.is_set_in(former));
+pub fn sysctl_file(too_low: &[Limit], previous: &str) -> Option<String> {
+    let raised = LIMITS.into_iter().filter(|limit| too_low.contains(limit) || limit.is_set_in(previous));
     let lines: String = raised.map(|limit| format!("{} = {}\n", limit.name, limit.minimum)).collect();
     (!lines.is_empty()).then(|| format!("# Written by keelyard.\n{lines}"))
 }

@@ -9,21 +9,21 @@ use fs_err::os::unix::fs::OpenOptionsExt;
 use keelyard_protocol::files::unless_missing;
 use serde::{Deserialize, Serialize};
 
-use super::files::entries;
+use super::files::list_directory;
 use super::gate::{Gate, Permit};
 
 const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Entry {
+pub enum JournalEntry {
     /// The format's version, which is the first line.
     Version(u32),
-    /// A file, link or folder that was not there.
+    /// A file, link or directory that was not there.
     Created(PathBuf),
     /// A pre-existing directory that was empty, such as a disk mounted for the purpose.
     #[serde(rename = "vacant")]
-    Vacant(PathBuf),
+    EmptyDirectory(PathBuf),
     /// A pre-existing file, with its original content and mode.
     Replaced { path: PathBuf, hex: String, mode: u32 },
     /// A pre-existing link, with its original target.
@@ -32,35 +32,35 @@ pub enum Entry {
     Sysctl { path: PathBuf, value: String },
     /// A pre-existing systemd unit, and whether it was active.
     #[serde(rename = "borrowed")]
-    Borrowed { unit: String, active: bool },
+    PreExistingUnit { unit: String, active: bool },
 }
 
-impl Entry {
+impl JournalEntry {
     pub fn path(&self) -> Option<&Path> {
         match self {
             Self::Created(path)
-            | Self::Vacant(path)
+            | Self::EmptyDirectory(path)
             | Self::Replaced { path, .. }
             | Self::Relinked { path, .. }
             | Self::Sysctl { path, .. } => Some(path),
-            Self::Version(_) | Self::Borrowed { .. } => None,
+            Self::Version(_) | Self::PreExistingUnit { .. } => None,
         }
     }
 }
 
 pub struct Journal {
     file: PathBuf,
-    entries: Vec<Entry>,
+    entries: Vec<JournalEntry>,
     gate: Gate,
 }
 
 impl Journal {
-    pub fn open(folder: &Path, gate: Gate) -> Result<Self> {
-        let file = folder.join("journal");
+    pub fn open(directory: &Path, gate: Gate) -> Result<Self> {
+        let file = directory.join("journal");
         let text = unless_missing(fs_err::read_to_string(&file))?.unwrap_or_default();
         // A line that a crash truncated is skipped, because the change that it announced never happened.
-        let entries: Vec<Entry> = text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
-        if let Some(Entry::Version(version)) = entries.first() {
+        let entries: Vec<JournalEntry> = text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+        if let Some(JournalEntry::Version(version)) = entries.first() {
             ensure!(
                 *version <= VERSION,
                 "a newer keelyard set this node up ({} has format {version}); use that one",
@@ -70,44 +70,44 @@ impl Journal {
         Ok(Self { file, entries, gate })
     }
 
-    pub fn entries(&self) -> &[Entry] {
+    pub fn entries(&self) -> &[JournalEntry] {
         &self.entries
     }
 
     pub fn created(&self, path: impl AsRef<Path>) -> bool {
-        self.entries.iter().any(|entry| matches!(entry, Entry::Created(created) if created == path.as_ref()))
+        self.entries.iter().any(|entry| matches!(entry, JournalEntry::Created(created) if created == path.as_ref()))
     }
 
     /// Returns whether the directory was missing or empty before keelyard, so that all its content is the cluster's.
-    pub fn filled(&self, folder: &str) -> bool {
-        self.created(folder) || self.entries.contains(&Entry::Vacant(folder.into()))
+    pub fn owns_content_of(&self, directory: &str) -> bool {
+        self.created(directory) || self.entries.contains(&JournalEntry::EmptyDirectory(directory.into()))
     }
 
     /// Whether keelyard has written this path, whatever was there before.
-    pub fn knows(&self, path: impl AsRef<Path>) -> bool {
+    pub fn has_entry(&self, path: impl AsRef<Path>) -> bool {
         self.entries.iter().any(|entry| entry.path() == Some(path.as_ref()))
     }
 
     /// Returns the text that the file had before keelyard first changed it, if the file existed.
     pub fn original(&self, file: &str) -> Result<Option<String>> {
         Ok(match self.entries.iter().find(|entry| entry.path() == Some(Path::new(file))) {
-            Some(Entry::Replaced { hex, .. }) => Some(String::from_utf8(hex::decode(hex)?)?),
-            Some(Entry::Relinked { path, target }) => Some(fs_err::read_to_string(path.with_file_name(target))?),
+            Some(JournalEntry::Replaced { hex, .. }) => Some(String::from_utf8(hex::decode(hex)?)?),
+            Some(JournalEntry::Relinked { path, target }) => Some(fs_err::read_to_string(path.with_file_name(target))?),
             Some(_) => None,
             None => unless_missing(fs_err::read_to_string(file))?,
         })
     }
 
     /// Appends an entry and syncs it to disk. A dry run records nothing.
-    pub fn add(&mut self, entry: Entry) -> Result<()> {
+    pub fn add(&mut self, entry: JournalEntry) -> Result<()> {
         if self.gate.permit().is_none() {
             return Ok(());
         }
         let mut new_entries = vec![entry];
         if self.entries.is_empty() {
-            new_entries.insert(0, Entry::Version(VERSION));
-            if let Some(folder) = self.file.parent() {
-                std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+            new_entries.insert(0, JournalEntry::Version(VERSION));
+            if let Some(directory) = self.file.parent() {
+                std::fs::DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
             }
         }
         let mut file = fs_err::OpenOptions::new().append(true).create(true).mode(0o600).open(&self.file)?;
@@ -129,16 +129,16 @@ impl Journal {
 
     /// Records what is at `path` now, unless the journal already has an entry for it.
     pub fn before_writing(&mut self, path: &Path) -> Result<()> {
-        if self.knows(path) || self.gate.permit().is_none() {
+        if self.has_entry(path) || self.gate.permit().is_none() {
             return Ok(());
         }
         let path = path.to_owned();
         match unless_missing(fs_err::symlink_metadata(&path))? {
-            None => self.add(Entry::Created(path)),
+            None => self.add(JournalEntry::Created(path)),
             Some(metadata) if metadata.is_symlink() => {
-                self.add(Entry::Relinked { target: fs_err::read_link(&path)?, path })
+                self.add(JournalEntry::Relinked { target: fs_err::read_link(&path)?, path })
             }
-            Some(metadata) if metadata.is_file() => self.add(Entry::Replaced {
+            Some(metadata) if metadata.is_file() => self.add(JournalEntry::Replaced {
                 hex: hex::encode(fs_err::read(&path)?),
                 mode: metadata.mode() & 0o7777,
                 path,
@@ -147,17 +147,17 @@ impl Journal {
         }
     }
 
-    /// Records each folder of `path` that does not exist yet, outermost first.
-    pub fn before_making(&mut self, path: &Path) -> Result<()> {
-        let missing: Vec<_> = path.ancestors().take_while(|folder| !folder.exists()).collect();
-        missing.into_iter().rev().try_for_each(|folder| self.before_writing(folder))
+    /// Records each directory of `path` that does not exist yet, outermost first.
+    pub fn before_creating(&mut self, path: &Path) -> Result<()> {
+        let missing: Vec<_> = path.ancestors().take_while(|directory| !directory.exists()).collect();
+        missing.into_iter().rev().try_for_each(|directory| self.before_writing(directory))
     }
 
-    /// Records a folder that a program of keelyard's will fill, unless it holds something already.
-    pub fn before_filling(&mut self, folder: &Path) -> Result<()> {
-        self.before_making(folder)?;
-        if !self.knows(folder) && entries(folder).iter().all(|entry| entry.ends_with("lost+found")) {
-            self.add(Entry::Vacant(folder.to_owned()))?;
+    /// Records a directory that a program of keelyard's will fill, unless it holds something already.
+    pub fn before_populating(&mut self, directory: &Path) -> Result<()> {
+        self.before_creating(directory)?;
+        if !self.has_entry(directory) && list_directory(directory).iter().all(|entry| entry.ends_with("lost+found")) {
+            self.add(JournalEntry::EmptyDirectory(directory.to_owned()))?;
         }
         Ok(())
     }
@@ -166,19 +166,19 @@ impl Journal {
     pub fn undo_files(&self, _: Permit, is_selected: impl Fn(&Path) -> bool) -> Result<()> {
         for entry in self.entries.iter().rev().filter(|entry| entry.path().is_some_and(&is_selected)) {
             match entry {
-                Entry::Created(path) if path.is_dir() && !path.is_symlink() => drop(fs_err::remove_dir(path)),
-                Entry::Created(path) => drop(unless_missing(fs_err::remove_file(path))?),
-                Entry::Replaced { path, hex, mode } => {
+                JournalEntry::Created(path) if path.is_dir() && !path.is_symlink() => drop(fs_err::remove_dir(path)),
+                JournalEntry::Created(path) => drop(unless_missing(fs_err::remove_file(path))?),
+                JournalEntry::Replaced { path, hex, mode } => {
                     keelyard_engine::write_atomically(path, hex::decode(hex)?, *mode)?
                 }
-                Entry::Relinked { path, target } => {
+                JournalEntry::Relinked { path, target } => {
                     unless_missing(fs_err::remove_file(path))?;
                     fs_err::os::unix::fs::symlink(target, path)?;
                 }
                 // Errors are ignored, because some sysctls, such as `kernel.modules_disabled`, revert only at the next
                 // boot.
-                Entry::Sysctl { path, value } => drop(fs_err::write(path, value)),
-                Entry::Version(_) | Entry::Vacant(_) | Entry::Borrowed { .. } => {}
+                JournalEntry::Sysctl { path, value } => drop(fs_err::write(path, value)),
+                JournalEntry::Version(_) | JournalEntry::EmptyDirectory(_) | JournalEntry::PreExistingUnit { .. } => {}
             }
         }
         Ok(())
@@ -200,7 +200,7 @@ mod tests {
             let mut journal = Journal::open(&state, Gate::Open).unwrap();
             journal.before_writing(&own).unwrap();
             fs_err::write(&own, text).unwrap();
-            journal.before_making(&created).unwrap();
+            journal.before_creating(&created).unwrap();
             fs_err::create_dir_all(&created).unwrap();
         }
         fs_err::write(root.path().join("a/theirs"), "").unwrap();
@@ -210,15 +210,15 @@ mod tests {
     }
 
     #[test]
-    fn only_a_folder_that_was_missing_or_empty_has_only_our_content() {
+    fn only_a_directory_that_was_missing_or_empty_has_only_our_content() {
         let root = tempfile::tempdir().unwrap();
         fs_err::create_dir_all(root.path().join("disk/lost+found")).unwrap();
         fs_err::create_dir_all(root.path().join("used/theirs")).unwrap();
         let mut journal = Journal::open(&root.path().join("state"), Gate::Open).unwrap();
         for (name, is_ours) in [("missing", true), ("disk", true), ("used", false)] {
-            let folder = root.path().join(name);
-            journal.before_filling(&folder).unwrap();
-            assert_eq!(journal.filled(folder.to_str().unwrap()), is_ours, "{name}");
+            let directory = root.path().join(name);
+            journal.before_populating(&directory).unwrap();
+            assert_eq!(journal.owns_content_of(directory.to_str().unwrap()), is_ours, "{name}");
         }
     }
 

@@ -51,7 +51,7 @@ pub fn prepare_kubelet() -> Result<()> {
     let permit = Permit::for_task();
     if conditions()?.in_container {
         mount_change("/", MountPropagationFlags::SHARED | MountPropagationFlags::REC).context("cannot share mounts")?;
-        KUBELET_SYSCTLS.iter().try_for_each(|(name, value)| stand_in(name, value))?;
+        KUBELET_SYSCTLS.iter().try_for_each(|(name, value)| fake_sysctl(name, value))?;
     } else {
         KUBELET_SYSCTLS.iter().try_for_each(|(name, value)| sysctl::set_journaled(&mut disk.journal, name, value))?;
         for limit in inotify::too_low(&disk)? {
@@ -72,14 +72,14 @@ pub fn allow_forwarding(permit: Permit, journal: &mut Journal) -> Result<()> {
 }
 
 /// The directory of the files that are bind-mounted over sysctls in a container.
-pub const STAND_INS: &str = "/run/keelyard-sysctl";
+pub const FAKE_SYSCTLS: &str = "/run/keelyard-sysctl";
 
 /// Bind-mounts a file over a sysctl, so that kubelet reads the value that it wants and the host's value is unchanged.
-fn stand_in(name: &str, value: &str) -> Result<()> {
+fn fake_sysctl(name: &str, value: &str) -> Result<()> {
     let real = format!("/proc/sys/{name}");
     if std::fs::read_to_string(&real).is_ok_and(|current| current.trim() != value) {
-        let file = format!("{STAND_INS}/{}", name.replace('/', "."));
-        fs_err::create_dir_all(STAND_INS)?;
+        let file = format!("{FAKE_SYSCTLS}/{}", name.replace('/', "."));
+        fs_err::create_dir_all(FAKE_SYSCTLS)?;
         fs_err::write(&file, format!("{value}\n"))?;
         mount_bind(&file, &real).with_context(|| format!("cannot bind-mount a file over {real}"))?;
     }

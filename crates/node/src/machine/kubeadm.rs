@@ -7,7 +7,7 @@ use keelyard_model::node_files::{Component, paths};
 use keelyard_protocol::files::unless_missing;
 use serde_json::Value;
 
-use super::files::{entries, parse_yaml};
+use super::files::{list_directory, parse_yaml};
 use super::gate::Permit;
 use super::journal::Journal;
 
@@ -17,7 +17,7 @@ const KUBECONFIGS: [&str; 6] =
 
 /// Returns whether the machine was a node before keelyard. Preflight accepts such a machine only if it is adopted.
 pub fn is_adopted(journal: &Journal) -> bool {
-    let had_config = journal.knows(paths::KUBELET_CONFIG) || Path::new(paths::KUBELET_CONFIG).exists();
+    let had_config = journal.has_entry(paths::KUBELET_CONFIG) || Path::new(paths::KUBELET_CONFIG).exists();
     had_config && !journal.created(paths::KUBELET_CONFIG)
 }
 
@@ -44,14 +44,14 @@ pub fn is_running(component: Component) -> bool {
         // A pod may run a control plane of its own.
         is_command_of(component, &String::from_utf8_lossy(&command)) && network_of(process) == host_network
     };
-    entries("/proc").iter().any(is_its_process)
+    list_directory("/proc").iter().any(is_its_process)
 }
 
 /// `command` is the content of `/proc/PID/cmdline`, with a NUL after each argument.
 fn is_command_of(component: Component, command: &str) -> bool {
     let mut args = command.split('\0');
-    let program = args.next().and_then(|path| path.rsplit('/').next());
-    program == Some(component.name()) && args.any(|arg| arg.contains("=/etc/kubernetes/"))
+    let binary = args.next().and_then(|path| path.rsplit('/').next());
+    binary == Some(component.name()) && args.any(|arg| arg.contains("=/etc/kubernetes/"))
 }
 
 /// The probe that tells whether kubeadm's container is ready, with its port as a number.
@@ -71,7 +71,7 @@ pub fn readiness_probe(component: Component, container: &Value) -> Option<Value>
 
 /// Whether the file made the machine a node of the adopted cluster. A reset must not bring such a file back.
 pub fn is_cluster_file(path: &Path) -> bool {
-    let is_in_cluster_directory = [paths::KUBELET_DATA, paths::PKI].iter().any(|folder| path.starts_with(folder));
+    let is_in_cluster_directory = [paths::KUBELET_DATA, paths::PKI].iter().any(|directory| path.starts_with(directory));
     is_in_cluster_directory || single_files().any(|file| path == Path::new(&file))
 }
 

@@ -19,7 +19,7 @@ pub fn is_present(name: &str) -> bool {
     if Path::new("/sys/module").join(canonical(name)).exists() {
         return true;
     }
-    // An alias and some built-in modules have no such folder. modprobe then finds nothing to insert.
+    // An alias and some built-in modules have no such directory. modprobe then finds nothing to insert.
     let steps = command::query("modprobe", &["--dry-run", "--verbose", name]);
     steps.is_ok_and(|steps| !steps.lines().any(|step| step.starts_with("insmod ") || step.starts_with("install ")))
 }

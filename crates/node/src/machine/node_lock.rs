@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::files::entries;
+use super::files::list_directory;
 use super::wait_reason::{self, WaitReason};
 
 /// The lock file, which contains the PID of its holder.
 pub const FILE: &str = "/run/keelyard-node.lock";
-const LONGEST: Duration = Duration::from_secs(1200);
+const TIMEOUT: Duration = Duration::from_secs(1200);
 
 /// Waits for the lock. It is released when the file is dropped.
 pub fn acquire() -> Result<File> {
@@ -29,19 +29,19 @@ pub fn acquire_by_force() -> Result<File> {
 fn wait_for_lock(on_holder: impl Fn(Pid)) -> Result<File> {
     let opened = File::options().create(true).append(true).open(FILE);
     let mut file = opened.with_context(|| format!("cannot open {FILE}"))?;
-    let deadline = Instant::now() + LONGEST;
-    let mut reason = WaitReason::new(wait_reason::FOLDER);
+    let deadline = Instant::now() + TIMEOUT;
+    let mut reason = WaitReason::new(wait_reason::DIRECTORY);
     while let Err(error) = file.try_lock() {
         ensure!(matches!(error, TryLockError::WouldBlock), "cannot lock {FILE}: {error}");
         let holder = fs_err::read_to_string(FILE)?;
-        ensure!(Instant::now() < deadline, "keelyard-node, process {holder}, has held {FILE} for {LONGEST:?}; kill it");
+        ensure!(Instant::now() < deadline, "keelyard-node, process {holder}, has held {FILE} for {TIMEOUT:?}; kill it");
         reason.publish(&format!("an earlier run of keelyard-node, process {holder}, is still running"));
         // The PID may still be that of the previous holder, and may since have been reused by another process.
         let has_it_open = |fd: &std::path::PathBuf| fd.read_link().is_ok_and(|target| target.as_os_str() == FILE);
         let is_other = holder != std::process::id().to_string();
         if let Some(id) = holder.parse().ok().and_then(Pid::from_raw)
             && is_other
-            && entries(format!("/proc/{holder}/fd")).iter().any(has_it_open)
+            && list_directory(format!("/proc/{holder}/fd")).iter().any(has_it_open)
         {
             on_holder(id);
         }

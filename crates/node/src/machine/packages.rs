@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::command;
-use super::files::entries;
+use super::files::list_directory;
 use super::gate::Permit;
 
 const APT_OPTIONS: [&str; 7] = [
@@ -51,34 +51,34 @@ impl InstalledByPool {
     }
 
     /// Records an installation that is about to begin.
-    pub fn note(&mut self, requested: &[&str], added: Vec<String>) {
+    pub fn record_install(&mut self, requested: &[&str], added: Vec<String>) {
         self.requested.extend(requested.iter().map(|name| (*name).to_owned()));
         self.added.extend(added);
     }
 
     /// Forgets what is not installed, since the machine's owner may install it later.
-    pub fn retain_installed(&mut self, now: &Inventory) {
+    pub fn retain_installed(&mut self, now: &PackageInventory) {
         self.requested.retain(|name| now.has(name));
         self.added.retain(|name| now.present.contains(name));
     }
 
     /// Returns the packages to remove. Kernels are kept, because the machine may have no other one to boot.
-    fn unwanted(&self, now: &Inventory, wanted: &[String]) -> Vec<&str> {
+    fn unwanted(&self, now: &PackageInventory, wanted: &[String]) -> Vec<&str> {
         let is_kernel = |name: &str| KERNEL_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
         let present = self.added.iter().map(String::as_str).filter(|name| now.present.contains(*name));
-        present.filter(|name| !now.answers_to_any(name, wanted) && !is_kernel(name)).collect()
+        present.filter(|name| !now.provides_any(name, wanted) && !is_kernel(name)).collect()
     }
 }
 
 #[derive(Debug, Default)]
-pub struct Inventory {
+pub struct PackageInventory {
     /// Each installed package, with all the names that it provides.
     installed: BTreeMap<String, BTreeSet<String>>,
     /// The installed packages, and those whose installation has not finished.
     present: BTreeSet<String>,
 }
 
-impl Inventory {
+impl PackageInventory {
     /// Each line has a status, a name and the names that the package provides, with tabs between them.
     fn parse(listing: &str) -> Self {
         let mut inventory = Self::default();
@@ -102,7 +102,7 @@ impl Inventory {
         self.installed.values().any(|names| names.contains(name))
     }
 
-    fn answers_to_any(&self, package: &str, wanted: &[String]) -> bool {
+    fn provides_any(&self, package: &str, wanted: &[String]) -> bool {
         self.installed.get(package).is_some_and(|names| wanted.iter().any(|name| names.contains(name)))
     }
 }
@@ -120,7 +120,7 @@ impl PackageManager {
         }
     }
 
-    pub fn inventory(self) -> Result<Inventory> {
+    pub fn inventory(self) -> Result<PackageInventory> {
         let listing = match self {
             Self::Apt => command::query(
                 "dpkg-query",
@@ -128,7 +128,7 @@ impl PackageManager {
             ),
             Self::Dnf => command::query("rpm", &["-qa", "--queryformat", "installed\\t%{NAME}\\t[%{PROVIDENAME},]\\n"]),
         };
-        Ok(Inventory::parse(&listing?))
+        Ok(PackageInventory::parse(&listing?))
     }
 
     /// Refreshes the package lists, and returns all packages that an installation would add. `proxy` holds the proxy's
@@ -176,27 +176,27 @@ impl PackageManager {
 
     /// Returns whether no remaining package depends on these. apt and dnf would remove such a package too.
     fn can_remove(self, names: &[&str]) -> bool {
-        let (program, options) = match self {
+        let (binary, options) = match self {
             Self::Apt => ("dpkg", ["--dry-run", "--remove"]),
             Self::Dnf => ("rpm", ["--erase", "--test"]),
         };
-        command::query(program, &[&options, names].concat()).is_ok()
+        command::query(binary, &[&options, names].concat()).is_ok()
     }
 
     fn run(self, permit: Permit, verb: &[&str], names: &[&str], proxy: &[(String, String)]) -> Result<String> {
-        let (program, options): (&str, &[&str]) = match self {
+        let (binary, options): (&str, &[&str]) = match self {
             Self::Apt => ("apt-get", &APT_OPTIONS),
             Self::Dnf => ("dnf", &["--assumeyes"]),
         };
         let proxy = proxy.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let environment: Vec<_> = ENVIRONMENT.into_iter().chain(proxy).collect();
-        command::run_with_environment(permit, program, &[verb, options, names].concat(), &environment)
+        command::run_with_environment(permit, binary, &[verb, options, names].concat(), &environment)
     }
 }
 
 /// Finishes an installation that a power cut interrupted. Until then, apt refuses to run.
 fn finish_interrupted_dpkg(permit: Permit) {
-    if !entries("/var/lib/dpkg/updates").is_empty() {
+    if !list_directory("/var/lib/dpkg/updates").is_empty() {
         // If another dpkg is still running, this fails, and apt waits for it.
         let arguments = ["--force-confold", "--configure", "--pending"];
         let _ = command::run_with_environment(permit, "dpkg", &arguments, &ENVIRONMENT);
@@ -235,14 +235,14 @@ mod tests {
     #[test]
     fn a_package_counts_under_the_names_that_it_provides_once_it_is_installed() {
         let listing = "installed\tmawk\tawk, nawk (= 1)\nconfig-files\told\t\nhalf-configured\tbroken\t\n";
-        let inventory = Inventory::parse(listing);
+        let inventory = PackageInventory::parse(listing);
         assert_eq!(
             ["mawk", "awk", "nawk", "old", "broken"].map(|name| inventory.has(name)),
             [true, true, true, false, false]
         );
 
         let mut ours = InstalledByPool::default();
-        ours.note(&["old", "broken"], vec!["old".into(), "broken".into()]);
+        ours.record_install(&["old", "broken"], vec!["old".into(), "broken".into()]);
         ours.retain_installed(&inventory);
         assert_eq!(Vec::from_iter(&ours.added), ["broken"]);
     }
@@ -250,9 +250,9 @@ mod tests {
     #[test]
     fn a_kernel_is_never_removed() {
         let names = ["jq", "kernel-modules-extra", "linux-image-6.12.1-amd64"];
-        let inventory = Inventory::parse(&names.map(|name| format!("installed\t{name}\t\n")).concat());
+        let inventory = PackageInventory::parse(&names.map(|name| format!("installed\t{name}\t\n")).concat());
         let mut ours = InstalledByPool::default();
-        ours.note(&names, names.map(str::to_owned).to_vec());
+        ours.record_install(&names, names.map(str::to_owned).to_vec());
         assert_eq!(ours.unwanted(&inventory, &[]), ["jq"]);
     }
 

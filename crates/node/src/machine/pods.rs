@@ -10,9 +10,9 @@ use keelyard_protocol::files::unless_missing;
 use serde_json::Value;
 
 use super::crash_loop::{ContainerExit, ContainerExits};
-use super::files::{entries, parse_yaml};
+use super::files::{list_directory, parse_yaml};
 use super::gate::Permit;
-use super::health::Service;
+use super::health::SystemService;
 use super::wait::Wait;
 use super::{error_line, kubeadm, systemd};
 
@@ -32,7 +32,7 @@ fn running(component: Component) -> Vec<String> {
         let value = environment.split(|byte| *byte == 0).find_map(|entry| entry.strip_prefix(prefix.as_bytes()))?;
         Some(format!("{}:{}", component.name(), String::from_utf8_lossy(value)))
     };
-    let fingerprints: Vec<_> = entries("/proc").into_iter().filter_map(fingerprint).collect();
+    let fingerprints: Vec<_> = list_directory("/proc").into_iter().filter_map(fingerprint).collect();
     if fingerprints.is_empty() && kubeadm::is_running(component) {
         return vec![String::new()];
     }
@@ -61,33 +61,33 @@ pub async fn check(component: Component) -> Result<()> {
     let url = format!("{}://{}:{}{}", part("scheme"), part("host"), probe["port"], part("path"));
     let roots = reqwest::Certificate::from_pem_bundle(&fs_err::read(paths::CA)?)?;
     let client = reqwest::Client::builder().tls_certs_only(roots).no_proxy().timeout(Duration::from_secs(3)).build()?;
-    let answer = client.get(url).send().await?;
-    if answer.status().is_success() {
+    let response = client.get(url).send().await?;
+    if response.status().is_success() {
         return Ok(());
     }
-    let status = answer.status();
-    let body = answer.text().await.unwrap_or_default();
+    let status = response.status();
+    let body = response.text().await.unwrap_or_default();
     let failing: Vec<_> = body.lines().filter(|line| line.starts_with("[-]")).take(3).collect();
     bail!("its readiness check returned {status} {}", failing.join("; "))
 }
 
 /// Waits for each component in the order in which they depend on each other.
-pub async fn await_all_ready(within: Duration) -> Result<()> {
+pub async fn await_all_ready(timeout: Duration) -> Result<()> {
     for component in Component::ALL {
-        await_ready(component, within).await?;
+        await_ready(component, timeout).await?;
     }
     Ok(())
 }
 
-pub async fn await_ready(component: Component, within: Duration) -> Result<()> {
+pub async fn await_ready(component: Component, timeout: Duration) -> Result<()> {
     let name = component.name();
-    let mut wait = Wait::depending_on(Service::Kubelet);
+    let mut wait = Wait::depending_on(SystemService::Kubelet);
     let mut exits = ContainerExits::default();
     loop {
         let Err(error) = check(component).await else { return Ok(()) };
-        if wait.elapsed() > within {
+        if wait.elapsed() > timeout {
             let waited = wait.elapsed().as_secs();
-            bail!("{name} is not ready after {waited} s: {error:#}\n{}", last_words(name));
+            bail!("{name} is not ready after {waited} s: {error:#}\n{}", failure_log(name));
         }
         let mut reason = format!("{name} is not ready: {error:#}");
         if let Some(exit) = latest_exit(component) {
@@ -105,7 +105,7 @@ pub async fn await_ready(component: Component, within: Duration) -> Result<()> {
 
 /// Returns how the container last exited, unless it is running or has not run yet with this manifest and this kubelet.
 fn latest_exit(component: Component) -> Option<ContainerExit> {
-    let is_its_own = |log: &PathBuf| log.parent().is_some_and(|folder| folder.ends_with(component.name()));
+    let is_its_own = |log: &PathBuf| log.parent().is_some_and(|directory| directory.ends_with(component.name()));
     let log = logs_of(component.name()).into_iter().rfind(is_its_own)?;
     let modified = |path: &Path| path.metadata().ok()?.modified().ok();
     // Logs outlast their pod and a reboot, and a kubelet that has just started tries again at once.
@@ -129,14 +129,14 @@ pub async fn stop(_: Permit, component: Component) -> Result<()> {
 
 /// Like [`stop`], but also waits until kubelet has forgotten the pod. Otherwise kubelet would start the next pod of
 /// that name only after a pause of up to 15 seconds.
-pub async fn make_way(permit: Permit, component: Component) -> Result<()> {
+pub async fn stop_and_await_removal(permit: Permit, component: Component) -> Result<()> {
     stop(permit, component).await?;
-    let is_its_folder = |folder: &PathBuf| {
-        let is_static = folder.file_name().is_some_and(|id| !id.to_string_lossy().contains('-'));
-        is_static && folder.join("containers").join(component.name()).exists()
+    let is_its_directory = |directory: &PathBuf| {
+        let is_static = directory.file_name().is_some_and(|id| !id.to_string_lossy().contains('-'));
+        is_static && directory.join("containers").join(component.name()).exists()
     };
     let deadline = Instant::now() + Duration::from_secs(5);
-    while entries(format!("{}/pods", paths::KUBELET_DATA)).iter().any(is_its_folder) {
+    while list_directory(format!("{}/pods", paths::KUBELET_DATA)).iter().any(is_its_directory) {
         if Instant::now() > deadline {
             // A kubelet that has not reached the API since its start never finishes removing a pod.
             return systemd::control(permit, "try-restart", units::KUBELET);
@@ -148,7 +148,7 @@ pub async fn make_way(permit: Permit, component: Component) -> Result<()> {
 
 pub async fn await_stopped(component: Component) -> Result<()> {
     let reason = format!("kubelet has not stopped {}", component.name());
-    let mut wait = Wait::depending_on(Service::Kubelet);
+    let mut wait = Wait::depending_on(SystemService::Kubelet);
     while !running(component).is_empty() {
         ensure!(wait.elapsed() < Duration::from_secs(90), "{reason}\n{}", systemd::log(units::KUBELET, 12));
         wait.still_waiting(&reason).await.with_context(|| reason.clone())?;
@@ -160,16 +160,20 @@ pub async fn await_stopped(component: Component) -> Result<()> {
 /// Returns the log files of the `kube-system` pods whose names start with `pod`, oldest first.
 pub fn logs_of(pod: &str) -> Vec<PathBuf> {
     let is_wanted =
-        |folder: &PathBuf| folder.to_string_lossy().starts_with(&format!("/var/log/pods/kube-system_{pod}"));
-    let mut logs: Vec<_> =
-        entries("/var/log/pods").into_iter().filter(is_wanted).flat_map(entries).flat_map(entries).collect();
+        |directory: &PathBuf| directory.to_string_lossy().starts_with(&format!("/var/log/pods/kube-system_{pod}"));
+    let mut logs: Vec<_> = list_directory("/var/log/pods")
+        .into_iter()
+        .filter(is_wanted)
+        .flat_map(list_directory)
+        .flat_map(list_directory)
+        .collect();
     logs.retain(|log| log.extension().is_some_and(|extension| extension == "log"));
     logs.sort_by_key(|log| log.metadata().and_then(|metadata| metadata.modified()).ok());
     logs
 }
 
 /// Returns the pod's fatal error or the end of its log. If the pod never ran, it returns the end of kubelet's log.
-pub fn last_words(pod: &str) -> String {
+pub fn failure_log(pod: &str) -> String {
     match logs_of(pod).last() {
         Some(log) => error_line::fatal(&tail(log, LINES_SEARCHED)).unwrap_or_else(|| tail(log, 12)),
         None => systemd::log(units::KUBELET, 12),

@@ -25,7 +25,7 @@ const VERSION: u32 = 1;
 pub struct PoolRecord {
     version: u32,
     /// The owner of the pre-existing file at each path. The journal has that file's content and mode.
-    pub files: BTreeMap<String, Option<Owner>>,
+    pub files: BTreeMap<String, Option<FileOwner>>,
     pub packages: InstalledByPool,
     /// The kernel modules that were not loaded before.
     pub modules: BTreeSet<String>,
@@ -34,7 +34,7 @@ pub struct PoolRecord {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Owner {
+pub struct FileOwner {
     user: u32,
     group: u32,
 }
@@ -50,7 +50,7 @@ pub struct SysctlRecord {
     pub read_back: Option<String>,
 }
 
-impl Owner {
+impl FileOwner {
     pub fn of(path: &str) -> Option<Self> {
         let metadata = fs_err::symlink_metadata(path).ok()?;
         Some(Self { user: metadata.uid(), group: metadata.gid() })
@@ -71,9 +71,9 @@ impl PoolRecord {
 
     /// Restores what was at `path` before the pool's file. From then on keelyard no longer manages the path.
     pub fn restore_file(&mut self, permit: Permit, disk: &mut Disk, path: &str) -> Result<()> {
-        if disk.journal.knows(path) {
+        if disk.journal.has_entry(path) {
             disk.journal.undo_files(permit, |known| known == Path::new(path))?;
-            if let Some(Some(Owner { user, group })) = self.files.get(path)
+            if let Some(Some(FileOwner { user, group })) = self.files.get(path)
                 && Path::new(path).symlink_metadata().is_ok()
             {
                 fs_err::os::unix::fs::lchown(path, Some(*user), Some(*group))?;
@@ -101,7 +101,8 @@ pub fn undo(permit: Permit, disk: &mut Disk) -> Result<()> {
     Ok(())
 }
 
-/// Runs before each start of kubelet. A container's systemd sets no sysctl, and some exist only once a module is loaded.
+/// Runs before each start of kubelet. A container's systemd sets no sysctl, and some exist only once a module is
+/// loaded.
 pub fn reapply_sysctls(permit: Permit, disk: &Disk) -> Result<()> {
     for (path, setting) in PoolRecord::read(disk)?.sysctls {
         if let Some(value) = &setting.written

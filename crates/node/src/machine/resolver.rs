@@ -8,19 +8,19 @@ const SYSTEM: &str = "/etc/resolv.conf";
 const RESOLVED: &str = "/run/systemd/resolve/resolv.conf";
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Resolver {
+pub struct ResolvConf {
     pub path: &'static str,
     /// The text to write to `path`, if the machine has no suitable file.
     pub text: Option<String>,
     pub has_server: bool,
 }
 
-pub fn find() -> Resolver {
+pub fn find() -> ResolvConf {
     let read = |path| std::fs::read_to_string(path).ok();
     choose(&read(SYSTEM).unwrap_or_default(), read(RESOLVED).as_deref())
 }
 
-fn choose(system: &str, resolved: Option<&str>) -> Resolver {
+fn choose(system: &str, resolved: Option<&str>) -> ResolvConf {
     let usable = |text: &str| text.lines().any(|line| server(line).is_some_and(|server| !is_local(server)));
     let (path, text) = match resolved {
         Some(text) if usable(text) || !usable(system) => (RESOLVED, text),
@@ -28,11 +28,11 @@ fn choose(system: &str, resolved: Option<&str>) -> Resolver {
     };
     let kept: Vec<_> = text.lines().filter(|line| !server(line).is_some_and(is_local)).collect();
     if usable(text) && kept.len() == text.lines().count() {
-        return Resolver { path, text: None, has_server: true };
+        return ResolvConf { path, text: None, has_server: true };
     }
     // The file is never empty, because containerd would then copy the machine's own file.
     let text = format!("options ndots:1\n{}\n", kept.join("\n"));
-    Resolver { path: paths::POD_RESOLV_CONF, has_server: usable(&text), text: Some(text) }
+    ResolvConf { path: paths::POD_RESOLV_CONF, has_server: usable(&text), text: Some(text) }
 }
 
 fn server(line: &str) -> Option<IpAddr> {
@@ -50,14 +50,14 @@ mod tests {
     #[test]
     fn systemd_resolved_gives_its_upstream_servers() {
         let found = choose("nameserver 127.0.0.53\n", Some("nameserver 192.0.2.53\n"));
-        assert_eq!(found, Resolver { path: RESOLVED, text: None, has_server: true });
+        assert_eq!(found, ResolvConf { path: RESOLVED, text: None, has_server: true });
     }
 
     #[test]
     fn an_ordinary_file_is_used_as_it_is() {
         assert_eq!(
             choose("search a\nnameserver 192.0.2.53\n", None),
-            Resolver { path: SYSTEM, text: None, has_server: true }
+            ResolvConf { path: SYSTEM, text: None, has_server: true }
         );
     }
 

@@ -21,12 +21,12 @@ fn path_of(socket: &str) -> &str {
     socket.strip_prefix("unix://").unwrap_or(socket)
 }
 
-pub fn answers(socket: &str) -> bool {
+pub fn is_listening(socket: &str) -> bool {
     UnixStream::connect(path_of(socket)).is_ok()
 }
 
 pub fn listening() -> Vec<&'static str> {
-    KNOWN_SOCKETS.into_iter().filter(|socket| answers(socket)).collect()
+    KNOWN_SOCKETS.into_iter().filter(|socket| is_listening(socket)).collect()
 }
 
 /// Returns the only socket that was found. It fails if there are none or several.
@@ -70,7 +70,7 @@ fn label_values(table: &str, label: &str) -> BTreeMap<String, String> {
     table.lines().filter_map(row).collect()
 }
 
-fn ctr_program() -> String {
+fn ctr_binary() -> String {
     let own = format!("{}/ctr", paths::BIN);
     if Path::new(&own).exists() { own } else { "ctr".to_owned() }
 }
@@ -90,19 +90,19 @@ impl Containerd {
         socket.contains("containerd").then(|| Self { socket: path_of(socket).to_owned() })
     }
 
-    pub fn answers(&self) -> bool {
-        answers(&self.socket)
+    pub fn is_listening(&self) -> bool {
+        is_listening(&self.socket)
     }
 
     pub fn ctr(&self, permit: Permit, arguments: &[&str]) -> Result<String> {
-        command::run(permit, &ctr_program(), &self.addressed(arguments))
+        command::run(permit, &ctr_binary(), &self.with_global_flags(arguments))
     }
 
     pub fn query(&self, arguments: &[&str]) -> Result<String> {
-        command::query(&ctr_program(), &self.addressed(arguments))
+        command::query(&ctr_binary(), &self.with_global_flags(arguments))
     }
 
-    fn addressed<'a>(&'a self, arguments: &[&'a str]) -> Vec<&'a str> {
+    fn with_global_flags<'a>(&'a self, arguments: &[&'a str]) -> Vec<&'a str> {
         [&["--address", &self.socket, "--namespace", "k8s.io"], arguments].concat()
     }
 
@@ -136,12 +136,12 @@ impl Containerd {
         Ok(label_values(&self.query(&["images", "list", &format!("labels.\"{label}\"")])?, label))
     }
 
-    /// Imports an archive, which may be compressed, and gives the names of its images.
+    /// Imports an archive, which may be compressed, and returns the names of its images.
     /// They are pinned, since no registry may be able to serve them again.
     pub fn import(&self, permit: Permit, archive: &str, origin: &str) -> Result<Vec<String>> {
-        let arguments = self.addressed(&["images", "import", "--local", "-"]);
+        let arguments = self.with_global_flags(&["images", "import", "--local", "-"]);
         let input = image_archive::open(archive.as_ref())?;
-        let output = command::run_with_input(permit, &ctr_program(), &arguments, input)?;
+        let output = command::run_with_input(permit, &ctr_binary(), &arguments, input)?;
         let names: Vec<_> =
             output.lines().filter_map(|line| line.strip_prefix("unpacking ")?.split(' ').next()).collect();
         if names.is_empty() {
@@ -187,7 +187,7 @@ pub fn node_containerd() -> Result<Option<Containerd>> {
 
 /// Like [`node_containerd`], but also returns `None` if containerd is not running.
 pub fn running_containerd() -> Result<Option<Containerd>> {
-    Ok(node_containerd()?.filter(Containerd::answers))
+    Ok(node_containerd()?.filter(Containerd::is_listening))
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use rustix::fs::{XattrFlags, lgetxattr, lsetxattr};
 use super::gate::Permit;
 
 const ATTRIBUTE: &str = "security.selinux";
-const PROGRAM: &str = "system_u:object_r:bin_t:s0";
+const BINARY: &str = "system_u:object_r:bin_t:s0";
 const RUNTIME: &str = "system_u:object_r:container_runtime_exec_t:s0";
 
 /// The directories that `fixfiles` skips. That tool relabels a machine at boot.
@@ -18,20 +18,20 @@ pub fn is_enforcing() -> bool {
     std::fs::read_to_string("/sys/fs/selinux/enforce").is_ok_and(|mode| mode.trim() == "1")
 }
 
-/// Returns the text of [`RELABEL_EXCLUSIONS`] with `folder` added, or `None` if it is already listed.
-pub fn excluding(exclusions: &str, folder: &str) -> Option<String> {
-    if exclusions.lines().any(|line| line.trim() == folder) {
+/// Returns the text of [`RELABEL_EXCLUSIONS`] with `directory` added, or `None` if it is already listed.
+pub fn excluding(exclusions: &str, directory: &str) -> Option<String> {
+    if exclusions.lines().any(|line| line.trim() == directory) {
         return None;
     }
-    Some(exclusions.lines().chain([folder]).flat_map(|line| [line, "\n"]).collect())
+    Some(exclusions.lines().chain([directory]).flat_map(|line| [line, "\n"]).collect())
 }
 
 /// Returns those of a binary's link and file that lack their label, each with the label that it needs.
-pub fn unlabelled<'a>(program: &str, link: &'a str, file: &'a str) -> Vec<(&'a str, &'static str)> {
+pub fn unlabelled<'a>(binary: &str, link: &'a str, file: &'a str) -> Vec<(&'a str, &'static str)> {
     if !is_enforcing() {
         return Vec::new();
     }
-    let wanted = [(link, PROGRAM), (file, label_of(program, is_known))];
+    let wanted = [(link, BINARY), (file, label_of(binary, is_known))];
     wanted.into_iter().filter(|(path, label)| is_known(label) && !has(path, label)).collect()
 }
 
@@ -42,9 +42,9 @@ pub fn label(_: Permit, path: &str, label: &str) -> Result<()> {
 
 /// The runtime gets the same label as the distribution's package, so that its files and containers are labelled as the
 /// policy expects.
-fn label_of(program: &str, is_known: impl Fn(&str) -> bool) -> &'static str {
-    let is_runtime = program.starts_with("containerd") || program == "runc";
-    if is_runtime && is_known(RUNTIME) { RUNTIME } else { PROGRAM }
+fn label_of(binary: &str, is_known: impl Fn(&str) -> bool) -> &'static str {
+    let is_runtime = binary.starts_with("containerd") || binary == "runc";
+    if is_runtime && is_known(RUNTIME) { RUNTIME } else { BINARY }
 }
 
 /// Returns whether the policy defines the label. The kernel rejects this write for one that it does not.
@@ -64,7 +64,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_folder_is_added_to_the_machines_own_exclusions_once() {
+    fn a_directory_is_added_to_the_machines_own_exclusions_once() {
         let added = excluding("# ours\n/srv", "/opt/keelyard").unwrap();
         assert_eq!(added, "# ours\n/srv\n/opt/keelyard\n");
         assert_eq!(excluding(&added, "/opt/keelyard"), None);
@@ -74,8 +74,8 @@ mod tests {
     fn the_runtime_gets_its_own_label_only_where_the_policy_has_one() {
         assert_eq!(
             ["containerd-shim-runc-v2", "runc", "kubelet"].map(|one| label_of(one, |_| true)),
-            [RUNTIME, RUNTIME, PROGRAM]
+            [RUNTIME, RUNTIME, BINARY]
         );
-        assert_eq!(label_of("containerd", |label| label == PROGRAM), PROGRAM);
+        assert_eq!(label_of("containerd", |label| label == BINARY), BINARY);
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::gate::Permit;
-use super::journal::{Entry, Journal};
+use super::journal::{Journal, JournalEntry};
 
 pub fn file(path: &str) -> PathBuf {
     Path::new("/proc/sys").join(path)
@@ -34,8 +34,8 @@ pub fn set_journaled(journal: &mut Journal, name: &str, wanted: &str) -> Result<
     if let Ok(value) = std::fs::read_to_string(&path)
         && value.trim() != wanted
     {
-        if !journal.knows(&path) {
-            journal.add(Entry::Sysctl { path: path.clone(), value })?;
+        if !journal.has_entry(&path) {
+            journal.add(JournalEntry::Sysctl { path: path.clone(), value })?;
         }
         fs_err::write(&path, wanted)?;
     }

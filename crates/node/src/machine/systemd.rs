@@ -30,7 +30,7 @@ pub fn enabling_link(unit: &str) -> String {
 pub fn installed(unit: &str) -> Option<String> {
     [UNITS, "/run/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"]
         .iter()
-        .map(|folder| format!("{folder}/{unit}"))
+        .map(|directory| format!("{directory}/{unit}"))
         .find(|path| Path::new(path).is_file())
 }
 
@@ -74,14 +74,17 @@ pub fn load_drop_in(permit: Permit, unit: &str, path: &str) -> Result<()> {
 
 pub fn log_since(unit: &str, since: Timestamp) -> String {
     let since = format!("--since=@{}.{:06}", since.as_second(), since.subsec_microsecond());
-    command::transcript("journalctl", &["--no-pager", "--quiet", "--output=cat", "--unit", unit, &since])
+    command::output_or_error("journalctl", &["--no-pager", "--quiet", "--output=cat", "--unit", unit, &since])
 }
 
 pub fn log(unit: &str, lines: usize) -> String {
-    command::transcript("journalctl", &["--no-pager", "--output=cat", "--unit", unit, "--lines", &lines.to_string()])
+    command::output_or_error(
+        "journalctl",
+        &["--no-pager", "--output=cat", "--unit", unit, "--lines", &lines.to_string()],
+    )
 }
 
-/// When the unit's present run began, if it runs.
+/// When the unit's current run began, if it runs.
 pub fn started_at(unit: &str) -> Option<SystemTime> {
     // systemd recreates this link for each invocation, which saves a call to systemctl.
     std::fs::symlink_metadata(format!("/run/systemd/units/invocation:{unit}")).ok()?.modified().ok()
@@ -104,7 +107,7 @@ pub fn state(unit: &str) -> UnitState {
     }
 }
 
-/// Whether the unit's present run is younger than `period`, and follows an exit.
+/// Whether the unit's current run is younger than `period`, and follows an exit.
 pub fn has_crashed_within(unit: &str, period: Duration) -> bool {
     let age = started_at(unit).and_then(|start| start.elapsed().ok());
     age.is_some_and(|age| age < period) && state(unit).restarts > 0
@@ -148,7 +151,7 @@ fn needs_reload(unit: &str, path: &str) -> bool {
     let state = properties(unit, "NeedDaemonReload,FragmentPath,DropInPaths");
     let from_elsewhere =
         Path::new(path).exists() && !state.lines().any(|line| line.strip_prefix("FragmentPath=") == Some(path));
-    // systemd may overlook a drop-in whose folder is new.
+    // systemd may overlook a drop-in whose directory is new.
     let drop_in = proxy_drop_in(unit);
     let misses_drop_in = Path::new(&drop_in).exists() != state.contains(&drop_in);
     from_elsewhere || misses_drop_in || state.contains("NeedDaemonReload=yes")

@@ -18,22 +18,22 @@ const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Former {
+pub enum PreviousFile {
     Absent,
     File { hex: String, mode: u32 },
     Link { target: String },
 }
 
 #[derive(Serialize, Deserialize)]
-struct Saved {
+struct SavedFiles {
     version: u32,
-    files: BTreeMap<String, Former>,
+    files: BTreeMap<String, PreviousFile>,
 }
 
 /// The log's file exists from a roll's first change until the roll has succeeded or has been rolled back.
 pub struct UndoLog {
     file: PathBuf,
-    saved: Saved,
+    saved: SavedFiles,
 }
 
 impl UndoLog {
@@ -42,7 +42,7 @@ impl UndoLog {
         let file = file.into();
         let saved = match unless_missing(fs_err::read(&file))? {
             Some(json) => parse_versioned(&json, VERSION).with_context(|| format!("cannot read {}", file.display()))?,
-            None => Saved { version: VERSION, files: BTreeMap::new() },
+            None => SavedFiles { version: VERSION, files: BTreeMap::new() },
         };
         Ok(Self { file, saved })
     }
@@ -53,9 +53,9 @@ impl UndoLog {
 
     /// Returns the binaries that the previous links point to, which must stay in the store.
     pub fn link_targets(&self) -> impl Iterator<Item = String> {
-        self.saved.files.values().filter_map(|former| match former {
-            Former::Link { target } => Some(target.clone()),
-            Former::Absent | Former::File { .. } => None,
+        self.saved.files.values().filter_map(|previous| match previous {
+            PreviousFile::Link { target } => Some(target.clone()),
+            PreviousFile::Absent | PreviousFile::File { .. } => None,
         })
     }
 
@@ -65,19 +65,21 @@ impl UndoLog {
         if self.saved.files.contains_key(&name) {
             return Ok(());
         }
-        let former = match unless_missing(fs_err::symlink_metadata(path))? {
-            None => Former::Absent,
+        let previous = match unless_missing(fs_err::symlink_metadata(path))? {
+            None => PreviousFile::Absent,
             Some(metadata) if metadata.is_symlink() => {
-                Former::Link { target: fs_err::read_link(path)?.to_string_lossy().into_owned() }
+                PreviousFile::Link { target: fs_err::read_link(path)?.to_string_lossy().into_owned() }
             }
-            Some(metadata) => Former::File { hex: hex::encode(fs_err::read(path)?), mode: metadata.mode() & 0o7777 },
+            Some(metadata) => {
+                PreviousFile::File { hex: hex::encode(fs_err::read(path)?), mode: metadata.mode() & 0o7777 }
+            }
         };
-        self.saved.files.insert(name, former);
+        self.saved.files.insert(name, previous);
         write_atomically(&self.file, serde_json::to_vec(&self.saved)?, SECRET)
     }
 
     /// Returns each changed path, with what was there before the roll.
-    pub fn files(&self) -> &BTreeMap<String, Former> {
+    pub fn files(&self) -> &BTreeMap<String, PreviousFile> {
         &self.saved.files
     }
 
@@ -91,6 +93,7 @@ impl UndoLog {
 mod tests {
     use super::*;
     use crate::machine::disk::Disk;
+    use crate::machine::files::{PUBLIC, link_target};
     use crate::machine::gate::Gate;
 
     #[test]

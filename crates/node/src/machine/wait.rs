@@ -6,16 +6,16 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 
 use super::crash_loop::UnitRestarts;
-use super::health::{Down, HealthCheck, Service};
+use super::health::{HealthCheck, SystemService, Unhealthy};
 use super::wait_reason::{self, WaitReason};
 use super::{error_line, systemd};
 
 /// A wait that is shorter than this does nothing extra, so that a healthy start pays nothing.
-const QUIET_PERIOD: Duration = Duration::from_secs(3);
+const INITIAL_DELAY: Duration = Duration::from_secs(3);
 /// systemd pauses for a second before a restart, so this is often enough to find a program gone.
-const CHECK_EVERY: Duration = Duration::from_millis(250);
-const ASK_SYSTEMD_EVERY: Duration = Duration::from_secs(1);
-const POLL_HEALTH_EVERY: Duration = Duration::from_millis(25);
+const CHECK_INTERVAL: Duration = Duration::from_millis(250);
+const SYSTEMD_POLL_INTERVAL: Duration = Duration::from_secs(1);
+const HEALTH_POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 pub struct Wait {
     started: Instant,
@@ -30,13 +30,13 @@ pub struct Wait {
 
 impl Wait {
     /// Starts a wait for something that needs this service and its dependencies.
-    pub fn depending_on(service: Service) -> Self {
+    pub fn depending_on(service: SystemService) -> Self {
         Self {
             started: Instant::now(),
             started_at: Timestamp::now(),
-            reason: WaitReason::new(wait_reason::FOLDER),
+            reason: WaitReason::new(wait_reason::DIRECTORY),
             health: HealthCheck::of(service),
-            next_check: QUIET_PERIOD,
+            next_check: INITIAL_DELAY,
             containerd_restarts: UnitRestarts::default(),
             kubelet_restarts: UnitRestarts::default(),
         }
@@ -54,74 +54,75 @@ impl Wait {
         match self.health.run().await {
             Ok(()) => {
                 self.reason.publish(reason);
-                self.next_check = self.elapsed() + CHECK_EVERY;
+                self.next_check = self.elapsed() + CHECK_INTERVAL;
             }
-            Err(down) => {
+            Err(unhealthy) => {
                 // The unhealthy service is the root cause, so its reason replaces the caller's.
-                self.reason.publish(&down.reason);
-                self.fail_on_crash_loop(&down)?;
-                self.next_check = self.elapsed() + ASK_SYSTEMD_EVERY;
+                self.reason.publish(&unhealthy.reason);
+                self.fail_on_crash_loop(&unhealthy)?;
+                self.next_check = self.elapsed() + SYSTEMD_POLL_INTERVAL;
             }
         }
         Ok(())
     }
 
-    fn fail_on_crash_loop(&mut self, down: &Down) -> Result<()> {
-        if down.service != Some(Service::Kubelet) {
+    fn fail_on_crash_loop(&mut self, unhealthy: &Unhealthy) -> Result<()> {
+        if unhealthy.service != Some(SystemService::Kubelet) {
             // Without a runtime kubelet exits at once, through no fault of its own.
             self.kubelet_restarts = UnitRestarts::default();
         }
-        let Some(service) = down.service else { return Ok(()) };
+        let Some(service) = unhealthy.service else { return Ok(()) };
         let name = service.name();
         let state = systemd::state(service.unit());
         if state.has_failed {
-            let line = error_line::best(&systemd::log(service.unit(), 500)).unwrap_or_else(|| down.reason.clone());
+            let line = error_line::most_relevant(&systemd::log(service.unit(), 500))
+                .unwrap_or_else(|| unhealthy.reason.clone());
             bail!("{name} has failed, and systemd does not start it again: {line}");
         }
         let now = self.elapsed();
         let restarts = match service {
-            Service::Containerd => &mut self.containerd_restarts,
-            Service::Kubelet => &mut self.kubelet_restarts,
+            SystemService::Containerd => &mut self.containerd_restarts,
+            SystemService::Kubelet => &mut self.kubelet_restarts,
         };
         if !restarts.observe(now, state.restarts) {
             return Ok(());
         }
         let log = systemd::log_since(service.unit(), self.started_at);
-        if error_line::fatal(&log).is_some_and(|line| error_line::blames_dependency(&line)) {
+        if error_line::fatal(&log).is_some_and(|line| error_line::is_dependency_failure(&line)) {
             return Ok(());
         }
-        bail!("{name} keeps exiting: {}", error_line::best(&log).unwrap_or_else(|| down.reason.clone()))
+        bail!("{name} keeps exiting: {}", error_line::most_relevant(&log).unwrap_or_else(|| unhealthy.reason.clone()))
     }
 }
 
 /// Waits until the service has answered without a break for `stable_for`, which may be zero.
-pub async fn until_healthy(service: Service, within: Duration, stable_for: Duration) -> Result<()> {
+pub async fn until_healthy(service: SystemService, timeout: Duration, stable_for: Duration) -> Result<()> {
     let mut wait = Wait::depending_on(service);
     let mut healthy_since = None;
     loop {
         match wait.health.run().await {
             Ok(()) if healthy_since.get_or_insert_with(Instant::now).elapsed() >= stable_for => return Ok(()),
             Ok(()) => {}
-            Err(down) if wait.elapsed() > within => {
-                let log = down.service.map(|service| systemd::log_since(service.unit(), wait.started_at));
-                let line = log.as_deref().and_then(error_line::best).map(|line| format!("\n{line}"));
-                bail!("after {} s, {}{}", wait.elapsed().as_secs(), down.reason, line.unwrap_or_default());
+            Err(unhealthy) if wait.elapsed() > timeout => {
+                let log = unhealthy.service.map(|service| systemd::log_since(service.unit(), wait.started_at));
+                let line = log.as_deref().and_then(error_line::most_relevant).map(|line| format!("\n{line}"));
+                bail!("after {} s, {}{}", wait.elapsed().as_secs(), unhealthy.reason, line.unwrap_or_default());
             }
-            Err(down) => {
+            Err(unhealthy) => {
                 healthy_since = None;
-                wait.still_waiting(&down.reason).await?;
+                wait.still_waiting(&unhealthy.reason).await?;
             }
         }
-        tokio::time::sleep(POLL_HEALTH_EVERY).await;
+        tokio::time::sleep(HEALTH_POLL_INTERVAL).await;
     }
 }
 
 /// Runs work that has its own timeout and needs running pods. It fails early if the runtime or kubelet crash-loops.
 pub async fn during<T>(reason: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
     let watch = async {
-        let mut wait = Wait::depending_on(Service::Kubelet);
+        let mut wait = Wait::depending_on(SystemService::Kubelet);
         loop {
-            tokio::time::sleep(CHECK_EVERY).await;
+            tokio::time::sleep(CHECK_INTERVAL).await;
             if let Err(error) = wait.still_waiting(reason).await {
                 return error;
             }

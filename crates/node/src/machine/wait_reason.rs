@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use super::files::entries;
+use super::files::list_directory;
 
-pub const FOLDER: &str = "/run/keelyard-node.waits";
+pub const DIRECTORY: &str = "/run/keelyard-node.waits";
 
 pub struct WaitReason {
     path: PathBuf,
@@ -20,8 +20,8 @@ pub struct WaitReason {
 
 impl WaitReason {
     /// No file is written until a reason is published.
-    pub fn new(folder: impl AsRef<Path>) -> Self {
-        Self { path: folder.as_ref().join(std::process::id().to_string()), published: None }
+    pub fn new(directory: impl AsRef<Path>) -> Self {
+        Self { path: directory.as_ref().join(std::process::id().to_string()), published: None }
     }
 
     /// A failure is ignored, since the wait matters more than its description.
@@ -33,9 +33,9 @@ impl WaitReason {
     }
 
     fn write(&self, reason: &str) -> io::Result<File> {
-        let folder = keelyard_protocol::files::folder_of(&self.path);
-        std::fs::create_dir_all(folder)?;
-        let mut file = NamedTempFile::new_in(folder)?;
+        let directory = keelyard_protocol::files::folder_of(&self.path);
+        std::fs::create_dir_all(directory)?;
+        let mut file = NamedTempFile::new_in(directory)?;
         file.write_all(reason.as_bytes())?;
         file.as_file().lock()?;
         Ok(file.persist(&self.path)?)
@@ -51,8 +51,8 @@ impl Drop for WaitReason {
 }
 
 /// The reasons of all requests that are waiting now.
-pub fn current(folder: impl AsRef<Path>) -> Option<String> {
-    let mut reasons: Vec<_> = entries(folder).iter().filter_map(|path| read_if_locked(path)).collect();
+pub fn current(directory: impl AsRef<Path>) -> Option<String> {
+    let mut reasons: Vec<_> = list_directory(directory).iter().filter_map(|path| read_if_locked(path)).collect();
     reasons.dedup();
     (!reasons.is_empty()).then(|| reasons.join("; "))
 }
@@ -71,20 +71,20 @@ mod tests {
 
     #[test]
     fn the_latest_reason_is_shown_for_as_long_as_the_wait_lasts() {
-        let folder = tempfile::tempdir().unwrap();
-        let mut reason = WaitReason::new(&folder);
-        assert_eq!(current(&folder), None);
+        let directory = tempfile::tempdir().unwrap();
+        let mut reason = WaitReason::new(&directory);
+        assert_eq!(current(&directory), None);
         reason.publish("etcd is not ready");
         reason.publish("kubelet does not answer");
-        assert_eq!(current(&folder).as_deref(), Some("kubelet does not answer"));
+        assert_eq!(current(&directory).as_deref(), Some("kubelet does not answer"));
         drop(reason);
-        assert_eq!(current(&folder), None);
+        assert_eq!(current(&directory), None);
     }
 
     #[test]
     fn the_file_of_a_request_that_was_killed_is_ignored() {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join("1234"), "etcd is not ready").unwrap();
-        assert_eq!(current(&folder), None);
+        let directory = tempfile::tempdir().unwrap();
+        std::fs::write(directory.path().join("1234"), "etcd is not ready").unwrap();
+        assert_eq!(current(&directory), None);
     }
 }

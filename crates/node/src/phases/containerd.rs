@@ -7,26 +7,26 @@ use keelyard_protocol::RuntimeChoice;
 use keelyard_spec::release::Part;
 use keelyard_spec::{Source, Version};
 
-use super::containerd_config::{self, REGISTRIES, Wanted};
+use super::containerd_config::{self, DesiredConfig, REGISTRIES};
 use super::containerd_unit::{self, CONFIG, DROP_IN};
-use super::run::Run;
+use super::run::PhaseRun;
 use super::{image_archives, install, join_service, proxy, registry_diff, service_roll, unit};
 use crate::machine::files::{PUBLIC, SECRET};
-use crate::machine::health::Service;
-use crate::machine::journal::Entry;
+use crate::machine::health::SystemService;
+use crate::machine::journal::JournalEntry;
 use crate::machine::runtime::{self, CONTAINERD_SOCKET, Containerd};
 use crate::machine::systemd;
 
 /// The first containerd that reads `bin_dirs`.
 const HAS_BIN_DIRS: Version = Version::new(2, 1, 0);
 
-fn is_bundled(run: &Run) -> bool {
+fn is_bundled(run: &PhaseRun) -> bool {
     matches!(run.setup.runtime, RuntimeChoice::Bundled)
         || run.disk.journal.created(systemd::unit_path(units::CONTAINERD))
 }
 
 /// The socket that the node uses, or will use once its runtime is installed.
-pub fn socket(run: &Run) -> Result<String> {
+pub fn socket(run: &PhaseRun) -> Result<String> {
     if let RuntimeChoice::Socket(socket) = &run.setup.runtime {
         return Ok(socket.clone());
     }
@@ -39,7 +39,7 @@ pub fn socket(run: &Run) -> Result<String> {
     }
 }
 
-pub async fn runtime(run: &mut Run<'_>) -> Result<()> {
+pub async fn runtime(run: &mut PhaseRun<'_>) -> Result<()> {
     let socket = socket(run)?;
     if !runtime::is_system_containerd(&socket) {
         if !run.setup.registries.is_empty() {
@@ -47,56 +47,60 @@ pub async fn runtime(run: &mut Run<'_>) -> Result<()> {
         }
         return Ok(());
     }
-    service_roll::converge(run, Service::Containerd, write_files).await
+    service_roll::converge(run, SystemService::Containerd, write_files).await
 }
 
-fn write_files(run: &mut Run) -> Result<Vec<String>> {
-    let own_unit = if is_bundled(run) { None } else { systemd::installed(units::CONTAINERD) };
+fn write_files(run: &mut PhaseRun) -> Result<Vec<String>> {
+    let host_unit = if is_bundled(run) { None } else { systemd::installed(units::CONTAINERD) };
     let mut inputs = vec![CONFIG.to_owned()];
-    match &own_unit {
+    match &host_unit {
         Some(path) => {
-            let is_unit_entry = |entry: &Entry| matches!(entry, Entry::Borrowed { .. });
+            let is_unit_entry = |entry: &JournalEntry| matches!(entry, JournalEntry::PreExistingUnit { .. });
             if !run.disk.journal.entries().iter().any(is_unit_entry) {
                 let active = systemd::is_active(units::CONTAINERD);
-                run.disk.journal.add(Entry::Borrowed { unit: units::CONTAINERD.into(), active })?;
+                run.disk.journal.add(JournalEntry::PreExistingUnit { unit: units::CONTAINERD.into(), active })?;
             }
             unit::enable(run, units::CONTAINERD, path)?;
         }
         None => {
-            for folder in ["/var/lib/containerd", "/run/containerd", "/opt/containerd"] {
-                run.disk.journal.before_filling(folder.as_ref())?;
+            for directory in ["/var/lib/containerd", "/run/containerd", "/opt/containerd"] {
+                run.disk.journal.before_populating(directory.as_ref())?;
             }
             // containerd creates this directory when it starts.
-            run.disk.journal.before_making(paths::CNI_CONFIG.as_ref())?;
-            for program in ["containerd", "containerd-shim-runc-v2", "runc"] {
-                inputs.push(install::link(run, program)?);
+            run.disk.journal.before_creating(paths::CNI_CONFIG.as_ref())?;
+            for binary in ["containerd", "containerd-shim-runc-v2", "runc"] {
+                inputs.push(install::link(run, binary)?);
             }
             unit::install(run, units::CONTAINERD, &units::containerd(&run.outcome.facts.conditions))?;
         }
     }
 
-    let (config, folder) = prepare_config(run, own_unit.as_deref(), &mut inputs)?;
+    let (config, directory) = prepare_config(run, host_unit.as_deref(), &mut inputs)?;
     let has_logins = run.setup.registries.values().any(|registry| registry.login.is_some());
     let setup = run.setup;
     let describe = |old: Option<&str>| registry_diff::of_logins(old.unwrap_or_default(), &config, &setup.registries);
-    run.put_describing(CONFIG, &config, if has_logins { SECRET } else { PUBLIC }, describe)?;
-    registries(run, folder.as_deref().unwrap_or(REGISTRIES))?;
+    run.put_with_fields(CONFIG, &config, if has_logins { SECRET } else { PUBLIC }, describe)?;
+    registries(run, directory.as_deref().unwrap_or(REGISTRIES))?;
     inputs.extend(proxy::configure(run, units::CONTAINERD)?);
     Ok(inputs)
 }
 
 /// Returns the config's text and the host's own registry directory, and makes sure that the unit reads that config.
-fn prepare_config(run: &mut Run, own_unit: Option<&str>, inputs: &mut Vec<String>) -> Result<(String, Option<String>)> {
+fn prepare_config(
+    run: &mut PhaseRun,
+    host_unit: Option<&str>,
+    inputs: &mut Vec<String>,
+) -> Result<(String, Option<String>)> {
     let release = run.setup.node.release();
     let conditions = run.outcome.facts.conditions.clone();
     let setup = run.setup;
-    let mut wanted = Wanted {
+    let mut wanted = DesiredConfig {
         pause_image: release.image(Part::Pause),
         conditions: &conditions,
         registries: &setup.registries,
         uses_bin_dirs: false,
     };
-    let (mut before, version) = match own_unit {
+    let (mut before, version) = match host_unit {
         // Each run starts from the host's original file, so that a setting which leaves the spec disappears.
         Some(_) => (run.disk.journal.original(CONFIG)?.unwrap_or_default(), 2),
         None => (String::new(), if release.containerd.major >= 2 { 3 } else { 2 }),
@@ -104,18 +108,18 @@ fn prepare_config(run: &mut Run, own_unit: Option<&str>, inputs: &mut Vec<String
 
     // A node keeps the config of an earlier keelyard until containerd must restart anyway, so that upgrading keelyard
     // rolls no node. The exception is a unit that reads another file, because it ignores `registries`.
-    let may_be_ignoring_registries = own_unit.is_some() && !setup.registries.is_empty();
+    let may_be_ignoring_registries = host_unit.is_some() && !setup.registries.is_empty();
     if unit::was_ever_started(run, units::CONTAINERD)?
         && run.disk.read(DROP_IN)?.is_none()
         && !may_be_ignoring_registries
-        && let Ok(former) = containerd_config::edit(&before, version, &wanted)
-        && run.disk.text(CONFIG)?.as_ref() == Some(&former.0)
+        && let Ok(previous) = containerd_config::edit(&before, version, &wanted)
+        && run.disk.text(CONFIG)?.as_ref() == Some(&previous.0)
     {
-        return Ok(former);
+        return Ok(previous);
     }
 
-    wanted.uses_bin_dirs = own_unit.is_none() && release.containerd >= HAS_BIN_DIRS;
-    let other_config = match own_unit {
+    wanted.uses_bin_dirs = host_unit.is_none() && release.containerd >= HAS_BIN_DIRS;
+    let other_config = match host_unit {
         Some(unit_path) => containerd_unit::other_config(unit_path)?,
         None => None,
     };
@@ -128,21 +132,21 @@ fn prepare_config(run: &mut Run, own_unit: Option<&str>, inputs: &mut Vec<String
         }
         None => run.remove(DROP_IN)?,
     }
-    let (config, folder) = containerd_config::edit(&before, version, &wanted)?;
-    Ok((super::takeover::keep_cni_folders(run, &before, config)?, folder))
+    let (config, directory) = containerd_config::edit(&before, version, &wanted)?;
+    Ok((super::takeover::keep_cni_directories(run, &before, config)?, directory))
 }
 
 /// containerd reads these files at each pull, so they need no restart.
-fn registries(run: &mut Run, folder: &str) -> Result<()> {
+fn registries(run: &mut PhaseRun, directory: &str) -> Result<()> {
     let mut files = Vec::new();
     for (host, registry) in &run.setup.registries {
-        files.extend(containerd_config::host_files(folder, host, registry));
+        files.extend(containerd_config::host_files(directory, host, registry));
     }
     let mut dropped = Vec::new();
-    for path in run.disk.journal.entries().iter().filter_map(Entry::path) {
+    for path in run.disk.journal.entries().iter().filter_map(JournalEntry::path) {
         let name = path.to_string_lossy().into_owned();
         let is_wanted = files.iter().any(|(kept, _)| *kept == name) || run.setup.pool.files.contains_key(&name);
-        if path.starts_with(folder) && path.is_file() && !is_wanted {
+        if path.starts_with(directory) && path.is_file() && !is_wanted {
             dropped.push(name);
         }
     }
@@ -155,18 +159,18 @@ fn registries(run: &mut Run, folder: &str) -> Result<()> {
     files.iter().try_for_each(|(path, text)| put_host_file(run, path, text))
 }
 
-fn put_host_file(run: &mut Run, path: &str, text: &str) -> Result<()> {
-    run.put_describing(path, text, PUBLIC, |old| registry_diff::of_host_file(path, old, Some(text)))
+fn put_host_file(run: &mut PhaseRun, path: &str, text: &str) -> Result<()> {
+    run.put_with_fields(path, text, PUBLIC, |old| registry_diff::of_host_file(path, old, Some(text)))
 }
 
-fn remove_host_file(run: &mut Run, path: &str) -> Result<()> {
+fn remove_host_file(run: &mut PhaseRun, path: &str) -> Result<()> {
     let fields = registry_diff::of_host_file(path, run.disk.text(path)?.as_deref(), None);
     let action = run.disk.remove(path)?;
-    run.note(action, "file", path, fields);
+    run.record_change(action, "file", path, fields);
     Ok(())
 }
 
-pub fn images(run: &mut Run) -> Result<()> {
+pub fn images(run: &mut PhaseRun) -> Result<()> {
     let socket = socket(run)?;
     let Some(containerd) = Containerd::at(&socket) else {
         if !run.setup.image_archives.is_empty() {
@@ -179,11 +183,11 @@ pub fn images(run: &mut Run) -> Result<()> {
         }
         return Ok(());
     };
-    if !runtime::answers(&socket) {
+    if !runtime::is_listening(&socket) {
         // On a machine that is still booting, systemd is about to start containerd.
         systemd::await_start(units::CONTAINERD);
     }
-    let is_running = containerd.answers();
+    let is_running = containerd.is_listening();
     let present = if is_running {
         containerd.bundled()?
     } else if run.is_dry_run() {
@@ -197,7 +201,7 @@ pub fn images(run: &mut Run) -> Result<()> {
         if let Some(permit) = run.permit() {
             containerd.import(permit, &archive, "bundle")?;
         }
-        run.note(Some(Action::Create), "image", reference, Vec::new());
+        run.record_change(Some(Action::Create), "image", reference, Vec::new());
     }
     image_archives::import(run, &containerd, is_running)?;
     let offered = join_service::offered_blobs(run);
@@ -207,13 +211,13 @@ pub fn images(run: &mut Run) -> Result<()> {
     Ok(())
 }
 
-pub fn remove_former_images(run: &mut Run) -> Result<()> {
+pub fn remove_former_images(run: &mut PhaseRun) -> Result<()> {
     // This cleanup is not shown in a plan, and is skipped if no runtime is running.
     let Some(permit) = run.permit() else { return Ok(()) };
-    let socket = socket(run).ok().filter(|socket| runtime::answers(socket));
+    let socket = socket(run).ok().filter(|socket| runtime::is_listening(socket));
     let Some(containerd) = socket.as_deref().and_then(Containerd::at) else { return Ok(()) };
     let is_wanted = |(name, _): &(String, String)| run.setup.images.contains_key(name);
     let named = containerd.images_from("bundle")?.into_iter().filter(|(name, _)| !name.starts_with("sha256:"));
-    let (kept, former): (Vec<_>, Vec<_>) = named.partition(is_wanted);
-    if former.is_empty() { Ok(()) } else { containerd.remove_images(permit, &former, &kept) }
+    let (kept, previous): (Vec<_>, Vec<_>) = named.partition(is_wanted);
+    if previous.is_empty() { Ok(()) } else { containerd.remove_images(permit, &previous, &kept) }
 }

@@ -10,10 +10,10 @@ use keelyard_spec::ANY_REGISTRY;
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 
 pub const REGISTRIES: &str = "/etc/containerd/certs.d";
-/// containerd reads this folder for a registry that has none of its own.
-pub const DEFAULT_FOLDER: &str = "_default";
+/// containerd reads this directory for a registry that has none of its own.
+pub const DEFAULT_DIRECTORY: &str = "_default";
 
-pub struct Wanted<'a> {
+pub struct DesiredConfig<'a> {
     pub pause_image: String,
     pub conditions: &'a Conditions,
     pub registries: &'a BTreeMap<String, Registry>,
@@ -23,7 +23,7 @@ pub struct Wanted<'a> {
 
 /// Returns the new text, and the host's own registry directory if the file names one. `version` applies to a file that
 /// names no version.
-pub fn edit(before: &str, version: i64, wanted: &Wanted) -> Result<(String, Option<String>)> {
+pub fn edit(before: &str, version: i64, wanted: &DesiredConfig) -> Result<(String, Option<String>)> {
     let mut config: DocumentMut = before.parse().context("containerd's config.toml is not TOML")?;
     let version = match config.get("version").and_then(Item::as_integer) {
         Some(named @ 2..) => named,
@@ -41,11 +41,11 @@ pub fn edit(before: &str, version: i64, wanted: &Wanted) -> Result<(String, Opti
         2 => ("io.containerd.grpc.v1.cri", "io.containerd.grpc.v1.cri"),
         _ => ("io.containerd.cri.v1.runtime", "io.containerd.cri.v1.images"),
     };
-    let own_folder = lookup(&config, &["plugins", images, "registry", "config_path"]).and_then(Item::as_str);
-    // containerd 2 reads a list of folders as one path.
-    let has_several = own_folder.is_some_and(|list| list.contains(':'));
-    let own_folder =
-        own_folder.and_then(|list| list.split(':').next()).filter(|path| !path.is_empty()).map(str::to_owned);
+    let host_directory = lookup(&config, &["plugins", images, "registry", "config_path"]).and_then(Item::as_str);
+    // containerd 2 reads a list of directories as one path.
+    let has_several = host_directory.is_some_and(|list| list.contains(':'));
+    let host_directory =
+        host_directory.and_then(|list| list.split(':').next()).filter(|path| !path.is_empty()).map(str::to_owned);
     let is_listed = |path: &[&str]| lookup(&config, path).and_then(Item::as_array).is_some_and(|list| !list.is_empty());
     let has_bin_dirs = is_listed(&["plugins", runtime, "cni", "bin_dirs"]);
     let old_mirrors = lookup(&config, &["plugins", images, "registry", "mirrors"]).and_then(Item::as_table_like);
@@ -71,8 +71,8 @@ pub fn edit(before: &str, version: i64, wanted: &Wanted) -> Result<(String, Opti
     if wanted.conditions.lacks_hugetlb {
         set(&[runtime, "disable_hugetlb_controller"], true.into())?;
     }
-    if !wanted.registries.is_empty() && (own_folder.is_none() || has_several) {
-        set(&[images, "registry", "config_path"], own_folder.as_deref().unwrap_or(REGISTRIES).into())?;
+    if !wanted.registries.is_empty() && (host_directory.is_none() || has_several) {
+        set(&[images, "registry", "config_path"], host_directory.as_deref().unwrap_or(REGISTRIES).into())?;
     }
     for (host, registry) in wanted.registries {
         if let Some((user, password)) = &registry.login {
@@ -81,15 +81,16 @@ pub fn edit(before: &str, version: i64, wanted: &Wanted) -> Result<(String, Opti
             set(&[images, "registry", "configs", server, "auth", "password"], password.as_str().into())?;
         }
     }
-    Ok((config.to_string(), own_folder))
+    Ok((config.to_string(), host_directory))
 }
 
 /// Returns the config at `path` with absolute imports, so that it also works from another directory.
 pub fn moved_from(path: &str, text: &str) -> Result<String> {
     let mut config: DocumentMut = text.parse().with_context(|| format!("containerd's config {path} is not TOML"))?;
-    let folder = Path::new(path).parent().unwrap_or(Path::new("/"));
+    let directory = Path::new(path).parent().unwrap_or(Path::new("/"));
     if let Some(imports) = config.get_mut("imports").and_then(Item::as_array_mut) {
-        let absolute = imports.iter().filter_map(Value::as_str).map(|import| folder.join(import).display().to_string());
+        let absolute =
+            imports.iter().filter_map(Value::as_str).map(|import| directory.join(import).display().to_string());
         *imports = absolute.collect();
     }
     Ok(config.to_string())
@@ -102,10 +103,10 @@ pub fn login_host(host: &str, registry: &Registry) -> String {
 }
 
 /// Returns the path and text of each file that tells containerd how to reach one registry.
-pub fn host_files(folder: &str, host: &str, registry: &Registry) -> Vec<(String, String)> {
+pub fn host_files(directory: &str, host: &str, registry: &Registry) -> Vec<(String, String)> {
     let quoted = |text: &str| Value::from(text).to_string();
-    let name = if host == ANY_REGISTRY { DEFAULT_FOLDER } else { host };
-    let ca_path = format!("{folder}/{name}/ca.crt");
+    let name = if host == ANY_REGISTRY { DEFAULT_DIRECTORY } else { host };
+    let ca_path = format!("{directory}/{name}/ca.crt");
     let ca = if registry.ca.is_some() { format!("ca = {}\n", quoted(&ca_path)) } else { String::new() };
     // With no `server`, containerd falls back on the registry that the image names.
     let server = if host == ANY_REGISTRY { String::new() } else { format!("server = {}\n", quoted(&server_url(host))) };
@@ -121,7 +122,7 @@ pub fn host_files(folder: &str, host: &str, registry: &Registry) -> Vec<(String,
     if let Some(pem) = &registry.ca {
         files.push((ca_path, pem.clone()));
     }
-    files.push((format!("{folder}/{name}/hosts.toml"), hosts));
+    files.push((format!("{directory}/{name}/hosts.toml"), hosts));
     files
 }
 
@@ -153,7 +154,8 @@ mod tests {
 
     fn edited(before: &str, version: i64, registries: &BTreeMap<String, Registry>) -> Result<DocumentMut> {
         let conditions = &Conditions::default();
-        let wanted = Wanted { pause_image: "pause:1".into(), conditions, registries, uses_bin_dirs: version >= 3 };
+        let wanted =
+            DesiredConfig { pause_image: "pause:1".into(), conditions, registries, uses_bin_dirs: version >= 3 };
         Ok(edit(before, version, &wanted)?.0.parse()?)
     }
 
@@ -179,7 +181,7 @@ mod tests {
     }
 
     #[test]
-    fn a_config_from_another_folder_keeps_its_imports() {
+    fn a_config_from_another_directory_keeps_its_imports() {
         let moved = moved_from("/usr/share/containerd/config.toml", "imports = ['conf.d/*.toml', '/etc/a.toml']\n");
         assert_eq!(moved.unwrap(), "imports = [\"/usr/share/containerd/conf.d/*.toml\", \"/etc/a.toml\"]\n");
     }

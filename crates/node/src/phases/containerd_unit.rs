@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use keelyard_model::node_files::units;
 
-use super::run::Run;
+use super::run::PhaseRun;
 use crate::machine::files::PUBLIC;
 use crate::machine::systemd;
 
@@ -35,9 +35,9 @@ pub fn other_config(unit_path: &str) -> Result<Option<OtherConfig>> {
 }
 
 /// Makes the unit read [`CONFIG`] from its next start on.
-pub fn redirect(run: &mut Run, other: &OtherConfig) -> Result<()> {
-    run.put_showing(DROP_IN, &format!("[Service]\nExecStart=\nExecStart={}\n", other.command), PUBLIC)?;
-    // Not every version of systemd notices a new folder of drop-ins by itself.
+pub fn redirect(run: &mut PhaseRun, other: &OtherConfig) -> Result<()> {
+    run.put_with_diff(DROP_IN, &format!("[Service]\nExecStart=\nExecStart={}\n", other.command), PUBLIC)?;
+    // Not every version of systemd notices a new directory of drop-ins by itself.
     if let Some(permit) = run.permit()
         && !systemd::drop_ins(units::CONTAINERD).iter().any(|path| path == DROP_IN)
     {

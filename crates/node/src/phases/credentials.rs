@@ -7,10 +7,10 @@ use keelyard_model::node_files::paths;
 use keelyard_pki::{Certificate, KeyPair, Kubeconfig, why_replace};
 use keelyard_protocol::{Form, Leaf, Phase};
 
-use super::run::Run;
+use super::run::PhaseRun;
 use crate::machine::files::{PUBLIC, SECRET};
 
-pub fn write(run: &mut Run, group: Phase) -> Result<()> {
+pub fn write(run: &mut PhaseRun, group: Phase) -> Result<()> {
     let setup = run.setup;
     let phases = run.phases.only(&[group]);
     for credential in setup.credentials.iter().filter(|credential| phases.has(credential.phase)) {
@@ -25,14 +25,14 @@ pub fn write(run: &mut Run, group: Phase) -> Result<()> {
                 let cert = Certificate::from_pem(&pair.cert)?.to_pem() + &leaf.chain;
                 let key_action = run.disk.put(&key_path, &pair.key, SECRET)?;
                 let action = run.disk.put(&cert_path, cert, PUBLIC)?.or(key_action);
-                run.note(action, "certificate", &cert_path, why);
+                run.record_change(action, "certificate", &cert_path, why);
             }
             Form::Kubeconfig { path, cluster, server, user, trust, leaf } => {
                 let existing = run.disk.text(path)?.and_then(|text| Kubeconfig::parse(&text).ok());
                 let (pair, why) = choose(run, existing.and_then(|file| file.embedded_client().cloned()), leaf);
                 let kubeconfig = Kubeconfig::embedded(cluster, server, trust, user, pair);
                 let action = run.disk.put(path, kubeconfig.render(), SECRET)?;
-                run.note(action, "kubeconfig", path, why);
+                run.record_change(action, "kubeconfig", path, why);
             }
             Form::KubeletClient { leaf } => {
                 let existing =
@@ -41,7 +41,7 @@ pub fn write(run: &mut Run, group: Phase) -> Result<()> {
                 if pair.cert == leaf.pair.cert {
                     let action = run.disk.put(paths::KUBELET_FIRST_CLIENT, pair.combined(), SECRET)?;
                     run.disk.link(paths::KUBELET_CLIENT, paths::KUBELET_FIRST_CLIENT)?;
-                    run.note(action, "certificate", paths::KUBELET_CLIENT, why);
+                    run.record_change(action, "certificate", paths::KUBELET_CLIENT, why);
                 }
             }
         }
@@ -50,7 +50,7 @@ pub fn write(run: &mut Run, group: Phase) -> Result<()> {
 }
 
 /// Returns the pair to use and, if that is the new one, the reason for replacing the existing one.
-fn choose(run: &Run, existing: Option<KeyPair>, fresh: &Leaf) -> (KeyPair, Vec<FieldChange>) {
+fn choose(run: &PhaseRun, existing: Option<KeyPair>, fresh: &Leaf) -> (KeyPair, Vec<FieldChange>) {
     let Some(existing) = existing else { return (fresh.pair.clone(), Vec::new()) };
     let issued = Certificate::from_pem(&existing.cert).ok().map(|cert| cert.issued());
     let is_rotated = issued.zip(run.setup.issued_after).is_some_and(|(issued, limit)| issued < limit);

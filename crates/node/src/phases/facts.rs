@@ -10,7 +10,7 @@ use keelyard_spec::{Role, Version};
 
 use super::static_pods::image_of;
 use crate::machine::files::{has_etcd_data, link_target, parse_yaml};
-use crate::machine::health::{HealthCheck, Service};
+use crate::machine::health::{HealthCheck, SystemService};
 use crate::machine::{boot, kernel, pods, resolver, systemd};
 use crate::services::{etcd_members, storage};
 
@@ -41,7 +41,7 @@ pub async fn gather(setup: &Setup, mode: Mode) -> Result<Facts> {
 }
 
 pub async fn is_kubelet_healthy() -> bool {
-    let answers = HealthCheck::of(Service::Kubelet).run().await.is_ok();
+    let answers = HealthCheck::of(SystemService::Kubelet).run().await.is_ok();
     answers && !systemd::has_crashed_within(units::KUBELET, RECENT_CRASH)
 }
 

@@ -7,48 +7,48 @@ use keelyard_engine::Action;
 use keelyard_model::node_files::{network_managers, paths, units};
 use keelyard_spec::Cni;
 
-use super::run::Run;
+use super::run::PhaseRun;
 use super::unit;
 use crate::machine::files::PUBLIC;
 use crate::machine::{inotify, kernel, systemd};
 
 const NETWORK_MANAGER: &str = "NetworkManager.service";
 
-pub fn converge(run: &mut Run) -> Result<()> {
+pub fn converge(run: &mut PhaseRun) -> Result<()> {
     if !run.outcome.facts.conditions.in_container {
         raise_inotify_limits(run)?;
     }
-    run.put_showing(paths::FORWARDING_SYSCTLS, kernel::FORWARDING_SYSCTLS, PUBLIC)?;
+    run.put_with_diff(paths::FORWARDING_SYSCTLS, kernel::FORWARDING_SYSCTLS, PUBLIC)?;
     configure_network_managers(run)?;
     run_netfilter_service(run)
 }
 
-pub fn raise_inotify_limits(run: &mut Run) -> Result<()> {
+pub fn raise_inotify_limits(run: &mut PhaseRun) -> Result<()> {
     let too_low = inotify::too_low(&run.disk)?;
-    let former = run.disk.text(paths::INOTIFY_SYSCTLS)?.unwrap_or_default();
-    if let Some(text) = inotify::sysctl_file(&too_low, &former) {
-        run.put_showing(paths::INOTIFY_SYSCTLS, &text, PUBLIC)?;
+    let previous = run.disk.text(paths::INOTIFY_SYSCTLS)?.unwrap_or_default();
+    if let Some(text) = inotify::sysctl_file(&too_low, &previous) {
+        run.put_with_diff(paths::INOTIFY_SYSCTLS, &text, PUBLIC)?;
     }
     for limit in too_low {
         if let Some(permit) = run.permit() {
             limit.raise(permit, &mut run.disk.journal)?;
         }
-        run.note(Some(Action::Update), "sysctl", limit.name, Vec::new());
+        run.record_change(Some(Action::Update), "sysctl", limit.name, Vec::new());
     }
     Ok(())
 }
 
-fn configure_network_managers(run: &mut Run) -> Result<()> {
+fn configure_network_managers(run: &mut PhaseRun) -> Result<()> {
     let cni = run.setup.node.network.cni;
     // networkd needs no reload, because it reads the file whenever it would otherwise remove routes or rules.
     if let Some(text) = network_managers::networkd(cni) {
-        run.put_showing(paths::NETWORKD_CONFIG, text, PUBLIC)?;
+        run.put_with_diff(paths::NETWORKD_CONFIG, text, PUBLIC)?;
     }
     if !Path::new("/etc/NetworkManager").is_dir() {
         return Ok(());
     }
     let Some(text) = network_managers::network_manager(cni) else { return Ok(()) };
-    run.put_showing(paths::NETWORK_MANAGER_CONFIG, &text, PUBLIC)?;
+    run.put_with_diff(paths::NETWORK_MANAGER_CONFIG, &text, PUBLIC)?;
     // On a node that runs pods, the file applies at NetworkManager's next start, so that no device in use is disturbed.
     if let Some(permit) = run.permit()
         && !unit::was_ever_started(run, units::KUBELET)?
@@ -59,7 +59,7 @@ fn configure_network_managers(run: &mut Run) -> Result<()> {
     Ok(())
 }
 
-fn run_netfilter_service(run: &mut Run) -> Result<()> {
+fn run_netfilter_service(run: &mut PhaseRun) -> Result<()> {
     let network = &run.setup.node.network;
     // The user's own network may enforce its policies in iptables' FORWARD chain, where an accept would undo them.
     if network.cni == Cni::None {

@@ -9,7 +9,7 @@ use anyhow::Result;
 use keelyard_engine::{Action, FieldChange};
 use keelyard_protocol::image_archive::ImageArchive;
 
-use super::run::Run;
+use super::run::PhaseRun;
 use crate::machine::runtime::Containerd;
 
 const LABEL: &str = "keelyard.io/archive";
@@ -19,7 +19,7 @@ const DIGITS_SHOWN: usize = 12;
 type Labels = BTreeMap<String, String>;
 
 /// `is_running` is false only in a dry run, on a node whose runtime is yet to be started.
-pub fn import(run: &mut Run, containerd: &Containerd, is_running: bool) -> Result<()> {
+pub fn import(run: &mut PhaseRun, containerd: &Containerd, is_running: bool) -> Result<()> {
     let setup = run.setup;
     if setup.image_archives.is_empty() {
         return Ok(());
@@ -33,7 +33,7 @@ pub fn import(run: &mut Run, containerd: &Containerd, is_running: bool) -> Resul
             names.iter().try_for_each(|name| containerd.ctr(permit, &["images", "label", name, &label]).map(drop))?;
         }
         let (action, fields) = describe(archive, &labels);
-        run.note(Some(action), "image-archive", &archive.file_name, fields);
+        run.record_change(Some(action), "image-archive", &archive.file_name, fields);
     }
     Ok(())
 }
@@ -46,12 +46,12 @@ fn is_imported(archive: &ImageArchive, labels: &Labels) -> bool {
 
 fn describe(archive: &ImageArchive, labels: &Labels) -> (Action, Vec<FieldChange>) {
     let short = |digest: &str| digest.chars().take(DIGITS_SHOWN).collect::<String>();
-    let former = archive.images.iter().find_map(|name| labels.get(name)).map(|value| short(value));
+    let previous = archive.images.iter().find_map(|name| labels.get(name)).map(|value| short(value));
     let missing: Vec<_> = archive.images.iter().filter(|name| !labels.contains_key(*name)).cloned().collect();
-    let action = if former.is_some() { Action::Update } else { Action::Create };
+    let action = if previous.is_some() { Action::Update } else { Action::Create };
     let mut fields = Vec::new();
-    if former.as_ref() != Some(&short(&archive.sha256)) {
-        fields.push(FieldChange::new("sha256", former, short(&archive.sha256)));
+    if previous.as_ref() != Some(&short(&archive.sha256)) {
+        fields.push(FieldChange::new("sha256", previous, short(&archive.sha256)));
     }
     if !missing.is_empty() {
         fields.push(FieldChange::new("images", None::<String>, missing));

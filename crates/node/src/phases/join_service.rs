@@ -10,11 +10,11 @@ use keelyard_model::node_files::{paths, units};
 use keelyard_model::ports;
 use keelyard_protocol::join::{Config, FORMAT_VERSION, Offer};
 
-use super::run::Run;
+use super::run::PhaseRun;
 use super::{proxy, unit};
 use crate::machine::files::SECRET;
 
-pub fn serve(run: &mut Run) -> Result<()> {
+pub fn serve(run: &mut PhaseRun) -> Result<()> {
     let setup = run.setup;
     let Some(join) = &setup.join else {
         unit::remove(run, units::JOIN_SERVICE)?;
@@ -25,7 +25,7 @@ pub fn serve(run: &mut Run) -> Result<()> {
         run.blob(sha256)?;
     }
     if run.outcome.missing_blobs.len() > missing_before {
-        run.note(Some(Action::Create), "bundle", "for workers", Vec::new());
+        run.record_change(Some(Action::Create), "bundle", "for workers", Vec::new());
     }
     let config = Config {
         version: FORMAT_VERSION,
@@ -48,7 +48,7 @@ pub fn serve(run: &mut Run) -> Result<()> {
 }
 
 /// Returns the blobs that the store must keep for workers: those in the current offer, and those in the next.
-pub fn offered_blobs(run: &Run) -> BTreeSet<String> {
+pub fn offered_blobs(run: &PhaseRun) -> BTreeSet<String> {
     let present = Offer::read(Path::new(paths::JOIN_OFFER)).ok();
     let offers = present.iter().chain(run.setup.join.as_ref().map(|join| &join.offer));
     offers.flat_map(Offer::blobs).map(str::to_owned).collect()

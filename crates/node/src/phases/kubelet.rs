@@ -8,15 +8,15 @@ use keelyard_protocol::RuntimeChoice;
 use keelyard_spec::yaml;
 use serde_json::{Value, json};
 
-use super::run::Run;
+use super::run::PhaseRun;
 use super::{containerd, install, proxy, service_roll, unit, unit_diff};
 use crate::machine::files::{PUBLIC, SECRET, parse_yaml};
-use crate::machine::health::Service;
-use crate::machine::journal::Entry;
+use crate::machine::health::SystemService;
+use crate::machine::journal::JournalEntry;
 use crate::machine::{resolver, runtime, systemd};
 
-/// Folders that kubelet and the pods of the control plane create when they are missing.
-const MADE_BY_KUBELET: [&str; 6] =
+/// Directories that kubelet and the pods of the control plane create when they are missing.
+const CREATED_BY_KUBELET: [&str; 6] =
     ["/etc/pki", "/etc/ssl/certs", "/var/log/pods", "/var/log/containers", "/var/lib/cni", paths::AUDIT_LOGS];
 
 /// kubelet does not start with a checkpoint that was made under other values of these fields.
@@ -25,21 +25,21 @@ const CHECKPOINTS: [(&str, &[&str]); 2] = [
     ("memory_manager_state", &["memoryManagerPolicy", "reservedMemory"]),
 ];
 
-pub async fn start(run: &mut Run<'_>) -> Result<()> {
-    service_roll::converge(run, Service::Kubelet, write_files).await
+pub async fn start(run: &mut PhaseRun<'_>) -> Result<()> {
+    service_roll::converge(run, SystemService::Kubelet, write_files).await
 }
 
-fn write_files(run: &mut Run) -> Result<Vec<String>> {
+fn write_files(run: &mut PhaseRun) -> Result<Vec<String>> {
     let node = &run.setup.node;
     let resolver = resolver::find();
     match &resolver.text {
-        Some(text) => run.put_showing(paths::POD_RESOLV_CONF, text, PUBLIC)?,
+        Some(text) => run.put_with_diff(paths::POD_RESOLV_CONF, text, PUBLIC)?,
         None => run.remove(paths::POD_RESOLV_CONF)?,
     }
-    run.disk.folder(paths::MANIFESTS)?;
-    run.disk.folder(paths::KUBELET_DROP_INS)?;
-    for folder in MADE_BY_KUBELET.iter().chain(&hardening::PUBLIC_PKI_FOLDERS) {
-        run.disk.journal.before_making(folder.as_ref())?;
+    run.disk.create_directory(paths::MANIFESTS)?;
+    run.disk.create_directory(paths::KUBELET_DROP_INS)?;
+    for directory in CREATED_BY_KUBELET.iter().chain(&hardening::PUBLIC_PKI_FOLDERS) {
+        run.disk.journal.before_creating(directory.as_ref())?;
     }
     let mode = if node.kubernetes.hardening { SECRET } else { PUBLIC };
     let config = config(run, resolver.path)?;
@@ -51,14 +51,14 @@ fn write_files(run: &mut Run) -> Result<Vec<String>> {
         None => run.remove(paths::CREDENTIAL_PROVIDER_CONFIG)?,
     }
     super::takeover::mask_kubelet_drop_ins(run)?;
-    let program = install::link(run, "kubelet")?;
+    let binary = install::link(run, "kubelet")?;
     let unit_text = units::kubelet(node, &run.outcome.facts.conditions);
     let unit_path = systemd::unit_path(units::KUBELET);
     let describe = |old: Option<&str>| old.map(|old| unit_diff::by_flags(old, &unit_text)).unwrap_or_default();
-    run.put_describing(&unit_path, &unit_text, mode, describe)?;
+    run.put_with_fields(&unit_path, &unit_text, mode, describe)?;
     unit::enable(run, units::KUBELET, &unit_path)?;
     let inputs =
-        [&program, paths::KUBELET_CONFIG, paths::KUBELET_KUBECONFIG, paths::KUBELET_FIRST_CLIENT, paths::KUBELET_CERT];
+        [&binary, paths::KUBELET_CONFIG, paths::KUBELET_KUBECONFIG, paths::KUBELET_FIRST_CLIENT, paths::KUBELET_CERT];
     let mut inputs: Vec<String> = inputs.map(str::to_owned).into();
     if run.setup.certificates.auto_renew {
         // The node replaces this file when it renews, which must not look like a change that still needs a restart.
@@ -71,7 +71,7 @@ fn write_files(run: &mut Run) -> Result<Vec<String>> {
     Ok(inputs)
 }
 
-fn config(run: &Run, resolv_conf: &str) -> Result<Value> {
+fn config(run: &PhaseRun, resolv_conf: &str) -> Result<Value> {
     let node = &run.setup.node;
     let facts = &run.outcome.facts;
     let config = node_files::kubelet_config(node, &facts.conditions, &containerd::socket(run)?, resolv_conf);
@@ -80,14 +80,14 @@ fn config(run: &Run, resolv_conf: &str) -> Result<Value> {
 }
 
 /// This must run before the new configuration is written, so that a run which is killed in between repeats it.
-fn remove_stale_checkpoints(run: &mut Run, config: &Value) -> Result<()> {
+fn remove_stale_checkpoints(run: &mut PhaseRun, config: &Value) -> Result<()> {
     let Some(before) = run.disk.text(paths::KUBELET_CONFIG)?.as_deref().and_then(parse_yaml) else { return Ok(()) };
     for (file, fields) in CHECKPOINTS {
         if fields.iter().any(|field| before[*field] != config[*field]) {
             let path = format!("{}/{file}", paths::KUBELET_DATA);
             // The checkpoint is journaled as created, so that a reset does not restore it.
-            if !run.disk.journal.knows(&path) {
-                run.disk.journal.add(Entry::Created(path.clone().into()))?;
+            if !run.disk.journal.has_entry(&path) {
+                run.disk.journal.add(JournalEntry::Created(path.clone().into()))?;
             }
             run.remove(&path)?;
         }
@@ -95,7 +95,7 @@ fn remove_stale_checkpoints(run: &mut Run, config: &Value) -> Result<()> {
     Ok(())
 }
 
-pub fn record_cri_socket(run: &mut Run) -> Result<()> {
+pub fn record_cri_socket(run: &mut PhaseRun) -> Result<()> {
     let socket = match &run.setup.runtime {
         RuntimeChoice::Bundled | RuntimeChoice::Detect if run.detect_afresh => runtime::only(&runtime::listening())?,
         _ => containerd::socket(run)?,
@@ -106,12 +106,12 @@ pub fn record_cri_socket(run: &mut Run) -> Result<()> {
     put_settings(run, paths::KUBELET_INSTANCE_CONFIG, &config, PUBLIC)
 }
 
-fn put_settings(run: &mut Run, path: &str, settings: &Value, mode: u32) -> Result<()> {
+fn put_settings(run: &mut PhaseRun, path: &str, settings: &Value, mode: u32) -> Result<()> {
     let before = run.disk.text(path)?.as_deref().and_then(parse_yaml);
     let action = run.disk.put(path, yaml::to_string(settings)?, mode)?;
     let mut fields = before.map(|before| diff(&before, settings)).unwrap_or_default();
     // These headers usually carry a token.
     fields.iter_mut().filter(|field| field.path.starts_with("staticPodURLHeader")).for_each(FieldChange::redact);
-    run.note(action, "file", path, fields);
+    run.record_change(action, "file", path, fields);
     Ok(())
 }

@@ -7,12 +7,12 @@ use keelyard_model::node_files::{self, paths, units};
 use keelyard_protocol::{Setup, etcd};
 use keelyard_spec::Role;
 
-use super::run::Run;
+use super::run::PhaseRun;
 use super::unit;
 use crate::machine::files::SECRET;
 use crate::services::maintenance::{Config, FORMAT_VERSION};
 
-pub fn install(run: &mut Run) -> Result<()> {
+pub fn install(run: &mut PhaseRun) -> Result<()> {
     let config = config(run.setup);
     if config.lifetime.is_none() {
         for path in [paths::RENEWAL_CERT, paths::RENEWAL_KEY] {
@@ -24,7 +24,7 @@ pub fn install(run: &mut Run) -> Result<()> {
         run.disk.remove_unjournaled(paths::MAINTENANCE_STATE)?;
         return run.remove(paths::MAINTENANCE_CONFIG);
     }
-    run.put_showing(paths::MAINTENANCE_CONFIG, &serde_json::to_string_pretty(&config)?, SECRET)?;
+    run.put_with_diff(paths::MAINTENANCE_CONFIG, &serde_json::to_string_pretty(&config)?, SECRET)?;
     unit::install(run, units::MAINTENANCE, &units::maintenance())?;
     // The service reads its settings before each check, so a change to them needs no restart.
     unit::keep_running(run, units::MAINTENANCE, &[paths::NODE_PROGRAM])

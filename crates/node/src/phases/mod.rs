@@ -35,7 +35,7 @@ use anyhow::{Context, Result};
 use keelyard_protocol::{Converge, Layer, Mode, Outcome, Phase, Selection, Trait};
 use keelyard_spec::Role;
 
-use self::run::Run;
+use self::run::PhaseRun;
 use crate::machine::disk::Disk;
 use crate::machine::gate::Gate;
 use crate::machine::runtime;
@@ -44,7 +44,7 @@ use crate::services::certificate_expiry;
 pub async fn converge(request: Converge) -> Result<Outcome> {
     let Converge { setup, phases, mode, etcd, detect_afresh } = request;
     let facts = facts::gather(&setup, mode).await?;
-    let mut run = Run {
+    let mut run = PhaseRun {
         disk: Disk::open(Gate::of(mode))?,
         outcome: Outcome { facts, ..Outcome::default() },
         setup: &setup,
@@ -76,12 +76,12 @@ pub async fn converge(request: Converge) -> Result<Outcome> {
     Ok(run.outcome)
 }
 
-async fn run_step(run: &mut Run<'_>, step: Phase) -> Result<()> {
+async fn run_step(run: &mut PhaseRun<'_>, step: Phase) -> Result<()> {
     let started = Instant::now();
     run.phase = step;
     let result = match step {
         Phase::Preflight => preflight::check(run).await,
-        Phase::Install => install::programs(run),
+        Phase::Install => install::binaries(run),
         Phase::Files => pool_files::converge(run),
         Phase::Packages => pool_packages::converge(run),
         Phase::KernelModules => pool_kernel::load_modules(run),

@@ -9,19 +9,19 @@ use keelyard_engine::{Action, FieldChange};
 use keelyard_protocol::PoolFile;
 use keelyard_spec::FileMode;
 
-use super::run::Run;
-use crate::machine::pool_record::{Owner, PoolRecord};
+use super::run::PhaseRun;
+use crate::machine::pool_record::{FileOwner, PoolRecord};
 
-pub fn converge(run: &mut Run) -> Result<()> {
+pub fn converge(run: &mut PhaseRun) -> Result<()> {
     let wanted = &run.setup.pool.files;
     let mut record = PoolRecord::read(&run.disk)?;
     let dropped: Vec<String> = record.files.keys().filter(|path| !wanted.contains_key(*path)).cloned().collect();
     for path in dropped {
         if run.disk.journal.created(&path) {
-            run.note(Some(Action::Delete), "file", &path, Vec::new());
+            run.record_change(Some(Action::Delete), "file", &path, Vec::new());
         } else {
             let fields = vec![FieldChange::new("content", "the pool's", "the machine's own")];
-            run.note(Some(Action::Update), "file", &path, fields);
+            run.record_change(Some(Action::Update), "file", &path, fields);
         }
         if let Some(permit) = run.permit() {
             record.restore_file(permit, &mut run.disk, &path)?;
@@ -33,13 +33,13 @@ pub fn converge(run: &mut Run) -> Result<()> {
     Ok(())
 }
 
-fn put(run: &mut Run, record: &mut PoolRecord, path: &str, file: &PoolFile) -> Result<()> {
+fn put(run: &mut PhaseRun, record: &mut PoolRecord, path: &str, file: &PoolFile) -> Result<()> {
     let content = BASE64_STANDARD.decode(&file.content)?;
     let present = match run.disk.read(path) {
         Ok(present) => present,
         // A directory may be in the way. If the inspection failed, `apply` would skip the node.
         Err(_) if run.is_dry_run() => {
-            run.note(Some(Action::Update), "file", path, Vec::new());
+            run.record_change(Some(Action::Update), "file", path, Vec::new());
             return Ok(());
         }
         Err(error) => return Err(error),
@@ -50,7 +50,7 @@ fn put(run: &mut Run, record: &mut PoolRecord, path: &str, file: &PoolFile) -> R
     }
 
     if !record.files.contains_key(path) {
-        record.files.insert(path.to_owned(), Owner::of(path));
+        record.files.insert(path.to_owned(), FileOwner::of(path));
         record.save(&mut run.disk)?;
     }
     let mut fields = Vec::new();
@@ -59,6 +59,6 @@ fn put(run: &mut Run, record: &mut PoolRecord, path: &str, file: &PoolFile) -> R
         fields.push(FieldChange::new("mode", mode.map(shown), shown(file.mode)));
     }
     let action = run.disk.put(path, content, file.mode)?;
-    run.note(action, "file", path, fields);
+    run.record_change(action, "file", path, fields);
     Ok(())
 }

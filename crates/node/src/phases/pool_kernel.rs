@@ -11,21 +11,21 @@ use keelyard_spec::{KUBELET_SYSCTLS, NETWORK_SYSCTLS, is_namespaced_sysctl, sysc
 use serde_json::Value;
 
 use super::host_settings;
-use super::run::{Run, changed_lines};
+use super::run::{PhaseRun, changed_lines};
 use crate::machine::files::PUBLIC;
 use crate::machine::gate::Permit;
-use crate::machine::journal::Entry;
+use crate::machine::journal::JournalEntry;
 use crate::machine::pool_record::{PoolRecord, SysctlRecord};
 use crate::machine::{modules, sysctl};
 
 const HEADER: &str = "# Written by keelyard, from the settings of this node's pool.\n";
 const SKIPPED: &str = "# Left out, since this node is a container:";
 
-pub fn load_modules(run: &mut Run) -> Result<()> {
+pub fn load_modules(run: &mut PhaseRun) -> Result<()> {
     let wanted = &run.setup.pool.kernel_modules;
     let in_container = run.outcome.facts.conditions.in_container;
     for name in wanted.iter().filter(|name| !in_container && !modules::is_present(name)) {
-        run.note(Some(Action::Create), "kernel-module", name, Vec::new());
+        run.record_change(Some(Action::Create), "kernel-module", name, Vec::new());
         if let Some(permit) = run.permit() {
             let mut record = PoolRecord::read(&run.disk)?;
             record.modules.insert(name.clone());
@@ -37,7 +37,7 @@ pub fn load_modules(run: &mut Run) -> Result<()> {
     put_lines(run, paths::POOL_MODULES, wanted)
 }
 
-pub fn set_sysctls(run: &mut Run) -> Result<()> {
+pub fn set_sysctls(run: &mut PhaseRun) -> Result<()> {
     let all = &run.setup.pool.sysctls;
     let in_container = run.outcome.facts.conditions.in_container;
     let can_set = |name: &str| !in_container || is_namespaced_sysctl(name);
@@ -65,14 +65,19 @@ pub fn set_sysctls(run: &mut Run) -> Result<()> {
     Ok(())
 }
 
-fn set(run: &mut Run, record: &mut PoolRecord, path: &str, name: &str, value: &str) -> Result<()> {
+fn set(run: &mut PhaseRun, record: &mut PoolRecord, path: &str, name: &str, value: &str) -> Result<()> {
     let present = sysctl::read(path);
     let is_set = |known: &SysctlRecord| known.written.as_deref() == Some(value) && known.read_back == present;
     if record.sysctls.get(path).is_some_and(is_set) {
         return Ok(());
     }
     if present.as_deref() != Some(&sysctl::normalized(value)) {
-        run.note(Some(Action::Update), "sysctl", name, vec![FieldChange::new("value", present.clone(), value)]);
+        run.record_change(
+            Some(Action::Update),
+            "sysctl",
+            name,
+            vec![FieldChange::new("value", present.clone(), value)],
+        );
     }
     let Some(permit) = run.permit() else { return Ok(()) };
     ensure!(
@@ -83,7 +88,7 @@ fn set(run: &mut Run, record: &mut PoolRecord, path: &str, name: &str, value: &s
 }
 
 fn write(
-    run: &mut Run,
+    run: &mut PhaseRun,
     permit: Permit,
     record: &mut PoolRecord,
     path: &str,
@@ -92,9 +97,9 @@ fn write(
 ) -> Result<()> {
     let file = sysctl::file(path);
     if let Some(present) = &present
-        && !run.disk.journal.knows(&file)
+        && !run.disk.journal.has_entry(&file)
     {
-        run.disk.journal.add(Entry::Sysctl { path: file, value: format!("{present}\n") })?;
+        run.disk.journal.add(JournalEntry::Sysctl { path: file, value: format!("{present}\n") })?;
     }
     let unchanged = SysctlRecord { former: present, written: None, read_back: None };
     let former = record.sysctls.entry(path.to_owned()).or_insert(unchanged).former.clone();
@@ -107,7 +112,7 @@ fn write(
 }
 
 /// Restores the original value of a sysctl that has left the spec, unless Kubernetes needs the current one.
-fn restore(run: &mut Run, record: &mut PoolRecord, path: &str) -> Result<()> {
+fn restore(run: &mut PhaseRun, record: &mut PoolRecord, path: &str) -> Result<()> {
     let is_needed = NETWORK_SYSCTLS.contains(&path) || KUBELET_SYSCTLS.iter().any(|(needed, _)| *needed == path);
     let former = record.sysctls.remove(path).and_then(|known| known.former);
     if !is_needed
@@ -116,7 +121,7 @@ fn restore(run: &mut Run, record: &mut PoolRecord, path: &str) -> Result<()> {
         && former != present
     {
         let fields = vec![FieldChange::new("value", present, former.as_str())];
-        run.note(Some(Action::Update), "sysctl", &path.replace('/', "."), fields);
+        run.record_change(Some(Action::Update), "sysctl", &path.replace('/', "."), fields);
         if let Some(permit) = run.permit() {
             // The error is ignored, because some sysctls, such as `kernel.modules_disabled`, revert only at the next
             // boot.
@@ -127,7 +132,7 @@ fn restore(run: &mut Run, record: &mut PoolRecord, path: &str) -> Result<()> {
 }
 
 /// Writes the lines to a file, or removes the file if there are none.
-fn put_lines(run: &mut Run, path: &str, lines: &[String]) -> Result<()> {
+fn put_lines(run: &mut PhaseRun, path: &str, lines: &[String]) -> Result<()> {
     if lines.is_empty() {
         return run.remove(path);
     }
@@ -136,5 +141,5 @@ fn put_lines(run: &mut Run, path: &str, lines: &[String]) -> Result<()> {
         Some(old) => vec![changed_lines(old, &text)],
         None => vec![FieldChange::new("lines", Value::Null, lines)],
     };
-    run.put_describing(path, &text, PUBLIC, describe)
+    run.put_with_fields(path, &text, PUBLIC, describe)
 }

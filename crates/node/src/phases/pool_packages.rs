@@ -4,12 +4,12 @@ use anyhow::{Context, Result, bail};
 use keelyard_engine::Action;
 
 use super::proxy;
-use super::run::Run;
+use super::run::PhaseRun;
 use crate::machine::gate::Permit;
-use crate::machine::packages::{Inventory, PackageManager};
+use crate::machine::packages::{PackageInventory, PackageManager};
 use crate::machine::pool_record::PoolRecord;
 
-pub fn converge(run: &mut Run) -> Result<()> {
+pub fn converge(run: &mut PhaseRun) -> Result<()> {
     let wanted = &run.setup.pool.packages;
     let mut record = PoolRecord::read(&run.disk)?;
     if wanted.is_empty() && record.packages.requested.is_empty() {
@@ -19,17 +19,17 @@ pub fn converge(run: &mut Run) -> Result<()> {
     let inventory = match &manager {
         Ok(manager) => manager.inventory()?,
         // The plan lists every package, and the run that follows says what is wrong.
-        Err(_) => Inventory::default(),
+        Err(_) => PackageInventory::default(),
     };
 
     let dropped: Vec<&String> = record.packages.requested.iter().filter(|name| !wanted.contains(name)).collect();
     for name in &dropped {
-        run.note(Some(Action::Delete), "package", name, Vec::new());
+        run.record_change(Some(Action::Delete), "package", name, Vec::new());
     }
     let has_dropped = !dropped.is_empty();
     let missing: Vec<&str> = wanted.iter().map(String::as_str).filter(|name| !inventory.has(name)).collect();
     for name in &missing {
-        run.note(Some(Action::Create), "package", name, Vec::new());
+        run.record_change(Some(Action::Create), "package", name, Vec::new());
     }
 
     let Some(permit) = run.permit() else { return Ok(()) };
@@ -51,7 +51,7 @@ pub fn converge(run: &mut Run) -> Result<()> {
 }
 
 fn install(
-    run: &mut Run,
+    run: &mut PhaseRun,
     permit: Permit,
     manager: PackageManager,
     record: &mut PoolRecord,
@@ -59,7 +59,7 @@ fn install(
 ) -> Result<()> {
     let variables = proxy::environment(run).map(|proxy| proxy.variables()).unwrap_or_default();
     let added = manager.resolve(permit, names, &variables)?;
-    record.packages.note(names, added);
+    record.packages.record_install(names, added);
     record.save(&mut run.disk)?;
 
     // After a failure the names stay in the record, so that taking them out of the spec removes what did arrive.

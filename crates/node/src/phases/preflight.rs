@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use keelyard_model::node_files::metadata;
 use keelyard_spec::Cni;
 
-use super::run::Run;
+use super::run::PhaseRun;
 use crate::machine::{is_installed, runtime};
 
 const CONTROLLERS: [&str; 4] = ["cpu", "cpuset", "memory", "pids"];
@@ -16,10 +16,10 @@ const FIRST_BOOT_ADVICE: &str = "The machine should have installed that at its f
     have to be named in `provider.openstack.dnsServers`.";
 
 /// Checks what only the running machine can tell. Providers check the rest before they create anything.
-pub async fn check(run: &mut Run<'_>) -> Result<()> {
+pub async fn check(run: &mut PhaseRun<'_>) -> Result<()> {
     // A local node gets its first request within milliseconds of its boot, when systemd may not be up yet.
     let deadline = Instant::now() + Duration::from_secs(30);
-    while !run.is_dry_run() && !runtime::answers("/run/systemd/private") {
+    while !run.is_dry_run() && !runtime::is_listening("/run/systemd/private") {
         ensure!(Instant::now() < deadline, "systemd is not running; a node needs it as its first process");
         tokio::time::sleep(Duration::from_millis(5)).await;
     }

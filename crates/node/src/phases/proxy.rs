@@ -8,16 +8,16 @@ use keelyard_model::ProxyEnvironment;
 use keelyard_model::node_files::paths;
 use serde_json::Value;
 
-use super::run::Run;
+use super::run::PhaseRun;
 use crate::machine::files::{PUBLIC, SECRET};
 use crate::machine::systemd;
 
-pub fn environment(run: &Run) -> Option<ProxyEnvironment> {
+pub fn environment(run: &PhaseRun) -> Option<ProxyEnvironment> {
     Some(run.setup.proxy.clone()?.except([run.setup.node.address]))
 }
 
 /// Configures a unit, and returns the paths whose change must restart it. Without a proxy there are none.
-pub fn configure(run: &mut Run, unit: &str) -> Result<Vec<String>> {
+pub fn configure(run: &mut PhaseRun, unit: &str) -> Result<Vec<String>> {
     let drop_in = systemd::proxy_drop_in(unit);
     let Some(proxy) = environment(run) else {
         run.remove(&drop_in)?;
@@ -28,7 +28,7 @@ pub fn configure(run: &mut Run, unit: &str) -> Result<Vec<String>> {
         return Ok(Vec::new());
     };
     let lines = proxy.to_lines();
-    run.put_describing(paths::PROXY_ENVIRONMENT, &lines, SECRET, |old| describe(old.unwrap_or_default(), &lines))?;
+    run.put_with_fields(paths::PROXY_ENVIRONMENT, &lines, SECRET, |old| describe(old.unwrap_or_default(), &lines))?;
     let text = format!("# Written by keelyard.\n[Service]\nEnvironmentFile=-{}\n", paths::PROXY_ENVIRONMENT);
     run.put(&drop_in, text, PUBLIC)?;
     Ok(vec![paths::PROXY_ENVIRONMENT.to_owned(), drop_in])

@@ -8,14 +8,14 @@ use keelyard_protocol::Registry;
 use serde_json::{Value, json};
 use toml_edit::{DocumentMut, Item};
 
-use super::containerd_config::{DEFAULT_FOLDER, login_host};
+use super::containerd_config::{DEFAULT_DIRECTORY, login_host};
 use crate::machine::fingerprint;
 
 /// Describes a change to a file in a registry's directory. `None` stands for a file that does not exist.
 pub fn of_host_file(path: &str, old: Option<&str>, new: Option<&str>) -> Vec<FieldChange> {
     let path = Path::new(path);
-    let folder = path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
-    let registry = if folder == DEFAULT_FOLDER { keelyard_spec::ANY_REGISTRY } else { &folder };
+    let directory = path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+    let registry = if directory == DEFAULT_DIRECTORY { keelyard_spec::ANY_REGISTRY } else { &directory };
     let summary = |text: Option<&str>| match text {
         Some(pem) if path.ends_with("ca.crt") => json!({"ca": format!("fingerprint {}", fingerprint([pem]))}),
         Some(hosts) => summarize_hosts(hosts),
@@ -82,7 +82,7 @@ fn children(table: Option<&Item>) -> impl Iterator<Item = (&str, &Item)> {
 mod tests {
     use keelyard_model::node_files::Conditions;
 
-    use super::super::containerd_config::{Wanted, edit, host_files};
+    use super::super::containerd_config::{DesiredConfig, edit, host_files};
     use super::*;
 
     fn registry(mirror: &str, password: &str) -> Registry {
@@ -105,7 +105,7 @@ mod tests {
         let registries = |password| BTreeMap::from([("docker.io".to_owned(), registry("https://a.example", password))]);
         let config = |password| {
             let conditions = Conditions::default();
-            let wanted = Wanted {
+            let wanted = DesiredConfig {
                 pause_image: "pause".into(),
                 conditions: &conditions,
                 registries: &registries(password),

@@ -11,7 +11,7 @@ use keelyard_protocol::{Mode, Outcome, Phase, Selection, Setup};
 use crate::machine::disk::Disk;
 use crate::machine::gate::{Gate, Permit};
 
-pub struct Run<'a> {
+pub struct PhaseRun<'a> {
     pub setup: &'a Setup,
     pub phases: Selection,
     pub mode: Mode,
@@ -23,7 +23,7 @@ pub struct Run<'a> {
     pub phase: Phase,
 }
 
-impl Run<'_> {
+impl PhaseRun<'_> {
     /// Returns the permit that every change outside [`Self::disk`] needs. A dry run gets none.
     pub fn permit(&self) -> Option<Permit> {
         Gate::of(self.mode).permit()
@@ -36,7 +36,7 @@ impl Run<'_> {
     }
 
     /// Reports a change, if there was one.
-    pub fn note(
+    pub fn record_change(
         &mut self,
         action: Option<Action>,
         kind: &str,
@@ -49,9 +49,9 @@ impl Run<'_> {
     }
 
     /// Reports that a service or pod starts or restarts. A restart is disruptive for the node.
-    pub fn note_start(&mut self, action: Action, kind: &str, name: &str, fields: Vec<FieldChange>) {
+    pub fn record_start(&mut self, action: Action, kind: &str, name: &str, fields: Vec<FieldChange>) {
         let node = self.setup.node.name.clone();
-        if let Some(change) = self.note(Some(action), kind, name, fields)
+        if let Some(change) = self.record_change(Some(action), kind, name, fields)
             && action == Action::Update
         {
             change.disturbs.push(node);
@@ -61,17 +61,17 @@ impl Run<'_> {
     /// Writes a file whose content no plan may show.
     pub fn put(&mut self, path: &str, content: impl AsRef<[u8]>, mode: u32) -> Result<()> {
         let action = self.disk.put(path, content, mode)?;
-        self.note(action, "file", path, Vec::new());
+        self.record_change(action, "file", path, Vec::new());
         Ok(())
     }
 
     /// Writes a file, and reports the removed and added lines.
-    pub fn put_showing(&mut self, path: &str, text: &str, mode: u32) -> Result<()> {
-        self.put_describing(path, text, mode, |old| old.map(|old| changed_lines(old, text)).into_iter().collect())
+    pub fn put_with_diff(&mut self, path: &str, text: &str, mode: u32) -> Result<()> {
+        self.put_with_fields(path, text, mode, |old| old.map(|old| changed_lines(old, text)).into_iter().collect())
     }
 
     /// Writes a file. If that is a change, `describe` builds its fields from the previous text.
-    pub fn put_describing(
+    pub fn put_with_fields(
         &mut self,
         path: &str,
         text: &str,
@@ -80,14 +80,14 @@ impl Run<'_> {
     ) -> Result<()> {
         let old = self.disk.text(path)?;
         if let Some(action) = self.disk.put(path, text, mode)? {
-            self.note(Some(action), "file", path, describe(old.as_deref()));
+            self.record_change(Some(action), "file", path, describe(old.as_deref()));
         }
         Ok(())
     }
 
     pub fn remove(&mut self, path: &str) -> Result<()> {
         let action = self.disk.remove(path)?;
-        self.note(action, "file", path, Vec::new());
+        self.record_change(action, "file", path, Vec::new());
         Ok(())
     }
 

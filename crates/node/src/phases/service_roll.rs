@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use keelyard_model::node_files::paths;
 use keelyard_protocol::Mode;
 
-use super::run::Run;
+use super::run::PhaseRun;
 use super::unit;
-use crate::machine::health::Service;
+use crate::machine::health::SystemService;
 use crate::machine::runtime::{CONTAINERD_SOCKET, Containerd};
 use crate::machine::undo::UndoLog;
 use crate::machine::{error_line, systemd, wait};
@@ -19,13 +19,13 @@ use crate::machine::{error_line, systemd, wait};
 const KUBELET_STABLE_FOR: Duration = Duration::from_secs(3);
 
 /// Writes a service's files. It returns the paths, besides the unit's, whose change needs a restart.
-type WriteFiles = fn(&mut Run) -> Result<Vec<String>>;
+type WriteFiles = fn(&mut PhaseRun) -> Result<Vec<String>>;
 
-pub fn undo_log(service: Service) -> Result<UndoLog> {
+pub fn undo_log(service: SystemService) -> Result<UndoLog> {
     UndoLog::open(format!("{}/undo-{}.json", paths::NODE_STATE, service.name()))
 }
 
-pub async fn converge(run: &mut Run<'_>, service: Service, write_files: WriteFiles) -> Result<()> {
+pub async fn converge(run: &mut PhaseRun<'_>, service: SystemService, write_files: WriteFiles) -> Result<()> {
     let log = undo_log(service)?;
     // After an interrupted roll, nothing tells which files the running program has read.
     let was_interrupted = !log.is_empty();
@@ -69,8 +69,8 @@ pub async fn converge(run: &mut Run<'_>, service: Service, write_files: WriteFil
 }
 
 async fn start_and_await(
-    run: &mut Run<'_>,
-    service: Service,
+    run: &mut PhaseRun<'_>,
+    service: SystemService,
     inputs: &[String],
     must_restart: bool,
     within: Duration,
@@ -85,13 +85,13 @@ async fn start_and_await(
         },
     };
     let stable_for = match service {
-        Service::Kubelet if was_started => KUBELET_STABLE_FOR,
+        SystemService::Kubelet if was_started => KUBELET_STABLE_FOR,
         // systemd has waited until containerd said that it is ready.
-        Service::Kubelet | Service::Containerd => Duration::ZERO,
+        SystemService::Kubelet | SystemService::Containerd => Duration::ZERO,
     };
     wait::until_healthy(service, within, stable_for).await?;
 
-    let is_new_runtime = service == Service::Containerd && was_started;
+    let is_new_runtime = service == SystemService::Containerd && was_started;
     if is_new_runtime && Containerd::at(CONTAINERD_SOCKET).is_some_and(|containerd| containerd.has_failed_cri()) {
         let line = fatal_line().unwrap_or_else(|| systemd::log(service.unit(), 12));
         bail!("containerd runs without its CRI plugin: {line}");

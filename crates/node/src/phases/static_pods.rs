@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::proxy;
-use super::run::{Run, redact_secrets};
+use super::run::{PhaseRun, redact_secrets};
 use crate::machine::files::{SECRET, parse_yaml};
 use crate::machine::{pods, systemd};
 use crate::services::etcd_members;
@@ -28,16 +28,16 @@ struct LastGood {
 
 const LAST_GOOD: &str = "/var/lib/keelyard-node/last-good.json";
 
-pub async fn write(run: &mut Run<'_>) -> Result<()> {
+pub async fn write(run: &mut PhaseRun<'_>) -> Result<()> {
     let Mode::Roll { within } = run.mode else {
         put_all(run, None).await?;
         // A plan shows this removal, so an interrupted roll gets finished. A stale record would make a later roll go
         // back too far.
         return run.remove(LAST_GOOD);
     };
-    let last_good = remember(run)?;
+    let last_good = save_last_good(run)?;
     if let Err(error) = put_all(run, Some(within)).await {
-        put_back(run, &last_good)
+        roll_back(run, &last_good)
             .await
             .with_context(|| format!("{error:#}\nThe previous manifests cannot be restored"))?;
         let result = match pods::await_all_ready(within).await {
@@ -49,7 +49,7 @@ pub async fn write(run: &mut Run<'_>) -> Result<()> {
     run.disk.remove(LAST_GOOD).map(drop)
 }
 
-async fn put_all(run: &mut Run<'_>, wait: Option<Duration>) -> Result<()> {
+async fn put_all(run: &mut PhaseRun<'_>, wait: Option<Duration>) -> Result<()> {
     let setup = run.setup;
     if run.phases.has(Phase::EtcdLocal) {
         run.phase = Phase::EtcdLocal;
@@ -59,9 +59,9 @@ async fn put_all(run: &mut Run<'_>, wait: Option<Duration>) -> Result<()> {
         let stops_api_server = is_restart && wait.is_some() && run.phases.has(Phase::ApiServer);
         if stops_api_server && let Some(permit) = run.permit() {
             // The API server uses only this member, so its clients must have moved before the member stops.
-            etcd_members::stand_down(permit).await?;
+            etcd_members::prepare_for_stop(permit).await?;
         }
-        run.disk.folder(paths::ETCD_DATA)?;
+        run.disk.create_directory(paths::ETCD_DATA)?;
         run.disk.set_mode(paths::ETCD_DATA, 0o700)?;
         let is_meant_to_run = run.etcd.is_some() || run.outcome.facts.has_etcd_data;
         if is_meant_to_run && !Path::new(paths::ETCD_GUARD).is_symlink() {
@@ -88,7 +88,7 @@ async fn put_all(run: &mut Run<'_>, wait: Option<Duration>) -> Result<()> {
     Ok(())
 }
 
-fn etcd_pod(run: &Run) -> Result<StaticPod> {
+fn etcd_pod(run: &PhaseRun) -> Result<StaticPod> {
     let node = &run.setup.node;
     let existing = run.disk.text(Component::Etcd.manifest_path())?.as_deref().and_then(parse_yaml);
     let first_start = existing.as_ref().and_then(|manifest| {
@@ -120,14 +120,14 @@ fn etcd_pod(run: &Run) -> Result<StaticPod> {
     Ok(pod)
 }
 
-fn render(run: &Run, pod: &StaticPod) -> Result<String> {
+fn render(run: &PhaseRun, pod: &StaticPod) -> Result<String> {
     let mut pod = pod.clone();
     pod.gc_percent = run.outcome.facts.conditions.gc_percent();
     let fingerprint = pods::fingerprint(run.disk.fingerprint(&pod.inputs)?, &pod.manifest(""));
     Ok(yaml::to_string(&pod.manifest(&fingerprint))?)
 }
 
-async fn put(run: &mut Run<'_>, pod: &StaticPod, wait: Option<Duration>) -> Result<()> {
+async fn put(run: &mut PhaseRun<'_>, pod: &StaticPod, wait: Option<Duration>) -> Result<()> {
     let path = pod.component.manifest_path();
     let text = render(run, pod)?;
     let present = run.disk.text(&path)?;
@@ -136,7 +136,7 @@ async fn put(run: &mut Run<'_>, pod: &StaticPod, wait: Option<Duration>) -> Resu
         && let Some(permit) = run.permit()
         && systemd::is_wanted_running(units::KUBELET)
     {
-        pods::make_way(permit, pod.component).await?;
+        pods::stop_and_await_removal(permit, pod.component).await?;
     }
     let before = present.as_deref().and_then(parse_yaml);
     if run.disk.put(&path, &text, SECRET)?.is_some() {
@@ -144,7 +144,7 @@ async fn put(run: &mut Run<'_>, pod: &StaticPod, wait: Option<Duration>) -> Resu
         redact_secrets(&mut fields);
         proxy::hide_logins(&mut fields);
         let action = if present.is_some() { Action::Update } else { Action::Create };
-        run.note_start(action, "static-pod", pod.component.name(), fields);
+        run.record_start(action, "static-pod", pod.component.name(), fields);
     }
     match wait {
         Some(within) => pods::await_ready(pod.component, within).await,
@@ -169,7 +169,7 @@ fn summary(manifest: &Value) -> Value {
     json!({"image": container["image"], "flags": flags, "mounts": mounts, "env": proxy, "requests": requests})
 }
 
-fn remember(run: &mut Run) -> Result<LastGood> {
+fn save_last_good(run: &mut PhaseRun) -> Result<LastGood> {
     if let Some(saved) = run.disk.read(LAST_GOOD)? {
         return keelyard_protocol::files::parse_versioned(&saved, 1);
     }
@@ -184,7 +184,7 @@ fn remember(run: &mut Run) -> Result<LastGood> {
     Ok(last_good)
 }
 
-async fn put_back(run: &mut Run<'_>, last_good: &LastGood) -> Result<()> {
+async fn roll_back(run: &mut PhaseRun<'_>, last_good: &LastGood) -> Result<()> {
     let etcd = Component::Etcd.manifest_path();
     for (path, content) in &last_good.files {
         let content = BASE64_STANDARD.decode(content)?;
@@ -199,7 +199,7 @@ async fn put_back(run: &mut Run<'_>, last_good: &LastGood) -> Result<()> {
                 && let Some(permit) = run.permit()
             {
                 // If kubelet cannot stop the pod, the wait that follows says so.
-                let _ = pods::make_way(permit, component).await;
+                let _ = pods::stop_and_await_removal(permit, component).await;
             }
             run.disk.put(path, content, SECRET)?;
         }

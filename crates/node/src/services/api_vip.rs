@@ -49,21 +49,21 @@ impl Config {
         parse_versioned(&fs_err::read(path)?, CONFIG_VERSION).with_context(|| format!("cannot use {}", path.display()))
     }
 
-    fn candidacy(&self, health: Health) -> Candidacy {
+    fn candidacy(&self, health: ApiServerHealth) -> Candidacy {
         let mut ranks = BTreeMap::new();
-        if health != Health::NeverReady {
+        if health != ApiServerHealth::NeverReady {
             ranks.insert(self.address, rank(self.address, self.own, self.members.iter().copied()));
         }
         Candidacy {
             peers: self.members.iter().copied().filter(|member| *member != self.own).collect(),
-            is_degraded: health != Health::Ready,
+            is_degraded: health != ApiServerHealth::Ready,
             ranks,
         }
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Health {
+enum ApiServerHealth {
     /// The node claims nothing. It may still be joining, and then the holder does not know of it yet.
     NeverReady,
     Ready,
@@ -82,36 +82,36 @@ pub async fn serve(config_file: &Path, stop: impl Future<Output = ()>) -> Result
     let config = Config::read(config_file)?;
     let mut speaker = Speaker::open(config.own, ports::API_VIP_HEARTBEATS.port)?;
     let mut assignment = Assignment { netlink: Netlink::open()?, current: None };
-    // A former run may have been killed while it held the address.
+    // A previous run may have been killed while it held the address.
     assignment.remove(config.address).await?;
 
-    let latest = watch::Sender::new((config, Health::NeverReady));
+    let latest = watch::Sender::new((config, ApiServerHealth::NeverReady));
     tokio::select! {
         never = keep_checking(config_file, &latest) => match never {},
         never = keep_electing(&mut speaker, &mut assignment, &latest) => match never {},
         () = stop => {}
     }
-    let withdrawn = latest.borrow().0.candidacy(Health::NeverReady);
+    let withdrawn = latest.borrow().0.candidacy(ApiServerHealth::NeverReady);
     speaker.step(&withdrawn);
     assignment.set(None).await
 }
 
-async fn keep_checking(config_file: &Path, latest: &watch::Sender<(Config, Health)>) -> Infallible {
+async fn keep_checking(config_file: &Path, latest: &watch::Sender<(Config, ApiServerHealth)>) -> Infallible {
     let mut readiness = Readiness::default();
     let mut file_errors = ErrorLog::default();
     let mut check_errors = ErrorLog::default();
     let mut ready_at = None;
     loop {
-        let former = latest.borrow().0.clone();
-        let config = file_errors.note(Config::read(config_file)).unwrap_or(former);
+        let previous = latest.borrow().0.clone();
+        let config = file_errors.record(Config::read(config_file)).unwrap_or(previous);
         let checked = readiness.check(config.api_server, &config.ca_file).await;
-        if check_errors.note(checked.context("this node's API server is not ready")).is_some() {
+        if check_errors.record(checked.context("this node's API server is not ready")).is_some() {
             ready_at = Some(Instant::now());
         }
         let health = match ready_at {
-            None => Health::NeverReady,
-            Some(ready_at) if ready_at.elapsed() < FAILURE_GRACE => Health::Ready,
-            Some(_) => Health::NotReady,
+            None => ApiServerHealth::NeverReady,
+            Some(ready_at) if ready_at.elapsed() < FAILURE_GRACE => ApiServerHealth::Ready,
+            Some(_) => ApiServerHealth::NotReady,
         };
         latest.send_replace((config, health));
         sleep(CHECK_INTERVAL).await;
@@ -121,7 +121,7 @@ async fn keep_checking(config_file: &Path, latest: &watch::Sender<(Config, Healt
 async fn keep_electing(
     speaker: &mut Speaker,
     assignment: &mut Assignment,
-    latest: &watch::Sender<(Config, Health)>,
+    latest: &watch::Sender<(Config, ApiServerHealth)>,
 ) -> Infallible {
     let mut errors = ErrorLog::default();
     loop {
@@ -131,7 +131,7 @@ async fn keep_electing(
             Some(interface) if speaker.holds(config.address) => Some((config.address, interface)),
             _ => None,
         };
-        errors.note(assignment.set(wanted).await);
+        errors.record(assignment.set(wanted).await);
         speaker.pause().await;
     }
 }

@@ -8,7 +8,7 @@ use keelyard_pki::{Certificate, Kubeconfig};
 use keelyard_protocol::Expiry;
 
 use super::metrics;
-use crate::machine::files::entries;
+use crate::machine::files::list_directory;
 use crate::machine::gate::Permit;
 
 /// Writes the certificates' expiry dates where node-exporter reads them.
@@ -17,8 +17,9 @@ pub fn publish(_: Permit) {
 }
 
 pub fn list() -> Vec<Expiry> {
-    let folders = [paths::PKI, paths::ETCD_PKI, paths::KUBERNETES].into_iter().flat_map(entries);
-    let files = folders.chain([paths::KUBELET_CERT.into(), paths::KUBELET_CLIENT.into(), paths::RENEWAL_CERT.into()]);
+    let directories = [paths::PKI, paths::ETCD_PKI, paths::KUBERNETES].into_iter().flat_map(list_directory);
+    let files =
+        directories.chain([paths::KUBELET_CERT.into(), paths::KUBELET_CLIENT.into(), paths::RENEWAL_CERT.into()]);
     let expiry = |file: std::path::PathBuf| {
         let text = std::fs::read_to_string(&file).ok()?;
         let pem = match file.extension()?.to_str()? {

@@ -8,14 +8,14 @@ use anyhow::{Context, Result};
 use keelyard_model::node_files::{Component, EtcdStart, etcd_client_url, etcd_peer_url, paths};
 use keelyard_protocol::etcd::{EtcdHealth, Member, Membership};
 
-use super::etcd::{Access, Change, Client, quorum};
+use super::etcd::{Change, Client, EtcdAccess, quorum};
 use crate::machine::gate::Permit;
 use crate::machine::{pods, wait};
 
 pub const TIMEOUT: Duration = Duration::from_secs(120);
 
-pub fn own_access() -> Access {
-    Access::from_pki(vec![etcd_client_url(Ipv4Addr::LOCALHOST)], Path::new(paths::ETCD_PKI))
+pub fn own_access() -> EtcdAccess {
+    EtcdAccess::from_pki(vec![etcd_client_url(Ipv4Addr::LOCALHOST)], Path::new(paths::ETCD_PKI))
 }
 
 pub fn client() -> Result<Client> {
@@ -67,13 +67,13 @@ pub async fn remove(_: Permit, name: &str, address: Ipv4Addr) -> Result<()> {
 }
 
 /// Stops this node's API server and moves etcd's leadership away, so that stopping the member disrupts no client.
-pub async fn stand_down(permit: Permit) -> Result<()> {
+pub async fn prepare_for_stop(permit: Permit) -> Result<()> {
     pods::stop(permit, Component::ApiServer).await?;
-    hand_over_leadership(permit).await
+    transfer_leadership(permit).await
 }
 
 /// Moves etcd's leadership to another healthy member, if this node's member is the leader.
-pub async fn hand_over_leadership(_: Permit) -> Result<()> {
+pub async fn transfer_leadership(_: Permit) -> Result<()> {
     let client = client()?;
     let Ok(own) = client.status(client.endpoint()).await else { return Ok(()) };
     if own.is_leader() {

@@ -15,26 +15,26 @@ fn family(name: &str, kind: &str, help: &str, samples: impl IntoIterator<Item = 
 }
 
 /// A failure is only logged, so that it does not fail the operation that the metric describes.
-fn publish(folder: &Path, file: &str, text: &str) {
-    if let Err(error) = write_if_changed(&folder.join(file), text.as_bytes(), 0o644) {
+fn publish(directory: &Path, file: &str, text: &str) {
+    if let Err(error) = write_if_changed(&directory.join(file), text.as_bytes(), 0o644) {
         eprintln!("{error:#}");
     }
 }
 
-pub fn publish_backup(folder: &Path, created: Timestamp) {
+pub fn publish_backup(directory: &Path, created: Timestamp) {
     let name = "keelyard_backup_last_success_timestamp_seconds";
     let help = "When this node last stored a backup.";
-    publish(folder, "backup.prom", &family(name, "gauge", help, [(String::new(), created.as_second())]));
+    publish(directory, "backup.prom", &family(name, "gauge", help, [(String::new(), created.as_second())]));
 }
 
-pub fn publish_certificates(folder: &Path, all: &[Expiry]) {
+pub fn publish_certificates(directory: &Path, all: &[Expiry]) {
     // kubelet renews its client certificate by itself, after this file is written.
     let issued = all.iter().filter(|expiry| !expiry.name.starts_with("kubelet-client"));
     let samples = issued
         .map(|expiry| (format!("{{certificate={}}}", serde_json::json!(expiry.name)), expiry.expires.as_second()));
     let name = "keelyard_certificate_expiry_timestamp_seconds";
     let help = "When a certificate on this node ends.";
-    publish(folder, "certificates.prom", &family(name, "gauge", help, samples));
+    publish(directory, "certificates.prom", &family(name, "gauge", help, samples));
 }
 
 #[derive(Debug, Default)]

@@ -15,11 +15,11 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
 use super::agent::ErrorLog;
-use super::load_balancer::Table;
+use super::load_balancer::ServiceTable;
 
 /// This is longer than a failover of the address takes.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const RETRY_AFTER: Duration = Duration::from_millis(100);
+const RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// Written as `HOST:TO`, or `HOST:TO:NAMESPACE/NAME`.
 #[derive(Clone, Debug)]
@@ -41,14 +41,14 @@ impl FromStr for Forward {
     }
 }
 
-/// `nodes` has a folder for each node's disk. Returns only if a port cannot be opened.
+/// `nodes` has a directory for each node's disk. Returns only if a port cannot be opened.
 pub async fn run(forwards: Vec<Forward>, nodes: &Path) -> Result<()> {
     let mut servers = Vec::new();
     for forward in forwards {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, forward.host));
         let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
-        let route = Route { forward, nodes: nodes.to_owned(), errors: Mutex::default() };
-        servers.push(serve(listener, Arc::new(route)));
+        let forwarder = Forwarder { forward, nodes: nodes.to_owned(), errors: Mutex::default() };
+        servers.push(serve(listener, Arc::new(forwarder)));
     }
     // keelyard waits for this line.
     eprintln!("listening");
@@ -56,26 +56,26 @@ pub async fn run(forwards: Vec<Forward>, nodes: &Path) -> Result<()> {
     Ok(())
 }
 
-async fn serve(listener: TcpListener, route: Arc<Route>) -> Infallible {
+async fn serve(listener: TcpListener, forwarder: Arc<Forwarder>) -> Infallible {
     loop {
         match listener.accept().await {
-            Ok((client, _)) => drop(tokio::spawn(route.clone().carry(client))),
+            Ok((client, _)) => drop(tokio::spawn(forwarder.clone().proxy_connection(client))),
             // The likely cause is a lack of file descriptors. Clients wait in the kernel's queue until some are free.
-            Err(_) => sleep(RETRY_AFTER).await,
+            Err(_) => sleep(RETRY_DELAY).await,
         }
     }
 }
 
-struct Route {
+struct Forwarder {
     forward: Forward,
     nodes: PathBuf,
     errors: Mutex<ErrorLog>,
 }
 
-impl Route {
-    async fn carry(self: Arc<Self>, mut client: TcpStream) -> std::io::Result<()> {
+impl Forwarder {
+    async fn proxy_connection(self: Arc<Self>, mut client: TcpStream) -> std::io::Result<()> {
         let connected = self.connect().await.with_context(|| format!("port {}", self.forward.host));
-        let server = self.errors.lock().unwrap_or_else(PoisonError::into_inner).note(connected);
+        let server = self.errors.lock().unwrap_or_else(PoisonError::into_inner).record(connected);
         let Some(mut server) = server else { return reset(&client) };
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
@@ -99,7 +99,7 @@ impl Route {
     /// The target is looked up for each connection, because Services come and go.
     fn target(&self) -> Result<SocketAddr> {
         let Forward { to, service, .. } = &self.forward;
-        let table = Table::read(&newest_table(&self.nodes)?)?;
+        let table = ServiceTable::read(&newest_table(&self.nodes)?)?;
         table.find(*to, service.as_deref()).with_context(|| match service {
             Some(name) => format!("there is no LoadBalancer Service {name} with an address and the TCP port {to}"),
             None => format!("no LoadBalancer Service with an address has the TCP port {to}"),
@@ -141,8 +141,9 @@ mod tests {
             std::fs::File::open(path).unwrap().set_modified(written).unwrap();
         }
         let target = |text: &str| {
-            let route = Route { forward: text.parse().unwrap(), nodes: nodes.path().into(), errors: Mutex::default() };
-            route.target().map_or_else(|error| error.to_string(), |target| target.to_string())
+            let forwarder =
+                Forwarder { forward: text.parse().unwrap(), nodes: nodes.path().into(), errors: Mutex::default() };
+            forwarder.target().map_or_else(|error| error.to_string(), |target| target.to_string())
         };
         assert_eq!(target("8080:80"), "192.0.2.1:80");
         assert_eq!(target("8080:80:a/new"), "192.0.2.2:80");

@@ -10,10 +10,10 @@ use keelyard_model::node_files::paths;
 use keelyard_protocol::request::{self, Handler};
 
 use super::this_node::ThisNode;
-use crate::services::backup::{self, Config, Outcome, Stored};
+use crate::services::backup::{self, BackupOutcome, Config, Stored};
 use crate::services::etcd::Client;
 
-const RETRY_AFTER: Duration = Duration::from_secs(60);
+const RETRY_DELAY: Duration = Duration::from_secs(60);
 /// The name is fixed, so that interrupted downloads do not pile up.
 const DOWNLOAD: &str = "/var/lib/keelyard-node/download.kybackup";
 
@@ -23,7 +23,7 @@ pub async fn stream(config: &Path, allow_stale: bool, out: impl Write) -> Result
     let keys = fs_err::read(&config.keys_file)?;
     let etcd = Client::new(&config.etcd)?;
     if !allow_stale {
-        etcd.catch_up().await?;
+        etcd.await_up_to_date().await?;
     }
     backup::write_backup(&etcd, &config.cluster, &keys, &config.recipient, out).await.map(drop)
 }
@@ -64,13 +64,13 @@ pub async fn schedule(config: &Path, every: Duration) -> Result<()> {
         let into_period = Timestamp::now().as_millisecond().unsigned_abs() % period;
         let until_next = Duration::from_millis(period - into_period);
         // A failed backup is retried early, so that a restart of etcd at the wrong moment does not cost a whole period.
-        let delay = if has_failed { until_next.min(RETRY_AFTER) } else { until_next };
+        let delay = if has_failed { until_next.min(RETRY_DELAY) } else { until_next };
         tokio::time::sleep(delay).await;
         let outcome = backup::run_scheduled(&Config::read(config)?).await;
         has_failed = outcome.is_err();
         match outcome {
-            Ok(Outcome::Written(stored)) => eprintln!("wrote {}", stored.location),
-            Ok(Outcome::NotLeader) => {}
+            Ok(BackupOutcome::Written(stored)) => eprintln!("wrote {}", stored.location),
+            Ok(BackupOutcome::NotLeader) => {}
             Err(error) => eprintln!("the backup failed: {error:#}"),
         }
     }

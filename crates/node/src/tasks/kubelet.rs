@@ -7,12 +7,12 @@ use keelyard_protocol::request::{self, Handler};
 
 use super::this_node::ThisNode;
 use crate::machine::gate::Permit;
-use crate::machine::health::{HealthCheck, Service};
+use crate::machine::health::{HealthCheck, SystemService};
 use crate::machine::{node_lock, systemd, wait};
 
 impl Handler<request::AwaitKubelet> for ThisNode {
     async fn handle(&self, request: request::AwaitKubelet) -> Result<()> {
-        wait::until_healthy(Service::Kubelet, request.within, Duration::ZERO).await
+        wait::until_healthy(SystemService::Kubelet, request.within, Duration::ZERO).await
     }
 }
 
@@ -20,9 +20,9 @@ impl Handler<request::RestartKubelet> for ThisNode {
     /// Restarts containerd and then kubelet, but only a service that fails its health check.
     async fn handle(&self, _: request::RestartKubelet) -> Result<()> {
         let _lock = node_lock::acquire()?;
-        let health = HealthCheck::of(Service::Kubelet);
-        for service in Service::ALL {
-            if health.run().await.is_err_and(|down| down.service == Some(service)) {
+        let health = HealthCheck::of(SystemService::Kubelet);
+        for service in SystemService::ALL {
+            if health.run().await.is_err_and(|unhealthy| unhealthy.service == Some(service)) {
                 start(Permit::for_task(), service.unit())?;
             }
         }

@@ -57,7 +57,7 @@ impl Handler<request::AwaitDns> for ThisNode {
 
 impl Handler<request::CurrentWait> for ThisNode {
     async fn handle(&self, _: request::CurrentWait) -> Result<Option<String>> {
-        Ok(wait_reason::current(wait_reason::FOLDER))
+        Ok(wait_reason::current(wait_reason::DIRECTORY))
     }
 }
 
@@ -88,7 +88,7 @@ impl Handler<request::RemoveMember> for ThisNode {
 impl Handler<request::StopApiServer> for ThisNode {
     async fn handle(&self, _: request::StopApiServer) -> Result<()> {
         let _lock = node_lock::acquire()?;
-        etcd_members::stand_down(Permit::for_task()).await
+        etcd_members::prepare_for_stop(Permit::for_task()).await
     }
 }
 

@@ -39,8 +39,8 @@ pub async fn diagnose() -> BTreeMap<String, String> {
         ("nftables", "nft", &["list", "ruleset"]),
         ("failed-units", "systemctl", &["--failed", "--no-pager"]),
     ];
-    for (name, program, arguments) in commands {
-        files.insert(format!("{name}.txt"), command::transcript(program, arguments));
+    for (name, binary, arguments) in commands {
+        files.insert(format!("{name}.txt"), command::output_or_error(binary, arguments));
     }
     if Path::new(paths::ETCD_PKI).exists() {
         let mut health = String::new();

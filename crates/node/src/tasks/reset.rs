@@ -9,10 +9,10 @@ use rustix::mount::{UnmountFlags, unmount};
 
 use super::reset_network;
 use crate::machine::disk::Disk;
-use crate::machine::files::entries;
+use crate::machine::files::list_directory;
 use crate::machine::gate::{Gate, Permit};
-use crate::machine::journal::{Entry, Journal};
-use crate::machine::kernel::STAND_INS;
+use crate::machine::journal::{Journal, JournalEntry};
+use crate::machine::kernel::FAKE_SYSCTLS;
 use crate::machine::runtime::{self, CONTAINERD_SOCKET, Containerd, recorded_cri_socket};
 use crate::machine::{command, kubeadm, node_lock, pool_record, systemd, wait_reason};
 
@@ -45,8 +45,9 @@ pub async fn reset(cluster: Option<&str>) -> Result<()> {
     let disk = Disk::open(Gate::Open)?;
     let socket = recorded_cri_socket(&disk)?.unwrap_or_else(|| CONTAINERD_SOCKET.to_owned());
     let journal = disk.journal;
-    let is_ours = |unit: &str| journal.knows(systemd::unit_path(unit)) && Path::new(&systemd::unit_path(unit)).exists();
-    let ran_kubelet = journal.knows(systemd::unit_path(units::KUBELET)) && !is_still_kubeadms(&journal)?;
+    let is_ours =
+        |unit: &str| journal.has_entry(systemd::unit_path(unit)) && Path::new(&systemd::unit_path(unit)).exists();
+    let ran_kubelet = journal.has_entry(systemd::unit_path(units::KUBELET)) && !is_still_kubeadms(&journal)?;
     let was_taken_over = ran_kubelet && kubeadm::is_adopted(&journal);
 
     for unit in UNITS_TO_STOP {
@@ -59,7 +60,7 @@ pub async fn reset(cluster: Option<&str>) -> Result<()> {
         remove_pods(permit, &socket)?;
     }
     if let Some(containerd) = Containerd::at(&socket)
-        && runtime::answers(&socket)
+        && runtime::is_listening(&socket)
         && Path::new(paths::BIN).exists()
     {
         let imported = containerd.images(&[&format!("labels.\"{}\"", Containerd::ORIGIN)])?;
@@ -71,13 +72,13 @@ pub async fn reset(cluster: Option<&str>) -> Result<()> {
     reset_network::remove(permit, &journal, ran_kubelet).await?;
 
     if ran_kubelet {
-        for folder in KUBERNETES_DATA {
-            empty(folder)?;
+        for directory in KUBERNETES_DATA {
+            empty(directory)?;
         }
     }
-    for folder in ["/var/lib/cni", "/var/lib/containerd", "/run/containerd", "/opt/containerd"] {
-        if journal.filled(folder) {
-            empty(folder)?;
+    for directory in ["/var/lib/cni", "/var/lib/containerd", "/run/containerd", "/opt/containerd"] {
+        if journal.owns_content_of(directory) {
+            empty(directory)?;
         }
     }
     if ran_kubelet {
@@ -85,7 +86,7 @@ pub async fn reset(cluster: Option<&str>) -> Result<()> {
         // The directory stays if the user has mounted a disk there.
         let _ = std::fs::remove_dir(paths::VOLUMES);
     }
-    for file in entries(STAND_INS) {
+    for file in list_directory(FAKE_SYSCTLS) {
         let setting = file.file_name().unwrap_or_default().to_string_lossy().replace('.', "/");
         let _ = unmount(format!("/proc/sys/{setting}"), UnmountFlags::DETACH);
     }
@@ -101,13 +102,13 @@ pub async fn reset(cluster: Option<&str>) -> Result<()> {
     }
     systemd::reload(permit)?;
     for entry in journal.entries() {
-        if let Entry::Borrowed { unit, active } = entry {
+        if let JournalEntry::PreExistingUnit { unit, active } = entry {
             let verb = if *active { "restart" } else { "stop" };
             systemd::control(permit, verb, unit)?;
         }
     }
-    for folder in [STAND_INS, wait_reason::FOLDER, paths::NODE_STATE, paths::INSTALL] {
-        unless_missing(fs_err::remove_dir_all(folder))?;
+    for directory in [FAKE_SYSCTLS, wait_reason::DIRECTORY, paths::NODE_STATE, paths::INSTALL] {
+        unless_missing(fs_err::remove_dir_all(directory))?;
     }
     Ok(fs_err::remove_file(node_lock::FILE)?)
 }
@@ -124,7 +125,7 @@ fn remove_pods(permit: Permit, socket: &str) -> Result<()> {
     let Some(containerd) = Containerd::at(socket) else {
         return command::run(permit, "crictl", &["--runtime-endpoint", socket, "rmp", "--all", "--force"]).map(drop);
     };
-    if !runtime::answers(socket) {
+    if !runtime::is_listening(socket) {
         systemd::control(permit, "start", units::CONTAINERD)?;
     }
     let containers = containerd.ctr(permit, &["containers", "list", "--quiet"])?;
@@ -137,13 +138,13 @@ fn remove_pods(permit: Permit, socket: &str) -> Result<()> {
     containers.lines().try_for_each(|id| containerd.ctr(permit, &["containers", "delete", id]).map(drop))?;
     unmount_below("/run/containerd/io.containerd.grpc.v1.cri")?;
     for namespace in
-        entries("/run/netns").into_iter().filter(|path| path.to_string_lossy().starts_with("/run/netns/cni-"))
+        list_directory("/run/netns").into_iter().filter(|path| path.to_string_lossy().starts_with("/run/netns/cni-"))
     {
         let _ = unmount(&namespace, UnmountFlags::DETACH);
         fs_err::remove_file(namespace)?;
     }
     // Only the kubelet that ran creates these cgroups, and they are empty now.
-    for hierarchy in entries("/sys/fs/cgroup").into_iter().chain(["/sys/fs/cgroup".into()]) {
+    for hierarchy in list_directory("/sys/fs/cgroup").into_iter().chain(["/sys/fs/cgroup".into()]) {
         remove_cgroup(&hierarchy.join("kubepods"));
     }
     let _ = command::run(permit, "systemctl", &["stop", "kubepods.slice"]);
@@ -151,15 +152,15 @@ fn remove_pods(permit: Permit, socket: &str) -> Result<()> {
 }
 
 fn remove_cgroup(cgroup: &Path) {
-    entries(cgroup).iter().filter(|inner| inner.is_dir()).for_each(|inner| remove_cgroup(inner));
+    list_directory(cgroup).iter().filter(|inner| inner.is_dir()).for_each(|inner| remove_cgroup(inner));
     let _ = std::fs::remove_dir(cgroup);
 }
 
-/// Volumes are unmounted first, or emptying the folder would delete what is on them.
-fn empty(folder: &str) -> Result<()> {
-    let Some(folder) = unless_missing(fs_err::canonicalize(folder))? else { return Ok(()) };
-    unmount_below(&folder.to_string_lossy())?;
-    for entry in entries(folder).into_iter().filter(|entry| !entry.ends_with("lost+found")) {
+/// Volumes are unmounted first, or emptying the directory would delete what is on them.
+fn empty(directory: &str) -> Result<()> {
+    let Some(directory) = unless_missing(fs_err::canonicalize(directory))? else { return Ok(()) };
+    unmount_below(&directory.to_string_lossy())?;
+    for entry in list_directory(directory).into_iter().filter(|entry| !entry.ends_with("lost+found")) {
         if entry.is_dir() && !entry.is_symlink() {
             fs_err::remove_dir_all(entry)?;
         } else {
@@ -169,8 +170,8 @@ fn empty(folder: &str) -> Result<()> {
     Ok(())
 }
 
-fn unmount_below(folder: &str) -> Result<()> {
-    let below = format!("{folder}/");
+fn unmount_below(directory: &str) -> Result<()> {
+    let below = format!("{directory}/");
     let find = || -> Result<Option<String>> {
         let table = fs_err::read_to_string("/proc/self/mounts")?;
         let mut points = table.lines().rev().filter_map(|line| Some(line.split(' ').nth(1)?.replace("\\040", " ")));

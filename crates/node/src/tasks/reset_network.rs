@@ -7,7 +7,7 @@ use anyhow::Result;
 use keelyard_model::firewall;
 use keelyard_model::node_files::{metadata, paths, units};
 
-use crate::machine::files::entries;
+use crate::machine::files::list_directory;
 use crate::machine::gate::Permit;
 use crate::machine::journal::Journal;
 use crate::machine::{command, systemd};
@@ -62,16 +62,16 @@ const NETWORKS: [Leftovers; 3] = [
 ];
 
 pub async fn remove(permit: Permit, journal: &Journal, ran_kubelet: bool) -> Result<()> {
-    if journal.knows(paths::FIREWALL) {
+    if journal.has_entry(paths::FIREWALL) {
         command::run(permit, "nft", &[&firewall::removal()])?;
     }
-    if journal.knows(paths::METADATA_REDIRECT) {
+    if journal.has_entry(paths::METADATA_REDIRECT) {
         command::run(permit, "nft", &[&metadata::removal()])?;
     }
-    if entries(paths::CNI_CONFIG).iter().any(|file| file.to_string_lossy().contains("keelyard")) {
+    if list_directory(paths::CNI_CONFIG).iter().any(|file| file.to_string_lossy().contains("keelyard")) {
         pod_network::remove(Path::new("/")).await?;
     }
-    if journal.knows(systemd::unit_path(units::NETFILTER)) {
+    if journal.has_entry(systemd::unit_path(units::NETFILTER)) {
         // A table that iptables cannot read never got the chain, and must not keep the machine from being reset.
         if let Err(error) = forward_chain::remove() {
             eprintln!("cannot remove the chain {}: {error:#}", forward_chain::CHAIN);
@@ -97,7 +97,7 @@ impl Leftovers {
     /// Removes the leftovers, any of which may be missing. The configuration goes last, because it tells a second run
     /// that there is work to do.
     fn remove(&self, permit: Permit) -> Result<()> {
-        let mut configurations = entries(paths::CNI_CONFIG);
+        let mut configurations = list_directory(paths::CNI_CONFIG);
         configurations.retain(|file| file.to_string_lossy().contains(self.name));
         if configurations.is_empty() {
             return Ok(());
@@ -118,15 +118,15 @@ impl Leftovers {
 
 /// Removes the iptables chains whose names have one of these prefixes, and the rules that lead to them.
 fn remove_chains(permit: Permit, prefixes: &[&str]) {
-    for (program, family) in [("iptables", "ip"), ("ip6tables", "ip6")] {
+    for (binary, family) in [("iptables", "ip"), ("ip6tables", "ip6")] {
         for table in ["filter", "nat", "mangle", "raw"] {
-            let Ok(listing) = command::query(program, &["--wait", "-t", table, "-S"]) else { continue };
+            let Ok(listing) = command::query(binary, &["--wait", "-t", table, "-S"]) else { continue };
             let commands = chain_removals(&listing, prefixes);
             if commands.is_empty() {
                 continue;
             }
             let script = Cursor::new(format!("*{table}\n{commands}COMMIT\n"));
-            let _ = command::run_with_input(permit, &format!("{program}-restore"), &["--wait", "--noflush"], script);
+            let _ = command::run_with_input(permit, &format!("{binary}-restore"), &["--wait", "--noflush"], script);
             remove_table_if_empty(permit, family, table);
         }
     }

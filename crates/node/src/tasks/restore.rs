@@ -64,9 +64,9 @@ pub async fn from_snapshot(permit: Permit, node: &NodeSettings) -> Result<()> {
     let waited = wait::during("etcd has not restored the snapshot", finished).await;
     fs_err::remove_file(manifest)?;
     waited?;
-    ensure!(Path::new(&done).exists(), "etcd could not restore the snapshot\n{}", pods::last_words("etcd-restore"));
+    ensure!(Path::new(&done).exists(), "etcd could not restore the snapshot\n{}", pods::failure_log("etcd-restore"));
 
-    // etcd's folder may be a disk of its own, and must never hold half a member.
+    // etcd's directory may be a disk of its own, and must never hold half a member.
     let arriving = format!("{}/member-arriving", paths::ETCD_DATA);
     fs_err::create_dir_all(paths::ETCD_DATA)?;
     unless_missing(fs_err::remove_dir_all(&arriving))?;

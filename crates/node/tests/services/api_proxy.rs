@@ -10,20 +10,20 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::fake_api::{FakeApi, Mood, authority};
-use crate::support::{PATIENCE, Process, eventually, free_address, this_test_again};
+use crate::fake_api::{Behavior, FakeApi, authority};
+use crate::support::{Process, TIMEOUT, eventually, free_address, this_test_again};
 
-const READY: Mood = Mood::Answers(200);
-const NOT_READY: Mood = Mood::Answers(500);
+const READY: Behavior = Behavior::Answers(200);
+const NOT_READY: Behavior = Behavior::Answers(500);
 
 struct Proxy {
-    folder: TempDir,
+    directory: TempDir,
     address: SocketAddr,
 }
 
 impl Proxy {
     fn configured(ca: &Authority, backends: &[&FakeApi], preferred: Option<&FakeApi>) -> Self {
-        let proxy = Self { folder: TempDir::new().unwrap(), address: free_address() };
+        let proxy = Self { directory: TempDir::new().unwrap(), address: free_address() };
         proxy.trust(&[ca]);
         proxy.configure(backends, preferred);
         proxy
@@ -31,7 +31,7 @@ impl Proxy {
 
     async fn start(ca: &Authority, backends: &[&FakeApi], preferred: Option<&FakeApi>) -> Self {
         let proxy = Self::configured(ca, backends, preferred);
-        let file = proxy.folder.path().join("proxy.json");
+        let file = proxy.directory.path().join("proxy.json");
         tokio::spawn(async move { api_proxy::run(&file).await.unwrap() });
         for backend in backends {
             backend.checked().await;
@@ -41,24 +41,24 @@ impl Proxy {
 
     fn trust(&self, authorities: &[&Authority]) {
         let pem: String = authorities.iter().map(|ca| ca.certificate().unwrap().to_pem()).collect();
-        fs_err::write(self.folder.path().join("ca.crt"), pem).unwrap();
+        fs_err::write(self.directory.path().join("ca.crt"), pem).unwrap();
     }
 
     fn configure(&self, backends: &[&FakeApi], preferred: Option<&FakeApi>) {
         let backends = backends.iter().map(|backend| backend.address).collect();
         let listener =
             Listener { address: self.address, backends, preferred: preferred.map(|backend| backend.address) };
-        let config = Config::new(self.folder.path().join("ca.crt"), vec![listener]);
-        fs_err::write(self.folder.path().join("proxy.json"), serde_json::to_vec(&config).unwrap()).unwrap();
+        let config = Config::new(self.directory.path().join("ca.crt"), vec![listener]);
+        fs_err::write(self.directory.path().join("proxy.json"), serde_json::to_vec(&config).unwrap()).unwrap();
     }
 
     /// A connection, and the name of the backend that it reached.
     async fn connect(&self) -> (TcpStream, u8) {
         let mut stream = TcpStream::connect(self.address).await.unwrap();
         stream.write_u8(b'.').await.unwrap();
-        let mut answer = [0; 2];
-        timeout(PATIENCE, stream.read_exact(&mut answer)).await.unwrap().unwrap();
-        (stream, answer[0])
+        let mut response = [0; 2];
+        timeout(TIMEOUT, stream.read_exact(&mut response)).await.unwrap().unwrap();
+        (stream, response[0])
     }
 }
 
@@ -69,7 +69,7 @@ async fn echoes(stream: &mut TcpStream) -> bool {
 fn two_ready() -> (Authority, FakeApi, FakeApi) {
     let ca = authority();
     let a = FakeApi::start(b'a', &ca, READY);
-    let b = FakeApi::start(b'b', &ca, Mood::Answers(401));
+    let b = FakeApi::start(b'b', &ca, Behavior::Answers(401));
     (ca, a, b)
 }
 
@@ -90,11 +90,11 @@ async fn connections_spread_and_may_be_half_closed() {
 async fn connections_are_held_until_a_backend_is_ready() {
     let ca = authority();
     let a = FakeApi::start(b'a', &ca, NOT_READY);
-    let b = FakeApi::start(b'b', &ca, Mood::Answers(403));
+    let b = FakeApi::start(b'b', &ca, Behavior::Answers(403));
     let proxy = Proxy::start(&ca, &[&a, &b], Some(&a)).await;
     let ((_, reached), _) = tokio::join!(proxy.connect(), async {
         b.checked().await;
-        b.mood.send_replace(READY)
+        b.behavior.send_replace(READY)
     });
     assert_eq!(reached, b'b');
 }
@@ -136,17 +136,17 @@ async fn a_backend_that_shuts_down_keeps_its_connections_for_a_while() {
     let (mut stream, first) = proxy.connect().await;
     let (_, second) = proxy.connect().await;
     assert_eq!([first, second], *b"aa");
-    a.mood.send_replace(NOT_READY);
+    a.behavior.send_replace(NOT_READY);
     a.checked().await;
     assert_eq!(proxy.connect().await.1, b'b');
     assert!(echoes(&mut stream).await);
-    assert!(timeout(PATIENCE, stream.read_u8()).await.unwrap().is_err());
+    assert!(timeout(TIMEOUT, stream.read_u8()).await.unwrap().is_err());
 }
 
 #[tokio::test]
 async fn a_dead_backend_loses_its_connections_once_another_is_ready() {
     let (ca, a, b) = two_ready();
-    b.mood.send_replace(NOT_READY);
+    b.behavior.send_replace(NOT_READY);
     let proxy = Proxy::start(&ca, &[&a, &b], Some(&a)).await;
     let (mut stream, _) = proxy.connect().await;
     let _queued = a.drop_packets().await;
@@ -155,8 +155,8 @@ async fn a_dead_backend_loses_its_connections_once_another_is_ready() {
         b.checked().await;
     }
     assert!(echoes(&mut stream).await);
-    b.mood.send_replace(READY);
-    let cut = timeout(PATIENCE, stream.read_u8()).await.unwrap().unwrap_err();
+    b.behavior.send_replace(READY);
+    let cut = timeout(TIMEOUT, stream.read_u8()).await.unwrap().unwrap_err();
     assert_eq!(cut.kind(), std::io::ErrorKind::ConnectionReset);
     assert_eq!(proxy.connect().await.1, b'b');
 }
@@ -166,7 +166,7 @@ async fn a_slow_lone_backend_keeps_serving() {
     let (ca, a, _) = two_ready();
     let proxy = Proxy::start(&ca, &[&a], None).await;
     let (mut stream, _) = proxy.connect().await;
-    a.mood.send_replace(Mood::Hangs);
+    a.behavior.send_replace(Behavior::Hangs);
     a.checked().await;
     a.checked().await;
     assert!(echoes(&mut stream).await);
@@ -187,7 +187,7 @@ async fn new_files_apply_without_dropping_connections() {
     b.checked().await;
     assert_eq!(proxy.connect().await.1, b'b');
 
-    fs_err::write(proxy.folder.path().join("proxy.json"), "{").unwrap();
+    fs_err::write(proxy.directory.path().join("proxy.json"), "{").unwrap();
     b.checked().await;
     assert_eq!(proxy.connect().await.1, b'b');
 
@@ -207,7 +207,8 @@ async fn running_out_of_descriptors_is_survived() {
     }
     let (ca, a, _) = two_ready();
     let proxy = Proxy::configured(&ca, &[&a], None);
-    let child = Process(this_test_again().env("PROXY_CONFIG", proxy.folder.path().join("proxy.json")).spawn().unwrap());
+    let child =
+        Process(this_test_again().env("PROXY_CONFIG", proxy.directory.path().join("proxy.json")).spawn().unwrap());
     a.checked().await;
     let (mut early, _) = proxy.connect().await;
     let mut flood = Vec::new();

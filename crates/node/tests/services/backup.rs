@@ -1,13 +1,13 @@
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use keelyard_node::services::backup::{self, Cluster, Config, Identity, Outcome, Status, Store, Stored};
+use keelyard_node::services::backup::{self, BackupOutcome, BackupStore, Cluster, Config, Identity, Status, Stored};
 
 use crate::etcd::{Etcd, Server};
 use crate::support::{Process, eventually, free_address, this_test_again};
 
 fn config(etcd: &Etcd, server: &Server, identity: &Identity, to: &str) -> Config {
-    let keys_file = etcd.folder.path().join("keys.json");
+    let keys_file = etcd.directory.path().join("keys.json");
     fs_err::write(&keys_file, "the keys").unwrap();
     Config {
         version: backup::CONFIG_VERSION,
@@ -18,7 +18,7 @@ fn config(etcd: &Etcd, server: &Server, identity: &Identity, to: &str) -> Config
         to: to.into(),
         aws_region: None,
         keep: 2.try_into().unwrap(),
-        status_file: etcd.folder.path().join(server.name).join("status.json"),
+        status_file: etcd.directory.path().join(server.name).join("status.json"),
     }
 }
 
@@ -28,13 +28,13 @@ async fn take_backup(config: &Config) -> Stored {
         eventually("the next second", async || jiff::Timestamp::now().as_second() > last.created.as_second()).await;
     }
     match backup::run_scheduled(config).await.unwrap() {
-        Outcome::Written(stored) => stored,
-        Outcome::NotLeader => panic!("the leader made no backup"),
+        BackupOutcome::Written(stored) => stored,
+        BackupOutcome::NotLeader => panic!("the leader made no backup"),
     }
 }
 
 fn assert_restores(etcd: &Etcd, file: &Path, identity: &Identity, value: &[u8]) {
-    let snapshot = etcd.folder.path().join("snapshot.db");
+    let snapshot = etcd.directory.path().join("snapshot.db");
     let opened = backup::open(file, identity, Some(&snapshot)).unwrap();
     assert_eq!(opened.keys, b"the keys");
     assert!(opened.metadata.revision >= 2);
@@ -48,21 +48,21 @@ async fn only_the_leader_backs_up_and_only_its_own_old_backups_go() {
     let identity = Identity::generate();
     let client = etcd.client(&[&first]);
     let second = etcd.join(&client, "second").await;
-    let to = etcd.folder.path().join("backups");
+    let to = etcd.directory.path().join("backups");
     let [leader, follower] = [&first, &second].map(|server| config(&etcd, server, &identity, to.to_str().unwrap()));
-    assert_eq!(backup::run_scheduled(&follower).await.unwrap(), Outcome::NotLeader);
+    assert_eq!(backup::run_scheduled(&follower).await.unwrap(), BackupOutcome::NotLeader);
     assert!(!to.exists());
 
-    let folder = to.join("demo-abc123");
-    fs_err::create_dir_all(&folder).unwrap();
+    let directory = to.join("demo-abc123");
+    fs_err::create_dir_all(&directory).unwrap();
     let foreign_files =
-        ["20010101T000000Z.kybackup", "20020101T000000Z.kybackup", "notes.txt"].map(|name| folder.join(name));
+        ["20010101T000000Z.kybackup", "20020101T000000Z.kybackup", "notes.txt"].map(|name| directory.join(name));
     foreign_files.iter().for_each(|file| fs_err::write(file, "not a backup").unwrap());
     let other = Cluster { id: "another".into(), ..leader.cluster.clone() };
     backup::write_backup(&client, &other, b"", &leader.recipient, fs_err::File::create(&foreign_files[0]).unwrap())
         .await
         .unwrap();
-    let partial = folder.join(".keelyard-partial-killed");
+    let partial = directory.join(".keelyard-partial-killed");
     std::fs::File::create(&partial).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
 
     etcd.put(&first, "key", b"precious value").await;
@@ -104,7 +104,7 @@ async fn backups_go_to_s3_and_come_back() {
     left.sort();
     assert_eq!(left, ["metrics", "status.json"]);
 
-    let download = etcd.folder.path().join("download");
+    let download = etcd.directory.path().join("download");
     let gone = backup::fetch(&backups[0].location, &download, None).await.unwrap_err();
     assert!(gone.to_string().contains(&backups[0].location) && !download.exists());
     assert_restores(
@@ -144,6 +144,6 @@ async fn a_destination_that_cannot_work_is_refused() {
     for (to, cause) in
         [("backups", "absolute path"), ("ftp://bucket", "s3:// or gs://"), ("s3:///x", "name of a bucket")]
     {
-        assert!(Store::open(to, &cluster, None).await.err().unwrap().to_string().contains(cause), "{to}");
+        assert!(BackupStore::open(to, &cluster, None).await.err().unwrap().to_string().contains(cause), "{to}");
     }
 }

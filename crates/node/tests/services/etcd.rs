@@ -3,17 +3,17 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelyard_node::services::etcd::{Access, Change, Client, LockAttempt, Wal, quorum};
+use keelyard_node::services::etcd::{Change, Client, EtcdAccess, LockAttempt, Wal, quorum};
 use keelyard_pki::Profile;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::fake_api::authority;
-use crate::support::{PATIENCE, Process, eventually, free_address, node_root};
+use crate::support::{Process, TIMEOUT, eventually, free_address, node_root};
 
 /// The certificates and data of a real etcd cluster on loopback.
 pub struct Etcd {
-    pub folder: TempDir,
+    pub directory: TempDir,
     programs: PathBuf,
 }
 
@@ -36,15 +36,15 @@ impl Server {
 impl Etcd {
     /// Starts a cluster with one healthy member.
     pub async fn start() -> (Self, Server) {
-        let etcd = Self { folder: TempDir::new().unwrap(), programs: node_root().await.join("usr/bin") };
+        let etcd = Self { directory: TempDir::new().unwrap(), programs: node_root().await.join("usr/bin") };
         let ca = authority();
-        let folder = etcd.folder.path();
-        fs_err::write(folder.join("ca.crt"), ca.certificate().unwrap().to_pem()).unwrap();
+        let directory = etcd.directory.path();
+        fs_err::write(directory.join("ca.crt"), ca.certificate().unwrap().to_pem()).unwrap();
         let member = Profile::peer("member", vec![], vec![[127, 0, 0, 1].into()]);
         for (name, profile) in [("member", member), ("healthcheck-client", Profile::client("client", &[]))] {
             let pair = ca.issue(&profile, jiff::Timestamp::now()).unwrap();
-            fs_err::write(folder.join(format!("{name}.crt")), pair.cert).unwrap();
-            fs_err::write(folder.join(format!("{name}.key")), pair.key).unwrap();
+            fs_err::write(directory.join(format!("{name}.crt")), pair.cert).unwrap();
+            fs_err::write(directory.join(format!("{name}.key")), pair.key).unwrap();
         }
         let mut first = Server::new("first");
         let alone = format!("first={}", first.peer_url);
@@ -56,7 +56,7 @@ impl Etcd {
 
     fn launch(&self, server: &mut Server, cluster: &str, state: &str) {
         let mut command = Command::new(self.programs.join("etcd"));
-        command.current_dir(&self.folder).args(["--name", server.name, "--log-level=fatal"]);
+        command.current_dir(&self.directory).args(["--name", server.name, "--log-level=fatal"]);
         command.args(["--initial-cluster", cluster, "--initial-cluster-state", state]);
         command.args(["--listen-client-urls", &server.client_url, "--advertise-client-urls", &server.client_url]);
         command.args(["--listen-peer-urls", &server.peer_url, "--initial-advertise-peer-urls", &server.peer_url]);
@@ -68,19 +68,19 @@ impl Etcd {
 
     pub async fn join(&self, client: &Client, name: &'static str) -> Server {
         let mut server = Server::new(name);
-        let joined = client.add_learner(&server.peer_url, PATIENCE).await.unwrap();
+        let joined = client.add_learner(&server.peer_url, TIMEOUT).await.unwrap();
         assert!(joined.member.is_learner);
-        assert_eq!(client.add_learner(&server.peer_url, PATIENCE).await.unwrap().member, joined.member);
+        assert_eq!(client.add_learner(&server.peer_url, TIMEOUT).await.unwrap().member, joined.member);
         self.launch(&mut server, &joined.initial_cluster(name), "existing");
         for _ in 0..2 {
-            client.promote(joined.member.id, PATIENCE).await.unwrap();
+            client.promote(joined.member.id, TIMEOUT).await.unwrap();
         }
         eventually("a healthy member", async || client.read_with_quorum(&server.client_url).await.is_ok()).await;
         server
     }
 
-    pub fn access(&self, servers: &[&Server]) -> Access {
-        Access::from_pki(servers.iter().map(|server| server.client_url.clone()).collect(), self.folder.path())
+    pub fn access(&self, servers: &[&Server]) -> EtcdAccess {
+        EtcdAccess::from_pki(servers.iter().map(|server| server.client_url.clone()).collect(), self.directory.path())
     }
 
     pub fn client(&self, servers: &[&Server]) -> Client {
@@ -113,7 +113,7 @@ impl Etcd {
     }
 
     fn log(&self, server: &Server) -> Wal {
-        Wal::read(&self.folder.path().join(format!("{}.etcd/member/wal", server.name))).unwrap().unwrap()
+        Wal::read(&self.directory.path().join(format!("{}.etcd/member/wal", server.name))).unwrap().unwrap()
     }
 
     /// Makes a member the only one, and checks that it stays so when it is killed and started again.
@@ -133,7 +133,7 @@ impl Etcd {
     }
 
     async fn post(&self, server: &Server, method: &str, request: Value) -> Result<Value, String> {
-        let read = |name: &str| fs_err::read(self.folder.path().join(name)).unwrap();
+        let read = |name: &str| fs_err::read(self.directory.path().join(name)).unwrap();
         let identity = reqwest::Identity::from_pem(&[read("member.crt"), read("member.key")].concat()).unwrap();
         let ca = reqwest::Certificate::from_pem(&read("ca.crt")).unwrap();
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([ca]).identity(identity).build().unwrap();
@@ -147,7 +147,7 @@ impl Etcd {
 
     /// Restores a snapshot with `etcdutl`, which checks the hash, and returns the resulting database.
     pub fn restore(&self, snapshot: &Path) -> Vec<u8> {
-        let data = self.folder.path().join("restored");
+        let data = self.directory.path().join("restored");
         let mut command = Command::new(self.programs.join("etcdutl"));
         let output = command.args(["snapshot", "restore"]).arg(snapshot).arg("--data-dir").arg(&data).output().unwrap();
         assert!(output.status.success(), "{output:?}");
@@ -161,11 +161,11 @@ async fn a_cluster_grows_to_three_loses_a_member_and_shrinks() {
     let (etcd, mut first) = Etcd::start().await;
     let client = etcd.client(&[&first]);
 
-    let absent = client.add_learner(&Server::new("absent").peer_url, PATIENCE).await.unwrap().member.id;
+    let absent = client.add_learner(&Server::new("absent").peer_url, TIMEOUT).await.unwrap().member.id;
     let error = client.promote(absent, Duration::from_secs(2)).await.unwrap_err().to_string();
     assert!(error.contains("in sync with leader"), "{error}");
-    client.remove(absent, PATIENCE).await.unwrap();
-    assert!(format!("{:#}", client.promote(absent, PATIENCE).await.unwrap_err()).contains("no such member"));
+    client.remove(absent, TIMEOUT).await.unwrap();
+    assert!(format!("{:#}", client.promote(absent, TIMEOUT).await.unwrap_err()).contains("no such member"));
 
     let second = etcd.join(&client, "second").await;
     let third = etcd.join(&client, "third").await;
@@ -175,7 +175,7 @@ async fn a_cluster_grows_to_three_loses_a_member_and_shrinks() {
     assert_eq!(client.healthy(&members).await.len(), 3);
 
     for leader in [&third, &second, &second] {
-        client.move_leader(id(leader.name), PATIENCE).await.unwrap();
+        client.move_leader(id(leader.name), TIMEOUT).await.unwrap();
         assert!(client.status(&leader.client_url).await.unwrap().is_leader());
     }
 
@@ -185,7 +185,7 @@ async fn a_cluster_grows_to_three_loses_a_member_and_shrinks() {
     assert!(quorum(&members, &healthy, id("third"), Change::Stop).unwrap_err().0.contains("replace first"));
     quorum(&members, &healthy, id("first"), Change::Remove).unwrap();
     for name in ["first", "first", "second"] {
-        client.remove(id(name), PATIENCE).await.unwrap();
+        client.remove(id(name), TIMEOUT).await.unwrap();
     }
     let left = etcd.client(&[&third]).members().await.unwrap();
     assert_eq!(left.iter().map(|member| &member.name).collect::<Vec<_>>(), ["third"]);
@@ -200,7 +200,7 @@ async fn a_survivor_keeps_the_entries_that_it_did_not_know_to_be_committed() {
     etcd.restart(&mut first);
     let client = etcd.client(&[&first]);
     let second = etcd.join(&client, "second").await;
-    client.add_learner(&Server::new("absent").peer_url, PATIENCE).await.unwrap();
+    client.add_learner(&Server::new("absent").peer_url, TIMEOUT).await.unwrap();
     for number in 0..12 {
         etcd.put(&first, &format!("early-{number}"), b"value").await;
     }
@@ -210,7 +210,7 @@ async fn a_survivor_keeps_the_entries_that_it_did_not_know_to_be_committed() {
     assert_eq!(health.quota, 2 << 30);
 
     // The leader logs this write and can never commit it, which is how a follower holds one that was acknowledged.
-    client.move_leader(client.status(&first.client_url).await.unwrap().id, PATIENCE).await.unwrap();
+    client.move_leader(client.status(&first.client_url).await.unwrap().id, TIMEOUT).await.unwrap();
     let before = etcd.log(&first).position();
     drop(second);
     tokio::select! {
@@ -222,7 +222,7 @@ async fn a_survivor_keeps_the_entries_that_it_did_not_know_to_be_committed() {
     let health = client.health().await.unwrap();
     assert!(!health.has_quorum && health.membership.healthy.is_empty());
     assert!(started.elapsed() < Duration::from_secs(5), "{:?}", started.elapsed());
-    let (freshness, caught_up) = tokio::join!(client.freshness(), client.catch_up());
+    let (freshness, caught_up) = tokio::join!(client.freshness(), client.await_up_to_date());
     assert!(!freshness.unwrap().has_quorum);
     assert!(caught_up.unwrap_err().to_string().contains("`keelyard recover`"));
 
@@ -237,7 +237,7 @@ async fn a_survivor_keeps_the_entries_that_it_did_not_know_to_be_committed() {
 async fn a_learner_can_be_the_survivor() {
     let (etcd, first) = Etcd::start().await;
     let mut learner = Server::new("learner");
-    let joined = etcd.client(&[&first]).add_learner(&learner.peer_url, PATIENCE).await.unwrap();
+    let joined = etcd.client(&[&first]).add_learner(&learner.peer_url, TIMEOUT).await.unwrap();
     etcd.launch(&mut learner, &joined.initial_cluster("learner"), "existing");
     let client = etcd.client(&[&learner]);
     eventually("the learner", async || client.status(&learner.client_url).await.is_ok()).await;
@@ -265,13 +265,13 @@ async fn nospace_is_disarmed_only_once_there_is_room() {
     let health = client.health().await.unwrap();
     assert!(health.has_quorum && health.is_out_of_space && health.other_alarms.is_empty(), "{health:?}");
     assert_eq!((health.quota, health.membership.healthy.len()), (4_000_000, 1));
-    let error = format!("{:#}", client.disarm_nospace(PATIENCE).await.unwrap_err());
+    let error = format!("{:#}", client.disarm_nospace(TIMEOUT).await.unwrap_err());
     assert!(error.contains("of 3.8 MiB") && error.contains("quota-backend-bytes"), "{error}");
 
     for _ in 0..2 {
-        client.compact(PATIENCE).await.unwrap();
+        client.compact(TIMEOUT).await.unwrap();
         client.defragment().await.unwrap();
-        client.disarm_nospace(PATIENCE).await.unwrap();
+        client.disarm_nospace(TIMEOUT).await.unwrap();
     }
     assert!(!client.health().await.unwrap().is_out_of_space);
     etcd.put(&server, "key", b"value").await;
@@ -286,19 +286,19 @@ async fn the_maintenance_lock_has_one_holder_and_outlasts_no_dead_one() {
         LockAttempt::Taken(lock) => Ok(lock),
         LockAttempt::HeldBy(other) => Err(other),
     };
-    let attempts = futures::future::join_all(["a", "b", "c"].map(|holder| take(holder, PATIENCE))).await;
+    let attempts = futures::future::join_all(["a", "b", "c"].map(|holder| take(holder, TIMEOUT))).await;
     let (mut taken, refused): (Vec<_>, Vec<_>) = attempts.into_iter().partition(Result::is_ok);
     assert_eq!((taken.len(), refused.len()), (1, 2));
 
-    // The holder has restarted. Its former lease no longer keeps the lock.
-    let holder = take("d", PATIENCE).await.unwrap_err();
-    let again = take(&holder, PATIENCE).await.unwrap();
+    // The holder has restarted. Its previous lease no longer keeps the lock.
+    let holder = take("d", TIMEOUT).await.unwrap_err();
+    let again = take(&holder, TIMEOUT).await.unwrap();
     client.unlock(taken.remove(0).unwrap()).await.unwrap();
-    assert_eq!(take("d", PATIENCE).await.unwrap_err(), holder);
+    assert_eq!(take("d", TIMEOUT).await.unwrap_err(), holder);
     client.unlock(again).await.unwrap();
 
     let abandoned = take("d", Duration::from_secs(2)).await.unwrap();
-    eventually("the lock's expiry", async || take("e", PATIENCE).await.is_ok()).await;
+    eventually("the lock's expiry", async || take("e", TIMEOUT).await.is_ok()).await;
     client.unlock(abandoned).await.unwrap();
-    assert_eq!(take("d", PATIENCE).await.unwrap_err(), "e");
+    assert_eq!(take("d", TIMEOUT).await.unwrap_err(), "e");
 }

@@ -14,9 +14,9 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 use tokio::sync::{oneshot, watch};
 
-use crate::fake_api::{FakeApi, Mood, authority};
+use crate::fake_api::{Behavior, FakeApi, authority};
 use crate::namespace::Namespace;
-use crate::support::PATIENCE;
+use crate::support::TIMEOUT;
 
 const NODES: [usize; 3] = [0, 1, 2];
 
@@ -36,7 +36,7 @@ fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
             eprintln!("{what}: after {:.1?}", started.elapsed());
             return found;
         }
-        assert!(started.elapsed() < PATIENCE, "never saw {what}");
+        assert!(started.elapsed() < TIMEOUT, "never saw {what}");
         sleep(Duration::from_millis(50));
     }
 }
@@ -187,7 +187,8 @@ fn services_get_addresses_which_move_without_the_api() {
     };
     scope(|threads| {
         let _running = NODES.map(|node| {
-            let (agent, processes) = (&agents[node], &server.processes);
+            let agent = &agents[node];
+            let processes = &server.processes;
             lan.spawn(threads, node, async move || agent.run(&processes.connect().unwrap()).await.unwrap())
         });
 
@@ -235,9 +236,9 @@ fn services_get_addresses_which_move_without_the_api() {
 fn the_apis_address_is_on_one_node_whose_server_is_ready() {
     let lan = Lan::new();
     let ca = authority();
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     let vip = address(10);
-    let ca_file = folder.path().join("ca.crt");
+    let ca_file = directory.path().join("ca.crt");
     std::fs::write(&ca_file, &ca.cert).unwrap();
     let has_it = |node: &usize| lan.nodes[*node].sh("ip address").contains("192.0.2.10/32");
     let only_holder = || {
@@ -249,13 +250,13 @@ fn the_apis_address_is_on_one_node_whose_server_is_ready() {
         let mut stops = Vec::new();
         let mut alive = Vec::new();
         for node in NODES {
-            let file = folder.path().join(node.to_string());
+            let file = directory.path().join(node.to_string());
             let ca_file = ca_file.clone();
             let ca = &ca;
             let (started, server) = std::sync::mpsc::channel();
             let (stop, stopped) = oneshot::channel::<()>();
             let run = async move || {
-                let server = FakeApi::start(0, ca, Mood::Answers(200));
+                let server = FakeApi::start(0, ca, Behavior::Answers(200));
                 let config = api_vip::Config {
                     version: api_vip::CONFIG_VERSION,
                     address: vip,
@@ -273,7 +274,7 @@ fn the_apis_address_is_on_one_node_whose_server_is_ready() {
             stops.push(Some(stop));
         }
         let first = eventually("one holder", only_holder);
-        servers[first].mood.send_replace(Mood::Answers(500));
+        servers[first].behavior.send_replace(Behavior::Answers(500));
         let second = eventually("an unready server giving way", || only_holder().filter(|node| *node != first));
 
         alive[second] = None;

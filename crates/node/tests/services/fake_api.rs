@@ -16,7 +16,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ServerConfig, crypto};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Mood {
+pub enum Behavior {
     Answers(u16),
     /// The server accepts connections, but responds to no request.
     Hangs,
@@ -27,7 +27,7 @@ pub enum Mood {
 #[derive(Clone)]
 pub struct FakeApi {
     pub address: SocketAddr,
-    pub mood: watch::Sender<Mood>,
+    pub behavior: watch::Sender<Behavior>,
     pub nodes: watch::Sender<Vec<Value>>,
     /// How often `/readyz` was asked for.
     pub checks: watch::Sender<usize>,
@@ -40,7 +40,7 @@ pub fn authority() -> Authority {
 }
 
 impl FakeApi {
-    pub fn start(name: u8, ca: &Authority, mood: Mood) -> Self {
+    pub fn start(name: u8, ca: &Authority, behavior: Behavior) -> Self {
         let profile = Profile::server("api", vec!["kubernetes".into()], vec![]);
         let pair = ca.issue(&profile, Timestamp::now()).unwrap();
         let chain = vec![CertificateDer::from_pem_slice(pair.cert.as_bytes()).unwrap()];
@@ -52,7 +52,7 @@ impl FakeApi {
         let listener = socket.listen(64).unwrap();
         let api = Self {
             address: listener.local_addr().unwrap(),
-            mood: watch::Sender::new(mood),
+            behavior: watch::Sender::new(behavior),
             nodes: watch::Sender::default(),
             checks: watch::Sender::default(),
             name,
@@ -60,7 +60,7 @@ impl FakeApi {
         };
         let server = api.clone();
         tokio::spawn(async move {
-            while *server.mood.borrow() != Mood::Dead {
+            while *server.behavior.borrow() != Behavior::Dead {
                 tokio::spawn(server.clone().serve(listener.accept().await.unwrap().0));
             }
             std::future::pending::<()>().await;
@@ -70,7 +70,7 @@ impl FakeApi {
 
     /// Fills the queue of a listener that accepts no more, after which the kernel drops SYNs.
     pub async fn drop_packets(&self) -> Vec<TcpStream> {
-        self.mood.send_replace(Mood::Dead);
+        self.behavior.send_replace(Behavior::Dead);
         let mut queued = Vec::new();
         let moment = std::time::Duration::from_millis(200);
         while let Ok(stream) = tokio::time::timeout(moment, TcpStream::connect(self.address)).await {
@@ -83,7 +83,7 @@ impl FakeApi {
     pub async fn checked(&self) {
         let before = *self.checks.borrow();
         let mut checks = self.checks.subscribe();
-        let twice = tokio::time::timeout(crate::support::PATIENCE, checks.wait_for(|&checks| checks >= before + 2));
+        let twice = tokio::time::timeout(crate::support::TIMEOUT, checks.wait_for(|&checks| checks >= before + 2));
         twice.await.expect("the proxy has stopped checking").unwrap();
     }
 
@@ -104,18 +104,22 @@ impl FakeApi {
                     return Ok(());
                 }
             }
-            let (status, body) = self.answer(&request).await;
+            let (status, body) = self.respond(&request).await;
             let response = format!("HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n{body}", body.len());
             stream.write_all(response.as_bytes()).await?;
             stream.flush().await?;
         }
     }
 
-    async fn answer(&self, request: &str) -> (u16, String) {
+    async fn respond(&self, request: &str) -> (u16, String) {
         if request.starts_with("GET /readyz ") {
             self.checks.send_modify(|checks| *checks += 1);
-            let mood = *self.mood.borrow();
-            return if let Mood::Answers(status) = mood { (status, "ok".into()) } else { std::future::pending().await };
+            let behavior = *self.behavior.borrow();
+            return if let Behavior::Answers(status) = behavior {
+                (status, "ok".into())
+            } else {
+                std::future::pending().await
+            };
         }
         assert!(request.starts_with("GET /api/v1/nodes?"), "the agent may only read Nodes: {request}");
         let version = |nodes: &[Value]| hex::encode(json!(nodes).to_string());

@@ -14,9 +14,9 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::Timestamp;
 use keelyard_model::cloud::{GCE_CLUSTER_LABEL, GCE_POOL_LABEL};
 use keelyard_model::user_data::JOIN_SERVER_NAME;
-use keelyard_node::join::proof::{self, Environment, Gce, GceEndpoints, Group, Member, Proof};
-use keelyard_node::join::service::Service;
-use keelyard_node::join::{Application, Claim, Cloud, Config, Denial, FORMAT_VERSION, Offer, PoolOffer, sha256};
+use keelyard_node::join::proof::{self, Environment, Gce, GceEndpoints, IdentityProof, ScalingGroup, VerifiedInstance};
+use keelyard_node::join::service::JoinService;
+use keelyard_node::join::{Application, Claim, Cloud, Config, FORMAT_VERSION, JoinError, Offer, PoolOffer, sha256};
 use keelyard_pki::SigningRequest;
 use keelyard_spec::Arch;
 use proptest::prelude::*;
@@ -30,9 +30,9 @@ use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore, Stream
 
 use crate::fake_api::authority;
 use crate::fuzz::{self, Bytes};
-use crate::support::PATIENCE;
+use crate::support::TIMEOUT;
 
-const WORDS: &[&str] = &[
+const FRAGMENTS: &[&str] = &[
     "\"",
     "\\",
     "\\n",
@@ -58,29 +58,29 @@ const WORDS: &[&str] = &[
     "9999999999",
     "null",
 ];
-const GROUP: Group = Group { cluster_id: "c1", pool: "workers", name: "group", extra_names: &[] };
+const GROUP: ScalingGroup = ScalingGroup { cluster_id: "c1", pool: "workers", name: "group", extra_names: &[] };
 const JOIN: &str = "/v1/clusters/c1/pools/workers/join";
 const INSTANCE: &str = "/compute/projects/p/zones/z/instances/node-1";
 const BLOB: &[u8] = b"0123456789";
 /// The response once the service has accepted a proof, because the samples request another name than the instance's.
-const BELIEVED: &str = "requested a certificate for another node";
+const AUTHENTICATED: &str = "requested a certificate for another node";
 
 /// A cloud that knows one instance on GCE, and accepts no proof on AWS.
-struct StandIn {
+struct FakeCloud {
     runtime: Runtime,
     key: RsaKeyPair,
     origin: String,
     environment: Environment,
-    asked: Arc<Mutex<Vec<Uri>>>,
+    requests: Arc<Mutex<Vec<Uri>>>,
 }
 
-impl StandIn {
+impl FakeCloud {
     fn start() -> Self {
         let runtime = Runtime::new().unwrap();
         let key = RsaKeyPair::generate(KeySize::Rsa2048).unwrap();
         let RsaPublicKeyComponents::<Vec<u8>> { n, e } = key.public_key().into();
         let [n, e] = [n, e].map(|number| BASE64_URL_SAFE_NO_PAD.encode(number));
-        let answers = json!({
+        let responses = json!({
             "/keys": {"keys": [{"kid": "only", "n": n, "e": e}]},
             "/computeMetadata/v1/instance/service-accounts/default/token": {"access_token": "token"},
             INSTANCE: {
@@ -90,12 +90,12 @@ impl StandIn {
             },
             "/compute/projects/p/zones/z/instanceGroupManagers/group/listManagedInstances": {"managedInstances": [{"id": "7"}]},
         });
-        let asked = Arc::<Mutex<Vec<Uri>>>::default();
-        let log = asked.clone();
+        let requests = Arc::<Mutex<Vec<Uri>>>::default();
+        let log = requests.clone();
         let router = Router::new().fallback(move |uri: Uri| async move {
-            let answer = answers.get(uri.path()).map(Value::to_string).ok_or(StatusCode::NOT_FOUND);
+            let response = responses.get(uri.path()).map(Value::to_string).ok_or(StatusCode::NOT_FOUND);
             log.lock().unwrap().push(uri);
-            answer
+            response
         });
         let listener = runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).unwrap();
         let address = listener.local_addr().unwrap();
@@ -105,10 +105,10 @@ impl StandIn {
             ("AWS_ENDPOINT_URL", format!("http://{address}/aws")),
         ];
         let environment = Environment(variables.map(|(name, value)| (name.to_owned(), value)).into());
-        Self { runtime, key, origin: format!("http://{address}"), environment, asked }
+        Self { runtime, key, origin: format!("http://{address}"), environment, requests }
     }
 
-    fn proof(&self, cloud: &Cloud) -> Box<dyn Proof> {
+    fn proof(&self, cloud: &Cloud) -> Box<dyn IdentityProof> {
         let Cloud::Gce { project, .. } = cloud else { return proof::of(cloud, &self.environment).unwrap() };
         let origin = &self.origin;
         let endpoints = GceEndpoints {
@@ -128,20 +128,20 @@ impl StandIn {
     }
 
     /// Returns a function that verifies a proof for the binding `b`. No proof may cause an internal error.
-    fn checker(&self, cloud: &Cloud) -> impl Fn(&str) -> Option<Member> + use<'_> {
+    fn checker(&self, cloud: &Cloud) -> impl Fn(&str) -> Option<VerifiedInstance> + use<'_> {
         let proof = self.proof(cloud);
         move |text| match self.runtime.block_on(proof.verify(text, "b", GROUP)) {
             Ok(member) => Some(member),
-            Err(Denial::Refused(reason)) => {
+            Err(JoinError::Denied(reason)) => {
                 assert!(!reason.contains(char::is_control), "{reason:?} would forge a line of the journal");
                 None
             }
-            Err(Denial::Trouble(error)) => panic!("{error:#}"),
+            Err(JoinError::Internal(error)) => panic!("{error:#}"),
         }
     }
 
     fn take_requests(&self) -> Vec<Uri> {
-        std::mem::take(&mut self.asked.lock().unwrap())
+        std::mem::take(&mut self.requests.lock().unwrap())
     }
 }
 
@@ -159,20 +159,20 @@ fn signing_request() -> String {
     SigningRequest::write(&SigningRequest::generate_key().unwrap(), "system:node:other").unwrap()
 }
 
-struct Running {
-    cloud: StandIn,
+struct TestService {
+    cloud: FakeCloud,
     address: SocketAddr,
     tls: Arc<ClientConfig>,
-    _folder: TempDir,
+    _directory: TempDir,
 }
 
-impl Running {
+impl TestService {
     fn start() -> Self {
-        let cloud = StandIn::start();
+        let cloud = FakeCloud::start();
         let ca = authority();
-        let folder = TempDir::new().unwrap();
+        let directory = TempDir::new().unwrap();
         let program = sha256(BLOB);
-        fs_err::write(folder.path().join(&program), BLOB).unwrap();
+        fs_err::write(directory.path().join(&program), BLOB).unwrap();
         let pool = PoolOffer {
             group: GROUP.name.into(),
             extra_groups: Vec::new(),
@@ -192,7 +192,7 @@ impl Running {
             reserved_ranges: Vec::new(),
             pools: BTreeMap::from([(GROUP.pool.to_owned(), pool)]),
         };
-        fs_err::write(folder.path().join("offer"), json!(offer).to_string()).unwrap();
+        fs_err::write(directory.path().join("offer"), json!(offer).to_string()).unwrap();
         let listener = cloud.runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).unwrap();
         let address = listener.local_addr().unwrap();
         let mut roots = RootCertStore::empty();
@@ -205,42 +205,42 @@ impl Running {
             listen: address,
             // No join request gets far enough to need an API server.
             api_server: format!("https://{address}"),
-            offer: folder.path().join("offer"),
-            store: folder.path().into(),
+            offer: directory.path().join("offer"),
+            store: directory.path().into(),
         };
-        cloud.runtime.spawn(Service::new(config, cloud.proof(&gce())).unwrap().serve(listener));
+        cloud.runtime.spawn(JoinService::new(config, cloud.proof(&gce())).unwrap().serve(listener));
         let tls = ClientConfig::builder_with_provider(crypto::aws_lc_rs::default_provider().into());
         let tls =
             tls.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
-        Self { cloud, address, tls: tls.into(), _folder: folder }
+        Self { cloud, address, tls: tls.into(), _directory: directory }
     }
 
     /// Returns the response's status and body. A service that panics sends no response, which fails the test.
-    fn ask(&self, head: &[u8], body: &[u8]) -> (u16, String) {
+    fn send(&self, head: &[u8], body: &[u8]) -> (u16, String) {
         let socket = TcpStream::connect(self.address).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         socket.set_nodelay(true).unwrap();
         let connection = ClientConnection::new(self.tls.clone(), JOIN_SERVER_NAME.try_into().unwrap()).unwrap();
         let mut stream = StreamOwned::new(connection, socket);
         let length = format!("\r\ncontent-length: {}\r\n\r\n", body.len());
-        let mut answer = Vec::new();
+        let mut response = Vec::new();
         // The service may answer and hang up before it has read everything.
         let _ = stream.write_all(&[head, length.as_bytes(), body].concat());
-        let _ = stream.read_to_end(&mut answer);
-        let answer = String::from_utf8(answer).unwrap();
-        let (head, body) = answer.split_once("\r\n\r\n").expect("there is no answer");
+        let _ = stream.read_to_end(&mut response);
+        let response = String::from_utf8(response).unwrap();
+        let (head, body) = response.split_once("\r\n\r\n").expect("there is no answer");
         assert!(!body.contains("PRIVATE"), "{body}");
         (head[9..12].parse().unwrap(), body.to_owned())
     }
 
     fn join(&self, body: &[u8]) -> (u16, String) {
-        self.ask(format!("POST {JOIN} HTTP/1.1").as_bytes(), body)
+        self.send(format!("POST {JOIN} HTTP/1.1").as_bytes(), body)
     }
 }
 
 #[test]
 fn only_an_intact_join_request_is_authenticated() {
-    let service = Running::start();
+    let service = TestService::start();
     // Each round creates its own sample, since a claim goes stale.
     fuzz::rounds(150, |runner| {
         let client_request = signing_request();
@@ -249,12 +249,12 @@ fn only_an_intact_join_request_is_authenticated() {
             Claim { made_at: Timestamp::now(), client_request, serving_request, cpus: 2, memory_bytes: 1 << 30 };
         let binding = claim.binding(GROUP.cluster_id, GROUP.pool);
         let sample = json!(Application { claim, proof: service.cloud.sign(&claims(&binding)) });
-        assert!(service.join(sample.to_string().as_bytes()).1.contains(BELIEVED));
+        assert!(service.join(sample.to_string().as_bytes()).1.contains(AUTHENTICATED));
         let reshaped = fuzz::reshaped(vec![sample.clone()]).prop_map(|value| Bytes(value.to_string().into()));
-        fuzz::once(runner, prop_oneof![fuzz::damaged(vec![sample.to_string().into()], WORDS), reshaped], |body| {
+        fuzz::once(runner, prop_oneof![fuzz::damaged(vec![sample.to_string().into()], FRAGMENTS), reshaped], |body| {
             let (status, message) = service.join(&body.0);
             assert!([400, 403].contains(&status) && !message.contains(char::is_control), "{status} {message}");
-            if message.contains(BELIEVED) {
+            if message.contains(AUTHENTICATED) {
                 let Application { claim, proof } = serde_json::from_slice(&body.0).unwrap();
                 assert_eq!(claim.binding(GROUP.cluster_id, GROUP.pool), binding);
                 assert_eq!(proof.trim_end_matches('='), sample["proof"]);
@@ -265,16 +265,16 @@ fn only_an_intact_join_request_is_authenticated() {
 
 #[test]
 fn a_damaged_path_or_range_gets_only_what_is_public() {
-    let service = Running::start();
+    let service = TestService::start();
     let digest = sha256(BLOB);
     let blob = format!("/v1/blobs/{digest}");
     let paths = [&blob, "/v1/blobs/offer", "/v1/blobs/../offer", JOIN, "/v1/clusters/c1/pools/workers/program"];
-    let paths = prop_oneof![Just(Bytes(blob.clone().into())), fuzz::damaged(paths.map(Vec::from).into(), WORDS)];
-    fuzz::run(150, (paths, fuzz::damaged(vec![b"bytes=3-".into()], WORDS)), |(path, range)| {
+    let paths = prop_oneof![Just(Bytes(blob.clone().into())), fuzz::damaged(paths.map(Vec::from).into(), FRAGMENTS)];
+    fuzz::run(150, (paths, fuzz::damaged(vec![b"bytes=3-".into()], FRAGMENTS)), |(path, range)| {
         let mut parts = [path.0, range.0];
         // A line break could leave the service waiting for the rest.
         parts.iter_mut().for_each(|part| part.retain(|byte| !b"\r\n".contains(byte)));
-        let (status, body) = service.ask(&[b"GET ", &parts[0][..], b" HTTP/1.1\r\nrange: ", &parts[1]].concat(), b"");
+        let (status, body) = service.send(&[b"GET ", &parts[0][..], b" HTTP/1.1\r\nrange: ", &parts[1]].concat(), b"");
         match status {
             200 => assert!(body.as_bytes() == BLOB || body == digest, "{body}"),
             206 => assert!(!body.is_empty() && BLOB.ends_with(body.as_bytes()), "{body}"),
@@ -285,14 +285,14 @@ fn a_damaged_path_or_range_gets_only_what_is_public() {
 
 #[test]
 fn a_request_that_cannot_be_read_is_told_why() {
-    let service = Running::start();
+    let service = TestService::start();
     assert_eq!(
         service.join(b"{\n\"proof\": 1}"),
         (400, "the body is not a valid join request: see line 2, column 10".into())
     );
     assert_eq!(service.join(&[b' '; 32 << 10]).0, 400);
     let past = format!("POST {JOIN} HTTP/1.1\r\ncontent-length: {}\r\n\r\n", (32 << 10) + 1);
-    assert_eq!(service.ask(past.as_bytes(), b""), (413, "the request is over the limit of 32 KiB".into()));
+    assert_eq!(service.send(past.as_bytes(), b""), (413, "the request is over the limit of 32 KiB".into()));
 }
 
 #[test]
@@ -311,7 +311,7 @@ fn a_damaged_signing_request_is_refused_or_says_the_same() {
 
 #[test]
 fn a_token_with_odd_claims_proves_no_other_machine() {
-    let cloud = StandIn::start();
+    let cloud = FakeCloud::start();
     let check = cloud.checker(&gce());
     let sample = claims("b");
     assert_eq!(check(&cloud.sign(&sample)).unwrap().provider_id, "gce://p/z/node-1");
@@ -337,13 +337,13 @@ fn a_token_with_odd_claims_proves_no_other_machine() {
 
 #[test]
 fn no_proof_changes_what_sts_is_asked() {
-    let cloud = StandIn::start();
+    let cloud = FakeCloud::start();
     let check = cloud.checker(&Cloud::Aws { region: "eu-west-1".into(), account: "1".into(), worker_role: "w".into() });
     let sample =
         json!({"credential": "AKID/20260101/sts", "date": "20260101T000000Z", "token": "a+b=", "signature": "0f"});
     let reshaped = fuzz::reshaped(vec![sample.clone()]).prop_map(|value| Bytes(value.to_string().into()));
     assert!(check(&sample.to_string()).is_none() && cloud.take_requests().len() == 1);
-    fuzz::run(300, prop_oneof![fuzz::damaged(vec![sample.to_string().into()], WORDS), reshaped], |proof| {
+    fuzz::run(300, prop_oneof![fuzz::damaged(vec![sample.to_string().into()], FRAGMENTS), reshaped], |proof| {
         assert!(check(&String::from_utf8_lossy(&proof.0)).is_none());
         for uri in cloud.take_requests() {
             let pairs: Vec<_> = uri.query().unwrap().split(['&', ';']).collect();

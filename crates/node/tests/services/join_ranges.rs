@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
 use keelyard_node::join::LargeRanges;
-use keelyard_node::join::service::record::{Entry, RangeRules, register};
+use keelyard_node::join::service::record::{JoinRecord, RangeRules, register};
 use keelyard_spec::Version;
 use keelyard_testbed::BareApi;
 use serde_json::{Value, json};
@@ -26,11 +26,12 @@ async fn workers_that_join_at_once_get_large_ranges_that_overlap_no_other() {
     let large = Some(LargeRanges { pod_cidr: range("10.244.0.0/21"), prefix_length: 23 });
     let rules = RangeRules { reserved: &[range("10.244.7.0/24")], large, has_two_allocators: true };
     let join = async |name: &str, attempt: i64| {
-        let entry = Entry::new(name, "keys".to_owned(), Timestamp::from_second(attempt).unwrap());
+        let entry = JoinRecord::new(name, "keys".to_owned(), Timestamp::from_second(attempt).unwrap());
         register(&api, node(name, json!({})), &entry, rules).await
     };
     let (first, second) = tokio::join!(join("a", 1), join("b", 1));
-    let (first, second) = (first.unwrap(), second.unwrap());
+    let first = first.unwrap();
+    let second = second.unwrap();
     assert_eq!(BTreeSet::from([first, second]), ["10.244.0.0/23", "10.244.2.0/23"].map(range).into());
     assert_eq!(join("a", 2).await.unwrap(), first);
     assert!(format!("{:?}", join("c", 1).await.unwrap_err()).contains("no /23 left"));

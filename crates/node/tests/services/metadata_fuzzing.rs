@@ -1,6 +1,6 @@
 //! Whatever the proxy passes on is read here in every way that a server might, and must name nothing concealed.
 
-use keelyard_node::services::metadata_proxy::{Refusal, judge};
+use keelyard_node::services::metadata_proxy::{DenyReason, sanitize_request};
 use percent_encoding::percent_decode_str;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -24,7 +24,7 @@ const CONCEALED: [&str; 13] = [
     "oslogin",
 ];
 
-const WORDS: &[&str] = &[
+const FRAGMENTS: &[&str] = &[
     "/",
     "/",
     ".",
@@ -80,24 +80,24 @@ fn reveals(target: &str, before: usize, after: usize, is_lax: bool) -> bool {
     let target = decoded(target, before);
     let (path, query) = target.split_once('?').unwrap_or((&target, ""));
     let path = decoded(path, after);
-    let mut steps = Vec::new();
-    for step in path.split(['\0', '#']).next().unwrap().split(['/', '\\']) {
-        let lax = || step.split(';').next().unwrap().trim_end_matches(['.', ' ']).to_lowercase();
-        let normalized = if is_lax && step != ".." { lax() } else { step.to_owned() };
+    let mut segments = Vec::new();
+    for segment in path.split(['\0', '#']).next().unwrap().split(['/', '\\']) {
+        let lax = || segment.split(';').next().unwrap().trim_end_matches(['.', ' ']).to_lowercase();
+        let normalized = if is_lax && segment != ".." { lax() } else { segment.to_owned() };
         match normalized {
-            step if step == ".." => drop(steps.pop()),
-            step if step.is_empty() || step == "." => {}
-            step => steps.push(step),
+            segment if segment == ".." => drop(segments.pop()),
+            segment if segment.is_empty() || segment == "." => {}
+            segment => segments.push(segment),
         }
     }
-    let (api, inside) = steps.split_at(steps.len().min(2));
-    if !api.iter().zip(["computeMetadata", "v1"]).all(|(step, known)| step.eq_ignore_ascii_case(known)) {
+    let (api, inside) = segments.split_at(segments.len().min(2));
+    if !api.iter().zip(["computeMetadata", "v1"]).all(|(segment, known)| segment.eq_ignore_ascii_case(known)) {
         return true;
     }
     let is_under = |pattern: &str| {
         let is_same = |(index, wanted): (usize, &str)| {
             let joined = |name: &str| if is_lax && index < 2 { name.replace(['-', '_'], "") } else { name.to_owned() };
-            inside.get(index).is_some_and(|step| wanted == "*" || joined(step) == joined(wanted))
+            inside.get(index).is_some_and(|segment| wanted == "*" || joined(segment) == joined(wanted))
         };
         pattern.split('/').enumerate().all(is_same)
     };
@@ -114,9 +114,9 @@ fn can_reveal(target: &str) -> bool {
         .any(|(before, after)| [false, true].into_iter().any(|is_lax| reveals(target, before, after, is_lax)))
 }
 
-fn passed_on(target: &str) -> Result<String, Refusal> {
+fn forwarded(target: &str) -> Result<String, DenyReason> {
     let (path, query) = target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)));
-    judge(path, query)
+    sanitize_request(path, query)
 }
 
 #[test]
@@ -125,10 +125,10 @@ fn nothing_that_is_passed_on_can_be_read_as_concealed() {
     let hidden = hidden.map(|path| format!("/computeMetadata/v1/{path}"));
     assert!(hidden.iter().all(|target| can_reveal(target)));
     let allowed = keelyard_testbed::gce::check::allowed();
-    assert!(allowed.iter().all(|target| !can_reveal(&passed_on(target).unwrap())));
+    assert!(allowed.iter().all(|target| !can_reveal(&forwarded(target).unwrap())));
 
     let samples = [hidden.into(), allowed, keelyard_testbed::gce::check::refused()].concat();
-    let step = select(
+    let segment = select(
         &[
             "",
             ".",
@@ -151,13 +151,13 @@ fn nothing_that_is_passed_on_can_be_read_as_concealed() {
             "%26recursive",
         ][..],
     );
-    let built = prop::collection::vec(step, 0..6);
-    let built = built.prop_map(|steps| Bytes(format!("/computeMetadata/v1/instance/{}", steps.join("/")).into()));
-    let damaged = fuzz::damaged(samples.into_iter().map(Vec::from).collect(), WORDS);
-    fuzz::run(5000, prop_oneof![3 => damaged, 1 => built], |asked| {
-        let Ok(target) = passed_on(&String::from_utf8_lossy(&asked.0)) else { return };
+    let built = prop::collection::vec(segment, 0..6);
+    let built = built.prop_map(|segments| Bytes(format!("/computeMetadata/v1/instance/{}", segments.join("/")).into()));
+    let damaged = fuzz::damaged(samples.into_iter().map(Vec::from).collect(), FRAGMENTS);
+    fuzz::run(5000, prop_oneof![3 => damaged, 1 => built], |requested| {
+        let Ok(target) = forwarded(&String::from_utf8_lossy(&requested.0)) else { return };
         assert!(!can_reveal(&target), "{target}");
-        assert_eq!(passed_on(&target).as_ref(), Ok(&target));
+        assert_eq!(forwarded(&target).as_ref(), Ok(&target));
         let url = format!("http://metadata.test{target}");
         assert_eq!(reqwest::Url::parse(&url).unwrap().as_str(), url, "the client would send something else");
     });
@@ -166,21 +166,21 @@ fn nothing_that_is_passed_on_can_be_read_as_concealed() {
 #[test]
 fn spellings_that_only_a_lax_server_would_follow_are_refused() {
     for (target, reason) in [
-        ("?alt=%26recursive%3Dtrue", Refusal::Query),
-        ("?alt=text;recursive=true", Refusal::Query),
-        ("?alt=%2526recursive", Refusal::Query),
-        ("attributes./kube-env", Refusal::Spelling),
-        (".../attributes/kube-env", Refusal::Spelling),
-        ("service-accounts/default/identity.", Refusal::Spelling),
-        ("serviceAccounts/default/identity", Refusal::Concealed),
-        ("serviceAccounts/default/?recursive=true", Refusal::Recursive),
-        ("guest_attributes/", Refusal::Concealed),
+        ("?alt=%26recursive%3Dtrue", DenyReason::Query),
+        ("?alt=text;recursive=true", DenyReason::Query),
+        ("?alt=%2526recursive", DenyReason::Query),
+        ("attributes./kube-env", DenyReason::InvalidPath),
+        (".../attributes/kube-env", DenyReason::InvalidPath),
+        ("service-accounts/default/identity.", DenyReason::InvalidPath),
+        ("serviceAccounts/default/identity", DenyReason::Concealed),
+        ("serviceAccounts/default/?recursive=true", DenyReason::Recursive),
+        ("guest_attributes/", DenyReason::Concealed),
     ] {
         let target = format!("/computeMetadata/v1/instance/{target}");
         assert!(can_reveal(&target), "{target}");
-        assert_eq!(passed_on(&target), Err(reason), "{target}");
+        assert_eq!(forwarded(&target), Err(reason), "{target}");
     }
     let token = "/computeMetadata/v1/instance/service-accounts/a@p.iam.gserviceaccount.com/token";
-    let passed = passed_on(&format!("{token}?scopes=https://a.test/b,c+d"));
+    let passed = forwarded(&format!("{token}?scopes=https://a.test/b,c+d"));
     assert_eq!(passed, Ok(format!("{token}?scopes=https%3A%2F%2Fa%2Etest%2Fb%2Cc%20d")));
 }

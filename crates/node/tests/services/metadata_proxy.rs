@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use keelyard_model::node_files::metadata;
 use keelyard_model::ports;
-use keelyard_node::services::metadata_proxy::{self, judge};
+use keelyard_node::services::metadata_proxy::{self, sanitize_request};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
@@ -17,13 +17,13 @@ use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 
 use crate::namespace::Namespace;
-use crate::support::PATIENCE;
+use crate::support::TIMEOUT;
 
 const INSTANCE: &str = "/computeMetadata/v1/instance";
 const FLAVOR: &str = "Metadata-Flavor: Google";
 
 /// Answers everything with the target that it was asked for, and keeps each request's head.
-fn stand_in(seen: Arc<Mutex<Vec<String>>>) -> Router {
+fn fake_metadata_server(seen: Arc<Mutex<Vec<String>>>) -> Router {
     Router::new().fallback(move |request: Request| async move {
         seen.lock().unwrap().push(format!("{} {:?}", request.uri(), request.headers()));
         match request.uri().path() {
@@ -44,9 +44,9 @@ fn serve(runtime: &Runtime, at: SocketAddr, router: Router) -> SocketAddr {
 }
 
 /// Writes the request by hand, because a client library would normalize the path.
-fn ask(address: SocketAddr, line: &str, header: &str, patience: Duration) -> std::io::Result<String> {
-    let mut stream = TcpStream::connect_timeout(&address, patience)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+fn send(address: SocketAddr, line: &str, header: &str, connect_timeout: Duration) -> std::io::Result<String> {
+    let mut stream = TcpStream::connect_timeout(&address, connect_timeout)?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     write!(stream, "{line} HTTP/1.1\r\nHost: metadata.test\r\n{header}\r\nConnection: close\r\n\r\n")?;
     let mut reply = String::new();
     stream.read_to_string(&mut reply)?;
@@ -58,9 +58,9 @@ fn only_what_is_allowed_reaches_the_server() {
     let runtime = Runtime::new().unwrap();
     let seen = Arc::default();
     let any = SocketAddr::from(([127, 0, 0, 1], 0));
-    let upstream = serve(&runtime, any, stand_in(Arc::clone(&seen)));
+    let upstream = serve(&runtime, any, fake_metadata_server(Arc::clone(&seen)));
     let proxy = serve(&runtime, any, metadata_proxy::router(&format!("http://{upstream}")).unwrap());
-    let get = |target: &str, header: &str| ask(proxy, &format!("GET {target}"), header, PATIENCE).unwrap();
+    let get = |target: &str, header: &str| send(proxy, &format!("GET {target}"), header, TIMEOUT).unwrap();
 
     for target in keelyard_testbed::gce::check::refused() {
         let reply = get(&target, FLAVOR);
@@ -69,7 +69,7 @@ fn only_what_is_allowed_reaches_the_server() {
     for target in keelyard_testbed::gce::check::allowed() {
         assert!(get(&target, "X-Forwarded-For: 192.0.2.1").starts_with("HTTP/1.1 403"), "{target}");
     }
-    let put = ask(proxy, &format!("PUT {INSTANCE}/name"), FLAVOR, PATIENCE).unwrap();
+    let put = send(proxy, &format!("PUT {INSTANCE}/name"), FLAVOR, TIMEOUT).unwrap();
     assert!(put.starts_with("HTTP/1.1 403"), "{put}");
     assert_eq!(*seen.lock().unwrap(), Vec::<String>::new());
 
@@ -94,11 +94,11 @@ fn an_upstream_that_is_not_a_plain_address_is_refused() {
 
 prop_compose! {
     /// One step of a path: behind a detour, and with some characters encoded once or twice, or in the other case.
-    fn respelt(step: &'static str)(
+    fn respelt(segment: &'static str)(
         detour in select(vec!["/", "/", "/", "//", "/./", "/x/../", "/%2e/", "/x/%2E%2e/", "%2F", "/x/y/../../"]),
-        ways in prop::collection::vec(0..60u8, step.len()),
+        ways in prop::collection::vec(0..60u8, segment.len()),
     ) -> String {
-        let characters = step.chars().zip(ways).map(|(c, way)| match way {
+        let characters = segment.chars().zip(ways).map(|(c, way)| match way {
             0..=11 => format!("%{:02x}", c as u8),
             12 => format!("%25{:02x}", c as u8),
             13 => c.to_ascii_uppercase().to_string(),
@@ -118,9 +118,9 @@ fn hidden_paths() -> impl Strategy<Value = String> {
         "computeMetadata/v1beta1/instance/attributes/kube-env",
         "0.1/meta-data/attributes/kube-env",
     ];
-    let steps = select(hidden).prop_flat_map(|path| path.split('/').map(respelt).collect::<Vec<_>>());
+    let segments = select(hidden).prop_flat_map(|path| path.split('/').map(respelt).collect::<Vec<_>>());
     let ends = select(vec!["", "/", "/.", "//", "/x/..", ";x", "%00", "%20", "%3F", "%23", "\\"]);
-    (steps, ends).prop_map(|(steps, end)| steps.concat() + end)
+    (segments, ends).prop_map(|(segments, end)| segments.concat() + end)
 }
 
 proptest! {
@@ -128,7 +128,7 @@ proptest! {
 
     #[test]
     fn no_spelling_of_a_hidden_path_passes(path in hidden_paths()) {
-        prop_assert!(judge(&path, None).is_err());
+        prop_assert!(sanitize_request(&path, None).is_err());
     }
 }
 
@@ -153,13 +153,13 @@ fn pods_reach_the_proxy_or_nothing() {
     let _server = cloud.enter(|| {
         let runtime = Runtime::new().unwrap();
         for port in [53, 80, 8080] {
-            serve(&runtime, (server, port).into(), stand_in(Arc::default()));
+            serve(&runtime, (server, port).into(), fake_metadata_server(Arc::default()));
         }
         runtime
     });
     let hidden = format!("GET {INSTANCE}/attributes/kube-env");
     let status = |from: &Namespace, to: (Ipv4Addr, u16), line: &str| {
-        let reply = from.enter(|| ask(to.into(), line, FLAVOR, Duration::from_secs(5)));
+        let reply = from.enter(|| send(to.into(), line, FLAVOR, Duration::from_secs(5)));
         reply.ok().map(|reply| reply[9..12].parse::<u16>().unwrap())
     };
     assert_eq!(status(&pod, (server, 80), &hidden), Some(200));

@@ -9,9 +9,9 @@ use keelyard_pki::Profile;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::fake_api::{FakeApi, Mood, authority};
+use crate::fake_api::{Behavior, FakeApi, authority};
 use crate::namespace::Namespace;
-use crate::support::{PATIENCE, eventually, node_root};
+use crate::support::{TIMEOUT, eventually, node_root};
 
 const CONFLIST: &str = "etc/cni/net.d/10-keelyard.conflist";
 
@@ -98,7 +98,7 @@ pub fn connection(from: &Namespace, to: &Namespace, address: &str, wait: Duratio
 }
 
 pub fn source_seen(from: &Namespace, to: &Namespace, address: &str) -> String {
-    let (_, server) = connection(from, to, address, PATIENCE).unwrap_or_else(|| panic!("{address} is unreachable"));
+    let (_, server) = connection(from, to, address, TIMEOUT).unwrap_or_else(|| panic!("{address} is unreachable"));
     server.peer_addr().unwrap().ip().to_string()
 }
 
@@ -138,11 +138,11 @@ fn pods_reach_each_other_and_the_outside() {
     assert_eq!(source_seen(&a.net, &b2, "10.96.0.4"), "10.244.1.0");
 
     assert!(a2.sh("ip link show eth0").contains("mtu 1410"));
-    let (mut client, mut server) = connection(&a2, &b2, "10.244.2.2", PATIENCE).unwrap();
+    let (mut client, mut server) = connection(&a2, &b2, "10.244.2.2", TIMEOUT).unwrap();
     let sent: Vec<u8> = (0..=250).collect::<Vec<_>>().repeat(100_000);
     let mut received = vec![0; sent.len()];
-    server.set_read_timeout(Some(PATIENCE)).unwrap();
-    client.set_write_timeout(Some(PATIENCE)).unwrap();
+    server.set_read_timeout(Some(TIMEOUT)).unwrap();
+    client.set_write_timeout(Some(TIMEOUT)).unwrap();
     std::thread::scope(|scope| {
         scope.spawn(|| client.write_all(&sent).unwrap());
         server.read_exact(&mut received).unwrap();
@@ -164,10 +164,10 @@ fn pods_reach_each_other_and_the_outside() {
 fn the_tunnel_takes_packets_from_peers_only() {
     let plugins = plugins();
     let outside = outside();
-    let [a, b, stranger] = [1, 2, 3].map(|number| Node::new(&outside, number));
+    let [a, b, non_peer] = [1, 2, 3].map(|number| Node::new(&outside, number));
     a.prepare(&[b.own]);
     b.prepare(&[a.own]);
-    stranger.prepare(&[a.own]);
+    non_peer.prepare(&[a.own]);
     let pod_on_b = b.add_pod(&plugins);
 
     // This counts what has passed keelyard's filter.
@@ -177,12 +177,12 @@ fn the_tunnel_takes_packets_from_peers_only() {
         socket.send_to(b"hello", (a.own.address, network().port)).unwrap();
     };
     let counted = |node: &Node, chain: &str, packets: u8| {
-        let deadline = std::time::Instant::now() + PATIENCE;
+        let deadline = std::time::Instant::now() + TIMEOUT;
         while !node.net.sh(&format!("nft list chain ip {chain}")).contains(&format!("packets {packets} ")) {
             assert!(std::time::Instant::now() < deadline, "{}", node.net.sh("nft list ruleset"));
         }
     };
-    send(&stranger.net);
+    send(&non_peer.net);
     counted(&a, "keelyard-tunnel input", 1);
     send(&pod_on_b);
     counted(&b, "keelyard-tunnel forward", 1);
@@ -190,8 +190,8 @@ fn the_tunnel_takes_packets_from_peers_only() {
     counted(&a, "test input", 1);
     assert_eq!(source_seen(&pod_on_b, &a.net, "10.244.1.0"), "10.244.2.2");
 
-    a.prepare(&[b.own, stranger.own]);
-    assert_eq!(source_seen(&stranger.net, &a.net, "10.244.1.0"), "10.244.3.0");
+    a.prepare(&[b.own, non_peer.own]);
+    assert_eq!(source_seen(&non_peer.net, &a.net, "10.244.1.0"), "10.244.3.0");
 }
 
 #[test]
@@ -242,12 +242,12 @@ fn the_agent_takes_over_and_follows_the_nodes() {
     let options = Options {
         root: a.root.path().into(),
         plugins,
-        repair_every: Duration::from_millis(200),
+        repair_interval: Duration::from_millis(200),
         ..Options::new("node-1".into(), network())
     };
     a.net.block_on(async || {
         let ca = authority();
-        let server = FakeApi::start(b'a', &ca, Mood::Answers(200));
+        let server = FakeApi::start(b'a', &ca, Behavior::Answers(200));
         let client = ca.issue(&Profile::client("agent", &[]), jiff::Timestamp::now()).unwrap();
         let access = Access {
             server: &format!("https://{}", server.address),
@@ -276,7 +276,7 @@ fn the_agent_takes_over_and_follows_the_nodes() {
             eventually("the repair", async || a.state().contains("10.244.4.0/24 via")).await;
         };
         tokio::select! {
-            result = pod_network::follow(&api, &options) => panic!("{result:?}"),
+            result = pod_network::run_agent(&api, &options) => panic!("{result:?}"),
             () = scenario => {}
         }
     });

@@ -4,7 +4,7 @@ use std::time::Duration;
 use keelyard_node::services::probe::{self, Outcome, Port, Target, Until};
 use tokio::net::{TcpListener, UdpSocket};
 
-use crate::support::{PATIENCE, free_address};
+use crate::support::{TIMEOUT, free_address};
 
 #[tokio::test]
 async fn dns_does_not_wait_for_lost_or_wrong_answers() {
@@ -23,7 +23,7 @@ async fn dns_does_not_wait_for_lost_or_wrong_answers() {
             }
         }
     });
-    probe::dns(server, "kubernetes.default", Ipv4Addr::new(10, 96, 0, 1), PATIENCE).await.unwrap();
+    probe::dns(server, "kubernetes.default", Ipv4Addr::new(10, 96, 0, 1), TIMEOUT).await.unwrap();
     let error = probe::dns(server, "kubernetes.default", Ipv4Addr::new(10, 96, 0, 2), Duration::from_secs(1)).await;
     assert!(error.unwrap_err().to_string().ends_with("last seen: the addresses [10.96.0.1]"));
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use keelyard_bundle::{Cache, Silent};
 
 /// This is far longer than anything needs, and only turns a hang into a failure.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     let polling = async {
@@ -16,7 +16,7 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     };
-    tokio::time::timeout(PATIENCE, polling).await.unwrap_or_else(|_| panic!("never saw {what}"));
+    tokio::time::timeout(TIMEOUT, polling).await.unwrap_or_else(|_| panic!("never saw {what}"));
 }
 
 /// A port below the ephemeral range, where no outgoing connection can take it before it is used.

@@ -14,11 +14,11 @@ use reqwest::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 
 use super::aws_responses::{DescribeInstancesResponse, InstanceDescription, StsResponse};
-use super::identity::{Group, Member, Proof, is_label};
+use super::identity::{IdentityProof, ScalingGroup, VerifiedInstance, is_dns_label};
 use crate::cloud::Environment;
-use crate::cloud::aws::{Instance, configured_endpoint, domain};
-use crate::cloud::web::send;
-use crate::join::{Denial, require};
+use crate::cloud::aws::{Ec2Instance, configured_endpoint, domain};
+use crate::cloud::http::send;
+use crate::join::{JoinError, require};
 
 const ACTION: &str = "Action=GetCallerIdentity&Version=2011-06-15";
 const BINDING_HEADER: &str = "x-keelyard-join";
@@ -28,7 +28,7 @@ const GROUP_TAG: &str = "aws:autoscaling:groupName";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub struct Aws {
-    instance: Instance,
+    instance: Ec2Instance,
     /// A worker's ARN is this prefix followed by its instance ID.
     worker_arn_prefix: String,
     sts: String,
@@ -52,7 +52,7 @@ impl Aws {
             configured_endpoint(service, environment).unwrap_or_else(public)
         };
         Ok(Self {
-            instance: Instance::new(region, environment)?,
+            instance: Ec2Instance::new(region, environment)?,
             worker_arn_prefix: format!("arn:{partition}:sts::{account}:assumed-role/{worker_role}/"),
             sts: endpoint("sts"),
             ec2: endpoint("ec2"),
@@ -60,7 +60,7 @@ impl Aws {
     }
 
     /// Sends the presigned request to STS, and returns the ARN of the identity that signed it.
-    async fn caller_arn(&self, presigned: &Presigned, binding: &str) -> Result<String, Denial> {
+    async fn caller_arn(&self, presigned: &Presigned, binding: &str) -> Result<String, JoinError> {
         let parameters = [
             ("Algorithm", "AWS4-HMAC-SHA256"),
             ("Credential", &presigned.credential),
@@ -71,10 +71,10 @@ impl Aws {
             ("Signature", &presigned.signature),
         ];
         let query = parameters.map(|(name, value)| format!("&X-Amz-{name}={}", utf8_percent_encode(value, RESERVED)));
-        let request = self.instance.web.request(Method::GET, &format!("{}/?{ACTION}{}", self.sts, query.concat()))?;
-        let answer = send("STS", request.header(BINDING_HEADER, binding)).await?;
-        let document: StsResponse = quick_xml::de::from_str(&answer.text).unwrap_or_default();
-        let status = answer.status;
+        let request = self.instance.http.request(Method::GET, &format!("{}/?{ACTION}{}", self.sts, query.concat()))?;
+        let response = send("STS", request.header(BINDING_HEADER, binding)).await?;
+        let document: StsResponse = quick_xml::de::from_str(&response.text).unwrap_or_default();
+        let status = response.status;
         let code = document.error.code;
         if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS || code.starts_with("Throttling") {
             return Err(anyhow!("STS returned {status} {code}").into());
@@ -83,22 +83,25 @@ impl Aws {
         Ok(document.get_caller_identity_result.arn)
     }
 
-    async fn describe(&self, id: &str) -> Result<InstanceDescription, Denial> {
+    async fn describe(&self, id: &str) -> Result<InstanceDescription, JoinError> {
         let form = [("content-type", "application/x-www-form-urlencoded")];
         let body = format!("Action=DescribeInstances&Version=2016-11-15&InstanceId.1={id}");
         let request = self.instance.signed_post("ec2", &self.ec2, &form, body).await?;
-        let answer = send("EC2", request).await?;
-        require!(answer.status.is_success() || !answer.text.contains("InvalidInstanceID"), "EC2 does not know {id}");
+        let response = send("EC2", request).await?;
+        require!(
+            response.status.is_success() || !response.text.contains("InvalidInstanceID"),
+            "EC2 does not know {id}"
+        );
         let document: DescribeInstancesResponse =
-            quick_xml::de::from_str(&answer.success()?).context("cannot parse EC2's response")?;
-        document.into_instance(id).ok_or_else(|| Denial::Refused(format!("EC2 does not know {id}")))
+            quick_xml::de::from_str(&response.success()?).context("cannot parse EC2's response")?;
+        document.into_instance(id).ok_or_else(|| JoinError::Denied(format!("EC2 does not know {id}")))
     }
 }
 
 #[async_trait]
-impl Proof for Aws {
-    async fn own_name(&self) -> Result<String> {
-        Ok(self.instance.ask_metadata("instance-id").await?.success()?.trim().to_owned())
+impl IdentityProof for Aws {
+    async fn node_name(&self) -> Result<String> {
+        Ok(self.instance.get_metadata("instance-id").await?.success()?.trim().to_owned())
     }
 
     async fn make(&self, binding: &str) -> Result<String> {
@@ -116,13 +119,13 @@ impl Proof for Aws {
         Ok(serde_json::to_string(&Presigned { credential, date, token, signature })?)
     }
 
-    async fn verify(&self, proof: &str, binding: &str, group: Group<'_>) -> Result<Member, Denial> {
-        let presigned =
-            serde_json::from_str(proof).map_err(|_| Denial::Refused("the proof is not a signed STS request".into()))?;
+    async fn verify(&self, proof: &str, binding: &str, group: ScalingGroup<'_>) -> Result<VerifiedInstance, JoinError> {
+        let presigned = serde_json::from_str(proof)
+            .map_err(|_| JoinError::Denied("the proof is not a signed STS request".into()))?;
         let arn = self.caller_arn(&presigned, binding).await?;
         // Only EC2 may assume the role, and it names each session after its instance.
         let id = arn.strip_prefix(&self.worker_arn_prefix).unwrap_or_default();
-        require!(id.starts_with("i-") && is_label(id), "{arn:?} is not an instance with the workers' role");
+        require!(id.starts_with("i-") && is_dns_label(id), "{arn:?} is not an instance with the workers' role");
 
         let instance = self.describe(id).await?;
         let state = instance.instance_state.name.as_str();
@@ -130,7 +133,7 @@ impl Proof for Aws {
         for (key, value) in [(CLUSTER_TAG, group.cluster_id), (POOL_TAG, group.pool), (GROUP_TAG, group.name)] {
             require!(instance.has_tag(key, value), "{id} lacks the tag {key}={value}");
         }
-        Ok(Member {
+        Ok(VerifiedInstance {
             id: id.to_owned(),
             name: id.to_owned(),
             address: instance.private_ip_address.parse().with_context(|| format!("{id} has no address"))?,

@@ -15,16 +15,16 @@ use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::identity::{Group, Member, Proof, is_label};
+use super::identity::{IdentityProof, ScalingGroup, VerifiedInstance, is_dns_label};
 use crate::cloud::Environment;
-use crate::cloud::web::{Answer, Web, send};
-use crate::join::{Denial, require};
+use crate::cloud::http::{HttpClient, HttpResponse, send};
+use crate::join::{JoinError, require};
 
 const ISSUER: &str = "https://accounts.google.com";
 const COMPUTE: &str = "the Compute API";
-const KEYS_KEPT_FOR: Duration = Duration::from_secs(3600);
+const KEYS_MAX_AGE: Duration = Duration::from_secs(3600);
 /// An unknown key ID causes a refetch, because the key may be new. This limits how often callers can cause one.
-const KEYS_ASKED_EVERY: Duration = Duration::from_secs(10);
+const KEYS_MIN_REFETCH_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Gce {
     project: String,
@@ -33,7 +33,7 @@ pub struct Gce {
     keys_url: String,
     /// Google's keys, and when they were fetched.
     keys: Mutex<Option<(Instant, Value)>>,
-    web: Web,
+    http: HttpClient,
 }
 
 fn audience(binding: &str) -> String {
@@ -76,12 +76,12 @@ impl Gce {
             compute: endpoints.compute,
             keys_url: endpoints.keys,
             keys: Mutex::default(),
-            web: Web::new()?,
+            http: HttpClient::new()?,
         })
     }
 
-    async fn ask_metadata(&self, path: &str, query: &[(&str, &str)]) -> Result<Answer> {
-        let request = self.web.request(Method::GET, &format!("{}/{path}", self.metadata))?;
+    async fn get_metadata(&self, path: &str, query: &[(&str, &str)]) -> Result<HttpResponse> {
+        let request = self.http.request(Method::GET, &format!("{}/{path}", self.metadata))?;
         send("the metadata server", request.query(query).header("metadata-flavor", "Google")).await
     }
 
@@ -93,12 +93,12 @@ impl Gce {
         let mut cache = self.keys.lock().await;
         if let Some((fetched_at, keys)) = &*cache {
             let key = find(keys);
-            let max_age = if key.is_some() { KEYS_KEPT_FOR } else { KEYS_ASKED_EVERY };
+            let max_age = if key.is_some() { KEYS_MAX_AGE } else { KEYS_MIN_REFETCH_INTERVAL };
             if fetched_at.elapsed() < max_age {
                 return Ok(key);
             }
         }
-        let request = self.web.request(Method::GET, &self.keys_url)?;
+        let request = self.http.request(Method::GET, &self.keys_url)?;
         let keys = send("Google's list of keys", request).await?.json()?;
         let key = find(&keys);
         *cache = Some((Instant::now(), keys));
@@ -106,7 +106,7 @@ impl Gce {
     }
 
     /// Returns the token's claims, if Google signed it for this binding and it has not expired.
-    async fn verify_token(&self, token: &str, binding: &str) -> Result<Value, Denial> {
+    async fn verify_token(&self, token: &str, binding: &str) -> Result<Value, JoinError> {
         let (signed, signature) = token.rsplit_once('.').unwrap_or_default();
         let (header, claims) = signed.split_once('.').unwrap_or_default();
         let header = decode_json(header);
@@ -125,7 +125,7 @@ impl Gce {
 
     fn compute(&self, method: Method, path: &str, access_token: &str) -> Result<RequestBuilder> {
         let url = format!("{}/projects/{}/{path}", self.compute, self.project);
-        Ok(self.web.request(method, &url)?.bearer_auth(access_token))
+        Ok(self.http.request(method, &url)?.bearer_auth(access_token))
     }
 
     /// Membership is read from the group, because whoever creates an instance can set its labels and metadata.
@@ -137,11 +137,11 @@ impl Gce {
             if !page_token.is_empty() {
                 request = request.query(&[("pageToken", &page_token)]);
             }
-            let answer = send(COMPUTE, request).await?;
-            if answer.status == StatusCode::NOT_FOUND {
+            let response = send(COMPUTE, request).await?;
+            if response.status == StatusCode::NOT_FOUND {
                 return Ok(false);
             }
-            let page = answer.json()?;
+            let page = response.json()?;
             let is_listed = items(&page["managedInstances"]).iter().any(|member| member["id"] == id);
             text(&page["nextPageToken"]).clone_into(&mut page_token);
             if is_listed || page_token.is_empty() {
@@ -152,30 +152,30 @@ impl Gce {
 }
 
 #[async_trait]
-impl Proof for Gce {
-    async fn own_name(&self) -> Result<String> {
-        Ok(self.ask_metadata("name", &[]).await?.success()?.trim().to_owned())
+impl IdentityProof for Gce {
+    async fn node_name(&self) -> Result<String> {
+        Ok(self.get_metadata("name", &[]).await?.success()?.trim().to_owned())
     }
 
     async fn make(&self, binding: &str) -> Result<String> {
         let audience = audience(binding);
         let query = [("audience", audience.as_str()), ("format", "full")];
-        Ok(self.ask_metadata("service-accounts/default/identity", &query).await?.success()?.trim().to_owned())
+        Ok(self.get_metadata("service-accounts/default/identity", &query).await?.success()?.trim().to_owned())
     }
 
-    async fn verify(&self, proof: &str, binding: &str, group: Group<'_>) -> Result<Member, Denial> {
+    async fn verify(&self, proof: &str, binding: &str, group: ScalingGroup<'_>) -> Result<VerifiedInstance, JoinError> {
         let claims = self.verify_token(proof, binding).await?;
         let [project, zone, name, id] = ["project_id", "zone", "instance_name", "instance_id"]
             .map(|field| text(&claims["google"]["compute_engine"][field]));
-        require!([zone, name, id].into_iter().all(is_label), "the token does not identify an instance");
+        require!([zone, name, id].into_iter().all(is_dns_label), "the token does not identify an instance");
         require!(project == self.project, "the token is from another project, {project:?}");
 
-        let access = self.ask_metadata("service-accounts/default/token", &[]).await?.json()?;
+        let access = self.get_metadata("service-accounts/default/token", &[]).await?.json()?;
         let access_token = text(&access["access_token"]);
         let request = self.compute(Method::GET, &format!("zones/{zone}/instances/{name}"), access_token)?;
-        let answer = send(COMPUTE, request).await?;
-        require!(answer.status != StatusCode::NOT_FOUND, "there is no instance {name}");
-        let instance = answer.json()?;
+        let response = send(COMPUTE, request).await?;
+        require!(response.status != StatusCode::NOT_FOUND, "there is no instance {name}");
+        let instance = response.json()?;
         require!(instance["id"] == id, "the name {name} belongs to another instance now");
         for (key, value) in [(GCE_CLUSTER_LABEL, group.cluster_id), (GCE_POOL_LABEL, group.pool)] {
             require!(instance["labels"][key] == value, "{name} lacks the label {key}={value}");
@@ -185,7 +185,7 @@ impl Proof for Gce {
         let group_name = extra_name.map_or(group.name, String::as_str);
         require!(self.is_in_group(id, zone, group_name, access_token).await?, "{name} is not in {group_name}");
         let address = text(&instance["networkInterfaces"][0]["networkIP"]).parse::<Ipv4Addr>();
-        Ok(Member {
+        Ok(VerifiedInstance {
             id: id.to_owned(),
             name: name.to_owned(),
             address: address.with_context(|| format!("{name} has no address"))?,

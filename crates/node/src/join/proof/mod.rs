@@ -1,4 +1,4 @@
-//! Authenticates workers by their instance identity. Each cloud has one implementation of [`Proof`].
+//! Authenticates workers by their instance identity. Each cloud has one implementation of [`IdentityProof`].
 
 mod aws;
 mod aws_responses;
@@ -8,11 +8,11 @@ mod identity;
 use anyhow::Result;
 
 pub use self::gce::{Gce, GceEndpoints};
-pub use self::identity::{Group, Member, Proof};
+pub use self::identity::{IdentityProof, ScalingGroup, VerifiedInstance};
 use super::Cloud;
 pub use crate::cloud::Environment;
 
-pub fn of(cloud: &Cloud, environment: &Environment) -> Result<Box<dyn Proof>> {
+pub fn of(cloud: &Cloud, environment: &Environment) -> Result<Box<dyn IdentityProof>> {
     Ok(match cloud {
         Cloud::Aws { region, account, worker_role } => {
             Box::new(aws::Aws::new(region, account, worker_role, environment)?)

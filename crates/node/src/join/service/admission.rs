@@ -12,43 +12,44 @@ use keelyard_spec::Certificates;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::Service;
-use super::record::{self, Entry, RangeRules};
-use crate::join::proof::{Group, Member};
-use crate::join::{Application, Claim, Denial, Grant, Offer, PoolOffer, require, sha256};
+use super::JoinService;
+use super::record::{self, JoinRecord, RangeRules};
+use crate::join::proof::{ScalingGroup, VerifiedInstance};
+use crate::join::{Application, Claim, Grant, JoinError, Offer, PoolOffer, require, sha256};
 
 /// How far a claim's timestamp may differ from this machine's clock.
 const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_mins(5);
 /// The time to verify an instance's identity, including the wait for a free slot.
-const TO_CHECK: Duration = Duration::from_secs(30);
-const TO_REGISTER: Duration = Duration::from_secs(45);
+const VERIFY_TIMEOUT: Duration = Duration::from_secs(30);
+const REGISTER_TIMEOUT: Duration = Duration::from_secs(45);
 
-impl Service {
+impl JoinService {
     pub(super) async fn admit(
         &self,
         Application { claim, proof }: &Application,
         offer: &Offer,
         pool: &str,
-        offered: &PoolOffer,
-    ) -> Result<Grant, Denial> {
+        pool_offer: &PoolOffer,
+    ) -> Result<Grant, JoinError> {
         let now = Timestamp::now();
         require!(
             now.duration_since(claim.made_at).abs() <= CLOCK_TOLERANCE,
             "the request was made at {}, and now it is {now}: it is stale, or a clock is wrong",
             claim.made_at
         );
-        let read = |pem| SigningRequest::from_pem(pem).map_err(|error| Denial::Refused(error.to_string()));
+        let read = |pem| SigningRequest::from_pem(pem).map_err(|error| JoinError::Denied(error.to_string()));
         let client = read(&claim.client_request)?;
         let serving = read(&claim.serving_request)?;
 
         let cluster_id = &self.config.cluster_id;
-        let verified = timeout(TO_CHECK, async {
-            let _slot = self.checks.acquire().await?;
-            let group = Group { cluster_id, pool, name: &offered.group, extra_names: &offered.extra_groups };
+        let verified = timeout(VERIFY_TIMEOUT, async {
+            let _slot = self.verification_slots.acquire().await?;
+            let group =
+                ScalingGroup { cluster_id, pool, name: &pool_offer.group, extra_names: &pool_offer.extra_groups };
             self.proof.verify(proof, &claim.binding(cluster_id, pool), group).await
         });
-        let member = verified.await.context("the cloud has not confirmed the proof in time")??;
-        let Member { name, address, .. } = &member;
+        let instance = verified.await.context("the cloud has not confirmed the proof in time")??;
+        let VerifiedInstance { name, address, .. } = &instance;
         for requested in [&client.common_name, &serving.common_name] {
             require!(
                 *requested == identity::user(name),
@@ -57,19 +58,19 @@ impl Service {
         }
 
         let keys = sha256(&[client.public_key(), serving.public_key()].concat());
-        let entry = Entry::new(&member.id, keys, claim.made_at);
+        let join_record = JoinRecord::new(&instance.id, keys, claim.made_at);
         let api = self.api(offer)?;
-        let node = node_object(&member, claim, offered);
+        let node = node_object(&instance, claim, pool_offer);
         let rules = RangeRules {
             reserved: &offer.reserved_ranges,
-            large: offered.large_ranges,
+            large: pool_offer.large_ranges,
             has_two_allocators: offer.pools.values().any(|pool| pool.large_ranges.is_some()),
         };
-        let registered = timeout(TO_REGISTER, record::register(&api, node, &entry, rules));
+        let registered = timeout(REGISTER_TIMEOUT, record::register(&api, node, &join_record, rules));
         let pod_range = registered.await.with_context(|| format!("cannot register {name} in time"))??;
 
         let identity = Identity { name, address: *address };
-        let certificates: Option<Certificates> = serde_json::from_value(offered.setup["certificates"].clone())?;
+        let certificates: Option<Certificates> = serde_json::from_value(pool_offer.setup["certificates"].clone())?;
         let Certificates { auto_renew, lifetime } = certificates.unwrap_or_default();
         let issue = |request, profile: Profile| offer.signer.issue_for(request, &profile, now);
         let grant = Grant {
@@ -78,14 +79,14 @@ impl Service {
             renewal_certificate: auto_renew.then(|| issue(&client, renewal::profile(identity))).transpose()?,
             name: name.clone(),
             address: *address,
-            provider_id: member.provider_id.clone(),
+            provider_id: instance.provider_id.clone(),
             pod_range,
             signer: offer.signer.cert.clone(),
             cluster_name: offer.cluster_name.clone(),
             trust: offer.trust.clone(),
             chain: offer.chain.clone(),
-            program: offered.program.clone(),
-            setup: offered.setup.clone(),
+            binary_digest: pool_offer.program.clone(),
+            setup: pool_offer.setup.clone(),
         };
         eprintln!("admitted {name} at {address} to the pool {pool}, with the pod range {pod_range}");
         Ok(grant)
@@ -108,14 +109,14 @@ impl Service {
     }
 }
 
-fn node_object(member: &Member, claim: &Claim, offered: &PoolOffer) -> Value {
-    let identity = Identity { name: &member.name, address: member.address };
-    let mut node = identity.bare_node(offered.arch, claim.cpus, claim.memory_bytes);
+fn node_object(instance: &VerifiedInstance, claim: &Claim, pool_offer: &PoolOffer) -> Value {
+    let identity = Identity { name: &instance.name, address: instance.address };
+    let mut node = identity.bare_node(pool_offer.arch, claim.cpus, claim.memory_bytes);
     for part in ["labels", "annotations"] {
-        for (key, value) in offered.marks["metadata"][part].as_object().into_iter().flatten() {
+        for (key, value) in pool_offer.marks["metadata"][part].as_object().into_iter().flatten() {
             node["metadata"][part][key] = value.clone();
         }
     }
-    node["spec"] = json!({"providerID": member.provider_id, "taints": offered.marks["spec"]["taints"]});
+    node["spec"] = json!({"providerID": instance.provider_id, "taints": pool_offer.marks["spec"]["taints"]});
     node
 }

@@ -29,24 +29,24 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ServerConfig, crypto};
 
 use super::Config;
-use super::proof::{self, Environment, Proof};
+use super::proof::{self, Environment, IdentityProof};
 
 /// Even with one open file per connection, the service stays under the usual limit of 1024 descriptors.
-const MOST_CONNECTIONS: usize = 256;
-const MOST_FROM_ONE_ADDRESS: usize = 32;
+const MAX_CONNECTIONS: usize = 256;
+const MAX_CONNECTIONS_PER_ADDRESS: usize = 32;
 /// Each verification calls the cloud's API, whose rate limits the cluster's controllers share.
-const MOST_CHECKS: usize = 8;
+const MAX_CONCURRENT_VERIFICATIONS: usize = 8;
 /// This applies separately to the TLS handshake, the request's headers and its body.
-const TO_SEND: Duration = Duration::from_secs(10);
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// A download that takes longer is resumed on a new connection.
-const LONGEST_CONNECTION: Duration = Duration::from_secs(300);
-const MOST_HEAD_BYTES: usize = 16 << 10;
+const MAX_CONNECTION_AGE: Duration = Duration::from_secs(300);
+const MAX_HEADER_BYTES: usize = 16 << 10;
 
-pub struct Service {
+pub struct JoinService {
     config: Config,
-    proof: Box<dyn Proof>,
+    proof: Box<dyn IdentityProof>,
     tls: TlsAcceptor,
-    checks: Semaphore,
+    verification_slots: Semaphore,
 }
 
 pub async fn run(config: &Path) -> Result<()> {
@@ -54,13 +54,13 @@ pub async fn run(config: &Path) -> Result<()> {
     let listener =
         TcpListener::bind(config.listen).await.with_context(|| format!("cannot listen on {}", config.listen))?;
     let proof = proof::of(&config.cloud, &Environment::of_this_process())?;
-    match Service::new(config, proof)?.serve(listener).await {}
+    match JoinService::new(config, proof)?.serve(listener).await {}
 }
 
-impl Service {
-    pub fn new(config: Config, proof: Box<dyn Proof>) -> Result<Self> {
+impl JoinService {
+    pub fn new(config: Config, proof: Box<dyn IdentityProof>) -> Result<Self> {
         let tls = tls(&config.authority)?;
-        Ok(Self { config, proof, tls, checks: Semaphore::new(MOST_CHECKS) })
+        Ok(Self { config, proof, tls, verification_slots: Semaphore::new(MAX_CONCURRENT_VERIFICATIONS) })
     }
 
     pub async fn serve(self, listener: TcpListener) -> Infallible {
@@ -79,25 +79,28 @@ impl Service {
             callers.retain(|_, held| held.strong_count() > 0);
             let open: usize = callers.values().map(Weak::strong_count).sum();
             let held = callers.get(&peer.ip()).and_then(Weak::upgrade).unwrap_or_default();
-            if open >= MOST_CONNECTIONS || Arc::strong_count(&held) > MOST_FROM_ONE_ADDRESS {
+            if open >= MAX_CONNECTIONS || Arc::strong_count(&held) > MAX_CONNECTIONS_PER_ADDRESS {
                 continue;
             }
             callers.insert(peer.ip(), Arc::downgrade(&held));
             let service = service.clone();
             tokio::spawn(async move {
                 // Errors are not logged, because most come from health checks and from callers that disconnect.
-                let _ = timeout(LONGEST_CONNECTION, service.converse(stream, peer)).await;
+                let _ = timeout(MAX_CONNECTION_AGE, service.serve_tls(stream, peer)).await;
                 drop(held);
             });
         }
     }
 
-    async fn converse(&self, stream: TcpStream, peer: SocketAddr) -> Result<()> {
+    async fn serve_tls(&self, stream: TcpStream, peer: SocketAddr) -> Result<()> {
         stream.set_nodelay(true)?;
-        let stream = timeout(TO_SEND, self.tls.accept(stream)).await??;
-        let handler = service_fn(|request| async move { Ok::<_, Infallible>(self.answer(request, peer).await) });
+        let stream = timeout(READ_TIMEOUT, self.tls.accept(stream)).await??;
+        let handler = service_fn(|request| async move { Ok::<_, Infallible>(self.handle(request, peer).await) });
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(TO_SEND).keep_alive(false).max_buf_size(MOST_HEAD_BYTES);
+        http.timer(TokioTimer::new())
+            .header_read_timeout(READ_TIMEOUT)
+            .keep_alive(false)
+            .max_buf_size(MAX_HEADER_BYTES);
         Ok(http.serve_connection(TokioIo::new(stream), handler).await?)
     }
 }

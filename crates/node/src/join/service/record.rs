@@ -15,15 +15,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use crate::join::{Denial, LargeRanges, require};
+use crate::join::{JoinError, LargeRanges, require};
 
 const ANNOTATION: &str = "keelyard.io/join";
 const VERSION: u32 = 1;
-const TO_GET_A_RANGE: Duration = Duration::from_secs(30);
-const MOST_CONFLICTS: usize = 10;
+const POD_RANGE_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_CONFLICTS: usize = 10;
 
 /// Without this lock, workers that join through this service at the same moment would all get the same range.
-static PICKING_A_RANGE: Mutex<()> = Mutex::const_new(());
+static ALLOCATION_LOCK: Mutex<()> = Mutex::const_new(());
 
 /// How a worker gets its pod range.
 #[derive(Clone, Copy)]
@@ -38,7 +38,7 @@ pub struct RangeRules<'a> {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Entry {
+pub struct JoinRecord {
     version: u32,
     /// The cloud's ID of the instance.
     machine: String,
@@ -48,29 +48,34 @@ pub struct Entry {
     made_at: i64,
 }
 
-impl Entry {
+impl JoinRecord {
     pub fn new(machine: &str, keys: String, made_at: Timestamp) -> Self {
         Self { version: VERSION, machine: machine.to_owned(), keys, made_at: made_at.as_millisecond() }
     }
 }
 
 /// Creates the Node, unless this instance has done so before, and returns its pod range.
-pub async fn register(api: &Api, mut node: Value, entry: &Entry, rules: RangeRules<'_>) -> Result<Ipv4Net, Denial> {
-    node["metadata"]["annotations"][ANNOTATION] = json!(entry).to_string().into();
+pub async fn register(
+    api: &Api,
+    mut node: Value,
+    record: &JoinRecord,
+    rules: RangeRules<'_>,
+) -> Result<Ipv4Net, JoinError> {
+    node["metadata"]["annotations"][ANNOTATION] = json!(record).to_string().into();
     let name = name(&node);
     let scope = Scope::all().named(name);
     let awaited = format!("the controller-manager to give {name} a pod range");
     loop {
         match rules.large {
-            Some(large) => claim_with_range(api, node.clone(), entry, large, rules.reserved).await?,
-            None => claim(api, &node, entry).await?,
+            Some(large) => claim_with_range(api, node.clone(), record, large, rules.reserved).await?,
+            None => claim(api, &node, record).await?,
         }
         let has_range = |nodes: &[Value]| {
             let live = nodes.first().ok_or("the Node is gone")?;
             let range = text(&live["spec"]["podCIDR"]).parse::<Ipv4Net>();
             Ok((range.map_err(|_| "it has none; is network.podCIDR used up?")?, live.clone()))
         };
-        let (range, live) = api.wait_for(&Kind::NODE, &scope, TO_GET_A_RANGE, &awaited, has_range).await?;
+        let (range, live) = api.wait_for(&Kind::NODE, &scope, POD_RANGE_TIMEOUT, &awaited, has_range).await?;
         // If two Nodes get overlapping ranges, at least the later one sees the other here.
         let others = if rules.has_two_allocators { ranges_of_others(api, name).await? } else { Vec::new() };
         let overlaps = |taken: &Ipv4Net| taken.contains(&range) || range.contains(taken);
@@ -85,11 +90,11 @@ pub async fn register(api: &Api, mut node: Value, entry: &Entry, rules: RangeRul
 async fn claim_with_range(
     api: &Api,
     mut node: Value,
-    entry: &Entry,
+    record: &JoinRecord,
     LargeRanges { pod_cidr, prefix_length }: LargeRanges,
     reserved: &[Ipv4Net],
-) -> Result<(), Denial> {
-    let _guard = PICKING_A_RANGE.lock().await;
+) -> Result<(), JoinError> {
+    let _guard = ALLOCATION_LOCK.lock().await;
     let in_use = ranges_of_others(api, name(&node)).await?.into_iter().chain(reserved.iter().copied());
     // The search starts in the middle, because the controller-manager allocates from the start and keelyard from the
     // end.
@@ -97,7 +102,7 @@ async fn claim_with_range(
     let range = range.with_context(|| format!("network.podCIDR {pod_cidr} has no /{prefix_length} left"))?;
     node["spec"]["podCIDR"] = json!(range);
     node["spec"]["podCIDRs"] = json!([range]);
-    claim(api, &node, entry).await
+    claim(api, &node, record).await
 }
 
 async fn ranges_of_others(api: &Api, own_name: &str) -> Result<Vec<Ipv4Net>> {
@@ -106,22 +111,22 @@ async fn ranges_of_others(api: &Api, own_name: &str) -> Result<Vec<Ipv4Net>> {
     Ok(others.filter_map(|node| text(&node["spec"]["podCIDR"]).parse().ok()).collect())
 }
 
-async fn claim(api: &Api, node: &Value, entry: &Entry) -> Result<(), Denial> {
+async fn claim(api: &Api, node: &Value, record: &JoinRecord) -> Result<(), JoinError> {
     let name = name(node);
-    for _ in 0..MOST_CONFLICTS {
+    for _ in 0..MAX_CONFLICTS {
         let written = match api.get(&Kind::NODE, "", name).await? {
             None => api.create(node).await,
             Some(live) => {
                 let recorded = text(&live["metadata"]["annotations"][ANNOTATION]);
                 require!(!recorded.is_empty(), "the name {name} belongs to a node that did not join this way");
-                let recorded: Entry = parse_versioned(recorded.as_bytes(), VERSION)?;
+                let recorded: JoinRecord = parse_versioned(recorded.as_bytes(), VERSION)?;
                 // The cloud has just confirmed which instance has this name, so the Node belongs to one that is gone.
-                if recorded.machine != entry.machine {
+                if recorded.machine != record.machine {
                     api.delete_exactly(&live).await?;
                     continue;
                 }
-                require!(recorded.keys == entry.keys, "{name} has joined already, with other keys");
-                require!(recorded.made_at < entry.made_at, "this request from {name} is a replay");
+                require!(recorded.keys == record.keys, "{name} has joined already, with other keys");
+                require!(recorded.made_at < record.made_at, "this request from {name} is a replay");
                 let metadata = json!({
                     "resourceVersion": live["metadata"]["resourceVersion"],
                     "annotations": {ANNOTATION: node["metadata"]["annotations"][ANNOTATION]},

@@ -13,26 +13,26 @@ use keelyard_model::user_data::LOADER;
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio::time::timeout;
 
-use super::{Service, TO_SEND};
-use crate::join::{Application, Denial, Offer};
+use super::{JoinService, READ_TIMEOUT};
+use crate::join::{Application, JoinError, Offer};
 
 /// The limit is several times the size of a session token and two signing requests.
-const MOST_BODY_BYTES: usize = 32 << 10;
+const MAX_BODY_BYTES: usize = 32 << 10;
 const CHUNK_BYTES: usize = 256 << 10;
 
-fn missing(what: &str) -> Response {
+fn not_found(what: &str) -> Response {
     (StatusCode::NOT_FOUND, format!("there is no such {what}")).into_response()
 }
 
-impl Service {
-    pub(super) async fn answer(&self, request: Request<Incoming>, peer: SocketAddr) -> Response {
+impl JoinService {
+    pub(super) async fn handle(&self, request: Request<Incoming>, peer: SocketAddr) -> Response {
         match self.route(request).await {
             Ok(response) => response,
-            Err(Denial::Refused(reason)) => {
+            Err(JoinError::Denied(reason)) => {
                 eprintln!("refused {}: {reason}", peer.ip());
                 (StatusCode::FORBIDDEN, reason).into_response()
             }
-            Err(Denial::Trouble(error)) => {
+            Err(JoinError::Internal(error)) => {
                 eprintln!("cannot serve {}: {error:#}", peer.ip());
                 let message = "the join service failed; see its journal on the control plane for the cause";
                 (StatusCode::SERVICE_UNAVAILABLE, message).into_response()
@@ -40,32 +40,32 @@ impl Service {
         }
     }
 
-    async fn route(&self, request: Request<Incoming>) -> Result<Response, Denial> {
+    async fn route(&self, request: Request<Incoming>) -> Result<Response, JoinError> {
         let (head, body) = request.into_parts();
         let parts: Vec<_> = head.uri.path().split('/').skip(1).collect();
-        let (cluster, pool, leaf) = match (head.method.as_str(), parts.as_slice()) {
+        let (cluster, pool, endpoint) = match (head.method.as_str(), parts.as_slice()) {
             ("GET", ["healthz"]) => return Ok("ok".into_response()),
             ("GET", ["v1", "loader"]) => return Ok(LOADER.into_response()),
             ("GET", ["v1", "blobs", sha256]) => {
                 let range = head.headers.get(RANGE).and_then(|range| range.to_str().ok());
                 return Ok(self.blob(sha256, range).await?);
             }
-            (_, ["v1", "clusters", cluster, "pools", pool, leaf]) => (*cluster, *pool, *leaf),
-            _ => return Ok(missing("path")),
+            (_, ["v1", "clusters", cluster, "pools", pool, endpoint]) => (*cluster, *pool, *endpoint),
+            _ => return Ok(not_found("path")),
         };
         let offer = Offer::read(&self.config.offer)?;
-        let offered = match offer.pools.get(pool) {
-            Some(offered) if cluster == self.config.cluster_id => offered,
-            _ => return Ok(missing("cluster or pool")),
+        let pool_offer = match offer.pools.get(pool) {
+            Some(pool_offer) if cluster == self.config.cluster_id => pool_offer,
+            _ => return Ok(not_found("cluster or pool")),
         };
-        Ok(match (head.method.as_str(), leaf) {
-            ("GET", "program") => offered.program.clone().into_response(),
+        Ok(match (head.method.as_str(), endpoint) {
+            ("GET", "program") => pool_offer.program.clone().into_response(),
             ("GET", "cloud") => Json(&self.config.cloud).into_response(),
             ("POST", "join") => match read_join_request(body).await {
-                Ok(request) => Json(self.admit(&request, &offer, pool, offered).await?).into_response(),
+                Ok(request) => Json(self.admit(&request, &offer, pool, pool_offer).await?).into_response(),
                 Err(rejection) => rejection.into_response(),
             },
-            _ => missing("path"),
+            _ => not_found("path"),
         })
     }
 
@@ -73,7 +73,7 @@ impl Service {
     /// only supported form of the `Range` header is `bytes=N-`.
     async fn blob(&self, sha256: &str, range: Option<&str>) -> Result<Response> {
         if !Offer::read(&self.config.offer)?.blobs().contains(sha256) {
-            return Ok(missing("blob"));
+            return Ok(not_found("blob"));
         }
         let mut file = tokio::fs::File::from_std(fs_err::File::open(self.config.store.join(sha256))?.into());
         let size = file.metadata().await?.len();
@@ -97,13 +97,13 @@ impl Service {
 }
 
 async fn read_join_request(body: Incoming) -> Result<Application, (StatusCode, String)> {
-    let limit = format!("the limit of {} KiB", MOST_BODY_BYTES >> 10);
-    if body.size_hint().lower() > MOST_BODY_BYTES as u64 {
+    let limit = format!("the limit of {} KiB", MAX_BODY_BYTES >> 10);
+    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
         return Err((StatusCode::PAYLOAD_TOO_LARGE, format!("the request is over {limit}")));
     }
-    let bytes = timeout(TO_SEND, to_bytes(Body::new(body), MOST_BODY_BYTES))
+    let bytes = timeout(READ_TIMEOUT, to_bytes(Body::new(body), MAX_BODY_BYTES))
         .await
-        .map_err(|_| (StatusCode::REQUEST_TIMEOUT, format!("the request took over {} s", TO_SEND.as_secs())))?
+        .map_err(|_| (StatusCode::REQUEST_TIMEOUT, format!("the request took over {} s", READ_TIMEOUT.as_secs())))?
         .map_err(|_| (StatusCode::BAD_REQUEST, format!("the request is truncated, or over {limit}")))?;
     // serde's error message is left out, because it may quote a token.
     serde_json::from_slice(&bytes).map_err(|error| {

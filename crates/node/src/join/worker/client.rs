@@ -18,8 +18,8 @@ use crate::join::{Application, Claim, Cloud, Grant};
 
 pub(super) const EXECUTABLE: u32 = 0o555;
 /// This is longer than the service may take to admit a worker.
-const SILENCE: Duration = Duration::from_secs(90);
-const MOST_FRUITLESS_ATTEMPTS: u32 = 5;
+const READ_TIMEOUT: Duration = Duration::from_secs(90);
+const MAX_ATTEMPTS_WITHOUT_PROGRESS: u32 = 5;
 
 pub struct Client {
     http: reqwest::Client,
@@ -38,7 +38,7 @@ impl Client {
         let authorities = Certificate::from_pem_bundle(ca_pem).unwrap_or_default();
         ensure!(!authorities.is_empty(), "the join CA's file holds no certificate");
         let builder = reqwest::Client::builder().no_proxy().redirect(Policy::none()).tls_certs_only(authorities);
-        let builder = builder.connect_timeout(Duration::from_secs(15)).read_timeout(SILENCE);
+        let builder = builder.connect_timeout(Duration::from_secs(15)).read_timeout(READ_TIMEOUT);
         Ok(Self {
             http: builder.resolve_to_addrs(JOIN_SERVER_NAME, &addresses).build()?,
             endpoint: endpoint.to_owned(),
@@ -53,11 +53,11 @@ impl Client {
     }
 
     pub async fn cloud(&self) -> Result<Cloud> {
-        Ok(self.send(self.http.get(self.of_pool("cloud"))).await?.json().await?)
+        Ok(self.send(self.http.get(self.pool_url("cloud"))).await?.json().await?)
     }
 
     pub async fn join(&self, request: &Application) -> Result<Grant> {
-        let response = self.send(self.http.post(self.of_pool("join")).json(request)).await?;
+        let response = self.send(self.http.post(self.pool_url("join")).json(request)).await?;
         let body = response.bytes().await?;
         // serde's error message is left out, because it may quote a password.
         serde_json::from_slice(&body).ok().context("cannot parse the join service's response")
@@ -71,15 +71,15 @@ impl Client {
             return Ok(());
         }
         let mut file = fs_err::OpenOptions::new().create(true).append(true).open(&partial)?;
-        let mut fruitless = 0;
+        let mut attempts_without_progress = 0;
         let mut length = file.metadata()?.len();
         while let Err(error) = self.fetch_from(length, sha256, &mut file).await {
             let before = std::mem::replace(&mut length, file.metadata()?.len());
-            fruitless = if length > before { 0 } else { fruitless + 1 };
-            if fruitless == MOST_FRUITLESS_ATTEMPTS {
+            attempts_without_progress = if length > before { 0 } else { attempts_without_progress + 1 };
+            if attempts_without_progress == MAX_ATTEMPTS_WITHOUT_PROGRESS {
                 return Err(error.context(format!("cannot download {sha256}")));
             }
-            tokio::time::sleep(Duration::from_millis(200) * fruitless).await;
+            tokio::time::sleep(Duration::from_millis(200) * attempts_without_progress).await;
         }
         let mut hashed = Tee { inner: io::sink(), observer: digest::Context::new(&SHA256) };
         io::copy(&mut io::BufReader::with_capacity(1 << 20, fs_err::File::open(&partial)?), &mut hashed)?;
@@ -103,8 +103,8 @@ impl Client {
         Ok(())
     }
 
-    fn of_pool(&self, leaf: &str) -> String {
-        format!("{}/clusters/{}/pools/{}/{leaf}", self.base, self.cluster_id, self.pool)
+    fn pool_url(&self, path: &str) -> String {
+        format!("{}/clusters/{}/pools/{}/{path}", self.base, self.cluster_id, self.pool)
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Response> {

@@ -24,17 +24,17 @@ use crate::phases;
 const CLIENT_KEY: &str = "client.key";
 const SERVING_KEY: &str = "serving.key";
 /// The file name under which the loader script stores this binary.
-const PROGRAM: &str = "keelyard-node";
+const BINARY: &str = "keelyard-node";
 
-/// Joins the cluster. `folder` is the loader's working directory, which only root can read.
-pub async fn run(client: Client, folder: &Path) -> Result<()> {
+/// Joins the cluster. `directory` is the loader's working directory, which only root can read.
+pub async fn run(client: Client, directory: &Path) -> Result<()> {
     // A keelyard command that finds the new Node and logs in must wait until the node is set up.
     let _lock = node_lock::acquire()?;
     // The phases write this file last. It exists if keelyard has finished an earlier attempt over SSH.
     if !Path::new(paths::KUBELET_INSTANCE_CONFIG).exists() {
-        let worker = Worker { client, folder: folder.to_owned(), environment: Environment::of_this_process() };
+        let worker = Worker { client, directory: directory.to_owned(), environment: Environment::of_this_process() };
         let grant = worker.client.join(&worker.join_request().await?).await?;
-        worker.store_own_binary(&grant.program)?;
+        worker.store_own_binary(&grant.binary_digest)?;
         let setup = worker.setup(grant)?;
         for sha256 in setup.programs.values().chain(setup.archives()) {
             worker.client.download(sha256, Path::new(paths::STORE)).await?;
@@ -44,23 +44,23 @@ pub async fn run(client: Client, folder: &Path) -> Result<()> {
         phases::converge(Converge { setup, phases, mode: Mode::Start, etcd: None, detect_afresh: false }).await?;
         eprintln!("joined as {name}");
     }
-    for file in [CLIENT_KEY, SERVING_KEY, PROGRAM] {
-        unless_missing(fs_err::remove_file(folder.join(file)))?;
+    for file in [CLIENT_KEY, SERVING_KEY, BINARY] {
+        unless_missing(fs_err::remove_file(directory.join(file)))?;
     }
-    write_atomically(folder.join(JOINED), "", PUBLIC)
+    write_atomically(directory.join(JOINED), "", PUBLIC)
 }
 
 pub struct Worker {
     pub client: Client,
     /// This keeps the keys between attempts, because a Node's name stays bound to the keys that first claimed it.
-    pub folder: PathBuf,
+    pub directory: PathBuf,
     pub environment: Environment,
 }
 
 impl Worker {
     pub async fn join_request(&self) -> Result<Application> {
         let prover = proof::of(&self.client.cloud().await?, &self.environment)?;
-        let user = identity::user(&prover.own_name().await?);
+        let user = identity::user(&prover.node_name().await?);
         let claim = Claim {
             made_at: Timestamp::now(),
             client_request: SigningRequest::write(&self.key(CLIENT_KEY)?, &user)?,
@@ -96,7 +96,7 @@ impl Worker {
     }
 
     fn key(&self, file: &str) -> Result<String> {
-        let path = self.folder.join(file);
+        let path = self.directory.join(file);
         if !path.exists() {
             write_atomically(&path, SigningRequest::generate_key()?, SECRET)?;
         }
@@ -106,7 +106,7 @@ impl Worker {
     /// Copies this binary into the store. During an upgrade, the loader may have downloaded another version from
     /// another control-plane node.
     fn store_own_binary(&self, sha256: &str) -> Result<()> {
-        let binary = fs_err::read(self.folder.join(PROGRAM))?;
+        let binary = fs_err::read(self.directory.join(BINARY))?;
         ensure!(
             super::sha256(&binary) == sha256,
             "the pool's settings need another version of keelyard-node; the next attempt will download it"

@@ -14,7 +14,7 @@ const UNAUTHORIZED_LIMIT: Duration = Duration::from_secs(30);
 pub struct ErrorLog(Option<String>);
 
 impl ErrorLog {
-    pub fn note<T>(&mut self, result: Result<T>) -> Option<T> {
+    pub fn record<T>(&mut self, result: Result<T>) -> Option<T> {
         let latest = result.as_ref().err().map(|error| format!("{error:#}"));
         if let Some(message) = &latest
             && latest != self.0
@@ -40,7 +40,7 @@ impl WatchErrors {
             !self.unauthorized.persists(listed.as_ref().err(), Instant::now()),
             "the API server has refused this pod's token for {UNAUTHORIZED_LIMIT:?}; exiting to be restarted"
         );
-        Ok(self.log.note(listed))
+        Ok(self.log.record(listed))
     }
 }
 

@@ -13,18 +13,18 @@ use rustix::io::Errno;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use super::backend::{Backend, Health};
-use super::state::Shared;
+use super::backend::{Backend, BackendHealth};
+use super::state::SharedState;
 
 /// Every API server's certificate holds this name, whatever its address.
 const SERVER_NAME: &str = "kubernetes";
 /// After this long without a response, the check tests whether the machine is still reachable.
-const OVERDUE: Duration = Duration::from_millis(500);
+const OVERDUE_AFTER: Duration = Duration::from_millis(500);
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(700);
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Keeps the backend's health up to date for as long as anything uses it.
-pub async fn keep_checking(backend: Weak<Backend>, shared: Arc<Shared>) {
+pub async fn keep_checking(backend: Weak<Backend>, shared: Arc<SharedState>) {
     let mut checker = Checker { shared, readiness: Readiness::default(), logged: String::new() };
     while let Some(backend) = backend.upgrade() {
         checker.check(&backend).await;
@@ -33,7 +33,7 @@ pub async fn keep_checking(backend: Weak<Backend>, shared: Arc<Shared>) {
 }
 
 struct Checker {
-    shared: Arc<Shared>,
+    shared: Arc<SharedState>,
     readiness: Readiness,
     logged: String,
 }
@@ -43,44 +43,46 @@ impl Checker {
         let ca_file = self.shared.ca_file.borrow().clone();
         let client = match self.readiness.client(&ca_file, backend.address) {
             Ok(client) => client,
-            Err(error) => return self.report(backend, Health::NotReady, &format!("not checked: {error:#}")),
+            Err(error) => return self.report(backend, BackendHealth::NotReady, &format!("not checked: {error:#}")),
         };
-        let mut request = pin!(ask(&client, backend.address));
-        let answer = tokio::select! {
+        let mut request = pin!(get_readyz(&client, backend.address));
+        let response = tokio::select! {
             biased;
-            answer = &mut request => answer,
-            is_up = async { sleep(OVERDUE).await; machine_answers(backend.address).await } => {
+            response = &mut request => response,
+            is_up = async { sleep(OVERDUE_AFTER).await; is_reachable(backend.address).await } => {
                 if !is_up {
-                    return self.report(backend, Health::Silent, "not answering");
+                    return self.report(backend, BackendHealth::Unreachable, "not answering");
                 }
-                match timeout(OVERDUE, &mut request).await {
-                    Ok(answer) => answer,
+                match timeout(OVERDUE_AFTER, &mut request).await {
+                    Ok(response) => response,
                     Err(_) => {
-                        if backend.health() == Health::Ready {
-                            self.report(backend, Health::Slow, "slow");
+                        if backend.health() == BackendHealth::Ready {
+                            self.report(backend, BackendHealth::Slow, "slow");
                         }
                         request.await
                     }
                 }
             }
         };
-        match answer {
-            Ok(status) if means_ready(status) => self.report(backend, Health::Ready, "ready"),
-            Ok(status) => self.report(backend, Health::NotReady, &format!("not ready: /readyz returned {status}")),
-            Err(error) if error.is_timeout() && backend.health() == Health::Slow => {}
+        match response {
+            Ok(status) if means_ready(status) => self.report(backend, BackendHealth::Ready, "ready"),
+            Ok(status) => {
+                self.report(backend, BackendHealth::NotReady, &format!("not ready: /readyz returned {status}"))
+            }
+            Err(error) if error.is_timeout() && backend.health() == BackendHealth::Slow => {}
             Err(error) => {
                 let error = anyhow::Error::from(error);
                 let health = match error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()) {
-                    Some(cause) if is_our_shortage(cause) => return,
-                    Some(cause) if is_unreachable(cause) => Health::Silent,
-                    _ => Health::NotReady,
+                    Some(cause) if is_out_of_descriptors(cause) => return,
+                    Some(cause) if is_unreachable(cause) => BackendHealth::Unreachable,
+                    _ => BackendHealth::NotReady,
                 };
                 self.report(backend, health, &format!("not ready: {}", error.root_cause()));
             }
         }
     }
 
-    fn report(&mut self, backend: &Backend, health: Health, message: &str) {
+    fn report(&mut self, backend: &Backend, health: BackendHealth, message: &str) {
         if backend.set_health(health) {
             self.shared.changed.send_replace(());
         }
@@ -103,7 +105,7 @@ pub struct Readiness {
 impl Readiness {
     /// Fails unless the server is ready.
     pub async fn check(&mut self, address: SocketAddr, ca_file: &Path) -> Result<()> {
-        let status = ask(&self.client(ca_file, address)?, address).await?;
+        let status = get_readyz(&self.client(ca_file, address)?, address).await?;
         ensure!(means_ready(status), "/readyz returned {status}");
         Ok(())
     }
@@ -124,7 +126,7 @@ impl Readiness {
         {
             return Ok(client.clone());
         }
-        let client = trusting(&pem, address).with_context(|| format!("cannot use {}", ca_file.display()))?;
+        let client = client_trusting(&pem, address).with_context(|| format!("cannot use {}", ca_file.display()))?;
         self.trusted = Some((pem, client.clone()));
         Ok(client)
     }
@@ -135,14 +137,14 @@ fn means_ready(status: StatusCode) -> bool {
     matches!(status, StatusCode::OK | StatusCode::UNAUTHORIZED)
 }
 
-fn trusting(pem: &[u8], address: SocketAddr) -> Result<Client> {
+fn client_trusting(pem: &[u8], address: SocketAddr) -> Result<Client> {
     let authorities = Certificate::from_pem_bundle(pem)?;
     ensure!(!authorities.is_empty(), "it holds no certificate");
     let builder = Client::builder().no_proxy().http1_only().redirect(reqwest::redirect::Policy::none());
-    Ok(builder.tls_certs_only(authorities).resolve(SERVER_NAME, address).timeout(ANSWER_TIMEOUT).build()?)
+    Ok(builder.tls_certs_only(authorities).resolve(SERVER_NAME, address).timeout(RESPONSE_TIMEOUT).build()?)
 }
 
-async fn ask(client: &Client, address: SocketAddr) -> reqwest::Result<StatusCode> {
+async fn get_readyz(client: &Client, address: SocketAddr) -> reqwest::Result<StatusCode> {
     let response = client.get(format!("https://{SERVER_NAME}:{}/readyz", address.port())).send().await?;
     let status = response.status();
     // Reading to the end lets the next check reuse the connection.
@@ -151,7 +153,7 @@ async fn ask(client: &Client, address: SocketAddr) -> reqwest::Result<StatusCode
 }
 
 /// The kernel completes a handshake however busy the server is, which tells a slow machine from a dead one.
-async fn machine_answers(address: SocketAddr) -> bool {
+async fn is_reachable(address: SocketAddr) -> bool {
     match timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
         Ok(Ok(_)) => true,
         Ok(Err(error)) => !is_unreachable(&error),
@@ -164,6 +166,6 @@ fn is_unreachable(error: &io::Error) -> bool {
 }
 
 /// Running out of descriptors says nothing about the backend.
-pub fn is_our_shortage(error: &io::Error) -> bool {
+pub fn is_out_of_descriptors(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }

@@ -12,30 +12,32 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::backend::Backend;
-use super::check::is_our_shortage;
-use super::state::{Route, Shared};
+use super::check::is_out_of_descriptors;
+use super::state::{ProxyRoute, SharedState};
 
 /// How long a connection waits for a ready backend. Kubernetes' clients give a TLS handshake ten seconds.
-const HOLD: Duration = Duration::from_secs(8);
+const MAX_HOLD: Duration = Duration::from_secs(8);
 /// After this long the client has certainly given up.
-const GIVE_UP: Duration = Duration::from_secs(30);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
 /// This allows for one lost SYN.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(1500);
-const RETRY: Duration = Duration::from_millis(100);
+const RETRY_DELAY: Duration = Duration::from_millis(100);
 /// A fatal TLS alert, "internal error". Kubernetes' clients give up on it at once, while after a close or a reset they
 /// try again for ten seconds.
-const REFUSAL: [u8; 7] = [21, 3, 3, 0, 2, 2, 80];
+const TLS_ALERT: [u8; 7] = [21, 3, 3, 0, 2, 2, 80];
 
-pub async fn serve(socket: TcpListener, address: SocketAddr, shared: Arc<Shared>) {
+pub async fn serve(socket: TcpListener, address: SocketAddr, shared: Arc<SharedState>) {
     // A kubelet opens one connection, so nodes must not all start with the same backend.
-    let mut turn = jiff::Timestamp::now().subsec_microsecond().unsigned_abs() as usize;
+    let mut rotation = jiff::Timestamp::now().subsec_microsecond().unsigned_abs() as usize;
     let mut failing = false;
     loop {
         match socket.accept().await {
             Ok((client, _)) => {
                 failing = false;
-                turn = turn.wrapping_add(1);
-                tokio::spawn(Connection { shared: shared.clone(), listener: address, turn }.carry(client));
+                rotation = rotation.wrapping_add(1);
+                tokio::spawn(
+                    Connection { shared: shared.clone(), listener: address, rotation }.proxy_connection(client),
+                );
             }
             // The likely cause is a lack of file descriptors. Clients wait in the kernel's queue until some are free.
             Err(error) => {
@@ -43,22 +45,22 @@ pub async fn serve(socket: TcpListener, address: SocketAddr, shared: Arc<Shared>
                     eprintln!("cannot accept on {address}: {error}");
                 }
                 failing = true;
-                sleep(RETRY).await;
+                sleep(RETRY_DELAY).await;
             }
         }
     }
 }
 
 struct Connection {
-    shared: Arc<Shared>,
+    shared: Arc<SharedState>,
     listener: SocketAddr,
-    turn: usize,
+    rotation: usize,
 }
 
 impl Connection {
-    async fn carry(self, mut client: TcpStream) -> io::Result<()> {
+    async fn proxy_connection(self, mut client: TcpStream) -> io::Result<()> {
         self.shared.held.fetch_add(1, Ordering::Relaxed);
-        let connected = timeout(GIVE_UP, self.find_backend()).await;
+        let connected = timeout(CLIENT_TIMEOUT, self.find_backend()).await;
         self.shared.held.fetch_sub(1, Ordering::Relaxed);
         let Some((backend, mut server)) = connected?? else { return refuse(client).await };
         for stream in [&client, &server] {
@@ -70,7 +72,7 @@ impl Connection {
         }
         let finished = tokio::select! {
             copied = tokio::io::copy_bidirectional(&mut client, &mut server) => copied.is_ok(),
-            () = self.until_cut(&backend) => false,
+            () = self.until_disconnect(&backend) => false,
         };
         if !finished {
             // A reset cannot be mistaken for the end of a response.
@@ -80,32 +82,32 @@ impl Connection {
         Ok(())
     }
 
-    fn route(&self) -> Route {
+    fn route(&self) -> ProxyRoute {
         self.shared.routes.borrow().get(&self.listener).cloned().unwrap_or_default()
     }
 
     /// Returns `None` if no backend accepts the connection, and none is worth waiting for.
     async fn find_backend(&self) -> io::Result<Option<(Arc<Backend>, TcpStream)>> {
-        let longest_hold = Instant::now() + HOLD;
+        let longest_hold = Instant::now() + MAX_HOLD;
         let mut changed = self.shared.changed.subscribe();
         loop {
             let route = self.route();
             let now = Instant::now();
             let last_hold = route.holds_until();
             let hold_until = last_hold.map_or(longest_hold, |last| last.min(longest_hold));
-            let settle_for_any = now >= hold_until;
-            let candidates = route.candidates(self.turn, settle_for_any);
-            let holding = candidates.is_empty() && !settle_for_any;
+            let allow_unready = now >= hold_until;
+            let candidates = route.candidates(self.rotation, allow_unready);
+            let holding = candidates.is_empty() && !allow_unready;
             for backend in candidates {
                 tokio::select! {
                     biased;
                     connected = timeout(CONNECT_TIMEOUT, TcpStream::connect(backend.address)) => match connected {
                         Ok(Ok(server)) => return Ok(Some((backend, server))),
                         // If waiting clients hold every descriptor, none can go on until one is dropped.
-                        Ok(Err(error)) if is_our_shortage(&error) => return Err(error),
+                        Ok(Err(error)) if is_out_of_descriptors(&error) => return Err(error),
                         _ => {}
                     },
-                    () = self.until_cut(&backend) => {}
+                    () = self.until_disconnect(&backend) => {}
                 }
             }
             if last_hold.is_some_and(|last| now >= last) {
@@ -113,28 +115,28 @@ impl Connection {
             }
             tokio::select! {
                 _ = changed.changed() => {}
-                () = sleep_until(if holding { hold_until } else { Instant::now() + RETRY }) => {}
+                () = sleep_until(if holding { hold_until } else { Instant::now() + RETRY_DELAY }) => {}
             }
         }
     }
 
     /// Returns once the client is better off reconnecting, which it never is while no other backend is ready.
-    async fn until_cut(&self, backend: &Backend) {
+    async fn until_disconnect(&self, backend: &Backend) {
         let opened = Instant::now();
         let mut changed = self.shared.changed.subscribe();
         loop {
-            let cut_at = if self.route().has_ready() { backend.cut_at(opened) } else { None };
+            let disconnect_at = if self.route().has_ready() { backend.disconnect_at(opened) } else { None };
             tokio::select! {
                 biased;
                 _ = changed.changed() => {}
-                () = sleep_until(cut_at.unwrap_or(opened)), if cut_at.is_some() => return,
+                () = sleep_until(disconnect_at.unwrap_or(opened)), if disconnect_at.is_some() => return,
             }
         }
     }
 }
 
 async fn refuse(mut client: TcpStream) -> io::Result<()> {
-    client.write_all(&REFUSAL).await?;
+    client.write_all(&TLS_ALERT).await?;
     client.shutdown().await?;
     // Closing with the ClientHello unread would send a reset, which may overtake the alert.
     timeout(CONNECT_TIMEOUT, tokio::io::copy(&mut client, &mut tokio::io::sink())).await?.map(drop)

@@ -22,22 +22,22 @@ use tokio::time::{Instant, sleep};
 use self::backend::Backend;
 pub(super) use self::check::Readiness;
 pub use self::config::{CONFIG_VERSION, Config, Listener};
-use self::state::{Route, Shared};
+use self::state::{ProxyRoute, SharedState};
 use crate::machine::files::has_etcd_data;
 
-const RELOAD_EVERY: Duration = Duration::from_millis(500);
+const RELOAD_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Serves the listeners of the [`Config`] in `config_file`, and follows changes to that file.
 ///
 /// Returns only if the file cannot be used at the start. Later, a bad file is logged and the last good one is used.
 pub async fn run(config_file: &Path) -> Result<()> {
     let mut applied = Config::read(config_file)?;
-    let first_wait = if has_etcd_data() { backend::AFTER_REBOOT } else { backend::FIRST_START };
+    let first_wait = if has_etcd_data() { backend::REBOOT_WAIT } else { backend::FIRST_START_WAIT };
     let mut proxy = Proxy::new(first_wait);
     proxy.apply(&applied).await?;
     let mut last_error = None;
     loop {
-        sleep(RELOAD_EVERY).await;
+        sleep(RELOAD_INTERVAL).await;
         let outcome = match Config::read(config_file) {
             Ok(config) if config == applied && last_error.is_none() => continue,
             Ok(config) => proxy.apply(&config).await.map(|()| applied = config),
@@ -54,7 +54,7 @@ pub async fn run(config_file: &Path) -> Result<()> {
 }
 
 struct Proxy {
-    shared: Arc<Shared>,
+    shared: Arc<SharedState>,
     /// Routes and connections own the backends, so one that left the file is checked until its last connection ends.
     backends: BTreeMap<SocketAddr, Weak<Backend>>,
     listening: BTreeMap<SocketAddr, AbortHandle>,
@@ -64,7 +64,7 @@ struct Proxy {
 
 impl Proxy {
     fn new(first_wait: Duration) -> Self {
-        let shared = Shared {
+        let shared = SharedState {
             started: Instant::now(),
             ca_file: watch::Sender::default(),
             routes: watch::Sender::default(),
@@ -87,7 +87,7 @@ impl Proxy {
         let mut routes = BTreeMap::new();
         for listener in &config.listeners {
             let backends = listener.all_backends().into_iter().map(|address| self.backend(address)).collect();
-            routes.insert(listener.address, Route { backends, preferred: listener.preferred });
+            routes.insert(listener.address, ProxyRoute { backends, preferred: listener.preferred });
         }
         for (_, task) in self.listening.extract_if(.., |address, _| !routes.contains_key(address)) {
             task.abort();

@@ -10,22 +10,22 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::backend::{Backend, Health};
+use super::backend::{Backend, BackendHealth};
 
 /// The backends of one listener.
 #[derive(Clone, Default)]
-pub struct Route {
+pub struct ProxyRoute {
     pub backends: Vec<Arc<Backend>>,
     pub preferred: Option<SocketAddr>,
 }
 
-impl Route {
+impl ProxyRoute {
     pub fn includes(&self, address: SocketAddr) -> bool {
         self.backends.iter().any(|backend| backend.address == address)
     }
 
     pub fn has_ready(&self) -> bool {
-        self.backends.iter().any(|backend| backend.health() == Health::Ready)
+        self.backends.iter().any(|backend| backend.health() == BackendHealth::Ready)
     }
 
     /// Returns when connections stop being held, or `None` for no limit.
@@ -40,16 +40,16 @@ impl Route {
         self.backends.iter().map(|backend| backend.awaited_until()).max()
     }
 
-    /// Returns the backends to try, best first. `turn` spreads connections among those of equal health.
-    pub fn candidates(&self, turn: usize, settle_for_any: bool) -> Vec<Arc<Backend>> {
-        let mut order = vec![Health::Ready, Health::Slow];
-        if settle_for_any {
-            order.extend([Health::NotReady, Health::Silent]);
+    /// Returns the backends to try, best first. `rotation` spreads connections among those of equal health.
+    pub fn candidates(&self, rotation: usize, allow_unready: bool) -> Vec<Arc<Backend>> {
+        let mut order = vec![BackendHealth::Ready, BackendHealth::Slow];
+        if allow_unready {
+            order.extend([BackendHealth::NotReady, BackendHealth::Unreachable]);
         }
         let mut candidates = Vec::new();
         for health in order {
             let mut equals: Vec<_> = self.backends.iter().filter(|backend| backend.health() == health).collect();
-            let first = turn.checked_rem(equals.len()).unwrap_or(0);
+            let first = rotation.checked_rem(equals.len()).unwrap_or(0);
             equals.rotate_left(first);
             equals.sort_by_key(|backend| Some(backend.address) != self.preferred);
             candidates.extend(equals.into_iter().cloned());
@@ -59,17 +59,17 @@ impl Route {
 }
 
 /// The state that the health checks, the listeners and the connections share.
-pub struct Shared {
+pub struct SharedState {
     pub started: Instant,
     pub ca_file: watch::Sender<PathBuf>,
-    pub routes: watch::Sender<BTreeMap<SocketAddr, Route>>,
+    pub routes: watch::Sender<BTreeMap<SocketAddr, ProxyRoute>>,
     /// Signalled whenever a route or the health of a backend changes.
     pub changed: watch::Sender<()>,
     /// How many connections wait for a backend.
     pub held: AtomicUsize,
 }
 
-impl Shared {
+impl SharedState {
     /// Returns the time between two checks of `backend`. It is shorter while clients may be waiting for it.
     pub fn check_interval(&self, backend: SocketAddr) -> Duration {
         let awaited = self.routes.borrow().values().any(|route| route.includes(backend) && !route.has_ready());

@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use futures::TryStreamExt;
 use keelyard_model::node_files::paths;
+use keelyard_protocol::backup::archive::DAMAGED;
 use keelyard_protocol::checksum::TrailingChecksum;
 use keelyard_protocol::files::unless_missing;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
@@ -20,7 +21,6 @@ use object_store::path::Path as Key;
 use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::io::AsyncWriteExt;
 
-use super::archive::DAMAGED;
 use super::environment::{options, proxy_settings, settings};
 use super::s3_region;
 
@@ -75,10 +75,10 @@ impl Bucket {
         Ok(Self(store))
     }
 
-    /// The names and sizes of the objects directly under `folder`.
-    pub async fn list(&self, folder: &str) -> Result<Vec<(String, u64)>> {
-        let listing = self.0.list_with_delimiter(Some(&key(folder)?)).await;
-        let objects = listing.with_context(|| format!("cannot list {folder}"))?.objects;
+    /// The names and sizes of the objects directly under `directory`.
+    pub async fn list(&self, directory: &str) -> Result<Vec<(String, u64)>> {
+        let listing = self.0.list_with_delimiter(Some(&key(directory)?)).await;
+        let objects = listing.with_context(|| format!("cannot list {directory}"))?.objects;
         Ok(objects.iter().filter_map(|object| Some((object.location.filename()?.to_owned(), object.size))).collect())
     }
 

@@ -1,6 +1,6 @@
 //! Backups of a cluster: its etcd and its keys, in one encrypted file.
 //!
-//! Nodes hold only the public key. They can make a backup and check that it is whole, but cannot read one.
+//! Nodes hold only the public key. They can take a backup and verify its checksum, but cannot read one.
 
 mod bucket;
 mod environment;
@@ -11,6 +11,6 @@ mod writer;
 
 pub use keelyard_protocol::backup::{Cluster, Identity, Status, Stored, open};
 
-pub use self::schedule::{CONFIG_VERSION, Config, Outcome, run_now, run_scheduled};
-pub use self::store::{Store, fetch};
+pub use self::schedule::{BackupOutcome, CONFIG_VERSION, Config, run_now, run_scheduled};
+pub use self::store::{BackupStore, fetch};
 pub use self::writer::write_backup;

@@ -12,7 +12,7 @@ use reqwest::Method;
 use super::environment::options;
 use crate::cloud::aws::domain;
 
-const FIRST_REGION: &str = "us-east-1";
+const DEFAULT_REGION: &str = "us-east-1";
 const ATTEMPTS: usize = 2;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -30,14 +30,16 @@ pub async fn locate(
     let region = match (setting(AmazonS3ConfigKey::Region), &own_endpoint) {
         (Some(region), _) => region,
         // An S3-compatible store may report no region, and then accepts S3's default.
-        (None, Some(endpoint)) => ask(endpoint, bucket, settings).await.unwrap_or_else(|| FIRST_REGION.to_owned()),
+        (None, Some(endpoint)) => {
+            look_up_region(endpoint, bucket, settings).await.unwrap_or_else(|| DEFAULT_REGION.to_owned())
+        }
         (None, None) => {
-            let nearest = cluster_region.unwrap_or(FIRST_REGION);
-            ask(&public_endpoint(nearest), bucket, settings).await.unwrap_or_else(|| nearest.to_owned())
+            let nearest = cluster_region.unwrap_or(DEFAULT_REGION);
+            look_up_region(&public_endpoint(nearest), bucket, settings).await.unwrap_or_else(|| nearest.to_owned())
         }
     };
     // object_store knows only the names of the commercial regions.
-    let needs_endpoint = own_endpoint.is_none() && domain(&region) != domain(FIRST_REGION);
+    let needs_endpoint = own_endpoint.is_none() && domain(&region) != domain(DEFAULT_REGION);
     let builder = if needs_endpoint { builder.with_endpoint(public_endpoint(&region)) } else { builder };
     builder.with_region(region)
 }
@@ -47,7 +49,7 @@ fn public_endpoint(region: &str) -> String {
 }
 
 /// S3 reports a bucket's region even when it denies the request. If this lookup fails, the first real call shows why.
-async fn ask(endpoint: &str, bucket: &str, settings: &BTreeMap<String, String>) -> Option<String> {
+async fn look_up_region(endpoint: &str, bucket: &str, settings: &BTreeMap<String, String>) -> Option<String> {
     let url = format!("{}/{bucket}", endpoint.trim_end_matches('/'));
     for _ in 0..ATTEMPTS {
         if let Ok(Some(region)) = region_header(&url, settings).await {

@@ -10,7 +10,7 @@ use keelyard_protocol::backup::{Cluster, Failure, Recipient, Status, Stored};
 use keelyard_protocol::files::{folder_of, parse_versioned, write_if_changed};
 use serde::{Deserialize, Serialize};
 
-use super::store::Store;
+use super::store::BackupStore;
 use super::writer::write_backup;
 use crate::services::etcd;
 
@@ -24,7 +24,7 @@ pub struct Config {
     pub version: u32,
     pub cluster: Cluster,
     /// The first endpoint is this node's own member.
-    pub etcd: etcd::Access,
+    pub etcd: etcd::EtcdAccess,
     pub recipient: Recipient,
     /// The file with the keys that go into each backup.
     pub keys_file: PathBuf,
@@ -43,20 +43,20 @@ impl Config {
         parse_versioned(&fs_err::read(path)?, CONFIG_VERSION).with_context(|| format!("cannot use {}", path.display()))
     }
 
-    pub async fn store(&self) -> Result<Store> {
-        Store::open(&self.to, &self.cluster, self.aws_region.as_deref()).await
+    pub async fn store(&self) -> Result<BackupStore> {
+        BackupStore::open(&self.to, &self.cluster, self.aws_region.as_deref()).await
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum BackupOutcome {
     /// Another node takes this backup.
     NotLeader,
     Written(Stored),
 }
 
 /// Takes, verifies and stores one backup if this node's member leads etcd, then applies `keep`.
-pub async fn run_scheduled(config: &Config) -> Result<Outcome> {
+pub async fn run_scheduled(config: &Config) -> Result<BackupOutcome> {
     // An unreadable record of earlier backups is no reason to go without this one.
     let mut status = Status::read(&config.status_file).unwrap_or_else(|_| Status::empty());
     let outcome = attempt(config, &mut status).await;
@@ -72,14 +72,14 @@ pub async fn run_scheduled(config: &Config) -> Result<Outcome> {
 pub async fn run_now(config: &Config) -> Result<Stored> {
     let etcd = etcd::Client::new(&config.etcd)?;
     let keys = fs_err::read(&config.keys_file)?;
-    etcd.catch_up().await?;
+    etcd.await_up_to_date().await?;
     let write = async |file: &mut std::fs::File| {
         write_backup(&etcd, &config.cluster, &keys, &config.recipient, BufWriter::new(file)).await
     };
     config.store().await?.add(folder_of(&config.status_file), write).await
 }
 
-async fn attempt(config: &Config, status: &mut Status) -> Result<Outcome> {
+async fn attempt(config: &Config, status: &mut Status) -> Result<BackupOutcome> {
     let etcd = etcd::Client::new(&config.etcd)?;
     let member = etcd.status(etcd.endpoint()).await?;
     member.leader.context(
@@ -87,12 +87,12 @@ async fn attempt(config: &Config, status: &mut Status) -> Result<Outcome> {
          `keelyard recover` brings the cluster back",
     )?;
     if !member.is_leader() {
-        return Ok(Outcome::NotLeader);
+        return Ok(BackupOutcome::NotLeader);
     }
     let stored = run_now(config).await?;
     status.last_success = Some(stored.clone());
     crate::services::metrics::publish_backup(&folder_of(&config.status_file).join("metrics"), Timestamp::now());
     let store = config.store().await?;
     store.retain(config.keep.get(), &stored).await.context("the backup was made, but old ones were not removed")?;
-    Ok(Outcome::Written(stored))
+    Ok(BackupOutcome::Written(stored))
 }

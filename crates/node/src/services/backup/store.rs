@@ -12,28 +12,32 @@ use super::bucket::Bucket;
 use keelyard_protocol::backup::{Cluster, Metadata, Stored, archive};
 
 /// One cluster's backups at a destination.
-pub struct Store {
+pub struct BackupStore {
     cluster_id: String,
     /// The path or URL of `<to>/<name>-<id>`.
     location: String,
     bucket: Option<Bucket>,
 }
 
-impl Store {
+impl BackupStore {
     /// `to` is an absolute path, `s3://bucket/prefix` or `gs://bucket/prefix`. Nothing is changed yet.
     pub async fn open(to: &str, cluster: &Cluster, aws_region: Option<&str>) -> Result<Self> {
-        let folder = format!("{}-{}", cluster.name, cluster.id);
-        ensure!(!folder.contains('/'), "{folder:?} cannot be the name of a directory");
+        let directory = format!("{}-{}", cluster.name, cluster.id);
+        ensure!(!directory.contains('/'), "{directory:?} cannot be the name of a directory");
         let bucket = Bucket::of(to, aws_region).await?;
         ensure!(bucket.is_some() || to.starts_with('/'), "backups cannot go to {to:?}: give an absolute path");
-        Ok(Self { cluster_id: cluster.id.clone(), location: format!("{}/{folder}", to.trim_end_matches('/')), bucket })
+        Ok(Self {
+            cluster_id: cluster.id.clone(),
+            location: format!("{}/{directory}", to.trim_end_matches('/')),
+            bucket,
+        })
     }
 
     /// Lists the files whose names are those of backups, oldest first.
     pub async fn list(&self) -> Result<Vec<Stored>> {
         let files = match &self.bucket {
             Some(bucket) => bucket.list(&self.location).await?,
-            None => list_folder(Path::new(&self.location))?,
+            None => list_directory(Path::new(&self.location))?,
         };
         let parse = |(name, bytes): (String, u64)| {
             let created = created_at(&name)?;
@@ -53,13 +57,13 @@ impl Store {
         let created = Timestamp::from_second(Timestamp::now().as_second())?;
         let name = file_name(created);
         let location = format!("{}/{name}", self.location);
-        let folder = if self.bucket.is_some() { scratch } else { Path::new(&self.location) };
-        remove_abandoned(folder)?;
-        let path = folder.join(name);
+        let directory = if self.bucket.is_some() { scratch } else { Path::new(&self.location) };
+        remove_abandoned(directory)?;
+        let path = directory.join(name);
         let mut staged = Staged::new(&path, 0o600)?;
         write(staged.file.as_file_mut())
             .await
-            .with_context(|| format!("cannot create a backup in {}", folder.display()))?;
+            .with_context(|| format!("cannot create a backup in {}", directory.display()))?;
         archive::verify(staged.file.path())?;
         let bytes = staged.file.as_file().metadata()?.len();
         match &self.bucket {
@@ -106,9 +110,9 @@ impl Store {
     }
 }
 
-fn list_folder(folder: &Path) -> Result<Vec<(String, u64)>> {
+fn list_directory(directory: &Path) -> Result<Vec<(String, u64)>> {
     let mut files = Vec::new();
-    for entry in unless_missing(fs_err::read_dir(folder))?.into_iter().flatten() {
+    for entry in unless_missing(fs_err::read_dir(directory))?.into_iter().flatten() {
         let entry = entry?;
         match entry.metadata() {
             Ok(metadata) if metadata.is_file() => {

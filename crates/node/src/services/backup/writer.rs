@@ -19,7 +19,7 @@ pub async fn write_backup(
     recipient: &Recipient,
     out: impl Write,
 ) -> Result<Metadata> {
-    let etcd::Status { version, revision, .. } = etcd.status(etcd.endpoint()).await?;
+    let etcd::MemberStatus { version, revision, .. } = etcd.status(etcd.endpoint()).await?;
     let metadata = Metadata { cluster: cluster.clone(), created: Timestamp::now(), etcd_version: version, revision };
     let mut writer = archive::begin(&metadata, keys, recipient, out).context("cannot write the backup")?;
     etcd.snapshot(etcd.endpoint(), &mut writer).await?;

@@ -8,7 +8,7 @@ use reqwest::Method;
 use serde::Deserialize;
 
 use super::{Environment, Login};
-use crate::cloud::web::{Web, send};
+use crate::cloud::http::{HttpClient, send};
 
 const USERNAME: &str = "oauth2accesstoken";
 
@@ -21,7 +21,7 @@ struct Token {
 pub async fn login(metadata_address: Ipv4Addr, environment: &Environment) -> Result<Login> {
     let host = environment.first(&["GCE_METADATA_HOST"]).unwrap_or_else(|| metadata_address.to_string());
     let url = format!("http://{host}/computeMetadata/v1/instance/service-accounts/default/token");
-    let request = Web::new()?.request(Method::GET, &url)?.header("metadata-flavor", "Google");
+    let request = HttpClient::new()?.request(Method::GET, &url)?.header("metadata-flavor", "Google");
     let reply = send("the metadata server", request).await?.success()?;
     // serde's error message is left out, because it may quote the token.
     let token: Token = serde_json::from_str(&reply).ok().context("the metadata server's response contains no token")?;

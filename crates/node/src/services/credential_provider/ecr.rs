@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::{Environment, Login};
-use crate::cloud::aws::{Instance, configured_endpoint, domain};
-use crate::cloud::web::send;
+use crate::cloud::aws::{Ec2Instance, configured_endpoint, domain};
+use crate::cloud::http::send;
 
 const HEADERS: [(&str, &str); 2] = [
     ("content-type", "application/x-amz-json-1.1"),
@@ -27,14 +27,15 @@ struct Reply {
 struct Authorization {
     /// `user:password`, in base64.
     authorization_token: String,
-    /// In seconds since the epoch.
+    /// The token's expiry, in seconds since the epoch.
     expires_at: f64,
 }
 
 pub async fn login(registry: &str, environment: &Environment) -> Result<Login> {
     let (region, endpoint) = api_of(registry).with_context(|| format!("{registry:?} is not an ECR registry"))?;
     let endpoint = configured_endpoint("ecr", environment).unwrap_or(endpoint);
-    let request = Instance::new(region, environment)?.signed_post("ecr", &endpoint, &HEADERS, "{}".to_owned()).await?;
+    let request =
+        Ec2Instance::new(region, environment)?.signed_post("ecr", &endpoint, &HEADERS, "{}".to_owned()).await?;
     let reply = send("ECR", request).await?.success().context("cannot log in to ECR with the instance's role")?;
     parse(&reply, Timestamp::now()).context("ECR's response contains no login")
 }

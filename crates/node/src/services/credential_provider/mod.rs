@@ -32,8 +32,8 @@ pub fn requested_registry(request: &[u8]) -> Result<String> {
 }
 
 impl Login {
-    /// The `CredentialProviderResponse`. kubelet keeps it for half of its life, so that no pull begins with a login that
-    /// is about to expire.
+    /// The `CredentialProviderResponse`. kubelet keeps it for half of its life, so that no pull begins with a login
+    /// that is about to expire.
     pub fn response(&self, registry: &str) -> Value {
         json!({
             "apiVersion": API_VERSION,

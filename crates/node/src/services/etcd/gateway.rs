@@ -15,12 +15,12 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// A little over the time after which etcd gives up on a request itself.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
 /// etcd refuses membership changes for some seconds after a member connects, and gives no sign when that ends.
-const RETRY_EVERY: Duration = Duration::from_millis(50);
+const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
 /// gRPC's codes for cancelled, deadline exceeded and unavailable.
-const PASSING_CODES: [i32; 3] = [1, 4, 14];
+const TRANSIENT_CODES: [i32; 3] = [1, 4, 14];
 /// Errors that waiting resolves, or that mean that an earlier attempt succeeded, which the next attempt will see.
-const PASSING_MESSAGES: [&str; 11] = [
+const TRANSIENT_MESSAGES: [&str; 11] = [
     "unhealthy cluster",
     "not enough started members",
     "can only promote a learner",
@@ -37,7 +37,7 @@ const PASSING_MESSAGES: [&str; 11] = [
 /// How to reach etcd.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Access {
+pub struct EtcdAccess {
     /// Client URLs such as `https://127.0.0.1:2379`, tried in order.
     pub endpoints: Vec<String>,
     pub ca_file: PathBuf,
@@ -45,14 +45,14 @@ pub struct Access {
     pub key_file: PathBuf,
 }
 
-impl Access {
+impl EtcdAccess {
     /// Uses the health check's client certificate, from a directory laid out like `/etc/kubernetes/pki/etcd`.
-    pub fn from_pki(endpoints: Vec<String>, folder: &Path) -> Self {
+    pub fn from_pki(endpoints: Vec<String>, directory: &Path) -> Self {
         Self {
             endpoints,
-            ca_file: folder.join("ca.crt"),
-            cert_file: folder.join("healthcheck-client.crt"),
-            key_file: folder.join("healthcheck-client.key"),
+            ca_file: directory.join("ca.crt"),
+            cert_file: directory.join("healthcheck-client.crt"),
+            key_file: directory.join("healthcheck-client.key"),
         }
     }
 }
@@ -65,19 +65,19 @@ pub struct Client {
 
 /// A failure that another endpoint, or a later attempt, may not have.
 #[derive(Debug)]
-pub struct NotYet(pub String);
+pub struct TransientError(pub String);
 
-impl fmt::Display for NotYet {
+impl fmt::Display for TransientError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
 }
 
-impl std::error::Error for NotYet {}
+impl std::error::Error for TransientError {}
 
 /// A gRPC error, in the gateway's JSON form.
 #[derive(Deserialize)]
-pub struct Failure {
+pub struct GrpcError {
     #[serde(default)]
     code: i32,
     pub message: String,
@@ -85,7 +85,7 @@ pub struct Failure {
 
 impl Client {
     /// Reads the certificates. It does not connect yet.
-    pub fn new(access: &Access) -> Result<Self> {
+    pub fn new(access: &EtcdAccess) -> Result<Self> {
         ensure!(!access.endpoints.is_empty(), "no etcd endpoint was given");
         let authorities = Certificate::from_pem_bundle(&fs_err::read(&access.ca_file)?).unwrap_or_default();
         ensure!(!authorities.is_empty(), "{} holds no certificate", access.ca_file.display());
@@ -112,18 +112,18 @@ impl Client {
         let mut failures = Vec::new();
         for endpoint in &self.endpoints {
             match self.call(endpoint, method, request).await {
-                Err(error) if error.is::<NotYet>() => failures.push(error.to_string()),
+                Err(error) if error.is::<TransientError>() => failures.push(error.to_string()),
                 outcome => return outcome,
             }
         }
-        Err(NotYet(failures.join("; ")).into())
+        Err(TransientError(failures.join("; ")).into())
     }
 
     pub(super) async fn call<T: DeserializeOwned>(&self, endpoint: &str, method: &str, request: &Value) -> Result<T> {
-        self.call_within(REQUEST_TIMEOUT, endpoint, method, request).await
+        self.call_with_timeout(REQUEST_TIMEOUT, endpoint, method, request).await
     }
 
-    pub(super) async fn call_within<T: DeserializeOwned>(
+    pub(super) async fn call_with_timeout<T: DeserializeOwned>(
         &self,
         timeout: Duration,
         endpoint: &str,
@@ -136,7 +136,7 @@ impl Client {
 
     pub(super) async fn get(&self, endpoint: &str, path: &str) -> Result<String> {
         let request = self.http.get(format!("{}/{path}", endpoint.trim_end_matches('/'))).timeout(REQUEST_TIMEOUT);
-        send(endpoint, request).await?.text().await.map_err(|error| unanswered(endpoint, error))
+        send(endpoint, request).await?.text().await.map_err(|error| transport_error(endpoint, error))
     }
 
     pub(super) fn post(&self, endpoint: &str, method: &str) -> RequestBuilder {
@@ -145,46 +145,47 @@ impl Client {
 }
 
 pub async fn send(endpoint: &str, request: RequestBuilder) -> Result<Response> {
-    let response = request.send().await.map_err(|error| unanswered(endpoint, error))?;
+    let response = request.send().await.map_err(|error| transport_error(endpoint, error))?;
     let status = response.status();
     if status.is_success() {
         return Ok(response);
     }
-    let body = response.text().await.map_err(|error| unanswered(endpoint, error))?;
-    let Failure { code, message } = serde_json::from_str(&body)
-        .unwrap_or_else(|_| Failure { code: 0, message: format!("{status}: {:.200}", body.trim()) });
-    let is_transient = PASSING_CODES.contains(&code) || PASSING_MESSAGES.iter().any(|known| message.contains(known));
+    let body = response.text().await.map_err(|error| transport_error(endpoint, error))?;
+    let GrpcError { code, message } = serde_json::from_str(&body)
+        .unwrap_or_else(|_| GrpcError { code: 0, message: format!("{status}: {:.200}", body.trim()) });
+    let is_transient =
+        TRANSIENT_CODES.contains(&code) || TRANSIENT_MESSAGES.iter().any(|known| message.contains(known));
     let message = format!("etcd at {endpoint} says: {message}");
-    if is_transient { Err(NotYet(message).into()) } else { Err(anyhow!(message)) }
+    if is_transient { Err(TransientError(message).into()) } else { Err(anyhow!(message)) }
 }
 
 async fn decode<T: DeserializeOwned>(endpoint: &str, response: Response) -> Result<T> {
-    let body = response.bytes().await.map_err(|error| unanswered(endpoint, error))?;
+    let body = response.bytes().await.map_err(|error| transport_error(endpoint, error))?;
     serde_json::from_slice(&body).with_context(|| format!("{endpoint} returned a response that is not etcd's"))
 }
 
-pub fn unanswered(endpoint: &str, error: reqwest::Error) -> anyhow::Error {
+pub fn transport_error(endpoint: &str, error: reqwest::Error) -> anyhow::Error {
     if error.is_builder() {
         return anyhow!("{endpoint:?} is not an etcd endpoint like https://127.0.0.1:2379");
     }
-    NotYet(format!("etcd at {endpoint} does not answer: {}", anyhow::Error::from(error).root_cause())).into()
+    TransientError(format!("etcd at {endpoint} does not answer: {}", anyhow::Error::from(error).root_cause())).into()
 }
 
 /// Repeats `attempt` while it fails with a transient error, until the timeout.
 pub async fn retry<T, F: Future<Output = Result<T>>>(
     goal: &str,
-    deadline: Duration,
+    timeout: Duration,
     attempt: impl Fn() -> F,
 ) -> Result<T> {
-    let expires_at = Instant::now() + deadline;
+    let expires_at = Instant::now() + timeout;
     let mut last_seen = "no answer".to_owned();
     while Instant::now() < expires_at {
         match timeout_at(expires_at, attempt()).await {
-            Ok(Err(error)) if error.is::<NotYet>() => last_seen = error.to_string(),
+            Ok(Err(error)) if error.is::<TransientError>() => last_seen = error.to_string(),
             Ok(outcome) => return outcome.with_context(|| format!("cannot {goal}")),
             Err(_) => break,
         }
-        sleep(RETRY_EVERY).await;
+        sleep(RETRY_INTERVAL).await;
     }
-    bail!("cannot {goal} within {deadline:?}; last seen: {last_seen}")
+    bail!("cannot {goal} within {timeout:?}; last seen: {last_seen}")
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
 use super::gateway::Client;
-use super::types::Answer;
+use super::types::HeaderResponse;
 
 /// The time for a health check. It allows for an election, which takes one or two seconds.
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(3);
@@ -22,10 +22,10 @@ impl Client {
     pub async fn read_with_quorum(&self, endpoint: &str) -> Result<u64> {
         // The key is `health` in base64. It need not exist.
         let request = json!({"key": "aGVhbHRo", "count_only": true});
-        let read = || self.call::<Answer>(endpoint, "kv/range", &request);
+        let read = || self.call::<HeaderResponse>(endpoint, "kv/range", &request);
         match read().await {
             Err(error) if error.to_string().contains("leader changed") => read().await?.revision(),
-            answer => answer?.revision(),
+            response => response?.revision(),
         }
     }
 
@@ -40,12 +40,12 @@ impl Client {
         let own = self.endpoint();
         let deadline = Instant::now() + HEALTH_TIMEOUT;
         let membership = async {
-            let members = self.answer_by(deadline, self.members()).await?;
+            let members = self.await_response(deadline, self.members()).await?;
             Ok(Membership { healthy: self.healthy_by(deadline, &members).await, members })
         };
         let (status, quota, mut membership, has_quorum) = tokio::try_join!(
-            self.answer_by(deadline, self.status(own)),
-            self.answer_by(deadline, self.quota(own)),
+            self.await_response(deadline, self.status(own)),
+            self.await_response(deadline, self.quota(own)),
             membership,
             async { Ok(self.has_quorum_by(deadline, own).await) },
         )?;
@@ -72,12 +72,12 @@ impl Client {
         let own = self.endpoint();
         let deadline = Instant::now() + HEALTH_TIMEOUT;
         let (status, has_quorum) =
-            tokio::join!(self.answer_by(deadline, self.status(own)), self.has_quorum_by(deadline, own));
+            tokio::join!(self.await_response(deadline, self.status(own)), self.has_quorum_by(deadline, own));
         Ok(Freshness { has_quorum, revision: status?.revision })
     }
 
     /// Succeeds once the first endpoint's member has every write that was acknowledged so far.
-    pub async fn catch_up(&self) -> Result<()> {
+    pub async fn await_up_to_date(&self) -> Result<()> {
         self.status(self.endpoint()).await?;
         self.read_with_quorum(self.endpoint()).await.map(drop).context(
             "this etcd member cannot read with a quorum, so its data may be stale. If most members are lost for good, \
@@ -96,7 +96,7 @@ impl Client {
     }
 
     /// A member that has had no quorum since it started accepts connections, but answers nothing.
-    async fn answer_by<T>(&self, deadline: Instant, request: impl Future<Output = Result<T>>) -> Result<T> {
+    async fn await_response<T>(&self, deadline: Instant, request: impl Future<Output = Result<T>>) -> Result<T> {
         let timed_out = |_| anyhow!("etcd at {} does not answer within {HEALTH_TIMEOUT:?}", self.endpoint());
         timeout_at(deadline, request).await.map_err(timed_out)?
     }

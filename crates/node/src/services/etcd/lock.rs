@@ -28,20 +28,20 @@ pub enum LockAttempt {
 }
 
 #[derive(Deserialize)]
-struct Range {
+struct RangeResponse {
     #[serde(default)]
-    kvs: Vec<Entry>,
+    kvs: Vec<KeyValue>,
 }
 
 #[derive(Deserialize)]
-struct Entry {
+struct KeyValue {
     #[serde(default)]
     value: String,
     mod_revision: String,
 }
 
 #[derive(Deserialize)]
-struct Transaction {
+struct TxnResponse {
     #[serde(default)]
     succeeded: bool,
 }
@@ -52,7 +52,7 @@ impl Client {
         let key = BASE64_STANDARD.encode(KEY);
         let value = BASE64_STANDARD.encode(holder);
         loop {
-            let present = self.call_any::<Range>("kv/range", &json!({"key": key})).await?.kvs.pop();
+            let present = self.call_any::<RangeResponse>("kv/range", &json!({"key": key})).await?.kvs.pop();
             if let Some(other) = present.as_ref().filter(|entry| entry.value != value) {
                 let name = BASE64_STANDARD.decode(&other.value)?;
                 return Ok(LockAttempt::HeldBy(String::from_utf8_lossy(&name).into_owned()));
@@ -64,7 +64,7 @@ impl Client {
                 "compare": [{"key": key, "target": "MOD", "result": "EQUAL", "mod_revision": revision}],
                 "success": [{"request_put": {"key": key, "value": value, "lease": lock.lease}}],
             });
-            if self.call_any::<Transaction>("kv/txn", &transaction).await?.succeeded {
+            if self.call_any::<TxnResponse>("kv/txn", &transaction).await?.succeeded {
                 return Ok(LockAttempt::Taken(lock));
             }
             self.unlock(lock).await?;

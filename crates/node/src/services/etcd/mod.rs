@@ -16,14 +16,14 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-pub use self::gateway::{Access, Client};
-use self::gateway::{NotYet, retry};
+pub use self::gateway::{Client, EtcdAccess};
+use self::gateway::{TransientError, retry};
 pub use self::lock::{Lock, LockAttempt};
-pub use self::types::{Joined, Status};
+pub use self::types::{AddedMember, MemberStatus};
 pub use self::wal::{NewCluster, Wal};
 
 #[derive(Deserialize)]
-struct Members {
+struct MemberListResponse {
     #[serde(default)]
     members: Vec<Member>,
 }
@@ -32,31 +32,31 @@ struct Members {
 impl Client {
     /// The members, as the first endpoint that answers knows them. This needs no quorum.
     pub async fn members(&self) -> Result<Vec<Member>> {
-        Ok(self.call_any::<Members>("cluster/member/list", &json!({})).await?.members)
+        Ok(self.call_any::<MemberListResponse>("cluster/member/list", &json!({})).await?.members)
     }
 
-    async fn agreed_members(&self) -> Result<Vec<Member>> {
-        Ok(self.call_any::<Members>("cluster/member/list", &json!({"linearizable": true})).await?.members)
+    async fn linearizable_members(&self) -> Result<Vec<Member>> {
+        Ok(self.call_any::<MemberListResponse>("cluster/member/list", &json!({"linearizable": true})).await?.members)
     }
 
     /// Adds a learner that will listen on `peer_url`, or finds the member that has this URL.
-    pub async fn add_learner(&self, peer_url: &str, deadline: Duration) -> Result<Joined> {
-        retry(&format!("add {peer_url} to etcd"), deadline, || async {
-            let mut members = self.agreed_members().await?;
+    pub async fn add_learner(&self, peer_url: &str, timeout: Duration) -> Result<AddedMember> {
+        retry(&format!("add {peer_url} to etcd"), timeout, || async {
+            let mut members = self.linearizable_members().await?;
             if !members.iter().any(|member| member.has_peer_url(peer_url)) {
                 let request = json!({"peerURLs": [peer_url], "isLearner": true});
-                members = self.call_any::<Members>("cluster/member/add", &request).await?.members;
+                members = self.call_any::<MemberListResponse>("cluster/member/add", &request).await?.members;
             }
             let member = members.iter().find(|member| member.has_peer_url(peer_url)).cloned();
-            Ok(Joined { member: member.context("etcd does not list the member that it added")?, members })
+            Ok(AddedMember { member: member.context("etcd does not list the member that it added")?, members })
         })
         .await
     }
 
     /// Promotes a learner to a voting member, as soon as it has caught up with the leader.
-    pub async fn promote(&self, id: MemberId, deadline: Duration) -> Result<()> {
-        retry(&format!("promote the etcd member {id}"), deadline, || async {
-            let members = self.agreed_members().await?;
+    pub async fn promote(&self, id: MemberId, timeout: Duration) -> Result<()> {
+        retry(&format!("promote the etcd member {id}"), timeout, || async {
+            let members = self.linearizable_members().await?;
             let member = members.iter().find(|member| member.id == id).context("there is no such member")?;
             if member.is_learner {
                 self.call_any::<IgnoredAny>("cluster/member/promote", &json!({"ID": id})).await?;
@@ -67,9 +67,9 @@ impl Client {
     }
 
     /// Removes a member. The caller must check [`quorum`] first, and the client needs an endpoint that stays.
-    pub async fn remove(&self, id: MemberId, deadline: Duration) -> Result<()> {
-        retry(&format!("remove the etcd member {id}"), deadline, || async {
-            if self.agreed_members().await?.iter().any(|member| member.id == id) {
+    pub async fn remove(&self, id: MemberId, timeout: Duration) -> Result<()> {
+        retry(&format!("remove the etcd member {id}"), timeout, || async {
+            if self.linearizable_members().await?.iter().any(|member| member.id == id) {
                 self.call_any::<IgnoredAny>("cluster/member/remove", &json!({"ID": id})).await?;
             }
             Ok(())
@@ -78,17 +78,17 @@ impl Client {
     }
 
     /// Makes `target` the leader, which spares the cluster an election when the present one is about to stop.
-    pub async fn move_leader(&self, target: MemberId, deadline: Duration) -> Result<()> {
-        retry(&format!("make {target} etcd's leader"), deadline, || async {
-            let members = self.agreed_members().await?;
+    pub async fn move_leader(&self, target: MemberId, timeout: Duration) -> Result<()> {
+        retry(&format!("make {target} etcd's leader"), timeout, || async {
+            let members = self.linearizable_members().await?;
             if !members.iter().any(|member| member.id == target && !member.is_learner) {
                 bail!("it is not a voting member");
             }
-            let leader = self.call_any::<Status>("maintenance/status", &json!({})).await?.leader;
+            let leader = self.call_any::<MemberStatus>("maintenance/status", &json!({})).await?.leader;
             if leader != Some(target) {
                 // Only the leader accepts this request.
                 let url = members.iter().find(|member| Some(member.id) == leader).and_then(Member::client_url);
-                let url = url.ok_or_else(|| NotYet("there is no leader".to_owned()))?;
+                let url = url.ok_or_else(|| TransientError("there is no leader".to_owned()))?;
                 self.call::<IgnoredAny>(url, "maintenance/transfer-leadership", &json!({"targetID": target})).await?;
             }
             Ok(())
@@ -97,7 +97,7 @@ impl Client {
     }
 
     /// Returns the status of the member at `endpoint`. Learners respond too.
-    pub async fn status(&self, endpoint: &str) -> Result<Status> {
+    pub async fn status(&self, endpoint: &str) -> Result<MemberStatus> {
         self.call(endpoint, "maintenance/status", &json!({})).await
     }
 }

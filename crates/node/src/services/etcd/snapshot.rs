@@ -9,7 +9,7 @@ use keelyard_protocol::checksum::TrailingChecksum;
 use serde::Deserialize;
 use tokio::time::timeout;
 
-use super::gateway::{Client, Failure, send, unanswered};
+use super::gateway::{Client, GrpcError, send, transport_error};
 
 /// A snapshot may take long, but may not stall.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -26,7 +26,7 @@ impl Client {
         let mut decoder = Decoder::new();
         loop {
             let next = timeout(STALL_TIMEOUT, response.chunk()).await.with_context(stalled)?;
-            let Some(chunk) = next.map_err(|error| unanswered(endpoint, error))? else { break };
+            let Some(chunk) = next.map_err(|error| transport_error(endpoint, error))? else { break };
             decoder.feed(&chunk, out).with_context(failed)?;
         }
         decoder.finish().with_context(failed)
@@ -47,7 +47,7 @@ enum Message {
         #[serde(default)]
         blob: String,
     },
-    Error(Failure),
+    Error(GrpcError),
 }
 
 impl Decoder {

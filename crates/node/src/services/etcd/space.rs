@@ -19,7 +19,7 @@ const QUOTA_METRIC: &str = "etcd_server_quota_backend_bytes ";
 const MAINTENANCE_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Deserialize)]
-struct Alarms {
+struct AlarmResponse {
     #[serde(default)]
     alarms: Vec<Alarm>,
 }
@@ -46,13 +46,13 @@ impl Client {
     }
 
     /// Drops the history before the current revision, on all members. It works while NOSPACE is raised.
-    pub async fn compact(&self, deadline: Duration) -> Result<()> {
+    pub async fn compact(&self, timeout: Duration) -> Result<()> {
         let own = self.endpoint();
-        let revision = retry("read etcd's revision", deadline, || self.read_with_quorum(own)).await?;
+        let revision = retry("read etcd's revision", timeout, || self.read_with_quorum(own)).await?;
         // `physical` delays the response until the space is free, so that defragmenting can give it back.
         let request = json!({"revision": revision.to_string(), "physical": true});
         retry("compact etcd", MAINTENANCE_TIMEOUT, || async {
-            match self.call_within::<IgnoredAny>(MAINTENANCE_TIMEOUT, own, "kv/compaction", &request).await {
+            match self.call_with_timeout::<IgnoredAny>(MAINTENANCE_TIMEOUT, own, "kv/compaction", &request).await {
                 Err(error) if error.to_string().contains("has been compacted") => Ok(()),
                 outcome => outcome.map(drop),
             }
@@ -63,15 +63,15 @@ impl Client {
     /// Defragments the first endpoint's member, which serves no requests meanwhile.
     pub async fn defragment(&self) -> Result<()> {
         let request = json!({});
-        self.call_within::<IgnoredAny>(MAINTENANCE_TIMEOUT, self.endpoint(), "maintenance/defragment", &request)
+        self.call_with_timeout::<IgnoredAny>(MAINTENANCE_TIMEOUT, self.endpoint(), "maintenance/defragment", &request)
             .await?;
         Ok(())
     }
 
-    /// Clears NOSPACE, unless a member is still full. A restored database may hold it under a former member's id.
-    pub async fn disarm_nospace(&self, deadline: Duration) -> Result<()> {
-        retry("disarm etcd's NOSPACE alarm", deadline, || async {
-            let Alarms { mut alarms } = self.call_any("maintenance/alarm", &json!({"action": "GET"})).await?;
+    /// Clears NOSPACE, unless a member is still full. A restored database may hold it under a previous member's id.
+    pub async fn disarm_nospace(&self, timeout: Duration) -> Result<()> {
+        retry("disarm etcd's NOSPACE alarm", timeout, || async {
+            let AlarmResponse { mut alarms } = self.call_any("maintenance/alarm", &json!({"action": "GET"})).await?;
             alarms.retain(|raised| raised.alarm == NOSPACE);
             if alarms.is_empty() {
                 return Ok(());

@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 
 /// A member that was added, with the cluster's new member list.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Joined {
+pub struct AddedMember {
     pub member: Member,
     pub members: Vec<Member>,
 }
 
-impl Joined {
+impl AddedMember {
     /// The `--initial-cluster` that the member must start with, when it calls itself `name`.
     pub fn initial_cluster(&self, name: &str) -> String {
         let entries = self.members.iter().flat_map(|member| {
@@ -26,7 +26,7 @@ impl Joined {
 /// The status that one member reports.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "WireStatus")]
-pub struct Status {
+pub struct MemberStatus {
     pub id: MemberId,
     pub leader: Option<MemberId>,
     pub version: String,
@@ -38,7 +38,7 @@ pub struct Status {
     pub errors: Vec<String>,
 }
 
-impl Status {
+impl MemberStatus {
     pub fn is_leader(&self) -> bool {
         self.leader == Some(self.id)
     }
@@ -52,11 +52,11 @@ impl Status {
 
 /// Any response of which only the header matters.
 #[derive(Deserialize)]
-pub struct Answer {
+pub struct HeaderResponse {
     header: WireHeader,
 }
 
-impl Answer {
+impl HeaderResponse {
     pub fn revision(&self) -> anyhow::Result<u64> {
         Ok(self.header.revision.as_deref().map_or(Ok(0), str::parse)?)
     }
@@ -82,7 +82,7 @@ struct WireHeader {
     revision: Option<String>,
 }
 
-impl TryFrom<WireStatus> for Status {
+impl TryFrom<WireStatus> for MemberStatus {
     type Error = std::num::ParseIntError;
 
     fn try_from(wire: WireStatus) -> Result<Self, Self::Error> {

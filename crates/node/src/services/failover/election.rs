@@ -48,7 +48,7 @@ fn score(address: Ipv4Addr, node: Ipv4Addr) -> u64 {
     mix(mix(mix(pair)))
 }
 
-/// What to send now.
+/// The messages to send after one step of the election.
 #[derive(Debug, Default)]
 pub struct Outbox {
     /// The heartbeat for every peer.
@@ -89,7 +89,7 @@ impl Election {
         self.listening_until = now + LISTEN_FIRST;
     }
 
-    pub fn hear(&mut self, sender: Ipv4Addr, heartbeat: Heartbeat, now: Instant) {
+    pub fn receive_heartbeat(&mut self, sender: Ipv4Addr, heartbeat: Heartbeat, now: Instant) {
         self.heard.insert(sender, (heartbeat, now));
     }
 
@@ -178,18 +178,18 @@ mod tests {
 
     const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 200);
 
-    struct Member {
+    struct TestNode {
         election: Election,
         candidacy: Candidacy,
-        /// Members hear each other only within one segment.
+        /// Nodes hear each other only within one segment.
         segment: usize,
     }
 
     /// Nodes on a link, in the order of their ranks, and a client there.
     struct Link {
-        members: Vec<Member>,
+        nodes: Vec<TestNode>,
         now: Instant,
-        /// The member that the client in segment 0 last heard an announcement from.
+        /// The node that the client in segment 0 last heard an announcement from.
         cached: Option<usize>,
     }
 
@@ -198,13 +198,13 @@ mod tests {
             let now = Instant::now();
             let mut nodes: Vec<_> = (1..=count).map(|last| Ipv4Addr::new(192, 0, 2, last)).collect();
             nodes.sort_by_key(|node| Reverse(score(ADDRESS, *node)));
-            let member = |&own: &Ipv4Addr| {
+            let node = |&own: &Ipv4Addr| {
                 let peers = nodes.iter().copied().filter(|node| *node != own).collect();
                 let ranks = [(ADDRESS, rank(ADDRESS, own, nodes.iter().copied()))].into();
                 let candidacy = Candidacy { peers, is_degraded: false, ranks };
-                Member { election: Election::new(own, now), candidacy, segment: 0 }
+                TestNode { election: Election::new(own, now), candidacy, segment: 0 }
             };
-            let mut link = Self { members: nodes.iter().map(member).collect(), now, cached: None };
+            let mut link = Self { nodes: nodes.iter().map(node).collect(), now, cached: None };
             link.run_for(5000);
             link.assert_holder(0);
             link
@@ -215,16 +215,16 @@ mod tests {
             for _ in 0..milliseconds / 100 {
                 self.now += Duration::from_millis(100);
                 let mut sent = Vec::new();
-                for (index, member) in self.members.iter_mut().enumerate() {
-                    let outbox = member.election.advance(&member.candidacy, self.now);
-                    if member.segment == 0 && !outbox.announcements.is_empty() {
+                for (index, node) in self.nodes.iter_mut().enumerate() {
+                    let outbox = node.election.advance(&node.candidacy, self.now);
+                    if node.segment == 0 && !outbox.announcements.is_empty() {
                         self.cached = Some(index);
                     }
-                    sent.extend(outbox.heartbeat.map(|heartbeat| (member.segment, member.election.own, heartbeat)));
+                    sent.extend(outbox.heartbeat.map(|heartbeat| (node.segment, node.election.own, heartbeat)));
                 }
                 for (segment, sender, heartbeat) in sent {
-                    for member in self.members.iter_mut().filter(|member| member.segment == segment) {
-                        member.election.hear(sender, heartbeat.clone(), self.now);
+                    for node in self.nodes.iter_mut().filter(|node| node.segment == segment) {
+                        node.election.receive_heartbeat(sender, heartbeat.clone(), self.now);
                     }
                 }
             }
@@ -232,9 +232,8 @@ mod tests {
 
         #[track_caller]
         fn assert_holder(&self, expected: usize) {
-            let holds =
-                |index: &usize| self.members[*index].segment == 0 && self.members[*index].election.holds(ADDRESS);
-            let holders: Vec<_> = (0..self.members.len()).filter(holds).collect();
+            let holds = |index: &usize| self.nodes[*index].segment == 0 && self.nodes[*index].election.holds(ADDRESS);
+            let holders: Vec<_> = (0..self.nodes.len()).filter(holds).collect();
             assert_eq!((holders, self.cached), (vec![expected], Some(expected)));
         }
     }
@@ -243,7 +242,7 @@ mod tests {
     fn one_node_takes_over_within_four_seconds_however_many_are_lost() {
         for lost in 1..8 {
             let mut link = Link::converged(10);
-            link.members[..lost].iter_mut().for_each(|member| member.segment = 1);
+            link.nodes[..lost].iter_mut().for_each(|node| node.segment = 1);
             link.run_for(4000);
             link.assert_holder(lost);
         }
@@ -252,10 +251,10 @@ mod tests {
     #[test]
     fn a_node_that_restarts_leaves_the_address_where_it_is() {
         let mut link = Link::converged(3);
-        link.members[0].segment = 1;
+        link.nodes[0].segment = 1;
         link.run_for(4000);
-        link.members[0].segment = 0;
-        link.members[0].election = Election::new(link.members[0].election.own, link.now);
+        link.nodes[0].segment = 0;
+        link.nodes[0].election = Election::new(link.nodes[0].election.own, link.now);
         link.run_for(20_000);
         link.assert_holder(1);
     }
@@ -264,10 +263,10 @@ mod tests {
     fn after_a_partition_one_holder_remains_and_the_client_follows_it() {
         for isolated in 0..3 {
             let mut link = Link::converged(3);
-            link.members[isolated].segment = 1;
+            link.nodes[isolated].segment = 1;
             link.run_for(7000);
-            assert!(link.members[isolated].election.holds(ADDRESS));
-            link.members[isolated].segment = 0;
+            assert!(link.nodes[isolated].election.holds(ADDRESS));
+            link.nodes[isolated].segment = 0;
             link.run_for(1500);
             link.assert_holder(0);
         }
@@ -276,7 +275,7 @@ mod tests {
     #[test]
     fn a_holder_that_withdraws_hands_over_without_the_timeout() {
         let mut link = Link::converged(3);
-        link.members[0].candidacy.ranks.clear();
+        link.nodes[0].candidacy.ranks.clear();
         link.run_for(700);
         link.assert_holder(1);
     }
@@ -284,10 +283,10 @@ mod tests {
     #[test]
     fn a_degraded_node_gives_way_only_to_a_healthy_one() {
         let mut link = Link::converged(3);
-        link.members.iter_mut().for_each(|member| member.candidacy.is_degraded = true);
+        link.nodes.iter_mut().for_each(|node| node.candidacy.is_degraded = true);
         link.run_for(10_000);
         link.assert_holder(0);
-        link.members[2].candidacy.is_degraded = false;
+        link.nodes[2].candidacy.is_degraded = false;
         link.run_for(1500);
         link.assert_holder(2);
     }
@@ -295,9 +294,9 @@ mod tests {
     #[test]
     fn a_claim_from_outside_the_cluster_is_ignored() {
         let mut link = Link::converged(2);
-        link.members.iter_mut().for_each(|member| member.candidacy.is_degraded = true);
+        link.nodes.iter_mut().for_each(|node| node.candidacy.is_degraded = true);
         let claim = Heartbeat { is_degraded: false, addresses: [ADDRESS].into() };
-        link.members[0].election.hear([192, 0, 2, 99].into(), claim, link.now);
+        link.nodes[0].election.receive_heartbeat([192, 0, 2, 99].into(), claim, link.now);
         link.run_for(200);
         link.assert_holder(0);
     }

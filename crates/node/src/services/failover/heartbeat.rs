@@ -14,7 +14,7 @@ const DEGRADED: u8 = 1;
 /// claim an address.
 const TTL: u8 = u8::MAX;
 /// This limit keeps a flood from delaying this node's own heartbeats.
-const MOST_AT_ONCE: usize = 1024;
+const MAX_PER_DRAIN: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Heartbeat {
@@ -67,7 +67,7 @@ impl HeartbeatSocket {
 
     /// The heartbeats that have arrived, each with its sender.
     pub fn drain(&mut self) -> Vec<(Ipv4Addr, Heartbeat)> {
-        (0..MOST_AT_ONCE).map_while(|_| self.receive().ok()).flatten().collect()
+        (0..MAX_PER_DRAIN).map_while(|_| self.receive().ok()).flatten().collect()
     }
 
     /// Returns `None` for a datagram that is not a heartbeat from this link.

@@ -75,7 +75,7 @@ impl Speaker {
         self.next_step = now + tick;
         // Heartbeats are read first, so that a node which was stalled does not conclude that its peers are down.
         for (sender, heartbeat) in self.heartbeats.drain() {
-            self.election.hear(sender, heartbeat, now);
+            self.election.receive_heartbeat(sender, heartbeat, now);
         }
         let candidacy = self.on_working_links(candidacy, now);
         let before = self.held();
@@ -121,7 +121,7 @@ impl Speaker {
     }
 
     /// Answers ARP for the held addresses until the next step is due.
-    pub async fn pause_answering(&self) {
+    pub async fn pause_answering_arp(&self) {
         while Instant::now() < self.next_step {
             let Ok(Ok(received)) = timeout_at(self.next_step.into(), self.arp.receive()).await else { break };
             if let Some((request, interface)) = received

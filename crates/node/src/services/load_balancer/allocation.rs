@@ -9,13 +9,13 @@ use keelyard_spec::AddressRange;
 use super::objects::{Service, ours_by_age};
 
 /// The addresses that may be given out.
-pub struct Pool<'a> {
+pub struct AddressPool<'a> {
     pub ranges: &'a [AddressRange],
     /// The addresses in the ranges that are never allocated.
     pub reserved: BTreeSet<Ipv4Addr>,
 }
 
-impl Pool<'_> {
+impl AddressPool<'_> {
     fn contains(&self, address: Ipv4Addr) -> bool {
         self.ranges.iter().any(|range| range.contains(address)) && !self.reserved.contains(&address)
     }
@@ -26,7 +26,7 @@ impl Pool<'_> {
     }
 }
 
-impl fmt::Display for Pool<'_> {
+impl fmt::Display for AddressPool<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ranges: Vec<_> = self.ranges.iter().map(ToString::to_string).collect();
         let ranges = if ranges.is_empty() { "none".to_owned() } else { ranges.join(", ") };
@@ -35,7 +35,7 @@ impl fmt::Display for Pool<'_> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Action {
+pub enum AllocationAction {
     /// Writes the status. `None` takes away an address that the Service may not keep.
     SetAddress(Option<Ipv4Addr>),
     /// Creates an Event.
@@ -43,7 +43,7 @@ pub enum Action {
 }
 
 /// A Service never loses its address to another's request, nor through a request of its own that cannot be met.
-pub fn decide<'a>(services: &'a [Service], pool: &Pool) -> Vec<(&'a Service, Action)> {
+pub fn decide<'a>(services: &'a [Service], pool: &AddressPool) -> Vec<(&'a Service, AllocationAction)> {
     let foreign = services.iter().filter(|service| !service.is_ours);
     let mut owners: BTreeMap<_, _> = foreign.filter_map(|service| Some((service.address?, service))).collect();
     let mut ours = Vec::new();
@@ -60,7 +60,7 @@ pub fn decide<'a>(services: &'a [Service], pool: &Pool) -> Vec<(&'a Service, Act
     let mut actions = Vec::new();
     for (service, kept) in ours {
         let outcome = match (&service.requested, kept) {
-            (Some(request), _) => grant(request, service, pool, &owners),
+            (Some(request), _) => requested_address(request, service, pool, &owners),
             (None, Some(address)) => Ok(address),
             (None, None) => first_free(pool, &owners),
         };
@@ -69,7 +69,7 @@ pub fn decide<'a>(services: &'a [Service], pool: &Pool) -> Vec<(&'a Service, Act
             owners.insert(address, service);
         }
         if address != service.address {
-            actions.push((service, Action::SetAddress(address)));
+            actions.push((service, AllocationAction::SetAddress(address)));
         }
         if let Err(warning) = outcome {
             actions.push((service, warning));
@@ -80,8 +80,13 @@ pub fn decide<'a>(services: &'a [Service], pool: &Pool) -> Vec<(&'a Service, Act
 
 type Owners<'a> = BTreeMap<Ipv4Addr, &'a Service>;
 
-fn grant(request: &str, service: &Service, pool: &Pool, owners: &Owners) -> Result<Ipv4Addr, Action> {
-    let refuse = |message| Err(Action::Warn { reason: "AddressUnavailable", message });
+fn requested_address(
+    request: &str,
+    service: &Service,
+    pool: &AddressPool,
+    owners: &Owners,
+) -> Result<Ipv4Addr, AllocationAction> {
+    let refuse = |message| Err(AllocationAction::Warn { reason: "AddressUnavailable", message });
     let Ok(address) = request.trim().parse() else {
         let shown: String = request.chars().take(64).collect();
         return refuse(format!("the requested address {shown:?} is not an IPv4 address; request one of {pool}"));
@@ -98,8 +103,8 @@ fn grant(request: &str, service: &Service, pool: &Pool, owners: &Owners) -> Resu
     }
 }
 
-fn first_free(pool: &Pool, owners: &Owners) -> Result<Ipv4Addr, Action> {
-    pool.addresses().find(|address| !owners.contains_key(address)).ok_or_else(|| Action::Warn {
+fn first_free(pool: &AddressPool, owners: &Owners) -> Result<Ipv4Addr, AllocationAction> {
+    pool.addresses().find(|address| !owners.contains_key(address)).ok_or_else(|| AllocationAction::Warn {
         reason: "AddressesExhausted",
         message: format!("no address is free in {pool}; add addresses to the spec, or delete a LoadBalancer Service"),
     })
@@ -125,10 +130,12 @@ mod tests {
 
     /// Decides with a pool of three usable addresses, from 192.0.2.1.
     fn decided(services: &[Service]) -> Vec<String> {
-        let pool = Pool { ranges: &["192.0.2.0/30".parse().unwrap()], reserved: [[192, 0, 2, 0].into()].into() };
-        let line = |(service, action): (&Service, Action)| match action {
-            Action::SetAddress(address) => format!("{}={}", service.name, address.map_or(0, |one| one.octets()[3])),
-            Action::Warn { reason, .. } => format!("{} {reason}", service.name),
+        let pool = AddressPool { ranges: &["192.0.2.0/30".parse().unwrap()], reserved: [[192, 0, 2, 0].into()].into() };
+        let line = |(service, action): (&Service, AllocationAction)| match action {
+            AllocationAction::SetAddress(address) => {
+                format!("{}={}", service.name, address.map_or(0, |one| one.octets()[3]))
+            }
+            AllocationAction::Warn { reason, .. } => format!("{} {reason}", service.name),
         };
         decide(services, &pool).into_iter().map(line).collect()
     }

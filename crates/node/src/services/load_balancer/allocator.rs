@@ -14,18 +14,18 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::allocation::{Action, Pool, decide};
+use super::allocation::{AddressPool, AllocationAction, decide};
 use super::objects::{Service, load_balancers};
 use crate::services::agent::ErrorLog;
 use crate::services::failover::Links;
 
-const RETRY_AFTER: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// This pause limits the rate of writes if another controller keeps undoing them.
 const PAUSE: Duration = Duration::from_millis(100);
 /// The API server deletes an Event after an hour, so one that still applies is created again.
 const REMINDER_INTERVAL: Duration = Duration::from_secs(300);
 
-pub async fn run(api: &Api, ranges: &[AddressRange], mut view: watch::Receiver<View>) -> Infallible {
+pub async fn run(api: &Api, ranges: &[AddressRange], mut input: watch::Receiver<AllocatorInput>) -> Infallible {
     let mut allocator = Allocator { api, ranges, warned: BTreeSet::new() };
     let mut errors = ErrorLog::default();
     let mut reminded_at = Instant::now();
@@ -34,13 +34,13 @@ pub async fn run(api: &Api, ranges: &[AddressRange], mut view: watch::Receiver<V
             allocator.warned.clear();
             reminded_at = Instant::now();
         }
-        let View { services, is_leader } = view.borrow_and_update().clone();
-        if is_leader && errors.note(allocator.reconcile(&services).await).is_none() {
-            sleep(RETRY_AFTER).await;
+        let AllocatorInput { services, is_leader } = input.borrow_and_update().clone();
+        if is_leader && errors.record(allocator.reconcile(&services).await).is_none() {
+            sleep(RETRY_DELAY).await;
             continue;
         }
         sleep(PAUSE).await;
-        let _ = timeout(REMINDER_INTERVAL, view.changed()).await;
+        let _ = timeout(REMINDER_INTERVAL, input.changed()).await;
     }
 }
 
@@ -53,7 +53,7 @@ struct Allocator<'a> {
 
 impl Allocator<'_> {
     async fn reconcile(&mut self, watched: &[Service]) -> Result<()> {
-        let pool = Pool { ranges: self.ranges, reserved: Links::read()?.reserved().collect() };
+        let pool = AddressPool { ranges: self.ranges, reserved: Links::read()?.reserved().collect() };
         if self.pending(watched, &pool).is_empty() {
             return Ok(());
         }
@@ -62,8 +62,8 @@ impl Allocator<'_> {
         let mut outcome = Ok(());
         for (service, action) in self.pending(&services, &pool) {
             let done = match &action {
-                Action::SetAddress(address) => self.set_address(service, *address).await,
-                Action::Warn { reason, message } => {
+                AllocationAction::SetAddress(address) => self.set_address(service, *address).await,
+                AllocationAction::Warn { reason, message } => {
                     self.warn(service, event_name(service, &action), reason, message).await
                 }
             };
@@ -73,7 +73,7 @@ impl Allocator<'_> {
         outcome
     }
 
-    fn pending<'s>(&self, services: &'s [Service], pool: &Pool) -> Vec<(&'s Service, Action)> {
+    fn pending<'s>(&self, services: &'s [Service], pool: &AddressPool) -> Vec<(&'s Service, AllocationAction)> {
         let mut actions = decide(services, pool);
         actions.retain(|(service, action)| !self.warned.contains(&event_name(service, action)));
         actions
@@ -126,7 +126,7 @@ impl Allocator<'_> {
 }
 
 /// The name is the same on every node, so that a new leader repeats no Event.
-fn event_name(service: &Service, action: &Action) -> String {
+fn event_name(service: &Service, action: &AllocationAction) -> String {
     let mut hasher = DefaultHasher::new();
     (&service.uid, action).hash(&mut hasher);
     format!("{}.{:016x}", service.name, hasher.finish())
@@ -134,7 +134,7 @@ fn event_name(service: &Service, action: &Action) -> String {
 
 /// The state that the allocator acts on.
 #[derive(Clone, Default)]
-pub struct View {
+pub struct AllocatorInput {
     pub services: Vec<Service>,
     pub is_leader: bool,
 }

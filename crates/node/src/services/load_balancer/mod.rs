@@ -24,38 +24,38 @@ use keelyard_spec::AddressRange;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use self::allocator::View;
+use self::allocator::AllocatorInput;
 use self::candidates::Objects;
 use self::objects::{EndpointSlice, Node, SERVICE_NAME_LABEL, Service, load_balancers};
-pub use self::table::Table;
+pub use self::table::ServiceTable;
 use super::agent::{ErrorLog, Part, WatchErrors};
 use super::failover::{Candidacy, LEADERSHIP, Speaker};
 use super::metrics;
 
-const RETRY_AFTER: Duration = Duration::from_millis(200);
+const RETRY_DELAY: Duration = Duration::from_millis(200);
 
 pub struct LoadBalancer {
     node_name: String,
     ranges: Vec<AddressRange>,
-    /// Where to keep a [`Table`].
+    /// Where to keep a [`ServiceTable`].
     table: Option<PathBuf>,
     held: AtomicU64,
     pending: AtomicU64,
 }
 
 /// This node's address and candidacy, once they are known.
-type Standing = watch::Sender<Option<(Ipv4Addr, Candidacy)>>;
+type CandidacySender = watch::Sender<Option<(Ipv4Addr, Candidacy)>>;
 
 #[async_trait(?Send)]
 impl Part for LoadBalancer {
     async fn run(&self, api: &Api) -> Result<()> {
-        let standing = Standing::default();
-        let view = watch::Sender::<View>::default();
+        let latest_candidacy = CandidacySender::default();
+        let input = watch::Sender::<AllocatorInput>::default();
         // The election waits for neither of the others, so addresses move while the API is down.
         tokio::select! {
-            failed = self.watch_objects(api, &standing, &view) => failed,
-            never = self.speak(&standing, &view) => match never {},
-            never = allocator::run(api, &self.ranges, view.subscribe()) => match never {},
+            failed = self.watch_objects(api, &latest_candidacy, &input) => failed,
+            never = self.run_election(&latest_candidacy, &input) => match never {},
+            never = allocator::run(api, &self.ranges, input.subscribe()) => match never {},
         }
     }
 
@@ -72,7 +72,12 @@ impl LoadBalancer {
         Self { node_name, ranges, table, held: AtomicU64::default(), pending: AtomicU64::default() }
     }
 
-    async fn watch_objects(&self, api: &Api, standing: &Standing, view: &watch::Sender<View>) -> Result<()> {
+    async fn watch_objects(
+        &self,
+        api: &Api,
+        latest_candidacy: &CandidacySender,
+        input: &watch::Sender<AllocatorInput>,
+    ) -> Result<()> {
         let mut services = api.watch_typed::<Service>(&load_balancers());
         let mut nodes = api.watch_typed::<Node>(&Scope::all());
         let mut slices = Slices::default();
@@ -86,8 +91,8 @@ impl LoadBalancer {
                 listed = services.next() => {
                     let Some(listed) = service_errors.check(listed)? else { continue };
                     objects.services = listed.to_vec();
-                    view.send_modify(|view| view.services = listed.to_vec());
-                    table_errors.note(self.publish(listed).await);
+                    input.send_modify(|input| input.services = listed.to_vec());
+                    table_errors.record(self.publish(listed).await);
                 }
                 listed = nodes.next() => {
                     let Some(listed) = node_errors.check(listed)? else { continue };
@@ -99,7 +104,7 @@ impl LoadBalancer {
                 }
             }
             slices.narrow_to(api, objects.local_services());
-            standing.send_replace(objects.candidacy(&self.node_name, &self.ranges));
+            latest_candidacy.send_replace(objects.candidacy(&self.node_name, &self.ranges));
         }
     }
 
@@ -107,31 +112,35 @@ impl LoadBalancer {
         let pending = services.iter().filter(|service| service.is_ours && service.address.is_none());
         self.pending.store(pending.count() as u64, Ordering::Relaxed);
         match &self.table {
-            Some(path) => Table::of(services).write(path.clone()).await,
+            Some(path) => ServiceTable::of(services).write(path.clone()).await,
             None => Ok(()),
         }
     }
 
-    async fn speak(&self, standing: &Standing, view: &watch::Sender<View>) -> Infallible {
+    async fn run_election(
+        &self,
+        latest_candidacy: &CandidacySender,
+        input: &watch::Sender<AllocatorInput>,
+    ) -> Infallible {
         let report = |held: usize, is_leader: bool| {
             self.held.store(held as u64, Ordering::Relaxed);
-            view.send_if_modified(|view| std::mem::replace(&mut view.is_leader, is_leader) != is_leader);
+            input.send_if_modified(|input| std::mem::replace(&mut input.is_leader, is_leader) != is_leader);
         };
-        let latest = || standing.borrow().clone();
+        let latest = || latest_candidacy.borrow().clone();
         let mut errors = ErrorLog::default();
         loop {
             // A port that is taken is retried, since the agent's other parts must go on.
             if let Some((own, _)) = latest()
-                && let Some(mut speaker) = errors.note(Speaker::open(own, ports::LOAD_BALANCER_HEARTBEATS.port))
+                && let Some(mut speaker) = errors.record(Speaker::open(own, ports::LOAD_BALANCER_HEARTBEATS.port))
             {
                 while let Some((_, candidacy)) = latest().filter(|(address, _)| *address == own) {
                     speaker.step(&candidacy);
                     report(speaker.held().len(), speaker.holds(LEADERSHIP));
-                    speaker.pause_answering().await;
+                    speaker.pause_answering_arp().await;
                 }
                 report(0, false);
             }
-            sleep(RETRY_AFTER).await;
+            sleep(RETRY_DELAY).await;
         }
     }
 }

@@ -12,7 +12,7 @@ use super::objects::{Service, ours_by_age};
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-pub struct Table {
+pub struct ServiceTable {
     version: u32,
     /// The Services, oldest first.
     services: Vec<Row>,
@@ -27,7 +27,7 @@ struct Row {
     tcp_ports: Vec<u16>,
 }
 
-impl Table {
+impl ServiceTable {
     pub(super) fn of(services: &[Service]) -> Self {
         let row = |service: &Service| {
             Some(Row { name: service.full_name(), address: service.address?, tcp_ports: service.tcp_ports.clone() })

@@ -27,7 +27,7 @@ impl CertificateFile {
     }
 
     /// Returns `None` if the file is missing or damaged. Only `keelyard apply` can recreate it then.
-    pub fn read(&self) -> Option<Installed> {
+    pub fn read(&self) -> Option<InstalledCertificate> {
         let text = |path: &str| std::fs::read_to_string(path).ok();
         let pair = match self {
             Self::Pair(stem) => {
@@ -38,7 +38,7 @@ impl CertificateFile {
             Self::KubeletClient => KeyPair::from_combined(&text(paths::KUBELET_CLIENT)?).ok()?,
         };
         let certificate = Certificate::from_pem(&pair.cert).ok()?;
-        Some(Installed { has_its_key: certificate.matches_key(&pair.key), certificate })
+        Some(InstalledCertificate { has_its_key: certificate.matches_key(&pair.key), certificate })
     }
 
     /// Replaces the certificate and key. The rest of the file stays as it is, so that a later `plan` finds no
@@ -69,13 +69,13 @@ impl CertificateFile {
     }
 }
 
-pub struct Installed {
+pub struct InstalledCertificate {
     pub certificate: Certificate,
     /// This is false if the power was cut between writing the key and the certificate.
     has_its_key: bool,
 }
 
-impl Installed {
+impl InstalledCertificate {
     pub fn urgency(&self, lifetime: Duration, ca: &Certificate, now: Timestamp) -> Urgency {
         if self.has_its_key { self.certificate.urgency(lifetime, ca, now) } else { Urgency::Invalid }
     }
@@ -92,9 +92,9 @@ mod tests {
 
     #[test]
     fn a_renewed_file_is_what_the_phases_would_have_written() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = |name: &str| format!("{}/{name}", folder.path().display());
-        let mut disk = Disk::with_state_in(&folder.path().join("state"), Gate::Open).unwrap();
+        let directory = tempfile::tempdir().unwrap();
+        let path = |name: &str| format!("{}/{name}", directory.path().display());
+        let mut disk = Disk::with_state_in(&directory.path().join("state"), Gate::Open).unwrap();
         let now = Timestamp::now();
         let ca = Authority::generate("ca", now).unwrap();
         let profile = Profile::peer("member", vec!["a.example".into()], vec![[192, 0, 2, 1].into()]);

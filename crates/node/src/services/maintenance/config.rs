@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 /// The newest format of the service's files.
 pub const FORMAT_VERSION: u32 = 1;
 
-const LONGEST_CHECK_INTERVAL: Duration = Duration::from_secs(30);
+const MAX_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 /// The service's settings, stored as JSON.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,6 +36,6 @@ impl Config {
     }
 
     pub(super) fn check_interval(&self) -> Duration {
-        self.lifetime.map_or(LONGEST_CHECK_INTERVAL, |lifetime| LONGEST_CHECK_INTERVAL.min(lifetime.duration() / 24))
+        self.lifetime.map_or(MAX_CHECK_INTERVAL, |lifetime| MAX_CHECK_INTERVAL.min(lifetime.duration() / 24))
     }
 }

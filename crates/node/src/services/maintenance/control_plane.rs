@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use keelyard_model::node_files::paths::{self, pki};
 use keelyard_pki::{Authority, Certificate, Urgency};
 
-use super::certificate_files::{CertificateFile, Installed};
+use super::certificate_files::{CertificateFile, InstalledCertificate};
 use super::config::Config;
-use super::job::Outcome;
-use super::state::State;
+use super::job::JobOutcome;
+use super::state::RenewalState;
 use super::{coordination, restart};
 use crate::machine::disk::Disk;
 use crate::machine::gate::{Gate, Permit};
@@ -36,58 +36,58 @@ pub fn read_authority(stem: &str) -> Result<Authority> {
 }
 
 /// The certificates that one CA has signed.
-struct Family {
+struct CaCertificates {
     authority: Authority,
     ca: Certificate,
-    members: Vec<(CertificateFile, Installed)>,
+    certificates: Vec<(CertificateFile, InstalledCertificate)>,
 }
 
-fn read_families() -> Result<Vec<Family>> {
-    let mut families = Vec::new();
+fn read_certificates_by_ca() -> Result<Vec<CaCertificates>> {
+    let mut cas = Vec::new();
     for (stem, files) in files_by_ca() {
-        let members: Vec<_> =
+        let certificates: Vec<_> =
             files.into_iter().filter_map(|file| file.read().map(|installed| (file, installed))).collect();
-        if !members.is_empty() {
+        if !certificates.is_empty() {
             let authority = read_authority(stem)?;
-            families.push(Family { ca: authority.certificate()?, authority, members });
+            cas.push(CaCertificates { ca: authority.certificate()?, authority, certificates });
         }
     }
-    Ok(families)
+    Ok(cas)
 }
 
-fn most_urgent(families: &[Family], lifetime: Duration) -> Urgency {
+fn most_urgent(cas: &[CaCertificates], lifetime: Duration) -> Urgency {
     let now = Timestamp::now();
     let mut urgency = Urgency::NotDue;
-    for family in families {
-        for (_, installed) in &family.members {
-            urgency = urgency.max(installed.urgency(lifetime, &family.ca, now));
+    for group in cas {
+        for (_, installed) in &group.certificates {
+            urgency = urgency.max(installed.urgency(lifetime, &group.ca, now));
         }
     }
     urgency
 }
 
 /// Renews all certificates as soon as one is due, so that each component restarts only once.
-pub async fn renew(config: &Config, lifetime: Duration) -> Result<Outcome> {
-    restart::put_back_missing_manifest()?;
-    let mut urgency = most_urgent(&read_families()?, lifetime);
-    if State::read().has_restarts() {
+pub async fn renew(config: &Config, lifetime: Duration) -> Result<JobOutcome> {
+    restart::restore_missing_manifest()?;
+    let mut urgency = most_urgent(&read_certificates_by_ca()?, lifetime);
+    if RenewalState::read().has_restarts() {
         // The components still use the old certificates, whose age is not recorded.
         urgency = urgency.max(Urgency::Overdue);
     }
     if urgency == Urgency::NotDue {
-        return Ok(Outcome::NothingDue);
+        return Ok(JobOutcome::NothingDue);
     }
     let work = async |permit| {
         // keelyard may have renewed them while this service waited for the lock.
-        let families = read_families()?;
-        if most_urgent(&families, lifetime) != Urgency::NotDue {
+        let cas = read_certificates_by_ca()?;
+        if most_urgent(&cas, lifetime) != Urgency::NotDue {
             eprintln!("renewing this node's certificates");
-            replace_all(permit, &families, lifetime)?;
+            replace_all(permit, &cas, lifetime)?;
         }
-        restart::all_that_is_pending(permit, config).await?;
-        Ok(Outcome::Done("renewed this node's certificates".to_owned()))
+        restart::perform_pending(permit, config).await?;
+        Ok(JobOutcome::Done("renewed this node's certificates".to_owned()))
     };
-    coordination::exclusively(&config.node, urgency, require_every_api_server, work).await
+    coordination::run_exclusively(&config.node, urgency, require_every_api_server, work).await
 }
 
 /// A renewal that has broken another node's API server stops here, before it breaks this one.
@@ -99,16 +99,16 @@ async fn require_every_api_server() -> Result<()> {
     Ok(())
 }
 
-fn replace_all(permit: Permit, families: &[Family], lifetime: Duration) -> Result<()> {
+fn replace_all(permit: Permit, cas: &[CaCertificates], lifetime: Duration) -> Result<()> {
     let now = Timestamp::now();
     let mut renewed = Vec::new();
-    for Family { authority, ca, members } in families {
+    for CaCertificates { authority, ca, certificates } in cas {
         ensure!(now >= ca.not_before, "this machine's clock shows a time before the CA was created; correct the clock");
-        for (file, installed) in members {
+        for (file, installed) in certificates {
             renewed.push((file, authority.issue(&installed.certificate.profile().lasting(lifetime), now)?));
         }
     }
-    State::update(|state| {
+    RenewalState::update(|state| {
         state.must_restart_static_pods = true;
         state.must_restart_kubelet = true;
     })?;

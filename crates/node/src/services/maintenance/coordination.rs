@@ -14,7 +14,7 @@ use keelyard_protocol::files::{parse_versioned, unless_missing};
 use serde::{Deserialize, Serialize};
 
 use super::config::FORMAT_VERSION;
-use super::job::Outcome;
+use super::job::JobOutcome;
 use crate::machine::files::PUBLIC;
 use crate::machine::gate::Permit;
 use crate::machine::node_lock;
@@ -42,7 +42,7 @@ impl Pause {
 /// Pauses maintenance, or resumes it if `duration` is zero. The pause survives a reboot, which the command that asks
 /// for it may cause.
 pub fn pause(duration: Duration) -> Result<()> {
-    // A machine that has been reset must not get the folder back.
+    // A machine that has been reset must not get the directory back.
     if duration.is_zero() || !Path::new(paths::NODE_STATE).exists() {
         unless_missing(fs_err::remove_file(paths::MAINTENANCE_PAUSE))?;
         return Ok(());
@@ -68,12 +68,12 @@ pub fn api_servers() -> Result<BTreeSet<SocketAddr>> {
 ///
 /// The more urgent the work, the less it waits for. When it is overdue, it goes on in a cluster that is not healthy.
 /// When a certificate is invalid, the node serves nobody and cannot reach the lock, so it waits for nothing.
-pub async fn exclusively(
+pub async fn run_exclusively(
     node: &str,
     urgency: Urgency,
     require_health: impl AsyncFn() -> Result<()>,
-    work: impl AsyncFnOnce(Permit) -> Result<Outcome>,
-) -> Result<Outcome> {
+    work: impl AsyncFnOnce(Permit) -> Result<JobOutcome>,
+) -> Result<JobOutcome> {
     if urgency == Urgency::Invalid {
         let _node_lock = node_lock::acquire()?;
         return work(Permit::for_task()).await;
@@ -90,7 +90,7 @@ pub async fn exclusively(
     };
     // This first check spares a cluster that stays unhealthy a write to etcd at every check.
     if let Some(reason) = reason_to_wait().await {
-        return Ok(Outcome::Postponed(reason));
+        return Ok(JobOutcome::Postponed(reason));
     }
 
     // keelyard writes its pause and then waits for this lock, so either keelyard waits or the second check sees the
@@ -99,12 +99,12 @@ pub async fn exclusively(
     let attempt = async { etcd_members::client()?.try_lock(node, LOCK_EXPIRY).await };
     let lock = match attempt.await {
         Ok(LockAttempt::Taken(lock)) => Some(lock),
-        Ok(LockAttempt::HeldBy(other)) => return Ok(Outcome::Postponed(format!("{other} holds the lock"))),
+        Ok(LockAttempt::HeldBy(other)) => return Ok(JobOutcome::Postponed(format!("{other} holds the lock"))),
         Err(_) if is_overdue => None,
-        Err(error) => return Ok(Outcome::Postponed(format!("the lock cannot be taken: {error:#}"))),
+        Err(error) => return Ok(JobOutcome::Postponed(format!("the lock cannot be taken: {error:#}"))),
     };
     let outcome = match reason_to_wait().await {
-        Some(reason) => Ok(Outcome::Postponed(reason)),
+        Some(reason) => Ok(JobOutcome::Postponed(reason)),
         None => work(Permit::for_task()).await,
     };
     if let Some(lock) = lock {

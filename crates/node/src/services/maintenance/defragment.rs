@@ -8,13 +8,13 @@ use keelyard_protocol::Size;
 use keelyard_protocol::etcd::Membership;
 
 use super::coordination;
-use super::job::Outcome;
+use super::job::JobOutcome;
 use crate::services::etcd_members;
 
 /// Freeing less than this is not worth an interruption, unless the quota is small.
-const WORTHWHILE_BYTES: u64 = 100 << 20;
+const MIN_FREE_BYTES: u64 = 100 << 20;
 /// A busy cluster frees much space at every compaction, and fills it again by itself.
-const SHORTEST_GAP: Duration = Duration::from_hours(1);
+const MIN_INTERVAL: Duration = Duration::from_hours(1);
 
 #[derive(Default)]
 pub struct Defragmenter {
@@ -22,36 +22,36 @@ pub struct Defragmenter {
 }
 
 impl Defragmenter {
-    pub async fn check(&mut self, node: &str, quota: u64) -> Result<Outcome> {
-        if self.last_attempt.is_some_and(|last| last.elapsed() < SHORTEST_GAP) {
-            return Ok(Outcome::NothingDue);
+    pub async fn check(&mut self, node: &str, quota: u64) -> Result<JobOutcome> {
+        if self.last_attempt.is_some_and(|last| last.elapsed() < MIN_INTERVAL) {
+            return Ok(JobOutcome::NothingDue);
         }
         let client = etcd_members::client()?;
         let before = client.status(client.endpoint()).await?;
         if !is_needed(before.database_bytes, before.database_bytes_in_use, quota) {
-            return Ok(Outcome::NothingDue);
+            return Ok(JobOutcome::NothingDue);
         }
         let require_health =
             async || require_every_member(&etcd_members::list().await?, coordination::api_servers()?.len());
         let work = async |permit| {
             self.last_attempt = Some(Instant::now());
             eprintln!("defragmenting etcd");
-            etcd_members::hand_over_leadership(permit).await?;
+            etcd_members::transfer_leadership(permit).await?;
             etcd_members::defragment(permit).await?;
             let after = client.status(client.endpoint()).await?;
             let from = Size(before.database_bytes);
             let to = Size(after.database_bytes);
-            Ok(Outcome::Done(format!("defragmented etcd from {from} to {to}")))
+            Ok(JobOutcome::Done(format!("defragmented etcd from {from} to {to}")))
         };
         // Defragmentation is never urgent enough to risk the quorum.
-        coordination::exclusively(node, Urgency::Due, require_health, work).await
+        coordination::run_exclusively(node, Urgency::Due, require_health, work).await
     }
 }
 
 /// All sizes are in bytes. The quota limits the size of the file, however much of it is in use.
 fn is_needed(size: u64, in_use: u64, quota: u64) -> bool {
     let free = size.saturating_sub(in_use);
-    let is_worthwhile = free >= WORTHWHILE_BYTES.min(quota / 10);
+    let is_worthwhile = free >= MIN_FREE_BYTES.min(quota / 10);
     let is_half_empty = free >= size / 2;
     let is_near_quota = size >= quota / 5 * 4;
     is_worthwhile && (is_half_empty || is_near_quota)

@@ -9,7 +9,7 @@ use keelyard_model::ports;
 use keelyard_pki::KeyPair;
 
 /// The result of one run of a maintenance job.
-pub enum Outcome {
+pub enum JobOutcome {
     NothingDue,
     /// The job has to wait, for this reason.
     Postponed(String),

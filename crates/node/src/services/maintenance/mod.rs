@@ -24,12 +24,12 @@ use keelyard_spec::Role;
 pub use self::config::{Config, FORMAT_VERSION};
 pub use self::coordination::pause;
 use self::defragment::Defragmenter;
-use self::job::Outcome;
-use self::state::State;
+use self::job::JobOutcome;
+use self::state::RenewalState;
 
 /// Runs the maintenance service. It returns only if its settings cannot be read.
 pub async fn run(config_file: &Path) -> Result<()> {
-    let mut log = Log::default();
+    let mut log = JobLog::default();
     let mut defragmenter = Defragmenter::default();
     loop {
         let config = Config::read(config_file)?;
@@ -43,7 +43,7 @@ pub async fn run(config_file: &Path) -> Result<()> {
         if let Some(lifetime) = config.lifetime
             && config.role == Role::ControlPlane
         {
-            log.report("signing", signer::answer_requests(lifetime.duration()).await);
+            log.report("signing", signer::process_requests(lifetime.duration()).await);
         }
         if let Some(quota) = config.etcd_quota {
             log.report("defragmentation", defragmenter.check(&config.node, quota).await);
@@ -53,16 +53,16 @@ pub async fn run(config_file: &Path) -> Result<()> {
 
 /// Why the last attempt at a renewal failed, if it did.
 pub fn renewal_failure() -> Option<String> {
-    State::read().failure
+    RenewalState::read().failure
 }
 
-async fn renew(config: &Config, lifetime: Duration) -> Result<Outcome> {
+async fn renew(config: &Config, lifetime: Duration) -> Result<JobOutcome> {
     let outcome = match config.role {
         Role::ControlPlane => control_plane::renew(config, lifetime).await,
         Role::Worker => worker::renew(config, lifetime).await,
     };
     let failure = outcome.as_ref().err().map(|error| format!("{error:#}"));
-    let recorded = State::update(|state| state.failure = failure);
+    let recorded = RenewalState::update(|state| state.failure = failure);
     let outcome = outcome?;
     recorded?;
     Ok(outcome)
@@ -70,15 +70,15 @@ async fn renew(config: &Config, lifetime: Duration) -> Result<Outcome> {
 
 /// The last problem of each job. A problem that repeats at every check is logged once.
 #[derive(Default)]
-struct Log(BTreeMap<&'static str, String>);
+struct JobLog(BTreeMap<&'static str, String>);
 
-impl Log {
-    fn report(&mut self, job: &'static str, outcome: Result<Outcome>) {
+impl JobLog {
+    fn report(&mut self, job: &'static str, outcome: Result<JobOutcome>) {
         let previous = self.0.remove(job);
         let problem = match outcome {
-            Ok(Outcome::NothingDue) => return,
-            Ok(Outcome::Done(what)) => return eprintln!("{what}"),
-            Ok(Outcome::Postponed(reason)) => format!("{job} is postponed: {reason}"),
+            Ok(JobOutcome::NothingDue) => return,
+            Ok(JobOutcome::Done(what)) => return eprintln!("{what}"),
+            Ok(JobOutcome::Postponed(reason)) => format!("{job} is postponed: {reason}"),
             Err(error) => format!("{job} failed: {error:#}"),
         };
         if previous.as_ref() != Some(&problem) {

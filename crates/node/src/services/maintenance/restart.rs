@@ -9,31 +9,31 @@ use keelyard_model::node_files::{Component, units};
 use serde_json::json;
 
 use super::config::Config;
-use super::state::State;
+use super::state::RenewalState;
 use crate::machine::disk::Disk;
 use crate::machine::files::{SECRET, parse_yaml};
 use crate::machine::gate::{Gate, Permit};
-use crate::machine::health::Service;
+use crate::machine::health::SystemService;
 use crate::machine::{node_lock, pods, systemd, wait};
 
 const READY_TIMEOUT: Duration = Duration::from_mins(3);
 
 /// Performs the pending restarts. The caller must hold the node lock. After a failure, the next call continues with the
 /// next component.
-pub async fn all_that_is_pending(permit: Permit, config: &Config) -> Result<()> {
-    let state = State::read();
+pub async fn perform_pending(permit: Permit, config: &Config) -> Result<()> {
+    let state = RenewalState::read();
     if state.must_restart_static_pods {
         for (component, inputs) in &config.static_pod_inputs {
             static_pod(permit, *component, inputs).await?;
         }
-        State::update(|state| state.must_restart_static_pods = false)?;
+        RenewalState::update(|state| state.must_restart_static_pods = false)?;
     }
     if state.must_restart_kubelet {
         // A kubelet that somebody has stopped stays stopped.
         systemd::control(permit, "try-restart", units::KUBELET)?;
-        State::update(|state| state.must_restart_kubelet = false)?;
+        RenewalState::update(|state| state.must_restart_kubelet = false)?;
         if systemd::is_wanted_running(units::KUBELET) {
-            wait::until_healthy(Service::Kubelet, READY_TIMEOUT, Duration::ZERO).await?;
+            wait::until_healthy(SystemService::Kubelet, READY_TIMEOUT, Duration::ZERO).await?;
         }
     }
     Ok(())
@@ -51,24 +51,24 @@ async fn static_pod(permit: Permit, component: Component, inputs: &[String]) -> 
     if !systemd::is_wanted_running(units::KUBELET) {
         return write_atomically(&path, next, SECRET);
     }
-    State::update(|state| state.next_manifest = Some((component, next.clone())))?;
+    RenewalState::update(|state| state.next_manifest = Some((component, next.clone())))?;
     // Whether or not the pod has stopped, it must get a manifest again.
-    let stopped = pods::make_way(permit, component).await;
+    let stopped = pods::stop_and_await_removal(permit, component).await;
     write_atomically(&path, next, SECRET)?;
-    State::update(|state| state.next_manifest = None)?;
+    RenewalState::update(|state| state.next_manifest = None)?;
     stopped?;
     pods::await_ready(component, READY_TIMEOUT).await
 }
 
 /// Finishes a restart that was interrupted while the pod had no manifest.
-pub fn put_back_missing_manifest() -> Result<()> {
-    let Some((component, text)) = State::read().next_manifest else { return Ok(()) };
+pub fn restore_missing_manifest() -> Result<()> {
+    let Some((component, text)) = RenewalState::read().next_manifest else { return Ok(()) };
     let _lock = node_lock::acquire()?;
     let path = component.manifest_path();
     if !Path::new(&path).exists() {
         write_atomically(&path, text, SECRET)?;
     }
-    State::update(|state| state.next_manifest = None)
+    RenewalState::update(|state| state.next_manifest = None)
 }
 
 /// Returns the manifest as the phases would write it for inputs with this fingerprint. Nothing else in it changes.

@@ -17,13 +17,13 @@ use serde_json::{Value, json};
 
 use super::control_plane::{CLUSTER_CA, read_authority};
 use super::coordination;
-use super::job::{Outcome, connect};
+use super::job::{JobOutcome, connect};
 use crate::services::etcd_members;
 
 pub const CLIENT_AUTH: &str = "client auth";
 pub const SERVER_AUTH: &str = "server auth";
 
-pub async fn answer_requests(lifetime: Duration) -> Result<Outcome> {
+pub async fn process_requests(lifetime: Duration) -> Result<JobOutcome> {
     let authority = read_authority(CLUSTER_CA)?;
     // A narrower role would protect nothing from a process that holds the CA's key.
     let own = Profile::client("keelyard:maintenance", &["system:masters"]).lasting(Duration::from_hours(1));
@@ -32,13 +32,13 @@ pub async fn answer_requests(lifetime: Duration) -> Result<Outcome> {
     let mut pending = api.list(&Kind::CERTIFICATE_SIGNING_REQUEST, &scope).await?;
     pending.retain(is_pending);
     if pending.is_empty() {
-        return Ok(Outcome::NothingDue);
+        return Ok(JobOutcome::NothingDue);
     }
 
-    let serves_the_queue = !coordination::is_paused() && leads_etcd().await;
+    let processes_queue = !coordination::is_paused() && leads_etcd().await;
     let mut lines = BTreeSet::new();
-    for request in choose(&pending, serves_the_queue) {
-        match answer(&api, &authority, request, lifetime).await {
+    for request in choose(&pending, processes_queue) {
+        match process_request(&api, &authority, request, lifetime).await {
             Ok(line) => {
                 lines.insert(line);
             }
@@ -48,9 +48,9 @@ pub async fn answer_requests(lifetime: Duration) -> Result<Outcome> {
         }
     }
     if lines.is_empty() {
-        return Ok(Outcome::NothingDue);
+        return Ok(JobOutcome::NothingDue);
     }
-    Ok(Outcome::Done(Vec::from_iter(lines).join("\n")))
+    Ok(JobOutcome::Done(Vec::from_iter(lines).join("\n")))
 }
 
 async fn leads_etcd() -> bool {
@@ -70,15 +70,15 @@ fn sender(request: &Value) -> &str {
 /// The urgent requests and, if this node serves the queue, those of the worker that has waited longest.
 ///
 /// A worker restarts its kubelet once it has its certificates, and the workers must not all do that at once.
-fn choose(pending: &[Value], serves_the_queue: bool) -> Vec<&Value> {
+fn choose(pending: &[Value], processes_queue: bool) -> Vec<&Value> {
     let oldest = pending.iter().min_by_key(|request| text(&request["metadata"]["creationTimestamp"]));
-    let next_sender = if serves_the_queue { oldest.map(sender) } else { None };
+    let next_sender = if processes_queue { oldest.map(sender) } else { None };
     let is_urgent = |request: &Value| request["metadata"]["annotations"][renewal::URGENT_ANNOTATION] == "true";
     pending.iter().filter(|request| is_urgent(request) || Some(sender(request)) == next_sender).collect()
 }
 
 /// The subject and key that a valid request gets a certificate for.
-struct Order<'a> {
+struct ValidatedRequest<'a> {
     node: &'a str,
     address: Ipv4Addr,
     key: SigningRequest,
@@ -86,7 +86,7 @@ struct Order<'a> {
 }
 
 /// Validates a request. The error is the reason for denying it.
-fn read_order(request: &Value) -> Result<Order<'_>, String> {
+fn validate_request(request: &Value) -> Result<ValidatedRequest<'_>, String> {
     let spec = &request["spec"];
     let groups: Vec<_> = items(&spec["groups"]).iter().map(text).collect();
     let worker =
@@ -99,44 +99,45 @@ fn read_order(request: &Value) -> Result<Order<'_>, String> {
     };
     let pem = BASE64_STANDARD.decode(text(&spec["request"])).unwrap_or_default();
     let key = SigningRequest::from_pem(&String::from_utf8_lossy(&pem)).map_err(|error| error.to_string())?;
-    Ok(Order { node: worker.name, address: worker.address, key, profile })
+    Ok(ValidatedRequest { node: worker.name, address: worker.address, key, profile })
 }
 
 /// Signs or denies a request, and returns a line for the log.
-async fn answer(api: &Api, authority: &Authority, request: &Value, lifetime: Duration) -> Result<String> {
-    let order = match read_order(request) {
-        Ok(order) => order,
+async fn process_request(api: &Api, authority: &Authority, request: &Value, lifetime: Duration) -> Result<String> {
+    let validated = match validate_request(request) {
+        Ok(validated) => validated,
         Err(reason) => return deny(api, request, &reason).await,
     };
     // A machine that has left must get nothing for the one that has taken its name.
-    let node: Option<keelyard_kube::Node> = api.get_typed("", order.node).await?;
-    if node.as_ref().and_then(keelyard_kube::node::internal_address) != Some(order.address) {
-        return deny(api, request, &format!("the cluster has no Node {} at {}", order.node, order.address)).await;
+    let node: Option<keelyard_kube::Node> = api.get_typed("", validated.node).await?;
+    if node.as_ref().and_then(keelyard_kube::node::internal_address) != Some(validated.address) {
+        return deny(api, request, &format!("the cluster has no Node {} at {}", validated.node, validated.address))
+            .await;
     }
-    let certificate = authority.issue_for(&order.key, &order.profile.lasting(lifetime), Timestamp::now())?;
+    let certificate = authority.issue_for(&validated.key, &validated.profile.lasting(lifetime), Timestamp::now())?;
     let approved = match condition(request, "Approved") {
         Some(_) => request.clone(),
-        None => decide(api, request, "Approved", "it is for the sender's own Node").await?,
+        None => set_approval(api, request, "Approved", "it is for the sender's own Node").await?,
     };
     set_status(api, &approved, "status", json!({"certificate": BASE64_STANDARD.encode(certificate)})).await?;
-    Ok(format!("signed for {}", order.node))
+    Ok(format!("signed for {}", validated.node))
 }
 
 async fn deny(api: &Api, request: &Value, reason: &str) -> Result<String> {
     // Somebody may have approved it by hand, and then it can only fail.
     if let Some(approval) = condition(request, "Approved") {
-        set_status(api, request, "status", json!({"conditions": [approval, verdict("Failed", reason)]})).await?;
+        set_status(api, request, "status", json!({"conditions": [approval, csr_condition("Failed", reason)]})).await?;
     } else {
-        decide(api, request, "Denied", reason).await?;
+        set_approval(api, request, "Denied", reason).await?;
     }
     Ok(format!("denied a request from {:?}: {reason}", sender(request)))
 }
 
-async fn decide(api: &Api, request: &Value, kind: &str, message: &str) -> Result<Value> {
-    set_status(api, request, "approval", json!({"conditions": [verdict(kind, message)]})).await
+async fn set_approval(api: &Api, request: &Value, kind: &str, message: &str) -> Result<Value> {
+    set_status(api, request, "approval", json!({"conditions": [csr_condition(kind, message)]})).await
 }
 
-fn verdict(kind: &str, message: &str) -> Value {
+fn csr_condition(kind: &str, message: &str) -> Value {
     json!({"type": kind, "status": "True", "reason": "KeelyardRenewal", "message": message})
 }
 
@@ -166,8 +167,9 @@ mod tests {
     #[test]
     fn a_worker_gets_only_its_own_name_and_address_and_nobody_else_gets_anything() {
         let own = renewal::profile(worker("a"));
-        let granted =
-            |from: &Profile, usages: &[&str]| read_order(&request(from, usages)).ok().map(|order| order.profile);
+        let granted = |from: &Profile, usages: &[&str]| {
+            validate_request(&request(from, usages)).ok().map(|validated| validated.profile)
+        };
         assert_eq!(granted(&own, &[SERVER_AUTH]), Some(worker("a").serving_profile()));
         assert_eq!(granted(&own, &[CLIENT_AUTH]), Some(worker("a").client_profile()));
         assert_eq!(granted(&own, &[CLIENT_AUTH, SERVER_AUTH]), None);
@@ -182,7 +184,7 @@ mod tests {
             let created = format!("2026-01-0{day}T00:00:00Z");
             json!({"metadata": {"creationTimestamp": created, "annotations": annotations}, "spec": {"username": user}})
         });
-        let served = |serves_the_queue| Vec::from_iter(choose(&pending, serves_the_queue).into_iter().map(sender));
+        let served = |processes_queue| Vec::from_iter(choose(&pending, processes_queue).into_iter().map(sender));
         assert_eq!(served(true), ["a", "c", "a"]);
         assert_eq!(served(false), ["c"]);
     }

@@ -11,7 +11,7 @@ use crate::machine::files::SECRET;
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct State {
+pub struct RenewalState {
     version: u32,
     pub must_restart_static_pods: bool,
     pub must_restart_kubelet: bool,
@@ -21,7 +21,7 @@ pub struct State {
     pub failure: Option<String>,
 }
 
-impl State {
+impl RenewalState {
     /// A file that cannot be read counts as empty, since that is no reason to let certificates expire.
     pub fn read() -> Self {
         let content = std::fs::read(paths::MAINTENANCE_STATE).ok();

@@ -14,25 +14,25 @@ use serde_json::{Value, json};
 
 use super::certificate_files::CertificateFile;
 use super::config::Config;
-use super::job::{Outcome, connect};
+use super::job::{JobOutcome, connect};
 use super::restart;
 use super::signer::{CLIENT_AUTH, SERVER_AUTH};
-use super::state::State;
+use super::state::RenewalState;
 use crate::machine::disk::Disk;
 use crate::machine::gate::{Gate, Permit};
 use crate::machine::node_lock;
 use crate::services::certificate_expiry;
 
 /// After this long, the worker sends a new request.
-const LONGEST_WAIT: Duration = Duration::from_hours(1);
+const SIGNING_TIMEOUT: Duration = Duration::from_hours(1);
 /// The control plane may be booting too.
 const API_RETRIES_FOR: Duration = Duration::from_mins(5);
 
-pub async fn renew(config: &Config, lifetime: Duration) -> Result<Outcome> {
+pub async fn renew(config: &Config, lifetime: Duration) -> Result<JobOutcome> {
     let permit = Permit::for_task();
-    if State::read().has_restarts() {
+    if RenewalState::read().has_restarts() {
         let _lock = node_lock::acquire()?;
-        restart::all_that_is_pending(permit, config).await?;
+        restart::perform_pending(permit, config).await?;
     }
     let files = [CertificateFile::kubelet_serving(), CertificateFile::KubeletClient];
     let mut urgency = Urgency::NotDue;
@@ -41,14 +41,14 @@ pub async fn renew(config: &Config, lifetime: Duration) -> Result<Outcome> {
         urgency = urgency.max(installed.urgency(lifetime, &ca, Timestamp::now()));
     }
     if urgency == Urgency::NotDue {
-        return Ok(Outcome::NothingDue);
+        return Ok(JobOutcome::NothingDue);
     }
 
     let is_urgent = urgency > Urgency::Due;
-    let pairs = match obtain(&config.node, is_urgent, LONGEST_WAIT.min(lifetime / 4)).await {
+    let pairs = match obtain(&config.node, is_urgent, SIGNING_TIMEOUT.min(lifetime / 4)).await {
         Ok(pairs) => pairs,
         // The control plane serves one worker at a time, so a long wait is not a failure yet.
-        Err(error) if !is_urgent => return Ok(Outcome::Postponed(format!("{error:#}"))),
+        Err(error) if !is_urgent => return Ok(JobOutcome::Postponed(format!("{error:#}"))),
         Err(error) => return Err(error),
     };
     let _lock = node_lock::acquire()?;
@@ -57,28 +57,34 @@ pub async fn renew(config: &Config, lifetime: Duration) -> Result<Outcome> {
     for pair in &pairs {
         require_usable(pair, &trusted, lifetime, Timestamp::now())?;
     }
-    State::update(|state| state.must_restart_kubelet = true)?;
+    RenewalState::update(|state| state.must_restart_kubelet = true)?;
     let mut disk = Disk::open(Gate::Open)?;
     for (file, pair) in files.iter().zip(pairs) {
         file.replace(&mut disk, pair)?;
     }
     certificate_expiry::publish(permit);
-    restart::all_that_is_pending(permit, config).await?;
-    Ok(Outcome::Done("renewed this node's certificates".to_owned()))
+    restart::perform_pending(permit, config).await?;
+    Ok(JobOutcome::Done("renewed this node's certificates".to_owned()))
 }
 
-/// Gives kubelet's serving certificate, and then its client certificate.
-async fn obtain(node: &str, is_urgent: bool, within: Duration) -> Result<[KeyPair; 2]> {
+/// Returns kubelet's serving certificate, and then its client certificate.
+async fn obtain(node: &str, is_urgent: bool, timeout: Duration) -> Result<[KeyPair; 2]> {
     let own = KeyPair {
         cert: fs_err::read_to_string(paths::RENEWAL_CERT)?,
         key: fs_err::read_to_string(paths::RENEWAL_KEY)?,
     };
-    let api = connect(&own)?.with_retries_for(API_RETRIES_FOR.min(within));
-    let request = |usage| request_certificate(&api, node, usage, is_urgent, within);
+    let api = connect(&own)?.with_retries_for(API_RETRIES_FOR.min(timeout));
+    let request = |usage| request_certificate(&api, node, usage, is_urgent, timeout);
     Ok(tokio::try_join!(request(SERVER_AUTH), request(CLIENT_AUTH))?.into())
 }
 
-async fn request_certificate(api: &Api, node: &str, usage: &str, is_urgent: bool, within: Duration) -> Result<KeyPair> {
+async fn request_certificate(
+    api: &Api,
+    node: &str,
+    usage: &str,
+    is_urgent: bool,
+    timeout: Duration,
+) -> Result<KeyPair> {
     let key = SigningRequest::generate_key()?;
     let request = json!({
         "apiVersion": "certificates.k8s.io/v1",
@@ -95,14 +101,14 @@ async fn request_certificate(api: &Api, node: &str, usage: &str, is_urgent: bool
     });
     let scope = Scope::all().named(name(&api.create(&request).await?));
     let what = "the control plane to sign a certificate";
-    let answer = api.wait_for(&Kind::CERTIFICATE_SIGNING_REQUEST, &scope, within, what, |requests| {
-        requests.first().and_then(answer_in).ok_or_else(|| "the request is pending".to_owned())
+    let signed = api.wait_for(&Kind::CERTIFICATE_SIGNING_REQUEST, &scope, timeout, what, |requests| {
+        requests.first().and_then(signing_result).ok_or_else(|| "the request is pending".to_owned())
     });
-    Ok(KeyPair { cert: answer.await??, key })
+    Ok(KeyPair { cert: signed.await??, key })
 }
 
 /// Returns the certificate or the reason for a denial, or `None` while the request is pending.
-fn answer_in(request: &Value) -> Option<Result<String>> {
+fn signing_result(request: &Value) -> Option<Result<String>> {
     if let Some(denial) = condition(request, "Denied") {
         return Some(Err(anyhow!("the control plane denied the request: {}", text(&denial["message"]))));
     }

@@ -11,12 +11,12 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
-pub use policy::{Refusal, judge};
+pub use policy::{DenyReason, sanitize_request};
 use reqwest::{Client, Url};
 use tokio::net::TcpListener;
 
 /// The server checks `host` against DNS rebinding, and builds its redirects from it.
-const PASSED_ON: [&str; 4] = ["accept", "host", "metadata-flavor", "user-agent"];
+const FORWARDED_HEADERS: [&str; 4] = ["accept", "host", "metadata-flavor", "user-agent"];
 const HOP_BY_HOP: [&str; 5] = ["connection", "keep-alive", "trailer", "transfer-encoding", "upgrade"];
 
 #[derive(Clone)]
@@ -40,17 +40,17 @@ pub fn router(upstream: &str) -> Result<Router> {
     // whose next request is checked like any other.
     let client = Client::builder().no_proxy().tls_certs_only([]).redirect(reqwest::redirect::Policy::none());
     let client = client.connect_timeout(Duration::from_secs(5)).build()?;
-    Ok(Router::new().fallback(answer).with_state(Upstream { client, origin }))
+    Ok(Router::new().fallback(handle).with_state(Upstream { client, origin }))
 }
 
-async fn answer(State(upstream): State<Upstream>, request: Request) -> Response {
+async fn handle(State(upstream): State<Upstream>, request: Request) -> Response {
     let (request, _) = request.into_parts();
     let target = match allowed(&request.method, &request.uri, &request.headers) {
         Ok(target) => target,
         Err(reason) => return (StatusCode::FORBIDDEN, format!("{reason}\n")).into_response(),
     };
     let mut forwarded = upstream.client.request(request.method, format!("{}{target}", upstream.origin));
-    for (name, value) in request.headers.iter().filter(|(name, _)| PASSED_ON.contains(&name.as_str())) {
+    for (name, value) in request.headers.iter().filter(|(name, _)| FORWARDED_HEADERS.contains(&name.as_str())) {
         forwarded = forwarded.header(name, value);
     }
     match forwarded.send().await {
@@ -69,12 +69,12 @@ async fn answer(State(upstream): State<Upstream>, request: Request) -> Response 
     }
 }
 
-fn allowed(method: &Method, uri: &Uri, headers: &HeaderMap) -> Result<String, Refusal> {
+fn allowed(method: &Method, uri: &Uri, headers: &HeaderMap) -> Result<String, DenyReason> {
     if !matches!(*method, Method::GET | Method::HEAD) {
-        return Err(Refusal::Method);
+        return Err(DenyReason::Method);
     }
     if headers.contains_key("x-forwarded-for") || headers.contains_key(header::FORWARDED) {
-        return Err(Refusal::Forwarded);
+        return Err(DenyReason::Forwarded);
     }
-    judge(uri.path(), uri.query())
+    sanitize_request(uri.path(), uri.query())
 }

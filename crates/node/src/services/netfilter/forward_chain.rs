@@ -1,14 +1,15 @@
 //! The iptables chain that lets the cluster's traffic past a FORWARD chain that drops by default.
 //!
-//! A packet must pass every table, so an accept in a table of keelyard's own cannot undo Docker's or ufw's drop. For the
-//! same reason this chain cannot undo a drop by NetworkPolicy or by the cluster's firewall, which have their own tables.
+//! A packet must pass every table, so an accept in a table of keelyard's own cannot undo Docker's or ufw's drop. For
+//! the same reason this chain cannot undo a drop by NetworkPolicy or by the cluster's firewall, which have their own
+//! tables.
 
 use std::io::Cursor;
 
 use anyhow::Result;
 use ipnet::Ipv4Net;
 
-use super::{has_table, nft_tables};
+use super::tables::{has_table, nft_tables};
 use crate::machine::command;
 use crate::machine::gate::Permit;
 
@@ -40,9 +41,9 @@ fn change_each_backend(
 ) -> Result<Vec<&'static str>> {
     let mut changed = Vec::new();
     let mut failure = None;
-    for program in programs(nft_tables) {
-        match change(program, &commands) {
-            Ok(true) => changed.push(program),
+    for binary in binaries(nft_tables) {
+        match change(binary, &commands) {
+            Ok(true) => changed.push(binary),
             Ok(false) => {}
             Err(error) => failure = Some(error),
         }
@@ -53,24 +54,24 @@ fn change_each_backend(
 /// The host's default, and each backend that has a filter table. The kernel applies the rules of both backends.
 ///
 /// A backend without one is left alone, since other programs choose theirs by where they find rules.
-fn programs(nft_tables: Option<&str>) -> Vec<&'static str> {
+fn binaries(nft_tables: Option<&str>) -> Vec<&'static str> {
     let legacy_tables = std::fs::read_to_string("/proc/thread-self/net/ip_tables_names").unwrap_or_default();
-    let mut programs = vec!["iptables"];
+    let mut binaries = vec!["iptables"];
     if legacy_tables.lines().any(|table| table == "filter") {
-        programs.push("iptables-legacy");
+        binaries.push("iptables-legacy");
     }
     if nft_tables.is_some_and(|tables| has_table(tables, "ip filter")) {
-        programs.push("iptables-nft");
+        binaries.push("iptables-nft");
     }
-    programs.retain(|program| command::is_installed(program));
-    programs
+    binaries.retain(|binary| command::is_installed(binary));
+    binaries
 }
 
-fn change(program: &str, commands: impl Fn(&str) -> Option<String>) -> Result<bool> {
-    let listing = command::query(program, &["--wait", "--list-rules"])?;
+fn change(binary: &str, commands: impl Fn(&str) -> Option<String>) -> Result<bool> {
+    let listing = command::query(binary, &["--wait", "--list-rules"])?;
     let Some(commands) = commands(&listing) else { return Ok(false) };
     let script = Cursor::new(format!("*filter\n{commands}COMMIT\n"));
-    command::run_with_input(Permit::for_task(), &format!("{program}-restore"), &["--wait", "--noflush"], script)?;
+    command::run_with_input(Permit::for_task(), &format!("{binary}-restore"), &["--wait", "--noflush"], script)?;
     Ok(true)
 }
 

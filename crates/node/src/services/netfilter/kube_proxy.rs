@@ -4,7 +4,7 @@
 
 use anyhow::{Context, Result};
 
-use super::has_table;
+use super::tables::has_table;
 use crate::machine::gate::Permit;
 use crate::machine::{containers, runtime};
 

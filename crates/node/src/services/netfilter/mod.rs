@@ -4,15 +4,16 @@
 
 pub mod forward_chain;
 mod kube_proxy;
+mod tables;
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ipnet::Ipv4Net;
 
-use crate::machine::command;
+use self::tables::nft_tables;
 use crate::services::agent::ErrorLog;
-use crate::services::pod_network::turn_on;
+use crate::services::pod_network::enable_sysctl;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -24,37 +25,25 @@ pub fn run(pod_cidr: Ipv4Net) -> ! {
     let mut forwarding_errors = ErrorLog::default();
     loop {
         let tables = nft_tables().ok();
-        chain_errors.note(forward_chain::ensure_beside(pod_cidr, tables.as_deref()).map(log_changes));
+        chain_errors.record(forward_chain::ensure_beside(pod_cidr, tables.as_deref()).map(log_changes));
         if let Some(tables) = &tables {
-            kube_proxy_errors.note(kube_proxy.check(tables));
+            kube_proxy_errors.record(kube_proxy.check(tables));
         }
         std::thread::sleep(CHECK_INTERVAL);
-        forwarding_errors.note(restore_forwarding());
+        forwarding_errors.record(restore_forwarding());
     }
 }
 
-fn log_changes(programs: Vec<&str>) {
-    for program in programs {
-        eprintln!("wrote the chain {} with {program}", forward_chain::CHAIN);
+fn log_changes(binaries: Vec<&str>) {
+    for binary in binaries {
+        eprintln!("wrote the chain {} with {binary}", forward_chain::CHAIN);
     }
 }
 
 /// `sysctl --system` reads /etc/sysctl.conf after keelyard's file, and may so turn forwarding off.
 fn restore_forwarding() -> Result<()> {
-    if turn_on("net/ipv4/ip_forward").context("cannot turn on forwarding")? {
+    if enable_sysctl("net/ipv4/ip_forward").context("cannot turn on forwarding")? {
         eprintln!("turned forwarding on again");
     }
     Ok(())
-}
-
-/// The IPv4 tables with the names of their chains.
-///
-/// `list tables` would also read every set, and an older nft crashes on those that a newer one in a pod has made.
-fn nft_tables() -> Result<String> {
-    command::query("nft", &["list", "chains", "ip"])
-}
-
-fn has_table(tables: &str, table: &str) -> bool {
-    let heading = format!("table {table} {{");
-    tables.lines().any(|line| line.starts_with(&heading))
 }

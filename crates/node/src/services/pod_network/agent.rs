@@ -13,22 +13,22 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use super::members::Members;
 use super::netlink::Netlink;
+use super::nodes::ClusterNodes;
 use super::options::Options;
 use super::settings::Peer;
 use super::setup::converge;
 use super::{cni, policy, tunnel};
 use crate::services::agent::{ErrorLog, Part, WatchErrors};
 
-const RETRY_AFTER: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// How long a peer that was prepared on the host has for its Node to appear.
-const TIME_TO_REGISTER: Duration = Duration::from_secs(300);
+const REGISTRATION_GRACE: Duration = Duration::from_secs(300);
 
 #[async_trait(?Send)]
 impl Part for Options {
     async fn run(&self, api: &Api) -> Result<()> {
-        follow(api, self).await
+        run_agent(api, self).await
     }
 
     fn metrics(&self) -> String {
@@ -41,25 +41,25 @@ impl Part for Options {
 }
 
 /// Maintains the network. It returns only after a failure at startup, or if the API keeps rejecting its token.
-pub async fn follow(api: &Api, options: &Options) -> Result<()> {
+pub async fn run_agent(api: &Api, options: &Options) -> Result<()> {
     for plugin in cni::install_plugins(&options.plugins, &options.root)? {
         eprintln!("installed the plugin {plugin}");
     }
-    let (publish_members, members) = watch::channel(None);
+    let (publish_nodes, nodes) = watch::channel(None);
     let (report_policies, policies_are_ready) = watch::channel(!options.policies);
-    let routes = follow_nodes(api, options, publish_members, policies_are_ready);
+    let routes = watch_nodes(api, options, publish_nodes, policies_are_ready);
     if !options.policies {
         policy::remove().await?;
         return routes.await;
     }
-    policy::close_if_unused(options.network.pod_cidr).await?;
-    tokio::try_join!(routes, policy::follow(api, options, members, report_policies)).map(drop)
+    policy::deny_all_if_unused(options.network.pod_cidr).await?;
+    tokio::try_join!(routes, policy::run(api, options, nodes, report_policies)).map(drop)
 }
 
-async fn follow_nodes(
+async fn watch_nodes(
     api: &Api,
     options: &Options,
-    publish_members: watch::Sender<Option<Members>>,
+    publish_nodes: watch::Sender<Option<ClusterNodes>>,
     policies_are_ready: watch::Receiver<bool>,
 ) -> Result<()> {
     let mut agent = Agent {
@@ -70,36 +70,36 @@ async fn follow_nodes(
         seen: BTreeSet::new(),
         readiness: JoinSet::new(),
     };
-    let mut nodes = api.watch(&Kind::NODE, &Scope::all());
-    let mut members = None;
+    let mut node_watch = api.watch(&Kind::NODE, &Scope::all());
+    let mut nodes = None;
     let mut due = Instant::now();
     let mut watch_errors = WatchErrors::default();
     let mut converge_errors = ErrorLog::default();
     loop {
         tokio::select! {
-            listed = nodes.next() => {
+            listed = node_watch.next() => {
                 let Some(listed) = watch_errors.check(listed)? else { continue };
-                let latest = Members::of(listed, &options.node_name, &options.network);
-                if members.as_ref() == Some(&latest) {
+                let latest = ClusterNodes::of(listed, &options.node_name, &options.network);
+                if nodes.as_ref() == Some(&latest) {
                     continue;
                 }
                 for name in &latest.ignored {
                     eprintln!("ignoring the node {name}: its podCIDR is not within {}", options.network.pod_cidr);
                 }
-                members = Some(latest);
-                publish_members.send_replace(members.clone());
+                nodes = Some(latest);
+                publish_nodes.send_replace(nodes.clone());
             }
             Ok(()) = agent.policies_are_ready.changed() => {}
-            () = sleep_until(due), if members.is_some() => {}
+            () = sleep_until(due), if nodes.is_some() => {}
         }
-        if let Some(members) = &members {
-            let succeeded = converge_errors.note(agent.converge(members).await).is_some();
-            options.counts.peers.store(members.others.len() as u64, Ordering::Relaxed);
+        if let Some(nodes) = &nodes {
+            let succeeded = converge_errors.record(agent.converge(nodes).await).is_some();
+            options.counts.peers.store(nodes.others.len() as u64, Ordering::Relaxed);
             if succeeded {
-                due = Instant::now() + options.repair_every;
+                due = Instant::now() + options.repair_interval;
             } else {
                 options.counts.failures.fetch_add(1, Ordering::Relaxed);
-                due = Instant::now() + RETRY_AFTER;
+                due = Instant::now() + RETRY_DELAY;
             }
         }
     }
@@ -116,24 +116,23 @@ struct Agent<'a> {
 }
 
 impl Agent<'_> {
-    async fn converge(&mut self, members: &Members) -> Result<()> {
+    async fn converge(&mut self, nodes: &ClusterNodes) -> Result<()> {
         let Options { node_name, network, root, ready_at, .. } = self.options;
-        self.seen.extend(members.others.keys());
-        let pod_cidr =
-            members.own_range.with_context(|| format!("waiting for the node {node_name} to get a podCIDR"))?;
-        let address = match members.own_address {
+        self.seen.extend(nodes.others.keys());
+        let pod_cidr = nodes.own_range.with_context(|| format!("waiting for the node {node_name} to get a podCIDR"))?;
+        let address = match nodes.own_address {
             None => tunnel::local_address(&self.netlink).await?,
             reported => reported,
         };
         let address = address.with_context(|| format!("waiting for the node {node_name} to get an InternalIP"))?;
-        let may_yet_register = |range| !self.seen.contains(&range) && self.started.elapsed() < TIME_TO_REGISTER;
+        let may_yet_register = |range| !self.seen.contains(&range) && self.started.elapsed() < REGISTRATION_GRACE;
         let spare = |range| {
             range != pod_cidr
                 && network.can_assign(range)
-                && (members.others.contains_key(&range) || may_yet_register(range))
+                && (nodes.others.contains_key(&range) || may_yet_register(range))
         };
         let own = Peer { address, pod_cidr };
-        let changes = converge(&self.netlink, own, &members.peers(), spare, network, root).await?;
+        let changes = converge(&self.netlink, own, &nodes.peers(), spare, network, root).await?;
         for change in changes {
             eprintln!("{change}");
         }

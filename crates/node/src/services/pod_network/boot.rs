@@ -8,7 +8,7 @@ use keelyard_protocol::files::unless_missing;
 use serde::{Deserialize, Serialize};
 
 use super::netlink::Netlink;
-use super::settings::{BRIDGE_FILTER, DEVICE, Network, Peer, turn_on};
+use super::settings::{BRIDGE_FILTER, DEVICE, Network, Peer, enable_sysctl};
 use super::setup::prepare;
 use super::{policy, rules};
 use crate::machine::gate::Permit;
@@ -35,7 +35,7 @@ impl BootConfig {
 /// Without the rules, a pod that starts before kube-proxy sends its first request for a Service down the default route.
 /// That connection stays in conntrack and hangs, which costs CoreDNS 30 seconds.
 pub async fn restore_after_boot() -> Result<()> {
-    policy::close_after_boot().await?;
+    policy::deny_all_after_boot().await?;
     let Some(text) = unless_missing(fs_err::read_to_string(paths::POD_NETWORK))? else { return Ok(()) };
     if Netlink::open()?.link_named(DEVICE).await?.is_some() {
         return Ok(());
@@ -43,7 +43,7 @@ pub async fn restore_after_boot() -> Result<()> {
     let advice = || format!("cannot use {}; run `keelyard apply`", paths::POD_NETWORK);
     let config: BootConfig = serde_json::from_str(&text).with_context(advice)?;
     ensure!(config.version == VERSION, "{} has version {}, not {VERSION}", paths::POD_NETWORK, config.version);
-    rules::ensure(&config.network, turn_on(BRIDGE_FILTER).is_ok()).await?;
+    rules::ensure(&config.network, enable_sysctl(BRIDGE_FILTER).is_ok()).await?;
     Ok(())
 }
 
@@ -57,7 +57,7 @@ pub async fn set_up_node(
 ) -> Result<()> {
     kernel::allow_forwarding(permit, journal)?;
     if enforces_policies {
-        policy::close_if_unused(network.pod_cidr).await?;
+        policy::deny_all_if_unused(network.pod_cidr).await?;
     }
     prepare(own, &[], network, Path::new("/")).await?;
     Ok(())

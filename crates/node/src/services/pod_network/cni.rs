@@ -10,11 +10,11 @@ use serde_json::json;
 use super::settings::BRIDGE;
 
 const CONFIG_FILE: &str = "etc/cni/net.d/10-keelyard.conflist";
-const PLUGIN_FOLDER: &str = "opt/cni/bin";
+const PLUGIN_DIRECTORY: &str = "opt/cni/bin";
 /// containerd runs `loopback` of its own accord.
 const PLUGINS: [&str; 4] = ["bridge", "host-local", "loopback", "portmap"];
 /// The leases are under `/run`, so that a reboot frees the addresses of the pods that it stopped.
-const LEASE_FOLDER: &str = "run/keelyard-network";
+const LEASE_DIRECTORY: &str = "run/keelyard-network";
 
 /// Writes the CNI configuration, and returns whether the file changed.
 pub fn write_config(root: &Path, pod_cidr: Ipv4Net, mtu: u32) -> Result<bool> {
@@ -32,7 +32,7 @@ pub fn write_config(root: &Path, pod_cidr: Ipv4Net, mtu: u32) -> Result<bool> {
                 "ipMasq": false,
                 "ipam": {
                     "type": "host-local",
-                    "dataDir": format!("/{LEASE_FOLDER}"),
+                    "dataDir": format!("/{LEASE_DIRECTORY}"),
                     "ranges": [[{"subnet": pod_cidr}]],
                 },
             },
@@ -47,7 +47,7 @@ pub fn write_config(root: &Path, pod_cidr: Ipv4Net, mtu: u32) -> Result<bool> {
 pub fn install_plugins(source: &Path, root: &Path) -> Result<Vec<&'static str>> {
     let mut installed = Vec::new();
     for plugin in PLUGINS {
-        let target = root.join(PLUGIN_FOLDER).join(plugin);
+        let target = root.join(PLUGIN_DIRECTORY).join(plugin);
         // A link may lead to a place that only the host can see.
         if unless_missing(fs_err::symlink_metadata(&target))?.is_none() {
             let mut staged = Staged::new(&target, 0o755)?;
@@ -61,7 +61,7 @@ pub fn install_plugins(source: &Path, root: &Path) -> Result<Vec<&'static str>> 
 
 pub fn remove(root: &Path) -> Result<()> {
     unless_missing(fs_err::remove_file(root.join(CONFIG_FILE)))?;
-    unless_missing(fs_err::remove_dir_all(root.join(LEASE_FOLDER)))?;
+    unless_missing(fs_err::remove_dir_all(root.join(LEASE_DIRECTORY)))?;
     Ok(())
 }
 
@@ -75,16 +75,16 @@ mod tests {
     fn only_missing_plugins_are_copied() {
         let source = tempfile::tempdir().unwrap();
         let root = tempfile::tempdir().unwrap();
-        let folder = root.path().join(PLUGIN_FOLDER);
-        fs_err::create_dir_all(&folder).unwrap();
-        fs_err::write(folder.join("bridge"), "theirs").unwrap();
-        std::os::unix::fs::symlink("/only/on/the/host", folder.join("portmap")).unwrap();
+        let directory = root.path().join(PLUGIN_DIRECTORY);
+        fs_err::create_dir_all(&directory).unwrap();
+        fs_err::write(directory.join("bridge"), "theirs").unwrap();
+        std::os::unix::fs::symlink("/only/on/the/host", directory.join("portmap")).unwrap();
         for plugin in PLUGINS {
             fs_err::write(source.path().join(plugin), "ours").unwrap();
         }
         assert_eq!(install_plugins(source.path(), root.path()).unwrap(), ["host-local", "loopback"]);
-        assert_eq!(fs_err::read_to_string(folder.join("bridge")).unwrap(), "theirs");
-        assert_eq!(fs_err::metadata(folder.join("loopback")).unwrap().permissions().mode() & 0o777, 0o755);
+        assert_eq!(fs_err::read_to_string(directory.join("bridge")).unwrap(), "theirs");
+        assert_eq!(fs_err::metadata(directory.join("loopback")).unwrap().permissions().mode() & 0o777, 0o755);
         assert!(install_plugins(source.path(), root.path()).unwrap().is_empty());
     }
 }

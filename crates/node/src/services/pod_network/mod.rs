@@ -5,8 +5,8 @@
 mod agent;
 mod boot;
 mod cni;
-mod members;
 pub(crate) mod netlink;
+mod nodes;
 mod options;
 pub mod policy;
 mod rules;
@@ -14,10 +14,10 @@ mod settings;
 mod setup;
 mod tunnel;
 
-pub use self::agent::follow;
+pub use self::agent::run_agent;
 pub(crate) use self::boot::set_up_node;
 pub use self::boot::{BootConfig, restore_after_boot};
 pub use self::options::Options;
-pub(crate) use self::settings::turn_on;
+pub(crate) use self::settings::enable_sysctl;
 pub use self::settings::{DEVICE, Network, Peer};
 pub use self::setup::{prepare, remove};

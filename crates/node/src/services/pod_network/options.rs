@@ -21,7 +21,7 @@ pub struct Options {
     pub plugins: PathBuf,
     /// The address that accepts connections once the routes are set and the policies are enforced.
     pub ready_at: SocketAddr,
-    pub repair_every: Duration,
+    pub repair_interval: Duration,
     pub counts: Arc<NetworkCounts>,
 }
 
@@ -35,7 +35,7 @@ impl Options {
             root: "/host".into(),
             plugins: "/opt/cni/bin".into(),
             ready_at: READY_AT,
-            repair_every: Duration::from_secs(30),
+            repair_interval: Duration::from_secs(30),
             counts: Arc::default(),
         }
     }

@@ -72,17 +72,17 @@ fn table(name: &str, chains: &[Chain]) -> (String, String) {
     (table + "}\n", checksum)
 }
 
-/// Says whether [`TABLE`] had to be written.
+/// Returns whether [`TABLE`] had to be written.
 pub async fn ensure(network: &Network, bridge_is_filtered: bool) -> Result<bool> {
     ensure_table(TABLE, &network_chains(network, bridge_is_filtered)).await
 }
 
-/// Says whether [`TUNNEL_TABLE`] had to be written.
+/// Returns whether [`TUNNEL_TABLE`] had to be written.
 pub async fn ensure_tunnel_filter(own: Ipv4Addr, senders: &BTreeSet<Ipv4Addr>, port: u16) -> Result<bool> {
     ensure_table(TUNNEL_TABLE, &tunnel_chains(own, senders, port)).await
 }
 
-/// Replaces the table in one transaction unless it is as it should be. Says whether it did.
+/// Replaces the table in one transaction unless it is as it should be. Returns whether it did.
 async fn ensure_table(name: &str, chains: &[Chain]) -> Result<bool> {
     let (wanted, checksum) = table(name, chains);
     // Each version of nft formats a listing differently, but the lines and their comments stay the same.

@@ -38,7 +38,7 @@ pub struct Peer {
 }
 
 /// Sets a sysctl of this network namespace to 1. It reads first, because /proc/sys is read-only in most containers.
-pub(crate) fn turn_on(sysctl: &str) -> std::io::Result<bool> {
+pub(crate) fn enable_sysctl(sysctl: &str) -> std::io::Result<bool> {
     let path = Path::new("/proc/sys").join(sysctl);
     let was_off = fs_err::read_to_string(&path)?.trim() != "1";
     if was_off {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use ipnet::Ipv4Net;
 
 use super::netlink::Netlink;
-use super::settings::{BRIDGE, BRIDGE_FILTER, DEVICE, Network, Peer, turn_on};
+use super::settings::{BRIDGE, BRIDGE_FILTER, DEVICE, Network, Peer, enable_sysctl};
 use super::{cni, policy, rules, tunnel};
 
 /// Sets this node up without the API server, so that it is Ready as soon as kubelet starts. Returns what it changed.
@@ -47,11 +47,11 @@ pub async fn converge(
         );
     }
     let mut changes = Vec::new();
-    if turn_on("net/ipv4/ip_forward").context("cannot turn on forwarding")? {
+    if enable_sysctl("net/ipv4/ip_forward").context("cannot turn on forwarding")? {
         changes.push("turned on forwarding".to_owned());
     }
     // The setting is missing without the module br_netfilter. The rules then make up for it.
-    let bridge_filter = turn_on(BRIDGE_FILTER);
+    let bridge_filter = enable_sysctl(BRIDGE_FILTER);
     if matches!(bridge_filter, Ok(true)) {
         changes.push("turned on filtering of bridged traffic".to_owned());
     }

@@ -6,10 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use keelyard_protocol::probe::{receive, udp_to};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
-const ASK_EVERY: Duration = Duration::from_millis(30);
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+const QUERY_INTERVAL: Duration = Duration::from_millis(30);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
 const HEADER_LENGTH: usize = 12;
 /// Type A, class IN.
 const ADDRESS_RECORD: [u8; 4] = [0, 1, 0, 1];
@@ -20,14 +21,14 @@ const ADDRESS_RECORD: [u8; 4] = [0, 1, 0, 1];
 pub async fn dns(server: SocketAddr, name: &str, expected: Ipv4Addr, deadline: Duration) -> Result<()> {
     let query = query(name)?;
     let mut pending = FuturesUnordered::new();
-    let mut ticks = interval(ASK_EVERY);
+    let mut ticks = interval(QUERY_INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut expired = std::pin::pin!(sleep(deadline));
     let mut last_seen = "no answer".to_owned();
     loop {
         tokio::select! {
-            _ = ticks.tick() => pending.push(timeout(ANSWER_TIMEOUT, ask(server, &query))),
-            Some(answer) = pending.next() => match answer {
+            _ = ticks.tick() => pending.push(timeout(RESPONSE_TIMEOUT, send_query(server, &query))),
+            Some(response) = pending.next() => match response {
                 Ok(Ok(addresses)) if addresses.contains(&expected) => return Ok(()),
                 Ok(Ok(addresses)) => last_seen = format!("the addresses {addresses:?}"),
                 Ok(Err(error)) => last_seen = format!("{error:#}"),
@@ -40,11 +41,11 @@ pub async fn dns(server: SocketAddr, name: &str, expected: Ipv4Addr, deadline: D
     }
 }
 
-async fn ask(server: SocketAddr, query: &[u8]) -> Result<Vec<Ipv4Addr>> {
-    let socket = super::udp_to(server).await?;
+async fn send_query(server: SocketAddr, query: &[u8]) -> Result<Vec<Ipv4Addr>> {
+    let socket = udp_to(server).await?;
     socket.send(query).await?;
     let mut response = [0; 512];
-    let length = super::receive(&socket, &mut response).await?;
+    let length = receive(&socket, &mut response).await?;
     addresses(query, &response[..length])
 }
 

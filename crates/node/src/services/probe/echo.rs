@@ -11,7 +11,7 @@ use tokio::net::{TcpListener, UdpSocket};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(200);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(200);
 
 /// When echo listeners stop.
 #[derive(Clone, Copy, Debug)]
@@ -64,7 +64,7 @@ pub async fn listen(address: IpAddr, ports: &[Port]) -> Result<Listening> {
 async fn echo_streams(socket: TcpListener) {
     loop {
         let Ok((stream, _)) = socket.accept().await else {
-            sleep(ACCEPT_AGAIN_AFTER).await;
+            sleep(ACCEPT_RETRY_DELAY).await;
             continue;
         };
         tokio::spawn(async move {

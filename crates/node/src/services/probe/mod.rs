@@ -7,5 +7,4 @@ mod transfer;
 pub use dns::dns;
 pub use echo::{Listening, Until, listen};
 pub use keelyard_protocol::probe::{Outcome, Port, Probed, Protocol, Target, connect};
-use keelyard_protocol::probe::{receive, udp_to};
 pub use transfer::{transfer, write_and_read_back};

@@ -23,7 +23,7 @@ use super::metrics;
 impl Part for Storage {
     async fn run(&self, api: &Api) -> Result<()> {
         // Both run concurrently, so that deleting a large volume delays no new claim.
-        tokio::try_join!(provision::follow(self, api), reclaim::follow(self, api)).map(drop)
+        tokio::try_join!(provision::run(self, api), reclaim::run(self, api)).map(drop)
     }
 
     fn metrics(&self) -> String {

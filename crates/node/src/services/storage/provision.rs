@@ -16,12 +16,12 @@ use super::state::{PROVISIONED_BY, Storage};
 use super::{directories, events};
 use crate::services::agent::{ErrorLog, WatchErrors};
 
-const RETRY_AFTER: Duration = Duration::from_secs(10);
+const RETRY_DELAY: Duration = Duration::from_secs(10);
 
 /// The few fields of a PersistentVolumeClaim that tell whether it waits for this node.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
-struct Claim {
+struct VolumeClaim {
     metadata: Metadata,
     spec: ClaimSpec,
 }
@@ -51,11 +51,11 @@ struct ClaimSpec {
     volume_name: String,
 }
 
-impl Typed for Claim {
+impl Typed for VolumeClaim {
     const KIND: Kind = Kind::PERSISTENT_VOLUME_CLAIM;
 }
 
-impl Claim {
+impl VolumeClaim {
     /// A claim with no node concerns every agent, since its class may be one that never gets a node.
     fn concerns(&self, node: &str) -> bool {
         let Annotations { provisioner, selected_node } = &self.metadata.annotations;
@@ -64,41 +64,41 @@ impl Claim {
     }
 }
 
-pub async fn follow(storage: &Storage, api: &Api) -> Result<()> {
-    let mut claims = api.watch_typed::<Claim>(&Scope::all());
+pub async fn run(storage: &Storage, api: &Api) -> Result<()> {
+    let mut claims = api.watch_typed::<VolumeClaim>(&Scope::all());
     let mut watch_errors = WatchErrors::default();
     let mut log = ErrorLog::default();
-    let mut waiting: Vec<Claim> = Vec::new();
+    let mut waiting: Vec<VolumeClaim> = Vec::new();
     let mut due = Instant::now();
     loop {
-        let to_try: Vec<Claim> = tokio::select! {
+        let to_try: Vec<VolumeClaim> = tokio::select! {
             listed = claims.next() => {
                 let Some(all) = watch_errors.check(listed)? else { continue };
                 let latest: Vec<_> = all.iter().filter(|claim| claim.concerns(&storage.node_name)).cloned().collect();
                 let new = latest.iter().filter(|claim| !waiting.contains(claim)).cloned().collect();
                 if waiting.is_empty() {
-                    due = Instant::now() + RETRY_AFTER;
+                    due = Instant::now() + RETRY_DELAY;
                 }
                 waiting = latest;
                 new
             }
             () = sleep_until(due), if !waiting.is_empty() => {
-                due = Instant::now() + RETRY_AFTER;
+                due = Instant::now() + RETRY_DELAY;
                 waiting.clone()
             }
         };
         for claim in &to_try {
-            log.note(serve(storage, api, claim).await);
+            log.record(serve(storage, api, claim).await);
         }
     }
 }
 
 /// Provisions one claim, and reports a failure as an Event. It returns an error only if the claim cannot be read.
-async fn serve(storage: &Storage, api: &Api, seen: &Claim) -> Result<()> {
-    let Some(object) = api.get(&Claim::KIND, &seen.metadata.namespace, &seen.metadata.name).await? else {
+async fn serve(storage: &Storage, api: &Api, seen: &VolumeClaim) -> Result<()> {
+    let Some(object) = api.get(&VolumeClaim::KIND, &seen.metadata.namespace, &seen.metadata.name).await? else {
         return Ok(());
     };
-    let claim = Claim::deserialize(&object)?;
+    let claim = VolumeClaim::deserialize(&object)?;
     if !claim.concerns(&storage.node_name) || is_being_deleted(&object) {
         return Ok(());
     }
@@ -213,13 +213,13 @@ mod tests {
                 "volume.kubernetes.io/selected-node": node,
             });
             let object = json!({"metadata": {"annotations": annotations}, "spec": {"volumeName": volume}});
-            Claim::deserialize(&object).unwrap().concerns("own")
+            VolumeClaim::deserialize(&object).unwrap().concerns("own")
         };
         assert!(concerns(PROVISIONER, Some("own"), "") && concerns(PROVISIONER, None, ""));
         assert!(!concerns(PROVISIONER, Some("other"), ""));
         assert!(!concerns(PROVISIONER, Some("own"), "pvc-1"));
         assert!(!concerns("example.com/nfs", Some("own"), ""));
-        assert!(!Claim::deserialize(&json!({"metadata": {}})).unwrap().concerns("own"));
+        assert!(!VolumeClaim::deserialize(&json!({"metadata": {}})).unwrap().concerns("own"));
     }
 
     #[test]

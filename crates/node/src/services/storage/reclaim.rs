@@ -16,10 +16,10 @@ use super::{directories, events};
 use crate::services::agent::WatchErrors;
 
 /// This is also how soon a failed deletion is retried.
-const CHECK_EVERY: Duration = Duration::from_secs(30);
+const CHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Debug, PartialEq, Eq)]
-enum Action {
+enum ReclaimAction {
     Keep,
     /// The volume is bound, so its directory must exist.
     ExpectDirectory(Directory),
@@ -30,32 +30,32 @@ enum Action {
     RefuseForeignPath,
 }
 
-fn action_for(volume: &Value) -> Action {
+fn action_for(volume: &Value) -> ReclaimAction {
     if volume["metadata"]["annotations"][PROVISIONED_BY] != PROVISIONER {
-        return Action::Keep;
+        return ReclaimAction::Keep;
     }
     let directory = Directory::at(text(&volume["spec"]["local"]["path"]));
     let own_directory = directory.filter(|directory| directory.name() == name(volume));
     let phase = text(&volume["status"]["phase"]);
     if phase == "Bound" {
-        return own_directory.map_or(Action::Keep, Action::ExpectDirectory);
+        return own_directory.map_or(ReclaimAction::Keep, ReclaimAction::ExpectDirectory);
     }
 
     let is_due = phase == "Released" && volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete";
     let has_finalizer = items(&volume["metadata"]["finalizers"]).iter().any(|finalizer| finalizer == FINALIZER);
     match own_directory {
-        Some(directory) if is_due => Action::DeleteWithData(directory),
-        _ if is_being_deleted(volume) && has_finalizer => Action::RemoveFinalizer,
-        None if is_due && !is_being_deleted(volume) => Action::RefuseForeignPath,
-        _ => Action::Keep,
+        Some(directory) if is_due => ReclaimAction::DeleteWithData(directory),
+        _ if is_being_deleted(volume) && has_finalizer => ReclaimAction::RemoveFinalizer,
+        None if is_due && !is_being_deleted(volume) => ReclaimAction::RefuseForeignPath,
+        _ => ReclaimAction::Keep,
     }
 }
 
-pub async fn follow(storage: &Storage, api: &Api) -> Result<()> {
+pub async fn run(storage: &Storage, api: &Api) -> Result<()> {
     let scope = Scope::all().labels(&format!("{NODE_LABEL}={}", storage.node_name));
     let mut watch = api.watch(&Kind::PERSISTENT_VOLUME, &scope);
     let mut watch_errors = WatchErrors::default();
-    let mut actions: Vec<(Value, Action)> = Vec::new();
+    let mut actions: Vec<(Value, ReclaimAction)> = Vec::new();
     let mut due = Instant::now();
     loop {
         tokio::select! {
@@ -67,7 +67,7 @@ pub async fn follow(storage: &Storage, api: &Api) -> Result<()> {
         }
         let mut missing = 0;
         for (volume, action) in &actions {
-            if let Action::ExpectDirectory(directory) = action {
+            if let ReclaimAction::ExpectDirectory(directory) = action {
                 if report_if_missing(storage, api, volume, directory).await {
                     missing += 1;
                 }
@@ -78,7 +78,7 @@ pub async fn follow(storage: &Storage, api: &Api) -> Result<()> {
         }
         storage.counts.volumes.store(actions.len() as u64, Ordering::Relaxed);
         storage.counts.missing.store(missing, Ordering::Relaxed);
-        due = Instant::now() + CHECK_EVERY;
+        due = Instant::now() + CHECK_INTERVAL;
     }
 }
 
@@ -97,14 +97,14 @@ async fn report_if_missing(storage: &Storage, api: &Api, volume: &Value, directo
     is_missing
 }
 
-async fn reclaim(storage: &Storage, api: &Api, volume: &Value, action: &Action) -> Result<()> {
+async fn reclaim(storage: &Storage, api: &Api, volume: &Value, action: &ReclaimAction) -> Result<()> {
     match action {
-        Action::Keep | Action::ExpectDirectory(_) => Ok(()),
-        Action::RemoveFinalizer => api.remove_finalizer(volume, FINALIZER).await,
-        Action::RefuseForeignPath => {
+        ReclaimAction::Keep | ReclaimAction::ExpectDirectory(_) => Ok(()),
+        ReclaimAction::RemoveFinalizer => api.remove_finalizer(volume, FINALIZER).await,
+        ReclaimAction::RefuseForeignPath => {
             bail!("its path is not the directory that {PROVISIONER} gives a volume of this name, so nothing is deleted")
         }
-        Action::DeleteWithData(directory) => {
+        ReclaimAction::DeleteWithData(directory) => {
             // The watch may lag behind a change of the policy, or behind a restore.
             let current = api.get(&Kind::PERSISTENT_VOLUME, "", name(volume)).await?;
             let Some(current) = current.filter(|current| action_for(current) == *action) else { return Ok(()) };
@@ -150,7 +150,7 @@ mod tests {
             for policy in ["Delete", "Retain"] {
                 let is_due = phase == "Released" && policy == "Delete";
                 for volume in [volume(phase, policy), deleted(volume(phase, policy))] {
-                    assert_eq!(action_for(&volume) == Action::DeleteWithData(own()), is_due, "{volume}");
+                    assert_eq!(action_for(&volume) == ReclaimAction::DeleteWithData(own()), is_due, "{volume}");
                 }
             }
         }
@@ -158,9 +158,9 @@ mod tests {
 
     #[test]
     fn a_deleted_volume_is_held_for_as_long_as_it_is_bound() {
-        assert_eq!(action_for(&deleted(volume("Bound", "Delete"))), Action::ExpectDirectory(own()));
-        assert_eq!(action_for(&deleted(volume("Released", "Retain"))), Action::RemoveFinalizer);
-        assert_eq!(action_for(&volume("Released", "Retain")), Action::Keep);
+        assert_eq!(action_for(&deleted(volume("Bound", "Delete"))), ReclaimAction::ExpectDirectory(own()));
+        assert_eq!(action_for(&deleted(volume("Released", "Retain"))), ReclaimAction::RemoveFinalizer);
+        assert_eq!(action_for(&volume("Released", "Retain")), ReclaimAction::Keep);
     }
 
     #[test]
@@ -169,11 +169,11 @@ mod tests {
         for path in ["/etc".to_owned(), root.to_owned(), format!("{root}/pvc-2"), format!("{root}/pvc-1/../../etcd")] {
             let mut volume = volume("Released", "Delete");
             volume["spec"]["local"]["path"] = json!(path);
-            assert_eq!(action_for(&volume), Action::RefuseForeignPath, "{path}");
-            assert_eq!(action_for(&deleted(volume)), Action::RemoveFinalizer, "{path}");
+            assert_eq!(action_for(&volume), ReclaimAction::RefuseForeignPath, "{path}");
+            assert_eq!(action_for(&deleted(volume)), ReclaimAction::RemoveFinalizer, "{path}");
         }
         let mut foreign = volume("Released", "Delete");
         foreign["metadata"]["annotations"] = json!({});
-        assert_eq!(action_for(&foreign), Action::Keep);
+        assert_eq!(action_for(&foreign), ReclaimAction::Keep);
     }
 }

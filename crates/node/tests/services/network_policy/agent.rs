@@ -10,9 +10,9 @@ use keelyard_spec::Version;
 use keelyard_testbed::BareApi;
 use serde_json::{Value, json};
 
-use super::lab::{Pod, Trap, assert_kept_from, assert_reaches, behaves, flooding, records};
+use super::lab::{Pod, Sink, assert_blocked, assert_reaches, behaves, flooding, records};
 use crate::pod_network::{Node, network, outside, plugins};
-use crate::support::PATIENCE;
+use crate::support::TIMEOUT;
 
 /// One node, with an API server inside its network namespace.
 struct Cluster {
@@ -31,14 +31,14 @@ impl Cluster {
         self.call(async |api| api.create(&object).await)
     }
 
-    /// Its status never gets an address, as before kubelet's first report.
-    fn start_pod(&self, name: &str, app: &str, host: u8) -> (Pod, Trap) {
+    /// Starts a pod whose status never gets an address, as before kubelet's first report.
+    fn start_pod(&self, name: &str, app: &str, host: u8) -> (Pod, Sink) {
         let metadata = json!({"name": name, "namespace": "shop", "labels": {"app": app}});
         let object = self.create("v1", "Pod", metadata, json!({"containers": [{"name": "main", "image": "none"}]}));
         let pod = Pod::attach(&self.node, &self.plugins, host);
-        let trap = Trap::on(&pod.net);
+        let sink = Sink::on(&pod.net);
         pod.belongs_to(&object);
-        (pod, trap)
+        (pod, sink)
     }
 
     fn label(&self, kind: &Kind, name: &str, labels: Value) {
@@ -58,12 +58,12 @@ impl Cluster {
     }
 
     /// Starts an agent, runs `work` once that is ready, and stops it.
-    fn with_agent<T>(&self, policies: bool, repair_every: Duration, work: impl FnOnce() -> T) -> T {
+    fn with_agent<T>(&self, policies: bool, repair_interval: Duration, work: impl FnOnce() -> T) -> T {
         let options = Options {
             root: self.node.root.path().into(),
             plugins: self.plugins.clone(),
             policies,
-            repair_every,
+            repair_interval,
             ..Options::new("node-1".into(), network())
         };
         std::thread::scope(|scope| {
@@ -72,7 +72,7 @@ impl Cluster {
             scope.spawn(move || {
                 self.call(async |api| {
                     tokio::select! {
-                        result = pod_network::follow(&api, options) => result,
+                        result = pod_network::run_agent(&api, options) => result,
                         _ = stop => Ok(()),
                     }
                 });
@@ -87,13 +87,13 @@ impl Cluster {
 fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
-        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(began.elapsed() < TIMEOUT, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
 }
 
 #[track_caller]
-fn wait_until_kept_from(from: &Pod, to: &Pod) {
+fn wait_until_blocked(from: &Pod, to: &Pod) {
     wait_until("the way is closed", || behaves(&from.net, &to.server, to.address, false));
 }
 
@@ -119,58 +119,58 @@ fn policies_hold_through_changes_restarts_and_reused_addresses() {
     let cluster = Cluster { node, server: server.unwrap(), plugins };
     cluster.create("v1", "Node", json!({"name": "node-1"}), json!({"podCIDR": cluster.node.own.pod_cidr}));
     cluster.create("v1", "Namespace", json!({"name": "shop"}), json!({}));
-    let [db, web, stranger, short_lived] = [("db", 2), ("web", 3), ("stranger", 4), ("short-lived", 5)]
+    let [db, web, other, short_lived] = [("db", 2), ("web", 3), ("stranger", 4), ("short-lived", 5)]
         .map(|(name, host)| cluster.start_pod(name, name, host).0);
 
     cluster.with_agent(true, NEVER, || {
         assert!(!cluster.has_rules());
         cluster.isolate_db();
-        wait_until_kept_from(&stranger, &db);
+        wait_until_blocked(&other, &db);
         assert_reaches(&web.net, &db);
         assert_reaches(&cluster.node.net, &db);
 
         cluster.label(&Kind::POD, "stranger", json!({"app": "web"}));
-        wait_until_reaches(&stranger, &db);
+        wait_until_reaches(&other, &db);
         cluster.label(&Kind::POD, "stranger", json!({"app": "stranger"}));
-        wait_until_kept_from(&stranger, &db);
+        wait_until_blocked(&other, &db);
         cluster.label(&Kind::NAMESPACE, "shop", json!({"banned": "yes"}));
-        wait_until_kept_from(&web, &db);
+        wait_until_blocked(&web, &db);
         cluster.label(&Kind::NAMESPACE, "shop", json!({"banned": null}));
         wait_until_reaches(&web, &db);
 
-        flooding(&stranger.net, ([10, 244, 1, 6], Trap::PORT).into(), || {
-            let (new, trap) = cluster.start_pod("new", "db", 6);
+        flooding(&other.net, ([10, 244, 1, 6], Sink::PORT).into(), || {
+            let (new, sink) = cluster.start_pod("new", "db", 6);
             wait_until_reaches(&web, &new);
-            trap.assert_empty();
+            sink.assert_empty();
         });
     });
 
     // With no agent, a pod that the policy selects takes the address of one that was open to everybody.
     assert_reaches(&web.net, &db);
-    assert_kept_from(&stranger.net, &db);
-    assert_reaches(&stranger.net, &short_lived);
-    flooding(&stranger.net, (short_lived.address, Trap::PORT).into(), || {
+    assert_blocked(&other.net, &db);
+    assert_reaches(&other.net, &short_lived);
+    flooding(&other.net, (short_lived.address, Sink::PORT).into(), || {
         short_lived.detach(&cluster.node, &cluster.plugins);
-        let (successor, trap) = cluster.start_pod("successor", "db", 5);
-        stranger.net.sh("ip neighbour flush all");
-        assert_kept_from(&stranger.net, &successor);
-        assert_kept_from(&successor.net, &stranger);
+        let (successor, sink) = cluster.start_pod("successor", "db", 5);
+        other.net.sh("ip neighbour flush all");
+        assert_blocked(&other.net, &successor);
+        assert_blocked(&successor.net, &other);
         cluster.with_agent(true, NEVER, || assert_reaches(&web.net, &successor));
-        trap.assert_empty();
+        sink.assert_empty();
     });
 
     cluster.with_agent(true, Duration::from_millis(200), || {
         for damage in ["nft insert rule ip keelyard-policy forward accept", "nft delete table ip keelyard-policy"] {
             cluster.node.net.sh(damage);
-            wait_until_kept_from(&stranger, &db);
+            wait_until_blocked(&other, &db);
         }
     });
 
     cluster.with_agent(false, NEVER, || assert!(!cluster.has_rules()));
-    assert_reaches(&stranger.net, &db);
+    assert_reaches(&other.net, &db);
 
     cluster.with_agent(true, NEVER, || {
-        assert_kept_from(&stranger.net, &db);
+        assert_blocked(&other.net, &db);
         cluster.call(async |api| api.delete(&Kind::NETWORK_POLICY, "shop", "db").await);
         wait_until("the rules are gone", || !cluster.has_rules());
     });

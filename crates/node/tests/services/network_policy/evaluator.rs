@@ -1,4 +1,4 @@
-//! Says whether one connection is allowed, straight from Kubernetes' documents. It shares no code with the product.
+//! Returns whether one connection is allowed, straight from Kubernetes' documents. It shares no code with the product.
 
 use std::net::{IpAddr, Ipv4Addr};
 

@@ -7,14 +7,14 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use keelyard_node::services::pod_network::Peer;
-use keelyard_node::services::pod_network::policy::{Cluster, Enforcer};
+use keelyard_node::services::pod_network::policy::{ClusterObjects, Enforcer};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::namespace::Namespace;
 use crate::pod_network::Node;
-use crate::support::PATIENCE;
+use crate::support::TIMEOUT;
 
 pub const PORTS: [u16; 3] = [80, 81, 82];
 pub const OUTSIDE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 254);
@@ -91,24 +91,24 @@ impl Pod {
         fs_err::remove_file(&self.record).unwrap();
     }
 
-    /// Its ClusterIP.
+    /// Returns the ClusterIP of the pod's Service.
     pub fn service(&self) -> Ipv4Addr {
         let [_, _, node, host] = self.address.octets();
         Ipv4Addr::new(10, 96, node, host)
     }
 
-    /// Its address as a LoadBalancer whose `externalTrafficPolicy` is `Cluster`.
+    /// Returns the address of the pod's LoadBalancer Service, whose `externalTrafficPolicy` is `Cluster`.
     pub fn load_balancer(&self) -> Ipv4Addr {
         let [_, _, node, host] = self.address.octets();
         Ipv4Addr::new(198, 18, node, host)
     }
 }
 
-/// The folder of the runtime's records.
+/// The directory of the runtime's records.
 pub fn records(node: &Node) -> PathBuf {
-    let folder = node.root.path().join("var/lib/cni/results");
-    fs_err::create_dir_all(&folder).unwrap();
-    folder
+    let directory = node.root.path().join("var/lib/cni/results");
+    fs_err::create_dir_all(&directory).unwrap();
+    directory
 }
 
 /// Two nodes, of which the second behaves as if it lacked br_netfilter. The outside has routes to their pods.
@@ -163,7 +163,7 @@ impl Objects {
         }
         for node in nodes {
             let others: Vec<Peer> = nodes.iter().map(|other| other.own).filter(|other| *other != node.own).collect();
-            let cluster = Cluster {
+            let cluster = ClusterObjects {
                 policies: &read(&self.policies),
                 pods: &read(&self.pods),
                 namespaces: &read(&self.namespaces),
@@ -230,7 +230,7 @@ pub fn failures(probes: &[Probe]) -> Vec<usize> {
 
     let is_waiting =
         || probes.iter().zip(&attempts).any(|(probe, attempt)| probe.should_pass && !attempt.is_answered());
-    while is_waiting() && began.elapsed() < PATIENCE {
+    while is_waiting() && began.elapsed() < TIMEOUT {
         serve_after(Duration::from_millis(2));
     }
     serve_after(GRACE);
@@ -253,7 +253,7 @@ pub fn assert_reaches(from: &Namespace, to: &Pod) {
 }
 
 #[track_caller]
-pub fn assert_kept_from(from: &Namespace, to: &Pod) {
+pub fn assert_blocked(from: &Namespace, to: &Pod) {
     assert!(behaves(from, &to.server, to.address, false), "{} is reached", to.address);
 }
 
@@ -265,7 +265,7 @@ pub fn flooding<T>(from: &Namespace, address: SocketAddr, work: impl FnOnce() ->
         let (_until_dropped, stop) = mpsc::channel::<()>();
         scope.spawn(move || {
             while stop.recv_timeout(Duration::from_micros(200)) == Err(RecvTimeoutError::Timeout) {
-                // It fails while nobody has the address.
+                // Sending fails while no pod has the address.
                 let _ = socket.send_to(b"flood", address);
             }
         });
@@ -274,9 +274,9 @@ pub fn flooding<T>(from: &Namespace, address: SocketAddr, work: impl FnOnce() ->
 }
 
 /// A socket that tells whether any datagram has come.
-pub struct Trap(UdpSocket);
+pub struct Sink(UdpSocket);
 
-impl Trap {
+impl Sink {
     pub const PORT: u16 = 9000;
 
     pub fn on(net: &Namespace) -> Self {
@@ -293,8 +293,8 @@ impl Trap {
 
     /// Asserts that a datagram has come, and drains the socket.
     #[track_caller]
-    pub fn assert_sprung(&self) {
-        self.0.set_read_timeout(Some(PATIENCE)).unwrap();
+    pub fn assert_received(&self) {
+        self.0.set_read_timeout(Some(TIMEOUT)).unwrap();
         self.0.recv(&mut [0; 64]).expect("no datagram came");
         self.0.set_read_timeout(Some(GRACE)).unwrap();
         while self.0.recv(&mut [0; 64]).is_ok() {}

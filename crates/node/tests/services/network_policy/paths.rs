@@ -8,13 +8,13 @@ use rustix::net::{AddressFamily, SocketType, ipproto, netdevice};
 use serde_json::{Value, json};
 
 use super::lab::{
-    OUTSIDE, Objects, Pod, Trap, add_services, assert_kept_from, assert_reaches, behaves, flooding, two_nodes,
+    OUTSIDE, Objects, Pod, Sink, add_services, assert_blocked, assert_reaches, behaves, flooding, two_nodes,
 };
 use crate::namespace::Namespace;
 use crate::pod_network::{Node, network, outside, plugins};
-use crate::support::PATIENCE;
+use crate::support::TIMEOUT;
 
-/// Gives each pod an object with this label, and isolates those that are `db` with one rule.
+/// Returns each pod an object with this label, and isolates those that are `db` with one rule.
 fn objects(pods: &[(&Pod, &str)], rule: Value) -> Objects {
     let mut objects = Objects::default();
     for (pod, app) in pods {
@@ -43,7 +43,7 @@ fn send_over_ipv6(from: &Pod, to: &Pod) {
     let address = listed.split_whitespace().find_map(|word| word.strip_suffix("/64")?.parse::<Ipv6Addr>().ok());
     let socket = from.net.enter(|| UdpSocket::bind("[::]:0").unwrap());
     let link = netdevice::name_to_index(&socket, "eth0").unwrap();
-    socket.send_to(b"hello", SocketAddrV6::new(address.expect(&listed), Trap::PORT, 0, link)).unwrap();
+    socket.send_to(b"hello", SocketAddrV6::new(address.expect(&listed), Sink::PORT, 0, link)).unwrap();
 }
 
 #[test]
@@ -53,35 +53,35 @@ fn a_neighbour_gets_in_neither_by_broadcast_nor_by_ipv6_nor_with_an_allowed_addr
     let outside = outside();
     let nodes = two_nodes(&outside);
     for node in &nodes {
-        let [db, web, stranger] = [2, 3, 4].map(|host| Pod::attach(node, &plugins, host));
-        let trap = Trap::on(&db.net);
+        let [db, web, other] = [2, 3, 4].map(|host| Pod::attach(node, &plugins, host));
+        let sink = Sink::on(&db.net);
         let webs_address = web.address.to_string();
         let attempts: [&dyn Fn(); 4] = [
-            &|| send(&stranger.net, "0.0.0.0", (Ipv4Addr::BROADCAST, Trap::PORT)),
-            &|| send(&stranger.net, "0.0.0.0", (node.own.pod_cidr.broadcast(), Trap::PORT)),
-            &|| send_over_ipv6(&stranger, &db),
+            &|| send(&other.net, "0.0.0.0", (Ipv4Addr::BROADCAST, Sink::PORT)),
+            &|| send(&other.net, "0.0.0.0", (node.own.pod_cidr.broadcast(), Sink::PORT)),
+            &|| send_over_ipv6(&other, &db),
             &|| {
-                stranger.net.sh(&format!("ip address add {webs_address}/32 dev lo"));
-                send(&stranger.net, &webs_address, (db.address, Trap::PORT));
-                stranger.net.sh(&format!("ip address del {webs_address}/32 dev lo"));
+                other.net.sh(&format!("ip address add {webs_address}/32 dev lo"));
+                send(&other.net, &webs_address, (db.address, Sink::PORT));
+                other.net.sh(&format!("ip address del {webs_address}/32 dev lo"));
             },
         ];
         Objects::default().enforce(&nodes);
-        assert_reaches(&stranger.net, &db);
+        assert_reaches(&other.net, &db);
         for attempt in attempts {
             attempt();
-            trap.assert_sprung();
+            sink.assert_received();
         }
 
-        objects(&[(&db, "db"), (&web, "web"), (&stranger, "stranger")], from_web()).enforce(&nodes);
+        objects(&[(&db, "db"), (&web, "web"), (&other, "stranger")], from_web()).enforce(&nodes);
         for attempt in attempts {
             attempt();
-            trap.assert_empty();
+            sink.assert_empty();
         }
         // The stranger now has to ask for its neighbour by ARP, and does so from the address that is not its own.
-        stranger.net.sh("ip neighbour flush all");
+        other.net.sh("ip neighbour flush all");
         attempts[3]();
-        trap.assert_empty();
+        sink.assert_empty();
         assert_eq!(db.net.sh(&format!("ip neighbour show {webs_address}")), "");
         assert_reaches(&web.net, &db);
     }
@@ -122,11 +122,11 @@ fn sctp_is_filtered_by_its_port() {
         sender.send_to(&[0, 99, 0, port, 0, 0, 0, 0, 0, 0, 0, 0], (db.address, 0)).unwrap();
     }
     let mut packet = [0; 64];
-    receiver.set_read_timeout(Some(PATIENCE)).unwrap();
+    receiver.set_read_timeout(Some(TIMEOUT)).unwrap();
     receiver.recv(&mut packet).unwrap();
     const IP_HEADER: usize = 20;
     assert_eq!(packet[IP_HEADER + 3], 81);
-    assert_kept_from(&web.net, &db);
+    assert_blocked(&web.net, &db);
 }
 
 #[test]
@@ -135,17 +135,17 @@ fn swaps_let_nothing_in_and_keep_open_connections() {
     let plugins = plugins();
     let outside = outside();
     let nodes = two_nodes(&outside);
-    let [db, stranger] = [2, 3].map(|host| Pod::attach(&nodes[0], &plugins, host));
+    let [db, other] = [2, 3].map(|host| Pod::attach(&nodes[0], &plugins, host));
     let web = Pod::attach(&nodes[1], &plugins, 2);
-    let pods = [(&db, "db"), (&web, "web"), (&stranger, "stranger")];
+    let pods = [(&db, "db"), (&web, "web"), (&other, "stranger")];
     objects(&pods, from_web()).enforce(&nodes);
     let listener = db.net.enter(|| TcpListener::bind("0.0.0.0:5432").unwrap());
-    let mut client = web.net.enter(|| TcpStream::connect_timeout(&(db.address, 5432).into(), PATIENCE).unwrap());
+    let mut client = web.net.enter(|| TcpStream::connect_timeout(&(db.address, 5432).into(), TIMEOUT).unwrap());
     let mut server = listener.accept().unwrap().0;
-    server.set_read_timeout(Some(PATIENCE)).unwrap();
+    server.set_read_timeout(Some(TIMEOUT)).unwrap();
 
-    let trap = Trap::on(&db.net);
-    flooding(&stranger.net, (db.address, Trap::PORT).into(), || {
+    let sink = Sink::on(&db.net);
+    flooding(&other.net, (db.address, Sink::PORT).into(), || {
         for host in 1..=20 {
             let rule = json!({"from": [{"ipBlock": {"cidr": format!("198.51.100.{host}/32")}}]});
             objects(&pods, rule).enforce(&nodes[..1]);
@@ -153,8 +153,8 @@ fn swaps_let_nothing_in_and_keep_open_connections() {
             server.read_exact(&mut [0]).unwrap();
         }
     });
-    trap.assert_empty();
-    assert_kept_from(&web.net, &db);
+    sink.assert_empty();
+    assert_blocked(&web.net, &db);
     assert_eq!(nodes[0].net.sh("nft list table ip keelyard-policy").matches("set peers_").count(), 1);
 }
 
@@ -164,14 +164,14 @@ fn a_pod_does_not_get_the_rights_of_one_whose_status_still_names_its_address() {
     let plugins = plugins();
     let outside = outside();
     let nodes = two_nodes(&outside);
-    let [db, stranger] = nodes.each_ref().map(|node| Pod::attach(node, &plugins, 2));
-    let mut objects = objects(&[(&db, "db"), (&stranger, "stranger")], from_web());
+    let [db, other] = nodes.each_ref().map(|node| Pod::attach(node, &plugins, 2));
+    let mut objects = objects(&[(&db, "db"), (&other, "stranger")], from_web());
     let metadata = json!({"uid": "before-the-reboot", "namespace": "shop", "labels": {"app": "web"}});
     let status = objects.pods[1]["status"].take();
     objects.pods[1]["status"] = json!({});
     objects.pods.push(json!({"metadata": metadata, "status": status}));
     objects.enforce(&nodes);
-    assert_kept_from(&stranger.net, &db);
+    assert_blocked(&other.net, &db);
 }
 
 #[test]
@@ -180,15 +180,15 @@ fn a_node_that_has_just_booted_is_closed_until_the_policies_are_known() {
     let plugins = plugins();
     let outside = outside();
     let node = Node::new(&outside, 1);
-    let prepare_kubelet = || node.net.block_on(async || policy::close_if_unused(network().pod_cidr).await.unwrap());
+    let prepare_kubelet = || node.net.block_on(async || policy::deny_all_if_unused(network().pod_cidr).await.unwrap());
     prepare_kubelet();
     node.prepare(&[]);
     outside.sh("ip route add 10.244.1.0/24 via 192.0.2.1");
     let [db, web] = [2, 3].map(|host| Pod::attach(&node, &plugins, host));
     for bridge_is_filtered in [0, 1] {
         node.net.sh(&format!("echo {bridge_is_filtered} > /proc/sys/net/bridge/bridge-nf-call-iptables"));
-        assert_kept_from(&web.net, &db);
-        assert_kept_from(&outside, &db);
+        assert_blocked(&web.net, &db);
+        assert_blocked(&outside, &db);
         assert_reaches(&node.net, &db);
     }
 

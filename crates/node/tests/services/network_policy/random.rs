@@ -19,7 +19,7 @@ const KEYS: [&str; 2] = ["app", "tier"];
 const VALUES: [&str; 2] = ["a", "b"];
 const PORT_NAMES: [&str; 2] = ["http", "sql"];
 const PROTOCOLS: [&str; 5] = ["TCP", "TCP", "UDP", "UDP", "SCTP"];
-/// Each with ranges that it may except.
+/// The CIDRs for an `ipBlock`, each with the ranges that it may except.
 const BLOCKS: [(&str, &[&str]); 6] = [
     ("0.0.0.0/0", &["10.244.0.0/16", "10.244.1.3/32", "192.0.2.0/25", "192.0.2.254/32", "10.244.0.0/23"]),
     ("10.244.0.0/16", &["10.244.1.0/24", "10.244.2.2/31", "10.244.1.4/32"]),
@@ -131,7 +131,7 @@ struct Party<'a> {
     net: &'a Namespace,
     server: &'a Server,
     end: End<'a>,
-    /// Its own address, and those of its Services.
+    /// The party's own address, and those of its Services.
     addresses: Vec<Ipv4Addr>,
 }
 

@@ -19,32 +19,32 @@ use keelyard_engine::write_atomically;
 use keelyard_protocol::etcd::LogPosition;
 use keelyard_protocol::files::unless_missing;
 
-use self::raft::{ConfChange, Entry, HardState, Role, Snapshot};
-use self::segment::{End, Kind, Record};
+use self::raft::{ConfChange, HardState, MemberRole, RaftEntry, Snapshot};
+use self::segment::{Record, RecordKind, SegmentEnd};
 
 /// A member's log, as it was when it was read.
 pub struct Wal {
-    log: Log,
+    log: RaftLog,
     last_file: PathBuf,
-    end: End,
+    end: SegmentEnd,
 }
 
 /// The records that make a member the only one. They fit only the [`Wal`] that they were planned for.
 pub struct NewCluster(Vec<Record>);
 
 impl Wal {
-    /// Reads and verifies the log in `folder`, which is `member/wal` in etcd's data. etcd may be running.
-    pub fn read(folder: &Path) -> Result<Option<Self>> {
+    /// Reads and verifies the log in `directory`, which is `member/wal` in etcd's data. etcd may be running.
+    pub fn read(directory: &Path) -> Result<Option<Self>> {
         let mut files = Vec::new();
-        for entry in unless_missing(fs_err::read_dir(folder))?.into_iter().flatten() {
+        for entry in unless_missing(fs_err::read_dir(directory))?.into_iter().flatten() {
             files.push(entry?.path());
         }
         files.retain(|file| file.extension().is_some_and(|extension| extension == "wal"));
         // A name starts with the file's sequence number, in a fixed width.
         files.sort();
 
-        let mut log = Log::default();
-        let mut end = End::default();
+        let mut log = RaftLog::default();
+        let mut end = SegmentEnd::default();
         for file in &files {
             ensure!(!end.is_torn, "the file before {} is cut short", file.display());
             end = segment::read(file, end.checksum, |record| log.replay(record))?;
@@ -73,28 +73,28 @@ impl Wal {
 
 /// The Raft state that results from replaying the records.
 #[derive(Default)]
-struct Log {
+struct RaftLog {
     own_id: u64,
     state: HardState,
     snapshot: Snapshot,
     /// The entries after the snapshot, by index.
-    entries: BTreeMap<u64, Entry>,
+    entries: BTreeMap<u64, RaftEntry>,
     /// The records of the entries after the commit index, by index.
     uncommitted: BTreeMap<u64, Record>,
 }
 
-impl Log {
+impl RaftLog {
     fn replay(&mut self, record: Record) -> Result<()> {
         match record.kind {
-            Kind::Checksum => {}
-            Kind::Metadata => self.own_id = raft::parse_metadata(&record.data)?,
-            Kind::Snapshot => self.replay_snapshot(Snapshot::parse(&record.data)?),
-            Kind::HardState => {
+            RecordKind::Checksum => {}
+            RecordKind::Metadata => self.own_id = raft::parse_metadata(&record.data)?,
+            RecordKind::Snapshot => self.replay_snapshot(Snapshot::parse(&record.data)?),
+            RecordKind::HardState => {
                 self.state = HardState::parse(&record.data)?;
                 self.uncommitted = self.uncommitted.split_off(&self.state.commit.saturating_add(1));
             }
-            Kind::Entry => {
-                let entry = Entry::parse(&record.data)?;
+            RecordKind::Entry => {
+                let entry = RaftEntry::parse(&record.data)?;
                 let index = entry.position.index;
                 // A new leader overwrites entries by sending their indexes again.
                 self.truncate(index);
@@ -132,7 +132,7 @@ impl Log {
     }
 
     /// Committing such an entry would make this member shut down for good.
-    fn is_pending_own_removal(&self, entry: &Entry) -> bool {
+    fn is_pending_own_removal(&self, entry: &RaftEntry) -> bool {
         entry.change == Some(ConfChange::Remove(self.own_id)) && entry.position.index > self.state.commit
     }
 
@@ -140,13 +140,13 @@ impl Log {
     ///
     /// The result may include a member whose addition etcd rejected. That is harmless, because etcd then rejects its
     /// removal too.
-    fn members(&self) -> BTreeMap<u64, Role> {
+    fn members(&self) -> BTreeMap<u64, MemberRole> {
         let mut members = self.snapshot.members.clone();
         let applied = self.entries.values().filter(|entry| !self.is_pending_own_removal(entry));
         for change in applied.filter_map(|entry| entry.change) {
             match change {
-                ConfChange::AddVoter(id) => members.insert(id, Role::Voter),
-                ConfChange::AddLearner(id) => members.insert(id, Role::Learner),
+                ConfChange::AddVoter(id) => members.insert(id, MemberRole::Voter),
+                ConfChange::AddLearner(id) => members.insert(id, MemberRole::Learner),
                 ConfChange::Remove(id) => members.remove(&id),
             };
         }
@@ -156,9 +156,9 @@ impl Log {
     /// Overwrites the uncommitted entries with themselves, except that a removal of this member does nothing.
     fn cancel_own_removal(&self) -> Vec<Record> {
         let overwritten = self.entries.values().skip_while(|entry| !self.is_pending_own_removal(entry));
-        let rewrite = |entry: &Entry| {
+        let rewrite = |entry: &RaftEntry| {
             if self.is_pending_own_removal(entry) {
-                return Some(Entry { change: None, ..*entry }.record());
+                return Some(RaftEntry { change: None, ..*entry }.record());
             }
             self.uncommitted.get(&entry.position.index).cloned()
         };
@@ -172,9 +172,9 @@ impl Log {
 
         let mut others = self.members();
         let mut changes = match others.remove(&self.own_id) {
-            Some(Role::Voter) => Vec::new(),
+            Some(MemberRole::Voter) => Vec::new(),
             // The promotion comes first, because Raft refuses to remove the last voter.
-            Some(Role::Learner) => vec![ConfChange::AddVoter(self.own_id)],
+            Some(MemberRole::Learner) => vec![ConfChange::AddVoter(self.own_id)],
             None => bail!("its log does not list it as a member: it was removed, or had not finished joining"),
         };
         changes.extend(others.into_keys().map(ConfChange::Remove));
@@ -187,7 +187,7 @@ impl Log {
         let mut index = last.index;
         for change in changes {
             index += 1;
-            records.push(Entry { position: LogPosition { term, index }, change: Some(change) }.record());
+            records.push(RaftEntry { position: LogPosition { term, index }, change: Some(change) }.record());
         }
         records.push(HardState { term, commit: index }.record());
         Ok(Some(NewCluster(records)))

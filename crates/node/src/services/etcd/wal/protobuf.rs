@@ -37,15 +37,15 @@ impl<'a> Fields<'a> {
 
     /// A repeated field that is not packed, which is how proto2 writes it.
     pub fn numbers(&self, field: u64) -> impl Iterator<Item = u64> {
-        self.0.iter().filter_map(move |(found, value)| match value {
-            Value::Number(number) if *found == field => Some(*number),
+        self.0.iter().filter_map(move |(tag, value)| match value {
+            Value::Number(number) if *tag == field => Some(*number),
             _ => None,
         })
     }
 
     pub fn bytes(&self, field: u64) -> &'a [u8] {
-        let last = self.0.iter().rev().find_map(|(found, value)| match value {
-            Value::Bytes(bytes) if *found == field => Some(*bytes),
+        let last = self.0.iter().rev().find_map(|(tag, value)| match value {
+            Value::Bytes(bytes) if *tag == field => Some(*bytes),
             _ => None,
         });
         last.unwrap_or_default()

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use keelyard_protocol::etcd::LogPosition;
 
 use super::protobuf::{Fields, Message};
-use super::segment::{Kind, Record};
+use super::segment::{Record, RecordKind};
 
 const ENTRY_NORMAL: u64 = 0;
 const ENTRY_CONF_CHANGE: u64 = 1;
@@ -17,7 +17,7 @@ const UPDATE_NODE: u64 = 2;
 const ADD_LEARNER_NODE: u64 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum MemberRole {
     Voter,
     Learner,
 }
@@ -32,12 +32,12 @@ pub enum ConfChange {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Entry {
+pub struct RaftEntry {
     pub position: LogPosition,
     pub change: Option<ConfChange>,
 }
 
-impl Entry {
+impl RaftEntry {
     pub fn parse(data: &[u8]) -> Result<Self> {
         let fields = Fields::parse(data)?;
         let change = match fields.number(1) {
@@ -56,7 +56,7 @@ impl Entry {
         };
         let LogPosition { term, index } = self.position;
         let message = Message::default().number(1, kind).number(2, term).number(3, index).bytes(4, &payload);
-        Record { kind: Kind::Entry, data: message.finish() }
+        Record { kind: RecordKind::Entry, data: message.finish() }
     }
 }
 
@@ -94,9 +94,12 @@ impl HardState {
         Ok(Self { term: fields.number(1), commit: fields.number(3) })
     }
 
-    /// It records no vote, so the term must be a new one.
+    /// The record holds no vote, so the term must be a new one.
     pub fn record(&self) -> Record {
-        Record { kind: Kind::HardState, data: Message::default().number(1, self.term).number(3, self.commit).finish() }
+        Record {
+            kind: RecordKind::HardState,
+            data: Message::default().number(1, self.term).number(3, self.commit).finish(),
+        }
     }
 }
 
@@ -104,15 +107,15 @@ impl HardState {
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub position: LogPosition,
-    pub members: BTreeMap<u64, Role>,
+    pub members: BTreeMap<u64, MemberRole>,
 }
 
 impl Snapshot {
     pub fn parse(data: &[u8]) -> Result<Self> {
         let fields = Fields::parse(data)?;
         let conf_state = Fields::parse(fields.bytes(3))?;
-        let voters = conf_state.numbers(1).map(|id| (id, Role::Voter));
-        let learners = conf_state.numbers(2).map(|id| (id, Role::Learner));
+        let voters = conf_state.numbers(1).map(|id| (id, MemberRole::Voter));
+        let learners = conf_state.numbers(2).map(|id| (id, MemberRole::Learner));
         Ok(Self {
             position: LogPosition { term: fields.number(2), index: fields.number(1) },
             members: voters.chain(learners).collect(),

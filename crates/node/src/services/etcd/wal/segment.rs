@@ -22,7 +22,7 @@ const IS_PADDED: u64 = 0x80;
 const SECTOR: u64 = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum RecordKind {
     Metadata = 1,
     Entry = 2,
     HardState = 3,
@@ -31,7 +31,7 @@ pub enum Kind {
     Snapshot = 5,
 }
 
-impl Kind {
+impl RecordKind {
     fn from_number(number: u64) -> Result<Self> {
         let all = [Self::Metadata, Self::Entry, Self::HardState, Self::Checksum, Self::Snapshot];
         all.into_iter().find(|kind| *kind as u64 == number).with_context(|| format!("unknown record type {number}"))
@@ -40,13 +40,13 @@ impl Kind {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
-    pub kind: Kind,
+    pub kind: RecordKind,
     pub data: Vec<u8>,
 }
 
 /// Where the whole records of a file end.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct End {
+pub struct SegmentEnd {
     pub offset: u64,
     pub checksum: u32,
     /// Whether a torn write follows. It was never synced, so nothing relied on it.
@@ -54,11 +54,11 @@ pub struct End {
 }
 
 /// Passes each record to `visit`. `checksum` is the one that the file before ended on, or zero.
-pub fn read(path: &Path, checksum: u32, mut visit: impl FnMut(Record) -> Result<()>) -> Result<End> {
+pub fn read(path: &Path, checksum: u32, mut visit: impl FnMut(Record) -> Result<()>) -> Result<SegmentEnd> {
     let file = fs_err::File::open(path)?;
     let size = file.metadata()?.len();
     let mut input = BufReader::with_capacity(1 << 16, file);
-    let mut end = End { checksum, ..End::default() };
+    let mut end = SegmentEnd { checksum, ..SegmentEnd::default() };
     while end.offset + HEADER <= size {
         let mut header = [0; HEADER as usize];
         input.read_exact(&mut header)?;
@@ -70,14 +70,14 @@ pub fn read(path: &Path, checksum: u32, mut visit: impl FnMut(Record) -> Result<
         let padding = header >> LENGTH_BITS & 7;
         let start = end.offset + HEADER;
         if start + length + padding > size {
-            return Ok(End { is_torn: true, ..end });
+            return Ok(SegmentEnd { is_torn: true, ..end });
         }
         let mut frame = vec![0; usize::try_from(length + padding)?];
         input.read_exact(&mut frame)?;
         let damaged = || format!("{} is damaged at byte {}", path.display(), end.offset);
         let (record, checksum) = match decode(&frame[..usize::try_from(length)?], end.checksum) {
             Ok(decoded) => decoded,
-            Err(_) if has_unwritten_sector(&frame, start) => return Ok(End { is_torn: true, ..end }),
+            Err(_) if has_unwritten_sector(&frame, start) => return Ok(SegmentEnd { is_torn: true, ..end }),
             Err(error) => return Err(error).with_context(damaged),
         };
         visit(record).with_context(damaged)?;
@@ -87,14 +87,14 @@ pub fn read(path: &Path, checksum: u32, mut visit: impl FnMut(Record) -> Result<
     Ok(end)
 }
 
-/// Gives the record, and the checksum after it.
+/// Returns the record, and the checksum after it.
 fn decode(bytes: &[u8], before: u32) -> Result<(Record, u32)> {
     let fields = Fields::parse(bytes)?;
-    let record = Record { kind: Kind::from_number(fields.number(1))?, data: fields.bytes(3).to_vec() };
+    let record = Record { kind: RecordKind::from_number(fields.number(1))?, data: fields.bytes(3).to_vec() };
     let stated = u32::try_from(fields.number(2))?;
     match record.kind {
-        Kind::Checksum if before != 0 && before != stated => bail!("it does not continue the file before it"),
-        Kind::Checksum => {}
+        RecordKind::Checksum if before != 0 && before != stated => bail!("it does not continue the file before it"),
+        RecordKind::Checksum => {}
         _ => ensure!(crc32c(before, &record.data) == stated, "a checksum is wrong"),
     }
     Ok((record, stated))
@@ -107,7 +107,7 @@ fn has_unwritten_sector(frame: &[u8], offset: u64) -> bool {
     sectors.any(|sector| sector.iter().all(|byte| *byte == 0))
 }
 
-/// Appends the frames of `records` to `out`, and gives the checksum after them.
+/// Appends the frames of `records` to `out`, and returns the checksum after them.
 pub fn encode(records: &[Record], mut checksum: u32, out: &mut Vec<u8>) -> u32 {
     for Record { kind, data } in records {
         checksum = crc32c(checksum, data);

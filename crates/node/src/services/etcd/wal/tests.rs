@@ -11,11 +11,14 @@ fn at(term: u64, index: u64) -> LogPosition {
 }
 
 fn write(term: u64, index: u64, value: &[u8]) -> Record {
-    Record { kind: Kind::Entry, data: Message::default().number(2, term).number(3, index).bytes(4, value).finish() }
+    Record {
+        kind: RecordKind::Entry,
+        data: Message::default().number(2, term).number(3, index).bytes(4, value).finish(),
+    }
 }
 
 fn change(term: u64, index: u64, change: ConfChange) -> Record {
-    Entry { position: at(term, index), change: Some(change) }.record()
+    RaftEntry { position: at(term, index), change: Some(change) }.record()
 }
 
 fn commit(term: u64, commit: u64) -> Record {
@@ -26,7 +29,7 @@ fn snapshot(term: u64, index: u64, voters: &[u64], learners: &[u64]) -> Record {
     let conf_state = voters.iter().fold(Message::default(), |message, id| message.number(1, *id));
     let conf_state = learners.iter().fold(conf_state, |message, id| message.number(2, *id)).finish();
     let data = Message::default().number(1, index).number(2, term).bytes(3, &conf_state).finish();
-    Record { kind: Kind::Snapshot, data }
+    Record { kind: RecordKind::Snapshot, data }
 }
 
 /// A log on disk, with a file for each list of records.
@@ -38,8 +41,8 @@ impl Disk {
         let mut checksum = 0;
         for (number, records) in files.iter().enumerate() {
             let opening = [
-                Record { kind: Kind::Checksum, data: Vec::new() },
-                Record { kind: Kind::Metadata, data: Message::default().number(1, OWN).finish() },
+                Record { kind: RecordKind::Checksum, data: Vec::new() },
+                Record { kind: RecordKind::Metadata, data: Message::default().number(1, OWN).finish() },
             ];
             let mut content = Vec::new();
             checksum = segment::encode(&[&opening, *records].concat(), checksum, &mut content);
@@ -64,14 +67,14 @@ impl Disk {
         Wal::read(self.0.path()).unwrap().unwrap()
     }
 
-    /// Gives the records that were appended, after checking that the member is then alone and has no more to do.
+    /// Returns the records that were appended, after checking that the member is then alone and has no more to do.
     fn force(&self) -> Vec<Record> {
         let wal = self.read();
         let plan = wal.plan_new_cluster().unwrap().unwrap();
         let records = plan.0.clone();
         wal.append(plan).unwrap();
         let after = self.read();
-        assert_eq!(after.log.members(), [(OWN, Role::Voter)].into());
+        assert_eq!(after.log.members(), [(OWN, MemberRole::Voter)].into());
         assert_eq!(after.log.state.commit, after.position().index);
         assert!(after.plan_new_cluster().unwrap().is_none());
         records
@@ -80,9 +83,9 @@ impl Disk {
 
 #[test]
 fn no_data_is_no_log() {
-    let folder = TempDir::new().unwrap();
-    assert!(Wal::read(folder.path()).unwrap().is_none());
-    assert!(Wal::read(&folder.path().join("absent")).unwrap().is_none());
+    let directory = TempDir::new().unwrap();
+    assert!(Wal::read(directory.path()).unwrap().is_none());
+    assert!(Wal::read(&directory.path().join("absent")).unwrap().is_none());
 }
 
 #[test]
@@ -124,7 +127,7 @@ fn a_learner_is_promoted_before_the_voters_go() {
 fn a_pending_removal_of_this_member_is_cancelled_and_later_writes_stay() {
     let later = write(1, 7, b"later");
     let disk = Disk::with(&[&[snapshot(1, 5, &[OWN, 2], &[]), commit(1, 5), change(1, 6, Remove(OWN)), later.clone()]]);
-    let nothing = Entry { position: at(1, 6), change: None }.record();
+    let nothing = RaftEntry { position: at(1, 6), change: None }.record();
     assert_eq!(disk.force(), [nothing, later, change(2, 8, Remove(2)), commit(2, 8)]);
 }
 

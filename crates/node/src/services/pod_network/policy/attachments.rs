@@ -18,7 +18,7 @@ use tokio::net::unix::pipe::Receiver;
 use crate::services::pod_network::settings::BRIDGE;
 
 /// The CNI result cache, relative to the host's root.
-const FOLDER: &str = "var/lib/cni/results";
+const DIRECTORY: &str = "var/lib/cni/results";
 /// A record's name starts with that of its CNI network.
 const PREFIX: &str = "keelyard-";
 
@@ -35,7 +35,7 @@ pub struct Attachment {
 pub fn read(root: &Path) -> Result<Vec<Attachment>> {
     let socket = rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
     let mut attachments = Vec::new();
-    for entry in unless_missing(fs_err::read_dir(root.join(FOLDER)))?.into_iter().flatten() {
+    for entry in unless_missing(fs_err::read_dir(root.join(DIRECTORY)))?.into_iter().flatten() {
         let entry = entry?;
         if !entry.file_name().to_string_lossy().starts_with(PREFIX) {
             continue;
@@ -101,14 +101,18 @@ pub struct Changes(Receiver);
 
 impl Changes {
     pub fn watch(root: &Path) -> Result<Self> {
-        let folder = root.join(FOLDER);
+        let directory = root.join(DIRECTORY);
         let open = || -> std::io::Result<_> {
             let events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
-            inotify::add_watch(&events, &folder, WatchFlags::CLOSE_WRITE | WatchFlags::MOVED_TO | WatchFlags::DELETE)?;
+            inotify::add_watch(
+                &events,
+                &directory,
+                WatchFlags::CLOSE_WRITE | WatchFlags::MOVED_TO | WatchFlags::DELETE,
+            )?;
             // The descriptor is not a pipe, but reads like one, and tokio has no other safe way to wait for it.
             Receiver::from_owned_fd_unchecked(events)
         };
-        open().map(Self).with_context(|| format!("cannot watch {} with inotify", folder.display()))
+        open().map(Self).with_context(|| format!("cannot watch {} with inotify", directory.display()))
     }
 
     /// Waits for the next change. It is cancel-safe.
@@ -140,12 +144,12 @@ mod tests {
     fn only_whole_records_of_this_network_with_a_live_device_count() {
         let root = tempfile::tempdir().unwrap();
         assert_eq!(read(root.path()).unwrap(), []);
-        let folder = root.path().join(FOLDER);
-        fs_err::create_dir_all(&folder).unwrap();
-        fs_err::write(folder.join("keelyard-live-eth0"), record("lo")).unwrap();
-        fs_err::write(folder.join("keelyard-gone-eth0"), record("vethgone")).unwrap();
-        fs_err::write(folder.join("keelyard-half-eth0"), &record("lo")[..40]).unwrap();
-        fs_err::write(folder.join("podman-other-eth0"), record("lo")).unwrap();
+        let directory = root.path().join(DIRECTORY);
+        fs_err::create_dir_all(&directory).unwrap();
+        fs_err::write(directory.join("keelyard-live-eth0"), record("lo")).unwrap();
+        fs_err::write(directory.join("keelyard-gone-eth0"), record("vethgone")).unwrap();
+        fs_err::write(directory.join("keelyard-half-eth0"), &record("lo")[..40]).unwrap();
+        fs_err::write(directory.join("podman-other-eth0"), record("lo")).unwrap();
         let live = Attachment {
             address: Ipv4Addr::new(10, 244, 1, 7),
             device: "lo".into(),

@@ -7,7 +7,7 @@ use ipnet::Ipv4Net;
 
 use super::attachments;
 use super::loader::Loader;
-use super::resolve::{Cluster, Permissions, resolve};
+use super::resolve::{ClusterObjects, Permissions, resolve};
 use super::tables::{self, Bridge};
 use crate::services::pod_network::netlink::Netlink;
 use crate::services::pod_network::settings::BRIDGE;
@@ -29,7 +29,7 @@ impl Enforcer {
     }
 
     /// Returns how many of this node's pods the rules know. A cluster without policies gets no rules.
-    pub async fn enforce(&mut self, cluster: Cluster<'_>) -> Result<usize> {
+    pub async fn enforce(&mut self, cluster: ClusterObjects<'_>) -> Result<usize> {
         if cluster.policies.is_empty() {
             self.loader.load(Vec::new()).await?;
             return Ok(0);
@@ -47,7 +47,7 @@ impl Enforcer {
         self.load(&Permissions::for_present_pods(&attachments::read(&self.root)?), own_range).await
     }
 
-    /// Says whether the rules were changed from outside. If so, the next [`Self::enforce`] replaces them.
+    /// Returns whether the rules were changed from outside. If so, the next [`Self::enforce`] replaces them.
     pub async fn detect_drift(&mut self) -> Result<bool> {
         self.loader.detect_drift().await
     }

@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use anyhow::{Context, Result, ensure};
 use tokio::process::Command;
 
-use super::tables::{BRIDGE_TABLE, IP_TABLE, Table};
+use super::tables::{BRIDGE_TABLE, IP_TABLE, NftTable};
 use crate::services::pod_network::rules::{CANNOT_RUN, nft};
 
 /// How nft prints each table that exists, without counters and without the elements of named sets.
@@ -15,14 +15,14 @@ type Listings = BTreeMap<&'static str, String>;
 #[derive(Default)]
 pub struct Loader {
     /// What was last loaded, and how the kernel listed it then.
-    loaded: Option<(Vec<Table>, Listings)>,
+    loaded: Option<(Vec<NftTable>, Listings)>,
     /// Whether the kernel's tables must be replaced whole, because they were changed from outside or a load failed.
     must_rebuild: bool,
     lacks_bridge_family: bool,
 }
 
 impl Loader {
-    pub async fn load(&mut self, wanted: Vec<Table>) -> Result<()> {
+    pub async fn load(&mut self, wanted: Vec<NftTable>) -> Result<()> {
         if self.loaded.as_ref().is_some_and(|(tables, _)| *tables == wanted) {
             return Ok(());
         }
@@ -59,8 +59,8 @@ impl Loader {
         self.loaded.as_ref().is_some_and(|(tables, _)| tables.is_empty())
     }
 
-    async fn swap(&self, wanted: &[Table], present: &Listings) -> Result<()> {
-        let is_supported = |table: &&Table| table.name != BRIDGE_TABLE || !self.lacks_bridge_family;
+    async fn swap(&self, wanted: &[NftTable], present: &Listings) -> Result<()> {
+        let is_supported = |table: &&NftTable| table.name != BRIDGE_TABLE || !self.lacks_bridge_family;
         let supported: Vec<_> = wanted.iter().filter(is_supported).collect();
         let script = transaction(&supported, present, self.must_rebuild);
         if script.is_empty() {
@@ -77,7 +77,7 @@ impl Loader {
 
 /// A table that stays is flushed and filled, not replaced. While one base chain takes another's place, a packet can
 /// pass the new chain before the commit and the old one after it, and find both empty.
-fn transaction(wanted: &[&Table], present: &Listings, rebuild: bool) -> String {
+fn transaction(wanted: &[&NftTable], present: &Listings, rebuild: bool) -> String {
     let mut script = String::new();
     let mut kept_sets = BTreeSet::new();
     for (name, listing) in present {
@@ -131,7 +131,7 @@ mod tests {
 
     #[test]
     fn a_swap_keeps_the_table_and_sends_only_new_sets() {
-        let mut table = tables::closed("10.244.0.0/16".parse().unwrap()).remove(0);
+        let mut table = tables::deny_all("10.244.0.0/16".parse().unwrap()).remove(0);
         table.sets = ["peers_kept", "peers_new"].map(|name| (name.to_owned(), Ranges::from_iter([(1, 2)]))).into();
         let listing = "table ip keelyard-policy {\n\tset peers_old {\n\t}\n\tset peers_kept {\n\t}\n}\n";
         let present = Listings::from([(IP_TABLE, listing.to_owned()), (BRIDGE_TABLE, String::new())]);

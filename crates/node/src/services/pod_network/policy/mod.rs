@@ -4,8 +4,8 @@
 //! The rules name what is allowed, so a pod that they do not know yet has no network.
 
 mod attachments;
+mod controller;
 mod enforcer;
-mod follow;
 mod loader;
 mod objects;
 mod ranges;
@@ -17,31 +17,31 @@ use ipnet::Ipv4Net;
 use keelyard_model::node_files::paths;
 use keelyard_protocol::files::unless_missing;
 
+pub(super) use self::controller::run;
 pub use self::enforcer::Enforcer;
-pub(super) use self::follow::follow;
 use self::loader::Loader;
 pub use self::objects::{Namespace, NetworkPolicy, Pod};
-pub use self::resolve::Cluster;
+pub use self::resolve::ClusterObjects;
 use super::netlink::Netlink;
 use super::settings::{BRIDGE, DEVICE};
 
 /// Runs before each start of kubelet, which after a reboot starts pods as soon as it starts the agent.
-pub(super) async fn close_after_boot() -> Result<()> {
+pub(super) async fn deny_all_after_boot() -> Result<()> {
     let Some(text) = unless_missing(fs_err::read_to_string(paths::NETWORK_POLICY))? else { return Ok(()) };
     let pod_cidr = text.trim().parse();
     let pod_cidr = pod_cidr.with_context(|| format!("{} is damaged; run `keelyard apply`", paths::NETWORK_POLICY))?;
-    close_if_unused(pod_cidr).await
+    deny_all_if_unused(pod_cidr).await
 }
 
 /// Keeps pods off the network until the agent has read the policies. It leaves alone a node whose network is in use.
-pub async fn close_if_unused(pod_cidr: Ipv4Net) -> Result<()> {
+pub async fn deny_all_if_unused(pod_cidr: Ipv4Net) -> Result<()> {
     let netlink = Netlink::open()?;
     for name in [DEVICE, BRIDGE] {
         if netlink.link_named(name).await?.is_some() {
             return Ok(());
         }
     }
-    Loader::default().load(tables::closed(pod_cidr)).await
+    Loader::default().load(tables::deny_all(pod_cidr)).await
 }
 
 /// Removes the rules, if there are any.

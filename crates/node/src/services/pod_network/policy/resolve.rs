@@ -12,7 +12,7 @@ use crate::services::pod_network::settings::Peer;
 
 /// The API's objects, as one node sees them.
 #[derive(Clone, Copy)]
-pub struct Cluster<'a> {
+pub struct ClusterObjects<'a> {
     pub policies: &'a [NetworkPolicy],
     pub pods: &'a [Pod],
     pub namespaces: &'a [Namespace],
@@ -36,12 +36,12 @@ pub struct Permissions {
 pub struct Allowed {
     /// The pods that no policy isolates.
     pub unrestricted: BTreeSet<Ipv4Addr>,
-    /// Each grant, with the pods that have it.
-    pub grants: BTreeMap<Grant, BTreeSet<Ipv4Addr>>,
+    /// Each allow rule, with the pods that it applies to.
+    pub allow_rules: BTreeMap<AllowRule, BTreeSet<Ipv4Addr>>,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Grant {
+pub struct AllowRule {
     pub peers: Ranges,
     /// `None` matches all traffic, of any protocol.
     pub ports: Option<(Protocol, Ranges)>,
@@ -52,7 +52,7 @@ impl Permissions {
     pub fn for_present_pods(attachments: &[Attachment]) -> Self {
         let unrestricted = || Allowed {
             unrestricted: attachments.iter().map(|attachment| attachment.address).collect(),
-            grants: BTreeMap::new(),
+            allow_rules: BTreeMap::new(),
         };
         Self {
             devices: attachments.iter().map(|attachment| (attachment.address, attachment.device.clone())).collect(),
@@ -64,15 +64,15 @@ impl Permissions {
 }
 
 impl Allowed {
-    fn grant(&mut self, pods: impl IntoIterator<Item = Ipv4Addr>, peers: Ranges, ports: Option<(Protocol, Ranges)>) {
+    fn allow(&mut self, pods: impl IntoIterator<Item = Ipv4Addr>, peers: Ranges, ports: Option<(Protocol, Ranges)>) {
         let has_no_port = ports.as_ref().is_some_and(|(_, numbers)| numbers.is_empty());
         if !peers.is_empty() && !has_no_port {
-            self.grants.entry(Grant { peers, ports }).or_default().extend(pods);
+            self.allow_rules.entry(AllowRule { peers, ports }).or_default().extend(pods);
         }
     }
 }
 
-pub fn resolve(cluster: Cluster, attachments: &[Attachment]) -> Permissions {
+pub fn resolve(cluster: ClusterObjects, attachments: &[Attachment]) -> Permissions {
     let claims = claims(cluster.pods);
     let attached = attached_pods(cluster.pods, attachments);
 
@@ -133,7 +133,7 @@ struct Endpoint<'a> {
 }
 
 struct Resolver<'a> {
-    cluster: Cluster<'a>,
+    cluster: ClusterObjects<'a>,
     local: Vec<Endpoint<'a>>,
     /// The pods of every node.
     by_namespace: BTreeMap<&'a str, Vec<Endpoint<'a>>>,
@@ -144,7 +144,7 @@ struct Resolver<'a> {
 impl<'a> Resolver<'a> {
     fn allowed(&mut self, direction: Direction) -> Allowed {
         let unrestricted = self.local.iter().map(|endpoint| endpoint.address).collect();
-        let mut allowed = Allowed { unrestricted, grants: BTreeMap::new() };
+        let mut allowed = Allowed { unrestricted, allow_rules: BTreeMap::new() };
         for policy in self.cluster.policies {
             let Some(rules) = policy.spec.rules(direction) else { continue };
             let namespace = policy.metadata.namespace.as_str();
@@ -160,15 +160,15 @@ impl<'a> Resolver<'a> {
             }
             for rule in rules {
                 let peers = self.peers(namespace, rule);
-                grant_numbered_ports(&mut allowed, &subjects, &peers, rule);
-                self.grant_named_ports(&mut allowed, direction, &subjects, &peers, rule);
+                allow_numbered_ports(&mut allowed, &subjects, &peers, rule);
+                self.allow_named_ports(&mut allowed, direction, &subjects, &peers, rule);
             }
         }
         allowed
     }
 
     /// A name is looked up in the pod that receives the connection, so it may mean another number in each.
-    fn grant_named_ports(
+    fn allow_named_ports(
         &self,
         allowed: &mut Allowed,
         direction: Direction,
@@ -194,9 +194,9 @@ impl<'a> Resolver<'a> {
             for (number, receivers) in by_number {
                 let ports = Some((port.protocol, Ranges::from_iter([(number, number)])));
                 match direction {
-                    Direction::Ingress => allowed.grant(receivers, peers.clone(), ports),
+                    Direction::Ingress => allowed.allow(receivers, peers.clone(), ports),
                     Direction::Egress => {
-                        allowed.grant(addresses(subjects), receivers.into_iter().map(one_address).collect(), ports);
+                        allowed.allow(addresses(subjects), receivers.into_iter().map(one_address).collect(), ports);
                     }
                 }
             }
@@ -245,9 +245,9 @@ fn addresses(endpoints: &[Endpoint]) -> Vec<Ipv4Addr> {
     endpoints.iter().map(|endpoint| endpoint.address).collect()
 }
 
-fn grant_numbered_ports(allowed: &mut Allowed, subjects: &[Endpoint], peers: &Ranges, rule: &Rule) {
+fn allow_numbered_ports(allowed: &mut Allowed, subjects: &[Endpoint], peers: &Ranges, rule: &Rule) {
     if rule.ports.is_empty() {
-        allowed.grant(addresses(subjects), peers.clone(), None);
+        allowed.allow(addresses(subjects), peers.clone(), None);
     }
     let mut by_protocol: BTreeMap<Protocol, Vec<(u32, u32)>> = BTreeMap::new();
     for port in &rule.ports {
@@ -259,7 +259,7 @@ fn grant_numbered_ports(allowed: &mut Allowed, subjects: &[Endpoint], peers: &Ra
         by_protocol.entry(port.protocol).or_default().push((first.into(), last.into()));
     }
     for (protocol, numbers) in by_protocol {
-        allowed.grant(addresses(subjects), peers.clone(), Some((protocol, numbers.into_iter().collect())));
+        allowed.allow(addresses(subjects), peers.clone(), Some((protocol, numbers.into_iter().collect())));
     }
 }
 

@@ -13,7 +13,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 use ipnet::Ipv4Net;
 
 use super::ranges::Ranges;
-use super::resolve::{Allowed, Grant, Permissions};
+use super::resolve::{AllowRule, Allowed, Permissions};
 use crate::services::pod_network::settings::{BRIDGE, DEVICE};
 
 pub const IP_TABLE: &str = "ip keelyard-policy";
@@ -24,7 +24,7 @@ const MASQUERADE_MARK: u32 = 0x4000;
 const DROP: &str = "counter drop";
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Table {
+pub struct NftTable {
     pub name: &'static str,
     /// Each is named after its content, so that a set that the kernel has need not be sent again.
     pub sets: BTreeMap<String, Ranges>,
@@ -53,21 +53,21 @@ pub struct Bridge {
 }
 
 /// Lets pods reach nothing but their node.
-pub fn closed(pod_cidr: Ipv4Net) -> Vec<Table> {
+pub fn deny_all(pod_cidr: Ipv4Net) -> Vec<NftTable> {
     let routed = vec![format!("iifname \"{BRIDGE}\" {DROP}"), format!("oifname \"{BRIDGE}\" {DROP}")];
     let bridged = vec![format!("ip saddr {0} ip daddr {0} {DROP}", pod_cidr.trunc())];
-    let table = |name, rules| Table { name, sets: BTreeMap::new(), chains: vec![Chain::base("forward", rules)] };
+    let table = |name, rules| NftTable { name, sets: BTreeMap::new(), chains: vec![Chain::base("forward", rules)] };
     vec![table(IP_TABLE, routed), table(BRIDGE_TABLE, bridged)]
 }
 
-pub fn enforcing(permissions: &Permissions, bridge: &Bridge) -> Vec<Table> {
+pub fn enforcing(permissions: &Permissions, bridge: &Bridge) -> Vec<NftTable> {
     vec![ip_table(permissions), bridge_table(&permissions.devices, bridge)]
 }
 
-fn ip_table(permissions: &Permissions) -> Table {
+fn ip_table(permissions: &Permissions) -> NftTable {
     let to_other_node = format!("iifname \"{BRIDGE}\" oifname \"{DEVICE}\"");
     let mut forward = vec![
-        // Each SYN and each datagram is checked, since conntrack may remember the former owner of an address.
+        // Each SYN and each datagram is checked, since conntrack may remember the previous owner of an address.
         "ct state established tcp flags & syn == 0 accept".to_owned(),
         "ct direction reply accept".to_owned(),
         "ct state related accept".to_owned(),
@@ -91,19 +91,19 @@ fn ip_table(permissions: &Permissions) -> Table {
         Chain { name: "ingress", is_base: false, rules: ingress },
         Chain::base("forward", forward),
     ];
-    Table { name: IP_TABLE, sets, chains }
+    NftTable { name: IP_TABLE, sets, chains }
 }
 
 /// Rules that return if the packet is allowed. `own` and `peer` are the fields that hold the two addresses.
 fn direction_rules(allowed: &Allowed, own: &str, peer: &str, sets: &mut BTreeMap<String, Ranges>) -> Vec<String> {
     let mut rules = Vec::from_iter(braced(&allowed.unrestricted).map(|pods| format!("ip {own} {pods} return")));
-    for (grant, pods) in &allowed.grants {
-        let (Some(pods), Some(ports)) = (braced(pods), port_match(grant)) else { continue };
+    for (rule, pods) in &allowed.allow_rules {
+        let (Some(pods), Some(ports)) = (braced(pods), port_match(rule)) else { continue };
         let mut matches = format!("ip {own} {pods}{ports}");
-        if grant.peers != Ranges::everything() {
-            let name = set_name(&grant.peers);
+        if rule.peers != Ranges::everything() {
+            let name = set_name(&rule.peers);
             matches += &format!(" ip {peer} @{name}");
-            sets.entry(name).or_insert_with(|| grant.peers.clone());
+            sets.entry(name).or_insert_with(|| rule.peers.clone());
         }
         rules.push(format!("{matches} return"));
     }
@@ -112,8 +112,8 @@ fn direction_rules(allowed: &Allowed, own: &str, peer: &str, sets: &mut BTreeMap
 }
 
 /// Returns `None` if no packet can match.
-fn port_match(grant: &Grant) -> Option<String> {
-    let Some((protocol, numbers)) = &grant.ports else { return Some(String::new()) };
+fn port_match(rule: &AllowRule) -> Option<String> {
+    let Some((protocol, numbers)) = &rule.ports else { return Some(String::new()) };
     let numbers = braced(numbers.iter().map(|(first, last)| interval(first, last)))?;
     Some(format!(" meta l4proto {} th dport {numbers}", protocol.number()?))
 }
@@ -126,7 +126,7 @@ fn set_name(addresses: &Ranges) -> String {
     format!("peers_{}", hex::encode(&digest.finish().as_ref()[..12]))
 }
 
-fn bridge_table(devices: &BTreeMap<Ipv4Addr, String>, bridge: &Bridge) -> Table {
+fn bridge_table(devices: &BTreeMap<Ipv4Addr, String>, bridge: &Bridge) -> NftTable {
     let range = bridge.range;
     let pairs = braced(devices.iter().map(|(address, device)| format!("{address} . \"{device}\"")));
     let unless_paired = |fields: &str| pairs.as_ref().map(|pairs| format!(" {fields} != {pairs}")).unwrap_or_default();
@@ -155,10 +155,10 @@ fn bridge_table(devices: &BTreeMap<Ipv4Addr, String>, bridge: &Bridge) -> Table 
         Chain::base("forward", forward),
         Chain::base("postrouting", postrouting),
     ];
-    Table { name: BRIDGE_TABLE, sets: BTreeMap::new(), chains }
+    NftTable { name: BRIDGE_TABLE, sets: BTreeMap::new(), chains }
 }
 
-impl Table {
+impl NftTable {
     /// The table as nft reads it, without the sets that the kernel has already.
     pub fn script(&self, loaded_sets: &BTreeSet<&str>) -> String {
         let mut script = format!("table {} {{\n", self.name);

@@ -21,7 +21,7 @@ fn pod(name: &str, address: &str) -> Value {
 fn resolved(pods: &[Value], rule: Value) -> Permissions {
     let policy = json!({"metadata": {"namespace": "shop"}, "spec": {"ingress": [rule]}});
     let other_node = Peer { address: Ipv4Addr::new(192, 0, 2, 2), pod_cidr: "10.244.2.0/24".parse().unwrap() };
-    let cluster = Cluster {
+    let cluster = ClusterObjects {
         policies: &read(&[policy]),
         pods: &read(pods),
         namespaces: &[],
@@ -40,7 +40,7 @@ fn resolved(pods: &[Value], rule: Value) -> Permissions {
 fn admits(others: &[Value], peer: Value, address: &str) -> bool {
     let permissions = resolved(&[&[pod("db", DB)], others].concat(), json!({"from": [peer]}));
     let address: Ipv4Addr = address.parse().unwrap();
-    permissions.ingress.grants.keys().any(|grant| grant.peers.contains(address.into()))
+    permissions.ingress.allow_rules.keys().any(|rule| rule.peers.contains(address.into()))
 }
 
 fn web() -> Value {
@@ -58,8 +58,8 @@ fn a_static_pod_is_known_by_its_mirror_and_no_other_pod_is() {
     let mut mirror = pod("mirror", DB);
     mirror["metadata"]["annotations"] = json!({"kubernetes.io/config.mirror": "db"});
     let rule = json!({"from": [{"podSelector": {"matchLabels": {"app": "mirror"}}}]});
-    assert_eq!(resolved(&[mirror.clone()], rule.clone()).ingress.grants.len(), 1);
-    assert_eq!(resolved(&[pod("db", DB), mirror], rule).ingress.grants.len(), 0);
+    assert_eq!(resolved(&[mirror.clone()], rule.clone()).ingress.allow_rules.len(), 1);
+    assert_eq!(resolved(&[pod("db", DB), mirror], rule).ingress.allow_rules.len(), 0);
 }
 
 #[test]
@@ -106,11 +106,11 @@ fn a_tunnel_address_counts_as_its_node() {
 
 #[test]
 fn sidecars_have_named_ports_and_other_init_containers_do_not() {
-    let grants = |restart_policy: &str| {
+    let allow_rules = |restart_policy: &str| {
         let mut db = pod("db", DB);
         let container = json!({"restartPolicy": restart_policy, "ports": [{"name": "sql", "containerPort": 5432}]});
         db["spec"] = json!({"initContainers": [container]});
-        resolved(&[db], json!({"ports": [{"port": "sql"}]})).ingress.grants.len()
+        resolved(&[db], json!({"ports": [{"port": "sql"}]})).ingress.allow_rules.len()
     };
-    assert_eq!((grants("Always"), grants("")), (1, 0));
+    assert_eq!((allow_rules("Always"), allow_rules("")), (1, 0));
 }

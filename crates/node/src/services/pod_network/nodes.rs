@@ -11,7 +11,7 @@ use super::settings::{Network, Peer};
 
 /// The pod ranges and addresses of all Nodes. It holds nothing else, so a Node's heartbeat does not change it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Members {
+pub struct ClusterNodes {
     pub own_range: Option<Ipv4Net>,
     pub own_address: Option<Ipv4Addr>,
     /// The ranges of the other Nodes, each with its address once kubelet has reported one.
@@ -20,25 +20,25 @@ pub struct Members {
     pub ignored: BTreeSet<String>,
 }
 
-impl Members {
+impl ClusterNodes {
     pub fn of(nodes: &[Value], own_name: &str, network: &Network) -> Self {
-        let mut members = Self::default();
+        let mut cluster = Self::default();
         for node in nodes {
             let ranges = items(&node["spec"]["podCIDRs"]).iter().chain([&node["spec"]["podCIDR"]]);
             let Some(range) = ranges.into_iter().find_map(|range| text(range).parse().ok()) else { continue };
             let internal = items(&node["status"]["addresses"]).iter().filter(|entry| entry["type"] == "InternalIP");
             let address = internal.into_iter().find_map(|entry| text(&entry["address"]).parse().ok());
             if !network.can_assign(range) {
-                members.ignored.insert(name(node).to_owned());
+                cluster.ignored.insert(name(node).to_owned());
             } else if name(node) == own_name {
-                members.own_range = Some(range);
-                members.own_address = address;
+                cluster.own_range = Some(range);
+                cluster.own_address = address;
             } else {
-                let known = members.others.entry(range).or_default();
+                let known = cluster.others.entry(range).or_default();
                 *known = known.or(address);
             }
         }
-        members
+        cluster
     }
 
     pub fn peers(&self) -> Vec<Peer> {
@@ -68,10 +68,10 @@ mod tests {
         ];
         let range = |text: &str| text.parse().unwrap();
         let network = Network { pod_cidr: range("10.244.0.0/16"), service_cidr: range("10.96.0.0/12"), port: 8472 };
-        let members = Members::of(&nodes, "own", &network);
-        assert_eq!(members.own_range, Some(range("10.244.0.0/24")));
-        assert_eq!(members.peers(), [Peer { address: [192, 0, 2, 1].into(), pod_cidr: range("10.244.1.0/24") }]);
-        assert_eq!(members.others[&range("10.244.2.0/24")], None);
-        assert_eq!(members.ignored, BTreeSet::from(["stray".to_owned()]));
+        let cluster = ClusterNodes::of(&nodes, "own", &network);
+        assert_eq!(cluster.own_range, Some(range("10.244.0.0/24")));
+        assert_eq!(cluster.peers(), [Peer { address: [192, 0, 2, 1].into(), pod_cidr: range("10.244.1.0/24") }]);
+        assert_eq!(cluster.others[&range("10.244.2.0/24")], None);
+        assert_eq!(cluster.ignored, BTreeSet::from(["stray".to_owned()]));
     }
 }

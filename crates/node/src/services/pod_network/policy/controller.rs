@@ -12,33 +12,33 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::attachments::Changes;
 use super::enforcer::Enforcer;
 use super::objects::{Namespace, NetworkPolicy, Pod};
-use super::resolve::Cluster;
+use super::resolve::ClusterObjects;
 use crate::services::agent::{ErrorLog, WatchErrors};
-use crate::services::pod_network::members::Members;
+use crate::services::pod_network::nodes::ClusterNodes;
 use crate::services::pod_network::options::Options;
 
-const RETRY_AFTER: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// A page is held whole while it is parsed, and whole Pods are large.
 const PAGE_SIZE: u32 = 50;
 /// This short wait picks up a policy that has arrived together with a pod.
 const POLICY_GRACE: Duration = Duration::from_millis(5);
 /// How often attachments are read where inotify is unavailable.
-const POLL_EVERY: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Sets `is_enforcing` once the first rules are loaded. It returns only if the API keeps rejecting the token.
-pub async fn follow(
+pub async fn run(
     api: &Api,
     options: &Options,
-    mut members: watch::Receiver<Option<Members>>,
+    mut cluster_nodes: watch::Receiver<Option<ClusterNodes>>,
     is_enforcing: watch::Sender<bool>,
 ) -> Result<()> {
     let mut enforcer = Enforcer::new(&options.root)?;
-    let mut policies = Followed::<NetworkPolicy>::new(api);
+    let mut policies = Watched::<NetworkPolicy>::new(api);
     // A cluster without policies does not pay for a watch of all pods on every node.
     let mut workloads: Option<Workloads> = None;
     let mut errors = ErrorLog::default();
     let mut last_summary = String::new();
-    let mut check_at = Instant::now() + options.repair_every;
+    let mut check_at = Instant::now() + options.repair_interval;
     loop {
         let policies_are_current = policies.is_current;
         tokio::select! {
@@ -47,9 +47,9 @@ pub async fn follow(
                 changed?;
                 timeout(POLICY_GRACE, policies.changed()).await.unwrap_or(Ok(()))?;
             }
-            Ok(()) = members.changed() => {}
+            Ok(()) = cluster_nodes.changed() => {}
             () = sleep_until(check_at) => {
-                check_at = Instant::now() + options.repair_every;
+                check_at = Instant::now() + options.repair_interval;
                 match enforcer.detect_drift().await {
                     Ok(false) => {}
                     Ok(true) => eprintln!("the rules of network policies were changed from outside"),
@@ -63,8 +63,8 @@ pub async fn follow(
         } else if workloads.is_none() {
             workloads = Some(Workloads::new(api, options));
         }
-        let Some(nodes) = members.borrow().clone() else { continue };
-        match errors.note(update(&mut enforcer, policies, workloads.as_ref(), &nodes).await) {
+        let Some(nodes) = cluster_nodes.borrow().clone() else { continue };
+        match errors.record(update(&mut enforcer, policies, workloads.as_ref(), &nodes).await) {
             Some(Some(summary)) => {
                 if summary != last_summary {
                     eprintln!("{summary}");
@@ -75,7 +75,7 @@ pub async fn follow(
             Some(None) => {}
             None => {
                 options.counts.failures.fetch_add(1, Ordering::Relaxed);
-                check_at = check_at.min(Instant::now() + RETRY_AFTER);
+                check_at = check_at.min(Instant::now() + RETRY_DELAY);
             }
         }
     }
@@ -86,10 +86,10 @@ async fn update(
     enforcer: &mut Enforcer,
     policies: &[NetworkPolicy],
     workloads: Option<&Workloads>,
-    nodes: &Members,
+    nodes: &ClusterNodes,
 ) -> Result<Option<String>> {
     let Some(own_range) = nodes.own_range else { return Ok(None) };
-    let mut cluster = Cluster { policies, pods: &[], namespaces: &[], other_nodes: &nodes.peers(), own_range };
+    let mut cluster = ClusterObjects { policies, pods: &[], namespaces: &[], other_nodes: &nodes.peers(), own_range };
     if let Some(workloads) = workloads {
         let (Some(pods), Some(namespaces)) = (&workloads.pods.objects, &workloads.namespaces.objects) else {
             enforcer.hold_back_new_pods(own_range).await?;
@@ -104,15 +104,15 @@ async fn update(
 
 /// The objects that policies select.
 struct Workloads {
-    pods: Followed<Pod>,
-    namespaces: Followed<Namespace>,
+    pods: Watched<Pod>,
+    namespaces: Watched<Namespace>,
     attachments: Option<Changes>,
 }
 
 impl Workloads {
     fn new(api: &Api, options: &Options) -> Self {
         let attachments = Changes::watch(&options.root).inspect_err(|error| eprintln!("{error:#}; polling instead"));
-        Self { pods: Followed::new(api), namespaces: Followed::new(api), attachments: attachments.ok() }
+        Self { pods: Watched::new(api), namespaces: Watched::new(api), attachments: attachments.ok() }
     }
 
     /// New pods wait while the watch of policies is interrupted, since one that selects them may have been missed.
@@ -122,7 +122,7 @@ impl Workloads {
             match attachments {
                 Some(changes) => changes.next().await,
                 None => {
-                    sleep(POLL_EVERY).await;
+                    sleep(POLL_INTERVAL).await;
                     Ok(())
                 }
             }
@@ -136,7 +136,7 @@ impl Workloads {
 }
 
 /// The latest objects of one kind.
-struct Followed<K> {
+struct Watched<K> {
     watch: Watch<K>,
     errors: WatchErrors,
     /// This is `None` until the first list is complete.
@@ -145,7 +145,7 @@ struct Followed<K> {
     is_current: bool,
 }
 
-impl<K: Typed + Clone + PartialEq> Followed<K> {
+impl<K: Typed + Clone + PartialEq> Watched<K> {
     fn new(api: &Api) -> Self {
         let watch = api.watch_typed(&Scope::all()).in_pages_of(PAGE_SIZE);
         Self { watch, errors: WatchErrors::default(), objects: None, is_current: false }
