@@ -1,4 +1,4 @@
-//! Makes and starts what a survey found missing.
+//! Creates and starts whatever the survey found missing or stopped.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -11,128 +11,148 @@ use keelyard_bundle::Progress;
 use keelyard_engine::{Action, Change, Failure, Inputs, Limits, Observed};
 use keelyard_provider::{Contents, Survey};
 
-use crate::host::files::{self, OPEN};
-use crate::host::lock::Lock;
+use crate::context::LocalContext;
+use crate::host::files::{self, PUBLIC_DIR};
+use crate::host::lock::FileLock;
 use crate::host::{blocking, bridge_filter};
+use crate::image_cache::ImageCache;
 use crate::network::switch::{self, Switch};
 use crate::network::{ports, ranges, uplink};
-use crate::node::container::{self, Settings};
-use crate::node::disk::{self, Filling};
-use crate::resources::{self, NODE, Piece, Seen, State};
-use crate::seeds::Seeds;
+use crate::node::container;
+use crate::node::disk::{self, DiskSources};
+use crate::node::settings::NodeSettings;
+use crate::resources::{self, LocalResource, NODE, ObservedResources, ResourceState};
 use crate::survey::{address_on_disk, leaving};
-use crate::{Inner, discovery, sweep};
+use crate::{cleanup, discovery};
 
 pub async fn create(
-    local: Arc<Inner>,
+    local: Arc<LocalContext>,
     survey: &Survey,
     contents: &BTreeMap<String, Contents>,
     progress: Arc<dyn Progress>,
 ) -> Result<()> {
-    let Inner { cluster, layout, cache, .. } = &*local;
+    let LocalContext { cluster, layout, cache, .. } = &*local;
     let range = cluster.spec.network.node_cidr.or(survey.node_cidr).context("the survey has no range for the nodes")?;
-    let own = layout.clone();
-    let (lock, seen) = blocking(move || Ok((sweep::lock(&own)?, resources::observe(&own)?))).await?;
-    let has_disk = |name: &str| address_on_disk(&seen, name).is_some();
-    let staying = survey.places.iter().filter(|place| !survey.unreachable.contains_key(&place.node.name));
-    let places: Vec<_> =
-        staying.chain(leaving(cluster).into_iter().filter(|place| has_disk(&place.node.name))).collect();
+    let task_layout = layout.clone();
+    let (lock, observed) = blocking(move || {
+        let lock = cleanup::lock(&task_layout)?;
+        let observed = resources::observe(&task_layout)?;
+        Ok((lock, observed))
+    })
+    .await?;
+    let has_disk = |name: &str| address_on_disk(&observed, name).is_some();
+    let mut places: Vec<_> =
+        survey.places.iter().filter(|place| !survey.unreachable.contains_key(&place.node.name)).collect();
+    places.extend(leaving(cluster).into_iter().filter(|place| has_disk(&place.node.name)));
     let desired = resources::desired(&cluster.spec, range, places.iter().copied());
-    let mut work = keelyard_engine::plan(&desired, &seen, &cluster.id)?;
+    let mut plan = keelyard_engine::plan(&desired, &observed, &cluster.id)?;
 
-    let node_program =
-        contents.values().find_map(|contents| Some(contents.programs.get("keelyard-node")?.path.clone()));
+    let node_binary = contents.values().find_map(|contents| Some(contents.programs.get("keelyard-node")?.path.clone()));
     let names = || places.iter().map(|place| &place.node.name);
-    let new = names().filter(|name| !has_disk(name));
+    let new_nodes = names().filter(|name| !has_disk(name));
     let contents: BTreeMap<_, _> =
-        new.map(|name| (name.clone(), contents.get(name).cloned().unwrap_or_default())).collect();
+        new_nodes.map(|name| (name.clone(), contents.get(name).cloned().unwrap_or_default())).collect();
     let lacks_root = |name: &String| {
         layout.node(name).is_ok_and(|node| container::running(&node).is_none() && !disk::has_root(&node))
     };
     let root = if names().any(lacks_root) { Some(cache.node_root(progress.clone()).await?) } else { None };
-    let (own, reporter) = (local.clone(), progress.clone());
-    let builder = blocking(move || {
+    let local = local.clone();
+    let provisioner = blocking(move || {
         bridge_filter::load()?;
         let wanted: Vec<_> = contents.values().collect();
-        let root_if_needed = root.as_ref().filter(|_| !wanted.is_empty());
-        let seeds =
-            root_if_needed.map(|root| Seeds::ensure(&own.layout.data, root, &wanted, &*reporter)).transpose()?;
-        ranges::claim(&own.layout, range)?;
-        own.layout.remember_data()?;
-        discovery::record_owner(&own.layout, &own.cluster.spec)?;
-        files::folder(&own.layout.user_folder(), OPEN)?;
-        Ok(Builder(Arc::new(Means { local: own, lock, root, seeds, contents, node_program })))
+        let image_cache = match &root {
+            Some(root) if !wanted.is_empty() => {
+                Some(ImageCache::ensure(&local.layout.data, root, &wanted, &*progress)?)
+            }
+            _ => None,
+        };
+        ranges::claim(&local.layout, range)?;
+        local.layout.record_data_dir()?;
+        discovery::record_owner(&local.layout, &local.cluster.spec)?;
+        files::create_dir(&local.layout.user_dir(), PUBLIC_DIR)?;
+        Ok(Provisioner(Arc::new(ProvisionContext { local, lock, root, image_cache, contents, node_binary })))
     });
-    let builder = builder.await?;
+    let provisioner = provisioner.await?;
 
-    // A node goes only by `remove`, unless a killed run made it and neither the spec nor state has heard of it.
+    // Only `remove` deletes a node. The exception is a node that a killed run created and that is in neither the spec
+    // nor the state.
     let nodes = cluster.spec.nodes();
-    let is_ours =
+    let is_managed =
         |name: &str| nodes.iter().chain(cluster.known.iter().map(|place| &place.node)).any(|node| node.name == name);
-    let chosen = |change: &Change| !(change.action == Action::Delete && change.kind == NODE && is_ours(&change.name));
+    let should_apply =
+        |change: &Change| !(change.action == Action::Delete && change.kind == NODE && is_managed(&change.name));
     let limits = Limits { concurrency: 16, ..Limits::default() };
-    keelyard_engine::apply_only(&builder, &mut work, chosen, &limits, |_| {}).await.into_result().map(drop)
+    keelyard_engine::apply_only(&provisioner, &mut plan, should_apply, &limits, |_| {}).await.into_result().map(drop)
 }
 
-struct Builder(Arc<Means>);
+struct Provisioner(Arc<ProvisionContext>);
 
-struct Means {
-    local: Arc<Inner>,
-    lock: Lock,
-    /// The node root, if any node lacks it.
+struct ProvisionContext {
+    local: Arc<LocalContext>,
+    lock: FileLock,
+    /// The node root, if any node needs it.
     root: Option<PathBuf>,
-    seeds: Option<Seeds>,
-    /// `keelyard-node`, in the cache.
-    node_program: Option<PathBuf>,
-    /// Of the nodes that have no disk yet.
+    image_cache: Option<ImageCache>,
+    /// The path of `keelyard-node` in the cache.
+    node_binary: Option<PathBuf>,
+    /// The binaries and images of each node that has no disk yet.
     contents: BTreeMap<String, Contents>,
 }
 
-impl Builder {
-    async fn bring_up(&self, desired: &Piece, was: Option<State>, inputs: &Inputs<Piece>) -> Result<Piece, Failure> {
-        let (means, piece, needed) = (self.0.clone(), desired.clone(), inputs.dependencies.values().next().cloned());
-        let made = blocking(move || {
-            let (Inner { layout, cluster, .. }, lock) = (&*means.local, &means.lock);
-            match (&piece, &needed) {
-                (Piece::Switch { settings: Some(switch), .. }, _) => {
+impl Provisioner {
+    async fn bring_up(
+        &self,
+        desired: &LocalResource,
+        previous_state: Option<ResourceState>,
+        inputs: &Inputs<LocalResource>,
+    ) -> Result<LocalResource, Failure> {
+        let context = self.0.clone();
+        let resource = desired.clone();
+        let dependency = inputs.dependencies.values().next().cloned();
+        let task = blocking(move || {
+            let LocalContext { layout, cluster, .. } = &*context.local;
+            let lock = &context.lock;
+            match (&resource, &dependency) {
+                (LocalResource::Switch { settings: Some(switch), .. }, _) => {
                     let network = &cluster.spec.network;
                     switch::start(layout, lock, switch, &[network.pod_cidr, network.service_cidr])?;
                 }
-                (Piece::Uplink { .. }, _) => uplink::start(layout, lock)?,
-                (Piece::Ports { ports, .. }, _) => {
-                    let program = means.node_program.as_deref().context("the bundle has no keelyard-node")?;
-                    ports::start(layout, program, ports)?;
+                (LocalResource::Uplink { .. }, _) => uplink::start(layout, lock)?,
+                (LocalResource::Ports { ports, .. }, _) => {
+                    let binary = context.node_binary.as_deref().context("the bundle has no keelyard-node")?;
+                    ports::start(layout, binary, ports)?;
                 }
                 (
-                    Piece::Node { name, address: Some(address), settings: Some(settings), .. },
-                    Some(Piece::Switch { settings: Some(switch), .. }),
-                ) => means.start_node(name, *address, settings, switch, was)?,
+                    LocalResource::Node { name, address: Some(address), settings: Some(settings), .. },
+                    Some(LocalResource::Switch { settings: Some(switch), .. }),
+                ) => context.start_node(name, *address, settings, switch, previous_state)?,
                 _ => bail!("its settings are missing"),
             }
-            Ok(piece)
+            Ok(resource)
         });
-        Ok(made.await?)
+        Ok(task.await?)
     }
 }
 
-impl Means {
+impl ProvisionContext {
     fn start_node(
         &self,
         name: &str,
         address: Ipv4Addr,
-        settings: &Settings,
+        settings: &NodeSettings,
         switch: &Switch,
-        was: Option<State>,
+        previous_state: Option<ResourceState>,
     ) -> Result<()> {
-        let (layout, lock) = (&self.local.layout, &self.lock);
+        let layout = &self.local.layout;
+        let lock = &self.lock;
         let node = layout.node(name)?;
-        if was == Some(State::Running) && container::adjust(&node, settings)? {
+        if previous_state == Some(ResourceState::Running) && container::update_in_place(&node, settings)? {
             return Ok(());
         }
         container::stop(layout, lock, &node, Some(address))?;
-        match (&self.root, &self.seeds, self.contents.get(name)) {
-            (Some(root), Some(seeds), Some(contents)) => {
-                disk::make(layout, lock, &node, address, &Filling { root, seeds, contents })?;
+        match (&self.root, &self.image_cache, self.contents.get(name)) {
+            (Some(root), Some(image_cache), Some(contents)) => {
+                disk::create(layout, lock, &node, address, &DiskSources { root, image_cache, contents })?;
             }
             (Some(root), ..) if !disk::has_root(&node) => disk::set_root(&node, root)?,
             _ => {}
@@ -142,35 +162,36 @@ impl Means {
 }
 
 #[async_trait]
-impl keelyard_engine::Provider for Builder {
-    type Resource = Piece;
-    type Outputs = Piece;
+impl keelyard_engine::Provider for Provisioner {
+    type Resource = LocalResource;
+    type Outputs = LocalResource;
 
-    async fn observe(&self) -> Result<Seen, Failure> {
+    async fn observe(&self) -> Result<ObservedResources, Failure> {
         let local = self.0.local.clone();
         Ok(blocking(move || resources::observe(&local.layout)).await?)
     }
 
-    async fn create(&self, desired: &Piece, inputs: &Inputs<Piece>) -> Result<Piece, Failure> {
+    async fn create(&self, desired: &LocalResource, inputs: &Inputs<LocalResource>) -> Result<LocalResource, Failure> {
         self.bring_up(desired, None, inputs).await
     }
 
     async fn update(
         &self,
-        desired: &Piece,
-        current: &Observed<Piece>,
-        inputs: &Inputs<Piece>,
-    ) -> Result<Piece, Failure> {
+        desired: &LocalResource,
+        current: &Observed<LocalResource>,
+        inputs: &Inputs<LocalResource>,
+    ) -> Result<LocalResource, Failure> {
         self.bring_up(desired, Some(current.outputs.state()), inputs).await
     }
 
-    async fn delete(&self, current: &Observed<Piece>) -> Result<(), Failure> {
-        let (means, piece) = (self.0.clone(), current.outputs.clone());
-        let deleted = blocking(move || match piece {
-            Piece::Uplink { .. } => uplink::stop(&means.local.layout),
-            Piece::Ports { .. } => ports::stop(&means.local.layout),
-            Piece::Node { name, .. } => sweep::node(&means.local.layout, &means.lock, &name),
-            Piece::Switch { .. } => bail!("the switch goes only with the whole cluster"),
+    async fn delete(&self, current: &Observed<LocalResource>) -> Result<(), Failure> {
+        let context = self.0.clone();
+        let resource = current.outputs.clone();
+        let deleted = blocking(move || match resource {
+            LocalResource::Uplink { .. } => uplink::stop(&context.local.layout),
+            LocalResource::Ports { .. } => ports::stop(&context.local.layout),
+            LocalResource::Node { name, .. } => cleanup::node(&context.local.layout, &context.lock, &name),
+            LocalResource::Switch { .. } => bail!("the switch can only be deleted with the whole cluster"),
         });
         Ok(deleted.await?)
     }

@@ -6,69 +6,75 @@ use anyhow::{Context, Result, ensure};
 
 use crate::host::files;
 
-/// What means nothing after a reboot.
+/// The directory of runtime state, which is meaningless after a reboot.
 pub const RUN: &str = "/run/keelyard";
 pub const NAMESPACES: &str = "/run/netns";
 const BACKUPS: &str = "backups";
 const DATA_LINK: &str = "data";
-/// With the id, this keeps a folder's name under the limit of 255 bytes.
-const LONGEST_NAME: usize = 200;
+/// With the id, this keeps a directory's name under the limit of 255 bytes.
+const MAX_NAME_LENGTH: usize = 200;
 
-/// The folder that holds the disks of all local clusters.
+/// The directory that holds the disks of all local clusters.
 #[derive(Clone, Debug)]
-pub struct Data(pub PathBuf);
+pub struct DataDir(pub PathBuf);
 
-impl Data {
+impl DataDir {
     pub fn from_env() -> Result<Self> {
-        let given = std::env::var_os("KEELYARD_DATA").filter(|value| !value.is_empty());
-        Self::at(given.unwrap_or_else(|| "/var/lib/keelyard".into()))
+        let configured = std::env::var_os("KEELYARD_DATA").filter(|value| !value.is_empty());
+        Self::at(configured.unwrap_or_else(|| "/var/lib/keelyard".into()))
     }
 
-    pub fn at(folder: impl AsRef<Path>) -> Result<Self> {
-        let folder = std::path::absolute(folder).context("KEELYARD_DATA is not a usable path")?;
-        ensure!(folder.to_str().is_some(), "{} is not UTF-8: set KEELYARD_DATA to another folder", folder.display());
-        Ok(Self(folder))
+    pub fn at(directory: impl AsRef<Path>) -> Result<Self> {
+        let directory = std::path::absolute(directory).context("KEELYARD_DATA is not a usable path")?;
+        ensure!(
+            directory.to_str().is_some(),
+            "{} is not UTF-8: set KEELYARD_DATA to another directory",
+            directory.display()
+        );
+        Ok(Self(directory))
     }
 
     pub fn clusters(&self) -> PathBuf {
         self.0.join("clusters")
     }
 
-    /// By name alone, so that a new cluster of the same name can be restored from it.
+    /// The backup directory is keyed by name and not by id, so that a new cluster of the same name can be restored from
+    /// it.
     pub fn backups(&self, name: &str) -> Result<PathBuf> {
         check_name(name)?;
         Ok(self.0.join(BACKUPS).join(name))
     }
 
-    pub fn seeds(&self) -> PathBuf {
+    /// The image cache keeps the directory name that the first release gave it.
+    pub fn image_cache(&self) -> PathBuf {
         self.0.join("seeds")
     }
 }
 
 #[derive(Clone, Debug)]
 pub struct Layout {
-    pub data: Data,
+    pub data: DataDir,
     pub id: String,
     pub name: String,
-    pub folder: PathBuf,
+    pub directory: PathBuf,
     pub run: PathBuf,
 }
 
 impl Layout {
-    pub fn new(data: Data, name: &str, id: &str) -> Result<Self> {
-        // Sweeping goes by these two, so neither may lead anywhere else.
+    pub fn new(data: DataDir, name: &str, id: &str) -> Result<Self> {
+        // Cleanup deletes the paths that are built from the id and the name, so neither may escape its directory.
         let is_id = id.len() == 12 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
         ensure!(is_id, "{id:?} is not a cluster's id of twelve hexadecimal digits");
         check_name(name)?;
         let run = Path::new(RUN).join(id);
-        // sudo drops KEELYARD_DATA, and running nodes must not be taken for lost and made anew.
-        let data = std::fs::read_link(run.join(DATA_LINK)).ok().filter(|used| used.is_dir()).map_or(data, Data);
-        let folder = data.clusters().join(format!("{name:.LONGEST_NAME$}-{id}"));
-        Ok(Self { data, id: id.to_owned(), name: name.to_owned(), folder, run })
+        // sudo drops KEELYARD_DATA, and running nodes must not be mistaken for lost ones and recreated.
+        let data = std::fs::read_link(run.join(DATA_LINK)).ok().filter(|used| used.is_dir()).map_or(data, DataDir);
+        let directory = data.clusters().join(format!("{name:.MAX_NAME_LENGTH$}-{id}"));
+        Ok(Self { data, id: id.to_owned(), name: name.to_owned(), directory, run })
     }
 
-    /// Until the next reboot, later runs use this data folder, whichever they are given.
-    pub fn remember_data(&self) -> Result<()> {
+    /// Until the next reboot, later runs use this data directory, whichever they are given.
+    pub fn record_data_dir(&self) -> Result<()> {
         let link = self.run.join(DATA_LINK);
         if std::fs::read_link(&link).ok().as_ref() != Some(&self.data.0) {
             files::remove(&link)?;
@@ -88,11 +94,11 @@ impl Layout {
     }
 
     pub fn claim(&self) -> PathBuf {
-        self.folder.join(CLAIM)
+        self.directory.join(CLAIM)
     }
 
-    pub fn user_folder(&self) -> PathBuf {
-        self.folder.join("user")
+    pub fn user_dir(&self) -> PathBuf {
+        self.directory.join("user")
     }
 
     pub fn backups(&self) -> PathBuf {
@@ -104,10 +110,10 @@ impl Layout {
     }
 
     pub fn disks(&self) -> PathBuf {
-        self.folder.join("nodes")
+        self.directory.join("nodes")
     }
 
-    /// The nodes that have a disk, even a half-made one.
+    /// The nodes that have a disk, even an incomplete one.
     pub fn nodes(&self) -> Vec<NodeLayout> {
         files::names(&self.disks()).iter().filter_map(|name| self.node(name).ok()).collect()
     }
@@ -125,14 +131,14 @@ impl Layout {
     }
 }
 
-/// The file in a cluster's folder that holds its address range.
+/// The file in a cluster's directory that holds its address range.
 pub const CLAIM: &str = "cluster.json";
 
 #[derive(Clone, Debug)]
 pub struct NodeLayout {
     pub name: String,
     pub disk: PathBuf,
-    /// runc's bundle, and the record of the present boot.
+    /// runc's bundle, and the record of the current boot.
     pub run: PathBuf,
     pub namespace: String,
     pub cgroup: String,
@@ -150,18 +156,18 @@ mod tests {
     use super::*;
 
     fn layout(name: &str, id: &str) -> Result<Layout> {
-        Layout::new(Data::at("/data")?, name, id)
+        Layout::new(DataDir::at("/data")?, name, id)
     }
 
     #[test]
     fn names_fit_the_kernels_limits() {
         let layout = layout(&"a".repeat(253), "0123456789ab").unwrap();
-        assert!(layout.link().len() <= 15 && layout.folder.file_name().unwrap().len() <= 255);
-        assert!(layout.folder.to_str().unwrap().ends_with("a-0123456789ab"));
+        assert!(layout.link().len() <= 15 && layout.directory.file_name().unwrap().len() <= 255);
+        assert!(layout.directory.to_str().unwrap().ends_with("a-0123456789ab"));
     }
 
     #[test]
-    fn no_name_leads_out_of_its_folder() {
+    fn no_name_escapes_its_directory() {
         for id in ["", "0123", "../456789abc"] {
             assert!(layout("demo", id).is_err(), "{id}");
         }

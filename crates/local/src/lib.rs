@@ -1,18 +1,24 @@
-//! The local provider: nodes as system containers on this machine.
+//! The local provider, which runs nodes as system containers on this machine.
+//!
+//! [`Local`] implements `Provider`. Start with `survey`, which compares the spec with what exists, and `create`, which
+//! applies the difference; `cleanup` deletes it again. They build on `node` (disks and runc containers), `network` (a
+//! bridge in a network namespace), `image_cache` (images that are unpacked once for all nodes) and `host` (files,
+//! processes and cgroups). `layout` names every path.
 
+mod cleanup;
+mod context;
 mod create;
 mod discovery;
 mod host;
+mod image_cache;
 mod layout;
 mod network;
 mod node;
 mod power;
 mod preflight;
 mod resources;
-mod seeds;
-mod shared_folders;
+mod shared_dirs;
 mod survey;
-mod sweep;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -23,41 +29,33 @@ use async_trait::async_trait;
 use keelyard_bundle::{Cache, Progress};
 use keelyard_provider::{Cluster, Contents, Machine, Place, Power, Provider, Survey};
 
+use crate::context::LocalContext;
 pub use crate::discovery::LocalCluster;
 use crate::host::blocking;
-use crate::layout::{Data, Layout};
-use crate::network::ranges::Reservation;
-use crate::node::machine::Container;
-use crate::seeds::Seeds;
-pub use crate::shared_folders::require_shareable;
+use crate::image_cache::ImageCache;
+use crate::layout::{DataDir, Layout};
+use crate::node::machine::NodeContainer;
+pub use crate::shared_dirs::require_shareable;
 
 /// The nodes of one cluster on this machine.
-pub struct Local(Arc<Inner>);
-
-struct Inner {
-    cluster: Cluster,
-    cache: Cache,
-    layout: Layout,
-    /// The range that a survey picked, which no other run may pick while this lives.
-    reservation: Mutex<Option<Reservation>>,
-}
+pub struct Local(Arc<LocalContext>);
 
 impl Local {
-    /// Touches nothing. The nodes' disks are in `$KEELYARD_DATA`, else /var/lib/keelyard.
+    /// Changes nothing on this machine. The nodes' disks are in `$KEELYARD_DATA` (by default /var/lib/keelyard).
     pub fn new(cluster: Cluster, cache: Cache) -> Result<Self> {
-        Self::in_folder(cluster, cache, &Data::from_env()?.0)
+        Self::in_data_dir(cluster, cache, &DataDir::from_env()?.0)
     }
 
     /// Like [`Self::new`], with the nodes' disks in `data`.
-    pub fn in_folder(cluster: Cluster, cache: Cache, data: &Path) -> Result<Self> {
-        let layout = Layout::new(Data::at(data)?, &cluster.spec.name, &cluster.id)?;
-        Ok(Self(Arc::new(Inner { cluster, cache, layout, reservation: Mutex::default() })))
+    pub fn in_data_dir(cluster: Cluster, cache: Cache, data: &Path) -> Result<Self> {
+        let layout = Layout::new(DataDir::at(data)?, &cluster.spec.name, &cluster.id)?;
+        Ok(Self(Arc::new(LocalContext { cluster, cache, layout, reservation: Mutex::default() })))
     }
 }
 
-/// The folder that holds the backups of the local clusters of this name. It outlasts them.
+/// The directory that holds the backups of the local clusters of this name. It outlasts them.
 pub fn backups_folder(name: &str, id: Option<&str>) -> Result<PathBuf> {
-    let data = Data::from_env()?;
+    let data = DataDir::from_env()?;
     match id {
         Some(id) => Ok(Layout::new(data, name, id)?.backups()),
         None => data.backups(name),
@@ -67,8 +65,10 @@ pub fn backups_folder(name: &str, id: Option<&str>) -> Result<PathBuf> {
 /// Builds the node root, and unpacks the images of each of `contents`, ahead of the first cluster.
 pub async fn prepare(cache: &Cache, contents: &[Contents], progress: Arc<dyn Progress>) -> Result<()> {
     anyhow::ensure!(preflight::is_root(), preflight::NOT_ROOT);
-    let (data, root, contents) = (Data::from_env()?, cache.node_root(progress.clone()).await?, contents.to_vec());
-    blocking(move || Seeds::ensure(&data, &root, &Vec::from_iter(&contents), &*progress).map(drop)).await
+    let data = DataDir::from_env()?;
+    let root = cache.node_root(progress.clone()).await?;
+    let contents = contents.to_vec();
+    blocking(move || ImageCache::ensure(&data, &root, &Vec::from_iter(&contents), &*progress).map(drop)).await
 }
 
 #[async_trait]
@@ -88,19 +88,20 @@ impl Provider for Local {
     }
 
     async fn remove(&self, place: &Place) -> Result<Vec<String>> {
-        let (layout, name) = (self.0.layout.clone(), place.node.name.clone());
-        blocking(move || sweep::node(&layout, &sweep::lock(&layout)?, &name)).await?;
+        let layout = self.0.layout.clone();
+        let name = place.node.name.clone();
+        blocking(move || cleanup::node(&layout, &cleanup::lock(&layout)?, &name)).await?;
         Ok(Vec::new())
     }
 
     async fn destroy(&self) -> Result<Vec<String>> {
         let layout = self.0.layout.clone();
-        blocking(move || sweep::cluster(&layout)).await?;
+        blocking(move || cleanup::cluster(&layout)).await?;
         Ok(Vec::new())
     }
 
     fn machine(&self, place: &Place) -> Result<Arc<dyn Machine>> {
-        Ok(Arc::new(Container(self.0.layout.node(&place.node.name)?)))
+        Ok(Arc::new(NodeContainer(self.0.layout.node(&place.node.name)?)))
     }
 
     fn power(&self) -> Option<&dyn Power> {
@@ -108,7 +109,7 @@ impl Provider for Local {
     }
 
     fn user_folder(&self) -> Option<PathBuf> {
-        Some(self.0.layout.user_folder())
+        Some(self.0.layout.user_dir())
     }
 }
 
@@ -127,6 +128,6 @@ mod testing {
     }
 
     pub fn layout(data: &Path) -> Layout {
-        Layout::new(Data::at(data).unwrap(), "demo", ID).unwrap()
+        Layout::new(DataDir::at(data).unwrap(), "demo", ID).unwrap()
     }
 }

@@ -8,7 +8,7 @@ use keelyard_provider::Power;
 
 use crate::host::blocking;
 use crate::node::{container, disk};
-use crate::{Local, preflight, sweep};
+use crate::{Local, cleanup, preflight};
 
 #[async_trait]
 impl Power for Local {
@@ -23,9 +23,9 @@ impl Power for Local {
         let layout = self.0.layout.clone();
         let node = layout.node(node)?;
         blocking(move || {
-            // Without the lock, so that nodes shut down side by side.
+            // The lock is taken only after the shutdown, so that nodes shut down in parallel.
             container::shut_down(&node);
-            container::stop(&layout, &sweep::lock(&layout)?, &node, disk::address(&node).ok().flatten())
+            container::stop(&layout, &cleanup::lock(&layout)?, &node, disk::address(&node).ok().flatten())
         })
         .await
     }
@@ -38,8 +38,8 @@ impl Power for Local {
     async fn stop_network(&self) -> Result<()> {
         let layout = self.0.layout.clone();
         blocking(move || {
-            let lock = sweep::lock(&layout)?;
-            sweep::all_that_runs(&layout, &lock)
+            let lock = cleanup::lock(&layout)?;
+            cleanup::stop_all(&layout, &lock)
         })
         .await
     }

@@ -1,4 +1,4 @@
-//! What this machine must have before anything is made on it.
+//! Checks that this machine can run the nodes, before anything is created on it.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use crate::host::{cgroups, files, processes, tool};
-use crate::layout::Data;
+use crate::layout::DataDir;
 
 pub const NOT_ROOT: &str = "local nodes need root rights: run this command with sudo";
 
-/// Each program with the package that has it.
+/// Each required binary, with the package that provides it.
 const TOOLS: [(&str, &str); 9] = [
     ("runc", "runc"),
     ("ip", "iproute2"),
@@ -40,8 +40,8 @@ const MODULES: [(&str, &str); 12] = [
 ];
 const CONTROLLERS: [&str; 4] = ["cpu", "cpuset", "memory", "pids"];
 const CAPABILITIES: [(&str, u32); 3] = [("CAP_NET_ADMIN", 12), ("CAP_SYS_ADMIN", 21), ("CAP_MKNOD", 27)];
-/// What cannot be the upper layer of an overlay, by the number that statfs gives.
-const UNFIT_FILE_SYSTEMS: [(u64, &str); 6] = [
+/// The file systems that cannot be the upper layer of an overlay, by their statfs magic number.
+const UNSUPPORTED_FILE_SYSTEMS: [(u64, &str); 6] = [
     (0x794c_7630, "overlayfs"),
     (0x6969, "NFS"),
     (0x6573_5546, "FUSE"),
@@ -55,7 +55,7 @@ const DISK_MB: u64 = 2000;
 
 /// What is about to be started.
 #[derive(Default)]
-pub struct Needs {
+pub struct Requirements {
     pub control_planes: u64,
     pub workers: u64,
     pub new_disks: bool,
@@ -63,12 +63,13 @@ pub struct Needs {
     pub node_root: bool,
 }
 
-/// What the machine has. `None` is unknown, which is no fault.
+/// What the machine has. `None` means unknown, and passes the check.
 #[derive(Default)]
-struct Facts {
+struct HostFacts {
     is_root: bool,
     capabilities: Option<u64>,
-    tools: Vec<(&'static str, &'static str, bool)>,
+    /// Each required binary that is not installed, with its package.
+    missing_tools: Vec<(&'static str, &'static str)>,
     loaded_modules: Vec<String>,
     kernel_config: Option<String>,
     has_tun: bool,
@@ -76,7 +77,7 @@ struct Facts {
     cgroups_are_writable: bool,
     memory_mb: Option<u64>,
     data: PathBuf,
-    data_is_folder: bool,
+    data_is_dir: bool,
     disk_mb: Option<u64>,
     file_system: Option<u64>,
 }
@@ -85,25 +86,29 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// Fails with every fault at once.
-pub fn check(data: &Data, needs: &Needs, other_faults: Vec<String>) -> Result<()> {
-    let facts = gather(data, needs)?;
-    let faults = [faults(&facts, needs), other_faults].concat();
-    ensure!(faults.is_empty(), "this machine cannot run the cluster's nodes:\n  - {}", faults.join("\n  - "));
+/// Fails with one error that lists every problem.
+pub fn check(data: &DataDir, required: &Requirements, other_problems: Vec<String>) -> Result<()> {
+    let facts = gather(data, required)?;
+    let problems = [problems(&facts, required), other_problems].concat();
+    ensure!(problems.is_empty(), "this machine cannot run the cluster's nodes:\n  - {}", problems.join("\n  - "));
     Ok(())
 }
 
-fn gather(data: &Data, needs: &Needs) -> Result<Facts> {
+fn gather(data: &DataDir, required: &Requirements) -> Result<HostFacts> {
     let text = |path: &str| std::fs::read_to_string(path).ok();
-    let tools = (TOOLS.into_iter())
-        .chain(needs.uplink.then_some(("slirp4netns", "slirp4netns")))
-        .chain(needs.node_root.then_some(("mmdebstrap", "mmdebstrap")));
+    let mut tools = TOOLS.to_vec();
+    if required.uplink {
+        tools.push(("slirp4netns", "slirp4netns"));
+    }
+    if required.node_root {
+        tools.push(("mmdebstrap", "mmdebstrap"));
+    }
     let available = |line: &str| line.strip_prefix("MemAvailable:")?.split_whitespace().next()?.parse::<u64>().ok();
-    let existing = data.0.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("/"));
-    Ok(Facts {
+    let existing = data.0.ancestors().find(|directory| directory.exists()).unwrap_or(Path::new("/"));
+    Ok(HostFacts {
         is_root: is_root(),
         capabilities: text("/proc/self/status").and_then(|status| processes::capabilities(&status, "CapEff")),
-        tools: tools.map(|(program, package)| (program, package, tool::find(program).is_some())).collect(),
+        missing_tools: tools.into_iter().filter(|(binary, _)| tool::find(binary).is_none()).collect(),
         loaded_modules: files::names(Path::new("/sys/module")),
         kernel_config: kernel_config(),
         has_tun: Path::new("/dev/net/tun").exists(),
@@ -111,7 +116,7 @@ fn gather(data: &Data, needs: &Needs) -> Result<Facts> {
         cgroups_are_writable: cgroups::are_writable()?,
         memory_mb: text("/proc/meminfo").and_then(|all| all.lines().find_map(available)).map(|kb| kb / 1024),
         data: data.0.clone(),
-        data_is_folder: existing.is_dir(),
+        data_is_dir: existing.is_dir(),
         disk_mb: rustix::fs::statvfs(existing).ok().map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) >> 20),
         file_system: rustix::fs::statfs(existing).ok().map(|disk| disk.f_type as u64),
     })
@@ -126,103 +131,106 @@ fn kernel_config() -> Option<String> {
     })
 }
 
-fn faults(facts: &Facts, needs: &Needs) -> Vec<String> {
-    let mut faults = Vec::new();
+fn problems(facts: &HostFacts, required: &Requirements) -> Vec<String> {
+    let mut problems = Vec::new();
     let lacks = |bit: u32| facts.capabilities.is_some_and(|set| set >> bit & 1 == 0);
     let lacking: Vec<_> = CAPABILITIES.iter().filter(|(_, bit)| lacks(*bit)).map(|(name, _)| *name).collect();
     if !facts.is_root {
-        faults.push(NOT_ROOT.to_owned());
+        problems.push(NOT_ROOT.to_owned());
     } else if !lacking.is_empty() {
-        faults.push(format!("root lacks {} here: in a container, run it privileged", lacking.join(", ")));
+        problems.push(format!("root lacks {} here: in a container, run it privileged", lacking.join(", ")));
     } else if !facts.cgroups_are_writable {
-        faults.push("/sys/fs/cgroup is missing or read-only: mount it; in a container, run it privileged".to_owned());
+        problems.push("/sys/fs/cgroup is missing or read-only: mount it; in a container, run it privileged".to_owned());
     }
-    for (program, package, _) in facts.tools.iter().filter(|(.., is_present)| !is_present) {
-        let otherwise = match *program {
+    for (binary, package) in &facts.missing_tools {
+        let alternative = match *binary {
             "slirp4netns" => ", or set `provider.local.uplink: false`",
             "mmdebstrap" => ", or use `keelyard bundle import`",
             _ => "",
         };
-        faults.push(format!("`{program}` is missing: install the package {package}{otherwise}"));
+        problems.push(format!("`{binary}` is missing: install the package {package}{alternative}"));
     }
-    faults.extend(kernel_faults(facts, needs));
+    problems.extend(kernel_problems(facts, required));
 
-    let wanted = needs.control_planes * CONTROL_PLANE_MB + needs.workers * WORKER_MB;
+    let wanted = required.control_planes * CONTROL_PLANE_MB + required.workers * WORKER_MB;
     if let Some(free) = facts.memory_mb.filter(|free| *free < wanted) {
-        faults.push(format!(
+        problems.push(format!(
             "the nodes to start need {wanted} MB of memory, and {free} MB are free: free some, or use fewer nodes"
         ));
     }
-    let (data, elsewhere) = (facts.data.display(), "set KEELYARD_DATA to a folder on");
-    if !facts.data_is_folder {
-        faults.push(format!("a file is in the way of the folder {data}: remove it, or set KEELYARD_DATA"));
-    } else if let Some((_, kind)) = UNFIT_FILE_SYSTEMS.iter().find(|(magic, _)| facts.file_system == Some(*magic)) {
-        faults.push(format!("{data} is on {kind}, which cannot hold nodes' disks: {elsewhere} ext4, XFS or Btrfs"));
-    } else if let Some(free) = facts.disk_mb.filter(|free| needs.new_disks && *free < DISK_MB) {
-        faults
+    let data = facts.data.display();
+    let elsewhere = "set KEELYARD_DATA to a directory on";
+    if !facts.data_is_dir {
+        problems.push(format!("a file is in the way of the directory {data}: remove it, or set KEELYARD_DATA"));
+    } else if let Some((_, kind)) = UNSUPPORTED_FILE_SYSTEMS.iter().find(|(magic, _)| facts.file_system == Some(*magic))
+    {
+        problems.push(format!("{data} is on {kind}, which cannot hold nodes' disks: {elsewhere} ext4, XFS or Btrfs"));
+    } else if let Some(free) = facts.disk_mb.filter(|free| required.new_disks && *free < DISK_MB) {
+        problems
             .push(format!("{data} has {free} MB free, and needs {DISK_MB} MB: free some, or {elsewhere} another disk"));
     }
-    faults
+    problems
 }
 
-fn kernel_faults(facts: &Facts, needs: &Needs) -> Vec<String> {
-    let mut faults = Vec::new();
+fn kernel_problems(facts: &HostFacts, required: &Requirements) -> Vec<String> {
+    let mut problems = Vec::new();
     for (module, option) in MODULES {
-        let is_left_out = |config: &String| !config.contains(&format!("CONFIG_{option}="));
+        let is_disabled = |config: &String| !config.contains(&format!("CONFIG_{option}="));
         if !facts.loaded_modules.iter().any(|name| name == module)
-            && facts.kernel_config.as_ref().is_some_and(is_left_out)
+            && facts.kernel_config.as_ref().is_some_and(is_disabled)
         {
-            faults.push(format!("the kernel lacks {module}: boot one that is built with CONFIG_{option}"));
+            problems.push(format!("the kernel lacks {module}: boot one that is built with CONFIG_{option}"));
         }
     }
     for controller in CONTROLLERS.iter().filter(|name| !facts.controllers.iter().any(|found| found == *name)) {
-        faults.push(format!(
+        problems.push(format!(
             "the cgroup controller `{controller}` is missing: boot the kernel with cgroup_enable={controller}"
         ));
     }
-    if needs.uplink && !facts.has_tun {
-        faults.push("/dev/net/tun is missing: run `modprobe tun`, or set `provider.local.uplink: false`".to_owned());
+    if required.uplink && !facts.has_tun {
+        problems.push("/dev/net/tun is missing: run `modprobe tun`, or set `provider.local.uplink: false`".to_owned());
     }
-    faults
+    problems
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const NEEDS: Needs = Needs { control_planes: 1, workers: 2, new_disks: true, uplink: true, node_root: false };
+    const REQUIREMENTS: Requirements =
+        Requirements { control_planes: 1, workers: 2, new_disks: true, uplink: true, node_root: false };
 
-    fn fit() -> Facts {
-        Facts {
+    fn suitable_host() -> HostFacts {
+        HostFacts {
             is_root: true,
             has_tun: true,
             controllers: CONTROLLERS.map(str::to_owned).into(),
             cgroups_are_writable: true,
             data: "/data".into(),
-            data_is_folder: true,
+            data_is_dir: true,
             memory_mb: Some(1200),
-            ..Facts::default()
+            ..HostFacts::default()
         }
     }
 
     #[test]
-    fn what_is_unknown_is_no_fault() {
-        assert_eq!(faults(&fit(), &NEEDS), [""; 0]);
+    fn an_unknown_fact_is_not_a_problem() {
+        assert_eq!(problems(&suitable_host(), &REQUIREMENTS), [""; 0]);
     }
 
     #[test]
-    fn every_fault_comes_at_once_with_its_fix() {
+    fn all_problems_are_reported_at_once_with_their_fixes() {
         let present = MODULES.iter().filter(|(name, _)| !["vxlan", "bridge", "overlay", "nft_fib_ipv4"].contains(name));
-        let facts = Facts {
+        let facts = HostFacts {
             is_root: false,
-            tools: vec![("runc", "runc", false), ("ip", "iproute2", true), ("slirp4netns", "slirp4netns", false)],
+            missing_tools: vec![("runc", "runc"), ("slirp4netns", "slirp4netns")],
             loaded_modules: vec!["overlay".into()],
             kernel_config: Some(present.map(|(_, option)| format!("CONFIG_{option}=m\n")).collect()),
             has_tun: false,
             controllers: ["cpu", "cpuset", "pids"].map(str::to_owned).into(),
             memory_mb: Some(1199),
             file_system: Some(0x794c_7630),
-            ..fit()
+            ..suitable_host()
         };
         let fixes = [
             "with sudo",
@@ -236,16 +244,16 @@ mod tests {
             "need 1200 MB of memory, and 1199 MB are free",
             "/data is on overlayfs",
         ];
-        let faults = faults(&facts, &NEEDS);
-        assert_eq!(faults.len(), fixes.len(), "{faults:#?}");
-        assert!(faults.iter().zip(fixes).all(|(fault, fix)| fault.contains(fix)), "{faults:#?}");
+        let problems = problems(&facts, &REQUIREMENTS);
+        assert_eq!(problems.len(), fixes.len(), "{problems:#?}");
+        assert!(problems.iter().zip(fixes).all(|(problem, fix)| problem.contains(fix)), "{problems:#?}");
     }
 
     #[test]
     fn an_unprivileged_container_and_a_full_disk_are_named() {
-        let facts = Facts { capabilities: Some(1 << 27), disk_mb: Some(100), ..fit() };
-        let found = faults(&facts, &NEEDS);
+        let facts = HostFacts { capabilities: Some(1 << 27), disk_mb: Some(100), ..suitable_host() };
+        let found = problems(&facts, &REQUIREMENTS);
         assert!(found[0].contains("CAP_NET_ADMIN, CAP_SYS_ADMIN here") && found[1].contains("100 MB free"));
-        assert_eq!(faults(&facts, &Needs::default()).len(), 1);
+        assert_eq!(problems(&facts, &Requirements::default()).len(), 1);
     }
 }

@@ -10,8 +10,8 @@ use serde::Serialize;
 use crate::layout::Layout;
 use crate::network::switch::{self, Switch};
 use crate::network::{ports, ranges, uplink};
-use crate::node::container::{self, Settings};
-use crate::node::disk;
+use crate::node::settings::NodeSettings;
+use crate::node::{container, disk};
 
 pub const SWITCH: &str = "switch";
 pub const UPLINK: &str = "uplink";
@@ -20,34 +20,36 @@ pub const NODE: &str = "machine";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum State {
+pub enum ResourceState {
     Running,
     Stopped,
-    /// It runs, but has lost its link to the switch.
-    Unplugged,
-    /// Its disk was never finished.
-    HalfMade,
+    /// The node runs, but has lost its link to the switch.
+    #[serde(rename = "unplugged")]
+    Disconnected,
+    /// The node's disk was never finished.
+    #[serde(rename = "half-made")]
+    Incomplete,
 }
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
-pub enum Piece {
+pub enum LocalResource {
     Switch {
         #[serde(skip)]
         cluster: String,
-        state: State,
+        state: ResourceState,
         #[serde(flatten)]
         settings: Option<Switch>,
     },
     Uplink {
         #[serde(skip)]
         cluster: String,
-        state: State,
+        state: ResourceState,
     },
     Ports {
         #[serde(skip)]
         cluster: String,
-        state: State,
+        state: ResourceState,
         ports: Vec<LocalPort>,
     },
     Node {
@@ -55,15 +57,15 @@ pub enum Piece {
         cluster: String,
         #[serde(skip)]
         name: String,
-        state: State,
+        state: ResourceState,
         address: Option<Ipv4Addr>,
         #[serde(flatten)]
-        settings: Option<Settings>,
+        settings: Option<NodeSettings>,
     },
 }
 
-impl Piece {
-    pub fn state(&self) -> State {
+impl LocalResource {
+    pub fn state(&self) -> ResourceState {
         let (Self::Switch { state, .. }
         | Self::Uplink { state, .. }
         | Self::Ports { state, .. }
@@ -72,7 +74,7 @@ impl Piece {
     }
 }
 
-impl Resource for Piece {
+impl Resource for LocalResource {
     fn key(&self) -> Key {
         match self {
             Self::Switch { cluster, .. } => Key::new(SWITCH, cluster),
@@ -106,41 +108,46 @@ impl Resource for Piece {
     }
 }
 
-/// What exists, with each piece as its own outputs.
-pub type Seen = Vec<Observed<Piece>>;
+/// The resources that exist. Each resource also serves as its own outputs.
+pub type ObservedResources = Vec<Observed<LocalResource>>;
 
-pub fn find<'a>(seen: &'a Seen, kind: &str, name: &str) -> Option<&'a Piece> {
-    seen.iter().find(|item| item.key.kind == kind && item.key.name == name).map(|item| &item.outputs)
+pub fn find<'a>(observed: &'a ObservedResources, kind: &str, name: &str) -> Option<&'a LocalResource> {
+    observed.iter().find(|item| item.key.kind == kind && item.key.name == name).map(|item| &item.outputs)
 }
 
-/// Runs no program, so it takes about a millisecond.
-pub fn observe(layout: &Layout) -> Result<Seen> {
+/// Reads what exists. It starts no process, so it takes about a millisecond.
+pub fn observe(layout: &Layout) -> Result<ObservedResources> {
     let cluster = || layout.name.clone();
-    let state = |works| if works { State::Running } else { State::Stopped };
+    let state = |works| if works { ResourceState::Running } else { ResourceState::Stopped };
     let switch = switch::observe(layout)?;
-    let mut pieces = Vec::new();
+    let mut all = Vec::new();
     if ranges::claimed(layout)?.is_some() {
         let settings = switch.working.clone();
-        pieces.push(Piece::Switch { cluster: cluster(), state: state(settings.is_some()), settings });
+        all.push(LocalResource::Switch { cluster: cluster(), state: state(settings.is_some()), settings });
     }
     if let Some(works) = uplink::observe(layout, &switch)? {
-        pieces.push(Piece::Uplink { cluster: cluster(), state: state(works) });
+        all.push(LocalResource::Uplink { cluster: cluster(), state: state(works) });
     }
     if let Some(forwarder) = ports::observe(layout) {
-        pieces.push(Piece::Ports { cluster: cluster(), state: state(forwarder.is_running()), ports: forwarder.ports });
+        all.push(LocalResource::Ports {
+            cluster: cluster(),
+            state: state(forwarder.is_running()),
+            ports: forwarder.ports,
+        });
     }
     for node in layout.nodes() {
-        let (address, boot) = (disk::address(&node)?, container::running(&node));
+        let address = disk::address(&node)?;
+        let boot = container::running(&node);
         let state = match address {
-            None => State::HalfMade,
-            Some(address) if boot.is_some() && !switch.has_node(address) => State::Unplugged,
+            None => ResourceState::Incomplete,
+            Some(address) if boot.is_some() && !switch.has_node(address) => ResourceState::Disconnected,
             Some(_) => state(boot.is_some()),
         };
         let settings = boot.map(|boot| boot.settings);
-        pieces.push(Piece::Node { cluster: cluster(), name: node.name, state, address, settings });
+        all.push(LocalResource::Node { cluster: cluster(), name: node.name, state, address, settings });
     }
-    let observed = |piece: Piece| Ok(Observed::of(&piece, Some(layout.id.clone()), piece.clone())?);
-    pieces.into_iter().map(observed).collect()
+    let to_observed = |resource: LocalResource| Ok(Observed::of(&resource, Some(layout.id.clone()), resource.clone())?);
+    all.into_iter().map(to_observed).collect()
 }
 
 /// The switch, the uplink if the spec has one, and these nodes.
@@ -148,25 +155,31 @@ pub fn desired<'a>(
     spec: &Spec,
     range: ipnet::Ipv4Net,
     places: impl IntoIterator<Item = &'a keelyard_provider::Place>,
-) -> Vec<Piece> {
+) -> Vec<LocalResource> {
     let local = if let Provider::Local(local) = &spec.provider { local.clone() } else { Default::default() };
-    let (cluster, state, mtu, uplink) = (|| spec.name.clone(), State::Running, local.mtu, local.uplink);
-    let mut pieces = vec![Piece::Switch { cluster: cluster(), state, settings: Some(Switch { range, mtu }) }];
-    pieces.extend(uplink.then(|| Piece::Uplink { cluster: cluster(), state }));
-    if !local.ports.is_empty() {
-        pieces.push(Piece::Ports { cluster: cluster(), state, ports: local.ports.clone() });
+    let cluster = || spec.name.clone();
+    let state = ResourceState::Running;
+    let mtu = local.mtu;
+    let uplink = local.uplink;
+    let mut all = vec![LocalResource::Switch { cluster: cluster(), state, settings: Some(Switch { range, mtu }) }];
+    if uplink {
+        all.push(LocalResource::Uplink { cluster: cluster(), state });
     }
-    // Their order makes no difference, so a new one must restart no node.
+    if !local.ports.is_empty() {
+        all.push(LocalResource::Ports { cluster: cluster(), state, ports: local.ports.clone() });
+    }
+    // Sort the mounts, so that reordering them in the spec restarts no node.
     let mut mounts = spec.mounts().to_vec();
     mounts.sort_by(|one, other| one.path.cmp(&other.path));
-    pieces.extend(places.into_iter().map(|place| {
+    all.extend(places.into_iter().map(|place| {
         let backups = match &spec.backups.to {
-            Location::Folder(folder) if place.node.role == Role::ControlPlane => Some(folder.clone()),
+            Location::Folder(directory) if place.node.role == Role::ControlPlane => Some(directory.clone()),
             _ => None,
         };
-        let (name, role) = (place.node.name.clone(), place.node.role);
-        let settings = Some(Settings { role, mtu, backups, mounts: mounts.clone(), uplink });
-        Piece::Node { cluster: cluster(), name, state, address: Some(place.address), settings }
+        let name = place.node.name.clone();
+        let role = place.node.role;
+        let settings = Some(NodeSettings { role, mtu, backups, mounts: mounts.clone(), uplink });
+        LocalResource::Node { cluster: cluster(), name, state, address: Some(place.address), settings }
     }));
-    pieces
+    all
 }

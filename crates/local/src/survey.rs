@@ -11,28 +11,32 @@ use keelyard_engine::{Action, Change};
 use keelyard_provider::{Cluster, Place, Survey};
 use keelyard_spec::{Location, Provider, Role};
 
+use crate::context::LocalContext;
 use crate::host::inotify;
 use crate::network::{addresses, ports, ranges};
 use crate::node::container;
-use crate::preflight::{self, Needs};
-use crate::resources::{self, NODE, Piece, SWITCH, Seen, State, UPLINK, find};
-use crate::{Inner, discovery, shared_folders};
+use crate::preflight::{self, Requirements};
+use crate::resources::{self, LocalResource, NODE, ObservedResources, ResourceState, SWITCH, UPLINK, find};
+use crate::{discovery, shared_dirs};
 
-/// A node cannot work if a folder of backups is mounted over one of these, or anywhere in those that end in a slash.
+/// A node cannot work if a directory of backups is mounted over one of these, or anywhere in those that end in a slash.
 const NEEDED_BY_NODES: &str = "/bin/ /dev/ /etc/ /lib/ /lib64/ /proc/ /sbin/ /sys/ /usr/bin/ /usr/lib/ /usr/sbin/ \
     /opt/cni/ /opt/keelyard/ /var/lib/containerd/ /var/lib/etcd/ /var/lib/kubelet/ /var/lib/keelyard-node/ \
     /var/log /run";
 
-pub fn survey(local: &Inner) -> Result<Survey> {
-    let (spec, data) = (&local.cluster.spec, &local.layout.data);
+pub fn survey(local: &LocalContext) -> Result<Survey> {
+    let spec = &local.cluster.spec;
+    let data = &local.layout.data;
     container::await_transitions(&local.layout.nodes());
-    // Without rights nothing can be seen, but all else that is missing can be told in the same breath.
-    let seen = if preflight::is_root() { resources::observe(&local.layout)? } else { Seen::new() };
-    let is_running = |kind, name: &str| find(&seen, kind, name).is_some_and(|piece| piece.state() == State::Running);
+    // Only root can observe the nodes. Other users still get the full list of what this machine lacks.
+    let observed = if preflight::is_root() { resources::observe(&local.layout)? } else { ObservedResources::new() };
+    let is_running = |kind, name: &str| {
+        find(&observed, kind, name).is_some_and(|resource| resource.state() == ResourceState::Running)
+    };
     let nodes = spec.nodes();
     let to_start = |role| nodes.iter().filter(|node| node.role == role && !is_running(NODE, &node.name)).count() as u64;
-    let new_disks = nodes.iter().any(|node| address_on_disk(&seen, &node.name).is_none());
-    let needs = Needs {
+    let new_disks = nodes.iter().any(|node| address_on_disk(&observed, &node.name).is_none());
+    let needs = Requirements {
         control_planes: to_start(Role::ControlPlane),
         workers: to_start(Role::Worker),
         new_disks,
@@ -40,67 +44,78 @@ pub fn survey(local: &Inner) -> Result<Survey> {
         node_root: new_disks && preflight::is_root() && local.cache.cached_node_root().is_none(),
     };
 
-    let mut faults = Vec::from_iter(backups_fault(&spec.backups.to));
-    faults.extend(ports::faults(&local.layout, spec.local_ports()));
+    let mut problems = Vec::from_iter(backups_problem(&spec.backups.to));
+    problems.extend(ports::problems(&local.layout, spec.local_ports()));
     let starts_nodes = needs.control_planes + needs.workers > 0;
-    for mount in spec.mounts().iter().filter(|_| starts_nodes) {
-        let refusal = shared_folders::require_shareable_beside(&mount.from, data).err();
-        faults.extend(refusal.map(|error| format!("{error:#}; put it back, or apply a spec without this mount")));
+    if starts_nodes {
+        for mount in spec.mounts() {
+            if let Err(error) = shared_dirs::require_shareable_with(&mount.from, data) {
+                problems.push(format!("{error:#}; put it back, or apply a spec without this mount"));
+            }
+        }
     }
-    let outcome = range(local, is_running(SWITCH, &spec.name)).and_then(|(range, warning)| {
-        let mut survey = compare(&local.cluster, range, &seen)?;
+    let result = range(local, is_running(SWITCH, &spec.name)).and_then(|(range, warning)| {
+        let mut survey = compare(&local.cluster, range, &observed)?;
         survey.warnings.extend(warning);
         Ok(survey)
     });
-    if outcome.is_err() || !faults.is_empty() || needs.uplink || starts_nodes {
-        // Without `ip`, which the check names, no range can be picked.
-        let failure = outcome.as_ref().err().filter(|_| crate::host::tool::find("ip").is_some());
-        faults.extend(failure.map(|error| format!("{error:#}")));
-        preflight::check(data, &needs, faults)?;
+    if result.is_err() || !problems.is_empty() || needs.uplink || starts_nodes {
+        // Picking a range fails without `ip`, but the preflight check reports that more clearly.
+        if let Err(error) = &result
+            && crate::host::tool::find("ip").is_some()
+        {
+            problems.push(format!("{error:#}"));
+        }
+        preflight::check(data, &needs, problems)?;
     }
-    let mut survey = outcome?;
+    let mut survey = result?;
     survey.warnings.extend(inotify::warning(needs.control_planes + needs.workers));
-    if !local.layout.folder.exists() {
-        survey.warnings.extend(discovery::namesake_warnings(&local.layout, spec));
+    if !local.layout.directory.exists() {
+        survey.warnings.extend(discovery::duplicate_name_warnings(&local.layout, spec));
     }
     Ok(survey)
 }
 
-fn backups_fault(to: &Location) -> Option<String> {
-    let Location::Folder(folder) = to else { return None };
-    let clashes =
-        |needed: &&str| Path::new(needed).starts_with(folder) || needed.ends_with('/') && folder.starts_with(needed);
+fn backups_problem(to: &Location) -> Option<String> {
+    let Location::Folder(directory) = to else { return None };
+    let clashes = |needed: &&str| {
+        Path::new(needed).starts_with(directory) || needed.ends_with('/') && directory.starts_with(needed)
+    };
     let needed = NEEDED_BY_NODES.split(' ').find(clashes)?;
     Some(format!(
-        "backups.to {to} would hide the nodes' own files in {needed}: use a folder such as /var/backups/keelyard"
+        "backups.to {to} would hide the nodes' own files in {needed}: use a directory such as /var/backups/keelyard"
     ))
 }
 
 /// The nodes' range, and a warning about it.
-fn range(local: &Inner, is_in_use: bool) -> Result<(Ipv4Net, Option<String>)> {
-    let Inner { cluster, layout, .. } = local;
-    let (given, claimed) = (cluster.spec.network.node_cidr, ranges::claimed(layout)?);
-    if let (Some(given), Some(claimed)) = (given, claimed) {
-        ensure!(given == claimed, "the cluster was made with network.nodeCIDR {claimed}: set it back from {given}");
+fn range(local: &LocalContext, is_in_use: bool) -> Result<(Ipv4Net, Option<String>)> {
+    let LocalContext { cluster, layout, .. } = local;
+    let configured = cluster.spec.network.node_cidr;
+    let claimed = ranges::claimed(layout)?;
+    if let (Some(configured), Some(claimed)) = (configured, claimed) {
+        ensure!(
+            configured == claimed,
+            "the cluster was created with network.nodeCIDR {claimed}: set it back from {configured}"
+        );
     }
-    let former = cluster.known.first().map(|place| Ipv4Net::new_assert(place.address, 24).trunc());
-    match given.or(claimed).or(former) {
+    let from_state = cluster.known.first().map(|place| Ipv4Net::new_assert(place.address, 24).trunc());
+    match configured.or(claimed).or(from_state) {
         Some(range) if is_in_use => Ok((range, None)),
         Some(range) => Ok((range, ranges::check(range, &ranges::taken(layout)?)?)),
         None => {
             let mut reservation = local.reservation.lock().unwrap_or_else(PoisonError::into_inner);
-            let held = match reservation.take() {
-                Some(held) => held,
+            let reserved = match reservation.take() {
+                Some(reserved) => reserved,
                 None => ranges::pick(&layout.id, &cluster.spec.network, &ranges::taken(layout)?)?,
             };
-            Ok((reservation.insert(held).range, None))
+            Ok((reservation.insert(reserved).range, None))
         }
     }
 }
 
-/// `None` unless the node has a whole disk.
-pub fn address_on_disk(seen: &Seen, name: &str) -> Option<Ipv4Addr> {
-    if let Piece::Node { address, .. } = find(seen, NODE, name)? { *address } else { None }
+/// Returns `None` unless the node has a complete disk.
+pub fn address_on_disk(observed: &ObservedResources, name: &str) -> Option<Ipv4Addr> {
+    if let LocalResource::Node { address, .. } = find(observed, NODE, name)? { *address } else { None }
 }
 
 /// The known nodes that the spec lacks. They run until they are removed, since they must be drained or leave etcd.
@@ -109,46 +124,56 @@ pub fn leaving(cluster: &Cluster) -> Vec<&Place> {
     cluster.known.iter().filter(|place| nodes.iter().all(|node| node.name != place.node.name)).collect()
 }
 
-fn compare(cluster: &Cluster, range: Ipv4Net, seen: &Seen) -> Result<Survey> {
+fn compare(cluster: &Cluster, range: Ipv4Net, observed: &ObservedResources) -> Result<Survey> {
     let Cluster { id, spec, known } = cluster;
-    let on_disk = seen.iter().filter_map(|item| Some((item.key.name.clone(), address_on_disk(seen, &item.key.name)?)));
-    let held: BTreeMap<_, _> =
+    let on_disk =
+        observed.iter().filter_map(|item| Some((item.key.name.clone(), address_on_disk(observed, &item.key.name)?)));
+    let assigned: BTreeMap<_, _> =
         on_disk.chain(known.iter().map(|place| (place.node.name.clone(), place.address))).collect();
     let nodes = spec.nodes();
-    let assigned = addresses::assign(range, &Vec::from_iter(nodes.iter().map(|node| node.name.as_str())), &held)?;
-    addresses::check_not_shared(assigned.iter().chain(held.values()), &spec.network.load_balancer)?;
-    let places = nodes.into_iter().zip(assigned).map(|(node, address)| Place { node, address, ssh_ports: Vec::new() });
+    let node_addresses =
+        addresses::assign(range, &Vec::from_iter(nodes.iter().map(|node| node.name.as_str())), &assigned)?;
+    addresses::check_load_balancer_overlap(
+        node_addresses.iter().chain(assigned.values()),
+        &spec.network.load_balancer,
+    )?;
+    let places =
+        nodes.into_iter().zip(node_addresses).map(|(node, address)| Place { node, address, ssh_ports: Vec::new() });
     let node_cidr = spec.network.node_cidr.is_none().then_some(range);
     let mut survey = Survey { node_cidr, places: places.collect(), ..Survey::default() };
 
     let desired = resources::desired(spec, range, &survey.places);
-    survey.changes = keelyard_engine::plan(&desired, seen, id)?.plan().changes.clone();
+    survey.changes = keelyard_engine::plan(&desired, observed, id)?.plan().changes.clone();
     for change in &mut survey.changes {
-        let state = find(seen, &change.kind, &change.name).map(Piece::state);
-        if state == Some(State::Stopped) {
-            // A stopped thing has no settings to differ from.
+        let state = find(observed, &change.kind, &change.name).map(LocalResource::state);
+        if state == Some(ResourceState::Stopped) {
+            // A stopped resource has no settings to differ from.
             change.fields.retain(|field| field.path == "state");
         }
-        let is_gentle = change.action == Action::Update && change.fields.iter().all(|field| field.path == "uplink");
-        if is_gentle || matches!(state, Some(State::Stopped | State::HalfMade)) {
+        let is_non_disruptive =
+            change.action == Action::Update && change.fields.iter().all(|field| field.path == "uplink");
+        if is_non_disruptive || matches!(state, Some(ResourceState::Stopped | ResourceState::Incomplete)) {
             change.disturbs.clear();
         }
     }
 
-    let is_running = |name| find(seen, NODE, name).is_some_and(|piece| piece.state() == State::Running);
+    let is_running =
+        |name| find(observed, NODE, name).is_some_and(|resource| resource.state() == ResourceState::Running);
     for name in survey.places.iter().map(|place| &place.node.name).filter(|name| !is_running(name)) {
         survey.absent.insert(name.clone());
-        if known.iter().any(|place| place.node.name == *name) && address_on_disk(seen, name).is_none() {
-            survey.warnings.push(format!("{name} has no disk in the data folder (KEELYARD_DATA), so it is made anew"));
+        if known.iter().any(|place| place.node.name == *name) && address_on_disk(observed, name).is_none() {
+            survey
+                .warnings
+                .push(format!("{name} has no disk in the data directory (KEELYARD_DATA), so it is recreated"));
         }
     }
     for name in leaving(cluster).into_iter().map(|place| &place.node.name).filter(|name| !is_running(name)) {
-        if address_on_disk(seen, name).is_some() {
+        if address_on_disk(observed, name).is_some() {
             survey.absent.insert(name.clone());
         } else {
             survey.unreachable.insert(name.clone(), "its disk is gone".to_owned());
         }
-        if find(seen, NODE, name).is_none() {
+        if find(observed, NODE, name).is_none() {
             survey.changes.push(Change::new(Action::Delete, NODE, name));
         }
     }
@@ -166,9 +191,12 @@ mod tests {
         "10.200.7.0/24".parse().unwrap()
     }
 
-    fn survey(text: &str, known: &[Place], pieces: &[Piece]) -> Survey {
-        let seen = pieces.iter().map(|piece| Observed::of(piece, Some(ID.into()), piece.clone()).unwrap()).collect();
-        compare(&Cluster { id: ID.into(), spec: spec(text), known: known.to_vec() }, range(), &seen).unwrap()
+    fn survey(text: &str, known: &[Place], existing: &[LocalResource]) -> Survey {
+        let observed = existing
+            .iter()
+            .map(|resource| Observed::of(resource, Some(ID.into()), resource.clone()).unwrap())
+            .collect();
+        compare(&Cluster { id: ID.into(), spec: spec(text), known: known.to_vec() }, range(), &observed).unwrap()
     }
 
     fn lines(survey: &Survey) -> Vec<String> {
@@ -179,15 +207,16 @@ mod tests {
     }
 
     /// The default cluster, running.
-    fn made() -> (Vec<Place>, Vec<Piece>) {
+    fn running_cluster() -> (Vec<Place>, Vec<LocalResource>) {
         let places = survey("", &[], &[]).places;
-        let pieces = resources::desired(&spec(""), range(), &places);
-        (places, pieces)
+        let existing = resources::desired(&spec(""), range(), &places);
+        (places, existing)
     }
 
-    fn stop(piece: &mut Piece) {
-        if let Piece::Node { state, settings, .. } = piece {
-            (*state, *settings) = (State::Stopped, None);
+    fn stop(resource: &mut LocalResource) {
+        if let LocalResource::Node { state, settings, .. } = resource {
+            *state = ResourceState::Stopped;
+            *settings = None;
         }
     }
 
@@ -195,27 +224,27 @@ mod tests {
     fn a_new_cluster_is_all_absent_and_a_running_one_has_no_changes() {
         let new = survey("", &[], &[]);
         assert_eq!((new.changes.len(), new.absent.len(), new.node_cidr), (5, 3, Some(range())));
-        let (places, pieces) = made();
-        let again = survey("", &places, &pieces);
+        let (places, existing) = running_cluster();
+        let again = survey("", &places, &existing);
         assert_eq!((again.changes, again.absent, again.warnings), Default::default());
         assert_eq!(again.places, places);
     }
 
     #[test]
-    fn a_stopped_node_is_started_and_one_without_a_disk_is_made_anew() {
-        let (places, mut pieces) = made();
-        pieces.pop();
-        stop(&mut pieces[2]);
-        let found = survey("", &places, &pieces);
-        assert_eq!(lines(&found), ["create machine workers-2", "update machine control-1"]);
-        assert_eq!(Vec::from_iter(found.absent), ["control-1", "workers-2"]);
-        assert!(found.warnings[0].starts_with("workers-2 has no disk") && found.places == places);
+    fn a_stopped_node_is_started_and_one_without_a_disk_is_recreated() {
+        let (places, mut existing) = running_cluster();
+        existing.pop();
+        stop(&mut existing[2]);
+        let result = survey("", &places, &existing);
+        assert_eq!(lines(&result), ["create machine workers-2", "update machine control-1"]);
+        assert_eq!(Vec::from_iter(result.absent), ["control-1", "workers-2"]);
+        assert!(result.warnings[0].starts_with("workers-2 has no disk") && result.places == places);
     }
 
     #[test]
     fn a_new_mtu_restarts_nodes_and_losing_the_uplink_does_not() {
-        let (places, pieces) = made();
-        let changes = |text| lines(&survey(text, &places, &pieces));
+        let (places, existing) = running_cluster();
+        let changes = |text| lines(&survey(text, &places, &existing));
         assert_eq!(
             changes("provider: {local: {mtu: 1460}}")[..2],
             ["update machine control-1!", "update machine workers-1!"]
@@ -229,42 +258,43 @@ mod tests {
     #[test]
     fn a_new_mount_restarts_every_node_and_a_new_order_none() {
         let with = |mounts: &str| format!("provider: {{local: {{mounts: [{mounts}]}}}}");
-        let (first, second) = ("{from: a, path: /a}", "{from: b, path: /b}");
-        let places = made().0;
-        let pieces = resources::desired(&spec(&with(&format!("{first}, {second}"))), range(), &places);
-        assert!(survey(&with(&format!("{second}, {first}")), &places, &pieces).changes.is_empty());
-        let found = survey(&with(first), &places, &pieces);
+        let first = "{from: a, path: /a}";
+        let second = "{from: b, path: /b}";
+        let places = running_cluster().0;
+        let existing = resources::desired(&spec(&with(&format!("{first}, {second}"))), range(), &places);
+        assert!(survey(&with(&format!("{second}, {first}")), &places, &existing).changes.is_empty());
+        let result = survey(&with(first), &places, &existing);
         assert_eq!(
-            lines(&found),
+            lines(&result),
             ["control-1", "workers-1", "workers-2"].map(|name| format!("update machine {name}!"))
         );
-        assert_eq!(found.changes[0].fields[0].path, "mounts");
+        assert_eq!(result.changes[0].fields[0].path, "mounts");
     }
 
     #[test]
     fn leaving_nodes_are_deleted_and_no_new_node_gets_their_addresses() {
-        let (places, mut pieces) = made();
-        pieces.pop();
-        stop(&mut pieces[3]);
-        let found = survey("pools: [{name: control, role: control-plane}, {name: new, count: 1}]", &places, &pieces);
-        assert_eq!(lines(&found), ["create machine new-1", "delete machine workers-1", "delete machine workers-2"]);
-        assert_eq!(found.places[1].address, addresses::nth(range(), 6));
-        assert!(found.absent.contains("workers-1") && found.unreachable.keys().eq(["workers-2"]));
+        let (places, mut existing) = running_cluster();
+        existing.pop();
+        stop(&mut existing[3]);
+        let result = survey("pools: [{name: control, role: control-plane}, {name: new, count: 1}]", &places, &existing);
+        assert_eq!(lines(&result), ["create machine new-1", "delete machine workers-1", "delete machine workers-2"]);
+        assert_eq!(result.places[1].address, addresses::nth(range(), 6));
+        assert!(result.absent.contains("workers-1") && result.unreachable.keys().eq(["workers-2"]));
     }
 
     #[test]
-    fn ports_come_and_go_without_disturbing_a_node() {
-        let (places, pieces) = made();
+    fn ports_are_added_and_removed_without_disrupting_a_node() {
+        let (places, existing) = running_cluster();
         let with = |to: u16| format!("provider: {{local: {{ports: {{host: 8080, to: {to}}}}}}}");
-        assert_eq!(lines(&survey(&with(80), &places, &pieces)), ["create ports demo"]);
-        let pieces = resources::desired(&spec(&with(80)), range(), &places);
-        assert_eq!(lines(&survey(&with(81), &places, &pieces)), ["update ports demo"]);
-        assert_eq!(lines(&survey("", &places, &pieces)), ["delete ports demo"]);
+        assert_eq!(lines(&survey(&with(80), &places, &existing)), ["create ports demo"]);
+        let existing = resources::desired(&spec(&with(80)), range(), &places);
+        assert_eq!(lines(&survey(&with(81), &places, &existing)), ["update ports demo"]);
+        assert_eq!(lines(&survey("", &places, &existing)), ["delete ports demo"]);
     }
 
     #[test]
     fn backups_may_not_hide_what_a_node_needs() {
-        let is_refused = |folder: &str| backups_fault(&Location::Folder(folder.into())).is_some();
+        let is_refused = |directory: &str| backups_problem(&Location::Folder(directory.into())).is_some();
         assert!(["/", "/var", "/var/lib", "/opt", "/etc/backups", "/var/lib/etcd"].into_iter().all(is_refused));
         assert!(!["/var/backups/keelyard", "/srv", "/opt/backups", "/etcetera"].into_iter().any(is_refused));
     }

@@ -8,7 +8,8 @@ use crate::sandbox::Sandbox;
 
 #[test]
 fn a_mount_that_is_no_directory_of_the_users_is_refused_before_anything_is_made() {
-    for (from, cause) in [("absent", "No such file"), ("cluster.yaml", "not a directory"), (".", "makes and deletes")] {
+    for (from, cause) in [("absent", "No such file"), ("cluster.yaml", "not a directory"), (".", "creates and deletes")]
+    {
         let sandbox = Sandbox::with(&format!("provider: {{local: {{mounts: [{{from: {from}, path: /src}}]}}}}"));
         for command in ["check", "plan", "apply --yes"] {
             sandbox.refuses(command, &["cannot mount", cause, "cluster.yaml:2", "fix:"]);

@@ -1,4 +1,4 @@
-//! Files and folders with exact modes, whatever the umask, and versioned records.
+//! Files and directories with exact modes, whatever the umask, and versioned records.
 
 use std::fs::Permissions;
 use std::io::ErrorKind;
@@ -11,19 +11,20 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub const OPEN: u32 = 0o755;
-pub const CLOSED: u32 = 0o700;
+pub const PUBLIC_DIR: u32 = 0o755;
+pub const PRIVATE_DIR: u32 = 0o700;
 const RECORD_VERSION: u64 = 1;
 
-/// Makes the folder with this mode, and missing parents open to all. What exists stays as it is.
-pub fn folder(path: &Path, mode: u32) -> Result<()> {
+/// Creates the directory with this mode, and any missing parents as world-readable. Existing directories are not
+/// changed.
+pub fn create_dir(path: &Path, mode: u32) -> Result<()> {
     if let Some(parent) = path.parent().filter(|parent| !parent.exists()) {
-        folder(parent, OPEN)?;
+        create_dir(parent, PUBLIC_DIR)?;
     }
     match std::fs::DirBuilder::new().mode(mode).create(path) {
         Ok(()) => set_mode(path, mode),
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
-        Err(error) => Err(error).with_context(|| format!("cannot make {}", path.display())),
+        Err(error) => Err(error).with_context(|| format!("cannot create {}", path.display())),
     }
 }
 
@@ -31,15 +32,15 @@ pub fn set_mode(path: &Path, mode: u32) -> Result<()> {
     Ok(fs_err::set_permissions(path, Permissions::from_mode(mode))?)
 }
 
-/// Writes a file that all may read. One that exists keeps its inode, so a bind mount of it shows the new text.
+/// Writes a world-readable file. An existing file keeps its inode, so a bind mount of it shows the new text.
 pub fn write(path: &Path, text: &str) -> Result<()> {
     fs_err::write(path, text)?;
     set_mode(path, 0o644)
 }
 
-/// The names in a folder, sorted; none if it cannot be read.
-pub fn names(folder: &Path) -> Vec<String> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
+/// Lists the names in a directory, sorted. The list is empty if the directory cannot be read.
+pub fn names(directory: &Path) -> Vec<String> {
+    let entries = directory.read_dir().into_iter().flatten().flatten();
     let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     names.sort();
     names
@@ -51,7 +52,7 @@ pub fn last_lines(text: &[u8], count: usize) -> String {
     lines[lines.len().saturating_sub(count)..].join("\n  ")
 }
 
-pub fn end_of_log(path: &Path) -> String {
+pub fn log_tail(path: &Path) -> String {
     last_lines(&std::fs::read(path).unwrap_or_default(), 12)
 }
 
@@ -61,7 +62,7 @@ fn encode(record: &impl Serialize) -> Result<String> {
     Ok(format!("{value:#}\n"))
 }
 
-/// Writes a record that outlasts a power cut.
+/// Writes a record durably, so that it survives a power failure.
 pub fn save(path: &Path, record: &impl Serialize) -> Result<()> {
     keelyard_engine::write_atomically(path, encode(record)?, 0o644)
 }
@@ -78,15 +79,16 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     serde_json::from_value(value).with_context(damaged)
 }
 
-/// Writes a record of something that runs, which need not outlast a power cut and so waits for no disk.
-pub fn note(path: &Path, record: &impl Serialize) -> Result<()> {
-    let unfinished = path.with_extension("unfinished");
-    fs_err::write(&unfinished, encode(record)?)?;
-    Ok(fs_err::rename(unfinished, path)?)
+/// Writes a record without syncing it. This is for runtime state, which is meaningless after a power failure.
+pub fn save_volatile(path: &Path, record: &impl Serialize) -> Result<()> {
+    let temporary = path.with_extension("unfinished");
+    fs_err::write(&temporary, encode(record)?)?;
+    Ok(fs_err::rename(temporary, path)?)
 }
 
-/// Reads what [`note`] wrote. Where /run is on disk, a power cut may have torn it, and then nothing runs.
-pub fn recall<T: DeserializeOwned>(path: &Path) -> Option<T> {
+/// Reads a record, and treats a damaged one as missing. If /run is on disk, a power failure can truncate what
+/// [`save_volatile`] wrote, but the process that it described is then gone too.
+pub fn load_volatile<T: DeserializeOwned>(path: &Path) -> Option<T> {
     serde_json::from_slice(&std::fs::read(path).ok()?).ok()
 }
 
@@ -97,23 +99,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_record_is_missing_whole_damaged_or_too_new() {
+    fn loading_distinguishes_missing_valid_damaged_and_newer_records() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("record.json");
         assert_eq!(load::<Value>(&path).unwrap(), None);
         save(&path, &json!({"a": 1})).unwrap();
         assert_eq!(load::<Value>(&path).unwrap(), Some(json!({"a": 1, "version": 1})));
-        for (text, said) in [("{", "record.json is damaged"), ("[]", "damaged"), (r#"{"version": 2}"#, "newer")] {
+        for (text, message) in [("{", "record.json is damaged"), ("[]", "damaged"), (r#"{"version": 2}"#, "newer")] {
             std::fs::write(&path, text).unwrap();
-            assert!(load::<Value>(&path).unwrap_err().to_string().contains(said), "{text}");
+            assert!(load::<Value>(&path).unwrap_err().to_string().contains(message), "{text}");
         }
     }
 
     #[test]
-    fn only_the_last_folder_is_closed() {
+    fn only_the_last_directory_is_private() {
         let dir = tempfile::tempdir().unwrap();
-        folder(&dir.path().join("a/b"), CLOSED).unwrap();
+        create_dir(&dir.path().join("a/b"), PRIVATE_DIR).unwrap();
         let mode = |path| dir.path().join(path).metadata().unwrap().permissions().mode() & 0o777;
-        assert_eq!(["a", "a/b"].map(mode), [OPEN, CLOSED]);
+        assert_eq!(["a", "a/b"].map(mode), [PUBLIC_DIR, PRIVATE_DIR]);
     }
 }

@@ -1,14 +1,14 @@
-//! Root's inotify instances, of which all nodes and the rest of this machine share one limit.
+//! Warns when inotify instances run low. All nodes share root's limit with the rest of this machine.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::files;
 
-const SETTING: &str = "fs.inotify.max_user_instances";
-/// What nodes on hosts get. A machine that has this much is not worth the count.
+const SYSCTL: &str = "fs.inotify.max_user_instances";
+/// The limit that keelyard sets on SSH hosts. If this machine's limit is as high, its usage is not counted.
 const RECOMMENDED: u64 = 8192;
-/// Three nodes without a workload were seen to take 86 on cgroup v2.
+/// Three nodes without a workload were measured to use 86 on cgroup v2.
 const PER_NODE: u64 = 29;
 /// On cgroup v2, containerd takes one for a pod's sandbox and one for each of its containers.
 const PER_POD: u64 = 2;
@@ -17,7 +17,7 @@ const SPARE_PODS: u64 = 32;
 
 /// Warns if the instances would run low once these nodes have started.
 pub fn warning(nodes_to_start: u64) -> Option<String> {
-    let text = std::fs::read_to_string(Path::new("/proc/sys").join(SETTING.replace('.', "/"))).ok()?;
+    let text = std::fs::read_to_string(Path::new("/proc/sys").join(SYSCTL.replace('.', "/"))).ok()?;
     let limit = text.trim().parse().ok().filter(|limit| *limit < RECOMMENDED)?;
     describe_shortage(limit, count_in_use(), nodes_to_start)
 }
@@ -32,7 +32,7 @@ fn describe_shortage(limit: u64, in_use: u64, nodes_to_start: u64) -> Option<Str
     Some(format!(
         "{in_use} of this machine's {limit} inotify instances are in use{nodes}. That leaves room for about {pods} \
          more pods, after which programs fail with \"too many open files\". Raise the limit: \
-         `echo {SETTING}={RECOMMENDED} | sudo tee /etc/sysctl.d/90-inotify.conf && sudo sysctl -w {SETTING}={RECOMMENDED}`"
+         `echo {SYSCTL}={RECOMMENDED} | sudo tee /etc/sysctl.d/90-inotify.conf && sudo sysctl -w {SYSCTL}={RECOMMENDED}`"
     ))
 }
 
@@ -40,7 +40,7 @@ fn describe_shortage(limit: u64, in_use: u64, nodes_to_start: u64) -> Option<Str
 fn count_in_use() -> u64 {
     let ids = files::names(Path::new("/proc")).into_iter().filter(|name| name.parse::<u32>().is_ok());
     let processes = ids.map(|id| Path::new("/proc").join(id));
-    let of_root = processes.filter(|process| process.metadata().is_ok_and(|found| found.uid() == 0));
+    let of_root = processes.filter(|process| process.metadata().is_ok_and(|metadata| metadata.uid() == 0));
     of_root.map(|process| count_held_by(&process)).sum()
 }
 
@@ -59,8 +59,8 @@ mod tests {
     #[test]
     fn the_warning_counts_what_is_in_use_and_gives_the_command() {
         let before_the_start = describe_shortage(128, 9, 3).unwrap();
-        for words in ["9 of this machine's 128", "about 87", "about 16 more pods", "max_user_instances=8192"] {
-            assert!(before_the_start.contains(words), "{before_the_start}");
+        for fragment in ["9 of this machine's 128", "about 87", "about 16 more pods", "max_user_instances=8192"] {
+            assert!(before_the_start.contains(fragment), "{before_the_start}");
         }
         assert!(describe_shortage(128, 86, 0).unwrap().contains("in use. That leaves room for about 21 more"));
         assert!(describe_shortage(1024, 1000, 1).unwrap().contains("about 0 more"));
@@ -69,7 +69,7 @@ mod tests {
     }
 
     #[test]
-    fn a_processes_instances_are_counted() {
+    fn the_instances_of_a_process_are_counted() {
         let own = Path::new("/proc/self");
         let before = count_held_by(own);
         let _instances = [(); 2].map(|()| init(CreateFlags::CLOEXEC).unwrap());

@@ -1,4 +1,4 @@
-//! File locks, which the kernel frees when their last holder dies.
+//! File locks, which the kernel releases when their last holder dies.
 
 use std::fs::{File, TryLockError};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -9,34 +9,36 @@ use anyhow::Result;
 
 use super::{files, wait_until};
 
-/// Longer than the slowest holder: another run that unpacks images.
-const PATIENCE_SECONDS: u64 = 600;
+/// The timeout must outlast the slowest holder, which is another run that unpacks images.
+const TIMEOUT_SECONDS: u64 = 600;
 
-pub struct Lock(File);
+pub struct FileLock(File);
 
-impl Lock {
+impl FileLock {
     pub fn exclusive(path: &Path) -> Result<Self> {
-        Self::take(path, File::try_lock)
+        Self::acquire(path, File::try_lock)
     }
 
     pub fn shared(path: &Path) -> Result<Self> {
-        Self::take(path, File::try_lock_shared)
+        Self::acquire(path, File::try_lock_shared)
     }
 
-    fn take(path: &Path, attempt: fn(&File) -> Result<(), TryLockError>) -> Result<Self> {
+    fn acquire(path: &Path, try_lock: fn(&File) -> Result<(), TryLockError>) -> Result<Self> {
         let open = || -> Result<File> {
-            path.parent().map_or(Ok(()), |parent| files::folder(parent, files::OPEN))?;
+            if let Some(parent) = path.parent() {
+                files::create_dir(parent, files::PUBLIC_DIR)?;
+            }
             let opened = File::options().create(true).append(true).mode(0o600).open(path);
             opened.map_err(|error| anyhow::anyhow!("cannot open {}: {error}", path.display()))
         };
         let mut file = open()?;
-        wait_until(&format!("another keelyard let go of {}", path.display()), PATIENCE_SECONDS, || {
-            match attempt(&file) {
+        wait_until(&format!("another keelyard to release {}", path.display()), TIMEOUT_SECONDS, || {
+            match try_lock(&file) {
                 Err(TryLockError::WouldBlock) => return Ok(false),
-                outcome => outcome?,
+                result => result?,
             }
-            // The last holder may have removed the file, and a lock on that one keeps nobody out.
-            let is_current = path.metadata().ok().map(|found| found.ino()) == Some(file.metadata()?.ino());
+            // The last holder may have removed the file, and a lock on an unlinked file excludes nobody.
+            let is_current = path.metadata().ok().map(|metadata| metadata.ino()) == Some(file.metadata()?.ino());
             if !is_current {
                 file = open()?;
             }
@@ -58,14 +60,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_orphan_keeps_the_lock_until_it_ends() {
+    fn an_orphan_keeps_the_lock_until_it_exits() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("new/lock");
-        let lock = Lock::exclusive(&path).unwrap();
+        let lock = FileLock::exclusive(&path).unwrap();
         let mut child = Command::new("cat").stdin(Stdio::piped()).stdout(lock.for_child().unwrap()).spawn().unwrap();
         drop(lock);
         assert!(File::open(&path).unwrap().try_lock().is_err());
         child.wait().unwrap();
-        Lock::exclusive(&path).unwrap();
+        FileLock::exclusive(&path).unwrap();
     }
 }

@@ -1,4 +1,4 @@
-//! Finds and ends processes.
+//! Finds and kills processes.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::files;
 
-/// One process, told apart from a later one that gets its id.
+/// Identifies a process by its PID, start time and boot id, so that a reused PID is not mistaken for it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Process {
     pub pid: i32,
@@ -17,13 +17,16 @@ pub struct Process {
 }
 
 impl Process {
-    /// `None` if it has ended.
+    /// Returns `None` if the process has exited.
     pub fn find(pid: i32) -> Option<Self> {
         let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
         let stat = String::from_utf8_lossy(&stat);
-        // The name before the bracket is the program's own choice.
+        // The command name in parentheses can contain anything, so the fields are counted from its end.
         let mut fields = stat.rsplit_once(") ")?.1.split(' ');
-        fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
+        let state = fields.next()?;
+        if matches!(state, "Z" | "X") {
+            return None;
+        }
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned();
         Some(Self { pid, started: fields.nth(18)?.parse().ok()?, boot })
     }
@@ -32,8 +35,9 @@ impl Process {
         Self::find(self.pid).as_ref() == Some(self)
     }
 
-    /// A first process that was killed leaves its namespaces at once, and then waits for all the others to end.
-    pub fn is_ending(&self) -> bool {
+    /// A killed init process leaves its namespaces at once, but lives on until the rest of its PID namespace has
+    /// exited.
+    pub fn is_exiting(&self) -> bool {
         std::fs::read_link(format!("/proc/{}/ns/mnt", self.pid))
             .is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
     }
@@ -46,19 +50,21 @@ pub fn capabilities(status: &str, set: &str) -> Option<u64> {
 }
 
 pub fn kill(pid: i32) {
-    // One that has just ended is no fault, and one that cannot be ended shows as a missed deadline.
-    let _ = Pid::from_raw(pid.max(0)).map(|pid| kill_process(pid, Signal::KILL));
+    if let Some(pid) = Pid::from_raw(pid.max(0)) {
+        // The process may have just exited. If it cannot be killed, the caller's wait times out.
+        let _ = kill_process(pid, Signal::KILL);
+    }
 }
 
-/// Ends the processes whose last arguments are exactly these.
-pub fn end_by_last_arguments(arguments: &[&str]) -> Result<()> {
-    let ending = format!("\0{}\0", arguments.join("\0"));
-    let has_ending =
-        |pid: &i32| std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.ends_with(ending.as_bytes()));
+/// Kills the processes whose last arguments are exactly these.
+pub fn kill_by_last_args(args: &[&str]) -> Result<()> {
+    let suffix = format!("\0{}\0", args.join("\0"));
+    let has_suffix =
+        |pid: &i32| std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.ends_with(suffix.as_bytes()));
     let pids = files::names(Path::new("/proc")).into_iter().filter_map(|name| name.parse().ok());
-    let found: Vec<_> = pids.filter(has_ending).filter_map(Process::find).collect();
-    found.iter().for_each(|process| kill(process.pid));
-    super::wait_until("a killed process ended", 30, || Ok(!found.iter().any(Process::is_alive)))
+    let matching: Vec<_> = pids.filter(has_suffix).filter_map(Process::find).collect();
+    matching.iter().for_each(|process| kill(process.pid));
+    super::wait_until("a killed process to exit", 30, || Ok(!matching.iter().any(Process::is_alive)))
 }
 
 #[cfg(test)]
@@ -68,18 +74,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_process_is_ended_by_its_exact_arguments_and_a_zombie_is_not_alive() {
+    fn a_process_is_killed_by_its_exact_args_and_a_zombie_is_not_alive() {
         let dir = tempfile::tempdir().unwrap();
-        let mark = dir.path().to_str().unwrap();
-        let mut child = Command::new("cat").args(["-", mark]).stdin(Stdio::piped()).spawn().unwrap();
+        let marker = dir.path().to_str().unwrap();
+        let mut child = Command::new("cat").args(["-", marker]).stdin(Stdio::piped()).spawn().unwrap();
         let process = Process::find(child.id() as i32).unwrap();
         assert!(!Process { started: process.started + 1, ..process.clone() }.is_alive());
         let has_arguments = || Ok(!std::fs::read(format!("/proc/{}/cmdline", process.pid))?.is_empty());
-        crate::host::wait_until("it has arguments", 30, has_arguments).unwrap();
+        crate::host::wait_until("the child's command line", 30, has_arguments).unwrap();
 
-        end_by_last_arguments(&[&mark[1..]]).unwrap();
+        kill_by_last_args(&[&marker[1..]]).unwrap();
         assert!(process.is_alive());
-        end_by_last_arguments(&["-", mark]).unwrap();
+        kill_by_last_args(&["-", marker]).unwrap();
         assert!(!process.is_alive());
         child.wait().unwrap();
     }

@@ -1,4 +1,4 @@
-//! Which range a cluster gets, and which address each node. No I/O.
+//! Chooses a cluster's node range and each node's address, without I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -7,14 +7,15 @@ use anyhow::{Context, Result, bail};
 use ipnet::Ipv4Net;
 use keelyard_spec::LoadBalancer;
 
-/// Where a range is picked when the spec names none.
+/// The pool from which a node range is picked when the spec names none.
 pub const POOL: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 200, 0, 0), 14);
 
 pub fn nth(range: Ipv4Net, offset: u32) -> Ipv4Addr {
     u32::from(range.network()).saturating_add(offset).into()
 }
 
-pub fn machine(range: Ipv4Net) -> Ipv4Addr {
+/// This machine's own address in the node range.
+pub fn host(range: Ipv4Net) -> Ipv4Addr {
     nth(range, 1)
 }
 
@@ -22,7 +23,7 @@ pub fn gateway(range: Ipv4Net) -> Ipv4Addr {
     nth(range, 2)
 }
 
-/// The same at each start, so that neighbours' ARP caches stay right.
+/// Derives a MAC address that is the same at each start, so that neighbours' ARP caches stay valid.
 pub fn mac(address: Ipv4Addr) -> String {
     address.octets().iter().fold("02:6b".to_owned(), |mac, byte| format!("{mac}:{byte:02x}"))
 }
@@ -40,12 +41,12 @@ pub fn candidates(id: &str, taken: &[Ipv4Net]) -> Vec<Ipv4Net> {
     all
 }
 
-/// An address for each name: the one that it has, or else the lowest that nobody has.
-pub fn assign(range: Ipv4Net, names: &[&str], held: &BTreeMap<String, Ipv4Addr>) -> Result<Vec<Ipv4Addr>> {
-    let used: BTreeSet<_> = held.values().collect();
+/// Returns an address for each name: the one that it already has, or else the lowest free one.
+pub fn assign(range: Ipv4Net, names: &[&str], assigned: &BTreeMap<String, Ipv4Addr>) -> Result<Vec<Ipv4Addr>> {
+    let used: BTreeSet<_> = assigned.values().collect();
     let mut free = range.hosts().filter(|address| *address > gateway(range) && !used.contains(address));
     let address = |name: &&str| {
-        held.get(*name).copied().or_else(|| free.next()).with_context(|| {
+        assigned.get(*name).copied().or_else(|| free.next()).with_context(|| {
             format!("{range} has no address left for {name}: use fewer nodes, or a new cluster with a wider nodeCIDR")
         })
     };
@@ -53,8 +54,14 @@ pub fn assign(range: Ipv4Net, names: &[&str], held: &BTreeMap<String, Ipv4Addr>)
 }
 
 /// Nodes keep their addresses when others leave, so they may have higher ones than the spec alone tells.
-pub fn check_not_shared<'a>(nodes: impl Iterator<Item = &'a Ipv4Addr>, load_balancer: &LoadBalancer) -> Result<()> {
-    for node in nodes.filter(|_| load_balancer.enabled) {
+pub fn check_load_balancer_overlap<'a>(
+    nodes: impl Iterator<Item = &'a Ipv4Addr>,
+    load_balancer: &LoadBalancer,
+) -> Result<()> {
+    if !load_balancer.enabled {
+        return Ok(());
+    }
+    for node in nodes {
         if let Some(range) = load_balancer.addresses.iter().find(|range| range.contains(*node)) {
             bail!("network.loadBalancer.addresses {range} includes the node address {node}: choose higher addresses");
         }
@@ -80,9 +87,9 @@ mod tests {
     #[test]
     fn a_node_keeps_its_address_and_so_does_one_that_is_leaving() {
         let range = net("10.1.0.0/29");
-        let held = BTreeMap::from([("b".to_owned(), nth(range, 6)), ("leaving".to_owned(), nth(range, 3))]);
-        assert_eq!(assign(range, &["a", "b", "c"], &held).unwrap(), [4, 6, 5].map(|last| nth(range, last)));
-        let error = assign(range, &["a", "b", "c", "d"], &held).unwrap_err().to_string();
+        let assigned = BTreeMap::from([("b".to_owned(), nth(range, 6)), ("leaving".to_owned(), nth(range, 3))]);
+        assert_eq!(assign(range, &["a", "b", "c"], &assigned).unwrap(), [4, 6, 5].map(|last| nth(range, last)));
+        let error = assign(range, &["a", "b", "c", "d"], &assigned).unwrap_err().to_string();
         assert!(error.contains("no address left for d") && error.contains("nodeCIDR"), "{error}");
     }
 }

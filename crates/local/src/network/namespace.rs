@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use crate::host::lock::Lock;
+use crate::host::lock::FileLock;
 use crate::host::{files, mounts, tool};
 use crate::layout::NAMESPACES;
 
@@ -15,14 +15,14 @@ pub fn path(name: &str) -> PathBuf {
     Path::new(NAMESPACES).join(name)
 }
 
-/// Runs `work` on a thread in the namespace. Sockets that it makes, and programs that it starts, stay in there.
+/// Runs `work` on a thread in the namespace. Its sockets and child processes stay in that namespace.
 pub fn inside<T: Send>(name: &str, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
         let thread = scope.spawn(|| {
             enter(name).with_context(|| format!("cannot enter the network namespace {name}"))?;
             work()
         });
-        thread.join().map_err(|_| anyhow!("a thread died"))?
+        thread.join().map_err(|_| anyhow!("a thread panicked"))?
     })
 }
 
@@ -31,30 +31,30 @@ fn enter(name: &str) -> std::io::Result<()> {
 }
 
 /// The links of this thread's namespace.
-pub fn own_links() -> Result<Vec<String>> {
+pub fn current_links() -> Result<Vec<String>> {
     let table = fs_err::read_to_string("/proc/thread-self/net/dev")?;
     Ok(table.lines().filter_map(|line| Some(line.split_once(':')?.0.trim().to_owned())).collect())
 }
 
-/// None if there is no such namespace.
+/// The links of a named namespace. The list is empty if the namespace does not exist.
 pub fn links(name: &str) -> Vec<String> {
-    inside(name, own_links).unwrap_or_default()
+    inside(name, current_links).unwrap_or_default()
 }
 
-/// Whether a route of this thread's namespace leads over the link, which takes that it is up.
+/// Whether a route of this thread's namespace leads over the link, which implies that the link is up.
 pub fn has_route_over(link: &str) -> Result<bool> {
     let table = fs_err::read_to_string("/proc/thread-self/net/route")?;
     Ok(table.lines().any(|line| line.split('\t').next() == Some(link)))
 }
 
 /// Runs lines of `ip` commands in this thread's namespace.
-pub fn ip(lock: &Lock, lines: &str) -> Result<()> {
+pub fn ip(lock: &FileLock, lines: &str) -> Result<()> {
     tool::run(tool::command("ip").args(["-batch", "-"]), lock, &format!("{lines}\n"))
 }
 
 /// Removes a link of this thread's namespace, and its peer. The kernel would do it with the namespace, but only later.
-pub fn remove_link(lock: &Lock, link: &str) -> Result<()> {
-    let exists = || Ok::<_, anyhow::Error>(own_links()?.iter().any(|name| name == link));
+pub fn remove_link(lock: &FileLock, link: &str) -> Result<()> {
+    let exists = || Ok::<_, anyhow::Error>(current_links()?.iter().any(|name| name == link));
     if exists()?
         && let Err(error) = ip(lock, &format!("link delete {link}"))
         && exists()?
@@ -64,8 +64,8 @@ pub fn remove_link(lock: &Lock, link: &str) -> Result<()> {
     Ok(())
 }
 
-/// Changes a setting of this thread's namespace, named by its path below /proc/sys/net.
-pub fn set(name: &str, value: &str) -> Result<()> {
+/// Sets a sysctl of this thread's namespace, named by its path below /proc/sys/net.
+pub fn set_sysctl(name: &str, value: &str) -> Result<()> {
     Ok(fs_err::write(Path::new("/proc/sys/net").join(name), value)?)
 }
 

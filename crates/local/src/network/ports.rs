@@ -14,7 +14,7 @@ use crate::host::{cgroups, files, tool, wait_until};
 use crate::layout::Layout;
 
 const NODES_FLAG: &str = "--nodes";
-/// The forwarder's first line, once it has every port.
+/// The forwarder's first line, once it has bound every port.
 const READY: &str = "listening";
 
 #[derive(Serialize, Deserialize)]
@@ -42,50 +42,53 @@ fn cgroup(layout: &Layout) -> String {
     format!("{}/ports", layout.tag())
 }
 
-/// `None` if there is no trace of it.
+/// Returns `None` if there is no record of a forwarder.
 pub fn observe(layout: &Layout) -> Option<Forwarder> {
-    files::recall(&record(layout))
+    files::load_volatile(&record(layout))
 }
 
-/// A cause and a fix for each port that another program has.
-pub fn faults(layout: &Layout, wanted: &[LocalPort]) -> Vec<String> {
+/// Describes each wanted port that another process has bound.
+pub fn problems(layout: &Layout, wanted: &[LocalPort]) -> Vec<String> {
     let own = observe(layout);
     let is_own = |port: &u16| own.as_ref().is_some_and(|own| own.may_hold(*port));
-    let is_taken = |port: &u16| {
+    let is_in_use = |port: &u16| {
         TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
     };
-    let fault = |port| {
+    let problem = |port| {
         format!(
             "provider.local.ports: the port {port} of this machine is in use: choose another `host`, \
-             or end the program that `ss -ltnp sport = :{port}` shows"
+             or stop the process that `ss -ltnp sport = :{port}` shows"
         )
     };
-    wanted.iter().map(|port| port.host).filter(|port| !is_own(port)).filter(is_taken).map(fault).collect()
+    wanted.iter().map(|port| port.host).filter(|port| !is_own(port)).filter(is_in_use).map(problem).collect()
 }
 
-/// `program` is `keelyard-node`.
-pub fn start(layout: &Layout, program: &Path, ports: &[LocalPort]) -> Result<()> {
+/// `binary` is `keelyard-node`.
+pub fn start(layout: &Layout, binary: &Path, ports: &[LocalPort]) -> Result<()> {
     stop(layout)?;
-    files::note(&record(layout), &Forwarder { ports: ports.to_vec(), process: None })?;
+    files::save_volatile(&record(layout), &Forwarder { ports: ports.to_vec(), process: None })?;
     let log = layout.run.join("ports.log");
     let output = std::fs::File::from(fs_err::File::create(&log)?);
-    let mut command = tool::detached(program);
+    let mut command = tool::detached(binary);
     command.arg("forward-ports");
     command.args(ports.iter().map(argument)).arg(NODES_FLAG).arg(layout.disks());
     command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
     let mut child = command.spawn().context("cannot start to forward provider.local.ports")?;
     let pid = child.id();
-    wait_until("provider.local.ports were open", 60, || match child.try_wait()? {
+    wait_until("provider.local.ports to open", 60, || match child.try_wait()? {
         Some(status) => {
             files::remove(&record(layout))?;
-            bail!("cannot forward provider.local.ports ({status}): {}", files::end_of_log(&log))
+            bail!("cannot forward provider.local.ports ({status}): {}", files::log_tail(&log))
         }
         None => Ok(fs_err::read(&log)?.starts_with(READY.as_bytes())),
     })?;
-    // Should it end while we live, it must not stay a zombie.
+    // Reap the child, so that it does not stay a zombie if it exits before keelyard.
     std::thread::spawn(move || child.wait());
     cgroups::adopt(&cgroup(layout), pid)?;
-    files::note(&record(layout), &Forwarder { ports: ports.to_vec(), process: Process::find(pid.cast_signed()) })
+    files::save_volatile(
+        &record(layout),
+        &Forwarder { ports: ports.to_vec(), process: Process::find(pid.cast_signed()) },
+    )
 }
 
 fn argument(LocalPort { host, to, service }: &LocalPort) -> String {
@@ -99,8 +102,9 @@ pub fn stop(layout: &Layout) -> Result<()> {
     if !record(layout).exists() {
         return Ok(());
     }
-    // By its arguments, which hold the cluster's id: a killed run may not have moved it into its cgroup.
-    processes::end_by_last_arguments(&[NODES_FLAG, &layout.disks().to_string_lossy()])?;
+    // Find the forwarder by its arguments, which contain the cluster's id, because a killed run may not have moved it
+    // into its cgroup.
+    processes::kill_by_last_args(&[NODES_FLAG, &layout.disks().to_string_lossy()])?;
     cgroups::remove(&cgroup(layout))?;
     Ok(files::remove(&record(layout))?)
 }
@@ -110,15 +114,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_port_is_taken_unless_the_clusters_own_forwarder_has_it() {
-        let folder = tempfile::tempdir().unwrap();
-        let layout = Layout { run: folder.path().to_owned(), ..crate::testing::layout(folder.path()) };
+    fn a_bound_port_is_a_problem_unless_the_clusters_own_forwarder_holds_it() {
+        let directory = tempfile::tempdir().unwrap();
+        let layout = Layout { run: directory.path().to_owned(), ..crate::testing::layout(directory.path()) };
         let other = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let ports = vec![LocalPort { host: other.local_addr().unwrap().port(), to: 80, service: None }];
-        assert!(faults(&layout, &ports)[0].contains(&format!("the port {} of this machine is in use", ports[0].host)));
+        assert!(
+            problems(&layout, &ports)[0].contains(&format!("the port {} of this machine is in use", ports[0].host))
+        );
 
         let process = Process::find(std::process::id().cast_signed());
-        files::note(&record(&layout), &Forwarder { ports: ports.clone(), process }).unwrap();
-        assert_eq!(faults(&layout, &ports), [""; 0]);
+        files::save_volatile(&record(&layout), &Forwarder { ports: ports.clone(), process }).unwrap();
+        assert_eq!(problems(&layout, &ports), [""; 0]);
     }
 }

@@ -12,17 +12,17 @@ use serde::{Deserialize, Serialize};
 
 use super::addresses::{self, POOL, overlap};
 use super::{namespace, uplink};
-use crate::host::lock::Lock;
+use crate::host::lock::FileLock;
 use crate::host::{files, tool};
 use crate::layout::{CLAIM, Layout, RUN};
 
 #[derive(Serialize, Deserialize)]
-struct Claim {
+struct RangeClaim {
     range: Ipv4Net,
 }
 
 /// A range that something else on this machine uses.
-pub struct Taken {
+pub struct UsedRange {
     range: Ipv4Net,
     by: String,
     /// A wider route only loses these addresses to the cluster, which the user may have meant.
@@ -36,62 +36,67 @@ pub struct Reservation {
 }
 
 pub fn claimed(layout: &Layout) -> Result<Option<Ipv4Net>> {
-    Ok(files::load::<Claim>(&layout.claim())?.map(|claim| claim.range))
+    Ok(files::load::<RangeClaim>(&layout.claim())?.map(|claim| claim.range))
 }
 
-/// Makes the cluster's folder, and notes the range in it, so that it stays the cluster's while that is stopped.
+/// Creates the cluster's directory and records the range in it, so that the range stays reserved while the cluster is
+/// stopped.
 pub fn claim(layout: &Layout, range: Ipv4Net) -> Result<()> {
     if claimed(layout)? != Some(range) {
-        let _lock = Lock::exclusive(&Path::new(RUN).join("ranges.lock"))?;
+        let _lock = FileLock::exclusive(&Path::new(RUN).join("ranges.lock"))?;
         check(range, &taken(layout)?)?;
-        files::folder(&layout.folder, files::OPEN)?;
-        files::save(&layout.claim(), &Claim { range })?;
+        files::create_dir(&layout.directory, files::PUBLIC_DIR)?;
+        files::save(&layout.claim(), &RangeClaim { range })?;
     }
     Ok(())
 }
 
-pub fn taken(layout: &Layout) -> Result<Vec<Taken>> {
+pub fn taken(layout: &Layout) -> Result<Vec<UsedRange>> {
     let clusters = layout.data.clusters();
     let others = files::names(&clusters).into_iter().filter(|name| !name.ends_with(&layout.id));
-    // Another cluster's damaged file must not hold this one up.
+    // Another cluster's damaged file must not block this one.
     let claims = others.filter_map(|name| {
-        let Claim { range } = files::recall(&clusters.join(&name).join(CLAIM))?;
-        Some(Taken { range, by: format!("the cluster in {}", clusters.join(name).display()), is_route: false })
+        let RangeClaim { range } = files::load_volatile(&clusters.join(&name).join(CLAIM))?;
+        Some(UsedRange { range, by: format!("the cluster in {}", clusters.join(name).display()), is_route: false })
     });
     let output = tool::command("ip").args(["-json", "-4", "route", "show", "table", "all"]).output();
     let output = output.context("cannot run ip")?;
     ensure!(output.status.success(), "cannot list the routes: {}", files::last_lines(&output.stderr, 3));
-    Ok(claims.chain(routes(&output.stdout, &layout.link(), &namespace::own_links()?)?).collect())
+    Ok(claims.chain(routes(&output.stdout, &layout.link(), &namespace::current_links()?)?).collect())
 }
 
-fn routes(json: &[u8], own_link: &str, links: &[String]) -> Result<Vec<Taken>> {
+fn routes(json: &[u8], own_link: &str, links: &[String]) -> Result<Vec<UsedRange>> {
     #[derive(Deserialize)]
     struct Route {
         dst: String,
         dev: Option<String>,
     }
-    let routes: Vec<Route> = serde_json::from_slice(json).context("cannot read what `ip -json route` says")?;
+    let routes: Vec<Route> = serde_json::from_slice(json).context("cannot parse the output of `ip -json route`")?;
     // A link that is being removed loses its name before its last route, and `ip` then calls it by its number.
-    let is_going = |link: &String| {
+    let is_being_removed = |link: &String| {
         link.strip_prefix("if").is_some_and(|number| number.parse::<u32>().is_ok()) && !links.contains(link)
     };
     let taken = |Route { dst, dev }| {
         let range = dst.parse::<Ipv4Net>().ok().or_else(|| Some(dst.parse::<Ipv4Addr>().ok()?.into()))?;
-        let by = dev.as_ref().map_or("a route".to_owned(), |link| format!("a route over {link}"));
         // VPNs write their default route as a few very wide ones.
-        (range.prefix_len() >= 8 && dev.as_deref() != Some(own_link)).then_some(Taken { range, by, is_route: true })
+        let is_default_route = range.prefix_len() < 8;
+        if is_default_route || dev.as_deref() == Some(own_link) {
+            return None;
+        }
+        let by = dev.as_ref().map_or("a route".to_owned(), |link| format!("a route over {link}"));
+        Some(UsedRange { range, by, is_route: true })
     };
-    Ok(routes.into_iter().filter(|route| !route.dev.as_ref().is_some_and(is_going)).filter_map(taken).collect())
+    Ok(routes.into_iter().filter(|route| !route.dev.as_ref().is_some_and(is_being_removed)).filter_map(taken).collect())
 }
 
-/// Fails if the cluster cannot have this range. Gives a warning if it hides a part of a wider route.
-pub fn check(range: Ipv4Net, taken: &[Taken]) -> Result<Option<String>> {
+/// Fails if the cluster cannot have this range. Returns a warning if it hides a part of a wider route.
+pub fn check(range: Ipv4Net, taken: &[UsedRange]) -> Result<Option<String>> {
     let mut warning = None;
-    for Taken { range: other, by, is_route } in taken.iter().filter(|taken| overlap(range, taken.range)) {
+    for UsedRange { range: other, by, is_route } in taken.iter().filter(|taken| overlap(range, taken.range)) {
         if !is_route || other.prefix_len() >= range.prefix_len() {
             bail!(
                 "the nodes' range {range} overlaps {other} of {by}: \
-                 remove that, or make the cluster anew with another network.nodeCIDR"
+                 remove that, or recreate the cluster with another network.nodeCIDR"
             );
         }
         warning = Some(format!("the nodes' range {range} hides a part of {other} of {by}"));
@@ -99,8 +104,8 @@ pub fn check(range: Ipv4Net, taken: &[Taken]) -> Result<Option<String>> {
     Ok(warning)
 }
 
-pub fn pick(id: &str, network: &Network, taken: &[Taken]) -> Result<Reservation> {
-    let resolvers = uplink::machine_resolvers().into_iter().map(Ipv4Net::from);
+pub fn pick(id: &str, network: &Network, taken: &[UsedRange]) -> Result<Reservation> {
+    let resolvers = uplink::host_resolvers().into_iter().map(Ipv4Net::from);
     let own = [network.pod_cidr, network.service_cidr];
     let avoided: Vec<_> = taken.iter().map(|taken| taken.range).chain(own).chain(resolvers).collect();
     let reserve = |range| {
@@ -124,7 +129,7 @@ mod tests {
         {"type": "blackhole", "dst": "10.10.0.0/24"}, {"dst": "10.11.0.0/24", "dev": "kyown"}]"#;
 
     #[test]
-    fn a_route_refuses_a_range_unless_it_is_wider_or_the_clusters_own() {
+    fn a_route_conflicts_with_a_range_unless_it_is_wider_or_the_clusters_own() {
         let taken = routes(ROUTES.as_bytes(), "kyown", &[]).unwrap();
         let check = |range: &str| check(range.parse().unwrap(), &taken);
         assert_eq!(check("10.11.0.0/24").unwrap(), None);
@@ -134,7 +139,7 @@ mod tests {
     }
 
     #[test]
-    fn the_last_route_of_a_link_that_is_being_removed_takes_nothing() {
+    fn the_last_route_of_a_link_that_is_being_removed_is_ignored() {
         let json = br#"[{"type": "local", "dst": "10.9.0.1", "dev": "if68"}]"#;
         assert_eq!(routes(json, "kyown", &["eth0".into()]).unwrap().len(), 0);
         assert_eq!(routes(json, "kyown", &["if68".into()]).unwrap().len(), 1);

@@ -1,4 +1,4 @@
-//! What a node keeps while it is stopped: its changes to the shared root, and its data folders.
+//! What a node keeps while it is stopped: its changes to the shared root, and its data directories.
 
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
@@ -9,17 +9,19 @@ use keelyard_model::node_files::paths;
 use keelyard_provider::Contents;
 use serde::{Deserialize, Serialize};
 
-use crate::host::files::{self, CLOSED, OPEN};
-use crate::host::lock::Lock;
+use crate::host::files::{self, PRIVATE_DIR, PUBLIC_DIR};
+use crate::host::lock::FileLock;
 use crate::host::mounts;
+use crate::image_cache::ImageCache;
 use crate::layout::{Layout, NodeLayout};
-use crate::seeds::Seeds;
 
-/// Folders of the disk, and where the node sees them. overlayfs cannot stack on itself, nor share files by hard link.
-pub const BOUND: [(&str, &str); 3] =
+/// The directories of the disk that are bind-mounted into the node, with their mount points. They bypass the overlay,
+/// since overlayfs can neither be nested nor share files by hard link.
+pub const BIND_MOUNTS: [(&str, &str); 3] =
     [("opt", "/opt"), ("containerd", "/var/lib/containerd"), ("kubelet", paths::KUBELET_DATA)];
 
-/// What a node has no use for. Each would cost time at boot, and a generator also at every `daemon-reload`.
+/// Units that a node does not need and that would slow its boot. All generators are masked too, since they also slow
+/// every `daemon-reload`.
 const MASKED_UNITS: [&str; 7] = [
     "systemd-machine-id-commit.service",
     "systemd-remount-fs.service",
@@ -31,9 +33,9 @@ const MASKED_UNITS: [&str; 7] = [
 ];
 const GENERATORS: &str = "usr/lib/systemd/system-generators";
 
-/// Written last, so a disk that has it is whole.
+/// The record is written last, so a disk that has it is complete.
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct DiskRecord {
     address: Ipv4Addr,
 }
 
@@ -41,9 +43,9 @@ fn record(node: &NodeLayout) -> PathBuf {
     node.disk.join("node.json")
 }
 
-/// `None` unless the disk is whole.
+/// Returns `None` unless the disk is complete.
 pub fn address(node: &NodeLayout) -> Result<Option<Ipv4Addr>> {
-    Ok(files::load::<Record>(&record(node))?.map(|record| record.address))
+    Ok(files::load::<DiskRecord>(&record(node))?.map(|record| record.address))
 }
 
 pub fn store(node: &NodeLayout) -> PathBuf {
@@ -55,18 +57,24 @@ pub fn resolv_conf(node: &NodeLayout) -> PathBuf {
 }
 
 /// What a new disk is filled from.
-pub struct Filling<'a> {
+pub struct DiskSources<'a> {
     pub root: &'a Path,
-    pub seeds: &'a Seeds,
+    pub image_cache: &'a ImageCache,
     pub contents: &'a Contents,
 }
 
-pub fn make(layout: &Layout, lock: &Lock, node: &NodeLayout, address: Ipv4Addr, from: &Filling) -> Result<()> {
+pub fn create(
+    layout: &Layout,
+    lock: &FileLock,
+    node: &NodeLayout,
+    address: Ipv4Addr,
+    from: &DiskSources,
+) -> Result<()> {
     remove(node)?;
-    // Closed, since nodes hold keys and setuid programs.
-    files::folder(&layout.disks(), CLOSED)?;
-    for folder in ["root", "work", "kubelet", "upper/etc/systemd/system", "upper/etc/systemd/system-generators"] {
-        files::folder(&node.disk.join(folder), OPEN)?;
+    // The directory is private, since nodes hold keys and setuid binaries.
+    files::create_dir(&layout.disks(), PRIVATE_DIR)?;
+    for directory in ["root", "work", "kubelet", "upper/etc/systemd/system", "upper/etc/systemd/system-generators"] {
+        files::create_dir(&node.disk.join(directory), PUBLIC_DIR)?;
     }
     let etc = node.disk.join("upper/etc");
     for unit in MASKED_UNITS {
@@ -82,16 +90,16 @@ pub fn make(layout: &Layout, lock: &Lock, node: &NodeLayout, address: Ipv4Addr, 
         keelyard_engine::write_atomically(etc.join(file), text, 0o644)?;
     }
 
-    files::folder(&store(node), OPEN)?;
-    for program in from.contents.programs.values() {
-        from.seeds.link_program(program, &store(node).join(&program.sha256))?;
+    files::create_dir(&store(node), PUBLIC_DIR)?;
+    for binary in from.contents.programs.values() {
+        from.image_cache.link_binary(binary, &store(node).join(&binary.sha256))?;
     }
-    from.seeds.clone_images(lock, from.contents, &node.disk.join("containerd"))?;
+    from.image_cache.clone_images(lock, from.contents, &node.disk.join("containerd"))?;
     set_root(node, from.root)?;
-    files::save(&record(node), &Record { address })
+    files::save(&record(node), &DiskRecord { address })
 }
 
-/// Whether the root that the node was made on is still in its cache.
+/// Whether the root that the node was created on is still in its cache.
 pub fn has_root(node: &NodeLayout) -> bool {
     node.disk.join("lower").is_dir()
 }
@@ -102,7 +110,7 @@ pub fn set_root(node: &NodeLayout, root: &Path) -> Result<()> {
 }
 
 pub fn remove(node: &NodeLayout) -> Result<()> {
-    // First, so that half a disk never passes for a whole one.
+    // Remove the record first, so that a partly deleted disk never passes for a complete one.
     files::remove(&record(node))?;
-    mounts::remove_folder(&node.disk)
+    mounts::remove_dir_all(&node.disk)
 }

@@ -1,4 +1,4 @@
-//! The way into a running node.
+//! Runs commands in a running node, copies files to it and forwards ports to it.
 
 use std::net::Ipv4Addr;
 use std::os::unix::fs::PermissionsExt;
@@ -24,8 +24,8 @@ use crate::preflight;
 const STOPPED: &str = "the node is not running; `keelyard start` or `keelyard apply` starts it";
 const IN_TRANSITION: &str = "the node is shutting down or rebooting";
 
-/// Our death would end the input early, so the size says whether all of it came.
-const RECEIVE: &str = r#"set -e
+/// Writes stdin to a file. The input also ends when keelyard is killed, so the script checks the size.
+const RECEIVE_SCRIPT: &str = r#"set -e
 to=$1 mode=$2 size=$3
 mkdir -p -- "$(dirname -- "$to")"
 unfinished=$(mktemp -p "$(dirname -- "$to")" .keelyard-unfinished-XXXXXX)
@@ -36,10 +36,10 @@ chmod "$mode" -- "$unfinished"
 sync -- "$unfinished"
 mv -fT -- "$unfinished" "$to""#;
 
-pub struct Container(pub NodeLayout);
+pub struct NodeContainer(pub NodeLayout);
 
-impl Container {
-    /// Its first process, or what stands in the way.
+impl NodeContainer {
+    /// Returns the node's init process, or the reason why the node is unreachable.
     fn init(&self) -> Result<Process, &'static str> {
         if !preflight::is_root() {
             return Err(preflight::NOT_ROOT);
@@ -50,89 +50,95 @@ impl Container {
         container::running(&self.0).map(|boot| boot.init).ok_or(STOPPED)
     }
 
-    fn reach(&self) -> Result<Process> {
+    fn require_init(&self) -> Result<Process> {
         self.init().map_err(|cause| anyhow!("cannot reach {}: {cause}", self.name()))
     }
 
-    fn enter(&self, words: &[&str]) -> Result<Command> {
+    fn enter(&self, args: &[&str]) -> Result<Command> {
         let mut command = Command::from(tool::command("nsenter"));
-        command.arg(format!("--target={}", self.reach()?.pid));
+        command.arg(format!("--target={}", self.require_init()?.pid));
         command.args(["--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup", "--"]);
-        command.args(["/bin/sh", "-c", r#"umask 022; exec "$@""#, "sh"]).args(words);
+        command.args(["/bin/sh", "-c", r#"umask 022; exec "$@""#, "sh"]).args(args);
         command.env("PATH", tool::ROOT_PATH).env("HOME", "/root");
         command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         Ok(command)
     }
 
-    fn answer(&self, output: Output) -> Result<Vec<u8>> {
-        match output.status.success() {
-            true => Ok(output.stdout),
-            false => Err(self.failure(output.status, &String::from_utf8_lossy(&output.stderr))),
+    fn stdout_or_error(&self, output: Output) -> Result<Vec<u8>> {
+        if !output.status.success() {
+            return Err(self.failure(output.status, &String::from_utf8_lossy(&output.stderr)));
         }
+        Ok(output.stdout)
     }
 
-    /// Shares a read-only file with the node's store, and tells whether that was possible.
-    fn link(&self, from: &Path, to: &Path, mode: u32) -> bool {
-        let Some(name) = to.file_name().filter(|_| to.parent() == Some(Path::new(paths::STORE))) else { return false };
-        let fits = |found: std::fs::Metadata| found.is_file() && found.permissions().mode() & 0o7777 == mode & !0o222;
-        from.symlink_metadata().is_ok_and(fits) && std::fs::hard_link(from, disk::store(&self.0).join(name)).is_ok()
+    /// Hard-links a read-only file into the node's store. Returns false if the file must be copied instead.
+    fn try_hard_link(&self, from: &Path, to: &Path, mode: u32) -> bool {
+        if to.parent() != Some(Path::new(paths::STORE)) {
+            return false;
+        }
+        let Some(name) = to.file_name() else { return false };
+        let Ok(metadata) = from.symlink_metadata() else { return false };
+        let has_read_only_mode = metadata.permissions().mode() & 0o7777 == mode & !0o222;
+        metadata.is_file() && has_read_only_mode && std::fs::hard_link(from, disk::store(&self.0).join(name)).is_ok()
     }
 }
 
 #[async_trait]
-impl Machine for Container {
+impl Machine for NodeContainer {
     fn name(&self) -> &str {
         &self.0.name
     }
 
-    fn command(&self, words: &[&str], terminal: bool) -> Command {
+    fn command(&self, args: &[&str], terminal: bool) -> Command {
         let mut command = tool::command("runc");
         command.arg("--root").arg(&self.0.runc_root).arg("exec");
         if cgroups::is_v2() {
-            // A process at the top of the node's tree would keep systemd from handing out controllers.
+            // A process in the node's root cgroup would keep systemd from delegating controllers.
             command.arg("--cgroup=init.scope");
         }
         if terminal {
             let kind = std::env::var("TERM").unwrap_or_else(|_| "xterm".into());
             command.arg("--tty").arg(format!("--env=TERM={kind}"));
         }
-        command.arg(&self.0.name).args(words);
+        command.arg(&self.0.name).args(args);
         command.into()
     }
 
     /// Enters the node's namespaces but not its cgroups, which takes a tenth of runc's time.
-    async fn run(&self, words: &[&str], input: &[u8]) -> Result<Vec<u8>> {
-        let mut child = self.enter(words)?.stdin(Stdio::piped()).spawn().context("cannot run nsenter")?;
+    async fn run(&self, args: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+        let mut child = self.enter(args)?.stdin(Stdio::piped()).spawn().context("cannot run nsenter")?;
         let mut stdin = child.stdin.take().context("the command has no input")?;
-        // A program that ends without reading says why itself.
+        // A write error is ignored: if the command exits without reading, its own output explains why.
         let (_, output) = tokio::join!(async move { stdin.write_all(input).await }, child.wait_with_output());
-        self.answer(output?)
+        self.stdout_or_error(output?)
     }
 
     async fn put(&self, from: &Path, to: &str, mode: u32) -> Result<()> {
-        if self.link(from, Path::new(to), mode) {
+        if self.try_hard_link(from, Path::new(to), mode) {
             return Ok(());
         }
         let file = std::fs::File::from(fs_err::File::open(from)?);
-        let (mode, size) = (format!("{mode:o}"), file.metadata()?.len().to_string());
-        let mut command = self.enter(&["sh", "-c", RECEIVE, "sh", to, &mode, &size])?;
-        self.answer(command.stdin(file).output().await.context("cannot run nsenter")?).map(drop)
+        let mode = format!("{mode:o}");
+        let size = file.metadata()?.len().to_string();
+        let mut command = self.enter(&["sh", "-c", RECEIVE_SCRIPT, "sh", to, &mode, &size])?;
+        self.stdout_or_error(command.stdin(file).output().await.context("cannot run nsenter")?).map(drop)
     }
 
     async fn forward(&self, port: u16) -> Result<Forward> {
-        self.reach()?;
+        self.require_init()?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot open a loopback port")?;
-        let (address, namespace) = (listener.local_addr()?, self.0.namespace.clone());
-        // Dropping a set ends its tasks.
-        let mut keeper = JoinSet::new();
-        keeper.spawn(async move {
+        let address = listener.local_addr()?;
+        let namespace = self.0.namespace.clone();
+        // Dropping a `JoinSet` aborts its tasks.
+        let mut accept_task = JoinSet::new();
+        accept_task.spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
                 connections.spawn(relay(client, namespace.clone(), port));
                 while connections.try_join_next().is_some() {}
             }
         });
-        Ok(Forward::new(address, keeper))
+        Ok(Forward::new(address, accept_task))
     }
 
     fn why_unreachable(&self, _: ExitStatus, _: &str) -> Option<String> {

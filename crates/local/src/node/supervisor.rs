@@ -1,6 +1,6 @@
 //! The process that runs a node's container, and boots it again when the node reboots.
 //!
-//! It is a shell script, so it goes on working when keelyard is moved or replaced.
+//! It is a shell script, so it keeps working when keelyard is moved or replaced.
 
 use std::io::Write;
 use std::net::Ipv4Addr;
@@ -26,11 +26,11 @@ pub fn log(node: &NodeLayout) -> PathBuf {
     node.run.join("console.log")
 }
 
-/// Boots the node, which must be plugged in and have its `config.json`. It does not wait.
+/// Boots the node, which must be connected to the switch and have its `config.json`. It does not wait.
 pub fn start(layout: &Layout, switch: &Switch, node: &NodeLayout, address: Ipv4Addr) -> Result<Process> {
-    let plug = switch::plug_commands(switch, node, address);
-    files::write(&node.run.join("switch.ip"), &plug.in_switch)?;
-    files::write(&node.run.join("node.ip"), &plug.in_node)?;
+    let commands = switch::connect_commands(switch, node, address);
+    files::write(&node.run.join("switch.ip"), &commands.in_switch)?;
+    files::write(&node.run.join("node.ip"), &commands.in_node)?;
     let script = node.run.join("supervisor.sh");
     files::write(&script, SCRIPT)?;
 
@@ -42,22 +42,23 @@ pub fn start(layout: &Layout, switch: &Switch, node: &NodeLayout, address: Ipv4A
     let mut child = command.spawn().context("cannot run the node's supervisor")?;
     let pid = child.id();
     let mut go_ahead = child.stdin.take().context("the node's supervisor has no input")?;
-    // Should it end while we live, it must not stay a zombie.
+    // Reap the child, so that it does not stay a zombie if it exits before keelyard.
     std::thread::spawn(move || child.wait());
 
-    let ended = || format!("the node's supervisor ended as it started: {}", files::end_of_log(&log(node)));
-    let process = Process::find(pid.try_into()?).with_context(ended)?;
+    let exit_message =
+        || format!("the node's supervisor exited while it was starting: {}", files::log_tail(&log(node)));
+    let process = Process::find(pid.try_into()?).with_context(exit_message)?;
     cgroups::adopt(&cgroup(node), pid)?;
-    go_ahead.write_all(b"\n").with_context(ended)?;
+    go_ahead.write_all(b"\n").with_context(exit_message)?;
     Ok(process)
 }
 
-/// The node's first process in its present boot. Only a supervisor that is alive keeps this true.
+/// The init process of the node's current boot. The PID file is only reliable while the supervisor is alive.
 pub fn init(node: &NodeLayout) -> Option<Process> {
     Process::find(std::fs::read_to_string(node.run.join("pid")).ok()?.trim().parse().ok()?)
 }
 
-/// Ends the supervisor and whatever it is doing. A node that runs goes on running.
-pub fn end(node: &NodeLayout) -> Result<()> {
+/// Kills the supervisor and its helper commands. A running node keeps running.
+pub fn kill(node: &NodeLayout) -> Result<()> {
     cgroups::remove(&cgroup(node))
 }

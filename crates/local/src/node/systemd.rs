@@ -1,18 +1,19 @@
-//! How a node's systemd shuts down. It is written before each boot, so nodes of an earlier release get it too.
+//! Configures how a node's systemd shuts down. This happens before each boot, so it also reaches the nodes of an
+//! earlier release.
 
 use std::path::Path;
 
 use anyhow::Result;
 use fs_err::os::unix::fs::symlink;
 
-use crate::host::files::{self, OPEN};
+use crate::host::files::{self, PUBLIC_DIR};
 use crate::host::processes::Process;
 use crate::layout::NodeLayout;
 
-/// systemd's own 90 seconds would pass in full for each pod that ignores SIGTERM.
+/// systemd's default of 90 seconds would pass in full for each pod that ignores SIGTERM.
 pub const STOP_TIMEOUT_SECONDS: u64 = 10;
 const SHUTDOWN_UNIT: &str = "keelyard-shutdown.service";
-const SHUTDOWN_MARK: &str = "/run/keelyard-shutdown";
+const SHUTDOWN_MARKER: &str = "/run/keelyard-shutdown";
 const LOGIND: &str = "systemd-logind.service";
 
 /// The node must be stopped.
@@ -24,7 +25,7 @@ pub fn configure(node: &NodeLayout) -> Result<()> {
 
     let unit = format!(
         "[Unit]\nDescription=Tell keelyard that the node shuts down\nDefaultDependencies=no\n\n\
-         [Service]\nType=oneshot\nExecStart=touch {SHUTDOWN_MARK}\n"
+         [Service]\nType=oneshot\nExecStart=touch {SHUTDOWN_MARKER}\n"
     );
     write(&units.join(SHUTDOWN_UNIT), &unit)?;
     link(&format!("../{SHUTDOWN_UNIT}"), &units.join("shutdown.target.wants").join(SHUTDOWN_UNIT))?;
@@ -36,7 +37,7 @@ pub fn configure(node: &NodeLayout) -> Result<()> {
     link("/dev/null", &units.join("multi-user.target.wants").join(LOGIND))
 }
 
-pub fn answers(init: &Process) -> bool {
+pub fn accepts_connections(init: &Process) -> bool {
     std::os::unix::net::UnixStream::connect(format!("/proc/{}/root/run/systemd/private", init.pid)).is_ok()
 }
 
@@ -45,21 +46,23 @@ pub fn has_started(init: &Process) -> bool {
 }
 
 pub fn is_shutting_down(init: &Process) -> bool {
-    Path::new(&format!("/proc/{}/root{SHUTDOWN_MARK}", init.pid)).exists()
+    Path::new(&format!("/proc/{}/root{SHUTDOWN_MARKER}", init.pid)).exists()
 }
 
-/// Whatever the node has put there goes first, since a link of its own would lead to a file of this machine.
-fn make_room(path: &Path) -> Result<()> {
-    path.parent().map_or(Ok(()), |parent| files::folder(parent, OPEN))?;
+/// Removes whatever the node has put at the path, since a symlink there would resolve to a file of this machine.
+fn clear_path(path: &Path) -> Result<()> {
+    if let Some(parent) = path.parent() {
+        files::create_dir(parent, PUBLIC_DIR)?;
+    }
     Ok(files::remove(path)?)
 }
 
 fn write(path: &Path, text: &str) -> Result<()> {
-    make_room(path)?;
+    clear_path(path)?;
     files::write(path, text)
 }
 
 fn link(target: &str, path: &Path) -> Result<()> {
-    make_room(path)?;
+    clear_path(path)?;
     Ok(symlink(target, path)?)
 }

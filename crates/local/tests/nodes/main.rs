@@ -1,8 +1,9 @@
-//! Real nodes, without Kubernetes. These tests share the user's cache and data folder, so only the first run downloads.
+//! Real nodes, without Kubernetes. These tests share the user's cache and data directory, so only the first run
+//! downloads.
 #![allow(clippy::unwrap_used)]
 
 mod killed;
-mod life;
+mod lifecycle;
 mod power;
 mod support;
 mod uplink;

@@ -10,8 +10,8 @@ use keelyard_provider::{Cluster, Contents, Machine, Place, Provider, Survey};
 use keelyard_spec::release::{self, Part};
 use keelyard_spec::{Arch, Context, Role, Source, SourceFile};
 
-pub const SEALED: &str = "provider: {local: {uplink: false}}";
-/// Tells a test that it was started by itself, to work on the cluster of this id.
+pub const NO_UPLINK: &str = "provider: {local: {uplink: false}}";
+/// Set in a test's child process, to the id of the cluster that the child works on.
 pub const ID_VARIABLE: &str = "KEELYARD_TEST_ID";
 
 pub fn cache() -> Cache {
@@ -34,13 +34,13 @@ pub async fn contents(role: Role) -> Contents {
 }
 
 /// A cluster that is destroyed when this is dropped, even by a failed test.
-pub struct Lab {
+pub struct TestCluster {
     pub id: String,
     pub data: PathBuf,
     pub known: Vec<Place>,
 }
 
-impl Lab {
+impl TestCluster {
     pub fn new() -> Self {
         let data = std::env::var_os("KEELYARD_DATA").map_or("/var/lib/keelyard".into(), PathBuf::from);
         Self { id: new_id(), data, known: Vec::new() }
@@ -50,7 +50,7 @@ impl Lab {
         format!("test-{:.6}", self.id)
     }
 
-    pub fn folder(&self) -> PathBuf {
+    pub fn directory(&self) -> PathBuf {
         self.data.join(format!("clusters/{}-{}", self.name(), self.id))
     }
 
@@ -62,10 +62,11 @@ impl Lab {
     pub fn provider(&self, text: &str) -> Local {
         let file = SourceFile::new("cluster.yaml", format!("name: {}\n{text}", self.name()));
         let spec = keelyard_spec::parse(&file, &Context::new("/srv", "/root"), None).unwrap().spec;
-        Local::in_folder(Cluster { id: self.id.clone(), spec, known: self.known.clone() }, cache(), &self.data).unwrap()
+        Local::in_data_dir(Cluster { id: self.id.clone(), spec, known: self.known.clone() }, cache(), &self.data)
+            .unwrap()
     }
 
-    /// Gives the survey that came before.
+    /// Applies the spec, and returns the survey that preceded the changes.
     pub async fn apply(&mut self, text: &str) -> Survey {
         let provider = self.provider(text);
         let started = Instant::now();
@@ -84,7 +85,7 @@ impl Lab {
     }
 
     pub fn node(&self, index: usize) -> Arc<dyn Machine> {
-        self.provider(SEALED).machine(&self.known[index]).unwrap()
+        self.provider(NO_UPLINK).machine(&self.known[index]).unwrap()
     }
 
     pub async fn sh(&self, index: usize, script: &str) -> String {
@@ -98,7 +99,7 @@ impl Lab {
 
     pub async fn destroy(&self) {
         let started = Instant::now();
-        self.provider(SEALED).destroy().await.unwrap();
+        self.provider(NO_UPLINK).destroy().await.unwrap();
         println!("destroy took {:?}", started.elapsed());
         assert_eq!(self.leftovers(), [""; 0]);
     }
@@ -114,9 +115,9 @@ impl Lab {
     }
 }
 
-impl Drop for Lab {
+impl Drop for TestCluster {
     fn drop(&mut self) {
-        let provider = self.provider(SEALED);
+        let provider = self.provider(NO_UPLINK);
         let destroy = move || tokio::runtime::Runtime::new().unwrap().block_on(provider.destroy());
         let _ = std::thread::spawn(destroy).join();
         let _ = std::fs::remove_dir_all(self.backups());
@@ -124,16 +125,16 @@ impl Drop for Lab {
 }
 
 /// Runs a script on this machine.
-pub fn host(script: &str, arguments: &[&str]) -> String {
-    let output = Command::new("sh").args(["-c", script, "sh"]).args(arguments).output().unwrap();
+pub fn host(script: &str, args: &[&str]) -> String {
+    let output = Command::new("sh").args(["-c", script, "sh"]).args(args).output().unwrap();
     assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
-pub async fn wait_until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+pub async fn wait_until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(120);
-    while !holds().await {
-        assert!(Instant::now() < deadline, "waited in vain until {what}");
+    while !condition().await {
+        assert!(Instant::now() < deadline, "timed out waiting until {what}");
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
 }
@@ -144,7 +145,7 @@ pub fn changes(survey: &Survey) -> Vec<String> {
     lines
 }
 
-/// Runs one of these tests in a process of its own, after the words of a wrapper.
+/// Runs one of these tests in a process of its own, prefixed by a wrapper command.
 pub fn rerun(wrapper: &[&str], test: &str) -> Command {
     let mut command = Command::new("env");
     command.args(wrapper).arg(std::env::current_exe().unwrap()).args(["--ignored", "--nocapture", "--exact", test]);

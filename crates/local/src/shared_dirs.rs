@@ -6,23 +6,23 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::layout::{Data, RUN};
+use crate::layout::{DataDir, RUN};
 
 /// Fails unless nodes can be given this directory.
 pub fn require_shareable(from: &Path) -> Result<()> {
-    require_shareable_beside(from, &Data::from_env()?)
+    require_shareable_with(from, &DataDir::from_env()?)
 }
 
-pub fn require_shareable_beside(from: &Path, data: &Data) -> Result<()> {
+pub fn require_shareable_with(from: &Path, data: &DataDir) -> Result<()> {
     let shown = from.display();
     let real = from.canonicalize().with_context(|| format!("cannot mount {shown}"))?;
     ensure!(real.is_dir(), "cannot mount {shown}, which is not a directory");
-    for own in [data.clusters(), data.seeds(), PathBuf::from(RUN)] {
-        let own = resolved(&own);
+    for reserved in [data.clusters(), data.image_cache(), PathBuf::from(RUN)] {
+        let reserved = resolved(&reserved);
         ensure!(
-            !own.starts_with(&real) && !real.starts_with(&own),
-            "cannot mount {shown}, since it overlaps {}, where keelyard makes and deletes nodes",
-            own.display()
+            !reserved.starts_with(&real) && !real.starts_with(&reserved),
+            "cannot mount {shown}, since it overlaps {}, where keelyard creates and deletes nodes",
+            reserved.display()
         );
     }
     Ok(())
@@ -39,17 +39,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_directory_apart_from_the_nodes_disks_can_be_shared() {
+    fn only_a_directory_outside_the_nodes_disks_can_be_shared() {
         let dir = tempfile::tempdir().unwrap();
         let path = |name: &str| dir.path().join(name);
-        for folder in ["src", "data/clusters/demo"] {
-            std::fs::create_dir_all(path(folder)).unwrap();
+        for directory in ["src", "data/clusters/demo"] {
+            std::fs::create_dir_all(path(directory)).unwrap();
         }
         std::fs::write(path("file"), "").unwrap();
         std::os::unix::fs::symlink(path("data"), path("link")).unwrap();
-        let data = Data::at(path("link")).unwrap();
+        let data = DataDir::at(path("link")).unwrap();
 
-        require_shareable_beside(&path("src"), &data).unwrap();
+        require_shareable_with(&path("src"), &data).unwrap();
         for (from, cause) in [
             ("absent", "No such file"),
             ("file", "not a directory"),
@@ -57,7 +57,7 @@ mod tests {
             ("data", "overlaps"),
             ("link/clusters/demo", "overlaps"),
         ] {
-            let error = format!("{:#}", require_shareable_beside(&path(from), &data).unwrap_err());
+            let error = format!("{:#}", require_shareable_with(&path(from), &data).unwrap_err());
             assert!(error.contains(cause), "{from}: {error}");
         }
     }

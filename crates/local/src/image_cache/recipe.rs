@@ -1,4 +1,4 @@
-//! Which seeds are needed, and what each can grow from. No I/O.
+//! Decides which cache entries are needed, and which existing entry each can be built on, without I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,15 +18,15 @@ pub struct Recipe<'a> {
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Record {
+pub struct EntryRecord {
     recipe: String,
     containerd: String,
     /// Each reference with the digest of its archive.
     images: BTreeSet<(String, String)>,
 }
 
-impl Record {
-    pub fn holds(&self, image: &Image) -> bool {
+impl EntryRecord {
+    pub fn contains(&self, image: &Image) -> bool {
         self.images.contains(&identity(image))
     }
 }
@@ -41,44 +41,49 @@ pub fn is_key(name: &str) -> bool {
 
 impl<'a> Recipe<'a> {
     /// `None` if there is nothing to unpack, or nothing to unpack it with.
-    pub fn of(contents: &'a Contents, chosen: impl Fn(&Image) -> bool) -> Option<Self> {
-        let images: Vec<_> = contents.images.iter().filter(|image| chosen(image)).collect();
-        let (containerd, ctr) = (contents.programs.get("containerd")?, contents.programs.get("ctr")?);
-        (!images.is_empty()).then_some(Self { containerd, ctr, images })
+    pub fn of(contents: &'a Contents, include: impl Fn(&Image) -> bool) -> Option<Self> {
+        let images: Vec<_> = contents.images.iter().filter(|image| include(image)).collect();
+        if images.is_empty() {
+            return None;
+        }
+        let containerd = contents.programs.get("containerd")?;
+        let ctr = contents.programs.get("ctr")?;
+        Some(Self { containerd, ctr, images })
     }
 
-    pub fn record(&self) -> Record {
+    pub fn record(&self) -> EntryRecord {
         let images = self.images.iter().map(|image| identity(image)).collect();
-        Record { recipe: KEY_PREFIX.to_owned(), containerd: self.containerd.sha256.clone(), images }
+        EntryRecord { recipe: KEY_PREFIX.to_owned(), containerd: self.containerd.sha256.clone(), images }
     }
 
     pub fn key(&self) -> String {
-        let Record { containerd, images, .. } = self.record();
+        let EntryRecord { containerd, images, .. } = self.record();
         let text = images.iter().fold(containerd, |text, (name, sha256)| format!("{text}\n{name} {sha256}"));
         format!("{KEY_PREFIX}{:.32}", hex::encode(digest(&SHA256, text.as_bytes())))
     }
 
-    /// The seed that has the most of its images, and no other.
-    pub fn best_parent<'b, T>(&self, existing: &'b [(Record, T)]) -> Option<&'b (Record, T)> {
+    /// The largest existing entry whose images are a subset of this recipe's.
+    pub fn best_parent<'b, T>(&self, existing: &'b [(EntryRecord, T)]) -> Option<&'b (EntryRecord, T)> {
         let own = self.record();
-        let fits = |other: &Record| {
+        let is_usable = |other: &EntryRecord| {
             other.recipe == own.recipe && other.containerd == own.containerd && other.images.is_subset(&own.images)
         };
-        existing.iter().filter(|(other, _)| fits(other)).max_by_key(|(other, _)| other.images.len())
+        existing.iter().filter(|(other, _)| is_usable(other)).max_by_key(|(other, _)| other.images.len())
     }
 }
 
-/// The seeds to have, in the order in which to build them. Those of one level can be built at once.
+/// The needed entries, in build order. The entries of one level can be built in parallel.
 pub fn levels<'a>(contents: &[&'a Contents]) -> Vec<Vec<Recipe<'a>>> {
-    let distinct = |chosen: fn(&Image) -> bool| -> BTreeMap<String, Recipe> {
-        contents.iter().filter_map(|one| Recipe::of(one, chosen)).map(|recipe| (recipe.key(), recipe)).collect()
+    let distinct = |include: fn(&Image) -> bool| -> BTreeMap<String, Recipe> {
+        contents.iter().filter_map(|one| Recipe::of(one, include)).map(|recipe| (recipe.key(), recipe)).collect()
     };
-    let (bases, mut whole) = (distinct(|image| image.part.is_some()), distinct(|_| true));
-    whole.retain(|key, _| !bases.contains_key(key));
-    // A worker's images are among the control plane's.
+    let bases = distinct(|image| image.part.is_some());
+    let mut complete = distinct(|_| true);
+    complete.retain(|key, _| !bases.contains_key(key));
+    // A worker's images are a subset of the control plane's, so the smaller base is built first.
     let mut levels: Vec<_> = bases.into_values().map(|base| vec![base]).collect();
     levels.sort_by_key(|level| level.iter().map(|base| base.images.len()).sum::<usize>());
-    levels.push(whole.into_values().collect());
+    levels.push(complete.into_values().collect());
     levels
 }
 
@@ -96,13 +101,14 @@ mod tests {
         Contents { programs: programs.into(), images: images.iter().map(image).collect() }
     }
 
-    fn whole(contents: &Contents) -> Recipe<'_> {
+    fn complete(contents: &Contents) -> Recipe<'_> {
         Recipe::of(contents, |_| true).unwrap()
     }
 
     #[test]
-    fn bases_come_first_and_like_nodes_share_a_seed() {
-        let (control, worker) = (contents("1", &["pause", "etcd", "node"]), contents("1", &["node", "pause"]));
+    fn bases_come_first_and_identical_nodes_share_an_entry() {
+        let control = contents("1", &["pause", "etcd", "node"]);
+        let worker = contents("1", &["node", "pause"]);
         let levels = levels(&[&control, &worker, &worker, &Contents::default()])
             .iter()
             .map(|level| level.iter().map(|recipe| recipe.images.len()).collect::<BTreeSet<_>>())
@@ -111,19 +117,19 @@ mod tests {
     }
 
     #[test]
-    fn a_key_follows_the_images_and_containerd_but_not_their_order() {
-        let key = |containerd, images| whole(&contents(containerd, images)).key();
+    fn a_key_depends_on_the_images_and_containerd_but_not_on_their_order() {
+        let key = |containerd, images| complete(&contents(containerd, images)).key();
         assert_eq!(key("1", &["a", "b"]), key("1", &["b", "a"]));
         assert!(key("1", &["a", "b"]) != key("2", &["a", "b"]) && key("1", &["a", "b"]) != key("1", &["a"]));
     }
 
     #[test]
-    fn a_new_node_image_grows_from_the_base_and_not_from_the_former_one() {
-        let seeds = [("1", &["pause"][..]), ("1", &["pause", "etcd"]), ("1", &["pause", "etcd", "node-old"])];
-        let seeds = seeds.into_iter().chain([("2", &["pause", "etcd", "node-new"][..])]);
+    fn a_new_node_image_builds_on_the_base_and_not_on_the_previous_node_image() {
+        let entries = [("1", &["pause"][..]), ("1", &["pause", "etcd"]), ("1", &["pause", "etcd", "node-old"])];
+        let entries = entries.into_iter().chain([("2", &["pause", "etcd", "node-new"][..])]);
         let existing: Vec<_> =
-            seeds.map(|(version, images)| whole(&contents(version, images)).record()).zip(0..).collect();
+            entries.map(|(version, images)| complete(&contents(version, images)).record()).zip(0..).collect();
         let wanted = contents("1", &["pause", "etcd", "node-new"]);
-        assert_eq!(whole(&wanted).best_parent(&existing).unwrap().1, 1);
+        assert_eq!(complete(&wanted).best_parent(&existing).unwrap().1, 1);
     }
 }

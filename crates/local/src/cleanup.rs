@@ -1,31 +1,31 @@
-//! Removes a node or a cluster by the id that its parts carry, trusting no record to be whole.
+//! Removes a node or a cluster by the id that its parts carry. It does not rely on any record being complete.
 
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use crate::host::lock::Lock;
+use crate::host::lock::FileLock;
 use crate::host::{cgroups, files, in_parallel, mounts};
 use crate::layout::{Layout, NAMESPACES};
 use crate::network::{namespace, ports, uplink};
 use crate::node::{container, disk};
 use crate::preflight;
 
-/// Waits for whoever changes the cluster's machines, which may be the children of a run that was killed.
-pub fn lock(layout: &Layout) -> Result<Lock> {
+/// Takes the lock on the cluster's machines. The children of a killed run may still hold it.
+pub fn lock(layout: &Layout) -> Result<FileLock> {
     ensure!(preflight::is_root(), preflight::NOT_ROOT);
-    Lock::exclusive(&layout.run.join("lock"))
+    FileLock::exclusive(&layout.run.join("lock"))
 }
 
-pub fn node(layout: &Layout, lock: &Lock, name: &str) -> Result<()> {
+pub fn node(layout: &Layout, lock: &FileLock, name: &str) -> Result<()> {
     let node = layout.node(name)?;
     container::stop(layout, lock, &node, disk::address(&node).ok().flatten())?;
     disk::remove(&node)
 }
 
 /// Leaves the cluster as a reboot of the machine would: only its files stay.
-pub fn all_that_runs(layout: &Layout, lock: &Lock) -> Result<()> {
-    in_parallel(&layout.nodes(), container::cut_power)?;
+pub fn stop_all(layout: &Layout, lock: &FileLock) -> Result<()> {
+    in_parallel(&layout.nodes(), container::kill)?;
     uplink::stop(layout)?;
     ports::stop(layout)?;
     namespace::remove_link(lock, &layout.link())?;
@@ -39,11 +39,11 @@ pub fn all_that_runs(layout: &Layout, lock: &Lock) -> Result<()> {
 
 pub fn cluster(layout: &Layout) -> Result<()> {
     let lock = lock(layout)?;
-    all_that_runs(layout, &lock)?;
+    stop_all(layout, &lock)?;
     in_parallel(&layout.nodes(), disk::remove)?;
-    mounts::remove_folder(&layout.folder)?;
-    mounts::remove_folder(&layout.run)?;
-    // Only if it is empty.
+    mounts::remove_dir_all(&layout.directory)?;
+    mounts::remove_dir_all(&layout.run)?;
+    // The backup directory is removed only if it is empty.
     let _ = std::fs::remove_dir(layout.backups());
     Ok(())
 }
