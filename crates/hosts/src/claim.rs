@@ -1,32 +1,31 @@
-//! Marking a host as a cluster's, and giving it back.
+//! Claims a host for a cluster by writing an owner file, and resets and releases it again.
 
 use anyhow::{Error, Result, anyhow};
 use keelyard_model::node_files::paths;
 use keelyard_provider::{Exited, Machine};
-
 use keelyard_ssh::Session;
 
-pub enum Release {
-    Done,
+pub enum ReleaseResult {
+    Released,
     /// The host does not carry the claim, so nothing on it was touched.
     NotOurs,
-    /// With a warning for the user.
-    Silent(String),
+    /// The host could not be reached. The text is a warning for the user.
+    Unreachable(String),
 }
 
 pub async fn claim(session: &Session, cluster: &str) -> Result<()> {
-    let done = session.script(include_str!("scripts/claim.sh"), &[paths::OWNER, cluster, session.name()]).await;
-    done.map(drop).map_err(|error| failed("claim", session, &error))
+    let result = session.script(include_str!("scripts/claim.sh"), &[paths::OWNER, cluster, session.name()]).await;
+    result.map(drop).map_err(|error| action_error("claim", session, &error))
 }
 
 /// With `node`, a host that has since become another node of the cluster is left alone.
-pub async fn release(session: &Session, cluster: &str, node: Option<&str>) -> Result<Release> {
-    let arguments = [paths::OWNER, paths::INSTALL, paths::NODE_PROGRAM, cluster, node.unwrap_or_default()];
-    match session.script(include_str!("scripts/release.sh"), &arguments).await {
-        Ok(said) if said.trim() == "released" => Ok(Release::Done),
-        Ok(_) => Ok(Release::NotOurs),
-        Err(error) if error.is::<Exited>() => Err(failed("reset", session, &error)),
-        Err(error) => Ok(Release::Silent(format!(
+pub async fn release(session: &Session, cluster: &str, node: Option<&str>) -> Result<ReleaseResult> {
+    let args = [paths::OWNER, paths::INSTALL, paths::NODE_PROGRAM, cluster, node.unwrap_or_default()];
+    match session.script(include_str!("scripts/release.sh"), &args).await {
+        Ok(stdout) if stdout.trim() == "released" => Ok(ReleaseResult::Released),
+        Ok(_) => Ok(ReleaseResult::NotOurs),
+        Err(error) if error.is::<Exited>() => Err(action_error("reset", session, &error)),
+        Err(error) => Ok(ReleaseResult::Unreachable(format!(
             "{} ({}) was not reset: {}. Before it is used again, run `{} reset` on it",
             session.name(),
             session.route(),
@@ -36,17 +35,18 @@ pub async fn release(session: &Session, cluster: &str, node: Option<&str>) -> Re
     }
 }
 
-fn failed(verb: &str, session: &Session, error: &Error) -> Error {
+fn action_error(verb: &str, session: &Session, error: &Error) -> Error {
     anyhow!("cannot {verb} {} ({}): {}", session.name(), session.route(), cause(session, error))
 }
 
-/// The error's words without the host's name, for a message that names the host itself.
+/// The error's text without the host's name, for a message that names the host itself.
 pub fn cause(session: &Session, error: &Error) -> String {
-    let (text, name) = (format!("{error:#}"), session.name());
-    let openings = [
+    let text = format!("{error:#}");
+    let name = session.name();
+    let prefixes = [
         format!("cannot reach {name} ({}): ", session.route()),
         format!("cannot reach {name}: "),
         format!("on {name}: "),
     ];
-    openings.iter().find_map(|opening| text.strip_prefix(opening)).unwrap_or(&text).to_owned()
+    prefixes.iter().find_map(|prefix| text.strip_prefix(prefix)).unwrap_or(&text).to_owned()
 }

@@ -1,4 +1,4 @@
-//! What one look at a host shows.
+//! Gathers the facts about a host with one SSH command, and parses them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
@@ -11,15 +11,14 @@ use keelyard_provider::{Machine, Piggyback};
 use keelyard_spec::{Ipv4Net, Node, Protocol, Role, Version};
 use keelyard_ssh::{Arrival, Session};
 
-use crate::host_firewall::{HostFirewall, Program};
-use crate::judge::modules;
+use crate::host_firewall::{FirewallKind, HostFirewall};
 
-const DEADLINE: Duration = Duration::from_secs(60);
-/// A command that takes longer is given up, so that the host is not taken for one that hangs.
+const TIMEOUT: Duration = Duration::from_secs(60);
+/// A piggybacked command is killed after this time, so that a slow one is not mistaken for a hanging host.
 const PIGGYBACK_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The MiB that a new worker and a new control-plane node need in each folder.
-pub const SPACE: [(&str, u64, u64); 5] = [
+/// The MiB that a new worker and a new control-plane node need in each directory.
+pub const REQUIRED_SPACE: [(&str, u64, u64); 5] = [
     (paths::INSTALL, 768, 1024),
     ("/var/lib/containerd", 1024, 2048),
     (paths::KUBELET_DATA, 128, 128),
@@ -28,23 +27,24 @@ pub const SPACE: [(&str, u64, u64); 5] = [
 ];
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Facts {
+pub struct HostFacts {
     pub arrival: Arrival,
     pub forbids_forwarding: bool,
-    /// The seconds by which its clock is surely ahead of this machine's.
+    /// How many seconds the host's clock is ahead of this machine's, at the least. It is negative if the clock is
+    /// behind.
     pub clock_ahead: i64,
     pub kernel: String,
     pub kernel_release: String,
-    pub processor: String,
+    pub architecture: String,
     pub os: String,
-    /// The systems that it derives from, the closest first.
+    /// The distributions that the OS derives from (`ID_LIKE`), the closest first.
     pub os_like: Vec<String>,
     pub machine_id: String,
-    /// The id of the cluster that has claimed it.
+    /// The id of the cluster that has claimed the host.
     pub owner: Option<String>,
-    /// The node that it was claimed as.
+    /// The node that the host was claimed as.
     pub name: Option<String>,
-    /// Whether a phase has changed it.
+    /// Whether a phase has changed the host.
     pub is_set_up: bool,
     pub has_systemd: bool,
     pub in_container: bool,
@@ -54,92 +54,99 @@ pub struct Facts {
     pub swap_in_fstab: Vec<String>,
     /// The other units that turn swap on at boot, such as zram's.
     pub swap_units: Vec<String>,
-    /// Of those that a node may need, the ones that are neither built into the kernel nor installed.
+    /// The modules that a node may need and that are neither built into the kernel nor installed.
     pub missing_modules: BTreeSet<String>,
-    /// The services that reboot it after an update, whatever the other nodes do.
+    /// The services that reboot the host after an update, whatever the other nodes do.
     pub rebooted_by: Vec<String>,
     /// ufw or firewalld, if one is active.
     pub host_firewall: Option<HostFirewall>,
-    /// Whether it has keelyard's firewall.
-    pub has_own_firewall: bool,
-    /// The version of its own containerd. keelyard's does not count.
+    /// Whether keelyard's own firewall is installed.
+    pub has_keelyard_firewall: bool,
+    /// The version of the host's pre-existing containerd. keelyard's does not count.
     pub containerd: Option<Version>,
     pub cgroups: BTreeSet<String>,
     pub tools: BTreeSet<String>,
-    /// Each with its link.
+    /// The host's global IPv4 addresses, each with its interface.
     pub addresses: Vec<(Ipv4Addr, String)>,
     /// The same addresses, each with the length of its prefix.
     pub networks: Vec<Ipv4Net>,
     pub default_link: Option<String>,
     pub gateway: Option<Ipv4Addr>,
-    pub listeners: Vec<Listener>,
+    pub listeners: Vec<ListeningSocket>,
     pub runtimes: BTreeSet<String>,
     /// Whether the host's `criSocket` is there.
     pub has_cri_socket: bool,
-    /// By the folders of [`SPACE`].
-    pub disks: BTreeMap<String, Disk>,
-    /// Files and folders of a Kubernetes node.
-    pub traces: Vec<String>,
-    pub pod_networks: Vec<String>,
-    /// What the command that was sent along printed, if it ran and succeeded.
+    /// The file system of each directory in [`REQUIRED_SPACE`].
+    pub disks: BTreeMap<String, DiskSpace>,
+    /// Files and directories that show that the host is or was a Kubernetes node.
+    pub cluster_leftovers: Vec<String>,
+    pub cni_configs: Vec<String>,
+    /// The output of the piggybacked command, if it ran and succeeded.
     pub piggyback_output: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Listener {
+pub struct ListeningSocket {
     pub protocol: Protocol,
     /// `None` for every address.
     pub address: Option<IpAddr>,
     pub port: u16,
-    pub program: Option<String>,
+    pub process: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Disk {
+pub struct DiskSpace {
     pub device: u64,
     pub free_mib: u64,
 }
 
-/// Runs one command on the host. `piggyback` is part of it if the host is this node of `cluster`.
+/// Runs one command on the host, which also looks for the kernel modules in `modules`. `piggyback` runs in the same
+/// command if the host is this node of `cluster`.
 ///
-/// The error is the bare cause.
-pub async fn gather(session: &Session, node: &Node, cluster: &str, piggyback: Option<&Piggyback>) -> Result<Facts> {
+/// The caller adds the host's name to the error.
+pub async fn gather(
+    session: &Session,
+    node: &Node,
+    cluster: &str,
+    modules: &[&str],
+    piggyback: Option<&Piggyback>,
+) -> Result<HostFacts> {
     let arrival = session.connect().await?;
     let socket = node.host.as_ref().and_then(|host| host.cri_socket.as_deref()).unwrap_or_default();
-    let folders = SPACE.map(|(folder, ..)| folder).join(" ");
-    let modules = modules::names().join(" ");
+    let directories = REQUIRED_SPACE.map(|(directory, ..)| directory).join(" ");
+    let modules = modules.join(" ");
     let seconds = PIGGYBACK_TIMEOUT.as_secs().to_string();
-    let mut words = vec!["sh", "-c", include_str!("scripts/facts.sh"), "sh", paths::OWNER];
-    words.extend([socket.trim_start_matches("unix://"), &folders, &modules, paths::FIREWALL, cluster, &node.name]);
+    let mut args = vec!["sh", "-c", include_str!("scripts/facts.sh"), "sh", paths::OWNER];
+    args.extend([socket.trim_start_matches("unix://"), &directories, &modules, paths::FIREWALL, cluster, &node.name]);
     let mut input: &[u8] = &[];
-    let mut deadline = DEADLINE;
+    let mut timeout = TIMEOUT;
     if let Some(piggyback) = piggyback {
-        words.extend(["timeout", &seconds]);
-        words.extend(piggyback.words.iter().map(String::as_str));
+        args.extend(["timeout", &seconds]);
+        args.extend(piggyback.words.iter().map(String::as_str));
         input = &piggyback.input;
-        deadline += PIGGYBACK_TIMEOUT;
+        timeout += PIGGYBACK_TIMEOUT;
     }
-    let look = async {
+    let read_facts = async {
         let before = now();
-        let output = session.run(&words, input).await?;
-        Facts::parse(&String::from_utf8_lossy(&output), before, now())
+        let output = session.run(&args, input).await?;
+        HostFacts::parse(&String::from_utf8_lossy(&output), before, now())
     };
     let forwarding =
         async { Ok(node.role == Role::ControlPlane && session.forbids_forwarding(ports::API_PROXY.port).await?) };
-    let (facts, forbids_forwarding) = tokio::time::timeout(deadline, async { tokio::try_join!(look, forwarding) })
+    let (facts, forbids_forwarding) = tokio::time::timeout(timeout, async { tokio::try_join!(read_facts, forwarding) })
         .await
-        .context("it takes the login, but commands hang; check its load and its mounts")??;
-    Ok(Facts { arrival, forbids_forwarding, ..facts })
+        .context("it accepts the login, but commands hang; check its load and its mounts")??;
+    Ok(HostFacts { arrival, forbids_forwarding, ..facts })
 }
 
 fn now() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64)
 }
 
-impl Facts {
+impl HostFacts {
     /// The script ran between the times `before` and `after`.
     fn parse(text: &str, before: i64, after: i64) -> Result<Self> {
-        let (text, rest) = text.split_once("\nend yes\n").context("its answer was cut short")?;
+        let (text, rest) = text.split_once("\nend yes\n").context("its reply was cut short")?;
         let piggyback_output = rest.strip_suffix("command succeeded\n").map(str::to_owned);
         let mut facts = Self { piggyback_output, ..Self::default() };
         for (key, value) in text.lines().filter_map(|line| line.split_once(' ')) {
@@ -147,12 +154,13 @@ impl Facts {
             let number = |text: &str| text.parse::<u64>().ok();
             match (key, words.as_slice()) {
                 ("time", [time]) => {
-                    let time: i64 = time.parse().context("its `date` does not tell the time")?;
+                    let time: i64 = time.parse().context("cannot parse the output of its `date` command")?;
                     facts.clock_ahead = time.saturating_sub(time.min(after).max(before));
                 }
-                ("kernel", [kernel, release, .., processor]) => {
-                    [facts.kernel, facts.kernel_release, facts.processor] =
-                        [kernel, release, processor].map(|word| (*word).to_owned());
+                ("kernel", [kernel, release, .., architecture]) => {
+                    facts.kernel = (*kernel).to_owned();
+                    facts.kernel_release = (*release).to_owned();
+                    facts.architecture = (*architecture).to_owned();
                 }
                 ("os", [name]) => facts.os = name.trim_matches(['"', '\'']).to_owned(),
                 ("os-like", names) => {
@@ -176,19 +184,19 @@ impl Facts {
                 ("swap-unit", [unit]) => facts.swap_units.push((*unit).to_owned()),
                 ("missing-module", [name]) => facts.missing_modules.extend([(*name).to_owned()]),
                 ("reboots", [service]) => facts.rebooted_by.push((*service).to_owned()),
-                ("own-firewall", _) => facts.has_own_firewall = true,
-                ("ufw", _) => facts.add_firewall_line(Program::Ufw, value),
-                ("firewalld", _) => facts.add_firewall_line(Program::Firewalld, value),
+                ("own-firewall", _) => facts.has_keelyard_firewall = true,
+                ("ufw", _) => facts.add_firewall_line(FirewallKind::Ufw, value),
+                ("firewalld", _) => facts.add_firewall_line(FirewallKind::Firewalld, value),
                 ("containerd", [_, _, version, ..]) => {
-                    // Distributions add to it, as in 1.7.24~ds1.
+                    // Distributions add a suffix, as in 1.7.24~ds1.
                     let mut parts = version.trim_start_matches('v').split(|c: char| !c.is_ascii_digit() && c != '.');
                     facts.containerd = parts.next().and_then(|numbers| numbers.parse().ok());
                 }
                 ("cgroups", names) => facts.cgroups.extend(names.iter().map(|name| (*name).to_owned())),
                 ("tool", [tool]) => facts.tools.extend([(*tool).to_owned()]),
                 ("runtime", [socket]) => facts.runtimes.extend([(*socket).to_owned()]),
-                ("trace", _) => facts.traces.push(value.to_owned()),
-                ("pod-network", _) => facts.pod_networks.push(value.to_owned()),
+                ("trace", _) => facts.cluster_leftovers.push(value.to_owned()),
+                ("pod-network", _) => facts.cni_configs.push(value.to_owned()),
                 ("address", [_, link, "inet", address, ..]) => {
                     facts.networks.extend(address.parse::<Ipv4Net>().ok());
                     let address = address.split('/').next().and_then(|address| address.parse().ok());
@@ -199,11 +207,11 @@ impl Facts {
                         words.windows(2).find(|pair| pair[0] == "via").and_then(|pair| pair[1].parse().ok());
                     facts.default_link = words.windows(2).find(|pair| pair[0] == "dev").map(|pair| pair[1].to_owned());
                 }
-                ("listener", _) => facts.listeners.extend(Listener::parse(value)),
-                ("disk", [folder, device, blocks, block_size]) => {
+                ("listener", _) => facts.listeners.extend(ListeningSocket::parse(value)),
+                ("disk", [directory, device, blocks, block_size]) => {
                     if let [Some(device), Some(blocks), Some(size)] = [device, blocks, block_size].map(|n| number(n)) {
                         let free_mib = blocks.saturating_mul(size) >> 20;
-                        facts.disks.insert((*folder).to_owned(), Disk { device, free_mib });
+                        facts.disks.insert((*directory).to_owned(), DiskSpace { device, free_mib });
                     }
                 }
                 _ => {}
@@ -212,8 +220,8 @@ impl Facts {
         Ok(facts)
     }
 
-    fn add_firewall_line(&mut self, program: Program, line: &str) {
-        let firewall = self.host_firewall.get_or_insert(HostFirewall { program, listing: Vec::new() });
+    fn add_firewall_line(&mut self, kind: FirewallKind, line: &str) {
+        let firewall = self.host_firewall.get_or_insert(HostFirewall { kind, listing: Vec::new() });
         firewall.listing.push(line.to_owned());
     }
 
@@ -222,7 +230,7 @@ impl Facts {
     }
 }
 
-impl Listener {
+impl ListeningSocket {
     /// Reads a line of `ss -Hlntup`.
     fn parse(line: &str) -> Option<Self> {
         let mut columns = line.split_whitespace();
@@ -233,7 +241,7 @@ impl Listener {
             protocol,
             address: address.map(|address| address.to_canonical()).filter(|address| !address.is_unspecified()),
             port: port.parse().ok()?,
-            program: line.split('"').nth(1).map(str::to_owned),
+            process: line.split('"').nth(1).map(str::to_owned),
         })
     }
 }
@@ -243,7 +251,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_tools_own_formats_are_read() {
+    fn the_output_of_the_system_tools_is_parsed() {
         let text = "time 1090\nkernel Linux 6.8.0-45-generic aarch64\nos \"ubuntu\"\nmemory     4005888 kB\n\
                     swap /swap.img      file    2097148 0   -2\n\
                     address 2: ens3    inet 198.51.100.7/24 metric 100 brd 198.51.100.255 scope global ens3\\  valid_lft 8sec\n\
@@ -254,13 +262,13 @@ mod tests {
                     listener tcp LISTEN 0 4096 [::ffff:127.0.0.1]:2379 *:* users:((\"my etcd\",pid=9,fd=3))\n\
                     listener tcp LISTEN 0 4096 *:22 *:* users:((\"sshd\",pid=7,fd=3),(\"systemd\",pid=1,fd=9))\n\
                     disk /var/lib/etcd 2049 512 4096\nend yes\n";
-        let facts = Facts::parse(text, 1000, 1002).unwrap();
-        assert_eq!((facts.clock_ahead, facts.os.as_str(), facts.processor.as_str()), (88, "ubuntu", "aarch64"));
+        let facts = HostFacts::parse(text, 1000, 1002).unwrap();
+        assert_eq!((facts.clock_ahead, facts.os.as_str(), facts.architecture.as_str()), (88, "ubuntu", "aarch64"));
         assert_eq!((facts.memory_mib, facts.swap.as_slice()), (3912, &["/swap.img".to_owned()][..]));
         assert!(facts.has_address([198, 51, 100, 7].into()) && facts.has_address([172, 16, 0, 6].into()));
         assert_eq!(facts.default_link.as_deref(), Some("ens3"));
-        assert_eq!(facts.disks["/var/lib/etcd"], Disk { device: 2049, free_mib: 2 });
-        let listeners: Vec<_> = facts.listeners.iter().map(|l| (l.address, l.port, l.program.as_deref())).collect();
+        assert_eq!(facts.disks["/var/lib/etcd"], DiskSpace { device: 2049, free_mib: 2 });
+        let listeners: Vec<_> = facts.listeners.iter().map(|l| (l.address, l.port, l.process.as_deref())).collect();
         let expected = [
             (Some([127, 0, 0, 53].into()), 53, Some("systemd-resolve")),
             (None, 8472, None),
@@ -275,32 +283,32 @@ mod tests {
         let text = "fstab /swap.img\tnone\tswap\tsw\t0\t0\nfstab #/old none swap sw 0 0\nfstab # /older none swap sw\n\
                     fstab # the swap was here\nfstab /dev/sdb none swap sw,noauto 0 0\nfstab UUID=1 swap swap\n\
                     fstab /dev/sdc /swap ext4 defaults 0 0\nend yes\n";
-        assert_eq!(Facts::parse(text, 0, 0).unwrap().swap_in_fstab, ["/swap.img", "UUID=1"]);
+        assert_eq!(HostFacts::parse(text, 0, 0).unwrap().swap_in_fstab, ["/swap.img", "UUID=1"]);
     }
 
     #[test]
-    fn each_builds_way_to_write_containerds_version_is_read() {
+    fn the_containerd_version_of_each_distribution_is_parsed() {
         for (line, expected) in [
             ("containerd github.com/containerd/containerd 1.7.24~ds1 1.7.24~ds1-6", Version::new(1, 7, 24)),
             ("containerd github.com/containerd/containerd/v2 v2.3.4 0123abc", Version::new(2, 3, 4)),
             ("containerd containerd.io 1.6.33 0123abc", Version::new(1, 6, 33)),
         ] {
-            let facts = Facts::parse(&format!("containerd {line}\nend yes\n"), 0, 0).unwrap();
+            let facts = HostFacts::parse(&format!("containerd {line}\nend yes\n"), 0, 0).unwrap();
             assert_eq!(facts.containerd, Some(expected));
         }
     }
 
     #[test]
-    fn a_piggybacks_output_is_no_fact_and_counts_only_if_it_succeeded() {
-        let facts = Facts::parse("os debian\nend yes\nos other\ncommand succeeded\n", 0, 0).unwrap();
+    fn piggyback_output_is_kept_apart_from_the_facts_and_only_on_success() {
+        let facts = HostFacts::parse("os debian\nend yes\nos other\ncommand succeeded\n", 0, 0).unwrap();
         assert_eq!((facts.os.as_str(), facts.piggyback_output.as_deref()), ("debian", Some("os other\n")));
-        assert_eq!(Facts::parse("os debian\nend yes\nhalf an ans", 0, 0).unwrap().piggyback_output, None);
+        assert_eq!(HostFacts::parse("os debian\nend yes\nhalf an ans", 0, 0).unwrap().piggyback_output, None);
     }
 
     #[test]
-    fn a_slow_answer_is_no_wrong_clock_and_half_an_answer_is_none() {
-        assert_eq!(Facts::parse("time 1030\nend yes\n", 1000, 1050).unwrap().clock_ahead, 0);
-        assert_eq!(Facts::parse("time 900\nend yes\n", 1000, 1050).unwrap().clock_ahead, -100);
-        assert!(Facts::parse("time 1030\n", 1000, 1050).is_err());
+    fn a_slow_reply_is_not_clock_skew_and_a_truncated_reply_is_an_error() {
+        assert_eq!(HostFacts::parse("time 1030\nend yes\n", 1000, 1050).unwrap().clock_ahead, 0);
+        assert_eq!(HostFacts::parse("time 900\nend yes\n", 1000, 1050).unwrap().clock_ahead, -100);
+        assert!(HostFacts::parse("time 1030\n", 1000, 1050).is_err());
     }
 }

@@ -1,4 +1,4 @@
-//! A firewall that the host's owner runs, as it describes itself.
+//! A pre-existing firewall on a host (ufw or firewalld), read from its own listing.
 
 use std::fmt;
 use std::net::Ipv4Addr;
@@ -6,12 +6,12 @@ use std::net::Ipv4Addr;
 use keelyard_spec::Ipv4Net;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Program {
+pub enum FirewallKind {
     Ufw,
     Firewalld,
 }
 
-impl fmt::Display for Program {
+impl fmt::Display for FirewallKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Ufw => "ufw",
@@ -22,7 +22,7 @@ impl fmt::Display for Program {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct HostFirewall {
-    pub program: Program,
+    pub kind: FirewallKind,
     /// The lines of `ufw status` or of `firewall-cmd --list-all-zones`.
     pub listing: Vec<String>,
 }
@@ -45,7 +45,7 @@ impl HostFirewall {
             if !line.starts_with(char::is_whitespace) {
                 zone = words.next();
             } else if words.next() == Some("interfaces:") && words.any(|word| word == link) {
-                // The name goes into a command.
+                // The name goes into a suggested shell command, so it must not need quoting.
                 let is_plain = |character: char| character.is_ascii_alphanumeric() || "-_/".contains(character);
                 return zone.filter(|zone| zone.chars().all(is_plain));
             }

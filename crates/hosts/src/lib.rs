@@ -1,10 +1,15 @@
-//! The hosts provider: Linux machines reached by SSH.
+//! The hosts provider, for existing Linux machines that are reached by SSH.
+//!
+//! [`Hosts`] implements `Provider`; start reading at its `survey_with`. A survey gathers each host's `facts`, runs the
+//! `preflight` checks on them, and probes the `flows` between the hosts. `claim` then marks each host as the cluster's,
+//! and resets it when it leaves. The scripts that run on the hosts are in `scripts/`.
 
 mod claim;
 mod facts;
 mod flows;
 mod host_firewall;
-mod judge;
+mod observation;
+mod preflight;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -17,11 +22,11 @@ use keelyard_bundle::Progress;
 use keelyard_model::{Blueprint, Flow};
 use keelyard_provider::{Cluster, Contents, Machine, Piggyback, Place, Provider, Survey};
 use keelyard_spec::{HostsProvider, Node, Spans};
-
-use self::claim::Release;
-use self::flows::Peer;
-use self::judge::Look;
 use keelyard_ssh::{Route, Session};
+
+use self::claim::ReleaseResult;
+use self::flows::Peer;
+use self::observation::HostObservation;
 
 /// The hosts of one cluster.
 pub struct Hosts {
@@ -31,12 +36,12 @@ pub struct Hosts {
     addon_flows: Vec<Flow>,
     is_adopting: bool,
     sessions: Mutex<BTreeMap<(String, Route), Session>>,
-    /// The nodes whose claim was seen or made, which spares an apply with nothing to do a second round.
+    /// The nodes that are known to be claimed. This saves an apply that has nothing to do a second SSH command.
     claimed: Mutex<BTreeSet<String>>,
 }
 
 impl Hosts {
-    /// Touches nothing: hosts are connected to on first use.
+    /// Does no I/O. Each host is connected to on first use.
     pub fn new(cluster: Cluster) -> Result<Self> {
         let keelyard_spec::Provider::Hosts(settings) = cluster.spec.provider.clone() else {
             bail!("the provider of cluster {} is not `hosts`", cluster.spec.name);
@@ -53,7 +58,7 @@ impl Hosts {
         })
     }
 
-    /// Has the survey also try the flows that the user's manifests and charts need.
+    /// Makes the survey also probe the flows that the user's manifests and charts need.
     pub fn with_addon_flows(self, flows: &[Flow]) -> Self {
         Self { addon_flows: flows.to_vec(), ..self }
     }
@@ -80,9 +85,10 @@ impl Hosts {
         Ok(session)
     }
 
-    async fn look(&self, node: &Node, piggyback: Option<&Piggyback>) -> Result<Look> {
+    async fn observe(&self, node: &Node, piggyback: Option<&Piggyback>) -> Result<HostObservation> {
         let session = self.session(node)?;
-        let facts = facts::gather(&session, node, &self.cluster.id, piggyback).await;
+        let modules = preflight::modules::names();
+        let facts = facts::gather(&session, node, &self.cluster.id, &modules, piggyback).await;
         let mut facts = facts.map_err(|error| claim::cause(&session, &error));
         if let Ok(facts) = &mut facts
             && self.is_adopting
@@ -91,42 +97,49 @@ impl Hosts {
             facts.owner.get_or_insert_with(|| self.cluster.id.clone());
             facts.is_set_up = true;
         }
-        Ok(Look { node: node.clone(), route: session.route().to_string(), facts })
+        Ok(HostObservation { node: node.clone(), route: session.route().to_string(), facts })
     }
 
-    /// Gives warnings, or fails if a new host is cut off. Between hosts that are set up, it runs no command.
-    async fn check_flows(&self, blueprint: &Blueprint, places: &[Place], looks: &[Look]) -> Result<Vec<String>> {
-        let peers = Peer::all(&self.cluster, places, looks);
+    /// Returns warnings, or fails if a new host lacks a required connection. Between hosts that are set up, it runs no
+    /// command.
+    async fn check_flows(
+        &self,
+        blueprint: &Blueprint,
+        places: &[Place],
+        observations: &[HostObservation],
+    ) -> Result<Vec<String>> {
+        let peers = Peer::all(&self.cluster, places, observations);
         let mut sessions = BTreeMap::new();
         for peer in &peers {
             sessions.insert(peer.name(), self.session(&peer.place.node)?);
         }
-        let tried = flows::try_all(&sessions, flows::to_try(blueprint, &peers)).await;
-        Ok([tried.warnings, flows::report(blueprint, places, &peers, &tried.closed)?].concat())
+        let probed = flows::probe_all(&sessions, flows::to_probe(blueprint, &peers)).await;
+        Ok([probed.warnings, flows::report(blueprint, places, &peers, &probed.closed)?].concat())
     }
 
-    /// Gives a warning if the host does not answer.
+    /// Returns a warning if the host is unreachable.
     async fn release(&self, node: &Node, only_as: Option<&str>) -> Result<Option<String>> {
         lock(&self.claimed).remove(&node.name);
-        let (latest, recorded) = (self.session(self.latest(node))?, self.session(node)?);
-        let mut outcome = claim::release(&latest, &self.cluster.id, only_as).await?;
+        let latest = self.session(self.latest(node))?;
+        let recorded = self.session(node)?;
+        let mut result = claim::release(&latest, &self.cluster.id, only_as).await?;
         // The spec may have been pointed at another machine since.
-        if !matches!(outcome, Release::Done) && recorded.route() != latest.route() {
-            outcome = claim::release(&recorded, &self.cluster.id, only_as).await?;
+        if !matches!(result, ReleaseResult::Released) && recorded.route() != latest.route() {
+            result = claim::release(&recorded, &self.cluster.id, only_as).await?;
         }
-        Ok(if let Release::Silent(warning) = outcome { Some(warning) } else { None })
+        Ok(if let ReleaseResult::Unreachable(warning) = result { Some(warning) } else { None })
     }
 
-    /// The host's `address`, if that is a name or a router's address at which users can reach it too.
-    fn outer_address(&self, place: &Place) -> Option<String> {
+    /// The host's `address`, if that is a DNS name or a NAT address at which users can reach it too.
+    fn external_address(&self, place: &Place) -> Option<String> {
         let route = Route::new(&self.settings, self.latest(&place.node).host.as_ref()?);
         let address = route.address.trim_end_matches('.').to_ascii_lowercase();
-        let is_outer = match address.parse::<IpAddr>() {
+        let is_external = match address.parse::<IpAddr>() {
             Ok(ip) => ip.is_ipv4() && !ip.is_loopback() && ip != place.address,
             // A name without a dot is most likely an alias that only ssh knows.
             Err(_) => address.contains('.') && !address.contains('_'),
         };
-        (is_outer && route.jump.is_none()).then_some(address)
+        (is_external && route.jump.is_none()).then_some(address)
     }
 }
 
@@ -141,22 +154,24 @@ impl Provider for Hosts {
         let blueprint = blueprint.with_addon_flows(&self.addon_flows);
         let known = self.cluster.known.iter().map(|place| &place.node);
         let leaving = known.filter(|node| self.wanted.iter().all(|wanted| wanted.name != node.name));
-        let looks: Vec<_> =
-            self.wanted.iter().chain(leaving).map(|node| self.look(node, piggybacks.get(&node.name))).collect();
-        let looks = try_join_all(looks).await?;
-        let (wanted, leaving) = looks.split_at(self.wanted.len());
-        let mut survey = judge::judge(&self.cluster, &blueprint, wanted, leaving)?;
+        let observations: Vec<_> =
+            self.wanted.iter().chain(leaving).map(|node| self.observe(node, piggybacks.get(&node.name))).collect();
+        let observations = try_join_all(observations).await?;
+        let (wanted, leaving) = observations.split_at(self.wanted.len());
+        let mut survey = preflight::check(&self.cluster, &blueprint, wanted, leaving)?;
         let warnings = self.check_flows(&blueprint, &survey.places, wanted).await?;
         survey.warnings.extend(warnings);
-        for look in wanted {
-            if let Some(output) = look.facts.as_ref().ok().and_then(|facts| facts.piggyback_output.clone()) {
-                survey.piggyback_outputs.insert(look.node.name.clone(), output);
+        for observation in wanted {
+            if let Some(output) = observation.facts.as_ref().ok().and_then(|facts| facts.piggyback_output.clone()) {
+                survey.piggyback_outputs.insert(observation.node.name.clone(), output);
             }
         }
-        let has_claim = |look: &&Look| {
-            !survey.absent.contains(&look.node.name) && look.facts.as_ref().is_ok_and(|facts| facts.name.is_some())
+        let has_claim = |observation: &&HostObservation| {
+            !survey.absent.contains(&observation.node.name)
+                && observation.facts.as_ref().is_ok_and(|facts| facts.name.is_some())
         };
-        *lock(&self.claimed) = wanted.iter().filter(has_claim).map(|look| look.node.name.clone()).collect();
+        *lock(&self.claimed) =
+            wanted.iter().filter(has_claim).map(|observation| observation.node.name.clone()).collect();
         Ok(survey)
     }
 
@@ -168,7 +183,7 @@ impl Provider for Hosts {
             }
             Ok(())
         });
-        all_or_every_error(join_all(claims).await).map(drop)
+        collect_or_join_errors(join_all(claims).await).map(drop)
     }
 
     async fn remove(&self, place: &Place) -> Result<Vec<String>> {
@@ -177,14 +192,15 @@ impl Provider for Hosts {
 
     async fn destroy(&self) -> Result<Vec<String>> {
         let known: Vec<_> = self.cluster.known.iter().map(|place| &place.node).collect();
-        // An apply that was cut off may have claimed these. They go second, as one may be a known host renamed.
+        // An interrupted apply may have claimed the unrecorded hosts. They are released second, since one of them may
+        // be a known host under a new name.
         let unrecorded = self.wanted.iter().filter(|node| known.iter().all(|known| known.name != node.name)).collect();
-        let mut outcomes = Vec::new();
+        let mut results = Vec::new();
         for nodes in [known, unrecorded] {
             let releases: Vec<_> = nodes.into_iter().map(|node| self.release(node, None)).collect();
-            outcomes.extend(join_all(releases).await);
+            results.extend(join_all(releases).await);
         }
-        Ok(all_or_every_error(outcomes)?.into_iter().flatten().collect())
+        Ok(collect_or_join_errors(results)?.into_iter().flatten().collect())
     }
 
     fn machine(&self, place: &Place) -> Result<Arc<dyn Machine>> {
@@ -192,23 +208,23 @@ impl Provider for Hosts {
     }
 
     fn api_endpoint(&self, control_plane: &Place) -> Option<String> {
-        let shared = || self.settings.api_vip.map(|address| address.to_string());
-        self.settings.api_endpoint.clone().or_else(shared).or_else(|| self.outer_address(control_plane))
+        let vip = || self.settings.api_vip.map(|address| address.to_string());
+        self.settings.api_endpoint.clone().or_else(vip).or_else(|| self.external_address(control_plane))
     }
 
     fn other_names(&self, place: &Place) -> Vec<String> {
         let endpoint = self.settings.api_endpoint.as_deref().and_then(|endpoint| endpoint.split(':').next());
-        let shared = self.settings.api_vip.map(|address| address.to_string());
+        let vip = self.settings.api_vip.map(|address| address.to_string());
         let names: BTreeSet<_> =
-            [endpoint.map(str::to_owned), shared, self.outer_address(place)].into_iter().flatten().collect();
+            [endpoint.map(str::to_owned), vip, self.external_address(place)].into_iter().flatten().collect();
         names.into_iter().collect()
     }
 }
 
-fn all_or_every_error<T>(outcomes: Vec<Result<T>>) -> Result<Vec<T>> {
-    let errors: Vec<_> = outcomes.iter().filter_map(|outcome| Some(format!("{:#}", outcome.as_ref().err()?))).collect();
+fn collect_or_join_errors<T>(results: Vec<Result<T>>) -> Result<Vec<T>> {
+    let errors: Vec<_> = results.iter().filter_map(|result| Some(format!("{:#}", result.as_ref().err()?))).collect();
     ensure!(errors.is_empty(), "{}", errors.join("\n"));
-    outcomes.into_iter().collect()
+    results.into_iter().collect()
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -1,4 +1,4 @@
-//! The blueprint's flows to one host, as commands of ufw or firewalld.
+//! Translates the blueprint's flows to one host into ufw or firewalld commands.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,31 +6,31 @@ use keelyard_model::{Blueprint, Flow, Sender, ports};
 use keelyard_provider::Place;
 use keelyard_spec::{Cni, Ipv4Net, PortRange, Protocol};
 
-use super::Peer;
-use crate::host_firewall::{HostFirewall, Program};
+use super::peer::Peer;
+use crate::host_firewall::{FirewallKind, HostFirewall};
 
 /// A rule of ufw takes 15 port numbers, and a range counts as two.
 const PORTS_IN_UFW_RULE: usize = 7;
 const EVERY_PORT: PortRange = PortRange::new(1, u16::MAX);
 
-/// The ports to open, by source and protocol. `None` is every protocol.
-type Openings = BTreeMap<(Ipv4Net, Option<Protocol>), BTreeSet<PortRange>>;
+/// The ports to open, by source and protocol. `None` means every protocol.
+type AllowedPorts = BTreeMap<(Ipv4Net, Option<Protocol>), BTreeSet<PortRange>>;
 
-pub fn to_open_flows(blueprint: &Blueprint, places: &[Place], host: &Peer, firewall: &HostFirewall) -> Vec<String> {
-    let openings = openings(blueprint, places, host.place);
+pub fn allow_flows(blueprint: &Blueprint, places: &[Place], host: &Peer, firewall: &HostFirewall) -> Vec<String> {
+    let allowed_ports = allowed_ports(blueprint, places, host.place);
     let network = &blueprint.spec().network;
-    let commands = match firewall.program {
-        Program::Ufw => ufw(&openings, network.pod_cidr, network.cni),
-        Program::Firewalld => {
+    let commands = match firewall.kind {
+        FirewallKind::Ufw => ufw(&allowed_ports, network.pod_cidr, network.cni),
+        FirewallKind::Firewalld => {
             let link = host.facts.addresses.iter().find(|(address, _)| *address == host.place.address);
-            firewalld(&openings, network.pod_cidr, link.and_then(|(_, link)| firewall.zone_of(link)))
+            firewalld(&allowed_ports, network.pod_cidr, link.and_then(|(_, link)| firewall.zone_of(link)))
         }
     };
     commands.into_iter().map(|command| format!("sudo {command}")).collect()
 }
 
-fn openings(blueprint: &Blueprint, places: &[Place], host: &Place) -> Openings {
-    let mut openings = Openings::new();
+fn allowed_ports(blueprint: &Blueprint, places: &[Place], host: &Place) -> AllowedPorts {
+    let mut allowed_ports = AllowedPorts::new();
     for flow in blueprint.flows().iter().filter(|flow| flow.to.include(&host.node.pool, host.node.role)) {
         // Both firewalls let ICMP echo in by default, and ufw has no rules for the other protocols.
         if !matches!(flow.protocol, None | Some(Protocol::Tcp | Protocol::Udp)) || is_ssh(flow, host) {
@@ -48,10 +48,10 @@ fn openings(blueprint: &Blueprint, places: &[Place], host: &Place) -> Openings {
             }
         }
         for source in sources {
-            openings.entry((source, flow.protocol)).or_default().insert(flow.ports.unwrap_or(EVERY_PORT));
+            allowed_ports.entry((source, flow.protocol)).or_default().insert(flow.ports.unwrap_or(EVERY_PORT));
         }
     }
-    openings
+    allowed_ports
 }
 
 /// keelyard has logged in, so SSH is as open as it needs to be.
@@ -61,16 +61,16 @@ fn is_ssh(flow: &Flow, host: &Place) -> bool {
     is_from_outside && ssh_ports.any(|port| flow.ports == Some(PortRange::single(port)))
 }
 
-/// A rule for the pod range holds for every pod of the cluster, so it leaves out what no pod needs.
+/// A rule for the pod range applies to every pod of the cluster, so it leaves out what no pod needs.
 fn is_for_nodes_only(blueprint: &Blueprint, flow: &Flow) -> bool {
     let listeners = [ports::ETCD_CLIENT, ports::ETCD_PEER, ports::LOAD_BALANCER_HEARTBEATS, ports::API_VIP_HEARTBEATS];
     let mut listeners = listeners.into_iter().chain(blueprint.tunnel());
     listeners.any(|one| flow.protocol == Some(one.protocol) && flow.ports == Some(PortRange::single(one.port)))
 }
 
-fn ufw(openings: &Openings, pods: Ipv4Net, cni: Cni) -> Vec<String> {
+fn ufw(allowed_ports: &AllowedPorts, pods: Ipv4Net, cni: Cni) -> Vec<String> {
     let mut commands = Vec::new();
-    for ((source, protocol), ports) in openings {
+    for ((source, protocol), ports) in allowed_ports {
         let source = address_or_range(*source);
         let Some(protocol) = protocol else {
             commands.push(format!("ufw allow from {source}"));
@@ -90,10 +90,10 @@ fn ufw(openings: &Openings, pods: Ipv4Net, cni: Cni) -> Vec<String> {
 }
 
 /// Without a zone, the rules go to the default one, which holds every link that has no other.
-fn firewalld(openings: &Openings, pods: Ipv4Net, zone: Option<&str>) -> Vec<String> {
+fn firewalld(allowed_ports: &AllowedPorts, pods: Ipv4Net, zone: Option<&str>) -> Vec<String> {
     let zone = zone.map(|zone| format!(" --zone={zone}")).unwrap_or_default();
     let mut commands = Vec::new();
-    for ((source, protocol), ports) in openings.iter().filter(|((source, _), _)| *source != pods) {
+    for ((source, protocol), ports) in allowed_ports.iter().filter(|((source, _), _)| *source != pods) {
         let rule = format!("rule family=ipv4 source address={}", address_or_range(*source));
         let rules: Vec<_> = match protocol {
             None => vec![rule],
@@ -104,7 +104,8 @@ fn firewalld(openings: &Openings, pods: Ipv4Net, zone: Option<&str>) -> Vec<Stri
         commands
             .extend(rules.iter().map(|rule| format!("firewall-cmd --permanent{zone} --add-rich-rule='{rule} accept'")));
     }
-    // firewalld also rejects forwarded traffic, in a table of its own. This zone lets pods' traffic both in and through.
+    // firewalld also rejects forwarded traffic, in a table of its own. This zone lets pods' traffic both in and
+    // through.
     commands.push(format!("firewall-cmd --permanent --zone=trusted --add-source={pods}"));
     commands.push("firewall-cmd --reload".to_owned());
     commands

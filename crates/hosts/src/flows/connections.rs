@@ -1,11 +1,11 @@
-//! The connections that stand for the blueprint's flows.
+//! Chooses the connections to probe for the blueprint's flows.
 
 use std::collections::BTreeSet;
 
 use keelyard_model::{Blueprint, Flow, Nodes, Sender, ports};
 use keelyard_spec::{Protocol, Role};
 
-use super::Peer;
+use super::peer::Peer;
 
 /// One port of one flow, from one host to another.
 #[derive(Clone, Copy)]
@@ -18,12 +18,12 @@ pub struct Connection<'a> {
 }
 
 impl Connection<'_> {
-    /// As in `6443/tcp`.
+    /// Formats the port as in `6443/tcp`.
     pub fn port_and_protocol(&self) -> String {
         format!("{}/{}", self.port, self.protocol)
     }
 
-    /// Whether a program on the destination has the port already.
+    /// Whether a process on the destination already listens on the port.
     pub fn is_served(&self) -> bool {
         self.to.facts.listeners.iter().any(|listener| {
             let is_on_node_address = listener.address.is_none_or(|address| address == self.to.place.address);
@@ -41,13 +41,13 @@ impl Connection<'_> {
         required.iter().any(|listener| listener.protocol == self.protocol && listener.port == self.port)
     }
 
-    fn can_be_tried(&self) -> bool {
-        if self.to.facts.has_own_firewall {
-            // It lets a new node in only after `apply` has updated it.
+    fn can_be_probed(&self) -> bool {
+        if self.to.facts.has_keelyard_firewall {
+            // keelyard's firewall lets a new node in only after `apply` has updated it.
             return false;
         }
         if self.is_served() {
-            // Another program does not tell which datagrams it has received.
+            // Another process does not report which datagrams it has received.
             return self.protocol == Protocol::Tcp;
         }
         // On a node, a test listener could take the port of a component that is restarting.
@@ -56,7 +56,7 @@ impl Connection<'_> {
 }
 
 /// Every connection to or from a host that is not set up yet. The first port of a range stands for all of it.
-pub fn to_try<'a>(blueprint: &'a Blueprint, peers: &[Peer<'a>]) -> Vec<Connection<'a>> {
+pub fn to_probe<'a>(blueprint: &'a Blueprint, peers: &[Peer<'a>]) -> Vec<Connection<'a>> {
     let among = |nodes: &Nodes| -> Vec<Peer<'a>> {
         peers.iter().copied().filter(|peer| nodes.include(&peer.place.node.pool, peer.place.node.role)).collect()
     };
@@ -71,7 +71,7 @@ pub fn to_try<'a>(blueprint: &'a Blueprint, peers: &[Peer<'a>]) -> Vec<Connectio
             for &to in &destinations {
                 let connection = Connection { from, to, protocol, port, flow };
                 let are_both_nodes = from.facts.is_set_up && to.facts.is_set_up;
-                let is_wanted = !are_both_nodes && from.name() != to.name() && connection.can_be_tried();
+                let is_wanted = !are_both_nodes && from.name() != to.name() && connection.can_be_probed();
                 if is_wanted && seen.insert((from.name(), to.name(), protocol, port)) {
                     connections.push(connection);
                 }

@@ -1,4 +1,4 @@
-//! Makes real connections between hosts. It uses bash and systemd's tools, so that nothing is uploaded to a host
+//! Probes the connections between hosts. It uses bash and systemd's tools, so that nothing is uploaded to a host
 //! before that host is accepted.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,55 +15,59 @@ use tokio::process::Child;
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Connection;
+use super::connections::Connection;
 use crate::claim::cause;
 
-/// The seconds that each attempt waits for an answer. The second attempt is for lost packets and busy hosts.
-const ATTEMPTS: [u64; 2] = [2, 6];
+/// The seconds that each attempt waits for a reply. The second attempt is for lost packets and busy hosts.
+const ATTEMPT_TIMEOUTS_SECONDS: [u64; 2] = [2, 6];
 /// How long a listener has to report a datagram, at the least.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub struct Tried<'a> {
+pub struct ProbeResults<'a> {
     pub closed: Vec<Connection<'a>>,
-    /// About the hosts on which the test itself failed. Their connections are not among the closed ones.
+    /// One warning for each host on which the probe itself failed. Their connections are not among the closed ones.
     pub warnings: Vec<String>,
 }
 
 /// `sessions` has every host that the connections name. Every port is free again when this returns.
-pub async fn try_all<'a>(sessions: &BTreeMap<&str, Session>, connections: Vec<Connection<'a>>) -> Tried<'a> {
+pub async fn probe_all<'a>(sessions: &BTreeMap<&str, Session>, connections: Vec<Connection<'a>>) -> ProbeResults<'a> {
     let mut warnings = Vec::new();
-    // By the line that reports each one's arrival.
+    // Each connection is keyed by the output line that reports its success.
     let mut pending: BTreeMap<String, Connection<'a>> =
         connections.into_iter().map(|connection| (arrival(&connection), connection)).collect();
 
     let (report, mut arrivals) = mpsc::unbounded_channel();
     let mut starts = Vec::new();
-    for (name, arguments) in listener_arguments(&pending) {
-        starts.push(listen(&sessions[name], arguments, report.clone()));
+    for (name, args) in listener_arguments(&pending) {
+        starts.push(listen(&sessions[name], args, report.clone()));
     }
     let mut listeners = Vec::new();
     for (session, started) in join_all(starts).await {
         match started {
             Ok(listener) => listeners.push(listener),
             Err(error) => {
-                warnings.push(not_tried("to", session, &error));
+                warnings.push(probe_failure_warning("to", session, &error));
                 pending.retain(|_, connection| connection.to.name() != session.name());
             }
         }
     }
 
-    for seconds in ATTEMPTS {
+    for seconds in ATTEMPT_TIMEOUTS_SECONDS {
         let deadline = Instant::now() + Duration::from_secs(seconds);
         let mut attempts = Vec::new();
         for (name, targets) in targets_by_sender(&pending) {
             attempts.push(connect(&sessions[name], seconds, targets));
         }
-        for (session, answered) in join_all(attempts).await {
-            match answered {
-                Ok(lines) => lines.lines().for_each(|line| _ = pending.remove(line)),
+        for (session, result) in join_all(attempts).await {
+            match result {
+                Ok(output) => {
+                    for line in output.lines() {
+                        pending.remove(line);
+                    }
+                }
                 Err(error) => {
-                    warnings.push(not_tried("from", session, &error));
+                    warnings.push(probe_failure_warning("from", session, &error));
                     pending.retain(|_, connection| connection.from.name() != session.name());
                 }
             }
@@ -78,7 +82,7 @@ pub async fn try_all<'a>(sessions: &BTreeMap<&str, Session>, connections: Vec<Co
 
     let stops: Vec<_> = listeners.into_iter().map(stop).collect();
     join_all(stops).await;
-    Tried { closed: pending.into_values().collect(), warnings }
+    ProbeResults { closed: pending.into_values().collect(), warnings }
 }
 
 fn target(connection: &Connection) -> String {
@@ -96,11 +100,11 @@ fn listener_arguments<'a>(connections: &BTreeMap<String, Connection<'a>>) -> BTr
         let host = (connection.to.name(), connection.to.place.address);
         ports.entry(host).or_default().insert(connection.port_and_protocol());
     }
-    let mut arguments = BTreeMap::new();
+    let mut args = BTreeMap::new();
     for ((name, address), ports) in ports {
-        arguments.insert(name, std::iter::once(address.to_string()).chain(ports).collect());
+        args.insert(name, std::iter::once(address.to_string()).chain(ports).collect());
     }
-    arguments
+    args
 }
 
 fn targets_by_sender<'a>(connections: &BTreeMap<String, Connection<'a>>) -> BTreeMap<&'a str, Vec<String>> {
@@ -111,22 +115,18 @@ fn targets_by_sender<'a>(connections: &BTreeMap<String, Connection<'a>>) -> BTre
     targets
 }
 
-fn not_tried(direction: &str, session: &Session, error: &anyhow::Error) -> String {
+fn probe_failure_warning(direction: &str, session: &Session, error: &anyhow::Error) -> String {
     format!("{}: connections {direction} it were not tried: {}", session.name(), cause(session, error))
 }
 
 /// Returns once the host listens. Each line that it receives by UDP goes to `report`.
-async fn listen(
-    session: &Session,
-    arguments: Vec<String>,
-    report: UnboundedSender<String>,
-) -> (&Session, Result<Child>) {
+async fn listen(session: &Session, args: Vec<String>, report: UnboundedSender<String>) -> (&Session, Result<Child>) {
     let start = async {
-        let mut words = vec!["sh", "-c", include_str!("../scripts/listen.sh"), "sh"];
-        for argument in &arguments {
-            words.push(argument);
+        let mut command_line = vec!["sh", "-c", include_str!("../scripts/listen.sh"), "sh"];
+        for argument in &args {
+            command_line.push(argument);
         }
-        let mut command = session.command(&words, false);
+        let mut command = session.command(&command_line, false);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let mut child = command.spawn()?;
         // Datagrams from elsewhere need not be text.
@@ -150,14 +150,14 @@ async fn stop(mut listener: Child) {
     let _ = timeout(COMMAND_TIMEOUT, listener.wait()).await;
 }
 
-/// Gives a line for each TCP connection that was made.
+/// Returns a line for each TCP connection that was made.
 async fn connect(session: &Session, seconds: u64, targets: Vec<String>) -> (&Session, Result<String>) {
     let seconds = seconds.to_string();
     let script = include_str!("../scripts/connect.sh");
-    let mut words = vec!["bash", "--norc", "-c", script, "bash", &seconds, session.name()];
+    let mut command_line = vec!["bash", "--norc", "-c", script, "bash", &seconds, session.name()];
     for target in &targets {
-        words.push(target);
+        command_line.push(target);
     }
-    let output = timeout(COMMAND_TIMEOUT, session.run(&words, &[])).await.context("the command hangs").flatten();
+    let output = timeout(COMMAND_TIMEOUT, session.run(&command_line, &[])).await.context("the command hangs").flatten();
     (session, output.map(|output| String::from_utf8_lossy(&output).into_owned()))
 }

@@ -1,4 +1,4 @@
-//! From the connections that failed, and the hosts' firewalls, to a refusal or to warnings.
+//! Turns the failed connections and the hosts' firewalls into an error or into warnings.
 
 use std::collections::BTreeMap;
 
@@ -6,12 +6,14 @@ use anyhow::{Result, ensure};
 use keelyard_model::Blueprint;
 use keelyard_provider::Place;
 
-use super::{Connection, Peer, commands};
+use super::commands;
+use super::connections::Connection;
+use super::peer::Peer;
 use crate::host_firewall::HostFirewall;
 
-const SENDERS_NAMED: usize = 5;
+const MAX_SENDERS_SHOWN: usize = 5;
 
-/// Gives the warnings. It fails if a new host lacks a flow without which the cluster cannot work.
+/// Returns the warnings. Fails if a new host lacks a flow without which the cluster cannot work.
 pub fn report(blueprint: &Blueprint, places: &[Place], peers: &[Peer], closed: &[Connection]) -> Result<Vec<String>> {
     let mut lines = closed_ports(closed);
     let has_no_known_cause = |connection: &Connection| connection.to.facts.host_firewall.is_none();
@@ -24,18 +26,21 @@ pub fn report(blueprint: &Blueprint, places: &[Place], peers: &[Peer], closed: &
     }
     for peer in peers {
         let Some(firewall) = &peer.facts.host_firewall else { continue };
-        let Some(reason) = why_open(blueprint, peer, firewall, peers, closed) else { continue };
-        let commands = commands::to_open_flows(blueprint, places, peer, firewall).join("\n    ");
-        let (name, route, program) = (peer.name(), peer.route, firewall.program);
+        let Some(reason) = why_rules_are_needed(blueprint, peer, firewall, peers, closed) else { continue };
+        let commands = commands::allow_flows(blueprint, places, peer, firewall).join("\n    ");
+        let name = peer.name();
+        let route = peer.route;
+        let kind = firewall.kind;
         lines.push(format!(
-            "{name} ({route}): {program} is active, and {reason}. These commands open the cluster's flows there:\n    \
+            "{name} ({route}): {kind} is active, and {reason}. These commands open the cluster's flows there:\n    \
              {commands}"
         ));
     }
 
-    let is_fault = |one: &Connection| one.is_required(blueprint) && (one.from.is_new || one.to.is_new);
+    let is_fatal =
+        |connection: &Connection| connection.is_required(blueprint) && (connection.from.is_new || connection.to.is_new);
     ensure!(
-        !closed.iter().any(is_fault),
+        !closed.iter().any(is_fatal),
         "the hosts cannot reach each other, so none was changed:\n  {}",
         lines.join("\n  ")
     );
@@ -50,19 +55,22 @@ fn closed_ports(closed: &[Connection]) -> Vec<String> {
     }
     let line = |connections: Vec<&Connection>| {
         let first = connections[0];
-        let named: Vec<_> = connections.iter().take(SENDERS_NAMED).map(|one| one.from.name()).collect();
+        let named: Vec<_> =
+            connections.iter().take(MAX_SENDERS_SHOWN).map(|connection| connection.from.name()).collect();
         let mut senders = named.join(", ");
         if connections.len() > named.len() {
             senders += &format!(" and {} more", connections.len() - named.len());
         }
-        let (name, address, port) = (first.to.name(), first.to.place.address, first.port_and_protocol());
+        let name = first.to.name();
+        let address = first.to.place.address;
+        let port = first.port_and_protocol();
         format!("{name}: port {port} of {address} cannot be reached from {senders} ({})", first.flow.reason())
     };
     by_port.into_values().map(line).collect()
 }
 
 /// Why the host's firewall needs more rules, if it seems to.
-fn why_open(
+fn why_rules_are_needed(
     blueprint: &Blueprint,
     peer: &Peer,
     firewall: &HostFirewall,
@@ -72,13 +80,16 @@ fn why_open(
     if closed.iter().any(|connection| connection.to.name() == peer.name()) {
         return Some("is the likely cause".to_owned());
     }
-    // No pod exists yet from which a connection could be tried.
+    // No pod exists yet from which a connection could be probed.
     let pods = blueprint.spec().network.pod_cidr;
     if !firewall.has_rule_for(pods) {
         return Some(format!("has no rule for the pod range {pods}, so pods may not reach the API server or kubelet"));
     }
-    // Not every port of a running node can be tried.
-    let mut newcomers = peers.iter().filter(|other| peer.facts.is_set_up && !other.facts.is_set_up);
-    let unknown = newcomers.find(|other| !firewall.has_rule_for(other.place.address.into()))?;
+    // Not every port of a running node can be probed, so look for a rule that admits each new host.
+    if !peer.facts.is_set_up {
+        return None;
+    }
+    let mut new_hosts = peers.iter().filter(|other| !other.facts.is_set_up);
+    let unknown = new_hosts.find(|other| !firewall.has_rule_for(other.place.address.into()))?;
     Some(format!("has no rule for the new host {}", unknown.name()))
 }

@@ -1,20 +1,22 @@
 use std::collections::BTreeMap;
 
 use keelyard_model::Blueprint;
+use keelyard_provider::Place;
 use keelyard_spec::{Context, Protocol, Spans, parse, yaml};
 
+use super::connections::Connection;
 use super::*;
-use crate::facts::Listener;
-use crate::host_firewall::{HostFirewall, Program};
+use crate::facts::{HostFacts, ListeningSocket};
+use crate::host_firewall::{FirewallKind, HostFirewall};
 
-/// The control-plane host `one` and the workers `two` and `three`, at 192.0.2.1 to 192.0.2.3.
-struct Hosts {
+/// The control-plane host `connection` and the workers `two` and `three`, at 192.0.2.1 to 192.0.2.3.
+struct Fixture {
     blueprint: Blueprint,
     places: Vec<Place>,
-    facts: Vec<Facts>,
+    facts: Vec<HostFacts>,
 }
 
-impl Hosts {
+impl Fixture {
     fn new(settings: &str) -> Self {
         let host = |name: &str| format!("{{address: {name}.test, name: {name}}}");
         let text = format!(
@@ -28,7 +30,8 @@ impl Hosts {
         let spec = parse(&file, &Context::new("/srv", "/home/ada"), None).unwrap().spec;
         let place = |(node, number)| Place { node, address: [192, 0, 2, number].into(), ssh_ports: vec![22] };
         let places: Vec<_> = spec.nodes().into_iter().zip(1..).map(place).collect();
-        let facts = |place: &Place| Facts { addresses: vec![(place.address, "eth1".into())], ..Facts::default() };
+        let facts =
+            |place: &Place| HostFacts { addresses: vec![(place.address, "eth1".into())], ..HostFacts::default() };
         Self {
             blueprint: Blueprint::new(&spec, &Spans::none(), BTreeMap::new()).unwrap(),
             facts: places.iter().map(facts).collect(),
@@ -36,18 +39,20 @@ impl Hosts {
         }
     }
 
-    fn with_firewall(mut self, index: usize, program: Program, listing: &str) -> Self {
+    fn with_firewall(mut self, index: usize, kind: FirewallKind, listing: &str) -> Self {
         let listing = listing.lines().map(str::to_owned).collect();
-        self.facts[index].host_firewall = Some(HostFirewall { program, listing });
+        self.facts[index].host_firewall = Some(HostFirewall { kind, listing });
         self
     }
 
     fn set_up(mut self, indexes: &[usize]) -> Self {
         for &index in indexes {
-            let listener = |protocol, port| Listener { protocol, address: None, port, program: None };
+            let listener = |protocol, port| ListeningSocket { protocol, address: None, port, process: None };
             self.facts[index].is_set_up = true;
             self.facts[index].listeners = vec![listener(Protocol::Tcp, 10250), listener(Protocol::Udp, 8472)];
-            self.facts[index].listeners.extend((index == 0).then(|| listener(Protocol::Tcp, 6443)));
+            if index == 0 {
+                self.facts[index].listeners.push(listener(Protocol::Tcp, 6443));
+            }
         }
         self
     }
@@ -57,19 +62,19 @@ impl Hosts {
         pairs.map(|(place, facts)| Peer { place, facts, route: "ssh", is_new: !facts.is_set_up }).collect()
     }
 
-    fn tried_between(&self, from: &str, to: &str) -> Vec<String> {
-        let all = to_try(&self.blueprint, &self.peers());
-        let chosen = all.iter().filter(|one| one.from.name() == from && one.to.name() == to);
+    fn probed_between(&self, from: &str, to: &str) -> Vec<String> {
+        let all = to_probe(&self.blueprint, &self.peers());
+        let chosen = all.iter().filter(|connection| connection.from.name() == from && connection.to.name() == to);
         let mut ports: Vec<_> = chosen.map(Connection::port_and_protocol).collect();
         ports.sort();
         ports
     }
 
-    /// With these ports of these hosts closed to all.
+    /// The report when these ports of these hosts are closed to all senders.
     fn report(&self, closed: &[(&str, u16)]) -> Result<String, String> {
         let peers = self.peers();
-        let mut connections = to_try(&self.blueprint, &peers);
-        connections.retain(|one| closed.contains(&(one.to.name(), one.port)));
+        let mut connections = to_probe(&self.blueprint, &peers);
+        connections.retain(|connection| closed.contains(&(connection.to.name(), connection.port)));
         let warnings = report(&self.blueprint, &self.places, &peers, &connections);
         warnings.map(|warnings| warnings.join("\n")).map_err(|error| error.to_string())
     }
@@ -80,47 +85,47 @@ fn commands_in(text: &str) -> Vec<&str> {
 }
 
 #[test]
-fn each_flow_is_tried_from_its_senders_to_its_destinations() {
-    let hosts = Hosts::new("firewall: {rules: [{from: workers, to: workers, protocol: udp, ports: 5000-5009}]}");
-    assert_eq!(hosts.tried_between("two", "one"), ["30000/tcp", "30000/udp", "6443/tcp", "8472/udp"]);
-    assert_eq!(hosts.tried_between("one", "two"), ["10250/tcp", "30000/tcp", "30000/udp", "8472/udp"]);
-    assert_eq!(hosts.tried_between("two", "three"), ["30000/tcp", "30000/udp", "5000/udp", "8472/udp"]);
-    assert!(hosts.tried_between("one", "one").is_empty());
-    assert!(Hosts::new("network: {cni: calico}").tried_between("one", "two").contains(&"4789/udp".to_owned()));
+fn each_flow_is_probed_from_its_senders_to_its_destinations() {
+    let hosts = Fixture::new("firewall: {rules: [{from: workers, to: workers, protocol: udp, ports: 5000-5009}]}");
+    assert_eq!(hosts.probed_between("two", "one"), ["30000/tcp", "30000/udp", "6443/tcp", "8472/udp"]);
+    assert_eq!(hosts.probed_between("one", "two"), ["10250/tcp", "30000/tcp", "30000/udp", "8472/udp"]);
+    assert_eq!(hosts.probed_between("two", "three"), ["30000/tcp", "30000/udp", "5000/udp", "8472/udp"]);
+    assert!(hosts.probed_between("one", "one").is_empty());
+    assert!(Fixture::new("network: {cni: calico}").probed_between("one", "two").contains(&"4789/udp".to_owned()));
 }
 
 #[test]
-fn a_running_node_is_tried_only_from_a_new_host_and_only_where_it_answers() {
-    let mut hosts = Hosts::new("").set_up(&[0, 1]);
-    assert!(hosts.tried_between("one", "two").is_empty());
-    assert_eq!(hosts.tried_between("three", "one"), ["6443/tcp"]);
-    assert_eq!(hosts.tried_between("one", "three"), ["10250/tcp", "30000/tcp", "30000/udp", "8472/udp"]);
-    hosts.facts[0].has_own_firewall = true;
-    assert!(hosts.tried_between("three", "one").is_empty());
+fn a_running_node_is_probed_only_from_a_new_host_and_only_where_it_listens() {
+    let mut hosts = Fixture::new("").set_up(&[0, 1]);
+    assert!(hosts.probed_between("one", "two").is_empty());
+    assert_eq!(hosts.probed_between("three", "one"), ["6443/tcp"]);
+    assert_eq!(hosts.probed_between("one", "three"), ["10250/tcp", "30000/tcp", "30000/udp", "8472/udp"]);
+    hosts.facts[0].has_keelyard_firewall = true;
+    assert!(hosts.probed_between("three", "one").is_empty());
 }
 
 #[test]
-fn only_a_port_that_the_cluster_cannot_do_without_refuses_a_host() {
-    let hosts = Hosts::new("");
+fn only_a_required_port_rejects_a_host() {
+    let hosts = Fixture::new("");
     assert_eq!(hosts.report(&[]).unwrap(), "");
-    let refusal = hosts.report(&[("one", 6443)]).unwrap_err();
-    assert!(refusal.contains("one: port 6443/tcp of 192.0.2.1 cannot be reached from two, three (kube-apiserver"));
+    let error = hosts.report(&[("one", 6443)]).unwrap_err();
+    assert!(error.contains("one: port 6443/tcp of 192.0.2.1 cannot be reached from two, three (kube-apiserver"));
     assert!(hosts.report(&[("two", 8472)]).is_err() && hosts.report(&[("two", 10250)]).is_err());
     assert!(hosts.report(&[("two", 30000)]).unwrap().contains("port 30000/udp"));
 }
 
 #[test]
 fn a_host_that_state_records_is_never_refused() {
-    let hosts = Hosts::new("");
+    let hosts = Fixture::new("");
     let peers: Vec<_> = hosts.peers().into_iter().map(|peer| Peer { is_new: false, ..peer }).collect();
-    let everything = to_try(&hosts.blueprint, &peers);
+    let everything = to_probe(&hosts.blueprint, &peers);
     assert!(!report(&hosts.blueprint, &hosts.places, &peers, &everything).unwrap().is_empty());
 }
 
 #[test]
 fn ufw_is_opened_to_each_node_and_to_pods_but_pods_get_neither_etcd_nor_the_tunnel() {
-    let hosts = Hosts::new("firewall: {apiAccess: [203.0.113.0/24], nodePortAccess: []}");
-    let refusal = hosts.with_firewall(0, Program::Ufw, "Status: active").report(&[("one", 6443)]).unwrap_err();
+    let hosts = Fixture::new("firewall: {apiAccess: [203.0.113.0/24], nodePortAccess: []}");
+    let error = hosts.with_firewall(0, FirewallKind::Ufw, "Status: active").report(&[("one", 6443)]).unwrap_err();
     let expected = [
         "ufw allow proto tcp from 10.244.0.0/16 to any port 6443,10250,30000:32767",
         "ufw allow proto udp from 10.244.0.0/16 to any port 30000:32767",
@@ -130,26 +135,26 @@ fn ufw_is_opened_to_each_node_and_to_pods_but_pods_get_neither_etcd_nor_the_tunn
         "ufw allow proto udp from 192.0.2.3 to any port 8472,30000:32767",
         "ufw allow proto tcp from 203.0.113.0/24 to any port 6443",
     ];
-    assert_eq!(commands_in(&refusal), expected);
+    assert_eq!(commands_in(&error), expected);
 }
 
 #[test]
 fn firewalld_is_opened_in_the_zone_of_the_nodes_link() {
     let zones = "public (default, active)\n  interfaces: eth0\n\nwork (active)\n  interfaces: eth1 eth2\n  sources: ";
-    let hosts = Hosts::new("").with_firewall(1, Program::Firewalld, zones);
-    let refusal = hosts.report(&[("two", 10250)]).unwrap_err();
-    let commands = commands_in(&refusal);
+    let hosts = Fixture::new("").with_firewall(1, FirewallKind::Firewalld, zones);
+    let error = hosts.report(&[("two", 10250)]).unwrap_err();
+    let commands = commands_in(&error);
     let kubelet = "firewall-cmd --permanent --zone=work \
                    --add-rich-rule='rule family=ipv4 source address=192.0.2.1 port port=10250 protocol=tcp accept'";
-    assert!(commands.contains(&kubelet), "{refusal}");
+    assert!(commands.contains(&kubelet), "{error}");
     let last = ["firewall-cmd --permanent --zone=trusted --add-source=10.244.0.0/16", "firewall-cmd --reload"];
-    assert!(commands.ends_with(&last), "{refusal}");
+    assert!(commands.ends_with(&last), "{error}");
 }
 
 #[test]
 fn a_firewall_gets_a_warning_until_it_has_rules_for_pods_and_for_new_hosts() {
     let warning = |set_up: &[usize], rules: &str| {
-        Hosts::new("").set_up(set_up).with_firewall(0, Program::Ufw, rules).report(&[]).unwrap()
+        Fixture::new("").set_up(set_up).with_firewall(0, FirewallKind::Ufw, rules).report(&[]).unwrap()
     };
     let without_pods = warning(&[0, 1, 2], "22/tcp  ALLOW  Anywhere\n6443/tcp  ALLOW  0.0.0.0/0");
     assert!(

@@ -8,8 +8,8 @@ use tokio::process::Command;
 use super::*;
 
 async fn new_key(path: &Path, passphrase: &str) {
-    let made = Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", passphrase, "-f"]).arg(path).status();
-    assert!(made.await.unwrap().success());
+    let status = Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", passphrase, "-f"]).arg(path).status();
+    assert!(status.await.unwrap().success());
 }
 
 #[tokio::test]
@@ -17,22 +17,22 @@ async fn new_key(path: &Path, passphrase: &str) {
 async fn a_key_sudo_another_port_and_a_jump_host_all_lead_to_root() {
     let sudo = Setup { sudo_user: Some("admin"), port: 2222, ..Setup::default() };
     let bed = Bed::with(&[Setup::default(), sudo, Setup { behind: Some(1), ..Setup::default() }]).unwrap();
-    let mut draft = Draft::new(&bed, &[0, 1, 2]);
-    let folder = bed.folder().join("it's \"100%d\" [odd] *");
-    fs_err::create_dir(&folder).unwrap();
+    let mut test_spec = TestSpec::new(&bed, &[0, 1, 2]);
+    let directory = bed.folder().join("it's \"100%d\" [odd] *");
+    fs_err::create_dir(&directory).unwrap();
     for (field, file) in [("keyFile", bed.key_file()), ("sshConfig", bed.ssh_config())] {
-        fs_err::rename(file, folder.join(field)).unwrap();
-        draft.settings()[field] = json!(folder.join(field));
+        fs_err::rename(file, directory.join(field)).unwrap();
+        test_spec.settings()[field] = json!(directory.join(field));
     }
-    draft.settings()["knownHostsFile"] = json!(folder.join("new/known"));
+    test_spec.settings()["knownHostsFile"] = json!(directory.join("new/known"));
 
-    for (machine, host) in draft.apply().await.iter().zip(bed.iter()) {
-        let said = output(machine, &["sh", "-c", "echo $(hostname) $(id -un) $(command -v nft) $(umask) $PWD"]).await;
-        assert_eq!(said, format!("{} root /usr/sbin/nft 0022 /\n", host.name()));
+    for (machine, host) in test_spec.apply().await.iter().zip(bed.iter()) {
+        let stdout = output(machine, &["sh", "-c", "echo $(hostname) $(id -un) $(command -v nft) $(umask) $PWD"]).await;
+        assert_eq!(stdout, format!("{} root /usr/sbin/nft 0022 /\n", host.name()));
     }
-    let places: Vec<_> = draft.known.iter().map(|place| (place.address, place.ssh_ports.clone())).collect();
+    let places: Vec<_> = test_spec.known.iter().map(|place| (place.address, place.ssh_ports.clone())).collect();
     assert_eq!(places, [(bed[0].address(), vec![22]), (bed[1].address(), vec![2222]), (bed[2].address(), vec![22])]);
-    assert!(fs_err::read_to_string(folder.join("new/known")).unwrap().lines().count() >= 3);
+    assert!(fs_err::read_to_string(directory.join("new/known")).unwrap().lines().count() >= 3);
     assert_eq!(bed[0].run("journalctl --unit ssh | grep -c Accepted").unwrap(), "1\n", "one connection serves all");
 }
 
@@ -56,26 +56,26 @@ async fn the_agent_and_the_users_config_are_used() {
     );
     fs_err::write(bed.ssh_config(), config).unwrap();
 
-    let mut draft = Draft::new(&bed, &[1]);
-    *draft.settings() = json!({"sshConfig": bed.ssh_config(), "knownHostsFile": bed.known_hosts_file()});
-    draft.spec["pools"][0]["hosts"] = json!(["inner"]);
-    assert_eq!(output(&draft.apply().await[0], &["hostname"]).await, "host-2\n");
-    assert_eq!((draft.known[0].address, &draft.known[0].ssh_ports), (bed[1].address(), &vec![2200]));
-    assert_eq!(draft.provider().api_endpoint(&draft.known[0]), None);
+    let mut test_spec = TestSpec::new(&bed, &[1]);
+    *test_spec.settings() = json!({"sshConfig": bed.ssh_config(), "knownHostsFile": bed.known_hosts_file()});
+    test_spec.spec["pools"][0]["hosts"] = json!(["inner"]);
+    assert_eq!(output(&test_spec.apply().await[0], &["hostname"]).await, "host-2\n");
+    assert_eq!((test_spec.known[0].address, &test_spec.known[0].ssh_ports), (bed[1].address(), &vec![2200]));
+    assert_eq!(test_spec.provider().api_endpoint(&test_spec.known[0]), None);
 }
 
 #[tokio::test]
 #[ignore = "needs root and runc"]
 async fn a_changed_host_key_is_refused_on_a_host_and_on_a_jump_host() {
     let bed = Bed::with(&[Setup::default(), Setup { behind: Some(0), ..Setup::default() }]).unwrap();
-    let mut draft = Draft::new(&bed, &[0, 1]);
+    let mut test_spec = TestSpec::new(&bed, &[0, 1]);
     fs_err::write(bed.ssh_config(), "StrictHostKeyChecking yes\n").unwrap();
-    assert_one_line_has(&draft.refusal().await, &["host-1", "allows known keys only"]);
+    assert_one_line_has(&test_spec.survey_error().await, &["host-1", "allows known keys only"]);
 
     fs_err::write(bed.ssh_config(), "StrictHostKeyChecking no\n").unwrap();
-    draft.apply().await;
+    test_spec.apply().await;
     bed[0].reinstall().unwrap();
-    let unreachable = draft.provider().survey().await.unwrap().unreachable;
+    let unreachable = test_spec.provider().survey().await.unwrap().unreachable;
     let changed = format!("the host key of {} has changed", bed[0].address());
     for name in ["host-1", "host-2"] {
         assert_one_line_has(&unreachable[name], &[&changed]);
@@ -83,7 +83,7 @@ async fn a_changed_host_key_is_refused_on_a_host_and_on_a_jump_host() {
 
     let advice = unreachable["host-1"].split('`').nth(1).unwrap();
     assert!(Command::new("sh").args(["-c", advice]).output().await.unwrap().status.success());
-    let survey = draft.provider().survey().await.unwrap();
+    let survey = test_spec.provider().survey().await.unwrap();
     assert!(survey.unreachable.is_empty(), "{survey:?}");
     assert_eq!(Vec::from_iter(survey.absent), ["host-1"]);
 }
@@ -94,14 +94,14 @@ async fn each_failed_login_names_its_host_and_cause_and_no_host_is_touched() {
     let mut setups = vec![Setup::default(); 9];
     setups[4].sudo_user = Some("admin");
     let bed = Bed::with(&setups).unwrap();
-    let mut draft = Draft::new(&bed, &[0, 1, 2, 3, 4, 5, 6, 7, 8]);
+    let mut test_spec = TestSpec::new(&bed, &[0, 1, 2, 3, 4, 5, 6, 7, 8]);
     let [wrong, locked, open] = ["wrong", "locked", "open"].map(|name| bed.folder().join(name));
     new_key(&wrong, "").await;
     new_key(&locked, "a passphrase").await;
     fs_err::copy(bed.key_file(), &open).unwrap();
     fs_err::set_permissions(&open, PermissionsExt::from_mode(0o644)).unwrap();
 
-    let workers = &mut draft.spec["pools"][1]["hosts"];
+    let workers = &mut test_spec.spec["pools"][1]["hosts"];
     workers[0]["keyFile"] = json!(wrong);
     bed[2].power_off().unwrap();
     workers[2]["port"] = json!(2222);
@@ -112,7 +112,7 @@ async fn each_failed_login_names_its_host_and_cause_and_no_host_is_touched() {
     workers[6]["keyFile"] = json!(bed.folder().join("missing"));
     workers[7]["keyFile"] = json!(open);
 
-    let refusal = draft.refusal().await;
+    let error = test_spec.survey_error().await;
     let causes = [
         "the key was refused",
         "check that the host is on",
@@ -124,9 +124,9 @@ async fn each_failed_login_names_its_host_and_cause_and_no_host_is_touched() {
         "chmod 600",
     ];
     for (host, cause) in bed[1..].iter().zip(causes) {
-        assert_one_line_has(&refusal, &[&host.name(), &host.address().to_string(), cause]);
+        assert_one_line_has(&error, &[&host.name(), &host.address().to_string(), cause]);
     }
-    assert!(!refusal.contains("host-1") && !bed[0].path("/var/lib/keelyard-node").exists(), "{refusal}");
+    assert!(!error.contains("host-1") && !bed[0].path("/var/lib/keelyard-node").exists(), "{error}");
 }
 
 #[tokio::test]
@@ -136,6 +136,6 @@ async fn a_jump_host_is_not_flooded_with_logins() {
     setups[0].behind = None;
     let bed = Bed::with(&setups).unwrap();
     bed[0].run("echo MaxStartups 10 >/etc/ssh/sshd_config.d/strict.conf; systemctl restart ssh").unwrap();
-    let survey = Draft::new(&bed, &Vec::from_iter(1..15)).provider().survey().await.unwrap();
+    let survey = TestSpec::new(&bed, &Vec::from_iter(1..15)).provider().survey().await.unwrap();
     assert_eq!(survey.places.len(), 14);
 }

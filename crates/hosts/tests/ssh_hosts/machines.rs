@@ -20,13 +20,13 @@ fn connections(host: &Host) -> usize {
 
 #[tokio::test]
 #[ignore = "needs root and runc"]
-async fn words_streams_and_exit_codes_pass_unchanged() {
+async fn args_streams_and_exit_codes_pass_unchanged() {
     let bed = root_and_sudo();
-    let words = ["", "a  b", "it's", "\"$HOME\" `id` $(id) !1", "\\", "*", "~", "one\ntwo", "-oX=y", "A=b", "é"];
+    let args = ["", "a  b", "it's", "\"$HOME\" `id` $(id) !1", "\\", "*", "~", "one\ntwo", "-oX=y", "A=b", "é"];
     let bytes: Vec<u8> = b"\n~.\r\n".iter().copied().chain((0..=255).cycle().take(1 << 20)).collect();
-    for machine in Draft::new(&bed, &[0, 1]).apply().await {
-        let said = output(&machine, &[&["printf", "%s\\0"], &words[..]].concat()).await;
-        assert_eq!(said, words.map(|word| format!("{word}\0")).concat());
+    for machine in TestSpec::new(&bed, &[0, 1]).apply().await {
+        let stdout = output(&machine, &[&["printf", "%s\\0"], &args[..]].concat()).await;
+        assert_eq!(stdout, args.map(|arg| format!("{arg}\0")).concat());
         assert!(machine.run(&["cat"], &bytes).await.unwrap() == bytes);
         for code in [3, 255] {
             let script = format!("echo Connection refused >&2; exit {code}");
@@ -44,8 +44,8 @@ async fn words_streams_and_exit_codes_pass_unchanged() {
 #[ignore = "needs root and runc"]
 async fn a_file_arrives_whole_or_not_at_all() {
     let bed = root_and_sudo();
-    let mut draft = Draft::new(&bed, &[0, 1]);
-    let machines = draft.apply().await;
+    let mut test_spec = TestSpec::new(&bed, &[0, 1]);
+    let machines = test_spec.apply().await;
     let [small, large] = ["small", "large"].map(|name| bed.folder().join(name));
     fs_err::write(&small, "small").unwrap();
     fs_err::write(&large, vec![7; 8 << 20]).unwrap();
@@ -62,7 +62,7 @@ async fn a_file_arrives_whole_or_not_at_all() {
     assert_one_line_has(&error, &["host-1", "the disk is full", "/srv/file"]);
     assert_eq!(bed[0].run("ls -A /srv; cat /srv/file").unwrap(), "file\nsmall");
 
-    // The kernel says that this file has 4096 bytes and gives a few, as a lost connection would.
+    // The kernel says that this file has 4096 bytes and returns only a few, as a lost connection would.
     let error = machines[0].put("/sys/class/net/lo/mtu".as_ref(), "/srv/file", 0o600).await.unwrap_err().to_string();
     assert_one_line_has(&error, &["host-1", "cut short"]);
     assert_eq!(bed[0].run("ls -A /srv; cat /srv/file").unwrap(), "file\nsmall");
@@ -72,7 +72,7 @@ async fn a_file_arrives_whole_or_not_at_all() {
 #[ignore = "needs root and runc"]
 async fn a_forward_reaches_loopback_outlasts_a_lost_connection_and_closes() {
     let bed = Bed::with(&[Setup::default(), Setup { behind: Some(0), ..Setup::default() }]).unwrap();
-    let machine = Draft::new(&bed, &[1]).apply().await.remove(0);
+    let machine = TestSpec::new(&bed, &[1]).apply().await.remove(0);
     let forward = machine.forward(6444).await.unwrap();
     bed[1].run("systemd-run systemd-socket-activate --listen 127.0.0.1:6444 --accept --inetd cat").unwrap();
     eventually("the echo listens", || bed[1].run("ss -Hltn | grep 6444").is_ok()).await;
@@ -99,44 +99,44 @@ async fn a_forward_reaches_loopback_outlasts_a_lost_connection_and_closes() {
 #[ignore = "needs root and runc"]
 async fn a_command_connects_by_itself_and_says_why_it_cannot() {
     let bed = Bed::new(1).unwrap();
-    let mut draft = Draft::new(&bed, &[0]);
-    draft.apply().await;
+    let mut test_spec = TestSpec::new(&bed, &[0]);
+    test_spec.apply().await;
     eventually("the dropped provider's connection ends", || connections(&bed[0]) == 0).await;
-    let mut command = draft.provider().machine(&draft.known[0]).unwrap().command(&["hostname"], false);
+    let mut command = test_spec.provider().machine(&test_spec.known[0]).unwrap().command(&["hostname"], false);
     assert_eq!(command.output().await.unwrap().stdout, b"host-1\n");
 
     bed[0].run("systemctl stop ssh").unwrap();
-    let machine = draft.provider().machine(&draft.known[0]).unwrap();
+    let machine = test_spec.provider().machine(&test_spec.known[0]).unwrap();
     let done = machine.command(&["true"], false).output().await.unwrap();
     let error = machine.failure(done.status, &String::from_utf8_lossy(&done.stderr));
     assert_one_line_has(&error.to_string(), &["cannot reach host-1", "Connection refused"]);
 }
 
 /// The test runs a second copy of itself, with a spec in this variable, as the process to kill.
-const VICTIMS_SPEC: &str = "KEELYARD_TEST_VICTIMS_SPEC";
+const CHILD_SPEC_VARIABLE: &str = "KEELYARD_TEST_VICTIMS_SPEC";
 
 #[tokio::test]
 #[ignore = "needs root and runc"]
 async fn a_killed_process_leaves_no_connection_file_or_held_pipe() {
-    if let Ok(spec) = std::env::var(VICTIMS_SPEC) {
-        let _machines = Draft { id: ID, spec: spec.parse().unwrap(), known: Vec::new() }.apply().await;
+    if let Ok(spec) = std::env::var(CHILD_SPEC_VARIABLE) {
+        let _machines = TestSpec { id: ID, spec: spec.parse().unwrap(), known: Vec::new() }.apply().await;
         println!("connected");
         tokio::io::stdin().read_u8().await.unwrap_err();
         return;
     }
     let bed = Bed::with(&[Setup::default(), Setup { behind: Some(0), ..Setup::default() }]).unwrap();
     let temporary = tempfile::tempdir_in("/tmp").unwrap();
-    let mut victim = Command::new(std::env::current_exe().unwrap());
-    victim.args(["--ignored", "--nocapture", "a_killed_process_leaves"]).env("TMPDIR", temporary.path());
-    victim.env(VICTIMS_SPEC, Draft::new(&bed, &[0, 1]).spec.to_string());
-    let mut victim = victim.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let mut lines = BufReader::new(victim.stdout.take().unwrap()).lines();
+    let mut child = Command::new(std::env::current_exe().unwrap());
+    child.args(["--ignored", "--nocapture", "a_killed_process_leaves"]).env("TMPDIR", temporary.path());
+    child.env(CHILD_SPEC_VARIABLE, TestSpec::new(&bed, &[0, 1]).spec.to_string());
+    let mut child = child.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
     while !lines.next_line().await.unwrap().unwrap().ends_with("connected") {}
     let files = || fs_err::read_dir(temporary.path()).unwrap().count();
     assert_eq!((connections(&bed[0]), connections(&bed[1]), files()), (2, 1, 1));
 
-    victim.start_kill().unwrap();
-    victim.wait_with_output().await.unwrap();
+    child.start_kill().unwrap();
+    child.wait_with_output().await.unwrap();
     assert_eq!(lines.next_line().await.unwrap(), None);
     eventually("all is gone", || (connections(&bed[0]), connections(&bed[1]), files()) == (0, 0, 0)).await;
 }

@@ -20,15 +20,15 @@ use serde_json::{Value, json};
 
 const ID: &str = "0123456789ab";
 
-/// What a provider is made from. Each of [`Self::provider`] is a new run of keelyard, with new connections.
+/// The inputs of a provider. Each call of [`Self::provider`] is like a new run of keelyard, with new connections.
 #[derive(Clone)]
-struct Draft {
+struct TestSpec {
     id: &'static str,
     spec: Value,
     known: Vec<Place>,
 }
 
-impl Draft {
+impl TestSpec {
     /// The first of these hosts is the control plane.
     fn new(bed: &Bed, hosts: &[usize]) -> Self {
         let pools = bed.pools(&hosts[..1], &hosts[1..]);
@@ -55,28 +55,28 @@ impl Draft {
         self.known.iter().map(|place| provider.machine(place).unwrap()).collect()
     }
 
-    async fn refusal(&self) -> String {
+    async fn survey_error(&self) -> String {
         format!("{:#}", self.provider().survey().await.unwrap_err())
     }
 }
 
-async fn output(machine: &Arc<dyn Machine>, words: &[&str]) -> String {
-    String::from_utf8(machine.run(words, &[]).await.unwrap()).unwrap()
+async fn output(machine: &Arc<dyn Machine>, args: &[&str]) -> String {
+    String::from_utf8(machine.run(args, &[]).await.unwrap()).unwrap()
 }
 
 #[track_caller]
-fn assert_one_line_has(text: &str, words: &[&str]) {
-    let found = text.lines().any(|line| words.iter().all(|word| line.contains(word)));
-    assert!(found, "no line has all of {words:?}:\n{text}");
+fn assert_one_line_has(text: &str, fragments: &[&str]) {
+    let found = text.lines().any(|line| fragments.iter().all(|fragment| line.contains(fragment)));
+    assert!(found, "no line has all of {fragments:?}:\n{text}");
 }
 
-/// Waits for something that gives no sign.
-async fn eventually(what: &str, holds: impl Fn() -> bool) {
+/// Polls until the condition is true.
+async fn eventually(what: &str, condition: impl Fn() -> bool) {
     for _ in 0..600 {
-        if holds() {
+        if condition() {
             return;
         }
         tokio::time::sleep(std::time::Duration::from_millis(50)).await;
     }
-    panic!("it never happened that {what}");
+    panic!("timed out waiting until {what}");
 }

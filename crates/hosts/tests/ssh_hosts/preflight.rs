@@ -4,9 +4,9 @@ use super::*;
 
 #[tokio::test]
 #[ignore = "needs root and runc"]
-async fn every_unfit_host_is_refused_at_once() {
+async fn all_unsuitable_hosts_are_rejected_at_once() {
     let bed = Bed::new(5).unwrap();
-    let mut draft = Draft::new(&bed, &[0, 1, 2, 3, 4]);
+    let mut test_spec = TestSpec::new(&bed, &[0, 1, 2, 3, 4]);
     bed[0].write("/etc/ssh/sshd_config.d/strict.conf", "AllowTcpForwarding no\n").unwrap();
     bed[0].run("systemctl restart ssh; systemd-run busybox httpd -f -p 6443").unwrap();
     eventually("httpd listens", || bed[0].run("ss -Hltn | grep 6443").is_ok()).await;
@@ -15,11 +15,11 @@ async fn every_unfit_host_is_refused_at_once() {
     bed[2].write("/etc/kubernetes/kubelet.conf", "").unwrap();
     bed[2].write("/var/lib/etcd/default/member", "").unwrap();
     bed[3].copy(&bed[2].path("/etc/machine-id"), "/etc/machine-id").unwrap();
-    draft.spec["pools"][1]["hosts"][2]["criSocket"] = json!("/run/crio/crio.sock");
-    draft.spec["pools"][1]["hosts"][3]["internalAddress"] = json!("198.19.0.1");
+    test_spec.spec["pools"][1]["hosts"][2]["criSocket"] = json!("/run/crio/crio.sock");
+    test_spec.spec["pools"][1]["hosts"][3]["internalAddress"] = json!("198.19.0.1");
 
-    let refusal = draft.refusal().await;
-    let faults: [&[&str]; 9] = [
+    let error = test_spec.survey_error().await;
+    let problems: [&[&str]; 9] = [
         &["host-1", "forbids TCP forwarding"],
         &["host-1", "6443/tcp is in use by busybox", "kube-apiserver"],
         &["host-2", "too full: 16 MiB are free for /opt/keelyard"],
@@ -30,20 +30,20 @@ async fn every_unfit_host_is_refused_at_once() {
         &["host-4", "no socket at unix:///run/crio/crio.sock"],
         &["host-5", "198.19.0.1", &format!("it has {}", bed[4].address())],
     ];
-    faults.iter().for_each(|words| assert_one_line_has(&refusal, words));
-    assert_eq!(refusal.lines().count(), faults.len() + 1, "{refusal}");
+    problems.iter().for_each(|fragments| assert_one_line_has(&error, fragments));
+    assert_eq!(error.lines().count(), problems.len() + 1, "{error}");
     assert!(bed.iter().all(|host| !host.path("/var/lib/keelyard-node").exists()));
 }
 
 #[tokio::test]
 #[ignore = "needs root and runc"]
-async fn a_host_with_its_own_containerd_and_a_second_address_is_fit() {
+async fn a_host_with_its_own_containerd_and_a_second_address_is_accepted() {
     let bed = Bed::with(&[Setup { containerd: true, ..Setup::default() }]).unwrap();
     bed[0].run("ip address add 198.19.0.1/24 dev eth0").unwrap();
-    let mut draft = Draft::new(&bed, &[0]);
-    draft.spec["pools"][0]["hosts"][0]["internalAddress"] = json!("198.19.0.1");
-    draft.spec["kubernetes"] = json!({"source": "packages"});
-    let provider = draft.provider();
+    let mut test_spec = TestSpec::new(&bed, &[0]);
+    test_spec.spec["pools"][0]["hosts"][0]["internalAddress"] = json!("198.19.0.1");
+    test_spec.spec["kubernetes"] = json!({"source": "packages"});
+    let provider = test_spec.provider();
     let survey = provider.survey().await.unwrap();
     assert_eq!((survey.places[0].address, survey.warnings), ([198, 19, 0, 1].into(), Vec::new()));
     assert_eq!(provider.api_endpoint(&survey.places[0]), Some(bed[0].address().to_string()));
@@ -51,12 +51,15 @@ async fn a_host_with_its_own_containerd_and_a_second_address_is_fit() {
 
     bed[0].run("systemd-run systemd-socket-activate --listen /run/cri-dockerd.sock true").unwrap();
     eventually("the second runtime listens", || bed[0].run("ss -Hlx | grep cri-dockerd").is_ok()).await;
-    assert_one_line_has(&draft.refusal().await, &["several container runtimes", "containerd.sock", "cri-dockerd.sock"]);
+    assert_one_line_has(
+        &test_spec.survey_error().await,
+        &["several container runtimes", "containerd.sock", "cri-dockerd.sock"],
+    );
 }
 
 #[tokio::test]
 #[ignore = "needs root and runc"]
-async fn what_will_hurt_later_gets_a_warning() {
+async fn problems_that_only_show_later_get_a_warning() {
     let bed = Bed::with(&[Setup { containerd: true, ..Setup::default() }]).unwrap();
     let script = r#"lists=/lib/modules/$(uname -r); mkdir -p "$lists"
         printf 'kernel/%s.ko\n' nf_tables nf_conntrack veth vxlan bridge br_netfilter >"$lists/modules.builtin"
@@ -70,7 +73,7 @@ async fn what_will_hurt_later_gets_a_warning() {
         systemd-run --unit zincati sleep infinity"#;
     bed[0].run(script).unwrap();
 
-    let warnings = Draft::new(&bed, &[0]).provider().survey().await.unwrap().warnings.join("\n");
+    let warnings = TestSpec::new(&bed, &[0]).provider().survey().await.unwrap().warnings.join("\n");
     assert_one_line_has(&warnings, &["the kernel modules xt_comment, so", "the package linux-image-"]);
     assert_one_line_has(&warnings, &["swap comes back", "/swap.img out of /etc/fstab", "mask 'dev-zram0.swap'"]);
     assert_one_line_has(&warnings, &["zincati reboots it"]);

@@ -1,4 +1,4 @@
-//! Where the other nodes and the firewall find a host.
+//! Chooses a host's node address, and finds the SSH ports that the firewall must keep open.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
@@ -6,19 +6,24 @@ use std::net::{IpAddr, Ipv4Addr};
 use keelyard_model::ports;
 use keelyard_spec::{Network, Node, Protocol};
 
-use crate::facts::Facts;
+use crate::facts::HostFacts;
 
-/// The address for a node that has none yet, or the fault.
-pub fn address(node: &Node, facts: &Facts, network: &Network) -> Result<Ipv4Addr, String> {
-    let own = || match facts.addresses.as_slice() {
+/// Chooses the address of a new node. The error is a message for the user.
+pub fn choose(node: &Node, facts: &HostFacts, network: &Network) -> Result<Ipv4Addr, String> {
+    let all_addresses = || match facts.addresses.as_slice() {
         [] => "none".to_owned(),
         all => Vec::from_iter(all.iter().map(|(address, _)| address.to_string())).join(", "),
     };
     let address = match node.host.as_ref().and_then(|host| host.internal_address) {
-        Some(given) if facts.has_address(given) => given,
-        Some(given) => return Err(format!("it does not have the `internalAddress` {given}; it has {}", own())),
-        None => likeliest(facts).ok_or_else(|| {
-            format!("its IPv4 address for the other nodes is unclear (it has {}); give `internalAddress`", own())
+        Some(configured) if facts.has_address(configured) => configured,
+        Some(configured) => {
+            return Err(format!("it does not have the `internalAddress` {configured}; it has {}", all_addresses()));
+        }
+        None => detect(facts).ok_or_else(|| {
+            format!(
+                "its IPv4 address for the other nodes is unclear (it has {}); give `internalAddress`",
+                all_addresses()
+            )
         })?,
     };
     let ranges = [("network.podCIDR", network.pod_cidr), ("network.serviceCIDR", network.service_cidr)];
@@ -30,22 +35,26 @@ pub fn address(node: &Node, facts: &Facts, network: &Network) -> Result<Ipv4Addr
     }
 }
 
-fn likeliest(facts: &Facts) -> Option<Ipv4Addr> {
+fn detect(facts: &HostFacts) -> Option<Ipv4Addr> {
     if let Some(IpAddr::V4(address)) = facts.arrival.address.map(|address| address.to_canonical())
         && facts.has_address(address)
     {
         return Some(address);
     }
     let on_default_route = facts.addresses.iter().find(|(_, link)| Some(link) == facts.default_link.as_ref());
-    let only = facts.addresses.first().filter(|_| facts.addresses.len() == 1);
+    let only = match facts.addresses.as_slice() {
+        [only] => Some(only),
+        _ => None,
+    };
     on_default_route.or(only).map(|(address, _)| *address)
 }
 
-/// The port that keelyard came in by, which a router may have changed, and every other that sshd has open.
-pub fn ssh_ports(facts: &Facts) -> Vec<u16> {
+/// The port on which keelyard's connection arrived, which NAT may have changed, and every other port on which sshd
+/// listens.
+pub fn ssh_ports(facts: &HostFacts) -> Vec<u16> {
     let others = facts.listeners.iter().filter(|listener| {
         listener.protocol == Protocol::Tcp
-            && listener.program.as_deref() == Some("sshd")
+            && listener.process.as_deref() == Some("sshd")
             && !listener.address.is_some_and(|address| address.is_loopback())
     });
     let used = facts.arrival.port.unwrap_or(ports::SSH.port);

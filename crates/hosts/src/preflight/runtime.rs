@@ -1,30 +1,32 @@
-//! Whether a host's own container runtime suits the cluster.
+//! Checks that a host's pre-existing container runtime suits the cluster.
 
 use keelyard_spec::{Cni, Source, Spec, Version};
 
-use super::fitness::{Candidate, Findings};
+use super::candidate::{Candidate, HostFindings};
 
-/// containerd has announced that this release drops `registry.configs`, which holds the logins.
+/// containerd has announced that this release drops `registry.configs`, which holds registry credentials.
 const MAY_LACK_LOGINS: Version = Version::new(2, 4, 0);
 
 impl Candidate<'_> {
-    /// Whether it is clear which runtime a new host has, and that runtime can run the cluster.
-    pub(super) fn runtime(&self, found: &mut Findings) {
-        match self.given_socket() {
-            // keelyard starts or installs the one at containerd's usual place.
+    /// Checks that it is clear which runtime a new host uses, and that this runtime can run the cluster.
+    pub(super) fn runtime(&self, findings: &mut HostFindings) {
+        match self.configured_socket() {
+            // keelyard starts or installs containerd at its default socket.
             Some(socket) if !self.facts.has_cri_socket && !socket.ends_with("/run/containerd/containerd.sock") => {
-                found
-                    .faults
+                findings
+                    .problems
                     .push(format!("there is no socket at {socket}; start that runtime, or correct `criSocket`"));
             }
-            None if self.facts.runtimes.len() > 1 => found.faults.push(format!(
+            None if self.facts.runtimes.len() > 1 => findings.problems.push(format!(
                 "it runs several container runtimes ({}); stop all but one, or give the host's `criSocket`",
                 Vec::from_iter(self.facts.runtimes.iter().cloned()).join(", ")
             )),
             _ => {
                 let changes = changes_to_do_without_containerd(self.blueprint.spec());
-                if let Some(socket) = self.other_runtime().filter(|_| !changes.is_empty()) {
-                    found.faults.push(format!(
+                if !changes.is_empty()
+                    && let Some(socket) = self.other_runtime()
+                {
+                    findings.problems.push(format!(
                         "its runtime at {socket} cannot import keelyard's images; use containerd, or {}",
                         changes.join(", ")
                     ));
@@ -33,35 +35,38 @@ impl Candidate<'_> {
         }
     }
 
-    pub(super) fn containerd_version(&self, found: &mut Findings) {
-        let Some(version) = self.facts.containerd.filter(|_| self.other_runtime().is_none()) else { return };
+    pub(super) fn containerd_version(&self, findings: &mut HostFindings) {
+        let Some(version) = self.facts.containerd else { return };
+        if self.other_runtime().is_some() {
+            return;
+        }
         let spec = self.blueprint.spec();
         let minor = spec.kubernetes.version.minor;
-        // keelyard would install no newer one itself.
+        // There is no warning if keelyard's own bundle has no newer containerd.
         let is_as_new_as_bundle = version >= spec.release().containerd;
-        if let Some(wanted) = upgrade_for(minor, version).filter(|_| !is_as_new_as_bundle) {
-            found.warnings.push(format!(
+        if !is_as_new_as_bundle && let Some(wanted) = upgrade_for(minor, version) {
+            findings.warnings.push(format!(
                 "its own containerd is {version}, and containerd recommends {wanted} or later for Kubernetes \
                  1.{minor}; upgrade it"
             ));
         }
         let has_logins = spec.kubernetes.registries.values().any(|registry| registry.credentials_file.is_some());
         if has_logins && version >= MAY_LACK_LOGINS {
-            found.warnings.push(format!(
+            findings.warnings.push(format!(
                 "its own containerd is {version}, which may ignore the logins in kubernetes.registries; \
                  if pulls are refused, use imagePullSecrets"
             ));
         }
     }
 
-    fn given_socket(&self) -> Option<&str> {
+    fn configured_socket(&self) -> Option<&str> {
         self.node.host.as_ref()?.cri_socket.as_deref()
     }
 
     /// The socket of the runtime that the node uses, unless that is containerd.
     fn other_runtime(&self) -> Option<&str> {
-        let only = self.facts.runtimes.first().filter(|_| self.facts.runtimes.len() == 1);
-        self.given_socket().or(only.map(String::as_str)).filter(|socket| !socket.contains("containerd"))
+        let only = if self.facts.runtimes.len() == 1 { self.facts.runtimes.first() } else { None };
+        self.configured_socket().or(only.map(String::as_str)).filter(|socket| !socket.contains("containerd"))
     }
 }
 
