@@ -1,4 +1,4 @@
-//! The crate's entry point.
+//! The public interface of the cache.
 
 use std::collections::BTreeSet;
 use std::env;
@@ -8,47 +8,24 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use keelyard_spec::{Kubernetes, Mirrors, Pin, Remote, Source};
 
+use crate::addon_files::AddonFiles;
 use crate::digest::Sha256;
 use crate::job::{Job, in_parallel};
+use crate::progress::{Progress, Silent};
+use crate::remote::Access;
+use crate::renderer::Renderer;
+use crate::settings::{SourceSettings, path_from_env};
 use crate::store::{Store, remove_if_present};
-use crate::{Access, AddonFiles, Blob, Bundle, Image, Pinned, Progress, Renderer, Request, Silent};
-use crate::{export, node_image, piece, remote, root, upstream};
+use crate::types::{Blob, Bundle, Image, Pinned, Request};
+use crate::{assembly, export, node_image, remote, root, upstream};
 
-/// Where source `packages` and the node root come from. `None` leaves the choice to the client's default.
-/// It has no `Debug`, since a URL may hold a password.
-#[derive(Clone, Default)]
-pub struct Settings {
-    /// The URL of a copy of the conda-forge channel.
-    pub conda_channel: Option<String>,
-    /// The URL of a Debian mirror.
-    pub debian_mirror: Option<String>,
-    /// The keys that the Debian archive is signed with.
-    pub debian_keyring: Option<PathBuf>,
-}
-
-impl Settings {
-    /// Reads `KEELYARD_CONDA_CHANNEL`, `KEELYARD_DEBIAN_MIRROR` and `KEELYARD_DEBIAN_KEYRING`.
-    pub fn from_env() -> Self {
-        let text = |name| env::var(name).ok().filter(|value| !value.is_empty());
-        Self {
-            conda_channel: text("KEELYARD_CONDA_CHANNEL"),
-            debian_mirror: text("KEELYARD_DEBIAN_MIRROR"),
-            debian_keyring: path_from_env("KEELYARD_DEBIAN_KEYRING"),
-        }
-    }
-}
-
-fn path_from_env(name: &str) -> Option<PathBuf> {
-    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
-}
-
-/// The folder that holds bundles. Any number of processes may use it at once, and be killed at any moment.
+/// The directory that holds bundles. Any number of processes may use it at once, and be killed at any moment.
 ///
-/// Slow work runs on threads of its own under any executor. It goes on if its future is dropped.
+/// Slow work runs on threads of its own under any executor. It continues if its future is dropped.
 #[derive(Clone)]
 pub struct Cache {
     store: Store,
-    settings: Settings,
+    settings: SourceSettings,
 }
 
 impl Cache {
@@ -60,19 +37,19 @@ impl Cache {
         };
         path_from_env("KEELYARD_CACHE")
             .or_else(|| Some(base()?.join("keelyard")))
-            .context("there is no home folder to keep the cache in: set KEELYARD_CACHE")
+            .context("there is no home directory to keep the cache in: set KEELYARD_CACHE")
     }
 
-    /// Opens the cache with [`Settings::from_env`]. The folder is made when something is first stored.
+    /// Opens the cache with [`SourceSettings::from_env`]. The directory is created when something is first stored.
     pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self { store: Store::open(dir.as_ref())?, settings: Settings::from_env() })
+        Ok(Self { store: Store::open(dir.as_ref())?, settings: SourceSettings::from_env() })
     }
 
-    pub fn with_settings(self, settings: Settings) -> Self {
+    pub fn with_settings(self, settings: SourceSettings) -> Self {
         Self { settings, ..self }
     }
 
-    /// The absolute path of the folder.
+    /// The absolute path of the directory.
     pub fn dir(&self) -> &Path {
         &self.store.dir
     }
@@ -87,28 +64,28 @@ impl Cache {
 
     /// The bundle, if all of it is in the cache. Checks sizes only.
     pub fn cached(&self, request: &Request) -> Option<Bundle> {
-        piece::assemble(&self.store, request, &piece::list(request).ok()?)
+        assembly::assemble(&self.store, request, &assembly::list(request).ok()?)
     }
 
     /// The bundle, after fetching what is missing or has the wrong size. With a full cache this is [`Self::cached`].
     pub async fn fetch(&self, request: &Request, progress: Arc<dyn Progress>) -> Result<Bundle> {
-        let pieces = piece::list(request)?;
-        if let Some(bundle) = piece::assemble(&self.store, request, &pieces) {
+        let artifacts = assembly::list(request)?;
+        if let Some(bundle) = assembly::assemble(&self.store, request, &artifacts) {
             return Ok(bundle);
         }
         let request = request.clone();
         self.run(progress, move |job| {
-            piece::ensure_all(job, &pieces)?;
-            piece::assemble(&job.store, &request, &pieces)
-                .context("files left the cache while it was filled: try again")
+            assembly::ensure_all(job, &artifacts)?;
+            assembly::assemble(&job.store, &request, &artifacts)
+                .context("files were removed from the cache while it was being filled: try again")
         })
         .await
     }
 
     /// Like [`Self::fetch`], but first hashes what the cache has, and fetches again whatever is damaged.
     pub async fn verify(&self, request: &Request, progress: Arc<dyn Progress>) -> Result<Bundle> {
-        let pieces = piece::list(request)?;
-        let keys: Vec<_> = pieces.into_iter().map(|piece| piece.key).collect();
+        let artifacts = assembly::list(request)?;
+        let keys: Vec<_> = artifacts.into_iter().map(|artifact| artifact.key).collect();
         self.run(progress.clone(), move |job| discard_damaged(job, &keys)).await?;
         self.fetch(request, progress).await
     }
@@ -118,18 +95,18 @@ impl Cache {
         root::existing(&self.store)
     }
 
-    /// The Debian root of local nodes, for this machine's architecture, built if need be.
-    /// Its path is stable and its content never changes, so it can be an overlay's lower folder.
+    /// The Debian root of local nodes, for this machine's architecture, built if necessary.
+    /// Its path is stable and its content never changes, so it can be an overlay's lower directory.
     pub async fn node_root(&self, progress: Arc<dyn Progress>) -> Result<PathBuf> {
         match self.cached_node_root() {
             Some(path) => Ok(path),
-            None => self.run(progress, Job::root).await,
+            None => self.run(progress, root::ensure_once).await,
         }
     }
 
     /// Stores a `keelyard-node` binary, and the image `localhost/keelyard/node:<content>` that runs it.
     pub async fn node_image(&self, bundle: &Bundle, binary: &Path) -> Result<(Blob, Image)> {
-        self.ensure_node_image(node_image::Inputs::gather(bundle, binary)?).await
+        self.ensure_node_image(node_image::NodeImageInputs::gather(bundle, binary)?).await
     }
 
     /// Like [`Self::node_image`] for several architectures, whose images all get one name.
@@ -140,15 +117,16 @@ impl Cache {
         }
         if built.len() > 1 {
             let names: String = built.iter().map(|(_, image)| image.reference.as_str()).collect();
-            let tag = format!("{:.12}", crate::digest::Sha256::of(names));
+            let tag = format!("{:.12}", Sha256::of(names));
             for ((bundle, binary), slot) in sources.iter().zip(&mut built) {
-                *slot = self.ensure_node_image(node_image::Inputs::gather(bundle, binary)?.tagged(&tag)).await?;
+                *slot =
+                    self.ensure_node_image(node_image::NodeImageInputs::gather(bundle, binary)?.tagged(&tag)).await?;
             }
         }
         Ok(built)
     }
 
-    async fn ensure_node_image(&self, inputs: node_image::Inputs) -> Result<(Blob, Image)> {
+    async fn ensure_node_image(&self, inputs: node_image::NodeImageInputs) -> Result<(Blob, Image)> {
         match inputs.cached(&self.store) {
             Some(found) => Ok(found),
             None => self.run(Arc::new(Silent), move |job| inputs.build(job)).await,
@@ -159,7 +137,7 @@ impl Cache {
     pub fn outside(path: &Path) -> Result<Blob> {
         let file = fs_err::File::open(path)?;
         let size = file.metadata()?.len();
-        Ok(Blob { sha256: crate::digest::Sha256::of_stream(file)?.to_string(), size, path: path.to_owned() })
+        Ok(Blob { sha256: Sha256::of_stream(file)?.to_string(), size, path: path.to_owned() })
     }
 
     /// The file, if it is in the cache.
@@ -168,14 +146,14 @@ impl Cache {
         record.blobs().next().map(|stored| self.store.blob(stored))
     }
 
-    /// The file, fetched from its address or from `mirrors.files` if need be.
+    /// The file, fetched from its address or from `mirrors.files` if necessary.
     pub async fn pinned(&self, file: &Pinned, mirrors: &Mirrors, progress: Arc<dyn Progress>) -> Result<Blob> {
         if let Some(blob) = self.cached_pinned(file) {
             return Ok(blob);
         }
-        let piece = upstream::pinned(file, mirrors)?;
-        self.run(progress, move |job| piece.ensure(job)).await?;
-        self.cached_pinned(file).context("the file left the cache as it was stored: try again")
+        let artifact = upstream::pinned(file, mirrors)?;
+        self.run(progress, move |job| artifact.ensure(job)).await?;
+        self.cached_pinned(file).context("the file was removed from the cache while it was being stored: try again")
     }
 
     /// An add-on's chart or manifest, if the cache has it. Its content is checked against the pin.
@@ -183,7 +161,7 @@ impl Cache {
         remote::cached(&self.store, &Sha256::parse_prefixed(&pin.digest).ok()?)
     }
 
-    /// Downloads an add-on's chart or manifest: the pinned version, or else the newest that fits.
+    /// Downloads an add-on's chart or manifest: the pinned version, or else the newest that matches.
     ///
     /// The error may be a [`crate::DigestChanged`], or a [`keelyard_spec::Invalid`] with a fix.
     pub async fn download(
@@ -196,30 +174,31 @@ impl Cache {
         self.run(progress, move |job| remote::download(job, &remote, pinned.as_ref(), &access)).await
     }
 
-    /// The program for this machine, if it is in the cache.
+    /// The renderer's binary for this machine, if it is in the cache.
     pub fn cached_renderer(&self, renderer: Renderer, kubernetes: &Kubernetes) -> Option<Blob> {
-        let record = self.store.complete(&renderer.piece(kubernetes).ok()?.key)?;
+        let record = self.store.complete(&renderer.artifact(kubernetes).ok()?.key)?;
         record.files.get(renderer.name()).map(|stored| self.store.blob(stored))
     }
 
-    /// The program for this machine, after fetching it if it is missing or damaged.
+    /// The renderer's binary for this machine, after fetching it if it is missing or damaged.
     pub async fn verify_renderer(
         &self,
         renderer: Renderer,
         kubernetes: &Kubernetes,
         progress: Arc<dyn Progress>,
     ) -> Result<Blob> {
-        let piece = renderer.piece(kubernetes)?;
+        let artifact = renderer.artifact(kubernetes)?;
         let fetch = move |job: &Job| {
-            discard_damaged(job, std::slice::from_ref(&piece.key))?;
-            piece.ensure(job)
+            discard_damaged(job, std::slice::from_ref(&artifact.key))?;
+            artifact.ensure(job)
         };
         self.run(progress, fetch).await?;
-        self.cached_renderer(renderer, kubernetes).context("the program left the cache as it was stored: try again")
+        self.cached_renderer(renderer, kubernetes)
+            .context("the binary was removed from the cache while it was being stored: try again")
     }
 
     /// Writes the bundles and files to one archive, fetching what is missing. `files` come through the first request's
-    /// mirrors. The node root goes along if `with_node_root` is set or a bundle is from `packages`.
+    /// mirrors. The node root is included if `with_node_root` is set or a bundle is from `packages`.
     pub async fn export(
         &self,
         requests: &[Request],
@@ -230,20 +209,20 @@ impl Cache {
     ) -> Result<()> {
         let mirrors = requests.first().map(|request| request.mirrors.clone()).unwrap_or_default();
         let release_files = files.release_files.iter().map(|file| upstream::pinned(file, &mirrors));
-        let mut pieces = release_files.collect::<Result<Vec<_>>>()?;
+        let mut artifacts = release_files.collect::<Result<Vec<_>>>()?;
         for request in requests {
-            pieces.extend(piece::list(request)?);
+            artifacts.extend(assembly::list(request)?);
         }
-        pieces.sort_by(|a, b| a.key.cmp(&b.key));
-        pieces.dedup_by(|a, b| a.key == b.key);
+        artifacts.sort_by(|a, b| a.key.cmp(&b.key));
+        artifacts.dedup_by(|a, b| a.key == b.key);
         let with_root = with_node_root || requests.iter().any(|request| request.source == Source::Packages);
         let archive = archive.to_owned();
         let mut keys = files.records.clone();
         self.run(progress, move |job| {
-            keys.extend(pieces.iter().map(|piece| piece.key.clone()));
-            let output = export::Output::create(&archive)?;
+            keys.extend(artifacts.iter().map(|artifact| artifact.key.clone()));
+            let output = export::ArchiveWriter::create(&archive)?;
             discard_damaged(job, &keys)?;
-            piece::ensure_all(job, &pieces)?;
+            assembly::ensure_all(job, &artifacts)?;
             output.write(job, &keys, with_root)
         })
         .await

@@ -32,9 +32,9 @@ impl Sha256 {
     }
 
     pub fn of_stream(mut reader: impl Read) -> io::Result<Self> {
-        let mut writer = Hashing::buffered(io::sink());
+        let mut writer = HashingWriter::buffered(io::sink());
         io::copy(&mut reader, &mut writer)?;
-        Ok(Hashing::finish(writer)?.0)
+        Ok(HashingWriter::finish(writer)?.0)
     }
 
     pub fn prefixed(&self) -> String {
@@ -61,13 +61,13 @@ impl fmt::Display for Sha256 {
 }
 
 /// Hashes and counts what is written through it.
-pub struct Hashing<W> {
+pub struct HashingWriter<W> {
     inner: W,
     context: Context,
     size: u64,
 }
 
-impl<W: Write> Hashing<W> {
+impl<W: Write> HashingWriter<W> {
     pub fn buffered(inner: W) -> BufWriter<Self> {
         BufWriter::with_capacity(BUFFER_SIZE, Self { inner, context: Context::new(&SHA256), size: 0 })
     }
@@ -78,7 +78,7 @@ impl<W: Write> Hashing<W> {
     }
 }
 
-impl<W: Write> Write for Hashing<W> {
+impl<W: Write> Write for HashingWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let count = self.inner.write(bytes)?;
         self.context.update(&bytes[..count]);

@@ -1,4 +1,5 @@
-//! What a Linux program needs to start, read from its headers, since `ldd` would run it.
+//! Finds the loader and the libraries that a Linux binary needs. They are read from its ELF headers, since `ldd` would
+//! run the binary.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -10,8 +11,8 @@ use object::elf::{DT_NEEDED, DT_STRTAB, EM_AARCH64, EM_X86_64, FileHeader64, PT_
 use object::read::elf::{Dyn, FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, ReadCache, ReadRef};
 
-const LONGEST_NAME: u64 = 255;
-const MOST_LINKS: usize = 40;
+const MAX_NAME_LENGTH: u64 = 255;
+const MAX_SYMLINKS: usize = 40;
 
 /// The processor's name in target triples.
 pub fn cpu(arch: Arch) -> &'static str {
@@ -21,25 +22,26 @@ pub fn cpu(arch: Arch) -> &'static str {
     }
 }
 
-pub struct Program {
+pub struct ElfBinary {
     /// `None` for a processor that keelyard does not support.
     pub arch: Option<Arch>,
-    /// The dynamic loader's path; `None` for a static program.
+    /// The dynamic loader's path; `None` for a static binary.
     pub loader: Option<String>,
     needed: Vec<String>,
 }
 
-impl Program {
+impl ElfBinary {
     pub fn read(path: &Path) -> Result<Self> {
         let data = ReadCache::new(fs_err::File::open(path)?);
-        Self::parse(&data).with_context(|| format!("{} is not a 64-bit Linux program", path.display()))
+        Self::parse(&data).with_context(|| format!("{} is not a 64-bit Linux binary", path.display()))
     }
 
     /// Reads segments only: packaging tools leave section headers broken.
     fn parse<'a>(data: impl ReadRef<'a>) -> Option<Self> {
         let header = FileHeader64::<LE>::parse(data).ok()?;
         let segments = header.program_headers(header.endian().ok()?, data).ok()?;
-        let (mut loader, mut dynamic) = (None, &[][..]);
+        let mut loader = None;
+        let mut dynamic = &[][..];
         for segment in segments {
             loader = loader.or(segment.interpreter(LE, data).ok()?);
             dynamic = segment.dynamic(LE, data).ok()?.unwrap_or(dynamic);
@@ -52,7 +54,7 @@ impl Program {
                 let within = address.checked_sub(segment.p_vaddr(LE)).filter(|within| *within < segment.p_filesz(LE));
                 within?.checked_add(segment.p_offset(LE))
             })?;
-            let bytes = data.read_bytes_at_until(start..start.saturating_add(LONGEST_NAME).min(data.len().ok()?), 0);
+            let bytes = data.read_bytes_at_until(start..start.saturating_add(MAX_NAME_LENGTH).min(data.len().ok()?), 0);
             Some(String::from_utf8_lossy(bytes.ok()?).into_owned())
         };
         let arch = match header.e_machine(LE) {
@@ -64,26 +66,27 @@ impl Program {
         Some(Self { arch, loader, needed: values(DT_NEEDED).map(name).collect::<Option<_>>()? })
     }
 
-    /// Every shared library that the program loads, the loader included, by name, as found under `root`.
+    /// Every shared library that the binary loads, the loader included, by name, as found under `root`.
     pub fn libraries(&self, root: &Path, arch: Arch) -> Result<BTreeMap<String, PathBuf>> {
         let mut found = BTreeMap::new();
         let triple = format!("{}-linux-gnu", cpu(arch));
-        let mut folders = vec![format!("usr/lib/{triple}"), format!("lib/{triple}"), format!("usr/{triple}/lib")];
-        folders.extend(["usr/lib64", "lib64", "usr/lib", "lib"].map(String::from));
+        let mut directories = vec![format!("usr/lib/{triple}"), format!("lib/{triple}"), format!("usr/{triple}/lib")];
+        directories.extend(["usr/lib64", "lib64", "usr/lib", "lib"].map(String::from));
         let mut wanted = self.needed.clone();
-        if let Some((folder, name)) = self.loader.as_deref().and_then(|loader| loader.rsplit_once('/')) {
-            folders.insert(0, folder.to_owned());
+        if let Some((directory, name)) = self.loader.as_deref().and_then(|loader| loader.rsplit_once('/')) {
+            directories.insert(0, directory.to_owned());
             wanted.push(name.to_owned());
         }
         while let Some(name) = wanted.pop() {
             if found.contains_key(&name) {
                 continue;
             }
-            let candidate = |folder: &String| {
-                let path = resolve(root, &format!("{folder}/{name}")).ok()?;
-                Some((Self::read(&path).ok().filter(|library| library.arch == Some(arch))?, path))
+            let candidate = |directory: &String| {
+                let path = resolve(root, &format!("{directory}/{name}")).ok()?;
+                let library = Self::read(&path).ok()?;
+                (library.arch == Some(arch)).then_some((library, path))
             };
-            let (library, path) = folders
+            let (library, path) = directories
                 .iter()
                 .find_map(candidate)
                 .with_context(|| format!("there is no {arch} library {name} under {}", root.display()))?;
@@ -96,24 +99,26 @@ impl Program {
 
 /// Follows `path` as a process whose root is `root` would.
 pub fn resolve(root: &Path, path: &str) -> Result<PathBuf> {
-    let steps = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
-    let (mut inside, mut ahead, mut links) = (PathBuf::new(), steps(Path::new(path)), 0);
-    while let Some(step) = ahead.pop() {
-        if step == "/" {
-            inside.clear();
-        } else if step == ".." {
-            inside.pop();
-        } else if let Ok(target) = root.join(&inside).join(&step).read_link() {
+    let components = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
+    let mut resolved = PathBuf::new();
+    let mut remaining = components(Path::new(path));
+    let mut links = 0;
+    while let Some(component) = remaining.pop() {
+        if component == "/" {
+            resolved.clear();
+        } else if component == ".." {
+            resolved.pop();
+        } else if let Ok(target) = root.join(&resolved).join(&component).read_link() {
             links += 1;
-            if links > MOST_LINKS {
+            if links > MAX_SYMLINKS {
                 bail!("{path} under {} is a loop of links", root.display());
             }
-            ahead.extend(steps(&target));
+            remaining.extend(components(&target));
         } else {
-            inside.push(step);
+            resolved.push(component);
         }
     }
-    Ok(root.join(inside))
+    Ok(root.join(resolved))
 }
 
 #[cfg(test)]

@@ -4,54 +4,63 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 
-use crate::net::{Downloads, Http};
-use crate::progress::Running;
-use crate::store::{Lock, Record, Store};
-use crate::{Progress, Settings, root};
+use crate::net::Http;
+use crate::progress::{Progress, TaskGuard};
+use crate::settings::SourceSettings;
+use crate::store::{CacheLock, CacheRecord, Store};
+use crate::used_downloads::UsedDownloads;
 
-/// More at once would only share the same link and disk, and take more memory.
+/// More threads would only share the same link and disk, and take more memory.
 const THREADS: usize = 6;
 
 pub struct Job {
     pub store: Store,
-    pub settings: Settings,
+    pub settings: SourceSettings,
     pub http: Http,
-    pub downloads: Downloads,
+    pub downloads: UsedDownloads,
     progress: Arc<dyn Progress>,
-    root: OnceLock<Result<PathBuf, String>>,
-    _writing: Lock,
+    /// The result of building the node root, which a job attempts only once.
+    pub node_root: OnceLock<Result<PathBuf, String>>,
+    _writing: CacheLock,
 }
 
 impl Job {
     /// Runs `work` on a thread of its own, which unlike a runtime's blocking pool does not hold up the exit.
     pub async fn run<T: Send + 'static>(
         store: Store,
-        settings: Settings,
+        settings: SourceSettings,
         progress: Arc<dyn Progress>,
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (sender, receiver) = futures::channel::oneshot::channel();
-        let whole = move || {
+        let run_job = move || {
             let _writing = store.begin_writing()?;
-            let (http, downloads, root) = Default::default();
-            let job = Self { store, settings, http, downloads, progress, root, _writing };
-            let outcome = work(&job)?;
-            // After a failure they stay, so that the next run need not fetch them again.
+            let job = Self {
+                store,
+                settings,
+                http: Http::default(),
+                downloads: UsedDownloads::default(),
+                progress,
+                node_root: OnceLock::new(),
+                _writing,
+            };
+            let result = work(&job)?;
+            // After a failure the downloads stay, so that the next run need not fetch them again.
             job.downloads.discard(&job.store)?;
-            Ok(outcome)
+            Ok(result)
         };
-        thread::Builder::new().name("bundle".into()).spawn(move || drop(sender.send(whole())))?;
+        thread::Builder::new().name("bundle".into()).spawn(move || drop(sender.send(run_job())))?;
         receiver.await.context("the cache's thread stopped unexpectedly")?
     }
 
-    pub fn task(&self, label: &str, total: Option<u64>) -> Running {
-        Running::start(&*self.progress, label, total)
+    pub fn task(&self, label: &str, total: Option<u64>) -> TaskGuard {
+        TaskGuard::start(&*self.progress, label, total)
     }
 
-    /// Takes a lock, and says so if that means waiting.
-    pub fn lock(&self, name: &str, subject: &str) -> Result<Lock> {
+    /// Takes a lock, and reports a task if it has to wait.
+    pub fn lock(&self, name: &str, subject: &str) -> Result<CacheLock> {
         if let Some(lock) = self.store.try_lock(name)? {
             return Ok(lock);
         }
@@ -59,38 +68,42 @@ impl Job {
         self.store.lock(name)
     }
 
-    /// The record under `key`, made unless it is complete or another process makes it first.
-    pub fn record(&self, key: &str, subject: &str, make: impl FnOnce() -> Result<Record>) -> Result<Record> {
+    /// Returns the record under `key`. It is created with `create`, unless it is complete or another process creates it
+    /// first.
+    pub fn record(
+        &self,
+        key: &str,
+        subject: &str,
+        create: impl FnOnce() -> Result<CacheRecord>,
+    ) -> Result<CacheRecord> {
         let _lock = self.lock(key, subject)?;
         if let Some(record) = self.store.complete(key) {
             return Ok(record);
         }
-        let record = make()?;
+        let record = create()?;
         self.store.save(key, &record)?;
         Ok(record)
-    }
-
-    /// The node root. It is tried once, however many threads ask.
-    pub fn root(&self) -> Result<PathBuf> {
-        let outcome = self.root.get_or_init(|| root::ensure(self).map_err(|error| format!("{error:#}")));
-        outcome.clone().map_err(|message| anyhow!(message))
     }
 }
 
 /// Works through `items` on several threads. After a failure no further item starts.
 pub fn in_parallel<T: Sync>(items: &[T], work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
-    let (queue, failure) = (Mutex::new(items.iter()), OnceLock::new());
-    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next().filter(|_| failure.get().is_none());
+    let queue = Mutex::new(items.iter());
+    let first_error = OnceLock::new();
+    let next = || {
+        let item = queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+        if first_error.get().is_some() { None } else { item }
+    };
     thread::scope(|scope| {
         for _ in 0..items.len().min(THREADS) {
             scope.spawn(|| {
                 while let Some(item) = next() {
                     if let Err(error) = work(item) {
-                        failure.get_or_init(|| error);
+                        first_error.get_or_init(|| error);
                     }
                 }
             });
         }
     });
-    failure.into_inner().map_or(Ok(()), Err)
+    first_error.into_inner().map_or(Ok(()), Err)
 }

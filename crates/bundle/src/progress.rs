@@ -31,9 +31,9 @@ impl Task for Silent {
 }
 
 /// Finishes its task when dropped.
-pub(crate) struct Running(Box<dyn Task>);
+pub(crate) struct TaskGuard(Box<dyn Task>);
 
-impl Running {
+impl TaskGuard {
     pub fn start(progress: &dyn Progress, label: &str, total: Option<u64>) -> Self {
         Self(progress.start(label, total))
     }
@@ -44,22 +44,22 @@ impl Running {
 
     /// A reader that advances the task by what is read.
     pub fn count(&self, inner: impl Read) -> impl Read {
-        Counted { inner, task: self }
+        CountingReader { inner, task: self }
     }
 }
 
-impl Drop for Running {
+impl Drop for TaskGuard {
     fn drop(&mut self) {
         self.0.finish();
     }
 }
 
-struct Counted<'a, R> {
+struct CountingReader<'a, R> {
     inner: R,
-    task: &'a Running,
+    task: &'a TaskGuard,
 }
 
-impl<R: Read> Read for Counted<'_, R> {
+impl<R: Read> Read for CountingReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
         self.task.advance(count as u64);

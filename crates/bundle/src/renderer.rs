@@ -1,19 +1,16 @@
-//! The programs that render add-ons on this machine, for users who have none of their own.
+//! The binaries that render add-ons on this machine, for users who have none of their own.
 
 use anyhow::Result;
 use keelyard_spec::release::Release;
-use keelyard_spec::{Arch, Kubernetes, Source, Version};
+use keelyard_spec::{Arch, Kubernetes, Source};
 
-use crate::piece::Piece;
+use crate::artifact::Artifact;
 use crate::{packages, upstream};
-
-/// With either source.
-pub const HELM_VERSION: Version = Version::new(4, 2, 0);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Renderer {
     Helm,
-    /// It has kustomize built in.
+    /// kubectl has kustomize built in.
     Kubectl,
 }
 
@@ -25,8 +22,8 @@ impl Renderer {
         }
     }
 
-    /// The program for this machine, from the cluster's source. It needs neither root nor the node root.
-    pub(crate) fn piece(self, kubernetes: &Kubernetes) -> Result<Piece> {
+    /// The binary for this machine, from the cluster's source. It needs neither root nor the node root.
+    pub(crate) fn artifact(self, kubernetes: &Kubernetes) -> Result<Artifact> {
         let Kubernetes { source, version, mirrors, .. } = kubernetes;
         let release = Release::new(*source, *version);
         let has_package = *source == Source::Packages && Arch::NATIVE == Arch::Amd64;

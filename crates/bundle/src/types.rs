@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use keelyard_spec::release::Part;
-use keelyard_spec::{Arch, Kubernetes, Mirrors, Pin, Source, Version};
+use keelyard_spec::{Arch, Mirrors, Source, Version};
 
-use crate::digest::Sha256;
-use crate::{Renderer, remote};
+/// The version of Helm that keelyard fetches, from either source.
+pub const HELM_VERSION: Version = Version::new(4, 2, 0);
 
 /// The names in [`Bundle::files`] that make up the container runtime.
 pub const RUNTIME_FILES: [&str; 4] = ["containerd", "containerd-shim-runc-v2", "ctr", "runc"];
@@ -41,33 +41,6 @@ pub struct Pinned {
     /// Its official address.
     pub url: String,
     pub sha256: String,
-}
-
-/// What a spec's add-ons need in an export.
-#[derive(Clone, Debug, Default)]
-pub struct AddonFiles {
-    /// Those of keelyard's own add-ons. They are fetched if need be.
-    pub release_files: Vec<Pinned>,
-    /// The records of charts, manifests and renderers that the cache already has.
-    pub(crate) records: Vec<String>,
-}
-
-impl AddonFiles {
-    pub fn new(release_files: Vec<Pinned>) -> Self {
-        Self { release_files, records: Vec::new() }
-    }
-
-    /// Adds a file that [`crate::Cache::download`] has stored.
-    pub fn add_download(&mut self, pin: &Pin) -> Result<()> {
-        self.records.push(remote::key(&Sha256::parse_prefixed(&pin.digest)?));
-        Ok(())
-    }
-
-    /// Adds a program that [`crate::Cache::verify_renderer`] has stored.
-    pub fn add_renderer(&mut self, renderer: Renderer, kubernetes: &Kubernetes) -> Result<()> {
-        self.records.push(renderer.piece(kubernetes)?.key);
-        Ok(())
-    }
 }
 
 /// A read-only, executable file in the cache. It may be hard-linked, but never written to.

@@ -1,26 +1,27 @@
-//! Taking named programs out of a release archive.
+//! Extracts named binaries from a release archive.
 
 use std::collections::BTreeMap;
 use std::io::Read;
 
 use anyhow::{Result, bail};
 
-use crate::store::{Store, Stored};
+use crate::store::{BlobRef, Store};
 
-/// Gives `take` each of the regular files `folder`/`names` in a tar stream, and stops reading once it has them all.
-pub fn each<T>(
+/// Calls `handle` with each of the regular files `directory`/`names` in a tar stream, and stops reading once it has
+/// them all.
+pub fn extract<T>(
     tar: impl Read,
-    folder: &str,
+    directory: &str,
     names: &[&str],
-    mut take: impl FnMut(&mut dyn Read) -> Result<T>,
+    mut handle: impl FnMut(&mut dyn Read) -> Result<T>,
 ) -> Result<BTreeMap<String, T>> {
     let mut found = BTreeMap::new();
     for entry in tar::Archive::new(tar).entries()? {
         let mut entry = entry?;
         let path = entry.path()?.to_string_lossy().into_owned();
-        let name = path.trim_start_matches("./").strip_prefix(folder);
+        let name = path.trim_start_matches("./").strip_prefix(directory);
         if let Some(name) = name.filter(|name| names.contains(name) && entry.header().entry_type().is_file()) {
-            found.insert(name.to_owned(), take(&mut entry)?);
+            found.insert(name.to_owned(), handle(&mut entry)?);
         }
         if found.len() == names.len() {
             return Ok(found);
@@ -30,6 +31,6 @@ pub fn each<T>(
     bail!("the archive holds no {}", missing.join(", "))
 }
 
-pub fn into_store(store: &Store, tar: impl Read, folder: &str, names: &[&str]) -> Result<BTreeMap<String, Stored>> {
-    each(tar, folder, names, |file| store.add(file))
+pub fn into_store(store: &Store, tar: impl Read, directory: &str, names: &[&str]) -> Result<BTreeMap<String, BlobRef>> {
+    extract(tar, directory, names, |file| store.add(file))
 }

@@ -1,29 +1,30 @@
-//! A registry's login: HTTP basic, or a bearer token from the service that the registry names.
+//! Authentication to a registry: HTTP basic, or a bearer token from the service that the registry names.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, Result, bail};
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use reqwest::blocking::{RequestBuilder, Response};
 use serde::Deserialize;
 
-use super::{Failure, Http, SMALL_LIMIT, header, parse_url, send, shown, successful};
+use super::retry::header;
+use super::urls::{parse_url, redacted};
 
-pub struct Auth {
+pub struct RegistryAuth {
     login: Option<(String, String)>,
     scope: String,
     token: Mutex<Option<String>>,
 }
 
 #[derive(Deserialize)]
-struct Grant {
+struct TokenResponse {
     token: Option<String>,
     access_token: Option<String>,
 }
 
-impl Auth {
+impl RegistryAuth {
     pub fn new(login: Option<(String, String)>, repository: &str) -> Self {
         Self { login, scope: format!("repository:{repository}:pull"), token: Mutex::default() }
     }
@@ -34,35 +35,45 @@ impl Auth {
         let login =
             (!url.username().is_empty()).then(|| (decode(url.username()), decode(url.password().unwrap_or(""))));
         // These fail only for a URL with no host, which has no login either.
-        let _ = (url.set_password(None), url.set_username(""));
+        let _ = url.set_password(None);
+        let _ = url.set_username("");
         Self::new(login, repository)
     }
 
-    pub(super) fn sign(&self, request: RequestBuilder) -> RequestBuilder {
+    pub(super) fn authorize(&self, request: RequestBuilder) -> RequestBuilder {
         match &*self.token.lock().unwrap_or_else(PoisonError::into_inner) {
             Some(token) => request.bearer_auth(token),
             None => self.with_login(request),
         }
     }
 
-    fn with_login(&self, request: RequestBuilder) -> RequestBuilder {
-        self.login.iter().fold(request, |request, (user, password)| request.basic_auth(user, Some(password)))
+    pub(super) fn with_login(&self, request: RequestBuilder) -> RequestBuilder {
+        match &self.login {
+            Some((user, password)) => request.basic_auth(user, Some(password)),
+            None => request,
+        }
     }
 
-    /// Gets the token that a 401 asks for, if it asks for one.
-    pub(super) fn answer(&self, http: &Http, refusal: &Response) -> Result<(), Failure> {
-        let Some(fields) = header(refusal, "www-authenticate").and_then(bearer_challenge) else { return Ok(()) };
+    /// The URL at which to get the token that a 401 response asks for, if it asks for one.
+    pub(super) fn token_url(&self, unauthorized: &Response) -> Result<Option<Url>> {
+        let Some(fields) = header(unauthorized, "www-authenticate").and_then(bearer_challenge) else { return Ok(None) };
         let realm = fields.get("realm").context("the registry asks for a token, but names no token service")?;
         let mut url = parse_url(realm, "the registry's token service")?;
-        if self.login.is_some() && refusal.url().scheme() == "https" && url.scheme() != "https" {
-            return Err(anyhow!("the token service {} would get the password without TLS", shown(&url)).into());
+        if self.login.is_some() && unauthorized.url().scheme() == "https" && url.scheme() != "https" {
+            bail!("the token service {} would get the password without TLS", redacted(&url));
         }
         url.query_pairs_mut()
             .extend_pairs(fields.get_key_value("service"))
             .append_pair("scope", fields.get("scope").unwrap_or(&self.scope));
-        let body = http.body(successful(send(self.with_login(http.request(&url)?))?)?, SMALL_LIMIT)?;
-        let token = serde_json::from_slice(&body).ok().and_then(|grant: Grant| grant.token.or(grant.access_token));
-        let token = token.with_context(|| format!("the token service {} gave no token", shown(&url)))?;
+        Ok(Some(url))
+    }
+
+    /// Keeps the token from `body`, which is the reply of the token service at `url`.
+    pub(super) fn store_token(&self, url: &Url, body: &[u8]) -> Result<()> {
+        let token = serde_json::from_slice(body)
+            .ok()
+            .and_then(|response: TokenResponse| response.token.or(response.access_token));
+        let token = token.with_context(|| format!("the token service {} returned no token", redacted(url)))?;
         *self.token.lock().unwrap_or_else(PoisonError::into_inner) = Some(token);
         Ok(())
     }

@@ -13,10 +13,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::{Descriptor, INDEX, Index, MANIFEST, Manifest, append};
+use super::format::{Descriptor, INDEX, Index, MANIFEST, Manifest};
+use super::tar_entry::append;
 use crate::digest::Sha256;
-use crate::net::SMALL_LIMIT;
-use crate::store::{Store, Stored};
+use crate::net::MAX_DOCUMENT_SIZE;
+use crate::store::{BlobRef, Store};
 
 /// Where a blob's bytes start. Its descriptor tells how many there are.
 #[derive(Clone)]
@@ -49,14 +50,14 @@ pub struct Layer {
 }
 
 impl Layer {
-    /// Whether the layer has an entry at `path`. One that cannot be read has none.
-    pub fn holds(&self, path: &str) -> bool {
+    /// Whether the layer has an entry at `path`. An unreadable layer has none.
+    pub fn contains(&self, path: &str) -> bool {
         let mut content: Box<dyn Read> = Box::new(self.content.clone().take(self.descriptor.size));
         if self.descriptor.media_type.ends_with("gzip") {
             content = Box::new(flate2::read::GzDecoder::new(content));
         }
-        let is_it = |entry: tar::Entry<_>| entry.path_bytes().ends_with(path.as_bytes());
-        tar::Archive::new(content).entries().is_ok_and(|entries| entries.map_while(Result::ok).any(is_it))
+        let has_path = |entry: tar::Entry<_>| entry.path_bytes().ends_with(path.as_bytes());
+        tar::Archive::new(content).entries().is_ok_and(|entries| entries.map_while(Result::ok).any(has_path))
     }
 }
 
@@ -71,18 +72,19 @@ impl Archive {
     }
 
     pub fn add_bytes(&mut self, media_type: &str, bytes: Vec<u8>) -> Descriptor {
-        let (sha256, size) = (Sha256::of(&bytes), bytes.len() as u64);
+        let sha256 = Sha256::of(&bytes);
+        let size = bytes.len() as u64;
         let descriptor = Descriptor::new(media_type, &sha256, size);
         self.0.insert(sha256, (size, Content::Bytes(io::Cursor::new(bytes))));
         descriptor
     }
 
     /// Stores the archive, in which `top` goes by the name `reference`.
-    pub fn save(self, store: &Store, mut top: Descriptor, reference: &str) -> Result<Stored> {
+    pub fn save(self, store: &Store, mut top: Descriptor, reference: &str) -> Result<BlobRef> {
         let names = ["io.containerd.image.name", "org.opencontainers.image.ref.name"];
         top.annotations = Some(names.map(|key| (key.to_owned(), reference.to_owned())).into());
         let index = json!({"manifests": [top], "mediaType": INDEX, "schemaVersion": 2}).to_string();
-        store.keep(store.write_scratch(|writer| {
+        store.keep(store.write_temp(|writer| {
             let mut tar = tar::Builder::new(writer);
             for (path, text) in [("oci-layout", r#"{"imageLayoutVersion":"1.0.0"}"#), ("index.json", &index)] {
                 append(&mut tar, path, 0o444, text.len() as u64, text.as_bytes())?;
@@ -97,21 +99,21 @@ impl Archive {
 
 /// How a built image starts.
 #[derive(Default)]
-pub struct Config<'a> {
+pub struct ImageConfig<'a> {
     pub entrypoint: &'a [&'a str],
     pub command: &'a [&'a str],
     /// Empty for root.
     pub user: &'a str,
 }
 
-/// An image of our own, not yet named.
-pub struct Built {
+/// An image that keelyard has built and not yet named.
+pub struct BuiltImage {
     archive: Archive,
     manifest: Descriptor,
 }
 
-impl Built {
-    pub fn new(arch: Arch, layers: &[Layer], config: &Config) -> Result<Self> {
+impl BuiltImage {
+    pub fn new(arch: Arch, layers: &[Layer], config: &ImageConfig) -> Result<Self> {
         let mut archive = Archive::default();
         for layer in layers {
             archive.add(&layer.descriptor, layer.content.clone())?;
@@ -142,7 +144,7 @@ impl Built {
         self.manifest.sha256()
     }
 
-    pub fn save(self, store: &Store, reference: &str) -> Result<Stored> {
+    pub fn save(self, store: &Store, reference: &str) -> Result<BlobRef> {
         self.archive.save(store, self.manifest, reference)
     }
 }
@@ -158,17 +160,17 @@ pub fn read_layers(path: &Path) -> Result<Vec<Layer>> {
         diff_ids: Vec<String>,
     }
     fn parse<T: DeserializeOwned>((content, size): (Content, u64)) -> Result<T> {
-        Ok(serde_json::from_reader(io::BufReader::new(content.take(size.min(SMALL_LIMIT))))?)
+        Ok(serde_json::from_reader(io::BufReader::new(content.take(size.min(MAX_DOCUMENT_SIZE))))?)
     }
 
     let file = Arc::new(File::from(fs_err::File::open(path)?));
-    let mut places = BTreeMap::new();
+    let mut entries = BTreeMap::new();
     for entry in tar::Archive::new(&*file).entries_with_seek()? {
         let entry = entry?;
-        places.insert(entry.path()?.to_string_lossy().into_owned(), (entry.raw_file_position(), entry.size()));
+        entries.insert(entry.path()?.to_string_lossy().into_owned(), (entry.raw_file_position(), entry.size()));
     }
     let find = |name: &str| {
-        let (offset, size) = places.get(name).with_context(|| format!("{} holds no {name}", path.display()))?;
+        let (offset, size) = entries.get(name).with_context(|| format!("{} holds no {name}", path.display()))?;
         anyhow::Ok((Content::file(file.clone(), *offset), *size))
     };
     let blob = |descriptor: &Descriptor| find(&format!("blobs/sha256/{}", descriptor.sha256()?));

@@ -1,61 +1,13 @@
 //! The OCI image format, as far as keelyard reads and writes it.
 
 mod archive;
+mod format;
 mod layer;
 mod reference;
+mod tar_entry;
 
-use std::collections::BTreeMap;
-
-use anyhow::Result;
-use serde::{Deserialize, Serialize};
-
-pub use archive::{Archive, Built, Config, Content, Layer, read_layers};
-pub use layer::{Files, append};
+pub use archive::{Archive, BuiltImage, Content, ImageConfig, read_layers};
+pub use format::{DOCKER_INDEX, DOCKER_MANIFEST, Descriptor, INDEX, Index, MANIFEST, Manifest, Platform};
+pub use layer::LayerFiles;
 pub use reference::Reference;
-
-use crate::digest::Sha256;
-
-pub const INDEX: &str = "application/vnd.oci.image.index.v1+json";
-pub const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
-pub const DOCKER_INDEX: &str = "application/vnd.docker.distribution.manifest.list.v2+json";
-pub const DOCKER_MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+json";
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Descriptor {
-    pub media_type: String,
-    pub digest: String,
-    pub size: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub platform: Option<Platform>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub annotations: Option<BTreeMap<String, String>>,
-}
-
-impl Descriptor {
-    pub fn new(media_type: &str, sha256: &Sha256, size: u64) -> Self {
-        Self { media_type: media_type.to_owned(), digest: sha256.prefixed(), size, platform: None, annotations: None }
-    }
-
-    pub fn sha256(&self) -> Result<Sha256> {
-        Sha256::parse_prefixed(&self.digest)
-    }
-}
-
-/// Also the part of an image's configuration that names its platform.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Platform {
-    pub os: String,
-    pub architecture: String,
-}
-
-#[derive(Deserialize)]
-pub struct Index {
-    pub manifests: Vec<Descriptor>,
-}
-
-#[derive(Deserialize)]
-pub struct Manifest {
-    pub config: Descriptor,
-    pub layers: Vec<Descriptor>,
-}
+pub use tar_entry::append;

@@ -10,7 +10,7 @@ use crate::digest::Sha256;
 pub struct Reference {
     pub registry: String,
     pub repository: String,
-    /// The tag, unless there is a digest: that wins, and containerd drops the tag.
+    /// The tag is ignored if there is a digest, as it is by containerd.
     tag: String,
     pub digest: Option<Sha256>,
 }
@@ -36,7 +36,7 @@ impl Reference {
         Ok(Self { registry: registry.to_owned(), repository: format!("{library}{path}"), tag: tag.to_owned(), digest })
     }
 
-    /// What to ask the registry for.
+    /// The digest or tag to ask the registry for.
     pub fn selector(&self) -> String {
         self.digest.as_ref().map_or_else(|| self.tag.clone(), Sha256::prefixed)
     }

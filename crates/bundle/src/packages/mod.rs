@@ -10,64 +10,65 @@ use keelyard_spec::release::{MonitoringPart, Part, Release};
 use keelyard_spec::{Arch, Source, Version};
 
 use self::conda::Package;
-use self::images::Workshop;
-use self::on_demand::OnDemand;
+use self::images::ImageBuilder;
+use self::on_demand::OnDemandImage;
+use crate::artifact::{Artifact, Recipe};
 use crate::job::Job;
-use crate::piece::{Piece, Recipe};
-use crate::store::Record;
-use crate::{CNI_PLUGINS, HELM_VERSION, RUNTIME_FILES, elf, root};
+use crate::store::CacheRecord;
+use crate::types::{CNI_PLUGINS, HELM_VERSION, RUNTIME_FILES};
+use crate::{elf, root};
 
-/// Raise this when a recipe changes, so that caches build the pieces again.
+/// Raise this when a recipe changes, so that caches build the artifacts again.
 const RECIPE: u32 = 1;
 
-fn piece(name: &str, recipe: Recipe) -> Piece {
-    let mut piece = Piece::new(format!("packages{RECIPE}-{}-{name}", root::NAME), name.to_owned(), recipe);
-    piece.needs_root = true;
-    piece
+fn artifact(name: &str, recipe: Recipe) -> Artifact {
+    let mut artifact = Artifact::new(format!("packages{RECIPE}-{}-{name}", root::NAME), name.to_owned(), recipe);
+    artifact.needs_root = true;
+    artifact
 }
 
-/// The piece that builds this image, if it is one that no registry has.
-pub fn piece_for_image(reference: &str, release: Release) -> Option<Piece> {
+/// The artifact that builds this image, if it is one that no registry has.
+pub fn artifact_for_image(reference: &str, release: Release) -> Option<Artifact> {
     if MonitoringPart::ALL.iter().any(|part| part.image(Source::Packages) == reference) {
-        return Some(piece("monitoring", Box::new(move |job| monitoring::images(job, release))));
+        return Some(artifact("monitoring", Box::new(move |job| monitoring::images(job, release))));
     }
-    let image = OnDemand::find(reference)?;
+    let image = OnDemandImage::find(reference)?;
     let name = format!("{}-{}", image.package, image.version);
-    Some(piece(&name, Box::new(move |job| image.build(job, release))))
+    Some(artifact(&name, Box::new(move |job| image.build(job, release))))
 }
 
-fn conda_piece(
+fn conda_artifact(
     release: Release,
     name: &str,
     version: Version,
     files: &'static [&str],
     parts: &'static [Part],
-) -> Result<Piece> {
+) -> Result<Artifact> {
     let package = Package::find(name, version)?;
     let recipe = move |job: &Job| from_conda(job, release, package, files, parts);
-    Ok(piece(&format!("{name}-{version}"), Box::new(recipe)))
+    Ok(artifact(&format!("{name}-{version}"), Box::new(recipe)))
 }
 
-pub fn kubectl(release: Release) -> Result<Piece> {
-    conda_piece(release, "kubernetes-client", release.kubernetes, &["kubectl"], &[])
+pub fn kubectl(release: Release) -> Result<Artifact> {
+    conda_artifact(release, "kubernetes-client", release.kubernetes, &["kubectl"], &[])
 }
 
-pub fn helm(release: Release) -> Result<Piece> {
-    conda_piece(release, "kubernetes-helm", HELM_VERSION, &["helm"], &[])
+pub fn helm(release: Release) -> Result<Artifact> {
+    conda_artifact(release, "kubernetes-helm", HELM_VERSION, &["helm"], &[])
 }
 
-pub fn pieces(release: Release) -> Result<Vec<Piece>> {
+pub fn artifacts(release: Release) -> Result<Vec<Artifact>> {
     let server = &[Part::ApiServer, Part::ControllerManager, Part::Scheduler];
     Ok(vec![
-        piece("runtime", Box::new(move |job| from_debian(job, release))),
-        conda_piece(release, "kubernetes-server", release.kubernetes, &[], server)?,
-        conda_piece(release, "kubernetes-node", release.kubernetes, &["kubelet", "kubeadm"], &[Part::KubeProxy])?,
+        artifact("runtime", Box::new(move |job| from_debian(job, release))),
+        conda_artifact(release, "kubernetes-server", release.kubernetes, &[], server)?,
+        conda_artifact(release, "kubernetes-node", release.kubernetes, &["kubelet", "kubeadm"], &[Part::KubeProxy])?,
         kubectl(release)?,
-        conda_piece(release, "coredns", release.coredns, &[], &[Part::CoreDns])?,
+        conda_artifact(release, "coredns", release.coredns, &[], &[Part::CoreDns])?,
     ])
 }
 
-/// Says what stands in the way before anything is downloaded.
+/// Checks that this machine can build the packages, before anything is downloaded.
 pub fn check_machine(job: &Job) -> Result<()> {
     ensure!(
         Arch::NATIVE == Arch::Amd64,
@@ -76,29 +77,29 @@ pub fn check_machine(job: &Job) -> Result<()> {
     root::check(job)
 }
 
-fn from_conda(job: &Job, release: Release, package: Package, files: &[&str], parts: &[Part]) -> Result<Record> {
+fn from_conda(job: &Job, release: Release, package: Package, files: &[&str], parts: &[Part]) -> Result<CacheRecord> {
     let names: Vec<_> = files.iter().copied().chain(parts.iter().map(|part| part.name())).collect();
-    let mut record = Record::default();
-    for (name, program) in package.programs(job, &names)? {
+    let mut record = CacheRecord::default();
+    for (name, binary) in package.binaries(job, &names)? {
         if let Some(part) = parts.iter().find(|part| part.name() == name) {
-            record.images.extend([Workshop::new(job, release)?.around(*part, program.0.path())?]);
+            record.images.extend([ImageBuilder::new(job, release)?.component(*part, binary.0.path())?]);
         } else {
-            record.files.insert(name, job.store.keep(program)?);
+            record.files.insert(name, job.store.keep(binary)?);
         }
     }
     Ok(record)
 }
 
-fn from_debian(job: &Job, release: Release) -> Result<Record> {
-    let root = job.root()?;
-    let mut record = Record::default();
+fn from_debian(job: &Job, release: Release) -> Result<CacheRecord> {
+    let root = root::ensure_once(job)?;
+    let mut record = CacheRecord::default();
     let runtime = RUNTIME_FILES.map(|name| (if name == "runc" { "usr/sbin" } else { "usr/bin" }, name));
-    for (folder, name) in runtime.into_iter().chain(CNI_PLUGINS.map(|name| ("usr/lib/cni", name))) {
-        let file = fs_err::File::open(elf::resolve(&root, &format!("{folder}/{name}"))?)?;
+    for (directory, name) in runtime.into_iter().chain(CNI_PLUGINS.map(|name| ("usr/lib/cni", name))) {
+        let file = fs_err::File::open(elf::resolve(&root, &format!("{directory}/{name}"))?)?;
         record.files.insert(name.to_owned(), job.store.add(file)?);
     }
-    let workshop = Workshop::new(job, release)?;
-    record.images.extend([workshop.etcd()?, workshop.pause()?, workshop.toolbox()?]);
+    let builder = ImageBuilder::new(job, release)?;
+    record.images.extend([builder.etcd()?, builder.pause()?, builder.toolbox()?]);
     Ok(record)
 }
 
@@ -111,7 +112,7 @@ mod tests {
     #[test]
     fn every_known_version_is_pinned() {
         for version in release::known(Source::Packages) {
-            assert_eq!(pieces(Release::new(Source::Packages, *version)).unwrap().len(), 5);
+            assert_eq!(artifacts(Release::new(Source::Packages, *version)).unwrap().len(), 5);
             helm(Release::new(Source::Packages, *version)).unwrap();
         }
     }

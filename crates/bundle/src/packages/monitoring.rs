@@ -5,27 +5,29 @@ use std::path::Path;
 use anyhow::Result;
 use keelyard_spec::release::{MonitoringPart, Release};
 
-use super::images::Workshop;
+use super::images::ImageBuilder;
 use crate::job::Job;
-use crate::oci::{Config, Files};
-use crate::store::Record;
+use crate::oci::{ImageConfig, LayerFiles};
+use crate::store::CacheRecord;
 use crate::{elf, root};
 
 const PACKAGES: &str = "prometheus,promtool,prometheus-node-exporter,prometheus-blackbox-exporter";
-/// Much of it is links to the files of other packages.
+/// Much of this directory is symlinks to the files of other packages.
 const WEB_PAGES: &str = "usr/share/prometheus";
 
-pub fn images(job: &Job, release: Release) -> Result<Record> {
+pub fn images(job: &Job, release: Release) -> Result<CacheRecord> {
     root::with_unpacked(job, "monitoring", PACKAGES, |unpacked| {
-        let (workshop, mut record) = (Workshop::new(job, release)?, Record::default());
+        let builder = ImageBuilder::new(job, release)?;
+        let mut record = CacheRecord::default();
         for part in MonitoringPart::ALL {
-            let (mut top, debians) = (Files::default(), format!("prometheus-{}", part.name()));
-            let programs = match part {
+            let mut top = LayerFiles::default();
+            let debian_name = format!("prometheus-{}", part.name());
+            let binaries = match part {
                 MonitoringPart::Prometheus => vec![("prometheus", "prometheus"), ("promtool", "promtool")],
-                _ => vec![(part.program(), debians.as_str())],
+                _ => vec![(part.program(), debian_name.as_str())],
             };
-            for (name, source) in programs {
-                workshop.install(
+            for (name, source) in binaries {
+                builder.install(
                     &mut top,
                     &format!("usr/bin/{name}"),
                     &elf::resolve(unpacked, &format!("usr/bin/{source}"))?,
@@ -34,15 +36,15 @@ pub fn images(job: &Job, release: Release) -> Result<Record> {
             if part == MonitoringPart::Prometheus {
                 add_tree(&mut top, unpacked, WEB_PAGES)?;
             }
-            let config = Config { entrypoint: &[part.program()], command: &[], user: "65532:65532" };
-            record.images.extend([workshop.build_as(part.image(release.source), &[workshop.base()?, top], &config)?]);
+            let config = ImageConfig { entrypoint: &[part.program()], command: &[], user: "65532:65532" };
+            record.images.extend([builder.build_as(part.image(release.source), &[builder.base()?, top], &config)?]);
         }
         Ok(record)
     })
 }
 
-/// Follows links, and leaves out those that lead nowhere.
-fn add_tree(files: &mut Files, root: &Path, path: &str) -> Result<()> {
+/// Adds a directory tree. It follows symlinks, and skips dangling ones.
+fn add_tree(files: &mut LayerFiles, root: &Path, path: &str) -> Result<()> {
     let Ok(source) = elf::resolve(root, path) else { return Ok(()) };
     if source.is_file() {
         files.data(path, &source);

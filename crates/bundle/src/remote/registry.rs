@@ -6,32 +6,32 @@ use reqwest::Url;
 use reqwest::header::HeaderMap;
 use serde::Deserialize;
 
-use super::{Client, Fetched, SIZE_LIMIT, choose_version, refusal, require_digest};
-use crate::net::{Auth, SMALL_LIMIT, below, is_loopback, parse_url};
+use super::client::{Client, FetchedFile, MAX_DOWNLOAD_SIZE, choose_version, error_with_fix, require_digest};
+use crate::net::{MAX_DOCUMENT_SIZE, RegistryAuth, is_loopback, join_path, parse_url};
 use crate::oci::{self, Manifest};
 
-/// Today's, and the one from before Helm 3.7.
+/// The current media type of a chart's layer, and the one from before Helm 3.7.
 const CHART_LAYERS: [&str; 2] = ["application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/tar+gzip"];
-const MOST_TAGS: usize = 200_000;
+const MAX_TAGS: usize = 200_000;
 
-pub(super) fn pull(client: &Client, address: &str, range: &VersionRange) -> Result<Fetched> {
+pub(super) fn pull(client: &Client, address: &str, range: &VersionRange) -> Result<FetchedFile> {
     let repository = Repository::locate(client, address)?;
     let version = if range.is_exact() {
-        // Some registries let nobody list tags.
+        // Some registries do not allow listing tags, so an exact version is fetched directly.
         range.to_string()
     } else {
         let versions = repository.versions()?;
         choose_version(range, &Vec::from_iter(versions.iter().map(String::as_str)))?.to_owned()
     };
     let content = repository.archive(&version)?;
-    Ok(Fetched { version: Some(version), content })
+    Ok(FetchedFile { version: Some(version), content })
 }
 
 struct Repository<'a> {
     client: &'a Client<'a>,
     /// `…/v2/NAME`
     url: Url,
-    auth: Auth,
+    auth: RegistryAuth,
 }
 
 impl<'a> Repository<'a> {
@@ -43,7 +43,7 @@ impl<'a> Repository<'a> {
         // As for Docker, a registry on this machine needs no certificate.
         let is_plain = client.access.plain_http || (is_loopback(&plain) && client.http.speaks_plain_http(&plain));
         let root = if is_plain { plain } else { root("https")? };
-        Ok(Self { client, url: below(&root, name), auth: Auth::new(client.access.login.clone(), name) })
+        Ok(Self { client, url: join_path(&root, name), auth: RegistryAuth::new(client.access.login.clone(), name) })
     }
 
     fn versions(&self) -> Result<Vec<String>> {
@@ -52,15 +52,15 @@ impl<'a> Repository<'a> {
             tags: Option<Vec<String>>,
         }
         let mut versions = Vec::new();
-        let mut next = Some(below(&self.url, "tags/list"));
+        let mut next = Some(join_path(&self.url, "tags/list"));
         while let Some(url) = next {
             let if_missing = "check the chart's address";
-            let (body, headers) = self.client.get(&url, &[], Some(&self.auth), SMALL_LIMIT, if_missing)?;
+            let (body, headers) = self.client.get(&url, &[], Some(&self.auth), MAX_DOCUMENT_SIZE, if_missing)?;
             let page: Page = serde_json::from_slice(&body).context("the registry's list of tags cannot be read")?;
             // A tag cannot hold a `+`, so Helm writes `_`.
             versions.extend(page.tags.into_iter().flatten().map(|tag| tag.replace('_', "+")));
-            if versions.len() > MOST_TAGS {
-                bail!("the registry lists more than {MOST_TAGS} tags; give an exact `version`");
+            if versions.len() > MAX_TAGS {
+                bail!("the registry lists more than {MAX_TAGS} tags; give an exact `version`");
             }
             next = next_page(&url, &headers);
         }
@@ -68,24 +68,29 @@ impl<'a> Repository<'a> {
     }
 
     fn archive(&self, version: &str) -> Result<Vec<u8>> {
-        let url = below(&self.url, &format!("manifests/{}", version.replace('+', "_")));
+        let url = join_path(&self.url, &format!("manifests/{}", version.replace('+', "_")));
         let accept = format!("{}, {}", oci::MANIFEST, oci::DOCKER_MANIFEST);
         let if_missing = "check the chart's address and `version`; the version must be spelt as its tag is";
-        let (body, _) = self.client.get(&url, &[("accept", &accept)], Some(&self.auth), SMALL_LIMIT, if_missing)?;
+        let (body, _) =
+            self.client.get(&url, &[("accept", &accept)], Some(&self.auth), MAX_DOCUMENT_SIZE, if_missing)?;
         let layers = serde_json::from_slice(&body).map(|manifest: Manifest| manifest.layers).unwrap_or_default();
         let Some(layer) = layers.iter().find(|layer| CHART_LAYERS.contains(&layer.media_type.as_str())) else {
-            return Err(refusal("this is not a Helm chart", "check that the address is the chart's, not an image's"));
+            return Err(error_with_fix(
+                "this is not a Helm chart",
+                "check that the address is the chart's, not an image's",
+            ));
         };
         let sha256 = layer.sha256()?;
-        let url = below(&self.url, &format!("blobs/{}", sha256.prefixed()));
+        let url = join_path(&self.url, &format!("blobs/{}", sha256.prefixed()));
         let if_missing = "the registry has lost the chart's archive; push it again";
-        let (content, _) = self.client.get(&url, &[], Some(&self.auth), SIZE_LIMIT, if_missing)?;
+        let (content, _) = self.client.get(&url, &[], Some(&self.auth), MAX_DOWNLOAD_SIZE, if_missing)?;
         require_digest(&content, &sha256)?;
         Ok(content)
     }
 }
 
-/// From `Link: </v2/…?last=x>; rel="next"`. Another server is not followed, since it would get the login.
+/// Reads the next page's URL from `Link: </v2/…?last=x>; rel="next"`. Another server is not followed, since it would
+/// get the login.
 fn next_page(current: &Url, headers: &HeaderMap) -> Option<Url> {
     let links = headers.get("link")?.to_str().ok()?;
     let link = links.split(',').find(|link| link.rsplit('>').next().is_some_and(|rest| rest.contains("next")))?;

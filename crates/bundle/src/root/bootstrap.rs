@@ -1,4 +1,4 @@
-//! Running mmdebstrap.
+//! Runs mmdebstrap.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::Settings;
 use crate::net::parse_url;
+use crate::settings::SourceSettings;
 use crate::store::remove_if_present;
 
 const SUITE: &str = "trixie";
@@ -27,17 +27,17 @@ const DPKG_OPTIONS: [&str; 7] = [
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 const LOG_LINES_SHOWN: usize = 12;
 
-fn keyring(settings: &Settings) -> PathBuf {
+fn keyring(settings: &SourceSettings) -> PathBuf {
     settings.debian_keyring.clone().unwrap_or_else(|| KEYRING.into())
 }
 
-pub fn check(settings: &Settings) -> Result<()> {
-    super::check_rights()?;
+pub fn check(settings: &SourceSettings) -> Result<()> {
+    require_root()?;
     let path = std::env::var_os("PATH").unwrap_or_default();
-    for (program, package) in [("mmdebstrap", "mmdebstrap"), ("setpriv", "util-linux"), ("unshare", "util-linux")] {
+    for (binary, package) in [("mmdebstrap", "mmdebstrap"), ("setpriv", "util-linux"), ("unshare", "util-linux")] {
         ensure!(
-            std::env::split_paths(&path).any(|folder| folder.join(program).is_file()),
-            "building the Debian root needs {program}: install the package {package}, or use `keelyard bundle import`"
+            std::env::split_paths(&path).any(|directory| directory.join(binary).is_file()),
+            "building the Debian root needs {binary}: install the package {package}, or use `keelyard bundle import`"
         );
     }
     let keyring = keyring(settings);
@@ -47,14 +47,19 @@ pub fn check(settings: &Settings) -> Result<()> {
          or set KEELYARD_DEBIAN_KEYRING to a file that holds them",
         keyring.display()
     );
-    settings.debian_mirror.iter().try_for_each(|mirror| parse_url(mirror, "KEELYARD_DEBIAN_MIRROR").map(drop))
+    if let Some(mirror) = &settings.debian_mirror {
+        parse_url(mirror, "KEELYARD_DEBIAN_MIRROR")?;
+    }
+    Ok(())
 }
 
 /// Fills `root`. `work` keeps the downloaded packages for the next attempt, and the log.
-pub fn run(settings: &Settings, work: &Path, root: &Path, variant: &str, packages: &str) -> Result<()> {
-    let (debs, keys, log_path) = (work.join("debs"), work.join("keys"), work.join("log"));
+pub fn run(settings: &SourceSettings, work: &Path, root: &Path, variant: &str, packages: &str) -> Result<()> {
+    let debs = work.join("debs");
+    let keys = work.join("keys");
+    let log_path = work.join("log");
     fs_err::create_dir_all(debs.join("partial"))?;
-    // As a folder of keys, which unlike a single file every version of apt trusts.
+    // The keyring is passed as a directory of keys, because not every version of apt trusts a single file.
     let keyring = keyring(settings);
     let armored = keyring.extension().is_some_and(|extension| extension == "asc");
     remove_if_present(&keys)?;
@@ -62,8 +67,9 @@ pub fn run(settings: &Settings, work: &Path, root: &Path, variant: &str, package
     fs_err::copy(&keyring, keys.join(if armored { "debian.asc" } else { "debian.gpg" }))?;
     let log = std::fs::File::from(fs_err::File::create(&log_path)?);
 
-    // If keelyard dies, the signal ends the PID namespace, and with it every process and mount of the build.
-    let (mut command, last_hook) = (Command::new("setpriv"), if variant == "extract" { variant } else { "customize" });
+    let last_hook = if variant == "extract" { variant } else { "customize" };
+    // If keelyard dies, the signal terminates the PID namespace, and with it every process and mount of the build.
+    let mut command = Command::new("setpriv");
     command
         .args(["--pdeathsig", "KILL", "unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"])
         .args(["mmdebstrap", "--mode=root", &format!("--variant={variant}"), "--format=directory"])
@@ -85,14 +91,14 @@ pub fn run(settings: &Settings, work: &Path, root: &Path, variant: &str, package
         .stdout(log.try_clone()?)
         .stderr(log)
         .stdin(Stdio::null());
-    // On standard input, since the URL may hold a password.
+    // The mirror is passed on standard input, since its URL may hold a password.
     let mirror = settings.debian_mirror.as_ref().map(|url| parse_url(url, "KEELYARD_DEBIAN_MIRROR")).transpose()?;
     if mirror.is_some() {
         command.arg("-").stdin(Stdio::piped());
     }
     let mut child = command.spawn().context("cannot start mmdebstrap")?;
     if let (Some(mut input), Some(mirror)) = (child.stdin.take(), &mirror) {
-        // If it has already ended, its log says why.
+        // If mmdebstrap has already exited, its log says why.
         let _ = writeln!(input, "deb {mirror} {SUITE} main");
     }
     if !child.wait()?.success() {
@@ -113,20 +119,28 @@ pub fn run(settings: &Settings, work: &Path, root: &Path, variant: &str, package
 }
 
 fn diagnose(log: &str, keyring: &Path) -> String {
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| log.contains(phrase));
-    if says(&["No space left"]) {
-        "the disk is full; free 2 GB, or set KEELYARD_CACHE to a folder on another".into()
-    } else if says(&["is not signed"]) && says(&["NO_PUBKEY", "Missing key"]) {
+    let contains_any = |phrases: &[&str]| phrases.iter().any(|phrase| log.contains(phrase));
+    if contains_any(&["No space left"]) {
+        "the disk is full; free 2 GB, or set KEELYARD_CACHE to a directory on another disk".into()
+    } else if contains_any(&["is not signed"]) && contains_any(&["NO_PUBKEY", "Missing key"]) {
         format!(
             "{} is too old for Debian {SUITE}; install debian-archive-keyring 2023.3 or later (on an older Ubuntu, \
              Debian's own package), or set KEELYARD_DEBIAN_KEYRING to a newer keyring",
             keyring.display()
         )
-    } else if says(&["unshare failed", "unshare: mount", "unshare: cannot"]) {
+    } else if contains_any(&["unshare failed", "unshare: mount", "unshare: cannot"]) {
         "this machine does not allow namespaces; in a container, run it privileged".into()
-    } else if says(&["Failed to fetch", "does not have a Release file"]) {
+    } else if contains_any(&["Failed to fetch", "does not have a Release file"]) {
         "Debian's packages could not be fetched; check the network, http_proxy and KEELYARD_DEBIAN_MIRROR".into()
     } else {
         "mmdebstrap failed".into()
     }
+}
+
+pub fn require_root() -> Result<()> {
+    ensure!(
+        rustix::process::geteuid().is_root(),
+        "the Debian root for nodes and images needs root rights: run this command with sudo"
+    );
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Pulling one platform of an image from a registry.
+//! Pulls one platform of an image from a registry.
 
 use anyhow::{Context, Result, bail, ensure};
 use keelyard_spec::Arch;
@@ -7,27 +7,28 @@ use reqwest::header::HeaderMap;
 use serde::Deserialize;
 
 use crate::digest::Sha256;
+use crate::download::Download;
 use crate::job::Job;
-use crate::net::{Auth, Download, below, parse_url};
+use crate::net::{RegistryAuth, join_path, parse_url};
 use crate::oci::{self, Archive, Content, Descriptor, Index, Manifest, Platform, Reference};
-use crate::store::Stored;
+use crate::store::BlobRef;
 
 const MANIFEST_TYPES: [&str; 4] = [oci::INDEX, oci::MANIFEST, oci::DOCKER_INDEX, oci::DOCKER_MANIFEST];
 /// Real indexes nest once at most.
-const DEEPEST_INDEX: usize = 4;
+const MAX_INDEX_DEPTH: usize = 4;
 
 /// Stores `origin` as an archive under `name`. Manifests and layers keep their bytes, and so their digests.
-pub fn pull(job: &Job, origin: &Reference, mirror: Option<&str>, arch: Arch, name: &str) -> Result<Stored> {
+pub fn pull(job: &Job, origin: &Reference, mirror: Option<&str>, arch: Arch, name: &str) -> Result<BlobRef> {
     let repository = Repository::locate(job, origin, mirror)?;
     let mut archive = Archive::default();
     let (mut media_type, mut bytes) = repository.manifest(&origin.selector(), origin.digest.as_ref())?;
     let mut pinned = None;
-    for _ in 0..DEEPEST_INDEX {
+    for _ in 0..MAX_INDEX_DEPTH {
         if ![oci::INDEX, oci::DOCKER_INDEX].contains(&media_type) {
             break;
         }
         let chosen = choose(serde_json::from_slice(&bytes).context("its index cannot be read")?, arch)?;
-        // A pod that names an index's digest finds the image only if that index comes along.
+        // A pod that names an index's digest finds the image only if that index is in the archive too.
         if origin.digest.is_some() {
             let index = archive.add_bytes(media_type, bytes);
             pinned.get_or_insert(index);
@@ -44,7 +45,8 @@ pub fn pull(job: &Job, origin: &Reference, mirror: Option<&str>, arch: Arch, nam
     let short = origin.repository.rsplit('/').next().unwrap_or_default();
     for (number, layer) in manifest.layers.iter().enumerate() {
         let label = format!("{short} layer {}/{}", number + 1, manifest.layers.len());
-        let (url, auth) = (repository.blob_url(layer)?, Some(&repository.auth));
+        let url = repository.blob_url(layer)?;
+        let auth = Some(&repository.auth);
         let file =
             Download { label: &label, url, sha256: &layer.sha256()?, size: Some(layer.size), auth }.fetch(job)?;
         ensure!(file.metadata()?.len() == layer.size, "its manifest gives the wrong size for {}", layer.digest);
@@ -71,7 +73,7 @@ struct Repository<'a> {
     job: &'a Job,
     /// `…/v2/NAME`
     url: Url,
-    auth: Auth,
+    auth: RegistryAuth,
 }
 
 impl<'a> Repository<'a> {
@@ -82,20 +84,21 @@ impl<'a> Repository<'a> {
             (None, "docker.io") => Url::parse("https://registry-1.docker.io")?,
             (None, host) => parse_url(&format!("https://{host}"), "the image's registry")?,
         };
-        let name = below(&url, &origin.repository).path().trim_start_matches('/').to_owned();
+        let name = join_path(&url, &origin.repository).path().trim_start_matches('/').to_owned();
         url.set_path(&format!("/v2/{name}"));
         if mirror.is_some() {
-            // As containerd does: a mirror of several registries learns which one is meant.
+            // Like containerd, tell a mirror of several registries which one is meant.
             url.query_pairs_mut().append_pair("ns", &origin.registry);
         }
-        Ok(Self { job, auth: Auth::take_from(&mut url, &name), url })
+        Ok(Self { job, auth: RegistryAuth::take_from(&mut url, &name), url })
     }
 
     /// A manifest or index with its media type, checked against `expected` or else the digest that the registry states.
     fn manifest(&self, selector: &str, expected: Option<&Sha256>) -> Result<(&'static str, Vec<u8>)> {
-        let url = below(&self.url, &format!("manifests/{selector}"));
+        let url = join_path(&self.url, &format!("manifests/{selector}"));
         self.job.http.read(&url, &[("accept", &MANIFEST_TYPES.join(", "))], Some(&self.auth), |bytes, headers| {
-            let stated = text(headers, "docker-content-digest").and_then(|digest| Sha256::parse_prefixed(digest).ok());
+            let stated =
+                header_text(headers, "docker-content-digest").and_then(|digest| Sha256::parse_prefixed(digest).ok());
             if let Some(expected) = expected.or(stated.as_ref()) {
                 verify(&bytes, expected)?;
             }
@@ -109,11 +112,11 @@ impl<'a> Repository<'a> {
     }
 
     fn blob_url(&self, blob: &Descriptor) -> Result<Url> {
-        Ok(below(&self.url, &format!("blobs/{}", blob.sha256()?.prefixed())))
+        Ok(join_path(&self.url, &format!("blobs/{}", blob.sha256()?.prefixed())))
     }
 }
 
-fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
@@ -123,7 +126,7 @@ fn verify(bytes: &[u8], expected: &Sha256) -> Result<()> {
     Ok(())
 }
 
-/// The document's own word, which the digest covers, or else the header's.
+/// The media type that the document itself states, which its digest covers, or else the one in the header.
 fn media_type(bytes: &[u8], headers: &HeaderMap) -> Result<&'static str> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
@@ -131,9 +134,9 @@ fn media_type(bytes: &[u8], headers: &HeaderMap) -> Result<&'static str> {
         media_type: Option<String>,
     }
     let own = serde_json::from_slice(bytes).ok().and_then(|typed: Typed| typed.media_type);
-    let stated = own.as_deref().or(text(headers, "content-type")).unwrap_or("of no stated type");
+    let stated = own.as_deref().or(header_text(headers, "content-type")).unwrap_or("of no stated type");
     match MANIFEST_TYPES.into_iter().find(|known| stated.starts_with(known)) {
         Some(known) => Ok(known),
-        None => bail!("the answer is {stated:.100}, not an OCI or Docker (schema 2) manifest"),
+        None => bail!("the response is {stated:.100}, not an OCI or Docker (schema 2) manifest"),
     }
 }

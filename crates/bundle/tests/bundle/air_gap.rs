@@ -5,7 +5,7 @@ use keelyard_spec::Arch;
 use tempfile::TempDir;
 
 use crate::mirror::Mirror;
-use crate::support::{assert_refused, content, count, empty_cache, overwrite, quiet, sha256, tar};
+use crate::support::{assert_refused, content, count, empty_cache, no_progress, overwrite, sha256, tar};
 
 struct Exported {
     dir: TempDir,
@@ -16,31 +16,34 @@ struct Exported {
 }
 
 async fn export() -> Exported {
-    let ((dir, cache), mut mirror) = (empty_cache(), Mirror::start());
+    let (dir, cache) = empty_cache();
+    let mut mirror = Mirror::start();
     mirror.add_image("team/extra", "1", Arch::ALL, false);
     mirror.server.put("/files/files.example/a.yaml", "kind: A");
     let file = Pinned { url: "https://files.example/a.yaml".into(), sha256: sha256("kind: A") };
     let request = |arch| Request { extra_images: vec!["team/extra:1".into()], ..mirror.request(arch) };
-    let (requests, archive) = ([Arch::Amd64, Arch::Arm64].map(request), dir.path().join("out.tar"));
-    // What is damaged must not travel.
-    let bundle = cache.fetch(&requests[0], quiet()).await.unwrap();
+    let requests = [Arch::Amd64, Arch::Arm64].map(request);
+    let archive = dir.path().join("out.tar");
+    // A damaged blob must not be exported.
+    let bundle = cache.fetch(&requests[0], no_progress()).await.unwrap();
     overwrite(bundle.file("runc").unwrap(), b"RUNC FOR AMD64");
-    cache.export(&requests, &AddonFiles::new(vec![file.clone()]), false, &archive, quiet()).await.unwrap();
+    cache.export(&requests, &AddonFiles::new(vec![file.clone()]), false, &archive, no_progress()).await.unwrap();
     Exported { dir, archive, requests, file, bundle }
 }
 
 #[tokio::test]
 async fn an_import_fills_and_repairs_the_cache() {
-    let (exported, (_dir, cache)) = (export().await, empty_cache());
+    let exported = export().await;
+    let (_dir, cache) = empty_cache();
     assert_eq!(count(exported.dir.path()), 2, "the cache and the archive");
-    cache.import(&exported.archive, quiet()).await.unwrap();
+    cache.import(&exported.archive, no_progress()).await.unwrap();
     let [amd64, arm64] = exported.requests.each_ref().map(|request| cache.cached(request).unwrap());
     let archives = |bundle: &Bundle| Vec::from_iter(bundle.images.iter().map(|image| content(&image.archive)));
     assert_eq!(archives(&amd64), archives(&exported.bundle));
     assert_eq!(content(&cache.cached_pinned(&exported.file).unwrap()), b"kind: A");
 
     overwrite(arm64.file("runc").unwrap(), b"RUNC FOR ARM64");
-    cache.import(&exported.archive, quiet()).await.unwrap();
+    cache.import(&exported.archive, no_progress()).await.unwrap();
     assert_eq!([amd64, arm64].map(|bundle| content(&bundle.files["runc"])), [b"runc for amd64", b"runc for arm64"]);
 }
 
@@ -55,7 +58,7 @@ async fn a_bad_archive_is_refused_and_adds_no_bundle() {
     };
     let only = |manifest: &str| tar(&[(&format!("keelyard-bundle/{}", sha256(manifest)), manifest.as_bytes())]);
     let escaping = r#"{"version":1,"records":{"../x":{"files":{},"images":{}}},"roots":{}}"#;
-    for (bytes, words) in [
+    for (bytes, message_part) in [
         (flipped(b"kubelet for arm64"), "damaged"),
         (flipped(b"kubelet\""), "damaged"),
         (whole[..whole.len() / 2].to_vec(), "cut short"),
@@ -67,21 +70,23 @@ async fn a_bad_archive_is_refused_and_adds_no_bundle() {
     ] {
         let (_dir, cache) = empty_cache();
         std::fs::write(&exported.archive, bytes).unwrap();
-        assert_refused(cache.import(&exported.archive, quiet()).await, words);
+        assert_refused(cache.import(&exported.archive, no_progress()).await, message_part);
         assert_eq!(count(&cache.dir().join("records")), 0);
     }
 }
 
 #[tokio::test]
 async fn a_failed_export_leaves_the_old_file() {
-    let ((dir, cache), mirror) = (empty_cache(), Mirror::start());
-    let (requests, archive) = ([mirror.request(Arch::Amd64)], dir.path().join("out.tar"));
+    let (dir, cache) = empty_cache();
+    let mirror = Mirror::start();
+    let requests = [mirror.request(Arch::Amd64)];
+    let archive = dir.path().join("out.tar");
     assert_refused(
-        cache.export(&requests, &AddonFiles::default(), false, dir.path(), quiet()).await,
+        cache.export(&requests, &AddonFiles::default(), false, dir.path(), no_progress()).await,
         "not a regular file",
     );
     std::fs::write(&archive, "old").unwrap();
     mirror.server.corrupt("runc.amd64");
-    assert_refused(cache.export(&requests, &AddonFiles::default(), false, &archive, quiet()).await, "corrupt");
+    assert_refused(cache.export(&requests, &AddonFiles::default(), false, &archive, no_progress()).await, "corrupt");
     assert_eq!((std::fs::read_to_string(&archive).unwrap().as_str(), count(dir.path())), ("old", 2));
 }

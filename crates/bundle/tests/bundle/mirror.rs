@@ -1,4 +1,4 @@
-//! A small stand-in for every official file and image, laid out as the manual says.
+//! A fake mirror with a small version of every official file and image, laid out as the manual says.
 
 use std::io::Write;
 
@@ -46,47 +46,46 @@ impl Mirror {
 
     fn add_files(&self, arch: Arch) {
         let Release { kubernetes, containerd, runc, cni_plugins, .. } = release();
-        let program = |name: &str| format!("{name} for {arch}");
+        let binary = |name: &str| format!("{name} for {arch}");
         for name in ["kubelet", "kubectl"] {
             let path = format!("/files/dl.k8s.io/release/v{kubernetes}/bin/linux/{arch}/{name}");
-            self.server.put(&format!("{path}.sha256"), sha256(program(name)));
-            self.server.put(&path, program(name));
+            self.server.put(&format!("{path}.sha256"), sha256(binary(name)));
+            self.server.put(&path, binary(name));
         }
         let github = |project: &str, version| format!("/files/github.com/{project}/releases/download/v{version}");
-        let tarball = |folder: String, file: String, suffix: &str, prefix: &str, names: &[&str]| {
-            let files: Vec<_> = names.iter().map(|name| (format!("{prefix}{name}"), program(name))).collect();
+        let tarball = |directory: String, file: String, suffix: &str, prefix: &str, names: &[&str]| {
+            let files: Vec<_> = names.iter().map(|name| (format!("{prefix}{name}"), binary(name))).collect();
             let body = gzip(&tar(&Vec::from_iter(files.iter().map(|(path, text)| (path.as_str(), text.as_bytes())))));
-            self.server.put(&format!("{folder}/{file}.{suffix}"), format!("{}  {file}\n", sha256(&body)));
-            self.server.put(&format!("{folder}/{file}"), body);
+            self.server.put(&format!("{directory}/{file}.{suffix}"), format!("{}  {file}\n", sha256(&body)));
+            self.server.put(&format!("{directory}/{file}"), body);
         };
-        let (file, names) = (
-            format!("containerd-static-{containerd}-linux-{arch}.tar.gz"),
-            ["containerd-stress", "containerd", "containerd-shim-runc-v2", "ctr"],
-        );
+        let file = format!("containerd-static-{containerd}-linux-{arch}.tar.gz");
+        let names = ["containerd-stress", "containerd", "containerd-shim-runc-v2", "ctr"];
         tarball(github("containerd/containerd", containerd), file, "sha256sum", "bin/", &names);
         let file = format!("cni-plugins-linux-{arch}-v{cni_plugins}.tgz");
         tarball(github("containernetworking/plugins", cni_plugins), file, "sha256", "./", &CNI_PLUGINS);
-        let folder = github("opencontainers/runc", runc);
+        let directory = github("opencontainers/runc", runc);
         let line = |arch: &Arch| format!("{}  runc.{arch}\n", sha256(format!("runc for {arch}")));
         let list: String = Arch::ALL.iter().map(line).collect();
         let signed =
             format!("-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA512\n\n{list}-----BEGIN PGP SIGNATURE-----\n");
-        self.server.put(&format!("{folder}/runc.sha256sum"), signed);
-        self.server.put(&format!("{folder}/runc.{arch}"), program("runc"));
+        self.server.put(&format!("{directory}/runc.sha256sum"), signed);
+        self.server.put(&format!("{directory}/runc.{arch}"), binary("runc"));
     }
 
     /// Serves `body` under its digest and, if given, a tag. Returns its descriptor.
-    fn add(&mut self, folder: &str, tag: Option<&str>, media_type: &str, body: Vec<u8>) -> Value {
+    fn add(&mut self, directory: &str, tag: Option<&str>, media_type: &str, body: Vec<u8>) -> Value {
         let digest = format!("sha256:{}", sha256(&body));
         for name in tag.into_iter().chain([digest.as_str()]) {
-            let (path, headers) = (format!("{folder}/{name}"), format!("docker-content-digest: {digest}\r\n"));
+            let path = format!("{directory}/{name}");
+            let headers = format!("docker-content-digest: {digest}\r\n");
             self.server.state().files.insert(path.clone(), (headers, body.clone()));
             self.pushed.push((path, media_type.to_owned(), body.clone()));
         }
         json!({"mediaType": media_type, "digest": digest, "size": body.len()})
     }
 
-    /// With one architecture the tag names a manifest, with more an index. Returns the digest of that.
+    /// With one architecture the tag names a manifest, with more an index. Returns the digest of the tagged document.
     pub fn add_image(&mut self, repository: &str, tag: &str, arches: &[Arch], docker: bool) -> String {
         let [index_type, manifest_type, config_type, layer_type] = [
             ("docker.distribution.manifest.list.v2+json", "oci.image.index.v1+json"),

@@ -6,16 +6,16 @@ use keelyard_spec::release::Part;
 use tempfile::TempDir;
 
 use crate::mirror::Mirror;
-use crate::support::{Opened, assert_refused, content, count, empty_cache, quiet, untar};
+use crate::support::{OpenedImage, assert_refused, content, count, empty_cache, no_progress, untar};
 
-async fn filled(arch: Arch) -> (TempDir, Cache, Bundle) {
+async fn filled_cache(arch: Arch) -> (TempDir, Cache, Bundle) {
     let (dir, cache) = empty_cache();
-    let bundle = cache.fetch(&Mirror::start().request(arch), quiet()).await.unwrap();
+    let bundle = cache.fetch(&Mirror::start().request(arch), no_progress()).await.unwrap();
     (dir, cache, bundle)
 }
 
-/// The header of a static arm64 program with no segments, then `tail`.
-fn write_arm_program(path: &Path, tail: &[u8]) {
+/// Writes the header of a static arm64 binary with no segments, then `tail`.
+fn write_arm_binary(path: &Path, tail: &[u8]) {
     let mut header = [0; 64];
     header[..7].copy_from_slice(b"\x7fELF\x02\x01\x01");
     header[18] = 183;
@@ -24,11 +24,12 @@ fn write_arm_program(path: &Path, tail: &[u8]) {
 
 #[tokio::test]
 async fn the_image_is_kube_proxys_base_with_the_plugins_and_the_binary() {
-    let (dir, cache, bundle) = filled(Arch::Arm64).await;
+    let (dir, cache, bundle) = filled_cache(Arch::Arm64).await;
     let path = dir.path().join("node");
-    write_arm_program(&path, b"");
+    write_arm_binary(&path, b"");
     let (binary, image) = cache.node_image(&bundle, &path).await.unwrap();
-    let (opened, proxy) = (Opened::new(&image), Opened::new(bundle.image(Part::KubeProxy).unwrap()));
+    let opened = OpenedImage::new(&image);
+    let proxy = OpenedImage::new(bundle.image(Part::KubeProxy).unwrap());
     let [base, plugins, top] = opened.layers()[..] else { panic!("three layers") };
     assert_eq!(base, proxy.layers()[0]);
     assert!(CNI_PLUGINS.iter().all(|name| untar(plugins).contains_key(&format!("opt/cni/bin/{name}"))));
@@ -42,12 +43,14 @@ async fn the_image_is_kube_proxys_base_with_the_plugins_and_the_binary() {
 }
 
 #[tokio::test]
-async fn a_changed_binary_gets_a_new_image_and_old_ones_go() {
-    let (dir, cache, bundle) = filled(Arch::Arm64).await;
-    let (path, blobs) = (dir.path().join("node"), cache.dir().join("blobs"));
-    let (before, mut references) = (count(&blobs), std::collections::BTreeSet::new());
+async fn a_changed_binary_gets_a_new_image_and_old_ones_are_pruned() {
+    let (dir, cache, bundle) = filled_cache(Arch::Arm64).await;
+    let path = dir.path().join("node");
+    let blobs = cache.dir().join("blobs");
+    let before = count(&blobs);
+    let mut references = std::collections::BTreeSet::new();
     for size in 0..9 {
-        write_arm_program(&path, &vec![0; size]);
+        write_arm_binary(&path, &vec![0; size]);
         references.insert(cache.node_image(&bundle, &path).await.unwrap().1.reference);
     }
     assert_eq!((references.len(), count(&blobs)), (9, before + 6 * 2));
@@ -55,8 +58,8 @@ async fn a_changed_binary_gets_a_new_image_and_old_ones_go() {
 
 #[tokio::test]
 async fn a_dynamic_binary_brings_its_loader_and_libraries() {
-    let (_dir, cache, bundle) = filled(Arch::NATIVE).await;
-    let opened = Opened::new(&cache.node_image(&bundle, Path::new("/bin/sh")).await.unwrap().1);
+    let (_dir, cache, bundle) = filled_cache(Arch::NATIVE).await;
+    let opened = OpenedImage::new(&cache.node_image(&bundle, Path::new("/bin/sh")).await.unwrap().1);
     let top = untar(opened.layers()[2]);
     assert!(top.contains_key(&opened.config()["config"]["Entrypoint"][0].as_str().unwrap()[1..]));
     assert!(top.contains_key("opt/keelyard/lib/libc.so.6"), "{:?}", top.keys());
@@ -64,12 +67,13 @@ async fn a_dynamic_binary_brings_its_loader_and_libraries() {
 
 #[tokio::test]
 async fn the_wrong_binary_is_refused_with_a_way_to_get_the_right_one() {
-    let (dir, cache, bundle) = filled(Arch::Amd64).await;
-    let (path, fix) = (dir.path().join("node"), "put keelyard-node-amd64 beside keelyard");
+    let (dir, cache, bundle) = filled_cache(Arch::Amd64).await;
+    let path = dir.path().join("node");
+    let fix = "put keelyard-node-amd64 beside keelyard";
     assert_refused(cache.node_image(&bundle, &path).await, fix);
     std::fs::write(&path, "#!/bin/sh\n").unwrap();
-    assert_refused(cache.node_image(&bundle, &path).await, "not a 64-bit Linux program");
-    write_arm_program(&path, b"");
+    assert_refused(cache.node_image(&bundle, &path).await, "not a 64-bit Linux binary");
+    write_arm_binary(&path, b"");
     assert!(
         assert_refused(cache.node_image(&bundle, &path).await, "is for arm64, but the nodes are amd64").contains(fix)
     );

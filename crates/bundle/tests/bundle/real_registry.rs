@@ -8,13 +8,14 @@ use keelyard_spec::Arch;
 use reqwest::blocking::Client;
 
 use crate::mirror::Mirror;
-use crate::support::{assert_refused, content, empty_cache, quiet};
+use crate::support::{assert_refused, content, empty_cache, no_progress};
 
 struct Registry(Child);
 
 impl Drop for Registry {
     fn drop(&mut self) {
-        let _ = (self.0.kill(), self.0.wait());
+        let _ = self.0.kill();
+        let _ = self.0.wait();
     }
 }
 
@@ -49,12 +50,13 @@ fn push(url: &str, mirror: &Mirror) {
 #[test]
 #[ignore = "needs docker-registry"]
 fn a_real_registry_gives_the_same_images_and_its_corruption_is_refused() {
-    let (dir, mirror) = (tempfile::tempdir().unwrap(), Mirror::start());
+    let dir = tempfile::tempdir().unwrap();
+    let mirror = Mirror::start();
     let (_registry, url) = start(dir.path());
     push(&url, &mirror);
     let fetch = |request: &Request| {
         let (_dir, cache) = empty_cache();
-        let bundle = futures::executor::block_on(cache.fetch(request, quiet()))?;
+        let bundle = futures::executor::block_on(cache.fetch(request, no_progress()))?;
         anyhow::Ok(Vec::from_iter(bundle.images.iter().map(|image| content(&image.archive))))
     };
     let mut request = mirror.request(Arch::Arm64);

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Runs each image under the bundle's own containerd, on the node root. Start it in new mount, network and PID
-# namespaces, in a folder that holds bin/ and images/, with the version, the node image's name and the node root.
+# namespaces, in a directory that holds bin/ and images/, with the version, the node image's name and the node root.
 set -eux
 version=$1 node=$2
 mkdir work
@@ -53,7 +53,7 @@ grep '^Uid:.65532' "/proc/$(ctr tasks ls | awk '/keelyard-test-dns/ {print $2}')
 flags=--net-host run toolbox:1 sh -c \
     'for _ in $(seq 100); do nslookup -type=a test.example 127.0.0.1 && break || sleep 0.1; done' | grep -F 192.0.2.7
 
-# The stand-in for keelyard-node is this machine's shell, which the entrypoint starts with the libraries it brought.
+# The fake keelyard-node is this machine's shell, which the entrypoint starts with the libraries it brought.
 # It must exit by itself: ctr can miss an input that ends before the container has started.
 echo 'nft add table ip t && nft add chain ip t c && nft add rule ip t c meta l4proto udp && nft list ruleset; exit' |
     flags='--cap-add CAP_NET_ADMIN' run "${node#localhost/keelyard/}" | grep 'l4proto udp'

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-pub enum Fault {
+pub enum InjectedFault {
     Status(u16),
     /// Hangs up after this many bytes of the body.
     Cut(usize),
@@ -19,7 +19,7 @@ pub struct State {
     /// Extra header lines and the body, by path.
     pub files: BTreeMap<String, (String, Vec<u8>)>,
     /// Each request takes the next one.
-    pub faults: VecDeque<Fault>,
+    pub faults: VecDeque<InjectedFault>,
     /// Each request's target, and the start of its range.
     pub requests: Vec<(String, usize)>,
     /// With this `user:password`, `/v2/` needs a token from `/token`.
@@ -35,8 +35,8 @@ impl Server {
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server = Self { url: format!("http://{}", listener.local_addr().unwrap()), state: Arc::default() };
-        let twin = Self { url: server.url.clone(), state: server.state.clone() };
-        std::thread::spawn(move || listener.incoming().for_each(|stream| twin.serve(stream.unwrap())));
+        let handler = Self { url: server.url.clone(), state: server.state.clone() };
+        std::thread::spawn(move || listener.incoming().for_each(|stream| handler.serve(stream.unwrap())));
         server
     }
 
@@ -68,18 +68,19 @@ impl Server {
         self.state().requests.push((target.to_owned(), from));
         let fault = self.state().faults.pop_front();
         let (status, headers, body) = match fault {
-            Some(Fault::Status(status)) => (status, String::new(), Vec::new()),
-            Some(Fault::IgnoreRange) => self.answer(target, 0, None),
-            _ => self.answer(target, from, header("authorization: ")),
+            Some(InjectedFault::Status(status)) => (status, String::new(), Vec::new()),
+            Some(InjectedFault::IgnoreRange) => self.respond(target, 0, None),
+            _ => self.respond(target, from, header("authorization: ")),
         };
-        let sent = if let Some(Fault::Cut(sent)) = fault { sent } else { body.len() };
+        let sent = if let Some(InjectedFault::Cut(sent)) = fault { sent } else { body.len() };
         let head =
             format!("HTTP/1.1 {status} -\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n", body.len());
         let _ = stream.write_all(&[head.as_bytes(), &body[..sent]].concat());
     }
 
-    fn answer(&self, target: &str, from: usize, authorization: Option<&str>) -> (u16, String, Vec<u8>) {
-        let (state, bare) = (self.state(), |status| (status, String::new(), Vec::new()));
+    fn respond(&self, target: &str, from: usize, authorization: Option<&str>) -> (u16, String, Vec<u8>) {
+        let state = self.state();
+        let bare = |status| (status, String::new(), Vec::new());
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         if let Some(login) = state.login {
             if path == "/token" {

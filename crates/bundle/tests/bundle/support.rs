@@ -20,14 +20,14 @@ pub fn empty_cache() -> (TempDir, Cache) {
     (dir, cache)
 }
 
-pub fn quiet() -> Arc<dyn Progress> {
+pub fn no_progress() -> Arc<dyn Progress> {
     Arc::new(Silent)
 }
 
 #[track_caller]
-pub fn assert_refused<T>(outcome: anyhow::Result<T>, words: &str) -> String {
-    let message = format!("{:#}", outcome.err().expect("it should have been refused"));
-    assert!(message.contains(words), "{message}");
+pub fn assert_refused<T>(result: anyhow::Result<T>, message_part: &str) -> String {
+    let message = format!("{:#}", result.err().expect("it should have been refused"));
+    assert!(message.contains(message_part), "{message}");
     message
 }
 
@@ -40,8 +40,8 @@ pub fn overwrite(blob: &Blob, bytes: &[u8]) {
     std::fs::write(&blob.path, bytes).unwrap();
 }
 
-pub fn count(folder: &Path) -> usize {
-    folder.read_dir().unwrap().count()
+pub fn count(directory: &Path) -> usize {
+    directory.read_dir().unwrap().count()
 }
 
 #[track_caller]
@@ -76,12 +76,12 @@ pub fn untar(bytes: &[u8]) -> BTreeMap<String, Vec<u8>> {
 }
 
 /// An OCI archive whose blobs have been checked against their names.
-pub struct Opened {
+pub struct OpenedImage {
     files: BTreeMap<String, Vec<u8>>,
     pub top: Value,
 }
 
-impl Opened {
+impl OpenedImage {
     pub fn new(image: &Image) -> Self {
         let files = untar(&content(&image.archive));
         for (path, bytes) in &files {
@@ -110,26 +110,26 @@ impl Opened {
 }
 
 #[derive(Clone, Default)]
-pub struct Recorder(pub Arc<Mutex<Vec<Seen>>>);
+pub struct Recorder(pub Arc<Mutex<Vec<RecordedTask>>>);
 
 #[derive(Debug, PartialEq)]
-pub struct Seen {
+pub struct RecordedTask {
     pub total: Option<u64>,
     pub done: u64,
     pub finished: u32,
 }
 
-struct Recorded(Recorder, usize);
+struct TaskRecorder(Recorder, usize);
 
 impl Progress for Recorder {
     fn start(&self, _: &str, total: Option<u64>) -> Box<dyn Task> {
         let mut tasks = self.0.lock().unwrap();
-        tasks.push(Seen { total, done: 0, finished: 0 });
-        Box::new(Recorded(self.clone(), tasks.len() - 1))
+        tasks.push(RecordedTask { total, done: 0, finished: 0 });
+        Box::new(TaskRecorder(self.clone(), tasks.len() - 1))
     }
 }
 
-impl Task for Recorded {
+impl Task for TaskRecorder {
     fn advance(&self, bytes: u64) {
         self.0.0.lock().unwrap()[self.1].done += bytes;
     }

@@ -1,4 +1,4 @@
-//! Turning a fresh Debian installation into a root that many containers can share.
+//! Turns a fresh Debian installation into a root that many containers can share.
 
 use std::path::Path;
 
@@ -45,7 +45,7 @@ const REMOVED: &[&str] = &[
     "etc/systemd/system/timers.target.wants",
     "etc/systemd/system/etcd2.service",
     "etc/systemd/system/sshd.service",
-    // It would look like a former cluster's.
+    // This directory would look like the leftover of a previous cluster.
     "var/lib/etcd",
     "var/lib/dbus/machine-id",
 ];
@@ -60,9 +60,12 @@ pub fn apply(root: &Path, own_mirror: bool) -> Result<()> {
     // The runtime mounts its own /dev.
     remove_prefixed(&root.join("dev"), "")?;
     // An empty machine-id, unlike a missing one, is no "first boot", which would enable every unit.
-    let emptied = ["etc/machine-id", "etc/resolv.conf", "etc/hostname"].into_iter();
-    let emptied = emptied.chain(own_mirror.then_some("etc/apt/sources.list")).map(|path| (path, ""));
-    for (path, text) in emptied.chain([("etc/hosts", HOSTS)]) {
+    let mut files = vec![("etc/machine-id", ""), ("etc/resolv.conf", ""), ("etc/hostname", "")];
+    if own_mirror {
+        files.push(("etc/apt/sources.list", ""));
+    }
+    files.push(("etc/hosts", HOSTS));
+    for (path, text) in files {
         let path = root.join(path);
         remove_if_present(&path)?;
         fs_err::write(&path, text)?;
