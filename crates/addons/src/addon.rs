@@ -1,19 +1,20 @@
 //! An add-on as the manager is given it, and the digest that tells its revisions apart.
 
-use aws_lc_rs::digest::{SHA256, digest};
 use keelyard_kube::Kind;
 use serde_json::{Value, json};
 
-use crate::hook::{Event, Hook, Role};
-use crate::kinds::Scopes;
-use crate::release::{Operation, Phase, Transition};
+use crate::digest::digest_of;
+use crate::hook::Hook;
+use crate::kinds::KindScopes;
+use crate::release::{Operation, ReleasePhase, Transition};
+use crate::role::{Event, ObjectRole};
 use crate::{Action, Change, ObjectRef, generated};
 
 /// A named set of Kubernetes objects. It may hold Secrets, so it is not `Debug`.
 #[derive(Clone, Default)]
 pub struct Addon {
     pub name: String,
-    /// With its Helm hooks.
+    /// The add-on's objects, including its Helm hooks.
     pub objects: Vec<Value>,
     /// What its chart renders for an upgrade, if that differs from `objects`.
     pub upgrade_objects: Option<Vec<Value>>,
@@ -26,12 +27,12 @@ impl Addon {
         Self { name: name.to_owned(), objects, ..Self::default() }
     }
 
-    /// The objects that an install makes: all but the hooks for upgrades and deletes.
+    /// The objects that an install creates: all but the hooks for upgrades and deletes.
     pub fn installed_objects(&self) -> impl Iterator<Item = &Value> {
-        self.objects.iter().filter(|object| match Role::of(object) {
-            Role::Ordinary => true,
-            Role::Hook(events) => events.contains(&Event::PreInstall) || events.contains(&Event::PostInstall),
-            Role::Unused | Role::Unknown(_) => false,
+        self.objects.iter().filter(|object| match ObjectRole::of(object) {
+            ObjectRole::Ordinary => true,
+            ObjectRole::Hook(events) => events.contains(&Event::PreInstall) || events.contains(&Event::PostInstall),
+            ObjectRole::Unused | ObjectRole::Unknown(_) => false,
         })
     }
 
@@ -40,9 +41,9 @@ impl Addon {
         let install = Transition {
             addon: self.name.clone(),
             operation: Operation::Install,
-            phase: Phase::PreHooks,
+            phase: ReleasePhase::PreHooks,
             digest: String::new(),
-            hooks: Hook::all(&self.name, &self.objects, &Scopes::offline(self.objects.iter()))?,
+            hooks: Hook::all(&self.name, &self.objects, &KindScopes::offline(self.objects.iter()))?,
         };
         let created = self.ordinary_objects(Operation::Install).map(|object| Change {
             addon: self.name.clone(),
@@ -61,19 +62,20 @@ impl Addon {
     }
 
     pub(crate) fn ordinary_objects(&self, operation: Operation) -> impl Iterator<Item = &Value> {
-        self.objects_for(operation).iter().filter(|object| Role::of(object) == Role::Ordinary)
+        self.objects_for(operation).iter().filter(|object| ObjectRole::of(object) == ObjectRole::Ordinary)
     }
 
-    /// Those of an install, and those of an upgrade.
+    /// The objects of an install, followed by those of an upgrade.
     pub(crate) fn all_objects(&self) -> impl Iterator<Item = &Value> {
         self.objects.iter().chain(self.upgrade_objects.iter().flatten())
     }
 
     pub(crate) fn hooks(&self) -> impl Iterator<Item = &Value> {
-        self.all_objects().filter(|object| Role::of(object).is_hook())
+        self.all_objects().filter(|object| ObjectRole::of(object).is_hook())
     }
 
-    /// A change of this makes an apply an upgrade. It is empty for an add-on to which an upgrade is nothing special.
+    /// Identifies the add-on's revision. When it changes, an apply is an upgrade. It is empty if the add-on has no
+    /// hooks and renders the same for an upgrade.
     pub(crate) fn digest(&self) -> String {
         if self.upgrade_objects.is_none() && self.hooks().next().is_none() {
             return String::new();
@@ -85,21 +87,16 @@ impl Addon {
 /// Whether an add-on may have to wait for pods, and so for [`Manager::apply_in_order`](crate::Manager::apply_in_order).
 pub fn may_be_deferred(addon: &keelyard_model::Addon) -> bool {
     let mut objects = addon.objects.iter().chain(addon.upgrade_objects.iter().flatten());
-    !addon.depends_on.is_empty() || objects.any(|object| Role::of(&object.value).is_hook())
+    !addon.depends_on.is_empty() || objects.any(|object| ObjectRole::of(&object.value).is_hook())
 }
 
-/// The same for two renderings that differ only in the order of objects and in random values.
+/// The result is the same for two renderings that differ only in the order of objects and in random values.
 fn digests_of<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Vec<String> {
     // A chart's namespace may be a copy of another add-on's.
     let own = objects.into_iter().filter(|object| !ObjectRef::of(object).is(&Kind::NAMESPACE));
     let mut digests: Vec<_> = own.map(|object| digest_of(generated::without_random_values(object))).collect();
     digests.sort();
     digests
-}
-
-pub(crate) fn digest_of(mut value: Value) -> String {
-    value.sort_all_objects();
-    hex::encode(digest(&SHA256, value.to_string().as_bytes()))
 }
 
 #[cfg(test)]
@@ -124,7 +121,7 @@ mod tests {
         assert_eq!(digest(&[&login("ada", "one")]), "");
     }
 
-    /// Clusters store it, so any other value would run every chart's upgrade hooks.
+    /// Clusters store the digest, so any other value would run every chart's upgrade hooks.
     #[test]
     fn the_digest_never_changes_with_keelyard() {
         let addon = Addon::new("a", vec![hook_object("Job", "migrate", "pre-upgrade"), login("ada", "one")]);

@@ -7,7 +7,7 @@ use keelyard_kube::object::{name, namespace, text};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Event;
+use crate::role::Event;
 
 /// Names one object. It displays as `Deployment kube-system/coredns`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,7 +15,7 @@ use crate::Event;
 pub struct ObjectRef {
     pub api_version: String,
     pub kind: String,
-    /// Empty for a kind that has none.
+    /// Empty for a cluster-scoped kind.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub namespace: String,
     pub name: String,
@@ -67,7 +67,7 @@ impl fmt::Display for ObjectRef {
 pub enum Action {
     Create,
     Update,
-    /// A Job is deleted and made again.
+    /// A Job is deleted and created again.
     Replace,
     Delete,
     RunHook(Event),
@@ -108,20 +108,20 @@ impl Change {
 
 /// An object that no add-on has any longer, but that is not deleted. It displays as one sentence.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Kept {
+pub struct KeptObject {
     pub addon: String,
     pub object: ObjectRef,
     pub reason: String,
 }
 
-impl fmt::Display for Kept {
+impl fmt::Display for KeptObject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} of add-on {} is kept: {}", self.object, self.addon, self.reason)
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Changes {
+pub struct AddonChanges {
     pub changes: Vec<Change>,
-    pub kept: Vec<Kept>,
+    pub kept: Vec<KeptObject>,
 }

@@ -1,4 +1,4 @@
-//! Tells a container that will go on exiting from one whose dependency is still starting.
+//! Distinguishes a container in a lasting crash loop from one whose dependency is still starting.
 //!
 //! kubelet restarts a container at once, and then after 10, 20 and 40 seconds. A crash counts only if the run began
 //! after all that the container may depend on was up.
@@ -10,32 +10,32 @@ use keelyard_kube::object::{items, text};
 use keelyard_kube::{Pod, pod};
 use serde_json::Value;
 
-const LEAST_RESTARTS: i32 = 2;
-const LEAST_TIME_FAILING: Duration = Duration::from_secs(15);
+const MIN_RESTARTS: i32 = 2;
+const MIN_TIME_FAILING: Duration = Duration::from_secs(15);
 /// The time for a ready pod to be added to its Service on every node.
-const PROPAGATION: Duration = Duration::from_secs(2);
+const ENDPOINT_PROPAGATION: Duration = Duration::from_secs(2);
 /// A server without a readiness probe counts as available before it listens.
-const UNPROBED_START: Duration = Duration::from_secs(15);
+const UNPROBED_STARTUP: Duration = Duration::from_secs(15);
 
 /// A workload may depend on those of its own tier and of the tiers before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Tier {
-    /// Such as kube-proxy and the pod network's agent.
+    /// System pods on the host network, such as kube-proxy and the pod network's agent.
     HostNetwork,
-    /// Such as DNS.
+    /// Other system pods, such as DNS.
     System,
     Application,
 }
 
 /// What a workload's manifest says about its place among the others.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Profile {
+pub(crate) struct WorkloadProfile {
     pub tier: Tier,
     /// How long after its rollout others can count on it.
     warm_up: Duration,
 }
 
-impl Profile {
+impl WorkloadProfile {
     pub(crate) fn of(namespace: &str, pod_spec: &Value) -> Self {
         let is_system = namespace == "kube-system" || text(&pod_spec["priorityClassName"]).starts_with("system-");
         let tier = if !is_system {
@@ -47,14 +47,14 @@ impl Profile {
         };
         let is_unprobed_server =
             |container: &Value| !items(&container["ports"]).is_empty() && container["readinessProbe"].is_null();
-        let starts_unseen = !is_system && items(&pod_spec["containers"]).iter().any(is_unprobed_server);
-        Self { tier, warm_up: if starts_unseen { UNPROBED_START } else { PROPAGATION } }
+        let has_unprobed_server = !is_system && items(&pod_spec["containers"]).iter().any(is_unprobed_server);
+        Self { tier, warm_up: if has_unprobed_server { UNPROBED_STARTUP } else { ENDPOINT_PROPAGATION } }
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Health {
-    /// It has no container that keeps exiting, and is not rolled out.
+    /// The workload has no container that keeps exiting, and is not rolled out.
     Starting,
     Restarting(Restarts),
     /// `since` is `None` if it was rolled out before the wait began.
@@ -85,7 +85,7 @@ fn restarts(pod: &Pod) -> Option<Restarts> {
     }
     pod::unready_containers(pod).find_map(|container| {
         let is_down = pod::exit(container).is_some() || pod::waiting_reason(container) == Some("CrashLoopBackOff");
-        // One that was restarted before and now waits for its image is not exiting.
+        // A container that was restarted before and now waits for its image is not exiting.
         let has_exited = is_down || (container.restart_count > 0 && pod::waiting_reason(container).is_none());
         has_exited.then(|| Restarts { pod_uid: pod.metadata.uid.clone(), count: container.restart_count, is_down })
     })
@@ -104,44 +104,48 @@ pub(crate) fn current_revision(mut pods: Vec<Pod>) -> Vec<Pod> {
 }
 
 /// What is remembered of a pod that restarts.
-struct Suspect {
+struct RestartingPod {
     pod_uid: Option<String>,
     first_seen: Instant,
-    /// Its restart count when its dependencies were first seen up. Only later runs had a fair chance.
+    /// Its restart count when its dependencies were first seen up. Only later runs count as failures.
     baseline: Option<i32>,
 }
 
 #[derive(Default)]
-pub(crate) struct Detector {
-    /// By the workload's position.
-    suspects: BTreeMap<usize, Suspect>,
+pub(crate) struct CrashLoopDetector {
+    /// The key is the workload's position.
+    restarting_pods: BTreeMap<usize, RestartingPod>,
 }
 
-impl Detector {
-    /// Takes the same workloads in the same order each time. Returns the positions of those that will go on exiting.
-    pub(crate) fn observe(&mut self, workloads: &[(Profile, Health)], now: Instant) -> Vec<usize> {
+impl CrashLoopDetector {
+    /// Takes the same workloads in the same order each time. Returns the positions of those that will keep exiting.
+    pub(crate) fn observe(&mut self, workloads: &[(WorkloadProfile, Health)], now: Instant) -> Vec<usize> {
         let mut confirmed = Vec::new();
         for (position, (profile, health)) in workloads.iter().enumerate() {
             let Health::Restarting(restarts) = health else {
-                self.suspects.remove(&position);
+                self.restarting_pods.remove(&position);
                 continue;
             };
-            let new = || Suspect { pod_uid: restarts.pod_uid.clone(), first_seen: now, baseline: None };
-            let suspect = self.suspects.entry(position).or_insert_with(new);
-            if suspect.pod_uid != restarts.pod_uid {
-                *suspect = new();
+            let new = || RestartingPod { pod_uid: restarts.pod_uid.clone(), first_seen: now, baseline: None };
+            let tracked = self.restarting_pods.entry(position).or_insert_with(new);
+            if tracked.pod_uid != restarts.pod_uid {
+                *tracked = new();
             }
             if workloads.iter().any(|(other, health)| other.tier <= profile.tier && is_coming_up(other, health, now)) {
-                suspect.baseline = None;
+                tracked.baseline = None;
                 continue;
             }
-            let has_failed_anew = restarts.is_down && restarts.count > *suspect.baseline.get_or_insert(restarts.count);
-            if has_failed_anew && restarts.count >= LEAST_RESTARTS && now >= suspect.first_seen + LEAST_TIME_FAILING {
+            if !restarts.is_down {
+                continue;
+            }
+            let baseline = *tracked.baseline.get_or_insert(restarts.count);
+            let has_failed_again = restarts.count > baseline;
+            if has_failed_again && restarts.count >= MIN_RESTARTS && now >= tracked.first_seen + MIN_TIME_FAILING {
                 confirmed.push(position);
             }
         }
         // A dependency that is waiting out its own backoff may yet come up.
-        let undecided = self.suspects.keys().filter(|position| !confirmed.contains(position));
+        let undecided = self.restarting_pods.keys().filter(|position| !confirmed.contains(position));
         if let Some(lowest) = undecided.map(|position| workloads[*position].0.tier).min() {
             confirmed.retain(|position| workloads[*position].0.tier < lowest);
         }
@@ -149,7 +153,7 @@ impl Detector {
     }
 }
 
-fn is_coming_up(profile: &Profile, health: &Health, now: Instant) -> bool {
+fn is_coming_up(profile: &WorkloadProfile, health: &Health, now: Instant) -> bool {
     match health {
         Health::Starting => true,
         Health::Restarting(_) => false,
@@ -169,14 +173,16 @@ mod tests {
         Health::Restarting(Restarts { pod_uid: None, count, is_down: true })
     }
 
-    fn application() -> Profile {
-        Profile::of("shop", &json!({}))
+    fn application() -> WorkloadProfile {
+        WorkloadProfile::of("shop", &json!({}))
     }
 
     /// The second at which the wait ends, and the workloads that end it.
-    fn verdict(workloads: impl Fn(Instant, u64) -> Vec<(Profile, Health)>) -> Option<(u64, Vec<usize>)> {
+    fn first_detection(
+        workloads: impl Fn(Instant, u64) -> Vec<(WorkloadProfile, Health)>,
+    ) -> Option<(u64, Vec<usize>)> {
         let start = Instant::now();
-        let mut detector = Detector::default();
+        let mut detector = CrashLoopDetector::default();
         (2..120).step_by(2).find_map(|second| {
             let confirmed = detector.observe(&workloads(start, second), start + Duration::from_secs(second));
             (!confirmed.is_empty()).then_some((second, confirmed))
@@ -191,37 +197,39 @@ mod tests {
     }
 
     #[test]
-    fn a_container_with_no_excuse_ends_the_wait_soon() {
-        assert_eq!(verdict(|_, second| vec![(application(), crashing(second))]), Some((18, vec![0])));
+    fn a_crash_loop_with_no_pending_dependency_ends_the_wait_soon() {
+        assert_eq!(first_detection(|_, second| vec![(application(), crashing(second))]), Some((18, vec![0])));
     }
 
     #[test]
     fn only_a_run_that_began_after_the_database_was_up_counts() {
-        let beside = |database: Profile, ready| {
-            verdict(|start, second| vec![(application(), crashing(second)), (database, up_at(ready, start, second))])
+        let beside = |database: WorkloadProfile, ready| {
+            first_detection(|start, second| {
+                vec![(application(), crashing(second)), (database, up_at(ready, start, second))]
+            })
         };
         assert_eq!(beside(application(), 40), Some((74, vec![0])));
         assert_eq!(beside(application(), 3), Some((18, vec![0])));
-        let unprobed = Profile::of("shop", &json!({"containers": [{"ports": [{"containerPort": 5432}]}]}));
+        let unprobed = WorkloadProfile::of("shop", &json!({"containers": [{"ports": [{"containerPort": 5432}]}]}));
         assert_eq!(beside(unprobed, 3), Some((34, vec![0])));
     }
 
     #[test]
-    fn the_pod_network_is_not_excused_by_the_pods_that_wait_for_it() {
-        let network = Profile::of("kube-system", &json!({"hostNetwork": true}));
-        let dns = Profile::of("kube-system", &json!({}));
+    fn a_crashing_pod_network_is_detected_while_other_pods_wait_for_it() {
+        let network = WorkloadProfile::of("kube-system", &json!({"hostNetwork": true}));
+        let dns = WorkloadProfile::of("kube-system", &json!({}));
         assert_eq!(
-            verdict(|_, second| vec![(dns, Health::Starting), (network, crashing(second))]),
+            first_detection(|_, second| vec![(dns, Health::Starting), (network, crashing(second))]),
             Some((18, vec![1]))
         );
-        assert_eq!(verdict(|_, second| vec![(network, Health::Starting), (dns, crashing(second))]), None);
+        assert_eq!(first_detection(|_, second| vec![(network, Health::Starting), (dns, crashing(second))]), None);
     }
 
     #[test]
-    fn crashes_from_before_the_wait_do_not_count_and_excuse_their_dependants() {
+    fn crashes_from_before_the_wait_do_not_count_and_delay_detection_in_dependants() {
         let backing_off = Health::Restarting(Restarts { pod_uid: None, count: 9, is_down: true });
         assert_eq!(
-            verdict(|_, second| vec![(application(), backing_off.clone()), (application(), crashing(second))]),
+            first_detection(|_, second| vec![(application(), backing_off.clone()), (application(), crashing(second))]),
             None
         );
     }

@@ -11,13 +11,13 @@ use crate::{FIELD_MANAGER, FieldChange, ObjectRef, generated, secrets};
 
 const BOOKKEEPING: [&str; 5] =
     ["/apiVersion", "/status", "/metadata/managedFields", "/metadata/resourceVersion", "/metadata/generation"];
-const LONGEST_SHOWN: usize = 120;
+const MAX_SHOWN_LENGTH: usize = 120;
 
 /// A place where two values differ.
 pub(crate) struct Difference<'a> {
-    /// For programs: a JSON pointer.
+    /// The location as a JSON pointer.
     pub pointer: String,
-    /// For people.
+    /// The location as it is shown to users.
     pub path: String,
     pub old: Option<&'a Value>,
     pub new: Option<&'a Value>,
@@ -42,7 +42,8 @@ fn descend<'a>(here: Difference<'a>, found: &mut Vec<Difference<'a>>) {
         }
         (Some(Value::Array(old)), Some(Value::Array(new))) => {
             for index in 0..old.len().max(new.len()) {
-                let (pointer, path) = (format!("{}/{index}", here.pointer), format!("{}[{index}]", here.path));
+                let pointer = format!("{}/{index}", here.pointer);
+                let path = format!("{}[{index}]", here.path);
                 descend(Difference { pointer, path, old: old.get(index), new: new.get(index) }, found);
             }
         }
@@ -50,37 +51,37 @@ fn descend<'a>(here: Difference<'a>, found: &mut Vec<Difference<'a>>) {
     }
 }
 
-/// For an object as the server has it and as the server would have it.
+/// Compares the live object with the object as the server would store it.
 pub(crate) fn changed_fields(live: &Value, next: &Value) -> Vec<FieldChange> {
     describe(differences(live, next), live, next)
 }
 
-/// For when the server cannot say what it would store.
+/// Estimates the changed fields when the server cannot say what it would store.
 ///
 /// A field that only `live` has may be a default or someone else's, so it counts only if an earlier apply set it.
-pub(crate) fn unmet_fields(live: &Value, wanted: &Value) -> Vec<FieldChange> {
-    describe(unmet(live, wanted), live, wanted)
+pub(crate) fn unsatisfied_fields(live: &Value, desired: &Value) -> Vec<FieldChange> {
+    describe(unsatisfied(live, desired), live, desired)
 }
 
-fn unmet<'a>(live: &'a Value, wanted: &'a Value) -> Vec<Difference<'a>> {
-    let mut unmet = differences(live, wanted);
-    unmet.retain(|difference| match difference.new {
+fn unsatisfied<'a>(live: &'a Value, desired: &'a Value) -> Vec<Difference<'a>> {
+    let mut unsatisfied = differences(live, desired);
+    unsatisfied.retain(|difference| match difference.new {
         None | Some(Value::Null) => is_from_last_apply(live, &difference.pointer),
-        Some(_) => is_unmet(difference),
+        Some(_) => is_unsatisfied(difference),
     });
-    unmet
+    unsatisfied
 }
 
-/// Whether `wanted` is another object than the one last applied. A field that someone else has changed does not count.
+/// Whether `desired` is another object than the one last applied. A field that someone else has changed does not count.
 ///
 /// `next` is the object as the server would have it, if the server could say.
-pub(crate) fn differs_from_last_apply(live: &Value, wanted: &Value, next: Option<&Value>) -> bool {
-    let found = next.map_or_else(|| unmet(live, wanted), |next| differences(live, next));
+pub(crate) fn differs_from_last_apply(live: &Value, desired: &Value, next: Option<&Value>) -> bool {
+    let found = next.map_or_else(|| unsatisfied(live, desired), |next| differences(live, next));
     let mut changed = found.iter().filter(|difference| !is_bookkeeping(difference));
     changed.any(|difference| difference.old.is_none() || is_from_last_apply(live, &difference.pointer))
 }
 
-/// Whoever changes a field takes it from its manager.
+/// Whether keelyard still owns the field. Whoever changes a field takes over its ownership.
 fn is_from_last_apply(live: &Value, pointer: &str) -> bool {
     let mut managers = items(&live["metadata"]["managedFields"]).iter();
     let ours = managers.find(|entry| entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply");
@@ -91,12 +92,12 @@ fn is_bookkeeping(difference: &Difference<'_>) -> bool {
     BOOKKEEPING.iter().any(|ignored| is_within(&difference.pointer, ignored))
 }
 
-/// Whether `live` has every value that `wanted` sets.
-pub(crate) fn is_met(live: &Value, wanted: &Value) -> bool {
-    !differences(live, wanted).iter().any(is_unmet)
+/// Whether `live` has every value that `desired` sets.
+pub(crate) fn is_satisfied(live: &Value, desired: &Value) -> bool {
+    !differences(live, desired).iter().any(is_unsatisfied)
 }
 
-fn is_unmet(difference: &Difference<'_>) -> bool {
+fn is_unsatisfied(difference: &Difference<'_>) -> bool {
     match difference.new {
         None | Some(Value::Null) => false,
         // The server stores no empty list or map.
@@ -132,41 +133,36 @@ fn is_owned(mut fields: &Value, mut live: &Value, pointer: &str) -> bool {
 /// A list's item is named by its key fields, as in `k:{"name":"app"}`, or by its value, as in `v:"a"`.
 fn names_item(key: &str, item: &Value) -> bool {
     let name = key.strip_prefix("k:").or(key.strip_prefix("v:"));
-    name.and_then(|name| serde_json::from_str(name).ok()).is_some_and(|name| is_met(item, &name))
+    name.and_then(|name| serde_json::from_str(name).ok()).is_some_and(|name| is_satisfied(item, &name))
 }
 
 fn describe(differences: Vec<Difference<'_>>, live: &Value, object: &Value) -> Vec<FieldChange> {
     let is_secret = ObjectRef::of(object).is(&Kind::SECRET);
     let generated = generated::pointers(object);
     let secret_fields = secrets::fields::pointers(live, object);
-    let mut fields: Vec<FieldChange> = differences
-        .into_iter()
-        .filter(|difference| !is_bookkeeping(difference))
-        .map(|Difference { pointer, path, old, new }| {
-            // Below a secret field, even a key may be secret.
-            if let Some(field) = secret_fields.iter().find(|field| is_within(&pointer, field) && pointer != **field) {
-                return FieldChange {
-                    path: path_of(field),
-                    from: Some(HIDDEN.to_owned()),
-                    to: Some(HIDDEN.to_owned()),
-                };
-            }
-            // kubectl copies a Secret's data into an annotation, so only labels are safe to show.
-            let hidden = (is_secret && !is_within(&pointer, "/metadata/labels"))
-                || generated
-                    .iter()
-                    .chain(&secret_fields)
-                    .any(|field| is_within(field, &pointer) || is_within(&pointer, field));
-            if hidden {
-                let mask = |_| HIDDEN.to_owned();
-                return FieldChange { path, from: old.map(mask), to: new.map(mask) };
-            }
-            let (old, new) = (old.map(Value::to_string), new.map(Value::to_string));
-            let alike = old.iter().zip(&new).flat_map(|(old, new)| old.chars().zip(new.chars()));
-            let alike = alike.take_while(|(old, new)| old == new).count();
-            FieldChange { path, from: old.map(|old| excerpt(&old, alike)), to: new.map(|new| excerpt(&new, alike)) }
-        })
-        .collect();
+    let describe_one = |Difference { pointer, path, old, new }: Difference<'_>| {
+        // Below a secret field, even a key may be secret.
+        if let Some(field) = secret_fields.iter().find(|field| is_within(&pointer, field) && pointer != **field) {
+            return FieldChange { path: path_of(field), from: Some(HIDDEN.to_owned()), to: Some(HIDDEN.to_owned()) };
+        }
+        // kubectl copies a Secret's data into an annotation, so only labels are safe to show.
+        let is_secret_content = is_secret && !is_within(&pointer, "/metadata/labels");
+        let overlaps = |field: &String| is_within(field, &pointer) || is_within(&pointer, field);
+        if is_secret_content || generated.iter().chain(&secret_fields).any(overlaps) {
+            let mask = |_| HIDDEN.to_owned();
+            return FieldChange { path, from: old.map(mask), to: new.map(mask) };
+        }
+        let old = old.map(Value::to_string);
+        let new = new.map(Value::to_string);
+        let common_prefix = match (&old, &new) {
+            (Some(old), Some(new)) => old.chars().zip(new.chars()).take_while(|(a, b)| a == b).count(),
+            _ => 0,
+        };
+        let shorten = |value: String| excerpt(&value, common_prefix);
+        FieldChange { path, from: old.map(shorten), to: new.map(shorten) }
+    };
+    let changed = differences.into_iter().filter(|difference| !is_bookkeeping(difference));
+    let mut fields: Vec<FieldChange> = changed.map(describe_one).collect();
     fields.dedup();
     fields
 }
@@ -184,13 +180,13 @@ fn is_within(pointer: &str, parent: &str) -> bool {
     pointer.strip_prefix(parent).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
-/// Of a long value, such as a file in a ConfigMap, the part around the first difference.
+/// Shortens a long value, such as a file in a ConfigMap, to the part around the first difference.
 fn excerpt(value: &str, first_difference: usize) -> String {
     let length = value.chars().count();
-    let start = first_difference.saturating_sub(LONGEST_SHOWN / 3).min(length.saturating_sub(LONGEST_SHOWN));
-    let shown: String = value.chars().skip(start).take(LONGEST_SHOWN).collect();
+    let start = first_difference.saturating_sub(MAX_SHOWN_LENGTH / 3).min(length.saturating_sub(MAX_SHOWN_LENGTH));
+    let shown: String = value.chars().skip(start).take(MAX_SHOWN_LENGTH).collect();
     let ellipsis = |is_cut| if is_cut { "…" } else { "" };
-    format!("{}{shown}{}", ellipsis(start > 0), ellipsis(start + LONGEST_SHOWN < length))
+    format!("{}{shown}{}", ellipsis(start > 0), ellipsis(start + MAX_SHOWN_LENGTH < length))
 }
 
 #[cfg(test)]
@@ -214,12 +210,12 @@ mod tests {
             "metadata": {"managedFields": [{"manager": "keelyard", "operation": "Apply", "fieldsV1": owned}]},
             "containers": [{"name": "app", "args": ["a", "b"], "tty": true, "imagePullPolicy": "Always"}],
         });
-        let unmet = |container: Value| -> Vec<String> {
-            let wanted = json!({"metadata": {}, "containers": [container]});
-            unmet_fields(&live, &wanted).into_iter().map(|field| field.path).collect()
+        let unsatisfied = |container: Value| -> Vec<String> {
+            let desired = json!({"metadata": {}, "containers": [container]});
+            unsatisfied_fields(&live, &desired).into_iter().map(|field| field.path).collect()
         };
-        assert!(unmet(json!({"name": "app", "args": ["a", "b"], "tty": true, "env": []})).is_empty());
-        assert_eq!(unmet(json!({"name": "app", "args": ["a"]})), ["containers[0].args[1]", "containers[0].tty"]);
+        assert!(unsatisfied(json!({"name": "app", "args": ["a", "b"], "tty": true, "env": []})).is_empty());
+        assert_eq!(unsatisfied(json!({"name": "app", "args": ["a"]})), ["containers[0].args[1]", "containers[0].tty"]);
     }
 
     #[test]

@@ -1,4 +1,5 @@
-//! Fields that a chart fills at random. The first value is remembered, or each apply would change passwords and keys.
+//! Fields that a chart fills at random. The first value is stored, because each apply would otherwise change passwords
+//! and keys.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +15,7 @@ pub(crate) fn pointers(object: &Value) -> Vec<String> {
 }
 
 /// Gives each random field its remembered value, or else the one in the cluster.
-pub(crate) fn settle(object: &mut Value, remembered: Option<&Values>, live: Option<&Value>) {
+pub(crate) fn restore_values(object: &mut Value, remembered: Option<&Values>, live: Option<&Value>) {
     for pointer in pointers(object) {
         let Some(field) = object.pointer_mut(&pointer) else { continue };
         if let Some(earlier) = remembered.and_then(|values| values.get(&pointer)).or_else(|| live?.pointer(&pointer)) {

@@ -1,16 +1,14 @@
-//! Helm's hooks: which objects are hooks, in which order they run, and when they are deleted.
-
-use std::fmt;
+//! Helm's hooks: in which order they run, and when they are deleted.
 
 use anyhow::Result;
 use keelyard_kube::Kind;
 use keelyard_kube::object::text;
 use serde_json::Value;
 
-use crate::kinds::Scopes;
-use crate::wanted::{Wanted, is_marked};
+use crate::desired::{DesiredObject, is_managed};
+use crate::kinds::KindScopes;
+use crate::role::{Event, ObjectRole, annotation_list};
 
-const EVENTS_ANNOTATION: &str = "helm.sh/hook";
 const WEIGHT_ANNOTATION: &str = "helm.sh/hook-weight";
 const POLICY_ANNOTATION: &str = "helm.sh/hook-delete-policy";
 
@@ -21,105 +19,29 @@ const KIND_ORDER: &str = "PriorityClass Namespace NetworkPolicy ResourceQuota Li
     HorizontalPodAutoscaler StatefulSet Job CronJob IngressClass Ingress APIService MutatingWebhookConfiguration \
     ValidatingWebhookConfiguration";
 
-/// A moment at which hooks run. It displays as Helm spells it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
-    PreInstall,
-    PostInstall,
-    PreUpgrade,
-    PostUpgrade,
-    PreDelete,
-    PostDelete,
-}
-
-impl Event {
-    const ALL: [Self; 6] =
-        [Self::PreInstall, Self::PostInstall, Self::PreUpgrade, Self::PostUpgrade, Self::PreDelete, Self::PostDelete];
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::PreInstall => "pre-install",
-            Self::PostInstall => "post-install",
-            Self::PreUpgrade => "pre-upgrade",
-            Self::PostUpgrade => "post-upgrade",
-            Self::PreDelete => "pre-delete",
-            Self::PostDelete => "post-delete",
-        }
-    }
-
-    pub(crate) fn is_of_delete(self) -> bool {
-        matches!(self, Self::PreDelete | Self::PostDelete)
-    }
-}
-
-impl fmt::Display for Event {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-/// What an object of a chart is for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
-    Ordinary,
-    /// Never without an event.
-    Hook(Vec<Event>),
-    /// A hook for tests or rollbacks, which keelyard does not have.
-    Unused,
-    /// A hook for this event, which Helm does not know either.
-    Unknown(String),
-}
-
-impl Role {
-    pub(crate) fn of(object: &Value) -> Self {
-        let names = listed(object, EVENTS_ANNOTATION);
-        let is_named = |name: &str| names.iter().any(|listed| listed == name);
-        let events: Vec<_> = Event::ALL.into_iter().filter(|event| is_named(event.name())).collect();
-        if !events.is_empty() {
-            return Self::Hook(events);
-        }
-        // Charts from the time of Helm 2 still have this annotation on the files in their `crds` directory.
-        if names.is_empty() || is_named("crd-install") {
-            return Self::Ordinary;
-        }
-        let is_unused = |name: &String| name.starts_with("test") || name.ends_with("-rollback");
-        names.into_iter().find(|name| !is_unused(name)).map_or(Self::Unused, Self::Unknown)
-    }
-
-    pub(crate) fn is_hook(&self) -> bool {
-        matches!(self, Self::Hook(_))
-    }
-}
-
-/// The entries of an annotation that is a list, as Helm reads them.
-fn listed(object: &Value, annotation: &str) -> Vec<String> {
-    let entries = text(&object["metadata"]["annotations"][annotation]).split(',');
-    entries.map(|entry| entry.trim().to_lowercase()).filter(|entry| !entry.is_empty()).collect()
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Outcome {
+pub(crate) enum HookOutcome {
     Succeeded,
     Failed,
 }
 
 #[derive(Clone)]
 pub(crate) struct Hook {
-    pub wanted: Wanted,
+    pub desired: DesiredObject,
     pub events: Vec<Event>,
 }
 
 impl Hook {
     /// The hooks among an add-on's objects, in the order in which they run.
-    pub(crate) fn all(addon: &str, objects: &[Value], scopes: &Scopes) -> Result<Vec<Self>> {
+    pub(crate) fn all(addon: &str, objects: &[Value], scopes: &KindScopes) -> Result<Vec<Self>> {
         let mut hooks = Vec::new();
         for object in objects {
-            if let Role::Hook(events) = Role::of(object) {
-                hooks.push(Self { wanted: Wanted::new(addon, object, scopes)?, events });
+            if let ObjectRole::Hook(events) = ObjectRole::of(object) {
+                hooks.push(Self { desired: DesiredObject::new(addon, object, scopes)?, events });
             }
         }
         hooks.sort_by_cached_key(|hook| {
-            let id = &hook.wanted.id;
+            let id = &hook.desired.id;
             let rank = KIND_ORDER.split_whitespace().position(|kind| kind == id.kind).unwrap_or(usize::MAX);
             (hook.weight(), id.name.clone(), rank, id.kind.clone())
         });
@@ -128,47 +50,47 @@ impl Hook {
 
     /// Helm takes any weight that is not a whole number for zero.
     fn weight(&self) -> i64 {
-        text(&self.wanted.object["metadata"]["annotations"][WEIGHT_ANNOTATION]).parse().unwrap_or(0)
+        text(&self.desired.object["metadata"]["annotations"][WEIGHT_ANNOTATION]).parse().unwrap_or(0)
     }
 
     /// Whether it is awaited. A hook of any other kind has succeeded once it exists.
     pub(crate) fn runs_to_completion(&self) -> bool {
-        self.wanted.id.is(&Kind::JOB) || self.wanted.id.is(&Kind::POD)
+        self.desired.id.is(&Kind::JOB) || self.desired.id.is(&Kind::POD)
     }
 
     /// Whether it may count on the pod network or on cluster DNS.
     pub(crate) fn needs_cluster_network(&self) -> bool {
-        let spec = &self.wanted.object["spec"];
-        let pod = if self.wanted.id.is(&Kind::POD) { spec } else { &spec["template"]["spec"] };
+        let spec = &self.desired.object["spec"];
+        let pod = if self.desired.id.is(&Kind::POD) { spec } else { &spec["template"]["spec"] };
         let is_on_the_host = pod["hostNetwork"] == true && pod["dnsPolicy"] != "ClusterFirstWithHostNet";
         self.runs_to_completion() && !is_on_the_host
     }
 
     /// Whether the object that has the hook's name is deleted before the hook runs. Otherwise it is updated.
     pub(crate) fn replaces(&self, live: &Value) -> bool {
-        // The annotation tells one that Helm itself has left.
-        let is_earlier_run = is_marked(live) || Role::of(live).is_hook();
+        // The hook annotation identifies an object that Helm itself has left.
+        let is_earlier_run = is_managed(live) || ObjectRole::of(live).is_hook();
         // Whatever the policy says, a Job or Pod that exists cannot run a second time.
         is_earlier_run && (self.runs_to_completion() || self.has_policy("before-hook-creation"))
     }
 
-    pub(crate) fn is_deleted_after(&self, outcome: Outcome) -> bool {
+    pub(crate) fn is_deleted_after(&self, outcome: HookOutcome) -> bool {
         match outcome {
-            Outcome::Succeeded => self.has_policy("hook-succeeded"),
-            Outcome::Failed => self.has_policy("hook-failed"),
+            HookOutcome::Succeeded => self.has_policy("hook-succeeded"),
+            HookOutcome::Failed => self.has_policy("hook-failed"),
         }
     }
 
     fn has_policy(&self, policy: &str) -> bool {
-        let id = &self.wanted.id;
+        let id = &self.desired.id;
         if id.is(&Kind::CUSTOM_RESOURCE_DEFINITION) {
             return false;
         }
-        let policies = listed(&self.wanted.object, POLICY_ANNOTATION);
+        let policies = annotation_list(&self.desired.object, POLICY_ANNOTATION);
         if !policies.is_empty() {
-            return policies.iter().any(|listed| listed == policy);
+            return policies.iter().any(|entry| entry == policy);
         }
-        // Helm's default would empty these at each upgrade, which no chart that says nothing can want.
+        // Helm's default would empty these at each upgrade, which a chart without an explicit policy cannot intend.
         let holds_data = [Kind::NAMESPACE, Kind::PERSISTENT_VOLUME, Kind::PERSISTENT_VOLUME_CLAIM];
         policy == "before-hook-creation" && !holds_data.iter().any(|kind| id.is(kind))
     }
@@ -183,7 +105,7 @@ pub(crate) mod tests {
     pub(crate) fn hook_object(kind: &str, name: &str, events: &str) -> Value {
         let known = Kind::BUILT_IN.iter().find(|known| known.kind == kind);
         let api_version = known.map_or("example.com/v1", |known| known.api_version.as_ref());
-        let metadata = json!({"name": name, "annotations": {EVENTS_ANNOTATION: events}});
+        let metadata = json!({"name": name, "annotations": {"helm.sh/hook": events}});
         json!({"apiVersion": api_version, "kind": kind, "metadata": metadata})
     }
 
@@ -194,17 +116,20 @@ pub(crate) mod tests {
     }
 
     fn hooks(objects: &[Value]) -> Vec<Hook> {
-        Hook::all("chart", objects, &Scopes::offline([].iter())).unwrap()
+        Hook::all("chart", objects, &KindScopes::offline([].iter())).unwrap()
     }
 
     #[test]
     fn events_are_read_as_helm_reads_them() {
-        let role = |events| Role::of(&hook_object("Job", "a", events));
-        assert_eq!(role(" Pre-Upgrade ,pre-install,test"), Role::Hook(vec![Event::PreInstall, Event::PreUpgrade]));
-        assert_eq!(role("test-success, post-rollback"), Role::Unused);
-        assert_eq!(role("pre-upgade"), Role::Unknown("pre-upgade".to_owned()));
-        assert_eq!(role("crd-install"), Role::Ordinary);
-        assert_eq!(role(""), Role::Ordinary);
+        let role = |events| ObjectRole::of(&hook_object("Job", "a", events));
+        assert_eq!(
+            role(" Pre-Upgrade ,pre-install,test"),
+            ObjectRole::Hook(vec![Event::PreInstall, Event::PreUpgrade])
+        );
+        assert_eq!(role("test-success, post-rollback"), ObjectRole::Unused);
+        assert_eq!(role("pre-upgade"), ObjectRole::Unknown("pre-upgade".to_owned()));
+        assert_eq!(role("crd-install"), ObjectRole::Ordinary);
+        assert_eq!(role(""), ObjectRole::Ordinary);
     }
 
     #[test]
@@ -220,7 +145,7 @@ pub(crate) mod tests {
             weighted("Job", "e", "-5"),
         ];
         let order: Vec<_> =
-            hooks(&objects).iter().map(|hook| format!("{} {}", hook.wanted.id.kind, hook.wanted.id.name)).collect();
+            hooks(&objects).iter().map(|hook| format!("{} {}", hook.desired.id.kind, hook.desired.id.name)).collect();
         assert_eq!(order, ["Job e", "Job c", "ServiceAccount d", "Job d", "Widget d", "Job b", "Job a"]);
     }
 
@@ -229,7 +154,11 @@ pub(crate) mod tests {
         let deletions = |kind, policy| {
             let object = annotated(kind, "a", POLICY_ANNOTATION, policy);
             let hook = hooks(std::slice::from_ref(&object)).remove(0);
-            [hook.replaces(&object), hook.is_deleted_after(Outcome::Succeeded), hook.is_deleted_after(Outcome::Failed)]
+            [
+                hook.replaces(&object),
+                hook.is_deleted_after(HookOutcome::Succeeded),
+                hook.is_deleted_after(HookOutcome::Failed),
+            ]
         };
         assert_eq!(deletions("ConfigMap", ""), [true, false, false]);
         assert_eq!(deletions("ConfigMap", "hook-succeeded, Hook-Failed"), [false, true, true]);
@@ -240,7 +169,7 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn a_job_of_someone_else_is_not_deleted_for_its_name() {
+    fn an_unmanaged_job_of_the_same_name_is_not_deleted() {
         let hook = hooks(&[hook_object("Job", "a", "pre-install")]).remove(0);
         assert!(!hook.replaces(&json!({"metadata": {"name": "a"}})));
     }

@@ -1,4 +1,5 @@
-//! The cluster's record of what each add-on has: one Secret an add-on, since it also holds charts' generated values.
+//! The cluster's record of what each add-on has: one Secret for each add-on, since it also holds charts' generated
+//! values.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,11 +10,11 @@ use keelyard_kube::{Api, Kind, Scope, Write};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::desired::DesiredObject;
 use crate::hook::Hook;
-use crate::kinds::Scopes;
-use crate::release::{Deployed, Operation, Release, Transition};
-use crate::wanted::Wanted;
-use crate::{Addon, FIELD_MANAGER, ObjectRef, generated, jobs};
+use crate::kinds::KindScopes;
+use crate::release::{AddonRelease, Deployed, Operation, Transition};
+use crate::{Addon, FIELD_MANAGER, ObjectRef, generated};
 
 /// Version 1 had no release, no dependencies and no completed Jobs, and listed install hooks among the objects.
 const VERSION: u64 = 2;
@@ -30,17 +31,17 @@ pub(crate) struct Inventory {
     pub objects: Vec<ObjectRef>,
     /// What else may exist: objects that it had before and that are not pruned yet, and those of an unfinished apply.
     pub dropped: Vec<ObjectRef>,
-    /// By object, as it displays.
+    /// The generated values, keyed by the object's display name.
     pub generated: BTreeMap<String, generated::Values>,
-    /// Set before a Service or ServiceAccount is made again, so that an interrupted run still restarts the pods.
+    /// Set before a Service or ServiceAccount is created again, so that an interrupted run still restarts the pods.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_restart: bool,
     #[serde(default)]
-    pub release: Release,
-    /// Remembered for the order of removal.
+    pub release: AddonRelease,
+    /// The dependencies are stored because they decide the order of removal.
     #[serde(default)]
     pub depends_on: Vec<String>,
-    /// The digest of the spec of each completed Job that deletes itself, by Job as it displays.
+    /// The digest of the spec of each completed Job that deletes itself, keyed by the Job's display name.
     #[serde(default)]
     pub completed_jobs: BTreeMap<String, String>,
     #[serde(skip)]
@@ -80,7 +81,7 @@ impl Inventory {
         secrets.iter().map(Self::from_secret).collect()
     }
 
-    /// For an add-on that has been recorded.
+    /// Reads the inventory of an add-on, and fails if there is none.
     pub(crate) async fn read(api: &Api, addon: &str) -> Result<Self> {
         let name = secret_name(addon);
         let secret = api.get(&Kind::SECRET, NAMESPACE, &name).await?;
@@ -119,41 +120,50 @@ impl Inventory {
         self.objects.iter().chain(&self.dropped).chain(&self.release.hook_objects)
     }
 
-    pub(crate) fn place(&mut self, scopes: &Scopes) {
+    pub(crate) fn normalize_namespace(&mut self, scopes: &KindScopes) {
         let ids = self.objects.iter_mut().chain(&mut self.dropped).chain(&mut self.release.hook_objects);
-        ids.for_each(|id| scopes.place(id));
+        for id in ids {
+            scopes.normalize_namespace(id);
+        }
     }
 
-    /// What to store before an apply of `next`: all that it may make, without a claim that any of it exists.
-    pub(crate) fn announcing(&self, next: &Self) -> Self {
+    /// What to store before an apply of `next`: all that it may create, without a claim that any of it exists.
+    pub(crate) fn with_pending(&self, next: &Self) -> Self {
         let known: BTreeSet<_> = self.objects.iter().chain(&self.dropped).map(ObjectRef::identity).collect();
-        let mut announced = self.clone();
-        announced.version = next.version;
-        announced.addon.clone_from(&next.addon);
-        announced.dropped.extend(next.objects.iter().filter(|id| !known.contains(&id.identity())).cloned());
-        announced.generated.extend(next.generated.clone());
-        announced.needs_restart = next.needs_restart;
-        announced.depends_on.clone_from(&next.depends_on);
-        announced
+        let mut pending = self.clone();
+        pending.version = next.version;
+        pending.addon.clone_from(&next.addon);
+        pending.dropped.extend(next.objects.iter().filter(|id| !known.contains(&id.identity())).cloned());
+        pending.generated.extend(next.generated.clone());
+        pending.needs_restart = next.needs_restart;
+        pending.depends_on.clone_from(&next.depends_on);
+        pending
     }
 
-    /// Becomes what it is once the add-on's objects, `own`, are applied. Hooks record their progress themselves.
-    pub(crate) fn advance(&mut self, addon: &Addon, own: &[&Wanted], transition: &Transition, scopes: &Scopes) {
+    /// Updates the inventory to its state after the add-on's objects, `own`, are applied. Hooks record their progress
+    /// themselves.
+    pub(crate) fn advance(
+        &mut self,
+        addon: &Addon,
+        own: &[&DesiredObject],
+        transition: &Transition,
+        scopes: &KindScopes,
+    ) {
         self.version = VERSION;
         self.addon.clone_from(&addon.name);
         self.depends_on.clone_from(&addon.depends_on);
 
-        let with_hooks = own.iter().copied().chain(transition.hooks.iter().map(|hook| &hook.wanted));
-        let values = with_hooks.map(|one| (one.id.to_string(), generated::values(&one.object)));
+        let with_hooks = own.iter().copied().chain(transition.hooks.iter().map(|hook| &hook.desired));
+        let values = with_hooks.map(|item| (item.id.to_string(), generated::values(&item.object)));
         self.generated = values.filter(|(_, values)| !values.is_empty()).collect();
 
-        let completed = own.iter().filter(|one| one.has_completed);
-        self.completed_jobs = completed.filter_map(|job| Some((job.id.to_string(), jobs::spec_digest(job)?))).collect();
+        let completed = own.iter().filter(|item| item.has_completed);
+        self.completed_jobs = completed.filter_map(|job| Some((job.id.to_string(), job.spec_digest()?))).collect();
 
-        self.succeed(own.iter().map(|one| one.id.clone()).collect());
+        self.replace_objects(own.iter().map(|item| item.id.clone()).collect());
         for hook in addon.hooks() {
             let mut id = ObjectRef::of(hook);
-            scopes.place(&mut id);
+            scopes.normalize_namespace(&mut id);
             self.turn_into_hook(&id);
         }
         if !transition.awaits_hooks() {
@@ -161,8 +171,8 @@ impl Inventory {
         }
     }
 
-    /// Makes `objects` the current ones, and forgets none of the others.
-    fn succeed(&mut self, objects: Vec<ObjectRef>) {
+    /// Makes `objects` the current ones, and moves all others to `dropped`.
+    fn replace_objects(&mut self, objects: Vec<ObjectRef>) {
         let mut earlier = std::mem::replace(&mut self.objects, objects);
         earlier.append(&mut self.dropped);
         let mut seen: BTreeSet<_> = self.objects.iter().map(ObjectRef::identity).collect();
@@ -177,19 +187,20 @@ impl Inventory {
 
     /// The transition of an add-on that has left the spec.
     ///
-    /// If it `lives_on` under another name, its delete hooks would tear down what still runs, so it has none.
-    pub(crate) fn removal(&self, lives_on: bool) -> Result<Transition> {
-        let objects = if self.skips_delete_hooks || lives_on { &[] } else { self.release.delete_hooks.as_slice() };
+    /// If the add-on was only renamed, its delete hooks would tear down what still runs, so the transition has none.
+    pub(crate) fn removal(&self, is_renamed: bool) -> Result<Transition> {
+        let objects = if self.skips_delete_hooks || is_renamed { &[] } else { self.release.delete_hooks.as_slice() };
         Ok(Transition {
             addon: self.addon.clone(),
             operation: Operation::Delete,
-            phase: self.release.phase_of_delete(),
+            phase: self.release.delete_phase(),
             digest: String::new(),
-            hooks: Hook::all(&self.addon, objects, &Scopes::offline([].iter()))?,
+            hooks: Hook::all(&self.addon, objects, &KindScopes::offline([].iter()))?,
         })
     }
 
-    /// The hooks' objects that go with the add-on. Those of delete hooks that run are left to their delete policies.
+    /// The hooks' objects that are deleted with the add-on. Those of delete hooks that run are left to their delete
+    /// policies.
     pub(crate) fn hook_leftovers(&self) -> Vec<ObjectRef> {
         let for_delete: Vec<_> = self.release.delete_hooks.iter().map(ObjectRef::of).collect();
         let mut leftovers = self.release.hook_objects.clone();
@@ -212,9 +223,9 @@ mod tests {
     #[test]
     fn dropped_objects_are_remembered_until_they_return() {
         let mut inventory = Inventory::default();
-        inventory.succeed(vec![widget("v1", "a"), widget("v1", "b")]);
-        inventory.succeed(vec![widget("v1", "c")]);
-        inventory.succeed(vec![widget("v2", "a")]);
+        inventory.replace_objects(vec![widget("v1", "a"), widget("v1", "b")]);
+        inventory.replace_objects(vec![widget("v1", "c")]);
+        inventory.replace_objects(vec![widget("v2", "a")]);
         assert_eq!(inventory.dropped, [widget("v1", "c"), widget("v1", "b")]);
     }
 

@@ -11,14 +11,16 @@ use serde_json::Value;
 
 use crate::ObjectRef;
 
-/// Whether each kind has namespaces, by group and kind.
-pub(crate) struct Scopes(BTreeMap<(String, String), bool>);
+/// Whether each kind is namespaced, by group and kind.
+pub(crate) struct KindScopes(BTreeMap<(String, String), bool>);
 
-impl Scopes {
+impl KindScopes {
     /// Knows the built-in kinds, and those that CRDs among `objects` define.
     pub(crate) fn offline<'a>(objects: impl Iterator<Item = &'a Value>) -> Self {
         let mut scopes = Self(BTreeMap::new());
-        Kind::BUILT_IN.iter().for_each(|kind| scopes.learn(kind));
+        for kind in Kind::BUILT_IN.iter() {
+            scopes.learn(kind);
+        }
         for crd in objects.filter(|object| ObjectRef::of(object).is(&Kind::CUSTOM_RESOURCE_DEFINITION)) {
             let spec = &crd["spec"];
             let key = (text(&spec["group"]).to_owned(), text(&spec["names"]["kind"]).to_owned());
@@ -32,7 +34,9 @@ impl Scopes {
         let unknown = ids.iter().filter(|id| self.is_namespaced(id).is_none());
         let unknown: BTreeMap<_, _> = unknown.map(|id| ((&id.api_version, &id.kind), id)).collect();
         let found = try_join_all(unknown.into_values().map(|id| served(api, id)).collect::<Vec<_>>()).await?;
-        found.iter().flatten().for_each(|kind| self.learn(kind));
+        for kind in found.iter().flatten() {
+            self.learn(kind);
+        }
         Ok(())
     }
 
@@ -44,8 +48,8 @@ impl Scopes {
         self.0.get(&(id.group().to_owned(), id.kind.clone())).copied()
     }
 
-    /// Puts the object where the server would, so that one object has one identity.
-    pub(crate) fn place(&self, id: &mut ObjectRef) {
+    /// Defaults or clears the namespace as the server would, so that one object has one identity.
+    pub(crate) fn normalize_namespace(&self, id: &mut ObjectRef) {
         match self.is_namespaced(id) {
             Some(false) => id.namespace.clear(),
             Some(true) if id.namespace.is_empty() => id.namespace = "default".to_owned(),
@@ -54,20 +58,21 @@ impl Scopes {
     }
 }
 
-/// `None` also for an aggregated API whose server is not up.
+/// Looks up the object's kind. Returns `None` if it is not served, which includes an aggregated API whose server is not
+/// up.
 pub(crate) async fn served(api: &Api, id: &ObjectRef) -> Result<Option<Kind>> {
     let error = match api.with_retries_for(Duration::ZERO).find_kind(&id.api_version, &id.kind).await {
         Ok(found) => return Ok(found),
         Err(error) => error,
     };
-    let is_unavailable = Refusal::of(&error).is_some_and(|refusal| refusal.code == 503);
+    let is_unavailable = Refusal::of(&error).is_some_and(|status| status.code == 503);
     if is_unavailable && aggregated_versions(api).await?.contains(&id.api_version) {
         return Ok(None);
     }
     api.find_kind(&id.api_version, &id.kind).await
 }
 
-/// The `apiVersion`s that a pod serves. Their being down says nothing about the API server, and may last.
+/// The `apiVersion`s that a pod serves. They can be down for long while the API server is healthy.
 pub(crate) async fn aggregated_versions(api: &Api) -> Result<BTreeSet<String>> {
     let services = api.list(&Kind::API_SERVICE, &Scope::all()).await?;
     let specs = services.iter().map(|service| &service["spec"]).filter(|spec| spec["service"].is_object());
@@ -87,6 +92,10 @@ pub(crate) async fn served_in_any_version(api: &Api, id: &ObjectRef) -> Result<O
         }
     }
     Ok(None)
+}
+
+pub(crate) fn is_system_namespace(name: &str) -> bool {
+    matches!(name, "default" | "kube-system" | "kube-public" | "kube-node-lease")
 }
 
 /// Whether the group is Kubernetes' own, so that no CRD or operator will ever add a kind to it.

@@ -9,7 +9,7 @@ use crate::kinds::is_built_in_group;
 use crate::{Addon, ObjectRef};
 
 /// For each add-on, those that it waits for.
-pub(crate) type Graph<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
+pub(crate) type DependencyGraph<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
 
 /// An API group and a kind.
 type GroupKind = (String, String);
@@ -41,8 +41,8 @@ fn used_kinds(addon: &Addon) -> BTreeSet<GroupKind> {
 }
 
 /// What `dependsOn` says. An add-on that the command leaves out is not waited for.
-pub(crate) fn dependencies(addons: &[Addon]) -> Graph<'_> {
-    let mut graph = Graph::new();
+pub(crate) fn dependencies(addons: &[Addon]) -> DependencyGraph<'_> {
+    let mut graph = DependencyGraph::new();
     for addon in addons {
         let names = addon.depends_on.iter().map(String::as_str);
         graph.insert(&addon.name, names.filter(|name| addons.iter().any(|other| other.name == *name)).collect());
@@ -52,7 +52,7 @@ pub(crate) fn dependencies(addons: &[Addon]) -> Graph<'_> {
 
 /// The add-ons that must be applied before each: its dependencies, and the `installed` ones whose CRDs it uses, since
 /// its custom resources may need the fields that an upgrade adds. A CRD that is new is simply awaited.
-pub(crate) fn predecessors<'a>(addons: &'a [Addon], installed: &BTreeSet<&str>) -> Graph<'a> {
+pub(crate) fn predecessors<'a>(addons: &'a [Addon], installed: &BTreeSet<&str>) -> DependencyGraph<'a> {
     let mut graph = dependencies(addons);
     for definer in addons.iter().filter(|addon| installed.contains(addon.name.as_str())) {
         let defined = defined_kinds(definer);
@@ -67,19 +67,19 @@ pub(crate) fn predecessors<'a>(addons: &'a [Addon], installed: &BTreeSet<&str>) 
 }
 
 /// All that an add-on waits for, directly or through others.
-pub(crate) fn reachable<'a>(graph: &Graph<'a>, from: &str) -> BTreeSet<&'a str> {
+pub(crate) fn reachable<'a>(graph: &DependencyGraph<'a>, from: &str) -> BTreeSet<&'a str> {
     let mut found = BTreeSet::new();
-    let mut open: Vec<&'a str> = graph.get(from).into_iter().flatten().copied().collect();
-    while let Some(name) = open.pop() {
+    let mut to_visit: Vec<&'a str> = graph.get(from).into_iter().flatten().copied().collect();
+    while let Some(name) = to_visit.pop() {
         if found.insert(name) {
-            open.extend(graph.get(name).into_iter().flatten());
+            to_visit.extend(graph.get(name).into_iter().flatten());
         }
     }
     found
 }
 
 /// Groups the add-ons of a graph of dependencies, so that each is in a later group than all that depend on it.
-pub(crate) fn removal_waves<'a>(dependencies: &Graph<'a>) -> Vec<BTreeSet<&'a str>> {
+pub(crate) fn removal_waves<'a>(dependencies: &DependencyGraph<'a>) -> Vec<BTreeSet<&'a str>> {
     let mut remaining = dependencies.clone();
     let mut waves = Vec::new();
     while !remaining.is_empty() {

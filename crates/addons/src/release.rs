@@ -1,12 +1,13 @@
 //! What Helm would keep in a release: which revision of an add-on runs, and how far its hooks have come.
 //!
-//! Nothing in here does I/O. An install, an upgrade and a delete each pass through the same [`Phase`]s, and the release
-//! is stored after each, so that the next apply goes on where an interrupted one has stopped.
+//! Nothing in here does I/O. An install, an upgrade and a delete each pass through the same [`ReleasePhase`]s, and the
+//! release is stored after each, so that the next apply resumes where an interrupted one has stopped.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::hook::{Event, Hook};
+use crate::hook::Hook;
+use crate::role::Event;
 use crate::{Action, Change, ObjectRef};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,7 +39,7 @@ impl Operation {
 /// What an operation has to do next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Phase {
+pub(crate) enum ReleasePhase {
     PreHooks,
     /// Applying or deleting the objects, and then the post-hooks.
     PostHooks,
@@ -69,17 +70,18 @@ pub(crate) enum Deployed {
 struct Attempt {
     operation: Operation,
     digest: String,
-    phase: Phase,
-    /// The hooks' objects carry it, so that a Job which was started for this attempt is not started again.
+    phase: ReleasePhase,
+    /// Identifies the attempt. The hooks' objects carry it, so that a Job which was started for this attempt is not
+    /// started again.
     run: String,
 }
 
 /// Delete hooks may hold Secrets, so it is not `Debug`.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Release {
+pub(crate) struct AddonRelease {
     pub deployed: Deployed,
     attempt: Option<Attempt>,
-    /// In full, since the chart is no longer at hand when they run.
+    /// The delete hooks are stored in full, since the chart is no longer available when they run.
     pub delete_hooks: Vec<Value>,
     /// What install and upgrade hooks may have left in the cluster. It is pruned only with the whole add-on.
     pub hook_objects: Vec<ObjectRef>,
@@ -90,17 +92,17 @@ pub(crate) struct Release {
 pub(crate) struct Transition {
     pub addon: String,
     pub operation: Operation,
-    pub phase: Phase,
+    pub phase: ReleasePhase,
     pub digest: String,
-    /// Those of every event, in the order in which they run.
+    /// The hooks of every event, in the order in which they run.
     pub hooks: Vec<Hook>,
 }
 
-impl Release {
+impl AddonRelease {
     /// Decides how the add-on gets to the revision with this digest.
     ///
     /// `objects_differ` counts only for [`Deployed::Unknown`], where there is no digest to compare with.
-    pub(crate) fn towards(&self, digest: &str, objects_differ: bool) -> (Operation, Phase) {
+    pub(crate) fn next_operation(&self, digest: &str, objects_differ: bool) -> (Operation, ReleasePhase) {
         if let Some(attempt) = &self.attempt
             && attempt.operation != Operation::Delete
             && attempt.digest == digest
@@ -108,21 +110,25 @@ impl Release {
             return (attempt.operation, attempt.phase);
         }
         match &self.deployed {
-            Deployed::Nothing => (Operation::Install, Phase::PreHooks),
-            Deployed::Unknown if !objects_differ => (Operation::Install, Phase::Done),
-            Deployed::Revision { digest: deployed, operation } if deployed == digest => (*operation, Phase::Done),
-            Deployed::Unknown | Deployed::Mixed | Deployed::Revision { .. } => (Operation::Upgrade, Phase::PreHooks),
+            Deployed::Nothing => (Operation::Install, ReleasePhase::PreHooks),
+            Deployed::Unknown if !objects_differ => (Operation::Install, ReleasePhase::Done),
+            Deployed::Revision { digest: deployed, operation } if deployed == digest => {
+                (*operation, ReleasePhase::Done)
+            }
+            Deployed::Unknown | Deployed::Mixed | Deployed::Revision { .. } => {
+                (Operation::Upgrade, ReleasePhase::PreHooks)
+            }
         }
     }
 
-    pub(crate) fn phase_of_delete(&self) -> Phase {
+    pub(crate) fn delete_phase(&self) -> ReleasePhase {
         let attempt = self.attempt.as_ref().filter(|attempt| attempt.operation == Operation::Delete);
-        attempt.map_or(Phase::PreHooks, |attempt| attempt.phase)
+        attempt.map_or(ReleasePhase::PreHooks, |attempt| attempt.phase)
     }
 
-    /// The event whose hooks are still owed although the add-on's objects have been changed.
+    /// The event whose hooks have yet to succeed although the add-on's objects have been changed.
     pub(crate) fn unfinished_event(&self) -> Option<Event> {
-        let attempt = self.attempt.as_ref().filter(|attempt| attempt.phase == Phase::PostHooks)?;
+        let attempt = self.attempt.as_ref().filter(|attempt| attempt.phase == ReleasePhase::PostHooks)?;
         Some(attempt.operation.post_event())
     }
 
@@ -139,7 +145,7 @@ impl Release {
             self.attempt = Some(Attempt { operation: *operation, digest: digest.clone(), phase: *phase, run: new_run });
         }
         if *operation != Operation::Delete {
-            self.remember_hook_objects(transition.own_hooks().map(|hook| hook.wanted.id.clone()));
+            self.remember_hook_objects(transition.own_hooks().map(|hook| hook.desired.id.clone()));
         }
     }
 
@@ -159,7 +165,7 @@ impl Release {
     }
 
     pub(crate) fn pre_hooks_succeeded(&mut self, transition: &Transition) {
-        self.enter(Phase::PostHooks);
+        self.enter(ReleasePhase::PostHooks);
         match transition.operation {
             Operation::Install => self.delete_hooks = transition.delete_hooks(),
             Operation::Upgrade => {
@@ -171,7 +177,7 @@ impl Release {
     }
 
     pub(crate) fn post_hooks_succeeded(&mut self, transition: &Transition) {
-        self.enter(Phase::Cleanup);
+        self.enter(ReleasePhase::Cleanup);
         if transition.operation != Operation::Delete {
             self.deployed = Deployed::Revision { digest: transition.digest.clone(), operation: transition.operation };
         }
@@ -184,7 +190,7 @@ impl Release {
         self.attempt = None;
     }
 
-    fn enter(&mut self, phase: Phase) {
+    fn enter(&mut self, phase: ReleasePhase) {
         if let Some(attempt) = &mut self.attempt {
             attempt.phase = phase;
         }
@@ -203,16 +209,16 @@ impl Transition {
 
     /// Whether hooks have yet to be run or cleaned up.
     pub(crate) fn awaits_hooks(&self) -> bool {
-        self.phase != Phase::Done && self.own_hooks().next().is_some()
+        self.phase != ReleasePhase::Done && self.own_hooks().next().is_some()
     }
 
     /// The hooks that have yet to run before the objects are changed.
     pub(crate) fn due_pre_hooks(&self) -> Vec<&Hook> {
-        if self.phase == Phase::PreHooks { self.hooks_of(self.operation.pre_event()) } else { Vec::new() }
+        if self.phase == ReleasePhase::PreHooks { self.hooks_of(self.operation.pre_event()) } else { Vec::new() }
     }
 
     pub(crate) fn due_post_hooks(&self) -> Vec<&Hook> {
-        if self.phase <= Phase::PostHooks { self.hooks_of(self.operation.post_event()) } else { Vec::new() }
+        if self.phase <= ReleasePhase::PostHooks { self.hooks_of(self.operation.post_event()) } else { Vec::new() }
     }
 
     pub(crate) fn pre_changes(&self) -> Vec<Change> {
@@ -224,36 +230,36 @@ impl Transition {
     }
 
     fn delete_hooks(&self) -> Vec<Value> {
-        let for_delete = self.hooks.iter().filter(|hook| hook.events.iter().any(|event| event.is_of_delete()));
-        for_delete.map(|hook| hook.wanted.with_ttl()).collect()
+        let for_delete = self.hooks.iter().filter(|hook| hook.events.iter().any(|event| event.is_delete_event()));
+        for_delete.map(|hook| hook.desired.with_ttl()).collect()
     }
 }
 
 fn as_changes(hooks: Vec<&Hook>, event: Event) -> Vec<Change> {
-    hooks.into_iter().map(|hook| hook.wanted.change(Action::RunHook(event), Vec::new())).collect()
+    hooks.into_iter().map(|hook| hook.desired.change(Action::RunHook(event), Vec::new())).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::Operation::{Delete, Install, Upgrade};
-    use super::Phase::{Cleanup, Done, PostHooks, PreHooks};
+    use super::ReleasePhase::{Cleanup, Done, PostHooks, PreHooks};
     use super::*;
     use crate::hook::tests::hook_object;
-    use crate::kinds::Scopes;
+    use crate::kinds::KindScopes;
 
-    fn transition(release: &Release, digest: &str) -> Transition {
-        let (operation, phase) = release.towards(digest, false);
+    fn transition(release: &AddonRelease, digest: &str) -> Transition {
+        let (operation, phase) = release.next_operation(digest, false);
         let objects = [
             hook_object("Job", "migrate", "pre-install,pre-upgrade"),
             hook_object("Job", "announce", "post-upgrade"),
             hook_object("Job", &format!("uninstall-{digest}"), "pre-delete"),
         ];
-        let hooks = Hook::all("chart", &objects, &Scopes::offline([].iter())).unwrap();
+        let hooks = Hook::all("chart", &objects, &KindScopes::offline([].iter())).unwrap();
         Transition { addon: "chart".to_owned(), operation, phase, digest: digest.to_owned(), hooks }
     }
 
     /// Takes an operation as far as the beginning of `phase`.
-    fn advance(release: &mut Release, transition: &Transition, phase: Phase) {
+    fn advance(release: &mut AddonRelease, transition: &Transition, phase: ReleasePhase) {
         release.begin(transition, "first".to_owned());
         if phase >= PostHooks {
             release.pre_hooks_succeeded(transition);
@@ -266,8 +272,8 @@ mod tests {
         }
     }
 
-    fn after(steps: &[(&str, Phase)]) -> Release {
-        let mut release = Release::default();
+    fn after(steps: &[(&str, ReleasePhase)]) -> AddonRelease {
+        let mut release = AddonRelease::default();
         for (digest, phase) in steps {
             let transition = transition(&release, digest);
             advance(&mut release, &transition, *phase);
@@ -277,16 +283,16 @@ mod tests {
 
     #[test]
     fn hooks_run_once_for_each_revision() {
-        assert_eq!(after(&[]).towards("one", false), (Install, PreHooks));
+        assert_eq!(after(&[]).next_operation("one", false), (Install, PreHooks));
         let installed = after(&[("one", Done)]);
-        assert_eq!(installed.towards("one", true), (Install, Done));
+        assert_eq!(installed.next_operation("one", true), (Install, Done));
         assert!(!transition(&installed, "one").awaits_hooks());
-        assert_eq!(installed.towards("two", false), (Upgrade, PreHooks));
-        assert_eq!(after(&[("one", Done), ("two", Done)]).towards("two", false), (Upgrade, Done));
+        assert_eq!(installed.next_operation("two", false), (Upgrade, PreHooks));
+        assert_eq!(after(&[("one", Done), ("two", Done)]).next_operation("two", false), (Upgrade, Done));
     }
 
     #[test]
-    fn an_interrupted_upgrade_goes_on_with_the_hooks_that_are_left() {
+    fn an_interrupted_upgrade_resumes_with_the_hooks_that_are_left() {
         for (phase, left) in [(PreHooks, vec!["migrate", "announce"]), (PostHooks, vec!["announce"]), (Cleanup, vec![])]
         {
             let mut release = after(&[("one", Done), ("two", phase)]);
@@ -301,19 +307,19 @@ mod tests {
 
     #[test]
     fn going_back_is_an_upgrade_only_if_the_objects_were_touched() {
-        assert_eq!(after(&[("one", Done), ("two", PreHooks)]).towards("one", false), (Install, Done));
-        assert_eq!(after(&[("one", Done), ("two", PostHooks)]).towards("one", false), (Upgrade, PreHooks));
+        assert_eq!(after(&[("one", Done), ("two", PreHooks)]).next_operation("one", false), (Install, Done));
+        assert_eq!(after(&[("one", Done), ("two", PostHooks)]).next_operation("one", false), (Upgrade, PreHooks));
     }
 
     #[test]
     fn an_install_is_repeated_until_its_hooks_have_succeeded() {
-        assert_eq!(after(&[("one", PostHooks)]).towards("two", false), (Install, PreHooks));
-        assert_eq!(after(&[("one", Cleanup)]).towards("two", false), (Upgrade, PreHooks));
+        assert_eq!(after(&[("one", PostHooks)]).next_operation("two", false), (Install, PreHooks));
+        assert_eq!(after(&[("one", Cleanup)]).next_operation("two", false), (Upgrade, PreHooks));
     }
 
     #[test]
     fn the_delete_hooks_are_those_of_the_revision_that_runs() {
-        let remembered = |steps: &[(&str, Phase)]| -> Vec<String> {
+        let remembered = |steps: &[(&str, ReleasePhase)]| -> Vec<String> {
             after(steps).delete_hooks.iter().map(|hook| ObjectRef::of(hook).name).collect()
         };
         assert!(remembered(&[("one", PreHooks)]).is_empty());
@@ -327,15 +333,15 @@ mod tests {
             let mut release = after(&[("one", Done)]);
             let delete = Transition { operation: Delete, phase: PreHooks, ..transition(&release, "") };
             advance(&mut release, &delete, phase);
-            assert_eq!(release.phase_of_delete(), phase);
-            assert_eq!(release.towards("one", false), expected);
+            assert_eq!(release.delete_phase(), phase);
+            assert_eq!(release.next_operation("one", false), expected);
         }
     }
 
     #[test]
     fn what_the_first_release_applied_is_upgraded_only_if_it_differs() {
-        let release = Release { deployed: Deployed::Unknown, ..Release::default() };
-        assert_eq!(release.towards("one", false), (Install, Done));
-        assert_eq!(release.towards("one", true), (Upgrade, PreHooks));
+        let release = AddonRelease { deployed: Deployed::Unknown, ..AddonRelease::default() };
+        assert_eq!(release.next_operation("one", false), (Install, Done));
+        assert_eq!(release.next_operation("one", true), (Upgrade, PreHooks));
     }
 }

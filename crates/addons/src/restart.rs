@@ -1,4 +1,4 @@
-//! Restarts an add-on's pods when its Service or ServiceAccount is made again.
+//! Restarts an add-on's pods when its Service or ServiceAccount is recreated.
 //!
 //! The pods hold tokens of the former ServiceAccount, and the former Service's address.
 
@@ -9,33 +9,33 @@ use keelyard_kube::k8s_openapi::jiff::Timestamp;
 use keelyard_kube::object::is_being_deleted;
 use serde_json::json;
 
+use crate::desired::DesiredObject;
 use crate::kinds::served;
-use crate::survey::Survey;
-use crate::wanted::Wanted;
+use crate::snapshot::AddonSnapshot;
 use crate::{Action, Change, FieldChange, Manager};
 
 const ANNOTATION: &str = "keelyard.io/restarted-at";
 
 impl Manager {
     /// Marks the add-ons whose Service or ServiceAccount was applied before and is gone.
-    pub(crate) async fn note_restarts(&self, survey: &mut Survey) -> Result<()> {
-        let is_depended_on = |one: &&Wanted| one.id.is(&Kind::SERVICE) || one.id.is(&Kind::SERVICE_ACCOUNT);
-        let applied = survey.wanted.iter().filter(is_depended_on).filter(|one| survey.was_applied(&one.id));
+    pub(crate) async fn flag_restarts(&self, snapshot: &mut AddonSnapshot) -> Result<()> {
+        let is_depended_on = |item: &&DesiredObject| item.id.is(&Kind::SERVICE) || item.id.is(&Kind::SERVICE_ACCOUNT);
+        let applied = snapshot.desired.iter().filter(is_depended_on).filter(|item| snapshot.was_applied(&item.id));
         let applied: Vec<_> = applied.collect();
-        let live = try_join_all(applied.iter().map(|one| self.live(&one.id)).collect::<Vec<_>>()).await?;
-        for (wanted, live) in applied.iter().zip(live) {
+        let live = try_join_all(applied.iter().map(|item| self.live(&item.id)).collect::<Vec<_>>()).await?;
+        for (desired, live) in applied.iter().zip(live) {
             if live.as_ref().is_some_and(|live| !is_being_deleted(live)) {
                 continue;
             }
-            for addon in &wanted.addons {
-                survey.inventories.entry(addon.clone()).and_modify(|inventory| inventory.needs_restart = true);
+            for addon in &desired.addons {
+                snapshot.inventories.entry(addon.clone()).and_modify(|inventory| inventory.needs_restart = true);
             }
         }
         Ok(())
     }
 
     /// Starts a rollout, as `kubectl rollout restart` does.
-    pub(crate) async fn restart(&self, workload: &Wanted) -> Result<()> {
+    pub(crate) async fn restart(&self, workload: &DesiredObject) -> Result<()> {
         let id = &workload.id;
         let kind = served(&self.api, id).await?.with_context(|| format!("cannot restart {id}"))?;
         let patch =
@@ -45,11 +45,14 @@ impl Manager {
     }
 }
 
-/// Adds the restarts to `changes`, and returns their workloads. One that `changes` creates needs none.
-pub(crate) fn add_restarts<'a>(survey: &'a Survey, changes: &mut Vec<Change>) -> Vec<&'a Wanted> {
-    let needs_restart = |addon: &String| survey.inventories.get(addon).is_some_and(|inventory| inventory.needs_restart);
+/// Adds the restarts to `changes`, and returns their workloads. A workload that `changes` creates needs no restart.
+pub(crate) fn add_restarts<'a>(snapshot: &'a AddonSnapshot, changes: &mut Vec<Change>) -> Vec<&'a DesiredObject> {
+    let needs_restart =
+        |addon: &String| snapshot.inventories.get(addon).is_some_and(|inventory| inventory.needs_restart);
     let mut restarted = Vec::new();
-    for workload in survey.wanted.iter().filter(|one| one.id.is_workload() && one.addons.iter().any(needs_restart)) {
+    for workload in
+        snapshot.desired.iter().filter(|item| item.id.is_workload() && item.addons.iter().any(needs_restart))
+    {
         if changes.iter().any(|change| change.object == workload.id && change.action == Action::Create) {
             continue;
         }

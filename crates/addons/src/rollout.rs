@@ -1,9 +1,9 @@
-//! Whether add-ons are really rolled out.
+//! Decides from an object's status whether it is rolled out.
 
 use anyhow::Result;
 use futures::future::try_join_all;
-use keelyard_kube::Kind;
 use keelyard_kube::object::{condition, holds, items, text};
+use keelyard_kube::{Kind, Scope, selector_text};
 use keelyard_model::load_balancer;
 use serde_json::Value;
 
@@ -26,15 +26,15 @@ impl AddonStatus {
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Unready {
+pub(crate) enum NotReady {
     Pending(String),
     /// No amount of waiting helps.
     Failed(String),
 }
 
-type Test = fn(&Value) -> Result<(), Unready>;
+type ReadinessCheck = fn(&Value) -> Result<(), NotReady>;
 
-const TESTS: &[(Kind, Test)] = &[
+const READINESS_CHECKS: &[(Kind, ReadinessCheck)] = &[
     (Kind::DEPLOYMENT, deployment),
     (Kind::DAEMON_SET, daemon_set),
     (Kind::STATEFUL_SET, stateful_set),
@@ -50,27 +50,27 @@ pub(crate) struct Rollout<'a> {
     pub addon: &'a str,
     pub id: ObjectRef,
     pub kind: &'static Kind,
-    test: Test,
+    readiness_check: ReadinessCheck,
 }
 
 impl<'a> Rollout<'a> {
     pub(crate) fn of(addon: &'a str, id: ObjectRef) -> Option<Self> {
-        let (kind, test) = TESTS.iter().find(|(kind, _)| id.is(kind))?;
-        Some(Self { addon, id, kind, test: *test })
+        let (kind, readiness_check) = READINESS_CHECKS.iter().find(|(kind, _)| id.is(kind))?;
+        Some(Self { addon, id, kind, readiness_check: *readiness_check })
     }
 
     /// For a hook, which is a Job or a Pod and must run to its end.
     pub(crate) fn of_hook(addon: &'a str, id: ObjectRef) -> Option<Self> {
-        Some(Self { test: hook, ..Self::of(addon, id)? })
+        Some(Self { readiness_check: hook, ..Self::of(addon, id)? })
     }
 
-    pub(crate) fn check(&self, live: Option<&Value>) -> Result<(), Unready> {
-        live.map_or_else(|| Err(Unready::Pending("it does not exist".to_owned())), self.test)
+    pub(crate) fn check(&self, live: Option<&Value>) -> Result<(), NotReady> {
+        live.map_or_else(|| Err(NotReady::Pending("it does not exist".to_owned())), self.readiness_check)
     }
 }
 
 impl Manager {
-    /// Makes the test of [`Manager::wait`] once, for every add-on that the cluster remembers, in order of name.
+    /// Runs the check of [`Manager::wait`] once, for every add-on that the cluster remembers, in order of name.
     pub async fn status(&self) -> Result<Vec<AddonStatus>> {
         let mut inventories = Inventory::read_all(&self.api).await?;
         inventories.retain(|inventory| !inventory.objects.is_empty());
@@ -78,18 +78,20 @@ impl Manager {
     }
 
     async fn status_of(&self, inventory: &Inventory) -> Result<AddonStatus> {
-        let tested = inventory.objects.iter().filter(|id| self.has_load_balancers || !id.is(&Kind::SERVICE));
-        let tested = tested.filter(|id| !inventory.completed_jobs.contains_key(&id.to_string()));
-        let rollouts: Vec<_> = tested.filter_map(|id| Rollout::of(&inventory.addon, id.clone())).collect();
-        let live =
-            try_join_all(rollouts.iter().map(|one| self.api.get(one.kind, &one.id.namespace, &one.id.name))).await?;
+        let checked = inventory.objects.iter().filter(|id| self.has_load_balancers || !id.is(&Kind::SERVICE));
+        let checked = checked.filter(|id| !inventory.completed_jobs.contains_key(&id.to_string()));
+        let rollouts: Vec<_> = checked.filter_map(|id| Rollout::of(&inventory.addon, id.clone())).collect();
+        let live = try_join_all(
+            rollouts.iter().map(|rollout| self.api.get(rollout.kind, &rollout.id.namespace, &rollout.id.name)),
+        )
+        .await?;
         let mut pending = Vec::new();
         for (rollout, live) in rollouts.iter().zip(live) {
-            let Err(Unready::Pending(reason) | Unready::Failed(reason)) = rollout.check(live.as_ref()) else {
+            let Err(NotReady::Pending(reason) | NotReady::Failed(reason)) = rollout.check(live.as_ref()) else {
                 continue;
             };
             let mut line = format!("{}: {reason}", rollout.id);
-            if let Some(scope) = live.and_then(|live| crate::wait::pods_of(&rollout.id, &live))
+            if let Some(scope) = live.and_then(|live| pods_of(&rollout.id, &live))
                 && let Some(pod) = self.api.why_pods_are_stuck(&scope).await.unwrap_or_default().first()
             {
                 line += &format!("; {}", pod.summary());
@@ -108,21 +110,31 @@ impl Manager {
     }
 }
 
-fn require(is_met: bool, reason: impl Into<String>) -> Result<(), Unready> {
-    if is_met { Ok(()) } else { Err(Unready::Pending(reason.into())) }
+/// The pods of a workload, or the Pod itself.
+pub(crate) fn pods_of(id: &ObjectRef, live: &Value) -> Option<Scope> {
+    let scope = Scope::namespace(&id.namespace);
+    if id.is(&Kind::POD) {
+        return Some(scope.named(&id.name));
+    }
+    let selector = &live["spec"]["selector"];
+    selector.is_object().then(|| scope.labels(&selector_text(selector)))
+}
+
+fn require(is_satisfied: bool, reason: impl Into<String>) -> Result<(), NotReady> {
+    if is_satisfied { Ok(()) } else { Err(NotReady::Pending(reason.into())) }
 }
 
 fn count(object: &Value, field: &str) -> i64 {
     object["status"][field].as_i64().unwrap_or(0)
 }
 
-fn at_least(object: &Value, field: &str, needed: i64, state: &str) -> Result<(), Unready> {
+fn at_least(object: &Value, field: &str, needed: i64, state: &str) -> Result<(), NotReady> {
     let have = count(object, field);
     require(have >= needed, format!("{have} of {needed} {state}"))
 }
 
-/// Until then, the status describes an earlier spec.
-fn observed(object: &Value) -> Result<(), Unready> {
+/// Requires that the controller has observed the latest generation. Until then, the status describes an earlier spec.
+fn observed(object: &Value) -> Result<(), NotReady> {
     let generation = object["metadata"]["generation"].as_i64().unwrap_or(1);
     require(count(object, "observedGeneration") >= generation, "its controller has not seen the change yet")
 }
@@ -136,10 +148,10 @@ fn is_updated_by_hand(object: &Value) -> bool {
     object["spec"]["updateStrategy"]["type"] == "OnDelete"
 }
 
-fn deployment(object: &Value) -> Result<(), Unready> {
+fn deployment(object: &Value) -> Result<(), NotReady> {
     observed(object)?;
     if let Some(failure) = condition(object, "ReplicaFailure").filter(|failure| failure["status"] == "True") {
-        return Err(Unready::Pending(text(&failure["message"]).to_owned()));
+        return Err(NotReady::Pending(text(&failure["message"]).to_owned()));
     }
     at_least(object, "updatedReplicas", replicas(object), "replicas are updated")?;
     let old = count(object, "replicas") - count(object, "updatedReplicas");
@@ -147,7 +159,7 @@ fn deployment(object: &Value) -> Result<(), Unready> {
     at_least(object, "availableReplicas", replicas(object), "replicas are available")
 }
 
-fn daemon_set(object: &Value) -> Result<(), Unready> {
+fn daemon_set(object: &Value) -> Result<(), NotReady> {
     observed(object)?;
     let nodes = count(object, "desiredNumberScheduled");
     if !is_updated_by_hand(object) {
@@ -156,7 +168,7 @@ fn daemon_set(object: &Value) -> Result<(), Unready> {
     at_least(object, "numberAvailable", nodes, "pods are available")
 }
 
-fn stateful_set(object: &Value) -> Result<(), Unready> {
+fn stateful_set(object: &Value) -> Result<(), NotReady> {
     observed(object)?;
     if !is_updated_by_hand(object) {
         let held_back = object["spec"]["updateStrategy"]["rollingUpdate"]["partition"].as_i64().unwrap_or(0);
@@ -165,9 +177,9 @@ fn stateful_set(object: &Value) -> Result<(), Unready> {
     at_least(object, "availableReplicas", replicas(object), "replicas are available")
 }
 
-fn job(object: &Value) -> Result<(), Unready> {
+fn job(object: &Value) -> Result<(), NotReady> {
     if let Some(failed) = condition(object, "Failed").filter(|failed| failed["status"] == "True") {
-        return Err(Unready::Failed(format!(
+        return Err(NotReady::Failed(format!(
             "it failed: {}; change it or delete it to run it again",
             text(&failed["message"])
         )));
@@ -175,9 +187,9 @@ fn job(object: &Value) -> Result<(), Unready> {
     require(holds(object, "Complete") || object["spec"]["suspend"] == true, "it has not completed")
 }
 
-fn pod(object: &Value) -> Result<(), Unready> {
+fn pod(object: &Value) -> Result<(), NotReady> {
     match text(&object["status"]["phase"]) {
-        "Failed" => Err(Unready::Failed("it failed; delete it to run it again".to_owned())),
+        "Failed" => Err(NotReady::Failed("it failed; delete it to run it again".to_owned())),
         phase => require(phase == "Succeeded" || holds(object, "Ready"), "it is not ready"),
     }
 }
@@ -187,25 +199,25 @@ pub(crate) fn has_failed(object: &Value) -> bool {
     holds(object, "Failed") || object["status"]["phase"] == "Failed"
 }
 
-fn hook(object: &Value) -> Result<(), Unready> {
+fn hook(object: &Value) -> Result<(), NotReady> {
     if has_failed(object) {
         let message = condition(object, "Failed").map(|failed| format!(": {}", text(&failed["message"])));
-        return Err(Unready::Failed(format!("it failed{}", message.unwrap_or_default())));
+        return Err(NotReady::Failed(format!("it failed{}", message.unwrap_or_default())));
     }
     require(holds(object, "Complete") || object["status"]["phase"] == "Succeeded", "it has not completed")
 }
 
-fn budget(object: &Value) -> Result<(), Unready> {
+fn budget(object: &Value) -> Result<(), NotReady> {
     observed(object)?;
     at_least(object, "currentHealthy", count(object, "desiredHealthy"), "pods that it needs are healthy")
 }
 
-fn api_service(object: &Value) -> Result<(), Unready> {
+fn api_service(object: &Value) -> Result<(), NotReady> {
     let message = condition(object, "Available").map_or("not checked yet", |available| text(&available["message"]));
     require(holds(object, "Available"), format!("it is not available: {message}"))
 }
 
-fn service(object: &Value) -> Result<(), Unready> {
+fn service(object: &Value) -> Result<(), NotReady> {
     let has_address = !items(&object["status"]["loadBalancer"]["ingress"]).is_empty();
     require(has_address || !load_balancer::serves(object), "its load balancer has no address")
 }
@@ -216,12 +228,12 @@ mod tests {
 
     use super::*;
 
-    fn outcome(test: Test, spec: Value, mut status: Value) -> String {
+    fn check_result(readiness_check: ReadinessCheck, spec: Value, mut status: Value) -> String {
         status.as_object_mut().unwrap().entry("observedGeneration").or_insert(json!(2));
-        match test(&json!({"metadata": {"generation": 2}, "spec": spec, "status": status})) {
+        match readiness_check(&json!({"metadata": {"generation": 2}, "spec": spec, "status": status})) {
             Ok(()) => "done".to_owned(),
-            Err(Unready::Pending(reason)) => reason,
-            Err(Unready::Failed(reason)) => format!("final: {reason}"),
+            Err(NotReady::Pending(reason)) => reason,
+            Err(NotReady::Failed(reason)) => format!("final: {reason}"),
         }
     }
 
@@ -231,7 +243,7 @@ mod tests {
             let status = json!({
                 "observedGeneration": seen, "replicas": all, "updatedReplicas": updated, "availableReplicas": available,
             });
-            outcome(deployment, json!({"replicas": 2}), status)
+            check_result(deployment, json!({"replicas": 2}), status)
         };
         assert_eq!(with(1, 2, 2, 2), "its controller has not seen the change yet");
         assert_eq!(with(2, 3, 1, 2), "1 of 2 replicas are updated");
@@ -243,26 +255,26 @@ mod tests {
     #[test]
     fn updates_that_are_held_back_on_purpose_are_not_awaited() {
         let status = json!({"desiredNumberScheduled": 3, "updatedNumberScheduled": 1, "numberAvailable": 3});
-        assert_eq!(outcome(daemon_set, json!({}), status.clone()), "1 of 3 pods are updated");
-        assert_eq!(outcome(daemon_set, json!({"updateStrategy": {"type": "OnDelete"}}), status), "done");
+        assert_eq!(check_result(daemon_set, json!({}), status.clone()), "1 of 3 pods are updated");
+        assert_eq!(check_result(daemon_set, json!({"updateStrategy": {"type": "OnDelete"}}), status), "done");
         let spec = json!({"replicas": 3, "updateStrategy": {"rollingUpdate": {"partition": 2}}});
-        assert_eq!(outcome(stateful_set, spec, json!({"updatedReplicas": 1, "availableReplicas": 3})), "done");
+        assert_eq!(check_result(stateful_set, spec, json!({"updatedReplicas": 1, "availableReplicas": 3})), "done");
     }
 
     #[test]
     fn a_hook_must_run_to_its_end() {
         let ready = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
-        assert_eq!(outcome(hook, json!({}), ready), "it has not completed");
-        assert_eq!(outcome(hook, json!({"suspend": true}), json!({})), "it has not completed");
-        assert_eq!(outcome(hook, json!({}), json!({"phase": "Succeeded"})), "done");
-        assert_eq!(outcome(hook, json!({}), json!({"phase": "Failed"})), "final: it failed");
+        assert_eq!(check_result(hook, json!({}), ready), "it has not completed");
+        assert_eq!(check_result(hook, json!({"suspend": true}), json!({})), "it has not completed");
+        assert_eq!(check_result(hook, json!({}), json!({"phase": "Succeeded"})), "done");
+        assert_eq!(check_result(hook, json!({}), json!({"phase": "Failed"})), "final: it failed");
     }
 
     #[test]
     fn an_unmet_budget_is_awaited_but_a_failed_job_is_not() {
         let unmet = json!({"currentHealthy": 0, "desiredHealthy": 1});
-        assert_eq!(outcome(budget, json!({}), unmet), "0 of 1 pods that it needs are healthy");
+        assert_eq!(check_result(budget, json!({}), unmet), "0 of 1 pods that it needs are healthy");
         let failed = json!({"conditions": [{"type": "Failed", "status": "True", "message": "too many tries"}]});
-        assert!(outcome(job, json!({}), failed).starts_with("final: it failed: too many tries"));
+        assert!(check_result(job, json!({}), failed).starts_with("final: it failed: too many tries"));
     }
 }

@@ -9,22 +9,23 @@ use keelyard_kube::object::is_being_deleted;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::hook::{Event, Hook, Outcome};
+use crate::hook::{Hook, HookOutcome};
 use crate::inventory::{self, Inventory};
-use crate::release::{Operation, Phase, Release, Transition};
+use crate::release::{AddonRelease, Operation, ReleasePhase, Transition};
+use crate::role::Event;
 use crate::rollout::has_failed;
 use crate::{Change, Manager};
 
-/// Names the event and the attempt that a hook's object was made for.
+/// Names the event and the attempt that a hook's object was created for.
 const RUN_ANNOTATION: &str = "keelyard.io/hook-run";
 
-/// Ends once pods can reach each other and cluster DNS answers. Its clones wait together.
-pub(crate) trait Network: Future<Output = Result<(), String>> + Clone {}
+/// A future that resolves once pods can reach each other and cluster DNS answers. Its clones wait together.
+pub(crate) trait NetworkReady: Future<Output = Result<(), String>> + Clone {}
 
-impl<F: Future<Output = Result<(), String>>> Network for Shared<F> {}
+impl<F: Future<Output = Result<(), String>>> NetworkReady for Shared<F> {}
 
-/// For a cluster that has been up before.
-pub(crate) fn working_network() -> Shared<BoxFuture<'static, Result<(), String>>> {
+/// A future that is ready at once, for a cluster that has been up before.
+pub(crate) fn ready_network() -> Shared<BoxFuture<'static, Result<(), String>>> {
     use futures::FutureExt;
     std::future::ready(Ok(())).boxed().shared()
 }
@@ -34,11 +35,11 @@ pub(crate) struct HookRunner<'a, N> {
     pub manager: &'a Manager,
     pub transition: &'a Transition,
     pub network: N,
-    /// For each hook.
-    pub within: Duration,
+    /// The timeout of each hook.
+    pub timeout: Duration,
 }
 
-impl<N: Network> HookRunner<'_, N> {
+impl<N: NetworkReady> HookRunner<'_, N> {
     pub(crate) async fn run_pre_hooks(&self) -> Result<Vec<Change>> {
         let transition = self.transition;
         if !transition.awaits_hooks() {
@@ -46,7 +47,7 @@ impl<N: Network> HookRunner<'_, N> {
         }
         let event = transition.operation.pre_event();
         let release = self.record(|release| release.begin(transition, new_run())).await?;
-        if transition.phase == Phase::PreHooks {
+        if transition.phase == ReleasePhase::PreHooks {
             self.run_event(event, release.run()).await?;
             self.record(|release| release.pre_hooks_succeeded(transition)).await?;
         }
@@ -61,7 +62,7 @@ impl<N: Network> HookRunner<'_, N> {
         }
         let event = transition.operation.post_event();
         let release = Inventory::read(&self.manager.api, &transition.addon).await?.release;
-        if transition.phase <= Phase::PostHooks {
+        if transition.phase <= ReleasePhase::PostHooks {
             self.run_event(event, release.run()).await?;
             self.record(|release| release.post_hooks_succeeded(transition)).await?;
         }
@@ -72,7 +73,7 @@ impl<N: Network> HookRunner<'_, N> {
         Ok(transition.post_changes())
     }
 
-    async fn record(&self, change: impl FnOnce(&mut Release)) -> Result<Release> {
+    async fn record(&self, change: impl FnOnce(&mut AddonRelease)) -> Result<AddonRelease> {
         let api = &self.manager.api;
         let inventory = Inventory::update(api, &self.transition.addon, |stored| change(&mut stored.release)).await?;
         Ok(inventory.release)
@@ -86,7 +87,7 @@ impl<N: Network> HookRunner<'_, N> {
             let Err(error) = self.run_hook(hooks[position], &label).await else { continue };
             // The hook's failure is the one to report, and the next apply replaces whatever is left.
             let _ = self.record(|release| release.hook_failed(new_run())).await;
-            let _ = self.clean_up(hooks[position], &label, Outcome::Failed).await;
+            let _ = self.clean_up(hooks[position], &label, HookOutcome::Failed).await;
             let _ = self.clean_up_all(&hooks[..position], &label).await;
             return Err(anyhow!("{error:#}\n{}", consequence(event, &self.transition.addon)));
         }
@@ -95,45 +96,45 @@ impl<N: Network> HookRunner<'_, N> {
 
     async fn run_hook(&self, hook: &Hook, label: &str) -> Result<()> {
         let manager = self.manager;
-        let live = manager.live(&hook.wanted.id).await?;
+        let live = manager.live(&hook.desired.id).await?;
         // An interrupted apply may have started it, and it is neither cut short nor run twice.
         let has_started = live.as_ref().is_some_and(|live| is_of_run(live, label) && !has_failed(live));
         if !has_started {
             if hook.needs_cluster_network() {
                 let ready = self.network.clone().await;
-                ready.map_err(|why| anyhow!("{} needs the pod network and DNS: {why}", hook.wanted.id))?;
+                ready.map_err(|why| anyhow!("{} needs the pod network and DNS: {why}", hook.desired.id))?;
             }
             if let Some(live) = live.filter(|live| hook.replaces(live)) {
                 manager.api.delete_exactly(&live).await?;
             }
-            let mut labelled = hook.wanted.clone();
+            let mut labelled = hook.desired.clone();
             labelled.object["metadata"]["annotations"][RUN_ANNOTATION] = json!(label);
-            let deadline = Instant::now() + self.within;
-            manager.apply_by(&labelled, deadline, Duration::ZERO).await.map_err(Error::msg)?;
+            let deadline = Instant::now() + self.timeout;
+            manager.apply_with_retries(&labelled, deadline, Duration::ZERO).await.map_err(Error::msg)?;
         }
         if hook.runs_to_completion() {
-            manager.await_hook(&hook.wanted, self.within).await?;
+            manager.await_hook(&hook.desired, self.timeout).await?;
         }
         Ok(())
     }
 
-    /// For hooks that have succeeded, the last one first.
+    /// Cleans up hooks that have succeeded, in reverse order.
     async fn clean_up_all(&self, hooks: &[&Hook], label: &str) -> Result<()> {
         for position in (0..hooks.len()).rev() {
-            self.clean_up(hooks[position], label, Outcome::Succeeded).await?;
+            self.clean_up(hooks[position], label, HookOutcome::Succeeded).await?;
         }
         Ok(())
     }
 
-    async fn clean_up(&self, hook: &Hook, label: &str, outcome: Outcome) -> Result<()> {
-        let Some(live) = self.manager.live(&hook.wanted.id).await? else { return Ok(()) };
+    async fn clean_up(&self, hook: &Hook, label: &str, outcome: HookOutcome) -> Result<()> {
+        let Some(live) = self.manager.live(&hook.desired.id).await? else { return Ok(()) };
         if !is_of_run(&live, label) {
             return Ok(());
         }
         if hook.is_deleted_after(outcome) {
             return self.manager.api.delete_exactly(&live).await;
         }
-        self.manager.set_ttl(&hook.wanted, &live).await
+        self.manager.set_ttl(&hook.desired, &live).await
     }
 }
 
@@ -160,7 +161,7 @@ fn consequence(event: Event, addon: &str) -> String {
     };
     let mut text =
         format!("A {event} hook failed, so add-on {addon} {state}. The next apply runs its {event} hooks again.");
-    if event.is_of_delete() {
+    if event.is_delete_event() {
         text +=
             &format!("\nTo remove it without them, first run `{}`.", inventory::command_to_skip_delete_hooks(addon));
     }

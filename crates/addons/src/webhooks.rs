@@ -8,8 +8,8 @@ use keelyard_kube::object::{items, text};
 use keelyard_kube::{Kind, Write};
 use serde_json::{Value, json};
 
-use crate::diff::{changed_fields, is_met};
-use crate::wanted::Wanted;
+use crate::desired::DesiredObject;
+use crate::diff::{changed_fields, is_satisfied};
 use crate::{Addon, Change, FIELD_MANAGER, FieldChange, Manager, ObjectRef};
 
 pub(crate) fn is_webhook_configuration(id: &ObjectRef) -> bool {
@@ -28,7 +28,7 @@ pub(crate) struct EarlyUpdate {
 
 impl EarlyUpdate {
     /// A pre-hook that fails must leave its add-on as it was, but a webhook that is down could block that very hook.
-    pub(crate) fn goes_before_hooks(&self) -> bool {
+    pub(crate) fn precedes_hooks(&self) -> bool {
         !self.suspended.is_empty()
     }
 
@@ -50,19 +50,20 @@ impl Manager {
     /// - A webhook that needs a backend which may not be up yet is left for `apply`.
     /// - A webhook that is down while its add-on changes is set to `Ignore`, and `apply` sets it back.
     pub async fn update_webhooks(&self, addons: &[Addon], may_prune: bool) -> Result<Vec<Change>> {
-        let examined = self.examine(addons).await?;
+        let detailed = self.plan_in_detail(addons).await?;
         let mut changes = Vec::new();
         if may_prune {
-            for (change, live) in examined.verdicts.deletions() {
-                let is_down = fail_closed(live).any(|webhook| examined.unreachable.contains(text(&webhook["name"])));
-                let must_wait = examined.held_by_hooks.contains(&change.addon) && !is_down;
+            for (change, live) in detailed.prune_plan.deletions() {
+                let is_down =
+                    fail_closed_webhooks(live).any(|webhook| detailed.unreachable.contains(text(&webhook["name"])));
+                let must_wait = detailed.held_by_hooks.contains(&change.addon) && !is_down;
                 if is_webhook_configuration(&change.object) && !must_wait {
                     self.api.delete_exactly(live).await.with_context(|| format!("add-on {}", change.addon))?;
                     changes.push(change);
                 }
             }
         }
-        for update in examined.early_updates {
+        for update in detailed.early_updates {
             let applied = self.api.apply(&update.body, FIELD_MANAGER, Write::Store).await;
             let applied = applied.with_context(|| format!("add-on {}", update.addon))?;
             Change::add_fields(&mut changes, &update.addon, &update.id, changed_fields(&update.live, &applied));
@@ -73,12 +74,12 @@ impl Manager {
     /// `unreachable` names the webhooks that failed the dry runs which found `changes`.
     pub(crate) async fn plan_early_updates(
         &self,
-        wanted: &[Wanted],
+        desired: &[DesiredObject],
         changes: &[Change],
         mut unreachable: BTreeSet<String>,
     ) -> Result<Vec<EarlyUpdate>> {
-        let mut by_addon: BTreeMap<&str, Vec<(&Wanted, Value)>> = BTreeMap::new();
-        for configuration in wanted.iter().filter(|one| is_webhook_configuration(&one.id)) {
+        let mut by_addon: BTreeMap<&str, Vec<(&DesiredObject, Value)>> = BTreeMap::new();
+        for configuration in desired.iter().filter(|item| is_webhook_configuration(&item.id)) {
             if changes.iter().any(|change| configuration.addons.contains(&change.addon))
                 && let Some(live) = self.live(&configuration.id).await?
             {
@@ -88,7 +89,7 @@ impl Manager {
 
         // A webhook may also block what no dry run has tried: an inventory, or its own backend's pods.
         let configurations = by_addon.values().flatten();
-        let blocking = configurations.flat_map(|(_, live)| fail_closed(live));
+        let blocking = configurations.flat_map(|(_, live)| fail_closed_webhooks(live));
         let namespaces = blocking.flat_map(|webhook| ["kube-system", text(&service(webhook)["namespace"])]);
         let namespaces: BTreeSet<_> = namespaces.collect();
         for namespace in namespaces {
@@ -99,9 +100,9 @@ impl Manager {
 
         let mut updates = Vec::new();
         for configurations in by_addon.into_values() {
-            // The server names only the first webhook that fails, and those of one add-on share their backend's fate.
+            // The server names only the first webhook that fails, and those of one add-on usually share a backend.
             let is_unreachable = |webhook: &Value| unreachable.contains(text(&webhook["name"]));
-            let is_down = configurations.iter().any(|(_, live)| fail_closed(live).any(is_unreachable));
+            let is_down = configurations.iter().any(|(_, live)| fail_closed_webhooks(live).any(is_unreachable));
             for (configuration, live) in configurations {
                 let is_changed = changes.iter().any(|change| change.object == configuration.id);
                 if is_down || (is_changed && needs_no_new_backend(&live, &configuration.object)) {
@@ -112,20 +113,20 @@ impl Manager {
         Ok(updates)
     }
 
-    /// Waits for the pods behind each webhook that begins to fail closed, since it could keep them from being made.
+    /// Waits for the pods behind each webhook that begins to fail closed, since it could keep them from being created.
     ///
     /// A configuration that is new is not held back, because a new cluster may have no node to run the pods yet.
-    pub(crate) async fn await_backends(&self, wanted: &[Wanted], within: Duration) -> Result<()> {
-        for configuration in wanted.iter().filter(|one| is_webhook_configuration(&one.id)) {
+    pub(crate) async fn await_backends(&self, desired: &[DesiredObject], timeout: Duration) -> Result<()> {
+        for configuration in desired.iter().filter(|item| is_webhook_configuration(&item.id)) {
             let Some(live) = self.live(&configuration.id).await? else { continue };
             let mut workloads = Vec::new();
-            for webhook in fail_closed(&configuration.object) {
+            for webhook in fail_closed_webhooks(&configuration.object) {
                 let is_in_force = counterpart(&live, webhook).is_some_and(|live| has_same_service(live, webhook));
                 if !is_in_force {
-                    workloads.extend(backends(service(webhook), wanted));
+                    workloads.extend(backends(service(webhook), desired));
                 }
             }
-            self.await_rollouts(&workloads, within).await.with_context(|| {
+            self.await_rollouts(&workloads, timeout).await.with_context(|| {
                 format!("{} is not enforced as its add-on says until its backend is rolled out", configuration.id)
             })?;
         }
@@ -133,7 +134,7 @@ impl Manager {
     }
 }
 
-fn early_update(configuration: &Wanted, live: Value, is_down: bool) -> EarlyUpdate {
+fn early_update(configuration: &DesiredObject, live: Value, is_down: bool) -> EarlyUpdate {
     let mut body = configuration.body(Some(&live));
     let mut suspended = Vec::new();
     if is_down && let Some(webhooks) = body.get_mut("webhooks").and_then(Value::as_array_mut) {
@@ -150,7 +151,7 @@ fn fails_closed(webhook: &Value) -> bool {
     webhook.is_object() && webhook["failurePolicy"] != "Ignore"
 }
 
-fn fail_closed(configuration: &Value) -> impl Iterator<Item = &Value> {
+fn fail_closed_webhooks(configuration: &Value) -> impl Iterator<Item = &Value> {
     items(&configuration["webhooks"]).iter().filter(|webhook| fails_closed(webhook))
 }
 
@@ -164,26 +165,27 @@ fn has_same_service(a: &Value, b: &Value) -> bool {
 
 /// The live webhook of the same name, if it fails closed already.
 fn counterpart<'a>(live: &'a Value, webhook: &Value) -> Option<&'a Value> {
-    fail_closed(live).find(|candidate| candidate["name"] == webhook["name"])
+    fail_closed_webhooks(live).find(|candidate| candidate["name"] == webhook["name"])
 }
 
 /// Whether every backend that the wanted configuration depends on is one that the cluster depends on already.
-fn needs_no_new_backend(live: &Value, wanted: &Value) -> bool {
-    fail_closed(wanted).all(|webhook| {
-        counterpart(live, webhook).is_some_and(|live| is_met(&live["clientConfig"], &webhook["clientConfig"]))
+fn needs_no_new_backend(live: &Value, desired: &Value) -> bool {
+    fail_closed_webhooks(desired).all(|webhook| {
+        counterpart(live, webhook).is_some_and(|live| is_satisfied(&live["clientConfig"], &webhook["clientConfig"]))
     })
 }
 
 /// The workloads whose pods a webhook's Service selects.
-fn backends(service: &Value, wanted: &[Wanted]) -> Vec<Wanted> {
-    let neighbours = || wanted.iter().filter(|one| service["namespace"] == one.id.namespace);
-    let found = neighbours().find(|one| one.id.is(&Kind::SERVICE) && service["name"] == one.id.name);
-    let Some(selector) = found.map(|one| &one.object["spec"]["selector"]).filter(|selector| selector.is_object())
+fn backends(service: &Value, desired: &[DesiredObject]) -> Vec<DesiredObject> {
+    let in_namespace = || desired.iter().filter(|item| service["namespace"] == item.id.namespace);
+    let found = in_namespace().find(|item| item.id.is(&Kind::SERVICE) && service["name"] == item.id.name);
+    let Some(selector) = found.map(|item| &item.object["spec"]["selector"]).filter(|selector| selector.is_object())
     else {
         return Vec::new();
     };
-    let is_selected = |one: &&Wanted| is_met(&one.object["spec"]["template"]["metadata"]["labels"], selector);
-    neighbours().filter(|one| one.id.is_workload()).filter(is_selected).cloned().collect()
+    let is_selected =
+        |item: &&DesiredObject| is_satisfied(&item.object["spec"]["template"]["metadata"]["labels"], selector);
+    in_namespace().filter(|item| item.id.is_workload()).filter(is_selected).cloned().collect()
 }
 
 #[cfg(test)]
@@ -197,10 +199,10 @@ mod tests {
     #[test]
     fn only_an_update_that_needs_no_new_backend_goes_first() {
         let live = |policy| configuration(policy, json!({"name": "old", "port": 443}));
-        let wanted = |policy, name: &str| configuration(policy, json!({"name": name}));
-        assert!(needs_no_new_backend(&live("Fail"), &wanted("Fail", "old")));
-        assert!(needs_no_new_backend(&live("Fail"), &wanted("Ignore", "new")));
-        assert!(!needs_no_new_backend(&live("Fail"), &wanted("Fail", "new")));
-        assert!(!needs_no_new_backend(&live("Ignore"), &wanted("Fail", "old")));
+        let desired = |policy, name: &str| configuration(policy, json!({"name": name}));
+        assert!(needs_no_new_backend(&live("Fail"), &desired("Fail", "old")));
+        assert!(needs_no_new_backend(&live("Fail"), &desired("Ignore", "new")));
+        assert!(!needs_no_new_backend(&live("Fail"), &desired("Fail", "new")));
+        assert!(!needs_no_new_backend(&live("Ignore"), &desired("Fail", "old")));
     }
 }

@@ -9,15 +9,15 @@ use serde_json::json;
 const CHART: (&str, &str) = ("chart/Chart.yaml", "{apiVersion: v2, name: chart, version: 1.0.0}");
 
 fn read(addons: &str, files: &[(&str, &str)]) -> (UserObjects, Report) {
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     for (name, text) in files {
-        let path = folder.path().join(name);
+        let path = directory.path().join(name);
         fs_err::create_dir_all(path.parent().unwrap()).unwrap();
         fs_err::write(path, text).unwrap();
     }
     let spec =
         SourceFile::new("cluster.yaml", format!("name: demo\nkubernetes: {{version: 1.33.4}}\naddons: {addons}"));
-    let parsed = keelyard_spec::parse(&spec, &Context::new(folder.path(), "/home/ada"), None).unwrap();
+    let parsed = keelyard_spec::parse(&spec, &Context::new(directory.path(), "/home/ada"), None).unwrap();
     let mut report = Report::new();
     let objects = sources::read(&parsed.spec, &parsed.spans, &sources::Inputs::default(), &mut report);
     Blueprint::new(&parsed.spec, &parsed.spans, objects.clone()).unwrap();
@@ -33,14 +33,15 @@ fn names(objects: &UserObjects, addon: &str) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_says(report: &Report, words: &[&str]) {
+fn assert_report_contains(report: &Report, phrases: &[&str]) {
     let text = report.to_string();
-    assert!(words.iter().all(|word| text.contains(word)), "expected {words:?} in:\n{text}");
+    assert!(phrases.iter().all(|phrase| text.contains(phrase)), "expected {phrases:?} in:\n{text}");
 }
 
 #[test]
-fn a_folder_is_read_in_order_of_name() {
-    let (a, b) = (config_map("a"), config_map("b"));
+fn a_directory_is_read_in_order_of_name() {
+    let a = config_map("a");
+    let b = config_map("b");
     let files = [("m/b.json", &*b), ("m/a.yml", &a), ("m/README.md", "{"), ("m/.a.yaml", "{"), ("m/old/c.yaml", "{")];
     let (objects, report) = read("[{name: mine, manifest: m}, {name: metrics-server}]", &files);
     assert!(report.is_empty(), "{report}");
@@ -48,14 +49,17 @@ fn a_folder_is_read_in_order_of_name() {
 }
 
 #[test]
-fn every_fault_is_reported_at_once() {
+fn every_error_is_reported_at_once() {
     let addons = "[{name: a, manifest: absent.yaml}, {name: b, manifest: bad.yaml}, {name: c, manifest: empty.yaml},
                    {name: d, manifest: chart}, {name: e, helm: {chart: nowhere}}, {name: f, manifest: good.yaml}]";
     let good = config_map("a");
     let files = [("bad.yaml", "kind: Pod\nspec: a: b\n"), ("empty.yaml", "# nothing\n"), ("good.yaml", &good), CHART];
     let (objects, report) = read(addons, &files);
     assert_eq!(report.errors().count(), 5, "{report}");
-    assert_says(&report, &["absent.yaml", "bad.yaml:2", "holds no Kubernetes object", "is a Helm chart", "nowhere"]);
+    assert_report_contains(
+        &report,
+        &["absent.yaml", "bad.yaml:2", "holds no Kubernetes object", "is a Helm chart", "nowhere"],
+    );
     assert_eq!(objects.keys().collect::<Vec<_>>(), ["f"]);
 }
 
@@ -63,18 +67,21 @@ fn every_fault_is_reported_at_once() {
 fn a_path_that_leads_to_no_file_is_explained() {
     let addons = r"[{name: a, manifest: 'm/*.yaml'}, {name: b, manifest: '.\m\base'}, {name: c, manifest: m}]";
     let (_, report) = read(addons, &[("m/base/a.yaml", &config_map("a")), ("m/a.yaml.txt", "")]);
-    assert_says(&report, &["`*` is not expanded", "write `/` between folders", "has no .yaml, .yml or .json file"]);
+    assert_report_contains(
+        &report,
+        &["`*` is not expanded", "write `/` between directories", "has no .yaml, .yml or .json file"],
+    );
 }
 
 #[test]
-fn a_folder_has_the_limits_of_one_file() {
+fn a_directory_has_the_limits_of_one_file() {
     let ten = |level: u32| format!("a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(10));
     let levels: String = (1..=6).map(ten).collect();
     let text = format!("apiVersion: x.io/v1\nkind: X\nmetadata: {{name: a}}\na0: &a0 ''\n{levels}");
     let (_, report) =
         read("[{name: mine, manifest: m}]", &[("m/a.yaml", &text), ("m/b.yaml", &text), ("m/c.yaml", "{")]);
     assert_eq!(report.errors().count(), 1, "{report}");
-    assert_says(&report, &["together", "limit of 2000000 keys and values"]);
+    assert_report_contains(&report, &["together", "limit of 2000000 keys and values"]);
 }
 
 #[test]
@@ -96,7 +103,7 @@ fn saved_output_of_helm_keeps_its_hooks_but_not_its_tests() {
     let (objects, report) = read("[{name: mine, manifest: m.yaml}]", &[("m.yaml", &text)]);
     assert_eq!(names(&objects, "mine"), ["Job setup", "Job uninstall"]);
     assert_eq!(report.findings.len(), 1, "{report}");
-    assert_says(&report, &["warning", "Job typo is left out", "pre-upgade"]);
+    assert_report_contains(&report, &["warning", "Job typo is left out", "pre-upgade"]);
 }
 
 #[test]
@@ -156,20 +163,20 @@ fn random_values_are_marked_and_random_names_refused() {
     };
     let addons = "[{name: db, helm: {chart: chart}}]";
     let (objects, report) = read(addons, &[CHART, ("chart/templates/s.yaml", &secret("login"))]);
-    assert_says(&report, &["warning", "Secret login: the chart fills data.password at random"]);
+    assert_report_contains(&report, &["warning", "Secret login: the chart fills data.password at random"]);
     assert_eq!(names(&objects, "db"), ["Namespace db", "Secret db/login"]);
     assert_eq!(objects["db"][1].value["metadata"]["annotations"]["keelyard.io/generated"], r#"["/data/password"]"#);
 
     let (_, report) = read(addons, &[CHART, ("chart/templates/s.yaml", &secret("s-{{ randAlpha 12 | lower }}"))]);
-    assert_says(&report, &["error", "gets another name each time"]);
+    assert_report_contains(&report, &["error", "gets another name each time"]);
 }
 
 #[test]
 #[ignore = "needs helm"]
-fn a_failing_chart_is_refused_in_helms_words() {
+fn a_failing_chart_is_refused_with_helms_error() {
     let template = ("chart/templates/a.yaml", r#"{{ required "set the colour" .Values.colour }}"#);
     let (_, report) = read("[{name: web, helm: {chart: chart}}]", &[CHART, template]);
-    assert_says(&report, &["add-on web", "templates/a.yaml:1", "set the colour", "cluster.yaml:3"]);
+    assert_report_contains(&report, &["add-on web", "templates/a.yaml:1", "set the colour", "cluster.yaml:3"]);
 }
 
 fn crd(group: &str) -> String {
@@ -245,7 +252,7 @@ fn later_values_override_earlier_ones_key_by_key() {
 fn a_wrong_file_of_values_is_named_and_not_quoted() {
     let addons = "[{name: web, helm: {chart: chart, valuesFiles: [absent.yaml, bad.yaml, list.yaml]}}]";
     let (_, report) = read(addons, &[CHART, ("bad.yaml", "a: 1\npassword: hunter2: x\n"), ("list.yaml", "- a\n")]);
-    assert_says(&report, &["absent.yaml", "bad.yaml:2", "list.yaml:1 is not a mapping"]);
+    assert_report_contains(&report, &["absent.yaml", "bad.yaml:2", "list.yaml:1 is not a mapping"]);
     assert!(!report.to_string().contains("hunter2"), "{report}");
 }
 
@@ -261,10 +268,10 @@ fn a_kustomization_that_would_download_unpinned_content_is_refused() {
         let base = format!("namePrefix: a-\n{remote}\n");
         let files = [("prod/kustomization.yaml", "resources: [../base]"), ("base/kustomization.yml", &base)];
         let (_, report) = read("[{name: app, kustomize: prod}]", &files);
-        assert_says(&report, &["base/kustomization.yml:2", "cannot pin"]);
+        assert_report_contains(&report, &["base/kustomization.yml:2", "cannot pin"]);
     }
     let (_, report) = read("[{name: app, kustomize: chart}]", &[CHART]);
-    assert_says(&report, &["is not a folder with a kustomization.yaml"]);
+    assert_report_contains(&report, &["is not a directory with a kustomization.yaml"]);
 }
 
 #[test]
@@ -291,7 +298,7 @@ fn a_chart_is_also_rendered_as_an_upgrade_if_that_differs() {
 
     let (objects, report) = with(r#"x{{ if .Release.IsUpgrade }}{{ fail "give the password" }}{{ end }}"#);
     assert!(!objects.contains_key(&key) && !report.has_errors(), "{report}");
-    assert_says(&report, &["warning", "its upgrades are rendered as installs"]);
+    assert_report_contains(&report, &["warning", "its upgrades are rendered as installs"]);
 }
 
 #[test]

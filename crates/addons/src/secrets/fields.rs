@@ -1,4 +1,4 @@
-//! The fields of an object that a chart has made from a secret value.
+//! The fields of an object that a chart has derived from a secret value.
 //!
 //! An annotation lists them, so the cluster still knows them when the value, or the reference to it, is gone.
 //! An entry is a JSON pointer in which a list's item may be named, as in `/env/name=PASSWORD/value`, since others may
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::redaction::{HIDDEN, remember_field};
 use crate::ObjectRef;
 
-/// What names an object. Plans show it, so it cannot be hidden.
+/// The fields that identify an object. Plans show them, so they cannot be hidden.
 const IDENTITY: [&str; 4] = ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace"];
 
 /// Lists the fields in which an object differs from its rendering with other secret values.
@@ -49,7 +49,10 @@ fn compare(own: &Value, other: &Value, pattern: String, patterns: &mut Vec<Strin
         }
         (Value::Array(own), Value::Array(other)) if own.len() == other.len() => {
             for (index, (own, other)) in own.iter().zip(other).enumerate() {
-                let step = name_step(own).filter(|_| own["name"] == other["name"]).unwrap_or_else(|| index.to_string());
+                let step = match name_step(own) {
+                    Some(step) if own["name"] == other["name"] => step,
+                    _ => index.to_string(),
+                };
                 compare(own, other, format!("{pattern}/{step}"), patterns);
             }
         }
@@ -71,14 +74,14 @@ fn patterns(object: &Value) -> Vec<String> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Index {
+enum IndexMatch {
     Exact,
     /// An index stands for every item, since the secret one may have moved.
     Any,
 }
 
 /// The JSON pointers of the object's fields that a pattern stands for.
-fn select(object: &Value, pattern: &str, indices: Index) -> Vec<String> {
+fn select(object: &Value, pattern: &str, indices: IndexMatch) -> Vec<String> {
     let mut found = vec![(String::new(), object)];
     for step in pattern.split('/').skip(1) {
         let mut next = Vec::new();
@@ -87,12 +90,12 @@ fn select(object: &Value, pattern: &str, indices: Index) -> Vec<String> {
                 next.extend(value.pointer(&format!("/{step}")).map(|inner| (format!("{pointer}/{step}"), inner)));
                 continue;
             };
-            let is_meant = |index: usize, item: &Value| match step.parse::<usize>() {
-                Ok(listed) => listed == index || indices == Index::Any,
+            let is_selected = |index: usize, item: &Value| match step.parse::<usize>() {
+                Ok(listed) => listed == index || indices == IndexMatch::Any,
                 Err(_) => name_step(item).as_deref() == Some(step),
             };
-            let meant = items.iter().enumerate().filter(|(index, item)| is_meant(*index, item));
-            next.extend(meant.map(|(index, item)| (format!("{pointer}/{index}"), item)));
+            let selected = items.iter().enumerate().filter(|(index, item)| is_selected(*index, item));
+            next.extend(selected.map(|(index, item)| (format!("{pointer}/{index}"), item)));
         }
         found = next;
     }
@@ -100,13 +103,14 @@ fn select(object: &Value, pattern: &str, indices: Index) -> Vec<String> {
 }
 
 fn own_pointers(object: &Value) -> Vec<String> {
-    patterns(object).iter().flat_map(|pattern| select(object, pattern, Index::Exact)).collect()
+    patterns(object).iter().flat_map(|pattern| select(object, pattern, IndexMatch::Exact)).collect()
 }
 
 /// The JSON pointers at which either version of an object may hold a secret.
 pub(crate) fn pointers(old: &Value, new: &Value) -> Vec<String> {
     let patterns = [patterns(old), patterns(new)].concat();
-    let in_both = |pattern: &String| [select(old, pattern, Index::Any), select(new, pattern, Index::Any)].concat();
+    let in_both =
+        |pattern: &String| [select(old, pattern, IndexMatch::Any), select(new, pattern, IndexMatch::Any)].concat();
     patterns.iter().flat_map(in_both).collect()
 }
 
@@ -121,7 +125,7 @@ pub fn with_fields_hidden(object: &Value) -> Value {
     shown
 }
 
-/// Has the texts of the object's secret fields redacted from now on.
+/// Registers the values of the object's secret fields for redaction.
 pub(crate) fn remember(object: &Value) {
     for pointer in own_pointers(object) {
         let Some(text) = object.pointer(&pointer).and_then(Value::as_str) else { continue };

@@ -1,4 +1,4 @@
-//! Keeps charts' secret values, and all that a chart makes from them, out of what keelyard shows.
+//! Keeps charts' secret values, and all that a chart derives from them, out of what keelyard shows.
 //!
 //! Objects are shown by their [`fields`], so those are hidden exactly. Free text can only be searched, which
 //! [`redaction`] does. Reading the values is the job of [`crate::sources`].

@@ -1,6 +1,6 @@
 //! Takes the secret values that this process has seen out of free text.
 //!
-//! An API server's refusal, a container's log and kubelet's journal can all quote a value, and they reach the user by
+//! An API server's error, a container's log and kubelet's journal can all quote a value, and they reach the user by
 //! many ways. So each value is remembered here, and the text is redacted where it leaves the program.
 
 use std::collections::BTreeSet;
@@ -8,49 +8,54 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-/// What stands in the place of a secret value.
+/// The text that replaces a secret value.
 pub const HIDDEN: &str = "(hidden)";
 /// Anything shorter would match a message's own words.
-const SHORTEST: usize = 4;
+const MIN_LENGTH: usize = 4;
 /// A message may cut a value short. This much of its beginning is enough to recognise it.
-const SHORTEST_PREFIX: usize = 12;
+const MIN_PREFIX_LENGTH: usize = 12;
 
 #[derive(Default)]
 struct Redactor(BTreeSet<String>);
 
-static SEEN: Mutex<Redactor> = Mutex::new(Redactor(BTreeSet::new()));
+static REDACTOR: Mutex<Redactor> = Mutex::new(Redactor(BTreeSet::new()));
 
-fn seen() -> MutexGuard<'static, Redactor> {
-    SEEN.lock().unwrap_or_else(PoisonError::into_inner)
+fn global_redactor() -> MutexGuard<'static, Redactor> {
+    REDACTOR.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The text without any secret value that has been read so far.
 pub fn redact(text: &str) -> String {
-    seen().redact(text)
+    global_redactor().redact(text)
 }
 
-/// For a value from a variable or a file.
+/// Registers a value from a variable or a file.
 pub(crate) fn remember_value(value: &str) {
-    seen().add_value(value);
+    global_redactor().add_value(value);
 }
 
-/// For a field that a chart has made from such a value. Its single lines may well be no secret.
+/// Registers a field that a chart has derived from such a value. Its lines are not registered one by one, since they
+/// may not be secret.
 pub(crate) fn remember_field(text: &str) {
-    seen().add(text);
+    global_redactor().add(text);
 }
 
 impl Redactor {
     fn add_value(&mut self, value: &str) {
         self.add(value);
-        if value.len() >= SHORTEST {
+        if value.len() >= MIN_LENGTH {
             self.add(&BASE64_STANDARD.encode(value));
         }
-        value.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_PREFIX).for_each(|line| self.add(line));
+        for line in value.lines().map(str::trim) {
+            if line.len() >= MIN_PREFIX_LENGTH {
+                self.add(line);
+            }
+        }
     }
 
     fn add(&mut self, text: &str) {
         let text = text.trim();
-        if text.len() >= SHORTEST {
+        if text.len() >= MIN_LENGTH {
             let quoted = serde_json::Value::from(text).to_string();
             self.0.extend([text.to_owned(), quoted[1..quoted.len() - 1].to_owned()]);
         }
@@ -59,10 +64,10 @@ impl Redactor {
     fn redact(&self, text: &str) -> String {
         let mut found: Vec<(usize, usize)> = Vec::new();
         for secret in &self.0 {
-            let prefix = &secret[..secret.ceil_char_boundary(SHORTEST_PREFIX.min(secret.len()))];
+            let prefix = &secret[..secret.ceil_char_boundary(MIN_PREFIX_LENGTH.min(secret.len()))];
             for (start, _) in text.match_indices(prefix) {
-                let alike = text[start..].chars().zip(secret.chars()).take_while(|(a, b)| a == b);
-                found.push((start, start + alike.map(|(character, _)| character.len_utf8()).sum::<usize>()));
+                let common = text[start..].chars().zip(secret.chars()).take_while(|(a, b)| a == b);
+                found.push((start, start + common.map(|(character, _)| character.len_utf8()).sum::<usize>()));
             }
         }
         found.sort_unstable();

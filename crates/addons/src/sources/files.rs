@@ -1,4 +1,4 @@
-//! Manifest add-ons: one file, a folder of them, or a download. Also the reading of other sources' YAML files.
+//! Manifest add-ons: one file, a directory of them, or a download. Also the reading of other sources' YAML files.
 
 use std::fmt::Display;
 use std::io::{self, Read};
@@ -9,58 +9,62 @@ use keelyard_spec::yaml::{self, Limits, Node, Repeats};
 use keelyard_spec::{Invalid, Report, SourceFile, without_query};
 use serde_json::Value;
 
-use super::Findings;
+use super::findings::AddonFindings;
 
-const FIX: &str = "name a YAML or JSON file, or a folder of them, relative to the file that names it";
+const FIX: &str = "name a YAML or JSON file, or a directory of them, relative to the file that names it";
 
-pub(super) fn read(path: &Path, found: &mut Findings<'_>) -> Vec<Object> {
+pub(super) fn read(path: &Path, findings: &mut AddonFindings<'_>) -> Vec<Object> {
     if path.join("Chart.yaml").is_file() {
-        found.error("manifest", format!("{} is a Helm chart", path.display())).fix("name it as `helm: {chart: …}`");
+        findings.error("manifest", format!("{} is a Helm chart", path.display())).fix("name it as `helm: {chart: …}`");
         return Vec::new();
     }
     let files = files(path).unwrap_or_else(|error| {
-        found.error("manifest", error).fix(FIX);
+        findings.error("manifest", error).fix(FIX);
         Vec::new()
     });
-    if files.is_empty() && !found.report.has_errors() {
-        found
+    if files.is_empty() && !findings.report.has_errors() {
+        findings
             .error("manifest", format!("{} has no .yaml, .yml or .json file", path.display()))
-            .fix("name the folder that holds the files themselves: its subfolders are not read");
+            .fix("name the directory that holds the files themselves: its subdirectories are not read");
     }
-    let (mut objects, mut size, mut values) = (Vec::new(), 0, 0);
+    let mut objects = Vec::new();
+    let mut size = 0;
+    let mut values = 0;
     for file in &files {
         match contents(file) {
             Ok(bytes) => {
-                let more = found.keep(manifest::parse(&file.display().to_string(), &bytes));
+                let more = findings.value_or_report(manifest::parse(&file.display().to_string(), &bytes));
                 size += bytes.len();
                 values += more.iter().map(|object| keys_and_values(&object.value)).sum::<usize>();
                 objects.extend(more);
             }
-            Err(error) => _ = found.error("manifest", error).fix(fix_for(file)),
+            Err(error) => {
+                findings.error("manifest", error).fix(fix_for(file));
+            }
         }
         let Limits { bytes, nodes, .. } = Limits::MANIFEST;
         if files.len() > 1 && (size > bytes || values > nodes) {
             let limit = if size > bytes { format!("{} MiB", bytes >> 20) } else { format!("{nodes} keys and values") };
-            found
+            findings
                 .error("manifest", format!("together, the files in {} are over the limit of {limit}", path.display()))
-                .fix("check that this is the right folder, or make several add-ons of it");
+                .fix("check that this is the right directory, or split it into several add-ons");
             break;
         }
     }
-    keep_installable(objects, "manifest", path.display(), found)
+    keep_installable(objects, "manifest", path.display(), findings)
 }
 
 /// `copy` holds what was downloaded from `url`.
-pub(super) fn read_download(url: &str, copy: &Path, found: &mut Findings<'_>) -> Vec<Object> {
+pub(super) fn read_download(url: &str, copy: &Path, findings: &mut AddonFindings<'_>) -> Vec<Object> {
     let name = without_query(url);
     let objects = match contents(copy) {
-        Ok(bytes) => found.keep(manifest::parse(name, &bytes)),
+        Ok(bytes) => findings.value_or_report(manifest::parse(name, &bytes)),
         Err(error) => {
-            found.error("manifest", error).fix("run the command again");
+            findings.error("manifest", error).fix("run the command again");
             Vec::new()
         }
     };
-    keep_installable(objects, "manifest", name, found)
+    keep_installable(objects, "manifest", name, findings)
 }
 
 /// Refuses a source that has no object at all.
@@ -68,23 +72,23 @@ pub(super) fn keep_installable(
     mut objects: Vec<Object>,
     field: &str,
     source: impl Display,
-    found: &mut Findings<'_>,
+    findings: &mut AddonFindings<'_>,
 ) -> Vec<Object> {
-    // More likely a download that failed than a wish to prune the whole add-on.
-    if objects.is_empty() && !found.report.has_errors() {
-        found
+    // An empty source is more likely a download that failed than a wish to prune the whole add-on.
+    if objects.is_empty() && !findings.report.has_errors() {
+        findings
             .error(field, format!("{source} holds no Kubernetes object"))
             .fix("to remove the add-on from the cluster, remove it from the spec");
     }
     // Saved output of `helm template` holds the chart's tests, too.
-    objects.retain(|object| found.is_installed(field, object));
+    objects.retain(|object| findings.is_installed(field, object));
     objects
 }
 
 fn fix_for(unread: &Path) -> &'static str {
     match unread.to_string_lossy() {
-        path if path.contains('\\') => "write `/` between folders, not `\\`",
-        path if path.contains('*') => "`*` is not expanded; name the folder, and its YAML and JSON files are read",
+        path if path.contains('\\') => "write `/` between directories, not `\\`",
+        path if path.contains('*') => "`*` is not expanded; name the directory, and its YAML and JSON files are read",
         _ => FIX,
     }
 }
@@ -97,7 +101,7 @@ fn keys_and_values(value: &Value) -> usize {
     }
 }
 
-/// In order of name. As for `kubectl apply`, a folder's own folders are not read.
+/// Lists the manifest files, sorted by name. As with `kubectl apply`, subdirectories are not read.
 fn files(path: &Path) -> io::Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
@@ -131,11 +135,11 @@ fn contents(file: &Path) -> io::Result<Vec<u8>> {
 pub(super) fn documents(path: &Path, limits: &Limits) -> Result<(SourceFile, Vec<Node>), Invalid> {
     let first_error = |report: &Report| {
         let error = report.errors().next();
-        let place =
+        let line =
             error.and_then(|error| error.labels.first()).map(|label| format!(":{}", label.file.line(label.span)));
         let message = error.map_or("it cannot be read", |error| &error.message);
         let fix = error.and_then(|error| error.fix.clone()).unwrap_or_else(|| "correct the file".to_owned());
-        Invalid { cause: format!("{}{}: {message}", path.display(), place.unwrap_or_default()), fix }
+        Invalid { cause: format!("{}{}: {message}", path.display(), line.unwrap_or_default()), fix }
     };
     let bytes = contents(path).map_err(|error| Invalid {
         cause: error.to_string(),

@@ -14,14 +14,17 @@ use keelyard_spec::{Helm, Locator, Report, Version};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::secret_values::{self, Resolved};
-use super::{Downloads, Findings, Inputs, dependencies, fill_namespace, hook_names, taint, values};
+use super::findings::AddonFindings;
+use super::inputs::{Downloads, Inputs};
+use super::namespaces::fill_namespace;
+use super::secret_values::{self, ResolvedValues};
+use super::{dependencies, hook_names, taint, values};
+use crate::desired::fold_string_data;
 use crate::diff::differences;
-use crate::hook::Role;
-use crate::wanted::fold_string_data;
+use crate::role::ObjectRole;
 use crate::{ObjectRef, generated};
 
-const NO_CHART: &str = "name a chart's folder or archive, relative to the file that names it; for a chart in a \
+const NO_CHART: &str = "name a chart's directory or archive, relative to the file that names it; for a chart in a \
                         repository, write `repository: URL`, `chart: NAME` and `version`";
 
 /// What `.Release.IsInstall` and `.Release.IsUpgrade` say.
@@ -33,13 +36,13 @@ pub(super) enum Rendering {
 
 /// A chart that is on this machine with all that it needs, and can be rendered any number of times.
 pub(super) struct Chart<'a> {
-    program: &'a Path,
+    binary: &'a Path,
     release: &'a str,
     namespace: &'a str,
     kubernetes: Version,
     path: PathBuf,
-    values: Resolved,
-    /// Holds `path`, if the chart's own folder lacks dependencies.
+    values: ResolvedValues,
+    /// Holds `path`, if the chart's own directory lacks dependencies.
     _stage: Option<TempDir>,
 }
 
@@ -49,35 +52,36 @@ impl<'a> Chart<'a> {
         inputs: &'a Inputs,
         kubernetes: Version,
         downloads: &Downloads,
-        found: &mut Findings<'a>,
+        findings: &mut AddonFindings<'a>,
     ) -> Option<Self> {
-        let program = inputs.helm.as_path();
-        let merged = values::merged(helm, found);
+        let binary = inputs.helm.as_path();
+        let merged = values::merged(helm, findings);
         let (path, _stage) = match &helm.chart {
             Locator::Remote(_) => (downloads.get(&helm.remote()?)?.clone(), None),
-            // The reader has refused it.
+            // The spec reader has already reported this path.
             Locator::Path(path) if !path.is_absolute() => return None,
             // Helm would take a path that does not exist for a chart in one of its repositories.
             Locator::Path(path) if matches!(path.try_exists(), Ok(false)) => {
-                found.error("helm.chart", format!("there is no chart at {}", path.display())).fix(NO_CHART);
+                findings.error("helm.chart", format!("there is no chart at {}", path.display())).fix(NO_CHART);
                 return None;
             }
             Locator::Path(path) => match with_dependencies(path, downloads) {
                 Ok(complete) => complete,
                 Err(error) => {
-                    found.error("helm.chart", error).fix("check that the chart can be read, and TMPDIR written");
+                    findings.error("helm.chart", error).fix("check that the chart can be read, and TMPDIR written");
                     return None;
                 }
             },
         };
-        let values = secret_values::resolve(&merged, || default_values(program, &path), inputs.missing_secrets, found);
+        let values =
+            secret_values::resolve(&merged, || default_values(binary, &path), inputs.missing_secrets, findings);
         let chart =
-            Self { program, release: found.addon, namespace: &helm.namespace, kubernetes, path, values, _stage };
-        (!found.report.has_errors()).then_some(chart)
+            Self { binary, release: findings.addon, namespace: &helm.namespace, kubernetes, path, values, _stage };
+        (!findings.report.has_errors()).then_some(chart)
     }
 
-    pub fn render(&self, apis: &ApiVersions, rendering: Rendering, found: &mut Findings<'_>) -> Vec<Object> {
-        taint::render(&self.values, |values, found| self.render_with(values, apis, rendering, found), found)
+    pub fn render(&self, apis: &ApiVersions, rendering: Rendering, findings: &mut AddonFindings<'_>) -> Vec<Object> {
+        taint::render(&self.values, |values, findings| self.render_with(values, apis, rendering, findings), findings)
     }
 
     /// One run of Helm, with no field marked as random or secret. It is only for comparing.
@@ -85,7 +89,7 @@ impl<'a> Chart<'a> {
         let output = template(self, &self.values.values, apis, rendering).ok()?;
         let (mut objects, _) = manifest::parse_rendered("", &output).ok()?;
         hook_names::fix_timestamps(&mut objects);
-        objects.retain(|object| matches!(Role::of(&object.value), Role::Ordinary | Role::Hook(_)));
+        objects.retain(|object| matches!(ObjectRole::of(&object.value), ObjectRole::Ordinary | ObjectRole::Hook(_)));
         fill_namespace(&mut objects, self.namespace);
         Some(objects)
     }
@@ -95,61 +99,63 @@ impl<'a> Chart<'a> {
         values: &Value,
         apis: &ApiVersions,
         rendering: Rendering,
-        found: &mut Findings<'_>,
+        findings: &mut AddonFindings<'_>,
     ) -> Vec<Object> {
         // Whatever differs between two renderings is random.
         let (first, second) = thread::scope(|scope| {
             let second = scope.spawn(|| template(self, values, apis, rendering));
-            (
-                template(self, values, apis, rendering),
-                second.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            )
+            let first = template(self, values, apis, rendering);
+            let second = second.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            (first, second)
         });
         let (first, second) = match first.and_then(|first| Ok((first, second?))) {
             Ok(both) => both,
             Err(error) => {
-                found.error("helm", &error).fix(fix_for(&error.to_string()));
+                findings.error("helm", &error).fix(fix_for(&error.to_string()));
                 return Vec::new();
             }
         };
 
         let name = format!("{}{}", manifest::RENDERED_PREFIX, self.release);
-        let (mut objects, warnings) = found.keep(manifest::parse_rendered(&name, &first));
-        found.report.extend(warnings);
+        let (mut objects, warnings) = findings.value_or_report(manifest::parse_rendered(&name, &first));
+        findings.report.extend(warnings);
         hook_names::fix_timestamps(&mut objects);
-        if first != second && !found.report.has_errors() {
-            let (mut again, _) = found.keep(manifest::parse_rendered(&name, &second));
+        if first != second && !findings.report.has_errors() {
+            let (mut again, _) = findings.value_or_report(manifest::parse_rendered(&name, &second));
             hook_names::fix_timestamps(&mut again);
             hook_names::fix_random_names(&mut objects, &mut again);
-            mark_generated(&mut objects, again, found);
+            mark_generated(&mut objects, again, findings);
         }
-        objects.retain(|object| found.is_installed("helm", object));
+        objects.retain(|object| findings.is_installed("helm", object));
         fill_namespace(&mut objects, self.namespace);
         objects
     }
 
-    /// Those in `crds/`, which Helm installs before it renders the templates. None if the chart cannot be read.
+    /// The objects in `crds/`, which Helm installs before it renders the templates. The list is empty if the chart
+    /// cannot be read.
     pub fn crds(&self) -> Vec<Object> {
         let output =
-            Command::new(self.program).args(["show", "crds", "--"]).arg(&self.path).stdin(Stdio::null()).output();
+            Command::new(self.binary).args(["show", "crds", "--"]).arg(&self.path).stdin(Stdio::null()).output();
         let parsed = output.ok().and_then(|output| manifest::parse_rendered("", &output.stdout).ok());
         parsed.map(|(objects, _)| objects).unwrap_or_default()
     }
 }
 
-fn fix_for(helms_words: &str) -> &'static str {
-    let says = |words: &str| helms_words.contains(words);
-    if says("missing in charts/ directory") {
+fn fix_for(helm_error: &str) -> &'static str {
+    let contains_phrase = |phrase: &str| helm_error.contains(phrase);
+    if contains_phrase("missing in charts/ directory") {
         "give each dependency's repository as a URL, or run `helm dependency build`"
-    } else if says("unable to load chart archive") || says("does not appear to be a gzipped archive") {
-        "name an archive that `helm package` made; Helm refuses one with paths that lead outside the chart"
+    } else if contains_phrase("unable to load chart archive")
+        || contains_phrase("does not appear to be a gzipped archive")
+    {
+        "name an archive that `helm package` created; Helm refuses one with paths that lead outside the chart"
     } else {
         "fix the chart, or the add-on's `values`"
     }
 }
 
 fn with_dependencies(path: &Path, downloads: &Downloads) -> io::Result<(PathBuf, Option<TempDir>)> {
-    let chart = dependencies::Chart::read(path);
+    let chart = dependencies::ChartDirectory::read(path);
     if chart.is_complete() {
         return Ok((path.to_owned(), None));
     }
@@ -160,39 +166,44 @@ fn with_dependencies(path: &Path, downloads: &Downloads) -> io::Result<(PathBuf,
 }
 
 /// The chart's `values.yaml`. Null if it cannot be read, which the rendering then reports.
-fn default_values(program: &Path, chart: &Path) -> Value {
-    let output = Command::new(program).args(["show", "values", "--"]).arg(chart).stdin(Stdio::null()).output();
+fn default_values(binary: &Path, chart: &Path) -> Value {
+    let output = Command::new(binary).args(["show", "values", "--"]).arg(chart).stdin(Stdio::null()).output();
     let file = output.ok().and_then(|output| yaml::decode("", &output.stdout, &Limits::SPEC).ok());
     let documents = file.and_then(|file| yaml::parse_into(&file, &Limits::SPEC, Repeats::LastWins, &mut Report::new()));
     documents.unwrap_or_default().first().map(yaml::Node::to_json).unwrap_or_default()
 }
 
 fn template(chart: &Chart, values: &Value, apis: &ApiVersions, rendering: Rendering) -> io::Result<Vec<u8>> {
-    let mut helm = Command::new(chart.program)
+    let mut command = Command::new(chart.binary);
+    command
         .args(["template", "--include-crds", "--values=-"])
         .args([format!("--namespace={}", chart.namespace), format!("--kube-version={}", chart.kubernetes)])
-        .args(apis.iter().map(|api| format!("--api-versions={api}")))
-        .args((rendering == Rendering::Upgrade).then_some("--is-upgrade"))
+        .args(apis.iter().map(|api| format!("--api-versions={api}")));
+    if rendering == Rendering::Upgrade {
+        command.arg("--is-upgrade");
+    }
+    let mut helm = command
         .args(["--", chart.release])
         .arg(&chart.path)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()
-        .map_err(|error| io::Error::other(format!("cannot run {}: {error}", chart.program.display())))?;
+        .map_err(|error| io::Error::other(format!("cannot run {}: {error}", chart.binary.display())))?;
     // Values may hold passwords, so they go neither in a file nor in the arguments.
-    let (values, stdin) = (serde_json::to_vec(values)?, helm.stdin.take());
+    let values = serde_json::to_vec(values)?;
+    let stdin = helm.stdin.take();
     let output = thread::scope(|scope| {
-        // Helm stops reading only when it fails, and then its own words say more than a broken pipe.
+        // Helm stops reading only when it fails, and then its own error says more than a broken pipe.
         scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(&values)));
         helm.wait_with_output()
     })?;
     if output.status.success() {
         return Ok(output.stdout);
     }
-    let words = String::from_utf8_lossy(&output.stderr);
+    let stderr = String::from_utf8_lossy(&output.stderr);
     let is_noise = |line: &str| line.starts_with("Use --debug") || line.contains("found symbolic link in path");
-    let lines = words.lines().filter(|line| !line.trim().is_empty() && !is_noise(line));
+    let lines = stderr.lines().filter(|line| !line.trim().is_empty() && !is_noise(line));
     Err(io::Error::other(format!(
         "helm template failed ({}):\n{}",
         output.status,
@@ -200,14 +211,14 @@ fn template(chart: &Chart, values: &Value, apis: &ApiVersions, rendering: Render
     )))
 }
 
-fn mark_generated(objects: &mut [Object], mut again: Vec<Object>, found: &mut Findings<'_>) {
+fn mark_generated(objects: &mut [Object], mut again: Vec<Object>, findings: &mut AddonFindings<'_>) {
     // Test pods often have random names, and are left out anyway.
-    let is_test = |object: &Object| Role::of(&object.value) == Role::Unused;
+    let is_test = |object: &Object| ObjectRole::of(&object.value) == ObjectRole::Unused;
     again.retain(|object| !is_test(object));
     let mut objects: Vec<_> = objects.iter_mut().filter(|object| !is_test(object)).collect();
     let names: HashSet<String> = again.iter().map(Object::to_string).collect();
     if let Some(object) = objects.iter().find(|object| !names.contains(&object.to_string())) {
-        found
+        findings
             .error("helm", format!("{object} gets another name each time that the chart is rendered"))
             .fix("give it a fixed name through the chart's values");
         return;
@@ -224,7 +235,7 @@ fn mark_generated(objects: &mut [Object], mut again: Vec<Object>, found: &mut Fi
         if pointers.is_empty() || !(annotations.is_null() || annotations.is_object()) {
             continue;
         }
-        found
+        findings
             .warning(
                 "helm",
                 format!("{object}: the chart fills {} at random; the first value is kept", paths.join(", ")),

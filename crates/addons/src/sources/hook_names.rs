@@ -1,18 +1,19 @@
-//! Charts give a hook's Job a random name, or one with the time, so that Helm does not find the last run's in its way.
+//! Charts give a hook's Job a random name, or one with the time, so that Helm does not collide with the previous run's
+//! Job.
 //!
 //! keelyard deletes that Job itself, and must know the hook again at the next apply. So the Job gets a fixed name.
 
 use keelyard_model::Object;
 use serde_json::json;
 
-use crate::hook::Role;
+use crate::role::ObjectRole;
 
 const FIXED_WORD: &str = "hook";
 /// Seconds since 1970 have ten digits, and a date with its time has more.
 const TIMESTAMP_DIGITS: usize = 10;
 
 fn is_run(object: &Object) -> bool {
-    Role::of(&object.value).is_hook() && matches!(object.kind(), "Job" | "Pod")
+    ObjectRole::of(&object.value).is_hook() && matches!(object.kind(), "Job" | "Pod")
 }
 
 /// Two renderings within one second have the same timestamp, so comparing them does not find it.
@@ -41,7 +42,7 @@ pub(super) fn fix_random_names(first: &mut [Object], second: &mut [Object]) {
     }
 }
 
-/// Whole words only, since two random parts may begin alike by chance.
+/// The names are compared by whole words, since two random parts may begin alike by chance.
 fn fixed_name(one: &str, other: &str) -> String {
     let is_shared = |(one, other): &(&str, &str)| one == other;
     let leading = one.split('-').zip(other.split('-')).take_while(is_shared).count();

@@ -11,8 +11,9 @@ use keelyard_spec::{Invalid, Remote, SourceFile};
 use serde_json::Value;
 
 use super::files::{documents, keep_installable};
+use super::findings::AddonFindings;
+use super::inputs::{Downloads, Kustomize};
 use super::staging::link_entries;
-use super::{Downloads, Findings, Kustomize};
 
 const FIELD: &str = "kustomize";
 const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
@@ -38,7 +39,7 @@ const PATH_FIELDS: [&str; 17] = [
 ];
 
 struct Kustomization {
-    folder: PathBuf,
+    directory: PathBuf,
     file_name: &'static str,
     content: Value,
     /// What it names outside its own files, each with its JSON pointer in `content`.
@@ -48,73 +49,78 @@ struct Kustomization {
 enum Link {
     Download(Remote),
     /// Another kustomization, by its position among all.
-    Folder(usize),
+    Directory(usize),
 }
 
-pub(super) fn remotes(folder: &Path) -> BTreeSet<Remote> {
-    let links = read_all(folder).unwrap_or_default().into_iter().flat_map(|kustomization| kustomization.links);
+pub(super) fn remotes(directory: &Path) -> BTreeSet<Remote> {
+    let links = read_all(directory).unwrap_or_default().into_iter().flat_map(|kustomization| kustomization.links);
     links.filter_map(|(_, link)| if let Link::Download(remote) = link { Some(remote) } else { None }).collect()
 }
 
-pub(super) fn build(folder: &Path, program: &Kustomize, downloads: &Downloads, found: &mut Findings) -> Vec<Object> {
-    let all = match read_all(folder) {
+pub(super) fn build(
+    directory: &Path,
+    binary: &Kustomize,
+    downloads: &Downloads,
+    findings: &mut AddonFindings,
+) -> Vec<Object> {
+    let all = match read_all(directory) {
         Ok(all) => all,
         Err(Invalid { cause, fix }) => {
-            found.error(FIELD, cause).fix(fix);
+            findings.error(FIELD, cause).fix(fix);
             return Vec::new();
         }
     };
-    let output = if downloads.is_empty() { run(program, folder, &[]) } else { run_staged(program, &all, downloads) };
+    let output = if downloads.is_empty() { run(binary, directory, &[]) } else { run_staged(binary, &all, downloads) };
     let objects = match output {
         Ok(output) => {
-            let name = format!("kustomize build {}", folder.display());
-            found.keep(manifest::parse(&name, &output))
+            let name = format!("kustomize build {}", directory.display());
+            findings.value_or_report(manifest::parse(&name, &output))
         }
         Err(error) => {
-            found.error(FIELD, error).fix("correct the kustomization, or the files that it names");
+            findings.error(FIELD, error).fix("correct the kustomization, or the files that it names");
             Vec::new()
         }
     };
-    keep_installable(objects, FIELD, folder.display(), found)
+    keep_installable(objects, FIELD, directory.display(), findings)
 }
 
-fn run(program: &Kustomize, folder: &Path, flags: &[&str]) -> io::Result<Vec<u8>> {
-    let (program, subcommand) = match program {
+fn run(binary: &Kustomize, directory: &Path, flags: &[&str]) -> io::Result<Vec<u8>> {
+    let (binary, subcommand) = match binary {
         Kustomize::Standalone(path) => (path, "build"),
         Kustomize::InKubectl(path) => (path, "kustomize"),
     };
-    let output = Command::new(program).arg(subcommand).args(flags).arg(folder).stdin(Stdio::null()).output();
-    let output = output.map_err(|error| io::Error::other(format!("cannot run {}: {error}", program.display())))?;
+    let output = Command::new(binary).arg(subcommand).args(flags).arg(directory).stdin(Stdio::null()).output();
+    let output = output.map_err(|error| io::Error::other(format!("cannot run {}: {error}", binary.display())))?;
     if output.status.success() {
         return Ok(output.stdout);
     }
-    let words = String::from_utf8_lossy(&output.stderr);
-    Err(io::Error::other(format!("kustomize failed ({}):\n{}", output.status, words.trim())))
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    Err(io::Error::other(format!("kustomize failed ({}):\n{}", output.status, stderr.trim())))
 }
 
 /// Builds a copy of the kustomizations, in which each URL is replaced by its download.
-fn run_staged(program: &Kustomize, all: &[Kustomization], downloads: &Downloads) -> io::Result<Vec<u8>> {
+fn run_staged(binary: &Kustomize, all: &[Kustomization], downloads: &Downloads) -> io::Result<Vec<u8>> {
     let stage = tempfile::tempdir()?;
     let staged = |position: usize| stage.path().join(format!("{position}-base"));
     for (position, kustomization) in all.iter().enumerate() {
-        link_entries(&kustomization.folder, &staged(position), Some(kustomization.file_name))?;
+        link_entries(&kustomization.directory, &staged(position), Some(kustomization.file_name))?;
         let mut content = kustomization.content.clone();
         for (pointer, link) in &kustomization.links {
             let path = match link {
-                Link::Folder(other) => Some(format!("../{other}-base")),
+                Link::Directory(other) => Some(format!("../{other}-base")),
                 Link::Download(remote) => downloads.get(remote).map(|path| path.display().to_string()),
             };
             let (entry, path) = content.pointer_mut(pointer).zip(path).ok_or_else(|| {
-                io::Error::other(format!("{} changed while it was read", kustomization.folder.display()))
+                io::Error::other(format!("{} changed while it was read", kustomization.directory.display()))
             })?;
             *entry = path.into();
         }
         fs_err::write(staged(position).join(kustomization.file_name), content.to_string())?;
     }
-    // The links lead out of their folders, which kustomize otherwise refuses.
-    run(program, &staged(0), &["--load-restrictor=LoadRestrictionsNone"]).map_err(|error| {
+    // The links lead out of their directories, which kustomize otherwise refuses.
+    run(binary, &staged(0), &["--load-restrictor=LoadRestrictionsNone"]).map_err(|error| {
         let name_original = |message: String, (position, kustomization): (usize, &Kustomization)| {
-            let original = kustomization.folder.to_string_lossy();
+            let original = kustomization.directory.to_string_lossy();
             let message = message.replace(&*staged(position).to_string_lossy(), &original);
             message.replace(&format!("../{position}-base"), &original)
         };
@@ -124,41 +130,43 @@ fn run_staged(program: &Kustomize, all: &[Kustomization], downloads: &Downloads)
 
 /// The kustomization in `root`, and then every one that it builds on.
 fn read_all(root: &Path) -> Result<Vec<Kustomization>, Invalid> {
-    let mut folders = vec![root.canonicalize().unwrap_or_else(|_| root.to_owned())];
+    let mut directories = vec![root.canonicalize().unwrap_or_else(|_| root.to_owned())];
     let mut all = Vec::new();
-    while let Some(folder) = folders.get(all.len()).cloned() {
-        let file_name = FILE_NAMES.into_iter().find(|name| folder.join(name).exists()).ok_or_else(|| Invalid {
-            cause: format!("{} is not a folder with a kustomization.yaml", folder.display()),
-            fix: "name the folder that holds one; plain files are named as `manifest`".to_owned(),
+    while let Some(directory) = directories.get(all.len()).cloned() {
+        let file_name = FILE_NAMES.into_iter().find(|name| directory.join(name).exists()).ok_or_else(|| Invalid {
+            cause: format!("{} is not a directory with a kustomization.yaml", directory.display()),
+            fix: "name the directory that holds one; plain files are named as `manifest`".to_owned(),
         })?;
-        let (file, documents) = documents(&folder.join(file_name), &Limits::SPEC)?;
+        let (file, documents) = documents(&directory.join(file_name), &Limits::SPEC)?;
         let mut links = Vec::new();
         if let Some(charts) = documents.first().and_then(|document| document.get("helmCharts")) {
             let fix = "make each chart an add-on of its own, with `helm`";
-            return Err(refusal(&file, charts, "has `helmCharts`, which keelyard cannot pin", fix));
+            return Err(invalid_at(&file, charts, "has `helmCharts`, which keelyard cannot pin", fix));
         }
         for (pointer, node) in documents.first().into_iter().flat_map(paths_in) {
             let text = node.as_str().unwrap_or_default();
-            if let Some(other) = folder.join(text).canonicalize().ok().filter(|path| path.is_dir()) {
-                let known = folders.iter().position(|known| *known == other);
-                links.push((pointer, Link::Folder(known.unwrap_or(folders.len()))));
-                folders.extend(known.is_none().then_some(other));
+            if let Some(other) = directory.join(text).canonicalize().ok().filter(|path| path.is_dir()) {
+                let known = directories.iter().position(|known| *known == other);
+                links.push((pointer, Link::Directory(known.unwrap_or(directories.len()))));
+                if known.is_none() {
+                    directories.push(other);
+                }
             } else if pointer.starts_with("/resources/") && is_plain_download(text) {
                 links.push((pointer, Link::Download(Remote::File { url: text.to_owned() })));
-            } else if is_remote(text) && !folder.join(text).exists() {
-                let fix = "keep a copy beside it, as `kustomize localize` makes one; \
+            } else if is_remote(text) && !directory.join(text).exists() {
+                let fix = "keep a copy beside it, as `kustomize localize` creates one; \
                            only the URL of a YAML or JSON file under `resources` is downloaded";
-                return Err(refusal(&file, node, "names a remote source that keelyard cannot pin", fix));
+                return Err(invalid_at(&file, node, "names a remote source that keelyard cannot pin", fix));
             }
         }
         let content = documents.first().map(Node::to_json).unwrap_or_default();
-        all.push(Kustomization { folder, file_name, content, links });
+        all.push(Kustomization { directory, file_name, content, links });
     }
     Ok(all)
 }
 
-/// It quotes nothing, since a URL may hold a token.
-fn refusal(file: &SourceFile, node: &Node, cause: &str, fix: &str) -> Invalid {
+/// The error names the line but does not quote it, since a URL may hold a token.
+fn invalid_at(file: &SourceFile, node: &Node, cause: &str, fix: &str) -> Invalid {
     Invalid { cause: format!("{}:{} {cause}", file.name(), file.line(node.span)), fix: fix.to_owned() }
 }
 
@@ -170,8 +178,10 @@ fn paths_in(kustomization: &Node) -> Vec<(String, &Node)> {
         for step in field.split('/') {
             let mut children = Vec::new();
             for (pointer, node) in nodes {
-                let items = node.as_sequence().filter(|_| step == "*").unwrap_or_default();
-                children.extend(items.iter().enumerate().map(|(index, item)| (format!("{pointer}/{index}"), item)));
+                if step == "*" {
+                    let items = node.as_sequence().unwrap_or_default();
+                    children.extend(items.iter().enumerate().map(|(index, item)| (format!("{pointer}/{index}"), item)));
+                }
                 children.extend(node.get(step).map(|child| (format!("{pointer}/{step}"), child)));
             }
             nodes = children;

@@ -5,27 +5,27 @@
 use keelyard_spec::helm_values::{FROM_ENV, FROM_FILE, LITERAL, SecretSource};
 use serde_json::{Map, Value};
 
-/// A value that needs attention.
+/// A place in the values that holds a reference, or something that resembles one.
 #[derive(Debug, PartialEq)]
-pub(super) struct Site {
+pub(super) struct ValueSite {
     /// A JSON pointer into the values.
     pub pointer: String,
-    pub form: Form,
+    pub form: ValueForm,
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Form {
+pub(super) enum ValueForm {
     Reference(SecretSource),
     /// A mapping with `literal: true`, which the chart gets without that key.
     Literal,
-    /// A mapping with this key, which is no reference since the key is misspelt or not alone.
+    /// A mapping with this key, which is not a reference since the key is misspelt or not alone.
     Lookalike(String),
     /// Text with `${NAME}`, for this name.
     Variable(String),
 }
 
-impl Site {
-    /// Such as `db.users.0.password`.
+impl ValueSite {
+    /// The place as it is shown, such as `db.users.0.password`.
     pub fn path(&self) -> String {
         let steps = self.pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~"));
         steps.collect::<Vec<_>>().join(".").escape_debug().to_string()
@@ -34,10 +34,10 @@ impl Site {
     /// The key that a chart could have for a purpose of its own.
     pub fn key(&self) -> Option<&str> {
         match &self.form {
-            Form::Reference(SecretSource::Env(_)) => Some(FROM_ENV),
-            Form::Reference(SecretSource::File(_)) => Some(FROM_FILE),
-            Form::Lookalike(key) => Some(key),
-            Form::Literal | Form::Variable(_) => None,
+            ValueForm::Reference(SecretSource::Env(_)) => Some(FROM_ENV),
+            ValueForm::Reference(SecretSource::File(_)) => Some(FROM_FILE),
+            ValueForm::Lookalike(key) => Some(key),
+            ValueForm::Literal | ValueForm::Variable(_) => None,
         }
     }
 
@@ -47,46 +47,54 @@ impl Site {
     }
 }
 
-pub(super) fn find(values: &Map<String, Value>) -> Vec<Site> {
+pub(super) fn find(values: &Map<String, Value>) -> Vec<ValueSite> {
     let mut sites = Vec::new();
     // The values as a whole cannot be one text, so they are never a reference.
-    sites.extend(lookalike_key(values).map(|key| Site { pointer: String::new(), form: Form::Lookalike(key) }));
+    if let Some(key) = lookalike_key(values) {
+        sites.push(ValueSite { pointer: String::new(), form: ValueForm::Lookalike(key) });
+    }
     visit_entries(values, "", &mut sites);
     sites
 }
 
-fn visit_entries(mapping: &Map<String, Value>, pointer: &str, sites: &mut Vec<Site>) {
+fn visit_entries(mapping: &Map<String, Value>, pointer: &str, sites: &mut Vec<ValueSite>) {
     for (key, value) in mapping {
         visit(value, format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1")), sites);
     }
 }
 
-fn visit(value: &Value, pointer: String, sites: &mut Vec<Site>) {
+fn visit(value: &Value, pointer: String, sites: &mut Vec<ValueSite>) {
     match value {
         Value::String(text) => {
-            sites.extend(variable_in(text).map(|name| Site { pointer, form: Form::Variable(name.to_owned()) }));
+            if let Some(name) = variable_in(text) {
+                sites.push(ValueSite { pointer, form: ValueForm::Variable(name.to_owned()) });
+            }
         }
         Value::Array(items) => {
-            items.iter().enumerate().for_each(|(index, item)| visit(item, format!("{pointer}/{index}"), sites));
+            for (index, item) in items.iter().enumerate() {
+                visit(item, format!("{pointer}/{index}"), sites);
+            }
         }
         Value::Object(mapping) => {
             let form = form_of(mapping);
-            if !matches!(form, Some(Form::Reference(_) | Form::Literal)) {
+            if !matches!(form, Some(ValueForm::Reference(_) | ValueForm::Literal)) {
                 visit_entries(mapping, &pointer, sites);
             }
-            sites.extend(form.map(|form| Site { pointer, form }));
+            if let Some(form) = form {
+                sites.push(ValueSite { pointer, form });
+            }
         }
         Value::Null | Value::Bool(_) | Value::Number(_) => {}
     }
 }
 
-fn form_of(mapping: &Map<String, Value>) -> Option<Form> {
+fn form_of(mapping: &Map<String, Value>) -> Option<ValueForm> {
     if let Some(source) = SecretSource::of(mapping) {
-        return Some(Form::Reference(source));
+        return Some(ValueForm::Reference(source));
     }
     let key = lookalike_key(mapping)?;
     let is_literal = mapping.len() == 2 && mapping.get(LITERAL) == Some(&Value::Bool(true));
-    Some(if is_literal { Form::Literal } else { Form::Lookalike(key) })
+    Some(if is_literal { ValueForm::Literal } else { ValueForm::Lookalike(key) })
 }
 
 /// A key with a boolean, a list or a mapping is plainly the chart's own.
@@ -113,7 +121,7 @@ mod tests {
 
     use super::*;
 
-    fn forms(value: Value) -> Vec<Form> {
+    fn forms(value: Value) -> Vec<ValueForm> {
         let values = json!({"a/b": [value]});
         let sites = find(values.as_object().unwrap());
         assert!(sites.iter().all(|site| values.pointer(&site.pointer).is_some() && site.path() == "a/b.0"));
@@ -122,13 +130,13 @@ mod tests {
 
     #[test]
     fn only_a_key_that_stands_alone_is_a_reference() {
-        let file = |path: &str| Some(Form::Reference(SecretSource::File(path.into())));
-        let lookalike = |key: &str| Some(Form::Lookalike(key.into()));
+        let file = |path: &str| Some(ValueForm::Reference(SecretSource::File(path.into())));
+        let lookalike = |key: &str| Some(ValueForm::Lookalike(key.into()));
         for (value, expected) in [
-            (json!({"fromEnv": "A"}), Some(Form::Reference(SecretSource::Env("A".into())))),
+            (json!({"fromEnv": "A"}), Some(ValueForm::Reference(SecretSource::Env("A".into())))),
             (json!({"fromFile": "/a"}), file("/a")),
             (json!({"fromFile": "./a", "relativeTo": "/specs"}), file("/specs/a")),
-            (json!({"fromEnv": "A", "literal": true}), Some(Form::Literal)),
+            (json!({"fromEnv": "A", "literal": true}), Some(ValueForm::Literal)),
             (json!({"fromEnv": "A", "default": "b"}), lookalike("fromEnv")),
             (json!({"from_env": "A"}), lookalike("from_env")),
             (json!({"fromFile": null}), lookalike("fromFile")),
@@ -143,7 +151,7 @@ mod tests {
     #[test]
     fn a_shells_variable_is_told_from_other_dollars() {
         for text in ["${DB_1}", "postgres://app:${DB_1}@db", "${1} ${DB_1:-none}"] {
-            assert_eq!(forms(json!(text)), [Form::Variable("DB_1".into())], "{text}");
+            assert_eq!(forms(json!(text)), [ValueForm::Variable("DB_1".into())], "{text}");
         }
         for text in ["$(NAME)", "$NAME", "${1}", "$${NAME}", "${env:NAME}", "${a.b}", "${", "${}", "${é}"] {
             assert_eq!(forms(json!(text)), [], "{text}");

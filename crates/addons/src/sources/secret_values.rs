@@ -8,16 +8,16 @@ use keelyard_model::SECRET_PLACEHOLDER;
 use keelyard_spec::helm_values::{FROM_ENV, FROM_FILE, LITERAL, RELATIVE_TO, SecretSource};
 use keelyard_spec::yaml::{self, Limits};
 use keelyard_spec::{Invalid, Severity, Spec};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::Findings;
-use super::references::{self, Form, Site};
-use super::values::Merged;
+use super::findings::AddonFindings;
+use super::references::{self, ValueForm, ValueSite};
+use super::values::MergedValues;
 use crate::secrets::redaction::remember_value;
 
 /// Kubernetes' limit for a whole Secret or ConfigMap.
-const MOST_BYTES: usize = 1 << 20;
-const MOST_BYTES_IN_ALL: usize = 16 << 20;
+const MAX_BYTES: usize = 1 << 20;
+const MAX_TOTAL_BYTES: usize = 16 << 20;
 
 /// What to do about a secret value that cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ pub enum MissingSecrets {
 }
 
 /// It holds secrets, so it is not `Debug`.
-pub(super) struct Resolved {
+pub(super) struct ResolvedValues {
     /// What the chart gets.
     pub values: Value,
     /// The same with other text for each secret value. `None` if there is no secret value.
@@ -40,30 +40,30 @@ pub(super) struct Resolved {
     pub may_be_skipped: bool,
 }
 
-/// `defaults` gives the chart's own values, and is called only if they matter.
+/// `defaults` returns the chart's own values, and is called only if they matter.
 pub(super) fn resolve(
-    merged: &Merged,
+    merged: &MergedValues,
     defaults: impl FnOnce() -> Value,
     missing: MissingSecrets,
-    found: &mut Findings<'_>,
-) -> Resolved {
+    findings: &mut AddonFindings<'_>,
+) -> ResolvedValues {
     let sites = references::find(&merged.values);
     let defaults = if sites.iter().any(|site| site.key().is_some()) { defaults() } else { Value::Null };
     let mut values = Value::Object(merged.values.clone());
     let mut secrets = Vec::new();
-    let mut bytes_in_all = 0;
+    let mut total_bytes = 0;
     let mut has_placeholder = false;
     for site in &sites {
         let Some(value) = values.pointer_mut(&site.pointer) else { continue };
         match &site.form {
-            Form::Literal => remove_key(value, LITERAL),
-            Form::Reference(_) if site.is_declared_in(&defaults) => remove_key(value, RELATIVE_TO),
-            Form::Lookalike(_) if site.is_declared_in(&defaults) => {}
-            Form::Lookalike(key) => merged.note(site, Severity::Warning, lookalike(site, key), found),
-            Form::Variable(name) => merged.note(site, Severity::Warning, unexpanded(site, name), found),
-            Form::Reference(source) => match read(source) {
+            ValueForm::Literal => remove_key(value, LITERAL),
+            ValueForm::Reference(_) if site.is_declared_in(&defaults) => remove_key(value, RELATIVE_TO),
+            ValueForm::Lookalike(_) if site.is_declared_in(&defaults) => {}
+            ValueForm::Lookalike(key) => merged.report_at(site, Severity::Warning, lookalike(site, key), findings),
+            ValueForm::Variable(name) => merged.report_at(site, Severity::Warning, unexpanded(site, name), findings),
+            ValueForm::Reference(source) => match read(source) {
                 Ok(secret) => {
-                    bytes_in_all += secret.len();
+                    total_bytes += secret.len();
                     *value = secret.as_str().into();
                     secrets.push((&site.pointer, secret));
                 }
@@ -71,31 +71,39 @@ pub(super) fn resolve(
                     *value = SECRET_PLACEHOLDER.into();
                     has_placeholder = true;
                     let (severity, problem) = unavailable(site, source, why, missing);
-                    merged.note(site, severity, problem, found);
+                    merged.report_at(site, severity, problem, findings);
                 }
             },
         }
-        if bytes_in_all > MOST_BYTES_IN_ALL {
-            let message = format!("its secret values are over the limit of {} MiB in all", MOST_BYTES_IN_ALL >> 20);
-            found.error("helm", message).fix("check that they name the right files");
+        if total_bytes > MAX_TOTAL_BYTES {
+            let message = format!("its secret values are over the limit of {} MiB in all", MAX_TOTAL_BYTES >> 20);
+            findings.error("helm", message).fix("check that they name the right files");
             break;
         }
     }
-    let scrambled = (!secrets.is_empty()).then(|| {
+    let scrambled = if secrets.is_empty() {
+        None
+    } else {
         let mut scrambled = values.clone();
         for (pointer, secret) in secrets {
-            scrambled.pointer_mut(pointer).into_iter().for_each(|value| *value = scramble(&secret).into());
+            if let Some(value) = scrambled.pointer_mut(pointer) {
+                *value = scramble(&secret).into();
+            }
         }
-        scrambled
-    });
-    Resolved { values, scrambled, may_be_skipped: has_placeholder && missing == MissingSecrets::UsePlaceholderOrSkip }
+        Some(scrambled)
+    };
+    ResolvedValues {
+        values,
+        scrambled,
+        may_be_skipped: has_placeholder && missing == MissingSecrets::UsePlaceholderOrSkip,
+    }
 }
 
-/// Has those of a stored spec's secret values redacted that this machine can read.
+/// Registers a stored spec's secret values for redaction, as far as this machine can read them.
 pub fn learn_secret_values(spec: &Spec) {
     let charts = spec.addons.iter().filter_map(|addon| addon.helm.as_ref());
     for site in charts.flat_map(|chart| references::find(&super::values::readable(chart))) {
-        if let Form::Reference(source) = site.form {
+        if let ValueForm::Reference(source) = site.form {
             // Reading a value is enough to have it remembered.
             let _ = read(&source);
         }
@@ -103,10 +111,12 @@ pub fn learn_secret_values(spec: &Spec) {
 }
 
 fn remove_key(mapping: &mut Value, key: &str) {
-    mapping.as_object_mut().and_then(|mapping: &mut Map<String, Value>| mapping.remove(key));
+    if let Some(mapping) = mapping.as_object_mut() {
+        mapping.remove(key);
+    }
 }
 
-fn lookalike(site: &Site, key: &str) -> Invalid {
+fn lookalike(site: &ValueSite, key: &str) -> Invalid {
     let key = key.escape_debug();
     if site.pointer.is_empty() {
         return Invalid {
@@ -123,14 +133,14 @@ fn lookalike(site: &Site, key: &str) -> Invalid {
     }
 }
 
-fn unexpanded(site: &Site, name: &str) -> Invalid {
+fn unexpanded(site: &ValueSite, name: &str) -> Invalid {
     Invalid {
         cause: format!("the value {} holds `${{{name}}}`, which keelyard does not expand", site.path()),
         fix: format!("to take the whole value from that variable, write `{{{FROM_ENV}: {name}}}`"),
     }
 }
 
-fn unavailable(site: &Site, source: &SecretSource, why: Invalid, missing: MissingSecrets) -> (Severity, Invalid) {
+fn unavailable(site: &ValueSite, source: &SecretSource, why: Invalid, missing: MissingSecrets) -> (Severity, Invalid) {
     let cause = format!("the value {} comes from {source}, which {}", site.path(), why.cause);
     let key = site.key().unwrap_or_default();
     let fix = format!("{}; if `{key}` is the chart's own key, add `{LITERAL}: true` beside it", why.fix);
@@ -173,12 +183,12 @@ fn file_text(path: &Path) -> Result<String, Invalid> {
         io::ErrorKind::NotFound => invalid("does not exist", "name a file, relative to the one that has the reference"),
         _ => invalid(&format!("cannot be read: {error}"), "name a regular file that you may read"),
     })?;
-    if bytes.len() > MOST_BYTES {
+    if bytes.len() > MAX_BYTES {
         return Err(invalid("is larger than the limit of 1 MiB", "check that this is the right file"));
     }
     // The decoder's own error would quote the text.
     let file = yaml::decode("", &bytes, &Limits::SPEC).map_err(|_| invalid("is not text", "encode it with base64"))?;
-    Ok(without_editors_line_break(file.text()).to_owned())
+    Ok(without_trailing_newline(file.text()).to_owned())
 }
 
 fn file_bytes(path: &Path) -> io::Result<Vec<u8>> {
@@ -191,12 +201,12 @@ fn file_bytes(path: &Path) -> io::Result<Vec<u8>> {
         return Err(io::Error::other("it is not a regular file"));
     }
     let mut bytes = Vec::new();
-    std::fs::File::open(&path)?.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    std::fs::File::open(&path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
 /// `echo` and editors end a password with a line break. Text of several lines, such as a key, needs its last one.
-fn without_editors_line_break(text: &str) -> &str {
+fn without_trailing_newline(text: &str) -> &str {
     let trimmed = text.trim_end_matches('\n');
     if trimmed.contains('\n') { text } else { trimmed }
 }
@@ -207,7 +217,7 @@ fn invalid(cause: &str, fix: &str) -> Invalid {
 
 /// Other text of the same form, so that it passes the same checks: digits stay digits, and hex stays hex.
 ///
-/// It is easily turned back, so it must be shown no more than the value itself.
+/// The result is easily reversed, so it must be shown no more than the value itself.
 fn scramble(secret: &str) -> String {
     let next = |character: char| match character {
         '9' => '0',
@@ -229,8 +239,8 @@ mod tests {
 
     #[test]
     fn a_file_reads_the_same_however_it_was_saved() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("secret");
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("secret");
         let read_back = |bytes: &[u8]| {
             fs_err::write(&path, bytes).unwrap();
             read(&SecretSource::File(path.clone())).map_err(|why| why.cause)
@@ -242,8 +252,8 @@ mod tests {
         assert_eq!(read_back(b"first\r\nlast\r\n").unwrap(), "first\nlast\n");
         assert_eq!(read_back(b"\n").unwrap_err(), "is empty");
         assert_eq!(read_back(b"hunter2\xFF").unwrap_err(), "is not text");
-        assert!(read_back(&vec![b'a'; MOST_BYTES + 1]).unwrap_err().contains("1 MiB"));
-        assert!(read(&SecretSource::File(folder.path().into())).unwrap_err().cause.contains("not a regular file"));
+        assert!(read_back(&vec![b'a'; MAX_BYTES + 1]).unwrap_err().contains("1 MiB"));
+        assert!(read(&SecretSource::File(directory.path().into())).unwrap_err().cause.contains("not a regular file"));
     }
 
     #[test]

@@ -1,9 +1,10 @@
-//! Stand-ins for a user's folders, in which a program finds downloads without the folders themselves being changed.
+//! Temporary copies of a user's directories, made of symlinks, so that downloads can be added without changing the
+//! originals.
 
 use std::io;
 use std::path::Path;
 
-/// Makes the folder `to`, with a symbolic link to each entry of `from` but the one named `except`.
+/// Creates the directory `to`, with a symbolic link to each entry of `from` but the one named `except`.
 pub(super) fn link_entries(from: &Path, to: &Path, except: Option<&str>) -> io::Result<()> {
     fs_err::create_dir_all(to)?;
     for entry in fs_err::read_dir(from)? {

@@ -1,4 +1,4 @@
-//! Finds what a chart makes from its secret values, by rendering it again with other ones.
+//! Finds what a chart derives from its secret values, by rendering it again with other ones.
 //!
 //! Whatever differs between the two renderings depends on a secret value, however the chart has encoded, hashed or
 //! embedded it. That holds for the fields of objects, and for the words of Helm's errors.
@@ -10,29 +10,29 @@ use keelyard_model::{Object, manifest};
 use keelyard_spec::{Report, Severity};
 use serde_json::Value;
 
-use super::Findings;
-use super::secret_values::Resolved;
+use super::findings::AddonFindings;
+use super::secret_values::ResolvedValues;
 use crate::ObjectRef;
+use crate::desired::fold_string_data;
 use crate::secrets::fields;
 use crate::secrets::redaction::{HIDDEN, redact};
-use crate::wanted::fold_string_data;
 
 /// The chart's objects with their secret fields marked. `render` renders the chart with the values that it is given.
 pub(super) fn render(
-    resolved: &Resolved,
-    render: impl Fn(&Value, &mut Findings<'_>) -> Vec<Object>,
-    found: &mut Findings<'_>,
+    resolved: &ResolvedValues,
+    render: impl Fn(&Value, &mut AddonFindings<'_>) -> Vec<Object>,
+    findings: &mut AddonFindings<'_>,
 ) -> Vec<Object> {
     let attempt = |values| {
-        let mut own = Findings { report: Report::new(), ..*found };
+        let mut own = AddonFindings { report: Report::new(), ..*findings };
         (render(values, &mut own), own.report)
     };
     let (mut objects, mut report) = attempt(&resolved.values);
     if let Some((others, other_report)) = resolved.scrambled.as_ref().map(attempt) {
-        let others = (!other_report.has_errors()).then_some(others);
+        let others = if other_report.has_errors() { None } else { Some(others) };
         report = without_secrets(report, other_report);
         if !report.has_errors() {
-            mark_all(&mut objects, others, found);
+            mark_all(&mut objects, others, findings);
         }
     }
     if resolved.may_be_skipped && report.has_errors() {
@@ -42,14 +42,14 @@ pub(super) fn render(
                 .fix("a placeholder may be the cause, so the add-on is left out; give its secret values to check it");
         }
         objects.clear();
-        found.is_left_out = true;
+        findings.is_left_out = true;
     }
-    found.report.extend(report);
+    findings.report.extend(report);
     objects
 }
 
 /// `others` is `None` if the chart accepts only the real values.
-fn mark_all(objects: &mut [Object], mut others: Option<Vec<Object>>, found: &mut Findings<'_>) {
+fn mark_all(objects: &mut [Object], mut others: Option<Vec<Object>>, findings: &mut AddonFindings<'_>) {
     for object in objects.iter_mut().chain(others.iter_mut().flatten()) {
         object.hide_source();
         if ObjectRef::of(&object.value).is(&Kind::SECRET) {
@@ -67,7 +67,7 @@ fn mark_all(objects: &mut [Object], mut others: Option<Vec<Object>>, found: &mut
         let counterpart = counterparts.get(&identity(object));
         let quotes_secret = || others.is_none() && redact(object.name()) != object.name();
         if counterpart.is_none() && (renamed_kinds.contains(object.kind()) || quotes_secret()) {
-            found
+            findings
                 .error(
                     "helm",
                     format!("the name of a {} depends on a secret value, and plans show names", object.kind()),

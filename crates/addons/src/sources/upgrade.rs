@@ -8,10 +8,10 @@ use keelyard_model::served_apis::ApiVersions;
 use keelyard_spec::Report;
 use serde_json::Value;
 
-use super::Findings;
+use super::findings::AddonFindings;
 use super::helm::{Chart, Rendering};
-use crate::hook::Role;
-use crate::wanted::fold_string_data;
+use crate::desired::fold_string_data;
+use crate::role::ObjectRole;
 use crate::{ObjectRef, generated};
 
 /// What the chart renders for an upgrade, unless that is `installed` again.
@@ -19,21 +19,21 @@ pub(super) fn render(
     chart: &Chart,
     apis: &ApiVersions,
     installed: &[Object],
-    found: &mut Findings<'_>,
+    findings: &mut AddonFindings<'_>,
 ) -> Option<Vec<Object>> {
-    if found.report.has_errors() || installed.is_empty() {
+    if findings.report.has_errors() || installed.is_empty() {
         return None;
     }
-    // Most charts make no difference, and one run of Helm shows that.
+    // Most charts render the same for both, and one run of Helm shows that.
     if chart.render_unmarked(apis, Rendering::Upgrade).is_some_and(|objects| are_alike(installed, &objects)) {
         return None;
     }
 
     // Its warnings would repeat those of the install.
-    let mut own = Findings { report: Report::new(), ..*found };
+    let mut own = AddonFindings { report: Report::new(), ..*findings };
     let mut objects = chart.render(apis, Rendering::Upgrade, &mut own);
     if own.report.has_errors() {
-        found
+        findings
             .warning("helm", "the chart cannot be rendered as an upgrade, so its upgrades are rendered as installs")
             .fix("`helm template --is-upgrade` shows why; most often it wants its passwords set through its values");
         return None;
@@ -42,7 +42,8 @@ pub(super) fn render(
     (!are_alike(installed, &objects)).then_some(objects)
 }
 
-/// A chart that makes a password only at install counts on `lookup` to find it later, and `lookup` finds nothing here.
+/// A chart that generates a password only at install counts on `lookup` to find it later, and `lookup` finds nothing
+/// here.
 /// So such an object stays as the install renders it.
 fn keep_random_fields(installed: &[Object], upgraded: &mut Vec<Object>) {
     for original in installed {
@@ -52,7 +53,7 @@ fn keep_random_fields(installed: &[Object], upgraded: &mut Vec<Object>) {
         }
         let id = ObjectRef::of(&original.value);
         let Some(object) = upgraded.iter_mut().find(|object| ObjectRef::of(&object.value) == id) else {
-            if !Role::of(&original.value).is_hook() {
+            if !ObjectRole::of(&original.value).is_hook() {
                 upgraded.push(original.clone());
             }
             continue;

@@ -1,4 +1,4 @@
-use keelyard_addons::{Changes, FieldChange, Planned};
+use keelyard_addons::{AddonChanges, AddonPlan, FieldChange};
 use keelyard_kube::Kind;
 use serde_json::{Value, json};
 
@@ -22,7 +22,8 @@ async fn definitions_come_first_and_a_second_apply_writes_nothing() {
           volumeClaimTemplates: [{metadata: {name: data},
             spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1024Mi}}}}]}}",
     );
-    let (crd, login) = (widget_definition(json!({})), secret(json!({"password": "hunter2"})));
+    let crd = widget_definition(json!({}));
+    let login = secret(json!({"password": "hunter2"}));
     let objects = [&widget("new"), &deployment("new", "web"), &database, &login, &crd, &core("Namespace", "x", "new")];
     let addons = [addon("mine", &objects)];
 
@@ -44,9 +45,9 @@ async fn definitions_come_first_and_a_second_apply_writes_nothing() {
     let before = server.writes(&resources).await;
     assert!(before >= 6, "{before}");
     assert!(server.manager.plan(&addons).await.unwrap().is_settled());
-    assert_eq!(server.manager.plan(&addons).await.unwrap(), Planned::default());
+    assert_eq!(server.manager.plan(&addons).await.unwrap(), AddonPlan::default());
     assert_eq!(server.manager.apply(&addons, LONG).await.unwrap(), []);
-    assert_eq!(server.manager.prune(&addons, LONG).await.unwrap(), Changes::default());
+    assert_eq!(server.manager.prune(&addons, LONG).await.unwrap(), AddonChanges::default());
     assert_eq!(server.writes(&resources).await, before);
 
     let mut sized = widget("new");
@@ -80,7 +81,7 @@ async fn drift_is_shown_and_repaired_but_secrets_stay_hidden() {
     );
     assert_eq!(planned[1].fields, [field("spec.replicas", "5", Some("2"))]);
     assert_eq!(server.manager.apply(&addons, LONG).await.unwrap(), planned);
-    assert_eq!(server.manager.plan(&addons).await.unwrap(), Planned::default());
+    assert_eq!(server.manager.plan(&addons).await.unwrap(), AddonPlan::default());
 }
 
 #[tokio::test]
@@ -96,20 +97,20 @@ async fn a_deployment_changes_its_strategy_but_not_its_selector() {
         server.manager.apply(&addons, LONG).await.unwrap();
         let spec = server.read(version).await.unwrap()["spec"].take();
         assert_eq!((&spec["strategy"]["type"], &spec["paused"]), (&json!(strategy), &Value::Null));
-        assert_eq!(server.manager.plan(&addons).await.unwrap(), Planned::default());
+        assert_eq!(server.manager.plan(&addons).await.unwrap(), AddonPlan::default());
     }
 
     let mut relabelled = deployment("default", "other");
     relabelled["metadata"]["name"] = json!("web");
     let addons = [addon("mine", &[&relabelled])];
-    let words = ["add-on mine", "Deployment default/web", "spec.selector", "cannot be changed in place"];
-    assert_fails(server.manager.plan(&addons).await, &words);
-    assert_fails(server.manager.apply(&addons, LONG).await, &words);
+    let phrases = ["add-on mine", "Deployment default/web", "spec.selector", "cannot be changed in place"];
+    assert_fails(server.manager.plan(&addons).await, &phrases);
+    assert_fails(server.manager.apply(&addons, LONG).await, &phrases);
 }
 
 #[tokio::test]
 #[ignore = "needs etcd and kube-apiserver"]
-async fn a_generated_value_is_the_first_one_for_good() {
+async fn the_first_generated_value_is_kept() {
     let server = Server::start().await;
     let rendered = |password: &str| {
         let mut login = secret(json!({"password": password}));
@@ -117,7 +118,7 @@ async fn a_generated_value_is_the_first_one_for_good() {
         [addon("chart", &[&login])]
     };
     server.manager.apply(&rendered("one"), LONG).await.unwrap();
-    assert_eq!(server.manager.plan(&rendered("two")).await.unwrap(), Planned::default());
+    assert_eq!(server.manager.plan(&rendered("two")).await.unwrap(), AddonPlan::default());
     server.api.delete(&Kind::SECRET, "default", "login").await.unwrap();
     server.manager.apply(&rendered("three"), LONG).await.unwrap();
     assert_eq!(server.read(&secret(json!({}))).await.unwrap()["data"]["password"], "b25l");
@@ -140,28 +141,28 @@ async fn it_retries_until_a_webhook_and_a_definition_are_there() {
     assert_fails(server.manager.apply(&addons, SHORT).await, &["gave up", "failed calling webhook"]);
 
     let repair = server.api.delete(&Kind::VALIDATING_WEBHOOK_CONFIGURATION, "", "gate");
-    assert_eq!(
-        lines(&tokio::join!(server.manager.apply(&addons, LONG), repair).0.unwrap()),
-        ["Create Widget default/w"]
-    );
+    let (applied, _) = tokio::join!(server.manager.apply(&addons, LONG), repair);
+    assert_eq!(lines(&applied.unwrap()), ["Create Widget default/w"]);
     // It was first recorded with no namespace, which must not read as another object that was dropped.
-    assert_eq!(server.manager.prune(&addons, LONG).await.unwrap(), Changes::default());
+    assert_eq!(server.manager.prune(&addons, LONG).await.unwrap(), AddonChanges::default());
 }
 
 #[tokio::test]
 #[ignore = "needs etcd and kube-apiserver"]
 async fn a_dry_run_is_strict_and_stores_nothing() {
     let server = Server::start().await;
-    let (namespace, mut web) = (core("Namespace", "", "new"), deployment("new", "web"));
+    let namespace = core("Namespace", "", "new");
+    let mut web = deployment("new", "web");
     let good = addon("mine", &[&namespace, &web, &widget_definition(json!({})), &widget("new")]);
-    let outcome = server.manager.dry_run(&good).await.unwrap();
-    assert_eq!((outcome.accepted, outcome.unchecked[0].0.to_string()), (3, "Widget new/w".to_owned()));
+    let result = server.manager.dry_run(&good).await.unwrap();
+    assert_eq!((result.accepted, result.unchecked[0].0.to_string()), (3, "Widget new/w".to_owned()));
     assert_eq!(server.read(&namespace).await, None);
     assert_eq!(server.manager.status().await.unwrap(), []);
 
     web["spec"]["replica"] = json!(2);
     let mut login = secret(json!({"password": "hunter2"}));
-    (login["data"], login["imutable"]) = (json!({"token": "not base64!"}), json!(true));
+    login["data"] = json!({"token": "not base64!"});
+    login["imutable"] = json!(true);
     let bad = addon("mine", &[&namespace, &web, &login, &core("ConfigMapp", "new", "typo")]);
     let message = assert_fails(server.manager.dry_run(&bad).await, &["spec.replica", "imutable", "no kind ConfigMapp"]);
     assert!(!message.contains("aHVudGVyMg") && !message.contains("not base64!"), "{message}");
@@ -190,7 +191,7 @@ async fn after_a_failed_apply_and_a_revert_status_and_plan_agree() {
 
 #[tokio::test]
 #[ignore = "needs etcd and kube-apiserver"]
-async fn pods_are_restarted_when_their_service_or_account_is_made_again() {
+async fn pods_are_restarted_when_their_service_or_account_is_recreated() {
     let server = Server::start().await;
     let account = core("ServiceAccount", "default", "web");
     let mut service = core("Service", "default", "web");
@@ -209,7 +210,7 @@ async fn pods_are_restarted_when_their_service_or_account_is_made_again() {
     assert_eq!(server.manager.apply(&addons, LONG).await.unwrap(), planned);
     assert_eq!(generation(&web).await, 2);
 
-    // This apply makes the ServiceAccount and then fails, so the restart is left to the next one.
+    // This apply creates the ServiceAccount and then fails, so the restart is left to the next one.
     server.api.delete(&Kind::SERVICE_ACCOUNT, "default", "web").await.unwrap();
     let broken = addon("mine", &[&account, &service, &web, &core("ConfigMap", "nowhere", "a")]);
     assert_fails(server.manager.apply(&[broken], LONG).await, &["nowhere"]);

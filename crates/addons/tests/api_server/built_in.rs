@@ -11,7 +11,7 @@ fn built_in(cni: &str) -> Vec<Addon> {
     of_spec(&format!("network: {{cni: {cni}}}, addons: [metrics-server, ingress]"))
 }
 
-/// Release files are their makers', and need a download, so only keelyard's own objects are taken.
+/// Release files come from upstream and need a download, so only keelyard's own objects are taken.
 fn of_spec(fields: &str) -> Vec<Addon> {
     let text = format!("{{name: demo, {fields}}}");
     let parsed =
@@ -31,9 +31,9 @@ async fn every_built_in_manifest_passes_strict_validation() {
     for addon in
         ["builtin", "flannel", "cilium", "cilium, ciliumVersion: 1.18", "calico"].into_iter().flat_map(built_in)
     {
-        let outcome = server.manager.dry_run(&addon).await.unwrap();
-        assert_eq!(outcome.accepted + outcome.unchecked.len(), addon.objects.len());
-        unchecked.extend(outcome.unchecked.into_iter().map(|(object, reason)| format!("{}: {reason}", object.kind)));
+        let result = server.manager.dry_run(&addon).await.unwrap();
+        assert_eq!(result.accepted + result.unchecked.len(), addon.objects.len());
+        unchecked.extend(result.unchecked.into_iter().map(|(object, reason)| format!("{}: {reason}", object.kind)));
     }
     assert_eq!(unchecked, ["Installation: its CustomResourceDefinition is not installed"]);
 }

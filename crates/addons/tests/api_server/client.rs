@@ -36,8 +36,8 @@ async fn a_watch_outlives_the_server() {
 
     server.restart().await;
     server.api.delete(&Kind::CONFIG_MAP, "default", "a").await.unwrap();
-    let healed = async { while !watch.next().await.is_ok_and(|set| names(set) == "b") {} };
-    tokio::time::timeout(LONG, healed).await.unwrap();
+    let recovered = async { while !watch.next().await.is_ok_and(|set| names(set) == "b") {} };
+    tokio::time::timeout(LONG, recovered).await.unwrap();
 
     let never = server.api.wait_for(&Kind::CONFIG_MAP, &scope, SHORT, "map c", |set| Err::<(), _>(names(set))).await;
     assert_fails(never, &["gave up after 2s waiting for map c: b"]);
@@ -77,8 +77,8 @@ async fn a_wait_and_a_request_last_through_a_restart_of_the_server() {
     let registered =
         api.wait_for_typed(&all, LONG * 2, "a node", |nodes: &[Node]| nodes.first().cloned().ok_or("none".to_owned()));
     let node = core("Node", "", "n");
-    let patient = api.with_retries_for(LONG * 2);
-    let ((), created, seen) = tokio::join!(server.restart(), patient.create(&node), registered);
+    let retrying = api.with_retries_for(LONG * 2);
+    let ((), created, seen) = tokio::join!(server.restart(), retrying.create(&node), registered);
     created.unwrap();
     assert_eq!(node::name(&seen.unwrap()), "n");
     assert!(reasons.lock().unwrap().iter().any(|reason| reason.contains("no answer from the API server")));
@@ -102,15 +102,18 @@ async fn allow_disruptions(server: &Server, allowed: u8) {
 #[ignore = "needs etcd and kube-apiserver"]
 async fn a_budget_blocks_a_drain_until_it_allows_it() {
     let server = Server::start().await;
-    let (api, node) = (&server.api, core("Node", "", "n"));
+    let api = &server.api;
+    let node = core("Node", "", "n");
     api.create(&node).await.unwrap();
     api.create(&budget("web")).await.unwrap();
     allow_disruptions(&server, 0).await;
-    // The finalizer stands in for a kubelet that takes its time.
+    // The finalizer simulates a slow kubelet.
     let mut web = pod("web-1", "web");
-    (web["metadata"]["finalizers"], web["spec"]["terminationGracePeriodSeconds"]) = (json!(["a.io/b"]), json!(0));
+    web["metadata"]["finalizers"] = json!(["a.io/b"]);
+    web["spec"]["terminationGracePeriodSeconds"] = json!(0);
     run_on_node(&server, web, "True").await;
-    let (mut daemon, mut mirror) = (pod("daemon", "daemon"), pod("mirror", "mirror"));
+    let mut daemon = pod("daemon", "daemon");
+    let mut mirror = pod("mirror", "mirror");
     daemon["metadata"]["ownerReferences"] =
         json!([{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "1", "controller": true}]);
     mirror["metadata"]["annotations"] = json!({"kubernetes.io/config.mirror": "1"});
@@ -127,7 +130,8 @@ async fn a_budget_blocks_a_drain_until_it_allows_it() {
     assert_fails(api.drain("n", SHORT, Kubelet::Alive).await, &["still terminating: default/web-1"]);
     let stopped = json!({"metadata": {"finalizers": null}});
     let kubelet = api.merge_patch(&Kind::POD, "default", "web-1", &stopped);
-    tokio::join!(api.drain("n", LONG, Kubelet::Alive), kubelet).0.unwrap();
+    let (drained, _) = tokio::join!(api.drain("n", LONG, Kubelet::Alive), kubelet);
+    drained.unwrap();
     let left = api.list(&Kind::POD, &Scope::all()).await.unwrap();
     assert_eq!(left.iter().map(full_name).collect::<Vec<_>>(), ["default/daemon", "default/mirror"]);
     assert!(!left.iter().any(is_being_deleted));

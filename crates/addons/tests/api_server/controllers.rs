@@ -1,4 +1,4 @@
-//! Stands in for the Job controller, and runs the manager's steps in the order of `keelyard apply`.
+//! A fake Job controller, and helpers that run the manager's steps in the order of `keelyard apply`.
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
@@ -29,7 +29,7 @@ fn image(workload: &Value) -> &str {
 }
 
 impl Server {
-    pub async fn end_job(&self, job: &Value, succeeds: bool) {
+    pub async fn finish_job(&self, job: &Value, succeeds: bool) {
         self.set_status(job, final_status(succeeds)).await;
     }
 
@@ -40,7 +40,7 @@ impl Server {
         self.api.wait_for(&Kind::JOB, &Scope::all().named(job_name), LONG, job_name, running).await.unwrap()
     }
 
-    /// Ends every Job that is made while `work` runs, and fails those named in `failing`.
+    /// Finishes every Job that is created while `work` runs, and fails those named in `failing`.
     ///
     /// It also returns a line for each Job, with its name and the images that Deployments had when it ran.
     pub async fn with_jobs<T>(&self, failing: &[&str], work: impl Future<Output = T>) -> (T, Vec<String>) {
@@ -57,15 +57,15 @@ impl Server {
                     let deployments = self.api.list(&Kind::DEPLOYMENT, &Scope::all()).await.unwrap();
                     let images: Vec<_> = deployments.iter().map(image).collect();
                     log.lock().unwrap().push(format!("{} [{}]", name(job), images.join(" ")));
-                    self.end_job(job, !failing.contains(&name(job))).await;
+                    self.finish_job(job, !failing.contains(&name(job))).await;
                 }
             }
         };
-        let outcome = tokio::select! {
-            outcome = work => outcome,
+        let result = tokio::select! {
+            result = work => result,
             () = controller => unreachable!(),
         };
-        (outcome, log.into_inner().unwrap())
+        (result, log.into_inner().unwrap())
     }
 
     /// All that `keelyard apply` does to add-ons before its last wait.
@@ -78,7 +78,7 @@ impl Server {
     }
 
     /// Converges with Jobs that succeed, checks that nothing is left to do, and returns the lines of the Jobs.
-    pub async fn settle(&self, addons: &[Addon]) -> Vec<String> {
+    pub async fn converge_and_verify(&self, addons: &[Addon]) -> Vec<String> {
         let (changes, ran) = self.with_jobs(&[], self.converge(addons)).await;
         changes.unwrap();
         let planned = self.manager.plan(addons).await.unwrap();

@@ -18,12 +18,12 @@ async fn an_add_on_is_applied_after_its_dependencies_and_removed_before_them() {
     let [db, api, web] = ["db", "api", "web"].map(|name| deployment("default", name));
     let addons =
         [depending_on("api", addon("web", &[&web])), depending_on("db", addon("api", &[&api])), addon("db", &[&db])];
-    let in_order = async |within| server.manager.apply_in_order(&addons, true, within, ready(Ok(()))).await;
+    let in_order = async |timeout| server.manager.apply_in_order(&addons, true, timeout, ready(Ok(()))).await;
     let rolled_out = json!({"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1});
 
     assert_eq!(lines(&server.manager.apply(&addons, LONG).await.unwrap()), ["Create Deployment default/db"]);
-    let words = ["add-on api is not applied", "Deployment default/db", "add-on web is not applied, since it needs"];
-    assert_fails(in_order(SHORT).await, &words);
+    let phrases = ["add-on api is not applied", "Deployment default/db", "add-on web is not applied, since it needs"];
+    assert_fails(in_order(SHORT).await, &phrases);
     assert_eq!(server.read(&api).await, None);
 
     server.set_status(&db, rolled_out.clone()).await;
@@ -62,12 +62,12 @@ async fn without_depends_on_an_add_on_may_still_use_the_namespace_and_definition
         addon("widgets", &[&widget("operator")]),
         addon("operator", &[&namespace, &widget_definition(json!({})), &hook]),
     ];
-    assert_eq!(server.settle(&addons).await, ["prepare []"]);
+    assert_eq!(server.converge_and_verify(&addons).await, ["prepare []"]);
 
     let mut sized = widget("operator");
     sized["size"] = json!(3);
     let definition = widget_definition(json!({"size": {"type": "integer"}}));
     let grown = [settings, addon("widgets", &[&sized]), addon("operator", &[&namespace, &definition, &hook])];
-    assert_eq!(server.settle(&grown).await, ["prepare []"]);
+    assert_eq!(server.converge_and_verify(&grown).await, ["prepare []"]);
     assert_eq!(server.read(&sized).await.unwrap()["size"], 3);
 }

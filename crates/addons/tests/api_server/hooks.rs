@@ -64,23 +64,23 @@ async fn hooks_run_around_an_install_an_upgrade_and_a_delete() {
 
     let resources = ["secrets", "jobs", "serviceaccounts", "deployments"];
     let before = server.writes(&resources).await;
-    assert_eq!(server.settle(&chart("v1")).await, NO_JOBS);
+    assert_eq!(server.converge_and_verify(&chart("v1")).await, NO_JOBS);
     assert_eq!(server.writes(&resources).await, before);
     server.api.delete(&Kind::DEPLOYMENT, "default", "web").await.unwrap();
-    assert_eq!(server.settle(&chart("v1")).await, NO_JOBS, "repairing drift is no upgrade");
+    assert_eq!(server.converge_and_verify(&chart("v1")).await, NO_JOBS, "repairing drift is no upgrade");
 
     let planned = server.plan_lines(&chart("v2")).await;
     let (changes, ran) = server.with_jobs(&[], server.converge(&chart("v2"))).await;
     assert_eq!(lines(&changes.unwrap()), planned);
     assert_eq!(ran, ["snapshot [v1]", "migrate [v1]", "announce [v2]"]);
-    assert_eq!(server.settle(&chart("v2")).await, NO_JOBS);
+    assert_eq!(server.converge_and_verify(&chart("v2")).await, NO_JOBS);
 
     let mut planned = server.manager.plan(&[]).await.unwrap();
     assert_eq!(lines(&planned.changes).first().unwrap(), "RunHook(PreDelete) Job default/drain");
     assert_eq!(lines(&planned.changes).last().unwrap(), "RunHook(PostDelete) Job default/forget");
     planned.leave_out_pruning();
     assert_eq!(planned.changes, []);
-    assert_eq!(server.settle(&[]).await, ["drain [v2]", "forget []"]);
+    assert_eq!(server.converge_and_verify(&[]).await, ["drain [v2]", "forget []"]);
     assert_eq!((server.read(&migration("v2")).await, server.read(&job("drain", "")).await), (None, None));
     assert!(server.read(&job("forget", "")).await.is_some(), "no policy says to delete it");
 }
@@ -98,8 +98,9 @@ async fn a_failed_hook_stops_its_add_on_and_runs_again() {
         )));
         addons
     };
-    let (one, two) = (with_webhook("v1", 1), with_webhook("v2", 2));
-    server.settle(&one).await;
+    let one = with_webhook("v1", 1);
+    let two = with_webhook("v2", 2);
+    server.converge_and_verify(&one).await;
     let pending = server.plan_lines(&two).await;
 
     let (failed, ran) = server.with_jobs(&["migrate"], server.converge(&two)).await;
@@ -116,14 +117,14 @@ async fn a_failed_hook_stops_its_add_on_and_runs_again() {
     assert_eq!(server.read(&job("announce", "")).await, None);
     assert_eq!(server.manager.status().await.unwrap()[0].unfinished_hooks, Some(Event::PostUpgrade));
     assert_eq!(server.plan_lines(&two).await, ["RunHook(PostUpgrade) Job default/announce"]);
-    assert_eq!(server.settle(&two).await, ["announce [v2]"]);
+    assert_eq!(server.converge_and_verify(&two).await, ["announce [v2]"]);
 
     let (failed, _) = server.with_jobs(&["drain"], server.converge(&[])).await;
     assert_fails(failed, &["is not removed", "annotate secret keelyard-addon-shop keelyard.io/skip-delete-hooks=true"]);
     assert!(server.read(&web("v2")).await.is_some());
     let skip = json!({"metadata": {"annotations": {"keelyard.io/skip-delete-hooks": "true"}}});
     server.api.merge_patch(&Kind::SECRET, "kube-system", "keelyard-addon-shop", &skip).await.unwrap();
-    assert_eq!(server.settle(&[]).await, NO_JOBS);
+    assert_eq!(server.converge_and_verify(&[]).await, NO_JOBS);
     assert_eq!((server.read(&web("v2")).await, server.read(&job("drain", "")).await), (None, None));
 }
 
@@ -191,11 +192,11 @@ async fn a_chart_stays_as_it_was_installed_until_it_changes() {
     };
     let image =
         async || server.read(&web("")).await.unwrap()["spec"]["template"]["spec"]["containers"][0]["image"].take();
-    assert_eq!(server.settle(&rendered("v1")).await, NO_JOBS);
+    assert_eq!(server.converge_and_verify(&rendered("v1")).await, NO_JOBS);
     assert_eq!(image().await, "v1-installed");
-    assert_eq!(server.settle(&rendered("v2")).await, ["migrate [v1-installed]"]);
+    assert_eq!(server.converge_and_verify(&rendered("v2")).await, ["migrate [v1-installed]"]);
     assert_eq!(image().await, "v2-upgraded");
-    assert!(server.read(&key).await.is_some(), "what an install hook made stays while its add-on does");
+    assert!(server.read(&key).await.is_some(), "what an install hook created stays while its add-on does");
 }
 
 /// Leaves what release cfd8323 did: install hooks applied like other objects, and an inventory of version 1.
@@ -206,7 +207,7 @@ async fn apply_as_the_first_release(server: &Server, addon: &Addon) {
         marked["metadata"]["labels"] = json!({"keelyard.io/managed-by": "addons"});
         server.api.apply(&marked, "keelyard", Write::Store).await.unwrap();
         if object["kind"] == "Job" {
-            server.end_job(object, true).await;
+            server.finish_job(object, true).await;
         }
         ids.push(ObjectRef::of(object));
     }
@@ -232,10 +233,10 @@ async fn what_the_first_release_applied_runs_hooks_only_once_it_changes() {
     server.api.merge_patch(&Kind::DEPLOYMENT, "default", "web", &drift).await.unwrap();
     assert_eq!(server.plan_lines(&chart("v1")).await, ["Update Deployment default/web"]);
     let before = server.read(&migration("v1")).await;
-    assert_eq!(server.settle(&chart("v1")).await, NO_JOBS);
+    assert_eq!(server.converge_and_verify(&chart("v1")).await, NO_JOBS);
     assert_eq!(server.read(&migration("v1")).await, before);
 
-    assert_eq!(server.settle(&[]).await, ["drain [v1]", "forget []"]);
+    assert_eq!(server.converge_and_verify(&[]).await, ["drain [v1]", "forget []"]);
     assert_eq!((server.read(&migration("v1")).await, server.read(&account()).await), (None, None));
 }
 
@@ -244,7 +245,7 @@ async fn what_the_first_release_applied_runs_hooks_only_once_it_changes() {
 async fn a_renamed_add_on_runs_no_delete_hook() {
     let server = Server::start().await;
     let named = |name| [Addon::new(name, vec![web("v1"), hook(job("drain", "v1"), "pre-delete", 0, "")])];
-    assert_eq!(server.settle(&named("shop")).await, NO_JOBS);
-    assert_eq!(server.settle(&named("store")).await, NO_JOBS);
+    assert_eq!(server.converge_and_verify(&named("shop")).await, NO_JOBS);
+    assert_eq!(server.converge_and_verify(&named("store")).await, NO_JOBS);
     assert!(server.read(&web("v1")).await.is_some());
 }

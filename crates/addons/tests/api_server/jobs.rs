@@ -17,7 +17,7 @@ async fn a_job_runs_again_when_its_spec_changes_and_not_when_its_ttl_removes_it(
     let ttl = async || server.read(&job("setup", "")).await.unwrap()["spec"]["ttlSecondsAfterFinished"].take();
 
     server.converge(&setup("one", 0)).await.unwrap();
-    server.end_job(&server.running_job("setup").await, false).await;
+    server.finish_job(&server.running_job("setup").await, false).await;
     assert_fails(server.manager.wait(&setup("one", 0), LONG).await, &["change it or delete it to run it again"]);
     assert_eq!(ttl().await, Value::Null, "a failed Job stays");
 
@@ -26,7 +26,7 @@ async fn a_job_runs_again_when_its_spec_changes_and_not_when_its_ttl_removes_it(
         assert_eq!(server.plan_lines(&changed).await, ["Replace Job default/setup"]);
         assert_eq!(lines(&server.converge(&changed).await.unwrap()), ["Replace Job default/setup"]);
         assert_eq!(ttl().await, Value::Null, "it could be gone before its end is seen");
-        server.end_job(&server.running_job("setup").await, true).await;
+        server.finish_job(&server.running_job("setup").await, true).await;
         server.manager.wait(&changed, LONG).await.unwrap();
         assert_eq!(ttl().await, 0);
         assert!(server.manager.plan(&changed).await.unwrap().is_settled());

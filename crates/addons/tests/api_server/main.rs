@@ -22,9 +22,9 @@ use keelyard_addons::{Addon, Change};
 use keelyard_spec::{SourceFile, yaml};
 use serde_json::{Value, json};
 
-/// For what is expected to succeed.
+/// The timeout for what is expected to succeed.
 const LONG: Duration = Duration::from_secs(60);
-/// For what is expected to run out of time.
+/// The timeout for what is expected to run out of time.
 const SHORT: Duration = Duration::from_secs(2);
 
 fn object(text: &str) -> Value {
@@ -40,9 +40,9 @@ fn lines(changes: &[Change]) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_fails<T>(result: anyhow::Result<T>, words: &[&str]) -> String {
+fn assert_fails<T>(result: anyhow::Result<T>, phrases: &[&str]) -> String {
     let message = format!("{:#}", result.err().expect("it succeeded"));
-    assert!(words.iter().all(|word| message.contains(word)), "expected {words:?} in: {message}");
+    assert!(phrases.iter().all(|phrase| message.contains(phrase)), "expected {phrases:?} in: {message}");
     message
 }
 
@@ -56,7 +56,8 @@ fn pod_spec() -> Value {
 
 fn pod(name: &str, app: &str) -> Value {
     let mut pod = core("Pod", "default", name);
-    (pod["metadata"]["labels"], pod["spec"]) = (json!({"app": app}), pod_spec());
+    pod["metadata"]["labels"] = json!({"app": app});
+    pod["spec"] = pod_spec();
     pod
 }
 

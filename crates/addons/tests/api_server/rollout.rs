@@ -10,7 +10,8 @@ use crate::{LONG, SHORT, addon, assert_fails, budget, core, deployment, pod};
 #[ignore = "needs etcd and kube-apiserver"]
 async fn a_stuck_rollout_names_its_pod_and_a_late_one_is_awaited() {
     let server = Server::start().await;
-    let (web, budget) = (deployment("default", "web"), budget("web"));
+    let web = deployment("default", "web");
+    let budget = budget("web");
     let addons = [addon("mine", &[&web, &budget])];
     server.manager.apply(&addons, LONG).await.unwrap();
     server.set_status(&web, json!({"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1})).await;
@@ -38,7 +39,8 @@ async fn a_stuck_rollout_names_its_pod_and_a_late_one_is_awaited() {
         server.set_status(&budget, json!({"currentHealthy": 1})).await;
     };
     // Callers run the manager in tasks of its own.
-    let (manager, all) = (server.manager.clone(), addons.clone());
+    let manager = server.manager.clone();
+    let all = addons.clone();
     let converging = tokio::spawn(async move {
         manager.dry_run(&all[0]).await?;
         manager.plan(&all).await?;
@@ -48,7 +50,8 @@ async fn a_stuck_rollout_names_its_pod_and_a_late_one_is_awaited() {
         manager.wait(&all, LONG).await?;
         manager.status().await
     });
-    assert!(tokio::join!(converging, controllers).0.unwrap().unwrap()[0].is_ready());
+    let (converged, ()) = tokio::join!(converging, controllers);
+    assert!(converged.unwrap().unwrap()[0].is_ready());
 }
 
 fn container_status(restarts: u8, waiting: &str) -> Value {
@@ -125,7 +128,8 @@ async fn a_load_balancer_that_keelyard_serves_is_awaited_with_its_reason() {
     let mut event = core("Event", "default", "why");
     let uid = server.read(&ours).await.unwrap()["metadata"]["uid"].take();
     event["involvedObject"] = json!({"namespace": "default", "uid": uid});
-    (event["type"], event["message"]) = (json!("Warning"), json!("no address is free"));
+    event["type"] = json!("Warning");
+    event["message"] = json!("no address is free");
     server.api.create(&event).await.unwrap();
     let manager = server.manager.clone().with_load_balancers(true);
     let reason = "Service default/ours: its load balancer has no address";

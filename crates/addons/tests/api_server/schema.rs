@@ -18,8 +18,8 @@ fn check(objects: &[&Value]) -> Result<(), String> {
 }
 
 async fn dry_run(server: &Server, object: &Value) -> Result<(), String> {
-    let outcome = server.manager.dry_run(&addon("a", &[object])).await.map_err(|error| format!("{error:#}"))?;
-    outcome.unchecked.into_iter().next().map_or(Ok(()), |(_, reason)| Err(reason))
+    let result = server.manager.dry_run(&addon("a", &[object])).await.map_err(|error| format!("{error:#}"))?;
+    result.unchecked.into_iter().next().map_or(Ok(()), |(_, reason)| Err(reason))
 }
 
 fn definition() -> Value {
@@ -76,9 +76,15 @@ containers:
 
 fn pointers(value: &Value, own: String, all: &mut Vec<String>) {
     match value {
-        Value::Object(fields) => fields.iter().for_each(|(key, value)| pointers(value, format!("{own}/{key}"), all)),
+        Value::Object(fields) => {
+            for (key, value) in fields {
+                pointers(value, format!("{own}/{key}"), all);
+            }
+        }
         Value::Array(items) => {
-            items.iter().zip(0..).for_each(|(item, index)| pointers(item, format!("{own}/{index}"), all))
+            for (index, item) in items.iter().enumerate() {
+                pointers(item, format!("{own}/{index}"), all);
+            }
         }
         _ => {}
     }
@@ -125,10 +131,10 @@ async fn check_agrees_with_the_api_server() {
         assert_eq!((check(&[&definition, &sample]), dry_run(&server, &sample).await), (Ok(()), Ok(())));
         for (change, variant) in variants(&sample) {
             match (check(&[&definition, &variant]), dry_run(&server, &variant).await) {
-                (Err(refusal), Ok(())) => disagreements.push(format!("{change}: only check refuses it: {refusal}")),
+                (Err(message), Ok(())) => disagreements.push(format!("{change}: only check refuses it: {message}")),
                 // The server has more rules for values. What it cannot even decode, check must refuse.
-                (Ok(()), Err(refusal)) if is_about_schema(&refusal) => {
-                    disagreements.push(format!("{change}: only the server refuses it: {refusal}"));
+                (Ok(()), Err(message)) if is_about_schema(&message) => {
+                    disagreements.push(format!("{change}: only the server refuses it: {message}"));
                 }
                 _ => {}
             }
@@ -136,13 +142,13 @@ async fn check_agrees_with_the_api_server() {
     }
     assert!(disagreements.is_empty(), "{}", disagreements.join("\n"));
 
-    let told = keelyard_model::schema::api_versions(Version::new(1, 34, 3));
+    let offered = keelyard_model::schema::api_versions(Version::new(1, 34, 3));
     let mut served = server.api.api_versions().await.unwrap();
     served.retain(|api_version| api_version != "example.com/v1");
-    assert!(served.iter().all(|api_version| told.contains(api_version)), "{served:?}");
-    assert!(told.iter().all(|name| served.iter().any(|api_version| name.starts_with(api_version))), "{told:?}");
+    assert!(served.iter().all(|api_version| offered.contains(api_version)), "{served:?}");
+    assert!(offered.iter().all(|name| served.iter().any(|api_version| name.starts_with(api_version))), "{offered:?}");
 }
 
-fn is_about_schema(refusal: &str) -> bool {
-    ["typed patch object", "proper version", "must be of type"].iter().any(|words| refusal.contains(words))
+fn is_about_schema(message: &str) -> bool {
+    ["typed patch object", "proper version", "must be of type"].iter().any(|phrase| message.contains(phrase))
 }

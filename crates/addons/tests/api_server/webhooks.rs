@@ -128,8 +128,8 @@ async fn the_check_names_a_dead_webhook_of_any_kind_and_passes_a_denial() {
     for (resource, operation) in created.into_iter().chain([("nodes", "UPDATE")]) {
         server.api.apply(&dead_webhook("Fail", &[resource], &[operation]), "user", Write::Store).await.unwrap();
         await_blocked(&server).await;
-        let words = ["gate.example.com cannot be called", "kubectl delete validatingwebhookconfiguration gate"];
-        assert_fails(server.api.check_webhooks().await, &words);
+        let phrases = ["gate.example.com cannot be called", "kubectl delete validatingwebhookconfiguration gate"];
+        assert_fails(server.api.check_webhooks().await, &phrases);
         server.api.delete(&Kind::VALIDATING_WEBHOOK_CONFIGURATION, "", "gate").await.unwrap();
         server.api.check_webhooks().await.unwrap();
     }

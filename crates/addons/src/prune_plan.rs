@@ -10,36 +10,35 @@ use keelyard_kube::object::{is_being_deleted, items, text};
 use keelyard_kube::{Kind, Scope};
 use serde_json::Value;
 
-use crate::hook::Outcome;
+use crate::desired::{ApplyStage, is_managed};
+use crate::hook::HookOutcome;
 use crate::inventory::Inventory;
-use crate::kinds::{aggregated_versions, served_in_any_version};
-use crate::release::{Release, Transition};
-use crate::sources::is_system_namespace;
-use crate::survey::Survey;
-use crate::wanted::{Stage, is_marked};
-use crate::{Action, Change, Changes, Kept, Manager, ObjectRef};
+use crate::kinds::{aggregated_versions, is_system_namespace, served_in_any_version};
+use crate::release::{AddonRelease, Transition};
+use crate::snapshot::AddonSnapshot;
+use crate::{Action, AddonChanges, Change, KeptObject, Manager, ObjectRef};
 
 /// A dropped object that is still in the cluster.
-pub(crate) struct Dropped {
+pub(crate) struct DroppedObject {
     pub addon: String,
     pub id: ObjectRef,
     pub kind: Kind,
     pub live: Value,
     /// Whether it is a namespace or a hook's object, which the add-on's post-delete hooks may still need.
-    pub goes_last: bool,
+    pub is_deleted_last: bool,
     action: PruneAction,
 }
 
 #[derive(PartialEq)]
 enum PruneAction {
     Delete,
-    /// Reported once, and then no longer ours to watch.
+    /// The object is reported once, and then no longer tracked.
     Keep(String),
-    /// Kept for now, and judged again by the next prune.
+    /// The object is kept for now, and the next prune decides again.
     Undecided(String),
 }
 
-impl Dropped {
+impl DroppedObject {
     /// `None` if the deletion has begun already.
     pub(crate) fn deletion(&self) -> Option<Change> {
         let change =
@@ -48,8 +47,8 @@ impl Dropped {
     }
 }
 
-/// In the order of deletion.
-pub(crate) struct Verdicts(Vec<Dropped>);
+/// The dropped objects with their actions, in the order of deletion.
+pub(crate) struct PrunePlan(Vec<DroppedObject>);
 
 /// What a prune does to an inventory once the objects are deleted.
 pub(crate) enum InventoryChange {
@@ -57,8 +56,8 @@ pub(crate) enum InventoryChange {
     Delete(Inventory),
 }
 
-impl Verdicts {
-    pub(crate) fn to_delete(&self) -> Vec<&Dropped> {
+impl PrunePlan {
+    pub(crate) fn to_delete(&self) -> Vec<&DroppedObject> {
         self.0.iter().filter(|dropped| dropped.action == PruneAction::Delete).collect()
     }
 
@@ -67,24 +66,27 @@ impl Verdicts {
         self.to_delete().into_iter().filter_map(|dropped| Some((dropped.deletion()?, &dropped.live))).collect()
     }
 
-    pub(crate) fn inventory_changes(&self, survey: &Survey) -> Vec<InventoryChange> {
-        let judged = self.0.iter().map(|dropped| dropped.id.identity());
-        let existing: BTreeSet<_> = judged.chain(survey.wanted.iter().map(|wanted| wanted.id.identity())).collect();
+    pub(crate) fn inventory_changes(&self, snapshot: &AddonSnapshot) -> Vec<InventoryChange> {
+        let considered = self.0.iter().map(|dropped| dropped.id.identity());
+        let existing: BTreeSet<_> =
+            considered.chain(snapshot.desired.iter().map(|desired| desired.id.identity())).collect();
         let mut changes = Vec::new();
-        for (name, inventory) in &survey.inventories {
-            let undecided =
-                self.0.iter().filter(|one| one.addon == *name && matches!(one.action, PruneAction::Undecided(_)));
+        for (name, inventory) in &snapshot.inventories {
+            let undecided = self
+                .0
+                .iter()
+                .filter(|dropped| dropped.addon == *name && matches!(dropped.action, PruneAction::Undecided(_)));
             let mut next = inventory.clone();
             next.dropped = undecided.map(|dropped| dropped.id.clone()).collect();
-            if survey.is_asked_for(name) {
-                // The name of an object that a failed apply never made does no harm, and is not worth a change.
+            if snapshot.is_requested(name) {
+                // The name of an object that a failed apply never created does no harm, and is not worth a change.
                 if next != *inventory && inventory.dropped.iter().any(|id| existing.contains(&id.identity())) {
                     changes.push(InventoryChange::Write(next));
                 }
                 continue;
             }
             next.objects.clear();
-            next.release = Release::default();
+            next.release = AddonRelease::default();
             if next.dropped.is_empty() {
                 changes.push(InventoryChange::Delete(next));
             } else if next != *inventory {
@@ -94,67 +96,72 @@ impl Verdicts {
         changes
     }
 
-    pub(crate) fn summary(&self) -> Changes {
+    pub(crate) fn summary(&self) -> AddonChanges {
         let mut kept = Vec::new();
         for dropped in &self.0 {
             if let PruneAction::Keep(reason) | PruneAction::Undecided(reason) = &dropped.action {
-                kept.push(Kept { addon: dropped.addon.clone(), object: dropped.id.clone(), reason: reason.clone() });
+                kept.push(KeptObject {
+                    addon: dropped.addon.clone(),
+                    object: dropped.id.clone(),
+                    reason: reason.clone(),
+                });
             }
         }
-        Changes { changes: self.deletions().into_iter().map(|(change, _)| change).collect(), kept }
+        AddonChanges { changes: self.deletions().into_iter().map(|(change, _)| change).collect(), kept }
     }
 }
 
 impl Manager {
-    pub(crate) async fn judge_dropped(&self, survey: &Survey) -> Result<Verdicts> {
+    pub(crate) async fn plan_prune(&self, snapshot: &AddonSnapshot) -> Result<PrunePlan> {
         let mut lookups = Vec::new();
-        for (addon, id, is_hook) in candidates(survey) {
+        for (addon, id, is_hook) in candidates(snapshot) {
             lookups.push(self.look_up(addon, id, is_hook));
         }
         let mut all: Vec<_> = try_join_all(lookups).await?.into_iter().flatten().collect();
-        all.sort_by_key(|dropped| Reverse(Stage::of(&dropped.id)));
+        all.sort_by_key(|dropped| Reverse(ApplyStage::of(&dropped.id)));
 
         let to_delete = all.iter().filter(|dropped| dropped.action == PruneAction::Delete);
         let to_delete: BTreeSet<_> = to_delete.map(|dropped| uid(&dropped.live).to_owned()).collect();
-        let removals = survey.removals()?;
+        let removals = snapshot.removals()?;
         for namespace in &mut all {
             if !namespace.id.is(&Kind::NAMESPACE) || namespace.action != PruneAction::Delete {
                 continue;
             }
             let name = &namespace.id.name;
-            namespace.action = if let Some(wanted) = survey.wanted.iter().find(|wanted| wanted.id.namespace == *name) {
-                PruneAction::Keep(format!("it holds {} of add-on {}", wanted.id, wanted.addon()))
-            } else if let Some(hook) = lasting_hook_in(name, &removals) {
-                PruneAction::Keep(format!("it holds {hook}, a delete hook that its delete policy keeps"))
-            } else {
-                match self.unmanaged_objects_in(name, &to_delete).await.as_deref() {
-                    Ok([]) => PruneAction::Delete,
-                    Ok([only]) => PruneAction::Keep(format!("it holds {only}")),
-                    Ok([first, others @ ..]) => {
-                        PruneAction::Keep(format!("it holds {first} and {} more", others.len()))
+            namespace.action =
+                if let Some(desired) = snapshot.desired.iter().find(|desired| desired.id.namespace == *name) {
+                    PruneAction::Keep(format!("it holds {} of add-on {}", desired.id, desired.addon()))
+                } else if let Some(hook) = lasting_hook_in(name, &removals) {
+                    PruneAction::Keep(format!("it holds {hook}, a delete hook that its delete policy keeps"))
+                } else {
+                    match self.unmanaged_objects_in(name, &to_delete).await.as_deref() {
+                        Ok([]) => PruneAction::Delete,
+                        Ok([only]) => PruneAction::Keep(format!("it holds {only}")),
+                        Ok([first, others @ ..]) => {
+                            PruneAction::Keep(format!("it holds {first} and {} more", others.len()))
+                        }
+                        Err(error) => PruneAction::Undecided(format!("what it holds is unknown: {error:#}")),
                     }
-                    Err(error) => PruneAction::Undecided(format!("what it holds is unknown: {error:#}")),
-                }
-            };
+                };
         }
-        Ok(Verdicts(all))
+        Ok(PrunePlan(all))
     }
 
-    async fn look_up(&self, addon: &str, id: ObjectRef, is_hook: bool) -> Result<Option<Dropped>> {
+    async fn look_up(&self, addon: &str, id: ObjectRef, is_hook: bool) -> Result<Option<DroppedObject>> {
         let Some(kind) = served_in_any_version(&self.api, &id).await? else { return Ok(None) };
         let Some(live) = self.api.get(&kind, &id.namespace, &id.name).await? else { return Ok(None) };
         let action =
             reason_to_keep(&id, &live).map_or(PruneAction::Delete, |reason| PruneAction::Keep(reason.to_owned()));
-        let goes_last = is_hook || id.is(&Kind::NAMESPACE);
-        Ok(Some(Dropped { addon: addon.to_owned(), id, kind, live, goes_last, action }))
+        let is_deleted_last = is_hook || id.is(&Kind::NAMESPACE);
+        Ok(Some(DroppedObject { addon: addon.to_owned(), id, kind, live, is_deleted_last, action }))
     }
 
-    /// The objects that deleting a namespace would take with it, beyond those that are going anyway.
+    /// The objects that deleting a namespace would take with it, beyond those that are deleted anyway.
     async fn unmanaged_objects_in(&self, namespace: &str, to_delete: &BTreeSet<String>) -> Result<Vec<ObjectRef>> {
-        // An aggregated API may be down for good, and the next prune looks again.
+        // An aggregated API may be down for good, and the next prune tries again.
         let aggregated = aggregated_versions(&self.api).await?;
-        let brief = self.api.with_retries_for(Duration::from_secs(2));
-        let api_for = |version: &str| if aggregated.contains(version) { &brief } else { &self.api };
+        let short_retries = self.api.with_retries_for(Duration::from_secs(2));
+        let api_for = |version: &str| if aggregated.contains(version) { &short_retries } else { &self.api };
         let versions = self.api.api_versions().await?;
         let kinds = try_join_all(versions.iter().map(|version| api_for(version).kinds_in(version))).await?;
         let mut kinds: Vec<_> = kinds.into_iter().flatten().filter(|kind| kind.namespaced).collect();
@@ -173,12 +180,12 @@ impl Manager {
 }
 
 /// Each object that an inventory names and that no add-on has any longer, with its add-on and whether it is a hook's.
-fn candidates(survey: &Survey) -> Vec<(&str, ObjectRef, bool)> {
+fn candidates(snapshot: &AddonSnapshot) -> Vec<(&str, ObjectRef, bool)> {
     let mut named = Vec::new();
-    let mut in_use: BTreeSet<_> = survey.wanted.iter().map(|wanted| wanted.id.identity()).collect();
-    for (name, inventory) in &survey.inventories {
-        if survey.is_asked_for(name) {
-            // One that was a hook's object and has since been an ordinary one is dropped like any other.
+    let mut in_use: BTreeSet<_> = snapshot.desired.iter().map(|desired| desired.id.identity()).collect();
+    for (name, inventory) in &snapshot.inventories {
+        if snapshot.is_requested(name) {
+            // An object that was a hook and has since been an ordinary one is dropped like any other.
             let hooks = inventory.release.hook_objects.iter().filter(|id| !inventory.dropped.contains(id));
             in_use.extend(hooks.map(ObjectRef::identity));
         } else {
@@ -194,22 +201,22 @@ fn candidates(survey: &Survey) -> Vec<(&str, ObjectRef, bool)> {
 /// A delete hook that will still be in this namespace after it has succeeded.
 fn lasting_hook_in<'a>(namespace: &str, removals: &'a [Transition]) -> Option<&'a ObjectRef> {
     let hooks = removals.iter().flat_map(|removal| &removal.hooks);
-    let lasting = hooks.filter(|hook| !hook.is_deleted_after(Outcome::Succeeded));
-    lasting.map(|hook| &hook.wanted.id).find(|id| id.namespace == namespace)
+    let lasting = hooks.filter(|hook| !hook.is_deleted_after(HookOutcome::Succeeded));
+    lasting.map(|hook| &hook.desired.id).find(|id| id.namespace == namespace)
 }
 
 pub(crate) fn uid(object: &Value) -> &str {
     text(&object["metadata"]["uid"])
 }
 
-/// Whether this object of the cluster goes once no add-on has it.
+/// Whether this live object is deleted once no add-on has it.
 pub fn is_prunable(live: &Value) -> bool {
     reason_to_keep(&ObjectRef::of(live), live).is_none()
 }
 
 fn reason_to_keep(id: &ObjectRef, live: &Value) -> Option<&'static str> {
-    if !is_marked(live) {
-        Some("keelyard did not make it, or its label keelyard.io/managed-by was removed")
+    if !is_managed(live) {
+        Some("keelyard did not create it, or its label keelyard.io/managed-by was removed")
     } else if id.is(&Kind::PERSISTENT_VOLUME_CLAIM) || id.is(&Kind::PERSISTENT_VOLUME) {
         Some("it may hold data")
     } else if id.is(&Kind::CUSTOM_RESOURCE_DEFINITION) {
@@ -228,21 +235,22 @@ fn is_unmanaged(object: &Value, to_delete: &BTreeSet<String>, namespaced: &[Kind
     if to_delete.contains(uid(object)) || is_being_deleted(object) {
         return false;
     }
-    let is_by_product = match (id.group(), id.kind.as_str()) {
+    let is_auto_created = match (id.group(), id.kind.as_str()) {
         ("" | "events.k8s.io", "Event") | ("coordination.k8s.io", "Lease") => true,
         ("", "ServiceAccount") => id.name == "default",
         ("", "ConfigMap") => id.name == "kube-root-ca.crt",
         // Endpoints have no owner, but inherit their Service's labels.
-        ("", "Endpoints") => is_marked(object),
+        ("", "Endpoints") => is_managed(object),
         _ => false,
     };
-    // An owner in the same namespace is judged in its own right.
+    // An owner in the same namespace is checked separately.
     let owners = items(&object["metadata"]["ownerReferences"]);
-    let is_judged = |owner: &Value| {
+    let is_considered = |owner: &Value| {
         to_delete.contains(text(&owner["uid"])) || namespaced.iter().any(|kind| ObjectRef::of(owner).is(kind))
     };
-    let follows_owners = !owners.is_empty() && owners.iter().all(is_judged) && !id.is(&Kind::PERSISTENT_VOLUME_CLAIM);
-    !is_by_product && !follows_owners
+    let follows_owners =
+        !owners.is_empty() && owners.iter().all(is_considered) && !id.is(&Kind::PERSISTENT_VOLUME_CLAIM);
+    !is_auto_created && !follows_owners
 }
 
 #[cfg(test)]
@@ -252,7 +260,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_what_would_be_missed_keeps_a_namespace() {
+    fn only_an_unmanaged_object_keeps_a_namespace() {
         let counts = |kind: &str, name: &str, owner: Option<(&str, &str)>| {
             let owners: Vec<_> = owner.iter().map(|(api, kind)| json!({"apiVersion": api, "kind": kind})).collect();
             let metadata = json!({"name": name, "uid": name, "ownerReferences": owners});

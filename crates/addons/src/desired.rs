@@ -8,30 +8,32 @@ use keelyard_kube::Kind;
 use keelyard_kube::object::text;
 use serde_json::{Value, json};
 
-use crate::hook::Role;
-use crate::jobs::TTL_FIELD;
-use crate::kinds::{Scopes, is_built_in_group};
+use crate::digest::digest_of;
+use crate::kinds::{KindScopes, is_built_in_group};
+use crate::role::ObjectRole;
 use crate::{Action, Change, FieldChange, ObjectRef};
 
-/// The label on all that the manager made. It names no add-on, so an object moves between them unchanged.
-const MARK: (&str, &str) = ("keelyard.io/managed-by", "addons");
+pub(crate) const TTL_FIELD: &str = "ttlSecondsAfterFinished";
 
-pub(crate) fn is_marked(object: &Value) -> bool {
-    object["metadata"]["labels"][MARK.0] == MARK.1
+/// The label on every object that the manager created. It names no add-on, so an object moves between them unchanged.
+const MANAGED_BY_LABEL: (&str, &str) = ("keelyard.io/managed-by", "addons");
+
+pub(crate) fn is_managed(object: &Value) -> bool {
+    object["metadata"]["labels"][MANAGED_BY_LABEL.0] == MANAGED_BY_LABEL.1
 }
 
 /// Objects of one stage are applied at once, after all those of the stages before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Stage {
+pub(crate) enum ApplyStage {
     Definitions,
     Settings,
     Workloads,
-    /// Registered any earlier, a webhook could keep its own pods from being made.
+    /// Registered any earlier, a webhook could keep its own pods from being created.
     Extensions,
     CustomResources,
 }
 
-impl Stage {
+impl ApplyStage {
     pub(crate) fn of(id: &ObjectRef) -> Self {
         let is_any = |kinds: &[Kind]| kinds.iter().any(|kind| id.is(kind));
         if is_any(&[Kind::CUSTOM_RESOURCE_DEFINITION, Kind::NAMESPACE]) {
@@ -50,8 +52,8 @@ impl Stage {
 
 /// One object, which several add-ons may have.
 #[derive(Clone)]
-pub(crate) struct Wanted {
-    /// Never empty.
+pub(crate) struct DesiredObject {
+    /// The add-ons that have this object. There is at least one.
     pub addons: Vec<String>,
     pub id: ObjectRef,
     pub object: Value,
@@ -61,12 +63,12 @@ pub(crate) struct Wanted {
     pub has_completed: bool,
 }
 
-impl Wanted {
-    pub(crate) fn new(addon: &str, object: &Value, scopes: &Scopes) -> Result<Self> {
+impl DesiredObject {
+    pub(crate) fn new(addon: &str, object: &Value, scopes: &KindScopes) -> Result<Self> {
         let mut id = ObjectRef::of(object);
-        scopes.place(&mut id);
+        scopes.normalize_namespace(&mut id);
         let mut object = normalise(object, &id).with_context(|| format!("add-on {addon}: {id}"))?;
-        let ttl = object["spec"][TTL_FIELD].as_u64().filter(|_| id.is(&Kind::JOB));
+        let ttl = if id.is(&Kind::JOB) { object["spec"][TTL_FIELD].as_u64() } else { None };
         if ttl.is_some() {
             remove(&mut object, "/spec", TTL_FIELD);
         }
@@ -74,7 +76,7 @@ impl Wanted {
     }
 
     /// Takes each object with the name of its add-on.
-    pub(crate) fn all(objects: Vec<(&str, &Value)>, scopes: &Scopes) -> Result<Vec<Self>> {
+    pub(crate) fn all(objects: Vec<(&str, &Value)>, scopes: &KindScopes) -> Result<Vec<Self>> {
         let mut all: Vec<Self> = Vec::new();
         let mut positions = BTreeMap::new();
         for (addon, object) in objects {
@@ -98,15 +100,20 @@ impl Wanted {
         &self.addons[0]
     }
 
-    pub(crate) fn stage(&self) -> Stage {
-        Stage::of(&self.id)
+    pub(crate) fn stage(&self) -> ApplyStage {
+        ApplyStage::of(&self.id)
     }
 
     pub(crate) fn is_hook(&self) -> bool {
-        Role::of(&self.object).is_hook()
+        ObjectRole::of(&self.object).is_hook()
     }
 
-    /// The object from which [`Self::new`] makes this again.
+    /// What an inventory stores of a Job that deletes itself. Any other object has no such digest.
+    pub(crate) fn spec_digest(&self) -> Option<String> {
+        self.ttl.is_some().then(|| digest_of(self.object["spec"].clone()))
+    }
+
+    /// The object with its TTL put back, from which [`Self::new`] can rebuild this one.
     pub(crate) fn with_ttl(&self) -> Value {
         let mut object = self.object.clone();
         if let Some(ttl) = self.ttl {
@@ -115,17 +122,23 @@ impl Wanted {
         object
     }
 
-    /// What to send, given what the cluster has. An object that someone else made gets no mark, and so is never pruned.
+    /// What to send, given what the cluster has. An object that someone else created gets no managed-by label, and so
+    /// is never pruned.
     pub(crate) fn body(&self, live: Option<&Value>) -> Value {
         let mut body = self.object.clone();
-        if live.is_none_or(is_marked) {
-            body["metadata"]["labels"][MARK.0] = json!(MARK.1);
+        if live.is_none_or(is_managed) {
+            body["metadata"]["labels"][MANAGED_BY_LABEL.0] = json!(MANAGED_BY_LABEL.1);
         }
         body
     }
 
     pub(crate) fn change(&self, action: Action, fields: Vec<FieldChange>) -> Change {
         Change { addon: self.addon().to_owned(), action, object: self.id.clone(), fields }
+    }
+
+    /// Returns `None` if no field changes.
+    pub(crate) fn change_if_any(&self, action: Action, fields: Vec<FieldChange>) -> Option<Change> {
+        if fields.is_empty() { None } else { Some(self.change(action, fields)) }
     }
 }
 
@@ -149,7 +162,7 @@ fn normalise(object: &Value, id: &ObjectRef) -> Result<Value> {
     if id.is(&Kind::SECRET) {
         fold_string_data(&mut object)?;
     } else if id.is(&Kind::CLUSTER_ROLE) && object["aggregationRule"].is_object() {
-        // A controller writes these.
+        // A controller writes the rules of an aggregated ClusterRole.
         remove(&mut object, "", "rules");
     }
     Ok(object)
@@ -161,7 +174,7 @@ fn remove(object: &mut Value, parent: &str, field: &str) -> Option<Value> {
 
 /// The server never stores `stringData`, so it could not tell that a key was dropped from it.
 pub(crate) fn fold_string_data(secret: &mut Value) -> Result<()> {
-    // Checked here because the server would quote the offending value.
+    // The values are checked here because the server would quote the offending value.
     for field in ["data", "stringData"] {
         ensure!(secret[field].is_null() || secret[field].is_object(), "{field} must be a mapping");
         for (key, value) in secret[field].as_object().into_iter().flatten() {
@@ -184,9 +197,9 @@ mod tests {
         json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "x"}})
     }
 
-    fn wanted(addons: &[(&str, &[Value])]) -> Result<Vec<Wanted>> {
+    fn desired(addons: &[(&str, &[Value])]) -> Result<Vec<DesiredObject>> {
         let objects = addons.iter().flat_map(|(name, objects)| objects.iter().map(move |object| (*name, object)));
-        Wanted::all(objects.collect(), &Scopes::offline([].iter()))
+        DesiredObject::all(objects.collect(), &KindScopes::offline([].iter()))
     }
 
     #[test]
@@ -198,7 +211,7 @@ mod tests {
             object("v1", "ServiceAccount"),
             object("v1", "Namespace"),
         ];
-        let order: Vec<_> = wanted(&[("a", &objects)]).unwrap().iter().map(|one| one.id.to_string()).collect();
+        let order: Vec<_> = desired(&[("a", &objects)]).unwrap().iter().map(|one| one.id.to_string()).collect();
         assert_eq!(
             order,
             ["Namespace x", "ServiceAccount default/x", "Deployment default/x", "APIService x", "Widget x"]
@@ -208,10 +221,10 @@ mod tests {
     #[test]
     fn add_ons_may_share_an_object_only_if_they_agree() {
         let plain = [object("v1", "ConfigMap")];
-        assert_eq!(wanted(&[("a", &plain), ("b", &plain)]).unwrap()[0].addons, ["a", "b"]);
+        assert_eq!(desired(&[("a", &plain), ("b", &plain)]).unwrap()[0].addons, ["a", "b"]);
         let mut other = plain.clone();
         other[0]["data"] = json!({"key": "value"});
-        let error = wanted(&[("a", &plain), ("b", &other)]).err().unwrap().to_string();
+        let error = desired(&[("a", &plain), ("b", &other)]).err().unwrap().to_string();
         assert!(error.contains("ConfigMap default/x is defined differently by add-on a and by add-on b"), "{error}");
     }
 
@@ -219,7 +232,7 @@ mod tests {
     fn a_secrets_bad_value_is_refused_without_being_shown() {
         let mut secret = object("v1", "Secret");
         secret["stringData"] = json!({"pin": 314159});
-        let error = format!("{:#}", wanted(&[("a", &[secret])]).err().unwrap());
+        let error = format!("{:#}", desired(&[("a", &[secret])]).err().unwrap());
         assert_eq!(error, "add-on a: Secret default/x: stringData.pin must be a string; put it in quotes");
     }
 }
