@@ -1,4 +1,4 @@
-//! How a worker leaves its scaling group.
+//! Detaches and terminates the members of Auto Scaling groups.
 
 use std::time::Duration;
 
@@ -7,13 +7,13 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::Result;
-use crate::api::{Client, DENIED, Pauses};
-use crate::kinds::{Hook, lifecycle_hook, scaling_group};
+use crate::api::{Backoff, Client, DENIED};
+use crate::kinds::{LifecycleHook, lifecycle_hook, scaling_group};
 use crate::ownership::Tags;
 
 /// Tells a member that was detached from one that its group has not listed yet.
 pub const DETACHED_TAG: &str = "keelyard.io/detached";
-/// How long a terminating member may take to reach the lifecycle hook. After that, the hook's own timeout ends it.
+/// How long a terminating member may take to reach the lifecycle hook. After that, the hook's own timeout releases it.
 const HOOK_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize)]
@@ -43,27 +43,27 @@ async fn membership(client: &Client, id: &str) -> Result<Option<Membership>> {
 pub async fn detach(client: &Client, id: &str) -> Result<()> {
     let member = membership(client, id).await?;
     let Some(member) = member.filter(|member| !is_terminating(&member.lifecycle_state)) else { return Ok(()) };
-    Tags::default().with(DETACHED_TAG, "true").put_in_ec2(&Tags::default(), &[id], client).await?;
+    Tags::default().with(DETACHED_TAG, "true").sync_in_ec2(&Tags::default(), &[id], client).await?;
     let request = json!({
         "AutoScalingGroupName": member.auto_scaling_group_name,
         "InstanceIds": [id],
         "ShouldDecrementDesiredCapacity": false,
     });
     let not_yet = ["ValidationError: inservice", "ValidationError: not part of", "ScalingActivityInProgress"];
-    client.scaling("DetachInstances", request).once().blocked_by(&not_yet).done().await
+    client.scaling("DetachInstances", request).not_idempotent().blocked_by(&not_yet).execute().await
 }
 
 pub async fn terminate(client: &Client, id: &str, shrink: bool) -> Result<()> {
     let Some(Membership { auto_scaling_group_name: group, lifecycle_state }) = membership(client, id).await? else {
-        return client.ec2("TerminateInstances", json!({"InstanceId": [id]})).remove().await;
+        return client.ec2("TerminateInstances", json!({"InstanceId": [id]})).execute_delete().await;
     };
     if !is_terminating(&lifecycle_state) {
         if shrink {
-            allow_one_less(client, &group).await?;
+            lower_min_size(client, &group).await?;
         }
         let request = json!({"InstanceId": id, "ShouldDecrementDesiredCapacity": shrink});
-        let call = client.scaling("TerminateInstanceInAutoScalingGroup", request).once();
-        call.blocked_by(&["ValidationError: not found", "ScalingActivityInProgress"]).done().await?;
+        let call = client.scaling("TerminateInstanceInAutoScalingGroup", request).not_idempotent();
+        call.blocked_by(&["ValidationError: not found", "ScalingActivityInProgress"]).execute().await?;
     }
     release_from_hook(client, &group, id).await
 }
@@ -73,7 +73,8 @@ async fn release_from_hook(client: &Client, group: &str, id: &str) -> Result<()>
     if lifecycle_hook::describe(client, group).await?.is_none() {
         return Ok(());
     }
-    let (started, mut pauses) = (Instant::now(), Pauses::default());
+    let started = Instant::now();
+    let mut backoff = Backoff::default();
     while started.elapsed() < HOOK_TIMEOUT {
         let Some(member) = membership(client, id).await? else { break };
         match member.lifecycle_state.as_str() {
@@ -81,26 +82,27 @@ async fn release_from_hook(client: &Client, group: &str, id: &str) -> Result<()>
             "Terminating:Wait" => {
                 let request = json!({
                     "AutoScalingGroupName": group,
-                    "LifecycleHookName": Hook::NAME,
+                    "LifecycleHookName": LifecycleHook::NAME,
                     "InstanceId": id,
                     "LifecycleActionResult": "CONTINUE",
                 });
-                // An older policy lacks the permission. The member then ends a few minutes later.
-                let call = client.scaling("CompleteLifecycleAction", request).unless(DENIED);
-                return call.unless(&["ValidationError: no active lifecycle action"]).done().await;
+                // An older operator policy lacks this permission. The member then terminates a few minutes later.
+                let call = client.scaling("CompleteLifecycleAction", request).ignore_errors(DENIED);
+                return call.ignore_errors(&["ValidationError: no active lifecycle action"]).execute().await;
             }
-            _ => pauses.wait().await,
+            _ => backoff.wait().await,
         }
     }
     Ok(())
 }
 
-/// AWS shrinks no group below its least size, which that of a pool that has left the spec still has.
-async fn allow_one_less(client: &Client, name: &str) -> Result<()> {
+/// Lowers the group's minimum size if needed, since AWS shrinks no group below it. The group of a pool that has left
+/// the spec still has its former minimum.
+async fn lower_min_size(client: &Client, name: &str) -> Result<()> {
     let Some(group) = scaling_group::describe(client, name).await? else { return Ok(()) };
     if group.desired_capacity == 0 || group.min_size < group.desired_capacity {
         return Ok(());
     }
     let request = json!({"AutoScalingGroupName": name, "MinSize": group.desired_capacity - 1});
-    client.scaling("UpdateAutoScalingGroup", request).done().await
+    client.scaling("UpdateAutoScalingGroup", request).execute().await
 }

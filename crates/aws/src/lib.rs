@@ -1,4 +1,9 @@
-//! The AWS provider. Its modules are those that `keelyard_cloud` describes.
+//! The AWS provider. Control-plane nodes are EC2 instances behind network load balancers, and each pool of workers is
+//! an Auto Scaling group.
+//!
+//! [`keelyard_cloud`] describes the modules that every cloud has. Start with `design/mod.rs`, which lists a cluster's
+//! resources, and then read one file in `kinds/`. Besides those, `layout.rs` divides the VPC into subnets, and
+//! `volumes.rs` handles the EBS volumes of PersistentVolumes.
 
 mod api;
 mod design;
@@ -26,7 +31,7 @@ use anyhow::{anyhow, bail};
 use async_trait::async_trait;
 use keelyard_cloud::terraform::Module;
 use keelyard_cloud::{
-    Choices, Cloud, Design, Instance, Inventory, Kind, OperatorPolicy, Outputs, ResourceChanges, Slot,
+    Choices, Cloud, CloudInstance, CloudInventory, Design, OperatorPolicy, Outputs, ResourceChanges, ResourceKind, Slot,
 };
 use keelyard_engine::{Failure, Key, Limits, Observed, retrying};
 use keelyard_model::cloud::{Names, POOL_TAG};
@@ -34,7 +39,7 @@ use keelyard_spec::{AwsProvider, Provider, Spec};
 
 use self::api::Client;
 pub use self::kinds::Resource;
-use self::notes::Managed;
+use self::notes::ManagedReferences;
 
 type Result<T> = std::result::Result<T, Failure>;
 
@@ -44,8 +49,8 @@ pub struct Aws {
     settings: AwsProvider,
     id: String,
     client: Client,
-    /// What the spec names, and what state remembers of earlier specs.
-    managed: Mutex<Arc<Managed>>,
+    /// The references in the spec, and those of earlier specs that state has kept.
+    managed: Mutex<Arc<ManagedReferences>>,
 }
 
 fn settings_of(spec: &Spec) -> anyhow::Result<&AwsProvider> {
@@ -58,11 +63,12 @@ impl Aws {
         Names::new(&self.spec, &self.id)
     }
 
-    fn managed(&self) -> Arc<Managed> {
+    fn managed(&self) -> Arc<ManagedReferences> {
         self.managed.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// In another account nothing would be found: `apply` would make it all again, and `delete` would forget it.
+    /// In another account no resource would be found, so `apply` would create them all again and `delete` would forget
+    /// them.
     async fn check_account(&self, choices: &Choices) -> Result<()> {
         let present = self.client.account().await?;
         match choices.get(&notes::ACCOUNT)?.filter(|own| own != present) {
@@ -86,18 +92,18 @@ impl Cloud for Aws {
             settings: settings.clone(),
             id: id.to_owned(),
             client: Client::new(&settings.region, permissions::calls(spec))?,
-            managed: Mutex::new(Arc::new(Managed::of(spec, settings))),
+            managed: Mutex::new(Arc::new(ManagedReferences::of(spec, settings))),
         })
     }
 
-    fn recall(&self, stored: &Choices) -> anyhow::Result<()> {
+    fn load_choices(&self, stored: &Choices) -> anyhow::Result<()> {
         let remembered = stored.get(&notes::MANAGED)?.unwrap_or_default();
         let mut managed = self.managed.lock().unwrap_or_else(PoisonError::into_inner);
         Arc::make_mut(&mut managed).extend(remembered);
         Ok(())
     }
 
-    async fn settle(&self, choices: &mut Choices) -> anyhow::Result<()> {
+    async fn resolve_choices(&self, choices: &mut Choices) -> anyhow::Result<()> {
         let known = &*choices;
         let attempt = || async {
             let mut choices = known.clone();
@@ -136,14 +142,14 @@ impl Cloud for Aws {
         volumes::adopt(self, former).await
     }
 
-    async fn inventory(&self, choices: &Choices, observed: &[Observed<Outputs>]) -> Result<Inventory> {
+    async fn inventory(&self, choices: &Choices, observed: &[Observed<Outputs>]) -> Result<CloudInventory> {
         self.check_account(choices).await?;
         inventory::take(self, observed).await
     }
 
     fn pool_outdated_by<'r>(resource: &'r Resource, field: &str) -> Option<&'r str> {
         match resource {
-            Resource::Template(template) if field.starts_with("launch") => template.tags.get(POOL_TAG),
+            Resource::LaunchTemplate(template) if field.starts_with("launch") => template.tags.get(POOL_TAG),
             _ => None,
         }
     }
@@ -152,11 +158,11 @@ impl Cloud for Aws {
         kinds::Instance::key(&slot.node.name)
     }
 
-    async fn detach(&self, member: &Instance) -> Result<()> {
+    async fn detach(&self, member: &CloudInstance) -> Result<()> {
         groups::detach(&self.client, &member.id).await
     }
 
-    async fn terminate(&self, member: &Instance, shrink: bool) -> Result<()> {
+    async fn terminate(&self, member: &CloudInstance, shrink: bool) -> Result<()> {
         groups::terminate(&self.client, &member.id, shrink).await
     }
 

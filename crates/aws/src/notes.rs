@@ -6,20 +6,20 @@ use keelyard_cloud::{Note, NoteMap};
 use keelyard_spec::{AwsProvider, Role, Spec};
 use serde::{Deserialize, Serialize};
 
-use crate::layout::Layout;
+use crate::layout::NetworkLayout;
 
 pub const ACCOUNT: Note<String> = Note::new("account");
-pub const LAYOUT: Note<Layout> = Note::new("layout");
+pub const LAYOUT: Note<NetworkLayout> = Note::new("layout");
 /// The device name of an image's boot disk, by the image's id.
 pub const BOOT_DEVICES: NoteMap<String> = NoteMap::new("bootDevice/");
-pub const MANAGED: Note<Managed> = Note::new("managed");
+pub const MANAGED: Note<ManagedReferences> = Note::new("managed");
 
 /// What the spec names or has named, among the things that cannot carry the cluster's id.
 ///
 /// keelyard removes these when they leave the spec, and leaves alone whatever else of their kinds it finds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Managed {
+pub struct ManagedReferences {
     /// The keys of `cloudLabels`.
     pub label_keys: BTreeSet<String>,
     pub attachments: BTreeSet<Attachment>,
@@ -53,12 +53,12 @@ impl DnsName {
     }
 }
 
-/// Route 53 gives names in lower case, with a final dot.
+/// Route 53 returns names in lower case, with a final dot.
 pub fn plain_dns_name(name: &str) -> String {
     name.trim_end_matches('.').to_ascii_lowercase()
 }
 
-impl Managed {
+impl ManagedReferences {
     pub fn of(spec: &Spec, settings: &AwsProvider) -> Self {
         let labels = spec.pools.iter().map(|pool| &pool.cloud_labels).chain([&spec.cloud_labels]);
         let mut holders = Vec::new();

@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use crate::api::{Client, filter};
 use crate::{Aws, Result};
 
-/// The tag that holds a resource's name in plans. What a group or a controller makes lacks it.
+/// The tag that holds a resource's name in plans. What a scaling group or a controller creates lacks it.
 pub const RESOURCE_TAG: &str = "keelyard.io/resource";
 
-/// How the keys begin that keelyard sets by itself.
+/// The prefixes of the tag keys that keelyard sets by itself.
 const OWN_PREFIXES: [&str; 3] = ["keelyard.io/", "kubernetes.io/role/", "k8s.io/cluster-autoscaler/"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,55 +62,56 @@ impl Tags {
     }
 
     /// An item of EC2's `TagSpecification`.
-    pub fn on(&self, resource_type: &str) -> Value {
+    pub fn tag_specification(&self, resource_type: &str) -> Value {
         json!({"ResourceType": resource_type, "Tag": self.list()})
     }
 
-    /// What must be set to get here from `was`, if anything.
-    pub fn added_since(&self, was: &Self) -> Option<Self> {
-        Some(self.filtered(|key| was.get(key) != self.get(key))).filter(|added| !added.0.is_empty())
+    /// The tags that are new or changed since `previous`, if any.
+    pub fn added_since(&self, previous: &Self) -> Option<Self> {
+        let added = self.filtered(|key| previous.get(key) != self.get(key));
+        if added.0.is_empty() { None } else { Some(added) }
     }
 
-    /// The keys that must be removed to get here from `was`, if any.
-    pub fn dropped_since(&self, was: &Self) -> Option<Vec<String>> {
-        let dropped = was.filtered(|key| self.get(key).is_none());
-        Some(Vec::from_iter(dropped.0.into_keys())).filter(|keys| !keys.is_empty())
+    /// The keys that were removed since `previous`, if any.
+    pub fn dropped_since(&self, previous: &Self) -> Option<Vec<String>> {
+        let dropped = previous.filtered(|key| self.get(key).is_none());
+        if dropped.0.is_empty() { None } else { Some(dropped.0.into_keys().collect()) }
     }
 
-    pub async fn put_in_ec2(&self, was: &Self, ids: &[&str], client: &Client) -> Result<()> {
-        if let Some(keys) = self.dropped_since(was) {
+    pub async fn sync_in_ec2(&self, previous: &Self, ids: &[&str], client: &Client) -> Result<()> {
+        if let Some(keys) = self.dropped_since(previous) {
             let tags = Vec::from_iter(keys.iter().map(|key| json!({"Key": key})));
-            client.ec2("DeleteTags", json!({"ResourceId": ids, "Tag": tags})).done().await?;
+            client.ec2("DeleteTags", json!({"ResourceId": ids, "Tag": tags})).execute().await?;
         }
-        if let Some(new) = self.added_since(was) {
-            client.ec2("CreateTags", json!({"ResourceId": ids, "Tag": new.list()})).done().await?;
+        if let Some(new) = self.added_since(previous) {
+            client.ec2("CreateTags", json!({"ResourceId": ids, "Tag": new.list()})).execute().await?;
         }
         Ok(())
     }
 
-    pub async fn put_in_elb(&self, was: &Self, arn: &str, client: &Client) -> Result<()> {
-        if let Some(keys) = self.dropped_since(was) {
-            client.elb("RemoveTags", json!({"ResourceArns": [arn], "TagKeys": keys})).done().await?;
+    pub async fn sync_in_elb(&self, previous: &Self, arn: &str, client: &Client) -> Result<()> {
+        if let Some(keys) = self.dropped_since(previous) {
+            client.elb("RemoveTags", json!({"ResourceArns": [arn], "TagKeys": keys})).execute().await?;
         }
-        if let Some(new) = self.added_since(was) {
-            client.elb("AddTags", json!({"ResourceArns": [arn], "Tags": new.list()})).done().await?;
+        if let Some(new) = self.added_since(previous) {
+            client.elb("AddTags", json!({"ResourceArns": [arn], "Tags": new.list()})).execute().await?;
         }
         Ok(())
     }
 
     /// Each kind in IAM has actions of its own, and its own parameter for its id.
-    pub async fn put_in_iam(
+    pub async fn sync_in_iam(
         &self,
-        was: &Self,
+        previous: &Self,
         [tag, untag]: [&'static str; 2],
         (parameter, id): (&str, &str),
         client: &Client,
     ) -> Result<()> {
-        if let Some(keys) = self.dropped_since(was) {
-            client.iam(untag, json!({parameter: id, "TagKeys": keys})).done().await?;
+        if let Some(keys) = self.dropped_since(previous) {
+            client.iam(untag, json!({parameter: id, "TagKeys": keys})).execute().await?;
         }
-        if let Some(new) = self.added_since(was) {
-            client.iam(tag, json!({parameter: id, "Tags": new.list()})).done().await?;
+        if let Some(new) = self.added_since(previous) {
+            client.iam(tag, json!({parameter: id, "Tags": new.list()})).execute().await?;
         }
         Ok(())
     }
@@ -136,13 +137,13 @@ impl Aws {
     }
 
     /// The parameters of an EC2 listing of what carries the cluster's id, in pages of this size.
-    pub(crate) fn own_in_ec2(&self, page_size: Option<u32>) -> Value {
-        json!({"Filter": [carrying(&self.id)], "MaxResults": page_size})
+    pub(crate) fn own_resources_filter(&self, page_size: Option<u32>) -> Value {
+        json!({"Filter": [cluster_tag_filter(&self.id)], "MaxResults": page_size})
     }
 }
 
 /// The EC2 filter for what carries this cluster's id.
-pub fn carrying(id: &str) -> Value {
+pub fn cluster_tag_filter(id: &str) -> Value {
     filter(&format!("tag:{CLUSTER_TAG}"), [id])
 }
 
@@ -156,12 +157,12 @@ pub async fn elb_tags(client: &Client, arns: Vec<String>) -> Result<BTreeMap<Str
     }
 
     let ask = |arns: &[String]| {
-        client.elb("DescribeTags", json!({"ResourceArns": arns})).unless_gone().list::<Reply>("TagDescriptions")
+        client.elb("DescribeTags", json!({"ResourceArns": arns})).ignore_not_found().list::<Reply>("TagDescriptions")
     };
     let mut all = BTreeMap::new();
     for chunk in arns.chunks(20) {
         let mut replies = ask(chunk).await?;
-        // One that has just been deleted fails the whole call.
+        // A resource that has just been deleted fails the whole call, so each is then asked for alone.
         if replies.is_empty() && chunk.len() > 1 {
             for arn in chunk.chunks(1) {
                 replies.extend(ask(arn).await?);

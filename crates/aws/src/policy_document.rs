@@ -7,11 +7,11 @@ use percent_encoding::percent_decode_str;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-/// A policy, in one spelling of the many that AWS treats alike and may give back.
+/// A policy in a normalized form, since AWS may return any of several equivalent spellings.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Document(pub Value);
+pub struct PolicyDocument(pub Value);
 
-impl Document {
+impl PolicyDocument {
     pub fn new(mut policy: Value) -> Self {
         if let Some(statements) = policy.get_mut("Statement") {
             if !statements.is_array() {
@@ -27,7 +27,7 @@ impl Document {
         Self::new(json!({"Version": "2012-10-17", "Statement": statement}))
     }
 
-    /// IAM alone gives its policies percent-encoded.
+    /// IAM returns its policies percent-encoded, and the other services do not.
     pub fn parse(text: &str) -> Result<Self> {
         let decoded = || serde_json::from_str(&percent_decode_str(text).decode_utf8_lossy());
         Ok(Self::new(serde_json::from_str(text).or_else(|_| decoded()).context("its policy is not JSON")?))
@@ -66,7 +66,7 @@ fn normalize(value: &mut Value) {
     }
 }
 
-impl fmt::Display for Document {
+impl fmt::Display for PolicyDocument {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
@@ -81,7 +81,7 @@ mod tests {
         let sent =
             json!({"Statement": [{"Action": ["b", "a"], "Resource": ["*"], "Condition": {"Bool": {"x": true}}}]});
         let given = r#"{"Statement": {"Resource": "*", "Action": ["a", "b"], "Condition": {"Bool": {"x": "true"}}}}"#;
-        assert_eq!(Document::new(sent.clone()), Document::parse(given).unwrap());
-        assert_eq!(Document::new(sent), Document::parse(&given.replace('"', "%22")).unwrap());
+        assert_eq!(PolicyDocument::new(sent.clone()), PolicyDocument::parse(given).unwrap());
+        assert_eq!(PolicyDocument::new(sent), PolicyDocument::parse(&given.replace('"', "%22")).unwrap());
     }
 }

@@ -3,17 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use keelyard_cloud::terraform::{Block, Module, address, attribute, call, live};
-use keelyard_cloud::{Design, Existing, Image, Imports, Kind, Outputs};
+use keelyard_cloud::terraform::{Block, Module, address, attribute, function_call, raw_expression};
+use keelyard_cloud::{Design, Existing, Image, Imports, Outputs, ResourceKind};
 use keelyard_engine::{Key, Observed, Resource as _};
 use keelyard_model::ports;
 use serde_json::{Value, json};
 
-use crate::kinds::{Group, Role, SecurityGroup, Subnet, Vpc, load_balancer};
-use crate::resolve::image::Search;
+use crate::kinds::{AutoScalingGroup, IamRole, SecurityGroup, Subnet, Vpc, load_balancer};
+use crate::resolve::image::ImageSearch;
 use crate::{Resource, design, notes, settings_of};
 
-// The subjects, each of which is a file.
+// The names of the module's files.
 pub const NETWORK: &str = "network";
 pub const FIREWALL: &str = "firewall";
 pub const ROLES: &str = "roles";
@@ -59,8 +59,8 @@ fn add_lookups(module: &mut Module, design: &mut Design) -> Result<()> {
     if !choices.has(&notes::ACCOUNT) {
         choices.set(&notes::ACCOUNT, account)?;
     }
-    for pool in choices.without_image(blueprint.spec()) {
-        let Search { owner, filters } = Search::of(pool, pool.image.as_deref());
+    for pool in choices.pools_without_image(blueprint.spec()) {
+        let ImageSearch { owner, filters } = ImageSearch::of(pool, pool.image.as_deref());
         let filters =
             filters.into_iter().map(|(name, value)| Block::new("filter").set("name", name).set("values", [value]));
         let image = Block::data("aws_ami", &pool.name).set("most_recent", owner.is_some());
@@ -68,18 +68,18 @@ fn add_lookups(module: &mut Module, design: &mut Design) -> Result<()> {
         let answer = json!({"device": image.attribute("root_device_name"), "id": module.look_up(image, "id")});
         let asked = Image::asked_by(pool);
         let pinned = module.pin(&format!("image-{}", pool.name), &asked, answer);
-        let id = live(format!("{pinned}.id"));
-        choices.set(&notes::BOOT_DEVICES.of(&id), live(format!("{pinned}.device")))?;
+        let id = raw_expression(format!("{pinned}.id"));
+        choices.set(&notes::BOOT_DEVICES.of(&id), raw_expression(format!("{pinned}.device")))?;
         choices.images.insert(pool.name.clone(), Image { asked, id });
     }
     Ok(())
 }
 
 pub fn json_text(value: &Value) -> String {
-    call("jsonencode", std::slice::from_ref(value))
+    function_call("jsonencode", std::slice::from_ref(value))
 }
 
-/// AWS makes nothing public in a VPC that has no internet gateway yet.
+/// The route that public resources depend on, since AWS creates none in a VPC that has no internet gateway yet.
 pub fn internet_route() -> String {
     address("aws_route", design::PUBLIC_ROUTES)
 }
@@ -91,21 +91,21 @@ impl Exporter {
     }
 
     /// Adds a block that Terraform imports by the resource's id.
-    pub fn add<K: Kind>(&mut self, subject: &'static str, block: Block, import: Option<&Existing<K>>) {
-        self.add_as(subject, block, import.map(|existing| existing.id.clone()));
+    pub fn add<K: ResourceKind>(&mut self, file: &'static str, block: Block, import: Option<&Existing<K>>) {
+        self.add_as(file, block, import.map(|existing| existing.id.clone()));
     }
 
-    pub fn add_as(&mut self, subject: &'static str, block: Block, import_id: Option<String>) {
-        self.module.add_resource(subject, block, import_id);
+    pub fn add_as(&mut self, file: &'static str, block: Block, import_id: Option<String>) {
+        self.module.add_resource(file, block, import_id);
     }
 
     /// Whether the module has a block for it.
-    pub fn is_own<K: Kind>(&self, name: &str) -> bool {
+    pub fn is_own<K: ResourceKind>(&self, name: &str) -> bool {
         !self.pre_existing.contains(&K::key(name))
     }
 
     /// The id of a resource. The name of one that is pre-existing is its id.
-    pub fn id<K: Kind>(&self, kind: &str, name: &str) -> String {
+    pub fn id<K: ResourceKind>(&self, kind: &str, name: &str) -> String {
         if self.is_own::<K>(name) { attribute(kind, name, "id") } else { name.to_owned() }
     }
 
@@ -121,7 +121,8 @@ impl Exporter {
         names.iter().map(|name| self.subnet_id(name)).collect()
     }
 
-    /// The blocks that give these subnets their way out. A machine that boots before them cannot install its packages.
+    /// The blocks that give these subnets their default route. A machine that boots before them cannot install its
+    /// packages.
     pub fn routes_of<'s>(&self, subnets: impl IntoIterator<Item = &'s String>) -> BTreeSet<String> {
         let mut blocks = BTreeSet::new();
         for (subnet, table) in subnets.into_iter().filter_map(|name| self.route_tables.get_key_value(name)) {
@@ -159,8 +160,8 @@ impl Exporter {
                 "For rules that let nodes in elsewhere",
                 each(SecurityGroup::KIND, "aws_security_group", "id"),
             ),
-            ("role_names", "For policies of your own", each(Role::KIND, "aws_iam_role", "name")),
-            ("scaling_group_names", "By pool", each(Group::KIND, "aws_autoscaling_group", "name")),
+            ("role_names", "For policies of your own", each(IamRole::KIND, "aws_iam_role", "name")),
+            ("scaling_group_names", "By pool", each(AutoScalingGroup::KIND, "aws_autoscaling_group", "name")),
         ];
         for (name, description, value) in outputs {
             self.module.output(name, description, value);

@@ -6,7 +6,7 @@ use keelyard_spec::{Context, SourceFile, Spec};
 use keelyard_testbed::aws::Element;
 use keelyard_testbed::moto::Moto;
 
-use crate::kinds::Hook;
+use crate::kinds::LifecycleHook;
 use crate::ownership::RESOURCE_TAG;
 use crate::{Aws, groups, inventory};
 
@@ -48,9 +48,9 @@ impl Account {
     }
 
     fn volume(&self, cluster: Names<'_>) -> String {
-        let made = self.call("ec2", "CreateVolume", &[("Size", "5"), ("AvailabilityZone", ZONE)]);
-        self.tag(made.get("volumeId"), &cluster.controllers_tag(), "owned");
-        made.get("volumeId").to_owned()
+        let created = self.call("ec2", "CreateVolume", &[("Size", "5"), ("AvailabilityZone", ZONE)]);
+        self.tag(created.get("volumeId"), &cluster.controllers_tag(), "owned");
+        created.get("volumeId").to_owned()
     }
 
     /// The volumes that the cluster's CSI driver may attach.
@@ -107,7 +107,7 @@ async fn a_drained_member_does_not_wait_out_the_lifecycle_hook() {
     account.call("autoscaling", "CreateAutoScalingGroup", &group);
     let hook = [
         ("AutoScalingGroupName", "workers"),
-        ("LifecycleHookName", Hook::NAME),
+        ("LifecycleHookName", LifecycleHook::NAME),
         ("LifecycleTransition", "autoscaling:EC2_INSTANCE_TERMINATING"),
     ];
     account.call("autoscaling", "PutLifecycleHook", &hook);
@@ -120,12 +120,13 @@ async fn a_drained_member_does_not_wait_out_the_lifecycle_hook() {
     assert_eq!(members("LifecycleState"), ["InService"]);
 }
 
-/// Terraform makes such a version for a cluster of the first release.
+/// Terraform creates such a version for a cluster of the first release.
 #[tokio::test]
 #[ignore = "needs moto"]
 async fn a_template_version_that_only_switches_off_metadata_tags_outdates_no_member() {
     let account = Account::start();
-    let (name, image) = (account.aws.names().group("workers"), account.image());
+    let name = account.aws.names().group("workers");
+    let image = account.image();
     let launch = |action: &str, machine_type: &str, more: &[(&str, &str)]| {
         let fields = [
             ("LaunchTemplateName", name.as_str()),

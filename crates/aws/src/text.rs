@@ -1,4 +1,4 @@
-//! Encodings.
+//! Digests and base64.
 
 use aws_lc_rs::digest::{Digest, SHA256, digest};
 use base64::Engine;
@@ -16,7 +16,7 @@ pub fn base64_url(bytes: impl AsRef<[u8]>) -> String {
     URL_SAFE_NO_PAD.encode(bytes)
 }
 
-/// What is not base64 stays as it is.
+/// Never fails, so that user data that was changed by hand, or compressed, reads as a difference and not as an error.
 pub fn from_base64(text: &str) -> String {
     STANDARD.decode(text).map_or_else(|_| text.to_owned(), |bytes| String::from_utf8_lossy(&bytes).into_owned())
 }

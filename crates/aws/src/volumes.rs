@@ -1,4 +1,4 @@
-//! The EBS volumes that the cluster's CSI driver makes. They hold the user's data, so they outlast the cluster.
+//! The EBS volumes that the cluster's CSI driver creates. They hold the user's data, so they outlast the cluster.
 
 use keelyard_model::cloud::{Names, POOL_TAG};
 use serde::Deserialize;
@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::api::{Client, filter};
 use crate::kinds::instance;
-use crate::ownership::{Tags, carrying};
+use crate::ownership::{Tags, cluster_tag_filter};
 use crate::{Aws, Result};
 
 #[derive(Deserialize)]
@@ -27,14 +27,15 @@ async fn list(client: &Client, names: Names<'_>) -> Result<Vec<Volume>> {
 }
 
 /// A warning for each volume that stays when the cluster is deleted.
-pub async fn kept(aws: &Aws) -> Result<Vec<String>> {
+pub async fn warn_of_retained(aws: &Aws) -> Result<Vec<String>> {
     let volumes = list(&aws.client, aws.names()).await?;
     let warning = |Volume { volume_id: id, size, tag_set }: Volume| {
-        let claim =
-            match ["namespace", "name"].map(|part| tag_set.get(&format!("kubernetes.io/created-for/pvc/{part}"))) {
-                [Some(namespace), Some(name)] => format!(" of {namespace}/{name}"),
-                _ => String::new(),
-            };
+        let namespace = tag_set.get("kubernetes.io/created-for/pvc/namespace");
+        let name = tag_set.get("kubernetes.io/created-for/pvc/name");
+        let claim = match (namespace, name) {
+            (Some(namespace), Some(name)) => format!(" of {namespace}/{name}"),
+            _ => String::new(),
+        };
         format!(
             "the volume {id}{claim} ({size} GiB) is kept, and is billed until you run \
              `aws ec2 delete-volume --region {} --volume-id {id}`",
@@ -54,7 +55,8 @@ pub async fn adopt(aws: &Aws, former: Names<'_>) -> Result<Vec<String>> {
         return Ok(Vec::new());
     }
 
-    let machines = instance::list_living::<IgnoredAny>(&aws.client, vec![carrying(former.id)]).await?;
+    let machines =
+        instance::list_non_terminated::<IgnoredAny>(&aws.client, vec![cluster_tag_filter(former.id)]).await?;
     if !machines.is_empty() {
         return Ok(vec![format!(
             "the cluster {} that made the backup still has machines, so this one cannot attach its volumes. Once \
@@ -67,7 +69,7 @@ pub async fn adopt(aws: &Aws, former: Names<'_>) -> Result<Vec<String>> {
     let tags = Tags::default().with(&key, "owned");
     // One call takes 1,000 ids.
     for chunk in ids.chunks(1000) {
-        tags.put_in_ec2(&Tags::default(), chunk, &aws.client).await?;
+        tags.sync_in_ec2(&Tags::default(), chunk, &aws.client).await?;
     }
     Ok(Vec::new())
 }

@@ -36,7 +36,7 @@ impl<'a, C: Cloud> ResourceChanges<'a, C> {
         self.with_action(Action::Create).map(|change| change.resource).collect()
     }
 
-    /// What is made in place of [`Self::replaced`].
+    /// The resources that are created in place of [`Self::replaced`].
     pub fn replacements(&self) -> Vec<&'a C::Resource> {
         self.with_action(Action::Replace).map(|change| change.resource).collect()
     }

@@ -1,4 +1,4 @@
-//! All that a cloud's resources are derived from.
+//! The inputs from which a cloud's resources are derived.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -12,10 +12,10 @@ use serde_json::json;
 
 #[derive(Clone, Debug)]
 pub struct Design {
-    /// The cluster's id, which everything must carry from its first moment.
+    /// The cluster's id, which every resource must carry from its creation.
     pub id: String,
     pub blueprint: Blueprint,
-    /// With a slot for each single machine of the spec, and no other.
+    /// These have a slot for each single machine of the spec, and no other slot.
     pub choices: Choices,
     /// keelyard's own key and the spec's, each a line as in `authorized_keys`.
     pub authorized_keys: Vec<String>,
@@ -23,11 +23,12 @@ pub struct Design {
     pub join_ca: String,
     /// The public key that verifies service-account tokens, as PEM.
     pub service_account_key: String,
-    /// By pool, for each that is a scaling group.
+    /// The size of each scaling group, by pool.
     pub sizes: BTreeMap<String, GroupSize>,
 }
 
-/// What a scaling group is to be set to. It allows for the autoscaler's choice, and for members that await their drain.
+/// The sizes to set on a scaling group. They allow for the autoscaler's choice, and for members that are not drained
+/// yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GroupSize {
     pub min: u32,
@@ -35,25 +36,25 @@ pub struct GroupSize {
     pub desired: u32,
 }
 
-/// What was decided once, with the cloud's help, and holds from then on. It is stored in state.
+/// What was resolved once with the cloud's help, and stays fixed from then on. It is stored in state.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Choices {
-    /// Those of machines that are about to leave are among them, so that no new one gets their address.
+    /// The slots of machines that are about to be removed are included, so that no new machine gets their address.
     pub slots: Vec<Slot>,
-    /// By pool.
+    /// The pinned image of each pool.
     pub images: BTreeMap<String, Image>,
-    /// Whatever else this cloud must remember, such as each zone's range. See [`crate::Note`].
+    /// Whatever else this cloud must store, such as each zone's range. See [`crate::Note`].
     pub(crate) notes: BTreeMap<String, String>,
 }
 
-/// The place of a single machine, which outlasts the machine.
+/// The name, zone and address of a single machine, which stay the same when the machine is replaced.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Slot {
-    /// As the spec has it, with a name such as `control-1`.
+    /// The node as the spec has it, with a name such as `control-1`.
     pub node: Node,
-    /// The Node's name in Kubernetes, as the cloud's controller demands it.
+    /// The Node's name in Kubernetes, in the form that the cloud controller manager requires.
     pub name: String,
     pub zone: Option<String>,
     pub address: Ipv4Addr,
@@ -61,7 +62,8 @@ pub struct Slot {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Image {
-    /// What the spec asked for: see [`Image::asked_by`]. Only when that changes is another image looked up.
+    /// What the spec requested: see [`Image::asked_by`]. Another image is looked up only when that changes.
+    #[serde(rename = "asked")]
     pub asked: String,
     pub id: String,
 }
@@ -72,15 +74,15 @@ impl Image {
     }
 }
 
-/// Pools of which the cloud would say the same, so that it is asked once.
-pub struct Alike<'s> {
+/// Pools with the same image and machine settings, so that one check covers all of them.
+pub struct EquivalentPools<'s> {
     /// Never empty.
     pub pools: Vec<&'s Pool>,
-    /// The id of the image that they have already.
+    /// The id of the image that is already pinned for these pools.
     pub image: Option<String>,
 }
 
-/// With a pool's name after it, a key of [`Choices::notes`]: the [`settings`] that were last found to work.
+/// The prefix of the key in [`Choices::notes`] that holds a pool's last checked [`settings`].
 const CHECKED: &str = "checked/";
 
 fn settings(pool: &Pool) -> String {
@@ -91,20 +93,25 @@ fn settings(pool: &Pool) -> String {
 }
 
 impl Choices {
-    /// The pools whose image, machine type, zones and disk have not been found to work.
-    pub fn unchecked<'s>(&self, spec: &'s Spec) -> Vec<Alike<'s>> {
-        let mut alike = BTreeMap::<_, Vec<&Pool>>::new();
+    /// The pools whose image, machine type, zones and disk have not been checked against the cloud.
+    pub fn unchecked_pools<'s>(&self, spec: &'s Spec) -> Vec<EquivalentPools<'s>> {
+        let mut equivalent = BTreeMap::<_, Vec<&Pool>>::new();
         for pool in &spec.pools {
-            let (settings, image) = (settings(pool), self.image_of(pool));
-            if image.is_none() || self.notes.get(&format!("{CHECKED}{}", pool.name)) != Some(&settings) {
-                alike.entry((settings, image)).or_default().push(pool);
+            let settings = settings(pool);
+            let image = self.image_of(pool);
+            let is_checked = self.notes.get(&format!("{CHECKED}{}", pool.name)) == Some(&settings);
+            if image.is_none() || !is_checked {
+                equivalent.entry((settings, image)).or_default().push(pool);
             }
         }
-        alike.into_iter().map(|((_, image), pools)| Alike { pools, image: image.map(str::to_owned) }).collect()
+        equivalent
+            .into_iter()
+            .map(|((_, image), pools)| EquivalentPools { pools, image: image.map(str::to_owned) })
+            .collect()
     }
 
-    /// Notes that the pool works as it is, with this image.
-    pub fn approve(&mut self, pool: &Pool, image: &str) {
+    /// Pins the pool's image, and records that its present settings have been checked.
+    pub fn mark_checked(&mut self, pool: &Pool, image: &str) {
         self.images.insert(pool.name.clone(), Image { asked: Image::asked_by(pool), id: image.to_owned() });
         self.notes.insert(format!("{CHECKED}{}", pool.name), settings(pool));
     }
@@ -115,16 +122,17 @@ impl Choices {
     }
 
     fn image_of(&self, pool: &Pool) -> Option<&str> {
-        Some(&self.images.get(&pool.name).filter(|image| image.asked == Image::asked_by(pool))?.id)
+        let image = self.images.get(&pool.name)?;
+        (image.asked == Image::asked_by(pool)).then_some(image.id.as_str())
     }
 
     /// The spec's single machines that have no slot yet.
-    pub fn lacking(&self, spec: &Spec, has_groups: bool) -> Vec<Node> {
+    pub fn nodes_without_slots(&self, spec: &Spec, has_groups: bool) -> Vec<Node> {
         let pools = spec.pools.iter().filter(|pool| !has_groups || pool.role == Role::ControlPlane);
         pools.flat_map(Pool::nodes).filter(|node| self.slots.iter().all(|slot| slot.node.name != node.name)).collect()
     }
 
-    /// Gives the slots of these nodes the addresses that the cloud has chosen.
+    /// Sets these nodes' slots to the addresses that the cloud has chosen.
     pub fn set_addresses(&mut self, by_node: &BTreeMap<String, Ipv4Addr>) {
         for slot in &mut self.slots {
             if let Some(address) = by_node.get(&slot.node.name) {
@@ -134,11 +142,11 @@ impl Choices {
     }
 
     /// The pools for which an image must be looked up.
-    pub fn without_image<'s>(&self, spec: &'s Spec) -> Vec<&'s Pool> {
+    pub fn pools_without_image<'s>(&self, spec: &'s Spec) -> Vec<&'s Pool> {
         spec.pools.iter().filter(|pool| self.image_of(pool).is_none()).collect()
     }
 
-    /// The zone for one more machine of this pool: of its own, the first with the fewest machines of its role.
+    /// The zone for one more machine of this pool: the first of its zones that has the fewest machines of its role.
     pub fn next_zone(&self, pool: &Pool) -> Option<String> {
         let peers = self.slots.iter().filter(|slot| slot.node.role == pool.role);
         pool.zones
@@ -161,14 +169,13 @@ impl Design {
         Ok(&self.choices.images.get(&pool.name).with_context(|| format!("pool {} has no image", pool.name))?.id)
     }
 
-    /// The spec's `cloudLabels`, with the pool's over them.
+    /// The spec's `cloudLabels`, overridden by the pool's.
     pub fn labels(&self, pool: Option<&Pool>) -> BTreeMap<String, String> {
-        self.spec()
-            .cloud_labels
-            .clone()
-            .into_iter()
-            .chain(pool.into_iter().flat_map(|pool| pool.cloud_labels.clone()))
-            .collect()
+        let mut labels = self.spec().cloud_labels.clone();
+        if let Some(pool) = pool {
+            labels.extend(pool.cloud_labels.clone());
+        }
+        labels
     }
 
     /// For a scaling group, `join_host` is the internal endpoint's name or address, which appears once and verbatim.
@@ -179,8 +186,8 @@ impl Design {
     }
 }
 
-/// What the security group or network tag of these nodes is called, within the cluster.
-pub fn group_of(nodes: &Nodes) -> String {
+/// The name, within the cluster, of these nodes' security group or network tag.
+pub fn firewall_group_name(nodes: &Nodes) -> String {
     match nodes {
         Nodes::All => "nodes".to_owned(),
         Nodes::Role(role) => role.to_string(),
@@ -195,22 +202,26 @@ mod tests {
     use super::*;
 
     #[test]
-    fn alike_pools_are_checked_together_and_keep_their_images() {
+    fn equivalent_pools_are_checked_together_and_keep_their_images() {
         let text = "{name: a, provider: {aws: {region: eu-west-1, zones: [eu-west-1a]}}, firewall: {sshAccess: [192.0.2.0/24]},\
                     pools: [{name: c, role: control-plane, os: ubuntu}, {name: v}, {name: w}]}";
         let context = keelyard_spec::Context::new("/", "/");
         let mut spec = keelyard_spec::parse(&SourceFile::new("a", text), &context, None).unwrap().spec;
         let unchecked = |choices: &Choices, spec: &Spec| {
-            let show = |Alike { pools, image }| {
+            let show = |EquivalentPools { pools, image }| {
                 String::from_iter(pools.iter().map(|pool| pool.name.as_str())) + &image.unwrap_or_default()
             };
-            Vec::from_iter(choices.unchecked(spec).into_iter().map(show))
+            Vec::from_iter(choices.unchecked_pools(spec).into_iter().map(show))
         };
         let mut choices = Choices::default();
         assert_eq!(unchecked(&choices, &spec), ["vw", "c"]);
-        spec.pools.iter().zip(["1", "2", "3"]).for_each(|(pool, image)| choices.approve(pool, image));
+        for (pool, image) in spec.pools.iter().zip(["1", "2", "3"]) {
+            choices.mark_checked(pool, image);
+        }
         assert_eq!(unchecked(&choices, &spec), [""; 0]);
-        spec.pools[1..].iter_mut().for_each(|pool| pool.machine_type = Some("m7i.large".into()));
+        for pool in &mut spec.pools[1..] {
+            pool.machine_type = Some("m7i.large".into());
+        }
         assert_eq!(unchecked(&choices, &spec), ["v2", "w3"]);
     }
 }

@@ -1,12 +1,12 @@
-//! What runs on a cloud.
+//! The instances and endpoints that a cluster has on a cloud.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 #[derive(Clone, Debug, Default)]
-pub struct Inventory {
-    /// Single machines and the members of groups, but none that is ending or has ended.
-    pub instances: Vec<Instance>,
+pub struct CloudInventory {
+    /// Single machines and the members of scaling groups, except those that are terminating or terminated.
+    pub instances: Vec<CloudInstance>,
     /// The size that each scaling group is set to, by pool.
     pub group_sizes: BTreeMap<String, u32>,
     /// The name or address at which users reach the API, once that exists.
@@ -15,18 +15,18 @@ pub struct Inventory {
     pub other_api_hosts: Vec<String>,
     /// What add-ons and the join service must know, under the keys of [`keelyard_model::cloud::fact`].
     pub facts: BTreeMap<String, String>,
-    /// Where the cloud chooses the slots' addresses: by node, the address that it has now, or a
-    /// [placeholder](crate::is_placeholder). The slots follow these.
+    /// If the cloud chooses the slots' addresses, this holds each node's present address or a
+    /// [placeholder](crate::is_placeholder). The slots are updated from it.
     pub chosen_addresses: BTreeMap<String, Ipv4Addr>,
-    /// What every plan warns of.
+    /// Warnings that every plan shows.
     pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Instance {
-    /// Never given to another machine.
+pub struct CloudInstance {
+    /// The cloud's id, which is never reused for another machine.
     pub id: String,
-    /// The Node's name in Kubernetes. For a single machine, its slot's.
+    /// The Node's name in Kubernetes. For a single machine, it is its slot's name.
     pub name: String,
     /// The Node's `spec.providerID`.
     pub provider_id: String,
@@ -34,12 +34,12 @@ pub struct Instance {
     pub zone: Option<String>,
     pub address: Ipv4Addr,
     pub public_address: Option<Ipv4Addr>,
-    /// Whether a scaling group made it.
-    pub is_member: bool,
-    /// A member that was made from another template than its group has now.
+    /// Whether a scaling group created it.
+    pub is_group_member: bool,
+    /// Whether it is a member that was created from another template than its group has now.
     pub is_outdated: bool,
-    /// A member that its group no longer counts.
+    /// Whether it is a member that its group no longer counts.
     pub is_detached: bool,
-    /// Neither running nor starting.
+    /// Whether it is neither running nor starting.
     pub is_stopped: bool,
 }

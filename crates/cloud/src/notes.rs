@@ -1,6 +1,6 @@
 //! Typed access to what a cloud keeps in state besides its slots and images.
 //!
-//! State holds a map of texts. A text, an address or a range is stored as it is, `None` as the empty text, and
+//! State holds a map of strings. A string, an address or a range is stored as it is, `None` as the empty string, and
 //! anything else as JSON. Each key and its type are part of the stored format.
 
 use std::borrow::Cow;
@@ -104,7 +104,8 @@ mod tests {
 
     #[track_caller]
     fn assert_stored_as<T: Serialize + DeserializeOwned + Clone + PartialEq + Debug>(value: T, text: &str) {
-        let (mut choices, note) = (Choices::default(), Note::new("key"));
+        let mut choices = Choices::default();
+        let note = Note::new("key");
         choices.set(&note, value.clone()).unwrap();
         assert_eq!(choices.notes["key"], text);
         assert_eq!(choices.require(&note).unwrap(), value);

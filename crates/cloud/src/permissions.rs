@@ -1,6 +1,6 @@
 //! The table of all the calls that keelyard can make to a cloud, from which `explain permissions` is derived.
 //!
-//! A cloud's client passes each request through [`Calls::authorize`], so a call that is not in the table cannot be
+//! A cloud's client passes each request through [`CallTable::authorize`], so a call that is not in the table cannot be
 //! made, and the first test that reaches it fails.
 
 use std::collections::BTreeSet;
@@ -10,14 +10,14 @@ use keelyard_spec::Spec;
 
 /// One row of a cloud's table. A call may have several rows, for permissions that only some specs need.
 #[derive(Clone, Copy)]
-pub struct Call {
+pub struct ApiCall {
     name: &'static str,
     permissions: &'static [&'static str],
     is_needed: fn(&Spec) -> bool,
 }
 
-impl Call {
-    /// `name` is what the client passes to [`Calls::authorize`], such as `ec2:CreateVpc` or
+impl ApiCall {
+    /// `name` is what the client passes to [`CallTable::authorize`], such as `ec2:CreateVpc` or
     /// `compute GET projects/*/global/networks/*`. Between slashes, `*` stands for any one segment.
     ///
     /// `permissions` is all that the cloud demands for the call, which may be nothing.
@@ -25,7 +25,7 @@ impl Call {
         Self { name, permissions, is_needed: |_| true }
     }
 
-    /// Only these specs lead to the call.
+    /// Limits the row to the specs for which `is_needed` is true.
     pub const fn when(self, is_needed: fn(&Spec) -> bool) -> Self {
         Self { is_needed, ..self }
     }
@@ -47,14 +47,14 @@ impl Call {
 
 /// A cloud's table, divided by whether one spec needs each row.
 #[derive(Clone)]
-pub struct Calls {
-    needed: Vec<Call>,
-    other: Vec<Call>,
+pub struct CallTable {
+    needed: Vec<ApiCall>,
+    other: Vec<ApiCall>,
 }
 
-impl Calls {
-    pub fn new<'t>(table: impl IntoIterator<Item = &'t Call>, spec: &Spec) -> Self {
-        let (needed, other) = table.into_iter().copied().partition(|call: &Call| (call.is_needed)(spec));
+impl CallTable {
+    pub fn new<'t>(table: impl IntoIterator<Item = &'t ApiCall>, spec: &Spec) -> Self {
+        let (needed, other) = table.into_iter().copied().partition(|call: &ApiCall| (call.is_needed)(spec));
         Self { needed, other }
     }
 
@@ -74,7 +74,7 @@ impl Calls {
     }
 
     /// The rows that the spec needs.
-    pub fn needed(&self) -> &[Call] {
+    pub fn needed(&self) -> &[ApiCall] {
         &self.needed
     }
 
@@ -89,7 +89,7 @@ impl Calls {
 pub struct OperatorPolicy {
     /// The policy in the cloud's own format, ready to paste. It alone goes to standard output.
     pub document: String,
-    /// The same as data, for `-o json`.
+    /// The same policy as data, for `-o json`.
     pub json: serde_json::Value,
     /// Whole sentences on where to paste it, and on what it cannot express.
     pub notes: Vec<String>,
@@ -101,20 +101,20 @@ mod tests {
 
     use super::*;
 
-    const TABLE: &[Call] = &[
-        Call::new("GET projects/*/networks", &["networks.list"]),
-        Call::new("POST projects/*/disks", &["disks.create"]),
-        Call::new("POST projects/*/disks", &["keys.use"]).when(|spec| spec.name == "encrypted"),
-        Call::new("POST projects/*/keys", &["keys.create"]).when(|spec| spec.name == "encrypted"),
+    const TABLE: &[ApiCall] = &[
+        ApiCall::new("GET projects/*/networks", &["networks.list"]),
+        ApiCall::new("POST projects/*/disks", &["disks.create"]),
+        ApiCall::new("POST projects/*/disks", &["keys.use"]).when(|spec| spec.name == "encrypted"),
+        ApiCall::new("POST projects/*/keys", &["keys.create"]).when(|spec| spec.name == "encrypted"),
     ];
 
-    fn calls(name: &str) -> Calls {
+    fn calls(name: &str) -> CallTable {
         let text = format!(
             "{{name: {name}, provider: {{aws: {{region: eu-west-1, zones: [eu-west-1a]}}}},\
              firewall: {{sshAccess: [192.0.2.0/24]}}, pools: [{{name: c, role: control-plane}}]}}"
         );
         let parsed = keelyard_spec::parse(&SourceFile::new("a", text), &Context::new("/", "/"), None).unwrap();
-        Calls::new(TABLE, &parsed.spec)
+        CallTable::new(TABLE, &parsed.spec)
     }
 
     #[test]

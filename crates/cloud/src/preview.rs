@@ -1,4 +1,4 @@
-//! A pool's user data, without asking the cloud.
+//! Renders a pool's user data without asking the cloud.
 
 use anyhow::Result;
 use keelyard_engine::ClusterState;
@@ -6,7 +6,7 @@ use keelyard_model::cloud::CloudSite;
 use keelyard_model::user_data::{self, Join, UserData};
 use keelyard_spec::{Pool, Role, Spec};
 
-use crate::memory::Memory;
+use crate::state::CloudState;
 
 const HOST: &str = "internal-endpoint.placeholder.invalid";
 const JOIN_CA: &str = "-----BEGIN CERTIFICATE-----\nplaceholder\n-----END CERTIFICATE-----\n";
@@ -14,16 +14,18 @@ const SSH_KEY: &str = "ecdsa-sha2-nistp256 placeholder keelyard";
 
 /// The internal endpoint is a placeholder. So are the id and the keys, unless `state` has them.
 pub async fn preview_user_data(spec: &Spec, pool: &Pool, state: Option<&ClusterState>) -> Result<String> {
-    let memory = match state {
-        Some(state) => state.read::<Memory>().await?,
+    let stored = match state {
+        Some(state) => state.read::<CloudState>().await?,
         None => None,
     };
-    let [cluster_id, ca, own_key] = match &memory {
-        Some(memory) => [&memory.id, &memory.join_authority.cert, &memory.ssh_key.public].map(String::as_str),
+    let [cluster_id, ca, own_key] = match &stored {
+        Some(stored) => [&stored.id, &stored.join_authority.cert, &stored.ssh_key.public].map(String::as_str),
         None => [CloudSite::PLACEHOLDER_ID, JOIN_CA, SSH_KEY],
     };
-    let users_keys = spec.provider.cloud().into_iter().flat_map(|cloud| cloud.ssh.authorized_keys.clone());
-    let keys: Vec<_> = [own_key.to_owned()].into_iter().chain(users_keys).collect();
+    let mut keys = vec![own_key.to_owned()];
+    if let Some(cloud) = spec.provider.cloud() {
+        keys.extend_from_slice(&cloud.ssh.authorized_keys);
+    }
     let joins = spec.provider.kind().has_groups() && pool.role == Role::Worker;
     let join = joins.then_some(Join { cluster_id, host: HOST, ca });
     Ok(user_data::render(&UserData { pool, authorized_keys: &keys, join, proxy: user_data::first_boot_proxy(spec) }))

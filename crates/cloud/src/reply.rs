@@ -30,7 +30,7 @@ pub fn null_as_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>
     Ok(Option::<T>::deserialize(field)?.unwrap_or_default())
 }
 
-/// For `#[serde(default, deserialize_with)]`: a text that the cloud leaves out, sets to null or sets to "".
+/// For `#[serde(default, deserialize_with)]`: a string that the cloud leaves out, sets to null or sets to "".
 pub fn empty_as_none<'de, D: Deserializer<'de>>(field: D) -> Result<Option<String>, D::Error> {
     Ok(Option::<String>::deserialize(field)?.filter(|text| !text.is_empty()))
 }

@@ -1,6 +1,9 @@
-//! The provider for Google Compute Engine. [`keelyard_cloud`] describes the modules that every cloud has.
+//! The provider for Google Compute Engine. Control-plane nodes are instances behind passthrough load balancers, and
+//! each pool of workers has a managed instance group in each of its zones.
 //!
-//! Besides those, `project` gives the resources' names and paths, and `policy` reads and writes IAM policies.
+//! [`keelyard_cloud`] describes the modules that every cloud has. Start with `design/mod.rs`, which lists a cluster's
+//! resources, and then read one file in `kinds/`. Besides those, `project.rs` has the resources' names and paths, and
+//! `policy.rs` reads and writes IAM policies.
 
 mod api;
 mod design;
@@ -25,7 +28,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use keelyard_cloud::terraform::Module;
 use keelyard_cloud::{
-    Choices, Cloud, Design, Instance, Inventory, Kind, OperatorPolicy, Outputs, ResourceChanges, Slot,
+    Choices, Cloud, CloudInstance, CloudInventory, Design, OperatorPolicy, Outputs, ResourceChanges, ResourceKind, Slot,
 };
 use keelyard_engine::{Failure, Key, Limits, Observed, retrying};
 use keelyard_model::cloud::Names;
@@ -38,8 +41,8 @@ pub use self::kinds::Resource;
 use self::project::Project;
 use self::resolve::footprint::Footprint;
 
-/// Between two reads of something that has no operation to wait for.
-const POLL_PAUSE: Duration = Duration::from_millis(500);
+/// How often to poll something that has no operation to wait for.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Gce {
     api: Api,
@@ -68,13 +71,13 @@ impl Cloud for Gce {
         })
     }
 
-    fn recall(&self, choices: &Choices) -> Result<()> {
+    fn load_choices(&self, choices: &Choices) -> Result<()> {
         let footprint = Footprint::from_state(choices)?;
         self.footprint.get_or_init(|| footprint);
         Ok(())
     }
 
-    async fn settle(&self, choices: &mut Choices) -> Result<()> {
+    async fn resolve_choices(&self, choices: &mut Choices) -> Result<()> {
         let before = choices.clone();
         *choices = retrying(&Limits::default(), || self.resolve(before.clone())).await?;
         Ok(())
@@ -111,7 +114,7 @@ impl Cloud for Gce {
         self.relabel_volumes(former).await
     }
 
-    async fn inventory(&self, _: &Choices, observed: &[Observed<Outputs>]) -> Result<Inventory, Failure> {
+    async fn inventory(&self, _: &Choices, observed: &[Observed<Outputs>]) -> Result<CloudInventory, Failure> {
         self.take_inventory(observed).await
     }
 
@@ -124,15 +127,15 @@ impl Cloud for Gce {
         kinds::Instance::key(&slot.name)
     }
 
-    async fn detach(&self, member: &Instance) -> Result<(), Failure> {
+    async fn detach(&self, member: &CloudInstance) -> Result<(), Failure> {
         self.detach_member(member).await
     }
 
-    async fn terminate(&self, member: &Instance, shrink: bool) -> Result<(), Failure> {
+    async fn terminate(&self, member: &CloudInstance, shrink: bool) -> Result<(), Failure> {
         self.terminate_member(member, shrink).await
     }
 
     async fn sweep(&self) -> Result<Vec<String>, Failure> {
-        self.sweep_up().await
+        self.sweep_controller_resources().await
     }
 }

@@ -11,13 +11,13 @@ use crate::kinds::dns_record::DnsName;
 pub const INTERNAL_ADDRESS: Note<Ipv4Addr> = Note::new("internalAddress");
 
 /// Present if a NAT gateway of the user's covers the subnet. Google allows no second one.
-pub const HAS_USERS_NAT: Note<bool> = Note::new("natIsLent");
+pub const HAS_PRE_EXISTING_NAT: Note<bool> = Note::new("natIsLent");
 
 /// The zones in which the cluster has or may have managed groups. State from the first release lacks it.
 pub const GROUP_ZONES: Note<BTreeSet<String>> = Note::new("groupZones");
 
 /// The user's service accounts whose policies may hold a binding of the cluster's.
-pub const USERS_ACCOUNTS: Note<BTreeSet<String>> = Note::new("usersAccounts");
+pub const PRE_EXISTING_ACCOUNTS: Note<BTreeSet<String>> = Note::new("usersAccounts");
 
 /// Where the cluster may have a DNS record.
 pub const DNS_NAMES: Note<BTreeSet<DnsName>> = Note::new("dnsNames");

@@ -1,8 +1,8 @@
-//! How a resource shows whose it is. Few kinds can have labels from their first moment, so it is in the description.
+//! Owner tags. Few kinds can have labels from their creation, so the cluster's id is in a resource's description.
 
 use keelyard_model::cloud::{GCE_CLUSTER_LABEL, GCE_POOL_LABEL};
 
-/// What starts the description of each of the cluster's resources.
+/// The tag with which the description of each of the cluster's resources starts.
 pub fn owner_tag(cluster_id: &str) -> String {
     format!("{GCE_CLUSTER_LABEL}={cluster_id}")
 }

@@ -8,14 +8,18 @@ use keelyard_spec::{GceProvider, Provider, Role, Spec};
 
 use crate::ownership::owner_tag;
 
+/// The part of the name of the control plane's instance groups. No pool's group can have it, since a pool's name has no
+/// `_`.
+pub const API_SERVERS: &str = "api_servers";
+
 pub struct Project {
     pub settings: GceProvider,
     cluster_name: String,
     pub cluster_id: String,
 }
 
-/// Whether this name of an account is the address of one of the user's. See [`Project::account`].
-pub fn is_users_account(account: &str) -> bool {
+/// Whether an account is pre-existing, and so named by its email address. See [`Project::account`].
+pub fn is_pre_existing_account(account: &str) -> bool {
     account.contains('@')
 }
 
@@ -61,17 +65,18 @@ impl Project {
         self.settings.subnet.clone().unwrap_or_else(|| self.name("nodes"))
     }
 
-    /// The account of the machines with this role: the address of the user's, or else the id of the one that keelyard makes.
+    /// The account of the machines with this role: a pre-existing account's email address, or the id of the one that
+    /// keelyard creates.
     pub fn account(&self, role: Role) -> String {
         self.settings.service_accounts.of(role).map_or_else(|| self.own_account(role), str::to_owned)
     }
 
-    /// The addresses of the user's accounts.
-    pub fn users_accounts(&self) -> BTreeSet<String> {
+    /// The email addresses of the pre-existing accounts.
+    pub fn pre_existing_accounts(&self) -> BTreeSet<String> {
         Role::ALL.iter().filter_map(|role| self.settings.service_accounts.of(*role)).map(str::to_owned).collect()
     }
 
-    /// The id of the service account that keelyard makes for the machines with this role.
+    /// The id of the service account that keelyard creates for the machines with this role.
     pub fn own_account(&self, role: Role) -> String {
         self.names().of(role.as_str(), 30)
     }
@@ -81,7 +86,7 @@ impl Project {
     }
 
     pub fn email(&self, account: &str) -> String {
-        if is_users_account(account) {
+        if is_pre_existing_account(account) {
             return account.to_owned();
         }
         // An old project's id may start with its domain, as in `example.org:shop`.
@@ -89,19 +94,19 @@ impl Project {
         format!("{account}@{}.iam.gserviceaccount.com", project.join("."))
     }
 
-    /// The name by which resources refer to an account: the id of one that keelyard makes, or else its address.
-    pub fn account_with(&self, email: &str) -> String {
+    /// The name by which resources refer to an account: the id of one that keelyard creates, or else its address.
+    pub fn account_with_email(&self, email: &str) -> String {
         let mut own = Role::ALL.iter().map(|role| self.own_account(*role));
         own.find(|account| self.email(account) == email).unwrap_or_else(|| email.to_owned())
     }
 
     pub fn account_path(&self, account: &str) -> String {
-        // The user's may be in another project.
-        let project = if is_users_account(account) { "-" } else { self.id() };
+        // A pre-existing account may be in another project.
+        let project = if is_pre_existing_account(account) { "-" } else { self.id() };
         format!("projects/{project}/serviceAccounts/{}", self.email(account))
     }
 
-    /// How the ids of the cluster's custom roles begin.
+    /// The prefix of the ids of the cluster's custom roles.
     pub fn role_prefix(&self) -> String {
         format!("keelyard_{}_", self.cluster_id)
     }

@@ -1,4 +1,4 @@
-//! What the cluster's controllers made: load balancers, which `delete` removes, and volumes, which it keeps.
+//! What the cluster's controllers created: load balancers, which `delete` removes, and volumes, which it keeps.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use keelyard_model::cloud::{GCE_CLUSTER_LABEL, GCE_POOL_LABEL, Names};
 use serde::Deserialize;
 
 use crate::Gce;
-use crate::api::{Compute, Labels, Meta, without_googles};
+use crate::api::{Compute, Labels, Meta, without_google_labels};
 use crate::kinds::backend_service::BackendServiceReply;
 use crate::kinds::firewall::FirewallReply;
 
@@ -25,7 +25,7 @@ fn is_balancer(name: &str) -> bool {
     name.len() == 32 && name.starts_with('a') && name.chars().all(|c| c.is_ascii_hexdigit())
 }
 
-/// The load balancer for which the cloud controller made the firewall rule of this name.
+/// The load balancer for which the cloud controller created the firewall rule of this name.
 fn balancer_of(rule: &str) -> Option<&str> {
     rule.split('-').find(|word| is_balancer(word))
 }
@@ -37,7 +37,7 @@ fn controller_id(rule: &str) -> Option<&str> {
 }
 
 impl Gce {
-    pub(crate) async fn sweep_up(&self) -> Result<Vec<String>, Failure> {
+    pub(crate) async fn sweep_controller_resources(&self) -> Result<Vec<String>, Failure> {
         let (mut detached, _) = self.machines().await?;
         detached.retain(|machine| machine.is_detached);
         let terminations: Vec<_> = detached.iter().map(|member| self.terminate_member(member, true)).collect();
@@ -63,7 +63,7 @@ impl Gce {
         let mut warnings = Vec::new();
         for Volume { meta, labels } in volumes {
             if machines.is_empty() {
-                let mut labels = without_googles(&labels);
+                let mut labels = without_google_labels(&labels);
                 labels.insert(GCE_CLUSTER_LABEL.to_owned(), id.clone());
                 self.set_labels(meta.self_link.path(), &labels).await?;
                 continue;
@@ -78,7 +78,7 @@ impl Gce {
         Ok(warnings)
     }
 
-    /// The disks that a cluster's CSI driver made. Unlike boot disks, they belong to no pool.
+    /// The disks that a cluster's CSI driver created. Unlike boot disks, they belong to no pool.
     async fn volumes_of(&self, cluster_id: &str) -> Result<Vec<Volume>, Failure> {
         let mut disks: Vec<Volume> = self.list_zonal("disks", None).await?;
         disks.retain(|disk| disk.labels.get(GCE_CLUSTER_LABEL).is_some_and(|owner| owner == cluster_id));
@@ -86,7 +86,8 @@ impl Gce {
         Ok(disks)
     }
 
-    /// Only their firewall rules show which cluster the controller's load balancers serve, so those go last.
+    /// Only their firewall rules show which cluster the controller's load balancers serve, so the rules are deleted
+    /// last.
     async fn sweep_balancers(&self) -> Result<(), Failure> {
         let project = &self.project;
         let tag = project.names().for_controllers();

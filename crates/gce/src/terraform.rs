@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use keelyard_cloud::terraform::{Block, Module, attribute, live};
-use keelyard_cloud::{Design, Existing, Image, Imports, Kind, Outputs};
+use keelyard_cloud::terraform::{Block, Module, attribute, raw_expression};
+use keelyard_cloud::{Design, Existing, Image, Imports, Outputs, ResourceKind};
 use keelyard_engine::Observed;
 use keelyard_model::ports;
 use keelyard_spec::Role;
@@ -12,7 +12,7 @@ use keelyard_spec::Role;
 use crate::Resource;
 use crate::design::api_address;
 use crate::kinds::{Address, ServiceAccount};
-use crate::project::{Project, is_users_account};
+use crate::project::{Project, is_pre_existing_account};
 use crate::resolve::images::{family, image_path};
 
 pub const NETWORK_FILE: &str = "network";
@@ -39,7 +39,7 @@ pub fn module(mut design: Design, existing: &[Observed<Outputs>]) -> Result<Modu
     let project = Project::new(design.spec(), &design.id)?;
     let settings = |provider: Block| {
         let provider = provider.set("project", project.id()).set("region", &project.settings.region);
-        // It would make another template out of one that is imported.
+        // The attribution label would make Terraform replace an imported template.
         provider.set("add_terraform_attribution_label", false)
     };
     let mut module = Module::new("hashicorp/google", ">= 7.33.0, < 8.0.0", settings);
@@ -64,10 +64,13 @@ fn template_labels(resources: &[Resource]) -> BTreeMap<String, (String, String)>
     let mut labels = BTreeMap::new();
     for resource in resources {
         let Resource::ManagedGroup(group) = resource else { continue };
-        for (part, template) in &group.parts {
+        for (zonal_group, template) in &group.zonal_groups {
             let pool = &group.pool;
-            let label =
-                if part.name == group.name { pool.clone() } else { format!("{pool} {}", machine_types[template]) };
+            let label = if zonal_group.name == group.name {
+                pool.clone()
+            } else {
+                format!("{pool} {}", machine_types[template])
+            };
             labels.insert(template.clone(), (pool.clone(), label));
         }
     }
@@ -79,11 +82,14 @@ fn look_up_images(
     Design { blueprint, choices, .. }: &mut Design,
     project: &Project,
 ) -> Result<()> {
-    for pool in choices.without_image(blueprint.spec()) {
-        let wish = pool.image.clone().unwrap_or_else(|| family(pool.os, pool.arch));
-        let path = image_path(project.id(), &wish);
+    for pool in choices.pools_without_image(blueprint.spec()) {
+        let requested = pool.image.clone().unwrap_or_else(|| family(pool.os, pool.arch));
+        let path = image_path(project.id(), &requested);
         let path = path.with_context(|| {
-            format!("pool {}: `{wish}` is no image; use NAME, PROJECT/NAME or PROJECT/family/FAMILY", pool.name)
+            format!(
+                "pool {}: `{requested}` is not a valid image; use NAME, PROJECT/NAME or PROJECT/family/FAMILY",
+                pool.name
+            )
         })?;
         let asked = Image::asked_by(pool);
         let id = match Vec::from_iter(path.split('/'))[..] {
@@ -91,7 +97,7 @@ fn look_up_images(
                 let newest =
                     Block::data("google_compute_image", &pool.name).set("project", project).set("family", family);
                 let answer = format!("projects/{project}/global/images/{}", module.look_up(newest, "name"));
-                live(module.pin(&format!("image-{}", pool.name), &asked, answer))
+                raw_expression(module.pin(&format!("image-{}", pool.name), &asked, answer))
             }
             _ => path,
         };
@@ -109,7 +115,7 @@ impl Exporter<'_> {
         if name == start { "main" } else { name.strip_prefix(&format!("{start}-")).unwrap_or(name) }
     }
 
-    /// An account's id is cut short, so it goes by the role of its machines.
+    /// An account's id is truncated, so its label is the role of its machines.
     pub fn account_label(&self, account: &str) -> &'static str {
         Role::ALL.iter().find(|role| self.project.account(**role) == account).map_or("other", |role| role.as_str())
     }
@@ -120,11 +126,13 @@ impl Exporter<'_> {
 
     /// `None` for an account of the user's, which is not in the module.
     pub fn account_attribute(&self, account: &str, name: &str) -> Option<String> {
-        (!is_users_account(account))
-            .then(|| attribute(ServiceAccount::TERRAFORM_TYPE, self.account_label(account), name))
+        if is_pre_existing_account(account) {
+            return None;
+        }
+        Some(attribute(ServiceAccount::TERRAFORM_TYPE, self.account_label(account), name))
     }
 
-    /// With its name, and the description that says whose it is.
+    /// A resource's block, with its name and the description that holds the owner tag.
     pub fn block(&self, kind: &str, name: &str) -> Block {
         Block::resource(kind, self.label(name)).set("name", name).set("description", self.project.owner_tag())
     }
@@ -148,7 +156,7 @@ impl Exporter<'_> {
         }
     }
 
-    pub fn add<K: Kind>(&mut self, file: &'static str, block: Block, import: Option<&Existing<K>>) {
+    pub fn add<K: ResourceKind>(&mut self, file: &'static str, block: Block, import: Option<&Existing<K>>) {
         self.module.add_resource(file, block, import.map(|existing| existing.id.clone()));
     }
 

@@ -9,16 +9,16 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::api::Service::Keystone;
-use crate::api::{Common, IgnoreStatus};
+use crate::api::{CommonFields, IgnoreStatus};
 use crate::{Openstack, ownership};
 
 type Secrets = BTreeMap<String, String>;
 
-/// A credential of the user's own making, for a login that may not make one.
-pub const GIVEN_ID: &str = "KEELYARD_OPENSTACK_ADDON_CREDENTIAL_ID";
-pub const GIVEN_SECRET: &str = "KEELYARD_OPENSTACK_ADDON_CREDENTIAL_SECRET";
+/// The variables that hold a pre-existing credential, for a login that may not create one.
+pub const ID_VARIABLE: &str = "KEELYARD_OPENSTACK_ADDON_CREDENTIAL_ID";
+pub const SECRET_VARIABLE: &str = "KEELYARD_OPENSTACK_ADDON_CREDENTIAL_SECRET";
 
-/// All that the add-ons need of their maker's roles. Barbican asks for `creator` before it encrypts a volume.
+/// The roles of its creator that the credential needs. Barbican requires `creator` before it encrypts a volume.
 const ADDON_ROLES: [&str; 4] = ["member", "reader", "load-balancer_member", "creator"];
 
 #[derive(Deserialize)]
@@ -33,10 +33,10 @@ impl Credential {
     }
 }
 
-fn may_not_make_one() -> Failure {
+fn cannot_create_credential() -> Failure {
     anyhow!(
-        "this login may not make the application credential that the add-ons need; log in with a password or an \
-         unrestricted credential, or make one for them and put it in {GIVEN_ID} and {GIVEN_SECRET}"
+        "this login may not create the application credential that the add-ons need; log in with a password or an \
+         unrestricted credential, or create one for them and put it in {ID_VARIABLE} and {SECRET_VARIABLE}"
     )
     .into()
 }
@@ -50,14 +50,14 @@ impl Openstack {
         Ok(format!("users/{}/application_credentials", self.api()?.session().await?.user))
     }
 
-    /// The one that the user gives, or else the one in state if Keystone still takes it.
+    /// The credential in the environment, or else the one in state if Keystone still accepts it.
     async fn usable_credential(&self, secrets: &Secrets) -> Result<Option<Credential>, Failure> {
         let api = self.api()?;
         let variable = |name: &str| self.environment.variables.get(name).cloned();
-        match (variable(GIVEN_ID), variable(GIVEN_SECRET)) {
+        match (variable(ID_VARIABLE), variable(SECRET_VARIABLE)) {
             (Some(id), Some(secret)) if api.accepts(&id, &secret).await? => Ok(Some(Credential { id, secret })),
             (None, None) => self.stored_credential_if_valid(secrets).await,
-            _ => Err(anyhow!("{GIVEN_ID} and {GIVEN_SECRET} are not a credential that Keystone knows").into()),
+            _ => Err(anyhow!("{ID_VARIABLE} and {SECRET_VARIABLE} are not a credential that Keystone knows").into()),
         }
     }
 
@@ -66,10 +66,10 @@ impl Openstack {
         Ok(self.api()?.accepts(&stored.id, &stored.secret).await?.then_some(stored))
     }
 
-    /// Fails now if [`Self::issue_credential`] would, which runs only once all resources exist. Gives warnings.
+    /// Fails now if [`Self::issue_credential`] would, which runs only once all resources exist. Returns warnings.
     pub(crate) async fn check_credential(&self, secrets: &Secrets) -> Result<Vec<String>, Failure> {
         let session = self.api()?.session().await?;
-        // Should the stored one have been revoked, this login can make another.
+        // If the stored credential has been revoked, this login can create another.
         if !session.is_restricted && Credential::stored(secrets).is_some() {
             return Ok(Vec::new());
         }
@@ -77,14 +77,14 @@ impl Openstack {
             return Ok(Vec::new());
         }
         if session.is_restricted {
-            return Err(may_not_make_one());
+            return Err(cannot_create_credential());
         }
         if session.has_role("member") {
             return Ok(Vec::new());
         }
         Ok(vec![format!(
             "this login has no role named `member`, so the add-ons' application credential gets all of its roles ({}); \
-             to give them fewer, make one yourself and put it in {GIVEN_ID} and {GIVEN_SECRET}",
+             to give them fewer, create one yourself and put it in {ID_VARIABLE} and {SECRET_VARIABLE}",
             session.roles.join(", ")
         )])
     }
@@ -96,7 +96,7 @@ impl Openstack {
         };
         secrets.insert(CREDENTIAL_ID.to_owned(), credential.id);
         secrets.insert(CREDENTIAL_SECRET.to_owned(), credential.secret);
-        // One that an earlier operator gave stays, since this one may reach the cloud in another way.
+        // A client certificate from an earlier operator stays, since this operator may reach the cloud without one.
         if let Some((certificate, key)) = self.api()?.config.client_certificate()? {
             secrets.insert(CLIENT_CERT.to_owned(), certificate);
             secrets.insert(CLIENT_KEY.to_owned(), key);
@@ -105,12 +105,12 @@ impl Openstack {
     }
 
     async fn new_credential(&self) -> Result<Credential, Failure> {
-        // Keystone shows a secret only once, so one that a killed run made is of no use.
+        // Keystone shows a secret only once, so a credential that a killed run created is of no use.
         self.delete_own_credential().await?;
         let api = self.api()?;
         let description = ownership::description(&self.id, "add-ons");
         let mut fields = json!({"name": self.credential_name(), "description": description});
-        // It would otherwise have every role of its maker, who may be an admin.
+        // The credential would otherwise have every role of its creator, who may be an admin.
         let session = api.session().await?;
         if session.has_role("member") {
             let needed = session.roles.iter().filter(|role| ADDON_ROLES.contains(&role.to_lowercase().as_str()));
@@ -118,30 +118,30 @@ impl Openstack {
         }
         let path = self.credentials_path().await?;
         let reply = api.post(Keystone, &path, json!({"application_credential": fields})).await.ignore_status(&[403])?;
-        Ok(reply.ok_or_else(may_not_make_one)?.field("application_credential")?)
+        Ok(reply.ok_or_else(cannot_create_credential)?.field("application_credential")?)
     }
 
-    /// Keystone keeps a credential under the user who made it, and shows it to no other.
+    /// Keystone keeps a credential under the user who created it, and shows it to no other.
     async fn delete_own_credential(&self) -> Result<(), Failure> {
         let api = self.api()?;
         let path = self.credentials_path().await?;
         let name = self.credential_name();
-        let listed = api.list::<Common>(Keystone, &path, &[("name", &name)]).await.ignore_status(&[403])?;
+        let listed = api.list::<CommonFields>(Keystone, &path, &[("name", &name)]).await.ignore_status(&[403])?;
         for credential in listed.unwrap_or_default() {
-            if self.part_of(&credential).is_some() {
+            if self.logical_name_of(&credential).is_some() {
                 api.delete(Keystone, &format!("{path}/{}", credential.id)).await.ignore_status(&[403])?;
             }
         }
         Ok(())
     }
 
-    /// Gives a warning if the add-ons' credential is valid all the same.
+    /// Returns a warning if the add-ons' credential is still valid afterwards.
     pub(crate) async fn revoke_credential(&self, secrets: &Secrets) -> Result<Vec<String>, Failure> {
         self.delete_own_credential().await?;
         let warning = |credential: Credential| {
             let id = credential.id;
             format!(
-                "the add-ons' application credential {id} is still valid, since keelyard did not make it with this \
+                "the add-ons' application credential {id} is still valid, since keelyard did not create it with this \
                  login or may not delete it; its owner removes it with `openstack application credential delete {id}`"
             )
         };

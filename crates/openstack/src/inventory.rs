@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
-use keelyard_cloud::{Choices, Existing, Instance, Inventory, Outputs, is_placeholder};
+use keelyard_cloud::{Choices, CloudInstance, CloudInventory, Existing, Outputs, is_placeholder};
 use keelyard_engine::Observed;
 use keelyard_model::cloud::fact;
 use keelyard_spec::Role;
@@ -23,7 +23,7 @@ impl Openstack {
         session: &Session,
         choices: &Choices,
         observed: &Observation,
-    ) -> Result<Inventory> {
+    ) -> Result<CloudInventory> {
         let chosen_addresses = addresses_chosen_by_neutron(choices, observed)?;
         let mut choices = choices.clone();
         choices.set_addresses(&chosen_addresses);
@@ -31,28 +31,29 @@ impl Openstack {
         let is_private = self.settings.common.private_api;
         let mut floating_ips: BTreeMap<&str, Ipv4Addr> = BTreeMap::new();
         if !is_private {
-            floating_ips.extend(Outputs::all::<FloatingIp>(observed).map(|one| (&*one.resource.part, one.attributes)));
+            floating_ips
+                .extend(Outputs::all::<FloatingIp>(observed).map(|one| (&*one.resource.logical_name, one.attributes)));
         }
 
         let slots: BTreeMap<&str, _> = choices.slots.iter().map(|slot| (slot.node.name.as_str(), slot)).collect();
         let instance = |Existing { resource: server, id, attributes }: &Existing<Server>| {
-            let slot = slots.get(server.part.as_str());
-            Some(Instance {
+            let slot = slots.get(server.logical_name.as_str());
+            Some(CloudInstance {
                 id: id.clone(),
                 name: slot.map_or(&server.name, |slot| &slot.name).clone(),
                 provider_id: format!("openstack:///{id}"),
                 pool: server.pool.clone(),
                 zone: server.zone.clone(),
                 address: slot.map(|slot| slot.address).or(attributes.address)?,
-                public_address: floating_ips.get(server.part.as_str()).copied(),
-                is_member: false,
+                public_address: floating_ips.get(server.logical_name.as_str()).copied(),
+                is_group_member: false,
                 is_outdated: false,
                 is_detached: false,
                 is_stopped: attributes.is_stopped,
             })
         };
         let usable = Outputs::all::<Server>(observed).filter(|server| server.resource.unusable.is_none());
-        let mut instances: Vec<Instance> = usable.filter_map(instance).collect();
+        let mut instances: Vec<CloudInstance> = usable.filter_map(instance).collect();
         instances.sort_by_key(|instance| instance.address);
 
         let virtual_ip = Outputs::all::<LoadBalancer>(observed).find_map(|one| one.attributes.address);
@@ -68,14 +69,14 @@ impl Openstack {
         };
         let others = direct.into_iter().chain([virtual_ip]).filter(|host| *host != api_host).flatten();
 
-        Ok(Inventory {
+        Ok(CloudInventory {
             api_host: api_host.map(|host| host.to_string()),
             other_api_hosts: others.map(|host| host.to_string()).collect(),
             facts: self.facts(session, &choices, observed)?,
             warnings: self.collect_warnings(&choices, observed)?,
             instances,
             chosen_addresses,
-            ..Inventory::default()
+            ..CloudInventory::default()
         })
     }
 
@@ -83,12 +84,13 @@ impl Openstack {
         let api = self.api()?;
         let own_network = Outputs::all::<Network>(observed).next().map(|network| network.id.clone());
         let own_subnet = Outputs::all::<Subnet>(observed).next().map(|subnet| subnet.id.clone());
-        let chosen_provider = choices.get(&notes::LOAD_BALANCER)?.flatten().filter(|_| session.has(Octavia));
+        let stored_provider = choices.get(&notes::LOAD_BALANCER)?.flatten();
+        let chosen_provider = if session.has(Octavia) { stored_provider } else { None };
         // Where a flavor or Terraform left it to the cloud, only the API's load balancer tells which provider works.
         let working_provider =
             Outputs::all::<LoadBalancer>(observed).find_map(|one| one.resource.provider_name.clone());
         let flavor = match &self.settings.load_balancer.flavor {
-            Some(asked) => choices.get(&notes::LOAD_BALANCER_FLAVORS.of(asked))?,
+            Some(requested) => choices.get(&notes::LOAD_BALANCER_FLAVORS.of(requested))?,
             None => None,
         };
         let true_if = |condition: bool| condition.then(|| true.to_string());
@@ -100,7 +102,7 @@ impl Openstack {
             (fact::REGION, Some(session.region.clone())),
             (fact::INTERFACE, Some(api.config.interface().to_owned())),
             (fact::CA, api.ca.clone()),
-            (fact::TLS_INSECURE, true_if(!api.config.verifies())),
+            (fact::TLS_INSECURE, true_if(!api.config.verifies_tls())),
             (fact::LOAD_BALANCERS, true_if(chosen_provider.is_some())),
             (fact::LOAD_BALANCER_PROVIDER, chosen_provider.map(|chosen| working_provider.unwrap_or(chosen))),
             (fact::LOAD_BALANCER_FLAVOR, flavor),
@@ -118,7 +120,7 @@ fn addresses_chosen_by_neutron(choices: &Choices, observed: &Observation) -> Res
         return Ok(chosen);
     }
     let of_ports: BTreeMap<&str, Ipv4Addr> = Outputs::all::<Port>(observed)
-        .filter_map(|port| Some((&*port.resource.part, port.attributes.address?)))
+        .filter_map(|port| Some((&*port.resource.logical_name, port.attributes.address?)))
         .collect();
     let mut taken: BTreeSet<Ipv4Addr> = choices.slots.iter().map(|slot| slot.address).collect();
     for slot in &choices.slots {

@@ -1,7 +1,8 @@
 //! The OpenStack provider: every node is a server with a port of its own, behind security groups made from the flows.
 //!
-//! It has the modules that [`keelyard_cloud`] describes, and three more: `credential.rs` issues the add-ons' login,
-//! `quota.rs` serves `preflight.rs`, and `warnings.rs` serves `inventory.rs`.
+//! [`keelyard_cloud`] describes the modules that every cloud has. Start with `design/mod.rs`, which lists a cluster's
+//! resources, and then read one file in `kinds/`. Besides those, `credential.rs` creates the add-ons' application
+//! credential, `quota.rs` checks quotas for `preflight.rs`, and `warnings.rs` has the warnings that every plan shows.
 
 mod api;
 mod credential;
@@ -25,16 +26,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Result, bail};
 use async_trait::async_trait;
 use keelyard_cloud::terraform::Module;
-use keelyard_cloud::{Choices, Cloud, Design, Inventory, Kind, OperatorPolicy, Outputs, ResourceChanges, Slot};
+use keelyard_cloud::{
+    Choices, Cloud, CloudInventory, Design, OperatorPolicy, Outputs, ResourceChanges, ResourceKind, Slot,
+};
 use keelyard_engine::{Failure, Key, Observed};
 use keelyard_model::cloud::Names;
 use keelyard_spec::{OpenstackProvider, Spec};
 
 pub use self::api::Environment;
-use self::api::{Client, Common, Config};
+use self::api::{Client, CommonFields, Config};
 pub use self::kinds::Resource;
 use self::kinds::Server;
-use self::preflight::Changes;
+use self::preflight::PlannedResources;
 
 pub struct Openstack {
     spec: Spec,
@@ -82,9 +85,9 @@ impl Openstack {
         Ok(self.client.get_or_init(|| client))
     }
 
-    /// Which part of this cluster the item is, if it is one.
-    fn part_of(&self, item: &Common) -> Option<String> {
-        ownership::part(&self.id, item)
+    /// The item's logical name, if it belongs to this cluster.
+    fn logical_name_of(&self, item: &CommonFields) -> Option<String> {
+        ownership::logical_name(&self.id, item)
     }
 }
 
@@ -94,15 +97,15 @@ impl Cloud for Openstack {
     const MOVES_EMPTY_SLOTS: bool = true;
 
     fn new(spec: &Spec, id: &str) -> Result<Self> {
-        Self::with_environment(Environment::of_this_process(), spec, id)
+        Self::with_environment(Environment::from_process(), spec, id)
     }
 
-    fn recall(&self, choices: &Choices) -> Result<()> {
+    fn load_choices(&self, choices: &Choices) -> Result<()> {
         self.has_used_designate.store(choices.has(&notes::USED_DESIGNATE), Ordering::Relaxed);
         Ok(())
     }
 
-    async fn settle(&self, choices: &mut Choices) -> Result<()> {
+    async fn resolve_choices(&self, choices: &mut Choices) -> Result<()> {
         self.resolve(choices).await
     }
 
@@ -125,13 +128,13 @@ impl Cloud for Openstack {
     async fn check_changes(&self, changes: &ResourceChanges<'_, Self>) -> Result<Vec<String>> {
         let created = changes.created();
         if !created.is_empty() {
-            self.preflight(Changes { new: &created, replaced: None }).await?;
+            self.preflight(PlannedResources { new: &created, replaced: None }).await?;
         }
         let replacements = changes.replacements();
         if !replacements.is_empty() {
             let servers = changes.replaced().into_iter().filter_map(|item| item.outputs.get::<Server>());
             let replaced = Some(servers.map(|server| &server.resource).collect());
-            self.preflight(Changes { new: &replacements, replaced }).await?;
+            self.preflight(PlannedResources { new: &replacements, replaced }).await?;
         }
         Ok(Vec::new())
     }
@@ -141,12 +144,12 @@ impl Cloud for Openstack {
     }
 
     async fn adopt_volumes(&self, former: Names<'_>) -> Result<Vec<String>, Failure> {
-        self.take_over_volumes(former).await
+        self.relabel_volumes(former).await
     }
 
-    async fn inventory(&self, choices: &Choices, observed: &[Observed<Outputs>]) -> Result<Inventory, Failure> {
+    async fn inventory(&self, choices: &Choices, observed: &[Observed<Outputs>]) -> Result<CloudInventory, Failure> {
         let session = self.api()?.session().await?;
-        // `delete` resolves nothing, and must not take another project's emptiness for a job done.
+        // `delete` resolves nothing, so check here: in another project it would find nothing, and report success.
         resolve::require_same_project(&session, choices)?;
         Ok(self.take_inventory(&session, choices, observed)?)
     }
@@ -168,6 +171,6 @@ impl Cloud for Openstack {
     }
 
     async fn sweep(&self) -> Result<Vec<String>, Failure> {
-        self.remove_controllers_resources().await
+        self.sweep_controller_resources().await
     }
 }

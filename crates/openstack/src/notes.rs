@@ -10,7 +10,7 @@ pub const REGION: Note<String> = Note::new("region");
 /// The id of the network that floating IPs come from, if the cluster has one.
 pub const EXTERNAL_NETWORK: Note<Option<String>> = Note::new("externalNetwork");
 /// What the spec said when [`EXTERNAL_NETWORK`] was looked up.
-pub const EXTERNAL_NETWORK_ASKED: Note<Option<String>> = Note::new("externalNetworkAsked");
+pub const EXTERNAL_NETWORK_REQUESTED: Note<Option<String>> = Note::new("externalNetworkAsked");
 
 /// The id of the subnet of `networkId` that the nodes are in.
 pub const SUBNET: Note<String> = Note::new("subnet");
@@ -22,12 +22,13 @@ pub const CONFIG_DRIVE: Note<bool> = Note::new("configDrive");
 
 /// Octavia's provider, if the cluster has a load balancer.
 pub const LOAD_BALANCER: Note<Option<String>> = Note::new("loadBalancer");
-/// Set while the cluster has no load balancer for a reason that may pass: the spec says `none`, or Octavia denies access.
+/// Set while the cluster has no load balancer for a reason that may change: the spec says `none`, or Octavia denies
+/// access.
 pub const LOAD_BALANCER_POSTPONED: Note<bool> = Note::new("loadBalancerPostponed");
 /// Set if the API's listener lets in the address of the cluster's own router. The first release's clusters lack it.
 pub const LISTENER_ALLOWS_ROUTER: Note<bool> = Note::new("listenerAllowsRouter");
 
-/// Cinder's zones, if they included all of the cluster's when it was made.
+/// Cinder's zones, if they included all of the cluster's when it was created.
 pub const VOLUME_ZONES: Note<Vec<String>> = Note::new("volumeZones");
 
 /// Set once the spec has named a DNS zone. It stays, since a record may outlive that setting.
@@ -43,7 +44,7 @@ pub fn flavor(pool: &Pool) -> Note<String> {
     FLAVORS.of(flavor_name(pool))
 }
 
-/// The spec's reader requires one on OpenStack.
+/// The spec's reader requires a `machineType` on OpenStack.
 pub fn flavor_name(pool: &Pool) -> &str {
     pool.machine_type.as_deref().unwrap_or_default()
 }

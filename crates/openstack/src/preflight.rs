@@ -1,4 +1,4 @@
-//! What the cloud would refuse, asked before anything is made or ended.
+//! Finds what the cloud would refuse, before anything is created or terminated.
 
 use std::collections::BTreeSet;
 
@@ -10,11 +10,11 @@ use serde::Deserialize;
 
 use crate::Openstack;
 use crate::api::Service::{Cinder, Designate, Nova, Octavia};
-use crate::api::{Client, Common, IgnoreStatus, into_error};
+use crate::api::{Client, CommonFields, IgnoreStatus, into_error};
 use crate::kinds::{DnsRecord, LoadBalancer, RecordSetReply, Resource, Server};
 use crate::quota::{self, Demand};
 use crate::resolve::offerings::{self, FlavorReply, ImageReply};
-use crate::resolve::{pick, require_no_faults};
+use crate::resolve::{find_by_id_or_name, require_no_problems};
 
 #[derive(Deserialize)]
 struct LoadBalancerZone {
@@ -22,23 +22,24 @@ struct LoadBalancerZone {
     enabled: bool,
 }
 
-/// What a plan is about to make.
-pub struct Changes<'a> {
-    /// What is created, or made in place of what is replaced.
+/// The resources that a plan is about to create.
+pub struct PlannedResources<'a> {
+    /// The resources that are created, whether as new ones or as replacements.
     pub new: &'a [&'a Resource],
-    /// The servers that are replaced, if these are replacements. Those take no more of any count.
+    /// The servers that are replaced, if `new` holds replacements. A replacement adds nothing to the number of
+    /// resources.
     pub replaced: Option<Vec<&'a Server>>,
 }
 
 impl Openstack {
-    /// Fails with every fault at once.
-    pub(crate) async fn preflight(&self, changes: Changes<'_>) -> Result<()> {
-        let faults = try_join!(self.check_servers_and_quotas(&changes), self.check_other_resources(&changes));
-        let (of_servers, of_others) = faults.map_err(into_error)?;
-        require_no_faults([of_servers, of_others].concat())
+    /// The error lists every problem.
+    pub(crate) async fn preflight(&self, changes: PlannedResources<'_>) -> Result<()> {
+        let problems = try_join!(self.check_servers_and_quotas(&changes), self.check_other_resources(&changes));
+        let (of_servers, of_others) = problems.map_err(into_error)?;
+        require_no_problems([of_servers, of_others].concat())
     }
 
-    async fn check_servers_and_quotas(&self, changes: &Changes<'_>) -> Result<Vec<String>, Failure> {
+    async fn check_servers_and_quotas(&self, changes: &PlannedResources<'_>) -> Result<Vec<String>, Failure> {
         let api = self.api()?;
         let mut servers = Vec::new();
         for resource in changes.new {
@@ -49,36 +50,46 @@ impl Openstack {
         let (flavors, images, of_volumes) =
             try_join!(flavors(api, &servers), images(api, &servers), check_volume_types(api, &servers))?;
 
-        let mut faults = of_volumes;
+        let mut problems = of_volumes;
         let mut demand = Demand::default();
         for server in &servers {
-            faults.extend(check_fit(server, &flavors, &images));
+            problems.extend(check_fit(server, &flavors, &images));
             demand.add_server(server, &flavors, 1);
         }
         match &changes.replaced {
-            Some(replaced) => replaced.iter().for_each(|server| demand.add_server(server, &flavors, -1)),
-            None => changes.new.iter().for_each(|new| *demand.counts.entry(new.key().kind).or_default() += 1),
+            Some(replaced) => {
+                for server in replaced {
+                    demand.add_server(server, &flavors, -1);
+                }
+            }
+            None => {
+                for resource in changes.new {
+                    *demand.counts.entry(resource.key().kind).or_default() += 1;
+                }
+            }
         }
-        let mut faults = Vec::from_iter(faults);
-        faults.extend(quota::check(api, &demand).await?);
-        Ok(faults)
+        let mut problems = Vec::from_iter(problems);
+        problems.extend(quota::check(api, &demand).await?);
+        Ok(problems)
     }
 
-    async fn check_other_resources(&self, changes: &Changes<'_>) -> Result<Vec<String>, Failure> {
-        let mut faults = Vec::new();
+    async fn check_other_resources(&self, changes: &PlannedResources<'_>) -> Result<Vec<String>, Failure> {
+        let mut problems = Vec::new();
         for resource in changes.new {
             match resource {
-                Resource::LoadBalancer(load_balancer) => faults.extend(self.check_load_balancer(load_balancer).await?),
-                Resource::DnsRecord(record) => faults.extend(self.check_dns_record(record).await?),
+                Resource::LoadBalancer(load_balancer) => {
+                    problems.extend(self.check_load_balancer(load_balancer).await?)
+                }
+                Resource::DnsRecord(record) => problems.extend(self.check_dns_record(record).await?),
                 _ => {}
             }
         }
-        Ok(faults)
+        Ok(problems)
     }
 
     async fn check_load_balancer(&self, load_balancer: &LoadBalancer) -> Result<Option<String>, Failure> {
         const SETTING: &str = "provider.openstack.loadBalancer";
-        if let Some(asked) = &self.settings.load_balancer.provider {
+        if let Some(requested) = &self.settings.load_balancer.provider {
             match self.load_balancer_providers().await? {
                 None => {
                     let fix = format!("ask for the role load-balancer_member, or set {SETTING} to `none`");
@@ -87,13 +98,16 @@ impl Openstack {
                 Some(offered) if offered.is_empty() => {
                     return Ok(Some(format!("this cloud has no Octavia; set {SETTING} to `none`")));
                 }
-                Some(offered) if !offered.contains(asked) => {
-                    return Ok(Some(format!("Octavia has no provider `{asked}`; choose from: {}", offered.join(", "))));
+                Some(offered) if !offered.contains(requested) => {
+                    return Ok(Some(format!(
+                        "Octavia has no provider `{requested}`; choose from: {}",
+                        offered.join(", ")
+                    )));
                 }
                 Some(_) => {}
             }
         }
-        let Some(asked) = &load_balancer.zone else { return Ok(None) };
+        let Some(requested) = &load_balancer.zone else { return Ok(None) };
         let reply = self.api()?.get(Octavia, "lbaas/availabilityzones").await?;
         let zones: Vec<LoadBalancerZone> = reply.field("availability_zones")?;
         let offered: Vec<String> = zones.into_iter().filter(|zone| zone.enabled).map(|zone| zone.name).collect();
@@ -101,7 +115,7 @@ impl Openstack {
             [] => format!("remove {SETTING}.zone"),
             all => format!("choose from: {}", all.join(", ")),
         };
-        Ok((!offered.contains(asked)).then(|| format!("Octavia has no zone `{asked}`; {fix}")))
+        Ok((!offered.contains(requested)).then(|| format!("Octavia has no zone `{requested}`; {fix}")))
     }
 
     async fn check_dns_record(&self, record: &DnsRecord) -> Result<Option<String>, Failure> {
@@ -110,17 +124,18 @@ impl Openstack {
         let Some(reply) = api.get(Designate, &format!("zones/{}", record.zone)).await.ignore_status(&[404])? else {
             return Err(anyhow!("the DNS zone {} is gone; set apiDNS.zone to the id of another", record.zone).into());
         };
-        let zone = reply.read::<Common>()?.name.to_lowercase();
+        let zone = reply.read::<CommonFields>()?.name.to_lowercase();
         if *name != zone && !name.ends_with(&format!(".{zone}")) {
             return Ok(Some(format!("{name} is not in the DNS zone {zone}; change apiDNS.name or apiDNS.zone")));
         }
         let existing: Vec<RecordSetReply> = api.list(Designate, &record.collection(), &[("name", name)]).await?;
-        let is_in_the_way = |other: &RecordSetReply| {
-            let is_others = self.part_of(&other.common).is_none() && !other.is_being_deleted();
+        let is_conflicting = |other: &RecordSetReply| {
+            let is_others = self.logical_name_of(&other.common).is_none() && !other.is_being_deleted();
             is_others && ["A", "CNAME"].contains(&other.kind.as_str())
         };
-        let fault = format!("{name} has a record that is not this cluster's; remove it, or choose another apiDNS.name");
-        Ok(existing.iter().any(is_in_the_way).then_some(fault))
+        let problem =
+            format!("{name} has a record that is not this cluster's; remove it, or choose another apiDNS.name");
+        Ok(existing.iter().any(is_conflicting).then_some(problem))
     }
 }
 
@@ -128,7 +143,7 @@ async fn flavors(api: &Client, servers: &[&Server]) -> Result<Vec<FlavorReply>, 
     if servers.is_empty() { Ok(Vec::new()) } else { api.list(Nova, "flavors/detail", &[]).await }
 }
 
-/// One that is gone is left out, since the survey reports it.
+/// An image that is gone is left out, since the survey reports it.
 async fn images(api: &Client, servers: &[&Server]) -> Result<Vec<ImageReply>, Failure> {
     let ids: BTreeSet<&str> = servers.iter().map(|server| server.image.as_str()).collect();
     let lookups: Vec<_> = ids.into_iter().map(|id| offerings::image(api, id)).collect();
@@ -136,15 +151,15 @@ async fn images(api: &Client, servers: &[&Server]) -> Result<Vec<ImageReply>, Fa
 }
 
 async fn check_volume_types(api: &Client, servers: &[&Server]) -> Result<BTreeSet<String>, Failure> {
-    let asked: BTreeSet<&str> =
+    let requested: BTreeSet<&str> =
         servers.iter().filter_map(|server| server.boot_volume.as_ref()?.kind.as_deref()).collect();
-    if asked.is_empty() {
+    if requested.is_empty() {
         return Ok(BTreeSet::new());
     }
     let Some(reply) = api.get(Cinder, "types").await.ignore_status(&[403])? else { return Ok(BTreeSet::new()) };
-    let offered: Vec<Common> = reply.field("volume_types")?;
-    let faults = asked.into_iter().filter_map(|name| pick("volume type", name, &offered).err());
-    Ok(faults.map(|error| error.to_string()).collect())
+    let offered: Vec<CommonFields> = reply.field("volume_types")?;
+    let problems = requested.into_iter().filter_map(|name| find_by_id_or_name("volume type", name, &offered).err());
+    Ok(problems.map(|error| error.to_string()).collect())
 }
 
 /// Whether the flavor is still offered, and large enough for the image.

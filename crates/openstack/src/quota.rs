@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures::try_join;
-use keelyard_cloud::Kind;
+use keelyard_cloud::ResourceKind;
 use keelyard_engine::Failure;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -31,7 +31,7 @@ struct Usage {
     used: i64,
 }
 
-/// Nova's or Cinder's.
+/// The limits of Nova or Cinder.
 #[derive(Deserialize)]
 struct Limits {
     absolute: BTreeMap<String, i64>,
@@ -56,7 +56,7 @@ pub struct Demand {
 }
 
 impl Demand {
-    /// `sign` is 1 for a server that comes, and -1 for one that goes.
+    /// `sign` is 1 for a server that is created, and -1 for one that is deleted.
     pub fn add_server(&mut self, server: &Server, flavors: &[FlavorReply], sign: i64) {
         if let Some(flavor) = flavors.iter().find(|flavor| flavor.common.id == server.flavor) {
             self.cores += sign * flavor.vcpus;
@@ -73,7 +73,7 @@ impl Demand {
     }
 }
 
-/// The fault, if any quota is too small.
+/// Returns the problem, if any quota is too small.
 pub async fn check(api: &Client, demand: &Demand) -> Result<Option<String>, Failure> {
     let (neutron, nova, cinder, octavia) =
         try_join!(in_neutron(api, demand), in_nova(api, demand), in_cinder(api, demand), in_octavia(api, demand))?;

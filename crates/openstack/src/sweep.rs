@@ -1,4 +1,4 @@
-//! What the cluster's controllers made. They name the cluster in a way that holds its id.
+//! Removes what the cluster's controllers created. Their names and descriptions hold the cluster's id.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::api::Service::{Cinder, Neutron};
-use crate::api::{Common, IgnoreStatus};
+use crate::api::{CommonFields, IgnoreStatus};
 use crate::kinds::{FloatingIpReply, LoadBalancerReply, PortReply, neutron, nova, octavia};
 use crate::{Openstack, ownership};
 
@@ -20,21 +20,21 @@ const VOLUMES_CLUSTER: &str = "cinder.csi.openstack.org/cluster";
 #[derive(Deserialize)]
 struct VolumeReply {
     #[serde(flatten)]
-    common: Common,
+    common: CommonFields,
     #[serde(default, deserialize_with = "null_as_default")]
     metadata: BTreeMap<String, String>,
 }
 
-fn is_made_for(cluster: &str, item: &Common) -> bool {
+fn is_created_for(cluster: &str, item: &CommonFields) -> bool {
     item.description.as_ref().is_some_and(|text| text.ends_with(&format!(" cluster {cluster}")))
 }
 
 impl Openstack {
-    /// Gives a warning for each thing that it keeps.
-    pub(crate) async fn remove_controllers_resources(&self) -> Result<Vec<String>, Failure> {
+    /// Returns a warning for each thing that it keeps.
+    pub(crate) async fn sweep_controller_resources(&self) -> Result<Vec<String>, Failure> {
         let cluster = Names::new(&self.spec, &self.id).for_controllers();
         let mut warnings = self.remove_service_load_balancers(&cluster).await?;
-        self.remove_controllers_groups(&cluster).await?;
+        self.remove_controller_groups(&cluster).await?;
         for volume in self.volumes_of(&cluster).await? {
             warnings.push(format!("the volume {} ({}) holds data, and is kept", volume.name, volume.id));
         }
@@ -50,17 +50,18 @@ impl Openstack {
         let prefix = format!("kube_service_{cluster}_");
         load_balancers.retain(|load_balancer| load_balancer.common.name.starts_with(&prefix));
 
-        // The addresses go first. After a kill, one that had lost its load balancer would seem to be kept by the user.
+        // The floating IPs are deleted first. After a kill, one that had lost its load balancer would seem to be kept
+        // by the user.
         let mut warnings = Vec::new();
         for floating_ip in &floating_ips {
-            if !is_made_for(cluster, &floating_ip.common) {
+            if !is_created_for(cluster, &floating_ip.common) {
                 continue;
             }
             let port = &floating_ip.port_id;
             if port.is_some() && load_balancers.iter().any(|load_balancer| load_balancer.vip_port_id == *port) {
                 neutron::delete(self, "floatingips", &floating_ip.common.id).await?;
             } else {
-                // As a Service with the annotation `loadbalancer.openstack.org/keep-floatingip` leaves it.
+                // A Service with the annotation `loadbalancer.openstack.org/keep-floatingip` leaves its address behind.
                 let address = floating_ip.floating_ip_address;
                 warnings.push(format!(
                     "the floating IP {address} has outlived its Service, and is kept; \
@@ -74,17 +75,17 @@ impl Openstack {
         Ok(warnings)
     }
 
-    async fn remove_controllers_groups(&self, cluster: &str) -> Result<(), Failure> {
+    async fn remove_controller_groups(&self, cluster: &str) -> Result<(), Failure> {
         let api = self.api()?;
-        let mut groups: Vec<Common> = api.list_own(Neutron, "security-groups").await?;
-        groups.retain(|group| ownership::is_controllers_group(group) && is_made_for(cluster, group));
+        let mut groups: Vec<CommonFields> = api.list_own(Neutron, "security-groups").await?;
+        groups.retain(|group| ownership::is_created_by_controller(group) && is_created_for(cluster, group));
         if groups.is_empty() {
             return Ok(());
         }
         for port in api.list_own::<PortReply>(Neutron, "ports").await? {
             let mut kept = port.security_groups.clone();
             kept.retain(|id| groups.iter().all(|group| group.id != *id));
-            if self.part_of(&port.common).is_some() && kept != port.security_groups {
+            if self.logical_name_of(&port.common).is_some() && kept != port.security_groups {
                 let body = json!({"port": {"security_groups": kept}});
                 api.put(Neutron, &format!("ports/{}", port.common.id), body).await.ignore_status(&[404])?;
             }
@@ -96,7 +97,7 @@ impl Openstack {
     }
 
     /// The volumes of a cluster's PersistentVolumes.
-    async fn volumes_of(&self, cluster: &str) -> Result<Vec<Common>, Failure> {
+    async fn volumes_of(&self, cluster: &str) -> Result<Vec<CommonFields>, Failure> {
         let api = self.api()?;
         if !api.session().await?.has(Cinder) {
             return Ok(Vec::new());
@@ -108,12 +109,12 @@ impl Openstack {
     }
 
     /// The driver attaches any volume of the project, so the name in a volume's metadata matters only to `delete`.
-    pub(crate) async fn take_over_volumes(&self, former: Names<'_>) -> Result<Vec<String>, Failure> {
+    pub(crate) async fn relabel_volumes(&self, former: Names<'_>) -> Result<Vec<String>, Failure> {
         let api = self.api()?;
         let former_name = former.for_controllers();
         let (volumes, servers) = try_join!(self.volumes_of(&former_name), nova::list(api, former.id, &[]))?;
         let cluster = Names::new(&self.spec, &self.id).for_controllers();
-        if !volumes.is_empty() && servers.iter().any(|server| server.why_unusable().is_none()) {
+        if !volumes.is_empty() && servers.iter().any(|server| server.unusable_reason().is_none()) {
             let ids: Vec<&str> = volumes.iter().map(|volume| volume.id.as_str()).collect();
             return Ok(vec![format!(
                 "the cluster that the backup is from still has servers, so it keeps its volumes. Once it is gone, run \

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use keelyard_cloud::terraform::{Block, Module, address, attribute};
-use keelyard_cloud::{Choices, Design, Existing, Image, Imports, Kind, Note, Outputs};
+use keelyard_cloud::{Choices, Design, Existing, Image, Imports, Note, Outputs, ResourceKind};
 use keelyard_engine::{Key, Observed, Resource as _};
 use keelyard_model::ports;
 use keelyard_spec::{OpenstackProvider, Spec};
@@ -26,24 +26,24 @@ pub struct Exporter<'a> {
     pub(crate) cluster_id: &'a str,
 }
 
-/// Of what the resource waits for, Terraform needs to be told only about the router's interface and the ports.
-pub fn block(terraform_type: &str, part: &str, waits_for: &[Key]) -> Block {
+/// A resource's block. Of all that it waits for, only the router's interface and the ports need a `depends_on`.
+pub fn block(terraform_type: &str, logical_name: &str, waits_for: &[Key]) -> Block {
     let awaited = waits_for.iter().filter_map(|key| match key.kind.as_str() {
         RouterInterface::KIND => Some(address(RouterInterface::TERRAFORM_TYPE, &key.name)),
         Port::KIND => Some(address(Port::TERRAFORM_TYPE, &key.name)),
         _ => None,
     });
-    Block::resource(terraform_type, part).set("depends_on", Vec::from_iter(awaited))
+    Block::resource(terraform_type, logical_name).set("depends_on", Vec::from_iter(awaited))
 }
 
 impl Exporter<'_> {
-    /// A [`block`] with a name, and the description that says whose it is.
-    pub(crate) fn owned_block(&self, terraform_type: &str, part: &str, name: &str, waits_for: &[Key]) -> Block {
-        let description = ownership::description(self.cluster_id, part);
-        block(terraform_type, part, waits_for).set("name", name).set("description", description)
+    /// A [`block`] with a name, and the description that holds the owner tag.
+    pub(crate) fn owned_block(&self, terraform_type: &str, logical_name: &str, name: &str, waits_for: &[Key]) -> Block {
+        let description = ownership::description(self.cluster_id, logical_name);
+        block(terraform_type, logical_name, waits_for).set("name", name).set("description", description)
     }
 
-    pub(crate) fn add<K: Kind>(&mut self, file: &'static str, block: Block, import: Option<&Existing<K>>) {
+    pub(crate) fn add<K: ResourceKind>(&mut self, file: &'static str, block: Block, import: Option<&Existing<K>>) {
         self.module.add_resource(file, block, import.map(|existing| existing.id.clone()));
     }
 
@@ -89,7 +89,7 @@ pub fn module(mut design: Design, existing: &[Observed<Outputs>]) -> Result<Modu
 /// Fills in an expression for whatever keelyard has not looked up.
 fn add_lookups(module: &mut Module, spec: &Spec, choices: &mut Choices) -> Result<()> {
     let cloud = settings(spec)?;
-    for pool in choices.without_image(spec) {
+    for pool in choices.pools_without_image(spec) {
         let id = id_by_name(module, "openstack_images_image_v2", pool.image.as_deref().unwrap_or_default());
         choices.images.insert(pool.name.clone(), Image { asked: Image::asked_by(pool), id });
     }
@@ -98,25 +98,25 @@ fn add_lookups(module: &mut Module, spec: &Spec, choices: &mut Choices) -> Resul
     for pool in &spec.pools {
         named.push((notes::flavor(pool), "openstack_compute_flavor_v2", notes::flavor_name(pool).to_owned()));
     }
-    for asked in cloud.security_groups.control_plane.iter().chain(&cloud.security_groups.workers) {
-        named.push((notes::SECURITY_GROUPS.of(asked), SecurityGroup::TERRAFORM_TYPE, asked.clone()));
+    for requested in cloud.security_groups.control_plane.iter().chain(&cloud.security_groups.workers) {
+        named.push((notes::SECURITY_GROUPS.of(requested), SecurityGroup::TERRAFORM_TYPE, requested.clone()));
     }
-    if let Some(asked) = &cloud.load_balancer.flavor {
-        named.push((notes::LOAD_BALANCER_FLAVORS.of(asked), "openstack_lb_flavor_v2", asked.clone()));
+    if let Some(requested) = &cloud.load_balancer.flavor {
+        named.push((notes::LOAD_BALANCER_FLAVORS.of(requested), "openstack_lb_flavor_v2", requested.clone()));
     }
-    if let Some(asked) = spec.api_dns().and_then(|dns| dns.zone.as_ref()) {
-        let name = if is_uuid(asked) { asked.clone() } else { absolute_name(asked) };
-        named.push((notes::DNS_ZONES.of(asked), "openstack_dns_zone_v2", name));
+    if let Some(requested) = spec.api_dns().and_then(|dns| dns.zone.as_ref()) {
+        let name = if is_uuid(requested) { requested.clone() } else { absolute_name(requested) };
+        named.push((notes::DNS_ZONES.of(requested), "openstack_dns_zone_v2", name));
     }
-    for (note, terraform_type, asked) in named {
+    for (note, terraform_type, requested) in named {
         if !choices.has(&note) {
-            choices.set(&note, id_by_name(module, terraform_type, &asked))?;
+            choices.set(&note, id_by_name(module, terraform_type, &requested))?;
         }
     }
 
     if !choices.has(&notes::EXTERNAL_NETWORK) {
         let id = match &cloud.external_network {
-            Some(asked) => id_by_name(module, Network::TERRAFORM_TYPE, asked),
+            Some(requested) => id_by_name(module, Network::TERRAFORM_TYPE, requested),
             None => module.look_up(Block::data(Network::TERRAFORM_TYPE, "external").set("external", true), "id"),
         };
         choices.set(&notes::EXTERNAL_NETWORK, Some(id))?;
@@ -127,10 +127,10 @@ fn add_lookups(module: &mut Module, spec: &Spec, choices: &mut Choices) -> Resul
     Ok(())
 }
 
-fn id_by_name(module: &mut Module, terraform_type: &str, asked: &str) -> String {
+fn id_by_name(module: &mut Module, terraform_type: &str, requested: &str) -> String {
     // A flavor's id may be a number.
-    if is_uuid(asked) || asked.parse::<u32>().is_ok() {
-        return asked.to_owned();
+    if is_uuid(requested) || requested.parse::<u32>().is_ok() {
+        return requested.to_owned();
     }
-    module.look_up(Block::data(terraform_type, asked).set("name", asked), "id")
+    module.look_up(Block::data(terraform_type, requested).set("name", requested), "id")
 }

@@ -13,8 +13,8 @@ impl Openstack {
         let mut warnings = self.connection_warnings()?;
         let settings = &self.settings;
 
-        let makes_subnet = settings.network_id.is_none() && Outputs::all::<Subnet>(observed).next().is_none();
-        if makes_subnet && settings.dns_servers.is_empty() {
+        let creates_subnet = settings.network_id.is_none() && Outputs::all::<Subnet>(observed).next().is_none();
+        if creates_subnet && settings.dns_servers.is_empty() {
             warnings.push(
                 "the new subnet gets no DNS servers, and on many clouds its nodes then resolve no name; if so, set \
                  provider.openstack.dnsServers"
@@ -43,7 +43,7 @@ impl Openstack {
     fn connection_warnings(&self) -> Result<Vec<String>> {
         let config = &self.api()?.config;
         let mut warnings = Vec::new();
-        if !config.verifies() {
+        if !config.verifies_tls() {
             warnings.push(
                 "the OpenStack settings switch off TLS verification, so the add-ons send their credential unverified \
                  too; name the cloud's CA in `cacert` instead"
@@ -67,14 +67,14 @@ impl Openstack {
 
     fn volume_zone_warnings(&self, choices: &Choices) -> Result<Vec<String>> {
         let mut warnings = Vec::new();
-        if let Some(volume_zones) =
-            choices.get(&notes::VOLUME_ZONES)?.filter(|_| self.settings.volume_topology.is_none())
+        if let Some(volume_zones) = choices.get(&notes::VOLUME_ZONES)?
+            && self.settings.volume_topology.is_none()
         {
             for pool in &self.spec.pools {
                 if let Some(zone) = pool.zones.iter().find(|zone| !volume_zones.contains(zone)) {
                     warnings.push(format!(
-                        "Cinder had no zone {zone} when the cluster was made, so pods of pool `{}` may get no volume \
-                         there; set provider.openstack.volumeTopology to true if it has now, or else to false",
+                        "Cinder had no zone {zone} when the cluster was created, so pods of pool `{}` may get no \
+                         volume there; set provider.openstack.volumeTopology to true if it has now, or else to false",
                         pool.name
                     ));
                 }

@@ -1,4 +1,4 @@
-//! One request, and when it is repeated.
+//! Sends one request to AWS, retries it, and reads its reply page by page.
 
 use std::time::Duration;
 
@@ -11,34 +11,27 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::decode::Field;
-use super::error::Refusal;
+use super::error::{ApiError, IN_USE, NOT_FOUND};
 use super::service::{Protocol, Service};
 use super::xml::Xml;
-use super::{Client, Outcome, Pauses, Request};
+use super::{Backoff, Client, HttpOutcome, Request};
 use crate::Result;
 
-/// How long something new may take to be known everywhere in AWS.
-const CONSISTENCY: Duration = Duration::from_secs(120);
-const THROTTLING: Duration = Duration::from_secs(300);
-/// How often a request may go unanswered.
-const TRIES: u32 = 8;
-/// A creation whose reply was lost gets this long to show in listings, before anyone looks for it.
-const SETTLING: Duration = Duration::from_secs(2);
-
-/// What AWS says of something that does not exist, or not yet.
-const UNKNOWN: &[&str] = &["NotFound", "NoSuch", "DoesNotExist", "NonExistent"];
-const IN_USE: &[&str] = &["DependencyViolation", "InUse", "DeleteConflict", "ScalingActivityInProgress"];
-
-/// What AWS says when no policy allows a call.
-pub const DENIED: &[&str] = &["AccessDenied", "UnauthorizedOperation"];
+/// AWS is eventually consistent. This is how long a new resource may take to be visible to every call.
+const CONSISTENCY_TIMEOUT: Duration = Duration::from_secs(120);
+const THROTTLING_TIMEOUT: Duration = Duration::from_secs(300);
+/// How many times a request is sent if it gets no reply, or a server error.
+const MAX_ATTEMPTS: u32 = 8;
+/// A creation whose reply was lost gets this long to appear in listings, before the engine looks for it.
+const LISTING_DELAY: Duration = Duration::from_secs(2);
 
 /// The parts of a request to S3 or Route 53.
 #[derive(Default)]
-pub struct Rest {
+pub struct RestRequest {
     pub method: Method,
     pub bucket: Option<String>,
     /// The path and the query, such as `/keys.json` or `?policy`.
-    pub rest: String,
+    pub path_and_query: String,
     pub headers: Vec<(&'static str, String)>,
     pub body: String,
 }
@@ -60,88 +53,87 @@ impl Body {
 }
 
 #[must_use]
-pub struct Call<'a> {
+pub struct AwsCall<'a> {
     client: &'a Client,
     service: &'static Service,
     action: &'static str,
-    /// By their names on the wire. Null is left out.
+    /// The parameters, by their names on the wire. Null values are left out.
     parameters: Value,
-    rest: Option<Rest>,
-    is_repeatable: bool,
-    harmless: Vec<&'static str>,
-    passing: Vec<&'static str>,
-    blocking: Vec<&'static str>,
-    /// The field of a listing's items that holds their name, and what that must end in.
+    rest_request: Option<RestRequest>,
+    is_idempotent: bool,
+    ignored_errors: Vec<&'static str>,
+    transient_errors: Vec<&'static str>,
+    blocking_errors: Vec<&'static str>,
+    /// The field that holds the name of a listing's item, and the suffix that the name must have.
     name_suffix: Option<(&'static str, &'a str)>,
 }
 
-impl<'a> Call<'a> {
+impl<'a> AwsCall<'a> {
     pub(super) fn new(
         client: &'a Client,
         service: &'static Service,
         action: &'static str,
         parameters: Value,
-        rest: Option<Rest>,
+        rest_request: Option<RestRequest>,
     ) -> Self {
         let is_read = ["Describe", "Get", "List", "Simulate"].iter().any(|verb| action.starts_with(verb));
-        // A change may name something that was made a moment ago.
-        let passing = if is_read { Vec::new() } else { UNKNOWN.to_vec() };
-        let (harmless, blocking) = (Vec::new(), Vec::new());
+        // A write may refer to a resource that was created a moment ago, and is not visible yet.
+        let transient_errors = if is_read { Vec::new() } else { NOT_FOUND.to_vec() };
         Self {
             client,
             service,
             action,
             parameters,
-            rest,
-            is_repeatable: true,
-            harmless,
-            passing,
-            blocking,
+            rest_request,
+            is_idempotent: true,
+            ignored_errors: Vec::new(),
+            transient_errors,
+            blocking_errors: Vec::new(),
             name_suffix: None,
         }
     }
 
-    /// It must not be sent twice blindly, so a lost reply is [`Failure::Uncertain`].
-    pub fn once(mut self) -> Self {
-        self.is_repeatable = false;
+    /// Marks a call that must not be retried blindly, so that a lost reply is [`Failure::Uncertain`].
+    pub fn not_idempotent(mut self) -> Self {
+        self.is_idempotent = false;
         self
     }
 
-    /// These refusals count as no reply.
-    pub fn unless(mut self, signs: &[&'static str]) -> Self {
-        self.harmless.extend(signs);
+    /// Treats these errors as a success without a reply.
+    pub fn ignore_errors(mut self, patterns: &[&'static str]) -> Self {
+        self.ignored_errors.extend(patterns);
         self
     }
 
-    /// There is no reply if what it names does not exist.
-    pub fn unless_gone(self) -> Self {
-        self.unless(UNKNOWN)
+    /// Treats a resource that does not exist as a success without a reply.
+    pub fn ignore_not_found(self) -> Self {
+        self.ignore_errors(NOT_FOUND)
     }
 
-    /// These refusals pass by themselves.
-    pub fn awaiting(mut self, signs: &[&'static str]) -> Self {
-        self.passing.extend(signs);
+    /// Retries on these errors, which are transient.
+    pub fn retry_on(mut self, patterns: &[&'static str]) -> Self {
+        self.transient_errors.extend(patterns);
         self
     }
 
-    /// These refusals are [`Failure::NotYet`].
-    pub fn blocked_by(mut self, signs: &[&'static str]) -> Self {
-        self.blocking.extend(signs);
+    /// Reports these errors as [`Failure::NotYet`].
+    pub fn blocked_by(mut self, patterns: &[&'static str]) -> Self {
+        self.blocking_errors.extend(patterns);
         self
     }
 
     /// A listing in XML skips the items whose `field` does not end in `suffix`, before it reads their other fields.
-    pub fn named_like(mut self, field: &'static str, suffix: &'a str) -> Self {
+    pub fn with_name_suffix(mut self, field: &'static str, suffix: &'a str) -> Self {
         self.name_suffix = Some((field, suffix));
         self
     }
 
-    /// Sends a removal, which succeeds if the thing is gone, and is [`Failure::NotYet`] while that is in use.
-    pub async fn remove(self) -> Result<()> {
-        self.unless_gone().blocked_by(IN_USE).done().await
+    /// Sends a deletion. It succeeds if the resource is gone already, and is [`Failure::NotYet`] while that is in use.
+    pub async fn execute_delete(self) -> Result<()> {
+        self.ignore_not_found().blocked_by(IN_USE).execute().await
     }
 
-    pub async fn done(self) -> Result<()> {
+    pub async fn execute(self) -> Result<()> {
         self.send().await.map(drop)
     }
 
@@ -149,13 +141,13 @@ impl<'a> Call<'a> {
         self.send().await
     }
 
-    /// What the reply has at `path`. The path `.` is all of it.
+    /// Returns what the reply has at `path`. The path `.` is the whole reply.
     pub async fn read<T: DeserializeOwned>(self, path: &str) -> Result<T> {
         let name = self.name();
-        Ok(self.read_if_any(path).await?.with_context(|| format!("{name} gave no reply"))?)
+        Ok(self.read_if_any(path).await?.with_context(|| format!("{name} returned no result"))?)
     }
 
-    /// Like [`Self::read`], but `None` after a refusal that [`Self::unless`] names.
+    /// Like [`Self::read`], but returns `None` after an error that [`Self::ignore_errors`] names.
     pub async fn read_if_any<T: DeserializeOwned>(self, path: &str) -> Result<Option<T>> {
         Ok(self.body().await?.map(|body| body.read(&self.name(), path)).transpose()?)
     }
@@ -187,7 +179,7 @@ impl<'a> Call<'a> {
         let Some(token) = token.map(Value::String) else { return Ok(false) };
         let name = self.service.page_token.1;
         if self.parameters[name] == token {
-            return Err(anyhow!("{} gave the same page twice", self.name()).into());
+            return Err(anyhow!("{} returned the same page twice", self.name()).into());
         }
         self.parameters[name] = token;
         Ok(true)
@@ -195,16 +187,17 @@ impl<'a> Call<'a> {
 
     async fn body(&self) -> Result<Option<Body>> {
         let Some(text) = self.send().await? else { return Ok(None) };
-        let foreign = || format!("the reply to {} is not AWS's: check AWS_ENDPOINT_URL", self.name());
+        let unexpected_format =
+            || format!("the reply to {} is not in AWS's format; check AWS_ENDPOINT_URL", self.name());
         let protocol = self.service.protocol;
         if let Protocol::Json { .. } = protocol {
             let text = if text.trim().is_empty() { "{}" } else { &text };
-            return Ok(Some(Body::Json(serde_json::from_str(text).with_context(foreign)?)));
+            return Ok(Some(Body::Json(serde_json::from_str(text).with_context(unexpected_format)?)));
         }
-        let mut root = Xml::parse(&text).with_context(foreign)?;
-        // Anything else would read as a list with nothing in it.
+        let mut root = Xml::parse(&text).with_context(unexpected_format)?;
+        // Another root element would be read as an empty list.
         if protocol != Protocol::Rest && root.name != format!("{}Response", self.action) {
-            return Err(anyhow!(foreign()).into());
+            return Err(anyhow!(unexpected_format()).into());
         }
         if protocol == Protocol::Query {
             let result = format!("{}Result", self.action);
@@ -219,59 +212,66 @@ impl<'a> Call<'a> {
 
     async fn send(&self) -> Result<Option<String>> {
         self.client.calls.authorize(&self.name())?;
-        let (request, started, mut pauses) = (self.request(), Instant::now(), Pauses::default());
-        let path = request.rest.split('?').next().unwrap_or_default();
+        let request = self.request();
+        let started = Instant::now();
+        let mut backoff = Backoff::default();
+        let path = request.path_and_query.split('?').next().unwrap_or_default();
         let bucket = request.bucket.as_deref().unwrap_or_default();
         let call = format!("AWS {} {} {bucket}{path}", self.name(), request.method);
-        let mut unanswered = 0;
+        let mut attempts = 0;
         let mut warning = RetryWarning::default();
         loop {
             let outcome = self.client.exchange(self.service, &request, &call).await?;
             let status = outcome.status();
             let (may_have_happened, cause) = match outcome {
-                Outcome::Unsent(error) => (false, error),
-                Outcome::Lost(error) => (true, error),
-                Outcome::Reply(status, body) if status.is_success() => return Ok(Some(body)),
-                Outcome::Reply(status, body) => {
-                    let refusal = Refusal::read(status, &body);
-                    let said = format!("AWS refused {}: {refusal}", self.name());
-                    if refusal.is_among(&self.harmless) {
+                HttpOutcome::NotSent(error) => (false, error),
+                HttpOutcome::ReplyLost(error) => (true, error),
+                HttpOutcome::Reply(status, body) if status.is_success() => return Ok(Some(body)),
+                HttpOutcome::Reply(status, body) => {
+                    let api_error = ApiError::read(status, &body);
+                    let message = format!("AWS refused {}: {api_error}", self.name());
+                    let is_retried = (api_error.is_throttling() && started.elapsed() < THROTTLING_TIMEOUT)
+                        || (api_error.matches_any(&self.transient_errors) && started.elapsed() < CONSISTENCY_TIMEOUT);
+                    if api_error.matches_any(&self.ignored_errors) {
                         return Ok(None);
-                    } else if refusal.is_among(&self.blocking) {
-                        return Err(Failure::NotYet { last_seen: said });
-                    } else if (refusal.is_throttling() && started.elapsed() < THROTTLING)
-                        || (refusal.is_among(&self.passing) && started.elapsed() < CONSISTENCY)
-                    {
+                    } else if api_error.matches_any(&self.blocking_errors) {
+                        return Err(Failure::NotYet { last_seen: message });
+                    } else if is_retried {
                         log_retry(&call, Some(status.as_u16()));
-                        warning.show_if_due(&format!("call {}", self.name()), started.elapsed(), &refusal.to_string());
-                        pauses.wait().await;
+                        warning.show_if_due(
+                            &format!("call {}", self.name()),
+                            started.elapsed(),
+                            &api_error.to_string(),
+                        );
+                        backoff.wait().await;
                         continue;
-                    } else if !refusal.is_uncertain() {
-                        return Err(anyhow!(said).into());
+                    } else if !api_error.is_uncertain() {
+                        return Err(anyhow!(message).into());
                     }
-                    (true, anyhow!("{refusal}"))
+                    (true, anyhow!("{api_error}"))
                 }
             };
             let error = cause.context(format!("{} failed", self.name()));
-            unanswered += 1;
-            if may_have_happened && !self.is_repeatable {
-                sleep(SETTLING).await;
+            attempts += 1;
+            if may_have_happened && !self.is_idempotent {
+                sleep(LISTING_DELAY).await;
                 return Err(Failure::Uncertain(error));
-            } else if unanswered >= TRIES {
+            } else if attempts >= MAX_ATTEMPTS {
                 return Err(error.into());
             }
             log_retry(&call, status);
-            pauses.wait().await;
+            backoff.wait().await;
         }
     }
 
     fn request(&self) -> Request {
-        let post = |headers, body| Request { method: Method::POST, bucket: None, rest: "/".into(), headers, body };
-        match (self.service.protocol, &self.rest) {
-            (_, Some(Rest { method, bucket, rest, headers, body })) => Request {
+        let post =
+            |headers, body| Request { method: Method::POST, bucket: None, path_and_query: "/".into(), headers, body };
+        match (self.service.protocol, &self.rest_request) {
+            (_, Some(RestRequest { method, bucket, path_and_query, headers, body })) => Request {
                 method: method.clone(),
                 bucket: bucket.clone(),
-                rest: rest.clone(),
+                path_and_query: path_and_query.clone(),
                 headers: headers.clone(),
                 body: body.clone(),
             },
@@ -294,17 +294,22 @@ impl<'a> Call<'a> {
     }
 }
 
+/// Turns JSON into a form's fields. `item` is what the protocol puts between a list's name and an item's number.
 fn flatten(path: &str, value: &Value, item: &str, add: &mut dyn FnMut(&str, &str)) {
     match value {
         Value::Null => {}
         Value::String(text) => add(path, text),
         Value::Bool(_) | Value::Number(_) => add(path, &value.to_string()),
         Value::Array(items) => {
-            (1..).zip(items).for_each(|(number, one)| flatten(&format!("{path}{item}.{number}"), one, item, add));
+            for (number, element) in (1..).zip(items) {
+                flatten(&format!("{path}{item}.{number}"), element, item, add);
+            }
         }
         Value::Object(fields) => {
             let dot = if path.is_empty() { "" } else { "." };
-            fields.iter().for_each(|(name, one)| flatten(&format!("{path}{dot}{name}"), one, item, add));
+            for (name, field) in fields {
+                flatten(&format!("{path}{dot}{name}"), field, item, add);
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What AWS says when it does not do as asked.
+//! AWS's error replies, and what they mean.
 
 use std::fmt;
 
@@ -6,6 +6,13 @@ use reqwest::StatusCode;
 use serde_json::Value;
 
 use super::xml::Xml;
+
+/// The errors for a resource that does not exist, or is not visible yet.
+pub const NOT_FOUND: &[&str] = &["NotFound", "NoSuch", "DoesNotExist", "NonExistent"];
+pub const IN_USE: &[&str] = &["DependencyViolation", "InUse", "DeleteConflict", "ScalingActivityInProgress"];
+
+/// The errors for a call that no policy allows.
+pub const DENIED: &[&str] = &["AccessDenied", "UnauthorizedOperation"];
 
 const THROTTLED: &[&str] = &[
     "Throttling",
@@ -36,13 +43,13 @@ const BAD_CREDENTIALS: &[&str] = &[
 ];
 
 #[derive(Debug)]
-pub struct Refusal {
+pub struct ApiError {
     status: StatusCode,
     code: String,
     message: String,
 }
 
-impl Refusal {
+impl ApiError {
     pub fn read(status: StatusCode, body: &str) -> Self {
         let (code, message) = match (Xml::parse(body), serde_json::from_str::<Value>(body)) {
             (_, Ok(json)) => {
@@ -60,11 +67,11 @@ impl Refusal {
         Self { status, code, message }
     }
 
-    /// Each sign is a part of a code, or `Code: words of the message`.
-    pub fn is_among(&self, signs: &[&str]) -> bool {
-        signs.iter().any(|sign| {
-            let (code, words) = sign.split_once(": ").unwrap_or((sign, ""));
-            self.code.contains(code) && self.message.to_lowercase().contains(words)
+    /// Each pattern is a part of an error code, or has the form `Code: part of the message in lower case`.
+    pub fn matches_any(&self, patterns: &[&str]) -> bool {
+        patterns.iter().any(|pattern| {
+            let (code, fragment) = pattern.split_once(": ").unwrap_or((pattern, ""));
+            self.code.contains(code) && self.message.to_lowercase().contains(fragment)
         })
     }
 
@@ -80,11 +87,11 @@ impl Refusal {
     fn fix(&self) -> Option<&'static str> {
         if BAD_CREDENTIALS.contains(&self.code.as_str()) {
             Some("check the credentials with `aws sts get-caller-identity`, and this machine's clock")
-        } else if self.is_among(&["AccessDenied: blockpublicpolicy"]) {
+        } else if self.matches_any(&["AccessDenied: blockpublicpolicy"]) {
             Some("S3 Block Public Access is on for the account or its organization, and `irsa` needs a public bucket")
-        } else if self.is_among(super::DENIED) {
+        } else if self.matches_any(DENIED) {
             Some("`keelyard explain permissions` prints the policy that keelyard needs")
-        } else if self.is_among(&["LimitExceeded", "TooMany"]) && !self.is_throttling() {
+        } else if self.matches_any(&["LimitExceeded", "TooMany"]) && !self.is_throttling() {
             Some("free some, or raise the quota in Service Quotas")
         } else {
             None
@@ -92,7 +99,7 @@ impl Refusal {
     }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.code.as_str() {
             "" => write!(f, "HTTP {} {}", self.status, self.message)?,

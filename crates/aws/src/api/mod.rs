@@ -19,7 +19,7 @@ use aws_sigv4::http_request::{
     sign,
 };
 use aws_sigv4::sign::v4;
-use keelyard_cloud::Calls;
+use keelyard_cloud::CallTable;
 use keelyard_engine::log_request;
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
@@ -27,29 +27,32 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::{OnceCell, Semaphore};
 
-pub use self::call::{Call, DENIED, Rest};
+pub use self::call::{AwsCall, RestRequest};
+pub use self::error::DENIED;
 use self::service::{Protocol, Service};
 
-/// Well under the burst that each service allows.
-const CALLS_AT_ONCE: usize = 24;
+/// This is well under the burst that each service allows.
+const MAX_CONCURRENT_CALLS: usize = 24;
 /// Credentials are renewed this long before they expire.
-const RENEWAL: Duration = Duration::from_secs(120);
+const RENEWAL_MARGIN: Duration = Duration::from_secs(120);
+/// An optional check may use a service that the operator's network does not reach.
+const OPTIONAL_CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 const NO_CREDENTIALS: &str =
     "no AWS credentials were found: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY";
 
 pub struct Client {
     region: String,
-    calls: Calls,
+    calls: CallTable,
     http: reqwest::Client,
     config: OnceCell<SdkConfig>,
     credentials: tokio::sync::Mutex<Option<Credentials>>,
     caller: OnceCell<Caller>,
     /// The idempotency tokens of creations that have not succeeded yet.
     tokens: Mutex<BTreeMap<String, String>>,
-    slots: Semaphore,
+    permits: Semaphore,
 }
 
-/// Whose credentials these are.
+/// The identity that the credentials belong to.
 #[derive(Deserialize)]
 pub struct Caller {
     pub account: String,
@@ -59,37 +62,37 @@ pub struct Caller {
 struct Request {
     method: Method,
     bucket: Option<String>,
-    rest: String,
+    path_and_query: String,
     headers: Vec<(&'static str, String)>,
     body: String,
 }
 
-enum Outcome {
+enum HttpOutcome {
     Reply(StatusCode, String),
-    Unsent(anyhow::Error),
-    Lost(anyhow::Error),
+    NotSent(anyhow::Error),
+    ReplyLost(anyhow::Error),
 }
 
-impl Outcome {
+impl HttpOutcome {
     fn status(&self) -> Option<u16> {
         match self {
             Self::Reply(status, _) => Some(status.as_u16()),
-            Self::Unsent(_) | Self::Lost(_) => None,
+            Self::NotSent(_) | Self::ReplyLost(_) => None,
         }
     }
 }
 
 macro_rules! services {
     ($($method:ident: $service:ident),+) => {
-        $(pub fn $method(&self, action: &'static str, parameters: Value) -> Call<'_> {
-            Call::new(self, &service::$service, action, parameters, None)
+        $(pub fn $method(&self, action: &'static str, parameters: Value) -> AwsCall<'_> {
+            AwsCall::new(self, &service::$service, action, parameters, None)
         })+
     };
 }
 
 impl Client {
     /// The environment and the user's profile are read on first use.
-    pub fn new(region: &str, calls: Calls) -> Result<Self> {
+    pub fn new(region: &str, calls: CallTable) -> Result<Self> {
         let mut http = reqwest::Client::builder()
             .user_agent(concat!("keelyard/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
@@ -109,23 +112,23 @@ impl Client {
             credentials: tokio::sync::Mutex::default(),
             caller: OnceCell::new(),
             tokens: Mutex::default(),
-            slots: Semaphore::new(CALLS_AT_ONCE),
+            permits: Semaphore::new(MAX_CONCURRENT_CALLS),
         })
     }
 
     services!(ec2: EC2, scaling: SCALING, elb: ELB, classic_elb: CLASSIC_ELB, iam: IAM, sts: STS);
     services!(sqs: SQS, events: EVENTS, quotas: QUOTAS);
 
-    pub fn s3(&self, action: &'static str, request: Rest) -> Call<'_> {
-        Call::new(self, &service::S3, action, Value::Null, Some(request))
+    pub fn s3(&self, action: &'static str, request: RestRequest) -> AwsCall<'_> {
+        AwsCall::new(self, &service::S3, action, Value::Null, Some(request))
     }
 
-    pub fn s3_control(&self, action: &'static str, request: Rest) -> Call<'_> {
-        Call::new(self, &service::S3_CONTROL, action, Value::Null, Some(request))
+    pub fn s3_control(&self, action: &'static str, request: RestRequest) -> AwsCall<'_> {
+        AwsCall::new(self, &service::S3_CONTROL, action, Value::Null, Some(request))
     }
 
-    pub fn route53(&self, action: &'static str, request: Rest) -> Call<'_> {
-        Call::new(self, &service::ROUTE53, action, Value::Null, Some(request))
+    pub fn route53(&self, action: &'static str, request: RestRequest) -> AwsCall<'_> {
+        AwsCall::new(self, &service::ROUTE53, action, Value::Null, Some(request))
     }
 
     pub fn region(&self) -> &str {
@@ -136,13 +139,13 @@ impl Client {
         self.caller.get_or_try_init(|| self.sts("GetCallerIdentity", json!({})).read::<Caller>(".")).await
     }
 
-    /// The number of the account whose credentials these are.
+    /// The id of the account that the credentials belong to.
     pub async fn account(&self) -> crate::Result<&str> {
         Ok(&self.caller().await?.account)
     }
 
-    /// Sends a creation with an idempotency token, which stays the same for `what` until one succeeds.
-    /// Gives what the reply has at `path`.
+    /// Sends a creation with an idempotency token, which stays the same for `what` until the creation succeeds. Returns
+    /// what the reply has at `path`.
     pub async fn create_in_ec2<T: DeserializeOwned>(
         &self,
         action: &'static str,
@@ -155,9 +158,9 @@ impl Client {
         let fresh = hex::encode(random::<16>()?);
         parameters["ClientToken"] = tokens().entry(key.clone()).or_insert(fresh).clone().into();
         let transient = ["InvalidParameterValue: instance profile", "InvalidIPAddress.InUse"];
-        let made = self.ec2(action, parameters).once().awaiting(&transient).read(path).await?;
+        let created = self.ec2(action, parameters).not_idempotent().retry_on(&transient).read(path).await?;
         tokens().remove(&key);
-        Ok(made)
+        Ok(created)
     }
 
     async fn config(&self) -> &SdkConfig {
@@ -166,19 +169,20 @@ impl Client {
     }
 
     async fn credentials(&self) -> Result<Credentials> {
-        let mut kept = self.credentials.lock().await;
-        let lasts = |kept: &&Credentials| kept.expiry().is_none_or(|end| end > SystemTime::now() + RENEWAL);
-        if let Some(credentials) = kept.as_ref().filter(lasts) {
+        let mut cached = self.credentials.lock().await;
+        let is_fresh =
+            |cached: &&Credentials| cached.expiry().is_none_or(|expiry| expiry > SystemTime::now() + RENEWAL_MARGIN);
+        if let Some(credentials) = cached.as_ref().filter(is_fresh) {
             return Ok(credentials.clone());
         }
         let provider = self.config().await.credentials_provider().context(NO_CREDENTIALS)?;
-        Ok(kept.insert(provider.provide_credentials().await.context(NO_CREDENTIALS)?).clone())
+        Ok(cached.insert(provider.provide_credentials().await.context(NO_CREDENTIALS)?).clone())
     }
 
-    async fn exchange(&self, service: &Service, request: &Request, call: &str) -> Result<Outcome> {
-        let _slot = self.slots.acquire().await?;
+    async fn exchange(&self, service: &Service, request: &Request, call: &str) -> Result<HttpOutcome> {
+        let _permit = self.permits.acquire().await?;
         let endpoint = service.endpoint(self.config().await, &self.region, request.bucket.as_deref());
-        let url = url::Url::parse(&format!("{endpoint}{}", request.rest)).ok().filter(|url| url.has_host());
+        let url = url::Url::parse(&format!("{endpoint}{}", request.path_and_query)).ok().filter(|url| url.has_host());
         let url = url.with_context(|| format!("`{endpoint}` is not a URL: check AWS_ENDPOINT_URL"))?;
         let signature = self.signature(service, request, url.as_str(), self.credentials().await?)?;
         let mut builder = self.http.request(request.method.clone(), url);
@@ -190,11 +194,11 @@ impl Client {
         }
         let started = Instant::now();
         let outcome = match builder.body(request.body.clone()).send().await {
-            Err(error) if error.is_connect() || error.is_builder() => Outcome::Unsent(error.into()),
-            Err(error) => Outcome::Lost(error.into()),
+            Err(error) if error.is_connect() || error.is_builder() => HttpOutcome::NotSent(error.into()),
+            Err(error) => HttpOutcome::ReplyLost(error.into()),
             Ok(reply) => match (reply.status(), reply.text().await) {
-                (status, Ok(body)) => Outcome::Reply(status, body),
-                (_, Err(error)) => Outcome::Lost(error.into()),
+                (status, Ok(body)) => HttpOutcome::Reply(status, body),
+                (_, Err(error)) => HttpOutcome::ReplyLost(error.into()),
             },
         };
         log_request(call, outcome.status(), started);
@@ -242,27 +246,32 @@ impl Client {
     }
 }
 
-/// Pauses that double, with jitter so that parallel calls spread out.
-pub struct Pauses(Duration);
+/// Exponential backoff, with jitter so that parallel calls spread out.
+pub struct Backoff(Duration);
 
-impl Default for Pauses {
+impl Default for Backoff {
     fn default() -> Self {
         Self(Duration::from_millis(100))
     }
 }
 
-impl Pauses {
+impl Backoff {
     pub async fn wait(&mut self) {
-        let [share] = random().unwrap_or([u8::MAX]);
-        tokio::time::sleep(self.0 / 2 + self.0 * u32::from(share) / 512).await;
+        let [jitter] = random().unwrap_or([u8::MAX]);
+        tokio::time::sleep(self.0 / 2 + self.0 * u32::from(jitter) / 512).await;
         self.0 = (self.0 * 2).min(Duration::from_secs(8));
     }
 }
 
 fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
-    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| anyhow!("the system gives no random numbers"))?;
+    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| anyhow!("cannot generate random numbers"))?;
     Ok(bytes)
+}
+
+/// Runs an optional check, and returns `None` if it fails or times out.
+pub async fn best_effort<T>(check: impl Future<Output = crate::Result<T>>) -> Option<T> {
+    tokio::time::timeout(OPTIONAL_CHECK_TIMEOUT, check).await.ok()?.ok()
 }
 
 /// A filter of an EC2 listing.

@@ -1,4 +1,4 @@
-//! Where each service is, and how it is spoken to.
+//! The endpoint and the protocol of each AWS service.
 
 use aws_config::SdkConfig;
 use aws_types::service_config::ServiceConfigKey;
@@ -57,7 +57,7 @@ pub const QUOTAS: Service = Service::new(
     NEXT_TOKEN,
 );
 pub const S3: Service = Service::new("S3", "s3", "2006-03-01", Protocol::Rest, NEXT_TOKEN);
-/// An account's own settings for S3. The account's number stands where a bucket's name would.
+/// The service for an account's own S3 settings. The account id takes the place of a bucket's name.
 pub const S3_CONTROL: Service = Service::new("S3 Control", "s3", "2018-08-20", Protocol::Rest, NEXT_TOKEN);
 pub const ROUTE53: Service = Service::new("Route 53", "route53", "2013-04-01", Protocol::Rest, NEXT_TOKEN);
 

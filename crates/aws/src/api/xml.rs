@@ -5,7 +5,7 @@ use quick_xml::Reader;
 use quick_xml::escape::resolve_predefined_entity;
 use quick_xml::events::Event;
 
-/// No reply of AWS's comes near it, and a tree is dropped by recursion.
+/// Limits the recursion with which a tree is dropped. No reply from AWS is nearly this deep.
 const MAX_DEPTH: usize = 64;
 
 #[derive(Clone, Debug, Default)]
@@ -39,7 +39,7 @@ impl Xml {
                 Event::Text(text) => text.xml10_content().into_owned(),
                 Event::CData(text) => text.xml10_content().into_owned(),
                 Event::GeneralRef(entity) => match entity.resolve_char_ref()? {
-                    Some(letter) => letter.to_string(),
+                    Some(character) => character.to_string(),
                     None => resolve_predefined_entity(&entity).context("the XML has an unknown entity")?.to_owned(),
                 },
                 Event::Eof => bail!("the XML ends early"),

@@ -1,4 +1,4 @@
-//! A role for each kind of machine and, under IRSA, for each add-on and workload, with the model's grants and no more.
+//! An IAM role for each node role and, under IRSA, for each add-on and workload, with the model's grants and no more.
 
 use std::collections::BTreeSet;
 
@@ -10,17 +10,18 @@ use x509_parser::public_key::PublicKey;
 
 use super::Designer;
 use crate::kinds::bucket_object::{DISCOVERY, KEYS};
-use crate::kinds::{Bucket, Object, OidcProvider, Policy, PolicyAttachment, Profile, Role};
-use crate::policy_document::Document;
+use crate::kinds::{Bucket, BucketObject, IamRole, InlinePolicy, InstanceProfile, OidcProvider, PolicyAttachment};
+use crate::policy_document::PolicyDocument;
 use crate::text;
 
 impl Designer<'_> {
     pub(super) fn access(&mut self) -> Result<()> {
         for role in keelyard_spec::Role::ALL {
-            let (name, tags) = (self.names.machine_role(*role), self.tags(role.as_str(), None));
+            let name = self.names.machine_role(*role);
+            let tags = self.tags(role.as_str(), None);
             let trust = json!({"Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole"});
-            self.role(name.clone(), role.as_str(), Document::allowing(trust));
-            self.add(Profile { name, role: role.to_string(), tags });
+            self.role(name.clone(), role.as_str(), PolicyDocument::allowing(trust));
+            self.add(InstanceProfile { name, role: role.to_string(), tags });
         }
         let mut addons = BTreeSet::new();
         for grant in self.design.blueprint.grants(&self.design.id) {
@@ -29,14 +30,17 @@ impl Designer<'_> {
                 Holder::Accounts { addon, subjects } => {
                     let role = format!("irsa-{addon}");
                     if addons.insert(role.clone()) {
-                        let (name, trust) = (self.names.addon_role(addon), self.trust_in(subjects)?);
+                        let name = self.names.addon_role(addon);
+                        let trust = self.web_identity_trust(subjects)?;
                         self.role(name, &role, trust);
                     }
                     role
                 }
             };
             match grant.rights {
-                Rights::Iam(document) => self.add(Policy { role, name: grant.name, document: Document::new(document) }),
+                Rights::Iam(document) => {
+                    self.add(InlinePolicy { role, name: grant.name, document: PolicyDocument::new(document) })
+                }
                 Rights::Managed(arn) => self.add(PolicyAttachment { role, arn }),
                 other => bail!("AWS cannot grant {other:?}"),
             }
@@ -44,15 +48,15 @@ impl Designer<'_> {
         if self.settings.irsa { self.discovery() } else { Ok(()) }
     }
 
-    fn role(&mut self, name_in_iam: String, name: &str, trust: Document) {
+    fn role(&mut self, name_in_iam: String, name: &str, trust: PolicyDocument) {
         let permissions_boundary = self.settings.permissions_boundary.clone();
-        self.add(Role { name: name_in_iam, trust, permissions_boundary, tags: self.tags(name, None) });
+        self.add(IamRole { name: name_in_iam, trust, permissions_boundary, tags: self.tags(name, None) });
     }
 
-    fn trust_in(&self, subjects: &[String]) -> Result<Document> {
+    fn web_identity_trust(&self, subjects: &[String]) -> Result<PolicyDocument> {
         let issuer = self.names.issuer(&self.settings.region);
         let host = issuer.trim_start_matches("https://");
-        Ok(Document::allowing(json!({
+        Ok(PolicyDocument::allowing(json!({
             "Principal": {"Federated": OidcProvider::arn(&self.settings.region, &self.account()?, &issuer)},
             "Action": "sts:AssumeRoleWithWebIdentity",
             "Condition": {"StringEquals": {format!("{host}:sub"): subjects, format!("{host}:aud"): STS_AUDIENCE}},
@@ -60,13 +64,15 @@ impl Designer<'_> {
     }
 
     fn discovery(&mut self) -> Result<()> {
-        let (region, name) = (&self.settings.region, self.names.discovery_bucket());
-        let (url, partition) = (self.names.issuer(region), aws_partition(region));
+        let region = &self.settings.region;
+        let name = self.names.discovery_bucket();
+        let url = self.names.issuer(region);
+        let partition = aws_partition(region);
         let readable = [DISCOVERY, KEYS].map(|key| format!("arn:{partition}:s3:::{name}/{key}"));
         self.add(Bucket {
             name,
             blocks: ["BlockPublicAcls", "IgnorePublicAcls"].map(str::to_owned).into(),
-            policy: Document::allowing(json!({"Principal": "*", "Action": "s3:GetObject", "Resource": readable})),
+            policy: PolicyDocument::allowing(json!({"Principal": "*", "Action": "s3:GetObject", "Resource": readable})),
             tags: self.tags(Bucket::NAME, None),
         });
         let discovery = json!({
@@ -78,9 +84,9 @@ impl Designer<'_> {
             "id_token_signing_alg_values_supported": ["RS256"],
             "claims_supported": ["sub", "iss"],
         });
-        let keys = json!({"keys": [web_key(&self.design.service_account_key)?]});
+        let keys = json!({"keys": [json_web_key(&self.design.service_account_key)?]});
         for (key, content) in [(DISCOVERY, discovery), (KEYS, keys)] {
-            self.add(Object { key: key.to_owned(), content: format!("{content:#}\n") });
+            self.add(BucketObject { key: key.to_owned(), content: format!("{content:#}\n") });
         }
         let audiences = [STS_AUDIENCE.to_owned()].into();
         self.add(OidcProvider { url, audiences, tags: self.tags(OidcProvider::NAME, None) });
@@ -88,8 +94,8 @@ impl Designer<'_> {
     }
 }
 
-/// With the id that the API server puts in its tokens: a digest of the key's DER.
-fn web_key(public_pem: &str) -> Result<Value> {
+/// The public key as a JWK. Its `kid` is the one that the API server puts in its tokens: a digest of the key's DER.
+fn json_web_key(public_pem: &str) -> Result<Value> {
     let pem = pem::parse(public_pem)?;
     let (_, info) = SubjectPublicKeyInfo::from_der(pem.contents()).map_err(|error| anyhow!("{error}"))?;
     let Ok(PublicKey::RSA(key)) = info.parsed() else { bail!("the key of service accounts is not RSA") };

@@ -1,32 +1,35 @@
-//! An internal balancer at which workers join, and a public one for the API unless that is private.
+//! An internal load balancer at which workers join, and a public one for the API unless that is private.
 
 use anyhow::Result;
 use keelyard_model::ports;
 
 use super::firewall::group_of_balancer;
-use super::{Designer, SHORT_NAME};
+use super::{Designer, MAX_BALANCER_NAME_LENGTH};
 use crate::kinds::load_balancer::{self, INTERNAL, PUBLIC};
-use crate::kinds::target_group::{CROSS_ZONE, DEREGISTRATION_DELAY, END_CONNECTIONS, PRESERVE_CLIENT_IP};
+use crate::kinds::target_group::{CONNECTION_TERMINATION, CROSS_ZONE, DEREGISTRATION_DELAY, PRESERVE_CLIENT_IP};
 use crate::kinds::{DnsRecord, HealthCheck, Listener, LoadBalancer, Target, TargetGroup};
 use crate::notes::DnsName;
 
 impl Designer<'_> {
     pub(super) fn balancer_names(&self) -> Vec<&'static str> {
-        [INTERNAL].into_iter().chain((!self.settings.common.private_api).then_some(PUBLIC)).collect()
+        if self.settings.common.private_api { vec![INTERNAL] } else { vec![INTERNAL, PUBLIC] }
     }
 
     pub(super) fn balancers(&mut self) -> Result<()> {
-        // Only in a lent subnet could a balancer pick a machine's address.
-        let slots = self.design.choices.slots.iter().filter(|_| !self.settings.subnet_ids.is_empty());
-        let after = Vec::from_iter(slots.map(|slot| slot.node.name.clone()));
+        // In a pre-existing subnet a load balancer could take a machine's address, so the machines are created first.
+        let mut after = Vec::new();
+        if !self.settings.subnet_ids.is_empty() {
+            after.extend(self.design.choices.slots.iter().map(|slot| slot.node.name.clone()));
+        }
         for name in self.balancer_names() {
             let internal = name == INTERNAL;
             let subnet = |zone: &String| {
                 let zone = self.layout.zone(zone)?;
-                Ok(if internal { &zone.private } else { &zone.public }.name.clone())
+                let subnet = if internal { &zone.private } else { &zone.public };
+                Ok(subnet.name.clone())
             };
             self.add(LoadBalancer {
-                name: self.names.of(name, SHORT_NAME),
+                name: self.names.of(name, MAX_BALANCER_NAME_LENGTH),
                 internal,
                 subnets: self.zones().iter().map(subnet).collect::<Result<_>>()?,
                 security_groups: [group_of_balancer(name)].into(),
@@ -43,16 +46,17 @@ impl Designer<'_> {
     }
 
     fn listener(&mut self, balancer: &str, group: &str, port: u16, health_path: &str) -> Result<()> {
-        // The join service limits each caller by its address. An API server may call itself, which fails with that on.
+        // The join service limits each caller by its address, so it needs client IP preservation. An API server may
+        // call itself through the load balancer, which fails with that on.
         let keeps_address = port == ports::JOIN.port;
         let attributes = [
             (PRESERVE_CLIENT_IP, keeps_address.to_string()),
             (CROSS_ZONE, true.to_string()),
             (DEREGISTRATION_DELAY, 30.to_string()),
-            (END_CONNECTIONS, true.to_string()),
+            (CONNECTION_TERMINATION, true.to_string()),
         ];
         self.add(TargetGroup {
-            name: self.names.of(group, SHORT_NAME),
+            name: self.names.of(group, MAX_BALANCER_NAME_LENGTH),
             vpc: self.vpc(),
             port,
             health_check: HealthCheck {
@@ -68,11 +72,16 @@ impl Designer<'_> {
             tags: self.tags(group, None),
         });
         for slot in &self.design.choices.slots {
-            let subnet = Some(self.layout.place_of(slot)?.name.clone());
+            let subnet = Some(self.layout.control_subnet_of(slot)?.name.clone());
             self.add(Target { group: group.to_owned(), address: slot.address.to_string(), port, subnet });
         }
-        let (balancer, target_group) = (balancer.to_owned(), group.to_owned());
-        self.add(Listener { balancer, port, protocol: "TCP".to_owned(), target_group, tags: self.tags(group, None) });
+        self.add(Listener {
+            balancer: balancer.to_owned(),
+            port,
+            protocol: "TCP".to_owned(),
+            target_group: group.to_owned(),
+            tags: self.tags(group, None),
+        });
         Ok(())
     }
 }

@@ -2,26 +2,26 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelyard_cloud::{Kind, PreExisting, group_of};
+use keelyard_cloud::{PreExisting, ResourceKind, firewall_group_name};
 use keelyard_model::{Flow, Nodes, Sender, ports};
 use keelyard_spec::{Pool, Protocol, Role};
 
-use super::{Designer, LONG_NAME};
+use super::{Designer, MAX_NAME_LENGTH};
 use crate::kinds::load_balancer::{INTERNAL, PUBLIC};
 use crate::kinds::route_table::ANYWHERE;
 use crate::kinds::security_group::CONTROLLERS;
 use crate::kinds::security_group_rule::ANY_PROTOCOL;
-use crate::kinds::{Peer, Rule, SecurityGroup};
+use crate::kinds::{RulePeer, SecurityGroup, SecurityGroupRule};
 
 /// How many of keelyard's groups a machine is in.
 pub const OWN_SECURITY_GROUPS: usize = 4;
 
-/// They are the same whatever the rules say, so a new rule rolls no pool.
+/// A pool's security groups do not depend on the rules, so that a new rule rolls no pool.
 fn groups_of(pool: &Pool) -> BTreeSet<String> {
     let own: [String; OWN_SECURITY_GROUPS] = [
-        group_of(&Nodes::All),
-        group_of(&Nodes::Role(pool.role)),
-        group_of(&Nodes::Pool(pool.name.clone())),
+        firewall_group_name(&Nodes::All),
+        firewall_group_name(&Nodes::Role(pool.role)),
+        firewall_group_name(&Nodes::Pool(pool.name.clone())),
         CONTROLLERS.to_owned(),
     ];
     own.into()
@@ -31,42 +31,43 @@ pub fn group_of_balancer(balancer: &str) -> String {
     format!("balancer-{balancer}")
 }
 
-/// AWS takes 255 of these characters.
+/// AWS allows only these characters in a description, and at most 255 of them.
 fn description(text: &str) -> String {
     let is_allowed = |c: &char| c.is_ascii_alphanumeric() || " ._-:/()#,@[]+=&;{}!$*".contains(*c);
     text.chars().filter(is_allowed).take(255).collect()
 }
 
-fn everything(group: String, outbound: bool, reason: &str) -> Rule {
-    let (protocol, peer) = (ANY_PROTOCOL.to_owned(), Peer::Range(ANYWHERE.to_owned()));
-    Rule { group, outbound, protocol, ports: None, peer, description: description(reason) }
+fn allow_all(group: String, outbound: bool, reason: &str) -> SecurityGroupRule {
+    let protocol = ANY_PROTOCOL.to_owned();
+    let peer = RulePeer::Range(ANYWHERE.to_owned());
+    SecurityGroupRule { group, outbound, protocol, ports: None, peer, description: description(reason) }
 }
 
-fn tcp(group: String, port: u16, peer: Peer, reason: &str) -> Rule {
-    Rule {
+fn tcp(group: String, port: u16, peer: RulePeer, reason: &str) -> SecurityGroupRule {
+    SecurityGroupRule {
         protocol: "tcp".to_owned(),
         ports: Some((port.into(), port.into())),
         peer,
-        ..everything(group, false, reason)
+        ..allow_all(group, false, reason)
     }
 }
 
-fn rule(flow: &Flow) -> Rule {
+fn rule(flow: &Flow) -> SecurityGroupRule {
     let (protocol, ports) = match flow.protocol {
         None => (ANY_PROTOCOL.to_owned(), None),
         Some(Protocol::Icmp) => ("icmp".to_owned(), None),
         Some(protocol @ (Protocol::Tcp | Protocol::Udp)) => {
-            let ports = flow.ports.map_or((0, u16::MAX), |ports| (ports.start, ports.end));
-            (protocol.to_string(), Some((ports.0.into(), ports.1.into())))
+            let (first, last) = flow.ports.map_or((0, u16::MAX), |ports| (ports.start, ports.end));
+            (protocol.to_string(), Some((first.into(), last.into())))
         }
-        // AWS knows ports in no other protocol.
+        // AWS takes ports for no other protocol.
         Some(other) => (other.number().to_string(), None),
     };
     let peer = match &flow.from {
-        Sender::Nodes(nodes) => Peer::Group(group_of(nodes)),
-        Sender::Range(range) => Peer::Range(range.to_string()),
+        Sender::Nodes(nodes) => RulePeer::Group(firewall_group_name(nodes)),
+        Sender::Range(range) => RulePeer::Range(range.to_string()),
     };
-    Rule { protocol, ports, peer, ..everything(group_of(&flow.to), false, &flow.reason()) }
+    SecurityGroupRule { protocol, ports, peer, ..allow_all(firewall_group_name(&flow.to), false, &flow.reason()) }
 }
 
 impl Designer<'_> {
@@ -78,17 +79,18 @@ impl Designer<'_> {
     }
 
     pub(super) fn firewall(&mut self) {
-        let users = &self.settings.security_groups;
-        for id in BTreeSet::from_iter(users.control_plane.iter().chain(&users.workers)) {
+        let pre_existing = &self.settings.security_groups;
+        for id in BTreeSet::from_iter(pre_existing.control_plane.iter().chain(&pre_existing.workers)) {
             self.add(PreExisting::new::<SecurityGroup>(id));
         }
-        let (spec, mut rules) = (self.design.spec(), Vec::new());
+        let spec = self.design.spec();
+        let mut rules = Vec::new();
         let mut groups: BTreeSet<String> = spec.pools.iter().flat_map(groups_of).collect();
-        groups.extend(Role::ALL.iter().map(|role| group_of(&Nodes::Role(*role))));
+        groups.extend(Role::ALL.iter().map(|role| firewall_group_name(&Nodes::Role(*role))));
         if spec.firewall.enabled {
             rules.extend(self.design.blueprint.flows().iter().map(rule));
         } else {
-            rules.push(everything(group_of(&Nodes::All), false, "firewall.enabled is false"));
+            rules.push(allow_all(firewall_group_name(&Nodes::All), false, "firewall.enabled is false"));
         }
         for balancer in self.balancer_names() {
             groups.insert(group_of_balancer(balancer));
@@ -99,32 +101,42 @@ impl Designer<'_> {
                 CONTROLLERS => (self.for_controllers(self.tags(&name, None)), "Rules that Kubernetes controllers add"),
                 _ => {
                     // AWS gives every new group this rule.
-                    rules.push(everything(name.clone(), true, ""));
+                    rules.push(allow_all(name.clone(), true, ""));
                     (self.tags(&name, None), "Rules that keelyard derives")
                 }
             };
-            let (name, description) = (self.names.of(&name, LONG_NAME), purpose.to_owned());
+            let name = self.names.of(&name, MAX_NAME_LENGTH);
+            let description = purpose.to_owned();
             self.add(SecurityGroup { name, description, vpc: self.vpc(), tags });
         }
-        // Two flows may be one rule to AWS.
+        // Two flows may be the same rule to AWS. The first of them is kept.
         let unique = BTreeMap::from_iter(rules.into_iter().rev().map(|rule| (rule.name(), rule)));
-        unique.into_values().for_each(|rule| self.add(rule));
+        for rule in unique.into_values() {
+            self.add(rule);
+        }
     }
 
-    /// To a balancer, and from there to the control plane, which its health checks take too.
-    fn balancer_rules(&self, balancer: &str) -> Vec<Rule> {
-        let (own, api) = (group_of_balancer(balancer), ports::API_SERVER.port);
-        let onward =
-            |port, reason| tcp(group_of(&Nodes::Role(Role::ControlPlane)), port, Peer::Group(own.clone()), reason);
-        let mut rules = vec![onward(api, "the API, through its load balancer")];
+    /// The rules for traffic to a load balancer, and from it to the control plane, which its health checks need too.
+    fn balancer_rules(&self, balancer: &str) -> Vec<SecurityGroupRule> {
+        let own = group_of_balancer(balancer);
+        let api = ports::API_SERVER.port;
+        let to_control_plane = |port, reason| {
+            tcp(firewall_group_name(&Nodes::Role(Role::ControlPlane)), port, RulePeer::Group(own.clone()), reason)
+        };
+        let mut rules = vec![to_control_plane(api, "the API, through its load balancer")];
         if balancer == PUBLIC || self.settings.common.private_api {
-            let users = self.design.spec().firewall.api_access.iter().map(|range| Peer::Range(range.to_string()));
+            let users = self.design.spec().firewall.api_access.iter().map(|range| RulePeer::Range(range.to_string()));
             rules.extend(users.map(|peer| tcp(own.clone(), api, peer, "the API, by firewall.apiAccess")));
         }
         if balancer == INTERNAL {
-            rules.push(onward(ports::JOIN.port, "workers that join, through the load balancer"));
+            rules.push(to_control_plane(ports::JOIN.port, "workers that join, through the load balancer"));
             for listener in [ports::API_SERVER, ports::JOIN] {
-                rules.push(tcp(own.clone(), listener.port, Peer::Group(group_of(&Nodes::All)), listener.purpose));
+                rules.push(tcp(
+                    own.clone(),
+                    listener.port,
+                    RulePeer::Group(firewall_group_name(&Nodes::All)),
+                    listener.purpose,
+                ));
             }
         }
         rules

@@ -1,20 +1,20 @@
-//! What tells the termination handler that a machine is about to end.
+//! The queue, event rules and lifecycle hooks that tell the termination handler that an instance is about to terminate.
 
 use anyhow::Result;
 use keelyard_model::cloud::{TERMINATION_HANDLER, aws_partition};
 use keelyard_spec::Role;
 use serde_json::json;
 
-use super::{Designer, LONG_NAME};
-use crate::kinds::{EventRule, Hook, Queue};
-use crate::policy_document::Document;
+use super::{Designer, MAX_NAME_LENGTH};
+use crate::kinds::{EventRule, LifecycleHook, Queue};
+use crate::policy_document::PolicyDocument;
 
 /// How long a member is held for its drain, and so how long a notice is of use.
 const DRAIN_SECONDS: u32 = 300;
 
-/// The handler would drain a node at this notice and end nothing, so the node would stay cordoned. A spot pool's group
-/// answers the notice with a replacement, and the lifecycle hook then drains the node. The rule stays, disabled, so that
-/// its address in Terraform does.
+/// The handler would drain a node at this notice and terminate nothing, so the node would stay cordoned. A spot pool's
+/// group answers the notice with a replacement, and the lifecycle hook then drains the node. The rule is kept but
+/// disabled, so that its Terraform address stays.
 const REBALANCE: &str = "spot-rebalance";
 
 /// A name, the event's source and its type.
@@ -31,20 +31,17 @@ impl Designer<'_> {
         if !self.design.blueprint.has_addon(TERMINATION_HANDLER) {
             return Ok(());
         }
-        let (region, name) = (&self.settings.region, self.names.queue());
-        let arn = |service, what: &str| {
-            Ok::<_, anyhow::Error>(format!(
-                "arn:{}:{service}:{region}:{}:{what}",
-                aws_partition(region),
-                self.account()?
-            ))
-        };
+        let region = &self.settings.region;
+        let name = self.names.queue();
+        let partition = aws_partition(region);
+        let account = self.account()?;
+        let arn = |service: &str, resource: &str| format!("arn:{partition}:{service}:{region}:{account}:{resource}");
         // Without the condition, a rule of any account could have nodes drained.
-        let policy = Document::allowing(json!({
+        let policy = PolicyDocument::allowing(json!({
             "Principal": {"Service": "events.amazonaws.com"},
             "Action": "sqs:SendMessage",
-            "Resource": arn("sqs", &name)?,
-            "Condition": {"ArnLike": {"aws:SourceArn": arn("events", &format!("rule/*-{}", self.design.id))?}},
+            "Resource": arn("sqs", &name),
+            "Condition": {"ArnLike": {"aws:SourceArn": arn("events", &format!("rule/*-{}", self.design.id))}},
         }));
         let tags = self.tags(Queue::NAME, None);
         self.add(Queue { name, retention_seconds: DRAIN_SECONDS, encrypted: true, policy, tags });
@@ -57,9 +54,10 @@ impl Designer<'_> {
                 // The handler never uncordons, so it must not hear of a machine that is only stopped.
                 pattern["detail"] = json!({"state": ["shutting-down", "terminated"]});
             }
-            let (queue, tags) = (Queue::NAME.to_owned(), self.tags(name, None));
+            let queue = Queue::NAME.to_owned();
+            let tags = self.tags(name, None);
             self.add(EventRule {
-                name: self.names.of(name, LONG_NAME),
+                name: self.names.of(name, MAX_NAME_LENGTH),
                 pattern,
                 enabled: name != REBALANCE,
                 queue,
@@ -67,7 +65,7 @@ impl Designer<'_> {
             });
         }
         for pool in self.design.spec().pools.iter().filter(|pool| pool.role == Role::Worker) {
-            self.add(Hook {
+            self.add(LifecycleHook {
                 group: pool.name.clone(),
                 transition: "autoscaling:EC2_INSTANCE_TERMINATING".to_owned(),
                 timeout_seconds: DRAIN_SECONDS,

@@ -8,15 +8,15 @@ use keelyard_spec::{Pool, Role};
 use super::Designer;
 use crate::kinds::launch_template::{JOIN_HOST, LATEST};
 use crate::kinds::scaling_group::{MemberType, MixedInstances};
-use crate::kinds::{Disk, Group, Instance, Launch, Metadata, Template};
+use crate::kinds::{AutoScalingGroup, Disk, Instance, LaunchSettings, LaunchTemplate, MetadataOptions};
 use crate::notes;
 
-/// AWS's limit, less what a balancer's name may be longer than its placeholder.
-const LONGEST_USER_DATA: usize = 16_384 - 64;
+/// AWS's limit, with a margin for a load balancer's name that is longer than its placeholder.
+const MAX_USER_DATA_BYTES: usize = 16_384 - 64;
 
-/// A reply that may cross one hop does not reach a pod with an address of its own.
-fn closed_to_pods() -> Metadata {
-    Metadata { endpoint: Some("enabled".to_owned()), tokens: Some("required".to_owned()), hop_limit: Some(1) }
+/// Requires IMDSv2 with a hop limit of 1, so that no pod outside the host's network reaches the metadata service.
+fn metadata_closed_to_pods() -> MetadataOptions {
+    MetadataOptions { endpoint: Some("enabled".to_owned()), tokens: Some("required".to_owned()), hop_limit: Some(1) }
 }
 
 fn machine_type(pool: &Pool) -> Result<String> {
@@ -36,8 +36,13 @@ fn mixed_instances(pool: &Pool) -> Option<MixedInstances> {
 impl Designer<'_> {
     pub(super) fn machines(&mut self) -> Result<()> {
         let design = self.design;
-        design.choices.slots.iter().try_for_each(|slot| self.instance(slot))?;
-        design.spec().pools.iter().filter(|pool| pool.role == Role::Worker).try_for_each(|pool| self.workers(pool))
+        for slot in &design.choices.slots {
+            self.instance(slot)?;
+        }
+        for pool in design.spec().pools.iter().filter(|pool| pool.role == Role::Worker) {
+            self.workers(pool)?;
+        }
+        Ok(())
     }
 
     fn disk(&self, pool: &Pool) -> Result<Disk> {
@@ -56,7 +61,7 @@ impl Designer<'_> {
     fn user_data(&self, pool: &Pool, join_host: Option<&str>) -> Result<String> {
         let text = self.design.user_data(pool, join_host);
         ensure!(
-            text.len() <= LONGEST_USER_DATA,
+            text.len() <= MAX_USER_DATA_BYTES,
             "the user data of pool {} has {} bytes, and AWS takes 16 KB; list fewer provider.aws.ssh.authorizedKeys",
             pool.name,
             text.len()
@@ -66,20 +71,20 @@ impl Designer<'_> {
 
     fn instance(&mut self, slot: &Slot) -> Result<()> {
         let pool = self.design.pool_of(slot)?;
-        let place = self.layout.place_of(slot)?;
+        let subnet = self.layout.control_subnet_of(slot)?;
         self.add(Instance {
-            subnet: place.name.clone(),
+            subnet: subnet.name.clone(),
             address: slot.address.to_string(),
             image: self.design.image(pool)?.to_owned(),
             machine_type: machine_type(pool)?,
             disk: self.disk(pool)?,
             security_groups: self.security_groups_of(pool),
             profile: pool.role.to_string(),
-            metadata: closed_to_pods(),
+            metadata: metadata_closed_to_pods(),
             running: true,
             tags: self.for_controllers(self.tags(&slot.node.name, Some(pool))),
             node: slot.name.clone(),
-            public_address: place.is_public,
+            public_address: subnet.is_public,
             user_data: self.user_data(pool, None)?,
             controllers_tag: self.names.controllers_tag(),
         });
@@ -87,17 +92,20 @@ impl Designer<'_> {
     }
 
     fn workers(&mut self, pool: &Pool) -> Result<()> {
-        let places = pool.zones.iter().map(|zone| Ok(&self.layout.zone(zone)?.private)).collect::<Result<Vec<_>>>()?;
-        let public_address = places.iter().all(|place| place.is_public);
+        let subnet_layouts =
+            pool.zones.iter().map(|zone| Ok(&self.layout.zone(zone)?.private)).collect::<Result<Vec<_>>>()?;
+        let public_address = subnet_layouts.iter().all(|subnet| subnet.is_public);
         ensure!(
-            public_address || places.iter().all(|place| !place.is_public),
-            "pool {} would have public subnets in some zones and private ones in others; lend a private one in each",
+            public_address || subnet_layouts.iter().all(|subnet| !subnet.is_public),
+            "pool {} would have public subnets in some zones and private ones in others; list a private subnet of \
+             each zone in `subnetIds`",
             pool.name
         );
-        let subnets = places.iter().map(|place| place.name.clone()).collect();
-        let (name, marks) = (self.names.group(&pool.name), self.member_tags(&pool.name, Some(pool)));
+        let subnets = subnet_layouts.iter().map(|subnet| subnet.name.clone()).collect();
+        let name = self.names.group(&pool.name);
+        let member_tags = self.member_tags(&pool.name, Some(pool));
         let mixed_instances = mixed_instances(pool);
-        let launch = Launch {
+        let launch = LaunchSettings {
             image: self.design.image(pool)?.to_owned(),
             machine_type: machine_type(pool)?,
             // AWS refuses a template that asks for spot capacity in a group that does so itself.
@@ -106,33 +114,35 @@ impl Designer<'_> {
             public_address,
             security_groups: self.security_groups_of(pool),
             profile: pool.role.to_string(),
-            metadata: closed_to_pods(),
+            metadata: metadata_closed_to_pods(),
             user_data: self.user_data(pool, Some(JOIN_HOST))?,
-            instance_tags: self.for_controllers(marks.clone()),
-            volume_tags: marks.clone(),
-            interface_tags: marks,
+            instance_tags: self.for_controllers(member_tags.clone()),
+            volume_tags: member_tags.clone(),
+            interface_tags: member_tags,
             other_settings: [].into(),
         };
         let tags = self.tags(&pool.name, Some(pool));
-        self.add(Template { name: name.clone(), launch, tags: tags.clone() });
+        self.add(LaunchTemplate { name: name.clone(), launch, tags: tags.clone() });
 
         let mut tags = self.for_controllers(tags);
-        if let Some(plan) = self.design.blueprint.pool(&pool.name).filter(|_| pool.is_autoscaled()) {
+        if pool.is_autoscaled()
+            && let Some(plan) = self.design.blueprint.pool(&pool.name)
+        {
             tags.0.extend(autoscaler_tags(self.names, plan, pool));
         }
         let size = self.design.sizes.get(&pool.name).with_context(|| format!("pool {} has no size", pool.name))?;
-        self.add(Group {
+        self.add(AutoScalingGroup {
             name,
             template: pool.name.clone(),
             template_version: LATEST.to_owned(),
             mixed_instances,
-            // Without the handler, it would end members that nobody has drained.
+            // Without the termination handler, capacity rebalancing would terminate members that were not drained.
             capacity_rebalance: pool.spot.then(|| self.design.blueprint.has_addon(TERMINATION_HANDLER)),
             subnets,
             min: size.min,
             max: size.max,
             desired: size.desired,
-            // It would end members that nobody has drained.
+            // Rebalancing between zones would terminate members that were not drained.
             suspended: ["AZRebalance".to_owned()].into(),
             tags,
             member_type: Some(MemberType { machine_type: machine_type(pool)?, spot: pool.spot }),

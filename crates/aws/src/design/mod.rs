@@ -14,19 +14,19 @@ use keelyard_spec::{AwsProvider, Pool};
 
 pub use self::firewall::OWN_SECURITY_GROUPS;
 pub use self::network::PUBLIC_ROUTES;
-use crate::layout::Layout;
+use crate::layout::NetworkLayout;
 use crate::ownership::{RESOURCE_TAG, Tags};
 use crate::{Resource, notes, settings_of};
 
 /// The longest name of a load balancer or a target group.
-const SHORT_NAME: usize = 32;
-const LONG_NAME: usize = 64;
+const MAX_BALANCER_NAME_LENGTH: usize = 32;
+const MAX_NAME_LENGTH: usize = 64;
 
 struct Designer<'a> {
     design: &'a Design,
     settings: &'a AwsProvider,
     names: Names<'a>,
-    layout: Layout,
+    layout: NetworkLayout,
     all: Vec<Resource>,
 }
 
@@ -49,11 +49,13 @@ impl Designer<'_> {
         self.all.push(resource.into());
     }
 
-    /// For what a group makes, which is no resource of the cluster's.
+    /// The tags of what a scaling group creates. They lack the resource tag, since plans do not list those.
     fn member_tags(&self, name: &str, pool: Option<&Pool>) -> Tags {
         let mut tags = Tags::default().with("Name", format!("{}-{name}", self.names.cluster));
         tags.0.extend(self.design.labels(pool));
-        tags.0.extend(pool.map(|pool| (POOL_TAG.to_owned(), pool.name.clone())));
+        if let Some(pool) = pool {
+            tags = tags.with(POOL_TAG, &pool.name);
+        }
         tags.with(CLUSTER_TAG, &self.design.id)
     }
 
@@ -61,7 +63,7 @@ impl Designer<'_> {
         self.member_tags(name, pool).with(RESOURCE_TAG, name)
     }
 
-    /// Shows a resource to the cluster's controllers.
+    /// Adds the tag by which the cluster's controllers find a resource.
     fn for_controllers(&self, tags: Tags) -> Tags {
         tags.with(self.names.controllers_tag(), "owned")
     }
@@ -74,7 +76,7 @@ impl Designer<'_> {
         self.design.choices.require(&notes::ACCOUNT)
     }
 
-    /// The spec's, and those that still hold a control-plane machine.
+    /// The spec's zones, and those that still hold a control-plane machine.
     fn zones(&self) -> Vec<String> {
         let of_slots = self.design.choices.slots.iter().filter_map(|slot| slot.zone.as_ref());
         let all = std::collections::BTreeSet::from_iter(self.settings.zones.iter().chain(of_slots));

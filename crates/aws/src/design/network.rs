@@ -1,4 +1,4 @@
-//! Three subnets and a NAT gateway in each zone, unless the user lends subnets.
+//! Three subnets and a NAT gateway in each zone, unless the spec names pre-existing subnets.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use keelyard_cloud::PreExisting;
 
 use super::Designer;
-use crate::kinds::{Address, InternetGateway, NatGateway, RouteTable, RouteTarget, Subnet, SubnetTag, Vpc};
+use crate::kinds::{ElasticIp, InternetGateway, NatGateway, RouteTable, RouteTarget, Subnet, SubnetTag, Vpc};
 
 pub const PUBLIC_ROUTES: &str = "public";
 
@@ -19,15 +19,16 @@ impl Designer<'_> {
             let range = self.design.spec().network.node_cidr.context("the spec has no network.nodeCIDR")?.to_string();
             self.add(Vpc { range, dns_support: true, dns_hostnames: true, tags: self.tags(&vpc, None) });
         }
-        if self.settings.subnet_ids.is_empty() { self.own_subnets() } else { self.lent_subnets() }
+        if self.settings.subnet_ids.is_empty() { self.own_subnets() } else { self.add_pre_existing_subnets() }
     }
 
-    fn lent_subnets(&mut self) -> Result<()> {
-        let (mut used, mut for_balancers) = (BTreeSet::new(), BTreeSet::new());
+    fn add_pre_existing_subnets(&mut self) -> Result<()> {
+        let mut used = BTreeSet::new();
+        let mut for_balancers = BTreeSet::new();
         for name in self.zones() {
             let zone = self.layout.zone(&name)?;
             for_balancers.extend([zone.public.name.clone(), zone.private.name.clone()]);
-            used.extend([&zone.public, &zone.private, &zone.control].map(|place| place.name.clone()));
+            used.extend([&zone.public, &zone.private, &zone.control].map(|subnet| subnet.name.clone()));
         }
         for id in used {
             self.add(PreExisting::new::<Subnet>(&id));
@@ -39,15 +40,16 @@ impl Designer<'_> {
     }
 
     fn own_subnets(&mut self) -> Result<()> {
-        let gateway = self.layout.lent_gateway.clone().unwrap_or_else(|| "internet".to_owned());
-        match self.layout.lent_gateway {
+        let gateway = self.layout.pre_existing_gateway.clone().unwrap_or_else(|| "internet".to_owned());
+        match self.layout.pre_existing_gateway {
             Some(_) => self.add(PreExisting::new::<InternetGateway>(&gateway)),
             None => self.add(InternetGateway { vpc: self.vpc(), tags: self.tags(&gateway, None) }),
         }
         self.route_table(PUBLIC_ROUTES, RouteTarget::InternetGateway(gateway));
         for name in self.zones() {
-            let (zone, nat) = (self.layout.zone(&name)?.clone(), format!("nat-{name}"));
-            self.add(Address { tags: self.tags(&nat, None) });
+            let zone = self.layout.zone(&name)?.clone();
+            let nat = format!("nat-{name}");
+            self.add(ElasticIp { tags: self.tags(&nat, None) });
             self.add(NatGateway {
                 subnet: zone.public.name.clone(),
                 address: nat.clone(),
@@ -55,15 +57,15 @@ impl Designer<'_> {
             });
             self.route_table(&zone.private.name, RouteTarget::NatGateway(nat));
             // No Service's balancer may take one of the control plane's fixed addresses.
-            for (place, role) in
+            for (subnet, role) in
                 [(&zone.public, Some("elb")), (&zone.private, Some("internal-elb")), (&zone.control, None)]
             {
-                let tags = self.tags(&place.name, None);
+                let tags = self.tags(&subnet.name, None);
                 self.add(Subnet {
                     vpc: self.vpc(),
                     zone: name.clone(),
-                    range: place.range.to_string(),
-                    route_table: if place.is_public { PUBLIC_ROUTES.to_owned() } else { zone.private.name.clone() },
+                    range: subnet.range.to_string(),
+                    route_table: if subnet.is_public { PUBLIC_ROUTES.to_owned() } else { zone.private.name.clone() },
                     public_addresses: false,
                     tags: match role {
                         Some(role) => self.for_controllers(tags).with(format!("kubernetes.io/role/{role}"), "1"),

@@ -1,6 +1,6 @@
 //! The Elastic IP address of a NAT gateway.
 
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -10,7 +10,7 @@ use crate::terraform::{Exporter, NETWORK};
 use crate::{Aws, Result};
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Address {
+pub struct ElasticIp {
     pub tags: Tags,
 }
 
@@ -22,10 +22,10 @@ pub struct Reply {
 }
 
 pub async fn list(aws: &Aws) -> Result<Vec<Reply>> {
-    aws.client.ec2("DescribeAddresses", aws.own_in_ec2(None)).list("addressesSet").await
+    aws.client.ec2("DescribeAddresses", aws.own_resources_filter(None)).list("addressesSet").await
 }
 
-impl Kind for Address {
+impl ResourceKind for ElasticIp {
     type Cloud = Aws;
     type Attributes = ();
 
@@ -36,7 +36,7 @@ impl Kind for Address {
         self.tags.name()
     }
 
-    fn read(aws: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
+    fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
         for reply in listing.addresses.iter().filter(|reply| aws.owns(&reply.tag_set)) {
             found.add(Self { tags: aws.managed_tags(&reply.tag_set) }, Handle::new(&reply.allocation_id))?;
         }
@@ -44,20 +44,20 @@ impl Kind for Address {
     }
 
     async fn create(&self, aws: &Aws, _: &Dependencies<'_>) -> Result<Handle> {
-        let request = json!({"Domain": "vpc", "TagSpecification": [self.tags.on("elastic-ip")]});
-        let id: String = aws.client.ec2("AllocateAddress", request).once().read("allocationId").await?;
+        let request = json!({"Domain": "vpc", "TagSpecification": [self.tags.tag_specification("elastic-ip")]});
+        let id: String = aws.client.ec2("AllocateAddress", request).not_idempotent().read("allocationId").await?;
         Ok(Handle::new(id))
     }
 
     async fn update(&self, current: &Existing<Self>, aws: &Aws, _: &Dependencies<'_>) -> Result<Handle> {
-        self.tags.put_in_ec2(&current.resource.tags, &[&current.id], &aws.client).await?;
+        self.tags.sync_in_ec2(&current.resource.tags, &[&current.id], &aws.client).await?;
         Ok(current.handle())
     }
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
-        // What EC2 says while a NAT gateway that is ending still holds the address.
+        // EC2 returns this error while a NAT gateway that is being deleted still holds the address.
         let held = ["AuthFailure: permission to access the specified resource"];
-        aws.client.ec2("ReleaseAddress", json!({"AllocationId": current.id})).blocked_by(&held).remove().await
+        aws.client.ec2("ReleaseAddress", json!({"AllocationId": current.id})).blocked_by(&held).execute_delete().await
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter) {

@@ -1,12 +1,12 @@
 //! The public bucket from which IAM reads the cluster's OIDC discovery documents.
 //!
-//! It is made before it can be tagged, so the id in its name is what marks it at first. Bucket names are global and
-//! that id is public, so every request also names the account that must own the bucket.
+//! The bucket is created before it can be tagged, so at first only the id in its name shows its owner. Bucket names are
+//! global and that id is public, so every request also names the account that must own the bucket.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelyard_cloud::terraform::address;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_model::cloud::CLUSTER_TAG;
 use quick_xml::escape::escape;
 use reqwest::Method;
@@ -14,9 +14,9 @@ use serde::Serialize;
 
 use super::Listing;
 use super::bucket_object::{DISCOVERY, KEYS};
-use crate::api::{Client, Rest};
+use crate::api::{Client, RestRequest};
 use crate::ownership::Tags;
-use crate::policy_document::Document;
+use crate::policy_document::PolicyDocument;
 use crate::terraform::{Exporter, IRSA, json_text};
 use crate::{Aws, Result, text};
 
@@ -30,7 +30,7 @@ const BLOCKS: [(&str, &str); 4] = [
     ("RestrictPublicBuckets", "restrict_public_buckets"),
 ];
 
-/// What S3 says of a bucket of another account, or in another region.
+/// The errors for a bucket of another account, or in another region.
 const FOREIGN: &[&str] = &[
     "AccessDenied",
     "AllAccessDisabled",
@@ -45,7 +45,7 @@ pub struct Bucket {
     pub name: String,
     /// The switches of Block Public Access that are on.
     pub blocks: BTreeSet<String>,
-    pub policy: Document,
+    pub policy: PolicyDocument,
     pub tags: Tags,
 }
 
@@ -75,28 +75,34 @@ impl<'a> Requests<'a> {
         Ok(Self { bucket, owner: client.account().await? })
     }
 
-    pub fn bare(&self, method: Method, rest: &str) -> Rest {
+    pub fn bare(&self, method: Method, path_and_query: &str) -> RestRequest {
         let headers = vec![("x-amz-expected-bucket-owner", self.owner.to_owned())];
-        Rest { method, bucket: Some(self.bucket.to_owned()), rest: rest.to_owned(), headers, body: String::new() }
+        RestRequest {
+            method,
+            bucket: Some(self.bucket.to_owned()),
+            path_and_query: path_and_query.to_owned(),
+            headers,
+            body: String::new(),
+        }
     }
 
-    fn get(&self, rest: &str) -> Rest {
-        self.bare(Method::GET, rest)
+    fn get(&self, path_and_query: &str) -> RestRequest {
+        self.bare(Method::GET, path_and_query)
     }
 
-    pub fn put(&self, rest: &str, content_type: &str, body: String) -> Rest {
-        let mut request = self.bare(Method::PUT, rest);
+    pub fn put(&self, path_and_query: &str, content_type: &str, body: String) -> RestRequest {
+        let mut request = self.bare(Method::PUT, path_and_query);
         request.headers.extend([
             ("content-type", content_type.to_owned()),
             ("x-amz-sdk-checksum-algorithm", "SHA256".to_owned()),
             ("x-amz-checksum-sha256", text::base64(text::sha256(&body))),
         ]);
-        Rest { body, ..request }
+        RestRequest { body, ..request }
     }
 
-    fn put_xml(&self, rest: &str, root: &str, inside: &str) -> Rest {
+    fn put_xml(&self, path_and_query: &str, root: &str, inside: &str) -> RestRequest {
         let body = format!(r#"<{root} xmlns="http://s3.amazonaws.com/doc/2006-03-01/">{inside}</{root}>"#);
-        self.put(rest, "application/xml", body)
+        self.put(path_and_query, "application/xml", body)
     }
 }
 
@@ -104,17 +110,18 @@ impl<'a> Requests<'a> {
 pub async fn is_foreign(aws: &Aws) -> Result<bool> {
     let name = aws.names().discovery_bucket();
     let request = Requests::to(&aws.client, &name).await?.get("?location");
-    match aws.client.s3("GetBucketLocation", request).unless_gone().blocked_by(FOREIGN).done().await {
+    match aws.client.s3("GetBucketLocation", request).ignore_not_found().blocked_by(FOREIGN).execute().await {
         Err(keelyard_engine::Failure::NotYet { .. }) => Ok(true),
         other => other.map(|()| false),
     }
 }
 
 pub async fn list(aws: &Aws) -> Result<Option<Listed>> {
-    let (client, name) = (&aws.client, aws.names().discovery_bucket());
+    let client = &aws.client;
+    let name = aws.names().discovery_bucket();
     let requests = Requests::to(client, &name).await?;
-    let get = |action, rest: &str| client.s3(action, requests.get(rest)).unless_gone();
-    if get("GetBucketLocation", "?location").unless(FOREIGN).text().await?.is_none() {
+    let get = |action, path_and_query: &str| client.s3(action, requests.get(path_and_query)).ignore_not_found();
+    if get("GetBucketLocation", "?location").ignore_errors(FOREIGN).text().await?.is_none() {
         return Ok(None);
     }
     let (tags, blocks, policy, discovery, keys) = tokio::try_join!(
@@ -143,19 +150,19 @@ impl Bucket {
             tags += &format!("<Tag><Key>{}</Key><Value>{}</Value></Tag>", escape(key.as_str()), escape(value.as_str()));
         }
         let tags = requests.put_xml("?tagging", "Tagging", &format!("<TagSet>{tags}</TagSet>"));
-        client.s3("PutBucketTagging", tags).done().await?;
+        client.s3("PutBucketTagging", tags).execute().await?;
 
         let blocks = BLOCKS.map(|(name, _)| format!("<{name}>{}</{name}>", self.blocks.contains(name))).concat();
         let blocks = requests.put_xml("?publicAccessBlock", "PublicAccessBlockConfiguration", &blocks);
-        client.s3("PutPublicAccessBlock", blocks).done().await?;
+        client.s3("PutPublicAccessBlock", blocks).execute().await?;
 
         let policy = client.s3("PutBucketPolicy", requests.put("?policy", JSON, self.policy.to_string()));
-        policy.awaiting(&["AccessDenied: blockpublicpolicy"]).done().await?;
+        policy.retry_on(&["AccessDenied: blockpublicpolicy"]).execute().await?;
         Ok(Handle::new(&self.name).with(Attributes { foreign_tags }))
     }
 }
 
-impl Kind for Bucket {
+impl ResourceKind for Bucket {
     type Cloud = Aws;
     type Attributes = Attributes;
 
@@ -166,13 +173,13 @@ impl Kind for Bucket {
         Self::NAME.to_owned()
     }
 
-    fn read(aws: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
+    fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
         let Some(listed) = &listing.bucket else { return Ok(()) };
         let switches = BLOCKS.into_iter().map(|(name, _)| name);
         let bucket = Self {
             name: listed.name.clone(),
             blocks: switches.filter(|name| listed.blocks.get(*name) == Some(&true)).map(str::to_owned).collect(),
-            policy: Document::parse_if_any(listed.policy.as_deref())?,
+            policy: PolicyDocument::parse_if_any(listed.policy.as_deref())?,
             tags: aws.managed_tags(&listed.tags),
         };
         let foreign_tags = listed.tags.filtered(|key| bucket.tags.get(key).is_none());
@@ -185,13 +192,13 @@ impl Kind for Bucket {
         let mut request = match client.region() {
             "us-east-1" => requests.bare(Method::PUT, ""),
             region => {
-                let place = format!("<LocationConstraint>{}</LocationConstraint>", escape(region));
-                requests.put_xml("", "CreateBucketConfiguration", &place)
+                let location = format!("<LocationConstraint>{}</LocationConstraint>", escape(region));
+                requests.put_xml("", "CreateBucketConfiguration", &location)
             }
         };
-        // It has no owner yet.
+        // The bucket has no owner yet.
         request.headers.retain(|(name, _)| *name != "x-amz-expected-bucket-owner");
-        client.s3("CreateBucket", request).unless(&["BucketAlreadyOwnedByYou"]).done().await?;
+        client.s3("CreateBucket", request).ignore_errors(&["BucketAlreadyOwnedByYou"]).execute().await?;
         self.configure(client, Tags::default()).await
     }
 
@@ -201,7 +208,7 @@ impl Kind for Bucket {
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
         let request = Requests::to(&aws.client, &current.id).await?.bare(Method::DELETE, "");
-        aws.client.s3("DeleteBucket", request).remove().await
+        aws.client.s3("DeleteBucket", request).execute_delete().await
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter) {

@@ -1,7 +1,7 @@
 //! The OIDC discovery documents in the cluster's bucket.
 
 use keelyard_cloud::terraform::attribute;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::Key;
 use reqwest::Method;
 use serde::Serialize;
@@ -15,7 +15,7 @@ pub const DISCOVERY: &str = ".well-known/openid-configuration";
 pub const KEYS: &str = "openid/v1/jwks";
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Object {
+pub struct BucketObject {
     pub key: String,
     pub content: String,
 }
@@ -25,7 +25,7 @@ pub struct Attributes {
     bucket: String,
 }
 
-impl Kind for Object {
+impl ResourceKind for BucketObject {
     type Cloud = Aws;
     type Attributes = Attributes;
 
@@ -40,7 +40,7 @@ impl Kind for Object {
         vec![Bucket::key(Bucket::NAME)]
     }
 
-    fn read(_: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
+    fn read(_: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
         let Some(bucket) = &listing.bucket else { return Ok(()) };
         for (key, content) in &bucket.objects {
             let handle = Handle::new(*key).with(Attributes { bucket: bucket.name.clone() });
@@ -52,7 +52,10 @@ impl Kind for Object {
     async fn create(&self, aws: &Aws, dependencies: &Dependencies<'_>) -> Result<Handle<Attributes>> {
         let bucket = dependencies.id::<Bucket>(Bucket::NAME)?;
         let requests = Requests::to(&aws.client, bucket).await?;
-        aws.client.s3("PutObject", requests.put(&format!("/{}", self.key), JSON, self.content.clone())).done().await?;
+        aws.client
+            .s3("PutObject", requests.put(&format!("/{}", self.key), JSON, self.content.clone()))
+            .execute()
+            .await?;
         Ok(Handle::new(&self.key).with(Attributes { bucket: bucket.to_owned() }))
     }
 
@@ -67,7 +70,7 @@ impl Kind for Object {
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
         let requests = Requests::to(&aws.client, &current.attributes.bucket).await?;
-        aws.client.s3("DeleteObject", requests.bare(Method::DELETE, &format!("/{}", current.id))).remove().await
+        aws.client.s3("DeleteObject", requests.bare(Method::DELETE, &format!("/{}", current.id))).execute_delete().await
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter) {
@@ -79,7 +82,7 @@ impl Kind for Object {
             .set("key", key)
             .set("content_type", JSON)
             .set("content", content)
-            .ignoring("It lasts as long as the cluster, and an import cannot read it.", &["content"]);
+            .ignore_changes("It lasts as long as the cluster, and an import cannot read it.", &["content"]);
         exporter.add_as(IRSA, block, import.map(|object| format!("{}/{key}", object.attributes.bucket)));
     }
 }

@@ -1,9 +1,9 @@
 //! The Route 53 alias record that gives the API the user's DNS name.
 //!
-//! A record has no tags. It is the cluster's if it leads to a load balancer whose name holds the cluster's id.
+//! A record has no tags. It belongs to the cluster if it points to a load balancer whose name holds the cluster's id.
 
 use keelyard_cloud::terraform::{Block, attribute};
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Key};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use quick_xml::escape::escape;
@@ -11,7 +11,7 @@ use reqwest::Method;
 use serde::{Deserialize, Serialize};
 
 use super::{Listing, LoadBalancer};
-use crate::api::{Call, Client, DENIED, Rest};
+use crate::api::{AwsCall, Client, DENIED, RestRequest};
 use crate::notes::{DnsName, plain_dns_name};
 use crate::terraform::{BALANCERS, Exporter};
 use crate::{Aws, Result};
@@ -59,7 +59,9 @@ fn zone_path(zone: &str) -> String {
 
 /// The domain of a hosted zone, or `None` if there is no such zone.
 pub async fn domain_of(client: &Client, zone: &str) -> Result<Option<String>> {
-    let call = client.route53("GetHostedZone", Rest { rest: zone_path(zone), ..Rest::default() }).unless_gone();
+    let call = client
+        .route53("GetHostedZone", RestRequest { path_and_query: zone_path(zone), ..RestRequest::default() })
+        .ignore_not_found();
     Ok(call.read_if_any::<String>("HostedZone/Name").await?.map(|name| plain_dns_name(&name)))
 }
 
@@ -76,11 +78,14 @@ pub async fn list(aws: &Aws) -> Result<Vec<Listed>> {
 pub async fn describe(aws: &Aws, name: DnsName) -> Result<Option<Listed>> {
     // The listing starts at the name, and one name has far fewer records than this.
     let start: String = url::form_urlencoded::byte_serialize(name.name.as_bytes()).collect();
-    let rest = format!("{}/rrset?maxitems=100&name={start}.", zone_path(&name.zone));
-    let mut call = aws.client.route53("ListResourceRecordSets", Rest { rest, ..Rest::default() }).unless_gone();
+    let path_and_query = format!("{}/rrset?maxitems=100&name={start}.", zone_path(&name.zone));
+    let mut call = aws
+        .client
+        .route53("ListResourceRecordSets", RestRequest { path_and_query, ..RestRequest::default() })
+        .ignore_not_found();
     if DnsName::of(&aws.spec).as_ref() != Some(&name) {
         // The operator's policy may no longer cover a zone that has left the spec.
-        call = call.unless(DENIED);
+        call = call.ignore_errors(DENIED);
     }
     let records = call.read_if_any::<Vec<Reply>>("ResourceRecordSets").await?.unwrap_or_default();
     let holds_name =
@@ -91,7 +96,7 @@ pub async fn describe(aws: &Aws, name: DnsName) -> Result<Option<Listed>> {
 }
 
 impl DnsRecord {
-    fn change<'c>(&self, client: &'c Client, action: &str, alias: &Alias) -> Call<'c> {
+    fn change<'c>(&self, client: &'c Client, action: &str, alias: &Alias) -> AwsCall<'c> {
         let alias = format!(
             "<HostedZoneId>{}</HostedZoneId><DNSName>{}</DNSName><EvaluateTargetHealth>{}</EvaluateTargetHealth>",
             escape(alias.hosted_zone_id.as_str()),
@@ -106,10 +111,10 @@ impl DnsRecord {
             "<ChangeResourceRecordSetsRequest xmlns=\"https://route53.amazonaws.com/doc/2013-04-01/\">\
              <ChangeBatch><Changes>{change}</Changes></ChangeBatch></ChangeResourceRecordSetsRequest>"
         );
-        let request = Rest {
+        let request = RestRequest {
             method: Method::POST,
             bucket: None,
-            rest: format!("{}/rrset/", zone_path(&self.zone)),
+            path_and_query: format!("{}/rrset/", zone_path(&self.zone)),
             headers: vec![("content-type", "application/xml".to_owned())],
             body,
         };
@@ -131,7 +136,7 @@ impl DnsRecord {
     }
 }
 
-impl Kind for DnsRecord {
+impl ResourceKind for DnsRecord {
     type Cloud = Aws;
     type Attributes = Option<Alias>;
 
@@ -150,7 +155,7 @@ impl Kind for DnsRecord {
         Effect::Update
     }
 
-    fn read(aws: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
+    fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
         for Listed { name, own_alias } in &listing.dns_records {
             let target = own_alias.as_ref().map(|alias| plain_dns_name(&alias.dns_name)).unwrap_or_default();
             let balancer = found.all::<LoadBalancer>().find(|own| plain_dns_name(&own.attributes.dns_name) == target);
@@ -162,10 +167,10 @@ impl Kind for DnsRecord {
         Ok(())
     }
 
-    /// Unlike an update, it fails if somebody has taken the name since the plan.
+    /// Unlike an update, this fails if somebody has taken the name since the plan.
     async fn create(&self, aws: &Aws, dependencies: &Dependencies<'_>) -> Result<Handle<Option<Alias>>> {
         let alias = self.alias(dependencies)?;
-        self.change(&aws.client, "CREATE", &alias).once().done().await?;
+        self.change(&aws.client, "CREATE", &alias).not_idempotent().execute().await?;
         Ok(self.handle(Some(alias)))
     }
 
@@ -176,7 +181,7 @@ impl Kind for DnsRecord {
         dependencies: &Dependencies<'_>,
     ) -> Result<Handle<Option<Alias>>> {
         let alias = self.alias(dependencies)?;
-        self.change(&aws.client, "UPSERT", &alias).done().await?;
+        self.change(&aws.client, "UPSERT", &alias).execute().await?;
         Ok(self.handle(Some(alias)))
     }
 
@@ -184,7 +189,7 @@ impl Kind for DnsRecord {
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
         let Some(alias) = &current.attributes else { return Ok(()) };
         let call = current.resource.change(&aws.client, "DELETE", alias);
-        call.unless(&["InvalidChangeBatch: not found"]).remove().await
+        call.ignore_errors(&["InvalidChangeBatch: not found"]).execute_delete().await
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter) {

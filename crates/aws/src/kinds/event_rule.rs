@@ -3,7 +3,7 @@
 use anyhow::{Context, anyhow};
 use futures::future::try_join_all;
 use keelyard_cloud::terraform::attribute;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Key};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -27,7 +27,7 @@ pub struct EventRule {
 
 #[derive(Clone)]
 pub struct Attributes {
-    /// All but one are the user's.
+    /// The ids of the rule's targets, including any that the user has added.
     target_ids: Vec<String>,
 }
 
@@ -69,8 +69,8 @@ pub async fn list(aws: &Aws) -> Result<Vec<Listed>> {
 }
 
 async fn describe(client: &Client, reply: Reply) -> Result<Listed> {
-    let targets = client.events("ListTargetsByRule", json!({"Rule": reply.name})).unless_gone();
-    let tags = client.events("ListTagsForResource", json!({"ResourceARN": reply.arn})).unless_gone();
+    let targets = client.events("ListTargetsByRule", json!({"Rule": reply.name})).ignore_not_found();
+    let tags = client.events("ListTagsForResource", json!({"ResourceARN": reply.arn})).ignore_not_found();
     let (targets, tags) = tokio::try_join!(targets.list::<TargetReply>("Targets"), tags.read_if_any::<Tags>("Tags"))?;
     Ok(Listed { reply, targets, tags: tags.unwrap_or_default() })
 }
@@ -81,7 +81,7 @@ impl EventRule {
     }
 }
 
-impl Kind for EventRule {
+impl ResourceKind for EventRule {
     type Cloud = Aws;
     type Attributes = Attributes;
 
@@ -100,7 +100,7 @@ impl Kind for EventRule {
         Effect::Update
     }
 
-    fn read(aws: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
+    fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
         for Listed { reply, targets, tags } in &listing.event_rules {
             let pattern = serde_json::from_str(reply.event_pattern.as_deref().unwrap_or("null"));
             let own_target = targets.iter().find(|target| target.id == TARGET_ID);
@@ -140,22 +140,23 @@ impl Kind for EventRule {
         dependencies: &Dependencies<'_>,
     ) -> Result<Handle<Attributes>> {
         if let Some(keys) = self.tags.dropped_since(&current.resource.tags) {
-            aws.client.events("UntagResource", json!({"ResourceARN": current.id, "TagKeys": keys})).done().await?;
+            aws.client.events("UntagResource", json!({"ResourceARN": current.id, "TagKeys": keys})).execute().await?;
         }
         if let Some(new) = self.tags.added_since(&current.resource.tags) {
-            aws.client.events("TagResource", json!({"ResourceARN": current.id, "Tags": new.list()})).done().await?;
+            aws.client.events("TagResource", json!({"ResourceARN": current.id, "Tags": new.list()})).execute().await?;
         }
-        // This leaves the tags of a rule that exists as they are.
+        // PutRule does not change the tags of a rule that exists.
         self.create(aws, dependencies).await
     }
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
-        let (name, target_ids) = (&current.resource.name, &current.attributes.target_ids);
+        let name = &current.resource.name;
+        let target_ids = &current.attributes.target_ids;
         if !target_ids.is_empty() {
-            aws.client.events("RemoveTargets", json!({"Rule": name, "Ids": target_ids})).remove().await?;
+            aws.client.events("RemoveTargets", json!({"Rule": name, "Ids": target_ids})).execute_delete().await?;
         }
         let call = aws.client.events("DeleteRule", json!({"Name": name}));
-        call.blocked_by(&["ValidationException: has targets"]).remove().await
+        call.blocked_by(&["ValidationException: has targets"]).execute_delete().await
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter) {

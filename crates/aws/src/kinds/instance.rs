@@ -4,19 +4,19 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, anyhow};
 use keelyard_cloud::terraform::attribute;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Key};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Disk, Listing, Metadata, Profile, SecurityGroup, Subnet, name_if_any, outlives};
-use crate::api::{Client, Pauses, filter};
-use crate::ownership::{RESOURCE_TAG, Tags, carrying};
+use super::{Disk, InstanceProfile, Listing, MetadataOptions, SecurityGroup, Subnet, name_if_any, update_if_kind_in};
+use crate::api::{Backoff, Client, filter};
+use crate::ownership::{RESOURCE_TAG, Tags, cluster_tag_filter};
 use crate::terraform::{CONTROL_PLANE, Exporter};
 use crate::{Aws, Result, text};
 
-/// Holds the disk that a machine was made with, so that growing its volume by hand does not replace it.
+/// Holds the disk that a machine was created with, so that growing its volume by hand does not replace it.
 const DISK_TAG: &str = "keelyard.io/disk";
 
 #[derive(Clone, Debug, Serialize)]
@@ -29,24 +29,24 @@ pub struct Instance {
     pub disk: Disk,
     pub security_groups: BTreeSet<String>,
     pub profile: String,
-    pub metadata: Metadata,
+    pub metadata: MetadataOptions,
     pub running: bool,
     pub tags: Tags,
     /// Its name in Kubernetes.
     #[serde(skip)]
     pub node: String,
-    /// A machine that is stopped has none, so it cannot be compared.
+    /// It is not compared, since a stopped machine has no public address.
     #[serde(skip)]
     pub public_address: bool,
-    /// It is read only at the first boot.
+    /// It is not compared, since it is read only at the first boot.
     #[serde(skip)]
     pub user_data: String,
-    /// The one tag that its volume lacks, or the controllers would take that for theirs.
+    /// The one tag that the boot volume does not get, so that the controllers do not take it for a volume of theirs.
     #[serde(skip)]
     pub controllers_tag: String,
 }
 
-/// An instance that has only just been launched may be listed without them.
+/// An instance that has only just been launched may be listed without these ids.
 #[derive(Clone, Default)]
 pub struct Attributes {
     interface_id: Option<String>,
@@ -66,7 +66,7 @@ pub struct Reply {
     ip_address: Option<String>,
     #[serde(rename = "iamInstanceProfile/arn")]
     profile_arn: Option<String>,
-    metadata_options: Metadata,
+    metadata_options: MetadataOptions,
     network_interface_set: Vec<Interface>,
     root_device_name: Option<String>,
     block_device_mapping: Vec<Volume>,
@@ -96,7 +96,7 @@ struct Volume {
     volume_id: Option<String>,
 }
 
-/// All that is left of an instance once it has ended.
+/// The fields that a terminated instance still has.
 #[derive(Deserialize)]
 struct State {
     #[serde(rename = "instanceState/name")]
@@ -143,11 +143,11 @@ pub fn private_name(region: &str, address: &str) -> String {
 }
 
 pub async fn list(aws: &Aws) -> Result<Vec<Reply>> {
-    list_living(&aws.client, vec![carrying(&aws.id), filter("tag-key", [RESOURCE_TAG])]).await
+    list_non_terminated(&aws.client, vec![cluster_tag_filter(&aws.id), filter("tag-key", [RESOURCE_TAG])]).await
 }
 
-/// The instances that pass the filters and are not ending.
-pub async fn list_living<T: DeserializeOwned>(client: &Client, mut filters: Vec<Value>) -> Result<Vec<T>> {
+/// The instances that match the filters, and are neither terminating nor terminated.
+pub async fn list_non_terminated<T: DeserializeOwned>(client: &Client, mut filters: Vec<Value>) -> Result<Vec<T>> {
     filters.push(filter("instance-state-name", ["pending", "running", "stopping", "stopped"]));
     let call = client.ec2("DescribeInstances", json!({"Filter": filters, "MaxResults": 1000}));
     let reservations: Vec<Reservation<T>> = call.list("reservationSet").await?;
@@ -156,23 +156,23 @@ pub async fn list_living<T: DeserializeOwned>(client: &Client, mut filters: Vec<
 
 /// `None` if AWS does not list it, or not yet.
 async fn state_of(client: &Client, id: &str) -> Result<Option<State>> {
-    let call = client.ec2("DescribeInstances", json!({"InstanceId": [id]})).unless_gone();
+    let call = client.ec2("DescribeInstances", json!({"InstanceId": [id]})).ignore_not_found();
     let reservation: Option<Reservation<State>> = call.first("reservationSet").await?;
     Ok(reservation.and_then(|reservation| reservation.instances_set.into_iter().next()))
 }
 
 async fn wait_until_running(client: &Client, id: &str) -> Result<()> {
-    let mut pauses = Pauses::default();
+    let mut backoff = Backoff::default();
     loop {
         match state_of(client, id).await? {
             Some(state) if state.name == "running" => return Ok(()),
             Some(State { name, reason }) if name == "shutting-down" || name == "terminated" => {
                 let reason = reason.as_deref().unwrap_or("it gives no reason");
-                return Err(anyhow!("AWS ended {id} as it started: {reason}").into());
+                return Err(anyhow!("AWS terminated {id} while it was starting: {reason}").into());
             }
             _ => {}
         }
-        pauses.wait().await;
+        backoff.wait().await;
     }
 }
 
@@ -187,17 +187,17 @@ async fn set_profile(client: &Client, id: &str, profile: &str) -> Result<()> {
         None => client
             .ec2("AssociateIamInstanceProfile", json!({"InstanceId": id, "IamInstanceProfile": {"Name": profile}})),
     };
-    call.once().awaiting(&["InvalidParameterValue: instance profile"]).done().await
+    call.not_idempotent().retry_on(&["InvalidParameterValue: instance profile"]).execute().await
 }
 
 impl Instance {
     /// The tags of its boot volume and its network interface.
-    fn tags_of_parts(&self) -> Tags {
+    fn volume_and_interface_tags(&self) -> Tags {
         self.tags.clone().without(&self.controllers_tag)
     }
 }
 
-impl Kind for Instance {
+impl ResourceKind for Instance {
     type Cloud = Aws;
     type Attributes = Attributes;
 
@@ -210,18 +210,18 @@ impl Kind for Instance {
 
     fn depends_on(&self) -> Vec<Key> {
         let groups = self.security_groups.iter().map(|name| SecurityGroup::key(name));
-        groups.chain([Subnet::key(&self.subnet), Profile::key(&self.profile)]).collect()
+        groups.chain([Subnet::key(&self.subnet), InstanceProfile::key(&self.profile)]).collect()
     }
 
     fn on_replaced(&self, dependency: &Key) -> Effect {
-        outlives(&[SecurityGroup::KIND, Profile::KIND], dependency)
+        update_if_kind_in(&[SecurityGroup::KIND, InstanceProfile::KIND], dependency)
     }
 
     fn node(&self) -> Option<&str> {
         Some(&self.node)
     }
 
-    fn read(aws: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
+    fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
         for reply in &listing.instances {
             let groups = reply.interface().into_iter().flat_map(|interface| &interface.group_set);
             let instance = Self {
@@ -247,7 +247,7 @@ impl Kind for Instance {
 
     async fn create(&self, aws: &Aws, dependencies: &Dependencies<'_>) -> Result<Handle<Attributes>> {
         let own_tags = self.tags.clone().with(DISK_TAG, self.disk.tag());
-        let parts = self.tags_of_parts();
+        let attached_tags = self.volume_and_interface_tags();
         let request = json!({
             "MinCount": 1,
             "MaxCount": 1,
@@ -261,11 +261,15 @@ impl Kind for Instance {
                 "SecurityGroupId": dependencies.ids::<SecurityGroup>(&self.security_groups)?,
                 "DeleteOnTermination": true,
             }],
-            "IamInstanceProfile": {"Name": dependencies.id::<Profile>(&self.profile)?},
+            "IamInstanceProfile": {"Name": dependencies.id::<InstanceProfile>(&self.profile)?},
             "BlockDeviceMapping": self.disk.mapping(),
             "MetadataOptions": self.metadata.options(),
             "UserData": text::base64(&self.user_data),
-            "TagSpecification": [own_tags.on("instance"), parts.on("volume"), parts.on("network-interface")],
+            "TagSpecification": [
+                own_tags.tag_specification("instance"),
+                attached_tags.tag_specification("volume"),
+                attached_tags.tag_specification("network-interface"),
+            ],
         });
         let id: String =
             aws.client.create_in_ec2("RunInstances", &self.name(), request, "instancesSet/item/instanceId").await?;
@@ -279,39 +283,43 @@ impl Kind for Instance {
         aws: &Aws,
         dependencies: &Dependencies<'_>,
     ) -> Result<Handle<Attributes>> {
-        let (client, id, was) = (&aws.client, current.id.as_str(), &current.resource);
+        let client = &aws.client;
+        let id = current.id.as_str();
+        let previous = &current.resource;
         let Attributes { interface_id, boot_volume_id } = &current.attributes;
         let interface = interface_id.as_deref().with_context(|| format!("AWS lists no network interface for {id}"))?;
-        if self.security_groups != was.security_groups {
+        if self.security_groups != previous.security_groups {
             let groups = dependencies.ids::<SecurityGroup>(&self.security_groups)?;
             let request = json!({"NetworkInterfaceId": interface, "SecurityGroupId": groups});
-            client.ec2("ModifyNetworkInterfaceAttribute", request).done().await?;
+            client.ec2("ModifyNetworkInterfaceAttribute", request).execute().await?;
         }
-        if self.metadata != was.metadata {
+        if self.metadata != previous.metadata {
             let mut request = self.metadata.options();
             request["InstanceId"] = json!(id);
-            client.ec2("ModifyInstanceMetadataOptions", request).done().await?;
+            client.ec2("ModifyInstanceMetadataOptions", request).execute().await?;
         }
         // The machine's own tags come last, since only they are compared.
-        let parts = Vec::from_iter(boot_volume_id.as_deref().into_iter().chain([interface]));
-        self.tags_of_parts().put_in_ec2(&was.tags_of_parts(), &parts, client).await?;
-        self.tags.put_in_ec2(&was.tags, &[id], client).await?;
-        if !was.running {
+        let attached_ids = Vec::from_iter(boot_volume_id.as_deref().into_iter().chain([interface]));
+        self.volume_and_interface_tags()
+            .sync_in_ec2(&previous.volume_and_interface_tags(), &attached_ids, client)
+            .await?;
+        self.tags.sync_in_ec2(&previous.tags, &[id], client).await?;
+        if !previous.running {
             let call = client.ec2("StartInstances", json!({"InstanceId": [id]}));
-            call.blocked_by(&["IncorrectInstanceState"]).done().await?;
+            call.blocked_by(&["IncorrectInstanceState"]).execute().await?;
         }
         wait_until_running(client, id).await?;
-        if self.profile != was.profile {
-            set_profile(client, id, dependencies.id::<Profile>(&self.profile)?).await?;
+        if self.profile != previous.profile {
+            set_profile(client, id, dependencies.id::<InstanceProfile>(&self.profile)?).await?;
         }
         Ok(current.handle())
     }
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
-        aws.client.ec2("TerminateInstances", json!({"InstanceId": [current.id]})).remove().await?;
-        let mut pauses = Pauses::default();
+        aws.client.ec2("TerminateInstances", json!({"InstanceId": [current.id]})).execute_delete().await?;
+        let mut backoff = Backoff::default();
         while state_of(&aws.client, &current.id).await?.is_some_and(|state| state.name != "terminated") {
-            pauses.wait().await;
+            backoff.wait().await;
         }
         Ok(())
     }
@@ -357,8 +365,8 @@ impl Kind for Instance {
             .set("tags", tags.clone().with(DISK_TAG, disk.tag()))
             .set("depends_on", exporter.routes_of([subnet]))
             .nest(metadata.export())
-            .nest(disk.export("root_block_device").set("tags", self.tags_of_parts()))
-            .ignoring(
+            .nest(disk.export("root_block_device").set("tags", self.volume_and_interface_tags()))
+            .ignore_changes(
                 "It holds etcd. Replace one at a time, with -replace, and run `keelyard apply` in between.",
                 &set_once,
             );

@@ -2,19 +2,19 @@
 
 use futures::future::try_join_all;
 use keelyard_cloud::terraform::attribute;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::Key;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Listing, Role, name_if_any};
+use super::{IamRole, Listing, name_if_any};
 use crate::api::Client;
 use crate::ownership::Tags;
 use crate::terraform::{Exporter, ROLES};
 use crate::{Aws, Result};
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Profile {
+pub struct InstanceProfile {
     pub name: String,
     pub role: String,
     pub tags: Tags,
@@ -39,23 +39,25 @@ pub async fn list(aws: &Aws) -> Result<Vec<Reply>> {
     let mut reads = Vec::new();
     for role in keelyard_spec::Role::ALL {
         let request = json!({"InstanceProfileName": aws.names().machine_role(*role)});
-        reads.push(aws.client.iam("GetInstanceProfile", request).unless_gone().read_if_any::<Reply>("InstanceProfile"));
+        reads.push(
+            aws.client.iam("GetInstanceProfile", request).ignore_not_found().read_if_any::<Reply>("InstanceProfile"),
+        );
     }
     Ok(try_join_all(reads).await?.into_iter().flatten().collect())
 }
 
 async fn add_role(client: &Client, profile: &str, role: &str) -> Result<()> {
     let request = json!({"InstanceProfileName": profile, "RoleName": role});
-    client.iam("AddRoleToInstanceProfile", request).once().done().await
+    client.iam("AddRoleToInstanceProfile", request).not_idempotent().execute().await
 }
 
-async fn remove_role(client: &Client, profile: &Existing<Profile>) -> Result<()> {
+async fn remove_role(client: &Client, profile: &Existing<InstanceProfile>) -> Result<()> {
     let Some(role) = &profile.attributes.role_name else { return Ok(()) };
     let request = json!({"InstanceProfileName": profile.id, "RoleName": role});
-    client.iam("RemoveRoleFromInstanceProfile", request).remove().await
+    client.iam("RemoveRoleFromInstanceProfile", request).execute_delete().await
 }
 
-impl Kind for Profile {
+impl ResourceKind for InstanceProfile {
     type Cloud = Aws;
     type Attributes = Attributes;
 
@@ -67,10 +69,10 @@ impl Kind for Profile {
     }
 
     fn depends_on(&self) -> Vec<Key> {
-        vec![Role::key(&self.role)]
+        vec![IamRole::key(&self.role)]
     }
 
-    fn read(aws: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
+    fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
         for reply in listing.profiles.iter().filter(|reply| aws.owns(&reply.tags)) {
             let profile = Self {
                 name: reply.instance_profile_name.clone(),
@@ -84,9 +86,9 @@ impl Kind for Profile {
     }
 
     async fn create(&self, aws: &Aws, dependencies: &Dependencies<'_>) -> Result<Handle<Attributes>> {
-        let role = dependencies.id::<Role>(&self.role)?;
+        let role = dependencies.id::<IamRole>(&self.role)?;
         let request = json!({"InstanceProfileName": self.name, "Tags": self.tags.list()});
-        aws.client.iam("CreateInstanceProfile", request).once().done().await?;
+        aws.client.iam("CreateInstanceProfile", request).not_idempotent().execute().await?;
         add_role(&aws.client, &self.name, role).await?;
         Ok(Handle::new(&self.name).with(Attributes { role_name: Some(role.to_owned()) }))
     }
@@ -98,19 +100,19 @@ impl Kind for Profile {
         dependencies: &Dependencies<'_>,
     ) -> Result<Handle<Attributes>> {
         let client = &aws.client;
-        let role = dependencies.id::<Role>(&self.role)?;
+        let role = dependencies.id::<IamRole>(&self.role)?;
         if current.attributes.role_name.as_deref() != Some(role) {
             remove_role(client, current).await?;
             add_role(client, &self.name, role).await?;
         }
         let actions = ["TagInstanceProfile", "UntagInstanceProfile"];
-        self.tags.put_in_iam(&current.resource.tags, actions, ("InstanceProfileName", &self.name), client).await?;
+        self.tags.sync_in_iam(&current.resource.tags, actions, ("InstanceProfileName", &self.name), client).await?;
         Ok(Handle::new(&self.name).with(Attributes { role_name: Some(role.to_owned()) }))
     }
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
         remove_role(&aws.client, current).await?;
-        aws.client.iam("DeleteInstanceProfile", json!({"InstanceProfileName": current.id})).remove().await
+        aws.client.iam("DeleteInstanceProfile", json!({"InstanceProfileName": current.id})).execute_delete().await
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter) {

@@ -1,6 +1,6 @@
 //! The VPC's internet gateway.
 
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::Key;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -33,7 +33,7 @@ pub struct Reply {
 }
 
 pub async fn list(aws: &Aws) -> Result<Vec<Reply>> {
-    aws.client.ec2("DescribeInternetGateways", aws.own_in_ec2(Some(1000))).list("internetGatewaySet").await
+    aws.client.ec2("DescribeInternetGateways", aws.own_resources_filter(Some(1000))).list("internetGatewaySet").await
 }
 
 pub async fn list_in(client: &Client, vpc: &str) -> Result<Vec<Reply>> {
@@ -42,16 +42,16 @@ pub async fn list_in(client: &Client, vpc: &str) -> Result<Vec<Reply>> {
 }
 
 async fn attach(client: &Client, id: &str, vpc: &str) -> Result<()> {
-    client.ec2("AttachInternetGateway", json!({"InternetGatewayId": id, "VpcId": vpc})).once().done().await
+    client.ec2("AttachInternetGateway", json!({"InternetGatewayId": id, "VpcId": vpc})).not_idempotent().execute().await
 }
 
 async fn detach(client: &Client, gateway: &Existing<InternetGateway>) -> Result<()> {
     let Some(vpc) = &gateway.attributes.vpc_id else { return Ok(()) };
     let request = json!({"InternetGatewayId": gateway.id, "VpcId": vpc});
-    client.ec2("DetachInternetGateway", request).unless(&["Gateway.NotAttached"]).remove().await
+    client.ec2("DetachInternetGateway", request).ignore_errors(&["Gateway.NotAttached"]).execute_delete().await
 }
 
-impl Kind for InternetGateway {
+impl ResourceKind for InternetGateway {
     type Cloud = Aws;
     type Attributes = Attributes;
 
@@ -66,8 +66,8 @@ impl Kind for InternetGateway {
         vec![Vpc::key(&self.vpc)]
     }
 
-    fn read(aws: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
-        for reply in listing.users_network.gateways.iter().filter(|reply| !aws.owns(&reply.tag_set)) {
+    fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
+        for reply in listing.pre_existing_network.gateways.iter().filter(|reply| !aws.owns(&reply.tag_set)) {
             found.add_pre_existing::<Self>(&reply.internet_gateway_id, &reply.internet_gateway_id);
         }
         for reply in listing.gateways.iter().filter(|reply| aws.owns(&reply.tag_set)) {
@@ -80,8 +80,8 @@ impl Kind for InternetGateway {
 
     async fn create(&self, aws: &Aws, dependencies: &Dependencies<'_>) -> Result<Handle<Attributes>> {
         let vpc = dependencies.id::<Vpc>(&self.vpc)?;
-        let request = json!({"TagSpecification": [self.tags.on("internet-gateway")]});
-        let call = aws.client.ec2("CreateInternetGateway", request).once();
+        let request = json!({"TagSpecification": [self.tags.tag_specification("internet-gateway")]});
+        let call = aws.client.ec2("CreateInternetGateway", request).not_idempotent();
         let id: String = call.read("internetGateway/internetGatewayId").await?;
         attach(&aws.client, &id, vpc).await?;
         Ok(Handle::new(id).with(Attributes { vpc_id: Some(vpc.to_owned()) }))
@@ -98,13 +98,13 @@ impl Kind for InternetGateway {
             detach(&aws.client, current).await?;
             attach(&aws.client, &current.id, vpc).await?;
         }
-        self.tags.put_in_ec2(&current.resource.tags, &[&current.id], &aws.client).await?;
+        self.tags.sync_in_ec2(&current.resource.tags, &[&current.id], &aws.client).await?;
         Ok(Handle::new(&current.id).with(Attributes { vpc_id: Some(vpc.to_owned()) }))
     }
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
         detach(&aws.client, current).await?;
-        aws.client.ec2("DeleteInternetGateway", json!({"InternetGatewayId": current.id})).remove().await
+        aws.client.ec2("DeleteInternetGateway", json!({"InternetGatewayId": current.id})).execute_delete().await
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter) {

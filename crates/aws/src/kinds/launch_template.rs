@@ -2,25 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelyard_cloud::terraform::{Block, attribute, call};
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::terraform::{Block, attribute, function_call};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Key};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::load_balancer::INTERNAL;
-use super::{Disk, Listing, LoadBalancer, Metadata, Profile, SecurityGroup, name_if_any};
+use super::{Disk, InstanceProfile, Listing, LoadBalancer, MetadataOptions, SecurityGroup, name_if_any};
 use crate::api::Client;
 use crate::ownership::Tags;
 use crate::terraform::{Exporter, WORKERS};
 use crate::{Aws, Result, text};
 
-/// Stands in user data for the internal balancer's name, which is known only once that exists.
+/// A placeholder in user data for the internal load balancer's DNS name, which is known only once that exists.
 pub const JOIN_HOST: &str = "internal-load-balancer.keelyard.invalid";
 pub const LATEST: &str = "$Latest";
 
-/// The parts of a version that [`Launch`] has fields for.
+/// The parts of a version that [`LaunchSettings`] has fields for.
 const KNOWN: &[&str] = &[
     "imageId",
     "instanceType",
@@ -35,16 +35,16 @@ const KNOWN: &[&str] = &[
 ];
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Template {
+pub struct LaunchTemplate {
     pub name: String,
-    pub launch: Launch,
+    pub launch: LaunchSettings,
     pub tags: Tags,
 }
 
-/// What a version of a template makes.
+/// The settings of one version of a launch template.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Launch {
+pub struct LaunchSettings {
     pub image: String,
     pub machine_type: String,
     /// False for a spot pool with several machine types, whose group asks for spot capacity.
@@ -53,13 +53,13 @@ pub struct Launch {
     pub public_address: bool,
     pub security_groups: BTreeSet<String>,
     pub profile: String,
-    pub metadata: Metadata,
+    pub metadata: MetadataOptions,
     #[serde(serialize_with = "digest")]
     pub user_data: String,
     pub instance_tags: Tags,
     pub volume_tags: Tags,
     pub interface_tags: Tags,
-    /// Whatever else was set by hand.
+    /// The names of any other settings that were added by hand.
     pub other_settings: BTreeSet<String>,
 }
 
@@ -97,7 +97,7 @@ struct Data {
     security_group_id_set: Vec<String>,
     network_interface_set: Vec<InterfaceData>,
     block_device_mapping_set: Vec<DiskData>,
-    metadata_options: Metadata,
+    metadata_options: MetadataOptions,
     user_data: Option<String>,
     tag_specification_set: Vec<TagData>,
     /// Every part by its name, with `None` for one that is empty.
@@ -153,7 +153,7 @@ impl Data {
 }
 
 impl Version {
-    pub fn launch(&self, found: &Found) -> Launch {
+    pub fn launch(&self, found: &FoundResources) -> LaunchSettings {
         let data = &self.launch_template_data;
         let interface = data.network_interface_set.first();
         let groups = data.security_group_id_set.iter().chain(interface.into_iter().flat_map(|own| &own.group_set));
@@ -168,7 +168,7 @@ impl Version {
         if let Some(balancer) = found.all::<LoadBalancer>().find(|balancer| balancer.resource.name() == INTERNAL) {
             user_data = user_data.replace(&balancer.attributes.dns_name, JOIN_HOST);
         }
-        Launch {
+        LaunchSettings {
             image: data.image_id.clone().unwrap_or_default(),
             machine_type: data.instance_type.clone().unwrap_or_default(),
             spot: data.market_type.as_deref() == Some("spot"),
@@ -194,34 +194,37 @@ pub struct Listed {
 /// The latest version of each of the cluster's templates, which takes one call however many pools there are.
 pub async fn latest_versions(aws: &Aws) -> Result<Vec<Version>> {
     let request = json!({"LaunchTemplateVersion": [LATEST], "MaxResults": 200});
-    let call = aws.client.ec2("DescribeLaunchTemplateVersions", request).named_like("launchTemplateName", &aws.id);
+    let call =
+        aws.client.ec2("DescribeLaunchTemplateVersions", request).with_name_suffix("launchTemplateName", &aws.id);
     call.list("launchTemplateVersionSet").await
 }
 
 /// `None` if the version is gone.
 pub async fn version(client: &Client, template: &str, number: &str) -> Result<Option<Version>> {
     let request = json!({"LaunchTemplateId": template, "LaunchTemplateVersion": [number]});
-    client.ec2("DescribeLaunchTemplateVersions", request).unless_gone().first("launchTemplateVersionSet").await
+    client.ec2("DescribeLaunchTemplateVersions", request).ignore_not_found().first("launchTemplateVersionSet").await
 }
 
 pub async fn list(aws: &Aws) -> Result<Vec<Listed>> {
-    let call = aws.client.ec2("DescribeLaunchTemplates", aws.own_in_ec2(Some(200)));
+    let call = aws.client.ec2("DescribeLaunchTemplates", aws.own_resources_filter(Some(200)));
     let (mut templates, mut versions) = tokio::try_join!(call.list::<Reply>("launchTemplates"), latest_versions(aws))?;
     templates.retain(|template| aws.owns(&template.tag_set));
     let mut listed = Vec::new();
     for reply in templates {
-        let place = versions.iter().position(|version| version.launch_template_id == reply.launch_template_id);
-        let latest = match place {
-            Some(place) => Some(versions.swap_remove(place)),
-            // It was made between the two listings.
+        let index = versions.iter().position(|version| version.launch_template_id == reply.launch_template_id);
+        let latest = match index {
+            Some(index) => Some(versions.swap_remove(index)),
+            // The template was created between the two listings.
             None => version(&aws.client, &reply.launch_template_id, LATEST).await?,
         };
-        listed.extend(latest.map(|latest| Listed { reply, latest }));
+        if let Some(latest) = latest {
+            listed.push(Listed { reply, latest });
+        }
     }
     Ok(listed)
 }
 
-impl Launch {
+impl LaunchSettings {
     fn request(&self, dependencies: &Dependencies<'_>) -> anyhow::Result<Value> {
         let host = &dependencies.get::<LoadBalancer>(INTERNAL)?.attributes.dns_name;
         let mut data = json!({
@@ -229,13 +232,13 @@ impl Launch {
             "InstanceType": self.machine_type,
             "InstanceMarketOptions": self.spot.then(|| json!({"MarketType": "spot"})),
             "BlockDeviceMapping": self.disk.mapping(),
-            "IamInstanceProfile": {"Name": dependencies.id::<Profile>(&self.profile)?},
+            "IamInstanceProfile": {"Name": dependencies.id::<InstanceProfile>(&self.profile)?},
             "MetadataOptions": self.metadata.options(),
             "UserData": text::base64(self.user_data.replace(JOIN_HOST, host)),
             "TagSpecification": [
-                self.instance_tags.on("instance"),
-                self.volume_tags.on("volume"),
-                self.interface_tags.on("network-interface"),
+                self.instance_tags.tag_specification("instance"),
+                self.volume_tags.tag_specification("volume"),
+                self.interface_tags.tag_specification("network-interface"),
             ],
         });
         let groups = dependencies.ids::<SecurityGroup>(&self.security_groups)?;
@@ -253,7 +256,7 @@ impl Launch {
     }
 }
 
-impl Kind for Template {
+impl ResourceKind for LaunchTemplate {
     type Cloud = Aws;
     type Attributes = ();
 
@@ -266,14 +269,14 @@ impl Kind for Template {
 
     fn depends_on(&self) -> Vec<Key> {
         let groups = self.launch.security_groups.iter().map(|name| SecurityGroup::key(name));
-        groups.chain([Profile::key(&self.launch.profile), LoadBalancer::key(INTERNAL)]).collect()
+        groups.chain([InstanceProfile::key(&self.launch.profile), LoadBalancer::key(INTERNAL)]).collect()
     }
 
     fn on_replaced(&self, _: &Key) -> Effect {
         Effect::Update
     }
 
-    fn read(aws: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
+    fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
         for Listed { reply, latest } in &listing.templates {
             let template = Self {
                 name: reply.launch_template_name.clone(),
@@ -289,28 +292,28 @@ impl Kind for Template {
         let request = json!({
             "LaunchTemplateName": self.name,
             "LaunchTemplateData": self.launch.request(dependencies)?,
-            "TagSpecification": [self.tags.on("launch-template")],
+            "TagSpecification": [self.tags.tag_specification("launch-template")],
         });
         let id_path = "launchTemplate/launchTemplateId";
         let id: String = aws.client.create_in_ec2("CreateLaunchTemplate", &self.name, request, id_path).await?;
         Ok(Handle::new(id))
     }
 
-    /// A version too many does no harm: members are compared by what theirs says, not by its number.
+    /// A duplicate version does no harm: members are compared by their version's settings, not by its number.
     async fn update(&self, current: &Existing<Self>, aws: &Aws, dependencies: &Dependencies<'_>) -> Result<Handle> {
         let request = json!({"LaunchTemplateId": current.id, "LaunchTemplateData": self.launch.request(dependencies)?});
-        aws.client.ec2("CreateLaunchTemplateVersion", request).done().await?;
-        self.tags.put_in_ec2(&current.resource.tags, &[&current.id], &aws.client).await?;
+        aws.client.ec2("CreateLaunchTemplateVersion", request).execute().await?;
+        self.tags.sync_in_ec2(&current.resource.tags, &[&current.id], &aws.client).await?;
         Ok(current.handle())
     }
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
-        aws.client.ec2("DeleteLaunchTemplate", json!({"LaunchTemplateId": current.id})).remove().await
+        aws.client.ec2("DeleteLaunchTemplate", json!({"LaunchTemplateId": current.id})).execute_delete().await
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter) {
         let Self { name, launch, tags } = self;
-        let Launch {
+        let LaunchSettings {
             image,
             machine_type,
             spot,
@@ -327,7 +330,7 @@ impl Kind for Template {
         } = launch;
         let user_data = exporter.module.file(format!("user-data/{}.txt", self.name()), user_data);
         let host = attribute("aws_lb", INTERNAL, "dns_name");
-        let user_data = call("replace", &[json!(user_data), json!(JOIN_HOST), json!(host)]);
+        let user_data = function_call("replace", &[json!(user_data), json!(JOIN_HOST), json!(host)]);
         let groups = exporter.security_group_ids(security_groups);
         let interface = Block::new("network_interfaces")
             .set("device_index", 0)
@@ -343,7 +346,7 @@ impl Kind for Template {
             .set("name", name)
             .set("image_id", image)
             .set("instance_type", machine_type)
-            .set("user_data", call("base64encode", &[json!(user_data)]))
+            .set("user_data", function_call("base64encode", &[json!(user_data)]))
             .set("vpc_security_group_ids", (!public_address).then_some(groups))
             .set("tags", tags)
             .nest_all(public_address.then_some(interface))

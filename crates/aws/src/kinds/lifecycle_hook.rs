@@ -1,27 +1,27 @@
 //! The lifecycle hook that holds a terminating member until the termination handler has drained it.
 
 use keelyard_cloud::terraform::attribute;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::Key;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::scaling_group::GONE;
-use super::{Group, Listing};
+use super::{AutoScalingGroup, Listing};
 use crate::api::Client;
 use crate::terraform::{Exporter, INTERRUPTIONS};
 use crate::{Aws, Result};
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Hook {
+pub struct LifecycleHook {
     pub group: String,
     pub transition: String,
     pub timeout_seconds: u32,
     pub default_result: String,
 }
 
-impl Hook {
+impl LifecycleHook {
     /// Hooks of other names are the user's.
     pub const NAME: &str = "keelyard-drain";
 }
@@ -41,15 +41,15 @@ pub struct Reply {
 }
 
 pub async fn describe(client: &Client, group: &str) -> Result<Option<Reply>> {
-    let request = json!({"AutoScalingGroupName": group, "LifecycleHookNames": [Hook::NAME]});
-    client.scaling("DescribeLifecycleHooks", request).unless(GONE).first("LifecycleHooks").await
+    let request = json!({"AutoScalingGroupName": group, "LifecycleHookNames": [LifecycleHook::NAME]});
+    client.scaling("DescribeLifecycleHooks", request).ignore_errors(GONE).first("LifecycleHooks").await
 }
 
 fn handle(group: &str) -> Handle<Attributes> {
-    Handle::new(format!("{group}/{}", Hook::NAME)).with(Attributes { group_name: group.to_owned() })
+    Handle::new(format!("{group}/{}", LifecycleHook::NAME)).with(Attributes { group_name: group.to_owned() })
 }
 
-impl Kind for Hook {
+impl ResourceKind for LifecycleHook {
     type Cloud = Aws;
     type Attributes = Attributes;
 
@@ -61,10 +61,10 @@ impl Kind for Hook {
     }
 
     fn depends_on(&self) -> Vec<Key> {
-        vec![Group::key(&self.group)]
+        vec![AutoScalingGroup::key(&self.group)]
     }
 
-    fn read(_: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
+    fn read(_: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
         for group in &listing.groups {
             let Some(reply) = &group.hook else { continue };
             let hook = Self {
@@ -79,7 +79,7 @@ impl Kind for Hook {
     }
 
     async fn create(&self, aws: &Aws, dependencies: &Dependencies<'_>) -> Result<Handle<Attributes>> {
-        let group = dependencies.id::<Group>(&self.group)?;
+        let group = dependencies.id::<AutoScalingGroup>(&self.group)?;
         let request = json!({
             "AutoScalingGroupName": group,
             "LifecycleHookName": Self::NAME,
@@ -87,7 +87,7 @@ impl Kind for Hook {
             "HeartbeatTimeout": self.timeout_seconds,
             "DefaultResult": self.default_result,
         });
-        aws.client.scaling("PutLifecycleHook", request).done().await?;
+        aws.client.scaling("PutLifecycleHook", request).execute().await?;
         Ok(handle(group))
     }
 
@@ -102,7 +102,7 @@ impl Kind for Hook {
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
         let request = json!({"AutoScalingGroupName": current.attributes.group_name, "LifecycleHookName": Self::NAME});
-        aws.client.scaling("DeleteLifecycleHook", request).unless(GONE).remove().await
+        aws.client.scaling("DeleteLifecycleHook", request).ignore_errors(GONE).execute_delete().await
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter) {

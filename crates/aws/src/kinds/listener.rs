@@ -2,7 +2,7 @@
 
 use anyhow::anyhow;
 use keelyard_cloud::terraform::{Block, attribute};
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Failure, Key};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -48,7 +48,7 @@ pub struct Listed {
 }
 
 pub async fn list_of(client: &Client, balancer: &str) -> Result<Vec<Listed>> {
-    let call = client.elb("DescribeListeners", json!({"LoadBalancerArn": balancer})).unless_gone();
+    let call = client.elb("DescribeListeners", json!({"LoadBalancerArn": balancer})).ignore_not_found();
     let listeners: Vec<Reply> = call.list("Listeners").await?;
     let arns = Vec::from_iter(listeners.iter().map(|listener| listener.listener_arn.clone()));
     let mut tags = elb_tags(client, arns).await?;
@@ -56,9 +56,9 @@ pub async fn list_of(client: &Client, balancer: &str) -> Result<Vec<Listed>> {
     Ok(listeners.into_iter().map(with_tags).collect())
 }
 
-/// Waiting here, and not for the balancer itself, lets templates and groups be made meanwhile.
+/// The listener waits for the load balancer, so that templates and groups can be created while that is provisioning.
 async fn require_active(client: &Client, balancer: &str) -> Result<()> {
-    let call = client.elb("DescribeLoadBalancers", json!({"LoadBalancerArns": [balancer]})).unless_gone();
+    let call = client.elb("DescribeLoadBalancers", json!({"LoadBalancerArns": [balancer]})).ignore_not_found();
     match call.first::<BalancerState>("LoadBalancers").await? {
         Some(BalancerState { code, reason }) if code == "failed" => {
             Err(anyhow!("AWS could not set up its balancer: {}", reason.as_deref().unwrap_or("it gives no reason"))
@@ -69,7 +69,7 @@ async fn require_active(client: &Client, balancer: &str) -> Result<()> {
     }
 }
 
-impl Kind for Listener {
+impl ResourceKind for Listener {
     type Cloud = Aws;
     type Attributes = ();
 
@@ -84,7 +84,7 @@ impl Kind for Listener {
         vec![LoadBalancer::key(&self.balancer), TargetGroup::key(&self.target_group)]
     }
 
-    fn read(aws: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
+    fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
         for balancer in &listing.balancers {
             for Listed { reply, tags } in &balancer.listeners {
                 let listener = Self {
@@ -111,17 +111,18 @@ impl Kind for Listener {
             "DefaultActions": [{"Type": "forward", "TargetGroupArn": group}],
             "Tags": self.tags.list(),
         });
-        let arn: String = aws.client.elb("CreateListener", request).once().read("Listeners/member/ListenerArn").await?;
+        let arn: String =
+            aws.client.elb("CreateListener", request).not_idempotent().read("Listeners/member/ListenerArn").await?;
         Ok(Handle::new(arn))
     }
 
     async fn update(&self, current: &Existing<Self>, aws: &Aws, _: &Dependencies<'_>) -> Result<Handle> {
-        self.tags.put_in_elb(&current.resource.tags, &current.id, &aws.client).await?;
+        self.tags.sync_in_elb(&current.resource.tags, &current.id, &aws.client).await?;
         Ok(current.handle())
     }
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
-        aws.client.elb("DeleteListener", json!({"ListenerArn": current.id})).remove().await
+        aws.client.elb("DeleteListener", json!({"ListenerArn": current.id})).execute_delete().await
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter) {

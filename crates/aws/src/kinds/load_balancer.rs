@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
 use keelyard_cloud::terraform::address;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Key};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Instance, Listing, SecurityGroup, Subnet, listener, outlives};
+use super::{Instance, Listing, SecurityGroup, Subnet, listener, update_if_kind_in};
 use crate::api::Client;
 use crate::ownership::{Tags, elb_tags};
 use crate::terraform::{BALANCERS, Exporter, internet_route};
@@ -32,7 +32,7 @@ pub struct LoadBalancer {
     pub internal: bool,
     pub subnets: BTreeSet<String>,
     pub security_groups: BTreeSet<String>,
-    /// The instances that must have their fixed addresses before it picks its own.
+    /// The instances that must have their fixed addresses before the load balancer picks its own.
     #[serde(skip)]
     pub after: Vec<String>,
     pub tags: Tags,
@@ -52,7 +52,7 @@ pub struct Reply {
     load_balancer_arn: String,
     load_balancer_name: String,
     scheme: String,
-    availability_zones: Vec<Zone>,
+    availability_zones: Vec<AvailabilityZone>,
     security_groups: Vec<String>,
     #[serde(rename = ".")]
     attributes: Attributes,
@@ -60,7 +60,7 @@ pub struct Reply {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Zone {
+struct AvailabilityZone {
     subnet_id: String,
 }
 
@@ -72,7 +72,8 @@ pub struct Listed {
 
 pub async fn list(aws: &Aws) -> Result<Vec<Listed>> {
     let client = &aws.client;
-    let call = client.elb("DescribeLoadBalancers", json!({"PageSize": 400})).named_like("LoadBalancerName", &aws.id);
+    let call =
+        client.elb("DescribeLoadBalancers", json!({"PageSize": 400})).with_name_suffix("LoadBalancerName", &aws.id);
     let balancers: Vec<Reply> = call.list("LoadBalancers").await?;
     let arns = Vec::from_iter(balancers.iter().map(|balancer| balancer.load_balancer_arn.clone()));
     let mut tags = elb_tags(client, arns).await?;
@@ -90,7 +91,7 @@ async fn describe(client: &Client, reply: Reply, tags: Tags) -> Result<Listed> {
     Ok(Listed { reply, tags, listeners })
 }
 
-impl Kind for LoadBalancer {
+impl ResourceKind for LoadBalancer {
     type Cloud = Aws;
     type Attributes = Attributes;
 
@@ -108,10 +109,14 @@ impl Kind for LoadBalancer {
     }
 
     fn on_replaced(&self, dependency: &Key) -> Effect {
-        if dependency.kind == Instance::KIND { Effect::Nothing } else { outlives(&[SecurityGroup::KIND], dependency) }
+        if dependency.kind == Instance::KIND {
+            Effect::Nothing
+        } else {
+            update_if_kind_in(&[SecurityGroup::KIND], dependency)
+        }
     }
 
-    fn read(aws: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
+    fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
         for Listed { reply, tags, listeners: _ } in &listing.balancers {
             let balancer = Self {
                 name: reply.load_balancer_name.clone(),
@@ -135,7 +140,7 @@ impl Kind for LoadBalancer {
             "SecurityGroups": dependencies.ids::<SecurityGroup>(&self.security_groups)?,
             "Tags": self.tags.list(),
         });
-        let call = aws.client.elb("CreateLoadBalancer", request).once().awaiting(&["InvalidSecurityGroup"]);
+        let call = aws.client.elb("CreateLoadBalancer", request).not_idempotent().retry_on(&["InvalidSecurityGroup"]);
         let reply: Reply = call.read("LoadBalancers/member").await?;
         Ok(Handle::new(reply.load_balancer_arn).with(reply.attributes))
     }
@@ -146,22 +151,23 @@ impl Kind for LoadBalancer {
         aws: &Aws,
         dependencies: &Dependencies<'_>,
     ) -> Result<Handle<Attributes>> {
-        let (client, was) = (&aws.client, &current.resource);
-        if self.subnets != was.subnets {
+        let client = &aws.client;
+        let previous = &current.resource;
+        if self.subnets != previous.subnets {
             let subnets = dependencies.ids::<Subnet>(&self.subnets)?;
-            client.elb("SetSubnets", json!({"LoadBalancerArn": current.id, "Subnets": subnets})).done().await?;
+            client.elb("SetSubnets", json!({"LoadBalancerArn": current.id, "Subnets": subnets})).execute().await?;
         }
-        if self.security_groups != was.security_groups {
+        if self.security_groups != previous.security_groups {
             let groups = dependencies.ids::<SecurityGroup>(&self.security_groups)?;
             let request = json!({"LoadBalancerArn": current.id, "SecurityGroups": groups});
-            client.elb("SetSecurityGroups", request).awaiting(&["InvalidSecurityGroup"]).done().await?;
+            client.elb("SetSecurityGroups", request).retry_on(&["InvalidSecurityGroup"]).execute().await?;
         }
-        self.tags.put_in_elb(&was.tags, &current.id, client).await?;
+        self.tags.sync_in_elb(&previous.tags, &current.id, client).await?;
         Ok(current.handle())
     }
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
-        aws.client.elb("DeleteLoadBalancer", json!({"LoadBalancerArn": current.id})).remove().await
+        aws.client.elb("DeleteLoadBalancer", json!({"LoadBalancerArn": current.id})).execute_delete().await
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter) {

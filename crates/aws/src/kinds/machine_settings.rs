@@ -43,7 +43,7 @@ impl Disk {
         })
     }
 
-    /// Its device is the image's own.
+    /// The device name is left out, since it is the image's own.
     pub(super) fn export(&self, head: &str) -> Block {
         let Self { device: _, kind, size_gb, iops, encrypted } = self;
         Block::new(head)
@@ -57,7 +57,7 @@ impl Disk {
 
 /// Who can use the instance metadata service. A template that was changed by hand may leave out any of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Metadata {
+pub struct MetadataOptions {
     #[serde(rename(deserialize = "httpEndpoint"))]
     pub endpoint: Option<String>,
     #[serde(rename(deserialize = "httpTokens"))]
@@ -66,9 +66,9 @@ pub struct Metadata {
     pub hop_limit: Option<u32>,
 }
 
-impl Metadata {
-    /// An account's default may put tags into the metadata, and then refuses every tag whose key has a slash.
-    /// The switch is always sent and never compared, so that a template without it is no reason to roll a pool.
+impl MetadataOptions {
+    /// An account's default may put tags into the metadata, and AWS then refuses every tag whose key has a slash. This
+    /// setting is always sent and never compared, so that a template without it is no reason to roll a pool.
     const TAGS: &str = "disabled";
 
     pub(super) fn options(&self) -> Value {

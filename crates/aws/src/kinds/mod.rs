@@ -29,32 +29,32 @@ pub mod target;
 pub mod target_group;
 pub mod vpc;
 
-use keelyard_cloud::{Backend, Found};
+use keelyard_cloud::{CloudBackend, FoundResources};
 use keelyard_engine::{Effect, Key};
 
-pub use self::address::Address;
+pub use self::address::ElasticIp;
 pub use self::bucket::Bucket;
-pub use self::bucket_object::Object;
+pub use self::bucket_object::BucketObject;
 pub use self::dns_record::DnsRecord;
 pub use self::event_rule::EventRule;
 pub use self::instance::Instance;
-pub use self::instance_profile::Profile;
+pub use self::instance_profile::InstanceProfile;
 pub use self::internet_gateway::InternetGateway;
-pub use self::launch_template::{Launch, Template};
-pub use self::lifecycle_hook::Hook;
+pub use self::launch_template::{LaunchSettings, LaunchTemplate};
+pub use self::lifecycle_hook::LifecycleHook;
 pub use self::listener::Listener;
 pub use self::load_balancer::LoadBalancer;
-pub use self::machine_settings::{Disk, Metadata};
+pub use self::machine_settings::{Disk, MetadataOptions};
 pub use self::nat_gateway::NatGateway;
 pub use self::oidc_provider::OidcProvider;
-pub use self::policy::Policy;
+pub use self::policy::InlinePolicy;
 pub use self::policy_attachment::PolicyAttachment;
 pub use self::queue::Queue;
-pub use self::role::Role;
+pub use self::role::IamRole;
 pub use self::route_table::{RouteTable, RouteTarget};
-pub use self::scaling_group::Group;
+pub use self::scaling_group::AutoScalingGroup;
 pub use self::security_group::SecurityGroup;
-pub use self::security_group_rule::{Peer, Rule};
+pub use self::security_group_rule::{RulePeer, SecurityGroupRule};
 pub use self::subnet::Subnet;
 pub use self::subnet_tag::SubnetTag;
 pub use self::target::Target;
@@ -66,19 +66,19 @@ use crate::{Aws, Result};
 keelyard_cloud::resources!(
     Aws: Vpc,
     InternetGateway,
-    Address,
+    ElasticIp,
     NatGateway,
     RouteTable,
     Subnet,
     SubnetTag,
     SecurityGroup,
-    Rule,
-    Role,
-    Policy,
+    SecurityGroupRule,
+    IamRole,
+    InlinePolicy,
     PolicyAttachment,
-    Profile,
+    InstanceProfile,
     Bucket,
-    Object,
+    BucketObject,
     OidcProvider,
     TargetGroup,
     Target,
@@ -86,9 +86,9 @@ keelyard_cloud::resources!(
     Listener,
     DnsRecord,
     Instance,
-    Template,
-    Group,
-    Hook,
+    LaunchTemplate,
+    AutoScalingGroup,
+    LifecycleHook,
     Queue,
     EventRule,
 );
@@ -96,7 +96,7 @@ keelyard_cloud::resources!(
 /// The cluster's own resources, as AWS lists them, and the user's that it uses.
 pub struct Listing {
     vpcs: Vec<vpc::Listed>,
-    users_network: vpc::Network,
+    pre_existing_network: vpc::Network,
     gateways: Vec<internet_gateway::Reply>,
     addresses: Vec<address::Reply>,
     nat_gateways: Vec<nat_gateway::Reply>,
@@ -117,7 +117,7 @@ pub struct Listing {
     event_rules: Vec<event_rule::Listed>,
 }
 
-/// Runs the listing of each field at once, and gives the [`Listing`].
+/// Runs the listings of all fields concurrently, and returns the [`Listing`].
 macro_rules! list_all {
     ($($field:ident: $list:expr),+ $(,)?) => {{
         let ($($field),+) = tokio::try_join!($(Box::pin($list)),+)?;
@@ -125,7 +125,7 @@ macro_rules! list_all {
     }};
 }
 
-impl Backend for Aws {
+impl CloudBackend for Aws {
     type Listing = Listing;
     type Exporter<'a> = Exporter;
 
@@ -136,7 +136,7 @@ impl Backend for Aws {
     async fn list(&self) -> Result<Listing> {
         Ok(list_all! {
             vpcs: vpc::list(self),
-            users_network: vpc::list_users_network(self),
+            pre_existing_network: vpc::list_pre_existing_network(self),
             gateways: internet_gateway::list(self),
             addresses: address::list(self),
             nat_gateways: nat_gateway::list(self),
@@ -159,12 +159,13 @@ impl Backend for Aws {
     }
 }
 
-/// For `Kind::on_replaced`: an update follows the replacement of these kinds, and a replacement that of any other.
-fn outlives(kinds: &[&str], dependency: &Key) -> Effect {
+/// For `on_replaced`: the resource is updated if the dependency is of one of these kinds, and replaced otherwise.
+fn update_if_kind_in(kinds: &[&str], dependency: &Key) -> Effect {
     if kinds.contains(&dependency.kind.as_str()) { Effect::Update } else { Effect::Replace }
 }
 
-/// The name for a reference that a half-made resource may lack. It is then empty, and so differs from any wanted one.
-fn name_if_any(found: &Found, id: Option<&str>) -> String {
+/// The name for a reference that a partly created resource may lack. It is then empty, and so differs from any wanted
+/// one.
+fn name_if_any(found: &FoundResources, id: Option<&str>) -> String {
     id.map(|id| found.name_or_id(id)).unwrap_or_default()
 }

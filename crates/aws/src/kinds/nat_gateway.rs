@@ -2,13 +2,13 @@
 
 use anyhow::anyhow;
 use keelyard_cloud::terraform::attribute;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::Key;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Address, Listing, Subnet, name_if_any};
-use crate::api::{Client, Pauses};
+use super::{ElasticIp, Listing, Subnet, name_if_any};
+use crate::api::{Backoff, Client};
 use crate::ownership::Tags;
 use crate::terraform::{Exporter, NETWORK, internet_route};
 use crate::{Aws, Result};
@@ -41,15 +41,15 @@ struct AddressReply {
 }
 
 pub async fn list(aws: &Aws) -> Result<Vec<Reply>> {
-    aws.client.ec2("DescribeNatGateways", aws.own_in_ec2(Some(1000))).list("natGatewaySet").await
+    aws.client.ec2("DescribeNatGateways", aws.own_resources_filter(Some(1000))).list("natGatewaySet").await
 }
 
 /// `None` if AWS does not list it, or not yet.
 async fn describe(client: &Client, id: &str) -> Result<Option<Reply>> {
-    client.ec2("DescribeNatGateways", json!({"NatGatewayId": [id]})).unless_gone().first("natGatewaySet").await
+    client.ec2("DescribeNatGateways", json!({"NatGatewayId": [id]})).ignore_not_found().first("natGatewaySet").await
 }
 
-impl Kind for NatGateway {
+impl ResourceKind for NatGateway {
     type Cloud = Aws;
     type Attributes = ();
 
@@ -61,10 +61,10 @@ impl Kind for NatGateway {
     }
 
     fn depends_on(&self) -> Vec<Key> {
-        vec![Subnet::key(&self.subnet), Address::key(&self.address)]
+        vec![Subnet::key(&self.subnet), ElasticIp::key(&self.address)]
     }
 
-    fn read(aws: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
+    fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
         // Subnets are read later, since they refer to route tables, which refer to NAT gateways.
         for subnet in listing.subnets.iter().filter(|subnet| aws.owns(&subnet.tag_set)) {
             found.reserve_name(&subnet.subnet_id, &subnet.tag_set.name());
@@ -89,13 +89,13 @@ impl Kind for NatGateway {
         let client = &aws.client;
         let request = json!({
             "SubnetId": dependencies.id::<Subnet>(&self.subnet)?,
-            "AllocationId": dependencies.id::<Address>(&self.address)?,
+            "AllocationId": dependencies.id::<ElasticIp>(&self.address)?,
             "ConnectivityType": "public",
-            "TagSpecification": [self.tags.on("natgateway")],
+            "TagSpecification": [self.tags.tag_specification("natgateway")],
         });
         let id: String =
             client.create_in_ec2("CreateNatGateway", &self.name(), request, "natGateway/natGatewayId").await?;
-        let mut pauses = Pauses::default();
+        let mut backoff = Backoff::default();
         loop {
             match describe(client, &id).await? {
                 Some(reply) if reply.state == "available" => return Ok(Handle::new(id)),
@@ -105,23 +105,23 @@ impl Kind for NatGateway {
                 }
                 _ => {}
             }
-            pauses.wait().await;
+            backoff.wait().await;
         }
     }
 
     async fn update(&self, current: &Existing<Self>, aws: &Aws, _: &Dependencies<'_>) -> Result<Handle> {
-        self.tags.put_in_ec2(&current.resource.tags, &[&current.id], &aws.client).await?;
+        self.tags.sync_in_ec2(&current.resource.tags, &[&current.id], &aws.client).await?;
         Ok(current.handle())
     }
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
-        aws.client.ec2("DeleteNatGateway", json!({"NatGatewayId": current.id})).remove().await?;
-        let mut pauses = Pauses::default();
+        aws.client.ec2("DeleteNatGateway", json!({"NatGatewayId": current.id})).execute_delete().await?;
+        let mut backoff = Backoff::default();
         while let Some(reply) = describe(&aws.client, &current.id).await? {
             if matches!(reply.state.as_str(), "deleted" | "failed") {
                 break;
             }
-            pauses.wait().await;
+            backoff.wait().await;
         }
         Ok(())
     }

@@ -1,16 +1,16 @@
-//! What makes IAM trust the tokens of the cluster's service accounts.
+//! The OIDC provider through which IAM trusts the tokens of the cluster's service accounts.
 
 use std::collections::BTreeSet;
 
 use keelyard_cloud::terraform::address;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Key};
 use keelyard_model::cloud::aws_partition;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::bucket_object::{DISCOVERY, KEYS};
-use super::{Bucket, Listing, Object};
+use super::{Bucket, BucketObject, Listing};
 use crate::ownership::Tags;
 use crate::terraform::{Exporter, IRSA};
 use crate::{Aws, Result};
@@ -48,11 +48,11 @@ pub async fn list(aws: &Aws) -> Result<Option<Listed>> {
     let url = aws.names().issuer(region);
     let arn = OidcProvider::arn(region, aws.client.account().await?, &url);
     let call = aws.client.iam("GetOpenIDConnectProvider", json!({"OpenIDConnectProviderArn": arn}));
-    let reply = call.unless_gone().read_if_any::<Reply>(".").await?;
+    let reply = call.ignore_not_found().read_if_any::<Reply>(".").await?;
     Ok(reply.filter(|reply| aws.owns(&reply.tags)).map(|reply| Listed { arn, url, reply }))
 }
 
-impl Kind for OidcProvider {
+impl ResourceKind for OidcProvider {
     type Cloud = Aws;
     type Attributes = ();
 
@@ -63,16 +63,16 @@ impl Kind for OidcProvider {
         self.tags.name()
     }
 
-    /// IAM reads the documents when it makes the provider.
+    /// IAM reads the discovery documents when it creates the provider.
     fn depends_on(&self) -> Vec<Key> {
-        [DISCOVERY, KEYS].map(Object::key).into()
+        [DISCOVERY, KEYS].map(BucketObject::key).into()
     }
 
     fn on_replaced(&self, _: &Key) -> Effect {
         Effect::Nothing
     }
 
-    fn read(aws: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
+    fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
         let Some(Listed { arn, url, reply }) = &listing.oidc_provider else { return Ok(()) };
         let tags = aws.managed_tags(&reply.tags);
         found.add(Self { url: url.clone(), audiences: reply.client_id_list.clone(), tags }, Handle::new(arn))
@@ -80,20 +80,23 @@ impl Kind for OidcProvider {
 
     async fn create(&self, aws: &Aws, _: &Dependencies<'_>) -> Result<Handle> {
         let request = json!({"Url": self.url, "ClientIDList": self.audiences, "Tags": self.tags.list()});
-        let call = aws.client.iam("CreateOpenIDConnectProvider", request).once();
-        let arn: String = call.awaiting(&["OpenIdIdpCommunicationError"]).read("OpenIDConnectProviderArn").await?;
+        let call = aws.client.iam("CreateOpenIDConnectProvider", request).not_idempotent();
+        let arn: String = call.retry_on(&["OpenIdIdpCommunicationError"]).read("OpenIDConnectProviderArn").await?;
         Ok(Handle::new(arn))
     }
 
     async fn update(&self, current: &Existing<Self>, aws: &Aws, _: &Dependencies<'_>) -> Result<Handle> {
         let actions = ["TagOpenIDConnectProvider", "UntagOpenIDConnectProvider"];
         let id = ("OpenIDConnectProviderArn", current.id.as_str());
-        self.tags.put_in_iam(&current.resource.tags, actions, id, &aws.client).await?;
+        self.tags.sync_in_iam(&current.resource.tags, actions, id, &aws.client).await?;
         Ok(current.handle())
     }
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
-        aws.client.iam("DeleteOpenIDConnectProvider", json!({"OpenIDConnectProviderArn": current.id})).remove().await
+        aws.client
+            .iam("DeleteOpenIDConnectProvider", json!({"OpenIDConnectProviderArn": current.id}))
+            .execute_delete()
+            .await
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter) {

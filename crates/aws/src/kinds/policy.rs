@@ -2,22 +2,22 @@
 
 use futures::future::try_join_all;
 use keelyard_cloud::terraform::attribute;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::Key;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Listing, Role};
+use super::{IamRole, Listing};
 use crate::api::Client;
-use crate::policy_document::Document;
+use crate::policy_document::PolicyDocument;
 use crate::terraform::{Exporter, ROLES, json_text};
 use crate::{Aws, Result};
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Policy {
+pub struct InlinePolicy {
     pub role: String,
     pub name: String,
-    pub document: Document,
+    pub document: PolicyDocument,
 }
 
 #[derive(Clone)]
@@ -35,10 +35,10 @@ pub struct Reply {
 
 pub async fn list_of(client: &Client, role: &str) -> Result<Vec<Reply>> {
     let names: Vec<String> =
-        client.iam("ListRolePolicies", json!({"RoleName": role})).unless_gone().list("PolicyNames").await?;
+        client.iam("ListRolePolicies", json!({"RoleName": role})).ignore_not_found().list("PolicyNames").await?;
     let reads = names.into_iter().map(|name| {
         let call = client.iam("GetRolePolicy", json!({"RoleName": role, "PolicyName": name}));
-        call.unless_gone().read_if_any::<Reply>(".")
+        call.ignore_not_found().read_if_any::<Reply>(".")
     });
     Ok(try_join_all(reads).await?.into_iter().flatten().collect())
 }
@@ -47,7 +47,7 @@ fn handle(role: &str, policy: &str) -> Handle<Attributes> {
     Handle::new(format!("{role}:{policy}")).with(Attributes { role_name: role.to_owned() })
 }
 
-impl Kind for Policy {
+impl ResourceKind for InlinePolicy {
     type Cloud = Aws;
     type Attributes = Attributes;
 
@@ -59,13 +59,13 @@ impl Kind for Policy {
     }
 
     fn depends_on(&self) -> Vec<Key> {
-        vec![Role::key(&self.role)]
+        vec![IamRole::key(&self.role)]
     }
 
-    fn read(_: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
+    fn read(_: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
         for role in &listing.roles {
             for reply in &role.policies {
-                let document = Document::parse(&reply.policy_document)?;
+                let document = PolicyDocument::parse(&reply.policy_document)?;
                 let policy = Self { role: role.reply.tags.name(), name: reply.policy_name.clone(), document };
                 found.add(policy, handle(&role.reply.role_name, &reply.policy_name))?;
             }
@@ -74,9 +74,9 @@ impl Kind for Policy {
     }
 
     async fn create(&self, aws: &Aws, dependencies: &Dependencies<'_>) -> Result<Handle<Attributes>> {
-        let role = dependencies.id::<Role>(&self.role)?;
+        let role = dependencies.id::<IamRole>(&self.role)?;
         let request = json!({"RoleName": role, "PolicyName": self.name, "PolicyDocument": self.document.to_string()});
-        aws.client.iam("PutRolePolicy", request).done().await?;
+        aws.client.iam("PutRolePolicy", request).execute().await?;
         Ok(handle(role, &self.name))
     }
 
@@ -91,7 +91,7 @@ impl Kind for Policy {
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
         let request = json!({"RoleName": current.attributes.role_name, "PolicyName": current.resource.name});
-        aws.client.iam("DeleteRolePolicy", request).remove().await
+        aws.client.iam("DeleteRolePolicy", request).execute_delete().await
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter) {

@@ -1,14 +1,14 @@
 //! A managed policy on a role. One that the spec has never named for that role is somebody else's, and stays.
 
 use keelyard_cloud::terraform::attribute;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::Key;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Listing, Role};
+use super::{IamRole, Listing};
 use crate::api::Client;
-use crate::policy_document::Document;
+use crate::policy_document::PolicyDocument;
 use crate::terraform::{Exporter, ROLES};
 use crate::{Aws, Result};
 
@@ -32,19 +32,19 @@ struct Reply {
 
 /// The ARNs of all of a role's managed policies.
 pub async fn list_of(client: &Client, role: &str) -> Result<Vec<String>> {
-    let call = client.iam("ListAttachedRolePolicies", json!({"RoleName": role})).unless_gone();
+    let call = client.iam("ListAttachedRolePolicies", json!({"RoleName": role})).ignore_not_found();
     Ok(call.list::<Reply>("AttachedPolicies").await?.into_iter().map(|reply| reply.policy_arn).collect())
 }
 
 pub async fn detach(client: &Client, role: &str, arn: &str) -> Result<()> {
-    client.iam("DetachRolePolicy", json!({"RoleName": role, "PolicyArn": arn})).remove().await
+    client.iam("DetachRolePolicy", json!({"RoleName": role, "PolicyArn": arn})).execute_delete().await
 }
 
 fn handle(role: &str, arn: &str) -> Handle<Attributes> {
     Handle::new(format!("{role}/{arn}")).with(Attributes { role_name: role.to_owned() })
 }
 
-impl Kind for PolicyAttachment {
+impl ResourceKind for PolicyAttachment {
     type Cloud = Aws;
     type Attributes = Attributes;
 
@@ -56,14 +56,14 @@ impl Kind for PolicyAttachment {
     }
 
     fn depends_on(&self) -> Vec<Key> {
-        vec![Role::key(&self.role)]
+        vec![IamRole::key(&self.role)]
     }
 
-    fn read(aws: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
+    fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
         let managed = aws.managed().attachments.clone();
         for listed in listing.roles.iter().filter(|role| !role.attached.is_empty()) {
             let role = listed.reply.tags.name();
-            let trust = Document::parse(&listed.reply.assume_role_policy_document)?;
+            let trust = PolicyDocument::parse(&listed.reply.assume_role_policy_document)?;
             for attachment in managed.iter().filter(|attachment| listed.attached.contains(&attachment.arn)) {
                 if attachment.holder == role || trust.trusts(&attachment.holder) {
                     let handle = handle(&listed.reply.role_name, &attachment.arn);
@@ -75,8 +75,8 @@ impl Kind for PolicyAttachment {
     }
 
     async fn create(&self, aws: &Aws, dependencies: &Dependencies<'_>) -> Result<Handle<Attributes>> {
-        let role = dependencies.id::<Role>(&self.role)?;
-        aws.client.iam("AttachRolePolicy", json!({"RoleName": role, "PolicyArn": self.arn})).done().await?;
+        let role = dependencies.id::<IamRole>(&self.role)?;
+        aws.client.iam("AttachRolePolicy", json!({"RoleName": role, "PolicyArn": self.arn})).execute().await?;
         Ok(handle(role, &self.arn))
     }
 

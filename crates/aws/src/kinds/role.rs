@@ -2,7 +2,7 @@
 
 use futures::future::try_join_all;
 use keelyard_cloud::terraform::address;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Key};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -10,15 +10,15 @@ use serde_json::json;
 use super::{Listing, OidcProvider, policy, policy_attachment};
 use crate::api::Client;
 use crate::ownership::Tags;
-use crate::policy_document::Document;
+use crate::policy_document::PolicyDocument;
 use crate::terraform::{Exporter, ROLES, json_text};
 use crate::{Aws, Result};
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Role {
+pub struct IamRole {
     pub name: String,
-    pub trust: Document,
+    pub trust: PolicyDocument,
     /// A boundary that the spec has never named is somebody else's, and is not observed.
     pub permissions_boundary: Option<String>,
     pub tags: Tags,
@@ -50,7 +50,7 @@ pub struct Listed {
 
 /// The account's roles whose names end in `suffix`.
 pub async fn list_named(client: &Client, suffix: &str) -> Result<Vec<Summary>> {
-    client.iam("ListRoles", json!({"MaxItems": 1000})).named_like("RoleName", suffix).list("Roles").await
+    client.iam("ListRoles", json!({"MaxItems": 1000})).with_name_suffix("RoleName", suffix).list("Roles").await
 }
 
 pub async fn list(aws: &Aws) -> Result<Vec<Listed>> {
@@ -63,14 +63,14 @@ async fn describe(aws: &Aws, name: String) -> Result<Option<Listed>> {
     let client = &aws.client;
     let has_attachments = !aws.managed().attachments.is_empty();
     let (reply, policies, attached) = tokio::try_join!(
-        client.iam("GetRole", json!({"RoleName": name})).unless_gone().read_if_any::<Reply>("Role"),
+        client.iam("GetRole", json!({"RoleName": name})).ignore_not_found().read_if_any::<Reply>("Role"),
         policy::list_of(client, &name),
         async { if has_attachments { policy_attachment::list_of(client, &name).await } else { Ok(Vec::new()) } },
     )?;
     Ok(reply.map(|reply| Listed { reply, policies, attached }))
 }
 
-impl Kind for Role {
+impl ResourceKind for IamRole {
     type Cloud = Aws;
     type Attributes = ();
 
@@ -82,19 +82,19 @@ impl Kind for Role {
     }
 
     fn depends_on(&self) -> Vec<Key> {
-        Vec::from_iter(self.trust.is_federated().then(|| OidcProvider::key(OidcProvider::NAME)))
+        if self.trust.is_federated() { vec![OidcProvider::key(OidcProvider::NAME)] } else { Vec::new() }
     }
 
     fn on_replaced(&self, _: &Key) -> Effect {
         Effect::Update
     }
 
-    fn read(aws: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
+    fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
         let boundaries = aws.managed().boundaries.clone();
         for Listed { reply, .. } in &listing.roles {
             let role = Self {
                 name: reply.role_name.clone(),
-                trust: Document::parse(&reply.assume_role_policy_document)?,
+                trust: PolicyDocument::parse(&reply.assume_role_policy_document)?,
                 permissions_boundary: reply.permissions_boundary.clone().filter(|arn| boundaries.contains(arn)),
                 tags: aws.managed_tags(&reply.tags),
             };
@@ -110,28 +110,29 @@ impl Kind for Role {
             "PermissionsBoundary": self.permissions_boundary,
             "Tags": self.tags.list(),
         });
-        let call = aws.client.iam("CreateRole", request).once();
-        call.awaiting(&["MalformedPolicyDocument: invalid principal"]).done().await?;
+        let call = aws.client.iam("CreateRole", request).not_idempotent();
+        call.retry_on(&["MalformedPolicyDocument: invalid principal"]).execute().await?;
         Ok(Handle::new(&self.name))
     }
 
     async fn update(&self, current: &Existing<Self>, aws: &Aws, _: &Dependencies<'_>) -> Result<Handle> {
-        let (client, name, was) = (&aws.client, &self.name, &current.resource);
-        // It comes first, since an operator's policy may allow the rest only on a role that has the boundary.
-        if self.permissions_boundary != was.permissions_boundary {
-            let action = match self.permissions_boundary {
-                Some(_) => "PutRolePermissionsBoundary",
-                None => "DeleteRolePermissionsBoundary",
-            };
+        let client = &aws.client;
+        let name = &self.name;
+        let previous = &current.resource;
+        // The boundary is set first, since an operator's policy may allow the other calls only on a role that has it.
+        if self.permissions_boundary != previous.permissions_boundary {
             let request = json!({"RoleName": name, "PermissionsBoundary": self.permissions_boundary});
-            let call = client.iam(action, request);
-            if self.permissions_boundary.is_some() { call.done().await? } else { call.remove().await? }
+            if self.permissions_boundary.is_some() {
+                client.iam("PutRolePermissionsBoundary", request).execute().await?;
+            } else {
+                client.iam("DeleteRolePermissionsBoundary", request).execute_delete().await?;
+            }
         }
-        if self.trust != was.trust {
+        if self.trust != previous.trust {
             let request = json!({"RoleName": name, "PolicyDocument": self.trust.to_string()});
-            client.iam("UpdateAssumeRolePolicy", request).done().await?;
+            client.iam("UpdateAssumeRolePolicy", request).execute().await?;
         }
-        self.tags.put_in_iam(&was.tags, ["TagRole", "UntagRole"], ("RoleName", name), client).await?;
+        self.tags.sync_in_iam(&previous.tags, ["TagRole", "UntagRole"], ("RoleName", name), client).await?;
         Ok(current.handle())
     }
 
@@ -140,7 +141,7 @@ impl Kind for Role {
         for arn in policy_attachment::list_of(&aws.client, &current.id).await? {
             policy_attachment::detach(&aws.client, &current.id, &arn).await?;
         }
-        aws.client.iam("DeleteRole", json!({"RoleName": current.id})).remove().await
+        aws.client.iam("DeleteRole", json!({"RoleName": current.id})).execute_delete().await
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter) {

@@ -1,12 +1,12 @@
 //! Route tables. Routes other than the default one, such as to a peered network, are the user's.
 
 use keelyard_cloud::terraform::attribute;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Key};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{InternetGateway, Listing, NatGateway, Vpc, outlives};
+use super::{InternetGateway, Listing, NatGateway, Vpc, update_if_kind_in};
 use crate::api::{Client, filter};
 use crate::ownership::Tags;
 use crate::terraform::{Exporter, NETWORK};
@@ -20,7 +20,7 @@ pub const ANYWHERE: &str = "0.0.0.0/0";
 pub enum RouteTarget {
     InternetGateway(String),
     NatGateway(String),
-    /// Only ever observed. It holds the route's state.
+    /// Any other target, which is only ever observed. It holds the route's state.
     Elsewhere(Option<String>),
 }
 
@@ -79,7 +79,7 @@ impl Reply {
 }
 
 pub async fn list(aws: &Aws) -> Result<Vec<Reply>> {
-    aws.client.ec2("DescribeRouteTables", aws.own_in_ec2(Some(100))).list("routeTableSet").await
+    aws.client.ec2("DescribeRouteTables", aws.own_resources_filter(Some(100))).list("routeTableSet").await
 }
 
 pub async fn list_in(client: &Client, vpc: &str) -> Result<Vec<Reply>> {
@@ -102,14 +102,14 @@ impl RouteTable {
         let gateway = dependencies.id_of(&key)?;
         let route = json!({"RouteTableId": id, "DestinationCidrBlock": ANYWHERE, parameter: gateway});
         if has_route {
-            aws.client.ec2("ReplaceRoute", route).done().await
+            aws.client.ec2("ReplaceRoute", route).execute().await
         } else {
-            aws.client.ec2("CreateRoute", route).unless(&["RouteAlreadyExists"]).done().await
+            aws.client.ec2("CreateRoute", route).ignore_errors(&["RouteAlreadyExists"]).execute().await
         }
     }
 }
 
-impl Kind for RouteTable {
+impl ResourceKind for RouteTable {
     type Cloud = Aws;
     type Attributes = Attributes;
 
@@ -125,10 +125,10 @@ impl Kind for RouteTable {
     }
 
     fn on_replaced(&self, dependency: &Key) -> Effect {
-        outlives(&[InternetGateway::KIND, NatGateway::KIND], dependency)
+        update_if_kind_in(&[InternetGateway::KIND, NatGateway::KIND], dependency)
     }
 
-    fn read(aws: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
+    fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
         for reply in listing.route_tables.iter().filter(|reply| aws.owns(&reply.tag_set)) {
             let default_route = reply.default_route().map(|route| match (&route.nat_gateway_id, &route.gateway_id) {
                 (Some(id), _) => RouteTarget::NatGateway(found.name_or_id(id)),
@@ -145,7 +145,7 @@ impl Kind for RouteTable {
 
     async fn create(&self, aws: &Aws, dependencies: &Dependencies<'_>) -> Result<Handle<Attributes>> {
         let vpc = dependencies.id::<Vpc>(&self.vpc)?;
-        let request = json!({"VpcId": vpc, "TagSpecification": [self.tags.on("route-table")]});
+        let request = json!({"VpcId": vpc, "TagSpecification": [self.tags.tag_specification("route-table")]});
         let id: String =
             aws.client.create_in_ec2("CreateRouteTable", &self.name(), request, "routeTable/routeTableId").await?;
         self.put_route(&id, false, aws, dependencies).await?;
@@ -159,15 +159,15 @@ impl Kind for RouteTable {
         dependencies: &Dependencies<'_>,
     ) -> Result<Handle<Attributes>> {
         self.put_route(&current.id, current.resource.default_route.is_some(), aws, dependencies).await?;
-        self.tags.put_in_ec2(&current.resource.tags, &[&current.id], &aws.client).await?;
+        self.tags.sync_in_ec2(&current.resource.tags, &[&current.id], &aws.client).await?;
         Ok(current.handle())
     }
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
         for association in &current.attributes.association_ids {
-            aws.client.ec2("DisassociateRouteTable", json!({"AssociationId": association})).remove().await?;
+            aws.client.ec2("DisassociateRouteTable", json!({"AssociationId": association})).execute_delete().await?;
         }
-        aws.client.ec2("DeleteRouteTable", json!({"RouteTableId": current.id})).remove().await
+        aws.client.ec2("DeleteRouteTable", json!({"RouteTableId": current.id})).execute_delete().await
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter) {

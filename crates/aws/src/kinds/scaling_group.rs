@@ -6,22 +6,22 @@ use std::time::Duration;
 use anyhow::anyhow;
 use futures::future::try_join_all;
 use keelyard_cloud::terraform::{Block, attribute};
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Key};
 use keelyard_model::cloud::CLUSTER_TAG;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Listing, Subnet, Template, lifecycle_hook, name_if_any};
-use crate::api::{Client, Pauses};
+use super::{LaunchTemplate, Listing, Subnet, lifecycle_hook, name_if_any};
+use crate::api::{Backoff, Client};
 use crate::ownership::Tags;
 use crate::terraform::{Exporter, WORKERS};
 use crate::{Aws, Result};
 
 /// How long a group may fail to launch, as when one zone has no room, before that is an error.
 const LAUNCH_TIMEOUT: Duration = Duration::from_secs(120);
-/// What Auto Scaling says of a template, profile, subnet or role of its own that it does not know yet.
+/// The errors for a template, profile, subnet or service-linked role that Auto Scaling cannot see yet.
 const NOT_KNOWN_YET: &[&str] = &[
     "ValidationError: instance profile",
     "ValidationError: does not exist",
@@ -32,7 +32,7 @@ pub const GONE: &[&str] = &["ValidationError: not found", "ValidationError: no l
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Group {
+pub struct AutoScalingGroup {
     pub name: String,
     pub template: String,
     pub template_version: String,
@@ -45,7 +45,7 @@ pub struct Group {
     pub desired: u32,
     pub suspended: BTreeSet<String>,
     pub tags: Tags,
-    /// What a new member takes of the account's quotas. It is the template's to set, so it is not compared here.
+    /// What a new member takes of the account's quotas. The launch template sets it, so it is not compared here.
     #[serde(skip)]
     pub member_type: Option<MemberType>,
 }
@@ -80,7 +80,7 @@ pub struct Reply {
     max_size: u32,
     pub desired_capacity: u32,
     suspended_processes: Vec<Process>,
-    pub instances: Vec<Member>,
+    pub instances: Vec<GroupInstance>,
     pub tags: Tags,
 }
 
@@ -119,7 +119,7 @@ struct Process {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Member {
+pub struct GroupInstance {
     pub instance_id: String,
     pub lifecycle_state: String,
 }
@@ -144,7 +144,7 @@ impl Reply {
         self.vpc_zone_identifier.iter().flat_map(|ids| ids.split(',')).map(str::trim).filter(|id| !id.is_empty())
     }
 
-    /// What the policy leaves out has AWS's default.
+    /// A setting that the policy leaves out has AWS's default.
     fn mixed_instances(&self) -> Option<MixedInstances> {
         let policy = self.mixed_instances_policy.as_ref()?;
         Some(MixedInstances {
@@ -214,7 +214,7 @@ impl MixedInstances {
     }
 }
 
-impl Group {
+impl AutoScalingGroup {
     fn settings(&self, dependencies: &Dependencies<'_>) -> anyhow::Result<Value> {
         let mut settings = json!({
             "AutoScalingGroupName": self.name,
@@ -224,7 +224,7 @@ impl Group {
             "DesiredCapacity": self.desired,
             "CapacityRebalance": self.capacity_rebalance,
         });
-        let template_id = dependencies.id::<Template>(&self.template)?;
+        let template_id = dependencies.id::<LaunchTemplate>(&self.template)?;
         let template = json!({"LaunchTemplateId": template_id, "Version": self.template_version});
         match &self.mixed_instances {
             Some(mixed) => settings["MixedInstancesPolicy"] = mixed.request(template),
@@ -243,30 +243,32 @@ impl Group {
         list
     }
 
-    async fn set_processes(&self, were: &BTreeSet<String>, client: &Client) -> Result<()> {
-        let (more, fewer) = (&self.suspended - were, were - &self.suspended);
+    async fn set_processes(&self, suspended_now: &BTreeSet<String>, client: &Client) -> Result<()> {
+        let to_suspend = &self.suspended - suspended_now;
+        let to_resume = suspended_now - &self.suspended;
         let request = |processes| json!({"AutoScalingGroupName": self.name, "ScalingProcesses": processes});
-        if !more.is_empty() {
-            client.scaling("SuspendProcesses", request(&more)).awaiting(GONE).done().await?;
+        if !to_suspend.is_empty() {
+            client.scaling("SuspendProcesses", request(&to_suspend)).retry_on(GONE).execute().await?;
         }
-        if !fewer.is_empty() {
-            client.scaling("ResumeProcesses", request(&fewer)).done().await?;
+        if !to_resume.is_empty() {
+            client.scaling("ResumeProcesses", request(&to_resume)).execute().await?;
         }
         Ok(())
     }
 
-    /// A group meets quotas in the background, so the reason must be fetched.
+    /// A group launches instances in the background, so an exceeded quota shows only in its scaling activities.
     async fn wait_for_members(&self, client: &Client) -> Result<()> {
-        let (started, mut pauses) = (Instant::now(), Pauses::default());
+        let started = Instant::now();
+        let mut backoff = Backoff::default();
         while started.elapsed() < LAUNCH_TIMEOUT {
             let group = describe(client, &self.name).await?;
             if group.is_some_and(|group| group.instances.len() >= group.desired_capacity as usize) {
                 return Ok(());
             }
-            pauses.wait().await;
+            backoff.wait().await;
         }
         let request = json!({"AutoScalingGroupName": self.name, "MaxRecords": 1});
-        let call = client.scaling("DescribeScalingActivities", request).unless(GONE);
+        let call = client.scaling("DescribeScalingActivities", request).ignore_errors(GONE);
         match call.read_if_any::<Option<Activity>>("Activities/member").await?.flatten() {
             Some(Activity { status_code, status_message }) if status_code == "Failed" => {
                 let reason = status_message.as_deref().unwrap_or("it gives no reason");
@@ -277,7 +279,7 @@ impl Group {
     }
 }
 
-impl Kind for Group {
+impl ResourceKind for AutoScalingGroup {
     type Cloud = Aws;
     type Attributes = ();
 
@@ -300,7 +302,7 @@ impl Kind for Group {
     }
 
     fn depends_on(&self) -> Vec<Key> {
-        self.subnets.iter().map(|name| Subnet::key(name)).chain([Template::key(&self.template)]).collect()
+        self.subnets.iter().map(|name| Subnet::key(name)).chain([LaunchTemplate::key(&self.template)]).collect()
     }
 
     fn leaves_to_cloud(&self, path: &str) -> bool {
@@ -311,7 +313,7 @@ impl Kind for Group {
         Effect::Update
     }
 
-    fn read(aws: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
+    fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
         for Listed { reply, hook: _ } in &listing.groups {
             let version = reply.template().and_then(|template| template.version.as_deref());
             let group = Self {
@@ -336,30 +338,36 @@ impl Kind for Group {
     async fn create(&self, aws: &Aws, dependencies: &Dependencies<'_>) -> Result<Handle> {
         let mut request = self.settings(dependencies)?;
         request["Tags"] = json!(self.tag_list(&self.tags));
-        aws.client.scaling("CreateAutoScalingGroup", request).once().awaiting(NOT_KNOWN_YET).done().await?;
+        aws.client
+            .scaling("CreateAutoScalingGroup", request)
+            .not_idempotent()
+            .retry_on(NOT_KNOWN_YET)
+            .execute()
+            .await?;
         self.set_processes(&BTreeSet::new(), &aws.client).await?;
         self.wait_for_members(&aws.client).await?;
         Ok(Handle::new(&self.name))
     }
 
     async fn update(&self, current: &Existing<Self>, aws: &Aws, dependencies: &Dependencies<'_>) -> Result<Handle> {
-        let (client, was) = (&aws.client, &current.resource);
-        self.set_processes(&was.suspended, client).await?;
+        let client = &aws.client;
+        let previous = &current.resource;
+        self.set_processes(&previous.suspended, client).await?;
         let mut request = self.settings(dependencies)?;
-        if self.desired == was.desired {
+        if self.desired == previous.desired {
             // The autoscaler may have chosen another size since the plan.
             request["DesiredCapacity"] = Value::Null;
         }
-        let call = client.scaling("UpdateAutoScalingGroup", request).awaiting(NOT_KNOWN_YET);
-        call.blocked_by(&["ScalingActivityInProgress"]).done().await?;
-        if self.tags.dropped_since(&was.tags).is_some() {
-            let dropped = was.tags.filtered(|key| self.tags.get(key).is_none());
-            client.scaling("DeleteTags", json!({"Tags": self.tag_list(&dropped)})).done().await?;
+        let call = client.scaling("UpdateAutoScalingGroup", request).retry_on(NOT_KNOWN_YET);
+        call.blocked_by(&["ScalingActivityInProgress"]).execute().await?;
+        if self.tags.dropped_since(&previous.tags).is_some() {
+            let dropped = previous.tags.filtered(|key| self.tags.get(key).is_none());
+            client.scaling("DeleteTags", json!({"Tags": self.tag_list(&dropped)})).execute().await?;
         }
-        if let Some(new) = self.tags.added_since(&was.tags) {
-            client.scaling("CreateOrUpdateTags", json!({"Tags": self.tag_list(&new)})).done().await?;
+        if let Some(new) = self.tags.added_since(&previous.tags) {
+            client.scaling("CreateOrUpdateTags", json!({"Tags": self.tag_list(&new)})).execute().await?;
         }
-        if self.desired > was.desired {
+        if self.desired > previous.desired {
             self.wait_for_members(client).await?;
         }
         Ok(current.handle())
@@ -367,10 +375,10 @@ impl Kind for Group {
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
         let request = json!({"AutoScalingGroupName": current.id, "ForceDelete": true});
-        aws.client.scaling("DeleteAutoScalingGroup", request).unless(GONE).remove().await?;
-        let mut pauses = Pauses::default();
+        aws.client.scaling("DeleteAutoScalingGroup", request).ignore_errors(GONE).execute_delete().await?;
+        let mut backoff = Backoff::default();
         while describe(&aws.client, &current.id).await?.is_some() {
-            pauses.wait().await;
+            backoff.wait().await;
         }
         Ok(())
     }
@@ -413,10 +421,10 @@ impl Kind for Group {
         let unread =
             ["force_delete", "force_delete_warm_pool", "ignore_failed_scaling_activities", "wait_for_capacity_timeout"];
         let block = if min == max {
-            block.ignoring("An import cannot read these.", &unread)
+            block.ignore_changes("An import cannot read these.", &unread)
         } else {
             let ignored = [&["desired_capacity"][..], &unread].concat();
-            block.ignoring("The size is the autoscaler's, and an import cannot read the rest.", &ignored)
+            block.ignore_changes("The size is the autoscaler's, and an import cannot read the rest.", &ignored)
         };
         exporter.add(WORKERS, block, import);
     }

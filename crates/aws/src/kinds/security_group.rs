@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::Key;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -19,7 +19,7 @@ pub const CONTROLLERS: &str = "controllers";
 #[derive(Clone, Debug, Serialize)]
 pub struct SecurityGroup {
     pub name: String,
-    /// It cannot change, and is no reason for a replacement.
+    /// It is not compared: AWS cannot change it, and it is not worth a replacement.
     #[serde(skip)]
     pub description: String,
     pub vpc: String,
@@ -39,27 +39,27 @@ pub struct Reply {
 pub struct Listed {
     own: Vec<Reply>,
     /// The ids of those of the spec's `securityGroups` that exist.
-    users: BTreeSet<String>,
+    pre_existing: BTreeSet<String>,
     pub rules: Vec<security_group_rule::Reply>,
 }
 
 pub async fn list(aws: &Aws) -> Result<Listed> {
-    let (own, users) = tokio::try_join!(list_own(aws), list_users(aws))?;
+    let (own, pre_existing) = tokio::try_join!(list_own(aws), list_pre_existing(aws))?;
     let managed = own.iter().filter(|group| group.tag_set.name() != CONTROLLERS);
     let ids = Vec::from_iter(managed.map(|group| group.group_id.clone()));
     let rules = security_group_rule::list_of(&aws.client, &ids).await?;
-    Ok(Listed { own, users, rules })
+    Ok(Listed { own, pre_existing, rules })
 }
 
 pub async fn list_own(aws: &Aws) -> Result<Vec<Reply>> {
-    let call = aws.client.ec2("DescribeSecurityGroups", aws.own_in_ec2(Some(1000)));
+    let call = aws.client.ec2("DescribeSecurityGroups", aws.own_resources_filter(Some(1000)));
     let mut groups: Vec<Reply> = call.list("securityGroupInfo").await?;
     groups.retain(|group| aws.owns(&group.tag_set));
     Ok(groups)
 }
 
 /// The ids of those of the spec's `securityGroups` that are in its VPC.
-pub async fn list_users(aws: &Aws) -> Result<BTreeSet<String>> {
+pub async fn list_pre_existing(aws: &Aws) -> Result<BTreeSet<String>> {
     let wanted = &aws.settings.security_groups;
     let ids = BTreeSet::from_iter(wanted.control_plane.iter().chain(&wanted.workers));
     if ids.is_empty() {
@@ -71,7 +71,7 @@ pub async fn list_users(aws: &Aws) -> Result<BTreeSet<String>> {
     Ok(groups.into_iter().map(|group| group.group_id).collect())
 }
 
-impl Kind for SecurityGroup {
+impl ResourceKind for SecurityGroup {
     type Cloud = Aws;
     type Attributes = ();
 
@@ -86,7 +86,7 @@ impl Kind for SecurityGroup {
         vec![Vpc::key(&self.vpc)]
     }
 
-    fn read(aws: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
+    fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
         for reply in &listing.security_groups.own {
             let group = Self {
                 name: reply.group_name.clone(),
@@ -96,7 +96,7 @@ impl Kind for SecurityGroup {
             };
             found.add(group, Handle::new(&reply.group_id))?;
         }
-        for id in &listing.security_groups.users {
+        for id in &listing.security_groups.pre_existing {
             found.add_pre_existing::<Self>(id, id);
         }
         Ok(())
@@ -107,19 +107,19 @@ impl Kind for SecurityGroup {
             "GroupName": self.name,
             "GroupDescription": self.description,
             "VpcId": dependencies.id::<Vpc>(&self.vpc)?,
-            "TagSpecification": [self.tags.on("security-group")],
+            "TagSpecification": [self.tags.tag_specification("security-group")],
         });
-        let id: String = aws.client.ec2("CreateSecurityGroup", request).once().read("groupId").await?;
+        let id: String = aws.client.ec2("CreateSecurityGroup", request).not_idempotent().read("groupId").await?;
         Ok(Handle::new(id))
     }
 
     async fn update(&self, current: &Existing<Self>, aws: &Aws, _: &Dependencies<'_>) -> Result<Handle> {
-        self.tags.put_in_ec2(&current.resource.tags, &[&current.id], &aws.client).await?;
+        self.tags.sync_in_ec2(&current.resource.tags, &[&current.id], &aws.client).await?;
         Ok(current.handle())
     }
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
-        aws.client.ec2("DeleteSecurityGroup", json!({"GroupId": current.id})).remove().await
+        aws.client.ec2("DeleteSecurityGroup", json!({"GroupId": current.id})).execute_delete().await
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter) {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use keelyard_cloud::terraform::attribute;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::Key;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -18,14 +18,14 @@ pub const ANY_PROTOCOL: &str = "-1";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Peer {
+pub enum RulePeer {
     Group(String),
     Range(String),
     /// An IPv6 range or a prefix list, which is only ever observed.
     Other(String),
 }
 
-impl fmt::Display for Peer {
+impl fmt::Display for RulePeer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (Self::Group(text) | Self::Range(text) | Self::Other(text)) = self;
         f.write_str(text)
@@ -33,14 +33,14 @@ impl fmt::Display for Peer {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Rule {
+pub struct SecurityGroupRule {
     pub group: String,
     pub outbound: bool,
     /// `tcp`, `udp`, `icmp`, a number, or [`ANY_PROTOCOL`].
     pub protocol: String,
-    /// The first and the last; for ICMP, the type and the code. None for all.
+    /// The first and the last port, or for ICMP the type and the code. `None` means all.
     pub ports: Option<(i32, i32)>,
-    pub peer: Peer,
+    pub peer: RulePeer,
     pub description: String,
 }
 
@@ -67,11 +67,11 @@ pub struct Reply {
 }
 
 impl Reply {
-    fn peer(&self, found: &Found) -> anyhow::Result<Peer> {
+    fn peer(&self, found: &FoundResources) -> anyhow::Result<RulePeer> {
         match (&self.peer_group_id, &self.cidr_ipv4, self.cidr_ipv6.as_ref().or(self.prefix_list_id.as_ref())) {
-            (Some(id), _, _) => Ok(Peer::Group(found.name_or_id(id))),
-            (_, Some(range), _) => Ok(Peer::Range(range.clone())),
-            (_, _, Some(other)) => Ok(Peer::Other(other.clone())),
+            (Some(id), _, _) => Ok(RulePeer::Group(found.name_or_id(id))),
+            (_, Some(range), _) => Ok(RulePeer::Range(range.clone())),
+            (_, _, Some(other)) => Ok(RulePeer::Other(other.clone())),
             _ => anyhow::bail!("AWS lists no source or destination for {}", self.security_group_rule_id),
         }
     }
@@ -89,16 +89,16 @@ pub async fn list_of(client: &Client, groups: &[String]) -> Result<Vec<Reply>> {
 
 pub async fn revoke(client: &Client, group: &str, rule: &str, outbound: bool) -> Result<()> {
     let action = if outbound { "RevokeSecurityGroupEgress" } else { "RevokeSecurityGroupIngress" };
-    client.ec2(action, json!({"GroupId": group, "SecurityGroupRuleId": [rule]})).remove().await
+    client.ec2(action, json!({"GroupId": group, "SecurityGroupRuleId": [rule]})).execute_delete().await
 }
 
-impl Kind for Rule {
+impl ResourceKind for SecurityGroupRule {
     type Cloud = Aws;
     type Attributes = Attributes;
 
     const KIND: &'static str = "security-group-rule";
     const UPDATABLE: &'static [&'static str] = &[];
-    /// It is not worth closing a port for.
+    /// A new description is not worth closing the port for.
     const IGNORED: &'static [&'static str] = &["description"];
 
     fn name(&self) -> String {
@@ -113,11 +113,14 @@ impl Kind for Rule {
     }
 
     fn depends_on(&self) -> Vec<Key> {
-        let peer = if let Peer::Group(name) = &self.peer { Some(name) } else { None };
-        [&self.group].into_iter().chain(peer).map(|name| SecurityGroup::key(name)).collect()
+        let mut keys = vec![SecurityGroup::key(&self.group)];
+        if let RulePeer::Group(name) = &self.peer {
+            keys.push(SecurityGroup::key(name));
+        }
+        keys
     }
 
-    fn read(_: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
+    fn read(_: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
         for reply in &listing.security_groups.rules {
             let has_ports = matches!(reply.ip_protocol.as_str(), "tcp" | "udp" | "icmp" | "icmpv6");
             let rule = Self {
@@ -139,7 +142,7 @@ impl Kind for Rule {
         let (first, last) = self.ports.unwrap_or((-1, -1));
         let mut permission = json!({"IpProtocol": self.protocol, "FromPort": first, "ToPort": last});
         match &self.peer {
-            Peer::Group(name) => {
+            RulePeer::Group(name) => {
                 let peer = dependencies.id::<SecurityGroup>(name)?;
                 permission["Groups"] = json!([{"GroupId": peer, "Description": self.description}]);
             }
@@ -148,7 +151,7 @@ impl Kind for Rule {
         let action = if self.outbound { "AuthorizeSecurityGroupEgress" } else { "AuthorizeSecurityGroupIngress" };
         let call = aws.client.ec2(action, json!({"GroupId": group, "IpPermissions": [permission]}));
         // A new group lets everything out already. Nothing depends on a rule, so its id can wait for the next listing.
-        call.unless(&["InvalidPermission.Duplicate"]).done().await?;
+        call.ignore_errors(&["InvalidPermission.Duplicate"]).execute().await?;
         Ok(Handle::new(self.name()).with(Attributes { group_id: group.to_owned() }))
     }
 
@@ -159,7 +162,8 @@ impl Kind for Rule {
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter) {
         let Self { group, outbound, protocol, ports, peer, description } = self;
         let kind = if *outbound { "aws_vpc_security_group_egress_rule" } else { "aws_vpc_security_group_ingress_rule" };
-        let (first, last) = ports.or((protocol != ANY_PROTOCOL).then_some((-1, -1))).unzip();
+        let all_ports = if protocol == ANY_PROTOCOL { None } else { Some((-1, -1)) };
+        let (first, last) = ports.or(all_ports).unzip();
         let block = exporter
             .block(kind)
             .set("security_group_id", attribute("aws_security_group", group, "id"))
@@ -168,8 +172,10 @@ impl Kind for Rule {
             .set("from_port", first)
             .set("to_port", last);
         let block = match peer {
-            Peer::Group(name) => block.set("referenced_security_group_id", attribute("aws_security_group", name, "id")),
-            Peer::Range(range) | Peer::Other(range) => block.set("cidr_ipv4", range),
+            RulePeer::Group(name) => {
+                block.set("referenced_security_group_id", attribute("aws_security_group", name, "id"))
+            }
+            RulePeer::Range(range) | RulePeer::Other(range) => block.set("cidr_ipv4", range),
         };
         exporter.add(FIREWALL, block, import);
     }

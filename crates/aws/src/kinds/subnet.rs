@@ -2,12 +2,12 @@
 
 use ipnet::Ipv4Net;
 use keelyard_cloud::terraform::attribute;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Key};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Listing, RouteTable, Vpc, name_if_any, outlives};
+use super::{Listing, RouteTable, Vpc, name_if_any, update_if_kind_in};
 use crate::api::{Client, filter};
 use crate::ownership::Tags;
 use crate::terraform::{Exporter, NETWORK};
@@ -44,7 +44,7 @@ pub struct Reply {
 }
 
 pub async fn list(aws: &Aws) -> Result<Vec<Reply>> {
-    aws.client.ec2("DescribeSubnets", aws.own_in_ec2(Some(1000))).list("subnetSet").await
+    aws.client.ec2("DescribeSubnets", aws.own_resources_filter(Some(1000))).list("subnetSet").await
 }
 
 pub async fn list_in(client: &Client, vpc: &str) -> Result<Vec<Reply>> {
@@ -54,13 +54,13 @@ pub async fn list_in(client: &Client, vpc: &str) -> Result<Vec<Reply>> {
 
 fn association_of(listing: &Listing, subnet: &str) -> Option<Association> {
     let in_own_vpcs = listing.vpcs.iter().flat_map(|vpc| &vpc.route_tables);
-    in_own_vpcs.chain(&listing.users_network.route_tables).find_map(|table| {
+    in_own_vpcs.chain(&listing.pre_existing_network.route_tables).find_map(|table| {
         let id = table.association_with(subnet)?.route_table_association_id.clone();
         Some(Association { id, route_table_id: table.route_table_id.clone() })
     })
 }
 
-impl Kind for Subnet {
+impl ResourceKind for Subnet {
     type Cloud = Aws;
     type Attributes = Option<Association>;
 
@@ -76,11 +76,11 @@ impl Kind for Subnet {
     }
 
     fn on_replaced(&self, dependency: &Key) -> Effect {
-        outlives(&[RouteTable::KIND], dependency)
+        update_if_kind_in(&[RouteTable::KIND], dependency)
     }
 
-    fn read(aws: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
-        for reply in listing.users_network.subnets.iter().filter(|reply| !aws.owns(&reply.tag_set)) {
+    fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
+        for reply in listing.pre_existing_network.subnets.iter().filter(|reply| !aws.owns(&reply.tag_set)) {
             found.add_pre_existing::<Self>(&reply.subnet_id, &reply.subnet_id);
         }
         for reply in listing.subnets.iter().filter(|reply| aws.owns(&reply.tag_set)) {
@@ -105,9 +105,9 @@ impl Kind for Subnet {
             "VpcId": dependencies.id::<Vpc>(&self.vpc)?,
             "AvailabilityZone": self.zone,
             "CidrBlock": self.range,
-            "TagSpecification": [self.tags.on("subnet")],
+            "TagSpecification": [self.tags.tag_specification("subnet")],
         });
-        let id: String = aws.client.ec2("CreateSubnet", request).once().read("subnet/subnetId").await?;
+        let id: String = aws.client.ec2("CreateSubnet", request).not_idempotent().read("subnet/subnetId").await?;
         let as_created = Existing::new(Self { public_addresses: false, ..self.clone() }, Handle::new(id).with(None));
         self.update(&as_created, aws, dependencies).await
     }
@@ -123,25 +123,25 @@ impl Kind for Subnet {
         let association_id: String = match &current.attributes {
             None => {
                 let request = json!({"RouteTableId": table, "SubnetId": current.id});
-                client.ec2("AssociateRouteTable", request).once().read("associationId").await?
+                client.ec2("AssociateRouteTable", request).not_idempotent().read("associationId").await?
             }
             Some(association) if current.resource.route_table != self.route_table => {
                 let request = json!({"RouteTableId": table, "AssociationId": association.id});
-                client.ec2("ReplaceRouteTableAssociation", request).once().read("newAssociationId").await?
+                client.ec2("ReplaceRouteTableAssociation", request).not_idempotent().read("newAssociationId").await?
             }
             Some(association) => association.id.clone(),
         };
         if current.resource.public_addresses != self.public_addresses {
             let request = json!({"SubnetId": current.id, "MapPublicIpOnLaunch": {"Value": self.public_addresses}});
-            client.ec2("ModifySubnetAttribute", request).done().await?;
+            client.ec2("ModifySubnetAttribute", request).execute().await?;
         }
-        self.tags.put_in_ec2(&current.resource.tags, &[&current.id], client).await?;
+        self.tags.sync_in_ec2(&current.resource.tags, &[&current.id], client).await?;
         let association = Association { id: association_id, route_table_id: table.to_owned() };
         Ok(Handle::new(&current.id).with(Some(association)))
     }
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
-        aws.client.ec2("DeleteSubnet", json!({"SubnetId": current.id})).remove().await
+        aws.client.ec2("DeleteSubnet", json!({"SubnetId": current.id})).execute_delete().await
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter) {

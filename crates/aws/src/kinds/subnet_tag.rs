@@ -1,6 +1,6 @@
-//! The tag that shows a subnet of the user's to the cluster's controllers. Its key holds the cluster's id.
+//! The tag by which the cluster's controllers find a pre-existing subnet. Its key holds the cluster's id.
 
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::Key;
 use serde::Serialize;
 use serde_json::json;
@@ -18,7 +18,7 @@ pub struct SubnetTag {
     pub key: String,
 }
 
-impl Kind for SubnetTag {
+impl ResourceKind for SubnetTag {
     type Cloud = Aws;
     type Attributes = ();
 
@@ -33,9 +33,9 @@ impl Kind for SubnetTag {
         vec![Subnet::key(&self.subnet)]
     }
 
-    fn read(aws: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
+    fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
         let key = aws.names().controllers_tag();
-        for reply in &listing.users_network.subnets {
+        for reply in &listing.pre_existing_network.subnets {
             if !aws.owns(&reply.tag_set) && reply.tag_set.get(&key).is_some() {
                 found.add(Self { subnet: reply.subnet_id.clone(), key: key.clone() }, Handle::new(&reply.subnet_id))?;
             }
@@ -44,13 +44,13 @@ impl Kind for SubnetTag {
     }
 
     async fn create(&self, aws: &Aws, _: &Dependencies<'_>) -> Result<Handle> {
-        Tags::default().with(&self.key, VALUE).put_in_ec2(&Tags::default(), &[&self.subnet], &aws.client).await?;
+        Tags::default().with(&self.key, VALUE).sync_in_ec2(&Tags::default(), &[&self.subnet], &aws.client).await?;
         Ok(Handle::new(&self.subnet))
     }
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
         let request = json!({"ResourceId": [current.id], "Tag": [{"Key": current.resource.key}]});
-        aws.client.ec2("DeleteTags", request).remove().await
+        aws.client.ec2("DeleteTags", request).execute_delete().await
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter) {

@@ -1,7 +1,7 @@
 //! The address of a control-plane machine in a target group.
 
 use keelyard_cloud::terraform::{self, attribute};
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::Key;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -38,7 +38,7 @@ pub struct Reply {
 
 pub async fn list_of(client: &Client, group: &str) -> Result<Vec<Reply>> {
     let call = client.elb("DescribeTargetHealth", json!({"TargetGroupArn": group}));
-    call.unless_gone().list("TargetHealthDescriptions").await
+    call.ignore_not_found().list("TargetHealthDescriptions").await
 }
 
 impl Target {
@@ -47,7 +47,7 @@ impl Target {
     }
 }
 
-impl Kind for Target {
+impl ResourceKind for Target {
     type Cloud = Aws;
     type Attributes = Attributes;
 
@@ -62,7 +62,7 @@ impl Kind for Target {
         [TargetGroup::key(&self.group)].into_iter().chain(self.subnet.as_deref().map(Subnet::key)).collect()
     }
 
-    fn read(_: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
+    fn read(_: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
         for group in &listing.target_groups {
             for reply in group.targets.iter().filter(|reply| reply.state != "draining") {
                 let address = reply.address.clone();
@@ -76,13 +76,13 @@ impl Kind for Target {
 
     async fn create(&self, aws: &Aws, dependencies: &Dependencies<'_>) -> Result<Handle<Attributes>> {
         let group = dependencies.id::<TargetGroup>(&self.group)?;
-        aws.client.elb("RegisterTargets", self.request(group)).awaiting(&["InvalidTarget"]).done().await?;
+        aws.client.elb("RegisterTargets", self.request(group)).retry_on(&["InvalidTarget"]).execute().await?;
         Ok(Handle::new(&self.address).with(Attributes { group_arn: group.to_owned() }))
     }
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
         let request = current.resource.request(&current.attributes.group_arn);
-        aws.client.elb("DeregisterTargets", request).unless(&["InvalidTarget"]).remove().await
+        aws.client.elb("DeregisterTargets", request).ignore_errors(&["InvalidTarget"]).execute_delete().await
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter) {

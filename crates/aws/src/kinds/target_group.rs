@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
 use keelyard_cloud::terraform::Block;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::Key;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -18,8 +18,8 @@ use crate::{Aws, Result};
 pub const PRESERVE_CLIENT_IP: &str = "preserve_client_ip.enabled";
 pub const CROSS_ZONE: &str = "load_balancing.cross_zone.enabled";
 pub const DEREGISTRATION_DELAY: &str = "deregistration_delay.timeout_seconds";
-pub const END_CONNECTIONS: &str = "deregistration_delay.connection_termination.enabled";
-const ATTRIBUTES: [&str; 4] = [PRESERVE_CLIENT_IP, CROSS_ZONE, DEREGISTRATION_DELAY, END_CONNECTIONS];
+pub const CONNECTION_TERMINATION: &str = "deregistration_delay.connection_termination.enabled";
+const ATTRIBUTES: [&str; 4] = [PRESERVE_CLIENT_IP, CROSS_ZONE, DEREGISTRATION_DELAY, CONNECTION_TERMINATION];
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -102,14 +102,15 @@ impl Reply {
 pub struct Listed {
     pub reply: Reply,
     pub tags: Tags,
-    /// Keys and values, as tags are.
+    /// AWS lists attributes in the same form as tags.
     attributes: Tags,
     pub targets: Vec<target::Reply>,
 }
 
 pub async fn list(aws: &Aws) -> Result<Vec<Listed>> {
     let client = &aws.client;
-    let call = client.elb("DescribeTargetGroups", json!({"PageSize": 400})).named_like("TargetGroupName", &aws.id);
+    let call =
+        client.elb("DescribeTargetGroups", json!({"PageSize": 400})).with_name_suffix("TargetGroupName", &aws.id);
     let groups: Vec<Reply> = call.list("TargetGroups").await?;
     let arns = Vec::from_iter(groups.iter().map(|group| group.target_group_arn.clone()));
     let mut tags = elb_tags(client, arns).await?;
@@ -125,7 +126,7 @@ pub async fn list(aws: &Aws) -> Result<Vec<Listed>> {
 async fn describe(client: &Client, reply: Reply, tags: Tags) -> Result<Listed> {
     let call = client.elb("DescribeTargetGroupAttributes", json!({"TargetGroupArn": reply.target_group_arn}));
     let (attributes, targets) = tokio::try_join!(
-        call.unless_gone().read_if_any::<Tags>("Attributes"),
+        call.ignore_not_found().read_if_any::<Tags>("Attributes"),
         target::list_of(client, &reply.target_group_arn),
     )?;
     Ok(Listed { reply, tags, attributes: attributes.unwrap_or_default(), targets })
@@ -134,11 +135,11 @@ async fn describe(client: &Client, reply: Reply, tags: Tags) -> Result<Listed> {
 impl TargetGroup {
     async fn put_attributes(&self, arn: &str, client: &Client) -> Result<()> {
         let request = json!({"TargetGroupArn": arn, "Attributes": Tags(self.attributes.clone()).list()});
-        client.elb("ModifyTargetGroupAttributes", request).done().await
+        client.elb("ModifyTargetGroupAttributes", request).execute().await
     }
 }
 
-impl Kind for TargetGroup {
+impl ResourceKind for TargetGroup {
     type Cloud = Aws;
     type Attributes = ();
 
@@ -153,7 +154,7 @@ impl Kind for TargetGroup {
         vec![Vpc::key(&self.vpc)]
     }
 
-    fn read(aws: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
+    fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
         for Listed { reply, tags, attributes, targets: _ } in &listing.target_groups {
             let group = Self {
                 name: reply.target_group_name.clone(),
@@ -177,27 +178,28 @@ impl Kind for TargetGroup {
             "Port": self.port,
             "Tags": self.tags.list(),
         }));
-        let call = aws.client.elb("CreateTargetGroup", request).once().awaiting(&["ValidationError: is not found"]);
+        let call =
+            aws.client.elb("CreateTargetGroup", request).not_idempotent().retry_on(&["ValidationError: is not found"]);
         let arn: String = call.read("TargetGroups/member/TargetGroupArn").await?;
         self.put_attributes(&arn, &aws.client).await?;
         Ok(Handle::new(arn))
     }
 
     async fn update(&self, current: &Existing<Self>, aws: &Aws, _: &Dependencies<'_>) -> Result<Handle> {
-        let was = &current.resource;
-        if self.health_check != was.health_check {
+        let previous = &current.resource;
+        if self.health_check != previous.health_check {
             let request = self.health_check.added_to(json!({"TargetGroupArn": current.id}));
-            aws.client.elb("ModifyTargetGroup", request).done().await?;
+            aws.client.elb("ModifyTargetGroup", request).execute().await?;
         }
-        if self.attributes != was.attributes {
+        if self.attributes != previous.attributes {
             self.put_attributes(&current.id, &aws.client).await?;
         }
-        self.tags.put_in_elb(&was.tags, &current.id, &aws.client).await?;
+        self.tags.sync_in_elb(&previous.tags, &current.id, &aws.client).await?;
         Ok(current.handle())
     }
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
-        aws.client.elb("DeleteTargetGroup", json!({"TargetGroupArn": current.id})).remove().await
+        aws.client.elb("DeleteTargetGroup", json!({"TargetGroupArn": current.id})).execute_delete().await
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter) {
@@ -214,8 +216,8 @@ impl Kind for TargetGroup {
                 PRESERVE_CLIENT_IP => "preserve_client_ip",
                 CROSS_ZONE => "load_balancing_cross_zone_enabled",
                 DEREGISTRATION_DELAY => "deregistration_delay",
-                END_CONNECTIONS => "connection_termination",
-                // `tofu validate` refuses it, and so does the test.
+                CONNECTION_TERMINATION => "connection_termination",
+                // `tofu validate` refuses an unknown field, so the export's test fails on it.
                 unknown => unknown,
             };
             block = block.set(field, value);
@@ -223,7 +225,7 @@ impl Kind for TargetGroup {
         let block = block
             .set("tags", tags)
             .nest(health_check.export())
-            .ignoring("An import cannot read these.", &["lambda_multi_value_headers_enabled", "slow_start"]);
+            .ignore_changes("An import cannot read these.", &["lambda_multi_value_headers_enabled", "slow_start"]);
         exporter.add(BALANCERS, block, import);
     }
 }

@@ -2,7 +2,7 @@
 
 use futures::future::try_join_all;
 use ipnet::Ipv4Net;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -49,11 +49,11 @@ pub struct Listed {
     reply: Reply,
     dns_support: bool,
     dns_hostnames: bool,
-    /// With the user's own, since one of them may have taken a subnet of the cluster's.
+    /// This includes the user's own route tables, since one of them may be associated with a subnet of the cluster.
     pub route_tables: Vec<route_table::Reply>,
 }
 
-/// The VPC of `vpcId`, and all that is in it, whoever made that.
+/// The pre-existing VPC of `vpcId`, and all that is in it, whoever created that.
 #[derive(Default)]
 pub struct Network {
     pub vpc: Option<Reply>,
@@ -63,7 +63,8 @@ pub struct Network {
 }
 
 pub async fn list(aws: &Aws) -> Result<Vec<Listed>> {
-    let mut vpcs: Vec<Reply> = aws.client.ec2("DescribeVpcs", aws.own_in_ec2(Some(1000))).list("vpcSet").await?;
+    let mut vpcs: Vec<Reply> =
+        aws.client.ec2("DescribeVpcs", aws.own_resources_filter(Some(1000))).list("vpcSet").await?;
     vpcs.retain(|vpc| aws.owns(&vpc.tag_set));
     try_join_all(vpcs.into_iter().map(|reply| describe(&aws.client, reply))).await
 }
@@ -78,11 +79,11 @@ async fn describe(client: &Client, reply: Reply) -> Result<Listed> {
 }
 
 async fn is_enabled(client: &Client, vpc: &str, attribute: &str) -> Result<bool> {
-    let call = client.ec2("DescribeVpcAttribute", json!({"VpcId": vpc, "Attribute": attribute})).unless_gone();
+    let call = client.ec2("DescribeVpcAttribute", json!({"VpcId": vpc, "Attribute": attribute})).ignore_not_found();
     Ok(call.read_if_any::<bool>(&format!("{attribute}/value")).await? == Some(true))
 }
 
-pub async fn list_users_network(aws: &Aws) -> Result<Network> {
+pub async fn list_pre_existing_network(aws: &Aws) -> Result<Network> {
     let Some(id) = &aws.settings.vpc_id else { return Ok(Network::default()) };
     let client = &aws.client;
     let (vpc, gateways, subnets, route_tables) = tokio::try_join!(
@@ -95,22 +96,22 @@ pub async fn list_users_network(aws: &Aws) -> Result<Network> {
 }
 
 impl Vpc {
-    async fn change(&self, was: &Self, id: &str, client: &Client) -> Result<Handle> {
+    async fn change(&self, previous: &Self, id: &str, client: &Client) -> Result<Handle> {
         let switches = [
-            ("EnableDnsSupport", was.dns_support, self.dns_support),
-            ("EnableDnsHostnames", was.dns_hostnames, self.dns_hostnames),
+            ("EnableDnsSupport", previous.dns_support, self.dns_support),
+            ("EnableDnsHostnames", previous.dns_hostnames, self.dns_hostnames),
         ];
-        for (name, was, now) in switches {
-            if was != now {
-                client.ec2("ModifyVpcAttribute", json!({"VpcId": id, name: {"Value": now}})).done().await?;
+        for (name, present, wanted) in switches {
+            if present != wanted {
+                client.ec2("ModifyVpcAttribute", json!({"VpcId": id, name: {"Value": wanted}})).execute().await?;
             }
         }
-        self.tags.put_in_ec2(&was.tags, &[id], client).await?;
+        self.tags.sync_in_ec2(&previous.tags, &[id], client).await?;
         Ok(Handle::new(id))
     }
 }
 
-impl Kind for Vpc {
+impl ResourceKind for Vpc {
     type Cloud = Aws;
     type Attributes = ();
 
@@ -121,8 +122,8 @@ impl Kind for Vpc {
         self.tags.name()
     }
 
-    fn read(aws: &Aws, listing: &Listing, found: &mut Found) -> anyhow::Result<()> {
-        if let Some(vpc) = &listing.users_network.vpc {
+    fn read(aws: &Aws, listing: &Listing, found: &mut FoundResources) -> anyhow::Result<()> {
+        if let Some(vpc) = &listing.pre_existing_network.vpc {
             found.add_pre_existing::<Self>(&vpc.vpc_id, &vpc.vpc_id);
         }
         for Listed { reply, dns_support, dns_hostnames, route_tables: _ } in &listing.vpcs {
@@ -138,8 +139,8 @@ impl Kind for Vpc {
     }
 
     async fn create(&self, aws: &Aws, _: &Dependencies<'_>) -> Result<Handle> {
-        let request = json!({"CidrBlock": self.range, "TagSpecification": [self.tags.on("vpc")]});
-        let id: String = aws.client.ec2("CreateVpc", request).once().read("vpc/vpcId").await?;
+        let request = json!({"CidrBlock": self.range, "TagSpecification": [self.tags.tag_specification("vpc")]});
+        let id: String = aws.client.ec2("CreateVpc", request).not_idempotent().read("vpc/vpcId").await?;
         let as_created = Self { dns_support: true, dns_hostnames: false, ..self.clone() };
         self.change(&as_created, &id, &aws.client).await
     }
@@ -149,7 +150,7 @@ impl Kind for Vpc {
     }
 
     async fn delete(current: &Existing<Self>, aws: &Aws) -> Result<()> {
-        aws.client.ec2("DeleteVpc", json!({"VpcId": current.id})).remove().await
+        aws.client.ec2("DeleteVpc", json!({"VpcId": current.id})).execute_delete().await
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter) {

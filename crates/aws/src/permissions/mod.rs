@@ -5,7 +5,7 @@ mod table;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use keelyard_cloud::{Calls, OperatorPolicy};
+use keelyard_cloud::{CallTable, OperatorPolicy};
 use keelyard_model::cloud::{CloudSite, Names, aws_partition};
 use keelyard_spec::{Location, Role, Spec};
 use serde_json::{Value, json};
@@ -16,13 +16,13 @@ use crate::settings_of;
 /// A role's name keeps at least this much of the cluster's, however it is shortened.
 const KEPT_PREFIX: usize = 40;
 
-pub fn calls(spec: &Spec) -> Calls {
-    Calls::new(table::TABLE, spec)
+pub fn calls(spec: &Spec) -> CallTable {
+    CallTable::new(table::TABLE, spec)
 }
 
 /// What an action is limited to. Each is a statement of the policy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Scope {
+enum StatementScope {
     Resources,
     Roles,
     ServiceLinkedRoles,
@@ -31,7 +31,7 @@ enum Scope {
     DiskKeys,
 }
 
-impl Scope {
+impl StatementScope {
     fn of(action: &str) -> Self {
         match action.split_once(':').unwrap_or_default() {
             ("iam", "GetPolicy" | "ListRoles" | "SimulatePrincipalPolicy") => Self::Resources,
@@ -76,7 +76,7 @@ impl Scope {
     }
 }
 
-/// How the name of each of the cluster's roles and instance profiles begins, whatever its id is.
+/// The prefix of the names of the cluster's roles and instance profiles, whatever the cluster's id is.
 fn role_prefix(spec: &Spec) -> String {
     let names = Names::new(spec, CloudSite::PLACEHOLDER_ID);
     let [one, other] = [Role::ControlPlane, Role::Worker].map(|role| names.machine_role(role));
@@ -84,9 +84,13 @@ fn role_prefix(spec: &Spec) -> String {
     shared.map(|(letter, _)| letter).take(KEPT_PREFIX).collect()
 }
 
-/// The actions that the spec needs on every resource. IAM's simulator can judge these without knowing the cluster.
+/// The actions that the spec needs on every resource. IAM's simulator can evaluate these without knowing the cluster.
 pub fn unscoped_actions(spec: &Spec) -> Vec<&'static str> {
-    calls(spec).permissions().into_iter().filter(|action| Scope::of(action) == Scope::Resources).collect()
+    calls(spec)
+        .permissions()
+        .into_iter()
+        .filter(|action| StatementScope::of(action) == StatementScope::Resources)
+        .collect()
 }
 
 /// The buckets of state and backups are reached by another client than the cloud's, so the table lacks them.
@@ -106,9 +110,9 @@ fn bucket_statement(spec: &Spec, region: &str) -> Option<Value> {
 
 pub fn operator_policy(spec: &Spec) -> Result<OperatorPolicy> {
     let region = &settings_of(spec)?.region;
-    let mut by_scope = BTreeMap::<Scope, BTreeSet<&str>>::new();
+    let mut by_scope = BTreeMap::<StatementScope, BTreeSet<&str>>::new();
     for action in calls(spec).permissions() {
-        by_scope.entry(Scope::of(action)).or_default().insert(action);
+        by_scope.entry(StatementScope::of(action)).or_default().insert(action);
     }
     let mut statements = Vec::from_iter(by_scope.iter().map(|(scope, actions)| scope.statement(spec, region, actions)));
     statements.extend(bucket_statement(spec, region));
@@ -132,11 +136,11 @@ mod tests {
     use crate::tests::spec;
 
     /// IAM's limit for a managed policy. White space does not count.
-    const LONGEST_POLICY: usize = 6144;
+    const MAX_POLICY_LENGTH: usize = 6144;
 
-    fn source_of(folder: &Path) -> String {
+    fn source_of(directory: &Path) -> String {
         let mut source = String::new();
-        for entry in fs_err::read_dir(folder).unwrap() {
+        for entry in fs_err::read_dir(directory).unwrap() {
             let path = entry.unwrap().path();
             if path.is_dir() && !path.ends_with("permissions") {
                 source += &source_of(&path);
@@ -201,7 +205,7 @@ mod tests {
         let spec = spec(settings, "addons: [node-termination-handler], state: 's3://example-clusters/state'");
         let policy = operator_policy(&spec).unwrap().json.to_string();
         assert!(policy.contains("hostedzone/Z0123456789ABCDEFGHIJ") && policy.contains("example-clusters/state/*"));
-        assert!(policy.len() <= LONGEST_POLICY, "{} characters", policy.len());
+        assert!(policy.len() <= MAX_POLICY_LENGTH, "{} characters", policy.len());
     }
 
     #[test]

@@ -1,22 +1,22 @@
 //! Every call that keelyard can make to AWS. The client refuses any other.
 
-use keelyard_cloud::Call;
+use keelyard_cloud::ApiCall;
 use keelyard_model::cloud::TERMINATION_HANDLER;
 use keelyard_spec::{AwsProvider, Spec};
 
-use crate::notes::{DnsName, Managed};
+use crate::notes::{DnsName, ManagedReferences};
 use crate::settings_of;
 
 /// A call that needs the IAM action of its own name, and any others that AWS checks along with it.
 macro_rules! call {
     ($name:literal $(, $dependent:literal)* $(,)?) => {
-        Call::new($name, &[$name $(, $dependent)*])
+        ApiCall::new($name, &[$name $(, $dependent)*])
     };
 }
 
-pub const TABLE: &[Call] = &[
+pub const TABLE: &[ApiCall] = &[
     // Who the caller is, and what a plan finds out early.
-    Call::new("sts:GetCallerIdentity", &[]),
+    ApiCall::new("sts:GetCallerIdentity", &[]),
     call!("iam:GetPolicy").when(has_named_policies),
     call!("iam:SimulatePrincipalPolicy"),
     call!("servicequotas:GetServiceQuota"),
@@ -47,7 +47,7 @@ pub const TABLE: &[Call] = &[
     call!("ec2:DeleteVpc").when(has_own_vpc),
     call!("ec2:ModifyVpcAttribute").when(has_own_vpc),
     call!("ec2:DescribeVpcAttribute").when(has_own_vpc),
-    call!("ec2:DescribeNetworkInterfaces").when(has_users_subnets),
+    call!("ec2:DescribeNetworkInterfaces").when(has_pre_existing_subnets),
     call!("ec2:DescribeAddresses"),
     call!("ec2:DescribeInternetGateways"),
     call!("ec2:DescribeNatGateways"),
@@ -166,11 +166,11 @@ pub const TABLE: &[Call] = &[
     call!("s3:GetBucketPolicy").when(uses_irsa),
     call!("s3:GetBucketTagging").when(uses_irsa),
     call!("s3:GetObject", "s3:ListBucket").when(uses_irsa),
-    Call::new("s3:GetPublicAccessBlock", &["s3:GetBucketPublicAccessBlock"]).when(uses_irsa),
+    ApiCall::new("s3:GetPublicAccessBlock", &["s3:GetBucketPublicAccessBlock"]).when(uses_irsa),
     call!("s3:PutBucketPolicy").when(uses_irsa),
     call!("s3:PutBucketTagging").when(uses_irsa),
     call!("s3:PutObject").when(uses_irsa),
-    Call::new("s3:PutPublicAccessBlock", &["s3:PutBucketPublicAccessBlock"]).when(uses_irsa),
+    ApiCall::new("s3:PutPublicAccessBlock", &["s3:PutBucketPublicAccessBlock"]).when(uses_irsa),
     // The termination handler. Every plan looks for its queue and its rules too.
     call!("events:ListRules"),
     call!("sqs:GetQueueUrl"),
@@ -194,19 +194,19 @@ pub const TABLE: &[Call] = &[
     call!("sqs:UntagQueue").when(has_termination_handler),
 ];
 
-fn holds(spec: &Spec, condition: impl Fn(&AwsProvider) -> bool) -> bool {
+fn settings_match(spec: &Spec, condition: impl Fn(&AwsProvider) -> bool) -> bool {
     settings_of(spec).is_ok_and(condition)
 }
 
 fn has_own_vpc(spec: &Spec) -> bool {
-    holds(spec, |aws| aws.vpc_id.is_none())
+    settings_match(spec, |aws| aws.vpc_id.is_none())
 }
 
 fn has_own_subnets(spec: &Spec) -> bool {
-    holds(spec, |aws| aws.subnet_ids.is_empty())
+    settings_match(spec, |aws| aws.subnet_ids.is_empty())
 }
 
-fn has_users_subnets(spec: &Spec) -> bool {
+fn has_pre_existing_subnets(spec: &Spec) -> bool {
     !has_own_subnets(spec)
 }
 
@@ -215,11 +215,11 @@ fn has_dns_record(spec: &Spec) -> bool {
 }
 
 fn has_boundary(spec: &Spec) -> bool {
-    holds(spec, |aws| aws.permissions_boundary.is_some())
+    settings_match(spec, |aws| aws.permissions_boundary.is_some())
 }
 
 fn has_managed_policies(spec: &Spec) -> bool {
-    holds(spec, |aws| !Managed::of(spec, aws).attachments.is_empty())
+    settings_match(spec, |aws| !ManagedReferences::of(spec, aws).attachments.is_empty())
 }
 
 fn has_named_policies(spec: &Spec) -> bool {

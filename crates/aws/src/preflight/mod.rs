@@ -1,29 +1,20 @@
-//! What a quota or a policy would refuse, found before anything is made.
+//! Finds what a quota or a policy would refuse, before anything is created.
 //!
-//! Each check needs a permission that nothing else does. One that cannot be made is skipped.
+//! Each check needs a permission that nothing else does, so a check that fails to run is skipped.
 
 mod policies;
 mod quotas;
 
-use std::time::Duration;
-
 use anyhow::ensure;
-use keelyard_cloud::{Kind, ResourceChanges};
+use keelyard_cloud::{ResourceChanges, ResourceKind};
 use keelyard_engine::Resource as _;
 
-use crate::kinds::{Bucket, Profile, bucket};
-use crate::{Aws, Resource, Result};
-
-/// A check may use a service that the operator's network does not reach.
-const CHECK_TIMEOUT: Duration = Duration::from_secs(30);
+use crate::api::best_effort;
+use crate::kinds::{Bucket, InstanceProfile, bucket};
+use crate::{Aws, Resource};
 
 const PUBLIC_ACCESS_BLOCKED: &str = "S3 Block Public Access is on for the account or its organization, so IAM cannot \
      read the discovery documents that `irsa` needs; switch off its two settings for bucket policies, or set `irsa: false`";
-
-/// `None` if the answer cannot be had.
-pub async fn best_effort<T>(check: impl Future<Output = Result<T>>) -> Option<T> {
-    tokio::time::timeout(CHECK_TIMEOUT, check).await.ok()?.ok()
-}
 
 fn has_kind(resources: &[&Resource], kind: &str) -> bool {
     resources.iter().any(|resource| resource.key().kind == kind)
@@ -32,28 +23,28 @@ fn has_kind(resources: &[&Resource], kind: &str) -> bool {
 /// Refuses the changes if AWS would, even once what they replace is gone.
 pub async fn check(aws: &Aws, changes: &ResourceChanges<'_, Aws>) -> anyhow::Result<()> {
     let created = changes.created();
-    let (mut faults, for_bucket) = tokio::join!(quotas::exceeded(aws, changes), check_bucket(aws, &created));
-    faults.extend(for_bucket);
-    ensure!(faults.is_empty(), "AWS would refuse these changes in {}:\n{}", aws.settings.region, faults.join("\n"));
+    let (mut problems, for_bucket) = tokio::join!(quotas::exceeded(aws, changes), check_bucket(aws, &created));
+    problems.extend(for_bucket);
+    ensure!(problems.is_empty(), "AWS would refuse these changes in {}:\n{}", aws.settings.region, problems.join("\n"));
     Ok(())
 }
 
 async fn check_bucket(aws: &Aws, new: &[&Resource]) -> Vec<String> {
-    let mut faults = Vec::new();
+    let mut problems = Vec::new();
     if !has_kind(new, Bucket::KIND) {
-        return faults;
+        return problems;
     }
     if best_effort(policies::blocks_public_buckets(&aws.client)).await == Some(true) {
-        faults.push(PUBLIC_ACCESS_BLOCKED.to_owned());
+        problems.push(PUBLIC_ACCESS_BLOCKED.to_owned());
     }
     if best_effort(bucket::is_foreign(aws)).await == Some(true) {
-        faults.push(format!(
+        problems.push(format!(
             "`irsa` needs the bucket {}, which is another account's, or which you may not read; compare your rights \
              with `keelyard explain permissions`, or set `irsa: false`",
             aws.names().discovery_bucket()
         ));
     }
-    faults
+    problems
 }
 
 pub async fn warnings(aws: &Aws, new: &[&Resource]) -> Vec<String> {
@@ -62,8 +53,8 @@ pub async fn warnings(aws: &Aws, new: &[&Resource]) -> Vec<String> {
     if has_bucket && best_effort(policies::blocks_public_buckets(&aws.client)).await == Some(true) {
         warnings.push(PUBLIC_ACCESS_BLOCKED.to_owned());
     }
-    // Only a cluster's first apply makes instance profiles.
-    if has_kind(new, Profile::KIND) {
+    // Only a cluster's first apply creates instance profiles.
+    if has_kind(new, InstanceProfile::KIND) {
         let denied = best_effort(policies::denied_actions(aws)).await.unwrap_or_default();
         if !denied.is_empty() {
             warnings.push(format!(

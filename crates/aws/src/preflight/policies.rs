@@ -4,7 +4,7 @@ use keelyard_model::cloud::aws_partition;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::api::{Client, Rest};
+use crate::api::{Client, RestRequest};
 use crate::kinds::role;
 use crate::{Aws, Result, permissions};
 
@@ -26,13 +26,13 @@ struct Evaluation {
 /// The account's setting includes its organization's, and wins over a bucket's own.
 pub async fn blocks_public_buckets(client: &Client) -> Result<bool> {
     let account = client.account().await?;
-    let request = Rest {
+    let request = RestRequest {
         bucket: Some(account.to_owned()),
-        rest: "/v20180820/configuration/publicAccessBlock".to_owned(),
+        path_and_query: "/v20180820/configuration/publicAccessBlock".to_owned(),
         headers: vec![("x-amz-account-id", account.to_owned())],
-        ..Rest::default()
+        ..RestRequest::default()
     };
-    let call = client.s3_control("GetAccountPublicAccessBlock", request).unless_gone();
+    let call = client.s3_control("GetAccountPublicAccessBlock", request).ignore_not_found();
     let block = call.read_if_any::<PublicAccessBlock>(".").await?;
     Ok(block.is_some_and(|block| block.block_public_policy || block.restrict_public_buckets))
 }

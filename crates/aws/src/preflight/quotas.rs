@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
-use keelyard_cloud::{Kind, ResourceChanges};
+use keelyard_cloud::{ResourceChanges, ResourceKind};
 use keelyard_engine::Resource as _;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::best_effort;
-use crate::api::Client;
-use crate::kinds::{Address, Group, Instance, Vpc, instance};
+use crate::api::{Client, best_effort};
+use crate::kinds::{AutoScalingGroup, ElasticIp, Instance, Vpc, instance};
 use crate::resolve::machine_type;
 use crate::{Aws, Resource, Result};
 
@@ -32,9 +31,10 @@ struct Usage {
 }
 
 impl Usage {
-    fn fault(&self) -> Option<String> {
+    fn problem(&self) -> Option<String> {
         let Self { what, limit, used, needed } = self;
-        (*needed > 0 && used + needed > *limit).then(|| {
+        let is_exceeded = *needed > 0 && used + needed > *limit;
+        is_exceeded.then(|| {
             format!(
                 "the cluster needs {needed} more {what}, and the account uses {used} of its {limit}; free some, or \
                  raise the quota in Service Quotas"
@@ -71,15 +71,15 @@ pub async fn exceeded(aws: &Aws, changes: &ResourceChanges<'_, Aws>) -> Vec<Stri
     let client = &aws.client;
     let created = |kind: &str| changes.created().iter().filter(|resource| resource.key().kind == kind).count() as u64;
     let usages = tokio::join!(
-        best_effort(addresses(client, created(Address::KIND))),
+        best_effort(addresses(client, created(ElasticIp::KIND))),
         best_effort(vpcs(client, created(Vpc::KIND))),
         best_effort(vcpus(client, false, machines_added(changes, false))),
         best_effort(vcpus(client, true, machines_added(changes, true))),
     );
-    <[_; 4]>::from(usages).into_iter().filter_map(|usage| usage??.fault()).collect()
+    <[_; 4]>::from(usages).into_iter().filter_map(|usage| usage??.problem()).collect()
 }
 
-/// The spot machines or the on-demand ones that these changes start, less those that they end.
+/// The spot or on-demand machines that these changes start, minus those that they terminate.
 fn machines_added(changes: &ResourceChanges<'_, Aws>, spot: bool) -> Machines {
     let mut machines = Machines::new();
     let mut add = |machine_type: &str, count: i64| *machines.entry(machine_type.to_owned()).or_default() += count;
@@ -92,9 +92,9 @@ fn machines_added(changes: &ResourceChanges<'_, Aws>, spot: bool) -> Machines {
                     add(&former.resource.machine_type, -i64::from(former.resource.running));
                 }
             }
-            Resource::Group(group) => {
+            Resource::AutoScalingGroup(group) => {
                 let Some(member) = group.member_type.as_ref().filter(|member| member.spot == spot) else { continue };
-                let former = current.and_then(|outputs| outputs.get::<Group>());
+                let former = current.and_then(|outputs| outputs.get::<AutoScalingGroup>());
                 let former_size = former.map_or(0, |former| former.resource.desired);
                 add(&member.machine_type, i64::from(group.desired) - i64::from(former_size));
             }
@@ -135,7 +135,7 @@ async fn vpcs(client: &Client, needed: u64) -> Result<Option<Usage>> {
     let limit = quota(client, VPCS).await?;
     let account = client.account().await?;
     let all: Vec<VpcReply> = client.ec2("DescribeVpcs", json!({"MaxResults": 1000})).list("vpcSet").await?;
-    // Those that other accounts share with this one do not count.
+    // VPCs that other accounts share with this one do not count.
     let used = all.iter().filter(|vpc| vpc.owner_id == account).count() as u64;
     Ok(Some(Usage { what: "VPCs", limit, used, needed }))
 }
@@ -146,7 +146,7 @@ async fn vcpus(client: &Client, spot: bool, added: Machines) -> Result<Option<Us
     }
     let limit = quota(client, if spot { SPOT_VCPUS } else { ON_DEMAND_VCPUS }).await?;
     let mut running = Machines::new();
-    for reply in instance::list_living::<InstanceReply>(client, Vec::new()).await? {
+    for reply in instance::list_non_terminated::<InstanceReply>(client, Vec::new()).await? {
         let is_same_market = reply.instance_lifecycle.as_deref() == spot.then_some("spot");
         if is_same_market && instance::is_running(&reply.state) && reply.tenancy.as_deref() != Some("host") {
             *running.entry(reply.instance_type).or_default() += 1;
@@ -184,8 +184,8 @@ mod tests {
 
     #[test]
     fn a_quota_may_be_used_up_but_not_passed() {
-        let fault = |used, needed| Usage { what: "VPCs", limit: 5, used, needed }.fault();
-        assert_eq!([fault(3, 2), fault(9, 0)], [None, None]);
-        assert!(fault(3, 3).unwrap().starts_with("the cluster needs 3 more VPCs, and the account uses 3 of its 5;"));
+        let problem = |used, needed| Usage { what: "VPCs", limit: 5, used, needed }.problem();
+        assert_eq!([problem(3, 2), problem(9, 0)], [None, None]);
+        assert!(problem(3, 3).unwrap().starts_with("the cluster needs 3 more VPCs, and the account uses 3 of its 5;"));
     }
 }

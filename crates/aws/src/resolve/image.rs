@@ -30,19 +30,19 @@ struct Device {
     size_gb: Option<u32>,
 }
 
-pub struct Found {
+pub struct ResolvedImage {
     pub id: String,
     pub boot_device: String,
 }
 
-/// The newest image that fits is meant.
-pub struct Search {
-    /// Anybody can publish an image of any name, so only an id needs none.
+/// A search for images, of which the newest match is used.
+pub struct ImageSearch {
+    /// Anybody can publish an image of any name, so only a search by id may lack an owner.
     pub owner: Option<String>,
     pub filters: Vec<(&'static str, String)>,
 }
 
-impl Search {
+impl ImageSearch {
     /// `image` is an id, `OWNER/NAME`, or the name of one of the account's own. A name may have `*`.
     pub fn of(pool: &Pool, image: Option<&str>) -> Self {
         let (owner, field, value) = match (image, pool.os) {
@@ -73,19 +73,24 @@ fn is_owner(text: &str) -> bool {
 }
 
 /// The image, or why the pool cannot have it.
-pub async fn find(client: &Client, pool: &Pool, pinned: Option<&str>) -> Result<std::result::Result<Found, String>> {
-    let asked = pinned.or(pool.image.as_deref());
-    let Search { owner, filters } = Search::of(pool, asked);
+pub async fn find(
+    client: &Client,
+    pool: &Pool,
+    pinned: Option<&str>,
+) -> Result<std::result::Result<ResolvedImage, String>> {
+    let requested = pinned.or(pool.image.as_deref());
+    let ImageSearch { owner, filters } = ImageSearch::of(pool, requested);
     let request = match owner {
-        None => json!({"ImageId": [asked]}),
+        None => json!({"ImageId": [requested]}),
         Some(owner) => {
             let filters = Vec::from_iter(filters.iter().map(|(name, value)| filter(name, [value])));
             json!({"Owner": [owner], "Filter": filters, "MaxResults": 1000})
         }
     };
-    let images: Vec<Reply> = client.ec2("DescribeImages", request).unless(&["InvalidAMIID"]).list("imagesSet").await?;
+    let images: Vec<Reply> =
+        client.ec2("DescribeImages", request).ignore_errors(&["InvalidAMIID"]).list("imagesSet").await?;
     let Some(image) = images.into_iter().max_by_key(|image| (image.creation_date.clone(), image.name.clone())) else {
-        let what = asked.map_or_else(|| format!("of {} for {}", pool.os, pool.arch), str::to_owned);
+        let what = requested.map_or_else(|| format!("of {} for {}", pool.os, pool.arch), str::to_owned);
         return Ok(Err(format!("there is no image {what}; set `image` to an id, or to OWNER/NAME")));
     };
     let id = image.image_id;
@@ -93,17 +98,17 @@ pub async fn find(client: &Client, pool: &Pool, pinned: Option<&str>) -> Result<
         return Ok(Err(format!("the image {id} has no boot disk; choose another `image`")));
     };
     let boot = image.block_device_mapping.iter().find(|device| device.device_name.as_ref() == Some(&boot_device));
-    let least = boot.and_then(|device| device.size_gb).unwrap_or(0);
-    Ok(if image.architecture.is_some_and(|own| own != architecture(pool.arch)) {
-        Err(format!("the image {id} is not {}; change `arch` or `image`", pool.arch))
-    } else if pool.disk.as_ref().is_some_and(|disk| disk.size_gb < least) {
-        Err(format!("the image {id} needs {least} GiB; raise `disk.sizeGB`"))
-    } else {
-        Ok(Found { id, boot_device })
-    })
+    let min_size_gb = boot.and_then(|device| device.size_gb).unwrap_or(0);
+    if image.architecture.is_some_and(|own| own != architecture(pool.arch)) {
+        return Ok(Err(format!("the image {id} is not {}; change `arch` or `image`", pool.arch)));
+    }
+    if pool.disk.as_ref().is_some_and(|disk| disk.size_gb < min_size_gb) {
+        return Ok(Err(format!("the image {id} needs {min_size_gb} GiB; raise `disk.sizeGB`")));
+    }
+    Ok(Ok(ResolvedImage { id, boot_device }))
 }
 
-/// Those of the ids from which nothing can be launched. A deprecated image still launches, but is hidden by default.
+/// Returns the ids from which nothing can be launched. A deprecated image still launches, but is hidden by default.
 pub async fn missing(client: &Client, ids: &BTreeSet<&str>) -> Result<BTreeSet<String>> {
     // With a filter in place of the ids, one image that is gone does not fail the call.
     let request = json!({"Filter": [filter("image-id", ids)], "IncludeDeprecated": true});

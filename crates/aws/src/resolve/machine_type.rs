@@ -25,10 +25,10 @@ struct Offering {
 /// `None` if the region has no such type.
 pub async fn describe(client: &Client, name: &str) -> Result<Option<MachineType>> {
     let call = client.ec2("DescribeInstanceTypes", json!({"InstanceType": [name]}));
-    call.unless(&["InvalidInstanceType"]).first("instanceTypeSet").await
+    call.ignore_errors(&["InvalidInstanceType"]).first("instanceTypeSet").await
 }
 
-fn fault(pool: &Pool, field: &str, name: &str, found: Option<&MachineType>) -> Option<String> {
+fn problem(pool: &Pool, field: &str, name: &str, found: Option<&MachineType>) -> Option<String> {
     match found {
         None => Some(format!("the region has no machine type {name}; choose another `{field}`")),
         Some(found) if found.architectures.iter().any(|own| own == architecture(pool.arch)) => None,
@@ -36,22 +36,22 @@ fn fault(pool: &Pool, field: &str, name: &str, found: Option<&MachineType>) -> O
     }
 }
 
-/// The faults of the pool's `machineType`.
+/// Returns the problems with the pool's `machineType`.
 pub async fn check(client: &Client, pool: &Pool) -> Result<Vec<String>> {
     let name = pool.machine_type.as_deref().unwrap_or_default();
     let request = json!({"LocationType": "availability-zone", "Filter": [filter("instance-type", [name])]});
     let offerings = client.ec2("DescribeInstanceTypeOfferings", request).list::<Offering>("instanceTypeOfferingSet");
     let (found, offerings) = tokio::try_join!(describe(client, name), offerings)?;
-    let mut faults = Vec::from_iter(fault(pool, "machineType", name, found.as_ref()));
+    let mut problems = Vec::from_iter(problem(pool, "machineType", name, found.as_ref()));
     if found.is_some() {
         for zone in pool.zones.iter().filter(|zone| offerings.iter().all(|offering| offering.location != **zone)) {
-            faults.push(format!("{zone} does not offer {name}; choose another `machineType`, or other `zones`"));
+            problems.push(format!("{zone} does not offer {name}; choose another `machineType`, or other `zones`"));
         }
     }
-    Ok(faults)
+    Ok(problems)
 }
 
-/// The faults of its `extraMachineTypes`. A group does without one of these in a zone that lacks it.
+/// Returns the problems with the pool's `extraMachineTypes`. It is no problem if a zone lacks one of them.
 pub async fn check_extra(client: &Client, pool: &Pool) -> Result<Vec<String>> {
     let mut reads = Vec::new();
     for name in &pool.extra_machine_types {
@@ -59,5 +59,5 @@ pub async fn check_extra(client: &Client, pool: &Pool) -> Result<Vec<String>> {
     }
     let found = try_join_all(reads).await?;
     let each = pool.extra_machine_types.iter().zip(found);
-    Ok(each.filter_map(|(name, found)| fault(pool, "extraMachineTypes", name, found.as_ref())).collect())
+    Ok(each.filter_map(|(name, found)| problem(pool, "extraMachineTypes", name, found.as_ref())).collect())
 }

@@ -7,40 +7,40 @@ mod references;
 
 use anyhow::anyhow;
 use futures::future::{try_join, try_join_all};
-use keelyard_cloud::{Alike, Choices};
+use keelyard_cloud::{Choices, EquivalentPools};
 use keelyard_spec::Arch;
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::api::Client;
 use crate::kinds::dns_record;
-use crate::notes::{self, DnsName, Managed};
+use crate::notes::{self, DnsName, ManagedReferences};
 use crate::{Aws, Result};
 
 pub async fn run(aws: &Aws, choices: &mut Choices) -> Result<()> {
     aws.check_account(choices).await?;
     choices.set(&notes::ACCOUNT, aws.client.account().await?.to_owned())?;
-    let (mut faults, of_references) = tokio::try_join!(check_pools(aws, choices), references::check(aws))?;
-    faults.extend(of_references);
+    let (mut problems, of_references) = tokio::try_join!(check_pools(aws, choices), references::check(aws))?;
+    problems.extend(of_references);
     if !network::resolve_offline(aws, choices)? {
-        faults.extend(network::resolve_in_users_vpc(aws, choices).await?);
+        problems.extend(network::resolve_in_pre_existing_vpc(aws, choices).await?);
     }
-    if !faults.is_empty() {
-        return Err(anyhow!("the spec cannot work in {}:\n{}", aws.settings.region, faults.join("\n")).into());
+    if !problems.is_empty() {
+        return Err(anyhow!("the spec cannot work in {}:\n{}", aws.settings.region, problems.join("\n")).into());
     }
     choices.set(&notes::MANAGED, still_managed(aws).await?)?;
     Ok(())
 }
 
-/// False if a VPC of the user's must be read first.
+/// Returns false if a pre-existing VPC must be read first.
 pub fn offline(aws: &Aws, choices: &mut Choices) -> anyhow::Result<bool> {
-    choices.set(&notes::MANAGED, Managed::clone(&aws.managed()))?;
+    choices.set(&notes::MANAGED, ManagedReferences::clone(&aws.managed()))?;
     network::resolve_offline(aws, choices)
 }
 
 /// Forgets a former DNS name once its record is gone, since each costs every plan a call.
-async fn still_managed(aws: &Aws) -> Result<Managed> {
-    let mut managed = Managed::clone(&aws.managed());
+async fn still_managed(aws: &Aws) -> Result<ManagedReferences> {
+    let mut managed = ManagedReferences::clone(&aws.managed());
     let present = DnsName::of(&aws.spec);
     for name in managed.dns_names.clone() {
         if present.as_ref() != Some(&name) {
@@ -71,27 +71,29 @@ pub async fn account_attribute(client: &Client, name: &str) -> Result<Option<u64
     Ok(all.into_iter().find(|reply| reply.attribute_name == name).and_then(|reply| reply.value?.parse().ok()))
 }
 
-/// Only those whose settings are new.
+/// Checks the pools whose settings are new, and returns their problems.
 async fn check_pools(aws: &Aws, choices: &mut Choices) -> Result<Vec<String>> {
-    let unchecked = choices.unchecked(&aws.spec);
+    let unchecked = choices.unchecked_pools(&aws.spec);
     let mut checks = Vec::new();
-    for Alike { pools, image } in &unchecked {
+    for EquivalentPools { pools, image } in &unchecked {
         let image = image::find(&aws.client, pools[0], image.as_deref());
         checks.push(try_join(image, machine_type::check(&aws.client, pools[0])));
     }
     let answers = try_join_all(checks).await?;
-    let mut faults = Vec::new();
-    for (Alike { pools, .. }, (image, mut own)) in unchecked.iter().zip(answers) {
+    let mut problems = Vec::new();
+    for (EquivalentPools { pools, .. }, (image, mut pool_problems)) in unchecked.iter().zip(answers) {
         match image {
-            Err(fault) => own.push(fault),
+            Err(problem) => pool_problems.push(problem),
             Ok(image) => {
                 choices.set(&notes::BOOT_DEVICES.of(&image.id), image.boot_device)?;
-                pools.iter().for_each(|pool| choices.approve(pool, &image.id));
+                for pool in pools {
+                    choices.mark_checked(pool, &image.id);
+                }
             }
         }
         for pool in pools {
-            faults.extend(own.iter().map(|fault| format!("pool {}: {fault}", pool.name)));
+            problems.extend(pool_problems.iter().map(|problem| format!("pool {}: {problem}", pool.name)));
         }
     }
-    Ok(faults)
+    Ok(problems)
 }

@@ -13,7 +13,7 @@ use crate::api::filter;
 use crate::kinds::instance::private_name;
 use crate::kinds::route_table;
 use crate::kinds::vpc::{self, Network};
-use crate::layout::{Layout, Place, Zone, overlap};
+use crate::layout::{NetworkLayout, SubnetLayout, ZoneLayout, overlap};
 use crate::{Aws, Result, notes};
 
 #[derive(Deserialize)]
@@ -29,40 +29,52 @@ struct InterfaceAddress {
     private_ip_address: Ipv4Addr,
 }
 
-/// False, with nothing changed, if a lent VPC must be read first.
+/// Returns false, with nothing changed, if a pre-existing VPC must be read first.
 pub fn resolve_offline(aws: &Aws, choices: &mut Choices) -> anyhow::Result<bool> {
-    let (settings, mut layout) = (&aws.settings, choices.get(&notes::LAYOUT)?.unwrap_or_default());
+    let settings = &aws.settings;
+    let mut layout = choices.get(&notes::LAYOUT)?.unwrap_or_default();
     if settings.vpc_id.is_none() {
         let range = aws.spec.network.node_cidr.context("the spec has no network.nodeCIDR")?;
         let full = |zone| format!("{range} has no room for the subnets of {zone}; use a larger network.nodeCIDR");
-        carve(aws, &mut layout, &[range], &[]).map_err(|zone| anyhow::anyhow!(full(zone)))?;
+        allocate_missing_zones(aws, &mut layout, &[range], &[]).map_err(|zone| anyhow::anyhow!(full(zone)))?;
     } else {
         let has_zones = settings.zones.iter().all(|zone| layout.zones.contains_key(zone));
-        let shares_subnets = !settings.subnet_ids.is_empty() && !choices.lacking(&aws.spec, true).is_empty();
-        if !has_zones || layout.lent_subnets != settings.subnet_ids || shares_subnets {
+        let shares_subnets =
+            !settings.subnet_ids.is_empty() && !choices.nodes_without_slots(&aws.spec, true).is_empty();
+        if !has_zones || layout.pre_existing_subnets != settings.subnet_ids || shares_subnets {
             return Ok(false);
         }
     }
-    give_slots(aws, &layout, choices, BTreeSet::new()).map(|()| true)
+    assign_slots(aws, &layout, choices, BTreeSet::new()).map(|()| true)
 }
 
 /// The error is the zone for which there is no room.
-fn carve(aws: &Aws, layout: &mut Layout, space: &[Ipv4Net], others: &[Ipv4Net]) -> std::result::Result<(), String> {
+fn allocate_missing_zones(
+    aws: &Aws,
+    layout: &mut NetworkLayout,
+    space: &[Ipv4Net],
+    others: &[Ipv4Net],
+) -> std::result::Result<(), String> {
     for name in &aws.settings.zones {
         if !layout.zones.contains_key(name) {
-            let zone = layout.carve(name, space, others, aws.settings.common.private_api).ok_or(name)?;
+            let zone = layout.allocate_zone(name, space, others, aws.settings.common.private_api).ok_or(name)?;
             layout.zones.insert(name.clone(), zone);
         }
     }
     Ok(())
 }
 
-fn give_slots(aws: &Aws, layout: &Layout, choices: &mut Choices, mut taken: BTreeSet<Ipv4Addr>) -> anyhow::Result<()> {
+fn assign_slots(
+    aws: &Aws,
+    layout: &NetworkLayout,
+    choices: &mut Choices,
+    mut taken: BTreeSet<Ipv4Addr>,
+) -> anyhow::Result<()> {
     taken.extend(choices.slots.iter().map(|slot| slot.address));
-    for node in choices.lacking(&aws.spec, true) {
+    for node in choices.nodes_without_slots(&aws.spec, true) {
         let zone = aws.spec.pool(&node.pool).and_then(|pool| choices.next_zone(pool));
-        let Place { name, range, .. } = &layout.zone(zone.as_deref().unwrap_or_default())?.control;
-        // AWS keeps the first four and the last.
+        let SubnetLayout { name, range, .. } = &layout.zone(zone.as_deref().unwrap_or_default())?.control;
+        // AWS reserves the first four addresses of a subnet, and the last.
         let address = range.hosts().skip(3).find(|address| !taken.contains(address));
         let address = address.with_context(|| format!("the subnet {name} has no free address for {}", node.name))?;
         taken.insert(address);
@@ -76,41 +88,44 @@ fn give_slots(aws: &Aws, layout: &Layout, choices: &mut Choices, mut taken: BTre
     choices.set(&notes::LAYOUT, layout.clone())
 }
 
-/// Gives the faults.
-pub async fn resolve_in_users_vpc(aws: &Aws, choices: &mut Choices) -> Result<Vec<String>> {
-    let (client, settings, id) = (&aws.client, &aws.settings, aws.settings.vpc_id.as_deref().unwrap_or_default());
-    let network = vpc::list_users_network(aws).await?;
+/// Returns the problems with the VPC and its subnets.
+pub async fn resolve_in_pre_existing_vpc(aws: &Aws, choices: &mut Choices) -> Result<Vec<String>> {
+    let client = &aws.client;
+    let settings = &aws.settings;
+    let id = settings.vpc_id.as_deref().unwrap_or_default();
+    let network = vpc::list_pre_existing_network(aws).await?;
     let Some(vpc) = &network.vpc else { return Ok(vec![format!("there is no VPC {id}; check `vpcId` and `region`")]) };
     let space = BTreeSet::from_iter(vpc.ranges());
-    let (mut layout, mut faults, mut taken) =
-        (choices.get(&notes::LAYOUT)?.unwrap_or_default(), Vec::new(), BTreeSet::new());
+    let mut layout = choices.get(&notes::LAYOUT)?.unwrap_or_default();
+    let mut problems = Vec::new();
+    let mut taken = BTreeSet::new();
     for (field, own) in [("podCIDR", aws.spec.network.pod_cidr), ("serviceCIDR", aws.spec.network.service_cidr)] {
         if let Some(block) = space.iter().find(|block| overlap(**block, own)) {
-            faults.push(format!("network.{field} overlaps {block} of {id}; choose another range"));
+            problems.push(format!("network.{field} overlaps {block} of {id}; choose another range"));
         }
     }
     if settings.subnet_ids.is_empty() {
-        let lent = network.gateways.iter().find(|gateway| !aws.owns(&gateway.tag_set));
-        layout.lent_gateway = lent.map(|gateway| gateway.internet_gateway_id.clone());
+        let pre_existing = network.gateways.iter().find(|gateway| !aws.owns(&gateway.tag_set));
+        layout.pre_existing_gateway = pre_existing.map(|gateway| gateway.internet_gateway_id.clone());
         let others = Vec::from_iter(network.subnets.iter().filter_map(|subnet| subnet.cidr_block));
-        if let Err(zone) = carve(aws, &mut layout, &Vec::from_iter(space), &others) {
-            faults.push(format!("{id} has no room for the subnets of {zone}; add a range to it, or set `subnetIds`"));
+        if let Err(zone) = allocate_missing_zones(aws, &mut layout, &Vec::from_iter(space), &others) {
+            problems.push(format!("{id} has no room for the subnets of {zone}; add a range to it, or set `subnetIds`"));
         }
     } else {
-        faults.extend(sort_lent_subnets(aws, &mut layout, &network));
+        problems.extend(assign_pre_existing_subnets(aws, &mut layout, &network));
         let request = json!({"Filter": [filter("subnet-id", &settings.subnet_ids)], "MaxResults": 1000});
-        for interface in
-            client.ec2("DescribeNetworkInterfaces", request).list::<Interface>("networkInterfaceSet").await?
-        {
+        let call = client.ec2("DescribeNetworkInterfaces", request);
+        let interfaces: Vec<Interface> = call.list("networkInterfaceSet").await?;
+        for interface in interfaces {
             taken.extend(interface.private_ip_address);
             taken.extend(interface.private_ip_addresses_set.iter().map(|own| own.private_ip_address));
         }
     }
-    if faults.is_empty() {
-        layout.lent_subnets.clone_from(&settings.subnet_ids);
-        give_slots(aws, &layout, choices, taken)?;
+    if problems.is_empty() {
+        layout.pre_existing_subnets.clone_from(&settings.subnet_ids);
+        assign_slots(aws, &layout, choices, taken)?;
     }
-    Ok(faults)
+    Ok(problems)
 }
 
 /// A subnet with no table of its own follows the VPC's main one.
@@ -120,32 +135,36 @@ fn is_public(subnet: &str, tables: &[route_table::Reply]) -> bool {
     own.or(main).is_some_and(route_table::Reply::leads_to_internet_gateway)
 }
 
-fn sort_lent_subnets(aws: &Aws, layout: &mut Layout, network: &Network) -> Vec<String> {
-    let (settings, mut faults, mut places) = (&aws.settings, Vec::new(), Vec::new());
+fn assign_pre_existing_subnets(aws: &Aws, layout: &mut NetworkLayout, network: &Network) -> Vec<String> {
+    let settings = &aws.settings;
+    let mut problems = Vec::new();
+    let mut subnet_layouts = Vec::new();
     for id in &settings.subnet_ids {
         let found = network.subnets.iter().find(|subnet| subnet.subnet_id == *id);
         match found.and_then(|subnet| Some((subnet.availability_zone.as_str(), subnet.cidr_block?))) {
             Some((zone, range)) => {
                 let is_public = is_public(id, &network.route_tables);
-                places.push((zone, Place { name: id.clone(), range, is_public }));
+                subnet_layouts.push((zone, SubnetLayout { name: id.clone(), range, is_public }));
             }
-            None => faults.push(format!("the VPC has no IPv4 subnet {id}; check `subnetIds`")),
+            None => problems.push(format!("the VPC has no IPv4 subnet {id}; check `subnetIds`")),
         }
     }
     for name in &settings.zones {
-        let first = |is_public| places.iter().find(|(zone, place)| zone == name && place.is_public == is_public);
-        let (public, private) = (first(true).map(|one| &one.1), first(false).or(first(true)).map(|one| &one.1));
-        let entrance = if settings.common.private_api { private } else { public };
-        let (Some(private), Some(entrance)) = (private, entrance) else {
-            faults.push(match private {
+        let first =
+            |is_public| subnet_layouts.iter().find(|(zone, subnet)| zone == name && subnet.is_public == is_public);
+        let public = first(true).map(|(_, subnet)| subnet);
+        let private = first(false).map(|(_, subnet)| subnet).or(public);
+        let api_subnet = if settings.common.private_api { private } else { public };
+        let (Some(private), Some(api_subnet)) = (private, api_subnet) else {
+            problems.push(match private {
                 None => format!("`subnetIds` has no subnet in {name}; add one, or take the zone out"),
                 Some(_) => format!("no subnet in {name} leads to an internet gateway; add one, or set `privateAPI`"),
             });
             continue;
         };
-        // Machines stay where they are.
-        let control = layout.zones.get(name).map_or(entrance, |zone| &zone.control).clone();
-        layout.zones.insert(name.clone(), Zone { public: entrance.clone(), private: private.clone(), control });
+        // The control plane keeps its subnet, so that no machine moves.
+        let control = layout.zones.get(name).map_or(api_subnet, |zone| &zone.control).clone();
+        layout.zones.insert(name.clone(), ZoneLayout { public: api_subnet.clone(), private: private.clone(), control });
     }
-    faults
+    problems
 }

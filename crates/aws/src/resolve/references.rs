@@ -1,4 +1,4 @@
-//! Checks the things of the user's that the spec names: policies, security groups, a hosted zone and machine types.
+//! Checks what the spec refers to: policies, security groups, a hosted zone and machine types.
 
 use std::collections::BTreeSet;
 
@@ -7,31 +7,33 @@ use keelyard_spec::Role;
 use serde_json::json;
 
 use super::{account_attribute, machine_type};
-use crate::api::DENIED;
+use crate::api::{DENIED, best_effort};
 use crate::design::OWN_SECURITY_GROUPS;
 use crate::kinds::{dns_record, security_group};
-use crate::notes::{DnsName, Managed};
-use crate::preflight::best_effort;
+use crate::notes::{DnsName, ManagedReferences};
 use crate::{Aws, Result};
 
-/// Gives the faults. It makes no call for a spec that names none of these.
+/// Returns the problems. It makes no call for a spec that names none of these.
 pub async fn check(aws: &Aws) -> Result<Vec<String>> {
-    let faults = tokio::try_join!(policies(aws), security_groups(aws), hosted_zone(aws), machine_types(aws))?;
-    Ok(<[_; 4]>::from(faults).concat())
+    let problems = tokio::try_join!(policies(aws), security_groups(aws), hosted_zone(aws), machine_types(aws))?;
+    Ok(<[_; 4]>::from(problems).concat())
 }
 
 async fn policies(aws: &Aws) -> Result<Vec<String>> {
-    let Managed { attachments, mut boundaries, .. } = Managed::of(&aws.spec, &aws.settings);
-    boundaries.extend(attachments.into_iter().map(|attachment| attachment.arn));
-    let mut faults = Vec::new();
-    for arn in boundaries {
-        let call = aws.client.iam("GetPolicy", json!({"PolicyArn": arn})).unless(DENIED);
-        match call.blocked_by(&["NoSuchEntity"]).done().await {
-            Err(Failure::NotYet { .. }) => faults.push(format!("there is no policy {arn}; make it, or check its ARN")),
+    let ManagedReferences { attachments, boundaries, .. } = ManagedReferences::of(&aws.spec, &aws.settings);
+    let mut arns = boundaries;
+    arns.extend(attachments.into_iter().map(|attachment| attachment.arn));
+    let mut problems = Vec::new();
+    for arn in arns {
+        let call = aws.client.iam("GetPolicy", json!({"PolicyArn": arn})).ignore_errors(DENIED);
+        match call.blocked_by(&["NoSuchEntity"]).execute().await {
+            Err(Failure::NotYet { .. }) => {
+                problems.push(format!("there is no policy {arn}; create it, or check its ARN"))
+            }
             other => other?,
         }
     }
-    Ok(faults)
+    Ok(problems)
 }
 
 async fn security_groups(aws: &Aws) -> Result<Vec<String>> {
@@ -39,23 +41,23 @@ async fn security_groups(aws: &Aws) -> Result<Vec<String>> {
     if wanted.is_empty() {
         return Ok(Vec::new());
     }
-    let found = security_group::list_users(aws).await?;
+    let found = security_group::list_pre_existing(aws).await?;
     let limit = best_effort(account_attribute(&aws.client, "vpc-max-security-groups-per-interface")).await.flatten();
-    let mut faults = Vec::new();
+    let mut problems = Vec::new();
     for role in Role::ALL {
         let ids = BTreeSet::from_iter(wanted.of(*role));
         for id in ids.iter().filter(|id| !found.contains(**id)) {
-            faults.push(format!("the VPC has no security group {id}; check `securityGroups`"));
+            problems.push(format!("the VPC has no security group {id}; check `securityGroups`"));
         }
         let total = (OWN_SECURITY_GROUPS + ids.len()) as u64;
         if let Some(limit) = limit.filter(|limit| total > *limit) {
-            faults.push(format!(
+            problems.push(format!(
                 "a {role} machine would have {total} security groups, {OWN_SECURITY_GROUPS} of them keelyard's, and \
                  the account allows {limit} on a network interface; list fewer, or raise the quota in Service Quotas"
             ));
         }
     }
-    Ok(faults)
+    Ok(problems)
 }
 
 async fn hosted_zone(aws: &Aws) -> Result<Vec<String>> {
@@ -68,11 +70,11 @@ async fn hosted_zone(aws: &Aws) -> Result<Vec<String>> {
 }
 
 async fn machine_types(aws: &Aws) -> Result<Vec<String>> {
-    let mut faults = Vec::new();
+    let mut problems = Vec::new();
     for pool in &aws.spec.pools {
-        for fault in machine_type::check_extra(&aws.client, pool).await? {
-            faults.push(format!("pool {}: {fault}", pool.name));
+        for problem in machine_type::check_extra(&aws.client, pool).await? {
+            problems.push(format!("pool {}: {problem}", pool.name));
         }
     }
-    Ok(faults)
+    Ok(problems)
 }

@@ -11,35 +11,35 @@ use crate::Cloud;
 /// How much an export asks the cloud.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Inquiry {
-    /// Only about a network that is lent. Terraform looks up whatever else state does not know.
+    /// Asks only about a pre-existing network. Terraform looks up whatever else state does not know.
     Least,
-    /// All that the spec leaves open, such as images.
+    /// Resolves all that the spec leaves open, such as images.
     Choices,
-    /// That, and which resources exist, so that Terraform imports them.
+    /// Also lists the resources that exist, so that Terraform imports them.
     Existing,
 }
 
 #[async_trait]
 pub trait Export: Send + Sync {
-    /// The module's files, by path. It changes nothing.
+    /// Returns the module's files, by path. It changes nothing.
     async fn export(&self, inquiry: Inquiry) -> Result<BTreeMap<String, String>>;
 
-    /// Stores the keys and the choices that are in those files. Needs the lock.
+    /// Stores the keys and the choices that those files contain. The caller must hold the state lock.
     async fn keep_choices(&self) -> Result<()>;
 }
 
 #[async_trait]
 impl<C: Cloud> Export for Driver<C> {
     async fn export(&self, inquiry: Inquiry) -> Result<BTreeMap<String, String>> {
-        let mut choices = self.standing_choices().await?;
+        let mut choices = self.retained_choices().await?;
         if inquiry == Inquiry::Least && self.cloud.settle_offline(&mut choices)? {
-            self.with_view(|view| view.memory.choices = choices)?;
+            self.with_view(|view| view.state.choices = choices)?;
         } else {
-            self.settle().await?;
+            self.resolve_and_observe().await?;
         }
         let mut design = self.design(false)?;
         if C::HAS_GROUPS {
-            // The files must not follow the autoscaler.
+            // The autoscaler's current sizes are left out, so that the files do not change with them.
             design.sizes = super::groups::sizes(design.spec(), &BTreeMap::new(), false);
         }
         let mut existing = self.with_view(|view| Vec::clone(&view.observed))?;
@@ -48,6 +48,6 @@ impl<C: Cloud> Export for Driver<C> {
     }
 
     async fn keep_choices(&self) -> Result<()> {
-        self.store_memory().await
+        self.save_state().await
     }
 }

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use keelyard_provider::{Groups, Member, Place};
 use keelyard_spec::{Arch, Node, Pool, Role, Spec};
 
-use crate::{GroupSize, Instance, Inventory};
+use crate::{CloudInstance, CloudInventory, GroupSize};
 
-pub fn of(spec: &Spec, inventory: &Inventory) -> Groups {
-    let member = |instance: &Instance| {
+pub fn from_inventory(spec: &Spec, inventory: &CloudInventory) -> Groups {
+    let member = |instance: &CloudInstance| {
         let arch = spec.pool(&instance.pool).map_or(Arch::Amd64, |pool| pool.arch);
         let node =
             Node { name: instance.name.clone(), pool: instance.pool.clone(), role: Role::Worker, arch, host: None };
@@ -20,17 +20,20 @@ pub fn of(spec: &Spec, inventory: &Inventory) -> Groups {
             is_detached: instance.is_detached,
         }
     };
-    let members = inventory.instances.iter().filter(|instance| instance.is_member).map(member).collect();
+    let members = inventory.instances.iter().filter(|instance| instance.is_group_member).map(member).collect();
     Groups { members, sizes: inventory.group_sizes.clone() }
 }
 
-/// With `spare_members`, no group gets smaller: the cloud would end members that were not drained.
-pub fn sizes(spec: &Spec, present: &BTreeMap<String, u32>, spare_members: bool) -> BTreeMap<String, GroupSize> {
+/// With `never_shrink`, no group gets smaller, since the cloud would terminate members that were not drained.
+pub fn sizes(spec: &Spec, present: &BTreeMap<String, u32>, never_shrink: bool) -> BTreeMap<String, GroupSize> {
     let size = |pool: &Pool| {
-        let now = present.get(&pool.name).copied();
-        let (range, least) = (pool.size_range(), now.filter(|_| spare_members).unwrap_or_default());
-        let (min, max) = (*range.start(), least.max(*range.end()));
-        (pool.name.clone(), GroupSize { min, max, desired: pool.size_from(now).max(least) })
+        let current = present.get(&pool.name).copied();
+        let floor = if never_shrink { current.unwrap_or(0) } else { 0 };
+        let range = pool.size_range();
+        let min = *range.start();
+        let max = floor.max(*range.end());
+        let desired = pool.size_from(current).max(floor);
+        (pool.name.clone(), GroupSize { min, max, desired })
     };
     spec.pools.iter().filter(|pool| pool.role == Role::Worker).map(size).collect()
 }
@@ -41,14 +44,14 @@ mod tests {
 
     use super::*;
 
-    fn size(pool: &str, now: Option<u32>, spare_members: bool) -> [u32; 3] {
+    fn size(pool: &str, now: Option<u32>, never_shrink: bool) -> [u32; 3] {
         let text = format!(
             "{{name: a, provider: {{aws: {{region: eu-west-1, zones: [eu-west-1a]}}}}, firewall: {{sshAccess: [192.0.2.0/24]}},\
              pools: [{{name: c, role: control-plane}}, {{name: w, {pool}}}]}}"
         );
         let spec = keelyard_spec::parse(&SourceFile::new("a", text), &Context::new("/", "/"), None).unwrap().spec;
         let GroupSize { min, max, desired } =
-            sizes(&spec, &now.map(|now| ("w".to_owned(), now)).into_iter().collect(), spare_members)["w"];
+            sizes(&spec, &now.map(|now| ("w".to_owned(), now)).into_iter().collect(), never_shrink)["w"];
         [min, desired, max]
     }
 

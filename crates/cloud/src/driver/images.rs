@@ -1,4 +1,4 @@
-//! Whether a new machine can be made, asked before the one that it replaces is ended.
+//! Checks that each pool's pinned image still exists, before a machine is terminated in order to be replaced.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,18 +11,21 @@ use crate::{Choices, Cloud, Image};
 impl<C: Cloud> Driver<C> {
     /// Forgets the images that the user has asked to update, so that they are looked up again.
     pub(super) fn unpin_images(&self, choices: &mut Choices) {
-        if let Some(aim) = &self.aim {
-            choices.images.retain(|pool, _| !aim.update_images.contains(pool));
+        if let Some(desired_state) = &self.desired_state {
+            choices.images.retain(|pool, _| !desired_state.update_images.contains(pool));
         }
     }
 
-    /// By pool, the cause and its fix. An image that this survey looks up afresh needs no check.
+    /// Returns the cause and its fix, by pool. An image that this survey looks up again needs no check.
     pub(super) async fn pools_whose_image_is_gone(&self) -> Result<BTreeMap<String, String>> {
-        let images = self.standing_choices().await?.images;
+        let images = self.retained_choices().await?.images;
         let mut pinned = Vec::new();
         for pool in &self.cluster.spec.pools {
-            let image = images.get(&pool.name).filter(|image| image.asked == Image::asked_by(pool));
-            pinned.extend(image.map(|image| (&pool.name, image.id.as_str())));
+            if let Some(image) = images.get(&pool.name)
+                && image.asked == Image::asked_by(pool)
+            {
+                pinned.push((&pool.name, image.id.as_str()));
+            }
         }
         let ids: BTreeSet<&str> = pinned.iter().map(|(_, id)| *id).collect();
         if ids.is_empty() {

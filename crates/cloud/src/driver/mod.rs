@@ -1,10 +1,14 @@
-//! Makes a provider out of any [`Cloud`].
+//! Implements keelyard's provider traits for any [`Cloud`].
+//!
+//! `observe.rs` reads state and the cloud, `survey.rs` compares them with the spec, and `change.rs` applies the
+//! changes.
 
 mod change;
 mod export;
 mod groups;
 mod images;
-mod look;
+mod observe;
+mod survey;
 mod zones;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,9 +26,9 @@ use keelyard_provider::{Cluster, Contents, Groups, Infrastructure, Machine, Memb
 use keelyard_spec::{CloudSettings, ManagedBy};
 
 pub use self::export::{Export, Inquiry};
-use crate::logins::Logins;
-use crate::memory::Memory;
-use crate::{Cloud, Instance, Inventory, lock};
+use crate::ssh::SshSessions;
+use crate::state::CloudState;
+use crate::{Cloud, CloudInstance, CloudInventory, lock};
 
 /// What a survey compares the cloud with.
 #[derive(Clone)]
@@ -32,13 +36,13 @@ pub struct Aim {
     pub blueprint: Blueprint,
     /// The public key that verifies service-account tokens, as PEM.
     pub service_account_key: String,
-    /// Whether the cluster has ever run. Until then there is nothing to drain, and any machine can be replaced.
+    /// Whether the cluster has been initialized. Until then there is nothing to drain, and any machine can be replaced.
     pub founded: bool,
-    /// The nodes that have not been set up to the end, whose machines may still be booting.
+    /// The nodes that have not finished joining, whose machines may still be booting.
     pub joining: BTreeSet<String>,
-    /// Connects to no machine.
+    /// Whether the run changes only cloud resources, and connects to no machine.
     pub only_infrastructure: bool,
-    /// Whether the blueprint has all its add-ons. If not, nothing is deleted for not being in it.
+    /// Whether the blueprint has all its add-ons. If not, no resource is deleted for being absent from it.
     pub is_whole: bool,
     /// The pools whose image is looked up again, in place of the one that state pins.
     pub update_images: BTreeSet<String>,
@@ -51,70 +55,83 @@ pub struct Driver<C: Cloud> {
     cluster: Cluster,
     settings: CloudSettings,
     state: ClusterState,
-    aim: Option<Aim>,
+    desired_state: Option<Aim>,
     limits: Limits,
-    view: Mutex<Option<View<C::Outputs>>>,
+    view: Mutex<Option<CloudView<C::Outputs>>>,
 }
 
-/// The last look at state and at the cloud.
-struct View<O> {
-    memory: Memory,
-    stored: Option<Memory>,
+/// What the driver last read from state and from the cloud.
+struct CloudView<O> {
+    /// The state document, with this run's changes.
+    state: CloudState,
+    /// The state document as it is stored, so that it is written only if it has changed.
+    stored: Option<CloudState>,
     observed: Arc<Vec<Observed<O>>>,
-    /// With its instances in the order of their names.
-    inventory: Arc<Inventory>,
-    logins: Arc<Logins>,
+    /// Its instances are sorted by name.
+    inventory: Arc<CloudInventory>,
+    ssh: Arc<SshSessions>,
 }
 
 impl<C: Cloud> Driver<C> {
-    /// Touches nothing. Without an aim it can find and reach machines and destroy the cluster, but not make a survey.
-    pub fn new(cluster: Cluster, state: ClusterState, aim: Option<Aim>) -> Result<Self> {
-        let settings = cluster.spec.provider.cloud().context("the cluster's provider is no cloud")?.clone();
-        // Load balancers and NAT gateways take minutes, and hold a slot all the while.
+    /// Does no I/O. Without a desired state, the driver can find and reach machines and destroy the cluster, but cannot
+    /// survey it.
+    pub fn new(cluster: Cluster, state: ClusterState, desired_state: Option<Aim>) -> Result<Self> {
+        let settings = cluster.spec.provider.cloud().context("the cluster's provider is not a cloud")?.clone();
+        // Load balancers and NAT gateways take minutes to create, and count against the concurrency limit meanwhile.
         let limits = Limits { concurrency: 16, deadline: Duration::from_secs(20 * 60), ..Limits::default() };
         let cloud = C::new(&cluster.spec, &cluster.id)?;
-        Ok(Self { cloud, cluster, settings, state, aim, limits, view: Mutex::default() })
+        Ok(Self { cloud, cluster, settings, state, desired_state, limits, view: Mutex::default() })
     }
 
-    fn aim(&self) -> Result<&Aim> {
-        self.aim.as_ref().context("there is no spec to compare the cloud with")
+    fn desired_state(&self) -> Result<&Aim> {
+        self.desired_state.as_ref().context("there is no spec to compare the cloud with")
     }
 
-    fn is_terraforms(&self) -> bool {
+    fn is_managed_by_terraform(&self) -> bool {
         self.settings.managed_by == ManagedBy::Terraform
     }
 
-    fn with_view<T>(&self, read: impl FnOnce(&mut View<C::Outputs>) -> T) -> Result<T> {
-        lock(&self.view).as_mut().map(read).context("the cloud has not been looked at")
+    fn with_view<T>(&self, read: impl FnOnce(&mut CloudView<C::Outputs>) -> T) -> Result<T> {
+        lock(&self.view).as_mut().map(read).context("the cloud has not been observed yet")
     }
 
-    fn inventory(&self) -> Arc<Inventory> {
+    fn observed(&self) -> Result<Arc<Vec<Observed<C::Outputs>>>> {
+        self.with_view(|view| view.observed.clone())
+    }
+
+    fn inventory(&self) -> Arc<CloudInventory> {
         self.with_view(|view| view.inventory.clone()).unwrap_or_default()
     }
 
-    fn logins(&self) -> Result<Arc<Logins>> {
-        self.with_view(|view| view.logins.clone())
+    fn ssh(&self) -> Result<Arc<SshSessions>> {
+        self.with_view(|view| view.ssh.clone())
     }
 
-    fn instance(&self, node: &str) -> Option<Instance> {
+    fn instance(&self, node: &str) -> Option<CloudInstance> {
         let instances = &self.inventory().instances;
         let first = instances.partition_point(|instance| instance.name.as_str() < node);
         instances.get(first).filter(|instance| instance.name == node).cloned()
     }
 
-    /// Stores what was decided or learnt. Needs the lock.
-    async fn remember(&self) -> Result<()> {
-        let host_keys = self.logins()?.host_keys()?;
-        self.with_view(|view| view.memory.host_keys = host_keys)?;
-        self.store_memory().await
+    fn is_running(&self, node: &str) -> bool {
+        self.instance(node).is_some_and(|instance| !instance.is_stopped)
     }
 
-    async fn store_memory(&self) -> Result<()> {
-        let changed =
-            self.with_view(|view| (view.stored.as_ref() != Some(&view.memory)).then(|| view.memory.clone()))?;
-        if let Some(memory) = changed {
-            self.state.write(&memory).await?;
-            self.with_view(|view| view.stored = Some(memory))?;
+    /// The caller must hold the state lock.
+    async fn save_state_with_host_keys(&self) -> Result<()> {
+        let host_keys = self.ssh()?.host_keys()?;
+        self.with_view(|view| view.state.host_keys = host_keys)?;
+        self.save_state().await
+    }
+
+    async fn save_state(&self) -> Result<()> {
+        let changed = self.with_view(|view| {
+            let has_changed = view.stored.as_ref() != Some(&view.state);
+            has_changed.then(|| view.state.clone())
+        })?;
+        if let Some(state) = changed {
+            self.state.write(&state).await?;
+            self.with_view(|view| view.stored = Some(state))?;
         }
         Ok(())
     }
@@ -129,7 +146,7 @@ impl<C: Cloud> Provider for Driver<C> {
     async fn create(&self, survey: &Survey, _: &BTreeMap<String, Contents>, progress: Arc<dyn Progress>) -> Result<()> {
         self.build(survey, progress).await?;
         self.await_machines(survey).await?;
-        self.remember().await
+        self.save_state_with_host_keys().await
     }
 
     async fn remove(&self, place: &Place) -> Result<Vec<String>> {
@@ -141,7 +158,7 @@ impl<C: Cloud> Provider for Driver<C> {
     }
 
     fn machine(&self, place: &Place) -> Result<Arc<dyn Machine>> {
-        Ok(self.logins()?.machine(&place.node.name))
+        Ok(self.ssh()?.machine(&place.node.name))
     }
 
     fn api_endpoint(&self, _: &Place) -> Option<String> {
@@ -160,12 +177,12 @@ impl<C: Cloud> Provider for Driver<C> {
 #[async_trait]
 impl<C: Cloud> Infrastructure for Driver<C> {
     async fn locate(&self) -> Result<()> {
-        self.recall().await?;
-        self.look().await
+        self.load_state().await?;
+        self.observe_cloud().await
     }
 
     async fn build(&self, survey: &Survey, progress: Arc<dyn Progress>) -> Result<()> {
-        self.add_and_update(survey, &*progress).await
+        self.create_and_update(survey, &*progress).await
     }
 
     async fn tidy(&self, progress: Arc<dyn Progress>) -> Result<()> {
@@ -173,7 +190,7 @@ impl<C: Cloud> Infrastructure for Driver<C> {
     }
 
     fn site(&self) -> CloudSite {
-        let secrets = self.with_view(|view| view.memory.secrets.clone()).unwrap_or_default();
+        let secrets = self.with_view(|view| view.state.secrets.clone()).unwrap_or_default();
         CloudSite { id: self.cluster.id.clone(), facts: self.inventory().facts.clone(), secrets }
     }
 
@@ -182,18 +199,21 @@ impl<C: Cloud> Infrastructure for Driver<C> {
     }
 
     fn node_called(&self, name: &str) -> Option<String> {
-        let find = |view: &mut View<_>| {
-            Some(view.memory.choices.slots.iter().find(|slot| slot.node.name == name)?.name.clone())
+        let find = |view: &mut CloudView<_>| {
+            Some(view.state.choices.slots.iter().find(|slot| slot.node.name == name)?.name.clone())
         };
         self.with_view(find).ok()?
     }
 
     fn join_authority(&self) -> Option<Authority> {
-        self.with_view(|view| view.memory.join_authority.clone()).ok().filter(|_| C::HAS_GROUPS)
+        if !C::HAS_GROUPS {
+            return None;
+        }
+        self.with_view(|view| view.state.join_authority.clone()).ok()
     }
 
     fn groups(&self) -> Groups {
-        groups::of(&self.cluster.spec, &self.inventory())
+        groups::from_inventory(&self.cluster.spec, &self.inventory())
     }
 
     async fn groups_now(&self) -> Result<Groups> {
@@ -205,14 +225,14 @@ impl<C: Cloud> Infrastructure for Driver<C> {
         let name = &member.place.node.name;
         let Some(instance) = self.instance(name) else { return Ok(()) };
         let detached = retrying(&self.limits, || self.cloud.detach(&instance)).await;
-        detached.with_context(|| format!("cannot take {name} out of its group"))
+        detached.with_context(|| format!("cannot detach {name} from its scaling group"))
     }
 
     async fn terminate(&self, member: &Member, shrink: bool) -> Result<()> {
         let name = &member.place.node.name;
         let Some(instance) = self.instance(name) else { return Ok(()) };
-        let ended = retrying(&self.limits, || self.cloud.terminate(&instance, shrink)).await;
-        ended.with_context(|| format!("cannot terminate {name}"))
+        let terminated = retrying(&self.limits, || self.cloud.terminate(&instance, shrink)).await;
+        terminated.with_context(|| format!("cannot terminate {name}"))
     }
 
     async fn adopt_volumes(&self, former: Names<'_>) -> Result<Vec<String>> {

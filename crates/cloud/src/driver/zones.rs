@@ -9,7 +9,8 @@ use super::Driver;
 use crate::{Choices, Cloud, Slot};
 
 impl<C: Cloud> Driver<C> {
-    /// A slot gets its new zone while it has no machine: before the first is made, or once `replace` has ended one.
+    /// A slot gets its new zone while it has no machine: before the first is created, or once `replace` has terminated
+    /// one.
     pub(super) fn move_empty_slots(&self) -> Result<()> {
         if !C::MOVES_EMPTY_SLOTS {
             return Ok(());
@@ -17,18 +18,21 @@ impl<C: Cloud> Driver<C> {
         self.with_view(|view| {
             let existing: BTreeSet<_> = view.observed.iter().map(|item| &item.key).collect();
             let is_empty = |slot: &Slot| !existing.contains(&C::machine_key(slot));
-            move_slots(&self.cluster.spec, &mut view.memory.choices, is_empty);
+            move_slots(&self.cluster.spec, &mut view.state.choices, is_empty);
         })
     }
 
-    /// One for each machine that [`Self::move_empty_slots`] has had to leave where it is.
-    pub(super) fn warnings_of_former_zones(&self, slots: &[Slot]) -> Vec<String> {
+    /// A warning for each machine that [`Self::move_empty_slots`] had to leave where it is.
+    pub(super) fn former_zone_warnings(&self, slots: &[Slot]) -> Vec<String> {
+        if !C::MOVES_EMPTY_SLOTS {
+            return Vec::new();
+        }
         let warning = |slot: &Slot| {
             let zone = former_zone(&self.cluster.spec, slot)?;
             let name = &slot.node.name;
             Some(format!("{name} is in {zone}, which its pool no longer has; `keelyard replace {name}` moves it"))
         };
-        if C::MOVES_EMPTY_SLOTS { slots.iter().filter_map(warning).collect() } else { Vec::new() }
+        slots.iter().filter_map(warning).collect()
     }
 }
 

@@ -9,9 +9,9 @@ use keelyard_engine::{Inputs, Key, Observed};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Kind;
+use super::ResourceKind;
 
-/// What the cloud knows a resource by.
+/// How the cloud identifies a resource, with the attributes that are known only once it exists.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Handle<A = ()> {
     /// Its id, ARN, URL or name: whichever its service takes.
@@ -31,13 +31,13 @@ impl Handle {
 
 /// A resource as it was read, or as it has just been created or updated.
 #[derive(Clone)]
-pub struct Existing<K: Kind> {
+pub struct Existing<K: ResourceKind> {
     pub resource: K,
     pub id: String,
     pub attributes: K::Attributes,
 }
 
-impl<K: Kind> Existing<K> {
+impl<K: ResourceKind> Existing<K> {
     pub fn new(resource: K, handle: Handle<K::Attributes>) -> Self {
         Self { resource, id: handle.id, attributes: handle.attributes }
     }
@@ -47,7 +47,7 @@ impl<K: Kind> Existing<K> {
     }
 }
 
-/// Something of the user's that the cluster uses, such as a network. It must exist, and is never changed or deleted.
+/// A resource of the user's that the cluster uses, such as a network. It must exist, and is never changed or deleted.
 #[derive(Clone, Debug, Serialize)]
 pub struct PreExisting {
     #[serde(skip)]
@@ -55,7 +55,7 @@ pub struct PreExisting {
 }
 
 impl PreExisting {
-    pub fn new<K: Kind>(name: &str) -> Self {
+    pub fn new<K: ResourceKind>(name: &str) -> Self {
         Self { key: K::key(name) }
     }
 }
@@ -69,7 +69,7 @@ pub struct Outputs {
 }
 
 impl Outputs {
-    pub fn new<K: Kind>(resource: K, handle: Handle<K::Attributes>) -> Self {
+    pub fn new<K: ResourceKind>(resource: K, handle: Handle<K::Attributes>) -> Self {
         Self { id: handle.id.clone(), existing: Some(Arc::new(Existing::new(resource, handle))) }
     }
 
@@ -78,22 +78,22 @@ impl Outputs {
     }
 
     /// `None` if it is of another kind, or [`PreExisting`].
-    pub fn get<K: Kind>(&self) -> Option<&Existing<K>> {
+    pub fn get<K: ResourceKind>(&self) -> Option<&Existing<K>> {
         self.existing.as_deref()?.downcast_ref()
     }
 
     /// The resources of one kind among those that were observed.
-    pub fn all<K: Kind>(observed: &[Observed<Self>]) -> impl Iterator<Item = &Existing<K>> {
+    pub fn all<K: ResourceKind>(observed: &[Observed<Self>]) -> impl Iterator<Item = &Existing<K>> {
         observed.iter().filter_map(|item| item.outputs.get())
     }
 }
 
-/// The resources that [`Kind::depends_on`] names.
+/// The resources that [`ResourceKind::depends_on`] names.
 pub struct Dependencies<'a>(pub &'a Inputs<Outputs>);
 
 impl<'a> Dependencies<'a> {
-    /// It also finds what is [`PreExisting`].
-    pub fn id<K: Kind>(&self, name: &str) -> Result<&'a str> {
+    /// Unlike [`Self::get`], this also finds a [`PreExisting`] resource.
+    pub fn id<K: ResourceKind>(&self, name: &str) -> Result<&'a str> {
         self.id_of(&K::key(name))
     }
 
@@ -101,17 +101,17 @@ impl<'a> Dependencies<'a> {
         Ok(self.0.get(key)?.id())
     }
 
-    pub fn ids<'n, K: Kind>(&self, names: impl IntoIterator<Item = &'n String>) -> Result<Vec<&'a str>> {
+    pub fn ids<'n, K: ResourceKind>(&self, names: impl IntoIterator<Item = &'n String>) -> Result<Vec<&'a str>> {
         names.into_iter().map(|name| self.id::<K>(name)).collect()
     }
 
-    pub fn get<K: Kind>(&self, name: &str) -> Result<&'a Existing<K>> {
+    pub fn get<K: ResourceKind>(&self, name: &str) -> Result<&'a Existing<K>> {
         let key = K::key(name);
-        self.0.get(&key)?.get().with_context(|| format!("{key} is not the cluster's own"))
+        self.0.get(&key)?.get().with_context(|| format!("{key} does not belong to the cluster"))
     }
 }
 
-/// What Terraform is to import.
+/// The existing resources that Terraform should import.
 pub struct Imports<'a>(BTreeMap<&'a Key, &'a Outputs>);
 
 impl<'a> Imports<'a> {
@@ -119,31 +119,31 @@ impl<'a> Imports<'a> {
         Self(observed.iter().map(|item| (&item.key, &item.outputs)).collect())
     }
 
-    pub fn get<K: Kind>(&self, name: &str) -> Option<&'a Existing<K>> {
+    pub fn get<K: ResourceKind>(&self, name: &str) -> Option<&'a Existing<K>> {
         let outputs: &'a Outputs = self.0.get(&K::key(name))?;
         outputs.get()
     }
 }
 
-/// What the kinds have read so far.
-pub struct Found {
+/// The resources that the kinds have read so far.
+pub struct FoundResources {
     cluster_id: String,
     names_by_id: HashMap<String, String>,
     observed: Vec<Observed<Outputs>>,
 }
 
-impl Found {
+impl FoundResources {
     pub fn new(cluster_id: &str) -> Self {
         Self { cluster_id: cluster_id.to_owned(), names_by_id: HashMap::new(), observed: Vec::new() }
     }
 
     /// Adds a resource that carries the cluster's id.
-    pub fn add<K: Kind>(&mut self, resource: K, handle: Handle<K::Attributes>) -> Result<()> {
+    pub fn add<K: ResourceKind>(&mut self, resource: K, handle: Handle<K::Attributes>) -> Result<()> {
         self.add_owned_by(Some(self.cluster_id.clone()), resource, handle)
     }
 
     /// Adds a resource that holds one of the cluster's names, with the cluster id that it carries, if any.
-    pub fn add_owned_by<K: Kind>(
+    pub fn add_owned_by<K: ResourceKind>(
         &mut self,
         owner: Option<String>,
         resource: K,
@@ -166,7 +166,7 @@ impl Found {
     }
 
     /// Adds the counterpart of [`PreExisting::new`].
-    pub fn add_pre_existing<K: Kind>(&mut self, name: &str, id: &str) {
+    pub fn add_pre_existing<K: ResourceKind>(&mut self, name: &str, id: &str) {
         self.reserve_name(id, name);
         self.observed.push(Observed {
             key: K::key(name),
@@ -179,7 +179,7 @@ impl Found {
         });
     }
 
-    /// Makes a name known ahead of its resource, for kinds that refer to each other in a circle.
+    /// Registers a name before its resource is read, for kinds that refer to each other in a cycle.
     pub fn reserve_name(&mut self, id: &str, name: &str) {
         self.names_by_id.entry(id.to_owned()).or_insert_with(|| name.to_owned());
     }
@@ -189,12 +189,12 @@ impl Found {
         self.names_by_id.get(id).map(String::as_str)
     }
 
-    /// For a field that refers to another resource. What is not the cluster's, or is gone, goes by its id.
+    /// The value for a field that refers to another resource: its name, or its id if it is gone or not the cluster's.
     pub fn name_or_id(&self, id: &str) -> String {
         self.name_of(id).unwrap_or(id).to_owned()
     }
 
-    pub fn all<K: Kind>(&self) -> impl Iterator<Item = &Existing<K>> {
+    pub fn all<K: ResourceKind>(&self) -> impl Iterator<Item = &Existing<K>> {
         Outputs::all(&self.observed)
     }
 
@@ -204,7 +204,7 @@ impl Found {
 }
 
 /// A field that was renamed in the type and not in its lists would turn an update into a replacement.
-fn unknown_field<K: Kind>(fields: &Value) -> Option<&'static str> {
+fn unknown_field<K: ResourceKind>(fields: &Value) -> Option<&'static str> {
     let mut listed = K::UPDATABLE.iter().chain(K::IGNORED).copied();
     listed.find(|path| path.split('.').next().and_then(|name| fields.get(name)).is_none())
 }

@@ -9,10 +9,10 @@ use anyhow::{Result, anyhow};
 use keelyard_engine::{Effect, Failure, Key};
 use serde::Serialize;
 
-pub use self::existing::{Dependencies, Existing, Found, Handle, Imports, Outputs, PreExisting};
+pub use self::existing::{Dependencies, Existing, FoundResources, Handle, Imports, Outputs, PreExisting};
 
 /// What the kinds of one cloud share. The cloud's own type implements it.
-pub trait Backend: Send + Sync + Sized + 'static {
+pub trait CloudBackend: Send + Sync + Sized + 'static {
     /// The typed replies of all the listings from which the kinds read.
     type Listing;
 
@@ -21,11 +21,11 @@ pub trait Backend: Send + Sync + Sized + 'static {
 
     fn cluster_id(&self) -> &str;
 
-    /// Makes all listings at once, in a number of calls that does not grow with the workers.
+    /// Fetches all listings concurrently, in a number of calls that does not grow with the number of workers.
     fn list(&self) -> impl Future<Output = Result<Self::Listing, Failure>> + Send;
 
-    /// Has the last word on the failure of any [`Kind::create`] or [`Kind::update`]. A cloud whose creations cannot be
-    /// repeated blindly turns each transient failure into [`Failure::Uncertain`] here.
+    /// Reclassifies the failure of any [`ResourceKind::create`] or [`ResourceKind::update`]. A cloud whose creations
+    /// are not idempotent turns each transient failure into [`Failure::Uncertain`] here.
     fn classify_write_failure(failure: Failure) -> Failure {
         failure
     }
@@ -38,8 +38,8 @@ pub trait Backend: Send + Sync + Sized + 'static {
 ///
 /// **A changed field replaces the resource**, unless it is in [`Self::UPDATABLE`] or [`Self::IGNORED`]. So a field
 /// that [`Self::update`] does not know can never be reported as updated while it stays as it was.
-pub trait Kind: Clone + Serialize + Send + Sync + 'static {
-    type Cloud: Backend;
+pub trait ResourceKind: Clone + Serialize + Send + Sync + 'static {
+    type Cloud: CloudBackend;
 
     /// What is known only once the resource exists, besides its id. `()` for most kinds.
     type Attributes: Clone + Send + Sync + 'static;
@@ -47,14 +47,14 @@ pub trait Kind: Clone + Serialize + Send + Sync + 'static {
     /// The `kind` in plans. Scripts read it, so it never changes.
     const KIND: &'static str;
 
-    /// The fields that [`Self::update`] can change, by their serialized names. `disk` stands for all that is below it,
-    /// and `disk.labels` for only that part.
+    /// The fields that [`Self::update`] can change, by their serialized names. `disk` covers every field below it, and
+    /// `disk.labels` only that one.
     const UPDATABLE: &'static [&'static str];
 
     /// The fields that a plan shows when the resource is created, and never compares. This wins over `UPDATABLE`.
     const IGNORED: &'static [&'static str] = &[];
 
-    /// Whether it stays once the spec no longer needs it, until the cluster is deleted.
+    /// Whether the resource stays until the cluster is deleted, even if the spec no longer needs it.
     const IS_KEPT_WHEN_UNUSED: bool = false;
 
     fn key(name: &str) -> Key {
@@ -64,7 +64,7 @@ pub trait Kind: Clone + Serialize + Send + Sync + 'static {
     /// The `name` in plans, which is unique among the cluster's resources of this kind.
     fn name(&self) -> String;
 
-    /// What must exist before it, and outlast it.
+    /// The resources that must be created before this one, and deleted after it.
     fn depends_on(&self) -> Vec<Key> {
         Vec::new()
     }
@@ -75,7 +75,7 @@ pub trait Kind: Clone + Serialize + Send + Sync + 'static {
         false
     }
 
-    /// What happens to it when that dependency is replaced.
+    /// What happens to this resource when that dependency is replaced.
     fn on_replaced(&self, _dependency: &Key) -> Effect {
         Effect::Replace
     }
@@ -85,14 +85,18 @@ pub trait Kind: Clone + Serialize + Send + Sync + 'static {
         None
     }
 
-    /// Adds each resource of this kind to `found`, even one that is half made. It does no I/O.
+    /// Adds each resource of this kind to `found`, even one whose creation was interrupted. It does no I/O.
     ///
     /// `found` already holds the kinds that come earlier in the list given to [`resources!`](crate::resources).
-    fn read(cloud: &Self::Cloud, listing: &<Self::Cloud as Backend>::Listing, found: &mut Found) -> Result<()>;
+    fn read(
+        cloud: &Self::Cloud,
+        listing: &<Self::Cloud as CloudBackend>::Listing,
+        found: &mut FoundResources,
+    ) -> Result<()>;
 
     /// Returns once what depends on the resource can be created.
     ///
-    /// It may fail with [`Failure::NotYet`] only before it has made anything. Whatever it sets after its first call
+    /// It may fail with [`Failure::NotYet`] only before it has created anything. Whatever it sets after its first call
     /// must be [`Self::UPDATABLE`], so that an update can finish an interrupted creation.
     fn create(
         &self,
@@ -119,13 +123,13 @@ pub trait Kind: Clone + Serialize + Send + Sync + 'static {
 
     /// Adds the resource's Terraform blocks. `import` is given if Terraform is to take over what exists.
     ///
-    /// It takes `self` apart with a pattern that names every field, so that a new field does not compile until it is
+    /// Destructure `self` with a pattern that names every field, so that a new field does not compile until it is
     /// exported.
-    fn export(&self, import: Option<&Existing<Self>>, exporter: &mut <Self::Cloud as Backend>::Exporter<'_>);
+    fn export(&self, import: Option<&Existing<Self>>, exporter: &mut <Self::Cloud as CloudBackend>::Exporter<'_>);
 }
 
 /// What it takes to change the field at this dotted path. No kind can override this rule.
-pub fn effect_of_change<K: Kind>(resource: &K, path: &str) -> Effect {
+pub fn effect_of_change<K: ResourceKind>(resource: &K, path: &str) -> Effect {
     let is_among = |fields: &[&str]| fields.iter().any(|field| is_within(path, field));
     if is_among(K::IGNORED) || resource.leaves_to_cloud(path) {
         Effect::Nothing

@@ -1,4 +1,4 @@
-//! Joins a cloud's kinds into what the engine takes.
+//! The macro that combines a cloud's kinds into the resource type and the provider that the engine takes.
 
 /// Defines the enum `Resource` of a cloud's kinds, and implements [`keelyard_engine::Provider`] for the cloud.
 ///
@@ -6,7 +6,7 @@
 #[macro_export]
 macro_rules! resources {
     ($cloud:ty: $($kind:ident),+ $(,)?) => {
-        /// Something that a cluster has on this cloud.
+        /// A resource of any kind that a cluster has on this cloud.
         #[derive(Clone, Debug, ::serde::Serialize)]
         #[serde(untagged)]
         #[allow(clippy::large_enum_variant)]
@@ -28,17 +28,17 @@ macro_rules! resources {
         })+
 
         impl Resource {
-            /// Adds its Terraform blocks. What is pre-existing has none.
+            /// Adds the resource's Terraform blocks. A pre-existing resource has none.
             pub(crate) fn export(
                 &self,
                 imports: &$crate::Imports<'_>,
-                exporter: &mut <$cloud as $crate::Backend>::Exporter<'_>,
+                exporter: &mut <$cloud as $crate::CloudBackend>::Exporter<'_>,
             ) {
                 match self {
                     Self::PreExisting(_) => {}
                     $(Self::$kind(resource) => {
-                        let import = imports.get::<$kind>(&$crate::Kind::name(resource));
-                        $crate::Kind::export(resource, import, exporter);
+                        let import = imports.get::<$kind>(&$crate::ResourceKind::name(resource));
+                        $crate::ResourceKind::export(resource, import, exporter);
                     })+
                 }
             }
@@ -46,7 +46,7 @@ macro_rules! resources {
             fn node(&self) -> Option<&str> {
                 match self {
                     Self::PreExisting(_) => None,
-                    $(Self::$kind(resource) => $crate::Kind::node(resource)),+
+                    $(Self::$kind(resource) => $crate::ResourceKind::node(resource)),+
                 }
             }
         }
@@ -55,14 +55,16 @@ macro_rules! resources {
             fn key(&self) -> ::keelyard_engine::Key {
                 match self {
                     Self::PreExisting(resource) => resource.key.clone(),
-                    $(Self::$kind(resource) => <$kind as $crate::Kind>::key(&$crate::Kind::name(resource))),+
+                    $(Self::$kind(resource) => {
+                        <$kind as $crate::ResourceKind>::key(&$crate::ResourceKind::name(resource))
+                    })+
                 }
             }
 
             fn depends_on(&self) -> Vec<::keelyard_engine::Key> {
                 match self {
                     Self::PreExisting(_) => Vec::new(),
-                    $(Self::$kind(resource) => $crate::Kind::depends_on(resource)),+
+                    $(Self::$kind(resource) => $crate::ResourceKind::depends_on(resource)),+
                 }
             }
 
@@ -76,12 +78,14 @@ macro_rules! resources {
             fn on_replaced(&self, dependency: &::keelyard_engine::Key) -> ::keelyard_engine::Effect {
                 match self {
                     Self::PreExisting(_) => ::keelyard_engine::Effect::Nothing,
-                    $(Self::$kind(resource) => $crate::Kind::on_replaced(resource, dependency)),+
+                    $(Self::$kind(resource) => $crate::ResourceKind::on_replaced(resource, dependency)),+
                 }
             }
 
             fn is_kept_when_unused(kind: &str) -> bool {
-                let kinds = [$((<$kind as $crate::Kind>::KIND, <$kind as $crate::Kind>::IS_KEPT_WHEN_UNUSED)),+];
+                let kinds = [$(
+                    (<$kind as $crate::ResourceKind>::KIND, <$kind as $crate::ResourceKind>::IS_KEPT_WHEN_UNUSED)
+                ),+];
                 kinds.contains(&(kind, true))
             }
 
@@ -102,7 +106,7 @@ macro_rules! resources {
             }
         }
 
-        // Each kind's future is boxed, or every call would take as much stack as the largest of them.
+        // Each kind's future is boxed, so that a call does not take as much stack as the largest of them.
         #[::async_trait::async_trait]
         impl ::keelyard_engine::Provider for $cloud {
             type Resource = Resource;
@@ -111,11 +115,12 @@ macro_rules! resources {
             async fn observe(
                 &self,
             ) -> ::std::result::Result<Vec<::keelyard_engine::Observed<$crate::Outputs>>, ::keelyard_engine::Failure> {
-                let listing = Box::pin($crate::Backend::list(self)).await?;
-                let mut found = $crate::Found::new($crate::Backend::cluster_id(self));
-                $(::anyhow::Context::with_context(<$kind as $crate::Kind>::read(self, &listing, &mut found), || {
-                    format!("cannot read a {}", <$kind as $crate::Kind>::KIND)
-                })?;)+
+                let listing = Box::pin($crate::CloudBackend::list(self)).await?;
+                let mut found = $crate::FoundResources::new($crate::CloudBackend::cluster_id(self));
+                $(::anyhow::Context::with_context(
+                    <$kind as $crate::ResourceKind>::read(self, &listing, &mut found),
+                    || format!("cannot read a {}", <$kind as $crate::ResourceKind>::KIND),
+                )?;)+
                 Ok(found.into_observed())
             }
 
@@ -130,11 +135,11 @@ macro_rules! resources {
                         Err(::anyhow::anyhow!("{} must exist already", resource.key).into())
                     }
                     $(Resource::$kind(resource) => {
-                        let handle = Box::pin($crate::Kind::create(resource, self, &dependencies)).await;
+                        let handle = Box::pin($crate::ResourceKind::create(resource, self, &dependencies)).await;
                         handle.map(|handle| $crate::Outputs::new(resource.clone(), handle))
                     })+
                 };
-                result.map_err(<Self as $crate::Backend>::classify_write_failure)
+                result.map_err(<Self as $crate::CloudBackend>::classify_write_failure)
             }
 
             async fn update(
@@ -145,11 +150,11 @@ macro_rules! resources {
             ) -> ::std::result::Result<$crate::Outputs, ::keelyard_engine::Failure> {
                 let dependencies = $crate::Dependencies(inputs);
                 $(if let (Resource::$kind(resource), Some(existing)) = (desired, current.outputs.get::<$kind>()) {
-                    let handle = Box::pin($crate::Kind::update(resource, existing, self, &dependencies)).await;
-                    let handle = handle.map_err(<Self as $crate::Backend>::classify_write_failure)?;
+                    let handle = Box::pin($crate::ResourceKind::update(resource, existing, self, &dependencies)).await;
+                    let handle = handle.map_err(<Self as $crate::CloudBackend>::classify_write_failure)?;
                     return Ok($crate::Outputs::new(resource.clone(), handle));
                 })+
-                Err(::anyhow::anyhow!("{} is not the cluster's own, and is never changed", current.key).into())
+                Err(::anyhow::anyhow!("{} does not belong to the cluster, and is never changed", current.key).into())
             }
 
             async fn delete(
@@ -157,9 +162,9 @@ macro_rules! resources {
                 current: &::keelyard_engine::Observed<$crate::Outputs>,
             ) -> ::std::result::Result<(), ::keelyard_engine::Failure> {
                 $(if let Some(existing) = current.outputs.get::<$kind>() {
-                    return Box::pin(<$kind as $crate::Kind>::delete(existing, self)).await;
+                    return Box::pin(<$kind as $crate::ResourceKind>::delete(existing, self)).await;
                 })+
-                Err(::anyhow::anyhow!("{} is not the cluster's own, and is never deleted", current.key).into())
+                Err(::anyhow::anyhow!("{} does not belong to the cluster, and is never deleted", current.key).into())
             }
         }
     };

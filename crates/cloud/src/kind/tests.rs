@@ -7,7 +7,10 @@ use anyhow::Result;
 use keelyard_engine::{Effect, Failure, Key, Limits, Provider, apply, plan};
 use serde::Serialize;
 
-use crate::{Backend, Dependencies, Existing, Found, Handle, Imports, Kind, PreExisting, effect_of_change, lock};
+use crate::{
+    CloudBackend, Dependencies, Existing, FoundResources, Handle, Imports, PreExisting, ResourceKind, effect_of_change,
+    lock,
+};
 
 const CLUSTER: &str = "0123456789ab";
 const USERS_NETWORK: &str = "net-of-the-user";
@@ -23,7 +26,7 @@ pub struct Listing {
 #[derive(Default)]
 pub struct Example(Mutex<Listing>);
 
-impl Backend for Example {
+impl CloudBackend for Example {
     type Listing = Listing;
     type Exporter<'a> = Exporter<'a>;
 
@@ -45,7 +48,7 @@ pub struct Network {
     range: &'static str,
 }
 
-impl Kind for Network {
+impl ResourceKind for Network {
     type Cloud = Example;
     type Attributes = ();
 
@@ -56,7 +59,7 @@ impl Kind for Network {
         "main".to_owned()
     }
 
-    fn read(_: &Example, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(_: &Example, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         found.add_pre_existing::<Self>("users", USERS_NETWORK);
         listing.networks.iter().try_for_each(|(id, network)| found.add(network.clone(), Handle::new(id)))
     }
@@ -93,7 +96,7 @@ pub struct ServerAttributes {
     network_id: String,
 }
 
-impl Kind for Server {
+impl ResourceKind for Server {
     type Cloud = Example;
     type Attributes = ServerAttributes;
 
@@ -113,7 +116,7 @@ impl Kind for Server {
         path == "iops" && self.iops.is_none()
     }
 
-    fn read(_: &Example, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(_: &Example, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for (id, (server, network_id)) in &listing.servers {
             let server = Self { network: found.name_or_id(network_id), ..server.clone() };
             found.add(server, Handle::new(id).with(ServerAttributes { network_id: network_id.clone() }))?;
@@ -154,7 +157,7 @@ impl Kind for Server {
 
 crate::resources!(Example: Network, Server);
 
-/// Applies, checks that a second plan is empty, and gives the changes.
+/// Applies, checks that a second plan is empty, and returns the changes.
 async fn converge(cloud: &Example, desired: &[Resource]) -> Vec<String> {
     let observed = cloud.observe().await.unwrap();
     let mut work = plan(desired, &observed, CLUSTER).unwrap();
@@ -206,7 +209,8 @@ async fn what_is_pre_existing_is_used_and_never_deleted() {
 
 #[tokio::test]
 async fn an_export_is_given_what_it_imports() {
-    let (cloud, desired) = (Example::default(), cluster("a", "x"));
+    let cloud = Example::default();
+    let desired = cluster("a", "x");
     converge(&cloud, &desired).await;
     let observed = cloud.observe().await.unwrap();
     let mut lines = Vec::new();

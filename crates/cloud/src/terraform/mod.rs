@@ -1,9 +1,9 @@
-//! A second view of a cloud's resources: the files of a Terraform module.
+//! Builds the files of a Terraform module from a cloud's resources.
 //!
-//! An exporter takes each resource apart with a pattern that names every field, so one that is added and not exported
-//! does not compile.
+//! An exporter destructures each resource with a pattern that names every field, so that a new field does not compile
+//! until it is exported.
 
-mod folder;
+mod directory;
 mod syntax;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,67 +12,69 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::json;
 
-pub use self::folder::Folder;
-pub use self::syntax::{Block, call, is_live, label, live};
+pub use self::directory::Folder;
+pub use self::syntax::{Block, contains_expression, function_call, label, raw_expression};
 
 const HEADER: &str = "# Written by `keelyard render terraform`. Change the cluster's spec, not this file.\n";
-/// The first with `import` blocks.
+/// Terraform 1.5 is the first version with `import` blocks.
 const TERRAFORM_VERSIONS: &str = ">= 1.5.0";
 
 #[derive(Default)]
 pub struct Module {
-    /// By subject.
+    /// By the name of their file, without `.tf`.
     blocks: BTreeMap<&'static str, Vec<Block>>,
-    /// By path.
+    /// The other files' contents, by path.
     texts: BTreeMap<String, String>,
 }
 
-/// An attribute of a resource, as [`live`] text.
+/// An attribute of a resource, as a [`raw_expression`].
 pub fn attribute(kind: &str, name: &str, attribute: &str) -> String {
-    live(format!("{kind}.{}.{attribute}", label(name)))
+    raw_expression(format!("{kind}.{}.{attribute}", label(name)))
 }
 
 /// A resource itself, as for `depends_on`.
 pub fn address(kind: &str, name: &str) -> String {
-    live(format!("{kind}.{}", label(name)))
+    raw_expression(format!("{kind}.{}", label(name)))
 }
 
 impl Module {
     /// `settings` adds to the provider's block.
     pub fn new(source: &str, versions: &str, settings: impl FnOnce(Block) -> Block) -> Self {
-        let (name, mut module) = (source.rsplit('/').next().unwrap_or(source), Self::default());
+        let name = source.rsplit('/').next().unwrap_or(source);
+        let mut module = Self::default();
         let required = Block::new("required_providers").set(name, json!({"source": source, "version": versions}));
         module.add("providers", Block::new("terraform").set("required_version", TERRAFORM_VERSIONS).nest(required));
         module.add("providers", settings(Block::new(format!("provider \"{name}\""))));
         module
     }
 
-    pub fn add(&mut self, subject: &'static str, block: Block) {
-        self.blocks.entry(subject).or_default().push(block);
+    pub fn add(&mut self, file_stem: &'static str, block: Block) {
+        self.blocks.entry(file_stem).or_default().push(block);
     }
 
-    /// With `existing`, Terraform takes over what has that id, and makes nothing.
-    pub fn add_resource(&mut self, subject: &'static str, block: Block, existing: Option<String>) {
+    /// With `existing`, Terraform imports the resource with that id instead of creating one.
+    pub fn add_resource(&mut self, file_stem: &'static str, block: Block, existing: Option<String>) {
         if let Some(id) = existing {
-            self.add("imports", Block::new("import").set("to", live(&block.address)).set("id", id));
+            self.add("imports", Block::new("import").set("to", raw_expression(&block.address)).set("id", id));
         }
-        self.add(subject, block);
+        self.add(file_stem, block);
     }
 
-    /// Gives an attribute of a data source, which may be there already.
+    /// Adds a data source unless the module has it already, and returns one of its attributes.
     pub fn look_up(&mut self, source: Block, attribute: &str) -> String {
-        let (value, known) = (source.attribute(attribute), self.blocks.entry("lookups").or_default());
+        let value = source.attribute(attribute);
+        let known = self.blocks.entry("lookups").or_default();
         if known.iter().all(|other| other.address != source.address) {
             known.push(source);
         }
         value
     }
 
-    /// Keeps the first answer of a lookup until `asked` changes, so that a newer image rolls nothing.
-    pub fn pin(&mut self, name: &str, asked: &str, answer: impl Serialize) -> String {
-        let pin = Block::resource("terraform_data", name).set("triggers_replace", asked).set("input", answer);
+    /// Keeps the first result of a lookup until `trigger` changes, so that a newer image rolls no pool.
+    pub fn pin(&mut self, name: &str, trigger: &str, result: impl Serialize) -> String {
+        let pin = Block::resource("terraform_data", name).set("triggers_replace", trigger).set("input", result);
         let output = format!("{}.output", pin.address);
-        self.add("lookups", pin.ignoring("A newer answer must change no machine.", &["input"]));
+        self.add("lookups", pin.ignore_changes("A newer answer must change no machine.", &["input"]));
         output
     }
 
@@ -85,27 +87,28 @@ impl Module {
         }
     }
 
-    /// Puts a long text into a file of its own, verbatim, and gives the [`live`] text that reads it.
+    /// Puts a long text into a file of its own, verbatim, and returns the [`raw_expression`] that reads it.
     pub fn file(&mut self, path: String, content: &str) -> String {
-        let read = call("file", &[json!(format!("{}/{path}", live("path.module")))]);
+        let read = function_call("file", &[json!(format!("{}/{path}", raw_expression("path.module")))]);
         self.texts.insert(path, content.to_owned());
         read
     }
 
     /// Every file's content, by its path.
     pub fn into_files(self) -> Result<BTreeMap<String, String>> {
-        let (mut files, mut addresses) = (self.texts, BTreeSet::new());
-        for (subject, blocks) in self.blocks {
+        let mut files = self.texts;
+        let mut addresses = BTreeSet::new();
+        for (file_stem, blocks) in self.blocks {
             let mut content = HEADER.to_owned();
             for block in blocks {
-                content += &format!("\n{}", block.laid_out());
+                content += &format!("\n{}", block.render());
                 let address = block.address;
                 ensure!(
                     address.is_empty() || addresses.insert(address.clone()),
-                    "two things would be {address}; rename one"
+                    "two resources would have the Terraform address {address}; rename one of them"
                 );
             }
-            files.insert(format!("{subject}.tf"), content);
+            files.insert(format!("{file_stem}.tf"), content);
         }
         Ok(files)
     }

@@ -17,8 +17,8 @@ pub const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 pub const LOG_IN: &str = "run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS to a \
                           key file or CLOUDSDK_AUTH_ACCESS_TOKEN to a token";
 
-/// The pauses between them add up to 13 s.
-const ATTEMPTS: u32 = 8;
+/// The pauses between the attempts add up to 13 s.
+const MAX_ATTEMPTS: u32 = 8;
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Token {
@@ -27,10 +27,10 @@ pub struct Token {
     pub quota_project: Option<String>,
 }
 
-/// It keeps its token, and renews it in time.
+/// A source of access tokens, which caches its token and renews it before it expires.
 struct Login {
     source: AccessTokenCredentials,
-    /// Where it came from, for errors.
+    /// Where the credentials came from, for error messages.
     origin: String,
     quota_project: Option<String>,
 }
@@ -40,24 +40,27 @@ pub struct Credentials(Mutex<Option<Login>>);
 
 impl Credentials {
     pub async fn token(&self) -> Result<Token> {
-        if let Some(text) = given_token()? {
+        if let Some(text) = token_from_environment()? {
             return Ok(Token { text: text.trim().to_owned(), quota_project: None });
         }
-        let mut kept = self.0.lock().await;
+        let mut cached = self.0.lock().await;
         let mut attempt = 0;
         loop {
             attempt += 1;
-            // A login also keeps its last failure, so one that has failed is dropped.
-            let login = kept.take().map_or_else(find_login, Ok)?;
+            // The library also caches a login's last failure, so a login that has failed is dropped.
+            let login = match cached.take() {
+                Some(login) => login,
+                None => find_login()?,
+            };
             let context = format!("cannot log in to Google Cloud with {}; {LOG_IN}", login.origin);
-            let answer = tokio::time::timeout(LOGIN_TIMEOUT, login.source.access_token()).await;
-            match answer.with_context(|| context.clone())? {
+            let result = tokio::time::timeout(LOGIN_TIMEOUT, login.source.access_token()).await;
+            match result.with_context(|| context.clone())? {
                 Ok(access) => {
                     let token = Token { text: access.token, quota_project: login.quota_project.clone() };
-                    *kept = Some(login);
+                    *cached = Some(login);
                     return Ok(token);
                 }
-                Err(error) if error.is_transient() && attempt < ATTEMPTS => {
+                Err(error) if error.is_transient() && attempt < MAX_ATTEMPTS => {
                     tracing::info!("retrying the login to Google Cloud");
                     tokio::time::sleep(Duration::from_millis(50 << attempt)).await;
                 }
@@ -85,8 +88,8 @@ pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// A file is read each time, since another program may renew it.
-fn given_token() -> Result<Option<String>> {
+/// A token file is read on each call, since another program may renew it.
+fn token_from_environment() -> Result<Option<String>> {
     match variable("CLOUDSDK_AUTH_ACCESS_TOKEN").or_else(|| variable("GOOGLE_OAUTH_ACCESS_TOKEN")) {
         Some(token) => Ok(Some(token)),
         None => Ok(variable("CLOUDSDK_AUTH_ACCESS_TOKEN_FILE").map(fs_err::read_to_string).transpose()?),
@@ -96,16 +99,16 @@ fn given_token() -> Result<Option<String>> {
 /// The library's own search knows neither `CLOUDSDK_CONFIG` nor when to leave the metadata server alone.
 fn find_login() -> Result<Login> {
     let gcloud = variable("CLOUDSDK_CONFIG").or_else(|| Some(format!("{}/.config/gcloud", variable("HOME")?)));
-    let usual = gcloud.map(|folder| Path::new(&folder).join("application_default_credentials.json"));
+    let default_path = gcloud.map(|directory| Path::new(&directory).join("application_default_credentials.json"));
     let named = variable("GOOGLE_APPLICATION_CREDENTIALS").map(PathBuf::from);
-    match named.or(usual.filter(|path| path.exists())) {
+    match named.or(default_path.filter(|path| path.exists())) {
         Some(path) => from_file(&path).with_context(|| format!("cannot use the credentials in {}", path.display())),
-        None => from_machine(),
+        None => from_metadata_server(),
     }
 }
 
 fn from_file(path: &Path) -> Result<Login> {
-    // serde's own words may quote a key.
+    // serde's error is left out, since it may quote a private key.
     let file: Value = serde_json::from_slice(&fs_err::read(path)?).map_err(|_| anyhow!("it is not JSON"))?;
     let quota_project = file["quota_project_id"].as_str().map(str::to_owned);
     let kind = file["type"].as_str().context("`type` is missing")?.to_owned();
@@ -127,17 +130,16 @@ fn from_file(path: &Path) -> Result<Login> {
     Ok(Login { source: source?, origin: path.display().to_string(), quota_project })
 }
 
-fn from_machine() -> Result<Login> {
-    let is = |name: &str, word: &str| variable(name).is_some_and(|value| value.eq_ignore_ascii_case(word));
-    let none = || anyhow!("there are no credentials for Google Cloud; {LOG_IN}");
-    if is("NO_GCE_CHECK", "true") || is("CLOUDSDK_CORE_CHECK_GCE_METADATA", "false") {
-        return Err(none());
+fn from_metadata_server() -> Result<Login> {
+    let is_set_to = |name: &str, word: &str| variable(name).is_some_and(|value| value.eq_ignore_ascii_case(word));
+    let no_credentials = || anyhow!("there are no credentials for Google Cloud; {LOG_IN}");
+    if is_set_to("NO_GCE_CHECK", "true") || is_set_to("CLOUDSDK_CORE_CHECK_GCE_METADATA", "false") {
+        return Err(no_credentials());
     }
-    // Only a machine whose firmware says that it is Google's is likely to have the server.
-    let is_googles =
-        std::fs::read_to_string("/sys/class/dmi/id/product_name").is_ok_and(|name| name.contains("Google"));
-    let host = variable("GCE_METADATA_HOST").or(is_googles.then(|| "metadata.google.internal".to_owned()));
-    let builder = mds::Builder::default().with_endpoint(format!("http://{}", host.ok_or_else(none)?));
+    // Only a machine whose firmware names Google is likely to have a metadata server.
+    let is_on_gce = std::fs::read_to_string("/sys/class/dmi/id/product_name").is_ok_and(|name| name.contains("Google"));
+    let host = variable("GCE_METADATA_HOST").or(is_on_gce.then(|| "metadata.google.internal".to_owned()));
+    let builder = mds::Builder::default().with_endpoint(format!("http://{}", host.ok_or_else(no_credentials)?));
     let source = builder.build_access_token_credentials()?;
     Ok(Login { source, origin: "the metadata server".to_owned(), quota_project: None })
 }

@@ -78,26 +78,26 @@ impl ApiError {
         Self { status, reason: reason.to_ascii_lowercase().replace('_', ""), message }
     }
 
-    fn says(&self, words: &str) -> bool {
-        self.message.to_ascii_lowercase().contains(words)
+    fn message_contains(&self, fragment: &str) -> bool {
+        self.message.to_ascii_lowercase().contains(fragment)
     }
 
-    /// Google reports it with the status of a stale fingerprint, which is worth another try.
+    /// Google reports a violation with the same status as a stale fingerprint, which would be retried.
     fn is_policy_violation(&self) -> bool {
-        self.says("constraint") && self.says("violat")
+        self.message_contains("constraint") && self.message_contains("violat")
     }
 
     /// Google reports a project's limit on roles or accounts with the status of too many requests.
     fn is_fixed_limit(&self) -> bool {
-        self.status == 429 && self.says("maximum number of")
+        self.status == 429 && self.message_contains("maximum number of")
     }
 
     /// IAM tells the other services of a new account or role only after a while.
     pub fn is_iam_delay(&self) -> bool {
-        let names_either = self.says("service account") || self.says("role (");
-        let is_unknown = self.says("does not exist") || self.says("not found");
+        let names_either = self.message_contains("service account") || self.message_contains("role (");
+        let is_unknown = self.message_contains("does not exist") || self.message_contains("not found");
         self.reason == "serviceaccountnotfound"
-            || self.says("of type 'serviceaccount' was not found")
+            || self.message_contains("of type 'serviceaccount' was not found")
             || (self.status == 400 && names_either && is_unknown)
     }
 
@@ -108,10 +108,10 @@ impl ApiError {
     fn advice(&self) -> Option<&'static str> {
         match (self.status, self.reason.as_str()) {
             _ if self.is_policy_violation() => Some(advice_on_constraint(&self.message)),
-            _ if self.is_fixed_limit() && self.says("roles") => Some(ROLE_LIMIT_ADVICE),
+            _ if self.is_fixed_limit() && self.message_contains("roles") => Some(ROLE_LIMIT_ADVICE),
             _ if self.is_stockout() => Some("try again later, or choose another `machineType` or other `zones`"),
             (401, _) => Some(LOG_IN),
-            (_, "quotaexceeded") => Some("ask for more quota, or for less in the spec"),
+            (_, "quotaexceeded") => Some("ask for more quota, or make the cluster smaller"),
             (403, "forbidden" | "permissiondenied") => {
                 Some("`keelyard explain permissions` prints what keelyard needs")
             }
@@ -129,9 +129,11 @@ impl ApiError {
                 Failure::Throttled { retry_after: Duration::from_secs(2), reason: self.message }
             }
             (_, "alreadyexists" | "resourcealreadyexists" | "memberalreadyexists") => Failure::Uncertain(self.into()),
-            (412, _) if self.says("uniform bucket-level access") => Failure::Fatal(anyhow::Error::from(self).context(
-                "the bucket of the backups needs `gcloud storage buckets update --uniform-bucket-level-access`",
-            )),
+            (412, _) if self.message_contains("uniform bucket-level access") => {
+                Failure::Fatal(anyhow::Error::from(self).context(
+                    "the bucket of the backups needs `gcloud storage buckets update --uniform-bucket-level-access`",
+                ))
+            }
             (409 | 412, _) | (_, "resourcenotready" | "conditionnotmet") => Failure::NotYet { last_seen: self.message },
             (408 | 500.., _) => Failure::Uncertain(self.into()),
             _ => Failure::Fatal(self.into()),
@@ -139,7 +141,7 @@ impl ApiError {
     }
 }
 
-/// The way out of the constraint that this text names.
+/// How to satisfy the organization policy constraint that this text names.
 pub fn advice_on_constraint(text: &str) -> &'static str {
     let known = [
         ("compute.requireShieldedVm", "set `provider.gce.shieldedVM: true`"),
@@ -156,16 +158,16 @@ fn api_error(failure: &Failure) -> Option<&ApiError> {
     if let Failure::Fatal(error) | Failure::Uncertain(error) = failure { error.downcast_ref() } else { None }
 }
 
-/// `None` in place of "not found".
-pub fn unless_missing<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
+/// Turns "not found" into `None`.
+pub fn ignore_not_found<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
     match result {
         Err(failure) if api_error(&failure).is_some_and(|error| error.status == 404) => Ok(None),
         other => other.map(Some),
     }
 }
 
-/// `None` in place of "permission denied", for a check that is not worth a permission of its own.
-pub fn unless_forbidden<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
+/// Turns "permission denied" into `None`, for a check that is not worth a permission of its own.
+pub fn ignore_forbidden<T>(result: Result<T, Failure>) -> Result<Option<T>, Failure> {
     match result {
         Err(failure) if api_error(&failure).is_some_and(|error| error.status == 403) => Ok(None),
         other => other.map(Some),
@@ -174,15 +176,18 @@ pub fn unless_forbidden<T>(result: Result<T, Failure>) -> Result<Option<T>, Fail
 
 /// IAM answers alike if the caller lacks a permission, and if the account is deleted or very new.
 pub fn is_denied_or_missing(failure: &Failure) -> bool {
-    api_error(failure).is_some_and(|error| error.status == 403 && error.says("may not exist"))
+    api_error(failure).is_some_and(|error| error.status == 403 && error.message_contains("may not exist"))
 }
 
-/// What uses a resource may be on its way out if it is the cluster's. Anything else will stay.
-pub fn awaiting_own_users(failure: Failure, cluster_id: &str) -> Failure {
+/// A deletion is retried while another resource of the cluster uses this one, since that may be being deleted too. Any
+/// other user will stay, so the deletion fails.
+pub fn classify_in_use(failure: Failure, cluster_id: &str) -> Failure {
     let in_use = api_error(&failure).filter(|error| error.reason == "resourceinusebyanotherresource");
     match in_use.and_then(|error| Some((error, error.message.split_once("used by")?.1))) {
         Some((error, user)) if user.contains(cluster_id) => Failure::NotYet { last_seen: error.message.clone() },
-        Some((error, _)) => anyhow!("{error}; that is not the cluster's, so remove it yourself").into(),
+        Some((error, _)) => {
+            anyhow!("{error}; that resource does not belong to the cluster, so remove it yourself").into()
+        }
         None => failure,
     }
 }
@@ -195,7 +200,7 @@ mod tests {
 
     fn meaning(status: u16, error: Value) -> &'static str {
         let error = ApiError::from_body(status, json!({"error": error}).to_string().as_bytes());
-        match awaiting_own_users(error.into_failure(), "0123456789ab") {
+        match classify_in_use(error.into_failure(), "0123456789ab") {
             Failure::NotYet { .. } => "not yet",
             Failure::Throttled { .. } => "throttled",
             Failure::Uncertain(_) => "uncertain",

@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use keelyard_cloud::Calls;
+use keelyard_cloud::CallTable;
 use keelyard_engine::Failure;
 use reqwest::{Client, Method};
 use serde::Deserialize;
@@ -20,12 +20,12 @@ use serde_json::Value;
 
 use self::credentials::Credentials;
 pub use self::credentials::SCOPE;
-use self::errors::awaiting_own_users;
+use self::errors::classify_in_use;
 pub use self::errors::{
-    ApiError, ErrorList, ROLE_LIMIT_ADVICE, advice_on_constraint, is_denied_or_missing, unless_forbidden,
-    unless_missing,
+    ApiError, ErrorList, ROLE_LIMIT_ADVICE, advice_on_constraint, ignore_forbidden, ignore_not_found,
+    is_denied_or_missing,
 };
-pub use self::reply::{Labels, Link, Meta, is_googles_label, without_googles};
+pub use self::reply::{Labels, Link, Meta, is_google_label, without_google_labels};
 pub use self::request::Request;
 pub use self::request::Service::{Compute, Dns, Iam, ResourceManager, Storage};
 use self::transport::exchange;
@@ -33,7 +33,7 @@ use self::transport::exchange;
 pub struct Api {
     http: OnceLock<Client>,
     credentials: Credentials,
-    calls: Calls,
+    calls: CallTable,
 }
 
 /// Access tokens from the application default credentials, for a client of the caller's own.
@@ -74,7 +74,7 @@ struct AggregatedPage {
     next_page_token: Option<String>,
 }
 
-/// What a kind has in the zones of one region.
+/// The resources of one kind in the zones of one region.
 pub struct ZonalListing<T> {
     pub items: Vec<T>,
     /// The zones that did not answer.
@@ -91,7 +91,7 @@ struct Operation {
 }
 
 impl Api {
-    pub fn new(calls: Calls) -> Self {
+    pub fn new(calls: CallTable) -> Self {
         Self { http: OnceLock::new(), credentials: Credentials::default(), calls }
     }
 
@@ -110,14 +110,14 @@ impl Api {
         Ok(keelyard_cloud::reply::read_json(&request.name(), &body)?)
     }
 
-    /// For a call whose reply is of no use.
+    /// Sends a request, and ignores the body of the reply.
     pub async fn execute(&self, request: Request) -> Result<(), Failure> {
         self.send::<IgnoredAny>(request).await.map(drop)
     }
 
     /// `None` if there is no such thing.
     pub async fn find<T: DeserializeOwned>(&self, request: Request) -> Result<Option<T>, Failure> {
-        unless_missing(self.send(request).await)
+        ignore_not_found(self.send(request).await)
     }
 
     async fn send_for_bytes(&self, request: &Request) -> Result<Vec<u8>, Failure> {
@@ -170,8 +170,8 @@ impl Api {
                 }
                 listing.items.extend(part.items);
             }
-            for place in page.unreachables {
-                let name = place.split('/').find(|step| *step == region || step.starts_with(&zone_prefix));
+            for scope in page.unreachables {
+                let name = scope.split('/').find(|step| *step == region || step.starts_with(&zone_prefix));
                 listing.unreachable.extend(name.map(str::to_owned));
             }
             next = next_page(&request, page.next_page_token);
@@ -181,14 +181,14 @@ impl Api {
 
     /// Deletes something in Compute Engine. Succeeds if it is gone already.
     pub async fn delete(&self, path: &str, cluster_id: &str) -> Result<(), Failure> {
-        let deleted = unless_missing(self.operate(Compute.delete(path)).await);
-        deleted.map(drop).map_err(|failure| awaiting_own_users(failure, cluster_id))
+        let deleted = ignore_not_found(self.run_operation(Compute.delete(path)).await);
+        deleted.map(drop).map_err(|failure| classify_in_use(failure, cluster_id))
     }
 
-    /// Changes something in Compute Engine, and waits for the operation to end.
-    pub async fn operate(&self, request: Request) -> Result<(), Failure> {
+    /// Changes something in Compute Engine, and waits for the operation to finish.
+    pub async fn run_operation(&self, request: Request) -> Result<(), Failure> {
         let path = request.path.clone();
-        // With this, a request whose reply was lost is not carried out twice.
+        // With a request id, a request whose reply was lost is not carried out twice.
         let mut operation: Operation = self.send(request.query("requestId", uuid()?)).await?;
         let mut pause = Duration::ZERO;
         while operation.status != "DONE" {
@@ -217,7 +217,7 @@ fn next_page(request: &Request, token: Option<String>) -> Option<Request> {
 
 fn uuid() -> anyhow::Result<String> {
     let mut bytes = [0; 16];
-    aws_lc_rs::rand::fill(&mut bytes).context("there are no random numbers")?;
+    aws_lc_rs::rand::fill(&mut bytes).context("cannot generate random numbers")?;
     let hex = hex::encode(bytes);
     Ok(format!("{}-{}-4{}-a{}-{}", &hex[..8], &hex[8..12], &hex[13..16], &hex[17..20], &hex[20..]))
 }

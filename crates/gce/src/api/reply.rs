@@ -62,12 +62,12 @@ impl Meta {
 }
 
 /// Google's services and Terraform add labels of their own.
-pub fn is_googles_label(key: &str) -> bool {
+pub fn is_google_label(key: &str) -> bool {
     key.starts_with("goog-")
 }
 
-pub fn without_googles(labels: &Labels) -> Labels {
+pub fn without_google_labels(labels: &Labels) -> Labels {
     let mut labels = labels.clone();
-    labels.retain(|key, _| !is_googles_label(key));
+    labels.retain(|key, _| !is_google_label(key));
     labels
 }

@@ -1,4 +1,4 @@
-//! A request to one of Google's APIs, before it has an address and a token.
+//! A request to one of Google's APIs, before it has a URL and a token.
 
 use reqwest::Method;
 use serde_json::Value;
@@ -67,7 +67,7 @@ impl Service {
 pub struct Request {
     service: Service,
     pub(super) method: Method,
-    /// From after the version on, as in `projects/p/global/networks/n`.
+    /// The path after the API's version, as in `projects/p/global/networks/n`.
     pub(super) path: String,
     verb: Option<&'static str>,
     pub(super) query: Vec<(&'static str, String)>,
@@ -85,7 +85,7 @@ impl Request {
         self
     }
 
-    /// Lists only what has a name that matches this regular expression as a whole.
+    /// Lists only the resources whose whole name matches this regular expression.
     pub fn named(self, pattern: &str) -> Self {
         self.query("filter", format!("name eq {pattern}"))
     }

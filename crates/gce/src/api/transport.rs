@@ -1,4 +1,4 @@
-//! One request to Google.
+//! Sends one request to Google, with retries.
 
 use std::time::{Duration, Instant};
 
@@ -8,10 +8,10 @@ use reqwest::RequestBuilder;
 
 use super::ApiError;
 
-/// The pauses between them add up to 13 s.
-const ATTEMPTS: u32 = 8;
+/// The pauses between the attempts add up to 13 s.
+const MAX_ATTEMPTS: u32 = 8;
 
-/// Sends a request that is safe to repeat, again while it is throttled, meets a server's error or gets no reply.
+/// Sends an idempotent request, and retries it while it is throttled, meets a server error or gets no reply.
 pub async fn exchange(request: RequestBuilder) -> Result<Vec<u8>, Failure> {
     let (client, request) = request.build_split();
     let request = request?;
@@ -26,10 +26,10 @@ pub async fn exchange(request: RequestBuilder) -> Result<Vec<u8>, Failure> {
             reqwest::Result::Ok((response.status(), response.bytes().await?))
         };
         let started = Instant::now();
-        let answer = sent.await;
-        let status = answer.as_ref().ok().map(|(status, _)| status.as_u16());
+        let result = sent.await;
+        let status = result.as_ref().ok().map(|(status, _)| status.as_u16());
         log_request(&call, status, started);
-        let (failure, is_transient) = match answer {
+        let (failure, is_transient) = match result {
             Ok((status, body)) if status.is_success() => return Ok(body.into()),
             Ok((status, body)) => {
                 let failure = ApiError::from_body(status.as_u16(), &body).into_failure();
@@ -41,7 +41,7 @@ pub async fn exchange(request: RequestBuilder) -> Result<Vec<u8>, Failure> {
                 (kind(anyhow::Error::from(error.without_url()).context(format!("{host} does not answer"))), true)
             }
         };
-        if !is_transient || attempt == ATTEMPTS {
+        if !is_transient || attempt == MAX_ATTEMPTS {
             return Err(failure);
         }
         log_retry(&call, status);

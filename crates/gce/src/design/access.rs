@@ -2,31 +2,32 @@
 
 use std::collections::BTreeMap;
 
-use keelyard_cloud::Kind;
+use keelyard_cloud::ResourceKind;
 use keelyard_model::Blueprint;
 use keelyard_model::cloud::{Holder, Rights, gcs_condition};
-use keelyard_spec::Role as NodeRole;
+use keelyard_spec::Role;
 
 use crate::kinds::machine::short_digest;
-use crate::kinds::{Resource, Role, RoleBinding, ServiceAccount};
-use crate::policy::Scope;
+use crate::kinds::{CustomRole, Resource, RoleBinding, ServiceAccount};
+use crate::policy::PolicyScope;
 use crate::project::Project;
 
-const LONGEST_ROLE_ID: usize = 64;
-const LONGEST_DISPLAY_NAME: usize = 100;
+const MAX_ROLE_ID_LENGTH: usize = 64;
+const MAX_DISPLAY_NAME_LENGTH: usize = 100;
 
 pub fn resources(blueprint: &Blueprint, project: &Project) -> Vec<Resource> {
-    let account = |role: &NodeRole| {
-        let display_name = format!("{role} of {}", blueprint.spec().name).chars().take(LONGEST_DISPLAY_NAME).collect();
+    let account = |role: &Role| {
+        let display_name =
+            format!("{role} of {}", blueprint.spec().name).chars().take(MAX_DISPLAY_NAME_LENGTH).collect();
         Resource::from(ServiceAccount { name: project.own_account(*role), display_name, disabled: false })
     };
-    let own = NodeRole::ALL.iter().filter(|role| project.settings.service_accounts.of(**role).is_none());
+    let own = Role::ALL.iter().filter(|role| project.settings.service_accounts.of(**role).is_none());
     let mut all: Vec<Resource> = own.map(account).collect();
     // Two grants may ask for the same binding.
     let mut bindings = BTreeMap::<String, RoleBinding>::new();
     for grant in blueprint.grants(&project.cluster_id) {
         let Holder::Machines(holder) = grant.holder else { continue };
-        let mut bind = |scope: Scope, role: &str, condition: Option<String>| {
+        let mut bind = |scope: PolicyScope, role: &str, condition: Option<String>| {
             let new = RoleBinding::new(scope, project.account(holder), role, condition);
             let conditions = new.conditions.clone();
             bindings.entry(new.name()).or_insert(new).conditions.extend(conditions);
@@ -34,17 +35,19 @@ pub fn resources(blueprint: &Blueprint, project: &Project) -> Vec<Resource> {
         match grant.rights {
             Rights::Permissions(permissions) => {
                 let name = role_id(project, &format!("{holder}-{}", grant.name));
-                bind(Scope::Project, &name, None);
-                all.push(Role { name, permissions: permissions.into_iter().collect(), stage: "GA".to_owned() }.into());
+                bind(PolicyScope::Project, &name, None);
+                all.push(
+                    CustomRole { name, permissions: permissions.into_iter().collect(), stage: "GA".to_owned() }.into(),
+                );
             }
             Rights::UseNodeAccounts => {
-                for role in NodeRole::ALL {
-                    bind(Scope::Account(project.account(*role)), RoleBinding::ACCOUNT_USER, None);
+                for role in Role::ALL {
+                    bind(PolicyScope::Account(project.account(*role)), RoleBinding::ACCOUNT_USER, None);
                 }
             }
             Rights::Objects { bucket, prefix } => {
                 let condition = gcs_condition(&bucket, &prefix);
-                bind(Scope::Bucket(bucket), RoleBinding::OBJECT_USER, Some(condition));
+                bind(PolicyScope::Bucket(bucket), RoleBinding::OBJECT_USER, Some(condition));
             }
             Rights::Iam(_) | Rights::Managed(_) => {}
         }
@@ -55,5 +58,9 @@ pub fn resources(blueprint: &Blueprint, project: &Project) -> Vec<Resource> {
 
 fn role_id(project: &Project, name: &str) -> String {
     let id = format!("{}{}", project.role_prefix(), name.replace('-', "_"));
-    if id.len() <= LONGEST_ROLE_ID { id } else { format!("{id:.0$}_{1}", LONGEST_ROLE_ID - 9, short_digest(name)) }
+    if id.len() <= MAX_ROLE_ID_LENGTH {
+        id
+    } else {
+        format!("{id:.0$}_{1}", MAX_ROLE_ID_LENGTH - 9, short_digest(name))
+    }
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
-use keelyard_cloud::{Design, Kind, PreExisting};
+use keelyard_cloud::{Design, PreExisting, ResourceKind};
 use keelyard_model::cloud::{GCE_CLUSTER_LABEL, GCE_POOL_LABEL, autoscaler_env};
 use keelyard_model::{Listener, Nodes, ports};
 use keelyard_spec::{Os, Pool, Role};
@@ -15,19 +15,17 @@ use keelyard_spec::{Os, Pool, Role};
 use crate::api::Labels;
 use crate::groups::sizes::ZonalGroup;
 use crate::kinds::dns_record::DnsName;
-use crate::kinds::machine::{Disk, Machine, must_stop_for_maintenance};
+use crate::kinds::machine::{Disk, MachineSettings, must_stop_for_maintenance};
 use crate::kinds::{
     Address, BackendService, DnsRecord, ForwardingRule, HealthCheck, Instance, InstanceGroup, InstanceTemplate,
     ManagedGroup, Network, Resource, Router, Subnet,
 };
-use crate::notes::{HAS_USERS_NAT, INTERNAL_ADDRESS};
-use crate::project::Project;
+use crate::notes::{HAS_PRE_EXISTING_NAT, INTERNAL_ADDRESS};
+use crate::project::{API_SERVERS, Project};
 
 /// The parts of the names of the load balancers' addresses, backend services and forwarding rules.
 const PUBLIC_API: &str = "api";
 pub const INTERNAL_API: &str = "api-internal";
-/// The same for the control plane's instance groups. No pool's group can have it, since a pool's name has no `_`.
-pub const API_SERVERS: &str = "api_servers";
 
 /// The name of the address at which users reach the API.
 pub fn api_address(project: &Project) -> String {
@@ -37,7 +35,7 @@ pub fn api_address(project: &Project) -> String {
 struct Designer<'a> {
     design: &'a Design,
     project: Project,
-    /// Of the internal load balancer.
+    /// The address of the internal load balancer.
     endpoint: Ipv4Addr,
     all: Vec<Resource>,
 }
@@ -68,12 +66,15 @@ impl Designer<'_> {
     fn labels(&self, pool: Option<&Pool>) -> Labels {
         let mut labels = self.design.labels(pool);
         labels.insert(GCE_CLUSTER_LABEL.to_owned(), self.project.cluster_id.clone());
-        labels.extend(pool.map(|pool| (GCE_POOL_LABEL.to_owned(), pool.name.clone())));
+        if let Some(pool) = pool {
+            labels.insert(GCE_POOL_LABEL.to_owned(), pool.name.clone());
+        }
         labels
     }
 
     fn network(&mut self) -> Result<()> {
-        let (network, subnet) = (self.project.network(), self.project.subnet());
+        let network = self.project.network();
+        let subnet = self.project.subnet();
         if self.project.settings.network.is_some() {
             self.add(PreExisting::new::<Network>(&network));
         } else {
@@ -89,17 +90,17 @@ impl Designer<'_> {
                 private_google_access: true,
             });
         }
-        if !self.design.choices.has(&HAS_USERS_NAT) {
+        if !self.design.choices.has(&HAS_PRE_EXISTING_NAT) {
             self.add(Router { name: self.project.name("nat"), network, nat_subnets: vec![subnet] });
         }
         Ok(())
     }
 
-    fn machine(&self, pool: &Pool) -> Result<Machine> {
+    fn machine(&self, pool: &Pool) -> Result<MachineSettings> {
         let lacks = |field: &str| format!("pool {} has no {field}", pool.name);
         let disk = pool.disk.as_ref().with_context(|| lacks("disk"))?;
         let is_worker = pool.role == Role::Worker;
-        // Only the keys in the user data log in.
+        // Only the SSH keys in the user data may log in.
         let mut metadata = vec![("block-project-ssh-keys", "TRUE".to_owned()), ("enable-oslogin", "FALSE".to_owned())];
         if pool.os == Os::Debian {
             metadata.push(("startup-script", include_str!("install-cloud-init.sh").to_owned()));
@@ -108,12 +109,14 @@ impl Designer<'_> {
             // A worker sets this up as it joins, so a change must roll the pool.
             metadata.push(("keelyard-metadata-concealment", pool.metadata_concealment.unwrap_or(false).to_string()));
         }
-        if let Some(plan) = self.design.blueprint.pool(&pool.name).filter(|_| pool.is_autoscaled()) {
+        if pool.is_autoscaled()
+            && let Some(plan) = self.design.blueprint.pool(&pool.name)
+        {
             metadata.push(("kube-env", autoscaler_env(plan, pool)));
         }
         let tags = [Nodes::All, Nodes::Role(pool.role), Nodes::Pool(pool.name.clone())];
         let machine_type = pool.machine_type.as_deref().with_context(|| lacks("machineType"))?;
-        Ok(Machine {
+        Ok(MachineSettings {
             machine_type: machine_type.to_owned(),
             spot: pool.spot,
             stops_for_maintenance: must_stop_for_maintenance(machine_type, pool.spot),
@@ -135,14 +138,15 @@ impl Designer<'_> {
         })
     }
 
-    /// Gives the names of the instance groups.
+    /// Adds the control plane's machines, and returns the names of their instance groups.
     fn control_plane(&mut self) -> Result<BTreeSet<String>> {
         let design = self.design;
         let mut by_zone = BTreeMap::<String, BTreeSet<String>>::new();
         for slot in &design.choices.slots {
             let pool = design.pool_of(slot)?;
             let zone = slot.zone.clone().with_context(|| format!("{} has no zone", slot.name))?;
-            let (name, address) = (slot.name.clone(), Some(slot.address));
+            let name = slot.name.clone();
+            let address = Some(slot.address);
             by_zone.entry(zone.clone()).or_default().insert(name.clone());
             let subnet = Some(self.project.subnet());
             self.add(Address { name: name.clone(), subnet, address, labels: self.labels(Some(pool)) });
@@ -170,10 +174,12 @@ impl Designer<'_> {
 
     fn balancer(&mut self, internal: bool, listeners: &[Listener], health_check: &str, groups: &BTreeSet<String>) {
         let name = self.project.name(if internal { INTERNAL_API } else { PUBLIC_API });
-        let (subnet, labels) = (internal.then(|| self.project.subnet()), self.labels(None));
+        let subnet = internal.then(|| self.project.subnet());
+        let labels = self.labels(None);
         let address = internal.then_some(self.endpoint);
         self.add(Address { name: name.clone(), subnet: subnet.clone(), address, labels: labels.clone() });
-        let (health_check, groups) = (health_check.to_owned(), groups.clone());
+        let health_check = health_check.to_owned();
+        let groups = groups.clone();
         self.add(BackendService { name: name.clone(), internal, health_check, groups });
         let ports = listeners.iter().map(|listener| listener.port.to_string()).collect();
         self.add(ForwardingRule { address: name.clone(), backend_service: name.clone(), name, subnet, ports, labels });
@@ -185,7 +191,8 @@ impl Designer<'_> {
         let mut templates = BTreeMap::new();
         for (name, machine_type) in names.into_iter().zip(pool.machine_types()) {
             let stops_for_maintenance = must_stop_for_maintenance(machine_type, pool.spot);
-            let variant = Machine { machine_type: machine_type.to_owned(), stops_for_maintenance, ..machine.clone() };
+            let variant =
+                MachineSettings { machine_type: machine_type.to_owned(), stops_for_maintenance, ..machine.clone() };
             let template = InstanceTemplate::new(&self.project, &pool.name, variant);
             templates.insert(name, template.name.clone());
             self.add(template);
@@ -194,20 +201,20 @@ impl Designer<'_> {
             let template = templates[&group.name].clone();
             (group, template)
         };
-        let parts = Vec::from_iter(ZonalGroup::all_of(&self.project, pool).into_iter().map(with_template));
+        let zonal_groups = Vec::from_iter(ZonalGroup::all_of(&self.project, pool).into_iter().map(with_template));
         let name = self.project.names().group(&pool.name);
         let slots = self.design.choices.slots.iter().map(|slot| slot.name.clone());
         let group = ManagedGroup {
             pool: pool.name.clone(),
             zones: pool.zones.clone(),
-            extra_groups: ManagedGroup::extra_groups(&name, &parts),
+            extra_groups: ManagedGroup::extra_groups(&name, &zonal_groups),
             size: self.design.sizes.get(&pool.name).map_or(pool.count, |size| size.desired),
             templates: templates.into_values().collect(),
             rolls_itself: false,
             machine: Some(machine),
             fixed_addresses: slots.chain([self.project.name(INTERNAL_API)]).collect(),
             name,
-            parts,
+            zonal_groups,
         };
         self.add(group);
         Ok(())

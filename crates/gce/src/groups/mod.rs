@@ -6,18 +6,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use anyhow::{Context, anyhow};
-use keelyard_cloud::Instance;
+use keelyard_cloud::CloudInstance;
 use keelyard_engine::{Failure, Limits, RetryWarning, retrying};
 use serde::Deserialize;
 use serde_json::json;
 
 use self::sizes::{Sizes, ZonalGroup, load};
-use crate::api::{ApiError, Compute, ErrorList, Link, unless_missing};
-use crate::inventory::InstanceSummary;
+use crate::api::{ApiError, Compute, ErrorList, Link, ignore_not_found};
 use crate::kinds::managed_group::{ManagerReply, Version};
-use crate::{Gce, POLL_PAUSE};
+use crate::{Gce, POLL_INTERVAL};
 
-/// An entry of a group's listing, which may be a machine that it is about to make.
+/// An entry of a group's listing, which may be a machine that the group is about to create.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MemberReply {
@@ -27,6 +26,12 @@ pub struct MemberReply {
     pub current_action: String,
     pub version: Option<Version>,
     last_attempt: Option<LastAttempt>,
+}
+
+/// The one field of an instance that tells it from a later one of the same name.
+#[derive(Deserialize)]
+struct InstanceId {
+    id: String,
 }
 
 #[derive(Deserialize)]
@@ -40,7 +45,7 @@ impl MemberReply {
         !matches!(self.current_action.as_str(), "ABANDONING" | "DELETING")
     }
 
-    fn is(&self, instance: &Instance) -> bool {
+    fn refers_to(&self, instance: &CloudInstance) -> bool {
         self.id.as_ref() == Some(&instance.id)
     }
 
@@ -51,9 +56,9 @@ impl MemberReply {
 }
 
 /// Why a group does not have these members yet.
-fn reason_to_wait(unmade: &[MemberReply]) -> String {
-    let state = format!("Google is still creating {} of its machines", unmade.len());
-    match unmade.iter().find_map(MemberReply::last_error) {
+fn reason_to_wait(uncreated: &[MemberReply]) -> String {
+    let state = format!("Google is still creating {} of its machines", uncreated.len());
+    match uncreated.iter().find_map(MemberReply::last_error) {
         Some(error) => format!("{state}, and its last attempt failed: {error}"),
         None => state,
     }
@@ -82,65 +87,68 @@ impl Gce {
         Ok(self.managers_of(pool).await?.into_iter().map(|(group, manager)| (group, manager.target_size)).collect())
     }
 
-    /// A group that is gone has none.
+    /// The members of a group. A group that is gone has none.
     pub(crate) async fn members(&self, group: &ZonalGroup) -> Result<Vec<MemberReply>, Failure> {
         let request = Compute.post(format!("{}/listManagedInstances", group.path(&self.project)));
-        Ok(unless_missing(self.api.list(request).await)?.unwrap_or_default())
+        Ok(ignore_not_found(self.api.list(request).await)?.unwrap_or_default())
     }
 
     pub(crate) async fn resize(&self, group: &ZonalGroup, size: u32) -> Result<(), Failure> {
-        self.api.operate(Compute.post(format!("{}/resize", group.path(&self.project))).query("size", size)).await
+        self.api.run_operation(Compute.post(format!("{}/resize", group.path(&self.project))).query("size", size)).await
     }
 
-    /// A group's operation ends before it has tried to make anything, so its errors show only here. Members of a
-    /// machine type that has run out move to another of the pool's types in the same zone.
+    /// A group's operation finishes before the group has tried to create any member, so its errors show only here.
+    /// Members of a machine type that has run out move to another of the pool's types in the same zone.
     pub(crate) async fn await_members(&self, pool: &str, mut pending: Vec<ZonalGroup>) -> Result<(), Failure> {
-        let mut sold_out = BTreeSet::new();
+        let mut out_of_stock = BTreeSet::new();
         while let Some(group) = pending.pop() {
-            let Some((error, unmade)) = self.await_group(&group).await? else { continue };
+            let Some((error, uncreated)) = self.await_group(&group).await? else { continue };
             let mut fallbacks = Vec::new();
             if error.is_stockout() {
-                sold_out.insert(group.clone());
-                fallbacks
-                    .extend(self.spec.pool(pool).into_iter().flat_map(|pool| ZonalGroup::all_of(&self.project, pool)));
-                fallbacks.retain(|other| other.zone == group.zone && !sold_out.contains(other));
+                out_of_stock.insert(group.clone());
+                if let Some(pool) = self.spec.pool(pool) {
+                    fallbacks = ZonalGroup::all_of(&self.project, pool);
+                }
+                fallbacks.retain(|other| other.zone == group.zone && !out_of_stock.contains(other));
             }
             let Some(fallback) = fallbacks.into_iter().next() else {
-                return Err(anyhow!("the group {group} cannot make a machine, and goes on trying: {error}").into());
+                return Err(anyhow!("the group {group} cannot create a machine, and keeps retrying: {error}").into());
             };
-            let size = self.sizes_of(pool).await?.get(&fallback).copied().unwrap_or(0) + u32::try_from(unmade.len())?;
+            let size =
+                self.sizes_of(pool).await?.get(&fallback).copied().unwrap_or(0) + u32::try_from(uncreated.len())?;
             let request = Compute.post(format!("{}/deleteInstances", group.path(&self.project)));
-            self.api.operate(request.body(json!({"instances": unmade}))).await?;
+            self.api.run_operation(request.body(json!({"instances": uncreated}))).await?;
             self.resize(&fallback, size).await?;
             pending.push(fallback);
         }
         Ok(())
     }
 
-    /// `None` once the group has made all its members. Otherwise, why it fails and the paths of those that it lacks.
+    /// Returns `None` once the group has created all its members. If it fails, returns why, and the paths of the
+    /// members that it lacks.
     async fn await_group(&self, group: &ZonalGroup) -> Result<Option<(ApiError, Vec<String>)>, Failure> {
         let started = Instant::now();
         let mut warning = RetryWarning::default();
         loop {
-            let mut unmade = self.members(group).await?;
-            unmade.retain(|member| member.current_action == "CREATING");
-            if unmade.is_empty() {
+            let mut uncreated = self.members(group).await?;
+            uncreated.retain(|member| member.current_action == "CREATING");
+            if uncreated.is_empty() {
                 return Ok(None);
             }
-            let reason = reason_to_wait(&unmade);
+            let reason = reason_to_wait(&uncreated);
             // The group tries again by itself, and succeeds once it knows a new service account.
-            unmade.retain(|member| member.last_error().is_some_and(|error| !error.is_iam_delay()));
-            if let Some(error) = unmade.first().and_then(MemberReply::last_error) {
-                let paths = unmade.iter().filter_map(|member| Some(member.instance.as_ref()?.path().to_owned()));
+            uncreated.retain(|member| member.last_error().is_some_and(|error| !error.is_iam_delay()));
+            if let Some(error) = uncreated.first().and_then(MemberReply::last_error) {
+                let paths = uncreated.iter().filter_map(|member| Some(member.instance.as_ref()?.path().to_owned()));
                 return Ok(Some((error, paths.collect())));
             }
             warning.show_if_due(&format!("fill the group {group}"), started.elapsed(), &reason);
-            tokio::time::sleep(POLL_PAUSE).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
-    /// The group that made this member.
-    fn group_of(&self, member: &Instance) -> anyhow::Result<ZonalGroup> {
+    /// The group that created this member.
+    fn group_of(&self, member: &CloudInstance) -> anyhow::Result<ZonalGroup> {
         let zone = member.zone.clone().with_context(|| format!("{} has no zone", member.name))?;
         let name = match self.project.group_in(&member.name) {
             Some(group) => group.to_owned(),
@@ -149,29 +157,32 @@ impl Gce {
         Ok(ZonalGroup { zone, name })
     }
 
-    pub(crate) async fn detach_member(&self, member: &Instance) -> Result<(), Failure> {
+    pub(crate) async fn detach_member(&self, member: &CloudInstance) -> Result<(), Failure> {
         self.remove_from_group(member, "abandonInstances", false).await
     }
 
-    /// Has the group abandon or delete a member, if it still counts it. Either makes the group smaller, so unless it
-    /// is to shrink the pool gets its size back.
-    async fn remove_from_group(&self, member: &Instance, verb: &str, shrink: bool) -> Result<(), Failure> {
+    /// Has the group abandon or delete a member, if it still counts it. Both make the group smaller, so without
+    /// `shrink` the pool's size is restored afterwards.
+    async fn remove_from_group(&self, member: &CloudInstance, verb: &str, shrink: bool) -> Result<(), Failure> {
         let _lock = self.sizing_lock.lock().await;
         let group = self.group_of(member)?;
         let members = self.members(&group).await?;
-        if !members.iter().any(|entry| entry.is(member) && entry.is_counted()) {
+        if !members.iter().any(|entry| entry.refers_to(member) && entry.is_counted()) {
             return Ok(());
         }
         let body = json!({"instances": [self.project.zonal(&group.zone, &format!("instances/{}", member.name))]});
-        self.api.operate(Compute.post(format!("{}/{verb}", group.path(&self.project))).body(body)).await?;
-        let Some(pool) = self.spec.pool(&member.pool).filter(|_| !shrink) else { return Ok(()) };
+        self.api.run_operation(Compute.post(format!("{}/{verb}", group.path(&self.project))).body(body)).await?;
+        if shrink {
+            return Ok(());
+        }
+        let Some(pool) = self.spec.pool(&member.pool) else { return Ok(()) };
 
-        // A second call would find the member gone and stop there, so this one must get to its end.
+        // A retry of this function would find the member gone and stop there, so the remaining calls are retried here.
         let limits = Limits::default();
         let sizes = retrying(&limits, || self.sizes_of(&pool.name)).await?;
         let mut candidates = ZonalGroup::all_of(&self.project, pool);
         candidates.retain(|candidate| sizes.contains_key(candidate));
-        // The member's volumes are in its zone.
+        // The member's own zone is preferred, since its volumes are there.
         let rank = |candidate: &&ZonalGroup| (candidate.zone != group.zone, load(&sizes, candidate));
         let best = candidates.iter().min_by_key(rank).with_context(|| format!("pool {} has no group", pool.name))?;
         retrying(&limits, || self.resize(best, sizes[best] + 1)).await?;
@@ -181,17 +192,17 @@ impl Gce {
         self.await_members(&pool.name, vec![best.clone()]).await
     }
 
-    pub(crate) async fn terminate_member(&self, member: &Instance, shrink: bool) -> Result<(), Failure> {
+    pub(crate) async fn terminate_member(&self, member: &CloudInstance, shrink: bool) -> Result<(), Failure> {
         self.remove_from_group(member, "deleteInstances", shrink).await?;
         let group = self.group_of(member)?;
         let members = self.members(&group).await?;
-        if let Some(entry) = members.iter().find(|entry| entry.is(member)) {
+        if let Some(entry) = members.iter().find(|entry| entry.refers_to(member)) {
             let last_seen = format!("its group is {} it", entry.current_action.to_lowercase());
             return Err(Failure::NotYet { last_seen });
         }
-        // A group repairs a member by making another under the same name.
+        // A group repairs a member by creating another under the same name.
         let path = self.project.zonal(&group.zone, &format!("instances/{}", member.name));
-        match self.api.find::<InstanceSummary>(Compute.get(&path)).await? {
+        match self.api.find::<InstanceId>(Compute.get(&path)).await? {
             Some(instance) if instance.id == member.id => self.remove(&path).await,
             _ => Ok(()),
         }

@@ -34,8 +34,8 @@ impl fmt::Display for ZonalGroup {
     }
 }
 
-/// The total to set now. The autoscaler may have gone from `planned_from` to `present` since the plan was made, and
-/// Google drains no member that a smaller size ends.
+/// The total to set now. The autoscaler may have gone from `planned_from` to `present` since the plan, and Google does
+/// not drain the members that a smaller size terminates.
 pub fn size_to_set(wanted: u32, planned_from: u32, present: u32) -> u32 {
     match wanted.cmp(&planned_from) {
         Ordering::Equal => present,
@@ -46,14 +46,14 @@ pub fn size_to_set(wanted: u32, planned_from: u32, present: u32) -> u32 {
     }
 }
 
-/// The size of a group's zone, and then its own. Zones are balanced first.
+/// The size of a group's zone, and then the group's own size, so that zones are balanced first.
 pub fn load(sizes: &Sizes, group: &ZonalGroup) -> (u32, u32) {
     let in_zone = sizes.iter().filter(|(other, _)| other.zone == group.zone).map(|(_, size)| size).sum();
     (in_zone, sizes.get(group).copied().unwrap_or(0))
 }
 
-/// Each group's size, with as few changes to the present ones as make the total. A group that is no longer wanted
-/// gets no new member, and is the first to lose one.
+/// Divides the total among the groups, with as few changes to their present sizes as possible. A group that is no
+/// longer wanted gets no new member, and is the first to lose one.
 pub fn spread(total: u32, wanted: &[ZonalGroup], mut sizes: Sizes) -> Sizes {
     for group in wanted {
         sizes.entry(group.clone()).or_default();

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::Result;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Failure, Key};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -11,16 +11,16 @@ use serde_json::json;
 use super::backend_service::scheme;
 use super::{Listing, Subnet};
 use crate::Gce;
-use crate::api::{Labels, Link, Meta, without_googles};
+use crate::api::{Labels, Link, Meta, without_google_labels};
 use crate::terraform::{Exporter, NETWORK_FILE};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Address {
     #[serde(skip)]
     pub name: String,
-    /// `None` for a public one.
+    /// `None` for a public address.
     pub subnet: Option<String>,
-    /// Google picks a public one.
+    /// Google picks a public address itself.
     pub address: Option<Ipv4Addr>,
     pub labels: Labels,
 }
@@ -48,14 +48,14 @@ impl AddressReply {
 impl Address {
     pub const TERRAFORM_TYPE: &str = "google_compute_address";
 
-    /// For a field that refers to a reserved address by its name. Any other goes by the address itself.
+    /// The name under which this address is reserved, or the address itself if the cluster has not reserved it.
     pub fn name_of(listing: &Listing, address: &str) -> String {
-        let is_it = |reply: &&AddressReply| reply.ipv4().is_some_and(|own| own.to_string() == address);
-        listing.addresses.iter().find(is_it).map_or(address, |reply| &reply.meta.name).to_owned()
+        let is_match = |reply: &&AddressReply| reply.ipv4().is_some_and(|own| own.to_string() == address);
+        listing.addresses.iter().find(is_match).map_or(address, |reply| &reply.meta.name).to_owned()
     }
 }
 
-impl Kind for Address {
+impl ResourceKind for Address {
     type Cloud = Gce;
     type Attributes = ();
 
@@ -78,13 +78,13 @@ impl Kind for Address {
         Effect::Nothing
     }
 
-    fn read(_: &Gce, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(_: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for reply in &listing.addresses {
             let address = Self {
                 name: reply.meta.name.clone(),
                 subnet: reply.subnetwork.as_ref().map(|subnet| subnet.name().to_owned()),
                 address: reply.ipv4(),
-                labels: without_googles(&reply.labels),
+                labels: without_google_labels(&reply.labels),
             };
             found.add_owned_by(reply.meta.owner(), address, reply.meta.handle())?;
         }

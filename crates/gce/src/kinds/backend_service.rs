@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use keelyard_cloud::terraform::{Block, attribute};
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Failure, Key};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -67,7 +67,7 @@ impl BackendService {
     }
 }
 
-impl Kind for BackendService {
+impl ResourceKind for BackendService {
     type Cloud = Gce;
     type Attributes = ();
 
@@ -86,7 +86,7 @@ impl Kind for BackendService {
         Effect::Nothing
     }
 
-    fn read(_: &Gce, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(_: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for reply in &listing.backend_services {
             let name = &reply.meta.name;
             let health_check = reply.health_checks.first().with_context(|| format!("{name} has no `healthChecks`"))?;
@@ -110,7 +110,7 @@ impl Kind for BackendService {
         let present: BackendServiceReply = gce.api.send(Compute.get(&current.id)).await?;
         let mut body = gce.named_body(&self.name, self.body(&gce.project));
         body["fingerprint"] = json!(present.fingerprint);
-        gce.api.operate(Compute.patch(&current.id).body(body)).await?;
+        gce.api.run_operation(Compute.patch(&current.id).body(body)).await?;
         Ok(current.handle())
     }
 

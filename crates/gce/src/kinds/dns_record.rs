@@ -1,11 +1,11 @@
 //! The A record of the API's name, in a Cloud DNS zone of the user's.
 //!
-//! A record has no labels, so a TXT record beside it names the cluster. One change writes both.
+//! A record has no labels, so a TXT record beside it names the cluster. Both are written in one change.
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use keelyard_cloud::terraform::Block;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Failure, Key};
 use keelyard_spec::Spec;
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ use serde_json::{Map, Value, json};
 use super::address::AddressReply;
 use super::{Address, Listing};
 use crate::Gce;
-use crate::api::{Compute, Dns, unless_missing};
+use crate::api::{Compute, Dns, ignore_not_found};
 use crate::ownership::owner_in;
 use crate::project::Project;
 use crate::terraform::Exporter;
@@ -92,7 +92,7 @@ impl DnsName {
         project.path(&format!("managedZones/{}", self.zone))
     }
 
-    /// Why the zone cannot hold this name, if it cannot.
+    /// Returns the problem if the zone cannot hold this name.
     pub async fn check_zone(&self, gce: &Gce) -> Result<Option<String>, Failure> {
         let Self { zone, name } = self;
         let Some(ZoneReply { dns_name }) = gce.api.find(Dns.get(self.zone_path(&gce.project))).await? else {
@@ -103,21 +103,22 @@ impl DnsName {
         Ok((!is_inside).then(|| format!("the zone {zone} is for {dns_name}, and cannot hold {name}; change `apiDNS`")))
     }
 
-    /// A zone that is gone has none.
+    /// The records at this name. A zone that is gone has none.
     pub async fn records(&self, gce: &Gce) -> Result<Records, Failure> {
         let request = Dns.get(format!("{}/rrsets", self.zone_path(&gce.project)));
         let listed = tokio::try_join!(
             gce.api.list::<RecordReply>(request.clone().query("name", &self.name)),
             gce.api.list::<RecordReply>(request.query("name", self.owner_name())),
         );
-        let (at_name, at_owner_name) = unless_missing(listed)?.unwrap_or_default();
+        let (at_name, at_owner_name) = ignore_not_found(listed)?.unwrap_or_default();
         Ok(Records {
             address: at_name.into_iter().find(|record| matches!(record.r#type.as_str(), "A" | "CNAME")),
             owner: at_owner_name.into_iter().find(|record| record.r#type == "TXT"),
         })
     }
 
-    /// Puts `additions` in place of the cluster's records. It fails, and changes nothing, if others are in the way.
+    /// Replaces the cluster's records with `additions`. It fails, and changes nothing, if somebody else's records are
+    /// there.
     async fn replace_records(&self, gce: &Gce, additions: Vec<Value>) -> Result<(), Failure> {
         let present = self.records(gce).await?;
         let mut deletions = Vec::new();
@@ -129,7 +130,7 @@ impl DnsName {
         }
         let request = Dns.post(format!("{}/changes", self.zone_path(&gce.project)));
         let result = gce.api.execute(request.body(json!({"additions": additions, "deletions": deletions}))).await;
-        match unless_missing(result)? {
+        match ignore_not_found(result)? {
             Some(()) => Ok(()),
             None if deletions.is_empty() => Err(anyhow::anyhow!("there is no managed zone {}", self.zone).into()),
             // A request whose reply was lost has deleted them already.
@@ -162,7 +163,7 @@ impl DnsRecord {
     }
 }
 
-impl Kind for DnsRecord {
+impl ResourceKind for DnsRecord {
     type Cloud = Gce;
     type Attributes = ();
 
@@ -181,7 +182,7 @@ impl Kind for DnsRecord {
         Effect::Update
     }
 
-    fn read(_: &Gce, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(_: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for (name, records) in &listing.dns_records {
             if records.address.is_none() && records.owner.is_none() {
                 continue;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use keelyard_cloud::terraform::Block;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Failure, Key};
 use keelyard_spec::Protocol;
 use serde::{Deserialize, Serialize};
@@ -66,7 +66,7 @@ struct TrafficReply {
 }
 
 impl TrafficReply {
-    fn as_gcloud_spells_it(&self) -> Vec<String> {
+    fn in_gcloud_syntax(&self) -> Vec<String> {
         let by_number = Protocol::ALL.iter().find(|known| known.number().to_string() == self.protocol);
         let protocol = by_number.map_or_else(|| self.protocol.to_ascii_lowercase(), ToString::to_string);
         if self.ports.is_empty() {
@@ -103,7 +103,7 @@ impl Firewall {
     }
 }
 
-impl Kind for Firewall {
+impl ResourceKind for Firewall {
     type Cloud = Gce;
     type Attributes = ();
 
@@ -123,7 +123,7 @@ impl Kind for Firewall {
         Effect::Nothing
     }
 
-    fn read(_: &Gce, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(_: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for reply in &listing.firewalls {
             let rule = Self {
                 name: reply.meta.name.clone(),
@@ -131,12 +131,7 @@ impl Kind for Firewall {
                 network: reply.network.name().to_owned(),
                 direction: reply.direction.clone(),
                 denies: !reply.denied.is_empty(),
-                traffic: reply
-                    .allowed
-                    .iter()
-                    .chain(&reply.denied)
-                    .flat_map(TrafficReply::as_gcloud_spells_it)
-                    .collect(),
+                traffic: reply.allowed.iter().chain(&reply.denied).flat_map(TrafficReply::in_gcloud_syntax).collect(),
                 source_ranges: reply.source_ranges.clone(),
                 source_tags: reply.source_tags.clone(),
                 target_tags: reply.target_tags.clone(),
@@ -154,7 +149,7 @@ impl Kind for Firewall {
 
     async fn update(&self, current: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
         let body = gce.named_body(&self.name, self.body(&gce.project));
-        gce.api.operate(Compute.put(&current.id).body(body)).await?;
+        gce.api.run_operation(Compute.put(&current.id).body(body)).await?;
         Ok(current.handle())
     }
 

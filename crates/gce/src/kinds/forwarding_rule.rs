@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Failure, Key};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -11,7 +11,7 @@ use serde_json::json;
 use super::backend_service::scheme;
 use super::{Address, BackendService, Listing, Subnet};
 use crate::Gce;
-use crate::api::{Labels, Link, Meta, without_googles};
+use crate::api::{Labels, Link, Meta, without_google_labels};
 use crate::terraform::{BALANCERS_FILE, Exporter};
 
 #[derive(Clone, Debug, Serialize)]
@@ -19,7 +19,7 @@ use crate::terraform::{BALANCERS_FILE, Exporter};
 pub struct ForwardingRule {
     #[serde(skip)]
     pub name: String,
-    /// `None` for a public one.
+    /// `None` for a public load balancer.
     pub subnet: Option<String>,
     /// The name under which its address is reserved.
     pub address: String,
@@ -44,7 +44,7 @@ pub struct ForwardingRuleReply {
     labels: Labels,
 }
 
-impl Kind for ForwardingRule {
+impl ResourceKind for ForwardingRule {
     type Cloud = Gce;
     type Attributes = ();
 
@@ -61,7 +61,7 @@ impl Kind for ForwardingRule {
         keys
     }
 
-    fn read(_: &Gce, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(_: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for reply in &listing.forwarding_rules {
             let rule = Self {
                 name: reply.meta.name.clone(),
@@ -69,7 +69,7 @@ impl Kind for ForwardingRule {
                 address: Address::name_of(listing, &reply.address),
                 ports: reply.ports.clone(),
                 backend_service: reply.backend_service.name().to_owned(),
-                labels: without_googles(&reply.labels),
+                labels: without_google_labels(&reply.labels),
             };
             found.add_owned_by(reply.meta.owner(), rule, reply.meta.handle())?;
         }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use keelyard_cloud::terraform::Block;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::Failure;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -20,7 +20,7 @@ pub struct HealthCheck {
     /// `None`, like `path`, only if the check was changed to another protocol by hand.
     pub port: Option<u32>,
     pub path: Option<String>,
-    /// Also how long an answer may take.
+    /// The interval between checks, which is also the timeout of each.
     pub every_seconds: u32,
 }
 
@@ -54,7 +54,7 @@ impl HealthCheck {
     }
 }
 
-impl Kind for HealthCheck {
+impl ResourceKind for HealthCheck {
     type Cloud = Gce;
     type Attributes = ();
 
@@ -65,7 +65,7 @@ impl Kind for HealthCheck {
         self.name.clone()
     }
 
-    fn read(_: &Gce, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(_: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for reply in &listing.health_checks {
             let check = Self {
                 name: reply.meta.name.clone(),
@@ -83,7 +83,7 @@ impl Kind for HealthCheck {
     }
 
     async fn update(&self, current: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
-        gce.api.operate(Compute.put(&current.id).body(gce.named_body(&self.name, self.body()))).await?;
+        gce.api.run_operation(Compute.put(&current.id).body(gce.named_body(&self.name, self.body()))).await?;
         Ok(current.handle())
     }
 

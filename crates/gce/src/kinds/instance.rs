@@ -4,16 +4,16 @@ use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
 use keelyard_cloud::terraform::Block;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Failure, Key};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::machine::{Disk, Machine, MachineReply};
+use super::machine::{Disk, MachineReply, MachineSettings};
 use super::{Address, Listing};
 use crate::Gce;
 use crate::api::{Compute, Link, Meta};
-use crate::project::is_users_account;
+use crate::project::is_pre_existing_account;
 use crate::terraform::Exporter;
 
 #[derive(Clone, Debug, Serialize)]
@@ -21,11 +21,11 @@ pub struct Instance {
     #[serde(skip)]
     pub name: String,
     pub zone: String,
-    /// Reserved under the instance's name.
+    /// The internal address, which is reserved under the instance's name.
     pub address: Option<Ipv4Addr>,
     pub running: bool,
     #[serde(flatten)]
-    pub machine: Machine,
+    pub machine: MachineSettings,
 }
 
 #[derive(Deserialize)]
@@ -59,12 +59,12 @@ impl Instance {
             zone: reply.meta.self_link.zone()?.to_owned(),
             address: reply.machine.interface()?.address,
             running: is_running(&reply.status),
-            machine: Machine::from_reply(&gce.project, &reply.machine, disk)?,
+            machine: MachineSettings::from_reply(&gce.project, &reply.machine, disk)?,
         })
     }
 }
 
-impl Kind for Instance {
+impl ResourceKind for Instance {
     type Cloud = Gce;
     type Attributes = ();
 
@@ -99,7 +99,7 @@ impl Kind for Instance {
         Some(&self.name)
     }
 
-    fn read(gce: &Gce, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(gce: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for reply in &listing.instances {
             let instance = Self::from_reply(gce, reply, listing).with_context(|| reply.meta.name.clone())?;
             found.add_owned_by(reply.meta.owner(), instance, reply.meta.handle())?;
@@ -118,16 +118,16 @@ impl Kind for Instance {
         let path = &current.id;
         let call = |verb: &str| Compute.post(format!("{path}/{verb}"));
         let reply: InstanceReply = gce.api.send(Compute.get(path)).await?;
-        let present = Machine::from_reply(&gce.project, &reply.machine, Disk::default())?;
+        let present = MachineSettings::from_reply(&gce.project, &reply.machine, Disk::default())?;
         let wanted = &self.machine;
 
         if present.tags != wanted.tags {
             let body = json!({"items": wanted.tags, "fingerprint": reply.machine.tags.fingerprint});
-            gce.api.operate(call("setTags").body(body)).await?;
+            gce.api.run_operation(call("setTags").body(body)).await?;
         }
         if present.metadata != wanted.metadata {
             let body = json!({"items": wanted.metadata_items(), "fingerprint": reply.machine.metadata.fingerprint});
-            gce.api.operate(call("setMetadata").body(body)).await?;
+            gce.api.run_operation(call("setMetadata").body(body)).await?;
         }
         gce.set_labels(path, &wanted.labels).await?;
         if let Some(disk) = reply.boot_disk() {
@@ -139,12 +139,12 @@ impl Kind for Instance {
                     let name = access.name.as_deref().context("the access config has no `name`")?;
                     call("deleteAccessConfig").query("accessConfig", name)
                 }
-                None => call("addAccessConfig").body(Machine::access_config()),
+                None => call("addAccessConfig").body(MachineSettings::access_config()),
             };
-            gce.api.operate(request.query("networkInterface", "nic0")).await?;
+            gce.api.run_operation(request.query("networkInterface", "nic0")).await?;
         }
         if !is_running(&reply.status) {
-            gce.api.operate(call(if reply.status == "SUSPENDED" { "resume" } else { "start" })).await?;
+            gce.api.run_operation(call(if reply.status == "SUSPENDED" { "resume" } else { "start" })).await?;
         }
         Ok(current.handle())
     }
@@ -166,12 +166,16 @@ impl Kind for Instance {
         let address = exporter.refer(Address::TERRAFORM_TYPE, name, "address");
         let mut ignored = vec!["boot_disk", "machine_type", "metadata[\"user-data\"]"];
         // Terraform would have to stop the instance to change either.
-        ignored.extend(machine.shielded.then_some("shielded_instance_config"));
-        ignored.extend(machine.account.as_deref().is_some_and(is_users_account).then_some("service_account"));
+        if machine.shielded {
+            ignored.push("shielded_instance_config");
+        }
+        if machine.account.as_deref().is_some_and(is_pre_existing_account) {
+            ignored.push("service_account");
+        }
         let block = machine
             .export(block, exporter.label(name), Some(address), exporter)
             .nest(Block::new("boot_disk").nest(disk))
-            .ignoring(
+            .ignore_changes(
                 "It holds etcd. Replace one at a time, with -replace, and run `keelyard apply` in between.",
                 &ignored,
             );

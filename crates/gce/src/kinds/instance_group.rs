@@ -5,15 +5,15 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use futures::future::try_join_all;
 use keelyard_cloud::terraform::Block;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Failure, Key};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Instance, Listing, Network};
 use crate::Gce;
-use crate::api::{Compute, Link, Meta, unless_missing};
-use crate::design::API_SERVERS;
+use crate::api::{Compute, Link, Meta, ignore_not_found};
+use crate::project::API_SERVERS;
 use crate::terraform::{BALANCERS_FILE, Exporter};
 
 #[derive(Clone, Debug, Serialize)]
@@ -31,7 +31,8 @@ struct MemberReply {
     instance: Link,
 }
 
-/// Each with the names of its instances. The groups that come with managed groups have other names.
+/// The control plane's groups, each with the names of its instances. The groups that come with managed groups have
+/// other names.
 pub async fn list(gce: &Gce) -> Result<Vec<(Meta, BTreeSet<String>)>, Failure> {
     let groups: Vec<Meta> = gce.list_zonal("instanceGroups", Some(&gce.project.name(API_SERVERS))).await?;
     let listings: Vec<_> = groups.iter().map(|group| instances_in(gce, group.self_link.path())).collect();
@@ -41,7 +42,7 @@ pub async fn list(gce: &Gce) -> Result<Vec<(Meta, BTreeSet<String>)>, Failure> {
 
 async fn instances_in(gce: &Gce, path: &str) -> Result<BTreeSet<String>, Failure> {
     let request = Compute.post(format!("{path}/listInstances")).body(json!({"instanceState": "ALL"}));
-    let members: Vec<MemberReply> = unless_missing(gce.api.list(request).await)?.unwrap_or_default();
+    let members: Vec<MemberReply> = ignore_not_found(gce.api.list(request).await)?.unwrap_or_default();
     Ok(members.iter().map(|member| member.instance.name().to_owned()).collect())
 }
 
@@ -55,14 +56,16 @@ impl InstanceGroup {
             let entry = |name: String| json!({"instance": gce.project.zonal(&self.zone, &format!("instances/{name}"))});
             let entries: Vec<Value> = names.into_iter().map(entry).collect();
             if !entries.is_empty() {
-                gce.api.operate(Compute.post(format!("{path}/{verb}")).body(json!({"instances": entries}))).await?;
+                gce.api
+                    .run_operation(Compute.post(format!("{path}/{verb}")).body(json!({"instances": entries})))
+                    .await?;
             }
         }
         Ok(())
     }
 }
 
-impl Kind for InstanceGroup {
+impl ResourceKind for InstanceGroup {
     type Cloud = Gce;
     type Attributes = ();
 
@@ -83,7 +86,7 @@ impl Kind for InstanceGroup {
         Effect::Update
     }
 
-    fn read(gce: &Gce, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(gce: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for (meta, instances) in &listing.instance_groups {
             let group = Self {
                 name: meta.name.clone(),

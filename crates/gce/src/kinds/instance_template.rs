@@ -1,14 +1,14 @@
-//! What a pool's workers are made from. A template cannot change, so its name holds a digest of its contents.
+//! The instance template of a pool's workers. A template cannot change, so its name holds a digest of its contents.
 
 use anyhow::{Context, Result};
-use keelyard_cloud::terraform::{Block, call, is_live};
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::terraform::{Block, contains_expression, function_call};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Failure, Key};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Listing;
-use super::machine::{Disk, Machine, MachineReply, short_digest};
+use super::machine::{Disk, MachineReply, MachineSettings, short_digest};
 use crate::Gce;
 use crate::api::Meta;
 use crate::project::Project;
@@ -19,7 +19,7 @@ pub struct InstanceTemplate {
     #[serde(skip)]
     pub name: String,
     #[serde(flatten)]
-    pub machine: Machine,
+    pub machine: MachineSettings,
 }
 
 #[derive(Deserialize)]
@@ -32,19 +32,22 @@ pub struct TemplateReply {
 impl InstanceTemplate {
     pub const TERRAFORM_TYPE: &str = "google_compute_instance_template";
 
-    pub fn new(project: &Project, pool: &str, machine: Machine) -> Self {
+    pub fn new(project: &Project, pool: &str, machine: MachineSettings) -> Self {
         Self { name: name_with_digest(project, pool, &short_digest(&fingerprint(&machine))), machine }
     }
 
     fn from_reply(project: &Project, reply: &TemplateReply) -> Result<Self> {
         let disk = reply.properties.boot_disk().and_then(|disk| disk.initialize_params.as_ref());
         let disk = Disk::from(disk.context("the boot disk has no `initializeParams`")?);
-        Ok(Self { name: reply.meta.name.clone(), machine: Machine::from_reply(project, &reply.properties, disk)? })
+        Ok(Self {
+            name: reply.meta.name.clone(),
+            machine: MachineSettings::from_reply(project, &reply.properties, disk)?,
+        })
     }
 }
 
-/// What the digest is of. The image stands apart, so that Terraform can add one that it has looked up.
-fn fingerprint(machine: &Machine) -> String {
+/// The input of the name's digest. The image is kept separate, so that Terraform can fill in one that it has looked up.
+fn fingerprint(machine: &MachineSettings) -> String {
     let mut without_image = machine.clone();
     without_image.disk.image.clear();
     format!("{} {}", short_digest(&json!(without_image).to_string()), machine.disk.image)
@@ -55,7 +58,7 @@ fn name_with_digest(project: &Project, pool: &str, digest: &str) -> String {
     format!("{}{digest}-{id}", project.names().of(pool, 54).trim_end_matches(id))
 }
 
-impl Kind for InstanceTemplate {
+impl ResourceKind for InstanceTemplate {
     type Cloud = Gce;
     type Attributes = ();
 
@@ -74,7 +77,7 @@ impl Kind for InstanceTemplate {
         Effect::Nothing
     }
 
-    fn read(gce: &Gce, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(gce: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for reply in &listing.templates {
             let template = Self::from_reply(&gce.project, reply).with_context(|| reply.meta.name.clone())?;
             found.add_owned_by(reply.meta.owner(), template, reply.meta.handle())?;
@@ -95,9 +98,9 @@ impl Kind for InstanceTemplate {
         let Self { name, machine } = self;
         let Disk { image, kind, size_gb, iops, labels } = &machine.disk;
         let (pool, label) = exporter.templates[name].clone();
-        let name = if is_live(image) {
-            let digest = call("sha256", &[json!(fingerprint(machine))]);
-            name_with_digest(&exporter.project, &pool, &call("substr", &[json!(digest), json!(0), json!(8)]))
+        let name = if contains_expression(image) {
+            let digest = function_call("sha256", &[json!(fingerprint(machine))]);
+            name_with_digest(&exporter.project, &pool, &function_call("substr", &[json!(digest), json!(0), json!(8)]))
         } else {
             name.clone()
         };

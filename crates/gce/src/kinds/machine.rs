@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
 use aws_lc_rs::digest::{SHA256, digest};
-use keelyard_cloud::Kind;
+use keelyard_cloud::ResourceKind;
 use keelyard_cloud::reply::{number, optional_number};
 use keelyard_cloud::terraform::Block;
 use keelyard_engine::Key;
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::{ServiceAccount, Subnet};
-use crate::api::{Labels, Link, Meta, SCOPE, without_googles};
+use crate::api::{Labels, Link, Meta, SCOPE, without_google_labels};
 use crate::project::Project;
 use crate::terraform::Exporter;
 
@@ -21,11 +21,11 @@ const USER_DATA: &str = "user-data";
 /// The machine series that come with GPUs.
 const GPU_SERIES: [&str; 6] = ["a2", "a3", "a4", "a4x", "g2", "g4"];
 
-/// A template's name holds a digest of these fields. So a new field must be left out while it has the value that
-/// existing clusters have, or their workers are replaced.
+/// A template's name holds a digest of these fields. A new field must therefore be left out while it has the value that
+/// existing clusters have, so that their workers are not replaced.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Machine {
+pub struct MachineSettings {
     pub machine_type: String,
     pub spot: bool,
     /// A machine with GPUs cannot be migrated while it runs. A spot machine never is, and does not set this.
@@ -49,7 +49,7 @@ pub struct Machine {
 /// The default stands for a boot disk that was detached.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Disk {
-    /// Empty for a disk that was made from a snapshot.
+    /// Empty for a disk that was created from a snapshot.
     pub image: String,
     #[serde(rename = "type")]
     pub kind: String,
@@ -72,7 +72,7 @@ pub fn short_digest(text: &str) -> String {
     hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..4])
 }
 
-/// A plan has no room for the whole text.
+/// Plans show user data as a digest, since the whole text is too long.
 fn as_digest<S: Serializer>(text: &str, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&format_args!("sha256:{}", short_digest(text)))
 }
@@ -171,7 +171,7 @@ pub struct DiskReply {
     pub settings: DiskSettings,
 }
 
-/// Those of a disk, or those from which a template makes one.
+/// The settings of a disk, or those from which a template creates one.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DiskSettings {
@@ -193,7 +193,7 @@ impl From<&DiskSettings> for Disk {
             kind: reply.kind.name().to_owned(),
             size_gb: reply.size_gb,
             iops: reply.provisioned_iops.filter(|iops| *iops > 0),
-            labels: without_googles(&reply.labels),
+            labels: without_google_labels(&reply.labels),
         }
     }
 }
@@ -208,7 +208,7 @@ impl MachineReply {
     }
 }
 
-impl Machine {
+impl MachineSettings {
     pub fn from_reply(project: &Project, reply: &MachineReply, disk: Disk) -> Result<Self> {
         let interface = reply.interface()?;
         let entries = reply.metadata.items.iter().map(|item| (item.key.clone(), item.value.clone()));
@@ -225,8 +225,8 @@ impl Machine {
             disk,
             subnet: interface.subnetwork.as_ref().context("the interface has no `subnetwork`")?.name().to_owned(),
             public_address: !interface.access_configs.is_empty(),
-            account: reply.service_accounts.first().map(|account| project.account_with(&account.email)),
-            labels: without_googles(&reply.labels),
+            account: reply.service_accounts.first().map(|account| project.account_with_email(&account.email)),
+            labels: without_google_labels(&reply.labels),
             tags: reply.tags.items.iter().cloned().collect(),
             user_data: metadata.remove(USER_DATA).unwrap_or_default(),
             metadata,
@@ -235,7 +235,7 @@ impl Machine {
 
     pub fn depends_on(&self) -> Vec<Key> {
         let mut keys = vec![Subnet::key(&self.subnet)];
-        keys.extend(self.account.as_deref().and_then(ServiceAccount::key_unless_users));
+        keys.extend(self.account.as_deref().and_then(ServiceAccount::key_if_own));
         keys
     }
 
@@ -298,8 +298,9 @@ impl Machine {
         })
     }
 
-    /// Adds all but the disk, which instances and templates spell differently. Long metadata goes into `folder`.
-    pub fn export(&self, block: Block, folder: &str, address: Option<String>, exporter: &mut Exporter<'_>) -> Block {
+    /// Adds all settings but the disk, which instances and templates spell differently. Long metadata goes into files
+    /// in `directory`.
+    pub fn export(&self, block: Block, directory: &str, address: Option<String>, exporter: &mut Exporter<'_>) -> Block {
         let Self {
             machine_type,
             spot,
@@ -316,9 +317,10 @@ impl Machine {
         } = self;
         let mut metadata = BTreeMap::new();
         for (key, value) in self.all_metadata() {
-            let value = match value.contains('\n') {
-                true => exporter.module.file(format!("metadata/{folder}/{key}.txt"), value),
-                false => value.to_owned(),
+            let value = if value.contains('\n') {
+                exporter.module.file(format!("metadata/{directory}/{key}.txt"), value)
+            } else {
+                value.to_owned()
             };
             metadata.insert(key, value);
         }

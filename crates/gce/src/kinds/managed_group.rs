@@ -6,13 +6,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use keelyard_cloud::terraform::{Block, address, attribute};
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Failure, Key};
 use keelyard_model::cloud::zone_share;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::json;
 
-use super::machine::Machine;
+use super::machine::MachineSettings;
 use super::{Address, InstanceTemplate, Listing};
 use crate::Gce;
 use crate::api::{Compute, Link, Meta};
@@ -27,22 +27,22 @@ pub struct ManagedGroup {
     pub name: String,
     #[serde(skip)]
     pub pool: String,
-    /// Google's groups in the order in which they are filled, each with the name of its template.
+    /// The zonal groups in the order in which they are filled, each with the name of its template.
     #[serde(skip)]
-    pub parts: Vec<(ZonalGroup, String)>,
+    pub zonal_groups: Vec<(ZonalGroup, String)>,
     #[serde(serialize_with = "sorted")]
     pub zones: Vec<String>,
-    /// The parts for `extraMachineTypes`, each as `zone/name`.
+    /// The zonal groups for `extraMachineTypes`, each as `zone/name`.
     pub extra_groups: BTreeSet<String>,
-    /// Of all parts together.
+    /// The size of all zonal groups together.
     pub size: u32,
-    /// Those of all parts.
+    /// The templates of all zonal groups.
     pub templates: BTreeSet<String>,
     /// Whether Google replaces outdated members by itself, which drains none.
     pub rolls_itself: bool,
     /// The template's contents, so that a plan shows why members are replaced.
-    pub machine: Option<Machine>,
-    /// Reserved first, or a member might be given one of them.
+    pub machine: Option<MachineSettings>,
+    /// The addresses that must be reserved first, so that no member is given one of them.
     #[serde(skip)]
     pub fixed_addresses: Vec<String>,
 }
@@ -96,21 +96,21 @@ impl ManagerReply {
 }
 
 impl ManagedGroup {
-    pub fn extra_groups(name: &str, parts: &[(ZonalGroup, String)]) -> BTreeSet<String> {
-        parts.iter().filter(|(group, _)| group.name != name).map(|(group, _)| group.to_string()).collect()
+    pub fn extra_groups(name: &str, zonal_groups: &[(ZonalGroup, String)]) -> BTreeSet<String> {
+        zonal_groups.iter().filter(|(group, _)| group.name != name).map(|(group, _)| group.to_string()).collect()
     }
 
-    fn from_replies(name: String, pool: String, managers: &[&ManagerReply], found: &Found) -> Result<Self> {
-        let mut parts = Vec::new();
+    fn from_replies(name: String, pool: String, managers: &[&ManagerReply], found: &FoundResources) -> Result<Self> {
+        let mut zonal_groups = Vec::new();
         for manager in managers {
-            parts.push((manager.zonal_group()?, manager.instance_template.name().to_owned()));
+            zonal_groups.push((manager.zonal_group()?, manager.instance_template.name().to_owned()));
         }
-        let main_parts: Vec<_> = parts.iter().filter(|(group, _)| group.name == name).collect();
+        let main_groups: Vec<_> = zonal_groups.iter().filter(|(group, _)| group.name == name).collect();
         let mut templates = found.all::<InstanceTemplate>().map(|existing| &existing.resource);
-        let template = templates.find(|template| main_parts.iter().any(|(_, used)| *used == template.name));
+        let template = templates.find(|template| main_groups.iter().any(|(_, used)| *used == template.name));
         Ok(Self {
-            zones: main_parts.iter().map(|(group, _)| group.zone.clone()).collect(),
-            extra_groups: Self::extra_groups(&name, &parts),
+            zones: main_groups.iter().map(|(group, _)| group.zone.clone()).collect(),
+            extra_groups: Self::extra_groups(&name, &zonal_groups),
             size: managers.iter().map(|manager| manager.target_size).sum(),
             templates: managers.iter().flat_map(|manager| manager.templates()).collect(),
             rolls_itself: managers.iter().any(|manager| manager.rolls_itself()),
@@ -118,7 +118,7 @@ impl ManagedGroup {
             fixed_addresses: Vec::new(),
             name,
             pool,
-            parts,
+            zonal_groups,
         })
     }
 
@@ -126,22 +126,24 @@ impl ManagedGroup {
         if self.rolls_itself { "PROACTIVE" } else { "OPPORTUNISTIC" }
     }
 
-    /// Creates, changes and deletes parts. `planned_from` is the size that the plan started from.
+    /// Creates, changes and deletes zonal groups. `planned_from` is the size that the plan started from.
     async fn converge(&self, gce: &Gce, planned_from: u32) -> Result<Handle, Failure> {
         let managers = gce.managers_of(&self.pool).await?;
         let present = BTreeMap::from_iter(managers.iter().map(|(group, manager)| (group.clone(), manager.target_size)));
-        let wanted = Vec::from_iter(self.parts.iter().map(|(group, _)| group.clone()));
+        let wanted = Vec::from_iter(self.zonal_groups.iter().map(|(group, _)| group.clone()));
         let total = size_to_set(self.size, planned_from, present.values().sum());
         let sizes = spread(total, &wanted, present);
-        let changes: Vec<_> =
-            sizes.iter().map(|(group, size)| self.converge_part(gce, group, *size, managers.get(group))).collect();
+        let changes: Vec<_> = sizes
+            .iter()
+            .map(|(group, size)| self.converge_zonal_group(gce, group, *size, managers.get(group)))
+            .collect();
         let resized: Vec<ZonalGroup> = try_join_all(changes).await?.into_iter().flatten().collect();
         gce.await_members(&self.pool, resized).await?;
         Ok(Handle::new(&self.name))
     }
 
-    /// Gives the group back if it was made or resized.
-    async fn converge_part(
+    /// Returns the group if it was created or resized.
+    async fn converge_zonal_group(
         &self,
         gce: &Gce,
         group: &ZonalGroup,
@@ -149,14 +151,14 @@ impl ManagedGroup {
         present: Option<&ManagerReply>,
     ) -> Result<Option<ZonalGroup>, Failure> {
         let path = group.path(&gce.project);
-        let own_part = self.parts.iter().find(|(wanted, _)| wanted == group);
-        // The members of a part that has left the pool count as outdated. It goes once they are replaced.
-        if own_part.is_none() && size == 0 {
+        let wanted_group = self.zonal_groups.iter().find(|(wanted, _)| wanted == group);
+        // The members of a group that has left the pool count as outdated. The group is deleted once they are replaced.
+        if wanted_group.is_none() && size == 0 {
             gce.remove(&path).await?;
             return Ok(None);
         }
-        // Should such a part repair a member, it does so with the pool's present settings.
-        let (_, template) = own_part.or(self.parts.first()).context("the pool has no zone")?;
+        // If such a group repairs a member, it does so with the pool's present settings.
+        let (_, template) = wanted_group.or(self.zonal_groups.first()).context("the pool has no zone")?;
         let mut body = json!({
             "versions": [{"instanceTemplate": gce.project.global(&format!("instanceTemplates/{template}"))}],
             "updatePolicy": {"type": self.update_policy(), "minimalAction": "REPLACE"},
@@ -172,7 +174,7 @@ impl ManagedGroup {
         };
         if present.templates() != BTreeSet::from([template.clone()]) || present.rolls_itself() != self.rolls_itself {
             body["fingerprint"] = json!(present.fingerprint);
-            gce.api.operate(Compute.patch(path).body(body)).await?;
+            gce.api.run_operation(Compute.patch(path).body(body)).await?;
         }
         if present.target_size == size {
             return Ok(None);
@@ -182,7 +184,7 @@ impl ManagedGroup {
     }
 }
 
-impl Kind for ManagedGroup {
+impl ResourceKind for ManagedGroup {
     type Cloud = Gce;
     type Attributes = ();
 
@@ -202,7 +204,7 @@ impl Kind for ManagedGroup {
         Effect::Nothing
     }
 
-    fn read(gce: &Gce, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(gce: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         let mut by_name = BTreeMap::<_, Vec<&ManagerReply>>::new();
         for manager in &listing.managers {
             let name = match manager.pool() {
@@ -228,7 +230,7 @@ impl Kind for ManagedGroup {
     }
 
     async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), Failure> {
-        let paths = Vec::from_iter(current.resource.parts.iter().map(|(group, _)| group.path(&gce.project)));
+        let paths = Vec::from_iter(current.resource.zonal_groups.iter().map(|(group, _)| group.path(&gce.project)));
         let deletions: Vec<_> = paths.iter().map(|path| gce.remove(path)).collect();
         try_join_all(deletions).await.map(drop)
     }
@@ -237,7 +239,7 @@ impl Kind for ManagedGroup {
         let Self {
             name: _,
             pool,
-            parts,
+            zonal_groups,
             zones: _,
             extra_groups: _,
             size,
@@ -249,7 +251,7 @@ impl Kind for ManagedGroup {
         let is_autoscaled = exporter.design.sizes.get(pool).is_some_and(|size| size.min != size.max);
         let addresses =
             Vec::from_iter(fixed_addresses.iter().map(|name| address(Address::TERRAFORM_TYPE, exporter.label(name))));
-        for (index, (group, template)) in parts.iter().enumerate() {
+        for (index, (group, template)) in zonal_groups.iter().enumerate() {
             let (_, label) = &exporter.templates[template];
             let template = attribute(InstanceTemplate::TERRAFORM_TYPE, label, "self_link");
             let block = Block::resource("google_compute_instance_group_manager", &format!("{label} {}", group.zone))
@@ -257,13 +259,15 @@ impl Kind for ManagedGroup {
                 .set("base_instance_name", &group.name)
                 .set("description", group_description(&exporter.project.cluster_id, pool))
                 .set("zone", &group.zone)
-                .set("target_size", zone_share(*size, parts.len(), index))
+                .set("target_size", zone_share(*size, zonal_groups.len(), index))
                 .set("list_managed_instances_results", "PAGINATED")
                 .set("depends_on", &addresses)
                 .nest(Block::new("version").set("instance_template", template))
                 .nest(Block::new("update_policy").set("type", self.update_policy()).set("minimal_action", "REPLACE"))
-                .ignoring("The size is the autoscaler's.", if is_autoscaled { &["target_size"] } else { &[] });
-            let exists = import.is_some_and(|existing| existing.resource.parts.iter().any(|(part, _)| part == group));
+                .ignore_changes("The size is the autoscaler's.", if is_autoscaled { &["target_size"] } else { &[] });
+            let exists = import.is_some_and(|existing| {
+                existing.resource.zonal_groups.iter().any(|(zonal_group, _)| zonal_group == group)
+            });
             let id = exists.then(|| group.path(&exporter.project));
             exporter.module.add_resource(WORKERS_FILE, block, id);
         }

@@ -22,7 +22,7 @@ pub mod subnet;
 
 use std::collections::BTreeSet;
 
-use keelyard_cloud::{Backend, Handle};
+use keelyard_cloud::{CloudBackend, Handle};
 use keelyard_engine::Failure;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -39,14 +39,14 @@ pub use self::instance_group::InstanceGroup;
 pub use self::instance_template::InstanceTemplate;
 pub use self::managed_group::ManagedGroup;
 pub use self::network::Network;
-pub use self::role::Role;
+pub use self::role::CustomRole;
 pub use self::role_binding::RoleBinding;
 pub use self::router::Router;
 pub use self::service_account::ServiceAccount;
 pub use self::subnet::Subnet;
 use crate::Gce;
-use crate::api::{Compute, Labels, Meta, is_googles_label, without_googles};
-use crate::policy::{Policy, Scope};
+use crate::api::{Compute, Labels, Meta, is_google_label, without_google_labels};
+use crate::policy::{IamPolicy, PolicyScope};
 use crate::terraform::Exporter;
 
 keelyard_cloud::resources!(
@@ -63,7 +63,7 @@ keelyard_cloud::resources!(
     InstanceTemplate,
     ManagedGroup,
     ServiceAccount,
-    Role,
+    CustomRole,
     RoleBinding,
     DnsRecord,
 );
@@ -79,18 +79,18 @@ pub struct Listing {
     forwarding_rules: Vec<forwarding_rule::ForwardingRuleReply>,
     /// Each with the names of its instances.
     instance_groups: Vec<(Meta, BTreeSet<String>)>,
-    /// Only single machines: a member's name goes on after the cluster's id.
+    /// Only single machines are listed, since a member's name continues after the cluster's id.
     instances: Vec<instance::InstanceReply>,
     disks: Vec<machine::DiskReply>,
     templates: Vec<instance_template::TemplateReply>,
     managers: Vec<managed_group::ManagerReply>,
     accounts: Vec<service_account::AccountReply>,
     roles: Vec<role::RoleReply>,
-    policies: Vec<(Scope, Policy)>,
+    policies: Vec<(PolicyScope, IamPolicy)>,
     dns_records: Vec<(dns_record::DnsName, dns_record::Records)>,
 }
 
-impl Backend for Gce {
+impl CloudBackend for Gce {
     type Listing = Listing;
     type Exporter<'a> = Exporter<'a>;
 
@@ -166,9 +166,9 @@ struct Labelled {
     label_fingerprint: String,
 }
 
-/// The calls that are alike for all of Compute Engine's kinds.
+/// The calls that all of Compute Engine's kinds share.
 impl Gce {
-    /// What has one of the cluster's names in this collection.
+    /// Lists the resources in this collection that have one of the cluster's names.
     async fn list_own<T: DeserializeOwned>(&self, collection: String) -> Result<Vec<T>, Failure> {
         self.api.list(Compute.get(collection).named(&self.project.name_pattern())).await
     }
@@ -213,7 +213,7 @@ impl Gce {
 
     pub(crate) async fn insert(&self, collection: String, name: &str, body: Value) -> Result<Handle, Failure> {
         let handle = Handle::new(format!("{collection}/{name}"));
-        self.api.operate(Compute.post(collection).body(self.named_body(name, body))).await?;
+        self.api.run_operation(Compute.post(collection).body(self.named_body(name, body))).await?;
         Ok(handle)
     }
 
@@ -221,15 +221,15 @@ impl Gce {
         self.api.delete(path, &self.project.cluster_id).await
     }
 
-    /// Keeps the labels that Google has added.
+    /// Sets a resource's labels, and keeps those that Google has added.
     pub(crate) async fn set_labels(&self, path: &str, wanted: &Labels) -> Result<(), Failure> {
         let Labelled { mut labels, label_fingerprint } = self.api.send(Compute.get(path)).await?;
-        if without_googles(&labels) == *wanted {
+        if without_google_labels(&labels) == *wanted {
             return Ok(());
         }
-        labels.retain(|key, _| is_googles_label(key));
+        labels.retain(|key, _| is_google_label(key));
         labels.extend(wanted.clone());
         let body = json!({"labels": labels, "labelFingerprint": label_fingerprint});
-        self.api.operate(Compute.post(format!("{path}/setLabels")).body(body)).await
+        self.api.run_operation(Compute.post(format!("{path}/setLabels")).body(body)).await
     }
 }

@@ -1,7 +1,7 @@
 //! The VPC network.
 
 use anyhow::Result;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::Failure;
 use serde::Serialize;
 use serde_json::json;
@@ -16,7 +16,7 @@ pub struct Network {
     pub name: String,
 }
 
-impl Kind for Network {
+impl ResourceKind for Network {
     type Cloud = Gce;
     type Attributes = ();
 
@@ -27,7 +27,7 @@ impl Kind for Network {
         self.name.clone()
     }
 
-    fn read(gce: &Gce, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(gce: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for reply in &listing.networks {
             if gce.project.settings.network.is_some() {
                 found.add_pre_existing::<Self>(&reply.name, reply.self_link.path());

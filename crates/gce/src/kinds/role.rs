@@ -4,19 +4,19 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use keelyard_cloud::terraform::Block;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::Failure;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Listing;
 use crate::Gce;
-use crate::api::{Iam, Link, unless_missing};
+use crate::api::{Iam, Link, ignore_not_found};
 use crate::ownership::owner_in;
 use crate::terraform::{Exporter, ROLES_FILE};
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Role {
+pub struct CustomRole {
     #[serde(skip)]
     pub name: String,
     pub permissions: BTreeSet<String>,
@@ -40,10 +40,10 @@ pub async fn list(gce: &Gce) -> Result<Vec<RoleReply>, Failure> {
     gce.api.list(Iam.get(gce.project.path("roles")).query("view", "FULL").query("pageSize", 1000)).await
 }
 
-impl Role {
+impl CustomRole {
     pub const TERRAFORM_TYPE: &str = "google_project_iam_custom_role";
 
-    /// Creates the role, or brings it back and updates it: a deleted role keeps its id for weeks.
+    /// Creates the role, or undeletes and updates it: a deleted role keeps its id for weeks.
     async fn put(&self, gce: &Gce) -> Result<Handle, Failure> {
         let path = gce.project.role_path(&self.name);
         let fields = json!({
@@ -66,7 +66,7 @@ impl Role {
     }
 }
 
-/// IAM refuses either if it is done already, as it is when a reply was lost.
+/// IAM refuses to delete or undelete a role twice, as happens after a lost reply, so a failure is checked by a read.
 async fn set_deleted(gce: &Gce, path: &str, deleted: bool) -> Result<(), Failure> {
     let request = if deleted { Iam.delete(path) } else { Iam.post(path).verb("undelete").body(json!({})) };
     let Err(failure) = gce.api.execute(request).await else { return Ok(()) };
@@ -74,20 +74,21 @@ async fn set_deleted(gce: &Gce, path: &str, deleted: bool) -> Result<(), Failure
     if role.deleted == deleted { Ok(()) } else { Err(failure) }
 }
 
-impl Kind for Role {
+impl ResourceKind for CustomRole {
     type Cloud = Gce;
     type Attributes = ();
 
     const KIND: &'static str = "role";
     const UPDATABLE: &'static [&'static str] = &["permissions", "stage"];
-    /// A deleted role can be brought back for a week, but blocks its id for a month longer. Unbound, it grants nothing.
+    /// A deleted role can be undeleted for a week, but blocks its id for a month longer. Without a binding it grants
+    /// nothing.
     const IS_KEPT_WHEN_UNUSED: bool = true;
 
     fn name(&self) -> String {
         self.name.clone()
     }
 
-    fn read(gce: &Gce, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(gce: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         let prefix = gce.project.role_prefix();
         for reply in listing.roles.iter().filter(|reply| !reply.deleted && reply.name.name().starts_with(&prefix)) {
             let role = Self {
@@ -109,7 +110,7 @@ impl Kind for Role {
     }
 
     async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), Failure> {
-        unless_missing(set_deleted(gce, &current.id, true).await).map(drop)
+        ignore_not_found(set_deleted(gce, &current.id, true).await).map(drop)
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter<'_>) {

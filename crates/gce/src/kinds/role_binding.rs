@@ -5,16 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, anyhow};
 use futures::future::try_join_all;
 use keelyard_cloud::terraform::Block;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Failure, Key};
 use keelyard_spec::Location;
 use serde::Serialize;
 
 use super::service_account::{self, AccountReply};
-use super::{Listing, Role, ServiceAccount};
+use super::{CustomRole, Listing, ServiceAccount};
 use crate::Gce;
-use crate::policy::{Condition, Entry, Policy, Scope, not_known_yet};
-use crate::project::{Project, is_users_account};
+use crate::policy::{IamCondition, IamPolicy, PolicyBinding, PolicyScope, not_known_yet};
+use crate::project::{Project, is_pre_existing_account};
 use crate::terraform::{Exporter, ROLES_FILE};
 
 /// What IAM puts before a policy's member once its account is deleted.
@@ -23,26 +23,31 @@ const DELETED: &str = "deleted:";
 #[derive(Clone, Debug, Serialize)]
 pub struct RoleBinding {
     #[serde(skip)]
-    pub scope: Scope,
+    pub scope: PolicyScope,
     #[serde(skip)]
     pub account: String,
-    /// Such as `roles/iam.serviceAccountUser`, or the id of a [`Role`].
+    /// Such as `roles/iam.serviceAccountUser`, or the id of a [`CustomRole`].
     #[serde(skip)]
     pub role: String,
-    /// The expressions of the conditions under which it holds. With none, it always does.
+    /// The expressions of the conditions under which the binding applies. With none, it always applies.
     pub conditions: BTreeSet<String>,
 }
 
 /// The cluster's accounts, and every policy in which it may have a binding.
-pub async fn list_accounts_and_policies(gce: &Gce) -> Result<(Vec<AccountReply>, Vec<(Scope, Policy)>), Failure> {
-    let mut scopes = vec![Scope::Project];
+pub async fn list_accounts_and_policies(
+    gce: &Gce,
+) -> Result<(Vec<AccountReply>, Vec<(PolicyScope, IamPolicy)>), Failure> {
+    let mut scopes = vec![PolicyScope::Project];
     if let Location::Gs { bucket, .. } = &gce.spec.backups.to {
-        scopes.push(Scope::Bucket(bucket.clone()));
+        scopes.push(PolicyScope::Bucket(bucket.clone()));
     }
-    scopes.extend(gce.users_accounts_in_use().into_iter().map(Scope::Account));
+    scopes.extend(gce.pre_existing_accounts_in_use().into_iter().map(PolicyScope::Account));
     let of_accounts = async {
         let accounts = service_account::list(gce).await?;
-        let scopes = accounts.iter().map(|account| Scope::Account(gce.project.account_with(&account.email))).collect();
+        let scopes = accounts
+            .iter()
+            .map(|account| PolicyScope::Account(gce.project.account_with_email(&account.email)))
+            .collect();
         let policies = policies_of(gce, scopes).await?;
         Ok::<_, Failure>((accounts, policies))
     };
@@ -51,11 +56,11 @@ pub async fn list_accounts_and_policies(gce: &Gce) -> Result<(Vec<AccountReply>,
     Ok((accounts, policies))
 }
 
-async fn policies_of(gce: &Gce, scopes: Vec<Scope>) -> Result<Vec<(Scope, Policy)>, Failure> {
-    let read = |scope: Scope| async move {
+async fn policies_of(gce: &Gce, scopes: Vec<PolicyScope>) -> Result<Vec<(PolicyScope, IamPolicy)>, Failure> {
+    let read = |scope: PolicyScope| async move {
         match (gce.policy(&scope).await?, scope) {
-            // It has just been listed.
-            (None, Scope::Account(name)) if gce.project.is_own_account(&name) => Err(not_known_yet(&name)),
+            // The account has just been listed, so it exists.
+            (None, PolicyScope::Account(name)) if gce.project.is_own_account(&name) => Err(not_known_yet(&name)),
             (policy, scope) => Ok(policy.map(|policy| (scope, policy))),
         }
     };
@@ -67,29 +72,29 @@ impl RoleBinding {
     pub const ACCOUNT_USER: &str = "roles/iam.serviceAccountUser";
     pub const OBJECT_USER: &str = "roles/storage.objectUser";
 
-    /// Where nothing else shows that keelyard gave a role, its condition is this expression, and the condition's title
-    /// names the cluster. So the same role, given by the user, is never taken away.
+    /// Where nothing else shows that keelyard granted a role, its condition is this expression, and the condition's
+    /// title names the cluster. The same role, granted by the user, is therefore never revoked.
     const ALWAYS: &str = "true";
-    /// A new account does not inherit the roles of a deleted one of the same name. A binding that names the deleted
-    /// one is read with this among its conditions, so that `apply` puts it right and `delete` removes it.
+    /// A new account does not inherit the roles of a deleted one of the same name. A binding that names the deleted one
+    /// is read with this among its conditions, so that `apply` repairs it and `delete` removes it.
     const FOR_DELETED_ACCOUNT: &str = "only for the deleted account of this name";
 
-    pub fn new(scope: Scope, account: String, role: &str, condition: Option<String>) -> Self {
+    pub fn new(scope: PolicyScope, account: String, role: &str, condition: Option<String>) -> Self {
         let mut binding = Self { scope, account, role: role.to_owned(), conditions: BTreeSet::from_iter(condition) };
-        if binding.conditions.is_empty() && !binding.is_evidently_clusters() {
+        if binding.conditions.is_empty() && !binding.evidently_belongs_to_cluster() {
             binding.conditions.insert(Self::ALWAYS.to_owned());
         }
         binding
     }
 
     /// Whether both the account and its role, or what that role is on, are the cluster's own.
-    fn is_evidently_clusters(&self) -> bool {
+    fn evidently_belongs_to_cluster(&self) -> bool {
         let is_own_right = match &self.scope {
-            Scope::Project => self.has_custom_role(),
-            Scope::Account(name) => !is_users_account(name),
-            Scope::Bucket(_) => false,
+            PolicyScope::Project => self.has_custom_role(),
+            PolicyScope::Account(name) => !is_pre_existing_account(name),
+            PolicyScope::Bucket(_) => false,
         };
-        is_own_right && !is_users_account(&self.account)
+        is_own_right && !is_pre_existing_account(&self.account)
     }
 
     fn has_custom_role(&self) -> bool {
@@ -100,26 +105,28 @@ impl RoleBinding {
         if self.has_custom_role() { project.role_path(&self.role) } else { self.role.clone() }
     }
 
-    /// One for each entry that it has in the policy.
-    fn each_condition(&self, project: &Project) -> Vec<Option<Condition>> {
+    /// The condition of each entry that the binding has in the policy.
+    fn each_condition(&self, project: &Project) -> Vec<Option<IamCondition>> {
         if self.conditions.is_empty() {
             return vec![None];
         }
-        self.conditions.iter().map(|expression| Some(Condition::new(project.owner_tag(), expression))).collect()
+        self.conditions.iter().map(|expression| Some(IamCondition::new(project.owner_tag(), expression))).collect()
     }
 
     /// The cluster's bindings in this policy.
-    pub fn all_in(project: &Project, scope: &Scope, policy: &Policy) -> Vec<Self> {
+    pub fn all_in(project: &Project, scope: &PolicyScope, policy: &IamPolicy) -> Vec<Self> {
         let mut conditions = BTreeMap::<(String, String), BTreeSet<String>>::new();
         for entry in &policy.bindings {
             for member in &entry.members {
                 let Some(email) = email_of(member) else { continue };
-                let account = project.account_with(email);
-                if is_clusters(project, scope, entry, &account) {
+                let account = project.account_with_email(email);
+                if belongs_to_cluster(project, scope, entry, &account) {
                     let role = entry.role.strip_prefix(&project.role_path("")).unwrap_or(&entry.role);
                     let found = conditions.entry((account, role.to_owned())).or_default();
                     found.extend(entry.condition.as_ref().map(|condition| condition.expression.clone()));
-                    found.extend(member.starts_with(DELETED).then(|| Self::FOR_DELETED_ACCOUNT.to_owned()));
+                    if member.starts_with(DELETED) {
+                        found.insert(Self::FOR_DELETED_ACCOUNT.to_owned());
+                    }
                 }
             }
         }
@@ -128,12 +135,12 @@ impl RoleBinding {
     }
 
     /// The policy with or without this binding.
-    fn applied_to(&self, project: &Project, mut policy: Policy, is_wanted: bool) -> Policy {
+    fn applied_to(&self, project: &Project, mut policy: IamPolicy, is_wanted: bool) -> IamPolicy {
         let email = project.email(&self.account);
         let member = format!("serviceAccount:{email}");
         let role = self.role_path(project);
         for entry in &mut policy.bindings {
-            if entry.role == role && is_clusters(project, &self.scope, entry, &self.account) {
+            if entry.role == role && belongs_to_cluster(project, &self.scope, entry, &self.account) {
                 entry.members.retain(|other| email_of(other) != Some(email.as_str()));
             }
         }
@@ -143,22 +150,24 @@ impl RoleBinding {
                 // Terraform reads only the first entry with a given role and condition.
                 match policy.bindings.iter_mut().find(|entry| entry.role == role && entry.condition == condition) {
                     Some(entry) => entry.members.push(member.clone()),
-                    None => {
-                        policy.bindings.push(Entry { role: role.clone(), members: vec![member.clone()], condition })
-                    }
+                    None => policy.bindings.push(PolicyBinding {
+                        role: role.clone(),
+                        members: vec![member.clone()],
+                        condition,
+                    }),
                 }
             }
         }
         policy
     }
 
-    /// The policy's `etag` makes this fail, and so start anew, if anybody else has changed it meanwhile.
+    /// The policy's `etag` makes this fail, and so be retried, if anybody else has changed the policy meanwhile.
     async fn set(&self, gce: &Gce, is_wanted: bool) -> Result<Handle, Failure> {
         let _lock = gce.policy_lock.lock().await;
         let present = match (gce.policy(&self.scope).await?, &self.scope) {
             (Some(policy), _) => policy,
             (None, _) if !is_wanted => return Ok(Handle::new(self.name())),
-            (None, Scope::Account(name)) if gce.project.is_own_account(name) => return Err(not_known_yet(name)),
+            (None, PolicyScope::Account(name)) if gce.project.is_own_account(name) => return Err(not_known_yet(name)),
             (None, scope) => return Err(anyhow!("{scope} does not exist, or you may not see it").into()),
         };
         let wanted = self.applied_to(&gce.project, present.clone(), is_wanted);
@@ -174,20 +183,21 @@ fn email_of(member: &str) -> Option<&str> {
     member.trim_start_matches(DELETED).strip_prefix("serviceAccount:")?.split('?').next()
 }
 
-/// Whether keelyard gave this entry's role to the account. What the user gave to the cluster's accounts is left alone.
-fn is_clusters(project: &Project, scope: &Scope, entry: &Entry, account: &str) -> bool {
+/// Whether keelyard granted this entry's role to the account. What the user granted to the cluster's accounts is left
+/// alone.
+fn belongs_to_cluster(project: &Project, scope: &PolicyScope, entry: &PolicyBinding, account: &str) -> bool {
     if entry.condition.as_ref().is_some_and(|condition| condition.title == project.owner_tag()) {
         return true;
     }
     let is_own_right = match scope {
-        Scope::Project => entry.role.starts_with(&project.role_path(&project.role_prefix())),
-        Scope::Account(name) => project.is_own_account(name) && entry.role == RoleBinding::ACCOUNT_USER,
-        Scope::Bucket(_) => false,
+        PolicyScope::Project => entry.role.starts_with(&project.role_path(&project.role_prefix())),
+        PolicyScope::Account(name) => project.is_own_account(name) && entry.role == RoleBinding::ACCOUNT_USER,
+        PolicyScope::Bucket(_) => false,
     };
     is_own_right && project.is_own_account(account)
 }
 
-impl Kind for RoleBinding {
+impl ResourceKind for RoleBinding {
     type Cloud = Gce;
     type Attributes = ();
 
@@ -199,10 +209,12 @@ impl Kind for RoleBinding {
     }
 
     fn depends_on(&self) -> Vec<Key> {
-        let mut keys = Vec::from_iter(ServiceAccount::key_unless_users(&self.account));
-        keys.extend(self.has_custom_role().then(|| Role::key(&self.role)));
-        if let Scope::Account(name) = &self.scope {
-            keys.extend(ServiceAccount::key_unless_users(name));
+        let mut keys = Vec::from_iter(ServiceAccount::key_if_own(&self.account));
+        if self.has_custom_role() {
+            keys.push(CustomRole::key(&self.role));
+        }
+        if let PolicyScope::Account(name) = &self.scope {
+            keys.extend(ServiceAccount::key_if_own(name));
         }
         keys
     }
@@ -211,7 +223,7 @@ impl Kind for RoleBinding {
         Effect::Update
     }
 
-    fn read(gce: &Gce, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(gce: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for (scope, policy) in &listing.policies {
             for binding in Self::all_in(&gce.project, scope, policy) {
                 let handle = Handle::new(binding.name());
@@ -237,23 +249,24 @@ impl Kind for RoleBinding {
         let Self { scope, account, role, conditions: _ } = self;
         let project = &exporter.project;
         let (kind, field, scope_label) = match scope {
-            Scope::Project => ("google_project_iam_member", "project", "project"),
-            Scope::Account(name) => {
+            PolicyScope::Project => ("google_project_iam_member", "project", "project"),
+            PolicyScope::Account(name) => {
                 ("google_service_account_iam_member", "service_account_id", exporter.account_label(name))
             }
-            Scope::Bucket(_) => ("google_storage_bucket_iam_member", "bucket", "bucket"),
+            PolicyScope::Bucket(_) => ("google_storage_bucket_iam_member", "bucket", "bucket"),
         };
         let (target, target_id) = match scope {
-            Scope::Project => (project.id().to_owned(), project.id().to_owned()),
-            Scope::Account(name) => {
+            PolicyScope::Project => (project.id().to_owned(), project.id().to_owned()),
+            PolicyScope::Account(name) => {
                 let path = project.account_path(name);
                 (exporter.account_attribute(name, "name").unwrap_or_else(|| path.clone()), path)
             }
-            Scope::Bucket(name) => (name.clone(), format!("b/{name}")),
+            PolicyScope::Bucket(name) => (name.clone(), format!("b/{name}")),
         };
-        let role_reference = match self.has_custom_role() {
-            true => exporter.refer(Role::TERRAFORM_TYPE, role, "name"),
-            false => role.clone(),
+        let role_reference = if self.has_custom_role() {
+            exporter.refer(CustomRole::TERRAFORM_TYPE, role, "name")
+        } else {
+            role.clone()
         };
         let account_label = exporter.account_label(account);
         let member =
@@ -267,7 +280,7 @@ impl Kind for RoleBinding {
             let mut block =
                 Block::resource(kind, &label).set(field, &target).set("role", &role_reference).set("member", &member);
             let mut id = id.clone();
-            if let Some(Condition { title, expression, .. }) = condition {
+            if let Some(IamCondition { title, expression, .. }) = condition {
                 id = format!("{id} {title}");
                 block = block.nest(Block::new("condition").set("title", title).set("expression", expression));
             }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use keelyard_cloud::terraform::Block;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Failure, Key};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -21,7 +21,7 @@ pub struct Router {
     #[serde(skip)]
     pub name: String,
     pub network: String,
-    /// Those whose machines it takes to the internet.
+    /// The subnets whose machines reach the internet through this NAT gateway.
     pub nat_subnets: Vec<String>,
 }
 
@@ -50,7 +50,7 @@ struct NatSubnet {
 }
 
 impl Nat {
-    /// Whether it takes this subnet's machines to the internet.
+    /// Whether this subnet's machines reach the internet through the gateway.
     pub fn covers(&self, subnet: &str) -> bool {
         let sources = self.source_subnetwork_ip_ranges_to_nat.as_deref();
         let covers_all = sources.is_some_and(|sources| sources.starts_with("ALL_SUBNETWORKS"));
@@ -77,7 +77,7 @@ impl Router {
     }
 }
 
-impl Kind for Router {
+impl ResourceKind for Router {
     type Cloud = Gce;
     type Attributes = ();
 
@@ -96,7 +96,7 @@ impl Kind for Router {
         Effect::Nothing
     }
 
-    fn read(_: &Gce, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(_: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for reply in &listing.routers {
             let network = reply.network.as_ref().with_context(|| format!("{} has no `network`", reply.meta.name))?;
             let subnets = reply.nats.iter().flat_map(|nat| &nat.subnetworks);
@@ -116,7 +116,7 @@ impl Kind for Router {
 
     async fn update(&self, current: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
         let body = gce.named_body(&self.name, self.body(&gce.project));
-        gce.api.operate(Compute.patch(&current.id).body(body)).await?;
+        gce.api.run_operation(Compute.patch(&current.id).body(body)).await?;
         Ok(current.handle())
     }
 

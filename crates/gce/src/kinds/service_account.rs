@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use keelyard_cloud::terraform::Block;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Failure, Key, RetryWarning};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -13,9 +13,9 @@ use super::Listing;
 use crate::api::Iam;
 use crate::ownership::owner_in;
 use crate::policy::not_known_yet;
-use crate::project::is_users_account;
+use crate::project::is_pre_existing_account;
 use crate::terraform::{Exporter, ROLES_FILE};
-use crate::{Gce, POLL_PAUSE};
+use crate::{Gce, POLL_INTERVAL};
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -42,20 +42,20 @@ pub struct AccountReply {
 pub async fn list(gce: &Gce) -> Result<Vec<AccountReply>, Failure> {
     let request = Iam.get(gce.project.path("serviceAccounts")).query("pageSize", 100);
     let mut accounts: Vec<AccountReply> = gce.api.list(request).await?;
-    accounts.retain(|account| gce.project.is_own_account(&gce.project.account_with(&account.email)));
+    accounts.retain(|account| gce.project.is_own_account(&gce.project.account_with_email(&account.email)));
     Ok(accounts)
 }
 
 impl ServiceAccount {
     pub const TERRAFORM_TYPE: &str = "google_service_account";
 
-    /// For what depends on an account. One of the user's is no resource.
-    pub fn key_unless_users(account: &str) -> Option<Key> {
-        (!is_users_account(account)).then(|| Self::key(account))
+    /// The key by which to depend on an account. A pre-existing account has none, since it is not in the plan.
+    pub fn key_if_own(account: &str) -> Option<Key> {
+        (!is_pre_existing_account(account)).then(|| Self::key(account))
     }
 }
 
-impl Kind for ServiceAccount {
+impl ResourceKind for ServiceAccount {
     type Cloud = Gce;
     type Attributes = ();
 
@@ -67,9 +67,9 @@ impl Kind for ServiceAccount {
         self.name.clone()
     }
 
-    fn read(gce: &Gce, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(gce: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for reply in &listing.accounts {
-            let name = gce.project.account_with(&reply.email);
+            let name = gce.project.account_with_email(&reply.email);
             let handle = Handle::new(gce.project.account_path(&name));
             let account = Self { name, display_name: reply.display_name.clone(), disabled: reply.disabled };
             found.add_owned_by(owner_in(reply.description.as_deref()), account, handle)?;
@@ -81,27 +81,27 @@ impl Kind for ServiceAccount {
         let fields = json!({"displayName": self.display_name, "description": gce.project.owner_tag()});
         let body = json!({"accountId": self.name, "serviceAccount": fields});
         gce.api.execute(Iam.post(gce.project.path("serviceAccounts")).body(body)).await?;
-        // Even IAM itself may not know it at first. The engine's deadline ends this.
+        // Even IAM itself may not list the account at first. The engine's timeout bounds this loop.
         let email = gce.project.email(&self.name);
         let started = Instant::now();
         let mut warning = RetryWarning::default();
         while list(gce).await?.iter().all(|account| account.email != email) {
             let action = format!("create the service account {}", self.name);
             warning.show_if_due(&action, started.elapsed(), "IAM has accepted it, and does not list it yet");
-            tokio::time::sleep(POLL_PAUSE).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
         Ok(Handle::new(gce.project.account_path(&self.name)))
     }
 
     async fn update(&self, current: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
         let result = gce.api.execute(Iam.post(&current.id).verb("enable").body(json!({}))).await;
-        gce.unless_account_is_unknown(result, "enable").await?.ok_or_else(|| not_known_yet(&self.name))?;
+        gce.ignore_unknown_account(result, "enable").await?.ok_or_else(|| not_known_yet(&self.name))?;
         Ok(current.handle())
     }
 
     async fn delete(current: &Existing<Self>, gce: &Gce) -> Result<(), Failure> {
         let result = gce.api.execute(Iam.delete(&current.id)).await;
-        gce.unless_account_is_unknown(result, "delete").await.map(drop)
+        gce.ignore_unknown_account(result, "delete").await.map(drop)
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter<'_>) {

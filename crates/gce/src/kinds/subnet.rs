@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use ipnet::Ipv4Net;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Failure, Key};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -35,7 +35,7 @@ pub struct SubnetReply {
     private_ip_google_access: bool,
 }
 
-impl Kind for Subnet {
+impl ResourceKind for Subnet {
     type Cloud = Gce;
     type Attributes = ();
 
@@ -56,7 +56,7 @@ impl Kind for Subnet {
         Effect::Nothing
     }
 
-    fn read(gce: &Gce, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(gce: &Gce, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for reply in &listing.subnets {
             if gce.project.settings.subnet.is_some() {
                 found.add_pre_existing::<Self>(&reply.meta.name, reply.meta.self_link.path());
@@ -84,7 +84,7 @@ impl Kind for Subnet {
 
     async fn update(&self, current: &Existing<Self>, gce: &Gce, _: &Dependencies<'_>) -> Result<Handle, Failure> {
         let request = Compute.post(format!("{}/setPrivateIpGoogleAccess", current.id));
-        gce.api.operate(request.body(json!({"privateIpGoogleAccess": self.private_google_access}))).await?;
+        gce.api.run_operation(request.body(json!({"privateIpGoogleAccess": self.private_google_access}))).await?;
         Ok(current.handle())
     }
 

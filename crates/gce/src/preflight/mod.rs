@@ -1,7 +1,7 @@
-//! What Google would refuse, found before anything is changed.
+//! Finds what Google would refuse, before anything is changed.
 //!
-//! A check for which the operator lacks the permission is left out, so that the roles that did for the first release
-//! still do.
+//! A check for which the operator lacks the permission is skipped, so that the roles that sufficed for the first
+//! release still do.
 
 mod org_policy;
 mod quotas;
@@ -13,14 +13,14 @@ use keelyard_cloud::ResourceChange;
 use keelyard_engine::{Action, Failure};
 use serde::Deserialize;
 
-use crate::api::{Iam, ROLE_LIMIT_ADVICE, Storage, unless_forbidden};
-use crate::kinds::machine::Machine;
+use crate::api::{Iam, ROLE_LIMIT_ADVICE, Storage, ignore_forbidden};
+use crate::kinds::machine::MachineSettings;
 use crate::kinds::role::RoleReply;
-use crate::policy::Scope;
+use crate::policy::PolicyScope;
 use crate::{Gce, Resource, permissions};
 
-/// In one project. Google does not raise it.
-const MOST_CUSTOM_ROLES: usize = 300;
+/// The limit for one project, which Google does not raise.
+const MAX_CUSTOM_ROLES: usize = 300;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -40,7 +40,7 @@ struct Switch {
     enabled: bool,
 }
 
-fn machines_in<'r>(resources: &[&'r Resource]) -> Vec<&'r Machine> {
+fn machines_in<'r>(resources: &[&'r Resource]) -> Vec<&'r MachineSettings> {
     let mut machines = Vec::new();
     for resource in resources.iter().copied() {
         match resource {
@@ -53,12 +53,14 @@ fn machines_in<'r>(resources: &[&'r Resource]) -> Vec<&'r Machine> {
 }
 
 impl Gce {
-    /// Fails with every certain refusal at once, and gives the likely ones. A policy and a role may have conditions that
-    /// these calls do not evaluate, so those are only likely.
+    /// Fails with everything that Google will certainly refuse, and returns warnings for what it probably will. A
+    /// policy or a role may have conditions that these calls do not evaluate, so those only cause warnings.
     pub(crate) async fn preflight(&self, changes: &[ResourceChange<'_, Self>]) -> Result<Vec<String>, Failure> {
         let mut new = Vec::new();
         for change in changes {
-            new.extend((change.action != Action::Update).then_some(change.resource));
+            if change.action != Action::Update {
+                new.push(change.resource);
+            }
         }
         let (quotas, roles, buckets, images, mut warnings, permissions) = tokio::try_join!(
             self.check_quotas(changes),
@@ -68,12 +70,12 @@ impl Gce {
             self.check_org_policies(&new),
             self.check_permissions(),
         )?;
-        self.refuse(&[quotas, roles, buckets, images].concat())?;
+        self.require_no_problems(&[quotas, roles, buckets, images].concat())?;
         warnings.extend(permissions);
         Ok(warnings)
     }
 
-    pub(crate) fn refuse(&self, problems: &[String]) -> Result<(), Failure> {
+    pub(crate) fn require_no_problems(&self, problems: &[String]) -> Result<(), Failure> {
         if problems.is_empty() {
             return Ok(());
         }
@@ -82,13 +84,13 @@ impl Gce {
 
     async fn check_permissions(&self) -> Result<Option<String>, Failure> {
         let mut needed = Vec::from_iter(permissions::calls(&self.spec).permissions());
-        // A bucket's are usually granted on the bucket, and the policy check can do without its own.
+        // Storage permissions are usually granted on the bucket, and the check of organization policies is optional.
         needed.retain(|name| !name.starts_with("storage.") && !name.starts_with("orgpolicy."));
-        let lacking = unless_forbidden(self.lacking_permissions(&needed).await)?.unwrap_or_default();
-        let shown = match lacking.len() {
+        let missing = ignore_forbidden(self.missing_permissions(&needed).await)?.unwrap_or_default();
+        let shown = match missing.len() {
             0 => return Ok(None),
-            1..=5 => lacking.join(", "),
-            count => format!("{} and {} more", lacking[..4].join(", "), count - 4),
+            1..=5 => missing.join(", "),
+            count => format!("{} and {} more", missing[..4].join(", "), count - 4),
         };
         Ok(Some(format!(
             "your credentials lack {shown} on project {}; `keelyard explain permissions` prints what keelyard needs",
@@ -99,7 +101,7 @@ impl Gce {
     async fn check_role_limit(&self, new: &[&Resource]) -> Result<Vec<String>, Failure> {
         let mut names = BTreeSet::new();
         for resource in new {
-            if let Resource::Role(role) = resource {
+            if let Resource::CustomRole(role) = resource {
                 names.insert(role.name.as_str());
             }
         }
@@ -108,13 +110,13 @@ impl Gce {
         }
         let request = Iam.get(self.project.path("roles")).query("showDeleted", true).query("pageSize", 1000);
         let present: Vec<RoleReply> = self.api.list(request).await?;
-        // A deleted role of this name is brought back, and takes no more room.
+        // A deleted role of this name is undeleted, and counts only once.
         names.retain(|name| present.iter().all(|role| role.name.name() != *name));
-        if names.is_empty() || present.len() + names.len() <= MOST_CUSTOM_ROLES {
+        if names.is_empty() || present.len() + names.len() <= MAX_CUSTOM_ROLES {
             return Ok(Vec::new());
         }
         Ok(vec![format!(
-            "the project has {} of at most {MOST_CUSTOM_ROLES} custom roles, and the cluster needs {} more; \
+            "the project has {} of at most {MAX_CUSTOM_ROLES} custom roles, and the cluster needs {} more; \
              {ROLE_LIMIT_ADVICE}",
             present.len(),
             names.len()
@@ -126,17 +128,17 @@ impl Gce {
         let mut problems = Vec::new();
         for resource in new {
             let Resource::RoleBinding(binding) = resource else { continue };
-            let Scope::Bucket(name) = &binding.scope else { continue };
+            let PolicyScope::Bucket(name) = &binding.scope else { continue };
             let bucket = self.api.find::<BucketReply>(Storage.get(format!("b/{name}"))).await;
-            let Some(bucket) = unless_forbidden(bucket)? else { continue };
+            let Some(bucket) = ignore_forbidden(bucket)? else { continue };
             let Some(bucket) = bucket else {
-                problems.push(format!("there is no bucket gs://{name}; make it, or change `backups.to`"));
+                problems.push(format!("there is no bucket gs://{name}; create it, or change `backups.to`"));
                 continue;
             };
             let access = bucket.iam_configuration.and_then(|settings| settings.uniform_bucket_level_access);
             if !access.is_some_and(|access| access.enabled) {
                 problems.push(format!(
-                    "the control plane cannot be given its folder for backups; run \
+                    "the control plane's access to its backups needs uniform bucket-level access; run \
                      `gcloud storage buckets update gs://{name} --uniform-bucket-level-access`"
                 ));
             }
@@ -147,7 +149,9 @@ impl Gce {
     async fn check_shielded_images(&self, new: &[&Resource]) -> Result<Vec<String>, Failure> {
         let mut images = BTreeSet::new();
         for machine in machines_in(new) {
-            images.extend(machine.shielded.then_some(machine.disk.image.as_str()));
+            if machine.shielded {
+                images.insert(machine.disk.image.as_str());
+            }
         }
         let mut problems = Vec::new();
         for name in images {

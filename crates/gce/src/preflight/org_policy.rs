@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::machines_in;
-use crate::api::{ResourceManager, advice_on_constraint, unless_forbidden};
+use crate::api::{ResourceManager, advice_on_constraint, ignore_forbidden};
 use crate::project::Project;
 use crate::{Gce, Resource};
 
@@ -37,12 +37,12 @@ struct ListPolicy {
 
 impl ListPolicy {
     fn denies(&self, value: &str) -> bool {
-        let is_it = |listed: &String| listed.strip_prefix("is:").unwrap_or(listed) == value;
+        let is_match = |listed: &String| listed.strip_prefix("is:").unwrap_or(listed) == value;
         // What is in a group of values or under a folder cannot be told from here.
         let is_group = |listed: &String| listed.starts_with("in:") || listed.starts_with("under:");
         let may_be_allowed = self.allowed_values.is_empty()
-            || self.allowed_values.iter().any(|listed| is_it(listed) || is_group(listed));
-        self.all_values.as_deref() == Some("DENY") || self.denied_values.iter().any(is_it) || !may_be_allowed
+            || self.allowed_values.iter().any(|listed| is_match(listed) || is_group(listed));
+        self.all_values.as_deref() == Some("DENY") || self.denied_values.iter().any(is_match) || !may_be_allowed
     }
 }
 
@@ -91,7 +91,7 @@ impl Gce {
             .post(format!("projects/{}", self.project.id()))
             .verb("getEffectiveOrgPolicy")
             .body(json!({"constraint": format!("constraints/{name}")}));
-        let policy: Option<OrgPolicy> = unless_forbidden(self.api.send(request).await)?;
+        let policy: Option<OrgPolicy> = ignore_forbidden(self.api.send(request).await)?;
         let warning = format!("the organization's constraint {name} forbids this plan; {}", advice_on_constraint(name));
         Ok(policy.is_some_and(|policy| policy.forbids(values)).then_some(warning))
     }

@@ -6,12 +6,13 @@ use keelyard_cloud::{Outputs, ResourceChange};
 use keelyard_engine::Failure;
 use serde::Deserialize;
 
-use crate::api::{Compute, unless_forbidden};
-use crate::kinds::machine::{Machine, series};
+use crate::api::{Compute, ignore_forbidden};
+use crate::kinds::machine::{MachineSettings, series};
 use crate::kinds::{Instance, ManagedGroup};
 use crate::{Gce, Resource};
 
-/// Those that hold for the whole project. It also lists some names of the region's, for global resources.
+/// The quotas that apply to the whole project. The project also lists some of the region's metrics, for global
+/// resources.
 const PROJECT_METRICS: [&str; 6] =
     ["CPUS_ALL_REGIONS", "FIREWALLS", "INSTANCE_TEMPLATES", "NETWORKS", "ROUTERS", "SUBNETWORKS"];
 const SPOT_CPUS: &str = "PREEMPTIBLE_CPUS";
@@ -40,7 +41,7 @@ struct MachineTypeReply {
 }
 
 /// A resource's machines: what they are like, one of their zones, and their number.
-fn machines_of(resource: &Resource) -> Option<(&Machine, &str, u32)> {
+fn machines_of(resource: &Resource) -> Option<(&MachineSettings, &str, u32)> {
     match resource {
         Resource::Instance(instance) => Some((&instance.machine, instance.zone.as_str(), 1)),
         Resource::ManagedGroup(group) => Some((group.machine.as_ref()?, group.zones.first()?.as_str(), group.size)),
@@ -54,7 +55,7 @@ fn with_machines(outputs: &Outputs) -> Option<Resource> {
     instance.or_else(|| Some(outputs.get::<ManagedGroup>()?.resource.clone().into()))
 }
 
-/// What a resource takes of each quota but those for processors.
+/// What a resource takes of each quota, except those for CPUs.
 fn usage_of(resource: &Resource) -> Vec<(&'static str, f64)> {
     let mut usage = match resource {
         Resource::Network(_) => vec![("NETWORKS", 1.0)],
@@ -65,25 +66,29 @@ fn usage_of(resource: &Resource) -> Vec<(&'static str, f64)> {
         Resource::Address(address) if address.subnet.is_some() => vec![("INTERNAL_ADDRESSES", 1.0)],
         Resource::Address(_) => vec![("STATIC_ADDRESSES", 1.0)],
         Resource::ForwardingRule(rule) if rule.subnet.is_none() => vec![("IN_USE_ADDRESSES", 1.0)],
-        Resource::ManagedGroup(group) => vec![("INSTANCE_GROUP_MANAGERS", group.parts.len() as f64)],
+        Resource::ManagedGroup(group) => vec![("INSTANCE_GROUP_MANAGERS", group.zonal_groups.len() as f64)],
         _ => Vec::new(),
     };
     if let Some((machine, _, count)) = machines_of(resource) {
         let count = f64::from(count);
         usage.push(("INSTANCES", count));
-        usage.extend(machine.public_address.then_some(("IN_USE_ADDRESSES", count)));
+        if machine.public_address {
+            usage.push(("IN_USE_ADDRESSES", count));
+        }
         let disk_metric = match machine.disk.kind.as_str() {
             "pd-standard" => Some("DISKS_TOTAL_GB"),
             "pd-balanced" | "pd-ssd" => Some("SSD_TOTAL_GB"),
             _ => None,
         };
-        usage.extend(disk_metric.map(|metric| (metric, count * f64::from(machine.disk.size_gb))));
+        if let Some(metric) = disk_metric {
+            usage.push((metric, count * f64::from(machine.disk.size_gb)));
+        }
     }
     usage
 }
 
-/// The quotas that a machine's processors count against. Spot machines have their own only where that was granted.
-fn cpu_metrics(machine: &Machine, quotas: &[Quota]) -> Vec<String> {
+/// The quotas that a machine's CPUs count against. Spot machines have their own only where that was granted.
+fn cpu_metrics(machine: &MachineSettings, quotas: &[Quota]) -> Vec<String> {
     if machine.spot && quotas.iter().any(|quota| quota.metric == SPOT_CPUS && quota.limit != 0.0) {
         return vec![SPOT_CPUS.to_owned()];
     }
@@ -109,7 +114,10 @@ fn demand(
         }
         // A pool of several types uses whichever it can get.
         let has_several_types = matches!(resource, Resource::ManagedGroup(group) if !group.extra_groups.is_empty());
-        let Some((machine, _, count)) = machines_of(resource).filter(|_| !has_several_types) else { continue };
+        if has_several_types {
+            continue;
+        }
+        let Some((machine, _, count)) = machines_of(resource) else { continue };
         let Some(each) = cpus.get(&machine.machine_type) else { continue };
         for metric in cpu_metrics(machine, quotas) {
             *demand.entry(metric).or_default() += sign * f64::from(count) * f64::from(*each);
@@ -141,7 +149,7 @@ impl Gce {
             if needed > 0.0 && limit >= 0.0 && usage + needed > limit {
                 problems.push(format!(
                     "the quota {metric} is {limit}, of which {usage} are in use, and the plan needs {needed} more; \
-                     ask for more quota, or for less in the spec"
+                     ask for more quota, or make the cluster smaller"
                 ));
             }
         }
@@ -158,11 +166,11 @@ impl Gce {
     }
 
     async fn quotas_of(&self, path: String) -> Result<Vec<Quota>, Failure> {
-        let reply: Option<QuotasReply> = unless_forbidden(self.api.send(Compute.get(path)).await)?;
+        let reply: Option<QuotasReply> = ignore_forbidden(self.api.send(Compute.get(path)).await)?;
         Ok(reply.map(|reply| reply.quotas).unwrap_or_default())
     }
 
-    /// Types that share a processor count as less than they show, and are left out.
+    /// Shared-core types count as less than they report, and are left out.
     async fn cpus_by_type(&self, new: &[&Resource], old: &[Resource]) -> Result<BTreeMap<String, u32>, Failure> {
         let mut types = BTreeSet::new();
         for resource in new.iter().copied().chain(old) {
@@ -172,7 +180,11 @@ impl Gce {
         for (name, zone) in types {
             let request = Compute.get(self.project.zonal(zone, &format!("machineTypes/{name}")));
             let found: Option<MachineTypeReply> = self.api.find(request).await?;
-            cpus.extend(found.filter(|found| !found.is_shared_cpu).map(|found| (name.to_owned(), found.guest_cpus)));
+            if let Some(machine_type) = found
+                && !machine_type.is_shared_cpu
+            {
+                cpus.insert(name.to_owned(), machine_type.guest_cpus);
+            }
         }
         Ok(cpus)
     }

@@ -1,6 +1,6 @@
 //! The places where the cluster may have resources that no listing by its id finds.
 //!
-//! State remembers each from before anything is made there until nothing is left there, also if the spec drops it.
+//! State keeps each place from before anything is created there until nothing is left there, even if the spec drops it.
 
 use std::collections::BTreeSet;
 
@@ -10,18 +10,18 @@ use keelyard_engine::Failure;
 use serde::Serialize;
 
 use crate::Gce;
-use crate::api::{Iam, unless_forbidden};
+use crate::api::{Iam, ignore_forbidden};
 use crate::kinds::RoleBinding;
 use crate::kinds::dns_record::DnsName;
 use crate::kinds::service_account::AccountReply;
-use crate::notes::{DNS_NAMES, GROUP_ZONES, INTERNAL_ADDRESS, USERS_ACCOUNTS};
-use crate::policy::Scope;
+use crate::notes::{DNS_NAMES, GROUP_ZONES, INTERNAL_ADDRESS, PRE_EXISTING_ACCOUNTS};
+use crate::policy::PolicyScope;
 
 #[derive(Default)]
 pub struct Footprint {
     /// `None` if state does not tell, so that any zone of the region may be among them.
     zones: Option<BTreeSet<String>>,
-    users_accounts: BTreeSet<String>,
+    pre_existing_accounts: BTreeSet<String>,
     dns_names: BTreeSet<DnsName>,
 }
 
@@ -34,7 +34,7 @@ impl Footprint {
         }
         Ok(Self {
             zones,
-            users_accounts: choices.get(&USERS_ACCOUNTS)?.unwrap_or_default(),
+            pre_existing_accounts: choices.get(&PRE_EXISTING_ACCOUNTS)?.unwrap_or_default(),
             dns_names: choices.get(&DNS_NAMES)?.unwrap_or_default(),
         })
     }
@@ -63,18 +63,18 @@ impl Gce {
         is_remembered || zone == self.project.settings.region || self.zones_of_spec().contains(zone)
     }
 
-    pub(crate) fn users_accounts_in_use(&self) -> BTreeSet<String> {
-        &self.footprint().users_accounts | &self.project.users_accounts()
+    pub(crate) fn pre_existing_accounts_in_use(&self) -> BTreeSet<String> {
+        &self.footprint().pre_existing_accounts | &self.project.pre_existing_accounts()
     }
 
     pub(crate) fn dns_names_in_use(&self) -> BTreeSet<DnsName> {
         self.footprint().dns_names.iter().cloned().chain(DnsName::of(&self.spec)).collect()
     }
 
-    /// Checks the places that are new, and forgets those that are empty. Gives the problems.
+    /// Checks the places that are new, and forgets those that are empty. Returns the problems.
     pub(super) async fn resolve_footprint(&self, choices: &mut Choices) -> Result<Vec<String>, Failure> {
         self.resolve_zones(choices).await?;
-        let mut problems = self.resolve_users_accounts(choices).await?;
+        let mut problems = self.resolve_pre_existing_accounts(choices).await?;
         problems.extend(self.resolve_dns_names(choices).await?);
         Ok(problems)
     }
@@ -90,13 +90,13 @@ impl Gce {
         Ok(store(choices, &GROUP_ZONES, zones)?)
     }
 
-    async fn resolve_users_accounts(&self, choices: &mut Choices) -> Result<Vec<String>, Failure> {
-        let stored = choices.get(&USERS_ACCOUNTS)?.unwrap_or_default();
-        let mut accounts = self.project.users_accounts();
+    async fn resolve_pre_existing_accounts(&self, choices: &mut Choices) -> Result<Vec<String>, Failure> {
+        let stored = choices.get(&PRE_EXISTING_ACCOUNTS)?.unwrap_or_default();
+        let mut accounts = self.project.pre_existing_accounts();
         let mut problems = Vec::new();
         for email in &accounts - &stored {
             let account = self.api.find::<AccountReply>(Iam.get(self.project.account_path(&email))).await;
-            match unless_forbidden(account)?.flatten() {
+            match ignore_forbidden(account)?.flatten() {
                 Some(account) if account.disabled => {
                     problems.push(format!("the service account {email} is disabled; enable it"))
                 }
@@ -107,13 +107,13 @@ impl Gce {
             }
         }
         for email in &stored - &accounts {
-            let scope = Scope::Account(email.clone());
+            let scope = PolicyScope::Account(email.clone());
             let policy = self.policy(&scope).await?;
             if policy.is_some_and(|policy| !RoleBinding::all_in(&self.project, &scope, &policy).is_empty()) {
                 accounts.insert(email);
             }
         }
-        store(choices, &USERS_ACCOUNTS, accounts)?;
+        store(choices, &PRE_EXISTING_ACCOUNTS, accounts)?;
         Ok(problems)
     }
 

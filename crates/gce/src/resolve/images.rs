@@ -9,7 +9,7 @@ use keelyard_spec::{Arch, Os};
 use serde::Deserialize;
 
 use crate::Gce;
-use crate::api::{Compute, Link, unless_forbidden};
+use crate::api::{Compute, Link, ignore_forbidden};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -38,7 +38,7 @@ impl ImageReply {
         self.guest_os_features.iter().any(|feature| feature.r#type == "UEFI_COMPATIBLE")
     }
 
-    /// One that is only `DEPRECATED` still works.
+    /// An image that is only `DEPRECATED` still works.
     fn is_usable(&self) -> bool {
         let state = self.deprecated.as_ref().and_then(|deprecation| deprecation.state.as_deref());
         !matches!(state, Some("OBSOLETE" | "DELETED"))
@@ -53,18 +53,18 @@ impl Gce {
     }
 
     async fn if_unusable(&self, image: &str) -> Result<Option<String>, Failure> {
-        let is_gone = matches!(unless_forbidden(self.find_image(image).await)?, Some(None));
+        let is_gone = matches!(ignore_forbidden(self.find_image(image).await)?, Some(None));
         Ok(is_gone.then(|| image.to_owned()))
     }
 
-    /// `None` if no machine can be made from it.
+    /// `None` if no machine can be created from it.
     pub(crate) async fn find_image(&self, image: &str) -> Result<Option<ImageReply>, Failure> {
         let Some(path) = image_path(self.project.id(), image) else { return Ok(None) };
         Ok(self.api.find(Compute.get(path)).await?.filter(ImageReply::is_usable))
     }
 }
 
-/// The family of a system's official images.
+/// The family of an OS's official images.
 pub fn family(os: Os, arch: Arch) -> String {
     let (project, family, amd64) = match os {
         Os::Debian => ("debian-cloud", "debian-13", ""),
@@ -75,7 +75,7 @@ pub fn family(os: Os, arch: Arch) -> String {
     format!("projects/{project}/global/images/family/{family}{}", if arch == Arch::Arm64 { "-arm64" } else { amd64 })
 }
 
-/// Where to look a pool's `image` up.
+/// The path at which to look up a pool's `image`, or `None` if the name is not valid.
 pub fn image_path(own_project: &str, image: &str) -> Option<String> {
     let partial = Link::from(image.to_owned());
     let steps: Vec<&str> = partial.path().split('/').collect();

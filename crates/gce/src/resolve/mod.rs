@@ -1,4 +1,4 @@
-//! What only the cloud can tell: images, free addresses, and whether the spec can work there.
+//! Looks up what only the cloud can tell: images, free addresses, and whether the spec can work there.
 
 pub mod footprint;
 pub mod images;
@@ -12,7 +12,7 @@ use keelyard_cloud::Choices;
 use keelyard_engine::Failure;
 
 use crate::Gce;
-use crate::notes::{HAS_USERS_NAT, INTERNAL_ADDRESS};
+use crate::notes::{HAS_PRE_EXISTING_NAT, INTERNAL_ADDRESS};
 
 impl Gce {
     pub(crate) async fn resolve(&self, mut choices: Choices) -> Result<Choices, Failure> {
@@ -21,12 +21,12 @@ impl Gce {
         let is_new = !choices.has(&INTERNAL_ADDRESS);
         if is_new && self.project.settings.network.is_some() {
             problems.extend(self.check_pre_existing_network().await?);
-            if self.has_users_nat().await? {
-                choices.set(&HAS_USERS_NAT, true)?;
+            if self.has_pre_existing_nat().await? {
+                choices.set(&HAS_PRE_EXISTING_NAT, true)?;
             }
         }
-        self.refuse(&problems)?;
-        if is_new || !choices.lacking(&self.spec, true).is_empty() {
+        self.require_no_problems(&problems)?;
+        if is_new || !choices.nodes_without_slots(&self.spec, true).is_empty() {
             let subnet_exists = !is_new || self.project.settings.subnet.is_some();
             let taken = if subnet_exists { self.taken_addresses().await? } else { BTreeSet::new() };
             self.assign_addresses(&mut choices, taken)?;
@@ -34,10 +34,10 @@ impl Gce {
         Ok(choices)
     }
 
-    /// False, with nothing changed, if a pre-existing network must be read first.
+    /// Returns false, with nothing changed, if a pre-existing network must be read first.
     pub(crate) fn resolve_offline(&self, choices: &mut Choices) -> Result<bool> {
         if self.project.settings.network.is_some() {
-            return Ok(choices.has(&INTERNAL_ADDRESS) && choices.lacking(&self.spec, true).is_empty());
+            return Ok(choices.has(&INTERNAL_ADDRESS) && choices.nodes_without_slots(&self.spec, true).is_empty());
         }
         self.assign_addresses(choices, BTreeSet::new())?;
         Ok(true)

@@ -30,19 +30,19 @@ impl Gce {
         self.spec.network.node_cidr.context("the spec has no network.nodeCIDR")
     }
 
-    /// From the top of the range down, since Google gives workers theirs from the bottom up.
+    /// Assigns addresses from the top of the range down, since Google gives workers theirs from the bottom up.
     pub(super) fn assign_addresses(&self, choices: &mut Choices, mut taken: BTreeSet<Ipv4Addr>) -> Result<()> {
         let range = self.node_range()?;
         taken.extend(choices.slots.iter().map(|slot| slot.address));
         taken.extend(choices.get(&INTERNAL_ADDRESS)?);
-        // Google keeps two at each end.
+        // Google reserves two addresses at each end.
         let usable = u32::from(range.network()).saturating_add(2)..u32::from(range.broadcast()).saturating_sub(1);
         let mut free = usable.rev().map(Ipv4Addr::from).filter(|address| !taken.contains(address));
         let mut next = || free.next().with_context(|| format!("{range} has no free address left"));
         if !choices.has(&INTERNAL_ADDRESS) {
             choices.set(&INTERNAL_ADDRESS, next()?)?;
         }
-        for node in choices.lacking(&self.spec, true) {
+        for node in choices.nodes_without_slots(&self.spec, true) {
             let zone = self.spec.pool(&node.pool).and_then(|pool| choices.next_zone(pool));
             choices.slots.push(Slot { name: self.project.name(&node.name), node, zone, address: next()? });
         }
@@ -73,7 +73,7 @@ impl Gce {
     pub(super) async fn check_pre_existing_network(&self) -> Result<Vec<String>, Failure> {
         let network = self.project.network();
         if self.api.find::<Meta>(Compute.get(self.project.network_path(&network))).await?.is_none() {
-            return Ok(vec![format!("there is no network {network}; make it, or leave `network` out")]);
+            return Ok(vec![format!("there is no network {network}; create it, or leave `network` out")]);
         }
         let range = self.node_range()?;
         if let Some(name) = &self.project.settings.subnet {
@@ -86,7 +86,7 @@ impl Gce {
                 Some(None) => {
                     vec![format!("the subnet {name} has no IPv4 range; choose another, or leave `subnet` out")]
                 }
-                None => vec![format!("{network} has no subnet {name} in {region}; make it, or leave `subnet` out")],
+                None => vec![format!("{network} has no subnet {name} in {region}; create it, or leave `subnet` out")],
             });
         }
         let subnets: Vec<SubnetReply> = self.api.list(Compute.get(self.project.regional("subnetworks"))).await?;
@@ -104,7 +104,7 @@ impl Gce {
         Ok(problems)
     }
 
-    pub(super) async fn has_users_nat(&self) -> Result<bool, Failure> {
+    pub(super) async fn has_pre_existing_nat(&self) -> Result<bool, Failure> {
         let mut routers: Vec<RouterReply> = self.api.list(Compute.get(self.project.regional("routers"))).await?;
         let network = self.project.network();
         routers.retain(|router| router.network.as_ref().is_some_and(|link| link.name() == network));

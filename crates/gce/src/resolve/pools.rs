@@ -22,17 +22,17 @@ fn has_other_arch(architecture: Option<&str>, pool: &Pool) -> bool {
 }
 
 impl Gce {
-    /// Gives the problems of all pools.
+    /// Returns the problems of all pools.
     pub(super) async fn resolve_pools(&self, choices: &mut Choices) -> Result<Vec<String>, Failure> {
-        let unchecked = choices.unchecked(&self.spec);
+        let unchecked = choices.unchecked_pools(&self.spec);
         let checks: Vec<_> =
-            unchecked.iter().map(|alike| self.check_pool(alike.pools[0], alike.image.clone())).collect();
+            unchecked.iter().map(|equivalent| self.check_pool(equivalent.pools[0], equivalent.image.clone())).collect();
         let results = try_join_all(checks).await?;
         let mut all_problems = Vec::new();
-        for (alike, (image, problems)) in unchecked.iter().zip(results) {
-            for pool in &alike.pools {
+        for (equivalent, (image, problems)) in unchecked.iter().zip(results) {
+            for pool in &equivalent.pools {
                 all_problems.extend(problems.iter().map(|problem| format!("pool {}: {problem}", pool.name)));
-                choices.approve(pool, &image);
+                choices.mark_checked(pool, &image);
             }
         }
         Ok(all_problems)
@@ -42,21 +42,24 @@ impl Gce {
     async fn check_pool(&self, pool: &Pool, pinned: Option<String>) -> Result<(String, Vec<String>), Failure> {
         let mut problems = self.check_types(pool).await?;
         let is_pinned = pinned.is_some();
-        let asked = pinned.or(pool.image.clone()).unwrap_or_else(|| family(pool.os, pool.arch));
-        let Some(image) = self.find_image(&asked).await? else {
+        let requested = pinned.or(pool.image.clone()).unwrap_or_else(|| family(pool.os, pool.arch));
+        let Some(image) = self.find_image(&requested).await? else {
             problems.push(if is_pinned {
-                format!("its image {asked} is no longer available; run `keelyard apply --update-image {}`", pool.name)
+                format!(
+                    "its image {requested} is no longer available; run `keelyard apply --update-image {}`",
+                    pool.name
+                )
             } else {
-                format!("there is no image {asked}; set `image` to NAME, PROJECT/NAME or PROJECT/family/FAMILY")
+                format!("there is no image {requested}; set `image` to NAME, PROJECT/NAME or PROJECT/family/FAMILY")
             });
-            return Ok((asked, problems));
+            return Ok((requested, problems));
         };
         if has_other_arch(image.architecture.as_deref(), pool) {
-            problems.push(format!("the image {asked} is not {}; change `arch` or `image`", pool.arch));
+            problems.push(format!("the image {requested} is not {}; change `arch` or `image`", pool.arch));
         }
-        let least = image.disk_size_gb;
-        if pool.disk.as_ref().is_some_and(|disk| disk.size_gb < least) {
-            problems.push(format!("the image {asked} needs {least} GiB; raise `disk.sizeGB`"));
+        let min_size_gb = image.disk_size_gb;
+        if pool.disk.as_ref().is_some_and(|disk| disk.size_gb < min_size_gb) {
+            problems.push(format!("the image {requested} needs {min_size_gb} GiB; raise `disk.sizeGB`"));
         }
         Ok((image.self_link.path().to_owned(), problems))
     }

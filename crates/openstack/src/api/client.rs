@@ -1,10 +1,10 @@
-//! Calls, with their token, retries and pages.
+//! The HTTP client: it logs in, retries, and follows pages.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use keelyard_cloud::Calls;
+use keelyard_cloud::CallTable;
 use keelyard_engine::{Failure, log_request, log_retry};
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Certificate, Identity, Method, RequestBuilder, redirect};
@@ -17,12 +17,12 @@ use super::config::{Config, credential_login};
 use super::reply::ApiError;
 use super::{IgnoreStatus, Reply, Service, Session, api_error, into_error};
 
-/// The last in which a server names its flavor by id.
+/// The last microversion in which a server names its flavor by id.
 const NOVA_VERSION: &str = "compute 2.46";
-const ATTEMPTS: u32 = 6;
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const MAX_ATTEMPTS: u32 = 6;
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
-/// Pauses that grow.
+/// Exponential backoff.
 pub struct Backoff(Duration);
 
 impl Backoff {
@@ -30,9 +30,9 @@ impl Backoff {
         Self(Duration::from_millis(200))
     }
 
-    pub async fn pause(&mut self) {
+    pub async fn wait(&mut self) {
         tokio::time::sleep(self.0).await;
-        self.0 = self.0.mul_f32(1.5).min(LONGEST_PAUSE);
+        self.0 = self.0.mul_f32(1.5).min(MAX_BACKOFF);
     }
 }
 
@@ -40,24 +40,24 @@ pub struct Client {
     pub config: Config,
     /// The private CA, as PEM.
     pub ca: Option<String>,
-    calls: Calls,
+    calls: CallTable,
     http: reqwest::Client,
     keystone: String,
     session: Mutex<Option<Arc<Session>>>,
 }
 
 impl Client {
-    pub fn new(config: Config, calls: Calls) -> Result<Self> {
+    pub fn new(config: Config, calls: CallTable) -> Result<Self> {
         let address = config.get("auth_url").unwrap_or_default();
         let is_web = Url::parse(address).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
         ensure!(is_web, "OpenStack's auth_url must be a URL that starts with https:// or http://");
-        // A redirect would take the token along.
+        // Redirects are not followed, since they would take the token along.
         let mut http = reqwest::Client::builder()
             .user_agent(concat!("keelyard/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
             .connect_timeout(Duration::from_secs(15))
             .timeout(Duration::from_secs(180))
-            .tls_danger_accept_invalid_certs(!config.verifies());
+            .tls_danger_accept_invalid_certs(!config.verifies_tls());
         let ca = config.file("cacert")?;
         if let Some(pem) = &ca {
             let certificates = Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
@@ -86,7 +86,7 @@ impl Client {
             return Ok(session.clone());
         }
         let reply = self.log_in(&self.config.login()?).await.map_err(|failure| {
-            // As text, so that no caller takes it for the answer to its own call.
+            // The error becomes text, so that no caller takes it for the reply to its own call.
             anyhow!("cannot log in to OpenStack; check clouds.yaml or the OS_* variables: {:#}", into_error(failure))
         })?;
         let session = Session::new(&self.config, &self.keystone, &reply)?;
@@ -98,7 +98,7 @@ impl Client {
         self.send(self.http.post(format!("{}/auth/tokens", self.keystone)).json(body), true).await
     }
 
-    /// Whether Keystone takes this application credential.
+    /// Whether Keystone accepts this application credential.
     pub async fn accepts(&self, id: &str, secret: &str) -> Result<bool, Failure> {
         let login = credential_login(json!({"id": id, "secret": secret}));
         Ok(self.log_in(&login).await.ignore_status(&[401, 404])?.is_some())
@@ -109,7 +109,7 @@ impl Client {
         self.calls.authorize(&format!("{} {method} {path}", service.official_type()))
     }
 
-    async fn send(&self, request: RequestBuilder, is_repeatable: bool) -> Result<Reply, Failure> {
+    async fn send(&self, request: RequestBuilder, is_idempotent: bool) -> Result<Reply, Failure> {
         let request = request.header("accept", "application/json").build()?;
         let url = request.url();
         let call = format!("{} {}{}", request.method(), url.origin().ascii_serialization(), url.path());
@@ -118,30 +118,30 @@ impl Client {
         let mut attempts = 0;
         loop {
             attempts += 1;
-            let answer = async {
+            let result = async {
                 let response =
                     self.http.execute(request.try_clone().context("the request cannot be repeated")?).await?;
                 anyhow::Ok((response.status(), response.headers().clone(), response.text().await?))
             };
             let started = Instant::now();
-            let answer = answer.await;
-            let status = answer.as_ref().ok().map(|(status, ..)| status.as_u16());
+            let result = result.await;
+            let status = result.as_ref().ok().map(|(status, ..)| status.as_u16());
             log_request(&logged, status, started);
-            let (failure, may_repeat) = match answer {
+            let (failure, may_retry) = match result {
                 Ok((status, headers, body)) if status.is_success() => return Ok(Reply::new(call, headers, &body)?),
                 Ok((status, headers, body)) if status == 429 => {
-                    let asked = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-                    let asked = Duration::from_secs(asked.unwrap_or(0));
-                    tokio::time::sleep(asked.min(LONGEST_PAUSE)).await;
+                    let retry_after = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+                    let retry_after = Duration::from_secs(retry_after.unwrap_or(0));
+                    tokio::time::sleep(retry_after.min(MAX_BACKOFF)).await;
                     let reason = ApiError::new(call.clone(), status.as_u16(), &body).to_string();
-                    (Failure::Throttled { retry_after: asked, reason }, true)
+                    (Failure::Throttled { retry_after, reason }, true)
                 }
                 Ok((status, _, body)) => {
                     let error = ApiError::new(call.clone(), status.as_u16(), &body);
                     if !status.is_server_error() || status == 501 {
                         return Err(error.into());
                     }
-                    (Failure::Uncertain(error.into()), is_repeatable)
+                    (Failure::Uncertain(error.into()), is_idempotent)
                 }
                 Err(error) if error.downcast_ref().is_some_and(reqwest::Error::is_connect) => {
                     let cause = error.root_cause().to_string();
@@ -150,13 +150,13 @@ impl Client {
                     }
                     (anyhow!("{call} cannot connect: {cause}").into(), true)
                 }
-                Err(error) => (Failure::Uncertain(anyhow!("{call}: {}", error.root_cause())), is_repeatable),
+                Err(error) => (Failure::Uncertain(anyhow!("{call}: {}", error.root_cause())), is_idempotent),
             };
-            if !may_repeat || attempts == ATTEMPTS {
+            if !may_retry || attempts == MAX_ATTEMPTS {
                 return Err(failure);
             }
             log_retry(&logged, status);
-            backoff.pause().await;
+            backoff.wait().await;
         }
     }
 
@@ -182,7 +182,7 @@ impl Client {
                 let renewed = self.session_other_than(Some(&session)).await?;
                 send(&renewed)?.await
             }
-            answer => answer,
+            result => result,
         }
     }
 
@@ -226,7 +226,7 @@ impl Client {
         }
     }
 
-    /// The project's own, without what others share with it or an admin may see.
+    /// Lists the project's own items, without those that others share with it or that an admin may see.
     pub async fn list_own<T: DeserializeOwned>(&self, service: Service, path: &str) -> Result<Vec<T>, Failure> {
         let session = self.session().await?;
         self.list(service, path, &[("project_id", &session.project)]).await

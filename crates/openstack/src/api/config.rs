@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use super::Service;
 
-/// What a variable may add to an entry. A project or a user left over from another login would misdirect it.
+/// The settings that an `OS_*` variable may add to an entry of `clouds.yaml`. A project or a user that is left over
+/// from another login must not be added.
 const FILLED_FROM_VARIABLES: [&str; 5] =
     ["password", "application_credential_secret", "region_name", "interface", "cacert"];
 
@@ -18,30 +19,30 @@ const FILLED_FROM_VARIABLES: [&str; 5] =
 #[derive(Clone, Default)]
 pub struct Environment {
     pub variables: BTreeMap<String, String>,
-    /// In order. The first that has a file of some name is the one that counts.
-    pub folders: Vec<PathBuf>,
+    /// The search path. The first directory that has a file of some name is the one that counts.
+    pub directories: Vec<PathBuf>,
 }
 
 impl Environment {
-    pub fn of_this_process() -> Self {
+    pub fn from_process() -> Self {
         let variables: BTreeMap<String, String> = std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
             .filter(|(_, value)| !value.is_empty())
             .collect();
-        let below = |name: &str, rest: &str| variables.get(name).map(|folder| PathBuf::from(folder).join(rest));
-        let folders = [
+        let below = |name: &str, rest: &str| variables.get(name).map(|directory| PathBuf::from(directory).join(rest));
+        let directories = [
             Some(".".into()),
             below("XDG_CONFIG_HOME", "openstack"),
             below("HOME", ".config/openstack"),
             Some("/etc/openstack".into()),
         ];
-        Self { folders: folders.into_iter().flatten().collect(), variables }
+        Self { directories: directories.into_iter().flatten().collect(), variables }
     }
 
     /// The first document of the file with this stem, or of the one that the variable names.
     fn file(&self, stem: &str, variable: &str) -> Result<Option<(PathBuf, Node)>> {
         let mut usual =
-            self.folders.iter().flat_map(|at| ["yaml", "yml", "json"].map(|end| at.join(format!("{stem}.{end}"))));
+            self.directories.iter().flat_map(|at| ["yaml", "yml", "json"].map(|end| at.join(format!("{stem}.{end}"))));
         let named = self.variables.get(variable).map(PathBuf::from);
         let Some(path) = named.or_else(|| usual.find(|path| path.is_file())) else { return Ok(None) };
         // A report would quote the line, which may hold a password.
@@ -56,7 +57,7 @@ impl Environment {
     }
 }
 
-/// By the names of `clouds.yaml`, with those under `auth` among the rest.
+/// The settings, by their names in `clouds.yaml`. Those under `auth` are flattened into the rest.
 #[derive(Clone, Default)]
 pub struct Config(BTreeMap<String, String>);
 
@@ -100,7 +101,9 @@ impl Config {
                 config.add(entry);
             }
         }
-        entries.iter().for_each(|entry| config.add(entry));
+        for entry in &entries {
+            config.add(entry);
+        }
         let first_region = entries.iter().find_map(|entry| entry.get("regions")?.as_sequence()?.first());
         if let Some(region) = first_region.and_then(|region| region.get("name").unwrap_or(region).as_str()) {
             config.0.entry("region_name".into()).or_insert_with(|| region.to_owned());
@@ -144,9 +147,10 @@ impl Config {
         self.first(&["interface", "endpoint_type"]).unwrap_or("public").trim_end_matches("URL")
     }
 
-    pub fn verifies(&self) -> bool {
-        let says = |name, words: [&str; 3]| self.get(name).is_some_and(|text| words.contains(&&*text.to_lowercase()));
-        !says("verify", ["false", "no", "0"]) && !says("insecure", ["true", "yes", "1"])
+    pub fn verifies_tls(&self) -> bool {
+        let is_one_of =
+            |name, words: [&str; 3]| self.get(name).is_some_and(|text| words.contains(&&*text.to_lowercase()));
+        !is_one_of("verify", ["false", "no", "0"]) && !is_one_of("insecure", ["true", "yes", "1"])
     }
 
     /// The settings that take the place of the catalog's address for a service that the add-ons call.
@@ -231,12 +235,12 @@ mod tests {
     use super::*;
 
     fn load(cloud: Option<&str>, files: &[(&str, &str)], variables: &[(&str, &str)]) -> Result<Config> {
-        let folder = tempfile::tempdir()?;
+        let directory = tempfile::tempdir()?;
         for (name, text) in files {
-            fs_err::write(folder.path().join(name), text)?;
+            fs_err::write(directory.path().join(name), text)?;
         }
         let variables = variables.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
-        Config::load(cloud, &Environment { variables, folders: vec![folder.path().into()] })
+        Config::load(cloud, &Environment { variables, directories: vec![directory.path().into()] })
     }
 
     const CLOUDS: (&str, &str) = (

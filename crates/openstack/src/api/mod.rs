@@ -7,7 +7,7 @@ mod session;
 
 pub use self::client::{Backoff, Client};
 pub use self::config::{Config, Environment};
-pub use self::reply::{Common, Id, IgnoreStatus, Reply, api_error, into_error};
+pub use self::reply::{CommonFields, Id, IgnoreStatus, Reply, api_error, into_error};
 pub use self::session::Session;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,7 +22,7 @@ pub enum Service {
 }
 
 impl Service {
-    /// Those whose addresses come from the catalog.
+    /// The services whose addresses come from the catalog.
     const IN_CATALOG: [Self; 6] =
         [Self::Nova, Self::Neutron, Self::Glance, Self::Octavia, Self::Cinder, Self::Designate];
 

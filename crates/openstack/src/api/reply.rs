@@ -1,4 +1,4 @@
-//! What a service answers, and what its errors mean.
+//! The services' replies, and what their errors mean.
 
 use std::fmt;
 
@@ -12,7 +12,7 @@ use serde_json::Value;
 
 /// The fields that the items of every service share. Only the id is always there.
 #[derive(Clone, Debug, Deserialize)]
-pub struct Common {
+pub struct CommonFields {
     pub id: String,
     #[serde(default, deserialize_with = "null_as_default")]
     pub name: String,
@@ -22,7 +22,7 @@ pub struct Common {
     pub tags: Vec<String>,
 }
 
-impl AsRef<Self> for Common {
+impl AsRef<Self> for CommonFields {
     fn as_ref(&self) -> &Self {
         self
     }
@@ -34,7 +34,7 @@ pub struct Id {
     pub id: String,
 }
 
-/// A success.
+/// A successful reply.
 pub struct Reply {
     call: String,
     headers: HeaderMap,
@@ -76,7 +76,7 @@ impl Reply {
     }
 }
 
-/// An answer that is no success.
+/// A reply with an error status.
 #[derive(Debug)]
 pub struct ApiError {
     pub call: String,
@@ -110,7 +110,7 @@ pub fn api_error(failure: &Failure) -> Option<&ApiError> {
     if let Failure::Fatal(error) = failure { error.downcast_ref() } else { None }
 }
 
-/// For a caller that retries nothing.
+/// Turns a failure into a plain error, for a caller that does not retry.
 pub fn into_error(failure: Failure) -> anyhow::Error {
     match failure {
         Failure::Fatal(error) | Failure::Uncertain(error) => error,
@@ -122,7 +122,7 @@ pub fn into_error(failure: Failure) -> anyhow::Error {
 }
 
 pub trait IgnoreStatus<T> {
-    /// Gives `None` for an error with one of these statuses.
+    /// Returns `None` for an error with one of these statuses.
     fn ignore_status(self, statuses: &[u16]) -> Result<Option<T>, Failure>;
 }
 

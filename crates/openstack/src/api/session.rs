@@ -71,7 +71,7 @@ pub struct Session {
     pub user: String,
     pub project: String,
     pub roles: Vec<String>,
-    /// Whether the login is an application credential that may not make or delete another.
+    /// Whether the login is an application credential that may not create or delete another.
     pub is_restricted: bool,
     pub region: String,
     roots: BTreeMap<Service, String>,
@@ -95,7 +95,7 @@ impl Session {
             }
         }
 
-        // By Keystone's clock alone, since this machine's may be off.
+        // The lifetime uses only Keystone's clock, since this machine's may be off.
         let lifetime = token.expires_at.duration_since(token.issued_at).unsigned_abs();
         Ok(Self {
             token: secret.to_owned(),
@@ -134,7 +134,7 @@ fn choose_region(config: &Config, token: &Token) -> Result<String> {
     match (config.get("region_name"), &Vec::from_iter(regions)[..]) {
         (_, []) => bail!("the catalog has no compute service with the interface `{interface}`; set `interface`"),
         (None, [only]) => Ok((*only).to_owned()),
-        (Some(asked), all) if all.contains(&asked) => Ok(asked.to_owned()),
+        (Some(requested), all) if all.contains(&requested) => Ok(requested.to_owned()),
         (_, all) => bail!("set region_name in clouds.yaml, or OS_REGION_NAME, to one of: {}", all.join(", ")),
     }
 }

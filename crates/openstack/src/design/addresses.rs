@@ -1,9 +1,9 @@
-//! The nodes' addresses. In the cluster's own subnet, the lower half is for the router and the nodes, and the upper half
-//! is Neutron's.
+//! The nodes' addresses. In the cluster's own subnet, the lower half is for the router and the nodes, and the upper
+//! half is Neutron's.
 
 use std::net::Ipv4Addr;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use aws_lc_rs::digest::{SHA256, digest};
 use ipnet::Ipv4Net;
 use keelyard_spec::Spec;
@@ -14,12 +14,16 @@ pub fn own_range(spec: &Spec) -> Result<Ipv4Net> {
 
 fn halves(range: Ipv4Net) -> Result<(Ipv4Net, Ipv4Net)> {
     let mut halves = range.subnets(range.prefix_len() + 1).into_iter().flatten();
-    let both = halves.next().zip(halves.next()).filter(|_| range.prefix_len() <= 28);
-    both.with_context(|| format!("network.nodeCIDR {range} is too small for OpenStack; use a /28 or a larger range"))
+    match (halves.next(), halves.next()) {
+        (Some(lower), Some(upper)) if range.prefix_len() <= 28 => Ok((lower, upper)),
+        _ => bail!("network.nodeCIDR {range} is too small for OpenStack; use a /28 or a larger range"),
+    }
 }
 
 pub fn for_nodes(range: Ipv4Net) -> Result<impl Iterator<Item = Ipv4Addr>> {
-    Ok(halves(range)?.0.hosts().skip(1))
+    let (lower, _) = halves(range)?;
+    // The first address is the router's.
+    Ok(lower.hosts().skip(1))
 }
 
 /// Stands for the address that Neutron will choose for this node: see [`keelyard_cloud::is_placeholder`].

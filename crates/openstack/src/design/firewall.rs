@@ -30,14 +30,17 @@ fn groups_for(spec: &Spec, nodes: &Nodes) -> Vec<String> {
 }
 
 impl Firewall {
-    /// `more` is what the cloud's own parts need, after the blueprint's flows.
+    /// `more` is a flow that the cloud's load balancer needs. It is added after the blueprint's flows.
     pub fn new(blueprint: &Blueprint, more: Option<Flow>) -> Self {
         let spec = blueprint.spec();
         let mut firewall = Self { groups: BTreeSet::from_iter(groups_for(spec, &Nodes::All)), rules: Vec::new() };
         if spec.firewall.enabled {
-            blueprint.flows().iter().chain(&more).for_each(|flow| firewall.add(spec, flow));
+            for flow in blueprint.flows().iter().chain(&more) {
+                firewall.add(spec, flow);
+            }
         } else {
-            let (from, reasons) = (Sender::Range(Ipv4Net::default()), vec!["firewall.enabled is false".to_owned()]);
+            let from = Sender::Range(Ipv4Net::default());
+            let reasons = vec!["firewall.enabled is false".to_owned()];
             firewall.add(spec, &Flow { from, to: Nodes::All, protocol: None, ports: None, reasons });
         }
         for group in &firewall.groups {
@@ -76,7 +79,8 @@ impl Firewall {
         }
     }
 
-    /// Whether an earlier rule lets all of it in. The user's rules come late, so one that adds nothing changes nothing.
+    /// Whether an earlier rule allows all of this rule's traffic. The user's rules come late, so one that adds nothing
+    /// changes nothing.
     fn allows(&self, spec: &Spec, rule: &SecurityGroupRule) -> bool {
         let with_role = |group: &str| {
             let pool = spec.pools.iter().find(|pool| pool_group(&pool.name) == group);
@@ -99,7 +103,7 @@ impl Firewall {
     }
 }
 
-/// Whether `rule` lets in all that `other` does.
+/// Whether `rule` allows all the traffic that `other` does.
 fn covers(rule: &SecurityGroupRule, other: &SecurityGroupRule) -> bool {
     let is_alike =
         (&rule.group, &rule.direction, &rule.ethertype) == (&other.group, &other.direction, &other.ethertype);

@@ -1,4 +1,4 @@
-//! All that a cluster should have. Pure.
+//! From a [`Design`] to the resources that it needs. It does no I/O.
 
 pub mod addresses;
 mod firewall;
@@ -8,19 +8,19 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use aws_lc_rs::digest::{SHA256, digest};
 use ipnet::Ipv4Net;
-use keelyard_cloud::{Choices, Design, Kind, Slot};
+use keelyard_cloud::{Choices, Design, ResourceKind, Slot};
 use keelyard_engine::Key;
 use keelyard_model::cloud::Names;
 use keelyard_model::{Flow, Nodes, Sender, ports};
 use keelyard_spec::{ApiDns, ManagedBy, OpenstackProvider, PortRange, Protocol, Role, Spec};
 
 use self::firewall::Firewall;
-use crate::kinds::octavia::Condition;
+use crate::kinds::octavia::ProvisioningState;
 use crate::kinds::*;
-use crate::ownership::{LONGEST_NAME, Labels};
+use crate::ownership::{Labels, MAX_NAME_LENGTH};
 use crate::{notes, settings};
 
-/// Octavia's own 50 seconds would cut off a quiet `kubectl exec`.
+/// Octavia's default of 50 seconds would cut off an idle `kubectl exec`.
 const IDLE_MILLISECONDS: u64 = 3_600_000;
 const DNS_TTL_SECONDS: u32 = 60;
 
@@ -47,7 +47,7 @@ pub fn resources(design: &Design) -> Result<Vec<Resource>> {
     Ok(builder.resources)
 }
 
-/// Whether a pod network without a tunnel is allowed for, which sends from pods' addresses.
+/// Whether ports may send from pod addresses, as a pod network without a tunnel does.
 ///
 /// Neutron then counts those among every group's members, which is harmless only where all traffic is allowed anyway.
 pub fn allows_pod_addresses(spec: &Spec) -> bool {
@@ -86,8 +86,8 @@ impl<'a> Builder<'a> {
         self.cloud.network_id.is_none()
     }
 
-    fn name(&self, part: &str) -> String {
-        Names::new(self.design.spec(), &self.design.id).of(part, LONGEST_NAME)
+    fn name(&self, logical_name: &str) -> String {
+        Names::new(self.design.spec(), &self.design.id).of(logical_name, MAX_NAME_LENGTH)
     }
 
     fn add(&mut self, resource: impl Into<Resource>) {
@@ -105,9 +105,9 @@ impl<'a> Builder<'a> {
     fn add_network(&mut self) -> Result<()> {
         let name = self.name(NODES);
         let labels = self.design.labels(None);
-        self.add(Network { part: NODES.into(), name: name.clone(), labels: labels.clone() });
+        self.add(Network { logical_name: NODES.into(), name: name.clone(), labels: labels.clone() });
         self.add(Subnet {
-            part: NODES.into(),
+            logical_name: NODES.into(),
             name: name.clone(),
             labels: labels.clone(),
             range: self.range.into(),
@@ -115,8 +115,8 @@ impl<'a> Builder<'a> {
             dns_servers: self.cloud.dns_servers.iter().map(|server| (*server).into()).collect(),
         });
         let external_network = self.choices.get(&notes::EXTERNAL_NETWORK)?.flatten();
-        self.add(Router { part: NODES.into(), name, labels, external_network });
-        self.add(RouterInterface { part: NODES.into() });
+        self.add(Router { logical_name: NODES.into(), name, labels, external_network });
+        self.add(RouterInterface { logical_name: NODES.into() });
         Ok(())
     }
 
@@ -130,7 +130,11 @@ impl<'a> Builder<'a> {
         });
         let firewall = Firewall::new(&self.design.blueprint, from_load_balancer);
         for group in &firewall.groups {
-            self.add(SecurityGroup { part: group.clone(), name: self.name(group), labels: self.design.labels(None) });
+            self.add(SecurityGroup {
+                logical_name: group.clone(),
+                name: self.name(group),
+                labels: self.design.labels(None),
+            });
         }
         for rule in &firewall.rules {
             self.add(rule.clone());
@@ -154,8 +158,9 @@ impl<'a> Builder<'a> {
         let pool = self.design.pool_of(slot)?;
         let managed = firewall.into_iter().flat_map(|firewall| firewall.groups_of(pool));
         let mut security_groups: BTreeSet<Reference> = managed.map(Reference::Own).collect();
-        for asked in self.cloud.security_groups.of(pool.role) {
-            security_groups.insert(Reference::PreExisting(self.choices.require(&notes::SECURITY_GROUPS.of(asked))?));
+        for requested in self.cloud.security_groups.of(pool.role) {
+            security_groups
+                .insert(Reference::PreExisting(self.choices.require(&notes::SECURITY_GROUPS.of(requested))?));
         }
         let mut allowed_sources = BTreeSet::new();
         if allows_pod_addresses(spec) && !self.is_shared {
@@ -163,7 +168,7 @@ impl<'a> Builder<'a> {
         }
         let rules = firewall.into_iter().flat_map(|firewall| &firewall.rules);
         Ok(Port {
-            part: slot.node.name.clone(),
+            logical_name: slot.node.name.clone(),
             name: slot.name.clone(),
             labels: self.design.labels(Some(pool)),
             network: self.network.clone(),
@@ -179,11 +184,12 @@ impl<'a> Builder<'a> {
     fn server(&self, slot: &Slot) -> Result<Server> {
         let design = self.design;
         let pool = design.pool_of(slot)?;
-        // Not of the text itself, so that a release which words it differently replaces no server.
+        // The digest covers the inputs of the user data and not its text, so that a release which words it differently
+        // replaces no server.
         let login = digest(&SHA256, format!("{}\n{}", pool.os, design.authorized_keys.join("\n")).as_bytes());
         let config_drive = self.cloud.config_drive.or(self.choices.get(&notes::CONFIG_DRIVE)?);
         Ok(Server {
-            part: slot.node.name.clone(),
+            logical_name: slot.node.name.clone(),
             name: slot.name.clone(),
             labels: design.labels(Some(pool)),
             pool: pool.name.clone(),
@@ -203,7 +209,7 @@ impl<'a> Builder<'a> {
         })
     }
 
-    fn add_floating_ip(&mut self, part: &str, labels: Labels, target: FloatingIpTarget) -> Result<()> {
+    fn add_floating_ip(&mut self, logical_name: &str, labels: Labels, target: FloatingIpTarget) -> Result<()> {
         if self.cloud.common.private_api {
             return Ok(());
         }
@@ -212,7 +218,13 @@ impl<'a> Builder<'a> {
                 "the cluster has no external network for floating IPs; set provider.openstack.externalNetwork"
             );
         };
-        self.add(FloatingIp { part: part.into(), labels, network, target: Some(target), waits_for: self.own_router() });
+        self.add(FloatingIp {
+            logical_name: logical_name.into(),
+            labels,
+            network,
+            target: Some(target),
+            waits_for: self.own_router(),
+        });
         Ok(())
     }
 
@@ -220,16 +232,21 @@ impl<'a> Builder<'a> {
         let name = self.name(API);
         let is_ovn = provider == LoadBalancer::OVN;
         self.add(self.load_balancer(provider)?);
-        let algorithm = if is_ovn { "SOURCE_IP_PORT" } else { "ROUND_ROBIN" }.to_owned();
-        self.add(Pool { part: API.into(), name: name.clone(), algorithm, condition: Condition::default() });
+        let algorithm = String::from(if is_ovn { "SOURCE_IP_PORT" } else { "ROUND_ROBIN" });
+        self.add(LoadBalancerPool {
+            logical_name: API.into(),
+            name: name.clone(),
+            algorithm,
+            condition: ProvisioningState::default(),
+        });
         self.add(self.listener(is_ovn)?);
-        self.add(Monitor {
-            part: API.into(),
+        self.add(HealthMonitor {
+            logical_name: API.into(),
             name,
             every_seconds: 3,
             timeout_seconds: 2,
             tries: 2,
-            condition: Condition::default(),
+            condition: ProvisioningState::default(),
         });
         for slot in self.control_plane() {
             self.add(self.member(slot));
@@ -238,61 +255,63 @@ impl<'a> Builder<'a> {
     }
 
     fn load_balancer(&self, provider: &str) -> Result<LoadBalancer> {
-        let asked = &self.cloud.load_balancer;
-        let flavor = asked.flavor.as_ref().map(|name| self.choices.require(&notes::LOAD_BALANCER_FLAVORS.of(name)));
+        let requested = &self.cloud.load_balancer;
+        let flavor = requested.flavor.as_ref().map(|name| self.choices.require(&notes::LOAD_BALANCER_FLAVORS.of(name)));
         // A flavor belongs to one provider, which only an admin can read, and Octavia refuses any other beside it.
-        let is_left_to_cloud = asked.provider.is_none() && (asked.flavor.is_some() || provider == DEFAULT_PROVIDER);
+        let is_left_to_cloud =
+            requested.provider.is_none() && (requested.flavor.is_some() || provider == DEFAULT_PROVIDER);
         let mut waits_for = Vec::new();
         if !self.has_own_network() && !self.is_shared {
             waits_for.extend(self.choices.slots.iter().map(|slot| Port::key(&slot.node.name)));
         }
         Ok(LoadBalancer {
-            part: API.into(),
+            logical_name: API.into(),
             name: self.name(API),
             labels: (self.cloud.common.managed_by != ManagedBy::Terraform).then(|| self.design.labels(None)),
             subnet: self.subnet.clone(),
             provider_name: (!is_left_to_cloud).then(|| provider.to_owned()),
-            provider: asked.provider.as_deref().map(|name| LoadBalancer::driver_of(name).to_owned()),
+            provider: requested.provider.as_deref().map(|name| LoadBalancer::driver_of(name).to_owned()),
             flavor: flavor.transpose()?,
-            zone: asked.zone.clone(),
-            condition: Condition::default(),
+            zone: requested.zone.clone(),
+            condition: ProvisioningState::default(),
             waits_for,
         })
     }
 
     fn listener(&self, is_ovn: bool) -> Result<Listener> {
         let firewall = &self.design.spec().firewall;
-        let is_narrow = firewall.enabled && !is_ovn && firewall.api_access.iter().all(|range| range.prefix_len() > 0);
+        let is_restricted =
+            firewall.enabled && !is_ovn && firewall.api_access.iter().all(|range| range.prefix_len() > 0);
         let mut allowed_ranges = BTreeSet::new();
-        if is_narrow {
+        if is_restricted {
             allowed_ranges.extend(firewall.api_access.iter().chain([&self.range]).map(Ipv4Net::to_string));
         }
-        let allows_router = is_narrow
+        let allows_router = is_restricted
             && self.has_own_network()
             && !self.cloud.common.private_api
             && self.choices.get(&notes::LISTENER_ALLOWS_ROUTER)?.unwrap_or(false);
         Ok(Listener {
-            part: API.into(),
+            logical_name: API.into(),
             name: self.name(API),
             port: ports::API_SERVER.port,
             pool: Some(API.to_owned()),
             allowed_ranges,
             allowed_router: allows_router.then(|| NODES.to_owned()),
             idle_milliseconds: IDLE_MILLISECONDS,
-            condition: Condition::default(),
+            condition: ProvisioningState::default(),
         })
     }
 
-    fn member(&self, slot: &Slot) -> Member {
+    fn member(&self, slot: &Slot) -> PoolMember {
         let port = ports::API_SERVER.port;
-        Member {
-            part: if self.is_shared { slot.node.name.clone() } else { format!("{}:{port}", slot.address) },
+        PoolMember {
+            logical_name: if self.is_shared { slot.node.name.clone() } else { format!("{}:{port}", slot.address) },
             name: slot.name.clone(),
             subnet: self.subnet.clone(),
             address: (!self.is_shared).then_some(slot.address.into()),
             port,
             node: Some(slot.node.name.clone()),
-            condition: Condition::default(),
+            condition: ProvisioningState::default(),
         }
     }
 

@@ -5,14 +5,14 @@ use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
 use keelyard_cloud::terraform::attribute;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Failure, Key};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{API, FloatingIp, Listing, LoadBalancer, Port, merged};
 use crate::api::Service::Designate;
-use crate::api::{Common, Id};
+use crate::api::{CommonFields, Id};
 use crate::terraform::{Exporter, file};
 use crate::{Openstack, ownership};
 
@@ -20,32 +20,32 @@ use crate::{Openstack, ownership};
 pub struct DnsRecord {
     /// With its final dot.
     pub name: String,
-    /// By its id.
+    /// The zone's id.
     pub zone: String,
     pub targets: BTreeSet<DnsTarget>,
     /// In seconds. `None` for the zone's.
     pub ttl: Option<u32>,
 }
 
-/// What has an address that the record holds.
+/// A resource whose address the record holds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(into = "String")]
 pub enum DnsTarget {
     FloatingIp(String),
     Port(String),
     LoadBalancer,
-    /// Only in what was read: an address that is not the cluster's.
+    /// An address that is not the cluster's, which is only ever observed.
     Other(String),
 }
 
 impl DnsTarget {
-    fn read(found: &Found, record: &str) -> Self {
-        let is_it = |address: Option<Ipv4Addr>| address.is_some_and(|address| address.to_string() == record);
-        if let Some(floating_ip) = found.all::<FloatingIp>().find(|one| is_it(Some(one.attributes))) {
-            Self::FloatingIp(floating_ip.resource.part.clone())
-        } else if let Some(port) = found.all::<Port>().find(|one| is_it(one.attributes.address)) {
-            Self::Port(port.resource.part.clone())
-        } else if found.all::<LoadBalancer>().any(|one| is_it(one.attributes.address)) {
+    fn read(found: &FoundResources, record: &str) -> Self {
+        let is_match = |address: Option<Ipv4Addr>| address.is_some_and(|address| address.to_string() == record);
+        if let Some(floating_ip) = found.all::<FloatingIp>().find(|one| is_match(Some(one.attributes))) {
+            Self::FloatingIp(floating_ip.resource.logical_name.clone())
+        } else if let Some(port) = found.all::<Port>().find(|one| is_match(one.attributes.address)) {
+            Self::Port(port.resource.logical_name.clone())
+        } else if found.all::<LoadBalancer>().any(|one| is_match(one.attributes.address)) {
             Self::LoadBalancer
         } else {
             Self::Other(record.to_owned())
@@ -54,8 +54,8 @@ impl DnsTarget {
 
     fn key(&self) -> Option<Key> {
         match self {
-            Self::FloatingIp(part) => Some(FloatingIp::key(part)),
-            Self::Port(part) => Some(Port::key(part)),
+            Self::FloatingIp(logical_name) => Some(FloatingIp::key(logical_name)),
+            Self::Port(logical_name) => Some(Port::key(logical_name)),
             Self::LoadBalancer => Some(LoadBalancer::key(API)),
             Self::Other(_) => None,
         }
@@ -63,8 +63,8 @@ impl DnsTarget {
 
     fn address(&self, dependencies: &Dependencies<'_>) -> Result<Ipv4Addr> {
         let address = match self {
-            Self::FloatingIp(part) => Some(dependencies.get::<FloatingIp>(part)?.attributes),
-            Self::Port(part) => dependencies.get::<Port>(part)?.attributes.address,
+            Self::FloatingIp(logical_name) => Some(dependencies.get::<FloatingIp>(logical_name)?.attributes),
+            Self::Port(logical_name) => dependencies.get::<Port>(logical_name)?.attributes.address,
             Self::LoadBalancer => dependencies.get::<LoadBalancer>(API)?.attributes.address,
             Self::Other(record) => record.parse().ok(),
         };
@@ -73,8 +73,8 @@ impl DnsTarget {
 
     fn exported(&self) -> String {
         match self {
-            Self::FloatingIp(part) => attribute(FloatingIp::TERRAFORM_TYPE, part, "address"),
-            Self::Port(part) => Port::exported_address(part),
+            Self::FloatingIp(logical_name) => attribute(FloatingIp::TERRAFORM_TYPE, logical_name, "address"),
+            Self::Port(logical_name) => Port::exported_address(logical_name),
             Self::LoadBalancer => attribute(LoadBalancer::TERRAFORM_TYPE, API, "vip_address"),
             Self::Other(record) => record.clone(),
         }
@@ -90,7 +90,7 @@ impl From<DnsTarget> for String {
 #[derive(Deserialize)]
 pub struct RecordSetReply {
     #[serde(flatten)]
-    pub common: Common,
+    pub common: CommonFields,
     zone_id: String,
     #[serde(rename = "type")]
     pub kind: String,
@@ -117,14 +117,14 @@ impl DnsRecord {
     }
 }
 
-impl Kind for DnsRecord {
+impl ResourceKind for DnsRecord {
     type Cloud = Openstack;
     type Attributes = ();
 
     const KIND: &'static str = "dns-record";
     const UPDATABLE: &'static [&'static str] = &["targets", "ttl"];
 
-    /// A record for a new name is another resource, so it is made before the old one goes.
+    /// A record for a new name is another resource, so it is created before the old one is deleted.
     fn name(&self) -> String {
         self.name.trim_end_matches('.').to_owned()
     }
@@ -137,9 +137,9 @@ impl Kind for DnsRecord {
         Effect::Update
     }
 
-    fn read(cloud: &Openstack, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(cloud: &Openstack, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for reply in &listing.record_sets {
-            if cloud.part_of(&reply.common).is_none() || reply.is_being_deleted() {
+            if cloud.logical_name_of(&reply.common).is_none() || reply.is_being_deleted() {
                 continue;
             }
             let record = Self {

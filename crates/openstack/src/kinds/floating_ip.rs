@@ -5,14 +5,14 @@ use std::net::Ipv4Addr;
 use anyhow::{Context, Result};
 use keelyard_cloud::reply::empty_as_none;
 use keelyard_cloud::terraform::{Block, attribute};
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Failure, Key};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{API, Listing, LoadBalancer, Network, Port, neutron, router_keys};
 use crate::Openstack;
-use crate::api::Common;
+use crate::api::CommonFields;
 use crate::ownership::{self, Labels};
 use crate::terraform::{Exporter, file};
 
@@ -21,7 +21,7 @@ const COLLECTION: &str = "floatingips";
 #[derive(Clone, Debug, Serialize)]
 pub struct FloatingIp {
     #[serde(skip)]
-    pub part: String,
+    pub logical_name: String,
     pub labels: Labels,
     /// The external network's id.
     pub network: String,
@@ -41,14 +41,14 @@ pub enum FloatingIpTarget {
 impl FloatingIpTarget {
     fn key(&self) -> Key {
         match self {
-            Self::Port(part) => Port::key(part),
+            Self::Port(logical_name) => Port::key(logical_name),
             Self::LoadBalancer => LoadBalancer::key(API),
         }
     }
 
-    fn read(found: &Found, port_id: &str) -> Option<Self> {
-        if let Some(part) = found.name_of(port_id) {
-            return Some(Self::Port(part.to_owned()));
+    fn read(found: &FoundResources, port_id: &str) -> Option<Self> {
+        if let Some(logical_name) = found.name_of(port_id) {
+            return Some(Self::Port(logical_name.to_owned()));
         }
         let mut load_balancers = found.all::<LoadBalancer>();
         load_balancers.any(|one| one.attributes.port_id.as_deref() == Some(port_id)).then_some(Self::LoadBalancer)
@@ -64,7 +64,7 @@ impl From<FloatingIpTarget> for String {
 #[derive(Deserialize)]
 pub struct FloatingIpReply {
     #[serde(flatten)]
-    pub common: Common,
+    pub common: CommonFields,
     pub floating_ip_address: Ipv4Addr,
     floating_network_id: String,
     #[serde(default, deserialize_with = "empty_as_none")]
@@ -82,7 +82,7 @@ impl FloatingIp {
 
     fn port_id(&self, dependencies: &Dependencies<'_>) -> Result<Option<String>> {
         match &self.target {
-            Some(FloatingIpTarget::Port(part)) => Ok(Some(dependencies.id::<Port>(part)?.to_owned())),
+            Some(FloatingIpTarget::Port(logical_name)) => Ok(Some(dependencies.id::<Port>(logical_name)?.to_owned())),
             Some(FloatingIpTarget::LoadBalancer) => {
                 let port_id = dependencies.get::<LoadBalancer>(API)?.attributes.port_id.clone();
                 port_id.context("Octavia has given the load balancer no port").map(Some)
@@ -92,7 +92,7 @@ impl FloatingIp {
     }
 }
 
-impl Kind for FloatingIp {
+impl ResourceKind for FloatingIp {
     type Cloud = Openstack;
     /// The address.
     type Attributes = Ipv4Addr;
@@ -101,7 +101,7 @@ impl Kind for FloatingIp {
     const UPDATABLE: &'static [&'static str] = &["labels", "target"];
 
     fn name(&self) -> String {
-        self.part.clone()
+        self.logical_name.clone()
     }
 
     fn depends_on(&self) -> Vec<Key> {
@@ -112,11 +112,11 @@ impl Kind for FloatingIp {
         if self.waits_for.contains(dependency) { Effect::Nothing } else { Effect::Update }
     }
 
-    fn read(cloud: &Openstack, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(cloud: &Openstack, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for reply in &listing.floating_ips {
-            let Some(part) = cloud.part_of(&reply.common) else { continue };
+            let Some(logical_name) = cloud.logical_name_of(&reply.common) else { continue };
             let floating_ip = Self {
-                part,
+                logical_name,
                 labels: ownership::labels(&reply.common),
                 network: reply.floating_network_id.clone(),
                 target: reply.port_id.as_deref().and_then(|port_id| FloatingIpTarget::read(found, port_id)),
@@ -129,7 +129,8 @@ impl Kind for FloatingIp {
 
     async fn create(&self, cloud: &Openstack, dependencies: &Dependencies<'_>) -> Result<Handle<Ipv4Addr>, Failure> {
         let fields = json!({"port_id": self.port_id(dependencies)?, "floating_network_id": self.network});
-        let reply: FloatingIpReply = neutron::create(cloud, COLLECTION, &self.part, &self.labels, fields).await?;
+        let reply: FloatingIpReply =
+            neutron::create(cloud, COLLECTION, &self.logical_name, &self.labels, fields).await?;
         Ok(reply.handle())
     }
 
@@ -149,15 +150,15 @@ impl Kind for FloatingIp {
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter<'_>) {
-        let Self { part, labels, network, target, waits_for } = self;
+        let Self { logical_name, labels, network, target, waits_for } = self;
         let port_id = target.as_ref().map(|target| match target {
-            FloatingIpTarget::Port(part) => attribute(Port::TERRAFORM_TYPE, part, "id"),
+            FloatingIpTarget::Port(logical_name) => attribute(Port::TERRAFORM_TYPE, logical_name, "id"),
             FloatingIpTarget::LoadBalancer => attribute(LoadBalancer::TERRAFORM_TYPE, API, "vip_port_id"),
         });
         let lookup = Block::data(Network::TERRAFORM_TYPE, "floating").set("network_id", network);
         let pool = exporter.module.look_up(lookup, "name");
         let block = exporter
-            .owned_block(Self::TERRAFORM_TYPE, part, "", waits_for)
+            .owned_block(Self::TERRAFORM_TYPE, logical_name, "", waits_for)
             .set("pool", pool)
             .set("port_id", port_id)
             .set("tags", ownership::tags(labels));

@@ -17,7 +17,7 @@ use super::security_group::SecurityGroupReply;
 use super::server_group::{self, ServerGroupReply};
 use super::{API, FloatingIpReply, LoadBalancerReply, PortReply, RecordSetReply, SubnetReply, octavia};
 use crate::api::Service::{Designate, Neutron, Octavia};
-use crate::api::{Client, Common, IgnoreStatus};
+use crate::api::{Client, CommonFields, IgnoreStatus};
 use crate::{Openstack, ownership};
 
 /// How long a cluster whose spec no longer names a DNS zone waits for Designate.
@@ -25,7 +25,7 @@ const UNUSED_DESIGNATE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What the project has. Only the servers and the load balancers are narrowed to the cluster's own.
 pub struct Listing {
-    pub(super) networks: Vec<Common>,
+    pub(super) networks: Vec<CommonFields>,
     pub(super) subnets: Vec<SubnetReply>,
     pub(super) routers: Vec<RouterReply>,
     pub(super) security_groups: Vec<SecurityGroupReply>,
@@ -42,7 +42,7 @@ pub(super) struct OctaviaListing {
     pub load_balancers: Vec<LoadBalancerReply>,
     pub listeners: Vec<ListenerReply>,
     pub pools: Vec<PoolReply>,
-    /// With the id of their pool.
+    /// The members of each pool, with the pool's id.
     pub members: Vec<(String, Vec<MemberReply>)>,
     pub monitors: Vec<MonitorReply>,
 }
@@ -50,7 +50,8 @@ pub(super) struct OctaviaListing {
 impl Listing {
     pub(super) async fn fetch(cloud: &Openstack) -> Result<Self, Failure> {
         let api = cloud.api()?;
-        // Otherwise each listing would try a wrong password in its turn, and Keystone may then lock the user out.
+        // Log in once first. Otherwise each listing would try a wrong password in turn, and Keystone might lock the
+        // user out.
         api.session().await?;
         let (
             networks,
@@ -104,11 +105,12 @@ async fn servers_and_groups(cloud: &Openstack) -> Result<(Vec<ServerReply>, Vec<
     }
 }
 
-/// The load balancers come first. They name the pools whose members are listed, and a cluster that has none needs no more.
+/// The load balancers come first. They name the pools whose members are listed, and a cluster that has none needs no
+/// more.
 async fn load_balancers_and_children(cloud: &Openstack) -> Result<OctaviaListing, Failure> {
     let api = cloud.api()?;
     let mut load_balancers: Vec<LoadBalancerReply> = octavia::list(api, "lbaas/loadbalancers").await?;
-    load_balancers.retain(|load_balancer| cloud.part_of(&load_balancer.common).is_some());
+    load_balancers.retain(|load_balancer| cloud.logical_name_of(&load_balancer.common).is_some());
     if load_balancers.is_empty() {
         return Ok(OctaviaListing::default());
     }

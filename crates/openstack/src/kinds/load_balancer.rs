@@ -4,16 +4,16 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Result, anyhow};
 use keelyard_cloud::reply::empty_as_none;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Failure, Key};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::octavia::{self, Condition};
+use super::octavia::{self, ProvisioningState};
 use super::{Listing, Reference, Subnet};
 use crate::Openstack;
 use crate::api::Service::Octavia;
-use crate::api::{Client, Common, Id};
+use crate::api::{Client, CommonFields, Id};
 use crate::ownership::{self, Labels};
 use crate::terraform::{Exporter, file};
 
@@ -22,7 +22,7 @@ const COLLECTION: &str = "lbaas/loadbalancers";
 #[derive(Clone, Debug, Serialize)]
 pub struct LoadBalancer {
     #[serde(skip)]
-    pub part: String,
+    pub logical_name: String,
     pub name: String,
     /// `None` if they are not compared.
     pub labels: Option<Labels>,
@@ -32,17 +32,17 @@ pub struct LoadBalancer {
     pub provider_name: Option<String>,
     /// The [driver](Self::driver_of) of the provider that the spec asks for. Only this is compared.
     pub provider: Option<String>,
-    /// By its id.
+    /// The flavor's id.
     pub flavor: Option<String>,
     pub zone: Option<String>,
     #[serde(flatten)]
-    pub condition: Condition,
+    pub condition: ProvisioningState,
     /// In the user's subnet, the nodes' ports: the load balancer could take an address that is meant for one of them.
     #[serde(skip)]
     pub waits_for: Vec<Key>,
 }
 
-/// One that is still being made, or has failed, may lack both.
+/// A load balancer that is still being created, or has failed, may lack both fields.
 #[derive(Clone, Debug)]
 pub struct VirtualIp {
     pub port_id: Option<String>,
@@ -52,7 +52,7 @@ pub struct VirtualIp {
 #[derive(Deserialize)]
 pub struct LoadBalancerReply {
     #[serde(flatten)]
-    pub common: Common,
+    pub common: CommonFields,
     pub(super) provisioning_status: String,
     provider: String,
     vip_address: Option<IpAddr>,
@@ -83,7 +83,7 @@ impl LoadBalancer {
     }
 
     /// The id of the cluster's load balancer, if it is among those that a child refers to.
-    pub(super) fn own_among<'i>(found: &Found, parents: &'i [Id]) -> Option<&'i str> {
+    pub(super) fn own_among<'i>(found: &FoundResources, parents: &'i [Id]) -> Option<&'i str> {
         parents.iter().map(|parent| parent.id.as_str()).find(|id| found.name_of(id).is_some())
     }
 }
@@ -99,7 +99,7 @@ async fn await_active(api: &Client, id: &str) -> Result<LoadBalancerReply, Failu
     }
 }
 
-impl Kind for LoadBalancer {
+impl ResourceKind for LoadBalancer {
     type Cloud = Openstack;
     type Attributes = VirtualIp;
 
@@ -107,7 +107,7 @@ impl Kind for LoadBalancer {
     const UPDATABLE: &'static [&'static str] = &["name", "labels", "status"];
 
     fn name(&self) -> String {
-        self.part.clone()
+        self.logical_name.clone()
     }
 
     fn depends_on(&self) -> Vec<Key> {
@@ -128,11 +128,11 @@ impl Kind for LoadBalancer {
         if dependency.kind == Subnet::KIND { Effect::Replace } else { Effect::Nothing }
     }
 
-    fn read(cloud: &Openstack, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(cloud: &Openstack, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for reply in &listing.octavia.load_balancers {
-            let Some(part) = cloud.part_of(&reply.common) else { continue };
+            let Some(logical_name) = cloud.logical_name_of(&reply.common) else { continue };
             let load_balancer = Self {
-                part,
+                logical_name,
                 name: reply.common.name.clone(),
                 labels: Some(ownership::labels(&reply.common)),
                 subnet: Reference::read(found, reply.vip_subnet_id.as_deref()),
@@ -140,7 +140,7 @@ impl Kind for LoadBalancer {
                 provider: Some(Self::driver_of(&reply.provider).to_owned()),
                 flavor: reply.flavor_id.clone(),
                 zone: reply.availability_zone.clone(),
-                condition: Condition::read(&reply.provisioning_status),
+                condition: ProvisioningState::read(&reply.provisioning_status),
                 waits_for: Vec::new(),
             };
             found.add(load_balancer, reply.handle())?;
@@ -152,7 +152,7 @@ impl Kind for LoadBalancer {
         let api = cloud.api()?;
         let mut fields = json!({
             "name": self.name,
-            "description": ownership::description(&cloud.id, &self.part),
+            "description": ownership::description(&cloud.id, &self.logical_name),
             "tags": self.labels.as_ref().map(ownership::tags).unwrap_or_default(),
             "vip_subnet_id": self.subnet.id::<Subnet>(dependencies)?,
         });
@@ -189,15 +189,25 @@ impl Kind for LoadBalancer {
 
     /// The Terraform provider's older releases know no tags here, so under Terraform a load balancer has no labels.
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter<'_>) {
-        let Self { part, name, labels: _, subnet, provider_name, provider: _, flavor, zone, condition: _, waits_for } =
-            self;
+        let Self {
+            logical_name,
+            name,
+            labels: _,
+            subnet,
+            provider_name,
+            provider: _,
+            flavor,
+            zone,
+            condition: _,
+            waits_for,
+        } = self;
         let block = exporter
-            .owned_block(Self::TERRAFORM_TYPE, part, name, waits_for)
+            .owned_block(Self::TERRAFORM_TYPE, logical_name, name, waits_for)
             .set("vip_subnet_id", subnet.exported(Subnet::TERRAFORM_TYPE))
             .set("loadbalancer_provider", provider_name)
             .set("flavor_id", flavor)
             .set("availability_zone", zone)
-            .ignoring("Octavia has several names for one provider.", &["loadbalancer_provider"]);
+            .ignore_changes("Octavia has several names for one provider.", &["loadbalancer_provider"]);
         exporter.add(file::LOAD_BALANCER, block, import);
     }
 }

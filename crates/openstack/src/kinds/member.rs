@@ -6,41 +6,41 @@ use anyhow::{Context, Result};
 use jiff::SignedDuration;
 use jiff::civil::DateTime;
 use keelyard_cloud::terraform::attribute;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Failure, Key};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::octavia::{Condition, Parent};
-use super::{API, Listing, LoadBalancer, Pool, Port, PortReply, Reference, Subnet};
+use super::octavia::{ParentLoadBalancer, ProvisioningState};
+use super::{API, Listing, LoadBalancer, LoadBalancerPool, Port, PortReply, Reference, Subnet};
 use crate::Openstack;
-use crate::api::Common;
+use crate::api::CommonFields;
 use crate::terraform::{self, Exporter, file};
 
 /// Creation times have whole seconds, and a port reaches OVN a moment after Neutron has stored it.
 const PORT_CREATION_MARGIN: SignedDuration = SignedDuration::from_secs(2);
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Member {
-    /// Its address and port, which Octavia tells members apart by. Where Neutron chooses the address, its node.
+pub struct PoolMember {
+    /// The address and port, by which Octavia tells members apart. Where Neutron chooses the address, the node's name.
     #[serde(skip)]
-    pub part: String,
+    pub logical_name: String,
     pub name: String,
     pub subnet: Reference,
     /// `None` for whichever address Neutron gives the node's port.
     pub address: Option<IpAddr>,
     pub port: u16,
-    /// The part of the node's port. OVN never sends traffic to a member that is older than its port.
+    /// The logical name of the node's port. OVN never sends traffic to a member that is older than its port.
     #[serde(skip)]
     pub node: Option<String>,
     #[serde(flatten)]
-    pub condition: Condition,
+    pub condition: ProvisioningState,
 }
 
 #[derive(Deserialize)]
 pub struct MemberReply {
     #[serde(flatten)]
-    common: Common,
+    common: CommonFields,
     provisioning_status: String,
     operating_status: String,
     address: IpAddr,
@@ -56,32 +56,32 @@ impl MemberReply {
     }
 
     /// Whether OVN found no port for it, and so never checks its health. Any other member in ERROR recovers by itself.
-    fn has_missed(&self, port: &PortReply) -> bool {
-        // Both are in UTC, which only Neutron says.
+    fn is_in_error_and_predates(&self, port: &PortReply) -> bool {
+        // Both times are in UTC, but only Neutron's ends in `Z`.
         let time = |text: &Option<String>| text.as_deref()?.trim_end_matches('Z').parse::<DateTime>().ok();
         let Some((own_time, ports_time)) = time(&self.created_at).zip(time(&port.created_at)) else { return false };
         self.operating_status == "ERROR" && own_time.duration_since(ports_time) < PORT_CREATION_MARGIN
     }
 }
 
-impl Member {
-    fn parent(pool: &Existing<Pool>) -> Parent {
-        Parent::new(&pool.attributes.load_balancer_id, &format!("lbaas/pools/{}/members", pool.id))
+impl PoolMember {
+    fn parent(pool: &Existing<LoadBalancerPool>) -> ParentLoadBalancer {
+        ParentLoadBalancer::new(&pool.attributes.load_balancer_id, &format!("lbaas/pools/{}/members", pool.id))
     }
 
-    fn from_reply(reply: &MemberReply, cloud: &Openstack, listing: &Listing, found: &Found) -> Self {
-        let is_own = |port: &PortReply| cloud.part_of(&port.common).is_some();
+    fn from_reply(reply: &MemberReply, cloud: &Openstack, listing: &Listing, found: &FoundResources) -> Self {
+        let is_own = |port: &PortReply| cloud.logical_name_of(&port.common).is_some();
         let port = listing.ports.iter().find(|port| reply.has_address_of(port) && is_own(port));
         let is_on_shared_network = |port: &&PortReply| listing.networks.iter().all(|own| own.id != port.network_id);
-        let node_as_part = port.filter(is_on_shared_network).and_then(|port| cloud.part_of(&port.common));
+        let node_name = port.filter(is_on_shared_network).and_then(|port| cloud.logical_name_of(&port.common));
 
-        let mut condition = Condition::read(&reply.provisioning_status);
+        let mut condition = ProvisioningState::read(&reply.provisioning_status);
         let is_ovn = found.all::<LoadBalancer>().any(|one| one.resource.provider.as_deref() == Some(LoadBalancer::OVN));
-        if is_ovn && port.is_some_and(|port| reply.has_missed(port)) {
+        if is_ovn && port.is_some_and(|port| reply.is_in_error_and_predates(port)) {
             condition.failure = Some("made before its port".to_owned());
         }
         Self {
-            part: node_as_part.unwrap_or_else(|| format!("{}:{}", reply.address, reply.protocol_port)),
+            logical_name: node_name.unwrap_or_else(|| format!("{}:{}", reply.address, reply.protocol_port)),
             name: reply.common.name.clone(),
             subnet: Reference::read(found, reply.subnet_id.as_deref()),
             address: Some(reply.address),
@@ -101,19 +101,19 @@ impl Member {
     }
 }
 
-impl Kind for Member {
+impl ResourceKind for PoolMember {
     type Cloud = Openstack;
-    type Attributes = Parent;
+    type Attributes = ParentLoadBalancer;
 
     const KIND: &'static str = "load-balancer-member";
     const UPDATABLE: &'static [&'static str] = &["name", "status"];
 
     fn name(&self) -> String {
-        self.part.clone()
+        self.logical_name.clone()
     }
 
     fn depends_on(&self) -> Vec<Key> {
-        let mut keys = vec![Pool::key(API)];
+        let mut keys = vec![LoadBalancerPool::key(API)];
         keys.extend(self.subnet.key::<Subnet>());
         keys.extend(self.node.as_deref().map(Port::key));
         keys
@@ -128,9 +128,9 @@ impl Kind for Member {
         if keeps_its_address { Effect::Nothing } else { Effect::Replace }
     }
 
-    fn read(cloud: &Openstack, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(cloud: &Openstack, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for (pool_id, replies) in &listing.octavia.members {
-            let own_pool = found.all::<Pool>().find(|own| own.id == *pool_id);
+            let own_pool = found.all::<LoadBalancerPool>().find(|own| own.id == *pool_id);
             let Some(parent) = own_pool.map(Self::parent) else { continue };
             for reply in replies {
                 let member = Self::from_reply(reply, cloud, listing, found);
@@ -140,8 +140,12 @@ impl Kind for Member {
         Ok(())
     }
 
-    async fn create(&self, cloud: &Openstack, dependencies: &Dependencies<'_>) -> Result<Handle<Parent>, Failure> {
-        let parent = Self::parent(dependencies.get::<Pool>(API)?);
+    async fn create(
+        &self,
+        cloud: &Openstack,
+        dependencies: &Dependencies<'_>,
+    ) -> Result<Handle<ParentLoadBalancer>, Failure> {
+        let parent = Self::parent(dependencies.get::<LoadBalancerPool>(API)?);
         let fields = json!({
             "name": self.name,
             "subnet_id": self.subnet.id::<Subnet>(dependencies)?,
@@ -157,7 +161,7 @@ impl Kind for Member {
         current: &Existing<Self>,
         cloud: &Openstack,
         _: &Dependencies<'_>,
-    ) -> Result<Handle<Parent>, Failure> {
+    ) -> Result<Handle<ParentLoadBalancer>, Failure> {
         current.attributes.update_child(cloud, &current.id, json!({"name": self.name})).await?;
         Ok(current.handle())
     }
@@ -167,13 +171,13 @@ impl Kind for Member {
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter<'_>) {
-        let Self { part, name, subnet, address, port, node, condition: _ } = self;
+        let Self { logical_name, name, subnet, address, port, node, condition: _ } = self;
         let waits_for: Vec<Key> = node.iter().map(|node| Port::key(node)).collect();
         let address =
             address.map(|address| address.to_string()).or_else(|| node.as_deref().map(Port::exported_address));
-        let block = terraform::block("openstack_lb_member_v2", part, &waits_for)
+        let block = terraform::block("openstack_lb_member_v2", logical_name, &waits_for)
             .set("name", name)
-            .set("pool_id", attribute(Pool::TERRAFORM_TYPE, API, "id"))
+            .set("pool_id", attribute(LoadBalancerPool::TERRAFORM_TYPE, API, "id"))
             .set("subnet_id", subnet.exported(Subnet::TERRAFORM_TYPE))
             .set("address", address)
             .set("protocol_port", port);

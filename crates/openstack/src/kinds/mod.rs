@@ -25,7 +25,7 @@ mod subnet;
 
 use anyhow::{Result, bail};
 use keelyard_cloud::terraform::attribute;
-use keelyard_cloud::{Backend, Dependencies, Found, Kind};
+use keelyard_cloud::{CloudBackend, Dependencies, FoundResources, ResourceKind};
 use keelyard_engine::{Failure, Key};
 use serde::Serialize;
 
@@ -34,10 +34,10 @@ pub use self::floating_ip::{FloatingIp, FloatingIpReply, FloatingIpTarget};
 pub use self::listener::Listener;
 pub use self::listing::Listing;
 pub use self::load_balancer::{LoadBalancer, LoadBalancerReply};
-pub use self::member::Member;
-pub use self::monitor::Monitor;
+pub use self::member::PoolMember;
+pub use self::monitor::HealthMonitor;
 pub use self::network::Network;
-pub use self::pool::Pool;
+pub use self::pool::LoadBalancerPool;
 pub use self::port::{Port, PortReply};
 pub use self::router::Router;
 pub use self::router_interface::RouterInterface;
@@ -50,11 +50,11 @@ use crate::Openstack;
 use crate::api::into_error;
 use crate::terraform::Exporter;
 
-/// The part of the network, the subnet, the router and its interface.
+/// The logical name of the network, the subnet, the router and its interface.
 pub const NODES: &str = "nodes";
-/// The part of the load balancer, its children, its floating IP and the DNS record.
+/// The logical name of the load balancer, its children, its floating IP and the DNS record.
 pub const API: &str = "api";
-/// The part of the server group.
+/// The logical name of the server group.
 pub const CONTROL_PLANE: &str = "control-plane";
 
 keelyard_cloud::resources!(
@@ -68,15 +68,15 @@ keelyard_cloud::resources!(
     ServerGroup,
     Server,
     LoadBalancer,
-    Pool,
-    Monitor,
-    Member,
+    LoadBalancerPool,
+    HealthMonitor,
+    PoolMember,
     Listener,
     FloatingIp,
     DnsRecord,
 );
 
-impl Backend for Openstack {
+impl CloudBackend for Openstack {
     type Listing = Listing;
     type Exporter<'a> = Exporter<'a>;
 
@@ -88,7 +88,7 @@ impl Backend for Openstack {
         Listing::fetch(self).await
     }
 
-    /// Most writes take several calls, and OpenStack would make a second resource of the same name.
+    /// Most writes take several calls, and OpenStack would create a second resource of the same name.
     fn classify_write_failure(failure: Failure) -> Failure {
         match failure {
             Failure::Fatal(_) => failure,
@@ -101,27 +101,29 @@ impl Backend for Openstack {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(untagged)]
 pub enum Reference {
-    /// By its part.
+    /// A resource of the cluster, by its logical name.
     Own(String),
-    /// By its id.
+    /// A resource of the user's, by its id.
     PreExisting(String),
-    /// Only in what was read: the resource refers to none.
+    /// The resource refers to nothing, which is only ever observed.
     Missing,
 }
 
 impl Reference {
-    fn read(found: &Found, id: Option<&str>) -> Self {
+    fn read(found: &FoundResources, id: Option<&str>) -> Self {
         let Some(id) = id else { return Self::Missing };
-        found.name_of(id).map_or_else(|| Self::PreExisting(id.to_owned()), |part| Self::Own(part.to_owned()))
+        found
+            .name_of(id)
+            .map_or_else(|| Self::PreExisting(id.to_owned()), |logical_name| Self::Own(logical_name.to_owned()))
     }
 
-    fn key<K: Kind>(&self) -> Option<Key> {
-        if let Self::Own(part) = self { Some(K::key(part)) } else { None }
+    fn key<K: ResourceKind>(&self) -> Option<Key> {
+        if let Self::Own(logical_name) = self { Some(K::key(logical_name)) } else { None }
     }
 
-    fn id<K: Kind>(&self, dependencies: &Dependencies<'_>) -> Result<String> {
+    fn id<K: ResourceKind>(&self, dependencies: &Dependencies<'_>) -> Result<String> {
         match self {
-            Self::Own(part) => Ok(dependencies.id::<K>(part)?.to_owned()),
+            Self::Own(logical_name) => Ok(dependencies.id::<K>(logical_name)?.to_owned()),
             Self::PreExisting(id) => Ok(id.clone()),
             Self::Missing => bail!("it names no {}", K::KIND),
         }
@@ -130,14 +132,14 @@ impl Reference {
     /// The id as a Terraform expression.
     fn exported(&self, terraform_type: &str) -> Option<String> {
         match self {
-            Self::Own(part) => Some(attribute(terraform_type, part, "id")),
+            Self::Own(logical_name) => Some(attribute(terraform_type, logical_name, "id")),
             Self::PreExisting(id) => Some(id.clone()),
             Self::Missing => None,
         }
     }
 }
 
-/// What connects the cluster's own subnet to the outside, and to the metadata service.
+/// The resources that connect the cluster's own subnet to the outside, and to the metadata service.
 pub fn router_keys() -> Vec<Key> {
     vec![Router::key(NODES), RouterInterface::key(NODES)]
 }

@@ -1,7 +1,7 @@
 //! The cluster's own network.
 
 use anyhow::Result;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::Failure;
 use serde::Serialize;
 use serde_json::json;
@@ -17,7 +17,7 @@ const COLLECTION: &str = "networks";
 #[derive(Clone, Debug, Serialize)]
 pub struct Network {
     #[serde(skip)]
-    pub part: String,
+    pub logical_name: String,
     pub name: String,
     pub labels: Labels,
 }
@@ -26,7 +26,7 @@ impl Network {
     pub const TERRAFORM_TYPE: &str = "openstack_networking_network_v2";
 }
 
-impl Kind for Network {
+impl ResourceKind for Network {
     type Cloud = Openstack;
     type Attributes = ();
 
@@ -34,13 +34,13 @@ impl Kind for Network {
     const UPDATABLE: &'static [&'static str] = &["name", "labels"];
 
     fn name(&self) -> String {
-        self.part.clone()
+        self.logical_name.clone()
     }
 
-    fn read(cloud: &Openstack, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(cloud: &Openstack, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for reply in &listing.networks {
-            let Some(part) = cloud.part_of(reply) else { continue };
-            let network = Self { part, name: reply.name.clone(), labels: ownership::labels(reply) };
+            let Some(logical_name) = cloud.logical_name_of(reply) else { continue };
+            let network = Self { logical_name, name: reply.name.clone(), labels: ownership::labels(reply) };
             found.add(network, Handle::new(&reply.id))?;
         }
         Ok(())
@@ -48,7 +48,7 @@ impl Kind for Network {
 
     async fn create(&self, cloud: &Openstack, _: &Dependencies<'_>) -> Result<Handle, Failure> {
         let Id { id } =
-            neutron::create(cloud, COLLECTION, &self.part, &self.labels, json!({"name": self.name})).await?;
+            neutron::create(cloud, COLLECTION, &self.logical_name, &self.labels, json!({"name": self.name})).await?;
         Ok(Handle::new(id))
     }
 
@@ -67,8 +67,9 @@ impl Kind for Network {
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter<'_>) {
-        let Self { part, name, labels } = self;
-        let block = exporter.owned_block(Self::TERRAFORM_TYPE, part, name, &[]).set("tags", ownership::tags(labels));
+        let Self { logical_name, name, labels } = self;
+        let block =
+            exporter.owned_block(Self::TERRAFORM_TYPE, logical_name, name, &[]).set("tags", ownership::tags(labels));
         exporter.add(file::NETWORK, block, import);
     }
 }

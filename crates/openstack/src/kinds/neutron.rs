@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 
 use crate::Openstack;
 use crate::api::Service::Neutron;
-use crate::api::{Backoff, Common, Reply, api_error, into_error};
+use crate::api::{Backoff, CommonFields, Reply, api_error, into_error};
 use crate::ownership::{self, Labels};
 
 /// How long something may stay in use after all that the cluster had in it is gone.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What one item of the collection is wrapped in.
+/// The key in which one item of the collection is wrapped.
 fn item_name(collection: &str) -> String {
     collection.trim_end_matches('s').replace('-', "_")
 }
@@ -22,11 +22,11 @@ fn item_name(collection: &str) -> String {
 pub(super) async fn create<T: DeserializeOwned>(
     cloud: &Openstack,
     collection: &str,
-    part: &str,
+    logical_name: &str,
     labels: &Labels,
     mut fields: Value,
 ) -> Result<T, Failure> {
-    fields["description"] = ownership::description(&cloud.id, part).into();
+    fields["description"] = ownership::description(&cloud.id, logical_name).into();
     let reply = cloud.api()?.post(Neutron, collection, json!({item_name(collection): fields})).await?;
     set_labels(cloud, collection, &reply, labels).await?;
     Ok(reply.field(&item_name(collection))?)
@@ -46,7 +46,7 @@ pub(super) async fn update<T: DeserializeOwned>(
 }
 
 async fn set_labels(cloud: &Openstack, collection: &str, reply: &Reply, labels: &Labels) -> Result<(), Failure> {
-    let item: Common = reply.field(&item_name(collection))?;
+    let item: CommonFields = reply.field(&item_name(collection))?;
     if let Some(tags) = ownership::changed_tags(&item, labels) {
         cloud.api()?.put(Neutron, &format!("{collection}/{}/tags", item.id), json!({"tags": tags})).await?;
     }
@@ -59,7 +59,8 @@ pub async fn delete(cloud: &Openstack, collection: &str, id: &str) -> Result<(),
     retry_while_in_use(|| api.delete(Neutron, &path)).await
 }
 
-/// Other services let go of their ports a moment late. What is in use for longer holds something of the user's.
+/// Other services release their ports a moment late. A resource that stays in use for longer holds something of the
+/// user's.
 pub(super) async fn retry_while_in_use<T, F: Future<Output = Result<T, Failure>>>(
     call: impl Fn() -> F,
 ) -> Result<T, Failure> {
@@ -69,12 +70,12 @@ pub(super) async fn retry_while_in_use<T, F: Future<Output = Result<T, Failure>>
         match call().await {
             Err(failure) if api_error(&failure).is_some_and(|error| error.status == 409) => {
                 if start.elapsed() > RELEASE_TIMEOUT {
-                    let advice = "something that keelyard did not make uses it; remove that first";
+                    let advice = "something that keelyard did not create uses it; remove that first";
                     return Err(into_error(failure).context(advice).into());
                 }
             }
             other => return other,
         }
-        backoff.pause().await;
+        backoff.wait().await;
     }
 }

@@ -74,12 +74,14 @@ impl ServerReply {
     }
 
     /// Why this server will never be a node, if so.
-    pub fn why_unusable(&self) -> Option<&'static str> {
+    pub fn unusable_reason(&self) -> Option<&'static str> {
         let is_deleting = self.task_state.as_ref().is_some_and(|task| task.contains("deleting"));
         if is_deleting || self.status.contains("DELETED") {
             Some("ending")
+        } else if self.status == "ERROR" && self.launched_at.is_none() {
+            Some("failed")
         } else {
-            (self.status == "ERROR" && self.launched_at.is_none()).then_some("failed")
+            None
         }
     }
 
@@ -89,7 +91,7 @@ impl ServerReply {
     }
 }
 
-/// The servers of one cluster. The others are not read, so that nothing about them can stop keelyard.
+/// The servers of one cluster. Other servers are not parsed, so that an unexpected field in one cannot stop keelyard.
 pub async fn list(api: &Client, cluster_id: &str, filter: &[(&str, &str)]) -> Result<Vec<ServerReply>, Failure> {
     let mut servers: Vec<Value> = api.list(Nova, "servers/detail", filter).await?;
     servers.retain(|server| !cluster_id.is_empty() && server["metadata"][metadata::CLUSTER] == cluster_id);
@@ -106,7 +108,7 @@ pub(super) async fn await_running(api: &Client, id: &str) -> Result<ServerReply,
         match server.status.as_str() {
             "BUILD" => {}
             "ERROR" => {
-                if server.why_unusable().is_some() {
+                if server.unusable_reason().is_some() {
                     delete(api, id).await?;
                 }
                 return Err(server.error());
@@ -119,7 +121,7 @@ pub(super) async fn await_running(api: &Client, id: &str) -> Result<ServerReply,
             }
             _ => return Ok(server),
         }
-        backoff.pause().await;
+        backoff.wait().await;
     }
 }
 
@@ -136,10 +138,10 @@ pub(super) async fn delete(api: &Client, id: &str) -> Result<(), Failure> {
             "SOFT_DELETED" if is_idle => {
                 api.post(Nova, &format!("{path}/action"), json!({"forceDelete": null})).await.ignore_status(&[404])?;
             }
-            "ERROR" if is_idle && server.why_unusable().is_none() => return Err(server.error()),
+            "ERROR" if is_idle && server.unusable_reason().is_none() => return Err(server.error()),
             _ => {}
         }
-        backoff.pause().await;
+        backoff.wait().await;
     }
     Ok(())
 }

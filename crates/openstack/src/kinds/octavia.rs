@@ -12,19 +12,19 @@ use crate::Openstack;
 use crate::api::Service::Octavia;
 use crate::api::{Backoff, Client, Id, IgnoreStatus, api_error};
 
-/// How often a 409 is taken for somebody else's change.
-const CONFLICTS: u32 = 10;
+/// How many times a call is retried after a 409, which somebody else's change may have caused.
+const MAX_CONFLICTS: u32 = 10;
 
-/// What is amiss with an item that was read. Nothing is, in one that is desired.
+/// The provisioning status of an observed item, unless it is healthy. Both fields are `None` in a desired item.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Condition {
+pub struct ProvisioningState {
     /// A state that ends by itself. An update waits for that.
     pub status: Option<String>,
     /// A state that the item never leaves, so that it is replaced.
     pub failure: Option<String>,
 }
 
-impl Condition {
+impl ProvisioningState {
     pub(super) fn read(provisioning_status: &str) -> Self {
         let status = Some(provisioning_status.to_owned());
         match provisioning_status {
@@ -37,7 +37,7 @@ impl Condition {
 
 /// The attributes of a pool, a listener, a monitor or a member.
 #[derive(Clone, Debug)]
-pub struct Parent {
+pub struct ParentLoadBalancer {
     pub(super) load_balancer_id: String,
     /// The path of the child's collection, such as `lbaas/pools`.
     pub(super) collection: String,
@@ -48,17 +48,17 @@ struct Provisioned {
     provisioning_status: String,
 }
 
-impl Parent {
+impl ParentLoadBalancer {
     pub(super) fn new(load_balancer_id: &str, collection: &str) -> Self {
         Self { load_balancer_id: load_balancer_id.to_owned(), collection: collection.to_owned() }
     }
 
-    /// What one item of the collection is wrapped in.
+    /// The key in which one item of the collection is wrapped.
     fn item_name(&self) -> &str {
         self.collection.rsplit('/').next().unwrap_or(&self.collection).trim_end_matches('s')
     }
 
-    /// Gives the new child's id.
+    /// Returns the new child's id.
     pub(super) async fn create_child(&self, cloud: &Openstack, fields: Value) -> Result<String, Failure> {
         let api = cloud.api()?;
         let body = json!({self.item_name(): fields});
@@ -112,7 +112,7 @@ pub(super) async fn await_idle(api: &Client, id: &str) -> Result<Option<LoadBala
         let load_balancer: LoadBalancerReply = reply.field("loadbalancer")?;
         match load_balancer.provisioning_status.as_str() {
             "DELETED" => break,
-            status if status.starts_with("PENDING") => backoff.pause().await,
+            status if status.starts_with("PENDING") => backoff.wait().await,
             _ => return Ok(Some(load_balancer)),
         }
     }
@@ -132,11 +132,11 @@ pub(super) async fn change<T, F: Future<Output = Result<T, Failure>>>(
     loop {
         await_idle(api, load_balancer_id).await?;
         match call().await {
-            Err(failure) if conflicts < CONFLICTS && is_busy(&failure) => conflicts += 1,
+            Err(failure) if conflicts < MAX_CONFLICTS && is_busy(&failure) => conflicts += 1,
             Err(failure) => return Err(failure),
             Ok(answer) => return await_idle(api, load_balancer_id).await.map(|_| answer),
         }
-        backoff.pause().await;
+        backoff.wait().await;
     }
 }
 

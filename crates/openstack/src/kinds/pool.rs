@@ -2,78 +2,83 @@
 
 use anyhow::Result;
 use keelyard_cloud::terraform::attribute;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Failure, Key};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::octavia::{Condition, Parent};
+use super::octavia::{ParentLoadBalancer, ProvisioningState};
 use super::{API, Listing, LoadBalancer};
-use crate::api::{Common, Id};
+use crate::api::{CommonFields, Id};
 use crate::terraform::{Exporter, file};
 use crate::{Openstack, ownership};
 
 const COLLECTION: &str = "lbaas/pools";
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Pool {
+pub struct LoadBalancerPool {
     #[serde(skip)]
-    pub part: String,
+    pub logical_name: String,
     pub name: String,
     pub algorithm: String,
     #[serde(flatten)]
-    pub condition: Condition,
+    pub condition: ProvisioningState,
 }
 
 #[derive(Deserialize)]
 pub struct PoolReply {
     #[serde(flatten)]
-    pub common: Common,
+    pub common: CommonFields,
     provisioning_status: String,
     lb_algorithm: String,
     pub loadbalancers: Vec<Id>,
 }
 
-impl Pool {
+impl LoadBalancerPool {
     pub const TERRAFORM_TYPE: &str = "openstack_lb_pool_v2";
 }
 
-impl Kind for Pool {
+impl ResourceKind for LoadBalancerPool {
     type Cloud = Openstack;
-    type Attributes = Parent;
+    type Attributes = ParentLoadBalancer;
 
     const KIND: &'static str = "load-balancer-pool";
     const UPDATABLE: &'static [&'static str] = &["name", "algorithm", "status"];
 
     fn name(&self) -> String {
-        self.part.clone()
+        self.logical_name.clone()
     }
 
     fn depends_on(&self) -> Vec<Key> {
         vec![LoadBalancer::key(API)]
     }
 
-    fn read(cloud: &Openstack, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(cloud: &Openstack, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for reply in &listing.octavia.pools {
-            let Some(part) = cloud.part_of(&reply.common) else { continue };
+            let Some(logical_name) = cloud.logical_name_of(&reply.common) else { continue };
             let Some(load_balancer_id) = LoadBalancer::own_among(found, &reply.loadbalancers) else { continue };
             let pool = Self {
-                part,
+                logical_name,
                 name: reply.common.name.clone(),
                 algorithm: reply.lb_algorithm.clone(),
-                condition: Condition::read(&reply.provisioning_status),
+                condition: ProvisioningState::read(&reply.provisioning_status),
             };
-            found.add(pool, Handle::new(&reply.common.id).with(Parent::new(load_balancer_id, COLLECTION)))?;
+            found
+                .add(pool, Handle::new(&reply.common.id).with(ParentLoadBalancer::new(load_balancer_id, COLLECTION)))?;
         }
         Ok(())
     }
 
-    async fn create(&self, cloud: &Openstack, dependencies: &Dependencies<'_>) -> Result<Handle<Parent>, Failure> {
-        let parent = Parent::new(dependencies.id::<LoadBalancer>(API)?, COLLECTION);
+    async fn create(
+        &self,
+        cloud: &Openstack,
+        dependencies: &Dependencies<'_>,
+    ) -> Result<Handle<ParentLoadBalancer>, Failure> {
+        let parent = ParentLoadBalancer::new(dependencies.id::<LoadBalancer>(API)?, COLLECTION);
         let fields = json!({
             "name": self.name,
             "lb_algorithm": self.algorithm,
-            "description": ownership::description(&cloud.id, &self.part),
+            "description": ownership::description(&cloud.id, &self.logical_name),
             "loadbalancer_id": parent.load_balancer_id,
             "protocol": "TCP",
         });
@@ -86,7 +91,7 @@ impl Kind for Pool {
         current: &Existing<Self>,
         cloud: &Openstack,
         _: &Dependencies<'_>,
-    ) -> Result<Handle<Parent>, Failure> {
+    ) -> Result<Handle<ParentLoadBalancer>, Failure> {
         let fields = json!({"name": self.name, "lb_algorithm": self.algorithm});
         current.attributes.update_child(cloud, &current.id, fields).await?;
         Ok(current.handle())
@@ -97,13 +102,13 @@ impl Kind for Pool {
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter<'_>) {
-        let Self { part, name, algorithm, condition: _ } = self;
+        let Self { logical_name, name, algorithm, condition: _ } = self;
         let block = exporter
-            .owned_block(Self::TERRAFORM_TYPE, part, name, &[])
+            .owned_block(Self::TERRAFORM_TYPE, logical_name, name, &[])
             .set("loadbalancer_id", attribute(LoadBalancer::TERRAFORM_TYPE, API, "id"))
             .set("protocol", "TCP")
             .set("lb_method", algorithm)
-            .ignoring("An import finds the listener in its place.", &["loadbalancer_id", "listener_id"]);
+            .ignore_changes("An import finds the listener in its place.", &["loadbalancer_id", "listener_id"]);
         exporter.add(file::LOAD_BALANCER, block, import);
     }
 }

@@ -6,15 +6,15 @@ use std::net::{IpAddr, Ipv4Addr};
 use anyhow::Result;
 use futures::try_join;
 use keelyard_cloud::reply::null_as_default;
-use keelyard_cloud::terraform::{Block, label, live};
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::terraform::{Block, label, raw_expression};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Failure, Key};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Listing, Network, Reference, SecurityGroup, SecurityGroupRule, Subnet, neutron};
 use crate::Openstack;
-use crate::api::Common;
+use crate::api::CommonFields;
 use crate::api::Service::Neutron;
 use crate::ownership::{self, Labels};
 use crate::terraform::{Exporter, file};
@@ -25,7 +25,7 @@ const COLLECTION: &str = "ports";
 #[serde(rename_all = "camelCase")]
 pub struct Port {
     #[serde(skip)]
-    pub part: String,
+    pub logical_name: String,
     pub name: String,
     pub labels: Labels,
     pub network: Reference,
@@ -33,7 +33,7 @@ pub struct Port {
     /// `None` on another project's network. Only a network's owner may set a port's address, its allowed sources and
     /// its port security.
     pub address: Option<Ipv4Addr>,
-    /// Without those that the cloud controller adds.
+    /// The groups that the cloud controller adds are left out.
     pub security_groups: BTreeSet<Reference>,
     /// The ranges that it may send from, besides its own address.
     pub allowed_sources: BTreeSet<String>,
@@ -47,14 +47,14 @@ pub struct Port {
 pub struct PortAttributes {
     /// The address that it has, whoever chose it.
     pub address: Option<Ipv4Addr>,
-    /// The server that holds it, or an empty text.
+    /// The id of the server that holds the port, or the empty string.
     pub(super) device_id: String,
 }
 
 #[derive(Deserialize)]
 pub struct PortReply {
     #[serde(flatten)]
-    pub common: Common,
+    pub common: CommonFields,
     pub network_id: String,
     pub fixed_ips: Vec<FixedIp>,
     pub device_id: String,
@@ -80,7 +80,7 @@ struct AddressPair {
 }
 
 impl PortReply {
-    /// Of a plain, a distributed or a replicated router.
+    /// Whether it is an interface of a plain, a distributed or a replicated router.
     pub fn is_router_interface(&self) -> bool {
         self.device_owner.starts_with("network:router_interface")
             || self.device_owner == "network:ha_router_replicated_interface"
@@ -103,10 +103,10 @@ impl PortReply {
 impl Port {
     pub const TERRAFORM_TYPE: &str = "openstack_networking_port_v2";
 
-    /// A Terraform expression for the IPv4 address of the port with this part.
-    pub(super) fn exported_address(part: &str) -> String {
-        let addresses = format!("{}.{}.all_fixed_ips", Self::TERRAFORM_TYPE, label(part));
-        live(format!(r#"[for address in {addresses} : address if !can(regex(":", address))][0]"#))
+    /// A Terraform expression for the IPv4 address of the port with this logical name.
+    pub(super) fn exported_address(logical_name: &str) -> String {
+        let addresses = format!("{}.{}.all_fixed_ips", Self::TERRAFORM_TYPE, label(logical_name));
+        raw_expression(format!(r#"[for address in {addresses} : address if !can(regex(":", address))][0]"#))
     }
 
     fn group_ids(&self, dependencies: &Dependencies<'_>) -> Result<Vec<String>> {
@@ -127,7 +127,7 @@ impl Port {
     }
 }
 
-impl Kind for Port {
+impl ResourceKind for Port {
     type Cloud = Openstack;
     type Attributes = PortAttributes;
 
@@ -136,7 +136,7 @@ impl Kind for Port {
         &["name", "labels", "address", "securityGroups", "allowedSources", "portSecurity"];
 
     fn name(&self) -> String {
-        self.part.clone()
+        self.logical_name.clone()
     }
 
     fn depends_on(&self) -> Vec<Key> {
@@ -159,13 +159,13 @@ impl Kind for Port {
         }
     }
 
-    fn read(cloud: &Openstack, listing: &Listing, found: &mut Found) -> Result<()> {
-        let controllers = controllers_groups(listing.security_groups.iter().map(|group| &group.common));
+    fn read(cloud: &Openstack, listing: &Listing, found: &mut FoundResources) -> Result<()> {
+        let controllers = controller_groups(listing.security_groups.iter().map(|group| &group.common));
         for reply in &listing.ports {
-            let Some(part) = cloud.part_of(&reply.common) else { continue };
+            let Some(logical_name) = cloud.logical_name_of(&reply.common) else { continue };
             let groups = reply.security_groups.iter().filter(|id| !controllers.contains(*id));
             let port = Self {
-                part,
+                logical_name,
                 name: reply.common.name.clone(),
                 labels: ownership::labels(&reply.common),
                 network: Reference::read(found, Some(&reply.network_id)),
@@ -192,7 +192,7 @@ impl Kind for Port {
         if self.address.is_none() {
             fields["fixed_ips"] = json!([{"subnet_id": subnet_id}]);
         }
-        let reply: PortReply = neutron::create(cloud, COLLECTION, &self.part, &self.labels, fields).await?;
+        let reply: PortReply = neutron::create(cloud, COLLECTION, &self.logical_name, &self.labels, fields).await?;
         Ok(reply.handle())
     }
 
@@ -205,9 +205,10 @@ impl Kind for Port {
         let api = cloud.api()?;
         let path = format!("{COLLECTION}/{}", current.id);
         // The cloud controller may have added a group since the port was read.
-        let (all_groups, now) = try_join!(api.list_own::<Common>(Neutron, "security-groups"), api.get(Neutron, &path))?;
+        let (all_groups, now) =
+            try_join!(api.list_own::<CommonFields>(Neutron, "security-groups"), api.get(Neutron, &path))?;
         let now: PortReply = now.field("port")?;
-        let controllers = controllers_groups(&all_groups);
+        let controllers = controller_groups(&all_groups);
         let mut groups = self.group_ids(dependencies)?;
         groups.extend(now.security_groups.iter().filter(|id| controllers.contains(*id)).cloned());
 
@@ -223,7 +224,7 @@ impl Kind for Port {
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter<'_>) {
         let Self {
-            part,
+            logical_name,
             name,
             labels,
             network,
@@ -239,7 +240,7 @@ impl Kind for Port {
         let fixed_ip =
             Block::new("fixed_ip").set("subnet_id", subnet.exported(Subnet::TERRAFORM_TYPE)).set("ip_address", address);
         let block = exporter
-            .owned_block(Self::TERRAFORM_TYPE, part, name, waits_for)
+            .owned_block(Self::TERRAFORM_TYPE, logical_name, name, waits_for)
             .set("network_id", network.exported(Network::TERRAFORM_TYPE))
             .set("port_security_enabled", address.is_some().then_some(port_security))
             .set("security_group_ids", &groups)
@@ -247,13 +248,13 @@ impl Kind for Port {
             .nest(fixed_ip)
             .nest_all(allowed_sources.iter().map(|range| Block::new("allowed_address_pairs").set("ip_address", range)));
         let block = match address {
-            Some(_) => block.ignoring("The cloud controller adds groups of its own.", &["security_group_ids"]),
-            None => block.ignoring(
+            Some(_) => block.ignore_changes("The cloud controller adds groups of its own.", &["security_group_ids"]),
+            None => block.ignore_changes(
                 "The cloud controller adds groups of its own, and only the network's owner may set an address again.",
                 &["security_group_ids", "fixed_ip"],
             ),
         };
-        let association = Block::resource("openstack_networking_port_secgroup_associate_v2", part)
+        let association = Block::resource("openstack_networking_port_secgroup_associate_v2", logical_name)
             .set("port_id", block.attribute("id"))
             .set("enforce", false)
             .set("security_group_ids", groups);
@@ -262,7 +263,11 @@ impl Kind for Port {
     }
 }
 
-/// The ids of those that a cloud controller made.
-fn controllers_groups<'g>(groups: impl IntoIterator<Item = &'g Common>) -> BTreeSet<String> {
-    groups.into_iter().filter(|group| ownership::is_controllers_group(group)).map(|group| group.id.clone()).collect()
+/// The ids of the security groups that a cloud controller created.
+fn controller_groups<'g>(groups: impl IntoIterator<Item = &'g CommonFields>) -> BTreeSet<String> {
+    groups
+        .into_iter()
+        .filter(|group| ownership::is_created_by_controller(group))
+        .map(|group| group.id.clone())
+        .collect()
 }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use anyhow::Result;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::Failure;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::port::FixedIp;
 use super::{Listing, neutron};
 use crate::Openstack;
-use crate::api::Common;
+use crate::api::CommonFields;
 use crate::ownership::{self, Labels};
 use crate::terraform::{Exporter, file};
 
@@ -21,7 +21,7 @@ const COLLECTION: &str = "routers";
 #[serde(rename_all = "camelCase")]
 pub struct Router {
     #[serde(skip)]
-    pub part: String,
+    pub logical_name: String,
     pub name: String,
     pub labels: Labels,
     pub external_network: Option<String>,
@@ -36,7 +36,7 @@ pub struct RouterAttributes {
 #[derive(Deserialize)]
 pub struct RouterReply {
     #[serde(flatten)]
-    common: Common,
+    common: CommonFields,
     external_gateway_info: Option<Gateway>,
 }
 
@@ -65,7 +65,7 @@ impl Router {
     }
 }
 
-impl Kind for Router {
+impl ResourceKind for Router {
     type Cloud = Openstack;
     type Attributes = RouterAttributes;
 
@@ -73,14 +73,14 @@ impl Kind for Router {
     const UPDATABLE: &'static [&'static str] = &["name", "labels", "externalNetwork"];
 
     fn name(&self) -> String {
-        self.part.clone()
+        self.logical_name.clone()
     }
 
-    fn read(cloud: &Openstack, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(cloud: &Openstack, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for reply in &listing.routers {
-            let Some(part) = cloud.part_of(&reply.common) else { continue };
+            let Some(logical_name) = cloud.logical_name_of(&reply.common) else { continue };
             let router = Self {
-                part,
+                logical_name,
                 name: reply.common.name.clone(),
                 labels: ownership::labels(&reply.common),
                 external_network: reply.external_gateway_info.as_ref().map(|gateway| gateway.network_id.clone()),
@@ -91,7 +91,8 @@ impl Kind for Router {
     }
 
     async fn create(&self, cloud: &Openstack, _: &Dependencies<'_>) -> Result<Handle<RouterAttributes>, Failure> {
-        let reply: RouterReply = neutron::create(cloud, COLLECTION, &self.part, &self.labels, self.fields()).await?;
+        let reply: RouterReply =
+            neutron::create(cloud, COLLECTION, &self.logical_name, &self.labels, self.fields()).await?;
         Ok(reply.handle())
     }
 
@@ -110,9 +111,9 @@ impl Kind for Router {
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter<'_>) {
-        let Self { part, name, labels, external_network } = self;
+        let Self { logical_name, name, labels, external_network } = self;
         let block = exporter
-            .owned_block(Self::TERRAFORM_TYPE, part, name, &[])
+            .owned_block(Self::TERRAFORM_TYPE, logical_name, name, &[])
             .set("external_network_id", external_network)
             .set("tags", ownership::tags(labels));
         exporter.add(file::NETWORK, block, import);

@@ -1,8 +1,8 @@
-//! What joins the cluster's router and its subnet.
+//! The interface between the cluster's router and its subnet.
 
 use anyhow::Result;
 use keelyard_cloud::terraform::{Block, attribute};
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Failure, Key};
 use serde::Serialize;
 use serde_json::json;
@@ -17,7 +17,7 @@ use crate::terraform::{Exporter, file};
 #[derive(Clone, Debug, Serialize)]
 pub struct RouterInterface {
     #[serde(skip)]
-    pub part: String,
+    pub logical_name: String,
 }
 
 #[derive(Clone, Debug)]
@@ -29,7 +29,7 @@ impl RouterInterface {
     pub const TERRAFORM_TYPE: &str = "openstack_networking_router_interface_v2";
 }
 
-impl Kind for RouterInterface {
+impl ResourceKind for RouterInterface {
     type Cloud = Openstack;
     type Attributes = InterfaceAttributes;
 
@@ -37,14 +37,14 @@ impl Kind for RouterInterface {
     const UPDATABLE: &'static [&'static str] = &[];
 
     fn name(&self) -> String {
-        self.part.clone()
+        self.logical_name.clone()
     }
 
     fn depends_on(&self) -> Vec<Key> {
         vec![Router::key(NODES), Subnet::key(NODES)]
     }
 
-    fn read(_: &Openstack, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(_: &Openstack, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         let routers: Vec<Existing<Router>> = found.all().cloned().collect();
         for router in routers {
             let joins_own_network = |port: &&PortReply| {
@@ -52,7 +52,7 @@ impl Kind for RouterInterface {
             };
             if let Some(port) = listing.ports.iter().find(joins_own_network) {
                 let handle = Handle::new(&port.common.id).with(InterfaceAttributes { router_id: router.id });
-                found.add(Self { part: router.resource.part }, handle)?;
+                found.add(Self { logical_name: router.resource.logical_name }, handle)?;
             }
         }
         Ok(())
@@ -65,7 +65,7 @@ impl Kind for RouterInterface {
     ) -> Result<Handle<InterfaceAttributes>, Failure> {
         let router_id = dependencies.id::<Router>(NODES)?.to_owned();
         let body = json!({"subnet_id": dependencies.id::<Subnet>(NODES)?});
-        // Though a PUT, it fails when repeated, so after a lost answer the engine must read the cloud again.
+        // This PUT is not idempotent, so after a lost reply the engine must read the cloud again.
         match cloud.api()?.put(Neutron, &format!("routers/{router_id}/add_router_interface"), body).await {
             Ok(reply) => Ok(Handle::new(reply.field::<String>("port_id")?).with(InterfaceAttributes { router_id })),
             Err(failure) if api_error(&failure).is_some_and(|error| error.message.contains("already has a port")) => {
@@ -83,8 +83,8 @@ impl Kind for RouterInterface {
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter<'_>) {
-        let Self { part } = self;
-        let block = Block::resource(Self::TERRAFORM_TYPE, part)
+        let Self { logical_name } = self;
+        let block = Block::resource(Self::TERRAFORM_TYPE, logical_name)
             .set("router_id", attribute(Router::TERRAFORM_TYPE, NODES, "id"))
             .set("subnet_id", attribute(Subnet::TERRAFORM_TYPE, NODES, "id"));
         exporter.add(file::NETWORK, block, import);

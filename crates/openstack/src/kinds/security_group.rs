@@ -1,7 +1,7 @@
 //! A security group. Its rules are resources of their own.
 
 use anyhow::Result;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::Failure;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -9,7 +9,7 @@ use serde_json::json;
 use super::security_group_rule::{self, RuleReply};
 use super::{Listing, neutron};
 use crate::Openstack;
-use crate::api::{Common, Id};
+use crate::api::{CommonFields, Id};
 use crate::ownership::{self, Labels};
 use crate::terraform::{Exporter, file};
 
@@ -18,7 +18,7 @@ const COLLECTION: &str = "security-groups";
 #[derive(Clone, Debug, Serialize)]
 pub struct SecurityGroup {
     #[serde(skip)]
-    pub part: String,
+    pub logical_name: String,
     pub name: String,
     pub labels: Labels,
 }
@@ -26,7 +26,7 @@ pub struct SecurityGroup {
 #[derive(Deserialize)]
 pub struct SecurityGroupReply {
     #[serde(flatten)]
-    pub common: Common,
+    pub common: CommonFields,
     pub security_group_rules: Vec<RuleReply>,
 }
 
@@ -34,7 +34,7 @@ impl SecurityGroup {
     pub const TERRAFORM_TYPE: &str = "openstack_networking_secgroup_v2";
 }
 
-impl Kind for SecurityGroup {
+impl ResourceKind for SecurityGroup {
     type Cloud = Openstack;
     type Attributes = ();
 
@@ -42,13 +42,13 @@ impl Kind for SecurityGroup {
     const UPDATABLE: &'static [&'static str] = &["name", "labels"];
 
     fn name(&self) -> String {
-        self.part.clone()
+        self.logical_name.clone()
     }
 
-    fn read(cloud: &Openstack, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(cloud: &Openstack, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for SecurityGroupReply { common, .. } in &listing.security_groups {
-            let Some(part) = cloud.part_of(common) else { continue };
-            let group = Self { part, name: common.name.clone(), labels: ownership::labels(common) };
+            let Some(logical_name) = cloud.logical_name_of(common) else { continue };
+            let group = Self { logical_name, name: common.name.clone(), labels: ownership::labels(common) };
             found.add(group, Handle::new(&common.id))?;
         }
         Ok(())
@@ -56,7 +56,8 @@ impl Kind for SecurityGroup {
 
     async fn create(&self, cloud: &Openstack, _: &Dependencies<'_>) -> Result<Handle, Failure> {
         let fields = json!({"name": self.name});
-        let reply: SecurityGroupReply = neutron::create(cloud, COLLECTION, &self.part, &self.labels, fields).await?;
+        let reply: SecurityGroupReply =
+            neutron::create(cloud, COLLECTION, &self.logical_name, &self.labels, fields).await?;
         // A cloud may give every new group rules of its own choice.
         for rule in &reply.security_group_rules {
             if !rule.is_open_egress() {
@@ -81,12 +82,12 @@ impl Kind for SecurityGroup {
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter<'_>) {
-        let Self { part, name, labels } = self;
+        let Self { logical_name, name, labels } = self;
         let block = exporter
-            .owned_block(Self::TERRAFORM_TYPE, part, name, &[])
+            .owned_block(Self::TERRAFORM_TYPE, logical_name, name, &[])
             .set("delete_default_rules", true)
             .set("tags", ownership::tags(labels))
-            .ignoring("It counts only at first, and an import cannot read it.", &["delete_default_rules"]);
+            .ignore_changes("It counts only at first, and an import cannot read it.", &["delete_default_rules"]);
         exporter.add(file::FIREWALL, block, import);
     }
 }

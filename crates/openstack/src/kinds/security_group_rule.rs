@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use ipnet::IpNet;
 use keelyard_cloud::reply::{empty_as_none, null_as_default};
 use keelyard_cloud::terraform::{Block, attribute};
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Failure, Key};
 use keelyard_spec::Protocol;
 use serde::{Deserialize, Serialize};
@@ -23,7 +23,7 @@ use crate::terraform::{Exporter, file};
 pub(super) const COLLECTION: &str = "security-group-rules";
 const TERRAFORM_TYPE: &str = "openstack_networking_secgroup_rule_v2";
 
-/// In one spelling, so that two that mean the same are the same.
+/// A rule in a normalized form, so that equivalent rules compare equal.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SecurityGroupRule {
@@ -36,7 +36,7 @@ pub struct SecurityGroupRule {
     pub ports: Option<(u16, u16)>,
     pub remote: Remote,
     pub reason: String,
-    /// Only in what was read: the rule's id, if an earlier rule of the group means the same.
+    /// The id of an observed rule, if an earlier rule of the group means the same.
     #[serde(skip)]
     pub duplicate_id: Option<String>,
 }
@@ -75,7 +75,7 @@ pub struct RuleReply {
 }
 
 impl RuleReply {
-    /// A new group has these by itself.
+    /// Whether it is one of the egress rules that a new group has by default.
     pub(super) fn is_open_egress(&self) -> bool {
         let goes_anywhere = self.remote_id().is_none() && matches!(self.remote_range(), Ok(Remote::Anywhere));
         self.direction == "egress" && self.normalized_protocol().is_none() && goes_anywhere
@@ -97,7 +97,7 @@ impl RuleReply {
         Ok(Remote::range(range.with_context(|| format!("the rule {} has the range `{prefix}`", self.id))?))
     }
 
-    fn to_rule(&self, group: &str, found: &Found) -> Result<SecurityGroupRule> {
+    fn to_rule(&self, group: &str, found: &FoundResources) -> Result<SecurityGroupRule> {
         let ports = self.port_range_min.map(|first| (first, self.port_range_max.unwrap_or(first)));
         let remote = match self.remote_id() {
             Some(id) => Remote::Group(Reference::read(found, Some(id))),
@@ -154,7 +154,7 @@ impl fmt::Display for SecurityGroupRule {
     }
 }
 
-impl Kind for SecurityGroupRule {
+impl ResourceKind for SecurityGroupRule {
     type Cloud = Openstack;
     type Attributes = ();
 
@@ -177,12 +177,12 @@ impl Kind for SecurityGroupRule {
         keys
     }
 
-    fn read(cloud: &Openstack, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(cloud: &Openstack, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for group in &listing.security_groups {
-            let Some(part) = cloud.part_of(&group.common) else { continue };
+            let Some(logical_name) = cloud.logical_name_of(&group.common) else { continue };
             let mut seen = BTreeSet::new();
             for reply in &group.security_group_rules {
-                let mut rule = reply.to_rule(&part, found)?;
+                let mut rule = reply.to_rule(&logical_name, found)?;
                 if !seen.insert(rule.to_string()) {
                     rule.duplicate_id = Some(reply.id.clone());
                 }
@@ -233,7 +233,7 @@ impl Kind for SecurityGroupRule {
             Remote::Range(range) => block.set("remote_ip_prefix", range),
             Remote::Group(remote) => block.set("remote_group_id", remote.exported(SecurityGroup::TERRAFORM_TYPE)),
         };
-        let block = block.ignoring("Another description is not worth closing the port for.", &["description"]);
+        let block = block.ignore_changes("Another description is not worth closing the port for.", &["description"]);
         exporter.add(file::FIREWALL, block, import);
     }
 }

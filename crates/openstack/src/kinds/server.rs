@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use keelyard_cloud::terraform::{Block, attribute};
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Effect, Failure, Key};
 use reqwest::Method;
 use reqwest::header::{HeaderMap, HeaderValue};
@@ -23,7 +23,7 @@ use crate::ownership::{Labels, metadata};
 use crate::terraform::{self, Exporter, file};
 
 const TERRAFORM_TYPE: &str = "openstack_compute_instance_v2";
-/// The first in which a boot volume can have a type.
+/// The first microversion in which a boot volume can have a type.
 const VERSION_WITH_VOLUME_TYPES: &str = "compute 2.67";
 
 #[derive(Clone, Debug, Serialize)]
@@ -31,7 +31,7 @@ const VERSION_WITH_VOLUME_TYPES: &str = "compute 2.67";
 pub struct Server {
     /// The node's name in the spec, such as `control-1`.
     #[serde(skip)]
-    pub part: String,
+    pub logical_name: String,
     pub name: String,
     pub labels: Labels,
     #[serde(skip)]
@@ -47,13 +47,13 @@ pub struct Server {
     /// Whether the spec asks for the config drive, so that a server without one is replaced.
     #[serde(skip)]
     pub requires_config_drive: bool,
-    /// A digest of what the user data is made from. Only an admin can read that back.
+    /// A digest of the inputs of the user data, since only an admin can read the user data back.
     pub login: String,
     #[serde(skip)]
     pub user_data: String,
-    /// Only in what was read: a state that ends when the server is awaited or started.
+    /// The status of an observed server, if waiting for it or starting it changes that.
     pub status: Option<String>,
-    /// Only in what was read: why it will never be a node.
+    /// Why an observed server will never be a node.
     #[serde(skip)]
     pub unusable: Option<String>,
     /// The metadata service is reached through the router.
@@ -82,7 +82,7 @@ fn handle(reply: &ServerReply) -> Handle<ServerAttributes> {
 }
 
 impl Server {
-    /// All that a server's own record tells. Metadata that was removed by hand reads as a difference from the spec.
+    /// Reads what a server's own record tells. Metadata that was removed by hand reads as a difference from the spec.
     fn from_reply(reply: &ServerReply) -> Result<Self> {
         let value = |key: &str| reply.metadata.get(key).filter(|text| !text.is_empty()).cloned();
         let lacks_node =
@@ -91,7 +91,7 @@ impl Server {
         labels.retain(|key, _| !key.starts_with(metadata::PREFIX));
         let volume_size = value(metadata::VOLUME_SIZE).and_then(|size| size.parse().ok());
         Ok(Self {
-            part: value(metadata::NODE).with_context(lacks_node)?,
+            logical_name: value(metadata::NODE).with_context(lacks_node)?,
             name: reply.name.clone(),
             labels,
             pool: value(metadata::POOL).unwrap_or_default(),
@@ -106,17 +106,17 @@ impl Server {
             login: value(metadata::LOGIN).unwrap_or_default(),
             user_data: String::new(),
             status: ["BUILD", "SHUTOFF"].contains(&reply.status.as_str()).then(|| reply.status.clone()),
-            unusable: reply.why_unusable().map(|why| format!("{why}, {}", reply.id)),
+            unusable: reply.unusable_reason().map(|why| format!("{why}, {}", reply.id)),
             waits_for: Vec::new(),
         })
     }
 
-    /// The labels, and what Nova does not tell a member about a server.
+    /// The labels, and the settings that Nova does not show to a user who is not an admin.
     fn metadata(&self, cluster_id: &str) -> Labels {
         let volume = self.boot_volume.as_ref();
         let own = [
             (metadata::CLUSTER, Some(cluster_id.to_owned())),
-            (metadata::NODE, Some(self.part.clone())),
+            (metadata::NODE, Some(self.logical_name.clone())),
             (metadata::POOL, Some(self.pool.clone())),
             (metadata::LOGIN, Some(self.login.clone())),
             (metadata::VOLUME_IMAGE, volume.map(|_| self.image.clone())),
@@ -126,14 +126,14 @@ impl Server {
         own.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).chain(self.labels.clone()).collect()
     }
 
-    /// The server that a killed run has begun. One that is of no use is deleted, since it may hold the port.
+    /// Finds the server that a killed run began to create. An unusable one is deleted, since it may hold the port.
     async fn earlier_attempt(&self, cloud: &Openstack) -> Result<Option<String>, Failure> {
         let api = cloud.api()?;
         for earlier in nova::list(api, &cloud.id, &[("name", &self.name)]).await? {
-            if earlier.metadata.get(metadata::NODE) != Some(&self.part) {
+            if earlier.metadata.get(metadata::NODE) != Some(&self.logical_name) {
                 continue;
             }
-            match earlier.why_unusable() {
+            match earlier.unusable_reason() {
                 Some(_) => nova::delete(api, &earlier.id).await?,
                 None => return Ok(Some(earlier.id)),
             }
@@ -145,7 +145,7 @@ impl Server {
         let mut fields = json!({
             "name": self.name,
             "flavorRef": self.flavor,
-            "networks": [{"port": dependencies.id::<Port>(&self.part)?}],
+            "networks": [{"port": dependencies.id::<Port>(&self.logical_name)?}],
             "metadata": self.metadata(cluster_id),
             "user_data": STANDARD.encode(&self.user_data),
         });
@@ -192,7 +192,7 @@ impl Server {
     }
 }
 
-impl Kind for Server {
+impl ResourceKind for Server {
     type Cloud = Openstack;
     type Attributes = ServerAttributes;
 
@@ -200,16 +200,16 @@ impl Kind for Server {
     const UPDATABLE: &'static [&'static str] = &["name", "labels", "status"];
     const IGNORED: &'static [&'static str] = &["zone", "group"];
 
-    /// Under another name an unusable server is simply deleted, and its node is made as a new one.
+    /// An unusable server gets another name, so that the plan deletes it and creates a new one for its node.
     fn name(&self) -> String {
         match &self.unusable {
-            Some(why) => format!("{} ({why})", self.part),
-            None => self.part.clone(),
+            Some(why) => format!("{} ({why})", self.logical_name),
+            None => self.logical_name.clone(),
         }
     }
 
     fn depends_on(&self) -> Vec<Key> {
-        let mut keys = vec![Port::key(&self.part)];
+        let mut keys = vec![Port::key(&self.logical_name)];
         keys.extend(self.group.as_deref().map(ServerGroup::key));
         keys.extend(self.waits_for.iter().cloned());
         keys
@@ -227,14 +227,17 @@ impl Kind for Server {
         Some(&self.name)
     }
 
-    fn read(_: &Openstack, listing: &Listing, found: &mut Found) -> Result<()> {
-        let attachments: BTreeSet<(String, String)> =
-            found.all::<Port>().map(|port| (port.resource.part.clone(), port.attributes.device_id.clone())).collect();
+    fn read(_: &Openstack, listing: &Listing, found: &mut FoundResources) -> Result<()> {
+        let attachments: BTreeSet<(String, String)> = found
+            .all::<Port>()
+            .map(|port| (port.resource.logical_name.clone(), port.attributes.device_id.clone()))
+            .collect();
         let group_members: Vec<String> =
             found.all::<ServerGroup>().flat_map(|group| group.attributes.clone()).collect();
         for reply in &listing.servers {
             let mut server = Self::from_reply(reply)?;
-            server.has_port = reply.status == "BUILD" || attachments.contains(&(server.part.clone(), reply.id.clone()));
+            server.has_port =
+                reply.status == "BUILD" || attachments.contains(&(server.logical_name.clone(), reply.id.clone()));
             server.group = group_members.contains(&reply.id).then(|| CONTROL_PLANE.to_owned());
             found.add(server, handle(reply))?;
         }
@@ -275,7 +278,7 @@ impl Kind for Server {
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter<'_>) {
         // The labels, the pool and the login are in the metadata.
         let Self {
-            part,
+            logical_name,
             name,
             flavor,
             image,
@@ -306,12 +309,12 @@ impl Kind for Server {
         let hints = group.as_ref().map(|group| {
             Block::new("scheduler_hints").set("group", attribute(ServerGroup::TERRAFORM_TYPE, group, "id"))
         });
-        let user_data = exporter.module.file(format!("user-data/{part}.txt"), user_data);
+        let user_data = exporter.module.file(format!("user-data/{logical_name}.txt"), user_data);
         let fixed_metadata = metadata::FIXED_AT_CREATION.map(|key| format!("metadata[\"{key}\"]"));
         let mut ignored = vec!["image_id", "flavor_id", "user_data", "block_device", "network", "scheduler_hints"];
         ignored.push("config_drive");
         ignored.extend(fixed_metadata.iter().map(String::as_str));
-        let block = terraform::block(TERRAFORM_TYPE, part, waits_for)
+        let block = terraform::block(TERRAFORM_TYPE, logical_name, waits_for)
             .set("name", name)
             .set("flavor_id", flavor)
             .set("image_id", volume.is_none().then_some(image))
@@ -320,9 +323,9 @@ impl Kind for Server {
             .set("user_data", user_data)
             .set("metadata", self.metadata(exporter.cluster_id))
             .nest_all(volume)
-            .nest(Block::new("network").set("port", attribute(Port::TERRAFORM_TYPE, part, "id")))
+            .nest(Block::new("network").set("port", attribute(Port::TERRAFORM_TYPE, logical_name, "id")))
             .nest_all(hints)
-            .ignoring(
+            .ignore_changes(
                 "It is a node. Replace one at a time, with -replace, and run `keelyard apply` in between.",
                 &ignored,
             );

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use keelyard_cloud::terraform::Block;
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::Failure;
 use keelyard_model::cloud::Names;
 use keelyard_spec::Spec;
@@ -22,7 +22,7 @@ const POLICY: &str = "soft-anti-affinity";
 
 #[derive(Clone, Debug, Serialize)]
 pub struct ServerGroup {
-    /// All that tells whose it is: it has neither a description nor tags.
+    /// Only the name shows the owner, since a server group has neither a description nor tags.
     #[serde(skip)]
     name: String,
     policy: &'static str,
@@ -50,11 +50,11 @@ impl ServerGroup {
     pub const TERRAFORM_TYPE: &str = "openstack_compute_servergroup_v2";
 
     pub fn new(spec: &Spec, cluster_id: &str) -> Self {
-        Self { name: Names::new(spec, cluster_id).of(CONTROL_PLANE, ownership::LONGEST_NAME), policy: POLICY }
+        Self { name: Names::new(spec, cluster_id).of(CONTROL_PLANE, ownership::MAX_NAME_LENGTH), policy: POLICY }
     }
 }
 
-impl Kind for ServerGroup {
+impl ResourceKind for ServerGroup {
     type Cloud = Openstack;
     /// The ids of its servers.
     type Attributes = Vec<String>;
@@ -66,7 +66,7 @@ impl Kind for ServerGroup {
         CONTROL_PLANE.to_owned()
     }
 
-    fn read(cloud: &Openstack, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(cloud: &Openstack, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         let group = Self::new(&cloud.spec, &cloud.id);
         // A group of the same name that holds only other servers is somebody else's.
         let candidates = listing.server_groups.iter().filter(|reply| {

@@ -6,14 +6,14 @@ use anyhow::Result;
 use ipnet::IpNet;
 use keelyard_cloud::reply::null_as_default;
 use keelyard_cloud::terraform::{Block, attribute};
-use keelyard_cloud::{Dependencies, Existing, Found, Handle, Kind};
+use keelyard_cloud::{Dependencies, Existing, FoundResources, Handle, ResourceKind};
 use keelyard_engine::{Failure, Key};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Listing, NODES, Network, merged, neutron};
 use crate::Openstack;
-use crate::api::{Common, Id};
+use crate::api::{CommonFields, Id};
 use crate::ownership::{self, Labels};
 use crate::terraform::{Exporter, file};
 
@@ -23,7 +23,7 @@ const COLLECTION: &str = "subnets";
 #[serde(rename_all = "camelCase")]
 pub struct Subnet {
     #[serde(skip)]
-    pub part: String,
+    pub logical_name: String,
     pub name: String,
     pub labels: Labels,
     pub range: IpNet,
@@ -35,7 +35,7 @@ pub struct Subnet {
 #[derive(Deserialize)]
 pub struct SubnetReply {
     #[serde(flatten)]
-    pub common: Common,
+    pub common: CommonFields,
     pub cidr: IpNet,
     pub enable_dhcp: bool,
     allocation_pools: Vec<AllocationPool>,
@@ -60,8 +60,8 @@ impl SubnetReply {
     }
 }
 
-impl AsRef<Common> for SubnetReply {
-    fn as_ref(&self) -> &Common {
+impl AsRef<CommonFields> for SubnetReply {
+    fn as_ref(&self) -> &CommonFields {
         &self.common
     }
 }
@@ -75,7 +75,7 @@ impl Subnet {
     }
 }
 
-impl Kind for Subnet {
+impl ResourceKind for Subnet {
     type Cloud = Openstack;
     type Attributes = ();
 
@@ -83,18 +83,18 @@ impl Kind for Subnet {
     const UPDATABLE: &'static [&'static str] = &["name", "labels", "dnsServers", "dynamic"];
 
     fn name(&self) -> String {
-        self.part.clone()
+        self.logical_name.clone()
     }
 
     fn depends_on(&self) -> Vec<Key> {
         vec![Network::key(NODES)]
     }
 
-    fn read(cloud: &Openstack, listing: &Listing, found: &mut Found) -> Result<()> {
+    fn read(cloud: &Openstack, listing: &Listing, found: &mut FoundResources) -> Result<()> {
         for reply in &listing.subnets {
-            let Some(part) = cloud.part_of(&reply.common) else { continue };
+            let Some(logical_name) = cloud.logical_name_of(&reply.common) else { continue };
             let subnet = Self {
-                part,
+                logical_name,
                 name: reply.common.name.clone(),
                 labels: ownership::labels(&reply.common),
                 range: reply.cidr,
@@ -109,7 +109,7 @@ impl Kind for Subnet {
     async fn create(&self, cloud: &Openstack, dependencies: &Dependencies<'_>) -> Result<Handle, Failure> {
         let fixed = json!({"network_id": dependencies.id::<Network>(NODES)?, "ip_version": 4, "cidr": self.range});
         let fields = merged(self.updatable_fields(), fixed);
-        let Id { id } = neutron::create(cloud, COLLECTION, &self.part, &self.labels, fields).await?;
+        let Id { id } = neutron::create(cloud, COLLECTION, &self.logical_name, &self.labels, fields).await?;
         Ok(Handle::new(id))
     }
 
@@ -128,11 +128,11 @@ impl Kind for Subnet {
     }
 
     fn export(&self, import: Option<&Existing<Self>>, exporter: &mut Exporter<'_>) {
-        let Self { part, name, labels, range, dynamic, dns_servers } = self;
+        let Self { logical_name, name, labels, range, dynamic, dns_servers } = self;
         let pools =
             dynamic.iter().map(|(start, end)| Block::new("allocation_pool").set("start", start).set("end", end));
         let block = exporter
-            .owned_block(Self::TERRAFORM_TYPE, part, name, &[])
+            .owned_block(Self::TERRAFORM_TYPE, logical_name, name, &[])
             .set("network_id", attribute(Network::TERRAFORM_TYPE, NODES, "id"))
             .set("cidr", range)
             .set("dns_nameservers", dns_servers)

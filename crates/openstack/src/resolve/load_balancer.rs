@@ -4,9 +4,9 @@ use anyhow::{Context, Result, ensure};
 use keelyard_cloud::Choices;
 use serde::Deserialize;
 
-use super::pick;
+use super::find_by_id_or_name;
 use crate::api::Service::Octavia;
-use crate::api::{Common, IgnoreStatus, into_error};
+use crate::api::{CommonFields, IgnoreStatus, into_error};
 use crate::{Openstack, notes};
 
 /// The providers that are known to work, the best first.
@@ -20,41 +20,41 @@ struct ProviderReply {
 #[derive(Deserialize)]
 struct FlavorReply {
     #[serde(flatten)]
-    common: Common,
+    common: CommonFields,
     enabled: bool,
 }
 
-impl AsRef<Common> for FlavorReply {
-    fn as_ref(&self) -> &Common {
+impl AsRef<CommonFields> for FlavorReply {
+    fn as_ref(&self) -> &CommonFields {
         &self.common
     }
 }
 
 impl Openstack {
-    pub(super) fn note_load_balancer_of_spec(&self, choices: &mut Choices) -> Result<()> {
-        let asked = &self.settings.load_balancer;
-        if asked.is_disabled() {
+    pub(super) fn record_load_balancer_of_spec(&self, choices: &mut Choices) -> Result<()> {
+        let requested = &self.settings.load_balancer;
+        if requested.is_disabled() {
             choices.set(&notes::LOAD_BALANCER, None)?;
             choices.set(&notes::LOAD_BALANCER_POSTPONED, true)?;
-        } else if asked.provider.is_some() {
-            choices.set(&notes::LOAD_BALANCER, asked.provider.clone())?;
+        } else if requested.provider.is_some() {
+            choices.set(&notes::LOAD_BALANCER, requested.provider.clone())?;
             choices.remove(&notes::LOAD_BALANCER_POSTPONED);
         }
         Ok(())
     }
 
-    /// Chooses one if the spec names none. One that it names is checked before a load balancer is made.
+    /// Chooses a provider if the spec names none. One that it names is checked before a load balancer is created.
     pub(super) async fn find_load_balancer_provider(&self, known: &Choices) -> Result<Choices> {
-        let asked = &self.settings.load_balancer;
+        let requested = &self.settings.load_balancer;
         let mut found = Choices::default();
-        let is_required = asked.flavor.is_some() || asked.zone.is_some();
+        let is_required = requested.flavor.is_some() || requested.zone.is_some();
         let is_postponed = known.get(&notes::LOAD_BALANCER_POSTPONED)?.unwrap_or(false);
         let is_decided = match known.get(&notes::LOAD_BALANCER)? {
             Some(Some(_)) => true,
             Some(None) => !is_postponed && !is_required,
             None => false,
         };
-        if asked.provider.is_some() || is_decided {
+        if requested.provider.is_some() || is_decided {
             return Ok(found);
         }
 
@@ -83,13 +83,13 @@ impl Openstack {
 
     pub(super) async fn find_load_balancer_flavor(&self, known: &Choices) -> Result<Choices> {
         let mut found = Choices::default();
-        let Some(asked) = &self.settings.load_balancer.flavor else { return Ok(found) };
-        let note = notes::LOAD_BALANCER_FLAVORS.of(asked);
+        let Some(requested) = &self.settings.load_balancer.flavor else { return Ok(found) };
+        let note = notes::LOAD_BALANCER_FLAVORS.of(requested);
         if !known.has(&note) {
             let listed = self.look_up::<FlavorReply>(Octavia, "lbaas/flavors", &[]).await;
             let mut all = listed.context("provider.openstack.loadBalancer.flavor")?;
             all.retain(|flavor| flavor.enabled);
-            found.set(&note, pick("load balancer flavor", asked, &all)?.common.id.clone())?;
+            found.set(&note, find_by_id_or_name("load balancer flavor", requested, &all)?.common.id.clone())?;
         }
         Ok(found)
     }

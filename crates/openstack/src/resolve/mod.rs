@@ -1,6 +1,7 @@
 //! From the spec's names to the cloud's ids, and an address and a zone for each node.
 //!
-//! The lookups run at once. Each asks the cloud only about what state lacks, and gives what it has found as [`Choices`].
+//! The lookups run concurrently. Each asks the cloud only about what state lacks, and returns what it has found as
+//! [`Choices`].
 
 mod load_balancer;
 mod network;
@@ -12,7 +13,7 @@ use futures::future::{BoxFuture, join_all};
 use keelyard_cloud::{Choices, Note};
 use serde::de::DeserializeOwned;
 
-use crate::api::{Common, Service, Session, into_error};
+use crate::api::{CommonFields, Service, Session, into_error};
 use crate::{Openstack, is_uuid, notes};
 
 impl Openstack {
@@ -39,23 +40,24 @@ impl Openstack {
         ];
         let results = join_all(lookups).await;
 
-        let mut faults = Vec::new();
+        let mut problems = Vec::new();
         for result in results {
             match result {
                 Ok(found) => choices.merge(found),
-                Err(error) => faults.push(format!("{error:#}")),
+                Err(error) => problems.push(format!("{error:#}")),
             }
         }
-        require_no_faults(faults)
+        require_no_problems(problems)
     }
 
-    /// False if that leaves more open than Terraform can look up.
+    /// Returns false if that leaves more open than Terraform can look up.
     pub(crate) fn resolve_offline(&self, choices: &mut Choices) -> Result<bool> {
         // Only from 2.0 on does Terraform's provider look up a load balancer's flavor by its name.
         let flavor = self.settings.load_balancer.flavor.as_ref();
-        let lacks_flavor =
-            flavor.is_some_and(|asked| !is_uuid(asked) && !choices.has(&notes::LOAD_BALANCER_FLAVORS.of(asked)));
-        let lacks_addresses = self.settings.network_id.is_some() && !choices.lacking(&self.spec, false).is_empty();
+        let lacks_flavor = flavor
+            .is_some_and(|requested| !is_uuid(requested) && !choices.has(&notes::LOAD_BALANCER_FLAVORS.of(requested)));
+        let lacks_addresses =
+            self.settings.network_id.is_some() && !choices.nodes_without_slots(&self.spec, false).is_empty();
         if lacks_flavor || lacks_addresses {
             return Ok(false);
         }
@@ -72,7 +74,7 @@ impl Openstack {
         if choices.slots.is_empty() {
             choices.set(&notes::LISTENER_ALLOWS_ROUTER, true)?;
         }
-        self.note_load_balancer_of_spec(choices)?;
+        self.record_load_balancer_of_spec(choices)?;
         let dns_zone = self.spec.api_dns().and_then(|dns| dns.zone.as_deref());
         if dns_zone.is_some() {
             choices.set(&notes::USED_DESIGNATE, true)?;
@@ -81,7 +83,8 @@ impl Openstack {
         // A name keeps its id for as long as the spec has it.
         let groups = &self.settings.security_groups;
         let has_flavor = |name: &str| self.spec.pools.iter().any(|pool| notes::flavor_name(pool) == name);
-        let has_group = |name: &str| groups.control_plane.iter().chain(&groups.workers).any(|asked| asked == name);
+        let has_group =
+            |name: &str| groups.control_plane.iter().chain(&groups.workers).any(|requested| requested == name);
         choices.retain(&notes::FLAVORS, has_flavor);
         choices.retain(&notes::SECURITY_GROUPS, has_group);
         choices
@@ -119,36 +122,38 @@ pub fn require_same_project(session: &Session, choices: &Choices) -> Result<()> 
     Ok(())
 }
 
-pub fn require_no_faults(faults: Vec<String>) -> Result<()> {
-    ensure!(faults.is_empty(), "{}", faults.join("\n"));
+pub fn require_no_problems(problems: Vec<String>) -> Result<()> {
+    ensure!(problems.is_empty(), "{}", problems.join("\n"));
     Ok(())
 }
 
-/// The one with this id, or else the only one with this name.
-pub fn pick<'v, T: AsRef<Common>>(what: &str, asked: &str, all: &'v [T]) -> Result<&'v T> {
-    if let Some(item) = all.iter().find(|item| common(*item).id == asked) {
+/// The item with this id, or else the only one with this name.
+pub fn find_by_id_or_name<'v, T: AsRef<CommonFields>>(what: &str, requested: &str, all: &'v [T]) -> Result<&'v T> {
+    if let Some(item) = all.iter().find(|item| common(*item).id == requested) {
         return Ok(item);
     }
-    match all.iter().filter(|item| common(*item).name == asked).collect::<Vec<_>>()[..] {
+    match all.iter().filter(|item| common(*item).name == requested).collect::<Vec<_>>()[..] {
         [only] => Ok(only),
-        [] if all.is_empty() => bail!("there is no {what} `{asked}`, nor any other"),
-        [] => bail!("there is no {what} `{asked}`; choose from: {}", names(all)),
+        [] if all.is_empty() => bail!("there is no {what} `{requested}`, nor any other"),
+        [] => bail!("there is no {what} `{requested}`; choose from: {}", names(all)),
         ref matches => {
             let ids: Vec<&str> = matches.iter().map(|item| common(*item).id.as_str()).collect();
-            bail!("more than one {what} is named `{asked}`; give one of the ids: {}", ids.join(", "))
+            bail!("more than one {what} is named `{requested}`; give one of the ids: {}", ids.join(", "))
         }
     }
 }
 
-fn common<T: AsRef<Common>>(item: &T) -> &Common {
+fn common<T: AsRef<CommonFields>>(item: &T) -> &CommonFields {
     item.as_ref()
 }
 
-fn names<T: AsRef<Common>>(all: &[T]) -> String {
+fn names<T: AsRef<CommonFields>>(all: &[T]) -> String {
     const SHOWN: usize = 30;
     let mut names: Vec<String> = all.iter().map(common).map(|item| format!("{} ({})", item.name, item.id)).collect();
     names.sort();
     let rest = names.split_off(names.len().min(SHOWN));
-    names.extend((!rest.is_empty()).then(|| format!("and {} more", rest.len())));
+    if !rest.is_empty() {
+        names.push(format!("and {} more", rest.len()));
+    }
     names.join(", ")
 }

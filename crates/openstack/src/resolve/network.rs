@@ -9,8 +9,8 @@ use ipnet::{IpNet, Ipv4AddrRange, Ipv4Net};
 use keelyard_cloud::Choices;
 use serde::Deserialize;
 
-use super::{names, pick, require_no_faults};
-use crate::api::Common;
+use super::{find_by_id_or_name, names, require_no_problems};
+use crate::api::CommonFields;
 use crate::api::Service::{Designate, Neutron};
 use crate::design::absolute_name;
 use crate::kinds::{PortReply, SubnetReply};
@@ -19,7 +19,7 @@ use crate::{Openstack, is_uuid, notes};
 #[derive(Deserialize)]
 struct NetworkReply {
     #[serde(flatten)]
-    common: Common,
+    common: CommonFields,
     project_id: String,
     /// Also true if it is shared with this project alone.
     shared: bool,
@@ -29,14 +29,14 @@ struct NetworkReply {
     port_security_enabled: Option<bool>,
 }
 
-impl AsRef<Common> for NetworkReply {
-    fn as_ref(&self) -> &Common {
+impl AsRef<CommonFields> for NetworkReply {
+    fn as_ref(&self) -> &CommonFields {
         &self.common
     }
 }
 
 /// The subnet of `networkId` that the nodes are in.
-pub(super) struct UsersSubnet {
+pub(super) struct PreExistingSubnet {
     pub id: String,
     pub range: Ipv4Net,
     /// Whether it is another project's.
@@ -47,8 +47,8 @@ pub(super) struct UsersSubnet {
     used: BTreeSet<IpAddr>,
 }
 
-impl UsersSubnet {
-    /// From the top, since Neutron gives its own ports the first addresses.
+impl PreExistingSubnet {
+    /// The free addresses from the top down, since Neutron gives its own ports the first ones.
     pub fn free_addresses(&self) -> impl Iterator<Item = Ipv4Addr> {
         let all = self.pools.iter().flat_map(|(start, end)| Ipv4AddrRange::new(*start, *end));
         all.rev().filter(|address| !self.used.contains(&IpAddr::V4(*address)))
@@ -58,19 +58,19 @@ impl UsersSubnet {
 impl Openstack {
     pub(super) async fn find_external_network(&self, known: &Choices) -> Result<Choices> {
         let mut found = Choices::default();
-        let asked = &self.settings.external_network;
+        let requested = &self.settings.external_network;
         let is_private = self.settings.common.private_api;
         let before = known.get(&notes::EXTERNAL_NETWORK)?.flatten();
-        let is_same = known.get(&notes::EXTERNAL_NETWORK_ASKED)?.as_ref() == Some(asked);
-        let is_decided = if before.is_some() { is_same || asked.is_none() } else { is_same && is_private };
+        let is_same = known.get(&notes::EXTERNAL_NETWORK_REQUESTED)?.as_ref() == Some(requested);
+        let is_decided = if before.is_some() { is_same || requested.is_none() } else { is_same && is_private };
         if is_decided {
             return Ok(found);
         }
 
         let all: Vec<NetworkReply> = self.look_up(Neutron, "networks", &[("router:external", "true")]).await?;
         let default = all.iter().find(|network| network.is_default == Some(true));
-        let network = match (asked, &all[..], default) {
-            (Some(asked), ..) => Some(pick("external network", asked, &all)?),
+        let network = match (requested, &all[..], default) {
+            (Some(requested), ..) => Some(find_by_id_or_name("external network", requested, &all)?),
             (None, [usual], _) | (None, _, Some(usual)) => Some(usual),
             _ if is_private && (all.is_empty() || self.settings.network_id.is_some()) => None,
             (None, [], _) => {
@@ -83,12 +83,16 @@ impl Openstack {
             bail!("the cluster's addresses are in the external network {before}; set externalNetwork back to it");
         }
         found.set(&notes::EXTERNAL_NETWORK, id)?;
-        found.set(&notes::EXTERNAL_NETWORK_ASKED, asked.clone())?;
+        found.set(&notes::EXTERNAL_NETWORK_REQUESTED, requested.clone())?;
         Ok(found)
     }
 
     /// Checks that nodes can be put on the user's network.
-    pub(super) async fn find_users_subnet(&self, network_id: &str, known: &Choices) -> Result<UsersSubnet> {
+    pub(super) async fn find_pre_existing_subnet(
+        &self,
+        network_id: &str,
+        known: &Choices,
+    ) -> Result<PreExistingSubnet> {
         let network_filter = [("id", network_id)];
         let subnet_filter = [("network_id", network_id), ("ip_version", "4")];
         let port_filter = [("network_id", network_id)];
@@ -116,7 +120,7 @@ impl Openstack {
         }
 
         let subnet = match (known.get(&notes::SUBNET)?.or(self.settings.subnet_id.clone()), &subnets[..]) {
-            (Some(asked), all) => pick("IPv4 subnet of the network", &asked, all)?,
+            (Some(requested), all) => find_by_id_or_name("IPv4 subnet of the network", &requested, all)?,
             (None, [only]) => only,
             (None, []) => bail!("the network {network_id} has no IPv4 subnet; add one"),
             (None, all) => bail!("set provider.openstack.subnetId to one of: {}", names(all)),
@@ -136,7 +140,7 @@ impl Openstack {
             "the subnet {range} has no router, so floating IPs cannot reach it; add one, or set privateAPI to use the \
              nodes' own addresses"
         );
-        Ok(UsersSubnet {
+        Ok(PreExistingSubnet {
             id: subnet.common.id.clone(),
             range,
             is_shared,
@@ -150,33 +154,33 @@ impl Openstack {
         let mut found = Choices::default();
         let named = &self.settings.security_groups;
         let mut unknown: BTreeSet<&String> = named.control_plane.iter().chain(&named.workers).collect();
-        unknown.retain(|asked| !known.has(&notes::SECURITY_GROUPS.of(asked)));
+        unknown.retain(|requested| !known.has(&notes::SECURITY_GROUPS.of(requested)));
         if unknown.is_empty() {
             return Ok(found);
         }
-        let all: Vec<Common> = self.look_up(Neutron, "security-groups", &[]).await?;
-        let mut faults = Vec::new();
-        for asked in unknown {
-            match pick("security group", asked, &all) {
-                Ok(group) => found.set(&notes::SECURITY_GROUPS.of(asked), group.id.clone())?,
-                Err(error) => faults.push(error.to_string()),
+        let all: Vec<CommonFields> = self.look_up(Neutron, "security-groups", &[]).await?;
+        let mut problems = Vec::new();
+        for requested in unknown {
+            match find_by_id_or_name("security group", requested, &all) {
+                Ok(group) => found.set(&notes::SECURITY_GROUPS.of(requested), group.id.clone())?,
+                Err(error) => problems.push(error.to_string()),
             }
         }
-        require_no_faults(faults).map(|()| found)
+        require_no_problems(problems).map(|()| found)
     }
 
     pub(super) async fn find_dns_zone(&self, known: &Choices) -> Result<Choices> {
         let mut found = Choices::default();
-        let Some(asked) = self.spec.api_dns().and_then(|dns| dns.zone.as_ref()) else { return Ok(found) };
+        let Some(requested) = self.spec.api_dns().and_then(|dns| dns.zone.as_ref()) else { return Ok(found) };
         ensure!(
             self.session().await?.has(Designate),
-            "this cloud has no Designate; remove provider.openstack.apiDNS.zone, and make the record yourself"
+            "this cloud has no Designate; remove provider.openstack.apiDNS.zone, and create the record yourself"
         );
-        let note = notes::DNS_ZONES.of(asked);
+        let note = notes::DNS_ZONES.of(requested);
         if !known.has(&note) {
-            let all: Vec<Common> = self.look_up(Designate, "zones", &[]).await?;
-            let name_or_id = if is_uuid(asked) { asked.clone() } else { absolute_name(asked) };
-            found.set(&note, pick("DNS zone", &name_or_id, &all)?.id.clone())?;
+            let all: Vec<CommonFields> = self.look_up(Designate, "zones", &[]).await?;
+            let name_or_id = if is_uuid(requested) { requested.clone() } else { absolute_name(requested) };
+            found.set(&note, find_by_id_or_name("DNS zone", &name_or_id, &all)?.id.clone())?;
         }
         Ok(found)
     }

@@ -10,15 +10,15 @@ use keelyard_engine::Failure;
 use keelyard_spec::{Arch, Pool};
 use serde::Deserialize;
 
-use super::{pick, require_no_faults};
+use super::{find_by_id_or_name, require_no_problems};
 use crate::api::Service::{self, Cinder, Glance, Nova};
-use crate::api::{Client, Common, IgnoreStatus, into_error};
+use crate::api::{Client, CommonFields, IgnoreStatus, into_error};
 use crate::{Openstack, is_uuid, notes};
 
 #[derive(Deserialize)]
 pub struct FlavorReply {
     #[serde(flatten)]
-    pub common: Common,
+    pub common: CommonFields,
     #[serde(deserialize_with = "number")]
     pub vcpus: i64,
     /// In MiB.
@@ -29,8 +29,8 @@ pub struct FlavorReply {
     pub disk: i64,
 }
 
-impl AsRef<Common> for FlavorReply {
-    fn as_ref(&self) -> &Common {
+impl AsRef<CommonFields> for FlavorReply {
+    fn as_ref(&self) -> &CommonFields {
         &self.common
     }
 }
@@ -38,7 +38,7 @@ impl AsRef<Common> for FlavorReply {
 #[derive(Deserialize)]
 pub struct ImageReply {
     #[serde(flatten)]
-    pub common: Common,
+    pub common: CommonFields,
     status: String,
     /// In GiB.
     pub min_disk: i64,
@@ -48,8 +48,8 @@ pub struct ImageReply {
     architecture: Option<String>,
 }
 
-impl AsRef<Common> for ImageReply {
-    fn as_ref(&self) -> &Common {
+impl AsRef<CommonFields> for ImageReply {
+    fn as_ref(&self) -> &CommonFields {
         &self.common
     }
 }
@@ -66,7 +66,7 @@ pub async fn image(api: &Client, id: &str) -> Result<Option<ImageReply>, Failure
     Ok(reply.map(|reply| reply.read()).transpose()?)
 }
 
-/// Those from which Nova would start no server.
+/// Returns the images from which Nova would start no server.
 pub async fn missing_images(api: &Client, ids: &BTreeSet<&str>) -> Result<BTreeSet<String>, Failure> {
     let lookups: Vec<_> = ids.iter().map(|id| image(api, id)).collect();
     let images = try_join_all(lookups).await?;
@@ -82,10 +82,10 @@ async fn zones(api: &Client, service: Service) -> Result<Vec<String>, Failure> {
 impl Openstack {
     pub(super) async fn find_flavors(&self, known: &Choices) -> Result<Choices> {
         let mut found = Choices::default();
-        let mut faults = Vec::new();
+        let mut problems = Vec::new();
         let has_volumes = self.session().await?.has(Cinder);
         for pool in self.spec.pools.iter().filter(|pool| pool.disk.is_some() && !has_volumes) {
-            faults.push(format!("pool `{}`: this cloud has no volumes to boot from; remove `disk`", pool.name));
+            problems.push(format!("pool `{}`: this cloud has no volumes to boot from; remove `disk`", pool.name));
         }
         let unknown: Vec<&Pool> = self.spec.pools.iter().filter(|pool| !known.has(&notes::flavor(pool))).collect();
         if !unknown.is_empty() {
@@ -93,21 +93,21 @@ impl Openstack {
             for pool in unknown {
                 match flavor_for(pool, &all) {
                     Ok(id) => found.set(&notes::flavor(pool), id)?,
-                    Err(error) => faults.push(format!("pool `{}`: {error:#}", pool.name)),
+                    Err(error) => problems.push(format!("pool `{}`: {error:#}", pool.name)),
                 }
             }
         }
-        require_no_faults(faults).map(|()| found)
+        require_no_problems(problems).map(|()| found)
     }
 
     pub(super) async fn find_images(&self, known: &Choices) -> Result<Choices> {
-        let pools = known.without_image(&self.spec);
+        let pools = known.pools_without_image(&self.spec);
         let names = Vec::from_iter(pools.iter().map(|pool| image_name(pool)).collect::<BTreeSet<_>>());
         let lookups: Vec<_> = names.iter().map(|name| self.image_candidates(name)).collect();
         let candidates = join_all(lookups).await;
 
         let mut found = Choices::default();
-        let mut faults = Vec::new();
+        let mut problems = Vec::new();
         for (name, candidates) in names.into_iter().zip(candidates) {
             let candidates = candidates?;
             for pool in pools.iter().filter(|pool| image_name(pool) == name) {
@@ -115,41 +115,41 @@ impl Openstack {
                     Ok(id) => {
                         found.images.insert(pool.name.clone(), Image { asked: Image::asked_by(pool), id });
                     }
-                    Err(error) => faults.push(format!("pool `{}`: {error:#}", pool.name)),
+                    Err(error) => problems.push(format!("pool `{}`: {error:#}", pool.name)),
                 }
             }
         }
-        require_no_faults(faults).map(|()| found)
+        require_no_problems(problems).map(|()| found)
     }
 
     /// The images with this name or id. If there are none, all, for the error to list.
-    async fn image_candidates(&self, asked: &str) -> Result<Vec<ImageReply>> {
-        let mut all = self.look_up(Glance, "images", &[("name", asked)]).await?;
+    async fn image_candidates(&self, requested: &str) -> Result<Vec<ImageReply>> {
+        let mut all = self.look_up(Glance, "images", &[("name", requested)]).await?;
         // A list leaves out hidden and community images, which an id still finds.
-        if is_uuid(asked) {
-            all.extend(image(self.api()?, asked).await.map_err(into_error)?);
+        if is_uuid(requested) {
+            all.extend(image(self.api()?, requested).await.map_err(into_error)?);
         }
         if all.is_empty() { self.look_up(Glance, "images", &[]).await } else { Ok(all) }
     }
 
     pub(super) async fn check_zones(&self, known: &Choices) -> Result<Choices> {
-        let asked: Vec<&String> = self.spec.pools.iter().flat_map(|pool| &pool.zones).collect();
+        let requested: Vec<&String> = self.spec.pools.iter().flat_map(|pool| &pool.zones).collect();
         let is_in_former_zone = |slot: &Slot| {
             let pool = self.spec.pool(&slot.node.pool);
             pool.zip(slot.zone.as_ref()).is_some_and(|(pool, zone)| !pool.zones.contains(zone))
         };
         let may_move_slots = known.slots.iter().any(is_in_former_zone);
-        let gives_zones = may_move_slots || !known.lacking(&self.spec, false).is_empty();
-        if gives_zones && !asked.is_empty() {
+        let gives_zones = may_move_slots || !known.nodes_without_slots(&self.spec, false).is_empty();
+        if gives_zones && !requested.is_empty() {
             let offered = zones(self.api()?, Nova).await.map_err(into_error)?;
-            if let Some(zone) = asked.into_iter().find(|zone| !offered.contains(zone)) {
+            if let Some(zone) = requested.into_iter().find(|zone| !offered.contains(zone)) {
                 bail!("there is no zone `{zone}`; choose from: {}", offered.join(", "));
             }
         }
         Ok(Choices::default())
     }
 
-    /// A running cluster keeps what it has: a change would restrict where its pods can go.
+    /// Only a new cluster gets volume zones, since they would restrict where a running cluster's pods can go.
     pub(super) async fn find_volume_zones(&self, is_new: bool) -> Result<Choices> {
         let mut found = Choices::default();
         let pools = &self.spec.pools;
@@ -166,25 +166,28 @@ impl Openstack {
     }
 }
 
-/// The spec's reader requires one on OpenStack.
+/// The spec's reader requires an `image` on OpenStack.
 fn image_name(pool: &Pool) -> &str {
     pool.image.as_deref().unwrap_or_default()
 }
 
 fn flavor_for(pool: &Pool, all: &[FlavorReply]) -> Result<String> {
-    let asked = notes::flavor_name(pool);
-    let flavor = pick("flavor", asked, all)?;
-    ensure!(pool.disk.is_some() || flavor.disk != 0, "the flavor `{asked}` has no disk; add `disk: {{sizeGB: 30}}`");
+    let requested = notes::flavor_name(pool);
+    let flavor = find_by_id_or_name("flavor", requested, all)?;
+    ensure!(
+        pool.disk.is_some() || flavor.disk != 0,
+        "the flavor `{requested}` has no disk; add `disk: {{sizeGB: 30}}`"
+    );
     Ok(flavor.common.id.clone())
 }
 
 fn image_for(pool: &Pool, candidates: &[ImageReply]) -> Result<String> {
-    let asked = image_name(pool);
-    let image = pick("image", asked, candidates)?;
-    ensure!(image.status == "active", "the image `{asked}` is {}; choose an active one", image.status);
+    let requested = image_name(pool);
+    let image = find_by_id_or_name("image", requested, candidates)?;
+    ensure!(image.status == "active", "the image `{requested}` is {}; choose an active one", image.status);
     let arch = image.hw_architecture.iter().chain(&image.architecture).find_map(|name| name.parse::<Arch>().ok());
     if let Some(arch) = arch.filter(|arch| *arch != pool.arch) {
-        bail!("the image `{asked}` is for {arch}; set `arch: {arch}`, or choose another");
+        bail!("the image `{requested}` is for {arch}; set `arch: {arch}`, or choose another");
     }
     Ok(image.common.id.clone())
 }

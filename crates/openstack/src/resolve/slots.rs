@@ -9,13 +9,13 @@ use keelyard_cloud::{Choices, Slot};
 use keelyard_model::cloud::Names;
 
 use crate::design::addresses;
-use crate::ownership::LONGEST_NAME;
+use crate::ownership::MAX_NAME_LENGTH;
 use crate::{Openstack, notes};
 
 impl Openstack {
     pub(super) async fn find_new_slots(&self, known: &Choices) -> Result<Choices> {
         let mut found = Choices::default();
-        if known.lacking(&self.spec, false).is_empty() {
+        if known.nodes_without_slots(&self.spec, false).is_empty() {
             return Ok(found);
         }
         let Some(network_id) = &self.settings.network_id else {
@@ -23,7 +23,7 @@ impl Openstack {
             return Ok(found);
         };
 
-        let subnet = self.find_users_subnet(network_id, known).await?;
+        let subnet = self.find_pre_existing_subnet(network_id, known).await?;
         if !known.has(&notes::SUBNET) {
             found.set(&notes::SUBNET, subnet.id.clone())?;
             found.set(&notes::SUBNET_RANGE, subnet.range)?;
@@ -58,11 +58,11 @@ impl Openstack {
     ) -> Result<Vec<Slot>> {
         let mut choices = known.clone();
         let mut taken: BTreeSet<Ipv4Addr> = known.slots.iter().map(|slot| slot.address).collect();
-        for node in known.lacking(&self.spec, false) {
+        for node in known.nodes_without_slots(&self.spec, false) {
             let address = next_address(&node.name, &taken)?;
             taken.insert(address);
             let zone = self.spec.pool(&node.pool).and_then(|pool| choices.next_zone(pool));
-            let name = Names::new(&self.spec, &self.id).of(&node.name, LONGEST_NAME);
+            let name = Names::new(&self.spec, &self.id).of(&node.name, MAX_NAME_LENGTH);
             choices.slots.push(Slot { node, name, zone, address });
         }
         Ok(choices.slots.split_off(known.slots.len()))

@@ -1,4 +1,5 @@
-//! A stand-in that keeps what it is sent, and refuses what the real services' default policies and drivers refuse.
+//! A fake OpenStack that keeps what it is sent, and refuses what the real services' default policies and drivers
+//! refuse.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -11,9 +12,9 @@ pub const PASSWORD: &str = "right";
 const SERVICES: [&str; 6] = ["compute", "network", "image", "load-balancer", "block-storage", "dns"];
 
 /// A status and a message.
-type Refusal = (u16, &'static str);
+type HttpError = (u16, &'static str);
 
-pub struct StandIn {
+pub struct FakeOpenstack {
     server: Server,
     state: Arc<Mutex<State>>,
 }
@@ -40,11 +41,11 @@ pub struct State {
     pub volume_zones: Vec<&'static str>,
 }
 
-impl StandIn {
+impl FakeOpenstack {
     pub fn start() -> Self {
         let state = Arc::new(Mutex::new(State::new()));
         let shared = state.clone();
-        let server = Server::start(move |request| Some(shared.lock().unwrap().answer(&request))).unwrap();
+        let server = Server::start(move |request| Some(shared.lock().unwrap().handle(&request))).unwrap();
         state.lock().unwrap().origin = server.origin().to_owned();
         Self { server, state }
     }
@@ -148,11 +149,12 @@ impl State {
         item
     }
 
-    fn answer(&mut self, request: &Request) -> Reply {
+    fn handle(&mut self, request: &Request) -> Reply {
         let body: Value = serde_json::from_slice(&request.body).unwrap_or_default();
         // The first two are the service and its version.
         let segments: Vec<&str> = request.path().split('/').skip(1).filter(|segment| *segment != "lbaas").collect();
-        let (service, path) = (segments[0], &segments[2..]);
+        let service = segments[0];
+        let path = &segments[2..];
         let call = format!("{} {service}/{}", request.method, path.join("/"));
         self.calls.push(call.clone());
         if path == ["auth", "tokens"] {
@@ -168,7 +170,7 @@ impl State {
             self.conflicts -= 1;
             return error(409, "Load Balancer is immutable and cannot be updated.");
         }
-        if let Some(reply) = self.answer_special(service, path, &body) {
+        if let Some(reply) = self.handle_special(service, path, &body) {
             return reply;
         }
 
@@ -226,7 +228,7 @@ impl State {
     }
 
     /// The calls that are not about one item of a collection.
-    fn answer_special(&mut self, service: &str, path: &[&str], body: &Value) -> Option<Reply> {
+    fn handle_special(&mut self, service: &str, path: &[&str], body: &Value) -> Option<Reply> {
         let zones = |names: &[&str]| json!({"availabilityZoneInfo": Vec::from_iter(names.iter().map(|name| json!({"zoneName": name})))});
         let answer = match (service, path) {
             ("compute", ["os-availability-zone"]) => zones(&["a", "b", "c"]),
@@ -302,7 +304,7 @@ impl State {
         parent: Option<&str>,
         mut fields: Value,
         body: &Value,
-    ) -> Result<Value, Refusal> {
+    ) -> Result<Value, HttpError> {
         let number = self.next();
         let added = match collection {
             "network/networks" => json!({"shared": false}),
@@ -339,7 +341,7 @@ impl State {
     }
 
     /// Neutron's default policy keeps these fields of a port for the network's owner.
-    fn require_owner_for(&mut self, network_id: &Value, fields: &Value) -> Result<(), Refusal> {
+    fn require_owner_for(&mut self, network_id: &Value, fields: &Value) -> Result<(), HttpError> {
         let reserved =
             [&fields["fixed_ips"][0]["ip_address"], &fields["port_security_enabled"], &fields["allowed_address_pairs"]];
         let is_owner = self.find("network/networks", network_id).unwrap()["project_id"] == PROJECT;
@@ -366,7 +368,7 @@ impl State {
     }
 
     /// The one flavor belongs to `amphorav2`.
-    fn load_balancer(&mut self, fields: &Value, number: u32) -> Result<Value, Refusal> {
+    fn load_balancer(&mut self, fields: &Value, number: u32) -> Result<Value, HttpError> {
         let provider = match (fields["provider"].as_str(), fields["flavor_id"].is_string()) {
             (None | Some("amphorav2"), true) => "amphorav2",
             (Some(_), true) => return Err((400, "Flavor is not compatible with provider.")),
@@ -376,7 +378,7 @@ impl State {
         Ok(json!({"provider": provider, "vip_address": "10.0.200.1", "vip_port_id": port_id, "pools": []}))
     }
 
-    fn change(&mut self, method: &str, collection: &str, id: &Value, mut fields: Value) -> Result<Value, Refusal> {
+    fn change(&mut self, method: &str, collection: &str, id: &Value, mut fields: Value) -> Result<Value, HttpError> {
         let item = self.find(collection, id).ok_or((404, "not found"))?.clone();
         match method {
             "PUT" => {

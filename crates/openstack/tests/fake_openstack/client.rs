@@ -22,7 +22,7 @@ async fn a_refused_token_is_renewed_once_for_all_calls() {
 }
 
 #[tokio::test]
-async fn a_token_is_not_used_past_its_end() {
+async fn a_token_is_not_used_after_it_expires() {
     let cluster = Cluster::new();
     cluster.cloud.state().token_seconds = 0;
     cluster.provider().observe().await.unwrap();
@@ -54,7 +54,8 @@ async fn a_private_ca_is_trusted_only_when_named_and_the_addons_do_as_keelyard_d
     let behind = cluster.cloud.origin().trim_start_matches("http://").to_owned();
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            let (handshake, behind) = (acceptor.accept(stream), behind.clone());
+            let handshake = acceptor.accept(stream);
+            let behind = behind.clone();
             tokio::spawn(async move {
                 tokio::io::copy_bidirectional(&mut handshake.await?, &mut TcpStream::connect(behind).await?).await
             });

@@ -1,4 +1,5 @@
-//! Writes a module into a folder that may hold the user's own files, and replaces only what it wrote there itself.
+//! Writes a module into a directory that may hold the user's own files, and replaces only the files that keelyard
+//! wrote.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
@@ -9,22 +10,22 @@ use aws_lc_rs::digest::{SHA256, digest};
 use keelyard_engine::write_atomically;
 use serde::{Deserialize, Serialize};
 
-const LIST: &str = ".keelyard-export.json";
+const MANIFEST_FILE: &str = ".keelyard-export.json";
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct List {
+struct ExportManifest {
     version: u32,
     cluster: String,
     id: String,
-    /// The SHA-256 of each file. While it is being written, of its former content too.
+    /// The SHA-256 of each file. While a file is being written, that of its former content is listed too.
     files: BTreeMap<String, BTreeSet<String>>,
 }
 
-/// A folder that can take these files.
+/// A directory into which these files can be written without overwriting the user's work.
 pub struct Folder {
     root: PathBuf,
-    before: List,
+    previous: ExportManifest,
     files: BTreeMap<String, String>,
 }
 
@@ -35,67 +36,73 @@ fn fingerprint(content: impl AsRef<[u8]>) -> String {
 fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     match fs_err::symlink_metadata(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        found => {
-            ensure!(found?.is_file(), "{} is in the way; move it, or choose another folder", path.display());
+        metadata => {
+            ensure!(
+                metadata?.is_file(),
+                "{} is not a regular file; move it, or choose another directory",
+                path.display()
+            );
             Ok(Some(fs_err::read(path)?))
         }
     }
 }
 
 impl Folder {
-    /// Changes nothing. `cluster` is its name.
+    /// Changes nothing. `cluster` is the cluster's name.
     pub fn check(root: &Path, cluster: &str, id: &str, files: BTreeMap<String, String>) -> Result<Self> {
-        let path = root.join(LIST);
+        let path = root.join(MANIFEST_FILE);
         let stored = read(&path)?.map(|bytes| serde_json::from_slice(&bytes)).transpose();
-        let stored = stored.with_context(|| format!("{} is damaged; use an empty folder", path.display()))?;
-        let mut before = stored.unwrap_or(List {
+        let stored = stored.with_context(|| format!("{} is damaged; use an empty directory", path.display()))?;
+        let mut previous = stored.unwrap_or(ExportManifest {
             version: VERSION,
             cluster: cluster.to_owned(),
             id: id.to_owned(),
             files: BTreeMap::new(),
         });
-        ensure!(before.version <= VERSION, "a newer keelyard wrote {}; use that", root.display());
+        ensure!(previous.version <= VERSION, "a newer keelyard wrote {}; upgrade keelyard", root.display());
         ensure!(
-            before.cluster == cluster,
-            "{} holds the cluster {}; choose another folder",
+            previous.cluster == cluster,
+            "{} holds the cluster {}; choose another directory",
             root.display(),
-            before.cluster
+            previous.cluster
         );
         ensure!(
-            before.id == id,
+            previous.id == id,
             "{} holds the cluster {cluster} with the id {}, which is not in this state, and these files would replace \
-             all its machines; set `state` to that cluster's, or choose another folder for a new one",
+             all its machines; set `state` to that cluster's, or choose another directory for a new one",
             root.display(),
-            before.id
+            previous.id
         );
-        before.files.retain(|name, _| Path::new(name).components().all(|part| matches!(part, Component::Normal(_))));
+        previous.files.retain(|name, _| Path::new(name).components().all(|part| matches!(part, Component::Normal(_))));
         let mut foreign = Vec::new();
-        for name in BTreeSet::from_iter(files.keys().chain(before.files.keys())) {
+        for name in BTreeSet::from_iter(files.keys().chain(previous.files.keys())) {
             let Some(present) = read(&root.join(name))?.map(fingerprint) else { continue };
-            let is_ours = before.files.get(name).is_some_and(|known| known.contains(&present));
+            let is_ours = previous.files.get(name).is_some_and(|known| known.contains(&present));
             if !is_ours && files.get(name).map(fingerprint) != Some(present) {
                 foreign.push(name.as_str());
             }
         }
         ensure!(
             foreign.is_empty(),
-            "keelyard did not write what is in {} of {}; move your changes to files of other names, and remove these",
+            "keelyard did not write what is in {} of {}; move your changes to files with other names, and remove these",
             foreign.join(", "),
             root.display()
         );
-        Ok(Self { root: root.to_owned(), before, files })
+        Ok(Self { root: root.to_owned(), previous, files })
     }
 
-    /// Gives the files' paths within the folder.
+    /// Returns the files' paths within the directory.
     pub fn write(self) -> Result<Vec<String>> {
-        let Self { root, before: mut list, files } = self;
-        let store = |list: &List| write_atomically(root.join(LIST), serde_json::to_string_pretty(list)? + "\n", 0o644);
+        let Self { root, previous: mut manifest, files } = self;
+        let store = |manifest: &ExportManifest| {
+            write_atomically(root.join(MANIFEST_FILE), serde_json::to_string_pretty(manifest)? + "\n", 0o644)
+        };
         fs_err::create_dir_all(&root)?;
         for (name, content) in &files {
-            list.files.entry(name.clone()).or_default().insert(fingerprint(content));
+            manifest.files.entry(name.clone()).or_default().insert(fingerprint(content));
         }
-        store(&list)?;
-        for name in list.files.keys() {
+        store(&manifest)?;
+        for name in manifest.files.keys() {
             let path = root.join(name);
             match files.get(name) {
                 Some(content) => {
@@ -106,8 +113,8 @@ impl Folder {
                 None => {}
             }
         }
-        list.files = files.iter().map(|(name, content)| (name.clone(), [fingerprint(content)].into())).collect();
-        store(&list)?;
+        manifest.files = files.iter().map(|(name, content)| (name.clone(), [fingerprint(content)].into())).collect();
+        store(&manifest)?;
         Ok(files.into_keys().collect())
     }
 }

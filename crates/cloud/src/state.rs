@@ -1,4 +1,4 @@
-//! What state remembers of a cluster's cloud. Resources are not among it: they are found by the cluster's id.
+//! The state document of a cluster on a cloud. It lists no resources, since those are found by the cluster's id.
 
 use std::collections::BTreeMap;
 
@@ -14,26 +14,26 @@ use crate::Choices;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Memory {
-    /// Tells it from what a former cluster of this name has left.
+pub struct CloudState {
+    /// The cluster's id, which tells this document from one that a former cluster of the same name left behind.
     pub id: String,
     pub choices: Choices,
     pub ssh_key: SshKey,
     pub join_authority: Authority,
-    /// By node name. A machine keeps its user when its pool gets another system.
+    /// The SSH user of each machine, by node name. A machine keeps its user when its pool gets another OS.
     pub login_users: BTreeMap<String, String>,
     /// Lines as in `known_hosts`, each under an instance's id.
     pub host_keys: Vec<String>,
     pub secrets: BTreeMap<String, String>,
 }
 
-impl Document for Memory {
+impl Document for CloudState {
     const NAME: &'static str = "cloud";
     const VERSION: u32 = 1;
     const SECRET: bool = true;
 }
 
-impl Memory {
+impl CloudState {
     pub fn new(id: &str) -> Result<Self> {
         Ok(Self {
             id: id.to_owned(),
@@ -56,7 +56,7 @@ pub struct SshKey {
 }
 
 impl SshKey {
-    /// ECDSA, which machines in FIPS mode accept too.
+    /// The key is ECDSA, which machines in FIPS mode accept too.
     fn generate() -> Result<Self> {
         const KIND: &str = "ecdsa-sha2-nistp256";
         let failed = |_| anyhow!("cannot generate an SSH key");

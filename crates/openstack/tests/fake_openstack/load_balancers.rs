@@ -49,15 +49,15 @@ async fn a_flavor_brings_its_own_provider() {
 
     cluster.settings()["loadBalancer"]["zone"] = json!("a");
     cluster.apply().await;
-    let made = cluster.cloud.only(LOAD_BALANCERS);
-    assert_eq!([&made["flavor_id"], &made["availability_zone"]], ["ha-id", "a"]);
+    let created = cluster.cloud.only(LOAD_BALANCERS);
+    assert_eq!([&created["flavor_id"], &created["availability_zone"]], ["ha-id", "a"]);
     let facts = cluster.inventory().await.facts;
     assert_eq!([&facts[fact::LOAD_BALANCER_PROVIDER], &facts[fact::LOAD_BALANCER_FLAVOR]], ["amphorav2", "ha-id"]);
     cluster.assert_exports(r#"flavor_id = "ha-id" availability_zone = "a""#);
 }
 
 #[tokio::test]
-async fn none_makes_no_load_balancer_until_it_is_taken_back() {
+async fn none_creates_no_load_balancer_until_it_is_removed_from_the_spec() {
     let mut cluster = Cluster::new();
     cluster.settings()["loadBalancer"] = json!("none");
     assert!(!cluster.terraform().contains("openstack_lb_"));
@@ -93,7 +93,7 @@ async fn a_released_cluster_without_a_load_balancer_gets_none_by_surprise() {
 }
 
 #[tokio::test]
-async fn no_member_is_made_before_its_port() {
+async fn no_member_is_created_before_its_port() {
     let mut cluster = Cluster::new();
     cluster.cloud.state().failures.insert("POST network/ports", 403);
     cluster.try_apply().await.unwrap_err();

@@ -168,7 +168,7 @@ async fn the_apis_record_follows_the_spec() {
 }
 
 #[tokio::test]
-async fn a_record_that_cannot_be_made_is_refused_at_plan() {
+async fn a_record_that_cannot_be_created_is_refused_at_plan() {
     let mut cluster = Cluster::new();
     cluster.settings()["apiDNS"] = json!({"name": "api.example.org", "zone": "example.org"});
     cluster.assert_refused("there is no DNS zone `example.org.`; choose from: example.com.").await;

@@ -45,7 +45,7 @@ async fn a_restricted_login_is_refused_at_plan_unless_the_addons_have_a_credenti
 }
 
 #[tokio::test]
-async fn a_login_that_a_policy_lets_make_no_credential_is_told_the_way_out() {
+async fn a_login_that_may_not_create_a_credential_is_told_what_to_do() {
     let cluster = Cluster::new();
     cluster.cloud.state().failures.insert("POST identity/users", 403);
     let error = fatal(cluster.provider().issue_secrets(&mut BTreeMap::new()).await);
@@ -82,10 +82,10 @@ async fn the_addons_get_the_client_certificate() {
     let now = jiff::Timestamp::now();
     let profile = Profile::server("operator", Vec::new(), vec![Ipv4Addr::LOCALHOST.into()]);
     let pair = Authority::generate("private", now).unwrap().issue(&profile, now).unwrap();
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     let mut cluster = Cluster::new();
     for (variable, content) in [("OS_CERT", &pair.cert), ("OS_KEY", &pair.key)] {
-        let path = folder.path().join(variable);
+        let path = directory.path().join(variable);
         fs_err::write(&path, content).unwrap();
         cluster.variables.insert(variable, path.display().to_string());
     }

@@ -80,7 +80,7 @@ async fn an_image_that_is_gone_or_deactivated_is_reported() {
 }
 
 /// Whether a name in the table, such as `network PUT ports/*`, stands for a call such as `PUT network/ports/id-1`.
-fn stands_for(name: &str, call: &str) -> bool {
+fn matches_call(name: &str, call: &str) -> bool {
     let [service, method, path] = name.splitn(3, ' ').collect::<Vec<_>>()[..] else { panic!("{name}") };
     let pattern = format!("{method} {service}/{}", path.trim_start_matches("lbaas/"));
     let is_as_long = pattern.split('/').count() == call.split('/').count();
@@ -114,7 +114,7 @@ async fn the_operators_policy_covers_every_call_of_a_clusters_life() {
         assert!(policy.document.starts_with("openstack role add "), "{}", policy.document);
         let names = Vec::from_iter(policy.json["calls"].as_array().unwrap().iter().filter_map(Value::as_str));
         for call in &cluster.cloud.state().calls {
-            assert!(names.iter().any(|name| stands_for(name, call)), "{call} is not in the policy");
+            assert!(names.iter().any(|name| matches_call(name, call)), "{call} is not in the policy");
         }
     }
 }

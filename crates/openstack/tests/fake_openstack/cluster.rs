@@ -1,29 +1,29 @@
-//! A cluster on the stand-in, taken through the provider's calls in the order of the driver.
+//! A cluster on the fake OpenStack, taken through the provider's calls in the same order as the driver's.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use keelyard_cloud::{Choices, Cloud, Design, Inventory, Outputs, ResourceChanges};
+use keelyard_cloud::{Choices, Cloud, CloudInventory, Design, Outputs, ResourceChanges};
 use keelyard_engine::{Change, Failure, Limits, Observed, Provider, apply, plan};
 use keelyard_model::{Blueprint, Options, UserObjects};
 use keelyard_openstack::{Environment, Openstack};
 use keelyard_spec::{Context, SourceFile, Spec};
 use serde_json::{Value, json};
 
-use crate::cloud::{PASSWORD, StandIn};
+use crate::cloud::{FakeOpenstack, PASSWORD};
 
 pub const CLUSTER_ID: &str = "0123456789ab";
 pub const NO_CHANGES: [&str; 0] = [];
 
 pub struct Cluster {
-    pub cloud: StandIn,
+    pub cloud: FakeOpenstack,
     pub spec: Value,
     pub variables: BTreeMap<&'static str, String>,
     pub choices: Choices,
 }
 
 pub struct Survey {
-    pub inventory: Inventory,
+    pub inventory: CloudInventory,
     provider: Openstack,
     design: Design,
     observed: Vec<Observed<Outputs>>,
@@ -39,13 +39,13 @@ pub fn fatal<T>(result: Result<T, Failure>) -> String {
 }
 
 #[track_caller]
-pub fn assert_mentions(texts: &[String], words: &str) {
-    assert!(texts.iter().any(|text| text.contains(words)), "no `{words}` in {texts:#?}");
+pub fn assert_mentions(texts: &[String], fragment: &str) {
+    assert!(texts.iter().any(|text| text.contains(fragment)), "no `{fragment}` in {texts:#?}");
 }
 
 impl Cluster {
     pub fn new() -> Self {
-        let cloud = StandIn::start();
+        let cloud = FakeOpenstack::start();
         let pool =
             |name, role| json!({"name": name, "role": role, "count": 1, "machineType": "small", "image": "debian"});
         let spec = json!({
@@ -79,12 +79,12 @@ impl Cluster {
         self.blueprint().spec().clone()
     }
 
-    /// As a new process has it.
+    /// The provider as a new process has it.
     pub fn provider(&self) -> Openstack {
         let variables = self.variables.iter().map(|(name, value)| ((*name).to_owned(), value.clone())).collect();
-        let environment = Environment { variables, folders: Vec::new() };
+        let environment = Environment { variables, directories: Vec::new() };
         let provider = Openstack::with_environment(environment, &self.parsed_spec(), CLUSTER_ID).unwrap();
-        provider.recall(&self.choices).unwrap();
+        provider.load_choices(&self.choices).unwrap();
         provider
     }
 
@@ -103,7 +103,7 @@ impl Cluster {
     pub async fn try_survey(&self) -> Result<Survey> {
         let provider = self.provider();
         let mut choices = self.choices.clone();
-        provider.settle(&mut choices).await?;
+        provider.resolve_choices(&mut choices).await?;
         let observed = provider.observe().await.unwrap();
         let inventory = provider.inventory(&choices, &observed).await.unwrap();
         choices.set_addresses(&inventory.chosen_addresses);
@@ -114,7 +114,7 @@ impl Cluster {
         Ok(Survey { inventory, provider, design, observed, changes })
     }
 
-    pub async fn inventory(&self) -> Inventory {
+    pub async fn inventory(&self) -> CloudInventory {
         self.try_survey().await.unwrap().inventory
     }
 
@@ -123,9 +123,9 @@ impl Cluster {
         self.try_survey().await.unwrap().changes.iter().map(ToString::to_string).collect()
     }
 
-    pub async fn assert_refused(&self, words: &str) {
+    pub async fn assert_refused(&self, fragment: &str) {
         let error = format!("{:#}", self.try_survey().await.map(drop).unwrap_err());
-        assert!(error.contains(words), "no `{words}` in: {error}");
+        assert!(error.contains(fragment), "no `{fragment}` in: {error}");
     }
 
     pub async fn try_apply(&mut self) -> Result<()> {
@@ -164,7 +164,7 @@ impl Cluster {
     }
 
     #[track_caller]
-    pub fn assert_exports(&self, words: &str) {
-        assert_mentions(&[self.terraform()], words);
+    pub fn assert_exports(&self, fragment: &str) {
+        assert_mentions(&[self.terraform()], fragment);
     }
 }
