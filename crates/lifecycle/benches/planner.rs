@@ -9,6 +9,8 @@ mod invariants;
 mod operator;
 #[path = "../tests/simulation/shape.rs"]
 mod shape;
+#[path = "../tests/simulation/trace.rs"]
+mod trace;
 #[path = "../tests/simulation/world/mod.rs"]
 mod world;
 
@@ -21,10 +23,10 @@ use shape::{NEW, Platform, Shape};
 
 const RUNS: usize = 7;
 const WORKERS: [u32; 2] = [500, 5000];
-const LONGEST: Duration = Duration::from_secs(1);
-const MOST_MEGABYTES: u64 = 150;
-/// What ten times the nodes may cost.
-const GROWTH: f64 = 12.0;
+const MAX_DURATION: Duration = Duration::from_secs(1);
+const MAX_MEGABYTES: u64 = 150;
+/// The largest factor by which the time may grow for ten times as many nodes.
+const MAX_GROWTH: f64 = 12.0;
 
 /// A running cluster, and the upgrade that concerns every one of its nodes.
 fn prepare(platform: Platform, workers: u32) -> (Operator, Command) {
@@ -47,7 +49,7 @@ fn time_plan((operator, command): &mut (Operator, Command)) -> Duration {
     took
 }
 
-/// Of the whole process, so it includes the simulated clusters.
+/// The peak memory of the whole process, which includes the simulated clusters.
 fn peak_megabytes() -> u64 {
     let status = fs_err::read_to_string("/proc/self/status").unwrap();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
@@ -71,7 +73,7 @@ fn main() -> ExitCode {
         println!(
             "{platform:?}: {small:.0?} for 500 workers, {large:.0?} for 5,000 ({growth:.1} times), {peak} MB at most"
         );
-        meets_targets &= large < LONGEST && growth <= GROWTH && peak < MOST_MEGABYTES;
+        meets_targets &= large < MAX_DURATION && growth <= MAX_GROWTH && peak < MAX_MEGABYTES;
     }
     if meets_targets { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -1,4 +1,4 @@
-//! Ways to the Kubernetes API: keelyard's own, and its users'.
+//! Connections to the Kubernetes API for keelyard, and kubeconfigs for users.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -12,16 +12,17 @@ use keelyard_model::ports;
 use keelyard_pki::{Kubeconfig, Profile};
 use keelyard_provider::{Forward, Machine, Place, Provider};
 
-use crate::credentials::{ADMINS, MASTERS};
+use crate::credentials::{CLUSTER_ADMINS, SYSTEM_MASTERS};
 use crate::keys::Keys;
 
-/// Through a node's own proxy, so it needs no open port and outlasts the loss of any API server.
-pub struct Connection {
+/// An API client that connects through a port forward to a node. The API therefore needs no open port, and a connection
+/// through the node's API proxy survives the loss of any one API server.
+pub struct ApiConnection {
     api: Api,
     _forward: Forward,
 }
 
-impl Deref for Connection {
+impl Deref for ApiConnection {
     type Target = Api;
 
     fn deref(&self) -> &Api {
@@ -29,33 +30,35 @@ impl Deref for Connection {
     }
 }
 
-impl Connection {
-    /// The API need not be up yet.
+impl ApiConnection {
+    /// Connects through the node's API proxy. The API need not be up yet.
     pub async fn open(machine: &dyn Machine, keys: &Keys) -> Result<Self> {
         Self::through(machine, ports::API_PROXY.port, keys).await
     }
 
-    /// To the node's own API server, which answers keelyard some time before it is ready for others.
+    /// Connects to the node's own API server, which accepts keelyard's requests some time before it reports ready.
     pub async fn direct(machine: &dyn Machine, keys: &Keys) -> Result<Self> {
         Self::through(machine, ports::API_SERVER.port, keys).await
     }
 
-    /// To the node's own API server, if that is ready.
-    pub async fn to_own(machine: &dyn Machine, keys: &Keys) -> Result<Self> {
+    /// Connects to the node's own API server, and fails unless that server is ready.
+    pub async fn to_own_api_server(machine: &dyn Machine, keys: &Keys) -> Result<Self> {
         Self::if_ready(machine, ports::API_PROXY_OWN.port, keys, Duration::from_secs(3)).await
     }
 
-    async fn if_ready(machine: &dyn Machine, port: u16, keys: &Keys, within: Duration) -> Result<Self> {
+    async fn if_ready(machine: &dyn Machine, port: u16, keys: &Keys, timeout: Duration) -> Result<Self> {
         let connection = Self::through(machine, port, keys).await?;
-        let answer = tokio::time::timeout(within, connection.with_retries_for(Duration::ZERO).get_raw("/readyz")).await;
-        answer.unwrap_or_else(|_| Err(anyhow!("no API server is ready")))?;
+        let reply = tokio::time::timeout(timeout, connection.with_retries_for(Duration::ZERO).get_raw("/readyz")).await;
+        reply.unwrap_or_else(|_| Err(anyhow!("no API server is ready")))?;
         Ok(connection)
     }
 
     async fn through(machine: &dyn Machine, port: u16, keys: &Keys) -> Result<Self> {
         let forward = machine.forward(port).await?;
-        // It must work before any RBAC exists. It is never stored, and lasts only as long as the longest roll.
-        let profile = Profile { lifetime: SignedDuration::from_hours(72), ..Profile::client("keelyard", &[MASTERS]) };
+        // The certificate is in `system:masters` because it must work before any RBAC exists.
+        // It is never stored, and is valid only for as long as the longest roll may take.
+        let profile =
+            Profile { lifetime: SignedDuration::from_hours(72), ..Profile::client("keelyard", &[SYSTEM_MASTERS]) };
         let client = keys.cluster.issue(&profile)?;
         let api = Api::new(Access {
             server: &format!("https://{}", forward.address),
@@ -67,7 +70,7 @@ impl Connection {
         Ok(Self { api, _forward: forward })
     }
 
-    /// Through whichever of these machines first leads to an API server that is ready.
+    /// Connects through the first of these machines that leads to a ready API server.
     pub async fn to_any(machines: impl IntoIterator<Item = Arc<dyn Machine>>, keys: &Keys) -> Result<Self> {
         Self::to_first_ready(machines, ports::API_PROXY.port, keys).await
     }
@@ -90,7 +93,7 @@ impl Connection {
     }
 }
 
-/// Somebody who gets a kubeconfig with no rights but those that RBAC gives the name or its groups.
+/// A user whose kubeconfig has only the permissions that RBAC grants to this name and these groups.
 #[derive(Clone, Debug)]
 pub struct Teammate {
     pub user: String,
@@ -98,7 +101,7 @@ pub struct Teammate {
     pub ttl: Duration,
 }
 
-/// `host:port`, where users reach the API server of this node.
+/// The `host:port` at which users reach this node's API server.
 pub fn endpoint(provider: &dyn Provider, place: &Place) -> String {
     with_port(&provider.api_endpoint(place).unwrap_or_else(|| place.address.to_string()))
 }
@@ -115,16 +118,17 @@ pub fn api_names(provider: &dyn Provider, place: &Place) -> Vec<String> {
     [vec![host.to_owned()], provider.other_names(place)].concat()
 }
 
-/// An administrator's, unless it is for a teammate.
+/// Issues a kubeconfig for the teammate or, without one, for an administrator.
 pub fn kubeconfig(cluster: &str, endpoint: &str, keys: &Keys, teammate: Option<&Teammate>) -> Result<Kubeconfig> {
     let profile = match teammate {
-        None => Profile::client("kubernetes-admin", &[ADMINS]),
+        None => Profile::client("kubernetes-admin", &[CLUSTER_ADMINS]),
         Some(Teammate { user, groups, ttl }) => {
             Profile { organizations: groups.clone(), lifetime: (*ttl).try_into()?, ..Profile::client(user, &[]) }
         }
     };
     let entry = format!("{}@{cluster}", teammate.map_or("admin", |teammate| &teammate.user));
-    let (server, client) = (format!("https://{endpoint}"), keys.cluster.issue(&profile)?);
+    let server = format!("https://{endpoint}");
+    let client = keys.cluster.issue(&profile)?;
     let file = Kubeconfig::embedded(cluster, &server, &keys.cluster.bundle(), &entry, client);
     Ok(Kubeconfig { context: entry, ..file })
 }

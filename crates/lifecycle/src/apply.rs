@@ -7,9 +7,10 @@ use keelyard_spec::Spec;
 
 use crate::describe::PlanSummary;
 use crate::intent::Intent;
-use crate::job::{Applied, Job};
+use crate::operation::Operation;
 use crate::record::Record;
-use crate::{Loaded, Purpose, Tools, load, refuse};
+use crate::runner::Applied;
+use crate::{Loaded, Purpose, Tools, artifacts, load, refuse};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -31,19 +32,29 @@ impl Options {
     }
 }
 
-/// What [`apply`] would do. It takes no lock, and changes nothing but the cache and the nodes' copy of keelyard-node.
+/// Returns what [`apply`] would do.
+/// It takes no lock, and writes only to the cache and the nodes' copy of keelyard-node.
 pub async fn plan(tools: &Tools, loaded: &Loaded, options: &Options) -> Result<PlanSummary> {
     let state = state_of(tools, loaded)?;
-    job(tools, &state, loaded, options)?.plan(record_for(&state, loaded).await?).await
+    operation(tools, &state, loaded, options)?.plan(record_for(&state, loaded).await?).await
 }
 
-/// Makes the cluster what its spec says, and returns when it is Ready.
+/// Converges the cluster to its spec, and returns when it is Ready.
 pub async fn apply(tools: &Tools, loaded: &Loaded, options: &Options) -> Result<Applied> {
     let state = state_of(tools, loaded)?;
-    let job = job(tools, &state, loaded, options)?;
+    let operation = operation(tools, &state, loaded, options)?;
     let _lock = state.lock("apply").await?;
     let question = format!("Apply this to {}?", loaded.blueprint.spec().name);
-    job.run(record_for(&state, loaded).await?, Some(&question)).await
+    operation.run(record_for(&state, loaded).await?, Some(&question)).await
+}
+
+/// Refuses a spec that has a pool for whose architecture there is no `keelyard-node`. It contacts no machine.
+pub fn require_node_programs(tools: &Tools, loaded: &Loaded, options: &Options) -> Result<()> {
+    if options.only_infrastructure {
+        return Ok(());
+    }
+    let nodes = artifacts::sample_nodes(loaded.blueprint.spec());
+    nodes.iter().try_for_each(|node| artifacts::node_binary(tools, node.arch).map(drop))
 }
 
 pub(crate) fn state_of(tools: &Tools, loaded: &Loaded) -> Result<ClusterState> {
@@ -51,12 +62,12 @@ pub(crate) fn state_of(tools: &Tools, loaded: &Loaded) -> Result<ClusterState> {
     load::state(&spec.state, &spec.name, tools.passphrase.clone())
 }
 
-pub(crate) fn job<'a>(
+pub(crate) fn operation<'a>(
     tools: &'a Tools,
     state: &'a ClusterState,
     loaded: &'a Loaded,
     options: &Options,
-) -> Result<Job<'a>> {
+) -> Result<Operation<'a>> {
     let phases = match Selection::skipping(&options.skip_phases) {
         Ok(phases) => phases,
         Err(unknown) => refuse!("{unknown}"),
@@ -65,7 +76,7 @@ pub(crate) fn job<'a>(
     ensure!(!(needs_secrets && loaded.may_have_placeholders), "the spec was not loaded with its secret values");
     require_cloud_pools(loaded.blueprint.spec(), &options.update_images)?;
     let intent = if options.only_infrastructure { Intent::Infrastructure } else { Intent::Apply };
-    Ok(Job {
+    Ok(Operation {
         tools,
         state,
         blueprint: &loaded.blueprint,
@@ -85,18 +96,23 @@ fn require_cloud_pools(spec: &Spec, pools: &[String]) -> Result<()> {
     }
     if let Some(unknown) = pools.iter().find(|name| spec.pool(name).is_none()) {
         let known: Vec<_> = spec.pools.iter().map(|pool| pool.name.as_str()).collect();
-        refuse!("`--update-image` names the pool `{unknown}`, which the spec lacks; it has {}", known.join(", "));
+        refuse!(
+            "`--update-image` names the pool `{unknown}`, which is not in the spec; its pools are {}",
+            known.join(", ")
+        );
     }
     Ok(())
 }
 
-/// The record in state, or a fresh one.
+/// Returns the record in state, or a new one. Fails if the record has changed since the spec was loaded.
 pub(crate) async fn record_for(state: &ClusterState, loaded: &Loaded) -> Result<Record> {
     let record = state.read::<Record>().await?;
     let spec = loaded.blueprint.spec();
-    let wherever_stored = |other: Spec| Spec { state: spec.state.clone(), ..other };
-    if record.as_ref().map(Record::spec_to_follow).map(wherever_stored) != loaded.previous.clone().map(wherever_stored)
-    {
+    // The state may have been moved, so its location is left out of the comparison.
+    let with_current_location = |other: Spec| Spec { state: spec.state.clone(), ..other };
+    let stored_now = record.as_ref().map(Record::baseline_spec).map(with_current_location);
+    let stored_at_load = loaded.previous.clone().map(with_current_location);
+    if stored_now != stored_at_load {
         refuse!("another command changed {} while this one read the spec; run it again", state.name());
     }
     record.map_or_else(|| Record::new(spec), Ok)

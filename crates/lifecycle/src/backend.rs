@@ -10,21 +10,22 @@ use keelyard_protocol::etcd::LogPosition;
 use keelyard_provider::{Groups, Member};
 
 use crate::record::{NodeRecord, Record};
-use crate::snapshot::{AddonChange, Inspection, Machines, ObjectChanges, Secrets, Snapshot};
+use crate::snapshot::{AddonChange, Inspection, Machines, ObjectChanges, Snapshot, StoredSecrets};
 use crate::step::Step;
 use crate::volume::Volume;
 
-/// Reads a cluster, and changes nothing of it.
+/// Reads a cluster without changing it.
 pub trait Reader {
     fn now(&self) -> Timestamp;
 
-    /// Begins an observation, with what state knows besides the record.
-    async fn begin(&mut self) -> Result<Secrets>;
+    /// Begins an observation, and returns which secrets are in state.
+    async fn begin(&mut self) -> Result<StoredSecrets>;
 
-    /// Asks the provider. What follows relies on the latest survey.
+    /// Lists the machines through the provider. The methods below use the latest survey.
     async fn survey(&mut self, record: &Record) -> Result<Machines>;
 
-    /// The scaling groups. Unless `refresh` is set, they are as the survey expects its changes to leave them.
+    /// Returns the scaling groups: their live state with `refresh`, and otherwise the state that the survey expects
+    /// after its changes.
     async fn groups(&self, refresh: bool) -> Result<Groups>;
 
     fn provider_id(&self, node: &str) -> Option<String>;
@@ -32,42 +33,43 @@ pub trait Reader {
     /// Connects to the API through any of these nodes, and lists the Nodes. `None` if the API does not answer.
     async fn list_nodes(&mut self, through: &[&NodeRecord]) -> Option<Vec<Node>>;
 
-    /// Whether a group's member has joined, and has no Node.
+    /// Whether a scaling group's member has joined the cluster before, but has no Node object now.
     async fn is_orphan(&self, member: &Member) -> bool;
 
-    /// Fetches what these nodes are compared with. It comes before they are inspected.
+    /// Fetches the bundle that these nodes are compared with. It must be called before [`Self::inspect`].
     async fn prepare(&mut self, nodes: &[&NodeRecord]) -> Result<()>;
 
     async fn inspect(&self, node: &NodeRecord, target: &Record, phases: Selection) -> Result<Inspection>;
 
     async fn read_etcd_log(&self, node: &NodeRecord) -> Result<Option<LogPosition>>;
 
-    /// Needs the connection of [`Self::list_nodes`], as do the next two.
+    /// This method and the next two use the connection that [`Self::list_nodes`] opened.
     async fn diff_objects(&self, snapshot: &Snapshot) -> Result<ObjectChanges>;
 
     async fn check_webhooks(&self) -> Result<()>;
 
     async fn list_volumes(&self) -> Result<Vec<Volume>>;
 
-    /// Asks the node's own API server.
+    /// Asks the node's own API server which deprecated APIs its clients have requested.
     async fn requested_deprecated_apis(&self, node: &NodeRecord) -> Result<Vec<DeprecatedApi>>;
 
     /// The add-ons' objects in a cluster that does not exist yet.
     async fn first_objects(&self, target: &Record) -> Result<Vec<AddonChange>>;
 }
 
-/// Carries out steps. It decides nothing.
+/// Executes steps. All decisions are made by the planner.
 pub trait Performer {
     async fn save(&self, record: &Record) -> Result<()>;
 
     /// Keeps the nodes from restarting anything by themselves until the command ends.
     async fn pause_maintenance(&self, _: &Snapshot) {}
 
-    /// `record` is what state holds now, and `snapshot` what the step was planned from. Gives what the step changed.
+    /// Runs one step, and returns what it changed.
+    /// `record` is what state holds now, and `snapshot` is what the step was planned from.
     async fn perform(&self, step: &Step, record: &Record, snapshot: &Snapshot) -> Result<Vec<Change>>;
 }
 
-/// The error of a step whose node could not run new settings, and has put its former ones back.
+/// The error of a step whose node failed to run with new settings, and has rolled back to its previous ones.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct RolledBack(pub String);

@@ -1,4 +1,4 @@
-//! A backup on demand, to this machine.
+//! `keelyard backup`: takes a backup on demand, and downloads it to this machine.
 
 mod catalog;
 mod sources;
@@ -18,9 +18,9 @@ use keelyard_protocol::request;
 use keelyard_provider::Machine;
 use tokio::io::AsyncReadExt;
 
-pub use self::catalog::{Backup, fetch, list};
+pub use self::catalog::{BackupInfo, fetch, list};
 use crate::keys::BackupKey;
-use crate::remote::Remote;
+use crate::remote::RemoteNode;
 use crate::{Cluster, refuse};
 
 /// Writing a file on this machine failed, so another node would do no better.
@@ -32,20 +32,20 @@ struct WriteFailed {
 }
 
 impl Cluster {
-    /// Writes a verified, encrypted backup, by default into the current folder, and gives its path.
+    /// Writes a verified, encrypted backup, by default into the current directory, and returns its path.
     pub async fn backup(&self, out: Option<&Path>) -> Result<PathBuf> {
         let name = format!("{}-{}", self.spec().name, backup::file_name(Timestamp::now()));
         let path = match out {
             Some(out) if !out.is_dir() => out.to_owned(),
-            folder => folder.unwrap_or(Path::new("")).join(name),
+            directory => directory.unwrap_or(Path::new("")).join(name),
         };
         if path.exists() && backup::peek(&path).is_err() {
-            refuse!("{} exists and is no backup; name another file", path.display());
+            refuse!("{} exists and is not a backup; name another file", path.display());
         }
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let unfinished = match tempfile::NamedTempFile::new_in(folder) {
+        let directory = path.parent().filter(|directory| !directory.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let unfinished = match tempfile::NamedTempFile::new_in(directory) {
             Ok(file) => file,
-            Err(error) => refuse!("cannot write to {}: {}", folder.display(), error.kind()),
+            Err(error) => refuse!("cannot write to {}: {}", directory.display(), error.kind()),
         };
         let identity = self.backup_key().await?.parse()?;
 
@@ -60,19 +60,19 @@ impl Cluster {
         Ok(path)
     }
 
-    /// The secret that opens this cluster's backups, to be kept apart from state.
+    /// Returns the secret key that decrypts this cluster's backups. The user should keep a copy outside state.
     pub async fn backup_key(&self) -> Result<String> {
         Ok(self.state.read::<BackupKey>().await?.context("state has no key for backups")?.identity)
     }
 
-    /// Gives a warning if the backup may be stale. Errors call the file `shown_as`.
+    /// Returns a warning if the backup may be stale. Error messages call the file `shown_as`.
     async fn download_from_best_member(&self, to: &Path, shown_as: &Path) -> Result<Option<String>> {
         let remotes = self.control_plane_remotes()?;
-        let answers = join_all(remotes.iter().map(|remote| remote.call(request::ReadEtcdFreshness))).await;
+        let replies = join_all(remotes.iter().map(|remote| remote.call(request::ReadEtcdFreshness))).await;
         let mut members = Vec::new();
         let mut failures = Vec::new();
-        for (remote, answer) in remotes.iter().zip(answers) {
-            match answer {
+        for (remote, reply) in remotes.iter().zip(replies) {
+            match reply {
                 Ok(freshness) => members.push((remote, freshness)),
                 Err(error) => failures.push(format!("{error:#}")),
             }
@@ -81,12 +81,12 @@ impl Cluster {
             failures.push("If etcd has lost most of its members for good, `keelyard recover` brings it back.".into());
         }
         for (remote, freshness) in candidates(members) {
-            let program = remote.program_path();
-            let mut words = vec![program.as_str(), "backup", "--config", paths::BACKUP_CONFIG];
+            let binary = remote.binary_path();
+            let mut args = vec![binary.as_str(), "backup", "--config", paths::BACKUP_CONFIG];
             if !freshness.has_quorum {
-                words.push("--allow-stale");
+                args.push("--allow-stale");
             }
-            match save_output(&*remote.machine, &words, to, shown_as).await {
+            match save_output(&*remote.machine, &args, to, shown_as).await {
                 Ok(()) => return Ok(stale_warning(remote.name(), freshness)),
                 Err(error) if error.is::<WriteFailed>() => return Err(error),
                 Err(error) => failures.push(format!("{error:#}")),
@@ -95,13 +95,13 @@ impl Cluster {
         bail!("no control-plane node could make a backup:\n{}", failures.join("\n"))
     }
 
-    fn control_plane_remotes(&self) -> Result<Vec<Remote>> {
+    fn control_plane_remotes(&self) -> Result<Vec<RemoteNode>> {
         let control_plane = self.remotes()?.into_iter().filter(|(node, _)| node.is_control_plane());
         Ok(control_plane.map(|(_, remote)| remote).collect())
     }
 }
 
-/// The members to try, in order: those with a quorum or, only if there is none, all from the freshest down.
+/// The members to try, in order: those that have quorum or, if none has, all of them from the highest revision down.
 fn candidates<T>(mut members: Vec<(T, Freshness)>) -> Vec<(T, Freshness)> {
     if members.iter().any(|(_, member)| member.has_quorum) {
         members.retain(|(_, member)| member.has_quorum);
@@ -122,15 +122,15 @@ fn stale_warning(node: &str, Freshness { has_quorum, revision }: Freshness) -> O
     ))
 }
 
-/// Runs a program on a machine, and writes its output to the file `to`. Errors call the file `shown_as`.
-async fn save_output(machine: &dyn Machine, words: &[&str], to: &Path, shown_as: &Path) -> Result<()> {
+/// Runs a command on a machine, and writes its stdout to the file `to`. Error messages call the file `shown_as`.
+async fn save_output(machine: &dyn Machine, args: &[&str], to: &Path, shown_as: &Path) -> Result<()> {
     let write_failed = |source| WriteFailed { path: shown_as.to_owned(), source };
     let mut file = File::create(to).map_err(write_failed)?;
-    let mut command = machine.command(words, false);
+    let mut command = machine.command(args, false);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     let mut child = command.spawn().with_context(|| format!("cannot reach {}", machine.name()))?;
     let mut stdout = child.stdout.take().context("the command has no output")?;
-    // The bytes pass through this process, or a full disk here would look like a broken pipe there.
+    // The bytes are copied by this process, so that a full local disk is not reported as a broken pipe on the node.
     let copy = async {
         let mut buffer = vec![0; 1 << 16];
         loop {
@@ -155,18 +155,18 @@ mod tests {
 
     use super::*;
 
-    /// Runs programs on this machine.
-    pub struct Here;
+    /// Runs commands on this machine.
+    pub struct LocalMachine;
 
     #[async_trait::async_trait]
-    impl Machine for Here {
+    impl Machine for LocalMachine {
         fn name(&self) -> &str {
             "control-1"
         }
 
-        fn command(&self, words: &[&str], _: bool) -> tokio::process::Command {
-            let mut command = tokio::process::Command::new(words[0]);
-            command.args(&words[1..]);
+        fn command(&self, args: &[&str], _: bool) -> tokio::process::Command {
+            let mut command = tokio::process::Command::new(args[0]);
+            command.args(&args[1..]);
             command
         }
 
@@ -198,19 +198,20 @@ mod tests {
     fn without_a_quorum_the_freshest_member_is_used_with_a_warning() {
         assert_eq!(order(&[(false, 5), (false, 9), (false, 7)]), [1, 2, 0]);
         let warning = stale_warning("control-2", Freshness { has_quorum: false, revision: 9 }).unwrap();
-        for words in ["MAY BE STALE", "control-2", "revision 9", "`keelyard recover`"] {
-            assert!(warning.contains(words), "{warning}");
+        for expected in ["MAY BE STALE", "control-2", "revision 9", "`keelyard recover`"] {
+            assert!(warning.contains(expected), "{warning}");
         }
     }
 
     #[tokio::test]
     async fn a_full_disk_is_blamed_on_this_machine_and_a_failed_program_on_its_node() {
         let full = Path::new("/dev/full");
-        let error = save_output(&Here, &["yes"], full, Path::new("monday.kybackup")).await.unwrap_err();
+        let error = save_output(&LocalMachine, &["yes"], full, Path::new("monday.kybackup")).await.unwrap_err();
         assert!(error.is::<WriteFailed>());
         assert!(format!("{error:#}").starts_with("cannot write monday.kybackup on this machine: No space left"));
 
-        let error = save_output(&Here, &["sh", "-c", "echo no etcd >&2; exit 1"], full, full).await.unwrap_err();
+        let error =
+            save_output(&LocalMachine, &["sh", "-c", "echo no etcd >&2; exit 1"], full, full).await.unwrap_err();
         assert_eq!(error.to_string(), "on control-1: no etcd");
     }
 }

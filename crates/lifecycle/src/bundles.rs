@@ -1,4 +1,4 @@
-//! Fills the cache for a spec, and carries it over an air gap.
+//! Fills the cache for a spec, and exports it for an air-gapped machine.
 
 use std::path::Path;
 
@@ -7,16 +7,16 @@ use keelyard_bundle::{AddonFiles, Pinned, Renderer, Request};
 use keelyard_model::{Blueprint, ReleaseFile};
 use keelyard_spec::Source;
 
-use crate::kit::{self, Kit};
-use crate::{Tools, downloads, providers, together};
+use crate::artifacts::{self, NodeArtifacts};
+use crate::{Tools, downloads, providers, run_all};
 
 /// Fetches and verifies all that the cluster needs, so that `apply` needs no network.
 pub async fn fetch(tools: &Tools, blueprint: &Blueprint) -> Result<()> {
     let spec = blueprint.spec();
-    together(requests(blueprint).iter().map(|request| tools.cache.verify(request, tools.progress()))).await?;
+    run_all(requests(blueprint).iter().map(|request| tools.cache.verify(request, tools.progress()))).await?;
     release_files(tools, blueprint, &blueprint.release_files()).await?;
-    let kit = Kit::gather(tools, blueprint, &kit::samples(spec)).await?;
-    let contents: Result<Vec<_>> = spec.nodes().iter().map(|node| kit.contents(node)).collect();
+    let artifacts = NodeArtifacts::fetch(tools, blueprint, &artifacts::sample_nodes(spec)).await?;
+    let contents: Result<Vec<_>> = spec.nodes().iter().map(|node| artifacts.contents(node)).collect();
     providers::prepare(tools, spec, &contents?).await
 }
 
@@ -27,7 +27,8 @@ pub async fn export(tools: &Tools, blueprint: &Blueprint, archive: &Path) -> Res
     tools.cache.export(&requests(blueprint), &files, with_root, archive, tools.progress()).await
 }
 
-/// Loading the spec has put its charts and manifests in the cache. The importing machine may have no Helm or kustomize.
+/// Loading the spec has already cached its charts and manifests.
+/// Helm and kubectl are added here, because the importing machine may have neither.
 async fn addon_files(tools: &Tools, blueprint: &Blueprint) -> Result<AddonFiles> {
     let spec = blueprint.spec();
     let mut files = AddonFiles::new(blueprint.release_files().iter().map(pinned).collect());
@@ -37,7 +38,7 @@ async fn addon_files(tools: &Tools, blueprint: &Blueprint) -> Result<AddonFiles>
     for renderer in [Renderer::Helm, Renderer::Kubectl].into_iter().filter(is_needed) {
         match tools.cache.verify_renderer(renderer, &spec.kubernetes, tools.progress()).await {
             Ok(_) => files.add_renderer(renderer, &spec.kubernetes)?,
-            // A mirror need not hold it, and the archive is of use without.
+            // A mirror may not have the renderer, and the archive is still useful without it.
             Err(error) => {
                 tools.warn(format!(
                     "the machine that imports this archive needs its own {}: {error:#}",
@@ -49,9 +50,9 @@ async fn addon_files(tools: &Tools, blueprint: &Blueprint) -> Result<AddonFiles>
     Ok(files)
 }
 
-/// The add-ons' images go along with source `upstream`. Source `packages` asks no registry for anything.
+/// The add-ons' images are included only with source `upstream`, because source `packages` contacts no registry.
 fn requests(blueprint: &Blueprint) -> Vec<Request> {
-    let mut requests = kit::requests(blueprint, &kit::samples(blueprint.spec()));
+    let mut requests = artifacts::requests(blueprint, &artifacts::sample_nodes(blueprint.spec()));
     for request in requests.iter_mut().filter(|request| request.source == Source::Upstream) {
         request.extra_images = blueprint.addon_images().into_iter().collect();
     }
@@ -62,9 +63,9 @@ fn pinned(file: &ReleaseFile) -> Pinned {
     Pinned { url: file.url(), sha256: file.sha256.to_owned() }
 }
 
-/// The content of each.
+/// Returns the content of each file, and downloads those that are not cached.
 pub(crate) async fn release_files(tools: &Tools, blueprint: &Blueprint, files: &[ReleaseFile]) -> Result<Vec<Vec<u8>>> {
     let mirrors = &blueprint.spec().kubernetes.mirrors;
     let read = async |file| Ok(fs_err::read(tools.cache.pinned(&pinned(file), mirrors, tools.progress()).await?.path)?);
-    together(files.iter().map(read)).await
+    run_all(files.iter().map(read)).await
 }

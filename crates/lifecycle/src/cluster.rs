@@ -1,5 +1,6 @@
 //! A cluster that exists, as it was last applied.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -11,11 +12,11 @@ use keelyard_provider::{Infrastructure, Machine, Member, Provider};
 use keelyard_spec::{Location, Spec};
 use tokio::process::Command;
 
-use crate::access::{self, Connection, Teammate};
+use crate::access::{self, ApiConnection, Teammate};
 use crate::keys::Keys;
-use crate::record::{NodeRecord, Record, Stage};
-use crate::remote::Remote;
-use crate::{Tools, kit, load, providers, refuse};
+use crate::record::{NodeRecord, NodeStage, Record};
+use crate::remote::RemoteNode;
+use crate::{Tools, artifacts, load, providers, refuse};
 
 pub struct Cluster {
     pub(crate) tools: Tools,
@@ -27,7 +28,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Reads state and, on a cloud, finds the machines, but asks none of them anything. A cluster that does not exist is refused.
+    /// Reads state and, on a cloud, lists the machines without connecting to them.
+    /// Refuses a cluster that does not exist.
     pub async fn open(tools: &Tools, location: &Location, name: &str) -> Result<Self> {
         let state = load::state(location, name, tools.passphrase.clone())?;
         let record = load::record_of(&state, location).await?;
@@ -42,7 +44,7 @@ impl Cluster {
             let node = |member: Member| NodeRecord {
                 place: member.place,
                 pod_range: Ipv4Net::default(),
-                stage: Stage::Joined,
+                stage: NodeStage::Joined,
             };
             members = cloud.groups().members.into_iter().map(node).collect();
         }
@@ -53,7 +55,7 @@ impl Cluster {
         self.record.nodes.iter().chain(&self.members)
     }
 
-    /// The node that the user means: by its name in Kubernetes or, on a cloud, by one such as `control-1`.
+    /// Finds a node by its name in Kubernetes or, on a cloud, by an alias such as `control-1`.
     pub(crate) fn named(&self, given: &str) -> Result<&NodeRecord> {
         let alias = self.provider.infrastructure().and_then(|cloud| cloud.node_called(given));
         let Some(node) = self.nodes().find(|node| node.name() == alias.as_deref().unwrap_or(given)) else {
@@ -71,12 +73,14 @@ impl Cluster {
         &self.record.spec
     }
 
-    /// Its scaling groups and volumes, if it is on a cloud. The caller must hold the lock to change them.
+    /// The cloud's scaling groups and volumes, or `None` for other providers.
+    /// The caller must hold the lock to change them.
     pub fn infrastructure(&self) -> Option<&dyn Infrastructure> {
         self.provider.infrastructure()
     }
 
-    /// An administrator's, for a year, unless it is for a teammate. Its names are unique to the cluster, for merging.
+    /// Issues a kubeconfig for the teammate or, without one, an administrator's that is valid for a year.
+    /// Its entries are named after the cluster, so that it can be merged into another kubeconfig.
     pub async fn kubeconfig(&self, teammate: Option<&Teammate>) -> Result<Kubeconfig> {
         if let Some(Teammate { user, groups, .. }) = teammate {
             if let Some(reserved) = groups.iter().chain([user]).find(|name| name.starts_with("system:")) {
@@ -96,20 +100,20 @@ impl Cluster {
         access::kubeconfig(&self.spec().name, &endpoint, &keys, teammate)
     }
 
-    /// The user's DNS name for the API and the host that it must lead to, if the user is the one who keeps the record.
+    /// The API's DNS name and the host that it must resolve to, if the user manages that DNS record.
     pub fn unmanaged_dns_record(&self) -> Option<(&str, String)> {
         let dns = self.spec().api_dns().filter(|dns| dns.zone.is_none())?;
         let host = self.provider.api_endpoint(&self.record.control_plane().next()?.place)?;
         Some((dns.name.as_str(), host))
     }
 
-    /// Where users reach the API: the first control-plane node that serves, or else the first.
+    /// The endpoint at which users reach the API: the first control-plane node that is ready, or else the first one.
     pub(crate) async fn endpoint(&self, keys: &Keys) -> Result<String> {
         let all: Vec<_> = self.record.control_plane().collect();
         let mut chosen = *all.first().context("the cluster has no control-plane node")?;
         if all.len() > 1 && self.provider.infrastructure().is_none() {
             for node in &all {
-                if Connection::to_own(&*self.machine(node)?, keys).await.is_ok() {
+                if ApiConnection::to_own_api_server(&*self.machine(node)?, keys).await.is_ok() {
                     chosen = node;
                     break;
                 }
@@ -118,12 +122,12 @@ impl Cluster {
         Ok(access::endpoint(&*self.provider, &chosen.place))
     }
 
-    /// A command that runs these words on a node. Its streams and its exit code pass through.
-    pub async fn exec(&self, node: &str, words: &[&str], terminal: bool) -> Result<Command> {
+    /// Builds a command that runs these arguments on a node. Its streams and its exit code are passed through.
+    pub async fn exec(&self, node: &str, args: &[&str], terminal: bool) -> Result<Command> {
         let machine = self.machine(self.named(node)?)?;
-        // So that a node that is down is not taken for a program that failed.
+        // Check the connection first, so that an unreachable node is not mistaken for a command that failed.
         machine.run(&["true"], &[]).await?;
-        Ok(machine.command(words, terminal))
+        Ok(machine.command(args, terminal))
     }
 
     /// Takes the lock, and then reads the record again.
@@ -157,23 +161,24 @@ impl Cluster {
         self.provider.machine(&node.place)
     }
 
-    /// They need no bundle, so they work from a machine with an empty cache.
-    pub(crate) fn remotes(&self) -> Result<Vec<(&NodeRecord, Remote)>> {
-        let mut programs = std::collections::BTreeMap::new();
-        for arch in self.nodes().map(|node| node.place.node.arch).collect::<std::collections::BTreeSet<_>>() {
-            programs.insert(arch, Cache::outside(&kit::node_program(&self.tools, arch)?)?);
+    /// Returns each node with its client. The clients need no bundle, so they work on a machine with an empty cache.
+    pub(crate) fn remotes(&self) -> Result<Vec<(&NodeRecord, RemoteNode)>> {
+        let architectures: BTreeSet<_> = self.nodes().map(|node| node.place.node.arch).collect();
+        let mut binaries = BTreeMap::new();
+        for arch in architectures {
+            binaries.insert(arch, Cache::outside(&artifacts::node_binary(&self.tools, arch)?)?);
         }
         let remote = |node| {
-            Ok((node, Remote { machine: self.machine(node)?, program: programs[&node.place.node.arch].clone() }))
+            Ok((node, RemoteNode { machine: self.machine(node)?, binary: binaries[&node.place.node.arch].clone() }))
         };
         self.nodes().map(remote).collect()
     }
 
-    pub(crate) async fn connect(&self, keys: &Keys) -> Result<Connection> {
+    pub(crate) async fn connect(&self, keys: &Keys) -> Result<ApiConnection> {
         let machines: Result<Vec<_>> = self.record.control_plane().map(|node| self.machine(node)).collect();
         if self.record.adopting {
-            return Connection::to_any_directly(machines?, keys).await;
+            return ApiConnection::to_any_directly(machines?, keys).await;
         }
-        Connection::to_any(machines?, keys).await
+        ApiConnection::to_any(machines?, keys).await
     }
 }

@@ -11,22 +11,25 @@ use keelyard_protocol::Phase;
 use keelyard_protocol::{Credential, Form, Leaf, renewal};
 use keelyard_spec::Spec;
 
-use crate::keys::{Keys, Trust};
+use crate::keys::{CaSet, Keys};
 use crate::record::NodeRecord;
 
-/// Bound to `cluster-admin` by RBAC, so that the right can be taken back, unlike that of `system:masters`.
-pub const ADMINS: &str = "kubeadm:cluster-admins";
-pub const MASTERS: &str = "system:masters";
-pub const API_SERVER_AS_CLIENT: &str = "kube-apiserver-kubelet-client";
+/// This group is bound to `cluster-admin` through RBAC, so its access can be revoked, unlike that of `system:masters`.
+pub const CLUSTER_ADMINS: &str = "kubeadm:cluster-admins";
+pub const SYSTEM_MASTERS: &str = "system:masters";
+/// The group of the bootstrap tokens that `kubeadm join` uses.
+pub const BOOTSTRAPPERS: &str = "system:bootstrappers:kubeadm:default-node-token";
+pub const API_SERVER_KUBELET_CLIENT: &str = "kube-apiserver-kubelet-client";
 
-/// `api_names` are those by which users reach this node's API server, besides the spec's.
+/// Issues all credentials of a node. `api_names` are the API server's SANs in addition to those in the spec.
 pub fn of_node(spec: &Spec, keys: &Keys, node: &NodeRecord, api_names: &[String]) -> Result<Vec<Credential>> {
-    let (ca, identity) = (&keys.cluster, node.identity());
+    let ca = &keys.cluster;
+    let identity = node.identity();
     let lifetime = spec.certificates.lifetime.duration();
     let serving = leaf(ca, &identity.serving_profile().lasting(lifetime))?;
     let client = leaf(ca, &identity.client_profile().lasting(lifetime))?;
     let credentials = identity.credentials(&spec.name, &ca.bundle(), serving, client);
-    let mut list = List { cluster: &spec.name, keys, lifetime, credentials };
+    let mut list = CredentialList { cluster: &spec.name, keys, lifetime, credentials };
     if node.is_control_plane() {
         list.etcd(node)?;
         list.control_plane(spec, node, api_names)?;
@@ -36,14 +39,14 @@ pub fn of_node(spec: &Spec, keys: &Keys, node: &NodeRecord, api_names: &[String]
     Ok(list.credentials)
 }
 
-struct List<'a> {
+struct CredentialList<'a> {
     cluster: &'a str,
     keys: &'a Keys,
     lifetime: Duration,
     credentials: Vec<Credential>,
 }
 
-impl List<'_> {
+impl CredentialList<'_> {
     fn etcd(&mut self, node: &NodeRecord) -> Result<()> {
         let ca = &self.keys.etcd;
         self.file(Phase::EtcdCa, pki("etcd/ca.crt"), ca.bundle(), false);
@@ -62,10 +65,10 @@ impl List<'_> {
     fn control_plane(&mut self, spec: &Spec, node: &NodeRecord, api_names: &[String]) -> Result<()> {
         let Keys { cluster: ca, front_proxy, service_account, .. } = self.keys;
         self.file(Phase::Ca, pki("ca.key"), ca.signer.key.clone(), true);
-        // The controller-manager refuses a file of two certificates, as `ca.crt` is during a rotation.
+        // The controller-manager rejects a file with two certificates, which `ca.crt` has during a CA rotation.
         self.file(Phase::Ca, pki("signing-ca.crt"), ca.signer.cert.clone(), false);
         self.pair(Phase::ApiServerCert, pki("apiserver"), ca, &api_server(spec, node, api_names))?;
-        let client = Profile::client(API_SERVER_AS_CLIENT, &[]);
+        let client = Profile::client(API_SERVER_KUBELET_CLIENT, &[]);
         self.pair(Phase::ApiKubeletClient, pki("apiserver-kubelet-client"), ca, &client)?;
         self.file(Phase::FrontProxyCa, pki("front-proxy-ca.crt"), front_proxy.bundle(), false);
         self.file(Phase::FrontProxyCa, pki("front-proxy-ca.key"), front_proxy.signer.key.clone(), true);
@@ -74,7 +77,8 @@ impl List<'_> {
         self.file(Phase::ServiceAccountKey, pki("sa.key"), service_account.key.clone(), true);
         self.file(Phase::ServiceAccountKey, pki("sa.pub"), service_account.public.clone(), false);
 
-        // These two must never meet an API server of an older version, so they use only their own.
+        // The controller-manager and the scheduler must never talk to an older API server, so they use only their
+        // node's own.
         let own = loopback(ports::API_PROXY_OWN.port);
         for (name, serving, client) in [
             ("controller-manager", Phase::ControllerManagerCert, Phase::ControllerManagerConf),
@@ -85,8 +89,8 @@ impl List<'_> {
             self.kubeconfig(client, name, &own, &Profile::client(format!("system:kube-{name}"), &[]))?;
         }
         let direct = format!("https://{}:{}", node.place.address, ports::API_SERVER.port);
-        self.kubeconfig(Phase::AdminConf, "admin", &direct, &Profile::client("kubernetes-admin", &[ADMINS]))?;
-        let super_admin = Profile::client("kubernetes-super-admin", &[MASTERS]);
+        self.kubeconfig(Phase::AdminConf, "admin", &direct, &Profile::client("kubernetes-admin", &[CLUSTER_ADMINS]))?;
+        let super_admin = Profile::client("kubernetes-super-admin", &[SYSTEM_MASTERS]);
         self.kubeconfig(Phase::SuperAdminConf, "super-admin", &direct, &super_admin)
     }
 
@@ -98,7 +102,7 @@ impl List<'_> {
         self.add(phase, Form::File { path, text, secret });
     }
 
-    fn pair(&mut self, phase: Phase, stem: String, ca: &Trust, profile: &Profile) -> Result<()> {
+    fn pair(&mut self, phase: Phase, stem: String, ca: &CaSet, profile: &Profile) -> Result<()> {
         self.add(phase, Form::Pair { stem, leaf: leaf(ca, &profile.clone().lasting(self.lifetime))? });
         Ok(())
     }
@@ -118,8 +122,9 @@ impl List<'_> {
     }
 }
 
-fn leaf(ca: &Trust, profile: &Profile) -> Result<Leaf> {
-    // Pods are clients of the API server and of kubelets. All who call etcd are restarted in a rotation.
+fn leaf(ca: &CaSet, profile: &Profile) -> Result<Leaf> {
+    // Running pods may still trust only the old CA, so server certificates carry the cross-signed chain. etcd needs
+    // none, because a rotation restarts all its clients.
     let chain = if profile.usages == [Usage::Server] { ca.chain.clone() } else { String::new() };
     Ok(Leaf { pair: ca.issue(profile)?, signer: ca.signer.cert.clone(), chain })
 }
@@ -129,7 +134,9 @@ fn loopback(port: u16) -> String {
 }
 
 fn own_names(node: &NodeRecord) -> (Vec<String>, Vec<IpAddr>) {
-    (vec![node.name().to_owned(), "localhost".to_owned()], vec![node.place.address.into(), Ipv4Addr::LOCALHOST.into()])
+    let names = vec![node.name().to_owned(), "localhost".to_owned()];
+    let addresses = vec![node.place.address.into(), Ipv4Addr::LOCALHOST.into()];
+    (names, addresses)
 }
 
 fn api_server(spec: &Spec, node: &NodeRecord, api_names: &[String]) -> Profile {

@@ -1,4 +1,4 @@
-//! A plan's steps in words, for `plan`, the question before a change, and the log.
+//! Describes a plan's steps, for `plan`, the confirmation prompt and the log.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -6,8 +6,8 @@ use std::fmt;
 use keelyard_protocol::{Layer, Phase, Selection};
 use serde::Serialize;
 
-use crate::plan::{Plan, PlannedChange, RollBatch, Stage};
-use crate::step::{Condition, ConfigureMode, Destruction, Step};
+use crate::plan::{Plan, PlanStage, PlannedChange, RollBatch};
+use crate::step::{ConfigureMode, Destruction, Step, WaitCondition};
 
 /// A plan as the user sees it. As JSON it is a released interface.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -21,18 +21,18 @@ pub struct PlanSummary {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct StepSummary {
-    /// Counts from 1. Steps of one stage that concern different nodes may run side by side.
+    /// Counts from 1. Steps of one stage that concern different nodes may run concurrently.
     pub stage: usize,
     /// Such as `drain`.
     pub action: &'static str,
-    /// Such as "wait for kubelet on". The nodes complete it.
+    /// The description without its nodes, such as "wait for kubelet on".
     #[serde(skip)]
     pub phrase: String,
     pub description: String,
     pub nodes: Vec<String>,
-    /// Whether it ends pods or loses data.
+    /// Whether the step terminates pods or loses data.
     pub destructive: bool,
-    /// Whether it comes after a point at which keelyard looks at the cluster and plans again.
+    /// Whether the step comes after a checkpoint, at which keelyard observes the cluster and plans again.
     pub forecast: bool,
 }
 
@@ -50,13 +50,13 @@ impl From<&Plan> for PlanSummary {
         let mut steps: Vec<StepSummary> = Vec::new();
         let mut forecast = false;
         for stage in &plan.stages {
-            forecast |= matches!(stage, Stage::Observe(_));
+            forecast |= matches!(stage, PlanStage::Observe(_));
             let number = steps.last().map_or(1, |last| last.stage + 1);
             // Writes to keelyard's own record are bookkeeping between the steps.
             let shown = stage.steps().filter(|step| !matches!(step, Step::Save(_) | Step::StoreFiles));
             steps.extend(shown.map(|step| {
-                let step = &narrowed(step, plan);
-                let Words { action, phrase, nodes } = words(step);
+                let step = &with_pending_phases_only(step, plan);
+                let StepText { action, phrase, nodes } = step_text(step);
                 StepSummary {
                     stage: number,
                     action,
@@ -72,8 +72,8 @@ impl From<&Plan> for PlanSummary {
     }
 }
 
-/// The step without the phases that it runs only to find nothing to change.
-fn narrowed<'a>(step: &'a Step, plan: &Plan) -> Cow<'a, Step> {
+/// Removes from a step the phases that have nothing to change, so that the summary shows only real changes.
+fn with_pending_phases_only<'a>(step: &'a Step, plan: &Plan) -> Cow<'a, Step> {
     if let Step::Configure { node, phases, mode } = step
         && let Some(pending) = plan.pending.get(node).filter(|pending| pending.intersects(*phases))
     {
@@ -83,7 +83,7 @@ fn narrowed<'a>(step: &'a Step, plan: &Plan) -> Cow<'a, Step> {
     Cow::Borrowed(step)
 }
 
-/// As in "control-1, workers-1, workers-2, workers-3 and 20 more".
+/// Lists names and abbreviates a long list, as in "control-1, workers-1, workers-2, workers-3 and 20 more".
 pub fn some_of(names: &[&str]) -> String {
     match names.len() {
         0..=5 => names.join(", "),
@@ -91,122 +91,130 @@ pub fn some_of(names: &[&str]) -> String {
     }
 }
 
-struct Words<'a> {
+struct StepText<'a> {
     action: &'static str,
     phrase: String,
     nodes: Vec<&'a str>,
 }
 
-fn alone(action: &'static str, phrase: &str) -> Words<'static> {
-    Words { action, phrase: phrase.to_owned(), nodes: Vec::new() }
+fn without_nodes(action: &'static str, phrase: &str) -> StepText<'static> {
+    StepText { action, phrase: phrase.to_owned(), nodes: Vec::new() }
 }
 
-fn on<'a>(action: &'static str, phrase: &str, node: &'a str) -> Words<'a> {
-    Words { action, phrase: phrase.to_owned(), nodes: vec![node] }
+fn on_node<'a>(action: &'static str, phrase: &str, node: &'a str) -> StepText<'a> {
+    StepText { action, phrase: phrase.to_owned(), nodes: vec![node] }
 }
 
-fn on_all<'a>(action: &'static str, phrase: &str, nodes: &'a [String]) -> Words<'a> {
-    Words { action, phrase: phrase.to_owned(), nodes: nodes.iter().map(String::as_str).collect() }
+fn on_nodes<'a>(action: &'static str, phrase: &str, nodes: &'a [String]) -> StepText<'a> {
+    StepText { action, phrase: phrase.to_owned(), nodes: nodes.iter().map(String::as_str).collect() }
 }
 
-fn words(step: &Step) -> Words<'_> {
+fn step_text(step: &Step) -> StepText<'_> {
     match step {
-        Step::Save(_) => alone("save", "save state"),
-        Step::EncryptSecrets => alone("encrypt-state", "encrypt the secrets in state"),
-        Step::StoreKeys => alone("store-keys", "store the cluster's keys"),
-        Step::StoreFiles => alone("store-files", "store copies of the spec's files"),
-        Step::AdvanceCaRotation(Some(_)) => alone("rotate-ca", "move the CAs on to the next step of their rotation"),
-        Step::AdvanceCaRotation(None) => alone("rotate-ca", "end the rotation of the CAs"),
-        Step::FetchBundle => alone("fetch-bundle", "fetch the bundle"),
+        Step::Save(_) => without_nodes("save", "save state"),
+        Step::EncryptSecrets => without_nodes("encrypt-state", "encrypt the secrets in state"),
+        Step::StoreKeys => without_nodes("store-keys", "store the cluster's keys"),
+        Step::StoreFiles => without_nodes("store-files", "store copies of the spec's files"),
+        Step::AdvanceCaRotation(Some(_)) => {
+            without_nodes("rotate-ca", "move the CAs on to the next step of their rotation")
+        }
+        Step::AdvanceCaRotation(None) => without_nodes("rotate-ca", "end the rotation of the CAs"),
+        Step::FetchBundle => without_nodes("fetch-bundle", "fetch the bundle"),
         Step::EnsureMachines { nodes } => {
-            on_all("ensure-machines", "ensure that there are running machines for", nodes)
+            on_nodes("ensure-machines", "ensure that there are running machines for", nodes)
         }
-        Step::PowerOff { node } => on("power-off", "power off", node),
-        Step::StopNetwork => alone("stop-network", "remove the nodes' network"),
-        Step::BuildInfrastructure => alone("build-infrastructure", "create and update the cloud's resources"),
-        Step::PruneInfrastructure => alone("prune-infrastructure", "delete cloud resources that are no longer needed"),
-        Step::Wipe { node } => on("wipe", "wipe", node),
-        Step::Detach { member } => on("detach", "have its group start a successor to", &member.place.node.name),
-        Step::Terminate { member, .. } => on("terminate", "terminate", &member.place.node.name),
-        Step::AdoptVolumes { .. } => alone("adopt-volumes", "take over the volumes of the backup's cluster"),
+        Step::PowerOff { node } => on_node("power-off", "power off", node),
+        Step::StopNetwork => without_nodes("stop-network", "remove the nodes' network"),
+        Step::BuildInfrastructure => without_nodes("build-infrastructure", "create and update the cloud's resources"),
+        Step::PruneInfrastructure => {
+            without_nodes("prune-infrastructure", "delete cloud resources that are no longer needed")
+        }
+        Step::Wipe { node } => on_node("wipe", "wipe", node),
+        Step::Detach { member } => on_node("detach", "have its group start a successor to", &member.place.node.name),
+        Step::Terminate { member, .. } => on_node("terminate", "terminate", &member.place.node.name),
+        Step::AdoptVolumes { .. } => without_nodes("adopt-volumes", "take over the volumes of the backup's cluster"),
         Step::ReplaceLateMembers => {
-            alone("replace-late-workers", "drain and terminate workers that start too early to get this change")
+            without_nodes("replace-late-workers", "drain and terminate workers that start too early to get this change")
         }
-        Step::DestroyCluster => alone("destroy", "wipe every node, and remove all that the cluster owns"),
-        Step::Upload { node } => on("upload", "upload programs and images to", node),
+        Step::DestroyCluster => without_nodes("destroy", "wipe every node, and remove all that the cluster owns"),
+        Step::Upload { node } => on_node("upload", "upload programs and images to", node),
         Step::Configure { node, phases, .. } if phases.has(Phase::Tidy) => {
-            on("configure", "remove unused programs and images from", node)
+            on_node("configure", "remove unused programs and images from", node)
         }
         Step::Configure { node, phases, mode: ConfigureMode::Roll } => {
-            on("roll", &format!("update {} on", parts(*phases)), node)
+            on_node("roll", &format!("update {} on", describe_phases(*phases)), node)
         }
-        Step::Configure { node, phases, .. } => on("configure", &format!("configure {} on", parts(*phases)), node),
-        Step::RestartKubelet { node } => on("restart-kubelet", "start the runtime and kubelet on", node),
-        Step::Reboot { node, .. } => on("reboot", "reboot", node),
-        Step::StopApiServer { node } => on("stop-api-server", "stop the API server on", node),
-        Step::StopControlPlane { node } => on("stop-control-plane", "stop the control plane on", node),
-        Step::StopWorkloads { node } => on("stop-workloads", "end the pods on", node),
-        Step::StopSystemPods { node } => on("stop-system-pods", "end the system pods on", node),
-        Step::CheckQuorum { node, .. } => on("check-quorum", "check that etcd can do without", node),
-        Step::JoinEtcd { node, .. } => on("join-etcd", "add an etcd learner on", node),
-        Step::PromoteEtcdMember { node, .. } => on("promote-etcd-member", "promote the etcd learner on", node),
-        Step::RemoveEtcdMember { node, .. } => on("remove-etcd-member", "remove the etcd member of", node),
-        Step::SetEtcdDataAside { node } => on("set-etcd-data-aside", "set etcd's data aside on", node),
-        Step::RestoreEtcdSnapshot { node } => on("restore-etcd", "restore the backup on", node),
-        Step::ForceNewEtcdCluster { node } => on("recover-etcd", "make a new etcd cluster from the data of", node),
-        Step::CompactEtcd { .. } => alone("compact-etcd", "compact etcd"),
-        Step::DefragmentEtcd { node } => on("defragment-etcd", "defragment etcd on", node),
-        Step::DisarmEtcdAlarms { .. } => alone("disarm-etcd-alarms", "disarm etcd's NOSPACE alarm"),
-        Step::CheckEtcdWritable { .. } => alone("check-etcd", "check that etcd takes writes"),
-        Step::Backup { via } | Step::FirstBackup { via } => on("backup", "write a backup from", via),
-        Step::SyncNodeObjects { nodes } => on_all("sync-nodes", "create or update the Node of", nodes),
-        Step::DeleteNodeObject { node } => on("delete-node", "delete the Node", node),
-        Step::Cordon { node } => on("cordon", "cordon", node),
+        Step::Configure { node, phases, .. } => {
+            on_node("configure", &format!("configure {} on", describe_phases(*phases)), node)
+        }
+        Step::RestartKubelet { node } => on_node("restart-kubelet", "start the runtime and kubelet on", node),
+        Step::Reboot { node, .. } => on_node("reboot", "reboot", node),
+        Step::StopApiServer { node } => on_node("stop-api-server", "stop the API server on", node),
+        Step::StopControlPlane { node } => on_node("stop-control-plane", "stop the control plane on", node),
+        Step::StopWorkloads { node } => on_node("stop-workloads", "end the pods on", node),
+        Step::StopSystemPods { node } => on_node("stop-system-pods", "end the system pods on", node),
+        Step::CheckQuorum { node, .. } => on_node("check-quorum", "check that etcd can do without", node),
+        Step::JoinEtcd { node, .. } => on_node("join-etcd", "add an etcd learner on", node),
+        Step::PromoteEtcdMember { node, .. } => on_node("promote-etcd-member", "promote the etcd learner on", node),
+        Step::RemoveEtcdMember { node, .. } => on_node("remove-etcd-member", "remove the etcd member of", node),
+        Step::SetEtcdDataAside { node } => on_node("set-etcd-data-aside", "set etcd's data aside on", node),
+        Step::RestoreEtcdSnapshot { node } => on_node("restore-etcd", "restore the backup on", node),
+        Step::ForceNewEtcdCluster { node } => on_node("recover-etcd", "make a new etcd cluster from the data of", node),
+        Step::CompactEtcd { .. } => without_nodes("compact-etcd", "compact etcd"),
+        Step::DefragmentEtcd { node } => on_node("defragment-etcd", "defragment etcd on", node),
+        Step::DisarmEtcdAlarms { .. } => without_nodes("disarm-etcd-alarms", "disarm etcd's NOSPACE alarm"),
+        Step::CheckEtcdWritable { .. } => without_nodes("check-etcd", "check that etcd takes writes"),
+        Step::Backup { via } | Step::FirstBackup { via } => on_node("backup", "write a backup from", via),
+        Step::SyncNodeObjects { nodes } => on_nodes("sync-nodes", "create or update the Node of", nodes),
+        Step::DeleteNodeObject { node } => on_node("delete-node", "delete the Node", node),
+        Step::Cordon { node } => on_node("cordon", "cordon", node),
         Step::ExcludeFromLoadBalancers { node } => {
-            on("exclude-from-load-balancers", "have the load balancers deregister", node)
+            on_node("exclude-from-load-balancers", "have the load balancers deregister", node)
         }
-        Step::Uncordon { node } => on("uncordon", "uncordon", node),
-        Step::Drain { node, .. } => on("drain", "drain", node),
-        Step::UpdateWebhooks => alone("update-webhooks", "update or delete the add-ons' webhooks"),
-        Step::CheckWebhooks => alone("check-webhooks", "check that the cluster's webhooks answer"),
-        Step::ReleaseLeases { .. } => alone("release-leases", "release the control plane's leases"),
-        Step::ApplySystemObjects => alone("apply-system-objects", "apply kubeadm's ConfigMaps and RBAC"),
-        Step::ApplyAddons => alone("apply-addons", "apply the add-ons"),
+        Step::Uncordon { node } => on_node("uncordon", "uncordon", node),
+        Step::Drain { node, .. } => on_node("drain", "drain", node),
+        Step::UpdateWebhooks => without_nodes("update-webhooks", "update or delete the add-ons' webhooks"),
+        Step::CheckWebhooks => without_nodes("check-webhooks", "check that the cluster's webhooks answer"),
+        Step::ReleaseLeases { .. } => without_nodes("release-leases", "release the control plane's leases"),
+        Step::ApplySystemObjects => without_nodes("apply-system-objects", "apply kubeadm's ConfigMaps and RBAC"),
+        Step::ApplyAddons => without_nodes("apply-addons", "apply the add-ons"),
         Step::ApplyAddonsInOrder { .. } => {
-            alone("apply-addons-in-order", "apply the add-ons that have hooks or dependencies")
+            without_nodes("apply-addons-in-order", "apply the add-ons that have hooks or dependencies")
         }
-        Step::PruneAddons => alone("prune-addons", "delete what the add-ons no longer have"),
-        Step::CheckVolumes { node, .. } => on("check-volumes", "check that no new volume is on", node),
-        Step::DeleteVolumes { node, .. } => on("delete-volumes", "delete the volumes and claims of", node),
+        Step::PruneAddons => without_nodes("prune-addons", "delete what the add-ons no longer have"),
+        Step::CheckVolumes { node, .. } => on_node("check-volumes", "check that no new volume is on", node),
+        Step::DeleteVolumes { node, .. } => on_node("delete-volumes", "delete the volumes and claims of", node),
         Step::DeleteLostVolumes { .. } => {
-            alone("delete-lost-volumes", "delete the volumes and claims whose data is gone")
+            without_nodes("delete-lost-volumes", "delete the volumes and claims whose data is gone")
         }
-        Step::WriteUserFiles => alone("write-user-files", "refresh a local cluster's kubeconfig"),
-        Step::Await(condition, _) => awaited(condition),
+        Step::WriteUserFiles => without_nodes("write-user-files", "refresh a local cluster's kubeconfig"),
+        Step::Await(condition, _) => wait_text(condition),
     }
 }
 
-fn awaited(condition: &Condition) -> Words<'_> {
+fn wait_text(condition: &WaitCondition) -> StepText<'_> {
     match condition {
-        Condition::Api => alone("wait", "wait for the API"),
-        Condition::ControlPlane { node } => on("wait", "wait for the control plane on", node),
-        Condition::Kubelet { node } | Condition::Node { node, .. } => on("wait", "wait for kubelet on", node),
-        Condition::NodesRegistered { .. } => alone("wait", "wait for the kubelets to report"),
-        Condition::NodesReady { .. } => alone("wait", "wait for the nodes"),
-        Condition::Available(_) => alone("wait", "wait until enough nodes are Ready"),
-        Condition::VolumesDetached { node } => on("wait", "wait for the volumes to detach from", node),
-        Condition::Deregistered { node } => on("wait", "wait for the load balancers to deregister", node),
-        Condition::DaemonPods { node } => on("wait", "wait for the DaemonSets' pods on", node),
-        Condition::Pools { .. } => alone("wait", "wait for the workers to join"),
-        Condition::Addons | Condition::InstalledAddons => alone("wait", "wait for the add-ons"),
-        Condition::CurrentStatuses { .. } => alone("wait", "wait for the pods to start again"),
-        Condition::Dns { node } => on("wait", "wait for DNS on", node),
-        Condition::DnsOnNewMembers => alone("wait", "wait for DNS on the new workers"),
+        WaitCondition::Api => without_nodes("wait", "wait for the API"),
+        WaitCondition::ControlPlane { node } => on_node("wait", "wait for the control plane on", node),
+        WaitCondition::Kubelet { node } | WaitCondition::Node { node, .. } => {
+            on_node("wait", "wait for kubelet on", node)
+        }
+        WaitCondition::NodesRegistered { .. } => without_nodes("wait", "wait for the kubelets to report"),
+        WaitCondition::NodesReady { .. } => without_nodes("wait", "wait for the nodes"),
+        WaitCondition::Available(_) => without_nodes("wait", "wait until enough nodes are Ready"),
+        WaitCondition::VolumesDetached { node } => on_node("wait", "wait for the volumes to detach from", node),
+        WaitCondition::Deregistered { node } => on_node("wait", "wait for the load balancers to deregister", node),
+        WaitCondition::DaemonPods { node } => on_node("wait", "wait for the DaemonSets' pods on", node),
+        WaitCondition::Pools { .. } => without_nodes("wait", "wait for the workers to join"),
+        WaitCondition::Addons | WaitCondition::InstalledAddons => without_nodes("wait", "wait for the add-ons"),
+        WaitCondition::CurrentStatuses { .. } => without_nodes("wait", "wait for the pods to start again"),
+        WaitCondition::Dns { node } => on_node("wait", "wait for DNS on", node),
+        WaitCondition::DnsOnNewMembers => without_nodes("wait", "wait for DNS on the new workers"),
     }
 }
 
-/// What these phases concern, as in "certificates, static pods".
-fn parts(phases: Selection) -> String {
+/// Names what these phases configure, as in "certificates, static pods".
+fn describe_phases(phases: Selection) -> String {
     let names = [
         (Layer::Machine, "the machine"),
         (Layer::Runtime, "the runtime"),
@@ -223,7 +231,7 @@ fn parts(phases: Selection) -> String {
 
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Words { phrase, nodes, .. } = words(self);
+        let StepText { phrase, nodes, .. } = step_text(self);
         if nodes.is_empty() { f.write_str(&phrase) } else { write!(f, "{phrase} {}", some_of(&nodes)) }
     }
 }

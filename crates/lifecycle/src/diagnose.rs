@@ -1,4 +1,4 @@
-//! A support archive: logs and health, and nothing that opens the cluster.
+//! `diagnose`: a support archive with logs and health data, and without credentials.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -20,14 +20,15 @@ const HIDDEN: &str = "(hidden)";
 const SECRET_WORDS: [&str; 5] = ["secret", "password", "token", "credential", "passwd"];
 
 impl Cluster {
-    /// Writes a `.tar.gz`, by default into the current folder, and gives its path. It takes whatever answers.
+    /// Writes a `.tar.gz`, by default into the current directory, and returns its path.
+    /// A node or an API that fails contributes its error.
     pub async fn diagnose(&self, out: Option<&Path>) -> Result<PathBuf> {
         let stem = format!("{}-diagnosis-{}", self.spec().name, Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
         let path = out.map_or_else(|| PathBuf::from(format!("{stem}.tar.gz")), Path::to_owned);
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let unfinished = match tempfile::NamedTempFile::new_in(folder) {
+        let directory = path.parent().filter(|directory| !directory.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let unfinished = match tempfile::NamedTempFile::new_in(directory) {
             Ok(file) => file,
-            Err(error) => refuse!("cannot write to {}: {}", folder.display(), error.kind()),
+            Err(error) => refuse!("cannot write to {}: {}", directory.display(), error.kind()),
         };
 
         let remotes = self.remotes()?;
@@ -44,19 +45,16 @@ impl Cluster {
             ),
         ]);
         files.extend(objects.unwrap_or_else(failed).into_iter().map(|(name, text)| (format!("api/{name}"), text)));
-        for ((node, _), answer) in remotes.iter().zip(from_nodes) {
-            files.extend(
-                answer
-                    .unwrap_or_else(failed)
-                    .into_iter()
-                    .map(|(name, text)| (format!("nodes/{}/{name}", node.name()), text)),
-            );
+        for ((node, _), reply) in remotes.iter().zip(from_nodes) {
+            for (name, text) in reply.unwrap_or_else(failed) {
+                files.insert(format!("nodes/{}/{name}", node.name()), text);
+            }
         }
 
         sources::learn_secret_values(self.spec());
         let mut archive = tar::Builder::new(GzEncoder::new(unfinished, flate2::Compression::default()));
         for (name, text) in files {
-            // Programs log their own flags.
+            // Components log their own flags, which may hold secrets.
             let text = secrets.iter().fold(redact(&text), |text, secret| text.replace(secret, HIDDEN));
             let mut header = tar::Header::new_gnu();
             header.set_size(text.len() as u64);
@@ -82,45 +80,46 @@ impl Cluster {
     }
 }
 
-/// Only named fields, since a pod's environment, arguments and annotations may all hold secrets.
+/// Copies only an allowlist of fields, because a pod's environment, arguments and annotations may all hold secrets.
 fn health_of(object: &Value) -> Value {
-    let (metadata, spec) = (&object["metadata"], &object["spec"]);
+    let metadata = &object["metadata"];
+    let spec = &object["spec"];
     let mut health = json!({
         "name": metadata["name"], "namespace": metadata["namespace"], "labels": metadata["labels"],
         "node": spec["nodeName"], "taints": spec["taints"], "status": object["status"],
         "about": object["involvedObject"], "reason": object["reason"], "message": object["message"],
         "at": object["lastTimestamp"],
     });
-    health.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    if let Some(fields) = health.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
     health
 }
 
-/// The spec without Helm values, and the values of those flags and the parts of those URLs that may be secret.
+/// Returns the spec with its Helm values hidden, and the flag values and URL parts that must be redacted.
 fn without_secrets(spec: &Spec) -> (Spec, Vec<String>) {
     let mut spec = spec.clone();
     for helm in spec.addons.iter_mut().filter_map(|addon| addon.helm.as_mut()) {
         helm.values.values_mut().for_each(|value| *value = json!(HIDDEN));
     }
-    let (extra, mirrors) = (&spec.kubernetes.extra_args, &spec.kubernetes.mirrors);
+    let extra = &spec.kubernetes.extra_args;
     let flags = [&extra.api_server, &extra.controller_manager, &extra.scheduler, &extra.kubelet, &extra.etcd];
     let flags = flags.into_iter().flat_map(|flags| flags.iter());
-    let values =
-        flags.filter(|(name, _)| SECRET_WORDS.iter().any(|word| name.contains(word))).flat_map(|(_, values)| values);
-    let urls =
-        spec.kubernetes.registries.values().map(|registry| &registry.mirror).chain([&mirrors.files, &mirrors.images]);
-    let logins = urls
-        .flatten()
-        .filter_map(|url| url.rsplit_once('@'))
-        .map(|(login, _)| login.rsplit("://").next().unwrap_or(login));
+    let secret_flags = flags.filter(|(name, _)| SECRET_WORDS.iter().any(|word| name.contains(word)));
+    let flag_values = secret_flags.flat_map(|(_, values)| values).map(String::as_str);
     let downloads = spec.addons.iter().flat_map(|addon| &addon.pins);
     let queries = downloads.filter_map(|pin| Some(pin.source.split_once('?')?.1));
-    let secrets = values
-        .map(String::as_str)
-        .chain(queries)
-        .filter(|value| value.len() > 5)
-        .chain(logins)
-        .map(str::to_owned)
-        .collect();
+    // Redacting a very short value would garble unrelated text.
+    let mut secrets: Vec<String> =
+        flag_values.chain(queries).filter(|value| value.len() > 5).map(str::to_owned).collect();
+
+    let mirrors = &spec.kubernetes.mirrors;
+    let registry_mirrors = spec.kubernetes.registries.values().map(|registry| &registry.mirror);
+    for url in registry_mirrors.chain([&mirrors.files, &mirrors.images]).flatten() {
+        if let Some((login, _)) = url.rsplit_once('@') {
+            secrets.push(login.rsplit("://").next().unwrap_or(login).to_owned());
+        }
+    }
     (spec, secrets)
 }
 

@@ -12,26 +12,26 @@ use crate::approval::Approval;
 use crate::backend::{Performer, Reader, RolledBack};
 use crate::intent::{Desired, Intent};
 use crate::observe::observe;
-use crate::plan::{Batch, Ending, OnFailure, Plan, Progress, Sequence};
+use crate::plan::{OnFailure, Plan, PlanOutcome, RunProgress, Sequence, StepBatch};
 use crate::record::Record;
 use crate::snapshot::Snapshot;
 use crate::step::{RecordChange, Step};
 use crate::{Observer, Refused, all_or_errors, planner, refuse};
 
-/// A sequence usually holds an SSH session open.
+/// The limit exists because each sequence usually holds an SSH session open.
 const CONCURRENT_SEQUENCES: usize = 64;
 
-/// How a command ended.
+/// The result of a command that did not fail.
 #[derive(Clone, Debug, Default)]
-pub struct Outcome {
+pub struct RunOutcome {
     /// Why the cluster is not Ready, as a sentence. `None` if it is.
-    pub short_of_ready: Option<String>,
+    pub not_ready_reason: Option<String>,
     pub changed_anything: bool,
     /// What the steps reported.
     pub changes: Vec<Change>,
 }
 
-/// Observes, plans and executes, in as many rounds as the plans ask for. `confirm` sees the first plan.
+/// Observes, plans and executes, in as many rounds as the plans ask for. `confirm` is called with the first plan.
 pub async fn run(
     backend: &mut (impl Reader + Performer),
     desired: &Desired,
@@ -39,8 +39,8 @@ pub async fn run(
     record: Record,
     observer: &dyn Observer,
     confirm: impl FnOnce(&Plan) -> Result<()>,
-) -> Result<Outcome> {
-    let mut progress = Progress::default();
+) -> Result<RunOutcome> {
+    let mut progress = RunProgress::default();
     let mut snapshot = observe(backend, desired, intent, record, &progress, None).await?;
     let mut plan = planner::plan(desired, &snapshot, intent, &progress, backend.now())?;
     let mut execution = Execution::new(&plan, &snapshot, observer);
@@ -51,17 +51,17 @@ pub async fn run(
     loop {
         execution.run_round(backend, &plan, &snapshot).await?;
         let Some(checkpoint) = plan.round().1.cloned() else { return execution.finish(plan) };
-        let machines = (!checkpoint.needs_survey()).then_some(snapshot.machines);
+        let machines = if checkpoint.needs_survey() { None } else { Some(snapshot.machines) };
         ensure!(
             progress.advance(checkpoint.clone()),
             "keelyard stops, since its last round of steps changed nothing: {}. `keelyard status` says more",
             checkpoint.why_repeated()
         );
         let record = execution.record().await;
-        snapshot = observe(backend, desired, intent, record, &progress, machines).await.map_err(no_longer_refusal)?;
-        plan = planner::plan(desired, &snapshot, intent, &progress, backend.now()).map_err(no_longer_refusal)?;
+        snapshot = observe(backend, desired, intent, record, &progress, machines).await.map_err(into_ordinary_error)?;
+        plan = planner::plan(desired, &snapshot, intent, &progress, backend.now()).map_err(into_ordinary_error)?;
         execution.show_warnings(&plan);
-        require_allowed(&plan).map_err(no_longer_refusal)?;
+        require_allowed(&plan).map_err(into_ordinary_error)?;
     }
 }
 
@@ -72,19 +72,20 @@ fn require_allowed(plan: &Plan) -> Result<()> {
     }
 }
 
-/// A [`Refused`] promises that nothing was touched, which holds only before the first step.
-fn no_longer_refusal(error: anyhow::Error) -> anyhow::Error {
+/// Turns a [`Refused`] into an ordinary error.
+/// A refusal promises that nothing was changed, which holds only before the first step.
+fn into_ordinary_error(error: anyhow::Error) -> anyhow::Error {
     if error.is::<Refused>() { anyhow!("{error:#}") } else { error }
 }
 
-/// One command's way through its rounds.
+/// The state of one command across its rounds.
 pub struct Execution<'a> {
     approval: Approval,
-    /// What state holds. Sequences that run side by side take turns to change it.
+    /// The record as state holds it. The mutex serializes the writes of concurrent sequences.
     record: Mutex<Arc<Record>>,
     observer: &'a dyn Observer,
     warnings_shown: BTreeSet<String>,
-    outcome: Outcome,
+    outcome: RunOutcome,
 }
 
 impl<'a> Execution<'a> {
@@ -95,7 +96,7 @@ impl<'a> Execution<'a> {
             record: Mutex::new(Arc::new(snapshot.stored.clone())),
             observer,
             warnings_shown: BTreeSet::new(),
-            outcome: Outcome::default(),
+            outcome: RunOutcome::default(),
         }
     }
 
@@ -124,7 +125,12 @@ impl<'a> Execution<'a> {
         Ok(())
     }
 
-    async fn run_batch(&self, performer: &impl Performer, batch: &Batch, snapshot: &Snapshot) -> Result<Vec<Change>> {
+    async fn run_batch(
+        &self,
+        performer: &impl Performer,
+        batch: &StepBatch,
+        snapshot: &Snapshot,
+    ) -> Result<Vec<Change>> {
         if let Some(title) = &batch.title {
             self.observer.step(title);
         }
@@ -201,11 +207,11 @@ impl<'a> Execution<'a> {
         }
     }
 
-    fn finish(self, last_plan: Plan) -> Result<Outcome> {
-        match last_plan.ending {
-            Ending::Ready => Ok(self.outcome),
-            Ending::NotReady(why) => Ok(Outcome { short_of_ready: Some(why), ..self.outcome }),
-            Ending::Failed(why) => bail!(why),
+    fn finish(self, last_plan: Plan) -> Result<RunOutcome> {
+        match last_plan.outcome {
+            PlanOutcome::Ready => Ok(self.outcome),
+            PlanOutcome::NotReady(why) => Ok(RunOutcome { not_ready_reason: Some(why), ..self.outcome }),
+            PlanOutcome::Failed(why) => bail!(why),
         }
     }
 }

@@ -1,10 +1,9 @@
 //! The files on this machine that a spec names for its nodes.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelyard_engine::Document;
 use keelyard_model::node_files::{DEFAULT_AUDIT_POLICY, paths};
@@ -14,17 +13,17 @@ use keelyard_spec::{Audit, Report, Spans, Spec, yaml};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::local_file::{read_bytes, read_text};
 use crate::pool_files::{self, PoolFiles, ProxyLogins};
 
-const MOST_BYTES: u64 = 4 << 20;
-
-/// State keeps a copy, so that a repair needs neither the spec's folder nor the machine that applied it.
+/// The contents of those files.
+/// State keeps a copy, so that a repair needs neither the spec's directory nor the machine that applied it.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Files {
-    /// In base64, by the path on the node.
+pub struct SpecFiles {
+    /// The base64 content of each file, keyed by its path on the node.
     pub control_plane: BTreeMap<String, String>,
-    registries: BTreeMap<String, Registry>,
+    registries: BTreeMap<String, StoredRegistry>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub pools: PoolFiles,
     #[serde(default, skip_serializing_if = "ProxyLogins::is_empty")]
@@ -32,31 +31,31 @@ pub struct Files {
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-struct Registry {
+struct StoredRegistry {
     mirror: Option<String>,
     ca: Option<String>,
     login: Option<(String, String)>,
 }
 
-impl Document for Files {
+impl Document for SpecFiles {
     const NAME: &'static str = "files";
     const VERSION: u32 = 1;
     const SECRET: bool = true;
 }
 
-impl Files {
-    /// Adds all that is wrong with them to `report`.
+impl SpecFiles {
+    /// Reads the files, and adds every problem with them to `report`.
     pub fn read(spec: &Spec, spans: &Spans, report: &mut Report) -> Self {
         let mut files = Self::default();
         let mut policy_findings = Report::new();
-        let mut fault = |field: &str, error: anyhow::Error, fix: &str| {
+        let mut report_error = |field: &str, error: anyhow::Error, fix: &str| {
             report.error(format!("{error:#}")).field(spans, &format!("kubernetes.{field}"), "").fix(fix);
         };
         for (index, extra) in spec.kubernetes.extra_files.iter().enumerate() {
-            match contents(&extra.from) {
+            match read_bytes(&extra.from) {
                 Ok(bytes) => files.add(&extra.path.to_string_lossy(), bytes),
                 Err(error) => {
-                    fault(
+                    report_error(
                         &format!("extraFiles[{index}].from"),
                         error,
                         "name a file, relative to the file that names it",
@@ -72,22 +71,24 @@ impl Files {
                     files.add(paths::AUDIT_POLICY, text);
                     policy_findings = findings;
                 }
-                Err(error) => fault("audit", error, "name a file with an audit.k8s.io/v1 Policy, or say `audit: true`"),
+                Err(error) => {
+                    report_error("audit", error, "name a file with an audit.k8s.io/v1 Policy, or say `audit: true`")
+                }
             },
         }
         for (host, given) in &spec.kubernetes.registries {
-            let ca = given.ca_file.as_deref().map(authority).transpose().unwrap_or_else(|error| {
-                fault(&format!("registries.{host}.caFile"), error, "name a PEM file with the registry's CA");
+            let ca = given.ca_file.as_deref().map(read_ca_bundle).transpose().unwrap_or_else(|error| {
+                report_error(&format!("registries.{host}.caFile"), error, "name a PEM file with the registry's CA");
                 None
             });
             let hosts = [given.mirror.as_deref().map(host_of), Some(host.as_str())];
-            let login = given.credentials_file.as_deref().map(|path| login(&text(path)?, &hosts));
+            let login = given.credentials_file.as_deref().map(|path| login(&read_text(path)?, &hosts));
             let login = login.transpose().unwrap_or_else(|error| {
                 let fix = "name a file with one line `user:password`, or the config.json that `docker login` writes";
-                fault(&format!("registries.{host}.credentialsFile"), error, fix);
+                report_error(&format!("registries.{host}.credentialsFile"), error, fix);
                 None
             });
-            files.registries.insert(host.clone(), Registry { mirror: given.mirror.clone(), ca, login });
+            files.registries.insert(host.clone(), StoredRegistry { mirror: given.mirror.clone(), ca, login });
         }
         report.extend(findings_of_extra_policy(spec).unwrap_or(policy_findings));
         files.pools = pool_files::read(spec, spans, report);
@@ -100,45 +101,31 @@ impl Files {
     }
 
     pub fn registries(&self) -> BTreeMap<String, protocol::Registry> {
-        let convert = |Registry { mirror, ca, login }| protocol::Registry { mirror, ca, login };
+        let convert = |StoredRegistry { mirror, ca, login }| protocol::Registry { mirror, ca, login };
         self.registries.iter().map(|(host, registry)| (host.clone(), convert(registry.clone()))).collect()
     }
 }
 
-pub(crate) fn contents(path: &Path) -> Result<Vec<u8>> {
-    // Opening a pipe would hang.
-    ensure!(fs_err::metadata(path)?.is_file(), "{} is not a regular file", path.display());
-    let mut bytes = Vec::new();
-    fs_err::File::open(path)?.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MOST_BYTES, "{} is larger than {} MiB", path.display(), MOST_BYTES >> 20);
-    Ok(bytes)
-}
-
-/// Its error quotes nothing, since the file may hold a password.
-pub(crate) fn text(path: &Path) -> Result<String> {
-    let decoded = yaml::decode("", &contents(path)?, &yaml::Limits::SPEC).ok();
-    Ok(decoded.with_context(|| format!("{} is not text", path.display()))?.text().to_owned())
-}
-
-/// The policy's text, and what is wrong inside it.
+/// Returns the policy's text and the problems in it.
 fn audit_policy(path: &Path) -> Result<(String, Report)> {
-    let file = keelyard_spec::SourceFile::new(path.display().to_string(), text(path)?);
+    let file = keelyard_spec::SourceFile::new(path.display().to_string(), read_text(path)?);
     let findings = keelyard_model::audit_policy::check(&file);
     Ok((file.text().to_owned(), findings.with_context(|| format!("{} is not one audit Policy", path.display()))?))
 }
 
-/// The same for a policy that is one of the `extraFiles`, and that the flag `audit-policy-file` names.
+/// Checks an audit policy that is one of the `extraFiles`, and that the flag `audit-policy-file` names.
 fn findings_of_extra_policy(spec: &Spec) -> Option<Report> {
     let named = spec.kubernetes.extra_args.api_server.get("audit-policy-file")?.last()?;
     let extra = spec.kubernetes.extra_files.iter().find(|extra| extra.path == Path::new(named))?;
-    // The API server reads some YAML that keelyard does not, such as a key given twice, and this file is passed on as it is.
-    let file = keelyard_spec::SourceFile::new(extra.from.display().to_string(), text(&extra.from).ok()?);
+    // The API server accepts some YAML that keelyard rejects, such as a duplicate key.
+    // This file is passed on unchanged, so it is checked only if keelyard can parse it.
+    let file = keelyard_spec::SourceFile::new(extra.from.display().to_string(), read_text(&extra.from).ok()?);
     yaml::parse(&file, &yaml::Limits::SPEC).ok()?;
     keelyard_model::audit_policy::check(&file)
 }
 
-fn authority(path: &Path) -> Result<String> {
-    let found = Certificate::bundle_from_pem(&text(path)?).with_context(|| path.display().to_string())?;
+fn read_ca_bundle(path: &Path) -> Result<String> {
+    let found = Certificate::bundle_from_pem(&read_text(path)?).with_context(|| path.display().to_string())?;
     Ok(found.iter().map(Certificate::to_pem).collect())
 }
 
@@ -147,7 +134,8 @@ pub(crate) fn host_of(address: &str) -> &str {
     if host == "index.docker.io" { "docker.io" } else { host }
 }
 
-/// Of a Docker config, the entry of the first of `hosts` that has one.
+/// Parses a line `user:password`, or a Docker config.
+/// From a Docker config it takes the first of `hosts` that has an entry.
 pub(crate) fn login(text: &str, hosts: &[Option<&str>]) -> Result<(String, String)> {
     let mut line = text.trim_matches('\n').to_owned();
     if let Ok(config @ Value::Object(_)) = serde_json::from_str(text) {

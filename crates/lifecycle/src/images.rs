@@ -1,30 +1,29 @@
 //! The user's own images: the archives that a spec lists, and `image load`.
 
+mod load;
 mod source;
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use keelyard_bundle::{Blob, Cache};
-use keelyard_model::node_files::paths;
 use keelyard_protocol::image_archive::{self, ImageArchive};
-use keelyard_protocol::request::LoadImages;
 use keelyard_spec::{Report, Spans, Spec};
 
 pub use self::source::ImageSource;
-use crate::remote::Remote;
-use crate::{Cluster, Refused, Tools, refuse, together};
+use crate::{Tools, refuse};
 
-/// An archive on this machine that has been read to its end.
+/// An image archive on this machine that has been read and hashed.
 pub struct Archive {
     pub blob: Blob,
     pub content: ImageArchive,
 }
 
 impl Archive {
-    /// `shown` is what plans and errors call it.
+    /// `shown` is the archive's name in plans and errors.
     async fn read(path: &Path, shown: &str) -> Result<Self> {
-        let (file, file_name) = (path.to_owned(), shown.to_owned());
+        let file = path.to_owned();
+        let file_name = shown.to_owned();
         let read = move || {
             let images = image_archive::image_names(&file, &file_name)?;
             let blob = Cache::outside(&file)?;
@@ -34,7 +33,7 @@ impl Archive {
     }
 }
 
-/// Adds a finding for each of the spec's archives that is missing or is none. It reads only the start of each.
+/// Reports each of the spec's archives that is missing or is not a tar file. It reads only the start of each.
 pub fn check(spec: &Spec, spans: &Spans, report: &mut Report) {
     for (index, path) in spec.images.iter().enumerate() {
         if let Err(error) = image_archive::require_tar(path, &path.display().to_string()) {
@@ -62,7 +61,7 @@ pub async fn read_all(tools: &Tools, spec: &Spec, required: bool) -> Result<Vec<
     Ok(archives)
 }
 
-/// Two archives with one name would take it from each other in every run.
+/// If two archives held the same image name, each would retag it in every run.
 fn require_new_names(archive: &Archive, earlier: &[Archive]) -> Result<()> {
     let ImageArchive { file_name, images, .. } = &archive.content;
     for other in earlier.iter().map(|other| &other.content) {
@@ -71,27 +70,4 @@ fn require_new_names(archive: &Archive, earlier: &[Archive]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-impl Cluster {
-    /// Puts the images of each source on every node, and gives their names. No node gets any until all have been read.
-    pub async fn load_images(&self, sources: &[ImageSource]) -> Result<Vec<Vec<String>>> {
-        let scratch = source::scratch_folder()?;
-        let mut archives = Vec::new();
-        for (index, source) in sources.iter().enumerate() {
-            let file = source.fetch(&scratch.path().join(index.to_string())).await?;
-            let archive = Archive::read(&file, &source.to_string()).await;
-            archives.push(archive.map_err(|error| Refused(format!("{error:#}")))?);
-        }
-        let load = async |remote: &Remote| {
-            for Archive { blob, content } in &archives {
-                remote.machine.put(&blob.path, &paths::stored(&blob.sha256), 0o444).await?;
-                let imported = remote.call(LoadImages { sha256: blob.sha256.clone() }).await;
-                imported.with_context(|| format!("cannot load {}", content.file_name))?;
-            }
-            anyhow::Ok(())
-        };
-        together(self.remotes()?.iter().map(|(_, remote)| load(remote))).await?;
-        Ok(archives.into_iter().map(|archive| archive.content.images).collect())
-    }
 }

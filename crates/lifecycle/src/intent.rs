@@ -9,7 +9,7 @@ use keelyard_spec::{Cni, ManagedBy, Spec};
 use crate::reboot::NodeSelection;
 use crate::record::PodRanges;
 
-/// The command that is being carried out. It limits what the planner may do.
+/// The command that is running. It limits what the planner may do.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Intent {
     Apply,
@@ -25,9 +25,9 @@ pub enum Intent {
     Restore {
         /// The nodes' pod ranges at the time of the backup.
         pod_ranges: PodRanges,
-        /// Whether the backup is sealed with other keys than the cluster's present data.
+        /// Whether the backup uses other encryption or service-account keys than the cluster's current data.
         changes_keys: bool,
-        /// The cluster that the backup is of, unless that is this one.
+        /// The cluster that the backup was taken from, if that is not this cluster.
         former: Option<FormerCluster>,
     },
     Recover,
@@ -39,14 +39,14 @@ pub enum Intent {
     AllowUnmanagedNodes,
     /// Drains, reboots and awaits these nodes. It changes no setting.
     Reboot(NodeSelection),
-    /// Puts a local cluster away, with its data.
+    /// Shuts a local cluster down, and keeps its data.
     Stop,
     /// Boots a local cluster's stopped nodes as they are.
     Start,
     Delete,
 }
 
-/// Another cluster, or an earlier one of the same name.
+/// Another cluster, or an earlier one with the same name.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FormerCluster {
     pub name: String,
@@ -54,7 +54,7 @@ pub struct FormerCluster {
 }
 
 impl Intent {
-    /// Whether the command brings a spec of its own. Only such a command adds nodes, removes nodes or upgrades.
+    /// Whether the command applies a spec of its own. Only such a command adds nodes, removes nodes or upgrades.
     pub fn applies_spec(&self) -> bool {
         matches!(self, Self::Apply | Self::Infrastructure | Self::Restore { .. })
     }
@@ -68,7 +68,7 @@ impl Intent {
     }
 }
 
-/// What the cluster should be.
+/// The desired state of the cluster.
 #[derive(Clone, Debug)]
 pub struct Desired {
     pub spec: Spec,
@@ -128,7 +128,7 @@ fn an_addon_is_ordered(blueprint: &Blueprint) -> bool {
     addons.iter().any(keelyard_addons::may_be_deferred)
 }
 
-/// A user's pod network shows by mounting the directory in which kubelet looks for CNI settings.
+/// An add-on counts as a pod network if it mounts the host's CNI configuration directory.
 fn an_addon_installs_a_cni(blueprint: &Blueprint) -> bool {
     let mounts_cni_config = |object: &keelyard_model::Object| {
         let volumes = object.pod_template().and_then(|pod| pod["spec"]["volumes"].as_array());

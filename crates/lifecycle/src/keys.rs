@@ -1,4 +1,4 @@
-//! The cluster's own keys.
+//! The cluster's CAs and its other keys, as state stores them.
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -15,12 +15,12 @@ use crate::record::PodRanges;
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Keys {
-    pub cluster: Trust,
-    pub etcd: Trust,
-    pub front_proxy: Trust,
-    pub rotation: Option<Rotation>,
+    pub cluster: CaSet,
+    pub etcd: CaSet,
+    pub front_proxy: CaSet,
+    pub rotation: Option<CaRotationStep>,
     pub service_account: ServiceAccountKey,
-    /// For Secrets at rest: 32 bytes in base64.
+    /// The key that encrypts Secrets at rest: 32 bytes in base64.
     pub encryption: String,
     /// The public half of the [`BackupKey`].
     pub backup_recipient: Recipient,
@@ -38,25 +38,25 @@ impl Document for Keys {
 /// One CA and, during a rotation, its successor or predecessor.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Trust {
+pub struct CaSet {
     pub signer: Authority,
     also_trusted: Option<Authority>,
-    /// The signer's key under its predecessor's signature. Servers send it, so that a pod which read the old CA
-    /// when it started goes on working.
+    /// The signer's certificate, cross-signed by its predecessor.
+    /// Servers send it, so that a pod that read the old CA when it started keeps working.
     pub chain: String,
 }
 
 /// The step of a CA rotation that the nodes have, or are being given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Rotation {
+pub enum CaRotationStep {
     TrustNew,
     SignWithNew,
     DropOld,
 }
 
-impl Rotation {
-    /// The next step. Before the first and after the last there is none.
+impl CaRotationStep {
+    /// Returns the next step. `None` stands for the time before the first step and after the last.
     pub fn after(step: Option<Self>) -> Option<Self> {
         match step {
             None => Some(Self::TrustNew),
@@ -67,7 +67,7 @@ impl Rotation {
     }
 }
 
-impl Trust {
+impl CaSet {
     fn generate(name: &str) -> Result<Self> {
         Ok(Self::of(Authority::generate(name, Timestamp::now())?))
     }
@@ -85,14 +85,15 @@ impl Trust {
         self.signer.issue(profile, Timestamp::now())
     }
 
-    fn take_step(&mut self, step: Rotation, name: &str) -> Result<()> {
+    fn take_step(&mut self, step: CaRotationStep, name: &str) -> Result<()> {
         let now = Timestamp::now();
         match (step, &mut self.also_trusted) {
-            // A name of its own, or a verifier that goes by name may try only the wrong one of the two.
-            (Rotation::TrustNew, other) => {
+            // The new CA gets its own subject, because a verifier that selects by name might try only the wrong one of
+            // the two.
+            (CaRotationStep::TrustNew, other) => {
                 *other = Some(Authority::generate(&format!("{name}-{}", now.strftime("%Y%m%d%H%M%S")), now)?);
             }
-            (Rotation::SignWithNew, Some(new)) => {
+            (CaRotationStep::SignWithNew, Some(new)) => {
                 self.chain = self.signer.vouch_for(new, now)?;
                 std::mem::swap(&mut self.signer, new);
             }
@@ -106,7 +107,7 @@ const NAMES: [&str; 3] = ["kubernetes", "etcd-ca", "front-proxy-ca"];
 
 impl Keys {
     pub fn generate(backup_recipient: Recipient) -> Result<Self> {
-        let [cluster, etcd, front_proxy] = NAMES.map(Trust::generate);
+        let [cluster, etcd, front_proxy] = NAMES.map(CaSet::generate);
         Ok(Self {
             cluster: cluster?,
             etcd: etcd?,
@@ -119,21 +120,22 @@ impl Keys {
         })
     }
 
-    /// For a look at a cluster that has none yet. They get the real key for backups when they are stored.
+    /// Generates keys for observing a cluster that has none yet.
+    /// They get the real backup recipient when they are stored.
     pub fn provisional() -> Result<Self> {
         Self::generate(Identity::generate().recipient())
     }
 
-    /// Moves on, once every node has the present step.
+    /// Advances the rotation by one step. Every node must have the current step first.
     pub fn rotate(&mut self) -> Result<()> {
-        self.rotation = Rotation::after(self.rotation);
+        self.rotation = CaRotationStep::after(self.rotation);
         let Some(step) = self.rotation else { return Ok(()) };
         let all = [&mut self.cluster, &mut self.etcd, &mut self.front_proxy];
         all.into_iter().zip(NAMES).try_for_each(|(trust, name)| trust.take_step(step, name))
     }
 
-    /// The keys for a restore. Nodes and people know the present CAs, so those stay.
-    /// The data knows only the keys that encrypted its Secrets and signed its tokens.
+    /// The keys for a restore. The current CAs stay, because nodes and users trust them. The encryption and
+    /// service-account keys come from the backup, because its Secrets and tokens depend on them.
     pub fn with_data_keys_of(&self, backup: &Self) -> Self {
         Self {
             service_account: backup.service_account.clone(),
@@ -143,7 +145,7 @@ impl Keys {
         }
     }
 
-    pub fn opens_the_same_data_as(&self, other: &Self) -> bool {
+    pub fn has_same_data_keys(&self, other: &Self) -> bool {
         self.encryption == other.encryption
             && self.adopted_encryption == other.adopted_encryption
             && self.service_account == other.service_account
@@ -155,7 +157,7 @@ impl Keys {
             return Ok(own.clone());
         }
         let mut config = encryption_config(&self.encryption);
-        // The first provider writes, and all of them read. So either order can be rolled out over the other.
+        // The first provider encrypts and all of them decrypt, so either order can be rolled out over the other.
         if let Some(providers) = config["resources"][0]["providers"].as_array_mut()
             && !spec.kubernetes.encrypt_secrets
         {
@@ -164,19 +166,20 @@ impl Keys {
         Ok(yaml::to_string(&config)?)
     }
 
-    /// For a cluster that has run.
+    /// The error message for an initialized cluster whose keys are missing from state.
     pub fn why_missing(cluster: &str) -> String {
         format!(
-            "state has lost the keys of {cluster}. Put back keys.state.json; on hosts, run `keelyard adopt`; or take them from a backup: run `keelyard \
-             backup` if the cluster still runs, since a restore loses all later writes, and then `keelyard restore`. If \
-             a `delete` was cut off, run it again"
+            "state has lost the keys of {cluster}. Put back keys.state.json; on hosts, run `keelyard adopt`; or take \
+             them from a backup: run `keelyard backup` if the cluster still runs, since a restore loses all later \
+             writes, and then `keelyard restore`. If a `delete` was interrupted, run it again"
         )
     }
 
     /// What a backup holds besides etcd's data.
     pub fn to_backup(&self, pod_ranges: &PodRanges) -> String {
-        // The last step leaves the keys as they are after the rotation, and a restore gives them to every node.
-        let keys = Self { rotation: self.rotation.filter(|step| *step != Rotation::DropOld), ..self.clone() };
+        // At the last step the keys are already final, and a restore gives them to every node, so that step is not
+        // recorded.
+        let keys = Self { rotation: self.rotation.filter(|step| *step != CaRotationStep::DropOld), ..self.clone() };
         serde_json::json!({"version": Self::VERSION, "keys": keys, "podRanges": pod_ranges}).to_string()
     }
 
@@ -195,7 +198,7 @@ impl Keys {
     }
 }
 
-/// Opens the backups of every cluster that has had this name, so it is kept when one is deleted.
+/// Decrypts the backups of every cluster that has had this name, so it is kept when a cluster is deleted.
 #[derive(Serialize, Deserialize)]
 pub struct BackupKey {
     pub identity: String,
@@ -216,8 +219,8 @@ impl BackupKey {
         }
     }
 
-    /// Needs the lock.
-    pub async fn read_or_make(state: &ClusterState) -> Result<Identity> {
+    /// The caller must hold the lock.
+    pub async fn read_or_generate(state: &ClusterState) -> Result<Identity> {
         if let Some(stored) = state.read::<Self>().await? {
             return stored.identity.parse();
         }
@@ -227,7 +230,7 @@ impl BackupKey {
     }
 }
 
-/// The keys that a restore has replaced, oldest first. They open the etcd data that it set aside.
+/// The keys that restores have replaced, oldest first. They decrypt the etcd data that those restores set aside.
 #[derive(Default, Serialize, Deserialize)]
 pub struct ReplacedKeys(Vec<ReplacedKey>);
 
@@ -248,7 +251,7 @@ impl Document for ReplacedKeys {
 }
 
 impl ReplacedKeys {
-    /// Needs the lock.
+    /// The caller must hold the lock.
     pub async fn add(state: &ClusterState, former: &Keys) -> Result<()> {
         let mut all: Self = state.read().await?.unwrap_or_default();
         all.0.push(ReplacedKey {
@@ -300,7 +303,7 @@ mod tests {
         let (from_backup, _) = Keys::from_backup(adopted.to_backup(&PodRanges::new()).as_bytes()).unwrap();
         let restored = keys.with_data_keys_of(&from_backup);
         assert_eq!(restored.encryption_config(&crate::record::tests::spec("name: a")).unwrap(), "theirs");
-        assert!(!restored.opens_the_same_data_as(&keys));
+        assert!(!restored.has_same_data_keys(&keys));
     }
 
     #[test]

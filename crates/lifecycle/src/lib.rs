@@ -4,14 +4,15 @@
 //! [`snapshot::Snapshot`], [`planner::plan`] turns that into steps, and [`executor::run`] carries them out.
 //! Start reading at [`executor::run`]. The I/O is behind the traits of [`backend`], so that tests can simulate it.
 //!
-//! [`load`] reads a spec; [`plan()`], [`apply()`], [`restore()`], [`rehearse()`] and [`bundles`] act on one. All else
-//! acts on a [`Cluster`] that exists. An error that holds a [`Refused`] or a spec's `Report` means that nothing was
-//! touched.
+//! [`load`] reads a spec. [`plan()`], [`apply()`], [`restore()`], [`rehearse()`] and [`bundles`] act on a spec, and all
+//! other commands are methods of an existing [`Cluster`]. If an error is a [`Refused`] or a spec's `Report`, nothing
+//! was changed.
 
 mod access;
 mod adopt;
 mod apply;
 mod approval;
+mod artifacts;
 pub mod backend;
 pub mod backup;
 mod buckets;
@@ -25,18 +26,20 @@ mod diagnose;
 mod downloads;
 pub mod executor;
 mod files;
+mod frozen_defaults;
 mod images;
 pub mod intent;
-mod job;
 mod keys;
-mod kit;
 mod listing;
 mod live;
 mod load;
+mod local_file;
 mod maintenance;
 pub mod observe;
+mod operation;
 pub mod plan;
 pub mod planner;
+mod poll;
 mod pool_files;
 mod power;
 mod providers;
@@ -45,6 +48,7 @@ pub mod record;
 mod rehearse;
 mod remote;
 mod restore;
+mod runner;
 pub mod snapshot;
 mod status;
 pub mod step;
@@ -65,16 +69,14 @@ use keelyard_bundle::{Cache, Progress};
 
 pub use access::Teammate;
 pub use adopt::{Adopted, BackupKeyChoice, adopt};
-pub use apply::{Options, apply, plan};
+pub use apply::{Options, apply, plan, require_node_programs};
 pub use buckets::send_state_warnings_to;
 pub use checks::{Check, Verdict};
 pub use cluster::Cluster;
 pub use describe::{PlanSummary, StepSummary, some_of};
 pub use downloads::{Downloader, PinUpdate};
 pub use images::ImageSource;
-pub use job::Applied;
 pub use keelyard_cloud::{Inquiry, OperatorPolicy};
-pub use kit::require_node_programs;
 pub use listing::{Listing, Orphan, Summary, delete_orphan, list, orphans, unlock};
 pub use live::UserFiles;
 pub use load::{Loaded, Purpose, load, load_stored, update_pins};
@@ -82,6 +84,7 @@ pub use plan::{PlannedChange, RollBatch};
 pub use providers::operator_policy;
 pub use rehearse::{Rehearsal, rehearse};
 pub use restore::restore;
+pub use runner::Applied;
 pub use status::{AddonStatus, CertificateStatus, EtcdMemberStatus, EtcdStatus, NodeStatus, Status};
 pub use terraform::render_terraform;
 pub use timeline::Timing;
@@ -90,17 +93,17 @@ pub use tunnel::{ServiceName, Tunnel};
 pub use user_data::user_data;
 pub use verify::Verification;
 
-/// What every command works with.
+/// The settings and services that every command needs.
 #[derive(Clone)]
 pub struct Tools {
     pub cache: Cache,
-    /// `keelyard-node`. A `keelyard-node-amd64` or `keelyard-node-arm64` beside it comes first.
+    /// The path of `keelyard-node`. A `keelyard-node-amd64` or `keelyard-node-arm64` beside it takes precedence.
     pub node_program: PathBuf,
     /// Encrypts the keys in state.
     pub passphrase: Option<String>,
-    /// The user and group behind sudo, who get the files that are meant for the cluster's user.
+    /// The uid and gid of the user who ran sudo. Files that are meant for the cluster's user get this owner.
     pub owner: Option<(u32, u32)>,
-    /// How long any one thing is waited for: a node, a drain, an add-on.
+    /// The timeout of each single wait, such as for a node, a drain or an add-on.
     pub timeout: Duration,
     pub observer: Arc<dyn Observer>,
 }
@@ -121,43 +124,44 @@ impl Tools {
     }
 }
 
-/// The person at the terminal.
+/// Shows progress and warnings to the user, and asks for confirmation.
 pub trait Observer: Progress {
-    /// A step begins, such as "upgrading control-1".
+    /// Reports that a step begins, such as "upgrading control-1".
     fn step(&self, text: &str);
 
-    /// Work goes on, such as "set up workers-1", until the last clone of the value is dropped. Many such may overlap.
+    /// Shows work as in progress, such as "set up workers-1", until the last clone of the returned value is dropped.
+    /// Activities may overlap.
     fn under_way(&self, _work: &str) -> Arc<dyn Activity> {
-        Arc::new(Unobserved)
+        Arc::new(SilentActivity)
     }
 
     fn warn(&self, text: &str);
 
-    /// Whether [`Self::confirm`] would ask anybody.
+    /// Whether [`Self::confirm`] would prompt the user.
     fn asks(&self) -> bool;
 
-    /// Shows the plan, which may be empty, and asks. Anything but a yes is an error.
+    /// Shows the plan, which may be empty, and prompts the user. Any answer but yes is an error.
     fn confirm(&self, question: &str, plan: &PlanSummary) -> Result<()>;
 }
 
-/// Work that is under way.
+/// Work that is in progress.
 pub trait Activity: Send + Sync {
-    /// Why the work is not done yet. It replaces the reason before, and an empty one withdraws that.
+    /// Shows why the work is not done yet, in place of the previous reason. An empty reason clears it.
     fn waiting_for(&self, reason: &str);
 }
 
-struct Unobserved;
+struct SilentActivity;
 
-impl Activity for Unobserved {
+impl Activity for SilentActivity {
     fn waiting_for(&self, _reason: &str) {}
 }
 
-/// The command cannot be carried out as it was given, and nothing was touched.
+/// The command cannot run as it was given, and nothing was changed.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Refused(pub String);
 
-/// Leaves the function with a [`Refused`].
+/// Returns early with a [`Refused`] error.
 macro_rules! refuse {
     ($($text:tt)*) => {
         return Err($crate::Refused(format!($($text)*)).into())
@@ -165,9 +169,10 @@ macro_rules! refuse {
 }
 use refuse;
 
-/// Every value, or else every error in one.
+/// Returns all values or, if any result is an error, one error that combines all of them.
 fn all_or_errors<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
-    let (mut values, mut errors) = (Vec::new(), Vec::new());
+    let mut values = Vec::new();
+    let mut errors = Vec::new();
     for result in results {
         match result {
             Ok(value) => values.push(value),
@@ -181,7 +186,7 @@ fn all_or_errors<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<
     }
 }
 
-/// Runs all to their end, so that one node's failure leaves no other's work half done.
-async fn together<T>(work: impl IntoIterator<Item = impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+/// Runs all futures to completion even if one fails, so that one node's failure leaves no other node half configured.
+async fn run_all<T>(work: impl IntoIterator<Item = impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
     all_or_errors(futures::future::join_all(work).await)
 }

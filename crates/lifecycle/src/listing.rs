@@ -1,4 +1,4 @@
-//! The clusters that state records, and the local ones that no state does.
+//! Lists the clusters in state, and the local clusters that no state records.
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -25,7 +25,7 @@ pub struct Summary {
 #[derive(Clone, Debug, Default)]
 pub struct Listing {
     pub clusters: Vec<Summary>,
-    /// For each cluster that is left out because its record has no good copy, what is wrong.
+    /// An error message for each cluster that is left out because its record is damaged.
     pub damaged: Vec<String>,
 }
 
@@ -42,11 +42,11 @@ pub struct Orphan {
     pub name: String,
     pub id: String,
     pub running: bool,
-    /// Where its state was at the last `apply`. If that is unknown, the cluster may be fine in another state.
+    /// The location of its state at the last `apply`. If that is unknown, another state may still record the cluster.
     pub last_state: Option<Location>,
 }
 
-/// The clusters in a store, by name. It asks none of them anything.
+/// Lists the clusters in a state store, sorted by name, without contacting any of them.
 pub async fn list(location: &Location) -> Result<Listing> {
     let store = load::store(location)?;
     let mut listing = Listing::default();
@@ -69,7 +69,7 @@ pub async fn list(location: &Location) -> Result<Listing> {
 
 /// The local clusters that neither the state at `location` records, nor the one that they were last applied from.
 ///
-/// It asks no other bucket, and leaves out a cluster whose own state it cannot read.
+/// It reads no other bucket, and leaves out a cluster whose own state it cannot read.
 pub async fn orphans(location: &Location) -> Result<Vec<Orphan>> {
     let mut orphans = Vec::new();
     for cluster in LocalCluster::all()? {
@@ -96,7 +96,7 @@ async fn is_absent(cluster: &LocalCluster, location: &Location) -> bool {
     }
 }
 
-/// Removes the local cluster with this id, but its backups, and gives its name. `None` if there is none.
+/// Removes the local cluster with this id, except its backups. Returns its name, or `None` if there is no such cluster.
 ///
 /// It refuses a cluster that some state still records, since `delete` by name also honours its lock and its
 /// `deletionProtection`, and removes its keys.
@@ -134,7 +134,7 @@ pub async fn delete_orphan(tools: &Tools, location: &Location, id: &str) -> Resu
     Ok(Some(name))
 }
 
-/// Breaks the lock of a holder that is dead or on another machine, and says whose it was.
+/// Breaks the lock of a holder that is dead or on another machine, and returns that holder.
 pub async fn unlock(location: &Location, name: &str) -> Result<Option<Holder>> {
     load::state(location, name, None)?.unlock().await
 }

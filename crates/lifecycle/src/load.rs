@@ -1,4 +1,4 @@
-//! From a file, or from state, to a blueprint.
+//! Loads a spec from a file or from state, and derives its blueprint.
 
 use anyhow::Result;
 use keelyard_addons::sources::{Inputs, MissingSecrets};
@@ -6,19 +6,20 @@ use keelyard_engine::{ClusterState, Store};
 use keelyard_model::{Blueprint, Options, Site, UserObjects};
 use keelyard_spec::{Context, Location, Parsed, Report, SourceFile, Spans, Spec};
 
-use crate::downloads::{self, Downloader, Lock, PinUpdate, Update};
-use crate::files::Files;
+use crate::downloads::{self, Downloader, LockFile, PinSelection, PinUpdate};
+use crate::files::SpecFiles;
 use crate::record::Record;
 use crate::{buckets, images, refuse};
 
 /// What a spec is read for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// To make the cluster, which takes its state wherever that is.
+    /// To build the cluster. This reads its state, even from a bucket.
     Build,
-    /// Like [`Self::Build`], but the add-ons that the spec lists are not applied, so their secret values are not needed.
+    /// Like [`Self::Build`], but the add-ons that the spec lists are not applied, so their secret values are not
+    /// needed.
     BuildWithoutAddons,
-    /// To check, explain, render or rehearse it, which asks no bucket.
+    /// To check, explain, render or rehearse the spec. This contacts no bucket.
     Describe,
 }
 
@@ -35,12 +36,12 @@ impl Purpose {
 /// A spec that has passed every check, with all the files that it names.
 pub struct Loaded {
     pub blueprint: Blueprint,
-    /// The blueprint's own are among them.
+    /// All warnings, including the blueprint's.
     pub warnings: Report,
     /// The nodes' addresses and pod ranges, if the cluster exists.
     pub site: Option<Site>,
     pub(crate) user_objects: UserObjects,
-    pub(crate) files: Files,
+    pub(crate) files: SpecFiles,
     /// Whether a placeholder may stand for a secret value, so that the add-ons must not be applied.
     pub(crate) may_have_placeholders: bool,
     /// The spec that state held when this one was checked against it.
@@ -48,11 +49,12 @@ pub struct Loaded {
 }
 
 impl Loaded {
-    /// For a spec from state, which lacks the login that its proxy's URL had. State keeps that among its secrets.
+    /// Loads the proxy's login for a spec from state.
+    /// The stored spec lacks it, because state keeps it among the secrets.
     pub async fn recall_proxy_login(&mut self, passphrase: Option<String>) -> Result<()> {
         let spec = self.blueprint.spec();
         if spec.kubernetes.proxy.as_ref().is_some_and(|proxy| proxy.credentials_file.is_none()) {
-            let stored: Option<Files> = state(&spec.state, &spec.name, passphrase)?.read().await?;
+            let stored: Option<SpecFiles> = state(&spec.state, &spec.name, passphrase)?.read().await?;
             self.files.proxy_logins = stored.unwrap_or_default().proxy_logins;
         }
         Ok(())
@@ -63,7 +65,7 @@ impl Loaded {
 /// It changes only the cache and the lock file, and reads state in a bucket only to build.
 /// The error may be a [`Report`], with all that is wrong.
 pub async fn load(file: &SourceFile, context: &Context, purpose: Purpose, downloader: &Downloader) -> Result<Loaded> {
-    Ok(load_and_pin(file, context, purpose, Update::Nothing, downloader).await?.0)
+    Ok(load_and_pin(file, context, purpose, PinSelection::Nothing, downloader).await?.0)
 }
 
 /// Moves the pins of these add-ons, or of all if none is named, unless the spec then fails its checks.
@@ -73,7 +75,7 @@ pub async fn update_pins(
     addons: &[String],
     downloader: &Downloader,
 ) -> Result<(Loaded, Vec<PinUpdate>)> {
-    let update = if addons.is_empty() { Update::All } else { Update::Only(addons) };
+    let update = if addons.is_empty() { PinSelection::All } else { PinSelection::Only(addons) };
     load_and_pin(file, context, Purpose::Describe, update, downloader).await
 }
 
@@ -81,14 +83,13 @@ async fn load_and_pin(
     file: &SourceFile,
     context: &Context,
     purpose: Purpose,
-    update: Update<'_>,
+    update: PinSelection<'_>,
     downloader: &Downloader,
 ) -> Result<(Loaded, Vec<PinUpdate>)> {
     let identity = keelyard_spec::identify(file, context)?;
-    let previous = match purpose != Purpose::Describe || matches!(identity.state, Location::Folder(_)) {
-        true => state(&identity.state, &identity.name, None)?.read::<Record>().await?,
-        false => None,
-    };
+    let reads_state = purpose != Purpose::Describe || matches!(identity.state, Location::Folder(_));
+    let previous =
+        if reads_state { state(&identity.state, &identity.name, None)?.read::<Record>().await? } else { None };
     load_with(file, context, purpose, update, downloader, previous).await
 }
 
@@ -99,21 +100,21 @@ pub(crate) async fn load_after(
     record: Record,
     downloader: &Downloader,
 ) -> Result<Loaded> {
-    Ok(load_with(file, context, Purpose::BuildWithoutAddons, Update::Nothing, downloader, Some(record)).await?.0)
+    Ok(load_with(file, context, Purpose::BuildWithoutAddons, PinSelection::Nothing, downloader, Some(record)).await?.0)
 }
 
 async fn load_with(
     file: &SourceFile,
     context: &Context,
     purpose: Purpose,
-    update: Update<'_>,
+    update: PinSelection<'_>,
     downloader: &Downloader,
     previous: Option<Record>,
 ) -> Result<(Loaded, Vec<PinUpdate>)> {
-    let parsed = keelyard_spec::parse_draft(file, context, previous.as_ref().map(Record::spec_to_follow).as_ref())?;
+    let parsed = keelyard_spec::parse_draft(file, context, previous.as_ref().map(Record::baseline_spec).as_ref())?;
     let Parsed { mut spec, spans, mut report } = parsed;
     update.check_names(&spec, &mut report);
-    let mut lock = Lock::beside(file, context, &spec.name);
+    let mut lock = LockFile::beside(file, context, &spec.name);
     let mut resolved = downloads::resolve(&mut spec, &spans, Some(&mut lock), update, downloader, &mut report).await;
     resolved.inputs.missing_secrets = purpose.missing_secrets();
     let loaded = complete(&spec, &spans, &resolved.inputs, report, previous)?;
@@ -124,8 +125,11 @@ async fn load_with(
 /// Like [`load`], for the spec that a cluster was last applied with.
 pub async fn load_stored(location: &Location, name: &str, purpose: Purpose, downloader: &Downloader) -> Result<Loaded> {
     let record = record_of(&state(location, name, None)?, location).await?;
-    let (mut spec, spans, mut report) = (record.spec_for_repairs(), Spans::none(), Report::new());
-    let mut resolved = downloads::resolve(&mut spec, &spans, None, Update::Nothing, downloader, &mut report).await;
+    let mut spec = record.spec_for_repairs();
+    let spans = Spans::none();
+    let mut report = Report::new();
+    let mut resolved =
+        downloads::resolve(&mut spec, &spans, None, PinSelection::Nothing, downloader, &mut report).await;
     resolved.inputs.missing_secrets = purpose.missing_secrets();
     Ok(complete(&spec, &spans, &resolved.inputs, report, Some(record))?)
 }
@@ -137,42 +141,42 @@ fn complete(
     mut report: Report,
     previous: Option<Record>,
 ) -> Result<Loaded, Report> {
-    // After an error the spec holds stand-ins, on which the ledger would find faults that are not there.
-    let is_whole = !report.has_errors();
+    // After an error the spec holds placeholder values, in which the ledger would find conflicts that do not exist.
+    let is_valid = !report.has_errors();
 
     keelyard_model::flags::check(spec, previous.is_some(), spans, &mut report);
-    let files = Files::read(spec, spans, &mut report);
+    let files = SpecFiles::read(spec, spans, &mut report);
     images::check(spec, spans, &mut report);
     check_mounts(spec, spans, &mut report);
     let user_objects = keelyard_addons::sources::read(spec, spans, inputs, &mut report);
-    if !is_whole {
+    if !is_valid {
         return Err(report);
     }
     let options = Options { cluster_exists: previous.is_some(), ..Options::default() };
-    match Blueprint::with_options(spec, spans, user_objects.clone(), options) {
-        Ok(blueprint) => {
-            report.extend(blueprint.warnings().clone());
-            if !report.has_errors() {
-                let (site, previous) = previous.map(|record| (record.site(), record.spec_to_follow())).unzip();
-                let may_have_placeholders = inputs.missing_secrets != MissingSecrets::Refuse;
-                return Ok(Loaded {
-                    blueprint,
-                    warnings: report,
-                    site,
-                    user_objects,
-                    files,
-                    may_have_placeholders,
-                    previous,
-                });
-            }
+    let blueprint = match Blueprint::with_options(spec, spans, user_objects.clone(), options) {
+        Ok(blueprint) => blueprint,
+        Err(errors) => {
+            report.extend(errors);
+            return Err(report);
         }
-        Err(faults) => report.extend(faults),
+    };
+    report.extend(blueprint.warnings().clone());
+    if report.has_errors() {
+        return Err(report);
     }
-    Err(report)
+    Ok(Loaded {
+        blueprint,
+        warnings: report,
+        site: previous.as_ref().map(|record| record.cluster_facts()),
+        user_objects,
+        files,
+        may_have_placeholders: inputs.missing_secrets != MissingSecrets::Refuse,
+        previous: previous.as_ref().map(Record::baseline_spec),
+    })
 }
 
 fn check_mounts(spec: &Spec, spans: &Spans, report: &mut Report) {
-    // An empty path stands in for one that the reader has refused.
+    // The spec's parser leaves an empty path in place of one that it has rejected.
     for (index, mount) in spec.mounts().iter().enumerate().filter(|(_, mount)| mount.from.is_absolute()) {
         let field = format!("provider.local.mounts[{index}].from");
         if let Err(error) = keelyard_local::require_shareable(&mount.from) {
@@ -209,7 +213,7 @@ pub(crate) async fn record_of(state: &ClusterState, location: &Location) -> Resu
         };
         refuse!("there is no cluster {} in {location}; {hint}", state.name());
     };
-    // The folder may have been moved, or carried to another machine.
+    // The directory may have been moved, or carried to another machine.
     record.spec.state = location.clone();
     if let Some(attempted) = &mut record.attempted_spec {
         attempted.state = location.clone();

@@ -1,4 +1,4 @@
-//! The commands that change a cluster and bring no spec: they work with the one that was last applied to the end.
+//! The commands that change a cluster without a new spec. They use the last spec that was applied successfully.
 
 use std::time::Duration;
 
@@ -9,51 +9,78 @@ use keelyard_model::{Blueprint, Options, UserObjects};
 use keelyard_protocol::{Phase, Selection};
 use keelyard_spec::Spans;
 
-use crate::files::Files;
+use crate::files::SpecFiles;
 use crate::intent::Intent;
-use crate::job::{Applied, Job};
+use crate::operation::Operation;
+use crate::reboot::NodeSelection;
+use crate::runner::Applied;
 use crate::{Cluster, Downloader, load, refuse};
 
 impl Cluster {
     /// Gives every node new certificates, whether or not the old ones have expired.
     pub async fn rotate_certificates(mut self) -> Result<Applied> {
         let _lock = self.lock("rotate certs").await?;
-        // Certificates tell their age in whole seconds.
+        // A certificate's timestamps have whole seconds, so wait for the next second to tell new certificates from old
+        // ones.
         let now = Timestamp::now();
-        tokio::time::sleep(
-            Duration::from_secs(1) - Duration::from_nanos(now.subsec_nanosecond().unsigned_abs().into()),
-        )
-        .await;
+        let elapsed_in_second = Duration::from_nanos(now.subsec_nanosecond().unsigned_abs().into());
+        tokio::time::sleep(Duration::from_secs(1) - elapsed_in_second).await;
         let intent = Intent::RotateCertificates { issued_before: Timestamp::from_second(now.as_second() + 1)? };
         self.maintain(intent, &format!("Renew the certificates of {}?", self.spec().name)).await
     }
 
-    /// Replaces all three CAs: every node trusts the new, then uses it, then stops trusting the old.
-    /// With `keep_old` it stops before the last step, so that people can fetch new kubeconfigs; another call ends it.
+    /// Replaces all three CAs: every node first trusts the new ones, then uses them, and then stops trusting the old
+    /// ones. With `keep_old` it stops before the last step, so that users can fetch new kubeconfigs. A second call
+    /// finishes the rotation.
     pub async fn rotate_authorities(mut self, keep_old: bool) -> Result<Applied> {
         let _lock = self.lock("rotate ca").await?;
         let ending = if keep_old { "" } else { " Kubeconfigs that were made before will stop working." };
         self.maintain(Intent::RotateCa { keep_old }, &format!("Replace the CAs of {}?{ending}", self.spec().name)).await
     }
 
-    /// Takes a node out of the cluster, dead or alive, wipes it, and has it join anew.
+    /// Removes a node from the cluster, whether or not it is reachable, wipes it, and joins it again.
     pub async fn replace(mut self, given: &str, delete_volumes: bool) -> Result<Applied> {
         let _lock = self.lock("replace").await?;
         let name = self.named(given)?.name();
         let question = match self.record.node(name) {
-            Some(_) => format!("Wipe {name}, and build it anew?"),
-            None => format!("Have the group of {name} start another machine, and end this one?"),
+            Some(_) => format!("Wipe {name}, and rebuild it?"),
+            None => format!("Have the group of {name} start another machine, and terminate this one?"),
         };
         self.run_allowing(Intent::Replace(name.to_owned()), maintenance_phases(), Some(&question), delete_volumes).await
     }
 
-    /// Brings back a cluster that has lost etcd's quorum, from its freshest member.
+    /// Recovers a cluster that has lost etcd's quorum, from its most up-to-date member.
     pub async fn recover(mut self) -> Result<Applied> {
         let _lock = self.lock("recover").await?;
         self.maintain(Intent::Recover, &format!("Recover {} from its freshest etcd member?", self.spec().name)).await
     }
 
-    /// Runs one phase, on one node or on all, and gives what it changed.
+    /// Drains, reboots and awaits these nodes and the nodes of these pools, or all nodes if both lists are empty.
+    pub async fn reboot(mut self, nodes: &[String], pools: &[String]) -> Result<Applied> {
+        let _lock = self.lock("reboot").await?;
+        let selection = self.select(nodes, pools)?;
+        if let Some(power) = self.provider.power() {
+            for node in self.nodes().filter(|node| selection.includes(&node.place.node)) {
+                if let Some(why) = power.why_not_rebootable(node.name())? {
+                    refuse!("{} would not come back from a reboot: {why}", node.name());
+                }
+            }
+        }
+        let question = format!("Reboot these nodes of {}?", self.spec().name);
+        self.run(Intent::Reboot(selection), Selection::default(), Some(&question)).await
+    }
+
+    fn select(&self, nodes: &[String], pools: &[String]) -> Result<NodeSelection> {
+        let spec = self.record.spec_for_repairs();
+        if let Some(unknown) = pools.iter().find(|name| spec.pool(name).is_none()) {
+            let known: Vec<_> = spec.pools.iter().map(|pool| pool.name.as_str()).collect();
+            refuse!("cluster {} has no pool `{unknown}`; it has {}", spec.name, known.join(", "));
+        }
+        let nodes = nodes.iter().map(|given| Ok(self.named(given)?.name().to_owned())).collect::<Result<_>>()?;
+        Ok(NodeSelection { nodes, pools: pools.iter().cloned().collect() })
+    }
+
+    /// Runs one phase, on one node or on all, and returns what it changed.
     pub async fn run_phase(mut self, phase: &str, node: Option<&str>) -> Result<Vec<Change>> {
         let phases = match Selection::named(phase) {
             Ok(phases) => phases,
@@ -97,8 +124,8 @@ impl Cluster {
         } else {
             self.blueprint_without_addons()?
         };
-        let files: Files = self.state.read().await?.unwrap_or_default();
-        let job = Job {
+        let files: SpecFiles = self.state.read().await?.unwrap_or_default();
+        let operation = Operation {
             tools: &self.tools,
             state: &self.state,
             blueprint: &blueprint,
@@ -109,11 +136,11 @@ impl Cluster {
             update_images: Default::default(),
             backup: None,
         };
-        job.run(self.record.clone(), question).await
+        operation.run(self.record.clone(), question).await
     }
 }
 
-/// The add-ons that the spec lists are left alone, since their files may not be at hand.
+/// The add-ons that the spec lists are left alone, because their files may not be on this machine.
 fn maintenance_phases() -> Selection {
     Selection::all().without(&[Phase::ListedAddons])
 }

@@ -10,27 +10,28 @@ use keelyard_provider::Groups;
 
 use crate::backend::Reader;
 use crate::intent::{Desired, Intent};
-use crate::plan::Progress;
-use crate::planner::{self, MemberRules, Upgrading};
-use crate::record::{NodeRecord, Record, Stage};
+use crate::plan::RunProgress;
+use crate::planner::{self, MemberRules, UpgradeState};
+use crate::record::{NodeRecord, NodeStage, Record};
 use crate::snapshot::{
-    ApiSnapshot, DeprecatedApiRequests, Disposition, GroupMember, MachineKind, MachineState, Machines, MemberAction,
+    ApiSnapshot, DeprecatedApiRequests, GroupMember, MachineKind, MachineState, Machines, MemberAction, NodeAction,
     NodeObjects, NodeSnapshot, Orphans, Snapshot,
 };
 
-/// Each inspection is an SSH session and a process here, and on a cloud it also passes through a control-plane node.
+/// The limit exists because each inspection takes an SSH session and a local process.
+/// On a cloud it also passes through a control-plane node.
 pub const CONCURRENT_INSPECTIONS: usize = 32;
 
-/// `machines` is the survey of an earlier round, if that still holds.
+/// Reads the cluster. `machines` is the survey of an earlier round, if that is still valid.
 pub async fn observe(
     reader: &mut impl Reader,
     desired: &Desired,
     intent: &Intent,
     stored: Record,
-    progress: &Progress,
+    progress: &RunProgress,
     machines: Option<Machines>,
 ) -> Result<Snapshot> {
-    planner::admissible(desired, intent, &stored)?;
+    planner::check_preconditions(desired, intent, &stored)?;
     let secrets = reader.begin().await?;
     let is_survey_fresh = machines.is_none();
     let mut machines = match machines {
@@ -38,8 +39,9 @@ pub async fn observe(
         None => reader.survey(&stored).await?,
     };
     for name in progress.recently_started() {
-        // A cloud calls a machine absent until its node has joined, and an earlier survey cannot know that it runs.
-        let has_joined = || stored.initialized && stored.node(name).is_some_and(|node| node.stage == Stage::Joined);
+        // A cloud reports a machine as absent until its node has joined, and an earlier survey cannot know that it was
+        // started.
+        let has_joined = || stored.initialized && stored.node(name).is_some_and(|node| node.stage == NodeStage::Joined);
         if machines.survey.absent.remove(name) && is_survey_fresh && has_joined() {
             machines.survey.unreachable.insert(name.to_owned(), "its machine could not be started".to_owned());
         }
@@ -86,7 +88,7 @@ pub async fn observe(
         return Ok(snapshot);
     }
     if !needs_nodes_first {
-        // Without etcd no API server answers, and finding that out would take seconds.
+        // An API server without etcd does not respond, and waiting for its timeout would take seconds.
         let has_etcd = |node: &&NodeSnapshot| node.facts().is_some_and(|facts| facts.etcd_ready);
         let serving: Vec<_> = snapshot.control_plane().filter(has_etcd).map(|node| &node.record).collect();
         objects = reader.list_nodes(&serving).await.map(by_name);
@@ -111,19 +113,19 @@ fn single_nodes(
     intent: &Intent,
     target: &Record,
     machines: &Machines,
-    progress: &Progress,
+    progress: &RunProgress,
 ) -> Vec<NodeSnapshot> {
     let positions: BTreeMap<_, _> =
         machines.survey.places.iter().map(|place| place.node.name.as_str()).zip(0..).collect();
     let snapshot = |record: &NodeRecord| {
         let name = record.name();
         let awaits_wipe = intent.replaces(name) && !progress.has_wiped(name);
-        let disposition = if !positions.contains_key(name) {
-            Disposition::Leaves
-        } else if record.stage == Stage::Removing || awaits_wipe {
-            Disposition::Rebuilt
+        let action = if !positions.contains_key(name) {
+            NodeAction::Remove
+        } else if record.stage == NodeStage::Removing || awaits_wipe {
+            NodeAction::Rebuild
         } else {
-            Disposition::Stays
+            NodeAction::Keep
         };
         let machine = match machines.survey.unreachable.get(name) {
             Some(cause) => MachineState::Unreachable(cause.clone()),
@@ -131,7 +133,7 @@ fn single_nodes(
         };
         NodeSnapshot {
             record: record.clone(),
-            disposition,
+            action,
             machine,
             is_in_group: false,
             provider_id: reader.provider_id(name),
@@ -143,13 +145,13 @@ fn single_nodes(
 }
 
 fn joined_member(member: &GroupMember) -> Option<NodeSnapshot> {
-    let disposition = if member.action == MemberAction::Keep { Disposition::Stays } else { Disposition::Terminated };
+    let action = if member.action == MemberAction::Keep { NodeAction::Keep } else { NodeAction::Terminate };
     Some(NodeSnapshot {
         record: member.record.clone()?,
-        disposition,
+        action,
         machine: MachineState::Absent,
         is_in_group: true,
-        provider_id: Some(member.member.provider_id.clone()),
+        provider_id: Some(member.instance.provider_id.clone()),
     })
 }
 
@@ -164,10 +166,10 @@ async fn find_orphans(
         return Orphans::new();
     }
     let without_node = groups.members.iter().filter(|member| !objects.contains_key(&member.place.node.name));
-    let answers = stream::iter(without_node)
+    let replies = stream::iter(without_node)
         .map(|member| async move { reader.is_orphan(member).await.then(|| member.place.node.name.clone()) })
         .buffer_unordered(CONCURRENT_INSPECTIONS);
-    let orphans = answers.collect::<Vec<_>>().await.into_iter().flatten();
+    let orphans = replies.collect::<Vec<_>>().await.into_iter().flatten();
     orphans.chain(planner::stalled_members(objects, reader.now())).collect()
 }
 
@@ -198,7 +200,7 @@ async fn inspect_nodes(
         };
         node.machine = match inspected.await {
             Ok(inspection) => MachineState::Inspected(Box::new(inspection)),
-            Err(error) => MachineState::Faulty(format!("{error:#}")),
+            Err(error) => MachineState::InspectionFailed(format!("{error:#}")),
         };
     };
     let inspectable = nodes.iter_mut().filter(|node| is_inspectable(node));
@@ -206,18 +208,18 @@ async fn inspect_nodes(
     Ok(())
 }
 
-/// A node that is about to go is compared only in what it needs until then.
+/// A node that is about to be removed is compared only in the phases that it needs until then.
 fn phases_for(node: &NodeSnapshot, desired: &Desired) -> Selection {
-    match node.disposition {
-        Disposition::Stays => desired.phases,
-        Disposition::Rebuilt | Disposition::Leaves => desired.phases.with_trait(Trait::FollowsMembership),
-        Disposition::Terminated => desired.phases.with_trait(Trait::KeepsOutdatedNodeWorking),
+    match node.action {
+        NodeAction::Keep => desired.phases,
+        NodeAction::Rebuild | NodeAction::Remove => desired.phases.with_trait(Trait::FollowsMembership),
+        NodeAction::Terminate => desired.phases.with_trait(Trait::KeepsOutdatedNodeWorking),
     }
 }
 
 async fn observe_api(reader: &impl Reader, desired: &Desired, snapshot: &Snapshot, nodes: NodeObjects) -> ApiSnapshot {
     let webhooks = async {
-        if Upgrading::of(desired, &snapshot.target) == Upgrading::Begins {
+        if UpgradeState::of(desired, &snapshot.target) == UpgradeState::Starting {
             reader.check_webhooks().await
         } else {
             Ok(())
@@ -243,8 +245,8 @@ async fn deprecated_requests(reader: &impl Reader, desired: &Desired, snapshot: 
         return DeprecatedApiRequests::new();
     }
     let ask = async |node: &NodeSnapshot| {
-        let answer = reader.requested_deprecated_apis(&node.record).await;
-        (node.name().to_owned(), answer.map_err(|error| format!("{error:#}")))
+        let reply = reader.requested_deprecated_apis(&node.record).await;
+        (node.name().to_owned(), reply.map_err(|error| format!("{error:#}")))
     };
     let serving = snapshot.control_plane().filter(|node| node.facts().is_some_and(|facts| facts.etcd_ready));
     futures::future::join_all(serving.map(ask)).await.into_iter().collect()

@@ -6,32 +6,32 @@ use keelyard_engine::Change;
 use keelyard_protocol::Selection;
 use serde::Serialize;
 
-use crate::snapshot::Rotation;
+use crate::snapshot::CaRotationStep;
 use crate::step::{Destruction, Step};
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub changes: Vec<PlannedChange>,
-    /// They run one after another. Those after a [`Stage::Observe`] are a forecast.
-    pub stages: Vec<Stage>,
+    /// The stages run in order. Those after a [`PlanStage::Observe`] are a forecast.
+    pub stages: Vec<PlanStage>,
     /// The nodes that are rolled together, in order.
     pub roll_batches: Vec<RollBatch>,
     pub warnings: Vec<String>,
-    pub ending: Ending,
+    pub outcome: PlanOutcome,
     /// The phases that have something to change, for each node that was inspected. Steps run more than these.
     pub pending: BTreeMap<String, Selection>,
-    /// Why the plan may be shown, but not run.
+    /// If set, the plan may be shown but must not run, for this reason.
     pub refusal: Option<String>,
 }
 
-/// How the command ends if every step succeeds.
+/// The result of the command if every step succeeds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Ending {
+pub enum PlanOutcome {
     #[default]
     Ready,
-    /// The command has done its job, but the cluster is not Ready. With the reason, as a sentence.
+    /// The command succeeds, but the cluster is not Ready. The value is the reason, as a sentence.
     NotReady(String),
-    /// The command has done what it could, and that is not its whole job.
+    /// The command does what it can, and then fails with this message.
     Failed(String),
 }
 
@@ -58,19 +58,20 @@ pub struct RollBatch {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Stage {
-    Run(Batch),
+pub enum PlanStage {
+    Run(StepBatch),
     /// The executor observes the cluster again, and asks for a new plan.
     Observe(Checkpoint),
 }
 
-/// Sequences of steps that run side by side.
+/// Sequences of steps that run concurrently.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Batch {
-    /// What the user is told when it begins.
+pub struct StepBatch {
+    /// The progress message that is shown when the batch begins.
     pub title: Option<String>,
     pub sequences: Vec<Sequence>,
-    /// Whether the first failure ends the other sequences. Otherwise each runs to its end, so no node is left half done.
+    /// Whether the first failure cancels the other sequences.
+    /// Otherwise each runs to completion, so that no node is left half configured.
     pub fails_fast: bool,
 }
 
@@ -79,7 +80,7 @@ pub struct Batch {
 pub struct Sequence {
     pub steps: Vec<Step>,
     pub on_failure: OnFailure,
-    /// What to run if a node reports that it has put its former settings back.
+    /// The steps to run if a node reports that it has rolled back to its previous settings.
     pub after_rollback: Vec<Step>,
 }
 
@@ -87,9 +88,9 @@ pub struct Sequence {
 pub enum OnFailure {
     #[default]
     Stop,
-    /// Stops, and tells the user this.
+    /// Stops, and adds this advice to the error.
     StopWith(String),
-    /// Warns with this text and the error, and goes on.
+    /// Shows this text and the error as a warning, and continues.
     Warn(String),
 }
 
@@ -98,30 +99,30 @@ pub enum OnFailure {
 pub enum Checkpoint {
     MachinesRunning {
         started: Vec<String>,
-        /// Whether the provider must be asked again, since it may have done more than start these.
+        /// Whether the machines must be surveyed again, because the provider may have done more than start these.
         needs_survey: bool,
     },
-    /// These nodes were down, and have had their one repair.
+    /// These nodes were down, and have had their one repair attempt.
     Repaired(Vec<String>),
     ApiAvailable,
     /// Every node has this step of the CAs' rotation.
     Rolled,
     /// The join service hands out the new version.
-    OfferRenewed,
+    JoinServiceUpdated,
     EtcdStopped,
     /// etcd has the data of a backup, or of one surviving member.
     EtcdReplaced,
     Wiped(Vec<String>),
-    CaAdvanced(Rotation),
+    CaAdvanced(CaRotationStep),
 }
 
 impl Checkpoint {
     /// Whether the cluster is now so different that all earlier observations and repairs are void.
-    fn starts_afresh(&self) -> bool {
+    fn resets_progress(&self) -> bool {
         matches!(self, Self::EtcdReplaced | Self::Wiped(_) | Self::CaAdvanced(_))
     }
 
-    /// What is wrong if a command comes here twice.
+    /// Explains what is wrong if a command reaches this checkpoint twice.
     pub fn why_repeated(&self) -> String {
         match self {
             Self::MachinesRunning { .. } => "the machines that it started do not run".to_owned(),
@@ -130,26 +131,26 @@ impl Checkpoint {
             Self::Rolled | Self::CaAdvanced(_) => {
                 "some node does not keep the certificates that it is given".to_owned()
             }
-            Self::OfferRenewed => "the join service does not keep its settings".to_owned(),
+            Self::JoinServiceUpdated => "the join service does not keep its settings".to_owned(),
             Self::EtcdStopped | Self::EtcdReplaced => "etcd still has no quorum".to_owned(),
             Self::Wiped(nodes) => format!("{} would have to be wiped again", nodes.join(", ")),
         }
     }
 
     pub fn needs_survey(&self) -> bool {
-        self.starts_afresh() || matches!(self, Self::MachinesRunning { needs_survey: true, .. })
+        self.resets_progress() || matches!(self, Self::MachinesRunning { needs_survey: true, .. })
     }
 }
 
 /// The checkpoints that a command has passed, in order.
 #[derive(Clone, Debug, Default)]
-pub struct Progress(Vec<Checkpoint>);
+pub struct RunProgress(Vec<Checkpoint>);
 
-impl Progress {
-    /// Adds a checkpoint. Gives false if the command has been there before, and so would go round in a circle.
+impl RunProgress {
+    /// Adds a checkpoint. Returns false if the command has passed it before, which means that it would loop.
     #[must_use]
     pub fn advance(&mut self, checkpoint: Checkpoint) -> bool {
-        let earlier = if checkpoint.starts_afresh() { &self.0 } else { self.recent() };
+        let earlier = if checkpoint.resets_progress() { &self.0 } else { self.recent() };
         let is_new = !earlier.contains(&checkpoint);
         self.0.push(checkpoint);
         is_new
@@ -172,9 +173,9 @@ impl Progress {
         self.0.iter().any(|checkpoint| matches!(checkpoint, Checkpoint::Wiped(nodes) if is_among(nodes)))
     }
 
-    /// Those since the command last started afresh.
+    /// The checkpoints since the last one that reset the progress.
     pub fn recent(&self) -> &[Checkpoint] {
-        let start = self.0.iter().rposition(Checkpoint::starts_afresh).map_or(0, |position| position + 1);
+        let start = self.0.iter().rposition(Checkpoint::resets_progress).map_or(0, |position| position + 1);
         &self.0[start..]
     }
 
@@ -203,7 +204,7 @@ impl Plan {
     }
 
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
-        self.stages.iter().flat_map(Stage::steps)
+        self.stages.iter().flat_map(PlanStage::steps)
     }
 
     pub fn destructions(&self) -> BTreeSet<Destruction> {
@@ -211,29 +212,29 @@ impl Plan {
     }
 
     /// The batches to run now, and the checkpoint that follows them unless they finish the command.
-    pub fn round(&self) -> (Vec<&Batch>, Option<&Checkpoint>) {
+    pub fn round(&self) -> (Vec<&StepBatch>, Option<&Checkpoint>) {
         let mut batches = Vec::new();
         for stage in &self.stages {
             match stage {
-                Stage::Run(batch) => batches.push(batch),
-                Stage::Observe(checkpoint) => return (batches, Some(checkpoint)),
+                PlanStage::Run(batch) => batches.push(batch),
+                PlanStage::Observe(checkpoint) => return (batches, Some(checkpoint)),
             }
         }
         (batches, None)
     }
 }
 
-impl Stage {
+impl PlanStage {
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
         let batch = match self {
             Self::Run(batch) => Some(batch),
             Self::Observe(_) => None,
         };
-        batch.into_iter().flat_map(Batch::steps)
+        batch.into_iter().flat_map(StepBatch::steps)
     }
 }
 
-impl Batch {
+impl StepBatch {
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
         self.sequences.iter().flat_map(|sequence| &sequence.steps)
     }
@@ -254,8 +255,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_checkpoint_counts_once_until_the_command_starts_afresh_and_a_wipe_only_ever_once() {
-        let mut progress = Progress::default();
+    fn a_checkpoint_counts_once_until_the_command_resets_its_progress_and_a_wipe_only_ever_once() {
+        let mut progress = RunProgress::default();
         let wiped = || Checkpoint::Wiped(vec!["control-1".into()]);
         let checkpoints =
             [Checkpoint::ApiAvailable, Checkpoint::ApiAvailable, wiped(), Checkpoint::ApiAvailable, wiped()];

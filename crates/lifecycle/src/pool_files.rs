@@ -10,18 +10,18 @@ use keelyard_spec::{Report, Spans, Spec};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use serde::{Deserialize, Serialize};
 
-use crate::files::{contents, text};
+use crate::local_file::{read_bytes, read_text};
 
-/// A pool's files travel with every request to its nodes.
-const MOST_BYTES_A_POOL: usize = 8 << 20;
+/// The limit exists because a pool's files are sent with every request to its nodes.
+const MAX_BYTES_PER_POOL: usize = 8 << 20;
 
-/// All but the characters that mean nothing to a URL, to systemd, to kubelet or to a shell.
+/// Escapes every character that may be special in a URL, to systemd, to kubelet or to a shell.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
-/// By the pool's name, and then by the path on the node.
+/// Keyed by the pool's name, and then by the path on the node.
 pub type PoolFiles = BTreeMap<String, BTreeMap<String, PoolFile>>;
 
-/// Each is `user:password`, percent-encoded.
+/// Each login is `user:password`, percent-encoded.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProxyLogins {
     pub http: Option<String>,
@@ -38,10 +38,10 @@ pub fn read(spec: &Spec, spans: &Spans, report: &mut Report) -> PoolFiles {
     let mut all = PoolFiles::new();
     for (index, pool) in spec.pools.iter().enumerate() {
         let mut total = 0;
-        // An empty path stands in for one that the reader has refused.
+        // The spec's parser leaves an empty path in place of one that it has rejected.
         for (number, file) in pool.files.iter().enumerate().filter(|(_, file)| file.from != Path::new("")) {
             let field = format!("pools[{index}].files[{number}].from");
-            let bytes = match contents(&file.from) {
+            let bytes = match read_bytes(&file.from) {
                 Ok(bytes) => bytes,
                 Err(error) => {
                     let fix = "name a file, relative to the file that names it";
@@ -50,8 +50,8 @@ pub fn read(spec: &Spec, spans: &Spans, report: &mut Report) -> PoolFiles {
                 }
             };
             total += bytes.len();
-            if total > MOST_BYTES_A_POOL {
-                let message = format!("the files of pool `{}` exceed {} MiB", pool.name, MOST_BYTES_A_POOL >> 20);
+            if total > MAX_BYTES_PER_POOL {
+                let message = format!("the files of pool `{}` exceed {} MiB", pool.name, MAX_BYTES_PER_POOL >> 20);
                 report.error(message).field(spans, &field, "").fix("put large files in a package, or in the image");
                 break;
             }
@@ -68,7 +68,7 @@ pub fn read_proxy_logins(spec: &Spec, spans: &Spans, report: &mut Report) -> Pro
         let [http, https] = [&proxy.logins.http, &proxy.logins.https].map(|login| login.as_deref().map(login_of_url));
         return ProxyLogins { http, https };
     };
-    match text(file).and_then(|text| login_of_file(&text)) {
+    match read_text(file).and_then(|text| login_of_file(&text)) {
         Ok(login) => ProxyLogins { http: Some(login.clone()), https: Some(login) },
         Err(error) => {
             let fix = "name a file with one line `user:password`";
@@ -78,7 +78,7 @@ pub fn read_proxy_logins(spec: &Spec, spans: &Spans, report: &mut Report) -> Pro
     }
 }
 
-/// People escape some characters of a password in a URL, and leave others.
+/// Normalizes the encoding, because users escape some characters of a password in a URL and not others.
 fn login_of_url(login: &str) -> String {
     let encode = |part: &str| {
         let decoded: Vec<u8> = percent_decode_str(part).collect();
@@ -87,7 +87,7 @@ fn login_of_url(login: &str) -> String {
     login.splitn(2, ':').map(encode).collect::<Vec<_>>().join(":")
 }
 
-/// Its error quotes nothing.
+/// The error quotes none of the text, because it holds a password.
 fn login_of_file(text: &str) -> Result<String> {
     let line = text.trim_matches(['\r', '\n']);
     let parts = line.split_once(':').filter(|(user, _)| !user.is_empty() && !line.contains('\n'));

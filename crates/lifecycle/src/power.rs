@@ -13,21 +13,21 @@ use keelyard_spec::{Location, ProviderKind};
 use crate::backend::Performer;
 use crate::executor::Execution;
 use crate::intent::{Desired, Intent};
-use crate::job::Applied;
 use crate::live::release_leases;
-use crate::plan::Progress;
+use crate::plan::RunProgress;
 use crate::record::{NodeRecord, Record};
-use crate::remote::Remote;
+use crate::remote::RemoteNode;
+use crate::runner::Applied;
 use crate::snapshot::{MachineKind, Snapshot};
 use crate::step::Step;
 use crate::timeline::Timeline;
 use crate::{Cluster, Tools, load, planner, refuse};
 
-/// An API that is slower than this is not worth holding up a stop for.
-const LONGEST_RELEASE: Duration = Duration::from_secs(5);
+/// Releasing the leases only speeds up the next start, so a slow API must not delay the stop.
+const LEASE_RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Cluster {
-    /// Like [`Self::open`], but another provider's cluster is refused before that provider is asked anything.
+    /// Like [`Self::open`], but it refuses a cluster that is not local before it contacts that cluster's provider.
     pub async fn open_local(tools: &Tools, location: &Location, name: &str, command: &str) -> Result<Self> {
         let state = load::state(location, name, tools.passphrase.clone())?;
         let record = load::record_of(&state, location).await?;
@@ -41,7 +41,7 @@ impl Cluster {
         Self::of(tools, state, record).await
     }
 
-    /// Ends the pods and etcd gracefully, and then all else that runs. Gives false if no node was running.
+    /// Stops the pods and etcd gracefully, and then the machines. Returns false if no node was running.
     pub async fn stop(mut self) -> Result<bool> {
         let _lock = self.lock("stop").await?;
         let running = self.power()?.running_nodes()?;
@@ -50,14 +50,14 @@ impl Cluster {
         let names = self.nodes().map(|node| node.name().to_owned());
         snapshot.machines.survey.absent = names.filter(|name| !running.contains(name)).collect();
         let desired = Desired::without_phases(self.spec());
-        let plan = planner::plan(&desired, &snapshot, &Intent::Stop, &Progress::default(), Timestamp::now())?;
+        let plan = planner::plan(&desired, &snapshot, &Intent::Stop, &RunProgress::default(), Timestamp::now())?;
 
         let stopper = Stopper { cluster: &self, remotes: self.remotes()?, timeline: Timeline::start(&self.tools) };
         Execution::new(&plan, &snapshot, &*self.tools.observer).run_round(&stopper, &plan, &snapshot).await?;
         Ok(!plan.is_empty())
     }
 
-    /// Boots the nodes that are stopped with the settings that they have, and returns when the cluster is Ready.
+    /// Boots the stopped nodes with their existing settings, and returns when the cluster is Ready.
     pub async fn start(mut self) -> Result<Applied> {
         let _lock = self.lock("start").await?;
         self.run(Intent::Start, Selection::default(), None).await
@@ -76,12 +76,12 @@ impl Cluster {
 
 struct Stopper<'a> {
     cluster: &'a Cluster,
-    remotes: Vec<(&'a NodeRecord, Remote)>,
+    remotes: Vec<(&'a NodeRecord, RemoteNode)>,
     timeline: Timeline,
 }
 
 impl Stopper<'_> {
-    fn remote(&self, name: &str) -> Result<&Remote> {
+    fn remote(&self, name: &str) -> Result<&RemoteNode> {
         let found = self.remotes.iter().find(|(node, _)| node.name() == name);
         Ok(&found.with_context(|| format!("the plan names a node {name}, which state lacks"))?.1)
     }
@@ -89,7 +89,7 @@ impl Stopper<'_> {
     async fn release_leases(&self, renewed_before: Option<Timestamp>) -> Result<()> {
         let keys = self.cluster.keys().await?;
         let release = async { release_leases(&*self.cluster.connect(&keys).await?, renewed_before).await };
-        tokio::time::timeout(LONGEST_RELEASE, release).await.context("the Kubernetes API does not answer")?
+        tokio::time::timeout(LEASE_RELEASE_TIMEOUT, release).await.context("the Kubernetes API does not answer")?
     }
 }
 
@@ -106,7 +106,7 @@ impl Performer for Stopper<'_> {
             Step::StopSystemPods { node } => self.remote(node)?.call(StopSystemPods).await?,
             Step::PowerOff { node } => self.cluster.power()?.power_off(node).await?,
             Step::StopNetwork => self.cluster.power()?.stop_network().await?,
-            other => bail!("the step `{other}` is no part of a stop"),
+            other => bail!("the step `{other}` is not part of a stop"),
         }
         Ok(Vec::new())
     }

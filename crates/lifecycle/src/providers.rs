@@ -20,7 +20,7 @@ use keelyard_spec::{Node, ProviderKind, Role, Spec};
 use crate::Tools;
 use crate::record::Record;
 
-/// A cloud needs an aim to make a survey.
+/// Returns the spec's provider. A cloud can be surveyed only if it is given `aim`, its desired state.
 pub fn pick(
     cache: &Cache,
     state: &ClusterState,
@@ -46,11 +46,11 @@ pub fn exporter(state: &ClusterState, spec: &Spec, record: &Record, aim: Aim) ->
         ProviderKind::Aws => Box::new(Driver::<Aws>::new(cluster, state, aim)?),
         ProviderKind::Gce => Box::new(Driver::<Gce>::new(cluster, state, aim)?),
         ProviderKind::Openstack => Box::new(Driver::<Openstack>::new(cluster, state, aim)?),
-        other @ (ProviderKind::Local | ProviderKind::Hosts) => anyhow::bail!("{other} is no cloud"),
+        other @ (ProviderKind::Local | ProviderKind::Hosts) => anyhow::bail!("{other} is not a cloud provider"),
     })
 }
 
-/// What `explain permissions` prints. It asks the cloud nothing.
+/// Returns what `explain permissions` prints, without calling the cloud.
 pub fn operator_policy(spec: &Spec) -> Result<OperatorPolicy> {
     match spec.provider.kind() {
         ProviderKind::Aws => Aws::operator_policy(spec),
@@ -72,12 +72,12 @@ pub fn needs_node_root(spec: &Spec) -> bool {
     spec.provider.kind() == ProviderKind::Local
 }
 
-/// Does ahead of time whatever makes the first cluster as quick as the later ones.
+/// Warms the provider's caches, so that the first cluster starts as quickly as later ones.
 pub async fn prepare(tools: &Tools, spec: &Spec, contents: &[Contents]) -> Result<()> {
     if needs_node_root(spec) { keelyard_local::prepare(&tools.cache, contents, tools.progress()).await } else { Ok(()) }
 }
 
-/// Only a machine that was lent may have a runtime of its own.
+/// Only a pre-existing host may have a container runtime of its own.
 pub fn runtime(node: &Node) -> RuntimeChoice {
     match &node.host {
         None => RuntimeChoice::Bundled,
@@ -85,12 +85,12 @@ pub fn runtime(node: &Node) -> RuntimeChoice {
     }
 }
 
-/// Whether anything is made before a machine is touched.
+/// Whether the provider creates anything before the nodes are configured.
 pub fn has_infrastructure(spec: &Spec) -> bool {
     spec.provider.kind() != ProviderKind::Hosts
 }
 
-/// The folder of this machine that a local cluster's nodes write their backups to. A cluster of which no spec is
+/// The directory of this machine that a local cluster's nodes write their backups to. A cluster of which no spec is
 /// known may have been a local one.
 pub fn backups_on_this_machine(spec: Option<&Spec>, name: &str, id: Option<&str>) -> Result<Option<PathBuf>> {
     let may_be_local = spec.is_none_or(|spec| spec.provider.kind() == ProviderKind::Local);
@@ -102,7 +102,7 @@ pub fn control_plane_hosts(spec: &Spec) -> Result<Vec<Arc<dyn Machine>>> {
     if has_infrastructure(spec) {
         return Ok(Vec::new());
     }
-    // The way to a host depends on neither the cluster's id nor the node's address.
+    // Connecting to a host needs neither the cluster's id nor the node's address.
     let hosts = Hosts::new(Cluster { id: String::new(), spec: spec.clone(), known: Vec::new() })?;
     let control_plane = spec.nodes().into_iter().filter(|node| node.role == Role::ControlPlane);
     let places = control_plane.map(|node| Place { node, address: Ipv4Addr::UNSPECIFIED, ssh_ports: Vec::new() });

@@ -1,4 +1,4 @@
-//! What state remembers of a cluster, besides its secrets.
+//! The cluster's record in state, which holds everything but its secrets.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use crate::reboot::RebootProgress;
 use crate::refuse;
 
-/// By the node's name.
+/// Pod CIDRs, keyed by the node's name.
 pub type PodRanges = BTreeMap<String, Ipv4Net>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,14 +24,14 @@ pub type PodRanges = BTreeMap<String, Ipv4Net>;
 pub struct Record {
     pub id: String,
     pub created: Timestamp,
-    /// The last spec that was applied to the end or, until one was, the latest that was tried.
+    /// The last spec that was applied successfully or, until one was, the latest that was tried.
     /// Its version is always the newest that any API server may run.
     pub spec: Spec,
     /// A spec that an `apply` began with and did not finish. Some nodes may have its settings.
     pub attempted_spec: Option<Spec>,
     /// Whether any `apply` has finished.
     pub has_succeeded: bool,
-    /// Those of the spec, and those that are still to be removed.
+    /// The nodes of the spec, and those that are still to be removed.
     pub nodes: Vec<NodeRecord>,
     /// Whether the API has ever answered. From then on, an empty etcd means lost data, not a new cluster.
     #[serde(rename = "founded")]
@@ -41,22 +41,24 @@ pub struct Record {
     pub restoring: bool,
     /// A recovery has begun to stop etcd, and has not yet made one member the whole cluster.
     pub recovering: bool,
-    /// The nodes that a roll restarted last, until they are healthy again. If one is down, the change is to blame.
+    /// The nodes that a roll restarted last, until they are healthy again.
+    /// If one is down, the change probably caused it.
     #[serde(default, deserialize_with = "one_or_many", skip_serializing_if = "BTreeSet::is_empty")]
     pub restarting: BTreeSet<String>,
     /// A `keelyard reboot` that has not finished.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reboot: Option<RebootProgress>,
-    /// The nodes whose `replace` has not got past the drain. They have lost nothing, so `apply` calls it off.
+    /// The nodes whose `replace` has not got past the drain.
+    /// They have lost nothing, so `apply` cancels the replacement.
     pub pending_replacements: BTreeSet<String>,
-    /// Set until every certificate from before this moment is replaced.
+    /// Certificates that were issued before this time must be renewed. It is cleared once all of them are.
     pub renew_before: Option<Timestamp>,
     /// The cluster is a twin, which the next rehearsal may remove.
     pub rehearsal: bool,
-    /// `keelyard adopt` has made this record, and some kubelets may still be kubeadm's.
+    /// `keelyard adopt` has created this record, and some kubelets may still be kubeadm's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub adopting: bool,
-    /// The host of an adopted cluster's `controlPlaneEndpoint`. Its kube-proxy calls the API by that name for good.
+    /// The host of an adopted cluster's `controlPlaneEndpoint`. Its kube-proxy keeps using that name for the API.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted_endpoint: Option<String>,
     /// Whether `keelyard token` has let nodes join with `kubeadm join`.
@@ -93,7 +95,7 @@ impl Document for Record {
         let mut pending_replacements = Vec::new();
         for node in data["nodes"].as_array_mut().into_iter().flatten() {
             if node["stage"] == "condemned" {
-                node["stage"] = json!(Stage::Joined);
+                node["stage"] = json!(NodeStage::Joined);
                 pending_replacements.push(node["place"]["node"]["name"].clone());
             }
         }
@@ -109,17 +111,17 @@ impl Document for Record {
 pub struct NodeRecord {
     pub place: Place,
     pub pod_range: Ipv4Net,
-    pub stage: Stage,
+    pub stage: NodeStage,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Stage {
-    /// It has not been set up to the end. Any etcd data that it has may be of another history.
+pub enum NodeStage {
+    /// The node's setup has not finished. Any etcd data that it has may belong to another etcd cluster.
     Joining,
     #[serde(rename = "settled")]
     Joined,
-    /// It has been drained, and must be wiped before it can be a node again.
+    /// The node has been drained, and must be wiped before it can join again.
     Removing,
 }
 
@@ -160,7 +162,7 @@ impl Record {
         self.nodes.iter().find(|node| node.name() == name)
     }
 
-    pub fn set_stage(&mut self, name: &str, stage: Stage) {
+    pub fn set_stage(&mut self, name: &str, stage: NodeStage) {
         self.nodes.iter_mut().filter(|node| node.name() == name).for_each(|node| node.stage = stage);
     }
 
@@ -174,9 +176,9 @@ impl Record {
     }
 
     /// What a new spec is checked against, and takes its frozen defaults from.
-    pub fn spec_to_follow(&self) -> Spec {
+    pub fn baseline_spec(&self) -> Spec {
         let mut spec = self.spec.clone();
-        // An unfinished apply may have made machines for a pool of its own.
+        // An unfinished apply may have created machines for a pool of its own.
         let attempted_pools = self.attempted_spec.iter().flat_map(|attempted| &attempted.pools);
         let has_machines = |name: &str| {
             self.spec.provider.kind().is_cloud() || self.nodes.iter().any(|node| node.place.node.pool == name)
@@ -186,11 +188,12 @@ impl Record {
         spec
     }
 
-    /// What commands other than `apply` work with: the settings that last succeeded, for the nodes that have joined.
+    /// The spec for commands other than `apply`: the settings that last succeeded, with pools for the nodes that have
+    /// joined.
     pub fn spec_for_repairs(&self) -> Spec {
         let joined_nodes_in = |spec: &Spec| -> usize {
             let joined = |pool: &str| {
-                self.nodes.iter().filter(|node| node.stage == Stage::Joined && node.place.node.pool == pool).count()
+                self.nodes.iter().filter(|node| node.stage == NodeStage::Joined && node.place.node.pool == pool).count()
             };
             spec.pools.iter().map(|pool| joined(&pool.name).min(pool.nodes().count())).sum()
         };
@@ -199,15 +202,15 @@ impl Record {
                 Spec { pools: attempted.pools.clone(), ..self.spec.clone() }
             }
             // State records no member of a scaling group, so any pool that was attempted may have some.
-            _ if self.spec.provider.kind().has_groups() => self.spec_to_follow(),
+            _ if self.spec.provider.kind().has_groups() => self.baseline_spec(),
             _ => self.spec.clone(),
         }
     }
 
-    /// Without what only the bundle and the machines can tell.
-    pub fn site(&self) -> Site {
+    /// The cluster's facts, without those that come from the bundle or from the machines.
+    pub fn cluster_facts(&self) -> Site {
         Site {
-            nodes: self.nodes.iter().map(NodeRecord::on_site).collect(),
+            nodes: self.nodes.iter().map(NodeRecord::to_cluster_node).collect(),
             node_range: self.spec.network.node_cidr,
             guests_invited: self.allows_unmanaged_nodes,
             guests: self.unmanaged_nodes.clone(),
@@ -215,11 +218,11 @@ impl Record {
         }
     }
 
-    /// Takes in the nodes of a spec. A known one keeps its pod range; a new one gets the first that is free.
+    /// Records the nodes of a spec. A known node keeps its pod range, and a new node gets the first free one.
     ///
     /// With scaling groups, whose members have `group_ranges`, a new node gets the last range that is free, because
     /// the controller-manager hands out the first ones at any moment.
-    pub fn admit(&mut self, places: &[Place], group_ranges: Option<&[Ipv4Net]>) -> Result<()> {
+    pub fn add_or_update_nodes(&mut self, places: &[Place], group_ranges: Option<&[Ipv4Net]>) -> Result<()> {
         let positions: BTreeMap<_, _> = self.nodes.iter().map(|node| node.name().to_owned()).zip(0..).collect();
         let mut addresses: BTreeMap<_, _> = self.nodes.iter().map(|node| node.place.address).zip(0..).collect();
         let mut free_ranges = None;
@@ -249,11 +252,12 @@ impl Record {
             let allocator = free_ranges.get_or_insert_with(|| self.free_pod_ranges(group_ranges));
             let Some(pod_range) = allocator.allocate(prefix_length) else {
                 refuse!(
-                    "podCIDR {} has no /{prefix_length} left for {name}; remove nodes in one apply, and add others in the next",
+                    "podCIDR {} has no /{prefix_length} left for {name}; remove nodes in one apply, and add others in \
+                     the next",
                     self.spec.network.pod_cidr
                 );
             };
-            self.nodes.push(NodeRecord { place: place.clone(), pod_range, stage: Stage::Joining });
+            self.nodes.push(NodeRecord { place: place.clone(), pod_range, stage: NodeStage::Joining });
         }
         Ok(())
     }
@@ -284,10 +288,10 @@ impl Record {
         PodRangeAllocator::new(self.spec.network.pod_cidr, from, in_use)
     }
 
-    /// Gives nodes the ranges that they had before state was lost, in which their pods still run.
+    /// Gives nodes the pod ranges that they had before state was lost, because their pods still use those.
     ///
     /// Any other node whose range would overlap one of those gets a free one of the same size.
-    pub fn give_back(&mut self, former: &PodRanges) {
+    pub fn restore_pod_ranges(&mut self, former: &PodRanges) {
         let pod_cidr = self.spec.network.pod_cidr;
         let former_range =
             |node: &NodeRecord| former.get(node.name()).copied().filter(|range| pod_cidr.contains(range));
@@ -317,7 +321,7 @@ impl NodeRecord {
         self.place.node.role == Role::ControlPlane
     }
 
-    pub fn on_site(&self) -> SiteNode {
+    pub fn to_cluster_node(&self) -> SiteNode {
         let Place { node, address, ssh_ports } = self.place.clone();
         SiteNode { name: node.name, pool: node.pool, role: node.role, address, pod_range: self.pod_range, ssh_ports }
     }
@@ -344,7 +348,7 @@ pub mod tests {
 
     pub fn record(text: &str) -> Record {
         let mut record = Record::new(&spec(text)).unwrap();
-        record.admit(&places(&record.spec, 10), None).unwrap();
+        record.add_or_update_nodes(&places(&record.spec, 10), None).unwrap();
         record
     }
 
@@ -354,16 +358,16 @@ pub mod tests {
         let all = places(&record.spec, 10);
         record.nodes.retain(|node| node.name() != "workers-1");
         record.unmanaged_nodes.push(Guest { address: Ipv4Addr::LOCALHOST, pod_range: "10.244.1.0/24".parse().ok() });
-        record.admit(&all, None).unwrap();
+        record.add_or_update_nodes(&all, None).unwrap();
         let range = |name| record.node(name).unwrap().pod_range.to_string();
         assert_eq!(["control-1", "workers-1", "workers-2"].map(range), [0, 3, 2].map(|n| format!("10.244.{n}.0/24")));
     }
 
     #[test]
     fn nodes_get_their_former_ranges_back_and_no_two_share_one() {
-        let (mut record, range) =
-            (record("name: a"), |third| format!("10.244.{third}.0/24").parse::<Ipv4Net>().unwrap());
-        record.give_back(
+        let mut record = record("name: a");
+        let range = |third| format!("10.244.{third}.0/24").parse::<Ipv4Net>().unwrap();
+        record.restore_pod_ranges(
             &[("workers-2".into(), range(0)), ("workers-1".into(), range(9)), ("gone".into(), range(2))].into(),
         );
         assert_eq!(record.nodes.iter().map(|node| node.pod_range).collect::<Vec<_>>(), [1, 9, 0].map(range));
@@ -379,9 +383,11 @@ pub mod tests {
 
         let mut moved = places(&record.spec, 10);
         moved[1].node.pool = "plain".into();
-        record.admit(&moved, None).unwrap();
+        record.add_or_update_nodes(&moved, None).unwrap();
         moved[3].node.pool = "dense".into();
-        assert!(record.admit(&moved, None).unwrap_err().to_string().contains("too small for the 400 pods"));
+        assert!(
+            record.add_or_update_nodes(&moved, None).unwrap_err().to_string().contains("too small for the 400 pods")
+        );
     }
 
     #[test]
@@ -389,13 +395,19 @@ pub mod tests {
         let mut record = record("name: a");
         let mut changed = places(&record.spec, 10);
         changed[1].node.role = Role::ControlPlane;
-        assert!(record.admit(&changed, None).unwrap_err().to_string().contains("cannot change its role"));
+        assert!(record.add_or_update_nodes(&changed, None).unwrap_err().to_string().contains("cannot change its role"));
         changed[1].node.name = "other".into();
-        assert!(record.admit(&changed, None).unwrap_err().to_string().contains("has the address of node workers-1"));
+        assert!(
+            record
+                .add_or_update_nodes(&changed, None)
+                .unwrap_err()
+                .to_string()
+                .contains("has the address of node workers-1")
+        );
     }
 
     #[test]
-    fn a_replacement_that_version_1_left_unfinished_can_be_called_off() {
+    fn a_replacement_that_version_1_left_unfinished_can_be_cancelled() {
         let mut stored = serde_json::to_value(record("name: a")).unwrap();
         for key in ["attemptedSpec", "hasSucceeded", "recovering", "pendingReplacements"] {
             stored.as_object_mut().unwrap().remove(key).unwrap();
@@ -406,7 +418,7 @@ pub mod tests {
 
         let read: Record = serde_json::from_value(<Record as Document>::upgrade(1, stored).unwrap()).unwrap();
         assert_eq!(read.pending_replacements, BTreeSet::from(["workers-2".to_owned()]));
-        assert_eq!(read.nodes[2].stage, Stage::Joined);
+        assert_eq!(read.nodes[2].stage, NodeStage::Joined);
         assert_eq!(read.upgrade, Some(Upgrade { from: Version::new(1, 33, 4) }));
         assert!(read.has_succeeded && read.attempted_spec.is_none());
     }
@@ -429,8 +441,8 @@ pub mod tests {
         assert_eq!(record.spec_for_repairs(), record.spec);
 
         record.nodes.clear();
-        record.admit(&places(&attempted, 10), None).unwrap();
-        record.nodes.iter_mut().for_each(|node| node.stage = Stage::Joined);
+        record.add_or_update_nodes(&places(&attempted, 10), None).unwrap();
+        record.nodes.iter_mut().for_each(|node| node.stage = NodeStage::Joined);
         assert_eq!(record.spec_for_repairs(), Spec { pools: attempted.pools, ..record.spec.clone() });
     }
 }

@@ -1,4 +1,4 @@
-//! `keelyard-node` on a machine.
+//! Runs `keelyard-node` on a machine.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -9,61 +9,62 @@ use keelyard_model::node_files::paths;
 use keelyard_protocol::Call;
 use keelyard_provider::{Exited, Machine};
 
-/// What shells and `env` exit with when there is no such program.
+/// The exit code of a shell or of `env` when the command does not exist.
 const NOT_FOUND: i32 = 127;
 
 #[derive(Clone)]
-pub struct Remote {
+pub struct RemoteNode {
     pub machine: Arc<dyn Machine>,
-    /// Run from the store and not by its installed name, so that both ends are of one build.
-    pub program: Blob,
+    /// The binary is run from the node's blob store and not by its installed name, so that both ends are the same
+    /// build.
+    pub binary: Blob,
 }
 
-impl Remote {
+impl RemoteNode {
     pub fn name(&self) -> &str {
         self.machine.name()
     }
 
-    pub fn program_path(&self) -> String {
-        paths::stored(&self.program.sha256)
+    pub fn binary_path(&self) -> String {
+        paths::stored(&self.binary.sha256)
     }
 
     pub async fn call<C: Call>(&self, request: C) -> Result<C::Reply> {
         let began = Instant::now();
-        let answer = self.run(&["call"], &request.encode()?).await;
+        let reply = self.run(&["call"], &request.encode()?).await;
         // Only the name is logged, since a request may hold keys.
-        let ending = if answer.is_ok() { "answered" } else { "failed" };
+        let ending = if reply.is_ok() { "answered" } else { "failed" };
         tracing::info!("node {}: {} {ending} in {:.0?}", self.name(), C::NAME, began.elapsed());
-        let answer = answer?;
-        serde_json::from_slice(&answer).with_context(|| format!("{} gave an answer that cannot be read", self.name()))
+        let reply = reply?;
+        serde_json::from_slice(&reply).with_context(|| format!("{} sent a reply that cannot be parsed", self.name()))
     }
 
-    /// Uploads nothing, so that it leaves no trace on a machine that has been wiped.
+    /// Like [`Self::call`], but it uploads nothing, so it leaves no trace on a machine that has been wiped.
     pub async fn call_if_installed<C: Call<Reply = ()>>(&self, request: C) -> Result<()> {
-        self.machine.run(&["env", &self.program_path(), "call"], &request.encode()?).await.map(drop)
+        self.machine.run(&["env", &self.binary_path(), "call"], &request.encode()?).await.map(drop)
     }
 
-    /// Uploads the program first if the machine lacks it.
+    /// Runs `keelyard-node` with these arguments, and uploads it first if the machine lacks it.
     pub async fn run(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
-        let path = self.program_path();
-        let words = [&["env", path.as_str()], arguments].concat();
+        let path = self.binary_path();
+        let args = [&["env", path.as_str()], arguments].concat();
         let is_missing = |error: &anyhow::Error| {
             error.downcast_ref::<Exited>().is_some_and(|exited| exited.status.code() == Some(NOT_FOUND))
         };
-        let mut result = self.machine.run(&words, input).await;
+        let mut result = self.machine.run(&args, input).await;
         if result.as_ref().is_err_and(is_missing) {
-            self.upload(&self.program).await?;
-            result = self.machine.run(&words, input).await;
+            self.upload(&self.binary).await?;
+            result = self.machine.run(&args, input).await;
         }
-        // Once the program is there, what is missing is its loader or a library.
-        result.map_err(|error| match is_missing(&error) || error.to_string().contains("GLIBC_") {
-            true => anyhow!(
+        // The binary exists by now, so "not found" refers to its dynamic loader or to a library.
+        match result {
+            Err(error) if is_missing(&error) || error.to_string().contains("GLIBC_") => Err(anyhow!(
                 "{error:#}\nkeelyard-node does not fit the C library of {}; {}",
                 self.name(),
                 how_to_get_node_program("<arch>")
-            ),
-            false => error,
-        })
+            )),
+            other => other,
+        }
     }
 
     pub async fn upload(&self, blob: &Blob) -> Result<()> {

@@ -9,11 +9,12 @@ use keelyard_spec::Version;
 
 use crate::apply::{self, Options};
 use crate::intent::{FormerCluster, Intent};
-use crate::job::{Applied, Backup, Job};
 use crate::keys::{BackupKey, Keys};
+use crate::operation::{Operation, VerifiedBackup};
+use crate::runner::Applied;
 use crate::{Loaded, Tools, providers, refuse};
 
-/// The cluster need not exist. `key_file` holds the backups' key, for when state has been lost.
+/// Restores a backup. The cluster need not exist. `key_file` holds the backup key, in case state has been lost.
 pub async fn restore(
     tools: &Tools,
     loaded: &Loaded,
@@ -32,11 +33,11 @@ pub async fn restore(
         Err(error) => refuse!("{error:#}"),
     };
     let (keys, pod_ranges) = Keys::from_backup(&keys)?;
-    require_fitting(metadata.cluster.kubernetes_version.parse()?, spec.kubernetes.version)?;
+    require_compatible_version(metadata.cluster.kubernetes_version.parse()?, spec.kubernetes.version)?;
 
     let mut record = apply::record_for(&state, loaded).await?;
-    // If only state was lost, the hosts that the spec names still carry the backup's id. Machines that keelyard makes
-    // get a new one: with the old, it would take over a cluster that some other state still manages.
+    // If only state was lost, the spec's hosts still carry the backup's cluster id, so it is reused. Machines that
+    // keelyard creates get a new id, because the old one may belong to a cluster that another state still manages.
     if record.nodes.is_empty() && !providers::has_infrastructure(spec) && metadata.cluster.name == spec.name {
         record.id.clone_from(&metadata.cluster.id);
     }
@@ -49,19 +50,19 @@ pub async fn restore(
     let origin = &metadata.cluster;
     let former = (origin.id != record.id).then(|| FormerCluster { name: origin.name.clone(), id: origin.id.clone() });
     let intent = Intent::Restore { pod_ranges, changes_keys: changes_keys(&state, &keys).await?, former };
-    let backup = Backup { snapshot, keys, identity };
+    let backup = VerifiedBackup { snapshot, keys, identity };
     let options = Options { delete_volumes, ..Options::default() };
-    let job = Job { intent, backup: Some(&backup), ..apply::job(tools, &state, loaded, &options)? };
+    let operation = Operation { intent, backup: Some(&backup), ..apply::operation(tools, &state, loaded, &options)? };
     let created = metadata.created.strftime("%F %T UTC");
     let question = format!("Put {} back to the backup of {} from {created}?", spec.name, metadata.cluster.name);
-    job.run(record, Some(&question)).await
+    operation.run(record, Some(&question)).await
 }
 
 /// Whether the cluster's present data is encrypted or signed with other keys than the backup's.
 async fn changes_keys(state: &ClusterState, of_backup: &Keys) -> Result<bool> {
     match state.read::<Keys>().await {
         Err(error) if error.is::<Damaged>() => Ok(false),
-        read => Ok(read?.is_some_and(|own| !own.opens_the_same_data_as(of_backup))),
+        read => Ok(read?.is_some_and(|own| !own.has_same_data_keys(of_backup))),
     }
 }
 
@@ -79,8 +80,8 @@ pub(crate) async fn identity(state: &ClusterState, key_file: Option<&Path>) -> R
     read.or_else(|error| refuse!("{error:#}"))
 }
 
-/// An API server reads what its own minor version, or the one before, has stored.
-fn require_fitting(backup: Version, spec: Version) -> Result<()> {
+/// An API server can read only data that its own minor version or the previous one has stored.
+fn require_compatible_version(backup: Version, spec: Version) -> Result<()> {
     if spec.minor < backup.minor || spec.minor > backup.minor + 1 {
         refuse!(
             "the backup is of Kubernetes {backup}, which {spec} cannot read; restore it into a new cluster of {backup}"
@@ -95,7 +96,7 @@ mod tests {
 
     #[test]
     fn a_backup_fits_its_own_minor_version_and_the_next() {
-        let fits = |minor| require_fitting(Version::new(1, 33, 4), Version::new(1, minor, 0)).is_ok();
+        let fits = |minor| require_compatible_version(Version::new(1, 33, 4), Version::new(1, minor, 0)).is_ok();
         assert_eq!([32, 33, 34, 35].map(fits), [false, true, true, false]);
     }
 }

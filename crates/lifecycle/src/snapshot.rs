@@ -1,4 +1,4 @@
-//! A cluster at one moment, as [`observe`](crate::observe::observe) found it. Nothing changes a snapshot.
+//! An immutable view of a cluster at one moment, as [`observe`](crate::observe::observe) read it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,8 +8,8 @@ use keelyard_protocol::etcd::{EtcdHealth, LogPosition};
 use keelyard_protocol::{Facts, Outcome, Phase, Selection};
 use keelyard_provider::{Member, Survey};
 
-pub use crate::keys::Rotation;
-use crate::record::{NodeRecord, Record, Stage};
+pub use crate::keys::CaRotationStep;
+use crate::record::{NodeRecord, NodeStage, Record};
 use crate::volume::Volume;
 
 #[derive(Clone, Debug)]
@@ -18,29 +18,29 @@ pub struct Snapshot {
     pub stored: Record,
     /// The record as the command's first write leaves it. The nodes were compared with this one.
     pub target: Record,
-    pub secrets: Secrets,
+    pub secrets: StoredSecrets,
     pub machines: Machines,
     /// The spec's nodes in its order, then those that leave, then the members of scaling groups that have joined.
     pub nodes: Vec<NodeSnapshot>,
-    /// Every member of a scaling group. Those that must go are in the order in which they go.
+    /// Every member of a scaling group. Those that must be terminated are in the order of their termination.
     pub group_members: Vec<GroupMember>,
     /// `None` if the Kubernetes API does not answer.
     pub api: Option<ApiSnapshot>,
-    /// For a cluster that has no API yet: the objects that its add-ons will bring.
+    /// The objects that the add-ons will create, for a cluster that has no API yet.
     pub first_objects: Vec<AddonChange>,
 }
 
-/// What state knows besides the record.
+/// Which secrets are in state, and in what condition.
 #[derive(Clone, Debug, Default)]
-pub struct Secrets {
+pub struct StoredSecrets {
     pub has_keys: bool,
     pub has_backup_key: bool,
     /// A passphrase is set, and some secret is still stored in the clear.
     pub needs_encryption: bool,
-    pub ca_rotation: Option<Rotation>,
+    pub ca_rotation: Option<CaRotationStep>,
 }
 
-/// What the provider found.
+/// The result of the provider's survey.
 #[derive(Clone, Debug, Default)]
 pub struct Machines {
     pub survey: Survey,
@@ -49,7 +49,7 @@ pub struct Machines {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum MachineKind {
-    /// The user's own hosts. There is nothing to make.
+    /// The user's own hosts, which keelyard does not create.
     #[default]
     Existing,
     /// Containers on this machine.
@@ -68,7 +68,7 @@ impl MachineKind {
 #[derive(Clone, Debug)]
 pub struct NodeSnapshot {
     pub record: NodeRecord,
-    pub disposition: Disposition,
+    pub action: NodeAction,
     pub machine: MachineState,
     pub is_in_group: bool,
     /// Its Node's `spec.providerID`, on a cloud.
@@ -76,35 +76,35 @@ pub struct NodeSnapshot {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Disposition {
-    Stays,
-    /// The spec has it, but it must be wiped before it joins again.
-    Rebuilt,
-    /// The spec no longer has it.
-    Leaves,
-    /// A member of a scaling group that is to be terminated.
-    Terminated,
+pub enum NodeAction {
+    Keep,
+    /// The node is in the spec, but must be wiped before it joins again.
+    Rebuild,
+    /// The node is no longer in the spec.
+    Remove,
+    /// The node is a member of a scaling group, and must be terminated.
+    Terminate,
 }
 
 #[derive(Clone, Debug)]
 pub enum MachineState {
-    /// It is yet to be made, or stopped. The provider can start it.
+    /// The machine is stopped or does not exist yet. The provider can start it.
     Absent,
-    /// It does not answer, for this reason.
+    /// The machine cannot be reached, for this reason.
     Unreachable(String),
-    /// It answers, but could not be inspected, for this reason.
-    Faulty(String),
+    /// The machine is reachable, but its inspection failed with this error.
+    InspectionFailed(String),
     Inspected(Box<Inspection>),
 }
 
-/// A node's facts, and how it differs from what it should be.
+/// A node's facts, and how it differs from its desired state.
 #[derive(Clone, Debug)]
 pub struct Inspection {
     pub facts: Facts,
     pub changes: Vec<(Phase, Change)>,
     /// The phases that have something to change.
     pub pending: Selection,
-    /// Those of them that restart a running program.
+    /// The pending phases that restart a running component.
     pub disruptive: Selection,
     pub missing_blobs: Vec<String>,
     /// The end of etcd's log on disk. Only a recovery reads it.
@@ -124,8 +124,8 @@ impl From<Outcome> for Inspection {
 
 #[derive(Clone, Debug)]
 pub struct GroupMember {
-    pub member: Member,
-    /// Known once its kubelet has reported.
+    pub instance: Member,
+    /// `None` until the member's kubelet has reported its status.
     pub record: Option<NodeRecord>,
     pub is_ready: bool,
     pub action: MemberAction,
@@ -153,7 +153,7 @@ pub struct ApiSnapshot {
     pub deprecated_requests: DeprecatedApiRequests,
 }
 
-/// By control-plane node: the deprecated APIs that its API server has been asked for, or why it did not say.
+/// For each control-plane node, the deprecated APIs that were requested from its API server, or the error of the query.
 pub type DeprecatedApiRequests = BTreeMap<String, Result<Vec<DeprecatedApi>, String>>;
 
 /// How the objects that keelyard keeps in the API differ from what they should be.
@@ -162,7 +162,8 @@ pub struct ObjectChanges {
     /// kubeadm's ConfigMaps and RBAC.
     pub system: Vec<Change>,
     pub addons: Vec<AddonChange>,
-    /// Whether the add-ons need a write. That may be only to their inventories, which is no change to show.
+    /// Whether the add-ons need a write.
+    /// It may affect only their inventories, which the plan does not show as a change.
     pub addons_need_writing: bool,
     pub changes_webhooks: bool,
     pub warnings: Vec<String>,
@@ -182,11 +183,11 @@ pub type NodeObjects = BTreeMap<String, Node>;
 pub type Orphans = BTreeSet<String>;
 
 impl Snapshot {
-    /// For a command that must work while no machine answers.
+    /// A snapshot of the record alone, for a command that must work while no machine is reachable.
     pub fn of_record(record: Record, group_members: Vec<NodeRecord>) -> Self {
         let unobserved = |record: NodeRecord, is_in_group| NodeSnapshot {
             record,
-            disposition: Disposition::Leaves,
+            action: NodeAction::Remove,
             machine: MachineState::Absent,
             is_in_group,
             provider_id: None,
@@ -196,7 +197,7 @@ impl Snapshot {
             nodes: singles.chain(group_members.into_iter().map(|node| unobserved(node, true))).collect(),
             stored: record.clone(),
             target: record,
-            secrets: Secrets::default(),
+            secrets: StoredSecrets::default(),
             machines: Machines::default(),
             group_members: Vec::new(),
             api: None,
@@ -217,23 +218,23 @@ impl Snapshot {
         self.api.as_ref()?.nodes.get(name)
     }
 
-    /// etcd as its members see it. One that has a quorum knows best.
+    /// etcd's health as a member reports it. A member that has quorum is preferred.
     pub fn etcd(&self) -> Option<&EtcdHealth> {
-        // Before the API has first answered, no node has joined and none has another history.
+        // Before the cluster is initialized no node counts as joined, and none can belong to another etcd cluster.
         let joined =
-            self.control_plane().filter(|node| node.record.stage != Stage::Joining || !self.stored.initialized);
+            self.control_plane().filter(|node| node.record.stage != NodeStage::Joining || !self.stored.initialized);
         joined.filter_map(|node| node.facts()?.etcd.as_ref()).min_by_key(|health| !health.has_quorum)
     }
 
-    /// The first control-plane node that stays, and of those the first that is healthy.
-    /// A new cluster starts on it, and keelyard reaches the API through its proxy.
+    /// The first control-plane node that is kept, preferring a healthy one.
+    /// A new cluster is bootstrapped on it, and keelyard reaches the API through its proxy.
     pub fn first_control_plane(&self) -> Option<&NodeSnapshot> {
-        let mut staying = self.control_plane().filter(|node| node.disposition == Disposition::Stays);
+        let mut staying = self.control_plane().filter(|node| node.action == NodeAction::Keep);
         if !self.stored.initialized {
             return staying.next();
         }
         staying.min_by_key(|node| {
-            let is_lost = matches!(node.machine, MachineState::Unreachable(_) | MachineState::Faulty(_));
+            let is_lost = matches!(node.machine, MachineState::Unreachable(_) | MachineState::InspectionFailed(_));
             let is_ready = node.has_etcd_data() && node.facts().is_some_and(|facts| facts.control_plane_ready);
             (is_lost, !is_ready, !node.has_etcd_data())
         })
@@ -266,16 +267,16 @@ impl NodeSnapshot {
 
     /// Whether it holds the cluster's data. What a joining node has on its disk does not count.
     pub fn has_etcd_data(&self) -> bool {
-        self.record.stage == Stage::Joined && self.facts().is_some_and(|facts| facts.has_etcd_data)
+        self.record.stage == NodeStage::Joined && self.facts().is_some_and(|facts| facts.has_etcd_data)
     }
 }
 
 impl GroupMember {
     pub fn name(&self) -> &str {
-        &self.member.place.node.name
+        &self.instance.place.node.name
     }
 
     pub fn pool(&self) -> &str {
-        &self.member.place.node.pool
+        &self.instance.place.node.pool
     }
 }

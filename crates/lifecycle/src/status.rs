@@ -1,4 +1,4 @@
-//! How a cluster is. Whatever does not answer becomes a warning, not a failure.
+//! `status` and `certs`. A node or an API that cannot be reached causes a warning, and not an error.
 
 mod etcd;
 
@@ -18,13 +18,13 @@ use serde::Serialize;
 pub use self::etcd::{EtcdMemberStatus, EtcdStatus};
 use crate::keys::{BackupKey, Keys};
 use crate::planner::is_managed;
-use crate::record::{NodeRecord, Record, Stage};
-use crate::remote::Remote;
+use crate::record::{NodeRecord, NodeStage, Record};
+use crate::remote::RemoteNode;
 use crate::{Cluster, all_or_errors};
 
-/// Each question is a process on this machine, and on most providers a connection too.
-const NODES_AT_ONCE: usize = 32;
-/// How the advice for a stopped node begins, here and in the local provider's errors.
+/// The limit exists because each query takes a local process, and on most providers a connection too.
+const CONCURRENT_QUERIES: usize = 32;
+/// The start of the advice for a stopped node, here and in the local provider's errors.
 const APPLY_STARTS: &str = "`keelyard apply` starts";
 
 #[derive(Clone, Debug, Serialize)]
@@ -47,7 +47,7 @@ pub struct NodeStatus {
     pub pool: String,
     pub role: Role,
     pub address: String,
-    /// kubelet's, as in `1.34.3`. Empty if it is not known.
+    /// The kubelet's version, as in `1.34.3`. Empty if it is unknown.
     pub version: String,
     pub ready: bool,
 }
@@ -74,44 +74,51 @@ pub struct CertificateStatus {
     pub node: String,
     pub name: String,
     pub expires: Timestamp,
-    /// `apply` renews these, unless they are CAs.
+    /// `apply` renews such a certificate, unless it is a CA.
+    pub expires_soon: bool,
+    /// The same value as `expires_soon`. Scripts that were written against the first release read this key.
     pub near_its_end: bool,
 }
 
 #[derive(Default)]
-struct FromApi {
+struct ApiStatus {
     nodes: Vec<Node>,
     addons: Vec<keelyard_addons::AddonStatus>,
     policies: usize,
 }
 
-/// What one node said.
-struct FromNode {
+/// One node's replies.
+struct NodeReplies {
     report: Result<Report>,
     resolves: bool,
-    /// Only a control-plane node is asked.
-    etcd: Option<etcd::Answer>,
+    /// `None` for a worker.
+    etcd: Option<etcd::MemberReply>,
 }
 
 impl Cluster {
     pub async fn status(&self) -> Result<Status> {
         if self.provider.infrastructure().is_some() && !self.record.initialized {
-            return Ok(self.unasked("Kubernetes has not been set up on the machines; `keelyard apply` does that"));
+            return Ok(
+                self.status_without_nodes("Kubernetes has not been set up on the machines; `keelyard apply` does that")
+            );
         }
         if self.is_stopped() {
             return Ok(Status {
                 stopped: true,
-                ..self.unasked("the cluster is stopped; `keelyard start` brings it back")
+                ..self.status_without_nodes("the cluster is stopped; `keelyard start` brings it back")
             });
         }
         let keys = self.keys().await?;
         let remotes = self.remotes()?;
         let network = &self.spec().network;
-        let (api, mut answers) =
-            tokio::join!(self.ask_api(&keys), ask_each(&remotes, |node, remote| self.ask_node(node, remote)));
-        let members: Vec<_> = (remotes.iter().zip(&mut answers))
-            .filter_map(|((node, _), answer)| Some((node.name(), answer.etcd.take()?)))
-            .collect();
+        let (api, mut replies) =
+            tokio::join!(self.query_api(&keys), query_each(&remotes, |node, remote| self.query_node(node, remote)));
+        let mut members = Vec::new();
+        for ((node, _), reply) in remotes.iter().zip(&mut replies) {
+            if let Some(member) = reply.etcd.take() {
+                members.push((node.name(), member));
+            }
+        }
         let etcd = EtcdStatus::of(&members);
 
         let mut warnings = unfinished_work(&self.record, &keys);
@@ -120,28 +127,32 @@ impl Cluster {
         }
         let is_up = api.is_ok();
         let api = api.unwrap_or_else(|error| {
-            let failures = answers.iter().filter_map(|answer| answer.report.as_ref().err());
+            let failures = replies.iter().filter_map(|reply| reply.report.as_ref().err());
             warnings.push(api_warning(&error, failures, etcd::has_lost_quorum(&members)));
-            FromApi::default()
+            ApiStatus::default()
         });
 
         let mut nodes = Vec::new();
-        for ((node, _), answer) in remotes.iter().zip(&answers) {
+        for ((node, _), reply) in remotes.iter().zip(&replies) {
             let object = api.nodes.iter().find(|object| node::name(object) == node.name());
             // Kubernetes takes most of a minute to notice a dead node.
-            let ready = answer.report.is_ok() && object.is_some_and(node::is_ready);
-            if let Err(error) = &answer.report {
+            let ready = reply.report.is_ok() && object.is_some_and(node::is_ready);
+            if let Err(error) = &reply.report {
                 warnings.push(format!("{error:#}"));
-            } else if ready && !answer.resolves {
+            } else if ready && !reply.resolves {
                 warnings.push(format!("cluster DNS does not answer on {}", node.name()));
             }
-            nodes.push(NodeStatus { version: object.map(kubelet_version).unwrap_or_default(), ready, ..silent(node) });
+            nodes.push(NodeStatus {
+                version: object.map(kubelet_version).unwrap_or_default(),
+                ready,
+                ..unknown_node_status(node)
+            });
         }
         let groups = self.provider.infrastructure().map(|cloud| cloud.groups()).unwrap_or_default();
         for member in groups.members.iter().filter(|member| member.is_detached) {
             let name = &member.place.node.name;
             warnings.push(format!(
-                "{name} has left its group, which has started a successor; `keelyard apply` drains and ends it"
+                "{name} has left its group, which has started a successor; `keelyard apply` drains and terminates it"
             ));
         }
         let count = |pool: &str| groups.members.iter().filter(|member| member.place.node.pool == pool).count();
@@ -153,34 +164,34 @@ impl Cluster {
             && short.is_empty()
             && nodes.iter().all(|node| node.ready)
             && addons.iter().all(|addon| addon.ready)
-            && answers.iter().all(|answer| answer.resolves);
+            && replies.iter().all(|reply| reply.resolves);
         let is_foreign = |object: &&Node| !is_managed(object) && self.record.node(node::name(object)).is_none();
-        nodes.extend(api.nodes.iter().filter(is_foreign).map(unmanaged));
+        nodes.extend(api.nodes.iter().filter(is_foreign).map(unmanaged_node_status));
 
         let answered: Vec<_> = remotes
             .iter()
-            .zip(&answers)
-            .filter_map(|((node, _), answer)| Some((*node, answer.report.as_ref().ok()?)))
+            .zip(&replies)
+            .filter_map(|((node, _), reply)| Some((*node, reply.report.as_ref().ok()?)))
             .collect();
-        warnings.extend(expiring(&answered, &keys)?);
-        warnings.extend(self.backup_troubles(&answered));
+        warnings.extend(expiry_warnings(&answered, &keys)?);
+        warnings.extend(self.backup_warning(&answered));
         warnings.extend(self.backup_key_warning().await);
         warnings.extend(unenforced_policies(network, api.policies));
         Ok(Status { name: self.spec().name.clone(), ready, stopped: false, nodes, addons, etcd, warnings })
     }
 
-    async fn ask_node(&self, node: &NodeRecord, remote: &Remote) -> FromNode {
+    async fn query_node(&self, node: &NodeRecord, remote: &RemoteNode) -> NodeReplies {
         let dns = request::AwaitDns::of(self.spec(), Duration::from_secs(5));
         let health = OptionFuture::from(node.is_control_plane().then(|| remote.call(request::ReadEtcdHealth)));
         let (report, resolved, health) = tokio::join!(remote.call(request::Report), remote.call(dns), health);
         let etcd = health.map(|health| match health {
-            Ok(health) => etcd::Answer::Member(health),
-            Err(_) if report.is_ok() => etcd::Answer::MemberDown,
-            Err(_) => etcd::Answer::NodeDown,
+            Ok(health) => etcd::MemberReply::Member(health),
+            Err(_) if report.is_ok() => etcd::MemberReply::MemberDown,
+            Err(_) => etcd::MemberReply::NodeDown,
         });
-        // The user's own DNS need not answer the nodes themselves.
+        // A user's own cluster DNS need not be reachable from the nodes themselves.
         let resolves = resolved.is_ok() || !self.spec().network.dns.is_builtin();
-        FromNode { report, resolves, etcd }
+        NodeReplies { report, resolves, etcd }
     }
 
     async fn backup_key_warning(&self) -> Option<String> {
@@ -192,51 +203,53 @@ impl Cluster {
         Some(format!("{cause}; backups can be restored only with a saved copy of it, as `keelyard restore --key FILE`"))
     }
 
-    /// The status of a cluster that has no node to ask.
-    fn unasked(&self, why: &str) -> Status {
+    /// The status of a cluster in which no node can be queried.
+    fn status_without_nodes(&self, why: &str) -> Status {
         Status {
             name: self.spec().name.clone(),
             ready: false,
             stopped: false,
-            nodes: self.nodes().map(silent).collect(),
+            nodes: self.nodes().map(unknown_node_status).collect(),
             addons: Vec::new(),
             etcd: EtcdStatus::default(),
             warnings: vec![why.to_owned()],
         }
     }
 
-    /// Every certificate on every node that answers.
+    /// Lists the certificates of every reachable node.
     pub async fn certificates(&self) -> Result<Vec<CertificateStatus>> {
-        let list = async |node: &NodeRecord, remote: &Remote| {
+        let list = async |node: &NodeRecord, remote: &RemoteNode| {
             let mut found = remote.call(request::Report).await?.certificates;
             found.sort_by(|one, other| one.name.cmp(&other.name));
             let row = |one: keelyard_protocol::Expiry| CertificateStatus {
                 node: node.name().to_owned(),
                 name: one.name,
                 expires: one.expires,
+                expires_soon: one.near_its_end,
                 near_its_end: one.near_its_end,
             };
             Ok(found.into_iter().map(row).collect::<Vec<_>>())
         };
-        let (answers, failures): (Vec<Result<_>>, Vec<_>) =
-            ask_each(&self.remotes()?, list).await.into_iter().partition(Result::is_ok);
+        let (replies, failures): (Vec<Result<_>>, Vec<_>) =
+            query_each(&self.remotes()?, list).await.into_iter().partition(Result::is_ok);
         match all_or_errors(failures) {
-            Err(error) if answers.is_empty() => return Err(error),
+            Err(error) if replies.is_empty() => return Err(error),
             Err(error) => self.tools.warn(format!("{error:#}")),
             Ok(_) => {}
         }
-        Ok(answers.into_iter().flatten().flatten().collect())
+        Ok(replies.into_iter().flatten().flatten().collect())
     }
 
-    async fn ask_api(&self, keys: &Keys) -> Result<FromApi> {
-        let (api, all) = (self.connect(keys).await?, Scope::all());
+    async fn query_api(&self, keys: &Keys) -> Result<ApiStatus> {
+        let api = self.connect(keys).await?;
+        let all = Scope::all();
         let manager = Manager::new(api.clone()).with_load_balancers(self.spec().network.load_balancer.enabled);
         let (nodes, addons, policies) =
             tokio::try_join!(api.list_typed(&all), manager.status(), api.list(&Kind::NETWORK_POLICY, &all))?;
-        Ok(FromApi { nodes, addons, policies: policies.len() })
+        Ok(ApiStatus { nodes, addons, policies: policies.len() })
     }
 
-    fn backup_troubles(&self, reports: &[(&NodeRecord, &Report)]) -> Option<String> {
+    fn backup_warning(&self, reports: &[(&NodeRecord, &Report)]) -> Option<String> {
         let every = self.spec().backups.every.interval()?;
         let statuses = || reports.iter().filter(|(node, _)| node.is_control_plane());
         let last = statuses().filter_map(|(_, report)| Some(report.backups.last_success.as_ref()?.created)).max();
@@ -249,66 +262,67 @@ impl Cluster {
             return Some(format!("the last backup failed on {node}: {}", failure.error));
         }
         let is_overdue = Timestamp::now().duration_since(since).unsigned_abs() > every * 2 + Duration::from_secs(60);
-        (is_overdue && statuses().next().is_some())
-            .then(|| format!("there has been no backup since {}", since.strftime("%F %R UTC")))
+        if !is_overdue || statuses().next().is_none() {
+            return None;
+        }
+        Some(format!("there has been no backup since {}", since.strftime("%F %R UTC")))
     }
 }
 
-/// What earlier commands began and did not finish, each with the command that ends it.
+/// A warning for each command that was interrupted, with the command that finishes it.
 fn unfinished_work(record: &Record, keys: &Keys) -> Vec<String> {
     let has_unfinished_apply = record.attempted_spec.is_some() && record.upgrade.is_none() && !record.restoring;
     let all = [
-        (record.restoring, "a restore was cut off; run `keelyard restore` again"),
-        (record.recovering, "a recovery was cut off; run `keelyard recover` again"),
-        (record.upgrade.is_some(), "an upgrade is not finished; `keelyard apply` goes on with it"),
+        (record.restoring, "a restore was interrupted; run `keelyard restore` again"),
+        (record.recovering, "a recovery was interrupted; run `keelyard recover` again"),
+        (record.upgrade.is_some(), "an upgrade is not finished; `keelyard apply` resumes it"),
         (has_unfinished_apply, "the last `apply` did not finish; apply its spec again, or the former one"),
         (
             record.reboot.is_some(),
-            "a reboot of nodes is not finished; run that command again, or call it off with `keelyard apply`",
+            "a reboot of nodes is not finished; run that command again, or cancel it with `keelyard apply`",
         ),
-        (keys.rotation.is_some(), "a rotation of the CAs is not finished; `keelyard rotate ca` ends it"),
+        (keys.rotation.is_some(), "a rotation of the CAs is not finished; `keelyard rotate ca` finishes it"),
     ];
     let mut warnings: Vec<_> =
         all.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned()).collect();
     for name in &record.pending_replacements {
         warnings.push(format!(
             "the replacement of {name} has not got past its drain; `keelyard replace {name}` tries again, and \
-             `keelyard apply` calls it off"
+             `keelyard apply` cancels it"
         ));
     }
-    for node in record.nodes.iter().filter(|node| node.stage == Stage::Removing) {
+    for node in record.nodes.iter().filter(|node| node.stage == NodeStage::Removing) {
         warnings
             .push(format!("{} has been drained and is about to be wiped; `keelyard apply` finishes that", node.name()));
     }
     warnings
 }
 
-/// Gives the answers in the order of the nodes. A slow node holds up no other.
-async fn ask_each<'a, F: Future>(
-    remotes: &'a [(&NodeRecord, Remote)],
-    ask: impl Fn(&'a NodeRecord, &'a Remote) -> F,
+/// Queries the nodes concurrently, so that a slow one delays no other. Returns the replies in the order of the nodes.
+async fn query_each<'a, F: Future>(
+    remotes: &'a [(&NodeRecord, RemoteNode)],
+    query: impl Fn(&'a NodeRecord, &'a RemoteNode) -> F,
 ) -> Vec<F::Output> {
     let numbered = remotes.iter().enumerate().map(|(index, (node, remote))| {
-        let answer = ask(node, remote);
-        async move { (index, answer.await) }
+        let reply = query(node, remote);
+        async move { (index, reply.await) }
     });
-    let mut answers: Vec<_> = stream::iter(numbered).buffer_unordered(NODES_AT_ONCE).collect().await;
-    answers.sort_by_key(|(index, _)| *index);
-    answers.into_iter().map(|(_, answer)| answer).collect()
+    let mut replies: Vec<_> = stream::iter(numbered).buffer_unordered(CONCURRENT_QUERIES).collect().await;
+    replies.sort_by_key(|(index, _)| *index);
+    replies.into_iter().map(|(_, reply)| reply).collect()
 }
 
 fn unenforced_policies(network: &keelyard_spec::Network, count: usize) -> Option<String> {
-    let way_out = match network.cni {
+    let fix = match network.cni {
         Cni::Builtin if !network.enforces_policies() => "set `network.policies: true` to enforce them",
         Cni::Flannel => "builtin, cilium and calico do",
         _ => return None,
     };
     let cni = network.cni;
-    (count > 0)
-        .then(|| format!("the {cni} pod network enforces no NetworkPolicy, and the cluster has {count}; {way_out}"))
+    (count > 0).then(|| format!("the {cni} pod network enforces no NetworkPolicy, and the cluster has {count}; {fix}"))
 }
 
-/// Where another warning has the cause and the way out, this one repeats neither.
+/// If another warning already gives the cause and the fix, this one repeats neither.
 fn api_warning<'a>(
     error: &anyhow::Error,
     node_failures: impl IntoIterator<Item = &'a anyhow::Error>,
@@ -322,8 +336,9 @@ fn api_warning<'a>(
     }
 }
 
-fn expiring(reports: &[(&NodeRecord, &Report)], keys: &Keys) -> Result<Vec<String>> {
-    let (now, mut warnings) = (Timestamp::now(), Vec::new());
+fn expiry_warnings(reports: &[(&NodeRecord, &Report)], keys: &Keys) -> Result<Vec<String>> {
+    let now = Timestamp::now();
+    let mut warnings = Vec::new();
     let authority: Certificate = keys.cluster.signer.certificate()?;
     if authority.not_after.duration_since(now).as_hours() < 365 * 24 {
         warnings.push(format!(
@@ -336,7 +351,8 @@ fn expiring(reports: &[(&NodeRecord, &Report)], keys: &Keys) -> Result<Vec<Strin
             warnings.push(format!("{} could not renew its certificates by itself: {failure}", node.name()));
         }
         if let Some(first) = report.certificates.iter().filter(|one| one.near_its_end).min_by_key(|one| one.expires) {
-            let (verb, day) = (if first.expires < now { "expired" } else { "expires" }, first.expires.strftime("%F"));
+            let verb = if first.expires < now { "expired" } else { "expires" };
+            let day = first.expires.strftime("%F");
             warnings.push(format!("{} on {} {verb} on {day}; `keelyard apply` renews it", first.name, node.name()));
         }
     }
@@ -347,11 +363,10 @@ fn kubelet_version(object: &Node) -> String {
     node::kubelet_version(object).unwrap_or_default().to_owned()
 }
 
-fn silent(NodeRecord { place, .. }: &NodeRecord) -> NodeStatus {
-    let (name, pool) = (place.node.name.clone(), place.node.pool.clone());
+fn unknown_node_status(NodeRecord { place, .. }: &NodeRecord) -> NodeStatus {
     NodeStatus {
-        name,
-        pool,
+        name: place.node.name.clone(),
+        pool: place.node.pool.clone(),
         role: place.node.role,
         address: place.address.to_string(),
         version: String::new(),
@@ -359,7 +374,7 @@ fn silent(NodeRecord { place, .. }: &NodeRecord) -> NodeStatus {
     }
 }
 
-fn unmanaged(object: &Node) -> NodeStatus {
+fn unmanaged_node_status(object: &Node) -> NodeStatus {
     NodeStatus {
         name: node::name(object).to_owned(),
         pool: String::new(),
@@ -375,6 +390,20 @@ mod tests {
     use anyhow::anyhow;
 
     use super::*;
+
+    #[test]
+    fn a_certificate_keeps_its_released_json_key_beside_the_documented_one() {
+        let certificate = CertificateStatus {
+            node: "control-1".to_owned(),
+            name: "apiserver.crt".to_owned(),
+            expires: Timestamp::UNIX_EPOCH,
+            expires_soon: true,
+            near_its_end: true,
+        };
+        let json = serde_json::to_value(certificate).unwrap();
+        assert_eq!(json["expiresSoon"], true);
+        assert_eq!(json["nearItsEnd"], true);
+    }
 
     #[test]
     fn apply_is_advised_once_and_not_for_a_lost_quorum() {

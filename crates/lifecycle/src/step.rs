@@ -1,4 +1,4 @@
-//! The steps that the planner gives and the executor runs.
+//! The steps that the planner returns and the executor runs.
 
 use jiff::Timestamp;
 use keelyard_protocol::{Selection, etcd};
@@ -7,26 +7,26 @@ use keelyard_spec::Version;
 
 use crate::intent::FormerCluster;
 use crate::reboot::RebootChange;
-use crate::record::{Record, Stage, Upgrade};
-use crate::snapshot::Rotation;
+use crate::record::{NodeStage, Record, Upgrade};
+use crate::snapshot::CaRotationStep;
 use crate::volume::Volume;
 
-/// One action. Each can be cut off at any moment, and can be run again.
+/// One action. Every step may be interrupted at any moment, and is safe to run again.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     // State.
     Save(RecordChange),
     EncryptSecrets,
-    /// Stores the cluster's keys, which it makes if there are none.
+    /// Stores the cluster's keys, and generates them first if there are none.
     StoreKeys,
     /// Stores copies of the files that the spec names.
     StoreFiles,
-    /// Moves the stored CAs on to this step of their rotation. `None` ends it.
-    AdvanceCaRotation(Option<Rotation>),
+    /// Advances the stored CAs to this step of their rotation. `None` finishes the rotation.
+    AdvanceCaRotation(Option<CaRotationStep>),
 
     // Machines.
     FetchBundle,
-    /// Makes, claims or starts these machines, and makes all that they stand on.
+    /// Creates, claims or starts these machines, and creates the infrastructure that they need.
     EnsureMachines {
         nodes: Vec<String>,
     },
@@ -34,9 +34,9 @@ pub enum Step {
     PowerOff {
         node: String,
     },
-    /// Removes a local cluster's network, and all else of it that still runs.
+    /// Removes a local cluster's network, and stops its remaining processes.
     StopNetwork,
-    /// Makes a cloud's resources, and waits for no machine.
+    /// Creates a cloud's resources, without waiting for any machine.
     BuildInfrastructure,
     /// Deletes the cloud resources that the spec no longer needs.
     PruneInfrastructure,
@@ -47,16 +47,16 @@ pub enum Step {
     Detach {
         member: Member,
     },
-    /// With `shrink`, its group starts no other.
+    /// Terminates a member of a scaling group. With `shrink`, the group starts no replacement.
     Terminate {
         member: Member,
         shrink: bool,
     },
-    /// Lets the cluster use the cloud's volumes of the one whose backup it restores.
+    /// Lets the cluster use the cloud volumes of the cluster whose backup it restores.
     AdoptVolumes {
         from: FormerCluster,
     },
-    /// Stands in a forecast for members that do not exist yet, and so cannot be named. It is never run.
+    /// A placeholder in a forecast, for members that do not exist yet and so cannot be named. It is never run.
     ReplaceLateMembers,
     DestroyCluster,
 
@@ -73,12 +73,12 @@ pub enum Step {
     RestartKubelet {
         node: String,
     },
-    /// Reboots the node unless it has left this boot already, and returns once it answers from another.
+    /// Reboots the node unless its boot id has changed already, and returns once it reports a new boot id.
     Reboot {
         node: String,
         boot_id: String,
     },
-    /// Stops the node's API server gently, and hands etcd's leadership on.
+    /// Stops the node's API server gracefully, and transfers etcd's leadership to another member.
     StopApiServer {
         node: String,
     },
@@ -86,23 +86,23 @@ pub enum Step {
         node: String,
     },
 
-    /// Stops kubelet and ends the pods, but for those that [`Self::StopSystemPods`] ends. A boot undoes both.
+    /// Stops kubelet and all pods except those that [`Self::StopSystemPods`] stops. The next boot starts them again.
     StopWorkloads {
         node: String,
     },
-    /// Ends cluster DNS, the API server and etcd.
+    /// Stops cluster DNS, the API server and etcd.
     StopSystemPods {
         node: String,
     },
 
     // etcd. `via` is the member that takes the request.
-    /// Fails if etcd cannot do without the node's member.
+    /// Fails if etcd would lose quorum without the node's member.
     CheckQuorum {
         node: String,
         change: etcd::Change,
         via: String,
     },
-    /// Announces the node as a learner, and starts its member.
+    /// Adds the node to etcd as a learner, and starts its member.
     JoinEtcd {
         node: String,
         via: String,
@@ -142,7 +142,7 @@ pub enum Step {
     Backup {
         via: String,
     },
-    /// Like `Backup`, to a destination that has had none. It allows for rights that are not in effect yet.
+    /// Like `Backup`, to a new destination. It retries while new permissions propagate.
     FirstBackup {
         via: String,
     },
@@ -166,16 +166,17 @@ pub enum Step {
     Uncordon {
         node: String,
     },
-    /// A kubelet that is not alive cannot stop its pods, so they are not waited for.
+    /// Evicts the node's pods. A dead kubelet cannot stop its pods, so then they are not waited for.
     Drain {
         node: String,
         is_kubelet_alive: bool,
     },
-    /// Deletes and updates the add-ons' own admission webhooks, ahead of all else.
+    /// Deletes and updates the add-ons' own admission webhooks, before any other object.
     UpdateWebhooks,
     /// Fails if an admission webhook cannot be called.
     CheckWebhooks,
-    /// Frees the leases of a controller-manager and a scheduler that no longer run. With `None`, none runs.
+    /// Releases the leases of a controller-manager and a scheduler that no longer run.
+    /// With `None`, no holder is running.
     ReleaseLeases {
         renewed_before: Option<Timestamp>,
     },
@@ -200,28 +201,28 @@ pub enum Step {
         node: String,
         volumes: Vec<String>,
     },
-    /// The same for volumes whose data was gone before the command. It fails if a directory exists after all.
+    /// Deletes volumes whose data was gone before the command began. It fails if a directory exists after all.
     DeleteLostVolumes {
         volumes: Vec<Volume>,
     },
 
     /// Writes the kubeconfig and kubectl for the user of a local cluster.
     WriteUserFiles,
-    Await(Condition, Timeout),
+    Await(WaitCondition, Timeout),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ConfigureMode {
-    /// Starts programs, and does not wait for them.
+    /// Starts components without waiting for them.
     Start,
-    /// Like `Start`, and etcd begins a new cluster on this node.
+    /// Like `Start`, and it bootstraps a new etcd cluster on this node.
     Bootstrap,
-    /// Waits for each program that it restarts, and puts the former settings back if one fails.
+    /// Waits for each component that it restarts, and rolls back to the previous settings if one fails.
     Roll,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Condition {
+pub enum WaitCondition {
     /// The API server can store objects.
     Api,
     ControlPlane {
@@ -263,9 +264,9 @@ pub enum Condition {
         detached: Option<String>,
     },
     Addons,
-    /// Like `Addons`, for those that the cluster remembers, whatever the spec says.
+    /// Like `Addons`, but for the add-ons that are installed in the cluster, whatever the spec says.
     InstalledAddons,
-    /// No controller counts a pod as ready for what it was before these nodes booted.
+    /// No controller counts a pod as ready because of a status from before these nodes booted.
     CurrentStatuses {
         nodes: Vec<String>,
         since: Timestamp,
@@ -291,11 +292,11 @@ pub struct Availability {
 pub enum Timeout {
     /// The user's `--timeout`.
     Full,
-    /// For a node that was down before the command began, which must not hold up the others.
-    Brief,
+    /// A short timeout for a node that was down before the command began, so that it does not delay the others.
+    Short,
 }
 
-/// A step that ends pods or loses data. It runs only if the confirmed plan lists it.
+/// A step that terminates pods or loses data. It runs only if the confirmed plan lists it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Destruction {
     Drain(String),
@@ -329,7 +330,7 @@ impl Step {
     }
 }
 
-impl Condition {
+impl WaitCondition {
     pub fn awaited(self) -> Step {
         Step::Await(self, Timeout::Full)
     }
@@ -351,18 +352,18 @@ pub enum RecordChange {
     },
     SetStage {
         nodes: Vec<String>,
-        stage: Stage,
+        stage: NodeStage,
     },
-    Forget {
+    RemoveNode {
         node: String,
     },
     /// These nodes, and no others, are being restarted.
     Restarting(Vec<String>),
     Reboot(RebootChange),
-    /// From here on an API server may run this version, so the upgrade can no longer be taken back.
+    /// From here on an API server may run this version, so the upgrade can no longer be reverted.
     CommitUpgrade(Version),
-    /// No API server runs the new version after all.
-    TakeBackUpgrade,
+    /// The first API server has rolled back, so none runs the new version.
+    RevertUpgrade,
     UpgradeFinished,
     CertificatesRenewed,
     /// Every kubelet of an adopted cluster is keelyard's.
@@ -378,14 +379,14 @@ impl RecordChange {
             Self::Initialized { node } => {
                 record.initialized = true;
                 record.restoring = false;
-                record.set_stage(node, Stage::Joined);
+                record.set_stage(node, NodeStage::Joined);
             }
             Self::BeginRecovery => record.recovering = true,
             Self::Recovered { node } => {
                 record.recovering = false;
                 for other in record.nodes.iter_mut().filter(|other| other.is_control_plane() && other.name() != node) {
-                    if other.stage == Stage::Joined {
-                        other.stage = Stage::Joining;
+                    if other.stage == NodeStage::Joined {
+                        other.stage = NodeStage::Joining;
                     }
                 }
             }
@@ -394,22 +395,22 @@ impl RecordChange {
                 for node in record.nodes.iter_mut().filter(|node| names.contains(node.name())) {
                     node.stage = *stage;
                 }
-                if *stage == Stage::Removing {
+                if *stage == NodeStage::Removing {
                     record.pending_replacements.retain(|name| !names.contains(name.as_str()));
                     record.restarting.retain(|name| !names.contains(name.as_str()));
                     if let Some(reboot) = &mut record.reboot {
-                        reboot.under_way.retain(|name, _| !names.contains(name.as_str()));
+                        reboot.in_progress.retain(|name, _| !names.contains(name.as_str()));
                     }
                 }
             }
-            Self::Forget { node } => record.nodes.retain(|known| known.name() != node),
+            Self::RemoveNode { node } => record.nodes.retain(|known| known.name() != node),
             Self::Restarting(nodes) => record.restarting = nodes.iter().cloned().collect(),
             Self::Reboot(change) => change.apply(&mut record.reboot),
             Self::CommitUpgrade(version) => {
                 record.upgrade = Some(Upgrade { from: record.spec.kubernetes.version });
                 record.spec.kubernetes.version = *version;
             }
-            Self::TakeBackUpgrade => {
+            Self::RevertUpgrade => {
                 if let Some(Upgrade { from }) = record.upgrade.take() {
                     record.spec.kubernetes.version = from;
                 }

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use crate::{Activity, Observer, Tools};
 
-/// One step. Steps overlap.
+/// The timing of one step. Steps may overlap.
 #[derive(Clone, Debug)]
 pub struct Timing {
     pub name: String,
-    /// From the start of the run.
+    /// Measured from the start of the run.
     pub start: Duration,
     pub end: Duration,
-    /// Whether it is in the chain of steps that the run's end waited for.
+    /// Whether the step is on the run's critical path.
     pub critical: bool,
     /// The phases that ran within it on a node, in order.
     pub parts: Vec<(String, Duration)>,
@@ -34,13 +34,13 @@ impl Timeline {
         work.await
     }
 
-    /// Shows the step as under way, and records it when the value is dropped.
+    /// Shows the step as in progress, and records its timing when the returned value is dropped.
     pub fn begin(&self, name: String) -> TimedStep<'_> {
         let activity = self.observer.under_way(&name);
         TimedStep { timeline: self, name, start: self.started.elapsed(), activity, parts: Vec::new() }
     }
 
-    /// In the order of their starts.
+    /// Returns the timings, sorted by start.
     pub fn timings(&self) -> Vec<Timing> {
         let mut steps = self.steps.lock().unwrap_or_else(PoisonError::into_inner).clone();
         mark_critical(&mut steps);
@@ -71,7 +71,7 @@ impl Drop for TimedStep<'_> {
     }
 }
 
-/// From the end backwards: each step waited for the last one that ended before it began.
+/// Walks backwards from the end, and assumes that each step waited for the last one that finished before it began.
 fn mark_critical(steps: &mut [Timing]) {
     let mut before = Duration::MAX;
     while let Some(step) =

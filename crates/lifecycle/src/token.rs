@@ -9,17 +9,16 @@ use keelyard_protocol::Phase;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::credentials::BOOTSTRAPPERS;
 use crate::{Cluster, refuse};
-
-pub const JOINERS: &str = "system:bootstrappers:kubeadm:default-node-token";
 
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Invitation {
-    /// `host:port`.
+    /// The API's `host:port`.
     pub endpoint: String,
     pub token: String,
-    /// `sha256:…`.
+    /// The hash of the CA's public key, as `sha256:…`.
     pub ca_cert_hash: String,
     pub expires: Timestamp,
 }
@@ -32,7 +31,7 @@ impl Invitation {
 }
 
 impl Cluster {
-    /// A bootstrap token that works at once, and for `ttl`.
+    /// Creates a bootstrap token that is valid for `ttl`, and returns once `kubeadm join` can use it.
     pub async fn token(mut self, ttl: Duration) -> Result<Invitation> {
         let Some(expires) = SignedDuration::try_from(ttl).ok().and_then(|ttl| Timestamp::now().checked_add(ttl).ok())
         else {
@@ -65,11 +64,12 @@ impl Cluster {
                 "expiration": expires,
                 "usage-bootstrap-authentication": "true",
                 "usage-bootstrap-signing": "true",
-                "auth-extra-groups": JOINERS,
+                "auth-extra-groups": BOOTSTRAPPERS,
             },
         }))
         .await?;
-        let (scope, key) = (Scope::namespace("kube-public").named("cluster-info"), format!("jws-kubeconfig-{id}"));
+        let scope = Scope::namespace("kube-public").named("cluster-info");
+        let key = format!("jws-kubeconfig-{id}");
         let is_signed = |found: &[Value]| match found.first() {
             Some(info) if info["data"][&key].is_string() => Ok(()),
             Some(_) => Err("the controller-manager has not signed it".to_owned()),

@@ -1,4 +1,4 @@
-//! `open`: a port of this machine that leads to a Service, by way of a node.
+//! `open`: forwards a local port to a Service, through a node.
 
 mod service;
 
@@ -19,22 +19,22 @@ use tokio::net::{TcpListener, TcpStream};
 
 pub use self::service::ServiceName;
 use self::service::{ServicePort, choose_port, choose_service, ready_endpoints};
-use crate::access::Connection;
+use crate::access::ApiConnection;
 use crate::{Cluster, Observer, Refused, refuse, some_of};
 
 const PROMETHEUS: &str = "prometheus";
 const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
-/// After this, a connection goes where the one before it went.
-const LONGEST_LOOKUP: Duration = Duration::from_secs(2);
+/// If looking up the endpoints takes longer than this, a connection uses the previous route.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Tunnel {
     listener: TcpListener,
-    api: Connection,
+    api: ApiConnection,
     service: Value,
     port: ServicePort,
-    /// By the node's name.
+    /// Keyed by the node's name.
     machines: BTreeMap<String, Arc<dyn Machine>>,
-    /// For an endpoint that is on none of keelyard's nodes.
+    /// The machine that is used for an endpoint that is on none of keelyard's nodes.
     control_plane: Arc<dyn Machine>,
     observer: Arc<dyn Observer>,
 }
@@ -43,7 +43,7 @@ pub struct Tunnel {
 type Route = (Arc<dyn Machine>, SocketAddr);
 
 impl Cluster {
-    /// Without a `local_port`, it takes the Service's own if that is free and needs no privilege.
+    /// Without a `local_port`, it listens on the Service's own port if that is free and unprivileged.
     pub async fn open_service(&self, wanted: &ServiceName, local_port: Option<u16>) -> Result<Tunnel> {
         let api = self.connect(&self.keys().await?).await?;
         let services = api.list(&Kind::SERVICE, &Scope::all()).await?;
@@ -52,7 +52,7 @@ impl Cluster {
         let listener = listen(local_port, port.number).await?;
         let machines = self.nodes().map(|node| Ok((node.name().to_owned(), self.machine(node)?)));
         let machines = machines.collect::<Result<_>>()?;
-        let control_plane = self.answering_machine().await?;
+        let control_plane = self.reachable_control_plane().await?;
         Ok(Tunnel { listener, api, service, port, machines, control_plane, observer: self.tools.observer.clone() })
     }
 
@@ -78,7 +78,7 @@ impl Cluster {
         )
     }
 
-    async fn answering_machine(&self) -> Result<Arc<dyn Machine>> {
+    async fn reachable_control_plane(&self) -> Result<Arc<dyn Machine>> {
         let mut failure = anyhow::anyhow!("the cluster has no control-plane node");
         for node in self.record.control_plane() {
             let machine = self.machine(node)?;
@@ -107,7 +107,7 @@ impl Tunnel {
         Ok(format!("{scheme}://{}", self.listener.local_addr()?))
     }
 
-    /// Goes on until it is dropped. It looks for a pod at each connection, so it outlasts a rollout.
+    /// Serves until it is dropped. It looks up a ready pod for each connection, so it survives a rollout.
     pub async fn serve(self) -> Result<()> {
         let mut route = self.find_route().await?;
         if route.is_none() {
@@ -115,7 +115,7 @@ impl Tunnel {
         }
         loop {
             let (client, _) = self.listener.accept().await?;
-            if let Ok(Ok(found)) = tokio::time::timeout(LONGEST_LOOKUP, self.find_route()).await {
+            if let Ok(Ok(found)) = tokio::time::timeout(LOOKUP_TIMEOUT, self.find_route()).await {
                 if found.is_none() && route.is_some() {
                     self.warn_of_no_pod();
                 }
@@ -124,11 +124,11 @@ impl Tunnel {
             let Some((machine, target)) = &route else { continue };
             let mut relay = machine.command(&[paths::NODE_PROGRAM, "relay", &target.to_string()], false);
             let relay = relay.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
-            tokio::spawn(carry(client, relay));
+            tokio::spawn(copy_streams(client, relay));
         }
     }
 
-    /// From the pod's own node, which no NetworkPolicy keeps out.
+    /// The route starts on the pod's own node, because no NetworkPolicy blocks traffic from there.
     async fn find_route(&self) -> Result<Option<Route>> {
         let metadata = &self.service["metadata"];
         let label = format!("kubernetes.io/service-name={}", text(&metadata["name"]));
@@ -146,9 +146,10 @@ impl Tunnel {
     }
 }
 
-async fn carry(mut client: TcpStream, mut relay: tokio::process::Child) -> Option<()> {
-    let ((mut from_client, mut to_client), mut input) = (client.split(), relay.stdin.take()?);
-    // Closing its input is what ends the relay on the node.
+async fn copy_streams(mut client: TcpStream, mut relay: tokio::process::Child) -> Option<()> {
+    let (mut from_client, mut to_client) = client.split();
+    let mut input = relay.stdin.take()?;
+    // The relay on the node exits when its stdin is closed.
     let up = async move { tokio::io::copy(&mut from_client, &mut input).await.map(drop) };
     tokio::select! {
         _ = tokio::io::copy(relay.stdout.as_mut()?, &mut to_client) => {}

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::{Loaded, load, refuse};
 
-/// What the machines of a cloud's pool are told at their first boot. It reads state, and asks the cloud nothing.
+/// Returns the user data that the machines of a cloud's pool boot with. It reads state, and does not call the cloud.
 pub async fn user_data(loaded: &Loaded, pool: &str, passphrase: Option<String>) -> Result<String> {
     let spec = loaded.blueprint.spec();
     if spec.provider.cloud().is_none() {
@@ -14,6 +14,6 @@ pub async fn user_data(loaded: &Loaded, pool: &str, passphrase: Option<String>) 
         let names: Vec<_> = spec.pools.iter().map(|pool| pool.name.as_str()).collect();
         refuse!("{} has no pool `{pool}`; it has {}", spec.name, names.join(", "));
     };
-    let state = loaded.previous.as_ref().map(|_| load::state(&spec.state, &spec.name, passphrase)).transpose()?;
+    let state = if loaded.previous.is_some() { Some(load::state(&spec.state, &spec.name, passphrase)?) } else { None };
     keelyard_cloud::preview_user_data(spec, pool, state.as_ref()).await
 }

@@ -1,16 +1,16 @@
-//! `verify`, which tries a live cluster and leaves nothing behind.
+//! `verify`, which tests a live cluster and leaves nothing behind.
 
 use anyhow::Result;
 use keelyard_protocol::{Phase, Selection};
 use serde::Serialize;
 
-use crate::checks::{self, Check, Subject, Verdict, firewall};
-use crate::files::Files;
+use crate::checks::{self, Check, ClusterUnderTest, Verdict, firewall};
+use crate::files::SpecFiles;
 use crate::intent::Intent;
-use crate::job::Job;
-use crate::live::Live;
+use crate::live::LiveCluster;
 use crate::observe::observe;
-use crate::plan::Progress;
+use crate::operation::Operation;
+use crate::plan::RunProgress;
 use crate::{Cluster, refuse};
 
 #[derive(Clone, Debug, Serialize)]
@@ -21,15 +21,16 @@ pub struct Verification {
 }
 
 impl Cluster {
-    /// It takes the lock, since a roll would fail its checks, and two runs would share one namespace.
+    /// Runs the checks.
+    /// It takes the lock, because a concurrent roll would fail them, and two runs would share one namespace.
     pub async fn verify(mut self) -> Result<Verification> {
         let _lock = self.lock("verify").await?;
         if !self.record.initialized {
             refuse!("{} has never been up; `keelyard apply` finishes it", self.spec().name);
         }
         let blueprint = self.blueprint_without_addons()?;
-        let files: Files = self.state.read().await?.unwrap_or_default();
-        let job = Job {
+        let files: SpecFiles = self.state.read().await?.unwrap_or_default();
+        let operation = Operation {
             tools: &self.tools,
             state: &self.state,
             blueprint: &blueprint,
@@ -40,12 +41,12 @@ impl Cluster {
             backup: None,
             may_delete_volumes: false,
         };
-        let desired = job.desired();
-        let mut live = Live::open(&job, &desired, &self.record).await?;
+        let desired = operation.desired();
+        let mut live = LiveCluster::open(&operation, &desired, &self.record).await?;
         let snapshot =
-            observe(&mut live, &desired, &job.intent, self.record.clone(), &Progress::default(), None).await?;
+            observe(&mut live, &desired, &operation.intent, self.record.clone(), &RunProgress::default(), None).await?;
         let checks = if snapshot.api.is_some() {
-            self.run_checks(&Subject::of(&live, &snapshot, &blueprint, self.tools.timeout)?).await
+            self.run_checks(&ClusterUnderTest::of(&live, &snapshot, &blueprint, self.tools.timeout)?).await
         } else {
             let cause =
                 "the Kubernetes API does not answer; `keelyard status` says which nodes or etcd members are down";
@@ -54,18 +55,18 @@ impl Cluster {
         Ok(Verification { passed: checks::none_failed(&checks), checks })
     }
 
-    async fn run_checks(&self, subject: &Subject<'_>) -> Vec<Check> {
-        let mut all = vec![subject.check_nodes()];
+    async fn run_checks(&self, cluster: &ClusterUnderTest<'_>) -> Vec<Check> {
+        let mut all = vec![cluster.check_nodes()];
         self.tools.step("trying pods and their network");
-        let (basics, pods) = checks::basics(subject).await;
+        let (basics, pods) = checks::basics(cluster).await;
         all.extend(basics);
         self.tools.step("trying the firewall");
-        let firewall = Check::of("firewall", firewall::summary(subject, pods.as_ref()).await);
+        let firewall = Check::of("firewall", firewall::summary(cluster, pods.as_ref()).await);
         self.tools.step("trying Services, volumes and policies");
         all.extend(checks::services(pods.as_ref(), &all).await);
         all.push(firewall);
         self.tools.step("removing what the checks made");
-        let removed = checks::clean_up(subject).await;
+        let removed = checks::clean_up(cluster).await;
         all.push(Check::of("clean-up", removed.map(|()| "nothing is left".to_owned())));
         all
     }

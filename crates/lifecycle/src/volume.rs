@@ -14,7 +14,8 @@ pub struct Volume {
 }
 
 impl Volume {
-    /// It goes by the path and not by the provisioner, so a volume that was written by hand for old data counts too.
+    /// A volume is recognized by its path and not by its provisioner, so one that was written by hand for old data
+    /// counts too.
     pub fn of(object: &Value) -> Option<Self> {
         let spec = &object["spec"];
         let directory = Directory::at(text(&spec["local"]["path"]))?;

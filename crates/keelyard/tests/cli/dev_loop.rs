@@ -36,7 +36,7 @@ fn sources_and_services_that_cannot_be_meant_are_refused() {
     sandbox.write("web/main.c", "");
     sandbox.refuses("image load - -", &["only once"]);
     sandbox.refuses("image load - -f -", &["only once"]);
-    sandbox.refuses("image load web", &["is a folder", "web:latest"]);
+    sandbox.refuses("image load web", &["is a directory", "web:latest"]);
     sandbox.refuses("image load ./absent", &["cannot read ./absent"]);
     sandbox.refuses("open a/b/c", &["[NAMESPACE/]NAME[:PORT]"]);
 }

@@ -44,7 +44,7 @@ fn the_only_control_plane_node_and_a_worker_come_back() {
     let site = Site::new("reboot", Bed::with(&[with_sudo.clone(), with_sudo]).unwrap());
     site.apply(&[0], &[1], "firewall: {enabled: true}");
     let (said, boots) = site.reboot();
-    said.ok().says("the API is away").says("is Ready");
+    said.ok().says("the API is unavailable").says("is Ready");
     assert_eq!(boots, [1, 1]);
     site.cluster.assert_ready(&["host-1", "host-2"]);
     assert_eq!(site.cluster.plan(), [] as [serde_json::Value; 0]);

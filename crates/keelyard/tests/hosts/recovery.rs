@@ -155,7 +155,7 @@ fn a_dead_control_plane_node_is_survived_and_replaced_but_quorum_is_never_given_
     cluster.keelyard(&format!("replace {} --yes", alive[0])).exits(2).says("quorum");
     assert_eq!(cluster.etcd_members(&alive[0]), (alive.clone(), 3));
 
-    cluster.keelyard(&format!("replace {dead} --yes")).exits(1).says("cannot be built anew");
+    cluster.keelyard(&format!("replace {dead} --yes")).exits(1).says("cannot be rebuilt");
     assert_eq!(cluster.etcd_members(&alive[0]), (alive.clone(), 2));
     site.bed[victim].wipe().unwrap();
     cluster.keelyard(&format!("replace {dead} --yes")).ok();

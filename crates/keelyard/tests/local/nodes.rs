@@ -16,7 +16,7 @@ fn a_drain_names_the_budget_that_blocks_it_and_can_be_called_off_or_go_on() {
         .keelyard("replace workers-1 --yes --timeout 8s")
         .exits(1)
         .says("default/web")
-        .says("calls the replacement off");
+        .says("cancels the replacement");
     cluster.keelyard("status").says("the replacement of workers-1");
     cluster.apply();
     cluster.on("workers-1", "test -e /var/lib/from-before");

@@ -1,4 +1,4 @@
-//! The key that opens backups is the one secret that no node has, so `adopt` cannot read it back.
+//! The backup key is the one secret that no node has, so `adopt` cannot read it back.
 
 use std::path::PathBuf;
 
@@ -9,18 +9,18 @@ use keelyard_protocol::backup::{Identity, Recipient};
 use crate::keys::BackupKey;
 use crate::{Tools, refuse, restore};
 
-/// What becomes of the backups' key when state is rebuilt.
+/// What happens to the backup key when state is rebuilt.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BackupKeyChoice {
-    /// The nodes go on encrypting to the key that they have.
+    /// The nodes keep encrypting backups to the key that they have.
     Keep,
-    /// Like `Keep`, and this file has the secret half.
+    /// Like `Keep`, and this file holds the secret key.
     FromFile(PathBuf),
     /// The next `apply` gives the nodes another key.
     New,
 }
 
-/// The key to store, if there is one, for a cluster whose nodes encrypt to `present`.
+/// Returns the key to store, if any, for a cluster whose nodes encrypt their backups to `present`.
 pub async fn choose(
     tools: &Tools,
     state: &ClusterState,
@@ -33,7 +33,7 @@ pub async fn choose(
     };
     let is_other = |identity: &Identity| identity.recipient() != *present;
     match choice {
-        // A key that state has kept may be the only one to the backups of a former cluster.
+        // A key that state has kept may be the only one that decrypts the backups of a former cluster.
         BackupKeyChoice::New => Ok(Some(stored.unwrap_or_else(Identity::generate))),
         BackupKeyChoice::FromFile(path) => {
             let given = restore::identity(state, Some(path)).await?;
@@ -48,8 +48,8 @@ pub async fn choose(
         BackupKeyChoice::Keep => {
             if stored.as_ref().is_none_or(is_other) {
                 tools.warn(
-                    "state lacks the key that opens this cluster's backups, and no node has it. If you have kept it, run \
-                     `keelyard adopt --key FILE`. Otherwise nobody can restore them: run `keelyard adopt \
+                    "state lacks the key that opens this cluster's backups, and no node has it. If you have kept it, \
+                     run `keelyard adopt --key FILE`. Otherwise nobody can restore them: run `keelyard adopt \
                      --new-backup-key`, and then `keelyard apply`",
                 );
             }

@@ -10,7 +10,7 @@ use keelyard_provider::Machine;
 use keelyard_spec::{Flags, Node, Role, SourceFile, yaml};
 use serde_json::Value;
 
-use super::manifest::{Manifest, parse_flags};
+use super::manifest::{StaticPodManifest, parse_flags};
 
 pub const NODE_NAME: &str = "/var/lib/keelyard-node/name";
 pub const KUBELET_UNIT: &str = "/etc/systemd/system/kubelet.service";
@@ -29,10 +29,10 @@ const PKI_FILES: [&str; 9] = [
     "apiserver.crt",
 ];
 
-/// A host of the spec, as it was found.
+/// A host of the spec, with the facts and files that were read from it.
 #[derive(Clone)]
-pub struct Host {
-    /// Its entry in the spec.
+pub struct InspectedHost {
+    /// The host's entry in the spec.
     pub node: Node,
     pub hostname: String,
     pub conditions: Conditions,
@@ -42,7 +42,7 @@ pub struct Host {
     pub files: BTreeMap<String, Vec<u8>>,
 }
 
-impl Host {
+impl InspectedHost {
     pub async fn read(node: Node, machine: &Arc<dyn Machine>) -> Result<Self> {
         let mut files = Vec::from(
             [
@@ -80,8 +80,8 @@ impl Host {
     }
 
     async fn run(&mut self, machine: &Arc<dyn Machine>, script: &str, files: &[String]) -> Result<()> {
-        let words: Vec<_> = ["sh", "-c", script, "sh"].into_iter().chain(files.iter().map(String::as_str)).collect();
-        let output = machine.run(&words, &[]).await?;
+        let args: Vec<_> = ["sh", "-c", script, "sh"].into_iter().chain(files.iter().map(String::as_str)).collect();
+        let output = machine.run(&args, &[]).await?;
         for (key, value) in String::from_utf8_lossy(&output).lines().filter_map(|line| line.split_once(' ')) {
             match (key, value.split_once(' ')) {
                 ("file", Some((content, path))) => {
@@ -100,7 +100,7 @@ impl Host {
         Ok(())
     }
 
-    /// Its name in the spec.
+    /// The host's name in the spec.
     pub fn name(&self) -> &str {
         &self.node.name
     }
@@ -117,8 +117,8 @@ impl Host {
         parse_yaml(self.text(path)?)
     }
 
-    pub fn manifest(&self, component: Component) -> Option<Manifest> {
-        self.yaml(&component.manifest_path()).map(|pod| Manifest::of(&pod))
+    pub fn manifest(&self, component: Component) -> Option<StaticPodManifest> {
+        self.yaml(&component.manifest_path()).map(|pod| StaticPodManifest::of(&pod))
     }
 
     /// The id of the keelyard cluster that has claimed it.
@@ -144,8 +144,11 @@ impl Host {
 pub fn parse_yaml(text: &str) -> Option<Value> {
     let text = text.trim_start_matches('\u{feff}');
     let mut report = keelyard_spec::Report::new();
-    // The programs themselves take a key that is given twice.
+    // Kubernetes' own components accept a duplicate key.
     let documents =
         yaml::parse_into(&SourceFile::new("", text), &yaml::Limits::SPEC, yaml::Repeats::LastWins, &mut report);
-    Some(documents.filter(|_| !report.has_errors())?.first()?.to_json())
+    if report.has_errors() {
+        return None;
+    }
+    Some(documents?.first()?.to_json())
 }

@@ -1,9 +1,8 @@
-//! `adopt`: makes state from the kubeadm or keelyard cluster that runs on a spec's hosts, and changes nothing there.
+//! `adopt`: creates state from the kubeadm or keelyard cluster that runs on a spec's hosts, without changing the hosts.
 //!
 //! This file does the I/O. [`kubeadm`] and [`rebuild`] decide, and the planner's `takeover` plans the first `apply`.
 
 mod backup_key;
-mod frozen;
 mod host;
 mod kubeadm;
 mod manifest;
@@ -25,24 +24,23 @@ use keelyard_provider::{Machine, Place};
 use keelyard_spec::{Context, Overlay, Parsed, ProviderKind, Report, SourceFile, Spec};
 
 pub use self::backup_key::BackupKeyChoice;
-pub(crate) use self::frozen::Frozen;
-use self::host::Host;
-use self::objects::Objects;
-use self::rebuild::NodeCopy;
-use crate::access::Connection;
+use self::host::InspectedHost;
+use self::objects::ClusterObjects;
+use self::rebuild::KeysOnNode;
+use crate::access::ApiConnection;
 use crate::keys::{BackupKey, Keys};
 use crate::live::store_files;
 use crate::observe::CONCURRENT_INSPECTIONS;
-use crate::record::{NodeRecord, Record, Stage};
+use crate::record::{NodeRecord, NodeStage, Record};
 use crate::{Downloader, PlanSummary, Tools, load, providers, refuse};
 
-/// How `adopt` has ended.
+/// The result of `adopt`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Adopted {
     Kubeadm {
-        /// What the spec lacks to keep the cluster's settings, as YAML that can be a later file of it.
+        /// The fields that the spec needs to keep the cluster's settings, as a YAML overlay.
         fields: String,
-        /// The files that those fields name, and the folders that were made for them.
+        /// The files that those fields name, and the directories that were created for them.
         written: Vec<PathBuf>,
     },
     /// The hosts are a keelyard cluster, and state has it again.
@@ -53,13 +51,13 @@ pub enum Adopted {
 
 /// A node that is part of the cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct FoundNode {
+struct DiscoveredNode {
     name: String,
     address: Ipv4Addr,
     pod_range: Option<Ipv4Net>,
 }
 
-/// The record is written last, so a run that is killed has adopted nothing, and can be run again.
+/// Adopts the cluster. The record is written last, so a run that is killed has adopted nothing and can be repeated.
 pub async fn adopt(
     tools: &Tools,
     file: &SourceFile,
@@ -95,7 +93,7 @@ pub async fn adopt(
     {
         return command.change_only_backup_key(keys, backup_key).await;
     }
-    match (owner, NodeCopy::find(&command.hosts)?) {
+    match (owner, KeysOnNode::find(&command.hosts)?) {
         (Some(id), Some(copy)) => command.rebuild(&id, copy, stored, backup_key).await,
         (owner, _) => command.take_from_kubeadm(owner, backup_key).await,
     }
@@ -115,11 +113,11 @@ struct Adoption<'a> {
     context: &'a Context,
     downloader: &'a Downloader,
     parsed: &'a Parsed,
-    /// By the host's name in the spec.
+    /// Keyed by the host's name in the spec.
     machines: BTreeMap<String, Arc<dyn Machine>>,
-    /// Those that answer.
-    hosts: Vec<Host>,
-    /// Why each of the others does not.
+    /// The hosts that are reachable.
+    hosts: Vec<InspectedHost>,
+    /// The error of each host that is unreachable.
     unreachable: Vec<String>,
 }
 
@@ -134,7 +132,7 @@ impl<'a> Adoption<'a> {
     ) -> Result<Self> {
         let spec = &parsed.spec;
         tools.step("reading the hosts");
-        // The way to a host depends on neither the cluster's id nor the node's address.
+        // Connecting to a host needs neither the cluster's id nor the node's address.
         let provider = providers::pick(&tools.cache, state, spec, &Record::new(spec)?, None)?;
         let mut machines = BTreeMap::new();
         for node in spec.nodes() {
@@ -143,16 +141,17 @@ impl<'a> Adoption<'a> {
         }
         let reads = stream::iter(spec.nodes()).map(|node| {
             let machine = &machines[&node.name];
-            Host::read(node, machine)
+            InspectedHost::read(node, machine)
         });
-        let (mut hosts, mut unreachable) = (Vec::new(), Vec::new());
+        let mut hosts = Vec::new();
+        let mut unreachable = Vec::new();
         for read in reads.buffered(CONCURRENT_INSPECTIONS).collect::<Vec<_>>().await {
             match read {
                 Ok(host) => hosts.push(host),
                 Err(error) => unreachable.push(format!("{error:#}")),
             }
         }
-        anyhow::ensure!(hosts.iter().any(Host::is_control_plane), "{}", unreachable.join("\n"));
+        anyhow::ensure!(hosts.iter().any(InspectedHost::is_control_plane), "{}", unreachable.join("\n"));
         Ok(Self { tools, state, file, context, downloader, parsed, machines, hosts, unreachable })
     }
 
@@ -166,14 +165,14 @@ impl<'a> Adoption<'a> {
         Ok(Some(id.to_owned()))
     }
 
-    async fn read_objects(&self, keys: &Keys) -> Result<Objects> {
+    async fn read_objects(&self, keys: &Keys) -> Result<ClusterObjects> {
         let control_plane = self.hosts.iter().filter(|host| host.is_control_plane());
         let machines = control_plane.map(|host| self.machines[host.name()].clone());
-        let connection = Connection::to_any_directly(machines, keys).await?;
-        Objects::read(&connection.with_retries_for(self.tools.timeout)).await
+        let connection = ApiConnection::to_any_directly(machines, keys).await?;
+        ClusterObjects::read(&connection.with_retries_for(self.tools.timeout)).await
     }
 
-    /// `id` is that of a takeover which lost its state before it had reached a control-plane node.
+    /// `id` is set if an earlier takeover lost its state before it had reached a control-plane node.
     async fn take_from_kubeadm(&mut self, id: Option<String>, backup_key: &BackupKeyChoice) -> Result<Adopted> {
         let Parsed { spec, spans, .. } = self.parsed;
         anyhow::ensure!(self.unreachable.is_empty(), "{}", self.unreachable.join("\n"));
@@ -184,7 +183,7 @@ impl<'a> Adoption<'a> {
         let keys = kubeadm::keys::read(&self.hosts, Keys::provisional()?, Timestamp::now())?;
         self.read_named_files().await?;
         let objects = self.read_objects(&keys).await?;
-        let findings = kubeadm::examine(spec, spans, &self.hosts, &objects)?;
+        let findings = kubeadm::analyze(spec, spans, &self.hosts, &objects)?;
 
         let fields = findings.fields_as_yaml()?;
         let mut context = self.context.clone();
@@ -209,17 +208,18 @@ impl<'a> Adoption<'a> {
         findings.warnings.iter().for_each(|warning| self.tools.warn(warning));
         let copies = self.missing_copies(findings.files)?;
 
-        let (name, version) = (&spec.name, record.spec.kubernetes.version);
+        let name = &spec.name;
+        let version = record.spec.kubernetes.version;
         self.confirm(&format!("Adopt this kubeadm cluster of Kubernetes {version} as {name}?"))?;
         let written = write_copies(copies)?;
         let loaded = load::load_after(self.file, &context, record.clone(), self.downloader).await?;
-        let backup_recipient = BackupKey::read_or_make(self.state).await?.recipient();
+        let backup_recipient = BackupKey::read_or_generate(self.state).await?.recipient();
         let keys = Keys { backup_recipient, adopted_encryption: findings.encryption, ..keys };
         self.store(record, &keys, &loaded).await?;
         Ok(Adopted::Kubeadm { fields, written })
     }
 
-    /// A file that a flag names may name further ones.
+    /// Reads in a loop, because a file that a flag names may name further files.
     async fn read_named_files(&mut self) -> Result<()> {
         for host in &mut self.hosts {
             let mut asked = BTreeSet::new();
@@ -236,7 +236,7 @@ impl<'a> Adoption<'a> {
         Ok(())
     }
 
-    /// The copies that the spec's folder does not have yet, by their whole path.
+    /// The copies that the spec's directory does not have yet, keyed by their full path.
     fn missing_copies(&self, files: BTreeMap<PathBuf, Vec<u8>>) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
         let mut missing = BTreeMap::new();
         for (path, content) in files {
@@ -256,7 +256,7 @@ impl<'a> Adoption<'a> {
     async fn rebuild(
         &self,
         id: &str,
-        copy: NodeCopy,
+        copy: KeysOnNode,
         stored: Option<Record>,
         choice: &BackupKeyChoice,
     ) -> Result<Adopted> {
@@ -294,15 +294,15 @@ impl<'a> Adoption<'a> {
         Ok(Adopted::AlreadyManaged)
     }
 
-    /// Stores the backups' key, if there is one, and gives the keys that go with it.
+    /// Stores the backup key, if there is one, and returns the keys with its recipient.
     async fn with_backup_key(&self, keys: Keys, identity: Option<Identity>) -> Result<Keys> {
         let Some(identity) = identity else { return Ok(keys) };
         self.state.write(&BackupKey { identity: identity.expose() }).await?;
         Ok(Keys { backup_recipient: identity.recipient(), ..keys })
     }
 
-    /// Records the nodes, and shows what preflight has against them.
-    async fn add_nodes(&self, record: &mut Record, found: &[FoundNode]) -> Result<()> {
+    /// Records the nodes, and shows their preflight warnings.
+    async fn add_nodes(&self, record: &mut Record, found: &[DiscoveredNode]) -> Result<()> {
         let spec: Spec = record.spec.clone();
         let wanted = spec.nodes();
         let mut places = Vec::new();
@@ -310,18 +310,18 @@ impl<'a> Adoption<'a> {
             let Some(node) = wanted.iter().find(|node| node.name == found.name).cloned() else { continue };
             let place = Place { node, address: found.address, ssh_ports: Vec::new() };
             if let Some(pod_range) = found.pod_range {
-                record.nodes.push(NodeRecord { place: place.clone(), pod_range, stage: Stage::Joined });
+                record.nodes.push(NodeRecord { place: place.clone(), pod_range, stage: NodeStage::Joined });
             }
             places.push(place);
         }
-        // This gives a range to those that have none.
-        record.admit(&places, None)?;
-        record.nodes.iter_mut().for_each(|node| node.stage = Stage::Joined);
+        // This allocates a pod range for each node that has none.
+        record.add_or_update_nodes(&places, None)?;
+        record.nodes.iter_mut().for_each(|node| node.stage = NodeStage::Joined);
 
         let survey = providers::pick(&self.tools.cache, self.state, &spec, record, None)?.survey().await?;
         survey.warnings.iter().for_each(|warning| self.tools.warn(warning));
         let known: Vec<_> = survey.places.into_iter().filter(|place| record.node(&place.node.name).is_some()).collect();
-        record.admit(&known, None)
+        record.add_or_update_nodes(&known, None)
     }
 
     fn confirm(&self, question: &str) -> Result<()> {
@@ -336,13 +336,14 @@ impl<'a> Adoption<'a> {
     }
 }
 
-/// Gives the folders that it has made, and the files. Only their owner can read them, since they may hold tokens.
+/// Writes the copies, and returns the directories and files that it created.
+/// Only their owner can read the files, because they may hold tokens.
 fn write_copies(copies: BTreeMap<PathBuf, Vec<u8>>) -> Result<Vec<PathBuf>> {
     let mut written = Vec::new();
     for (path, content) in copies {
-        let Some(folder) = path.parent() else { continue };
-        written.extend(folder.ancestors().take_while(|folder| !folder.exists()).map(PathBuf::from));
-        fs_err::create_dir_all(folder)?;
+        let Some(directory) = path.parent() else { continue };
+        written.extend(directory.ancestors().take_while(|directory| !directory.exists()).map(PathBuf::from));
+        fs_err::create_dir_all(directory)?;
         write_atomically(&path, content, 0o600)?;
         written.push(path);
     }

@@ -15,7 +15,7 @@ use crate::planner::is_managed;
 const SYSTEM: &str = "kube-system";
 
 #[derive(Default)]
-pub struct Objects {
+pub struct ClusterObjects {
     pub nodes: Vec<Node>,
     /// kubeadm's ClusterConfiguration.
     pub cluster_configuration: Value,
@@ -27,17 +27,18 @@ pub struct Objects {
     pub addons: BTreeSet<String>,
 }
 
-impl Objects {
+impl ClusterObjects {
     pub async fn read(api: &Api) -> Result<Self> {
         let nodes: Vec<Node> = api.list_typed(&Scope::all()).await?;
         let config = api.get(&Kind::CONFIG_MAP, SYSTEM, "kubeadm-config").await?.unwrap_or_default();
         let classes = api.list(&Kind::STORAGE_CLASS, &Scope::all()).await?;
         let has_second_proxy = api.get(&Kind::DAEMON_SET, SYSTEM, "kube-proxy-guests").await?.is_some();
-        let is_keelyards = nodes.iter().any(is_managed);
         let mut addons = BTreeSet::new();
-        for name in Cni::ALL.iter().map(|cni| cni.as_str()).chain(["keelyard-network"]).filter(|_| is_keelyards) {
-            if api.get(&Kind::SECRET, SYSTEM, &format!("keelyard-addon-{name}")).await?.is_some() {
-                addons.insert(name.to_owned());
+        if nodes.iter().any(is_managed) {
+            for name in Cni::ALL.iter().map(|cni| cni.as_str()).chain(["keelyard-network"]) {
+                if api.get(&Kind::SECRET, SYSTEM, &format!("keelyard-addon-{name}")).await?.is_some() {
+                    addons.insert(name.to_owned());
+                }
             }
         }
         Ok(Self {

@@ -1,4 +1,4 @@
-//! From a keelyard cluster's own nodes, to the keys and the record that state has lost. Nothing in here does I/O.
+//! Rebuilds the keys and the record that state has lost, from a keelyard cluster's own nodes. Nothing in here does I/O.
 
 use anyhow::{Context, Result};
 use keelyard_kube::node;
@@ -6,30 +6,30 @@ use keelyard_kube::object::text;
 use keelyard_model::node_files::{Component, paths};
 use keelyard_spec::{Certificates, Cni, Etcd, Source, Spec, Version};
 
-use super::frozen::Frozen;
-use super::host::{Host, KUBELET_UNIT, NODE_NAME};
-use super::{FoundNode, Objects};
+use super::host::{InspectedHost, KUBELET_UNIT, NODE_NAME};
+use super::{ClusterObjects, DiscoveredNode};
+use crate::frozen_defaults::FrozenDefaults;
 use crate::keys::Keys;
 use crate::planner::is_managed;
 use crate::record::{PodRanges, Record, Upgrade};
 use crate::refuse;
 
-/// What every control-plane node keeps for its backups.
-pub struct NodeCopy {
+/// The copy of the keys, pod ranges and frozen defaults that every control-plane node keeps for its backups.
+pub struct KeysOnNode {
     pub keys: Keys,
     pod_ranges: PodRanges,
-    frozen: Option<Frozen>,
+    frozen: Option<FrozenDefaults>,
 }
 
-impl NodeCopy {
-    /// `None` if no host has one.
-    pub fn find(hosts: &[Host]) -> Result<Option<Self>> {
+impl KeysOnNode {
+    /// Returns `None` if no host has a copy.
+    pub fn find(hosts: &[InspectedHost]) -> Result<Option<Self>> {
         let mut copies = Vec::new();
         for host in hosts {
             let Some(bytes) = host.files.get(paths::BACKUP_KEYS) else { continue };
             let place = || format!("cannot read {} on {}", paths::BACKUP_KEYS, host.name());
             let (keys, pod_ranges) = Keys::from_backup(bytes).with_context(place)?;
-            copies.push(Self { keys, pod_ranges, frozen: Frozen::read_from(bytes).with_context(place)? });
+            copies.push(Self { keys, pod_ranges, frozen: FrozenDefaults::read_from(bytes).with_context(place)? });
         }
         if copies.is_empty() {
             return Ok(None);
@@ -42,24 +42,24 @@ impl NodeCopy {
         };
         let Some(position) = copies.iter().position(is_current) else {
             refuse!(
-                "no node has the keys of the CAs that the control plane trusts, as when `rotate ca` was cut off. Put \
-                 back the cluster's state, or use `keelyard restore` with a backup"
+                "no node has the keys of the CAs that the control plane trusts, as when `rotate ca` was interrupted. \
+                 Put back the cluster's state, or use `keelyard restore` with a backup"
             );
         };
         Ok(Some(copies.swap_remove(position)))
     }
 }
 
-/// The record without its nodes, and those nodes. Its spec stands for the one that was last applied.
+/// Returns the record without its nodes, and those nodes. The record's spec approximates the one that was last applied.
 ///
-/// `hosts` are those that answer. `objects` is `None` if the API does not.
+/// `hosts` are the reachable hosts. `objects` is `None` if the API is unreachable.
 pub fn record(
     spec: &Spec,
     id: &str,
-    copy: NodeCopy,
-    hosts: &[Host],
-    objects: Option<&Objects>,
-) -> Result<(Record, Vec<FoundNode>)> {
+    copy: KeysOnNode,
+    hosts: &[InspectedHost],
+    objects: Option<&ClusterObjects>,
+) -> Result<(Record, Vec<DiscoveredNode>)> {
     let nodes = find_nodes(spec, &copy.pod_ranges, hosts, objects)?;
     let (defaults, adopted_endpoint) = match (copy.frozen, objects) {
         (Some(frozen), _) => (frozen.defaults, frozen.adopted_endpoint),
@@ -91,16 +91,21 @@ pub fn record(
 }
 
 /// The nodes of the spec that are part of the cluster. `apply` adds the others.
-fn find_nodes(spec: &Spec, ranges: &PodRanges, hosts: &[Host], objects: Option<&Objects>) -> Result<Vec<FoundNode>> {
+fn find_nodes(
+    spec: &Spec,
+    ranges: &PodRanges,
+    hosts: &[InspectedHost],
+    objects: Option<&ClusterObjects>,
+) -> Result<Vec<DiscoveredNode>> {
     let objects = objects.map_or(&[][..], |objects| &objects.nodes);
     let wanted = spec.nodes();
-    let mut faults = Vec::new();
+    let mut problems = Vec::new();
     for host in hosts {
         if let Some(name) = host.text(NODE_NAME).map(str::trim).filter(|name| *name != host.name()) {
-            faults.push(format!("{} is the node {name}; give the host that `name`", host.name()));
+            problems.push(format!("{} is the node {name}; give the host that `name`", host.name()));
         }
         if host.owner().is_some() && !host.is_control_plane() && host.manifest(Component::Etcd).is_some() {
-            faults.push(format!("{} runs etcd; list it in a pool with `role: control-plane`", host.name()));
+            problems.push(format!("{} runs etcd; list it in a pool with `role: control-plane`", host.name()));
         }
     }
     // The next `apply` would delete such a Node, and neither drain nor wipe its machine.
@@ -108,7 +113,7 @@ fn find_nodes(spec: &Spec, ranges: &PodRanges, hosts: &[Host], objects: Option<&
     let known: Vec<_> =
         if objects.is_empty() { ranges.keys().map(String::as_str).collect() } else { managed.collect() };
     for name in known.into_iter().filter(|name| wanted.iter().all(|node| node.name != *name)) {
-        faults.push(format!("the spec lacks the node {name}; list it, and take it out again after `keelyard adopt`"));
+        problems.push(format!("the spec lacks the node {name}; list it, and take it out again after `keelyard adopt`"));
     }
 
     let mut found = Vec::new();
@@ -118,30 +123,30 @@ fn find_nodes(spec: &Spec, ranges: &PodRanges, hosts: &[Host], objects: Option<&
         let in_object = object.and_then(node::pod_cidr).and_then(|range| range.parse().ok());
         let pod_range = in_object.or(ranges.get(&name).copied());
         match host.and_then(configured_address).or(object.and_then(node::internal_address)) {
-            Some(address) => found.push(FoundNode { name, address, pod_range }),
+            Some(address) => found.push(DiscoveredNode { name, address, pod_range }),
             None if host.is_none() && pod_range.is_some() => {
-                faults.push(format!("neither {name} nor the Kubernetes API answers; bring one of them back"));
+                problems.push(format!("neither {name} nor the Kubernetes API answers; bring one of them back"));
             }
             None => {}
         }
     }
-    if !faults.is_empty() {
-        refuse!("the spec does not fit the cluster on its hosts, so nothing was changed:\n  {}", faults.join("\n  "));
+    if !problems.is_empty() {
+        refuse!("the spec does not fit the cluster on its hosts, so nothing was changed:\n  {}", problems.join("\n  "));
     }
     // The record lists nodes in the order in which they joined, and the nodes' files follow that order.
     let proxy_config = hosts.iter().find_map(|host| host.text(paths::API_PROXY_CONFIG)).unwrap_or_default();
-    let position = |node: &FoundNode| proxy_config.find(&format!("\"{}:", node.address)).unwrap_or(usize::MAX);
+    let position = |node: &DiscoveredNode| proxy_config.find(&format!("\"{}:", node.address)).unwrap_or(usize::MAX);
     found.sort_by_key(position);
     Ok(found)
 }
 
-fn configured_address(host: &Host) -> Option<std::net::Ipv4Addr> {
+fn configured_address(host: &InspectedHost) -> Option<std::net::Ipv4Addr> {
     let (_, rest) = host.text(KUBELET_UNIT)?.split_once("\"--node-ip=")?;
     rest.split('"').next()?.parse().ok()
 }
 
 /// The first release kept no copy of its defaults on the nodes, so they are read from what runs.
-fn defaults_of_first_release(spec: &Spec, hosts: &[Host], objects: &Objects) -> Spec {
+fn defaults_of_first_release(spec: &Spec, hosts: &[InspectedHost], objects: &ClusterObjects) -> Spec {
     let mut defaults = spec.clone();
     let Spec { kubernetes, network, .. } = &mut defaults;
     if let Some(manifest) = hosts.iter().find_map(|host| host.manifest(Component::ControllerManager)) {

@@ -1,4 +1,4 @@
-//! The backups under `backups.to`, and the one that the user means.
+//! Lists the backups under `backups.to`, and finds the one that the user names.
 
 use std::path::{Path, PathBuf};
 
@@ -8,28 +8,29 @@ use keelyard_protocol::backup::created_at;
 use keelyard_spec::{Location, Spec};
 use serde::Serialize;
 
-use super::sources::Sources;
+use super::sources::BackupLocations;
 use crate::{Refused, Tools, refuse};
 
 const SEE_THE_LIST: &str = "`keelyard backup list` shows the backups that exist";
 
 /// One line of `backup list`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Backup {
+pub struct BackupInfo {
     pub name: String,
     pub created: Timestamp,
     pub bytes: u64,
     /// A path or a bucket's URL.
     pub location: String,
-    /// The node that the path is on. There is none for this machine and for a bucket.
+    /// The node that the path is on. It is `None` for this machine and for a bucket.
     pub node: Option<String>,
 }
 
-impl Backup {
-    /// `None` unless it is named as `<cluster>-<id>/<time>.kybackup`. The id may be that of a former cluster.
+impl BackupInfo {
+    /// Returns `None` unless the location ends in `<cluster>-<id>/<time>.kybackup`.
+    /// The id may be that of a former cluster.
     pub(super) fn at(location: &str, bytes: u64, node: Option<&str>, cluster: &str) -> Option<Self> {
-        let (folder, name) = folder_and_name(location);
-        if !is_folder_of(cluster, folder?) {
+        let (directory, name) = directory_and_name(location);
+        if !is_directory_of(cluster, directory?) {
             return None;
         }
         Some(Self {
@@ -41,7 +42,7 @@ impl Backup {
         })
     }
 
-    /// Where it is, as in `control-1:/var/backups/…`.
+    /// The location with its node, as in `control-1:/var/backups/…`.
     pub fn place(&self) -> String {
         match &self.node {
             Some(node) => format!("{node}:{}", self.location),
@@ -52,33 +53,33 @@ impl Backup {
 
 /// The backups of a cluster, oldest first. With its spec, they are found even after the cluster was deleted.
 ///
-/// A place that cannot be read is a warning, unless no place can be.
-pub async fn list(tools: &Tools, state: &Location, name: &str, spec: Option<&Spec>) -> Result<Vec<Backup>> {
-    let listing = Sources::find(tools, state, name, spec).await?.list().await;
-    if listing.places_read == 0 && !listing.failures.is_empty() {
+/// A location that cannot be read causes a warning, or an error if none can be read.
+pub async fn list(tools: &Tools, state: &Location, name: &str, spec: Option<&Spec>) -> Result<Vec<BackupInfo>> {
+    let listing = BackupLocations::find(tools, state, name, spec).await?.list().await;
+    if listing.locations_read == 0 && !listing.failures.is_empty() {
         bail!("cannot list the backups of {name}:\n{}", listing.failures.join("\n"));
     }
     listing.failures.iter().for_each(|failure| tools.warn(failure));
     Ok(listing.backups)
 }
 
-/// Gives a file on this machine for any name, path or URL that keelyard prints for a backup.
+/// Returns a file on this machine for any name, path or URL that keelyard prints for a backup.
 ///
-/// One that is elsewhere is downloaded into the folder `scratch`.
+/// A backup that is stored elsewhere is downloaded into the directory `scratch`.
 pub async fn fetch(tools: &Tools, spec: &Spec, given: &Path, scratch: &Path) -> Result<PathBuf> {
     let unreadable = match given.metadata() {
-        Ok(found) if found.is_dir() => refuse!("{} is a folder; name a file. {SEE_THE_LIST}", given.display()),
+        Ok(found) if found.is_dir() => refuse!("{} is a directory; name a file. {SEE_THE_LIST}", given.display()),
         Ok(_) => return Ok(given.to_owned()),
         Err(error) => error,
     };
     let text = given.to_string_lossy();
-    let (_, name) = folder_and_name(&text);
+    let (_, name) = directory_and_name(&text);
     let is_url = text.contains("://");
     if !is_url && created_at(name).is_none() {
         refuse!("cannot read {text}: {unreadable}; {SEE_THE_LIST}");
     }
 
-    let mut sources = Sources::find(tools, &spec.state, &spec.name, Some(spec)).await?;
+    let mut sources = BackupLocations::find(tools, &spec.state, &spec.name, Some(spec)).await?;
     let download = scratch.join("download.kybackup");
     let mut failures = Vec::new();
     if is_url {
@@ -108,36 +109,37 @@ pub async fn fetch(tools: &Tools, spec: &Spec, given: &Path, scratch: &Path) -> 
 
 /// Every copy of the backup that `given` names.
 ///
-/// Only the last two parts of a path count, because a local cluster's nodes see its folder under another path.
-fn matching<'a>(backups: &'a [Backup], given: &str) -> Result<Vec<&'a Backup>, Refused> {
-    let (folder, name) = folder_and_name(given);
-    let folder_of = |backup: &'a Backup| folder_and_name(&backup.location).0;
-    let is_meant = |backup: &&'a Backup| backup.name == name && (folder.is_none() || folder == folder_of(backup));
+/// Only the last two parts of a path count, because a local cluster's nodes see its directory under another path.
+fn matching<'a>(backups: &'a [BackupInfo], given: &str) -> Result<Vec<&'a BackupInfo>, Refused> {
+    let (directory, name) = directory_and_name(given);
+    let directory_of = |backup: &'a BackupInfo| directory_and_name(&backup.location).0;
+    let is_meant =
+        |backup: &&'a BackupInfo| backup.name == name && (directory.is_none() || directory == directory_of(backup));
     let copies: Vec<_> = backups.iter().filter(is_meant).collect();
-    if copies.windows(2).any(|pair| folder_of(pair[0]) != folder_of(pair[1])) {
+    if copies.windows(2).any(|pair| directory_of(pair[0]) != directory_of(pair[1])) {
         let places: Vec<_> = copies.iter().map(|backup| backup.place()).collect();
         return Err(Refused(format!("several backups are called {name}; give one of {}", places.join(", "))));
     }
     Ok(copies)
 }
 
-fn folder_and_name(location: &str) -> (Option<&str>, &str) {
+fn directory_and_name(location: &str) -> (Option<&str>, &str) {
     match location.rsplit_once('/') {
-        Some((folders, name)) => (folders.rsplit('/').next(), name),
+        Some((directories, name)) => (directories.rsplit('/').next(), name),
         None => (None, location),
     }
 }
 
-pub(super) fn is_folder_of(cluster: &str, folder: &str) -> bool {
+pub(super) fn is_directory_of(cluster: &str, directory: &str) -> bool {
     let is_id = |id: &str| id.len() == 12 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-    folder.rsplit_once('-').is_some_and(|(name, id)| name == cluster && is_id(id))
+    directory.rsplit_once('-').is_some_and(|(name, id)| name == cluster && is_id(id))
 }
 
 /// The `backups.to` of a node's path, which may start with `NODE:`.
 fn destination_of(given: &str) -> Option<Location> {
     let path = if given.starts_with('/') { given } else { given.split_once(':')?.1 };
-    let folder = Path::new(path).parent()?.parent()?;
-    folder.is_absolute().then(|| Location::Folder(folder.to_owned()))
+    let directory = Path::new(path).parent()?.parent()?;
+    directory.is_absolute().then(|| Location::Folder(directory.to_owned()))
 }
 
 #[cfg(test)]
@@ -146,8 +148,8 @@ mod tests {
 
     const NAME: &str = "20260102T030405Z.kybackup";
 
-    fn backup(folder: &str, node: Option<&str>) -> Option<Backup> {
-        Backup::at(&format!("/var/lib/keelyard/backups/demo/{folder}/{NAME}"), 7, node, "demo")
+    fn backup(directory: &str, node: Option<&str>) -> Option<BackupInfo> {
+        BackupInfo::at(&format!("/var/lib/keelyard/backups/demo/{directory}/{NAME}"), 7, node, "demo")
     }
 
     #[test]
@@ -155,7 +157,7 @@ mod tests {
         assert_eq!(backup("demo-0123456789ab", None).unwrap().created.to_string(), "2026-01-02T03:04:05Z");
         assert_eq!(backup("demo-two-0123456789ab", None), None);
         assert_eq!(backup("demo-two", None), None);
-        assert_eq!(Backup::at("/to/demo-0123456789ab/notes.kybackup", 7, None, "demo"), None);
+        assert_eq!(BackupInfo::at("/to/demo-0123456789ab/notes.kybackup", 7, None, "demo"), None);
     }
 
     #[test]
@@ -174,7 +176,7 @@ mod tests {
     fn copies_are_alternatives_but_namesakes_are_refused() {
         let copies = ["control-1", "control-2"].map(|node| backup("demo-0123456789ab", Some(node)).unwrap());
         assert_eq!(matching(&copies, NAME).unwrap().len(), 2);
-        let namesakes = ["demo-0123456789ab", "demo-ffffffffffff"].map(|folder| backup(folder, None).unwrap());
+        let namesakes = ["demo-0123456789ab", "demo-ffffffffffff"].map(|directory| backup(directory, None).unwrap());
         assert!(matching(&namesakes, NAME).unwrap_err().0.contains("demo-ffffffffffff"));
         assert_eq!(matching(&namesakes, &namesakes[1].location).unwrap(), [&namesakes[1]]);
     }

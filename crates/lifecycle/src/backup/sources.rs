@@ -1,4 +1,4 @@
-//! The places where backups lie: a folder on this machine, folders on control-plane nodes, and buckets.
+//! The locations of backups: a directory on this machine, directories on control-plane nodes, and buckets.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -13,38 +13,39 @@ use keelyard_spec::{Location, Spec};
 use object_store::path::Path as Key;
 use object_store::{ObjectStore, ObjectStoreExt};
 
-use super::catalog::{Backup, is_folder_of};
+use super::catalog::{BackupInfo, is_directory_of};
 use super::{WriteFailed, save_output};
-use crate::remote::Remote;
+use crate::remote::RemoteNode;
 use crate::{Cluster, Tools, buckets, providers};
 
-/// Prints the size and path of each backup under the folder `$1`. It needs no `keelyard-node`, which `delete` removes.
-const LIST_FOLDER: &str = r#"for file in "$1"/*/*.kybackup; do stat -c '%s %n' "$file" 2>/dev/null; done; true"#;
+/// Prints the size and path of each backup under the directory `$1`.
+/// It needs no `keelyard-node`, which `delete` removes.
+const LIST_DIRECTORY: &str = r#"for file in "$1"/*/*.kybackup; do stat -c '%s %n' "$file" 2>/dev/null; done; true"#;
 
 #[derive(Default)]
-pub struct Sources {
+pub struct BackupLocations {
     name: String,
-    /// Where the local provider keeps what its nodes write to a folder.
+    /// Where the local provider keeps what its nodes write to a directory.
     on_this_machine: Option<PathBuf>,
     /// `backups.to`, as it was applied and as the spec has it now.
     destinations: Vec<Location>,
-    /// The control-plane machines that have folders of their own.
+    /// The control-plane machines that have directories of their own.
     machines: Vec<Arc<dyn Machine>>,
     /// The nodes that may hold a bucket's credentials, which this machine may lack.
-    remotes: Vec<Remote>,
-    /// Keeps the provider, and so the ways to its machines, alive.
+    remotes: Vec<RemoteNode>,
+    /// Keeps the provider alive, and with it the connections to its machines.
     _cluster: Option<Cluster>,
 }
 
 #[derive(Default)]
-pub struct Listing {
+pub struct BackupListing {
     /// Oldest first.
-    pub backups: Vec<Backup>,
-    pub places_read: usize,
+    pub backups: Vec<BackupInfo>,
+    pub locations_read: usize,
     pub failures: Vec<String>,
 }
 
-impl Sources {
+impl BackupLocations {
     pub async fn find(tools: &Tools, state: &Location, name: &str, spec: Option<&Spec>) -> Result<Self> {
         let cluster = match open_if_exists(tools, state, name).await {
             Ok(cluster) => cluster,
@@ -74,28 +75,32 @@ impl Sources {
     }
 
     pub fn add_destination(&mut self, destination: Option<Location>) {
-        self.destinations.extend(destination.filter(|new| !self.destinations.contains(new)));
+        if let Some(destination) = destination
+            && !self.destinations.contains(&destination)
+        {
+            self.destinations.push(destination);
+        }
     }
 
-    pub async fn list(&self) -> Listing {
-        let mut answers = Vec::new();
-        if let Some(folder) = &self.on_this_machine {
-            answers.push(list_here(folder, &self.name));
+    pub async fn list(&self) -> BackupListing {
+        let mut replies = Vec::new();
+        if let Some(directory) = &self.on_this_machine {
+            replies.push(list_local(directory, &self.name));
         }
         for destination in &self.destinations {
             match destination {
-                Location::Folder(folder) => {
-                    let asked = self.machines.iter().map(|machine| list_on(&**machine, folder, &self.name));
-                    answers.extend(join_all(asked).await);
+                Location::Folder(directory) => {
+                    let asked = self.machines.iter().map(|machine| list_on_node(&**machine, directory, &self.name));
+                    replies.extend(join_all(asked).await);
                 }
-                bucket => answers.push(self.list_bucket(bucket).await),
+                bucket => replies.push(self.list_bucket(bucket).await),
             }
         }
-        let mut listing = Listing::default();
-        for answer in answers {
-            match answer {
+        let mut listing = BackupListing::default();
+        for reply in replies {
+            match reply {
                 Ok(backups) => {
-                    listing.places_read += 1;
+                    listing.locations_read += 1;
                     listing.backups.extend(backups);
                 }
                 Err(error) => listing.failures.push(format!("{error:#}")),
@@ -105,8 +110,8 @@ impl Sources {
         listing
     }
 
-    /// Gives the backup's own path if it is on this machine, and otherwise `to`.
-    pub async fn download(&self, backup: &Backup, to: &Path) -> Result<PathBuf> {
+    /// Returns the backup's own path if it is on this machine. Otherwise it downloads the backup, and returns `to`.
+    pub async fn download(&self, backup: &BackupInfo, to: &Path) -> Result<PathBuf> {
         let holder = self.machines.iter().find(|machine| Some(machine.name()) == backup.node.as_deref());
         match holder {
             Some(machine) => save_output(&**machine, &["cat", &backup.location], to, to).await?,
@@ -130,12 +135,13 @@ impl Sources {
         direct.await.with_context(|| format!("{}cannot download {url} from this machine", failures.concat()))
     }
 
-    async fn list_bucket(&self, bucket: &Location) -> Result<Vec<Backup>> {
+    async fn list_bucket(&self, bucket: &Location) -> Result<Vec<BackupInfo>> {
         let mut failures = Vec::new();
         for remote in &self.remotes {
             match remote.call(request::ListBackups { to: bucket.to_string() }).await {
                 Ok(stored) => {
-                    let listed = stored.iter().filter_map(|one| Backup::at(&one.location, one.bytes, None, &self.name));
+                    let listed =
+                        stored.iter().filter_map(|one| BackupInfo::at(&one.location, one.bytes, None, &self.name));
                     return Ok(listed.collect());
                 }
                 Err(error) => failures.push(format!("{error:#}\n")),
@@ -150,49 +156,49 @@ async fn open_if_exists(tools: &Tools, state: &Location, name: &str) -> Result<O
     if Cluster::exists(state, name).await? { Cluster::open(tools, state, name).await.map(Some) } else { Ok(None) }
 }
 
-fn list_here(root: &Path, cluster: &str) -> Result<Vec<Backup>> {
+fn list_local(root: &Path, cluster: &str) -> Result<Vec<BackupInfo>> {
     let mut backups = Vec::new();
-    for folder in unless_missing(fs_err::read_dir(root))?.into_iter().flatten() {
-        let folder = folder?;
-        if !is_folder_of(cluster, &folder.file_name().to_string_lossy()) {
+    for directory in unless_missing(fs_err::read_dir(root))?.into_iter().flatten() {
+        let directory = directory?;
+        if !is_directory_of(cluster, &directory.file_name().to_string_lossy()) {
             continue;
         }
-        for file in fs_err::read_dir(folder.path())? {
+        for file in fs_err::read_dir(directory.path())? {
             let file = file?;
             // A node may remove an old backup at any moment.
             let Some(found) = unless_missing(file.metadata())? else { continue };
-            backups.extend(Backup::at(&file.path().to_string_lossy(), found.len(), None, cluster));
+            backups.extend(BackupInfo::at(&file.path().to_string_lossy(), found.len(), None, cluster));
         }
     }
     Ok(backups)
 }
 
-async fn list_on(machine: &dyn Machine, folder: &Path, cluster: &str) -> Result<Vec<Backup>> {
-    let folder = folder.to_string_lossy();
-    let output = machine.run(&["sh", "-c", LIST_FOLDER, "sh", folder.trim_end_matches('/')], &[]).await?;
+async fn list_on_node(machine: &dyn Machine, directory: &Path, cluster: &str) -> Result<Vec<BackupInfo>> {
+    let directory = directory.to_string_lossy();
+    let output = machine.run(&["sh", "-c", LIST_DIRECTORY, "sh", directory.trim_end_matches('/')], &[]).await?;
     let parse = |line: &str| {
         let (bytes, path) = line.split_once(' ')?;
-        Backup::at(path, bytes.parse().ok()?, Some(machine.name()), cluster)
+        BackupInfo::at(path, bytes.parse().ok()?, Some(machine.name()), cluster)
     };
     Ok(String::from_utf8_lossy(&output).lines().filter_map(parse).collect())
 }
 
-async fn list_objects(store: &dyn ObjectStore, bucket: &Location, cluster: &str) -> Result<Vec<Backup>> {
+async fn list_objects(store: &dyn ObjectStore, bucket: &Location, cluster: &str) -> Result<Vec<BackupInfo>> {
     let mut backups = Vec::new();
-    for folder in store.list_with_delimiter(Some(&key_of(bucket)?)).await?.common_prefixes {
-        let Some(folder_name) = folder.filename().filter(|name| is_folder_of(cluster, name)) else { continue };
-        for object in store.list_with_delimiter(Some(&folder)).await?.objects {
-            let url = format!("{bucket}/{folder_name}/{}", object.location.filename().unwrap_or_default());
-            backups.extend(Backup::at(&url, object.size, None, cluster));
+    for directory in store.list_with_delimiter(Some(&key_of(bucket)?)).await?.common_prefixes {
+        let Some(directory_name) = directory.filename().filter(|name| is_directory_of(cluster, name)) else { continue };
+        for object in store.list_with_delimiter(Some(&directory)).await?.objects {
+            let url = format!("{bucket}/{directory_name}/{}", object.location.filename().unwrap_or_default());
+            backups.extend(BackupInfo::at(&url, object.size, None, cluster));
         }
     }
     Ok(backups)
 }
 
-async fn download_through(remote: &Remote, url: &str, to: &Path) -> Result<()> {
+async fn download_through(remote: &RemoteNode, url: &str, to: &Path) -> Result<()> {
     let on_node = remote.call(request::DownloadBackup { url: url.to_owned() }).await?;
-    let words = ["sh", "-c", r#"exec < "$1" && rm "$1" && exec cat"#, "sh", &on_node];
-    save_output(&*remote.machine, &words, to, to).await
+    let args = ["sh", "-c", r#"exec < "$1" && rm "$1" && exec cat"#, "sh", &on_node];
+    save_output(&*remote.machine, &args, to, to).await
 }
 
 async fn download_from(store: &dyn ObjectStore, key: &Key, to: &Path) -> Result<()> {
@@ -217,7 +223,7 @@ fn key_of(location: &Location) -> Result<Key> {
 mod tests {
     use object_store::memory::InMemory;
 
-    use super::super::tests::Here;
+    use super::super::tests::LocalMachine;
     use super::*;
 
     const OLDER: &str = "demo-ffffffffffff/20250102T030405Z.kybackup";
@@ -225,34 +231,41 @@ mod tests {
     const STRANGERS: [&str; 2] = ["other-0123456789ab/20260102T030405Z.kybackup", "demo-0123456789ab/notes.txt"];
 
     /// Each file holds its own name.
-    fn folder_of_backups() -> tempfile::TempDir {
-        let folder = tempfile::Builder::new().prefix("my backups").tempdir().unwrap();
+    fn directory_of_backups() -> tempfile::TempDir {
+        let directory = tempfile::Builder::new().prefix("my backups").tempdir().unwrap();
         for name in [NEWER, OLDER].into_iter().chain(STRANGERS) {
-            let path = folder.path().join(name);
+            let path = directory.path().join(name);
             fs_err::create_dir_all(path.parent().unwrap()).unwrap();
             fs_err::write(path, name).unwrap();
         }
-        folder
+        directory
     }
 
     #[tokio::test]
     async fn backups_are_listed_and_read_on_this_machine_and_on_nodes() {
-        let folder = folder_of_backups();
-        let here = Sources { name: "demo".into(), on_this_machine: Some(folder.path().into()), ..Sources::default() };
-        let on_node = Sources {
+        let directory = directory_of_backups();
+        let here = BackupLocations {
             name: "demo".into(),
-            destinations: vec![Location::Folder(folder.path().into()), Location::Folder(folder.path().join("absent"))],
-            machines: vec![Arc::new(Here)],
-            ..Sources::default()
+            on_this_machine: Some(directory.path().into()),
+            ..BackupLocations::default()
+        };
+        let on_node = BackupLocations {
+            name: "demo".into(),
+            destinations: vec![
+                Location::Folder(directory.path().into()),
+                Location::Folder(directory.path().join("absent")),
+            ],
+            machines: vec![Arc::new(LocalMachine)],
+            ..BackupLocations::default()
         };
         for (sources, node) in [(here, None), (on_node, Some("control-1"))] {
-            let Listing { backups, failures, .. } = sources.list().await;
+            let BackupListing { backups, failures, .. } = sources.list().await;
             assert_eq!(failures, [] as [String; 0]);
             let expected = [OLDER, NEWER].map(|name| {
-                Backup::at(folder.path().join(name).to_str().unwrap(), name.len() as u64, node, "demo").unwrap()
+                BackupInfo::at(directory.path().join(name).to_str().unwrap(), name.len() as u64, node, "demo").unwrap()
             });
             assert_eq!(backups, expected);
-            let file = sources.download(&backups[1], &folder.path().join("download")).await.unwrap();
+            let file = sources.download(&backups[1], &directory.path().join("download")).await.unwrap();
             assert_eq!(fs_err::read_to_string(file).unwrap(), NEWER);
         }
     }
@@ -264,7 +277,7 @@ mod tests {
             store.put(&Key::from(format!("prefix/{name}")), name.into()).await.unwrap();
         }
         let backups = list_objects(&store, &"s3://bucket/prefix".parse().unwrap(), "demo").await.unwrap();
-        assert_eq!(Vec::from_iter(backups.iter().map(Backup::place)), [format!("s3://bucket/prefix/{NEWER}")]);
+        assert_eq!(Vec::from_iter(backups.iter().map(BackupInfo::place)), [format!("s3://bucket/prefix/{NEWER}")]);
 
         let file = tempfile::NamedTempFile::new().unwrap();
         download_from(&store, &key_of(&backups[0].location.parse().unwrap()).unwrap(), file.path()).await.unwrap();

@@ -24,7 +24,7 @@ pub fn send_state_warnings_to(sink: fn(&str)) {
     WARNING_SINK.get_or_init(|| sink);
 }
 
-/// A command reads the same document several times.
+/// Warnings are deduplicated, because a command reads the same document several times.
 fn warn_once(text: &str) {
     static SENT: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     let is_new = SENT.lock().unwrap_or_else(PoisonError::into_inner).insert(text.to_owned());
@@ -40,12 +40,13 @@ pub fn open(location: &Location) -> Result<Store> {
 /// A bucket is opened once in a process: its store logs in once, and knows which locks the process holds.
 fn store_at(location: &Location) -> Result<Store> {
     static OPEN: Mutex<BTreeMap<String, Store>> = Mutex::new(BTreeMap::new());
-    let (url, mut open) = (location.to_string(), OPEN.lock().unwrap_or_else(PoisonError::into_inner));
+    let url = location.to_string();
+    let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(store) = open.get(&url) {
         return Ok(store.clone());
     }
     let store = match location {
-        Location::Folder(folder) => return Store::open(folder),
+        Location::Folder(directory) => return Store::open(directory),
         Location::S3 { bucket, .. } => Store::in_bucket(S3 { url: url.clone(), name: bucket.clone() })?,
         Location::Gs { bucket, .. } => Store::in_bucket(Gcs { url: url.clone(), name: bucket.clone() })?,
     };
@@ -62,12 +63,12 @@ pub async fn connect(location: &Location) -> Result<Arc<dyn ObjectStore>> {
     }
 }
 
-/// Cloud Storage takes one write a second to an object, so the pauses must add up to several.
+/// Cloud Storage accepts one write per second to an object, so the retries must span several seconds.
 fn retries() -> RetryConfig {
     RetryConfig { max_retries: 10, retry_timeout: Duration::from_secs(30), ..RetryConfig::default() }
 }
 
-/// For an endpoint of the user's choice, which may be plain HTTP. `setting` names where it came from.
+/// The client options for an endpoint that the user chose, which may be plain HTTP. `setting` names where it came from.
 fn options_for(endpoint: &str, setting: &str) -> Result<(url::Url, ClientOptions)> {
     let url = url::Url::parse(endpoint).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
     let url = url.with_context(|| format!("`{endpoint}` is not an HTTP URL; correct {setting}"))?;

@@ -19,11 +19,11 @@ use tokio::sync::Mutex;
 use super::log::LoggingConnector;
 use super::{credential_error, options_for, retries, variable};
 
-const FIRST_REGION: &str = "us-east-1";
+const DEFAULT_REGION: &str = "us-east-1";
 const NO_CREDENTIALS: &str =
     "there are no AWS credentials: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY";
 /// Credentials are renewed this long before they expire.
-const RENEWAL: Duration = Duration::from_secs(120);
+const RENEWAL_MARGIN: Duration = Duration::from_secs(120);
 
 pub struct S3 {
     pub url: String,
@@ -41,14 +41,17 @@ impl Bucket for S3 {
     }
 
     async fn connect(&self) -> Result<Arc<dyn ObjectStore>> {
-        let region = RegionProviderChain::default_provider().or_else(FIRST_REGION);
+        let region = RegionProviderChain::default_provider().or_else(DEFAULT_REGION);
         let config = aws_config::defaults(BehaviorVersion::latest()).region(region).load().await;
-        let login = Login { source: config.credentials_provider().context(NO_CREDENTIALS)?, kept: Mutex::default() };
+        let login = CachedCredentials {
+            source: config.credentials_provider().context(NO_CREDENTIALS)?,
+            cached: Mutex::default(),
+        };
         login.current().await?;
 
         let own_endpoint = configured_endpoint(&config);
         let endpoint = |region: &str| own_endpoint.clone().unwrap_or_else(|| public_endpoint(region));
-        let region = config.region().map_or(FIRST_REGION, AsRef::as_ref);
+        let region = config.region().map_or(DEFAULT_REGION, AsRef::as_ref);
         let (_, mut options) = options_for(&endpoint(region), "AWS_ENDPOINT_URL, or the region")?;
         let authorities = variable("AWS_CA_BUNDLE").map(fs_err::read).transpose()?.unwrap_or_default();
         for authority in Certificate::from_pem_bundle(&authorities).context("AWS_CA_BUNDLE is not PEM")? {
@@ -65,7 +68,8 @@ impl Bucket for S3 {
 }
 
 impl S3 {
-    /// S3 tells anyone where a bucket is, even as it refuses them. If this fails, the first real call says why.
+    /// Finds the bucket's region, which S3 reports even in a response that denies access.
+    /// If this fails, the first real request reports why.
     async fn region(&self, endpoint: &str, authorities: &[u8]) -> Option<String> {
         let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
         let client = client.tls_certs_merge(reqwest::Certificate::from_pem_bundle(authorities).ok()?);
@@ -99,23 +103,26 @@ fn public_endpoint(region: &str) -> String {
 }
 
 #[derive(Debug)]
-struct Login {
+struct CachedCredentials {
     source: SharedCredentialsProvider,
-    kept: Mutex<Option<Credentials>>,
+    cached: Mutex<Option<Credentials>>,
 }
 
-impl Login {
+impl CachedCredentials {
     async fn current(&self) -> Result<Credentials> {
-        let mut kept = self.kept.lock().await;
-        match kept.as_ref().filter(|kept| kept.expiry().is_none_or(|end| end > SystemTime::now() + RENEWAL)) {
+        let mut cached = self.cached.lock().await;
+        match cached
+            .as_ref()
+            .filter(|cached| cached.expiry().is_none_or(|expiry| expiry > SystemTime::now() + RENEWAL_MARGIN))
+        {
             Some(credentials) => Ok(credentials.clone()),
-            None => Ok(kept.insert(self.source.provide_credentials().await.context(NO_CREDENTIALS)?).clone()),
+            None => Ok(cached.insert(self.source.provide_credentials().await.context(NO_CREDENTIALS)?).clone()),
         }
     }
 }
 
 #[async_trait]
-impl CredentialProvider for Login {
+impl CredentialProvider for CachedCredentials {
     type Credential = AwsCredential;
 
     async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {

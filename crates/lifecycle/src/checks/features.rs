@@ -1,4 +1,4 @@
-//! What a cluster may or may not have: volumes, load balancers and NetworkPolicy.
+//! Checks the optional features: volumes, load balancers and NetworkPolicy.
 
 use anyhow::{Context, Result, bail, ensure};
 use keelyard_kube::object::{name, text};
@@ -9,24 +9,24 @@ use keelyard_spec::Cni;
 use serde_json::{Value, json};
 
 use super::NotApplicable;
-use super::network::{PROPAGATION, all_answered};
+use super::cluster_under_test::{CONNECT_TIMEOUT, ClusterUnderTest};
+use super::network::{PROPAGATION_TIMEOUT, all_answered};
 use super::pods::{
     LABEL, NAMESPACE, PORT, ProbePod, ProbePods, SECOND_PORT, SERVICE_PORT, eventually, pod_running, scope_of, tcp,
     with_causes,
 };
-use super::subject::{SILENCE, Subject};
-use crate::together;
+use crate::run_all;
 
 const DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";
 
 pub async fn volume(pods: &ProbePods<'_>) -> Result<String> {
-    let subject = pods.subject;
-    let api = &subject.api;
+    let cluster = pods.cluster;
+    let api = &cluster.api;
     let classes = api.list(&Kind::STORAGE_CLASS, &Scope::all()).await?;
     let class = classes.iter().find(|class| class["metadata"]["annotations"][DEFAULT_CLASS] == "true");
     let class = name(class.ok_or(NotApplicable("the cluster has no default StorageClass"))?);
 
-    // A claim binds to a volume that is free before a new one is made, and that volume may hold somebody's data.
+    // A claim binds to a volume that is free before a new one is provisioned, and that volume may hold somebody's data.
     let is_free = |volume: &Value| volume["spec"]["storageClassName"] == class && volume["spec"]["claimRef"].is_null();
     let has_free_volume = api.list(&Kind::PERSISTENT_VOLUME, &Scope::all()).await?.iter().any(is_free);
     ensure!(!has_free_volume, NotApplicable("its claim would take a volume of the default class that is Available"));
@@ -35,16 +35,16 @@ pub async fn volume(pods: &ProbePods<'_>) -> Result<String> {
     let metadata = json!({"name": "volume", "namespace": NAMESPACE});
     api.create(&json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec}))
         .await?;
-    api.create(&volume_pod(subject)).await?;
+    api.create(&volume_pod(cluster)).await?;
     let has_ended = |found: &[Pod]| match found.first() {
         Some(pod) if matches!(pod::phase(pod), Some("Succeeded" | "Failed")) => Ok(pod.clone()),
         _ => Err(format!("the provisioner of the class {class} may be down, or may lack rights")),
     };
-    let ended = api.wait_for_typed(&scope_of("volume"), subject.timeout, "a pod with a volume", has_ended).await;
-    delete_volume_with_its_claim(subject).await?;
+    let ended = api.wait_for_typed(&scope_of("volume"), cluster.timeout, "a pod with a volume", has_ended).await;
+    delete_volume_with_its_claim(cluster).await?;
     let pod = match ended {
         Ok(pod) => pod,
-        Err(error) => return Err(with_causes(subject, "volume", error).await),
+        Err(error) => return Err(with_causes(cluster, "volume", error).await),
     };
     if pod::phase(&pod) == Some("Failed") {
         let message = pod::unready_containers(&pod).find_map(|container| pod::exit(container)?.message.clone());
@@ -56,11 +56,12 @@ pub async fn volume(pods: &ProbePods<'_>) -> Result<String> {
     Ok(format!("a pod that is not root wrote to a volume of the class {class}"))
 }
 
-/// The scheduler must place it, since a volume is made only then. Only keelyard's nodes have its image.
-fn volume_pod(subject: &Subject) -> Value {
+/// The scheduler must place this pod, because its volume is provisioned only then.
+/// Only keelyard's nodes have its image.
+fn volume_pod(cluster: &ClusterUnderTest) -> Value {
     let on = |node: &str| json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
-    let terms: Vec<_> = subject.nodes.iter().map(|node| on(node.name())).collect();
-    let mut pod = pod_running(subject, "volume", "volume", &["probe", "write", "/data/probe"].map(str::to_owned));
+    let terms: Vec<_> = cluster.nodes.iter().map(|node| on(node.name())).collect();
+    let mut pod = pod_running(cluster, "volume", "volume", &["probe", "write", "/data/probe"].map(str::to_owned));
     let spec = &mut pod["spec"];
     spec["affinity"] =
         json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}});
@@ -70,20 +71,20 @@ fn volume_pod(subject: &Subject) -> Value {
 }
 
 /// The default class may retain its volumes, and this one must not stay behind.
-async fn delete_volume_with_its_claim(subject: &Subject<'_>) -> Result<()> {
-    let claim = subject.api.get(&Kind::PERSISTENT_VOLUME_CLAIM, NAMESPACE, "volume").await?.unwrap_or_default();
-    // A provisioner names a volume after the claim that it was made for. Any other is not the check's own.
+async fn delete_volume_with_its_claim(cluster: &ClusterUnderTest<'_>) -> Result<()> {
+    let claim = cluster.api.get(&Kind::PERSISTENT_VOLUME_CLAIM, NAMESPACE, "volume").await?.unwrap_or_default();
+    // A provisioner names a volume after the claim that it was provisioned for. Any other is not the check's own.
     let volume = text(&claim["spec"]["volumeName"]);
     if claim["metadata"]["uid"].as_str().is_some_and(|uid| volume.ends_with(uid)) {
         let patch = json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}});
-        subject.api.merge_patch(&Kind::PERSISTENT_VOLUME, "", volume, &patch).await?;
+        cluster.api.merge_patch(&Kind::PERSISTENT_VOLUME, "", volume, &patch).await?;
     }
     Ok(())
 }
 
 pub async fn load_balancer(pods: &ProbePods<'_>) -> Result<String> {
-    let subject = pods.subject;
-    let spec = subject.expected.spec();
+    let cluster = pods.cluster;
+    let spec = cluster.expected.spec();
     let is_cloud = spec.provider.kind().is_cloud();
     ensure!(is_cloud || spec.network.load_balancer.enabled, NotApplicable("`network.loadBalancer` is off"));
     let created = pods.create_service("balanced", "LoadBalancer").await?;
@@ -92,51 +93,51 @@ pub async fn load_balancer(pods: &ProbePods<'_>) -> Result<String> {
         let address = ingress.and_then(|ingress| ingress["ip"].as_str().or(ingress["hostname"].as_str()));
         address.map(str::to_owned).ok_or_else(|| "it has none".to_owned())
     };
-    // A cloud takes minutes to make one.
-    let within = if is_cloud { subject.timeout } else { subject.short_timeout() };
+    // A cloud takes minutes to create a load balancer.
+    let timeout = if is_cloud { cluster.timeout } else { cluster.short_timeout() };
     let scope = Scope::namespace(NAMESPACE).named(text(&created["metadata"]["name"]));
-    let address = match subject.api.wait_for(&Kind::SERVICE, &scope, within, "the Service's address", has_address).await
-    {
-        Ok(address) => address,
-        Err(error) => {
-            let cause = subject.api.last_warning(&created).await;
-            bail!("{error:#}\n{}", cause.as_deref().unwrap_or("Whatever hands out the addresses is probably down"));
-        }
-    };
+    let address =
+        match cluster.api.wait_for(&Kind::SERVICE, &scope, timeout, "the Service's address", has_address).await {
+            Ok(address) => address,
+            Err(error) => {
+                let cause = cluster.api.last_warning(&created).await;
+                bail!("{error:#}\n{}", cause.as_deref().unwrap_or("Whatever hands out the addresses is probably down"));
+            }
+        };
 
-    if !is_cloud && !reaches_nodes_directly(subject).await {
+    if !is_cloud && !reaches_nodes_directly(cluster).await {
         return Ok(format!("it got {address}, which was not called, since this machine has no route to the nodes"));
     }
     let attempt = async || {
         let resolved =
             tokio::net::lookup_host((address.as_str(), SERVICE_PORT)).await?.next().context("it has no address")?;
-        let probed = probe::connect(&[Target { address: resolved, protocol: Protocol::Tcp }], SILENCE).await;
+        let probed = probe::connect(&[Target { address: resolved, protocol: Protocol::Tcp }], CONNECT_TIMEOUT).await;
         let cause =
             "the address may not be on the nodes' network, or a switch or firewall may drop its ARP or its packets";
         ensure!(all_answered(&probed), "{address} does not answer this machine; {cause}");
         Ok(())
     };
-    eventually(if is_cloud { within } else { PROPAGATION }, attempt).await?;
+    eventually(if is_cloud { timeout } else { PROPAGATION_TIMEOUT }, attempt).await?;
     Ok(format!("{address} answers this machine"))
 }
 
 /// A call from a node would prove nothing, since kube-proxy answers it without the load balancer.
-async fn reaches_nodes_directly(subject: &Subject<'_>) -> bool {
-    let control_plane = subject.nodes.iter().filter(|node| node.record.is_control_plane());
+async fn reaches_nodes_directly(cluster: &ClusterUnderTest<'_>) -> bool {
+    let control_plane = cluster.nodes.iter().filter(|node| node.record.is_control_plane());
     let targets: Vec<_> = control_plane.map(|node| tcp(node.record.place.address, ports::API_SERVER.port)).collect();
-    probe::connect(&targets, SILENCE).await.iter().any(|probed| probed.outcome == Outcome::Answered)
+    probe::connect(&targets, CONNECT_TIMEOUT).await.iter().any(|probed| probed.outcome == Outcome::Answered)
 }
 
 pub async fn policy(pods: &ProbePods<'_>) -> Result<String> {
-    let network = &pods.subject.expected.spec().network;
-    let has_own_engine = matches!(network.cni, Cni::Cilium | Cni::Calico) && !pods.subject.expected.builtin_stands_in();
+    let network = &pods.cluster.expected.spec().network;
+    let has_own_engine = matches!(network.cni, Cni::Cilium | Cni::Calico) && !pods.cluster.expected.builtin_stands_in();
     let enforces = network.enforces_policies() || has_own_engine;
     ensure!(enforces, NotApplicable("keelyard has set up nothing that enforces policies"));
     let spec = json!({"podSelector": {"matchLabels": {LABEL: "listen"}}, "ingress": [{"ports": [{"port": PORT}]}]});
     let metadata = json!({"name": "probe", "namespace": NAMESPACE});
     let policy =
         json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec});
-    pods.subject.api.create(&policy).await?;
+    pods.cluster.api.create(&policy).await?;
 
     // The last pod is beside the first, so traffic within a node is tried too.
     let try_pair = async |(to, from): (&ProbePod<'_>, &ProbePod<'_>)| {
@@ -148,8 +149,8 @@ pub async fn policy(pods: &ProbePods<'_>) -> Result<String> {
             ensure!(!all_answered(denied), "a port that the policy denies is open on {}; {cause}", to.node.name());
             Ok(())
         };
-        eventually(PROPAGATION, attempt).await
+        eventually(PROPAGATION_TIMEOUT, attempt).await
     };
-    together(pods.all().iter().zip(pods.all().iter().cycle().skip(1)).map(try_pair)).await?;
+    run_all(pods.all().iter().zip(pods.all().iter().cycle().skip(1)).map(try_pair)).await?;
     Ok("on every node, it closes one port and leaves another open".to_owned())
 }

@@ -1,16 +1,16 @@
-//! Tries a running cluster with real pods and connections. `verify` and `rehearse` share these checks.
+//! Tests a running cluster with real pods and connections. `verify` and `rehearse` share these checks.
 
+mod cluster_under_test;
 mod features;
 pub mod firewall;
 mod network;
 mod pods;
-mod subject;
 
 use anyhow::Result;
 use serde::Serialize;
 
+pub use self::cluster_under_test::ClusterUnderTest;
 pub use self::pods::ProbePods;
-pub use self::subject::Subject;
 
 const POD_TRAFFIC: &str = "pod traffic";
 
@@ -56,49 +56,50 @@ pub fn has_pod_traffic(checks: &[Check]) -> bool {
     checks.iter().any(|check| check.name == POD_TRAFFIC && check.verdict == Verdict::Passed)
 }
 
-/// Runs a check unless what it stands on has failed, so that one fault shows as one failure.
-async fn run_if(lacks: Option<&'static str>, name: &str, check: impl Future<Output = Result<String>>) -> Check {
-    match lacks {
+/// Runs a check unless a prerequisite has failed, so that one cause shows as one failure.
+async fn run_if(skip_reason: Option<&'static str>, name: &str, check: impl Future<Output = Result<String>>) -> Check {
+    match skip_reason {
         Some(reason) => Check::new(name, Verdict::NotRun, reason),
         None => Check::of(name, check.await),
     }
 }
 
-/// Starts the probe pods, and tries all that needs no add-on. There are no pods if they cannot be used.
-pub async fn basics<'a>(subject: &'a Subject<'a>) -> (Vec<Check>, Option<ProbePods<'a>>) {
-    let written = pods::make_namespace(subject).await;
+/// Starts the probe pods, and runs the checks that need no add-on. The pods are returned only if they are usable.
+pub async fn basics<'a>(cluster: &'a ClusterUnderTest<'a>) -> (Vec<Check>, Option<ProbePods<'a>>) {
+    let written = pods::create_namespace(cluster).await;
     let mut checks = vec![Check::of("etcd write", written.map(|()| "the API stored a namespace".to_owned()))];
     let mut pods = None;
     let start = async {
-        let count = pods.insert(ProbePods::start(subject).await?).all().len();
+        let count = pods.insert(ProbePods::start(cluster).await?).all().len();
         Ok(format!("{count} pods run"))
     };
     checks.push(run_if((!none_failed(&checks)).then_some("it needs the API to take writes"), "pods", start).await);
 
-    let through_kubelet = async { running(pods.as_ref())?.try_logs_and_exec().await };
+    let through_kubelet = async { running(pods.as_ref())?.check_logs_and_exec().await };
     let logs_and_exec = Check::of("logs and exec", through_kubelet.await);
-    let pods = pods.filter(|_| logs_and_exec.verdict == Verdict::Passed);
+    let pods = if logs_and_exec.verdict == Verdict::Passed { pods } else { None };
     checks.push(logs_and_exec);
 
     checks.push(Check::of(POD_TRAFFIC, async { network::pod_traffic(running(pods.as_ref())?).await }.await));
-    let lacks = (!has_pod_traffic(&checks)).then_some("it needs pod traffic");
-    checks
-        .push(run_if(lacks, "large transfer", async { network::large_transfer(running(pods.as_ref())?).await }).await);
+    let skip_reason = (!has_pod_traffic(&checks)).then_some("it needs pod traffic");
+    checks.push(
+        run_if(skip_reason, "large transfer", async { network::large_transfer(running(pods.as_ref())?).await }).await,
+    );
     (checks, pods)
 }
 
-/// Tries what applications use. `pods` are those of [`basics`], and `earlier` its checks.
+/// Checks what applications use. `pods` and `earlier` are the results of [`basics`].
 pub async fn services(pods: Option<&ProbePods<'_>>, earlier: &[Check]) -> Vec<Check> {
-    let lacks = (!has_pod_traffic(earlier)).then_some("it needs pod traffic");
-    let service = run_if(lacks, "Service", async { network::service(running(pods)?).await }).await;
-    let lacks_service = lacks.or((service.verdict != Verdict::Passed).then_some("it needs Services"));
+    let skip_reason = (!has_pod_traffic(earlier)).then_some("it needs pod traffic");
+    let service = run_if(skip_reason, "Service", async { network::service(running(pods)?).await }).await;
+    let service_skip_reason = skip_reason.or((service.verdict != Verdict::Passed).then_some("it needs Services"));
     let (dns, node_port, load_balancer, volume) = tokio::join!(
-        run_if(lacks_service, "DNS", async { network::dns(running(pods)?).await }),
-        run_if(lacks_service, "NodePort", async { network::node_port(running(pods)?).await }),
-        run_if(lacks_service, "LoadBalancer", async { features::load_balancer(running(pods)?).await }),
+        run_if(service_skip_reason, "DNS", async { network::dns(running(pods)?).await }),
+        run_if(service_skip_reason, "NodePort", async { network::node_port(running(pods)?).await }),
+        run_if(service_skip_reason, "LoadBalancer", async { features::load_balancer(running(pods)?).await }),
         run_if(None, "volume", async { features::volume(running(pods)?).await }),
     );
-    let policy = run_if(lacks, "NetworkPolicy", async { features::policy(running(pods)?).await }).await;
+    let policy = run_if(skip_reason, "NetworkPolicy", async { features::policy(running(pods)?).await }).await;
     vec![service, dns, node_port, load_balancer, volume, policy]
 }
 
@@ -106,7 +107,7 @@ fn running<'a, 'b>(pods: Option<&'a ProbePods<'b>>) -> Result<&'a ProbePods<'b>,
     pods.ok_or(NotApplicable("it needs pods that kubectl can reach"))
 }
 
-/// Removes all that the checks made, and waits until it is gone.
-pub async fn clean_up(subject: &Subject<'_>) -> Result<()> {
-    pods::remove_namespace(subject).await
+/// Removes all that the checks created, and waits until it is gone.
+pub async fn clean_up(cluster: &ClusterUnderTest<'_>) -> Result<()> {
+    pods::remove_namespace(cluster).await
 }

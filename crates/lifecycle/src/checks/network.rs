@@ -11,12 +11,12 @@ use keelyard_protocol::probe::{Outcome, Probed};
 use keelyard_spec::Protocol;
 
 use super::NotApplicable;
+use super::cluster_under_test::ProbeNode;
 use super::pods::{NAMESPACE, PORT, ProbePod, ProbePods, SERVICE_PORT, eventually, tcp};
-use super::subject::Node;
-use crate::together;
+use crate::run_all;
 
 /// How long kube-proxy and CoreDNS may take to learn of a Service.
-pub(super) const PROPAGATION: Duration = Duration::from_secs(15);
+pub(super) const PROPAGATION_TIMEOUT: Duration = Duration::from_secs(15);
 const TRANSFER_MEGABYTES: usize = 8;
 const SERVICE: &str = "probe";
 
@@ -26,19 +26,19 @@ pub(super) fn all_answered(probed: &[Probed]) -> bool {
 
 pub async fn pod_traffic(pods: &ProbePods<'_>) -> Result<String> {
     let targets: Vec<_> = pods.all().iter().map(|pod| tcp(pod.address, PORT)).collect();
-    let answers = together(pods.one_per_node().iter().map(|pod| pods.connect(pod, &targets))).await?;
+    let replies = run_all(pods.one_per_node().iter().map(|pod| pods.connect(pod, &targets))).await?;
     let mut broken = Vec::new();
-    for (from, probed) in pods.all().iter().zip(answers) {
-        let silent = pods.all().iter().zip(probed).filter(|(_, probed)| probed.outcome != Outcome::Answered);
-        broken.extend(silent.map(|(to, _)| (from.node.name(), to.node.name())));
+    for (from, probed) in pods.all().iter().zip(replies) {
+        let unreachable = pods.all().iter().zip(probed).filter(|(_, probed)| probed.outcome != Outcome::Answered);
+        broken.extend(unreachable.map(|(to, _)| (from.node.name(), to.node.name())));
     }
     broken.sort_unstable();
     broken.dedup();
-    ensure!(broken.is_empty(), "{}", why_pods_are_cut_off(pods.subject.expected, &broken));
+    ensure!(broken.is_empty(), "{}", why_pods_are_cut_off(pods.cluster.expected, &broken));
     Ok("pods on every node reach pods on every node".to_owned())
 }
 
-/// `broken` has the nodes of each caller and callee that did not connect.
+/// `broken` has the client's and the server's node for each connection that failed.
 fn why_pods_are_cut_off(expected: &Blueprint, broken: &[(&str, &str)]) -> String {
     let pairs: Vec<_> = broken.iter().map(|(from, to)| format!("{from} to {to}")).collect();
     let pairs = crate::some_of(&pairs.iter().map(String::as_str).collect::<Vec<_>>());
@@ -46,7 +46,9 @@ fn why_pods_are_cut_off(expected: &Blueprint, broken: &[(&str, &str)]) -> String
         |flow: &&Flow| expected.tunnel().is_some_and(|tunnel| flow.carries(tunnel.protocol, tunnel.port));
     let flows: Vec<_> = expected.flows().iter().filter(carries_tunnel).map(Flow::to_string).collect();
     let cause = if broken.iter().any(|(from, to)| from == to) {
-        "Even pods on one node are cut off, so a firewall on it probably drops forwarded packets. See `nft list ruleset` and `journalctl -u keelyard-netfilter` there".to_owned()
+        "Even pods on one node are cut off, so a firewall on it probably drops forwarded packets. See `nft list \
+         ruleset` and `journalctl -u keelyard-netfilter` there"
+            .to_owned()
     } else if flows.is_empty() {
         "The pod network's routes or tunnel between those nodes probably do not work".to_owned()
     } else {
@@ -60,9 +62,9 @@ pub async fn large_transfer(pods: &ProbePods<'_>) -> Result<String> {
     let ring = pods.one_per_node();
     ensure!(ring.len() > 1, NotApplicable("it needs two nodes"));
     let transfer = async |(from, to): (&ProbePod<'_>, &ProbePod<'_>)| {
-        let words =
+        let args =
             ["probe", "transfer", &format!("--megabytes={TRANSFER_MEGABYTES}"), &format!("{}:{PORT}", to.address)];
-        let failed = pods.exec(from, &words.map(str::to_owned)).await.is_err();
+        let failed = pods.exec(from, &args.map(str::to_owned)).await.is_err();
         failed.then(|| format!("{} and {}", from.node.name(), to.node.name()))
     };
     let pairs = ring.iter().zip(ring.iter().cycle().skip(1));
@@ -90,16 +92,16 @@ pub async fn service(pods: &ProbePods<'_>) -> Result<String> {
             );
             Ok(())
         };
-        eventually(PROPAGATION, attempt).await
+        eventually(PROPAGATION_TIMEOUT, attempt).await
     };
-    together(pods.one_per_node().iter().map(try_from)).await?;
+    run_all(pods.one_per_node().iter().map(try_from)).await?;
     Ok("its cluster IP answers pods on every node".to_owned())
 }
 
-/// The Service that [`service`] made: its cluster IP and its node port.
+/// The Service that [`service`] created: its cluster IP and its node port.
 async fn service_addresses(pods: &ProbePods<'_>) -> Result<(Ipv4Addr, u16)> {
     let stored = pods
-        .subject
+        .cluster
         .api
         .get(&keelyard_kube::Kind::SERVICE, NAMESPACE, SERVICE)
         .await?
@@ -110,33 +112,33 @@ async fn service_addresses(pods: &ProbePods<'_>) -> Result<(Ipv4Addr, u16)> {
 
 pub async fn dns(pods: &ProbePods<'_>) -> Result<String> {
     let (address, _) = service_addresses(pods).await?;
-    let spec = pods.subject.expected.spec();
+    let spec = pods.cluster.expected.spec();
     let server = spec.network.dns_address();
     let name = format!("{SERVICE}.{NAMESPACE}.svc.{}", spec.kubernetes.cluster_domain);
-    let words = [
+    let args = [
         "probe",
         "dns",
-        &format!("--seconds={}", PROPAGATION.as_secs()),
+        &format!("--seconds={}", PROPAGATION_TIMEOUT.as_secs()),
         &server.to_string(),
         &name,
         &address.to_string(),
     ];
-    let words = words.map(str::to_owned);
+    let args = args.map(str::to_owned);
     let resolve = async |pod: &ProbePod<'_>| {
         let cause = "CoreDNS may be down, or a NetworkPolicy in kube-system may shut it off";
-        pods.exec(pod, &words)
+        pods.exec(pod, &args)
             .await
             .with_context(|| format!("a pod on {} cannot resolve a Service; {cause}", pod.node.name()))
     };
-    together(pods.one_per_node().iter().map(resolve)).await?;
+    run_all(pods.one_per_node().iter().map(resolve)).await?;
     Ok("pods on every node resolve a new Service".to_owned())
 }
 
 pub async fn node_port(pods: &ProbePods<'_>) -> Result<String> {
-    let subject = pods.subject;
+    let cluster = pods.cluster;
     let (_, port) = service_addresses(pods).await?;
-    let try_pair = async |(to, next): (&Node, &Node)| {
-        let is_open = subject.expected.reach_at(Some(&subject.site), next.pool(), to.pool(), port, Protocol::Tcp)?.open;
+    let try_pair = async |(to, next): (&ProbeNode, &ProbeNode)| {
+        let is_open = cluster.expected.reach_at(Some(&cluster.site), next.pool(), to.pool(), port, Protocol::Tcp)?.open;
         // A node can always call itself, whatever `nodePortAccess` says.
         let from = if is_open { next } else { to };
         let attempt = async || {
@@ -145,9 +147,9 @@ pub async fn node_port(pods: &ProbePods<'_>) -> Result<String> {
             ensure!(all_answered(&probed), "{} does not reach port {port} of {}; {cause}", from.name(), to.name());
             Ok(())
         };
-        eventually(PROPAGATION, attempt).await
+        eventually(PROPAGATION_TIMEOUT, attempt).await
     };
-    together(subject.nodes.iter().zip(subject.nodes.iter().cycle().skip(1)).map(try_pair)).await?;
+    run_all(cluster.nodes.iter().zip(cluster.nodes.iter().cycle().skip(1)).map(try_pair)).await?;
     Ok("it answers on every node".to_owned())
 }
 

@@ -14,7 +14,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
 use super::Downloader;
-use crate::files;
+use crate::{files, local_file};
 
 type Login = (String, String);
 
@@ -28,7 +28,9 @@ pub async fn access(addon: &Addon, remote: &Remote, downloader: &Downloader) -> 
     let home = downloader.home.as_deref();
     let plain_http = addon.helm.as_ref().is_some_and(|helm| helm.plain_http);
     let mut access = Access { login: None, passes_login_on: false, plain_http, time_limit: downloader.timeout };
-    if let Some(path) = addon.credentials_file.as_deref().filter(|_| is_named_in_spec(addon, remote)) {
+    if let Some(path) = addon.credentials_file.as_deref()
+        && is_named_in_spec(addon, remote)
+    {
         access.login = Some(from_file(path, host).await.with_context(|| path.display().to_string())?);
     } else if matches!(remote, Remote::Oci { .. }) {
         access.login = saved_registry_login(host, home).await;
@@ -48,7 +50,7 @@ fn is_named_in_spec(addon: &Addon, remote: &Remote) -> bool {
 }
 
 async fn from_file(path: &Path, host: &str) -> Result<Login> {
-    let text = files::text(path)?;
+    let text = local_file::read_text(path)?;
     match docker_login(&text, host).await {
         Some(login) => Ok(login),
         None => files::login(&text, &[Some(host)]),
@@ -62,24 +64,24 @@ fn variable(name: &str) -> Option<PathBuf> {
 /// One of Helm's settings files, found as Helm finds it.
 fn helm_file(own_variable: &str, name: &str, home: Option<&Path>) -> Option<PathBuf> {
     let config_home = || variable("XDG_CONFIG_HOME").or_else(|| Some(home?.join(".config")));
-    let folder = || variable("HELM_CONFIG_HOME").or_else(|| Some(config_home()?.join("helm")));
-    variable(own_variable).or_else(|| Some(folder()?.join(name)))
+    let directory = || variable("HELM_CONFIG_HOME").or_else(|| Some(config_home()?.join("helm")));
+    variable(own_variable).or_else(|| Some(directory()?.join(name)))
 }
 
-/// Other programs' files may be missing or broken, and most charts need no login.
+/// Ignores errors, because other tools' files may be missing or broken, and most charts need no login.
 fn read(path: Option<PathBuf>) -> Option<String> {
-    files::text(&path?).ok()
+    local_file::read_text(&path?).ok()
 }
 
-/// Of the repository in `repositories.yaml` that holds `source`, with its `pass_credentials_all`.
+/// Returns the login and the `pass_credentials_all` of the repository in `repositories.yaml` that holds `source`.
 fn repository_login(text: &str, source: &str) -> Option<(Login, bool)> {
     let documents = yaml::parse(&SourceFile::new("", text), &Limits::SPEC).ok()?;
     let field = |entry: &Node, key: &str| entry.get(key)?.as_str().map(str::to_owned);
     let candidate = |entry: &Node| {
-        let folder = format!("{}/", field(entry, "url")?.trim_end_matches('/'));
+        let directory = format!("{}/", field(entry, "url")?.trim_end_matches('/'));
         let login = (field(entry, "username").filter(|user| !user.is_empty())?, field(entry, "password")?);
         let passes_on = field(entry, "pass_credentials_all").is_some_and(|value| value == "true");
-        source.starts_with(&folder).then_some((folder.len(), login, passes_on))
+        source.starts_with(&directory).then_some((directory.len(), login, passes_on))
     };
     let candidates = documents.first()?.get("repositories")?.as_sequence()?.iter().filter_map(candidate);
     candidates.max_by_key(|(length, ..)| *length).map(|(_, login, passes_on)| (login, passes_on))
@@ -87,8 +89,8 @@ fn repository_login(text: &str, source: &str) -> Option<(Login, bool)> {
 
 async fn saved_registry_login(host: &str, home: Option<&Path>) -> Option<Login> {
     let of_helm = helm_file("HELM_REGISTRY_CONFIG", "registry/config.json", home);
-    let docker_folder = variable("DOCKER_CONFIG").or_else(|| Some(home?.join(".docker")));
-    let of_docker = docker_folder.map(|folder| folder.join("config.json"));
+    let docker_directory = variable("DOCKER_CONFIG").or_else(|| Some(home?.join(".docker")));
+    let of_docker = docker_directory.map(|directory| directory.join("config.json"));
     for text in [of_helm, of_docker].into_iter().filter_map(read) {
         if let Some(login) = docker_login(&text, host).await {
             return Some(login);
@@ -97,13 +99,13 @@ async fn saved_registry_login(host: &str, home: Option<&Path>) -> Option<Login> 
     None
 }
 
-/// From a Docker `config.json`: by its credential helper if it names one, or else from its `auths`.
+/// Reads a login from a Docker `config.json`: through its credential helper if it names one, or else from its `auths`.
 async fn docker_login(text: &str, host: &str) -> Option<Login> {
     let config = serde_json::from_str::<Value>(text).ok().filter(Value::is_object)?;
     let is_hub = DOCKER_HUB.contains(&host);
     let server = if is_hub { "https://index.docker.io/v1/" } else { host };
     if let Some(helper) = config["credHelpers"][server].as_str().or(config["credsStore"].as_str()) {
-        match tokio::time::timeout(HELPER_TIMEOUT, ask_helper(helper, server)).await {
+        match tokio::time::timeout(HELPER_TIMEOUT, run_credential_helper(helper, server)).await {
             Ok(Some(login)) => return Some(login),
             _ => tracing::debug!("docker-credential-{helper} gave no login for {server}"),
         }
@@ -111,7 +113,7 @@ async fn docker_login(text: &str, host: &str) -> Option<Login> {
     files::login(text, &[Some(host), is_hub.then_some("docker.io")]).ok()
 }
 
-async fn ask_helper(helper: &str, server: &str) -> Option<Login> {
+async fn run_credential_helper(helper: &str, server: &str) -> Option<Login> {
     let mut command = Command::new(format!("docker-credential-{helper}"));
     command.arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
     let mut child = command.spawn().ok()?;

@@ -17,24 +17,24 @@ use keelyard_addons::sources::{self, Inputs};
 use keelyard_bundle::{Cache, DigestChanged, Progress};
 use keelyard_spec::{Addon, Invalid, Pin, Remote, Report, Spans, Spec, suggest};
 
-use self::lock::Entry;
-pub(crate) use self::lock::Lock;
+pub(crate) use self::lock::LockFile;
+use self::lock::PinEntry;
 pub(crate) use self::renderers::needed_by as renderer_of;
 use crate::Tools;
 
-const DOWNLOADS_AT_ONCE: usize = 6;
+const CONCURRENT_DOWNLOADS: usize = 6;
 
 /// What it takes to download add-ons' charts and manifests.
 #[derive(Clone)]
 pub struct Downloader {
-    /// The error is why there is none, which matters only to a spec that downloads something.
+    /// The error says why there is no cache, which matters only to a spec that downloads something.
     pub cache: Result<Cache, String>,
     pub progress: Arc<dyn Progress>,
-    /// For each download.
+    /// The timeout of each download.
     pub timeout: Duration,
     /// Where Helm's and Docker's logins are looked for.
     pub home: Option<PathBuf>,
-    /// The user and group behind sudo, who get a new lock file.
+    /// The uid and gid of the user who ran sudo. A new lock file gets this owner.
     pub owner: Option<(u32, u32)>,
 }
 
@@ -54,15 +54,15 @@ impl Downloader {
     }
 }
 
-/// Whose pins are to be moved.
+/// The add-ons whose pins are to be updated.
 #[derive(Clone, Copy)]
-pub(crate) enum Update<'a> {
+pub(crate) enum PinSelection<'a> {
     Nothing,
     All,
     Only(&'a [String]),
 }
 
-impl Update<'_> {
+impl PinSelection<'_> {
     /// Refuses the names that the spec does not have.
     pub fn check_names(self, spec: &Spec, report: &mut Report) {
         let Self::Only(names) = self else { return };
@@ -94,14 +94,14 @@ pub struct PinUpdate {
     pub after: Pin,
 }
 
-pub(crate) struct Resolved {
+pub(crate) struct ResolvedDownloads {
     pub inputs: Inputs,
     /// What the lock file is to hold for this spec.
-    entries: Vec<Entry>,
+    entries: Vec<PinEntry>,
 }
 
 /// One download, and what is known of it beforehand.
-struct Need {
+struct RequiredDownload {
     /// The add-on's position in the spec.
     index: usize,
     remote: Remote,
@@ -109,27 +109,28 @@ struct Need {
     is_pinned_in_spec: bool,
 }
 
-/// Gives every add-on its pins, and brings its downloads and programs into the cache. Faults go to `report`.
+/// Gives every add-on its pins, and fetches its downloads and renderers into the cache. Errors go to `report`.
 ///
 /// A spec that has errors already causes no download. A stored spec has no `lock`, and can get no new pin.
 pub(crate) async fn resolve(
     spec: &mut Spec,
     spans: &Spans,
-    mut lock: Option<&mut Lock>,
-    update: Update<'_>,
+    mut lock: Option<&mut LockFile>,
+    update: PinSelection<'_>,
     downloader: &Downloader,
     report: &mut Report,
-) -> Resolved {
-    let mut needs = needs_of(spec);
-    let uses_lock = !matches!(update, Update::Nothing) || needs.iter().any(|need| !need.is_pinned_in_spec);
-    if let Some(lock) = lock.as_mut().filter(|_| uses_lock)
-        && let Err(error) = lock.read()
-    {
-        report.error(format!("{error:#}"));
-    }
-    if let Some(lock) = lock.as_mut().filter(|_| needs.is_empty() && !uses_lock) {
-        // Only to drop the pins of add-ons that have left. A spec with no download must not fail on a damaged file.
-        let _ = lock.read();
+) -> ResolvedDownloads {
+    let mut needs = required_downloads(spec);
+    let uses_lock = !matches!(update, PinSelection::Nothing) || needs.iter().any(|need| !need.is_pinned_in_spec);
+    if let Some(lock) = lock.as_mut() {
+        if uses_lock {
+            if let Err(error) = lock.read() {
+                report.error(format!("{error:#}"));
+            }
+        } else if needs.is_empty() {
+            // The file is read only to drop the pins of removed add-ons, so a damaged file must not fail the command.
+            let _ = lock.read();
+        }
     }
     let lock = lock.as_deref();
     for need in needs.iter().filter(|need| need.is_pinned_in_spec && update.covers(&spec.addons[need.index].name)) {
@@ -140,22 +141,23 @@ pub(crate) async fn resolve(
     }
     for need in needs.iter_mut().filter(|need| !need.is_pinned_in_spec) {
         let addon = &spec.addons[need.index].name;
-        need.pinned = lock.filter(|_| !update.covers(addon)).and_then(|lock| lock.find(addon, &need.remote)).cloned();
+        let locked = if update.covers(addon) { None } else { lock.and_then(|lock| lock.find(addon, &need.remote)) };
+        need.pinned = locked.cloned();
     }
 
     let may_download = !report.has_errors();
     let fetcher = Fetcher { spec, lock, update, downloader, may_download };
     let fetches: Vec<_> = needs.iter().map(|need| fetcher.fetch(need)).collect();
-    let fetched: Vec<_> = futures::stream::iter(fetches).buffered(DOWNLOADS_AT_ONCE).collect().await;
+    let fetched: Vec<_> = futures::stream::iter(fetches).buffered(CONCURRENT_DOWNLOADS).collect().await;
 
-    let mut resolved = Resolved { inputs: Inputs::default(), entries: Vec::new() };
+    let mut resolved = ResolvedDownloads { inputs: Inputs::default(), entries: Vec::new() };
     spec.addons.iter_mut().for_each(|addon| addon.pins.clear());
     for (need, fetched) in needs.into_iter().zip(fetched) {
         let addon = &mut spec.addons[need.index];
         match fetched {
             Ok((pin, path)) => {
                 if !need.is_pinned_in_spec {
-                    resolved.entries.push(Entry { addon: addon.name.clone(), pin: pin.clone() });
+                    resolved.entries.push(PinEntry { addon: addon.name.clone(), pin: pin.clone() });
                 }
                 addon.pins.push(pin);
                 resolved.inputs.downloads.entry(addon.name.clone()).or_default().insert(need.remote, path);
@@ -173,15 +175,15 @@ pub(crate) async fn resolve(
     resolved
 }
 
-impl Resolved {
+impl ResolvedDownloads {
     /// Call it only once the add-ons have passed every check, so that nothing unusable is pinned.
-    pub fn save(&self, lock: &Lock, downloader: &Downloader) -> Result<()> {
+    pub fn save(&self, lock: &LockFile, downloader: &Downloader) -> Result<()> {
         lock.save(&self.entries, downloader.owner)
     }
 
     /// How the pins of the add-ons that were to be updated compare with those that `lock` had.
-    pub fn updates(&self, lock: &Lock, update: Update) -> Vec<PinUpdate> {
-        let compare = |Entry { addon, pin }: &Entry| {
+    pub fn updates(&self, lock: &LockFile, update: PinSelection) -> Vec<PinUpdate> {
+        let compare = |PinEntry { addon, pin }: &PinEntry| {
             let former = lock.entries().iter().filter(|old| old.addon == *addon && old.pin.source == pin.source);
             let before = former.min_by_key(|old| old.pin.requested != pin.requested).map(|old| old.pin.clone());
             PinUpdate { addon: addon.clone(), before, after: pin.clone() }
@@ -190,12 +192,12 @@ impl Resolved {
     }
 }
 
-fn needs_of(spec: &Spec) -> Vec<Need> {
+fn required_downloads(spec: &Spec) -> Vec<RequiredDownload> {
     let mut needs = Vec::new();
     for (index, addon) in spec.addons.iter().enumerate() {
         for remote in sources::remotes(addon) {
             let pinned = addon.pins.iter().find(|pin| pin.fits(&remote)).cloned();
-            needs.push(Need { index, remote, is_pinned_in_spec: pinned.is_some(), pinned });
+            needs.push(RequiredDownload { index, remote, is_pinned_in_spec: pinned.is_some(), pinned });
         }
     }
     needs
@@ -203,16 +205,17 @@ fn needs_of(spec: &Spec) -> Vec<Need> {
 
 struct Fetcher<'a> {
     spec: &'a Spec,
-    lock: Option<&'a Lock>,
-    update: Update<'a>,
+    lock: Option<&'a LockFile>,
+    update: PinSelection<'a>,
     downloader: &'a Downloader,
     may_download: bool,
 }
 
 impl Fetcher<'_> {
-    /// The pin, and the file in the cache.
-    async fn fetch(&self, need: &Need) -> Result<(Pin, PathBuf)> {
-        let (addon, cache) = (&self.spec.addons[need.index], self.downloader.cache()?);
+    /// Returns the pin and the path of the file in the cache.
+    async fn fetch(&self, need: &RequiredDownload) -> Result<(Pin, PathBuf)> {
+        let addon = &self.spec.addons[need.index];
+        let cache = self.downloader.cache()?;
         if let Some(pinned) = &need.pinned
             && let Some(blob) = cache.cached_download(pinned)
         {
@@ -232,16 +235,18 @@ impl Fetcher<'_> {
         let (pin, blob) = cache.download(need.remote.clone(), need.pinned.clone(), access, progress).await?;
 
         // A range may lead to a version that another pin already knows.
-        let is_first_sight = need.pinned.is_none() && !self.update.covers(&addon.name);
-        let known = self.lock.filter(|_| is_first_sight).and_then(|lock| lock.same_version(&pin));
-        match known.filter(|known| known.digest != pin.digest) {
-            Some(known) => Err(DigestChanged { pinned: known.digest.clone(), found: pin.digest }.into()),
-            None => Ok((pin, blob.path)),
+        let is_new_pin = need.pinned.is_none() && !self.update.covers(&addon.name);
+        if is_new_pin
+            && let Some(known) = self.lock.and_then(|lock| lock.same_version(&pin))
+            && known.digest != pin.digest
+        {
+            return Err(DigestChanged { pinned: known.digest.clone(), found: pin.digest }.into());
         }
+        Ok((pin, blob.path))
     }
 }
 
-fn report_failure(addon: &Addon, need: &Need, error: &anyhow::Error, spans: &Spans, report: &mut Report) {
+fn report_failure(addon: &Addon, need: &RequiredDownload, error: &anyhow::Error, spans: &Spans, report: &mut Report) {
     let name = &addon.name;
     let (cause, fix) = if let Some(Invalid { cause, fix }) = error.downcast_ref::<Invalid>() {
         (cause.clone(), fix.clone())

@@ -1,4 +1,4 @@
-//! Helm and kustomize: the user's own, or else the bundle's.
+//! Finds Helm and kustomize: on the user's PATH, or else in the bundle.
 
 use std::env;
 use std::os::unix::fs::PermissionsExt;
@@ -11,17 +11,17 @@ use keelyard_spec::{Addon, Locator, Report, Spans, Spec};
 
 use super::Downloader;
 
-/// The program that an add-on needs. A source that is not there needs none to be refused.
+/// The renderer that an add-on needs. A missing source needs none, because it is rejected anyway.
 pub fn needed_by(addon: &Addon) -> Option<Renderer> {
     match (addon.helm.as_ref().map(|helm| &helm.chart), &addon.kustomize) {
         (Some(Locator::Path(path)), _) if !path.exists() => None,
         (Some(_), _) => Some(Renderer::Helm),
-        (None, Some(folder)) if folder.is_dir() => Some(Renderer::Kubectl),
+        (None, Some(directory)) if directory.is_dir() => Some(Renderer::Kubectl),
         (None, _) => None,
     }
 }
 
-/// Puts the programs in `inputs`. Add-ons whose program cannot be had are marked as unavailable.
+/// Puts the renderers' paths in `inputs`. Add-ons whose renderer cannot be found are marked as unavailable.
 pub async fn find(
     spec: &Spec,
     spans: &Spans,
@@ -70,8 +70,8 @@ async fn locate(renderer: Renderer, spec: &Spec, downloader: &Downloader, may_do
     }
 }
 
-fn on_path(program: &str) -> Option<PathBuf> {
-    let is_program =
+fn on_path(binary: &str) -> Option<PathBuf> {
+    let is_executable =
         |path: &PathBuf| path.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0);
-    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(program)).find(is_program)
+    env::split_paths(&env::var_os("PATH")?).map(|directory| directory.join(binary)).find(is_executable)
 }

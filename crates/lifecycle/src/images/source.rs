@@ -12,7 +12,7 @@ use tokio::process::Command;
 
 use crate::refuse;
 
-/// They are asked in this order.
+/// The container engines, in the order in which they are tried.
 const ENGINES: [&str; 2] = ["docker", "podman"];
 const ARCHIVE_ENDINGS: [&str; 6] = [".tar", ".gz", ".tgz", ".zst", ".zstd", ".tzst"];
 
@@ -36,8 +36,8 @@ impl ImageSource {
         match argument.metadata() {
             Ok(found) if found.is_file() => Ok(Self::File(argument.to_owned())),
             Ok(found) if found.is_dir() => match argument.to_str().and_then(image_name) {
-                Some(tagged) => refuse!("{shown} is a folder; name an archive, or an image with its tag: {tagged}"),
-                None => refuse!("{shown} is a folder; name an archive or an image"),
+                Some(tagged) => refuse!("{shown} is a directory; name an archive, or an image with its tag: {tagged}"),
+                None => refuse!("{shown} is a directory; name an archive or an image"),
             },
             Ok(_) => Ok(Self::Pipe(argument.to_owned())),
             Err(error) => match argument.to_str().and_then(image_name) {
@@ -47,7 +47,7 @@ impl ImageSource {
         }
     }
 
-    /// The archive as a regular file. One that is no such file yet is written to `scratch`.
+    /// Returns the archive as a regular file. Any other source is first written to `scratch`.
     pub(super) async fn fetch(&self, scratch: &Path) -> Result<PathBuf> {
         let cannot_read = || format!("cannot read {self}");
         match self {
@@ -70,13 +70,13 @@ impl fmt::Display for ImageSource {
     }
 }
 
-/// Archives can be large, and /tmp is often in memory.
-pub(super) fn scratch_folder() -> Result<TempDir> {
+/// Prefers /var/tmp, because archives can be large and /tmp is often in memory.
+pub(super) fn scratch_directory() -> Result<TempDir> {
     let on_disk = Path::new("/var/tmp");
     let is_chosen = std::env::var_os("TMPDIR").is_some() || !on_disk.is_dir();
     let parent = if is_chosen { std::env::temp_dir() } else { on_disk.to_owned() };
-    let made = tempfile::Builder::new().prefix("keelyard-").tempdir_in(&parent);
-    made.with_context(|| format!("cannot make a folder in {}; set TMPDIR to another", parent.display()))
+    let created = tempfile::Builder::new().prefix("keelyard-").tempdir_in(&parent);
+    created.with_context(|| format!("cannot make a directory in {}; set TMPDIR to another", parent.display()))
 }
 
 /// The name with its tag, unless the text is meant as a path. Without a tag, `docker save` would write every tag.
@@ -89,7 +89,7 @@ fn image_name(text: &str) -> Option<String> {
 }
 
 async fn spool(mut from: impl AsyncRead + Unpin, to: &Path) -> Result<()> {
-    let cannot_write = || format!("cannot copy the archive to {}; set TMPDIR to a folder with room", to.display());
+    let cannot_write = || format!("cannot copy the archive to {}; set TMPDIR to a directory with room", to.display());
     let mut file = tokio::fs::File::create(to).await.with_context(cannot_write)?;
     tokio::io::copy(&mut from, &mut file).await.with_context(cannot_write)?;
     file.flush().await.with_context(cannot_write)
@@ -123,8 +123,8 @@ async fn save(engine: &str, name: &str, to: &Path) -> Result<()> {
     let file = std::fs::File::from(fs_err::File::create(to)?);
     let child = engine_command(engine).args(["save", name]).stdout(file).spawn();
     let output = child.with_context(|| format!("cannot run {engine}"))?.wait_with_output().await?;
-    let said = String::from_utf8_lossy(&output.stderr);
-    anyhow::ensure!(output.status.success(), "`{engine} save {name}` failed ({}): {}", output.status, said.trim());
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    anyhow::ensure!(output.status.success(), "`{engine} save {name}` failed ({}): {}", output.status, stderr.trim());
     Ok(())
 }
 

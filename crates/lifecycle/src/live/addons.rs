@@ -15,12 +15,12 @@ use keelyard_protocol::Phase;
 use keelyard_spec::ProviderKind;
 use serde_json::Value;
 
-use super::{Live, StepContext, trial, waits};
+use super::{LiveCluster, StepContext, config_check, dns};
 use crate::snapshot::{AddonChange, Snapshot};
-use crate::{bundles, together};
+use crate::{bundles, run_all};
 
-pub(super) async fn render(live: &Live<'_>, mut site: Site) -> Result<Vec<Addon>> {
-    let blueprint = live.job.blueprint;
+pub(super) async fn render(live: &LiveCluster<'_>, mut site: Site) -> Result<Vec<Addon>> {
+    let blueprint = live.operation.blueprint;
     for addon in blueprint.addons_with_webhooks() {
         site.cloud.secrets.extend(webhook_secrets(addon)?);
     }
@@ -35,7 +35,7 @@ pub(super) async fn render(live: &Live<'_>, mut site: Site) -> Result<Vec<Addon>
             _ => Phase::Cni,
         };
         if live.desired.phases.has(phase) {
-            let files = bundles::release_files(live.job.tools, blueprint, addon.release_files).await?;
+            let files = bundles::release_files(live.operation.tools, blueprint, addon.release_files).await?;
             rendered.push(Addon::from_model(&addon, &files)?);
         }
     }
@@ -46,9 +46,11 @@ pub(super) async fn render(live: &Live<'_>, mut site: Site) -> Result<Vec<Addon>
     Ok(rendered)
 }
 
-/// The cluster keeps the first that it gets. Its CA signs nothing else, so it may last as long as a cluster's CA.
+/// Generates a webhook's CA and certificate. The cluster keeps the first that it gets. The CA signs nothing else, so it
+/// may be valid for as long as a cluster's CA.
 fn webhook_secrets(addon: &str) -> Result<[(String, String); 3]> {
-    let (name, now) = (format!("{addon}.kube-system.svc"), Timestamp::now());
+    let name = format!("{addon}.kube-system.svc");
+    let now = Timestamp::now();
     let ca = Authority::generate(addon, now)?;
     let pair =
         ca.issue(&Profile { lifetime: CA_LIFETIME, ..Profile::server(&name, vec![name.clone()], Vec::new()) }, now)?;
@@ -56,11 +58,11 @@ fn webhook_secrets(addon: &str) -> Result<[(String, String); 3]> {
     Ok(pems.map(|(key, pem)| (secret::of_addon(addon, key), pem)))
 }
 
-/// `api` is `None` for a cluster that is being made.
-pub(super) async fn wanted(live: &Live<'_>, snapshot: &Snapshot, api: Option<&Api>) -> Result<Vec<Addon>> {
-    // They are applied before the nodes that leave are gone, and must not depend on those.
+/// Renders the add-ons. `api` is `None` for a cluster that is being created.
+pub(super) async fn wanted(live: &LiveCluster<'_>, snapshot: &Snapshot, api: Option<&Api>) -> Result<Vec<Addon>> {
+    // Add-ons are applied while the nodes that are being removed still exist, and must not depend on those nodes.
     let staying: BTreeSet<_> = snapshot.machines.survey.places.iter().map(|place| &place.node.name).collect();
-    let mut site = live.site(snapshot)?;
+    let mut site = live.cluster_facts(snapshot)?;
     site.nodes.retain(|node| staying.contains(&node.name));
     if let Some(api) = api {
         site.other_default_classes = other_default_classes(live, api).await?;
@@ -82,11 +84,11 @@ async fn unmanaged_storage_classes(api: &Api) -> Result<BTreeMap<String, bool>> 
     Ok(unmanaged)
 }
 
-async fn other_default_classes(live: &Live<'_>, api: &Api) -> Result<BTreeSet<ClassKind>> {
+async fn other_default_classes(live: &LiveCluster<'_>, api: &Api) -> Result<BTreeSet<ClassKind>> {
     let mut found = BTreeSet::new();
     // The blueprint knows the classes that the add-ons will have once this run has pruned the rest.
     let is_known = |class: &Value| may_prune(live) && addons::is_prunable(class);
-    let blueprint = live.job.blueprint;
+    let blueprint = live.operation.blueprint;
     let kinds = [
         (ClassKind::StorageClass, Kind::STORAGE_CLASS, blueprint.spec().storage.enabled),
         (ClassKind::IngressClass, Kind::INGRESS_CLASS, blueprint.has_addon(ingress::NAME)),
@@ -109,8 +111,8 @@ pub(super) async fn of_round<'a>(cx: StepContext<'a>) -> Result<&'a [Addon]> {
     Ok(cx.live.round.addons.get_or_try_init(render).await?)
 }
 
-/// An add-on that was left out is not one that was dropped.
-pub(super) fn may_prune(live: &Live) -> bool {
+/// An add-on whose phase is skipped has not been removed from the spec, and must not be pruned.
+pub(super) fn may_prune(live: &LiveCluster) -> bool {
     live.desired.phases.covers(&[Phase::Addons])
 }
 
@@ -126,9 +128,9 @@ pub(super) async fn apply(cx: StepContext<'_>) -> Result<Vec<Change>> {
         return Ok(Vec::new());
     }
     let apply = async |api: Api| {
-        let tried = trial::try_settings(cx.tools(), cx.live.job.blueprint, &api, addons).await?;
+        let tried = config_check::validate_configs(cx.tools(), cx.live.operation.blueprint, &api, addons).await?;
         let changes = Manager::new(api.clone()).apply(addons, cx.tools().timeout).await?;
-        together(tried.iter().map(|trial| trial::refresh_readers(&api, trial))).await?;
+        run_all(tried.iter().map(|check| config_check::refresh_readers(&api, check))).await?;
         Ok(changes)
     };
     Ok(announce(cx, "applied", cx.with_api("apply the add-ons", apply).await?))
@@ -136,10 +138,10 @@ pub(super) async fn apply(cx: StepContext<'_>) -> Result<Vec<Change>> {
 
 pub(super) async fn apply_in_order(cx: StepContext<'_>, dns_on: &[String]) -> Result<Vec<Change>> {
     let addons = of_round(cx).await?;
-    let has_load_balancers = cx.live.job.blueprint.spec().network.load_balancer.enabled;
+    let has_load_balancers = cx.live.operation.blueprint.spec().network.load_balancer.enabled;
     let apply = async |api| {
         let manager = Manager::new(api).with_load_balancers(has_load_balancers);
-        manager.apply_in_order(addons, may_prune(cx.live), cx.tools().timeout, waits::dns_on(cx, dns_on)).await
+        manager.apply_in_order(addons, may_prune(cx.live), cx.tools().timeout, dns::await_on_nodes(cx, dns_on)).await
     };
     Ok(announce(cx, "applied", cx.with_api("apply the add-ons that have hooks or dependencies", apply).await?))
 }
@@ -149,8 +151,8 @@ pub(super) async fn prune(cx: StepContext<'_>) -> Result<Vec<Change>> {
     let prune = async |api| Manager::new(api).prune(addons, cx.tools().timeout).await;
     let pruned = cx.with_api("prune the add-ons", prune).await?;
     let planned = cx.snapshot.api.as_ref().and_then(|api| api.objects.as_ref().ok());
-    let is_news = |warning: &String| planned.is_none_or(|planned| !planned.warnings.contains(warning));
-    pruned.kept.iter().map(ToString::to_string).filter(is_news).for_each(|warning| cx.tools().warn(warning));
+    let is_new = |warning: &String| planned.is_none_or(|planned| !planned.warnings.contains(warning));
+    pruned.kept.iter().map(ToString::to_string).filter(is_new).for_each(|warning| cx.tools().warn(warning));
     Ok(announce(cx, "pruned", pruned.changes))
 }
 

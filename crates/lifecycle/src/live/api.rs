@@ -10,28 +10,28 @@ use keelyard_kube::{Api, Kind, Kubelet, Lease, Node, Refusal, Scope};
 use serde_json::{Value, json};
 
 use super::{StepContext, lock};
-use crate::access::Connection;
+use crate::access::ApiConnection;
 use crate::planner::node_object_change;
-use crate::together;
+use crate::run_all;
 
-/// kubelet and the controllers write to a Node too.
-const MOST_CONFLICTS: usize = 20;
-/// With leader election switched off, an old lease is never renewed.
-const LONGEST_ELECTION: Duration = Duration::from_secs(45);
+/// A write to a Node can conflict, because kubelet and the controllers write to it too.
+const MAX_CONFLICTS: usize = 20;
+/// The wait is bounded, because an old lease is never renewed if leader election is disabled.
+const LEADER_ELECTION_TIMEOUT: Duration = Duration::from_secs(45);
 
 impl StepContext<'_> {
-    /// It retries transient errors until the user's timeout.
+    /// Returns a client that retries transient errors until the user's timeout.
     pub(super) async fn api(&self) -> Result<Api> {
         let live = self.live;
         let connect = async || {
             let first = self.snapshot.first_control_plane().context("no control-plane node answers")?;
             let machine = live.provider()?.machine(&first.record.place)?;
             let keys = live.keys.get()?;
-            // A new API server answers keelyard some time before the proxy takes it for ready.
+            // A new API server accepts keelyard's requests some time before the proxy considers it ready.
             if self.snapshot.stored.initialized {
-                Connection::open(&*machine, &keys).await
+                ApiConnection::open(&*machine, &keys).await
             } else {
-                Connection::direct(&*machine, &keys).await
+                ApiConnection::direct(&*machine, &keys).await
             }
         };
         Ok(live.round.for_steps.get_or_try_init(connect).await?.with_retries_for(self.tools().timeout))
@@ -50,7 +50,7 @@ impl StepContext<'_> {
 }
 
 pub(super) async fn sync_nodes(cx: StepContext<'_>, names: &[String]) -> Result<Vec<Change>> {
-    let sync_all = async |api: Api| together(names.iter().map(|name| sync_node(cx, &api, name))).await;
+    let sync_all = async |api: Api| run_all(names.iter().map(|name| sync_node(cx, &api, name))).await;
     Ok(cx.with_api("register the nodes", sync_all).await?.into_iter().flatten().collect())
 }
 
@@ -61,7 +61,7 @@ async fn sync_node(cx: StepContext<'_>, api: &Api, name: &str) -> Result<Option<
     loop {
         let live = api.get_typed::<Node>("", name).await?;
         let planned = node_object_change(cx.live.desired, node, cri_socket.as_deref(), live.as_ref());
-        // By now other steps have run, so this is no refusal any more.
+        // Other steps have run by now, so the error must no longer be a `Refused`.
         let Some((change, wanted)) = planned.map_err(|error| anyhow::anyhow!("{error:#}"))? else { return Ok(None) };
         let written = match &live {
             Some(live) if change.action == Action::Update => {
@@ -74,17 +74,13 @@ async fn sync_node(cx: StepContext<'_>, api: &Api, name: &str) -> Result<Option<
             None => api.create(&serde_json::to_value(wanted)?).await,
         };
         match written {
-            Err(error)
-                if conflicts < MOST_CONFLICTS && Refusal::of(&error).is_some_and(|refusal| refusal.code == 409) =>
-            {
-                conflicts += 1
-            }
+            Err(error) if conflicts < MAX_CONFLICTS && Refusal::has_code(&error, 409) => conflicts += 1,
             written => return written.map(|_| Some(change)),
         }
     }
 }
 
-/// A JSON merge patch, in which a label that is to go is null.
+/// Builds a JSON merge patch, in which a label that must be removed is null.
 fn patch(live: &Node, wanted: &Node) -> Value {
     let present = live.metadata.labels.iter().flatten().map(|(key, _)| (key.clone(), Value::Null));
     let kept = wanted.metadata.labels.iter().flatten().map(|(key, value)| (key.clone(), json!(value)));
@@ -111,9 +107,13 @@ pub(super) async fn drain(cx: StepContext<'_>, node: &str, is_kubelet_alive: boo
         }
         let lost = api.pods_without_controller(node).await?;
         if !lost.is_empty() {
-            cx.tools().warn(format!("these pods on {node} have no controller, and end for good: {}", lost.join(", ")));
+            cx.tools().warn(format!(
+                "these pods on {node} have no controller, and will not be recreated: {}",
+                lost.join(", ")
+            ));
         }
-        api.drain(node, cx.tools().timeout, if is_kubelet_alive { Kubelet::Alive } else { Kubelet::Dead }).await
+        let kubelet = if is_kubelet_alive { Kubelet::Alive } else { Kubelet::Dead };
+        api.drain(node, cx.tools().timeout, kubelet).await
     };
     cx.with_api(format!("drain {node}"), drain).await
 }
@@ -128,10 +128,10 @@ async fn await_controllers(api: &Api) {
         if leases.is_empty() || renewals.len() > 2 {
             Ok(())
         } else {
-            Err("the controller-manager has no settled leader".to_owned())
+            Err("the controller-manager has no stable leader".to_owned())
         }
     };
-    let _ = api.wait_for_typed(&scope, LONGEST_ELECTION, "a leader", has_leader).await;
+    let _ = api.wait_for_typed(&scope, LEADER_ELECTION_TIMEOUT, "a leader", has_leader).await;
 }
 
 #[cfg(test)]

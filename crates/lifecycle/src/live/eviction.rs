@@ -8,7 +8,8 @@ use keelyard_kube::{Api, Node, node};
 
 use super::StepContext;
 
-/// For a controller to deregister the node, and for its load balancer to follow. No object in the API shows either.
+/// The time for a controller to deregister the node, and for its load balancer to follow.
+/// No object in the API shows either.
 const DEREGISTRATION_DELAY: Duration = Duration::from_secs(45);
 
 pub(super) async fn exclude_from_load_balancers(cx: StepContext<'_>, name: &str) -> Result<()> {
@@ -21,7 +22,7 @@ pub(super) async fn uncordon(cx: StepContext<'_>, name: &str) -> Result<()> {
     api.include_in_load_balancers(name).await
 }
 
-pub(super) async fn await_deregistration(cx: StepContext<'_>, work: String, name: &str) -> Result<()> {
+pub(super) async fn await_deregistration(cx: StepContext<'_>, label: String, name: &str) -> Result<()> {
     let wait = async |api: Api| {
         let object = api.get_typed::<Node>("", name).await?;
         let Some(since) = object.as_ref().and_then(node::excluded_since) else { return Ok(()) };
@@ -31,21 +32,22 @@ pub(super) async fn await_deregistration(cx: StepContext<'_>, work: String, name
         }
         Ok(())
     };
-    cx.with_api(work, wait).await
+    cx.with_api(label, wait).await
 }
 
-/// The drain's time counts. An earlier run may have noted `since` by another machine's clock.
+/// The time of the drain counts towards the delay.
+/// An earlier run may have recorded `since` with another machine's clock.
 fn time_left(since: Timestamp, now: Timestamp) -> Duration {
     let elapsed = Duration::try_from(now.duration_since(since)).unwrap_or_default();
     DEREGISTRATION_DELAY.saturating_sub(elapsed)
 }
 
-pub(super) async fn await_detach(cx: StepContext<'_>, work: String, name: &str, within: Duration) -> Result<()> {
-    let detached = cx.with_api(work, async |api| api.wait_for_detach(name, within).await).await;
+pub(super) async fn await_detach(cx: StepContext<'_>, label: String, name: &str, timeout: Duration) -> Result<()> {
+    let detached = cx.with_api(label, async |api| api.wait_for_detach(name, timeout).await).await;
     let Err(error) = detached else { return Ok(()) };
     // A host is only wiped and keeps running, so its volumes can still be detached afterwards.
     if !cx.snapshot.machines.kind.is_cloud() {
-        cx.live.job.tools.warn(format!("{error:#}; going on all the same"));
+        cx.live.operation.tools.warn(format!("{error:#}; going on all the same"));
         return Ok(());
     }
     bail!(

@@ -12,27 +12,27 @@ use keelyard_provider::{Contents, Place};
 use keelyard_spec::Role;
 
 use super::setup::NodeSetups;
-use crate::kit;
+use crate::artifacts;
 use crate::planner::labels_and_taints_of_member;
-use crate::record::{NodeRecord, Stage};
+use crate::record::{NodeRecord, NodeStage};
 
 impl NodeSetups<'_> {
-    /// What this node hands out to workers.
+    /// The binaries and images that this node's join service serves to workers.
     pub fn offered_by(&self, node: &NodeRecord) -> Result<Vec<Contents>> {
         let has_groups = self.provider.infrastructure().is_some_and(|cloud| cloud.join_authority().is_some());
         if !node.is_control_plane() || !has_groups {
             return Ok(Vec::new());
         }
-        self.nameless_workers().map(|worker| self.kit.contents(&worker.place.node)).collect()
+        self.template_workers().map(|worker| self.artifacts.contents(&worker.place.node)).collect()
     }
 
-    /// For a control-plane node.
+    /// The join service's settings for a control-plane node, or `None` if the provider has no scaling groups.
     pub fn join(&self) -> Result<Option<Join>> {
         let Some(cloud) = self.provider.infrastructure() else { return Ok(None) };
         let Some(authority) = cloud.join_authority() else { return Ok(None) };
         let spec = self.spec();
         let mut pools = BTreeMap::new();
-        for worker in self.nameless_workers() {
+        for worker in self.template_workers() {
             let offer = self.pool_offer(&worker, Names::new(spec, &self.record.id))?;
             pools.insert(worker.place.node.pool, offer);
         }
@@ -51,13 +51,13 @@ impl NodeSetups<'_> {
 
     fn pool_offer(&self, worker: &NodeRecord, names: Names) -> Result<PoolOffer> {
         let node = &worker.place.node;
-        // Its certificates will be new, whenever the others' were.
+        // A joining worker always gets new certificates, so a pending renewal does not apply to it.
         let setup = Setup { issued_after: None, ..self.common_setup(worker)? };
         let network = &self.spec().network;
         let ranges =
             LargeRanges { pod_cidr: network.pod_cidr, prefix_length: self.spec().pod_prefix_length(&node.pool) };
-        let pool =
-            self.spec().pool(&node.pool).filter(|_| self.spec().provider.kind() == keelyard_spec::ProviderKind::Gce);
+        let is_gce = self.spec().provider.kind() == keelyard_spec::ProviderKind::Gce;
+        let pool = if is_gce { self.spec().pool(&node.pool) } else { None };
         let extra_types = pool.iter().flat_map(|pool| &pool.extra_machine_types);
         Ok(PoolOffer {
             group: names.group(&node.pool),
@@ -71,12 +71,12 @@ impl NodeSetups<'_> {
         })
     }
 
-    /// One of each pool. The join service fills in who it is.
-    fn nameless_workers(&self) -> impl Iterator<Item = NodeRecord> {
-        kit::samples(self.spec()).into_iter().filter(|node| node.role == Role::Worker).map(|node| {
+    /// Returns a template worker for each pool. The join service fills in its name and address.
+    fn template_workers(&self) -> impl Iterator<Item = NodeRecord> {
+        artifacts::sample_nodes(self.spec()).into_iter().filter(|node| node.role == Role::Worker).map(|node| {
             let node = keelyard_spec::Node { name: String::new(), ..node };
             let place = Place { node, address: Ipv4Addr::UNSPECIFIED, ssh_ports: Vec::new() };
-            NodeRecord { place, pod_range: Ipv4Net::default(), stage: Stage::Joining }
+            NodeRecord { place, pod_range: Ipv4Net::default(), stage: NodeStage::Joining }
         })
     }
 }

@@ -47,12 +47,12 @@ pub(super) async fn difference(api: &Api, wanted: &Value) -> Result<Option<Chang
     }))
 }
 
-pub(super) async fn await_rollout(api: &Api, desired: &Desired, within: Duration) -> Result<()> {
+pub(super) async fn await_rollout(api: &Api, desired: &Desired, timeout: Duration) -> Result<()> {
     if !is_kept_current(desired) {
         return Ok(());
     }
     let scope = Scope::namespace(NAMESPACE).named(NAME);
-    api.wait_for(&Kind::DAEMON_SET, &scope, within, NAME, |found| found.iter().try_for_each(is_rolled_out)).await
+    api.wait_for(&Kind::DAEMON_SET, &scope, timeout, NAME, |found| found.iter().try_for_each(is_rolled_out)).await
 }
 
 fn is_rolled_out(daemon_set: &Value) -> Result<(), String> {

@@ -1,8 +1,9 @@
-//! The real cluster, as the observer reads it and the executor changes it. Nothing in here decides what is done.
+//! The real cluster, as the observer reads it and the executor changes it. All decisions are made by the planner.
 
 mod addons;
 mod api;
-mod ended_members;
+mod config_check;
+mod dns;
 mod eviction;
 mod join;
 mod kubeadm_proxy;
@@ -17,37 +18,40 @@ mod restart;
 mod secrets;
 mod setup;
 mod system_objects;
-mod trial;
+mod terminated_members;
 mod user_files;
 mod volumes;
 mod waits;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use keelyard_addons::Addon;
 use keelyard_model::Site;
 use keelyard_protocol::Phase;
-use keelyard_provider::Provider;
+use keelyard_provider::{Infrastructure, Provider};
 use tokio::sync::OnceCell;
 
-pub use self::read::cloud_aim;
+pub use self::read::desired_cloud_state;
 pub use self::restart::release_leases;
 pub use self::secrets::{KeyRing, store_files};
 pub use self::user_files::UserFiles;
-use crate::access::Connection;
+use crate::access::ApiConnection;
+use crate::artifacts::{self, NodeArtifacts};
 use crate::images::{self, Archive};
 use crate::intent::{Desired, Intent};
-use crate::job::Job;
-use crate::kit::{self, Kit};
+use crate::operation::Operation;
+use crate::poll::poll_until_ok;
 use crate::record::{NodeRecord, Record};
-use crate::remote::Remote;
+use crate::remote::RemoteNode;
 use crate::snapshot::{NodeSnapshot, Snapshot};
 use crate::timeline::Timeline;
 
-pub struct Live<'a> {
-    job: &'a Job<'a>,
+pub struct LiveCluster<'a> {
+    operation: &'a Operation<'a>,
     desired: &'a Desired,
     pub timeline: Timeline,
     pub pause: pause::MaintenancePause,
@@ -56,22 +60,22 @@ pub struct Live<'a> {
     began_adopting: bool,
     /// `None` until the first survey.
     provider: Option<Box<dyn Provider>>,
-    kit: OnceCell<Kit>,
+    artifacts: OnceCell<NodeArtifacts>,
     /// The spec's `images`.
     archives: Vec<Archive>,
-    round: Round,
+    round: RoundCache,
     user_files: Mutex<Option<UserFiles>>,
 }
 
-/// What is opened or worked out once in a round, and dropped when the cluster is observed again.
+/// Connections and results that are cached for one round, and dropped when the cluster is observed again.
 #[derive(Default)]
-struct Round {
+struct RoundCache {
     /// The inspections that came with the survey.
     prefetched: Option<prefetch::Prefetched>,
-    /// Through whichever node answered first.
-    for_reading: Option<Connection>,
-    /// Through a node that stays.
-    for_steps: OnceCell<Connection>,
+    /// The observer's connection, through whichever node responded first.
+    for_reading: Option<ApiConnection>,
+    /// The steps' connection, through a node that is not being removed.
+    for_steps: OnceCell<ApiConnection>,
     api_is_up: OnceCell<()>,
     addons: OnceCell<Vec<Addon>>,
     /// The runtime's socket, as each node reported it when it was configured.
@@ -83,25 +87,25 @@ struct Round {
 /// What a step works with.
 #[derive(Clone, Copy)]
 struct StepContext<'a> {
-    live: &'a Live<'a>,
-    /// As state holds it now.
+    live: &'a LiveCluster<'a>,
+    /// The record as state holds it now.
     record: &'a Record,
     snapshot: &'a Snapshot,
 }
 
-impl<'a> Live<'a> {
-    pub async fn open(job: &'a Job<'a>, desired: &'a Desired, record: &Record) -> Result<Self> {
+impl<'a> LiveCluster<'a> {
+    pub async fn open(operation: &'a Operation<'a>, desired: &'a Desired, record: &Record) -> Result<Self> {
         Ok(Self {
-            job,
+            operation,
             desired,
-            timeline: Timeline::start(job.tools),
+            timeline: Timeline::start(operation.tools),
             pause: pause::MaintenancePause::default(),
-            keys: KeyRing::open(job.state, record, job.backup, job.tools).await?,
+            keys: KeyRing::open(operation.state, record, operation.backup, operation.tools).await?,
             began_adopting: record.adopting,
             provider: None,
-            kit: OnceCell::new(),
-            archives: archives_of(job, desired).await?,
-            round: Round::default(),
+            artifacts: OnceCell::new(),
+            archives: archives_of(operation, desired).await?,
+            round: RoundCache::default(),
             user_files: Mutex::default(),
         })
     }
@@ -114,36 +118,37 @@ impl<'a> Live<'a> {
         self.provider.as_deref().context("the machines have not been surveyed")
     }
 
-    pub fn kit(&self) -> Result<&Kit> {
-        self.kit.get().context("the bundle has not been fetched")
+    pub fn artifacts(&self) -> Result<&NodeArtifacts> {
+        self.artifacts.get().context("the bundle has not been fetched")
     }
 
     async fn fetch_bundle(&self, nodes: &[&NodeRecord]) -> Result<()> {
-        let gather = || {
+        let fetch = || {
             let existing = nodes.iter().map(|node| node.place.node.clone());
-            let all: Vec<_> = existing.chain(kit::samples(&self.desired.spec)).collect();
-            self.timeline
-                .time("gather the bundle", async move { Kit::gather(self.job.tools, self.job.blueprint, &all).await })
+            let all: Vec<_> = existing.chain(artifacts::sample_nodes(&self.desired.spec)).collect();
+            self.timeline.time("gather the bundle", async move {
+                NodeArtifacts::fetch(self.operation.tools, self.operation.blueprint, &all).await
+            })
         };
-        self.kit.get_or_try_init(gather).await.map(drop)
+        self.artifacts.get_or_try_init(fetch).await.map(drop)
     }
 
-    pub fn remote(&self, node: &NodeRecord) -> Result<Remote> {
-        let program = self.kit()?.node_program(node.place.node.arch)?.clone();
-        Ok(Remote { machine: self.provider()?.machine(&node.place)?, program })
+    pub fn remote(&self, node: &NodeRecord) -> Result<RemoteNode> {
+        let binary = self.artifacts()?.node_binary(node.place.node.arch)?.clone();
+        Ok(RemoteNode { machine: self.provider()?.machine(&node.place)?, binary })
     }
 
     /// What the add-ons are rendered from.
-    pub fn site(&self, snapshot: &Snapshot) -> Result<Site> {
+    pub fn cluster_facts(&self, snapshot: &Snapshot) -> Result<Site> {
         let facts = || snapshot.nodes.iter().filter_map(NodeSnapshot::facts);
         let mut cri_sockets = facts().filter_map(|facts| facts.cri_socket.as_deref());
         Ok(Site {
-            node_image: self.kit()?.node_image(),
+            node_image: self.artifacts()?.node_image(),
             nodes_are_containers: facts().any(|facts| facts.conditions.in_container),
             has_other_runtime: cri_sockets.any(|socket| !socket.contains("containerd")),
             no_resolver: facts().any(|facts| facts.no_resolver),
             cloud: self.provider()?.infrastructure().map(|cloud| cloud.site()).unwrap_or_default(),
-            ..snapshot.target.site()
+            ..snapshot.target.cluster_facts()
         })
     }
 }
@@ -153,21 +158,45 @@ impl<'a> StepContext<'a> {
         self.snapshot.node(name).with_context(|| format!("the plan names a node {name}, which the snapshot lacks"))
     }
 
-    fn remote(&self, name: &str) -> Result<Remote> {
+    fn remote(&self, name: &str) -> Result<RemoteNode> {
         self.live.remote(&self.node(name)?.record)
     }
 
+    fn cloud(&self) -> Result<&'a dyn Infrastructure> {
+        self.live.provider()?.infrastructure().context("the cluster is not on a cloud")
+    }
+
     fn tools(&self) -> &'a crate::Tools {
-        self.live.job.tools
+        self.live.operation.tools
     }
 }
 
-async fn archives_of(job: &Job<'_>, desired: &Desired) -> Result<Vec<Archive>> {
-    let needs_them = job.phases.has(Phase::Images) || job.phases.has(Phase::JoinService);
-    if !needs_them || job.intent == Intent::Infrastructure {
+/// Polling, for conditions that cannot be watched.
+impl StepContext<'_> {
+    async fn poll<T>(&self, label: String, timeout: Duration, attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+        self.poll_every(label, timeout, Duration::from_millis(100)..Duration::from_secs(1), attempt).await
+    }
+
+    /// Times the wait, and shows the error of the last attempt as its reason.
+    async fn poll_every<T>(
+        &self,
+        label: String,
+        timeout: Duration,
+        intervals: Range<Duration>,
+        attempt: impl AsyncFnMut() -> Result<T>,
+    ) -> Result<T> {
+        let timed = self.live.timeline.begin(label);
+        let show_reason = |error: &anyhow::Error| timed.activity.waiting_for(&format!("{error:#}"));
+        poll_until_ok(timeout, intervals, show_reason, attempt).await
+    }
+}
+
+async fn archives_of(operation: &Operation<'_>, desired: &Desired) -> Result<Vec<Archive>> {
+    let needs_them = operation.phases.has(Phase::Images) || operation.phases.has(Phase::JoinService);
+    if !needs_them || operation.intent == Intent::Infrastructure {
         return Ok(Vec::new());
     }
-    images::read_all(job.tools, &desired.spec, job.intent.applies_spec()).await
+    images::read_all(operation.tools, &desired.spec, operation.intent.applies_spec()).await
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

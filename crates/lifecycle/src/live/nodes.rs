@@ -16,11 +16,11 @@ use super::{StepContext, lock};
 use crate::Activity;
 use crate::backend::RolledBack;
 use crate::intent::Intent;
-use crate::remote::Remote;
+use crate::remote::RemoteNode;
 use crate::step::{ConfigureMode, Step};
 
 /// How often a node that is slow to answer is asked what it waits for.
-const ASK_FOR_REASON_EVERY: Duration = Duration::from_secs(4);
+const REASON_POLL_INTERVAL: Duration = Duration::from_secs(4);
 
 impl StepContext<'_> {
     /// Sends a request, and meanwhile shows what the node waits for.
@@ -31,20 +31,20 @@ impl StepContext<'_> {
 
 pub(super) async fn call_as<C: Call>(
     cx: StepContext<'_>,
-    work: String,
-    remote: &Remote,
+    label: String,
+    remote: &RemoteNode,
     request: C,
 ) -> Result<C::Reply> {
-    let timed = cx.live.timeline.begin(work);
+    let timed = cx.live.timeline.begin(label);
     tokio::select! {
         reply = remote.call(request) => reply,
         never = relay_reasons(remote, &*timed.activity) => match never {},
     }
 }
 
-async fn relay_reasons(remote: &Remote, activity: &dyn Activity) -> Infallible {
+async fn relay_reasons(remote: &RemoteNode, activity: &dyn Activity) -> Infallible {
     loop {
-        tokio::time::sleep(ASK_FOR_REASON_EVERY).await;
+        tokio::time::sleep(REASON_POLL_INTERVAL).await;
         // The request that is being waited for reports any failure of the node.
         if let Ok(reason) = remote.call(CurrentWait).await {
             activity.waiting_for(&reason.unwrap_or_default());
@@ -56,7 +56,7 @@ pub(super) async fn upload(cx: StepContext<'_>, name: &str) -> Result<()> {
     let node = cx.node(name)?;
     let missing = node.inspection().map_or(&[][..], |inspection| &inspection.missing_blobs);
     let mut contents = NodeSetups::new(cx.live, cx.record)?.offered_by(&node.record)?;
-    contents.push(cx.live.kit()?.contents(&node.record.place.node)?);
+    contents.push(cx.live.artifacts()?.contents(&node.record.place.node)?);
     let blobs = contents
         .iter()
         .flat_map(|Contents { programs, images }| programs.values().chain(images.iter().map(|image| &image.archive)))
@@ -85,7 +85,7 @@ pub(super) async fn configure(
     };
     let request = Converge {
         etcd: (mode == ConfigureMode::Bootstrap).then(|| EtcdStart::alone(&setups.settings(node))),
-        detect_afresh: matches!(cx.live.job.intent, Intent::RunPhase { .. }),
+        detect_afresh: matches!(cx.live.operation.intent, Intent::RunPhase { .. }),
         ..setups.request(node, phases, node_mode)?
     };
     converge(cx, name, request).await
@@ -123,14 +123,14 @@ pub(super) async fn promote_etcd_member(cx: StepContext<'_>, name: &str, via: &s
     let request = PromoteMember { address: cx.node(name)?.record.place.address };
     let promoted = call_as(cx, format!("join etcd on {name}"), &cx.remote(via)?, request).await;
     if promoted.is_err() {
-        // The learner knows why it does not run.
+        // The learner's own error says why it does not run.
         cx.remote(name)?.call(AwaitControlPlane { within: Duration::ZERO }).await?;
     }
     promoted
 }
 
 /// Adds what the node's kubelet and runtime logged last.
-pub(super) async fn with_logs(error: anyhow::Error, remote: &Remote) -> anyhow::Error {
+pub(super) async fn with_logs(error: anyhow::Error, remote: &RemoteNode) -> anyhow::Error {
     match remote.call(Logs).await {
         Ok(logs) => anyhow!("{error:#}\nOn {}:\n{}", remote.name(), logs.trim_end()),
         Err(_) => error,

@@ -1,6 +1,6 @@
-//! Keeps the nodes' own maintenance out of a command's way.
+//! Pauses the nodes' automatic maintenance while a command runs.
 //!
-//! A pause ends by itself unless it is extended, so a keelyard that is killed holds no node back for long.
+//! A pause expires unless it is extended, so a keelyard that is killed does not block maintenance for long.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -11,22 +11,22 @@ use futures::future::join_all;
 use keelyard_protocol::request::PauseMaintenance;
 use keelyard_spec::Spec;
 
-use super::{Live, lock};
-use crate::remote::Remote;
+use super::{LiveCluster, lock};
+use crate::remote::RemoteNode;
 use crate::snapshot::{NodeSnapshot, Snapshot};
 
 const PAUSE: Duration = Duration::from_mins(3);
 const EXTEND_EVERY: Duration = Duration::from_secs(45);
-/// The command may have switched a node off, or removed it.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+/// The timeout is short, because the command may have powered a node off or removed it.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The control-plane nodes that are paused, by name. Workers follow, since those nodes sign their certificates.
+/// The paused control-plane nodes, by name. This pauses the workers too, because those nodes sign their certificates.
 #[derive(Clone, Default)]
-pub struct MaintenancePause(Arc<Mutex<BTreeMap<String, Remote>>>);
+pub struct MaintenancePause(Arc<Mutex<BTreeMap<String, RemoteNode>>>);
 
 impl MaintenancePause {
     /// Returns once no node that answers is in the middle of a renewal or a defragmentation.
-    pub(super) async fn begin(&self, live: &Live<'_>, snapshot: &Snapshot) {
+    pub(super) async fn begin(&self, live: &LiveCluster<'_>, snapshot: &Snapshot) {
         let specs = [&live.desired.spec, &snapshot.stored.spec];
         if !snapshot.stored.initialized || !specs.into_iter().any(has_maintenance) {
             return;
@@ -40,7 +40,7 @@ impl MaintenancePause {
         let answering = snapshot.control_plane().filter(|node| node.inspection().is_some());
         // The command may be about to repair or replace the very node that fails here.
         for error in join_all(answering.map(pause)).await.into_iter().filter_map(Result::err) {
-            live.job.tools.warn(format!("a node's own maintenance could not be paused: {error:#}"));
+            live.operation.tools.warn(format!("a node's own maintenance could not be paused: {error:#}"));
         }
     }
 
@@ -63,9 +63,9 @@ impl MaintenancePause {
 
     async fn set(&self, duration: Duration) {
         let remotes: Vec<_> = lock(&self.0).values().cloned().collect();
-        let tell = async |remote: &Remote| {
+        let tell = async |remote: &RemoteNode| {
             let call = remote.call_if_installed(PauseMaintenance { duration, awaits_current_work: false });
-            if !matches!(tokio::time::timeout(ANSWER_TIMEOUT, call).await, Ok(Ok(()))) {
+            if !matches!(tokio::time::timeout(REPLY_TIMEOUT, call).await, Ok(Ok(()))) {
                 tracing::info!("node {}: the pause of its maintenance stays as it was", remote.name());
             }
         };

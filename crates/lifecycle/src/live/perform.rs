@@ -1,4 +1,4 @@
-//! From each step to the code that carries it out.
+//! Dispatches each step to the code that executes it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -13,12 +13,11 @@ use keelyard_protocol::request::{
     RestartKubelet, RestoreSnapshot, SetDataAside, StopApiServer, StopControlPlane, StopSystemPods, StopWorkloads,
     StoreBackup,
 };
-use keelyard_provider::Infrastructure;
 
 use super::setup::NodeSetups;
 use super::{
-    Live, StepContext, addons, api, ended_members, eviction, lock, nodes, reboot, release_leases, store_files,
-    system_objects, user_files, volumes, waits,
+    LiveCluster, StepContext, addons, api, eviction, lock, nodes, reboot, release_leases, store_files, system_objects,
+    terminated_members, user_files, volumes, waits,
 };
 use crate::backend::Performer;
 use crate::planner::{check_quorum, check_writable};
@@ -29,9 +28,9 @@ use crate::step::Step;
 /// How long a cloud may take to act on a policy that keelyard has just written.
 const IAM_PROPAGATION: Duration = Duration::from_secs(120);
 
-impl Performer for Live<'_> {
+impl Performer for LiveCluster<'_> {
     async fn save(&self, record: &Record) -> Result<()> {
-        self.job.state.write(record).await
+        self.operation.state.write(record).await
     }
 
     async fn pause_maintenance(&self, snapshot: &Snapshot) {
@@ -48,27 +47,27 @@ impl Performer for Live<'_> {
             Step::ApplyAddons => addons::apply(cx).await,
             Step::ApplyAddonsInOrder { dns_on } => Box::pin(addons::apply_in_order(cx, dns_on)).await,
             Step::PruneAddons => addons::prune(cx).await,
-            step => Box::pin(perform_silently(cx, step)).await.map(|()| Vec::new()),
+            step => Box::pin(perform_without_changes(cx, step)).await.map(|()| Vec::new()),
         };
         if result.is_err()
-            && let Some(member) = Box::pin(ended_members::of_step(cx, step)).await
+            && let Some(member) = Box::pin(terminated_members::of_step(cx, step)).await
         {
-            self.job.tools.step(format!("{member} has left its scaling group meanwhile"));
+            self.operation.tools.step(format!("{member} has left its scaling group meanwhile"));
             return Ok(Vec::new());
         }
         result
     }
 }
 
-/// The steps that report no changes of their own.
-async fn perform_silently(cx: StepContext<'_>, step: &Step) -> Result<()> {
+/// Runs the steps that report no changes of their own.
+async fn perform_without_changes(cx: StepContext<'_>, step: &Step) -> Result<()> {
     let live = cx.live;
-    let job = live.job;
-    let progress = job.tools.progress();
+    let operation = live.operation;
+    let progress = operation.tools.progress();
     match step {
-        Step::EncryptSecrets => job.state.encrypt_secrets().await.map(drop),
-        Step::StoreKeys => live.timeline.time("store the keys", live.keys.store(job.backup)).await,
-        Step::StoreFiles => store_files(job.state, job.files).await,
+        Step::EncryptSecrets => operation.state.encrypt_secrets().await.map(drop),
+        Step::StoreKeys => live.timeline.time("store the keys", live.keys.store(operation.backup)).await,
+        Step::StoreFiles => store_files(operation.state, operation.files).await,
         Step::AdvanceCaRotation(to) => live.keys.advance_rotation(*to).await,
 
         Step::FetchBundle => fetch_bundle(cx).await,
@@ -77,21 +76,21 @@ async fn perform_silently(cx: StepContext<'_>, step: &Step) -> Result<()> {
             let power = live.provider()?.power().context("the provider cannot switch its machines off")?;
             live.timeline.time(step.to_string(), power.power_off(node)).await
         }
-        Step::BuildInfrastructure => cloud(cx)?.build(&cx.snapshot.machines.survey, progress).await,
+        Step::BuildInfrastructure => cx.cloud()?.build(&cx.snapshot.machines.survey, progress).await,
         Step::PruneInfrastructure => {
-            live.timeline.time("delete what is no longer needed", cloud(cx)?.tidy(progress)).await
+            live.timeline.time("delete what is no longer needed", cx.cloud()?.tidy(progress)).await
         }
         Step::Wipe { node } => {
             let removed = live.provider()?.remove(&cx.node(node)?.record.place);
             let warnings = live.timeline.time(format!("remove {node}"), removed).await?;
-            warnings.iter().for_each(|warning| job.tools.warn(warning));
+            warnings.iter().for_each(|warning| operation.tools.warn(warning));
             Ok(())
         }
-        Step::Detach { member } => cloud(cx)?.detach(member).await,
-        Step::Terminate { member, shrink } => cloud(cx)?.terminate(member, *shrink).await,
+        Step::Detach { member } => cx.cloud()?.detach(member).await,
+        Step::Terminate { member, shrink } => cx.cloud()?.terminate(member, *shrink).await,
         Step::AdoptVolumes { from } => {
-            let warnings = cloud(cx)?.adopt_volumes(Names { cluster: &from.name, id: &from.id }).await?;
-            warnings.iter().for_each(|warning| job.tools.warn(warning));
+            let warnings = cx.cloud()?.adopt_volumes(Names { cluster: &from.name, id: &from.id }).await?;
+            warnings.iter().for_each(|warning| operation.tools.warn(warning));
             Ok(())
         }
 
@@ -111,7 +110,7 @@ async fn perform_silently(cx: StepContext<'_>, step: &Step) -> Result<()> {
         }
         Step::SetEtcdDataAside { node } => cx.call(step, node, SetDataAside).await,
         Step::RestoreEtcdSnapshot { node } => {
-            let backup = job.backup.context("there is no backup to restore")?;
+            let backup = operation.backup.context("there is no backup to restore")?;
             cx.remote(node)?.machine.put(&backup.snapshot, paths::RESTORE_SNAPSHOT, 0o600).await?;
             let settings = NodeSetups::new(live, cx.record)?.settings(&cx.node(node)?.record);
             cx.call(step, node, RestoreSnapshot(settings)).await
@@ -126,8 +125,9 @@ async fn perform_silently(cx: StepContext<'_>, step: &Step) -> Result<()> {
         Step::CheckEtcdWritable { via } => await_writable_etcd(cx, via).await,
         Step::Backup { via } => back_up(cx, step, via, Duration::ZERO).await,
         Step::FirstBackup { via } => {
-            let has_new_rights = live.desired.spec.backs_up_to_own_cloud();
-            let retry_for = if has_new_rights { IAM_PROPAGATION.min(job.tools.timeout) } else { Duration::ZERO };
+            let has_new_permissions = live.desired.spec.backs_up_to_own_cloud();
+            let retry_for =
+                if has_new_permissions { IAM_PROPAGATION.min(operation.tools.timeout) } else { Duration::ZERO };
             back_up(cx, step, via, retry_for).await
         }
 
@@ -166,10 +166,6 @@ async fn perform_silently(cx: StepContext<'_>, step: &Step) -> Result<()> {
     }
 }
 
-pub(super) fn cloud<'a>(cx: StepContext<'a>) -> Result<&'a dyn Infrastructure> {
-    cx.live.provider()?.infrastructure().context("the cluster is on no cloud")
-}
-
 async fn fetch_bundle(cx: StepContext<'_>) -> Result<()> {
     cx.live.fetch_bundle(&cx.snapshot.nodes.iter().map(|node| &node.record).collect::<Vec<_>>()).await
 }
@@ -179,8 +175,8 @@ async fn ensure_machines(cx: StepContext<'_>, names: &[String]) -> Result<()> {
     let mut survey = cx.snapshot.machines.survey.clone();
     survey.places.retain(|place| names.contains(&place.node.name));
     fetch_bundle(cx).await?;
-    let kit = cx.live.kit()?;
-    let contents = survey.places.iter().map(|place| Ok((place.node.name.clone(), kit.contents(&place.node)?)));
+    let artifacts = cx.live.artifacts()?;
+    let contents = survey.places.iter().map(|place| Ok((place.node.name.clone(), artifacts.contents(&place.node)?)));
     let contents: BTreeMap<_, _> = contents.collect::<Result<_>>()?;
     let created = cx.live.provider()?.create(&survey, &contents, cx.tools().progress());
     cx.live.timeline.time("make the machines", created).await
@@ -190,8 +186,8 @@ async fn back_up(cx: StepContext<'_>, step: &Step, via: &str, retry_for: Duratio
     let remote = cx.remote(via)?;
     let to = &cx.live.desired.spec.backups.to;
     let store = async || remote.call(StoreBackup { to: to.to_string() }).await;
-    let pause = Duration::from_secs(5);
-    let location = waits::poll_every(cx, step.to_string(), retry_for, pause..pause, store).await?;
+    let interval = Duration::from_secs(5);
+    let location = cx.poll_every(step.to_string(), retry_for, interval..interval, store).await?;
     cx.tools().step(format!("backed up to {location} on {via}"));
     Ok(())
 }
@@ -206,7 +202,8 @@ async fn await_quorum_without(cx: StepContext<'_>, node: &str, change: etcd::Cha
         )?;
         Ok(check_quorum(&membership, address, change)?)
     };
-    waits::poll(cx, format!("check that etcd can do without {node}"), waits::BRIEF.min(cx.tools().timeout), check).await
+    let timeout = waits::SHORT_TIMEOUT.min(cx.tools().timeout);
+    cx.poll(format!("check that etcd can do without {node}"), timeout, check).await
 }
 
 async fn await_writable_etcd(cx: StepContext<'_>, via: &str) -> Result<()> {
@@ -216,5 +213,6 @@ async fn await_writable_etcd(cx: StepContext<'_>, via: &str) -> Result<()> {
         ensure!(health.has_quorum, "etcd has no quorum; if most of its members are lost, run `keelyard recover`");
         Ok(health)
     };
-    check_writable(&waits::poll(cx, "check that etcd takes writes".to_owned(), cx.tools().timeout, with_quorum).await?)
+    let health = cx.poll("check that etcd takes writes".to_owned(), cx.tools().timeout, with_quorum).await?;
+    check_writable(&health)
 }

@@ -10,40 +10,43 @@ use keelyard_protocol::{Call, Mode, Outcome};
 use keelyard_provider::Piggyback;
 use keelyard_spec::Spec;
 
-use super::Live;
+use super::LiveCluster;
 use super::setup::NodeSetups;
 use crate::intent::Intent;
 use crate::providers;
 use crate::record::Record;
 use crate::snapshot::Inspection;
 
-/// Its arguments are `keelyard-node` and, if DNS is to be tried meanwhile, those of `probe dns`.
+/// The script's arguments are the path of `keelyard-node` and, if DNS is probed meanwhile, the arguments of `probe
+/// dns`.
 const SCRIPT: &str = r#"program=$1
 shift
 [ $# -gt 0 ] && "$program" probe dns --seconds 2 "$@" >/dev/null &
 "$program" call || exit
 if wait $!; then echo resolves; fi"#;
 
-/// Only with an unchanged spec, which also means that the requests and their keys go to hosts that have them already.
+/// Prefetching needs an unchanged spec.
+/// That also ensures that the requests' keys go only to hosts that have them already.
 pub fn is_worthwhile(intent: &Intent, spec: &Spec, stored: &Record) -> bool {
     let is_unchanged = stored.has_succeeded && stored.attempted_spec.is_none() && stored.spec == *spec;
     *intent == Intent::Apply && !providers::has_infrastructure(spec) && is_unchanged
 }
 
-/// By the node's name. The bundle must have been fetched.
-pub fn inspections(live: &Live, stored: &Record) -> Result<BTreeMap<String, Piggyback>> {
+/// Returns the inspection command of each node, by name. The bundle must have been fetched.
+pub fn inspections(live: &LiveCluster, stored: &Record) -> Result<BTreeMap<String, Piggyback>> {
     let setups = NodeSetups::new(live, stored)?;
     let spec = &live.desired.spec;
     let mut piggybacks = BTreeMap::new();
     for node in &stored.nodes {
-        let mut words = Vec::from(["sh", "-c", SCRIPT, "sh"].map(str::to_owned));
-        words.push(live.remote(node)?.program_path());
+        let mut args = Vec::from(["sh", "-c", SCRIPT, "sh"].map(str::to_owned));
+        args.push(live.remote(node)?.binary_path());
         if live.desired.has_pod_network && spec.network.dns.is_builtin() {
-            let (server, expected) = (spec.network.dns_address(), spec.network.api_service_address());
-            words.extend([server.to_string(), spec.kubernetes.api_service_name(), expected.to_string()]);
+            args.push(spec.network.dns_address().to_string());
+            args.push(spec.kubernetes.api_service_name());
+            args.push(spec.network.api_service_address().to_string());
         }
         let input = setups.request(node, live.desired.phases, Mode::Inspect)?.encode()?;
-        piggybacks.insert(node.name().to_owned(), Piggyback { words, input });
+        piggybacks.insert(node.name().to_owned(), Piggyback { words: args, input });
     }
     Ok(piggybacks)
 }
@@ -60,9 +63,12 @@ impl Prefetched {
         Self { record: record.clone(), outputs }
     }
 
-    /// `None` if the node must be asked again. If its inspection failed, that also brings out the error.
+    /// Returns `None` if the node must be inspected again. If its inspection failed, the second one reports the error.
     pub fn inspection(&self, node: &str, target: &Record) -> Option<Inspection> {
-        let output = self.outputs.get(node).filter(|_| *target == self.record)?;
+        if *target != self.record {
+            return None;
+        }
+        let output = self.outputs.get(node)?;
         let (reply, dns) = output.split_once('\n')?;
         let outcome: Outcome = serde_json::from_str(reply).ok()?;
         tracing::info!("node {node}: its inspection came with the survey");

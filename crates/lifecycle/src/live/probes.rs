@@ -1,4 +1,5 @@
-//! A kubelet that has just started calls each pod ready, then unready, and only then believes its probes.
+//! Waits for readiness probes after a kubelet's restart.
+//! A new kubelet first reports each pod as ready, then as unready, and only then as its probes say.
 
 use std::time::{Duration, Instant};
 
@@ -7,14 +8,14 @@ use keelyard_kube::k8s_openapi::api::core::v1::Container;
 use keelyard_kube::{Api, Pod, Scope, pod};
 
 /// Waiting for slower probes would hold up each node of a roll.
-const LONGEST_PERIOD_SECONDS: i32 = 2;
-/// By the second, the result of the first has had a period to reach the API.
+const MAX_PERIOD_SECONDS: i32 = 2;
+/// By the second probe, the result of the first has had one period to reach the API.
 const PROBES_NEEDED: f64 = 2.0;
-const LONGEST_WAIT: Duration = Duration::from_secs(20);
+const MAX_WAIT: Duration = Duration::from_secs(20);
 
-/// Returns once the statuses of the node's pods are this kubelet's own. Whether they are good is for others to judge.
+/// Returns once the statuses of the node's pods come from the new kubelet, whether or not the pods are ready.
 pub async fn await_fresh_statuses(api: &Api, node: &str, timeout: Duration) {
-    let deadline = Instant::now() + timeout.min(LONGEST_WAIT);
+    let deadline = Instant::now() + timeout.min(MAX_WAIT);
     while Instant::now() < deadline && !are_fresh(api, node).await.unwrap_or(false) {
         tokio::time::sleep(Duration::from_millis(250)).await;
     }
@@ -34,7 +35,7 @@ fn is_probed(pod: &Pod, metrics: &str) -> bool {
     };
     let is_quick = |container: &Container| {
         let period = container.readiness_probe.as_ref().and_then(|probe| probe.period_seconds);
-        period.is_some_and(|period| period <= LONGEST_PERIOD_SECONDS)
+        period.is_some_and(|period| period <= MAX_PERIOD_SECONDS)
     };
     let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
     let mut awaited = containers.filter(|one| is_quick(one) && is_started(one));

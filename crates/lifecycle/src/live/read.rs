@@ -16,19 +16,19 @@ use keelyard_provider::{Groups, Member};
 
 use super::prefetch::{self, Prefetched};
 use super::setup::NodeSetups;
-use super::{Live, Round, addons, system_objects, volumes};
-use crate::access::Connection;
+use super::{LiveCluster, RoundCache, addons, system_objects, volumes};
+use crate::access::ApiConnection;
 use crate::backend::Reader;
 use crate::intent::Intent;
 use crate::keys::{BackupKey, Keys};
-use crate::record::{NodeRecord, Record, Stage};
-use crate::snapshot::{AddonChange, Inspection, MachineKind, Machines, ObjectChanges, Secrets, Snapshot};
+use crate::record::{NodeRecord, NodeStage, Record};
+use crate::snapshot::{AddonChange, Inspection, MachineKind, Machines, ObjectChanges, Snapshot, StoredSecrets};
 use crate::volume::Volume;
 use crate::{Tools, providers};
 
-/// What a cloud's resources are compared with.
-pub fn cloud_aim(tools: &Tools, blueprint: &Blueprint, record: &Record, keys: &Keys) -> Aim {
-    let joining = record.nodes.iter().filter(|node| node.stage == Stage::Joining);
+/// The desired state that a cloud's resources are compared with.
+pub fn desired_cloud_state(tools: &Tools, blueprint: &Blueprint, record: &Record, keys: &Keys) -> Aim {
+    let joining = record.nodes.iter().filter(|node| node.stage == NodeStage::Joining);
     Aim {
         blueprint: blueprint.clone(),
         service_account_key: keys.service_account.public.clone(),
@@ -41,49 +41,49 @@ pub fn cloud_aim(tools: &Tools, blueprint: &Blueprint, record: &Record, keys: &K
     }
 }
 
-impl Live<'_> {
+impl LiveCluster<'_> {
     pub fn api_for_reading(&self) -> Result<Api> {
         let connection = self.round.for_reading.as_ref().context("the Kubernetes API does not answer")?;
-        Ok(connection.with_retries_for(self.job.tools.timeout))
+        Ok(connection.with_retries_for(self.operation.tools.timeout))
     }
 }
 
-impl Reader for Live<'_> {
+impl Reader for LiveCluster<'_> {
     fn now(&self) -> Timestamp {
         Timestamp::now()
     }
 
-    async fn begin(&mut self) -> Result<Secrets> {
-        self.round = Round::default();
+    async fn begin(&mut self) -> Result<StoredSecrets> {
+        self.round = RoundCache::default();
         let stored = self.keys.stored();
-        Ok(Secrets {
+        Ok(StoredSecrets {
             has_keys: stored.is_some(),
-            has_backup_key: self.job.state.contains::<BackupKey>().await?,
-            needs_encryption: self.job.state.has_unencrypted_secrets().await?,
+            has_backup_key: self.operation.state.contains::<BackupKey>().await?,
+            needs_encryption: self.operation.state.has_unencrypted_secrets().await?,
             ca_rotation: stored.and_then(|keys| keys.rotation),
         })
     }
 
     async fn survey(&mut self, record: &Record) -> Result<Machines> {
-        let job = self.job;
+        let operation = self.operation;
         let mut spec = self.desired.spec.clone();
         spec.network.node_cidr = spec.network.node_cidr.or(record.spec.network.node_cidr);
         let is_first_survey = self.provider.is_none();
         let mut aim = None;
         if spec.provider.kind().is_cloud() {
             aim = Some(Aim {
-                only_infrastructure: job.intent == Intent::Infrastructure,
-                is_whole: job.intent.applies_spec() && job.phases.has(Phase::ListedAddons),
+                only_infrastructure: operation.intent == Intent::Infrastructure,
+                is_whole: operation.intent.applies_spec() && operation.phases.has(Phase::ListedAddons),
                 // The first round pins what it has found, so that no later one meets an image that was not confirmed.
-                update_images: if is_first_survey { job.update_images.clone() } else { Default::default() },
-                ..cloud_aim(job.tools, job.blueprint, record, &*self.keys.get()?)
+                update_images: if is_first_survey { operation.update_images.clone() } else { Default::default() },
+                ..desired_cloud_state(operation.tools, operation.blueprint, record, &*self.keys.get()?)
             });
         }
         let with_wanted_flows = Record { addon_flows: self.desired.addon_flows.clone(), ..record.clone() };
-        self.provider = Some(providers::pick(&job.tools.cache, job.state, &spec, &with_wanted_flows, aim)?);
+        self.provider = Some(providers::pick(&operation.tools.cache, operation.state, &spec, &with_wanted_flows, aim)?);
 
         let mut piggybacks = BTreeMap::new();
-        if is_first_survey && prefetch::is_worthwhile(&job.intent, &spec, record) {
+        if is_first_survey && prefetch::is_worthwhile(&operation.intent, &spec, record) {
             self.prepare(&record.nodes.iter().collect::<Vec<_>>()).await?;
             piggybacks = prefetch::inspections(self, record)?;
         }
@@ -111,9 +111,10 @@ impl Reader for Live<'_> {
         let provider = self.provider.as_ref()?;
         let machines = through.iter().filter_map(|node| provider.machine(&node.place).ok());
         let keys = self.keys.get().ok()?;
-        let connected = match self.began_adopting {
-            true => Connection::to_any_directly(machines, &keys).await,
-            false => Connection::to_any(machines, &keys).await,
+        let connected = if self.began_adopting {
+            ApiConnection::to_any_directly(machines, &keys).await
+        } else {
+            ApiConnection::to_any(machines, &keys).await
         };
         self.round.for_reading = connected.inspect_err(|error| tracing::info!("{error:#}")).ok();
         let listed = self.api_for_reading().ok()?.list_typed(&Scope::all()).await;
@@ -127,22 +128,25 @@ impl Reader for Live<'_> {
             let object = self.api_for_reading()?.get_typed::<Node>("", &member.place.node.name).await?;
             anyhow::Ok(object.is_none())
         };
-        // One that does not answer, or has no kubelet yet, is still joining.
+        // A member that is unreachable, or has no kubelet yet, is still joining.
         ask.await.unwrap_or(false)
     }
 
     async fn prepare(&mut self, nodes: &[&NodeRecord]) -> Result<()> {
-        let lacks_an_architecture =
-            |kit: &crate::kit::Kit| nodes.iter().any(|node| kit.node_program(node.place.node.arch).is_err());
-        if self.kit.get().is_some_and(lacks_an_architecture) {
-            self.kit.take();
+        let lacks_an_architecture = |artifacts: &crate::artifacts::NodeArtifacts| {
+            nodes.iter().any(|node| artifacts.node_binary(node.place.node.arch).is_err())
+        };
+        if self.artifacts.get().is_some_and(lacks_an_architecture) {
+            self.artifacts.take();
         }
         self.fetch_bundle(nodes).await
     }
 
     async fn inspect(&self, node: &NodeRecord, target: &Record, phases: Selection) -> Result<Inspection> {
-        let prefetched = self.round.prefetched.as_ref().filter(|_| phases == self.desired.phases);
-        if let Some(inspection) = prefetched.and_then(|prefetched| prefetched.inspection(node.name(), target)) {
+        if phases == self.desired.phases
+            && let Some(prefetched) = &self.round.prefetched
+            && let Some(inspection) = prefetched.inspection(node.name(), target)
+        {
             return Ok(inspection);
         }
         let request = NodeSetups::new(self, target)?.request(node, phases, Mode::Inspect)?;
@@ -183,12 +187,12 @@ impl Reader for Live<'_> {
 
     async fn requested_deprecated_apis(&self, node: &NodeRecord) -> Result<Vec<DeprecatedApi>> {
         let machine = self.provider()?.machine(&node.place)?;
-        let connection = Connection::to_own(&*machine, &*self.keys.get()?).await?;
+        let connection = ApiConnection::to_own_api_server(&*machine, &*self.keys.get()?).await?;
         connection.requested_deprecated_apis().await
     }
 
     async fn first_objects(&self, target: &Record) -> Result<Vec<AddonChange>> {
-        let nodes = target.nodes.iter().map(NodeRecord::on_site).collect();
+        let nodes = target.nodes.iter().map(NodeRecord::to_cluster_node).collect();
         let site = Site { nodes, ..Site::placeholder(&self.desired.spec) };
         let mut changes = Vec::new();
         for addon in addons::render(self, site).await? {

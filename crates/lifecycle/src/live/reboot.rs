@@ -1,7 +1,7 @@
 //! Reboots a node, and waits for its DaemonSets' pods to start again.
 //!
-//! After a quick reboot the API still shows the node and its pods as ready. So the proof of the reboot is a new boot id,
-//! and that of a pod's start is a new container id. Neither depends on a clock.
+//! After a quick reboot the API still shows the node and its pods as ready. So the proof of the reboot is a new boot
+//! id, and that of a pod's start is a new container id. Neither depends on a clock.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -11,15 +11,14 @@ use anyhow::{Context, Result, bail};
 use keelyard_kube::{Api, Pod, Scope, pod};
 use keelyard_protocol::request::{ReadBootId, Reboot};
 
-use super::waits::poll_every;
 use super::{StepContext, lock};
 
-/// Each attempt may be a login, and sshd or a firewall may limit the rate of those.
-const PAUSES: Range<Duration> = Duration::from_secs(1)..Duration::from_secs(5);
-/// Each request that systemd refuses restarts the API server and etcd of a control-plane node.
-const MOST_REQUESTS: usize = 3;
+/// Each attempt may be an SSH login, and sshd or a firewall may rate-limit those.
+const POLL_INTERVALS: Range<Duration> = Duration::from_secs(1)..Duration::from_secs(5);
+/// The requests are limited, because each one that systemd refuses restarts a control-plane node's API server and etcd.
+const MAX_REBOOT_REQUESTS: usize = 3;
 
-pub(super) async fn reboot(cx: StepContext<'_>, work: String, name: &str, boot_id: &str) -> Result<()> {
+pub(super) async fn reboot(cx: StepContext<'_>, label: String, name: &str, boot_id: &str) -> Result<()> {
     let remote = cx.remote(name)?;
     let mut is_accepted = false;
     let mut failures = Vec::new();
@@ -27,7 +26,7 @@ pub(super) async fn reboot(cx: StepContext<'_>, work: String, name: &str, boot_i
         if remote.call(ReadBootId).await? != boot_id {
             return Ok(());
         }
-        if !is_accepted && failures.len() < MOST_REQUESTS {
+        if !is_accepted && failures.len() < MAX_REBOOT_REQUESTS {
             remember_daemon_pods(cx, name).await;
             // The shutdown may cut the reply off, so an error does not show that the request has failed.
             match remote.call(Reboot { boot_id: boot_id.to_owned() }).await {
@@ -40,12 +39,13 @@ pub(super) async fn reboot(cx: StepContext<'_>, work: String, name: &str, boot_i
             _ => bail!("it has not shut down yet"),
         }
     };
-    let within = cx.tools().timeout;
-    let rebooted = poll_every(cx, work, within, PAUSES, attempt).await;
-    rebooted.with_context(|| format!("{name} has not come back from a reboot within {within:.0?}"))
+    let timeout = cx.tools().timeout;
+    let rebooted = cx.poll_every(label, timeout, POLL_INTERVALS, attempt).await;
+    rebooted.with_context(|| format!("{name} has not come back from a reboot within {timeout:.0?}"))
 }
 
-/// It does nothing if the API does not answer, as when the only control-plane node is shutting down already.
+/// Records the node's ready DaemonSet pods.
+/// It does nothing if the API is down, as when the only control-plane node is shutting down already.
 async fn remember_daemon_pods(cx: StepContext<'_>, name: &str) {
     let list = async { cx.api().await?.with_retries_for(Duration::ZERO).list_typed::<Pod>(&on_node(name)).await };
     if let Ok(mut pods) = list.await {
@@ -54,11 +54,11 @@ async fn remember_daemon_pods(cx: StepContext<'_>, name: &str) {
     }
 }
 
-pub(super) async fn await_daemon_pods(cx: StepContext<'_>, work: String, name: &str, within: Duration) -> Result<()> {
+pub(super) async fn await_daemon_pods(cx: StepContext<'_>, label: String, name: &str, timeout: Duration) -> Result<()> {
     let before = lock(&cx.live.round.pods_before_reboot).remove(name).unwrap_or_default();
     let what = format!("the DaemonSets' pods on {name}");
     let check = |current: &[Pod]| have_restarted(&before, current);
-    cx.with_api(work, async |api: Api| api.wait_for_typed(&on_node(name), within, &what, check).await).await
+    cx.with_api(label, async |api: Api| api.wait_for_typed(&on_node(name), timeout, &what, check).await).await
 }
 
 fn on_node(name: &str) -> Scope {

@@ -1,4 +1,4 @@
-//! What the API still shows from before nodes were stopped: leaders that are gone, and pods that seem ready.
+//! Handles stale API objects after nodes were stopped: leases of leaders that are gone, and pods that still look ready.
 
 use std::collections::HashMap;
 
@@ -48,7 +48,7 @@ pub async fn require_current_statuses(api: &Api, booted_nodes: &[String], since:
     let (pods, lists) = tokio::try_join!(api.list(&Kind::POD, &all), try_join_all(lists))?;
     let ready = ready_pods_by_owner(&pods, booted_nodes, since);
     for ((_, field), controllers) in CONTROLLERS.iter().zip(&lists) {
-        if let Some(stale) = controllers.iter().find(|controller| overstates(controller, field, &ready)) {
+        if let Some(stale) = controllers.iter().find(|controller| overcounts_ready_pods(controller, field, &ready)) {
             return Err(anyhow!("the pods of {} have not started again", object::full_name(stale)));
         }
     }
@@ -74,12 +74,12 @@ fn ready_pods_by_owner<'a>(pods: &'a [Value], booted_nodes: &[String], since: Ti
     counts
 }
 
-fn overstates(controller: &Value, field: &str, ready: &HashMap<&str, i64>) -> bool {
+fn overcounts_ready_pods(controller: &Value, field: &str, ready: &HashMap<&str, i64>) -> bool {
     let counted = controller["status"][field].as_i64().unwrap_or_default();
     counted > ready.get(text(&controller["metadata"]["uid"])).copied().unwrap_or_default()
 }
 
-/// Fails unless every add-on that the cluster remembers is rolled out. It needs none of their files.
+/// Fails unless every installed add-on is rolled out. It needs none of their source files.
 pub async fn require_installed_addons(api: &Api) -> Result<()> {
     let addons = Manager::new(api.clone()).status().await?;
     let pending: Vec<_> = addons.into_iter().flat_map(|addon| addon.pending).collect();
@@ -99,7 +99,8 @@ mod tests {
             let lease = json!({"metadata": {}, "spec": {"holderIdentity": holder, "renewTime": renewed}});
             is_abandoned(&serde_json::from_value(lease).unwrap(), limit.map(|text| text.parse().unwrap()))
         };
-        let (before, after) = ("2026-01-01T09:00:00.000000Z", "2026-01-01T10:00:05.000000Z");
+        let before = "2026-01-01T09:00:00.000000Z";
+        let after = "2026-01-01T10:00:05.000000Z";
         assert!(is_released("old", before, Some(BOOT)) && is_released("old", after, None));
         assert!(!is_released("new", after, Some(BOOT)) && !is_released("", before, None));
     }
@@ -119,9 +120,10 @@ mod tests {
         let is_stale = |pod: Value, counted: i64| {
             let pods = [pod];
             let ready = ready_pods_by_owner(&pods, &["booted".to_owned()], BOOT.parse().unwrap());
-            overstates(&json!({"metadata": {"uid": "web"}, "status": {"count": counted}}), "count", &ready)
+            overcounts_ready_pods(&json!({"metadata": {"uid": "web"}, "status": {"count": counted}}), "count", &ready)
         };
-        let (before, after) = ("2026-01-01T09:00:00Z", "2026-01-01T10:00:00Z");
+        let before = "2026-01-01T09:00:00Z";
+        let after = "2026-01-01T10:00:00Z";
         assert!(is_stale(pod("booted", "True", before), 1));
         assert!(is_stale(pod("booted", "False", after), 1));
         assert!(!is_stale(pod("booted", "False", after), 0));

@@ -7,9 +7,9 @@ use keelyard_engine::{ClusterState, Damaged};
 
 use super::lock;
 use crate::Tools;
-use crate::files::Files;
-use crate::job::Backup;
-use crate::keys::{BackupKey, Keys, ReplacedKeys, Rotation};
+use crate::files::SpecFiles;
+use crate::keys::{BackupKey, CaRotationStep, Keys, ReplacedKeys};
+use crate::operation::VerifiedBackup;
 use crate::record::Record;
 
 pub struct KeyRing {
@@ -20,7 +20,12 @@ pub struct KeyRing {
 }
 
 impl KeyRing {
-    pub async fn open(state: &ClusterState, record: &Record, backup: Option<&Backup>, tools: &Tools) -> Result<Self> {
+    pub async fn open(
+        state: &ClusterState,
+        record: &Record,
+        backup: Option<&VerifiedBackup>,
+        tools: &Tools,
+    ) -> Result<Self> {
         let stored = match state.read::<Keys>().await {
             Err(error) if error.is::<Damaged>() && backup.is_some() => {
                 tools.warn(format!("{error:#}; the backup's keys take their place"));
@@ -55,29 +60,29 @@ impl KeyRing {
         Ok(wanted.insert(Arc::new(Keys::provisional()?)).clone())
     }
 
-    /// Needs the lock.
-    pub async fn store(&self, backup: Option<&Backup>) -> Result<()> {
+    /// The caller must hold the lock.
+    pub async fn store(&self, backup: Option<&VerifiedBackup>) -> Result<()> {
         if let Some(backup) = backup
             && !BackupKey::is_readable(&self.state).await?
         {
             self.state.write(&BackupKey { identity: backup.identity.expose() }).await?;
         }
-        let backup_recipient = BackupKey::read_or_make(&self.state).await?.recipient();
+        let backup_recipient = BackupKey::read_or_generate(&self.state).await?.recipient();
         let wanted = lock(&self.wanted).clone();
         let keys = match wanted {
             Some(keys) => Keys { backup_recipient, ..Keys::clone(&keys) },
             None => tokio::task::spawn_blocking(|| Keys::generate(backup_recipient)).await??,
         };
         if let Some(former) = self.stored()
-            && !former.opens_the_same_data_as(&keys)
+            && !former.has_same_data_keys(&keys)
         {
             ReplacedKeys::add(&self.state, &former).await?;
         }
         self.write(keys).await
     }
 
-    /// Needs the lock.
-    pub async fn advance_rotation(&self, to: Option<Rotation>) -> Result<()> {
+    /// The caller must hold the lock.
+    pub async fn advance_rotation(&self, to: Option<CaRotationStep>) -> Result<()> {
         let mut keys = Keys::clone(&*self.get()?);
         keys.rotate()?;
         ensure!(keys.rotation == to, "the stored CAs are at another step of their rotation than the plan expects");
@@ -95,9 +100,9 @@ impl KeyRing {
     }
 }
 
-/// Needs the lock. A copy that is beyond repair is simply replaced, since the spec's own files are at hand.
-pub async fn store_files(state: &ClusterState, files: &Files) -> Result<()> {
-    let is_current = match state.read::<Files>().await {
+/// The caller must hold the lock. A damaged copy is replaced, because the spec's own files are available.
+pub async fn store_files(state: &ClusterState, files: &SpecFiles) -> Result<()> {
+    let is_current = match state.read::<SpecFiles>().await {
         Err(error) if error.is::<Damaged>() => false,
         read => read?.unwrap_or_default() == *files,
     };

@@ -1,4 +1,4 @@
-//! All that one node should have.
+//! Builds the desired state of one node, as `keelyard-node` receives it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,14 +13,14 @@ use keelyard_protocol::{Backups, Converge, Mode, Phase, PoolSettings, Selection,
 use keelyard_provider::{Contents, Provider};
 use keelyard_spec::{Cni, ProxyLogins, Spec};
 
-use super::Live;
-use crate::adopt::Frozen;
-use crate::files::Files;
+use super::LiveCluster;
+use crate::artifacts::NodeArtifacts;
+use crate::files::SpecFiles;
+use crate::frozen_defaults::FrozenDefaults;
 use crate::images::Archive;
 use crate::intent::Intent;
 use crate::keys::Keys;
-use crate::kit::Kit;
-use crate::record::{NodeRecord, Record, Stage};
+use crate::record::{NodeRecord, NodeStage, Record};
 use crate::{access, credentials, providers};
 
 /// What the nodes' settings are derived from.
@@ -28,24 +28,24 @@ pub struct NodeSetups<'a> {
     pub blueprint: &'a Blueprint,
     pub record: &'a Record,
     pub provider: &'a dyn Provider,
-    pub kit: &'a Kit,
+    pub artifacts: &'a NodeArtifacts,
     pub keys: Arc<Keys>,
-    files: &'a Files,
+    files: &'a SpecFiles,
     archives: &'a [Archive],
     intent: &'a Intent,
 }
 
 impl<'a> NodeSetups<'a> {
-    pub fn new(live: &'a Live, record: &'a Record) -> Result<Self> {
+    pub fn new(live: &'a LiveCluster, record: &'a Record) -> Result<Self> {
         Ok(Self {
-            blueprint: live.job.blueprint,
+            blueprint: live.operation.blueprint,
             record,
             provider: live.provider()?,
-            kit: live.kit()?,
+            artifacts: live.artifacts()?,
             keys: live.keys.get()?,
-            files: live.job.files,
+            files: live.operation.files,
             archives: &live.archives,
-            intent: &live.job.intent,
+            intent: &live.operation.intent,
         })
     }
 
@@ -77,9 +77,9 @@ impl<'a> NodeSetups<'a> {
         }
     }
 
-    /// Without credentials, and without what only the control plane has.
+    /// The node's setup without credentials, and without the parts that only the control plane has.
     pub fn common_setup(&self, node: &NodeRecord) -> Result<Setup> {
-        let Contents { programs, images } = self.kit.contents(&node.place.node)?;
+        let Contents { programs, images } = self.artifacts.contents(&node.place.node)?;
         let spec = self.spec();
         let runs_builtin = spec.network.cni == Cni::Builtin || self.blueprint.builtin_stands_in();
         let tunnel = if runs_builtin { self.blueprint.tunnel() } else { None };
@@ -95,9 +95,10 @@ impl<'a> NodeSetups<'a> {
             pool: self.pool_settings(&node.place.node.pool),
             proxy: self.proxy(),
             api_server_proxy: None,
-            firewall: has_firewall.then(|| firewall::nftables(self.blueprint, &self.record.site(), &node.on_site())),
+            firewall: has_firewall
+                .then(|| firewall::nftables(self.blueprint, &self.record.cluster_facts(), &node.to_cluster_node())),
             api_servers: self.record.control_plane().map(|node| node.place.address).collect(),
-            api_vip: spec.api_vip().filter(|_| node.is_control_plane()),
+            api_vip: if node.is_control_plane() { spec.api_vip() } else { None },
             builtin_port: tunnel.map(|tunnel| tunnel.port),
             credentials: Vec::new(),
             issued_after: self.record.renew_before,
@@ -109,7 +110,7 @@ impl<'a> NodeSetups<'a> {
         })
     }
 
-    /// A node whose pool has left the spec gets none, and is wiped next.
+    /// A node whose pool has left the spec gets no settings, and is wiped next.
     fn pool_settings(&self, name: &str) -> PoolSettings {
         let Some(pool) = self.spec().pool(name) else { return PoolSettings::default() };
         PoolSettings {
@@ -139,10 +140,10 @@ impl<'a> NodeSetups<'a> {
     /// An archive may have been edited since the last `apply`, so other commands give it only to a new node.
     fn archives_for(&self, node: &NodeRecord) -> &'a [Archive] {
         let is_asked_for = self.intent.applies_spec() || matches!(self.intent, Intent::RunPhase { .. });
-        if is_asked_for || node.stage == Stage::Joining { self.archives } else { &[] }
+        if is_asked_for || node.stage == NodeStage::Joining { self.archives } else { &[] }
     }
 
-    /// Holds keys only if one of `phases` writes them.
+    /// The node's whole setup. It contains keys only if one of `phases` writes them.
     fn setup(&self, node: &NodeRecord, phases: Selection) -> Result<Setup> {
         let mut setup = self.common_setup(node)?;
         if phases.has(Phase::Certs) || phases.has(Phase::Kubeconfig) {
@@ -178,7 +179,7 @@ impl<'a> NodeSetups<'a> {
                 kubernetes_version: spec.kubernetes.version.to_string(),
             },
             recipient: self.keys.backup_recipient.clone(),
-            keys: Frozen::add_to(self.keys.to_backup(&pod_ranges.collect()), spec, self.record)?,
+            keys: FrozenDefaults::add_to(self.keys.to_backup(&pod_ranges.collect()), spec, self.record)?,
         })
     }
 }

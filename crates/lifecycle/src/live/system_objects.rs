@@ -12,11 +12,10 @@ use keelyard_protocol::{Phase, renewal};
 use keelyard_spec::yaml;
 use serde_json::{Value, json};
 
-use super::{Live, StepContext, kubeadm_proxy};
-use crate::credentials::{ADMINS, API_SERVER_AS_CLIENT};
-use crate::snapshot::{Disposition, NodeSnapshot, Snapshot};
-use crate::token::JOINERS;
-use crate::{access, together};
+use super::{LiveCluster, StepContext, kubeadm_proxy};
+use crate::credentials::{API_SERVER_KUBELET_CLIENT, BOOTSTRAPPERS, CLUSTER_ADMINS};
+use crate::snapshot::{NodeAction, NodeSnapshot, Snapshot};
+use crate::{access, run_all};
 
 const MANAGER: &str = "keelyard";
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -24,10 +23,11 @@ const SYSTEM: &str = "kube-system";
 const NODES: &str = "system:nodes";
 const CERTIFICATES: &str = "system:certificates.k8s.io:certificatesigningrequests";
 
-pub(super) fn wanted(live: &Live, snapshot: &Snapshot) -> Result<Vec<Value>> {
+pub(super) fn wanted(live: &LiveCluster, snapshot: &Snapshot) -> Result<Vec<Value>> {
     let spec = &live.desired.spec;
-    // Always the same node, whichever is healthy, or these objects would change whenever one is down.
-    let first = snapshot.control_plane().find(|node| node.disposition != Disposition::Leaves);
+    // The endpoint is always the same node, healthy or not, so that these objects do not change whenever a node is
+    // down.
+    let first = snapshot.control_plane().find(|node| node.action != NodeAction::Remove);
     let first = first.context("the cluster has no control-plane node")?;
     let endpoint = access::endpoint(live.provider()?, &first.record.place);
     let facts = snapshot.control_plane().find_map(NodeSnapshot::facts);
@@ -52,14 +52,14 @@ pub(super) fn wanted(live: &Live, snapshot: &Snapshot) -> Result<Vec<Value>> {
     let trust = Trust::Embedded(live.keys.get()?.cluster.bundle());
     let info = Kubeconfig::new("", &format!("https://{endpoint}"), trust, "", Credentials::Anonymous).render();
 
-    let joiners = subject("Group", JOINERS);
+    let bootstrappers = subject("Group", BOOTSTRAPPERS);
     let nodes = subject("Group", NODES);
-    let readers = [joiners.clone(), nodes.clone()];
+    let readers = [bootstrappers.clone(), nodes.clone()];
     let get_nodes = json!({"rules": [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}]});
     let by_phase = [
         (
             Phase::UploadKubeadm,
-            shared(
+            config_map_with_readers(
                 SYSTEM,
                 "kubeadm-config",
                 json!({"ClusterConfiguration": yaml::to_string(&cluster)?}),
@@ -69,7 +69,7 @@ pub(super) fn wanted(live: &Live, snapshot: &Snapshot) -> Result<Vec<Value>> {
         ),
         (
             Phase::UploadKubelet,
-            shared(
+            config_map_with_readers(
                 SYSTEM,
                 "kubelet-config",
                 json!({"kubelet": yaml::to_string(&kubelet)?}),
@@ -80,18 +80,18 @@ pub(super) fn wanted(live: &Live, snapshot: &Snapshot) -> Result<Vec<Value>> {
         (
             Phase::UploadRbac,
             vec![
-                grant(ADMINS, "cluster-admin", &subject("Group", ADMINS)),
-                grant(
+                cluster_role_binding(CLUSTER_ADMINS, "cluster-admin", &subject("Group", CLUSTER_ADMINS)),
+                cluster_role_binding(
                     "kubeadm:apiserver-kubelet-client",
                     "system:kubelet-api-admin",
-                    &subject("User", API_SERVER_AS_CLIENT),
+                    &subject("User", API_SERVER_KUBELET_CLIENT),
                 ),
             ],
         ),
-        (Phase::UploadRbac, first_pods_settings(&nodes)),
+        (Phase::UploadRbac, system_config_access(&nodes)),
         (
             Phase::BootstrapToken,
-            shared(
+            config_map_with_readers(
                 "kube-public",
                 "cluster-info",
                 json!({"kubeconfig": info}),
@@ -103,20 +103,24 @@ pub(super) fn wanted(live: &Live, snapshot: &Snapshot) -> Result<Vec<Value>> {
             Phase::BootstrapToken,
             vec![
                 rbac("ClusterRole", "", "kubeadm:get-nodes", get_nodes),
-                grant("kubeadm:get-nodes", "kubeadm:get-nodes", &joiners),
-                grant("kubeadm:kubelet-bootstrap", "system:node-bootstrapper", &joiners),
-                grant("kubeadm:node-autoapprove-bootstrap", &format!("{CERTIFICATES}:nodeclient"), &joiners),
+                cluster_role_binding("kubeadm:get-nodes", "kubeadm:get-nodes", &bootstrappers),
+                cluster_role_binding("kubeadm:kubelet-bootstrap", "system:node-bootstrapper", &bootstrappers),
+                cluster_role_binding(
+                    "kubeadm:node-autoapprove-bootstrap",
+                    &format!("{CERTIFICATES}:nodeclient"),
+                    &bootstrappers,
+                ),
             ],
         ),
         (
             Phase::CertRotation,
-            vec![grant(
+            vec![cluster_role_binding(
                 "kubeadm:node-autoapprove-certificate-rotation",
                 &format!("{CERTIFICATES}:selfnodeclient"),
                 &nodes,
             )],
         ),
-        (Phase::CertRotation, if spec.certificates.auto_renew { renewal_rights() } else { Vec::new() }),
+        (Phase::CertRotation, if spec.certificates.auto_renew { renewal_rbac() } else { Vec::new() }),
     ];
     Ok(by_phase
         .into_iter()
@@ -127,19 +131,19 @@ pub(super) fn wanted(live: &Live, snapshot: &Snapshot) -> Result<Vec<Value>> {
 }
 
 pub(super) async fn diff_all(api: &Api, objects: &[Value]) -> Result<Vec<Change>> {
-    Ok(together(objects.iter().map(|object| difference(api, object))).await?.into_iter().flatten().collect())
+    Ok(run_all(objects.iter().map(|object| difference(api, object))).await?.into_iter().flatten().collect())
 }
 
 pub(super) async fn apply(cx: StepContext<'_>) -> Result<Vec<Change>> {
     let objects = wanted(cx.live, cx.snapshot)?;
-    let apply_all = async |api: Api| together(objects.iter().map(|object| apply_one(&api, object))).await;
+    let apply_all = async |api: Api| run_all(objects.iter().map(|object| apply_one(&api, object))).await;
     Ok(cx.with_api("upload the settings", apply_all).await?.into_iter().flatten().collect())
 }
 
 async fn apply_one(api: &Api, object: &Value) -> Result<Option<Change>> {
     let began = Instant::now();
     let Some(change) = difference(api, object).await? else { return Ok(None) };
-    // A new API server makes its own namespaces a moment after it starts to answer.
+    // A new API server creates its own namespaces a moment after it starts to answer.
     while let Err(error) = api.apply(object, MANAGER, Write::Store).await {
         if Refusal::of(&error).is_none_or(|refusal| refusal.code != 404) || began.elapsed().as_secs() > 30 {
             return Err(error);
@@ -158,7 +162,7 @@ async fn difference(api: &Api, object: &Value) -> Result<Option<Change>> {
     let Some(mut live) = api.get(&kind, namespace(object), name(object)).await? else {
         return Ok(Some(change(Action::Create)));
     };
-    // The tokens' signatures in cluster-info are a controller's.
+    // The bootstrap signer adds the tokens' signatures to cluster-info, so keys that keelyard does not set are ignored.
     if let Some(data) = live.get_mut("data").and_then(Value::as_object_mut) {
         data.retain(|key, _| object["data"].get(key).is_some());
     }
@@ -167,8 +171,8 @@ async fn difference(api: &Api, object: &Value) -> Result<Option<Change>> {
     Ok((!fields.is_empty()).then(|| Change { fields, ..change(Action::Update) }))
 }
 
-/// A ConfigMap, and the right to read it.
-fn shared(namespace: &str, name: &str, data: Value, role: &str, readers: &[Value]) -> Vec<Value> {
+/// A ConfigMap, and the RBAC that lets `readers` read it.
+fn config_map_with_readers(namespace: &str, name: &str, data: Value, role: &str, readers: &[Value]) -> Vec<Value> {
     let rule = json!({"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [name], "verbs": ["get"]});
     let binding = json!({"roleRef": {"apiGroup": RBAC, "kind": "Role", "name": role}, "subjects": readers});
     vec![
@@ -178,33 +182,38 @@ fn shared(namespace: &str, name: &str, data: Value, role: &str, readers: &[Value
     ]
 }
 
-/// A node may read its pods' ConfigMaps only a moment after it learns of the pods, and a kubelet that is refused waits
-/// for over a second. None of these is secret, and every node needs them.
-fn first_pods_settings(nodes: &Value) -> Vec<Value> {
-    let (role, names) = ("keelyard:node-settings", ["coredns", "kube-proxy", "kube-root-ca.crt"]);
+/// Lets every node read the system pods' ConfigMaps. The node authorizer allows that only a moment after it learns of
+/// the pods, and a kubelet that is refused backs off for over a second. None of these ConfigMaps is secret.
+fn system_config_access(nodes: &Value) -> Vec<Value> {
+    let role = "keelyard:node-settings";
+    let names = ["coredns", "kube-proxy", "kube-root-ca.crt"];
     let rule = json!({"apiGroups": [""], "resources": ["configmaps"], "resourceNames": names, "verbs": ["get", "list", "watch"]});
     let binding = json!({"roleRef": {"apiGroup": RBAC, "kind": "Role", "name": role}, "subjects": [nodes]});
     vec![rbac("Role", SYSTEM, role, json!({"rules": [rule]})), rbac("RoleBinding", SYSTEM, role, binding)]
 }
 
-/// All that a worker's renewal certificate is good for: to ask for certificates, and to read the answer.
-fn renewal_rights() -> Vec<Value> {
+/// The only permissions of a worker's renewal certificate: to create certificate signing requests, and to read them.
+fn renewal_rbac() -> Vec<Value> {
     let role = "keelyard:certificate-renewal";
     let rule = json!({
         "apiGroups": ["certificates.k8s.io"],
         "resources": ["certificatesigningrequests"],
         "verbs": ["create", "get", "list", "watch"],
     });
-    vec![rbac("ClusterRole", "", role, json!({"rules": [rule]})), grant(role, role, &subject("Group", renewal::GROUP))]
+    vec![
+        rbac("ClusterRole", "", role, json!({"rules": [rule]})),
+        cluster_role_binding(role, role, &subject("Group", renewal::GROUP)),
+    ]
 }
 
-fn grant(name: &str, role: &str, to: &Value) -> Value {
+fn cluster_role_binding(name: &str, role: &str, to: &Value) -> Value {
     let binding = json!({"roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": role}, "subjects": [to]});
     rbac("ClusterRoleBinding", "", name, binding)
 }
 
 fn rbac(kind: &str, namespace: &str, name: &str, mut object: Value) -> Value {
-    (object["apiVersion"], object["kind"]) = (json!(format!("{RBAC}/v1")), json!(kind));
+    object["apiVersion"] = json!(format!("{RBAC}/v1"));
+    object["kind"] = json!(kind);
     object["metadata"] =
         if namespace.is_empty() { json!({"name": name}) } else { json!({"name": name, "namespace": namespace}) };
     object

@@ -10,7 +10,7 @@ use keelyard_model::storage::FINALIZER;
 use serde_json::Value;
 
 use super::StepContext;
-use crate::together;
+use crate::run_all;
 use crate::volume::Volume;
 
 pub(super) async fn list(api: &Api) -> Result<Vec<Volume>> {
@@ -30,12 +30,12 @@ pub(super) async fn check(cx: StepContext<'_>, node: &str, known: &[String]) -> 
 }
 
 pub(super) async fn delete(cx: StepContext<'_>, names: &[String]) -> Result<()> {
-    let delete_all = async |api: Api| together(names.iter().map(|name| delete_volume(cx, &api, name))).await;
+    let delete_all = async |api: Api| run_all(names.iter().map(|name| delete_volume(cx, &api, name))).await;
     cx.with_api("delete the volumes", delete_all).await.map(drop)
 }
 
 pub(super) async fn delete_lost(cx: StepContext<'_>, volumes: &[Volume]) -> Result<()> {
-    // The nodes are inspected before the volumes are listed, so one that was made in between looks lost.
+    // The nodes are inspected before the volumes are listed, so one that was created in between looks lost.
     for volume in volumes.iter().filter(|volume| cx.snapshot.node(&volume.node).is_some()) {
         let path = volume.directory.path();
         let is_gone = cx.remote(&volume.node)?.machine.run(&["test", "!", "-e", &path], &[]).await;
@@ -44,7 +44,7 @@ pub(super) async fn delete_lost(cx: StepContext<'_>, volumes: &[Volume]) -> Resu
     delete(cx, &Vec::from_iter(volumes.iter().map(|volume| volume.name.clone()))).await
 }
 
-/// The PersistentVolume goes last, since it is what a run that was cut off finds the rest by.
+/// The PersistentVolume is deleted last, because the run after an interruption finds the other objects through it.
 async fn delete_volume(cx: StepContext<'_>, api: &Api, name: &str) -> Result<()> {
     let Some(volume) = api.get(&Kind::PERSISTENT_VOLUME, "", name).await? else { return Ok(()) };
     let timeout = cx.tools().timeout;
@@ -62,7 +62,7 @@ async fn delete_volume(cx: StepContext<'_>, api: &Api, name: &str) -> Result<()>
         }
         restart_waiting_members(api, namespace, claim_name).await?;
     }
-    // The agent that would remove it may have gone with its node.
+    // The agent that would remove the finalizer may be gone with its node.
     api.remove_finalizer(&volume, FINALIZER).await?;
     api.delete_exactly(&volume).await?;
     await_deletion(api, &Kind::PERSISTENT_VOLUME, &volume, timeout).await
@@ -81,7 +81,7 @@ async fn delete_claim(api: &Api, claim: &Value, timeout: Duration) -> Result<()>
     await_deletion(api, &Kind::PERSISTENT_VOLUME_CLAIM, claim, timeout).await
 }
 
-/// A StatefulSet makes its claims along with a pod, and does not notice when one is deleted.
+/// A StatefulSet creates its claims along with a pod, and does not notice when one is deleted.
 async fn restart_waiting_members(api: &Api, namespace: &str, claim: &str) -> Result<()> {
     for pod in pods_using(api, namespace, claim).await? {
         let is_member = pod.metadata.owner_references.iter().flatten().any(|owner| owner.kind == "StatefulSet");

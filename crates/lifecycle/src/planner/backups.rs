@@ -1,17 +1,17 @@
-//! The backup that shows at once whether a new destination works.
+//! Takes a first backup, to show at once whether a new destination works.
 
 use anyhow::Result;
 use keelyard_protocol::{Phase, Trait};
 use keelyard_spec::Location;
 
-use super::context::Context;
+use super::context::PlanContext;
 use super::schedule::Schedule;
 use crate::intent::Intent;
 use crate::plan::{OnFailure, Sequence};
 use crate::step::Step;
 
-/// In the first `apply`, and whenever `backups.to` changes. A folder on the user's own machines needs no such proof.
-pub fn try_new_destination(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+/// Runs in the first `apply` and whenever `backups.to` changes. A directory on the user's own machines needs no test.
+pub fn try_new_destination(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     let stored = &cx.snapshot.stored;
     let to = &cx.spec().backups.to;
     let is_cloud = cx.snapshot.machines.kind.is_cloud();

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use keelyard_spec::Rollout;
 
-use super::context::{Context, names, owned_names};
+use super::context::{PlanContext, names, owned_names};
 use super::schedule::Schedule;
 use crate::plan::{RollBatch, Sequence};
-use crate::record::Stage;
+use crate::record::NodeStage;
 use crate::refuse;
-use crate::snapshot::{Disposition, NodeSnapshot};
+use crate::snapshot::{NodeAction, NodeSnapshot};
 use crate::step::Step;
 
 /// Nodes of one pool that are out of service together.
@@ -48,8 +48,8 @@ impl PoolBudget<'_> {
 }
 
 impl<'a> Budgets<'a> {
-    /// `down` are the nodes that stay out of service during the whole roll.
-    pub fn new(cx: &Context<'a>, down: &[&'a NodeSnapshot]) -> Self {
+    /// `down` are the nodes that are out of service during the whole roll.
+    pub fn new(cx: &PlanContext<'a>, down: &[&'a NodeSnapshot]) -> Self {
         let mut pools: BTreeMap<_, PoolBudget> = BTreeMap::new();
         for node in cx.snapshot.nodes.iter().filter(|node| counts_for_its_pool(node)) {
             let new_budget = || PoolBudget { rollout: rollout_with_limit(cx, node), ..PoolBudget::default() };
@@ -73,8 +73,8 @@ impl<'a> Budgets<'a> {
         Ok(())
     }
 
-    /// The control plane comes first, and then one pool after another. Within a pool, the order stays.
-    pub fn split(&self, mut nodes: Vec<&'a NodeSnapshot>, cx: &Context) -> Vec<NodeBatch<'a>> {
+    /// Returns the batches: the control plane first, and then one pool after another. The order within a pool is kept.
+    pub fn split(&self, mut nodes: Vec<&'a NodeSnapshot>, cx: &PlanContext) -> Vec<NodeBatch<'a>> {
         let positions: BTreeMap<_, _> = cx.spec().pools.iter().map(|pool| pool.name.as_str()).zip(0_usize..).collect();
         nodes.sort_by_cached_key(|node| (!node.is_control_plane(), positions.get(node.pool()).copied()));
 
@@ -100,12 +100,12 @@ pub fn refuse_to_exceed(pool: &str, limit: usize, down: &[&NodeSnapshot]) -> Res
     );
 }
 
-/// A node that is joining has never served, and one that leaves is no longer meant to.
+/// A joining node has never served, and a node that is being removed is no longer expected to.
 pub fn counts_for_its_pool(node: &NodeSnapshot) -> bool {
-    node.disposition == Disposition::Stays && node.record.stage == Stage::Joined
+    node.action == NodeAction::Keep && node.record.stage == NodeStage::Joined
 }
 
-fn rollout_with_limit(cx: &Context, node: &NodeSnapshot) -> Option<Rollout> {
+fn rollout_with_limit(cx: &PlanContext, node: &NodeSnapshot) -> Option<Rollout> {
     let rollout = cx.spec().pool(node.pool())?.rollout;
     (rollout.max_unavailable.is_some() && !node.is_control_plane()).then_some(rollout)
 }

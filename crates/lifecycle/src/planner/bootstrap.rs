@@ -1,62 +1,67 @@
-//! A cluster that has never had an API. Nothing runs yet that could be disturbed, so everything starts at once.
+//! Bootstraps a cluster that has never had an API.
+//! Nothing runs yet that could be disrupted, so everything starts at once.
 
 use anyhow::Result;
 use keelyard_engine::{Action, Change};
 use keelyard_protocol::{Layer, Phase, Trait};
 
-use super::context::{Context, names, owned_names};
+use super::context::{PlanContext, names, owned_names};
 use super::schedule::Schedule;
 use super::{control_plane, kubelets, ready};
-use crate::plan::{Batch, Checkpoint, Ending, Sequence};
-use crate::snapshot::{Disposition, MachineKind, NodeSnapshot};
-use crate::step::{Condition, ConfigureMode, RecordChange, Step};
+use crate::plan::{Checkpoint, PlanOutcome, Sequence, StepBatch};
+use crate::snapshot::{MachineKind, NodeAction, NodeSnapshot};
+use crate::step::{ConfigureMode, RecordChange, Step, WaitCondition};
 
-pub fn create(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+pub fn create(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     let first = cx.first_control_plane()?;
     let restarts_etcd = must_restart_etcd(cx, first);
     if restarts_etcd {
         set_etcd_data_aside(cx, schedule);
     }
-    for node in cx.with_disposition(Disposition::Leaves) {
+    for node in cx.nodes_with_action(NodeAction::Remove) {
         let node = node.name().to_owned();
         schedule.list([Change::new(Action::Delete, "Node", &node)]);
-        schedule.run([Step::Wipe { node: node.clone() }, Step::Save(RecordChange::Forget { node })]);
+        schedule.run([Step::Wipe { node: node.clone() }, Step::Save(RecordChange::RemoveNode { node })]);
     }
     schedule.list(cx.active.iter().map(|node| Change::new(Action::Create, "Node", node.name())));
     schedule.list_of_addons(&cx.snapshot.first_objects);
 
-    // Others are members already if an earlier run failed after they had joined.
+    // Other nodes are etcd members already if an earlier run failed after they had joined.
     let is_member = |node: &NodeSnapshot| node.name() == first.name() || !restarts_etcd && cx.is_etcd_voter(node);
     let has_data = !restarts_etcd && has_data_on_disk(first);
-    set_up_nodes(cx, schedule, &is_member, (!has_data).then_some(first));
+    let bootstraps_etcd = if has_data { None } else { Some(first) };
+    set_up_nodes(cx, schedule, &is_member, bootstraps_etcd);
     if !cx.desired.phases.covers_trait(Trait::NeededForApi) {
-        schedule.end(Ending::NotReady("The phases that were left out leave the cluster without an API.".to_owned()));
+        schedule.set_outcome(PlanOutcome::NotReady(
+            "The phases that were left out leave the cluster without an API.".to_owned(),
+        ));
         return Ok(());
     }
 
     let mut objects = vec![
-        Condition::Api.awaited(),
+        WaitCondition::Api.awaited(),
         Step::Save(RecordChange::Initialized { node: first.name().to_owned() }),
-        // A DaemonSet that is made before the Nodes would count as rolled out on none.
+        // A DaemonSet that is created before the Nodes would count as rolled out on none.
         Step::SyncNodeObjects { nodes: owned_names(cx.active.iter().copied()) },
         Step::ApplyAddons,
     ];
     let set_up = cx.active.iter().copied().filter(|node| !node.is_control_plane() || is_member(node));
     objects.extend(kubelets::mark_as_joined(cx, set_up));
-    let mut sequences = vec![Sequence::of(objects), Sequence::of([Condition::Api.awaited(), Step::ApplySystemObjects])];
-    // A node can tell why its control plane does not come up, and knows it long before a deadline would.
+    let mut sequences =
+        vec![Sequence::of(objects), Sequence::of([WaitCondition::Api.awaited(), Step::ApplySystemObjects])];
+    // A node can report why its control plane does not start, long before the wait for the API would time out.
     let members = cx.active_control_plane().filter(|node| is_member(node));
     sequences.extend(members.map(|node| Sequence::of(control_plane::await_ready(cx, node))));
     let joining: Vec<_> = cx.active_control_plane().filter(|node| !is_member(node)).collect();
     sequences.push(Sequence::of(control_plane::join(cx, schedule, &joining, first, restarts_etcd)));
-    schedule.push(Batch { title: Some("waiting for the control plane".to_owned()), sequences, fails_fast: true });
+    schedule.push(StepBatch { title: Some("waiting for the control plane".to_owned()), sequences, fails_fast: true });
     // Members of scaling groups may have joined with the settings of an earlier attempt, and only the API knows them.
     let has_earlier_attempt = first.facts().map_or(!cx.snapshot.stored.nodes.is_empty(), |facts| facts.has_kubelet);
     if has_earlier_attempt && cx.snapshot.machines.kind == MachineKind::CloudWithGroups {
         schedule.observe(Checkpoint::ApiAvailable);
         schedule.run([Step::ReplaceLateMembers]);
     }
-    ready::conclude(cx, schedule)
+    ready::finish_run(cx, schedule)
 }
 
 fn has_data_on_disk(node: &NodeSnapshot) -> bool {
@@ -64,24 +69,24 @@ fn has_data_on_disk(node: &NodeSnapshot) -> bool {
 }
 
 /// An earlier attempt may have left an etcd that cannot reach a quorum with the present nodes. It holds nothing yet.
-fn must_restart_etcd(cx: &Context, first: &NodeSnapshot) -> bool {
-    let loses_a_member = cx.with_disposition(Disposition::Leaves).any(NodeSnapshot::is_control_plane);
+fn must_restart_etcd(cx: &PlanContext, first: &NodeSnapshot) -> bool {
+    let loses_a_member = cx.nodes_with_action(NodeAction::Remove).any(NodeSnapshot::is_control_plane);
     let others_have_data = cx.active_control_plane().any(|node| node.name() != first.name() && has_data_on_disk(node));
     let first_has_quorum = first.facts().and_then(|facts| facts.etcd.as_ref()).is_some_and(|etcd| etcd.has_quorum);
     loses_a_member || others_have_data && !first_has_quorum
 }
 
-/// The first node's goes first, so that a run which is cut off in here still finds that etcd must be restarted.
-fn set_etcd_data_aside(cx: &Context, schedule: &mut Schedule) {
+/// The first node comes first, so that a run that is interrupted here still finds that etcd must be restarted.
+fn set_etcd_data_aside(cx: &PlanContext, schedule: &mut Schedule) {
     let holders = cx.active_control_plane().filter(|node| has_data_on_disk(node));
     schedule.run(holders.map(|node| Step::SetEtcdDataAside { node: node.name().to_owned() }));
 }
 
 fn set_up_nodes(
-    cx: &Context,
+    cx: &PlanContext,
     schedule: &mut Schedule,
     is_member: &impl Fn(&NodeSnapshot) -> bool,
-    begins_etcd: Option<&NodeSnapshot>,
+    bootstraps_etcd_on: Option<&NodeSnapshot>,
 ) {
     let everything = cx.desired.phases.with_trait(Trait::RunsOnNode).without(&[Phase::Tidy]);
     let without_static_pods = everything.minus(cx.layers(&[Layer::StaticPods]));
@@ -89,10 +94,10 @@ fn set_up_nodes(
     let mut late = Vec::new();
     for node in &cx.active {
         let phases = if is_member(node) { everything } else { without_static_pods };
-        let is_first = begins_etcd.is_some_and(|first| first.name() == node.name());
+        let is_first = bootstraps_etcd_on.is_some_and(|first| first.name() == node.name());
         let mode = if is_first { ConfigureMode::Bootstrap } else { ConfigureMode::Start };
         let sequence = Sequence::of([schedule.configure(node, phases, mode)]);
-        // Containers share their processors, and everything waits for the first API server.
+        // Container nodes share their CPUs, and everything waits for the first API server, so the others start later.
         if !is_member(node) && node.facts().is_some_and(|facts| facts.conditions.in_container) {
             late.push(sequence);
         } else {

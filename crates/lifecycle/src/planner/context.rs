@@ -1,4 +1,4 @@
-//! The planner's inputs, and the questions about them that several of its parts ask.
+//! The planner's inputs, and the queries on them that several of its modules share.
 
 use std::collections::BTreeSet;
 
@@ -9,55 +9,55 @@ use keelyard_protocol::{Layer, Selection};
 use keelyard_spec::Spec;
 
 use crate::intent::{Desired, Intent};
-use crate::plan::{OnFailure, Progress};
-use crate::record::{Record, Stage};
-use crate::snapshot::{Disposition, MachineState, NodeSnapshot, ObjectChanges, Snapshot};
+use crate::plan::{OnFailure, RunProgress};
+use crate::record::{NodeStage, Record};
+use crate::snapshot::{MachineState, NodeAction, NodeSnapshot, ObjectChanges, Snapshot};
 
 /// A Node that has been NotReady for less than this may only be starting.
-const LONGEST_START: SignedDuration = SignedDuration::from_mins(2);
+const STARTUP_GRACE_PERIOD: SignedDuration = SignedDuration::from_mins(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Upgrading {
-    No,
+pub enum UpgradeState {
+    NotUpgrading,
     /// The spec has a new version, which no API server has been given yet.
-    Begins,
-    UnderWay,
+    Starting,
+    InProgress,
 }
 
-impl Upgrading {
+impl UpgradeState {
     pub fn of(desired: &Desired, record: &Record) -> Self {
         if record.initialized && desired.spec.kubernetes.version != record.spec.kubernetes.version {
-            Self::Begins
+            Self::Starting
         } else if record.upgrade.is_some() {
-            Self::UnderWay
+            Self::InProgress
         } else {
-            Self::No
+            Self::NotUpgrading
         }
     }
 }
 
-pub struct Context<'a> {
+pub struct PlanContext<'a> {
     pub desired: &'a Desired,
     pub snapshot: &'a Snapshot,
     pub intent: &'a Intent,
-    pub progress: &'a Progress,
-    pub upgrading: Upgrading,
-    /// The nodes that stay, and that this command works on.
+    pub progress: &'a RunProgress,
+    pub upgrade_state: UpgradeState,
+    /// The nodes that are kept, and that this command works on.
     pub active: Vec<&'a NodeSnapshot>,
-    /// The nodes that stay, and that this command leaves as they are. Each with the reason.
-    pub passed_over: Vec<(&'a NodeSnapshot, String)>,
+    /// The nodes that are kept, and that this command skips, each with the reason.
+    pub skipped_nodes: Vec<(&'a NodeSnapshot, String)>,
     pub started: BTreeSet<&'a str>,
     pub repaired: BTreeSet<&'a str>,
     has_a_ready_node: bool,
     pub now: Timestamp,
 }
 
-impl<'a> Context<'a> {
+impl<'a> PlanContext<'a> {
     pub fn new(
         desired: &'a Desired,
         snapshot: &'a Snapshot,
         intent: &'a Intent,
-        progress: &'a Progress,
+        progress: &'a RunProgress,
         now: Timestamp,
     ) -> Self {
         let mut cx = Self {
@@ -65,17 +65,17 @@ impl<'a> Context<'a> {
             snapshot,
             intent,
             progress,
-            upgrading: Upgrading::of(desired, &snapshot.target),
+            upgrade_state: UpgradeState::of(desired, &snapshot.target),
             active: Vec::new(),
-            passed_over: Vec::new(),
+            skipped_nodes: Vec::new(),
             started: progress.recently_started(),
             repaired: progress.recently_repaired(),
             has_a_ready_node: snapshot.api.iter().flat_map(|api| api.nodes.values()).any(node::is_ready),
             now,
         };
-        for node in snapshot.nodes.iter().filter(|node| node.disposition == Disposition::Stays) {
-            match cx.why_passed_over(node) {
-                Some(reason) => cx.passed_over.push((node, reason)),
+        for node in snapshot.nodes.iter().filter(|node| node.action == NodeAction::Keep) {
+            match cx.skip_reason(node) {
+                Some(reason) => cx.skipped_nodes.push((node, reason)),
                 None => cx.active.push(node),
             }
         }
@@ -91,8 +91,8 @@ impl<'a> Context<'a> {
         self.desired.phases.in_layers(layers)
     }
 
-    pub fn with_disposition(&self, disposition: Disposition) -> impl Iterator<Item = &'a NodeSnapshot> + use<'a> {
-        self.snapshot.nodes.iter().filter(move |node| node.disposition == disposition)
+    pub fn nodes_with_action(&self, action: NodeAction) -> impl Iterator<Item = &'a NodeSnapshot> + use<'a> {
+        self.snapshot.nodes.iter().filter(move |node| node.action == action)
     }
 
     pub fn active_control_plane(&self) -> impl Iterator<Item = &'a NodeSnapshot> {
@@ -108,7 +108,7 @@ impl<'a> Context<'a> {
         self.snapshot.api.as_ref()?.objects.as_ref().ok()
     }
 
-    /// Whether the command restarts programs on nodes that run well.
+    /// Whether the command may restart components on healthy nodes.
     pub fn rolls(&self) -> bool {
         self.intent.applies_spec() || self.intent.rotates()
     }
@@ -121,7 +121,7 @@ impl<'a> Context<'a> {
     fn starts_machines(&self) -> bool {
         match self.intent {
             Intent::Reboot(_) => false,
-            // On a cloud, starting a machine also converges every other resource, which is no part of a rotation.
+            // On a cloud, starting a machine also converges every other resource, which a rotation must not do.
             intent => !(intent.rotates() && self.snapshot.machines.kind.is_cloud()),
         }
     }
@@ -135,15 +135,15 @@ impl<'a> Context<'a> {
         }
     }
 
-    fn why_passed_over(&self, node: &NodeSnapshot) -> Option<String> {
+    fn skip_reason(&self, node: &NodeSnapshot) -> Option<String> {
         let name = node.name();
         match &node.machine {
             MachineState::Unreachable(cause) => return Some(format!("{name} does not answer: {cause}")),
-            MachineState::Faulty(cause) => return Some(format!("{name} cannot be inspected: {cause}")),
+            MachineState::InspectionFailed(cause) => return Some(format!("{name} cannot be inspected: {cause}")),
             MachineState::Absent if !self.starts_machines() => return Some(format!("{name} is not running")),
             MachineState::Absent | MachineState::Inspected(_) => {}
         }
-        if node.record.stage == Stage::Joining && !self.sets_up(node) {
+        if node.record.stage == NodeStage::Joining && !self.sets_up(node) {
             return Some(format!("{name} has not joined yet"));
         }
         let is_beyond_repair = self.repaired.contains(name) && self.is_down(node) && self.can_do_without(node);
@@ -153,7 +153,7 @@ impl<'a> Context<'a> {
     /// Whether a node that has been set up does not work.
     pub fn is_down(&self, node: &NodeSnapshot) -> bool {
         let Some(facts) = node.facts() else { return false };
-        if node.record.stage != Stage::Joined || !facts.has_kubelet {
+        if node.record.stage != NodeStage::Joined || !facts.has_kubelet {
             return false;
         }
         if node.is_control_plane() {
@@ -169,10 +169,10 @@ impl<'a> Context<'a> {
         }
         let conditions = object.status.iter().flat_map(|status| status.conditions.iter().flatten());
         let since = conditions.filter(|one| one.type_ == "Ready").find_map(|one| one.last_transition_time.as_ref());
-        let has_lasted = since.is_some_and(|since| self.now.duration_since(since.0) > LONGEST_START);
-        // What is wrong with every node, or may be put right by an add-on, is not this node's own fault.
-        let addons_are_settled = self.object_changes().is_some_and(|objects| objects.addons.is_empty());
-        node::is_silent(object) || has_lasted && self.has_a_ready_node && addons_are_settled
+        let has_lasted = since.is_some_and(|since| self.now.duration_since(since.0) > STARTUP_GRACE_PERIOD);
+        // A problem that affects every node, or that an add-on may be about to fix, is not this node's own failure.
+        let addons_are_current = self.object_changes().is_some_and(|objects| objects.addons.is_empty());
+        node::is_silent(object) || has_lasted && self.has_a_ready_node && addons_are_current
     }
 
     /// Whether the command installs no pod network, and the nodes do not show that they have one.
@@ -181,31 +181,31 @@ impl<'a> Context<'a> {
         !self.desired.has_pod_network && !self.active.iter().all(is_ready)
     }
 
-    /// Whether the command may go on if this node stays down.
+    /// Whether the command may continue if this node stays down.
     pub fn can_do_without(&self, node: &NodeSnapshot) -> bool {
-        // If the last roll broke this node, each new attempt would otherwise break one more.
-        if self.is_suspect(node) {
+        // If the last roll broke this node, each retry would otherwise break one more.
+        if self.has_unfinished_restart(node) {
             return false;
         }
         if !node.is_control_plane() {
             return true;
         }
-        let members = || self.snapshot.control_plane().filter(|other| other.record.stage == Stage::Joined);
+        let members = || self.snapshot.control_plane().filter(|other| other.record.stage == NodeStage::Joined);
         let is_healthy = |other: &&NodeSnapshot| other.facts().is_some_and(|facts| facts.control_plane_ready);
         let healthy_others = members().filter(|other| other.name() != node.name()).filter(is_healthy).count();
         healthy_others > members().count() / 2
     }
 
     /// Whether an earlier roll restarted this node, and did not see it healthy again.
-    pub fn is_suspect(&self, node: &NodeSnapshot) -> bool {
+    pub fn has_unfinished_restart(&self, node: &NodeSnapshot) -> bool {
         self.snapshot.target.restarting.contains(node.name())
     }
 
-    /// A node that was down before the command holds up no other.
+    /// A node that was down before the command, or that is being removed, must not block the others.
     pub fn on_failure_of(&self, node: &NodeSnapshot) -> OnFailure {
-        let is_going = node.disposition != Disposition::Stays;
+        let is_going = node.action != NodeAction::Keep;
         if is_going || self.is_down(node) && self.can_do_without(node) {
-            OnFailure::Warn(format!("keelyard goes on without {}", node.name()))
+            OnFailure::Warn(format!("keelyard continues without {}", node.name()))
         } else {
             OnFailure::Stop
         }
@@ -215,31 +215,32 @@ impl<'a> Context<'a> {
     pub fn outdated_api_servers(&self) -> impl Iterator<Item = &'a NodeSnapshot> {
         let is_outdated = |node: &&NodeSnapshot| match node.facts() {
             Some(facts) => facts.api_server_version.is_some_and(|version| version < self.spec().kubernetes.version),
-            None => self.upgrading != Upgrading::No,
+            None => self.upgrade_state != UpgradeState::NotUpgrading,
         };
-        self.snapshot.control_plane().filter(|node| node.record.stage == Stage::Joined).filter(is_outdated)
+        self.snapshot.control_plane().filter(|node| node.record.stage == NodeStage::Joined).filter(is_outdated)
     }
 
-    /// No kubelet may be newer than an API server. This says which server the command cannot upgrade.
+    /// No kubelet may be newer than an API server.
+    /// Returns a message that names a server which the command cannot upgrade.
     pub fn why_kubelets_must_wait(&self) -> Option<String> {
         let is_upgraded_now = |node: &NodeSnapshot| {
             self.intent.applies_spec() && self.active_control_plane().any(|active| active.name() == node.name())
         };
-        let is_removed_now = |node: &NodeSnapshot| match node.disposition {
-            Disposition::Stays => false,
-            Disposition::Rebuilt | Disposition::Leaves | Disposition::Terminated => {
+        let is_removed_now = |node: &NodeSnapshot| match node.action {
+            NodeAction::Keep => false,
+            NodeAction::Rebuild | NodeAction::Remove | NodeAction::Terminate => {
                 self.intent.applies_spec() || self.intent.replaces(node.name())
             }
         };
-        if self.upgrading == Upgrading::No || self.layers(&[Layer::Kubelet]).is_empty() {
+        if self.upgrade_state == UpgradeState::NotUpgrading || self.layers(&[Layer::Kubelet]).is_empty() {
             return None;
         }
         let outdated = self.outdated_api_servers().find(|node| !is_upgraded_now(node) && !is_removed_now(node))?;
         let name = outdated.name();
         Some(if self.intent.applies_spec() {
             format!(
-                "the upgrade cannot go on to the kubelets while the API server on {name} may be older. Bring {name} \
-                 back, or run `keelyard replace {name}`; then run `keelyard apply`"
+                "the upgrade cannot continue with the kubelets while the API server on {name} may be older. Bring \
+                 {name} back, or run `keelyard replace {name}`; then run `keelyard apply`"
             )
         } else {
             format!(
@@ -250,7 +251,7 @@ impl<'a> Context<'a> {
     }
 }
 
-/// As in "control-1, workers-1 and 20 more".
+/// Lists the nodes' names, as in "control-1, workers-1 and 20 more".
 pub fn names<'a>(nodes: impl IntoIterator<Item = &'a NodeSnapshot>) -> String {
     crate::describe::some_of(&nodes.into_iter().map(NodeSnapshot::name).collect::<Vec<_>>())
 }

@@ -1,25 +1,22 @@
-//! etcd's membership, quorum and alarms.
+//! etcd's membership, quorum and health.
 
 use std::net::Ipv4Addr;
 
 use anyhow::{Context as _, Result, bail};
-use keelyard_engine::{Action, Change, FieldChange};
 use keelyard_model::node_files::etcd_peer_url;
 use keelyard_protocol::Phase;
 use keelyard_protocol::etcd::{self, EtcdHealth, Member, Membership};
 
-use super::context::{Context, Upgrading};
-use super::control_plane;
+use super::context::PlanContext;
 use super::schedule::Schedule;
-use crate::intent::Intent;
-use crate::record::Stage;
+use crate::record::NodeStage;
 use crate::refuse;
-use crate::snapshot::{Disposition, MachineState, NodeSnapshot};
+use crate::snapshot::{MachineState, NodeAction, NodeSnapshot};
 use crate::step::{RecordChange, Step};
 
 pub const RECOVER: &str = "`keelyard recover` brings the cluster back from its freshest member";
 
-/// Says why etcd cannot do without the member at this address.
+/// Fails if etcd would lose quorum through this change to the member at this address.
 pub fn check_quorum(membership: &Membership, address: Ipv4Addr, change: etcd::Change) -> Result<(), etcd::Refusal> {
     let Some(member) = member_at(membership, address) else { return Ok(()) };
     // With fewer than three members any restart is an outage, which the plan has shown.
@@ -30,7 +27,7 @@ pub fn check_quorum(membership: &Membership, address: Ipv4Addr, change: etcd::Ch
     etcd::quorum(&membership.members, &membership.healthy, member.id, change)
 }
 
-/// Says why a cluster with a quorum still takes no writes.
+/// Fails if an alarm keeps etcd from accepting writes although it has quorum.
 pub fn check_writable(health: &EtcdHealth) -> Result<()> {
     if health.is_out_of_space {
         bail!("etcd is out of space, and takes no writes; raise `{}`, and run `keelyard apply`", etcd::QUOTA_SETTING);
@@ -48,7 +45,7 @@ fn member_at(membership: &Membership, address: Ipv4Addr) -> Option<&Member> {
     membership.members.iter().find(|member| member.has_peer_url(&url))
 }
 
-impl<'a> Context<'a> {
+impl<'a> PlanContext<'a> {
     /// The members, if a quorum agrees on them.
     fn membership(&self) -> Option<&'a Membership> {
         self.snapshot.etcd().filter(|etcd| etcd.has_quorum).map(|etcd| &etcd.membership)
@@ -62,7 +59,7 @@ impl<'a> Context<'a> {
     pub(super) fn is_etcd_member(&self, node: &NodeSnapshot) -> bool {
         let has_data = match node.machine {
             MachineState::Inspected(_) => node.has_etcd_data(),
-            _ => node.is_control_plane() && node.record.stage == Stage::Joined,
+            _ => node.is_control_plane() && node.record.stage == NodeStage::Joined,
         };
         has_data && (self.membership().is_none() || self.etcd_member(node).is_some())
     }
@@ -80,11 +77,11 @@ impl<'a> Context<'a> {
         self.membership().is_some_and(is_healthy)
     }
 
-    /// The member through which etcd is changed. It may be one that leaves later.
-    pub(super) fn etcd_gateway(&self, other_than: Option<&NodeSnapshot>) -> Result<&'a NodeSnapshot> {
+    /// Picks the node through whose member etcd is changed. That node may be removed later.
+    pub(super) fn pick_etcd_member(&self, other_than: Option<&NodeSnapshot>) -> Result<&'a NodeSnapshot> {
         let is_usable = |node: &&NodeSnapshot| {
             node.inspection().is_some()
-                && node.disposition != Disposition::Rebuilt
+                && node.action != NodeAction::Rebuild
                 && other_than.is_none_or(|other| other.name() != node.name())
                 && self.is_etcd_member(node)
         };
@@ -96,45 +93,46 @@ impl<'a> Context<'a> {
 }
 
 /// Fails early if no repair could give etcd a quorum.
-pub(super) fn require_enough_members(cx: &Context, schedule: &Schedule) -> Result<()> {
+pub(super) fn require_enough_members(cx: &PlanContext, schedule: &Schedule) -> Result<()> {
     if schedule.is_forecast() || cx.membership().is_some() {
         return Ok(());
     }
-    let silent = cx.passed_over.iter().filter(|(node, _)| node.is_control_plane());
-    let silent: String = silent.map(|(_, reason)| format!("{reason}\n")).collect();
+    let unreachable = cx.skipped_nodes.iter().filter(|(node, _)| node.is_control_plane());
+    let unreachable: String = unreachable.map(|(_, reason)| format!("{reason}\n")).collect();
     if cx.snapshot.control_plane().all(|node| node.inspection().is_none()) {
         bail!(
-            "{silent}no control-plane node of {} answers, so the fault may be in this machine's way to them. If they \
-             are lost for good, `keelyard restore FILE` brings the cluster back on other machines",
+            "{unreachable}no control-plane node of {} answers, so the fault may be in this machine's way to them. If \
+             they are lost for good, `keelyard restore FILE` brings the cluster back on other machines",
             cx.spec().name
         );
     }
     if !cx.snapshot.control_plane().any(NodeSnapshot::has_etcd_data) {
         bail!(
-            "{silent}no control-plane node of {} that answers has etcd's data. `keelyard restore FILE` brings the \
+            "{unreachable}no control-plane node of {} that answers has etcd's data. `keelyard restore FILE` brings the \
              cluster back from a backup; `keelyard delete` gives it up",
             cx.spec().name
         );
     }
     let is_voter = |node: &&NodeSnapshot| match cx.snapshot.etcd() {
         Some(etcd) => member_at(&etcd.membership, node.record.place.address).is_some_and(|member| !member.is_learner),
-        None => node.record.stage == Stage::Joined,
+        None => node.record.stage == NodeStage::Joined,
     };
     let voters: Vec<_> = cx.snapshot.control_plane().filter(is_voter).collect();
     let left = voters.iter().filter(|node| node.facts().is_some_and(|facts| facts.has_etcd_data)).count();
     if left <= voters.len() / 2 {
         bail!(
-            "{silent}etcd has lost quorum: only {left} of its {} members answer and have their data. Bring the others \
-             back; if they are lost, {RECOVER}",
+            "{unreachable}etcd has lost quorum: only {left} of its {} members answer and have their data. Bring the \
+             others back; if they are lost, {RECOVER}",
             voters.len()
         );
     }
     Ok(())
 }
 
-/// The step that guards a change to a member. If the snapshot already shows that it would fail, this refuses.
+/// Returns the step that checks the quorum before a change to a member.
+/// Refuses if the snapshot shows that the check would fail.
 pub(super) fn guard(
-    cx: &Context,
+    cx: &PlanContext,
     schedule: &Schedule,
     node: &NodeSnapshot,
     change: etcd::Change,
@@ -150,79 +148,45 @@ pub(super) fn guard(
     Ok(Step::CheckQuorum { node: node.name().to_owned(), change, via: via.name().to_owned() })
 }
 
-/// The guard for a change of the node's static pods, if that restarts its member.
-pub(super) fn guard_restart(cx: &Context, schedule: &Schedule, node: &NodeSnapshot) -> Result<Option<Step>> {
+/// Returns the quorum check for a change of the node's static pods, if that change restarts its etcd member.
+pub(super) fn guard_restart(cx: &PlanContext, schedule: &Schedule, node: &NodeSnapshot) -> Result<Option<Step>> {
     match guard_restart_later(cx, schedule, node) {
         Some(_) => guard(cx, schedule, node, etcd::Change::Stop, node).map(Some),
         None => Ok(None),
     }
 }
 
-/// Like [`guard_restart`], but it leaves the verdict to the moment of the restart.
-pub(super) fn guard_restart_later(cx: &Context, schedule: &Schedule, node: &NodeSnapshot) -> Option<Step> {
+/// Like [`guard_restart`], but it never refuses: the quorum is checked only at the time of the restart.
+pub(super) fn guard_restart_later(cx: &PlanContext, schedule: &Schedule, node: &NodeSnapshot) -> Option<Step> {
     let name = node.name();
     let restarts = schedule.is_disrupted_by(node, cx.desired.phases.only(&[Phase::Etcd]));
     restarts.then(|| Step::CheckQuorum { node: name.to_owned(), change: etcd::Change::Stop, via: name.to_owned() })
 }
 
-/// etcd takes no new member while it cannot reach an old one, or has a learner.
-pub(super) fn drop_lost_members(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+/// Removes lost members and abandoned learners, because etcd accepts no new member while it has either.
+pub(super) fn drop_lost_members(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     if cx.intent.rotates() || schedule.has_replaced_etcd() {
         return Ok(());
     }
     for node in cx.snapshot.control_plane() {
         let is_active = cx.active_control_plane().any(|active| active.name() == node.name());
-        let has_lost_its_data = is_active && node.record.stage == Stage::Joined && !cx.is_etcd_member(node);
+        let has_lost_its_data = is_active && node.record.stage == NodeStage::Joined && !cx.is_etcd_member(node);
         let is_given_up = match cx.etcd_member(node) {
             Some(member) if member.is_learner => !is_active,
-            Some(_) => {
-                node.disposition == Disposition::Leaves && cx.intent.applies_spec() && !cx.is_healthy_in_etcd(node)
-            }
+            Some(_) => node.action == NodeAction::Remove && cx.intent.applies_spec() && !cx.is_healthy_in_etcd(node),
             None => false,
         };
         if !has_lost_its_data && !is_given_up {
             continue;
         }
         let name = node.name().to_owned();
-        let via = cx.etcd_gateway(Some(node))?.name().to_owned();
-        let rejoin = RecordChange::SetStage { nodes: vec![name.clone()], stage: Stage::Joining };
+        let via = cx.pick_etcd_member(Some(node))?.name().to_owned();
+        let rejoin = RecordChange::SetStage { nodes: vec![name.clone()], stage: NodeStage::Joining };
         schedule.run([Step::RemoveEtcdMember { node: name.clone(), via }]);
-        schedule.run((node.record.stage == Stage::Joined).then_some(Step::Save(rejoin)));
+        if node.record.stage == NodeStage::Joined {
+            schedule.run([Step::Save(rejoin)]);
+        }
         schedule.etcd_changes.insert(name);
     }
-    Ok(())
-}
-
-/// etcd stays read-only after it has run out of space, until it has room again and its alarm is disarmed.
-pub(super) fn clear_alarms(cx: &Context, schedule: &mut Schedule) -> Result<()> {
-    let is_out_of_space = cx.snapshot.etcd().is_some_and(|etcd| etcd.is_out_of_space);
-    let is_its_job = cx.intent.applies_spec() || *cx.intent == Intent::Recover;
-    if !is_out_of_space || !is_its_job || schedule.has_replaced_etcd() {
-        return Ok(());
-    }
-    if cx.upgrading == Upgrading::Begins {
-        let version = cx.snapshot.stored.spec.kubernetes.version;
-        refuse!("etcd is out of space, and an upgrade needs to write; apply `version: {version}` first");
-    }
-    // The roll brings the new quota, if the spec has one.
-    control_plane::roll(cx, schedule)?;
-
-    let via = cx.etcd_gateway(None)?.name().to_owned();
-    let quota = etcd::quota(&cx.spec().kubernetes.extra_args.etcd);
-    let is_nearly_full = |node: &&NodeSnapshot| {
-        node.facts()
-            .and_then(|facts| facts.etcd.as_ref())
-            .is_some_and(|etcd| etcd.db_size > quota / 10 * 8 || !etcd::has_room(etcd.db_size, quota))
-    };
-    let nearly_full: Vec<_> = cx.snapshot.control_plane().filter(is_nearly_full).collect();
-    let mut steps = Vec::new();
-    if !nearly_full.is_empty() {
-        steps.push(Step::CompactEtcd { via: via.clone() });
-        steps.extend(nearly_full.iter().map(|node| Step::DefragmentEtcd { node: node.name().to_owned() }));
-    }
-    steps.push(Step::DisarmEtcdAlarms { via });
-    let fields = vec![FieldChange::new("alarm", "NOSPACE", serde_json::Value::Null)];
-    schedule.list([Change { fields, ..Change::new(Action::Update, "etcd", &cx.spec().name) }]);
-    schedule.run_titled("making etcd writable again".to_owned(), steps);
     Ok(())
 }

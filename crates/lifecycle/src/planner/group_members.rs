@@ -1,4 +1,4 @@
-//! Decides which members of the scaling groups stay.
+//! Decides which members of the scaling groups are kept, replaced or removed.
 
 use std::collections::BTreeSet;
 
@@ -8,31 +8,31 @@ use keelyard_kube::{Node, node};
 use keelyard_provider::{Groups, Member};
 use keelyard_spec::ManagedBy;
 
-use super::context::Upgrading;
+use super::context::UpgradeState;
 use super::zones;
 use crate::intent::{Desired, Intent};
-use crate::plan::{Checkpoint, Progress};
-use crate::record::{NodeRecord, Record, Stage};
+use crate::plan::{Checkpoint, RunProgress};
+use crate::record::{NodeRecord, NodeStage, Record};
 use crate::snapshot::{GroupMember, MemberAction, NodeObjects, Orphans};
 
-const LONGEST_JOIN: SignedDuration = SignedDuration::from_mins(5);
+const JOIN_TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 
 pub struct MemberRules<'a> {
     desired: &'a Desired,
-    /// Whether members go because they differ from the spec.
+    /// Whether members are replaced when they differ from the spec.
     follows_spec: bool,
-    /// Members that go whatever they are like.
+    /// The members that are replaced even if they match the spec.
     named: BTreeSet<String>,
-    /// Which members go although nothing is known against them yet.
+    /// Which members are replaced although they are not known to be outdated.
     precaution: Precaution,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Precaution {
     None,
-    /// Those that are still joining, since they get the version that the upgrade is about to replace.
+    /// Members that are still joining, because they get the version that the upgrade is about to replace.
     Joining,
-    /// The API cannot tell yet which must go, so the forecast lists them all.
+    /// The API cannot tell yet which members are outdated, so the forecast lists them all.
     All,
 }
 
@@ -41,7 +41,7 @@ impl<'a> MemberRules<'a> {
         desired: &'a Desired,
         intent: &Intent,
         target: &Record,
-        progress: &Progress,
+        progress: &RunProgress,
         api_answers: bool,
         orphans: Orphans,
     ) -> Self {
@@ -50,22 +50,22 @@ impl<'a> MemberRules<'a> {
             named.insert(name.clone());
         }
         let will_restore = matches!(intent, Intent::Restore { .. }) && !progress.has_passed(&Checkpoint::EtcdReplaced);
-        let precaution = match Upgrading::of(desired, target) {
+        let precaution = match UpgradeState::of(desired, target) {
             _ if will_restore => Precaution::All,
             _ if !intent.applies_spec() => Precaution::None,
-            Upgrading::Begins | Upgrading::UnderWay if !api_answers => Precaution::All,
-            Upgrading::Begins => Precaution::Joining,
-            Upgrading::UnderWay | Upgrading::No => Precaution::None,
+            UpgradeState::Starting | UpgradeState::InProgress if !api_answers => Precaution::All,
+            UpgradeState::Starting => Precaution::Joining,
+            UpgradeState::InProgress | UpgradeState::NotUpgrading => Precaution::None,
         };
         Self { desired, follows_spec: intent.applies_spec(), named, precaution }
     }
 
-    /// For a look at the groups between two steps.
+    /// The rules for checking the groups between two steps.
     pub fn of_spec(desired: &'a Desired) -> Self {
         Self { desired, follows_spec: true, named: BTreeSet::new(), precaution: Precaution::None }
     }
 
-    /// Every member. Of those that go, the surplus comes first, and in each case those that serve no one.
+    /// Returns every member with its action. Surplus members come first, and within each kind those that are not Ready.
     pub fn classify(&self, groups: &Groups, objects: &NodeObjects) -> Vec<GroupMember> {
         let wanted_version = self.desired.spec.kubernetes.version.to_string();
         let classify = |member: &Member| {
@@ -75,14 +75,18 @@ impl<'a> MemberRules<'a> {
             let action = self.action(member, object.and_then(node::kubelet_version), &wanted_version);
             // A member whose pool the spec lacks has no settings to be compared with.
             let record = if has_pool || action != MemberAction::Keep { record_of(member, object) } else { None };
-            GroupMember { member: member.clone(), record, is_ready: object.is_some_and(node::is_ready), action }
+            GroupMember { instance: member.clone(), record, is_ready: object.is_some_and(node::is_ready), action }
         };
         let mut members: Vec<_> = groups.members.iter().map(classify).collect();
-        members.sort_by_cached_key(|one| (one.is_ready, one.action == MemberAction::Keep, one.name().to_owned()));
+        members.sort_by_cached_key(|member| {
+            (member.is_ready, member.action == MemberAction::Keep, member.name().to_owned())
+        });
         if self.follows_spec {
             self.remove_surplus(groups, &mut members);
         }
-        members.sort_by_key(|one| (one.action != MemberAction::Remove, one.is_ready, !one.member.is_detached));
+        members.sort_by_key(|member| {
+            (member.action != MemberAction::Remove, member.is_ready, !member.instance.is_detached)
+        });
         members
     }
 
@@ -114,11 +118,13 @@ impl<'a> MemberRules<'a> {
         for pool in &spec.pools {
             let Some(&size) = groups.sizes.get(&pool.name) else { continue };
             let surplus = size.saturating_sub(pool.size_from(Some(size))) as usize;
-            let mut counted: Vec<_> =
-                members.iter_mut().filter(|one| one.pool() == pool.name && !one.member.is_detached).collect();
-            // Those that the group has yet to start need no drain.
+            let mut counted: Vec<_> = members
+                .iter_mut()
+                .filter(|member| member.pool() == pool.name && !member.instance.is_detached)
+                .collect();
+            // Members that the group has not started yet need no drain.
             let unstarted = (size as usize).saturating_sub(counted.len());
-            let candidates: Vec<&GroupMember> = counted.iter().map(|one| &**one).collect();
+            let candidates: Vec<&GroupMember> = counted.iter().map(|member| &**member).collect();
             for position in zones::surplus(pool, &candidates, surplus.saturating_sub(unstarted)) {
                 counted[position].action = MemberAction::Remove;
             }
@@ -126,14 +132,14 @@ impl<'a> MemberRules<'a> {
     }
 }
 
-/// The Nodes that the join service made long ago, and whose kubelets have never reported.
+/// The Nodes that the join service created long ago, and whose kubelets have never reported.
 ///
 /// Such a member may have been given settings that the spec has since corrected. It runs no pods, so it is replaced.
 pub fn stalled_members(objects: &NodeObjects, now: Timestamp) -> impl Iterator<Item = String> {
     let is_stalled = move |object: &Node| {
         let created = object.metadata.creation_timestamp.as_ref();
         node::kubelet_version(object).is_none()
-            && created.is_some_and(|created| now.duration_since(created.0) > LONGEST_JOIN)
+            && created.is_some_and(|created| now.duration_since(created.0) > JOIN_TIMEOUT)
     };
     objects.iter().filter(move |(_, object)| is_stalled(object)).map(|(name, _)| name.clone())
 }
@@ -145,18 +151,18 @@ fn record_of(member: &Member, object: Option<&Node>) -> Option<NodeRecord> {
     // Its pool may have another architecture by now.
     let reported = object.status.as_ref()?.node_info.as_ref()?.architecture.parse();
     place.node.arch = reported.unwrap_or(place.node.arch);
-    Some(NodeRecord { place, pod_range: node::pod_cidr(object)?.parse().ok()?, stage: Stage::Joined })
+    Some(NodeRecord { place, pod_range: node::pod_cidr(object)?.parse().ok()?, stage: NodeStage::Joined })
 }
 
-/// Says what a pool still lacks. Members in `ignoring` need not be Ready.
-pub fn pool_is_whole(
+/// Fails with what a pool still lacks. Members in `ignoring` need not be Ready.
+pub fn check_pool_complete(
     desired: &Desired,
     groups: &Groups,
     members: &[GroupMember],
     pool: &str,
     ignoring: &BTreeSet<&str>,
 ) -> Result<(), String> {
-    let counted = || members.iter().filter(|one| one.pool() == pool && !one.member.is_detached);
+    let counted = || members.iter().filter(|member| member.pool() == pool && !member.instance.is_detached);
     let size = groups.sizes.get(pool).copied().unwrap_or_default();
     let count = counted().count();
     if count < size as usize {
@@ -164,10 +170,12 @@ pub fn pool_is_whole(
             "the group of pool {pool} runs {count} of {size} machines; its activity in the cloud's console says why"
         ));
     }
-    let is_up = |one: &GroupMember| one.is_ready || one.record.is_some() && !desired.has_pod_network;
-    match counted().find(|one| one.action == MemberAction::Keep && !is_up(one) && !ignoring.contains(one.name())) {
-        Some(one) if one.record.is_some() => Err(format!("{} is not Ready", one.name())),
-        Some(one) => Err(format!("{} has not joined", one.name())),
+    let is_up = |member: &GroupMember| member.is_ready || member.record.is_some() && !desired.has_pod_network;
+    match counted()
+        .find(|member| member.action == MemberAction::Keep && !is_up(member) && !ignoring.contains(member.name()))
+    {
+        Some(member) if member.record.is_some() => Err(format!("{} is not Ready", member.name())),
+        Some(member) => Err(format!("{} has not joined", member.name())),
         None => Ok(()),
     }
 }
@@ -213,10 +221,10 @@ mod tests {
         let desired =
             Desired::new(&Blueprint::new(&spec, &Spans::none(), UserObjects::new()).unwrap(), Selection::all());
         let groups = Groups { members, sizes: [("w".to_owned(), size)].into() };
-        let describe = |one: &GroupMember| match one.action {
+        let describe = |member: &GroupMember| match member.action {
             MemberAction::Keep => None,
-            MemberAction::Replace(_) => Some(format!("replace {}", one.name())),
-            MemberAction::Remove => Some(format!("delete {}", one.name())),
+            MemberAction::Replace(_) => Some(format!("replace {}", member.name())),
+            MemberAction::Remove => Some(format!("delete {}", member.name())),
         };
         MemberRules::of_spec(&desired).classify(&groups, objects).iter().filter_map(describe).collect()
     }

@@ -3,16 +3,16 @@
 use anyhow::Result;
 
 use super::batches::{NodeBatch, counts_for_its_pool};
-use super::context::{Context, names, owned_names};
+use super::context::{PlanContext, names, owned_names};
 use super::schedule::Schedule;
-use crate::plan::{Batch, OnFailure, Sequence};
+use crate::plan::{OnFailure, Sequence, StepBatch};
 use crate::snapshot::{NodeSnapshot, Snapshot};
-use crate::step::{Availability, Condition, Step};
+use crate::step::{Availability, Step, WaitCondition};
 
 const ADVICE: &str =
     "So the next batch does not begin. Once the cluster is healthy, run the command again, and it goes on from here.";
 
-/// What can be expected of this cluster, besides an etcd that takes writes.
+/// What the check expects of this cluster, besides a writable etcd.
 pub struct HealthCheck<'a> {
     /// The nodes that were down before the roll.
     pub down: &'a [&'a NodeSnapshot],
@@ -20,14 +20,14 @@ pub struct HealthCheck<'a> {
     pub has_pod_network: bool,
     pub has_dns: bool,
     /// The wait for the add-ons, if the roll evicts their pods and they can be rolled out again.
-    pub addons: Option<Condition>,
+    pub addons: Option<WaitCondition>,
 }
 
 impl HealthCheck<'_> {
     /// Waits until the cluster has recovered from the `previous` batch, and can do without the `next`.
     pub fn add(
         &self,
-        cx: &Context,
+        cx: &PlanContext,
         schedule: &mut Schedule,
         previous: Option<&NodeBatch>,
         next: &NodeBatch,
@@ -37,16 +37,16 @@ impl HealthCheck<'_> {
             let mut ignoring = owned_names(self.down.iter().copied());
             ignoring.extend(next.names());
             let availability = Availability { pool: next.pool.to_owned(), ignoring, spare: next.spare };
-            steps.push(Condition::Available(availability).awaited());
+            steps.push(WaitCondition::Available(availability).awaited());
         }
         if let Some(previous) = previous {
             if self.has_dns && cx.spec().network.dns.is_builtin() {
-                steps.extend(previous.names().into_iter().map(|node| Condition::Dns { node }.awaited()));
+                steps.extend(previous.names().into_iter().map(|node| WaitCondition::Dns { node }.awaited()));
             }
-            steps.extend(self.addons.clone().map(Condition::awaited));
+            steps.extend(self.addons.clone().map(WaitCondition::awaited));
         }
         let with_advice = |step| Sequence::of([step]).on_failure(OnFailure::StopWith(ADVICE.to_owned()));
-        schedule.push(Batch {
+        schedule.push(StepBatch {
             title: Some("checking the cluster's health".to_owned()),
             sequences: steps.into_iter().map(with_advice).collect(),
             fails_fast: true,
@@ -56,13 +56,14 @@ impl HealthCheck<'_> {
 }
 
 impl Availability {
-    /// Says which nodes stand in the way. `is_ready` gives `None` for a node that has no object in the API.
+    /// Fails with the nodes that block the next batch.
+    /// `is_ready` returns `None` for a node that has no object in the API.
     pub fn check(&self, snapshot: &Snapshot, is_ready: impl Fn(&str) -> Option<bool>) -> Result<(), String> {
         let is_watched = |node: &&NodeSnapshot| {
             let is_ignored = self.ignoring.iter().any(|name| name == node.name());
             counts_for_its_pool(node) && (node.is_control_plane() || node.pool() == self.pool) && !is_ignored
         };
-        // A scaling group may have ended a member since the snapshot.
+        // A scaling group may have terminated a member since the snapshot.
         let is_down = |node: &&NodeSnapshot| !is_ready(node.name()).unwrap_or(node.is_in_group);
         let down = snapshot.nodes.iter().filter(is_watched).filter(is_down);
         let (control_plane, workers): (Vec<_>, Vec<_>) = down.partition(|node| node.is_control_plane());

@@ -1,16 +1,16 @@
-//! Keeps a machine from being ended while its cloud could not make the one that replaces it.
+//! Refuses to terminate a machine while its cloud cannot launch a replacement.
 
 use anyhow::Result;
 
-use super::context::Context;
+use super::context::PlanContext;
 use super::schedule::Schedule;
 use crate::describe::some_of;
 use crate::intent::Intent;
 use crate::refuse;
-use crate::snapshot::{Disposition, MemberAction, NodeSnapshot};
+use crate::snapshot::{MemberAction, NodeAction, NodeSnapshot};
 
-/// It comes before all else, so that an upgrade does not begin if it could not be finished.
-pub fn require_possible(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+/// This check runs first, so that an upgrade does not begin if it cannot be finished.
+pub fn require_possible(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     // A restore is needed whether or not every pool can be filled afterwards.
     let is_restore = matches!(cx.intent, Intent::Restore { .. });
     for (pool, cause) in &cx.snapshot.machines.survey.cannot_launch {
@@ -24,10 +24,10 @@ pub fn require_possible(cx: &Context, schedule: &mut Schedule) -> Result<()> {
 }
 
 /// The nodes of this pool that the command would give a new machine.
-fn replaced_in<'a>(cx: &Context<'a>, pool: &str) -> Vec<&'a str> {
+fn replaced_in<'a>(cx: &PlanContext<'a>, pool: &str) -> Vec<&'a str> {
     let snapshot = cx.snapshot;
     let is_replaced = |node: &&NodeSnapshot| {
-        let is_rebuilt = node.disposition == Disposition::Rebuilt;
+        let is_rebuilt = node.action == NodeAction::Rebuild;
         if cx.intent.applies_spec() {
             is_rebuilt || snapshot.machines.survey.outdated.contains(node.name())
         } else {
@@ -35,7 +35,7 @@ fn replaced_in<'a>(cx: &Context<'a>, pool: &str) -> Vec<&'a str> {
         }
     };
     let singles = snapshot.nodes.iter().filter(|node| node.pool() == pool).filter(is_replaced);
-    let members = snapshot.group_members.iter().filter(|one| one.pool() == pool);
-    let members = members.filter(|one| matches!(one.action, MemberAction::Replace(_)));
-    singles.map(NodeSnapshot::name).chain(members.map(|one| one.name())).collect()
+    let members = snapshot.group_members.iter().filter(|member| member.pool() == pool);
+    let members = members.filter(|member| matches!(member.action, MemberAction::Replace(_)));
+    singles.map(NodeSnapshot::name).chain(members.map(|member| member.name())).collect()
 }

@@ -1,4 +1,4 @@
-//! The start of a run: state, machines, and all on a node that interrupts no pod.
+//! The start of a run: writes state, starts machines, and makes the changes on nodes that disrupt no pod.
 
 use std::collections::BTreeSet;
 
@@ -9,23 +9,23 @@ use keelyard_protocol::{Layer, Phase, Trait};
 use keelyard_provider::is_placeholder;
 use serde_json::json;
 
-use super::context::{Context, names, owned_names};
+use super::context::{PlanContext, names, owned_names};
 use super::schedule::Schedule;
 use super::{power, repair};
 use crate::intent::Intent;
-use crate::plan::{Checkpoint, Ending, OnFailure, Sequence};
-use crate::record::Stage;
-use crate::snapshot::{Disposition, MachineKind, MachineState, NodeSnapshot};
-use crate::step::{Condition, ConfigureMode, RecordChange, Step, Timeout};
+use crate::plan::{Checkpoint, OnFailure, PlanOutcome, Sequence};
+use crate::record::NodeStage;
+use crate::snapshot::{MachineKind, MachineState, NodeAction, NodeSnapshot};
+use crate::step::{ConfigureMode, RecordChange, Step, Timeout, WaitCondition};
 
-/// Stores what the command sets out to do, and gets every machine running.
-pub fn begin(cx: &Context, schedule: &mut Schedule) {
+/// Stores the target record, and starts every machine.
+pub fn begin(cx: &PlanContext, schedule: &mut Schedule) {
     warn_of_what_is_left_alone(cx, schedule);
     let singles: Vec<_> = cx.active.iter().copied().filter(|node| !node.is_in_group).collect();
     let mut starting: Vec<_> =
         singles.iter().copied().filter(|node| matches!(node.machine, MachineState::Absent)).collect();
     if !starting.is_empty() {
-        // Before state is written, so that a failed download leaves nothing behind.
+        // Fetch before state is written, so that a failed download leaves nothing behind.
         schedule.run([Step::FetchBundle]);
     }
     store_target(cx, schedule);
@@ -37,7 +37,7 @@ pub fn begin(cx: &Context, schedule: &mut Schedule) {
     }
     if !cx.intent.applies_spec() && starting.is_empty() {
         // On a cloud, making the new machine also converges every other resource.
-        if cx.with_disposition(Disposition::Rebuilt).any(|node| cx.intent.replaces(node.name())) {
+        if cx.nodes_with_action(NodeAction::Rebuild).any(|node| cx.intent.replaces(node.name())) {
             schedule.list(provider_changes(cx, &singles));
         }
         return;
@@ -49,13 +49,13 @@ pub fn begin(cx: &Context, schedule: &mut Schedule) {
     let restarting = power::nodes_to_restart(cx, &singles);
     power::shut_down(cx, schedule, &restarting, "shutting down");
     starting.extend(restarting);
-    let rebooting: Vec<_> = starting.iter().copied().filter(|node| node.record.stage == Stage::Joined).collect();
+    let rebooting: Vec<_> = starting.iter().copied().filter(|node| node.record.stage == NodeStage::Joined).collect();
     // A recovery takes the other members out of etcd, and must succeed whether or not they can join again.
     let dispensable = if *cx.intent == Intent::Recover { &starting } else { &rebooting };
     let may_fail_to_start =
         cx.snapshot.machines.kind.is_cloud() && cx.snapshot.stored.initialized && !dispensable.is_empty();
     if may_fail_to_start {
-        ensure_machines_but_tolerate(cx, schedule, &singles, dispensable);
+        ensure_machines_allowing_failures(cx, schedule, &singles, dispensable);
     } else {
         ensure_machines(cx, schedule, &singles, &starting);
     }
@@ -67,30 +67,31 @@ pub fn begin(cx: &Context, schedule: &mut Schedule) {
     let await_boot = |node: &&NodeSnapshot| {
         let name = node.name().to_owned();
         let warning = OnFailure::Warn(format!("{name} has not come up by itself"));
-        Sequence::of([Step::Await(Condition::Kubelet { node: name }, Timeout::Brief)]).on_failure(warning)
+        Sequence::of([Step::Await(WaitCondition::Kubelet { node: name }, Timeout::Short)]).on_failure(warning)
     };
     schedule.in_parallel(None, rebooting.iter().map(await_boot).collect());
-    let may_start_leavers =
-        cx.with_disposition(Disposition::Leaves).any(|node| matches!(node.machine, MachineState::Absent));
-    // A new rule may let SSH in again. And before another machine is replaced, the new one must be shown to be right.
+    let may_start_removed_nodes =
+        cx.nodes_with_action(NodeAction::Remove).any(|node| matches!(node.machine, MachineState::Absent));
+    // A new firewall rule may allow SSH again.
+    // A new machine must also be seen to match the spec before the next one is replaced.
     let survey = &cx.snapshot.machines.survey;
     let may_be_stale = !survey.unreachable.is_empty() || !survey.outdated.is_empty();
     let lacks_addresses = survey.places.iter().any(|place| is_placeholder(place.address));
-    let needs_survey = may_start_leavers || may_fail_to_start || may_be_stale || lacks_addresses;
+    let needs_survey = may_start_removed_nodes || may_fail_to_start || may_be_stale || lacks_addresses;
     schedule.observe(Checkpoint::MachinesRunning { started: owned_names(starting), needs_survey });
 }
 
-fn warn_of_what_is_left_alone(cx: &Context, schedule: &mut Schedule) {
-    for (node, reason) in &cx.passed_over {
+fn warn_of_what_is_left_alone(cx: &PlanContext, schedule: &mut Schedule) {
+    for (node, reason) in &cx.skipped_nodes {
         let name = node.name();
-        let mut warning = format!("{reason}; keelyard passes over it. Run `keelyard apply` when it is back");
+        let mut warning = format!("{reason}; keelyard skips it. Run `keelyard apply` when it is back");
         if node.is_in_group || !cx.desired.is_managed_by_terraform() {
             warning += &format!(", or `keelyard replace {name}`");
         }
         schedule.warn(warning);
     }
     let is_left_alone = |node: &&NodeSnapshot| {
-        node.disposition != Disposition::Stays && !cx.intent.applies_spec() && !cx.intent.replaces(node.name())
+        node.action != NodeAction::Keep && !cx.intent.applies_spec() && !cx.intent.replaces(node.name())
     };
     for node in cx.snapshot.nodes.iter().filter(is_left_alone) {
         schedule.warn(format!(
@@ -109,7 +110,7 @@ fn warn_of_what_is_left_alone(cx: &Context, schedule: &mut Schedule) {
 }
 
 /// The handler cordons a machine that stops, and does not uncordon it when it runs again.
-fn warn_of_the_termination_handlers_cordons(cx: &Context, schedule: &mut Schedule) {
+fn warn_of_the_termination_handlers_cordons(cx: &PlanContext, schedule: &mut Schedule) {
     if cx.spec().addons.iter().all(|addon| addon.name != TERMINATION_HANDLER) {
         return;
     }
@@ -124,7 +125,7 @@ fn warn_of_the_termination_handlers_cordons(cx: &Context, schedule: &mut Schedul
     }
 }
 
-fn store_target(cx: &Context, schedule: &mut Schedule) {
+fn store_target(cx: &PlanContext, schedule: &mut Schedule) {
     let snapshot = cx.snapshot;
     if snapshot.secrets.needs_encryption && cx.intent.applies_spec() {
         let fields = vec![FieldChange::new("encrypted", false, true)];
@@ -144,8 +145,8 @@ fn store_target(cx: &Context, schedule: &mut Schedule) {
     }
 }
 
-/// The settings that no node or object shows.
-fn list_cluster_settings(cx: &Context, schedule: &mut Schedule) {
+/// Lists the changed settings that belong to no node or object.
+fn list_cluster_settings(cx: &PlanContext, schedule: &mut Schedule) {
     let stored = &cx.snapshot.stored;
     let desired = cx.spec();
     if stored.nodes.is_empty() || !cx.intent.applies_spec() {
@@ -162,8 +163,8 @@ fn list_cluster_settings(cx: &Context, schedule: &mut Schedule) {
     }
 }
 
-/// Only `apply` deletes a machine, or makes one that state does not record.
-fn provider_changes(cx: &Context, ensured: &[&NodeSnapshot]) -> Vec<Change> {
+/// Only `apply` deletes a machine, or creates one that state does not record.
+fn provider_changes(cx: &PlanContext, ensured: &[&NodeSnapshot]) -> Vec<Change> {
     let survey = &cx.snapshot.machines.survey;
     if cx.intent.applies_spec() {
         return survey.changes.clone();
@@ -171,11 +172,11 @@ fn provider_changes(cx: &Context, ensured: &[&NodeSnapshot]) -> Vec<Change> {
     let ensured: BTreeSet<_> = ensured.iter().map(|node| node.name()).collect();
     let others = survey.places.iter().map(|place| place.node.name.as_str()).filter(|name| !ensured.contains(name));
     let others: BTreeSet<_> = others.collect();
-    let is_made = |change: &&Change| change.action != Action::Delete && !others.contains(change.name.as_str());
-    survey.changes.iter().filter(is_made).cloned().collect()
+    let is_created = |change: &&Change| change.action != Action::Delete && !others.contains(change.name.as_str());
+    survey.changes.iter().filter(is_created).cloned().collect()
 }
 
-fn ensure_machines(cx: &Context, schedule: &mut Schedule, all: &[&NodeSnapshot], starting: &[&NodeSnapshot]) {
+fn ensure_machines(cx: &PlanContext, schedule: &mut Schedule, all: &[&NodeSnapshot], starting: &[&NodeSnapshot]) {
     let title = (!starting.is_empty()).then(|| format!("starting {}", names(starting.iter().copied())));
     let ensure = Step::EnsureMachines { nodes: owned_names(all.iter().copied()) };
     let secrets = store_secrets(cx);
@@ -187,9 +188,9 @@ fn ensure_machines(cx: &Context, schedule: &mut Schedule, all: &[&NodeSnapshot],
     }
 }
 
-/// A cloud may be unable to start a machine that has stopped, as in a zone's outage. That must hold up no other node.
-fn ensure_machines_but_tolerate(
-    cx: &Context,
+/// A cloud may fail to start a stopped machine, as during a zone's outage. That must not block the other nodes.
+fn ensure_machines_allowing_failures(
+    cx: &PlanContext,
     schedule: &mut Schedule,
     all: &[&NodeSnapshot],
     rebooting: &[&NodeSnapshot],
@@ -205,7 +206,7 @@ fn ensure_machines_but_tolerate(
     schedule.in_parallel(Some(format!("starting {stopped}")), vec![start.on_failure(warning)]);
 }
 
-fn store_secrets(cx: &Context) -> Vec<Step> {
+fn store_secrets(cx: &PlanContext) -> Vec<Step> {
     let mut steps = Vec::new();
     if !cx.progress.is_empty() || !cx.intent.applies_spec() {
         return steps;
@@ -220,18 +221,18 @@ fn store_secrets(cx: &Context) -> Vec<Step> {
     steps
 }
 
-/// Gives every node the programs and images that it lacks.
-pub fn upload(cx: &Context, schedule: &mut Schedule) {
+/// Uploads the binaries and images that each node lacks.
+pub fn upload(cx: &PlanContext, schedule: &mut Schedule) {
     let lacks_blobs = |node: &&NodeSnapshot| node.inspection().is_some_and(|found| !found.missing_blobs.is_empty());
     let upload = |node: &NodeSnapshot| {
         Sequence::of([Step::Upload { node: node.name().to_owned() }]).on_failure(cx.on_failure_of(node))
     };
-    let nodes = cx.active.iter().copied().chain(nodes_that_go(cx));
+    let nodes = cx.active.iter().copied().chain(nodes_being_removed(cx));
     schedule.in_parallel(None, nodes.filter(lacks_blobs).map(upload).collect());
 }
 
 /// Makes the changes that interrupt no pod, on every node at once.
-pub fn configure(cx: &Context, schedule: &mut Schedule) {
+pub fn configure(cx: &PlanContext, schedule: &mut Schedule) {
     let runtime = cx.layers(&[Layer::Runtime]);
     let machine = cx.layers(&[Layer::Preflight, Layer::Machine]);
     let mut sequences = Vec::new();
@@ -247,24 +248,25 @@ pub fn configure(cx: &Context, schedule: &mut Schedule) {
         let step = schedule.configure_if_needed(node, phases, ConfigureMode::Start);
         sequences.push(Sequence::of(step).on_failure(cx.on_failure_of(node)));
     }
-    // A node that goes must let in whoever takes over from it, and its DaemonSets' pods must keep working.
+    // A node that is being removed must accept connections from its replacement, and its DaemonSet pods must keep
+    // working.
     let until_gone = cx.desired.phases.with_trait(Trait::FollowsMembership);
     let until_terminated = cx.desired.phases.with_trait(Trait::KeepsOutdatedNodeWorking);
-    for node in nodes_that_go(cx) {
-        let phases = if node.disposition == Disposition::Terminated { until_terminated } else { until_gone };
+    for node in nodes_being_removed(cx) {
+        let phases = if node.action == NodeAction::Terminate { until_terminated } else { until_gone };
         let step = schedule.configure_if_needed(node, phases, ConfigureMode::Start);
         sequences.push(Sequence::of(step).on_failure(cx.on_failure_of(node)));
     }
     schedule.in_parallel(None, sequences);
 }
 
-fn nodes_that_go<'a>(cx: &Context<'a>) -> impl Iterator<Item = &'a NodeSnapshot> {
-    cx.snapshot.nodes.iter().filter(|node| node.disposition != Disposition::Stays && node.inspection().is_some())
+fn nodes_being_removed<'a>(cx: &PlanContext<'a>) -> impl Iterator<Item = &'a NodeSnapshot> {
+    cx.snapshot.nodes.iter().filter(|node| node.action != NodeAction::Keep && node.inspection().is_some())
 }
 
-/// All that can be made without connecting to a machine.
-pub fn infrastructure_only(cx: &Context, schedule: &mut Schedule) {
-    schedule.end(Ending::NotReady("Only infrastructure was asked for.".to_owned()));
+/// Plans everything that can be created without connecting to a machine.
+pub fn infrastructure_only(cx: &PlanContext, schedule: &mut Schedule) {
+    schedule.set_outcome(PlanOutcome::NotReady("Only infrastructure was asked for.".to_owned()));
     let snapshot = cx.snapshot;
     let mut changes = snapshot.machines.survey.changes.clone();
     match snapshot.machines.kind {
@@ -277,14 +279,24 @@ pub fn infrastructure_only(cx: &Context, schedule: &mut Schedule) {
         return;
     }
     schedule.list(changes);
-    let begin = (snapshot.target != snapshot.stored).then_some(Step::Save(RecordChange::Begin));
+    let mut steps = Vec::new();
     if snapshot.machines.kind == MachineKind::Local {
-        schedule.run([Step::FetchBundle].into_iter().chain(begin));
+        steps.push(Step::FetchBundle);
+    }
+    if snapshot.target != snapshot.stored {
+        steps.push(Step::Save(RecordChange::Begin));
+    }
+    if snapshot.machines.kind == MachineKind::Local {
+        schedule.run(steps);
         let survey = &snapshot.machines.survey;
         let starting: Vec<_> = cx.active.iter().copied().filter(|node| survey.absent.contains(node.name())).collect();
         ensure_machines(cx, schedule, &cx.active, &starting);
     } else {
-        let prune = (!snapshot.stored.initialized).then_some(Step::PruneInfrastructure);
-        schedule.run(begin.into_iter().chain(store_secrets(cx)).chain([Step::BuildInfrastructure]).chain(prune));
+        steps.extend(store_secrets(cx));
+        steps.push(Step::BuildInfrastructure);
+        if !snapshot.stored.initialized {
+            steps.push(Step::PruneInfrastructure);
+        }
+        schedule.run(steps);
     }
 }

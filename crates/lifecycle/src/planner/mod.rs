@@ -3,13 +3,13 @@
 //! Start at [`plan`], and then read `converge`, which gives the order of a whole run.
 //! Each of the other files adds one part of that run to the `Schedule`.
 
-mod admission;
 mod backups;
 mod batches;
 mod bootstrap;
 mod context;
 mod control_plane;
 mod etcd;
+mod etcd_alarms;
 mod eviction;
 mod group_members;
 mod groups;
@@ -20,6 +20,7 @@ mod machines;
 mod node_object;
 mod objects;
 mod power;
+mod preconditions;
 mod ready;
 mod reboot;
 mod recovery;
@@ -37,15 +38,15 @@ use anyhow::Result;
 use jiff::Timestamp;
 use keelyard_engine::{Action, Change};
 
-pub use self::admission::{admissible, target};
-use self::context::Context;
-pub use self::context::Upgrading;
+use self::context::PlanContext;
+pub use self::context::UpgradeState;
 pub use self::etcd::{check_quorum, check_writable};
-pub use self::group_members::{MemberRules, pool_is_whole, stalled_members};
+pub use self::group_members::{MemberRules, check_pool_complete, stalled_members};
 pub use self::node_object::{is_managed, labels_and_taints_of_member, node_object_change, unmanaged_nodes};
+pub use self::preconditions::{check_preconditions, target};
 use self::schedule::Schedule;
 use crate::intent::{Desired, Intent};
-use crate::plan::{Ending, Plan, Progress};
+use crate::plan::{Plan, PlanOutcome, RunProgress};
 use crate::refuse;
 use crate::snapshot::Snapshot;
 use crate::step::Step;
@@ -57,10 +58,10 @@ pub fn plan(
     desired: &Desired,
     snapshot: &Snapshot,
     intent: &Intent,
-    progress: &Progress,
+    progress: &RunProgress,
     now: Timestamp,
 ) -> Result<Plan> {
-    let cx = &Context::new(desired, snapshot, intent, progress, now);
+    let cx = &PlanContext::new(desired, snapshot, intent, progress, now);
     let mut schedule = Schedule::new(cx);
     match intent {
         Intent::Apply | Intent::Restore { .. } | Intent::Recover => converge(cx, &mut schedule)?,
@@ -92,8 +93,8 @@ pub fn plan(
 }
 
 /// The order of a whole run. Each part adds nothing where the cluster needs nothing, or the intent excludes it.
-fn converge(cx: &Context, schedule: &mut Schedule) -> Result<()> {
-    admission::require_feasible(cx)?;
+fn converge(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
+    preconditions::require_feasible(cx)?;
     takeover::require_feasible(cx)?;
     launches::require_possible(cx, schedule)?;
     removed_apis::warn(cx, schedule);
@@ -106,24 +107,24 @@ fn converge(cx: &Context, schedule: &mut Schedule) -> Result<()> {
         return bootstrap::create(cx, schedule);
     }
 
-    // First, all that the API needs in order to take writes.
+    // First comes everything that the API needs in order to accept writes.
     etcd::require_enough_members(cx, schedule)?;
     machines::configure(cx, schedule);
     takeover::kubelets(cx, schedule)?;
     repair::control_plane(cx, schedule)?;
-    etcd::clear_alarms(cx, schedule)?;
+    etcd_alarms::clear(cx, schedule)?;
     repair::await_api(cx, schedule);
     objects::webhooks(cx, schedule)?;
 
     removal::rebuild_nodes(cx, schedule)?;
     control_plane::change(cx, schedule)?;
     if let Some(why) = cx.why_kubelets_must_wait() {
-        schedule.end(Ending::Failed(why));
+        schedule.set_outcome(PlanOutcome::Failed(why));
         return Ok(());
     }
     repair::workers(cx, schedule);
     objects::apply(cx, schedule)?;
-    groups::renew_offer(cx, schedule);
+    groups::update_join_service(cx, schedule);
     kubelets::start(cx, schedule);
     volumes::reconcile(cx, schedule);
     // No DaemonSet counts as rolled out while the Node of a dead machine is there.
@@ -133,16 +134,16 @@ fn converge(cx: &Context, schedule: &mut Schedule) -> Result<()> {
     // A node that leaves is drained under the add-ons' new budgets and placement.
     objects::apply_in_order(cx, schedule);
     removal::remove_live_nodes(cx, schedule)?;
-    ready::conclude(cx, schedule)
+    ready::finish_run(cx, schedule)
 }
 
-fn delete(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+fn delete(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     let spec = cx.snapshot.stored.latest_spec();
     if spec.deletion_protection {
         refuse!("{} has `deletionProtection: true`; apply it with `false` first", spec.name);
     }
     if cx.snapshot.stored.adopting {
-        schedule.warn("the nodes that keelyard has not taken over yet are not wiped, and go on running as kubeadm's");
+        schedule.warn("the nodes that keelyard has not taken over yet are not wiped, and keep running as kubeadm's");
     }
     let backups = &spec.backups.to;
     let backups_are_on_the_disks = matches!(backups, keelyard_spec::Location::Folder(_));

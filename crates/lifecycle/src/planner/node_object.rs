@@ -1,4 +1,4 @@
-//! What a node's object in the API should be. keelyard makes each Node itself, so that it has its pod range, labels
+//! What a node's object in the API should be. keelyard creates each Node itself, so that it has its pod range, labels
 //! and taints from its first moment.
 
 use std::collections::BTreeSet;
@@ -20,12 +20,12 @@ use crate::snapshot::{NodeObjects, NodeSnapshot};
 const MANAGED: &str = "keelyard.io/managed";
 const CRI_SOCKET: &str = "kubeadm.alpha.kubernetes.io/cri-socket";
 
-/// What keelyard has put on a Node, so that it takes away its own labels and taints and nobody else's.
+/// The labels and taints that keelyard has put on a Node, so that it removes only its own.
 #[derive(Default, Serialize, Deserialize)]
-struct Managed {
+struct ManagedMetadata {
     version: u32,
     labels: BTreeSet<String>,
-    /// As `key:Effect`.
+    /// Each taint as `key:Effect`.
     taints: BTreeSet<String>,
 }
 
@@ -37,7 +37,7 @@ fn taints(object: &Node) -> &[Taint] {
     object.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default()
 }
 
-/// Whether keelyard made this Node, as opposed to `kubeadm join`.
+/// Whether keelyard created this Node, as opposed to `kubeadm join`.
 pub fn is_managed(object: &Node) -> bool {
     annotation(object, MANAGED).is_some()
 }
@@ -46,7 +46,7 @@ pub fn is_control_plane(object: &Node) -> bool {
     object.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(CONTROL_PLANE_LABEL))
 }
 
-/// Anyone may have removed the annotation. The name and the address together still tell the machine.
+/// Anyone may have removed the annotation, so a Node with the same name and address also counts as the record's.
 fn belongs_to(object: &Node, record: &NodeRecord) -> bool {
     is_managed(object) || node::internal_address(object) == Some(record.place.address)
 }
@@ -63,7 +63,7 @@ pub fn unmanaged_nodes(objects: &NodeObjects, record: &Record) -> Vec<Guest> {
     objects.values().filter(is_foreign).filter_map(describe).collect()
 }
 
-/// What must happen to a node's object, and the object that results.
+/// Returns the change that a node's object needs, and the resulting object.
 ///
 /// `cri_socket` is the one that the node has reported since its inspection, if it has.
 pub fn node_object_change(
@@ -76,14 +76,14 @@ pub fn node_object_change(
     let pool = desired.pool(&node.record.place.node.pool).with_context(|| format!("the pool of {name} is gone"))?;
     let cri_socket = cri_socket.or(node.facts().and_then(|facts| facts.cri_socket.as_deref()));
     let labelled = |object| with_labels_and_taints(object, pool, cri_socket, desired.phases);
-    let made = |action| {
-        // The Node of a scaling group's member is the join service's to make.
+    let created = |action| {
+        // The join service creates the Nodes of a scaling group's members.
         if node.is_in_group || !desired.phases.has(Phase::RegisterNode) {
             return Ok(None);
         }
         Ok(Some((Change::new(action, "Node", name), labelled(new_object(desired, node)?))))
     };
-    let Some(live) = live else { return made(Action::Create) };
+    let Some(live) = live else { return created(Action::Create) };
     if !belongs_to(live, &node.record) {
         refuse!("the cluster has a Node {name} that keelyard did not make; delete it, or give ours another name");
     }
@@ -94,7 +94,7 @@ pub fn node_object_change(
     let may_get_range = !node.is_in_group && desired.phases.has(Phase::RegisterNode);
     let has_other_range = node::pod_cidr(live).map_or(!may_get_range, |present| present != pod_range);
     if has_other_range || is_another_machine {
-        return made(Action::Replace);
+        return created(Action::Replace);
     }
 
     let mut wanted = labelled(without_status(live));
@@ -114,7 +114,7 @@ pub fn node_object_change(
     Ok(Some((change, wanted)))
 }
 
-/// The status is kubelet's, and by far the largest part.
+/// The status belongs to kubelet, and is by far the largest part of the object.
 fn without_status(object: &Node) -> Node {
     Node { metadata: object.metadata.clone(), spec: object.spec.clone(), status: None }
 }
@@ -130,30 +130,30 @@ fn new_object(desired: &Desired, node: &NodeSnapshot) -> Result<Node> {
     spec.pod_cidrs = Some(vec![record.pod_range.to_string()]);
     if desired.spec.provider.kind().is_cloud() {
         spec.provider_id.clone_from(&node.provider_id);
-        spec.taints = Some(vec![awaiting_the_cloud()]);
+        spec.taints = Some(vec![uninitialized_taint()]);
     }
     Ok(object)
 }
 
-fn awaiting_the_cloud() -> Taint {
+fn uninitialized_taint() -> Taint {
     Taint { key: UNINITIALIZED.into(), value: Some("true".into()), effect: "NoSchedule".into(), ..Taint::default() }
 }
 
 /// The patch that the join service puts on the Nodes of this pool.
 pub fn labels_and_taints_of_member(pool: &PoolPlan) -> Value {
     let mut object = Node::default();
-    object.spec.get_or_insert_default().taints = Some(vec![awaiting_the_cloud()]);
+    object.spec.get_or_insert_default().taints = Some(vec![uninitialized_taint()]);
     let object = with_labels_and_taints(object, pool, Some(CONTAINERD_SOCKET), Selection::all());
     json!({"metadata": object.metadata, "spec": {"taints": taints(&object)}})
 }
 
-/// The object with what these phases put on it.
+/// Returns the object with the labels, taints and annotations of these phases.
 fn with_labels_and_taints(mut object: Node, pool: &PoolPlan, cri_socket: Option<&str>, phases: Selection) -> Node {
     let marks_role = phases.has(Phase::MarkControlPlane);
     let registers = phases.has(Phase::RegisterNode);
     let is_due = |key: &str| if key.split(':').next() == Some(CONTROL_PLANE_LABEL) { marks_role } else { registers };
     let stored = annotation(&object, MANAGED).and_then(|text| serde_json::from_str(text).ok());
-    let mut managed: Managed = stored.unwrap_or_default();
+    let mut managed: ManagedMetadata = stored.unwrap_or_default();
 
     let labels = object.metadata.labels.get_or_insert_default();
     labels.retain(|key, _| !(is_due(key) && managed.labels.contains(key)));
@@ -186,7 +186,7 @@ fn with_labels_and_taints(mut object: Node, pool: &PoolPlan, cri_socket: Option<
     }
 
     let annotations = object.metadata.annotations.get_or_insert_default();
-    annotations.insert(MANAGED.to_owned(), json!(Managed { version: 1, ..managed }).to_string());
+    annotations.insert(MANAGED.to_owned(), json!(ManagedMetadata { version: 1, ..managed }).to_string());
     if let Some(socket) = cri_socket
         && phases.has(Phase::AnnotateCriSocket)
     {
@@ -242,10 +242,10 @@ mod tests {
         let control =
             pool(&[(CONTROL_PLANE_LABEL, ""), ("tier", "db")], &[&format!("{CONTROL_PLANE_LABEL}:NoSchedule")]);
         let result = |phase| {
-            let made =
+            let created =
                 with_labels_and_taints(Node::default(), &control, Some("unix:///a"), Selection::all().only(&[phase]));
-            let has_tier = made.metadata.labels.as_ref().unwrap().contains_key("tier");
-            (has_tier, is_control_plane(&made), taints(&made).len(), annotation(&made, CRI_SOCKET).is_some())
+            let has_tier = created.metadata.labels.as_ref().unwrap().contains_key("tier");
+            (has_tier, is_control_plane(&created), taints(&created).len(), annotation(&created, CRI_SOCKET).is_some())
         };
         assert_eq!(result(Phase::RegisterNode), (true, false, 0, false));
         assert_eq!(result(Phase::MarkControlPlane), (false, true, 1, false));
@@ -268,7 +268,7 @@ mod tests {
     fn the_first_releases_annotation_still_says_which_labels_are_keelyards() {
         let stored = include_str!("../../../keelyard/tests/released/samples/api/node.json");
         let object: Node = serde_json::from_str(stored).unwrap();
-        let managed: Managed = serde_json::from_str(annotation(&object, MANAGED).unwrap()).unwrap();
+        let managed: ManagedMetadata = serde_json::from_str(annotation(&object, MANAGED).unwrap()).unwrap();
         assert!(!managed.labels.is_empty());
         let labels = with_labels_and_taints(object, &pool(&[], &[]), None, Selection::all()).metadata.labels.unwrap();
         assert!(labels.contains_key("kubernetes.io/hostname"));

@@ -7,21 +7,23 @@ use keelyard_engine::{Action, Change, FieldChange};
 use keelyard_kube::node;
 use keelyard_protocol::{Layer, Phase};
 
-use super::context::{Context, Upgrading, owned_names};
+use super::context::{PlanContext, UpgradeState, owned_names};
 use super::node_object::{self, node_object_change};
 use super::schedule::Schedule;
 use crate::plan::Sequence;
-use crate::record::{NodeRecord, Stage};
+use crate::record::{NodeRecord, NodeStage};
 use crate::refuse;
 use crate::snapshot::{MachineKind, NodeSnapshot};
 use crate::step::Step;
 
-/// A webhook that cannot be called blocks every other write, so those that the spec changes or drops go first.
-pub fn webhooks(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+/// An unreachable webhook blocks every other write, so the webhooks that the spec changes or drops are handled first.
+pub fn webhooks(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     let may_change = cx.object_changes().is_none_or(|objects| objects.changes_webhooks);
     let updates = may_change && cx.intent.applies_spec() && !cx.layers(&[Layer::Addons]).is_empty();
-    schedule.run(updates.then_some(Step::UpdateWebhooks));
-    if cx.upgrading != Upgrading::Begins {
+    if updates {
+        schedule.run([Step::UpdateWebhooks]);
+    }
+    if cx.upgrade_state != UpgradeState::Starting {
         return Ok(());
     }
     let failure = cx.snapshot.api.as_ref().and_then(|api| api.webhook_failure.as_ref());
@@ -35,7 +37,7 @@ pub fn webhooks(cx: &Context, schedule: &mut Schedule) -> Result<()> {
     Ok(())
 }
 
-pub fn apply(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+pub fn apply(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     if let Some(Err(error)) = cx.snapshot.api.as_ref().map(|api| &api.objects) {
         schedule.warn(format!("the plan leaves out the add-ons: {error}"));
     }
@@ -50,24 +52,28 @@ pub fn apply(cx: &Context, schedule: &mut Schedule) -> Result<()> {
     // A cloud may have issued a new credential for an add-on since the snapshot.
     let may_differ = schedule.is_forecast() || cx.snapshot.machines.kind.is_cloud();
     if may_differ || objects.is_none_or(|objects| objects.addons_need_writing) {
-        // After the Nodes, since a DaemonSet that is made before them would count as rolled out on none.
+        // Add-ons come after the Nodes, because a DaemonSet that is created before them would count as rolled out on
+        // none.
         first.push(Step::ApplyAddons);
     }
-    let system_objects = objects.is_none_or(|objects| !objects.system.is_empty()) || schedule.is_forecast();
+    let applies_system_objects = objects.is_none_or(|objects| !objects.system.is_empty()) || schedule.is_forecast();
     if let Some(objects) = objects {
         schedule.list(objects.system.iter().cloned());
         schedule.list_of_addons(&objects.addons);
         objects.warnings.iter().for_each(|warning| schedule.warn(warning));
     }
-    schedule
-        .in_parallel(None, vec![Sequence::of(first), Sequence::of(system_objects.then_some(Step::ApplySystemObjects))]);
+    let mut sequences = vec![Sequence::of(first)];
+    if applies_system_objects {
+        sequences.push(Sequence::of([Step::ApplySystemObjects]));
+    }
+    schedule.in_parallel(None, sequences);
     Ok(())
 }
 
 /// Applies the add-ons that the last [`Step::ApplyAddons`] has deferred, unless an earlier step does.
 ///
 /// Their hooks and dependencies need pods, so this comes once the nodes are as the spec has them.
-pub fn apply_in_order(cx: &Context, schedule: &mut Schedule) {
+pub fn apply_in_order(cx: &PlanContext, schedule: &mut Schedule) {
     if !has_deferred_addons(cx, schedule) || cx.lacks_pod_network() {
         return;
     }
@@ -77,12 +83,12 @@ pub fn apply_in_order(cx: &Context, schedule: &mut Schedule) {
     schedule.run([Step::ApplyAddonsInOrder { dns_on }]);
 }
 
-fn has_deferred_addons(cx: &Context, schedule: &Schedule) -> bool {
+fn has_deferred_addons(cx: &PlanContext, schedule: &Schedule) -> bool {
     let applies = schedule.steps().filter(|step| matches!(step, Step::ApplyAddons | Step::ApplyAddonsInOrder { .. }));
     cx.desired.has_ordered_addons && applies.last() == Some(&Step::ApplyAddons)
 }
 
-pub fn prune(cx: &Context, schedule: &mut Schedule) {
+pub fn prune(cx: &PlanContext, schedule: &mut Schedule) {
     if has_deferred_addons(cx, schedule) {
         schedule.warn(
             "add-ons that have hooks or dependencies are not applied, and nothing is pruned, until there is a pod \
@@ -90,14 +96,16 @@ pub fn prune(cx: &Context, schedule: &mut Schedule) {
         );
         return;
     }
-    // An add-on that was left out is not one that was dropped.
+    // An add-on whose phase is skipped has not been removed from the spec, and must not be pruned.
     let may_prune = cx.desired.phases.covers(&[Phase::Addons]) && cx.snapshot.stored.initialized;
     let is_needed = cx.object_changes().is_none_or(|objects| objects.addons_need_writing);
-    schedule.run((may_prune && is_needed).then_some(Step::PruneAddons));
+    if may_prune && is_needed {
+        schedule.run([Step::PruneAddons]);
+    }
 }
 
-fn sync_nodes(cx: &Context, schedule: &mut Schedule) -> Result<Option<Step>> {
-    let is_in_scope = |node: &&&NodeSnapshot| cx.intent.applies_spec() || node.record.stage == Stage::Joining;
+fn sync_nodes(cx: &PlanContext, schedule: &mut Schedule) -> Result<Option<Step>> {
+    let is_in_scope = |node: &&&NodeSnapshot| cx.intent.applies_spec() || node.record.stage == NodeStage::Joining;
     let mut nodes = Vec::new();
     for node in cx.active.iter().filter(is_in_scope) {
         if cx.snapshot.api.is_none() {
@@ -112,14 +120,15 @@ fn sync_nodes(cx: &Context, schedule: &mut Schedule) -> Result<Option<Step>> {
     Ok((!nodes.is_empty()).then_some(Step::SyncNodeObjects { nodes }))
 }
 
-/// Nodes of keelyard's that have no machine, as after a restore or when a scaling group has ended a member.
-fn delete_stale_nodes(cx: &Context, schedule: &mut Schedule) -> Vec<Step> {
+/// Deletes keelyard's Nodes that have no machine, as after a restore or when a scaling group has terminated a member.
+fn delete_stale_nodes(cx: &PlanContext, schedule: &mut Schedule) -> Vec<Step> {
     let Some(api) = &cx.snapshot.api else { return Vec::new() };
     if !cx.intent.applies_spec() || !cx.desired.phases.has(Phase::RegisterNode) {
         return Vec::new();
     }
     let recorded: BTreeSet<_> = cx.snapshot.target.nodes.iter().map(NodeRecord::name).collect();
-    let members: BTreeSet<_> = cx.snapshot.group_members.iter().map(|one| one.member.provider_id.as_str()).collect();
+    let members: BTreeSet<_> =
+        cx.snapshot.group_members.iter().map(|member| member.instance.provider_id.as_str()).collect();
     let has_groups = cx.snapshot.machines.kind == MachineKind::CloudWithGroups;
     let mut steps = Vec::new();
     for (name, object) in api.nodes.iter().filter(|(_, object)| node_object::is_managed(object)) {

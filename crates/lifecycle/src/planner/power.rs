@@ -4,19 +4,19 @@ use anyhow::Result;
 use keelyard_engine::{Action, Change, FieldChange};
 use keelyard_spec::Cni;
 
-use super::context::{Context, names, owned_names};
+use super::context::{PlanContext, names, owned_names};
 use super::schedule::Schedule;
-use crate::plan::{Batch, Checkpoint, Ending, OnFailure, Sequence};
-use crate::record::Stage;
+use crate::plan::{Checkpoint, OnFailure, PlanOutcome, Sequence, StepBatch};
+use crate::record::NodeStage;
 use crate::refuse;
-use crate::snapshot::{Disposition, MachineKind, NodeSnapshot};
-use crate::step::{Condition, Step};
+use crate::snapshot::{MachineKind, NodeAction, NodeSnapshot};
+use crate::step::{Step, WaitCondition};
 
 const MACHINE: &str = "machine";
 const REPAIR_ADVICE: &str =
     "`start` changes no setting. `keelyard status` says more, and `keelyard apply` repairs what it can.";
 
-pub fn stop(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+pub fn stop(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     require_local(cx)?;
     let running: Vec<_> = cx.snapshot.nodes.iter().filter(|node| !is_stopped(cx, node)).collect();
     let change = |node: &&NodeSnapshot| Change {
@@ -27,12 +27,12 @@ pub fn stop(cx: &Context, schedule: &mut Schedule) -> Result<()> {
     schedule.list(running.iter().map(change));
     shut_down(cx, schedule, &running, "stopping");
     schedule.run([Step::StopNetwork]);
-    schedule.end(Ending::NotReady(format!("Cluster {} is stopped.", cx.spec().name)));
+    schedule.set_outcome(PlanOutcome::NotReady(format!("Cluster {} is stopped.", cx.spec().name)));
     Ok(())
 }
 
 /// The running nodes whose machines get a setting that only a boot can give them, such as a mount.
-pub fn nodes_to_restart<'a>(cx: &Context, nodes: &[&'a NodeSnapshot]) -> Vec<&'a NodeSnapshot> {
+pub fn nodes_to_restart<'a>(cx: &PlanContext, nodes: &[&'a NodeSnapshot]) -> Vec<&'a NodeSnapshot> {
     let machines = &cx.snapshot.machines;
     // A later round may still have the survey from before the restart.
     let is_done = cx.progress.recent().iter().any(|passed| matches!(passed, Checkpoint::MachinesRunning { .. }));
@@ -45,8 +45,8 @@ pub fn nodes_to_restart<'a>(cx: &Context, nodes: &[&'a NodeSnapshot]) -> Vec<&'a
     nodes.iter().copied().filter(|node| !is_stopped(cx, node)).filter(is_disturbed).collect()
 }
 
-/// Ends the pods on these nodes, then the API server and etcd, and then the machines. `verb` begins the title.
-pub fn shut_down(cx: &Context, schedule: &mut Schedule, nodes: &[&NodeSnapshot], verb: &str) {
+/// Stops the pods on these nodes, then the API server and etcd, and then the machines. `verb` begins the title.
+pub fn shut_down(cx: &PlanContext, schedule: &mut Schedule, nodes: &[&NodeSnapshot], verb: &str) {
     let title = format!("{verb} {}", names(nodes.iter().copied()));
     let on_each = |step: fn(String) -> Step| -> Vec<Sequence> {
         let gracefully = |node: &&NodeSnapshot| {
@@ -66,15 +66,14 @@ pub fn shut_down(cx: &Context, schedule: &mut Schedule, nodes: &[&NodeSnapshot],
     schedule.in_parallel(None, nodes.iter().map(power_off).collect());
 }
 
-pub fn start(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+pub fn start(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     require_local(cx)?;
-    let is_settled =
-        |node: &&NodeSnapshot| node.disposition == Disposition::Stays && node.record.stage == Stage::Joined;
-    let (joined, unsettled): (Vec<_>, Vec<_>) = cx.snapshot.nodes.iter().partition(is_settled);
+    let has_joined = |node: &&NodeSnapshot| node.action == NodeAction::Keep && node.record.stage == NodeStage::Joined;
+    let (joined, incomplete): (Vec<_>, Vec<_>) = cx.snapshot.nodes.iter().partition(has_joined);
     if let Some(node) = joined.iter().find(|node| lacks_disk(cx, node)) {
         refuse!(
-            "{} has no disk in the data folder, so it cannot start. Set KEELYARD_DATA as it was, or run `keelyard \
-             apply` to make the node anew",
+            "{} has no disk in the data directory, so it cannot start. Set KEELYARD_DATA as it was, or run `keelyard \
+             apply` to recreate the node",
             node.name()
         );
     }
@@ -86,32 +85,34 @@ pub fn start(cx: &Context, schedule: &mut Schedule) -> Result<()> {
     restart_kubelets(schedule, &joined);
     await_control_plane(cx, schedule);
     schedule.run([Step::WriteUserFiles]);
-    match why_pods_are_not_awaited(cx, &unsettled) {
+    match why_pods_are_not_awaited(cx, &incomplete) {
         None => await_ready(cx, schedule, &joined, &booting),
         Some(why) => {
-            schedule.push(Batch { title: None, sequences: await_programs(&joined), fails_fast: true });
-            schedule.end(Ending::NotReady(format!("The nodes run, but keelyard does not wait for pods: {why}.")));
+            schedule.push(StepBatch { title: None, sequences: await_components(&joined), fails_fast: true });
+            schedule.set_outcome(PlanOutcome::NotReady(format!(
+                "The nodes run, but keelyard does not wait for pods: {why}."
+            )));
         }
     }
     Ok(())
 }
 
-/// In these cases they may never become ready.
-fn why_pods_are_not_awaited(cx: &Context, unsettled: &[&NodeSnapshot]) -> Option<String> {
-    if !unsettled.is_empty() {
-        let nodes = names(unsettled.iter().copied());
+/// Returns a reason if the pods may never become ready.
+fn why_pods_are_not_awaited(cx: &PlanContext, incomplete: &[&NodeSnapshot]) -> Option<String> {
+    if !incomplete.is_empty() {
+        let nodes = names(incomplete.iter().copied());
         return Some(format!("an earlier command left {nodes} half added or removed, which `keelyard apply` finishes"));
     }
     (cx.spec().network.cni == Cni::None).then(|| "with `cni: none`, the pod network is yours".to_owned())
 }
 
-/// Also brings back the network. A node that runs is left as it is.
-fn boot(cx: &Context, schedule: &mut Schedule, booting: &[&NodeSnapshot]) {
-    let is_made = |change: &&Change| {
+/// Boots these nodes, and restores the network. A running node is left as it is.
+fn boot(cx: &PlanContext, schedule: &mut Schedule, booting: &[&NodeSnapshot]) {
+    let is_created = |change: &&Change| {
         let is_for_other_node = change.kind == MACHINE && booting.iter().all(|node| node.name() != change.name);
         change.action != Action::Delete && !is_for_other_node
     };
-    let changes: Vec<_> = cx.snapshot.machines.survey.changes.iter().filter(is_made).cloned().collect();
+    let changes: Vec<_> = cx.snapshot.machines.survey.changes.iter().filter(is_created).cloned().collect();
     if changes.is_empty() && booting.is_empty() {
         return;
     }
@@ -127,7 +128,7 @@ fn boot(cx: &Context, schedule: &mut Schedule, booting: &[&NodeSnapshot]) {
     schedule.in_parallel(title, vec![Sequence::of([ensure])]);
 }
 
-/// A `stop` that was cut off leaves nodes that run without their kubelet.
+/// An interrupted `stop` leaves nodes running without their kubelet.
 fn restart_kubelets(schedule: &mut Schedule, nodes: &[&NodeSnapshot]) {
     let is_down = |node: &&&NodeSnapshot| node.facts().is_some_and(|facts| facts.has_kubelet && !facts.kubelet_healthy);
     let mut sequences = Vec::new();
@@ -139,40 +140,40 @@ fn restart_kubelets(schedule: &mut Schedule, nodes: &[&NodeSnapshot]) {
     schedule.in_parallel(None, sequences);
 }
 
-fn await_control_plane(cx: &Context, schedule: &mut Schedule) {
+fn await_control_plane(cx: &PlanContext, schedule: &mut Schedule) {
     let title = schedule.has_changes().then(|| "waiting for the control plane".to_owned());
-    schedule.in_parallel(title, vec![awaited(Condition::Api)]);
-    // After a power cut or a reboot of this machine, no `stop` has released them.
+    schedule.in_parallel(title, vec![awaited(WaitCondition::Api)]);
+    // After a power cut or a reboot of this machine, no `stop` has released the leader leases.
     if cx.snapshot.control_plane().all(|node| is_stopped(cx, node)) {
         schedule.in_parallel(None, vec![release_leases(Step::ReleaseLeases { renewed_before: Some(cx.now) })]);
     }
 }
 
-/// Each node can tell why its programs do not come up, and knows it long before a deadline would.
-fn await_programs(nodes: &[&NodeSnapshot]) -> Vec<Sequence> {
+/// Each node can report why its components do not start, long before the other waits would time out.
+fn await_components(nodes: &[&NodeSnapshot]) -> Vec<Sequence> {
     let members = nodes.iter().filter(|node| node.is_control_plane());
-    let control_planes = members.map(|node| Condition::ControlPlane { node: node.name().to_owned() });
-    let kubelets = nodes.iter().map(|node| Condition::Kubelet { node: node.name().to_owned() });
+    let control_planes = members.map(|node| WaitCondition::ControlPlane { node: node.name().to_owned() });
+    let kubelets = nodes.iter().map(|node| WaitCondition::Kubelet { node: node.name().to_owned() });
     control_planes.chain(kubelets).map(awaited).collect()
 }
 
-fn await_ready(cx: &Context, schedule: &mut Schedule, nodes: &[&NodeSnapshot], booting: &[&NodeSnapshot]) {
-    let mut sequences = await_programs(nodes);
+fn await_ready(cx: &PlanContext, schedule: &mut Schedule, nodes: &[&NodeSnapshot], booting: &[&NodeSnapshot]) {
+    let mut sequences = await_components(nodes);
     if cx.spec().network.dns.is_builtin() {
-        sequences.extend(nodes.iter().map(|node| awaited(Condition::Dns { node: node.name().to_owned() })));
+        sequences.extend(nodes.iter().map(|node| awaited(WaitCondition::Dns { node: node.name().to_owned() })));
     }
-    // Until the first of these holds, the API still shows the cluster as it was when it stopped.
+    // Until the first of these conditions holds, the API still shows the cluster as it was when it stopped.
     let in_the_api = [
-        Condition::CurrentStatuses { nodes: owned_names(booting.iter().copied()), since: cx.now },
-        Condition::InstalledAddons,
-        Condition::NodesReady { nodes: owned_names(nodes.iter().copied()) },
+        WaitCondition::CurrentStatuses { nodes: owned_names(booting.iter().copied()), since: cx.now },
+        WaitCondition::InstalledAddons,
+        WaitCondition::NodesReady { nodes: owned_names(nodes.iter().copied()) },
     ];
-    sequences.push(with_advice(Sequence::of(in_the_api.map(Condition::awaited))));
+    sequences.push(with_advice(Sequence::of(in_the_api.map(WaitCondition::awaited))));
     let title = schedule.has_changes().then(|| "waiting for nodes, add-ons and DNS".to_owned());
-    schedule.push(Batch { title, sequences, fails_fast: true });
+    schedule.push(StepBatch { title, sequences, fails_fast: true });
 }
 
-fn awaited(condition: Condition) -> Sequence {
+fn awaited(condition: WaitCondition) -> Sequence {
     with_advice(Sequence::of([condition.awaited()]))
 }
 
@@ -180,26 +181,26 @@ fn with_advice(sequence: Sequence) -> Sequence {
     sequence.on_failure(OnFailure::StopWith(REPAIR_ADVICE.to_owned()))
 }
 
-/// Without it the cluster starts all the same, but its controllers wait 15 seconds for their former selves.
+/// If this step fails the cluster still starts, but its controllers wait 15 seconds for their old leases to expire.
 fn release_leases(step: Step) -> Sequence {
     Sequence::of([step]).on_failure(OnFailure::Warn("the control plane will be slow to start".to_owned()))
 }
 
-fn require_local(cx: &Context) -> Result<()> {
+fn require_local(cx: &PlanContext) -> Result<()> {
     if cx.snapshot.machines.kind != MachineKind::Local {
         refuse!("only a local cluster can be stopped and started");
     }
     Ok(())
 }
 
-fn is_stopped(cx: &Context, node: &NodeSnapshot) -> bool {
+fn is_stopped(cx: &PlanContext, node: &NodeSnapshot) -> bool {
     let survey = &cx.snapshot.machines.survey;
     survey.absent.contains(node.name()) || survey.unreachable.contains_key(node.name())
 }
 
-fn lacks_disk(cx: &Context, node: &NodeSnapshot) -> bool {
+fn lacks_disk(cx: &PlanContext, node: &NodeSnapshot) -> bool {
     let survey = &cx.snapshot.machines.survey;
-    let makes_it =
+    let creates_machine =
         |change: &Change| change.action == Action::Create && change.kind == MACHINE && change.name == node.name();
-    survey.unreachable.contains_key(node.name()) || survey.changes.iter().any(makes_it)
+    survey.unreachable.contains_key(node.name()) || survey.changes.iter().any(creates_machine)
 }

@@ -7,36 +7,36 @@ use keelyard_kube::node;
 use keelyard_protocol::{Layer, Phase, Trait};
 
 use super::batches::{Budgets, NodeBatch};
-use super::context::{Context, Upgrading, owned_names};
+use super::context::{PlanContext, UpgradeState, owned_names};
 use super::schedule::Schedule;
 use super::{backups, check_writable, groups, objects, removal};
 use crate::intent::Intent;
-use crate::plan::{Batch, Checkpoint, Ending, OnFailure, Sequence};
-use crate::snapshot::{Disposition, MachineKind, NodeSnapshot};
-use crate::step::{Condition, ConfigureMode, RecordChange, Step};
+use crate::plan::{Checkpoint, OnFailure, PlanOutcome, Sequence, StepBatch};
+use crate::snapshot::{MachineKind, NodeAction, NodeSnapshot};
+use crate::step::{ConfigureMode, RecordChange, Step, WaitCondition};
 
 const PHASES_LEFT_OUT: &str = "Phases were left out, so keelyard did not wait until the cluster is Ready.";
 
-pub fn conclude(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+pub fn finish_run(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     schedule.run([Step::WriteUserFiles]);
     objects::apply_in_order(cx, schedule);
     objects::prune(cx, schedule);
-    let ending = await_ready(cx, schedule)?;
-    schedule.end(ending);
-    note_finished_work(cx, schedule);
-    tidy(cx, schedule);
-    if let Some((_, reason)) = cx.passed_over.iter().find(|(node, _)| cx.intent.replaces(node.name())) {
-        schedule.end(Ending::Failed(format!(
-            "the node has left the cluster, but cannot be built anew: {reason}\nBring it back or name another host in \
+    let outcome = await_ready(cx, schedule)?;
+    schedule.set_outcome(outcome);
+    record_finished_work(cx, schedule);
+    remove_unused_artifacts(cx, schedule);
+    if let Some((_, reason)) = cx.skipped_nodes.iter().find(|(node, _)| cx.intent.replaces(node.name())) {
+        schedule.set_outcome(PlanOutcome::Failed(format!(
+            "the node has left the cluster, but cannot be rebuilt: {reason}\nBring it back or name another host in \
              the spec, and run `keelyard apply`."
         )));
     }
     // A script that replaces Terraform's machines one by one must not go on to the next.
-    if let Some((node, _)) = cx.passed_over.iter().find(|(node, _)| !node.is_in_group)
+    if let Some((node, _)) = cx.skipped_nodes.iter().find(|(node, _)| !node.is_in_group)
         && cx.desired.is_managed_by_terraform()
         && *cx.intent == Intent::Apply
     {
-        schedule.end(Ending::Failed(format!(
+        schedule.set_outcome(PlanOutcome::Failed(format!(
             "{} is down, or still booting; replace no other machine until `keelyard apply` has succeeded",
             node.name()
         )));
@@ -50,9 +50,9 @@ pub fn conclude(cx: &Context, schedule: &mut Schedule) -> Result<()> {
 }
 
 /// Waits for all that can become ready.
-fn await_ready(cx: &Context, schedule: &mut Schedule) -> Result<Ending> {
+fn await_ready(cx: &PlanContext, schedule: &mut Schedule) -> Result<PlanOutcome> {
     let phases = cx.desired.phases;
-    let not_ready = |why: &str| Ok(Ending::NotReady(why.to_owned()));
+    let not_ready = |why: &str| Ok(PlanOutcome::NotReady(why.to_owned()));
     if !phases.covers_trait(Trait::NeededForNodes) {
         return not_ready(PHASES_LEFT_OUT);
     }
@@ -61,13 +61,13 @@ fn await_ready(cx: &Context, schedule: &mut Schedule) -> Result<Ending> {
     let nodes = || owned_names(cx.active.iter().copied());
     let has_groups = cx.snapshot.machines.kind == MachineKind::CloudWithGroups;
     let mut steps = Vec::new();
-    // Of a cluster that this run has not changed, the snapshot has already shown it.
+    // If this run has changed nothing, the snapshot already shows whether etcd is writable.
     let etcd = cx.snapshot.etcd();
     let is_writable = etcd.is_some_and(|etcd| etcd.has_quorum && check_writable(etcd).is_ok());
     if cx.snapshot.stored.initialized && (has_changed || !is_writable) {
         steps.push(Step::CheckEtcdWritable { via: cx.first_control_plane()?.name().to_owned() });
     }
-    steps.push(Condition::NodesRegistered { nodes: nodes() }.awaited());
+    steps.push(WaitCondition::NodesRegistered { nodes: nodes() }.awaited());
     schedule.in_parallel(title, vec![Sequence::of(steps)]);
     if has_groups {
         let advice =
@@ -79,70 +79,76 @@ fn await_ready(cx: &Context, schedule: &mut Schedule) -> Result<Ending> {
     if !phases.covers_trait(Trait::NeededForPods) {
         return not_ready(PHASES_LEFT_OUT);
     }
-    let is_ready = |one: &NodeSnapshot| cx.snapshot.node_object(one.name()).is_some_and(node::is_ready);
+    let is_ready = |node: &NodeSnapshot| cx.snapshot.node_object(node.name()).is_some_and(node::is_ready);
     if cx.lacks_pod_network() {
         return not_ready("The nodes have registered. With `cni: none` they are Ready once you install a pod network.");
     }
     // The status of a node that has just booted is still the one from before.
     let has_rebooted =
-        |one: &&&NodeSnapshot| cx.started.contains(one.name()) && one.facts().is_some_and(|facts| facts.has_kubelet);
-    let await_node = |one: &&NodeSnapshot| {
-        Sequence::of([
-            Condition::Node { node: one.name().to_owned(), must_be_ready: true, must_be_current: false }.awaited()
-        ])
+        |node: &&&NodeSnapshot| cx.started.contains(node.name()) && node.facts().is_some_and(|facts| facts.has_kubelet);
+    let await_node = |node: &&NodeSnapshot| {
+        Sequence::of([WaitCondition::Node {
+            node: node.name().to_owned(),
+            must_be_ready: true,
+            must_be_current: false,
+        }
+        .awaited()])
     };
     schedule.in_parallel(None, cx.active.iter().filter(has_rebooted).map(await_node).collect());
 
-    let nodes_ready = Condition::NodesReady { nodes: nodes() }.awaited();
-    // No DaemonSet is rolled out while such a node counts. One that only SSH cannot reach may well be serving.
-    let mut missing = cx.passed_over.iter().map(|(one, _)| *one).filter(|one| !(one.is_in_group && is_ready(one)));
-    let is_left_alone = |one: &&NodeSnapshot| !cx.intent.applies_spec() && !cx.intent.replaces(one.name());
-    let is_left_down =
-        |one: &&NodeSnapshot| one.disposition != Disposition::Stays && is_left_alone(one) && !is_ready(one);
-    if let Some(one) = missing.next().or_else(|| cx.snapshot.nodes.iter().find(is_left_down)) {
+    let nodes_ready = WaitCondition::NodesReady { nodes: nodes() }.awaited();
+    // No DaemonSet is rolled out while a node is down.
+    // A group's member that only SSH cannot reach may still be serving.
+    let mut missing =
+        cx.skipped_nodes.iter().map(|(node, _)| *node).filter(|node| !(node.is_in_group && is_ready(node)));
+    let is_left_alone = |node: &&NodeSnapshot| !cx.intent.applies_spec() && !cx.intent.replaces(node.name());
+    let is_left_down = |node: &&NodeSnapshot| node.action != NodeAction::Keep && is_left_alone(node) && !is_ready(node);
+    if let Some(node) = missing.next().or_else(|| cx.snapshot.nodes.iter().find(is_left_down)) {
         schedule.run([nodes_ready]);
-        return not_ready(&format!("The cluster is not Ready while {} is down.", one.name()));
+        return not_ready(&format!("The cluster is not Ready while {} is down.", node.name()));
     }
     if !phases.has(Phase::Coredns) {
-        schedule.run([nodes_ready, Condition::Addons.awaited()]);
+        schedule.run([nodes_ready, WaitCondition::Addons.awaited()]);
         return not_ready(PHASES_LEFT_OUT);
     }
-    let mut waits = vec![nodes_ready, Condition::Addons.awaited()];
-    let has_shown_dns = |one: &NodeSnapshot| !has_changed && one.inspection().is_some_and(|found| found.dns_answers);
-    let without_dns = cx.active.iter().filter(|one| !has_shown_dns(one));
-    // The user's own DNS may be at any address, and need not answer the nodes themselves.
+    let mut waits = vec![nodes_ready, WaitCondition::Addons.awaited()];
+    let has_shown_dns = |node: &NodeSnapshot| !has_changed && node.inspection().is_some_and(|found| found.dns_answers);
+    let without_dns = cx.active.iter().filter(|node| !has_shown_dns(node));
+    // A user's own cluster DNS may be at any address, and need not be reachable from the nodes themselves.
     if cx.spec().network.dns.is_builtin() {
-        waits.extend(without_dns.map(|one| Condition::Dns { node: one.name().to_owned() }.awaited()));
-        waits.extend(has_groups.then(|| Condition::DnsOnNewMembers.awaited()));
+        waits.extend(without_dns.map(|node| WaitCondition::Dns { node: node.name().to_owned() }.awaited()));
+        if has_groups {
+            waits.push(WaitCondition::DnsOnNewMembers.awaited());
+        }
     }
     let sequences = waits.into_iter().map(|wait| Sequence::of([wait])).collect();
-    schedule.push(Batch { title: None, sequences, fails_fast: true });
+    schedule.push(StepBatch { title: None, sequences, fails_fast: true });
     if cx.snapshot.stored.initialized && has_changed {
         // A controller may not have counted a new or restarted node when it was first asked.
-        schedule.run([Condition::Addons.awaited()]);
+        schedule.run([WaitCondition::Addons.awaited()]);
     }
-    Ok(Ending::Ready)
+    Ok(PlanOutcome::Ready)
 }
 
-/// Whether the run has given every node that state records all that it should have.
-fn reaches_every_recorded_node(cx: &Context) -> bool {
-    cx.desired.phases.covers_trait(Trait::RunsOnNode) && cx.passed_over.iter().all(|(node, _)| node.is_in_group)
+/// Whether the run fully configures every node that state records.
+fn reaches_every_recorded_node(cx: &PlanContext) -> bool {
+    cx.desired.phases.covers_trait(Trait::RunsOnNode) && cx.skipped_nodes.iter().all(|(node, _)| node.is_in_group)
 }
 
-fn note_finished_work(cx: &Context, schedule: &mut Schedule) {
+fn record_finished_work(cx: &PlanContext, schedule: &mut Schedule) {
     if !reaches_every_recorded_node(cx) || !cx.rolls() {
         return;
     }
-    if cx.upgrading != Upgrading::No && cx.intent.applies_spec() {
+    if cx.upgrade_state != UpgradeState::NotUpgrading && cx.intent.applies_spec() {
         schedule.run([Step::Save(RecordChange::UpgradeFinished)]);
     }
-    if cx.snapshot.target.renew_before.is_some() && cx.passed_over.is_empty() {
+    if cx.snapshot.target.renew_before.is_some() && cx.skipped_nodes.is_empty() {
         schedule.run([Step::Save(RecordChange::CertificatesRenewed)]);
     }
 }
 
-/// Programs and images of former versions go only once nothing can still need them.
-fn tidy(cx: &Context, schedule: &mut Schedule) {
+/// Removes the binaries and images of previous versions, once nothing can still need them.
+fn remove_unused_artifacts(cx: &PlanContext, schedule: &mut Schedule) {
     let phases = cx.layers(&[Layer::Tidy]);
     if !cx.intent.applies_spec() || !reaches_every_recorded_node(cx) || !schedule.ends_ready() || phases.is_empty() {
         return;
@@ -152,8 +158,8 @@ fn tidy(cx: &Context, schedule: &mut Schedule) {
     let earlier_rounds_changed_nodes = !cx.progress.all().iter().all(is_machine_start);
     let mut sequences = Vec::new();
     for node in cx.active.iter().filter(|node| node.facts().is_some_and(|facts| facts.has_kubelet)) {
-        let has_new_programs = schedule.configured_on(node).intersects(cx.layers(&[Layer::Machine, Layer::Kubelet]));
-        if has_new_programs || earlier_rounds_changed_nodes || schedule.needs(node, phases) {
+        let has_new_binaries = schedule.configured_on(node).intersects(cx.layers(&[Layer::Machine, Layer::Kubelet]));
+        if has_new_binaries || earlier_rounds_changed_nodes || schedule.needs(node, phases) {
             sequences.push(Sequence::of([schedule.configure(node, phases, ConfigureMode::Start)]));
         }
     }
@@ -161,11 +167,11 @@ fn tidy(cx: &Context, schedule: &mut Schedule) {
 }
 
 /// Each batch begins only in a cluster that is Ready. The control plane's machines come first, one at a time.
-fn replace_outdated_machines(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+fn replace_outdated_machines(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     let outdated = &cx.snapshot.machines.survey.outdated;
     let due: Vec<_> = cx.active.iter().copied().filter(|node| outdated.contains(node.name())).collect();
     if let Some(node) = due.iter().find(|node| cx.progress.has_wiped(node.name())) {
-        schedule.end(Ending::Failed(format!(
+        schedule.set_outcome(PlanOutcome::Failed(format!(
             "the cloud reports that the new machine of {} differs from the spec too, so keelyard replaces no other; \
              `keelyard plan` shows the field",
             node.name()
@@ -182,7 +188,7 @@ fn replace_outdated_machines(cx: &Context, schedule: &mut Schedule) -> Result<()
     Ok(())
 }
 
-fn finish_apply(cx: &Context, schedule: &mut Schedule) {
+fn finish_apply(cx: &PlanContext, schedule: &mut Schedule) {
     let snapshot = cx.snapshot;
     let awaits_new_machines = !snapshot.machines.survey.outdated.is_empty();
     if snapshot.machines.kind.is_cloud() && reaches_every_recorded_node(cx) && !awaits_new_machines {
@@ -191,8 +197,10 @@ fn finish_apply(cx: &Context, schedule: &mut Schedule) {
     if schedule.ends_in_failure() {
         return;
     }
-    // Until the first success, they are stored when a run begins.
-    schedule.run(snapshot.stored.has_succeeded.then_some(Step::StoreFiles));
+    // Until the first successful apply, the files are stored at the start of a run instead.
+    if snapshot.stored.has_succeeded {
+        schedule.run([Step::StoreFiles]);
+    }
     if snapshot.target.attempted_spec.is_some() || !snapshot.target.has_succeeded {
         schedule.run([Step::Save(RecordChange::Succeeded)]);
     }

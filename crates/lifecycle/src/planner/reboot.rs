@@ -9,30 +9,30 @@ use keelyard_protocol::etcd as member;
 use keelyard_spec::Cni;
 
 use super::batches::{Budgets, NodeBatch, cordon_together};
-use super::context::{Context, names, owned_names};
+use super::context::{PlanContext, names, owned_names};
 use super::health::HealthCheck;
 use super::schedule::Schedule;
 use super::{etcd, eviction};
-use crate::plan::{Batch, Checkpoint, Ending, OnFailure, Sequence};
+use crate::plan::{Checkpoint, OnFailure, PlanOutcome, Sequence, StepBatch};
 use crate::reboot::{NodeSelection, RebootChange};
 use crate::refuse;
-use crate::snapshot::{Disposition, MachineKind, MachineState, NodeSnapshot};
-use crate::step::{Condition, RecordChange, Step};
+use crate::snapshot::{MachineKind, MachineState, NodeAction, NodeSnapshot};
+use crate::step::{RecordChange, Step, WaitCondition};
 
 /// What the command does with each node.
 #[derive(Default)]
 struct Triage<'a> {
-    /// To be rebooted first: those that an earlier run has cordoned, and those that are down and were named.
+    /// The nodes to reboot first: those that an earlier run has cordoned, and those that are down and were named.
     out_of_service: Vec<&'a NodeSnapshot>,
-    /// To be rebooted.
+    /// The healthy nodes to reboot.
     serving: Vec<&'a NodeSnapshot>,
-    /// Out of service, and left as they are.
+    /// The nodes that are out of service, and are left as they are.
     down: Vec<&'a NodeSnapshot>,
     /// Why some of the nodes that were asked for are not rebooted.
     skipped: Vec<String>,
 }
 
-pub fn plan(cx: &Context, schedule: &mut Schedule, selection: &NodeSelection) -> Result<()> {
+pub fn plan(cx: &PlanContext, schedule: &mut Schedule, selection: &NodeSelection) -> Result<()> {
     let interrupted = finish_interrupted(cx, schedule)?;
     if cx.snapshot.api.is_none() && !schedule.is_forecast() {
         refuse!("the Kubernetes API does not answer, so no node can be drained; `keelyard status` says more");
@@ -44,8 +44,8 @@ pub fn plan(cx: &Context, schedule: &mut Schedule, selection: &NodeSelection) ->
             done.extend(interrupted.iter().map(|node| node.name()));
             if cx.progress.is_empty() {
                 schedule.warn(format!(
-                    "this goes on with the reboot that began at {}, and reboots no node a second time; \
-                     `keelyard apply` calls it off",
+                    "this resumes the reboot that began at {}, and reboots no node a second time; \
+                     `keelyard apply` cancels it",
                     earlier.began.strftime("%F %R UTC")
                 ));
             }
@@ -65,7 +65,7 @@ pub fn plan(cx: &Context, schedule: &mut Schedule, selection: &NodeSelection) ->
 
     let has_pod_network = has_pod_network(cx);
     // No DaemonSet counts as rolled out while a node is down.
-    let addons = (has_pod_network && down.is_empty()).then_some(Condition::InstalledAddons);
+    let addons = (has_pod_network && down.is_empty()).then_some(WaitCondition::InstalledAddons);
     let health = HealthCheck { down: &down, has_pod_network, has_dns: has_pod_network, addons };
     for batch in &first {
         reboot_batch(cx, schedule, batch)?;
@@ -76,17 +76,18 @@ pub fn plan(cx: &Context, schedule: &mut Schedule, selection: &NodeSelection) ->
         reboot_batch(cx, schedule, batch)?;
         previous = Some(batch);
     }
-    conclude(cx, schedule, &down, &skipped)
+    finish_run(cx, schedule, &down, &skipped)
 }
 
 /// Brings back the nodes that an earlier run has sent into a reboot. No other is touched until they are healthy.
-fn finish_interrupted<'a>(cx: &Context<'a>, schedule: &mut Schedule) -> Result<Vec<&'a NodeSnapshot>> {
+fn finish_interrupted<'a>(cx: &PlanContext<'a>, schedule: &mut Schedule) -> Result<Vec<&'a NodeSnapshot>> {
     let mut nodes = Vec::new();
     let mut sequences = Vec::new();
-    for (name, boot_id) in cx.snapshot.stored.reboot.iter().flat_map(|earlier| &earlier.under_way) {
+    for (name, boot_id) in cx.snapshot.stored.reboot.iter().flat_map(|earlier| &earlier.in_progress) {
         let Some(node) = cx.snapshot.node(name) else { continue };
         let has_same_boot = node.facts().is_some_and(|facts| facts.boot_id == *boot_id);
-        // The request never reached it, and it may have got pods since. So it begins again with its drain.
+        // The reboot request never reached the node, which may have got pods since.
+        // It therefore starts again with its drain.
         if has_same_boot && node.facts().is_some_and(|facts| facts.kubelet_healthy) && cx.snapshot.api.is_some() {
             continue;
         }
@@ -100,13 +101,15 @@ fn finish_interrupted<'a>(cx: &Context<'a>, schedule: &mut Schedule) -> Result<V
         list(schedule, node);
         steps.extend(reboot_and_await(cx, node, boot_id));
         // This run has not seen the node's pods from before, so only DNS shows that they have started again.
-        steps.extend(has_builtin_dns(cx).then(|| Condition::Dns { node: name.clone() }.awaited()));
+        if has_builtin_dns(cx) {
+            steps.push(WaitCondition::Dns { node: name.clone() }.awaited());
+        }
         steps.extend(finish_node(cx, node));
         sequences.push(stopping_the_reboot(node, steps));
         nodes.push(node);
     }
     if !nodes.is_empty() {
-        // The program that runs on the nodes has been fetched only if one of them answered.
+        // The node binary has been fetched only if some node was reachable.
         schedule.run([Step::FetchBundle]);
         schedule.in_parallel(Some(format!("finishing the reboot of {}", names(nodes.iter().copied()))), sequences);
         let started = owned_names(nodes.iter().copied());
@@ -116,7 +119,7 @@ fn finish_interrupted<'a>(cx: &Context<'a>, schedule: &mut Schedule) -> Result<V
 }
 
 fn triage<'a>(
-    cx: &Context<'a>,
+    cx: &PlanContext<'a>,
     schedule: &mut Schedule,
     selection: &NodeSelection,
     done: &BTreeSet<&str>,
@@ -124,14 +127,19 @@ fn triage<'a>(
     let mut triage = Triage::default();
     for node in &cx.snapshot.nodes {
         let name = node.name();
-        let is_due = selection.includes(&node.record) && !done.contains(name);
+        let is_due = selection.includes(&node.record.place.node) && !done.contains(name);
         if schedule.is_forecast() {
-            triage.serving.extend(is_due.then_some(node));
+            if is_due {
+                triage.serving.push(node);
+            }
             continue;
         }
         let is_named = selection.nodes.contains(name);
         let obstacle = why_not_rebootable(cx, node);
-        if let Some(why) = obstacle.as_ref().filter(|_| is_due && is_named) {
+        if let Some(why) = &obstacle
+            && is_due
+            && is_named
+        {
             refuse!("{why}, so it cannot be rebooted; `keelyard apply` repairs what it can");
         }
         let is_cordoned = cx.snapshot.node_object(name).is_some_and(node::is_withdrawn_by_keelyard);
@@ -145,44 +153,49 @@ fn triage<'a>(
             None if is_unhealthy => format!("{name} is not healthy; `keelyard reboot {name}` reboots it all the same"),
             None if is_cordoned => format!("an earlier command left {name} cordoned; `keelyard apply` uncordons it"),
             None => {
-                triage.serving.extend(is_due.then_some(node));
+                if is_due {
+                    triage.serving.push(node);
+                }
                 continue;
             }
         };
         schedule.warn(&why_down);
-        triage.skipped.extend(is_due.then_some(why_down));
+        if is_due {
+            triage.skipped.push(why_down);
+        }
         triage.down.push(node);
     }
     Ok(triage)
 }
 
-fn why_not_rebootable(cx: &Context, node: &NodeSnapshot) -> Option<String> {
-    if node.disposition != Disposition::Stays {
+fn why_not_rebootable(cx: &PlanContext, node: &NodeSnapshot) -> Option<String> {
+    if node.action != NodeAction::Keep {
         return Some(format!("an earlier command left {} half added or removed", node.name()));
     }
-    cx.passed_over.iter().find(|(other, _)| other.name() == node.name()).map(|(_, why)| why.clone())
+    cx.skipped_nodes.iter().find(|(other, _)| other.name() == node.name()).map(|(_, why)| why.clone())
 }
 
-fn is_unhealthy(cx: &Context, node: &NodeSnapshot) -> bool {
+fn is_unhealthy(cx: &PlanContext, node: &NodeSnapshot) -> bool {
     let is_ready = cx.snapshot.node_object(node.name()).is_some_and(node::is_ready);
     cx.is_down(node) || has_pod_network(cx) && !is_ready
 }
 
 /// With `cni: none`, only a node that is Ready shows that the user has installed one.
-fn has_pod_network(cx: &Context) -> bool {
+fn has_pod_network(cx: &PlanContext) -> bool {
     let mut objects = cx.snapshot.api.iter().flat_map(|api| api.nodes.values());
     cx.spec().network.cni != Cni::None || objects.any(node::is_ready)
 }
 
-/// The user's own DNS may be at any address, and need not answer the nodes themselves.
-fn has_builtin_dns(cx: &Context) -> bool {
+/// A user's own cluster DNS may be at any address, and need not be reachable from the nodes themselves.
+fn has_builtin_dns(cx: &PlanContext) -> bool {
     has_pod_network(cx) && cx.spec().network.dns.is_builtin()
 }
 
-fn warn_of_risks(cx: &Context, schedule: &mut Schedule, due: Vec<&NodeSnapshot>) {
+fn warn_of_risks(cx: &PlanContext, schedule: &mut Schedule, due: Vec<&NodeSnapshot>) {
     if cx.snapshot.control_plane().count() < 3 && due.iter().any(|node| node.is_control_plane()) {
-        schedule
-            .warn("the cluster has no spare control-plane node, so the API is away while the control plane reboots");
+        schedule.warn(
+            "the cluster has no spare control-plane node, so the API is unavailable while the control plane reboots",
+        );
     }
     let is_container = |node: &&NodeSnapshot| node.facts().is_some_and(|facts| facts.conditions.in_container);
     let containers: Vec<_> = due.into_iter().filter(is_container).collect();
@@ -195,7 +208,7 @@ fn warn_of_risks(cx: &Context, schedule: &mut Schedule, due: Vec<&NodeSnapshot>)
 }
 
 /// No node waits for the drain of another, since a disruption budget may hold that back until this one is uncordoned.
-fn reboot_batch(cx: &Context, schedule: &mut Schedule, batch: &NodeBatch) -> Result<()> {
+fn reboot_batch(cx: &PlanContext, schedule: &mut Schedule, batch: &NodeBatch) -> Result<()> {
     let mut sequences = Vec::new();
     for &node in &batch.nodes {
         let name = || node.name().to_owned();
@@ -210,7 +223,7 @@ fn reboot_batch(cx: &Context, schedule: &mut Schedule, batch: &NodeBatch) -> Res
         if node.is_control_plane() && cx.snapshot.control_plane().count() > 1 {
             steps.push(guard_quorum(cx, schedule, node)?);
         }
-        steps.push(save(RebootChange::UnderWay { node: name(), boot_id: boot_id.clone() }));
+        steps.push(save(RebootChange::InProgress { node: name(), boot_id: boot_id.clone() }));
         steps.extend(reboot_and_await(cx, node, &boot_id));
         steps.extend(finish_node(cx, node));
         list(schedule, node);
@@ -221,44 +234,46 @@ fn reboot_batch(cx: &Context, schedule: &mut Schedule, batch: &NodeBatch) -> Res
     Ok(())
 }
 
-fn guard_quorum(cx: &Context, schedule: &Schedule, node: &NodeSnapshot) -> Result<Step> {
-    etcd::guard(cx, schedule, node, member::Change::Stop, cx.etcd_gateway(Some(node))?)
+fn guard_quorum(cx: &PlanContext, schedule: &Schedule, node: &NodeSnapshot) -> Result<Step> {
+    etcd::guard(cx, schedule, node, member::Change::Stop, cx.pick_etcd_member(Some(node))?)
 }
 
-fn reboot_and_await(cx: &Context, node: &NodeSnapshot, boot_id: &str) -> Vec<Step> {
+fn reboot_and_await(cx: &PlanContext, node: &NodeSnapshot, boot_id: &str) -> Vec<Step> {
     let name = || node.name().to_owned();
     let mut steps = vec![Step::Reboot { node: name(), boot_id: boot_id.to_owned() }];
-    steps.push(Condition::Kubelet { node: name() }.awaited());
+    steps.push(WaitCondition::Kubelet { node: name() }.awaited());
     if node.is_control_plane() {
-        steps.push(Condition::ControlPlane { node: name() }.awaited());
+        steps.push(WaitCondition::ControlPlane { node: name() }.awaited());
     }
     let must_be_ready = has_pod_network(cx);
-    steps.push(Condition::Node { node: name(), must_be_ready, must_be_current: false }.awaited());
+    steps.push(WaitCondition::Node { node: name(), must_be_ready, must_be_current: false }.awaited());
     // A DaemonSet's pod may depend on a pod for which only this node has room, so it is awaited afterwards.
     steps.push(Step::Uncordon { node: name() });
-    steps.push(Condition::DaemonPods { node: name() }.awaited());
+    steps.push(WaitCondition::DaemonPods { node: name() }.awaited());
     steps
 }
 
 /// Until the node's pods have started, its Ready condition may still be the one from before the reboot.
-fn finish_node(cx: &Context, node: &NodeSnapshot) -> Vec<Step> {
+fn finish_node(cx: &PlanContext, node: &NodeSnapshot) -> Vec<Step> {
     let name = || node.name().to_owned();
-    let mut steps =
-        Vec::from_iter(has_pod_network(cx).then(|| Condition::NodesReady { nodes: vec![name()] }.awaited()));
+    let mut steps = Vec::new();
+    if has_pod_network(cx) {
+        steps.push(WaitCondition::NodesReady { nodes: vec![name()] }.awaited());
+    }
     steps.push(save(RebootChange::Done { node: name() }));
     steps
 }
 
 fn stopping_the_reboot(node: &NodeSnapshot, steps: Vec<Step>) -> Sequence {
     Sequence::of(steps).on_failure(OnFailure::StopWith(format!(
-        "So no further batch is rebooted. The same command goes on with {}; `keelyard apply` calls the reboot off.",
+        "So no further batch is rebooted. The same command resumes with {}; `keelyard apply` cancels the reboot.",
         node.name()
     )))
 }
 
-fn conclude(cx: &Context, schedule: &mut Schedule, down: &[&NodeSnapshot], skipped: &[String]) -> Result<()> {
+fn finish_run(cx: &PlanContext, schedule: &mut Schedule, down: &[&NodeSnapshot], skipped: &[String]) -> Result<()> {
     if !skipped.is_empty() {
-        schedule.end(Ending::Failed(format!(
+        schedule.set_outcome(PlanOutcome::Failed(format!(
             "these nodes were not rebooted:\n  {}\nOnce they are back, run the command again.",
             skipped.join("\n  ")
         )));
@@ -268,21 +283,27 @@ fn conclude(cx: &Context, schedule: &mut Schedule, down: &[&NodeSnapshot], skipp
     let up = owned_names(cx.snapshot.nodes.iter().filter(is_up));
     let mut waits = vec![Step::CheckEtcdWritable { via: cx.first_control_plane()?.name().to_owned() }];
     if has_builtin_dns(cx) {
-        waits.extend(up.iter().map(|node| Condition::Dns { node: node.clone() }.awaited()));
+        waits.extend(up.iter().map(|node| WaitCondition::Dns { node: node.clone() }.awaited()));
     }
     if has_pod_network(cx) {
-        waits.push(Condition::NodesReady { nodes: up }.awaited());
-        waits.extend(down.is_empty().then(|| Condition::InstalledAddons.awaited()));
+        waits.push(WaitCondition::NodesReady { nodes: up }.awaited());
+        if down.is_empty() {
+            waits.push(WaitCondition::InstalledAddons.awaited());
+        }
     } else {
-        schedule.end(Ending::NotReady("The nodes run. They are Ready once you install a pod network.".to_owned()));
+        schedule.set_outcome(PlanOutcome::NotReady(
+            "The nodes run. They are Ready once you install a pod network.".to_owned(),
+        ));
     }
     if !down.is_empty() {
         let down = names(down.iter().copied());
-        schedule.end(Ending::NotReady(format!("The reboot is done, but these nodes are out of service: {down}.")));
+        schedule.set_outcome(PlanOutcome::NotReady(format!(
+            "The reboot is done, but these nodes are out of service: {down}."
+        )));
     }
     let title = Some("waiting for nodes, add-ons and DNS".to_owned());
     let sequences = waits.into_iter().map(|wait| Sequence::of([wait])).collect();
-    schedule.push(Batch { title, sequences, fails_fast: true });
+    schedule.push(StepBatch { title, sequences, fails_fast: true });
     schedule.run([save(RebootChange::Finish)]);
     Ok(())
 }

@@ -1,21 +1,22 @@
-//! Gives etcd new data: a backup's for `restore`, the freshest member's for `recover`.
-//! Either leaves one member with data and no control plane running. The rest of the run repairs and grows that.
+//! Replaces etcd's data: with a backup for `restore`, and with the most up-to-date member's data for `recover`. Both
+//! leave one member with data and no control plane running. The rest of the run repairs and grows that cluster.
 
 use anyhow::Result;
 use keelyard_engine::{Action, Change};
 use keelyard_protocol::{Layer, Phase, Trait};
 
-use super::context::{Context, names, owned_names};
+use super::context::{PlanContext, names, owned_names};
 use super::schedule::Schedule;
 use crate::intent::Intent;
 use crate::plan::{Checkpoint, OnFailure, Sequence};
-use crate::record::Stage;
+use crate::record::NodeStage;
 use crate::refuse;
-use crate::snapshot::{Disposition, MachineState, NodeSnapshot};
-use crate::step::{Condition, ConfigureMode, RecordChange, Step, Timeout};
+use crate::snapshot::{MachineState, NodeAction, NodeSnapshot};
+use crate::step::{ConfigureMode, RecordChange, Step, Timeout, WaitCondition};
 
-/// A backup of another cluster brings its own keys, which do not open the present data.
-pub fn back_up_before_restore(cx: &Context, schedule: &mut Schedule) {
+/// A backup of another cluster brings its own keys, which cannot decrypt the current data, so that data is backed up
+/// first.
+pub fn back_up_before_restore(cx: &PlanContext, schedule: &mut Schedule) {
     let changes_keys = matches!(cx.intent, Intent::Restore { changes_keys: true, .. });
     if !changes_keys || !cx.progress.is_empty() || cx.snapshot.stored.restoring {
         return;
@@ -31,11 +32,11 @@ fn has_quorum(node: &NodeSnapshot) -> bool {
     node.facts().and_then(|facts| facts.etcd.as_ref()).is_some_and(|etcd| etcd.has_quorum)
 }
 
-pub fn restore(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+pub fn restore(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     if !matches!(cx.intent, Intent::Restore { .. }) || cx.progress.has_passed(&Checkpoint::EtcdReplaced) {
         return Ok(());
     }
-    if let Some((node, reason)) = cx.passed_over.iter().find(|(node, _)| node.is_control_plane()) {
+    if let Some((node, reason)) = cx.skipped_nodes.iter().find(|(node, _)| node.is_control_plane()) {
         refuse!(
             "{reason}\nA restore needs every control-plane node; bring {} back, or name another host in the spec.",
             node.name()
@@ -45,14 +46,14 @@ pub fn restore(cx: &Context, schedule: &mut Schedule) -> Result<()> {
     schedule.list(cx.active_control_plane().map(|node| Change::new(Action::Replace, "etcd-data", node.name())));
     schedule.announce("stopping the control plane, and setting its data aside");
     let set_aside = |node: &NodeSnapshot| Step::SetEtcdDataAside { node: node.name().to_owned() };
-    // The other nodes would go on talking to the API server of a node that leaves.
-    // And a kubelet of a new version must meet no old API server.
+    // A node that is being removed stops first, because the other nodes would keep using its API server.
+    // In an upgrade all stop first, because a new kubelet must not talk to an old API server.
     let is_upgraded = cx
         .active_control_plane()
         .any(|node| node.facts().is_some_and(|facts| facts.has_kubelet && !facts.has_wanted_kubelet));
     let stops_first = |node: &&NodeSnapshot| {
         let runs = node.facts().is_some_and(|facts| facts.kubelet_healthy);
-        runs && (is_upgraded || node.disposition != Disposition::Stays)
+        runs && (is_upgraded || node.action != NodeAction::Keep)
     };
     let early = cx.snapshot.control_plane().filter(stops_first).map(|node| Sequence::of([set_aside(node)]));
     schedule.in_parallel(None, early.collect());
@@ -74,8 +75,9 @@ pub fn restore(cx: &Context, schedule: &mut Schedule) -> Result<()> {
     Ok(())
 }
 
-/// It comes before etcd's data is replaced. Until then only `restore`, which knows the former cluster, can go on.
-fn adopt_volumes(cx: &Context, schedule: &mut Schedule) {
+/// This runs before etcd's data is replaced.
+/// Until then only `restore`, which knows the former cluster, can resume the run.
+fn adopt_volumes(cx: &PlanContext, schedule: &mut Schedule) {
     let Intent::Restore { former: Some(former), .. } = cx.intent else { return };
     if !cx.snapshot.machines.kind.is_cloud() {
         return;
@@ -91,7 +93,7 @@ fn adopt_volumes(cx: &Context, schedule: &mut Schedule) {
     schedule.run([Step::AdoptVolumes { from: former.clone() }]);
 }
 
-pub fn recover(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+pub fn recover(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     if *cx.intent != Intent::Recover || cx.progress.has_passed(&Checkpoint::EtcdReplaced) {
         return Ok(());
     }
@@ -102,9 +104,11 @@ pub fn recover(cx: &Context, schedule: &mut Schedule) -> Result<()> {
         return Ok(());
     }
     let is_unreadable = |node: &NodeSnapshot| {
-        node.is_control_plane() && node.record.stage == Stage::Joined && matches!(node.machine, MachineState::Faulty(_))
+        node.is_control_plane()
+            && node.record.stage == NodeStage::Joined
+            && matches!(node.machine, MachineState::InspectionFailed(_))
     };
-    if let Some((node, reason)) = cx.passed_over.iter().find(|(node, _)| is_unreadable(node)) {
+    if let Some((node, reason)) = cx.skipped_nodes.iter().find(|(node, _)| is_unreadable(node)) {
         refuse!(
             "{reason}\n{} answers, and may hold the newest writes. Try again; if its data is damaged, move \
              /var/lib/etcd/member aside there first.",
@@ -112,10 +116,11 @@ pub fn recover(cx: &Context, schedule: &mut Schedule) -> Result<()> {
         );
     }
     let may_have_data = |node: &&NodeSnapshot| {
-        node.has_etcd_data() || node.record.stage == Stage::Joined && matches!(node.machine, MachineState::Absent)
+        node.has_etcd_data() || node.record.stage == NodeStage::Joined && matches!(node.machine, MachineState::Absent)
     };
     let survivors: Vec<_> = cx.active_control_plane().filter(may_have_data).collect();
-    // The member with the latest term, and in it the longest log, holds every acknowledged write that any survivor holds.
+    // The member with the latest term, and in it the longest log, holds every acknowledged write that any survivor
+    // holds.
     let freshest = survivors.iter().rev().max_by_key(|node| node.inspection().and_then(|found| found.etcd_log));
     let Some(freshest) = freshest else {
         refuse!(
@@ -124,7 +129,7 @@ pub fn recover(cx: &Context, schedule: &mut Schedule) -> Result<()> {
             cx.spec().name
         );
     };
-    for (node, _) in cx.passed_over.iter().filter(|(node, _)| node.is_control_plane()) {
+    for (node, _) in cx.skipped_nodes.iter().filter(|(node, _)| node.is_control_plane()) {
         schedule.warn(format!(
             "writes that only {0} holds are lost. Make sure that {0} is really down: if it still serves with other \
              members, there will be two clusters",
@@ -145,8 +150,8 @@ pub fn recover(cx: &Context, schedule: &mut Schedule) -> Result<()> {
     Ok(())
 }
 
-/// The members' logs can be compared only once none of them grows.
-fn stop_etcd(cx: &Context, schedule: &mut Schedule, survivors: &[&NodeSnapshot]) {
+/// Stops etcd, because the members' logs can be compared only once none of them grows.
+fn stop_etcd(cx: &PlanContext, schedule: &mut Schedule, survivors: &[&NodeSnapshot]) {
     // Machines that were only stopped may find their quorum again by themselves.
     let rebooted: Vec<_> = survivors
         .iter()
@@ -156,8 +161,8 @@ fn stop_etcd(cx: &Context, schedule: &mut Schedule, survivors: &[&NodeSnapshot])
     if !rebooted.is_empty() && !cx.snapshot.stored.recovering {
         let wait = |node: &&NodeSnapshot| {
             let warning = OnFailure::Warn(format!("{} has not found a quorum by itself", node.name()));
-            let condition = Condition::ControlPlane { node: node.name().to_owned() };
-            Sequence::of([Step::Await(condition, Timeout::Brief)]).on_failure(warning)
+            let condition = WaitCondition::ControlPlane { node: node.name().to_owned() };
+            Sequence::of([Step::Await(condition, Timeout::Short)]).on_failure(warning)
         };
         schedule.in_parallel(None, rebooted.iter().map(wait).collect());
         schedule.observe(Checkpoint::Repaired(owned_names(rebooted)));
@@ -166,10 +171,13 @@ fn stop_etcd(cx: &Context, schedule: &mut Schedule, survivors: &[&NodeSnapshot])
     schedule.run([Step::Save(RecordChange::BeginRecovery)]);
     let stop = |node: &NodeSnapshot| {
         let name = || node.name().to_owned();
-        // Only kubelet stops a static pod.
-        let restart =
-            node.facts().is_some_and(|facts| !facts.kubelet_healthy).then(|| Step::RestartKubelet { node: name() });
-        Sequence::of(restart.into_iter().chain([Step::StopControlPlane { node: name() }]))
+        let mut steps = Vec::new();
+        // Only a running kubelet stops a static pod.
+        if node.facts().is_some_and(|facts| !facts.kubelet_healthy) {
+            steps.push(Step::RestartKubelet { node: name() });
+        }
+        steps.push(Step::StopControlPlane { node: name() });
+        Sequence::of(steps)
     };
     let has_run = |node: &&NodeSnapshot| node.facts().is_some_and(|facts| facts.has_kubelet);
     let sequences = cx.snapshot.control_plane().filter(has_run).map(stop).collect();

@@ -1,4 +1,4 @@
-//! Takes nodes out of the cluster, for good or to build them anew.
+//! Takes nodes out of the cluster, permanently or to rebuild them.
 
 use anyhow::Result;
 use keelyard_engine::{Action, Change};
@@ -6,28 +6,28 @@ use keelyard_kube::node;
 use keelyard_protocol::{Layer, Phase, Trait, etcd as member};
 
 use super::batches::cordon_together;
-use super::context::{Context, names, owned_names};
+use super::context::{PlanContext, names, owned_names};
 use super::schedule::Schedule;
 use super::{etcd, eviction, volumes};
 use crate::plan::{Checkpoint, OnFailure, Sequence};
-use crate::record::Stage;
+use crate::record::NodeStage;
 use crate::refuse;
-use crate::snapshot::{Disposition, MachineState, NodeSnapshot};
+use crate::snapshot::{MachineState, NodeAction, NodeSnapshot};
 use crate::step::{ConfigureMode, RecordChange, Step};
 
-/// The refusals of `replace`, ahead of any repair of other nodes.
-pub fn require_replaceable(cx: &Context, name: &str) -> Result<()> {
+/// Checks the preconditions of `replace`, before any other node is repaired.
+pub fn require_replaceable(cx: &PlanContext, name: &str) -> Result<()> {
     let Some(node) = cx.snapshot.nodes.iter().find(|node| node.name() == name && !node.is_in_group) else {
         return Ok(());
     };
-    if node.disposition == Disposition::Leaves {
-        refuse!("{name} is not in the spec that was last applied to the end; `keelyard apply` adds or removes it");
+    if node.action == NodeAction::Remove {
+        refuse!("{name} is not in the spec that was last applied successfully; `keelyard apply` adds or removes it");
     }
-    if node.disposition != Disposition::Rebuilt {
+    if node.action != NodeAction::Rebuild {
         return Ok(());
     }
     let may_hold_data = |other: &NodeSnapshot| {
-        let is_stopped = matches!(other.machine, MachineState::Absent) && other.record.stage == Stage::Joined;
+        let is_stopped = matches!(other.machine, MachineState::Absent) && other.record.stage == NodeStage::Joined;
         other.name() != name && (other.has_etcd_data() || is_stopped)
     };
     if !cx.snapshot.control_plane().any(may_hold_data) {
@@ -46,9 +46,9 @@ pub fn require_replaceable(cx: &Context, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// The node that `replace` names. `apply` also finishes a replacement that had got past its drain.
-pub fn rebuild_nodes(cx: &Context, schedule: &mut Schedule) -> Result<()> {
-    for node in cx.with_disposition(Disposition::Rebuilt) {
+/// Rebuilds the node that `replace` names. `apply` also finishes a replacement that had got past its drain.
+pub fn rebuild_nodes(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
+    for node in cx.nodes_with_action(NodeAction::Rebuild) {
         if cx.intent.applies_spec() || cx.intent.replaces(node.name()) {
             list(schedule, node, Action::Replace);
             rebuild(cx, schedule, &[node])?;
@@ -58,13 +58,13 @@ pub fn rebuild_nodes(cx: &Context, schedule: &mut Schedule) -> Result<()> {
 }
 
 /// Wipes one control-plane node or a batch of workers, and leaves them as new nodes for the next round.
-pub fn rebuild(cx: &Context, schedule: &mut Schedule, nodes: &[&NodeSnapshot]) -> Result<()> {
+pub fn rebuild(cx: &PlanContext, schedule: &mut Schedule, nodes: &[&NodeSnapshot]) -> Result<()> {
     let all = || owned_names(nodes.iter().copied());
-    let via = cx.etcd_gateway(nodes.first().copied())?;
+    let via = cx.pick_etcd_member(nodes.first().copied())?;
     cordon_together(schedule, all());
     evict(cx, schedule, nodes, via)?;
     for node in nodes {
-        let rejoin = RecordChange::SetStage { nodes: vec![node.name().to_owned()], stage: Stage::Joining };
+        let rejoin = RecordChange::SetStage { nodes: vec![node.name().to_owned()], stage: NodeStage::Joining };
         wipe(cx, schedule, node, via, rejoin);
     }
     schedule.observe(Checkpoint::Wiped(all()));
@@ -82,11 +82,11 @@ pub fn rebuild(cx: &Context, schedule: &mut Schedule, nodes: &[&NodeSnapshot]) -
     Ok(())
 }
 
-pub fn remove_dead_nodes(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+pub fn remove_dead_nodes(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     remove(cx, schedule, |node| !is_alive(node))
 }
 
-pub fn remove_live_nodes(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+pub fn remove_live_nodes(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     remove(cx, schedule, is_alive)
 }
 
@@ -94,8 +94,8 @@ fn is_alive(node: &NodeSnapshot) -> bool {
     node.facts().is_some_and(|facts| facts.kubelet_healthy)
 }
 
-fn remove(cx: &Context, schedule: &mut Schedule, is_due: impl Fn(&NodeSnapshot) -> bool) -> Result<()> {
-    let mut leaving: Vec<_> = cx.with_disposition(Disposition::Leaves).filter(|node| is_due(node)).collect();
+fn remove(cx: &PlanContext, schedule: &mut Schedule, is_due: impl Fn(&NodeSnapshot) -> bool) -> Result<()> {
+    let mut leaving: Vec<_> = cx.nodes_with_action(NodeAction::Remove).filter(|node| is_due(node)).collect();
     if leaving.is_empty() || !cx.intent.applies_spec() {
         return Ok(());
     }
@@ -104,13 +104,13 @@ fn remove(cx: &Context, schedule: &mut Schedule, is_due: impl Fn(&NodeSnapshot) 
     let cordon = |node: &&NodeSnapshot| Sequence::of([Step::Cordon { node: node.name().to_owned() }]);
     schedule.in_parallel(None, leaving.iter().map(cordon).collect());
     for &node in &leaving {
-        if let MachineState::Faulty(cause) = &node.machine {
+        if let MachineState::InspectionFailed(cause) = &node.machine {
             schedule.warn(format!("{} cannot be inspected, so it is removed like a dead node: {cause}", node.name()));
         }
         list(schedule, node, Action::Delete);
         let via = cx.first_control_plane()?;
         evict(cx, schedule, &[node], via)?;
-        wipe(cx, schedule, node, via, RecordChange::Forget { node: node.name().to_owned() });
+        wipe(cx, schedule, node, via, RecordChange::RemoveNode { node: node.name().to_owned() });
     }
     volumes::renew_claims(cx, schedule, &leaving);
 
@@ -129,15 +129,17 @@ fn remove(cx: &Context, schedule: &mut Schedule, is_due: impl Fn(&NodeSnapshot) 
 pub fn list(schedule: &mut Schedule, node: &NodeSnapshot, action: Action) {
     let name = node.name();
     schedule.list([Change { disturbs: vec![name.to_owned()], ..Change::new(action, "Node", name) }]);
-    schedule.list(node.is_control_plane().then(|| Change::new(action, "etcd-member", name)));
+    if node.is_control_plane() {
+        schedule.list([Change::new(action, "etcd-member", name)]);
+    }
 }
 
-fn is_serving(cx: &Context, node: &NodeSnapshot) -> bool {
+fn is_serving(cx: &PlanContext, node: &NodeSnapshot) -> bool {
     is_alive(node) && cx.snapshot.node_object(node.name()).is_some_and(node::is_ready)
 }
 
 /// Until their drains have succeeded the nodes have lost nothing, and state does not mark them.
-fn evict(cx: &Context, schedule: &mut Schedule, nodes: &[&NodeSnapshot], via: &NodeSnapshot) -> Result<()> {
+fn evict(cx: &PlanContext, schedule: &mut Schedule, nodes: &[&NodeSnapshot], via: &NodeSnapshot) -> Result<()> {
     let mut sequences = Vec::new();
     for node in nodes {
         let mut steps = Vec::new();
@@ -146,9 +148,9 @@ fn evict(cx: &Context, schedule: &mut Schedule, nodes: &[&NodeSnapshot], via: &N
         }
         steps.extend(eviction::before_termination(cx, node.name(), is_serving(cx, node)));
         steps.extend(volumes::check_before_wipe(cx, node));
-        let on_failure = if cx.intent.replaces(node.name()) && node.record.stage != Stage::Removing {
+        let on_failure = if cx.intent.replaces(node.name()) && node.record.stage != NodeStage::Removing {
             OnFailure::StopWith(format!(
-                "{0} has lost nothing. `keelyard replace {0}` tries again; `keelyard apply` calls the replacement off.",
+                "{0} has lost nothing. `keelyard replace {0}` tries again; `keelyard apply` cancels the replacement.",
                 node.name()
             ))
         } else {
@@ -160,9 +162,9 @@ fn evict(cx: &Context, schedule: &mut Schedule, nodes: &[&NodeSnapshot], via: &N
     Ok(())
 }
 
-fn wipe(cx: &Context, schedule: &mut Schedule, node: &NodeSnapshot, via: &NodeSnapshot, afterwards: RecordChange) {
+fn wipe(cx: &PlanContext, schedule: &mut Schedule, node: &NodeSnapshot, via: &NodeSnapshot, afterwards: RecordChange) {
     let name = || node.name().to_owned();
-    schedule.run([Step::Save(RecordChange::SetStage { nodes: vec![name()], stage: Stage::Removing })]);
+    schedule.run([Step::Save(RecordChange::SetStage { nodes: vec![name()], stage: NodeStage::Removing })]);
     if node.is_control_plane() {
         if is_serving(cx, node) {
             let warning = OnFailure::Warn(format!("{} leaves without handing over", node.name()));

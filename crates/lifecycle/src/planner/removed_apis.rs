@@ -6,11 +6,11 @@ use std::collections::BTreeSet;
 
 use keelyard_spec::Version;
 
-use super::context::Context;
+use super::context::PlanContext;
 use super::schedule::Schedule;
 use crate::snapshot::DeprecatedApiRequests;
 
-pub fn warn(cx: &Context, schedule: &mut Schedule) {
+pub fn warn(cx: &PlanContext, schedule: &mut Schedule) {
     if let Some(api) = &cx.snapshot.api {
         for warning in warnings(&api.deprecated_requests, cx.spec().kubernetes.version) {
             schedule.warn(warning);
@@ -30,8 +30,8 @@ fn warnings(requests: &DeprecatedApiRequests, version: Version) -> Vec<String> {
             api.resource, api.api_version
         ));
     }
-    for (node, answer) in requests {
-        if let Err(error) = answer {
+    for (node, reply) in requests {
+        if let Err(error) = reply {
             warnings.push(format!("the API server on {node} did not say which removed APIs are still in use: {error}"));
         }
     }

@@ -1,28 +1,28 @@
-//! Nodes that are down. Each is repaired from the bottom up: runtime, kubelet, static pods. Each gets one attempt.
+//! Repairs nodes that are down, from the bottom up: runtime, kubelet, static pods. Each node gets one attempt.
 
 use anyhow::{Result, bail};
 use keelyard_protocol::{Layer, Phase};
 
-use super::context::{Context, Upgrading, names, owned_names};
+use super::context::{PlanContext, UpgradeState, names, owned_names};
 use super::schedule::Schedule;
 use super::{control_plane, etcd, kubelets};
 use crate::intent::Intent;
 use crate::plan::{Checkpoint, OnFailure, Sequence};
 use crate::refuse;
 use crate::snapshot::NodeSnapshot;
-use crate::step::{Condition, ConfigureMode, Step, Timeout};
+use crate::step::{ConfigureMode, Step, Timeout, WaitCondition};
 
-pub fn awaits_repair(cx: &Context, node: &NodeSnapshot) -> bool {
+pub fn awaits_repair(cx: &PlanContext, node: &NodeSnapshot) -> bool {
     cx.is_down(node) && !cx.repaired.contains(node.name())
 }
 
-pub fn control_plane(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+pub fn control_plane(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     let down: Vec<_> = cx.active_control_plane().filter(|node| awaits_repair(cx, node)).collect();
     if down.is_empty() {
         return if schedule.is_forecast() { Ok(()) } else { require_health(cx, schedule) };
     }
     let title = format!("waiting for the control plane on {}", names(down.iter().copied()));
-    if cx.upgrading == Upgrading::Begins {
+    if cx.upgrade_state == UpgradeState::Starting {
         // A repair would bring the new version with no backup, so these nodes must come up as they are.
         let advice = OnFailure::StopWith(upgrade_needs_health(cx));
         let wait = |node: &&NodeSnapshot| {
@@ -32,10 +32,11 @@ pub fn control_plane(cx: &Context, schedule: &mut Schedule) -> Result<()> {
         schedule.in_parallel(Some(title), down.iter().map(wait).collect());
     } else {
         schedule.announce(&title);
-        // Members whose etcd is down have nothing to lose, and may need each other for a quorum, so they start together.
-        let (voting, silent): (Vec<&NodeSnapshot>, _) =
+        // Members whose etcd is down have nothing to lose, and may need each other for a quorum, so they start
+        // together.
+        let (voting, unreachable): (Vec<&NodeSnapshot>, _) =
             down.iter().partition(|node| node.facts().is_some_and(|facts| facts.etcd_ready));
-        let together = silent.iter().map(|node| repair_member(cx, schedule, node, None)).collect();
+        let together = unreachable.iter().map(|node| repair_member(cx, schedule, node, None)).collect();
         schedule.in_parallel(None, together);
         for node in voting {
             // Until the others are back, the snapshot cannot tell whether this guard will hold.
@@ -48,7 +49,7 @@ pub fn control_plane(cx: &Context, schedule: &mut Schedule) -> Result<()> {
     Ok(())
 }
 
-fn repair_member(cx: &Context, schedule: &mut Schedule, node: &NodeSnapshot, guard: Option<Step>) -> Sequence {
+fn repair_member(cx: &PlanContext, schedule: &mut Schedule, node: &NodeSnapshot, guard: Option<Step>) -> Sequence {
     let may_upgrade = cx.outdated_api_servers().next().is_none();
     let mut steps = Vec::from_iter(guard);
     steps.extend(repair_kubelet(cx, schedule, node, may_upgrade));
@@ -68,8 +69,8 @@ fn repair_member(cx: &Context, schedule: &mut Schedule, node: &NodeSnapshot, gua
     Sequence::of(steps).on_failure(on_failure)
 }
 
-/// Credentials, runtime and kubelet. A kubelet that may not be upgraded yet is only started as it is.
-fn repair_kubelet(cx: &Context, schedule: &mut Schedule, node: &NodeSnapshot, may_upgrade: bool) -> Vec<Step> {
+/// Repairs the credentials, the runtime and kubelet. A kubelet that must not be upgraded yet is only restarted.
+fn repair_kubelet(cx: &PlanContext, schedule: &mut Schedule, node: &NodeSnapshot, may_upgrade: bool) -> Vec<Step> {
     let credentials = schedule.configure_if_needed(node, cx.layers(&[Layer::Credentials]), ConfigureMode::Start);
     let mut steps = Vec::from_iter(credentials);
     let Some(facts) = node.facts() else { return steps };
@@ -91,18 +92,18 @@ fn restart_kubelet(node: &NodeSnapshot) -> Vec<Step> {
         return Vec::new();
     }
     let node = node.name().to_owned();
-    vec![Step::RestartKubelet { node: node.clone() }, Step::Await(Condition::Kubelet { node }, Timeout::Brief)]
+    vec![Step::RestartKubelet { node: node.clone() }, Step::Await(WaitCondition::Kubelet { node }, Timeout::Short)]
 }
 
-/// After the repairs, if there were any.
-fn require_health(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+/// Requires a healthy control plane, after any repairs.
+fn require_health(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     if cx.snapshot.etcd().is_none_or(|etcd| !etcd.has_quorum) {
-        // A busy machine may miss one health check, so keelyard looks twice.
+        // A busy machine may miss one health check, so keelyard observes twice.
         if !cx.progress.recent().contains(&Checkpoint::ApiAvailable) {
             let warning = OnFailure::Warn("etcd may have lost quorum".to_owned());
             schedule.in_parallel(
                 None,
-                vec![Sequence::of([Step::Await(Condition::Api, Timeout::Brief)]).on_failure(warning)],
+                vec![Sequence::of([Step::Await(WaitCondition::Api, Timeout::Short)]).on_failure(warning)],
             );
             schedule.observe(Checkpoint::ApiAvailable);
             return Ok(());
@@ -112,22 +113,22 @@ fn require_health(cx: &Context, schedule: &mut Schedule) -> Result<()> {
             etcd::RECOVER
         );
     }
-    let silent = cx.passed_over.iter().find(|(node, _)| node.is_control_plane());
-    if let Some((_, reason)) = silent
-        && cx.upgrading == Upgrading::Begins
+    let unreachable = cx.skipped_nodes.iter().find(|(node, _)| node.is_control_plane());
+    if let Some((_, reason)) = unreachable
+        && cx.upgrade_state == UpgradeState::Starting
     {
         refuse!("{reason}\n{}", upgrade_needs_health(cx));
     }
     Ok(())
 }
 
-fn upgrade_needs_health(cx: &Context) -> String {
+fn upgrade_needs_health(cx: &PlanContext) -> String {
     let version = cx.snapshot.stored.spec.kubernetes.version;
     format!("An upgrade needs a healthy control plane; apply `version: {version}` first.")
 }
 
-/// All further steps are planned from what the API holds.
-pub fn await_api(cx: &Context, schedule: &mut Schedule) {
+/// Waits for the API, because all further steps are planned from its objects.
+pub fn await_api(cx: &PlanContext, schedule: &mut Schedule) {
     if cx.snapshot.api.is_some() {
         return;
     }
@@ -135,13 +136,13 @@ pub fn await_api(cx: &Context, schedule: &mut Schedule) {
         schedule.warn("the Kubernetes API does not answer yet, so the plan leaves out Nodes and add-ons");
     }
     if !schedule.is_forecast() {
-        schedule.run([Condition::Api.awaited()]);
+        schedule.run([WaitCondition::Api.awaited()]);
         schedule.observe(Checkpoint::ApiAvailable);
     }
 }
 
-/// It comes after the control plane's roll, so a kubelet may get the new version here.
-pub fn workers(cx: &Context, schedule: &mut Schedule) {
+/// Repairs the workers. This follows the control plane's roll, so a kubelet may get the new version here.
+pub fn workers(cx: &PlanContext, schedule: &mut Schedule) {
     let down: Vec<_> =
         cx.active.iter().copied().filter(|node| !node.is_control_plane() && awaits_repair(cx, node)).collect();
     if down.is_empty() {
@@ -152,12 +153,12 @@ pub fn workers(cx: &Context, schedule: &mut Schedule) {
         let name = node.name();
         let mut steps = repair_kubelet(cx, schedule, node, true);
         let (timeout, on_failure) = match cx.on_failure_of(node) {
-            OnFailure::Stop => (Timeout::Full, OnFailure::StopWith(kubelets::roll_stops(node))),
-            other => (Timeout::Brief, other),
+            OnFailure::Stop => (Timeout::Full, OnFailure::StopWith(kubelets::roll_failure_advice(node))),
+            other => (Timeout::Short, other),
         };
         if cx.snapshot.node_object(name).is_some() {
             let must_be_ready = cx.desired.has_pod_network;
-            let condition = Condition::Node { node: name.to_owned(), must_be_ready, must_be_current: false };
+            let condition = WaitCondition::Node { node: name.to_owned(), must_be_ready, must_be_current: false };
             steps.push(Step::Await(condition, timeout));
         }
         sequences.push(Sequence::of(steps).on_failure(on_failure));

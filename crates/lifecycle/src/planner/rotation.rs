@@ -4,16 +4,17 @@ use anyhow::{Result, bail};
 use keelyard_engine::{Action, Change};
 use keelyard_protocol::Layer;
 
-use super::context::Context;
+use super::context::PlanContext;
 use super::schedule::Schedule;
 use super::{control_plane, kubelets, node_object};
 use crate::plan::Checkpoint;
 use crate::refuse;
-use crate::snapshot::{Disposition, NodeSnapshot, Rotation};
+use crate::snapshot::{CaRotationStep, NodeAction, NodeSnapshot};
 use crate::step::Step;
 
-/// New certificates restart programs with the applied spec's settings. That must not undo half of another spec.
-pub fn require_no_other_changes(cx: &Context) -> Result<()> {
+/// New certificates restart components with the last applied settings, which must not undo part of an unfinished
+/// `apply`.
+pub fn require_no_other_changes(cx: &PlanContext) -> Result<()> {
     let stored = &cx.snapshot.stored;
     if stored.upgrade.is_none() && stored.attempted_spec.is_none() {
         return Ok(());
@@ -36,15 +37,15 @@ pub fn require_no_other_changes(cx: &Context) -> Result<()> {
 }
 
 /// A node that misses one step of a CA rotation is shut out by the next.
-pub fn require_every_node(cx: &Context) -> Result<()> {
-    if let Some((_, reason)) = cx.passed_over.first() {
+pub fn require_every_node(cx: &PlanContext) -> Result<()> {
+    if let Some((_, reason)) = cx.skipped_nodes.first() {
         bail!(
             "{reason}\nA rotation of the CAs needs every node. Bring it back, replace it or take it out of the spec."
         );
     }
-    let going = cx.snapshot.nodes.iter().filter(|node| node.disposition != Disposition::Stays).map(NodeSnapshot::name);
-    let without_pool = cx.snapshot.group_members.iter().filter(|one| cx.desired.pool(one.pool()).is_none());
-    if let Some(name) = going.chain(without_pool.map(|one| one.name())).next() {
+    let going = cx.snapshot.nodes.iter().filter(|node| node.action != NodeAction::Keep).map(NodeSnapshot::name);
+    let without_pool = cx.snapshot.group_members.iter().filter(|member| cx.desired.pool(member.pool()).is_none());
+    if let Some(name) = going.chain(without_pool.map(|member| member.name())).next() {
         refuse!("an earlier command left {name} half added or removed; run `keelyard apply` first");
     }
     let objects = cx.snapshot.api.iter().flat_map(|api| &api.nodes);
@@ -61,15 +62,15 @@ pub fn require_every_node(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-fn title(step: Rotation) -> &'static str {
+fn title(step: CaRotationStep) -> &'static str {
     match step {
-        Rotation::TrustNew => "step 1 of 3: every node trusts the new CAs",
-        Rotation::SignWithNew => "step 2 of 3: every node gets certificates from the new CAs",
-        Rotation::DropOld => "step 3 of 3: no node trusts the old CAs",
+        CaRotationStep::TrustNew => "step 1 of 3: every node trusts the new CAs",
+        CaRotationStep::SignWithNew => "step 2 of 3: every node gets certificates from the new CAs",
+        CaRotationStep::DropOld => "step 3 of 3: no node trusts the old CAs",
     }
 }
 
-pub fn announce_step(cx: &Context, schedule: &mut Schedule) {
+pub fn announce_step(cx: &PlanContext, schedule: &mut Schedule) {
     if let Some(step) = cx.snapshot.secrets.ca_rotation
         && cx.progress.recent().is_empty()
     {
@@ -77,8 +78,8 @@ pub fn announce_step(cx: &Context, schedule: &mut Schedule) {
     }
 }
 
-/// Moves on to the next step, but only once a snapshot shows that every node has the present one.
-pub fn advance(cx: &Context, schedule: &mut Schedule, keep_old: bool) -> Result<()> {
+/// Advances to the next step, but only once a snapshot shows that every node has the current one.
+pub fn advance(cx: &PlanContext, schedule: &mut Schedule, keep_old: bool) -> Result<()> {
     if schedule.ends_in_failure() {
         return Ok(());
     }
@@ -89,7 +90,7 @@ pub fn advance(cx: &Context, schedule: &mut Schedule, keep_old: bool) -> Result<
         schedule.observe(Checkpoint::Rolled);
     }
     let mut step = cx.snapshot.secrets.ca_rotation;
-    let is_last = |step| keep_old && step == Some(Rotation::SignWithNew);
+    let is_last = |step| keep_old && step == Some(CaRotationStep::SignWithNew);
     if !is_last(step) {
         let change = |node: &&NodeSnapshot| Change {
             disturbs: vec![node.name().to_owned()],
@@ -98,7 +99,7 @@ pub fn advance(cx: &Context, schedule: &mut Schedule, keep_old: bool) -> Result<
         schedule.list(cx.active.iter().map(change));
     }
     while !is_last(step) {
-        step = Rotation::after(step);
+        step = CaRotationStep::after(step);
         schedule.run([Step::AdvanceCaRotation(step)]);
         let Some(next) = step else { break };
         schedule.observe(Checkpoint::CaAdvanced(next));

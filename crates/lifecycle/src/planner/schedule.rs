@@ -1,13 +1,13 @@
-//! A plan while it is being written. It remembers what the steps so far will have done.
+//! Builds a plan, and tracks what the steps so far will have done.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelyard_engine::Change;
 use keelyard_protocol::Selection;
 
-use super::context::{Context, Upgrading};
+use super::context::{PlanContext, UpgradeState};
 use crate::intent::Intent;
-use crate::plan::{Batch, Checkpoint, Ending, Plan, PlannedChange, RollBatch, Sequence, Stage};
+use crate::plan::{Checkpoint, Plan, PlanOutcome, PlanStage, PlannedChange, RollBatch, Sequence, StepBatch};
 use crate::record;
 use crate::snapshot::{AddonChange, NodeSnapshot};
 use crate::step::{ConfigureMode, Step};
@@ -27,7 +27,7 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(cx: &Context) -> Self {
+    pub fn new(cx: &PlanContext) -> Self {
         let is_restore = matches!(cx.intent, Intent::Restore { .. });
         Self {
             plan: Plan { warnings: cx.snapshot.machines.survey.warnings.clone(), ..Plan::default() },
@@ -35,7 +35,9 @@ impl Schedule {
             has_replaced_etcd: false,
             configured: BTreeMap::new(),
             expected: Selection::default(),
-            stopped_nodes_will_change: cx.upgrading != Upgrading::No || is_restore || cx.intent.rotates(),
+            stopped_nodes_will_change: cx.upgrade_state != UpgradeState::NotUpgrading
+                || is_restore
+                || cx.intent.rotates(),
             etcd_changes: BTreeSet::new(),
         }
     }
@@ -46,7 +48,8 @@ impl Schedule {
 
     /// Whether the steps from here on will be planned again before they run.
     ///
-    /// A forecast refuses nothing, since it cannot know. It lists every destructive step that may be needed.
+    /// A forecast refuses nothing, because the cluster's state is not known yet.
+    /// It lists every destructive step that may be needed.
     pub fn is_forecast(&self) -> bool {
         self.is_forecast
     }
@@ -65,21 +68,21 @@ impl Schedule {
     }
 
     pub fn ends_ready(&self) -> bool {
-        self.plan.ending == Ending::Ready
+        self.plan.outcome == PlanOutcome::Ready
     }
 
     pub fn ends_in_failure(&self) -> bool {
-        matches!(self.plan.ending, Ending::Failed(_))
+        matches!(self.plan.outcome, PlanOutcome::Failed(_))
     }
 
     pub fn observe(&mut self, checkpoint: Checkpoint) {
         self.is_forecast = true;
         self.has_replaced_etcd |= checkpoint == Checkpoint::EtcdReplaced;
-        self.plan.stages.push(Stage::Observe(checkpoint));
+        self.plan.stages.push(PlanStage::Observe(checkpoint));
     }
 
-    pub fn end(&mut self, ending: Ending) {
-        self.plan.ending = ending;
+    pub fn set_outcome(&mut self, outcome: PlanOutcome) {
+        self.plan.outcome = outcome;
     }
 
     pub fn warn(&mut self, text: impl Into<String>) {
@@ -104,19 +107,19 @@ impl Schedule {
     }
 
     /// Adds a batch, unless it has no steps.
-    pub fn push(&mut self, mut batch: Batch) {
+    pub fn push(&mut self, mut batch: StepBatch) {
         batch.sequences.retain(|sequence| !sequence.steps.is_empty());
         if !batch.sequences.is_empty() {
-            self.plan.stages.push(Stage::Run(batch));
+            self.plan.stages.push(PlanStage::Run(batch));
         }
     }
 
     pub fn announce(&mut self, title: &str) {
-        self.plan.stages.push(Stage::Run(Batch { title: Some(title.to_owned()), ..Batch::default() }));
+        self.plan.stages.push(PlanStage::Run(StepBatch { title: Some(title.to_owned()), ..StepBatch::default() }));
     }
 
     pub fn in_parallel(&mut self, title: Option<String>, sequences: Vec<Sequence>) {
-        self.push(Batch { title, sequences, fails_fast: false });
+        self.push(StepBatch { title, sequences, fails_fast: false });
     }
 
     pub fn run(&mut self, steps: impl IntoIterator<Item = Step>) {
@@ -137,13 +140,13 @@ impl Schedule {
     pub fn needs(&self, node: &NodeSnapshot, phases: Selection) -> bool {
         let pending = match node.inspection() {
             Some(inspection) => inspection.pending.union(self.expected),
-            None if node.record.stage == record::Stage::Joining || self.stopped_nodes_will_change => phases,
+            None if node.record.stage == record::NodeStage::Joining || self.stopped_nodes_will_change => phases,
             None => self.expected,
         };
         pending.intersects(phases.minus(self.configured_on(node)))
     }
 
-    /// Whether any of these phases will restart a running program on the node.
+    /// Whether any of these phases will restart a running component on the node.
     pub fn is_disrupted_by(&self, node: &NodeSnapshot, phases: Selection) -> bool {
         let Some(inspection) = node.inspection() else { return self.needs(node, phases) };
         inspection.disruptive.union(self.expected).intersects(phases.minus(self.configured_on(node)))
@@ -153,7 +156,8 @@ impl Schedule {
         self.configured.get(node.name()).copied().unwrap_or_default()
     }
 
-    /// The step that runs these phases. Their changes are listed, so the plan shows exactly what its steps do.
+    /// Returns the step that runs these phases, and lists their changes, so that the plan shows exactly what its steps
+    /// do.
     pub fn configure(&mut self, node: &NodeSnapshot, phases: Selection, mode: ConfigureMode) -> Step {
         let earlier = self.configured_on(node);
         let fresh = phases.minus(earlier);

@@ -1,26 +1,26 @@
-//! One phase, alone.
+//! `phase run`: runs one phase alone.
 
 use anyhow::{Result, bail};
 use keelyard_protocol::{Layer, Phase, Trait};
 
-use super::context::{Context, Upgrading, owned_names};
+use super::context::{PlanContext, UpgradeState, owned_names};
 use super::schedule::Schedule;
-use super::{admission, etcd};
+use super::{etcd, preconditions};
 use crate::plan::Checkpoint;
 use crate::refuse;
 use crate::snapshot::{MachineState, NodeSnapshot};
-use crate::step::{Condition, ConfigureMode, RecordChange, Step, Timeout};
+use crate::step::{ConfigureMode, RecordChange, Step, Timeout, WaitCondition};
 
-pub fn run(cx: &Context, schedule: &mut Schedule, only_node: Option<&str>) -> Result<()> {
-    if cx.upgrading != Upgrading::No {
-        admission::require_api_servers_come_first(cx)?;
+pub fn run(cx: &PlanContext, schedule: &mut Schedule, only_node: Option<&str>) -> Result<()> {
+    if cx.upgrade_state != UpgradeState::NotUpgrading {
+        preconditions::require_api_servers_come_first(cx)?;
     }
     let is_chosen = |node: &NodeSnapshot| only_node.is_none_or(|name| node.name() == name);
-    for (node, reason) in cx.passed_over.iter().filter(|(node, _)| is_chosen(node)) {
-        if only_node.is_some() || matches!(node.machine, MachineState::Faulty(_)) && !node.is_in_group {
+    for (node, reason) in cx.skipped_nodes.iter().filter(|(node, _)| is_chosen(node)) {
+        if only_node.is_some() || matches!(node.machine, MachineState::InspectionFailed(_)) && !node.is_in_group {
             bail!("{reason}");
         }
-        schedule.warn(format!("{reason}; keelyard passes over it"));
+        schedule.warn(format!("{reason}; keelyard skips it"));
     }
     let chosen: Vec<_> = cx.active.iter().copied().filter(|node| is_chosen(node)).collect();
     if chosen.is_empty() || chosen.iter().any(|node| node.inspection().is_none()) {
@@ -34,7 +34,7 @@ pub fn run(cx: &Context, schedule: &mut Schedule, only_node: Option<&str>) -> Re
     run_in_the_api(cx, schedule, &chosen)
 }
 
-fn run_on_node(cx: &Context, schedule: &mut Schedule, node: &NodeSnapshot, was_named: bool) -> Result<()> {
+fn run_on_node(cx: &PlanContext, schedule: &mut Schedule, node: &NodeSnapshot, was_named: bool) -> Result<()> {
     let Some(inspection) = node.inspection() else { return Ok(()) };
     let facts = &inspection.facts;
     let is_first = !cx.snapshot.stored.initialized && cx.first_control_plane()?.name() == node.name();
@@ -42,7 +42,7 @@ fn run_on_node(cx: &Context, schedule: &mut Schedule, node: &NodeSnapshot, was_n
     if !(is_first || was_named || facts.has_etcd_data) {
         phases = phases.without(&[Phase::Etcd]);
     }
-    // A program that serves is rolled, so that the next node's turn comes only when this one is back.
+    // A running component is rolled, so that the next node's turn comes only when this one is back.
     let rolls_static_pods =
         facts.control_plane_ready && (phases.covers(&[Phase::Etcd]) || phases.has(Phase::ControlPlane));
     let rolls_kubelet = facts.kubelet_healthy && phases.has(Phase::KubeletStart);
@@ -65,7 +65,7 @@ fn run_on_node(cx: &Context, schedule: &mut Schedule, node: &NodeSnapshot, was_n
     Ok(())
 }
 
-fn run_in_the_api(cx: &Context, schedule: &mut Schedule, chosen: &[&NodeSnapshot]) -> Result<()> {
+fn run_in_the_api(cx: &PlanContext, schedule: &mut Schedule, chosen: &[&NodeSnapshot]) -> Result<()> {
     let phases = cx.desired.phases;
     let on_node_objects = phases.with_trait(Trait::WritesNodeObject);
     let system_objects = cx.layers(&[Layer::SystemObjects]);
@@ -74,7 +74,7 @@ fn run_in_the_api(cx: &Context, schedule: &mut Schedule, chosen: &[&NodeSnapshot
         return Ok(());
     }
     if cx.snapshot.api.is_none() {
-        schedule.run([Step::Await(Condition::Api, Timeout::Brief)]);
+        schedule.run([Step::Await(WaitCondition::Api, Timeout::Short)]);
         if !cx.snapshot.stored.initialized {
             let node = cx.first_control_plane()?.name().to_owned();
             schedule.run([Step::Save(RecordChange::Initialized { node })]);
@@ -92,10 +92,18 @@ fn run_in_the_api(cx: &Context, schedule: &mut Schedule, chosen: &[&NodeSnapshot
     {
         bail!("{name} is not registered; run the phase {} first", Phase::RegisterNode);
     }
-    schedule.run((!nodes.is_empty()).then_some(Step::SyncNodeObjects { nodes }));
-    schedule.run((!system_objects.is_empty()).then_some(Step::ApplySystemObjects));
-    schedule.run((!addons.is_empty()).then_some(Step::ApplyAddons));
-    schedule.run(cx.desired.has_ordered_addons.then(|| Step::ApplyAddonsInOrder { dns_on: Vec::new() }));
+    if !nodes.is_empty() {
+        schedule.run([Step::SyncNodeObjects { nodes }]);
+    }
+    if !system_objects.is_empty() {
+        schedule.run([Step::ApplySystemObjects]);
+    }
+    if !addons.is_empty() {
+        schedule.run([Step::ApplyAddons]);
+    }
+    if cx.desired.has_ordered_addons {
+        schedule.run([Step::ApplyAddonsInOrder { dns_on: Vec::new() }]);
+    }
     Ok(())
 }
 

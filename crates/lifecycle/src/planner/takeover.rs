@@ -7,7 +7,7 @@ use anyhow::Result;
 use keelyard_protocol::{Layer, Phase};
 use keelyard_spec::{KubeProxy, Program, Spec};
 
-use super::context::{Context, owned_names};
+use super::context::{PlanContext, owned_names};
 use super::control_plane;
 use super::schedule::Schedule;
 use crate::describe::some_of;
@@ -15,16 +15,17 @@ use crate::intent::{Desired, Intent};
 use crate::plan::{OnFailure, Sequence};
 use crate::record::Record;
 use crate::refuse;
-use crate::snapshot::{Disposition, NodeSnapshot};
-use crate::step::{Condition, ConfigureMode, RecordChange, Step};
+use crate::snapshot::{NodeAction, NodeSnapshot};
+use crate::step::{ConfigureMode, RecordChange, Step, WaitCondition};
 
-/// Without one of these, a kubelet and the API servers would lose each other.
+/// Without any one of these phases, a kubelet and the API servers could no longer reach each other.
 const NEEDED_PHASES: [Phase; 6] =
     [Phase::Machine, Phase::Certs, Phase::Kubeconfig, Phase::KubeletStart, Phase::RegisterNode, Phase::UploadRbac];
 
-/// The refusals that need no look at any machine.
-pub fn admissible(desired: &Desired, intent: &Intent, stored: &Record) -> Result<()> {
-    let (spec, adopted) = (&desired.spec, &stored.spec);
+/// Checks the preconditions that need only the spec and the stored record.
+pub fn check_preconditions(desired: &Desired, intent: &Intent, stored: &Record) -> Result<()> {
+    let spec = &desired.spec;
+    let adopted = &stored.spec;
     let name = &spec.name;
     if !stored.initialized && *intent == Intent::Apply && spec.network.kube_proxy == KubeProxy::Kubeadm {
         refuse!(
@@ -48,29 +49,26 @@ pub fn admissible(desired: &Desired, intent: &Intent, stored: &Record) -> Result
     }
     if let Some(node) = spec.nodes().iter().find(|node| stored.node(&node.name).is_none()) {
         refuse!(
-            "the adopted cluster has no node {}. Name its nodes as `keelyard adopt` printed them, and add new ones after \
-             the first `apply`",
+            "the adopted cluster has no node {}. Name its nodes as `keelyard adopt` printed them, and add new ones \
+             after the first `apply`",
             node.name
         );
     }
     Ok(())
 }
 
-/// The refusals that follow from the snapshot.
-pub fn require_feasible(cx: &Context) -> Result<()> {
+/// Checks the preconditions that depend on the snapshot.
+pub fn require_feasible(cx: &PlanContext) -> Result<()> {
     if !cx.snapshot.stored.adopting {
         return Ok(());
     }
-    if !cx.passed_over.is_empty() {
-        let reasons: Vec<_> = cx.passed_over.iter().map(|(_, reason)| reason.as_str()).collect();
-        refuse!(
-            "{}\nA takeover needs every node. Put that right, or take the node out of the spec.",
-            reasons.join("\n")
-        );
+    if !cx.skipped_nodes.is_empty() {
+        let reasons: Vec<_> = cx.skipped_nodes.iter().map(|(_, reason)| reason.as_str()).collect();
+        refuse!("{}\nA takeover needs every node. Fix that, or take the node out of the spec.", reasons.join("\n"));
     }
     // A reset would leave kubeadm's kubelet running.
     let is_working = |node: &&NodeSnapshot| node.facts().is_some_and(|facts| facts.kubelet_healthy);
-    if let Some(node) = cx.with_disposition(Disposition::Leaves).find(is_working) {
+    if let Some(node) = cx.nodes_with_action(NodeAction::Remove).find(is_working) {
         refuse!("{} cannot leave before it is taken over; apply the spec with it first", node.name());
     }
     if cx.snapshot.api.is_none() {
@@ -79,8 +77,8 @@ pub fn require_feasible(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-/// Every node has its API proxy by now.
-pub fn kubelets(cx: &Context, schedule: &mut Schedule) -> Result<()> {
+/// Takes over the kubelets one at a time. Every node has its API proxy by now.
+pub fn kubelets(cx: &PlanContext, schedule: &mut Schedule) -> Result<()> {
     if !cx.snapshot.stored.adopting {
         return Ok(());
     }
@@ -93,14 +91,14 @@ pub fn kubelets(cx: &Context, schedule: &mut Schedule) -> Result<()> {
     let renewals = cx.active_control_plane().map(renew).collect();
     schedule.in_parallel(None, renewals);
 
-    // A setting that breaks a kubelet should meet a worker first.
+    // Workers come first, so that a setting that breaks kubelet does not reach the control plane.
     let mut nodes = cx.active.clone();
-    nodes.sort_by_key(|node| (!cx.is_suspect(node), node.is_control_plane()));
+    nodes.sort_by_key(|node| (!cx.has_unfinished_restart(node), node.is_control_plane()));
     for node in nodes {
         take_over(cx, schedule, node);
     }
     if cx.desired.phases.has(Phase::Backups) {
-        let backup = Step::Backup { via: cx.etcd_gateway(None)?.name().to_owned() };
+        let backup = Step::Backup { via: cx.pick_etcd_member(None)?.name().to_owned() };
         let advice = "The backup before the takeover failed; correct `backups.to`, or use `--skip-phases backups`.";
         schedule.in_parallel(None, vec![Sequence::of([backup]).on_failure(OnFailure::StopWith(advice.to_owned()))]);
     }
@@ -108,18 +106,18 @@ pub fn kubelets(cx: &Context, schedule: &mut Schedule) -> Result<()> {
     Ok(())
 }
 
-fn take_over(cx: &Context, schedule: &mut Schedule, node: &NodeSnapshot) {
+fn take_over(cx: &PlanContext, schedule: &mut Schedule, node: &NodeSnapshot) {
     let name = || node.name().to_owned();
     let layers = cx.layers(&[Layer::Runtime, Layer::Credentials, Layer::Kubelet, Layer::NodeServices]);
     // A node that is down has not got its images yet.
     let phases = layers.union(cx.desired.phases.only(&[Phase::Images]));
     let restart = schedule.configure_if_needed(node, phases, ConfigureMode::Roll);
-    if restart.is_none() && !cx.is_suspect(node) {
+    if restart.is_none() && !cx.has_unfinished_restart(node) {
         return;
     }
     let mut steps = vec![Step::Save(RecordChange::Restarting(vec![name()]))];
     steps.extend(restart);
-    steps.push(Condition::Node { node: name(), must_be_ready: true, must_be_current: true }.awaited());
+    steps.push(WaitCondition::Node { node: name(), must_be_ready: true, must_be_current: true }.awaited());
     if node.is_control_plane() && !cx.is_down(node) {
         steps.extend(control_plane::await_ready(cx, node));
     }
@@ -128,7 +126,7 @@ fn take_over(cx: &Context, schedule: &mut Schedule, node: &NodeSnapshot) {
     schedule.in_parallel(Some(format!("taking over kubelet on {}", node.name())), vec![sequence]);
 }
 
-fn warn_of_dropped_settings(cx: &Context, schedule: &mut Schedule) {
+fn warn_of_dropped_settings(cx: &PlanContext, schedule: &mut Schedule) {
     let kept = settings(cx.spec());
     let adopted = settings(&cx.snapshot.stored.spec);
     let dropped: Vec<_> = adopted.iter().filter(|setting| !kept.contains(setting)).map(String::as_str).collect();
@@ -148,7 +146,9 @@ fn settings(spec: &Spec) -> Vec<String> {
         names.extend(kubernetes.extra_args.of(program).keys().map(|flag| format!("{} --{flag}", program.name())));
     }
     names.extend(kubernetes.extra_files.iter().map(|file| file.path.display().to_string()));
-    names.extend((kubernetes.audit != keelyard_spec::Audit::Off).then(|| "the audit log".to_owned()));
+    if kubernetes.audit != keelyard_spec::Audit::Off {
+        names.push("the audit log".to_owned());
+    }
     for pool in &spec.pools {
         names.extend(pool.kubelet.keys().map(|field| format!("{field} of pool {}", pool.name)));
     }
@@ -167,7 +167,7 @@ mod tests {
 
     fn refusal(text: &str, intent: &Intent, stored: &Record) -> String {
         let desired = Desired { phases: Selection::all(), ..Desired::without_phases(&spec(text)) };
-        admissible(&desired, intent, stored).err().map(|error| error.to_string()).unwrap_or_default()
+        check_preconditions(&desired, intent, stored).err().map(|error| error.to_string()).unwrap_or_default()
     }
 
     #[test]

@@ -5,30 +5,30 @@ use keelyard_model::node_files::paths;
 use keelyard_protocol::VolumeDirectory;
 use serde_json::Value;
 
-use super::context::Context;
+use super::context::PlanContext;
 use super::node_object;
 use super::schedule::Schedule;
 use crate::intent::Intent;
 use crate::plan::Plan;
-use crate::snapshot::{Disposition, NodeSnapshot};
+use crate::snapshot::{NodeAction, NodeSnapshot};
 use crate::step::Step;
 use crate::volume::Volume;
 
-/// `None` if the API has not listed them.
-fn all<'a>(cx: &Context<'a>) -> Option<&'a [Volume]> {
+/// Returns every local volume, or `None` if the API could not list them.
+fn all<'a>(cx: &PlanContext<'a>) -> Option<&'a [Volume]> {
     cx.snapshot.api.as_ref()?.volumes.as_deref()
 }
 
-fn volumes_on<'a>(cx: &Context<'a>, node: &str) -> Vec<&'a Volume> {
+fn volumes_on<'a>(cx: &PlanContext<'a>, node: &str) -> Vec<&'a Volume> {
     all(cx).into_iter().flatten().filter(|volume| volume.node == node).collect()
 }
 
-fn names_on(cx: &Context, node: &str) -> Vec<String> {
+fn names_on(cx: &PlanContext, node: &str) -> Vec<String> {
     volumes_on(cx, node).into_iter().map(|volume| volume.name.clone()).collect()
 }
 
 /// The paths of the node's data that no known PersistentVolume names, as after a restore or while the API is down.
-fn unclaimed_paths(cx: &Context, node: &NodeSnapshot) -> Vec<String> {
+fn unclaimed_paths(cx: &PlanContext, node: &NodeSnapshot) -> Vec<String> {
     let volumes = volumes_on(cx, node.name());
     let is_unclaimed = |directory: &&VolumeDirectory| {
         let may_be_in_use = !directory.is_empty || all(cx).is_none();
@@ -38,14 +38,14 @@ fn unclaimed_paths(cx: &Context, node: &NodeSnapshot) -> Vec<String> {
     directories.filter(is_unclaimed).map(|directory| format!("{}/{}", paths::VOLUMES, directory.name)).collect()
 }
 
-/// For after the drain: until the node was cordoned, it could get volumes that the snapshot lacks.
-pub fn check_before_wipe(cx: &Context, node: &NodeSnapshot) -> Option<Step> {
+/// Returns a check to run after the drain, because the node could get new volumes until it was cordoned.
+pub fn check_before_wipe(cx: &PlanContext, node: &NodeSnapshot) -> Option<Step> {
     let check = || Step::CheckVolumes { node: node.name().to_owned(), known: names_on(cx, node.name()) };
     (!cx.snapshot.machines.kind.is_cloud()).then(check)
 }
 
 /// Lists all that the node's wipe loses. The step deletes the volumes' objects, so that no pod stays bound to them.
-pub fn delete_after_wipe(cx: &Context, schedule: &mut Schedule, node: &NodeSnapshot) -> Option<Step> {
+pub fn delete_after_wipe(cx: &PlanContext, schedule: &mut Schedule, node: &NodeSnapshot) -> Option<Step> {
     let name = node.name();
     let volumes = volumes_on(cx, name);
     let unclaimed = unclaimed_paths(cx, node);
@@ -68,14 +68,16 @@ fn changes_for(volume: &Volume) -> Vec<Change> {
     changes
 }
 
-/// Makes the add-ons' claims anew, if the wipe of any of these nodes has deleted a claim.
-pub fn renew_claims(cx: &Context, schedule: &mut Schedule, wiped: &[&NodeSnapshot]) {
+/// Recreates the add-ons' claims, if wiping any of these nodes has deleted a claim.
+pub fn renew_claims(cx: &PlanContext, schedule: &mut Schedule, wiped: &[&NodeSnapshot]) {
     let mut volumes = wiped.iter().flat_map(|node| volumes_on(cx, node.name()));
-    schedule.run(volumes.any(|volume| volume.claim.is_some()).then_some(Step::ApplyAddons));
+    if volumes.any(|volume| volume.claim.is_some()) {
+        schedule.run([Step::ApplyAddons]);
+    }
 }
 
 /// Why the plan must not run, if it loses data that the user has not given up.
-pub fn refusal(cx: &Context, plan: &Plan) -> Option<String> {
+pub fn refusal(cx: &PlanContext, plan: &Plan) -> Option<String> {
     if cx.desired.may_delete_volumes {
         return None;
     }
@@ -96,27 +98,31 @@ pub fn refusal(cx: &Context, plan: &Plan) -> Option<String> {
 }
 
 /// Whether the volume's data is gone already: with its node, or from its node's disk.
-fn is_lost(cx: &Context, volume: &Volume) -> bool {
+fn is_lost(cx: &PlanContext, volume: &Volume) -> bool {
     let Some(node) = cx.snapshot.node(&volume.node) else {
         // A node that `kubeadm join` added is in the API alone.
         return cx.snapshot.node_object(&volume.node).is_none_or(node_object::is_managed);
     };
     let is_its_own = |directory: &VolumeDirectory| directory.name == volume.directory.name();
     let is_missing = node.facts().is_some_and(|facts| !facts.volume_directories.iter().any(is_its_own));
-    is_missing && node.disposition == Disposition::Stays
+    is_missing && node.action == NodeAction::Keep
 }
 
-/// Where the API and the disks disagree, as a restore can leave them. Data that has no volume is never deleted.
-pub fn reconcile(cx: &Context, schedule: &mut Schedule) {
+/// Handles volumes on which the API and the disks disagree, as after a restore.
+/// Data that has no volume is never deleted.
+pub fn reconcile(cx: &PlanContext, schedule: &mut Schedule) {
     if !cx.intent.applies_spec() {
         return;
     }
     let may_delete = cx.desired.may_delete_volumes;
-    let Some(volumes) = all(cx).filter(|_| !schedule.has_replaced_etcd()) else {
+    let known_volumes = if schedule.has_replaced_etcd() { None } else { all(cx) };
+    let Some(volumes) = known_volumes else {
         // The backup's volumes are known only once it is restored.
         let is_restore = matches!(cx.intent, Intent::Restore { .. });
         let may_find_some = is_restore && may_delete && schedule.is_forecast();
-        schedule.run(may_find_some.then(|| Step::DeleteLostVolumes { volumes: Vec::new() }));
+        if may_find_some {
+            schedule.run([Step::DeleteLostVolumes { volumes: Vec::new() }]);
+        }
         return;
     };
     for node in &cx.active {

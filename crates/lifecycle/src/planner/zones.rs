@@ -6,30 +6,31 @@ use std::collections::{BTreeMap, BTreeSet};
 use keelyard_kube::node;
 use keelyard_spec::{Pool, ProviderKind};
 
-use super::context::Context;
+use super::context::PlanContext;
 use super::schedule::Schedule;
 use crate::snapshot::{GroupMember, MemberAction};
 
-fn zone(one: &GroupMember) -> Option<&str> {
-    one.member.zone.as_deref()
+fn zone(member: &GroupMember) -> Option<&str> {
+    member.instance.zone.as_deref()
 }
 
 /// The positions of the `count` members that a smaller pool loses.
 ///
-/// Those that serve no one go first, and those in a zone that the pool has left. Each further one is from the zone that
-/// is fullest by then. Among equals, the one that comes first in `members` goes.
+/// Members that are not Ready are removed first, and then those in a zone that the pool has left. Each further one
+/// comes from the zone that is fullest by then. Among equals, the first in `members` is removed.
 pub fn surplus(pool: &Pool, members: &[&GroupMember], count: usize) -> Vec<usize> {
     let mut sizes: BTreeMap<Option<&str>, usize> = BTreeMap::new();
-    for one in members {
-        *sizes.entry(zone(one)).or_default() += 1;
+    for member in members {
+        *sizes.entry(zone(member)).or_default() += 1;
     }
-    let is_in_a_wanted_zone = |one: &GroupMember| zone(one).is_none_or(|own| pool.zones.iter().any(|zone| zone == own));
+    let is_in_a_wanted_zone =
+        |member: &GroupMember| zone(member).is_none_or(|own| pool.zones.iter().any(|zone| zone == own));
     let mut left: BTreeSet<usize> = (0..members.len()).collect();
     let mut chosen = Vec::new();
     while chosen.len() < count {
         let priority = |position: &usize| {
-            let one = members[*position];
-            (one.is_ready, is_in_a_wanted_zone(one), Reverse(sizes[&zone(one)]))
+            let member = members[*position];
+            (member.is_ready, is_in_a_wanted_zone(member), Reverse(sizes[&zone(member)]))
         };
         let Some(position) = left.iter().copied().min_by_key(priority) else { break };
         left.remove(&position);
@@ -39,31 +40,31 @@ pub fn surplus(pool: &Pool, members: &[&GroupMember], count: usize) -> Vec<usize
     chosen
 }
 
-/// One member of each zone in turn, so that a batch takes as few as possible from any one zone.
+/// Orders the members by taking one from each zone in turn, so that a batch takes as few as possible from any one zone.
 ///
 /// Those that an earlier run has begun with stay in front, since they count against the pool's limit already.
-pub fn interleave(cx: &Context, members: &mut [&GroupMember]) {
+pub fn interleave(cx: &PlanContext, members: &mut [&GroupMember]) {
     let mut seen: BTreeMap<Option<String>, usize> = BTreeMap::new();
     let mut ranked = Vec::new();
-    for &one in members.iter() {
-        let is_withdrawn = cx.snapshot.node_object(one.name()).is_some_and(node::is_withdrawn_by_keelyard);
-        let rank = seen.entry(one.member.zone.clone()).or_default();
+    for &member in members.iter() {
+        let is_withdrawn = cx.snapshot.node_object(member.name()).is_some_and(node::is_withdrawn_by_keelyard);
+        let rank = seen.entry(member.instance.zone.clone()).or_default();
         *rank += 1;
-        ranked.push(((!one.member.is_detached, !is_withdrawn, *rank), one));
+        ranked.push(((!member.instance.is_detached, !is_withdrawn, *rank), member));
     }
     ranked.sort_by_key(|(key, _)| *key);
-    for (place, (_, one)) in members.iter_mut().zip(ranked) {
-        *place = one;
+    for (place, (_, member)) in members.iter_mut().zip(ranked) {
+        *place = member;
     }
 }
 
 /// Warns of each zone that has volumes in use, and may be left without a member of their pool.
-pub fn warn_of_stranded_volumes(cx: &Context, schedule: &mut Schedule) {
+pub fn warn_of_stranded_volumes(cx: &PlanContext, schedule: &mut Schedule) {
     for pool in &cx.spec().pools {
         let mut by_zone: BTreeMap<&str, Vec<&GroupMember>> = BTreeMap::new();
-        for one in cx.snapshot.group_members.iter().filter(|one| one.pool() == pool.name) {
-            if let Some(zone) = zone(one) {
-                by_zone.entry(zone).or_default().push(one);
+        for member in cx.snapshot.group_members.iter().filter(|member| member.pool() == pool.name) {
+            if let Some(zone) = zone(member) {
+                by_zone.entry(zone).or_default().push(member);
             }
         }
         // An AWS group starts a successor in a zone that has the fewest members, which may be one that had none.
@@ -71,13 +72,13 @@ pub fn warn_of_stranded_volumes(cx: &Context, schedule: &mut Schedule) {
         let successors_may_move = has_empty_zone && cx.spec().provider.kind() == ProviderKind::Aws;
         for (zone, members) in by_zone {
             let has_left_zone = pool.zones.iter().all(|wanted| wanted != zone);
-            let may_leave_zone = |one: &&GroupMember| match one.action {
+            let may_leave_zone = |member: &&GroupMember| match member.action {
                 MemberAction::Keep => false,
                 MemberAction::Remove => true,
                 MemberAction::Replace(_) => successors_may_move || has_left_zone,
             };
             let has_volumes =
-                |one: &&GroupMember| cx.snapshot.node_object(one.name()).is_some_and(node::has_attached_volumes);
+                |member: &&GroupMember| cx.snapshot.node_object(member.name()).is_some_and(node::has_attached_volumes);
             if members.iter().all(may_leave_zone) && members.iter().any(has_volumes) {
                 schedule.warn(format!(
                     "pool {} may be left without a node in {zone}, and pods whose volumes are there would stay \

@@ -1,4 +1,4 @@
-//! Runs the add-ons that can run on the twin, and has the API server judge the rest.
+//! Runs the add-ons that can run on the twin, and validates the others with a server-side dry run.
 
 use anyhow::Result;
 use keelyard_addons::{Addon, Manager};
@@ -7,11 +7,18 @@ use keelyard_model::{Blueprint, Site};
 
 use crate::bundles;
 use crate::checks::{Check, Verdict};
-use crate::job::Job;
+use crate::operation::Operation;
 
 /// `original` is the blueprint that the twin stands for, which alone has the cloud's add-ons.
-pub async fn try_all(job: &Job<'_>, original: &Blueprint, api: &Api, site: &Site, pods_work: bool) -> Vec<Check> {
-    let (blueprint, manager) = (job.blueprint, Manager::new(api.clone()));
+pub async fn try_all(
+    operation: &Operation<'_>,
+    original: &Blueprint,
+    api: &Api,
+    site: &Site,
+    pods_work: bool,
+) -> Vec<Check> {
+    let blueprint = operation.blueprint;
+    let manager = Manager::new(api.clone());
     let is_listed =
         |addon: &keelyard_model::Addon| blueprint.spec().addons.iter().any(|listed| listed.name == addon.name);
     let listed = blueprint.addons(site).into_iter().filter(is_listed);
@@ -19,8 +26,8 @@ pub async fn try_all(job: &Job<'_>, original: &Blueprint, api: &Api, site: &Site
     let mut checks = Vec::new();
     for model in blueprint.replaced_cni(site).into_iter().chain(clouds).chain(listed) {
         let name = format!("add-on {}", model.name);
-        job.tools.step(format!("trying {name}"));
-        let Ok(files) = bundles::release_files(job.tools, blueprint, model.release_files).await else {
+        operation.tools.step(format!("trying {name}"));
+        let Ok(files) = bundles::release_files(operation.tools, blueprint, model.release_files).await else {
             checks.push(Check::new(
                 name,
                 Verdict::NotRun,
@@ -30,10 +37,13 @@ pub async fn try_all(job: &Job<'_>, original: &Blueprint, api: &Api, site: &Site
         };
         let tried = async {
             let addon = Addon::from_model(&model, &files)?;
-            match (model.runs_from_bundle && is_listed(&model), pods_work) {
-                (true, true) => run(job, &manager, addon).await,
-                (true, false) => validate(&manager, &addon, "it needs pod traffic").await,
-                (false, _) => validate(&manager, &addon, "no bundle holds its images").await,
+            let can_run = model.runs_from_bundle && is_listed(&model);
+            if !can_run {
+                validate(&manager, &addon, "no bundle holds its images").await
+            } else if pods_work {
+                run(operation, &manager, addon).await
+            } else {
+                validate(&manager, &addon, "it needs pod traffic").await
             }
         };
         let (verdict, detail) = tried.await.unwrap_or_else(|error| (Verdict::Failed, format!("{error:#}")));
@@ -43,20 +53,20 @@ pub async fn try_all(job: &Job<'_>, original: &Blueprint, api: &Api, site: &Site
     checks
 }
 
-async fn run(job: &Job<'_>, manager: &Manager, addon: Addon) -> Result<(Verdict, String)> {
+async fn run(operation: &Operation<'_>, manager: &Manager, addon: Addon) -> Result<(Verdict, String)> {
     let addons = [addon];
-    manager.apply(&addons, job.tools.timeout).await?;
+    manager.apply(&addons, operation.tools.timeout).await?;
     // The twin is Ready, so its network needs no wait.
-    manager.apply_in_order(&addons, false, job.tools.timeout, std::future::ready(Ok(()))).await?;
-    manager.wait(&addons, job.tools.timeout).await?;
+    manager.apply_in_order(&addons, false, operation.tools.timeout, std::future::ready(Ok(()))).await?;
+    manager.wait(&addons, operation.tools.timeout).await?;
     Ok((Verdict::Passed, "rolled out".to_owned()))
 }
 
 async fn validate(manager: &Manager, addon: &Addon, why: &str) -> Result<(Verdict, String)> {
-    let judged = manager.dry_run(addon).await?;
-    let all = judged.accepted + judged.unchecked.len();
+    let dry_run = manager.dry_run(addon).await?;
+    let all = dry_run.accepted + dry_run.unchecked.len();
     Ok((
         Verdict::NotRun,
-        format!("{why}; the API server accepted {} of its {all} objects in a dry run", judged.accepted),
+        format!("{why}; the API server accepted {} of its {all} objects in a dry run", dry_run.accepted),
     ))
 }

@@ -8,12 +8,12 @@ use keelyard_protocol::{Phase, Selection};
 use keelyard_spec::{Location, Spans};
 use serde::Serialize;
 
-use crate::checks::{self, Check, Subject, Verdict, firewall};
+use crate::checks::{self, Check, ClusterUnderTest, Verdict, firewall};
 use crate::intent::Intent;
-use crate::job::Job;
-use crate::live::Live;
+use crate::live::LiveCluster;
 use crate::observe::observe;
-use crate::plan::Progress;
+use crate::operation::Operation;
+use crate::plan::RunProgress;
 use crate::record::Record;
 use crate::{Cluster, Loaded, Tools, load, refuse};
 
@@ -28,9 +28,10 @@ pub struct Rehearsal {
     pub checks: Vec<Check>,
 }
 
-/// The twin's state lies beside the cluster's or, if that is in a bucket, in `local_state`.
+/// Rehearses a spec. The twin's state is stored beside the cluster's or, if that is in a bucket, in `local_state`.
 pub async fn rehearse(tools: &Tools, loaded: &Loaded, local_state: &Location, keep: bool) -> Result<Rehearsal> {
-    let (mut twin, mut user_objects) = (twin(loaded.blueprint.spec()), loaded.user_objects.clone());
+    let mut twin = twin(loaded.blueprint.spec());
+    let mut user_objects = loaded.user_objects.clone();
     twin.fit(&mut user_objects);
     if !matches!(twin.spec.state, Location::Folder(_)) {
         twin.spec.state = local_state.clone();
@@ -38,7 +39,8 @@ pub async fn rehearse(tools: &Tools, loaded: &Loaded, local_state: &Location, ke
     if !matches!(twin.spec.backups.to, Location::Folder(_)) {
         twin.spec.backups.to = Location::Folder("/var/backups/keelyard".into());
     }
-    let (name, location) = (twin.spec.name.clone(), twin.spec.state.clone());
+    let name = twin.spec.name.clone();
+    let location = twin.spec.state.clone();
     let expected = Blueprint::with_options(&twin.spec, &Spans::none(), user_objects, Options::REHEARSAL)?;
 
     let state = load::state(&location, &name, tools.passphrase.clone())?;
@@ -52,7 +54,7 @@ pub async fn rehearse(tools: &Tools, loaded: &Loaded, local_state: &Location, ke
         None => Ok(()),
     };
     remove_twin().await?;
-    let job = Job {
+    let operation = Operation {
         tools,
         state: &state,
         blueprint: &expected,
@@ -63,7 +65,7 @@ pub async fn rehearse(tools: &Tools, loaded: &Loaded, local_state: &Location, ke
         update_images: Default::default(),
         backup: None,
     };
-    let checks = perform(&job, &loaded.blueprint).await;
+    let checks = perform(&operation, &loaded.blueprint).await;
     if !keep {
         remove_twin().await?;
         state.remove::<crate::keys::BackupKey>().await?;
@@ -73,15 +75,15 @@ pub async fn rehearse(tools: &Tools, loaded: &Loaded, local_state: &Location, ke
     Ok(Rehearsal { twin: name.clone(), passed, notes: twin.notes, checks })
 }
 
-async fn perform(job: &Job<'_>, original: &Blueprint) -> Result<Vec<Check>> {
-    let expected = job.blueprint;
-    let stored = async || job.state.read::<Record>().await?.context("the twin has no record");
-    // A failure to make the machines is this machine's fault, and says nothing about the spec.
-    let make_machines = Job { intent: Intent::Infrastructure, ..job.clone() };
-    make_machines.run(Record { rehearsal: true, ..Record::new(expected.spec())? }, None).await?;
+async fn perform(operation: &Operation<'_>, original: &Blueprint) -> Result<Vec<Check>> {
+    let expected = operation.blueprint;
+    let stored = async || operation.state.read::<Record>().await?.context("the twin has no record");
+    // A failure to create the machines is this machine's fault, and says nothing about the spec.
+    let create_machines = Operation { intent: Intent::Infrastructure, ..operation.clone() };
+    create_machines.run(Record { rehearsal: true, ..Record::new(expected.spec())? }, None).await?;
 
     // DNS comes later, since over a broken pod network it would only time out, and name no flow.
-    let without_dns = Job { phases: job.phases.without(&[Phase::Coredns]), ..job.clone() };
+    let without_dns = Operation { phases: operation.phases.without(&[Phase::Coredns]), ..operation.clone() };
     let started = without_dns.run(stored().await?, None).await;
     let count = expected.spec().nodes().len();
     let mut checks = vec![Check::of("cluster", started.map(|_| format!("{count} nodes are up")))];
@@ -89,25 +91,25 @@ async fn perform(job: &Job<'_>, original: &Blueprint) -> Result<Vec<Check>> {
         return Ok(checks);
     }
 
-    let desired = job.desired();
+    let desired = operation.desired();
     let record = stored().await?;
-    let mut live = Live::open(job, &desired, &record).await?;
-    let snapshot = observe(&mut live, &desired, &job.intent, record, &Progress::default(), None).await?;
-    let twin = Subject::of(&live, &snapshot, expected, job.tools.timeout)?;
-    job.tools.step("probing ports and pods");
+    let mut live = LiveCluster::open(operation, &desired, &record).await?;
+    let snapshot = observe(&mut live, &desired, &operation.intent, record, &RunProgress::default(), None).await?;
+    let twin = ClusterUnderTest::of(&live, &snapshot, expected, operation.tools.timeout)?;
+    operation.tools.step("probing ports and pods");
     let (basics, pods) = checks::basics(&twin).await;
     checks.extend(firewall::each_path(&twin, pods.as_ref()).await?);
     checks.extend(basics);
 
     let pods_work = checks::has_pod_traffic(&checks);
-    if pods_work && let Err(error) = job.run(stored().await?, None).await {
+    if pods_work && let Err(error) = operation.run(stored().await?, None).await {
         checks.push(Check::of("DNS", Err(error)));
     } else {
         checks.extend(checks::services(pods.as_ref(), &checks).await);
     }
-    let addons = addons::try_all(job, original, &twin.api, &twin.site, pods_work);
+    let addons = addons::try_all(operation, original, &twin.api, &twin.site, pods_work);
     let (addons, cleaned) = tokio::join!(addons, checks::clean_up(&twin));
-    cleaned.unwrap_or_else(|error| job.tools.warn(format!("{error:#}")));
+    cleaned.unwrap_or_else(|error| operation.tools.warn(format!("{error:#}")));
     checks.extend(addons);
     Ok(checks)
 }

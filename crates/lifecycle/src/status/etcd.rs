@@ -1,4 +1,4 @@
-//! What the members' answers say about etcd as a whole.
+//! Derives etcd's status and warnings from its members' replies.
 
 use std::collections::BTreeSet;
 
@@ -32,14 +32,14 @@ pub struct EtcdMemberStatus {
     pub quota: Option<u64>,
 }
 
-/// What one control-plane node said.
-pub enum Answer {
+/// One control-plane node's reply.
+pub enum MemberReply {
     NodeDown,
     MemberDown,
     Member(EtcdHealth),
 }
 
-impl Answer {
+impl MemberReply {
     fn health(&self) -> Option<&EtcdHealth> {
         match self {
             Self::Member(health) => Some(health),
@@ -53,17 +53,19 @@ impl EtcdStatus {
         self.has_quorum && self.alarms.is_empty()
     }
 
-    pub(super) fn of(answers: &[(&str, Answer)]) -> Self {
-        let healths = || answers.iter().filter_map(|(_, answer)| answer.health());
+    pub(super) fn of(replies: &[(&str, MemberReply)]) -> Self {
+        let healths = || replies.iter().filter_map(|(_, reply)| reply.health());
         let has_quorum = healths().any(|health| health.has_quorum);
         let mut alarms = BTreeSet::new();
         // A member that is cut off may still show an alarm that the others have cleared.
         for health in healths().filter(|health| health.has_quorum == has_quorum) {
-            alarms.extend(health.is_out_of_space.then(|| NOSPACE.to_owned()));
+            if health.is_out_of_space {
+                alarms.insert(NOSPACE.to_owned());
+            }
             alarms.extend(health.other_alarms.iter().cloned());
         }
-        let member = |(node, answer): &(&str, Answer)| {
-            let health = answer.health();
+        let member = |(node, reply): &(&str, MemberReply)| {
+            let health = reply.health();
             EtcdMemberStatus {
                 node: (*node).to_owned(),
                 answers: health.is_some(),
@@ -73,38 +75,38 @@ impl EtcdStatus {
                 quota: health.map(|health| health.quota),
             }
         };
-        Self { has_quorum, alarms, members: answers.iter().map(member).collect() }
+        Self { has_quorum, alarms, members: replies.iter().map(member).collect() }
     }
 }
 
 /// A single member has no quorum to lose, and with every node down nothing is known about it.
-pub fn has_lost_quorum(answers: &[(&str, Answer)]) -> bool {
-    let some_node_answers = answers.iter().any(|(_, answer)| !matches!(answer, Answer::NodeDown));
-    answers.len() > 1 && some_node_answers && !EtcdStatus::of(answers).has_quorum
+pub fn has_lost_quorum(replies: &[(&str, MemberReply)]) -> bool {
+    let some_node_answers = replies.iter().any(|(_, reply)| !matches!(reply, MemberReply::NodeDown));
+    replies.len() > 1 && some_node_answers && !EtcdStatus::of(replies).has_quorum
 }
 
 /// A node that is down has a warning of its own, and gets none here.
-pub fn warnings(answers: &[(&str, Answer)]) -> Vec<String> {
-    let status = EtcdStatus::of(answers);
+pub fn warnings(replies: &[(&str, MemberReply)]) -> Vec<String> {
+    let status = EtcdStatus::of(replies);
     let mut warnings = Vec::new();
-    if has_lost_quorum(answers) {
+    if has_lost_quorum(replies) {
         warnings.push(
             "etcd has lost quorum, so the cluster can be neither read nor changed. Bring its members back or, if most \
              are lost for good, run `keelyard recover`, which keeps every write that a surviving member holds"
                 .to_owned(),
         );
     }
-    for (node, answer) in answers {
-        match answer {
-            Answer::MemberDown => warnings.push(format!("etcd does not answer on {node}")),
-            Answer::Member(health) if status.has_quorum && !health.has_quorum => warnings.push(format!(
+    for (node, reply) in replies {
+        match reply {
+            MemberReply::MemberDown => warnings.push(format!("etcd does not answer on {node}")),
+            MemberReply::Member(health) if status.has_quorum && !health.has_quorum => warnings.push(format!(
                 "the etcd member on {node} is cut off from the others, and falls behind; check its peer port, {}",
                 keelyard_model::ports::ETCD_PEER.port
             )),
-            Answer::Member(_) | Answer::NodeDown => {}
+            MemberReply::Member(_) | MemberReply::NodeDown => {}
         }
     }
-    warnings.extend(space_warning(answers, status.alarms.contains(NOSPACE)));
+    warnings.extend(space_warning(replies, status.alarms.contains(NOSPACE)));
     for alarm in status.alarms.iter().filter(|alarm| *alarm != NOSPACE) {
         warnings
             .push(format!("etcd has raised the alarm {alarm}, and refuses writes; `keelyard diagnose` has its logs"));
@@ -112,10 +114,10 @@ pub fn warnings(answers: &[(&str, Answer)]) -> Vec<String> {
     warnings
 }
 
-/// It names only the fullest member, since all hold the same data.
-fn space_warning(answers: &[(&str, Answer)], is_out_of_space: bool) -> Option<String> {
+/// The warning names only the fullest member, because all members hold the same data.
+fn space_warning(replies: &[(&str, MemberReply)], is_out_of_space: bool) -> Option<String> {
     let percent = |health: &EtcdHealth| u128::from(health.db_size) * 100 / u128::from(health.quota.max(1));
-    let healths = answers.iter().filter_map(|(node, answer)| Some((node, answer.health()?)));
+    let healths = replies.iter().filter_map(|(node, reply)| Some((node, reply.health()?)));
     let (node, fullest) = healths.max_by_key(|(_, health)| percent(health))?;
     let usage = format!(
         "its database on {node} takes {} of {}, with {} in use",
@@ -146,20 +148,20 @@ mod tests {
         EtcdHealth { has_quorum: true, db_size: 79 << 20, quota: 100 << 20, ..EtcdHealth::default() }
     }
 
-    fn up() -> Answer {
-        Answer::Member(healthy())
+    fn up() -> MemberReply {
+        MemberReply::Member(healthy())
     }
 
-    fn cut_off() -> Answer {
-        Answer::Member(EtcdHealth { has_quorum: false, ..healthy() })
+    fn cut_off() -> MemberReply {
+        MemberReply::Member(EtcdHealth { has_quorum: false, ..healthy() })
     }
 
     /// Checks whether etcd counts as writable, and that there is one warning with each of these words.
     #[track_caller]
-    fn check<const N: usize>(answers: [Answer; N], is_writable: bool, expected: &[&str]) {
-        let answers: Vec<_> = ["control-1", "control-2", "control-3"].into_iter().zip(answers).collect();
-        assert_eq!(EtcdStatus::of(&answers).is_writable(), is_writable);
-        let found = warnings(&answers);
+    fn check<const N: usize>(replies: [MemberReply; N], is_writable: bool, expected: &[&str]) {
+        let replies: Vec<_> = ["control-1", "control-2", "control-3"].into_iter().zip(replies).collect();
+        assert_eq!(EtcdStatus::of(&replies).is_writable(), is_writable);
+        let found = warnings(&replies);
         assert_eq!(found.len(), expected.len(), "{found:#?}");
         for (warning, words) in found.iter().zip(expected) {
             assert!(warning.contains(words), "{warning}");
@@ -170,29 +172,37 @@ mod tests {
     fn a_minority_that_is_down_or_cut_off_is_a_warning() {
         check([up(), up(), up()], true, &[]);
         check([cut_off(), up(), up()], true, &["on control-1 is cut off"]);
-        check([up(), Answer::MemberDown, up()], true, &["does not answer on control-2"]);
-        check([up(), up(), Answer::NodeDown], true, &[]);
+        check([up(), MemberReply::MemberDown, up()], true, &["does not answer on control-2"]);
+        check([up(), up(), MemberReply::NodeDown], true, &[]);
     }
 
     #[test]
     fn lost_quorum_names_recover_where_that_can_help() {
-        check([cut_off(), Answer::NodeDown, Answer::NodeDown], false, &["`keelyard recover`"]);
-        check([Answer::MemberDown, Answer::NodeDown, Answer::NodeDown], false, &["`keelyard recover`", "control-1"]);
-        check([Answer::NodeDown, Answer::NodeDown, Answer::NodeDown], false, &[]);
-        check([Answer::MemberDown], false, &["does not answer on control-1"]);
+        check([cut_off(), MemberReply::NodeDown, MemberReply::NodeDown], false, &["`keelyard recover`"]);
+        check(
+            [MemberReply::MemberDown, MemberReply::NodeDown, MemberReply::NodeDown],
+            false,
+            &["`keelyard recover`", "control-1"],
+        );
+        check([MemberReply::NodeDown, MemberReply::NodeDown, MemberReply::NodeDown], false, &[]);
+        check([MemberReply::MemberDown], false, &["does not answer on control-1"]);
     }
 
     #[test]
     fn any_alarm_means_not_writable_unless_only_a_stale_member_shows_it() {
         let full = EtcdHealth { is_out_of_space: true, ..healthy() };
-        check([Answer::Member(full.clone())], false, &["quota-backend-bytes"]);
-        check([Answer::Member(EtcdHealth { other_alarms: vec!["CORRUPT".into()], ..healthy() })], false, &["CORRUPT"]);
-        check([Answer::Member(EtcdHealth { has_quorum: false, ..full }), up(), up()], true, &["cut off"]);
+        check([MemberReply::Member(full.clone())], false, &["quota-backend-bytes"]);
+        check(
+            [MemberReply::Member(EtcdHealth { other_alarms: vec!["CORRUPT".into()], ..healthy() })],
+            false,
+            &["CORRUPT"],
+        );
+        check([MemberReply::Member(EtcdHealth { has_quorum: false, ..full }), up(), up()], true, &["cut off"]);
     }
 
     #[test]
     fn the_fullest_member_is_named_from_80_percent_of_the_quota() {
-        let nearly_full = Answer::Member(EtcdHealth { db_size: 80 << 20, ..healthy() });
+        let nearly_full = MemberReply::Member(EtcdHealth { db_size: 80 << 20, ..healthy() });
         check(
             [up(), nearly_full, up()],
             true,

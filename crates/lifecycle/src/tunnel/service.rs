@@ -1,4 +1,4 @@
-//! Which Service, port and pod `open` leads to. No I/O.
+//! Chooses the Service, port and pod that `open` forwards to. Nothing in here does I/O.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
@@ -50,25 +50,26 @@ pub struct ServicePort {
     pub is_https: bool,
 }
 
-/// Without a namespace, it is the one in `default`, or else the only one of that name. `None` if there is none.
+/// Without a namespace, it chooses the Service in `default`, or else the only one with that name.
+/// `None` if there is none.
 pub fn choose_service<'a>(wanted: &ServiceName, services: &'a [Value]) -> Result<Option<&'a Value>, String> {
-    let namesakes: Vec<_> = services.iter().filter(|service| service["metadata"]["name"] == wanted.name).collect();
+    let same_name: Vec<_> = services.iter().filter(|service| service["metadata"]["name"] == wanted.name).collect();
     let preferred = wanted.namespace.as_deref().unwrap_or("default");
-    let exact = namesakes.iter().copied().find(|service| namespace(service) == preferred);
+    let exact = same_name.iter().copied().find(|service| namespace(service) == preferred);
     if exact.is_some() || wanted.namespace.is_some() {
         return Ok(exact);
     }
-    match namesakes[..] {
+    match same_name[..] {
         [] => Ok(None),
         [only] => Ok(Some(only)),
         _ => {
-            let names: Vec<_> = namesakes.into_iter().map(full_name).collect();
+            let names: Vec<_> = same_name.into_iter().map(full_name).collect();
             Err(format!("several Services are named {wanted}; choose one of {}", names.join(", ")))
         }
     }
 }
 
-/// Without a choice, it is the only TCP port, or else the one for plain HTTP.
+/// Without a wanted port, it chooses the only TCP port, or else the one for plain HTTP.
 pub fn choose_port(service: &Value, wanted: Option<&str>) -> Result<ServicePort, String> {
     let shown = full_name(service);
     if service["spec"]["type"] == "ExternalName" {
@@ -110,7 +111,7 @@ pub fn ready_endpoints<'a>(slices: &'a [Value], port: &ServicePort) -> Vec<(&'a 
             Some((text(&endpoint["nodeName"]), SocketAddr::new(address, target.number)))
         }));
     }
-    // So that one client's connections keep going to one pod.
+    // Sort the endpoints, so that one client's connections keep going to the same pod.
     found.sort();
     found
 }

@@ -1,6 +1,6 @@
 //! Each cloud's resources and Terraform files, compared with golden files. No cloud is asked.
 //!
-//! `UPDATE_GOLDEN=1 cargo test --workspace --test golden` rewrites the files in each case's `expected` folder.
+//! `UPDATE_GOLDEN=1 cargo test --workspace --test golden` rewrites the files in each case's `expected` directory.
 //!
 //! The cases in `examples` are new clusters from the repository's examples. Those in `released` are clusters that the
 //! first release made, with the spec and the choices that it stored. A difference there is a change that a newer
@@ -58,8 +58,8 @@ fn openstack_released() {
 }
 
 fn check_example<C: Cloud>(cloud: &str) {
-    let case = golden_folder().join("examples").join(cloud);
-    let blueprint = read_spec(&golden_folder().join(format!("../../../../examples/{cloud}.yaml")), None);
+    let case = golden_directory().join("examples").join(cloud);
+    let blueprint = read_spec(&golden_directory().join(format!("../../../../examples/{cloud}.yaml")), None);
     let offline = resolve_offline::<C>(blueprint.spec(), Choices::default());
     let resolved = resolve_offline::<C>(blueprint.spec(), looked_up(&case, blueprint.spec()));
     // Terraform looks up for itself what keelyard has not asked the cloud.
@@ -68,7 +68,7 @@ fn check_example<C: Cloud>(cloud: &str) {
 }
 
 fn check_released<C: Cloud>(cloud: &str) {
-    let case = golden_folder().join("released").join(cloud);
+    let case = golden_directory().join("released").join(cloud);
     let stored_spec: Spec = read_json(&case.join("stored-spec.json"));
     let blueprint = read_spec(&case.join("cluster.yaml"), Some(&stored_spec));
     let choices = resolve_offline::<C>(blueprint.spec(), read_json(&case.join("stored-choices.json")));
@@ -76,7 +76,7 @@ fn check_released<C: Cloud>(cloud: &str) {
     assert_golden(&case.join("expected"), &render::<C>(&design, design.clone()));
 }
 
-fn golden_folder() -> PathBuf {
+fn golden_directory() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden")
 }
 
@@ -159,15 +159,15 @@ fn describe(resource: &impl Resource) -> String {
     text
 }
 
-fn assert_golden(folder: &Path, actual: &Files) {
+fn assert_golden(directory: &Path, actual: &Files) {
     if std::env::var_os("UPDATE_GOLDEN").is_some() {
-        write_files(folder, actual);
+        write_files(directory, actual);
     }
-    let expected = read_files(folder, folder);
+    let expected = read_files(directory, directory);
     let advice = "if the change is meant, run this test with UPDATE_GOLDEN=1 and review `git diff`";
     assert_eq!(Vec::from_iter(actual.keys()), Vec::from_iter(expected.keys()), "the files differ; {advice}");
     for (path, content) in actual {
-        let path_in_full = folder.join(path);
+        let path_in_full = directory.join(path);
         for (index, (line, golden)) in content.lines().zip(expected[path].lines()).enumerate() {
             assert_eq!(line, golden, "{}:{} differs; {advice}", path_in_full.display(), index + 1);
         }
@@ -175,20 +175,20 @@ fn assert_golden(folder: &Path, actual: &Files) {
     }
 }
 
-fn write_files(folder: &Path, files: &Files) {
-    if folder.exists() {
-        fs_err::remove_dir_all(folder).unwrap();
+fn write_files(directory: &Path, files: &Files) {
+    if directory.exists() {
+        fs_err::remove_dir_all(directory).unwrap();
     }
     for (path, content) in files {
-        let path = folder.join(path);
+        let path = directory.join(path);
         fs_err::create_dir_all(path.parent().unwrap()).unwrap();
         fs_err::write(path, content).unwrap();
     }
 }
 
-fn read_files(root: &Path, folder: &Path) -> Files {
+fn read_files(root: &Path, directory: &Path) -> Files {
     let mut files = Files::new();
-    for entry in fs_err::read_dir(folder).unwrap() {
+    for entry in fs_err::read_dir(directory).unwrap() {
         let path = entry.unwrap().path();
         if path.is_dir() {
             files.extend(read_files(root, &path));

@@ -44,12 +44,12 @@ fn an_upgrade_takes_as_many_workers_at_once_as_the_pool_allows() {
 fn a_worker_that_is_down_makes_the_batches_smaller_until_there_is_no_room() {
     let shape = pool_of(7, "maxUnavailable: 3");
     let mut operator = Operator::with_cluster(shape);
-    operator.meddle("a worker dies", |world| world.machine("workers-7").power = Power::Dead);
+    operator.inject("a worker dies", |world| world.machine("workers-7").power = Power::Dead);
     assert_eq!(batch_sizes(&mut operator, &upgrade(shape)), [2, 2, 2]);
     assert_eq!(operator.clone().succeed(&upgrade(shape)).fewest_serving, Some(4));
 
     for name in ["workers-5", "workers-6"] {
-        operator.meddle("another dies", |world| world.machine(name).power = Power::Dead);
+        operator.inject("another dies", |world| world.machine(name).power = Power::Dead);
     }
     let refused = operator.run(&upgrade(shape), None);
     assert!(refused.steps.is_empty());
@@ -62,7 +62,7 @@ fn a_node_that_fails_during_a_batch_keeps_the_next_from_beginning() {
     for victim in ["workers-6", "control-3"] {
         let shape = Shape { control: 3, ..pool_of(6, "maxUnavailable: 2") };
         let mut operator = Operator::with_cluster(shape);
-        // The first node to be uncordoned must be a worker, so the run is cut off once the control plane is done.
+        // The first node to be uncordoned must be a worker, so the run is interrupted once the control plane is done.
         let is_at_the_workers = |end: &Operator| {
             let is_done = |name: &str| end.world.schedulable_nodes().contains(name) && has_new_kubelet(end, name);
             is_done("control-3") && end.world.record.as_ref().unwrap().restarting.contains("workers-1")
@@ -84,7 +84,7 @@ fn a_bad_spec_reaches_one_batch_however_often_it_is_applied() {
     let bad = Command::Apply(Shape { kubelet_flag: Some(BAD_FLAG), ..shape });
     let mut operator = Operator::with_cluster(shape);
     // Only the workers' kubelets are due, as when the flag is fatal on workers alone.
-    operator.meddle("control-1 needs no change", |world| world.machine("control-1").ignores_kubelet_flags = true);
+    operator.inject("control-1 needs no change", |world| world.machine("control-1").ignores_kubelet_flags = true);
     for _ in 0..3 {
         let run = operator.run(&bad, None);
         assert!(run.result.is_err());
@@ -121,7 +121,7 @@ fn a_scaling_group_keeps_its_capacity_but_for_max_unavailable() {
 }
 
 #[test]
-fn every_fault_in_a_roll_in_batches_has_a_way_out() {
+fn every_fault_in_a_roll_in_batches_is_recoverable() {
     let pool = pool_of(3, "maxUnavailable: 2");
     let group = group_of(3, "maxUnavailable: 1, maxSurge: 1");
     for wanted in

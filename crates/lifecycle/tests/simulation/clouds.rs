@@ -3,10 +3,10 @@
 use keelyard_lifecycle::Refused;
 use keelyard_lifecycle::intent::FormerCluster;
 use keelyard_lifecycle::reboot::NodeSelection;
-use keelyard_lifecycle::step::{Condition, Step};
+use keelyard_lifecycle::step::{Step, WaitCondition};
 
 use crate::batches::batch_sizes;
-use crate::operator::{Command, Operator, Run};
+use crate::operator::{Command, CommandRun, Operator};
 use crate::power::after_each_fault;
 use crate::shape::{NEW, Platform, Shape};
 use crate::sweeps::sweep;
@@ -23,12 +23,12 @@ fn servers() -> Shape {
 }
 
 /// What a run has done to take one node out of service, in order.
-fn way_out(run: &Run, name: &str) -> Vec<&'static str> {
+fn removal_steps(run: &CommandRun, name: &str) -> Vec<&'static str> {
     let describe = |step: &Step| match step {
         Step::ExcludeFromLoadBalancers { node } if node == name => Some("exclude"),
         Step::Drain { node, .. } if node == name => Some("drain"),
-        Step::Await(Condition::VolumesDetached { node }, _) if node == name => Some("volumes"),
-        Step::Await(Condition::Deregistered { node }, _) if node == name => Some("deregistered"),
+        Step::Await(WaitCondition::VolumesDetached { node }, _) if node == name => Some("volumes"),
+        Step::Await(WaitCondition::Deregistered { node }, _) if node == name => Some("deregistered"),
         Step::Terminate { member, .. } if member.place.node.name == name => Some("end"),
         Step::Wipe { node } if node == name => Some("end"),
         Step::Reboot { node, .. } if node == name => Some("reboot"),
@@ -37,12 +37,12 @@ fn way_out(run: &Run, name: &str) -> Vec<&'static str> {
     run.steps.iter().filter_map(describe).collect()
 }
 
-fn first_backups(run: &Run) -> usize {
+fn first_backups(run: &CommandRun) -> usize {
     run.steps.iter().filter(|step| matches!(step, Step::FirstBackup { .. })).count()
 }
 
 #[test]
-fn a_machine_ends_only_when_it_has_left_the_load_balancers_and_has_no_pod_or_volume() {
+fn a_machine_is_terminated_only_when_it_has_left_the_load_balancers_and_has_no_pod_or_volume() {
     let batched = Shape { rollout: "maxUnavailable: 1", ..group() };
     for (shape, command, name) in [
         (group(), Command::Apply(Shape { version: NEW, ..group() }), "member-2"),
@@ -54,7 +54,7 @@ fn a_machine_ends_only_when_it_has_left_the_load_balancers_and_has_no_pod_or_vol
         (servers(), Command::Replace("control-2".into()), "control-2"),
     ] {
         let run = Operator::with_cluster(shape).succeed(&command);
-        assert_eq!(way_out(&run, name), ["exclude", "drain", "volumes", "deregistered", "end"], "{command:?}");
+        assert_eq!(removal_steps(&run, name), ["exclude", "drain", "volumes", "deregistered", "end"], "{command:?}");
     }
 }
 
@@ -62,10 +62,13 @@ fn a_machine_ends_only_when_it_has_left_the_load_balancers_and_has_no_pod_or_vol
 fn a_rebooted_machine_leaves_the_load_balancers_and_is_put_back_after_any_fault() {
     let reboot = Command::Reboot(NodeSelection::default());
     let start = Operator::with_cluster(group());
-    assert_eq!(way_out(&start.clone().succeed(&reboot), "member-1"), ["exclude", "drain", "deregistered", "reboot"]);
+    assert_eq!(
+        removal_steps(&start.clone().succeed(&reboot), "member-1"),
+        ["exclude", "drain", "deregistered", "reboot"]
+    );
     for mut operator in after_each_fault(&start, &reboot) {
         // While the only API server reboots, no plan can name the group's members, so it takes a second run.
-        operator.insist(&reboot, group());
+        operator.run_following_advice(&reboot, group());
         operator.assert_converged(group());
     }
 }
@@ -74,14 +77,14 @@ fn a_rebooted_machine_leaves_the_load_balancers_and_is_put_back_after_any_fault(
 fn a_volume_that_does_not_detach_stops_the_roll_until_its_node_is_down() {
     let upgraded = Shape { version: NEW, ..group() };
     let mut operator = Operator::with_cluster(group());
-    operator.meddle("a volume is stuck", |world| world.has_stuck_volume = Some("member-1".into()));
+    operator.inject("a volume is stuck", |world| world.has_stuck_volume = Some("member-1".into()));
     let run = operator.run(&Command::Apply(upgraded), None);
     assert!(run.result.is_err());
-    assert_eq!(way_out(&run, "member-1"), ["exclude", "drain", "volumes"]);
-    assert!(way_out(&run, "member-2").is_empty());
+    assert_eq!(removal_steps(&run, "member-1"), ["exclude", "drain", "volumes"]);
+    assert!(removal_steps(&run, "member-2").is_empty());
 
-    operator.meddle("the user stops its machine", |world| world.machine("member-1").power = Power::Dead);
-    assert_eq!(way_out(&operator.succeed(&Command::Apply(upgraded)), "member-1"), ["drain", "end"]);
+    operator.inject("the user stops its machine", |world| world.machine("member-1").power = Power::Dead);
+    assert_eq!(removal_steps(&operator.succeed(&Command::Apply(upgraded)), "member-1"), ["drain", "end"]);
     operator.assert_converged(upgraded);
 }
 
@@ -89,13 +92,13 @@ fn a_volume_that_does_not_detach_stops_the_roll_until_its_node_is_down() {
 fn a_server_whose_volume_does_not_detach_is_replaced_once_it_is_stopped() {
     let moved = Shape { image: 1, ..servers() };
     let mut operator = Operator::with_cluster(servers());
-    operator.meddle("a volume is stuck", |world| world.has_stuck_volume = Some("workers-1".into()));
+    operator.inject("a volume is stuck", |world| world.has_stuck_volume = Some("workers-1".into()));
     assert!(operator.run(&Command::Apply(moved), None).result.is_err());
 
-    operator.meddle("the user stops its machine", |world| world.machine("workers-1").power = Power::Stopped);
+    operator.inject("the user stops its machine", |world| world.machine("workers-1").power = Power::Stopped);
     let replacement = operator.succeed(&Command::Replace("workers-1".into()));
-    assert!(!way_out(&replacement, "workers-1").contains(&"volumes"));
-    operator.meddle("the volume has gone from the ended machine", |world| world.has_stuck_volume = None);
+    assert!(!removal_steps(&replacement, "workers-1").contains(&"volumes"));
+    operator.inject("the volume has gone from the ended machine", |world| world.has_stuck_volume = None);
     operator.succeed(&Command::Apply(moved));
     operator.assert_converged(moved);
 }
@@ -134,7 +137,7 @@ fn the_plan_warns_of_a_zone_whose_volumes_may_be_left_without_a_node() {
     let warns = |workers, change: fn(Shape) -> Shape| {
         let shape = Shape { workers, zones: THREE_ZONES, ..group() };
         let mut operator = Operator::with_cluster(shape);
-        operator.meddle("a pod on member-1 gets a volume", |world| {
+        operator.inject("a pod on member-1 gets a volume", |world| {
             world.etcds[0].database.nodes.get_mut("member-1").unwrap().has_attached_volume = true;
         });
         let warnings = operator.plan(&Command::Apply(change(shape))).unwrap().warnings;
@@ -151,7 +154,7 @@ fn the_plan_warns_of_a_zone_whose_volumes_may_be_left_without_a_node() {
 fn nothing_is_replaced_while_the_image_is_gone() {
     let shape = Shape::new(Platform::Groups, 3);
     let mut operator = Operator::with_cluster(shape);
-    operator.meddle("the image is withdrawn", |world| world.missing_image = Some("ami-00000000".into()));
+    operator.inject("the image is withdrawn", |world| world.missing_image = Some("ami-00000000".into()));
     for command in [
         Command::Replace("control-1".into()),
         Command::Replace("member-1".into()),
@@ -185,10 +188,10 @@ fn servers_are_replaced_in_batches_and_the_control_plane_one_at_a_time() {
 }
 
 #[test]
-fn every_fault_in_a_replacement_of_servers_has_a_way_out_that_keeps_to_the_limit() {
+fn every_fault_in_a_replacement_of_servers_has_a_recovery_that_keeps_to_the_limit() {
     let shape = Shape { control: 1, workers: 3, rollout: "maxUnavailable: 2", ..servers() };
     let mut start = Operator::with_cluster(shape);
-    start.meddle("the workers are outdated", |world| {
+    start.inject("the workers are outdated", |world| {
         (1..=3).for_each(|number| world.machine(&format!("workers-{number}")).image = "former".into());
     });
     for mut operator in after_each_fault(&start, &Command::Apply(shape)) {

@@ -1,25 +1,25 @@
-//! Single stories of things that go wrong.
+//! Individual failure scenarios.
 
 use keelyard_lifecycle::step::Step;
 use keelyard_protocol::Phase;
 
 use crate::backend::Fault;
-use crate::operator::{Command, Operator, Run};
+use crate::operator::{Command, CommandRun, Operator};
 use crate::shape::{BAD_FLAG, NEW, Platform, Shape};
 use crate::world::Power;
 
-fn destroys_nothing(run: &Run) -> bool {
+fn destroys_nothing(run: &CommandRun) -> bool {
     run.steps.iter().all(|step| step.destruction().is_none())
 }
 
 /// Runs the command with a fault in the first step that matches.
 fn run_with_fault(operator: &mut Operator, command: &Command, fault: Fault, matches: impl Fn(&Step) -> bool) {
-    let strikes = |candidate: &(usize, Fault)| {
+    let hits_step = |candidate: &(usize, Fault)| {
         candidate.1 == fault
             && operator.clone().run(command, Some((candidate.0, Fault::Fail))).steps.last().is_some_and(&matches)
     };
     let chosen =
-        operator.clone().run(command, None).possible_faults.into_iter().find(strikes).expect("no step matches");
+        operator.clone().run(command, None).possible_faults.into_iter().find(hits_step).expect("no step matches");
     assert!(operator.run(command, Some(chosen)).result.is_err());
 }
 
@@ -44,7 +44,7 @@ fn a_rotation_does_not_finish_a_scale_down_whose_drain_was_blocked() {
 }
 
 #[test]
-fn a_replacement_whose_drain_was_blocked_is_left_alone_by_a_rotation_and_called_off_by_apply() {
+fn a_replacement_whose_drain_was_blocked_is_left_alone_by_a_rotation_and_cancelled_by_apply() {
     let shape = Shape::new(Platform::Machines, 3);
     let mut operator = Operator::with_cluster(shape);
     let replace = Command::Replace("workers-2".into());
@@ -62,7 +62,7 @@ fn a_corrected_spec_brings_back_the_only_control_plane_node_after_a_bad_kubelet_
     let bad = Shape { version: NEW, kubelet_flag: Some(BAD_FLAG), ..shape };
     let rolls_kubelet = |step: &Step| matches!(step, Step::Configure { phases, .. } if phases.has(Phase::KubeletStart));
     run_with_fault(&mut operator, &Command::Apply(bad), Fault::KillWithin, rolls_kubelet);
-    operator.meddle("control-1 stops", |world| world.machine("control-1").power = Power::Stopped);
+    operator.inject("control-1 stops", |world| world.machine("control-1").power = Power::Stopped);
     operator.succeed(&Command::Apply(bad.corrected()));
     operator.assert_converged(bad.corrected());
 }
@@ -80,17 +80,17 @@ fn repeating_a_bad_spec_breaks_no_further_node() {
 }
 
 #[test]
-fn one_sick_or_dead_worker_holds_up_no_other_node() {
+fn one_unhealthy_or_dead_worker_holds_up_no_other_node() {
     for (platform, name) in [(Platform::Machines, "workers-1"), (Platform::Groups, "member-1")] {
         for is_dead in [false, true] {
             let shape = Shape::new(platform, 1);
             let mut operator = Operator::with_cluster(shape);
-            operator.meddle("a worker fails", |world| {
-                world.machine(name).is_sick = true;
+            operator.inject("a worker fails", |world| {
+                world.machine(name).has_broken_kubelet = true;
                 world.machine(name).power = if is_dead { Power::Dead } else { Power::Running };
             });
             let rotated = operator.succeed(&Command::RotateCertificates).result.unwrap();
-            assert!(rotated.short_of_ready.unwrap().contains(name));
+            assert!(rotated.not_ready_reason.unwrap().contains(name));
             let now = operator.world.now();
             let mut others = operator.world.machines.iter().filter(|(other, _)| *other != name);
             assert!(others.all(|(_, machine)| machine.kubelet.as_ref().unwrap().credentials.issued == now));
@@ -111,7 +111,7 @@ fn one_sick_or_dead_worker_holds_up_no_other_node() {
 fn apply_and_restore_each_make_a_full_etcd_writable() {
     let shape = Shape::new(Platform::Machines, 3);
     let mut full = Operator::with_cluster(shape);
-    full.meddle("etcd fills up", |world| world.etcds[0].database.is_out_of_space = true);
+    full.inject("etcd fills up", |world| world.etcds[0].database.is_out_of_space = true);
     full.back_up();
     let raised = Shape { etcd_flag: Some("quota"), ..shape };
     for command in [Command::Apply(raised), Command::Restore(raised)] {
@@ -125,10 +125,10 @@ fn apply_and_restore_each_make_a_full_etcd_writable() {
 fn every_refusal_for_a_lost_quorum_names_recover_which_takes_the_freshest_member() {
     let shape = Shape::new(Platform::Machines, 5);
     let mut operator = Operator::with_cluster(shape);
-    operator.meddle("control-1 stops", |world| world.machine("control-1").power = Power::Stopped);
+    operator.inject("control-1 stops", |world| world.machine("control-1").power = Power::Stopped);
     operator.write();
     let lost = ["control-2", "control-4", "control-5"];
-    operator.meddle("three members die, and control-1 starts", |world| {
+    operator.inject("three members die, and control-1 starts", |world| {
         lost.iter().for_each(|name| world.machine(name).power = Power::Dead);
         world.machine("control-1").power = Power::Running;
     });
@@ -152,7 +152,7 @@ fn recover_leaves_a_cluster_with_a_quorum_alone() {
 fn a_cloud_that_calls_every_machine_outdated_costs_one_machine_and_not_all_for_ever() {
     let shape = Shape::new(Platform::Groups, 3);
     let mut operator = Operator::with_cluster(shape);
-    operator.meddle("the cloud misreports", |world| world.misreports_machines = true);
+    operator.inject("the cloud misreports", |world| world.misreports_machines = true);
     let run = operator.run(&Command::Apply(shape), None);
     assert!(run.result.unwrap_err().to_string().contains("replaces no other"));
     assert_eq!(run.steps.iter().filter(|step| matches!(step, Step::Wipe { .. })).count(), 1);
@@ -163,7 +163,7 @@ fn a_cluster_whose_machines_have_all_stopped_comes_back() {
     for control in [1, 3, 5] {
         let shape = Shape::new(Platform::Machines, control);
         let mut operator = Operator::with_cluster(shape);
-        operator.meddle("a power cut", |world| world.machines.values_mut().for_each(|one| one.power = Power::Stopped));
+        operator.inject("a power cut", |world| world.machines.values_mut().for_each(|one| one.power = Power::Stopped));
         assert!(destroys_nothing(&operator.succeed(&Command::Apply(shape))));
         operator.assert_converged(shape);
     }
@@ -173,11 +173,11 @@ fn a_cluster_whose_machines_have_all_stopped_comes_back() {
 fn a_machine_that_the_cloud_cannot_start_blocks_neither_apply_nor_recover() {
     let shape = Shape::new(Platform::Groups, 3);
     let mut operator = Operator::with_cluster(shape);
-    operator.meddle("a zone fails", |world| world.machine("control-1").power = Power::Stuck);
+    operator.inject("a zone fails", |world| world.machine("control-1").power = Power::Stuck);
     operator.succeed(&Command::Apply(Shape { workers: 3, ..shape }));
     assert_eq!(operator.world.schedulable_nodes().len(), 5);
 
-    operator.meddle("another zone fails", |world| world.machine("control-3").power = Power::Stuck);
+    operator.inject("another zone fails", |world| world.machine("control-3").power = Power::Stuck);
     operator.succeed(&Command::Recover);
     assert!(operator.world.serves_api("control-2"));
 }
@@ -189,7 +189,7 @@ fn a_node_that_has_died_in_a_roll_stops_the_next_roll_until_it_is_replaced() {
     let changed = Shape { kubelet_flag: Some("a"), ..shape };
     let rolls_worker = |step: &Step| matches!(step, Step::Configure { node, .. } if node == "workers-1");
     run_with_fault(&mut operator, &Command::Apply(changed), Fault::KillWithin, rolls_worker);
-    operator.meddle("workers-1 hangs", |world| world.machine("workers-1").power = Power::Dead);
+    operator.inject("workers-1 hangs", |world| world.machine("workers-1").power = Power::Dead);
     let before = operator.world.machines["workers-2"].clone();
     assert!(operator.fail(&Command::Apply(changed)).contains("`keelyard replace workers-1`"));
     assert_eq!(operator.world.machines["workers-2"], before);
@@ -203,7 +203,7 @@ fn a_node_that_has_died_in_a_roll_stops_the_next_roll_until_it_is_replaced() {
 fn a_cluster_that_cannot_be_reached_at_all_is_not_called_lost() {
     let shape = Shape::new(Platform::Machines, 3);
     let mut operator = Operator::with_cluster(shape);
-    operator.meddle("the VPN is down", |world| world.machines.values_mut().for_each(|one| one.power = Power::Dead));
+    operator.inject("the VPN is down", |world| world.machines.values_mut().for_each(|one| one.power = Power::Dead));
     let error = operator.fail(&Command::Apply(shape));
     assert!(error.contains("this machine's way to them") && !error.contains("delete"), "{error}");
 }

@@ -26,7 +26,7 @@ fn random_spec(random: &mut fastrand::Rng, mut shape: Shape) -> Shape {
     shape
 }
 
-fn live_through(platform: Platform, rollout: &'static str, seed: u64) {
+fn run_history(platform: Platform, rollout: &'static str, seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut shape = Shape { rollout, ..Shape::new(platform, *random.choice(&[1, 3, 5]).unwrap()) };
     let mut operator = Operator::with_cluster(shape);
@@ -44,7 +44,7 @@ fn live_through(platform: Platform, rollout: &'static str, seed: u64) {
             4 => Command::ApplyInfrastructure(random_spec(&mut random, shape)),
             // A scaling group would replace a member that stops, which the simulation's does not.
             5 if !node.starts_with("member") => {
-                operator.meddle(format!("{node} stops"), |world| world.machine(&node).power = Power::Stopped);
+                operator.inject(format!("{node} stops"), |world| world.machine(&node).power = Power::Stopped);
                 continue;
             }
             _ => {
@@ -58,24 +58,24 @@ fn live_through(platform: Platform, rollout: &'static str, seed: u64) {
     }
 
     let corrected = shape.corrected();
-    let shape = operator.insist(&Command::Apply(corrected), corrected);
+    let shape = operator.run_following_advice(&Command::Apply(corrected), corrected);
     operator.assert_converged(shape);
 }
 
 #[test]
 fn a_corrected_spec_ends_every_history_on_single_machines() {
-    seeds().for_each(|seed| live_through(Platform::Machines, "", seed));
+    seeds().for_each(|seed| run_history(Platform::Machines, "", seed));
 }
 
 #[test]
 fn a_corrected_spec_ends_every_history_with_a_scaling_group() {
-    seeds().for_each(|seed| live_through(Platform::Groups, "", seed));
+    seeds().for_each(|seed| run_history(Platform::Groups, "", seed));
 }
 
 #[test]
 fn a_corrected_spec_ends_every_history_with_batches() {
     for seed in seeds().step_by(2) {
-        live_through(Platform::Machines, "maxUnavailable: 2", seed);
-        live_through(Platform::Groups, "maxUnavailable: 1, maxSurge: 1", seed);
+        run_history(Platform::Machines, "maxUnavailable: 2", seed);
+        run_history(Platform::Groups, "maxUnavailable: 1, maxSurge: 1", seed);
     }
 }

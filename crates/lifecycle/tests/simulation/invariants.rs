@@ -3,29 +3,31 @@
 use keelyard_lifecycle::intent::Intent;
 use keelyard_lifecycle::step::{Destruction, Step};
 
-use crate::backend::Trace;
+use crate::trace::Trace;
 use crate::world::{ApiServer, World};
 
 /// What [`after_step`] needs to know of the world before the step.
-pub struct Before {
+pub struct BeforeStep {
     /// The etcd cluster that must keep its quorum.
     protected: Option<usize>,
 }
 
-impl Before {
-    /// Also checks that the step may run.
+impl BeforeStep {
+    /// Records the state before a step, and asserts that the step is allowed to run.
     pub fn step(world: &World, step: &Step, intent: &Intent, trace: &Trace) -> Self {
         if let Some(destruction) = step.destruction() {
             assert!(is_listed(trace, &destruction), "`{step}` was not in the confirmed plan");
-            assert!(is_its_job(intent, &destruction), "`{step}` is no part of {intent:?}");
+            assert!(is_in_scope(intent, &destruction), "`{step}` is no part of {intent:?}");
         }
-        let ended = match step {
+        let terminated = match step {
             Step::Wipe { node } => Some(node),
             Step::Terminate { member, .. } => Some(&member.place.node.name),
             _ => None,
         };
         let is_initialized = world.record.as_ref().is_some_and(|record| record.initialized);
-        if let Some(name) = ended.filter(|_| is_initialized) {
+        if let Some(name) = terminated
+            && is_initialized
+        {
             let may_have_pods =
                 world.machines.get(name).is_some_and(|machine| machine.kubelet.is_some() && !machine.is_drained);
             assert!(!may_have_pods, "{name} is ended without a drain");
@@ -49,7 +51,7 @@ impl Before {
         };
         let protected = (0..world.etcds.len()).rfind(|cluster| world.has_quorum(*cluster) && !may_interrupt(*cluster));
         let may_end = replaces_data || is_being_replaced || *intent == Intent::Stop;
-        Self { protected: protected.filter(|_| is_initialized && !may_end) }
+        Self { protected: if is_initialized && !may_end { protected } else { None } }
     }
 }
 
@@ -64,7 +66,7 @@ fn is_listed(trace: &Trace, destruction: &Destruction) -> bool {
 }
 
 /// A command does only its own job, whatever its plan lists.
-fn is_its_job(intent: &Intent, destruction: &Destruction) -> bool {
+fn is_in_scope(intent: &Intent, destruction: &Destruction) -> bool {
     match destruction {
         Destruction::Reboot(_) => matches!(intent, Intent::Reboot(_)),
         Destruction::Drain(_) if matches!(intent, Intent::Reboot(_)) => true,
@@ -81,7 +83,7 @@ fn is_its_job(intent: &Intent, destruction: &Destruction) -> bool {
     }
 }
 
-pub fn after_step(world: &World, step: &Step, before: &Before) {
+pub fn after_step(world: &World, step: &Step, before: &BeforeStep) {
     if let Some(cluster) = before.protected {
         assert!(world.has_quorum(cluster), "etcd loses its quorum by `{step}`");
     }

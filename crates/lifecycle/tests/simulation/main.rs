@@ -1,7 +1,8 @@
 //! The real observer, planner and executor, on a cluster in memory.
 //!
-//! `sweeps` strikes every step of every operation, `histories` strikes at random, and `faults` tells single stories.
-//! All of them check `invariants` after each step. A test that fails prints the history that led there.
+//! `sweeps` injects a fault into every step of every operation, `histories` injects faults at random, and `faults` has
+//! individual scenarios. All of them check `invariants` after each step. A test that fails prints the history that led
+//! there.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod backend;
@@ -15,5 +16,6 @@ mod power;
 mod reboots;
 mod shape;
 mod sweeps;
+mod trace;
 mod volumes;
 mod world;

@@ -7,7 +7,7 @@ use std::task::Poll;
 
 use anyhow::{Result, anyhow, bail};
 use keelyard_bundle::{Progress, Silent, Task};
-use keelyard_lifecycle::executor::{self, Outcome};
+use keelyard_lifecycle::executor::{self, RunOutcome};
 use keelyard_lifecycle::intent::{Desired, FormerCluster, Intent};
 use keelyard_lifecycle::plan::Plan;
 use keelyard_lifecycle::reboot::NodeSelection;
@@ -16,8 +16,9 @@ use keelyard_lifecycle::step::Step;
 use keelyard_lifecycle::{Observer, PlanSummary};
 use keelyard_protocol::{Phase, Selection};
 
-use crate::backend::{Fault, Simulation, Trace};
+use crate::backend::{Fault, Simulation};
 use crate::shape::{self, Shape};
+use crate::trace::Trace;
 use crate::world::{Database, World};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,24 +50,24 @@ pub struct Operator {
 }
 
 /// One command's run.
-pub struct Run {
-    pub result: Result<Outcome>,
+pub struct CommandRun {
+    pub result: Result<RunOutcome>,
     pub steps: Vec<Step>,
-    /// Each fault that could have struck it, with the number of its step.
+    /// Each fault that could be injected into this run, with the number of its step.
     pub possible_faults: Vec<(usize, Fault)>,
     /// The fewest workers that took pods at any moment.
     pub fewest_serving: Option<usize>,
 }
 
-struct Quiet;
+struct SilentObserver;
 
-impl Progress for Quiet {
+impl Progress for SilentObserver {
     fn start(&self, label: &str, total: Option<u64>) -> Box<dyn Task> {
         Silent.start(label, total)
     }
 }
 
-impl Observer for Quiet {
+impl Observer for SilentObserver {
     fn step(&self, _: &str) {}
 
     fn warn(&self, _: &str) {}
@@ -111,17 +112,17 @@ impl Operator {
         operator
     }
 
-    /// Something happens to the cluster that is not keelyard's doing.
-    pub fn meddle(&mut self, what: impl Into<String>, change: impl FnOnce(&mut World)) {
+    /// Changes the cluster outside keelyard, as a failure or another user would.
+    pub fn inject(&mut self, what: impl Into<String>, change: impl FnOnce(&mut World)) {
         self.history.push(what.into());
         change(&mut self.world);
-        self.world.settle();
+        self.world.reconcile();
     }
 
     /// A user of the cluster stores something, if the API takes it.
     pub fn write(&mut self) {
         if let Some(etcd) = self.world.serving_etcd() {
-            self.meddle("a user writes", |world| world.etcds[etcd].database.writes += 1);
+            self.inject("a user writes", |world| world.etcds[etcd].database.writes += 1);
         }
     }
 
@@ -130,7 +131,7 @@ impl Operator {
         self.backup = self.world.database().cloned().map(Rc::new).or(self.backup.take());
     }
 
-    pub fn succeed(&mut self, command: &Command) -> Run {
+    pub fn succeed(&mut self, command: &Command) -> CommandRun {
         let run = self.run(command, None);
         if let Err(error) = &run.result {
             panic!("{command:?} fails: {error:#}");
@@ -138,12 +139,12 @@ impl Operator {
         run
     }
 
-    /// Gives the error's text.
+    /// Returns the error's text.
     pub fn fail(&mut self, command: &Command) -> String {
         format!("{:#}", self.run(command, None).result.expect_err("the command succeeds"))
     }
 
-    pub fn run(&mut self, command: &Command, fault: Option<(usize, Fault)>) -> Run {
+    pub fn run(&mut self, command: &Command, fault: Option<(usize, Fault)>) -> CommandRun {
         self.history.push(format!("{command:?}"));
         // Until the API has answered, keelyard cannot tell which members a group has.
         let is_initialized = self.world.record.as_ref().is_some_and(|record| record.initialized);
@@ -158,7 +159,7 @@ impl Operator {
         let steps = trace.steps.take();
         let last = steps.last().map(Step::to_string).unwrap_or_default();
         self.history.push(match &result {
-            Ok(outcome) => format!("  succeeded. {}", outcome.short_of_ready.as_deref().unwrap_or("It is Ready.")),
+            Ok(outcome) => format!("  succeeded. {}", outcome.not_ready_reason.as_deref().unwrap_or("It is Ready.")),
             Err(error) => format!("  failed with {fault:?}, after `{last}`: {error:#}"),
         });
         let harmless = trace.harmless.take();
@@ -168,7 +169,12 @@ impl Operator {
             faults.iter().map(move |fault| (number, *fault))
         };
         let fewest_serving = trace.serving_workers.take().pop_first();
-        Run { result, steps, fewest_serving, possible_faults: (0..trace.count.get()).flat_map(faults_of).collect() }
+        CommandRun {
+            result,
+            steps,
+            fewest_serving,
+            possible_faults: (0..trace.count.get()).flat_map(faults_of).collect(),
+        }
     }
 
     /// The plan that the command would ask about.
@@ -188,7 +194,7 @@ impl Operator {
         fault: Option<(usize, Fault)>,
         trace: &Trace,
         confirm: impl FnOnce(&Plan) -> Result<()>,
-    ) -> Result<Outcome> {
+    ) -> Result<RunOutcome> {
         let (mut desired, intent) = self.prepare(command)?;
         if self.deletes_volumes {
             Rc::make_mut(&mut desired).may_delete_volumes = true;
@@ -211,7 +217,7 @@ impl Operator {
             member_node: OnceCell::new(),
         };
         let result = {
-            let mut run = pin!(executor::run(&mut simulation, &desired, &intent, record, &Quiet, confirm));
+            let mut run = pin!(executor::run(&mut simulation, &desired, &intent, record, &SilentObserver, confirm));
             futures::executor::block_on(std::future::poll_fn(|context| match run.as_mut().poll(context) {
                 Poll::Pending if trace.is_killed.get() => Poll::Ready(Err(anyhow!("killed"))),
                 other => other,
@@ -260,14 +266,15 @@ impl Operator {
         Ok((Rc::new(desired), intent))
     }
 
-    /// Runs the command, and before it whatever its errors advise. Gives the spec of the last `apply` or `restore`.
-    pub fn insist(&mut self, command: &Command, mut shape: Shape) -> Shape {
+    /// Runs the command until it succeeds, following the advice in its errors.
+    /// Returns the spec of the last `apply` or `restore`.
+    pub fn run_following_advice(&mut self, command: &Command, mut shape: Shape) -> Shape {
         let mut command = command.clone();
         for _ in 0..4 {
             let Err(error) = self.run(&command, None).result else { return shape };
             let error = format!("{error:#}");
             if error.contains("run `keelyard restore` again") {
-                shape = self.insist(&Command::Restore(shape), shape);
+                shape = self.run_following_advice(&Command::Restore(shape), shape);
             } else if error.contains("`keelyard recover`") {
                 self.succeed(&Command::Recover);
             } else if error.contains(&format!("apply `version: {}` first", shape::NEW)) {
@@ -277,10 +284,10 @@ impl Operator {
                 || error.contains(&format!("with `version: {}`", shape::OLD))
             {
                 let old = Shape { version: shape::OLD, ..shape };
-                self.insist(&Command::Apply(old), old);
+                self.run_following_advice(&Command::Apply(old), old);
             } else if error.contains("finish the upgrade with it first") {
                 let control = self.world.record.as_ref().unwrap().control_plane().count() as u32;
-                self.insist(&Command::Apply(Shape { control, ..shape }), shape);
+                self.run_following_advice(&Command::Apply(Shape { control, ..shape }), shape);
             } else if !error.contains("run the command again") && !error.contains("The next `apply` replaces") {
                 panic!("{command:?} fails, and advises nothing that helps: {error}");
             }
@@ -288,7 +295,7 @@ impl Operator {
         panic!("the advice leads in a circle");
     }
 
-    /// The cluster is what this spec says, and nothing is left to do.
+    /// Asserts that the cluster matches this spec, and that nothing is left to do.
     pub fn assert_converged(&mut self, shape: Shape) {
         let plan = self.plan(&Command::Apply(shape)).unwrap();
         let changes: Vec<_> = plan.changes.iter().map(|planned| planned.change.to_string()).collect();

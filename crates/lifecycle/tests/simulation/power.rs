@@ -12,12 +12,12 @@ fn is_stopped(operator: &Operator) -> bool {
 
 /// Each world that a fault in the command can leave.
 pub fn after_each_fault(start: &Operator, command: &Command) -> Vec<Operator> {
-    let strike = |fault| {
+    let inject_fault = |fault| {
         let mut operator = start.clone();
         operator.run(command, Some(fault));
         operator
     };
-    start.clone().succeed(command).possible_faults.into_iter().map(strike).collect()
+    start.clone().succeed(command).possible_faults.into_iter().map(inject_fault).collect()
 }
 
 #[test]
@@ -35,9 +35,9 @@ fn after_any_fault_a_cluster_can_be_stopped_started_or_applied_with_its_data() {
             let mut operator = end.clone();
             operator.succeed(&Command::Stop);
             assert!(is_stopped(&operator));
-            for way_back in [Command::Start, Command::Apply(shape)] {
+            for restart in [Command::Start, Command::Apply(shape)] {
                 let mut operator = end.clone();
-                operator.succeed(&way_back);
+                operator.succeed(&restart);
                 operator.assert_converged(shape);
                 assert_eq!(operator.world.database().unwrap().writes, writes);
             }
@@ -46,27 +46,27 @@ fn after_any_fault_a_cluster_can_be_stopped_started_or_applied_with_its_data() {
 }
 
 #[test]
-fn start_does_nothing_of_an_apply_that_was_cut_off() {
+fn start_does_nothing_of_an_apply_that_was_interrupted() {
     let shape = Shape::new(Platform::Machines, 1);
     let edited = Shape { kubelet_flag: Some("new"), workers: 1, label: 1, ..shape };
     for mut operator in after_each_fault(&Operator::with_cluster(shape), &Command::Apply(edited)) {
         let record = operator.world.record.clone();
         operator.succeed(&Command::Stop);
         let steps = operator.succeed(&Command::Start).steps;
-        let is_its_job = |step: &Step| {
+        let is_in_scope = |step: &Step| {
             use Step::{Await, EnsureMachines, FetchBundle, ReleaseLeases, WriteUserFiles};
             matches!(step, Await(..) | EnsureMachines { .. } | FetchBundle | ReleaseLeases { .. } | WriteUserFiles)
         };
-        assert!(steps.iter().all(is_its_job), "{steps:?}");
+        assert!(steps.iter().all(is_in_scope), "{steps:?}");
         assert!(operator.world.record == record, "state has changed");
     }
 }
 
 #[test]
-fn start_makes_no_machine_and_a_cloud_is_refused() {
+fn start_creates_no_machine_and_a_cloud_is_refused() {
     let mut operator = Operator::with_cluster(Shape::new(Platform::Machines, 1));
     operator.succeed(&Command::Stop);
-    operator.meddle("a disk is lost", |world| drop(world.machines.remove("workers-1")));
+    operator.inject("a disk is lost", |world| drop(world.machines.remove("workers-1")));
     assert!(operator.fail(&Command::Start).contains("workers-1 has no disk"));
     assert!(is_stopped(&operator));
 

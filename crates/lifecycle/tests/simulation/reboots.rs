@@ -35,7 +35,7 @@ fn the_control_plane_reboots_one_at_a_time_and_the_workers_in_batches() {
 }
 
 #[test]
-fn after_any_fault_the_same_command_reboots_each_node_once_and_apply_calls_it_off() {
+fn after_any_fault_the_same_command_reboots_each_node_once_and_apply_cancels_it() {
     for shape in [
         pool_of(0, ""),
         pool_of(3, "maxUnavailable: 2"),
@@ -53,7 +53,7 @@ fn after_any_fault_the_same_command_reboots_each_node_once_and_apply_calls_it_of
 
             let mut operator = end.clone();
             operator
-                .meddle("time passes", |world| world.machines.values_mut().for_each(|one| one.power = Power::Running));
+                .inject("time passes", |world| world.machines.values_mut().for_each(|one| one.power = Power::Running));
             operator.succeed(&Command::Apply(shape));
             assert_eq!(counts(&operator), counts(&end));
             operator.assert_converged(shape);
@@ -65,7 +65,7 @@ fn after_any_fault_the_same_command_reboots_each_node_once_and_apply_calls_it_of
 fn a_node_that_does_not_come_back_stops_every_further_reboot() {
     let shape = pool_of(3, "");
     let mut operator = Operator::with_cluster(shape);
-    operator.meddle("a bad kernel", |world| world.machine("workers-1").has_bad_kernel = true);
+    operator.inject("a bad kernel", |world| world.machine("workers-1").has_bad_kernel = true);
     for command in [reboot_all(), reboot_all(), reboot(&["workers-3"], &[])] {
         assert!(operator.fail(&command).contains("workers-1"));
         assert_eq!(counts(&operator), [1, 1, 0, 0]);
@@ -79,7 +79,7 @@ fn a_node_that_does_not_come_back_stops_every_further_reboot() {
 #[test]
 fn no_control_plane_node_reboots_if_etcd_needs_it() {
     let mut operator = Operator::with_cluster(Shape::new(Platform::Machines, 3));
-    operator.meddle("control-3 dies", |world| world.machine("control-3").power = Power::Dead);
+    operator.inject("control-3 dies", |world| world.machine("control-3").power = Power::Dead);
     let refused = operator.run(&reboot_all(), None);
     assert!(refused.steps.is_empty() && refused.result.unwrap_err().to_string().contains("control-3"));
     assert!(operator.fail(&reboot(&["control-3"], &[])).contains("cannot be rebooted"));
@@ -95,10 +95,10 @@ fn a_node_that_fails_meanwhile_keeps_the_next_batch_from_beginning() {
 }
 
 #[test]
-fn a_sick_node_is_rebooted_only_by_name_and_a_run_that_leaves_it_out_fails() {
+fn an_unhealthy_node_is_rebooted_only_by_name_and_a_run_that_leaves_it_out_fails() {
     let shape = pool_of(2, "");
     let mut operator = Operator::with_cluster(shape);
-    operator.meddle("a kubelet hangs", |world| world.machine("workers-1").is_kubelet_stopped = true);
+    operator.inject("a kubelet hangs", |world| world.machine("workers-1").is_kubelet_stopped = true);
     assert!(operator.fail(&reboot_all()).contains("`keelyard reboot workers-1`"));
     assert_eq!(counts(&operator), [1, 0, 1]);
     operator.succeed(&reboot(&["workers-1"], &[]));
@@ -107,13 +107,13 @@ fn a_sick_node_is_rebooted_only_by_name_and_a_run_that_leaves_it_out_fails() {
 }
 
 #[test]
-fn an_unfinished_reboot_is_resumed_for_a_day_and_then_begun_anew() {
+fn an_unfinished_reboot_is_resumed_for_a_day_and_then_started_over() {
     let mut unfinished = Operator::with_cluster(pool_of(1, ""));
-    unfinished.meddle("workers-1 is off", |world| world.machine("workers-1").power = Power::Stopped);
+    unfinished.inject("workers-1 is off", |world| world.machine("workers-1").power = Power::Stopped);
     unfinished.fail(&reboot_all());
     for (hours, expected) in [(23, [1, 1]), (25, [2, 1])] {
         let mut operator = unfinished.clone();
-        operator.meddle("it is back", |world| {
+        operator.inject("it is back", |world| {
             world.machine("workers-1").power = Power::Running;
             world.minutes += hours * 60;
         });

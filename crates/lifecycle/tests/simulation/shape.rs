@@ -12,13 +12,13 @@ use keelyard_spec::{Context, SourceFile, Spans, Spec, Version};
 
 pub const OLD: Version = Version::new(1, 33, 4);
 pub const NEW: Version = Version::new(1, 34, 3);
-/// No program of the simulation starts with this flag. It stands for a fault that shows only at run time: the simulation's
-/// programs have no flag tables, and its specs do not pass through `flags::check`.
+/// No simulated component starts with this flag. It stands for an error that shows only at run time, because the
+/// simulation's specs do not pass through `flags::check`.
 pub const BAD_FLAG: &str = "fails-at-start";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Platform {
-    /// Machines that keelyard makes one by one, and starts again if they have stopped.
+    /// Machines that keelyard creates one by one, and starts again if they have stopped.
     Machines,
     /// A cloud whose workers are in a scaling group.
     Groups,
@@ -26,7 +26,7 @@ pub enum Platform {
     Servers,
 }
 
-/// What tells one spec from another.
+/// The parameters from which a spec is generated.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Shape {
     pub platform: Platform,

@@ -1,4 +1,4 @@
-//! Strikes every step of every operation with every fault, and then has the operator get out of it.
+//! Injects every fault into every step of every operation, and then has the operator recover.
 
 use crate::operator::{Command, Operator};
 use crate::shape::{BAD_FLAG, NEW, Platform, Shape};
@@ -17,7 +17,7 @@ pub fn sweep(start: &Operator, former: Shape, command: &Command, wanted: Shape) 
     for fault in run.possible_faults {
         let mut operator = start.clone();
         operator.run(command, Some(fault));
-        // Many faults leave the same world, which needs to be got out of only once.
+        // Many faults leave the same world, from which recovery needs to be tested only once.
         if ends.iter().all(|known| known.world != operator.world) {
             ends.push(operator);
         }
@@ -25,42 +25,44 @@ pub fn sweep(start: &Operator, former: Shape, command: &Command, wanted: Shape) 
 
     for end in ends {
         let corrected = wanted.corrected();
-        let mut ways_out = vec![(Command::Apply(corrected), corrected), (Command::Apply(former), former)];
+        let mut recoveries = vec![(Command::Apply(corrected), corrected), (Command::Apply(former), former)];
         if wanted.is_good() {
-            ways_out.push((command.clone(), wanted));
+            recoveries.push((command.clone(), wanted));
         }
-        for (way_out, shape) in ways_out {
+        for (recovery, shape) in recoveries {
             let mut operator = end.clone();
-            let shape = get_out(&mut operator, &way_out, shape);
+            let shape = recover_with(&mut operator, &recovery, shape);
             operator.assert_converged(shape);
-            let is_data_chosen = !matches!(command, Command::Restore(_)) || way_out == *command;
-            if let Some(writes) = writes.filter(|_| is_data_chosen) {
+            let is_data_chosen = !matches!(command, Command::Restore(_)) || recovery == *command;
+            if let Some(writes) = writes
+                && is_data_chosen
+            {
                 assert_eq!(operator.world.database().unwrap().writes, writes, "the users' data has changed");
             }
         }
     }
 }
 
-fn get_out(operator: &mut Operator, command: &Command, shape: Shape) -> Shape {
+fn recover_with(operator: &mut Operator, command: &Command, shape: Shape) -> Shape {
     if let Command::Replace(node) = command
         && node.starts_with("member")
         && !operator.world.machines.contains_key(node)
     {
         // The member is gone, so `replace` no longer knows its name.
-        return operator.insist(&Command::Apply(shape), shape);
+        return operator.run_following_advice(&Command::Apply(shape), shape);
     }
-    let shape = operator.insist(command, shape);
-    revive(operator, shape)
+    let shape = operator.run_following_advice(command, shape);
+    replace_dead_machines(operator, shape)
 }
 
 /// Dead machines are outside any spec, so the operator replaces them.
-fn revive(operator: &mut Operator, shape: Shape) -> Shape {
+fn replace_dead_machines(operator: &mut Operator, shape: Shape) -> Shape {
     let dead = operator.world.machines.iter().filter(|(_, machine)| machine.power == Power::Dead);
     let dead: Vec<_> = dead.map(|(name, _)| name.clone()).collect();
     for name in &dead {
         operator.succeed(&Command::Replace(name.clone()));
     }
-    if dead.is_empty() { shape } else { operator.insist(&Command::Apply(shape), shape) }
+    if dead.is_empty() { shape } else { operator.run_following_advice(&Command::Apply(shape), shape) }
 }
 
 /// A cluster in which a user has stored something.
@@ -163,7 +165,7 @@ fn replace_a_dead_node() {
     for (control, name) in [(1, "workers-1"), (3, "control-1"), (5, "control-2")] {
         let shape = Shape::new(Platform::Machines, control);
         let mut operator = cluster(shape);
-        operator.meddle(format!("{name} dies"), |world| kill(world, name));
+        operator.inject(format!("{name} dies"), |world| kill(world, name));
         sweep(&operator, shape, &Command::Replace(name.into()), shape);
     }
 }
@@ -195,7 +197,7 @@ fn recover() {
     for (control, lost) in [(3, &["control-1", "control-3"][..]), (5, &["control-1", "control-4", "control-5"])] {
         let shape = Shape::new(Platform::Machines, control);
         let mut operator = cluster(shape);
-        operator.meddle("most members die", |world| lost.iter().for_each(|name| kill(world, name)));
+        operator.inject("most members die", |world| lost.iter().for_each(|name| kill(world, name)));
         sweep(&operator, shape, &Command::Recover, shape);
     }
 }

@@ -1,8 +1,9 @@
-//! Stories of local volumes. `invariants` also checks that no node is ever wiped with one that was not confirmed.
+//! Scenarios with local volumes.
+//! `invariants` also checks that no node is wiped with a volume whose loss was not confirmed.
 
 use keelyard_lifecycle::Refused;
 use keelyard_lifecycle::plan::Plan;
-use keelyard_lifecycle::step::{Condition, Step};
+use keelyard_lifecycle::step::{Step, WaitCondition};
 
 use crate::operator::{Command, Operator};
 use crate::shape::{NEW, Platform, Shape};
@@ -18,7 +19,7 @@ fn smaller() -> Shape {
 }
 
 fn provision(operator: &mut Operator, volume: &str, node: &str) {
-    operator.meddle(format!("{volume} is made on {node}"), |world| {
+    operator.inject(format!("{volume} is made on {node}"), |world| {
         world.machine(node).volumes.insert(volume.to_owned());
         let etcd = world.serving_etcd().unwrap();
         world.etcds[etcd].database.volumes.insert(volume.to_owned(), node.to_owned());
@@ -48,7 +49,7 @@ fn changes(plan: &Plan) -> Vec<String> {
     plan.changes.iter().map(|planned| planned.change.to_string()).collect()
 }
 
-/// Gives the refusal's text.
+/// Returns the refusal's text.
 fn refused(operator: &mut Operator, command: &Command) -> String {
     let before = operator.world.clone();
     let error = operator.run(command, None).result.expect_err("the command succeeds");
@@ -71,7 +72,7 @@ fn no_command_wipes_a_node_with_volumes_unless_that_is_allowed() {
         for power in [Power::Running, Power::Stopped, Power::Dead] {
             let mut operator = cluster();
             operator.back_up();
-            operator.meddle(format!("workers-2 is {power:?}"), |world| world.machine("workers-2").power = power);
+            operator.inject(format!("workers-2 is {power:?}"), |world| world.machine("workers-2").power = power);
             let refusal = refused(&mut operator, &command);
             for words in ["workers-2: db (claim default/db)", "workers-2: logs", "--delete-volumes"] {
                 assert!(refusal.contains(words), "{refusal}");
@@ -91,7 +92,7 @@ fn no_command_wipes_a_node_with_volumes_unless_that_is_allowed() {
 }
 
 #[test]
-fn a_wipe_that_is_cut_off_anywhere_leaves_no_volume_without_its_data() {
+fn a_wipe_that_is_interrupted_anywhere_leaves_no_volume_without_its_data() {
     for (command, wanted) in commands_that_wipe_the_second_worker() {
         let mut operator = cluster();
         operator.back_up();
@@ -114,7 +115,7 @@ fn volumes_outlast_every_command_that_wipes_no_node_even_with_the_flag() {
     let mut operator = cluster();
     operator.deletes_volumes = true;
     operator.back_up();
-    operator.meddle("workers-2 stops", |world| world.machine("workers-2").power = Power::Stopped);
+    operator.inject("workers-2 stops", |world| world.machine("workers-2").power = Power::Stopped);
     let upgraded = Shape { version: NEW, ..shape() };
     for command in [Command::Apply(shape()), Command::Apply(upgraded), Command::RotateCa, Command::Restore(upgraded)] {
         operator.succeed(&command);
@@ -142,7 +143,7 @@ fn data_that_is_newer_than_the_restored_backup_is_kept_reported_and_guarded() {
 fn volumes_are_guarded_while_the_api_is_down() {
     let mut operator = cluster();
     operator.back_up();
-    operator.meddle("etcd loses its data", |world| world.machine("control-1").etcd_data = None);
+    operator.inject("etcd loses its data", |world| world.machine("control-1").etcd_data = None);
     assert!(refused(&mut operator, &Command::Restore(smaller())).contains("workers-2: /var/lib/keelyard-volumes/db"));
 }
 
@@ -150,7 +151,7 @@ fn volumes_are_guarded_while_the_api_is_down() {
 fn volumes_that_only_the_backup_knows_stop_a_restore_before_the_wipe() {
     let mut operator = cluster();
     operator.back_up();
-    operator.meddle("etcd loses its data, and workers-2 dies", |world| {
+    operator.inject("etcd loses its data, and workers-2 dies", |world| {
         world.machine("control-1").etcd_data = None;
         world.machine("workers-2").power = Power::Dead;
     });
@@ -195,6 +196,6 @@ fn volumes_that_a_restore_brings_back_without_their_data_are_reported_and_go_onl
 fn a_node_is_checked_for_new_volumes_after_its_drain_and_before_state_marks_it() {
     let plan = Operator::with_cluster(shape()).plan(&Command::Apply(smaller())).unwrap();
     let mut from_drain = plan.steps().skip_while(|step| !matches!(step, Step::Drain { .. }));
-    assert_eq!(from_drain.nth(1), Some(&Condition::VolumesDetached { node: "workers-2".into() }.awaited()));
+    assert_eq!(from_drain.nth(1), Some(&WaitCondition::VolumesDetached { node: "workers-2".into() }.awaited()));
     assert_eq!(from_drain.next(), Some(&Step::CheckVolumes { node: "workers-2".into(), known: Vec::new() }));
 }

@@ -11,51 +11,51 @@ use keelyard_pki::Certificate;
 use keelyard_spec::release::Release;
 use keelyard_spec::{Cni, Dns, KubeProxy, Network, Source, Version};
 
-use super::{Examination, files, flags};
-use crate::adopt::host::Host;
-use crate::adopt::manifest::Manifest;
+use super::{Analysis, files, flags};
+use crate::adopt::host::InspectedHost;
+use crate::adopt::manifest::StaticPodManifest;
 
-pub fn examine(examination: &mut Examination) {
-    let hosts = examination.control_plane();
+pub fn analyze(analysis: &mut Analysis) {
+    let hosts = analysis.control_plane();
     let Some(first) = hosts.first() else { return };
-    let version = version(examination, first);
+    let version = version(analysis, first);
     for component in Component::ALL {
         let program = component.program();
         let mut added = Vec::new();
         for host in &hosts {
             let Some(manifest) = host.manifest(component) else { continue };
-            check_pod(examination, host, component, &manifest, version);
-            flags::check_fixed(examination, host.name(), program, &manifest.flags);
+            check_pod(analysis, host, component, &manifest, version);
+            flags::check_fixed(analysis, host.name(), program, &manifest.flags);
             let mut kept = flags::added(program, &manifest.flags);
             if files::audit_policy(&manifest).is_some() {
                 kept.0.retain(|name, _| !files::AUDIT_FLAGS.contains(&name.as_str()));
             }
             added.push((host.name(), kept));
         }
-        flags::keep(examination, program, &added, "make it the same on all control-plane nodes");
+        flags::keep(analysis, program, &added, "make it the same on all control-plane nodes");
     }
-    network(examination, first);
-    api_names(examination);
+    network(analysis, first);
+    api_names(analysis);
 }
 
-fn version(examination: &mut Examination, first: &Host) -> Option<Version> {
+fn version(analysis: &mut Analysis, first: &InspectedHost) -> Option<Version> {
     let version = first.manifest(Component::ApiServer)?.version()?;
-    examination.set("kubernetes.version", version);
-    let objects = examination.objects;
+    analysis.set("kubernetes.version", version);
+    let objects = analysis.objects;
     for object in &objects.nodes {
         let kubelet = node::kubelet_version(object).unwrap_or_default();
         if !kubelet.parse::<Version>().is_ok_and(|kubelet| kubelet.minor == version.minor) {
-            examination.fault(format!(
+            analysis.problem(format!(
                 "the kubelet of {} is version {kubelet}, and the control plane is {version}; finish that upgrade first",
                 node::name(object)
             ));
         }
     }
     let repository = text(&objects.cluster_configuration["imageRepository"]);
-    let kubernetes = &examination.spec.kubernetes;
+    let kubernetes = &analysis.spec.kubernetes;
     let downloads_official_images = kubernetes.source == Source::Upstream && kubernetes.mirrors.images.is_none();
     if downloads_official_images && !["", "registry.k8s.io"].contains(&repository) {
-        examination.warn(format!(
+        analysis.warn(format!(
             "the cluster's images come from {repository}, and keelyard takes the official ones; to fetch those from a \
              mirror, set kubernetes.mirrors.images"
         ));
@@ -64,65 +64,67 @@ fn version(examination: &mut Examination, first: &Host) -> Option<Version> {
 }
 
 fn check_pod(
-    examination: &mut Examination,
-    host: &Host,
+    analysis: &mut Analysis,
+    host: &InspectedHost,
     component: Component,
-    manifest: &Manifest,
+    manifest: &StaticPodManifest,
     version: Option<Version>,
 ) {
-    let (name, program, image) = (host.name(), component.name(), &manifest.image);
+    let name = host.name();
+    let program = component.name();
+    let image = &manifest.image;
     match (manifest.version(), version) {
-        (None, _) => examination.fault(format!("{name}: the tag of the image {image} is no version; give it one")),
+        (None, _) => analysis.problem(format!("{name}: the tag of the image {image} is not a version; give it one")),
         (Some(found), Some(version)) if component == Component::Etcd => {
-            let own = Release::new(examination.spec.kubernetes.source, version).etcd;
+            let own = Release::new(analysis.spec.kubernetes.source, version).etcd;
             if (found.major, found.minor) != (own.major, own.minor) {
-                examination.fault(format!(
+                analysis.problem(format!(
                     "{name}: etcd is version {found}, and keelyard runs {own} with Kubernetes {version} from source \
                      `{}`; it takes over only the same minor version",
-                    examination.spec.kubernetes.source
+                    analysis.spec.kubernetes.source
                 ));
             }
         }
-        (Some(found), Some(version)) if found != version => examination.fault(format!(
+        (Some(found), Some(version)) if found != version => analysis.problem(format!(
             "{name}: {program} is version {found}, and the first API server is {version}; finish that upgrade first"
         )),
         _ => {}
     }
     for container in &manifest.other_containers {
         let fix = "move it to a static pod of its own";
-        examination.fault(format!("{name}: the pod of {program} has the further container {container}; {fix}"));
+        analysis.problem(format!("{name}: the pod of {program} has the further container {container}; {fix}"));
     }
     for variable in &manifest.variables {
         let is_proxy = variable.to_ascii_lowercase().ends_with("_proxy");
         let fix = if is_proxy { "; set kubernetes.proxy" } else { "" };
-        examination.warn(format!("{program} loses its environment variable {variable}{fix}"));
+        analysis.warn(format!("{program} loses its environment variable {variable}{fix}"));
     }
     if component == Component::Etcd {
-        check_etcd_member(examination, host, manifest);
+        check_etcd_member(analysis, host, manifest);
     }
 }
 
-fn check_etcd_member(examination: &mut Examination, host: &Host, manifest: &Manifest) {
+fn check_etcd_member(analysis: &mut Analysis, host: &InspectedHost, manifest: &StaticPodManifest) {
     let name = host.name();
     let data = manifest.host_path(paths::ETCD_DATA).unwrap_or_default();
     if manifest.flag("data-dir") == Some(paths::ETCD_DATA) && data != paths::ETCD_DATA {
-        examination.fault(format!("{name}: etcd's data is in `{data}`; move it to {}", paths::ETCD_DATA));
+        analysis.problem(format!("{name}: etcd's data is in `{data}`; move it to {}", paths::ETCD_DATA));
     }
-    let found = examination.findings.nodes.iter().find(|found| found.name == host.node_name());
+    let found = analysis.findings.nodes.iter().find(|found| found.name == host.node_name());
     let Some(found) = found.cloned() else { return };
     for (flag, needed) in [("name", found.name), ("initial-advertise-peer-urls", etcd_peer_url(found.address))] {
         let value = manifest.flag(flag).unwrap_or_default();
         if value != needed {
-            examination.fault(format!("{name}: etcd has `--{flag}={value}`, and keelyard needs {needed} there"));
+            analysis.problem(format!("{name}: etcd has `--{flag}={value}`, and keelyard needs {needed} there"));
         }
     }
 }
 
-fn network(examination: &mut Examination, first: &Host) {
-    examination.set("network.cni", Cni::None);
-    examination.set("network.dns", Dns::None);
-    let kube_proxy = if examination.objects.has_kube_proxy { KubeProxy::Kubeadm } else { KubeProxy::None };
-    examination.set("network.kubeProxy", kube_proxy);
+fn network(analysis: &mut Analysis, first: &InspectedHost) {
+    analysis.set("network.cni", Cni::None);
+    analysis.set("network.dns", Dns::None);
+    let kube_proxy = if analysis.objects.has_kube_proxy { KubeProxy::Kubeadm } else { KubeProxy::None };
+    analysis.set("network.kubeProxy", kube_proxy);
 
     let flag = |component, name: &str| Some(first.manifest(component)?.flag(name)?.to_owned());
     let ranges = [
@@ -132,8 +134,8 @@ fn network(examination: &mut Examination, first: &Host) {
     for (field, range) in ranges {
         let Some(range) = range else { continue };
         match range.parse::<Ipv4Net>() {
-            Ok(range) => examination.set(field, range.trunc()),
-            Err(_) => examination.fault(format!(
+            Ok(range) => analysis.set(field, range.trunc()),
+            Err(_) => analysis.problem(format!(
                 "the cluster has the range {range}, so it is dual-stack or IPv6; keelyard's clusters are IPv4 only"
             )),
         }
@@ -141,35 +143,35 @@ fn network(examination: &mut Examination, first: &Host) {
     let mask_size = flag(Component::ControllerManager, "node-cidr-mask-size-ipv4")
         .or_else(|| flag(Component::ControllerManager, "node-cidr-mask-size"));
     let mask_size = mask_size.and_then(|size| size.parse().ok()).unwrap_or(Network::DEFAULT_MASK_SIZE);
-    if mask_size != examination.spec.network.mask_size() {
-        examination.set("network.podCIDRMaskSize", mask_size);
+    if mask_size != analysis.spec.network.mask_size() {
+        analysis.set("network.podCIDRMaskSize", mask_size);
     }
 
     let kubelet = first.yaml(paths::KUBELET_CONFIG).unwrap_or_default();
     let domain = text(&kubelet["clusterDomain"]).trim_end_matches('.');
-    if !domain.is_empty() && domain != examination.spec.kubernetes.cluster_domain {
-        examination.set("kubernetes.clusterDomain", domain);
+    if !domain.is_empty() && domain != analysis.spec.kubernetes.cluster_domain {
+        analysis.set("kubernetes.clusterDomain", domain);
     }
 }
 
 /// Keeps the control-plane endpoint, and the names of the certificates that keelyard would not put in by itself.
-fn api_names(examination: &mut Examination) {
-    let objects = examination.objects;
+fn api_names(analysis: &mut Analysis) {
+    let objects = analysis.objects;
     let endpoint = text(&objects.cluster_configuration["controlPlaneEndpoint"]);
     let endpoint_host = endpoint.rsplit_once(':').map_or(endpoint, |(host, _)| host).to_ascii_lowercase();
     if !endpoint.is_empty() {
-        examination.set("provider.hosts.apiEndpoint", endpoint);
-        examination.findings.endpoint_host = Some(endpoint_host.clone());
+        analysis.set("provider.hosts.apiEndpoint", endpoint);
+        analysis.findings.endpoint_host = Some(endpoint_host.clone());
     } else if objects.has_kube_proxy {
         let fix = "before you remove that node, change `server` in the ConfigMap kube-system/kube-proxy";
-        examination.warn(format!("kube-proxy calls the first control-plane node's own address; {fix}"));
+        analysis.warn(format!("kube-proxy calls the first control-plane node's own address; {fix}"));
     }
 
-    let listed = examination.spec.kubernetes.api_sans.clone();
+    let listed = analysis.spec.kubernetes.api_sans.clone();
     let mut added = BTreeSet::new();
-    for host in examination.control_plane() {
+    for host in analysis.control_plane() {
         let Some(certificate) = host.text(&pki("apiserver.crt")).and_then(|pem| Certificate::from_pem(pem).ok()) else {
-            examination.fault(format!("{}: {} cannot be read; renew it first", host.name(), pki("apiserver.crt")));
+            analysis.problem(format!("{}: {} cannot be read; renew it first", host.name(), pki("apiserver.crt")));
             continue;
         };
         let mut implied = implied_names(host);
@@ -178,12 +180,12 @@ fn api_names(examination: &mut Examination) {
         added.extend(names.filter(|name| !implied.contains(name)));
     }
     if !added.is_empty() {
-        examination.set("kubernetes.apiSANs", Vec::from_iter(listed.into_iter().chain(added)));
+        analysis.set("kubernetes.apiSANs", Vec::from_iter(listed.into_iter().chain(added)));
     }
 }
 
 /// The names that keelyard puts in this node's certificate whatever the spec says.
-fn implied_names(host: &Host) -> Vec<String> {
+fn implied_names(host: &InspectedHost) -> Vec<String> {
     let kubelet = host.yaml(paths::KUBELET_CONFIG).unwrap_or_default();
     let in_domain = format!("kubernetes.default.svc.{}", text(&kubelet["clusterDomain"]));
     let usual = ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "localhost", "127.0.0.1"];

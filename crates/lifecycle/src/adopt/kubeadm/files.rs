@@ -7,15 +7,15 @@ use keelyard_kube::object::items;
 use keelyard_model::node_files::{Component, paths};
 use serde_json::{Value, json};
 
-use super::{Examination, flags};
-use crate::adopt::host::{Host, parse_yaml};
-use crate::adopt::manifest::{Manifest, Mount};
+use super::{Analysis, flags};
+use crate::adopt::host::{InspectedHost, parse_yaml};
+use crate::adopt::manifest::{StaticPodManifest, VolumeMount};
 
-/// `kubernetes.audit` stands for these.
+/// The spec field `kubernetes.audit` replaces these flags.
 pub const AUDIT_FLAGS: [&str; 2] = ["audit-policy-file", "audit-log-path"];
 const ENCRYPTION_FLAG: &str = "encryption-provider-config";
 
-/// What kubeadm mounts by itself, with the keys and kubeconfigs that keelyard writes anew.
+/// What kubeadm mounts by itself, with the keys and kubeconfigs that keelyard writes again.
 const STOCK_MOUNTS: [&str; 11] = [
     "/etc/ca-certificates",
     "/etc/kubernetes/controller-manager.conf",
@@ -32,29 +32,30 @@ const STOCK_MOUNTS: [&str; 11] = [
 /// keelyard does not mount these, so a file in them that a flag names must be copied.
 const ONLY_KUBEADMS_MOUNTS: [&str; 3] =
     ["/etc/ca-certificates", "/usr/local/share/ca-certificates", "/usr/share/ca-certificates"];
-/// They set only the time zone of the logs.
+/// These mounts set only the time zone of the logs.
 const TIME_ZONE_MOUNTS: [&str; 3] = ["/etc/localtime", "/etc/timezone", "/usr/share/zoneinfo"];
 
 /// The paths on the host that must be read, as far as the files read so far tell.
-pub fn to_read(host: &Host) -> BTreeSet<String> {
+pub fn to_read(host: &InspectedHost) -> BTreeSet<String> {
     let manifests = Component::ALL.into_iter().filter_map(|component| host.manifest(component));
     manifests.flat_map(|manifest| named(host, &manifest)).map(|(_, file)| file.host_path).collect()
 }
 
 /// The policy's path in the pod, if the API server writes an audit log to a file.
-pub fn audit_policy(manifest: &Manifest) -> Option<&str> {
+pub fn audit_policy(manifest: &StaticPodManifest) -> Option<&str> {
     manifest.flag("audit-log-path").filter(|log| log.starts_with('/') && !log.starts_with("/dev/"))?;
     manifest.flag("audit-policy-file")
 }
 
 struct NamedFile {
     host_path: String,
-    /// The flag that names it. Without one, another file does, and it may be no path at all.
+    /// The flag that names the file.
+    /// `None` means that another file names it, and then the text may not be a path at all.
     flag: Option<String>,
 }
 
-/// By the path in the pod: the user's files that flags name, and those that these files name in turn.
-fn named(host: &Host, manifest: &Manifest) -> BTreeMap<String, NamedFile> {
+/// Returns the user's files that flags name, and those that these files name in turn, keyed by their path in the pod.
+fn named(host: &InspectedHost, manifest: &StaticPodManifest) -> BTreeMap<String, NamedFile> {
     let mut pending = Vec::new();
     for (flag, values) in manifest.flags.iter().filter(|(flag, _)| *flag != "audit-log-path") {
         pending.extend(values.iter().flat_map(|value| paths_in(value)).map(|path| (path, Some(flag))));
@@ -78,40 +79,41 @@ fn named(host: &Host, manifest: &Manifest) -> BTreeMap<String, NamedFile> {
 
 fn paths_in(text: &str) -> impl Iterator<Item = &str> {
     let words = text.split(|c: char| c.is_whitespace() || "\"',:={}[]".contains(c));
-    // A path becomes part of one on this machine, so it must not lead upwards.
+    // The path becomes part of a path on this machine, so it must not contain `..`.
     words.filter(|word| word.starts_with('/') && !word.split('/').any(|part| part == ".."))
 }
 
-pub(super) fn examine(examination: &mut Examination) {
-    let hosts = examination.control_plane();
-    let by_host: Vec<_> = hosts.iter().map(|host| contents(examination, host)).collect();
+pub(super) fn analyze(analysis: &mut Analysis) {
+    let hosts = analysis.control_plane();
+    let by_host: Vec<_> = hosts.iter().map(|host| contents(analysis, host)).collect();
     let (Some(first), Some(files)) = (hosts.first(), by_host.first()) else { return };
     for (other, other_files) in hosts.iter().zip(&by_host).skip(1) {
         for path in files.keys().chain(other_files.keys()).filter(|path| files.get(*path) != other_files.get(*path)) {
-            let (first, other) = (first.name(), other.name());
-            examination.fault(format!("{path} differs between {first} and {other}; copy one over the other"));
+            let message =
+                format!("{path} differs between {} and {}; copy one over the other", first.name(), other.name());
+            analysis.problem(message);
         }
     }
 
     let Some(api_server) = first.manifest(Component::ApiServer) else { return };
     let mut files = files.clone();
     match api_server.flag(ENCRYPTION_FLAG) {
-        Some(path) => keep_encryption(examination, path, files.remove(path)),
-        None => examination.set("kubernetes.encryptSecrets", false),
+        Some(path) => keep_encryption(analysis, path, files.remove(path)),
+        None => analysis.set("kubernetes.encryptSecrets", false),
     }
     if let Some((path, policy)) = audit_policy(&api_server).and_then(|path| files.remove_entry(path)) {
-        let copy = copy(examination, &path, policy);
-        examination.set("kubernetes.audit", copy);
+        let copy = copy(analysis, &path, policy);
+        analysis.set("kubernetes.audit", copy);
         let log = format!("{}/audit.log", paths::AUDIT_LOGS);
         if api_server.flag("audit-log-path").and_then(|path| api_server.host_path(path)).as_ref() != Some(&log) {
-            examination.warn(format!("the audit log moves to {log}"));
+            analysis.warn(format!("the audit log moves to {log}"));
         }
     }
-    keep_extra_files(examination, files);
+    keep_extra_files(analysis, files);
 }
 
 /// The content of each of the user's files, by its path in the pods.
-fn contents(examination: &mut Examination, host: &Host) -> BTreeMap<String, Vec<u8>> {
+fn contents(analysis: &mut Analysis, host: &InspectedHost) -> BTreeMap<String, Vec<u8>> {
     let name = host.name();
     let mut contents = BTreeMap::new();
     for component in Component::ALL {
@@ -123,9 +125,9 @@ fn contents(examination: &mut Examination, host: &Host) -> BTreeMap<String, Vec<
                 (Some(content), _) => {
                     contents.insert(path.clone(), content.clone());
                 }
-                (None, Some(flag)) => examination.fault(format!(
-                    "{name}: {program} has `--{flag}` at {path}, which is no regular file of up to 4 MiB, and keelyard \
-                     mounts only such files; remove the flag"
+                (None, Some(flag)) => analysis.problem(format!(
+                    "{name}: {program} has `--{flag}` at {path}, which is not a regular file of up to 4 MiB, and \
+                     keelyard mounts only such files; remove the flag"
                 )),
                 (None, None) => {}
             }
@@ -133,9 +135,9 @@ fn contents(examination: &mut Examination, host: &Host) -> BTreeMap<String, Vec<
         let is_kept = |path: &&String| contents.contains_key(*path) || files[*path].flag.is_some();
         let used: Vec<_> =
             files.keys().filter(is_kept).map(String::as_str).chain(manifest.flag("audit-log-path")).collect();
-        for Mount { path, .. } in manifest.mounts.iter().filter(|mount| !is_dispensable(mount)) {
+        for VolumeMount { path, .. } in manifest.mounts.iter().filter(|mount| !is_dispensable(mount)) {
             if !used.iter().any(|file| Path::new(file).starts_with(path)) {
-                examination.fault(format!(
+                analysis.problem(format!(
                     "{name}: {program} mounts {path}, in which no flag names a regular file, and keelyard mounts only \
                      such files; remove the volume"
                 ));
@@ -145,42 +147,42 @@ fn contents(examination: &mut Examination, host: &Host) -> BTreeMap<String, Vec<
     contents
 }
 
-fn is_dispensable(mount: &Mount) -> bool {
+fn is_dispensable(mount: &VolumeMount) -> bool {
     let path = mount.path.as_str();
     STOCK_MOUNTS.contains(&path) || TIME_ZONE_MOUNTS.contains(&path) || [paths::PKI, paths::ETCD_PKI].contains(&path)
 }
 
-/// It holds keys, so it goes into state and into backups, and not beside the spec.
-fn keep_encryption(examination: &mut Examination, path: &str, content: Option<Vec<u8>>) {
+/// The encryption configuration holds keys, so it goes into state and into backups, and is not copied beside the spec.
+fn keep_encryption(analysis: &mut Analysis, path: &str, content: Option<Vec<u8>>) {
     let text = content.and_then(|bytes| String::from_utf8(bytes).ok());
     let Some(config) = text.as_deref().and_then(parse_yaml) else {
-        return examination.fault(format!("the encryption configuration {path} cannot be read as YAML; correct it"));
+        return analysis.problem(format!("the encryption configuration {path} cannot be read as YAML; correct it"));
     };
     let mut providers = items(&config["resources"]).iter().flat_map(|entry| items(&entry["providers"]));
     if providers.any(|provider| provider.get("kms").is_some()) {
-        examination.fault(format!(
+        analysis.problem(format!(
             "{path} has a KMS provider, and keelyard cannot mount a plugin's socket; move the data to a local key first"
         ));
     }
-    examination.findings.encryption = text;
+    analysis.findings.encryption = text;
 }
 
-fn keep_extra_files(examination: &mut Examination, mut files: BTreeMap<String, Vec<u8>>) {
-    let listed = &examination.spec.kubernetes.extra_files;
+fn keep_extra_files(analysis: &mut Analysis, mut files: BTreeMap<String, Vec<u8>>) {
+    let listed = &analysis.spec.kubernetes.extra_files;
     files.retain(|path, _| listed.iter().all(|extra| extra.path != Path::new(path)));
     if files.is_empty() {
         return;
     }
     let mut entries: Vec<Value> = listed.iter().map(|extra| json!(extra)).collect();
     for (path, content) in files {
-        entries.push(json!({"from": copy(examination, &path, content), "path": path}));
+        entries.push(json!({"from": copy(analysis, &path, content), "path": path}));
     }
-    examination.set("kubernetes.extraFiles", entries);
+    analysis.set("kubernetes.extraFiles", entries);
 }
 
-/// Notes a copy to be written beside the spec, and gives its path from there.
-fn copy(examination: &mut Examination, path: &str, content: Vec<u8>) -> String {
-    let copy = format!("./{}-files{path}", examination.spec.name);
-    examination.findings.files.insert(PathBuf::from(&copy), content);
+/// Records a copy to be written beside the spec, and returns its path relative to the spec.
+fn copy(analysis: &mut Analysis, path: &str, content: Vec<u8>) -> String {
+    let copy = format!("./{}-files{path}", analysis.spec.name);
+    analysis.findings.files.insert(PathBuf::from(&copy), content);
     copy
 }

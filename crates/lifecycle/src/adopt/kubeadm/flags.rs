@@ -3,26 +3,26 @@
 use keelyard_spec::{Flags, Program};
 use serde_json::json;
 
-use super::Examination;
+use super::Analysis;
 
-/// What becomes of a flag.
+/// How adoption treats a flag.
 #[derive(Clone, Copy)]
-enum Rule {
+enum FlagRule {
     /// kubeadm's own value, for which keelyard has its own. Any other value is kept.
     Stock(&'static str),
     /// keelyard depends on this value. Any other is refused.
     Fixed(&'static str),
-    /// It follows from the node or from a field of the spec.
+    /// keelyard derives the value from the node or from a field of the spec.
     Derived,
 }
 
-use Rule::{Derived, Fixed, Stock};
+use FlagRule::{Derived, Fixed, Stock};
 
-const CA: Rule = Fixed("/etc/kubernetes/pki/ca.crt");
-const FRONT_PROXY_CA: Rule = Fixed("/etc/kubernetes/pki/front-proxy-ca.crt");
-const ETCD_CA: Rule = Fixed("/etc/kubernetes/pki/etcd/ca.crt");
+const CA: FlagRule = Fixed("/etc/kubernetes/pki/ca.crt");
+const FRONT_PROXY_CA: FlagRule = Fixed("/etc/kubernetes/pki/front-proxy-ca.crt");
+const ETCD_CA: FlagRule = Fixed("/etc/kubernetes/pki/etcd/ca.crt");
 
-const API_SERVER: &[(&str, Rule)] = &[
+const API_SERVER: &[(&str, FlagRule)] = &[
     ("advertise-address", Derived),
     ("allow-privileged", Stock("true")),
     ("authorization-mode", Stock("Node,RBAC")),
@@ -54,7 +54,7 @@ const API_SERVER: &[(&str, Rule)] = &[
     ("tls-private-key-file", Fixed("/etc/kubernetes/pki/apiserver.key")),
 ];
 
-const CONTROLLER_MANAGER: &[(&str, Rule)] = &[
+const CONTROLLER_MANAGER: &[(&str, FlagRule)] = &[
     ("allocate-node-cidrs", Stock("true")),
     ("authentication-kubeconfig", Fixed("/etc/kubernetes/controller-manager.conf")),
     ("authorization-kubeconfig", Fixed("/etc/kubernetes/controller-manager.conf")),
@@ -76,7 +76,7 @@ const CONTROLLER_MANAGER: &[(&str, Rule)] = &[
     ("use-service-account-credentials", Stock("true")),
 ];
 
-const SCHEDULER: &[(&str, Rule)] = &[
+const SCHEDULER: &[(&str, FlagRule)] = &[
     ("authentication-kubeconfig", Fixed("/etc/kubernetes/scheduler.conf")),
     ("authorization-kubeconfig", Fixed("/etc/kubernetes/scheduler.conf")),
     ("kubeconfig", Fixed("/etc/kubernetes/scheduler.conf")),
@@ -84,7 +84,7 @@ const SCHEDULER: &[(&str, Rule)] = &[
     ("secure-port", Fixed("10259")),
 ];
 
-const ETCD: &[(&str, Rule)] = &[
+const ETCD: &[(&str, FlagRule)] = &[
     ("advertise-client-urls", Derived),
     ("cert-file", Fixed("/etc/kubernetes/pki/etcd/server.crt")),
     ("client-cert-auth", Stock("true")),
@@ -110,7 +110,7 @@ const ETCD: &[(&str, Rule)] = &[
     ("watch-progress-notify-interval", Stock("5s")),
 ];
 
-const KUBELET: &[(&str, Rule)] = &[
+const KUBELET: &[(&str, FlagRule)] = &[
     ("bootstrap-kubeconfig", Derived),
     ("cert-dir", Fixed("/var/lib/kubelet/pki")),
     ("cgroup-driver", Derived),
@@ -130,7 +130,7 @@ const KUBELET: &[(&str, Rule)] = &[
     ("root-dir", Fixed("/var/lib/kubelet")),
 ];
 
-fn rule(program: Program, flag: &str) -> Option<Rule> {
+fn rule(program: Program, flag: &str) -> Option<FlagRule> {
     let table = match program {
         Program::Etcd => ETCD,
         Program::ApiServer => API_SERVER,
@@ -141,7 +141,7 @@ fn rule(program: Program, flag: &str) -> Option<Rule> {
     table.iter().find(|(name, _)| *name == flag).map(|(_, rule)| *rule)
 }
 
-/// The flags that the spec must have for the program to run as it does.
+/// The flags that the spec must have for the component to run as it does now.
 pub fn added(program: Program, flags: &Flags) -> Flags {
     let mut added = flags.0.clone();
     added.retain(|name, values| match rule(program, name) {
@@ -158,28 +158,28 @@ pub fn is_managed_file(path: &str) -> bool {
     rules.any(|(_, rule)| matches!(rule, Stock(value) | Fixed(value) if *value == path))
 }
 
-pub fn check_fixed(examination: &mut Examination, host: &str, program: Program, flags: &Flags) {
+pub fn check_fixed(analysis: &mut Analysis, host: &str, program: Program, flags: &Flags) {
     for (name, values) in flags.iter() {
         if let Some(Fixed(needed)) = rule(program, name)
             && let Some(value) = values.last().filter(|value| *value != needed)
         {
             let program = program.name();
-            examination.fault(format!("{host}: {program} has `--{name}={value}`, and keelyard needs {needed} there"));
+            analysis.problem(format!("{host}: {program} has `--{name}={value}`, and keelyard needs {needed} there"));
         }
     }
 }
 
 /// Puts each host's added flags in `extraArgs`, which holds one set of flags for all nodes.
-pub fn keep(examination: &mut Examination, program: Program, by_host: &[(&str, Flags)], fix: &str) {
+pub fn keep(analysis: &mut Analysis, program: Program, by_host: &[(&str, Flags)], fix: &str) {
     let Some(((first, flags), others)) = by_host.split_first() else { return };
     for (other, other_flags) in others {
         for name in flags.keys().chain(other_flags.keys()).filter(|name| flags.get(*name) != other_flags.get(*name)) {
             let program = program.name();
-            examination.fault(format!("the {program} flag `--{name}` differs between {first} and {other}; {fix}"));
+            analysis.problem(format!("the {program} flag `--{name}` differs between {first} and {other}; {fix}"));
         }
     }
     for (name, values) in flags.iter() {
         let value = if let [only] = values.as_slice() { json!(only) } else { json!(values) };
-        examination.set_at(&["kubernetes", "extraArgs", program.key(), name], value);
+        analysis.set_at(&["kubernetes", "extraArgs", program.key(), name], value);
     }
 }

@@ -7,55 +7,56 @@ use keelyard_spec::kubelet::{flag_sets_field, is_settable};
 use keelyard_spec::{Flags, Network, Pool, Program};
 use serde_json::{Map, Value, json};
 
-use super::{Examination, flags};
-use crate::adopt::host::{Host, KUBELET_DEFAULTS};
+use super::{Analysis, flags};
+use crate::adopt::host::{InspectedHost, KUBELET_DEFAULTS};
 
 /// keelyard picks one of these by itself.
 const USUAL_RESOLV_CONFS: [&str; 3] = ["/etc/resolv.conf", "/run/systemd/resolve/resolv.conf", paths::POD_RESOLV_CONF];
 
-pub fn examine(examination: &mut Examination) {
-    let (spec, hosts) = (examination.spec, examination.hosts);
+pub fn analyze(analysis: &mut Analysis) {
+    let spec = analysis.spec;
+    let hosts = analysis.hosts;
     let mut added = Vec::new();
     for host in hosts {
         let flags = host.kubelet_flags.clone().unwrap_or_default();
-        flags::check_fixed(examination, host.name(), Program::Kubelet, &flags);
+        flags::check_fixed(analysis, host.name(), Program::Kubelet, &flags);
         let mut kept = flags::added(Program::Kubelet, &flags);
         kept.0.retain(|name, _| !is_in_defaults_file(host, name));
         added.push((host.name(), kept));
         match host.yaml(paths::KUBELET_CONFIG) {
-            Some(config) => check_owned_fields(examination, host, &config),
-            None => examination.fault(format!("{}: {} is not YAML; correct it", host.name(), paths::KUBELET_CONFIG)),
+            Some(config) => check_owned_fields(analysis, host, &config),
+            None => analysis.problem(format!("{}: {} is not YAML; correct it", host.name(), paths::KUBELET_CONFIG)),
         }
     }
     let fix = format!("make it the same on all nodes, or move it to KUBELET_EXTRA_ARGS in {KUBELET_DEFAULTS}");
-    flags::keep(examination, Program::Kubelet, &added, &fix);
+    flags::keep(analysis, Program::Kubelet, &added, &fix);
     for pool in &spec.pools {
-        keep_settings(examination, pool);
+        keep_settings(analysis, pool);
     }
 }
 
 /// keelyard's unit reads that file too, so such a flag stays without being in the spec.
-fn is_in_defaults_file(host: &Host, flag: &str) -> bool {
+fn is_in_defaults_file(host: &InspectedHost, flag: &str) -> bool {
     let lines = host.text(KUBELET_DEFAULTS).unwrap_or_default().lines();
     let settings = lines.filter(|line| !line.trim_start().starts_with('#'));
     let mut words = settings.flat_map(|line| line.split(|c: char| c.is_whitespace() || "=\"'".contains(c)));
     words.any(|word| word.starts_with('-') && word.trim_start_matches('-').replace('_', "-") == flag)
 }
 
-/// The fields that no pool can set.
-fn check_owned_fields(examination: &mut Examination, host: &Host, config: &Value) {
+/// Checks the fields that keelyard owns, and that no pool can override.
+fn check_owned_fields(analysis: &mut Analysis, host: &InspectedHost, config: &Value) {
     let name = host.name();
     let driver = host.kubelet_flag("cgroup-driver").or(config["cgroupDriver"].as_str()).unwrap_or("cgroupfs");
     let needed = if host.conditions.uses_systemd_cgroups() { "systemd" } else { "cgroupfs" };
     if driver != needed {
-        examination.fault(format!(
+        analysis.problem(format!(
             "{name}: kubelet has the cgroup driver {driver}, and keelyard uses {needed} on this machine; drain the \
              node, and change the driver of kubelet and of the runtime"
         ));
     }
     for (field, needed) in [("port", json!(10250)), ("staticPodPath", json!(paths::MANIFESTS))] {
         if let Some(value) = config.get(field).filter(|value| **value != needed) {
-            examination.fault(format!("{name}: kubelet has `{field}: {value}`, and keelyard needs {needed} there"));
+            analysis.problem(format!("{name}: kubelet has `{field}: {value}`, and keelyard needs {needed} there"));
         }
     }
     let closed = [
@@ -64,19 +65,19 @@ fn check_owned_fields(examination: &mut Examination, host: &Host, config: &Value
         ("read-only port", config["readOnlyPort"].as_u64().is_some_and(|port| port != 0)),
     ];
     for (what, _) in closed.into_iter().filter(|(_, is_open)| *is_open) {
-        examination.warn(format!("kubelet's {what} is switched off"));
+        analysis.warn(format!("kubelet's {what} is switched off"));
     }
 }
 
-fn keep_settings(examination: &mut Examination, pool: &Pool) {
-    let network = network_of(examination);
-    let members = examination.hosts.iter().filter(|host| host.node.pool == pool.name);
+fn keep_settings(analysis: &mut Analysis, pool: &Pool) {
+    let network = network_of(analysis);
+    let members = analysis.hosts.iter().filter(|host| host.node.pool == pool.name);
     let by_host: Vec<_> = members.map(|host| (host.name(), settings(host, &network))).collect();
     let Some(((first, settings), others)) = by_host.split_first() else { return };
     for (other, other_settings) in others {
         let fields = settings.keys().chain(other_settings.keys());
         for field in fields.filter(|field| settings.get(*field) != other_settings.get(*field)) {
-            examination.fault(format!(
+            analysis.problem(format!(
                 "kubelet's `{field}` differs between {first} and {other}; list them in different pools"
             ));
         }
@@ -84,15 +85,15 @@ fn keep_settings(examination: &mut Examination, pool: &Pool) {
     let mut missing = settings.clone();
     missing.retain(|field, value| pool.kubelet.get(field) != Some(value));
     if !missing.is_empty() {
-        examination.set_in_pool(&pool.name, "kubelet", missing.into());
+        analysis.set_in_pool(&pool.name, "kubelet", missing.into());
     }
 }
 
 /// The spec's network with the cluster's own range of Services.
-fn network_of(examination: &Examination) -> Network {
-    let api_server = examination.control_plane().first().and_then(|host| host.manifest(Component::ApiServer));
+fn network_of(analysis: &Analysis) -> Network {
+    let api_server = analysis.control_plane().first().and_then(|host| host.manifest(Component::ApiServer));
     let range = api_server.and_then(|manifest| manifest.flag("service-cluster-ip-range")?.parse::<Ipv4Net>().ok());
-    let network = examination.spec.network.clone();
+    let network = analysis.spec.network.clone();
     Network { service_cidr: range.unwrap_or(network.service_cidr), ..network }
 }
 
@@ -100,7 +101,7 @@ const DEFAULT_EVICTION_SIGNALS: [&str; 5] =
     ["memory.available", "nodefs.available", "nodefs.inodesFree", "imagefs.available", "imagefs.inodesFree"];
 
 /// The fields of the host's KubeletConfiguration that a user has set.
-fn settings(host: &Host, network: &Network) -> Map<String, Value> {
+fn settings(host: &InspectedHost, network: &Network) -> Map<String, Value> {
     let no_flags = Flags::default();
     let flags = host.kubelet_flags.as_ref().unwrap_or(&no_flags);
     let Some(Value::Object(mut config)) = host.yaml(paths::KUBELET_CONFIG) else { return Map::new() };

@@ -1,4 +1,4 @@
-//! From what a kubeadm cluster's hosts and API say, to its keys and the spec fields that keep its settings.
+//! Analyzes a kubeadm cluster's hosts and API objects, and derives its keys and the spec fields that keep its settings.
 //! Nothing in here does I/O.
 
 mod control_plane;
@@ -19,8 +19,8 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 pub use self::nodes::require_kubeadm_nodes;
-use super::host::Host;
-use super::{FoundNode, Objects};
+use super::host::InspectedHost;
+use super::{ClusterObjects, DiscoveredNode};
 use crate::refuse;
 
 /// The defaults of a new cluster that would change how an adopted one behaves. Each is off unless the spec asks for it.
@@ -32,21 +32,21 @@ const OPT_INS: [&str; 5] = [
     "etcd.autoDefragment",
 ];
 
-pub struct Findings {
-    /// What the spec lacks, as a later file of it.
+pub struct KubeadmFindings {
+    /// The fields that the spec lacks, in the form of an overlay file.
     pub fields: Value,
-    /// The files that those fields name, by their path from the spec's folder.
+    /// The files that those fields name, by their path from the spec's directory.
     pub files: BTreeMap<PathBuf, Vec<u8>>,
-    pub nodes: Vec<FoundNode>,
+    pub nodes: Vec<DiscoveredNode>,
     /// The host of kubeadm's `controlPlaneEndpoint`.
     pub endpoint_host: Option<String>,
     /// The text of the cluster's own EncryptionConfiguration.
     pub encryption: Option<String>,
-    /// What will not stay as it is.
+    /// Warnings about the settings that adoption changes.
     pub warnings: Vec<String>,
 }
 
-impl Findings {
+impl KubeadmFindings {
     pub fn fields_as_yaml(&self) -> Result<String> {
         Ok(yaml::to_string(&NameFirst(&self.fields))?)
     }
@@ -69,15 +69,20 @@ impl Serialize for NameFirst<'_> {
     }
 }
 
-/// The error names all that keelyard cannot take over.
-pub fn examine(spec: &Spec, spans: &Spans, hosts: &[Host], objects: &Objects) -> Result<Findings> {
-    let mut examination = Examination {
+/// Analyzes the cluster. The error lists everything that keelyard cannot take over.
+pub fn analyze(
+    spec: &Spec,
+    spans: &Spans,
+    hosts: &[InspectedHost],
+    objects: &ClusterObjects,
+) -> Result<KubeadmFindings> {
+    let mut analysis = Analysis {
         spec,
         resolved: serde_json::to_value(spec)?,
         hosts,
         objects,
-        faults: Vec::new(),
-        findings: Findings {
+        problems: Vec::new(),
+        findings: KubeadmFindings {
             fields: json!({}),
             files: BTreeMap::new(),
             nodes: Vec::new(),
@@ -86,47 +91,47 @@ pub fn examine(spec: &Spec, spans: &Spans, hosts: &[Host], objects: &Objects) ->
             warnings: Vec::new(),
         },
     };
-    nodes::examine(&mut examination);
-    control_plane::examine(&mut examination);
-    files::examine(&mut examination);
-    kubelet::examine(&mut examination);
+    nodes::analyze(&mut analysis);
+    control_plane::analyze(&mut analysis);
+    files::analyze(&mut analysis);
+    kubelet::analyze(&mut analysis);
     for field in OPT_INS.into_iter().filter(|field| spans.get(field).is_none()) {
-        examination.set(field, false);
+        analysis.set(field, false);
     }
     if spans.get("certificates.autoRenew").is_none() {
         let fix = "set `certificates.autoRenew: true` after the first `apply`";
-        examination.warn(format!("nothing renews this cluster's certificates by itself, not even an upgrade; {fix}"));
+        analysis.warn(format!("nothing renews this cluster's certificates by itself, not even an upgrade; {fix}"));
     }
-    require_no_faults(&examination.faults)?;
-    Ok(examination.findings)
+    require_no_problems(&analysis.problems)?;
+    Ok(analysis.findings)
 }
 
-/// Each fault has its cause and its fix.
-fn require_no_faults(faults: &[String]) -> Result<()> {
-    if !faults.is_empty() {
-        refuse!("keelyard cannot take this cluster over, and has changed nothing:\n  {}", faults.join("\n  "));
+/// Each message names a cause and its fix.
+fn require_no_problems(problems: &[String]) -> Result<()> {
+    if !problems.is_empty() {
+        refuse!("keelyard cannot take this cluster over, and has changed nothing:\n  {}", problems.join("\n  "));
     }
     Ok(())
 }
 
-struct Examination<'a> {
+struct Analysis<'a> {
     spec: &'a Spec,
     /// The spec as JSON.
     resolved: Value,
-    hosts: &'a [Host],
-    objects: &'a Objects,
-    faults: Vec<String>,
-    findings: Findings,
+    hosts: &'a [InspectedHost],
+    objects: &'a ClusterObjects,
+    problems: Vec<String>,
+    findings: KubeadmFindings,
 }
 
-impl<'a> Examination<'a> {
-    fn control_plane(&self) -> Vec<&'a Host> {
+impl<'a> Analysis<'a> {
+    fn control_plane(&self) -> Vec<&'a InspectedHost> {
         self.hosts.iter().filter(|host| host.is_control_plane()).collect()
     }
 
-    fn fault(&mut self, text: String) {
-        if !self.faults.contains(&text) {
-            self.faults.push(text);
+    fn problem(&mut self, text: String) {
+        if !self.problems.contains(&text) {
+            self.problems.push(text);
         }
     }
 

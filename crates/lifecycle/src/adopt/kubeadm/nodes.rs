@@ -7,21 +7,21 @@ use keelyard_model::node_files::{Component, StaticPod, paths};
 use keelyard_spec::Role;
 use serde_json::json;
 
-use super::{Examination, require_no_faults};
-use crate::adopt::FoundNode;
-use crate::adopt::host::Host;
+use super::{Analysis, require_no_problems};
+use crate::adopt::DiscoveredNode;
+use crate::adopt::host::InspectedHost;
 
-/// The faults that show without the API, and that would keep keelyard from reaching it.
-pub fn require_kubeadm_nodes(hosts: &[Host]) -> Result<()> {
-    let named = |host: &Host| Some(format!("{}: {}", host.name(), why_unfit(host)?));
-    require_no_faults(&Vec::from_iter(hosts.iter().filter_map(named)))
+/// Checks for the problems that are visible without the API, and that would keep keelyard from reaching it.
+pub fn require_kubeadm_nodes(hosts: &[InspectedHost]) -> Result<()> {
+    let named = |host: &InspectedHost| Some(format!("{}: {}", host.name(), why_not_adoptable(host)?));
+    require_no_problems(&Vec::from_iter(hosts.iter().filter_map(named)))
 }
 
-fn why_unfit(host: &Host) -> Option<String> {
+fn why_not_adoptable(host: &InspectedHost) -> Option<String> {
     if !host.files.contains_key(paths::KUBELET_CONFIG) || !host.files.contains_key(paths::CA) {
         return Some(format!(
-            "it is no node of a kubeadm cluster, since it lacks {} or {}; list only the cluster's nodes, and add new \
-             hosts after the first `keelyard apply`",
+            "it is not a node of a kubeadm cluster, since it lacks {} or {}; list only the cluster's nodes, and add \
+             new hosts after the first `keelyard apply`",
             paths::KUBELET_CONFIG,
             paths::CA
         ));
@@ -33,7 +33,7 @@ fn why_unfit(host: &Host) -> Option<String> {
         let path = Component::ApiServer.manifest_path();
         return host.is_control_plane().then(|| format!("it has no {path} that can be read; list it as a worker"));
     };
-    // Taken for kubeadm's, such a cluster would have its pod network and its DNS pruned.
+    // If such a cluster were mistaken for kubeadm's, its pod network and its DNS would be pruned.
     if api_server.variables.iter().any(|name| name == StaticPod::FINGERPRINT_VARIABLE) {
         return Some(format!(
             "keelyard has set it up, but the hosts lack {} or {}; use `keelyard restore` with a backup",
@@ -64,35 +64,37 @@ fn why_unfit(host: &Host) -> Option<String> {
     Some(format!("it has no {} that can be read; put it back", missing.manifest_path()))
 }
 
-pub fn examine(examination: &mut Examination) {
-    let (spec, hosts, objects) = (examination.spec, examination.hosts, examination.objects);
+pub fn analyze(analysis: &mut Analysis) {
+    let spec = analysis.spec;
+    let hosts = analysis.hosts;
+    let objects = analysis.objects;
     for pool in &spec.pools {
         let mut entries = Vec::new();
         for host in hosts.iter().filter(|host| host.node.pool == pool.name) {
             match find_node(host, &objects.nodes) {
                 Ok(found) => {
                     entries.push(entry_of(host, &found));
-                    examination.findings.nodes.push(found);
+                    analysis.findings.nodes.push(found);
                 }
-                Err(fault) => examination.fault(format!("{}: {fault}", host.name())),
+                Err(problem) => analysis.problem(format!("{}: {problem}", host.name())),
             }
         }
         if entries != pool.hosts {
-            examination.set_in_pool(&pool.name, "hosts", json!(entries));
+            analysis.set_in_pool(&pool.name, "hosts", json!(entries));
         }
     }
     for object in &objects.nodes {
         let name = node::name(object);
         match hosts.iter().filter(|host| host.node_name() == name).count() {
-            0 => examination.fault(format!(
+            0 => analysis.problem(format!(
                 "the spec lacks the Node {name}; list its host or, if that is gone, run `kubectl delete node {name}`"
             )),
-            1 => warn_of_new_taint(examination, object),
-            _ => examination.fault(format!("several hosts of the spec are the Node {name}; list each machine once")),
+            1 => warn_of_new_taint(analysis, object),
+            _ => analysis.problem(format!("several hosts of the spec are the Node {name}; list each machine once")),
         }
     }
     if objects.nodes.iter().any(|object| node::pod_cidr(object).is_none()) {
-        examination.warn(
+        analysis.warn(
             "Nodes that have no pod range get one from network.podCIDR. A pod network with address pools of its own \
              does not use it"
                 .to_owned(),
@@ -100,7 +102,7 @@ pub fn examine(examination: &mut Examination) {
     }
 }
 
-fn find_node(host: &Host, objects: &[Node]) -> Result<FoundNode, String> {
+fn find_node(host: &InspectedHost, objects: &[Node]) -> Result<DiscoveredNode, String> {
     let name = host.node_name();
     let Some(object) = objects.iter().find(|object| node::name(object) == name) else {
         return Err(format!("the cluster has no Node {name}; let the host join with kubeadm, or leave it out"));
@@ -121,34 +123,35 @@ fn find_node(host: &Host, objects: &[Node]) -> Result<FoundNode, String> {
         ));
     }
     let pod_range = node::pod_cidr(object).and_then(|range| range.parse().ok());
-    Ok(FoundNode { name, address, pod_range })
+    Ok(DiscoveredNode { name, address, pod_range })
 }
 
 /// The host's entry in the spec, with the Node's name and address, and the runtime's socket if that is unusual.
-fn entry_of(host: &Host, found: &FoundNode) -> keelyard_spec::Host {
+fn entry_of(host: &InspectedHost, found: &DiscoveredNode) -> keelyard_spec::Host {
     let mut entry = host.node.host.clone().unwrap_or_default();
     entry.name.clone_from(&found.name);
     if entry.internal_address.is_some() || entry.address != found.address.to_string() {
         entry.internal_address = Some(found.address);
     }
     let configured = |path: &str| Some(host.yaml(path)?["containerRuntimeEndpoint"].as_str()?.to_owned());
-    let socket = (host.kubelet_flag("container-runtime-endpoint").map(str::to_owned))
-        .or_else(|| configured(paths::KUBELET_INSTANCE_CONFIG))
-        .or_else(|| configured(paths::KUBELET_CONFIG));
-    if let Some(socket) =
-        socket.filter(|socket| !socket.is_empty() && !socket.ends_with("/run/containerd/containerd.sock"))
+    let from_flag = host.kubelet_flag("container-runtime-endpoint").map(str::to_owned);
+    let socket =
+        from_flag.or_else(|| configured(paths::KUBELET_INSTANCE_CONFIG)).or_else(|| configured(paths::KUBELET_CONFIG));
+    if let Some(socket) = socket
+        && !socket.is_empty()
+        && !socket.ends_with("/run/containerd/containerd.sock")
     {
         entry.cri_socket = Some(socket);
     }
     entry
 }
 
-fn warn_of_new_taint(examination: &mut Examination, object: &Node) {
+fn warn_of_new_taint(analysis: &mut Analysis, object: &Node) {
     let is_control_plane = object.metadata.labels.iter().any(|labels| labels.contains_key(CONTROL_PLANE_LABEL));
     let mut taints = object.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-    let has_workers = examination.spec.count(Role::Worker) > 0;
+    let has_workers = analysis.spec.count(Role::Worker) > 0;
     if is_control_plane && has_workers && !taints.any(|taint| taint.key == CONTROL_PLANE_LABEL) {
         let name = node::name(object);
-        examination.warn(format!("{name} gets the taint {CONTROL_PLANE_LABEL}:NoSchedule; its running pods stay"));
+        analysis.warn(format!("{name} gets the taint {CONTROL_PLANE_LABEL}:NoSchedule; its running pods stay"));
     }
 }

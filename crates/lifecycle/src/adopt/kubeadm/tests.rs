@@ -20,8 +20,8 @@ pools:
 /// A kubeadm cluster of `node-1` to `node-5`, which a test may change before it is examined.
 struct Sample {
     parsed: Parsed,
-    hosts: Vec<Host>,
-    objects: Objects,
+    hosts: Vec<InspectedHost>,
+    objects: ClusterObjects,
 }
 
 fn context() -> Context {
@@ -33,12 +33,12 @@ impl Sample {
         let parsed = keelyard_spec::parse(&SourceFile::new("cluster.yaml", SPEC), &context(), None).unwrap();
         let authority = Authority::generate("kubernetes", Timestamp::now()).unwrap();
         let nodes = parsed.spec.nodes().into_iter().zip(1..);
-        let hosts = nodes.map(|(node, number)| sample_host(Host::new(node), number, &authority)).collect();
-        let objects = Objects {
+        let hosts = nodes.map(|(node, number)| sample_host(InspectedHost::new(node), number, &authority)).collect();
+        let objects = ClusterObjects {
             nodes: (1..=5).map(sample_node).collect(),
             cluster_configuration: json!({"controlPlaneEndpoint": "api.example.com:8443"}),
             has_kube_proxy: true,
-            ..Objects::default()
+            ..ClusterObjects::default()
         };
         Self { parsed, hosts, objects }
     }
@@ -67,19 +67,19 @@ impl Sample {
         }
     }
 
-    fn examine(&self) -> Result<Findings> {
+    fn analyze(&self) -> Result<KubeadmFindings> {
         require_kubeadm_nodes(&self.hosts)?;
-        examine(&self.parsed.spec, &self.parsed.spans, &self.hosts, &self.objects)
+        analyze(&self.parsed.spec, &self.parsed.spans, &self.hosts, &self.objects)
     }
 
     #[track_caller]
     fn assert_refused(&self, words: &[&str]) {
-        let refusal = self.examine().err().unwrap().to_string();
+        let refusal = self.analyze().err().unwrap().to_string();
         assert!(words.iter().all(|words| refusal.contains(words)), "{refusal}");
     }
 }
 
-fn put(host: &mut Host, path: &str, content: impl ToString) {
+fn put(host: &mut InspectedHost, path: &str, content: impl ToString) {
     host.files.insert(path.to_owned(), content.to_string().into_bytes());
 }
 
@@ -96,7 +96,7 @@ fn sample_node(number: u8) -> keelyard_kube::Node {
     serde_json::from_value(node).unwrap()
 }
 
-fn sample_host(mut host: Host, number: u8, authority: &Authority) -> Host {
+fn sample_host(mut host: InspectedHost, number: u8, authority: &Authority) -> InspectedHost {
     let address = format!("192.0.2.{number}");
     host.hostname = format!("node-{number}");
     let command = format!("/usr/bin/kubelet --config=/var/lib/kubelet/config.yaml --node-ip {address}");
@@ -146,8 +146,8 @@ fn sample_host(mut host: Host, number: u8, authority: &Authority) -> Host {
     host
 }
 
-/// The spec with the fields as a later file.
-fn merged(findings: &Findings) -> keelyard_spec::Spec {
+/// The spec with the findings' fields as an overlay.
+fn merged(findings: &KubeadmFindings) -> keelyard_spec::Spec {
     let file = SourceFile::new("adopted.yaml", findings.fields_as_yaml().unwrap());
     let context = Context { overlays: vec![Overlay { file, folder: "/spec".into() }], ..context() };
     keelyard_spec::parse(&SourceFile::new("cluster.yaml", SPEC), &context, None).unwrap().spec
@@ -155,7 +155,7 @@ fn merged(findings: &Findings) -> keelyard_spec::Spec {
 
 #[test]
 fn a_stock_cluster_needs_only_its_names_its_ranges_and_its_own_parts() {
-    let findings = Sample::new().examine().unwrap();
+    let findings = Sample::new().analyze().unwrap();
     let kubernetes = json!({
         "version": "1.33.4", "apiSANs": ["old.example.com"],
         "encryptSecrets": false, "hardening": false, "reserveResources": false,
@@ -188,7 +188,7 @@ fn added_flags_and_kubelet_settings_are_kept() {
     sample.hosts[4].kubelet_flags.as_mut().unwrap().0.insert("v".into(), vec!["4".into()]);
     put(&mut sample.hosts[4], "/etc/default/kubelet", "KUBELET_EXTRA_ARGS=\"--v=4\"\n");
 
-    let findings = sample.examine().unwrap();
+    let findings = sample.analyze().unwrap();
     let flags = json!({
         "apiServer": {"service-account-issuer": "https://issuer.example.com"},
         "etcd": {"quota-backend-bytes": "8589934592"},
@@ -218,7 +218,7 @@ fn named_files_are_copied_and_the_encryption_configuration_goes_into_state() {
     }
     assert!(files::to_read(&sample.hosts[0]).contains("/srv/api/limits.yaml"));
 
-    let findings = sample.examine().unwrap();
+    let findings = sample.analyze().unwrap();
     let copies =
         ["admission", "limits", "policy"].map(|name| PathBuf::from(format!("./prod-files/etc/api/{name}.yaml")));
     assert_eq!(Vec::from_iter(findings.files.keys().cloned()), copies);
@@ -272,7 +272,12 @@ fn hosts_that_are_no_stacked_kubeadm_nodes_of_their_role_are_refused_without_the
     sample.edit(2..3, &Component::ApiServer.manifest_path(), |pod| {
         pod["spec"]["containers"][0]["env"] = json!([{"name": "KEELYARD_FINGERPRINT"}]);
     });
-    sample.assert_refused(&["external etcd", "role: control-plane", "no node of a kubeadm", "keelyard has set it up"]);
+    sample.assert_refused(&[
+        "external etcd",
+        "role: control-plane",
+        "not a node of a kubeadm",
+        "keelyard has set it up",
+    ]);
 }
 
 #[test]
@@ -297,7 +302,7 @@ fn the_keys_are_those_of_the_control_plane_and_an_external_ca_is_refused() {
 fn eviction_thresholds_that_are_off_stay_off() {
     let mut sample = Sample::new();
     sample.edit(3..5, paths::KUBELET_CONFIG, |config| config["evictionHard"] = json!({"memory.available": "500Mi"}));
-    let thresholds = merged(&sample.examine().unwrap()).pools[1].kubelet["evictionHard"].clone();
+    let thresholds = merged(&sample.analyze().unwrap()).pools[1].kubelet["evictionHard"].clone();
     assert_eq!([&thresholds["memory.available"], &thresholds["imagefs.available"]], ["500Mi", "0%"]);
 }
 
@@ -309,12 +314,12 @@ fn an_api_server_that_would_fail_its_probes_is_refused() {
 }
 
 #[test]
-fn a_named_file_in_a_folder_that_only_kubeadm_mounts_is_copied() {
+fn a_named_file_in_a_directory_that_only_kubeadm_mounts_is_copied() {
     let mut sample = Sample::new();
     sample.edit(0..3, &Component::ApiServer.manifest_path(), |pod| {
-        let folder = "/usr/local/share/ca-certificates";
-        pod["spec"]["containers"][0]["volumeMounts"] = json!([{"name": "stock", "mountPath": folder}]);
-        pod["spec"]["volumes"] = json!([{"name": "stock", "hostPath": {"path": folder}}]);
+        let directory = "/usr/local/share/ca-certificates";
+        pod["spec"]["containers"][0]["volumeMounts"] = json!([{"name": "stock", "mountPath": directory}]);
+        pod["spec"]["volumes"] = json!([{"name": "stock", "hostPath": {"path": directory}}]);
     });
     sample.add_flag(0..3, Component::ApiServer, "--oidc-ca-file=/usr/local/share/ca-certificates/login.crt");
     assert!(files::to_read(&sample.hosts[0]).contains("/usr/local/share/ca-certificates/login.crt"));

@@ -4,7 +4,7 @@ mod perform;
 mod read;
 mod waits;
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
@@ -15,14 +15,15 @@ use keelyard_lifecycle::intent::{Desired, Intent};
 use keelyard_lifecycle::planner::labels_and_taints_of_member;
 use keelyard_lifecycle::record::{NodeRecord, Record};
 use keelyard_lifecycle::snapshot::Snapshot;
-use keelyard_lifecycle::step::{Destruction, Step};
+use keelyard_lifecycle::step::Step;
 
-use crate::invariants::{self, Before};
+use crate::invariants::{self, BeforeStep};
 use crate::shape::Platform;
-use crate::world::{Credentials, Database, Offer, Program, Wanted, World};
+use crate::trace::Trace;
+use crate::world::{ComponentConfig, Credentials, Database, DesiredMachine, Offer, World};
 
-/// No run of the simulation's small clusters needs as many.
-const MOST_STEPS: usize = 2000;
+/// A run of the simulation's small clusters that takes this many steps is in a loop.
+const MAX_STEPS: usize = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -30,7 +31,7 @@ pub enum Fault {
     KillBefore,
     /// keelyard is killed when the step is half done.
     KillWithin,
-    /// The step changes nothing, and gives an error.
+    /// The step changes nothing, and returns an error.
     Fail,
     /// The step is carried out, but its reply is lost.
     FailAfter,
@@ -52,46 +53,29 @@ pub struct Simulation<'a> {
     pub desired: &'a Desired,
     pub intent: &'a Intent,
     pub backup: Option<&'a Database>,
-    /// With the number of its step, from 0.
+    /// The fault to inject, with the number of its step, counted from 0.
     pub fault: Option<(usize, Fault)>,
     pub trace: &'a Trace,
-    /// The invariants cost a look at every machine for each step, which a benchmark leaves out.
+    /// The invariants check every machine after each step, which a benchmark leaves out.
     pub checks_invariants: bool,
     /// The control-plane nodes of the latest observation.
     pub observed_api_servers: Rc<BTreeSet<String>>,
     pub member_node: OnceCell<Rc<keelyard_kube::Node>>,
 }
 
-/// What a run has done.
-#[derive(Default)]
-pub struct Trace {
-    pub steps: RefCell<Vec<Step>>,
-    /// Writes to state count too.
-    pub count: Cell<usize>,
-    /// The numbers of the steps that change nothing in the simulation.
-    pub harmless: RefCell<BTreeSet<usize>>,
-    pub is_killed: Cell<bool>,
-    /// How many workers took pods after each step that changed something.
-    pub serving_workers: RefCell<BTreeSet<usize>>,
-    /// What the user was shown.
-    pub listed: RefCell<BTreeSet<Destruction>>,
-    /// The machines that existed then.
-    pub known: BTreeSet<String>,
-}
-
 impl Simulation<'_> {
-    /// Counts a step, and gives the fault that strikes it.
+    /// Counts a step, and returns the fault to inject into it.
     async fn begin_step(&self) -> Option<Fault> {
         if self.trace.is_killed.get() {
             return self.die().await;
         }
         let number = self.trace.count.replace(self.trace.count.get() + 1);
-        assert!(number < MOST_STEPS || !self.checks_invariants, "the run does not end");
+        assert!(number < MAX_STEPS || !self.checks_invariants, "the run does not end");
         let fault = self.fault.filter(|(at, _)| *at == number).map(|(_, fault)| fault);
         if fault == Some(Fault::KillBefore) { self.die().await } else { fault }
     }
 
-    /// Never returns, so the executor can tidy nothing up.
+    /// Simulates a kill. It never returns, so the executor cannot clean anything up.
     async fn die<T>(&self) -> T {
         self.trace.is_killed.set(true);
         std::future::pending().await
@@ -103,7 +87,7 @@ impl Simulation<'_> {
         node: &NodeRecord,
         record: &Record,
         api_servers: Rc<BTreeSet<String>>,
-    ) -> Wanted<'a> {
+    ) -> DesiredMachine<'a> {
         let kubernetes = &self.desired.spec.kubernetes;
         let keys = world.keys.clone().unwrap_or_default();
         let credentials = Credentials { signer: keys.signer, also_trusted: keys.also_trusted, issued: world.now() };
@@ -111,11 +95,14 @@ impl Simulation<'_> {
             let patch = || labels_and_taints_of_member(self.desired.pool("workers").unwrap());
             let node = self.member_node.get_or_init(|| Rc::new(serde_json::from_value(patch()).unwrap())).clone();
             let credentials = Credentials { issued: jiff::Timestamp::UNIX_EPOCH, ..credentials };
-            let kubelet =
-                Program { version: kubernetes.version, flags: kubernetes.extra_args.kubelet.clone(), credentials };
+            let kubelet = ComponentConfig {
+                version: kubernetes.version,
+                flags: kubernetes.extra_args.kubelet.clone(),
+                credentials,
+            };
             Offer { kubelet, api_servers: api_servers.clone(), node }
         };
-        Wanted {
+        DesiredMachine {
             version: kubernetes.version,
             is_control_plane: node.is_control_plane(),
             offer: (world.platform == Platform::Groups && node.is_control_plane()).then(offer),
@@ -136,17 +123,17 @@ impl Simulation<'_> {
         self.desired.spec.pool("workers").map_or(0, |pool| pool.count)
     }
 
-    fn carry_out(&self, step: &Step, record: &Record, snapshot: &Snapshot, extent: Extent) -> Result<Vec<Change>> {
+    fn execute_step(&self, step: &Step, record: &Record, snapshot: &Snapshot, extent: Extent) -> Result<Vec<Change>> {
         let world = &mut *self.world.borrow_mut();
         if changes_nothing(step) {
             return self.change(world, step, record, snapshot, extent);
         }
-        let before = self.checks_invariants.then(|| Before::step(world, step, self.intent, self.trace));
+        let before = self.checks_invariants.then(|| BeforeStep::step(world, step, self.intent, self.trace));
         let result = self.change(world, step, record, snapshot, extent);
         match step {
             Step::Upload { .. } => {}
             Step::Configure { node, .. } if !node.starts_with("control") => world.report_statuses(Some(node)),
-            _ => world.settle(),
+            _ => world.reconcile(),
         }
         if let Some(before) = before {
             invariants::after_step(world, step, &before);
@@ -201,14 +188,14 @@ impl Performer for Simulation<'_> {
             (Some(Fault::Fail), _) | (Some(Fault::FailAfter), Step::Await(..)) => bail!("an injected fault"),
             (Some(Fault::KillWithin), Step::Await(..)) => self.die().await,
             (Some(Fault::KillWithin), _) => {
-                let _ = self.carry_out(step, record, snapshot, Extent::Half);
+                let _ = self.execute_step(step, record, snapshot, Extent::Half);
                 self.die().await
             }
             (Some(_), _) => {
-                self.carry_out(step, record, snapshot, Extent::Whole).and_then(|_| bail!("an injected fault"))
+                self.execute_step(step, record, snapshot, Extent::Whole).and_then(|_| bail!("an injected fault"))
             }
             (None, Step::Await(condition, _)) => self.wait_for(condition, snapshot).await.map(|()| Vec::new()),
-            (None, _) => self.carry_out(step, record, snapshot, Extent::Whole),
+            (None, _) => self.execute_step(step, record, snapshot, Extent::Whole),
         }
     }
 }

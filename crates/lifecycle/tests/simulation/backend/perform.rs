@@ -13,7 +13,7 @@ use super::{Extent, Simulation};
 use crate::shape::Platform;
 use crate::world::{Database, Group, Keys, Machine, NodeObject, Power, World};
 
-/// The machine, if it answers.
+/// Returns the machine, if it is reachable.
 fn reach<'a>(world: &'a mut World, name: &str) -> Result<&'a mut Machine> {
     let machine = world.machines.get_mut(name).filter(|machine| machine.power == Power::Running);
     machine.with_context(|| format!("cannot reach {name}"))
@@ -90,7 +90,8 @@ impl Simulation<'_> {
             Step::AdvanceCaRotation(to) => world.keys.as_mut().context("there are no keys")?.advance(*to),
 
             Step::EnsureMachines { nodes } => {
-                self.ensure_machines(world, if is_whole { nodes } else { &nodes[..nodes.len() / 2] }, snapshot)?
+                let started = if is_whole { nodes.as_slice() } else { &nodes[..nodes.len() / 2] };
+                self.ensure_machines(world, started, snapshot)?;
             }
             Step::PowerOff { node } => {
                 let machine = world.machine(node);
@@ -132,7 +133,9 @@ impl Simulation<'_> {
             Step::StopSystemPods { node } => {
                 let machine = reach(world, node)?;
                 machine.running_api_server = None;
-                machine.running_etcd.take_if(|_| is_whole);
+                if is_whole {
+                    machine.running_etcd = None;
+                }
             }
             Step::StopApiServer { node } => {
                 let machine = reach(world, node)?;
@@ -160,18 +163,23 @@ impl Simulation<'_> {
             Step::SetEtcdDataAside { node } => {
                 let machine = reach(world, node)?;
                 machine.stop_control_plane()?;
-                machine.etcd_data.take_if(|_| is_whole);
+                if is_whole {
+                    machine.etcd_data = None;
+                }
             }
             Step::RestoreEtcdSnapshot { node } => {
                 let machine = reach(world, node)?;
                 ensure!(machine.runs_kubelet() && machine.etcd_data.is_none(), "etcd could not restore the snapshot");
-                world.begin_etcd(node, self.backup.expect("there is no backup").clone());
+                world.bootstrap_etcd(node, self.backup.expect("there is no backup").clone());
             }
             Step::ForceNewEtcdCluster { node } => {
                 let machine = reach(world, node)?;
                 machine.stop_control_plane()?;
                 let data = machine.etcd_data.clone().context("it has no data")?;
-                world.begin_etcd(node, Database { writes: data.writes, ..world.etcds[data.cluster].database.clone() });
+                world.bootstrap_etcd(
+                    node,
+                    Database { writes: data.writes, ..world.etcds[data.cluster].database.clone() },
+                );
             }
             Step::CompactEtcd { via } | Step::DefragmentEtcd { node: via } => {
                 world.etcd_via(via)?;
@@ -274,20 +282,20 @@ impl Simulation<'_> {
         let mut changes = Vec::new();
         for phase in Machine::phases_to_run(phases, &wanted) {
             let machine = reach(world, name)?;
-            let is_program = matches!(phase, Phase::EtcdLocal | Phase::ApiServer | Phase::KubeletStart);
-            ensure!(!is_program || machine.blobs.contains(&wanted.version), "{name} lacks the programs for {phase}");
+            let is_component = matches!(phase, Phase::EtcdLocal | Phase::ApiServer | Phase::KubeletStart);
+            ensure!(!is_component || machine.blobs.contains(&wanted.version), "{name} lacks the programs for {phase}");
             if phase == Phase::EtcdLocal && machine.etcd_data.is_none() {
                 ensure!(mode == ConfigureMode::Bootstrap, "{name} is no member of etcd yet");
-                world.begin_etcd(name, Database::default());
+                world.bootstrap_etcd(name, Database::default());
             }
             let machine = world.machine(name);
-            let is_rolled = is_program && mode == ConfigureMode::Roll;
+            let is_rolled = is_component && mode == ConfigureMode::Roll;
             if is_rolled {
                 machine.remember_last_good();
             }
             let change = machine.run_phase(name, phase, &wanted)?;
-            // The kill comes right after the first program has got new settings, which is the worst moment.
-            if extent == Extent::Half && is_program && change.is_some() {
+            // The kill comes right after the first component has got new settings, which is the worst moment.
+            if extent == Extent::Half && is_component && change.is_some() {
                 return Ok(changes);
             }
             changes.extend(change);
@@ -295,7 +303,10 @@ impl Simulation<'_> {
                 self.require_healthy(world, name, phase)?;
             }
         }
-        reach(world, name)?.last_good.take_if(|_| mode == ConfigureMode::Roll);
+        let machine = reach(world, name)?;
+        if mode == ConfigureMode::Roll {
+            machine.last_good = None;
+        }
         Ok(changes)
     }
 

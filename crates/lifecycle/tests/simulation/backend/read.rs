@@ -5,8 +5,10 @@ use jiff::Timestamp;
 use keelyard_engine::{Action, Change};
 use keelyard_kube::{DeprecatedApi, Node};
 use keelyard_lifecycle::backend::Reader;
-use keelyard_lifecycle::record::{NodeRecord, Record, Stage};
-use keelyard_lifecycle::snapshot::{AddonChange, Inspection, MachineKind, Machines, ObjectChanges, Secrets, Snapshot};
+use keelyard_lifecycle::record::{NodeRecord, NodeStage, Record};
+use keelyard_lifecycle::snapshot::{
+    AddonChange, Inspection, MachineKind, Machines, ObjectChanges, Snapshot, StoredSecrets,
+};
 use keelyard_lifecycle::volume::Volume;
 use keelyard_model::storage::Directory;
 use keelyard_protocol::etcd::LogPosition;
@@ -29,7 +31,7 @@ impl Simulation<'_> {
         for name in wanted.iter().chain(leaving) {
             let machine = world.machines.get(name);
             let has_joined =
-                || record.initialized && record.node(name).is_some_and(|node| node.stage != Stage::Joining);
+                || record.initialized && record.node(name).is_some_and(|node| node.stage != NodeStage::Joining);
             match machine.map(|machine| machine.power) {
                 // A cloud cannot tell whether such a machine has finished booting.
                 Some(Power::Running) if world.platform != Platform::Machines && !has_joined() => {
@@ -86,10 +88,10 @@ impl Reader for Simulation<'_> {
         self.world.borrow().now()
     }
 
-    async fn begin(&mut self) -> Result<Secrets> {
+    async fn begin(&mut self) -> Result<StoredSecrets> {
         let keys = &self.world.borrow().keys;
         let ca_rotation = keys.as_ref().and_then(|keys| keys.rotation);
-        Ok(Secrets { has_keys: keys.is_some(), has_backup_key: true, needs_encryption: false, ca_rotation })
+        Ok(StoredSecrets { has_keys: keys.is_some(), has_backup_key: true, needs_encryption: false, ca_rotation })
     }
 
     async fn survey(&mut self, record: &Record) -> Result<Machines> {

@@ -36,7 +36,7 @@ pub struct Database {
 
 /// A member's data on its disk.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Data {
+pub struct MemberData {
     pub cluster: usize,
     /// How many of the users' writes it has.
     pub writes: u64,
@@ -74,7 +74,7 @@ impl World {
             let writes = self.etcds[cluster].database.writes;
             let members = self.etcds[cluster].members.keys().filter(|name| self.running_member(name) == Some(cluster));
             for name in members.cloned().collect::<Vec<_>>() {
-                self.machine(&name).etcd_data = Some(Data { cluster, writes });
+                self.machine(&name).etcd_data = Some(MemberData { cluster, writes });
             }
         }
     }
@@ -107,13 +107,14 @@ impl World {
 
     /// The cluster that takes a write through this node.
     pub fn etcd_via(&self, via: &str) -> Result<usize> {
-        self.running_member(via).filter(|_| self.has_quorum_on(via)).with_context(|| format!("{via} has no quorum"))
+        let cluster = if self.has_quorum_on(via) { self.running_member(via) } else { None };
+        cluster.with_context(|| format!("{via} has no quorum"))
     }
 
     /// Gives the node the data of a new cluster, whose only member it is.
-    pub fn begin_etcd(&mut self, name: &str, database: Database) {
+    pub fn bootstrap_etcd(&mut self, name: &str, database: Database) {
         self.machine(name).etcd_data = None;
-        let data = Data { cluster: self.etcds.len(), writes: database.writes };
+        let data = MemberData { cluster: self.etcds.len(), writes: database.writes };
         self.etcds.push(Etcd { members: [(name.to_owned(), Vote::Voter)].into(), database });
         self.machine(name).etcd_data = Some(data);
     }
@@ -130,7 +131,7 @@ impl World {
 
     pub fn start_learner(&mut self, name: &str, cluster: usize) {
         // A member that finds data on its disk keeps it, whichever cluster that is from.
-        self.machine(name).etcd_data.get_or_insert(Data { cluster, writes: 0 });
+        self.machine(name).etcd_data.get_or_insert(MemberData { cluster, writes: 0 });
     }
 
     pub fn promote(&mut self, name: &str, via: &str) -> Result<()> {

@@ -9,7 +9,7 @@ use keelyard_kube::k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelyard_provider::{Groups, Member, Place};
 use keelyard_spec::{Arch, Role};
 
-use super::{Credentials, Machine, NodeObject, Power, Program, World};
+use super::{ComponentConfig, Credentials, Machine, NodeObject, Power, World};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Group {
@@ -26,7 +26,7 @@ pub struct Group {
 /// What a control-plane node gives the members that join.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Offer {
-    pub kubelet: Program,
+    pub kubelet: ComponentConfig,
     pub api_servers: Rc<BTreeSet<String>>,
     /// With the pool's labels and taints.
     pub node: Rc<Node>,
@@ -64,7 +64,7 @@ impl World {
         format!("sim:///{name}")
     }
 
-    /// As the cloud lists them once the group has this image and at least this size.
+    /// Lists the groups as the cloud would once the group has this image and at least this size.
     pub fn groups(&self, image: &str, size: u32) -> Groups {
         let Some(group) = &self.group else { return Groups::default() };
         let member = |(name, is_detached): (&String, &bool)| {
@@ -122,7 +122,7 @@ impl World {
         machine.api_servers = offer.api_servers;
         machine.has_runtime = true;
         machine.credentials = Some(credentials);
-        machine.kubelet = Some(Program { credentials, ..offer.kubelet });
+        machine.kubelet = Some(ComponentConfig { credentials, ..offer.kubelet });
 
         let [_, _, high, low] = machine.address.octets();
         let mut node = Node::clone(&offer.node);

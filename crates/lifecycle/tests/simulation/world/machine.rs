@@ -11,7 +11,7 @@ use keelyard_protocol::{Phase, Selection};
 use keelyard_spec::{Flags, Version};
 
 use super::ApiServer;
-use super::etcd::Data;
+use super::etcd::MemberData;
 use super::group::Offer;
 use crate::shape::BAD_FLAG;
 
@@ -39,35 +39,35 @@ pub struct Machine {
     pub ignores_kubelet_flags: bool,
     pub address: Ipv4Addr,
     pub image: String,
-    /// The versions whose programs and images have been uploaded.
+    /// The versions whose binaries and images have been uploaded.
     pub blobs: BTreeSet<Version>,
     pub installed: Option<Version>,
     /// The backends of its API proxy.
     pub api_servers: Rc<BTreeSet<String>>,
     pub has_runtime: bool,
     pub credentials: Option<Credentials>,
-    pub kubelet: Option<Program>,
+    pub kubelet: Option<ComponentConfig>,
     /// kubelet cannot start, for a reason that no spec can change. Only a wipe helps.
-    pub is_sick: bool,
+    pub has_broken_kubelet: bool,
     /// kubelet has been stopped, until it is started again or the machine boots.
     pub is_kubelet_stopped: bool,
-    pub etcd_manifest: Option<Program>,
-    pub api_server_manifest: Option<Program>,
-    pub running_etcd: Option<Program>,
-    pub running_api_server: Option<Program>,
-    pub etcd_data: Option<Data>,
+    pub etcd_manifest: Option<ComponentConfig>,
+    pub api_server_manifest: Option<ComponentConfig>,
+    pub running_etcd: Option<ComponentConfig>,
+    pub running_api_server: Option<ComponentConfig>,
+    pub etcd_data: Option<MemberData>,
     pub offer: Option<Offer>,
-    /// The node's journal of a roll that was cut off: the manifests and the kubelet that last worked.
-    pub last_good: Option<[Option<Program>; 3]>,
+    /// The node's journal of a roll that was interrupted: the manifests and the kubelet that last worked.
+    pub last_good: Option<[Option<ComponentConfig>; 3]>,
     /// Set by a drain, and cleared when the node is uncordoned.
     pub is_drained: bool,
     /// The directories of its local volumes. Each holds data.
     pub volumes: BTreeSet<String>,
 }
 
-/// A program as it is configured. It restarts if any of this changes.
+/// A component's configuration. The component restarts if any of it changes.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Program {
+pub struct ComponentConfig {
     pub version: Version,
     pub flags: Flags,
     pub credentials: Credentials,
@@ -80,12 +80,12 @@ pub struct Credentials {
     pub issued: Timestamp,
 }
 
-/// All that a node should have.
-pub struct Wanted<'a> {
+/// The desired state of a node.
+pub struct DesiredMachine<'a> {
     pub version: Version,
     pub is_control_plane: bool,
     pub api_servers: Rc<BTreeSet<String>>,
-    /// Fresh ones, which the node takes only if its own no longer fit.
+    /// Newly issued credentials, which the node takes only if its own are outdated.
     pub credentials: Credentials,
     pub issued_after: Option<Timestamp>,
     pub etcd_flags: &'a Flags,
@@ -113,7 +113,7 @@ impl Credentials {
     }
 }
 
-impl Program {
+impl ComponentConfig {
     fn can_start(&self) -> bool {
         !self.flags.contains_key(BAD_FLAG)
     }
@@ -134,7 +134,7 @@ impl Machine {
             has_runtime: false,
             credentials: None,
             kubelet: None,
-            is_sick: false,
+            has_broken_kubelet: false,
             is_kubelet_stopped: false,
             etcd_manifest: None,
             api_server_manifest: None,
@@ -149,26 +149,29 @@ impl Machine {
     }
 
     pub fn runs_kubelet(&self) -> bool {
-        let is_configured = self.has_runtime && self.kubelet.as_ref().is_some_and(Program::can_start);
-        self.power == Power::Running && is_configured && !self.is_sick && !self.is_kubelet_stopped
+        let is_configured = self.has_runtime && self.kubelet.as_ref().is_some_and(ComponentConfig::can_start);
+        self.power == Power::Running && is_configured && !self.has_broken_kubelet && !self.is_kubelet_stopped
     }
 
     /// Whether its kubelet runs, knows one of these servers, and each accepts the other's certificate.
     pub fn reaches_any_of(&self, servers: &[ApiServer]) -> bool {
-        let Some(own) = self.kubelet.as_ref().filter(|_| self.runs_kubelet()) else { return false };
+        if !self.runs_kubelet() {
+            return false;
+        }
+        let Some(own) = &self.kubelet else { return false };
         servers
             .iter()
             .any(|server| self.api_servers.contains(&server.node) && server.credentials.works_with(&own.credentials))
     }
 
-    /// Without a kubelet, the pods that run go on running, and no other starts.
+    /// Without a kubelet, the pods that run keep running, and no other starts.
     pub fn run_static_pods(&mut self) {
         if self.power != Power::Running {
             self.running_etcd = None;
             self.running_api_server = None;
         } else if self.runs_kubelet() {
-            self.running_etcd = self.etcd_manifest.clone().filter(Program::can_start);
-            self.running_api_server = self.api_server_manifest.clone().filter(Program::can_start);
+            self.running_etcd = self.etcd_manifest.clone().filter(ComponentConfig::can_start);
+            self.running_api_server = self.api_server_manifest.clone().filter(ComponentConfig::can_start);
         }
     }
 
@@ -182,15 +185,15 @@ impl Machine {
     }
 
     /// The phases that this selection runs here, in order.
-    pub fn phases_to_run(phases: Selection, wanted: &Wanted) -> impl Iterator<Item = Phase> {
+    pub fn phases_to_run(phases: Selection, wanted: &DesiredMachine) -> impl Iterator<Item = Phase> {
         let is_for_workers = |phase: &Phase| !matches!(phase, Phase::EtcdLocal | Phase::ApiServer | Phase::JoinService);
         PHASES.into_iter().filter(move |phase| phases.has(*phase) && (wanted.is_control_plane || is_for_workers(phase)))
     }
 
     /// Writes one phase's files, and reports the change if there is one.
-    pub fn run_phase(&mut self, name: &str, phase: Phase, wanted: &Wanted) -> Result<Option<Change>> {
+    pub fn run_phase(&mut self, name: &str, phase: Phase, wanted: &DesiredMachine) -> Result<Option<Change>> {
         let program = |flags: &Flags| match self.credentials {
-            Some(credentials) => Ok(Program { version: wanted.version, flags: flags.clone(), credentials }),
+            Some(credentials) => Ok(ComponentConfig { version: wanted.version, flags: flags.clone(), credentials }),
             None => bail!("{phase} finds no certificates on {name}"),
         };
         Ok(match phase {
@@ -205,15 +208,15 @@ impl Machine {
                 let issued = self.credentials.filter(is_current).map_or(fresh.issued, |own| own.issued);
                 put(&mut self.credentials, Some(Credentials { issued, ..fresh }), phase)
             }
-            Phase::EtcdLocal => put_program(&mut self.etcd_manifest, program(wanted.etcd_flags)?, phase, name),
+            Phase::EtcdLocal => put_component(&mut self.etcd_manifest, program(wanted.etcd_flags)?, phase, name),
             Phase::ApiServer => {
-                put_program(&mut self.api_server_manifest, program(wanted.api_server_flags)?, phase, name)
+                put_component(&mut self.api_server_manifest, program(wanted.api_server_flags)?, phase, name)
             }
             Phase::KubeletStart => {
                 let flags = if self.ignores_kubelet_flags { &Flags::default() } else { wanted.kubelet_flags };
                 let program = program(flags)?;
                 self.is_kubelet_stopped = false;
-                put_program(&mut self.kubelet, program, phase, name)
+                put_component(&mut self.kubelet, program, phase, name)
             }
             Phase::JoinService => put(&mut self.offer, wanted.offer.clone(), phase),
             other => panic!("the simulation has no phase {other}"),
@@ -245,7 +248,12 @@ fn put<T: PartialEq>(file: &mut T, content: T, phase: Phase) -> Option<Change> {
     Some(Change::new(Action::Update, "file", phase.path()))
 }
 
-fn put_program(file: &mut Option<Program>, program: Program, phase: Phase, node: &str) -> Option<Change> {
+fn put_component(
+    file: &mut Option<ComponentConfig>,
+    program: ComponentConfig,
+    phase: Phase,
+    node: &str,
+) -> Option<Change> {
     let former = file.clone();
     let mut change = put(file, Some(program.clone()), phase)?;
     if let Some(former) = former {

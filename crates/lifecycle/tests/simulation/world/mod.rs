@@ -16,12 +16,12 @@ use jiff::{SignedDuration, Timestamp};
 use keelyard_kube::Node;
 use keelyard_kube::node::EXCLUSION_ANNOTATION;
 use keelyard_lifecycle::record::Record;
-use keelyard_lifecycle::snapshot::Rotation;
+use keelyard_lifecycle::snapshot::CaRotationStep;
 use keelyard_spec::Version;
 
 pub use self::etcd::{Database, Etcd};
 pub use self::group::{Group, Offer};
-pub use self::machine::{Credentials, Machine, Power, Program, Wanted};
+pub use self::machine::{ComponentConfig, Credentials, DesiredMachine, Machine, Power};
 use crate::shape::Platform;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,7 +54,7 @@ pub struct World {
 pub struct Keys {
     pub signer: u32,
     pub also_trusted: Option<u32>,
-    pub rotation: Option<Rotation>,
+    pub rotation: Option<CaRotationStep>,
 }
 
 pub struct ApiServer {
@@ -111,7 +111,7 @@ impl World {
         self.machines.get_mut(name).unwrap_or_else(|| panic!("there is no machine {name}"))
     }
 
-    /// Their names come before all others.
+    /// The control-plane machines, whose names sort before all others.
     pub fn control_plane(&self) -> impl Iterator<Item = (&String, &Machine)> {
         self.machines.iter().take_while(|(name, _)| name.starts_with("control"))
     }
@@ -132,14 +132,14 @@ impl World {
     }
 
     /// Lets kubelets, etcd and the scaling group do all that they do by themselves.
-    pub fn settle(&mut self) {
+    pub fn reconcile(&mut self) {
         self.machines.values_mut().for_each(Machine::run_static_pods);
         self.replicate();
         self.fill_group();
         self.report_statuses(None);
     }
 
-    /// Of one node, or of all.
+    /// Updates the status of one Node, or of all.
     pub fn report_statuses(&mut self, only: Option<&str>) {
         let Some(etcd) = self.serving_etcd() else { return };
         let servers = self.api_servers();
@@ -159,11 +159,11 @@ impl World {
         }
     }
 
-    /// Those that serve.
+    /// The API servers that are serving.
     pub fn api_servers(&self) -> Vec<ApiServer> {
         let with_quorum: Vec<_> = (0..self.etcds.len()).filter(|cluster| self.has_quorum(*cluster)).collect();
         let serving = |(name, machine): (&String, &Machine)| {
-            let Program { version, credentials, .. } = *machine.running_api_server.as_ref()?;
+            let ComponentConfig { version, credentials, .. } = *machine.running_api_server.as_ref()?;
             let has_etcd = with_quorum.iter().any(|cluster| self.is_running_voter(*cluster, name));
             has_etcd.then(|| ApiServer { node: name.clone(), version, credentials })
         };
@@ -196,7 +196,7 @@ impl NodeObject {
         self.status.as_ref().is_some_and(|status| status.ready == "True")
     }
 
-    /// As the API lists it.
+    /// The Node as the API lists it.
     pub fn to_node(&self) -> Node {
         use keelyard_kube::k8s_openapi::api::core::v1 as api;
 
@@ -236,11 +236,11 @@ impl NodeObject {
 const CORDONED: &str = "keelyard.io/cordoned";
 
 impl Keys {
-    pub fn advance(&mut self, to: Option<Rotation>) {
-        assert_eq!(to, Rotation::after(self.rotation), "the rotation of the CAs skips a step");
+    pub fn advance(&mut self, to: Option<CaRotationStep>) {
+        assert_eq!(to, CaRotationStep::after(self.rotation), "the rotation of the CAs skips a step");
         match (to, &mut self.also_trusted) {
-            (Some(Rotation::TrustNew), other) => *other = Some(self.signer + 1),
-            (Some(Rotation::SignWithNew), Some(other)) => std::mem::swap(&mut self.signer, other),
+            (Some(CaRotationStep::TrustNew), other) => *other = Some(self.signer + 1),
+            (Some(CaRotationStep::SignWithNew), Some(other)) => std::mem::swap(&mut self.signer, other),
             (_, other) => *other = None,
         }
         self.rotation = to;

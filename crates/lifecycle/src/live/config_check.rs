@@ -1,4 +1,4 @@
-//! Has an add-on's own program judge new settings before they replace those that work.
+//! Validates an add-on's new configuration with the add-on's own binary, before it replaces one that works.
 
 use std::time::Duration;
 
@@ -13,23 +13,23 @@ use crate::Tools;
 
 const LINES_SHOWN: usize = 30;
 
-/// Gives the trials that were passed. Settings that are the first of their kind, or unchanged, need none.
-pub(super) async fn try_settings(
+/// Returns the checks that passed. A configuration that is new or unchanged needs no check.
+pub(super) async fn validate_configs(
     tools: &Tools,
     blueprint: &Blueprint,
     api: &Api,
     addons: &[keelyard_addons::Addon],
 ) -> Result<Vec<Trial>> {
     let mut passed = Vec::new();
-    for (addon, trial) in blueprint.trials().filter(|(name, _)| addons.iter().any(|one| one.name == *name)) {
-        let live = api.get(&Kind::SECRET, namespace(&trial.settings), name(&trial.settings)).await?;
-        if live.is_some_and(|live| live["data"] != trial.settings["data"]) {
+    for (addon, check) in blueprint.trials().filter(|(name, _)| addons.iter().any(|one| one.name == *name)) {
+        let live = api.get(&Kind::SECRET, namespace(&check.settings), name(&check.settings)).await?;
+        if live.is_some_and(|live| live["data"] != check.settings["data"]) {
             tools.step(format!("checking the new settings of {addon}"));
-            let verdict = run_check(api, &trial, tools.timeout).await;
-            api.delete(&Kind::POD, namespace(&trial.pod), name(&trial.pod)).await?;
-            api.delete(&Kind::SECRET, namespace(&trial.copy), name(&trial.copy)).await?;
+            let verdict = run_check(api, &check, tools.timeout).await;
+            api.delete(&Kind::POD, namespace(&check.pod), name(&check.pod)).await?;
+            api.delete(&Kind::SECRET, namespace(&check.copy), name(&check.copy)).await?;
             verdict.with_context(|| format!("the add-on {addon} keeps its settings; correct its `options`"))?;
-            passed.push(trial);
+            passed.push(check);
         }
     }
     Ok(passed)
@@ -37,7 +37,7 @@ pub(super) async fn try_settings(
 
 async fn run_check(api: &Api, Trial { copy, pod, .. }: &Trial, timeout: Duration) -> Result<()> {
     let scope = Scope::namespace(namespace(pod)).named(name(pod));
-    // One that a killed run has left has judged other settings.
+    // A pod that a killed run has left behind has checked another configuration.
     api.delete(&Kind::POD, namespace(pod), name(pod)).await?;
     let is_gone = |found: &[Pod]| if found.is_empty() { Ok(()) } else { Err("it is still there".to_owned()) };
     api.wait_for_typed(&scope, timeout, "an earlier check to end", is_gone).await?;
@@ -57,7 +57,7 @@ async fn run_check(api: &Api, Trial { copy, pod, .. }: &Trial, timeout: Duration
 pub async fn refresh_readers(api: &Api, Trial { settings, readers, .. }: &Trial) -> Result<()> {
     let touch = json!({"metadata": {"annotations": {"keelyard.io/settings-changed": Timestamp::now().to_string()}}});
     for reader in api.list_typed::<Pod>(&Scope::namespace(namespace(settings)).labels(readers)).await? {
-        // One that has just ended needs none.
+        // A pod that has just been deleted needs no refresh, so errors are ignored.
         let _ = api.merge_patch(&Kind::POD, pod::namespace(&reader), pod::name(&reader), &touch).await;
     }
     Ok(())

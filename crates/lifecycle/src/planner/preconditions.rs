@@ -1,4 +1,4 @@
-//! Whether a command can be carried out at all, and the record that it sets out to reach.
+//! The preconditions of a command, and the record that it aims for.
 
 use std::collections::BTreeSet;
 
@@ -9,26 +9,26 @@ use keelyard_protocol::Phase;
 use keelyard_provider::Place;
 use keelyard_spec::Role;
 
-use super::context::{Context, Upgrading};
+use super::context::{PlanContext, UpgradeState};
 use super::node_object;
 use crate::intent::{Desired, Intent};
-use crate::plan::{Checkpoint, Progress};
-use crate::record::{NodeRecord, Record, Stage};
+use crate::plan::{Checkpoint, RunProgress};
+use crate::record::{NodeRecord, NodeStage, Record};
 use crate::refuse;
-use crate::snapshot::{Disposition, MachineKind, MachineState, Machines, NodeObjects, NodeSnapshot};
+use crate::snapshot::{MachineKind, MachineState, Machines, NodeAction, NodeObjects, NodeSnapshot};
 
-/// The refusals that need no look at any machine.
-pub fn admissible(desired: &Desired, intent: &Intent, stored: &Record) -> Result<()> {
+/// Checks the preconditions that need only the spec and the stored record.
+pub fn check_preconditions(desired: &Desired, intent: &Intent, stored: &Record) -> Result<()> {
     let name = &desired.spec.name;
-    super::takeover::admissible(desired, intent, stored)?;
+    super::takeover::check_preconditions(desired, intent, stored)?;
     if matches!(intent, Intent::Restore { .. }) {
         return Ok(());
     }
     if stored.restoring {
-        refuse!("a restore of {name} was cut off; run `keelyard restore` again");
+        refuse!("a restore of {name} was interrupted; run `keelyard restore` again");
     }
     if stored.recovering && *intent != Intent::Recover {
-        refuse!("a recovery of {name} was cut off; run `keelyard recover` again");
+        refuse!("a recovery of {name} was interrupted; run `keelyard recover` again");
     }
     let needs_a_running_cluster =
         intent.rotates() || matches!(intent, Intent::Replace(_) | Intent::Recover | Intent::Start | Intent::Reboot(_));
@@ -36,7 +36,7 @@ pub fn admissible(desired: &Desired, intent: &Intent, stored: &Record) -> Result
         refuse!("{name} has never been up; `keelyard apply` finishes it");
     }
     if let Some(upgrade) = &stored.upgrade
-        && Upgrading::of(desired, stored) == Upgrading::Begins
+        && UpgradeState::of(desired, stored) == UpgradeState::Starting
     {
         let version = stored.spec.kubernetes.version;
         refuse!("the upgrade from {} to {version} is not finished; apply `version: {version}` first", upgrade.from);
@@ -50,14 +50,14 @@ pub fn admissible(desired: &Desired, intent: &Intent, stored: &Record) -> Result
     Ok(())
 }
 
-/// The record as the command's first write leaves it. `objects` are the Nodes, where those matter and are known.
+/// Returns the record as the command's first write leaves it. `objects` are the Nodes, if they are needed and known.
 pub fn target(
     desired: &Desired,
     intent: &Intent,
     stored: &Record,
     machines: &Machines,
     objects: Option<&NodeObjects>,
-    progress: &Progress,
+    progress: &RunProgress,
 ) -> Result<Record> {
     let mut record = stored.clone();
     if let Some(objects) = objects
@@ -67,14 +67,15 @@ pub fn target(
     }
     let mut places = machines.survey.places.clone();
     if intent.applies_spec() {
-        note_attempt(&mut record, desired, machines);
+        record_attempt(&mut record, desired, machines);
     } else {
         let known: BTreeSet<_> = stored.nodes.iter().map(NodeRecord::name).collect();
         places.retain(|place| known.contains(place.node.name.as_str()));
     }
     let in_use = objects.into_iter().flat_map(|objects| objects.values());
     let group_ranges: Vec<Ipv4Net> = in_use.filter_map(|object| node::pod_cidr(object)?.parse().ok()).collect();
-    record.admit(&places, (machines.kind == MachineKind::CloudWithGroups).then_some(&group_ranges[..]))?;
+    record
+        .add_or_update_nodes(&places, (machines.kind == MachineKind::CloudWithGroups).then_some(&group_ranges[..]))?;
 
     match intent {
         Intent::Apply => {
@@ -88,13 +89,15 @@ pub fn target(
         }
         Intent::RotateCertificates { issued_before } => record.renew_before = Some(*issued_before),
         Intent::Replace(name) if !progress.has_wiped(name) => {
-            let is_before_drain = record.node(name).is_some_and(|node| node.stage != Stage::Removing);
-            record.pending_replacements.extend(is_before_drain.then(|| name.clone()));
+            let is_before_drain = record.node(name).is_some_and(|node| node.stage != NodeStage::Removing);
+            if is_before_drain {
+                record.pending_replacements.insert(name.clone());
+            }
         }
         Intent::Restore { pod_ranges, .. } if !progress.has_passed(&Checkpoint::EtcdReplaced) => {
             begin_restore(&mut record, desired, &places);
             if stored.nodes.is_empty() || machines.kind.is_cloud() && !stored.initialized {
-                record.give_back(pod_ranges);
+                record.restore_pod_ranges(pod_ranges);
             }
         }
         Intent::AllowUnmanagedNodes => record.allows_unmanaged_nodes = true,
@@ -103,7 +106,7 @@ pub fn target(
     Ok(record)
 }
 
-fn note_attempt(record: &mut Record, desired: &Desired, machines: &Machines) {
+fn record_attempt(record: &mut Record, desired: &Desired, machines: &Machines) {
     record.addon_flows.clone_from(&desired.addon_flows);
     let mut spec = desired.spec.clone();
     spec.network.node_cidr = spec.network.node_cidr.or(record.spec.network.node_cidr).or(machines.survey.node_cidr);
@@ -122,7 +125,7 @@ fn note_attempt(record: &mut Record, desired: &Desired, machines: &Machines) {
     }
 }
 
-/// Whatever was under way ends with the data that it was about.
+/// A restore replaces etcd's data, so it cancels every unfinished operation on the old data.
 fn begin_restore(record: &mut Record, desired: &Desired, places: &[Place]) {
     record.restoring = true;
     record.recovering = false;
@@ -132,17 +135,18 @@ fn begin_restore(record: &mut Record, desired: &Desired, places: &[Place]) {
     record.pending_replacements.clear();
     record.spec.kubernetes.version = desired.spec.kubernetes.version;
     for node in record.nodes.iter_mut().filter(|node| node.is_control_plane()) {
-        // A cloud takes a joining node for one that still boots, so one that leaves would never be seen and stopped.
+        // A cloud treats a joining node as still booting, so a node that is being removed would never be inspected and
+        // stopped.
         let stays = places.iter().any(|place| place.node.name == node.name());
-        node.stage = if stays { Stage::Joining } else { Stage::Removing };
+        node.stage = if stays { NodeStage::Joining } else { NodeStage::Removing };
     }
 }
 
-/// The refusals that follow from the snapshot, and concern the run as a whole.
-pub(super) fn require_feasible(cx: &Context) -> Result<()> {
+/// Checks the preconditions of the whole run that depend on the snapshot.
+pub(super) fn require_feasible(cx: &PlanContext) -> Result<()> {
     require_new_nodes_answer(cx)?;
     require_last_restarted_node_answers(cx)?;
-    if cx.upgrading != Upgrading::No {
+    if cx.upgrade_state != UpgradeState::NotUpgrading {
         require_api_servers_come_first(cx)?;
         require_same_control_plane(cx)?;
     }
@@ -160,28 +164,28 @@ pub(super) fn require_feasible(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-/// Only a node that has been part of a running cluster is passed over. Setting up the others is the command's job.
-fn require_new_nodes_answer(cx: &Context) -> Result<()> {
-    // A node that leaves may be the one whose place it is meant to take.
-    let some_node_leaves = cx.with_disposition(Disposition::Leaves).next().is_some();
+/// Only a node that has been part of a running cluster may be skipped. The command must set up all others.
+fn require_new_nodes_answer(cx: &PlanContext) -> Result<()> {
+    // A new node may be the replacement of one that is being removed.
+    let some_node_leaves = cx.nodes_with_action(NodeAction::Remove).next().is_some();
     let is_first_apply = !cx.snapshot.stored.initialized && *cx.intent == Intent::Apply;
     let is_needed = |node: &NodeSnapshot| {
-        let is_its_job = cx.intent.applies_spec() || cx.intent.replaces(node.name());
-        let answers = matches!(node.machine, MachineState::Faulty(_));
+        let is_in_scope = cx.intent.applies_spec() || cx.intent.replaces(node.name());
+        let answers = matches!(node.machine, MachineState::InspectionFailed(_));
         let is_successor = some_node_leaves && cx.intent.applies_spec();
-        is_first_apply || node.record.stage == Stage::Joining && is_its_job && (answers || is_successor)
+        is_first_apply || node.record.stage == NodeStage::Joining && is_in_scope && (answers || is_successor)
     };
     let reasons: Vec<_> =
-        cx.passed_over.iter().filter(|(node, _)| is_needed(node)).map(|(_, why)| why.as_str()).collect();
+        cx.skipped_nodes.iter().filter(|(node, _)| is_needed(node)).map(|(_, why)| why.as_str()).collect();
     if !reasons.is_empty() {
-        bail!("{}\nPut that right, or take the node out of the spec.", reasons.join("\n"));
+        bail!("{}\nFix that, or take the node out of the spec.", reasons.join("\n"));
     }
     Ok(())
 }
 
-/// If the last roll has taken a node down, each new attempt would otherwise take down one more.
-fn require_last_restarted_node_answers(cx: &Context) -> Result<()> {
-    if let Some((node, reason)) = cx.passed_over.iter().find(|(node, _)| cx.is_suspect(node))
+/// If the last roll broke a node, each retry would otherwise break one more.
+fn require_last_restarted_node_answers(cx: &PlanContext) -> Result<()> {
+    if let Some((node, reason)) = cx.skipped_nodes.iter().find(|(node, _)| cx.has_unfinished_restart(node))
         && cx.rolls()
     {
         let name = node.name();
@@ -193,30 +197,29 @@ fn require_last_restarted_node_answers(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn require_api_servers_come_first(cx: &Context) -> Result<()> {
+pub(super) fn require_api_servers_come_first(cx: &PlanContext) -> Result<()> {
     let phases = cx.desired.phases;
     let upgrades_api_servers = cx.intent.applies_spec() && phases.covers(&[Phase::Etcd, Phase::ControlPlane]);
     let chooses_phases = cx.intent.applies_spec() || matches!(cx.intent, Intent::RunPhase { .. });
-    let is_too_early = cx.upgrading == Upgrading::Begins || cx.outdated_api_servers().next().is_some();
+    let is_too_early = cx.upgrade_state == UpgradeState::Starting || cx.outdated_api_servers().next().is_some();
     if chooses_phases && phases.has(Phase::KubeletStart) && !upgrades_api_servers && is_too_early {
         refuse!("during an upgrade, kubelet cannot change without etcd and the control plane; run a whole `apply`");
     }
     Ok(())
 }
 
-fn require_same_control_plane(cx: &Context) -> Result<()> {
+fn require_same_control_plane(cx: &PlanContext) -> Result<()> {
     let version = cx.snapshot.stored.spec.kubernetes.version;
-    let is_changing =
-        |node: &NodeSnapshot| node.record.stage != Stage::Joined || node.disposition != Disposition::Stays;
-    if cx.upgrading == Upgrading::Begins && cx.snapshot.control_plane().any(is_changing) {
+    let is_changing = |node: &NodeSnapshot| node.record.stage != NodeStage::Joined || node.action != NodeAction::Keep;
+    if cx.upgrade_state == UpgradeState::Starting && cx.snapshot.control_plane().any(is_changing) {
         refuse!(
             "the control plane cannot gain or lose nodes during an upgrade; apply its nodes with `version: {version}` \
              first"
         );
     }
-    // Such a node would go last, and its API server would outlast the old kubelets.
+    // Such a node would be removed last, so its old API server would still run when the kubelets are upgraded.
     let leaves_alive = |node: &&NodeSnapshot| {
-        node.disposition == Disposition::Leaves && !matches!(node.machine, MachineState::Unreachable(_))
+        node.action == NodeAction::Remove && !matches!(node.machine, MachineState::Unreachable(_))
     };
     if cx.intent.applies_spec()
         && let Some(node) = cx.outdated_api_servers().find(leaves_alive)

@@ -1,4 +1,4 @@
-//! The defaults that are frozen when a cluster is made. Control-plane hosts keep a copy beside the keys, since a spec
+//! The defaults that are frozen when a cluster is created. Control-plane hosts keep a copy beside the keys, since a spec
 //! that leaves them out cannot bring them back when state is lost.
 
 use anyhow::Result;
@@ -8,22 +8,22 @@ use serde_json::Value;
 
 use crate::record::Record;
 
-/// It sets nothing that a cluster can freeze.
+/// A spec that sets none of the fields that a cluster freezes.
 const BLANK_SPEC: &str =
     "{name: frozen, provider: hosts, pools: [{name: frozen, role: control-plane, hosts: [192.0.2.1]}]}";
 const KEY: &str = "frozen";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Frozen {
-    /// [`BLANK_SPEC`] as it resolves in this cluster. So it holds whatever the reader takes from the last applied
-    /// spec, and it stays the same when any other setting changes.
+pub struct FrozenDefaults {
+    /// [`BLANK_SPEC`] as it resolves in this cluster. It holds whatever the parser inherits from the last applied spec,
+    /// and stays the same when any other setting changes.
     pub defaults: Spec,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted_endpoint: Option<String>,
 }
 
-impl Frozen {
+impl FrozenDefaults {
     fn of(spec: &Spec, record: &Record) -> Result<Self> {
         let context = Context { arch: Arch::Amd64, ..Context::new("/", "/") };
         let mut defaults = keelyard_spec::parse_draft(&SourceFile::new(KEY, BLANK_SPEC), &context, Some(spec))?.spec;
@@ -43,7 +43,7 @@ impl Frozen {
         Ok(Self { defaults, adopted_endpoint: record.adopted_endpoint.clone() })
     }
 
-    /// Adds the cluster's frozen defaults to what [`Keys::to_backup`](crate::keys::Keys::to_backup) gave.
+    /// Adds the cluster's frozen defaults to the output of [`Keys::to_backup`](crate::keys::Keys::to_backup).
     pub fn add_to(keys: String, spec: &Spec, record: &Record) -> Result<String> {
         // Only hosts can be found without state.
         if spec.provider.kind() != ProviderKind::Hosts {
@@ -54,7 +54,7 @@ impl Frozen {
         Ok(stored.to_string())
     }
 
-    /// `None` if the first release wrote the keys.
+    /// Returns `None` if the first release wrote the keys, because it stored no defaults.
     pub fn read_from(keys: &[u8]) -> Result<Option<Self>> {
         let stored: Value = serde_json::from_slice(keys)?;
         Ok(stored.get(KEY).map(Self::deserialize).transpose()?)
@@ -70,7 +70,7 @@ mod tests {
 
     fn stored(settings: &str) -> String {
         let record = record(&format!("{HOSTS}{settings}"));
-        Frozen::add_to("{}".to_owned(), &record.spec, &record).unwrap()
+        FrozenDefaults::add_to("{}".to_owned(), &record.spec, &record).unwrap()
     }
 
     #[test]
@@ -81,7 +81,7 @@ mod tests {
              network: {{cni: none, dns: none, podCIDR: 10.8.0.0/16}}\nstorage: {{enabled: false}}\n\
              certificates: {{autoRenew: false, lifetime: 90d}}"
         );
-        let frozen = Frozen::read_from(stored(&settings).as_bytes()).unwrap().unwrap();
+        let frozen = FrozenDefaults::read_from(stored(&settings).as_bytes()).unwrap().unwrap();
         let file = SourceFile::new("cluster.yaml", format!("{HOSTS}kubernetes: {{{flags}}}"));
         let again = keelyard_spec::parse(&file, &Context::new("/spec", "/home"), Some(&frozen.defaults)).unwrap();
         assert_eq!(again.spec, record(&format!("{HOSTS}{settings}")).spec);

@@ -10,39 +10,39 @@ use keelyard_protocol::Phase;
 use keelyard_protocol::probe::{Probed, Target};
 
 use super::{Check, Verdict};
-use crate::live::Live;
+use crate::live::LiveCluster;
 use crate::record::NodeRecord;
-use crate::remote::Remote;
+use crate::remote::RemoteNode;
 use crate::snapshot::{MachineState, NodeSnapshot, Snapshot};
 
-/// Every node calls every other, so the work grows with the square of this.
-const MOST_NODES: usize = 12;
-/// Outlasts one lost SYN, or a closed port could not be told from a busy machine.
-pub const SILENCE: Duration = Duration::from_millis(2500);
+/// The sample is limited, because every node connects to every other, so the work grows quadratically.
+const MAX_NODES: usize = 12;
+/// This outlasts one lost SYN, so that a busy machine is not mistaken for a closed port.
+pub const CONNECT_TIMEOUT: Duration = Duration::from_millis(2500);
 /// How long a pod, a rule or an address may take to appear, if `--timeout` is not shorter.
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const MAX_WAIT: Duration = Duration::from_secs(60);
 
-pub struct Subject<'a> {
+pub struct ClusterUnderTest<'a> {
     /// What the cluster is compared with.
     pub expected: &'a Blueprint,
     pub site: Site,
     pub api: Api,
-    pub(super) nodes: Vec<Node>,
+    pub(super) nodes: Vec<ProbeNode>,
     /// The control-plane node on which kubectl runs.
-    pub(super) gateway: Remote,
+    pub(super) kubectl_node: RemoteNode,
     pub(super) timeout: Duration,
-    /// Why each node that cannot take part cannot.
+    /// For each node that cannot take part, the reason.
     unfit: Vec<String>,
     node_count: usize,
 }
 
-pub(super) struct Node {
+pub(super) struct ProbeNode {
     pub record: NodeRecord,
-    pub remote: Remote,
+    pub remote: RemoteNode,
 }
 
-impl<'a> Subject<'a> {
-    pub fn of(live: &Live, snapshot: &Snapshot, expected: &'a Blueprint, timeout: Duration) -> Result<Self> {
+impl<'a> ClusterUnderTest<'a> {
+    pub fn of(live: &LiveCluster, snapshot: &Snapshot, expected: &'a Blueprint, timeout: Duration) -> Result<Self> {
         let mut fit = Vec::new();
         let mut unfit = Vec::new();
         for node in &snapshot.nodes {
@@ -51,14 +51,14 @@ impl<'a> Subject<'a> {
                 None => fit.push(&node.record),
             }
         }
-        let connect = |record: &NodeRecord| Ok(Node { record: record.clone(), remote: live.remote(record)? });
-        let gateway = snapshot.first_control_plane().context("no control-plane node answers")?;
+        let connect = |record: &NodeRecord| Ok(ProbeNode { record: record.clone(), remote: live.remote(record)? });
+        let kubectl_node = snapshot.first_control_plane().context("no control-plane node answers")?;
         Ok(Self {
             expected,
-            site: live.site(snapshot)?,
-            api: live.api_for_reading()?.with_retries_for(timeout.min(LONGEST_WAIT)),
+            site: live.cluster_facts(snapshot)?,
+            api: live.api_for_reading()?.with_retries_for(timeout.min(MAX_WAIT)),
             nodes: sample(fit).into_iter().map(connect).collect::<Result<_>>()?,
-            gateway: live.remote(&gateway.record)?,
+            kubectl_node: live.remote(&kubectl_node.record)?,
             timeout,
             unfit,
             node_count: snapshot.nodes.len(),
@@ -77,7 +77,7 @@ impl<'a> Subject<'a> {
     }
 
     pub(super) fn short_timeout(&self) -> Duration {
-        self.timeout.min(LONGEST_WAIT)
+        self.timeout.min(MAX_WAIT)
     }
 }
 
@@ -85,7 +85,7 @@ fn why_unfit(snapshot: &Snapshot, node: &NodeSnapshot) -> Option<String> {
     let inspection = match &node.machine {
         MachineState::Inspected(inspection) => inspection,
         MachineState::Absent => return Some("is not running; `keelyard apply` starts it".to_owned()),
-        MachineState::Unreachable(cause) | MachineState::Faulty(cause) => {
+        MachineState::Unreachable(cause) | MachineState::InspectionFailed(cause) => {
             return Some(format!("does not answer: {cause}"));
         }
     };
@@ -99,7 +99,7 @@ fn why_unfit(snapshot: &Snapshot, node: &NodeSnapshot) -> Option<String> {
     lacks_probe.then(|| "lacks the images of this keelyard, which the probes run from; run `keelyard apply`".to_owned())
 }
 
-/// The first node of each pool, then the second of each, and so on.
+/// Picks the first node of each pool, then the second of each, and so on, up to the limit.
 fn sample(mut nodes: Vec<&NodeRecord>) -> Vec<&NodeRecord> {
     let mut seen = BTreeMap::<&str, usize>::new();
     nodes.sort_by_cached_key(|node| {
@@ -107,11 +107,11 @@ fn sample(mut nodes: Vec<&NodeRecord>) -> Vec<&NodeRecord> {
         *rank += 1;
         *rank
     });
-    nodes.truncate(MOST_NODES);
+    nodes.truncate(MAX_NODES);
     nodes
 }
 
-impl Node {
+impl ProbeNode {
     pub fn name(&self) -> &str {
         self.record.name()
     }
@@ -122,14 +122,14 @@ impl Node {
 
     /// Tries connections from the node's own network.
     pub async fn connect(&self, targets: &[Target]) -> Result<Vec<Probed>> {
-        let words = connect_words(targets);
-        let answer = self.remote.run(&words.iter().map(String::as_str).collect::<Vec<_>>(), &[]).await?;
-        Ok(serde_json::from_slice(&answer)?)
+        let args = connect_args(targets);
+        let reply = self.remote.run(&args.iter().map(String::as_str).collect::<Vec<_>>(), &[]).await?;
+        Ok(serde_json::from_slice(&reply)?)
     }
 }
 
-pub(super) fn connect_words(targets: &[Target]) -> Vec<String> {
-    let start = ["probe".to_owned(), "connect".to_owned(), format!("--timeout-ms={}", SILENCE.as_millis())];
+pub(super) fn connect_args(targets: &[Target]) -> Vec<String> {
+    let start = ["probe".to_owned(), "connect".to_owned(), format!("--timeout-ms={}", CONNECT_TIMEOUT.as_millis())];
     start.into_iter().chain(targets.iter().map(Target::to_string)).collect()
 }
 
@@ -144,6 +144,6 @@ mod tests {
         let record = record(&format!("{{name: a, pools: {pools}}}"));
         let names: Vec<_> = sample(record.nodes.iter().collect()).into_iter().map(NodeRecord::name).collect();
         assert_eq!(names[..5], ["c-1", "big-1", "last-1", "c-2", "big-2"]);
-        assert_eq!(names.len(), MOST_NODES);
+        assert_eq!(names.len(), MAX_NODES);
     }
 }
