@@ -17,7 +17,7 @@ Examples:
   keelyard init demo > cluster.yaml   a spec to edit; then `check`, `plan` and `apply`
 
 Exit codes:
-  0 done; 1 failed; 2 refused, and nothing was touched; 3 `plan --exit-code` found changes
+  0 done; 1 failed; 2 refused, and nothing was changed; 3 `plan --exit-code` found changes
 
 Environment:
   KEELYARD_STATE       where state is kept [default: ~/.local/state/keelyard]
@@ -31,20 +31,20 @@ pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
     #[command(flatten)]
-    pub common: Common,
+    pub common: CommonOptions,
 }
 
 impl Arguments {
-    /// The command line with its examples.
-    pub fn described() -> clap::Command {
+    /// The definition of the command line, with the examples added to each command's help.
+    pub fn with_examples() -> clap::Command {
         examples::EXAMPLES.describe::<Self>()
     }
 
-    /// Exits if the command line is wrong, or asks for help.
+    /// Parses the command line. Exits if it is invalid or asks for help.
     pub fn read() -> Self {
-        let matches = Self::described().try_get_matches().unwrap_or_else(|error| {
-            let words: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into()).collect();
-            suggestions::improve(error, &Self::described(), &words).exit()
+        let matches = Self::with_examples().try_get_matches().unwrap_or_else(|error| {
+            let args: Vec<String> = std::env::args_os().skip(1).map(|arg| arg.to_string_lossy().into()).collect();
+            suggestions::improve(error, &Self::with_examples(), &args).exit()
         });
         let mut arguments = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         if !arguments.common.files.is_empty() {
@@ -54,13 +54,13 @@ impl Arguments {
     }
 }
 
-/// Of a global option, clap keeps only the values after the innermost command that has any, so `-f a plan -f b` would
-/// lose `a`. This reads the command line again, with a separate `-f` for each command.
+/// Collects every `-f`. For a global option, clap keeps only the values of the innermost command that has any, so
+/// `-f a plan -f b` would lose `a`. This parses the command line again, with a separate `-f` for each command.
 fn files_at_every_level() -> Vec<PathBuf> {
     fn add_below(command: clap::Command, option: &Arg) -> clap::Command {
         command.mut_subcommands(|inner| add_below(inner.arg(option), option))
     }
-    let root = Arguments::described().mut_arg("files", |option| option.global(false));
+    let root = Arguments::with_examples().mut_arg("files", |option| option.global(false));
     let option = root.get_arguments().find(|option| option.get_id() == "files").cloned().unwrap_or_default();
     let matches = add_below(root, &option).get_matches();
     let levels = std::iter::successors(Some(&matches), |level| level.subcommand().map(|(_, inner)| inner));
@@ -69,20 +69,20 @@ fn files_at_every_level() -> Vec<PathBuf> {
 
 #[derive(Args)]
 #[command(next_help_heading = "Common options")]
-pub struct Common {
+pub struct CommonOptions {
     /// The cluster's spec; if repeated, later files override earlier ones. `-` is standard input [default: ./cluster.yaml]
     #[arg(short, long = "file", global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub files: Vec<PathBuf>,
-    /// A cluster that exists, as it was last applied, in place of a file
+    /// Use an existing cluster's last applied spec instead of a file
     #[arg(long, global = true, value_parser = cluster_name)]
     pub name: Option<String>,
-    /// Do not ask first
+    /// Do not ask for confirmation
     #[arg(short, long, global = true)]
     pub yes: bool,
-    /// How long to wait for any one thing: a node, a drain, an add-on or its download [default: 5m]
+    /// The timeout of each wait, such as for a node, a drain, an add-on or a download [default: 5m]
     #[arg(long, global = true, value_name = "DURATION", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
-    /// Show how long each step took, and which ones the others waited for
+    /// Show how long each step took, and the critical path
     #[arg(long, global = true)]
     pub timings: bool,
     /// Log steps, calls to nodes and retries; twice, also each Kubernetes, cloud, bucket and SSH request
@@ -94,13 +94,13 @@ pub struct Common {
 pub enum Command {
     /// Start a cluster on this machine, with no file
     ///
-    /// Makes one control-plane node and two workers. A cluster of this name that exists keeps its settings, and its
-    /// stopped nodes are started again. Needs root.
+    /// Creates one control-plane node and two workers. If a cluster of this name exists, it keeps its settings, and
+    /// its stopped nodes are started again. Needs root.
     Up {
         /// The cluster's name [default: demo]
         #[arg(value_name = "NAME", value_parser = cluster_name)]
         cluster: Option<String>,
-        /// How many workers [default: 2, or as many as the cluster has]
+        /// The number of workers [default: 2, or as many as the cluster has]
         #[arg(long, value_name = "N")]
         workers: Option<u32>,
     },
@@ -113,141 +113,141 @@ pub enum Command {
         #[arg(long, default_value = "local", ignore_case = true, value_parser = provider())]
         provider: ProviderKind,
     },
-    /// Report every error in the spec and its add-ons, with no cluster
+    /// Validate the spec and its add-ons and report every error, without a cluster
     Check,
-    /// Show what `apply` would do, field by field, and which nodes it disturbs
+    /// Show what `apply` would change, field by field, and which nodes it disrupts
     Plan {
         #[command(flatten)]
-        scope: Scope,
+        scope: ApplyScope,
         #[command(flatten)]
-        output: Output,
+        output: OutputOptions,
         /// Exit with 3 if there are changes
         #[arg(long)]
         exit_code: bool,
     },
-    /// Create the cluster, or change it to what the spec says
+    /// Create the cluster, or change it to match the spec
     ///
-    /// Returns once every node is Ready, every add-on is rolled out and cluster DNS answers. If it is cut off, run it
-    /// again.
+    /// Returns once every node is Ready, every add-on is rolled out and cluster DNS answers. If it is interrupted, run
+    /// it again.
     Apply {
         #[command(flatten)]
-        scope: Scope,
+        scope: ApplyScope,
     },
-    /// Remove all that the cluster owns, except its backups
+    /// Delete everything that the cluster owns, except its backups
     Delete {
-        /// In place of a name: a local cluster that has lost its state, by the id that `list` shows
+        /// Delete a local cluster that has lost its state, by the id that `list` shows
         #[arg(long, value_name = "ID")]
         id: Option<String>,
     },
-    /// Put a local cluster away, and keep its data
+    /// Stop a local cluster, and keep its data
     ///
-    /// Pods and etcd end gracefully. Afterwards nothing of the cluster runs.
+    /// Pods and etcd shut down gracefully. Afterwards, no process of the cluster runs.
     Stop,
-    /// Bring back a local cluster, or its stopped nodes, as they were
+    /// Start a stopped local cluster, or its stopped nodes
     ///
-    /// Applies no edit of the spec. Returns once the cluster is Ready.
+    /// Changes to the spec are not applied. Returns once the cluster is Ready.
     Start,
-    /// Lead a port of this machine to a Service, and print its address
+    /// Forward a local port to a Service, and print its address
     ///
-    /// Goes on until Ctrl-C.
+    /// Runs until you press Ctrl-C.
     Open {
-        /// The Service, as [NAMESPACE/]NAME[:PORT]; `prometheus` is that of the add-on `monitoring`
+        /// The Service, as [NAMESPACE/]NAME[:PORT]; `prometheus` means the Prometheus of the add-on `monitoring`
         service: ServiceName,
-        /// The port on this machine [default: the Service's own from 1024 up, or a free one]
+        /// The local port [default: the Service's port if it is 1024 or higher, or a free port]
         #[arg(long)]
         port: Option<u16>,
     },
     /// Show the nodes, the add-ons and what needs attention
-    Status(Output),
-    /// List the clusters in state, and the local ones that have lost theirs
+    Status(OutputOptions),
+    /// List the clusters in state, and the local clusters that have lost their state
     List {
         #[command(flatten)]
-        output: Output,
-        /// Only the local clusters that have lost their state, which JSON otherwise leaves out
+        output: OutputOptions,
+        /// List only the local clusters that have lost their state. JSON output otherwise omits them
         #[arg(long)]
         orphans: bool,
     },
     /// Print a kubeconfig
-    Kubeconfig(Kubeconfig),
-    /// Run a command on a node, passing standard input and the exit code
+    Kubeconfig(KubeconfigOptions),
+    /// Run a command on a node, passing on standard input and the exit code
     Exec {
         /// The node's name
         node: String,
-        /// The program and its arguments. No shell reads them
+        /// The command and its arguments. They are not interpreted by a shell
         #[arg(last = true, required = true, value_name = "COMMAND")]
-        words: Vec<String>,
+        args: Vec<String>,
     },
-    /// Put images on the nodes
+    /// Load images onto the nodes
     #[command(subcommand)]
-    Image(Image),
-    /// Show the ports, firewall rules and credentials that follow from the spec
+    Image(ImageCommand),
+    /// Show the ports, firewall rules and credentials that are derived from the spec
     #[command(subcommand)]
-    Explain(Explain),
-    /// Print the files that follow from the spec
+    Explain(ExplainCommand),
+    /// Print the files that are generated from the spec
     #[command(subcommand)]
-    Render(Render),
+    Render(RenderCommand),
     /// Run a small local twin of any spec, and probe its firewall, network and add-ons
     Rehearse {
         /// Leave the twin running
         #[arg(long)]
         keep: bool,
         #[command(flatten)]
-        output: Output,
+        output: OutputOptions,
     },
-    /// Try a live cluster: its network, DNS, Services, volumes, policies and firewall
-    Verify(Output),
-    /// List the steps of `apply`, or run one
+    /// Test a running cluster's network, DNS, Services, volumes, policies and firewall
+    Verify(OutputOptions),
+    /// List the phases of `apply`, or run one
     #[command(subcommand)]
-    Phase(Phase),
+    Phase(PhaseCommand),
     /// Write an encrypted backup of etcd and the cluster's keys
     Backup {
         #[command(subcommand)]
-        action: Option<Backup>,
-        /// Where to write it [default: a new file in the current folder]
+        action: Option<BackupCommand>,
+        /// The file to write [default: a new file in the current directory]
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,
-        /// Make no backup, but print the secret that opens them, to be kept apart from state
+        /// Print the key that decrypts backups, instead of taking one. Keep it apart from the state
         #[arg(long, conflicts_with = "out")]
         print_key: bool,
     },
-    /// Make state from the kubeadm or keelyard cluster that runs on the spec's hosts
+    /// Create the state for a kubeadm or keelyard cluster that already runs on the spec's hosts
     Adopt {
-        /// When state has been lost: a file with the output of `backup --print-key`
+        /// A file with the output of `backup --print-key`, for when the state has been lost
         #[arg(long, value_name = "FILE")]
         key: Option<PathBuf>,
-        /// When that key has been lost too: make another for the backups from now on
+        /// Generate a new key for future backups, if the backup key has been lost too
         #[arg(long, conflicts_with = "key")]
         new_backup_key: bool,
     },
-    /// Bring the whole cluster back to a backup
+    /// Restore the whole cluster from a backup
     Restore {
         /// A file, or a name, path or URL from `backup list` or from an upgrade
         #[arg(value_name = "BACKUP")]
         backup: PathBuf,
-        /// A file with the output of `backup --print-key`, for when state has been lost
+        /// A file with the output of `backup --print-key`, for when the state has been lost
         #[arg(long, value_name = "FILE")]
         key: Option<PathBuf>,
         #[command(flatten)]
-        volumes: Volumes,
+        volumes: VolumeOptions,
     },
-    /// Bring back a cluster that has lost etcd's quorum, from its freshest member
+    /// Recover a cluster that has lost etcd's quorum, from its most up-to-date member
     Recover,
     /// List the certificates, and when each expires
-    Certs(Output),
+    Certs(OutputOptions),
     /// Replace the certificates, or the certificate authorities
     #[command(subcommand)]
-    Rotate(Rotate),
-    /// Take a node out of the cluster, wipe it and let it join anew
+    Rotate(RotateCommand),
+    /// Remove a node from the cluster, wipe it and join it again
     Replace {
         /// The node's name
         node: String,
         #[command(flatten)]
-        volumes: Volumes,
+        volumes: VolumeOptions,
     },
-    /// Drain, reboot and await nodes, as after patching their operating system
+    /// Drain and reboot nodes and wait for them, for example after patching their operating system
     ///
     /// Control-plane nodes go first, one at a time. Workers follow in batches of their pool's `rollout.maxUnavailable`,
-    /// by default one at a time. If it is cut off, the same command goes on, and reboots no node twice.
+    /// by default one at a time. If it is interrupted, the same command resumes, and reboots no node twice.
     Reboot {
         /// The nodes' names [default: every node, unless --pool is given]
         #[arg(value_name = "NODE")]
@@ -258,25 +258,25 @@ pub enum Command {
     },
     /// Print a short-lived `kubeadm join` command
     Token {
-        /// How long the token works
+        /// How long the join token is valid
         #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_duration)]
         ttl: Duration,
         #[command(flatten)]
-        output: Output,
+        output: OutputOptions,
     },
     /// Manage the pins of add-ons' charts and manifests
     #[command(subcommand)]
-    Addons(Addons),
-    /// Fill the cache of binaries and images, or carry it over an air gap
+    Addons(AddonsCommand),
+    /// Download binaries and images into the cache, or move them to an air-gapped machine
     #[command(subcommand)]
-    Bundle(Bundle),
+    Bundle(BundleCommand),
     /// Collect logs and health in an archive, without secrets
     Diagnose {
-        /// Where to write it [default: a new file in the current folder]
+        /// The file to write [default: a new file in the current directory]
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,
     },
-    /// Break the lock of a keelyard that has died
+    /// Release the state lock of a keelyard process that has died
     Unlock,
     /// Print the spec's JSON Schema, for editors
     Schema,
@@ -287,47 +287,47 @@ pub enum Command {
     },
     /// Write a man page for keelyard and for each of its commands
     ManPages {
-        /// The folder to write them to
+        /// The directory to write them to
         #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
         out: PathBuf,
     },
 }
 
 #[derive(Args)]
-pub struct Scope {
-    /// Stop before touching any machine
+pub struct ApplyScope {
+    /// Change only the infrastructure, and install nothing on any machine
     #[arg(long, value_name = "PART")]
-    pub only: Option<Part>,
-    /// Leave these phases out, as in `addons/coredns,backups`
+    pub only: Option<ClusterPart>,
+    /// Skip these phases, as in `addons/coredns,backups`
     #[arg(long, value_name = "PHASES", value_delimiter = ',')]
     pub skip_phases: Vec<String>,
     /// On a cloud: move these pools to the newest image that their `os` or `image` allows, which replaces their machines
     #[arg(long, value_name = "POOLS", value_delimiter = ',')]
     pub update_image: Vec<String>,
     #[command(flatten)]
-    pub volumes: Volumes,
+    pub volumes: VolumeOptions,
 }
 
 #[derive(Args, Clone, Copy)]
-pub struct Volumes {
+pub struct VolumeOptions {
     /// Allow the loss of the local volumes on nodes that are wiped, and delete their claims
     #[arg(long)]
     pub delete_volumes: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Part {
+pub enum ClusterPart {
     Infrastructure,
 }
 
 #[derive(Args, Clone, Copy)]
-pub struct Output {
-    /// The form of the result
+pub struct OutputOptions {
+    /// The output format
     #[arg(short = 'o', long = "output", default_value = "text")]
     format: Format,
 }
 
-impl Output {
+impl OutputOptions {
     pub fn is_json(self) -> bool {
         self.format == Format::Json
     }
@@ -341,24 +341,24 @@ enum Format {
 }
 
 #[derive(Args)]
-pub struct Kubeconfig {
-    /// Add it to your own kubeconfig, as the current context
+pub struct KubeconfigOptions {
+    /// Merge it into your own kubeconfig, as the current context
     #[arg(long)]
     pub merge: bool,
-    /// Make it for a teammate, who has only the rights that RBAC gives this name and its groups
+    /// Issue it for another user, who has only the permissions that RBAC grants this name and its groups
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub user: Option<String>,
-    /// A group of the teammate's; may be repeated
+    /// A group that the user belongs to; may be repeated
     #[arg(long, requires = "user", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub group: Vec<String>,
-    /// How long the teammate's certificate lasts. It cannot be revoked
+    /// How long the user's certificate is valid. It cannot be revoked
     #[arg(long, requires = "user", value_name = "DURATION", default_value = "8h", value_parser = parse_duration)]
     pub ttl: Duration,
 }
 
 #[derive(Subcommand)]
-pub enum Image {
-    /// Put images on all nodes, from archives or from Docker or Podman
+pub enum ImageCommand {
+    /// Load images onto all nodes, from archives or from Docker or Podman
     Load {
         /// An OCI or Docker archive (plain, gzip or zstd), `-` for one on standard input, or an image's name
         #[arg(required = true, value_name = "SOURCE")]
@@ -367,30 +367,30 @@ pub enum Image {
 }
 
 #[derive(Subcommand)]
-pub enum Explain {
-    /// Who holds which port on each pool's nodes
-    Ports(Output),
+pub enum ExplainCommand {
+    /// Which component uses which host port on each pool's nodes
+    Ports(OutputOptions),
     /// Each firewall rule, and its reason
     Firewall {
-        /// The form of the result
+        /// The output format
         #[arg(short = 'o', long = "output", default_value = "text")]
         format: FirewallFormat,
     },
-    /// Whether a connection is let through, and why. Exits with 0 if it is, and with 1 if not
+    /// Whether a connection is allowed, and why. Exits with 0 if it is, and with 1 if not
     Reach {
         /// A pool or an IPv4 address
         from: String,
         /// A pool, a load balancer's address, or `apiVIP`
         to: String,
-        /// As in 5432 or 53/udp
+        /// A port, such as 5432 or 53/udp
         port: String,
         #[command(flatten)]
-        output: Output,
+        output: OutputOptions,
     },
     /// Which pods can get which cloud permissions, and by what route
-    Credentials(Output),
-    /// The cloud policy that whoever runs keelyard needs for this spec, ready to paste
-    Permissions(Output),
+    Credentials(OutputOptions),
+    /// The cloud policy that the user who runs keelyard needs for this spec, ready to paste
+    Permissions(OutputOptions),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -402,16 +402,16 @@ pub enum FirewallFormat {
 }
 
 #[derive(Subcommand)]
-pub enum Render {
+pub enum RenderCommand {
     /// The spec, with every default filled in
     Spec {
-        /// The form of the result
+        /// The output format
         #[arg(short = 'o', long = "output", default_value = "yaml")]
         format: DocumentFormat,
     },
     /// The Kubernetes objects of every add-on
     Manifests {
-        /// The form of the result
+        /// The output format
         #[arg(short = 'o', long = "output", default_value = "yaml")]
         format: DocumentFormat,
     },
@@ -422,13 +422,13 @@ pub enum Render {
     },
     /// A cloud cluster as Terraform files
     Terraform {
-        /// The folder to write them to
+        /// The directory to write them to
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
-        /// Add import blocks for what keelyard has made, to hand it over
+        /// Add import blocks for the resources that keelyard has created, so that Terraform can take them over
         #[arg(long)]
         import: bool,
-        /// Ask the cloud now for images and the like, and write their ids in place of lookups
+        /// Look up images and similar resources in the cloud now, and write their ids instead of data sources
         #[arg(long)]
         ask_cloud: bool,
     },
@@ -441,46 +441,46 @@ pub enum DocumentFormat {
 }
 
 #[derive(Subcommand)]
-pub enum Phase {
+pub enum PhaseCommand {
     /// List the phases, in the order in which they run
     List {
-        /// Also the hidden and experimental ones
+        /// Include the hidden and experimental phases
         #[arg(long)]
         all: bool,
     },
     /// Run one phase, with its sub-phases
     Run {
-        /// As `phase list` names it
+        /// The phase's name, as `phase list` shows it
         phase: String,
-        /// Only on this node
+        /// Run it only on this node
         #[arg(long)]
         node: Option<String>,
     },
 }
 
 #[derive(Subcommand)]
-pub enum Backup {
+pub enum BackupCommand {
     /// List the backups that exist under `backups.to`
-    List(Output),
+    List(OutputOptions),
 }
 
 #[derive(Clone, Copy, Subcommand)]
-pub enum Rotate {
-    /// Issue every certificate anew, even if they have expired
+pub enum RotateCommand {
+    /// Reissue every certificate, even if it has expired
     Certs,
     /// Replace the certificate authorities, through a period in which old and new are both trusted
     Ca {
-        /// Stop while both are trusted, so that people can fetch new kubeconfigs. Another `rotate ca` ends it
+        /// Stop while both are trusted, so that users can fetch new kubeconfigs. Run `rotate ca` again to finish
         #[arg(long)]
         keep_old: bool,
     },
 }
 
 #[derive(Subcommand)]
-pub enum Addons {
-    /// Move the pins in keelyard.lock to the newest versions that the spec allows
+pub enum AddonsCommand {
+    /// Update the pins in keelyard.lock to the newest versions that the spec allows
     ///
-    /// Asks the servers again, and takes what they have now. It changes no cluster; `apply` does.
+    /// Queries the repositories again, and pins what they serve now. The cluster changes only with the next `apply`.
     Update {
         /// The add-ons to update [default: all]
         #[arg(value_name = "NAME")]
@@ -489,12 +489,12 @@ pub enum Addons {
 }
 
 #[derive(Subcommand)]
-pub enum Bundle {
-    /// Download and verify all that the spec needs, so that `apply` needs no network
+pub enum BundleCommand {
+    /// Download and verify everything that the spec needs, so that `apply` needs no network
     ///
     /// With no spec, it fetches what `up` needs.
     Fetch,
-    /// Write all that the spec needs to one archive
+    /// Write everything that the spec needs to one archive
     Export {
         /// The archive to write
         #[arg(value_name = "FILE")]
@@ -532,7 +532,7 @@ mod tests {
 
     #[test]
     fn every_command_and_flag_has_help_and_is_in_the_reference() {
-        Arguments::described().debug_assert();
-        assert_documented(&Arguments::described(), "", include_str!("../../../docs/commands.md"));
+        Arguments::with_examples().debug_assert();
+        assert_documented(&Arguments::with_examples(), "", include_str!("../../../docs/commands.md"));
     }
 }

@@ -11,20 +11,20 @@ use keelyard_spec::{ProviderKind, Source, Spec, Version, release};
 
 use crate::terminal;
 
-/// For a command that checks a spec, or that looks at or changes a cluster which exists.
+/// For a command that checks a spec, or that reads or changes an existing cluster.
 pub fn warn(spec: &Spec) {
     if !is_the_local_default(spec) {
         show(spec);
     }
 }
 
-/// For `apply` and `up`. A new cluster is always warned, since its source cannot be changed later.
+/// For `apply` and `up`. A new cluster always gets the warning, since its source cannot be changed later.
 pub fn warn_before_apply(loaded: &Loaded) {
     let spec = loaded.blueprint.spec();
     if loaded.site.is_some() { warn(spec) } else { show(spec) }
 }
 
-/// Such a cluster has no version to upgrade to, so a warning from every command would only be noise.
+/// The default local cluster has no version to upgrade to, so a warning from every command would only be noise.
 fn is_the_local_default(spec: &Spec) -> bool {
     spec.provider.kind() == ProviderKind::Local
         && spec.kubernetes.source == Source::Packages
@@ -39,17 +39,17 @@ fn show(spec: &Spec) {
 }
 
 /// The version's last day of support, if that is before today.
-fn ended(version: Version, today: Date) -> Option<Date> {
+fn passed_end_of_life(version: Version, today: Date) -> Option<Date> {
     let (year, month, day) = release::end_of_life(version.minor)?;
     Date::new(year, month, day).ok().filter(|last_day| *last_day < today)
 }
 
 fn oldest_supported(source: Source, today: Date) -> Option<Version> {
-    release::known(source).iter().copied().find(|version| ended(*version, today).is_none())
+    release::known(source).iter().copied().find(|version| passed_end_of_life(*version, today).is_none())
 }
 
 fn warning(source: Source, version: Version, today: Date) -> Option<String> {
-    let last_day = ended(version, today)?;
+    let last_day = passed_end_of_life(version, today)?;
     let advice = match (oldest_supported(source, today), oldest_supported(Source::Upstream, today)) {
         (Some(Version { minor, .. }), _) => {
             format!("set kubernetes.version to 1.{minor} or later; an existing cluster goes one minor at a time")

@@ -19,59 +19,63 @@ pub fn refusal(why: impl ToString) -> anyhow::Error {
     Refused(why.to_string()).into()
 }
 
-/// Shows the error, and gives its code.
-pub fn failed(error: &anyhow::Error) -> ExitCode {
+/// Prints the error, and returns its exit code.
+pub fn report_error(error: &anyhow::Error) -> ExitCode {
     if let Some(report) = error.downcast_ref::<Report>() {
-        terminal::findings(report);
+        terminal::print_diagnostics(report);
         return REFUSED.into();
     }
     terminal::error(format_args!("{error:#}"));
     if error.is::<Refused>() { REFUSED.into() } else { ExitCode::FAILURE }
 }
 
-/// What a shell reports for a process that this signal ended.
-pub fn by_signal(number: i32) -> u8 {
+/// The exit code that a shell reports for a process that this signal terminated.
+pub fn signal_exit_code(number: i32) -> u8 {
     128_u8.wrapping_add(number as u8)
 }
 
 struct Interruption {
     code: u8,
-    /// The work that was under way, with its reasons.
-    awaited: Vec<String>,
+    /// The steps that were running, and what each was waiting for.
+    running_steps: Vec<String>,
 }
 
-/// On Ctrl-C or SIGTERM, drops the work, which ends its child processes and removes its temporary files.
-pub async fn unless_interrupted(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let (tell, mut told) = tokio::sync::oneshot::channel();
+/// Runs the work until Ctrl-C or SIGTERM. Dropping it then kills its child processes and removes its temporary files.
+pub async fn run_until_interrupted(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let (sender, mut receiver) = tokio::sync::oneshot::channel();
     tokio::spawn(async move {
         let kind = tokio::select! {
             _ = interrupt.recv() => SignalKind::interrupt(),
             _ = terminate.recv() => SignalKind::terminate(),
         };
-        let code = by_signal(kind.as_raw_value());
+        let code = signal_exit_code(kind.as_raw_value());
         // The board is read first, because dropping the work empties it.
-        let _ = tell.send(Interruption { code, awaited: terminal::awaited() });
-        terminal::give_up_asking();
-        // Time to release a lock in a bucket, unless the person insists. Work that blocks cannot be dropped at all.
+        let _ = sender.send(Interruption { code, running_steps: terminal::running_steps() });
+        terminal::cancel_question();
+        // Allow time to release a lock in a bucket, unless Ctrl-C comes again. Then exit, since work that blocks
+        // cannot be dropped.
         let _ = tokio::time::timeout(Duration::from_secs(5), interrupt.recv()).await;
         std::process::exit(code.into());
     });
     let interruption = tokio::select! {
         biased;
-        Ok(interruption) = &mut told => interruption,
+        Ok(interruption) = &mut receiver => interruption,
         outcome = work => match outcome {
-            // Ctrl-C also reaches the programs that keelyard runs, and the end of one may be noticed first.
+            // Ctrl-C also reaches keelyard's child processes, and the failure of one may be noticed before the signal.
             Err(error) if !error.is::<Refused>() && !error.is::<Report>() => {
-                let told = tokio::time::timeout(Duration::from_millis(50), told).await;
-                told.ok().and_then(Result::ok).ok_or(error)?
+                match tokio::time::timeout(Duration::from_millis(50), receiver).await {
+                    Ok(Ok(interruption)) => interruption,
+                    _ => return Err(error),
+                }
             }
             outcome => return outcome,
         },
     };
-    terminal::progress::clear();
-    if !interruption.awaited.is_empty() {
-        terminal::say(format_args!("still under way:\n  {}", interruption.awaited.join("\n  ")));
+    terminal::screen::clear();
+    if !interruption.running_steps.is_empty() {
+        terminal::eprint_line(format_args!("still in progress:\n  {}", interruption.running_steps.join("\n  ")));
     }
     terminal::error("interrupted; run the same command again to finish it");
     Ok(interruption.code.into())

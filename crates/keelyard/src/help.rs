@@ -1,12 +1,12 @@
-//! Puts examples at the end of each command's `--help`. Both programs use this file.
+//! Puts examples at the end of each command's `--help`. Both binaries use this file.
 
 use clap::{Command, Parser};
 
-/// Command lines, and what each does. One shows under its command, and under that command's group.
+/// Command lines, each with its description. An example is shown in the help of its command and of the parent commands.
 pub struct Examples(pub &'static [(&'static str, &'static str)]);
 
 impl Examples {
-    /// The command line, with its examples under each command below the root.
+    /// The definition of the command line, with the examples added to each subcommand's help.
     pub fn describe<P: Parser>(&self) -> Command {
         let root = P::command();
         let path = root.get_name().to_owned();
@@ -21,15 +21,19 @@ impl Examples {
     }
 
     fn text(&self, path: &str) -> String {
-        let is_its = |line: &str| format!("{} ", line.trim_start_matches("sudo ")).starts_with(&format!("{path} "));
-        let examples = || self.0.iter().filter(|(line, _)| is_its(line));
-        let width = examples().map(|(line, _)| line.len()).max().unwrap_or_default();
-        let add = |text, (line, meaning): &(&str, &str)| format!("{text}\n  {line:width$}   # {meaning}");
-        examples().fold("Examples:".to_owned(), add)
+        let prefix = format!("{path} ");
+        let is_for_command = |line: &str| format!("{} ", line.trim_start_matches("sudo ")).starts_with(&prefix);
+        let examples: Vec<_> = self.0.iter().filter(|(line, _)| is_for_command(line)).collect();
+        let width = examples.iter().map(|(line, _)| line.len()).max().unwrap_or_default();
+        let mut text = "Examples:".to_owned();
+        for (line, description) in examples {
+            text += &format!("\n  {line:width$}   # {description}");
+        }
+        text
     }
 
     #[cfg(test)]
-    pub fn assert_fit<P: Parser>(&self) {
+    pub fn assert_valid<P: Parser>(&self) {
         fn assert_has_example(command: &Command, path: &str) {
             let help = command.clone().render_long_help().to_string();
             let examples = help.split_once("\nExamples:\n").map(|(_, examples)| examples);
@@ -41,8 +45,8 @@ impl Examples {
         let root = self.describe::<P>();
         assert_has_example(&root, root.get_name());
         for (line, _) in self.0 {
-            let words = line.trim_start_matches("sudo ").split(' ').take_while(|word| !["<", ">"].contains(word));
-            if let Err(error) = P::try_parse_from(words) {
+            let args = line.trim_start_matches("sudo ").split(' ').take_while(|arg| !["<", ">"].contains(arg));
+            if let Err(error) = P::try_parse_from(args) {
                 panic!("`{line}`: {error}");
             }
         }

@@ -1,11 +1,14 @@
-//! `keelyard`: arguments and terminal output. What happens to a cluster is decided in `keelyard-lifecycle`.
+//! `keelyard`: the command line and its terminal output. The crate `keelyard-lifecycle` decides what happens to a cluster.
+//!
+//! Start at `arguments`, which defines the commands, and at `commands::run`, which dispatches them. `target` finds the
+//! spec or cluster that a command acts on, and `terminal` prints plans, progress and errors.
 
 mod arguments;
 mod commands;
 mod end_of_life;
+mod environment;
 mod exit;
 mod help;
-mod surroundings;
 mod target;
 mod terminal;
 
@@ -16,18 +19,18 @@ use anyhow::{Context, Result};
 use crate::arguments::Arguments;
 
 fn main() -> ExitCode {
-    run(Arguments::read()).unwrap_or_else(|error| exit::failed(&error))
+    run(Arguments::read()).unwrap_or_else(|error| exit::report_error(&error))
 }
 
 fn run(Arguments { command, common }: Arguments) -> Result<ExitCode> {
     terminal::log::start(common.verbose)?;
     terminal::advice::repeat_files(&common.files);
     keelyard_lifecycle::send_state_warnings_to(|text| terminal::warning(text));
-    // The work is waiting for other processes, so more threads would only cost memory.
+    // keelyard mostly waits for other processes, so more threads would only cost memory.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let runtime = runtime.context("cannot start")?;
-    let outcome = runtime.block_on(exit::unless_interrupted(Box::pin(commands::run(command, &common))));
-    // A download that is no longer wanted resumes in the next run.
+    let outcome = runtime.block_on(exit::run_until_interrupted(Box::pin(commands::run(command, &common))));
+    // Do not wait for background downloads, since the next run resumes them.
     runtime.shutdown_background();
     outcome
 }

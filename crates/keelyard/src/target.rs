@@ -4,13 +4,13 @@ use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
-use keelyard_lifecycle::{Loaded, Purpose};
+use keelyard_lifecycle::{Cluster, Loaded, Purpose, Tools};
 use keelyard_spec::yaml::{self, Limits};
 use keelyard_spec::{Arch, Context, Identity, Location, Overlay, SourceFile};
 
-use crate::arguments::Common;
+use crate::arguments::CommonOptions;
 use crate::exit::refusal;
-use crate::{surroundings, terminal};
+use crate::{environment, terminal};
 
 const DEFAULT_FILE: &str = "cluster.yaml";
 
@@ -20,15 +20,15 @@ pub enum Target {
 }
 
 impl Target {
-    pub async fn of(common: &Common) -> Result<Self> {
-        match Self::if_any(common)? {
+    pub async fn resolve(common: &CommonOptions) -> Result<Self> {
+        match Self::find(common)? {
             Some(target) => Ok(target),
-            None => Err(nothing_named().await),
+            None => Err(no_target_error().await),
         }
     }
 
-    /// `None` if the command line names nothing, and the default file does not exist.
-    pub fn if_any(common: &Common) -> Result<Option<Self>> {
+    /// Returns `None` if the command line names no spec or cluster, and the default file does not exist.
+    pub fn find(common: &CommonOptions) -> Result<Option<Self>> {
         match (common.files.as_slice(), &common.name) {
             ([_, ..], Some(_)) => Err(refusal("give either --file or --name, not both")),
             ([], Some(name)) => Ok(Some(Self::Named(Identity { name: name.clone(), state: default_state()? }))),
@@ -52,29 +52,29 @@ impl Target {
         Ok(Self::File(file, context))
     }
 
-    /// A spec that no user wrote.
-    pub fn made_up(text: String) -> Result<Self> {
+    /// A spec that keelyard has generated, as for `up`.
+    pub fn generated(text: String) -> Result<Self> {
         Ok(Self::File(SourceFile::new("the spec of `up`", text), context()?))
     }
 
     /// Checks the whole spec, and shows its warnings.
-    pub async fn load(&self, purpose: Purpose, common: &Common) -> Result<Loaded> {
-        let downloader = surroundings::downloader(common);
+    pub async fn load(&self, purpose: Purpose, common: &CommonOptions) -> Result<Loaded> {
+        let downloader = environment::downloader(common);
         let loaded = match self {
             Self::File(file, context) => keelyard_lifecycle::load(file, context, purpose, &downloader).await?,
             Self::Named(Identity { name, state }) => {
                 let mut loaded = keelyard_lifecycle::load_stored(state, name, purpose, &downloader).await?;
                 if purpose != Purpose::Describe {
-                    loaded.recall_proxy_login(surroundings::passphrase()?).await?;
+                    loaded.recall_proxy_login(environment::passphrase()?).await?;
                 }
                 loaded
             }
         };
-        terminal::findings(&loaded.warnings);
+        terminal::print_diagnostics(&loaded.warnings);
         Ok(loaded)
     }
 
-    /// Reads no more than it takes to find the cluster, so a spec with faults still leads to it.
+    /// Reads only the cluster's name and state location, so that a spec with errors still identifies its cluster.
     pub fn identity(&self) -> Result<Identity> {
         match self {
             Self::File(file, context) => Ok(keelyard_spec::identify(file, context)?),
@@ -83,13 +83,23 @@ impl Target {
     }
 }
 
+/// Opens the cluster that the command line names, for a command that asks for no confirmation.
+pub async fn open_cluster(common: &CommonOptions) -> Result<Cluster> {
+    open_cluster_with(&environment::tools(common)?, common).await
+}
+
+pub async fn open_cluster_with(tools: &Tools, common: &CommonOptions) -> Result<Cluster> {
+    let identity = Target::resolve(common).await?.identity()?;
+    Cluster::open(tools, &identity.state, &identity.name).await
+}
+
 pub fn default_state() -> Result<Location> {
     context()?.default_state().map_err(refusal)
 }
 
-/// For a spec in the current folder.
+/// The context of a spec in the current directory.
 fn context() -> Result<Context> {
-    let working_dir = std::env::current_dir().context("cannot find the current folder")?;
+    let working_dir = std::env::current_dir().context("cannot find the current directory")?;
     let state_variable = std::env::var_os("KEELYARD_STATE").map(|value| value.into_string());
     Ok(Context {
         folder: working_dir.clone(),
@@ -108,41 +118,54 @@ fn is_standard_input(path: &Path) -> bool {
 fn read(path: &Path, working_dir: &Path, is_one_of_several: bool) -> Result<Overlay> {
     let is_stdin = path == Path::new("-");
     let name = if is_stdin { "standard input".to_owned() } else { path.display().to_string() };
-    let mut bytes = Vec::new();
-    let mut take = |from: &mut dyn Read| from.take(Limits::SPEC.bytes as u64 + 1).read_to_end(&mut bytes);
-    let taken =
-        if is_stdin { take(&mut io::stdin()) } else { std::fs::File::open(path).and_then(|mut f| take(&mut f)) };
-    taken.map_err(|error| match error.kind() {
+    let bytes = read_limited(path).map_err(|error| match error.kind() {
         ErrorKind::NotFound => refusal(format!("there is no file {name}; check the path")),
-        ErrorKind::IsADirectory => {
-            refusal(format!("{name} is a folder; name the spec's file, such as {}", path.join(DEFAULT_FILE).display()))
-        }
+        ErrorKind::IsADirectory => refusal(format!(
+            "{name} is a directory; name the spec's file, such as {}",
+            path.join(DEFAULT_FILE).display()
+        )),
         _ => refusal(format!("cannot read {name}: {error}")),
     })?;
-    // A stream, as from `-f <(…)`, has no folder of its own.
+    // A stream, as from `-f <(…)`, has no directory of its own.
     let is_stream = is_standard_input(path) || !path.is_file();
     if is_one_of_several && bytes.trim_ascii().is_empty() && path != Path::new("/dev/null") {
-        // A file may have nothing to override yet. An empty stream more likely comes from a program that failed.
+        // An empty file may have nothing to override yet. An empty stream more likely comes from a command that failed.
         let message = format!("{name} is empty; if it is meant to change nothing, write `{{}}` in it");
         if is_stream {
             return Err(refusal(message));
         }
         terminal::warning(message);
     }
-    let folder = path.parent().filter(|_| !is_stream).map_or_else(|| working_dir.into(), |own| working_dir.join(own));
-    Ok(Overlay { file: yaml::decode(&name, &bytes, &Limits::SPEC)?, folder })
+    let directory = match path.parent() {
+        Some(parent) if !is_stream => working_dir.join(parent),
+        _ => working_dir.to_owned(),
+    };
+    Ok(Overlay { file: yaml::decode(&name, &bytes, &Limits::SPEC)?, folder: directory })
 }
 
-async fn nothing_named() -> anyhow::Error {
+/// Reads up to one byte more than a spec may have, so that the decoder can tell that it is too large.
+fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
+    let limit = Limits::SPEC.bytes as u64 + 1;
+    let mut bytes = Vec::new();
+    if path == Path::new("-") {
+        io::stdin().take(limit).read_to_end(&mut bytes)?;
+    } else {
+        std::fs::File::open(path)?.take(limit).read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
+}
+
+async fn no_target_error() -> anyhow::Error {
     let clusters = match default_state() {
-        // A hint is not worth a login to a bucket.
+        // Only a local state is listed, since a hint is not worth logging in to a bucket.
         Ok(state @ Location::Folder(_)) => keelyard_lifecycle::list(&state).await.unwrap_or_default().clusters,
         _ => Vec::new(),
     };
     let names: Vec<_> = clusters.iter().map(|cluster| format!("--name {}", cluster.name)).collect();
-    let other_way = match names.is_empty() {
-        true => format!("write one with `keelyard init NAME > {DEFAULT_FILE}`"),
-        false => format!("a cluster with {}", names.join(" or ")),
+    let alternative = if names.is_empty() {
+        format!("write one with `keelyard init NAME > {DEFAULT_FILE}`")
+    } else {
+        format!("a cluster with {}", names.join(" or "))
     };
-    refusal(format!("there is no {DEFAULT_FILE} in this folder; name a spec with -f FILE, or {other_way}"))
+    refusal(format!("there is no {DEFAULT_FILE} in this directory; name a spec with -f FILE, or {alternative}"))
 }

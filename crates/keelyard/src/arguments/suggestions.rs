@@ -1,7 +1,7 @@
 //! What to tell someone who typed a command or a flag that does not exist.
 //!
-//! clap suggests any name that looks alike, which leads from `destroy` to `restore`. So its suggestions are replaced:
-//! a word from another tool gets keelyard's way to do that, and any other word is corrected only if it is a typo.
+//! clap suggests any name that looks similar, so it would suggest `restore` for `destroy`. Its suggestions are therefore
+//! replaced: another tool's command gets keelyard's equivalent, and any other word is corrected only if it is a typo.
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Command, Error};
@@ -10,7 +10,7 @@ use keelyard_spec::misspelling_of;
 const COMMANDS: &[(&[&str], &str)] = &[
     (
         &["destroy", "down", "teardown", "rm", "remove", "del", "uninstall", "reset"],
-        "`keelyard delete` removes the whole cluster and its data; `keelyard stop` puts a local one away, and keeps it",
+        "`keelyard delete` deletes the whole cluster and its data; `keelyard stop` stops a local one, and keeps it",
     ),
     (&["upgrade"], "to upgrade, raise `kubernetes.version` in the spec, and run `keelyard apply`"),
     (
@@ -29,12 +29,12 @@ const COMMANDS: &[(&[&str], &str)] = &[
     ),
     (
         &["validate", "lint", "test"],
-        "`keelyard check` validates the spec, offline; `keelyard verify` tries a live cluster",
+        "`keelyard check` validates the spec, offline; `keelyard verify` tests a running cluster",
     ),
     (&["diff", "preview", "dry-run"], "`keelyard plan` shows what would change"),
-    (&["template", "build", "export"], "`keelyard render` prints the files that follow from the spec"),
-    (&["pause", "halt", "suspend", "shutdown"], "`keelyard stop` puts a local cluster away, and keeps its data"),
-    (&["resume", "unpause"], "`keelyard start` brings back a local cluster that was stopped"),
+    (&["template", "build", "export"], "`keelyard render` prints the files that are generated from the spec"),
+    (&["pause", "halt", "suspend", "shutdown"], "`keelyard stop` stops a local cluster, and keeps its data"),
+    (&["resume", "unpause"], "`keelyard start` starts a local cluster that was stopped"),
     (
         &["restart"],
         "`keelyard reboot` reboots nodes in turn; a local cluster also has `keelyard stop` and `keelyard start`",
@@ -51,34 +51,34 @@ const COMMANDS: &[(&[&str], &str)] = &[
         "`keelyard diagnose` collects logs; `keelyard exec NODE -- journalctl` reads those of one node",
     ),
     (&["config", "credentials", "login", "use", "context"], "`keelyard kubeconfig` prints a kubeconfig"),
-    (&["port-forward", "forward", "proxy", "tunnel"], "`keelyard open` leads a port of this machine to a Service"),
+    (&["port-forward", "forward", "proxy", "tunnel"], "`keelyard open` forwards a local port to a Service"),
     (&["snapshot"], "`keelyard backup` writes a backup of etcd"),
-    (&["renew"], "`keelyard rotate certs` issues every certificate anew"),
+    (&["renew"], "`keelyard rotate certs` reissues every certificate"),
     (&["join"], "`keelyard token` prints a `kubeadm join` command"),
-    (&["load"], "`keelyard image load` puts images on the nodes"),
+    (&["load"], "`keelyard image load` loads images onto the nodes"),
     (&["lock"], "there is no such command; a command that changes a cluster takes its lock by itself"),
     (&["version"], "`keelyard --version` prints the version"),
 ];
 
-/// Words that follow a command.
+/// Subcommands that do not exist, each with its parent command.
 const SUBCOMMANDS: &[(&[&str], &str)] = &[
     (&["backup create", "backup now", "backup save"], "`keelyard backup` alone writes one"),
-    (&["backup restore"], "`keelyard restore BACKUP` brings the whole cluster back to one"),
+    (&["backup restore"], "`keelyard restore BACKUP` restores the whole cluster from a backup"),
     (&["rotate certificates"], "the certificates are `certs`, and their authorities are `ca`"),
-    (&["image import", "image push"], "`keelyard image load` puts images on the nodes"),
+    (&["image import", "image push"], "`keelyard image load` loads images onto the nodes"),
 ];
 
 const FLAGS: &[(&[&str], &str)] = &[
     (&["--dry-run"], "there is no such flag; `keelyard plan` shows what `keelyard apply` would do"),
-    (&["--auto-approve", "--non-interactive", "--assume-yes"], "`--yes` leaves out the question"),
+    (&["--auto-approve", "--non-interactive", "--assume-yes"], "`--yes` skips the confirmation"),
     (&["--config", "--filename", "--spec", "-c"], "the spec is named with `-f FILE`"),
     (&["--set", "--values", "--var", "--env"], "put the changes in a second file, as in `-f base.yaml -f prod.yaml`"),
     (&["--cluster"], "a cluster is named with `--name NAME`, or by its spec with `-f FILE`"),
     (&["--debug"], "`-v` logs each step, and `-vv` each request"),
 ];
 
-/// The same error, with advice that can be followed. `words` is the command line without the program's name.
-pub fn improve(mut error: Error, root: &Command, words: &[String]) -> Error {
+/// Replaces clap's suggestion with keelyard's advice. `args` is the command line without the binary's name.
+pub fn improve(mut error: Error, root: &Command, args: &[String]) -> Error {
     let context = match error.kind() {
         ErrorKind::InvalidSubcommand => ContextKind::InvalidSubcommand,
         ErrorKind::UnknownArgument => ContextKind::InvalidArg,
@@ -86,8 +86,10 @@ pub fn improve(mut error: Error, root: &Command, words: &[String]) -> Error {
     };
     let Some(ContextValue::String(unknown)) = error.get(context).cloned() else { return error };
     let mut commands = vec![root];
-    for word in words.iter().take_while(|word| word.split('=').next() != Some(&unknown)) {
-        commands.extend(commands.last().copied().and_then(|command| command.find_subcommand(word)));
+    for arg in args.iter().take_while(|arg| arg.split('=').next() != Some(&unknown)) {
+        if let Some(subcommand) = commands.last().copied().and_then(|command| command.find_subcommand(arg)) {
+            commands.push(subcommand);
+        }
     }
     let tip = match context {
         ContextKind::InvalidSubcommand => Some(for_command(&unknown, &commands)),
@@ -104,14 +106,15 @@ pub fn improve(mut error: Error, root: &Command, words: &[String]) -> Error {
     error
 }
 
-/// `commands` are the program and the subcommands that precede the word.
+/// `commands` are the root command and the subcommands that precede the unknown word.
 fn for_command(word: &str, commands: &[&Command]) -> String {
     let parent = commands[commands.len() - 1];
     let names: Vec<&str> = parent.get_subcommands().map(Command::get_name).collect();
     let is_top_level = commands.len() == 1;
-    let known = match is_top_level {
-        true => look_up(COMMANDS, &word.to_lowercase()),
-        false => look_up(SUBCOMMANDS, &format!("{} {word}", parent.get_name())),
+    let known = if is_top_level {
+        look_up(COMMANDS, &word.to_lowercase())
+    } else {
+        look_up(SUBCOMMANDS, &format!("{} {word}", parent.get_name()))
     };
     match (known, misspelling_of(word, names.iter().copied())) {
         (Some(advice), _) => advice.to_owned(),
@@ -126,7 +129,7 @@ fn for_argument(word: &str, commands: &[&Command]) -> Option<String> {
         let is_file = [".yaml", ".yml", ".json"].iter().any(|end| word.ends_with(end));
         return is_file.then(|| "each file of a spec needs its own `-f`, as in `-f base.yaml -f prod.yaml`".to_owned());
     }
-    // The words after `exec` may be meant for the node's program, and clap's own tip says how to pass those.
+    // A flag after `exec` may be meant for the command on the node, and clap's own tip says how to pass it.
     let innermost = commands[commands.len() - 1];
     if innermost.get_name() == "exec" {
         return None;
@@ -150,7 +153,7 @@ mod tests {
 
     #[test]
     fn the_tables_hold_only_words_that_are_no_command_and_name_only_commands_that_exist() {
-        let root = Arguments::described();
+        let root = Arguments::with_examples();
         for word in COMMANDS.iter().flat_map(|(words, _)| *words) {
             assert!(root.find_subcommand(word).is_none(), "`{word}` is a command now");
         }

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use anyhow::Result;
 use keelyard_lifecycle::{Adopted, BackupKeyChoice};
 
-use crate::arguments::Common;
+use crate::arguments::CommonOptions;
+use crate::environment::{chown_to_sudo_user, confirming_tools, downloader};
 use crate::exit::refusal;
-use crate::surroundings::{asking_tools, downloader, hand_over};
 use crate::target::Target;
 use crate::terminal::{self, advice};
 
-pub async fn run(key: Option<PathBuf>, new_backup_key: bool, common: &Common) -> Result<()> {
-    let target = Target::of(common).await?;
+pub async fn run(key: Option<PathBuf>, new_backup_key: bool, common: &CommonOptions) -> Result<()> {
+    let target = Target::resolve(common).await?;
     let name = target.identity()?.name;
     let Target::File(file, context) = &target else {
         return Err(refusal("`adopt` needs a spec that lists the cluster's hosts; name it with -f FILE"));
@@ -22,17 +22,17 @@ pub async fn run(key: Option<PathBuf>, new_backup_key: bool, common: &Common) ->
         None if new_backup_key => BackupKeyChoice::New,
         None => BackupKeyChoice::Keep,
     };
-    let tools = asking_tools(common, "adopt")?;
-    let ending = match keelyard_lifecycle::adopt(&tools, file, context, &downloader(common), &choice).await? {
+    let tools = confirming_tools(common, "adopt")?;
+    let summary = match keelyard_lifecycle::adopt(&tools, file, context, &downloader(common), &choice).await? {
         Adopted::Kubeadm { fields, written } => {
             for path in &written {
-                // Some file systems have no owners, and the file is good all the same.
-                hand_over(path).unwrap_or_else(|error| terminal::warning(format_args!("{error:#}")));
+                // Some file systems do not support owners, and the file is usable anyway.
+                chown_to_sudo_user(path).unwrap_or_else(|error| terminal::warning(format_args!("{error:#}")));
             }
             for file in written.iter().filter(|path| path.is_file()) {
-                terminal::say(format_args!("Copied {} from the control plane.", file.display()));
+                terminal::eprint_line(format_args!("Copied {} from the control plane.", file.display()));
             }
-            // The fields alone are the result, so that they can go into a file.
+            // Only the fields go to standard output, so that they can be redirected into a file.
             terminal::print(fields)?;
             format!(
                 "Cluster {name} is adopted, and its nodes are unchanged. Add these fields to the spec, since they keep \
@@ -42,8 +42,8 @@ pub async fn run(key: Option<PathBuf>, new_backup_key: bool, common: &Common) ->
         Adopted::Rebuilt => {
             format!("The state of {name} is rebuilt. `keelyard plan` shows whether the cluster differs from the spec.")
         }
-        Adopted::AlreadyManaged => format!("State has cluster {name} already."),
+        Adopted::AlreadyManaged => format!("Cluster {name} is already in the state."),
     };
-    terminal::say(advice::with_files(&ending));
+    terminal::eprint_line(advice::with_files(&summary));
     Ok(())
 }

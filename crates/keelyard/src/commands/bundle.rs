@@ -1,18 +1,20 @@
+//! `bundle fetch`, `bundle export` and `bundle import`.
+
 use anyhow::Result;
 use keelyard_lifecycle::{Purpose, bundles};
 use keelyard_model::Blueprint;
 
 use super::up;
-use crate::arguments::{Bundle, Common};
-use crate::surroundings::tools;
+use crate::arguments::{BundleCommand, CommonOptions};
+use crate::environment::tools;
 use crate::target::Target;
 use crate::terminal;
 
-pub async fn run(what: Bundle, common: &Common) -> Result<()> {
+pub async fn run(what: BundleCommand, common: &CommonOptions) -> Result<()> {
     let tools = tools(common)?;
     let cache = tools.cache.dir().display();
     match what {
-        Bundle::Fetch => {
+        BundleCommand::Fetch => {
             let blueprint = blueprint(common).await?;
             bundles::fetch(&tools, &blueprint).await?;
             let kubernetes = &blueprint.spec().kubernetes;
@@ -21,11 +23,11 @@ pub async fn run(what: Bundle, common: &Common) -> Result<()> {
                 kubernetes.version, kubernetes.source
             ))
         }
-        Bundle::Export { archive } => {
+        BundleCommand::Export { archive } => {
             bundles::export(&tools, &blueprint(common).await?, &archive).await?;
             terminal::print_line(archive.display())
         }
-        Bundle::Import { archive } => {
+        BundleCommand::Import { archive } => {
             super::nodes::require_file(&archive)?;
             tools.cache.import(&archive, tools.observer.clone()).await?;
             terminal::print_line(format_args!("The content of {} is in {cache}.", archive.display()))
@@ -33,11 +35,11 @@ pub async fn run(what: Bundle, common: &Common) -> Result<()> {
     }
 }
 
-/// The named spec's or, with none, the one of `up`.
-async fn blueprint(common: &Common) -> Result<Blueprint> {
-    let target = match Target::if_any(common)? {
+/// The Blueprint of the spec that the command line names or, if there is none, of the default spec of `up`.
+async fn blueprint(common: &CommonOptions) -> Result<Blueprint> {
+    let target = match Target::find(common)? {
         Some(target) => target,
-        None => Target::made_up(up::new_spec(up::DEFAULT_NAME, None).to_string())?,
+        None => Target::generated(up::new_spec(up::DEFAULT_NAME, None).to_string())?,
     };
     Ok(target.load(Purpose::Describe, common).await?.blueprint)
 }

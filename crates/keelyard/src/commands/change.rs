@@ -6,56 +6,65 @@ use anyhow::Result;
 use keelyard_lifecycle::{Applied, Cluster, Options, require_node_programs};
 use keelyard_spec::Identity;
 
-use crate::arguments::{Common, Output, Part, Scope};
+use crate::arguments::{ApplyScope, ClusterPart, CommonOptions, OutputOptions};
 use crate::end_of_life;
+use crate::environment::{confirming_tools, tools};
 use crate::exit::HAS_CHANGES;
-use crate::surroundings::{asking_tools, tools};
 use crate::target::Target;
-use crate::terminal::{self, shell_word};
+use crate::terminal::{self, shell_quote};
 
-fn options(scope: Scope) -> Options {
+fn options(scope: ApplyScope) -> Options {
     Options {
         skip_phases: scope.skip_phases,
-        only_infrastructure: scope.only == Some(Part::Infrastructure),
+        only_infrastructure: scope.only == Some(ClusterPart::Infrastructure),
         delete_volumes: scope.volumes.delete_volumes,
         update_images: scope.update_image,
     }
 }
 
-pub async fn plan(scope: Scope, output: Output, exit_code: bool, common: &Common) -> Result<ExitCode> {
+pub async fn plan(
+    scope: ApplyScope,
+    output: OutputOptions,
+    exit_code: bool,
+    common: &CommonOptions,
+) -> Result<ExitCode> {
     let options = options(scope);
-    let loaded = Target::of(common).await?.load(options.purpose(), common).await?;
+    let loaded = Target::resolve(common).await?.load(options.purpose(), common).await?;
     end_of_life::warn(loaded.blueprint.spec());
     let tools = tools(common)?;
-    if let Err(lack) = require_node_programs(&tools, &loaded, &options) {
-        tools.observer.warn(&lack.to_string());
+    if let Err(missing) = require_node_programs(&tools, &loaded, &options) {
+        tools.observer.warn(&missing.to_string());
     }
     let plan = keelyard_lifecycle::plan(&tools, &loaded, &options).await?;
-    if output.is_json() { terminal::print_json(&plan) } else { terminal::print_line(terminal::plan::describe(&plan)) }?;
+    if output.is_json() {
+        terminal::print_json(&plan)?;
+    } else {
+        terminal::print_line(terminal::plan::describe(&plan))?;
+    }
     Ok(if exit_code && !plan.is_empty() { HAS_CHANGES.into() } else { ExitCode::SUCCESS })
 }
 
-pub async fn apply(scope: Scope, common: &Common) -> Result<()> {
+pub async fn apply(scope: ApplyScope, common: &CommonOptions) -> Result<()> {
     let options = options(scope);
-    let loaded = Target::of(common).await?.load(options.purpose(), common).await?;
+    let loaded = Target::resolve(common).await?.load(options.purpose(), common).await?;
     end_of_life::warn_before_apply(&loaded);
-    let tools = asking_tools(common, "apply")?;
+    let tools = confirming_tools(common, "apply")?;
     require_node_programs(&tools, &loaded, &options)?;
     let applied = keelyard_lifecycle::apply(&tools, &loaded, &options).await?;
     report(&loaded.blueprint.spec().name, &applied, common)?;
     match &applied.user_files {
         Some(files) if applied.changed_anything => terminal::print_line(format_args!(
             "To use it: export KUBECONFIG={}",
-            shell_word(&files.kubeconfig.to_string_lossy())
+            shell_quote(&files.kubeconfig.to_string_lossy())
         )),
         _ => Ok(()),
     }
 }
 
-/// How a run that converges the cluster has ended.
-pub fn report(name: &str, applied: &Applied, common: &Common) -> Result<()> {
+/// Prints the result of a command that converges the cluster.
+pub fn report(name: &str, applied: &Applied, common: &CommonOptions) -> Result<()> {
     if common.timings {
-        terminal::say(terminal::timings::describe(&applied.timings));
+        terminal::eprint_line(terminal::timings::describe(&applied.timings));
     }
     let unchanged = if applied.changed_anything { "" } else { "No changes. " };
     match &applied.short_of_ready {
@@ -64,11 +73,11 @@ pub fn report(name: &str, applied: &Applied, common: &Common) -> Result<()> {
     }
 }
 
-pub async fn delete(common: &Common) -> Result<()> {
-    let Identity { name, state } = Target::of(common).await?.identity()?;
-    let tools = asking_tools(common, "delete")?;
+pub async fn delete(common: &CommonOptions) -> Result<()> {
+    let Identity { name, state } = Target::resolve(common).await?.identity()?;
+    let tools = confirming_tools(common, "delete")?;
     super::listing::warn_of_orphans_named(&name, &state).await?;
-    // Like any command, it succeeds when run again after a run that was killed at its very end.
+    // A missing cluster is no error, since an earlier `delete` may have been killed just before it exited.
     if !Cluster::exists(&state, &name).await? {
         return terminal::print_line(format_args!("There is no cluster {name} in {state}, so nothing was deleted."));
     }
@@ -76,8 +85,8 @@ pub async fn delete(common: &Common) -> Result<()> {
     terminal::print_line(format_args!("Cluster {name} is deleted."))
 }
 
-pub async fn unlock(common: &Common) -> Result<()> {
-    let Identity { name, state } = Target::of(common).await?.identity()?;
+pub async fn unlock(common: &CommonOptions) -> Result<()> {
+    let Identity { name, state } = Target::resolve(common).await?.identity()?;
     match keelyard_lifecycle::unlock(&state, &name).await? {
         Some(holder) => terminal::print_line(format_args!("Broke the lock of {holder}.")),
         None => terminal::print_line(format_args!("Cluster {name} is not locked.")),

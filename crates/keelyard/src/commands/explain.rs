@@ -1,3 +1,5 @@
+//! `explain` and its subcommands.
+
 use std::net::Ipv4Addr;
 use std::process::ExitCode;
 
@@ -8,15 +10,15 @@ use keelyard_spec::{Location, Spec};
 use serde_json::json;
 
 use super::spec::describe;
-use crate::arguments::{Common, Explain, FirewallFormat, Output};
+use crate::arguments::{CommonOptions, ExplainCommand, FirewallFormat, OutputOptions};
 use crate::exit::refusal;
 use crate::terminal::{self, Table};
 
-pub async fn run(what: Explain, common: &Common) -> Result<ExitCode> {
+pub async fn run(what: ExplainCommand, common: &CommonOptions) -> Result<ExitCode> {
     let Loaded { blueprint, site, .. } = describe(common).await?;
     let spec = blueprint.spec();
     let is_state_unread = site.is_none() && !matches!(spec.state, Location::Folder(_));
-    let shows_flows = matches!(what, Explain::Firewall { .. } | Explain::Reach { .. });
+    let shows_flows = matches!(what, ExplainCommand::Firewall { .. } | ExplainCommand::Reach { .. });
     if shows_flows && is_state_unread && spec.provider.kind().is_cloud() && spec.firewall.node_port_access.is_empty() {
         terminal::warning(format_args!(
             "this shows a new cluster, whose NodePorts are closed; for one that exists, set \
@@ -25,28 +27,34 @@ pub async fn run(what: Explain, common: &Common) -> Result<ExitCode> {
         ));
     }
     match what {
-        Explain::Ports(output) => ports(&blueprint, output)?,
-        Explain::Firewall { format } => firewall(&blueprint, site.as_ref(), format)?,
-        Explain::Credentials(output) => credentials(&blueprint, output)?,
-        Explain::Permissions(output) => permissions(blueprint.spec(), output)?,
-        Explain::Reach { from, to, port, output } => {
+        ExplainCommand::Ports(output) => ports(&blueprint, output)?,
+        ExplainCommand::Firewall { format } => firewall(&blueprint, site.as_ref(), format)?,
+        ExplainCommand::Credentials(output) => credentials(&blueprint, output)?,
+        ExplainCommand::Permissions(output) => permissions(blueprint.spec(), output)?,
+        ExplainCommand::Reach { from, to, port, output } => {
             let (port, protocol) = parse_port(&port).map_err(refusal)?;
             let verdict = blueprint.reach_at(site.as_ref(), &from, &to, port, protocol).map_err(refusal)?;
-            let nodes = blueprint.spec().network.node_cidr;
-            if !verdict.open
-                && site.is_none()
-                && nodes.zip(from.parse().ok()).is_some_and(|(nodes, from)| nodes.contains::<&Ipv4Addr>(&from))
-            {
-                terminal::warning(format_args!("{from} is taken to be no node; if it is one, name its pool instead"));
+            let is_in_node_range = match (spec.network.node_cidr, from.parse::<Ipv4Addr>()) {
+                (Some(range), Ok(address)) => range.contains(&address),
+                _ => false,
+            };
+            if !verdict.open && site.is_none() && is_in_node_range {
+                terminal::warning(format_args!(
+                    "{from} is assumed not to be a node; if it is one, name its pool instead"
+                ));
             }
-            if output.is_json() { terminal::print_json(&verdict) } else { terminal::print_line(&verdict) }?;
+            if output.is_json() {
+                terminal::print_json(&verdict)?;
+            } else {
+                terminal::print_line(&verdict)?;
+            }
             return Ok(if verdict.open { ExitCode::SUCCESS } else { ExitCode::FAILURE });
         }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn ports(blueprint: &Blueprint, output: Output) -> Result<()> {
+fn ports(blueprint: &Blueprint, output: OutputOptions) -> Result<()> {
     let rows = blueprint.explain_ports();
     if output.is_json() {
         return terminal::print_json(&rows);
@@ -77,7 +85,7 @@ fn firewall(blueprint: &Blueprint, site: Option<&Site>, format: FirewallFormat) 
     }
 }
 
-fn credentials(blueprint: &Blueprint, output: Output) -> Result<()> {
+fn credentials(blueprint: &Blueprint, output: OutputOptions) -> Result<()> {
     let rows = blueprint.explain_credentials();
     if output.is_json() {
         return terminal::print_json(&rows);
@@ -88,8 +96,8 @@ fn credentials(blueprint: &Blueprint, output: Output) -> Result<()> {
     let mut text = String::new();
     for row in rows {
         text += &format!("{}\n  route: {}\n", row.owner, row.route);
-        for some in row.permissions.chunks(3) {
-            text += &format!("  may:   {}\n", some.join(", "));
+        for permissions in row.permissions.chunks(3) {
+            text += &format!("  may:   {}\n", permissions.join(", "));
         }
         text += "\n";
     }
@@ -97,7 +105,7 @@ fn credentials(blueprint: &Blueprint, output: Output) -> Result<()> {
 }
 
 /// The notes go to standard error, so that the output can be saved as it is.
-fn permissions(spec: &Spec, output: Output) -> Result<()> {
+fn permissions(spec: &Spec, output: OutputOptions) -> Result<()> {
     let provider = spec.provider.kind();
     if !provider.is_cloud() {
         return Err(refusal(format!(
@@ -110,7 +118,7 @@ fn permissions(spec: &Spec, output: Output) -> Result<()> {
     }
     terminal::print_line(policy.document.trim_end())?;
     for note in &policy.notes {
-        terminal::say(note);
+        terminal::eprint_line(note);
     }
     Ok(())
 }

@@ -1,3 +1,5 @@
+//! `kubeconfig`.
+
 use std::env;
 use std::io::{self, IsTerminal};
 use std::net::Ipv4Addr;
@@ -9,57 +11,62 @@ use keelyard_engine::write_atomically;
 use keelyard_lifecycle::Teammate;
 use keelyard_pki::{Certificate, Kubeconfig};
 
-use crate::arguments::{self, Common};
+use crate::arguments::{self, CommonOptions};
+use crate::environment::{chown_to_sudo_user, user_home};
 use crate::exit::refusal;
-use crate::surroundings::{hand_over, users_home};
+use crate::target::open_cluster;
 use crate::terminal;
 
-pub async fn run(options: arguments::Kubeconfig, common: &Common) -> Result<()> {
+pub async fn run(options: arguments::KubeconfigOptions, common: &CommonOptions) -> Result<()> {
     let teammate = options.user.map(|user| Teammate { user, groups: options.group, ttl: options.ttl });
-    let cluster = super::open(common).await?;
+    let cluster = open_cluster(common).await?;
     let kubeconfig = cluster.kubeconfig(teammate.as_ref()).await?;
     if let Some((name, host)) = cluster.unmanaged_dns_record() {
         let record = if host.parse::<Ipv4Addr>().is_ok() { "an A record" } else { "a CNAME record" };
-        terminal::say(format_args!("This kubeconfig needs {record} of yours that leads from {name} to {host}."));
+        terminal::eprint_line(format_args!(
+            "This kubeconfig needs {record} from {name} to {host}, which you must create."
+        ));
     }
     if io::stderr().is_terminal()
         && let Some(client) = kubeconfig.embedded_client()
     {
-        let end = super::status::moment(Certificate::from_pem(&client.cert)?.not_after);
-        terminal::say(format_args!("This kubeconfig works until {end}. Nothing renews it; fetch another by then."));
+        let expiry = terminal::format_time(Certificate::from_pem(&client.cert)?.not_after);
+        terminal::eprint_line(format_args!(
+            "This kubeconfig works until {expiry}. Nothing renews it; fetch another by then."
+        ));
     }
     if !options.merge {
         return terminal::print(kubeconfig.render());
     }
-    let path = users_file()?;
+    let path = user_kubeconfig_path()?;
     merge(&kubeconfig, &path)?;
     terminal::print_line(format_args!("{} is now the current context in {}.", kubeconfig.context, path.display()))
 }
 
-/// The file in which kubectl looks first for the current context.
-fn users_file() -> Result<PathBuf> {
+/// The file in which kubectl first looks for the current context.
+fn user_kubeconfig_path() -> Result<PathBuf> {
     let listed = env::var_os("KUBECONFIG").unwrap_or_default();
     let listed: Vec<_> = env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty()).collect();
     let chosen = listed.iter().find(|path| path.exists()).or(listed.first()).cloned();
-    let chosen = chosen.or_else(|| Some(users_home()?.join(".kube/config")));
-    chosen.ok_or_else(|| refusal("there is no home folder to find your kubeconfig in; set KUBECONFIG"))
+    let chosen = chosen.or_else(|| Some(user_home()?.join(".kube/config")));
+    chosen.ok_or_else(|| refusal("cannot find your kubeconfig without a home directory; set KUBECONFIG"))
 }
 
 fn merge(kubeconfig: &Kubeconfig, path: &Path) -> Result<()> {
-    // A link, as into a repository of dotfiles, stays a link.
+    // Resolve symlinks, so that a link into a repository of dotfiles is not replaced by a file.
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    let folder = path.parent().with_context(|| format!("{} names no file", path.display()))?;
-    let missing: Vec<_> = folder.ancestors().take_while(|folder| !folder.exists()).collect();
-    let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
-    made.with_context(|| format!("cannot make {}", folder.display()))?;
-    missing.into_iter().try_for_each(hand_over)?;
+    let directory = path.parent().with_context(|| format!("{} names no file", path.display()))?;
+    let missing: Vec<_> = directory.ancestors().take_while(|directory| !directory.exists()).collect();
+    let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(directory);
+    created.with_context(|| format!("cannot create {}", directory.display()))?;
+    missing.into_iter().try_for_each(chown_to_sudo_user)?;
 
-    // Or of two merges at once, one would be lost.
-    let turn = fs_err::File::open(folder)?;
-    turn.lock()?;
+    // Lock the directory, so that concurrent merges do not overwrite each other.
+    let lock = fs_err::File::open(directory)?;
+    lock.lock()?;
     let before = path.metadata().ok();
-    if before.as_ref().is_some_and(|found| !found.is_file()) {
-        return Err(refusal(format!("{} is not a plain file; set KUBECONFIG to one", path.display())));
+    if before.as_ref().is_some_and(|metadata| !metadata.is_file()) {
+        return Err(refusal(format!("{} is not a regular file; set KUBECONFIG to one", path.display())));
     }
     let existing = if before.is_some() { fs_err::read_to_string(&path)? } else { String::new() };
     let merged = kubeconfig.merge(&existing);
@@ -68,7 +75,7 @@ fn merge(kubeconfig: &Kubeconfig, path: &Path) -> Result<()> {
     match before {
         Some(before) if rustix::process::geteuid().is_root() => lchown(&path, Some(before.uid()), Some(before.gid()))
             .with_context(|| format!("cannot give {} back to its owner", path.display())),
-        _ => hand_over(&path),
+        _ => chown_to_sudo_user(&path),
     }
 }
 
@@ -85,7 +92,8 @@ mod tests {
     #[test]
     fn merging_makes_a_private_file_and_then_adds_to_it_through_a_link() {
         let home = tempfile::tempdir().unwrap();
-        let (file, link) = (home.path().join(".kube/config"), home.path().join("link"));
+        let file = home.path().join(".kube/config");
+        let link = home.path().join("link");
         merge(&kubeconfig("first"), &file).unwrap();
         std::os::unix::fs::symlink(&file, &link).unwrap();
         merge(&kubeconfig("second"), &link).unwrap();
@@ -95,12 +103,12 @@ mod tests {
     }
 
     #[test]
-    fn what_is_no_kubeconfig_is_left_as_it_is() {
+    fn a_file_that_is_not_a_kubeconfig_is_left_unchanged() {
         let home = tempfile::tempdir().unwrap();
         let file = home.path().join("config");
         fs_err::write(&file, "clusters: [").unwrap();
         assert!(merge(&kubeconfig("a"), &file).unwrap_err().to_string().contains("left as it is"));
         assert_eq!(fs_err::read_to_string(&file).unwrap(), "clusters: [");
-        assert!(merge(&kubeconfig("a"), home.path()).unwrap_err().to_string().contains("not a plain file"));
+        assert!(merge(&kubeconfig("a"), home.path()).unwrap_err().to_string().contains("not a regular file"));
     }
 }

@@ -4,25 +4,24 @@ use anyhow::Result;
 use keelyard_lifecycle::{Listing, Orphan, Summary};
 use keelyard_spec::Location;
 
-use super::status::moment;
-use crate::arguments::{Common, Output};
+use crate::arguments::{CommonOptions, OutputOptions};
+use crate::environment::confirming_tools;
 use crate::exit::refusal;
-use crate::surroundings::asking_tools;
 use crate::target::{Target, default_state};
-use crate::terminal::{self, Table};
+use crate::terminal::{self, Table, format_time};
 
-/// Unlike other commands, these read no ./cluster.yaml, so they do the same in every folder.
-async fn state(common: &Common) -> Result<Location> {
-    if common.files.is_empty() { default_state() } else { Ok(Target::of(common).await?.identity()?.state) }
+/// The state to list. Unlike other commands, these ignore ./cluster.yaml, so they do the same in every directory.
+async fn state(common: &CommonOptions) -> Result<Location> {
+    if common.files.is_empty() { default_state() } else { Ok(Target::resolve(common).await?.identity()?.state) }
 }
 
-pub async fn list(output: Output, common: &Common) -> Result<()> {
+pub async fn list(output: OutputOptions, common: &CommonOptions) -> Result<()> {
     let state = state(common).await?;
     let Listing { clusters, damaged } = keelyard_lifecycle::list(&state).await?;
     let orphans = keelyard_lifecycle::orphans(&state).await?;
     damaged.iter().for_each(terminal::warning);
     if output.is_json() {
-        // Scripts pass each entry's name to other commands, and those do not know an orphan.
+        // Orphans stay out of the JSON: scripts pass each entry's name to other commands, which cannot open an orphan.
         orphans.iter().map(describe).for_each(terminal::warning);
         return terminal::print_json(&clusters);
     }
@@ -30,7 +29,7 @@ pub async fn list(output: Output, common: &Common) -> Result<()> {
     if !clusters.is_empty() {
         parts.push(table_of_clusters(clusters));
     } else if damaged.is_empty() {
-        terminal::say(format_args!("There are no clusters in {state}."));
+        terminal::eprint_line(format_args!("There are no clusters in {state}."));
     }
     if !orphans.is_empty() {
         parts.push(table_of_orphans(orphans));
@@ -41,33 +40,33 @@ pub async fn list(output: Output, common: &Common) -> Result<()> {
     terminal::print_line(parts.join("\n\n"))
 }
 
-pub async fn list_orphans(output: Output, common: &Common) -> Result<()> {
+pub async fn list_orphans(output: OutputOptions, common: &CommonOptions) -> Result<()> {
     let orphans = keelyard_lifecycle::orphans(&state(common).await?).await?;
     if output.is_json() {
         return terminal::print_json(&orphans);
     }
     if orphans.is_empty() {
-        terminal::say("No local cluster has lost its state.");
+        terminal::eprint_line("No local cluster has lost its state.");
         return Ok(());
     }
     terminal::print_line(table_of_orphans(orphans))
 }
 
-pub async fn delete_by_id(id: &str, common: &Common) -> Result<()> {
+pub async fn delete_by_id(id: &str, common: &CommonOptions) -> Result<()> {
     if common.name.is_some() {
         return Err(refusal("`delete` was given both --id and --name; give one"));
     }
     let state = state(common).await?;
-    match keelyard_lifecycle::delete_orphan(&asking_tools(common, "delete")?, &state, id).await? {
+    match keelyard_lifecycle::delete_orphan(&confirming_tools(common, "delete")?, &state, id).await? {
         Some(name) => terminal::print_line(format_args!("Cluster {name} is deleted.")),
-        // Like any command, it succeeds when run again after a run that was killed at its very end.
+        // A missing cluster is no error, since an earlier `delete` may have been killed just before it exited.
         None => {
             terminal::print_line(format_args!("There is no local cluster with the id {id}, so nothing was deleted."))
         }
     }
 }
 
-/// Tells of the clusters that `delete` by this name leaves running.
+/// Warns about the orphans with this name, which `delete` leaves running.
 pub async fn warn_of_orphans_named(name: &str, state: &Location) -> Result<()> {
     let orphans = keelyard_lifecycle::orphans(state).await?;
     orphans.iter().filter(|orphan| orphan.name == name).map(describe).for_each(terminal::warning);
@@ -75,8 +74,14 @@ pub async fn warn_of_orphans_named(name: &str, state: &Location) -> Result<()> {
 }
 
 fn table_of_clusters(clusters: Vec<Summary>) -> String {
-    let rows = clusters.into_iter().map(|one| {
-        [one.name, one.provider.to_string(), one.version.to_string(), one.nodes.to_string(), moment(one.created)]
+    let rows = clusters.into_iter().map(|cluster| {
+        [
+            cluster.name,
+            cluster.provider.to_string(),
+            cluster.version.to_string(),
+            cluster.nodes.to_string(),
+            format_time(cluster.created),
+        ]
     });
     Table::new(["name", "provider", "version", "nodes", "created"], rows).to_string()
 }

@@ -10,26 +10,27 @@ use clap_mangen::roff::{Roff, roman};
 use crate::arguments::Arguments;
 use crate::terminal;
 
-pub fn write(folder: &Path) -> Result<()> {
-    let mut root = Arguments::described().disable_help_subcommand(true);
+pub fn write(directory: &Path) -> Result<()> {
+    let mut root = Arguments::with_examples().disable_help_subcommand(true);
     root.build();
-    fs_err::create_dir_all(folder)?;
-    write_pages(&root, folder)
+    fs_err::create_dir_all(directory)?;
+    write_pages(&root, directory)
 }
 
-fn write_pages(command: &Command, folder: &Path) -> Result<()> {
-    // clap_mangen would run the lines of the examples together.
+fn write_pages(command: &Command, directory: &Path) -> Result<()> {
+    // The examples are rendered separately, because clap_mangen would join their lines.
     let man = Man::new(command.clone().after_help(None::<&str>));
     let man = man.date(env!("CARGO_PKG_VERSION")).source("keelyard");
-    let (path, mut page) = (folder.join(man.get_filename()), Vec::new());
+    let path = directory.join(man.get_filename());
+    let mut page = Vec::new();
     man.render(&mut page)?;
     sections(&command.get_after_help().map(ToString::to_string).unwrap_or_default()).to_writer(&mut page)?;
     fs_err::write(&path, page)?;
     terminal::print_line(path.display())?;
-    command.get_subcommands().try_for_each(|inner| write_pages(inner, folder))
+    command.get_subcommands().try_for_each(|inner| write_pages(inner, directory))
 }
 
-/// One for each paragraph, whose first line is its heading.
+/// Renders a section for each paragraph, with the paragraph's first line as its heading.
 fn sections(text: &str) -> Roff {
     let mut roff = Roff::new();
     for (heading, body) in text.split("\n\n").filter_map(|paragraph| paragraph.split_once(":\n")) {

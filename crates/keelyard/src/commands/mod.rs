@@ -1,4 +1,4 @@
-//! From each command to the code that carries it out.
+//! The commands. [`run`] dispatches each to its module.
 
 mod addons;
 mod adopt;
@@ -21,17 +21,15 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::CommandFactory;
-use keelyard_lifecycle::{Cluster, Tools};
 
-use crate::arguments::{Addons, Arguments, Backup, Command, Common, Image, Phase};
+use crate::arguments::{AddonsCommand, Arguments, BackupCommand, Command, CommonOptions, ImageCommand, PhaseCommand};
 use crate::exit::refusal;
-use crate::target::Target;
-use crate::{surroundings, terminal};
+use crate::terminal;
 
-pub async fn run(command: Command, common: &Common) -> Result<ExitCode> {
-    match command {
+pub async fn run(command: Command, common: &CommonOptions) -> Result<ExitCode> {
+    let result = match command {
         Command::Plan { scope, output, exit_code } => return change::plan(scope, output, exit_code, common).await,
-        Command::Exec { node, words } => return nodes::exec(&node, &words, common).await,
+        Command::Exec { node, args } => return nodes::exec(&node, &args, common).await,
         Command::Explain(what) => return explain::run(what, common).await,
         Command::Rehearse { keep, output } => return rehearse::run(keep, output, common).await,
         Command::Verify(output) => return rehearse::verify(output, common).await,
@@ -49,11 +47,11 @@ pub async fn run(command: Command, common: &Common) -> Result<ExitCode> {
         Command::List { output, orphans: false } => listing::list(output, common).await,
         Command::List { output, orphans: true } => listing::list_orphans(output, common).await,
         Command::Kubeconfig(options) => kubeconfig::run(options, common).await,
-        Command::Image(Image::Load { sources }) => nodes::load_images(&sources, common).await,
+        Command::Image(ImageCommand::Load { sources }) => nodes::load_images(&sources, common).await,
         Command::Render(what) => spec::render(what, common).await,
-        Command::Phase(Phase::List { all }) => phase::list(all),
-        Command::Phase(Phase::Run { phase, node }) => phase::run(&phase, node.as_deref(), common).await,
-        Command::Backup { action: Some(Backup::List(output)), out: None, print_key: false } => {
+        Command::Phase(PhaseCommand::List { all }) => phase::list(all),
+        Command::Phase(PhaseCommand::Run { phase, node }) => phase::run(&phase, node.as_deref(), common).await,
+        Command::Backup { action: Some(BackupCommand::List(output)), out: None, print_key: false } => {
             day_two::list_backups(output, common).await
         }
         Command::Backup { action: Some(_), .. } => Err(refusal("`backup list` takes neither --out nor --print-key")),
@@ -66,7 +64,7 @@ pub async fn run(command: Command, common: &Common) -> Result<ExitCode> {
         Command::Replace { node, volumes } => day_two::replace(&node, volumes, common).await,
         Command::Reboot { nodes, pools } => day_two::reboot(&nodes, &pools, common).await,
         Command::Token { ttl, output } => day_two::token(ttl, output, common).await,
-        Command::Addons(Addons::Update { addons }) => addons::update(&addons, common).await,
+        Command::Addons(AddonsCommand::Update { addons }) => addons::update(&addons, common).await,
         Command::Bundle(what) => bundle::run(what, common).await,
         Command::Diagnose { out } => day_two::diagnose(out.as_deref(), common).await,
         Command::Open { service, port } => nodes::open_service(&service, port, common).await,
@@ -74,22 +72,13 @@ pub async fn run(command: Command, common: &Common) -> Result<ExitCode> {
         Command::Schema => terminal::print_json(&keelyard_spec::json_schema()),
         Command::Completions { shell } => completions(shell),
         Command::ManPages { out } => manual::write(&out),
-    }?;
+    };
+    result?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// The cluster that the command line names, for a command that asks nothing.
-async fn open(common: &Common) -> Result<Cluster> {
-    open_with(&surroundings::tools(common)?, common).await
-}
-
-async fn open_with(tools: &Tools, common: &Common) -> Result<Cluster> {
-    let identity = Target::of(common).await?.identity()?;
-    Cluster::open(tools, &identity.state, &identity.name).await
-}
-
 fn completions(shell: clap_complete::Shell) -> Result<()> {
-    // Into memory first, since the generator panics if it cannot write.
+    // Generate into memory first, because the generator panics if it cannot write.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Arguments::command(), "keelyard", &mut script);
     terminal::print(script)

@@ -8,33 +8,33 @@ use std::process::{ExitCode, Stdio};
 use anyhow::{Context, Result};
 use keelyard_lifecycle::{ImageSource, ServiceName};
 
-use super::open;
-use crate::arguments::Common;
-use crate::exit::{by_signal, refusal};
+use crate::arguments::CommonOptions;
+use crate::exit::{refusal, signal_exit_code};
+use crate::target::open_cluster;
 use crate::terminal;
 
-pub async fn exec(node: &str, words: &[String], common: &Common) -> Result<ExitCode> {
-    let cluster = open(common).await?;
-    let words: Vec<_> = words.iter().map(String::as_str).collect();
+pub async fn exec(node: &str, args: &[String], common: &CommonOptions) -> Result<ExitCode> {
+    let cluster = open_cluster(common).await?;
+    let args: Vec<_> = args.iter().map(String::as_str).collect();
     let is_interactive = io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal();
-    let mut command = cluster.exec(node, &words, is_interactive).await?;
+    let mut command = cluster.exec(node, &args, is_interactive).await?;
     command.stdin(Stdio::inherit()).stdout(Stdio::inherit()).stderr(Stdio::inherit()).kill_on_drop(true);
     let status = command.status().await.with_context(|| format!("cannot reach {node}"))?;
-    let code = status.code().map(|code| code as u8).or(status.signal().map(by_signal));
+    let code = status.code().map(|code| code as u8).or(status.signal().map(signal_exit_code));
     Ok(code.map_or(ExitCode::FAILURE, ExitCode::from))
 }
 
-pub async fn load_images(arguments: &[PathBuf], common: &Common) -> Result<()> {
+pub async fn load_images(arguments: &[PathBuf], common: &CommonOptions) -> Result<()> {
     let sources = arguments.iter().map(|argument| ImageSource::of(argument)).collect::<Result<Vec<_>>>()?;
     require_usable_input(&sources, common)?;
-    let loaded = open(common).await?.load_images(&sources).await?;
+    let loaded = open_cluster(common).await?.load_images(&sources).await?;
     for (source, names) in sources.iter().zip(loaded) {
         terminal::print_line(format_args!("The images of {source} are on every node.\n  {}", names.join("\n  ")))?;
     }
     Ok(())
 }
 
-fn require_usable_input(sources: &[ImageSource], common: &Common) -> Result<()> {
+fn require_usable_input(sources: &[ImageSource], common: &CommonOptions) -> Result<()> {
     let archives = sources.iter().filter(|source| **source == ImageSource::StandardInput).count();
     let specs = common.files.iter().filter(|file| *file == Path::new("-")).count();
     if archives + specs > 1 {
@@ -46,15 +46,15 @@ fn require_usable_input(sources: &[ImageSource], common: &Common) -> Result<()> 
     Ok(())
 }
 
-pub async fn open_service(service: &ServiceName, port: Option<u16>, common: &Common) -> Result<()> {
-    let tunnel = open(common).await?.open_service(service, port).await?;
+pub async fn open_service(service: &ServiceName, port: Option<u16>, common: &CommonOptions) -> Result<()> {
+    let tunnel = open_cluster(common).await?.open_service(service, port).await?;
     terminal::print_line(tunnel.url()?)?;
     tunnel.serve().await
 }
 
 pub fn require_file(path: &Path) -> Result<()> {
     match path.metadata() {
-        Ok(found) if found.is_dir() => Err(refusal(format!("{} is a folder; name a file", path.display()))),
+        Ok(metadata) if metadata.is_dir() => Err(refusal(format!("{} is a directory; name a file", path.display()))),
         Ok(_) => Ok(()),
         Err(error) => Err(refusal(format!("cannot read {}: {error}", path.display()))),
     }

@@ -1,8 +1,11 @@
+//! `phase list` and `phase run`.
+
 use anyhow::Result;
 use keelyard_protocol::{Phase, Selection, Visibility};
 
-use crate::arguments::Common;
+use crate::arguments::CommonOptions;
 use crate::exit::refusal;
+use crate::target::open_cluster;
 use crate::terminal::{self, Table};
 
 pub fn list(all: bool) -> Result<()> {
@@ -17,9 +20,9 @@ pub fn list(all: bool) -> Result<()> {
     terminal::print_line(Table::new(["phase", "what it does"], rows))
 }
 
-pub async fn run(phase: &str, node: Option<&str>, common: &Common) -> Result<()> {
+pub async fn run(phase: &str, node: Option<&str>, common: &CommonOptions) -> Result<()> {
     Selection::named(phase).map_err(refusal)?;
-    let changes = super::open(common).await?.run_phase(phase, node).await?;
+    let changes = open_cluster(common).await?.run_phase(phase, node).await?;
     if changes.is_empty() {
         terminal::print_line("No changes.")
     } else {

@@ -5,31 +5,31 @@ use std::process::ExitCode;
 use anyhow::Result;
 use keelyard_lifecycle::{Check, Purpose, Verdict};
 
-use crate::arguments::{Common, Output};
-use crate::surroundings::{own_command, tools};
-use crate::target::{Target, default_state};
+use crate::arguments::{CommonOptions, OutputOptions};
+use crate::environment::{invocation, tools};
+use crate::target::{Target, default_state, open_cluster};
 use crate::terminal::{self, Table};
 
-pub async fn run(keep: bool, output: Output, common: &Common) -> Result<ExitCode> {
-    let loaded = Target::of(common).await?.load(Purpose::Describe, common).await?;
+pub async fn run(keep: bool, output: OutputOptions, common: &CommonOptions) -> Result<ExitCode> {
+    let loaded = Target::resolve(common).await?.load(Purpose::Describe, common).await?;
     let rehearsal = keelyard_lifecycle::rehearse(&tools(common)?, &loaded, &default_state()?, keep).await?;
     if output.is_json() {
-        terminal::print_json(&rehearsal)
+        terminal::print_json(&rehearsal)?;
     } else {
-        terminal::print_advice(describe(&rehearsal.checks, &rehearsal.notes))
-    }?;
+        terminal::print_advice(describe(&rehearsal.checks, &rehearsal.notes))?;
+    }
     if keep {
-        terminal::say(format_args!(
-            "The twin runs on. To remove it: {} delete --name {}",
-            own_command(),
+        terminal::eprint_line(format_args!(
+            "The twin is still running. To delete it: {} delete --name {}",
+            invocation(),
             rehearsal.twin
         ));
     }
     Ok(if rehearsal.passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-pub async fn verify(output: Output, common: &Common) -> Result<ExitCode> {
-    let verification = super::open(common).await?.verify().await?;
+pub async fn verify(output: OutputOptions, common: &CommonOptions) -> Result<ExitCode> {
+    let verification = open_cluster(common).await?.verify().await?;
     if output.is_json() {
         terminal::print_json(&verification)?;
     } else {
@@ -38,7 +38,7 @@ pub async fn verify(output: Output, common: &Common) -> Result<ExitCode> {
     Ok(if verification.passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn word(verdict: Verdict) -> &'static str {
+fn label(verdict: Verdict) -> &'static str {
     match verdict {
         Verdict::Passed => "passed",
         Verdict::Failed => "failed",
@@ -50,11 +50,12 @@ fn describe(checks: &[Check], notes: &[String]) -> String {
     // A detail of several lines, such as a pod's log, gets a row for each.
     let rows = checks.iter().flat_map(|check| {
         let mut lines = check.detail.lines().map(str::to_owned);
-        let first = [check.name.clone(), word(check.verdict).to_owned(), lines.next().unwrap_or_default()];
+        let first = [check.name.clone(), label(check.verdict).to_owned(), lines.next().unwrap_or_default()];
         [first].into_iter().chain(lines.map(|line| [" ".to_owned(), " ".to_owned(), line]))
     });
     let notes: String = notes.iter().map(|note| format!("note: {note}\n")).collect();
-    let tally = |verdict| format!("{} {}", checks.iter().filter(|one| one.verdict == verdict).count(), word(verdict));
-    let tallies = [Verdict::Passed, Verdict::Failed, Verdict::NotRun].map(tally).join(", ");
-    format!("{}\n\n{notes}Checks: {tallies}.", Table::new(["check", "result", "detail"], rows))
+    let count =
+        |verdict| format!("{} {}", checks.iter().filter(|check| check.verdict == verdict).count(), label(verdict));
+    let counts = [Verdict::Passed, Verdict::Failed, Verdict::NotRun].map(count).join(", ");
+    format!("{}\n\n{notes}Checks: {counts}.", Table::new(["check", "result", "detail"], rows))
 }

@@ -9,7 +9,7 @@ use keelyard_model::{Addon, Blueprint, Site};
 use keelyard_spec::{ProviderKind, Role, yaml};
 use serde_json::{Value, json};
 
-use crate::arguments::{Common, DocumentFormat, Render};
+use crate::arguments::{CommonOptions, DocumentFormat, RenderCommand};
 use crate::end_of_life;
 use crate::exit::refusal;
 use crate::target::Target;
@@ -19,8 +19,8 @@ pub fn init(name: &str, provider: ProviderKind) -> Result<()> {
     terminal::print(keelyard_spec::template(name, provider).map_err(refusal)?)
 }
 
-pub async fn check(common: &Common) -> Result<()> {
-    let loaded = Target::of(common).await?.load(Purpose::Describe, common).await?;
+pub async fn check(common: &CommonOptions) -> Result<()> {
+    let loaded = Target::resolve(common).await?.load(Purpose::Describe, common).await?;
     let spec = loaded.blueprint.spec();
     end_of_life::warn(spec);
     terminal::print_line(format_args!(
@@ -33,37 +33,37 @@ pub async fn check(common: &Common) -> Result<()> {
     ))
 }
 
-pub async fn describe(common: &Common) -> Result<Loaded> {
-    Target::of(common).await?.load(Purpose::Describe, common).await
+pub async fn describe(common: &CommonOptions) -> Result<Loaded> {
+    Target::resolve(common).await?.load(Purpose::Describe, common).await
 }
 
-pub async fn render(what: Render, common: &Common) -> Result<()> {
+pub async fn render(what: RenderCommand, common: &CommonOptions) -> Result<()> {
     match what {
-        Render::Spec { format } => {
-            let loaded = Target::of(common).await?.load(Purpose::Describe, common).await?;
+        RenderCommand::Spec { format } => {
+            let loaded = Target::resolve(common).await?.load(Purpose::Describe, common).await?;
             match format {
                 DocumentFormat::Yaml => terminal::print(yaml::to_string(loaded.blueprint.spec())?),
                 DocumentFormat::Json => terminal::print_json(loaded.blueprint.spec()),
             }
         }
-        Render::Manifests { format } => manifests(&describe(common).await?.blueprint, format),
-        Render::UserData { pool } => user_data(&pool, common).await,
-        Render::Terraform { out, import: true, .. } => terraform(&out, Inquiry::Existing, common).await,
-        Render::Terraform { out, ask_cloud: true, .. } => terraform(&out, Inquiry::Choices, common).await,
-        Render::Terraform { out, .. } => terraform(&out, Inquiry::Least, common).await,
+        RenderCommand::Manifests { format } => manifests(&describe(common).await?.blueprint, format),
+        RenderCommand::UserData { pool } => user_data(&pool, common).await,
+        RenderCommand::Terraform { out, import: true, .. } => terraform(&out, Inquiry::Existing, common).await,
+        RenderCommand::Terraform { out, ask_cloud: true, .. } => terraform(&out, Inquiry::Choices, common).await,
+        RenderCommand::Terraform { out, .. } => terraform(&out, Inquiry::Least, common).await,
     }
 }
 
-async fn terraform(folder: &Path, inquiry: Inquiry, common: &Common) -> Result<()> {
-    let loaded = Target::of(common).await?.load(Purpose::BuildWithoutAddons, common).await?;
-    let tools = crate::surroundings::tools(common)?;
-    let names = keelyard_lifecycle::render_terraform(&tools, &loaded, folder, inquiry).await?;
-    names.iter().try_for_each(|name| terminal::print_line(folder.join(name).display()))
+async fn terraform(directory: &Path, inquiry: Inquiry, common: &CommonOptions) -> Result<()> {
+    let loaded = Target::resolve(common).await?.load(Purpose::BuildWithoutAddons, common).await?;
+    let tools = crate::environment::tools(common)?;
+    let names = keelyard_lifecycle::render_terraform(&tools, &loaded, directory, inquiry).await?;
+    names.iter().try_for_each(|name| terminal::print_line(directory.join(name).display()))
 }
 
-async fn user_data(pool: &str, common: &Common) -> Result<()> {
-    let loaded = Target::of(common).await?.load(Purpose::Describe, common).await?;
-    terminal::print(keelyard_lifecycle::user_data(&loaded, pool, crate::surroundings::passphrase()?).await?)
+async fn user_data(pool: &str, common: &CommonOptions) -> Result<()> {
+    let loaded = Target::resolve(common).await?.load(Purpose::Describe, common).await?;
+    terminal::print(keelyard_lifecycle::user_data(&loaded, pool, crate::environment::passphrase()?).await?)
 }
 
 fn manifests(blueprint: &Blueprint, format: DocumentFormat) -> Result<()> {

@@ -5,13 +5,13 @@ use jiff::Timestamp;
 use keelyard_lifecycle::{EtcdStatus, Status};
 use keelyard_protocol::Size;
 
-use super::open;
-use crate::arguments::{Common, Output};
+use crate::arguments::{CommonOptions, OutputOptions};
 use crate::end_of_life;
-use crate::terminal::{self, Table, count};
+use crate::target::open_cluster;
+use crate::terminal::{self, Table, count, format_time};
 
-pub async fn status(output: Output, common: &Common) -> Result<()> {
-    let cluster = open(common).await?;
+pub async fn status(output: OutputOptions, common: &CommonOptions) -> Result<()> {
+    let cluster = open_cluster(common).await?;
     end_of_life::warn(cluster.spec());
     let status = cluster.status().await?;
     if output.is_json() { terminal::print_json(&status) } else { terminal::print_advice(describe(status)) }
@@ -19,7 +19,7 @@ pub async fn status(output: Output, common: &Common) -> Result<()> {
 
 fn describe(Status { name, ready, stopped, nodes, addons, etcd, warnings }: Status) -> String {
     if stopped {
-        return super::power::is_stopped(&name);
+        return super::power::stopped_message(&name);
     }
     let yes_or_no = |ready: bool| if ready { "yes" } else { "no" }.to_owned();
     let nodes = nodes
@@ -40,7 +40,7 @@ fn describe(Status { name, ready, stopped, nodes, addons, etcd, warnings }: Stat
     parts.join("\n\n")
 }
 
-/// Nothing if no member answers, which the warnings explain.
+/// Returns `None` if no member responds. The status's warnings then explain why.
 fn describe_etcd(etcd: &EtcdStatus) -> Option<String> {
     let sizes = etcd.members.iter().filter_map(|member| member.db_size.zip(member.quota));
     let (size, quota) = sizes.max()?;
@@ -50,21 +50,19 @@ fn describe_etcd(etcd: &EtcdStatus) -> Option<String> {
     Some(format!("etcd: {healthy} of {members} healthy, database {}{limit}", Size(size)))
 }
 
-pub async fn certificates(output: Output, common: &Common) -> Result<()> {
-    let certificates = open(common).await?.certificates().await?;
+pub async fn certificates(output: OutputOptions, common: &CommonOptions) -> Result<()> {
+    let certificates = open_cluster(common).await?.certificates().await?;
     if output.is_json() {
         return terminal::print_json(&certificates);
     }
-    let rows = certificates.into_iter().map(|one| {
-        let left = match usize::try_from(one.expires.duration_since(Timestamp::now()).as_secs()) {
-            Ok(seconds) => count(seconds / 86_400, "day") + if one.near_its_end { ", near its end" } else { "" },
+    let rows = certificates.into_iter().map(|certificate| {
+        let left = match usize::try_from(certificate.expires.duration_since(Timestamp::now()).as_secs()) {
+            Ok(seconds) => {
+                count(seconds / 86_400, "day") + if certificate.near_its_end { ", expires soon" } else { "" }
+            }
             Err(_) => "expired".to_owned(),
         };
-        [one.node, one.name, moment(one.expires), left]
+        [certificate.node, certificate.name, format_time(certificate.expires), left]
     });
     terminal::print_line(Table::new(["node", "certificate", "expires", "left"], rows))
-}
-
-pub fn moment(time: Timestamp) -> String {
-    time.strftime("%F %R UTC").to_string()
 }

@@ -1,20 +1,20 @@
-//! `up`: an `apply` of a spec that nobody had to write.
+//! `up`: an `apply` of a generated spec for a local cluster.
 
 use anyhow::Result;
 use keelyard_lifecycle::{Cluster, Options, Purpose, Tools, UserFiles};
 use keelyard_spec::{ProviderKind, Role, yaml};
 use serde_json::{Value, json};
 
-use crate::arguments::Common;
+use crate::arguments::CommonOptions;
 use crate::end_of_life;
+use crate::environment::{find_in_path, invocation, tools};
 use crate::exit::refusal;
-use crate::surroundings::{on_path, own_command, tools};
 use crate::target::{Target, default_state};
-use crate::terminal::{self, shell_word};
+use crate::terminal::{self, shell_quote};
 
 pub const DEFAULT_NAME: &str = "demo";
 
-pub async fn run(name: Option<String>, workers: Option<u32>, common: &Common) -> Result<()> {
+pub async fn run(name: Option<String>, workers: Option<u32>, common: &CommonOptions) -> Result<()> {
     if !common.files.is_empty() {
         return Err(refusal("`up` takes no file; `keelyard apply` does"));
     }
@@ -23,15 +23,16 @@ pub async fn run(name: Option<String>, workers: Option<u32>, common: &Common) ->
         (one, other) => one.or(other).unwrap_or(DEFAULT_NAME),
     };
     let tools = tools(common)?;
-    let spec = match Cluster::exists(&default_state()?, name).await? {
-        true => stored_spec(&tools, name, workers).await?,
-        false => new_spec(name, workers),
+    let spec = if Cluster::exists(&default_state()?, name).await? {
+        stored_spec(&tools, name, workers).await?
+    } else {
+        new_spec(name, workers)
     };
-    let loaded = Target::made_up(yaml::to_string(&spec)?)?.load(Purpose::Build, common).await?;
+    let loaded = Target::generated(yaml::to_string(&spec)?)?.load(Purpose::Build, common).await?;
     end_of_life::warn_before_apply(&loaded);
     let applied = keelyard_lifecycle::apply(&tools, &loaded, &Options::default()).await?;
     super::change::report(name, &applied, common)?;
-    terminal::print(how_to_use(name, applied.user_files.as_ref(), &own_command(), on_path("kubectl").is_some()))
+    terminal::print(how_to_use(name, applied.user_files.as_ref(), &invocation(), find_in_path("kubectl").is_some()))
 }
 
 pub fn new_spec(name: &str, workers: Option<u32>) -> Value {
@@ -40,7 +41,7 @@ pub fn new_spec(name: &str, workers: Option<u32>) -> Value {
     json!({"name": name, "pools": [control, {"name": "workers", "role": Role::Worker, "count": count}]})
 }
 
-/// The defaults in its place would remove the pools and add-ons that a file once gave the cluster.
+/// The spec of an existing cluster. The default spec would remove the pools and add-ons that a file once added.
 async fn stored_spec(tools: &Tools, name: &str, workers: Option<u32>) -> Result<Value> {
     let mut spec = Cluster::open(tools, &default_state()?, name).await?.spec().clone();
     let provider = spec.provider.kind();
@@ -61,16 +62,16 @@ fn how_to_use(name: &str, files: Option<&UserFiles>, keelyard: &str, has_kubectl
     let mut text = String::from("\nTo use it:\n");
     match files {
         Some(UserFiles { kubeconfig, kubectl }) => {
-            text += &format!("  export KUBECONFIG={}\n", shell_word(&kubeconfig.to_string_lossy()));
-            if let Some(folder) = kubectl.parent().filter(|_| !has_kubectl) {
-                text += &format!("  export PATH=\"$PATH\":{}\n", shell_word(&folder.to_string_lossy()));
+            text += &format!("  export KUBECONFIG={}\n", shell_quote(&kubeconfig.to_string_lossy()));
+            if !has_kubectl && let Some(directory) = kubectl.parent() {
+                text += &format!("  export PATH=\"$PATH\":{}\n", shell_quote(&directory.to_string_lossy()));
             }
         }
         None => text += &format!("  {keelyard} kubeconfig --name {name} --merge\n"),
     }
     format!(
         "{text}  kubectl get nodes\n\n\
-         To see how it is, and to remove it:\n  {keelyard} status --name {name}\n  {keelyard} delete --name {name}\n"
+         To see its status, and to delete it:\n  {keelyard} status --name {name}\n  {keelyard} delete --name {name}\n"
     )
 }
 

@@ -5,18 +5,18 @@
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use super::shell_word;
+use super::format::shell_quote;
 
 const OPENING: &str = "`keelyard ";
 /// The commands that take no spec.
 const WITHOUT_SPEC: [&str; 6] = ["up", "init", "schema", "completions", "bundle import", "--"];
-const NAMING_A_CLUSTER: [&str; 3] = ["-f", "--name", "--id"];
+const CLUSTER_OPTIONS: [&str; 3] = ["-f", "--name", "--id"];
 
-/// Such as ` -f base.yaml -f prod.yaml`.
+/// The user's `-f` options, such as ` -f base.yaml -f prod.yaml`.
 static FILE_OPTIONS: OnceLock<String> = OnceLock::new();
 
 pub fn repeat_files(files: &[PathBuf]) {
-    let options = files.iter().map(|file| format!(" -f {}", shell_word(&file.to_string_lossy())));
+    let options = files.iter().map(|file| format!(" -f {}", shell_quote(&file.to_string_lossy())));
     FILE_OPTIONS.get_or_init(|| options.collect());
 }
 
@@ -30,15 +30,15 @@ fn with_options(message: &str, options: &str) -> String {
     let mut text = parts.next().unwrap_or_default().to_owned();
     for part in parts {
         let (command, _) = part.split_once('`').unwrap_or_default();
-        let (own_words, _) = command.split_once(" -- ").unwrap_or((command, ""));
-        let (before, after) = part.split_at(own_words.len());
-        text.extend([OPENING, before, if needs_spec(own_words) { options } else { "" }, after]);
+        let (own_args, _) = command.split_once(" -- ").unwrap_or((command, ""));
+        let (before, after) = part.split_at(own_args.len());
+        text.extend([OPENING, before, if needs_spec(own_args) { options } else { "" }, after]);
     }
     text
 }
 
 fn needs_spec(command: &str) -> bool {
-    let names_cluster = command.split(' ').any(|word| NAMING_A_CLUSTER.contains(&word));
+    let names_cluster = command.split(' ').any(|word| CLUSTER_OPTIONS.contains(&word));
     !command.is_empty() && !names_cluster && !WITHOUT_SPEC.iter().any(|start| command.starts_with(start))
 }
 

@@ -1,6 +1,7 @@
-//! The steps that are under way, and why they wait.
+//! The board of running steps, which shows what each step is waiting for.
 //!
-//! A terminal gets a line for each, redrawn in place. Anything else gets a plain line when a reason changes.
+//! On a terminal, each step has a line that is redrawn in place. Elsewhere, a plain line is printed when a step's
+//! reason for waiting changes.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -10,23 +11,25 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 use keelyard_lifecycle::Activity;
 
-use super::{progress, say, timed};
+use super::format::with_elapsed_time;
+use super::output::eprint_line;
+use super::screen;
 
-/// A step that ends sooner would only flicker.
+/// A step that finishes sooner is not shown, since it would only flicker.
 const SHOWN_AFTER: Duration = Duration::from_millis(200);
-/// Most waits end sooner, and their reasons would be noise.
+/// Most waits are shorter than this, and their reasons would be noise.
 const REASON_AFTER: Duration = Duration::from_secs(5);
-/// The least time between two plain lines about one step.
+/// The minimum time between two plain lines about one step.
 const PLAIN_INTERVAL: Duration = Duration::from_secs(5);
-const MOST_STEPS: usize = 12;
+const MAX_STEPS: usize = 12;
 /// A reason takes several rows of the screen, so only the oldest steps show theirs.
-const MOST_REASONS: usize = 3;
-const LONGEST_LIVE_REASON: usize = 400;
+const MAX_REASONS: usize = 3;
+const MAX_LIVE_REASON_CHARS: usize = 400;
 
-struct Step {
-    work: String,
-    began: Instant,
-    /// Empty if the step has given none.
+struct RunningStep {
+    title: String,
+    started: Instant,
+    /// What the step is waiting for. Empty if it has not reported that.
     reason: String,
     /// The last reason that got a plain line, and when.
     printed: Option<(String, Instant)>,
@@ -34,25 +37,25 @@ struct Step {
 
 #[derive(Default)]
 struct Board {
-    /// In the order of their starts.
-    steps: BTreeMap<u64, Step>,
-    begun: u64,
+    /// By id, and so in the order in which they started.
+    steps: BTreeMap<u64, RunningStep>,
+    last_id: u64,
 }
 
 static BOARD: LazyLock<Mutex<Board>> = LazyLock::new(Mutex::default);
-/// Apart from the board, which its thread locks as it draws.
+/// It has its own lock, because the bar's thread locks the board while it draws.
 static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
 fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Keeps a step on the board.
-pub struct Line(u64);
+/// Keeps a step on the board until it is dropped.
+pub struct StepHandle(u64);
 
-pub fn show(work: &str, command_started: Instant) -> Line {
+pub fn show(title: &str, command_started: Instant) -> StepHandle {
     let mut bar = lock(&BAR);
-    match progress::bars() {
+    match screen::bars() {
         Some(bars) if bar.is_none() => {
             let added = bars.add(ProgressBar::no_length().with_style(board_style()));
             added.enable_steady_tick(Duration::from_millis(100));
@@ -61,7 +64,7 @@ pub fn show(work: &str, command_started: Instant) -> Line {
         Some(_) => {}
         None => start_printing_reasons(command_started),
     }
-    Line(lock(&BOARD).add(work, Instant::now()))
+    StepHandle(lock(&BOARD).add(title, Instant::now()))
 }
 
 fn board_style() -> ProgressStyle {
@@ -72,7 +75,7 @@ fn board_style() -> ProgressStyle {
     style.with_key("steps", draw)
 }
 
-/// A reason falls due by the clock and not by a call, so a thread looks for those that have.
+/// A reason becomes due as time passes, without any call, so a thread polls for the due ones.
 fn start_printing_reasons(command_started: Instant) {
     static STARTED: Once = Once::new();
     STARTED.call_once(|| {
@@ -81,19 +84,19 @@ fn start_printing_reasons(command_started: Instant) {
                 std::thread::sleep(Duration::from_millis(500));
                 let lines = lock(&BOARD).take_plain_lines(Instant::now());
                 for line in lines {
-                    say(timed(command_started.elapsed(), &line));
+                    eprint_line(with_elapsed_time(command_started.elapsed(), &line));
                 }
             }
         });
     });
 }
 
-/// A line for each step that is under way, with its reason.
-pub fn awaited() -> Vec<String> {
-    lock(&BOARD).awaited(Instant::now())
+/// A line for each running step, with its reason for waiting.
+pub fn running_steps() -> Vec<String> {
+    lock(&BOARD).running_steps(Instant::now())
 }
 
-impl Activity for Line {
+impl Activity for StepHandle {
     fn waiting_for(&self, reason: &str) {
         if let Some(step) = lock(&BOARD).steps.get_mut(&self.0) {
             step.reason = one_line(&keelyard_addons::secrets::redact(reason));
@@ -101,7 +104,7 @@ impl Activity for Line {
     }
 }
 
-impl Drop for Line {
+impl Drop for StepHandle {
     fn drop(&mut self) {
         let mut bar = lock(&BAR);
         lock(&BOARD).steps.remove(&self.0);
@@ -109,57 +112,62 @@ impl Drop for Line {
             && let Some(bar) = bar.take()
         {
             bar.finish_and_clear();
-            progress::bars().inspect(|bars| bars.remove(&bar));
+            if let Some(bars) = screen::bars() {
+                bars.remove(&bar);
+            }
         }
     }
 }
 
-/// A reason may quote a program's output, which must not steer the terminal.
+/// Removes line breaks and control characters, since a reason may quote a command's output.
 fn one_line(reason: &str) -> String {
     let words = reason.split(|character: char| character.is_whitespace() || character.is_control());
     words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
 }
 
 fn shortened(reason: &str) -> String {
-    match reason.char_indices().nth(LONGEST_LIVE_REASON) {
+    match reason.char_indices().nth(MAX_LIVE_REASON_CHARS) {
         Some((end, _)) => format!("{}…", &reason[..end]),
         None => reason.to_owned(),
     }
 }
 
-impl Step {
+impl RunningStep {
     fn age(&self, now: Instant) -> Duration {
-        now.saturating_duration_since(self.began)
+        now.saturating_duration_since(self.started)
     }
 
     fn headline(&self, now: Instant) -> String {
-        format!("{} ({:.1} s)", self.work, self.age(now).as_secs_f64())
+        format!("{} ({:.1} s)", self.title, self.age(now).as_secs_f64())
     }
 
     fn shows_reason(&self, now: Instant) -> bool {
         !self.reason.is_empty() && self.age(now) >= REASON_AFTER
     }
 
-    fn has_news(&self, now: Instant) -> bool {
+    fn is_plain_line_due(&self, now: Instant) -> bool {
         let is_due = |(reason, at): &(String, Instant)| *reason != self.reason && now >= *at + PLAIN_INTERVAL;
         self.shows_reason(now) && self.printed.as_ref().is_none_or(is_due)
     }
 }
 
 impl Board {
-    fn add(&mut self, work: &str, now: Instant) -> u64 {
-        self.begun += 1;
-        self.steps.insert(self.begun, Step { work: work.to_owned(), began: now, reason: String::new(), printed: None });
-        self.begun
+    fn add(&mut self, title: &str, now: Instant) -> u64 {
+        self.last_id += 1;
+        self.steps.insert(
+            self.last_id,
+            RunningStep { title: title.to_owned(), started: now, reason: String::new(), printed: None },
+        );
+        self.last_id
     }
 
     fn describe(&self, now: Instant) -> String {
         let mut shown = self.steps.values().filter(|step| step.age(now) >= SHOWN_AFTER);
         let mut lines = Vec::new();
         let mut reasons = 0;
-        for step in shown.by_ref().take(MOST_STEPS) {
+        for step in shown.by_ref().take(MAX_STEPS) {
             lines.push(format!("{:9}> {}", "", step.headline(now)));
-            if step.shows_reason(now) && reasons < MOST_REASONS {
+            if step.shows_reason(now) && reasons < MAX_REASONS {
                 lines.push(format!("{:13}{}", "", shortened(&step.reason)));
                 reasons += 1;
             }
@@ -173,27 +181,27 @@ impl Board {
 
     fn take_plain_lines(&mut self, now: Instant) -> Vec<String> {
         let mut lines = Vec::new();
-        for step in self.steps.values_mut().filter(|step| step.has_news(now)) {
-            lines.push(format!("{}: {}", step.work, step.reason));
+        for step in self.steps.values_mut().filter(|step| step.is_plain_line_due(now)) {
+            lines.push(format!("{}: {}", step.title, step.reason));
             step.printed = Some((step.reason.clone(), now));
         }
-        at_most_a_screen(lines)
+        truncate_to_screen(lines)
     }
 
-    fn awaited(&self, now: Instant) -> Vec<String> {
+    fn running_steps(&self, now: Instant) -> Vec<String> {
         let mut steps: Vec<_> = self.steps.values().collect();
         steps.sort_by_key(|step| step.reason.is_empty());
-        let line = |step: &Step| match step.reason.as_str() {
+        let line = |step: &RunningStep| match step.reason.as_str() {
             "" => step.headline(now),
             reason => format!("{}: {reason}", step.headline(now)),
         };
-        at_most_a_screen(steps.into_iter().map(line).collect())
+        truncate_to_screen(steps.into_iter().map(line).collect())
     }
 }
 
-fn at_most_a_screen(mut lines: Vec<String>) -> Vec<String> {
-    if lines.len() > MOST_STEPS {
-        let more = lines.split_off(MOST_STEPS).len();
+fn truncate_to_screen(mut lines: Vec<String>) -> Vec<String> {
+    if lines.len() > MAX_STEPS {
+        let more = lines.split_off(MAX_STEPS).len();
         lines.push(format!("and {more} more"));
     }
     lines
@@ -232,7 +240,7 @@ mod tests {
         waiting(&mut board, id, "a budget\n\x1b blocks it");
         assert!(!board.describe(after(4)).contains("budget"));
         assert_eq!(board.describe(after(5)).lines().last().unwrap().trim(), "a budget blocks it");
-        assert_eq!(board.awaited(after(1)), ["drain (1.0 s): a budget blocks it", "inspect (1.0 s)"]);
+        assert_eq!(board.running_steps(after(1)), ["drain (1.0 s): a budget blocks it", "inspect (1.0 s)"]);
     }
 
     #[test]

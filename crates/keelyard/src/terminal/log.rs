@@ -8,7 +8,7 @@ use tracing::field::Field;
 use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use super::{say, warning};
+use super::output::{eprint_line, warning};
 
 /// `verbosity` is how often `-v` was given.
 pub fn start(verbosity: u8) -> Result<()> {
@@ -17,7 +17,7 @@ pub fn start(verbosity: u8) -> Result<()> {
         1 => Level::INFO,
         _ => Level::DEBUG,
     };
-    let log = Log { level, started: Instant::now(), write: |line| say(line), warn: |text: &str| warning(text) };
+    let log = Log { level, started: Instant::now(), write: |line| eprint_line(line), warn: |text: &str| warning(text) };
     tracing::subscriber::set_global_default(tracing_subscriber::registry().with(log)).context("cannot start the log")
 }
 
@@ -29,7 +29,7 @@ struct Log<W, V> {
 }
 
 impl<S: Subscriber, W: Fn(String) + 'static, V: Fn(&str) + 'static> Layer<S> for Log<W, V> {
-    /// Libraries log headers and bodies, so no setting lets their events through.
+    /// Other libraries log headers and bodies, which may hold secrets, so only keelyard's own events are enabled.
     fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
         is_own(metadata.target()) && *metadata.level() <= self.level
     }

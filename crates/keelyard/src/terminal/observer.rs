@@ -1,35 +1,38 @@
+//! Shows the progress of a command on the terminal, and asks for confirmation.
+
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
 use keelyard_bundle::{Progress, Task};
-use keelyard_lifecycle::{Activity, Observer, PlanSummary};
+use keelyard_lifecycle::{Activity, Observer, PlanSummary, Refused};
 
+use super::format::with_elapsed_time;
+use super::output::{eprint_line, warning};
 use super::question::ask;
-use super::{board, plan, progress, say, timed, warning};
-use crate::exit::refusal;
+use super::{board, plan, progress};
 
-/// Whoever reads standard error, and answers questions.
-pub struct Person {
-    wants_questions: bool,
+/// Reports progress on standard error, and reads confirmations from standard input.
+pub struct TerminalObserver {
+    asks_for_confirmation: bool,
     started: Instant,
 }
 
-impl Person {
-    pub fn new(wants_questions: bool) -> Self {
-        Self { wants_questions, started: Instant::now() }
+impl TerminalObserver {
+    pub fn new(asks_for_confirmation: bool) -> Self {
+        Self { asks_for_confirmation, started: Instant::now() }
     }
 }
 
-impl Progress for Person {
+impl Progress for TerminalObserver {
     fn start(&self, label: &str, total: Option<u64>) -> Box<dyn Task> {
         progress::start(label, total)
     }
 }
 
-impl Observer for Person {
+impl Observer for TerminalObserver {
     fn step(&self, text: &str) {
-        say(timed(self.started.elapsed(), text));
+        eprint_line(with_elapsed_time(self.started.elapsed(), text));
     }
 
     fn under_way(&self, work: &str) -> Arc<dyn Activity> {
@@ -41,16 +44,19 @@ impl Observer for Person {
     }
 
     fn asks(&self) -> bool {
-        self.wants_questions
+        self.asks_for_confirmation
     }
 
     fn confirm(&self, question: &str, changes: &PlanSummary) -> Result<()> {
-        if !self.wants_questions {
+        if !self.asks_for_confirmation {
             return Ok(());
         }
         if !changes.is_empty() {
-            say(format_args!("{}\n", plan::describe(changes)));
+            eprint_line(format_args!("{}\n", plan::describe(changes)));
         }
-        if ask(question)? { Ok(()) } else { Err(refusal("the answer was not yes, so nothing was changed")) }
+        if !ask(question)? {
+            return Err(Refused("the answer was not yes, so nothing was changed".to_owned()).into());
+        }
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! A plan, for a person to read.
+//! Formats a plan as text.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,10 +6,10 @@ use keelyard_engine::{Action, Change, FieldChange};
 use keelyard_lifecycle::{PlanSummary, PlannedChange, RollBatch, StepSummary, some_of};
 use serde_json::Value;
 
-/// Longer values are cut; the JSON form has them whole.
-const LONGEST: usize = 160;
+/// Longer values are truncated. The JSON output has them in full.
+const MAX_VALUE_CHARS: usize = 160;
 
-/// The changes, the steps that make them, what those do to nodes, and a line that sums it up.
+/// The changes, the steps that carry them out, their effects on nodes, and a summary line.
 pub fn describe(plan: &PlanSummary) -> String {
     if plan.is_empty() {
         return "No changes.".to_owned();
@@ -32,12 +32,14 @@ pub fn list<'a>(changes: impl IntoIterator<Item = &'a Change>) -> String {
             text += &format!(" (disturbs {})", disturbs.join(", "));
         }
         text.push('\n');
-        text.extend(fields.iter().flat_map(|one| field(*action, one)).map(|line| format!("          {line}\n")));
+        for line in fields.iter().flat_map(|change| field(*action, change)) {
+            text += &format!("          {line}\n");
+        }
     }
     text
 }
 
-/// What belongs to no add-on comes first.
+/// Groups the changes by add-on. Those that belong to no add-on come first.
 fn list_by_addon(changes: &[PlannedChange]) -> String {
     let mut groups: BTreeMap<Option<&str>, Vec<&Change>> = BTreeMap::new();
     for planned in changes {
@@ -60,7 +62,7 @@ fn list_steps(steps: &[StepSummary]) -> String {
     for stage in steps.chunk_by(|one, next| one.stage == next.stage) {
         let number = stage[0].stage;
         if first_forecast == Some(number) {
-            text += "     keelyard then looks at the cluster again, and expects to:\n";
+            text += "     keelyard then observes the cluster again, and expects to:\n";
         }
         text += &format!("{number:3}. {}\n", describe_stage(stage));
     }
@@ -89,8 +91,9 @@ fn describe_stage(steps: &[StepSummary]) -> String {
             None => merged.push((&step.phrase, nodes.collect())),
         }
     }
-    let in_words = |(phrase, nodes): &(&str, Vec<&str>)| format!("{phrase} {}", some_of(nodes)).trim_end().to_owned();
-    merged.iter().map(in_words).collect::<Vec<_>>().join("; ")
+    let describe_step =
+        |(phrase, nodes): &(&str, Vec<&str>)| format!("{phrase} {}", some_of(nodes)).trim_end().to_owned();
+    merged.iter().map(describe_step).collect::<Vec<_>>().join("; ")
 }
 
 /// Names every node that is drained, restarted or wiped, however many there are.
@@ -115,20 +118,20 @@ fn effects(steps: &[StepSummary]) -> String {
 
 fn totals(changes: &[PlannedChange]) -> String {
     let changes = || changes.iter().map(|planned| &planned.change);
-    let tally = |action: Action| {
+    let describe_count = |action: Action| {
         let count = changes().filter(|change| change.action == action).count();
         (count > 0).then(|| format!("{count} to {action}"))
     };
     let actions = [Action::Create, Action::Update, Action::Replace, Action::Delete];
-    let tallies = actions.into_iter().filter_map(tally).collect::<Vec<_>>().join(", ");
+    let counts = actions.into_iter().filter_map(describe_count).collect::<Vec<_>>().join(", ");
     let disturbed: BTreeSet<_> = changes().flat_map(|change| &change.disturbs).map(String::as_str).collect();
     let removes = changes().any(|change| matches!(change.action, Action::Replace | Action::Delete));
     if !disturbed.is_empty() {
-        format!("{tallies}. It disturbs {}.", Vec::from_iter(disturbed).join(", "))
+        format!("{counts}. It disturbs {}.", Vec::from_iter(disturbed).join(", "))
     } else if removes {
-        format!("{tallies}.")
+        format!("{counts}.")
     } else {
-        format!("{tallies}. It disturbs no node.")
+        format!("{counts}. It disturbs no node.")
     }
 }
 
@@ -136,7 +139,7 @@ fn field(action: Action, FieldChange { path, from, to }: &FieldChange) -> Vec<St
     if action == Action::Create && from.is_null() {
         return vec![format!("{path}: {}", show(to))];
     }
-    // Of a long list, what matters is which items go and come.
+    // For a list, show only the items that are removed and added, since the list may be long.
     if let (Value::Array(old), Value::Array(new)) = (from, to) {
         let only_in = |sign: char, one: &[Value], other: &[Value]| -> Vec<String> {
             one.iter()
@@ -152,10 +155,10 @@ fn field(action: Action, FieldChange { path, from, to }: &FieldChange) -> Vec<St
     vec![format!("{path}: {} -> {}", show(from), show(to))]
 }
 
-/// As JSON, which keeps it on one line and tells `"1"` from `1`.
+/// Formats the value as JSON, which keeps it on one line and distinguishes `"1"` from `1`.
 fn show(value: &Value) -> String {
     let text = if value.is_null() { "(none)".to_owned() } else { value.to_string() };
-    match text.char_indices().nth(LONGEST) {
+    match text.char_indices().nth(MAX_VALUE_CHARS) {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text,
     }
@@ -205,7 +208,7 @@ create  Service back
 
 Steps:
   1. update kubelet on a, b
-     keelyard then looks at the cluster again, and expects to:
+     keelyard then observes the cluster again, and expects to:
   2. drain c; wipe c
 
 Batches:
@@ -250,6 +253,6 @@ update  pod api (disturbs control-1)
 
     #[test]
     fn a_long_value_is_cut_between_characters() {
-        assert_eq!(show(&json!("ä".repeat(500))).chars().count(), LONGEST + 3);
+        assert_eq!(show(&json!("ä".repeat(500))).chars().count(), MAX_VALUE_CHARS + 3);
     }
 }

@@ -1,40 +1,18 @@
-//! Slow work: bars on a terminal, and otherwise one plain line when a task starts.
+//! The progress of downloads and other slow tasks: bars on a terminal, and elsewhere one plain line when a task starts.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
-use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use keelyard_bundle::{Progress, Silent, Task};
 
-use super::say;
-
-static BARS: LazyLock<Option<MultiProgress>> = LazyLock::new(|| super::is_live().then(MultiProgress::new));
-
-pub(super) fn bars() -> Option<&'static MultiProgress> {
-    BARS.as_ref()
-}
-
-/// Takes the bars off the screen while `write` runs.
-pub(super) fn suspend<T>(write: impl FnOnce() -> T) -> T {
-    match &*BARS {
-        Some(bars) => bars.suspend(write),
-        None => write(),
-    }
-}
-
-/// Takes the bars off the screen for good.
-pub fn clear() {
-    if let Some(bars) = &*BARS {
-        let _ = bars.clear();
-        bars.set_draw_target(ProgressDrawTarget::hidden());
-    }
-}
+use super::output::eprint_line;
+use super::screen;
 
 pub(super) fn start(label: &str, total: Option<u64>) -> Box<dyn Task> {
-    let Some(bars) = &*BARS else {
+    let Some(bars) = screen::bars() else {
         match total {
-            Some(bytes) => say(format_args!("{label} ({})", HumanBytes(bytes))),
-            None => say(label),
+            Some(bytes) => eprint_line(format_args!("{label} ({})", HumanBytes(bytes))),
+            None => eprint_line(label),
         }
         return Silent.start(label, total);
     };

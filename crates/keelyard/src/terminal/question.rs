@@ -1,4 +1,4 @@
-//! Asks the person at the terminal.
+//! Asks the user for confirmation.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,21 +7,21 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-static IS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
+static IS_CANCELLED: AtomicBool = AtomicBool::new(false);
 
-/// Whether there is a person to ask.
+/// Whether there is a terminal to ask on.
 pub fn can_ask() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
-/// Makes a question fail, so that its command ends as after any failure, and releases its lock.
-pub fn give_up_asking() {
-    IS_GIVEN_UP.store(true, Ordering::Relaxed);
+/// Creates a pending question fail, so that its command exits as after any error, and releases its lock.
+pub fn cancel_question() {
+    IS_CANCELLED.store(true, Ordering::Relaxed);
 }
 
-/// Anything but a yes is a no.
+/// Returns whether the user answered yes. Any other answer counts as no.
 pub(super) fn ask(question: &str) -> Result<bool> {
-    super::progress::suspend(|| {
+    super::screen::suspend(|| {
         write!(io::stderr(), "{question} [y/N] ")?;
         let answer = read_answer();
         if !answer.as_ref().is_ok_and(|line| line.ends_with('\n')) {
@@ -32,16 +32,16 @@ pub(super) fn ask(question: &str) -> Result<bool> {
     })
 }
 
-/// A read cannot be broken off, so another thread does it.
+/// A read from standard input cannot be cancelled, so it runs on another thread.
 fn read_answer() -> Result<String> {
-    let (tell, told) = mpsc::channel();
+    let (sender, receiver) = mpsc::channel();
     std::thread::spawn(move || {
         let mut line = String::new();
-        tell.send(io::stdin().read_line(&mut line).map(|_| line))
+        sender.send(io::stdin().read_line(&mut line).map(|_| line))
     });
     loop {
-        match told.recv_timeout(Duration::from_millis(50)) {
-            Err(RecvTimeoutError::Timeout) => ensure!(!IS_GIVEN_UP.load(Ordering::Relaxed), "there was no answer"),
+        match receiver.recv_timeout(Duration::from_millis(50)) {
+            Err(RecvTimeoutError::Timeout) => ensure!(!IS_CANCELLED.load(Ordering::Relaxed), "there was no answer"),
             read => return read?.context("cannot read the answer"),
         }
     }

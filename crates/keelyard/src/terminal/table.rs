@@ -1,3 +1,5 @@
+//! Tables for standard output.
+
 use std::fmt;
 
 /// Columns as kubectl prints them: aligned, with no borders, so that `grep` and `awk` work.
@@ -12,7 +14,7 @@ impl<const N: usize> Table<N> {
     }
 }
 
-/// Cells hold names from manifests and words from nodes, which must not break the line or steer the terminal.
+/// Replaces control characters, since cells hold text from manifests and nodes. An empty cell becomes `-`.
 fn printable(cell: &str) -> String {
     if cell.is_empty() { "-".to_owned() } else { cell.replace(char::is_control, " ") }
 }

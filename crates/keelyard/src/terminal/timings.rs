@@ -5,24 +5,28 @@ use std::time::Duration;
 use keelyard_lifecycle::Timing;
 
 const WIDTH: usize = 24;
-/// Phases that are quicker than this explain nothing.
-const WORTH_SHOWING: Duration = Duration::from_millis(20);
+/// Shorter phases are left out, since they do not explain where the time went.
+const MIN_PHASE_DURATION: Duration = Duration::from_millis(20);
 
 pub fn describe(steps: &[Timing]) -> String {
     let total = steps.iter().map(|step| step.end).max().unwrap_or_default().max(Duration::from_millis(1));
-    let column = |moment: Duration| (moment.div_duration_f64(total) * WIDTH as f64) as usize;
+    let column = |time: Duration| (time.div_duration_f64(total) * WIDTH as f64) as usize;
     let mut text = format!("{:>7} {:>7}  {:WIDTH$}  STEP\n", "START", "TOOK", "");
     for Timing { name, start, end, critical, parts } in steps {
         let first = column(*start).min(WIDTH - 1);
         let mark = if *critical { "#" } else { "-" };
         let bar = " ".repeat(first) + &mark.repeat(column(*end).saturating_sub(first).max(1));
-        let (start, took) = (start.as_secs_f64(), end.saturating_sub(*start).as_secs_f64());
+        let took = end.saturating_sub(*start).as_secs_f64();
+        let start = start.as_secs_f64();
         text += &format!("{start:7.2} {took:7.2}  {bar:WIDTH$}  {name}\n");
-        for (phase, took) in parts.iter().filter(|(_, took)| *critical && *took >= WORTH_SHOWING) {
+        if !*critical {
+            continue;
+        }
+        for (phase, took) in parts.iter().filter(|(_, took)| *took >= MIN_PHASE_DURATION) {
             text += &format!("{:7} {:7.2}  {:WIDTH$}    {phase}\n", "", took.as_secs_f64(), "");
         }
     }
-    text + "In seconds. # marks the critical path: the steps that the end waited for."
+    text + "In seconds. # marks the critical path: the steps that determined the total time."
 }
 
 #[cfg(test)]

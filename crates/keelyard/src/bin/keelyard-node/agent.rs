@@ -15,7 +15,7 @@ use keelyard_spec::{AddressRange, Ipv4Net};
 pub struct Arguments {
     #[arg(long, value_name = "NAME", env = "NODE_NAME")]
     node_name: String,
-    /// The node's API proxy. Without one, the `kubernetes` Service is used
+    /// The node's API proxy. Without it, the `kubernetes` Service is used
     #[arg(long, value_name = "HOST:PORT")]
     api: Option<String>,
     /// Where to serve metrics
@@ -25,14 +25,14 @@ pub struct Arguments {
     /// Serve Services of type LoadBalancer
     #[arg(long)]
     load_balancer: bool,
-    /// Addresses for them, such as 192.0.2.200-192.0.2.220. May be repeated
+    /// An address range for those Services, such as 192.0.2.200-192.0.2.220. May be repeated
     #[arg(long, value_name = "RANGE", requires = "load_balancer")]
     load_balancer_addresses: Vec<AddressRange>,
-    /// Where to list them for `forward-ports`
+    /// The file in which to list those Services for `forward-ports`
     #[arg(long, value_name = "FILE", requires = "load_balancer")]
     load_balancer_table: Option<PathBuf>,
 
-    /// Keep the routes of the builtin pod network, which has this range
+    /// Maintain the routes of the builtin pod network, which has this range
     #[arg(long, value_name = "CIDR", requires_all = ["service_cidr", "port"])]
     pod_cidr: Option<Ipv4Net>,
     #[arg(long, value_name = "CIDR", requires = "pod_cidr")]

@@ -10,30 +10,30 @@ use keelyard_spec::Ipv4Net;
 use crate::help::Examples;
 use crate::{agent, credential_provider, probe};
 
-const BY_HAND: &str = "\
+const AFTER_HELP: &str = "\
 Examples:
   sudo keelyard-node reset                      # on a host that `keelyard delete` could not reach
-  keelyard-node probe connect 192.0.2.1:6443    # try the way to an API server";
+  keelyard-node probe connect 192.0.2.1:6443    # test the connection to an API server";
 
 /// The part of keelyard that runs on a node. keelyard installs and calls it.
 #[derive(Parser)]
-#[command(name = "keelyard-node", version, after_help = BY_HAND)]
+#[command(name = "keelyard-node", version, after_help = AFTER_HELP)]
 pub enum Command {
-    /// Answer one request: JSON on standard input, JSON on standard output
+    /// Handle one request: JSON on standard input, JSON on standard output
     Call,
     /// Give kubelet the kernel settings and mounts that it needs
     PrepareKubelet,
-    /// Lead this node's connections to a ready API server
+    /// Proxy this node's connections to a ready API server
     ApiProxy {
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
     },
-    /// Hold the API's address while this node is the one elected for it
+    /// Hold the API's virtual IP while this node is its elected holder
     ApiVip {
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
     },
-    /// Keep the host's firewall from cutting off pods and Services
+    /// Keep the host's firewall from blocking pods and Services
     Netfilter {
         #[arg(long, value_name = "CIDR")]
         pod_cidr: Ipv4Net,
@@ -42,11 +42,11 @@ pub enum Command {
     ForwardPorts {
         #[arg(value_name = "HOST:TO[:NAMESPACE/NAME]", required = true)]
         ports: Vec<Forward>,
-        /// The folder that holds the nodes' disks
-        #[arg(long, value_name = "FOLDER")]
+        /// The directory that holds the nodes' disks
+        #[arg(long, value_name = "DIRECTORY")]
         nodes: PathBuf,
     },
-    /// Back the cluster up at each multiple of a period, while this node leads etcd
+    /// Take a backup at each multiple of a period, while this node is the etcd leader
     BackupSchedule {
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
@@ -66,17 +66,17 @@ pub enum Command {
         #[arg(long)]
         allow_stale: bool,
     },
-    /// Pass pods' requests on to GCE's metadata server, but for those that would reveal the machine's identity
+    /// Proxy pods' requests to GCE's metadata server, except those that would reveal the instance's identity
     MetadataProxy {
         #[arg(long, value_name = "ADDRESS")]
         listen: SocketAddr,
         #[arg(long, value_name = "URL")]
         upstream: String,
     },
-    /// Answer kubelet's request for a login to the cloud's registry: JSON on standard input, JSON on standard output
+    /// Answer kubelet's request for the cloud registry's credentials: JSON on standard input and output
     #[command(subcommand)]
     CredentialProvider(credential_provider::Command),
-    /// Run the parts of the node agent that the flags switch on
+    /// Run the parts of the node agent that the flags enable
     #[command(alias = "pod-network")]
     Agent(agent::Arguments),
     /// Connect standard input and output to a TCP port
@@ -86,7 +86,7 @@ pub enum Command {
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
     },
-    /// Try once to join a cluster as a worker of a scaling group. The loader runs this, in its own folder
+    /// Try once to join a cluster as a worker of a scaling group. The loader runs this, in its own directory
     Join {
         /// The join CA's certificate
         #[arg(long, value_name = "FILE")]
@@ -98,13 +98,13 @@ pub enum Command {
         #[arg(long, value_name = "HOST:PORT")]
         endpoint: String,
     },
-    /// Take this machine out of its cluster, and leave it as keelyard found it
+    /// Remove this machine from its cluster, and undo keelyard's changes to it
     Reset {
         /// Refuse if the machine belongs to a cluster with another id
         #[arg(long, value_name = "ID")]
         cluster: Option<String>,
     },
-    /// Try the network from here
+    /// Test the network from this machine
     #[command(subcommand)]
     Probe(probe::Command),
 }
@@ -119,7 +119,10 @@ pub const EXAMPLES: Examples = Examples(&[
     ("keelyard-node backup-schedule --config /etc/keelyard/backup.json --every-seconds 900", "every 15 minutes"),
     ("keelyard-node maintenance --config /etc/keelyard/maintenance.json", "as its unit does"),
     ("sudo keelyard-node backup --config /etc/keelyard/backup.json > now.kybackup", "for `keelyard restore`"),
-    ("keelyard-node metadata-proxy --listen 127.0.0.1:8080 --upstream http://127.0.0.1:8081", "before a stand-in"),
+    (
+        "keelyard-node metadata-proxy --listen 127.0.0.1:8080 --upstream http://127.0.0.1:8081",
+        "in front of an emulator",
+    ),
     (
         "keelyard-node agent --node-name workers-1 --pod-cidr 10.244.0.0/16 --service-cidr 10.96.0.0/12 --port 8472",
         "as its DaemonSet does",
@@ -137,10 +140,10 @@ pub const EXAMPLES: Examples = Examples(&[
     ("keelyard-node probe connect 192.0.2.1:8080 192.0.2.1:8053/udp", "and this on another"),
     ("keelyard-node probe transfer 192.0.2.1:8080", "do large packets get there?"),
     ("keelyard-node probe write /mnt/probe", "does that disk take data?"),
-    ("keelyard-node probe dns 10.96.0.10 kubernetes.default.svc.cluster.local 10.96.0.1", "try cluster DNS"),
+    ("keelyard-node probe dns 10.96.0.10 kubernetes.default.svc.cluster.local 10.96.0.1", "test cluster DNS"),
 ]);
 
 #[test]
 fn every_command_has_an_example_that_parses() {
-    EXAMPLES.assert_fit::<Command>();
+    EXAMPLES.assert_valid::<Command>();
 }

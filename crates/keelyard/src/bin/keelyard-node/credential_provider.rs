@@ -7,6 +7,8 @@ use anyhow::{Context, Result};
 use clap::Subcommand;
 use keelyard_node::services::credential_provider::{Environment, artifact_registry, ecr, requested_registry};
 
+use crate::output::print_json;
+
 #[derive(Subcommand)]
 pub enum Command {
     /// For Amazon ECR, with the instance's role
@@ -28,5 +30,5 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Ecr => ecr::login(&registry, &environment).await?,
         Command::ArtifactRegistry { metadata } => artifact_registry::login(metadata, &environment).await?,
     };
-    crate::print_json(&login.response(&registry))
+    print_json(&login.response(&registry))
 }

@@ -1,10 +1,13 @@
-//! `keelyard-node`: what keelyard, systemd and pods run on a node.
+//! `keelyard-node`: the binary that keelyard, systemd and pods run on a node.
+//!
+//! This binary only parses arguments. Start at `run`, which calls each command's code in the crate `keelyard-node`.
 
 mod agent;
 mod arguments;
 mod credential_provider;
 #[path = "../../help.rs"]
 mod help;
+mod output;
 mod probe;
 
 use std::io::{self, BufWriter, Read, Write};
@@ -22,14 +25,14 @@ use keelyard_node::services::{
 };
 use keelyard_node::tasks;
 use keelyard_protocol::request::Request;
-use serde::Serialize;
 
 use crate::arguments::{Command, EXAMPLES};
+use crate::output::print_json;
 
 fn main() -> ExitCode {
     let matches = EXAMPLES.describe::<Command>().get_matches();
     let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    // One thread: several of these run on every node, and each mostly waits.
+    // One thread is enough: several of these processes run on every node, and each mostly waits.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     match runtime.context("cannot start").and_then(|runtime| runtime.block_on(run(command))) {
         Ok(()) => ExitCode::SUCCESS,
@@ -77,17 +80,20 @@ async fn run(command: Command) -> Result<()> {
 fn relay(address: SocketAddr) -> Result<()> {
     let stream = TcpStream::connect_timeout(&address, Duration::from_secs(10));
     let mut stream = stream.with_context(|| format!("cannot reach {address}"))?;
-    let mut onward = stream.try_clone()?;
-    std::thread::spawn(move || (pass_on(io::stdin(), &mut onward), onward.shutdown(Shutdown::Write)));
-    // Standard output itself would hold back all after the last newline.
+    let mut sender = stream.try_clone()?;
+    std::thread::spawn(move || {
+        // Either peer may close the connection at any time, so errors are ignored in both directions.
+        let _ = copy_unbuffered(io::stdin(), &mut sender);
+        let _ = sender.shutdown(Shutdown::Write);
+    });
+    // `io::stdout` is line-buffered, and would hold back everything after the last newline.
     let mut out = std::fs::File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    // Either end may hang up at any time.
-    let _ = pass_on(&mut stream, &mut out);
+    let _ = copy_unbuffered(&mut stream, &mut out);
     Ok(())
 }
 
 /// `io::copy` would splice, which keeps a pipe locked against its reader while it waits for the socket.
-fn pass_on(mut from: impl Read, mut to: impl io::Write) -> io::Result<()> {
+fn copy_unbuffered(mut from: impl Read, mut to: impl io::Write) -> io::Result<()> {
     let mut buffer = [0; 32 * 1024];
     loop {
         match from.read(&mut buffer)? {
@@ -100,20 +106,15 @@ fn pass_on(mut from: impl Read, mut to: impl io::Write) -> io::Result<()> {
 fn read_request() -> Result<Request> {
     let mut json = Vec::new();
     io::stdin().read_to_end(&mut json).context("cannot read the request")?;
-    // serde's own words may quote a value, and requests hold keys.
-    Request::parse(&json).map_err(|error| match error.is_eof() {
-        true => anyhow!("the request is cut short after {} bytes", json.len()),
-        false => anyhow!(
+    // serde's error message may quote a value, and requests contain private keys.
+    Request::parse(&json).map_err(|error| {
+        if error.is_eof() {
+            return anyhow!("the request is cut short after {} bytes", json.len());
+        }
+        anyhow!(
             "cannot read the request at line {}, column {}; keelyard and keelyard-node must come from one build",
             error.line(),
             error.column()
-        ),
+        )
     })
-}
-
-/// Prints one line.
-fn print_json(value: &impl Serialize) -> Result<()> {
-    let mut line = serde_json::to_vec(value)?;
-    line.push(b'\n');
-    io::stdout().write_all(&line).context("cannot write the answer")
 }

@@ -1,3 +1,5 @@
+//! `keelyard-node probe`. Doc comments here are the text of `--help`.
+
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -6,26 +8,26 @@ use anyhow::Result;
 use clap::Subcommand;
 use keelyard_node::services::probe::{self, Port, Target, Until};
 
-use crate::print_json;
+use crate::output::print_json;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Echo on each port that is free, until standard input closes. Prints one line of JSON once they answer
+    /// Echo on each free port until standard input closes. Prints one line of JSON once it is listening
     Listen {
         #[arg(long, default_value = "0.0.0.0")]
         address: IpAddr,
-        /// Stop after this long, whatever becomes of standard input
+        /// Stop after this many seconds, and ignore standard input
         #[arg(long)]
         seconds: Option<u64>,
-        /// As in 80 or 53/udp
+        /// Ports, such as 80 or 53/udp
         ports: Vec<Port>,
     },
-    /// Try each target, and print what came of it as JSON
+    /// Connect to each target, and print the results as JSON
     Connect {
-        /// How long to wait for each answer
+        /// How long to wait for each reply
         #[arg(long, value_name = "MILLISECONDS", default_value_t = 1000)]
         timeout_ms: u64,
-        /// As in 192.0.2.1:80 or 192.0.2.1:53/udp
+        /// Targets, such as 192.0.2.1:80 or 192.0.2.1:53/udp
         targets: Vec<Target>,
     },
     /// Send data to a listener of `probe listen`, and check its echo
@@ -33,12 +35,12 @@ pub enum Command {
         /// How much to send
         #[arg(long, default_value_t = 8)]
         megabytes: usize,
-        /// As in 192.0.2.1:80
+        /// The listener, such as 192.0.2.1:80
         target: SocketAddr,
     },
     /// Create a file, and read it back
     Write {
-        /// It must not exist
+        /// The file to create, which must not exist
         file: PathBuf,
     },
     /// Wait until a DNS server resolves a name to an address
@@ -50,7 +52,7 @@ pub enum Command {
         expected: Ipv4Addr,
         #[arg(long, default_value_t = 53)]
         port: u16,
-        /// How long to keep asking
+        /// How long to keep retrying
         #[arg(long, default_value_t = 30)]
         seconds: u64,
     },
@@ -61,7 +63,11 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Listen { address, seconds, ports } => {
             let listening = probe::listen(address, &ports).await?;
             print_json(&listening)?;
-            listening.serve(seconds.map(Duration::from_secs).map_or(Until::StdinCloses, Until::Elapsed)).await
+            let until = match seconds {
+                Some(seconds) => Until::Elapsed(Duration::from_secs(seconds)),
+                None => Until::StdinCloses,
+            };
+            listening.serve(until).await
         }
         Command::Connect { timeout_ms, targets } => {
             print_json(&probe::connect(&targets, Duration::from_millis(timeout_ms)).await)
