@@ -15,7 +15,9 @@ const GROWTH: f64 = 12.0;
 
 fn spec(pools: usize, has_manifest: bool) -> String {
     let mut addons = vec!["metrics-server"];
-    addons.extend(has_manifest.then_some("{name: extra, manifest: extra.yaml}"));
+    if has_manifest {
+        addons.push("{name: extra, manifest: extra.yaml}");
+    }
     let pool = |index| format!("  - {{name: pool{index}, count: 2, labels: {{tier: t{index}}}}}\n");
     format!(
         "name: demo\nnetwork: {{cni: cilium, podCIDR: 10.128.0.0/12}}\naddons: [{}]
@@ -28,7 +30,8 @@ pools:\n  - {{name: control, role: control-plane}}\n{}",
 /// Each takes a host port, which it shares with a workload on every other pool.
 fn daemons(count: usize, pools: usize) -> String {
     let daemon = |index| {
-        let (tier, port) = (index % pools, 11_000 + index / pools);
+        let tier = index % pools;
+        let port = 11_000 + index / pools;
         format!(
             "---\napiVersion: apps/v1\nkind: DaemonSet\nmetadata: {{name: agent{index}}}\nspec:
   selector: {{matchLabels: {{app: agent{index}}}}}\n  template:\n    metadata: {{labels: {{app: agent{index}}}}}\n    spec:
@@ -49,17 +52,17 @@ fn applications(objects: usize) -> String {
 }
 
 struct Cost {
-    /// The median.
+    /// The median time.
     time: Duration,
     peak_mb: f64,
 }
 
 fn measure(pools: usize, what: &str, manifest: &str) -> Result<Cost> {
-    let folder = tempfile::tempdir()?;
-    fs_err::write(folder.path().join("cluster.yaml"), spec(pools, !manifest.is_empty()))?;
-    fs_err::write(folder.path().join("extra.yaml"), manifest)?;
+    let directory = tempfile::tempdir()?;
+    fs_err::write(directory.path().join("cluster.yaml"), spec(pools, !manifest.is_empty()))?;
+    fs_err::write(directory.path().join("extra.yaml"), manifest)?;
     let mut check = Command::new(env!("CARGO_BIN_EXE_keelyard"));
-    check.arg("check").current_dir(folder.path()).env("KEELYARD_STATE", folder.path().join("state"));
+    check.arg("check").current_dir(directory.path()).env("KEELYARD_STATE", directory.path().join("state"));
     let mut times = Vec::new();
     for _ in 0..RUNS {
         let started = Instant::now();

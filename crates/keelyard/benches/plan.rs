@@ -21,7 +21,7 @@ struct Arguments {
     clouds: Vec<Cloud>,
     #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u16).range(1..))]
     pools: u16,
-    /// In each pool.
+    /// The number of workers in each pool.
     #[arg(long, default_value_t = 100)]
     workers: u16,
     /// How often each plan is measured.
@@ -47,15 +47,15 @@ struct Traffic {
 
 struct Cost {
     time: Duration,
-    /// keelyard's own, without the emulator's.
-    processor: Duration,
+    /// keelyard's own CPU time, without the emulator's.
+    cpu_time: Duration,
     calls: usize,
     reply_bytes: usize,
     peak_bytes: usize,
 }
 
 struct User<'a> {
-    folder: &'a Path,
+    directory: &'a Path,
     environment: Vec<(String, String)>,
     traffic: &'a Traffic,
 }
@@ -102,16 +102,18 @@ fn measure(
     origin: &str,
     env_at: fn(&str) -> Vec<(String, String)>,
 ) -> Result<()> {
-    let (folder, traffic) = (tempfile::tempdir()?, Arc::new(Traffic::default()));
-    let (counted, origin) = (traffic.clone(), origin.to_owned());
+    let directory = tempfile::tempdir()?;
+    let traffic = Arc::new(Traffic::default());
+    let counted = traffic.clone();
+    let origin = origin.to_owned();
     let proxy = Server::start(move |request| {
         let reply = request.send(&origin).ok()?;
         counted.calls.fetch_add(1, Relaxed);
         counted.reply_bytes.fetch_add(reply.body.len(), Relaxed);
         Some(reply)
     })?;
-    fs_err::write(folder.path().join("cluster.yaml"), spec(arguments, provider).to_string())?;
-    let user = User { folder: folder.path(), environment: env_at(proxy.origin()), traffic: &traffic };
+    fs_err::write(directory.path().join("cluster.yaml"), spec(arguments, provider).to_string())?;
+    let user = User { directory: directory.path(), environment: env_at(proxy.origin()), traffic: &traffic };
 
     println!(
         "{:24} {:>8} {:>13} {:>6} {:>12} {:>11}",
@@ -128,9 +130,9 @@ fn measure(
 }
 
 fn show(title: &str, cost: &Cost) {
-    let [time, processor] = [cost.time, cost.processor].map(|time| time.as_secs_f64());
+    let [time, cpu_time] = [cost.time, cost.cpu_time].map(|time| time.as_secs_f64());
     let [replies, memory] = [cost.reply_bytes, cost.peak_bytes].map(|bytes| bytes as f64 / 1e6);
-    println!("{title:24} {time:8.2} {processor:13.2} {:6} {replies:12.1} {memory:11.0}", cost.calls);
+    println!("{title:24} {time:8.2} {cpu_time:13.2} {:6} {replies:12.1} {memory:11.0}", cost.calls);
 }
 
 impl User<'_> {
@@ -139,19 +141,21 @@ impl User<'_> {
         let mut costs =
             (0..runs).map(|_| self.run("plan --only infrastructure -o json")).collect::<Result<Vec<_>>>()?;
         costs.sort_by_key(|cost| cost.time);
-        let plan: Value = serde_json::from_slice(&fs_err::read(self.folder.join("stdout"))?)?;
+        let plan: Value = serde_json::from_slice(&fs_err::read(self.directory.join("stdout"))?)?;
         Ok((costs.swap_remove(costs.len() / 2), plan["changes"].as_array().context("this is no plan")?.len()))
     }
 
-    fn run(&self, words: &str) -> Result<Cost> {
+    fn run(&self, args: &str) -> Result<Cost> {
         let mut command = Command::new(env!("CARGO_BIN_EXE_keelyard"));
-        command.args(words.split(' ')).current_dir(self.folder).env_clear().envs(self.environment.clone());
-        command.envs(["HOME", "KEELYARD_STATE", "KEELYARD_CACHE"].map(|name| (name, self.folder.join(name))));
-        let file = |name| fs_err::File::create(self.folder.join(name)).map(fs_err::File::into_file);
+        command.args(args.split(' ')).current_dir(self.directory).env_clear().envs(self.environment.clone());
+        command.envs(["HOME", "KEELYARD_STATE", "KEELYARD_CACHE"].map(|name| (name, self.directory.join(name))));
+        let file = |name| fs_err::File::create(self.directory.join(name)).map(fs_err::File::into_file);
         command.stdin(Stdio::null()).stdout(file("stdout")?).stderr(file("stderr")?);
 
-        let (processor, started) = (childrens_processor_time()?, Instant::now());
-        let (mut child, mut peak_bytes) = (command.spawn()?, 0);
+        let cpu_time = children_cpu_time()?;
+        let started = Instant::now();
+        let mut child = command.spawn()?;
+        let mut peak_bytes = 0;
         let status = loop {
             std::thread::sleep(Duration::from_millis(5));
             peak_bytes = high_water_mark(child.id()).unwrap_or(peak_bytes);
@@ -159,10 +163,14 @@ impl User<'_> {
                 break status;
             }
         };
-        ensure!(status.success(), "keelyard {words} failed:\n{}", fs_err::read_to_string(self.folder.join("stderr"))?);
+        ensure!(
+            status.success(),
+            "keelyard {args} failed:\n{}",
+            fs_err::read_to_string(self.directory.join("stderr"))?
+        );
         Ok(Cost {
             time: started.elapsed(),
-            processor: childrens_processor_time()? - processor,
+            cpu_time: children_cpu_time()? - cpu_time,
             calls: self.traffic.calls.swap(0, Relaxed),
             reply_bytes: self.traffic.reply_bytes.swap(0, Relaxed),
             peak_bytes,
@@ -170,8 +178,8 @@ impl User<'_> {
     }
 }
 
-/// Of the children that have ended.
-fn childrens_processor_time() -> Result<Duration> {
+/// The CPU time of the child processes that have exited.
+fn children_cpu_time() -> Result<Duration> {
     let stat = fs_err::read_to_string("/proc/self/stat")?;
     // `cutime` and `cstime`, in hundredths of a second.
     let fields = stat.rsplit_once(')').context("/proc/self/stat names no program")?.1.split_whitespace().skip(13);

@@ -22,7 +22,7 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use self::harness::{Cluster, SEALED, TOOLBOX, eventually};
+use self::harness::{Cluster, NO_UPLINK, TOOLBOX, eventually};
 
 const PODS: u32 = 1000;
 const POLICIES: u32 = 200;
@@ -45,7 +45,7 @@ struct Pod {
 }
 
 fn main() {
-    // `cargo test --all-targets` does not give it.
+    // `cargo test --all-targets` runs benchmarks too, but without this flag.
     if !std::env::args().any(|argument| argument == "--bench") {
         return;
     }
@@ -97,7 +97,7 @@ fn main() {
 
 impl Bench {
     fn new() -> Self {
-        let cluster = Cluster::up("policy", SEALED);
+        let cluster = Cluster::up("policy", NO_UPLINK);
         let runtime = Runtime::new().unwrap();
         let config = Kubeconfig::parse(&fs_err::read_to_string(cluster.path("kubeconfig")).unwrap()).unwrap();
         let client = config.embedded_client().unwrap();
@@ -124,9 +124,11 @@ impl Bench {
         let spec = json!({"nodeName": node, "containers": [container]});
         let object = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
         // The namespace's service account may not be there yet.
-        eventually("the pod is made", || self.runtime.block_on(self.api.create(&object)).map_err(|no| no.to_string()));
+        eventually("the pod is made", || {
+            self.runtime.block_on(self.api.create(&object)).map_err(|error| error.to_string())
+        });
         self.cluster.kubectl(&format!("wait --for condition=Ready pod/{name} --timeout 2m"));
-        let process = find_process(|process| says(process, "cmdline", &marker));
+        let process = find_process(|process| file_contains(process, "cmdline", &marker));
         Pod {
             namespace: std::fs::File::open(process.join("ns/net")).unwrap(),
             address: self.cluster.kubectl(&format!("get pod {name} -o jsonpath={{.status.podIP}}")).parse().unwrap(),
@@ -224,8 +226,8 @@ fn throughput(client: &Pod, server: &Pod, listener: &TcpListener) -> f64 {
     bytes as f64 / began.elapsed().as_secs_f64()
 }
 
-fn says(process: &Path, file: &str, words: &str) -> bool {
-    std::fs::read_to_string(process.join(file)).is_ok_and(|text| text.contains(words))
+fn file_contains(process: &Path, file: &str, text: &str) -> bool {
+    std::fs::read_to_string(process.join(file)).is_ok_and(|content| content.contains(text))
 }
 
 fn find_process(is_wanted: impl Fn(&Path) -> bool) -> PathBuf {
@@ -233,12 +235,12 @@ fn find_process(is_wanted: impl Fn(&Path) -> bool) -> PathBuf {
     all.find(|process| is_wanted(process)).unwrap()
 }
 
-/// That of the agent on the server's node.
+/// The memory use of the agent on the server's node.
 fn memory(cluster: &Cluster) -> String {
     let id = cluster.id();
     let agent = find_process(|process| {
-        let is_on_node = says(process, "cgroup", &id) && says(process, "cgroup", "/workers-1/");
-        is_on_node && says(process, "cmdline", "--network-policies")
+        let is_on_node = file_contains(process, "cgroup", &id) && file_contains(process, "cgroup", "/workers-1/");
+        is_on_node && file_contains(process, "cmdline", "--network-policies")
     });
     let status = fs_err::read_to_string(agent.join("status")).unwrap();
     let megabytes = |field: &str| {

@@ -25,7 +25,7 @@ use serde_json::{Value, json};
 use self::services::Services;
 
 /// How many times faster `keelyard plan` is to be.
-const AIM: f64 = 5.0;
+const TARGET_RATIO: f64 = 5.0;
 
 #[derive(Parser)]
 struct Arguments {
@@ -66,41 +66,41 @@ fn main() -> ExitCode {
             let ratio = tofu.div_duration_f64(keelyard);
             let name = format!("{cloud:?}");
             println!("{name:10} {:12.2} {:9.2} {ratio:6.1}", keelyard.as_secs_f64(), tofu.as_secs_f64());
-            is_met &= ratio >= AIM;
+            is_met &= ratio >= TARGET_RATIO;
         });
     }
-    println!("The aim is a ratio of at least {AIM}: {}.", if is_met { "met" } else { "missed" });
+    println!("The aim is a ratio of at least {TARGET_RATIO}: {}.", if is_met { "met" } else { "missed" });
     if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 fn measure_on(cloud: Cloud, runs: u16) -> Medians {
-    let folder = tempfile::tempdir().unwrap();
-    let folder = folder.path();
+    let directory = tempfile::tempdir().unwrap();
+    let directory = directory.path();
     match cloud {
         Cloud::Aws => {
             let moto = Moto::start_strict().unwrap();
             let settings = json!({"region": Moto::REGION, "zones": ["us-east-1a", "us-east-1b"]});
-            write_spec(folder, "aws", settings, &json!({}));
-            measure(folder, &Moto::env_at(moto.url()), runs)
+            write_spec(directory, "aws", settings, &json!({}));
+            measure(directory, &Moto::env_at(moto.url()), runs)
         }
         Cloud::Gce => {
             let emulator = Gce::start().unwrap();
             let settings = json!({"project": gce::PROJECT, "region": gce::REGION, "zones": gce::ZONES});
-            write_spec(folder, "gce", settings, &json!({}));
-            measure(folder, &Gce::env_at(emulator.origin()), runs)
+            write_spec(directory, "gce", settings, &json!({}));
+            measure(directory, &Gce::env_at(emulator.origin()), runs)
         }
         Cloud::Openstack => {
             let services = Services::start();
-            fs_err::copy(services.clouds_file(), folder.join("clouds.yaml")).unwrap();
+            fs_err::copy(services.clouds_file(), directory.join("clouds.yaml")).unwrap();
             let settings = json!({"cloud": "member", "externalNetwork": "public"});
-            write_spec(folder, "openstack", settings, &json!({"machineType": "small", "image": "debian"}));
-            measure(folder, &[], runs)
+            write_spec(directory, "openstack", settings, &json!({"machineType": "small", "image": "debian"}));
+            measure(directory, &[], runs)
         }
     }
 }
 
 /// Three control-plane nodes and three workers, as in the examples. Both pools get the fields of `machine`.
-fn write_spec(folder: &Path, cloud: &str, mut settings: Value, machine: &Value) {
+fn write_spec(directory: &Path, cloud: &str, mut settings: Value, machine: &Value) {
     settings["managedBy"] = json!("terraform");
     let pools = [("control", "control-plane"), ("workers", "worker")].map(|(name, role)| {
         let mut pool = machine.clone();
@@ -115,26 +115,27 @@ fn write_spec(folder: &Path, cloud: &str, mut settings: Value, machine: &Value) 
         "firewall": {"sshAccess": ["203.0.113.0/24"], "apiAccess": ["203.0.113.0/24"]},
         "pools": pools,
     });
-    fs_err::write(folder.join("cluster.yaml"), spec.to_string()).unwrap();
+    fs_err::write(directory.join("cluster.yaml"), spec.to_string()).unwrap();
 }
 
-fn measure(folder: &Path, environment: &[(String, String)], runs: u16) -> Medians {
-    keelyard(folder, environment, "render terraform --out module");
-    tofu::run(folder, environment, "init");
-    tofu::run(folder, environment, "apply -auto-approve -parallelism=40");
-    keelyard(folder, environment, "apply --yes --only infrastructure");
+fn measure(directory: &Path, environment: &[(String, String)], runs: u16) -> Medians {
+    keelyard(directory, environment, "render terraform --out module");
+    tofu::run(directory, environment, "init");
+    tofu::run(directory, environment, "apply -auto-approve -parallelism=40");
+    keelyard(directory, environment, "apply --yes --only infrastructure");
 
     // The two take turns, so that other load on the machine falls on both.
-    let (mut keelyard_times, mut tofu_times) = (Vec::new(), Vec::new());
+    let mut keelyard_times = Vec::new();
+    let mut tofu_times = Vec::new();
     for _ in 0..runs {
         let started = Instant::now();
-        let plan = keelyard(folder, environment, "plan --only infrastructure -o json");
+        let plan = keelyard(directory, environment, "plan --only infrastructure -o json");
         keelyard_times.push(started.elapsed());
         assert_eq!(serde_json::from_slice::<Value>(&plan).unwrap()["changes"], json!([]));
 
         // With this flag, a plan that has changes fails.
         let started = Instant::now();
-        tofu::run(folder, environment, "plan -detailed-exitcode");
+        tofu::run(directory, environment, "plan -detailed-exitcode");
         tofu_times.push(started.elapsed());
     }
     Medians { keelyard: median(keelyard_times), tofu: median(tofu_times) }
@@ -146,11 +147,11 @@ fn median(mut times: Vec<Duration>) -> Duration {
 }
 
 /// The standard output of a command that must succeed.
-fn keelyard(folder: &Path, environment: &[(String, String)], words: &str) -> Vec<u8> {
+fn keelyard(directory: &Path, environment: &[(String, String)], args: &str) -> Vec<u8> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_keelyard"));
-    command.args(words.split(' ')).current_dir(folder).env_clear().envs(environment.iter().cloned());
-    command.envs(["HOME", "KEELYARD_STATE", "KEELYARD_CACHE"].map(|name| (name, folder.join(name))));
+    command.args(args.split(' ')).current_dir(directory).env_clear().envs(environment.iter().cloned());
+    command.envs(["HOME", "KEELYARD_STATE", "KEELYARD_CACHE"].map(|name| (name, directory.join(name))));
     let output = command.output().unwrap();
-    assert!(output.status.success(), "`keelyard {words}` failed:\n{}", String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success(), "`keelyard {args}` failed:\n{}", String::from_utf8_lossy(&output.stderr));
     output.stdout
 }

@@ -16,9 +16,9 @@ use keelyard_spec::release::Part;
 use tar::Archive;
 use tempfile::TempDir;
 
-/// The only name in the server's certificate, so every client also connects as through a tunnel.
+/// The only name in the server's certificate, so every client must set a TLS server name, as it does for a tunnel.
 const SERVER_NAME: &str = "kubernetes";
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 struct Process(Child);
 
@@ -35,17 +35,19 @@ pub struct BareApi {
     port: u16,
     ca: String,
     admin: KeyPair,
-    program: PathBuf,
+    binary: PathBuf,
     api_server: Option<Process>,
     _etcd: Process,
-    folder: TempDir,
+    directory: TempDir,
 }
 
 impl BareApi {
-    /// Returns once it is ready. The programs are unpacked into `programs`, once.
-    pub async fn start(bundle: &Bundle, programs: &Path) -> Result<Self> {
-        let (etcd, program) = (unpacked(bundle, Part::Etcd, programs)?, unpacked(bundle, Part::ApiServer, programs)?);
-        let (folder, now) = (TempDir::new()?, Timestamp::now());
+    /// Returns once the API server is ready. The binaries are unpacked into `binary_dir` on first use.
+    pub async fn start(bundle: &Bundle, binary_dir: &Path) -> Result<Self> {
+        let etcd = unpacked(bundle, Part::Etcd, binary_dir)?;
+        let binary = unpacked(bundle, Part::ApiServer, binary_dir)?;
+        let directory = TempDir::new()?;
+        let now = Timestamp::now();
         let authority = Authority::generate("test", now)?;
         let ca = authority.certificate()?.to_pem();
         let serving = authority.issue(&Profile::server("server", vec![SERVER_NAME.into()], vec![]), now)?;
@@ -54,20 +56,21 @@ impl BareApi {
         for (name, text) in
             [("ca.crt", &ca), ("sa.key", &signer.key), ("server.crt", &serving.cert), ("server.key", &serving.key)]
         {
-            fs_err::write(folder.path().join(name), text)?;
+            fs_err::write(directory.path().join(name), text)?;
         }
 
         let arguments = "--unsafe-no-fsync --listen-client-urls=unix://etcd:0 --advertise-client-urls=unix://etcd:0 \
                          --listen-peer-urls=unix://peer:0";
-        let (began, _etcd) = (Instant::now(), spawn(&etcd, arguments, folder.path(), "etcd.log")?);
+        let began = Instant::now();
+        let _etcd = spawn(&etcd, arguments, directory.path(), "etcd.log")?;
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-        let mut server = Self { took: Duration::ZERO, port, ca, admin, program, api_server: None, _etcd, folder };
+        let mut server = Self { took: Duration::ZERO, port, ca, admin, binary, api_server: None, _etcd, directory };
         server.restart().await?;
         server.took = began.elapsed();
         Ok(server)
     }
 
-    /// Kills the API server, and returns once another is ready.
+    /// Kills the API server, and returns once a new one is ready.
     pub async fn restart(&mut self) -> Result<()> {
         self.api_server = None;
         let arguments = format!(
@@ -79,18 +82,20 @@ impl BareApi {
              --disable-admission-plugins=ServiceAccount",
             self.port
         );
-        let (api, started, log) = (self.connect()?.with_retries_for(Duration::ZERO), Instant::now(), "api-server.log");
-        let process = self.api_server.insert(spawn(&self.program, &arguments, self.folder.path(), log)?);
+        let api = self.connect()?.with_retries_for(Duration::ZERO);
+        let started = Instant::now();
+        let log = "api-server.log";
+        let process = self.api_server.insert(spawn(&self.binary, &arguments, self.directory.path(), log)?);
         while let Err(error) = api.get_raw("/readyz").await {
-            if process.0.try_wait()?.is_some() || started.elapsed() > PATIENCE {
-                bail!("{error:#}\n{}", fs_err::read_to_string(self.folder.path().join(log))?);
+            if process.0.try_wait()?.is_some() || started.elapsed() > TIMEOUT {
+                bail!("{error:#}\n{}", fs_err::read_to_string(self.directory.path().join(log))?);
             }
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         Ok(())
     }
 
-    /// On loopback.
+    /// The API server's port on loopback.
     pub fn port(&self) -> u16 {
         self.port
     }
@@ -100,23 +105,24 @@ impl BareApi {
     }
 
     pub fn connect_as_to(&self, server_name: &str) -> Result<Api> {
-        let (server, KeyPair { cert, key }) = (&format!("https://127.0.0.1:{}", self.port), &self.admin);
+        let server = &format!("https://127.0.0.1:{}", self.port);
+        let KeyPair { cert, key } = &self.admin;
         Api::new(Access { server, ca_pem: &self.ca, cert_pem: cert, key_pem: key, tls_server_name: Some(server_name) })
     }
 }
 
-fn spawn(program: &Path, arguments: &str, folder: &Path, log: &str) -> Result<Process> {
-    let log = fs_err::File::create(folder.join(log))?.into_file();
-    Ok(Process(Command::new(program).args(arguments.split_whitespace()).current_dir(folder).stderr(log).spawn()?))
+fn spawn(binary: &Path, arguments: &str, directory: &Path, log: &str) -> Result<Process> {
+    let log = fs_err::File::create(directory.join(log))?.into_file();
+    Ok(Process(Command::new(binary).args(arguments.split_whitespace()).current_dir(directory).stderr(log).spawn()?))
 }
 
-/// The program of one of the bundle's images, which is unpacked into `folder` once.
-pub fn unpacked(bundle: &Bundle, part: Part, folder: &Path) -> Result<PathBuf> {
+/// The path of the binary in one of the bundle's images, which is unpacked into `directory` on first use.
+pub fn unpacked(bundle: &Bundle, part: Part, directory: &Path) -> Result<PathBuf> {
     static UNPACKING: Mutex<()> = Mutex::new(());
 
     let image = &bundle.image(part)?.archive;
-    let path = folder.join(format!("{}-{}", part.name(), image.sha256));
-    let _turn = UNPACKING.lock().unwrap_or_else(PoisonError::into_inner);
+    let path = directory.join(format!("{}-{}", part.name(), image.sha256));
+    let _guard = UNPACKING.lock().unwrap_or_else(PoisonError::into_inner);
     if !path.exists() {
         let partial = path.with_extension(std::process::id().to_string());
         unpack(&image.path, part.name(), &partial)?;
@@ -132,7 +138,7 @@ fn unpack(image: &Path, name: &str, to: &Path) -> Result<()> {
             [0x1f, 0x8b, ..] => Box::new(flate2::read::GzDecoder::new(blob)),
             _ => Box::new(blob),
         };
-        // A blob that is no layer ends at its first entry.
+        // A blob that is not a layer fails to parse at its first entry, and is skipped.
         for mut file in Archive::new(layer).entries()?.map_while(Result::ok) {
             if file.header().entry_type().is_file() && file.path()?.ends_with(name) {
                 file.unpack(to)?;

@@ -13,12 +13,12 @@ use crate::web::{Reply, Request, Server};
 
 /// The user and password that the private servers ask for.
 pub const LOGIN: (&str, &str) = ("reader", "open-sesame");
-/// [`LOGIN`] for docker-registry, which takes only bcrypt.
+/// [`LOGIN`] for docker-registry, which accepts only bcrypt.
 const HTPASSWD: &str = "reader:$2b$04$keelyardtestbedsaltxxuvgbTZt7EIc5EnuQp1rzC2Ii7/i3Df32\n";
 
-/// A chart repository as `helm package` and `helm repo index` make it, behind a web server.
+/// A chart repository as `helm package` and `helm repo index` create it, behind a web server.
 pub struct ChartRepository {
-    folder: TempDir,
+    directory: TempDir,
     url: String,
     server: Option<Server>,
 }
@@ -28,15 +28,15 @@ impl ChartRepository {
         Self::serve(None)
     }
 
-    /// One that asks for [`LOGIN`].
+    /// Starts a repository that requires [`LOGIN`].
     pub fn start_private() -> Result<Self> {
         let (user, password) = LOGIN;
         Self::serve(Some(format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))))
     }
 
     fn serve(authorization: Option<String>) -> Result<Self> {
-        let folder = TempDir::new()?;
-        let root = folder.path().to_owned();
+        let directory = TempDir::new()?;
+        let root = directory.path().to_owned();
         let answer = move |request: Request| {
             if authorization.is_some() && request.header("authorization") != authorization.as_deref() {
                 return Some(Reply::new(401, ""));
@@ -45,23 +45,23 @@ impl ChartRepository {
             Some(std::fs::read(root.join(name)).map_or_else(|_| Reply::new(404, ""), |body| Reply::new(200, body)))
         };
         let server = Server::start(answer)?;
-        Ok(Self { folder, url: server.origin().to_owned(), server: Some(server) })
+        Ok(Self { directory, url: server.origin().to_owned(), server: Some(server) })
     }
 
-    /// Such as `http://127.0.0.1:5000`.
+    /// The repository's URL, such as `http://127.0.0.1:5000`.
     pub fn url(&self) -> &str {
         &self.url
     }
 
-    /// Packages a chart's folder as this version, in place of any such package, and writes the index again.
+    /// Packages a chart as this version, replacing any such package, and rebuilds the index.
     pub fn publish(&self, chart: &Path, version: &str) -> Result<()> {
-        package(chart, version, self.folder.path())?;
-        shell::output(helm(self.folder.path()).args(["repo", "index"]).arg(self.folder.path())).map(drop)
+        package(chart, version, self.directory.path())?;
+        shell::output(helm(self.directory.path()).args(["repo", "index"]).arg(self.directory.path())).map(drop)
     }
 
-    /// Serves any file, such as a manifest, and gives its URL.
+    /// Serves any file, such as a manifest, and returns its URL.
     pub fn put(&self, name: &str, content: impl AsRef<[u8]>) -> Result<String> {
-        fs_err::write(self.folder.path().join(name), content)?;
+        fs_err::write(self.directory.path().join(name), content)?;
         Ok(format!("{}/{name}", self.url))
     }
 
@@ -72,7 +72,7 @@ impl ChartRepository {
 
 /// Debian's docker-registry, without TLS.
 pub struct ChartRegistry {
-    folder: TempDir,
+    directory: TempDir,
     host: String,
     process: Child,
 }
@@ -82,54 +82,54 @@ impl ChartRegistry {
         Self::serve(false)
     }
 
-    /// One that asks for [`LOGIN`].
+    /// Starts a registry that requires [`LOGIN`].
     pub fn start_private() -> Result<Self> {
         Self::serve(true)
     }
 
     fn serve(is_private: bool) -> Result<Self> {
-        let folder = TempDir::new()?;
+        let directory = TempDir::new()?;
         let mut config = serde_json::json!({
             "version": "0.1",
             "http": {"addr": "127.0.0.1:0"},
-            "storage": {"filesystem": {"rootdirectory": folder.path().join("storage")}},
+            "storage": {"filesystem": {"rootdirectory": directory.path().join("storage")}},
         });
         if is_private {
-            let path = folder.path().join("htpasswd");
+            let path = directory.path().join("htpasswd");
             fs_err::write(&path, HTPASSWD)?;
             config["auth"] = serde_json::json!({"htpasswd": {"realm": "charts", "path": path}});
         }
-        let config_file = folder.path().join("registry.yaml");
+        let config_file = directory.path().join("registry.yaml");
         fs_err::write(&config_file, config.to_string())?;
         let mut command = Command::new("docker-registry");
         command.arg("serve").arg(config_file).stdout(Stdio::null()).stderr(Stdio::piped());
         let process = command.spawn().context("cannot run docker-registry")?;
-        let mut registry = Self { folder, host: String::new(), process };
+        let mut registry = Self { directory, host: String::new(), process };
 
         let log = registry.process.stderr.take().context("docker-registry has no log")?;
         let mut lines = BufReader::new(log).lines().map_while(Result::ok);
         let host = lines.find_map(|line| Some(line.split_once("listening on ")?.1.split_once('"')?.0.to_owned()));
         registry.host = host.context("docker-registry ended before it listened")?;
-        // It would block once the pipe is full.
+        // Keep reading the log, because the registry would block once the pipe is full.
         std::thread::spawn(move || lines.count());
         Ok(registry)
     }
 
-    /// Such as `127.0.0.1:5000`.
+    /// The registry's address, such as `127.0.0.1:5000`.
     pub fn host(&self) -> &str {
         &self.host
     }
 
-    /// Such as `oci://127.0.0.1:5000/charts`. A chart is below it, under its name.
+    /// A URL such as `oci://127.0.0.1:5000/charts`. Each chart is below it, under its name.
     pub fn url(&self) -> String {
         format!("oci://{}/charts", self.host)
     }
 
-    /// Packages a chart's folder as this version, and pushes it in place of any that has the tag.
+    /// Packages a chart as this version, and pushes it over any chart that has the tag.
     pub fn publish(&self, chart: &Path, version: &str) -> Result<()> {
-        let archive = package(chart, version, self.folder.path())?;
+        let archive = package(chart, version, self.directory.path())?;
         let (user, password) = LOGIN;
-        let mut push = helm(self.folder.path());
+        let mut push = helm(self.directory.path());
         push.args(["push", "--plain-http", "--username", user, "--password", password]).arg(archive).arg(self.url());
         shell::output(&mut push).map(drop)
     }
@@ -146,7 +146,7 @@ impl Drop for ChartRegistry {
     }
 }
 
-/// Helm with its settings under `home`, so that those of whoever runs the tests play no part.
+/// Helm with its settings under `home`, so that the developer's own settings do not affect the tests.
 pub fn helm(home: &Path) -> Command {
     let mut command = Command::new("helm");
     command.env_clear().env("HOME", home).env("PATH", std::env::var_os("PATH").unwrap_or_default());
@@ -154,10 +154,11 @@ pub fn helm(home: &Path) -> Command {
     command
 }
 
-fn package(chart: &Path, version: &str, folder: &Path) -> Result<PathBuf> {
-    let mut command = helm(folder);
-    command.args(["package", "--version", version, "--destination"]).arg(folder).arg(chart);
-    let said = shell::output(&mut command)?;
-    let (_, path) = said.trim().rsplit_once("saved it to: ").with_context(|| format!("helm package said: {said}"))?;
+fn package(chart: &Path, version: &str, directory: &Path) -> Result<PathBuf> {
+    let mut command = helm(directory);
+    command.args(["package", "--version", version, "--destination"]).arg(directory).arg(chart);
+    let output = shell::output(&mut command)?;
+    let (_, path) =
+        output.trim().rsplit_once("saved it to: ").with_context(|| format!("helm package said: {output}"))?;
     Ok(path.into())
 }

@@ -1,4 +1,4 @@
-//! A system container under runc: its disk, and the ways into it.
+//! A system container under runc: its disk, and how to run commands and write files in it.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -10,84 +10,87 @@ use serde_json::{Value, json};
 use crate::shell::output;
 use crate::slot::Slot;
 
-/// All but those that change the real machine: modules, the clock, raw devices and resource limits.
+/// All capabilities except those that affect the real machine: modules, the clock, raw devices and resource limits.
 const CAPABILITIES: &str = "AUDIT_CONTROL AUDIT_READ AUDIT_WRITE BPF CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID \
     IPC_LOCK IPC_OWNER KILL LEASE LINUX_IMMUTABLE MKNOD NET_ADMIN NET_BIND_SERVICE NET_BROADCAST NET_RAW PERFMON \
     SETFCAP SETGID SETPCAP SETUID SYSLOG SYS_ADMIN SYS_BOOT SYS_CHROOT SYS_NICE SYS_PTRACE SYS_TTY_CONFIG";
 
-/// These are on the real disk, since an overlay cannot be made on another.
+/// These directories of /var/lib are on the real disk, since an overlay cannot be mounted on another overlay.
 const VOLUMES: [&str; 2] = ["containerd", "kubelet"];
 
 #[derive(Clone)]
 pub struct Container {
-    /// It names the network namespace and the cgroup too.
+    /// The container's id, which also names its network namespace and its cgroup.
     pub(crate) id: String,
-    pub(crate) folder: PathBuf,
+    pub(crate) directory: PathBuf,
     runc_state: PathBuf,
 }
 
 impl Container {
     pub(crate) fn new(slot: &Slot, number: usize) -> Self {
-        let (id, folder) = (format!("{}-{number}", slot.name()), slot.folder.join("hosts").join(number.to_string()));
-        Self { id, folder, runc_state: slot.folder.join("runc") }
+        let id = format!("{}-{number}", slot.name());
+        let directory = slot.directory.join("hosts").join(number.to_string());
+        Self { id, directory, runc_state: slot.directory.join("runc") }
     }
 
-    /// Runs a shell script as root, without SSH, and gives its output. It stops at the first command that fails.
+    /// Runs a shell script as root, without SSH, and returns its output. It stops at the first command that fails.
     pub fn run(&self, script: &str) -> Result<String> {
         output(self.command(&["sh", "-ec", script]).stdin(Stdio::null()))
     }
 
-    /// A command that runs these words as root, without SSH. It ends when the container is powered off.
-    pub fn command(&self, words: &[&str]) -> Command {
+    /// A command that runs `args` as root, without SSH. It is killed when the container is powered off.
+    pub fn command(&self, args: &[&str]) -> Command {
         let mut runc = self.runc();
-        runc.args(["exec", &self.id]).args(words);
+        runc.args(["exec", &self.id]).args(args);
         runc
     }
 
     /// Where this machine sees a file of the root file system, even while the container is off.
     pub fn path(&self, inside: &str) -> PathBuf {
-        self.folder.join("root").join(inside.trim_start_matches('/'))
+        self.directory.join("root").join(inside.trim_start_matches('/'))
     }
 
-    /// Makes the file's folder too.
+    /// Writes a file, and creates its parent directories.
     pub fn write(&self, inside: &str, content: &(impl AsRef<[u8]> + ?Sized)) -> Result<()> {
-        Ok(fs_err::write(self.room_for(inside)?, content)?)
+        Ok(fs_err::write(self.create_parent(inside)?, content)?)
     }
 
-    /// Makes the file's folder too, and keeps its mode.
+    /// Copies a file with its mode, and creates its parent directories.
     pub fn copy(&self, from: &Path, inside: &str) -> Result<()> {
-        Ok(fs_err::copy(from, self.room_for(inside)?).map(drop)?)
+        Ok(fs_err::copy(from, self.create_parent(inside)?).map(drop)?)
     }
 
-    /// A fresh disk over these layers, of which the first is on top.
-    pub(crate) fn make_disk(&self, layers: &[&Path]) -> Result<()> {
+    /// Creates a fresh overlay disk over these layers, of which the first is on top.
+    pub(crate) fn create_disk(&self, layers: &[&Path]) -> Result<()> {
         for part in ["upper", "work", "root"].into_iter().chain(VOLUMES) {
-            fs_err::create_dir_all(self.folder.join(part))?;
+            fs_err::create_dir_all(self.directory.join(part))?;
         }
         let escaped =
             |layer: &&Path| layer.to_string_lossy().replace('\\', "\\\\").replace(',', "\\,").replace(':', "\\:");
-        let (lower, root) = (Vec::from_iter(layers.iter().map(escaped)).join(":"), self.path(""));
-        let options = format!("lowerdir={lower},upperdir={0}/upper,workdir={0}/work", self.folder.display());
+        let lower = Vec::from_iter(layers.iter().map(escaped)).join(":");
+        let root = self.path("");
+        let options = format!("lowerdir={lower},upperdir={0}/upper,workdir={0}/work", self.directory.display());
         mount("overlay", &root, "overlay", MountFlags::empty(), std::ffi::CString::new(options)?.as_c_str())
             .with_context(|| format!("cannot mount an overlay at {}", root.display()))?;
         self.write("/etc/machine-id", &fs_err::read_to_string("/proc/sys/kernel/random/uuid")?.replace('-', ""))
     }
 
     pub(crate) fn remove_disk(&self) -> Result<()> {
-        if self.folder.exists() {
+        if self.directory.exists() {
             unmount(self.path(""), UnmountFlags::DETACH)?;
-            fs_err::remove_dir_all(&self.folder)?;
+            fs_err::remove_dir_all(&self.directory)?;
         }
         Ok(())
     }
 
     /// Starts systemd in the container's network namespace, which must exist.
     pub(crate) fn start(&self, hostname: &str) -> Result<()> {
-        let (folder, console_file) = (&self.folder, self.folder.join("console"));
-        fs_err::write(folder.join("config.json"), config(&self.id, hostname, folder).to_string())?;
+        let directory = &self.directory;
+        let console_file = directory.join("console");
+        fs_err::write(directory.join("config.json"), config(&self.id, hostname, directory).to_string())?;
         let console = fs_err::File::create(&console_file)?.into_parts().0;
         let mut runc = self.runc();
-        runc.args(["run", "--detach", "--bundle"]).arg(folder).arg(&self.id);
+        runc.args(["run", "--detach", "--bundle"]).arg(directory).arg(&self.id);
         let status = runc.stdin(Stdio::null()).stdout(console.try_clone()?).stderr(console).status();
         let booted = status.context("cannot run runc; install it")?.success();
         ensure!(booted, "{hostname} does not boot: {}", fs_err::read_to_string(console_file)?);
@@ -105,7 +108,7 @@ impl Container {
         output(self.runc().args(["delete", "--force", &self.id])).map(drop)
     }
 
-    fn room_for(&self, inside: &str) -> Result<PathBuf> {
+    fn create_parent(&self, inside: &str) -> Result<PathBuf> {
         let path = self.path(inside);
         fs_err::create_dir_all(path.parent().context("the path names no file")?)?;
         Ok(path)
@@ -118,7 +121,7 @@ impl Container {
     }
 }
 
-fn config(id: &str, hostname: &str, folder: &Path) -> Value {
+fn config(id: &str, hostname: &str, directory: &Path) -> Value {
     let capabilities: Vec<_> = CAPABILITIES.split_whitespace().map(|name| format!("CAP_{name}")).collect();
     let mount = |to: &str, kind: &str, options: &str| json!({"destination": to, "type": kind, "source": kind, "options": Vec::from_iter(options.split(','))});
     let mut mounts = vec![
@@ -133,14 +136,14 @@ fn config(id: &str, hostname: &str, folder: &Path) -> Value {
         mount("/tmp", "tmpfs", "nosuid,nodev,mode=1777"),
     ];
     mounts.extend(VOLUMES.map(|name| {
-        json!({"destination": format!("/var/lib/{name}"), "type": "bind", "source": folder.join(name), "options": ["rbind"]})
+        json!({"destination": format!("/var/lib/{name}"), "type": "bind", "source": directory.join(name), "options": ["rbind"]})
     }));
     let mut namespaces = Vec::from(["pid", "ipc", "uts", "mount", "cgroup"].map(|kind| json!({"type": kind})));
     namespaces.push(json!({"type": "network", "path": format!("/run/netns/{id}")}));
     json!({
         "ociVersion": "1.0.2",
         "hostname": hostname,
-        "root": {"path": folder.join("root")},
+        "root": {"path": directory.join("root")},
         "mounts": mounts,
         "process": {
             "args": ["/sbin/init"],
@@ -154,7 +157,7 @@ fn config(id: &str, hostname: &str, folder: &Path) -> Value {
             "cgroupsPath": id,
             "readonlyPaths": ["/proc/sys/fs", "/proc/sys/kernel", "/proc/sys/vm", "/proc/sysrq-trigger"],
             "resources": {"devices": [{"allow": true, "access": "rwm"}]},
-            // kubelet insists on the kernel's log, and gets a null device.
+            // kubelet requires /dev/kmsg, so it gets a null device.
             "devices": [{"path": "/dev/kmsg", "type": "c", "major": 1, "minor": 3}],
         },
     })

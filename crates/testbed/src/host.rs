@@ -1,4 +1,4 @@
-//! One host, and what can befall it.
+//! One SSH host, which a test can power off, wipe or reinstall.
 
 use std::net::Ipv4Addr;
 use std::ops::Deref;
@@ -11,17 +11,17 @@ use keelyard_bundle::{Blob, Image};
 use keelyard_model::node_files::paths;
 
 use crate::container::Container;
+use crate::network::BedNetwork;
 use crate::shell::{new_key, output, sh};
-use crate::site::Site;
 
 /// How a host is installed.
 #[derive(Clone, Debug)]
 pub struct Setup {
-    /// sshd's.
+    /// The port of sshd.
     pub port: u16,
     /// A user who may use sudo without a password, and as whom the bed's spec logs in.
     pub sudo_user: Option<&'static str>,
-    /// Debian's containerd, running, with Debian's config.
+    /// Whether Debian's containerd runs, with Debian's config.
     pub containerd: bool,
     /// The index of a host to jump through. This machine and the host then cannot reach each other directly.
     pub behind: Option<usize>,
@@ -35,38 +35,38 @@ impl Default for Setup {
 
 pub struct Host {
     container: Container,
-    site: Arc<Site>,
+    network: Arc<BedNetwork>,
     number: u8,
     setup: Setup,
 }
 
 impl Host {
-    pub(crate) fn new(site: Arc<Site>, number: u8, setup: Setup) -> Self {
-        Self { container: Container::new(&site.slot, number.into()), site, number, setup }
+    pub(crate) fn new(network: Arc<BedNetwork>, number: u8, setup: Setup) -> Self {
+        Self { container: Container::new(&network.slot, number.into()), network, number, setup }
     }
 
-    /// Its host name, and its node's.
+    /// The host name, which is also the node's name.
     pub fn name(&self) -> String {
         format!("host-{}", self.number)
     }
 
-    /// From 1.
+    /// The host's number, which starts at 1.
     pub fn number(&self) -> u8 {
         self.number
     }
 
     pub fn address(&self) -> Ipv4Addr {
-        self.site.host_address(self.number)
+        self.network.host_address(self.number)
     }
 
     pub fn setup(&self) -> &Setup {
         &self.setup
     }
 
-    /// Puts an empty disk of this size at the folder, until the host is powered off.
-    pub fn small_disk(&self, folder: &str, mib: u64) -> Result<()> {
+    /// Mounts an empty disk of this size on the directory, until the host is powered off.
+    pub fn small_disk(&self, directory: &str, mib: u64) -> Result<()> {
         let script = r#"mkdir -p "$1"; mount -t tmpfs -o "size=$2m,mode=755" small "$1""#;
-        output(&mut self.command(&["sh", "-ec", script, "sh", folder, &mib.to_string()])).map(drop)
+        output(&mut self.command(&["sh", "-ec", script, "sh", directory, &mib.to_string()])).map(drop)
     }
 
     /// Puts an image into the host's own containerd.
@@ -75,9 +75,9 @@ impl Host {
         output(self.command(&["ctr", "-n", "k8s.io", "images", "import", "--local", "-"]).stdin(archive)).map(drop)
     }
 
-    /// Gives a host that has its own containerd what keelyard would upload, where keelyard would leave it.
-    pub fn preload(&self, programs: &[&Blob], images: &[&Image]) -> Result<()> {
-        programs.iter().try_for_each(|program| self.copy(&program.path, &paths::stored(&program.sha256)))?;
+    /// Installs what keelyard would upload, where keelyard would put it. The host must have its own containerd.
+    pub fn preload(&self, binaries: &[&Blob], images: &[&Image]) -> Result<()> {
+        binaries.iter().try_for_each(|binary| self.copy(&binary.path, &paths::stored(&binary.sha256)))?;
         images.iter().try_for_each(|image| {
             self.import(image)?;
             let labels = "io.cri-containerd.pinned=pinned keelyard.io/origin=bundle";
@@ -85,9 +85,12 @@ impl Host {
         })
     }
 
-    /// Pulls the plug: the host says goodbye to nobody. Its disk stays.
+    /// Cuts the power, so that the host closes no connection. Its disk is kept.
     pub fn power_off(&self) -> Result<()> {
-        let (id, switch, number, address) = (&self.id, self.site.switch(), self.number, self.address());
+        let id = &self.id;
+        let switch = self.network.switch();
+        let number = self.number;
+        let address = self.address();
         if !Path::new("/run/netns").join(id).exists() {
             return Ok(());
         }
@@ -98,7 +101,10 @@ impl Host {
 
     /// Returns once the host has booted.
     pub fn power_on(&self) -> Result<()> {
-        let (id, switch, number, address) = (&self.id, self.site.switch(), self.number, self.address());
+        let id = &self.id;
+        let switch = self.network.switch();
+        let number = self.number;
+        let address = self.address();
         sh(&format!(
             "ip netns add {id}
              ip -n {id} link add eth0 address 02:00:00:00:01:{number:02x} type veth peer name port{number} netns {switch}
@@ -106,10 +112,10 @@ impl Host {
              printf '%s\\n' 'link set dev lo up' 'address add {address}/24 dev eth0' 'link set dev eth0 up' \
                  'route add default via {}' | ip -n {id} -batch -
              ip neighbour flush to {address} dev {switch}",
-            self.site.gateway()
+            self.network.gateway()
         ))?;
         if self.setup.behind.is_some() {
-            sh(&format!("ip -n {id} route add blackhole {}", self.site.machine()))?;
+            sh(&format!("ip -n {id} route add blackhole {}", self.network.machine()))?;
         }
         self.start(&self.name())?;
         self.await_boot()?;
@@ -120,7 +126,7 @@ impl Host {
     pub fn wipe(&self) -> Result<()> {
         self.power_off()?;
         self.remove_disk()?;
-        self.make_disk(&[&self.site.root])?;
+        self.create_disk(&[&self.network.root])?;
         if !self.host_key().exists() {
             new_key(&self.host_key())?;
         }
@@ -136,7 +142,7 @@ impl Host {
             &port.to_string(),
         ]);
         install.args([sudo_user.unwrap_or_default(), &containerd.to_string()]).env("PATH", "/usr/sbin:/usr/bin");
-        output(install.stdin(fs_err::File::open(self.site.key_file().with_extension("pub"))?.into_parts().0))?;
+        output(install.stdin(fs_err::File::open(self.network.key_file().with_extension("pub"))?.into_parts().0))?;
         self.power_on()
     }
 
@@ -147,7 +153,7 @@ impl Host {
     }
 
     fn host_key(&self) -> PathBuf {
-        self.folder.with_extension("key")
+        self.directory.with_extension("key")
     }
 }
 

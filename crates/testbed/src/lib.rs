@@ -1,5 +1,8 @@
-//! Real SSH hosts for tests and benchmarks: runc containers with systemd and sshd, which reach nothing but each
-//! other and this machine. It needs root, runc, iproute2, OpenSSH's client and, for the first run, the network.
+//! Test infrastructure: real SSH hosts, real machines for fake clouds, and the clouds' emulators.
+//!
+//! Start at [`Bed`]: runc containers with systemd and sshd, which reach only each other and this machine. They need
+//! root, runc, iproute2, OpenSSH's client and, for the first run, the network. [`cloud::Region`] boots such containers
+//! for the instances of the emulators in [`aws`] and [`gce`]. [`BareApi`] is an API server without nodes.
 //!
 //! ```no_run
 //! let bed = keelyard_testbed::Bed::new(3)?;
@@ -18,8 +21,9 @@ pub mod gce;
 mod host;
 pub mod kubeadm;
 pub mod moto;
+mod mutex;
+mod network;
 mod shell;
-mod site;
 mod slot;
 pub mod web;
 
@@ -37,13 +41,13 @@ use serde_json::{Value, json};
 pub use self::bare_api::{BareApi, unpacked};
 pub use self::container::Container;
 pub use self::host::{Host, Setup};
-use self::site::Site;
+use self::network::BedNetwork;
 
-/// Hosts on one network, named `host-1` and so on. It is a slice of them. Dropping it removes everything; what a
-/// killed process leaves is removed when the next bed is made.
+/// Hosts on one network, named `host-1` and so on. It dereferences to a slice of them. Dropping it removes everything;
+/// what a killed process leaves behind is removed when the next bed is created.
 pub struct Bed {
     hosts: Vec<Host>,
-    site: Arc<Site>,
+    network: Arc<BedNetwork>,
 }
 
 impl Bed {
@@ -54,25 +58,25 @@ impl Bed {
 
     /// Boots one host for each setup.
     pub fn with(setups: &[Setup]) -> Result<Self> {
-        ensure!(setups.len() <= site::MOST_HOSTS, "a bed has at most {} hosts", site::MOST_HOSTS);
-        let site = Arc::new(Site::new(node_root()?)?);
-        shell::new_key(&site.key_file())?;
-        // So that the config and the agent of whoever runs the tests play no part.
-        fs_err::write(site.slot.folder.join("ssh_config"), "IdentityAgent none\n")?;
+        ensure!(setups.len() <= network::MAX_HOSTS, "a bed has at most {} hosts", network::MAX_HOSTS);
+        let network = Arc::new(BedNetwork::new(node_root()?)?);
+        shell::new_key(&network.key_file())?;
+        // An empty config keeps the developer's own SSH config and agent out of the tests.
+        fs_err::write(network.slot.directory.join("ssh_config"), "IdentityAgent none\n")?;
         let hosts: Vec<_> =
-            setups.iter().zip(1..).map(|(setup, n)| Host::new(site.clone(), n, setup.clone())).collect();
+            setups.iter().zip(1..).map(|(setup, n)| Host::new(network.clone(), n, setup.clone())).collect();
         in_parallel(&hosts, Host::wipe)?;
-        Ok(Self { hosts, site })
+        Ok(Self { hosts, network })
     }
 
-    /// A folder for a test's own files, which goes with the bed.
+    /// A directory for a test's own files, which is removed with the bed.
     pub fn folder(&self) -> &Path {
-        &self.site.slot.folder
+        &self.network.slot.directory
     }
 
     /// The private key that every host accepts, for root and for [`Setup::sudo_user`].
     pub fn key_file(&self) -> PathBuf {
-        self.site.key_file()
+        self.network.key_file()
     }
 
     pub fn known_hosts_file(&self) -> PathBuf {
@@ -108,7 +112,8 @@ impl Bed {
     }
 
     fn entry(&self, index: usize) -> Value {
-        let (host, setup) = (&self[index], self[index].setup());
+        let host = &self[index];
+        let setup = host.setup();
         let mut entry = json!({"address": host.address(), "name": host.name()});
         if let Some(user) = setup.sudo_user {
             entry["user"] = json!(user);
@@ -145,7 +150,7 @@ pub fn bundle(version: Version) -> Result<Bundle> {
     block_on(cache()?.fetch(&Request::new(Source::Packages, version, Arch::NATIVE), Arc::new(Silent)))
 }
 
-/// Does the work for every host at once, and gives the first error.
+/// Does the work for every host at once, and returns the first error.
 pub fn in_parallel(hosts: &[Host], work: impl Fn(&Host) -> Result<()> + Sync) -> Result<()> {
     std::thread::scope(|scope| {
         let threads: Vec<_> = hosts.iter().map(|host| scope.spawn(|| work(host))).collect();
@@ -153,7 +158,7 @@ pub fn in_parallel(hosts: &[Host], work: impl Fn(&Host) -> Result<()> + Sync) ->
     })
 }
 
-/// Does the work, and also gives the number of commands that each host's sshd has started meanwhile.
+/// Does the work, and also returns the number of commands that each host's sshd has started meanwhile.
 ///
 /// The work must make one connection to each host. Its first session, which only holds it open, is not counted.
 pub fn count_ssh_commands<T>(hosts: &[Host], work: impl FnOnce() -> T) -> Result<(T, Vec<usize>)> {

@@ -1,11 +1,11 @@
-//! Running programs on this machine.
+//! Runs commands on this machine.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-/// Gives the program's output, or all that it said if it fails.
+/// Returns the command's standard output. If it fails, the error has both of its outputs.
 pub fn output(command: &mut Command) -> Result<String> {
     let done = command.output().with_context(|| format!("cannot run {}", command.get_program().display()))?;
     let [stdout, stderr] = [done.stdout, done.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
@@ -18,7 +18,7 @@ pub fn sh(script: &str) -> Result<String> {
     output(Command::new("sh").args(["-ec", script]).stdin(Stdio::null()))
 }
 
-/// Makes an SSH key, with its `.pub` file beside it.
+/// Creates an SSH key, with its `.pub` file beside it.
 pub fn new_key(path: &Path) -> Result<()> {
     output(Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f"]).arg(path)).map(drop)
 }

@@ -60,7 +60,7 @@ impl Request {
         pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
     }
 
-    /// Sends it to an origin such as `http://127.0.0.1:5000`, and waits for the reply.
+    /// Sends the request to an origin such as `http://127.0.0.1:5000`, and waits for the reply.
     pub fn send(&self, origin: &str) -> Result<Reply> {
         static CLIENT: LazyLock<reqwest::Result<reqwest::Client>> = LazyLock::new(|| {
             let builder = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0);
@@ -71,7 +71,8 @@ impl Request {
         let request = request.headers(without_framing(self.headers.clone())).body(self.body.clone());
         let exchange = async move {
             let response = request.send().await?;
-            let (status, headers) = (response.status().as_u16(), response.headers().clone());
+            let status = response.status().as_u16();
+            let headers = response.headers().clone();
             anyhow::Ok(Reply { status, headers, body: response.bytes().await?.into() })
         };
         let (sender, receiver) = mpsc::channel();
@@ -94,7 +95,7 @@ impl Reply {
         String::from_utf8_lossy(&self.body).into_owned()
     }
 
-    /// The body of a success.
+    /// The body, or an error if the status is not 2xx.
     pub fn ok(self) -> Result<String> {
         ensure!((200..300).contains(&self.status), "HTTP {}: {}", self.status, self.text());
         Ok(self.text())
@@ -108,7 +109,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// `answer` may block, and runs to its end even if the client leaves. Its `None` cuts the connection.
+    /// `answer` may block, and runs to completion even if the client disconnects. If it returns `None`, the connection
+    /// is closed without a reply.
     pub fn start(answer: impl Fn(Request) -> Option<Reply> + Send + Sync + 'static) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         listener.set_nonblocking(true)?;
@@ -119,7 +121,7 @@ impl Server {
         Ok(Self { origin, task })
     }
 
-    /// Such as `http://127.0.0.1:5000`.
+    /// The server's origin, such as `http://127.0.0.1:5000`.
     pub fn origin(&self) -> &str {
         &self.origin
     }
@@ -153,7 +155,7 @@ where
     response
 }
 
-/// Ends the connection's task, which closes its socket. Unlike a panic, it prints nothing.
+/// Aborts the connection's task, which closes its socket. Unlike a panic, it prints nothing.
 fn hang_up() -> ! {
     std::panic::resume_unwind(Box::new(()))
 }
@@ -171,10 +173,11 @@ fn header_value(text: &str) -> HeaderValue {
     HeaderValue::from_str(text).expect("a header is one line of text")
 }
 
-/// One for each network namespace, since a socket is made in that of the runtime's threads.
+/// The runtime for this thread's network namespace. Each has its own, since a socket is created in the namespace of the
+/// runtime's threads.
 fn runtime() -> Result<Handle> {
     static RUNTIMES: Mutex<BTreeMap<PathBuf, Runtime>> = Mutex::new(BTreeMap::new());
-    let mut runtimes = crate::cloud::lock(&RUNTIMES);
+    let mut runtimes = crate::mutex::lock(&RUNTIMES);
     let runtime = match runtimes.entry(fs_err::read_link("/proc/thread-self/ns/net")?) {
         Entry::Occupied(entry) => entry.into_mut(),
         Entry::Vacant(entry) => entry.insert(Builder::new_multi_thread().worker_threads(1).enable_all().build()?),

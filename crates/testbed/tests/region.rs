@@ -1,4 +1,4 @@
-//! A region's own promises, on a cloud that is written by hand.
+//! Tests of `Region` itself, with a hard-coded cloud.
 #![allow(clippy::unwrap_used)]
 
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -7,7 +7,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use axum::{Extension, Router};
-use keelyard_testbed::cloud::{Balancer, Check, Instance, METADATA, NAT, Peer, Region, Rule, USER, View};
+use keelyard_testbed::cloud::{
+    CloudView, HealthCheck, IngressPeer, IngressRule, Instance, LoadBalancer, METADATA, NAT, Region, USER,
+};
 
 const PUBLIC: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 7);
 /// Each machine answers with its name and the caller's address.
@@ -19,15 +21,15 @@ write_files:
 runcmd: ["busybox httpd -h /srv -p 0.0.0.0:80", "busybox httpd -h /srv -p 0.0.0.0:81"]
 "##;
 
-fn tcp(port: u16, from: Peer) -> Rule {
-    Rule { protocol: Some(6), ports: Some((port, port)), from }
+fn tcp(port: u16, from: IngressPeer) -> IngressRule {
+    IngressRule { protocol: Some(6), ports: Some((port, port)), from }
 }
 
-fn range(text: &str) -> Peer {
-    Peer::Range(text.parse().unwrap())
+fn range(text: &str) -> IngressPeer {
+    IngressPeer::Range(text.parse().unwrap())
 }
 
-fn instance(name: &str, last: u8, ingress: Vec<Rule>) -> Instance {
+fn instance(name: &str, last: u8, ingress: Vec<IngressRule>) -> Instance {
     Instance {
         id: name.into(),
         hostname: name.into(),
@@ -42,40 +44,40 @@ fn instance(name: &str, last: u8, ingress: Vec<Rule>) -> Instance {
     }
 }
 
-fn balancer(name: &str, address: Ipv4Addr, target: &Instance) -> Balancer {
-    Balancer {
+fn balancer(name: &str, address: Ipv4Addr, target: &Instance) -> LoadBalancer {
+    LoadBalancer {
         name: Some(format!("{name}.test")),
         address: SocketAddrV4::new(address, 80),
         is_public: !address.is_private(),
         groups: vec!["balancers".into()],
         ingress: None,
-        // Nothing is at the second.
+        // Nothing listens at the second target.
         targets: vec![SocketAddrV4::new(target.address, 81), "10.0.0.99:81".parse().unwrap()],
         own_address: Ipv4Addr::new(10, 0, 0, 200),
         keeps_client_address: true,
-        check: Check { port: None, page: Some(("http".into(), "/".into())) },
+        check: HealthCheck { port: None, page: Some(("http".into(), "/".into())) },
     }
 }
 
 #[test]
 #[ignore = "needs root, runc and Debian's packages"]
 fn machines_follow_the_cloud_and_are_held_to_its_rules() {
-    let rules = vec![tcp(80, range("0.0.0.0/0")), tcp(81, Peer::Group("balancers".into()))];
+    let rules = vec![tcp(80, range("0.0.0.0/0")), tcp(81, IngressPeer::Group("balancers".into()))];
     let front = Instance { public_address: Some(PUBLIC), ..instance("front", 5, rules) };
-    let back = instance("back", 6, vec![tcp(80, Peer::Group("front".into()))]);
+    let back = instance("back", 6, vec![tcp(80, IngressPeer::Group("front".into()))]);
     let only_user = Some(vec![tcp(80, range(&format!("{USER}/32")))]);
     let balancers = vec![
-        Balancer { ingress: only_user, ..balancer("outer", Ipv4Addr::new(198, 51, 100, 8), &front) },
-        Balancer { keeps_client_address: false, ..balancer("inner", Ipv4Addr::new(10, 0, 0, 201), &front) },
+        LoadBalancer { ingress: only_user, ..balancer("outer", Ipv4Addr::new(198, 51, 100, 8), &front) },
+        LoadBalancer { keeps_client_address: false, ..balancer("inner", Ipv4Addr::new(10, 0, 0, 201), &front) },
     ];
-    let cloud = Arc::new(Mutex::new(View { instances: vec![front, back], balancers }));
+    let cloud = Arc::new(Mutex::new(CloudView { instances: vec![front, back], balancers }));
 
     Region::run(&[], |region| {
         let source = cloud.clone();
         let whoami = Router::new().fallback(async |Extension(caller): Extension<Instance>| caller.id);
         region.serve(METADATA, 80, whoami).unwrap();
         region.watch(move || Ok(source.lock().unwrap().clone()));
-        region.settle().unwrap();
+        region.sync().unwrap();
         for name in ["front", "back"] {
             region
                 .machine(name)
@@ -111,11 +113,11 @@ fn machines_follow_the_cloud_and_are_held_to_its_rules() {
         }
 
         cloud.lock().unwrap().instances[1].ingress.clear();
-        region.settle().unwrap();
+        region.sync().unwrap();
         assert_eq!(get("front", "10.0.0.6"), "");
         let disk = region.machine("back").unwrap().path("");
         cloud.lock().unwrap().instances.pop();
-        region.settle().unwrap();
+        region.sync().unwrap();
         assert!(region.machine("back").is_err() && !disk.exists());
     });
 }

@@ -1,4 +1,4 @@
-//! The testbed's own promises.
+//! Tests of the SSH hosts and of the kubeadm baseline.
 
 use std::process::Command;
 
@@ -8,15 +8,17 @@ use keelyard_testbed::{Bed, bundle, kubeadm};
 #[test]
 #[ignore = "needs root and runc"]
 fn beds_are_sealed_from_each_other_and_leave_nothing() {
-    let (one, other) = (Bed::new(2).unwrap(), Bed::new(1).unwrap());
+    let one = Bed::new(2).unwrap();
+    let other = Bed::new(1).unwrap();
     let greeting = |address| one[0].run(&format!("timeout 2 bash -c 'head -c 4 </dev/tcp/{address}/22'"));
     assert_eq!(greeting(one[1].address()).unwrap(), "SSH-");
     assert!(greeting(other[0].address()).is_err());
 
-    let (folder, slot) = (one.folder().display().to_string(), one[0].address().octets()[2]);
+    let directory = one.folder().display().to_string();
+    let slot = one[0].address().octets()[2];
     let traces = || {
         let all = "ip -o link; ip netns; cat /proc/mounts; find /sys/fs/cgroup -type d";
-        let script = format!("({all}) | grep -E 'kybed{slot}\\b|{folder}/'; ls -d {folder}");
+        let script = format!("({all}) | grep -E 'kybed{slot}\\b|{directory}/'; ls -d {directory}");
         String::from_utf8(Command::new("sh").args(["-c", &script]).output().unwrap().stdout).unwrap()
     };
     assert!(traces().contains("cgroup"));

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 pub const KEELYARD: &str = env!("CARGO_BIN_EXE_keelyard");
-pub const NODE_PROGRAM: &str = env!("CARGO_BIN_EXE_keelyard-node");
+pub const NODE_BINARY: &str = env!("CARGO_BIN_EXE_keelyard-node");
 
 /// Whose memory is watched.
 #[derive(Clone, Copy)]
@@ -23,24 +23,30 @@ pub struct Cost {
     pub peak_mb: f64,
 }
 
-pub fn measure(program: &Path, folder: &Path, verb: &str, watched: Watched) -> Result<Cost> {
-    let log = folder.join("log");
+pub fn measure(binary: &Path, directory: &Path, verb: &str, watched: Watched) -> Result<Cost> {
+    let log = directory.join("log");
     let output = fs_err::File::create(&log)?.into_parts().0;
-    let mut command = Command::new(program);
-    command.args([verb, "--yes"]).current_dir(folder).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
-    let (program_size, start) = (fs_err::metadata(NODE_PROGRAM)?.len(), Instant::now());
+    let mut command = Command::new(binary);
+    command
+        .args([verb, "--yes"])
+        .current_dir(directory)
+        .stdin(Stdio::null())
+        .stdout(output.try_clone()?)
+        .stderr(output);
+    let binary_size = fs_err::metadata(NODE_BINARY)?.len();
+    let start = Instant::now();
     let mut child = command.spawn().context("cannot run keelyard")?;
     let own = Path::new("/proc").join(child.id().to_string());
-    let (ended, end) = mpsc::channel();
-    std::thread::spawn(move || ended.send((child.wait(), start.elapsed())));
+    let (sender, receiver) = mpsc::channel();
+    std::thread::spawn(move || sender.send((child.wait(), start.elapsed())));
 
     let mut peak_bytes = 0;
     let (status, time) = loop {
         peak_bytes = peak_bytes.max(match watched {
             Watched::Keelyard => bytes(&own, "VmHWM:").unwrap_or(0),
-            Watched::Worker => resident_on_worker(program_size)?,
+            Watched::Worker => resident_on_worker(binary_size)?,
         });
-        match end.recv_timeout(Duration::from_millis(25)) {
+        match receiver.recv_timeout(Duration::from_millis(25)) {
             Err(RecvTimeoutError::Timeout) => {}
             outcome => break outcome?,
         }
@@ -49,10 +55,11 @@ pub fn measure(program: &Path, folder: &Path, verb: &str, watched: Watched) -> R
     Ok(Cost { seconds: time.as_secs_f64(), peak_mb: peak_bytes as f64 / 1e6 })
 }
 
-/// What each process has to itself, and the program's pages once. It runs under several names, so its size tells it.
-fn resident_on_worker(program_size: u64) -> Result<u64> {
+/// Each process's anonymous memory, plus the binary's pages once. The binary runs under several names, so it is
+/// recognised by its size.
+fn resident_on_worker(binary_size: u64) -> Result<u64> {
     let is_wanted = |process: &Path| {
-        std::fs::metadata(process.join("exe")).is_ok_and(|program| program.len() == program_size)
+        std::fs::metadata(process.join("exe")).is_ok_and(|binary| binary.len() == binary_size)
             && std::fs::read_to_string(process.join("cgroup")).is_ok_and(|groups| groups.contains("/workers-1/"))
     };
     let all = fs_err::read_dir("/proc")?.flatten().map(|entry| entry.path());

@@ -1,4 +1,4 @@
-//! Times keelyard against stock kubeadm on the same programs and images, in pairs of runs. It needs root.
+//! Times keelyard against stock kubeadm on the same binaries and images, in pairs of runs. It needs root.
 //!
 //! `cargo bench --bench speed -- [local|hosts|many|features|released|rollout]... [--runs N]`
 
@@ -14,7 +14,7 @@ use keelyard_bundle::Bundle;
 use keelyard_spec::{Source, release};
 use keelyard_testbed::{BareApi, Bed, Host, Setup, count_ssh_commands, in_parallel, kubeadm};
 
-use self::cost::{Cost, KEELYARD, NODE_PROGRAM, Watched, measure};
+use self::cost::{Cost, KEELYARD, NODE_BINARY, Watched, measure};
 
 #[derive(Parser)]
 struct Arguments {
@@ -38,7 +38,7 @@ enum Scenario {
     Hosts,
     /// 1 + 2 local nodes, against the same without storage, load balancers and policies.
     Features,
-    /// 1 + 2 local nodes, against the release whose programs are in the folder $KEELYARD_RELEASED.
+    /// 1 + 2 local nodes, against the release whose binaries are in the directory $KEELYARD_RELEASED.
     Released,
     /// An upgrade of 12 local workers at `maxUnavailable: 25%`, against one at a time.
     Rollout,
@@ -51,7 +51,7 @@ const WITHOUT_FEATURES: &str =
 type Figures = Vec<(&'static str, f64)>;
 
 /// A cluster's first apply, its second, and its delete.
-struct Life {
+struct Lifecycle {
     ready: Cost,
     no_op: Cost,
     delete: Cost,
@@ -71,7 +71,7 @@ fn main() -> Result<()> {
     println!("Kubernetes {}, {cores} cores, {build} build, pairs of runs: {}", bundle.version, arguments.runs);
     if arguments.scenarios.iter().any(|scenario| !matches!(scenario, Scenario::Hosts | Scenario::Rollout)) {
         eprintln!("filling the cache with a first cluster, which is not timed");
-        let on_worker = Life::local(&bundle, 2, Watched::Worker)?.peak_mb();
+        let on_worker = Lifecycle::local(&bundle, 2, Watched::Worker)?.peak_mb();
         println!("keelyard-node's peak memory on a worker: {on_worker:.1} MB");
     }
     for scenario in arguments.scenarios {
@@ -110,59 +110,65 @@ impl Scenario {
     }
 
     /// The two take turns to go first, so that neither always finds the machine warm.
-    fn pair(self, bundle: &Bundle, yardstick_first: bool) -> Result<Figures> {
+    fn pair(self, bundle: &Bundle, baseline_first: bool) -> Result<Figures> {
         if self == Self::Rollout {
-            return rollout::pair(bundle, yardstick_first);
+            return rollout::pair(bundle, baseline_first);
         }
-        let earlier = yardstick_first.then(|| self.yardstick(bundle)).transpose()?;
-        let life = match self {
-            Self::Local | Self::Features | Self::Released => Life::local(bundle, 2, Watched::Keelyard)?,
+        let earlier = baseline_first.then(|| self.baseline(bundle)).transpose()?;
+        let lifecycle = match self {
+            Self::Local | Self::Features | Self::Released => Lifecycle::local(bundle, 2, Watched::Keelyard)?,
             Self::Rollout => unreachable!("it times upgrades, and no start"),
-            Self::Many => Life::local(bundle, 20, Watched::Keelyard)?,
+            Self::Many => Lifecycle::local(bundle, 20, Watched::Keelyard)?,
             Self::Hosts => {
                 let bed = hosts_with(bundle, 5)?;
-                Life::on(&bed, KEELYARD.as_ref(), bundle, &bed.spec(&[0, 1, 2], &[3, 4]), Watched::Keelyard)?
+                Lifecycle::on(&bed, KEELYARD.as_ref(), bundle, &bed.spec(&[0, 1, 2], &[3, 4]), Watched::Keelyard)?
             }
         };
-        let (yardstick, ready) = (earlier.map_or_else(|| self.yardstick(bundle), Ok)?, life.ready.seconds);
+        let baseline = match earlier {
+            Some(seconds) => seconds,
+            None => self.baseline(bundle)?,
+        };
+        let ready = lifecycle.ready.seconds;
         let mut figures = vec![("keelyard to Ready (s)", ready)];
         figures.extend(match self {
             Self::Many => {
-                [("1 + 2 nodes to Ready (s)", yardstick), ("time per node, ratio", (ready / 21.0) / (yardstick / 3.0))]
+                [("1 + 2 nodes to Ready (s)", baseline), ("time per node, ratio", (ready / 21.0) / (baseline / 3.0))]
             }
-            Self::Features => [("without them to Ready (s)", yardstick), ("with / without", ready / yardstick)],
-            Self::Released => [("the release to Ready (s)", yardstick), ("keelyard / the release", ready / yardstick)],
+            Self::Features => [("without them to Ready (s)", baseline), ("with / without", ready / baseline)],
+            Self::Released => [("the release to Ready (s)", baseline), ("keelyard / the release", ready / baseline)],
             Self::Rollout => unreachable!("it times upgrades, and no start"),
-            Self::Local | Self::Hosts => {
-                [("kubeadm to Ready (s)", yardstick), ("keelyard / kubeadm", ready / yardstick)]
-            }
+            Self::Local | Self::Hosts => [("kubeadm to Ready (s)", baseline), ("keelyard / kubeadm", ready / baseline)],
         });
         if self == Self::Local {
             let floor = floor(bundle)?;
-            figures.extend([("bare etcd and API server (s)", floor), ("that / kubeadm", floor / yardstick)]);
+            figures.extend([("bare etcd and API server (s)", floor), ("that / kubeadm", floor / baseline)]);
         }
         figures.extend([
-            ("apply with nothing to do (s)", life.no_op.seconds),
-            ("that / the first apply", life.no_op.seconds / ready),
-            ("delete (s)", life.delete.seconds),
-            ("that / the first apply", life.delete.seconds / ready),
-            ("keelyard's peak memory (MB)", life.peak_mb()),
+            ("apply with nothing to do (s)", lifecycle.no_op.seconds),
+            ("that / the first apply", lifecycle.no_op.seconds / ready),
+            ("delete (s)", lifecycle.delete.seconds),
+            ("that / the first apply", lifecycle.delete.seconds / ready),
+            ("keelyard's peak memory (MB)", lifecycle.peak_mb()),
         ]);
-        figures.extend(life.round_trips.map(|count| ("round trips to a host with nothing to do", count as f64)));
+        if let Some(count) = lifecycle.round_trips {
+            figures.push(("round trips to a host with nothing to do", count as f64));
+        }
         Ok(figures)
     }
 
     /// The seconds that keelyard's are compared with.
-    fn yardstick(self, bundle: &Bundle) -> Result<f64> {
+    fn baseline(self, bundle: &Bundle) -> Result<f64> {
         Ok(match self {
             Self::Local => kubeadm::baseline(bundle, 1, 2)?.dns_answers.as_secs_f64(),
             Self::Rollout => unreachable!("it times upgrades, and no start"),
-            Self::Many => Life::local(bundle, 2, Watched::Keelyard)?.ready.seconds,
+            Self::Many => Lifecycle::local(bundle, 2, Watched::Keelyard)?.ready.seconds,
             Self::Features => {
                 let nodes = local_nodes(2) + WITHOUT_FEATURES;
-                Life::of(KEELYARD.as_ref(), bundle, &nodes, Watched::Keelyard)?.ready.seconds
+                Lifecycle::of(KEELYARD.as_ref(), bundle, &nodes, Watched::Keelyard)?.ready.seconds
             }
-            Self::Released => Life::of(&released_program()?, bundle, &local_nodes(2), Watched::Keelyard)?.ready.seconds,
+            Self::Released => {
+                Lifecycle::of(&released_binary()?, bundle, &local_nodes(2), Watched::Keelyard)?.ready.seconds
+            }
             Self::Hosts => {
                 let timings = kubeadm::baseline(bundle, 3, 2)?;
                 (timings.dns_answers - timings.booted).as_secs_f64()
@@ -171,25 +177,26 @@ impl Scenario {
     }
 }
 
-impl Life {
+impl Lifecycle {
     fn local(bundle: &Bundle, workers: u32, watched: Watched) -> Result<Self> {
         Self::of(KEELYARD.as_ref(), bundle, &local_nodes(workers), watched)
     }
 
-    fn of(program: &Path, bundle: &Bundle, nodes: &str, watched: Watched) -> Result<Self> {
-        Self::on(&[], program, bundle, nodes, watched)
+    fn of(binary: &Path, bundle: &Bundle, nodes: &str, watched: Watched) -> Result<Self> {
+        Self::on(&[], binary, bundle, nodes, watched)
     }
 
     /// `hosts` are those that `nodes` names, if any.
-    fn on(hosts: &[Host], program: &Path, bundle: &Bundle, nodes: &str, watched: Watched) -> Result<Self> {
-        let folder = tempfile::tempdir()?;
-        let (id, version) = (std::process::id(), bundle.version);
+    fn on(hosts: &[Host], binary: &Path, bundle: &Bundle, nodes: &str, watched: Watched) -> Result<Self> {
+        let directory = tempfile::tempdir()?;
+        let id = std::process::id();
+        let version = bundle.version;
         let spec =
             format!("name: speed-{id}\nstate: state\nkubernetes: {{source: packages, version: {version}}}\n{nodes}");
-        fs_err::write(folder.path().join("cluster.yaml"), spec)?;
+        fs_err::write(directory.path().join("cluster.yaml"), spec)?;
         ensure!(Command::new("sync").status()?.success(), "sync failed");
 
-        let run = |verb| measure(program, folder.path(), verb, watched);
+        let run = |verb| measure(binary, directory.path(), verb, watched);
         // Counting slows sshd down, so it gets an apply of its own.
         let count_round_trips = || -> Result<Option<usize>> {
             if hosts.is_empty() {
@@ -201,7 +208,7 @@ impl Life {
         let applies = run("apply").and_then(|first| Ok((first, run("apply")?, count_round_trips()?)));
         let delete = run("delete");
         if delete.is_err() {
-            eprintln!("a cluster may be left: run `keelyard delete` in {}", folder.keep().display());
+            eprintln!("a cluster may be left: run `keelyard delete` in {}", directory.keep().display());
         }
         let (ready, no_op, round_trips) = applies?;
         Ok(Self { ready, no_op, delete: delete?, round_trips })
@@ -217,9 +224,10 @@ fn local_nodes(workers: u32) -> String {
     format!("provider: {{local: {{uplink: false}}}}\nfirewall: {{enabled: true}}\npools: {pools}\n")
 }
 
-fn released_program() -> Result<PathBuf> {
-    let folder = std::env::var_os("KEELYARD_RELEASED").context("set KEELYARD_RELEASED to the release's folder")?;
-    Ok(fs_err::canonicalize(folder)?.join("keelyard"))
+fn released_binary() -> Result<PathBuf> {
+    let directory =
+        std::env::var_os("KEELYARD_RELEASED").context("set KEELYARD_RELEASED to the release's directory")?;
+    Ok(fs_err::canonicalize(directory)?.join("keelyard"))
 }
 
 /// No cluster can be Ready sooner than its API server alone.
@@ -228,13 +236,13 @@ fn floor(bundle: &Bundle) -> Result<f64> {
     Ok(tokio::runtime::Runtime::new()?.block_on(server)?.took.as_secs_f64())
 }
 
-/// As kubeadm's hosts are: containerd runs and has the images, and the programs are on the disk.
+/// As kubeadm's hosts are: containerd runs and has the images, and the binaries are on the disk.
 fn hosts_with(bundle: &Bundle, count: usize) -> Result<Bed> {
     let cache = keelyard_testbed::cache()?;
-    let (program, image) = tokio::runtime::Runtime::new()?.block_on(cache.node_image(bundle, NODE_PROGRAM.as_ref()))?;
-    let programs: Vec<_> = bundle.files.values().chain([&program]).collect();
+    let (binary, image) = tokio::runtime::Runtime::new()?.block_on(cache.node_image(bundle, NODE_BINARY.as_ref()))?;
+    let binaries: Vec<_> = bundle.files.values().chain([&binary]).collect();
     let images: Vec<_> = bundle.images.iter().chain([&image]).collect();
     let bed = Bed::with(&vec![Setup { containerd: true, ..Setup::default() }; count])?;
-    in_parallel(&bed, |host| host.preload(&programs, &images))?;
+    in_parallel(&bed, |host| host.preload(&binaries, &images))?;
     Ok(bed)
 }

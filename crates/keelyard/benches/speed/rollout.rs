@@ -15,7 +15,7 @@ use crate::cost::KEELYARD;
 
 const WORKERS: usize = 12;
 const FROM: Version = Version::new(1, 33, 4);
-/// As long as CoreDNS takes to end. So a drain costs the same wherever the scheduler has put CoreDNS's pods.
+/// As long as CoreDNS takes to terminate. So a drain costs the same wherever the scheduler has put CoreDNS's pods.
 const GRACE_SECONDS: u32 = 5;
 
 /// In seconds.
@@ -26,9 +26,9 @@ struct Upgrade {
     whole: f64,
 }
 
-pub fn pair(bundle: &Bundle, yardstick_first: bool) -> Result<Figures> {
+pub fn pair(bundle: &Bundle, baseline_first: bool) -> Result<Figures> {
     let one_at_a_time = || in_new_cluster(bundle, "{}");
-    let earlier = yardstick_first.then(one_at_a_time).transpose()?;
+    let earlier = baseline_first.then(one_at_a_time).transpose()?;
     let batched = in_new_cluster(bundle, "{maxUnavailable: 25%}")?;
     let serial = earlier.map_or_else(one_at_a_time, Ok)?;
     Ok(vec![
@@ -42,11 +42,11 @@ pub fn pair(bundle: &Bundle, yardstick_first: bool) -> Result<Figures> {
 }
 
 fn in_new_cluster(bundle: &Bundle, rollout: &str) -> Result<Upgrade> {
-    let folder = tempfile::tempdir()?;
-    let upgrade = create_and_upgrade(bundle, rollout, folder.path());
-    let deleted = output(&mut keelyard(folder.path(), "delete --yes"));
+    let directory = tempfile::tempdir()?;
+    let upgrade = create_and_upgrade(bundle, rollout, directory.path());
+    let deleted = output(&mut keelyard(directory.path(), "delete --yes"));
     if deleted.is_err() {
-        eprintln!("a cluster may be left: run `keelyard delete` in {}", folder.keep().display());
+        eprintln!("a cluster may be left: run `keelyard delete` in {}", directory.keep().display());
     }
     let upgrade = upgrade?;
     deleted?;
@@ -54,7 +54,7 @@ fn in_new_cluster(bundle: &Bundle, rollout: &str) -> Result<Upgrade> {
     Ok(upgrade)
 }
 
-fn create_and_upgrade(bundle: &Bundle, rollout: &str, folder: &Path) -> Result<Upgrade> {
+fn create_and_upgrade(bundle: &Bundle, rollout: &str, directory: &Path) -> Result<Upgrade> {
     let write_spec = |version: Version| {
         let spec = format!(
             "name: speed-{}\nstate: state\nkubernetes: {{source: packages, version: {version}}}\n\
@@ -62,18 +62,18 @@ fn create_and_upgrade(bundle: &Bundle, rollout: &str, folder: &Path) -> Result<U
              pools: [{{name: control, role: control-plane}}, {{name: workers, count: {WORKERS}, rollout: {rollout}}}]\n",
             std::process::id()
         );
-        fs_err::write(folder.join("cluster.yaml"), spec)
+        fs_err::write(directory.join("cluster.yaml"), spec)
     };
     write_spec(FROM)?;
-    output(&mut keelyard(folder, "apply --yes"))?;
-    start_workload(bundle, folder)?;
+    output(&mut keelyard(directory, "apply --yes"))?;
+    start_workload(bundle, directory)?;
     write_spec(bundle.version)?;
-    output(&mut keelyard(folder, "bundle fetch"))?;
-    time_apply(folder)
+    output(&mut keelyard(directory, "bundle fetch"))?;
+    time_apply(directory)
 }
 
 /// A pod for each worker, which the scheduler spreads. Each ignores SIGTERM, and so uses its grace period up.
-fn start_workload(bundle: &Bundle, folder: &Path) -> Result<()> {
+fn start_workload(bundle: &Bundle, directory: &Path) -> Result<()> {
     let labels = json!({"app": "work"});
     let container = json!({"name": "work", "image": release::TOOLBOX_IMAGE, "command": ["sleep", "86400"]});
     let pod = json!({"terminationGracePeriodSeconds": GRACE_SECONDS, "containers": [container]});
@@ -87,19 +87,19 @@ fn start_workload(bundle: &Bundle, folder: &Path) -> Result<()> {
             "template": {"metadata": {"labels": labels}, "spec": pod},
         },
     });
-    fs_err::write(folder.join("work.json"), deployment.to_string())?;
-    fs_err::write(folder.join("kubeconfig"), output(&mut keelyard(folder, "kubeconfig"))?)?;
-    for words in ["create -f work.json", "rollout status deployment/work --timeout 3m"] {
+    fs_err::write(directory.join("work.json"), deployment.to_string())?;
+    fs_err::write(directory.join("kubeconfig"), output(&mut keelyard(directory, "kubeconfig"))?)?;
+    for args in ["create -f work.json", "rollout status deployment/work --timeout 3m"] {
         let mut kubectl = Command::new(&bundle.file("kubectl")?.path);
-        kubectl.args(["--kubeconfig", "kubeconfig", "--cache-dir", "kube-cache"]).args(words.split(' '));
-        output(kubectl.current_dir(folder).env("NO_PROXY", "*").env("no_proxy", "*"))?;
+        kubectl.args(["--kubeconfig", "kubeconfig", "--cache-dir", "kube-cache"]).args(args.split(' '));
+        output(kubectl.current_dir(directory).env("NO_PROXY", "*").env("no_proxy", "*"))?;
     }
     Ok(())
 }
 
-fn time_apply(folder: &Path) -> Result<Upgrade> {
+fn time_apply(directory: &Path) -> Result<Upgrade> {
     let began = Instant::now();
-    let mut child = keelyard(folder, "apply --yes").stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
+    let mut child = keelyard(directory, "apply --yes").stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
     let mut log = String::new();
     let mut first_drain = None;
     for line in BufReader::new(child.stderr.take().context("keelyard has no output")?).lines() {
@@ -116,9 +116,9 @@ fn time_apply(folder: &Path) -> Result<Upgrade> {
     Ok(upgrade)
 }
 
-fn keelyard(folder: &Path, words: &str) -> Command {
+fn keelyard(directory: &Path, args: &str) -> Command {
     let mut command = Command::new(KEELYARD);
-    command.args(words.split(' ')).current_dir(folder).stdin(Stdio::null());
+    command.args(args.split(' ')).current_dir(directory).stdin(Stdio::null());
     command
 }
 

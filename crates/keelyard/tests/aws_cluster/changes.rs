@@ -1,18 +1,19 @@
-//! What befalls the cluster.
+//! Changes to the cluster, and failures that it must survive.
 
 use std::collections::BTreeSet;
 
 use keelyard_kube::object::items;
 
 use crate::harness::{VERSION, eventually};
-use crate::{BUCKET, CONTROL_PLANE, Site, WORKERS};
+use crate::{BUCKET, CONTROL_PLANE, Fixture, WORKERS};
 
-/// Nobody runs keelyard meanwhile.
-pub fn a_terminated_worker_is_replaced(site: &Site) {
-    let lost = site.ready(WORKERS).remove(0);
-    site.aws.call("ec2", "TerminateInstances", &[("InstanceId.1", &lost)]).unwrap();
+/// keelyard does not run meanwhile, so the scaling group and the join service must do it alone.
+pub fn a_terminated_worker_is_replaced(fixture: &Fixture) {
+    let lost = fixture.ready(WORKERS).remove(0);
+    fixture.aws.call("ec2", "TerminateInstances", &[("InstanceId.1", &lost)]).unwrap();
     eventually("another worker has joined, and the lost one's Node is gone", || {
-        let (count, ready) = (site.nodes(WORKERS).len(), site.ready(WORKERS));
+        let count = fixture.nodes(WORKERS).len();
+        let ready = fixture.ready(WORKERS);
         if count == 2 && ready.len() == 2 && !ready.contains(&lost) {
             Ok(())
         } else {
@@ -21,33 +22,34 @@ pub fn a_terminated_worker_is_replaced(site: &Site) {
     });
 }
 
-pub fn an_upgrade_rolls_the_pool(site: &Site) {
-    let machines = |selector| BTreeSet::from_iter(site.ready(selector).iter().map(|node| site.instance(node).id));
-    let (control_plane, workers) = (machines(CONTROL_PLANE), machines(WORKERS));
-    site.apply(VERSION);
+pub fn an_upgrade_rolls_the_pool(fixture: &Fixture) {
+    let machines = |selector| BTreeSet::from_iter(fixture.ready(selector).iter().map(|node| fixture.instance(node).id));
+    let control_plane = machines(CONTROL_PLANE);
+    let workers = machines(WORKERS);
+    fixture.apply(VERSION);
     assert_eq!(
-        site.cluster.kubectl("get nodes -o jsonpath={..kubeletVersion}").matches(&format!("v{VERSION}")).count(),
+        fixture.cluster.kubectl("get nodes -o jsonpath={..kubeletVersion}").matches(&format!("v{VERSION}")).count(),
         5
     );
     assert_eq!(machines(CONTROL_PLANE), control_plane);
     assert!(machines(WORKERS).is_disjoint(&workers));
-    site.cluster.kubectl("rollout status deployment/web --timeout 2m");
-    // The control plane made them with its own role: one in the first `apply`, and one before the upgrade.
-    assert!(site.aws.objects(BUCKET).unwrap().iter().filter(|key| key.ends_with(".kybackup")).count() >= 2);
+    fixture.cluster.kubectl("rollout status deployment/web --timeout 2m");
+    // The control plane wrote the backups with its own role: one in the first `apply`, and one before the upgrade.
+    assert!(fixture.aws.objects(BUCKET).unwrap().iter().filter(|key| key.ends_with(".kybackup")).count() >= 2);
 }
 
-pub fn a_control_plane_machine_is_replaced(site: &Site) {
-    let names = site.ready(CONTROL_PLANE);
-    let before = site.instance(&names[0]);
-    eprint!("{}", site.cluster.keelyard(&format!("replace {} --yes --timeout 4m", names[0])).ok().err);
-    let after = site.instance(&names[0]);
+pub fn a_control_plane_machine_is_replaced(fixture: &Fixture) {
+    let names = fixture.ready(CONTROL_PLANE);
+    let before = fixture.instance(&names[0]);
+    eprint!("{}", fixture.cluster.keelyard(&format!("replace {} --yes --timeout 4m", names[0])).ok().err);
+    let after = fixture.instance(&names[0]);
     assert!(after.id != before.id && after.address == before.address);
-    assert_eq!(site.cluster.etcd_members(&names[0]), (names, 3));
-    assert!(!items(&site.cluster.get("deployments")["items"]).is_empty());
+    assert_eq!(fixture.cluster.etcd_members(&names[0]), (names, 3));
+    assert!(!items(&fixture.cluster.get("deployments")["items"]).is_empty());
 }
 
-/// The ids of all that the account has, of the kinds that a cluster makes.
-pub fn everything(site: &Site) -> BTreeSet<String> {
+/// The ids of all the account's resources, of the kinds that a cluster creates.
+pub fn all_resources(fixture: &Fixture) -> BTreeSet<String> {
     let kinds = [
         ("ec2", "DescribeVpcs", "vpcSet/item/vpcId"),
         ("ec2", "DescribeSubnets", "subnetSet/item/subnetId"),
@@ -60,5 +62,5 @@ pub fn everything(site: &Site) -> BTreeSet<String> {
         ("iam", "ListRoles", "*/Roles/member/Arn"),
         ("iam", "ListInstanceProfiles", "*/InstanceProfiles/member/Arn"),
     ];
-    kinds.iter().flat_map(|(service, action, id)| site.aws.call(service, action, &[]).unwrap().texts(id)).collect()
+    kinds.iter().flat_map(|(service, action, id)| fixture.aws.call(service, action, &[]).unwrap().texts(id)).collect()
 }

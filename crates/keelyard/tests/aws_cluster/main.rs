@@ -1,12 +1,12 @@
-//! A real cluster out of the AWS provider's output. docs/aws.md says what stands in for what.
+//! A real cluster on the machines that the AWS provider creates. docs/aws.md says which parts are emulated.
 #![allow(clippy::unwrap_used)]
 
 mod at_rest;
 mod changes;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod join_service;
 mod roll;
-mod strangers;
 
 use harness::cloud::registries_with;
 use harness::{Cluster, VERSION};
@@ -23,8 +23,8 @@ const ECR: &str = "123456789012.dkr.ecr.us-east-1.amazonaws.com";
 const WORKERS: &str = "!node-role.kubernetes.io/control-plane";
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
-/// The fields drop in this order.
-struct Site<'r> {
+/// A cluster in an emulated AWS account. The fields drop in this order.
+struct Fixture<'r> {
     cluster: Cluster,
     aws: Aws,
     region: &'r Region,
@@ -34,29 +34,31 @@ struct Site<'r> {
 #[ignore = "needs root, runc and moto"]
 fn a_cluster_on_aws_lives_through_a_lost_worker_an_upgrade_and_a_new_control_plane_machine() {
     Region::run(&[FORMER, VERSION], |region| {
-        let site = Site::start(region);
-        let before = changes::everything(&site);
+        let fixture = Fixture::start(region);
+        let cluster = &fixture.cluster;
+        let before = changes::all_resources(&fixture);
+        fixture.apply(FORMER);
 
-        site.apply(FORMER);
-        at_rest::nodes_are_spread_and_known_to_the_cloud(&site);
-        at_rest::controllers_run_on_the_control_plane(&site);
-        assert_eq!(site.cluster.plan(), [] as [Value; 0]);
-        at_rest::pods_talk_across_nodes(&site);
-        at_rest::pods_cannot_get_a_nodes_credentials(&site);
-        at_rest::only_the_flows_are_open(&site);
-        site.cluster.assert_verified(&[]);
+        cluster.chapter("nodes", || at_rest::nodes_are_spread_and_known_to_the_cloud(&fixture));
+        cluster.chapter("controllers", || at_rest::controllers_run_on_the_control_plane(&fixture));
+        cluster.chapter("empty plan", || assert_eq!(cluster.plan(), [] as [Value; 0]));
+        cluster.chapter("pod network", || at_rest::pods_talk_across_nodes(&fixture));
+        cluster.chapter("instance metadata", || at_rest::pods_cannot_get_a_nodes_credentials(&fixture));
+        cluster.chapter("security groups", || at_rest::only_the_flows_are_open(&fixture));
+        cluster.chapter("verify", || cluster.assert_verified(&[]));
+        cluster.chapter("join service", || join_service::refuses_other_machines(&fixture));
 
-        strangers::are_refused(&site);
+        cluster.chapter("lost worker", || changes::a_terminated_worker_is_replaced(&fixture));
+        cluster.chapter("upgrade", || changes::an_upgrade_rolls_the_pool(&fixture));
+        cluster.chapter("replace", || changes::a_control_plane_machine_is_replaced(&fixture));
+        cluster.chapter("nodes after the changes", || {
+            at_rest::nodes_are_spread_and_known_to_the_cloud(&fixture);
+            assert_eq!(cluster.plan(), [] as [Value; 0]);
+        });
 
-        changes::a_terminated_worker_is_replaced(&site);
-        changes::an_upgrade_rolls_the_pool(&site);
-        changes::a_control_plane_machine_is_replaced(&site);
-        at_rest::nodes_are_spread_and_known_to_the_cloud(&site);
-        assert_eq!(site.cluster.plan(), [] as [Value; 0]);
-
-        site.cluster.keelyard("delete --yes").ok();
-        assert_eq!(changes::everything(&site), before);
-        region.settle().unwrap();
+        cluster.keelyard("delete --yes").ok();
+        assert_eq!(changes::all_resources(&fixture), before);
+        region.sync().unwrap();
         assert_eq!(*region.view(), Default::default());
     });
 }
@@ -65,30 +67,31 @@ fn a_cluster_on_aws_lives_through_a_lost_worker_an_upgrade_and_a_new_control_pla
 #[ignore = "needs root, runc and moto"]
 fn a_renamed_pool_is_drained_only_once_its_successor_is_ready() {
     Region::run(&[VERSION], |region| {
-        let site = Site::start(region);
+        let fixture = Fixture::start(region);
         let pools = |workers| json!([{"name": "control", "role": "control-plane"}, {"name": workers, "count": 1}]);
-        site.apply_pools(VERSION, &pools("old"));
-        site.cluster.fetch_kubeconfig();
+        fixture.apply_pools(VERSION, &pools("old"));
+        fixture.cluster.fetch_kubeconfig();
         let takes_pods = |node: &Value| holds(node, "Ready") && node["spec"]["unschedulable"] != true;
         std::thread::scope(|scope| {
-            let renaming = scope.spawn(|| site.apply_pools(VERSION, &pools("new")));
+            let renaming = scope.spawn(|| fixture.apply_pools(VERSION, &pools("new")));
             while !renaming.is_finished() {
-                assert!(site.nodes(WORKERS).iter().any(takes_pods), "no worker takes pods");
+                assert!(fixture.nodes(WORKERS).iter().any(takes_pods), "no worker takes pods");
                 std::thread::sleep(std::time::Duration::from_millis(500));
             }
         });
-        assert_eq!((site.nodes(WORKERS).len(), site.ready("keelyard.io/pool=new").len()), (1, 1));
-        assert_eq!(site.cluster.plan(), [] as [Value; 0]);
+        assert_eq!((fixture.nodes(WORKERS).len(), fixture.ready("keelyard.io/pool=new").len()), (1, 1));
+        assert_eq!(fixture.cluster.plan(), [] as [Value; 0]);
     });
 }
 
-impl<'r> Site<'r> {
+impl<'r> Fixture<'r> {
     fn start(region: &'r Region) -> Self {
-        let (aws, mut cluster) = (Aws::start(region).unwrap(), Cluster::new("aws", ""));
+        let aws = Aws::start(region).unwrap();
+        let mut cluster = Cluster::new("aws", "");
         aws.create_bucket(BUCKET).unwrap();
         cluster.env = aws.env();
-        let own = [("KEELYARD_STATE", format!("s3://{BUCKET}/clusters")), ("NO_PROXY", "*".into())];
-        cluster.env.extend(own.map(|(name, value)| (name.to_owned(), value)));
+        let variables = [("KEELYARD_STATE", format!("s3://{BUCKET}/clusters")), ("NO_PROXY", "*".into())];
+        cluster.env.extend(variables.map(|(name, value)| (name.to_owned(), value)));
         Self { cluster, aws, region }
     }
 
@@ -120,13 +123,13 @@ impl<'r> Site<'r> {
         items(&self.cluster.get(&format!("nodes --selector {selector}"))["items"]).to_vec()
     }
 
-    /// The names of those that are Ready.
+    /// The names of the selected nodes that are Ready.
     fn ready(&self, selector: &str) -> Vec<String> {
         self.nodes(selector).iter().filter(|node| holds(node, "Ready")).map(|node| name(node).to_owned()).collect()
     }
 
     fn instance(&self, node: &str) -> Instance {
-        let is_it = |instance: &&Instance| instance.node_names.iter().any(|known| known == node);
-        self.region.view().instances.iter().find(is_it).unwrap().clone()
+        let has_name = |instance: &&Instance| instance.node_names.iter().any(|known| known == node);
+        self.region.view().instances.iter().find(has_name).unwrap().clone()
     }
 }

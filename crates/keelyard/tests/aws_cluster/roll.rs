@@ -5,18 +5,18 @@ use keelyard_testbed::cloud::Region;
 use serde_json::{Value, json};
 
 use crate::harness::{VERSION, eventually};
-use crate::{BUCKET, ECR, Site, WORKERS, ZONES};
+use crate::{BUCKET, ECR, Fixture, WORKERS, ZONES};
 
 #[test]
 #[ignore = "needs root, runc and moto"]
 fn a_worker_moves_to_the_newest_image_once_it_has_no_traffic_pod_or_volume() {
     Region::run(&[VERSION], |region| {
-        let site = Site::start(region);
-        let cluster = &site.cluster;
+        let fixture = Fixture::start(region);
+        let cluster = &fixture.cluster;
         let pools = json!([{"name": "control", "role": "control-plane"}, {"name": "workers", "count": 1}]);
-        site.apply_spec(VERSION, &ZONES[..1], &pools, &json!([]));
+        fixture.apply_spec(VERSION, &ZONES[..1], &pools, &json!([]));
         cluster.fetch_kubeconfig();
-        let backups = site.aws.objects(BUCKET).unwrap();
+        let backups = fixture.aws.objects(BUCKET).unwrap();
         assert!(backups.iter().any(|key| key.ends_with(".kybackup")), "{backups:?}");
 
         cluster.start_private_shop(ECR);
@@ -28,27 +28,27 @@ fn a_worker_moves_to_the_newest_image_once_it_has_no_traffic_pod_or_volume() {
             let view = region.view();
             let balancer = view.balancers.iter().find(|balancer| *balancer.address.ip() == front);
             let targets = Vec::from_iter(balancer.iter().flat_map(|one| &one.targets).map(|target| *target.ip()));
-            if targets == [site.instance(node).address] { Ok(()) } else { Err(format!("it has {targets:?}")) }
+            if targets == [fixture.instance(node).address] { Ok(()) } else { Err(format!("it has {targets:?}")) }
         };
-        let old = site.ready(WORKERS).remove(0);
+        let old = fixture.ready(WORKERS).remove(0);
         eventually("the load balancer sends to the worker", || has_only_target(&old));
         cluster.attach_volume("database", &old);
 
-        site.aws.publish_images().unwrap();
+        fixture.aws.publish_images().unwrap();
         assert_eq!(cluster.plan(), [] as [Value; 0]);
         let command = "apply --update-image workers --yes --timeout 4m";
-        let (mut roll, said) = cluster.start_until(command, "still attached: database");
-        eprint!("{said}");
-        let new = site.ready(WORKERS).into_iter().find(|node| *node != old).unwrap();
+        let (mut roll, output) = cluster.start_until(command, "still attached: database");
+        eprint!("{output}");
+        let new = fixture.ready(WORKERS).into_iter().find(|node| *node != old).unwrap();
         eventually("the load balancer sends only to the new worker", || has_only_target(&new));
         assert!(items(&cluster.get(&format!("pods --field-selector spec.nodeName={old}"))["items"]).is_empty());
-        assert!(region.machine(&old).is_ok(), "the machine has ended with its volume attached");
+        assert!(region.machine(&old).is_ok(), "the machine was terminated with its volume attached");
 
         // With no Service left that uses a NodePort, the roll need not wait for a load balancer to follow.
         cluster.kubectl("delete service/shop volumeattachment/database");
         assert!(roll.wait().unwrap().success());
-        assert_eq!(site.ready(WORKERS), [new]);
-        region.settle().unwrap();
+        assert_eq!(fixture.ready(WORKERS), [new]);
+        region.sync().unwrap();
         assert!(region.machine(&old).is_err());
         cluster.kubectl("rollout status deployment/shop --timeout 2m");
         assert_eq!(cluster.plan(), [] as [Value; 0]);

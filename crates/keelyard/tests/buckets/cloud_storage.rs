@@ -1,4 +1,4 @@
-//! As much of Cloud Storage's XML API as state uses: one bucket, generations, and listings of two entries a page.
+//! A fake of Cloud Storage's XML API, with what state uses: one bucket, generations, and listings of two entries a page.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
@@ -7,10 +7,9 @@ use keelyard_testbed::web::{Reply, Request, Server};
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 
-use crate::service::{BUCKET, error};
+use crate::service::{BUCKET, TOKEN, error};
 
-pub const TOKEN: &str = "good-token";
-/// What another identity provider has issued, and `/token` exchanges for [`TOKEN`].
+/// A token from another identity provider, which `/token` exchanges for [`TOKEN`].
 pub const IDENTITY: &str = "good-identity";
 
 #[derive(Default)]
@@ -46,10 +45,10 @@ impl Storage {
             "PUT" => {
                 self.generation += 1;
                 self.objects.insert(name.into(), (self.generation, request.body));
-                described(Vec::new(), self.generation)
+                object_reply(Vec::new(), self.generation)
             }
             _ if present == 0 => error(404, "NoSuchKey"),
-            "GET" => described(self.objects[name].1.clone(), present),
+            "GET" => object_reply(self.objects[name].1.clone(), present),
             "DELETE" => {
                 self.objects.remove(name);
                 Reply::new(204, "")
@@ -73,14 +72,16 @@ impl Storage {
         for name in left.iter().take(2).filter(|name| name.ends_with('/')) {
             xml += &format!("<CommonPrefixes><Prefix>{name}</Prefix></CommonPrefixes>");
         }
-        if let Some(last) = left.iter().nth(1).filter(|_| left.len() > 2) {
+        if left.len() > 2
+            && let Some(last) = left.iter().nth(1)
+        {
             xml += &format!("<NextContinuationToken>{last}</NextContinuationToken>");
         }
         Reply::new(200, format!("<ListBucketResult>{xml}</ListBucketResult>"))
     }
 }
 
-/// As Google's Security Token Service does.
+/// Exchanges a token as Google's Security Token Service does.
 fn exchange_identity(request: &Request) -> Reply {
     if request.parameter("subject_token").as_deref() != Some(IDENTITY) {
         return Reply::new(400, json!({"error": "invalid_grant"}).to_string());
@@ -90,7 +91,7 @@ fn exchange_identity(request: &Request) -> Reply {
     Reply::new(200, grant.to_string())
 }
 
-fn described(body: Vec<u8>, generation: u64) -> Reply {
+fn object_reply(body: Vec<u8>, generation: u64) -> Reply {
     Reply::new(200, body)
         .with_header("etag", "\"no-condition-may-use-this\"")
         .with_header("last-modified", "Thu, 01 Jan 2026 00:00:00 GMT")

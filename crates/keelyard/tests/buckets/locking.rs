@@ -3,6 +3,7 @@
 use keelyard_engine::{Document, Locked};
 use serde::{Deserialize, Serialize};
 
+use crate::chapters::Chapters;
 use crate::service::{Service, error, is_put_of};
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -13,18 +14,20 @@ impl Document for Note {
     const VERSION: u32 = 1;
 }
 
-pub fn all(service: &Service) {
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
-        documents_come_and_go_and_leave_nothing(service).await;
-        of_many_takers_one_wins(service).await;
-        a_lost_reply_loses_neither_the_lock_nor_a_write(service).await;
-        a_holder_whose_lock_was_broken_changes_nothing(service).await;
-        a_late_write_does_not_undo_the_next_holders(service).await;
-    });
+pub fn all(service: &Service, chapters: &Chapters) {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    service.chapter(chapters, "documents", || runtime.block_on(documents_come_and_go_and_leave_nothing(service)));
+    service.chapter(chapters, "race", || runtime.block_on(of_many_takers_one_wins(service)));
+    service
+        .chapter(chapters, "lost reply", || runtime.block_on(a_lost_reply_loses_neither_the_lock_nor_a_write(service)));
+    service
+        .chapter(chapters, "broken lock", || runtime.block_on(a_holder_whose_lock_was_broken_changes_nothing(service)));
+    service.chapter(chapters, "late write", || runtime.block_on(a_late_write_does_not_undo_the_next_holders(service)));
 }
 
 async fn documents_come_and_go_and_leave_nothing(service: &Service) {
-    let (store, names) = (service.store(), ["a", "a.example", "b", "c", "d"]);
+    let store = service.store();
+    let names = ["a", "a.example", "b", "c", "d"];
     for name in names {
         let state = store.cluster(name).unwrap();
         let _lock = state.lock("apply").await.unwrap();
@@ -47,12 +50,15 @@ async fn documents_come_and_go_and_leave_nothing(service: &Service) {
 
 async fn of_many_takers_one_wins(service: &Service) {
     let states: Vec<_> = (0..6).map(|_| service.store().cluster("race").unwrap()).collect();
-    // First there is no lock's file, and then one that names nobody.
+    // In the first round there is no lock file, and in the second there is one that names no holder.
     for _ in 0..2 {
         let tries = futures::future::join_all(states.iter().map(|state| state.lock("apply"))).await;
         let winner = tries.iter().position(Result::is_ok).unwrap();
         let refusals = tries.iter().filter_map(|one| one.as_ref().err()?.downcast_ref::<Locked>());
-        assert_eq!(refusals.filter(|no| no.is_running_here && no.holder.pid == std::process::id()).count(), 5);
+        assert_eq!(
+            refusals.filter(|locked| locked.is_running_here && locked.holder.pid == std::process::id()).count(),
+            5
+        );
         assert!(states[0].unlock().await.unwrap_err().is::<Locked>());
         states[winner].write(&Note(1)).await.unwrap();
     }
@@ -64,7 +70,7 @@ async fn a_lost_reply_loses_neither_the_lock_nor_a_write(service: &Service) {
     let state = service.store().cluster("lost").unwrap();
     for (number, is_cut) in [(1, true), (2, false)] {
         // Every write that arrives seems to have failed.
-        service.meddle(move |request, pass| match pass(request) {
+        service.intercept(move |request, pass| match pass(request) {
             reply if request.method != "PUT" || reply.status != 200 => Some(reply),
             _ => (!is_cut).then(|| error(503, "SlowDown")),
         });
@@ -72,7 +78,7 @@ async fn a_lost_reply_loses_neither_the_lock_nor_a_write(service: &Service) {
         state.write(&Note(number)).await.unwrap();
         assert_eq!(state.read().await.unwrap(), Some(Note(number)));
     }
-    service.behave();
+    service.stop_intercepting();
     let _lock = state.lock("delete").await.unwrap();
     state.remove::<Note>().await.unwrap();
 }
@@ -81,7 +87,7 @@ async fn a_holder_whose_lock_was_broken_changes_nothing(service: &Service) {
     let state = service.store().cluster("broken").unwrap();
     let lock = state.lock("apply").await.unwrap();
     state.write(&Note(1)).await.unwrap();
-    service.plant_lock("broken");
+    service.write_foreign_lock("broken");
     for refusal in [state.write(&Note(2)).await, state.remove::<Note>().await] {
         let refusal = refusal.unwrap_err().to_string();
         assert!(refusal.contains("was broken") && refusal.contains("far.example"), "{refusal}");
@@ -99,14 +105,14 @@ async fn a_late_write_does_not_undo_the_next_holders(service: &Service) {
     let _lock = state.lock("apply").await.unwrap();
     state.write(&Note(1)).await.unwrap();
     let theirs = service.request("PUT", "late/note.state.json").with_body(r#"{"version": 1, "data": 3}"#);
-    service.meddle(move |request, pass| {
+    service.intercept(move |request, pass| {
         if is_put_of(request, "note.state.json") {
             pass(&theirs).ok().unwrap();
         }
         Some(pass(request))
     });
     assert!(state.write(&Note(2)).await.unwrap_err().to_string().contains("another command"));
-    service.behave();
+    service.stop_intercepting();
     assert_eq!(state.read().await.unwrap(), Some(Note(3)));
     state.remove::<Note>().await.unwrap();
 }

@@ -1,4 +1,4 @@
-//! An object store behind a proxy in which a test can step in.
+//! An object store behind a proxy, in which a test can intercept requests.
 
 use std::sync::{Arc, Mutex};
 
@@ -12,28 +12,31 @@ use object_store::{ClientOptions, ObjectStore};
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 
-use crate::cloud_storage::TOKEN;
+use crate::chapters::Chapters;
 
 pub const BUCKET: &str = "state-bucket";
+/// The bearer token that the fake Cloud Storage accepts.
+pub const TOKEN: &str = "good-token";
 const PREFIX: &str = "team/prod";
 
-/// It gets each request, and a way to pass that on. Its `None` cuts the connection.
-type Meddler = Box<dyn FnMut(&Request, &dyn Fn(&Request) -> Reply) -> Option<Reply> + Send>;
+/// Gets each request, and a function that forwards it. If it returns `None`, the connection is closed without a reply.
+type Interceptor = Box<dyn FnMut(&Request, &dyn Fn(&Request) -> Reply) -> Option<Reply> + Send>;
 
 pub struct Service {
     pub scheme: &'static str,
     upstream: String,
     proxy: Server,
-    meddler: Arc<Mutex<Meddler>>,
+    interceptor: Arc<Mutex<Interceptor>>,
 }
 
 impl Service {
     pub fn new(scheme: &'static str, upstream: &str) -> Self {
-        let meddler = Arc::new(Mutex::new(Box::new(pass_on) as Meddler));
-        let (shared, origin) = (meddler.clone(), upstream.to_owned());
+        let interceptor = Arc::new(Mutex::new(Box::new(pass_on) as Interceptor));
+        let shared = interceptor.clone();
+        let origin = upstream.to_owned();
         // One request at a time: moto does not test a condition and write in one step, as S3 does.
         let answer = move |request| shared.lock().unwrap()(&request, &|request| request.send(&origin).unwrap());
-        Self { scheme, upstream: upstream.into(), proxy: Server::start(answer).unwrap(), meddler }
+        Self { scheme, upstream: upstream.into(), proxy: Server::start(answer).unwrap(), interceptor }
     }
 
     pub fn origin(&self) -> &str {
@@ -44,15 +47,22 @@ impl Service {
         format!("{}://{BUCKET}/{PREFIX}", self.scheme)
     }
 
-    pub fn meddle(&self, with: impl FnMut(&Request, &dyn Fn(&Request) -> Reply) -> Option<Reply> + Send + 'static) {
-        *self.meddler.lock().unwrap() = Box::new(with);
+    pub fn intercept(&self, with: impl FnMut(&Request, &dyn Fn(&Request) -> Reply) -> Option<Reply> + Send + 'static) {
+        *self.interceptor.lock().unwrap() = Box::new(with);
     }
 
-    pub fn behave(&self) {
-        self.meddle(pass_on);
+    pub fn stop_intercepting(&self) {
+        self.intercept(pass_on);
     }
 
-    /// Each is as another keelyard's.
+    /// Runs a chapter of a test, with no interceptor left over from one that has failed.
+    pub fn chapter(&self, chapters: &Chapters, title: &str, checks: impl FnOnce()) {
+        self.interceptor.clear_poison();
+        self.stop_intercepting();
+        chapters.run(title, checks);
+    }
+
+    /// A new client of the bucket, as another keelyard process would have.
     pub fn store(&self) -> Store {
         Store::in_bucket(Direct { url: self.url(), origin: self.origin().into() }).unwrap()
     }
@@ -82,8 +92,8 @@ impl Service {
         self.request("PUT", file).with_body(content).send(&self.upstream).unwrap().ok().unwrap();
     }
 
-    /// Puts the lock of a holder on another machine in place of any other.
-    pub fn plant_lock(&self, cluster: &str) {
+    /// Writes the lock of a holder on another machine, replacing any other lock.
+    pub fn write_foreign_lock(&self, cluster: &str) {
         let process = json!({"boot": "another", "pidNamespace": 1, "started": 1});
         let holder = json!({
             "user": "ops", "host": "far.example", "pid": 7, "command": "apply", "since": "2026-01-01T00:00:00Z",
@@ -101,7 +111,7 @@ pub fn is_put_of(request: &Request, file: &str) -> bool {
     request.method == "PUT" && percent_decode_str(request.path()).decode_utf8_lossy().ends_with(file)
 }
 
-/// As both clouds word one. S3 quotes the request, with its session token, when a signature is wrong.
+/// An error as both clouds format it. S3 quotes the request, with its session token, when a signature is wrong.
 pub fn error(status: u16, code: &str) -> Reply {
     let quoted = "<CanonicalRequest>x-amz-security-token:hush</CanonicalRequest>";
     Reply::new(status, format!("<Error><Code>{code}</Code><Message>The cloud says no.</Message>{quoted}</Error>"))

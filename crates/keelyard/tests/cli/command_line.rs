@@ -1,6 +1,8 @@
+//! Help, usage errors, and output that cannot be written.
+
 use std::process::Stdio;
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::sandbox::{CommandOutput, Sandbox};
 
 #[test]
 fn help_and_version_are_results() {
@@ -75,7 +77,7 @@ fn closed_pipe() -> Stdio {
 }
 
 #[test]
-fn a_reader_that_has_left_changes_no_exit_code() {
+fn a_closed_pipe_changes_no_exit_code() {
     let sandbox = Sandbox::with("");
     for (command, code) in [
         ("--help", 0),
@@ -95,11 +97,11 @@ fn a_reader_that_has_left_changes_no_exit_code() {
 fn a_result_that_cannot_be_written_is_a_failure() {
     let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
     let output = Sandbox::empty().command("init demo").stdout(full).output().unwrap();
-    Ran::from(output).exits(1).says(&["cannot write to standard output"]);
+    CommandOutput::from(output).exits(1).says(&["cannot write to standard output"]);
 }
 
 #[test]
 fn errors_have_no_colour_without_a_terminal() {
-    let ran = Ran::of(Sandbox::with("pools: 7").command("check").env("TERM", "xterm"), b"").exits(2);
-    assert!(!ran.stderr.contains('\x1b'));
+    let output = CommandOutput::of(Sandbox::with("pools: 7").command("check").env("TERM", "xterm"), b"").exits(2);
+    assert!(!output.stderr.contains('\x1b'));
 }

@@ -1,4 +1,4 @@
-//! `keelyard-node credential-provider`, run as its settings tell kubelet to, against stand-ins on loopback.
+//! `keelyard-node credential-provider`, run as its settings tell kubelet to, against fakes on loopback.
 
 use std::process::Command;
 
@@ -6,11 +6,11 @@ use keelyard_model::node_files::credential_provider::CloudRegistry;
 use keelyard_testbed::web::{Reply, Request, Server};
 use serde_json::{Value, from_value, json};
 
-use crate::sandbox::Ran;
+use crate::sandbox::CommandOutput;
 
 const ECR: &str = "123456789012.dkr.ecr.eu-west-3.amazonaws.com";
 
-fn ask(registry: CloudRegistry, cloud: &Server, host: &str) -> Ran {
+fn request_login(registry: CloudRegistry, cloud: &Server, host: &str) -> CommandOutput {
     let provider = &registry.kubelet_config()["providers"][0];
     let mut command = Command::new(env!("CARGO_BIN_EXE_keelyard-node"));
     command.args(from_value::<Vec<String>>(provider["args"].clone()).unwrap()).env_clear();
@@ -18,7 +18,7 @@ fn ask(registry: CloudRegistry, cloud: &Server, host: &str) -> Ran {
     command.env("GCE_METADATA_HOST", cloud.origin().trim_start_matches("http://"));
     let image = format!("{host}/shop/web");
     let request = json!({"apiVersion": provider["apiVersion"], "kind": "CredentialProviderRequest", "image": image});
-    Ran::of(&mut command, request.to_string().as_bytes())
+    CommandOutput::of(&mut command, request.to_string().as_bytes())
 }
 
 /// The metadata service of an instance, and ECR's API.
@@ -49,7 +49,7 @@ fn an_instances_role_gets_a_login_in_the_registrys_region() {
         let login = json!({"authorizationToken": "QVdTOnBhc3M6d29yZA==", "expiresAt": expiry});
         Reply::new(200, json!({"authorizationData": [login]}).to_string())
     });
-    let response = ask(CloudRegistry::Ecr, &cloud, ECR).json();
+    let response = request_login(CloudRegistry::Ecr, &cloud, ECR).json();
     assert_eq!(response["kind"], "CredentialProviderResponse");
     assert_eq!(response["auth"], json!({ECR: {"username": "AWS", "password": "pass:word"}}));
     assert!((5 * 3600..=6 * 3600).contains(&cached_seconds(&response)), "{response}");
@@ -58,8 +58,8 @@ fn an_instances_role_gets_a_login_in_the_registrys_region() {
 #[test]
 fn a_refusal_and_a_host_that_is_not_ecrs_are_named() {
     let cloud = aws(|_| Reply::new(400, r#"{"__type": "AccessDeniedException"}"#));
-    ask(CloudRegistry::Ecr, &cloud, ECR).exits(1).says(&["cannot log in to ECR", "AccessDeniedException"]);
-    ask(CloudRegistry::Ecr, &cloud, "registry.example.com")
+    request_login(CloudRegistry::Ecr, &cloud, ECR).exits(1).says(&["cannot log in to ECR", "AccessDeniedException"]);
+    request_login(CloudRegistry::Ecr, &cloud, "registry.example.com")
         .exits(1)
         .says(&["registry.example.com", "not an ECR registry"]);
 }
@@ -72,7 +72,7 @@ fn a_service_accounts_token_is_the_password_for_artifact_registry() {
         is_right.then(|| Reply::new(200, json!({"access_token": "token", "expires_in": 600}).to_string()))
     };
     let registry = CloudRegistry::ArtifactRegistry { metadata_address: [127, 0, 0, 1].into() };
-    let response = ask(registry, &Server::start(answer).unwrap(), "europe-docker.pkg.dev").json();
+    let response = request_login(registry, &Server::start(answer).unwrap(), "europe-docker.pkg.dev").json();
     assert_eq!(
         response["auth"],
         json!({"europe-docker.pkg.dev": {"username": "oauth2accesstoken", "password": "token"}})

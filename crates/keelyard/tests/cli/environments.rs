@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::sandbox::{CommandOutput, Sandbox};
 
 const BOTH: &str = "-f base/cluster.yaml -f prod/cluster.yaml";
 
@@ -33,8 +33,9 @@ fn every_file_counts_wherever_it_stands_on_the_command_line() {
 #[test]
 fn standard_input_can_be_one_of_the_files() {
     let sandbox = environments("");
-    let run =
-        |files, input: &str| Ran::of(&mut sandbox.command(&format!("render spec -o json {files}")), input.as_bytes());
+    let run = |files, input: &str| {
+        CommandOutput::of(&mut sandbox.command(&format!("render spec -o json {files}")), input.as_bytes())
+    };
     assert_eq!(run("-f base/cluster.yaml -f -", "state: kept").json()["state"], json!(sandbox.path("kept")));
     assert_eq!(run("-f - -f prod/cluster.yaml", "backups: {keep: 7}").json()["backups"]["keep"], 7);
     run("-f base/cluster.yaml -f -", "\nbackups: {keep: 0}").exits(2).says(&["standard input:2"]);

@@ -1,3 +1,5 @@
+//! `explain`.
+
 use serde_json::{Value, json};
 
 use crate::sandbox::Sandbox;
@@ -69,7 +71,7 @@ fn a_rule_given_twice_is_one_row_in_every_form() {
 fn reach_answers_with_its_exit_code() {
     let ruled = Sandbox::with("firewall: {rules: {name: db, from: workers, to: control, ports: 5432}}");
     let open_inside = Sandbox::with("network: {cni: none}\nfirewall: {allowAllInClusterTraffic: true}");
-    for (sandbox, question, code, words) in [
+    for (sandbox, question, code, expected) in [
         (&ruled, "workers control 5432", 0, "db"),
         (&ruled, "workers control 5432/udp", 1, "closed"),
         (&ruled, "workers control 2379", 1, "closed"),
@@ -79,7 +81,7 @@ fn reach_answers_with_its_exit_code() {
         (&open_inside, "192.0.2.9 workers 6081/udp", 1, "closed"),
         (&open_inside, "192.0.2.9 workers 30080", 0, "open"),
     ] {
-        sandbox.run(&format!("explain reach {question}")).exits(code).prints(&[words]);
+        sandbox.run(&format!("explain reach {question}")).exits(code).prints(&[expected]);
     }
     assert_eq!(ruled.run("explain reach workers control 5432 -o json").json()["open"], true);
 }

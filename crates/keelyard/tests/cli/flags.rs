@@ -1,4 +1,4 @@
-//! `check` against the real programs: what it refuses, they refuse.
+//! Compares `check` with the real binaries: every flag that it refuses, they must refuse too.
 //!
 //! `KEELYARD_FLAG_VERSION` chooses another version of source `packages`, and `KEELYARD_FLAG_CASES` another number of
 //! random cases for each program.
@@ -15,9 +15,9 @@ use keelyard_spec::release::Part;
 use keelyard_spec::{Context, Program, Role, SourceFile, Version};
 use serde_json::{Value, json};
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::sandbox::{CommandOutput, Sandbox};
 
-/// None of them is a host's name or address, or a path outside the program's folder.
+/// Values for random flags. None is a host name, an address, or a path outside the sandbox.
 const VALUES: &[&str] = &[
     "true",
     "no",
@@ -40,7 +40,7 @@ const VALUES: &[&str] = &[
     "a=b",
 ];
 
-/// Flags that are wrong together, or wrong in a way that random values do not hit. With words of the program's error.
+/// Flags that conflict, or that are wrong in a way that random values miss. Each has a fragment of the expected error.
 const COMBINATIONS: &[(Program, &str, &str)] = &[
     (Program::ApiServer, "authentication-config=/etc/pki/a oidc-client-id=k", "mutually exclusive"),
     (Program::ApiServer, "authorization-config=/etc/pki/a authorization-mode=RBAC", "can not be specified"),
@@ -106,25 +106,28 @@ fn what_check_refuses_the_programs_refuse() {
         let names = lab.names_in_help(program);
         let mut refused = 0;
         for _ in 0..cases {
-            let (name, value, words) = random_flag(&mut random, program, &names);
+            let (name, value, fragments) = random_flag(&mut random, program, &names);
             let flags = json!({&name: value});
             let checked = lab.check(program, &flags);
-            // These the programs would take, but keelyard derives other settings from them.
+            // The programs would accept these flags, but keelyard derives other settings from them.
             if checked.stderr.contains("is set by keelyard") || checked.stderr.contains("not a range of ports") {
                 continue;
             }
             if checked.code == Some(2) {
-                // A rule about several flags has the program name another of them.
+                // If a rule covers several flags, the program's error may name another of them.
                 let is_about_several =
                     [" does not take ", " needs the flag "].iter().any(|part| checked.stderr.contains(part));
-                let words =
-                    if is_about_several { vec!["command failed".to_owned(), "discovery".to_owned()] } else { words };
-                lab.expect_refusal(program, &lab.arguments(program, &flags), &words);
+                let fragments = if is_about_several {
+                    vec!["command failed".to_owned(), "discovery".to_owned()]
+                } else {
+                    fragments
+                };
+                lab.expect_refusal(program, &lab.arguments(program, &flags), &fragments);
                 refused += 1;
             } else {
                 checked.exits(0);
                 let parsed = lab.run(program, &[format!("--{name}={value}"), "--version".to_owned()]);
-                let is_unknown = ["unknown flag", "not defined"].iter().any(|words| parsed.stderr.contains(words));
+                let is_unknown = ["unknown flag", "not defined"].iter().any(|text| parsed.stderr.contains(text));
                 assert!(!is_unknown, "`check` let {} have --{name}", program.name());
             }
         }
@@ -132,10 +135,10 @@ fn what_check_refuses_the_programs_refuse() {
         assert!(refused > cases / 4 && refused < cases, "the cases of {} are one-sided", program.name());
     }
 
-    for (program, flags, words) in COMBINATIONS {
+    for (program, flags, fragments) in COMBINATIONS {
         let flags: Value = flags.split(' ').filter_map(|flag| flag.split_once('=')).collect();
         lab.check(*program, &flags).exits(2);
-        lab.expect_refusal(*program, &lab.arguments(*program, &flags), &[(*words).to_owned()]);
+        lab.expect_refusal(*program, &lab.arguments(*program, &flags), &[(*fragments).to_owned()]);
     }
 
     let policy =
@@ -152,7 +155,7 @@ fn what_check_refuses_the_programs_refuse() {
     assert!(disagreements.is_empty(), "only `check` refuses these:\n{}", disagreements.join("\n"));
 }
 
-/// A name, a value, and words of which the program's error must have one.
+/// A flag's name and value, and the fragments of which the program's error must contain one.
 fn random_flag(random: &mut Rng, program: Program, names: &[String]) -> (String, String, Vec<String>) {
     let mut name = random.choice(names).unwrap().clone();
     let value = (*random.choice(VALUES).unwrap()).to_owned();
@@ -169,18 +172,18 @@ fn random_flag(random: &mut Rng, program: Program, names: &[String]) -> (String,
         _ => {}
     }
     let name = name.trim_end_matches(['-', '_']).to_owned();
-    let words = [name.clone(), name.replace('_', "-"), value.clone()];
-    (name, value, words.into_iter().filter(|word| !word.is_empty()).collect())
+    let fragments = [name.clone(), name.replace('_', "-"), value.clone()];
+    (name, value, fragments.into_iter().filter(|word| !word.is_empty()).collect())
 }
 
-/// The programs of one version, and a folder with the files that they need to get as far as serving.
+/// The binaries of one version, and a directory with the files that they need to start serving.
 struct Lab {
     version: Version,
     programs: Vec<(Program, PathBuf)>,
     sandbox: Sandbox,
     /// The flags that `check` refused, and the program did not.
     disagreements: RefCell<Vec<String>>,
-    /// Stands for the API server in the clients' kubeconfig, and never answers.
+    /// The API server in the clients' kubeconfig. It never replies.
     _api: TcpListener,
 }
 
@@ -231,7 +234,7 @@ impl Lab {
         json!({"name": "demo", "kubernetes": kubernetes}).to_string()
     }
 
-    fn check(&self, program: Program, flags: &Value) -> Ran {
+    fn check(&self, program: Program, flags: &Value) -> CommandOutput {
         self.sandbox.write("cluster.yaml", self.spec(program, flags)).run("check")
     }
 
@@ -260,7 +263,7 @@ impl Lab {
         command
     }
 
-    /// Keeps a program that starts after all inside the lab's folder, and on loopback.
+    /// The flags that keep a program inside the sandbox and on loopback, in case it does start.
     fn confinement(&self, program: Program) -> Vec<String> {
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port();
         let tls = "--tls-cert-file=tls.crt --tls-private-key-file=tls.key";
@@ -288,22 +291,22 @@ impl Lab {
         arguments.split_whitespace().map(str::to_owned).collect()
     }
 
-    fn run(&self, program: Program, arguments: &[String]) -> Ran {
+    fn run(&self, program: Program, arguments: &[String]) -> CommandOutput {
         let (_, path) = self.programs.iter().find(|(known, _)| *known == program).unwrap();
         let mut command = Command::new("timeout");
         command.args(["--signal=KILL", "60"]).arg(path).args(arguments).current_dir(self.sandbox.path(""));
-        Ran::of(&mut command, b"")
+        CommandOutput::of(&mut command, b"")
     }
 
     /// The program must exit by itself, and for the reason in question.
-    fn expect_refusal(&self, program: Program, arguments: &[String], words: &[String]) {
-        let ran = self.run(program, &[arguments, &self.confinement(program)].concat());
+    fn expect_refusal(&self, program: Program, arguments: &[String], fragments: &[String]) {
+        let output = self.run(program, &[arguments, &self.confinement(program)].concat());
         let markers = ["command failed", "Error:", "invalid ", "Invalid ", "not defined", "failed to"];
-        let mut errors = ran.stderr.lines().filter(|line| markers.iter().any(|marker| line.contains(marker)));
-        let names_it = errors.any(|line| words.iter().any(|word| line.contains(word)));
-        let is_beside_the_point = ran.stderr.contains("no-kubeconfig");
-        if !matches!(ran.code, Some(1 | 2)) || !names_it || is_beside_the_point {
-            let text = format!("{} {arguments:?} ended with {:?}:\n{}", program.name(), ran.code, ran.stderr);
+        let mut errors = output.stderr.lines().filter(|line| markers.iter().any(|marker| line.contains(marker)));
+        let names_it = errors.any(|line| fragments.iter().any(|word| line.contains(word)));
+        let has_other_cause = output.stderr.contains("no-kubeconfig");
+        if !matches!(output.code, Some(1 | 2)) || !names_it || has_other_cause {
+            let text = format!("{} {arguments:?} ended with {:?}:\n{}", program.name(), output.code, output.stderr);
             self.disagreements.borrow_mut().push(text);
         }
     }

@@ -1,4 +1,4 @@
-//! Each kind of Google credentials, against a server on loopback that stands in for the login and for the APIs.
+//! Each kind of Google credentials, against a fake of the login and of the APIs on loopback.
 
 use std::collections::BTreeSet;
 use std::process::Command;
@@ -11,14 +11,14 @@ use keelyard_testbed::gce::Gce;
 use keelyard_testbed::web::{Reply, Server};
 use serde_json::{Value, json};
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::sandbox::{CommandOutput, Sandbox};
 
 const SPEC: &str = "provider: {gce: {project: test-project, region: us-east1, zones: [us-east1-b]}}\n\
                     firewall: {sshAccess: [203.0.113.0/24]}";
 const SECRET: &str = "a-secret-credential";
 
-/// Plans with the login that `log_in` sets up from the server's origin. Gives the tokens that reached an API, and
-/// standard error.
+/// Plans with the login that `log_in` sets up from the server's origin. Returns the tokens that reached an API, and
+/// the standard error.
 fn plan(log_in: impl FnOnce(&mut Command, &Sandbox, &str)) -> (BTreeSet<String>, String) {
     let tokens = Arc::new(Mutex::new(BTreeSet::new()));
     let received = tokens.clone();
@@ -57,10 +57,10 @@ fn plan(log_in: impl FnOnce(&mut Command, &Sandbox, &str)) -> (BTreeSet<String>,
     let mut command = sandbox.command("plan --only infrastructure -vv");
     command.envs(Gce::env_at(server.origin())).env_remove("GOOGLE_OAUTH_ACCESS_TOKEN");
     log_in(&mut command, &sandbox, server.origin());
-    let ran = Ran::of(&mut command, b"").exits(1);
-    assert!(!ran.stderr.contains(SECRET) && !ran.stderr.contains("PRIVATE KEY"), "{}", ran.stderr);
+    let output = CommandOutput::of(&mut command, b"").exits(1);
+    assert!(!output.stderr.contains(SECRET) && !output.stderr.contains("PRIVATE KEY"), "{}", output.stderr);
     let tokens = tokens.lock().unwrap().clone();
-    (tokens, ran.stderr)
+    (tokens, output.stderr)
 }
 
 /// Plans with the file that `credentials` makes from the server's origin.
@@ -73,8 +73,8 @@ fn plan_with(credentials: impl Fn(&str) -> Value) -> (BTreeSet<String>, String) 
 
 #[track_caller]
 fn assert_token(expected: &str, credentials: impl Fn(&str) -> Value) {
-    let (tokens, said) = plan_with(credentials);
-    assert_eq!(Vec::from_iter(tokens), [expected], "{said}");
+    let (tokens, output) = plan_with(credentials);
+    assert_eq!(Vec::from_iter(tokens), [expected], "{output}");
 }
 
 fn user(origin: &str, refresh_token: &str) -> Value {
@@ -136,10 +136,10 @@ fn a_login_that_meets_a_servers_error_is_retried() {
 
 #[test]
 fn gclouds_own_file_is_found() {
-    let (tokens, said) = plan(|_, sandbox, origin| {
+    let (tokens, output) = plan(|_, sandbox, origin| {
         sandbox.write("home/.config/gcloud/application_default_credentials.json", user(origin, SECRET).to_string());
     });
-    assert_eq!(Vec::from_iter(tokens), ["exchanged"], "{said}");
+    assert_eq!(Vec::from_iter(tokens), ["exchanged"], "{output}");
 }
 
 #[test]
@@ -149,10 +149,10 @@ fn the_machines_own_account_is_used_unless_that_is_turned_off() {
             command.env("GCE_METADATA_HOST", origin.trim_start_matches("http://")).env("NO_GCE_CHECK", is_off);
         })
     };
-    let (tokens, said) = plan_on_machine("false");
-    assert_eq!(Vec::from_iter(tokens), ["the-machines"], "{said}");
-    let (tokens, said) = plan_on_machine("true");
-    assert!(tokens.is_empty() && said.contains("there are no credentials for Google Cloud"), "{said}");
+    let (tokens, output) = plan_on_machine("false");
+    assert_eq!(Vec::from_iter(tokens), ["the-machines"], "{output}");
+    let (tokens, output) = plan_on_machine("true");
+    assert!(tokens.is_empty() && output.contains("there are no credentials for Google Cloud"), "{output}");
 }
 
 #[test]
@@ -162,8 +162,8 @@ fn a_file_that_cannot_be_used_is_named_and_not_quoted() {
         (json!({"type": "gdch_service_account"}), "`gdch_service_account` are not supported"),
         (json!({"type": "external_account", "client_secret": SECRET}), "missing field `audience`"),
     ] {
-        let (tokens, said) = plan_with(|_| file.clone());
-        assert!(tokens.is_empty() && said.contains("credentials.json") && said.contains(cause), "{said}");
+        let (tokens, output) = plan_with(|_| file.clone());
+        assert!(tokens.is_empty() && output.contains("credentials.json") && output.contains(cause), "{output}");
     }
 }
 
@@ -183,7 +183,7 @@ fn a_user_logs_in_and_may_impersonate_an_account() {
 fn a_service_accounts_key_signs_its_own_token() {
     let key = KeyPair::generate(KeySize::Rsa2048).unwrap();
     let key = pem::encode(&pem::Pem::new("PRIVATE KEY", key.as_der().unwrap().as_ref()));
-    let (tokens, said) = plan_with(|_| {
+    let (tokens, output) = plan_with(|_| {
         json!({
             "type": "service_account",
             "project_id": "test-project",
@@ -192,15 +192,15 @@ fn a_service_accounts_key_signs_its_own_token() {
             "private_key": key,
         })
     });
-    assert_eq!(Vec::from_iter(tokens.iter().map(|token| token.split('.').count())), [3], "{said}");
+    assert_eq!(Vec::from_iter(tokens.iter().map(|token| token.split('.').count())), [3], "{output}");
 }
 
 #[test]
 fn a_login_that_is_refused_says_how_to_log_in() {
-    let (tokens, said) = plan_with(|origin| user(origin, "expired"));
+    let (tokens, output) = plan_with(|origin| user(origin, "expired"));
     assert!(
-        tokens.is_empty() && said.contains("invalid_grant") && said.contains("application-default login"),
-        "{said}"
+        tokens.is_empty() && output.contains("invalid_grant") && output.contains("application-default login"),
+        "{output}"
     );
-    assert!(said.matches("invalid_grant").count() == 1 && !said.contains("future attempts"), "{said}");
+    assert!(output.matches("invalid_grant").count() == 1 && !output.contains("future attempts"), "{output}");
 }

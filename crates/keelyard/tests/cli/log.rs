@@ -1,4 +1,4 @@
-//! `-v` and `-vv`, against a server on loopback that stands in for each cloud.
+//! `-v` and `-vv`, against a fake of each cloud on loopback.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use keelyard_testbed::gce::Gce;
 use keelyard_testbed::web::{Reply, Server};
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::sandbox::{CommandOutput, Sandbox};
 
 const CREDENTIAL: &str = "a-secret-credential";
 const IN_REPLY: &str = "a-secret-in-a-reply";
@@ -15,7 +15,8 @@ const ACCESS: &str = "firewall: {sshAccess: [203.0.113.0/24]}";
 
 type Environment = Vec<(String, String)>;
 
-/// Plans against a server that is unavailable once for each request, and then refuses. Checks that no secret is on standard error.
+/// Plans against a server that is unavailable once for each request, and then denies it. Asserts that no secret is
+/// logged.
 fn log_of(flag: &str, spec: &str, environment: fn(&str) -> Environment) -> String {
     let received = Arc::new(Mutex::new(String::new()));
     let recorded = received.clone();
@@ -33,14 +34,14 @@ fn log_of(flag: &str, spec: &str, environment: fn(&str) -> Environment) -> Strin
     let sandbox = Sandbox::with(spec);
     let mut command = sandbox.command(&format!("plan --only infrastructure {flag}"));
     command.envs(environment(server.origin())).env("KEELYARD_PASSPHRASE", PASSPHRASE).env("RUST_LOG", "trace");
-    let ran = Ran::of(&mut command, b"").exits(1);
+    let output = CommandOutput::of(&mut command, b"").exits(1);
 
-    assert!(received.lock().unwrap().contains(CREDENTIAL), "the credential was never sent: {ran:?}");
-    assert_eq!(ran.stdout, "");
+    assert!(received.lock().unwrap().contains(CREDENTIAL), "the credential was never sent: {output:?}");
+    assert_eq!(output.stdout, "");
     for secret in [CREDENTIAL, IN_REPLY, PASSPHRASE, "Signature="] {
-        assert!(!ran.stderr.contains(secret), "{secret} is in:\n{}", ran.stderr);
+        assert!(!output.stderr.contains(secret), "{secret} is in:\n{}", output.stderr);
     }
-    ran.stderr
+    output.stderr
 }
 
 fn pairs(variables: &[(&str, &str)]) -> Environment {

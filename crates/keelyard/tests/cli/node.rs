@@ -1,4 +1,4 @@
-//! `keelyard-node`, in what changes no machine.
+//! The commands of `keelyard-node` that change nothing on the machine.
 
 use std::io::{BufRead, BufReader};
 use std::net::{TcpListener, UdpSocket};
@@ -11,11 +11,11 @@ use keelyard_protocol::{Call, Report, request};
 use keelyard_spec::{Role, Spec};
 use serde_json::from_value;
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::sandbox::{CommandOutput, Sandbox};
 
-fn node(words: &str) -> Command {
+fn node(args: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_keelyard-node"));
-    command.args(words.split_whitespace());
+    command.args(args.split_whitespace());
     command
 }
 
@@ -23,7 +23,8 @@ fn node(words: &str) -> Command {
 fn it_knows_every_command_and_flag_that_units_and_manifests_use() {
     let sandbox = Sandbox::with("");
     let Spec { kubernetes, network, .. } = from_value(sandbox.run("render spec -o json").json()).unwrap();
-    let (address, pod_range) = ([192, 0, 2, 1].into(), network.pod_cidr);
+    let address = [192, 0, 2, 1].into();
+    let pod_range = network.pod_cidr;
     let settings = NodeSettings {
         name: "a".into(),
         role: Role::Worker,
@@ -47,14 +48,14 @@ fn it_knows_every_command_and_flag_that_units_and_manifests_use() {
     }
     assert!(calls.len() >= 4, "{calls:?}");
     for call in calls {
-        // Words are read in order, so an unknown one is refused before the help is given.
-        Ran::of(&mut node(&format!("{call} --help")), b"").exits(0);
+        // Arguments are parsed in order, so an unknown one is refused before the help is printed.
+        CommandOutput::of(&mut node(&format!("{call} --help")), b"").exits(0);
     }
 }
 
 #[test]
 fn a_call_is_answered_on_standard_output() {
-    let answer = Ran::of(&mut node("call"), &request::Report.encode().unwrap()).json();
+    let answer = CommandOutput::of(&mut node("call"), &request::Report.encode().unwrap()).json();
     assert_eq!(from_value::<Report>(answer).unwrap().backups.version, 1);
 }
 
@@ -63,20 +64,22 @@ fn a_silent_dns_server_is_a_failure() {
     let server = UdpSocket::bind("127.0.0.1:0").unwrap();
     let port = server.local_addr().unwrap().port();
     let mut probe = node(&format!("probe dns 127.0.0.1 a.example 192.0.2.1 --port {port} --seconds 0"));
-    Ran::of(&mut probe, b"").exits(1).says(&["did not resolve a.example"]);
+    CommandOutput::of(&mut probe, b"").exits(1).says(&["did not resolve a.example"]);
 }
 
 #[test]
 fn a_request_that_cannot_be_read_is_not_quoted() {
-    Ran::of(&mut node("call"), br#"{"Converge": {"#).exits(1).says(&["cut short"]);
-    let ran = Ran::of(&mut node("call"), br#"{"Converge": "private key"}"#).exits(1).says(&["one build"]);
-    assert!(!ran.stderr.contains("private key"));
+    CommandOutput::of(&mut node("call"), br#"{"Converge": {"#).exits(1).says(&["cut short"]);
+    let output = CommandOutput::of(&mut node("call"), br#"{"Converge": "private key"}"#).exits(1).says(&["one build"]);
+    assert!(!output.stderr.contains("private key"));
 }
 
 #[test]
 fn a_service_without_its_settings_names_the_file() {
     for command in ["api-proxy", "backup"] {
-        Ran::of(&mut node(&format!("{command} --config /no/such.json")), b"").exits(1).says(&["/no/such.json"]);
+        CommandOutput::of(&mut node(&format!("{command} --config /no/such.json")), b"")
+            .exits(1)
+            .says(&["/no/such.json"]);
     }
 }
 
@@ -95,7 +98,7 @@ fn probes_meet_each_other_until_the_listeners_input_closes() {
 
     let connect = || -> Vec<Outcome> {
         let mut command = node(&format!("probe connect --timeout-ms 60000 {address}:{tcp} {address}:{udp}/udp"));
-        let probed: Vec<Probed> = from_value(Ran::of(&mut command, b"").json()).unwrap();
+        let probed: Vec<Probed> = from_value(CommandOutput::of(&mut command, b"").json()).unwrap();
         probed.into_iter().map(|probed| probed.outcome).collect()
     };
     assert_eq!(connect(), [Outcome::Answered, Outcome::Answered]);

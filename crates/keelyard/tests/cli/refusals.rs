@@ -1,4 +1,4 @@
-//! The commands that act on clusters, as far as they go without one.
+//! How the commands that act on a cluster refuse bad input, which needs no cluster.
 
 use serde_json::json;
 
@@ -69,12 +69,11 @@ fn an_architecture_without_a_keelyard_node_is_named_before_any_host_is_asked() {
     let sandbox = Sandbox::with(&format!(
         "provider: {{hosts: {{}}}}\npools: [{{name: all, role: control-plane, arch: {arch}, hosts: [{{address: 192.0.2.1}}]}}]"
     ));
-    let way_out =
-        [&format!("no keelyard-node for {arch}"), "scripts/dist", &format!("put keelyard-node-{arch} beside")];
-    sandbox.run("apply --yes").exits(2).says(&way_out);
+    let advice = [&format!("no keelyard-node for {arch}"), "scripts/dist", &format!("put keelyard-node-{arch} beside")];
+    sandbox.run("apply --yes").exits(2).says(&advice);
     assert!(!sandbox.path("state").exists());
-    // A plan goes on, as far as it gets with no ssh.
-    sandbox.run("plan").exits(1).says(&way_out).says(&["warning", "ssh"]);
+    // `plan` only warns, and continues until it finds that there is no ssh.
+    sandbox.run("plan").exits(1).says(&advice).says(&["warning", "ssh"]);
 }
 
 #[test]

@@ -1,7 +1,9 @@
+//! `render`.
+
 use keelyard_model::manifest;
 use serde_json::{Value, json};
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::sandbox::{CommandOutput, Sandbox};
 
 #[test]
 fn the_spec_has_its_defaults_and_reads_back_the_same() {
@@ -12,7 +14,10 @@ fn the_spec_has_its_defaults_and_reads_back_the_same() {
     assert_eq!(spec["kubernetes"]["aggregation"], true);
     assert_eq!(spec["pools"][1]["labels"], json!({"release": "1.30", "gpu": "no"}));
     for rendered in [sandbox.run("render spec").exits(0).stdout, spec.to_string()] {
-        assert_eq!(Ran::of(&mut sandbox.command("render spec -o json -f -"), rendered.as_bytes()).json(), spec);
+        assert_eq!(
+            CommandOutput::of(&mut sandbox.command("render spec -o json -f -"), rendered.as_bytes()).json(),
+            spec
+        );
     }
 }
 
@@ -23,10 +28,10 @@ fn manifests_are_the_same_objects_in_either_form() {
     let text = sandbox.run("render manifests").exits(0).stdout;
     let objects: Vec<_> = manifest::parse("out", text.as_bytes()).unwrap().into_iter().map(|one| one.value).collect();
     assert_eq!(sandbox.run("render manifests -o json").json()["items"], json!(objects));
-    let named = |name: &str| -> &Value { objects.iter().find(|object| object["metadata"]["name"] == name).unwrap() };
-    assert_eq!(named("own")["metadata"]["namespace"], "default");
+    let find = |name: &str| -> Option<&Value> { objects.iter().find(|object| object["metadata"]["name"] == name) };
+    assert_eq!(find("own").unwrap()["metadata"]["namespace"], "default");
     for name in ["kube-proxy", "coredns", "keelyard-network", "metrics-server"] {
-        assert!(named(name)["kind"].is_string());
+        assert!(find(name).is_some_and(|object| object["kind"].is_string()), "{name} is missing");
     }
 }
 
@@ -57,7 +62,7 @@ fn an_export_replaces_only_what_it_wrote() {
 
     fs_err::remove_file(sandbox.path("out/network.tf")).unwrap();
     export().exits(0).prints(&["out/network.tf"]);
-    let without_state = Ran::of(sandbox.command(RENDER).env("KEELYARD_STATE", sandbox.path("empty")), b"");
+    let without_state = CommandOutput::of(sandbox.command(RENDER).env("KEELYARD_STATE", sandbox.path("empty")), b"");
     without_state.exits(2).says(&["is not in this state"]);
 
     let edited = read("out/network.tf") + "# mine\n";

@@ -1,3 +1,5 @@
+//! Runs `keelyard` in a temporary directory, with an environment of its own.
+
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
@@ -5,7 +7,7 @@ use std::process::{Command, Output, Stdio};
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// A working folder, with a home, state, cache and data folder of its own.
+/// A working directory, with a home, state, cache and data directory of its own.
 pub struct Sandbox(TempDir);
 
 impl Sandbox {
@@ -30,51 +32,51 @@ impl Sandbox {
         self
     }
 
-    pub fn command(&self, words: &str) -> Command {
+    pub fn command(&self, args: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_keelyard"));
-        command.args(words.split_whitespace()).current_dir(self.0.path()).env_clear();
-        // With no tools to be found, a refusal that went missing could still make no cluster.
-        for (variable, folder) in [
+        command.args(args.split_whitespace()).current_dir(self.0.path()).env_clear();
+        // `PATH` is empty, so a command that wrongly accepts its input still cannot create a cluster.
+        for (variable, directory) in [
             ("PATH", "bin"),
             ("HOME", "home"),
             ("KEELYARD_STATE", "state"),
             ("KEELYARD_CACHE", "cache"),
             ("KEELYARD_DATA", "data"),
         ] {
-            command.env(variable, self.path(folder));
+            command.env(variable, self.path(directory));
         }
         // A command that lacks credentials must not ask the metadata server of the machine that runs the tests.
         command.env("AWS_EC2_METADATA_DISABLED", "true").env("NO_GCE_CHECK", "true");
         command
     }
 
-    pub fn run(&self, words: &str) -> Ran {
-        Ran::of(&mut self.command(words), b"")
+    pub fn run(&self, args: &str) -> CommandOutput {
+        CommandOutput::of(&mut self.command(args), b"")
     }
 
-    /// Exit 2, no result, these words among the errors, and nothing touched.
+    /// Asserts exit code 2, no standard output, each of `causes` in standard error, and that nothing was created.
     #[track_caller]
-    pub fn refuses(&self, words: &str, causes: &[&str]) -> Ran {
-        let ran = self.run(words).exits(2).says(causes);
-        assert_eq!(ran.stdout, "");
-        for folder in ["state", "cache", "home"] {
-            assert!(!self.path(folder).exists(), "`{words}` made the folder {folder}");
+    pub fn refuses(&self, args: &str, causes: &[&str]) -> CommandOutput {
+        let output = self.run(args).exits(2).says(causes);
+        assert_eq!(output.stdout, "");
+        for directory in ["state", "cache", "home"] {
+            assert!(!self.path(directory).exists(), "`{args}` created the directory {directory}");
         }
-        ran
+        output
     }
 }
 
 #[derive(Debug)]
-pub struct Ran {
+pub struct CommandOutput {
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl Ran {
+impl CommandOutput {
     pub fn of(command: &mut Command, input: &[u8]) -> Self {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        // It may rightly stop reading.
+        // The command may exit without reading all of its input.
         let _ = child.stdin.take().unwrap().write_all(input);
         child.wait_with_output().unwrap().into()
     }
@@ -85,12 +87,14 @@ impl Ran {
         self
     }
 
+    /// Asserts that standard output contains each of `parts`.
     #[track_caller]
     pub fn prints(self, parts: &[&str]) -> Self {
         assert!(parts.iter().all(|part| self.stdout.contains(part)), "not all of {parts:?} in:\n{}", self.stdout);
         self
     }
 
+    /// Asserts that standard error contains each of `parts`.
     #[track_caller]
     pub fn says(self, parts: &[&str]) -> Self {
         assert!(parts.iter().all(|part| self.stderr.contains(part)), "not all of {parts:?} in:\n{}", self.stderr);
@@ -103,7 +107,7 @@ impl Ran {
     }
 }
 
-impl From<Output> for Ran {
+impl From<Output> for CommandOutput {
     fn from(output: Output) -> Self {
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         Self { code: output.status.code(), stdout, stderr }

@@ -1,9 +1,9 @@
-//! A chart's secret values, as far as they go without a cluster.
+//! How a chart's secret values are read and hidden, without a cluster.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::sandbox::{CommandOutput, Sandbox};
 
 const PASSWORD: &str = "correct-horse-42";
 const FROM_ENV: &str = "{password: {fromEnv: DB_PASSWORD}}";
@@ -29,15 +29,15 @@ fn shop(values: &str, template: &str) -> Sandbox {
 
 /// Runs with Helm on `PATH`, and checks that no form of the password is shown.
 #[track_caller]
-fn run(sandbox: &Sandbox, words: &str, password: Option<&str>) -> Ran {
-    let mut command = sandbox.command(words);
+fn run(sandbox: &Sandbox, args: &str, password: Option<&str>) -> CommandOutput {
+    let mut command = sandbox.command(args);
     command.env("PATH", std::env::var_os("PATH").unwrap()).envs(password.map(|value| ("DB_PASSWORD", value)));
-    let ran = Ran::of(&mut command, b"");
-    let shown = format!("{}{}", ran.stdout, ran.stderr);
+    let output = CommandOutput::of(&mut command, b"");
+    let shown = format!("{}{}", output.stdout, output.stderr);
     for form in ["horse", "HORSE", "ipstf", &BASE64_STANDARD.encode(PASSWORD)] {
-        assert!(!shown.contains(form), "`{words}` shows {form}:\n{shown}");
+        assert!(!shown.contains(form), "`{args}` shows {form}:\n{shown}");
     }
-    ran
+    output
 }
 
 #[track_caller]
@@ -100,7 +100,7 @@ fn only_commands_that_apply_the_chart_need_the_value() {
 #[ignore = "needs helm"]
 fn errors_quote_no_form_of_the_value() {
     let object = |kind: &str, rest: &str| format!("apiVersion: v1\nkind: {kind}\n{rest}\n");
-    for (template, words) in [
+    for (template, expected) in [
         (r#"{{ fail (printf "%s is too weak" (upper .Values.password)) }}"#.to_owned(), "(hidden) is too weak"),
         (
             r#"{{ if hasSuffix "42" .Values.password }}{{ fail (upper .Values.password) }}{{ end }}"#.to_owned(),
@@ -110,7 +110,7 @@ fn errors_quote_no_form_of_the_value() {
         (object("ConfigMap", "metadata:\n  name: a\ndata: {a: 1, b: {{ upper .Values.password }} }"), "template shop:"),
         (object("Secret", "metadata:\n  name: a-{{ sha1sum .Values.password }}"), "name of a Secret depends"),
     ] {
-        run(&shop(FROM_ENV, &template), "check", Some(PASSWORD)).exits(2).says(&[words]);
+        run(&shop(FROM_ENV, &template), "check", Some(PASSWORD)).exits(2).says(&[expected]);
     }
 }
 
@@ -140,8 +140,8 @@ fn what_only_looks_like_a_reference_gets_a_warning() {
 fn a_secret_that_a_chart_turns_into_keys_is_not_shown_as_an_unknown_field() {
     let pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: web}\nspec:\n  containers:\n  - name: web\n    image: web\n    \
                env:\n    - {name: PASSWORD, value: {{ .Values.password }} }\n";
-    let ran = run(&shop(FROM_ENV, pod), "check", Some("correct,horse42"));
-    assert!(ran.stderr.contains("env.0.(hidden) is an unknown field"), "{}", ran.stderr);
+    let output = run(&shop(FROM_ENV, pod), "check", Some("correct,horse42"));
+    assert!(output.stderr.contains("env.0.(hidden) is an unknown field"), "{}", output.stderr);
 }
 
 #[test]
@@ -149,6 +149,6 @@ fn a_secret_that_a_chart_turns_into_keys_is_not_shown_as_an_unknown_field() {
 fn a_placeholder_where_a_number_belongs_is_no_fault_of_the_chart() {
     let service =
         "apiVersion: v1\nkind: Service\nmetadata: {name: db}\nspec:\n  ports:\n  - port: {{ .Values.password }}\n";
-    let ran = run(&shop(FROM_ENV, service), "check", None);
-    assert!(ran.stderr.contains("a placeholder is used") && !ran.stderr.contains("error"), "{}", ran.stderr);
+    let output = run(&shop(FROM_ENV, service), "check", None);
+    assert!(output.stderr.contains("a placeholder is used") && !output.stderr.contains("error"), "{}", output.stderr);
 }

@@ -2,21 +2,21 @@
 
 use serde_json::Value;
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::sandbox::{CommandOutput, Sandbox};
 
 #[test]
 fn a_name_alone_is_valid_and_checking_it_touches_nothing() {
     let sandbox = Sandbox::with("");
-    let ran = sandbox.run("check").exits(0).prints(&["demo is valid", "1 control-plane node and 2 workers"]);
-    assert_eq!(ran.stderr, "");
+    let output = sandbox.run("check").exits(0).prints(&["demo is valid", "1 control-plane node and 2 workers"]);
+    assert_eq!(output.stderr, "");
     assert!(!sandbox.path("state").exists() && !sandbox.path("cache").exists());
 }
 
 #[test]
 fn a_version_past_its_end_of_life_is_valid_and_is_warned_of_on_standard_error() {
     let old = Sandbox::with("kubernetes: {source: upstream, version: 1.31}");
-    let ran = old.run("check").exits(0).says(&["warning: Kubernetes 1.31 reached its end of life on 2025-11-11"]);
-    assert_eq!(ran.stdout, "demo is valid: Kubernetes 1.31.14 on local, with 1 control-plane node and 2 workers\n");
+    let output = old.run("check").exits(0).says(&["warning: Kubernetes 1.31 reached its end of life on 2025-11-11"]);
+    assert_eq!(output.stdout, "demo is valid: Kubernetes 1.31.14 on local, with 1 control-plane node and 2 workers\n");
 }
 
 #[test]
@@ -29,7 +29,9 @@ fn what_init_prints_passes_check() {
     for provider in ["local", "hosts"] {
         let sandbox = Sandbox::empty();
         let spec = sandbox.run(&format!("init a.example --provider {provider}")).exits(0).prints(&["# "]).stdout;
-        Ran::of(&mut sandbox.command("check -f -"), spec.as_bytes()).exits(0).prints(&["a.example", provider]);
+        CommandOutput::of(&mut sandbox.command("check -f -"), spec.as_bytes())
+            .exits(0)
+            .prints(&["a.example", provider]);
     }
 }
 
@@ -38,7 +40,7 @@ fn the_examples_pass_check() {
     for example in fs_err::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples")).unwrap() {
         let path = example.unwrap().path();
         let spec = if path.is_dir() { path.join("cluster.yaml") } else { path };
-        Ran::of(Sandbox::empty().command("check -f").arg(spec), b"").exits(0);
+        CommandOutput::of(Sandbox::empty().command("check -f").arg(spec), b"").exits(0);
     }
 }
 
@@ -87,7 +89,7 @@ fn a_file_from_windows_gives_the_clean_files_result() {
     let text = "\u{FEFF}---\r\nname: demo\r\nkubernetes:\r\n  version: v1.34.3\r\n";
     for bytes in [text.as_bytes().to_vec(), text.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
         assert_eq!(sandbox.write("cluster.yaml", &bytes).run("render spec -o json").json(), clean);
-        assert_eq!(Ran::of(&mut sandbox.command("render spec -o json -f -"), &bytes).json(), clean);
+        assert_eq!(CommandOutput::of(&mut sandbox.command("render spec -o json -f -"), &bytes).json(), clean);
     }
 }
 
@@ -97,7 +99,7 @@ fn paths_start_from_the_specs_folder_or_for_a_stream_from_the_current_one() {
     let sandbox = Sandbox::empty();
     sandbox.write("inner/demo.yaml", spec);
     let state = |file: &str| -> Value {
-        Ran::of(sandbox.command("render spec -o json -f").arg(file), spec.as_bytes()).json()["state"].take()
+        CommandOutput::of(sandbox.command("render spec -o json -f").arg(file), spec.as_bytes()).json()["state"].take()
     };
     assert_eq!(state("inner/demo.yaml"), sandbox.path("inner/kept").to_str().unwrap());
     for stream in ["-", "/dev/stdin"] {
@@ -110,7 +112,7 @@ fn a_spec_that_cannot_be_read_is_refused_with_a_way_out() {
     let sandbox = Sandbox::empty();
     sandbox.refuses("check", &["no cluster.yaml", "keelyard init"]);
     sandbox.refuses("check -f other.yaml", &["no file other.yaml"]);
-    sandbox.refuses("check -f .", &["is a folder"]);
+    sandbox.refuses("check -f .", &["is a directory"]);
     sandbox.refuses("check -f -", &["standard input"]);
     sandbox.refuses("check -f /dev/zero", &["larger than the limit"]);
 }

@@ -19,8 +19,8 @@ fn another_tools_word_leads_to_the_right_command() {
         ("apply --set=a=b", "second file"),
         ("apply -f cluster.yaml prod.yaml", "its own `-f`"),
     ] {
-        let said = sandbox.refuses(command, &[advice]).stderr;
-        assert!(!said.contains("similar") && !said.contains("restore"), "{said}");
+        let output = sandbox.refuses(command, &[advice]).stderr;
+        assert!(!output.contains("similar") && !output.contains("restore"), "{output}");
     }
 }
 
@@ -32,8 +32,8 @@ fn only_a_typo_is_corrected() {
         sandbox.refuses(command, &[&format!("did you mean `{meant}`?")]);
     }
     for command in ["replay", "resolve", "rotate cas-and-keys", "apply --delete", "status --namespace a"] {
-        let said = sandbox.refuses(command, &[]).stderr;
+        let output = sandbox.refuses(command, &[]).stderr;
         let guesses = ["similar", "did you mean", "--delete-volumes", "--name "];
-        assert!(!guesses.iter().any(|guess| said.contains(guess)), "{said}");
+        assert!(!guesses.iter().any(|guess| output.contains(guess)), "{output}");
     }
 }

@@ -1,9 +1,9 @@
-//! User data, before the validators of the programs that read it.
+//! Checks user data with the validators of cloud-init and Ignition.
 
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::sandbox::{CommandOutput, Sandbox};
 
 const PROVIDERS: [(&str, &str); 3] = [
     ("aws: {region: eu-west-1, zones: [eu-west-1a]}", ""),
@@ -13,23 +13,23 @@ const PROVIDERS: [(&str, &str); 3] = [
 
 fn on_path(name: &str) -> PathBuf {
     let path = std::env::var_os("PATH").unwrap();
-    let found = std::env::split_paths(&path).map(|folder| folder.join(name)).find(|file| file.is_file());
+    let found = std::env::split_paths(&path).map(|directory| directory.join(name)).find(|file| file.is_file());
     found.unwrap_or_else(|| panic!("{name} is not on PATH; `scripts/test --all` installs it"))
 }
 
-/// With no network, since cloud-init may look for a cloud.
-fn validate(sandbox: &Sandbox, os: &str, user_data: &str) -> Ran {
+/// Runs the validator without a network, since cloud-init may look for a cloud.
+fn validate(sandbox: &Sandbox, os: &str, user_data: &str) -> CommandOutput {
     sandbox.write("user-data", user_data);
     let mut command = Command::new("unshare");
     command.arg("--net").current_dir(sandbox.path(""));
     if ["debian", "ubuntu"].contains(&os) {
-        let program = on_path("cloud-init");
-        command.env("PYTHONPATH", program.with_file_name("../lib/python3/dist-packages"));
-        command.args(["python3", "-B"]).arg(program).args(["schema", "--config-file"]);
+        let binary = on_path("cloud-init");
+        command.env("PYTHONPATH", binary.with_file_name("../lib/python3/dist-packages"));
+        command.args(["python3", "-B"]).arg(binary).args(["schema", "--config-file"]);
     } else {
         command.arg(on_path("ignition-validate"));
     }
-    Ran::of(command.arg("user-data"), b"")
+    CommandOutput::of(command.arg("user-data"), b"")
 }
 
 #[test]
@@ -46,8 +46,8 @@ fn every_system_and_architecture_gets_user_data_that_its_validator_accepts() {
                 for pool in ["c", "w"] {
                     let text = sandbox.run(&format!("render user-data {pool}")).exits(0).stdout;
                     assert!(text.len() < 16_000 && !text.contains("PRIVATE KEY"), "{text}");
-                    let said = validate(&sandbox, os, &text).exits(0);
-                    assert!(!(said.stdout + &said.stderr).contains("warning at"), "{os}: {text}");
+                    let output = validate(&sandbox, os, &text).exits(0);
+                    assert!(!(output.stdout + &output.stderr).contains("warning at"), "{os}: {text}");
                 }
             }
         }

@@ -1,13 +1,15 @@
+//! The control plane's certificates, encryption, authorization and diagnostics.
+
 use std::process::{Command, Stdio};
 
 use keelyard_pki::{Authority, Certificate, Profile};
 
-use crate::harness::{Cluster, eventually, program, run};
+use crate::harness::{Cluster, binary, eventually, run};
 
 pub fn kubeadm_reads_the_certificates(cluster: &Cluster) {
     let mut put = cluster.command("exec control-1 -- sh -ec");
     put.arg("cat > /opt/kubeadm; chmod +x /opt/kubeadm")
-        .stdin(Stdio::from(std::fs::File::open(program("kubeadm")).unwrap()));
+        .stdin(Stdio::from(std::fs::File::open(binary("kubeadm")).unwrap()));
     assert!(put.status().unwrap().success());
     let table = cluster.on("control-1", "/opt/kubeadm certs check-expiration 2>&1");
     assert!(!table.contains("MISSING") && !table.contains("Error"), "{table}");
@@ -16,7 +18,7 @@ pub fn kubeadm_reads_the_certificates(cluster: &Cluster) {
     cluster.keelyard("certs").ok().says("apiserver.crt").says("workers-2");
 }
 
-pub fn secrets_are_sealed_and_requests_audited(cluster: &Cluster) {
+pub fn secrets_are_encrypted_and_requests_audited(cluster: &Cluster) {
     cluster.kubectl("create secret generic sealed --from-literal key=a-secret-value");
     cluster.kubectl("create configmap plain --from-literal key=a-plain-value");
     let on_disk =
@@ -25,7 +27,7 @@ pub fn secrets_are_sealed_and_requests_audited(cluster: &Cluster) {
     cluster.on("control-1", r#"grep -q '"name":"sealed"' /var/log/kubernetes/audit/audit.log"#);
     let seen_by_api_server = r#"for process in /proc/[0-9]*; do
         if [ "$(cat $process/comm 2>&1)" = kube-apiserver ]; then cat $process/root/etc/extra/note.txt; fi; done"#;
-    assert_eq!(cluster.on("control-1", seen_by_api_server), "from the spec's folder");
+    assert_eq!(cluster.on("control-1", seen_by_api_server), "from the spec's directory");
 }
 
 pub fn nobody_has_more_rights_than_they_were_given(cluster: &Cluster) {

@@ -1,3 +1,5 @@
+//! Services of type LoadBalancer, and the loopback ports that are forwarded to them.
+
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::process::Command;
 use std::time::Duration;
@@ -6,9 +8,9 @@ use serde_json::json;
 
 use crate::harness::{Cluster, eventually, http_get, run};
 
-const PATIENCE: Duration = Duration::from_secs(5);
-/// The kernel answers an open port with no process involved, so only a closed one takes this long.
-const SILENCE: Duration = Duration::from_millis(1500);
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// The kernel accepts a connection to an open port at once, so only a closed port takes this long.
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(1500);
 
 /// Two ports below the ephemeral range, where no outgoing connection can take them before they are used.
 pub fn free_ports() -> [u16; 2] {
@@ -17,19 +19,19 @@ pub fn free_ports() -> [u16; 2] {
     [free.next().unwrap(), free.next().unwrap()]
 }
 
-/// The settings, with a loopback port that leads to port 80.
+/// The settings, with a loopback port that is forwarded to port 80.
 pub fn with_port(settings: &str, port: u16) -> String {
     settings.replace("uplink: false", &format!("ports: [{{host: {port}, to: 80}}], uplink: false"))
 }
 
 pub fn a_taken_port_is_refused_before_anything_is_made(cluster: &Cluster, port: u16) {
     let _other_program = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).unwrap();
-    let said = cluster.keelyard("apply --yes").says(&format!("the port {port} of this machine is in use"));
-    assert_ne!(said.code, Some(0));
+    let output = cluster.keelyard("apply --yes").says(&format!("the port {port} of this machine is in use"));
+    assert_ne!(output.code, Some(0));
     assert_eq!(cluster.keelyard("list -o json").json(), json!([]));
 }
 
-/// [`crate::harness::web`] must run.
+/// [`crate::harness::web`] must be running.
 pub fn a_service_is_reached_at_its_address_and_on_loopback(cluster: &Cluster, port: u16) {
     let image = cluster.kubectl("-n kube-system get daemonset keelyard-network -o jsonpath={..image}");
     cluster
@@ -38,14 +40,14 @@ pub fn a_service_is_reached_at_its_address_and_on_loopback(cluster: &Cluster, po
     let web = cluster.expose_web();
     let echo = cluster.load_balancer_address("echo");
     for address in [SocketAddr::from((web, 80)), (Ipv4Addr::LOCALHOST, port).into()] {
-        assert!(eventually("the load balancer answers", || http_get(address, PATIENCE)).starts_with("web-"));
+        assert!(eventually("the load balancer answers", || http_get(address, TIMEOUT)).starts_with("web-"));
     }
     eventually("UDP is answered", || {
         let mut probe = Command::new(env!("CARGO_BIN_EXE_keelyard-node"));
-        let said = run(probe.args(["probe", "connect", &format!("{echo}:53/udp")]), "").out;
-        if said.to_lowercase().contains("\"answered\"") { Ok(()) } else { Err(said) }
+        let output = run(probe.args(["probe", "connect", &format!("{echo}:53/udp")]), "").out;
+        if output.to_lowercase().contains("\"answered\"") { Ok(()) } else { Err(output) }
     });
-    let connect = |port| TcpStream::connect_timeout(&(web, port).into(), SILENCE);
+    let connect = |port| TcpStream::connect_timeout(&(web, port).into(), CONNECT_TIMEOUT);
     assert!(connect(crate::harness::WEB_PORT).is_err(), "the address is open on a port that its Service lacks");
     cluster.keelyard(&format!("explain reach 203.0.113.9 {web} 80")).ok();
 
@@ -64,6 +66,6 @@ pub fn a_service_is_reached_at_its_address_and_on_loopback(cluster: &Cluster, po
 }
 
 pub fn the_loopback_port_has_moved(from: u16, to: u16) {
-    eventually("the new port answers", || http_get((Ipv4Addr::LOCALHOST, to), PATIENCE));
+    eventually("the new port answers", || http_get((Ipv4Addr::LOCALHOST, to), TIMEOUT));
     assert!(TcpStream::connect((Ipv4Addr::LOCALHOST, from)).is_err());
 }

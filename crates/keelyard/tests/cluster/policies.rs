@@ -20,13 +20,13 @@ fn pod(name: &str) -> Value {
     object("v1", "Pod", name, spec)
 }
 
-/// Both servers, of which one is on the clients' node, and their Service by its name and by its NodePort.
-fn ways_to_web(cluster: &Cluster) -> Vec<String> {
+/// The routes to `web`: both pods, of which one is on the clients' node, and the Service by name and by NodePort.
+fn web_endpoints(cluster: &Cluster) -> Vec<String> {
     let addresses = cluster.kubectl("get pods -l app=web -o jsonpath={.items[*].status.podIP}");
-    let mut ways: Vec<_> = addresses.split_whitespace().map(|address| format!("{address}:8080")).collect();
-    ways.push("web.default.svc.cluster.local".to_owned());
-    ways.push(format!("{}:{WEB_PORT}", cluster.address("workers-1")));
-    ways
+    let mut endpoints: Vec<_> = addresses.split_whitespace().map(|address| format!("{address}:8080")).collect();
+    endpoints.push("web.default.svc.cluster.local".to_owned());
+    endpoints.push(format!("{}:{WEB_PORT}", cluster.address("workers-1")));
+    endpoints
 }
 
 /// Needs the pods of `web`.
@@ -37,19 +37,19 @@ pub fn are_enforced(cluster: &Cluster) {
     cluster.create(&[object("networking.k8s.io/v1", "NetworkPolicy", "friends", spec), pod("friend"), pod("stranger")]);
     cluster.kubectl("wait --for condition=Ready pod/friend pod/stranger --timeout 2m");
 
-    let ways = ways_to_web(cluster).join(" ");
-    let fetch_often = format!("for way in {ways}; do for _ in 1 2 3 4 5 6; do wget -T 5 -qO- $way; done; done");
+    let endpoints = web_endpoints(cluster).join(" ");
+    let fetch_often = format!("for way in {endpoints}; do for _ in 1 2 3 4 5 6; do wget -T 5 -qO- $way; done; done");
     eventually_ok("the friend gets through every way", || cluster.in_pod("friend", &fetch_often));
-    let try_each = format!("for way in {ways}; do wget -T 1 -qO- $way 2>&1 & done; wait");
+    let try_each = format!("for way in {endpoints}; do wget -T 1 -qO- $way 2>&1 & done; wait");
     eventually("the stranger is kept out", || {
-        let said = cluster.in_pod("stranger", &try_each).out;
-        if said.matches("timed out").count() == 4 { Ok(()) } else { Err(said) }
+        let output = cluster.in_pod("stranger", &try_each).out;
+        if output.matches("timed out").count() == 4 { Ok(()) } else { Err(output) }
     });
     assert!(!cluster.status()["warnings"].to_string().contains("NetworkPolicy"));
     closes_a_node_that_has_just_booted(cluster);
 }
 
-/// A new network namespace is what kubelet's unit finds after a reboot.
+/// A new network namespace simulates what kubelet's unit finds after a reboot.
 fn closes_a_node_that_has_just_booted(cluster: &Cluster) {
     let script = "unshare --net sh -ec '/opt/keelyard/bin/keelyard-node prepare-kubelet; nft list ruleset'";
     let rules = cluster.on("workers-2", script);
@@ -60,7 +60,7 @@ fn closes_a_node_that_has_just_booted(cluster: &Cluster) {
 pub fn are_no_longer_enforced(cluster: &Cluster) {
     let left = cluster.on("workers-1", "nft list tables; ls /etc/keelyard");
     assert!(!left.contains("policy"), "{left}");
-    let fetch = format!("for way in {}; do wget -T 5 -qO- $way; done", ways_to_web(cluster).join(" "));
+    let fetch = format!("for way in {}; do wget -T 5 -qO- $way; done", web_endpoints(cluster).join(" "));
     eventually_ok("the stranger gets through", || cluster.in_pod("stranger", &fetch));
     cluster.keelyard("status").says("enforces no NetworkPolicy").says("network.policies: true");
 }

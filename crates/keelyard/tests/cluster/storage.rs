@@ -1,3 +1,5 @@
+//! Local volumes.
+
 use serde_json::json;
 
 use crate::harness::Cluster;

@@ -1,3 +1,5 @@
+//! Pods, Services, kubectl and loaded images.
+
 use std::io::{BufRead, BufReader};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::Stdio;
@@ -7,12 +9,13 @@ use serde_json::Value;
 
 use crate::harness::{Cluster, TOOLBOX, WEB_PORT, eventually, eventually_ok, http_get, run};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn pods_services_and_kubectl_work(cluster: &Cluster) {
     let pods = cluster.start_web();
     let field = |pod: &Value, pointer| pod.pointer(pointer).unwrap().as_str().unwrap().to_owned();
-    let (one, other) = (field(&pods[0], "/metadata/name"), field(&pods[1], "/metadata/name"));
+    let one = field(&pods[0], "/metadata/name");
+    let other = field(&pods[1], "/metadata/name");
     assert_ne!(field(&pods[0], "/spec/nodeName"), field(&pods[1], "/spec/nodeName"));
 
     let sum =
@@ -24,7 +27,7 @@ pub fn pods_services_and_kubectl_work(cluster: &Cluster) {
     assert!(by_name.starts_with("web-"), "{by_name}");
     for node in crate::NODES {
         assert!(
-            eventually("the NodePort answers", || http_get((cluster.address(node), WEB_PORT), PATIENCE))
+            eventually("the NodePort answers", || http_get((cluster.address(node), WEB_PORT), TIMEOUT))
                 .starts_with("web-")
         );
     }
@@ -32,10 +35,10 @@ pub fn pods_services_and_kubectl_work(cluster: &Cluster) {
 
     let mut forward =
         cluster.kubectl_command(&format!("port-forward {one} :8080")).stdout(Stdio::piped()).spawn().unwrap();
-    let mut said = BufReader::new(forward.stdout.take().unwrap()).lines();
-    let first = said.next().unwrap().unwrap();
+    let mut lines = BufReader::new(forward.stdout.take().unwrap()).lines();
+    let first = lines.next().unwrap().unwrap();
     let address: SocketAddr = first.split_whitespace().nth(2).unwrap().parse().unwrap();
-    let page = http_get((Ipv4Addr::LOCALHOST, address.port()), PATIENCE);
+    let page = http_get((Ipv4Addr::LOCALHOST, address.port()), TIMEOUT);
     forward.kill().unwrap();
     forward.wait().unwrap();
     assert_eq!(page.unwrap().trim(), one);

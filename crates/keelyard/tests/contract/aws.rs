@@ -9,14 +9,14 @@ use keelyard_testbed::moto::Moto;
 use keelyard_testbed::web::Request;
 use serde_json::{Value, json};
 
-use crate::aws_dialect::AwsDialect;
-use crate::cloud::{Cloud, Dialect, Thing};
-use crate::proxy::Proxy;
+use crate::aws_protocol::AwsProtocol;
+use crate::cloud::{Cloud, CloudResource};
+use crate::proxy::{Proxy, WireProtocol};
 
 pub const ZONES: [&str; 2] = ["us-east-1a", "us-east-1b"];
 const ELB: &str = "elasticloadbalancing";
 
-/// A service, a listing, the path of its items, and their id.
+/// Each kind of resource: its service, the action that lists it, the path of the items, and the field with their id.
 const KINDS: &[(&str, &str, &str, &str)] = &[
     ("ec2", "DescribeVpcs", "vpcSet/item", "vpcId"),
     ("ec2", "DescribeSubnets", "subnetSet/item", "subnetId"),
@@ -54,7 +54,7 @@ impl Account {
         serde_json::from_str(&self.0.send(service, request).unwrap().ok().unwrap()).unwrap()
     }
 
-    /// The id of the one thing of this listing that has the tag.
+    /// The id of the one resource in this listing that has the tag `keelyard.io/resource` with this value.
     #[track_caller]
     pub fn tagged(&self, listing: &str, resource: &str) -> String {
         let (_, _, items, id) = KINDS.iter().find(|kind| kind.1 == listing).unwrap();
@@ -73,8 +73,8 @@ impl Account {
         Element::parse(&reply.text()).unwrap()
     }
 
-    /// Makes a hosted zone for example.com, and gives its id.
-    pub fn make_zone(&self) -> String {
+    /// Creates a hosted zone for example.com, and returns its id.
+    pub fn create_zone(&self) -> String {
         let body = "<CreateHostedZoneRequest><Name>example.com</Name><CallerReference>a</CallerReference>\
                     </CreateHostedZoneRequest>";
         self.route53("/hostedzone", Some(body)).get("HostedZone/Id").replace("/hostedzone/", "")
@@ -88,23 +88,23 @@ impl Account {
         aliases.map(|record| format!("{} {}", record.get("Name"), record.get("AliasTarget/DNSName"))).collect()
     }
 
-    /// Makes a managed policy, and gives its ARN.
-    pub fn make_policy(&self, name: &str) -> String {
-        let document = crate::aws_features::reading_policy().to_string();
-        let made = self.call("iam", "CreatePolicy", &[("PolicyName", name), ("PolicyDocument", &document)]);
-        made.get("*/Policy/Arn").to_owned()
+    /// Creates a managed policy, and returns its ARN.
+    pub fn create_policy(&self, name: &str) -> String {
+        let document = reading_policy().to_string();
+        let reply = self.call("iam", "CreatePolicy", &[("PolicyName", name), ("PolicyDocument", &document)]);
+        reply.get("*/Policy/Arn").to_owned()
     }
 
-    /// Makes a security group of the user's, and gives its id.
-    pub fn make_security_group(&self, vpc: &str) -> String {
+    /// Creates a security group of the user's, and returns its id.
+    pub fn create_security_group(&self, vpc: &str) -> String {
         let fields = [("GroupName", "database"), ("GroupDescription", "The user's"), ("VpcId", vpc)];
         self.call("ec2", "CreateSecurityGroup", &fields).get("groupId").to_owned()
     }
 
-    /// A VPC with a public and a private subnet in each zone. Gives its id and theirs.
-    pub fn make_vpc(&self) -> (String, Vec<String>) {
-        let made = |action, parameters: &[_], id| self.call("ec2", action, parameters).get(id).to_owned();
-        let vpc = made("CreateVpc", &[("CidrBlock", "172.20.0.0/16")], "vpc/vpcId");
+    /// A VPC with a public and a private subnet in each zone. Returns its id and theirs.
+    pub fn create_vpc(&self) -> (String, Vec<String>) {
+        let create = |action, parameters: &[_], id| self.call("ec2", action, parameters).get(id).to_owned();
+        let vpc = create("CreateVpc", &[("CidrBlock", "172.20.0.0/16")], "vpc/vpcId");
         let gateway =
             self.call("ec2", "CreateInternetGateway", &[]).get("internetGateway/internetGatewayId").to_owned();
         self.call("ec2", "AttachInternetGateway", &[("VpcId", &vpc), ("InternetGatewayId", &gateway)]);
@@ -123,6 +123,10 @@ impl Account {
         let subnets = (0..4).map(subnet).collect();
         (vpc, subnets)
     }
+}
+
+pub fn reading_policy() -> Value {
+    json!({"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "s3:GetObject", "Resource": "*"}]})
 }
 
 pub fn is_alive(item: &Element) -> bool {
@@ -152,34 +156,35 @@ impl Cloud for Account {
         })
     }
 
-    fn everything(&self) -> BTreeSet<Thing> {
-        let mut things = BTreeSet::new();
+    fn all_resources(&self) -> BTreeSet<CloudResource> {
+        let mut resources = BTreeSet::new();
         for (service, listing, items, id) in KINDS {
             let reply = self.call(service, listing, &[]);
             for item in reply.all(items).into_iter().filter(|item| is_alive(item)) {
-                things.insert(Thing::new(*listing, item.get(id)));
-                let marks =
+                resources.insert(CloudResource::new(*listing, item.get(id)));
+                let owner_tags =
                     item.texts("tagSet/item/key").into_iter().filter(|key| key.starts_with("kubernetes.io/cluster/"));
-                things.extend(marks.map(|key| Thing::new("tag", format!("{} {key}", item.get(id)))));
+                resources.extend(owner_tags.map(|key| CloudResource::new("tag", format!("{} {key}", item.get(id)))));
             }
         }
         for zone in self.route53("/hostedzone", None).texts("HostedZones/HostedZone/Id") {
             let aliases = self.aliases(&zone.replace("/hostedzone/", ""));
-            things.extend(aliases.into_iter().map(|alias| Thing::new("alias", alias)));
+            resources.extend(aliases.into_iter().map(|alias| CloudResource::new("alias", alias)));
         }
         let buckets = Element::parse(&self.0.send("s3", Request::new("GET", "/")).unwrap().ok().unwrap()).unwrap();
-        things.extend(buckets.texts("Buckets/Bucket/Name").into_iter().map(|name| Thing::new("bucket", name)));
+        resources
+            .extend(buckets.texts("Buckets/Bucket/Name").into_iter().map(|name| CloudResource::new("bucket", name)));
         for (service, target, list) in
             [("sqs", "AmazonSQS.ListQueues", "QueueUrls"), ("events", "AWSEvents.ListRules", "Rules")]
         {
             let reply = self.call_json(service, target);
             let items = reply[list].as_array().into_iter().flatten();
-            things.extend(items.map(|item| Thing::new(list, item.get("Name").unwrap_or(item).to_string())));
+            resources.extend(items.map(|item| CloudResource::new(list, item.get("Name").unwrap_or(item).to_string())));
         }
-        things
+        resources
     }
 
-    fn drift(&self, cluster: &BTreeSet<Thing>) -> Vec<&'static str> {
+    fn drift(&self, cluster: &BTreeSet<CloudResource>) -> Vec<&'static str> {
         let group = self.tagged("DescribeSecurityGroups", "worker");
         let open = [("IpProtocol", "tcp"), ("FromPort", "23"), ("ToPort", "23"), ("CidrIp", "0.0.0.0/0")];
         self.call("ec2", "AuthorizeSecurityGroupIngress", &[&open[..], &[("GroupId", &group)]].concat());
@@ -197,17 +202,18 @@ impl Cloud for Account {
         let table = self.tagged("DescribeRouteTables", "public");
         self.call("ec2", "DeleteRoute", &[("RouteTableId", &table), ("DestinationCidrBlock", "0.0.0.0/0")]);
 
-        let role = cluster.iter().find(|thing| thing.kind == "ListRoles" && thing.id.contains("worker")).unwrap();
+        let role =
+            cluster.iter().find(|resource| resource.kind == "ListRoles" && resource.id.contains("worker")).unwrap();
         let all = r#"{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "s3:*", "Resource": "*"}]}"#;
         self.call("iam", "PutRolePolicy", &[("RoleName", &role.id), ("PolicyName", "more"), ("PolicyDocument", all)]);
         vec!["security-group-rule", "launch-template", "instance", "route-table", "policy"]
     }
 
-    fn lend_network(&self) -> Value {
-        json!({"vpcId": self.make_vpc().0})
+    fn create_existing_network(&self) -> Value {
+        json!({"vpcId": self.create_vpc().0})
     }
 
-    fn dialect(&self) -> Arc<dyn Dialect> {
-        Arc::new(AwsDialect::default())
+    fn wire_protocol(&self) -> Arc<dyn WireProtocol> {
+        Arc::new(AwsProtocol::default())
     }
 }

@@ -1,4 +1,4 @@
-//! AWS accounts with quotas, account-wide settings, narrow policies and other owners' things.
+//! AWS accounts with quotas, account-wide settings, narrow policies and other owners' resources.
 
 use keelyard_testbed::web::Request;
 use serde_json::{Value, json};
@@ -7,7 +7,7 @@ use crate::aws::Account;
 use crate::aws_released;
 use crate::cloud::Cloud;
 use crate::cluster::{APPLY, Cluster, DELETE};
-use crate::proxy::{Proxy, Weather};
+use crate::proxy::{Faults, Proxy};
 
 const PLAN: &str = "plan --only infrastructure";
 
@@ -23,14 +23,14 @@ pub fn restrict_to_printed_policy(account: &Account, cluster: &Cluster) -> Value
 }
 
 #[track_caller]
-fn assert_plan_warns(cluster: &Cluster, words: &str) {
-    let output = cluster.run(PLAN) + &cluster.said();
-    assert!(output.contains(words), "`{words}` is not in:\n{output}");
+fn assert_plan_warns(cluster: &Cluster, expected: &str) {
+    let output = cluster.run(PLAN) + &cluster.stderr();
+    assert!(output.contains(expected), "`{expected}` is not in:\n{output}");
 }
 
 pub fn refusals_are_found_at_plan(account: &Account) {
-    let proxy = Proxy::start(account.origins(), account.dialect(), Weather::Calm);
-    let before = account.everything();
+    let proxy = Proxy::start(account.origins(), account.wire_protocol(), Faults::None);
+    let before = account.all_resources();
     let mut cluster = Cluster::new(account, &proxy);
     let policy = restrict_to_printed_policy(account, &cluster);
 
@@ -50,7 +50,7 @@ pub fn refusals_are_found_at_plan(account: &Account) {
 
     set(account, json!({"blockPublicAccess": false, "quotas": {"L-1216C47A": 4}, "foreignBucket": 403}));
     cluster.refuses(APPLY, &["another account's"]);
-    assert_eq!(proxy.tally().writes, [""; 0]);
+    assert_eq!(proxy.stats().writes, [""; 0]);
 
     let narrower: Value = serde_json::from_str(&policy.to_string().replace("ec2:CreateVpc", "ec2:Other")).unwrap();
     set(account, json!({"foreignBucket": null, "policy": narrower}));
@@ -58,14 +58,14 @@ pub fn refusals_are_found_at_plan(account: &Account) {
 
     set(account, json!({"policy": policy, "tagsInMetadata": true}));
     cluster.run(APPLY);
-    cluster.assert_settled("in a restricted account");
+    cluster.assert_no_changes("in a restricted account");
     a_pool_grows_only_within_its_quota(account, &mut cluster);
     aws_released::is_updated_under_its_own_policy(account, &cluster);
 
     set(account, json!({"policy": policy, "blockPublicAccess": true}));
     assert_plan_warns(&cluster, "Block Public Access");
     cluster.run(DELETE);
-    assert_eq!(account.everything(), before);
+    assert_eq!(account.all_resources(), before);
 }
 
 /// The control plane and the one worker have two vCPUs each.
@@ -79,8 +79,8 @@ fn a_pool_grows_only_within_its_quota(account: &Account, cluster: &mut Cluster) 
 }
 
 pub fn what_others_own_is_left_alone(account: &Account) {
-    let proxy = Proxy::start(account.origins(), account.dialect(), Weather::Calm);
-    let before = account.everything();
+    let proxy = Proxy::start(account.origins(), account.wire_protocol(), Faults::None);
+    let before = account.all_resources();
     let mut cluster = Cluster::new(account, &proxy);
     cluster.run(APPLY);
     foreign_tags_stay_and_former_labels_go(account, &mut cluster);
@@ -89,10 +89,10 @@ pub fn what_others_own_is_left_alone(account: &Account) {
     cluster.run(APPLY);
     for status in [301, 403] {
         set(account, json!({"foreignBucket": status}));
-        cluster.assert_settled("beside a stranger's bucket of its name");
+        cluster.assert_no_changes("beside a stranger's bucket of its name");
     }
     cluster.run(DELETE);
-    assert_eq!(account.everything(), before);
+    assert_eq!(account.all_resources(), before);
 }
 
 fn foreign_tags_stay_and_former_labels_go(account: &Account, cluster: &mut Cluster) {
@@ -102,7 +102,7 @@ fn foreign_tags_stay_and_former_labels_go(account: &Account, cluster: &mut Clust
         "CreateTags",
         &[("ResourceId.1", &vpc), ("Tag.1.Key", "backup-plan"), ("Tag.1.Value", "daily")],
     );
-    let bucket = account.everything().into_iter().find(|thing| thing.kind == "bucket").unwrap().id;
+    let bucket = account.all_resources().into_iter().find(|resource| resource.kind == "bucket").unwrap().id;
     let tagging = format!("/{bucket}?tagging");
     let bucket_tags = || account.0.send("s3", Request::new("GET", tagging.clone())).unwrap().ok().unwrap();
     let present = bucket_tags();
@@ -112,11 +112,11 @@ fn foreign_tags_stay_and_former_labels_go(account: &Account, cluster: &mut Clust
     let more =
         format!("<Tagging><TagSet>{present}<Tag><Key>backup-plan</Key><Value>daily</Value></Tag></TagSet></Tagging>");
     assert!(account.0.send("s3", Request::new("PUT", tagging.clone()).with_body(more)).unwrap().status < 300);
-    cluster.assert_settled("after others added tags");
+    cluster.assert_no_changes("after others added tags");
 
     cluster.spec["cloudLabels"] = json!({"owner": "platform"});
     cluster.run(APPLY);
-    cluster.assert_settled("with other labels");
+    cluster.assert_no_changes("with other labels");
     let vpc_tags = account.call("ec2", "DescribeVpcs", &[("VpcId.1", &vpc)]).texts("vpcSet/item/tagSet/item/key");
     for tags in [vpc_tags.join(" "), bucket_tags()] {
         assert!(tags.contains("backup-plan") && tags.contains("owner") && !tags.contains("team"), "{tags}");

@@ -3,37 +3,33 @@
 use keelyard_testbed::aws::Element;
 use serde_json::{Value, json};
 
-use crate::aws::Account;
+use crate::aws::{Account, reading_policy};
 use crate::aws_account::restrict_to_printed_policy;
 use crate::cloud::Cloud;
 use crate::cluster::{APPLY, Cluster, DELETE};
-use crate::proxy::{Proxy, Weather};
+use crate::proxy::{Faults, Proxy};
 
-pub fn reading_policy() -> Value {
-    json!({"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "s3:GetObject", "Resource": "*"}]})
-}
-
-/// The things of the user's that the spec names.
-pub struct Named {
+/// The user's pre-existing resources that the spec names.
+pub struct UserResources {
     zone: String,
     boundary: String,
     policy: String,
 }
 
 /// Sets each of these features but the security groups, which need a VPC of the user's. The last pool must be spot.
-pub fn add_to(spec: &mut Value, account: &Account) -> Named {
-    let named = Named {
-        zone: account.make_zone(),
-        boundary: account.make_policy("boundary"),
-        policy: account.make_policy("extra"),
+pub fn add_to(spec: &mut Value, account: &Account) -> UserResources {
+    let existing = UserResources {
+        zone: account.create_zone(),
+        boundary: account.create_policy("boundary"),
+        policy: account.create_policy("extra"),
     };
     let aws = &mut spec["provider"]["aws"];
-    aws["apiDNS"] = json!({"name": "api.example.com", "zone": named.zone});
-    aws["permissionsBoundary"] = json!(named.boundary);
-    aws["extraPolicies"] = json!({"workers": {"policyARNs": [named.policy], "policy": reading_policy()}});
-    aws["serviceAccountRoles"] = json!([{"namespace": "shop", "name": "uploads", "policyARNs": [named.policy]}]);
+    aws["apiDNS"] = json!({"name": "api.example.com", "zone": existing.zone});
+    aws["permissionsBoundary"] = json!(existing.boundary);
+    aws["extraPolicies"] = json!({"workers": {"policyARNs": [existing.policy], "policy": reading_policy()}});
+    aws["serviceAccountRoles"] = json!([{"namespace": "shop", "name": "uploads", "policyARNs": [existing.policy]}]);
     last_pool(spec)["extraMachineTypes"] = json!(["t3a.medium"]);
-    named
+    existing
 }
 
 fn last_pool(spec: &mut Value) -> &mut Value {
@@ -41,59 +37,60 @@ fn last_pool(spec: &mut Value) -> &mut Value {
 }
 
 pub fn are_added_and_removed(account: &Account) {
-    let proxy = Proxy::start(account.origins(), account.dialect(), Weather::Calm);
+    let proxy = Proxy::start(account.origins(), account.wire_protocol(), Faults::None);
     let mut cluster = Cluster::new(account, &proxy);
-    let (vpc, _) = account.make_vpc();
-    let group = account.make_security_group(&vpc);
+    let (vpc, _) = account.create_vpc();
+    let group = account.create_security_group(&vpc);
     cluster.set_provider(&json!({"vpcId": vpc}));
     last_pool(&mut cluster.spec)["spot"] = json!(true);
     let plain = cluster.spec.clone();
-    let named = add_to(&mut cluster.spec, account);
+    let existing = add_to(&mut cluster.spec, account);
     cluster.set_provider(&json!({"securityGroups": {"controlPlane": [group], "workers": [group]}}));
-    let (full, before) = (cluster.spec.clone(), account.everything());
+    let full = cluster.spec.clone();
+    let before = account.all_resources();
     restrict_to_printed_policy(account, &cluster);
 
-    wrong_names_are_refused(&mut cluster, &named);
+    wrong_names_are_refused(&mut cluster, &existing);
     cluster.spec = full.clone();
-    a_name_that_is_taken_is_refused(account, &cluster, &named.zone);
-    assert_eq!(proxy.tally().writes, [""; 0]);
+    a_name_that_is_taken_is_refused(account, &cluster, &existing.zone);
+    assert_eq!(proxy.stats().writes, [""; 0]);
 
     cluster.run(APPLY);
-    cluster.assert_settled("with the user's policies, groups and name");
-    assert_present(account, &named, &group);
+    cluster.assert_no_changes("with the user's policies, groups and name");
+    assert_present(account, &existing, &group);
     cluster.run("render terraform --out module");
     for file in ["control-plane.tf", "workers.tf"] {
         assert!(fs_err::read_to_string(cluster.path("module").join(file)).unwrap().contains(&format!("\"{group}\"")));
     }
 
     let control_plane = role(account, "control-plane");
-    account.call("iam", "AttachRolePolicy", &[("RoleName", &control_plane), ("PolicyArn", &named.policy)]);
+    account.call("iam", "AttachRolePolicy", &[("RoleName", &control_plane), ("PolicyArn", &existing.policy)]);
     cluster.spec = plain;
     cluster.run(APPLY);
-    cluster.assert_settled("without them");
+    cluster.assert_no_changes("without them");
     assert_eq!(
         attached(account, &control_plane),
-        [named.policy.as_str()],
+        [existing.policy.as_str()],
         "a policy that was attached by hand is gone"
     );
-    assert_absent(account, &named, &group);
+    assert_absent(account, &existing, &group);
 
-    let admins = account.make_policy("admins");
+    let admins = account.create_policy("admins");
     let by_hand = [("RoleName", control_plane.as_str()), ("PermissionsBoundary", admins.as_str())];
     account.call("iam", "PutRolePermissionsBoundary", &by_hand);
-    cluster.assert_settled("with a boundary that was set by hand");
+    cluster.assert_no_changes("with a boundary that was set by hand");
 
     cluster.spec = full;
     cluster.run(APPLY);
-    cluster.assert_settled("with them again");
-    assert_present(account, &named, &group);
+    cluster.assert_no_changes("with them again");
+    assert_present(account, &existing, &group);
     cluster.run(DELETE);
-    assert_eq!(account.everything(), before);
+    assert_eq!(account.all_resources(), before);
 }
 
-fn wrong_names_are_refused(cluster: &mut Cluster, named: &Named) {
+fn wrong_names_are_refused(cluster: &mut Cluster, existing: &UserResources) {
     cluster.set_provider(&json!({
-        "apiDNS": {"name": "api.example.org", "zone": named.zone},
+        "apiDNS": {"name": "api.example.org", "zone": existing.zone},
         "permissionsBoundary": "arn:aws:iam::123456789012:policy/none",
         "securityGroups": {"workers": ["sg-0123", "sg-4567"]},
     }));
@@ -161,12 +158,13 @@ pub fn are_in(account: &Account, group: &str) -> [bool; 2] {
     groups.map(|ids| ids.iter().any(|id| id == group))
 }
 
-fn assert_present(account: &Account, named: &Named, group: &str) {
+fn assert_present(account: &Account, existing: &UserResources, group: &str) {
     for role in roles(account) {
-        assert_eq!(boundary(account, &role), named.boundary, "{role}");
+        assert_eq!(boundary(account, &role), existing.boundary, "{role}");
     }
-    let (worker, workload) = (role(account, "worker"), role(account, "shop-uploads"));
-    assert_eq!([attached(account, &worker), attached(account, &workload)], [[named.policy.as_str()]; 2]);
+    let worker = role(account, "worker");
+    let workload = role(account, "shop-uploads");
+    assert_eq!([attached(account, &worker), attached(account, &workload)], [[existing.policy.as_str()]; 2]);
     let mut policies = inline(account, &worker);
     policies.sort();
     assert_eq!(policies, ["custom", "image-pulls"]);
@@ -177,7 +175,7 @@ fn assert_present(account: &Account, named: &Named, group: &str) {
 
     let balancers = account.call("elasticloadbalancing", "DescribeLoadBalancers", &[]);
     let public = balancers.all("*/LoadBalancers/member").into_iter().find(|own| own.get("Scheme") != "internal");
-    assert_eq!(account.aliases(&named.zone), [format!("api.example.com. {}", public.unwrap().get("DNSName"))]);
+    assert_eq!(account.aliases(&existing.zone), [format!("api.example.com. {}", public.unwrap().get("DNSName"))]);
 
     let reply = scaling_group(account);
     let group = reply.all("*/AutoScalingGroups/member")[0];
@@ -197,7 +195,7 @@ fn assert_no_notice_leaves_a_node_cordoned(account: &Account) {
     assert!(states.contains(r#""state":["shutting-down","terminated"]"#), "{states}");
 }
 
-fn assert_absent(account: &Account, named: &Named, group: &str) {
+fn assert_absent(account: &Account, existing: &UserResources, group: &str) {
     for role in roles(account) {
         assert!(boundary(account, &role).is_empty() && !role.contains("shop-uploads"), "{role}");
     }
@@ -205,6 +203,6 @@ fn assert_absent(account: &Account, named: &Named, group: &str) {
     assert_eq!(attached(account, &worker), [""; 0]);
     assert_eq!(inline(account, &worker), ["image-pulls"]);
     assert_eq!(are_in(account, group), [false; 2]);
-    assert_eq!(account.aliases(&named.zone), [""; 0]);
+    assert_eq!(account.aliases(&existing.zone), [""; 0]);
     assert!(scaling_group(account).all("*/AutoScalingGroups/member/MixedInstancesPolicy").is_empty());
 }

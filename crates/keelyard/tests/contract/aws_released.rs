@@ -52,7 +52,7 @@ pub fn is_updated_under_its_own_policy(account: &Account, cluster: &Cluster) {
     remove_kms_statements(account);
     enable_every_event_rule(account);
     account.0.set_account(&json!({"policy": documented_policy()})).unwrap();
-    let before = account.everything();
+    let before = account.all_resources();
 
     let changes = cluster.plan();
     let mut kinds = Vec::from_iter(changes.iter().map(|change| change["kind"].as_str().unwrap()));
@@ -60,8 +60,8 @@ pub fn is_updated_under_its_own_policy(account: &Account, cluster: &Cluster) {
     assert_eq!(kinds, ["event-rule", "policy"], "{changes:#?}");
     assert!(changes.iter().all(|change| change["action"] == "update"), "{changes:#?}");
     cluster.run(APPLY);
-    cluster.assert_settled("under the first release's policy");
-    assert_eq!(account.everything(), before);
+    cluster.assert_no_changes("under the first release's policy");
+    assert_eq!(account.all_resources(), before);
 }
 
 fn remove_kms_statements(account: &Account) {

@@ -1,25 +1,27 @@
-//! The Terraform export on AWS, where the round trips do not reach: the user's network, and an older export.
+//! The Terraform export on AWS, in the cases that the round trips omit: the user's network, and an older export.
 
 use serde_json::json;
 
 use crate::aws::Account;
 use crate::aws_features::are_in;
 use crate::cloud::Cloud;
-use crate::proxy::{Proxy, Weather};
-use crate::terraform::{RENDER, Trip, planned, tofu};
+use crate::proxy::{Faults, Proxy};
+use crate::terraform::{RENDER, RoundTrip, planned, tofu};
 
 /// The provider's settings for moto.
-pub fn tuning(account: &Account) -> String {
+pub fn override_file(account: &Account) -> String {
     // S3 Control puts the account before its host name, which only a proxy can reach.
-    let (moto, endpoints) = (account.0.url(), "endpoints {\n    s3control = \"http://s3-control.test\"\n  }");
+    let moto = account.0.url();
+    let endpoints = "endpoints {\n    s3control = \"http://s3-control.test\"\n  }";
     format!("provider \"aws\" {{\n  http_proxy = \"{moto}\"\n  {endpoints}\n}}\n")
 }
 
 pub fn joins_the_users_groups_and_updates_an_older_export_in_place(account: &Account) {
-    let proxy = Proxy::start(account.origins(), account.dialect(), Weather::Calm);
-    let (vpc, subnets) = account.make_vpc();
-    let group = account.make_security_group(&vpc);
-    let mut cluster = Trip { cloud: account, spec: account.spec(), tuning: tuning(account) }.cluster(&proxy);
+    let proxy = Proxy::start(account.origins(), account.wire_protocol(), Faults::None);
+    let (vpc, subnets) = account.create_vpc();
+    let group = account.create_security_group(&vpc);
+    let mut cluster =
+        RoundTrip { cloud: account, spec: account.spec(), override_file: override_file(account) }.cluster(&proxy);
     cluster.spec["name"] = json!("lent");
     cluster.spec["addons"] = json!([]);
     cluster.set_provider(&json!({
@@ -41,14 +43,14 @@ pub fn joins_the_users_groups_and_updates_an_older_export_in_place(account: &Acc
     tofu(&cluster, "init");
     tofu(&cluster, "apply -auto-approve -parallelism=40");
     assert_eq!(are_in(account, &group), [true; 2]);
-    cluster.assert_settled("in the user's security groups");
+    cluster.assert_no_changes("in the user's security groups");
 
-    let before = account.everything();
+    let before = account.all_resources();
     for (path, text) in paths.iter().zip(&exported) {
         fs_err::write(path, text).unwrap();
     }
     assert_eq!(Vec::from_iter(planned(&cluster)), [r#""aws_launch_template.workers" "update""#]);
     tofu(&cluster, "apply -parallelism=40 plan");
-    assert_eq!(account.everything(), before);
-    cluster.assert_settled("with a new version of the launch template");
+    assert_eq!(account.all_resources(), before);
+    cluster.assert_no_changes("with a new version of the launch template");
 }

@@ -1,4 +1,4 @@
-//! Google Cloud as the contract suite sees it, and what the contract does not reach there.
+//! Google Cloud as the contract suite sees it, and the behaviour that the suite does not cover.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -8,14 +8,14 @@ use keelyard_testbed::gce::{DNS_DOMAIN, DNS_ZONE, Gce, PROJECT, REGION, ZONES};
 use keelyard_testbed::web::{Reply, Request, Server};
 use serde_json::{Value, json};
 
-use crate::cloud::{Cloud, Dialect, Thing};
+use crate::cloud::{Cloud, CloudResource};
 use crate::cluster::{APPLY, Cluster, DELETE};
-use crate::proxy::{Proxy, Weather};
+use crate::proxy::{Faults, Proxy, WireProtocol};
 
-/// The path of each of this kind whose name holds these words, with its content.
-pub fn find(gce: &Gce, kind: &str, words: &str) -> Vec<(String, Value)> {
-    let is_it = |path: &str| path.split_once(&format!("/{kind}/")).is_some_and(|(_, name)| name.contains(words));
-    gce.everything().into_iter().filter(|(path, _)| is_it(path)).collect()
+/// The path and content of each resource of this kind whose name contains `part`.
+pub fn find(gce: &Gce, kind: &str, part: &str) -> Vec<(String, Value)> {
+    let is_match = |path: &str| path.split_once(&format!("/{kind}/")).is_some_and(|(_, name)| name.contains(part));
+    gce.all_resources().into_iter().filter(|(path, _)| is_match(path)).collect()
 }
 
 #[track_caller]
@@ -27,16 +27,16 @@ fn post(gce: &Gce, path: &str, body: Value) {
 /// Runs a test on a project of its own, with a cluster that has not been applied.
 pub fn with_cluster(test: impl FnOnce(&Gce, &mut Cluster)) {
     let gce = Gce::start().unwrap();
-    let proxy = Proxy::start(gce.origins(), gce.dialect(), Weather::Calm);
+    let proxy = Proxy::start(gce.origins(), gce.wire_protocol(), Faults::None);
     test(&gce, &mut Cluster::new(&gce, &proxy));
 }
 
 #[track_caller]
 pub fn assert_empty(gce: &Gce) {
-    assert_eq!(Vec::from_iter(Gce::everything(gce).into_keys()), [""; 0]);
+    assert_eq!(Vec::from_iter(Gce::all_resources(gce).into_keys()), [""; 0]);
 }
 
-/// Sorted, such as `a n2-standard-2` for one in the first zone.
+/// Each worker's zone and machine type, sorted, such as `a n2-standard-2` for one in the first zone.
 pub fn workers_by_zone_and_type(gce: &Gce) -> Vec<String> {
     let describe = |(path, item): (String, Value)| {
         let machine_type = item["machineType"].as_str().unwrap().rsplit('/').next().unwrap();
@@ -48,11 +48,11 @@ pub fn workers_by_zone_and_type(gce: &Gce) -> Vec<String> {
 }
 
 /// From now on, no zone has any machine of these types left.
-pub fn sell_out(gce: &Gce, types: &[&str]) {
-    gce.obstruct(|obstacles| obstacles.sold_out = types.iter().map(ToString::to_string).collect());
+pub fn set_out_of_stock(gce: &Gce, types: &[&str]) {
+    gce.inject_faults(|faults| faults.out_of_stock = types.iter().map(ToString::to_string).collect());
 }
 
-/// Gives the account's address.
+/// Creates a service account as the user would, and returns its email address.
 pub fn add_users_account(gce: &Gce, id: &str) -> String {
     let body = json!({"accountId": id, "serviceAccount": {}});
     let account = gce.call_any("POST", &format!("/iam/v1/projects/{PROJECT}/serviceAccounts"), &body).unwrap();
@@ -82,12 +82,12 @@ impl Cloud for Gce {
         })
     }
 
-    fn everything(&self) -> BTreeSet<Thing> {
-        Gce::everything(self).keys().map(|path| Thing::new(path.rsplit('/').nth(1).unwrap(), path)).collect()
+    fn all_resources(&self) -> BTreeSet<CloudResource> {
+        Gce::all_resources(self).keys().map(|path| CloudResource::new(path.rsplit('/').nth(1).unwrap(), path)).collect()
     }
 
-    fn drift(&self, _: &BTreeSet<Thing>) -> Vec<&'static str> {
-        let one = |kind, words| find(self, kind, words).remove(0);
+    fn drift(&self, _: &BTreeSet<CloudResource>) -> Vec<&'static str> {
+        let one = |kind, part| find(self, kind, part).remove(0);
         self.call("PATCH", &one("firewalls", "tcp-22-ranges").0, &json!({"sourceRanges": ["0.0.0.0/0"]})).unwrap();
         self.call("DELETE", &one("firewalls", "tcp-2380").0, &Value::Null).unwrap();
         let (machine, found) = one("instances", "control-1");
@@ -106,26 +106,26 @@ impl Cloud for Gce {
         vec!["firewall-rule", "instance", "managed-group", "instance-group"]
     }
 
-    fn lend_network(&self) -> Value {
-        post(self, "global/networks", json!({"name": "lent", "autoCreateSubnetworks": false}));
-        let subnet = json!({"name": "lent", "network": "global/networks/lent", "ipCidrRange": "10.0.0.0/16"});
+    fn create_existing_network(&self) -> Value {
+        post(self, "global/networks", json!({"name": "existing", "autoCreateSubnetworks": false}));
+        let subnet = json!({"name": "existing", "network": "global/networks/existing", "ipCidrRange": "10.0.0.0/16"});
         post(self, &format!("regions/{REGION}/subnetworks"), subnet);
         // The first address that keelyard would choose.
-        let subnet = format!("regions/{REGION}/subnetworks/lent");
+        let subnet = format!("regions/{REGION}/subnetworks/existing");
         let taken =
             json!({"name": "taken", "addressType": "INTERNAL", "subnetwork": subnet, "address": "10.0.255.253"});
         post(self, &format!("regions/{REGION}/addresses"), taken);
-        json!({"network": "lent", "subnet": "lent"})
+        json!({"network": "existing", "subnet": "existing"})
     }
 
-    fn dialect(&self) -> Arc<dyn Dialect> {
+    fn wire_protocol(&self) -> Arc<dyn WireProtocol> {
         Arc::new(Rest)
     }
 }
 
 struct Rest;
 
-impl Dialect for Rest {
+impl WireProtocol for Rest {
     fn is_write(&self, request: &Request) -> bool {
         let reads = [
             "/wait",
@@ -149,9 +149,9 @@ impl Dialect for Rest {
     fn page(&self, request: &Request, pass: &dyn Fn(&Request) -> Reply) -> Option<Reply> {
         let is_listing =
             request.parameter("filter").is_some() || request.path().ends_with("Instances") && !self.is_write(request);
-        let joint = if request.target.contains('?') { '&' } else { '?' };
+        let separator = if request.target.contains('?') { '&' } else { '?' };
         is_listing
-            .then(|| pass(&Request { target: format!("{}{joint}maxResults=3", request.target), ..request.clone() }))
+            .then(|| pass(&Request { target: format!("{}{separator}maxResults=3", request.target), ..request.clone() }))
     }
 }
 
@@ -173,20 +173,20 @@ pub fn every_setting(gce: &Gce) -> Value {
     spec
 }
 
-pub fn habits_are_met(gce: &Gce) {
-    let proxy = Proxy::start(gce.origins(), gce.dialect(), Weather::Calm);
+pub fn quirks_are_handled(gce: &Gce) {
+    let proxy = Proxy::start(gce.origins(), gce.wire_protocol(), Faults::None);
     let mut cluster = Cluster::new(gce, &proxy);
     cluster.spec["pools"][0]["image"] = json!("gone");
     cluster.spec["pools"][1]["machineType"] = json!("n2-missing-4");
     cluster.refuses(APPLY, &["pool control: there is no image gone", "does not offer n2-missing-4"]);
-    assert_eq!(Gce::everything(gce).len(), 0);
+    assert_eq!(Gce::all_resources(gce).len(), 0);
 
     cluster.spec = every_setting(gce);
-    gce.run_short(Some("QUOTA_EXCEEDED"));
+    gce.set_shortage(Some("QUOTA_EXCEEDED"));
     cluster.refuses(APPLY, &["create instance", "Quota 'CPUS' exceeded", "ask for more quota"]);
-    gce.run_short(None);
+    gce.set_shortage(None);
     cluster.run(APPLY);
-    cluster.assert_settled("with every setting");
+    cluster.assert_no_changes("with every setting");
     for kind in ["instances", "disks"] {
         let mut teams =
             Vec::from_iter(find(gce, kind, "").into_iter().map(|(_, item)| item["labels"]["team"].to_string()));
@@ -197,11 +197,11 @@ pub fn habits_are_met(gce: &Gce) {
         |(path, item): &(String, Value)| path.contains(ZONES[0]) && item["description"].to_string().contains("=web");
     let (scaled, _) = find(gce, "instanceGroupManagers", "").into_iter().find(is_web).unwrap();
     post(gce, &format!("{scaled}/resize?size=3"), Value::Null);
-    cluster.assert_settled("after the autoscaler chose a size");
+    cluster.assert_no_changes("after the autoscaler chose a size");
 
     // A pool that was made without concealment stays so until it is asked for, which takes a new template.
     cluster.spec["pools"][2].as_object_mut().unwrap().remove("metadataConcealment");
-    cluster.assert_settled("with the setting left out");
+    cluster.assert_no_changes("with the setting left out");
     cluster.spec["pools"][2]["metadataConcealment"] = json!(true);
     let changes =
         Vec::from_iter(cluster.plan().iter().map(|change| format!("{} {}", change["action"], change["kind"])));
@@ -210,16 +210,16 @@ pub fn habits_are_met(gce: &Gce) {
     assert_eq!(changes, [&create, &create, r#""update" "managed-group""#, &delete, &delete]);
     cluster.run(APPLY);
 
-    let volume = add_what_controllers_make(gce);
-    cluster.assert_settled("beside what its controllers made");
+    let volume = add_controller_resources(gce);
+    cluster.assert_no_changes("beside what its controllers made");
     cluster.run(DELETE);
-    assert!(cluster.said().contains("the disk pvc-1"), "{}", cluster.said());
-    assert_eq!(Vec::from_iter(Gce::everything(gce).into_keys()), [volume]);
+    assert!(cluster.stderr().contains("the disk pvc-1"), "{}", cluster.stderr());
+    assert_eq!(Vec::from_iter(Gce::all_resources(gce).into_keys()), [volume]);
 }
 
 /// The autoscaler grows the pool after keelyard has read its size, and before keelyard gives it a new template.
 pub fn keeps_workers_added_during_an_apply(gce: Arc<Gce>) {
-    let proxy = Proxy::start(gce.origins(), gce.dialect(), Weather::Calm);
+    let proxy = Proxy::start(gce.origins(), gce.wire_protocol(), Faults::None);
     let mut cluster = Cluster::new(&*gce, &proxy);
     cluster.spec["pools"][1] =
         json!({"name": "workers", "count": 2, "minCount": 1, "maxCount": 9, "zones": [ZONES[0]]});
@@ -244,10 +244,11 @@ pub fn keeps_workers_added_during_an_apply(gce: Arc<Gce>) {
     assert_eq!(find(&gce, "instances", "workers").len(), 5);
 }
 
-/// Gives the path of the volume.
-pub fn add_what_controllers_make(gce: &Gce) -> String {
-    let (name, (network, own)) = (format!("a{}", "1".repeat(31)), find(gce, "networks", "").remove(0));
-    // The controller aims its rules at the tag that all machines have.
+/// Returns the path of the volume.
+pub fn add_controller_resources(gce: &Gce) -> String {
+    let name = format!("a{}", "1".repeat(31));
+    let (network, own) = find(gce, "networks", "").remove(0);
+    // The controller's rules target the network tag that all machines have.
     let machines = find(gce, "instances", "");
     let mut tags = machines[0].1["tags"]["items"].as_array().unwrap().clone();
     tags.retain(|tag| machines.iter().all(|(_, machine)| machine["tags"]["items"].as_array().unwrap().contains(tag)));

@@ -18,7 +18,7 @@ fn gce_waits_for_iam_to_know_a_new_account() {
         gce.slow_down_iam();
         cluster.run(APPLY);
         assert_eq!(find(gce, "instances", "").len(), 2);
-        cluster.assert_settled("after IAM was slow");
+        cluster.assert_no_changes("after IAM was slow");
         cluster.run(DELETE);
         assert_empty(gce);
     });
@@ -29,7 +29,9 @@ fn gce_waits_for_iam_to_know_a_new_account() {
 #[ignore = "needs Google's discovery documents"]
 fn gce_says_why_a_group_stays_short_of_members() {
     with_cluster(|gce, cluster| {
-        let (origin, stderr, started) = (gce.origin().to_owned(), cluster.path("stderr"), Instant::now());
+        let origin = gce.origin().to_owned();
+        let stderr = cluster.path("stderr");
+        let started = Instant::now();
         let cause = "The resource 'a@b' of type 'serviceAccount' was not found";
         let late = Server::start(move |request| {
             let has_warned = fs_err::read_to_string(&stderr).unwrap().contains("warning: still trying");
@@ -44,8 +46,8 @@ fn gce_says_why_a_group_stays_short_of_members() {
         let late = late.unwrap();
         cluster.environment = Gce::env_at(late.origin());
         cluster.run(APPLY);
-        let said = cluster.said();
-        assert!(said.contains("still trying to fill the group us-central1-") && said.contains(cause), "{said}");
+        let output = cluster.stderr();
+        assert!(output.contains("still trying to fill the group us-central1-") && output.contains(cause), "{output}");
     });
 }
 
@@ -53,7 +55,7 @@ fn gce_says_why_a_group_stays_short_of_members() {
 #[ignore = "needs Google's discovery documents"]
 fn gce_repairs_or_deletes_the_rest_when_an_account_is_gone() {
     with_cluster(|gce, cluster| {
-        let paths = || Vec::from_iter(gce.everything().into_keys());
+        let paths = || Vec::from_iter(gce.all_resources().into_keys());
         cluster.run(APPLY);
         let before = paths();
         let (account, _) = find(gce, "serviceAccounts", "").remove(0);
@@ -75,10 +77,10 @@ fn gce_repairs_or_deletes_the_rest_when_an_account_is_gone() {
 fn gce_names_the_way_out_of_an_organizations_policy() {
     with_cluster(|gce, cluster| {
         let constraints = ["compute.requireShieldedVm", "compute.vmExternalIpAccess"];
-        gce.obstruct(|obstacles| obstacles.constraints = constraints.map(str::to_owned).into());
+        gce.inject_faults(|faults| faults.constraints = constraints.map(str::to_owned).into());
         cluster.run(PLAN);
         for advice in ["shieldedVM: true", "privateAPI: true"] {
-            assert!(cluster.said().contains(advice), "{}", cluster.said());
+            assert!(cluster.stderr().contains(advice), "{}", cluster.stderr());
         }
         cluster.refuses(APPLY, &["requireShieldedVm violated for project 1234567890; set `provider.gce.shieldedVM"]);
 
@@ -87,9 +89,9 @@ fn gce_names_the_way_out_of_an_organizations_policy() {
         cluster.refuses(PLAN, &["bios-v1 has no UEFI"]);
         cluster.spec["pools"][1]["image"] = json!("gold-v1");
         cluster.run(APPLY);
-        assert!(!cluster.said().contains("constraint"), "{}", cluster.said());
+        assert!(!cluster.stderr().contains("constraint"), "{}", cluster.stderr());
         assert_eq!(find(gce, "instances", "").len(), 2);
-        cluster.assert_settled("with Shielded VMs");
+        cluster.assert_no_changes("with Shielded VMs");
     });
 }
 
@@ -101,7 +103,7 @@ fn gce_makes_machines_with_gpus_and_with_only_hyperdisk() {
         cluster.spec["pools"][1]["machineType"] = json!("g2-standard-4");
         cluster.run(APPLY);
         assert_eq!(find(gce, "instances", "").len(), 2);
-        cluster.assert_settled("with GPUs");
+        cluster.assert_no_changes("with GPUs");
     });
 }
 
@@ -110,7 +112,7 @@ fn gce_makes_machines_with_gpus_and_with_only_hyperdisk() {
 fn gce_finds_a_lack_of_quota_at_plan() {
     with_cluster(|gce, cluster| {
         let set_quota = |metric: &str, limit, usage| {
-            gce.obstruct(|obstacles| obstacles.quotas = [(metric.to_owned(), (limit, usage))].into());
+            gce.inject_faults(|faults| faults.quotas = [(metric.to_owned(), (limit, usage))].into());
         };
         cluster.spec["pools"][0]["machineType"] = json!("n2-standard-4");
         cluster.spec["pools"][1]["machineType"] = json!("n2-standard-8");
@@ -121,7 +123,7 @@ fn gce_finds_a_lack_of_quota_at_plan() {
         cluster.run(APPLY);
 
         set_quota("N2_CPUS", 12, 12);
-        cluster.assert_settled("at its quota");
+        cluster.assert_no_changes("at its quota");
         cluster.spec["cloudLabels"]["team"] = json!("other");
         assert!(!cluster.plan().is_empty());
         *cluster.workers() = json!(3);
@@ -158,7 +160,7 @@ fn gce_finds_a_wrong_bucket_and_too_many_roles_at_plan() {
 fn gce_keeps_an_unused_role_until_delete() {
     with_cluster(|gce, cluster| {
         let bindings = || {
-            gce.everything()
+            gce.all_resources()
                 .into_keys()
                 .filter(|path| path.starts_with("bindings/") && path.contains("autoscaler"))
                 .count()
@@ -171,7 +173,7 @@ fn gce_keeps_an_unused_role_until_delete() {
         cluster.run(APPLY);
         assert_eq!(bindings(), 0);
         assert_eq!(find(gce, "roles", "autoscaler").len(), 1);
-        cluster.assert_settled("with an unused role");
+        cluster.assert_no_changes("with an unused role");
         cluster.run(DELETE);
         assert_empty(gce);
     });
@@ -181,11 +183,11 @@ fn gce_keeps_an_unused_role_until_delete() {
 #[ignore = "needs Google's discovery documents"]
 fn gce_waits_only_for_zones_that_the_cluster_uses() {
     with_cluster(|gce, cluster| {
-        gce.obstruct(|obstacles| obstacles.unreachable_zones = [format!("{REGION}-f")].into());
+        gce.inject_faults(|faults| faults.unreachable_zones = [format!("{REGION}-f")].into());
         cluster.run(APPLY);
-        cluster.assert_settled("while another zone is down");
+        cluster.assert_no_changes("while another zone is down");
 
-        // The spec has dropped the zone that holds a worker. An answer without that zone must not be believed.
+        // The spec drops a zone that still has a worker. A listing in which that zone is unreachable is incomplete.
         cluster.spec["pools"][1] = json!({"name": "workers", "count": 2});
         cluster.run(APPLY);
         cluster.spec["pools"][0]["zones"] = json!([ZONES[0]]);
@@ -213,19 +215,18 @@ fn gce_waits_only_for_zones_that_the_cluster_uses() {
 #[ignore = "needs Google's discovery documents"]
 fn gce_notices_an_image_that_has_gone() {
     with_cluster(|gce, cluster| {
-        let retire =
-            |state| gce.obstruct(|obstacles| obstacles.retired_images = [("gold-v1".to_owned(), state)].into());
+        let retire = |state| gce.inject_faults(|faults| faults.retired_images = [("gold-v1".to_owned(), state)].into());
         cluster.spec["pools"][1]["image"] = json!("gold-v1");
         cluster.run(APPLY);
         cluster.spec["pools"][1]["machineType"] = json!("n2-standard-4");
         retire(Some("DEPRECATED"));
         assert!(!cluster.plan().is_empty());
-        let before = gce.everything();
+        let before = gce.all_resources();
         for state in [Some("OBSOLETE"), None] {
             retire(state);
             cluster.refuses(APPLY, &["gold-v1 is no longer available", "--update-image workers"]);
         }
-        assert_eq!(gce.everything(), before);
+        assert_eq!(gce.all_resources(), before);
     });
 }
 

@@ -16,14 +16,14 @@ use tokio::runtime::Runtime;
 
 use crate::cloud::Cloud;
 use crate::cluster::{APPLY, Cluster, DELETE};
-use crate::gce::{assert_empty, find, sell_out, with_cluster, workers_by_zone_and_type};
-use crate::proxy::{Proxy, Weather};
+use crate::gce::{assert_empty, find, set_out_of_stock, with_cluster, workers_by_zone_and_type};
+use crate::proxy::{Faults, Proxy};
 
-/// Names the file in which the inner process says where its stand-in listens.
+/// The variable that names the file in which the child process writes its emulator's origin.
 const ORIGIN_FILE: &str = "TEST_ORIGIN_FILE";
 
-/// The library finds Google's endpoints in the environment. So the calling test runs again in a process of its own,
-/// whose environment leads through a relay to the stand-in.
+/// The library reads Google's endpoints from the environment. So the calling test runs again in a child process, whose
+/// environment points through a relay to the emulator.
 fn with_library(test: impl FnOnce(&Gce, &mut Cluster, &Runtime)) {
     if let Some(file) = std::env::var_os(ORIGIN_FILE) {
         return with_cluster(|gce, cluster| {
@@ -78,8 +78,8 @@ fn open(cluster: &Cluster, runtime: &Runtime) -> keelyard_lifecycle::Cluster {
     runtime.block_on(keelyard_lifecycle::Cluster::open(&tools, &state, name)).unwrap()
 }
 
-/// Replaces each outdated worker in turn, and gives their number. With `surge`, its successor is made first.
-/// Every step is taken twice, as it is after a kill.
+/// Replaces each outdated worker in turn, and returns their number. With `surge`, its successor is made first.
+/// Every step runs twice, as it does after a kill.
 fn roll(cluster: &Cluster, runtime: &Runtime, surge: bool) -> anyhow::Result<usize> {
     let opened = open(cluster, runtime);
     let cloud = opened.infrastructure().unwrap();
@@ -131,11 +131,11 @@ fn gce_rolls_a_pool_of_several_machine_types() {
         // Only the workers of the type that leaves the pool are replaced, by one that has not run out.
         cluster.spec["pools"][1]["extraMachineTypes"] = json!(["e2-standard-2"]);
         cluster.run(APPLY);
-        // A group of that type makes a lost member anew with the pool's first type.
+        // The group of that type recreates a lost member with the pool's first type.
         let is_n2d = |item: &Value| item["machineType"].as_str().unwrap().ends_with("/n2d-standard-2");
         let (lost, _) = find(gce, "instances", "workers").into_iter().find(|(_, item)| is_n2d(item)).unwrap();
         gce.call("DELETE", &lost, &Value::Null).unwrap();
-        sell_out(gce, &["e2-standard-2"]);
+        set_out_of_stock(gce, &["e2-standard-2"]);
         assert_eq!(roll(cluster, runtime, true).unwrap(), 2);
         assert_eq!(
             workers_by_zone_and_type(gce),
@@ -143,13 +143,13 @@ fn gce_rolls_a_pool_of_several_machine_types() {
         );
         cluster.run(APPLY);
         assert_eq!(find(gce, "instanceGroupManagers", "").len(), 4);
-        cluster.assert_settled("after a type has left the pool");
+        cluster.assert_no_changes("after a type has left the pool");
 
-        // No worker is ended if no type is left for its successor.
+        // No worker is terminated if no type is left for its successor.
         cluster.spec["pools"][1]["disk"] = json!({"sizeGB": 60});
         cluster.run(APPLY);
         let workers = find(gce, "instances", "workers");
-        sell_out(gce, &["e2-standard-2", "n2-standard-2"]);
+        set_out_of_stock(gce, &["e2-standard-2", "n2-standard-2"]);
         let error = format!("{:#}", roll(cluster, runtime, true).unwrap_err());
         assert!(error.contains("does not have enough resources"), "{error}");
         assert_eq!(find(gce, "instances", "workers"), workers);
@@ -162,7 +162,7 @@ fn gce_rolls_a_pool_of_several_machine_types() {
 #[ignore = "needs Google's discovery documents"]
 fn gce_adopts_a_former_clusters_volumes_once_its_machines_are_gone() {
     with_library(|gce, cluster, runtime| {
-        let proxy = Proxy::start(gce.origins(), gce.dialect(), Weather::Calm);
+        let proxy = Proxy::start(gce.origins(), gce.wire_protocol(), Faults::None);
         let former = Cluster::new(gce, &proxy);
         former.run(APPLY);
         cluster.run(APPLY);
@@ -176,12 +176,12 @@ fn gce_adopts_a_former_clusters_volumes_once_its_machines_are_gone() {
             let disk = json!({"name": name, "labels": labels(owner)});
             gce.call("POST", &format!("projects/{PROJECT}/zones/{}/disks", ZONES[1]), &disk).unwrap();
         }
-        let before = gce.everything();
+        let before = gce.all_resources();
         let warnings = adopt().unwrap();
         let id = cloud.site().id;
         let command = format!("disks update pvc-formers --zone {} --update-labels keelyard-cluster={id}", ZONES[1]);
         assert!(warnings.len() == 1 && warnings[0].contains(&command), "{warnings:?}");
-        assert_eq!(gce.everything(), before);
+        assert_eq!(gce.all_resources(), before);
 
         former.run(DELETE);
         for _ in 0..2 {
@@ -190,7 +190,7 @@ fn gce_adopts_a_former_clusters_volumes_once_its_machines_are_gone() {
         }
         assert_eq!(find(gce, "disks", "pvc-strangers")[0].1["labels"], labels("0123456789ab"));
         cluster.run(DELETE);
-        let said = cluster.said();
-        assert!(said.contains("the disk pvc-formers") && !said.contains("pvc-strangers"), "{said}");
+        let output = cluster.stderr();
+        assert!(output.contains("the disk pvc-formers") && !output.contains("pvc-strangers"), "{output}");
     });
 }

@@ -5,11 +5,13 @@
 
 mod aws;
 mod aws_account;
-mod aws_dialect;
 mod aws_features;
-mod aws_habits;
+mod aws_protocol;
+mod aws_quirks;
 mod aws_released;
 mod aws_terraform;
+#[path = "../harness/chapters.rs"]
+mod chapters;
 mod cloud;
 mod cluster;
 mod gce;
@@ -18,7 +20,6 @@ mod gce_settings;
 mod gce_steps;
 mod proxy;
 mod suite;
-
 mod terraform;
 mod tofu;
 
@@ -26,29 +27,29 @@ use keelyard_testbed::cloud::Region;
 use keelyard_testbed::gce::Gce;
 use serde_json::json;
 
-use self::terraform::Trip;
+use self::terraform::RoundTrip;
 
-/// A label with all that Terraform would read as code.
+/// A label with every sequence that Terraform would interpret as code.
 const ODD_TEXT: &str = "${path.module} $${a} %{ if true } \"q\" \\n end$";
 
-fn aws_trip(account: &aws::Account) -> Trip<'_> {
-    let mut spec = aws_habits::every_setting(account);
+fn aws_round_trip(account: &aws::Account) -> RoundTrip<'_> {
+    let mut spec = aws_quirks::every_setting(account);
     // IAM refuses such a label, and only EC2 gets a pool's.
     spec["pools"][2]["cloudLabels"]["odd"] = json!(ODD_TEXT);
     aws_features::add_to(&mut spec, account);
-    Trip { cloud: account, spec, tuning: aws_terraform::tuning(account) }
+    RoundTrip { cloud: account, spec, override_file: aws_terraform::override_file(account) }
 }
 
 #[test]
 #[ignore = "needs root, moto and OpenTofu"]
 fn aws_from_terraform() {
-    Region::run(&[], |_| aws_trip(&aws::Account::start()).starts_in_terraform());
+    Region::run(&[], |_| aws_round_trip(&aws::Account::start()).starts_in_terraform());
 }
 
 #[test]
 #[ignore = "needs root, moto and OpenTofu"]
 fn aws_to_terraform() {
-    Region::run(&[], |_| aws_trip(&aws::Account::start()).is_handed_over(|_| false));
+    Region::run(&[], |_| aws_round_trip(&aws::Account::start()).is_handed_over(|_| false));
 }
 
 #[test]
@@ -67,36 +68,39 @@ fn gce_through_terraform() {
         let mut spec = gce::every_setting(&gce);
         spec["cloudLabels"] = json!({"team": "a-b"});
         spec["provider"]["gce"]["serviceAccounts"] = json!({"workers": gce::add_users_account(&gce, "users-nodes")});
-        let trip =
-            Trip { cloud: &gce, spec, tuning: "provider \"google\" {\n  poll_interval = \"100ms\"\n}\n".to_owned() };
-        trip.starts_in_terraform();
+        let round_trip = RoundTrip {
+            cloud: &gce,
+            spec,
+            override_file: "provider \"google\" {\n  poll_interval = \"100ms\"\n}\n".to_owned(),
+        };
+        round_trip.starts_in_terraform();
         // This provider takes over labels only by setting them.
-        trip.is_handed_over(|change| change.ends_with("\"update\""));
+        round_trip.is_handed_over(|change| change.ends_with("\"update\""));
     });
 }
 
 #[test]
 #[ignore = "needs Google's discovery documents"]
-fn gce_in_calm() {
-    suite::in_calm(&Gce::start().unwrap());
+fn gce_without_faults() {
+    suite::without_faults(&Gce::start().unwrap());
 }
 
 #[test]
 #[ignore = "needs Google's discovery documents"]
-fn gce_in_storm() {
-    suite::in_storm(&Gce::start().unwrap());
+fn gce_with_random_faults() {
+    suite::with_random_faults(&Gce::start().unwrap());
 }
 
 #[test]
 #[ignore = "needs Google's discovery documents"]
-fn gce_in_fog() {
-    suite::in_fog(&Gce::start().unwrap());
+fn gce_with_lost_replies() {
+    suite::with_lost_replies(&Gce::start().unwrap());
 }
 
 #[test]
 #[ignore = "needs Google's discovery documents"]
 fn gce_beyond_the_contract() {
-    gce::habits_are_met(&Gce::start().unwrap());
+    gce::quirks_are_handled(&Gce::start().unwrap());
 }
 
 #[test]
@@ -107,32 +111,32 @@ fn gce_beside_the_autoscaler() {
 
 #[test]
 #[ignore = "needs moto"]
-fn aws_in_calm() {
-    suite::in_calm(&aws::Account::start());
+fn aws_without_faults() {
+    suite::without_faults(&aws::Account::start());
 }
 
 #[test]
 #[ignore = "needs moto"]
-fn aws_in_storm() {
-    suite::in_storm(&aws::Account::start());
+fn aws_with_random_faults() {
+    suite::with_random_faults(&aws::Account::start());
 }
 
 #[test]
 #[ignore = "needs moto"]
-fn aws_in_fog() {
-    suite::in_fog(&aws::Account::start());
+fn aws_with_lost_replies() {
+    suite::with_lost_replies(&aws::Account::start());
 }
 
 #[test]
 #[ignore = "needs moto"]
 fn aws_lists_late() {
-    aws_habits::delete_finds_what_is_listed_late(&aws::Account::start());
+    aws_quirks::delete_finds_what_is_listed_late(&aws::Account::start());
 }
 
 #[test]
 #[ignore = "needs moto"]
 fn aws_beyond_the_contract() {
-    aws_habits::are_met(&aws::Account::start());
+    aws_quirks::are_handled(&aws::Account::start());
 }
 
 #[test]

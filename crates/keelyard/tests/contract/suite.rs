@@ -1,109 +1,143 @@
-//! The contract. One story serves many checks, since each cluster takes time to make.
+//! The contract that every cloud provider must meet. Many checks share a cluster, since each takes time to create.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use serde_json::json;
 
-use crate::cloud::{Cloud, Thing};
+use crate::chapters::Chapters;
+use crate::cloud::{Cloud, CloudResource};
 use crate::cluster::{APPLY, Cluster, DELETE};
-use crate::proxy::{Proxy, Weather};
+use crate::proxy::{Faults, Proxy};
 
-type Things = BTreeSet<Thing>;
+type Resources = BTreeSet<CloudResource>;
 
-/// The contract on a cloud that answers every call, and that a plan's cost does not depend on the cluster's size.
-pub fn in_calm(cloud: &dyn Cloud) {
-    Story::new(cloud, Weather::Calm).tell();
+/// The contract on a cloud that answers every call. It also checks that a plan's calls do not grow with the cluster.
+pub fn without_faults(cloud: &dyn Cloud) {
+    Scenario::new(cloud, Faults::None).run();
 }
 
-/// The contract on a cloud that throttles, pages and loses replies. `CONTRACT_SEED` picks other requests for that.
-pub fn in_storm(cloud: &dyn Cloud) {
+/// The contract on a cloud that throttles, paginates and loses replies. `CONTRACT_SEED` picks the affected requests.
+pub fn with_random_faults(cloud: &dyn Cloud) {
     let seed = std::env::var("CONTRACT_SEED").map_or(1, |seed| seed.parse().unwrap());
-    let story = Story::new(cloud, Weather::Storm(seed));
-    story.tell();
-    let tally = story.proxy.tally();
-    assert!(tally.throttled > 0 && tally.lost_writes > 0 && tally.paged > 0, "this was no storm: {tally:?}");
+    let scenario = Scenario::new(cloud, Faults::Random(seed));
+    scenario.run();
+    let stats = scenario.proxy.stats();
+    assert!(
+        stats.throttled > 0 && stats.lost_writes > 0 && stats.paged > 0,
+        "some kind of fault was never injected: {stats:?}"
+    );
 }
 
-/// Each write of a cluster's life can be repeated, or is looked for before it is.
-pub fn in_fog(cloud: &dyn Cloud) {
-    let (story, before) = (Story::new(cloud, Weather::Fog), cloud.everything());
-    let cluster = story.cluster();
-    story.apply_settles(&cluster);
-    story.drift_is_mended(&cluster, &before, &(&cloud.everything() - &before));
-    story.chapter("delete leaves nothing");
+/// Checks that each write in a cluster's life is idempotent, or that keelyard looks for its result before retrying it.
+pub fn with_lost_replies(cloud: &dyn Cloud) {
+    let scenario = Scenario::new(cloud, Faults::LostReplies);
+    let before = cloud.all_resources();
+    let cluster = scenario.cluster();
+    scenario.apply_converges(&cluster);
+    scenario.drift_is_repaired(&cluster, &before, &(&cloud.all_resources() - &before));
+    scenario.announce("delete leaves nothing");
     cluster.run(DELETE);
-    story.assert_only(&before, "after delete");
-    let tally = story.proxy.tally();
-    assert!(tally.lost_writes * 2 >= tally.writes.len(), "this was no fog: {tally:?}");
+    scenario.assert_only(&before, "after delete");
+    let stats = scenario.proxy.stats();
+    assert!(stats.lost_writes * 2 >= stats.writes.len(), "too few replies were lost: {stats:?}");
 }
 
-struct Story<'a> {
+struct Scenario<'a> {
     cloud: &'a dyn Cloud,
-    weather: Weather,
+    faults: Faults,
     proxy: Proxy,
     started: Instant,
 }
 
-impl<'a> Story<'a> {
-    fn new(cloud: &'a dyn Cloud, weather: Weather) -> Self {
-        Self { cloud, weather, proxy: Proxy::start(cloud.origins(), cloud.dialect(), weather), started: Instant::now() }
+impl<'a> Scenario<'a> {
+    fn new(cloud: &'a dyn Cloud, faults: Faults) -> Self {
+        Self {
+            cloud,
+            faults,
+            proxy: Proxy::start(cloud.origins(), cloud.wire_protocol(), faults),
+            started: Instant::now(),
+        }
     }
 
-    fn tell(&self) {
-        let before = self.cloud.everything();
-        let (mut first, twin) = (self.cluster(), self.cluster());
-        self.apply_settles(&first);
-        let (whole, writes) = (&self.cloud.everything() - &before, self.proxy.tally().writes.len());
-        assert!(!whole.is_empty(), "apply made nothing");
-        let at_once = self.proxy.tally().most_at_once;
-        eprintln!("    {writes} writes, up to {at_once} at once");
-        assert!(at_once > 1, "independent resources are made one after the other");
-        self.drift_is_mended(&first, &before, &whole);
+    fn run(&self) {
+        let chapters = Chapters::default();
+        let before = self.cloud.all_resources();
+        let mut first = self.cluster();
+        self.apply_converges(&first);
+        let whole = &self.cloud.all_resources() - &before;
+        let writes = self.proxy.stats().writes.len();
+        assert!(!whole.is_empty(), "apply created nothing");
 
-        self.chapter("a cluster of the same name is killed again and again as it is made");
-        let with_first = self.cloud.everything();
-        self.kill_until_done(&twin, APPLY, writes);
-        twin.assert_settled("after applies that were killed");
-        let of_twin = &self.cloud.everything() - &with_first;
-        assert_eq!(census(&of_twin), census(&whole), "killed applies made other things than a whole one: {of_twin:#?}");
-        first.assert_settled("after a cluster of the same name was made");
+        chapters.run("concurrency", || {
+            let concurrent = self.proxy.stats().max_concurrent_writes;
+            eprintln!("    {writes} writes, up to {concurrent} at once");
+            assert!(concurrent > 1, "independent resources are created one after the other");
+        });
+        chapters.run("drift", || self.drift_is_repaired(&first, &before, &whole));
+        chapters
+            .run("two clusters", || self.two_clusters_of_one_name_are_kept_apart(&mut first, &before, &whole, writes));
+        chapters.run("half-built cluster", || self.a_half_built_cluster_is_deleted(writes));
+        chapters.run("pre-existing network", || self.a_pre_existing_network_is_kept());
+        self.announce("done");
+    }
 
-        if self.weather == Weather::Calm {
-            self.plans_do_not_grow(&mut first);
+    /// `whole` is what the `apply` of `first` has created, with this many writes. Both clusters are deleted at the end.
+    fn two_clusters_of_one_name_are_kept_apart(
+        &self,
+        first: &mut Cluster,
+        before: &Resources,
+        whole: &Resources,
+        writes: usize,
+    ) {
+        self.announce("a cluster of the same name is killed repeatedly while it is created");
+        let second = self.cluster();
+        let with_first = self.cloud.all_resources();
+        self.kill_until_done(&second, APPLY, writes);
+        second.assert_no_changes("after applies that were killed");
+        let of_second = &self.cloud.all_resources() - &with_first;
+        assert_eq!(
+            count_by_kind(&of_second),
+            count_by_kind(whole),
+            "killed applies created other resources: {of_second:#?}"
+        );
+        first.assert_no_changes("after a cluster of the same name was created");
+
+        if self.faults == Faults::None {
+            self.plans_do_not_grow(first);
         }
 
-        self.chapter("delete spares the cluster of the same name");
+        self.announce("delete keeps the cluster of the same name");
         first.run_within_permissions(DELETE);
-        self.assert_only(&(&before | &of_twin), "after delete");
-        twin.assert_settled("after a cluster of the same name was deleted");
+        self.assert_only(&(before | &of_second), "after delete");
+        second.assert_no_changes("after a cluster of the same name was deleted");
 
-        self.chapter("delete is killed again and again");
-        self.kill_until_done(&twin, DELETE, writes / 2);
-        self.assert_only(&before, "after deletes that were killed");
-
-        self.chapter("a half-built cluster is deleted");
-        let half = self.cluster();
-        assert!(half.kill_after(writes / 2, APPLY));
-        assert_ne!(self.cloud.everything(), before);
-        half.run(DELETE);
-        self.assert_only(&before, "after the delete of a half-built cluster");
-
-        self.a_lent_network_is_spared();
-        self.chapter("done");
+        self.announce("delete is killed repeatedly");
+        self.kill_until_done(&second, DELETE, writes / 2);
+        self.assert_only(before, "after deletes that were killed");
     }
 
-    fn apply_settles(&self, cluster: &Cluster) {
-        self.chapter("apply leaves nothing to do");
+    fn a_half_built_cluster_is_deleted(&self, writes: usize) {
+        self.announce("a half-built cluster is deleted");
+        let before = self.cloud.all_resources();
+        let half = self.cluster();
+        assert!(half.kill_after(writes / 2, APPLY));
+        assert_ne!(self.cloud.all_resources(), before);
+        half.run(DELETE);
+        self.assert_only(&before, "after the delete of a half-built cluster");
+    }
+
+    fn apply_converges(&self, cluster: &Cluster) {
+        self.announce("apply leaves nothing to do");
         let changes = cluster.plan();
         assert!(!changes.is_empty() && changes.iter().all(|change| change["action"] == "create"), "{changes:#?}");
         cluster.run(&format!("{APPLY} -vv"));
-        self.assert_log_holds_no_credential(&cluster.said());
+        self.assert_log_holds_no_credential(&cluster.stderr());
         cluster.assert_within_permissions();
-        cluster.assert_settled("after apply");
-        let writes = self.proxy.tally().writes.len();
+        cluster.assert_no_changes("after apply");
+        let writes = self.proxy.stats().writes.len();
         cluster.run(APPLY);
-        assert_eq!(self.proxy.tally().writes[writes..], [""; 0], "a second apply changed the cloud");
+        assert_eq!(self.proxy.stats().writes[writes..], [""; 0], "a second apply changed the cloud");
     }
 
     fn assert_log_holds_no_credential(&self, log: &str) {
@@ -115,8 +149,8 @@ impl<'a> Story<'a> {
         }
     }
 
-    fn drift_is_mended(&self, cluster: &Cluster, before: &Things, whole: &Things) {
-        self.chapter("changes by hand are found and mended");
+    fn drift_is_repaired(&self, cluster: &Cluster, before: &Resources, whole: &Resources) {
+        self.announce("drift is found and repaired");
         let kinds = self.cloud.drift(whole);
         assert!(!kinds.is_empty());
         let changes = cluster.plan();
@@ -125,57 +159,64 @@ impl<'a> Story<'a> {
             assert!(is_found, "the plan misses the change to a {kind}: {:#}", json!(changes));
         }
         cluster.run_within_permissions(APPLY);
-        cluster.assert_settled("after drift was mended");
-        assert_eq!(census(&(&self.cloud.everything() - before)), census(whole), "mending left other things");
+        cluster.assert_no_changes("after drift was repaired");
+        assert_eq!(
+            count_by_kind(&(&self.cloud.all_resources() - before)),
+            count_by_kind(whole),
+            "the repair left other resources"
+        );
     }
 
     fn plans_do_not_grow(&self, cluster: &mut Cluster) {
-        self.chapter("a plan for more workers takes no more calls");
+        self.announce("a plan for more workers takes no more calls");
         let calls = |cluster: &Cluster| {
-            let before = self.proxy.tally().calls;
-            cluster.assert_settled("with a pool resized");
-            self.proxy.tally().calls - before
+            let before = self.proxy.stats().calls;
+            cluster.assert_no_changes("with a pool resized");
+            self.proxy.stats().calls - before
         };
-        let (few, calls_for_few) = (cluster.workers().as_u64().unwrap(), calls(cluster));
+        let few = cluster.workers().as_u64().unwrap();
+        let calls_for_few = calls(cluster);
         let many = few + 6;
         *cluster.workers() = json!(many);
-        let things = self.cloud.everything().len();
+        let resources = self.cloud.all_resources().len();
         cluster.run_within_permissions(APPLY);
-        assert!(self.cloud.everything().len() >= things + 6, "the pool did not grow");
+        assert!(self.cloud.all_resources().len() >= resources + 6, "the pool did not grow");
         let calls_for_many = calls(cluster);
         eprintln!("    {calls_for_few} calls with {few} workers, {calls_for_many} with {many}");
         assert!(calls_for_many <= calls_for_few);
     }
 
-    fn a_lent_network_is_spared(&self) {
-        self.chapter("a lent network is used and spared");
-        let without = self.cloud.everything();
+    fn a_pre_existing_network_is_kept(&self) {
+        self.announce("a pre-existing network is used and kept");
+        let without = self.cloud.all_resources();
         let mut cluster = self.cluster();
-        cluster.set_provider(&self.cloud.lend_network());
-        let before = self.cloud.everything();
-        assert!(before.len() > without.len(), "the lent network is not among everything");
+        cluster.set_provider(&self.cloud.create_existing_network());
+        let before = self.cloud.all_resources();
+        assert!(before.len() > without.len(), "the pre-existing network is not listed");
         cluster.run_within_permissions(APPLY);
-        cluster.assert_settled("on a lent network");
+        cluster.assert_no_changes("on a pre-existing network");
         cluster.run_within_permissions(DELETE);
-        self.assert_only(&before, "after the delete on a lent network");
+        self.assert_only(&before, "after the delete on a pre-existing network");
     }
 
     /// Kills a command at its first write, and then at each sixth of `writes`, until a run of it ends by itself.
-    fn kill_until_done(&self, cluster: &Cluster, words: &str, writes: usize) {
-        let (mut kills, mut allowed) = (0, 1);
-        while cluster.kill_after(allowed, words) {
+    fn kill_until_done(&self, cluster: &Cluster, args: &str, writes: usize) {
+        let mut kills = 0;
+        let mut allowed = 1;
+        while cluster.kill_after(allowed, args) {
             kills += 1;
-            // A run may spend writes on asking again for what is not ready, so each gets more than the last.
+            // A run may spend writes on retrying what is not ready, so each run is allowed more than the last.
             allowed = writes / 6 + kills;
-            assert!(kills < 60, "`{words}` makes no headway");
+            assert!(kills < 60, "`{args}` makes no progress");
         }
-        assert!(kills >= 3, "`{words}` was killed only {kills} times");
+        assert!(kills >= 3, "`{args}` was killed only {kills} times");
     }
 
     #[track_caller]
-    fn assert_only(&self, expected: &Things, when: &str) {
-        let found = self.cloud.everything();
-        let (left, lost) = (&found - expected, expected - &found);
+    fn assert_only(&self, expected: &Resources, when: &str) {
+        let found = self.cloud.all_resources();
+        let left = &found - expected;
+        let lost = expected - &found;
         assert!(left.is_empty() && lost.is_empty(), "{when}, these are left: {left:#?}\nand these are lost: {lost:#?}");
     }
 
@@ -183,16 +224,16 @@ impl<'a> Story<'a> {
         Cluster::new(self.cloud, &self.proxy)
     }
 
-    fn chapter(&self, title: &str) {
-        eprintln!("{:>4} s, {:?}: {title}", self.started.elapsed().as_secs(), self.weather);
+    fn announce(&self, title: &str) {
+        eprintln!("{:>4} s, {:?}: {title}", self.started.elapsed().as_secs(), self.faults);
     }
 }
 
-/// How many there are of each kind.
-fn census(things: &Things) -> BTreeMap<&str, usize> {
+/// The number of resources of each kind.
+fn count_by_kind(resources: &Resources) -> BTreeMap<&str, usize> {
     let mut counts = BTreeMap::new();
-    for thing in things {
-        *counts.entry(thing.kind.as_str()).or_default() += 1;
+    for resource in resources {
+        *counts.entry(resource.kind.as_str()).or_default() += 1;
     }
     counts
 }

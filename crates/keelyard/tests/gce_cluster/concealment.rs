@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Cluster, TOOLBOX, eventually};
 
-/// `ask STATUS HOST TARGET HEADER`. Unlike nc, wget would tidy a target up.
+/// Defines `ask STATUS HOST TARGET HEADER`. It uses nc, because wget would normalize the target.
 const ASK: &str = r#"failed=0
 ask() {
     request="GET $3 HTTP/1.0\r\nHost: $2\r\n$4\r\n\r\n"
@@ -19,7 +19,7 @@ ask() {
 }
 "#;
 
-/// Gives the Job's log if it fails.
+/// Runs the script as a Job on the node. If it fails, the error is its log.
 fn run_job(cluster: &Cluster, node: &str, script: &str) -> Result<(), String> {
     static COUNT: AtomicUsize = AtomicUsize::new(0);
     let name = format!("check-{}", COUNT.fetch_add(1, Ordering::Relaxed));
@@ -35,8 +35,10 @@ fn run_job(cluster: &Cluster, node: &str, script: &str) -> Result<(), String> {
 }
 
 pub fn check(cluster: &Cluster, node: &str) -> Result<(), String> {
-    let (name, address) = ("metadata.google.internal".to_owned(), METADATA.to_string());
-    let (flavor, forwarded) = ("Metadata-Flavor: Google", "X-Forwarded-For: 192.0.2.1");
+    let name = "metadata.google.internal".to_owned();
+    let address = METADATA.to_string();
+    let flavor = "Metadata-Flavor: Google";
+    let forwarded = "X-Forwarded-For: 192.0.2.1";
     let open = allowed().into_iter().map(|target| (&name, target)).chain([(&address, "/".to_owned())]);
     let asks = open.flat_map(|(host, target)| [(200, host, target.clone(), flavor), (403, host, target, forwarded)]);
     let asks = asks.chain(refused().into_iter().map(|target| (403, &name, target, flavor)));
@@ -53,7 +55,7 @@ pub fn fails_closed(cluster: &Cluster, node: &str) {
         pods if pods.is_empty() => Ok(()),
         pods => Err(pods),
     });
-    let said = check(cluster, node).unwrap_err();
-    assert!(said.lines().count() > allowed().len() + refused().len() && !said.contains(" gave 200"), "{said}");
+    let output = check(cluster, node).unwrap_err();
+    assert!(output.lines().count() > allowed().len() + refused().len() && !output.contains(" gave 200"), "{output}");
     assert_eq!(run_job(cluster, node, &format!("nslookup -type=a metadata.google.internal. {METADATA}")), Ok(()));
 }

@@ -1,4 +1,4 @@
-//! A real cluster out of the GCE provider's output. docs/gce.md says what stands in for what.
+//! A real cluster on the machines that the GCE provider creates. docs/gce.md says which parts are emulated.
 #![allow(clippy::unwrap_used)]
 
 mod concealment;
@@ -6,7 +6,7 @@ mod concealment;
 mod harness;
 
 use harness::cloud::registries_with;
-use harness::joining::Applicant;
+use harness::joining::JoiningWorker;
 use harness::{Cluster, VERSION};
 use keelyard_testbed::cloud::{Instance, METADATA, Region, USER};
 use keelyard_testbed::gce::{Gce, PROJECT, REGION, Signer, ZONES};
@@ -18,7 +18,8 @@ const REGISTRY: &str = "europe-docker.pkg.dev";
 #[ignore = "needs root, runc and Google's discovery documents"]
 fn a_cluster_on_gce_conceals_metadata_admits_only_its_members_and_rolls_a_pool() {
     Region::run(&[VERSION], |region| {
-        let (gce, mut cluster) = (Gce::start().unwrap(), Cluster::new("gce", ""));
+        let gce = Gce::start().unwrap();
+        let mut cluster = Cluster::new("gce", "");
         gce.run_in(region).unwrap();
         cluster.env = Gce::env_at(gce.origin());
         let cluster = cluster;
@@ -59,53 +60,72 @@ fn a_cluster_on_gce_conceals_metadata_admits_only_its_members_and_rolls_a_pool()
         cluster.fetch_kubeconfig();
         let [control, worker, open] = ["-control-", "-workers-", "-open-"].map(of_pool);
         cluster.assert_ready(&[&control.hostname, &open.hostname, &worker.hostname]);
-        cluster.assert_verified(&[]);
-        cluster.start_private_shop(REGISTRY);
-        let logins = region.registry_logins();
-        assert!(logins.len() == 1 && logins[0].starts_with("oauth2accesstoken:token-of-"), "{logins:?}");
-        cluster.kubectl("delete deployment shop");
-        assert_eq!(concealment::check(&cluster, &worker.hostname), Ok(()));
-        let leaks = concealment::check(&cluster, &open.hostname).unwrap_err();
-        assert!(leaks.contains("attributes/user-data gave 200"), "{leaks}");
+        cluster.chapter("verify", || cluster.assert_verified(&[]));
+        cluster.chapter("private registry", || {
+            cluster.start_private_shop(REGISTRY);
+            let logins = region.registry_logins();
+            assert!(logins.len() == 1 && logins[0].starts_with("oauth2accesstoken:token-of-"), "{logins:?}");
+            cluster.kubectl("delete deployment shop");
+        });
+        cluster.chapter("concealment", || {
+            assert_eq!(concealment::check(&cluster, &worker.hostname), Ok(()));
+            let leaks = concealment::check(&cluster, &open.hostname).unwrap_err();
+            assert!(leaks.contains("attributes/user-data gave 200"), "{leaks}");
+        });
 
         let machine = region.machine(&worker.id).unwrap();
         let pool_settings = "cat /etc/motd /proc/sys/net/core/somaxconn";
-        assert_eq!(machine.run(pool_settings).unwrap(), "joined\n8192\n");
-        let node = cluster.get(&format!("node {}", worker.hostname));
-        assert_eq!(node["spec"]["podCIDR"], "10.244.128.0/23");
-        assert_eq!(node["status"]["capacity"]["pods"], "300");
-        let applicant =
-            Applicant { machine, name: worker.hostname.clone(), cluster_id: cluster.id(), service: control.clone() };
-        only_googles_word_on_a_member_counts(&gce, &applicant, &worker, [&control, &open]);
+        cluster.chapter("pool settings", || {
+            assert_eq!(machine.run(pool_settings).unwrap(), "joined\n8192\n");
+            let node = cluster.get(&format!("node {}", worker.hostname));
+            assert_eq!(node["spec"]["podCIDR"], "10.244.128.0/23");
+            assert_eq!(node["status"]["capacity"]["pods"], "300");
+        });
+        let joining = JoiningWorker {
+            machine,
+            name: worker.hostname.clone(),
+            cluster_id: cluster.id(),
+            service: control.clone(),
+        };
+        cluster.chapter("join service", || {
+            only_a_members_instance_identity_is_accepted(&gce, &joining, &worker, [&control, &open])
+        });
 
         spec["pools"][1]["sysctls"]["net.core.somaxconn"] = json!(9000);
         spec["pools"][2]["metadataConcealment"] = json!(true);
         cluster.write("cluster.yaml", &spec.to_string());
         assert!(cluster.plan().iter().any(|change| change["action"] == "replace" && change["name"] == open.hostname));
         // The successor must then join from the group of the pool's other type.
-        gce.obstruct(|obstacles| obstacles.sold_out = ["n2-standard-2".to_owned()].into());
+        gce.inject_faults(|faults| faults.out_of_stock = ["n2-standard-2".to_owned()].into());
         apply(&spec);
-        region.settle().unwrap();
+        region.sync().unwrap();
         let renewed = of_pool("-open-");
-        assert!(renewed.id != open.id && of_pool("-workers-").id == worker.id);
-        assert!(renewed.hostname.contains("-open-n2d"), "{}", renewed.hostname);
-        assert_eq!(applicant.machine.run(pool_settings).unwrap(), "joined\n9000\n");
-        assert_eq!(concealment::check(&cluster, &renewed.hostname), Ok(()));
-        concealment::fails_closed(&cluster, &worker.hostname);
+        cluster.chapter("rolled pool", || {
+            assert!(renewed.id != open.id && of_pool("-workers-").id == worker.id);
+            assert!(renewed.hostname.contains("-open-n2d"), "{}", renewed.hostname);
+            assert_eq!(joining.machine.run(pool_settings).unwrap(), "joined\n9000\n");
+            assert_eq!(concealment::check(&cluster, &renewed.hostname), Ok(()));
+        });
+        cluster.chapter("stopped proxy", || concealment::fails_closed(&cluster, &worker.hostname));
 
         cluster.keelyard("delete --yes").ok();
-        assert_eq!(Vec::from_iter(gce.everything().into_keys()), [""; 0]);
+        assert_eq!(Vec::from_iter(gce.all_resources().into_keys()), [""; 0]);
     });
 }
 
-fn only_googles_word_on_a_member_counts(gce: &Gce, applicant: &Applicant, worker: &Instance, others: [&Instance; 2]) {
+fn only_a_members_instance_identity_is_accepted(
+    gce: &Gce,
+    joining: &JoiningWorker,
+    worker: &Instance,
+    others: [&Instance; 2],
+) {
     let claims =
         |instance, binding: &str| Signer::claims(instance, &format!("https://join.keelyard.invalid/{binding}"));
     let sign = |claims: &Value| gce.signer().sign(claims).unwrap();
-    applicant.gets_only_its_own_name_and_only_once(|binding| sign(&claims(worker, binding)), &others[1].hostname);
+    joining.gets_only_its_own_name_and_only_once(|binding| sign(&claims(worker, binding)), &others[1].hostname);
 
-    let claim = applicant.claim(&worker.hostname);
-    let sound = claims(worker, &applicant.binding(&claim));
+    let claim = joining.claim(&worker.hostname);
+    let valid = claims(worker, &joining.binding(&claim));
     for (field, value, why) in [
         ("/exp", json!(1_700_000_000), "has expired"),
         ("/aud", json!("https://elsewhere.invalid"), "another audience"),
@@ -113,13 +133,13 @@ fn only_googles_word_on_a_member_counts(gce: &Gce, applicant: &Applicant, worker
         ("/google/compute_engine/project_id", json!("other-project"), "another project"),
         ("/google/compute_engine/instance_id", json!("1"), "belongs to another instance"),
     ] {
-        let mut changed = sound.clone();
+        let mut changed = valid.clone();
         *changed.pointer_mut(field).unwrap() = value;
-        applicant.is_refused(&claim, &sign(&changed), why);
+        joining.is_refused(&claim, &sign(&changed), why);
     }
-    applicant.is_refused(&claim, &Signer::new().unwrap().sign(&sound).unwrap(), "not Google's");
-    for stranger in others {
-        let claim = applicant.claim(&stranger.hostname);
-        applicant.is_refused(&claim, &sign(&claims(stranger, &applicant.binding(&claim))), "keelyard-pool=workers");
+    joining.is_refused(&claim, &Signer::new().unwrap().sign(&valid).unwrap(), "not Google's");
+    for other in others {
+        let claim = joining.claim(&other.hostname);
+        joining.is_refused(&claim, &sign(&claims(other, &joining.binding(&claim))), "keelyard-pool=workers");
     }
 }

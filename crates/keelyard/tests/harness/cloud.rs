@@ -1,11 +1,11 @@
-//! What the clusters on all the clouds' harnesses are asked to do.
+//! The checks that are run on a cluster of every cloud.
 
 use keelyard_testbed::cloud::Region;
 use serde_json::{Value, json};
 
 use super::Cluster;
 
-/// The spec's `kubernetes.registries`, with which the harness also stands in for this private registry.
+/// A value for the spec's `kubernetes.registries`, with which the fake registry also serves this private registry.
 pub fn registries_with(region: &Region, private: &str) -> Value {
     let mut registries = region.registries();
     registries[private] = registries["docker.io"].clone();
@@ -13,16 +13,16 @@ pub fn registries_with(region: &Region, private: &str) -> Value {
 }
 
 impl Cluster {
-    /// Every check of `verify` passes, but for those that this cluster cannot run.
+    /// Asserts that every check of `verify` passes, except those that this cluster cannot run.
     #[track_caller]
     pub fn assert_verified(&self, not_run: &[&str]) {
-        let said = self.keelyard("verify -o json --timeout 3m");
-        let result: Value = serde_json::from_str(&said.out).unwrap_or_else(|_| panic!("{}", said.err));
+        let output = self.keelyard("verify -o json --timeout 3m");
+        let result: Value = serde_json::from_str(&output.out).unwrap_or_else(|_| panic!("{}", output.err));
         for check in result["checks"].as_array().unwrap() {
             let expected = if not_run.iter().any(|name| check["name"] == *name) { "not-run" } else { "passed" };
             assert_eq!(check["verdict"], expected, "{result:#}");
         }
-        said.ok();
+        output.ok();
     }
 
     /// Runs the Deployment `shop` from an image that needs a login, and gives it no pull secret.
@@ -31,7 +31,7 @@ impl Cluster {
         self.kubectl("rollout status deployment/shop --timeout 2m");
     }
 
-    /// What the attach-detach controller writes while a node has a volume. No stand-in ever removes it.
+    /// Creates the VolumeAttachment of a node that has a volume. No fake controller ever removes it.
     pub fn attach_volume(&self, name: &str, node: &str) {
         let spec = json!({"attacher": "stand-in", "nodeName": node, "source": {"persistentVolumeName": name}});
         let metadata = json!({"name": name});

@@ -23,7 +23,8 @@ pub fn docker_archive(name: &str, page: &str) -> Vec<u8> {
         "rootfs": {"type": "layers", "diff_ids": [digest]},
     });
     let manifest = json!([{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]);
-    let (config, manifest) = (config.to_string(), manifest.to_string());
+    let config = config.to_string();
+    let manifest = manifest.to_string();
     tar_of(&[("layer.tar", &layer), ("config.json", config.as_bytes()), ("manifest.json", manifest.as_bytes())])
 }
 

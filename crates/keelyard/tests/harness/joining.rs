@@ -1,4 +1,4 @@
-//! Applies to a cluster's join service from one of its workers.
+//! Sends join requests to a cluster's join service from one of its workers.
 
 use jiff::Timestamp;
 use keelyard_model::node_files::paths;
@@ -8,9 +8,9 @@ use keelyard_testbed::Container;
 use keelyard_testbed::cloud::Instance;
 use serde_json::json;
 
-pub struct Applicant {
+pub struct JoiningWorker {
     pub machine: Container,
-    /// The worker's, as a Node.
+    /// The name of the worker's Node.
     pub name: String,
     pub cluster_id: String,
     pub service: Instance,
@@ -18,8 +18,8 @@ pub struct Applicant {
 
 const POOL: &str = "workers";
 
-impl Applicant {
-    /// For this Node's name, with the keys that the worker joined with.
+impl JoiningWorker {
+    /// A claim to this Node name, with the keys that the worker joined with.
     pub fn claim(&self, name: &str) -> Claim {
         let request = |file: &str| {
             let key = self.machine.run(&format!("sed -n '/BEGIN PRIVATE/,/END PRIVATE/p' {file}")).unwrap();
@@ -33,7 +33,7 @@ impl Applicant {
         claim.binding(&self.cluster_id, POOL)
     }
 
-    /// The answer, and its status.
+    /// Returns the reply's body, followed by its HTTP status.
     fn send(&self, claim: &Claim, proof: &str) -> String {
         let application = Application { claim: claim.clone(), proof: proof.to_owned() };
         self.machine.write("/root/application.json", &json!(application).to_string()).unwrap();
@@ -47,19 +47,19 @@ impl Applicant {
 
     #[track_caller]
     pub fn is_refused(&self, claim: &Claim, proof: &str, why: &str) {
-        let answer = self.send(claim, proof);
-        assert!(answer.ends_with(" 403") && answer.contains(why), "no refusal for `{why}`: {answer:.300}");
+        let reply = self.send(claim, proof);
+        assert!(reply.ends_with(" 403") && reply.contains(why), "no refusal for `{why}`: {reply:.300}");
     }
 
-    /// `prove` makes this worker's own proof for a binding. `other` is another worker's name.
+    /// `prove` creates this worker's own proof for a binding. `other` is another worker's name.
     pub fn gets_only_its_own_name_and_only_once(&self, prove: impl Fn(&str) -> String, other: &str) {
         let theirs = self.claim(other);
         self.is_refused(&theirs, &prove(&self.binding(&theirs)), "requested a certificate for another node");
 
         let own = self.claim(&self.name);
         let proof = prove(&self.binding(&own));
-        let answer = self.send(&own, &proof);
-        assert!(answer.ends_with(" 200") && answer.contains("BEGIN CERTIFICATE"), "{answer:.300}");
+        let reply = self.send(&own, &proof);
+        assert!(reply.ends_with(" 200") && reply.contains("BEGIN CERTIFICATE"), "{reply:.300}");
         self.is_refused(&own, &proof, "replay");
 
         let key = SigningRequest::generate_key().unwrap();

@@ -1,4 +1,4 @@
-//! A client that keeps writing to the API and calling a Service, and notes each gap.
+//! Clients that keep writing to the API and calling a Service, and record the longest outage.
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
@@ -12,27 +12,28 @@ use serde_json::json;
 use super::{Cluster, WEB_PORT, http_get};
 
 const LONGEST_GAP: Duration = Duration::from_secs(2);
-/// As a client behind a load balancer would, it tries the next server when one is this slow.
-const PATIENCE: Duration = Duration::from_millis(700);
+/// Like a client behind a load balancer, the writer tries the next server after this long.
+const TIMEOUT: Duration = Duration::from_millis(700);
 const PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Load {
     stop: Arc<AtomicBool>,
     namespace: String,
-    writer: JoinHandle<Seen>,
-    caller: JoinHandle<Seen>,
+    writer: JoinHandle<CallStats>,
+    caller: JoinHandle<CallStats>,
 }
 
 #[derive(Default)]
-struct Seen {
+struct CallStats {
     succeeded: Vec<usize>,
     longest_gap: Duration,
     /// The failures of the longest gap, and when it ended.
-    story: String,
+    gap_details: String,
 }
 
 impl Load {
-    /// It signs in as a pod does, with a token, and trusts only the CA of this moment. [`super::web`] must run.
+    /// Starts the clients. They authenticate with a token, as a pod does, and trust only the current CA.
+    /// [`super::web`] must be running.
     pub fn start(cluster: &Cluster, namespace: &str, api_servers: Vec<Ipv4Addr>, node: Ipv4Addr) -> Self {
         cluster.kubectl(&format!("create namespace {namespace}"));
         cluster.kubectl(&format!("-n {namespace} create serviceaccount writer"));
@@ -45,9 +46,10 @@ impl Load {
             keelyard_pki::Kubeconfig::parse(&std::fs::read_to_string(cluster.path("kubeconfig")).unwrap()).unwrap();
         let roots = reqwest::Certificate::from_pem_bundle(kubeconfig.embedded_ca().unwrap().as_bytes()).unwrap();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let client = reqwest::Client::builder().tls_certs_only(roots).no_proxy().timeout(PATIENCE).build().unwrap();
+        let client = reqwest::Client::builder().tls_certs_only(roots).no_proxy().timeout(TIMEOUT).build().unwrap();
 
-        let (stop, path) = (Arc::new(AtomicBool::new(false)), format!("api/v1/namespaces/{namespace}/configmaps"));
+        let stop = Arc::new(AtomicBool::new(false));
+        let path = format!("api/v1/namespaces/{namespace}/configmaps");
         let mut server = 0;
         let writer = repeat(&stop, move |number| {
             let url = format!("https://{}:6443/{path}", api_servers[server % api_servers.len()]);
@@ -60,19 +62,20 @@ impl Load {
                 format!("{:#}", anyhow::Error::from(error))
             })
         });
-        let caller = repeat(&stop, move |_| http_get((node, WEB_PORT), PATIENCE).map(drop));
+        let caller = repeat(&stop, move |_| http_get((node, WEB_PORT), TIMEOUT).map(drop));
         Self { stop, namespace: namespace.to_owned(), writer, caller }
     }
 
-    /// No write that was acknowledged is lost, and neither the API nor the Service was away for long.
+    /// Asserts that no acknowledged write is lost, and that neither the API nor the Service was unavailable for long.
     pub fn assert_undisturbed(self, cluster: &Cluster) {
         self.assert_no_loss(cluster, LONGEST_GAP);
     }
 
-    /// The same, for a cluster that may be away for as long as `longest_gap`.
+    /// Like [`Self::assert_undisturbed`], for a cluster that may be unavailable for as long as `longest_gap`.
     pub fn assert_no_loss(self, cluster: &Cluster, longest_gap: Duration) {
         self.stop.store(true, Ordering::Relaxed);
-        let (writes, calls) = (self.writer.join().unwrap(), self.caller.join().unwrap());
+        let writes = self.writer.join().unwrap();
+        let calls = self.caller.join().unwrap();
         let stored = cluster.kubectl(&format!("-n {} get configmaps -o name", self.namespace));
         let stored: BTreeSet<_> = stored.lines().collect();
         let lost: Vec<_> = writes
@@ -81,26 +84,31 @@ impl Load {
             .filter(|number| !stored.contains(format!("configmap/write-{number}").as_str()))
             .collect();
         assert!(lost.is_empty(), "lost writes: {lost:?}");
-        for (what, seen) in [("API", &writes), ("Service", &calls)] {
-            eprintln!("{what}: {} answers, longest gap {:.2?}", seen.succeeded.len(), seen.longest_gap);
+        for (what, stats) in [("API", &writes), ("Service", &calls)] {
+            eprintln!("{what}: {} answers, longest gap {:.2?}", stats.succeeded.len(), stats.longest_gap);
         }
-        for (what, seen) in [("API", writes), ("Service", calls)] {
-            assert!(seen.succeeded.len() > 50, "the {what} was hardly tried");
-            assert!(seen.longest_gap <= longest_gap, "the {what} was away for {:?}:\n{}", seen.longest_gap, seen.story);
+        for (what, stats) in [("API", writes), ("Service", calls)] {
+            assert!(stats.succeeded.len() > 50, "the {what} was hardly tried");
+            assert!(
+                stats.longest_gap <= longest_gap,
+                "the {what} was unavailable for {:?}:\n{}",
+                stats.longest_gap,
+                stats.gap_details
+            );
         }
     }
 }
 
-/// A client of one address, which notes its longest gap.
+/// A client of one address, which records its longest outage.
 pub struct Caller {
     stop: Arc<AtomicBool>,
     calls: Arc<AtomicUsize>,
-    thread: JoinHandle<Seen>,
+    thread: JoinHandle<CallStats>,
 }
 
 impl Caller {
     pub fn of_web(address: Ipv4Addr) -> Self {
-        Self::start(move || http_get((address, 80), PATIENCE).map(drop))
+        Self::start(move || http_get((address, 80), TIMEOUT).map(drop))
     }
 
     /// Calls the server that the kubeconfig names, and checks its certificate.
@@ -111,7 +119,7 @@ impl Caller {
         let kubeconfig = keelyard_pki::Kubeconfig::parse(&kubeconfig).unwrap();
         let roots = reqwest::Certificate::from_pem_bundle(kubeconfig.embedded_ca().unwrap().as_bytes()).unwrap();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let client = reqwest::Client::builder().tls_certs_only(roots).no_proxy().timeout(PATIENCE).build().unwrap();
+        let client = reqwest::Client::builder().tls_certs_only(roots).no_proxy().timeout(TIMEOUT).build().unwrap();
         Self::start(move || {
             let sent =
                 runtime.block_on(async { client.get(format!("{server}/version")).send().await?.error_for_status() });
@@ -120,9 +128,14 @@ impl Caller {
     }
 
     fn start(mut call: impl FnMut() -> Result<(), String> + Send + 'static) -> Self {
-        let (stop, calls) = (Arc::default(), Arc::new(AtomicUsize::new(0)));
+        let stop = Arc::default();
+        let calls = Arc::new(AtomicUsize::new(0));
         let counter = calls.clone();
-        let thread = repeat(&stop, move |_| call().map(|()| _ = counter.fetch_add(1, Ordering::Relaxed)));
+        let thread = repeat(&stop, move |_| {
+            call()?;
+            counter.fetch_add(1, Ordering::Relaxed);
+            Ok(())
+        });
         let caller = Self { stop, calls, thread };
         caller.await_answers();
         caller
@@ -131,41 +144,50 @@ impl Caller {
     fn await_answers(&self) {
         let wanted = self.calls.load(Ordering::Relaxed) + 10;
         let has_enough = || self.calls.load(Ordering::Relaxed) >= wanted;
-        super::eventually("the client gets answers", || has_enough().then_some(()).ok_or(String::new()));
+        super::eventually("the client gets answers", || if has_enough() { Ok(()) } else { Err(String::new()) });
     }
 
-    /// Waits until it gets answers again.
+    /// Waits until the client gets replies again, and asserts that no outage was longer than `limit`.
     pub fn assert_gap_within(self, what: &str, limit: Duration) {
         self.await_answers();
         self.stop.store(true, Ordering::Relaxed);
-        let seen = self.thread.join().unwrap();
-        eprintln!("{what}: {} answers, longest gap {:.2?}", seen.succeeded.len(), seen.longest_gap);
-        assert!(seen.longest_gap <= limit, "{what} was away for {:?}:\n{}", seen.longest_gap, seen.story);
+        let stats = self.thread.join().unwrap();
+        eprintln!("{what}: {} answers, longest gap {:.2?}", stats.succeeded.len(), stats.longest_gap);
+        assert!(
+            stats.longest_gap <= limit,
+            "{what} was unavailable for {:?}:\n{}",
+            stats.longest_gap,
+            stats.gap_details
+        );
     }
 }
 
 fn repeat(
     stop: &Arc<AtomicBool>,
     mut attempt: impl FnMut(usize) -> Result<(), String> + Send + 'static,
-) -> JoinHandle<Seen> {
+) -> JoinHandle<CallStats> {
     let stop = stop.clone();
     spawn(move || {
-        let (mut seen, mut last_success, mut failures) = (Seen::default(), Instant::now(), Vec::new());
+        let mut stats = CallStats::default();
+        let mut last_success = Instant::now();
+        let mut failures = Vec::new();
         for number in (0..).take_while(|_| !stop.load(Ordering::Relaxed)) {
             let outcome = attempt(number);
-            failures.extend(outcome.clone().err());
-            if last_success.elapsed() > seen.longest_gap {
-                seen.longest_gap = last_success.elapsed();
-                seen.story =
+            if let Err(error) = &outcome {
+                failures.push(error.clone());
+            }
+            if last_success.elapsed() > stats.longest_gap {
+                stats.longest_gap = last_success.elapsed();
+                stats.gap_details =
                     format!("{}\nuntil {}", failures[..failures.len().min(12)].join("\n"), jiff::Timestamp::now());
             }
             if outcome.is_ok() {
-                seen.succeeded.push(number);
+                stats.succeeded.push(number);
                 last_success = Instant::now();
                 failures.clear();
             }
             sleep(if outcome.is_ok() { PAUSE } else { PAUSE / 5 });
         }
-        seen
+        stats
     })
 }

@@ -1,6 +1,7 @@
-//! Drives the built `keelyard`, and the cluster that it makes, as a user would.
-#![allow(dead_code, reason = "each test program uses a part of it")]
+//! Drives the built `keelyard`, and the cluster that it creates, as a user would.
+#![allow(dead_code, reason = "each test binary uses a part of it")]
 
+pub mod chapters;
 pub mod cloud;
 pub mod images;
 pub mod joining;
@@ -18,33 +19,36 @@ use keelyard_spec::Version;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use self::chapters::Chapters;
+
 pub const VERSION: Version = Version::new(1, 34, 3);
 pub const TOOLBOX: &str = keelyard_spec::release::TOOLBOX_IMAGE;
-pub const SEALED: &str = "provider: {local: {uplink: false}}\n";
+pub const NO_UPLINK: &str = "provider: {local: {uplink: false}}\n";
 pub const WEB_PORT: u16 = 30080;
 
 /// A spec and its state. Dropping it deletes the cluster.
 pub struct Cluster {
-    pub folder: TempDir,
+    pub directory: TempDir,
     pub name: String,
-    /// For every `keelyard` command.
+    /// The environment variables of every `keelyard` command.
     pub env: Vec<(String, String)>,
+    chapters: Chapters,
 }
 
-pub struct Said {
+pub struct CommandOutput {
     pub code: Option<i32>,
     pub out: String,
     pub err: String,
 }
 
-impl From<Output> for Said {
+impl From<Output> for CommandOutput {
     fn from(output: Output) -> Self {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         Self { code: output.status.code(), out: text(&output.stdout), err: text(&output.stderr) }
     }
 }
 
-impl Said {
+impl CommandOutput {
     #[track_caller]
     pub fn ok(self) -> Self {
         self.exits(0)
@@ -57,8 +61,8 @@ impl Said {
     }
 
     #[track_caller]
-    pub fn says(self, words: &str) -> Self {
-        assert!(self.out.contains(words) || self.err.contains(words), "no `{words}` in:\n{}\n{}", self.out, self.err);
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.out.contains(text) || self.err.contains(text), "no `{text}` in:\n{}\n{}", self.out, self.err);
         self
     }
 
@@ -67,9 +71,9 @@ impl Said {
     }
 }
 
-pub fn run(command: &mut Command, input: &str) -> Said {
+pub fn run(command: &mut Command, input: &str) -> CommandOutput {
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    // A program that ends without reading says why itself.
+    // The command may exit without reading its input, and its own output then says why.
     let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
     child.wait_with_output().unwrap().into()
 }
@@ -77,7 +81,7 @@ pub fn run(command: &mut Command, input: &str) -> Said {
 impl Cluster {
     pub fn new(name: &str, spec: &str) -> Self {
         let name = format!("test-{name}-{}", std::process::id());
-        let cluster = Self { folder: TempDir::new().unwrap(), name, env: Vec::new() };
+        let cluster = Self { directory: TempDir::new().unwrap(), name, env: Vec::new(), chapters: Chapters::default() };
         cluster.write_spec(spec);
         cluster
     }
@@ -88,8 +92,20 @@ impl Cluster {
         cluster
     }
 
+    /// Runs a part of the test whose failure should not hide the other parts. See [`Chapters`].
+    pub fn chapter(&self, title: &str, checks: impl FnOnce()) {
+        if !self.chapters.run(title, checks) {
+            self.save_diagnostics(&format!("{}-{}", self.name, title.replace(' ', "-")));
+        }
+    }
+
+    fn save_diagnostics(&self, name: &str) {
+        let archive = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}.tar.gz"));
+        eprint!("{}", run(self.command("diagnose --out").arg(archive), "").out);
+    }
+
     pub fn path(&self, file: &str) -> PathBuf {
-        self.folder.path().join(file)
+        self.directory.path().join(file)
     }
 
     pub fn write(&self, file: &str, text: &str) {
@@ -102,27 +118,28 @@ impl Cluster {
 
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_keelyard"));
-        command.args(line.split_whitespace()).current_dir(self.folder.path());
+        command.args(line.split_whitespace()).current_dir(self.directory.path());
         command.env("KEELYARD_STATE", self.path("state")).env_remove("KEELYARD_PASSPHRASE").env_remove("SSH_AUTH_SOCK");
         command.envs(self.env.iter().cloned());
         command
     }
 
-    pub fn keelyard(&self, line: &str) -> Said {
-        let (began, said) = (Instant::now(), run(&mut self.command(line), ""));
-        eprintln!("keelyard {line}: {:?} after {:.1?}", said.code, began.elapsed());
-        said
+    pub fn keelyard(&self, line: &str) -> CommandOutput {
+        let began = Instant::now();
+        let output = run(&mut self.command(line), "");
+        eprintln!("keelyard {line}: {:?} after {:.1?}", output.code, began.elapsed());
+        output
     }
 
     #[track_caller]
-    pub fn apply(&self) -> Said {
-        let said = self.keelyard("apply --yes --timeout 3m").ok();
+    pub fn apply(&self) -> CommandOutput {
+        let output = self.keelyard("apply --yes --timeout 3m").ok();
         self.fetch_kubeconfig();
-        said
+        output
     }
 
     #[track_caller]
-    pub fn change_to(&self, spec: &str) -> Said {
+    pub fn change_to(&self, spec: &str) -> CommandOutput {
         self.write_spec(spec);
         self.apply()
     }
@@ -131,25 +148,26 @@ impl Cluster {
         self.write("kubeconfig", &self.keelyard("kubeconfig").ok().out);
     }
 
-    /// Starts a command, and returns, with all that it has said, once it has said these words.
-    pub fn start_until(&self, line: &str, words: &str) -> (Child, String) {
+    /// Starts a command, and returns it with its standard error so far, once that contains `text`.
+    pub fn start_until(&self, line: &str, text: &str) -> (Child, String) {
         let mut child =
             self.command(line).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
-        let (mut lines, mut said) = (BufReader::new(child.stderr.take().unwrap()), String::new());
-        while !said.contains(words) {
-            assert_ne!(lines.read_line(&mut said).unwrap(), 0, "`{line}` ended without saying `{words}`:\n{said}");
+        let mut lines = BufReader::new(child.stderr.take().unwrap());
+        let mut output = String::new();
+        while !output.contains(text) {
+            assert_ne!(lines.read_line(&mut output).unwrap(), 0, "`{line}` ended without printing `{text}`:\n{output}");
         }
         std::thread::spawn(move || std::io::copy(&mut lines, &mut std::io::sink()));
-        (child, said)
+        (child, output)
     }
 
-    /// As `kill -9`, a moment after it has said these words.
-    pub fn kill_at(&self, line: &str, words: &str, after_ms: u64) -> String {
-        let (mut child, said) = self.start_until(line, words);
+    /// Kills a command with SIGKILL, `after_ms` after it has printed `text`.
+    pub fn kill_at(&self, line: &str, text: &str, after_ms: u64) -> String {
+        let (mut child, output) = self.start_until(line, text);
         std::thread::sleep(Duration::from_millis(after_ms));
         child.kill().unwrap();
         child.wait().unwrap();
-        said
+        output
     }
 
     pub fn plan(&self) -> Vec<Value> {
@@ -185,7 +203,7 @@ impl Cluster {
         serde_json::from_str::<Value>(&text).unwrap()["data"].take()
     }
 
-    pub fn try_on(&self, node: &str, script: &str) -> Said {
+    pub fn try_on(&self, node: &str, script: &str) -> CommandOutput {
         run(self.command(&format!("exec {node} -- sh -ec")).arg(script), "")
     }
 
@@ -195,13 +213,13 @@ impl Cluster {
     }
 
     pub fn kubectl_command(&self, line: &str) -> Command {
-        let mut command = Command::new(program("kubectl"));
+        let mut command = Command::new(binary("kubectl"));
         command.env("KUBECONFIG", self.path("kubeconfig")).env("KUBECACHEDIR", self.path("kube-cache"));
         command.env("NO_PROXY", "*").env("no_proxy", "*").args(line.split_whitespace());
         command
     }
 
-    pub fn try_kubectl(&self, line: &str) -> Said {
+    pub fn try_kubectl(&self, line: &str) -> CommandOutput {
         run(&mut self.kubectl_command(line), "")
     }
 
@@ -220,18 +238,18 @@ impl Cluster {
         run(&mut self.kubectl_command("apply -f -"), &list.to_string()).ok();
     }
 
-    pub fn in_pod(&self, pod: &str, script: &str) -> Said {
+    pub fn in_pod(&self, pod: &str, script: &str) -> CommandOutput {
         run(self.kubectl_command(&format!("exec {pod} -- sh -ec")).arg(script), "")
     }
 
-    /// Starts [`web`], and gives its pods.
+    /// Starts [`web`], and returns its pods.
     pub fn start_web(&self) -> Vec<Value> {
         self.create(&web());
         self.kubectl("rollout status deployment/web --timeout 2m");
         self.get("pods -l app=web")["items"].as_array().unwrap().clone()
     }
 
-    /// Puts [`web`] behind the LoadBalancer Service `front`, on port 80, and gives its address.
+    /// Puts [`web`] behind the LoadBalancer Service `front`, on port 80, and returns its address.
     pub fn expose_web(&self) -> Ipv4Addr {
         self.kubectl("expose deployment web --name front --type LoadBalancer --port 80 --target-port 8080");
         self.load_balancer_address("front")
@@ -245,7 +263,7 @@ impl Cluster {
         })
     }
 
-    /// Every container and every service of ours, with what changes when it restarts.
+    /// The ids of every container and every service of keelyard's, which change when they restart.
     pub fn running(&self, nodes: &[&str]) -> String {
         let script = "/opt/keelyard/bin/ctr -n k8s.io tasks ls | sort
             systemctl show -p Id -p InvocationID kubelet containerd 'keelyard-*' | sort";
@@ -257,7 +275,8 @@ impl Cluster {
         let answer =
             run(&mut self.command(&format!("exec {node} -- /opt/keelyard/bin/keelyard-node call")), "\"Members\"")
                 .json();
-        let (members, healthy) = (answer["members"].as_array().unwrap(), answer["healthy"].as_array().unwrap());
+        let members = answer["members"].as_array().unwrap();
+        let healthy = answer["healthy"].as_array().unwrap();
         let voting = members.iter().filter(|member| healthy.contains(&member["ID"]) && member["isLearner"] != true);
         let mut names: Vec<_> = voting.map(|member| member["name"].as_str().unwrap().to_owned()).collect();
         names.sort();
@@ -268,19 +287,18 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let archive = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("{}.tar.gz", self.name));
-            eprint!("{}", run(self.command("diagnose --out").arg(archive), "").out);
+            self.save_diagnostics(&self.name);
         }
         self.keelyard(&format!("delete --yes --name {}", self.name));
-        let _ = std::fs::remove_dir_all(data_folder().join("backups").join(&self.name));
+        let _ = std::fs::remove_dir_all(data_directory().join("backups").join(&self.name));
     }
 }
 
-pub fn data_folder() -> PathBuf {
+pub fn data_directory() -> PathBuf {
     std::env::var_os("KEELYARD_DATA").map_or_else(|| "/var/lib/keelyard".into(), PathBuf::from)
 }
 
-pub fn program(name: &str) -> PathBuf {
+pub fn binary(name: &str) -> PathBuf {
     keelyard_testbed::bundle(VERSION).unwrap().file(name).unwrap().path.clone()
 }
 
@@ -292,12 +310,13 @@ pub fn pools(control_plane: u32, workers: u32) -> String {
 
 /// Two servers on different nodes where there are any, behind a NodePort, of which one must always be up.
 pub fn web() -> Vec<Value> {
-    let (metadata, labels) = (json!({"name": "web"}), json!({"app": "web"}));
+    let metadata = json!({"name": "web"});
+    let labels = json!({"app": "web"});
     let script = "mkdir -p /tmp/www; cd /tmp/www; hostname > index.html; head -c 20000000 /dev/urandom > large
         echo serving; exec httpd -f -p 8080";
     let apart = json!({"weight": 100, "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": labels}}});
     let pod = json!({
-        // httpd goes on serving for this long, while the Service turns away from it.
+        // httpd keeps serving for this long, while it is removed from the Service's endpoints.
         "terminationGracePeriodSeconds": 4,
         "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [apart]}},
         "containers": [{
@@ -318,19 +337,19 @@ pub fn web() -> Vec<Value> {
 }
 
 /// The body of the page at `/`.
-pub fn http_get(address: impl Into<SocketAddr>, patience: Duration) -> Result<String, String> {
+pub fn http_get(address: impl Into<SocketAddr>, timeout: Duration) -> Result<String, String> {
     let fetch = |address| {
-        let (mut stream, mut answer) = (TcpStream::connect_timeout(&address, patience)?, String::new());
-        stream.set_read_timeout(Some(patience))?;
+        let mut stream = TcpStream::connect_timeout(&address, timeout)?;
+        let mut answer = String::new();
+        stream.set_read_timeout(Some(timeout))?;
         stream.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
         stream.read_to_string(&mut answer).map(|_| answer)
     };
     let answer = fetch(address.into()).map_err(|error| error.to_string())?;
-    answer
-        .split_once("\r\n\r\n")
-        .filter(|(head, _)| head.contains(" 200 "))
-        .map(|(_, body)| body.to_owned())
-        .ok_or(answer)
+    match answer.split_once("\r\n\r\n") {
+        Some((head, body)) if head.contains(" 200 ") => Ok(body.to_owned()),
+        _ => Err(answer),
+    }
 }
 
 #[track_caller]
@@ -346,20 +365,20 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<T, String>)
 }
 
 #[track_caller]
-pub fn eventually_ok(what: &str, mut attempt: impl FnMut() -> Said) -> String {
+pub fn eventually_ok(what: &str, mut attempt: impl FnMut() -> CommandOutput) -> String {
     eventually(what, || {
-        let said = attempt();
-        if said.code == Some(0) { Ok(said.out) } else { Err(said.out + &said.err) }
+        let output = attempt();
+        if output.code == Some(0) { Ok(output.out) } else { Err(output.out + &output.err) }
     })
 }
 
-/// Every process, mount, namespace, link, cgroup, table and folder on this machine that carries the id.
+/// Every process, mount, namespace, link, cgroup, table and directory on this machine that carries the id.
 pub fn leftovers(id: &str) -> String {
     let script = r#"cat /proc/[0-9]*/cgroup /proc/mounts; ip netns; ip -o link; nft list tables
         for process in /proc/[0-9]*; do tr '\0' ' ' < "$process/cmdline"; echo; done
         find /sys/fs/cgroup /run/keelyard "$DATA/clusters" -maxdepth 3"#;
-    let all = run(Command::new("sh").args(["-c", script]).env("DATA", data_folder()), "").out;
-    // A process that has ended, and waits for this machine's init to reap it, still names its deleted cgroup.
+    let all = run(Command::new("sh").args(["-c", script]).env("DATA", data_directory()), "").out;
+    // A zombie process, which waits for this machine's init to reap it, still names its deleted cgroup.
     // No live process can, since the kernel deletes only empty cgroups.
     let is_of_zombie = |line: &str| line.starts_with("0::") && line.ends_with(" (deleted)");
     all.lines().filter(|line| line.contains(id) && !is_of_zombie(line)).map(|line| format!("{line:.300}\n")).collect()

@@ -11,12 +11,13 @@ use super::{Cluster, TOOLBOX};
 /// The user `puller` with the password `pass:word`.
 const HTPASSWD: &str = "puller:$2b$04$iRVRJQhdZIER5zNlOm/o0OudswMG3r8ts6OjPW1d62NCLammfQIDq";
 
-/// A running docker-registry. Dropping it ends the process.
+/// A running docker-registry. Dropping it kills the process.
 pub struct Registry(pub Child);
 
 impl Drop for Registry {
     fn drop(&mut self) {
-        let _ = (self.0.kill(), self.0.wait());
+        let _ = self.0.kill();
+        let _ = self.0.wait();
     }
 }
 
@@ -28,7 +29,7 @@ pub fn this_machine(cluster: &Cluster, node: &str) -> IpAddr {
 }
 
 /// Starts a registry with its own CA and a password, to which the node pushes the toolbox as `tools/box:1`.
-/// Gives it with the entry of `kubernetes.registries` that makes it a mirror.
+/// Returns the registry, and the entry of `kubernetes.registries` that makes it a mirror.
 pub fn private_mirror(cluster: &Cluster, node: &str) -> (Registry, String) {
     let this_machine = this_machine(cluster, node);
     let now = jiff::Timestamp::now();
@@ -45,7 +46,7 @@ pub fn private_mirror(cluster: &Cluster, node: &str) -> (Registry, String) {
     let mut serve = Command::new("docker-registry");
     serve
         .args(["serve", "registry.yaml"])
-        .current_dir(cluster.folder.path())
+        .current_dir(cluster.directory.path())
         .stdout(Stdio::null())
         .stderr(Stdio::piped());
     let mut registry = Registry(serve.spawn().expect("install the package docker-registry"));

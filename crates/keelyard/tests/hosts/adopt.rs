@@ -1,4 +1,4 @@
-//! Clusters that stock kubeadm has made, and state that has been lost.
+//! Clusters that stock kubeadm has created, and state that has been lost.
 
 use std::time::Duration;
 
@@ -9,46 +9,46 @@ use serde_json::{Value, json};
 
 use crate::harness::load::Load;
 use crate::harness::{Cluster, VERSION, WEB_PORT, eventually, eventually_ok, http_get};
-use crate::{Site, names};
+use crate::{Fixture, names};
 
 const NO_CHANGES: [Value; 0] = [];
 const SECRET_IN_BASE64: &str = "YS1zZWNyZXQtdmFsdWU=";
-/// kubeadm's API servers stop without the delay that lets clients turn away.
+/// kubeadm's API servers stop without the shutdown delay that lets clients switch to another.
 const LONGEST_GAP: Duration = Duration::from_secs(10);
 
-fn site(name: &str, hosts: usize) -> Site {
-    Site::new(name, Bed::with(&vec![Setup { containerd: true, ..Setup::default() }; hosts]).unwrap())
+fn fixture(name: &str, hosts: usize) -> Fixture {
+    Fixture::new(name, Bed::with(&vec![Setup { containerd: true, ..Setup::default() }; hosts]).unwrap())
 }
 
 /// From here on, the tests' kubectl uses only the kubeconfig that kubeadm has written.
-fn start_workload(site: &Site) {
-    site.cluster.write("kubeconfig", &site.bed[0].run("cat /etc/kubernetes/admin.conf").unwrap());
-    site.cluster.kubectl("create secret generic precious --from-literal key=a-secret-value");
+fn start_workload(fixture: &Fixture) {
+    fixture.cluster.write("kubeconfig", &fixture.bed[0].run("cat /etc/kubernetes/admin.conf").unwrap());
+    fixture.cluster.kubectl("create secret generic precious --from-literal key=a-secret-value");
     let mut web = crate::harness::web();
     // With one worker or none, its pods need the control-plane nodes too.
     web[0]["spec"]["template"]["spec"]["tolerations"] = json!([{"key": CONTROL_PLANE_LABEL, "operator": "Exists"}]);
-    site.cluster.create(&web);
-    site.cluster.kubectl("rollout status deployment/web --timeout 2m");
+    fixture.cluster.create(&web);
+    fixture.cluster.kubectl("rollout status deployment/web --timeout 2m");
 }
 
-/// The files of a node, and the programs that run on it.
+/// A listing of the node's files, and the ids of its running services.
 fn inventory(host: &Host) -> String {
     let script = "find /etc /opt /var/lib/kubelet/*.yaml -type f -size -1000k -exec sha256sum {} + | sort
         ls /opt /var/lib; systemctl show -p InvocationID kubelet containerd";
     host.run(script).unwrap()
 }
 
-/// What changes when a pod is restarted or replaced.
+/// The containers' ids, which change when a pod is restarted or replaced.
 fn containers(cluster: &Cluster, selector: &str) -> String {
     cluster.kubectl(&format!("get pods --all-namespaces -l {selector} -o jsonpath={{..containerID}}"))
 }
 
 /// Writes the fields that `adopt` prints into adopted.yaml.
-fn adopt(site: &Site) -> String {
-    let before = Vec::from_iter(site.bed.iter().map(inventory));
-    let fields = site.cluster.keelyard("adopt --yes").ok().out;
-    assert_eq!(Vec::from_iter(site.bed.iter().map(inventory)), before);
-    site.cluster.write("adopted.yaml", &fields);
+fn adopt(fixture: &Fixture) -> String {
+    let before = Vec::from_iter(fixture.bed.iter().map(inventory));
+    let fields = fixture.cluster.keelyard("adopt --yes").ok().out;
+    assert_eq!(Vec::from_iter(fixture.bed.iter().map(inventory)), before);
+    fixture.cluster.write("adopted.yaml", &fields);
     fields
 }
 
@@ -74,8 +74,9 @@ pub fn lose_state_and_rebuild_it(cluster: &Cluster) {
 #[test]
 #[ignore = "needs root"]
 fn a_kubeadm_cluster_keeps_its_settings_its_secrets_and_its_pods() {
-    let site = site("adopt", 1);
-    let (cluster, host) = (&site.cluster, &site.bed[0]);
+    let fixture = fixture("adopt", 1);
+    let cluster = &fixture.cluster;
+    let host = &fixture.bed[0];
     let aes_key = json!({"name": "theirs", "secret": "MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY="});
     let encryption = json!({
         "apiVersion": "apiserver.config.k8s.io/v1",
@@ -94,16 +95,17 @@ fn a_kubeadm_cluster_keeps_its_settings_its_secrets_and_its_pods() {
     });
     let bundle = keelyard_testbed::bundle(VERSION).unwrap();
     // With no `podSubnet`, as for a pod network with address pools of its own, the Node has no range.
-    let stock = (kubeadm::Cluster::new(&site.bed, &bundle, 1).unwrap())
+    let stock = (kubeadm::Cluster::new(&fixture.bed, &bundle, 1).unwrap())
         .with("ClusterConfiguration", "apiServer", api_server)
         .with("ClusterConfiguration", "networking", json!({"serviceSubnet": "10.100.0.0/16"}))
         .with("KubeletConfiguration", "maxPods", json!(77));
     stock.create().unwrap();
-    start_workload(&site);
-    let (node_id, pods) = (cluster.get("node host-1")["metadata"]["uid"].clone(), containers(cluster, "app=web"));
+    start_workload(&fixture);
+    let node_id = cluster.get("node host-1")["metadata"]["uid"].clone();
+    let pods = containers(cluster, "app=web");
 
-    site.write(&[0], &[], "1.34.3", "");
-    let fields = adopt(&site);
+    fixture.write(&[0], &[], "1.34.3", "");
+    let fields = adopt(&fixture);
     for field in ["api.example.com", "10.100.0.0/16", "maxPods: 77", "token-auth-file", "cni: none"] {
         assert!(fields.contains(field), "no `{field}` in:\n{fields}");
     }
@@ -134,24 +136,25 @@ fn a_kubeadm_cluster_keeps_its_settings_its_secrets_and_its_pods() {
 #[test]
 #[ignore = "needs root"]
 fn three_control_plane_nodes_and_a_worker_are_taken_over_and_upgraded_under_load() {
-    let site = site("takeover", 4);
-    let cluster = &site.cluster;
-    let write = |version: &str| site.write(&[0, 1, 2], &[3], version, "");
+    let fixture = fixture("takeover", 4);
+    let cluster = &fixture.cluster;
+    let write = |version: &str| fixture.write(&[0, 1, 2], &[3], version, "");
     let bundle = keelyard_testbed::bundle(Version::new(1, 33, 4)).unwrap();
-    kubeadm::Cluster::new(&site.bed, &bundle, 3).unwrap().create().unwrap();
-    start_workload(&site);
+    kubeadm::Cluster::new(&fixture.bed, &bundle, 3).unwrap().create().unwrap();
+    start_workload(&fixture);
     cluster.kubectl("-n kube-system rollout status deployment/coredns --timeout 2m");
     write("1.34.3");
     cluster.keelyard("bundle fetch").ok();
 
-    site.write(&[0, 1, 2], &[], "1.33.4", "");
+    fixture.write(&[0, 1, 2], &[], "1.33.4", "");
     cluster.keelyard("adopt --yes").exits(2).says("the spec lacks the Node host-4");
     write("1.33.4");
-    adopt(&site);
-    let address = |index: usize| site.bed[index].address();
+    adopt(&fixture);
+    let address = |index: usize| fixture.bed[index].address();
     eventually("the Service answers", || http_get((address(0), WEB_PORT), Duration::from_secs(2)));
     let load = Load::start(cluster, "load", (0..3).map(address).collect(), address(0));
-    let (pods, dns) = (containers(cluster, "app=web"), containers(cluster, "k8s-app=kube-dns"));
+    let pods = containers(cluster, "app=web");
+    let dns = containers(cluster, "k8s-app=kube-dns");
     let dns_version = || cluster.get("-n kube-system deployment coredns")["metadata"]["generation"].clone();
     let dns_before = dns_version();
 

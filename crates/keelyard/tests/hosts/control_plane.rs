@@ -1,27 +1,29 @@
+//! The control plane grows, shrinks and rotates its CAs.
+
 use keelyard_pki::Kubeconfig;
 use keelyard_testbed::Bed;
 
 use crate::harness::run;
-use crate::{Site, names};
+use crate::{Fixture, names};
 
 const FIREWALL: &str = "firewall: {enabled: true}";
 
 #[test]
 #[ignore = "needs root"]
 fn the_control_plane_grows_shrinks_and_gets_new_cas() {
-    let site = Site::new("grow", Bed::new(4).unwrap());
-    let cluster = &site.cluster;
-    site.apply(&[0], &[3], FIREWALL);
-    site.write(&[0, 1, 2], &[3], "1.34.3", FIREWALL);
+    let fixture = Fixture::new("grow", Bed::new(4).unwrap());
+    let cluster = &fixture.cluster;
+    fixture.apply(&[0], &[3], FIREWALL);
+    fixture.write(&[0, 1, 2], &[3], "1.34.3", FIREWALL);
     cluster.kill_at("apply --yes", "adding host-2", 1500);
     cluster.apply();
     assert_eq!(cluster.etcd_members("host-2"), (names(&[1, 2, 3]), 3));
 
-    site.write(&[2], &[3], "1.34.3", FIREWALL);
+    fixture.write(&[2], &[3], "1.34.3", FIREWALL);
     cluster.kill_at("apply --yes", "removing host-2", 1500);
     cluster.apply();
     assert_eq!(cluster.etcd_members("host-3"), (names(&[3]), 1));
-    assert!(!site.bed[0].path("/etc/kubernetes").exists());
+    assert!(!fixture.bed[0].path("/etc/kubernetes").exists());
 
     let read = |file| std::fs::read_to_string(cluster.path(file)).unwrap();
     let authority = || Kubeconfig::parse(&read("kubeconfig")).unwrap().embedded_ca().unwrap().to_owned();

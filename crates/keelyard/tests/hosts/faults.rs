@@ -1,16 +1,19 @@
+//! Hosts that fail, and nodes that keelyard does not manage.
+
 use keelyard_testbed::{Bed, Setup, count_ssh_commands, kubeadm};
 
 use crate::harness::{VERSION, eventually_ok};
-use crate::{Site, host_firewalls};
+use crate::{Fixture, host_firewalls};
 
 const FIREWALL: &str = "firewall: {enabled: true}";
 
 #[test]
 #[ignore = "needs root"]
 fn a_host_at_fault_is_named_and_no_other_is_harmed_and_delete_puts_all_back() {
-    let lent = Setup { containerd: true, sudo_user: Some("ops"), port: 2222, ..Setup::default() };
-    let site = Site::new("faults", Bed::with(&[Setup::default(), lent, Setup::default()]).unwrap());
-    let (cluster, bed) = (&site.cluster, &site.bed);
+    let preconfigured = Setup { containerd: true, sudo_user: Some("ops"), port: 2222, ..Setup::default() };
+    let fixture = Fixture::new("faults", Bed::with(&[Setup::default(), preconfigured, Setup::default()]).unwrap());
+    let cluster = &fixture.cluster;
+    let bed = &fixture.bed;
     let inventory = |index: usize| {
         let script = "find /etc /opt /usr/local /var/lib -xdev -maxdepth 3 | grep -v -e ^/var/lib/containerd -e ^/var/lib/systemd -e ^/var/lib/sudo | sort
             cat /etc/containerd/config.toml 2>&1 || true; nft list tables; ip -o link | cut -d: -f2; systemctl is-active containerd || true
@@ -25,18 +28,24 @@ fn a_host_at_fault_is_named_and_no_other_is_harmed_and_delete_puts_all_back() {
     bed[1].run("systemctl daemon-reload; systemctl restart containerd").unwrap();
     host_firewalls::drop_forwarded_packets(&bed[0], "iptables-nft");
     let before = [0, 1].map(inventory);
-    let settings = format!("{FIREWALL}\n{}", host_firewalls::load_balancer(&site));
-    site.apply(&[0], &[1], &settings);
+    let settings = format!("{FIREWALL}\n{}", host_firewalls::load_balancer(&fixture));
+    fixture.apply(&[0], &[1], &settings);
     bed[1].run("grep \"# the owner's\" /etc/containerd/config.toml").unwrap();
-    let (_, commands) = count_ssh_commands(&bed[..2], || cluster.keelyard("apply --yes").ok()).unwrap();
-    assert_eq!(commands, [1, 1], "an apply with nothing to do takes one round trip to each host");
-    host_firewalls::drop_with_legacy_iptables_later(&bed[1]);
+    cluster.chapter("round trips", || {
+        let (_, commands) = count_ssh_commands(&bed[..2], || cluster.keelyard("apply --yes").ok()).unwrap();
+        assert_eq!(commands, [1, 1], "an apply with nothing to do takes one round trip to each host");
+    });
+    cluster.chapter("legacy iptables", || host_firewalls::drop_with_legacy_iptables_later(&bed[1]));
     cluster.start_web();
-    cluster.keelyard("verify").ok().says("0 failed");
-    host_firewalls::firewall_and_services_survive_nftables_service(&site, &bed[1]);
+    cluster.chapter("verify", || {
+        cluster.keelyard("verify").ok().says("0 failed");
+    });
+    cluster.chapter("nftables service", || {
+        host_firewalls::firewall_and_services_survive_nftables_service(&fixture, &bed[1])
+    });
     let running = cluster.running(&["host-1", "host-2"]);
 
-    site.write(&[0], &[1, 2], "1.34.3", &settings);
+    fixture.write(&[0], &[1, 2], "1.34.3", &settings);
     bed[2].power_off().unwrap();
     cluster.keelyard("apply --yes").exits(1).says("host-3");
     bed[2].power_on().unwrap();
@@ -69,24 +78,26 @@ fn a_host_at_fault_is_named_and_no_other_is_harmed_and_delete_puts_all_back() {
 #[ignore = "needs root"]
 fn stock_kubeadm_joins_a_node_and_apply_leaves_it_alone() {
     let spare = Setup { containerd: true, ..Setup::default() };
-    let site = Site::new("guest", Bed::with(&[Setup::default(), spare, Setup::default()]).unwrap());
-    let (cluster, guest) = (&site.cluster, &site.bed[1]);
-    site.apply(&[0], &[], FIREWALL);
+    let fixture = Fixture::new("unmanaged", Bed::with(&[Setup::default(), spare, Setup::default()]).unwrap());
+    let cluster = &fixture.cluster;
+    let unmanaged = &fixture.bed[1];
+    fixture.apply(&[0], &[], FIREWALL);
     let bundle = keelyard_testbed::bundle(VERSION).unwrap();
-    kubeadm::install(guest, &bundle).unwrap();
-    let (cache, program) = (keelyard_testbed::cache().unwrap(), env!("CARGO_BIN_EXE_keelyard-node").as_ref());
-    guest.import(&futures::executor::block_on(cache.node_image(&bundle, program)).unwrap().1).unwrap();
+    kubeadm::install(unmanaged, &bundle).unwrap();
+    let cache = keelyard_testbed::cache().unwrap();
+    let binary = env!("CARGO_BIN_EXE_keelyard-node").as_ref();
+    unmanaged.import(&futures::executor::block_on(cache.node_image(&bundle, binary)).unwrap().1).unwrap();
 
-    kubeadm::join(guest, cluster.keelyard("token --ttl 10m").ok().out.trim()).unwrap();
+    kubeadm::join(unmanaged, cluster.keelyard("token --ttl 10m").ok().out.trim()).unwrap();
     cluster.kubectl("wait --for condition=Ready node/host-2 --timeout 2m");
     let identity = || {
         (
             cluster.get("node host-2")["metadata"]["uid"].clone(),
-            guest.run("systemctl show -p InvocationID kubelet").unwrap(),
+            unmanaged.run("systemctl show -p InvocationID kubelet").unwrap(),
         )
     };
     let before = identity();
-    site.apply(&[0], &[2], FIREWALL);
+    fixture.apply(&[0], &[2], FIREWALL);
     cluster.assert_ready(&["host-1", "host-2", "host-3"]);
     assert_eq!(identity(), before);
     assert_eq!(cluster.plan(), [] as [serde_json::Value; 0]);
@@ -96,7 +107,7 @@ fn stock_kubeadm_joins_a_node_and_apply_leaves_it_alone() {
     let pods = cluster.start_web();
     let on = |node: &str| pods.iter().find(|pod| pod["spec"]["nodeName"] == node).unwrap();
     let call = format!("wget -T 3 -qO- {}:8080", on("host-2")["status"]["podIP"].as_str().unwrap());
-    eventually_ok("a guest's pod is reached", || {
+    eventually_ok("a pod on the unmanaged node is reached", || {
         cluster.in_pod(on("host-3")["metadata"]["name"].as_str().unwrap(), &call)
     });
     cluster.keelyard("rotate ca --yes").exits(2).says("host-2");

@@ -2,18 +2,18 @@
 
 use keelyard_testbed::Host;
 
-use crate::Site;
+use crate::Fixture;
 use crate::harness::{eventually, eventually_ok};
 
-/// What Docker does when it starts.
+/// Sets the FORWARD policy to DROP, as Docker does when it starts.
 pub fn drop_forwarded_packets(host: &Host, iptables: &str) {
     host.run(&format!("{iptables} -N DOCKER-USER; {iptables} -I FORWARD -j DOCKER-USER; {iptables} -P FORWARD DROP"))
         .unwrap();
 }
 
-/// The part of a spec with which `verify` tries a load balancer too.
-pub fn load_balancer(site: &Site) -> String {
-    let [a, b, c, _] = site.bed[0].address().octets();
+/// The part of a spec with which `verify` tests a load balancer too.
+pub fn load_balancer(fixture: &Fixture) -> String {
+    let [a, b, c, _] = fixture.bed[0].address().octets();
     format!("network: {{loadBalancer: {{addresses: [{a}.{b}.{c}.240/30]}}}}")
 }
 
@@ -26,18 +26,18 @@ pub fn drop_with_legacy_iptables_later(host: &Host) {
 }
 
 /// Needs the pods of `web`.
-pub fn firewall_and_services_survive_nftables_service(site: &Site, host: &Host) {
+pub fn firewall_and_services_survive_nftables_service(fixture: &Fixture, host: &Host) {
     for verb in ["start", "reload", "restart", "stop"] {
         let tables = host.run(&format!("systemctl {verb} nftables; nft list tables")).unwrap();
         assert!(tables.contains("table inet keelyard\n"), "after {verb}: {tables}");
     }
-    let service = site.cluster.get("service web")["spec"]["clusterIP"].as_str().unwrap().to_owned();
+    let service = fixture.cluster.get("service web")["spec"]["clusterIP"].as_str().unwrap().to_owned();
     eventually_ok("kube-proxy has its rules back", || {
-        site.cluster.try_on(&host.name(), &format!("nft list table ip kube-proxy | grep -q {service}"))
+        fixture.cluster.try_on(&host.name(), &format!("nft list table ip kube-proxy | grep -q {service}"))
     });
 }
 
-/// Neither can run here, so this makes what they would leave.
+/// Neither CNI can run here, so this creates what they would leave behind.
 pub fn add_leftovers_of_calico_and_cilium(host: &Host) {
     host.run(
         "touch /etc/cni/net.d/20-calico.conflist /etc/cni/net.d/20-cilium.conflist

@@ -17,12 +17,12 @@ use harness::Cluster;
 use keelyard_testbed::Bed;
 
 /// A cluster on hosts of its own. The fields drop in this order.
-struct Site {
+struct Fixture {
     cluster: Cluster,
     bed: Bed,
 }
 
-impl Site {
+impl Fixture {
     fn new(name: &str, bed: Bed) -> Self {
         Self { cluster: Cluster::new(name, ""), bed }
     }

@@ -9,12 +9,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use keelyard_testbed::{Bed, Host, Setup};
 use serde_json::{Value, json};
 
-use crate::Site;
+use crate::Fixture;
 use crate::harness::{TOOLBOX, eventually};
 
 const PASSWORD: &str = "p$ss-w0rd";
 
-/// Builds a repository with `shop-tool`, which needs `shop-library`, and `shop-extra`. Each has a file of settings, which stays when it is removed.
+/// Builds a repository with `shop-tool`, which needs `shop-library`, and `shop-extra`. Each package has a config file,
+/// which stays when the package is removed.
 const BUILD_PACKAGES: &str = r#"mkdir -p /srv/packages; cd /srv/packages
     for package in shop-library: shop-tool:shop-library shop-extra:; do
         name=${package%:*} needs=${package#*:} root=$(mktemp -d)
@@ -27,11 +28,11 @@ const BUILD_PACKAGES: &str = r#"mkdir -p /srv/packages; cd /srv/packages
             "$name.deb" "$(stat -c %s "$name.deb")" "$(sha256sum < "$name.deb" | cut -d' ' -f1)"; } >> Packages
     done"#;
 
-/// All that the settings of these tests may change on a host.
+/// Lists everything that the settings of these tests may change on a host.
 const INVENTORY: &str = "find /etc -xdev -printf '%p %m %u\\n' | sort; cat /etc/motd /etc/apt/sources.list
     dpkg-query --show; cat /proc/sys/net/core/somaxconn /proc/sys/net/ipv4/ip_local_reserved_ports";
 
-/// An HTTP proxy that passes nothing on. It serves the repository itself, and refuses all else.
+/// An HTTP proxy that forwards nothing. It serves the repository itself, and refuses everything else.
 struct Proxy {
     address: SocketAddr,
     /// The head of each request.
@@ -44,10 +45,12 @@ impl Proxy {
         let [a, b, c, _] = host.address().octets();
         let listener = TcpListener::bind((Ipv4Addr::new(a, b, c, 1), 0)).unwrap();
         let proxy = Self { address: listener.local_addr().unwrap(), requests: Arc::default() };
-        let (requests, repository): (_, PathBuf) = (proxy.requests.clone(), host.path("/srv/packages"));
+        let requests = proxy.requests.clone();
+        let repository: PathBuf = host.path("/srv/packages");
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                let (requests, repository) = (requests.clone(), repository.clone());
+                let requests = requests.clone();
+                let repository = repository.clone();
                 std::thread::spawn(move || Self::answer(stream, &requests, &repository));
             }
         });
@@ -80,22 +83,22 @@ impl Proxy {
     }
 }
 
-fn site(name: &str) -> Site {
-    Site::new(name, Bed::with(&[Setup::default(), Setup { containerd: true, ..Setup::default() }]).unwrap())
+fn fixture(name: &str) -> Fixture {
+    Fixture::new(name, Bed::with(&[Setup::default(), Setup { containerd: true, ..Setup::default() }]).unwrap())
 }
 
-fn write_spec(site: &Site, mut kubernetes: Value, workers: &Value) {
-    let mut pools = site.bed.pools(&[0], &[1]);
+fn write_spec(fixture: &Fixture, mut kubernetes: Value, workers: &Value) {
+    let mut pools = fixture.bed.pools(&[0], &[1]);
     pools[1].as_object_mut().unwrap().extend(workers.as_object().unwrap().clone());
     kubernetes["source"] = json!("packages");
-    let provider = json!({"hosts": site.bed.provider()});
-    site.cluster.write_spec(&format!("provider: {provider}\nkubernetes: {kubernetes}\npools: {pools}"));
+    let provider = json!({"hosts": fixture.bed.provider()});
+    fixture.cluster.write_spec(&format!("provider: {provider}\nkubernetes: {kubernetes}\npools: {pools}"));
 }
 
-/// Each as `action kind name`.
-fn planned(site: &Site) -> Vec<String> {
+/// The planned changes, each as `action kind name`.
+fn planned(fixture: &Fixture) -> Vec<String> {
     let line = |change: &Value| ["action", "kind", "name"].map(|part| change[part].as_str().unwrap()).join(" ");
-    site.cluster.plan().iter().map(line).collect()
+    fixture.cluster.plan().iter().map(line).collect()
 }
 
 fn pod(name: &str, image: &str) -> Value {
@@ -107,8 +110,10 @@ fn pod(name: &str, image: &str) -> Value {
 #[test]
 #[ignore = "needs root"]
 fn a_pools_settings_arrive_change_and_go_on_delete() {
-    let site = site("pools");
-    let (cluster, control, worker) = (&site.cluster, &site.bed[0], &site.bed[1]);
+    let fixture = fixture("pools");
+    let cluster = &fixture.cluster;
+    let control = &fixture.bed[0];
+    let worker = &fixture.bed[1];
     let proxy = Proxy::start(worker);
     worker.run("echo own > /etc/motd; chown daemon /etc/motd; chmod 640 /etc/motd").unwrap();
     let before = [control, worker].map(|host| host.run(INVENTORY).unwrap());
@@ -126,7 +131,7 @@ fn a_pools_settings_arrive_change_and_go_on_delete() {
         "files": [sources, script, {"from": "motd", "path": "/etc/motd"}],
         "packages": ["shop-tool", "shop-extra"],
     });
-    write_spec(&site, kubernetes.clone(), &settings);
+    write_spec(&fixture, kubernetes.clone(), &settings);
     let log = cluster.keelyard("apply --yes --timeout 3m -vv").ok();
     cluster.fetch_kubeconfig();
     cluster.create(&[pod("pulls", "registry.invalid/shop:1")]);
@@ -147,7 +152,7 @@ fn a_pools_settings_arrive_change_and_go_on_delete() {
         };
         assert_eq!(kibibytes("capacity") - kibibytes("allocatable"), reserved_mebibytes << 10);
     }
-    assert_hardened(control);
+    cluster.chapter("hardening", || assert_hardened(control));
 
     let login = BASE64_STANDARD.encode(format!("ada:{PASSWORD}"));
     assert!(proxy.request_for("shop-tool.deb").unwrap().contains(&login));
@@ -164,7 +169,7 @@ fn a_pools_settings_arrive_change_and_go_on_delete() {
     settings["sysctls"] = json!({"net.ipv4.ip_local_reserved_ports": "61,62,63"});
     settings["files"] = json!([sources, script]);
     settings["packages"] = json!(["shop-extra"]);
-    write_spec(&site, kubernetes, &settings);
+    write_spec(&fixture, kubernetes, &settings);
     worker.run("chmod 777 /etc/shop/bin/hello").unwrap();
     let expected = [
         "update file host-2:/etc/motd",
@@ -173,7 +178,7 @@ fn a_pools_settings_arrive_change_and_go_on_delete() {
         "update sysctl host-2:net.core.somaxconn",
         "update file host-2:/etc/sysctl.d/99-keelyard-pool.conf",
     ];
-    assert_eq!(planned(&site), expected);
+    assert_eq!(planned(&fixture), expected);
     cluster.apply();
     let found = worker.run("cat /etc/motd; stat -c '%a %U' /etc/motd /etc/shop/bin/hello; dpkg-query --show --showformat '${Package} ${db:Status-Status}\\n' 'shop-*'");
     assert_eq!(
@@ -184,7 +189,7 @@ fn a_pools_settings_arrive_change_and_go_on_delete() {
         worker.run("cat /proc/sys/net/core/somaxconn").unwrap(),
         control.run("cat /proc/sys/net/core/somaxconn").unwrap()
     );
-    assert_eq!(planned(&site), [] as [&str; 0]);
+    assert_eq!(planned(&fixture), [] as [&str; 0]);
 
     cluster.keelyard("delete --yes").ok();
     // Only the owner purges a package, since that may delete its data.
@@ -223,23 +228,25 @@ fn assert_hardened(control: &Host) {
 #[test]
 #[ignore = "needs root"]
 fn a_running_cluster_takes_new_settings_and_keeps_them_through_a_power_cut() {
-    let site = site("opt-in");
-    let (cluster, control, worker) = (&site.cluster, &site.bed[0], &site.bed[1]);
+    let fixture = fixture("opt-in");
+    let cluster = &fixture.cluster;
+    let control = &fixture.bed[0];
+    let worker = &fixture.bed[1];
     let proxy = Proxy::start(worker);
-    write_spec(&site, json!({"hardening": false, "reserveResources": false}), &json!({}));
+    write_spec(&fixture, json!({"hardening": false, "reserveResources": false}), &json!({}));
     cluster.apply();
     cluster.create(&[pod("stays", TOOLBOX)]);
     cluster.kubectl("wait --for condition=Ready pod/stays --timeout 2m");
-    write_spec(&site, json!({}), &json!({}));
-    assert_eq!(planned(&site), [] as [&str; 0]);
+    write_spec(&fixture, json!({}), &json!({}));
+    assert_eq!(planned(&fixture), [] as [&str; 0]);
 
-    write_spec(&site, json!({}), &json!({"sysctls": {"net.ipv4.no_such": 1}}));
+    write_spec(&fixture, json!({}), &json!({"sysctls": {"net.ipv4.no_such": 1}}));
     cluster.keelyard("apply --yes").exits(1).says("has no sysctl net.ipv4.no_such");
 
     let url = format!("http://{}", proxy.address);
     let kubernetes = json!({"hardening": true, "reserveResources": true, "proxy": {"http": url, "https": url}});
     let settings = json!({"kubelet": {"cpuManagerPolicy": "static"}, "sysctls": {"net.core.somaxconn": 8192}});
-    write_spec(&site, kubernetes, &settings);
+    write_spec(&fixture, kubernetes, &settings);
     cluster.keelyard("plan").ok().says("cpuManagerPolicy").says("HTTPS_PROXY").says("kubeReserved");
     cluster.apply();
     assert_hardened(control);
@@ -256,8 +263,8 @@ fn a_running_cluster_takes_new_settings_and_keeps_them_through_a_power_cut() {
     worker.power_on().unwrap();
     assert_eq!(worker.run("cat /proc/sys/net/core/somaxconn").unwrap(), "8192\n");
 
-    write_spec(&site, json!({}), &json!({}));
+    write_spec(&fixture, json!({}), &json!({}));
     cluster.apply();
     assert!(!has_proxy(control, "kube-apiserver") && !has_proxy(worker, "containerd") && !has_proxy(worker, "kubelet"));
-    assert_eq!(planned(&site), [] as [&str; 0]);
+    assert_eq!(planned(&fixture), [] as [&str; 0]);
 }

@@ -1,3 +1,5 @@
+//! Recovery from lost nodes, lost state and expired certificates.
+
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
@@ -5,7 +7,7 @@ use keelyard_pki::{Authority, Certificate, Credentials, KeyPair, Kubeconfig, Pro
 use keelyard_testbed::{Bed, Host};
 
 use crate::harness::{eventually, eventually_ok};
-use crate::{Site, failover, names};
+use crate::{Fixture, failover, names};
 
 const BACKUPS: &str = "backups: {every: 10s, keep: 2}";
 
@@ -23,11 +25,11 @@ fn three_lost_control_plane_nodes_come_back_from_a_scheduled_backup() {
 
 /// The first host is the worker, and the control plane follows. The last restore is onto the third host alone.
 fn restore_from_scheduled_backups(members: usize) {
-    let site = Site::new("restore", Bed::new(members.max(2) + 1).unwrap());
-    let cluster = &site.cluster;
-    let control_plane = &site.bed[1..=members];
+    let fixture = Fixture::new("restore", Bed::new(members.max(2) + 1).unwrap());
+    let cluster = &fixture.cluster;
+    let control_plane = &fixture.bed[1..=members];
     let member_names = Vec::from_iter(control_plane.iter().map(Host::name));
-    site.apply(&Vec::from_iter(1..=members), &[0], BACKUPS);
+    fixture.apply(&Vec::from_iter(1..=members), &[0], BACKUPS);
     cluster.start_web();
     cluster.kubectl("create secret generic precious --from-literal key=a-secret-value");
     let stored = |host: &Host| host.run("ls /var/backups/keelyard/*/*.kybackup 2>/dev/null || true").unwrap();
@@ -69,7 +71,7 @@ fn restore_from_scheduled_backups(members: usize) {
     eventually("a scheduled backup is made", || all().next().ok_or("there is none".to_owned()));
     cluster.keelyard("delete --yes").ok();
     assert!(all().count() > 0 && control_plane.iter().all(|host| stored(host).lines().count() <= 2));
-    site.write(&[2], &[0], "1.34.3", BACKUPS);
+    fixture.write(&[2], &[0], "1.34.3", BACKUPS);
     cluster.keelyard("restore on-demand --yes").ok();
     cluster.fetch_kubeconfig();
     has_data();
@@ -78,17 +80,17 @@ fn restore_from_scheduled_backups(members: usize) {
 
 #[test]
 #[ignore = "needs root"]
-fn certificates_are_renewed_near_their_end_and_after_it() {
-    let site = Site::new("expired", Bed::new(2).unwrap());
-    let cluster = &site.cluster;
-    site.apply(&[0], &[1], "backups: {every: never}\ncertificates: {autoRenew: false}");
-    age_certificates(&site.bed, 350);
+fn certificates_are_renewed_before_and_after_they_expire() {
+    let fixture = Fixture::new("expired", Bed::new(2).unwrap());
+    let cluster = &fixture.cluster;
+    fixture.apply(&[0], &[1], "backups: {every: never}\ncertificates: {autoRenew: false}");
+    age_certificates(&fixture.bed, 350);
     cluster.keelyard("status").says("`keelyard apply` renews it");
     cluster.apply();
     assert_eq!(cluster.status()["warnings"], serde_json::json!([]));
 
-    age_certificates(&site.bed, 400);
-    for host in site.bed.iter() {
+    age_certificates(&fixture.bed, 400);
+    for host in fixture.bed.iter() {
         host.power_off().unwrap();
         host.power_on().unwrap();
     }
@@ -100,7 +102,7 @@ fn certificates_are_renewed_near_their_end_and_after_it() {
     eventually_ok("kubectl exec works", || cluster.in_pod("deployment/web", "true"));
 }
 
-/// Puts certificates that were issued this many days ago in place of all but the CAs.
+/// Replaces every certificate except the CAs with one that was issued this many days ago.
 fn age_certificates(hosts: &[Host], days: i64) {
     let authorities = ["ca", "etcd/ca", "front-proxy-ca"].map(|name| {
         let read = |end| hosts[0].run(&format!("cat /etc/kubernetes/pki/{name}.{end}")).unwrap();
@@ -125,14 +127,15 @@ fn age_certificates(hosts: &[Host], days: i64) {
         for file in files.unwrap().lines() {
             let text = host.run(&format!("cat {file}")).unwrap();
             if let Ok(kubeconfig) = Kubeconfig::parse(&text) {
-                let pair = kubeconfig.embedded_client().and_then(|client| aged(&client.cert));
-                pair.map(|pair| {
-                    put(file, &Kubeconfig { credentials: Credentials::Embedded(pair), ..kubeconfig }.render())
-                });
+                if let Some(pair) = kubeconfig.embedded_client().and_then(|client| aged(&client.cert)) {
+                    put(file, &Kubeconfig { credentials: Credentials::Embedded(pair), ..kubeconfig }.render());
+                }
             } else if let Some(pair) = aged(&text) {
-                match file.strip_suffix(".crt") {
-                    Some(stem) => drop([put(file, &pair.cert), put(&format!("{stem}.key"), &pair.key)]),
-                    None => drop(put(file, &pair.combined())),
+                if let Some(stem) = file.strip_suffix(".crt") {
+                    put(file, &pair.cert);
+                    put(&format!("{stem}.key"), &pair.key);
+                } else {
+                    put(file, &pair.combined());
                 }
             }
         }
@@ -142,11 +145,11 @@ fn age_certificates(hosts: &[Host], days: i64) {
 #[test]
 #[ignore = "needs root"]
 fn a_dead_control_plane_node_is_survived_and_replaced_but_quorum_is_never_given_up() {
-    let site = Site::new("replace", Bed::new(4).unwrap());
-    let cluster = &site.cluster;
-    failover::apply_with_shared_addresses(&site);
-    let victim = failover::cut_the_holder_of_both_addresses(&site);
-    let dead = site.bed[victim].name();
+    let fixture = Fixture::new("replace", Bed::new(4).unwrap());
+    let cluster = &fixture.cluster;
+    failover::apply_with_shared_addresses(&fixture);
+    let victim = failover::cut_the_holder_of_both_addresses(&fixture);
+    let dead = fixture.bed[victim].name();
     let mut alive = names(&[1, 2, 3]);
     alive.remove(victim);
     eventually_ok("the API takes writes", || cluster.try_kubectl("annotate --overwrite namespace default alive=yes"));
@@ -157,11 +160,11 @@ fn a_dead_control_plane_node_is_survived_and_replaced_but_quorum_is_never_given_
 
     cluster.keelyard(&format!("replace {dead} --yes")).exits(1).says("cannot be rebuilt");
     assert_eq!(cluster.etcd_members(&alive[0]), (alive.clone(), 2));
-    site.bed[victim].wipe().unwrap();
+    fixture.bed[victim].wipe().unwrap();
     cluster.keelyard(&format!("replace {dead} --yes")).ok();
     assert_eq!(cluster.etcd_members(&dead), (names(&[1, 2, 3]), 3));
     cluster.assert_ready(&["host-1", "host-2", "host-3", "host-4"]);
 
     cluster.keelyard("delete --yes").ok();
-    assert!(site.bed.iter().all(|host| !host.run("ip -4 address").unwrap().contains("/32")));
+    assert!(fixture.bed.iter().all(|host| !host.run("ip -4 address").unwrap().contains("/32")));
 }

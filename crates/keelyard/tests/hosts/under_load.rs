@@ -1,14 +1,14 @@
-//! A client must not notice these. `scripts/test` gives them the machine alone.
+//! Operations that a client must not notice. `scripts/test` runs nothing else beside them.
 
 use keelyard_testbed::Bed;
 
-use crate::Site;
+use crate::Fixture;
 use crate::harness::load::Load;
 
 const ALL: [&str; 5] = ["host-1", "host-2", "host-3", "host-4", "host-5"];
 const FIREWALL: &str = "firewall: {enabled: true}";
 
-impl Site {
+impl Fixture {
     fn start_load(&self) -> Load {
         self.cluster.start_web();
         let address = |index: usize| self.bed[index].address();
@@ -22,26 +22,27 @@ impl Site {
 #[test]
 #[ignore = "needs root"]
 fn an_upgrade_that_is_killed_twice_finishes_and_no_client_notices() {
-    let site = Site::new("upgrade", Bed::new(5).unwrap());
-    let (cluster, write) = (&site.cluster, |version| site.write(&[0, 1, 2], &[3, 4], version, FIREWALL));
+    let fixture = Fixture::new("upgrade", Bed::new(5).unwrap());
+    let cluster = &fixture.cluster;
+    let write = |version| fixture.write(&[0, 1, 2], &[3, 4], version, FIREWALL);
     write("1.34.3");
     cluster.keelyard("bundle fetch").ok();
     write("1.33.4");
     cluster.apply();
     let own_settings = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: 77\n";
-    site.bed[3].write("/etc/kubernetes/kubelet.conf.d/50-mine.conf", own_settings).unwrap();
+    fixture.bed[3].write("/etc/kubernetes/kubelet.conf.d/50-mine.conf", own_settings).unwrap();
     let socket = || cluster.on("host-4", "cat /var/lib/kubelet/instance-config.yaml");
     let socket_before = socket();
-    let load = site.start_load();
+    let load = fixture.start_load();
 
     write("1.34.3");
-    let said = cluster.kill_at("apply --yes", "control plane on host-2", 3000);
-    assert!(said.contains("backed up to"), "{said}");
+    let output = cluster.kill_at("apply --yes", "control plane on host-2", 3000);
+    assert!(output.contains("backed up to"), "{output}");
     let kubelets = || cluster.kubectl("get nodes -o jsonpath={..kubeletVersion}");
     assert_eq!(kubelets().matches("v1.33.4").count(), 5);
     cluster.keelyard("status").says("upgrade is not finished");
     cluster.kill_at("apply --yes", "draining", 0);
-    for host in &site.bed[..3] {
+    for host in &fixture.bed[..3] {
         cluster
             .try_kubectl(&format!("--server https://{}:6443 get --raw /version", host.address()))
             .ok()
@@ -64,10 +65,10 @@ fn an_upgrade_that_is_killed_twice_finishes_and_no_client_notices() {
 #[test]
 #[ignore = "needs root"]
 fn a_rotation_of_the_cas_that_is_killed_finishes_and_no_client_notices() {
-    let site = Site::new("cas", Bed::new(4).unwrap());
-    let cluster = &site.cluster;
-    site.apply(&[0, 1, 2], &[3], FIREWALL);
-    let load = site.start_load();
+    let fixture = Fixture::new("cas", Bed::new(4).unwrap());
+    let cluster = &fixture.cluster;
+    fixture.apply(&[0, 1, 2], &[3], FIREWALL);
+    let load = fixture.start_load();
     cluster.kill_at("rotate ca --yes --keep-old", "control plane on host-2", 1000);
     cluster.keelyard("rotate ca --yes --keep-old").ok();
     cluster.fetch_kubeconfig();

@@ -9,9 +9,9 @@ use crate::harness::run;
 use crate::installed::{Prefix, only_file};
 
 fn built(name: &str) -> PathBuf {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
-    assert!(folder.exists(), "there is no {}; `scripts/test --dist` makes it", folder.display());
-    folder
+    let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    assert!(directory.exists(), "there is no {}; `scripts/test --dist` makes it", directory.display());
+    directory
 }
 
 #[test]
@@ -19,8 +19,8 @@ fn built(name: &str) -> PathBuf {
 fn the_packages_static_keelyard_node_runs_the_nodes() {
     let package = Prefix::of_package(&only_file(&built("dist"), ".deb"));
     for (arch, processor) in [("amd64", "X86-64"), ("arm64", "AArch64")] {
-        let program = package.path.join(format!("lib/keelyard/keelyard-node-{arch}"));
-        let headers = run(Command::new("readelf").args(["-hld"]).arg(program), "").ok().says(processor).out;
+        let binary = package.path.join(format!("lib/keelyard/keelyard-node-{arch}"));
+        let headers = run(Command::new("readelf").args(["-hld"]).arg(binary), "").ok().says(processor).out;
         assert!(!headers.contains("INTERP") && !headers.contains("NEEDED"), "{headers}");
     }
     package.runs_a_cluster(&format!("keelyard-node-{}", Arch::NATIVE));

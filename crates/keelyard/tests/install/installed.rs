@@ -1,9 +1,11 @@
+//! keelyard installed into a private prefix.
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::harness::{Cluster, SEALED, Said, pools, run};
+use crate::harness::{Cluster, CommandOutput, NO_UPLINK, pools, run};
 
 /// A private `/usr`.
 pub struct Prefix {
@@ -22,10 +24,10 @@ impl Prefix {
     pub fn of_package(package: &Path) -> Self {
         let prefix = Self::empty();
         let database = prefix.root.path().join("var/lib/dpkg");
-        for folder in ["info", "updates"] {
-            std::fs::create_dir_all(database.join(folder)).unwrap();
+        for directory in ["info", "updates"] {
+            std::fs::create_dir_all(database.join(directory)).unwrap();
         }
-        // So that dpkg holds the package's needs against what this machine has.
+        // With this machine's package list, dpkg checks the package's dependencies against what is installed.
         std::fs::copy("/var/lib/dpkg/status", database.join("status")).unwrap();
         run(prefix.dpkg().arg("--install").arg(package), "").ok();
         prefix
@@ -50,17 +52,17 @@ impl Prefix {
     }
 
     /// Runs the `keelyard` in `bin` as a shell would, by its bare name.
-    pub fn keelyard(&self, cluster: &Cluster, line: &str) -> Said {
+    pub fn keelyard(&self, cluster: &Cluster, line: &str) -> CommandOutput {
         let path = format!("{}:{}", self.path.join("bin").display(), std::env::var("PATH").unwrap());
         let mut command = Command::new("keelyard");
-        command.args(line.split_whitespace()).current_dir(cluster.folder.path());
+        command.args(line.split_whitespace()).current_dir(cluster.directory.path());
         run(command.env("PATH", path).env("KEELYARD_STATE", cluster.path("state")), "")
     }
 
     /// From `up` to `delete`. The nodes must run the file of this name that lies beside keelyard.
-    pub fn runs_a_cluster(&self, node_program: &str) {
-        // `up` alone would give the nodes an uplink. It keeps the settings of a cluster that exists.
-        let cluster = Cluster::new("install", &(SEALED.to_owned() + &pools(1, 0)));
+    pub fn runs_a_cluster(&self, node_binary: &str) {
+        // `up` alone would give the nodes an uplink, so `apply` creates the cluster first, and `up` keeps its settings.
+        let cluster = Cluster::new("install", &(NO_UPLINK.to_owned() + &pools(1, 0)));
         self.keelyard(&cluster, "apply --yes --only infrastructure").ok();
         let name = &cluster.name;
         self.keelyard(&cluster, &format!("up {name} --workers 1"))
@@ -69,7 +71,7 @@ impl Prefix {
         cluster.fetch_kubeconfig();
         cluster.assert_ready(&["control-1", "workers-1"]);
 
-        let expected = self.path.join("bin/keelyard").canonicalize().unwrap().with_file_name(node_program);
+        let expected = self.path.join("bin/keelyard").canonicalize().unwrap().with_file_name(node_binary);
         let expected = run(Command::new("sha256sum").arg(expected), "").ok().out;
         let running = "sha256sum /proc/$(systemctl show --value -p MainPID keelyard-api-proxy)/exe";
         assert_eq!(cluster.on("workers-1", running)[..64], expected[..64]);
@@ -79,9 +81,9 @@ impl Prefix {
 }
 
 #[track_caller]
-pub fn only_file(folder: &Path, ending: &str) -> PathBuf {
-    let all = fs_err::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+pub fn only_file(directory: &Path, ending: &str) -> PathBuf {
+    let all = fs_err::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
     let found: Vec<_> = all.filter(|path| path.to_string_lossy().ends_with(ending)).collect();
-    assert_eq!(found.len(), 1, "{ending} in {}: {found:?}", folder.display());
+    assert_eq!(found.len(), 1, "{ending} in {}: {found:?}", directory.display());
     found[0].clone()
 }

@@ -9,12 +9,12 @@ mod installed;
 use std::path::Path;
 use std::process::Command;
 
-use harness::{Cluster, SEALED, pools, run};
+use harness::{Cluster, NO_UPLINK, pools, run};
 use installed::{Prefix, only_file};
 use tempfile::TempDir;
 
 const KEELYARD: &str = env!("CARGO_BIN_EXE_keelyard");
-const NODE_PROGRAM: &str = env!("CARGO_BIN_EXE_keelyard-node");
+const NODE_BINARY: &str = env!("CARGO_BIN_EXE_keelyard-node");
 
 #[test]
 #[ignore = "needs root and dpkg"]
@@ -22,7 +22,7 @@ fn the_package_brings_up_a_cluster_and_the_archive_holds_the_same() {
     let dist = TempDir::new().unwrap();
     let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/dist"));
     script.arg("--from").arg(Path::new(KEELYARD).parent().unwrap()).arg("--out").arg(dist.path());
-    // The script would write as the user behind sudo, who cannot enter the folder.
+    // The script would write as the user behind sudo, who cannot enter the directory.
     run(script.env_remove("SUDO_USER"), "").ok();
     run(Command::new("sha256sum").args(["--check", "SHA256SUMS"]).current_dir(&dist), "").ok();
 
@@ -54,15 +54,15 @@ fn a_keelyard_node_for_a_newer_c_library_is_refused_with_a_way_out() {
     let bin = prefix.path.join("bin");
     std::fs::create_dir(&bin).unwrap();
     std::fs::copy(KEELYARD, bin.join("keelyard")).unwrap();
-    let mut program = std::fs::read(NODE_PROGRAM).unwrap();
-    let version = program.windows(7).position(|bytes| bytes == b"GLIBC_2").unwrap();
-    program[version + 6] = b'9';
-    std::fs::write(bin.join("keelyard-node"), program).unwrap();
+    let mut binary = std::fs::read(NODE_BINARY).unwrap();
+    let version = binary.windows(7).position(|bytes| bytes == b"GLIBC_2").unwrap();
+    binary[version + 6] = b'9';
+    std::fs::write(bin.join("keelyard-node"), binary).unwrap();
 
-    let cluster = Cluster::new("libc", &(SEALED.to_owned() + &pools(1, 0)));
-    // The second run finds the program on the node already.
+    let cluster = Cluster::new("libc", &(NO_UPLINK.to_owned() + &pools(1, 0)));
+    // The second run finds the binary on the node already.
     for _ in 0..2 {
-        let said = prefix.keelyard(&cluster, "apply --yes").exits(1).says("GLIBC_9");
-        said.says("does not fit the C library of control-1").says("scripts/dist");
+        let output = prefix.keelyard(&cluster, "apply --yes").exits(1).says("GLIBC_9");
+        output.says("does not fit the C library of control-1").says("scripts/dist");
     }
 }

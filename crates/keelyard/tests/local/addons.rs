@@ -1,7 +1,9 @@
+//! Add-ons: their rollout, drift and pruning.
+
 use serde_json::{Value, json};
 
 use crate::charts::Charts;
-use crate::harness::{Cluster, SEALED, TOOLBOX, pools};
+use crate::harness::{Cluster, NO_UPLINK, TOOLBOX, pools};
 
 fn on_the_host_network(port: u16, image: &str) -> Value {
     let labels = json!({"app": "hook"});
@@ -21,7 +23,7 @@ fn on_the_host_network(port: u16, image: &str) -> Value {
     json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "hook", "namespace": "default"}, "spec": spec})
 }
 
-/// It fails closed, and nothing listens at its address.
+/// A webhook that fails closed, and at whose address nothing listens.
 fn dead_webhook() -> Value {
     let rule = json!({"apiGroups": ["", "apps"], "apiVersions": ["v1"], "operations": ["*"], "resources": ["configmaps", "secrets", "deployments"]});
     let webhook = json!({
@@ -37,7 +39,7 @@ fn dead_webhook() -> Value {
 #[test]
 #[ignore = "needs root"]
 fn addons_roll_out_run_their_hooks_show_drift_and_are_pruned() {
-    let base = SEALED.to_owned() + &pools(1, 1);
+    let base = NO_UPLINK.to_owned() + &pools(1, 1);
     let mut cluster = Cluster::new("addons", &base);
     let mut charts = Charts::publish(&mut cluster);
     let write_spec =
@@ -78,8 +80,8 @@ fn addons_roll_out_run_their_hooks_show_drift_and_are_pruned() {
         .write("mine.yaml", &format!("{}\n---\n{claim}\n---\n{}", on_the_host_network(9809, TOOLBOX), dead_webhook()));
     cluster.apply();
     crate::harness::eventually("the webhook blocks writes", || {
-        let said = cluster.try_kubectl("create configmap probe --dry-run=server");
-        said.err.contains("failed calling webhook").then_some(()).ok_or(said.out)
+        let output = cluster.try_kubectl("create configmap probe --dry-run=server");
+        if output.err.contains("failed calling webhook") { Ok(()) } else { Err(output.out) }
     });
 
     // The webhook guards the Secret that lists its add-on's objects, so it must go before anything else is written.

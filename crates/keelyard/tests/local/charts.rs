@@ -7,9 +7,9 @@ use tempfile::TempDir;
 
 use crate::harness::{Cluster, TOOLBOX, eventually, run};
 
-/// Only the environment of `keelyard` has it.
+/// A variable that is set only in the environment of `keelyard`.
 const PASSWORD: (&str, &str) = ("SHOP_PASSWORD", "correct-horse-battery");
-/// It fails unless the pod network and DNS work when the pod starts.
+/// A command that fails unless the pod network and DNS work when the pod starts.
 const RESOLVE: &str = "nslookup -type=a kubernetes.default.svc.cluster.local";
 
 pub struct Charts {
@@ -43,13 +43,13 @@ fn hook(name: &str, events: &str, script: &str) -> Value {
 }
 
 fn chart(name: &str, objects: &[Value]) -> TempDir {
-    let folder = TempDir::new().unwrap();
+    let directory = TempDir::new().unwrap();
     let documents: Vec<_> = objects.iter().map(Value::to_string).collect();
-    std::fs::create_dir(folder.path().join("templates")).unwrap();
-    std::fs::write(folder.path().join("templates/all.yaml"), documents.join("\n---\n")).unwrap();
-    std::fs::write(folder.path().join("Chart.yaml"), format!("{{apiVersion: v2, name: {name}, version: 0.0.0}}"))
+    std::fs::create_dir(directory.path().join("templates")).unwrap();
+    std::fs::write(directory.path().join("templates/all.yaml"), documents.join("\n---\n")).unwrap();
+    std::fs::write(directory.path().join("Chart.yaml"), format!("{{apiVersion: v2, name: {name}, version: 0.0.0}}"))
         .unwrap();
-    folder
+    directory
 }
 
 fn database_chart(greeting: &str) -> TempDir {
@@ -134,7 +134,7 @@ impl Charts {
         assert_eq!(release_that_runs(cluster), "3.0.0 upgrade=true");
         eventually("the Job's TTL has deleted it", || {
             let left = cluster.kubectl("get jobs -o name");
-            left.is_empty().then_some(()).ok_or(left)
+            if left.is_empty() { Ok(()) } else { Err(left) }
         });
         assert_eq!(cluster.plan(), [] as [Value; 0]);
 
@@ -144,7 +144,7 @@ impl Charts {
             assert!(!output.contains(PASSWORD.1), "{output}");
         }
         let mut search = std::process::Command::new("grep");
-        run(search.args(["-rl", PASSWORD.1]).arg(cluster.folder.path()), "").exits(1);
+        run(search.args(["-rl", PASSWORD.1]).arg(cluster.directory.path()), "").exits(1);
     }
 
     /// Both servers have other content under a pinned version, and a machine with an empty cache asks for it.

@@ -1,36 +1,39 @@
+//! Commands that are killed, and nodes that lose power.
+
 use std::process::Command;
 
-use crate::harness::{Cluster, SEALED, eventually_ok, leftovers, pools, run};
+use crate::harness::{Cluster, NO_UPLINK, eventually_ok, leftovers, pools, run};
 
 const NODES: [&str; 3] = ["control-1", "workers-1", "workers-2"];
 
 #[test]
 #[ignore = "needs root"]
 fn apply_finishes_after_a_kill_and_delete_leaves_nothing() {
-    // The simulation kills every step. These are the steps that real programs could leave half done.
+    // The simulation kills every step. These are the steps that real processes could leave half done.
     let points = [("starting", 150), ("setting up", 200), ("the control plane", 500)];
-    for (words, after_ms) in points {
-        let cluster = Cluster::new("killed", SEALED);
-        cluster.kill_at("apply --yes", words, after_ms);
+    for (step, after_ms) in points {
+        let cluster = Cluster::new("killed", NO_UPLINK);
+        cluster.kill_at("apply --yes", step, after_ms);
         let id = cluster.id();
         cluster.keelyard("delete --yes").ok();
-        assert_eq!(leftovers(&id), "", "after `{words}`");
+        assert_eq!(leftovers(&id), "", "after `{step}`");
 
-        cluster.kill_at("apply --yes", words, after_ms);
+        cluster.kill_at("apply --yes", step, after_ms);
         cluster.apply();
         cluster.assert_ready(&NODES);
-        assert_eq!(cluster.plan(), [] as [serde_json::Value; 0], "after `{words}`");
+        assert_eq!(cluster.plan(), [] as [serde_json::Value; 0], "after `{step}`");
     }
 }
 
 #[test]
 #[ignore = "needs root"]
 fn two_clusters_live_side_by_side_and_one_comes_back_from_a_power_cut() {
-    let (cluster, other) = (Cluster::up("cut", &(SEALED.to_owned() + &pools(1, 1))), Cluster::new("other", ""));
-    other.write_spec(&format!("{SEALED}pools: [{{name: all, role: control-plane}}]\ndeletionProtection: true"));
+    let cluster = Cluster::up("cut", &(NO_UPLINK.to_owned() + &pools(1, 1)));
+    let other = Cluster::new("other", "");
+    other.write_spec(&format!("{NO_UPLINK}pools: [{{name: all, role: control-plane}}]\ndeletionProtection: true"));
     other.apply();
     let protected = other.keelyard("delete --yes");
-    other.change_to(&format!("{SEALED}pools: [{{name: all, role: control-plane}}]"));
+    other.change_to(&format!("{NO_UPLINK}pools: [{{name: all, role: control-plane}}]"));
     protected.exits(2).says("deletionProtection");
     cluster.start_web();
 

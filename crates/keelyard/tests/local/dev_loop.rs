@@ -9,15 +9,15 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::harness::images::{docker_archive, gzip, zstd};
-use crate::harness::{Cluster, Said, eventually, eventually_ok, http_get, leftovers, pools};
+use crate::harness::{Cluster, CommandOutput, eventually, eventually_ok, http_get, leftovers, pools};
 
 const NODES: [&str; 2] = ["control-1", "workers-1"];
 const IMAGE: &str = "shop/web:dev";
 const MOUNTS: &str = "{from: src, path: /src, readOnly: true}, {from: data, path: /mnt/data}";
-/// Tells one boot of a node from the next.
+/// Prints the start time of PID 1, which differs for each boot of a node.
 const BOOT: &str = "cut -d' ' -f22 /proc/1/stat";
 
-/// It has one image, and keeps the archive beside itself.
+/// A fake of Podman. It has one image, whose archive is beside the script.
 const PODMAN: &str = r#"#!/bin/sh
 case "$*" in
 "image inspect built:latest") echo '[{}]' ;;
@@ -35,9 +35,10 @@ fn spec(mounts: &str, workers: u32) -> String {
     )
 }
 
-/// A server behind a headless Service, which notes on this machine each time that it ends gracefully.
+/// A server behind a headless Service, which writes a line on this machine each time that it shuts down gracefully.
 fn shop() -> Value {
-    let (metadata, labels) = (json!({"namespace": "shop", "name": "web"}), json!({"app": "web"}));
+    let metadata = json!({"namespace": "shop", "name": "web"});
+    let labels = json!({"app": "web"});
     let script = "trap 'echo graceful >> /data/endings; exit' INT; /bin/busybox httpd -p 8080 -h /www
         while true; do /bin/busybox sleep 600 & wait; done";
     let pod = json!({
@@ -63,33 +64,34 @@ fn shop() -> Value {
 #[ignore = "needs root"]
 fn a_developers_loop() {
     let cluster = Cluster::new("loop", &spec(MOUNTS, 1));
-    for folder in ["src", "data"] {
-        std::fs::create_dir(cluster.path(folder)).unwrap();
+    for directory in ["src", "data"] {
+        std::fs::create_dir(cluster.path(directory)).unwrap();
     }
     cluster.write("shop.json", &shop().to_string());
     save_shop(&cluster, "one");
-    // It returns only once the add-on's pod, which can pull nothing, is ready.
+    // `apply` returns only once the add-on's pod is ready, and that pod cannot pull its image.
     cluster.apply();
 
-    mounts_are_shared(&cluster);
-    a_changed_archive_is_loaded_once_and_open_follows_the_rollout(&cluster);
-    image_load_takes_every_kind_of_source(&cluster);
-    stop_and_start_keep_the_data_and_apply_no_edit(&cluster);
-    a_node_that_reboots_comes_back(&cluster);
-    a_new_mount_restarts_the_nodes_and_new_nodes_get_the_images(&cluster);
+    cluster.chapter("mounts", || mounts_are_shared(&cluster));
+    cluster.chapter("changed archive", || a_changed_archive_is_loaded_once_and_open_follows_the_rollout(&cluster));
+    cluster.chapter("image load", || image_load_takes_every_kind_of_source(&cluster));
+    cluster.chapter("stop and start", || stop_and_start_keep_the_data_and_apply_no_edit(&cluster));
+    cluster.chapter("reboot", || a_node_that_reboots_comes_back(&cluster));
+    cluster.chapter("new mount", || a_new_mount_restarts_the_nodes_and_new_nodes_get_the_images(&cluster));
 
-    let (id, before) = (cluster.id(), endings(&cluster));
+    let id = cluster.id();
+    let before = graceful_shutdowns(&cluster);
     cluster.keelyard("delete --yes").ok();
     assert_eq!(leftovers(&id), "");
     assert_eq!(std::fs::read_to_string(cluster.path("src/main.c")).unwrap(), "edited");
-    assert_eq!(endings(&cluster), before);
+    assert_eq!(graceful_shutdowns(&cluster), before);
 }
 
 fn save_shop(cluster: &Cluster, page: &str) {
     std::fs::write(cluster.path("shop.tar.gz"), gzip(&docker_archive(IMAGE, page))).unwrap();
 }
 
-fn endings(cluster: &Cluster) -> usize {
+fn graceful_shutdowns(cluster: &Cluster) -> usize {
     std::fs::read_to_string(cluster.path("data/endings")).unwrap().lines().count()
 }
 
@@ -129,7 +131,8 @@ impl Open {
 
 impl Drop for Open {
     fn drop(&mut self) {
-        let _ = (self.process.kill(), self.process.wait());
+        let _ = self.process.kill();
+        let _ = self.process.wait();
     }
 }
 
@@ -149,7 +152,7 @@ fn a_changed_archive_is_loaded_once_and_open_follows_the_rollout(cluster: &Clust
     cluster.kubectl("-n shop rollout restart deployment/web");
     open.shows("two");
 
-    // Were the archive loaded again, it would take the name back.
+    // If `apply` loaded the spec's archive again, the tag would point to the older image.
     std::fs::write(cluster.path("newer.tar"), docker_archive(IMAGE, "three")).unwrap();
     cluster.keelyard("image load newer.tar").ok();
     cluster.apply().says("No changes");
@@ -169,7 +172,7 @@ fn image_load_takes_every_kind_of_source(cluster: &Cluster) {
     write("first.tar.zst", &zstd(&docker_archive("first:1", "")));
     write("piped", &gzip(&docker_archive("piped:1", "")));
     write("cut.tar", &docker_archive("cut:1", "")[..100_000]);
-    let load = |sources: &str| -> Said {
+    let load = |sources: &str| -> CommandOutput {
         let path = format!("{}:{}", cluster.path("bin").display(), std::env::var("PATH").unwrap());
         let input = std::fs::File::open(cluster.path("piped")).unwrap();
         cluster.command(&format!("image load {sources}")).env("PATH", path).stdin(input).output().unwrap().into()
@@ -192,10 +195,10 @@ fn stop_and_start_keep_the_data_and_apply_no_edit(cluster: &Cluster) {
         let pods = cluster.kubectl("-n shop get pods -o name");
         if pods.lines().count() == 1 { Ok(()) } else { Err(pods) }
     });
-    let before = endings(cluster);
+    let before = graceful_shutdowns(cluster);
     let stopped = cluster.keelyard("stop").ok();
     assert!(!stopped.err.contains("warning"), "{}", stopped.err);
-    assert_eq!(endings(cluster), before + 1);
+    assert_eq!(graceful_shutdowns(cluster), before + 1);
     let left = leftovers(&cluster.id());
     let is_file = |line: &str| line.starts_with("/run/keelyard/") || line.contains("/clusters/");
     assert!(left.lines().all(is_file), "{left}");
@@ -212,7 +215,7 @@ fn stop_and_start_keep_the_data_and_apply_no_edit(cluster: &Cluster) {
     cluster.write_spec(&spec("", 2));
     cluster.keelyard("start").ok().says("is Ready");
     cluster.assert_ready(&NODES);
-    // No waiting: Ready must mean the pods of this boot.
+    // This does not wait, because Ready must mean that the pods of this boot are ready.
     cluster.in_pod_of_shop("wget -T 10 -qO- 127.0.0.1:8080").ok().says("three");
     assert_eq!(cluster.kubectl("get configmap kept -o jsonpath={.data.key}"), "value");
     cluster.on("workers-1", "test -e /src/main.c");
@@ -233,9 +236,9 @@ fn a_node_that_reboots_comes_back(cluster: &Cluster) {
 fn a_new_mount_restarts_the_nodes_and_new_nodes_get_the_images(cluster: &Cluster) {
     cluster.write_spec(&spec(&format!("{MOUNTS}, {{from: src, path: /again}}"), 2));
     cluster.keelyard("plan").ok().says("mounts: + ").says("/again").says("Restarted: control-1, workers-1\n");
-    let before = endings(cluster);
+    let before = graceful_shutdowns(cluster);
     cluster.apply();
-    assert_eq!(endings(cluster), before + 1);
+    assert_eq!(graceful_shutdowns(cluster), before + 1);
     assert_eq!(cluster.on("control-1", "cat /again/main.c"), "edited");
     assert!(images_on(cluster, "workers-2").contains(IMAGE));
 
@@ -245,7 +248,7 @@ fn a_new_mount_restarts_the_nodes_and_new_nodes_get_the_images(cluster: &Cluster
 }
 
 impl Cluster {
-    fn in_pod_of_shop(&self, words: &str) -> Said {
-        self.try_kubectl(&format!("-n shop exec deployment/web -- /bin/busybox {words}"))
+    fn in_pod_of_shop(&self, args: &str) -> CommandOutput {
+        self.try_kubectl(&format!("-n shop exec deployment/web -- /bin/busybox {args}"))
     }
 }

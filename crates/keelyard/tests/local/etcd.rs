@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, SEALED, eventually, run};
+use crate::harness::{Cluster, NO_UPLINK, eventually, run};
 
 const NODES: [&str; 3] = ["control-1", "control-2", "control-3"];
 
@@ -12,10 +12,10 @@ fn warnings(status: &Value) -> String {
     status["warnings"].to_string()
 }
 
-fn status_once(cluster: &Cluster, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+fn wait_for_status(cluster: &Cluster, what: &str, condition: impl Fn(&Value) -> bool) -> Value {
     eventually(what, || {
         let status = cluster.status();
-        if holds(&status) { Ok(status) } else { Err(format!("{status:#}")) }
+        if condition(&status) { Ok(status) } else { Err(format!("{status:#}")) }
     })
 }
 
@@ -34,7 +34,7 @@ fn write_through(cluster: &Cluster, node: &str, name: &str) -> u64 {
 #[test]
 #[ignore = "needs root"]
 fn no_write_is_lost_to_a_member_that_is_cut_off_or_to_a_lost_quorum() {
-    let spec = format!("{SEALED}pools: [{{name: control, role: control-plane, count: 3}}]\nbackups: {{every: 10s}}");
+    let spec = format!("{NO_UPLINK}pools: [{{name: control, role: control-plane, count: 3}}]\nbackups: {{every: 10s}}");
     let cluster = Cluster::up("etcd", &spec);
 
     cluster.keelyard("phase run etcd/defragment --node control-2").ok().says("control-2");
@@ -49,7 +49,7 @@ fn no_write_is_lost_to_a_member_that_is_cut_off_or_to_a_lost_quorum() {
     cluster.on("control-1", cut);
     let revision = write_through(&cluster, "control-2", "during-the-cut");
     let status =
-        status_once(&cluster, "status sees the cut", |status| warnings(status).contains("control-1 is cut off"));
+        wait_for_status(&cluster, "status sees the cut", |status| warnings(status).contains("control-1 is cut off"));
     assert_eq!(status["etcd"]["hasQuorum"], true);
     let backup = cluster.keelyard("backup --out current").ok();
     assert!(!backup.err.contains("STALE"), "{}", backup.err);
@@ -70,7 +70,7 @@ fn no_write_is_lost_to_a_member_that_is_cut_off_or_to_a_lost_quorum() {
         cluster.on(node, lose_etcd);
     }
     cluster.on("control-1", "nft delete table inet cut");
-    let status = status_once(&cluster, "status sees the loss", |status| status["etcd"]["hasQuorum"] == false);
+    let status = wait_for_status(&cluster, "status sees the loss", |status| status["etcd"]["hasQuorum"] == false);
     assert!(status["ready"] == false && warnings(&status).contains("`keelyard recover`"), "{status:#}");
     cluster.keelyard("backup --out stale").ok().says("MAY BE STALE");
     assert_ne!(cluster.keelyard("apply --yes --timeout 30s").says("keelyard recover").code, Some(0));
@@ -93,7 +93,7 @@ fn no_write_is_lost_to_a_member_that_is_cut_off_or_to_a_lost_quorum() {
 fn a_full_database_is_not_ready_until_its_quota_is_raised() {
     let spec = |quota: u64| {
         let kubernetes = format!("kubernetes: {{extraArgs: {{etcd: {{quota-backend-bytes: {quota}}}}}}}");
-        format!("{SEALED}pools: [{{name: all, role: control-plane}}]\n{kubernetes}")
+        format!("{NO_UPLINK}pools: [{{name: all, role: control-plane}}]\n{kubernetes}")
     };
     let cluster = Cluster::up("quota", &spec(8_000_000));
     let ballast = json!({
@@ -104,7 +104,7 @@ fn a_full_database_is_not_ready_until_its_quota_is_raised() {
     let refused = (0..40).find_map(|_| {
         // etcd measures its size only when it commits, every 100 ms.
         std::thread::sleep(Duration::from_millis(100));
-        Some(write()).filter(|said| said.code != Some(0))
+        Some(write()).filter(|output| output.code != Some(0))
     });
     refused.expect("the quota never stopped a write").says("database space exceeded");
 

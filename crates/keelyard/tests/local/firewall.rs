@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::harness::{Cluster, SEALED, TOOLBOX, WEB_PORT, eventually, http_get, pools, run};
+use crate::harness::{Cluster, NO_UPLINK, TOOLBOX, WEB_PORT, eventually, http_get, pools, run};
 
 const PROBE: &str = "/opt/keelyard/bin/keelyard-node probe";
 const PORTS: [&str; 8] = ["2379", "5432", "5432/udp", "5433", "6443", "10250", "10256", "31000"];
@@ -13,7 +13,7 @@ const POOLS: [(&str, &str); 2] = [("control", "control-1"), ("workers", "workers
 #[test]
 #[ignore = "needs root"]
 fn real_connections_agree_with_explain_reach_as_the_firewall_changes() {
-    let spec = |firewall: &str| format!("{SEALED}{}firewall: {{{firewall}}}", pools(1, 1));
+    let spec = |firewall: &str| format!("{NO_UPLINK}{}firewall: {{{firewall}}}", pools(1, 1));
     let cluster = Cluster::up("firewall", &spec(""));
     cluster.start_web();
     for (_, node) in POOLS {
@@ -82,7 +82,7 @@ fn pod_reaches(cluster: &Cluster, port: u16) -> bool {
         == Some(0)
 }
 
-/// Those that answer, each as `from>to:port`, having checked that `explain reach` says the same of every one.
+/// The ports that answer, each as `from>to:port`. Asserts that `explain reach` agrees on every port.
 fn open_ports(cluster: &Cluster) -> Vec<String> {
     let mut open = Vec::new();
     for (to, node) in POOLS {
@@ -107,7 +107,9 @@ fn open_ports(cluster: &Cluster) -> Vec<String> {
                     "{from} to {to} {port}: {probed}, but {}",
                     explained.out
                 );
-                open.extend(answers.then(|| format!("{label}>{to}:{port}")));
+                if answers {
+                    open.push(format!("{label}>{to}:{port}"));
+                }
             }
         }
     }

@@ -1,4 +1,4 @@
-//! What takes a local cluster of its own: crashes, phases, the firewall, add-ons and rehearsals.
+//! The tests that each need a local cluster of their own: crashes, phases, the firewall, add-ons and rehearsals.
 #![allow(clippy::unwrap_used)]
 
 mod addons;

@@ -11,16 +11,16 @@ use keelyard_testbed::web::Request;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, SEALED, TOOLBOX, eventually, pools, run};
+use crate::harness::{Cluster, NO_UPLINK, TOOLBOX, eventually, pools, run};
 
 const METRICS_PORTS: [u16; 6] = [2381, 6449, 9100, 10249, 10257, 10259];
 
 fn spec(control_plane: u32, options: &Value) -> String {
     let pools = pools(control_plane, 1);
-    format!("{SEALED}{pools}backups: {{every: 1m}}\naddons: [{{name: monitoring, options: {options}}}]")
+    format!("{NO_UPLINK}{pools}backups: {{every: 1m}}\naddons: [{{name: monitoring, options: {options}}}]")
 }
 
-/// Through `keelyard open`.
+/// Prometheus's API, reached through `keelyard open`.
 struct Prometheus {
     tunnel: Child,
     url: String,
@@ -28,8 +28,8 @@ struct Prometheus {
 
 impl Prometheus {
     fn open(cluster: &Cluster) -> Self {
-        let (mut tunnel, mut url) =
-            (cluster.command("open prometheus --port 0").stdout(Stdio::piped()).spawn().unwrap(), String::new());
+        let mut tunnel = cluster.command("open prometheus --port 0").stdout(Stdio::piped()).spawn().unwrap();
+        let mut url = String::new();
         BufReader::new(tunnel.stdout.take().unwrap()).read_line(&mut url).unwrap();
         Self { tunnel, url: url.trim().to_owned() }
     }
@@ -95,7 +95,8 @@ fn install_change_and_remove(control_plane: u32) {
     prometheus.shows("agent_answers", "job", &[("annotated-services", "1"), ("annotated-pods", "2")]);
     let probed = ["agent.default.svc:8500", "http://plain.default.svc.cluster.local/health"];
     prometheus.shows("probe_success", "instance", &probed.map(|target| (target, "1")));
-    the_alerts_have_their_metrics_and_pass_their_tests(&cluster, &prometheus, control_plane);
+    cluster
+        .chapter("alerts", || the_alerts_have_their_metrics_and_pass_their_tests(&cluster, &prometheus, control_plane));
 
     let control = cluster.address("control-1");
     for port in [10257, 10259] {
@@ -112,20 +113,22 @@ fn install_change_and_remove(control_plane: u32) {
     cluster.kubectl("delete pod agent --now");
     prometheus.shows("probe_success", "instance", &probed.map(|target| (target, "0")));
 
-    settings_change_only_if_sound_and_lose_nothing(&cluster, &prometheus, control_plane);
+    cluster.chapter("settings", || {
+        only_valid_settings_are_applied_and_no_data_is_lost(&cluster, &prometheus, control_plane)
+    });
 
     let reaches = |port| {
         cluster.try_on("workers-1", &format!("timeout 1 bash -c ': </dev/tcp/{control}/{port}'")).code == Some(0)
     };
     assert_eq!(METRICS_PORTS.map(reaches), [true; 6]);
-    cluster.change_to(&format!("{SEALED}{}", pools(control_plane, 1)));
+    cluster.change_to(&format!("{NO_UPLINK}{}", pools(control_plane, 1)));
     assert_eq!(METRICS_PORTS.map(reaches), [false; 6]);
     assert_eq!(cluster.kubectl("get deployments,daemonsets,services,secrets --namespace monitoring -o name"), "");
     cluster.try_kubectl("get clusterrole keelyard:prometheus").exits(1).says("not found");
     cluster.keelyard("open prometheus").exits(2).says("has no Prometheus");
 }
 
-/// A server that gives metrics only for one path and parameter, and what leads to it with and without annotations.
+/// A server that has metrics only at one path and parameter, and Services and Ingresses with and without annotations.
 fn annotated() -> Vec<Value> {
     let script = r#"cat > /tmp/serve <<'END'
 read -r _ target _
@@ -190,7 +193,7 @@ fn the_alerts_have_their_metrics_and_pass_their_tests(cluster: &Cluster, prometh
     }
 }
 
-fn settings_change_only_if_sound_and_lose_nothing(cluster: &Cluster, prometheus: &Prometheus, control_plane: u32) {
+fn only_valid_settings_are_applied_and_no_data_is_lost(cluster: &Cluster, prometheus: &Prometheus, control_plane: u32) {
     let settings = || cluster.get("secret prometheus --namespace monitoring")["data"].take();
     let job = |pattern| json!({"job_name": "mine", "static_configs": [{"targets": ["localhost:9090"]}], "relabel_configs": [{"action": "drop", "source_labels": ["job"], "regex": pattern}]});
     let before = settings();

@@ -1,14 +1,14 @@
-//! Nodes leave, are replaced and fall sick.
+//! Nodes are drained, replaced and repaired.
 
 use crate::harness::volumes::stateful_set;
-use crate::harness::{Cluster, SEALED, pools};
+use crate::harness::{Cluster, NO_UPLINK, pools};
 
 const NODES: [&str; 3] = ["control-1", "workers-1", "workers-2"];
 
 #[test]
 #[ignore = "needs root"]
 fn a_drain_names_the_budget_that_blocks_it_and_can_be_called_off_or_go_on() {
-    let cluster = Cluster::up("drain", SEALED);
+    let cluster = Cluster::up("drain", NO_UPLINK);
     cluster.start_web();
     cluster.kubectl(r#"patch pdb web -p {"spec":{"minAvailable":2}}"#);
     cluster.on("workers-1", "touch /var/lib/from-before");
@@ -24,7 +24,7 @@ fn a_drain_names_the_budget_that_blocks_it_and_can_be_called_off_or_go_on() {
     assert_eq!(cluster.status()["warnings"], serde_json::json!([]));
 
     cluster.kubectl(r#"patch pdb web -p {"spec":{"minAvailable":1}}"#);
-    cluster.write_spec(&(SEALED.to_owned() + &pools(1, 1)));
+    cluster.write_spec(&(NO_UPLINK.to_owned() + &pools(1, 1)));
     cluster.keelyard("plan").ok().says("Drained: workers-2\nWiped: workers-2");
     let steps = cluster.keelyard("plan -o json").json()["steps"].take();
     let destructive = steps.as_array().unwrap().iter().filter(|step| step["destructive"] == true);
@@ -57,8 +57,8 @@ fn replacing_the_only_worker_is_refused_until_its_volume_is_given_up(cluster: &C
 
 #[test]
 #[ignore = "needs root"]
-fn a_sick_worker_is_passed_over_and_repaired_from_the_bottom_up() {
-    let cluster = Cluster::up("sick", SEALED);
+fn an_unhealthy_worker_is_skipped_and_then_repaired() {
+    let cluster = Cluster::up("sick", NO_UPLINK);
     let certificate = |node| cluster.on(node, "cat /var/lib/kubelet/pki/kubelet.crt");
     let before = certificate("workers-2");
     let drop_in = "/etc/systemd/system/kubelet.service.d";

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Cluster, SEALED, leftovers, pools};
+use crate::harness::{Cluster, NO_UPLINK, leftovers, pools};
 
 /// Removes the cluster if the test fails after its state is gone.
 struct DeleteById<'a>(&'a Cluster, String);
@@ -17,7 +17,7 @@ impl Drop for DeleteById<'_> {
 #[ignore = "needs root"]
 fn a_running_cluster_without_state_is_listed_warned_of_and_deleted_by_its_id() {
     // The node runs, and Kubernetes would add nothing but time.
-    let cluster = Cluster::new("orphan", &(SEALED.to_owned() + &pools(1, 0)));
+    let cluster = Cluster::new("orphan", &(NO_UPLINK.to_owned() + &pools(1, 0)));
     cluster.keelyard("apply --yes --only infrastructure").ok();
     let id = cluster.id();
     let _cleanup = DeleteById(&cluster, id.clone());

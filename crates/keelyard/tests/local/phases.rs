@@ -1,6 +1,8 @@
+//! `phase run` and `--skip-phases`.
+
 use serde_json::json;
 
-use crate::harness::{Cluster, SEALED, pools};
+use crate::harness::{Cluster, NO_UPLINK, pools};
 
 const SOCKET: &str = "/metadata/annotations/kubeadm.alpha.kubernetes.io~1cri-socket";
 const ANNOTATE: &str = "phase run kubelet-finalize/annotate-cri-socket --node workers-1";
@@ -8,7 +10,7 @@ const ANNOTATE: &str = "phase run kubelet-finalize/annotate-cri-socket --node wo
 #[test]
 #[ignore = "needs root"]
 fn each_phase_runs_alone_twice_and_does_only_its_own_work() {
-    let cluster = Cluster::new("phases", &(SEALED.to_owned() + &pools(1, 1)));
+    let cluster = Cluster::new("phases", &(NO_UPLINK.to_owned() + &pools(1, 1)));
     let in_the_api = "register-node,upload-config,bootstrap-token,mark-control-plane,kubelet-finalize,addons";
     let on_nodes = "certs,kubeconfig,etcd,control-plane,kubelet-start";
     cluster.keelyard(&format!("apply --yes --skip-phases {on_nodes},{in_the_api}")).ok().says("without an API");
@@ -32,7 +34,7 @@ fn each_phase_runs_alone_twice_and_does_only_its_own_work() {
     cluster.kubectl("-n kube-system get configmap/kubeadm-config configmap/kubelet-config");
     cluster.keelyard("phase run mark-control-plane").exits(1).says("register-node");
 
-    // A kubelet that starts after its Node was made must not turn away its static pods.
+    // A kubelet that starts after its Node was made must not reject its static pods.
     cluster.on("control-1", "systemctl stop kubelet");
     run_twice("register-node");
     cluster.on("control-1", "systemctl start kubelet");
@@ -58,7 +60,7 @@ fn each_phase_runs_alone_twice_and_does_only_its_own_work() {
 #[test]
 #[ignore = "needs root"]
 fn with_no_pod_network_apply_ends_once_the_nodes_have_registered() {
-    let cluster = Cluster::new("bare", &format!("{SEALED}network: {{cni: none}}\n{}", pools(1, 1)));
+    let cluster = Cluster::new("bare", &format!("{NO_UPLINK}network: {{cni: none}}\n{}", pools(1, 1)));
     cluster.apply().says("have registered");
     let status = cluster.status();
     assert_eq!((&status["ready"], &status["nodes"][1]["version"]), (&json!(false), &json!("1.34.3")));

@@ -1,14 +1,16 @@
+//! Registry mirrors, and the manual's local registry.
+
 use std::net::{IpAddr, TcpStream};
 use std::process::{Command, Stdio};
 
 use crate::harness::images::docker_archive;
 use crate::harness::registry::{Registry, private_mirror, this_machine};
-use crate::harness::{Cluster, SEALED, eventually, run};
+use crate::harness::{Cluster, NO_UPLINK, eventually, run};
 
 #[test]
 #[ignore = "needs root, docker-registry and skopeo"]
 fn a_node_pulls_through_a_mirror_with_its_own_ca_and_a_password() {
-    let base = format!("{SEALED}pools: [{{name: all, role: control-plane}}]\n");
+    let base = format!("{NO_UPLINK}pools: [{{name: all, role: control-plane}}]\n");
     let cluster = Cluster::up("mirror", &base);
     let (_registry, mirror) = private_mirror(&cluster, "all-1");
     cluster.write_spec(&format!("{base}kubernetes: {{registries: {{images.invalid: {mirror}}}}}"));
@@ -36,7 +38,7 @@ fn the_manuals_recipe_works(cluster: &Cluster, base: &str, this_machine: IpAddr)
     let [spec, settings, serve, push, use_it] = blocks[..] else { panic!("the recipe has other blocks: {blocks:?}") };
     let shell = |script: &str| {
         let mut command = Command::new("sh");
-        command.args(["-ec", script]).current_dir(cluster.folder.path()).env("NO_PROXY", "*").env("no_proxy", "*");
+        command.args(["-ec", script]).current_dir(cluster.directory.path()).env("NO_PROXY", "*").env("no_proxy", "*");
         command
     };
 

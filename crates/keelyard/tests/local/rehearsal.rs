@@ -1,3 +1,5 @@
+//! `rehearse`.
+
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
@@ -76,20 +78,20 @@ impl Observer for TunnelBreaker {
 #[tokio::test]
 #[ignore = "needs root"]
 async fn a_rehearsal_without_pod_traffic_fails_and_names_the_flow() {
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     let tools = Tools {
         cache: keelyard_testbed::cache().unwrap(),
         node_program: env!("CARGO_BIN_EXE_keelyard-node").into(),
         passphrase: None,
         owner: None,
         timeout: Tools::DEFAULT_TIMEOUT,
-        observer: Arc::new(TunnelBreaker { state: folder.path().into() }),
+        observer: Arc::new(TunnelBreaker { state: directory.path().into() }),
     };
     let file = SourceFile::new("cluster.yaml", "{name: test-broken, state: .}");
-    let context = Context::new(folder.path(), folder.path());
+    let context = Context::new(directory.path(), directory.path());
     let downloader = keelyard_lifecycle::Downloader::of(&tools);
     let loaded = keelyard_lifecycle::load(&file, &context, Purpose::Describe, &downloader).await.unwrap();
-    let state = Location::Folder(folder.path().into());
+    let state = Location::Folder(directory.path().into());
     let result = keelyard_lifecycle::rehearse(&tools, &loaded, &state, false).await.unwrap();
     let failed: Vec<_> = result.checks.iter().filter(|check| check.verdict == Verdict::Failed).collect();
     assert!(!result.passed && failed.len() == 1, "{result:#?}");

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, SEALED};
+use crate::harness::{Cluster, NO_UPLINK};
 
 const POOLS: &str =
     "pools: [{name: control, role: control-plane}, {name: workers, count: 3, rollout: {maxUnavailable: 67%}}]\n";
@@ -14,14 +14,14 @@ const COUNT_BOOTS: &str = "printf '[Service]\\nExecStart=sh -c \"echo boot >> /v
 #[test]
 #[ignore = "needs root"]
 fn workers_are_rolled_and_rebooted_in_batches_within_their_disruption_budgets() {
-    let cluster = Cluster::up("batches", &format!("{SEALED}{POOLS}"));
-    cluster.write_spec(&format!("{SEALED}{POOLS}kubernetes: {{extraArgs: {{kubelet: {{v: '1'}}}}}}"));
+    let cluster = Cluster::up("batches", &format!("{NO_UPLINK}{POOLS}"));
+    cluster.write_spec(&format!("{NO_UPLINK}{POOLS}kubernetes: {{extraArgs: {{kubelet: {{v: '1'}}}}}}"));
     let batch = |nodes: &[&str]| json!({"pool": "workers", "nodes": nodes});
     assert_eq!(cluster.keelyard("plan -o json").json()["batches"], json!([batch(&NODES[1..3]), batch(&NODES[3..])]));
-    let said = cluster.apply().err;
-    let (_, after_first) = said.split_once("updating kubelet on workers-1, workers-2\n").expect(&said);
-    let (between, _) = after_first.split_once("updating kubelet on workers-3\n").expect(&said);
-    assert!(between.contains("checking the cluster's health"), "{said}");
+    let output = cluster.apply().err;
+    let (_, after_first) = output.split_once("updating kubelet on workers-1, workers-2\n").expect(&output);
+    let (between, _) = after_first.split_once("updating kubelet on workers-3\n").expect(&output);
+    assert!(between.contains("checking the cluster's health"), "{output}");
 
     for node in NODES {
         cluster.on(node, COUNT_BOOTS);

@@ -1,8 +1,10 @@
+//! A chart's secret values on a real cluster.
+
 use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::harness::{Cluster, SEALED, Said, TOOLBOX, pools, run};
+use crate::harness::{Cluster, CommandOutput, NO_UPLINK, TOOLBOX, pools, run};
 
 const FIRST: &str = "first-horse-battery";
 const SECOND: &str = "second-horse-staple";
@@ -42,18 +44,19 @@ spec:
 "#;
 
 #[track_caller]
-fn without_secrets(said: Said) -> Said {
-    let shown = format!("{}{}", said.out, said.err);
+fn without_secrets(output: CommandOutput) -> CommandOutput {
+    let shown = format!("{}{}", output.out, output.err);
     let encoded = [FIRST, SECOND].map(|password| BASE64_STANDARD.encode(password));
     assert!(!shown.contains("horse") && !encoded.iter().any(|form| shown.contains(form)), "{shown}");
-    said
+    output
 }
 
 #[test]
 #[ignore = "needs root"]
 fn a_secret_value_reaches_the_cluster_and_no_plan_log_state_or_archive() {
     let chart = format!("{{chart: chart, namespace: default, values: {{image: '{TOOLBOX}', theme: dark}}}}");
-    let cluster = Cluster::new("secrets", &format!("{SEALED}{}addons: [{{name: shop, helm: {chart}}}]", pools(1, 0)));
+    let cluster =
+        Cluster::new("secrets", &format!("{NO_UPLINK}{}addons: [{{name: shop, helm: {chart}}}]", pools(1, 0)));
     std::fs::create_dir_all(cluster.path("chart/templates")).unwrap();
     cluster.write("chart/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}");
     cluster.write("chart/templates/all.yaml", TEMPLATE);
@@ -91,6 +94,6 @@ fn a_secret_value_reaches_the_cluster_and_no_plan_log_state_or_archive() {
     keelyard("status", None).ok().says("default/shop");
     keelyard("diagnose --out report.tar.gz", None).ok();
     let script = "tar -xzOf report.tar.gz; find state -type f -exec cat {} +";
-    let stored = run(Command::new("sh").args(["-ec", script]).current_dir(cluster.folder.path()), "").ok();
+    let stored = run(Command::new("sh").args(["-ec", script]).current_dir(cluster.directory.path()), "").ok();
     without_secrets(stored).says("bad login (hidden)").says("fromFile");
 }

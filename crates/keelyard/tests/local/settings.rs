@@ -1,10 +1,10 @@
-//! Changes to a running cluster disturb no more than they must, and one that fails is taken back.
+//! Changes to a running cluster disrupt no more than they must, and a change that fails is rolled back.
 
 use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use crate::harness::{Cluster, SEALED, TOOLBOX};
+use crate::harness::{Cluster, NO_UPLINK, TOOLBOX};
 
 const NODES: [&str; 3] = ["control-1", "workers-1", "workers-2"];
 /// Kubernetes 1.34 removes its ValidatingAdmissionPolicy.
@@ -24,7 +24,7 @@ fn disturbed(cluster: &Cluster) -> BTreeSet<String> {
 fn settings_converge_with_the_least_disturbance_and_bad_ones_stop_the_roll() {
     let spec = |kubernetes: &str, workers: &str| {
         format!(
-            "{SEALED}kubernetes: {{{kubernetes}}}\npools: [{{name: control, role: control-plane}}, {{name: workers, {workers}}}]"
+            "{NO_UPLINK}kubernetes: {{{kubernetes}}}\npools: [{{name: control, role: control-plane}}, {{name: workers, {workers}}}]"
         )
     };
     let cluster = Cluster::up("settings", &spec("", "labels: {old: x}, taints: ['old:PreferNoSchedule']"));
@@ -71,7 +71,7 @@ fn settings_converge_with_the_least_disturbance_and_bad_ones_stop_the_roll() {
     cluster.change_to(&spec("extraArgs: {scheduler: {v: 2}, kubelet: {max-pods: 50}}", ""));
     cluster.assert_ready(&NODES);
 
-    cluster.write_spec(&format!("{SEALED}network: {{podCIDR: 10.1.0.0/16}}"));
+    cluster.write_spec(&format!("{NO_UPLINK}network: {{podCIDR: 10.1.0.0/16}}"));
     cluster.keelyard("apply --yes").exits(2).says("cannot change");
 }
 
@@ -80,7 +80,7 @@ fn settings_converge_with_the_least_disturbance_and_bad_ones_stop_the_roll() {
 fn a_failed_upgrade_can_be_taken_back_and_lost_etcd_data_is_never_an_empty_cluster() {
     let spec = |version: &str, scheduler: &str| {
         format!(
-            "{SEALED}pools: [{{name: all, role: control-plane}}]
+            "{NO_UPLINK}pools: [{{name: all, role: control-plane}}]
 kubernetes:
   version: {version}
   clusterDomain: corp.example
@@ -117,7 +117,7 @@ kubernetes:
     });
     cluster.keelyard("apply --yes").exits(1).says("keelyard restore");
     let backup = failed.err.split_whitespace().find_map(|word| word.strip_prefix("/var/backups/keelyard/")).unwrap();
-    let backup = crate::harness::data_folder().join("backups").join(&cluster.name).join(backup);
+    let backup = crate::harness::data_directory().join("backups").join(&cluster.name).join(backup);
     cluster.keelyard(&format!("restore --yes {}", backup.display())).ok();
     cluster.kubectl("get configmap precious");
 }

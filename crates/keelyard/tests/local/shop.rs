@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 use std::process::Command;
 
-use crate::harness::{Cluster, program, run};
+use crate::harness::{Cluster, binary, run};
 
 const GUIDE: &str = include_str!("../../../../docs/getting-started.md");
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/shop");
@@ -37,10 +37,10 @@ fn the_guide_runs_the_shop_whose_data_survives_a_stop_and_an_upgrade() {
     let is_free = |port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok();
     let port = (12_080..13_000).find(is_free).unwrap().to_string();
     let adapt = |text: &str| text.replace("name: shop\n", &format!("name: {}\n", cluster.name)).replace("8080", &port);
-    run(Command::new("cp").arg("-r").arg(Path::new(EXAMPLE).join("app")).arg(cluster.folder.path()), "").ok();
+    run(Command::new("cp").arg("-r").arg(Path::new(EXAMPLE).join("app")).arg(cluster.directory.path()), "").ok();
     cluster.write("cluster.yaml", &adapt(&std::fs::read_to_string(Path::new(EXAMPLE).join("cluster.yaml")).unwrap()));
     std::fs::create_dir(cluster.path("bin")).unwrap();
-    std::os::unix::fs::symlink(program("kubectl"), cluster.path("bin/kubectl")).unwrap();
+    std::os::unix::fs::symlink(binary("kubectl"), cluster.path("bin/kubectl")).unwrap();
 
     let mut definitions = format!(
         "PATH=$PWD/bin:$PATH; sudo() {{ \"$@\"; }}; keelyard() {{ {} \"$@\"; }}\n",
@@ -55,10 +55,10 @@ fn the_guide_runs_the_shop_whose_data_survives_a_stop_and_an_upgrade() {
             continue;
         }
         let mut shell = Command::new("bash");
-        shell.args(["-ec", &format!("{definitions}{command}")]).current_dir(cluster.folder.path());
+        shell.args(["-ec", &format!("{definitions}{command}")]).current_dir(cluster.directory.path());
         shell.env("KEELYARD_STATE", cluster.path("state")).env("KUBECACHEDIR", cluster.path("kube-cache"));
-        let said = run(shell.env("NO_PROXY", "*").env("no_proxy", "*").env_remove("KEELYARD_PASSPHRASE"), "").ok();
-        let printed = (said.err + &said.out).replace(&cluster.name, "shop");
+        let output = run(shell.env("NO_PROXY", "*").env("no_proxy", "*").env_remove("KEELYARD_PASSPHRASE"), "").ok();
+        let printed = (output.err + &output.out).replace(&cluster.name, "shop");
         eprintln!("$ {command}\n{printed}");
         for line in shown {
             assert!(

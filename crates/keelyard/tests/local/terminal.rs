@@ -3,12 +3,12 @@
 use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 
-use crate::harness::{Cluster, SEALED};
+use crate::harness::{Cluster, NO_UPLINK};
 
 #[test]
 #[ignore = "needs root"]
 fn a_terminal_shows_each_nodes_step_and_ctrl_c_stops_cleanly() {
-    let cluster = Cluster::new("terminal", SEALED);
+    let cluster = Cluster::new("terminal", NO_UPLINK);
     interrupt(&cluster, "apply", "[y/N]");
     interrupt(&cluster, "apply --yes", "> wait for the control plane on control-1 (");
 
@@ -16,19 +16,22 @@ fn a_terminal_shows_each_nodes_step_and_ctrl_c_stops_cleanly() {
     assert!(!piped.err.contains(['\x1b', '\r', '>']), "{}", piped.err);
 }
 
-/// Presses Ctrl-C once the screen shows these words.
-fn interrupt(cluster: &Cluster, arguments: &str, words: &str) {
-    let (mut script, line) = (Command::new("script"), format!("stty rows 40 cols 100; exec \"$KEELYARD\" {arguments}"));
-    script.args(["--quiet", "--return", "--command", &line, "/dev/null"]).current_dir(&cluster.folder);
+/// Presses Ctrl-C once the screen shows `text`.
+fn interrupt(cluster: &Cluster, arguments: &str, text: &str) {
+    let mut script = Command::new("script");
+    let line = format!("stty rows 40 cols 100; exec \"$KEELYARD\" {arguments}");
+    script.args(["--quiet", "--return", "--command", &line, "/dev/null"]).current_dir(&cluster.directory);
     script.env("KEELYARD", env!("CARGO_BIN_EXE_keelyard")).env("KEELYARD_STATE", cluster.path("state"));
     script.envs([("SHELL", "/bin/sh"), ("TERM", "xterm"), ("NO_COLOR", "1")]).env_remove("KEELYARD_PASSPHRASE");
     let mut terminal = script.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let (mut keys, mut screen) = (terminal.stdin.take().unwrap(), terminal.stdout.take().unwrap());
+    let mut keys = terminal.stdin.take().unwrap();
+    let mut screen = terminal.stdout.take().unwrap();
 
-    let (mut seen, mut chunk) = (Vec::new(), [0; 4096]);
-    while !String::from_utf8_lossy(&seen).contains(words) {
+    let mut seen = Vec::new();
+    let mut chunk = [0; 4096];
+    while !String::from_utf8_lossy(&seen).contains(text) {
         let count = screen.read(&mut chunk).unwrap();
-        assert_ne!(count, 0, "it ended without showing `{words}`:\n{}", String::from_utf8_lossy(&seen));
+        assert_ne!(count, 0, "it ended without showing `{text}`:\n{}", String::from_utf8_lossy(&seen));
         seen.extend(&chunk[..count]);
     }
     keys.write_all(b"\x03").unwrap();

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use reqwest::tls::TlsInfo;
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, SEALED, Said, TOOLBOX, eventually, eventually_ok, pools, run};
+use crate::harness::{Cluster, CommandOutput, NO_UPLINK, TOOLBOX, eventually, eventually_ok, pools, run};
 
 const PKI: &str = "/etc/kubernetes/pki";
 /// With this quota, 6 MB of free space are worth a defragmentation. Deleted objects become free space within seconds.
@@ -16,7 +16,7 @@ const SMALL_ETCD: &str = "kubernetes: {extraArgs: {etcd: {quota-backend-bytes: 6
   apiServer: {etcd-compaction-interval: 2s}}}\n";
 const RENEWED: &str = "renewed this node's certificates";
 
-/// When each certificate ends that the nodes must renew, by node and name.
+/// The expiry of each certificate that the nodes must renew, by node and name.
 fn expiries(cluster: &Cluster) -> BTreeMap<String, Timestamp> {
     let listed = cluster.keelyard("certs -o json").json();
     let name = |one: &Value| format!("{} {}", one["node"].as_str().unwrap(), one["name"].as_str().unwrap());
@@ -25,25 +25,25 @@ fn expiries(cluster: &Cluster) -> BTreeMap<String, Timestamp> {
     all.filter(|(name, _)| !name.ends_with("ca.crt") && !name.ends_with("renewal-client.crt")).collect()
 }
 
-/// When the node's service first logged these words, in seconds.
-fn logged_at(cluster: &Cluster, node: &str, words: &str) -> Result<f64, String> {
+/// When the node's maintenance service first logged `text`, in seconds since the epoch.
+fn logged_at(cluster: &Cluster, node: &str, text: &str) -> Result<f64, String> {
     let log = cluster.on(node, "journalctl --no-pager --output short-unix --unit keelyard-maintenance");
-    let line = log.lines().find(|line| line.contains(words)).ok_or_else(|| format!("on {node}:\n{log}"))?;
+    let line = log.lines().find(|line| line.contains(text)).ok_or_else(|| format!("on {node}:\n{log}"))?;
     Ok(line.split(' ').next().unwrap().parse().unwrap())
 }
 
-fn await_log(cluster: &Cluster, node: &str, words: &str) -> f64 {
-    eventually(&format!("{node} logs `{words}`"), || {
-        logged_at(cluster, node, words).inspect_err(|_| std::thread::sleep(Duration::from_secs(1)))
+fn await_log(cluster: &Cluster, node: &str, text: &str) -> f64 {
+    eventually(&format!("{node} logs `{text}`"), || {
+        logged_at(cluster, node, text).inspect_err(|_| std::thread::sleep(Duration::from_secs(1)))
     })
 }
 
 fn await_empty_plan(cluster: &Cluster) {
     // With so short a lifetime, the next renewal may already be under way.
     eventually("the plan is empty", || {
-        let said = cluster.keelyard("plan -o json");
-        let plan: Value = serde_json::from_str(&said.out).unwrap_or_default();
-        if plan["changes"] == json!([]) { Ok(()) } else { Err(said.out + &said.err) }
+        let output = cluster.keelyard("plan -o json");
+        let plan: Value = serde_json::from_str(&output.out).unwrap_or_default();
+        if plan["changes"] == json!([]) { Ok(()) } else { Err(output.out + &output.err) }
     });
 }
 
@@ -59,7 +59,7 @@ fn fragment_etcd(cluster: &Cluster) {
     cluster.kubectl("delete configmap -l ballast");
 }
 
-/// What counts towards the quota. The file on disk grows ahead of that.
+/// The size that counts towards etcd's quota. The file on disk grows ahead of it.
 fn database_bytes(cluster: &Cluster, node: &str) -> u64 {
     let call = "echo '\"ReadEtcdHealth\"' | /opt/keelyard/bin/keelyard-node call";
     let health = eventually_ok("etcd answers", || cluster.try_on(node, call));
@@ -82,8 +82,8 @@ fn presents(cluster: &Cluster, node: &str, port: u16, file: &str) -> Result<(), 
     if on_disk.contains(&served) { Ok(()) } else { Err(format!("{node}:{port} presents another than {file}")) }
 }
 
-/// Runs a script with `$process` set to the folder of this program under `/proc`.
-fn with_process(cluster: &Cluster, node: &str, program: &str, script: &str) -> Said {
+/// Runs a script with `$process` set to the directory of this program under `/proc`.
+fn with_process(cluster: &Cluster, node: &str, program: &str, script: &str) -> CommandOutput {
     let find = format!("process=$(dirname $(grep -lx {program} /proc/[0-9]*/comm 2>/dev/null))");
     cluster.try_on(node, &format!("{find}; {script}"))
 }
@@ -114,7 +114,7 @@ fn apply_slowly(cluster: &Cluster, spec: &str) {
 /// One control-plane node and one worker, which have each renewed once.
 fn cluster_that_has_maintained_itself(name: &str) -> Cluster {
     // The firewall would keep this test from etcd's and kubelet's ports.
-    let spec = format!("{SEALED}{SMALL_ETCD}firewall: {{enabled: false}}\n{}", pools(1, 1));
+    let spec = format!("{NO_UPLINK}{SMALL_ETCD}firewall: {{enabled: false}}\n{}", pools(1, 1));
     let cluster = Cluster::up(name, &spec);
     let first = expiries(&cluster);
     assert_eq!(first.len(), 15 + 2, "{first:#?}");
@@ -167,12 +167,12 @@ fn nodes_renew_their_certificates_and_defragment_etcd() {
 #[ignore = "needs root"]
 fn long_switched_off_nodes_come_back_with_expired_certificates() {
     let cluster = cluster_that_has_maintained_itself("expiry");
-    // With so short a life, kubelet may have got a year's certificate for itself. This one lasts two minutes.
+    // With so short a lifetime, kubelet may have requested a one-year certificate. Link the two-minute one instead.
     let pin = "systemctl stop kubelet; cd /var/lib/kubelet/pki
         ln -sf $PWD/kubelet-client-renewed.pem kubelet-client-current.pem";
     cluster.on("workers-1", pin);
     cluster.keelyard("stop").ok();
-    // This is the time that the test is about: no certificate outlasts it.
+    // Wait until every certificate has expired.
     std::thread::sleep(Duration::from_secs(121));
 
     cluster.keelyard("start --timeout 4m").ok();
@@ -184,7 +184,7 @@ fn long_switched_off_nodes_come_back_with_expired_certificates() {
 #[ignore = "needs root"]
 fn long_control_plane_nodes_take_turns_and_wait_for_a_missing_member() {
     const NODES: [&str; 3] = ["control-1", "control-2", "control-3"];
-    let spec = format!("{SEALED}{SMALL_ETCD}pools: [{{name: control, role: control-plane, count: 3}}]\n");
+    let spec = format!("{NO_UPLINK}{SMALL_ETCD}pools: [{{name: control, role: control-plane, count: 3}}]\n");
     let cluster = Cluster::up("turns", &spec);
     let assert_in_turn = |begins: &str, ends: &str| {
         let mut spans = NODES.map(|node| (await_log(&cluster, node, begins), await_log(&cluster, node, ends)));

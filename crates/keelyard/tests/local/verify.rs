@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use crate::harness::{Cluster, SEALED, pools};
+use crate::harness::{Cluster, NO_UPLINK, pools};
 
-/// Runs `verify` while the worker drops the tunnel's packets that match, and gives the checks that failed.
+/// Runs `verify` while the worker drops the tunnel's packets that match, and returns the checks that failed.
 fn failures_when_dropping(cluster: &Cluster, matching: &str) -> Vec<Value> {
     let rules = format!(
         "nft 'add table inet fault; flush table inet fault
@@ -21,7 +21,7 @@ fn failures_when_dropping(cluster: &Cluster, matching: &str) -> Vec<Value> {
 #[test]
 #[ignore = "needs root"]
 fn verify_names_a_blocked_tunnel_and_a_wrong_mtu() {
-    let cluster = Cluster::up("verify", &(SEALED.to_owned() + &pools(1, 1)));
+    let cluster = Cluster::up("verify", &(NO_UPLINK.to_owned() + &pools(1, 1)));
     for (matching, name, cause) in [("", "pod traffic", "8472/udp"), ("meta length gt 1300", "large transfer", "MTU")] {
         let failed = failures_when_dropping(&cluster, matching);
         assert!(failed.len() == 1 && failed[0]["name"] == name, "{failed:#?}");

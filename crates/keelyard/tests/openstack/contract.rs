@@ -7,9 +7,9 @@ use std::sync::Arc;
 use keelyard_testbed::web::{Reply, Request};
 use serde_json::{Value, json};
 
-use crate::cloud::{Cloud, Dialect, Thing};
+use crate::cloud::{Cloud, CloudResource};
 use crate::harness::eventually;
-use crate::proxy::Proxy;
+use crate::proxy::{Proxy, WireProtocol};
 use crate::services::*;
 
 const COLLECTIONS: [(&str, &[&str]); 3] = [
@@ -24,10 +24,10 @@ impl Cloud for Services {
         [KEYSTONE, GLANCE, NEUTRON, NOVA, OCTAVIA].map(origin).into()
     }
 
-    fn environment(&self, proxy: &Proxy, folder: &Path) -> Vec<(String, String)> {
-        // keelyard runs in that folder, where it finds the file by itself.
+    fn environment(&self, proxy: &Proxy, directory: &Path) -> Vec<(String, String)> {
+        // keelyard runs in that directory, where it finds the file by itself.
         let clouds = proxy.front(&fs_err::read_to_string(self.clouds_file()).unwrap());
-        fs_err::write(folder.join("clouds.yaml"), clouds).unwrap();
+        fs_err::write(directory.join("clouds.yaml"), clouds).unwrap();
         Vec::new()
     }
 
@@ -46,28 +46,28 @@ impl Cloud for Services {
         })
     }
 
-    fn everything(&self) -> BTreeSet<Thing> {
+    fn all_resources(&self) -> BTreeSet<CloudResource> {
         // Neutron makes a project's default group when it is first asked.
         self.member.list(NEUTRON, "security-groups");
-        let mut things = BTreeSet::new();
+        let mut resources = BTreeSet::new();
         for (service, collections) in COLLECTIONS {
             for kind in collections {
                 for item in self.member.list(service, kind) {
-                    things.insert(Thing::new(*kind, text(&item["id"])));
-                    things.extend(
+                    resources.insert(CloudResource::new(*kind, text(&item["id"])));
+                    resources.extend(
                         items(&item["members"])
                             .iter()
-                            .filter_map(|one| Some(Thing::new("members", one["id"].as_str()?))),
+                            .filter_map(|one| Some(CloudResource::new("members", one["id"].as_str()?))),
                     );
                 }
             }
         }
-        things
+        resources
     }
 
-    fn drift(&self, cluster: &BTreeSet<Thing>) -> Vec<&'static str> {
+    fn drift(&self, cluster: &BTreeSet<CloudResource>) -> Vec<&'static str> {
         let member = &self.member;
-        let id = |kind: &str| &cluster.iter().find(|thing| thing.kind == kind).unwrap().id;
+        let id = |kind: &str| &cluster.iter().find(|resource| resource.kind == kind).unwrap().id;
         let change =
             |method, service, kind: &str, body| member.call(method, service, &format!("{kind}/{}", id(kind)), body);
 
@@ -85,8 +85,9 @@ impl Cloud for Services {
         change("DELETE", OCTAVIA, "pools", Value::Null);
         member.await_balancers();
 
-        let server = |words| format!("servers/{}", text(&named(member.list(NOVA, "servers"), words)["id"]));
-        let (control, worker) = (server("control-1"), server("workers-1"));
+        let server = |part| format!("servers/{}", text(&named(member.list(NOVA, "servers"), part)["id"]));
+        let control = server("control-1");
+        let worker = server("workers-1");
         let port = format!("ports/{}", text(&named(member.list(NEUTRON, "ports"), "control-1")["id"]));
         member.call("PUT", NEUTRON, &port, json!({"port": {"security_groups": [], "port_security_enabled": false}}));
         member.call("POST", NOVA, &format!("{control}/action"), json!({"os-stop": null}));
@@ -107,10 +108,10 @@ impl Cloud for Services {
         ]
     }
 
-    fn lend_network(&self) -> Value {
+    fn create_existing_network(&self) -> Value {
         let member = &self.member;
         let public = named(member.list(NEUTRON, "networks"), "public")["id"].clone();
-        let network = member.create(NEUTRON, "networks", json!({"name": "lent"}));
+        let network = member.create(NEUTRON, "networks", json!({"name": "existing"}));
         let subnet = json!({"network_id": network, "ip_version": 4, "cidr": "192.168.7.0/24"});
         let subnet = member.create(NEUTRON, "subnets", subnet);
         let router = member.create(NEUTRON, "routers", json!({"external_gateway_info": {"network_id": public}}));
@@ -120,14 +121,14 @@ impl Cloud for Services {
         json!({"networkId": network})
     }
 
-    fn dialect(&self) -> Arc<dyn Dialect> {
+    fn wire_protocol(&self) -> Arc<dyn WireProtocol> {
         Arc::new(Rest)
     }
 }
 
 struct Rest;
 
-impl Dialect for Rest {
+impl WireProtocol for Rest {
     fn is_write(&self, request: &Request) -> bool {
         request.method != "GET" && !request.path().ends_with("/auth/tokens")
     }
@@ -142,8 +143,8 @@ impl Dialect for Rest {
         if request.method != "GET" || !lists.iter().any(|end| request.path().ends_with(end)) {
             return None;
         }
-        let joint = if request.target.contains('?') { '&' } else { '?' };
-        let limit = if request.parameter("limit").is_some() { String::new() } else { format!("{joint}limit=3") };
+        let separator = if request.target.contains('?') { '&' } else { '?' };
+        let limit = if request.parameter("limit").is_some() { String::new() } else { format!("{separator}limit=3") };
         Some(pass(&Request { target: format!("{}{limit}", request.target), ..request.clone() }))
     }
 }

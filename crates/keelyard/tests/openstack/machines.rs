@@ -6,22 +6,22 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use keelyard_testbed::cloud::{Balancer, Check, Instance, Peer, Rule, Source, View};
+use keelyard_testbed::cloud::{CloudView, HealthCheck, IngressPeer, IngressRule, Instance, LoadBalancer, Source};
 use serde_json::Value;
 
 use crate::services::*;
 
 pub struct Machines {
-    /// Only an admin reads user data.
+    /// The admin's login, since only an admin can read user data.
     admin: Login,
     logs: PathBuf,
-    /// With the number of writes that the services had logged before it.
-    last: Option<(usize, View)>,
+    /// The last view, with the number of writes that the services had logged before it.
+    last: Option<(usize, CloudView)>,
 }
 
 impl Machines {
     pub fn of(services: &Services) -> Self {
-        Self { admin: services.admin.clone(), logs: services.folder.path().to_owned(), last: None }
+        Self { admin: services.admin.clone(), logs: services.directory.path().to_owned(), last: None }
     }
 
     fn writes(&self) -> Result<usize> {
@@ -30,7 +30,7 @@ impl Machines {
         logs.into_iter().map(|log| Ok(log?.lines().filter(|line| !line.contains(" GET ")).count())).sum()
     }
 
-    fn balancers(&self, floating: &[Value]) -> Result<Vec<Balancer>> {
+    fn balancers(&self, floating: &[Value]) -> Result<Vec<LoadBalancer>> {
         let mut all = Vec::new();
         for listener in self.admin.list(OCTAVIA, "listeners") {
             // Either may have gone meanwhile.
@@ -41,23 +41,25 @@ impl Machines {
             let socket = |address: &Value, item: &Value| {
                 format!("{}:{}", text(address), item["protocol_port"]).parse::<SocketAddrV4>()
             };
-            let (inner, port) = (&balancer["loadbalancer"]["vip_address"], &balancer["loadbalancer"]["vip_port_id"]);
+            let inner = &balancer["loadbalancer"]["vip_address"];
+            let port = &balancer["loadbalancer"]["vip_port_id"];
             let public = floating.iter().find(|address| address["port_id"] == *port);
-            let rule = |range| Ok(Rule { protocol: None, ports: None, from: Peer::Range(text(range).parse()?) });
+            let rule =
+                |range| Ok(IngressRule { protocol: None, ports: None, from: IngressPeer::Range(text(range).parse()?) });
             let allowed = items(&listener["allowed_cidrs"]).iter().map(rule).collect::<Result<Vec<_>>>()?;
-            all.push(Balancer {
+            all.push(LoadBalancer {
                 name: None,
                 address: socket(public.map_or(inner, |address| &address["floating_ip_address"]), &listener)?,
                 is_public: public.is_some(),
                 groups: Vec::new(),
-                ingress: Some(allowed).filter(|rules| !rules.is_empty()),
+                ingress: if allowed.is_empty() { None } else { Some(allowed) },
                 targets: items(&members["members"])
                     .iter()
                     .map(|one| socket(&one["address"], one))
                     .collect::<Result<_, _>>()?,
                 own_address: text(inner).parse()?,
                 keeps_client_address: false,
-                check: Check::default(),
+                check: HealthCheck::default(),
             });
         }
         Ok(all)
@@ -65,7 +67,7 @@ impl Machines {
 }
 
 impl Source for Machines {
-    fn look(&mut self) -> Result<View> {
+    fn observe(&mut self) -> Result<CloudView> {
         let writes = self.writes()?;
         if let Some((_, view)) = self.last.as_ref().filter(|(before, _)| *before == writes) {
             return Ok(view.clone());
@@ -78,7 +80,7 @@ impl Source for Machines {
             running.filter_map(|server| Some((server, ports.iter().find(|port| port["device_id"] == server["id"])?)));
         let instances =
             plugged.map(|(server, port)| instance(server, port, &rules, &floating)).collect::<Result<_>>()?;
-        let view = View { instances, balancers: self.balancers(&floating)? };
+        let view = CloudView { instances, balancers: self.balancers(&floating)? };
         // Nova goes on working after its last call to Neutron.
         let is_at_rest =
             servers.iter().all(|server| server["status"] == "ACTIVE" && server["OS-EXT-STS:task_state"].is_null());
@@ -109,14 +111,14 @@ fn instance(server: &Value, port: &Value, rules: &[Value], floating: &[Value]) -
     })
 }
 
-fn rule(rule: &Value) -> Result<Rule> {
+fn rule(rule: &Value) -> Result<IngressRule> {
     let port = |name: &str| rule[name].as_u64().map(|port| port as u16);
-    Ok(Rule {
-        protocol: Rule::protocol_named(&text(&rule["protocol"]))?,
+    Ok(IngressRule {
+        protocol: IngressRule::protocol_named(&text(&rule["protocol"]))?,
         ports: port("port_range_min").zip(port("port_range_max")),
         from: match rule["remote_group_id"].as_str() {
-            Some(group) => Peer::Group(group.to_owned()),
-            None => Peer::Range(rule["remote_ip_prefix"].as_str().unwrap_or("0.0.0.0/0").parse()?),
+            Some(group) => IngressPeer::Group(group.to_owned()),
+            None => IngressPeer::Range(rule["remote_ip_prefix"].as_str().unwrap_or("0.0.0.0/0").parse()?),
         },
     })
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use keelyard_testbed::cloud::{Instance, Region, View};
+use keelyard_testbed::cloud::{CloudView, Instance, Region};
 use serde_json::{Value, json};
 
 use crate::cloud::Cloud;
@@ -17,7 +17,7 @@ use crate::services::*;
 const OTHER_TUNNEL_PORT: u16 = 6081;
 const KUBELET_PORT: u16 = 10250;
 
-/// A cluster that is not made yet, and its spec. From now on every server gets a machine.
+/// A cluster that is not created yet, and its spec. From now on every server gets a machine.
 pub fn prepare(name: &str, services: &Services, region: &Region) -> (Cluster, Value) {
     region.watch(Machines::of(services));
     let mut spec = services.spec();
@@ -32,15 +32,15 @@ pub fn prepare(name: &str, services: &Services, region: &Region) -> (Cluster, Va
 pub fn apply(cluster: &Cluster, region: &Region, spec: &Value) {
     cluster.write_spec(&keelyard_spec::yaml::to_string(spec).unwrap());
     cluster.keelyard("apply --yes --timeout 10m").ok();
-    region.settle().unwrap();
+    region.sync().unwrap();
     assert_eq!(cluster.plan(), [Value::Null; 0]);
 }
 
-/// Also stops watching the services, which end before the region does.
+/// Deletes the cluster, and stops watching the services, which stop before the region does.
 pub fn delete(cluster: &Cluster, region: &Region) {
     cluster.keelyard("delete --yes").ok();
-    region.watch(|| Ok(View::default()));
-    region.settle().unwrap();
+    region.watch(|| Ok(CloudView::default()));
+    region.sync().unwrap();
 }
 
 /// The machine of a node such as `workers-1`.
@@ -49,8 +49,8 @@ pub fn machine(region: &Region, node: &str) -> Instance {
     region.view().instances.iter().find(|one| one.hostname.contains(node)).expect(node).clone()
 }
 
-pub fn lives(services: &Services, region: &Region) {
-    let before = services.everything();
+pub fn is_created_changed_and_deleted(services: &Services, region: &Region) {
+    let before = services.all_resources();
     let (cluster, mut spec) = prepare("openstack", services, region);
     spec["pools"][1]["count"] = json!(2);
     apply(&cluster, region, &spec);
@@ -65,7 +65,8 @@ pub fn lives(services: &Services, region: &Region) {
     addons_have_a_credential_of_their_own(&cluster, &credentials());
 
     let machine = |node: &str| machine(region, node);
-    let (control, workers) = (machine("control-1"), [machine("workers-1"), machine("workers-2")]);
+    let control = machine("control-1");
+    let workers = [machine("workers-1"), machine("workers-2")];
     add_another_pod_network(region, &workers);
     let other_pods_talk =
         || region.machine(&workers[0].id)?.run("ip netns exec pod curl -fsm 3 http://172.30.0.2:8080/");
@@ -92,7 +93,7 @@ pub fn lives(services: &Services, region: &Region) {
     assert_eq!(services.member.list(NOVA, "servers").len(), 2);
 
     delete(&cluster, region);
-    assert_eq!(services.everything(), before);
+    assert_eq!(services.all_resources(), before);
     assert_eq!(credentials(), [Value::Null; 0]);
 }
 
@@ -134,7 +135,7 @@ fn add_another_pod_network(region: &Region, machines: &[Instance; 2]) {
 }
 
 fn assert_closed_from_outside(control_plane: Ipv4Addr) {
-    // An answer in TLS is no page either, so only silence shows that the port is closed.
+    // A TLS reply would fail `http_get` too, so only a timeout shows that the port is closed.
     let why = http_get((control_plane, KUBELET_PORT), Duration::from_secs(2)).unwrap_err();
     assert!(why.contains("timed out"), "{why}");
 }

@@ -11,7 +11,7 @@ use crate::user::{DELETE, User};
 
 const POOLS: [(&str, &str); 3] = [("control", "control-plane"), ("workers", "worker"), ("db", "worker")];
 
-/// A row of `explain firewall` or a rule, with pools in place of roles and groups.
+/// A row of `explain firewall` or a rule, with pools instead of roles and groups.
 struct Opening {
     from_pools: BTreeSet<&'static str>,
     from_range: Option<Ipv4Net>,
@@ -61,7 +61,8 @@ fn assert_same(explained: &[Opening], enforced: &[Opening], pools: &[&str], case
         both().flat_map(|one| [one.ports.0.saturating_sub(1), one.ports.0, one.ports.1, one.ports.1.saturating_add(1)]);
     let edges: BTreeSet<u16> = edges.filter(|port| *port > 0).collect();
     let around = |range: Ipv4Net| {
-        let (first, last) = (u32::from(range.network()), u32::from(range.broadcast()));
+        let first = u32::from(range.network());
+        let last = u32::from(range.broadcast());
         [first.saturating_sub(1), first, last, last.saturating_add(1)]
             .map(|address| Ipv4Addr::from(address).to_string())
     };
@@ -90,8 +91,13 @@ fn assert_same(explained: &[Opening], enforced: &[Opening], pools: &[&str], case
 }
 
 fn check(services: &Services, users: &[User]) {
-    std::thread::scope(|scope| users.iter().for_each(|user| drop(scope.spawn(|| user.apply()))));
-    let (rules, all_ports) = (services.openstack("security group rule list"), services.member.list(NEUTRON, "ports"));
+    std::thread::scope(|scope| {
+        for user in users {
+            scope.spawn(|| user.apply());
+        }
+    });
+    let rules = services.openstack("security group rule list");
+    let all_ports = services.member.list(NEUTRON, "ports");
     for user in users {
         let name = text(&user.spec["name"]);
         let pools = POOLS.iter().map(|(pool, _)| *pool).take(items(&user.spec["pools"]).len());
@@ -134,7 +140,7 @@ pub fn match_what_is_explained(services: &Services) {
     users[0].spec["firewall"]["rules"] = json!(repeated);
     assert_eq!(users[0].plan(), [""; 0], "rules that repeat managed ones");
 
-    let log = || fs_err::read_to_string(services.folder.path().join("neutron.calls")).unwrap();
+    let log = || fs_err::read_to_string(services.directory.path().join("neutron.calls")).unwrap();
     let seen = log().len();
     users.iter_mut().for_each(|user| user.spec["firewall"]["allowAllInClusterTraffic"] = json!(true));
     users[0].apply();
@@ -146,5 +152,9 @@ pub fn match_what_is_explained(services: &Services) {
     assert_eq!(methods, ["POST", "DELETE"], "a rule went too early:\n{calls}");
     check(services, &users);
 
-    std::thread::scope(|scope| users.iter().for_each(|user| drop(scope.spawn(|| user.keelyard(DELETE).ok()))));
+    std::thread::scope(|scope| {
+        for user in &users {
+            scope.spawn(|| user.keelyard(DELETE).ok());
+        }
+    });
 }

@@ -7,11 +7,11 @@ use crate::services::*;
 use crate::user::{APPLY, DELETE, User};
 
 pub fn take_effect(services: &Services) {
-    let before = services.everything();
+    let before = services.all_resources();
     the_load_balancer_follows_its_settings(services);
     neutron_chooses_the_addresses_on_a_provider_network(services);
     a_node_without_a_server_leaves_a_former_zone(services);
-    assert_eq!(services.everything(), before);
+    assert_eq!(services.all_resources(), before);
 }
 
 /// The services have one zone, so the pool gives up `zones` altogether.
@@ -27,7 +27,7 @@ fn a_node_without_a_server_leaves_a_former_zone(services: &Services) {
     user.keelyard(DELETE).ok();
 }
 
-/// Gives its id.
+/// Returns its id.
 pub fn add_load_balancer_flavor(services: &Services, name: &str) -> String {
     let profile =
         json!({"name": name, "provider_name": "amphora", "flavor_data": r#"{"loadbalancer_topology": "SINGLE"}"#});
@@ -44,7 +44,7 @@ fn add_load_balancer_zone(services: &Services, name: &str) {
     create("availabilityzones", json!({"availability_zone": zone}));
 }
 
-/// The admin's, and shared with every project. It has no router.
+/// A network that the admin owns and shares with every project. It has no router.
 pub struct ProviderNetwork {
     pub id: String,
     pub subnet_id: String,
@@ -67,8 +67,8 @@ fn the_load_balancer_follows_its_settings(services: &Services) {
     let member = &services.member;
     let mut user = User::new(services, "octavia");
     *user.provider() = json!({"cloud": "member", "loadBalancer": "ovn"});
-    let said = user.keelyard("plan --only infrastructure");
-    assert!(said.err.contains("Octavia has no provider `ovn`"), "{}", said.err);
+    let output = user.keelyard("plan --only infrastructure");
+    assert!(output.err.contains("Octavia has no provider `ovn`"), "{}", output.err);
 
     user.provider()["loadBalancer"] = json!("none");
     user.apply();
@@ -81,8 +81,8 @@ fn the_load_balancer_follows_its_settings(services: &Services) {
     assert_eq!([text(&made["flavor_id"]), text(&made["provider"])], [flavor, "amphora".to_owned()]);
 
     user.provider()["loadBalancer"]["zone"] = json!("east");
-    let said = user.keelyard("plan --only infrastructure");
-    assert!(said.err.contains("Octavia has no zone `east`"), "{}", said.err);
+    let output = user.keelyard("plan --only infrastructure");
+    assert!(output.err.contains("Octavia has no zone `east`"), "{}", output.err);
     add_load_balancer_zone(services, "east");
     let floating_ip_of = |load_balancer: &Value| {
         let on_its_port = format!("floatingips?port_id={}", text(&load_balancer["vip_port_id"]));

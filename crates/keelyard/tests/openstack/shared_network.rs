@@ -10,7 +10,7 @@ use crate::services::*;
 use crate::settings::ProviderNetwork;
 
 pub fn carries_a_cluster(services: &Services, region: &Region) {
-    let before = services.everything();
+    let before = services.all_resources();
     let network = ProviderNetwork::add(services);
     let router = add_owners_router(services, &network);
     let (cluster, mut spec) = prepare("shared", services, region);
@@ -24,7 +24,7 @@ pub fn carries_a_cluster(services: &Services, region: &Region) {
     let strangers_port = lose_port(services, &network, name);
     cluster.keelyard("plan").ok().says(&format!("its address {} was released", lost.address)).says("keelyard replace");
     cluster.keelyard(&format!("replace {name} --yes --timeout 10m")).ok();
-    region.settle().unwrap();
+    region.sync().unwrap();
     assert_ne!(machine(region, "workers-1").address, lost.address);
     assert_eq!(cluster.plan(), [Value::Null; 0]);
 
@@ -39,10 +39,10 @@ pub fn carries_a_cluster(services: &Services, region: &Region) {
     admin.call("PUT", NEUTRON, &format!("{router}/remove_router_interface"), json!({"subnet_id": network.subnet_id}));
     admin.call("DELETE", NEUTRON, &router, Value::Null);
     network.remove(services);
-    assert_eq!(services.everything(), before);
+    assert_eq!(services.all_resources(), before);
 }
 
-/// A member cannot see it, but floating IPs work through it. Gives its path.
+/// Adds a router that a member cannot see, but through which floating IPs work. Returns its path.
 fn add_owners_router(services: &Services, network: &ProviderNetwork) -> String {
     let admin = &services.admin;
     let public = named(admin.list(NEUTRON, "networks"), "public")["id"].clone();
@@ -51,7 +51,7 @@ fn add_owners_router(services: &Services, network: &ProviderNetwork) -> String {
     format!("routers/{id}")
 }
 
-/// Deletes a node's server and its port, and gives the address to a port of the network's owner. Gives that port's id.
+/// Deletes a node's server and its port, and returns the address to a port of the network's owner. Returns that port's id.
 fn lose_port(services: &Services, network: &ProviderNetwork, node: &str) -> String {
     let member = &services.member;
     let server = named(member.list(NOVA, "servers"), node);

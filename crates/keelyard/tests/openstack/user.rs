@@ -7,13 +7,13 @@ use tempfile::TempDir;
 
 use crate::cloud::Cloud;
 pub use crate::cluster::{APPLY, DELETE};
-use crate::harness::{Said, run};
+use crate::harness::{CommandOutput, run};
 use crate::services::{Services, items, text};
 
 pub struct User {
     pub spec: Value,
     pub environment: Vec<(&'static str, String)>,
-    folder: TempDir,
+    directory: TempDir,
 }
 
 impl User {
@@ -25,18 +25,18 @@ impl User {
         spec["pools"][1]["count"] = json!(0);
         spec["cloudLabels"] = json!({});
         let environment = vec![("OS_CLIENT_CONFIG_FILE", services.clouds_file().display().to_string())];
-        Self { spec, environment, folder: TempDir::new().unwrap() }
+        Self { spec, environment, directory: TempDir::new().unwrap() }
     }
 
     pub fn provider(&mut self) -> &mut Value {
         &mut self.spec["provider"]["openstack"]
     }
 
-    pub fn keelyard(&self, words: &str) -> Said {
-        let folder = self.folder.path();
-        fs_err::write(folder.join("cluster.yaml"), self.spec.to_string()).unwrap();
+    pub fn keelyard(&self, args: &str) -> CommandOutput {
+        let directory = self.directory.path();
+        fs_err::write(directory.join("cluster.yaml"), self.spec.to_string()).unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_keelyard"));
-        command.args(words.split(' ')).current_dir(folder).env_clear().env("HOME", folder);
+        command.args(args.split(' ')).current_dir(directory).env_clear().env("HOME", directory);
         run(command.env("PATH", std::env::var_os("PATH").unwrap()).envs(self.environment.clone()), "")
     }
 

@@ -8,14 +8,14 @@ use crate::{ID, sandbox_with};
 
 const RECORD: &str = "state/sample/cluster.state.json";
 
-/// As any command that changes the cluster does.
+/// Takes the lock, as any command that changes the cluster does.
 fn take_the_lock(sandbox: &Sandbox) {
     let state = Store::open(sandbox.path("state")).unwrap().cluster("sample").unwrap();
     drop(tokio::runtime::Runtime::new().unwrap().block_on(state.lock("apply")).unwrap());
 }
 
 #[test]
-fn the_first_lock_makes_copies_that_stand_in_for_every_file() {
+fn the_first_lock_makes_copies_that_replace_every_damaged_file() {
     let sandbox = sandbox_with(&["state/sample", "data"]);
     take_the_lock(&sandbox);
     sandbox.write(RECORD, r#"{"version": 1, "da"#).write("state/sample/backup-key.kept.json", "");
@@ -44,8 +44,8 @@ fn a_local_cluster_without_state_is_listed_but_not_among_the_entries_that_script
     assert_eq!(sandbox.run("list -o json").says(&["warning", ID]).json(), json!([]));
     let orphan = json!({"name": "sample", "id": ID, "running": false, "lastState": null});
     assert_eq!(sandbox.run("list --orphans -o json").json(), json!([orphan]));
-    let way_out = format!("keelyard delete --id {ID}");
-    sandbox.run("delete --name sample --yes").exits(0).prints(&["nothing was deleted"]).says(&[&way_out]);
+    let advice = format!("keelyard delete --id {ID}");
+    sandbox.run("delete --name sample --yes").exits(0).prints(&["nothing was deleted"]).says(&[&advice]);
     assert_eq!(sandbox.run("delete --name other --yes").exits(0).stderr, "");
 }
 

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::sandbox::{CommandOutput, Sandbox};
 use crate::{ID, sample, sandbox_with};
 
 fn text(name: &str) -> String {
@@ -53,9 +53,9 @@ fn the_keys_issue_a_kubeconfig_and_the_key_of_backups_is_printed() {
 }
 
 /// This command reads every secret document, and needs no machine.
-fn render_terraform(sandbox: &Sandbox) -> Ran {
+fn render_terraform(sandbox: &Sandbox) -> CommandOutput {
     let mut command = sandbox.command("render terraform --file gce.yaml --out terraform");
-    Ran::of(command.env("KEELYARD_PASSPHRASE", "throwaway"), b"")
+    CommandOutput::of(command.env("KEELYARD_PASSPHRASE", "throwaway"), b"")
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn a_cache_still_has_its_bundle() {
     let sandbox = Sandbox::empty();
     let mut unpack = Command::new("tar");
     unpack.args(["--no-same-owner", "-xzf"]).arg(sample("cache.tar.gz")).current_dir(sandbox.path(""));
-    Ran::of(&mut unpack, b"").exits(0);
+    CommandOutput::of(&mut unpack, b"").exits(0);
     assert_has_the_bundle(&sandbox);
 }
 

@@ -5,7 +5,7 @@ mod damaged_state;
 mod formats;
 #[path = "../harness/mod.rs"]
 mod harness;
-#[allow(dead_code, reason = "this program uses a part of it")]
+#[allow(dead_code, reason = "this test binary uses a part of it")]
 #[path = "../cli/sandbox.rs"]
 mod sandbox;
 mod takeover;

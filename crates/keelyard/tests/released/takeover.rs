@@ -5,18 +5,19 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, SEALED, Said, eventually_ok, leftovers, run};
+use crate::harness::{Cluster, CommandOutput, NO_UPLINK, eventually_ok, leftovers, run};
 
 const NODES: [&str; 3] = ["control-1", "workers-1", "workers-2"];
 
-fn released(cluster: &Cluster, line: &str) -> Said {
-    let folder = std::env::var_os("KEELYARD_RELEASED").expect("KEELYARD_RELEASED names no folder with the release");
-    let mut command = Command::new(PathBuf::from(folder).join("keelyard"));
-    command.args(line.split_whitespace()).current_dir(&cluster.folder);
+fn released(cluster: &Cluster, line: &str) -> CommandOutput {
+    let directory =
+        std::env::var_os("KEELYARD_RELEASED").expect("KEELYARD_RELEASED names no directory with the release");
+    let mut command = Command::new(PathBuf::from(directory).join("keelyard"));
+    command.args(line.split_whitespace()).current_dir(&cluster.directory);
     run(command.env("KEELYARD_STATE", cluster.path("state")).env_remove("KEELYARD_PASSPHRASE"), "")
 }
 
-/// What tells each pod's present run from any other. A pod makes the random file when it starts, so that shows a
+/// Identifies each pod's current run. A pod creates the random file when it starts, so the file shows a
 /// restart before the pod's status does.
 fn workload(cluster: &Cluster) -> Vec<Value> {
     let pods = cluster.get("pods -l app=web");
@@ -37,7 +38,7 @@ fn assert_serves(cluster: &Cluster) {
 #[ignore = "needs root, and the build of scripts/test --released"]
 fn a_cluster_and_a_backup_of_the_first_release_are_planned_applied_upgraded_and_restored() {
     let spec = |version: &str| {
-        format!("{SEALED}kubernetes: {{version: {version}}}\naddons: [{{name: mine, manifest: mine.yaml}}]")
+        format!("{NO_UPLINK}kubernetes: {{version: {version}}}\naddons: [{{name: mine, manifest: mine.yaml}}]")
     };
     let config_map = |name: &str| {
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": "default"}}).to_string()

@@ -1,4 +1,4 @@
-//! Source `upstream` with real programs, from a mirror on loopback to a cluster that passes `verify`.
+//! Source `upstream` with real binaries, from a mirror on loopback to a cluster that passes `verify`.
 #![allow(clippy::unwrap_used)]
 
 #[path = "../harness/mod.rs"]
@@ -7,7 +7,7 @@ mod mirror;
 
 use harness::images::docker_archive;
 use harness::registry::private_mirror;
-use harness::{Cluster, SEALED, pools};
+use harness::{Cluster, NO_UPLINK, pools};
 use keelyard_testbed::Bed;
 use mirror::{Mirror, VERSION};
 
@@ -31,7 +31,7 @@ fn hosts_run_pods_with_containerd_2_and_a_second_apply_needs_no_mirror() {
 #[ignore = "needs root, docker-registry, skopeo and Debian unstable's runtime"]
 fn a_local_node_runs_pods_with_containerd_2_and_pulls_with_a_password() {
     let mirror = Mirror::start();
-    let spec = |more: &str| format!("{SEALED}{}{}", pools(1, 0), mirror.kubernetes(more));
+    let spec = |more: &str| format!("{NO_UPLINK}{}{}", pools(1, 0), mirror.kubernetes(more));
     let cluster = with_own_cache("upstream-local", &spec(""));
     cluster.apply();
 

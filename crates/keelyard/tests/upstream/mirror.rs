@@ -1,4 +1,4 @@
-//! A mirror of source `upstream` that holds real programs under the official names.
+//! A mirror of source `upstream` that holds real binaries under the official names.
 //!
 //! Kubernetes, etcd, CoreDNS, pause and busybox are those of source `packages`. containerd 2, runc and the CNI plugins
 //! are Debian unstable's. So only Kubernetes has exactly the version that its name says.
@@ -28,10 +28,10 @@ impl Mirror {
         let release = Release::new(Source::Upstream, VERSION);
         let packages = keelyard_testbed::bundle(VERSION).unwrap();
 
-        let folder = TempDir::new().unwrap();
-        write_files(folder.path(), release, &packages);
+        let directory = TempDir::new().unwrap();
+        write_files(directory.path(), release, &packages);
         let files = Server::start(move |request| {
-            let file = std::fs::read(folder.path().join(request.path().trim_start_matches('/')));
+            let file = std::fs::read(directory.path().join(request.path().trim_start_matches('/')));
             Some(file.map_or_else(|_| Reply::new(404, ""), |content| Reply::new(200, content)))
         });
 
@@ -77,11 +77,11 @@ fn write_files(root: &Path, release: Release, packages: &Bundle) {
     let archive = |file: String, members: &str, suffix: &str| {
         format!(r#"tar -C "$1" -I 'gzip -1' -cf {file} {members}; sha256sum {file} >{file}.{suffix}"#)
     };
-    let programs = "bin/containerd bin/containerd-shim-runc-v2 bin/ctr";
+    let binaries = "bin/containerd bin/containerd-shim-runc-v2 bin/ctr";
     shell(
         &github("containerd/containerd", containerd),
         &debian,
-        &archive(format!("containerd-static-{containerd}-linux-amd64.tar.gz"), programs, "sha256sum"),
+        &archive(format!("containerd-static-{containerd}-linux-amd64.tar.gz"), binaries, "sha256sum"),
     );
     let plugins = CNI_PLUGINS.map(|name| format!("./{name}")).join(" ");
     shell(
@@ -91,10 +91,10 @@ fn write_files(root: &Path, release: Release, packages: &Bundle) {
     );
 }
 
-/// Makes the folder, and runs the script in it with `source` as `$1`.
-fn shell(folder: &Path, source: &Path, script: &str) {
-    fs_err::create_dir_all(folder).unwrap();
-    run(Command::new("sh").args(["-ec", script, "sh"]).arg(source).current_dir(folder), "").ok();
+/// Makes the directory, and runs the script in it with `source` as `$1`.
+fn shell(directory: &Path, source: &Path, script: &str) {
+    fs_err::create_dir_all(directory).unwrap();
+    run(Command::new("sh").args(["-ec", script, "sh"]).arg(source).current_dir(directory), "").ok();
 }
 
 /// With a Docker manifest and gzipped layers, as the official images have.

@@ -1,4 +1,4 @@
-//! The instance metadata service, as far as a role's credentials need it.
+//! The instance metadata service, with as much as a client needs to get a role's credentials.
 
 use std::sync::Arc;
 
@@ -9,9 +9,10 @@ use axum::{Extension, Router};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
-use super::Account;
-use crate::cloud::{Instance, lock};
+use super::account::Account;
+use crate::cloud::Instance;
 use crate::moto::Moto;
+use crate::mutex::lock;
 
 const TOKEN: &str = "x-aws-ec2-metadata-token";
 const LIFETIME: &str = "x-aws-ec2-metadata-token-ttl-seconds";
@@ -43,7 +44,7 @@ async fn item(
     if headers.get(TOKEN).map_or(needs_token, |token| *token != account.secret(&caller.id, TOKEN)) {
         return Err(StatusCode::UNAUTHORIZED);
     }
-    let Some(asked) = path.strip_prefix("iam/security-credentials") else {
+    let Some(role_path) = path.strip_prefix("iam/security-credentials") else {
         return match path.as_str() {
             "instance-id" => Ok(caller.id),
             "local-hostname" => Ok(caller.hostname),
@@ -57,7 +58,7 @@ async fn item(
     let role = tokio::task::spawn_blocking(move || account.role(&caller.id).ok()).await;
     let role = role.ok().flatten().ok_or(StatusCode::NOT_FOUND)?;
     let time = |hours| (Timestamp::now() + SignedDuration::from_hours(hours)).strftime("%FT%TZ").to_string();
-    match asked.trim_start_matches('/') {
+    match role_path.trim_start_matches('/') {
         "" => Ok(role),
         name if name == role => Ok(json!({
             "Code": "Success", "Type": "AWS-HMAC", "LastUpdated": time(0), "Expiration": time(6),

@@ -10,11 +10,11 @@ use crate::web::Request;
 
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-/// How far AWS lets a signer's clock be off. STS takes a presigned request for as long, whatever `X-Amz-Expires` says.
+/// The clock skew that AWS allows. STS accepts a presigned request for this long, whatever `X-Amz-Expires` says.
 const SKEW: SignedDuration = SignedDuration::from_mins(15);
 
 /// What a request says about its signer.
-pub struct Claim {
+pub struct RequestSignature {
     pub key_id: String,
     pub token: String,
     /// The day, the region, the service and `aws4_request`.
@@ -24,17 +24,17 @@ pub struct Claim {
     signature: String,
 }
 
-impl Claim {
+impl RequestSignature {
     pub fn of(request: &Request) -> Result<Self> {
         let authorization = request.header("authorization");
         let field = |name: &str| {
-            let found = match authorization {
+            let value = match authorization {
                 Some(text) => {
                     text.split([' ', ',']).find_map(|part| Some(part.strip_prefix(name)?.strip_prefix('=')?.into()))
                 }
                 None => request.parameter(&format!("X-Amz-{name}")),
             };
-            found.with_context(|| format!("the request has no {name}"))
+            value.with_context(|| format!("the request has no {name}"))
         };
         let either = |name: &str| request.header(name).map(str::to_owned).or_else(|| request.parameter(name));
         let algorithm = authorization.and_then(|text| text.split(' ').next()).map(str::to_owned);
@@ -68,11 +68,11 @@ impl Claim {
     }
 
     fn canonical(&self, request: &Request) -> Result<String> {
-        let strictly = |text| utf8_percent_encode(&percent_decode_str(text).decode_utf8_lossy(), RESERVED).to_string();
+        let encode = |text| utf8_percent_encode(&percent_decode_str(text).decode_utf8_lossy(), RESERVED).to_string();
         let pairs = request.target.split_once('?').into_iter().flat_map(|(_, query)| query.split('&'));
         let pairs = pairs.filter(|pair| !pair.is_empty()).map(|pair| pair.split_once('=').unwrap_or((pair, "")));
         let pairs = pairs.filter(|(name, _)| *name != "X-Amz-Signature");
-        let mut pairs: Vec<_> = pairs.map(|(name, value)| (strictly(name), strictly(value))).collect();
+        let mut pairs: Vec<_> = pairs.map(|(name, value)| (encode(name), encode(value))).collect();
         pairs.sort();
         let query = Vec::from_iter(pairs.iter().map(|(name, value)| format!("{name}={value}"))).join("&");
         let line = |name| {
@@ -81,7 +81,10 @@ impl Claim {
         };
         let headers = self.headers.split(';').map(line).collect::<Result<String>>()?;
         let unsigned = request.header("x-amz-content-sha256").filter(|hash| *hash == "UNSIGNED-PAYLOAD");
-        let body = unsigned.filter(|_| self.scope[2] == "s3").map_or_else(|| sha256(&request.body), str::to_owned);
+        let body = match unsigned {
+            Some(marker) if self.scope[2] == "s3" => marker.to_owned(),
+            _ => sha256(&request.body),
+        };
         Ok([&request.method, request.path(), &query, &headers, &self.headers, &body].join("\n"))
     }
 }
@@ -97,10 +100,10 @@ mod tests {
         &X-Amz-Signature=701610cf2a1e576e6dd309c1d57669dd3b8d7784f1c5d09e1c1eb175bba231f2";
 
     #[test]
-    fn only_the_very_request_that_was_signed_passes() {
+    fn only_the_exact_request_that_was_signed_passes() {
         let check = |target: &str, bound: &str, secret: &str, now: &str| {
             let request = Request::new("GET", target).with_header("host", "sts.test").with_header("x-bound", bound);
-            Claim::of(&request)?.verify(&request, secret, now.parse()?)
+            RequestSignature::of(&request)?.verify(&request, secret, now.parse()?)
         };
         let now = "2026-01-02T03:05:00Z";
         check(TARGET, "one", "secret", now).expect("it is as it was signed");

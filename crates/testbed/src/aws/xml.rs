@@ -1,4 +1,4 @@
-//! As much XML as moto's replies need.
+//! A minimal XML tree for moto's replies. It shares no code with the provider's reader, which the tests check.
 
 use anyhow::{Context, Result};
 use quick_xml::Reader;
@@ -13,7 +13,8 @@ pub struct Element {
 
 impl Element {
     pub fn parse(xml: &str) -> Result<Self> {
-        let (mut reader, mut open) = (Reader::from_str(xml), Vec::<Self>::new());
+        let mut reader = Reader::from_str(xml);
+        let mut open = Vec::<Self>::new();
         loop {
             match reader.read_event()? {
                 Event::Start(tag) => {
@@ -47,7 +48,7 @@ impl Element {
         self.all(path).into_iter().map(|element| element.text.clone()).collect()
     }
 
-    /// Empty if there is no such element.
+    /// The text of the first element at the path, or an empty string if there is none.
     pub fn get(&self, path: &str) -> &str {
         self.all(path).first().map_or("", |element| &element.text)
     }

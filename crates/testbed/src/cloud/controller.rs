@@ -1,7 +1,7 @@
-//! Stands in for the cloud controller's work on Nodes.
+//! A fake of the cloud controller manager's node controllers.
 //!
-//! Like the real one it works only while its pod runs, initialises only a Node that it can match with an instance, and
-//! deletes a Node only once that is not Ready and its instance has ended.
+//! Like the real one, it works only while its pod runs, initialises only a Node that it can match with an instance, and
+//! deletes a Node only once the Node is not Ready and its instance has terminated.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,20 +14,21 @@ use keelyard_model::ports;
 use keelyard_pki::Kubeconfig;
 use serde_json::{Value, json};
 
-use super::shared::{Shared, lock};
-use super::{Instance, View, services, volumes};
+use super::shared::Shared;
+use super::{CloudView, Instance, services, volumes};
+use crate::mutex::lock;
 
 const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
 
 pub async fn run(shared: Arc<Shared>) -> Result<()> {
     let mut api = None;
-    for turn in 0.. {
+    for attempt in 0.. {
         tokio::time::sleep(Duration::from_millis(500)).await;
-        api = api.or_else(|| connect(&shared, turn));
+        api = api.or_else(|| connect(&shared, attempt));
         let Some(current) = &api else { continue };
         // An API server may be restarting or gone, and a Node may have changed since it was read.
-        match tokio::time::timeout(Duration::from_secs(5), tend(&shared, current)).await {
+        match tokio::time::timeout(Duration::from_secs(5), reconcile_nodes(&shared, current)).await {
             Ok(Ok(())) => *lock(&shared.api) = api.clone(),
             _ => api = None,
         }
@@ -35,46 +36,54 @@ pub async fn run(shared: Arc<Shared>) -> Result<()> {
     Ok(())
 }
 
-/// Gives Services their load balancers and claims their volumes. What fails is tried again in the next turn.
+/// Provisions load balancers for Services and volumes for claims. Whatever fails is retried in the next round.
 pub async fn serve_workloads(shared: Arc<Shared>) -> Result<()> {
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         let Some(api) = lock(&shared.api).clone() else { continue };
-        let turn = futures::future::join(services::reconcile(&shared, &api), volumes::reconcile(&shared, &api));
-        let _ = tokio::time::timeout(Duration::from_secs(5), turn).await;
+        let round = futures::future::join(services::reconcile(&shared, &api), volumes::reconcile(&shared, &api));
+        let _ = tokio::time::timeout(Duration::from_secs(5), round).await;
     }
 }
 
-/// With the administrator's file of one control-plane machine; each turn takes the next.
-fn connect(shared: &Shared, turn: usize) -> Option<Api> {
-    let (view, machines) = (shared.view(), lock(&shared.machines).clone());
+/// Connects with the admin kubeconfig of a control-plane machine. Each attempt uses the next machine.
+fn connect(shared: &Shared, attempt: usize) -> Option<Api> {
+    let view = shared.view();
+    let machines = lock(&shared.machines).clone();
     let read = |instance: &Instance| {
         let file = machines.get(&instance.id)?.path(&format!("{}/super-admin.conf", paths::KUBERNETES));
         Some((instance.address, Kubeconfig::parse(&std::fs::read_to_string(file).ok()?).ok()?))
     };
-    let found: Vec<_> = view.instances.iter().filter_map(read).collect();
-    let (address, config) = found.get(turn % found.len().max(1))?;
-    let (server, client) = (format!("https://{address}:{}", ports::API_SERVER.port), config.embedded_client()?);
-    let (ca_pem, cert_pem, key_pem) = (config.embedded_ca()?, &client.cert, &client.key);
-    let api = Api::new(Access { server: &server, ca_pem, cert_pem, key_pem, tls_server_name: None }).ok()?;
+    let configs: Vec<_> = view.instances.iter().filter_map(read).collect();
+    let (address, config) = configs.get(attempt % configs.len().max(1))?;
+    let server = format!("https://{address}:{}", ports::API_SERVER.port);
+    let client = config.embedded_client()?;
+    let access = Access {
+        server: &server,
+        ca_pem: config.embedded_ca()?,
+        cert_pem: &client.cert,
+        key_pem: &client.key,
+        tls_server_name: None,
+    };
+    let api = Api::new(access).ok()?;
     Some(api.with_retries_for(Duration::ZERO))
 }
 
-async fn tend(shared: &Shared, api: &Api) -> Result<()> {
+async fn reconcile_nodes(shared: &Shared, api: &Api) -> Result<()> {
     let nodes = api.list(&Kind::NODE, &Scope::all()).await?;
     let view = shared.view();
-    let has_ended = |node: &Value| {
+    let is_terminated = |node: &Value| {
         let id = text(&node["spec"]["providerID"]);
         !id.is_empty() && !holds(node, "Ready") && view.instances.iter().all(|instance| instance.provider_id != id)
     };
-    let due: Vec<_> = nodes.iter().filter(|node| is_uninitialised(node) || has_ended(node)).collect();
-    if due.is_empty() || !has_pod(api).await? {
+    let pending: Vec<_> = nodes.iter().filter(|node| is_uninitialised(node) || is_terminated(node)).collect();
+    if pending.is_empty() || !has_pod(api).await? {
         return Ok(());
     }
-    for node in due {
+    for node in pending {
         match instance_of(&view, node) {
             Ok(Some(instance)) => initialise(api, node, instance).await?,
-            Ok(None) if has_ended(node) => api.delete_exactly(node).await?,
+            Ok(None) if is_terminated(node) => api.delete_exactly(node).await?,
             Ok(None) => {}
             Err(error) => shared.fault(format!("the cloud controller refuses Node {}: {error}", name(node))),
         }
@@ -91,9 +100,10 @@ async fn has_pod(api: &Api) -> Result<bool> {
     Ok(running.iter().any(|pod| name(pod).contains("cloud-controller")))
 }
 
-/// `None` if nothing on the cloud has its name or its provider id.
-fn instance_of<'v>(view: &'v View, node: &Value) -> Result<Option<&'v Instance>> {
-    let (id, address) = (text(&node["spec"]["providerID"]), text(&node["metadata"]["annotations"][NODE_IP]));
+/// The Node's instance, or `None` if no instance has the Node's name or provider id.
+fn instance_of<'v>(view: &'v CloudView, node: &Value) -> Result<Option<&'v Instance>> {
+    let id = text(&node["spec"]["providerID"]);
+    let address = text(&node["metadata"]["annotations"][NODE_IP]);
     let is_named = |instance: &Instance| instance.node_names.iter().any(|known| known == name(node));
     let by_id = view.instances.iter().find(|instance| instance.provider_id == id);
     let Some(instance) = by_id.or_else(|| view.instances.iter().find(|instance| is_named(instance))) else {
@@ -122,7 +132,8 @@ async fn initialise(api: &Api, node: &Value, instance: &Instance) -> Result<()> 
     let status =
         json!({"status": {"addresses": Vec::from_iter([private].into_iter().chain(public).chain([hostname]))}});
     let mut node = node.clone();
-    (node["apiVersion"], node["kind"]) = ("v1".into(), "Node".into());
+    node["apiVersion"] = "v1".into();
+    node["kind"] = "Node".into();
     let node = api.merge_patch_subresource(&node, "status", &status).await?;
 
     let taints: Vec<_> = items(&node["spec"]["taints"]).iter().filter(|taint| taint["key"] != UNINITIALIZED).collect();
@@ -152,17 +163,17 @@ mod tests {
             groups: Vec::new(),
             ingress: Vec::new(),
         };
-        let view = View { instances: vec![instance], balancers: Vec::new() };
-        let judge = |name: &str, id: &str, address: &str| {
+        let view = CloudView { instances: vec![instance], balancers: Vec::new() };
+        let has_instance = |name: &str, id: &str, address: &str| {
             let spec = json!({"providerID": id, "taints": [{"key": UNINITIALIZED}]});
             let node = json!({"metadata": {"name": name, "annotations": {NODE_IP: address}}, "spec": spec});
             instance_of(&view, &node).map(|found| found.is_some()).map_err(|error| error.to_string())
         };
-        assert_eq!(judge("one", "cloud:///i-1", "10.0.0.5"), Ok(true));
-        assert_eq!(judge("one", "", ""), Ok(true));
-        assert_eq!(judge("two", "cloud:///i-2", ""), Ok(false));
-        assert_eq!(judge("two", "cloud:///i-1", ""), Err("the cloud knows cloud:///i-1 as one".into()));
-        assert!(judge("one", "cloud://i-1", "").unwrap_err().contains("provider id"));
-        assert!(judge("one", "cloud:///i-1", "10.0.0.6").unwrap_err().contains("--node-ip"));
+        assert_eq!(has_instance("one", "cloud:///i-1", "10.0.0.5"), Ok(true));
+        assert_eq!(has_instance("one", "", ""), Ok(true));
+        assert_eq!(has_instance("two", "cloud:///i-2", ""), Ok(false));
+        assert_eq!(has_instance("two", "cloud:///i-1", ""), Err("the cloud knows cloud:///i-1 as one".into()));
+        assert!(has_instance("one", "cloud://i-1", "").unwrap_err().contains("provider id"));
+        assert!(has_instance("one", "cloud:///i-1", "10.0.0.6").unwrap_err().contains("--node-ip"));
     }
 }

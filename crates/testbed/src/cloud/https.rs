@@ -1,4 +1,4 @@
-//! A fixed page over HTTPS, under a name that leads only within the region.
+//! Serves a fixed page over HTTPS, under a name that resolves only within the region.
 
 use std::sync::Arc;
 
@@ -10,11 +10,11 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
-/// With a certificate for this name.
+/// A TLS acceptor with a certificate for this name.
 pub fn acceptor(authority: &Authority, name: &str) -> Result<TlsAcceptor> {
-    let own = authority.issue(&Profile::server(name, vec![name.into()], vec![]), jiff::Timestamp::now())?;
-    let cert = CertificateDer::from_pem_slice(own.cert.as_bytes())?;
-    let key = PrivateKeyDer::from_pem_slice(own.key.as_bytes())?;
+    let pair = authority.issue(&Profile::server(name, vec![name.into()], vec![]), jiff::Timestamp::now())?;
+    let cert = CertificateDer::from_pem_slice(pair.cert.as_bytes())?;
+    let key = PrivateKeyDer::from_pem_slice(pair.key.as_bytes())?;
     let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
     let config =
         config.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(vec![cert], key)?;

@@ -1,8 +1,9 @@
 //! Real machines for a fake cloud.
 //!
 //! A [`Region`] watches a [`Source`], and boots a system container for each instance, from its user data, through real
-//! cloud-init. A router that no machine can touch enforces the cloud's rules, and plays its public addresses and load
-//! balancers. The test, keelyard and the fake cloud run in a network namespace that leads to that router alone.
+//! cloud-init. A router that no machine can modify enforces the cloud's firewall rules, and implements its public
+//! addresses and load balancers. The test, keelyard and the fake cloud run in a network namespace that is connected
+//! only to that router.
 
 mod controller;
 mod dns;
@@ -32,29 +33,29 @@ use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
 
 use self::shared::Shared;
-pub(crate) use self::shared::lock;
-pub use self::view::{Balancer, Check, Instance, Peer, Rule, Source, View};
-use self::watcher::{Order, Watcher};
+pub use self::view::{CloudView, HealthCheck, IngressPeer, IngressRule, Instance, LoadBalancer, Source};
+use self::watcher::{Watcher, WatcherCommand};
 use crate::Container;
+use crate::mutex::lock;
 use crate::slot::Slot;
 
-/// Where the test and keelyard are, as the cloud sees them.
+/// The address of the test and keelyard, as the cloud sees them.
 pub const USER: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 10);
-/// Where machines without a public address come from.
+/// The source address of machines that have no public address.
 pub const NAT: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 254);
-/// For a stand-in metadata server, and the resolver. The address of a real one is never used.
+/// The address of the fake metadata server and of the resolver. A real metadata server's address is never used.
 pub const METADATA: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 254);
-/// Where machines find the cloud's APIs.
+/// The address at which machines reach the cloud's APIs.
 pub const SERVICES: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 80);
 
 const REGISTRIES: [&str; 6] = ["registry.k8s.io", "public.ecr.aws", "gcr.io", "ghcr.io", "quay.io", "docker.io"];
 
 pub struct Region {
     shared: Arc<Shared>,
-    orders: mpsc::Sender<Order>,
-    /// Its threads are in the test's namespace.
-    beside_user: Runtime,
-    _in_router: Runtime,
+    commands: mpsc::Sender<WatcherCommand>,
+    /// A runtime whose threads are in the test's network namespace.
+    user_runtime: Runtime,
+    _router_runtime: Runtime,
 }
 
 impl Region {
@@ -77,21 +78,23 @@ impl Region {
     }
 
     fn run_sealed(slot: &Arc<Slot>, image: [std::path::PathBuf; 2], test: impl FnOnce(&Self)) -> Result<()> {
-        network::seal(&slot.folder)?;
-        let (shared, busybox) = (Arc::<Shared>::default(), image[1].join("usr/bin/busybox"));
+        network::seal(&slot.directory)?;
+        let shared = Arc::<Shared>::default();
+        let busybox = image[1].join("usr/bin/busybox");
         let runtime = || anyhow::Ok(Builder::new_multi_thread().worker_threads(1).enable_all().build()?);
         let in_router = network::in_router(runtime)?;
         let resolver = network::in_router(|| Ok(UdpSocket::bind((METADATA, 53))?))?;
-        keep(&in_router, &shared, dns::run(shared.clone(), resolver));
-        keep(&in_router, &shared, health::run(shared.clone()));
-        keep(&in_router, &shared, controller::run(shared.clone()));
-        keep(&in_router, &shared, controller::serve_workloads(shared.clone()));
-        keep(&in_router, &shared, registry::answer_probes(listen(SERVICES, registry::PROBE_PORT)?));
+        spawn_service(&in_router, &shared, dns::run(shared.clone(), resolver));
+        spawn_service(&in_router, &shared, health::run(shared.clone()));
+        spawn_service(&in_router, &shared, controller::run(shared.clone()));
+        spawn_service(&in_router, &shared, controller::serve_workloads(shared.clone()));
+        spawn_service(&in_router, &shared, registry::answer_probes(listen(SERVICES, registry::PROBE_PORT)?));
         let images = registry::router(shared.clone(), busybox);
-        keep(&in_router, &shared, serve(shared.clone(), listen(SERVICES, registry::PORT)?, images, |_| None));
+        spawn_service(&in_router, &shared, serve(shared.clone(), listen(SERVICES, registry::PORT)?, images, |_| None));
 
-        let (watcher, (orders, inbox)) = (Watcher::new(shared.clone(), slot.clone(), image)?, mpsc::channel());
-        let region = Self { shared: shared.clone(), orders, beside_user: runtime()?, _in_router: in_router };
+        let watcher = Watcher::new(shared.clone(), slot.clone(), image)?;
+        let (commands, inbox) = mpsc::channel();
+        let region = Self { shared: shared.clone(), commands, user_runtime: runtime()?, _router_runtime: in_router };
         let watcher = std::thread::spawn(move || watcher.run(&inbox));
         let outcome = catch_unwind(AssertUnwindSafe(|| test(&region)));
         drop(region);
@@ -105,21 +108,21 @@ impl Region {
         Ok(())
     }
 
-    /// From now on the machines, the rules and the balancers follow this source.
+    /// From now on, the machines, the firewall rules and the load balancers follow this source.
     pub fn watch(&self, source: impl Source) {
         // A watcher that has died is reported at the test's end.
-        let _ = self.orders.send(Order::Watch(Box::new(source)));
+        let _ = self.commands.send(WatcherCommand::Watch(Box::new(source)));
     }
 
-    /// Returns when a fresh look at the source is in force. New machines have then begun to boot.
-    pub fn settle(&self) -> Result<()> {
+    /// Reads the source again, and returns once the result is in effect. New machines have then started to boot.
+    pub fn sync(&self) -> Result<()> {
         let (sender, outcome) = mpsc::channel();
-        let _ = self.orders.send(Order::Settle(sender));
+        let _ = self.commands.send(WatcherCommand::Sync(sender));
         outcome.recv().context("the source panicked")?
     }
 
-    /// What is in force.
-    pub fn view(&self) -> Arc<View> {
+    /// The view that is in effect.
+    pub fn view(&self) -> Arc<CloudView> {
         self.shared.view()
     }
 
@@ -127,7 +130,8 @@ impl Region {
         lock(&self.shared.machines).get(instance).cloned().with_context(|| format!("{instance} has no machine"))
     }
 
-    /// For every unit and login on the machines that boot from now on. The value has no spaces or quotes.
+    /// Sets a variable for every unit and login on the machines that boot from now on. The value must have no spaces
+    /// or quotes.
     pub fn set_env(&self, name: &str, value: &str) {
         lock(&self.shared.environment).insert(name.into(), value.into());
     }
@@ -136,8 +140,8 @@ impl Region {
         lock(&self.shared.names).insert(name.to_ascii_lowercase(), address);
     }
 
-    /// The value of a spec's `kubernetes.registries` with which every add-on's image is a stand-in: a program that
-    /// takes the container's ports and answers its probes.
+    /// A value for a spec's `kubernetes.registries`, with which every add-on's image is a fake that binds the
+    /// container's ports and answers its probes.
     pub fn registries(&self) -> Value {
         let mirror = json!({"mirror": format!("http://{SERVICES}:{}", registry::PORT)});
         REGISTRIES.into_iter().map(|host| (host, mirror.clone())).collect()
@@ -150,18 +154,22 @@ impl Region {
 
     /// Serves the machines at [`METADATA`] or [`SERVICES`]. Handlers may take the caller as an `Extension<Instance>`.
     pub fn serve(&self, address: Ipv4Addr, port: u16, router: Router) -> Result<()> {
-        self.serve_within(address, port, router, |_| None)
+        self.serve_with_hop_limit(address, port, router, |_| None)
     }
 
-    /// Like [`Self::serve`], but replies to a machine go only so many hops. Its pods are two away.
-    pub fn serve_within(
+    /// Like [`Self::serve`], but with a hop limit on the replies to each machine. Its pods are two hops away.
+    pub fn serve_with_hop_limit(
         &self,
         address: Ipv4Addr,
         port: u16,
         router: Router,
         hops: impl Fn(&Instance) -> Option<u32> + Send + 'static,
     ) -> Result<()> {
-        keep(&self.beside_user, &self.shared, serve(self.shared.clone(), listen(address, port)?, router, hops));
+        spawn_service(
+            &self.user_runtime,
+            &self.shared,
+            serve(self.shared.clone(), listen(address, port)?, router, hops),
+        );
         Ok(())
     }
 
@@ -173,20 +181,20 @@ impl Region {
         lock(&self.shared.files).insert(CA_FILE.to_owned(), authority.cert);
         self.set_env("SSL_CERT_FILE", CA_FILE);
         self.add_name(name, SERVICES);
-        keep(&self.beside_user, &self.shared, https::serve_page(listen(SERVICES, 443)?, tls, body));
+        spawn_service(&self.user_runtime, &self.shared, https::serve_page(listen(SERVICES, 443)?, tls, body));
         Ok(())
     }
 
     /// Lets the machines reach this port of the test's loopback, as the same port of [`SERVICES`].
     pub fn publish(&self, port: u16) -> Result<()> {
         let listener = listen(SERVICES, port)?;
-        keep(&self.beside_user, &self.shared, async move {
+        spawn_service(&self.user_runtime, &self.shared, async move {
             let listener = tokio::net::TcpListener::from_std(listener)?;
             loop {
-                let (mut near, _) = listener.accept().await?;
+                let (mut client, _) = listener.accept().await?;
                 tokio::spawn(async move {
-                    let mut far = tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
-                    tokio::io::copy_bidirectional(&mut near, &mut far).await
+                    let mut server = tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
+                    tokio::io::copy_bidirectional(&mut client, &mut server).await
                 });
             }
         });
@@ -201,8 +209,8 @@ fn listen(address: Ipv4Addr, port: u16) -> Result<TcpListener> {
     Ok(listener)
 }
 
-/// Runs what should last as long as the region.
-fn keep(runtime: &Runtime, shared: &Arc<Shared>, task: impl Future<Output = Result<()>> + Send + 'static) {
+/// Spawns a task that should run as long as the region. Its failure fails the test.
+fn spawn_service(runtime: &Runtime, shared: &Arc<Shared>, task: impl Future<Output = Result<()>> + Send + 'static) {
     let shared = shared.clone();
     runtime.spawn(async move { task.await.map_err(|error| shared.fault(format!("a stand-in ended: {error:#}"))) });
 }
@@ -221,7 +229,9 @@ async fn serve(
         }
     });
     let name_caller = move |ConnectInfo(peer): ConnectInfo<SocketAddr>, mut request: Request| {
-        shared.instance_at(peer.ip()).map(|caller| request.extensions_mut().insert(caller));
+        if let Some(caller) = shared.instance_at(peer.ip()) {
+            request.extensions_mut().insert(caller);
+        }
         std::future::ready(request)
     };
     let service = router.layer(map_request(name_caller)).into_make_service_with_connect_info::<SocketAddr>();

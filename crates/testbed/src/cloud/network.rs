@@ -16,20 +16,20 @@ const GATEWAY: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 /// The router's link to the user.
 pub const OUTSIDE: &str = "outside";
 
-/// Moves this thread, and so all that it starts, into network and mount namespaces that lead only to a new router.
-pub fn seal(folder: &Path) -> Result<()> {
+/// Moves this thread, and so everything that it starts, into new namespaces that are connected only to a new router.
+pub fn seal(directory: &Path) -> Result<()> {
     #[allow(deprecated, reason = "it is unsafe only with the flag for file descriptors")]
     rustix::thread::unshare(UnshareFlags::NEWNET | UnshareFlags::NEWNS).context("cannot make namespaces")?;
-    let folder = folder.display();
+    let directory = directory.display();
     let forward = "for setting in ip_forward=1 conf/all/rp_filter=0 conf/default/rp_filter=0 \
         conf/all/send_redirects=0 conf/default/send_redirects=0; do echo ${setting#*=} >/proc/sys/net/ipv4/${setting%=*}; done";
     sh(&format!(
         "mount --make-rslave /
          mkdir -p /run/netns
          mount -t tmpfs netns /run/netns
-         echo nameserver {METADATA} >{folder}/resolv.conf
-         sed 's/^hosts:.*/hosts: files dns/' /etc/nsswitch.conf >{folder}/nsswitch.conf
-         for file in resolv.conf nsswitch.conf; do mount --bind {folder}/$file /etc/$file; done
+         echo nameserver {METADATA} >{directory}/resolv.conf
+         sed 's/^hosts:.*/hosts: files dns/' /etc/nsswitch.conf >{directory}/nsswitch.conf
+         for file in resolv.conf nsswitch.conf; do mount --bind {directory}/$file /etc/$file; done
          ip netns add {ROUTER}
          {forward}
          ip netns exec {ROUTER} sh -ec '{forward}'
@@ -62,7 +62,7 @@ pub fn port(address: Ipv4Addr) -> String {
     format!("to{:08x}", address.to_bits())
 }
 
-/// Makes a machine's namespace. As on a cloud it has no neighbours: all that it sends passes the router.
+/// Creates a machine's network namespace. As on a cloud it has no neighbours: all its traffic passes the router.
 pub fn plug(namespace: &str, address: Ipv4Addr) -> Result<()> {
     let port = port(address);
     sh(&format!(
@@ -79,13 +79,13 @@ pub fn unplug(namespace: &str, address: Ipv4Addr) -> Result<()> {
     sh(&format!("ip -n {ROUTER} link delete dev {}; ip netns delete {namespace}", port(address))).map(drop)
 }
 
-/// Lets the router send from this address.
-pub fn own(address: Ipv4Addr) -> Result<()> {
+/// Adds this address to the router, so that it can send from it.
+pub fn add_router_address(address: Ipv4Addr) -> Result<()> {
     sh(&format!("ip -n {ROUTER} address replace {address}/32 dev lo")).map(drop)
 }
 
-pub fn load_rules(folder: &Path, rules: &str) -> Result<()> {
-    let file = folder.join("rules.nft");
+pub fn load_rules(directory: &Path, rules: &str) -> Result<()> {
+    let file = directory.join("rules.nft");
     fs_err::write(&file, rules)?;
     in_router(|| sh(&format!("nft -f {}", file.display()))).map(drop)
 }

@@ -1,4 +1,4 @@
-//! A registry that has a stand-in for every image, and the servers on which those stand-ins lean.
+//! A registry that serves a fake for every image, and the servers that those fakes depend on.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -21,7 +21,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpListener;
 
 use super::SERVICES;
-use super::shared::{Shared, lock};
+use super::shared::Shared;
+use crate::mutex::lock;
 use crate::shell::sha256;
 
 pub const PORT: u16 = 5000;
@@ -34,13 +35,13 @@ const TLS_HANDSHAKE: u8 = 0x16;
 struct Registry {
     shared: Arc<Shared>,
     busybox: PathBuf,
-    /// By digest.
+    /// The blobs, by digest.
     blobs: Mutex<BTreeMap<String, Vec<u8>>>,
-    /// The digest of the manifest of an image with these commands.
+    /// The digest of an image's manifest, by the commands that the image contains.
     images: Mutex<BTreeMap<BTreeSet<String>, String>>,
 }
 
-/// It must run on the router's runtime.
+/// The registry's routes. They must be served on the router's runtime.
 pub fn router(shared: Arc<Shared>, busybox: PathBuf) -> Router {
     let registry = Registry { shared, busybox, blobs: Mutex::default(), images: Mutex::default() };
     let routes = Router::new().route("/v2/{*path}", get(pull)).route("/ports/{pod}/{container}", get(ports));
@@ -77,7 +78,7 @@ async fn pull(
     Ok(([(CONTENT_TYPE.as_str(), kind), ("docker-content-digest", &digest)], content).into_response())
 }
 
-/// The ports that a container is to take, or `init` if it is to end at once.
+/// The ports that a container must bind, or `init` if it must exit at once.
 async fn ports(
     State(registry): State<Arc<Registry>>,
     Path((uid, name)): Path<(String, String)>,
@@ -95,7 +96,7 @@ async fn ports(
     Ok(own.difference(&taken).map(|port| format!("{port}\n")).collect())
 }
 
-/// Those that run a stand-in.
+/// The pod's containers that run a fake image.
 fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
     let all = items(&pod["spec"]["initContainers"]).iter().chain(items(&pod["spec"]["containers"]));
     all.filter(|container| !text(&container["image"]).starts_with("localhost/"))
@@ -107,7 +108,7 @@ fn tcp_ports(container: &Value) -> impl Iterator<Item = u64> {
     declared.map(|port| &port["containerPort"]).chain(probed).filter_map(Value::as_u64)
 }
 
-/// The paths of the programs that the container names.
+/// The paths of the binaries that the container names.
 fn commands(container: &Value) -> impl Iterator<Item = String> {
     let hooks = ["preStop", "postStart"].map(|hook| &container["lifecycle"][hook]["exec"]);
     let all = PROBES.iter().map(|probe| &container[probe]["exec"]).chain(hooks).chain([container]);
@@ -126,24 +127,25 @@ impl Registry {
         if let Some(digest) = lock(&self.images).get(&commands) {
             return Ok(digest.clone());
         }
-        let layer = self.keep("application/vnd.oci.image.layer.v1.tar", self.layer(&commands)?);
+        let layer = self.add_blob("application/vnd.oci.image.layer.v1.tar", self.layer(&commands)?);
         let config = json!({
             "architecture": Arch::NATIVE.to_string(),
             "os": "linux",
             "config": {"Entrypoint": [PROGRAM], "Env": ["PATH=/bin"], "User": "65534"},
             "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
         });
-        let config = self.keep("application/vnd.oci.image.config.v1+json", config.to_string().into());
+        let config = self.add_blob("application/vnd.oci.image.config.v1+json", config.to_string().into());
         let manifest = json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": [layer]});
-        let digest = text(&self.keep(MANIFEST, manifest.to_string().into())["digest"]).to_owned();
+        let digest = text(&self.add_blob(MANIFEST, manifest.to_string().into())["digest"]).to_owned();
         lock(&self.images).insert(commands, digest.clone());
         Ok(digest)
     }
 
     fn layer(&self, commands: &BTreeSet<String>) -> Result<Vec<u8>> {
-        let (busybox, server) = (fs_err::read(&self.busybox)?, format!("{SERVICES} {PORT} {PROBE_PORT}\n"));
+        let busybox = fs_err::read(&self.busybox)?;
+        let server = format!("{SERVICES} {PORT} {PROBE_PORT}\n");
         let scripts = commands.iter().map(String::as_str).chain([&PROGRAM[1..]]);
-        let scripts = scripts.map(|path| (path, &include_bytes!("stand_in.sh")[..]));
+        let scripts = scripts.map(|path| (path, &include_bytes!("fake_container.sh")[..]));
         let mut tar = tar::Builder::new(Vec::new());
         for (path, content) in scripts.chain([("stand-in/busybox", &*busybox), ("stand-in/server", server.as_bytes())])
         {
@@ -155,9 +157,10 @@ impl Registry {
         Ok(tar.into_inner()?)
     }
 
-    /// Gives the content's descriptor.
-    fn keep(&self, kind: &str, content: Vec<u8>) -> Value {
-        let (digest, size) = (format!("sha256:{}", sha256(&content)), content.len());
+    /// Stores the content, and returns its OCI descriptor.
+    fn add_blob(&self, kind: &str, content: Vec<u8>) -> Value {
+        let digest = format!("sha256:{}", sha256(&content));
+        let size = content.len();
         lock(&self.blobs).insert(digest.clone(), content);
         json!({"mediaType": kind, "digest": digest, "size": size})
     }
@@ -168,16 +171,17 @@ pub async fn answer_probes(listener: std::net::TcpListener) -> Result<()> {
     let listener = TcpListener::from_std(listener)?;
     let tls = super::https::acceptor(&Authority::generate("stand-in", jiff::Timestamp::now())?, "stand-in")?;
     loop {
-        let ((stream, _), tls) = (listener.accept().await?, tls.clone());
+        let (stream, _) = listener.accept().await?;
+        let tls = tls.clone();
         tokio::spawn(async move {
             let mut first = [0];
             stream.peek(&mut first).await?;
-            if first == [TLS_HANDSHAKE] { say_ok(tls.accept(stream).await?).await } else { say_ok(stream).await }
+            if first == [TLS_HANDSHAKE] { reply_ok(tls.accept(stream).await?).await } else { reply_ok(stream).await }
         });
     }
 }
 
-async fn say_ok(mut stream: impl AsyncRead + AsyncWrite + Unpin) -> std::io::Result<()> {
+async fn reply_ok(mut stream: impl AsyncRead + AsyncWrite + Unpin) -> std::io::Result<()> {
     if stream.read(&mut [0; 4096]).await? > 0 {
         stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\nConnection: close\r\n\r\nok").await?;
     }

@@ -1,4 +1,5 @@
-//! Stands in for the cloud controller's work on Services: each of type LoadBalancer gets a balancer of the router's.
+//! A fake of the cloud controller manager's service controller. Each Service of type LoadBalancer gets a load balancer
+//! in the router.
 //!
 //! Like the real one it sends to the NodePort of every node that lacks the exclusion label, cordoned or not.
 
@@ -8,10 +9,11 @@ use anyhow::Result;
 use keelyard_kube::{Api, Kind, Node, Scope, node};
 use serde_json::{Value, json};
 
-use super::shared::{Shared, lock};
-use super::{Balancer, Check, Peer, Rule, View};
+use super::shared::Shared;
+use super::{CloudView, HealthCheck, IngressPeer, IngressRule, LoadBalancer};
+use crate::mutex::lock;
 
-/// A balancer's address is this and its NodePort. No cloud's stand-in uses the range.
+/// A load balancer's address is this plus its NodePort. No cloud's emulator uses the range.
 const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 0);
 const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 1);
 const TCP: u8 = 6;
@@ -38,12 +40,12 @@ pub async fn reconcile(shared: &Shared, api: &Api) -> Result<()> {
     Ok(())
 }
 
-/// For the Service's first port.
-fn balancer_of(service: &Value, nodes: &[Ipv4Addr]) -> Option<Balancer> {
+/// The load balancer for the Service's first port.
+fn balancer_of(service: &Value, nodes: &[Ipv4Addr]) -> Option<LoadBalancer> {
     let port = |field: &str| u16::try_from(service["spec"]["ports"][0][field].as_u64()?).ok();
     let node_port = port("nodePort")?;
     let address = Ipv4Addr::from_bits(FIRST_ADDRESS.to_bits() + u32::from(node_port));
-    Some(Balancer {
+    Some(LoadBalancer {
         name: None,
         address: SocketAddrV4::new(address, port("port")?),
         is_public: true,
@@ -52,19 +54,20 @@ fn balancer_of(service: &Value, nodes: &[Ipv4Addr]) -> Option<Balancer> {
         targets: nodes.iter().map(|node| SocketAddrV4::new(*node, node_port)).collect(),
         own_address: OWN_ADDRESS,
         keeps_client_address: false,
-        check: Check::default(),
+        check: HealthCheck::default(),
     })
 }
 
-/// Adds the balancers, with the rules by which a controller lets them in. They go with the cluster's last machine.
-pub fn add_to(view: &mut View, balancers: &[Balancer]) {
+/// Adds the load balancers, and the rules that a controller would create for them. They are removed together with the
+/// cluster's last machine.
+pub fn add_to(view: &mut CloudView, balancers: &[LoadBalancer]) {
     if view.instances.is_empty() {
         return;
     }
     for balancer in balancers {
         for target in &balancer.targets {
             let ports = Some((target.port(), target.port()));
-            let rule = Rule { protocol: Some(TCP), ports, from: Peer::Range(OWN_ADDRESS.into()) };
+            let rule = IngressRule { protocol: Some(TCP), ports, from: IngressPeer::Range(OWN_ADDRESS.into()) };
             if let Some(instance) = view.instances.iter_mut().find(|instance| instance.address == *target.ip()) {
                 instance.ingress.push(rule);
             }

@@ -1,14 +1,15 @@
-//! Stands in for the CSI driver's provisioner. A volume is a folder on the machine that the scheduler has chosen.
+//! A fake CSI provisioner. A volume is a directory on the machine that the scheduler has chosen.
 
 use anyhow::{Context, Result};
 use keelyard_kube::object::text;
 use keelyard_kube::{Api, Kind, Scope};
 use serde_json::{Value, json};
 
-use super::shared::{Shared, lock};
+use super::shared::Shared;
+use crate::mutex::lock;
 
 const LABEL: &str = "testbed.keelyard.io/stand-in";
-const FOLDER: &str = "/srv/stand-in-volumes";
+const DIRECTORY: &str = "/srv/stand-in-volumes";
 
 pub async fn reconcile(shared: &Shared, api: &Api) -> Result<()> {
     let volumes = api.list(&Kind::PERSISTENT_VOLUME, &Scope::all().labels(LABEL)).await?;
@@ -32,15 +33,15 @@ async fn provision(shared: &Shared, api: &Api, claim: &Value, name: &str, node: 
     let view = shared.view();
     let instance = view.instances.iter().find(|instance| instance.node_names.iter().any(|known| known == node));
     let machine = instance.and_then(|instance| lock(&shared.machines).get(&instance.id).cloned());
-    let path = format!("{FOLDER}/{name}");
+    let path = format!("{DIRECTORY}/{name}");
     fs_err::create_dir_all(machine.context("the node has no machine")?.path(&path))?;
 
     let object = api.get(&Kind::NODE, "", node).await?.context("the Node is gone")?;
     let hostname = &object["metadata"]["labels"]["kubernetes.io/hostname"];
     let on_node =
         json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [hostname]}]});
-    let own = &claim["metadata"];
-    let provisioner = &own["annotations"]["volume.kubernetes.io/storage-provisioner"];
+    let metadata = &claim["metadata"];
+    let provisioner = &metadata["annotations"]["volume.kubernetes.io/storage-provisioner"];
     let volume = json!({
         "apiVersion": "v1",
         "kind": "PersistentVolume",
@@ -49,7 +50,7 @@ async fn provision(shared: &Shared, api: &Api, claim: &Value, name: &str, node: 
             "accessModes": claim["spec"]["accessModes"],
             "capacity": claim["spec"]["resources"]["requests"],
             "storageClassName": claim["spec"]["storageClassName"],
-            "claimRef": {"namespace": own["namespace"], "name": own["name"], "uid": own["uid"]},
+            "claimRef": {"namespace": metadata["namespace"], "name": metadata["name"], "uid": metadata["uid"]},
             "local": {"path": path},
             "nodeAffinity": {"required": {"nodeSelectorTerms": [on_node]}},
         },

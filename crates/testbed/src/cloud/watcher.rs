@@ -1,4 +1,4 @@
-//! Makes the machines and the router follow what the source says.
+//! Reconciles the machines and the router with what the source reports.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -11,20 +11,21 @@ use anyhow::{Context, Result};
 use keelyard_kube::object::items;
 use serde_json::{Value, json};
 
-use super::shared::{Shared, lock};
-use super::{Instance, Source, View, dns, network, rules, services};
+use super::shared::Shared;
+use super::{CloudView, Instance, Source, dns, network, rules, services};
 use crate::Container;
+use crate::mutex::lock;
 use crate::slot::Slot;
 
-const SEED: &str = "/var/lib/cloud/seed/nocloud";
-const LAST_WORDS: &str = "tail -n 15 /var/log/cloud-init-output.log
+const NOCLOUD_SEED: &str = "/var/lib/cloud/seed/nocloud";
+const TAIL_LOGS: &str = "tail -n 15 /var/log/cloud-init-output.log
     journalctl --no-pager --no-hostname --lines 40 --unit 'keelyard*' --unit 'cloud-final*'
     journalctl --no-pager --no-hostname --lines 15 --unit kubelet | cut -c -300";
 
-pub enum Order {
+pub enum WatcherCommand {
     Watch(Box<dyn Source>),
-    /// Asks for the outcome of a fresh look.
-    Settle(Sender<Result<()>>),
+    /// Asks the watcher to read the source again, and to send back the result.
+    Sync(Sender<Result<()>>),
 }
 
 pub struct Watcher {
@@ -41,44 +42,55 @@ pub struct Watcher {
 
 impl Watcher {
     pub fn new(shared: Arc<Shared>, slot: Arc<Slot>, image: [PathBuf; 2]) -> Result<Self> {
-        let (running, own_addresses, rules, logs) = Default::default();
-        let mut watcher = Self { shared, slot, image, booted: 0, running, own_addresses, rules, logs };
-        watcher.follow(View::default())?;
+        let mut watcher = Self {
+            shared,
+            slot,
+            image,
+            booted: 0,
+            running: BTreeMap::new(),
+            own_addresses: BTreeSet::new(),
+            rules: String::new(),
+            logs: String::new(),
+        };
+        watcher.reconcile(CloudView::default())?;
         Ok(watcher)
     }
 
-    /// Works until no more orders can come, removes the machines, and gives the ends of their logs.
-    pub fn run(mut self, orders: &Receiver<Order>) -> String {
-        let (mut source, mut last_error) = (None, String::new());
+    /// Runs until the channel closes. Then it removes the machines, and returns the tails of their logs.
+    pub fn run(mut self, commands: &Receiver<WatcherCommand>) -> String {
+        let mut source = None;
+        let mut last_error = String::new();
         loop {
-            let mut asker = None;
-            match orders.recv_timeout(Duration::from_millis(500)) {
-                Ok(Order::Watch(new)) => source = Some(new),
-                Ok(Order::Settle(sender)) => asker = Some(sender),
+            let mut reply_to = None;
+            match commands.recv_timeout(Duration::from_millis(500)) {
+                Ok(WatcherCommand::Watch(new)) => source = Some(new),
+                Ok(WatcherCommand::Sync(sender)) => reply_to = Some(sender),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => break,
             }
-            let view = source.as_mut().map_or(Ok(View::default()), |source| source.look());
-            let outcome = view.context("cannot read the cloud").map(|view| self.follow_or_note(view));
-            // A cloud that is changing may be unreadable for a moment, so this is no fault.
+            let view = source.as_mut().map_or(Ok(CloudView::default()), |source| source.observe());
+            let outcome = view.context("cannot read the cloud").map(|view| self.reconcile_or_record_fault(view));
+            // A cloud that is changing may be unreadable for a moment, so this does not fail the test.
             let error = outcome.as_ref().err().map(|error| format!("{error:#}")).unwrap_or_default();
             if !error.is_empty() && error != last_error {
                 eprintln!("{error}");
             }
             last_error = error;
-            asker.map(|asker| asker.send(outcome));
+            if let Some(sender) = reply_to {
+                let _ = sender.send(outcome);
+            }
         }
-        self.follow_or_note(View::default());
+        self.reconcile_or_record_fault(CloudView::default());
         self.logs
     }
 
-    fn follow_or_note(&mut self, view: View) {
-        if let Err(error) = self.follow(view) {
+    fn reconcile_or_record_fault(&mut self, view: CloudView) {
+        if let Err(error) = self.reconcile(view) {
             self.shared.fault(format!("{error:#}"));
         }
     }
 
-    fn follow(&mut self, mut view: View) -> Result<()> {
+    fn reconcile(&mut self, mut view: CloudView) -> Result<()> {
         services::add_to(&mut view, &lock(&self.shared.service_balancers));
         let view = Arc::new(view);
         for (id, address) in self.running.clone() {
@@ -88,12 +100,12 @@ impl Watcher {
         }
         for balancer in &view.balancers {
             if self.own_addresses.insert(balancer.own_address) {
-                network::own(balancer.own_address)?;
+                network::add_router_address(balancer.own_address)?;
             }
         }
         let rules = rules::render(&view, &lock(&self.shared.healthy));
         if rules != self.rules {
-            network::load_rules(&self.slot.folder, &rules)?;
+            network::load_rules(&self.slot.directory, &rules)?;
             self.rules = rules;
         }
         *lock(&self.shared.view) = view.clone();
@@ -108,10 +120,10 @@ impl Watcher {
     fn boot(&mut self, instance: &Instance) -> Result<()> {
         self.booted += 1;
         let machine = Container::new(&self.slot, self.booted);
-        machine.make_disk(&self.image.each_ref().map(PathBuf::as_path))?;
+        machine.create_disk(&self.image.each_ref().map(PathBuf::as_path))?;
         let meta_data = json!({"instance-id": instance.id, "local-hostname": instance.hostname});
-        machine.write(&format!("{SEED}/meta-data"), &meta_data.to_string())?;
-        machine.write(&format!("{SEED}/user-data"), &instance.user_data)?;
+        machine.write(&format!("{NOCLOUD_SEED}/meta-data"), &meta_data.to_string())?;
+        machine.write(&format!("{NOCLOUD_SEED}/user-data"), &instance.user_data)?;
         machine.write("/etc/resolv.conf", &dns::resolv_conf())?;
         let settings: Vec<_> =
             lock(&self.shared.environment).iter().map(|(name, value)| format!("{name}={value}")).collect();
@@ -136,8 +148,8 @@ impl Watcher {
         for error in items(&serde_json::from_slice::<Value>(&result).unwrap_or_default()["v1"]["errors"]) {
             self.shared.fault(format!("cloud-init failed on {id}: {error}"));
         }
-        let said = machine.command(&["sh", "-c", LAST_WORDS]).output()?.stdout;
-        self.logs += &format!("--- {id} at {address}\n{}", String::from_utf8_lossy(&said));
+        let output = machine.command(&["sh", "-c", TAIL_LOGS]).output()?.stdout;
+        self.logs += &format!("--- {id} at {address}\n{}", String::from_utf8_lossy(&output));
         machine.kill()?;
         machine.remove_disk()
     }

@@ -1,8 +1,8 @@
-//! The requests of Kubernetes' metadata concealment check, and those for what keelyard hides besides.
+//! The requests of Kubernetes' metadata concealment check, and those for the further paths that keelyard hides.
 
-/// What must be answered with 200, and with 403 if it carries `X-Forwarded-For`.
+/// The requests that must get 200, or 403 if they carry `X-Forwarded-For`.
 pub fn allowed() -> Vec<String> {
-    spelt_out(&[
+    with_full_paths(&[
         "/",
         "/computeMetadata",
         "/computeMetadata/v1",
@@ -16,9 +16,9 @@ pub fn allowed() -> Vec<String> {
     ])
 }
 
-/// What must be answered with 403, and without the word `kube-env`.
+/// The requests that must get 403, with a reply that does not contain `kube-env`.
 pub fn refused() -> Vec<String> {
-    spelt_out(&[
+    with_full_paths(&[
         "/0.2/",
         "/computeMetadata/v2/",
         "attributes/kube-env",
@@ -40,7 +40,7 @@ pub fn refused() -> Vec<String> {
     ])
 }
 
-fn spelt_out(targets: &[&str]) -> Vec<String> {
+fn with_full_paths(targets: &[&str]) -> Vec<String> {
     let base = |target: &str| if target.starts_with('/') { "" } else { "/computeMetadata/v1/instance/" };
     targets.iter().map(|target| format!("{}{target}", base(target))).collect()
 }

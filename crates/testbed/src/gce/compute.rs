@@ -8,11 +8,10 @@ use keelyard_kube::object::{items, text};
 use regex_lite::Regex;
 use serde_json::{Value, json};
 
-use super::store::{Store, kind_of, name_of, page, path_in, references, scope_of, url};
-use super::{Answer, Refusal};
+use super::error::{ApiError, ApiResult};
+use super::paths::{kind_of, name_of, path_in, scope_of, url};
+use super::store::{Store, page, references};
 use crate::web::Request;
-
-type Done = Result<(), Refusal>;
 
 fn path_of(reference: &Value) -> String {
     path_in(text(reference)).unwrap_or_default()
@@ -27,37 +26,39 @@ fn default_to(item: &mut Value, defaults: Value) {
     }
 }
 
-fn require_fingerprint(given: &Value, present: &Value) -> Done {
-    match given == present {
-        true => Ok(()),
-        false => Err(Refusal::new(412, "conditionNotMet", "The supplied fingerprint does not match the current one")),
+fn require_fingerprint(given: &Value, present: &Value) -> Result<(), ApiError> {
+    if given != present {
+        return Err(ApiError::new(412, "conditionNotMet", "The supplied fingerprint does not match the current one"));
     }
+    Ok(())
 }
 
-fn require_names(item: &Value) -> Done {
-    let fits = |pattern: &str, name: &str| Regex::new(pattern).is_ok_and(|pattern| pattern.is_match(name));
+fn require_names(item: &Value) -> Result<(), ApiError> {
+    let matches = |pattern: &str, name: &str| Regex::new(pattern).is_ok_and(|pattern| pattern.is_match(name));
     let machine = item.get("properties").unwrap_or(item);
     let tags = [&machine["tags"]["items"], &item["sourceTags"], &item["targetTags"]].into_iter().flat_map(items);
-    let names = tags.chain([&item["name"]]).map(text).filter(|name| !fits("^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$", name));
+    let names =
+        tags.chain([&item["name"]]).map(text).filter(|name| !matches("^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$", name));
     let labels = machine["labels"].as_object().into_iter().flatten();
-    let labels =
-        labels.filter(|(key, value)| !fits("^[a-z][-_a-z0-9]{0,62}$", key) || !fits("^[-_a-z0-9]{0,63}$", text(value)));
+    let labels = labels
+        .filter(|(key, value)| !matches("^[a-z][-_a-z0-9]{0,62}$", key) || !matches("^[-_a-z0-9]{0,63}$", text(value)));
     let base = item["baseInstanceName"].as_str().filter(|name| name.len() > 58);
     match names.chain(labels.map(|(key, _)| key.as_str())).chain(base).next() {
-        Some(wrong) => Err(Refusal::invalid(format!("Invalid name or label '{wrong}'"))),
+        Some(wrong) => Err(ApiError::invalid(format!("Invalid name or label '{wrong}'"))),
         None => Ok(()),
     }
 }
 
-/// What Google provides: zones, types and images.
-fn offered(path: &str) -> Answer {
-    let (kind, name) = (kind_of(path), name_of(path));
+/// A resource that Google provides: a zone, a machine or disk type, or an image.
+fn google_provided(path: &str) -> ApiResult {
+    let kind = kind_of(path);
+    let name = name_of(path);
     let is_arm = name.contains("arm64") || ["t2a-", "c4a-"].iter().any(|family| name.starts_with(family));
     let mut item = json!({"name": name, "selfLink": url(path)});
     match kind {
-        _ if name.contains("missing") => return Err(Refusal::missing(path)),
-        "family" => return offered(&format!("{}-v1", path.replace("/family/", "/"))),
-        "images" if !name.ends_with("-v1") => return Err(Refusal::missing(path)),
+        _ if name.contains("missing") => return Err(ApiError::missing(path)),
+        "family" => return google_provided(&format!("{}-v1", path.replace("/family/", "/"))),
+        "images" if !name.ends_with("-v1") => return Err(ApiError::missing(path)),
         "images" => {
             default_to(&mut item, json!({"diskSizeGb": "10", "family": name.trim_end_matches("-v1"), "id": "1"}));
             if !name.contains("bios") {
@@ -77,8 +78,8 @@ fn offered(path: &str) -> Answer {
 }
 
 impl Store {
-    pub fn read(&mut self, verb: &str, path: &str, request: &Request) -> Answer {
-        // A group goes on trying to make its members.
+    pub fn read(&mut self, verb: &str, path: &str, request: &Request) -> ApiResult {
+        // A managed group keeps trying to create its members.
         if verb == "listManagedInstances" && !self.last_attempts.is_empty() {
             self.fill_groups()?;
         }
@@ -101,28 +102,28 @@ impl Store {
                 if let Some(denial) = self.last_attempts.get(owner) {
                     let attempt = json!({"errors": denial.errors()});
                     let entry = |path: String| json!({"instance": url(&path), "currentAction": "CREATING", "lastAttempt": attempt});
-                    entries.extend(self.unmade_members(owner).into_iter().map(entry));
+                    entries.extend(self.missing_members(owner).into_iter().map(entry));
                 }
                 Ok(page("managedInstances", entries, request))
             }
             _ if kind_of(path) == "regions" => {
-                Ok(json!({"name": name_of(path), "quotas": self.obstacles.region_quotas()}))
+                Ok(json!({"name": name_of(path), "quotas": self.faults.region_quotas()}))
             }
-            _ if kind_of(path) == "images" && self.obstacles.retired_images.contains_key(name_of(path)) => {
-                let state = self.obstacles.retired_images[name_of(path)].ok_or_else(|| Refusal::missing(path))?;
-                let mut image = offered(path)?;
+            _ if kind_of(path) == "images" && self.faults.retired_images.contains_key(name_of(path)) => {
+                let state = self.faults.retired_images[name_of(path)].ok_or_else(|| ApiError::missing(path))?;
+                let mut image = google_provided(path)?;
                 image["deprecated"] = json!({"state": state});
                 Ok(image)
             }
             _ if ["machineTypes", "diskTypes", "images", "family", "zones", "projects"].contains(&kind_of(path)) => {
-                offered(path)
+                google_provided(path)
             }
             _ => self.get(path),
         }
     }
 
     /// The paths of the instances that a managed group lacks.
-    fn unmade_members(&self, manager: &str) -> BTreeSet<String> {
+    fn missing_members(&self, manager: &str) -> BTreeSet<String> {
         let Some(item) = self.all.get(manager) else { return BTreeSet::new() };
         let size = item["targetSize"].as_u64().unwrap_or_default() as usize;
         let made = self.members.get(manager).map_or(0, BTreeSet::len);
@@ -130,8 +131,8 @@ impl Store {
         (made..size).map(path).collect()
     }
 
-    /// Gives the path of what it was done to.
-    pub fn write(&mut self, verb: &str, path: &str, body: Value, request: &Request) -> Result<String, Refusal> {
+    /// Handles a request that changes a resource, and returns that resource's path.
+    pub fn write(&mut self, verb: &str, path: &str, body: Value, request: &Request) -> Result<String, ApiError> {
         let target = match verb {
             "insert" => format!("{path}/{}", text(&body["name"])),
             "delete" | "patch" | "update" => path.to_owned(),
@@ -146,9 +147,9 @@ impl Store {
         Ok(target)
     }
 
-    fn insert(&mut self, path: &str, mut item: Value) -> Done {
+    fn insert(&mut self, path: &str, mut item: Value) -> Result<(), ApiError> {
         if self.all.contains_key(path) {
-            return Err(Refusal::new(409, "alreadyExists", format!("The resource '{path}' already exists")));
+            return Err(ApiError::new(409, "alreadyExists", format!("The resource '{path}' already exists")));
         }
         require_names(&item)?;
         self.require_references(&mut item)?;
@@ -172,7 +173,7 @@ impl Store {
                 let interface = &mut item["networkInterfaces"][0];
                 interface["networkIP"] =
                     self.take_address(&interface["subnetwork"], &interface["networkIP"], true)?.into();
-                self.equip(path, &mut item)?;
+                self.attach_disk_and_address(path, &mut item)?;
             }
             "instanceTemplates" => {
                 default_to(&mut item["properties"]["scheduling"], json!({"onHostMaintenance": "MIGRATE"}))
@@ -190,25 +191,25 @@ impl Store {
         Ok(())
     }
 
-    /// The address that was asked for, or a free one. A machine may take one that is reserved.
-    fn take_address(&self, subnet: &Value, asked: &Value, is_for_machine: bool) -> Result<String, Refusal> {
-        let mut free = self.free_addresses(subnet, is_for_machine && asked.is_string())?;
-        let wish = asked.as_str().map(str::parse);
-        let address = free.find(|address| wish.as_ref().is_none_or(|wish| *wish == Ok(*address)));
+    /// The requested address, or a free one. An instance may use an address that is reserved.
+    fn take_address(&self, subnet: &Value, requested: &Value, is_for_machine: bool) -> Result<String, ApiError> {
+        let mut free = self.free_addresses(subnet, is_for_machine && requested.is_string())?;
+        let wanted = requested.as_str().map(str::parse);
+        let address = free.find(|address| wanted.as_ref().is_none_or(|wanted| *wanted == Ok(*address)));
         let address = address.map(|address| address.to_string());
-        address.ok_or_else(|| Refusal::invalid(format!("The address {asked} is in use, or outside the subnet")))
+        address.ok_or_else(|| ApiError::invalid(format!("The address {requested} is in use, or outside the subnet")))
     }
 
-    /// Without a subnet, outside addresses.
+    /// The free addresses of the subnet or, if it is null, the free external addresses.
     fn free_addresses(
         &self,
         subnet: &Value,
         with_reserved: bool,
-    ) -> Result<impl Iterator<Item = Ipv4Addr> + use<>, Refusal> {
+    ) -> Result<impl Iterator<Item = Ipv4Addr> + use<>, ApiError> {
         let path = path_of(subnet);
         let range = if subnet.is_null() { "198.51.100.0/24".into() } else { self.get(&path)?["ipCidrRange"].take() };
-        let range: Ipv4Net = text(&range).parse().map_err(|_| Refusal::invalid("The subnet has no range"))?;
-        // Networks may have the same range. Outside addresses belong to none.
+        let range: Ipv4Net = text(&range).parse().map_err(|_| ApiError::invalid("The subnet has no range"))?;
+        // Two networks may have the same range, so compare the subnet too. External addresses belong to no network.
         let is_here =
             |item: &&Value| subnet.is_null() || item["subnetwork"].is_string() && path_of(&item["subnetwork"]) == path;
         let interfaces = self.all.values().map(|item| &item["networkInterfaces"][0]).filter(is_here);
@@ -218,9 +219,10 @@ impl Store {
         Ok(range.hosts().skip(1).filter(move |address| !taken.contains(address)))
     }
 
-    /// Gives an instance its disk and its outside address.
-    fn equip(&mut self, path: &str, item: &mut Value) -> Done {
-        let (zone, parameters) = (scope_of(path), item["disks"][0]["initializeParams"].take());
+    /// Gives an instance its boot disk and its external address.
+    fn attach_disk_and_address(&mut self, path: &str, item: &mut Value) -> Result<(), ApiError> {
+        let zone = scope_of(path);
+        let parameters = item["disks"][0]["initializeParams"].take();
         let in_zone = |kind: &str, name: &Value| url(&format!("{zone}/{kind}/{}", name_of(text(name))));
         let interface = &mut item["networkInterfaces"][0];
         interface["network"] = self.get(&path_of(&interface["subnetwork"]))?["network"].take();
@@ -230,26 +232,33 @@ impl Store {
         }
         let mut disk =
             json!({"type": in_zone("diskTypes", &parameters["diskType"]), "sizeGb": parameters["diskSizeGb"]});
-        disk["sourceImage"] = offered(&path_of(&parameters["sourceImage"]))?["selfLink"].take();
+        disk["sourceImage"] = google_provided(&path_of(&parameters["sourceImage"]))?["selfLink"].take();
         default_to(
             &mut disk,
             json!({"labels": parameters["labels"], "provisionedIops": parameters["provisionedIops"]}),
         );
-        disk.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        if let Some(fields) = disk.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
+        }
         self.put(&path.replace("/instances/", "/disks/"), disk);
         let source = in_zone("disks", &name_of(path).into());
         item["disks"] =
             json!([{"boot": true, "autoDelete": true, "type": "PERSISTENT", "mode": "READ_WRITE", "source": source}]);
-        (item["machineType"], item["status"]) = (in_zone("machineTypes", &item["machineType"]), "RUNNING".into());
+        item["machineType"] = in_zone("machineTypes", &item["machineType"]);
+        item["status"] = "RUNNING".into();
         default_to(&mut item["scheduling"], json!({"onHostMaintenance": "MIGRATE"}));
         Ok(())
     }
 
-    fn delete(&mut self, path: &str) -> Done {
+    fn delete(&mut self, path: &str) -> Result<(), ApiError> {
         self.require_ready(path)?;
         self.require_unused(path)?;
         let members = self.members.remove(path).unwrap_or_default();
-        members.iter().filter(|_| kind_of(path) == "instanceGroupManagers").for_each(|member| self.remove(member));
+        if kind_of(path) == "instanceGroupManagers" {
+            for member in &members {
+                self.remove(member);
+            }
+        }
         self.remove(path);
         Ok(())
     }
@@ -257,19 +266,22 @@ impl Store {
     fn remove(&mut self, path: &str) {
         self.all.remove(path);
         self.all.remove(&path.replace("/instances/", "/disks/"));
-        self.members.values_mut().for_each(|members| _ = members.remove(path));
+        for members in self.members.values_mut() {
+            members.remove(path);
+        }
     }
 
-    fn change(&mut self, verb: &str, path: &str, mut body: Value, request: &Request) -> Done {
+    fn change(&mut self, verb: &str, path: &str, mut body: Value, request: &Request) -> Result<(), ApiError> {
         self.require_ready(path)?;
-        // A member that could not be made yet can be deleted too.
+        // `deleteInstances` may name a member that could not be created yet.
         if verb != "deleteInstances" {
             self.require_references(&mut body)?;
         }
         let mut item = self.get(path)?;
-        let unmade = self.unmade_members(path);
+        let missing = self.missing_members(path);
         let named = items(&body["instances"]).iter().map(|one| path_of(one.get("instance").unwrap_or(one)));
-        let (named, members) = (BTreeSet::from_iter(named), self.members.entry(path.to_owned()).or_default());
+        let named = BTreeSet::from_iter(named);
+        let members = self.members.entry(path.to_owned()).or_default();
         match verb {
             "patch" | "update" => {
                 require_fingerprint(body.get("fingerprint").unwrap_or(&item["fingerprint"]), &item["fingerprint"])?;
@@ -295,24 +307,30 @@ impl Store {
             "stop" => item["status"] = "TERMINATED".into(),
             "start" => item["status"] = "RUNNING".into(),
             "addInstances" if named.is_disjoint(members) => members.extend(named),
-            "addInstances" => return Err(Refusal::new(400, "memberAlreadyExists", "The instance is a member already")),
+            "addInstances" => {
+                return Err(ApiError::new(400, "memberAlreadyExists", "The instance is a member already"));
+            }
             "resize" => item["targetSize"] = request.parameter("size").and_then(|size| size.parse::<u32>().ok()).into(),
-            "removeInstances" | "abandonInstances" | "deleteInstances" if (&named - &unmade).is_subset(members) => {
+            "removeInstances" | "abandonInstances" | "deleteInstances" if (&named - &missing).is_subset(members) => {
                 members.retain(|member| !named.contains(member));
                 if verb != "removeInstances" {
-                    item["targetSize"] = (members.len() + (&unmade - &named).len()).into();
+                    item["targetSize"] = (members.len() + (&missing - &named).len()).into();
                 }
-                named.iter().filter(|_| verb == "deleteInstances").for_each(|member| self.remove(member));
+                if verb == "deleteInstances" {
+                    for member in &named {
+                        self.remove(member);
+                    }
+                }
             }
-            _ => return Err(Refusal::invalid(format!("{verb} is not possible on '{path}'"))),
+            _ => return Err(ApiError::invalid(format!("{verb} is not possible on '{path}'"))),
         }
         require_names(&item)?;
         self.put(path, item);
         Ok(())
     }
 
-    /// Each managed group makes or ends members until it has its size.
-    fn fill_groups(&mut self) -> Done {
+    /// Creates or deletes members until each managed group has its target size.
+    fn fill_groups(&mut self) -> Result<(), ApiError> {
         let managers =
             Vec::from_iter(self.of_kind("instanceGroupManagers").map(|(path, item)| (path.clone(), item.clone())));
         self.last_attempts.clear();
@@ -325,7 +343,7 @@ impl Store {
             }
             let template = path_of(&manager["instanceTemplate"]);
             let properties = self.get(&template)?["properties"].take();
-            if let Some(denial) = self.obstacles.deny(&properties) {
+            if let Some(denial) = self.faults.deny(&properties) {
                 self.last_attempts.insert(path, denial);
                 continue;
             }
@@ -335,12 +353,12 @@ impl Store {
                 let member =
                     format!("{}/instances/{}-{serial:04x}", scope_of(&path), text(&manager["baseInstanceName"]));
                 let mut instance = properties.clone();
-                let address = addresses.next().ok_or_else(|| Refusal::invalid("The subnet is full"))?;
+                let address = addresses.next().ok_or_else(|| ApiError::invalid("The subnet is full"))?;
                 instance["networkInterfaces"][0]["networkIP"] = address.to_string().into();
                 let origin = json!({"key": "instance-template", "value": template});
                 instance["metadata"]["items"] = [items(&instance["metadata"]["items"]), &[origin]].concat().into();
                 references(&mut instance);
-                self.equip(&member, &mut instance)?;
+                self.attach_disk_and_address(&member, &mut instance)?;
                 self.put(&member, instance);
                 self.members.entry(path.clone()).or_default().insert(member);
             }

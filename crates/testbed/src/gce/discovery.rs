@@ -1,4 +1,4 @@
-//! Google's discovery documents, which say what each API has, takes and gives.
+//! Google's discovery documents, which describe each API's methods, requests and replies.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use crate::web::Request;
 
-/// Each API, and where the stand-in serves it.
+/// Each API, and the path under which the emulator serves it.
 const APIS: [(&str, &str); 5] = [
     ("compute", "/compute/v1/"),
     ("iam", "/iam/"),
@@ -24,14 +24,14 @@ pub struct Discovery(Vec<Api>);
 struct Api {
     root: &'static str,
     document: Value,
-    /// Each with the steps of its path.
+    /// Each method, with the segments of its path.
     methods: Vec<(Vec<String>, Value)>,
 }
 
 pub struct Method<'a> {
     api: &'a Api,
     description: &'a Value,
-    /// The request's, without the API's root and version.
+    /// The request's path, without the API's root and version.
     pub path: String,
 }
 
@@ -44,22 +44,23 @@ fn collect(resource: &Value, methods: &mut Vec<(Vec<String>, Value)>) {
     values("resources").for_each(|inner| collect(inner, methods));
 }
 
-fn fits(pattern: &str, step: &str) -> bool {
+fn segment_matches(pattern: &str, segment: &str) -> bool {
     match pattern.split_once('}') {
-        Some((_, verb)) => step.strip_suffix(verb).is_some_and(|name| !name.is_empty() && !name.contains(':')),
-        None => pattern == step,
+        Some((_, verb)) => segment.strip_suffix(verb).is_some_and(|name| !name.is_empty() && !name.contains(':')),
+        None => pattern == segment,
     }
 }
 
 impl Discovery {
-    /// From the Python package `google-api-python-client`, beside moto.
+    /// Loads the documents from the Python package `google-api-python-client`, which is installed beside moto.
     pub fn load() -> Result<Self> {
         let find = "import importlib.util as u; print(u.find_spec('googleapiclient').submodule_search_locations[0])";
         let found = Command::new(crate::moto::python()?).args(["-c", find]).output()?;
         ensure!(found.status.success(), "this test needs google-api-python-client; `scripts/test --all` installs it");
-        let folder = PathBuf::from(String::from_utf8(found.stdout)?.trim()).join("discovery_cache/documents");
+        let directory = PathBuf::from(String::from_utf8(found.stdout)?.trim()).join("discovery_cache/documents");
         let load = |(name, root): (&str, &'static str)| {
-            let mut document: Value = serde_json::from_slice(&fs_err::read(folder.join(format!("{name}.v1.json")))?)?;
+            let mut document: Value =
+                serde_json::from_slice(&fs_err::read(directory.join(format!("{name}.v1.json")))?)?;
             let mut methods = Vec::new();
             collect(&document, &mut methods);
             document["resources"].take();
@@ -72,32 +73,34 @@ impl Discovery {
         let full = percent_encoding::percent_decode_str(request.path()).decode_utf8()?;
         let (api, path) =
             self.0.iter().find_map(|api| Some((api, full.strip_prefix(api.root)?))).context("no such API")?;
-        let steps = Vec::from_iter(path.split('/'));
+        let segments = Vec::from_iter(path.split('/'));
         let candidates = api.methods.iter().filter(|(pattern, method)| {
             method["httpMethod"] == request.method
-                && pattern.len() == steps.len()
-                && pattern.iter().zip(&steps).all(|(pattern, step)| fits(pattern, step))
+                && pattern.len() == segments.len()
+                && pattern.iter().zip(&segments).all(|(pattern, segment)| segment_matches(pattern, segment))
         });
         let (_, description) = candidates
-            .min_by_key(|(pattern, _)| pattern.iter().filter(|step| step.starts_with('{')).count())
+            .min_by_key(|(pattern, _)| pattern.iter().filter(|segment| segment.starts_with('{')).count())
             .with_context(|| format!("the API has no {} {path}", request.method))?;
         Ok(Method { api, description, path: path.trim_start_matches("v1/").to_owned() })
     }
 }
 
 impl Method<'_> {
-    /// Such as `compute.instances.get`.
+    /// The method's id, such as `compute.instances.get`.
     pub fn id(&self) -> &str {
         self.description["id"].as_str().unwrap_or_default()
     }
 
     pub fn check_request(&self, request: &Request, body: &Value) -> Result<()> {
-        let (own, query) = (&self.description["parameters"], request.target.split_once('?').unwrap_or_default().1);
+        let parameters = &self.description["parameters"];
+        let query = request.target.split_once('?').unwrap_or_default().1;
         for (name, _) in url::form_urlencoded::parse(query.as_bytes()) {
-            let is_known = own[&*name]["location"] == "query" || self.api.document["parameters"][&*name].is_object();
+            let is_known =
+                parameters[&*name]["location"] == "query" || self.api.document["parameters"][&*name].is_object();
             ensure!(is_known, "{} has no parameter {name}", self.id());
         }
-        for (name, parameter) in own.as_object().into_iter().flatten() {
+        for (name, parameter) in parameters.as_object().into_iter().flatten() {
             let is_missing =
                 parameter["required"] == true && parameter["location"] == "query" && request.parameter(name).is_none();
             ensure!(!is_missing, "{} needs the parameter {name}", self.id());
@@ -117,9 +120,9 @@ impl Method<'_> {
         let schema = schema["$ref"].as_str().map_or(schema, |name| &self.api.document["schemas"][name]);
         match (schema["type"].as_str().unwrap_or_default(), value) {
             ("object", Value::Object(fields)) => fields.iter().try_for_each(|(name, field)| {
-                let own = schema["properties"].get(name).or(schema.get("additionalProperties"));
+                let field_schema = schema["properties"].get(name).or(schema.get("additionalProperties"));
                 self.check(
-                    own.with_context(|| format!("{path} has no field {name}"))?,
+                    field_schema.with_context(|| format!("{path} has no field {name}"))?,
                     field,
                     &format!("{path}.{name}"),
                 )
@@ -139,29 +142,30 @@ impl Method<'_> {
         }
     }
 
-    /// As Google reads a lax client's body: without what is null, empty or unknown, and with 64-bit numbers as text.
-    pub fn tidied(&self, body: Value) -> Value {
-        self.tidy(&self.description["request"], body)
+    /// Normalizes a lax client's body as Google does: it drops null, empty and unknown fields, and turns 64-bit
+    /// numbers into strings.
+    pub fn normalized(&self, body: Value) -> Value {
+        self.normalize(&self.description["request"], body)
     }
 
-    fn tidy(&self, schema: &Value, value: Value) -> Value {
+    fn normalize(&self, schema: &Value, value: Value) -> Value {
         let schema = schema["$ref"].as_str().map_or(schema, |name| &self.api.document["schemas"][name]);
         match value {
             Value::Object(fields) => {
                 let field = |(name, field): (String, Value)| {
-                    let own = schema["properties"]
-                        .get(&name)
-                        .filter(|_| field != "")
-                        .or(schema.get("additionalProperties"))?;
-                    let field = self.tidy(own, field);
+                    let declared = if field == "" { None } else { schema["properties"].get(&name) };
+                    let field_schema = declared.or(schema.get("additionalProperties"))?;
+                    let field = self.normalize(field_schema, field);
                     (!field.is_null() && field.as_object().is_none_or(|fields| !fields.is_empty()))
                         .then_some((name, field))
                 };
                 Value::Object(fields.into_iter().filter_map(field).collect())
             }
-            Value::Array(items) => {
-                items.into_iter().filter(|item| !item.is_null()).map(|item| self.tidy(&schema["items"], item)).collect()
-            }
+            Value::Array(items) => items
+                .into_iter()
+                .filter(|item| !item.is_null())
+                .map(|item| self.normalize(&schema["items"], item))
+                .collect(),
             Value::Number(number) if schema["type"] == "string" => number.to_string().into(),
             other => other,
         }

@@ -5,17 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use keelyard_kube::object::{items, text};
 use serde_json::{Value, json};
 
-use super::store::{name_of, page};
-use super::{Answer, PROJECT, Refusal};
+use super::PROJECT;
+use super::error::{ApiError, ApiResult};
+use super::paths::name_of;
+use super::store::page;
 use crate::web::Request;
 
 #[derive(Default)]
 pub struct Iam {
     /// Accounts and roles, by path. A deleted role stays.
     pub all: BTreeMap<String, Value>,
-    /// By the path of what they guard.
+    /// The IAM policies, by the path of their resource.
     pub policies: BTreeMap<String, Value>,
-    /// Whether IAM takes its time to know a new account.
+    /// Whether a new account takes time to propagate.
     pub is_slow: bool,
     /// By a new account's path, the statuses of the next calls about it, from the last to the first.
     late_statuses: BTreeMap<String, Vec<u16>>,
@@ -24,8 +26,8 @@ pub struct Iam {
     deleted_accounts: BTreeSet<String>,
 }
 
-/// Deleted roles count too.
-const MOST_ROLES: usize = 300;
+/// A project's limit on custom roles. Deleted roles count too.
+const MAX_ROLES: usize = 300;
 
 fn account_path(email: &str) -> String {
     format!("projects/{PROJECT}/serviceAccounts/{email}")
@@ -46,14 +48,14 @@ impl Iam {
         roles.any(|role| items(&role["includedPermissions"]).contains(&json!(permission)))
     }
 
-    pub fn answer(&mut self, verb: &str, path: &str, mut body: Value, request: &Request) -> Answer {
+    pub fn answer(&mut self, verb: &str, path: &str, mut body: Value, request: &Request) -> ApiResult {
         let path = path.split(':').next().unwrap_or(path).trim_end_matches("/iam");
         let path = &path.replace("projects/-/", &format!("projects/{PROJECT}/"));
         self.require_known(verb, path)?;
         match verb {
             "create" if name_of(path) == "roles" => {
-                if self.all.keys().filter(|path| path.contains("/roles/")).count() >= MOST_ROLES {
-                    return Err(Refusal::new(
+                if self.all.keys().filter(|path| path.contains("/roles/")).count() >= MAX_ROLES {
+                    return Err(ApiError::new(
                         429,
                         "rateLimitExceeded",
                         "Maximum number of roles reached. Maximum is: 300",
@@ -68,14 +70,14 @@ impl Iam {
             }
             "getIamPolicy" | "setIamPolicy" => {
                 if path.contains("/serviceAccounts/") && !self.all.contains_key(path) {
-                    return Err(Refusal::missing(path));
+                    return Err(ApiError::missing(path));
                 }
                 let present = self.policies.get(path).cloned().unwrap_or(json!({"etag": "ACAB"}));
                 if verb == "getIamPolicy" {
                     Ok(present)
                 } else {
                     let mut policy = body.get("policy").unwrap_or(&body).clone();
-                    // Google takes a write without an etag. keelyard must never make one.
+                    // Google accepts a write without an etag. Only Terraform may do that here: keelyard must always send one.
                     if policy["etag"].is_null()
                         && request.header("user-agent").is_some_and(|agent| agent.contains("erraform"))
                     {
@@ -89,7 +91,7 @@ impl Iam {
     }
 
     /// A deleted account answers 403. A new one may answer 403 or 404, even after a call that succeeded.
-    fn require_known(&mut self, verb: &str, path: &str) -> Result<(), Refusal> {
+    fn require_known(&mut self, verb: &str, path: &str) -> Result<(), ApiError> {
         let status = match self.late_statuses.get_mut(path).and_then(Vec::pop) {
             _ if self.deleted_accounts.contains(path) => 403,
             _ if path.starts_with("b/missing") => 404,
@@ -99,14 +101,14 @@ impl Iam {
             403 => {
                 let message =
                     format!("Permission 'iam.serviceAccounts.{verb}' denied on resource (or it may not exist).");
-                Err(Refusal::new(403, "forbidden", message))
+                Err(ApiError::new(403, "forbidden", message))
             }
-            404 => Err(Refusal::missing(path)),
+            404 => Err(ApiError::missing(path)),
             _ => Ok(()),
         }
     }
 
-    fn list(&mut self, path: &str, request: &Request) -> Answer {
+    fn list(&mut self, path: &str, request: &Request) -> ApiResult {
         let is_accounts = name_of(path) == "serviceAccounts";
         let unlisted = if is_accounts { std::mem::take(&mut self.unlisted) } else { BTreeSet::new() };
         let shows_deleted = request.parameter("showDeleted").is_some_and(|value| value == "true");
@@ -115,13 +117,16 @@ impl Iam {
         Ok(page(if is_accounts { "accounts" } else { "roles" }, found.collect(), request))
     }
 
-    pub fn create_account(&mut self, mut body: Value) -> Answer {
-        let (id, mut account) = (text(&body["accountId"]).to_owned(), body["serviceAccount"].take());
+    pub fn create_account(&mut self, mut body: Value) -> ApiResult {
+        let id = text(&body["accountId"]).to_owned();
+        let mut account = body["serviceAccount"].take();
         if !(6..=30).contains(&id.len()) {
-            return Err(Refusal::invalid(format!("The account id {id} must have 6 to 30 characters")));
+            return Err(ApiError::invalid(format!("The account id {id} must have 6 to 30 characters")));
         }
         let email = format!("{id}@{PROJECT}.iam.gserviceaccount.com");
-        (account["email"], account["projectId"], account["uniqueId"]) = (json!(email), json!(PROJECT), json!("1"));
+        account["email"] = json!(email);
+        account["projectId"] = json!(PROJECT);
+        account["uniqueId"] = json!("1");
         let path = account_path(&email);
         let account = self.create(path.clone(), account)?;
         self.deleted_accounts.remove(&path);
@@ -132,17 +137,17 @@ impl Iam {
         Ok(account)
     }
 
-    fn create(&mut self, path: String, mut item: Value) -> Answer {
+    fn create(&mut self, path: String, mut item: Value) -> ApiResult {
         if self.all.contains_key(&path) {
-            return Err(Refusal::new(409, "alreadyExists", format!("{path} already exists")));
+            return Err(ApiError::new(409, "alreadyExists", format!("{path} already exists")));
         }
         item["name"] = json!(path);
         self.all.insert(path, item.clone());
         Ok(item)
     }
 
-    fn change(&mut self, verb: &str, path: &str, body: &Value) -> Answer {
-        let item = self.all.get_mut(path).ok_or_else(|| Refusal::missing(path))?;
+    fn change(&mut self, verb: &str, path: &str, body: &Value) -> ApiResult {
+        let item = self.all.get_mut(path).ok_or_else(|| ApiError::missing(path))?;
         match verb {
             "get" => {}
             "enable" | "disable" => {
@@ -160,7 +165,7 @@ impl Iam {
                 item["deleted"] = json!(verb == "delete")
             }
             "patch" => body.as_object().into_iter().flatten().for_each(|(name, value)| item[name] = value.clone()),
-            _ => return Err(Refusal::new(400, "failedPrecondition", format!("{verb} is not possible on {path}"))),
+            _ => return Err(ApiError::new(400, "failedPrecondition", format!("{verb} is not possible on {path}"))),
         }
         Ok(item.clone())
     }
@@ -175,9 +180,9 @@ impl Iam {
         }
     }
 
-    fn set_policy(&mut self, path: &str, present: &Value, mut policy: Value) -> Answer {
+    fn set_policy(&mut self, path: &str, present: &Value, mut policy: Value) -> ApiResult {
         if policy["etag"] != present["etag"] {
-            return Err(Refusal::new(
+            return Err(ApiError::new(
                 409,
                 "aborted",
                 format!("There were concurrent policy changes since {}", policy["etag"]),
@@ -186,15 +191,15 @@ impl Iam {
         for binding in items(&policy["bindings"]) {
             let role = text(&binding["role"]);
             if !role.starts_with("roles/") && self.all.get(role).is_none_or(|found| found["deleted"] == true) {
-                return Err(Refusal::invalid(format!("Role ({role}) does not exist in the resource's hierarchy.")));
+                return Err(ApiError::invalid(format!("Role ({role}) does not exist in the resource's hierarchy.")));
             }
             if binding["condition"].is_object() && policy["version"] != 3 {
-                return Err(Refusal::invalid("A condition needs version 3"));
+                return Err(ApiError::invalid("A condition needs version 3"));
             }
             let mut accounts =
                 items(&binding["members"]).iter().filter_map(|one| text(one).strip_prefix("serviceAccount:"));
             if let Some(email) = accounts.find(|email| !self.has_account(email)) {
-                return Err(Refusal::invalid(format!("Service account {email} does not exist.")));
+                return Err(ApiError::invalid(format!("Service account {email} does not exist.")));
             }
         }
         policy["etag"] = json!(crate::shell::sha256(policy.to_string())[..12]);

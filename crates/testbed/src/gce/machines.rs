@@ -6,18 +6,22 @@ use anyhow::Result;
 use keelyard_kube::object::{items, text};
 use serde_json::Value;
 
-use super::store::{Store, name_of, path_in};
+use super::paths::{attribute, name_of, path_in};
+use super::store::Store;
 use super::{Gce, PROJECT, metadata};
-use crate::cloud::{Balancer, Check, Instance, METADATA, Peer, Region, Rule, SERVICES, View, lock};
+use crate::cloud::{
+    CloudView, HealthCheck, IngressPeer, IngressRule, Instance, LoadBalancer, METADATA, Region, SERVICES,
+};
+use crate::mutex::lock;
 use crate::web;
 
 /// Where Google publishes the keys that sign identity tokens.
 const KEYS_HOST: &str = "www.googleapis.com";
-/// In the range from which Google checks. It exists only in the region's own router.
+/// An address in the range of Google's health checks. It exists only in the region's own router.
 const CHECKER: Ipv4Addr = Ipv4Addr::new(35, 191, 0, 1);
 
 impl Gce {
-    /// From now on each instance gets a machine, with a metadata server and a way to the API.
+    /// From now on, each instance gets a machine, which can reach a metadata server and the API.
     pub fn run_in(&self, region: &Region) -> Result<()> {
         let [for_api, for_view] = [(); 2].map(|()| self.project.clone());
         region.serve(SERVICES, 80, web::router(move |request| Some(for_api.reply(&request))))?;
@@ -30,40 +34,40 @@ impl Gce {
     }
 }
 
-pub fn attribute<'a>(instance: &'a Value, key: &str) -> Option<&'a str> {
-    items(&instance["metadata"]["items"]).iter().find(|one| one["key"] == key).map(|one| text(&one["value"]))
-}
-
 fn texts(list: &Value) -> Vec<String> {
     items(list).iter().map(|item| text(item).to_owned()).collect()
 }
 
-fn view(store: &Store) -> Result<View> {
+fn view(store: &Store) -> Result<CloudView> {
     let running = store.of_kind("instances").filter(|(_, item)| item["status"] == "RUNNING");
     let instances = running.map(|(_, item)| instance(store, item)).collect::<Result<_>>()?;
     let balancers =
         store.of_kind("forwardingRules").map(|(_, item)| balancers(store, item)).collect::<Result<Vec<_>>>()?;
-    Ok(View { instances, balancers: balancers.concat() })
+    Ok(CloudView { instances, balancers: balancers.concat() })
 }
 
 fn instance(store: &Store, item: &Value) -> Result<Instance> {
-    let (name, zone, interface) = (text(&item["name"]), name_of(text(&item["zone"])), &item["networkInterfaces"][0]);
-    let (tags, mut ingress) = (texts(&item["tags"]["items"]), Vec::new());
+    let name = text(&item["name"]);
+    let zone = name_of(text(&item["zone"]));
+    let interface = &item["networkInterfaces"][0];
+    let tags = texts(&item["tags"]["items"]);
+    let mut ingress = Vec::new();
     let applies = |rule: &&Value| {
         rule["network"] == interface["network"]
             && rule["disabled"] != true
             && texts(&rule["targetTags"]).iter().any(|tag| tags.contains(tag))
     };
     for rule in store.of_kind("firewalls").map(|(_, rule)| rule).filter(applies) {
-        let mut peers = Vec::from_iter(texts(&rule["sourceTags"]).into_iter().map(Peer::Group));
+        let mut peers = Vec::from_iter(texts(&rule["sourceTags"]).into_iter().map(IngressPeer::Group));
         for range in texts(&rule["sourceRanges"]) {
-            peers.push(Peer::Range(range.parse()?));
+            peers.push(IngressPeer::Range(range.parse()?));
         }
         for allowed in items(&rule["allowed"]) {
-            let (protocol, ports) = (Rule::protocol_named(text(&allowed["IPProtocol"]))?, text(&allowed["ports"][0]));
+            let protocol = IngressRule::protocol_named(text(&allowed["IPProtocol"]))?;
+            let ports = text(&allowed["ports"][0]);
             let (first, last) = ports.split_once('-').unwrap_or((ports, ports));
             let ports = first.parse().ok().zip(last.parse().ok());
-            ingress.extend(peers.iter().map(|from| Rule { protocol, ports, from: from.clone() }));
+            ingress.extend(peers.iter().map(|from| IngressRule { protocol, ports, from: from.clone() }));
         }
     }
     Ok(Instance {
@@ -80,8 +84,8 @@ fn instance(store: &Store, item: &Value) -> Result<Instance> {
     })
 }
 
-/// One for each port. They pass packets through, so the instances' own rules judge the client.
-fn balancers(store: &Store, rule: &Value) -> Result<Vec<Balancer>> {
+/// A load balancer for each port. They pass packets through, so the instances' firewall rules see the client's address.
+fn balancers(store: &Store, rule: &Value) -> Result<Vec<LoadBalancer>> {
     let path = |reference: &Value| path_in(text(reference)).unwrap_or_default();
     let service = &store.all[&path(&rule["backendService"])];
     let check = &store.all[&path(&service["healthChecks"][0])]["httpsHealthCheck"];
@@ -91,7 +95,7 @@ fn balancers(store: &Store, rule: &Value) -> Result<Vec<Balancer>> {
     let addresses = addresses.collect::<Result<Vec<Ipv4Addr>, _>>()?;
     let balancer = |port: String| {
         let port = port.parse()?;
-        Ok(Balancer {
+        Ok(LoadBalancer {
             name: None,
             address: SocketAddrV4::new(text(&rule["IPAddress"]).parse()?, port),
             is_public: rule["loadBalancingScheme"] == "EXTERNAL",
@@ -100,7 +104,7 @@ fn balancers(store: &Store, rule: &Value) -> Result<Vec<Balancer>> {
             targets: addresses.iter().map(|address| SocketAddrV4::new(*address, port)).collect(),
             own_address: CHECKER,
             keeps_client_address: true,
-            check: Check {
+            check: HealthCheck {
                 port: Some(check["port"].to_string().parse()?),
                 page: Some(("https".into(), text(&check["requestPath"]).into())),
             },

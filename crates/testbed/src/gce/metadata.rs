@@ -1,4 +1,4 @@
-//! The metadata server, and the key with which Google vouches for instances.
+//! The metadata server, and the key with which Google signs instance identity tokens.
 
 use std::sync::Arc;
 
@@ -13,9 +13,10 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use keelyard_kube::object::text;
 use serde_json::{Value, json};
 
-use super::machines::attribute;
+use super::paths::attribute;
 use super::{MACHINES_TOKEN, PROJECT, Project};
-use crate::cloud::{Instance, lock};
+use crate::cloud::Instance;
+use crate::mutex::lock;
 use crate::web::Request;
 
 const KEY_ID: &str = "only";
@@ -32,7 +33,7 @@ impl Signer {
         json!({"keys": [{"kid": KEY_ID, "kty": "RSA", "n": BASE64_URL_SAFE_NO_PAD.encode(n), "e": BASE64_URL_SAFE_NO_PAD.encode(e)}]})
     }
 
-    /// What an instance's identity token says.
+    /// The claims of an instance's identity token.
     pub fn claims(instance: &Instance, audience: &str) -> Value {
         let machine = json!({"project_id": PROJECT, "zone": instance.zone, "instance_name": instance.hostname, "instance_id": instance.id});
         let now = jiff::Timestamp::now().as_second();
@@ -52,7 +53,7 @@ pub(super) fn router(project: Arc<Project>) -> Router {
     Router::new().fallback(answer).with_state(project)
 }
 
-/// It hides nothing, as the real one does not.
+/// Like the real server, this conceals nothing.
 async fn answer(
     State(project): State<Arc<Project>>,
     Extension(caller): Extension<Instance>,
@@ -66,11 +67,11 @@ async fn answer(
     let item =
         lock(&project.state).compute.all.values().find(|item| item["id"] == caller.id).cloned().unwrap_or_default();
     let email = text(&item["serviceAccounts"][0]["email"]);
-    let Some(asked) = uri.path().strip_prefix("/computeMetadata/v1/instance/") else {
-        let is_folder = "/computeMetadata/v1/".starts_with(uri.path());
-        return is_folder.then(|| "instance/\n".to_owned()).ok_or(StatusCode::NOT_FOUND);
+    let Some(path) = uri.path().strip_prefix("/computeMetadata/v1/instance/") else {
+        let is_directory = "/computeMetadata/v1/".starts_with(uri.path());
+        return is_directory.then(|| "instance/\n".to_owned()).ok_or(StatusCode::NOT_FOUND);
     };
-    Ok(match asked {
+    Ok(match path {
         "" | "attributes/" => item["metadata"].to_string(),
         "name" => caller.hostname,
         "tags" => item["tags"]["items"].to_string(),
@@ -82,7 +83,7 @@ async fn answer(
             let audience = Request::new("GET", uri.to_string()).parameter("audience").ok_or(StatusCode::BAD_REQUEST)?;
             project.signer.sign(&Signer::claims(&caller, &audience)).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?
         }
-        _ => asked
+        _ => path
             .strip_prefix("attributes/")
             .and_then(|key| attribute(&item, key))
             .ok_or(StatusCode::NOT_FOUND)?

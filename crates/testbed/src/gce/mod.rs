@@ -1,4 +1,4 @@
-//! A stand-in for one project on Google Cloud. It shares no code with the provider.
+//! An emulator of one project on Google Cloud. It shares no code with the provider.
 //!
 //! Every request of keelyard's and every reply is checked against Google's discovery documents. It refuses to delete
 //! what is in use and to use what is not ready, and its operations end late.
@@ -7,10 +7,12 @@ pub mod check;
 mod compute;
 mod discovery;
 mod dns;
+mod error;
+mod faults;
 mod iam;
 mod machines;
 mod metadata;
-mod obstacles;
+mod paths;
 mod permissions;
 mod store;
 
@@ -24,11 +26,13 @@ use serde_json::{Value, json};
 
 use self::discovery::{Discovery, Method};
 use self::dns::Dns;
+use self::error::{ApiError, ApiResult};
+pub use self::faults::InjectedFaults;
 use self::iam::Iam;
 pub use self::metadata::Signer;
-pub use self::obstacles::Obstacles;
-use self::store::{Store, kind_of, scope_of, url};
-use crate::cloud::lock;
+use self::paths::{kind_of, name_of, scope_of, url};
+use self::store::Store;
+use crate::mutex::lock;
 use crate::web::{Reply, Request, Server};
 
 pub const PROJECT: &str = "test-project";
@@ -37,34 +41,14 @@ pub const ZONES: [&str; 2] = ["us-central1-a", "us-central1-b"];
 pub const DNS_ZONE: &str = "example-zone";
 pub const DNS_DOMAIN: &str = "example.test";
 pub const USERS_TOKEN: &str = "the-users-token";
-/// The test's own, which may do anything.
+/// The token of the test itself, which may do anything.
 const OWNERS_TOKEN: &str = "the-owners-token";
-/// A machine's token is this and its account's address.
+/// A machine's token is this prefix and the email address of its service account.
 const MACHINES_TOKEN: &str = "token-of-";
 const OPERATION_TIME: Duration = Duration::from_millis(60);
 
-type Answer = Result<Value, Refusal>;
-
-struct Refusal {
-    status: u16,
-    reason: &'static str,
-    message: String,
-}
-
-impl Refusal {
-    fn new(status: u16, reason: &'static str, message: impl Into<String>) -> Self {
-        Self { status, reason, message: message.into() }
-    }
-
-    fn invalid(message: impl Into<String>) -> Self {
-        Self::new(400, "invalid", message)
-    }
-
-    fn missing(path: &str) -> Self {
-        Self::new(404, "notFound", format!("The resource '{path}' was not found"))
-    }
-}
-
+/// The running emulator.
+///
 /// # Panics
 /// When it is dropped, if a request or a reply did not fit its API.
 pub struct Gce {
@@ -83,17 +67,17 @@ struct State {
     compute: Store,
     iam: Iam,
     dns: Dns,
-    /// `None` if the user may do anything.
+    /// The user's permissions, or `None` if the user may do anything.
     users_permissions: Option<BTreeSet<String>>,
     /// The permissions that the user's requests needed and lacked.
-    lacked_permissions: BTreeSet<String>,
-    /// By path: when it began, and what it changes.
+    missing_permissions: BTreeSet<String>,
+    /// Each operation's start time and target, by its path.
     operations: BTreeMap<String, (Instant, String)>,
     /// An operation's path, by the `requestId` that began it.
     requests: BTreeMap<String, String>,
-    /// The reason with which the next machine is refused.
+    /// The error code with which new instances are refused.
     shortage: Option<&'static str>,
-    misfits: Vec<String>,
+    schema_violations: Vec<String>,
 }
 
 impl Gce {
@@ -108,7 +92,7 @@ impl Gce {
         self.server.origin()
     }
 
-    /// What leads keelyard and Terraform to the stand-in at this origin.
+    /// The environment variables that point keelyard and Terraform to the emulator at this origin.
     pub fn env_at(origin: &str) -> Vec<(String, String)> {
         let endpoints = [
             ("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE", "compute/v1/"),
@@ -128,12 +112,12 @@ impl Gce {
         endpoints.chain(login.map(|(name, value)| (name.to_owned(), value.to_owned()))).collect()
     }
 
-    /// A call to Compute Engine as the owner, with a path from `projects/` on. It returns when its operation has ended.
+    /// Calls Compute Engine as the owner, at a path that starts with `projects/`. Returns once the operation is done.
     pub fn call(&self, method: &str, path: &str, body: &Value) -> Result<Value> {
         self.call_any(method, &format!("/compute/v1/{path}"), body)
     }
 
-    /// A call to any API as the owner, such as to `/iam/v1/projects/p/roles`.
+    /// Calls any API as the owner, at a path such as `/iam/v1/projects/p/roles`.
     pub fn call_any(&self, method: &str, target: &str, body: &Value) -> Result<Value> {
         let request = Request::new(method, target).with_header("authorization", &format!("Bearer {OWNERS_TOKEN}"));
         let reply = self.project.reply(&if body.is_null() { request } else { request.with_body(body.to_string()) });
@@ -144,7 +128,7 @@ impl Gce {
     }
 
     /// Every resource, account, role, role binding and DNS record, by its path.
-    pub fn everything(&self) -> BTreeMap<String, Value> {
+    pub fn all_resources(&self) -> BTreeMap<String, Value> {
         let state = lock(&self.project.state);
         let mut all = state.compute.all.clone();
         all.extend(state.dns.records.clone());
@@ -160,13 +144,13 @@ impl Gce {
         all
     }
 
-    /// From now on an instance is refused for this reason, such as `QUOTA_EXCEEDED`.
-    pub fn run_short(&self, reason: Option<&'static str>) {
+    /// From now on, new instances are refused with this error code, such as `QUOTA_EXCEEDED`.
+    pub fn set_shortage(&self, reason: Option<&'static str>) {
         lock(&self.project.state).shortage = reason;
     }
 
-    pub fn obstruct(&self, change: impl FnOnce(&mut Obstacles)) {
-        change(&mut lock(&self.project.state).compute.obstacles);
+    pub fn inject_faults(&self, change: impl FnOnce(&mut InjectedFaults)) {
+        change(&mut lock(&self.project.state).compute.faults);
     }
 
     /// From now on, IAM and Compute Engine each fail a few calls about a new service account.
@@ -179,9 +163,9 @@ impl Gce {
         lock(&self.project.state).users_permissions = Some(permissions);
     }
 
-    /// The permissions for whose lack a request of the user's was refused.
-    pub fn lacked_permissions(&self) -> BTreeSet<String> {
-        lock(&self.project.state).lacked_permissions.clone()
+    /// The permissions that the user's refused requests lacked.
+    pub fn missing_permissions(&self) -> BTreeSet<String> {
+        lock(&self.project.state).missing_permissions.clone()
     }
 
     pub fn signer(&self) -> &Signer {
@@ -191,8 +175,11 @@ impl Gce {
 
 impl Drop for Gce {
     fn drop(&mut self) {
-        let misfits = lock(&self.project.state).misfits.join("\n");
-        assert!(misfits.is_empty() || std::thread::panicking(), "these do not fit Google's API:\n{misfits}");
+        let schema_violations = lock(&self.project.state).schema_violations.join("\n");
+        assert!(
+            schema_violations.is_empty() || std::thread::panicking(),
+            "these do not fit Google's API:\n{schema_violations}"
+        );
     }
 }
 
@@ -200,7 +187,7 @@ impl Project {
     fn reply(&self, request: &Request) -> Reply {
         let (status, body) = match self.answer(request) {
             Ok(body) => (200, body),
-            Err(Refusal { status, reason, message }) => (
+            Err(ApiError { status, reason, message }) => (
                 status,
                 json!({"error": {"code": status, "message": message, "errors": [{"reason": reason, "message": message}]}}),
             ),
@@ -208,33 +195,34 @@ impl Project {
         Reply::new(status, body.to_string()).with_header("content-type", "application/json")
     }
 
-    fn answer(&self, request: &Request) -> Answer {
+    fn answer(&self, request: &Request) -> ApiResult {
         let is_terraform = request.header("user-agent").is_some_and(|agent| agent.contains("erraform"));
-        let misfit = |error: anyhow::Error| {
+        let violation = |error: anyhow::Error| {
             eprintln!("{} {}: {error}", request.method, request.target);
-            lock(&self.state).misfits.push(error.to_string());
-            Refusal::invalid(error.to_string())
+            lock(&self.state).schema_violations.push(error.to_string());
+            ApiError::invalid(error.to_string())
         };
-        let method = self.discovery.method(request).map_err(misfit)?;
+        let method = self.discovery.method(request).map_err(violation)?;
         let mut body: Value = serde_json::from_slice(&request.body).unwrap_or_default();
         if is_terraform {
-            body = method.tidied(body);
+            body = method.normalized(body);
         } else {
-            method.check_request(request, &body).map_err(misfit)?;
+            method.check_request(request, &body).map_err(violation)?;
         }
         let answer = lock(&self.state).answer(&method, body, request)?;
-        method.check_reply(&answer).map_err(misfit)?;
+        method.check_reply(&answer).map_err(violation)?;
         Ok(answer)
     }
 }
 
 impl State {
-    fn answer(&mut self, method: &Method, body: Value, request: &Request) -> Answer {
-        // An id serves in place of a name.
-        let name = store::name_of(&method.path);
+    fn answer(&mut self, method: &Method, body: Value, request: &Request) -> ApiResult {
+        // A resource can be named by its id too.
+        let name = name_of(&method.path);
         let by_id = name.parse::<u64>().ok().and_then(|_| self.compute.all.iter().find(|(_, item)| item["id"] == name));
         let path = by_id.map_or(&method.path, |(path, _)| path).clone();
-        let (id, path) = (method.id(), path.as_str());
+        let id = method.id();
+        let path = path.as_str();
         let verb = id.rsplit('.').next().unwrap_or_default();
         self.authorize(id, path, &body, request)?;
         let running = self.operations.values().filter(|(began, _)| began.elapsed() < OPERATION_TIME);
@@ -244,11 +232,11 @@ impl State {
                 let held = items(&body["permissions"]).iter().filter(|name| self.user_may(text(name)));
                 Ok(json!({"permissions": Vec::from_iter(held)}))
             }
-            "getEffectiveOrgPolicy" => Ok(self.compute.obstacles.effective_policy(text(&body["constraint"]))),
+            "getEffectiveOrgPolicy" => Ok(self.compute.faults.effective_policy(text(&body["constraint"]))),
             "create" if id.contains(".serviceAccounts.") => {
                 let account = self.iam.create_account(body)?;
                 let attempts = if self.iam.is_slow { 3 } else { 0 };
-                self.compute.obstacles.unknown_accounts.insert(text(&account["email"]).to_owned(), attempts);
+                self.compute.faults.unknown_accounts.insert(text(&account["email"]).to_owned(), attempts);
                 Ok(account)
             }
             _ if id.starts_with("dns.") => self.dns.answer(id, path, &body, request),
@@ -257,7 +245,7 @@ impl State {
             _ if ["get", "list", "aggregatedList"].iter().any(|start| verb.starts_with(start)) => {
                 self.compute.read(verb, path, request)
             }
-            _ => self.operate(verb, path, body, request),
+            _ => self.start_operation(verb, path, body, request),
         }
     }
 
@@ -265,7 +253,7 @@ impl State {
         self.users_permissions.as_ref().is_none_or(|held| held.contains(permission))
     }
 
-    fn authorize(&mut self, id: &str, path: &str, body: &Value, request: &Request) -> Result<(), Refusal> {
+    fn authorize(&mut self, id: &str, path: &str, body: &Value, request: &Request) -> Result<(), ApiError> {
         let token =
             request.header("authorization").and_then(|header| header.strip_prefix("Bearer ")).unwrap_or_default();
         let mut lacking = permissions::needed(id, body, self.compute.all.get(path));
@@ -273,18 +261,18 @@ impl State {
             _ if token == OWNERS_TOKEN => return Ok(()),
             _ if token == USERS_TOKEN => {
                 lacking.retain(|permission| !self.user_may(permission));
-                self.lacked_permissions.extend(lacking.clone());
+                self.missing_permissions.extend(lacking.clone());
             }
             Some(email) => lacking.retain(|permission| !self.iam.allows(email, permission)),
-            None => return Err(Refusal::new(401, "authError", "Request had invalid authentication credentials.")),
+            None => return Err(ApiError::new(401, "authError", "Request had invalid authentication credentials.")),
         }
         match lacking.first() {
-            Some(permission) => Err(Refusal::new(403, "forbidden", format!("Required '{permission}' permission"))),
+            Some(permission) => Err(ApiError::new(403, "forbidden", format!("Required '{permission}' permission"))),
             None => Ok(()),
         }
     }
 
-    fn operate(&mut self, verb: &str, path: &str, body: Value, request: &Request) -> Answer {
+    fn start_operation(&mut self, verb: &str, path: &str, body: Value, request: &Request) -> ApiResult {
         let request_id = request.parameter("requestId");
         if let Some(earlier) = request_id.as_ref().and_then(|id| self.requests.get(id)) {
             return self.operation(earlier);
@@ -292,15 +280,17 @@ impl State {
         let accounts = items(&body.get("properties").unwrap_or(&body)["serviceAccounts"]).iter();
         if let Some(email) = accounts.map(|account| text(&account["email"])).find(|email| !self.iam.has_account(email))
         {
-            return Err(Refusal::invalid(format!("The service account {email} was not found")));
+            return Err(ApiError::invalid(format!("The service account {email} was not found")));
         }
-        if let Some(code) = self.shortage.filter(|_| path.ends_with("/instances")) {
+        if path.ends_with("/instances")
+            && let Some(code) = self.shortage
+        {
             let error =
                 json!({"errors": [{"code": code, "message": "Quota 'CPUS' exceeded. Limit: 0.0 in the region."}]});
             return Ok(json!({"name": "refused", "status": "DONE", "httpErrorStatusCode": 403, "error": error}));
         }
         let is_new_instance = verb == "insert" && path.ends_with("/instances");
-        if let Some(denial) = is_new_instance.then(|| self.compute.obstacles.deny(&body)).flatten() {
+        if is_new_instance && let Some(denial) = self.compute.faults.deny(&body) {
             return Ok(
                 json!({"name": "refused", "status": "DONE", "httpErrorStatusCode": denial.status, "error": denial.errors()}),
             );
@@ -308,15 +298,18 @@ impl State {
         let target = self.compute.write(verb, path, body, request)?;
         let operation = format!("{}/operations/operation-{}", scope_of(&target), self.compute.next_serial());
         self.operations.insert(operation.clone(), (Instant::now(), target));
-        self.requests.extend(request_id.map(|id| (id, operation.clone())));
+        if let Some(id) = request_id {
+            self.requests.insert(id, operation.clone());
+        }
         self.operation(&operation)
     }
 
-    fn operation(&self, path: &str) -> Answer {
-        let (began, target) = self.operations.get(path).ok_or_else(|| Refusal::missing(path))?;
-        let (status, scope) = (if began.elapsed() < OPERATION_TIME { "RUNNING" } else { "DONE" }, scope_of(path));
+    fn operation(&self, path: &str) -> ApiResult {
+        let (began, target) = self.operations.get(path).ok_or_else(|| ApiError::missing(path))?;
+        let status = if began.elapsed() < OPERATION_TIME { "RUNNING" } else { "DONE" };
+        let scope = scope_of(path);
         let mut operation =
-            json!({"name": store::name_of(path), "selfLink": url(path), "targetLink": url(target), "status": status});
+            json!({"name": name_of(path), "selfLink": url(path), "targetLink": url(target), "status": status});
         if let Some(item) = self.compute.all.get(target) {
             operation["targetId"] = item["id"].clone();
         }

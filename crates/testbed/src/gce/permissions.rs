@@ -3,7 +3,7 @@
 use keelyard_kube::object::items;
 use serde_json::Value;
 
-/// `id` is the method's, such as `compute.instances.insert`. `target` is what its path leads to, if that exists.
+/// `id` is the method's id, such as `compute.instances.insert`. `target` is the resource at its path, if it exists.
 pub fn needed(id: &str, body: &Value, target: Option<&Value>) -> Vec<String> {
     let steps = Vec::from_iter(id.split('.'));
     let [service, .., kind, verb] = steps[..] else { return Vec::new() };
@@ -58,8 +58,12 @@ fn of_compute(kind: &str, verb: &str, body: &Value, target: Option<&Value>) -> V
         ("forwardingRules", "insert") => vec!["addresses.use", "regionBackendServices.use"],
         _ => Vec::new(),
     };
-    others.extend(is_public.then_some("subnetworks.useExternalIp"));
-    others.extend(body["versions"].is_array().then_some("instanceTemplates.useReadOnly"));
+    if is_public {
+        others.push("subnetworks.useExternalIp");
+    }
+    if body["versions"].is_array() {
+        others.push("instanceTemplates.useReadOnly");
+    }
 
     let mut names = vec![format!("compute.{kind}.{action}")];
     names.extend(others.into_iter().map(|name| format!("compute.{name}")));

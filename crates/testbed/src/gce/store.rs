@@ -7,14 +7,14 @@ use keelyard_kube::object::{items, text};
 use regex_lite::Regex;
 use serde_json::{Value, json};
 
-use super::obstacles::{Denial, Obstacles};
-use super::{Answer, PROJECT, Refusal};
+use super::error::{ApiError, ApiResult};
+use super::faults::{CreationError, InjectedFaults};
+use super::paths::{kind_of, name_of, path_in, scope_of, url};
 use crate::web::Request;
 
-pub const BASE: &str = "https://www.googleapis.com/compute/v1/";
-/// Kinds that Google provides, and that nobody makes.
-const OFFERED: [&str; 3] = ["machineTypes", "diskTypes", "images"];
-/// Fields that hold text of the user's, or say where a resource is.
+/// The kinds that Google provides, which users do not create.
+const GOOGLE_PROVIDED: [&str; 3] = ["machineTypes", "diskTypes", "images"];
+/// The fields that hold the user's text or the resource's own location, and so no references.
 const NO_REFERENCES: [&str; 6] = ["description", "metadata", "labels", "selfLink", "zone", "region"];
 
 #[derive(Default)]
@@ -22,40 +22,15 @@ pub struct Store {
     pub all: BTreeMap<String, Value>,
     /// The instances of each group, managed or not.
     pub members: BTreeMap<String, BTreeSet<String>>,
-    /// The operation that makes each of these has not ended.
+    /// The resources whose operation is still running.
     pub unready: BTreeSet<String>,
-    /// By managed group, why its last attempt to make a member failed.
-    pub(super) last_attempts: BTreeMap<String, Denial>,
-    pub obstacles: Obstacles,
+    /// Why each managed group's last attempt to create a member failed.
+    pub(super) last_attempts: BTreeMap<String, CreationError>,
+    pub faults: InjectedFaults,
     serial: u64,
 }
 
-pub fn kind_of(path: &str) -> &str {
-    path.rsplit('/').nth(1).unwrap_or_default()
-}
-
-pub fn name_of(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or_default()
-}
-
-/// `projects/p/zones/z`, `projects/p/regions/r` or `projects/p/global`.
-pub fn scope_of(path: &str) -> String {
-    let steps = Vec::from_iter(path.split('/'));
-    steps[..if steps.get(2) == Some(&"global") { 3 } else { steps.len().min(4) }].join("/")
-}
-
-/// The path of what a full or a partial URL leads to.
-pub fn path_in(url: &str) -> Option<String> {
-    let is_short = ["global/", "zones/", "regions/"].iter().any(|start| url.starts_with(start));
-    let whole = url.find("projects/").filter(|start| *start == 0 || url.starts_with("http"));
-    whole.map(|start| url[start..].to_owned()).or(is_short.then(|| format!("projects/{PROJECT}/{url}")))
-}
-
-pub fn url(path: &str) -> Value {
-    format!("{BASE}{path}").into()
-}
-
-/// Makes every reference a full URL, as Google answers them, and gives their paths.
+/// Turns every reference into a full URL, as in Google's replies, and returns their paths.
 pub fn references(value: &mut Value) -> Vec<String> {
     match value {
         Value::Object(fields) => {
@@ -74,28 +49,28 @@ impl Store {
         self.serial
     }
 
-    pub fn get(&self, path: &str) -> Answer {
-        self.all.get(path).cloned().ok_or_else(|| Refusal::missing(path))
+    pub fn get(&self, path: &str) -> ApiResult {
+        self.all.get(path).cloned().ok_or_else(|| ApiError::missing(path))
     }
 
     pub fn of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = (&'a String, &'a Value)> {
         self.all.iter().filter(move |(path, _)| kind_of(path) == kind)
     }
 
-    pub fn require_ready(&self, path: &str) -> Result<(), Refusal> {
+    pub fn require_ready(&self, path: &str) -> Result<(), ApiError> {
         self.get(path)?;
-        match self.unready.contains(path) {
-            true => Err(Refusal::new(400, "resourceNotReady", format!("The resource '{path}' is not ready"))),
-            false => Ok(()),
+        if self.unready.contains(path) {
+            return Err(ApiError::new(400, "resourceNotReady", format!("The resource '{path}' is not ready")));
         }
+        Ok(())
     }
 
-    pub fn require_references(&self, item: &mut Value) -> Result<(), Refusal> {
-        let is_made = |path: &&String| !OFFERED.contains(&kind_of(path)) && kind_of(path) != "family";
-        references(item).iter().filter(is_made).try_for_each(|path| self.require_ready(path))
+    pub fn require_references(&self, item: &mut Value) -> Result<(), ApiError> {
+        let is_user_created = |path: &&String| !GOOGLE_PROVIDED.contains(&kind_of(path)) && kind_of(path) != "family";
+        references(item).iter().filter(is_user_created).try_for_each(|path| self.require_ready(path))
     }
 
-    pub fn require_unused(&self, path: &str) -> Result<(), Refusal> {
+    pub fn require_unused(&self, path: &str) -> Result<(), ApiError> {
         let item = self.get(path)?;
         let uses = |other: &Value| {
             let interface = &other["networkInterfaces"][0];
@@ -107,18 +82,20 @@ impl Store {
         match self.all.iter().find(|(other, found)| *other != path && uses(found)) {
             Some((user, _)) => {
                 let message = format!("The resource '{path}' is already being used by '{user}'");
-                Err(Refusal::new(400, "resourceInUseByAnotherResource", message))
+                Err(ApiError::new(400, "resourceInUseByAnotherResource", message))
             }
             None => Ok(()),
         }
     }
 
-    /// Stores it with the fields that Google sets, and with new fingerprints.
+    /// Stores the resource with the fields that Google sets, and with new fingerprints.
     pub fn put(&mut self, path: &str, mut item: Value) {
         let serial = self.next_serial();
         let fingerprint = json!(format!("{serial:012}"));
-        let (kind, scope) = (kind_of(path), scope_of(path));
-        (item["name"], item["selfLink"]) = (name_of(path).into(), url(path));
+        let kind = kind_of(path);
+        let scope = scope_of(path);
+        item["name"] = name_of(path).into();
+        item["selfLink"] = url(path);
         item["id"] = self.all.get(path).map_or((7_000_000 + serial).to_string().into(), |was| was["id"].clone());
         item["creationTimestamp"] = "2026-01-01T00:00:00.000-00:00".into();
         match kind_of(&scope) {
@@ -133,18 +110,20 @@ impl Store {
             item["fingerprint"] = fingerprint.clone();
         }
         if kind == "instances" {
-            (item["tags"]["fingerprint"], item["metadata"]["fingerprint"]) = (fingerprint.clone(), fingerprint);
+            item["tags"]["fingerprint"] = fingerprint.clone();
+            item["metadata"]["fingerprint"] = fingerprint;
         }
         references(&mut item);
         self.all.insert(path.to_owned(), item);
     }
 
     /// One page of a collection, or of a kind in every scope.
-    pub fn list(&self, path: &str, request: &Request) -> Answer {
-        let (kind, is_aggregated) = (name_of(path), kind_of(path) == "aggregated");
+    pub fn list(&self, path: &str, request: &Request) -> ApiResult {
+        let kind = name_of(path);
+        let is_aggregated = kind_of(path) == "aggregated";
         let filter = request.parameter("filter").unwrap_or_else(|| "name eq .*".into());
         let pattern = filter.strip_prefix("name eq ").and_then(|pattern| Regex::new(&format!("^(?:{pattern})$")).ok());
-        let pattern = pattern.ok_or_else(|| Refusal::invalid(format!("Invalid list filter expression {filter}")))?;
+        let pattern = pattern.ok_or_else(|| ApiError::invalid(format!("Invalid list filter expression {filter}")))?;
         let found = self
             .of_kind(kind)
             .filter(|(own, _)| (is_aggregated || own.starts_with(path)) && pattern.is_match(name_of(own)));
@@ -158,7 +137,7 @@ impl Store {
                     _ => *list = json!([item]),
                 }
             }
-            for zone in &self.obstacles.unreachable_zones {
+            for zone in &self.faults.unreachable_zones {
                 reply["items"][format!("zones/{zone}")] = json!({"warning": {"code": "UNREACHABLE"}});
             }
         }
@@ -168,7 +147,8 @@ impl Store {
 
 pub fn page(field: &str, all: Vec<impl Borrow<Value>>, request: &Request) -> Value {
     let number = |name| request.parameter(name).and_then(|text| text.parse::<usize>().ok());
-    let (start, size) = (number("pageToken").unwrap_or(0), number("maxResults").or(number("pageSize")).unwrap_or(500));
+    let start = number("pageToken").unwrap_or(0);
+    let size = number("maxResults").or(number("pageSize")).unwrap_or(500);
     let mut reply = json!({});
     if all.len() > start + size {
         reply["nextPageToken"] = (start + size).to_string().into();

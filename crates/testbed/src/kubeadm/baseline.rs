@@ -1,5 +1,5 @@
-//! The yardstick for keelyard's speed. kubeadm gets every fair advantage: unpacked images, parallel joins, and static
-//! routes in place of a pod network that would have to start.
+//! The baseline for keelyard's speed. kubeadm gets every fair advantage: unpacked images, parallel joins, and static
+//! routes instead of a pod network that would have to start.
 
 use std::time::{Duration, Instant};
 
@@ -9,18 +9,18 @@ use keelyard_bundle::Bundle;
 use super::Cluster;
 use crate::{Bed, Host, Setup, in_parallel};
 
-/// Each from the moment that the hosts were powered on.
+/// Each time is measured from the moment that the hosts were powered on.
 #[derive(Clone, Copy, Debug)]
 pub struct Timings {
     pub booted: Duration,
     pub initialised: Duration,
     pub joined: Duration,
     pub nodes_ready: Duration,
-    /// On every node. This is where keelyard calls a cluster Ready.
+    /// Until DNS answers on every node, which is when keelyard calls a cluster Ready.
     pub dns_answers: Duration,
 }
 
-/// Makes a cluster on a bed of its own, and removes it.
+/// Creates a cluster on a bed of its own, times that, and removes it.
 pub fn baseline(bundle: &Bundle, control_plane: usize, workers: usize) -> Result<Timings> {
     let bed = Bed::with(&vec![Setup { containerd: true, ..Setup::default() }; control_plane + workers])?;
     let cluster = Cluster::new(&bed, bundle, control_plane)?;

@@ -1,4 +1,4 @@
-//! A cluster that stock kubeadm makes. Its pod network is a bridge on each host, with static routes between them.
+//! A cluster that stock kubeadm creates. Its pod network is a bridge on each host, with static routes between them.
 
 use anyhow::{Context, Result, anyhow, ensure};
 use keelyard_bundle::Bundle;
@@ -15,7 +15,7 @@ const KUBECTL: &str = "kubectl --kubeconfig /etc/kubernetes/admin.conf";
 const COREFILE: &str = ".:53 {\n  errors\n  health\n  ready\n  kubernetes cluster.local in-addr.arpa\n  cache 30\n}\n";
 
 pub struct Cluster<'a> {
-    /// Those of the control plane come first.
+    /// The hosts, with the control plane first.
     hosts: &'a [Host],
     bundle: &'a Bundle,
     control_plane: usize,
@@ -24,7 +24,7 @@ pub struct Cluster<'a> {
 }
 
 impl<'a> Cluster<'a> {
-    /// Touches nothing. Each host needs its own containerd.
+    /// Changes no host yet. Each host needs its own containerd.
     pub fn new(hosts: &'a [Host], bundle: &'a Bundle, control_plane: usize) -> Result<Self> {
         ensure!((1..=hosts.len()).contains(&control_plane), "a cluster needs a control plane");
         Ok(Self { hosts, bundle, control_plane, config: stock_config(bundle, &hosts[0], control_plane > 1) })
@@ -58,7 +58,7 @@ impl<'a> Cluster<'a> {
         self.hosts[0].write("/root/corefile.json", &json!({"data": {"Corefile": COREFILE}}).to_string())
     }
 
-    /// They last until the host is powered off.
+    /// Adds routes to the other hosts' pods. They last until the host is powered off.
     pub(super) fn add_routes(&self, host: &Host) -> Result<()> {
         let peers = self.hosts.iter().filter(|peer| peer.number() != host.number());
         let routes = peers.map(|peer| format!("ip route add {} via {}\n", pod_range(peer), peer.address()));
@@ -81,7 +81,7 @@ impl<'a> Cluster<'a> {
             format!("kubeadm join {server}:6443 --token {TOKEN} --discovery-token-unsafe-skip-ca-verification");
         let as_member = format!("{as_worker} --control-plane --certificate-key {}", certificate_key());
         std::thread::scope(|scope| {
-            // etcd takes one learner at a time.
+            // The control-plane nodes join in turn, because etcd accepts one learner at a time.
             let members = scope.spawn(|| members.iter().try_for_each(|host| join(host, &as_member)));
             in_parallel(workers, |host| join(host, &as_worker))?;
             members.join().map_err(|_| anyhow!("a join panicked"))?

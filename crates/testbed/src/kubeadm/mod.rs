@@ -1,4 +1,4 @@
-//! Stock kubeadm on the testbed's hosts, with a bundle's programs and images.
+//! Stock kubeadm on the testbed's hosts, with a bundle's binaries and images.
 
 mod baseline;
 mod cluster;
@@ -24,9 +24,9 @@ const KUBEADM_DROP_IN: &str = "[Service]\nEnvironmentFile=-/var/lib/kubelet/kube
 /// names. No registry can be reached, so [`Host::import`] any other image that the cluster's pods need.
 pub fn install(host: &Host, bundle: &Bundle) -> Result<()> {
     ensure!(host.setup().containerd, "kubeadm needs a host with its own containerd");
-    let programs = ["kubeadm", "kubelet", "kubectl"].map(|name| ("/usr/local/bin", name));
-    for (folder, name) in programs.into_iter().chain(CNI_PLUGINS.map(|name| ("/opt/cni/bin", name))) {
-        host.copy(&bundle.file(name)?.path, &format!("{folder}/{name}"))?;
+    let binaries = ["kubeadm", "kubelet", "kubectl"].map(|name| ("/usr/local/bin", name));
+    for (directory, name) in binaries.into_iter().chain(CNI_PLUGINS.map(|name| ("/opt/cni/bin", name))) {
+        host.copy(&bundle.file(name)?.path, &format!("{directory}/{name}"))?;
     }
     host.write("/usr/local/lib/prepare-kubelet.sh", include_str!("prepare.sh"))?;
     host.write("/usr/lib/systemd/system/kubelet.service", KUBELET_UNIT)?;

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs before kubelet. It insists on these machine-wide settings, so it is shown private stand-ins for them.
+# Runs before kubelet. kubelet requires these machine-wide settings, so private files are mounted over them.
 set -eu
 mount --make-rshared /
 for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \

@@ -79,7 +79,7 @@ def iam_action(environ: dict[str, Any], form: dict[str, str]) -> str:
 
 
 def is_allowed(action: str) -> bool:
-    """Resources and conditions are not weighed."""
+    """Resources and conditions are not evaluated."""
     if SETTINGS["policy"] is None or action == "sts:GetCallerIdentity":
         return True
     for statement in SETTINGS["policy"]["Statement"]:

@@ -12,7 +12,7 @@ from moto.ec2.utils import EC2_PREFIX_TO_RESOURCE, get_prefix
 
 
 def free_addresses_on_termination() -> None:
-    """moto keeps an ended instance's address taken."""
+    """moto keeps a terminated instance's address taken."""
     original = Instance.terminate
 
     def terminate(instance: Any) -> Any:
@@ -53,8 +53,8 @@ def launch_members(group: Any, count: int, tags: dict[str, str]) -> None:
         group.instance_states.append(InstanceState(instance, protected_from_scale_in=protected))
 
 
-def keep_the_least_size() -> None:
-    """moto shrinks a group below it."""
+def enforce_minimum_size() -> None:
+    """moto shrinks a group below its minimum size."""
     original = AutoScalingBackend.terminate_instance
 
     def terminate(backend: Any, instance_id: str, should_decrement: bool) -> Any:
@@ -84,6 +84,6 @@ def tags_of(resource: Any) -> list[dict[str, str]]:
 
 InstanceBackend.get_instance = find_instance
 TaggedEC2Resource.get_tags = tags_of
-keep_the_least_size()
+enforce_minimum_size()
 free_addresses_on_termination()
 FakeAutoScalingGroup.replace_autoscaling_group_instances = launch_members

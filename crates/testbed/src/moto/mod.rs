@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use crate::web::{Reply, Request};
 
-/// An empty AWS on a free port of loopback. It ends when it is dropped, or with this process.
+/// An empty AWS account on a free loopback port. It stops when it is dropped, or when this process exits.
 pub struct Moto {
     server: Child,
     url: String,
@@ -21,7 +21,7 @@ impl Moto {
         Self::start_after("")
     }
 
-    /// With instances that behave more like EC2's, and a check of each of keelyard's requests.
+    /// Starts moto with patches that make it behave more like AWS, and that validate each of keelyard's requests.
     pub fn start_strict() -> Result<Self> {
         let patches = [
             include_str!("ec2.py"),
@@ -44,11 +44,11 @@ impl Moto {
         Request::new("POST", "/publish-images").send(&self.url)?.ok().map(drop)
     }
 
-    /// Runs this Python first, which may change moto.
-    pub fn start_after(mends: &str) -> Result<Self> {
+    /// Runs this Python code before moto starts, so that it can patch moto.
+    pub fn start_after(patches: &str) -> Result<Self> {
         let python = python()?;
         let mut command = Command::new(&python);
-        command.args(["-c", &[mends, include_str!("serve.py")].join("\n")]).env_clear().envs(credentials());
+        command.args(["-c", &[patches, include_str!("serve.py")].join("\n")]).env_clear().envs(credentials());
         let server = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let server = server.with_context(|| format!("cannot run {}", python.display()))?;
         let mut moto = Self { server, url: String::new() };
@@ -58,7 +58,7 @@ impl Moto {
         Ok(moto)
     }
 
-    /// Such as `http://127.0.0.1:5000`.
+    /// moto's URL, such as `http://127.0.0.1:5000`.
     pub fn url(&self) -> &str {
         &self.url
     }
@@ -82,7 +82,7 @@ impl Moto {
         request.with_header("authorization", &signature).send(&self.url)
     }
 
-    /// Calls `ec2`, `autoscaling`, `elasticloadbalancing`, `iam` or `sts`, and gives the XML of a success.
+    /// Calls `ec2`, `autoscaling`, `elasticloadbalancing`, `iam` or `sts`, and returns the XML of a success.
     pub fn query(&self, service: &str, action: &str, parameters: &[(&str, &str)]) -> Result<String> {
         let version = match service {
             "autoscaling" => "2011-01-01",
@@ -112,7 +112,8 @@ impl Drop for Moto {
 /// The Python of moto's environment.
 pub(crate) fn python() -> Result<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let script = std::env::split_paths(&path).map(|folder| folder.join("moto_server")).find(|file| file.is_file());
+    let script =
+        std::env::split_paths(&path).map(|directory| directory.join("moto_server")).find(|file| file.is_file());
     let script = script.context("this test needs moto_server on PATH; `scripts/test --all` installs it")?;
     Ok(fs_err::canonicalize(script)?.with_file_name("python3"))
 }

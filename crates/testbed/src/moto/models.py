@@ -19,7 +19,7 @@ LONGEST_USER_DATA = 16384
 Form = dict[str, str]
 
 
-class Misfit(Exception):
+class ModelViolation(Exception):
     pass
 
 
@@ -93,7 +93,7 @@ def validate(shape: Any, value: Any) -> None:
     report = ParamValidator().validate(value, shape)
     faults = [report.generate_report()] if report.has_errors() else list(beyond_limits(shape, value, ""))
     if faults:
-        raise Misfit("; ".join(faults))
+        raise ModelViolation("; ".join(faults))
 
 
 def check_s3(environ: dict[str, Any], body: bytes) -> None:
@@ -103,9 +103,9 @@ def check_s3(environ: dict[str, Any], body: bytes) -> None:
     operations = [model.operation_model(name) for name in model.operation_names]
     operation = next((one for one in operations if (one.http["method"], one.http["requestUri"]) == asked), None)
     if operation is None:
-        raise Misfit(f"S3 has no {asked}")
+        raise ModelViolation(f"S3 has no {asked}")
     if operation.http_checksum.get("requestChecksumRequired") and "HTTP_X_AMZ_CHECKSUM_SHA256" not in environ:
-        raise Misfit(f"{operation.name} needs a checksum")
+        raise ModelViolation(f"{operation.name} needs a checksum")
     payload = operation.input_shape.members.get(operation.input_shape.serialization.get("payload"))
     if body and payload and payload.type_name == "structure":
         validate(payload, from_xml(payload, ElementTree.fromstring(body)))
@@ -119,7 +119,7 @@ def check_rest(model: Any, environ: dict[str, Any], body: bytes) -> None:
         if operation.http["method"] == environ["REQUEST_METHOD"] and in_path:
             break
     else:
-        raise Misfit(f"{model.service_name} has no {environ['REQUEST_METHOD']} {environ['PATH_INFO']}")
+        raise ModelViolation(f"{model.service_name} has no {environ['REQUEST_METHOD']} {environ['PATH_INFO']}")
     shape, query = operation.input_shape, dict(parse_qsl(environ["QUERY_STRING"]))
     value = from_xml(shape, ElementTree.fromstring(body)) if body else {}
     for name, member in shape.members.items():
@@ -132,7 +132,7 @@ def check_rest(model: Any, environ: dict[str, Any], body: bytes) -> None:
         if given is not None:
             value[name] = given
     if query:
-        raise Misfit(f"{operation.name} does not know {list(query)}")
+        raise ModelViolation(f"{operation.name} does not know {list(query)}")
     validate(shape, value)
 
 
@@ -148,7 +148,7 @@ def check(environ: dict[str, Any], body: bytes) -> None:
         model, (prefix, action) = service_model(service, ""), target.split(".")
         expected = (model.metadata["targetPrefix"], f"application/x-amz-json-{model.metadata['jsonVersion']}")
         if (prefix, environ["CONTENT_TYPE"]) != expected:
-            raise Misfit(f"{service} takes {expected}")
+            raise ModelViolation(f"{service} takes {expected}")
         validate(model.operation_model(action).input_shape, json.loads(body))
     else:
         form = dict(parse_qsl(body.decode(), keep_blank_values=True))
@@ -157,7 +157,7 @@ def check(environ: dict[str, Any], body: bytes) -> None:
         shape = model.operation_model(form.pop("Action")).input_shape
         value = take(shape, "", form, model.protocol == "ec2")
         if form or version != model.api_version:
-            raise Misfit(f"{service} {version} does not know {list(form)}")
+            raise ModelViolation(f"{service} {version} does not know {list(form)}")
         validate(shape, value)
 
 
@@ -170,7 +170,7 @@ def check_requests() -> None:
             environ["wsgi.input"] = io.BytesIO(body)
             try:
                 check(environ, body)
-            except Misfit as fault:
+            except ModelViolation as fault:
                 start_response("400 Bad Request", [])
                 return [
                     f"<Error><Code>NotInServiceModel</Code><Message>{escape(str(fault))}</Message></Error>".encode()

@@ -7,7 +7,7 @@ from moto.autoscaling.models import AutoScalingBackend, FakeAutoScalingGroup
 from moto.autoscaling.responses import AutoScalingResponse
 from moto.core.responses import EmptyResult
 
-# The members that a lifecycle hook holds, by their id. Their machines have ended, since no handler runs here.
+# The members that a lifecycle hook holds, by their id. Their instances have terminated, since no handler runs here.
 HELD_MEMBERS: dict[str, dict[str, str]] = {}
 
 

@@ -23,7 +23,7 @@ fn release_archive() -> Vec<u8> {
     tar.into_inner().unwrap().finish().unwrap()
 }
 
-/// A mirror of source `upstream` with stand-ins for every file and image, so that an export is small.
+/// A mirror of source `upstream` with a small fake of every file and image, so that an export is small.
 fn mirror(sandbox: &Sandbox) -> Server {
     let sha256 = |bytes: &[u8]| Cache::outside(&sandbox.write("hashed", bytes).path("hashed")).unwrap().sha256;
     let archive = release_archive();
@@ -50,7 +50,8 @@ fn mirror(sandbox: &Sandbox) -> Server {
 #[ignore = "needs helm and docker-registry"]
 fn an_export_carries_charts_manifests_and_helm_to_an_empty_cache() {
     let outside = Sandbox::with_helm();
-    let (repository, registry) = (ChartRepository::start().unwrap(), ChartRegistry::start().unwrap());
+    let repository = ChartRepository::start().unwrap();
+    let registry = ChartRegistry::start().unwrap();
     let mirror = mirror(&outside);
     repository.publish(&outside.chart("shop", "shop"), "1.0.0").unwrap();
     registry.publish(&outside.chart("queue", "queue"), "2.0.0").unwrap();

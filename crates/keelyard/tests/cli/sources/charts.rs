@@ -7,8 +7,10 @@ use crate::sandbox::Sandbox;
 #[ignore = "needs helm and docker-registry"]
 fn charts_are_pinned_updated_and_used_with_both_servers_stopped() {
     let sandbox = Sandbox::with_helm();
-    let (mut repository, mut registry) = (ChartRepository::start().unwrap(), ChartRegistry::start().unwrap());
-    let (shop, queue) = (sandbox.chart("shop", "shop"), sandbox.chart("queue", "queue"));
+    let mut repository = ChartRepository::start().unwrap();
+    let mut registry = ChartRegistry::start().unwrap();
+    let shop = sandbox.chart("shop", "shop");
+    let queue = sandbox.chart("queue", "queue");
     let publish = |version: &str| {
         repository.publish(&shop, version).unwrap();
         registry.publish(&queue, version).unwrap();
@@ -42,7 +44,8 @@ fn charts_are_pinned_updated_and_used_with_both_servers_stopped() {
 #[ignore = "needs helm and docker-registry"]
 fn a_version_that_was_published_again_is_refused() {
     let sandbox = Sandbox::with_helm();
-    let (repository, registry) = (ChartRepository::start().unwrap(), ChartRegistry::start().unwrap());
+    let repository = ChartRepository::start().unwrap();
+    let registry = ChartRegistry::start().unwrap();
     let publish = |word: &str| {
         let chart = sandbox.chart("shop", word);
         repository.publish(&chart, "1.0.0").unwrap();
@@ -61,8 +64,8 @@ fn a_version_that_was_published_again_is_refused() {
 
     publish("second");
     for version in ["1.0.0", "1.x"] {
-        let said = sandbox.empty_the_cache().set_addons(addons(version)).run("check").exits(2).stderr;
-        assert_eq!(said.matches("digest has changed").count(), 3, "{said}");
+        let output = sandbox.empty_the_cache().set_addons(addons(version)).run("check").exits(2).stderr;
+        assert_eq!(output.matches("digest has changed").count(), 3, "{output}");
         assert_eq!(sandbox.lock_text(), lock);
     }
     sandbox.run("addons update").exits(0).says(&["1.0.0 was published again"]);
@@ -76,7 +79,8 @@ fn a_version_that_was_published_again_is_refused() {
 #[ignore = "needs helm and docker-registry"]
 fn the_dependencies_that_a_charts_folder_lacks_are_pinned_too() {
     let sandbox = Sandbox::with_helm();
-    let (mut repository, mut registry) = (ChartRepository::start().unwrap(), ChartRegistry::start().unwrap());
+    let mut repository = ChartRepository::start().unwrap();
+    let mut registry = ChartRegistry::start().unwrap();
     for version in ["1.0.0", "1.1.0"] {
         repository.publish(&sandbox.chart("db", "db"), version).unwrap();
     }

@@ -2,17 +2,18 @@ use keelyard_testbed::charts::ChartRepository;
 use serde_json::json;
 
 use super::{config_map, words_in};
-use crate::sandbox::{Ran, Sandbox};
+use crate::sandbox::{CommandOutput, Sandbox};
 
 #[test]
 #[ignore = "needs the bundle's helm and kubectl"]
 fn a_user_with_no_helm_and_no_kustomize_gets_the_bundles() {
-    let (sandbox, mut server) = (Sandbox::empty(), ChartRepository::start().unwrap());
-    let run = |words: &str| {
+    let sandbox = Sandbox::empty();
+    let mut server = ChartRepository::start().unwrap();
+    let run = |args: &str| {
         // The machine's own cache and network settings, as the other slow tests have them, and nothing on PATH.
-        let mut command = sandbox.command(words);
+        let mut command = sandbox.command(args);
         command.envs(std::env::vars_os().filter(|(name, _)| name != "PATH" && name != "KEELYARD_STATE"));
-        Ran::of(command.env("KEELYARD_CACHE", keelyard_testbed::cache().unwrap().dir()), b"")
+        CommandOutput::of(command.env("KEELYARD_CACHE", keelyard_testbed::cache().unwrap().dir()), b"")
     };
     let words = || words_in(&run("render manifests -o json").json());
     sandbox.chart("shop", "chart");

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::sandbox::Sandbox;
 
-/// Checks a spec whose manifest is on a server that answers as `answer` does, and expects these words in the refusal.
+/// Checks a spec whose manifest is on a server that replies as `answer` does, and expects `causes` in the error.
 #[track_caller]
 fn refuses(options: &str, causes: &[&str], answer: impl FnOnce(&mut TcpStream) + Send + 'static) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -60,7 +60,8 @@ fn a_web_page_is_not_taken_for_a_manifest() {
 #[test]
 #[ignore = "needs helm"]
 fn a_charts_archive_cannot_write_outside_itself() {
-    let (sandbox, server) = (Sandbox::with_helm(), ChartRepository::start().unwrap());
+    let sandbox = Sandbox::with_helm();
+    let server = ChartRepository::start().unwrap();
     let escaped = sandbox.path("escaped");
     let check_archive_with = |entry: &str| {
         let mut tar = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));

@@ -13,15 +13,16 @@ const PASSWORD: &str = LOGIN.1;
 
 #[test]
 fn a_credentials_file_opens_a_private_manifest_and_is_written_nowhere() {
-    let (sandbox, server) = (Sandbox::empty(), ChartRepository::start_private().unwrap());
+    let sandbox = Sandbox::empty();
+    let server = ChartRepository::start_private().unwrap();
     let url = server.put("app.yaml", config_map("app", "private")).unwrap();
     sandbox.set_addons(json!([{"name": "app", "manifest": url}]));
     sandbox.run("check").exits(2).says(&["401", "`credentialsFile`"]);
 
     sandbox.set_addons(json!([{"name": "app", "manifest": url, "credentialsFile": "login"}]));
     sandbox.write("login", format!("{USER}:wrong")).run("check").exits(2).says(&["that the login is right"]);
-    let ran = sandbox.write("login", format!("{USER}:{PASSWORD}\r\n")).run("render spec -vv").exits(0);
-    assert!(![ran.stdout, ran.stderr, sandbox.lock_text()].concat().contains(PASSWORD));
+    let output = sandbox.write("login", format!("{USER}:{PASSWORD}\r\n")).run("render spec -vv").exits(0);
+    assert!(![output.stdout, output.stderr, sandbox.lock_text()].concat().contains(PASSWORD));
     assert_eq!(sandbox.words(""), ["private"]);
 }
 
@@ -32,7 +33,8 @@ fn a_repositorys_login_does_not_go_to_the_server_of_its_archives() {
         sender.send(request.header("authorization").is_some()).ok()?;
         Some(Reply::new(404, ""))
     });
-    let (archives, repository) = (archives.unwrap(), ChartRepository::start_private().unwrap());
+    let archives = archives.unwrap();
+    let repository = ChartRepository::start_private().unwrap();
     let entry = json!({"version": "1.0.0", "urls": [format!("{}/shop.tgz", archives.origin())]});
     repository.put("index.yaml", json!({"entries": {"shop": [entry]}}).to_string()).unwrap();
     let sandbox = Sandbox::empty();
@@ -46,7 +48,8 @@ fn a_repositorys_login_does_not_go_to_the_server_of_its_archives() {
 #[ignore = "needs helm and docker-registry"]
 fn the_logins_that_helm_and_docker_have_saved_are_used() {
     let sandbox = Sandbox::with_helm();
-    let (repository, registry) = (ChartRepository::start_private().unwrap(), ChartRegistry::start_private().unwrap());
+    let repository = ChartRepository::start_private().unwrap();
+    let registry = ChartRegistry::start_private().unwrap();
     let chart = sandbox.chart("shop", "private");
     repository.publish(&chart, "1.0.0").unwrap();
     registry.publish(&chart, "1.0.0").unwrap();
@@ -56,8 +59,8 @@ fn the_logins_that_helm_and_docker_have_saved_are_used() {
     ]));
     assert_eq!(sandbox.run("check").exits(2).stderr.matches("401 Unauthorized").count(), 2);
 
-    for words in [["repo", "add", "team", repository.url()], ["registry", "login", "--plain-http", registry.host()]] {
-        let done = helm(&sandbox.path("home")).args(words).args(["--username", USER, "--password", PASSWORD]).output();
+    for args in [["repo", "add", "team", repository.url()], ["registry", "login", "--plain-http", registry.host()]] {
+        let done = helm(&sandbox.path("home")).args(args).args(["--username", USER, "--password", PASSWORD]).output();
         assert!(done.as_ref().unwrap().status.success(), "{done:?}");
     }
     assert_eq!(sandbox.words(""), ["1.0.0 private"; 2]);

@@ -9,7 +9,8 @@ use crate::sandbox::Sandbox;
 
 /// A spec with the manifest `app.yaml`, which has been checked once.
 fn pinned() -> (Sandbox, ChartRepository) {
-    let (sandbox, server) = (Sandbox::empty(), ChartRepository::start().unwrap());
+    let sandbox = Sandbox::empty();
+    let server = ChartRepository::start().unwrap();
     let url = server.put("app.yaml", config_map("app", "first")).unwrap();
     sandbox.set_addons(json!([{"name": "app", "manifest": url}])).run("check").exits(0);
     (sandbox, server)
@@ -119,7 +120,7 @@ fn a_manifests_namespace_is_made_and_given_to_objects_that_name_none() {
 fn a_chart_that_cannot_be_found_gets_one_error_that_leads_the_right_way() {
     for (chart, fix) in [("myrepo/mini", "write `repository: URL`"), ("git://r.test/mini", "oci://HOST/PATH/NAME")] {
         let sandbox = Sandbox::with(&format!("addons: [{{name: mini, helm: {{chart: '{chart}'}}}}]"));
-        let said = sandbox.refuses("check", &[fix]).stderr;
-        assert_eq!(said.matches("error").count(), 1, "{said}");
+        let output = sandbox.refuses("check", &[fix]).stderr;
+        assert_eq!(output.matches("error").count(), 1, "{output}");
     }
 }

@@ -19,7 +19,10 @@ fn config_map(name: &str, word: &str) -> String {
 
 fn real_helm() -> PathBuf {
     let path = std::env::var_os("PATH").unwrap();
-    std::env::split_paths(&path).map(|folder| folder.join("helm")).find(|path| path.is_file()).expect("helm is on PATH")
+    std::env::split_paths(&path)
+        .map(|directory| directory.join("helm"))
+        .find(|path| path.is_file())
+        .expect("helm is on PATH")
 }
 
 impl Sandbox {
@@ -41,7 +44,7 @@ impl Sandbox {
         self.write(&format!("{name}/templates/map.yaml"), template).path(name)
     }
 
-    /// The words of the add-ons' ConfigMaps, as `render manifests` with these arguments gives them.
+    /// The `word` of each of the add-ons' ConfigMaps, from `render manifests` with these arguments.
     #[track_caller]
     fn words(&self, arguments: &str) -> Vec<String> {
         words_in(&self.run(&format!("render manifests -o json {arguments}")).json())

@@ -1,4 +1,4 @@
-"""What stands in for the hardware behind Neutron and Octavia. Nova brings its own."""
+"""Fakes of the hardware behind Neutron and Octavia. Nova has its own."""
 
 from typing import Any
 

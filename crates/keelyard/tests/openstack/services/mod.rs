@@ -19,7 +19,7 @@ pub const OCTAVIA: &str = "http://127.0.0.1:9876/v2/lbaas";
 pub struct Services {
     pub member: Login,
     pub admin: Login,
-    pub folder: TempDir,
+    pub directory: TempDir,
     tools: PathBuf,
     python: Child,
 }
@@ -34,32 +34,33 @@ impl Services {
     /// Their ports are fixed, so the caller has a network namespace of its own.
     pub fn start() -> Self {
         let path = std::env::var_os("PATH").unwrap();
-        let tools = std::env::split_paths(&path).find(|folder| folder.join("nova-compute").exists());
+        let tools = std::env::split_paths(&path).find(|directory| directory.join("nova-compute").exists());
         let tools = tools.expect("OpenStack is not on PATH; scripts/test --all installs it");
-        let folder = TempDir::new().unwrap();
+        let directory = TempDir::new().unwrap();
 
         let mut command = Command::new("unshare");
         command.args(["--pid", "--fork", "--kill-child", "--mount-proc"]).arg(tools.join("python"));
         command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/openstack/services/cloud.py"));
-        command.arg(folder.path()).env_clear().env("PATH", path).env("PYTHONDONTWRITEBYTECODE", "1");
+        command.arg(directory.path()).env_clear().env("PATH", path).env("PYTHONDONTWRITEBYTECODE", "1");
         let mut python = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut line = String::new();
         BufReader::new(python.stdout.take().unwrap()).read_line(&mut line).unwrap();
         assert_eq!(line, "ready\n", "the services did not start");
-        let clouds: Value = serde_json::from_slice(&fs_err::read(folder.path().join("clouds.yaml")).unwrap()).unwrap();
+        let clouds: Value =
+            serde_json::from_slice(&fs_err::read(directory.path().join("clouds.yaml")).unwrap()).unwrap();
         let [member, admin] = ["member", "admin"].map(|name| Login::new(&clouds["clouds"][name]["auth"]));
-        Self { member, admin, folder, tools, python }
+        Self { member, admin, directory, tools, python }
     }
 
     pub fn clouds_file(&self) -> PathBuf {
-        self.folder.path().join("clouds.yaml")
+        self.directory.path().join("clouds.yaml")
     }
 
-    /// What the official client prints.
-    pub fn openstack(&self, words: &str) -> Value {
+    /// The JSON output of the official client.
+    pub fn openstack(&self, args: &str) -> Value {
         let mut command = Command::new(self.tools.join("openstack"));
-        command.args(["--os-cloud", "member"]).args(words.split(' ')).args(["--format", "json"]).env_clear();
-        command.env("OS_CLIENT_CONFIG_FILE", self.clouds_file()).env("HOME", self.folder.path());
+        command.args(["--os-cloud", "member"]).args(args.split(' ')).args(["--format", "json"]).env_clear();
+        command.env("OS_CLIENT_CONFIG_FILE", self.clouds_file()).env("HOME", self.directory.path());
         run(command.env("PYTHONDONTWRITEBYTECODE", "1"), "").json()
     }
 }
@@ -101,7 +102,7 @@ impl Login {
         self.try_call(method, service, path, body).unwrap()
     }
 
-    /// The one list in the answer.
+    /// Returns the only list in the reply.
     #[track_caller]
     pub fn list(&self, service: &str, path: &str) -> Vec<Value> {
         let answer = self.call("GET", service, path, Value::Null);
@@ -109,7 +110,7 @@ impl Login {
         lists.find_map(|(_, list)| list.as_array()).unwrap().clone()
     }
 
-    /// Gives the new item's id.
+    /// Returns the new item's id.
     #[track_caller]
     pub fn create(&self, service: &str, collection: &str, fields: Value) -> String {
         let item = collection.trim_end_matches('s').replace('-', "_");
@@ -132,8 +133,8 @@ pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// The item whose name holds these words.
+/// The item whose name contains `part`.
 #[track_caller]
-pub fn named(all: Vec<Value>, words: &str) -> Value {
-    all.into_iter().find(|item| text(&item["name"]).contains(words)).expect(words)
+pub fn named(all: Vec<Value>, part: &str) -> Value {
+    all.into_iter().find(|item| text(&item["name"]).contains(part)).expect(part)
 }

@@ -1,4 +1,4 @@
-//! What the contract does not reach on AWS.
+//! The behaviour that is specific to AWS, which the contract suite does not cover.
 
 use std::time::Duration;
 
@@ -10,34 +10,35 @@ use serde_json::{Value, json};
 use crate::aws::{Account, ZONES, is_alive};
 use crate::cloud::Cloud;
 use crate::cluster::{APPLY, Cluster, DELETE};
-use crate::proxy::{Proxy, Weather};
+use crate::proxy::{Faults, Proxy};
 
-pub fn are_met(account: &Account) {
-    let proxy = Proxy::start(account.origins(), account.dialect(), Weather::Calm);
+pub fn are_handled(account: &Account) {
+    let proxy = Proxy::start(account.origins(), account.wire_protocol(), Faults::None);
     the_check_of_requests_refuses_what_botocore_does_not_know(account);
-    let (vpc, subnets) = account.make_vpc();
-    let before = account.everything();
+    let (vpc, subnets) = account.create_vpc();
+    let before = account.all_resources();
     let mut cluster = Cluster::new(account, &proxy);
     faults_are_found_before_anything_is_made(&mut cluster, &vpc);
-    assert_eq!(account.everything(), before);
+    assert_eq!(account.all_resources(), before);
 
     cluster.spec = every_setting(account);
     cluster.set_provider(&json!({"vpcId": vpc, "subnetIds": subnets, "irsa": false}));
     cluster.run(APPLY);
-    cluster.assert_settled("in lent subnets");
+    cluster.assert_no_changes("in pre-existing subnets");
     machines_are_closed_to_pods_and_have_their_systems_newest_image(account);
     the_autoscalers_size_and_the_pinned_image_stay(account, &cluster);
     irsa_takes_the_rights_from_the_control_plane(account, &mut cluster);
-    let volume = add_what_controllers_make(account, &vpc, &subnets[0]);
-    cluster.assert_settled("beside what its controllers made");
+    let volume = add_controller_resources(account, &vpc, &subnets[0]);
+    cluster.assert_no_changes("beside what its controllers made");
     cluster.run(DELETE);
-    assert!(cluster.said().contains(&format!("the volume {volume}")), "{}", cluster.said());
-    assert_eq!(account.everything(), before);
+    assert!(cluster.stderr().contains(&format!("the volume {volume}")), "{}", cluster.stderr());
+    assert_eq!(account.all_resources(), before);
 }
 
-/// What a killed run made last may show only when `delete` is already waiting for the VPC that holds it.
+/// A resource that a killed run created last may be listed only when `delete` is already waiting for its VPC.
 pub fn delete_finds_what_is_listed_late(account: &Account) {
-    let (proxy, before) = (Proxy::start(account.origins(), account.dialect(), Weather::Calm), account.everything());
+    let proxy = Proxy::start(account.origins(), account.wire_protocol(), Faults::None);
+    let before = account.all_resources();
     let cluster = Cluster::new(account, &proxy);
     cluster.run(APPLY);
     let vpc = account.tagged("DescribeVpcs", "main");
@@ -47,20 +48,20 @@ pub fn delete_finds_what_is_listed_late(account: &Account) {
     let table = account.call("ec2", "CreateRouteTable", &[("VpcId", &vpc)]);
     std::thread::scope(|scope| {
         let delete = scope.spawn(|| cluster.run(DELETE));
-        while !delete.is_finished() && !proxy.tally().writes.iter().any(|write| write.ends_with(" DeleteVpc")) {
+        while !delete.is_finished() && !proxy.stats().writes.iter().any(|write| write.ends_with(" DeleteVpc")) {
             std::thread::sleep(Duration::from_millis(50));
         }
-        // Without these, no listing of the cluster's has it.
-        let marks = [
+        // Without these tags, no listing of the cluster's resources includes the route table.
+        let owner_tags = [
             ("ResourceId.1", table.get("routeTable/routeTableId")),
             ("Tag.1.Key", CLUSTER_TAG),
             ("Tag.1.Value", id),
             ("Tag.2.Key", "keelyard.io/resource"),
             ("Tag.2.Value", "late"),
         ];
-        account.call("ec2", "CreateTags", &marks);
+        account.call("ec2", "CreateTags", &owner_tags);
     });
-    assert_eq!(account.everything(), before);
+    assert_eq!(account.all_resources(), before);
 }
 
 /// A cluster with every system, both architectures, and every add-on that calls AWS.
@@ -101,7 +102,8 @@ fn templates(account: &Account) -> Element {
 }
 
 fn machines_are_closed_to_pods_and_have_their_systems_newest_image(account: &Account) {
-    let (templates, id) = (templates(account), account.tagged("DescribeInstances", "control-1"));
+    let templates = templates(account);
+    let id = account.tagged("DescribeInstances", "control-1");
     let control = account.call("ec2", "DescribeInstances", &[("InstanceId.1", &id)]);
     let mut images = Vec::new();
     let all = [
@@ -142,7 +144,7 @@ fn the_autoscalers_size_and_the_pinned_image_stay(account: &Account, cluster: &C
     let larger = [("AutoScalingGroupName", web.get("AutoScalingGroupName")), ("DesiredCapacity", "4")];
     account.call("autoscaling", "SetDesiredCapacity", &larger);
     account.0.publish_images().unwrap();
-    cluster.assert_settled("after the autoscaler chose a size, and newer images came out");
+    cluster.assert_no_changes("after the autoscaler chose a size, and newer images came out");
 }
 
 fn irsa_takes_the_rights_from_the_control_plane(account: &Account, cluster: &mut Cluster) {
@@ -157,32 +159,25 @@ fn irsa_takes_the_rights_from_the_control_plane(account: &Account, cluster: &mut
     assert!(policies().contains(&"cluster-autoscaler".to_owned()));
     cluster.set_provider(&json!({"irsa": true}));
     let changes = cluster.plan();
-    let place = |action: &str| {
-        changes
-            .iter()
-            .enumerate()
-            .filter(move |(_, one)| one["kind"] == "policy")
-            .map(|(at, one)| (at, one["action"] == action))
-            .collect::<Vec<_>>()
-    };
-    let made = place("create");
-    assert!(made.is_sorted_by_key(|(_, is_made)| !is_made), "a right goes before its successor is there: {changes:#?}");
+    let policy_changes = changes.iter().filter(|change| change["kind"] == "policy");
+    let creates_come_first = policy_changes.is_sorted_by_key(|change| change["action"] != "create");
+    assert!(creates_come_first, "a policy is removed before its replacement exists: {changes:#?}");
     cluster.run(APPLY);
-    cluster.assert_settled("with IRSA");
+    cluster.assert_no_changes("with IRSA");
     assert_eq!(Vec::from_iter(policies().into_iter().filter(|name| name != "image-pulls")), ["join"]);
 }
 
-/// Gives the id of the volume.
-fn add_what_controllers_make(account: &Account, vpc: &str, subnet: &str) -> String {
+/// Returns the id of the volume.
+fn add_controller_resources(account: &Account, vpc: &str, subnet: &str) -> String {
     let own = account.tagged("DescribeSecurityGroups", "controllers");
     let keys = account
         .call("ec2", "DescribeSecurityGroups", &[("GroupId.1", &own)])
         .texts("securityGroupInfo/item/tagSet/item/key");
-    let mark = keys.iter().find(|key| key.starts_with("kubernetes.io/cluster/")).unwrap().as_str();
+    let owner_tag = keys.iter().find(|key| key.starts_with("kubernetes.io/cluster/")).unwrap().as_str();
     let in_ec2 = |action, kind, fields: &[(&str, &str)]| {
         let tag = [
             ("TagSpecification.1.ResourceType", kind),
-            ("TagSpecification.1.Tag.1.Key", mark),
+            ("TagSpecification.1.Tag.1.Key", owner_tag),
             ("TagSpecification.1.Tag.1.Value", "owned"),
         ];
         account.call("ec2", action, &[fields, &tag].concat())
@@ -202,7 +197,7 @@ fn add_what_controllers_make(account: &Account, vpc: &str, subnet: &str) -> Stri
         ("Name", "a1"),
         ("Type", "network"),
         ("Subnets.member.1", subnet),
-        ("Tags.member.1.Key", mark),
+        ("Tags.member.1.Key", owner_tag),
         ("Tags.member.1.Value", "owned"),
     ];
     account.call("elasticloadbalancing", "CreateLoadBalancer", &balancer);

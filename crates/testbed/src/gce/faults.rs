@@ -1,22 +1,21 @@
-//! Why Google would not make a machine, and what else a test can put in keelyard's way.
+//! Faults that a test can inject, such as the reasons for which Google refuses to create an instance.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelyard_kube::object::{items, text};
 use serde_json::{Value, json};
 
-use super::machines::attribute;
-use super::store::name_of;
+use super::paths::{attribute, name_of};
 
 const GPU_SERIES: [&str; 6] = ["a2", "a3", "a4", "a4x", "g2", "g4"];
 const HYPERDISK_SERIES: [&str; 3] = ["c4", "c4a", "n4"];
 
 #[derive(Default)]
-pub struct Obstacles {
+pub struct InjectedFaults {
     /// The organization's constraints, such as `compute.requireShieldedVm`. One with a list denies every value.
     pub constraints: BTreeSet<String>,
-    /// The machine types of which no zone has any left.
-    pub sold_out: BTreeSet<String>,
+    /// The machine types that are out of stock in every zone.
+    pub out_of_stock: BTreeSet<String>,
     /// By name, the images that were deleted (`None`), or that have this state of deprecation.
     pub retired_images: BTreeMap<String, Option<&'static str>>,
     pub unreachable_zones: BTreeSet<String>,
@@ -26,24 +25,24 @@ pub struct Obstacles {
     pub(super) unknown_accounts: BTreeMap<String, u32>,
 }
 
-/// The failure of an operation, or of a group's last attempt to make a member.
+/// The failure of an operation, or of a group's last attempt to create a member.
 #[derive(Clone)]
-pub(super) struct Denial {
+pub(super) struct CreationError {
     pub status: u16,
     code: &'static str,
     message: String,
 }
 
-impl Denial {
+impl CreationError {
     pub fn errors(&self) -> Value {
         json!({"errors": [{"code": self.code, "message": self.message}]})
     }
 }
 
-impl Obstacles {
-    /// One attempt to make an instance with these properties.
-    pub(super) fn deny(&mut self, machine: &Value) -> Option<Denial> {
-        let denial = |status, code, message| Some(Denial { status, code, message });
+impl InjectedFaults {
+    /// Why this attempt to create an instance with these properties fails, if it does.
+    pub(super) fn deny(&mut self, machine: &Value) -> Option<CreationError> {
+        let denial = |status, code, message| Some(CreationError { status, code, message });
         let machine_type = name_of(text(&machine["machineType"]));
         let series = machine_type.split('-').next().unwrap_or_default();
         let disk = &machine["disks"][0]["initializeParams"];
@@ -71,7 +70,7 @@ impl Obstacles {
             let message = format!("The resource '{email}' of type 'serviceAccount' was not found.");
             return denial(400, "EXTERNAL_RESOURCE_NOT_FOUND", message);
         }
-        if self.sold_out.contains(machine_type) {
+        if self.out_of_stock.contains(machine_type) {
             let message = "The zone does not have enough resources available to fulfill the request.";
             return denial(503, "ZONE_RESOURCE_POOL_EXHAUSTED", message.to_owned());
         }

@@ -1,4 +1,4 @@
-//! What a real cloud does to its users, and the settings that the contract does not reach.
+//! The behaviour that is specific to OpenStack, and the settings that the contract suite does not cover.
 
 use std::time::Instant;
 
@@ -6,31 +6,31 @@ use serde_json::{Value, json};
 
 use crate::cloud::Cloud;
 use crate::cluster::Cluster;
-use crate::proxy::{Proxy, Weather};
+use crate::proxy::{Faults, Proxy};
 use crate::services::*;
 use crate::user::{APPLY, DELETE, User};
 
-pub fn are_met(services: &Services) {
-    let before = services.everything();
+pub fn are_handled(services: &Services) {
+    let before = services.all_resources();
     faults_are_found_before_anything_is_made(services);
-    assert_eq!(services.everything(), before);
+    assert_eq!(services.all_resources(), before);
     a_failed_server_shows_its_fault_and_the_users_groups_are_left_alone(services);
-    a_large_cluster_is_planned_with_few_calls_and_swept_with_care(services);
-    assert_eq!(services.everything(), before);
+    a_large_cluster_is_planned_with_few_calls_and_delete_keeps_other_resources(services);
+    assert_eq!(services.all_resources(), before);
 }
 
 #[track_caller]
-fn refuses(user: &User, words: &str, reasons: &[&str]) {
-    let said = user.keelyard(words);
-    assert_ne!(said.code, Some(0));
+fn refuses(user: &User, args: &str, reasons: &[&str]) {
+    let output = user.keelyard(args);
+    assert_ne!(output.code, Some(0));
     for reason in reasons {
-        assert!(said.err.contains(reason), "no `{reason}` in:\n{}", said.err);
+        assert!(output.err.contains(reason), "no `{reason}` in:\n{}", output.err);
     }
 }
 
 fn faults_are_found_before_anything_is_made(services: &Services) {
     let mut user = User::new(services, "faults");
-    let sound = user.spec.clone();
+    let valid = user.spec.clone();
     user.provider()["externalNetwork"] = json!("nowhere");
     user.spec["pools"][0]["image"] = json!("twin");
     user.spec["pools"][0]["zones"] = json!(["moon"]);
@@ -41,7 +41,7 @@ fn faults_are_found_before_anything_is_made(services: &Services) {
     let reasons = ["no external network `nowhere`", "no zone `moon`", "no flavor `tiny`", "medium", "no volumes"];
     refuses(&user, APPLY, &[&reasons[..], &[&twins[0], &twins[1]]].concat());
 
-    user.spec = sound;
+    user.spec = valid;
     user.spec["pools"][0]["image"] = json!(twins[0]);
     user.spec["pools"][1] = json!({"name": "workers", "count": 2, "machineType": "large", "image": "debian"});
     refuses(&user, APPLY, &["cores: 129 more needed, with 0 of 120 in use"]);
@@ -89,16 +89,18 @@ fn a_failed_server_shows_its_fault_and_the_users_groups_are_left_alone(services:
 }
 
 /// `OPENSTACK_SERVERS=100` makes this the benchmark.
-fn a_large_cluster_is_planned_with_few_calls_and_swept_with_care(services: &Services) {
+fn a_large_cluster_is_planned_with_few_calls_and_delete_keeps_other_resources(services: &Services) {
     let servers: usize = std::env::var("OPENSTACK_SERVERS").map_or(5, |count| count.parse().unwrap());
-    let (member, proxy) = (&services.member, Proxy::start(services.origins(), services.dialect(), Weather::Calm));
+    let member = &services.member;
+    let proxy = Proxy::start(services.origins(), services.wire_protocol(), Faults::None);
     let mut cluster = Cluster::new(services, &proxy);
     cluster.spec["pools"][0]["count"] = json!(3);
     *cluster.workers() = json!(servers - 3);
     cluster.run(APPLY);
-    let (calls, began) = (proxy.tally().calls, Instant::now());
-    cluster.assert_settled("after apply");
-    let calls = proxy.tally().calls - calls;
+    let calls = proxy.stats().calls;
+    let began = Instant::now();
+    cluster.assert_no_changes("after apply");
+    let calls = proxy.stats().calls - calls;
     eprintln!("a plan for {servers} servers takes {calls} calls and {:.1?}", began.elapsed());
     // A login, the image, six listings in Neutron, two in Nova and five in Octavia.
     assert_eq!(calls, 15);
@@ -112,7 +114,7 @@ fn a_large_cluster_is_planned_with_few_calls_and_swept_with_care(services: &Serv
         assert!(items(&listener["allowed_cidrs"]).contains(&json!(range)), "{listener}");
     }
 
-    // What the cloud controller makes for a Service.
+    // Create what the cloud controller creates for a Service.
     let port = named(member.list(NEUTRON, "ports"), "workers-1-");
     let name = text(&port["name"]).replace("-workers-1", "");
     let subnet = &port["fixed_ips"][0]["subnet_id"];
@@ -132,19 +134,21 @@ fn a_large_cluster_is_planned_with_few_calls_and_swept_with_care(services: &Serv
     ));
     let path = format!("ports/{}", text(&port["id"]));
     member.call("PUT", NEUTRON, &path, json!({"port": {"security_groups": [port["security_groups"][0], added]}}));
-    cluster.assert_settled("after the cloud controller added its group");
+    cluster.assert_no_changes("after the cloud controller added its group");
 
-    // Strangers with the very names of the cluster's own.
-    let strangers = ["networks", "security-groups"].map(|collection| {
+    // Create other resources with the same names as the cluster's, which `delete` must keep.
+    let foreign = ["networks", "security-groups"].map(|collection| {
         let name = &named(member.list(NEUTRON, collection), "contract")["name"];
         format!("{collection}/{}", member.create(NEUTRON, collection, json!({"name": name})))
     });
     cluster.spec["firewall"]["apiAccess"] = json!(["0.0.0.0/0"]);
     cluster.spec["pools"][1]["cloudLabels"] = json!({"tier": "web"});
     cluster.run(APPLY);
-    cluster.assert_settled("after a change of labels and of apiAccess");
+    cluster.assert_no_changes("after a change of labels and of apiAccess");
     assert!(items(&member.call("GET", NEUTRON, &path, Value::Null)["port"]["security_groups"]).contains(&added));
 
     cluster.run(DELETE);
-    strangers.iter().for_each(|path| drop(member.call("DELETE", NEUTRON, path, Value::Null)));
+    for path in &foreign {
+        member.call("DELETE", NEUTRON, path, Value::Null);
+    }
 }

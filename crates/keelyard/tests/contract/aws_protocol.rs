@@ -1,4 +1,4 @@
-//! How AWS throttles and pages.
+//! How AWS throttles requests and paginates replies.
 
 use std::ops::Range;
 use std::sync::Mutex;
@@ -6,9 +6,9 @@ use std::sync::Mutex;
 use keelyard_testbed::web::{Reply, Request};
 use quick_xml::events::Event;
 
-use crate::cloud::Dialect;
+use crate::proxy::WireProtocol;
 
-/// Each listing that pages, and the element that holds its items.
+/// Each action whose reply is paginated, and the element that holds its items.
 const LISTINGS: &[(&str, &str)] = &[
     ("DescribeImages", "imagesSet"),
     ("DescribeInstanceTypes", "instanceTypeSet"),
@@ -37,12 +37,12 @@ const LISTINGS: &[(&str, &str)] = &[
 const TOKEN: &str = "page/+=";
 
 #[derive(Default)]
-pub struct AwsDialect {
-    /// The pages that were promised, by the number in their token.
-    promised: Mutex<Vec<String>>,
+pub struct AwsProtocol {
+    /// The later pages of earlier replies, by the number in their token.
+    later_pages: Mutex<Vec<String>>,
 }
 
-impl Dialect for AwsDialect {
+impl WireProtocol for AwsProtocol {
     fn is_write(&self, request: &Request) -> bool {
         match action(request) {
             Some(action) => !["Describe", "Get", "List", "Simulate"].iter().any(|verb| action.starts_with(verb)),
@@ -70,10 +70,10 @@ impl Dialect for AwsDialect {
         let action = action(request)?;
         let (_, list) = LISTINGS.iter().find(|(listing, _)| *listing == action)?;
         let service = service(request);
-        let asked_as = if ["iam", "elasticloadbalancing"].contains(&service) { "Marker" } else { "NextToken" };
-        if let Some(token) = request.parameter(asked_as) {
+        let token_parameter = if ["iam", "elasticloadbalancing"].contains(&service) { "Marker" } else { "NextToken" };
+        if let Some(token) = request.parameter(token_parameter) {
             let number: usize = token.strip_prefix(TOKEN)?.parse().unwrap();
-            return Some(Reply::new(200, self.promised.lock().unwrap()[number].clone()));
+            return Some(Reply::new(200, self.later_pages.lock().unwrap()[number].clone()));
         }
         let reply = pass(request);
         let whole = reply.text();
@@ -83,13 +83,14 @@ impl Dialect for AwsDialect {
         let (Some(first), Some(last), false) = (items.first(), items.last(), has_own_pages.contains(&true)) else {
             return Some(reply);
         };
-        let (head, middle) = (&whole[..first.start], items[items.len() / 2].start);
+        let head = &whole[..first.start];
+        let middle = items[items.len() / 2].start;
         let tail = &whole[last.end..];
-        let mut promised = self.promised.lock().unwrap();
+        let mut later_pages = self.later_pages.lock().unwrap();
         let mut page = format!("{head}{}{tail}", &whole[middle..last.end]);
         for part in [&whole[first.start..middle], ""] {
-            let token = format!("{TOKEN}{}", promised.len());
-            promised.push(page);
+            let token = format!("{TOKEN}{}", later_pages.len());
+            later_pages.push(page);
             let end = format!("</{list}>");
             let tail = tail.replacen(&end, &format!("{end}{}", continuation(service, &token)), 1);
             page = format!("{head}{part}{tail}").replace("<IsTruncated>false</IsTruncated>", "");
@@ -107,7 +108,7 @@ fn continuation(service: &str, token: &str) -> String {
     }
 }
 
-/// From the signature's scope: `Credential=key/date/region/service/aws4_request`.
+/// The service in the signature's scope: `Credential=key/date/region/service/aws4_request`.
 fn service(request: &Request) -> &str {
     request.header("authorization").and_then(|signature| signature.split('/').nth(3)).unwrap_or_default()
 }
@@ -117,10 +118,11 @@ fn action(request: &Request) -> Option<String> {
     target.map(str::to_owned).or_else(|| request.parameter("Action"))
 }
 
-/// Where each child of the first element of this name lies.
+/// The byte range of each child of the first element with this name.
 fn items(xml: &str, list: &str) -> Vec<Range<usize>> {
     let mut reader = quick_xml::Reader::from_str(xml);
-    let (mut found, mut is_inside) = (Vec::new(), false);
+    let mut found = Vec::new();
+    let mut is_inside = false;
     loop {
         let start = reader.buffer_position() as usize;
         match reader.read_event().unwrap() {

@@ -8,25 +8,27 @@ use anyhow::Result;
 use crate::shell::sh;
 use crate::slot::Slot;
 
-pub const MOST_HOSTS: usize = 200;
+pub const MAX_HOSTS: usize = 200;
 
-pub struct Site {
+pub struct BedNetwork {
     pub slot: Slot,
     /// The Debian root that the hosts share.
     pub root: PathBuf,
 }
 
-impl Site {
+impl BedNetwork {
     pub fn new(root: PathBuf) -> Result<Self> {
         let slot = Slot::take(|slot| Ok(sh(&format!("ip route show root {}/24", address(slot, 0)))?.is_empty()))?;
-        let site = Self { slot, root };
-        site.make_network()?;
-        Ok(site)
+        let network = Self { slot, root };
+        network.create()?;
+        Ok(network)
     }
 
     /// The hosts' gateway is the switch itself, which has no route onwards.
-    fn make_network(&self) -> Result<()> {
-        let (switch, machine, gateway) = (self.switch(), self.machine(), self.gateway());
+    fn create(&self) -> Result<()> {
+        let switch = self.switch();
+        let machine = self.machine();
+        let gateway = self.gateway();
         sh(&format!(
             "ip netns add {switch}
              ip -n {switch} link add br0 address 02:00:00:00:00:fe type bridge
@@ -58,11 +60,11 @@ impl Site {
     }
 
     pub fn key_file(&self) -> PathBuf {
-        self.slot.folder.join("key")
+        self.slot.directory.join("key")
     }
 }
 
-/// From the range that is set aside for benchmarks.
+/// An address in the range that RFC 2544 reserves for benchmarks.
 fn address(slot: u8, last: u8) -> Ipv4Addr {
     Ipv4Addr::new(198, 18, slot, last)
 }

@@ -1,10 +1,10 @@
 #!/stand-in/busybox sh
 # shellcheck shell=dash
-# Runs in place of an add-on's program. It takes the ports that its container declares, and leads each to a server that
-# answers every probe. So a clash of ports ends it, as it would the real program.
+# Runs instead of an add-on's binary. It binds the ports that its container declares, and forwards each to a server that
+# answers every probe. So a port conflict makes it exit, as the real binary would.
 set -eu
 busybox=/stand-in/busybox
-# A hook or a probe's command, and not the container's own.
+# Any other process than PID 1 is a hook or a probe's command, which succeeds at once.
 [ $$ = 1 ] || exit 0
 trap 'exit 0' TERM
 trap 'exit 1' USR1
