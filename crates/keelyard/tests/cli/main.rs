@@ -14,6 +14,7 @@ mod refusals;
 mod render;
 mod sandbox;
 mod secrets;
+mod snapshots;
 mod sources;
 mod specs;
 mod suggestions;
