@@ -262,7 +262,7 @@ fn pods_lose_each_other_without_the_tunnels_flow() {
 
     // The usual rules, but with the tunnel's flow on a port that nothing uses.
     for node in &lab.nodes {
-        node.host.nft(&firewall::nftables(&blueprint, &lab.site, &node.site).replace("8472", "8473"));
+        node.host.nft(&firewall::nftables(&blueprint, &lab.facts, &node.facts).replace("8472", "8473"));
     }
     assert_connections(&pod_to_pod(false));
 }
